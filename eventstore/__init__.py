@@ -1,0 +1,1 @@
+"""Streams, inbox, blobs and migrations on SQLite. Knows nothing of agents."""

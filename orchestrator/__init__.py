@@ -1,0 +1,1 @@
+"""Segue: an event-sourced orchestrator for long-running AI agents."""

@@ -1,0 +1,1 @@
+"""Agent files and user settings, validated and resolved."""

@@ -1,0 +1,1 @@
+"""What the model sees, purely: the gauge, trimming, compaction and cleaning."""

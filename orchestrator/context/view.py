@@ -1,0 +1,99 @@
+"""The view of a session that the context functions work on, and the edits that they propose."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.context.items import Entry, Item, Message, Prompt, Ref, Reply, Thinking, Usage
+from orchestrator.record import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The provider's last count: `usage.context` tokens for `prompt` and `entries[:count]`."""
+
+    model: str
+    prompt: Prompt | None
+    entries: Sequence[Entry]
+    count: int
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """Everything that the gauge, trimming and compaction may look at."""
+
+    view: Sequence[Entry]
+    """What the model would see now. It only grows; a rewrite makes a new list."""
+    history: Sequence[Entry]
+    """Every original that ever entered the view, in order of arrival. Briefings are among them."""
+    prompt: Prompt | None = None
+    """None before the first turn, and in an imported session."""
+    reading: Reading | None = None
+    """It anchors the gauge while `reading.entries is view`; after a rewrite it only calibrates."""
+    window: int | None = None
+    summariser_window: int | None = None
+    threshold: float = 0.9
+    summary: str = ""
+    """The model-written part of the current briefing."""
+    todos: Sequence[str] = ()
+    children: Sequence[str] = ()
+    mid_turn: bool = False
+
+
+class Replacement(Record):
+    ref: Ref
+    item: Item
+
+
+class Receipt(Record):
+    """What a compaction kept and lost."""
+
+    method: Literal["model", "extractive"]
+    chunks: int = 0
+    passes: int = 0
+    kept: dict[str, int] = {}
+    """How many of each kind of thing were carried verbatim."""
+    lost_paths: tuple[str, ...] = ()
+    lost_identifiers: tuple[str, ...] = ()
+    lost_total: int = 0
+    """All names that left the context; the two lists may be cut short."""
+
+
+class Rewrite(Record):
+    """An edit of the view. The originals stay in the log."""
+
+    kind: Literal["compaction", "trim", "clean", "thinking", "unpin"]
+    reason: str
+    drop: tuple[Ref, ...] = ()
+    replace: tuple[Replacement, ...] = ()
+    briefing: Message | None = None
+    before: Ref | None = None
+    """The kept entry that the briefing precedes, or None for the end."""
+    summary: str = ""
+    tokens_before: int = 0
+    tokens_after: int = 0
+    receipt: Receipt | None = None
+
+
+def without_thinking(entries: Iterable[Entry]) -> list[Entry]:
+    """A new view with no thinking blocks, which are signed against the prefix that they followed."""
+    view = []
+    for entry in entries:
+        item = entry.item
+        if isinstance(item, Reply) and any(isinstance(block, Thinking) for block in item.blocks):
+            blocks = tuple(block for block in item.blocks if not isinstance(block, Thinking))
+            entry = Entry(entry.ref, Reply(blocks=blocks))
+        view.append(entry)
+    return view
+
+
+def rewritten(view: Sequence[Entry], rewrite: Rewrite, ref: Ref) -> list[Entry]:
+    """The view after `rewrite`, whose briefing gets `ref`."""
+    dropped = set(rewrite.drop)
+    shortened = {change.ref: Entry(change.ref, change.item) for change in rewrite.replace}
+    kept = [shortened.get(entry.ref, entry) for entry in view if entry.ref not in dropped]
+    if rewrite.briefing is not None:
+        at = next((i for i, entry in enumerate(kept) if entry.ref == rewrite.before), len(kept))
+        kept.insert(at, Entry(ref, rewrite.briefing))
+    return without_thinking(kept)

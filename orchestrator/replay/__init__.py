@@ -1,0 +1,1 @@
+"""Reading the log back: rebuild, verify, diff and search."""

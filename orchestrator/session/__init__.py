@@ -1,0 +1,1 @@
+"""One session, purely: its events, commands, state and decisions."""

@@ -1,0 +1,1 @@
+"""One module per toolset, and the rules that say which calls may run."""

@@ -1,0 +1,1 @@
+"""Conversations in other formats: one module per format."""

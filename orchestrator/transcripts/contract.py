@@ -1,0 +1,83 @@
+"""What readers give to the importer, and what writers get from the log."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.context.items import Item, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """One item of a foreign conversation."""
+
+    key: str
+    """Unique in the transcript, and the same when the file is read again after it has grown."""
+    item: Item
+    at: float | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    blobs: Mapping[str, bytes] = field(default_factory=dict)
+    live: bool = True
+    """False for what belongs in the log but not in the context, such as a rewound branch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Boundary:
+    """The source changed its own context here."""
+
+    key: str
+    reason: str
+    compaction: bool = True
+    """True: the context restarts with `summary` and `keep`. False: it only loses `drop` and `clear`."""
+    summary: str = ""
+    keep: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    clear: Sequence[str] = ()
+    """Keys of results whose text the source cleared."""
+    at: float | None = None
+
+
+@dataclass(frozen=True)
+class Transcript:
+    format: str
+    source_id: str
+    """Names the conversation within its format, and stays the same as the file grows."""
+    title: str
+    cwd: str | None
+    read: Callable[[], Iterator[Said | Boundary]]
+    """Streams the conversation. Each reply is followed by its results, if the source has them."""
+    warnings: list[str] = field(default_factory=list)
+    """Complete once `read` is exhausted."""
+    children: Sequence["Transcript"] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    """Something that happened to the context, shown between the items."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    seq: int
+    at: float
+    content: Item | Marker
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A whole session, ready to be shown or exported."""
+
+    session: str
+    title: str
+    agent: str
+    model: str | None
+    cwd: str
+    started: float
+    updated: float
+    usage: Usage
+    cost_usd: float | None
+    lines: Sequence[Line]
+    blob: Callable[[str], bytes]
