@@ -1,0 +1,37 @@
+"""Placeholders for environment variables. They are filled in at the moment of use, so no value is stored."""
+
+import re
+from collections.abc import Mapping
+
+from orchestrator.errors import BadInput
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_ENV = rf"""\$\{{\s*env\.(?P<env>{_NAME})\s*(?:\|\|\s*(?P<default>"[^"\n]*"|'[^'\n]*')\s*)?\}}"""
+
+ENV_PLACEHOLDER = re.compile(_ENV)
+PLACEHOLDER = re.compile(rf"{_ENV}|\$\{{(?P<braced>{_NAME})\}}|\$(?P<bare>{_NAME})")
+
+
+def expand(text: str, env: Mapping[str, str]) -> str:
+    """Fill in `${env.X}`, `${env.X || "default"}`, `${X}` and `$X` in a URL, a header or a variable's value.
+
+    An unset variable is BadInput, except that an unset `$X` stays as it is: it may be plain text.
+    """
+    return PLACEHOLDER.sub(lambda match: value_of(match, env), text)
+
+
+def expand_prose(text: str, env: Mapping[str, str]) -> str:
+    """Fill in only the `${env.X}` forms, for instructions, where `$HOME` and `${x}` are likely to be code."""
+    return ENV_PLACEHOLDER.sub(lambda match: value_of(match, env), text)
+
+
+def value_of(placeholder: re.Match[str], env: Mapping[str, str]) -> str:
+    parts = placeholder.groupdict()
+    if bare := parts.get("bare"):
+        return env.get(bare, placeholder[0])
+    name = parts["env"] or parts["braced"]
+    if default := parts["default"]:
+        return env.get(name) or default[1:-1]
+    if name not in env:
+        raise BadInput(f"The agent file uses the variable {name}, which is not set. Set it and try again.")
+    return env[name]

@@ -1,0 +1,55 @@
+"""An agent's `commands`: `/name arguments` stands for a longer prompt."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from orchestrator.config.expand import PLACEHOLDER, value_of
+from orchestrator.config.spec import Agent
+
+_ARGUMENT = (
+    r"\$(?P<position>[1-9])(?!\d|[.,]\d)"  # $10 and $1.50 are prices.
+    r"|\$\{args\[(?P<index>\d{1,3})\]\}"
+    r"""|(?P<all>\$ARGUMENTS\b|\$\{args(?:\.join\((?:" "|' ')\))?\})"""
+)
+COMMAND_PLACEHOLDER = re.compile(f"{_ARGUMENT}|{PLACEHOLDER.pattern}")
+
+
+def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
+    """The prompt that `text` stands for. Text that names none of the agent's commands is unchanged."""
+    first, *rest = text.split(maxsplit=1) or [""]
+    command = next((command for command in agent.commands if f"/{command.name}" == first), None)
+    if command is None:
+        return text
+    arguments = "".join(rest).rstrip()
+    words = _words(arguments)
+    # The prompt goes into the log, where a key must never be.
+    keys = {model.token_key for choice in agent.choices for model in (choice.model, choice.summariser)}
+    visible = {name: value for name, value in env.items() if name not in keys}
+    unplaced = set(range(len(words)))
+
+    def fill(match: re.Match[str]) -> str:
+        if match["all"]:
+            unplaced.clear()
+            return arguments
+        if match["position"] or match["index"]:
+            index = int(match["position"]) - 1 if match["position"] else int(match["index"])
+            unplaced.discard(index)
+            return words[index] if index < len(words) else ""
+        return value_of(match, visible)
+
+    # One pass, so that a placeholder inside an argument or a variable stays text.
+    prompt = COMMAND_PLACEHOLDER.sub(fill, command.instruction)
+    left = arguments if len(unplaced) == len(words) else " ".join(words[i] for i in sorted(unplaced))
+    return f"{prompt.rstrip()}\n\n{left}" if left else prompt
+
+
+def _words(arguments: str) -> list[str]:
+    """Split at spaces, keeping what is in double quotes together. Apostrophes and backslashes are text."""
+    lexer = shlex.shlex(arguments, posix=True)
+    lexer.whitespace_split = True
+    lexer.quotes, lexer.escape, lexer.commenters = '"', "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        return arguments.split()
