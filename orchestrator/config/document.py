@@ -1,0 +1,138 @@
+"""YAML as a tree that remembers its lines, read within fixed limits.
+
+Scalars stay text until a key's reader asks for a type, so `model: 4.10` and an agent called `no` mean
+what they say. The tree is built from parser events, so a file is refused as soon as it passes a limit.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from orchestrator.config.problems import Problems, quoted
+from orchestrator.errors import BadInput
+
+MAX_BYTES = 1024 * 1024
+MAX_NESTING = 64
+
+_STRING_TAG = "tag:yaml.org,2002:str"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    content: "str | list[Node] | dict[str, Node] | None"
+    line: int
+    plain: bool = False
+    """An unquoted scalar, which may be a number or a truth value."""
+    size: int = 1
+    """About how many characters it would take with every alias written out."""
+    height: int = 0
+
+
+def read_document(path: Path, problems: Problems) -> Node:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}. Give the path of an agent file.") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path}: larger than 1 MB. Move long instructions to `add_prompt_files`.")
+    try:
+        return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader), problems).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        problems.stop(
+            line, f"not valid YAML: {error.problem}{context}. Indent with spaces, and quote text with `: `."
+        )
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        problems.stop(line, f"not readable as text: {error.reason}. Save the file as UTF-8.")
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1
+
+
+class _Builder:
+    def __init__(self, events: Iterator[yaml.Event], problems: Problems) -> None:
+        self.events = events
+        self.problems = problems
+        self.anchors: dict[str, Node] = {}
+        self.size = 0
+
+    def document(self) -> Node:
+        root = Node(None, 1)
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self.node(next(self.events), ())
+                if root.content is None:
+                    root = node
+                elif node.content is not None:
+                    self.problems.stop(_line(event), "a second YAML document starts here. Remove the `---`.")
+        return root
+
+    def node(self, event: yaml.Event, path: tuple[str | int, ...]) -> Node:
+        assert isinstance(event, yaml.NodeEvent)
+        line, start = _line(event), self.size
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                self.problems.stop(
+                    line, f"*{event.anchor} names no anchor that ends above it. If it is text, quote it."
+                )
+            node = self.anchors[event.anchor]
+            self.grow(line, node.size, len(path) + node.height)
+            return node
+        tag = getattr(event, "tag", None)
+        if tag not in (None, _STRING_TAG):
+            cause = f"the YAML tag {quoted(str(tag))} is not supported. If it is text, quote it."
+            self.problems.error(line, path, cause)
+        if isinstance(event, yaml.ScalarEvent):
+            size = max(len(event.value), 1)
+            self.grow(line, size, len(path))
+            plain = not event.style and tag is None
+            null = plain and event.value in ("", "~", "null", "Null", "NULL")
+            node = Node(None if null else event.value, line, plain, size)
+        else:
+            self.grow(line, 1, len(path))
+            content = self.items(path) if isinstance(event, yaml.SequenceStartEvent) else self.entries(path)
+            children = content.values() if isinstance(content, dict) else content
+            height = 1 + max((child.height for child in children), default=0)
+            node = Node(content, line, size=self.size - start, height=height)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def items(self, path: tuple[str | int, ...]) -> list[Node]:
+        items: list[Node] = []
+        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+            items.append(self.node(event, (*path, len(items))))
+        return items
+
+    def entries(self, path: tuple[str | int, ...]) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+            key, line = self.node(event, (*path, "?")).content, _line(event)
+            if not isinstance(key, str):
+                self.problems.stop(line, "a key must be text. Quote it, or the value that starts with `{`.")
+            value = self.node(next(self.events), (*path, key))
+            if key in entries:
+                cause = f"given twice, first on line {entries[key].line}. Keep one, or join the two."
+                self.problems.error(line, (*path, key), cause)
+            else:
+                entries[key] = replace(value, line=line)
+        if merge := entries.pop("<<", None):
+            for source in merge.content if isinstance(merge.content, list) else [merge]:
+                if not isinstance(source.content, dict):
+                    self.problems.stop(merge.line, "`<<` merges only mappings. Give it the alias of one.")
+                for key, value in source.content.items():
+                    entries.setdefault(key, value)
+        return entries
+
+    def grow(self, line: int, size: int, depth: int) -> None:
+        self.size += size
+        if self.size > MAX_BYTES:
+            self.problems.stop(line, "aliases expand the file past 1 MB. Use fewer or smaller aliases.")
+        if depth > MAX_NESTING:
+            self.problems.stop(line, f"nested more than {MAX_NESTING} levels deep. Flatten it.")

@@ -1,0 +1,122 @@
+"""Docker Agent's agent.yaml, read into a `Team`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from orchestrator.config.agents import Scope, read_agent, read_permissions
+from orchestrator.config.document import Node, read_document
+from orchestrator.config.models import Models
+from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.spec import Agent, Budget, Team
+from orchestrator.config.toolsets import read_servers
+from orchestrator.config.values import Section, Value
+
+MAX_DEPTH = 10
+
+
+@dataclass(frozen=True)
+class Checked:
+    team: Team
+    warnings: tuple[str, ...]
+    """One line each, as `file:line: key.path: cause. remedy`."""
+
+
+def load_team(path: Path, *, env: Mapping[str, str], models: Sequence[str] = ()) -> Team:
+    """Raises BadInput with a line for each problem. `models` holds overrides: `REF` or `AGENT=REF`."""
+    return load_checked(path, env=env, models=models).team
+
+
+def load_checked(path: Path, *, env: Mapping[str, str], models: Sequence[str] = ()) -> Checked:
+    """`load_team`, with the warnings."""
+    return _load(path, env, models)
+
+
+def check_team(path: Path) -> Checked:
+    """Validate a file with no key and no network. `model: auto` stands for its first candidate."""
+    return _load(path, None, ())
+
+
+def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -> Checked:
+    problems = Problems(str(path))
+    root = Value(read_document(path, problems), (), problems)
+    if not root.is_mapping:
+        problems.stop(root.node.line, "not an agent file. Start it with `agents:`.")
+    file = path.resolve()
+    with root.section() as keys:
+        keys["version"].integer(0)
+        keys["metadata"].entries()
+        keys["rag"].unsupported("RAG", "Use an MCP server for retrieval.")
+        entries = keys["agents"].entries()
+        if not keys["agents"].node.content:
+            keys["agents"].error("missing. Define at least one agent, usually called `root`.")
+        budgets = {name: _read_budget(value) for name, value in keys["budgets"].entries().items()}
+        models = Models(keys["providers"], keys["models"], env)
+        scope = Scope(file, models, read_servers(keys["mcps"]), entries, budgets)
+        chosen = _read_overrides(overrides, entries, problems)
+        agents = {name: read_agent(name, value, scope, chosen.get(name)) for name, value in entries.items()}
+        team = Team(
+            path=str(file),
+            agents=agents,
+            default_agent="root" if "root" in agents else next(iter(agents), ""),
+            permissions=read_permissions(keys["permissions"]),
+            budget=_read_budget(keys["budget"]) if keys["budget"].given else None,
+            budgets=budgets,
+        )
+    _check_delegation(agents, entries)
+    used = {name for agent in agents.values() for name in agent.budgets}
+    for name, value in keys["budgets"].entries().items():
+        if name not in used:
+            value.warn("limits nothing, because no agent names it. Add it to an agent's `budgets`.")
+    return Checked(team, problems.finish())
+
+
+def _read_budget(value: Value) -> Budget:
+    with value.section() as keys:
+        budget = Budget(
+            max_cost=keys["max_cost"].number(0, above=True),
+            max_tokens=keys["max_tokens"].integer(1),
+            max_time=keys["max_time"].duration(),
+        )
+    if budget.max_time == 0:
+        keys["max_time"].expected("a duration above 0")
+    return budget
+
+
+def _read_overrides(
+    overrides: Sequence[str], agents: Collection[str], problems: Problems
+) -> dict[str, Value]:
+    """The model reference for each agent that has an override. One that names the agent wins."""
+    general: dict[str, Value] = {}
+    named: dict[str, Value] = {}
+    for override in overrides:
+        for part in override.split(",") if "=" in override else [override]:
+            agent, equals, reference = (word.strip() for word in part.rpartition("="))
+            value = Value(Node(reference, 0), ("--model",), problems)
+            if not equals:
+                general = dict.fromkeys(agents, value)
+            elif agent in agents:
+                named[agent] = value
+            else:
+                value.error(f"unknown agent {quoted(agent)}. {suggest(agent, agents)}")
+    return general | named
+
+
+def _check_delegation(agents: Mapping[str, Agent], entries: Mapping[str, Value]) -> None:
+    graph = {name: agent.sub_agents for name, agent in agents.items()}
+    depth: dict[str, int] = {}
+    try:
+        for name in TopologicalSorter(graph).static_order():
+            depth[name] = max((depth[child] + 1 for child in graph[name]), default=0)
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        route = " -> ".join(quoted(name) for name in cycle[:12]) + (" …" if len(cycle) > 12 else "")
+        Section(entries[cycle[0]])["sub_agents"].error(
+            f"delegation goes in a circle: {route}. Remove one link, or use `handoffs`."
+        )
+        return
+    if (deepest := max(depth, key=depth.__getitem__, default=None)) and depth[deepest] > MAX_DEPTH:
+        Section(entries[deepest])["sub_agents"].error(
+            f"delegation goes {depth[deepest]} levels deep. Flatten the team to at most {MAX_DEPTH}."
+        )

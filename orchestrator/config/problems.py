@@ -1,0 +1,71 @@
+"""What is wrong with a file, gathered so that one run reports all of it."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import NoReturn
+
+from orchestrator.errors import BadInput
+
+KeyPath = tuple[str | int, ...]
+
+MAX_PROBLEMS = 100
+
+
+class Problems:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        # Keyed by message, because a definition that is used twice is read twice.
+        self._errors: dict[str, int] = {}
+        self._warnings: dict[str, int] = {}
+
+    def error(self, line: int, path: KeyPath, message: str) -> None:
+        self._errors[self._format(line, path, message)] = line
+        if len(self._errors) >= MAX_PROBLEMS:
+            raise BadInput("\n".join([*_in_order(self._errors), f"Stopped after {MAX_PROBLEMS} problems."]))
+
+    def warn(self, line: int, path: KeyPath, message: str) -> None:
+        self._warnings[self._format(line, path, message)] = line
+
+    def stop(self, line: int, message: str) -> NoReturn:
+        """Report a problem past which the file cannot be read."""
+        self.error(line, (), message)
+        raise BadInput("\n".join(_in_order(self._errors))) from None
+
+    def finish(self) -> tuple[str, ...]:
+        """Raise the errors if there are any, and otherwise give the warnings."""
+        if self._errors:
+            raise BadInput("\n".join(_in_order(self._errors)))
+        return _in_order(self._warnings)
+
+    def _format(self, line: int, path: KeyPath, message: str) -> str:
+        """Line 0 is the command line."""
+        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{_shown(key)}" for key in path)
+        place = f"{self.file}:{line}" if line else ""
+        return ": ".join(part for part in (place, keys.removeprefix("."), message) if part)
+
+
+def _in_order(messages: dict[str, int]) -> tuple[str, ...]:
+    return tuple(sorted(messages, key=messages.__getitem__))
+
+
+def _shown(text: str) -> str:
+    """The file's own text, made short and safe for one line of a terminal."""
+    short = text if len(text) <= 60 else text[:59] + "…"
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short)
+
+
+def quoted(text: str) -> str:
+    return f"`{_shown(text)}`"
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A remedy for an unknown word: the nearest known one, else `otherwise`, else the choices."""
+    from difflib import get_close_matches
+
+    names = {name.casefold()[:60]: name for name in islice(known, 200)}
+    if close := get_close_matches(word.casefold()[:60], names, n=1, cutoff=0.7):
+        return f"Did you mean {quoted(names[close[0]])}?"
+    if otherwise or not names:
+        return otherwise or "Remove it."
+    more = ", …" if len(names) > 12 else "."
+    return f"Use one of: {', '.join(_shown(name) for name in islice(names.values(), 12))}{more}"

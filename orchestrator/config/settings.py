@@ -1,0 +1,144 @@
+"""The user's own preferences, in `settings.toml` in the state directory.
+
+Most commands read this, so it imports nothing heavy.
+"""
+
+import math
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.errors import BadInput, SegueError
+
+FILE_NAME = "settings.toml"
+MAX_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    warnings: bool = True
+    yellow: float = 0.6
+    red: float = 0.8
+    """`yellow` and `red` are fractions of the window."""
+    theme: str = "textual-dark"
+    idle_minutes: float = 30
+    pool_size: int = 32
+    warm_actors: int = 1
+
+
+def context_warning(settings: Settings, tokens: int, window: int | None) -> Literal["yellow", "red"] | None:
+    if not settings.warnings or not window:
+        return None
+    used = tokens / window
+    return "red" if used >= settings.red else "yellow" if used >= settings.yellow else None
+
+
+def load_settings(home: Path) -> Settings:
+    path = home / FILE_NAME
+    text = _read(path)
+    if not text:
+        return Settings()
+    import tomllib
+
+    try:
+        values = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _not_toml(path, error) from None
+    return _validate(values, path, text)
+
+
+def save_settings(home: Path, settings: Settings) -> None:
+    """Write what differs from the file, and leave its comments and layout alone."""
+    import tempfile
+
+    import tomlkit
+
+    path = home / FILE_NAME
+    _validate(asdict(settings), path, "")
+    try:
+        document = tomlkit.parse(_read(path))
+    except ValueError as error:
+        raise _not_toml(path, error) from None
+    for key, value in asdict(settings).items():
+        if document.get(key, getattr(Settings, key)) != value:
+            document[key] = value
+    # A link into the user's dotfiles stays a link.
+    target = path.resolve()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".settings-") as scratch:
+            draft = Path(scratch, FILE_NAME)
+            draft.touch(mode=0o600)
+            with draft.open("wb") as file:
+                file.write(tomlkit.dumps(document).encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+    except OSError as error:
+        raise SegueError(
+            f"{path}: cannot be written: {error.strerror}. The settings are unchanged."
+        ) from None
+
+
+def _not_toml(path: Path, error: Exception) -> BadInput:
+    return BadInput(
+        f"{path}: not valid TOML: {error}. Write each line as `key = value`, with text in quotes."
+    )
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"{path}: larger than 64 KB. Remove what is not a setting.")
+        return data.decode("utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}. Mend or remove it.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
+    problems = Problems(str(path))
+    lines = {line.partition("=")[0].strip(" \t\r\"'[]"): n for n, line in enumerate(text.split("\n"), 1)}
+    good = {}
+    for key, value in values.items():
+        line = lines.get(key, 1 if text else 0)
+        if key not in asdict(Settings()):
+            problems.error(line, (key,), f"unknown setting. {suggest(key, asdict(Settings()))}")
+        elif wanted := _wanted(key, value):
+            shown = f'"{value}"' if isinstance(value, str) else str(value).lower()
+            problems.error(line, (key,), f"cannot be {quoted(shown)}. Give {wanted}.")
+        else:
+            good[key] = value
+    problems.finish()
+    settings = replace(Settings(), **good)
+    for low, high in (("yellow", "red"), ("warm_actors", "pool_size")):
+        if getattr(settings, low) > getattr(settings, high):
+            key = low if low in values else high
+            cause = f"`{low}` ({getattr(settings, low)}) is above `{high}` ({getattr(settings, high)})."
+            problems.error(lines.get(key, 0), (key,), f"{cause} Change one of them.")
+    problems.finish()
+    return settings
+
+
+def _wanted(key: str, value: Any) -> str | None:
+    """What `key` takes, if `value` is not that."""
+    number = type(value) in (int, float)
+    match key:
+        case "warnings":
+            return None if isinstance(value, bool) else "true or false, without quotes"
+        case "theme":
+            return None if isinstance(value, str) and value else "a theme's name, in quotes"
+        case "yellow" | "red":
+            return None if number and 0 < value <= 1 else "a fraction above 0 and at most 1, such as 0.7"
+        case "idle_minutes":
+            return None if number and 0 < value < math.inf else "a number above 0"
+        case _:
+            least = 1 if key == "pool_size" else 0
+            return None if type(value) is int and value >= least else f"a whole number, {least} or more"

@@ -1,0 +1,209 @@
+"""Typed reading of a YAML tree. A bad value is reported and read as absent, so reading goes on."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from orchestrator.config.document import Node
+from orchestrator.config.expand import ENV_PLACEHOLDER, PLACEHOLDER
+from orchestrator.config.problems import KeyPath, Problems, quoted, suggest
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[-+]?[0-9](_?[0-9]){0,17}")
+_NUMBER = re.compile(r"[-+]?([0-9](_?[0-9])*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_SPAN = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)}) ?")
+_TEMPLATE = re.compile(r"\$\{[^}\n]{0,60}\}?")
+_CODE_TEMPLATE = re.compile(r"\$\{\s*(?:env\b|\w+\()[^}\n]{0,60}\}?")
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    node: Node
+    path: KeyPath
+    problems: Problems
+
+    @property
+    def given(self) -> bool:
+        return self.node.content is not None
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node.content, list)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.node.content, dict)
+
+    def error(self, message: str) -> None:
+        self.problems.error(self.node.line, self.path, message)
+
+    def warn(self, message: str) -> None:
+        self.problems.warn(self.node.line, self.path, message)
+
+    def expected(self, what: str) -> None:
+        content = self.node.content
+        found = quoted(content) if isinstance(content, str) else "a list" if self.is_list else "a mapping"
+        self.error(f"cannot be {found}. Give {what}.")
+
+    def unsupported(self, feature: str, remedy: str = "Remove it.") -> None:
+        """Refuse a feature, unless the file only says that it is off."""
+        content = self.node.content
+        if content and not (isinstance(content, str) and _FLAGS.get(content.lower()) is False):
+            self.error(f"{feature} is not supported. {remedy}")
+
+    def text(self) -> str:
+        content = self.node.content
+        if isinstance(content, str):
+            return content
+        if self.given:
+            self.expected("text, in quotes if it holds `: ` or starts with a bracket")
+        return ""
+
+    def name(self) -> str:
+        return self.text().strip()
+
+    def required(self, what: str) -> str:
+        content = self.node.content
+        if content is None or (isinstance(content, str) and not content.strip()):
+            self.error(f"missing. Give {what}.")
+        return self.name()
+
+    def one_of(self, known: Collection[str], kind: str) -> str | None:
+        word = self.name().lower()
+        if word and word not in known:
+            self.error(f"unknown {kind} {quoted(word)}. {suggest(word, known)}")
+        return word if word in known else None
+
+    def template(self, evaluated: re.Pattern[str] = PLACEHOLDER) -> str:
+        """Text in which every `${...}` must be a form that Segue fills in."""
+        return self._without(_TEMPLATE, evaluated)
+
+    def prose(self) -> str:
+        """Text that may quote code, so only a `${...}` that is plainly meant for us is checked."""
+        return self._without(_CODE_TEMPLATE, ENV_PLACEHOLDER)
+
+    def _without(self, forms: re.Pattern[str], evaluated: re.Pattern[str]) -> str:
+        text = self.text()
+        for form in forms.findall(evaluated.sub("", text)):
+            self.error(f"the template {quoted(form)} is not supported. Use `${{env.NAME}}` or plain text.")
+        return text
+
+    def flag(self, default: bool = False) -> bool:
+        content = self.node.content
+        if isinstance(content, str) and content.lower() in _FLAGS:
+            return _FLAGS[content.lower()]
+        if self.given:
+            self.expected("true or false")
+        return default
+
+    def integer(self, least: int) -> int | None:
+        content = self.node.content
+        if isinstance(content, str) and _INTEGER.fullmatch(content) and int(content) >= least:
+            return int(content)
+        if self.given:
+            self.expected(f"a whole number, {least} or more, in plain digits")
+        return None
+
+    def number(self, least: float, most: float = math.inf, *, above: bool = False) -> float | None:
+        content = self.node.content
+        if isinstance(content, str) and _NUMBER.fullmatch(content):
+            number = float(content)
+            if math.isfinite(number) and least <= number <= most and not (above and number == least):
+                return number
+        if self.given:
+            upper = f" and at most {most:g}" if most < math.inf else ""
+            self.expected(f"a number {'above' if above else 'of at least'} {least:g}{upper}")
+        return None
+
+    def duration(self) -> float | None:
+        """Seconds, from a duration as Go writes them. A bare number is refused: its unit would be a guess."""
+        content = self.node.content
+        if isinstance(content, str) and content and not _SPAN.sub("", content):
+            return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(content))
+        if self.given:
+            self.expected("a duration with its unit, such as 90s, 10m or 1h30m")
+        return None
+
+    def items(self) -> list["Value"]:
+        content = self.node.content
+        if isinstance(content, list):
+            return [Value(node, (*self.path, index), self.problems) for index, node in enumerate(content)]
+        if self.given:
+            self.expected("a list, such as `[a, b]`")
+        return []
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(item.required("a name, or remove the item") for item in self.items())
+
+    def entries(self) -> dict[str, "Value"]:
+        content = self.node.content
+        if isinstance(content, dict):
+            return {key: Value(node, (*self.path, key), self.problems) for key, node in content.items()}
+        if self.given:
+            self.expected("`key: value` pairs")
+        return {}
+
+    @contextmanager
+    def section(self) -> Iterator["Section"]:
+        """Read a mapping. Every key that the block did not ask for is an error, so none is ever ignored."""
+        section = Section(self)
+        yield section
+        for key, value in section.entries.items():
+            # Keys that start with x- are the usual place for anchors.
+            if key not in section.asked and not (key.startswith("x-") and not self.path):
+                value.error(f"unknown key. {suggest(key, section.asked, 'Remove it, or check its indent.')}")
+
+    def data(self) -> object:
+        """The value as JSON data, typed as YAML 1.2 does."""
+        content = self.node.content
+        if self.is_mapping:
+            return {key: value.data() for key, value in self.entries().items()}
+        if self.is_list:
+            return [item.data() for item in self.items()]
+        if isinstance(content, str) and self.node.plain:
+            if content.lower() in ("true", "false"):
+                return content.lower() == "true"
+            if _INTEGER.fullmatch(content):
+                return int(content)
+            if _NUMBER.fullmatch(content) and math.isfinite(float(content)):
+                return float(content)
+        return content
+
+
+class Section:
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.entries = value.entries()
+        self.asked: dict[str, None] = {}
+
+    def __getitem__(self, key: str) -> Value:
+        self.asked[key] = None
+        if key in self.entries:
+            return self.entries[key]
+        return Value(Node(None, self.value.node.line), (*self.value.path, key), self.value.problems)
+
+    def rest(self) -> dict[str, Value]:
+        """Take over the keys that nothing has asked for."""
+        return {key: self[key] for key in self.entries if key not in self.asked}
+
+
+def json_text(data: Mapping[str, object]) -> str:
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+
+
+def read_url(value: Value) -> str | None:
+    url = value.template().strip()
+    if not url:
+        return None
+    literal = PLACEHOLDER.sub("", url)
+    if re.match(r"\w+://[^/@]*[^/@:][^/@]*@", literal[:2000]):
+        value.error("holds a login, which would be stored in the log. Write it as `${env.NAME}`.")
+    elif not PLACEHOLDER.match(url) and not re.fullmatch(
+        r"(?i)https?://[^\s/]\S*", PLACEHOLDER.sub("x", url)
+    ):
+        value.expected("a URL that starts with http:// or https://")
+    return url
