@@ -1,0 +1,146 @@
+"""Listing and searching directories. Everything here blocks, so it runs in a thread."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING
+
+from orchestrator.tools.files import as_text, load
+from orchestrator.tools.tool import ToolError
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+ENTRY_LIMIT = 10_000
+MATCH_LIMIT = 2_000
+SEARCH_SECONDS = 30
+_PREVIEW = 300
+
+_Ignores = tuple[tuple[str, "GitIgnoreSpec"], ...]
+"""The patterns of each .gitignore in force, outermost first, with the directory that they start from."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    root: Path
+    ignore_vcs: bool
+    exclude: Sequence[str] = ()
+    cancelled: Event = field(default_factory=Event)
+
+    def entries(self, depth: int | None = None) -> Iterator[tuple[int, os.DirEntry[str]]]:
+        """Entries with their depth, in name order. Links to directories are not followed."""
+        pending = self._children(str(self.root), 1, self._inherited())
+        while pending and not self.cancelled.is_set():
+            level, entry, ignores = pending.pop()
+            yield level, entry
+            if level != depth and entry.is_dir(follow_symlinks=False):
+                with suppress(OSError):
+                    pending += self._children(entry.path, level + 1, ignores)
+
+    def _inherited(self) -> _Ignores:
+        chain = [self.root, *self.root.parents]
+        top = next((index for index, folder in enumerate(chain) if (folder / ".git").exists()), 0)
+        ignores = tuple(item for folder in reversed(chain[1 : top + 1]) for item in self._rules(str(folder)))
+        # Whoever names an ignored directory wants to see what is in it.
+        return () if _ignored(f"{self.root}/", ignores) else ignores
+
+    def _rules(self, folder: str) -> _Ignores:
+        if not self.ignore_vcs or not os.path.isfile(file := os.path.join(folder, ".gitignore")):
+            return ()
+        from pathspec import GitIgnoreSpec
+
+        try:
+            lines = as_text(load(Path(file))).splitlines()
+        except (OSError, ToolError):
+            return ()
+        patterns = []
+        for line in lines:
+            with suppress(ValueError):  # Git passes over a malformed pattern too.
+                patterns += GitIgnoreSpec.from_lines([line]).patterns
+        return ((os.path.join(folder, ""), GitIgnoreSpec(patterns)),)
+
+    def _children(
+        self, folder: str, level: int, ignores: _Ignores
+    ) -> list[tuple[int, os.DirEntry[str], _Ignores]]:
+        ignores += self._rules(folder)
+        with os.scandir(folder) as scan:
+            shown = [entry for entry in scan if self._shown(entry, ignores)]
+        return [(level, entry, ignores) for entry in sorted(shown, key=lambda e: e.name, reverse=True)]
+
+    def _shown(self, entry: os.DirEntry[str], ignores: _Ignores) -> bool:
+        slash = "/" if entry.is_dir(follow_symlinks=False) else ""
+        if self.ignore_vcs and (entry.name == ".git" or _ignored(entry.path + slash, ignores)):
+            return False
+        names = (entry.name, entry.path.removeprefix(f"{self.root}/"))
+        return not any(fnmatchcase(name, glob.rstrip("/")) for glob in self.exclude for name in names)
+
+
+def _ignored(path: str, ignores: _Ignores) -> bool:
+    for folder, spec in reversed(ignores):
+        if (verdict := spec.check_file(path.removeprefix(folder)).include) is not None:
+            return verdict
+    return False
+
+
+def tree(walk: Walk, depth: int | None) -> str:
+    lines = [
+        "  " * (level - 1) + entry.name + ("/" if os.path.isdir(entry) else "")
+        for level, entry in islice(walk.entries(depth), ENTRY_LIMIT + 1)
+    ]
+    if len(lines) > ENTRY_LIMIT:
+        lines[-1] = f"[Stopped at the limit of {ENTRY_LIMIT:,} entries. Choose a smaller directory or depth.]"
+    return "\n".join(lines) or "(The directory is empty.)"
+
+
+def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable[[str], bool]) -> str:
+    # Unlike `re`, this can time out and lets go of the interpreter, so a bad pattern stalls no other session.
+    import regex
+
+    try:
+        pattern = regex.compile(query if is_regex else regex.escape(query), regex.MULTILINE)
+    except regex.error as error:
+        raise ToolError(f"`query` is not a valid regular expression: {error}.") from None
+    deadline = time.monotonic() + SEARCH_SECONDS
+    found: list[str] = []
+    skipped = 0
+    files = (entry.path for _, entry in walk.entries() if entry.is_file(follow_symlinks=False))
+    try:
+        for file in [str(walk.root)] if walk.root.is_file() else files:
+            try:
+                text = as_text(load(Path(file)))
+            except (OSError, ToolError):
+                skipped += 1
+                continue
+            if "\0" in text or not readable(file):
+                continue
+            position, number = 0, 1
+            while position < len(text) and (
+                match := pattern.search(text, position, concurrent=True, timeout=_left(deadline))
+            ):
+                if len(found) == MATCH_LIMIT:
+                    return "\n".join([*found, f"[Stopped at the limit of {MATCH_LIMIT:,} matching lines.]"])
+                at = match.start()
+                number += text.count("\n", position, at)
+                start = max(text.rfind("\n", 0, at) + 1, at - _PREVIEW)
+                end = len(text) if (end := text.find("\n", at)) < 0 else end
+                found.append(
+                    f"{file.removeprefix(f'{cwd}/')}:{number}: {text[start : min(end, at + _PREVIEW)]}"
+                )
+                position, number = end + 1, number + 1
+    except TimeoutError:
+        found.append(f"[Stopped after {SEARCH_SECONDS} s. Choose a smaller directory or a simpler query.]")
+    if skipped:
+        found.append(f"[{skipped} files were too large or could not be read.]")
+    return "\n".join(found) or "No matches."
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return seconds

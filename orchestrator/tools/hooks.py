@@ -1,0 +1,125 @@
+"""Commands that an agent file runs around events, in Docker Agent's protocol."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from orchestrator.config.spec import Agent, Hook, HookEvent
+from orchestrator.tools.contract import Place, Verdict
+from orchestrator.tools.process import run_program, shell_argv
+
+_BEFORE = {"pre_tool_use", "before_compaction"}
+_VETO_STATUS = 2
+_DECISIONS: dict[str, Literal["allow", "ask", "deny"]] = {
+    "": "allow",
+    "allow": "allow",
+    "approve": "allow",
+    "ask": "ask",
+    "deny": "deny",
+    "block": "deny",
+}
+
+
+class _Broken(Exception):
+    """The hook gave no usable answer."""
+
+
+async def run_hooks(
+    agent: Agent, event: HookEvent, place: Place, payload: Mapping[str, object], aliases: Sequence[str] = ()
+) -> Verdict:
+    """Run an event's hooks in order, each seeing the arguments that the one before it left.
+
+    On "allow", `reason` is the context that they printed. A hook that breaks vetoes a "before" event; for any
+    other event its failure is added to that context. `aliases` are further names for matchers to try.
+    """
+    message = {"session_id": place.session, "cwd": str(place.cwd), "hook_event_name": event, **payload}
+    names = [str(payload["tool_name"]), *aliases] if "tool_name" in payload else []
+    context: list[str] = []
+    asked: Verdict | None = None
+    arguments = None
+    for hook in agent.hooks:
+        try:
+            if hook.event != event or not _matches(hook, names):
+                continue
+            verdict = await _run(hook, place, message)
+        except _Broken as trouble:
+            failure = f"The {event} hook `{_label(hook)}` {trouble}"
+            verdict = Verdict("deny" if event in _BEFORE else "allow", failure)
+        if verdict.arguments is not None:
+            arguments, message["tool_input"] = verdict.arguments, json.loads(verdict.arguments)
+        match verdict.decision:
+            case "deny":
+                return verdict
+            case "ask":
+                asked = verdict
+            case "allow":
+                context.append(verdict.reason)
+    if asked:
+        # Only a tool call can wait for an answer.
+        return Verdict("ask" if event == "pre_tool_use" else "deny", asked.reason, arguments)
+    return Verdict("allow", "\n".join(filter(None, context)), arguments)
+
+
+def _label(hook: Hook) -> str:
+    line = " ".join(hook.command.split())
+    return line if len(line) <= 60 else line[:57] + "..."
+
+
+def _matches(hook: Hook, names: Sequence[str]) -> bool:
+    try:
+        return hook.matcher in ("", "*") or not names or any(re.fullmatch(hook.matcher, n) for n in names)
+    except re.error as error:
+        raise _Broken(f"has a matcher that is not a regular expression: {error}.") from None
+
+
+async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdict:
+    stdin = json.dumps(message, default=str).encode() + b"\n"
+    try:
+        ran = await run_program(
+            shell_argv(hook.command),
+            cwd=place.cwd,
+            env=place.env,
+            timeout=hook.timeout,
+            stdin=stdin,
+            split=True,
+        )
+    except (OSError, ValueError) as error:
+        raise _Broken(f"could not start: {error}.") from None
+    printed, errors = ran.text.removeprefix("\ufeff").strip(), ran.errors.strip()
+    objection = f"The {hook.event} hook `{_label(hook)}` objected."
+    if ran.timed_out:
+        raise _Broken(f"timed out after {hook.timeout:g} s.")
+    if ran.status == _VETO_STATUS:
+        return Verdict("deny", errors or printed or objection)
+    if ran.status:
+        raise _Broken(f"failed with exit status {ran.status}. {errors}".strip())
+    # A decision after a line of chatter must not pass for plain context.
+    if not (opening := re.search(r"^[ \t]*\{" if hook.event in _BEFORE else r"\A\{", printed, re.MULTILINE)):
+        return Verdict("allow", printed)
+    try:
+        return _decision(json.loads(printed[opening.start() :]), objection)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise _Broken(f"printed JSON that is not a valid answer: {error}.") from None
+
+
+def _snake_keys(answer: Mapping[str, Any]) -> dict[str, Any]:
+    """Hooks written for Claude Code spell the same keys in camel case, and their veto must count."""
+    return {re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower(): value for key, value in answer.items()}
+
+
+def _decision(printed: Mapping[str, Any], objection: str) -> Verdict:
+    answer = _snake_keys(printed)
+    answer |= _snake_keys(answer.get("hook_specific_output") or {})
+    said = {_DECISIONS[(answer.get(key) or "").lower()] for key in ("decision", "permission_decision")}
+    reason = answer.get("permission_decision_reason") or answer.get("reason") or answer.get("stop_reason")
+    if "deny" in said or answer.get("continue") is False:
+        return Verdict("deny", str(reason or objection))
+    updated = answer.get("updated_input")
+    if updated is not None and not isinstance(updated, dict):
+        raise TypeError("updated_input is not an object")
+    arguments = None if updated is None else json.dumps(updated)
+    if "ask" in said:
+        return Verdict("ask", str(reason or objection), arguments)
+    context = [str(answer[key]) for key in ("additional_context", "system_message") if answer.get(key)]
+    return Verdict("allow", "\n".join(context), arguments)

@@ -1,0 +1,147 @@
+"""Which calls may run. Pure: the file system is seen only through the `resolve` that a caller passes."""
+
+import glob
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from posixpath import isabs, join, normpath
+
+from orchestrator.config.spec import Permissions
+from orchestrator.tools.commands import TooIntricate, commands_in, is_simple
+from orchestrator.tools.contract import Verdict
+
+_CONDITION = re.compile(r":\s*([\w-]+)=")
+_COMMAND_KEYS = {"cmd", "command"}
+_PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
+_PLURALS = {"path": "paths", "url": "urls"}
+
+
+def decide(
+    name: str,
+    arguments: Mapping[str, object],
+    rules: Sequence[Permissions],
+    *,
+    cwd: Path,
+    yolo: bool = False,
+    free: bool = False,
+    aliases: Sequence[str] = (),
+    kin: Sequence[str] = (),
+    home: str = "~",
+    resolve: Callable[[str], str] = normpath,
+) -> Verdict:
+    """Judge a call by layers of rules, outermost first.
+
+    Every layer can deny or ask. Only the first can allow: whatever a later one added would be something that
+    the layers above it ask about. `free` calls run when no rule speaks. Rules for `aliases` hold as if they
+    named this tool; rules for `kin` only restrict it. Pass `os.path.realpath` as `resolve` to follow links.
+    """
+    call = _Call(arguments, str(cwd), home, resolve)
+    names = [name, *aliases]
+    for pattern in (pattern for layer in rules for pattern in layer.deny):
+        if call.touches(pattern, [*names, *kin]):
+            return Verdict("deny", f"The permission rule `{pattern}` denies this call.")
+    if yolo:
+        return Verdict("allow")
+    for pattern in (pattern for layer in rules for pattern in layer.ask):
+        if call.touches(pattern, [*names, *kin]):
+            return Verdict("ask", f"The permission rule `{pattern}` asks for approval.")
+    if free or (rules and any(call.within(pattern, names) for pattern in rules[0].allow)):
+        return Verdict("allow")
+    return Verdict("ask", f"No permission rule allows this call of {name}.")
+
+
+def expand_home(path: str, home: str) -> str:
+    return home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+def _conditions(pattern: str, names: Sequence[str]) -> list[tuple[str, str]] | None:
+    """A pattern's conditions on arguments, or None if it is about another tool."""
+    tool, *rest = _CONDITION.split(pattern.strip())
+    if not any(fnmatchcase(name.lower(), tool.strip().lower()) for name in names):
+        return None
+    return list(zip(rest[::2], rest[1::2], strict=True))
+
+
+@dataclass(frozen=True)
+class _Call:
+    arguments: Mapping[str, object]
+    cwd: str
+    home: str
+    resolve: Callable[[str], str]
+
+    def touches(self, pattern: str, names: Sequence[str]) -> bool:
+        """For rules that restrict: any reading of any value is enough, in any letter case."""
+        conditions = _conditions(pattern, names)
+        return conditions is not None and all(
+            any(self._may_match(key, value, wanted) for value in self._values(key))
+            for key, wanted in conditions
+        )
+
+    def within(self, pattern: str, names: Sequence[str]) -> bool:
+        """For rules that allow: every value must match, as it will really be used."""
+        conditions = _conditions(pattern, names)
+        return conditions is not None and all(
+            (values := self._values(key)) and all(self._surely_matches(key, v, wanted) for v in values)
+            for key, wanted in conditions
+        )
+
+    def _values(self, key: str) -> list[str]:
+        given = [self.arguments.get(key), self.arguments.get(_PLURALS.get(key, ""))]
+        flat = [item for value in given for item in (value if isinstance(value, list) else [value])]
+        values = [item if isinstance(item, str) else json.dumps(item) for item in flat if item is not None]
+        return values or (["."] if key in ("path", "cwd") else [])
+
+    @cached_property
+    def _commands(self) -> set[str] | None:
+        try:
+            lines = [line for key in _COMMAND_KEYS for line in self._values(key)]
+            return {command.lower() for line in lines for command in commands_in(line)}
+        except TooIntricate:
+            return None
+
+    def _may_match(self, key: str, value: str, wanted: str) -> bool:
+        if key in _COMMAND_KEYS:
+            wanted = " ".join(wanted.lower().split())
+            # The added space lets `rm *` catch the bare `rm` of `xargs rm`.
+            return self._commands is None or any(
+                fnmatchcase(command, wanted) or fnmatchcase(command + " ", wanted)
+                for command in self._commands
+            )
+        values, patterns = {value}, {wanted}
+        if key in _PATH_KEYS:
+            path = self._absolute(value)
+            values = {normpath(path), self._real(path)}
+            # With the slash, `secrets/*` covers the directory itself.
+            values |= {value + "/" for value in values}
+            patterns |= {self._anchored(wanted, self.cwd), self._anchored(wanted, self._real(self.cwd))}
+            patterns |= {self._real(pattern) for pattern in patterns if isabs(pattern)}
+            if wanted.endswith("/"):
+                patterns = {pattern.rstrip("/") + "/*" for pattern in patterns}
+        return any(fnmatchcase(v.lower(), p.lower()) for v in values for p in patterns)
+
+    def _surely_matches(self, key: str, value: str, wanted: str) -> bool:
+        if key in _COMMAND_KEYS:
+            line = value.strip()
+            return wanted in ("*", line) or (is_simple(line) and fnmatchcase(line, wanted))
+        if key in _PATH_KEYS:
+            pattern = self._anchored(wanted, self._real(self.cwd))
+            if isabs(expand_home(wanted, self.home)):
+                pattern = self._real(pattern)
+            return fnmatchcase(self._real(self._absolute(value)), pattern)
+        return fnmatchcase(value, wanted)
+
+    def _absolute(self, path: str) -> str:
+        return join(self.cwd, expand_home(path, self.home))
+
+    def _anchored(self, pattern: str, directory: str) -> str:
+        return normpath(join(glob.escape(directory), expand_home(pattern, glob.escape(self.home))))
+
+    def _real(self, path: str) -> str:
+        try:
+            return self.resolve(path)
+        except ValueError:  # No file can have this name.
+            return path
