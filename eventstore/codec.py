@@ -1,0 +1,26 @@
+"""Bytes for bodies, and the digests that show them unaltered."""
+
+import hashlib
+from typing import Any
+
+import msgpack
+
+from eventstore.records import Stored
+
+# JSON from a model, and file names from the system, can hold lone surrogates.
+_TEXT_ERRORS = "surrogatepass"
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = msgpack.packb(value, unicode_errors=_TEXT_ERRORS)
+    return packed
+
+
+def unpack(body: bytes) -> Any:
+    return msgpack.unpackb(body, unicode_errors=_TEXT_ERRORS)
+
+
+def digest(stream: str, event: Stored) -> bytes:
+    """Covers the event's place too, so that a moved event shows as well as a changed one."""
+    header = pack([stream, event.seq, event.type, event.version, float(event.at), event.topic])
+    return hashlib.sha256(header + event.body).digest()[:16]

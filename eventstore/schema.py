@@ -1,0 +1,59 @@
+"""The tables, as numbered migrations. A migration may add to the schema but never rewrites an event."""
+
+from sqlite_utils import Database, Migrations
+
+migrations = Migrations("eventstore")
+
+
+@migrations()
+def m001_format_1(db: Database) -> None:
+    for statement in (
+        # `due`: the stream owes work. `sender`: the stream whose letter created it.
+        """CREATE TABLE streams (
+            id TEXT PRIMARY KEY, seq INTEGER NOT NULL DEFAULT 0, epoch INTEGER NOT NULL DEFAULT 0,
+            due INTEGER NOT NULL DEFAULT 0, parked TEXT, sender TEXT
+        ) WITHOUT ROWID""",
+        "CREATE INDEX streams_due ON streams (id) WHERE due",
+        """CREATE TABLE events (
+            position INTEGER PRIMARY KEY AUTOINCREMENT, stream TEXT NOT NULL, seq INTEGER NOT NULL,
+            type TEXT NOT NULL, version INTEGER NOT NULL, at REAL NOT NULL, topic TEXT,
+            digest BLOB NOT NULL, body BLOB NOT NULL, UNIQUE (stream, seq)
+        )""",
+        "CREATE INDEX events_topic ON events (topic) WHERE topic IS NOT NULL",
+        # A settled command keeps its id and outcome. Its body is dropped: the events hold what it did.
+        """CREATE TABLE inbox (
+            position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, stream TEXT NOT NULL,
+            type TEXT NOT NULL, version INTEGER NOT NULL, outcome BLOB, body BLOB
+        )""",
+        "CREATE INDEX inbox_open ON inbox (stream, position) WHERE outcome IS NULL",
+        "CREATE TABLE blobs (name TEXT PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE blob_users (stream TEXT, name TEXT, PRIMARY KEY (stream, name)) WITHOUT ROWID",
+        """CREATE TABLE sources (
+            stream TEXT, source TEXT, upto INTEGER NOT NULL, PRIMARY KEY (stream, source)
+        ) WITHOUT ROWID""",
+        """CREATE TABLE pots (
+            id TEXT PRIMARY KEY, max_cost REAL, max_tokens INTEGER, max_seconds REAL,
+            cost REAL NOT NULL DEFAULT 0, tokens INTEGER NOT NULL DEFAULT 0, seconds REAL NOT NULL DEFAULT 0
+        ) WITHOUT ROWID""",
+        """CREATE TABLE holds (
+            stream TEXT, number INTEGER, pot TEXT, cost REAL NOT NULL, tokens INTEGER NOT NULL,
+            PRIMARY KEY (stream, number, pot)
+        ) WITHOUT ROWID""",
+        "PRAGMA user_version = 1",
+    ):
+        db.execute(statement)
+
+
+def create_cards(db: Database) -> None:
+    """The listing is derived, so it is made whenever it is missing rather than by a migration."""
+    db.executescript(
+        """
+        CREATE TABLE IF NOT EXISTS cards (
+            stream TEXT PRIMARY KEY, parent TEXT, title TEXT NOT NULL, attention INTEGER NOT NULL,
+            body BLOB NOT NULL
+        );
+        CREATE INDEX IF NOT EXISTS cards_parent ON cards (parent);
+        CREATE INDEX IF NOT EXISTS cards_title ON cards (title);
+        CREATE INDEX IF NOT EXISTS cards_attention ON cards (stream) WHERE attention;
+        """
+    )

@@ -1,0 +1,304 @@
+"""What can happen to a session. These records are the stored format: add to them, never change them."""
+
+from typing import Literal
+
+from orchestrator.config.spec import Budget, Permissions, Team
+from orchestrator.context.compaction import Plan
+from orchestrator.context.items import Item, Message, ModelFacts, Prompt, Ref, Reply, Result, Usage
+from orchestrator.context.view import Rewrite
+from orchestrator.providers.contract import Failure, Stop
+from orchestrator.record import Catalogue, Record
+from orchestrator.tools.contract import Note
+
+Outcome = Literal["done", "failed", "refused", "interrupted"]
+"""`refused`: the session's settings cannot work as they are."""
+Need = Literal["key", "budget", "directory"]
+Link = Literal["transfer", "background", "spawn"]
+Move = Literal["fork", "merge", "transfer"]
+
+
+class Setup(Record):
+    """What a session is given when it starts."""
+
+    title: str
+    cwd: str
+    team: Team | None = None
+    """None in an imported session that has no agent yet."""
+    agent: str = ""
+    yolo: bool = False
+    parent: str | None = None
+    root: str | None = None
+    depth: int = 0
+    rules: tuple[Permissions, ...] = ()
+    """The rules of the agents above this one."""
+    pots: dict[str, Budget] = {}
+    """Budgets that are shared with other sessions, by the name of their pot."""
+    batch: str | None = None
+    """The stream of the batch that this session is a task of."""
+    worktree: bool = False
+    check: str | None = None
+    """A command that must succeed for the task to count as done."""
+    timeout: float | None = None
+    requests_per_minute: float | None = None
+    source: str | None = None
+    """`format:id` of the transcript that this session was imported from."""
+
+
+class SessionStarted(Record):
+    setup: Setup
+
+
+class SessionChanged(Record):
+    """Only the fields that are given change."""
+
+    title: str | None = None
+    cwd: str | None = None
+    team: Team | None = None
+    agent: str | None = None
+    yolo: bool | None = None
+    choice: int | None = None
+    """Which of the agent's models to use: 0, or a fallback."""
+    worktree: bool = False
+    """`cwd` is the worktree that the session was to get."""
+
+
+class CapChanged(Record):
+    pot: str
+    budget: Budget
+
+
+class PromptFrozen(Record):
+    prompt: Prompt
+    summariser: ModelFacts
+    threshold: float
+    warnings: tuple[str, ...] = ()
+
+
+class MessageAdded(Record):
+    message: Message
+    starts_turn: bool = False
+
+
+class BlobPart(Record):
+    blob: str
+    base64: bool = False
+
+
+class RequestSent(Record):
+    """The body is the first `prefix` bytes of request `base`, then `parts`."""
+
+    number: int
+    model: str
+    sha256: str
+    parts: tuple[bytes | BlobPart, ...]
+    base: int | None = None
+    prefix: int = 0
+    job: str | None = None
+    """The summary that is asked for, or None for a step of the turn."""
+    label: str = ""
+
+
+class ReplyReceived(Record):
+    request: int
+    reply: Reply
+    stop: Stop
+    usage: Usage | None = None
+    cost: float | None = None
+    warning: str = ""
+
+
+class SummaryReceived(Record):
+    request: int
+    text: str
+    usage: Usage | None = None
+    cost: float | None = None
+    problem: str = ""
+    """Why the summary cannot be used."""
+
+
+class RequestFailed(Record):
+    request: int
+    failure: Failure
+    cost: float | None = None
+    retry_in: float | None = None
+
+
+class ApprovalRequested(Record):
+    call: str
+    reason: str
+    arguments: str | None = None
+    """What a hook put in place of the model's arguments."""
+    question: bool = False
+    """The tool wants an answer from the user, not leave to run."""
+
+
+class ApprovalAnswered(Record):
+    call: str
+    approved: bool
+    text: str = ""
+
+
+class ToolStarted(Record):
+    call: str
+    arguments: str | None = None
+    waits_for: tuple[str, ...] = ()
+    """Children whose reports will be this call's result."""
+
+
+class ToolFinished(Record):
+    result: Result
+    add_tools: tuple[str, ...] = ()
+    lost: bool = False
+    """The process died while the tool ran."""
+
+
+class NoteWritten(Record):
+    note: Note
+
+
+class ChildStarted(Record):
+    child: str
+    agent: str
+    task: str
+    link: Link
+
+
+class ChildFinished(Record):
+    child: str
+    outcome: Outcome
+    report: str
+
+
+class CompactionStarted(Record):
+    reason: str
+    automatic: bool = False
+    use_model: bool = True
+    instructions: str = ""
+    budget: int | None = None
+
+
+class CompactionPlanned(Record):
+    plan: Plan
+
+
+class CompactionFailed(Record):
+    reason: str
+    kind: Literal["failed", "vetoed", "stuck", "paused"] = "failed"
+    """`stuck`: nothing can shrink. `paused`: it can succeed once a key or more budget is there."""
+
+
+class ContextRewritten(Record):
+    rewrite: Rewrite
+    key: str | None = None
+    """Set when the rewrite happened in an imported transcript."""
+
+
+class RewriteUndone(Record):
+    seq: int
+
+
+class ContextAdopted(Record):
+    """Another session's view at event `at` is appended by reference, without `shared`, then rewritten."""
+
+    move: Move
+    source: str
+    at: int
+    shared: tuple[Ref, ...] = ()
+    cleaning: Rewrite | None = None
+    fitting: Rewrite | None = None
+    tokens_before: int = 0
+    tokens_after: int = 0
+
+
+class ItemImported(Record):
+    key: str
+    item: Item
+    live: bool = True
+    said_at: float | None = None
+    model: str | None = None
+    usage: Usage | None = None
+
+
+class ContextExported(Record):
+    """The view was written as another tool's session. Importing that file skips `keys`."""
+
+    source: str
+    path: str
+    keys: tuple[str, ...] = ()
+
+
+class TurnPaused(Record):
+    need: Need
+    reason: str
+
+
+class TurnResumed(Record):
+    pass
+
+
+class TurnEnded(Record):
+    outcome: Outcome
+    reason: str = ""
+    patch: str | None = None
+    """The blob with what the session changed in its worktree."""
+
+
+Event = (
+    SessionStarted
+    | SessionChanged
+    | CapChanged
+    | PromptFrozen
+    | MessageAdded
+    | RequestSent
+    | ReplyReceived
+    | SummaryReceived
+    | RequestFailed
+    | ApprovalRequested
+    | ApprovalAnswered
+    | ToolStarted
+    | ToolFinished
+    | NoteWritten
+    | ChildStarted
+    | ChildFinished
+    | CompactionStarted
+    | CompactionPlanned
+    | CompactionFailed
+    | ContextRewritten
+    | RewriteUndone
+    | ContextAdopted
+    | ItemImported
+    | ContextExported
+    | TurnPaused
+    | TurnResumed
+    | TurnEnded
+)
+
+EVENTS = Catalogue[Event](
+    session_started=SessionStarted,
+    session_changed=SessionChanged,
+    cap_changed=CapChanged,
+    prompt_frozen=PromptFrozen,
+    message_added=MessageAdded,
+    request_sent=RequestSent,
+    reply_received=ReplyReceived,
+    summary_received=SummaryReceived,
+    request_failed=RequestFailed,
+    approval_requested=ApprovalRequested,
+    approval_answered=ApprovalAnswered,
+    tool_started=ToolStarted,
+    tool_finished=ToolFinished,
+    note_written=NoteWritten,
+    child_started=ChildStarted,
+    child_finished=ChildFinished,
+    compaction_started=CompactionStarted,
+    compaction_planned=CompactionPlanned,
+    compaction_failed=CompactionFailed,
+    context_rewritten=ContextRewritten,
+    rewrite_undone=RewriteUndone,
+    context_adopted=ContextAdopted,
+    item_imported=ItemImported,
+    context_exported=ContextExported,
+    turn_paused=TurnPaused,
+    turn_resumed=TurnResumed,
+    turn_ended=TurnEnded,
+)
