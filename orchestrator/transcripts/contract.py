@@ -19,6 +19,13 @@ class Said:
     blobs: Mapping[str, bytes] = field(default_factory=dict)
     live: bool = True
     """False for what belongs in the log but not in the context, such as a rewound branch."""
+    parts: Sequence[str] = ()
+    """One key for each block of a reply, which may gain blocks under the same `key` as the file grows."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What an importer must remember of this item, to be given only what is new next time."""
+        return (self.key, *self.parts)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,114 @@
+"""Message content as the model APIs and the agents built on them spell it."""
+
+import base64
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from orchestrator.context.items import Call, Image, Text, Usage, blob_name
+from orchestrator.transcripts.values import Json, count, fields, json_text, text, warn, warn_unknown
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+_DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
+_TEXT = ("text", "input_text", "output_text", "refusal")
+_IMAGE = ("image", "image_url", "input_image")
+_CALL = ("tool_use", "toolCall")
+# Another program's thinking is signed for its own requests, so it could never be sent again.
+_THINKING = ("thinking", "redacted_thinking", "reasoning")
+
+
+@dataclass(slots=True)
+class Content:
+    blocks: list[Text | Call] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    results: list[Json] = field(default_factory=list)
+    """Anthropic's `tool_result` blocks, unread."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block.text for block in self.blocks if isinstance(block, Text))
+
+    def add_text(self, value: object) -> None:
+        if words := text(value):
+            self.blocks.append(Text(text=words))
+
+
+def plain(value: object) -> Content:
+    content = Content()
+    content.add_text(value)
+    return content
+
+
+def call(call_id: object, name: object, arguments: object) -> Call:
+    written = text(arguments) if isinstance(arguments, str) else json_text(arguments or {})
+    return Call(id=text(call_id), name=text(name) or "unknown", arguments=written)
+
+
+def read_content(value: object, warnings: list[str]) -> Content:
+    content = Content()
+    for block in _blocks(value):
+        kind = block.get("type", "text" if "text" in block else None)
+        if kind in _TEXT:
+            content.add_text(block.get("text") or block.get("refusal"))
+        elif kind in _IMAGE:
+            _add_image(content, block, warnings)
+        elif kind in _CALL:
+            arguments = block.get("input", block.get("arguments"))
+            content.blocks.append(call(block.get("id"), block.get("name"), arguments))
+        elif kind == "tool_result":
+            content.results.append(block)
+        elif kind == "tool_reference":
+            content.add_text(f"[Tool made available: {text(block.get('tool_name'))}]")
+        elif kind is None:
+            content.add_text(json_text(block))
+        elif kind not in _THINKING:
+            warn_unknown(warnings, "content block", kind)
+    return content
+
+
+def _blocks(value: object) -> Iterable[Json]:
+    for block in value if isinstance(value, list) else [value]:
+        if isinstance(block, dict):
+            yield block
+        elif block is not None:
+            yield {"text": block if isinstance(block, str) else json_text(block)}
+
+
+def _add_image(content: Content, block: Json, warnings: list[str]) -> None:
+    source = fields(block.get("source")) or block
+    link = block.get("image_url")
+    url = text(link) or text(fields(link).get("url")) or text(source.get("url"))
+    media_type, encoded = text(source.get("media_type") or source.get("mimeType")), text(source.get("data"))
+    if inline := _DATA_URL.match(url):
+        media_type, encoded = inline[1], url[inline.end() :]
+    elif url:
+        content.add_text(f"[Image at {url}]")
+        return
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:
+        data = b""
+    if not data or media_type.lower() not in IMAGE_TYPES:
+        warn(warnings, "Skipped an image that is damaged, or is not PNG, JPEG, GIF or WebP.")
+        content.add_text("[Unreadable image]")
+        return
+    image = Image(blob=blob_name(data), media_type=media_type.lower(), size=len(data))
+    content.images.append(image)
+    content.blobs[image.blob] = data
+
+
+def read_usage(value: object) -> Usage | None:
+    """Anthropic counts cached tokens beside `input_tokens`; OpenAI counts them inside `prompt_tokens`."""
+    usage = fields(value)
+    if not usage:
+        return None
+    written = count(usage.get("cache_creation_input_tokens"))
+    if "prompt_tokens" in usage:
+        cached = count(fields(usage.get("prompt_tokens_details")).get("cached_tokens"))
+        fresh = max(0, count(usage["prompt_tokens"]) - cached - written)
+    else:
+        cached, fresh = count(usage.get("cache_read_input_tokens")), count(usage.get("input_tokens"))
+    output = count(usage.get("output_tokens", usage.get("completion_tokens")))
+    return Usage(input=fresh, output=output, cache_read=cached, cache_write=written)

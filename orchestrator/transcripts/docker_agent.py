@@ -1,0 +1,71 @@
+"""Docker Agent's sessions, as it exports them to JSON: messages, summaries and whole sub-sessions."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from orchestrator.context.items import Usage
+from orchestrator.transcripts.assembly import Assembly, first_prompt
+from orchestrator.transcripts.content import read_content
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.messages import add_message
+from orchestrator.transcripts.source import Document
+from orchestrator.transcripts.values import Json, count, digest, fields, headline, listed, text, warn_unknown
+
+FORMAT = "docker-agent"
+
+Entries = Callable[[], Iterable[Any]]
+
+
+def recognises(document: Document) -> bool:
+    first = fields(document.first.get("messages"))
+    return "message" in fields(first.get("message")) or "sub_session" in first or "summary" in first
+
+
+def read(document: Document) -> Transcript:
+    entries = partial(document.elements, "messages")
+    return _session(document.fields, entries, digest(str(document.path.resolve())), document.warnings)
+
+
+def _session(session: Json, entries: Entries, fallback_id: str, warnings: list[str]) -> Transcript:
+    source_id = text(session.get("id")) or fallback_id
+    children = [
+        _session(child, partial(listed, child.get("messages")), f"{source_id}/{position}", warnings)
+        for position, entry in enumerate(entries())
+        if (child := fields(fields(entry).get("sub_session")))
+    ]
+    events = partial(_events, entries, warnings)
+    title = headline(text(session.get("title"))) or first_prompt(events())
+    cwd = text(session.get("working_dir")) or None
+    return Transcript(FORMAT, source_id, title, cwd, events, warnings, children)
+
+
+def _events(entries: Entries, warnings: list[str]) -> Iterator[Said | Boundary]:
+    out = Assembly(warnings)
+    for position, entry in enumerate(map(fields, entries())):
+        out.place = position
+        if envelope := fields(entry.get("message")):
+            message = fields(envelope.get("message"))
+            message = {**message, "content": message.get("multi_content") or message.get("content")}
+            if envelope.get("implicit") and message.get("role") == "user":
+                out.message("notice", read_content(message["content"], warnings))
+            else:
+                add_message(out, message, _usage(fields(message.get("usage"))))
+        elif summary := text(entry.get("summary")):
+            start = count(entry.get("first_kept_entry")) or position
+            out.compact("auto", summary, range(start, position).__contains__)
+        elif "sub_session" not in entry:
+            warn_unknown(warnings, "entry", next(iter(entry), ""))
+        yield from out.ready()
+    yield from out.finish()
+
+
+def _usage(reported: Json) -> Usage | None:
+    if not reported:
+        return None
+    return Usage(
+        input=count(reported.get("input_tokens")),
+        output=count(reported.get("output_tokens")),
+        cache_read=count(reported.get("cached_input_tokens")),
+        cache_write=count(reported.get("cached_write_tokens")),
+    )

@@ -1,0 +1,103 @@
+"""Plain lists of Anthropic or OpenAI messages: alone, inside a request, or one to a line."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from orchestrator.context.items import Usage
+from orchestrator.transcripts.assembly import Assembly, first_prompt
+from orchestrator.transcripts.codex import Rollout
+from orchestrator.transcripts.content import call, read_content, read_usage
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.source import Document
+from orchestrator.transcripts.values import (
+    Json,
+    digest,
+    fields,
+    json_text,
+    listed,
+    moment,
+    text,
+    warn_unknown,
+)
+
+FORMAT = "messages"
+
+_LISTS = ("messages", "traj", "input", "conversation")
+
+
+def recognises(value: object) -> bool:
+    message = fields(value)
+    return isinstance(message.get("role"), str) and ("content" in message or "tool_calls" in message)
+
+
+def list_in(document: Document) -> str | None:
+    """The array that holds messages, or records that each hold a conversation."""
+    firsts = ((name, document.first.get(name)) for name in ("", *_LISTS))
+    return next((name for name, first in firsts if recognises(first) or conversation_in(first)), None)
+
+
+def read(
+    path: Path, elements: Callable[[], Iterable[Any]], warnings: list[str], system: object = None
+) -> Transcript:
+    events = partial(_events, elements, warnings, system)
+    title = first_prompt(events())
+    # A list has no id. Runs of one task begin alike, and a path is reused for other runs: it takes both.
+    start = json_text(list(islice(elements(), 1)))
+    return Transcript(FORMAT, digest(str(path.resolve()), start, title), title, None, events, warnings)
+
+
+def read_document(document: Document, array: str) -> Transcript:
+    system = document.fields.get("system", document.fields.get("instructions"))
+    if "system" in document.first:
+        system = list(document.elements("system"))
+    return read(document.path, partial(document.elements, array), document.warnings, system)
+
+
+def conversation_in(value: object) -> list[Any]:
+    lists = [value, *(fields(value).get(name) for name in _LISTS)]
+    return next((found for found in map(listed, lists) if found and recognises(found[0])), [])
+
+
+def _events(
+    elements: Callable[[], Iterable[Any]], warnings: list[str], system: object
+) -> Iterator[Said | Boundary]:
+    out = Assembly(warnings)
+    responses = Rollout(out)
+    out.message("notice", read_content(system, warnings), live=False)
+    for element in elements():
+        if conversation := conversation_in(element):
+            out.roll_back("next conversation")
+        for message in map(fields, conversation or [element]):
+            if "role" in message:
+                add_message(out, message)
+            else:
+                responses.item(message)
+        yield from out.ready()
+    yield from out.finish()
+
+
+def add_message(out: Assembly, message: Json, usage: Usage | None = None) -> None:
+    role = text(message.get("role")).lower()
+    out.at = moment(message.get("created_at", message.get("timestamp")))
+    content = read_content(message.get("content") or message.get("refusal"), out.warnings)
+    if role == "user":
+        out.result_blocks(content.results)
+        out.message("imported", content)
+    elif role == "assistant":
+        older = [{"function": message["function_call"]}] if message.get("function_call") else []
+        for made in map(fields, listed(message.get("tool_calls")) or older):
+            function = fields(made.get("function")) or made
+            content.blocks.append(call(made.get("id"), function.get("name"), function.get("arguments")))
+        usage = usage or read_usage(message.get("usage"))
+        out.reply(content.blocks, model=text(message.get("model")), usage=usage)
+    elif role in ("tool", "function"):
+        call_id = message.get("tool_call_id") or next(iter(listed(message.get("tool_call_ids"))), "")
+        out.result(text(call_id), content, error=message.get("is_error") is True)
+    elif role in ("system", "developer"):
+        # The agent that carries on has instructions of its own.
+        out.message("notice", content, live=False)
+    else:
+        warn_unknown(out.warnings, "message", role)

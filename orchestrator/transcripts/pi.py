@@ -1,0 +1,103 @@
+"""pi's sessions: a header and then entries, which form a list in version 1 and a tree since."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from orchestrator.context.items import Usage
+from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
+from orchestrator.transcripts.content import plain, read_content
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.source import Lines
+from orchestrator.transcripts.values import (
+    Json,
+    count,
+    digest,
+    fields,
+    headline,
+    json_text,
+    moment,
+    text,
+    warn_unknown,
+)
+
+FORMAT = "pi"
+
+_BOOKKEEPING = ("session", "session_info", "model_change", "thinking_level_change", "label", "custom")
+
+
+def recognises(record: Json) -> bool:
+    if record.get("type") == "session":
+        return "id" in record and "cwd" in record
+    return record.get("type") == "message" and "role" in fields(record.get("message"))
+
+
+def read(lines: Lines) -> Transcript:
+    header: Json = {}
+    title = ""
+    parents: dict[str, str | None] = {}
+    positions: dict[str, int] = {}
+    leaf = None
+    for position, entry in enumerate(lines):
+        if entry.get("type") == "session":
+            header = header or entry
+        elif name := text(entry.get("id")):
+            parent = text(entry.get("parentId"))
+            parents[name] = (
+                parent if parent in parents else None if entry.get("parentId", "") is None else leaf
+            )
+            positions[name], leaf = position, name
+        if entry.get("type") == "session_info":
+            title = headline(text(entry.get("name")))
+    events = partial(_events, lines, parents.keys() - ancestry(parents, leaf), positions)
+    source_id = text(header.get("id")) or digest(json_text(next(iter(lines), {})))
+    cwd = text(header.get("cwd")) or None
+    return Transcript(FORMAT, source_id, title or first_prompt(events()), cwd, events, lines.warnings)
+
+
+def _events(lines: Lines, abandoned: set[str], positions: dict[str, int]) -> Iterator[Said | Boundary]:
+    out = Assembly(lines.warnings)
+    for position, entry in enumerate(lines):
+        kind = entry.get("type")
+        out.at, out.place = moment(entry.get("timestamp")), position
+        out.follow(live=text(entry.get("id")) not in abandoned)
+        if kind == "message":
+            # Entry ids are made up when pi upgrades a file; the times stay.
+            _message(out, fields(entry.get("message")), text(entry.get("timestamp")))
+        elif kind == "compaction":
+            start = positions.get(text(entry.get("firstKeptEntryId"))) or count(
+                entry.get("firstKeptEntryIndex")
+            )
+            out.compact("auto", text(entry.get("summary")), range(start or position, position).__contains__)
+        elif kind in ("branch_summary", "custom_message"):
+            out.message("notice", read_content(entry.get("summary", entry.get("content")), out.warnings))
+        elif kind not in _BOOKKEEPING:
+            warn_unknown(out.warnings, "record", kind)
+        yield from out.ready()
+    yield from out.finish()
+
+
+def _message(out: Assembly, message: Json, name: str) -> None:
+    role, content = message.get("role"), read_content(message.get("content"), out.warnings)
+    if role == "user":
+        out.message("imported", content, name)
+    elif role == "assistant":
+        out.reply(content.blocks, name, text(message.get("model")), _usage(fields(message.get("usage"))))
+    elif role == "toolResult":
+        out.result(text(message.get("toolCallId")), content, error=message.get("isError") is True)
+    elif role == "bashExecution":
+        report = f"The user ran a command.\n$ {text(message.get('command'))}\n{text(message.get('output'))}"
+        out.message("notice", plain(report), name, live=not message.get("excludeFromContext"))
+    elif role in ("custom", "hookMessage"):
+        out.message("notice", content, name)
+    else:
+        warn_unknown(out.warnings, "message", role)
+
+
+def _usage(reported: Json) -> Usage | None:
+    usage = Usage(
+        input=count(reported.get("input")),
+        output=count(reported.get("output")),
+        cache_read=count(reported.get("cacheRead")),
+        cache_write=count(reported.get("cacheWrite")),
+    )
+    return usage if usage != Usage() else None

@@ -1,0 +1,120 @@
+"""Opens a transcript in whichever format its content shows."""
+
+import codecs
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from orchestrator.errors import BadInput
+from orchestrator.transcripts import claude_code, codex, docker_agent, messages, pi, segue_json, swe_agent
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, Lines, open_document
+from orchestrator.transcripts.values import headline, text
+
+_KNOWN = "Claude Code, Codex, pi, SWE-agent, Docker Agent, a list of Anthropic or OpenAI messages, or Segue"
+_RECORDS_TO_RECOGNISE = 200
+
+
+def open_transcript(path: Path) -> Transcript:
+    """Checks the whole file against the limits, so that a refusal comes before anything is imported."""
+    with _clear_errors(path):
+        transcript = _recognise(path)
+        if next(transcript.read(), None) is None:
+            raise BadInput(" ".join([f"{path} holds no messages.", *transcript.warnings[:1]]))
+    return _finished(transcript, path)
+
+
+def _recognise(path: Path) -> Transcript:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise BadInput(f"{path} is not a file. Name one transcript.")
+    if status.st_size > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB for a transcript.")
+    with path.open("rb") as file:
+        start = file.read(2**16).removeprefix(codecs.BOM_UTF8).lstrip()
+        file.seek(0)
+        one_long_line = status.st_size > MAX_RECORD_BYTES < len(file.readline(MAX_RECORD_BYTES + 1))
+    if not start:
+        raise BadInput(f"{path} is empty.")
+    if b"\0" in start[:8]:
+        raise UnicodeError
+    lines = Lines(path, status.st_size)
+    spread_out = start.startswith(b"[") or start.partition(b"\n")[0].strip() == b"{"
+    if not spread_out and not one_long_line and (transcript := _from_lines(lines)):
+        return transcript
+    if not start.startswith((b"{", b"[")):
+        raise BadInput(f"{path} is not a transcript: it is neither JSON nor JSON Lines.")
+    return _from_document(path)
+
+
+def _from_lines(lines: Lines) -> Transcript | None:
+    records = 0
+    for record in islice(lines, _RECORDS_TO_RECOGNISE):
+        records += 1
+        if claude_code.recognises(record):
+            return claude_code.read(lines)
+        if codex.recognises(record):
+            return codex.read(lines)
+        if pi.recognises(record):
+            return pi.read(lines)
+        if messages.recognises(record):
+            with suppress(BadInput, UnicodeError):
+                # A document laid out with a message to a line is still a document.
+                return _from_document(lines.path)
+            return _message_lines(lines)
+        if records > 1 and messages.conversation_in(record):
+            return _message_lines(lines)
+    if records > 1:
+        raise _unknown(lines.path)
+    return None
+
+
+def _message_lines(lines: Lines) -> Transcript:
+    for _ in lines:
+        pass  # A line past the limits is refused now, and not halfway through the import.
+    return messages.read(lines.path, lines.__iter__, lines.warnings)
+
+
+def _from_document(path: Path) -> Transcript:
+    document = open_document(path)
+    if segue_json.recognises(document):
+        return segue_json.read(document)
+    if docker_agent.recognises(document):
+        return docker_agent.read(document)
+    if swe_agent.recognises(document):
+        return swe_agent.read(document)
+    if (array := messages.list_in(document)) is not None:
+        return messages.read_document(document, array)
+    raise _unknown(path)
+
+
+def _unknown(path: Path) -> BadInput:
+    return BadInput(f"{path} is JSON, but not a transcript of {_KNOWN}.")
+
+
+def _finished(transcript: Transcript, path: Path) -> Transcript:
+    return replace(
+        transcript,
+        title=transcript.title or headline(text(path.stem)),
+        read=partial(_read, transcript.read, path),
+        children=[_finished(child, path) for child in transcript.children],
+    )
+
+
+def _read(events: Callable[[], Iterator[Said | Boundary]], path: Path) -> Iterator[Said | Boundary]:
+    with _clear_errors(path):
+        yield from events()
+
+
+@contextmanager
+def _clear_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BadInput(f"{path} is not UTF-8 text. If it is a transcript, save it as UTF-8.") from None

@@ -1,0 +1,108 @@
+"""Segue's own JSON export, written and read."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import assert_never
+
+from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.errors import BadInput
+from orchestrator.transcripts.assembly import IMPORTED_AS, Assembly
+from orchestrator.transcripts.content import plain, read_content
+from orchestrator.transcripts.contract import Boundary, Conversation, Marker, Said, Transcript
+from orchestrator.transcripts.source import Document
+from orchestrator.transcripts.values import Json, count, fields, headline, iso, moment, text, warn_unknown
+
+FORMAT = "segue-json"
+VERSION = 1
+
+
+def to_json(conversation: Conversation) -> str:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "session": conversation.session,
+        "title": conversation.title,
+        "agent": conversation.agent,
+        "model": conversation.model,
+        "cwd": conversation.cwd,
+        "started": iso(conversation.started),
+        "updated": iso(conversation.updated),
+        "usage": conversation.usage.model_dump(),
+        "cost_usd": conversation.cost_usd,
+        "lines": [
+            {"seq": line.seq, "at": iso(line.at), **_line(line.content, conversation.blob)}
+            for line in conversation.lines
+        ],
+    }
+    return text(json.dumps(document, ensure_ascii=False, indent=2)) + "\n"
+
+
+def _line(content: Item | Marker, blob: Callable[[str], bytes]) -> Json:
+    match content:
+        case Message():
+            return {"type": "message", "origin": content.origin, "content": _body(content, blob)}
+        case Reply():
+            return {"type": "reply", "content": [_block(block) for block in content.blocks]}
+        case Result():
+            facts = {"call": content.call, "name": content.name, "error": content.error}
+            return {"type": "result", **facts, "content": _body(content, blob)}
+        case Marker():
+            return {"type": "marker", "kind": content.kind, "text": content.text}
+        case _:
+            assert_never(content)
+
+
+def _body(item: Message | Result, blob: Callable[[str], bytes]) -> Sequence[Json]:
+    return [{"type": "text", "text": item.text}, *(image_block(image, blob) for image in item.images)]
+
+
+def image_block(image: Image, blob: Callable[[str], bytes]) -> Json:
+    data = base64.b64encode(blob(image.blob)).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": data}}
+
+
+def _block(block: Text | Call | Thinking) -> Json:
+    match block:
+        case Text():
+            return {"type": "text", "text": block.text}
+        case Call():
+            return {"type": "tool_use", "id": block.id, "name": block.name, "arguments": block.arguments}
+        case Thinking():
+            return {"type": "thinking", "thinking": block.readable}
+        case _:
+            assert_never(block)
+
+
+def recognises(document: Document) -> bool:
+    return document.fields.get("format") == FORMAT
+
+
+def read(document: Document) -> Transcript:
+    facts = document.fields
+    if count(facts.get("version")) > VERSION:
+        raise BadInput(f"{document.path} was exported by a newer Segue. Upgrade to import it.")
+    title, cwd = headline(text(facts.get("title"))), text(facts.get("cwd")) or None
+    events = partial(_events, document)
+    return Transcript(FORMAT, text(facts.get("session")), title, cwd, events, document.warnings)
+
+
+def _events(document: Document) -> Iterator[Said | Boundary]:
+    out = Assembly(document.warnings)
+    origins = {str(old): new for old, new in IMPORTED_AS.items()}
+    for line in map(fields, document.elements("lines")):
+        out.at, name = moment(line.get("at")), str(count(line.get("seq")))
+        kind, content = line.get("type"), read_content(line.get("content"), out.warnings)
+        if kind == "message":
+            out.message(origins.get(text(line.get("origin")), "notice"), content, name)
+        elif kind == "reply":
+            out.reply(content.blocks, name)
+        elif kind == "result":
+            out.result(text(line.get("call")), content, error=line.get("error") is True)
+        elif kind == "marker":
+            out.message("notice", plain(line.get("text")), name, live=False)
+        else:
+            warn_unknown(out.warnings, "line", kind)
+        yield from out.ready()
+    yield from out.finish()

@@ -1,0 +1,209 @@
+"""JSON Lines and JSON documents, read one record at a time and within fixed limits."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from orchestrator.errors import BadInput
+from orchestrator.transcripts.values import Json, warn
+
+MAX_FILE_BYTES = 2 * 2**30
+MAX_RECORD_BYTES = 64 * 2**20
+MAX_DEPTH = 200
+
+_CHUNK = 2**20
+_TOKEN = re.compile(r"[^ \t\r\n]")
+# Python refuses to convert integers of thousands of digits, and would write infinities back as invalid JSON.
+_DECODER = json.JSONDecoder(
+    strict=False,
+    parse_int=lambda digits: int(digits) if len(digits) < 600 else digits,
+    parse_float=lambda digits: number if math.isfinite(number := float(digits)) else digits,
+    parse_constant=str,
+)
+
+
+def _too_large(where: str) -> BadInput:
+    return BadInput(f"{where} is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB for one record.")
+
+
+def _decode(source: str, start: int, where: str) -> tuple[Any, int]:
+    """The value at `start`, and where it ends."""
+    try:
+        value, end = _DECODER.raw_decode(source, start)
+    except RecursionError:
+        pass
+    else:
+        level = [value]
+        for _ in range(MAX_DEPTH + 1):
+            nested = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+            if not nested:
+                return value, end
+            level = list(chain.from_iterable(nested))
+    raise BadInput(f"{where} is nested deeper than the limit of {MAX_DEPTH} levels.")
+
+
+def parse(source: str, where: str) -> Any:
+    """One whole JSON text. Raises ValueError if it is malformed."""
+    source = source.strip()
+    value, end = _decode(source, 0, where)
+    if end != len(source):
+        raise ValueError("text follows the value")
+    return value
+
+
+@dataclass(frozen=True)
+class Lines:
+    """The first `size` bytes of a JSON Lines file, so that every pass sees the same lines while it grows."""
+
+    path: Path
+    size: int
+    warnings: list[str] = field(default_factory=list)
+    most: int | None = None
+    """Stop after this many records, for a quick look."""
+
+    def __iter__(self) -> Iterator[Json]:
+        return (record for _, record in self.with_offsets())
+
+    def with_offsets(self) -> Iterator[tuple[int, Json]]:
+        return islice(self._scan(), self.most)
+
+    def at(self, groups: Iterable[Iterable[int]]) -> Iterator[list[Json]]:
+        """The records at each group of offsets."""
+        with self.path.open("rb") as file:
+            for offsets in groups:
+                records = []
+                for offset in offsets:
+                    file.seek(offset)
+                    record = self._record(file.readline(min(MAX_RECORD_BYTES, self.size - offset)), "A line")
+                    if record is None:
+                        raise BadInput(f"{self.path} was rewritten while it was being read. Try again.")
+                    records.append(record)
+                yield records
+
+    def _scan(self) -> Iterator[tuple[int, Json]]:
+        offset = number = 0
+        with self.path.open("rb") as file:
+            while line := file.readline(min(MAX_RECORD_BYTES + 1, self.size - offset)):
+                number += 1
+                if len(line) > MAX_RECORD_BYTES:
+                    raise _too_large(f"Line {number} of {self.path}")
+                if (record := self._record(line, f"Line {number}")) is not None:
+                    yield offset, record
+                elif line.strip(b"\xef\xbb\xbf \t\r\n"):
+                    fault = "is not a JSON object in UTF-8" if line.endswith(b"\n") else "is cut off"
+                    warn(self.warnings, f"Line {number} {fault}, and was skipped.")
+                offset += len(line)
+
+    def _record(self, line: bytes, where: str) -> Json | None:
+        try:
+            value = parse(line.decode("utf-8-sig"), f"{where} of {self.path}")
+        except ValueError:
+            return None
+        return value if isinstance(value, dict) else None
+
+
+class _Cursor:
+    """A window that slides over a JSON text. Streaming parsers refuse lone surrogates and huge integers."""
+
+    def __init__(self, file: TextIO, path: Path) -> None:
+        self.file, self.path = file, path
+        self.window, self.position, self.line = "", 0, 1
+
+    def _extend(self) -> bool:
+        # Doubling keeps the repeated attempts at one long record linear.
+        more = self.file.read(max(_CHUNK, len(self.window) - self.position))
+        if more:
+            self.line += self.window.count("\n", 0, self.position)
+            self.window, self.position = self.window[self.position :] + more, 0
+        return bool(more)
+
+    def malformed(self, position: int) -> BadInput:
+        line = self.line + self.window.count("\n", 0, position)
+        return BadInput(f"{self.path} is not a transcript: its JSON is invalid or cut off at line {line}.")
+
+    def peek(self) -> str:
+        while not (token := _TOKEN.search(self.window, self.position)):
+            self.position = len(self.window)
+            if not self._extend():
+                return ""
+        self.position = token.start()
+        return token.group()
+
+    def skip(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise self.malformed(self.position)
+        self.position += 1
+
+    def value(self) -> Any:
+        self.peek()
+        where = f"A record in {self.path}"
+        while True:
+            try:
+                value, end = _decode(self.window, self.position, where)
+            except json.JSONDecodeError as error:
+                if len(self.window) - self.position > MAX_RECORD_BYTES:
+                    cut = error.msg.startswith("Unterminated") or error.pos > len(self.window) - 8
+                    raise (_too_large(where) if cut else self.malformed(error.pos)) from None
+                if not self._extend():
+                    raise self.malformed(error.pos) from None
+                continue
+            if end - self.position > MAX_RECORD_BYTES:
+                raise _too_large(where)
+            # A number near the window's edge may go on beyond it.
+            if end < len(self.window) - 2 or not self._extend():
+                self.position = end
+                return value
+
+    def members(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops before each member of an array or object, for the caller to consume it."""
+        self.skip(opening)
+        if self.peek() != closing:
+            yield
+            while self.peek() == ",":
+                self.skip(",")
+                yield
+        self.skip(closing)
+
+
+def _walk(path: Path) -> Iterator[tuple[str, bool, Any]]:
+    """Each top-level field as (name, False, value), except that arrays come as (name, True, element)."""
+    with path.open(encoding="utf-8-sig") as file:
+        cursor = _Cursor(file, path)
+        if cursor.peek() == "[":
+            yield from (("", True, cursor.value()) for _ in cursor.members("[", "]"))
+        else:
+            for _ in cursor.members("{", "}"):
+                name = str(cursor.value())
+                cursor.skip(":")
+                if cursor.peek() == "[":
+                    yield from ((name, True, cursor.value()) for _ in cursor.members("[", "]"))
+                else:
+                    yield name, False, cursor.value()
+        if cursor.peek():
+            raise cursor.malformed(cursor.position)
+
+
+@dataclass(frozen=True)
+class Document:
+    """A JSON file whose top-level arrays stay on disk. A file that is itself an array has one, named ""."""
+
+    path: Path
+    fields: Json
+    first: Json
+    """The first element of each array."""
+    warnings: list[str] = field(default_factory=list)
+
+    def elements(self, array: str) -> Iterator[Any]:
+        return (value for name, element, value in _walk(self.path) if element and name == array)
+
+
+def open_document(path: Path) -> Document:
+    document = Document(path, {}, {})
+    for name, element, value in _walk(path):
+        (document.first if element else document.fields).setdefault(name, value)
+    return document

@@ -1,0 +1,74 @@
+"""Typed access to JSON that another program wrote. A value of the wrong type reads as empty."""
+
+import hashlib
+import json
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+Json = dict[str, Any]
+
+MAX_WARNINGS = 40
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+_YEAR_3000 = 32_503_680_000
+
+
+def text(value: object) -> str:
+    """Lone surrogates are replaced, because neither UTF-8 nor the log can hold them."""
+    if not isinstance(value, str):
+        return ""
+    return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+
+
+def fields(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def count(value: object) -> int:
+    return value if type(value) is int and 0 <= value < 2**40 else 0
+
+
+def json_text(value: object) -> str:
+    return text(json.dumps(value, ensure_ascii=False))
+
+
+def moment(value: object) -> float | None:
+    """Seconds since 1970, from a number or an ISO time. A time with no zone is UTC."""
+    if isinstance(value, str):
+        try:
+            when = datetime.fromisoformat(value)
+        except ValueError:
+            return None
+        value = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    return float(value) if isinstance(value, int | float) and 0 < value < _YEAR_3000 else None
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:16]
+
+
+def headline(value: str, width: int = 80) -> str:
+    """The start of a text on one line, safe to print in a terminal."""
+    line = " ".join(_CONTROL.sub(" ", value.lstrip()[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 1].rstrip() + "…"
+
+
+def warn(warnings: list[str], warning: str) -> None:
+    """Each warning stands once, however often the file is read, and a ruined file cannot flood the list."""
+    if len(warnings) >= MAX_WARNINGS:
+        warning = "There are more warnings than these."
+    if warning not in warnings:
+        warnings.append(warning)
+
+
+def warn_unknown(warnings: list[str], what: str, name: object) -> None:
+    warn(warnings, f"Skipped every {what} of unknown type '{headline(text(name), 40)}'.")

@@ -1,0 +1,44 @@
+"""Real transcripts, against counts that were made without these readers."""
+
+import csv
+import os
+from pathlib import Path
+
+import pytest
+
+from orchestrator.context.items import Reply, Result
+from orchestrator.transcripts.assembly import is_prompt
+from orchestrator.transcripts.contract import Boundary, Said
+from orchestrator.transcripts.read import open_transcript
+
+CORPUS = Path(os.environ.get("SEGUE_CORPUS", "")) / "transcripts"
+if "SEGUE_CORPUS" not in os.environ:
+    pytest.skip("SEGUE_CORPUS is not set", allow_module_level=True)
+
+ROWS = list(csv.DictReader((CORPUS / "EXPECTED.tsv").read_text().splitlines(), delimiter="\t"))
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["file"])
+def test_a_real_transcript_gives_the_expected_counts(row):
+    transcript = open_transcript(CORPUS / row["file"])
+    events = list(transcript.read())
+    said = [event for event in events if isinstance(event, Said)]
+    replies = [one.item for one in said if isinstance(one.item, Reply)]
+    calls = [call.id for reply in replies for call in reply.calls]
+    results = [one.item.call for one in said if isinstance(one.item, Result)]
+    counts = {
+        "user_prompts": sum(map(is_prompt, said)),
+        # Codex stores calls apart from messages, and the table counts only the messages.
+        "assistant_messages": sum(transcript.format != "codex" or bool(reply.text) for reply in replies),
+        "tool_calls": len(calls),
+        "tool_results": len(results),
+        "orphan_calls": len(set(calls) - set(results)),
+        "compactions": sum(isinstance(event, Boundary) and event.compaction for event in events),
+        "peak_input_tokens": max((one.usage.context for one in said if one.usage), default=0),
+    }
+    assert counts == {name: int(row[name]) for name in counts}
+    assert transcript.format == row["file"].partition("/")[0]
+    assert transcript.warnings == []
+    assert len({event.key for event in events}) == len(events)
+    assert len(set(calls)) == len(calls)
+    assert all(one.live for one in said if isinstance(one.item, Result))
