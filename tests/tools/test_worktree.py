@@ -1,0 +1,93 @@
+import asyncio
+import os
+import subprocess
+
+import pytest
+
+from orchestrator.errors import SegueError
+from orchestrator.tools import worktree
+
+ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+def git(cwd, *arguments, stdin=None):
+    argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@localhost", *arguments]
+    return subprocess.run(argv, cwd=cwd, env=ENV, input=stdin, check=True, capture_output=True).stdout
+
+
+@pytest.fixture
+def repo(tmp_path):
+    top = tmp_path / "my répo"
+    (top / "src").mkdir(parents=True)
+    (top / "src/a.txt").write_text("one\n")
+    (top / "old.txt").write_text("old\n")
+    (top / ".gitignore").write_text("*.log\n")
+    git(top, "init")
+    git(top, "add", ".")
+    git(top, "commit", "-m", "First")
+    return top
+
+
+def test_a_worktree_starts_from_the_parents_current_files_and_leaves_the_parent_alone(repo, tmp_path):
+    (repo / "src/a.txt").write_text("unsaved\n")
+    (repo / "src/new.txt").write_text("untracked\n")
+    (repo / "src/noise.log").write_text("ignored\n")
+    before = git(repo, "status", "--porcelain", "--branch"), git(repo, "for-each-ref")
+    inside = asyncio.run(worktree.create(repo / "src", tmp_path / "trees/child", ENV))
+    assert inside == tmp_path / "trees/child/src"
+    assert {f.name: f.read_text() for f in inside.iterdir()} == {
+        "a.txt": "unsaved\n",
+        "new.txt": "untracked\n",
+    }
+    assert asyncio.run(worktree.diff(inside, ENV)) == b""
+    assert (git(repo, "status", "--porcelain", "--branch"), git(repo, "for-each-ref")) == before
+
+
+def test_the_diff_carries_commits_and_new_binary_and_deleted_files_to_the_parent(repo, tmp_path):
+    git(repo, "config", "diff.noprefix", "true")
+    git(repo, "config", "color.ui", "always")
+    inside = asyncio.run(worktree.create(repo / "src", tmp_path / "child", ENV))
+    (inside / "a.txt").write_bytes(b"caf\xe9\r\n")
+    git(inside, "commit", "-am", "By the child")
+    (inside / "image.bin").write_bytes(bytes(range(256)))
+    (inside.parent / "old.txt").unlink()
+    git(repo, "apply", stdin=asyncio.run(worktree.diff(inside, ENV)))
+    assert (repo / "src/a.txt").read_bytes() == b"caf\xe9\r\n"
+    assert (repo / "src/image.bin").read_bytes() == bytes(range(256))
+    assert not (repo / "old.txt").exists()
+
+
+def test_creating_twice_keeps_the_childs_work_and_removing_twice_is_harmless(repo, tmp_path):
+    inside = asyncio.run(worktree.create(repo, tmp_path / "child", ENV))
+    (inside / "work.txt").write_text("kept\n")
+    assert asyncio.run(worktree.create(repo, tmp_path / "child", ENV)) == inside
+    assert b"+kept" in asyncio.run(worktree.diff(inside, ENV))
+    for _ in range(2):
+        asyncio.run(worktree.remove(inside, ENV))
+    assert not inside.exists()
+    assert len(git(repo, "worktree", "list").splitlines()) == 1
+
+
+def test_a_half_made_worktree_is_made_again(repo, tmp_path):
+    git(repo, "worktree", "add", "--detach", "--no-checkout", "--lock", tmp_path / "child")
+    inside = asyncio.run(worktree.create(repo, tmp_path / "child", ENV))
+    assert (inside / "src/a.txt").read_text() == "one\n"
+
+
+def test_a_repository_without_a_commit_will_do(tmp_path):
+    git(tmp_path, "init", "fresh")
+    (tmp_path / "fresh/a.txt").write_text("one\n")
+    inside = asyncio.run(worktree.create(tmp_path / "fresh", tmp_path / "child", ENV))
+    assert (inside / "a.txt").read_text() == "one\n"
+
+
+def test_a_plain_directory_is_refused_with_a_remedy(tmp_path):
+    with pytest.raises(SegueError, match="git init"):
+        asyncio.run(worktree.create(tmp_path, tmp_path / "child", ENV))
+
+
+def test_a_users_own_worktree_is_never_removed(repo, tmp_path):
+    git(repo, "worktree", "add", "--detach", tmp_path / "mine")
+    with pytest.raises(SegueError, match="not a worktree that Segue made"):
+        asyncio.run(worktree.remove(tmp_path / "mine", ENV))
+    assert (tmp_path / "mine/old.txt").exists()
