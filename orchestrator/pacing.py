@@ -1,0 +1,18 @@
+"""Turns to call a model endpoint, shared by every session."""
+
+from orchestrator.ports import Ticket
+
+
+class Pacing:
+    def __init__(self) -> None:
+        self._next_turn: dict[str, float] = {}
+
+    def delay(self, ticket: Ticket, now: float) -> float:
+        """Takes the endpoint's next turn, and says how many seconds away it is."""
+        turn = max(now, self._next_turn.get(ticket.endpoint, now))
+        if ticket.per_minute:
+            self._next_turn[ticket.endpoint] = turn + 60 / ticket.per_minute
+        return turn - now
+
+    def slow(self, endpoint: str, until: float) -> None:
+        self._next_turn[endpoint] = max(until, self._next_turn.get(endpoint, until))
