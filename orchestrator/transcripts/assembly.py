@@ -77,7 +77,7 @@ class Assembly:
         return self.ready()
 
     def follow(self, *, live: bool) -> None:
-        """Enters or leaves an abandoned branch. An earlier import may hold it as live, so it is dropped too."""
+        """Enters or leaves an abandoned branch. An earlier import may hold it as live: drop it too."""
         if live != self.live:
             self._close()
             self.live = live

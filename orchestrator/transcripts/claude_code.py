@@ -22,7 +22,8 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INJECTED = re.compile(
     r"\s*(\[Request interrupted by user|Caveat: The messages below"
     r"|<(command-(name|message|args)|local-command-\w+|bash-(input|stdout|stderr|notification)|ide_\w+"
-    r"|system-reminder|(task|agent)-notification|teammate-message|user-(memory-input|prompt-submit-hook))[ >])"
+    r"|system-reminder|(task|agent)-notification|teammate-message"
+    r"|user-(memory-input|prompt-submit-hook))[ >])"
 )
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
 _CONVERSATION = ("user", "assistant", "system", "attachment")

@@ -27,6 +27,8 @@ from orchestrator.transcripts.values import (
 )
 
 FORMAT = "codex"
+FAILED = "[The tool reported an error.]"
+"""The first line of a failed result in a rollout that Segue wrote."""
 
 _INJECTED = re.compile(r"\s*(# AGENTS\.md instructions|<(\w+_\w+|permissions|skill|INSTRUCTIONS)[ >])")
 _IMAGE_LABEL = re.compile(r"</?image\b[^>]*>")
@@ -113,7 +115,9 @@ class Rollout:
             self._blocks([call(call_id, "local_shell", item.get("action"))], call_id)
         elif kind in ("function_call_output", "custom_tool_call_output"):
             content = read_content(item.get("output"), self.out.warnings)
-            self.out.result(call_id, content, error=_failed(content.text))
+            if flagged := content.text.startswith(FAILED + "\n"):
+                content.blocks = [Text(text=content.text.removeprefix(FAILED + "\n"))]
+            self.out.result(call_id, content, error=flagged or _failed(content.text))
         elif kind not in _UNSPOKEN:
             warn_unknown(self.out.warnings, "item", kind)
 
@@ -233,6 +237,6 @@ def _failed(output: str) -> bool:
     """Codex has no error flag: a command's exit code is part of its output."""
     if output.startswith('{"output":'):
         with suppress(ValueError, BadInput):
-            return fields(parse(output, "An output").get("metadata")).get("exit_code", 0) != 0
+            return bool(fields(parse(output, "An output").get("metadata")).get("exit_code"))
     code = _EXIT_CODE.search(output[:300])
     return bool(code and int(code[1]))

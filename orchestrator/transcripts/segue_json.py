@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import assert_never
@@ -36,7 +37,9 @@ def to_json(conversation: Conversation) -> str:
             for line in conversation.lines
         ],
     }
-    return text(json.dumps(document, ensure_ascii=False, indent=2)) + "\n"
+    written = text(json.dumps(document, ensure_ascii=False, indent=2))
+    # JSON allows these controls unescaped, but a terminal would obey them.
+    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", written) + "\n"
 
 
 def _line(content: Item | Marker, blob: Callable[[str], bytes]) -> Json:

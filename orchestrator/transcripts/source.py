@@ -31,7 +31,7 @@ def _too_large(where: str) -> BadInput:
     return BadInput(f"{where} is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB for one record.")
 
 
-def _decode(source: str, start: int, where: str) -> tuple[Any, int]:
+def _decode(source: str, start: int, where: str, depth: int = MAX_DEPTH) -> tuple[Any, int]:
     """The value at `start`, and where it ends."""
     try:
         value, end = _DECODER.raw_decode(source, start)
@@ -39,18 +39,18 @@ def _decode(source: str, start: int, where: str) -> tuple[Any, int]:
         pass
     else:
         level = [value]
-        for _ in range(MAX_DEPTH + 1):
+        for _ in range(depth + 1):
             nested = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
             if not nested:
                 return value, end
             level = list(chain.from_iterable(nested))
-    raise BadInput(f"{where} is nested deeper than the limit of {MAX_DEPTH} levels.")
+    raise BadInput(f"{where} is nested deeper than the limit of {depth} levels.")
 
 
-def parse(source: str, where: str) -> Any:
+def parse(source: str, where: str, depth: int = MAX_DEPTH) -> Any:
     """One whole JSON text. Raises ValueError if it is malformed."""
     source = source.strip()
-    value, end = _decode(source, 0, where)
+    value, end = _decode(source, 0, where, depth)
     if end != len(source):
         raise ValueError("text follows the value")
     return value

@@ -1,0 +1,180 @@
+"""A conversation as one HTML file that makes no request and has no script."""
+
+import base64
+import hashlib
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+from typing import assert_never
+
+from orchestrator.context.items import Call, Image, Message, Reply, Result, Text, Thinking
+from orchestrator.errors import BadInput
+from orchestrator.transcripts.content import IMAGE_TYPES
+from orchestrator.transcripts.contract import Conversation, Line, Marker
+from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts, visible
+from orchestrator.transcripts.rendering import rendered, verbatim
+from orchestrator.transcripts.values import headline
+
+Blob = Callable[[str], bytes]
+
+DEFAULT_THEME = "textual-dark"
+_ROLES = ("background", "foreground", "surface", "primary", "accent", "success", "warning", "error")
+_HEX = re.compile(r"#[0-9a-fA-F]{6}")
+
+
+def theme_colours(name: str | None = None) -> dict[str, str]:
+    """The colours of one of Textual's themes, by role."""
+    from textual.color import Color
+    from textual.theme import BUILTIN_THEMES
+
+    theme = BUILTIN_THEMES.get((name or DEFAULT_THEME).strip().lower())
+    if theme is None:
+        raise BadInput(f"There is no theme '{headline(name or '')}'. Use one of {', '.join(BUILTIN_THEMES)}.")
+    if theme.ansi:
+        # Its colours are the terminal's own, which a page cannot know.
+        theme = BUILTIN_THEMES[DEFAULT_THEME if theme.dark else "textual-light"]
+    generated = theme.to_color_system().generate()
+    return {role: Color.parse(generated[role]).hex6 for role in _ROLES}
+
+
+def to_html(conversation: Conversation, colours: Mapping[str, str]) -> str:
+    style = _style(colours)
+    allowed = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    title = _label(conversation.title or conversation.session, 300)
+    rows = "".join(
+        f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in facts(conversation)
+    )
+    body = "\n".join(_sections(conversation.lines, conversation.blob))
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; \
+style-src 'sha256-{allowed}'; base-uri 'none'; form-action 'none'">
+<meta http-equiv="x-dns-prefetch-control" content="off">
+<meta name="referrer" content="no-referrer">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="generator" content="Segue">
+<title>{title} · Segue</title>
+<link rel="icon" href="data:,">
+<style>{style}</style>
+</head>
+<body>
+<header><p class="brand">Segue</p><h1 dir="auto">{title}</h1><dl>{rows}</dl></header>
+<main>
+{body}
+</main>
+<footer>Exported from Segue</footer>
+</body>
+</html>
+"""
+
+
+def _style(colours: Mapping[str, str]) -> str:
+    for role in _ROLES:
+        if not _HEX.fullmatch(colours.get(role, "")):
+            raise BadInput(f"The theme's {role} colour must be written like #1a2b3c.")
+    scheme = "dark" if sum(bytes.fromhex(colours["background"][1:])) < 384 else "light"
+    variables = "".join(f" --{role}: {colours[role]};" for role in _ROLES)
+    sheet = files("orchestrator.transcripts").joinpath("page.css").read_text(encoding="utf-8")
+    return f":root {{ color-scheme: {scheme};{variables} }}\n{sheet}"
+
+
+def _sections(lines: Sequence[Line], blob: Blob) -> Iterator[str]:
+    answers = _answers(lines)
+    shown = set(answers.values())
+    replying = False
+    for position, line in enumerate(lines):
+        if position in shown:
+            continue
+        match content := line.content:
+            case Message(origin="notice" | "summary"):
+                inside = (rendered if content.origin == "summary" else verbatim)(content.text)
+                inside += _images(content.images, blob)
+                yield _section(line, "aside", _fold("", SPEAKERS[content.origin], content.text, inside))
+            case Message():
+                inside = _prose(content.text) + _images(content.images, blob)
+                kind = "report" if content.origin == "child" else "prompt"
+                yield _section(line, kind, _heading(SPEAKERS[content.origin], line) + inside)
+            case Reply():
+                inside = "" if replying else _heading("Assistant", line)
+                for index, block in enumerate(content.blocks):
+                    answer = lines[answers[position, index]].content if (position, index) in answers else None
+                    inside += _block(block, answer if isinstance(answer, Result) else None, blob)
+                yield _section(line, "reply more" if replying else "reply", inside)
+            case Result():
+                yield _section(line, "aside", _fold("", content.name, content.text, _result(content, blob)))
+            case Marker():
+                yield _section(line, "marker", _heading(content.kind, line) + _prose(content.text))
+            case _:
+                assert_never(content)
+        replying = isinstance(content, Reply)
+
+
+def _answers(lines: Sequence[Line]) -> dict[tuple[int, int], int]:
+    """The line that answers each call, by the call's line and block. Ids may repeat between replies."""
+    answers: dict[tuple[int, int], int] = {}
+    waiting: dict[str, deque[tuple[int, int]]] = {}
+    for position, line in enumerate(lines):
+        if isinstance(line.content, Reply):
+            waiting.update((call.id, deque()) for call in line.content.calls)
+            for index, block in enumerate(line.content.blocks):
+                if isinstance(block, Call):
+                    waiting[block.id].append((position, index))
+        elif isinstance(line.content, Result) and waiting.get(line.content.call):
+            answers[waiting[line.content.call].popleft()] = position
+    return answers
+
+
+def _block(block: Text | Call | Thinking, result: Result | None, blob: Blob) -> str:
+    match block:
+        case Text():
+            return _prose(block.text)
+        case Thinking():
+            return block.readable and _fold("", "Thinking", block.readable, verbatim(block.readable))
+        case Call():
+            named = list(arguments(block))
+            inside = "".join(f"<h3>{_label(name, 1000)}</h3>{verbatim(value)}" for name, value in named)
+            inside += _result(result, blob) if result else "<h3>No result was recorded</h3>"
+            state = "unanswered" if result is None else "failed" if result.error else "done"
+            return _fold(state, block.name, named[0][1] if named else "", inside)
+        case _:
+            assert_never(block)
+
+
+def _result(result: Result, blob: Blob) -> str:
+    label = ("Error" if result.error else "Result") + (", clipped" if result.full else "")
+    return f'<h3 class="result">{label}</h3>{verbatim(result.text)}{_images(result.images, blob)}'
+
+
+def _images(images: Sequence[Image], blob: Blob) -> str:
+    return "".join(
+        f'<img alt="Image" src="data:{i.media_type};base64,{base64.b64encode(blob(i.blob)).decode()}">'
+        if i.media_type in IMAGE_TYPES
+        else f"<p>[Image of type {_label(i.media_type)}]</p>"
+        for i in images
+    )
+
+
+def _fold(state: str, name: str, preview: str, inside: str) -> str:
+    flag = f"<em>{state}</em>" if state in ("failed", "unanswered") else ""
+    summary = f"<summary><b>{_label(name)}</b><span>{_label(preview, 160)}</span>{flag}</summary>"
+    return f'<details class="{state}">{summary}<div>{inside}</div></details>'
+
+
+def _section(line: Line, kind: str, inside: str) -> str:
+    return f'<section class="{kind}" data-seq="{line.seq}">{inside}</section>'
+
+
+def _heading(name: str, line: Line) -> str:
+    return f"<h2>{_label(name)} <time>{clock(line.at)}</time></h2>"
+
+
+def _prose(words: str) -> str:
+    return f'<div class="prose" dir="auto">{rendered(words)}</div>'
+
+
+def _label(words: str, width: int = 80) -> str:
+    return escape(visible(headline(words, width)))

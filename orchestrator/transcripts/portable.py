@@ -1,0 +1,86 @@
+"""Reduces a history to what any model API accepts, and says what that cost."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.errors import BadInput
+from orchestrator.transcripts.content import IMAGE_TYPES
+from orchestrator.transcripts.history import UNANSWERED, paired
+from orchestrator.transcripts.source import MAX_DEPTH, parse
+from orchestrator.transcripts.values import json_text
+
+_VALID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_MAX_IMAGE_BYTES = 5 * 2**20 * 3 // 4
+"""Anthropic's limit is 5 MiB of base64, and one image over it fails every later request."""
+_OPENING = Message(origin="notice", text="The conversation began before this point.")
+
+_THINKING = "Thinking blocks left out, because only the model that wrote them can read them"
+_IDS = "Tool call ids replaced, in both call and result"
+_NAMES = "Tool names respelled"
+_ARGUMENTS = "Tool calls whose arguments were not a JSON object, and are quoted as text"
+_UNANSWERED = "Tool calls with no result, marked as having an unknown outcome"
+_CLIPPED = "Tool results sent in their clipped form; the whole output stays in Segue"
+_IMAGES = "Images left out for their size or type"
+
+
+def portable(items: Iterable[Item]) -> tuple[list[Item], list[str]]:
+    """The history, which is empty or opens with a message, and a line for each kind of loss."""
+    lost: Counter[str] = Counter()
+    history: list[Item] = []
+    taken: set[str] = set()
+    waiting: dict[str, list[Call]] = {}
+    for item in paired(items):
+        if isinstance(item, Reply):
+            blocks: list[Text | Call] = []
+            for block in item.blocks:
+                if isinstance(block, Thinking):
+                    lost[_THINKING] += 1
+                elif isinstance(block, Call):
+                    blocks.append(call := _call(block, taken, lost))
+                    waiting.setdefault(block.id, []).append(call)
+                elif block.text.strip():
+                    blocks.append(block)
+            # Results pop from the end, and answer calls that share an id in order.
+            for source_id in {call.id for call in item.calls}:
+                waiting[source_id].reverse()
+            if blocks:
+                history.append(Reply(blocks=tuple(blocks)))
+            continue
+        words, images = _body(item, lost)
+        if isinstance(item, Result):
+            call = waiting[item.call].pop()
+            lost[_UNANSWERED] += item.text == UNANSWERED
+            lost[_CLIPPED] += item.full is not None
+            history.append(Result(call=call.id, name=call.name, text=words, error=item.error, images=images))
+        elif words.strip() or images:
+            history.append(Message(origin=item.origin, text=words, images=images))
+    if history and isinstance(history[0], Reply):
+        history.insert(0, _OPENING)
+    return history, [f"{kind}: {number}" for kind, number in lost.items() if number]
+
+
+def _call(call: Call, taken: set[str], lost: Counter[str]) -> Call:
+    call_id, number = call.id, len(taken)
+    while call_id in taken or not _VALID.fullmatch(call_id):
+        call_id, number = f"call_segue_{number}", number + 1
+    taken.add(call_id)
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name[:64]) or "unknown"
+    lost[_IDS] += call_id != call.id
+    lost[_NAMES] += name != call.name
+    with suppress(ValueError, BadInput):
+        # The record around the arguments needs a few levels of its own.
+        arguments = parse(call.arguments.strip() or "{}", "A call", depth=MAX_DEPTH // 2)
+        if isinstance(arguments, dict):
+            return Call(id=call_id, name=name, arguments=json_text(arguments))
+    lost[_ARGUMENTS] += 1
+    return Call(id=call_id, name=name, arguments=json_text({"arguments": call.arguments}))
+
+
+def _body(item: Message | Result, lost: Counter[str]) -> tuple[str, tuple[Image, ...]]:
+    images = tuple(i for i in item.images if i.media_type in IMAGE_TYPES and i.size <= _MAX_IMAGE_BYTES)
+    missing = len(item.images) - len(images)
+    lost[_IMAGES] += missing
+    return item.text + "\n[An image was left out here.]" * missing, images
