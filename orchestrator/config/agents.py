@@ -8,6 +8,7 @@ from typing import get_args
 
 from orchestrator.config.models import Models, read_threshold
 from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.rules import read_permissions
 from orchestrator.config.slash import COMMAND_PLACEHOLDER
 from orchestrator.config.spec import Agent, Hook, HookEvent, OutputSchema, Permissions, SlashCommand
 from orchestrator.config.toolsets import Fields, read_toolsets
@@ -36,6 +37,8 @@ class Scope:
 
 
 def read_agent(name: str, value: Value, scope: Scope, override: Value | None) -> Agent:
+    if not name.strip() or not name.isprintable():
+        value.error("not a name for an agent. Use printable text, such as `reviewer`.")
     with value.section() as keys:
         keys["rag"].unsupported("RAG", "Use an MCP server for retrieval.")
         keys["code_mode_tools"].unsupported("code mode")
@@ -49,16 +52,18 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
             "sub_agents": _read_references(keys["sub_agents"], scope.agents, "agent"),
             "handoffs": _read_references(keys["handoffs"], scope.agents, "agent"),
             "budgets": _read_references(keys["budgets"], scope.budgets, "budget"),
-            "permissions": read_permissions(keys["permissions"]) if keys["permissions"].given else None,
+            "permissions": _read_own_rules(keys["permissions"]),
             "hooks": _read_hooks(keys["hooks"]),
             "commands": _read_commands(keys["commands"]),
             "output": _read_output(keys["structured_output"]),
             "prompt_files": keys["add_prompt_files"].names(),
             "session_compaction": keys["session_compaction"].flag(True),
         }
+        for item in keys["add_prompt_files"].items():
+            item.literal()
         fields |= {key: keys[key].flag() for key in _SWITCHES}
         # Both 0 and -1 switch a limit off.
-        fields |= {key: max(keys[key].integer(-1) or 0, 0) for key in _LIMITS}
+        fields |= {key: max(keys.limit(key).integer(-1) or 0, 0) for key in _LIMITS}
         fields |= _read_models(keys, scope.models, override)
     return Agent.model_validate(fields)
 
@@ -82,7 +87,7 @@ def _read_models(keys: Section, models: Models, override: Value | None) -> Field
 
 
 def _read_references(value: Value, known: Collection[str], kind: str) -> tuple[str, ...]:
-    names = {}
+    names: dict[str, None] = {}
     for item in value.items():
         name = item.required(f"the {kind}'s name")
         if name in known:
@@ -98,9 +103,15 @@ def _read_references(value: Value, known: Collection[str], kind: str) -> tuple[s
     return tuple(names)
 
 
-def read_permissions(value: Value) -> Permissions:
-    with value.section() as keys:
-        return Permissions(allow=keys["allow"].names(), ask=keys["ask"].names(), deny=keys["deny"].names())
+def _read_own_rules(value: Value) -> Permissions | None:
+    if not value.given:
+        return None
+    rules = read_permissions(value)
+    if rules.allow:
+        Section(value)["allow"].warn(
+            "has no effect: an agent's own rules only restrict. Move it to the top-level `permissions`."
+        )
+    return rules
 
 
 def _read_hooks(value: Value) -> list[Hook]:
@@ -136,7 +147,7 @@ def _read_hook(event: HookEvent, value: Value, matcher: str) -> Hook:
             event=event,
             command=keys["command"].required("the command to run"),
             matcher=matcher,
-            timeout=keys["timeout"].number(0, above=True) or 60,
+            timeout=keys["timeout"].timeout() or 60,
         )
 
 

@@ -16,6 +16,7 @@ from orchestrator.errors import BadInput
 MAX_BYTES = 1024 * 1024
 MAX_NESTING = 64
 
+_TOO_DEEP = f"nested more than {MAX_NESTING} levels deep. Flatten it."
 _STRING_TAG = "tag:yaml.org,2002:str"
 
 
@@ -42,6 +43,8 @@ def read_document(path: Path, problems: Problems) -> Node:
         return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader), problems).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
+            problems.stop(line, _TOO_DEEP)
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         problems.stop(
             line, f"not valid YAML: {error.problem}{context}. Indent with spaces, and quote text with `: `."
@@ -135,4 +138,4 @@ class _Builder:
         if self.size > MAX_BYTES:
             self.problems.stop(line, "aliases expand the file past 1 MB. Use fewer or smaller aliases.")
         if depth > MAX_NESTING:
-            self.problems.stop(line, f"nested more than {MAX_NESTING} levels deep. Flatten it.")
+            self.problems.stop(line, _TOO_DEEP)

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from orchestrator.config.agents import Scope, read_agent, read_permissions
+from orchestrator.config.agents import Scope, read_agent
 from orchestrator.config.document import Node, read_document
 from orchestrator.config.models import Models
 from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.rules import ToolNames, read_permissions
+from orchestrator.config.secrets import check_secrets
 from orchestrator.config.spec import Agent, Budget, Team
 from orchestrator.config.toolsets import read_servers
 from orchestrator.config.values import Section, Value
+from orchestrator.errors import BadInput
 
 MAX_DEPTH = 10
 
@@ -44,6 +47,8 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
     if not root.is_mapping:
         problems.stop(root.node.line, "not an agent file. Start it with `agents:`.")
     file = path.resolve()
+    if not all(text.isprintable() for text in overrides):
+        raise BadInput("--model: holds a character that is not printable text. Type the reference again.")
     with root.section() as keys:
         keys["version"].integer(0)
         keys["metadata"].entries()
@@ -61,10 +66,17 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
             agents=agents,
             default_agent="root" if "root" in agents else next(iter(agents), ""),
             permissions=read_permissions(keys["permissions"]),
-            budget=_read_budget(keys["budget"]) if keys["budget"].given else None,
+            budget=_read_budget(keys["budget"]) if keys.limit("budget").given else None,
             budgets=budgets,
         )
     _check_delegation(agents, entries)
+    tools = ToolNames.of(agents)
+    tools.check_rules(keys["permissions"])
+    for value in entries.values():
+        tools.check_rules(Section(value)["permissions"])
+        tools.check_hooks(Section(value)["hooks"])
+    for section in ("providers", "models", "mcps", "agents"):
+        check_secrets(keys[section], team.key_names())
     used = {name for agent in agents.values() for name in agent.budgets}
     for name, value in keys["budgets"].entries().items():
         if name not in used:
@@ -75,12 +87,14 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
 def _read_budget(value: Value) -> Budget:
     with value.section() as keys:
         budget = Budget(
-            max_cost=keys["max_cost"].number(0, above=True),
-            max_tokens=keys["max_tokens"].integer(1),
-            max_time=keys["max_time"].duration(),
+            max_cost=keys.limit("max_cost").number(0, above=True),
+            max_tokens=keys.limit("max_tokens").integer(1),
+            max_time=keys.limit("max_time").duration(),
         )
     if budget.max_time == 0:
         keys["max_time"].expected("a duration above 0")
+    if budget == Budget():
+        value.warn("limits nothing. Give it `max_cost`, `max_tokens` or `max_time`.")
     return budget
 
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.config.catalog import API_TYPES, BUILT_IN, SPELLINGS, UNSUPPORTED, BuiltIn
-from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.problems import nearest, quoted, suggest
+from orchestrator.config.secrets import looks_like_key
 from orchestrator.config.spec import Api, Choice, Model, Price
 from orchestrator.config.values import Section, Value, json_text, read_url
 
@@ -22,6 +23,7 @@ _SERVER_OPTIONS = (
     "speculative_acceptance_rate",
 )
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+_OWN_KEYS = ("base_url", "token_key", "cost", "compaction_model", "compaction_threshold", "max_tokens")
 _NOT_TAKEN: dict[Api, tuple[str, ...]] = {
     "anthropic": ("frequency_penalty", "presence_penalty"),
     "responses": ("frequency_penalty", "presence_penalty"),
@@ -39,6 +41,8 @@ class _Layer:
     api: Api | None = None
     compaction_model: Value | None = None
     threshold: float | None = None
+    default_threshold: float | None = None
+    """The provider's, which holds only if neither the model nor the agent has one."""
 
     def over(self, base: "_Layer") -> "_Layer":
         return _Layer(
@@ -46,7 +50,8 @@ class _Layer:
             base.options | self.options,
             self.api or base.api,
             self.compaction_model or base.compaction_model,
-            self.threshold or base.threshold,
+            self.threshold,
+            base.threshold,
         )
 
 
@@ -54,6 +59,7 @@ class _Layer:
 class _Resolved:
     model: Model
     layer: _Layer
+    size: int
 
 
 class Models:
@@ -89,7 +95,10 @@ class Models:
                     Choice(
                         model=resolved.model,
                         summariser=summariser or inherited or resolved.model,
-                        threshold=layer.threshold or threshold or DEFAULT_THRESHOLD,
+                        threshold=layer.threshold
+                        or threshold
+                        or layer.default_threshold
+                        or DEFAULT_THRESHOLD,
                     )
                 )
         return choices
@@ -100,8 +109,16 @@ class Models:
         return resolved.model if resolved else None
 
     def _resolve(self, name: str, at: Value) -> _Resolved | None:
+        if resolved := self._find(name, at):
+            at.copies(resolved.size)
+        return resolved
+
+    def _find(self, name: str, at: Value) -> _Resolved | None:
         if name in self.named:
             return self.named[name]
+        if "${" in name:
+            at.error("placeholders are not filled in here. Choose the model with --model instead.")
+            return None
         if name.lower() == "auto":
             return self._auto(at)
         provider, _, model = (part.strip() for part in name.partition("/"))
@@ -115,17 +132,19 @@ class Models:
     def _auto(self, at: Value) -> _Resolved | None:
         keys = []
         for provider, built_in in BUILT_IN.items():
-            if built_in.auto_model and built_in.token_key:
-                if self.env is None or self.env.get(built_in.token_key):
+            if built_in.auto_model:
+                defined = self.providers.get(provider)
+                key = (defined[1].fields if defined else {}).get("token_key", built_in.token_key)
+                if self.env is None or key is None or self.env.get(str(key)):
                     return self._build(provider, built_in.auto_model, _Layer(), at, at)
-                keys.append(built_in.token_key)
+                keys.append(str(key))
         at.error(f"`auto` found no key. Set one of {', '.join(keys)}, or name a model with --model.")
         return None
 
     def _read_model(self, value: Value) -> _Resolved | None:
         with value.section() as keys:
             provider = keys["provider"].required("a provider, such as anthropic or openai")
-            model = keys["model"].name()
+            model = keys["model"].literal()
             keys["routing"].unsupported("routing")
             layer = _read_layer(keys)
         return self._build(provider, model, layer, value, keys["provider"]) if provider else None
@@ -158,6 +177,10 @@ class Models:
         for key in _NOT_TAKEN[api]:
             if fields.pop(key, None) is not None:
                 at.warn(f"`{key}` has no effect, because {provider} does not take it. Remove it.")
+        if api == "acp" and layer.options:
+            at.warn(
+                f"of `provider_opts`, {provider} takes only `command` and `context_size`. Remove the rest."
+            )
         if "command" in fields and api != "acp":
             at.error("`provider_opts.command` starts an external agent. Use provider claude-code or codex.")
         if provider == "ollama" and "context_size" not in fields:
@@ -168,7 +191,9 @@ class Models:
         defaults = {"base_url": built_in.base_url, "token_key": token_key, "command": built_in.command}
         identity = {"api": api, "provider": provider, "model": model or "default"}
         fields = {**defaults, **fields, **identity, "options_json": json_text(layer.options)}
-        return _Resolved(Model.model_validate(fields), layer)
+        size = sum(len(str(each)) for each in fields.values() if each)
+        at.copies(size)
+        return _Resolved(Model.model_validate(fields), layer, size)
 
 
 def _built_in_name(name: str, at: Value, defined: tuple[str, ...] = ()) -> str | None:
@@ -236,8 +261,12 @@ def _read_options(opts: Section) -> dict[str, object]:
     for key, value in opts.rest().items():
         if key in _SERVER_OPTIONS:
             value.warn("has no effect, because Segue does not start the server. Set it on the server.")
-        elif (remedy := suggest(key, ours)).startswith("Did you mean"):
-            value.warn(f"not an option of Segue's, so it goes to the provider. {remedy}")
+        elif key in _OWN_KEYS:
+            value.error(f"belongs beside `provider_opts`, not inside it. Move {quoted(key)} out.")
+        elif key == "api_key":
+            value.error("would be stored in the log. Put the key in a variable, and name it in `token_key`.")
+        elif not value.problems.enough_warnings and (close := nearest(key, ours)):
+            value.warn(f"not an option of Segue's, so it goes to the provider. Did you mean {quoted(close)}?")
             options[key] = value.data()
         else:
             options[key] = value.data()
@@ -246,7 +275,7 @@ def _read_options(opts: Section) -> dict[str, object]:
 
 def _read_key_name(value: Value) -> str | None:
     name = value.name()
-    if name and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    if name and (looks_like_key(name) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)):
         # It may be the key itself, so it is not repeated.
         value.error("not the name of a variable. Give the bare name, such as MY_KEY, and never the key.")
     return name or None
@@ -274,7 +303,10 @@ def _read_price(value: Value) -> Price | None:
 
 def _read_command(value: Value) -> tuple[str, ...] | None:
     if value.is_list:
-        return tuple(item.text() for item in value.items()) or None
+        return tuple(item.literal() for item in value.items()) or None
+    if len(value.literal()) > 8192:
+        value.error("longer than 8,192 characters. Give the command as a list.")
+        return None
     try:
         return tuple(shlex.split(value.text())) or None
     except ValueError:

@@ -17,6 +17,8 @@ class Problems:
         # Keyed by message, because a definition that is used twice is read twice.
         self._errors: dict[str, int] = {}
         self._warnings: dict[str, int] = {}
+        self.copied = 0
+        """How many characters of definitions the file's references have stood for so far."""
 
     def error(self, line: int, path: KeyPath, message: str) -> None:
         self._errors[self._format(line, path, message)] = line
@@ -24,7 +26,12 @@ class Problems:
             raise BadInput("\n".join([*_in_order(self._errors), f"Stopped after {MAX_PROBLEMS} problems."]))
 
     def warn(self, line: int, path: KeyPath, message: str) -> None:
-        self._warnings[self._format(line, path, message)] = line
+        if not self.enough_warnings:
+            self._warnings[self._format(line, path, message)] = line
+
+    @property
+    def enough_warnings(self) -> bool:
+        return len(self._warnings) >= MAX_PROBLEMS
 
     def stop(self, line: int, message: str) -> NoReturn:
         """Report a problem past which the file cannot be read."""
@@ -35,7 +42,8 @@ class Problems:
         """Raise the errors if there are any, and otherwise give the warnings."""
         if self._errors:
             raise BadInput("\n".join(_in_order(self._errors)))
-        return _in_order(self._warnings)
+        more = [f"{self.file}: only the first {MAX_PROBLEMS} warnings are shown."] * self.enough_warnings
+        return (*_in_order(self._warnings), *more)
 
     def _format(self, line: int, path: KeyPath, message: str) -> str:
         """Line 0 is the command line."""
@@ -58,14 +66,20 @@ def quoted(text: str) -> str:
     return f"`{_shown(text)}`"
 
 
-def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A remedy for an unknown word: the nearest known one, else `otherwise`, else the choices."""
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     from difflib import get_close_matches
 
     names = {name.casefold()[:60]: name for name in islice(known, 200)}
-    if close := get_close_matches(word.casefold()[:60], names, n=1, cutoff=0.7):
-        return f"Did you mean {quoted(names[close[0]])}?"
+    close = get_close_matches(word.casefold()[:60], names, n=1, cutoff=cutoff)
+    return names[close[0]] if close else None
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A remedy for an unknown word: the nearest known one, else `otherwise`, else the choices."""
+    names = list(islice(known, 200))
+    if close := nearest(word, names):
+        return f"Did you mean {quoted(close)}?"
     if otherwise or not names:
         return otherwise or "Remove it."
     more = ", …" if len(names) > 12 else "."
-    return f"Use one of: {', '.join(_shown(name) for name in islice(names.values(), 12))}{more}"
+    return f"Use one of: {', '.join(_shown(name) for name in names[:12])}{more}"

@@ -1,9 +1,9 @@
 """An agent's `commands`: `/name arguments` stands for a longer prompt."""
 
 import re
-import shlex
 from collections.abc import Mapping
 
+from orchestrator.config.catalog import KEY_NAMES
 from orchestrator.config.expand import PLACEHOLDER, value_of
 from orchestrator.config.spec import Agent
 
@@ -25,7 +25,7 @@ def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
     words = _words(arguments)
     # The prompt goes into the log, where a key must never be.
     keys = {model.token_key for choice in agent.choices for model in (choice.model, choice.summariser)}
-    visible = {name: value for name, value in env.items() if name not in keys}
+    visible = {name: value for name, value in env.items() if name not in keys and name not in KEY_NAMES}
     unplaced = set(range(len(words)))
 
     def fill(match: re.Match[str]) -> str:
@@ -46,10 +46,6 @@ def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
 
 def _words(arguments: str) -> list[str]:
     """Split at spaces, keeping what is in double quotes together. Apostrophes and backslashes are text."""
-    lexer = shlex.shlex(arguments, posix=True)
-    lexer.whitespace_split = True
-    lexer.quotes, lexer.escape, lexer.commenters = '"', "", ""
-    try:
-        return list(lexer)
-    except ValueError:
+    if arguments.count('"') % 2:
         return arguments.split()
+    return [word.replace('"', "") for word in re.findall(r'(?:[^\s"]+|"[^"]*")+', arguments)]

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from orchestrator.config.catalog import TOOLS
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.spec import PostEdit, Script, Toolset
 from orchestrator.config.values import Section, Value, json_text, read_url
@@ -35,7 +36,6 @@ _TRANSPORTS = {
     "http": "streamable",
     "sse": "sse",
 }
-_SECRET_NAME = re.compile(r"(?i)(authorization|cookie|api.?key|token|secret|password)$")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 Fields = dict[str, object]
@@ -59,9 +59,19 @@ def read_toolsets(value: Value, servers: dict[str, Fields], file: Path) -> tuple
             if kind := _read_type(keys["type"]):
                 common, own = _common(keys), _options(kind, keys, servers, file)
                 toolsets.append(Toolset.model_validate(own | common | {"type": kind}))
+                _check_filters(toolsets[-1], keys)
             elif keys["type"].given:
                 keys.rest()  # Its other keys would only repeat the complaint.
     return tuple(toolsets)
+
+
+def _check_filters(toolset: Toolset, keys: Section) -> None:
+    if toolset.type == "mcp":
+        return
+    offered = TOOLS.get(toolset.type) or dict.fromkeys(script.name for script in toolset.scripts)
+    for item in [*keys["tools"].items(), *(keys["defer"].items() if keys["defer"].is_list else ())]:
+        if item.name() not in offered and not item.problems.enough_warnings:
+            item.warn(f"{toolset.type} has no tool {quoted(item.name())}. {suggest(item.name(), offered)}")
 
 
 def _read_type(value: Value) -> str | None:
@@ -80,7 +90,7 @@ def _common(keys: Section) -> Fields:
     keys["model"].unsupported("routing a toolset's results to another model", "Use a sub-agent.")
     if keys["toon"].text():
         keys["toon"].warn("has no effect: results reach the model as the tool wrote them. Remove it.")
-    tools, defer = keys["tools"], keys["defer"]
+    tools, defer = keys.limit("tools"), keys["defer"]
     if tools.node.content == []:
         tools.error("an empty list would offer every tool. Name some, or remove the toolset.")
     return _stated(
@@ -124,30 +134,24 @@ def _options(kind: str, keys: Section, servers: dict[str, Fields], file: Path) -
 
 
 def _read_timeout(keys: Section) -> float | None:
-    return keys["timeout"].number(0, above=True)
+    return keys["timeout"].timeout()
 
 
 def _read_variables(value: Value) -> dict[str, str]:
     """Environment variables or HTTP headers."""
-    variables = {}
-    for name, entry in value.entries().items():
-        variables[name] = text = entry.template()
-        if text and "$" not in text and _SECRET_NAME.search(name):
-            entry.warn("looks like a secret, and would be stored in the log. Write it as `${env.NAME}`.")
-    return variables
+    return {name: entry.template() for name, entry in value.entries().items()}
 
 
 def _read_post_edit(value: Value) -> PostEdit:
     with value.section() as keys:
+        keys["path"].literal()
         return PostEdit(
             path=keys["path"].required('a pattern, such as "*.py"'), cmd=keys["cmd"].required("a command")
         )
 
 
 def _memory_name(value: Value, file: Path) -> str:
-    name = value.name()
-    if "${" in name:
-        value.error("placeholders are not supported here. Give a plain path.")
+    name = value.literal()
     return os.path.normpath(file.parent / os.path.expanduser(name)) if name else str(file)
 
 
@@ -171,7 +175,7 @@ def _read_script(name: str, value: Value) -> Script:
             args_json=json_text({argument: schema.data() for argument, schema in arguments.items()}),
             required=keys["required"].names(),
             env=_read_variables(keys["env"]),
-            working_dir=keys["working_dir"].name() or None,
+            working_dir=keys["working_dir"].literal() or None,
         )
 
 
@@ -222,4 +226,5 @@ def _read_reference(value: Value, servers: dict[str, Fields]) -> Fields:
     if reference not in servers:
         remedy = suggest(reference, servers, "Write `docker:NAME`, or define it under `mcps`.")
         value.error(f"unknown MCP server {quoted(reference)}. {remedy}")
+    value.copies(len(str(servers.get(reference))))
     return servers.get(reference, {})

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from orchestrator.config.document import Node
+from orchestrator.config.document import MAX_BYTES, Node
 from orchestrator.config.expand import ENV_PLACEHOLDER, PLACEHOLDER
 from orchestrator.config.problems import KeyPath, Problems, quoted, suggest
 
@@ -17,6 +17,16 @@ _NUMBER = re.compile(r"[-+]?([0-9](_?[0-9])*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)}) ?")
 _TEMPLATE = re.compile(r"\$\{[^}\n]{0,60}\}?")
+# Advice to remove one of these would leave an agent with more access than its author meant.
+_INSTEAD = {
+    **dict.fromkeys(
+        ("allow_list", "deny_list", "allowed_domains", "blocked_domains", "readonly", "read_only"),
+        "Restrict tools with `tools` and `permissions` instead.",
+    ),
+    "context_size": "Put it under `provider_opts` of the model.",
+    "sandbox": "Segue has no sandbox: run it in a container instead.",
+    "api_key": "Put the key in a variable, and name the variable in `token_key`.",
+}
 _CODE_TEMPLATE = re.compile(r"\$\{\s*(?:env\b|\w+\()[^}\n]{0,60}\}?")
 
 
@@ -55,6 +65,13 @@ class Value:
         if content and not (isinstance(content, str) and _FLAGS.get(content.lower()) is False):
             self.error(f"{feature} is not supported. {remedy}")
 
+    def copies(self, size: int) -> None:
+        """Count a reference. A team holds a copy for each, so they can swell a file just as aliases can."""
+        self.problems.copied += size
+        if self.problems.copied > MAX_BYTES:
+            cause = "references to models and MCP servers expand the file past 1 MB."
+            self.problems.stop(self.node.line, f"{cause} Use fewer references or smaller definitions.")
+
     def text(self) -> str:
         content = self.node.content
         if isinstance(content, str):
@@ -65,6 +82,13 @@ class Value:
 
     def name(self) -> str:
         return self.text().strip()
+
+    def literal(self) -> str:
+        """A name in a place where nothing is filled in."""
+        name = self.name()
+        if "${" in name:
+            self.error("placeholders are not filled in here. Write the value out.")
+        return name
 
     def required(self, what: str) -> str:
         content = self.node.content
@@ -128,6 +152,13 @@ class Value:
             self.expected("a duration with its unit, such as 90s, 10m or 1h30m")
         return None
 
+    def timeout(self) -> float | None:
+        """Docker Agent's timeouts are seconds, and people also write them with a unit."""
+        content = self.node.content
+        if isinstance(content, str) and _SPAN.match(content) and (seconds := self.duration()):
+            return seconds
+        return self.number(0, above=True)
+
     def items(self) -> list["Value"]:
         content = self.node.content
         if isinstance(content, list):
@@ -155,7 +186,8 @@ class Value:
         for key, value in section.entries.items():
             # Keys that start with x- are the usual place for anchors.
             if key not in section.asked and not (key.startswith("x-") and not self.path):
-                value.error(f"unknown key. {suggest(key, section.asked, 'Remove it, or check its indent.')}")
+                remedy = _INSTEAD.get(key) or suggest(key, section.asked, "Remove it, or check its indent.")
+                value.error(f"unknown key. {remedy}")
 
     def data(self) -> object:
         """The value as JSON data, typed as YAML 1.2 does."""
@@ -164,6 +196,8 @@ class Value:
             return {key: value.data() for key, value in self.entries().items()}
         if self.is_list:
             return [item.data() for item in self.items()]
+        if isinstance(content, str) and ENV_PLACEHOLDER.search(content):
+            self.literal()
         if isinstance(content, str) and self.node.plain:
             if content.lower() in ("true", "false"):
                 return content.lower() == "true"
@@ -185,6 +219,13 @@ class Section:
         if key in self.entries:
             return self.entries[key]
         return Value(Node(None, self.value.node.line), (*self.value.path, key), self.value.problems)
+
+    def limit(self, key: str) -> Value:
+        """A key that restricts. Left blank it would restrict nothing, which is seldom what was meant."""
+        value = self[key]
+        if key in self.entries and not value.given:
+            value.error("is blank, so it would limit nothing. Give it a value, or remove it.")
+        return value
 
     def rest(self) -> dict[str, Value]:
         """Take over the keys that nothing has asked for."""

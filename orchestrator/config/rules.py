@@ -1,0 +1,102 @@
+"""`permissions`, and the other places that name tools. A rule that can never match protects nothing."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from orchestrator.config.catalog import TOOLS
+from orchestrator.config.problems import nearest, quoted, suggest
+from orchestrator.config.spec import Agent, Permissions
+from orchestrator.config.values import Section, Value
+
+_CONDITION = re.compile(r":\s*([\w-]+)=")
+_TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")
+_ELSEWHERE = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
+_ARGUMENTS = {tool: arguments for tools in TOOLS.values() for tool, arguments in tools.items()}
+
+
+def read_permissions(value: Value) -> Permissions:
+    with value.section() as keys:
+        return Permissions(**{kind: _read_rules(keys[kind]) for kind in ("allow", "ask", "deny")})
+
+
+def _read_rules(value: Value) -> tuple[str, ...]:
+    for item in value.items():
+        tool, *conditions = _CONDITION.split(item.name())
+        if item.name() and not (_TOOL.fullmatch(tool.strip()) and all(conditions)):
+            item.expected("one rule, as `tool` or `tool:argument=pattern`, such as `shell:cmd=git push*`")
+        elif "${env." in item.name() or any(
+            key != "cmd" and "$HOME" in pattern.replace("{", "")
+            for key, pattern in zip(conditions[::2], conditions[1::2], strict=True)
+        ):
+            item.error("variables are not filled in here. Write the value out, with `~` for your home.")
+    return value.names()
+
+
+@dataclass(frozen=True)
+class ToolNames:
+    """The tools that a team's rules and hooks can mean."""
+
+    known: Mapping[str, tuple[str, ...] | None]
+    """Each tool's arguments, or None where they are not checked."""
+    servers: tuple[str, ...]
+    """The names of the MCP toolsets, with "" for one that has none."""
+    external: bool
+
+    @property
+    def complete(self) -> bool:
+        """False if an MCP server or an external agent adds names that are known only once it runs."""
+        return not self.servers and not self.external
+
+    @staticmethod
+    def of(agents: Mapping[str, Agent]) -> "ToolNames":
+        toolsets = [toolset for agent in agents.values() for toolset in agent.toolsets]
+        scripts = {script.name: None for toolset in toolsets for script in toolset.scripts}
+        external = any(choice.model.api == "acp" for agent in agents.values() for choice in agent.choices)
+        servers = {(toolset.name or "").lower(): None for toolset in toolsets if toolset.type == "mcp"}
+        return ToolNames(_ARGUMENTS | scripts, tuple(servers), external)
+
+    @cached_property
+    def _spelling(self) -> dict[str, str]:
+        """Rules ignore letter case; hook matchers do not."""
+        return {name.lower(): name for name in self.known}
+
+    def check_rules(self, permissions: Value) -> None:
+        for kind in ("allow", "ask", "deny"):
+            for item in Section(permissions)[kind].items():
+                tool, *conditions = _CONDITION.split(item.name())
+                tool = self._spelling.get(tool.strip().lower(), tool.strip())
+                self._check_server(item, tool)
+                self._check_name(item, tool, restricts=kind != "allow")
+                arguments = self.known.get(tool)
+                for key in conditions[::2]:
+                    if arguments is not None and key not in arguments:
+                        report = item.error if self.complete and kind != "allow" else item.warn
+                        report(f"{tool} has no argument {quoted(key)}. {suggest(key, arguments)}")
+
+    def check_hooks(self, hooks: Value) -> None:
+        for event in ("pre_tool_use", "post_tool_use"):
+            for item in Section(hooks)[event].items():
+                matcher = Section(item)["matcher"]
+                if re.fullmatch(r"[\w| -]+", matcher.name()):
+                    for tool in matcher.name().split("|"):
+                        self._check_name(matcher, tool, restricts=event == "pre_tool_use")
+
+    def _check_server(self, at: Value, tool: str) -> None:
+        named = re.fullmatch(r"mcp:([\w./ -]+):.*", tool.lower())
+        if named and not self.external and not at.problems.enough_warnings and named[1] not in self.servers:
+            remedy = suggest(named[1], filter(None, self.servers), "Give the toolset that `name`.")
+            at.warn(f"has no effect: no MCP toolset is called {quoted(named[1])}. {remedy}")
+
+    def _check_name(self, at: Value, tool: str, *, restricts: bool) -> None:
+        if tool in self.known or not re.fullmatch(r"[\w -]+", tool) or at.problems.enough_warnings:
+            return
+        report = at.error if self.complete and restricts else at.warn
+        close = None if self.external else _ELSEWHERE.get(tool.lower())
+        if tool.lower() in TOOLS and tool.lower() not in self.known:
+            report(f"{quoted(tool)} is a toolset. Name its tools: {', '.join(TOOLS[tool.lower()])}.")
+        elif close := close or nearest(tool, self.known, cutoff=0.8 if self.complete else 0.88):
+            report(f"there is no built-in tool {quoted(tool)}. Did you mean {quoted(close)}?")
+        elif self.complete:
+            at.warn(f"has no effect for {quoted(tool)}: this team has no such tool. Check the name.")
