@@ -24,7 +24,7 @@ SPEAKERS: dict[Origin, str] = {
 LONGEST_MARKDOWN = 100_000
 """Longer texts are shown as they are, because parsing is slow on some of them."""
 
-_COLOURING = re.compile(r"\x1b\[[0-9;]{0,40}m|\r(?=\n)")
+_COLOURING = re.compile(r"\x1b\[[0-9;]{0,40}[mK]|\r(?=\n)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -40,7 +40,6 @@ def clock(seconds: float) -> str:
 
 def facts(conversation: Conversation) -> list[tuple[str, str]]:
     usage, cost = conversation.usage, conversation.cost_usd
-    tokens = f"{usage.context:,} in, {usage.output:,} out"
     rows = [
         ("Agent", conversation.agent),
         ("Model", conversation.model or "unknown"),
@@ -48,7 +47,7 @@ def facts(conversation: Conversation) -> list[tuple[str, str]]:
         ("Session", conversation.session),
         ("Started", clock(conversation.started)),
         ("Updated", clock(conversation.updated)),
-        ("Tokens", tokens + (f" ({usage.cache_read:,} read from cache)" if usage.cache_read else "")),
+        ("Tokens", f"{usage.context:,} in, {usage.output:,} out"),
         ("Cost", "unknown" if cost is None else f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}"),
     ]
     return [(name, headline(text(value), 1000)) for name, value in rows]

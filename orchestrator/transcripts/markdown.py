@@ -71,8 +71,6 @@ def _images(images: Sequence[Image]) -> Iterator[str]:
 def _prose(words: str) -> str:
     """Markdown stays Markdown, unless it holds HTML or an image, or would swallow what follows it."""
     words = visible(words).strip("\n")
-    if not re.search(r"<|!\[|```|~~~|\]:", words):
-        return words
     if len(words) <= LONGEST_MARKDOWN:
         seen: dict[str, object] = {}
         blocks = _PARSER.parse(words + "\n\n---", seen)

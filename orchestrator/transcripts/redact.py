@@ -5,8 +5,10 @@ Every pattern starts at a fixed word or a word's edge and never backtracks, so t
 
 import json
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, assert_never
 from urllib.parse import quote
 
@@ -21,7 +23,8 @@ _SHORTEST_KNOWN = 6
 """Local servers take keys such as `none`, which would blot out ordinary words."""
 
 # In JSON that is quoted as text, a key may follow the two characters of an escaped line break.
-_EDGE = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=\[0m))"
+_EDGE = r"(?:(?<![\w-])|(?<=\\[nrt]))"
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _SHAPES = (
     r"sk-(?=[\w-]{0,100}[0-9A-Z])[\w-]{20,}+",
     r"[sr]k_(?:live|test)_\w{16,}+",
@@ -38,6 +41,9 @@ _PATTERNS = [
     for pattern in (
         f"{_EDGE}({'|'.join(_SHAPES)})",
         r"://[^\s/:@\"']{0,256}+:(?![$<{*])([^\s/\"']{1,256})@",
+        r"(?:PASSWORD|PASSWD|SECRET|TOKEN|API_KEY)=(?![$<{%*=.\[]|os\.|process\.|(?i:your|xxx))"
+        r"([^\s\"'`\\]{6,}+)",
+        r"--(?:password|token|api-key) (?=[^\s\d]{0,40}+\d)(?![$<{*-])([^\s\"'`\\]{6,}+)",
         r"hooks\.slack\.com/services/([\w/]{20,}+)",
         r"(?i)authorization[\\\"']{0,2}+ ?[:=] ?[\\\"']{0,2}+(?:bearer|basic|token) ([\w.~+/=-]{8,}+)",
         r"\bBearer ((?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{16,}+)",
@@ -46,7 +52,7 @@ _PATTERNS = [
 # A key that was cut off has no end line, and then everything that looks like its body goes.
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-    r"(?:((?:[^-]++|-(?!----))++)-----END |((?:(?:\s|\\[nr])++[\w+/=]{16,}+)++))"
+    r"(?:((?:[^-]++|-(?!----))++)-----END |((?:(?:\s|\\[nr])++(?:\d{1,6}+[\t→:])?+[\w+/=]{16,}+)++))"
 )
 _NAME = r"(?:(?:api|access|secret|private|auth|account)[_-]?key|secret|token|pass(?:word|wd|phrase))"
 _SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
@@ -88,9 +94,14 @@ class _Redaction:
         self.count = 0
 
     def text(self, text: str) -> str:
-        spans = [match.span() for pattern in self.known for match in pattern.finditer(text)]
+        # A coloured grep splits a key from its name, or in two, and the exports show it whole again.
+        parts, codes = _COLOUR.split(text), _COLOUR.findall(text)
+        plain, edges = "".join(parts), list(accumulate(map(len, parts[:-1])))
+        shifts = [0, *accumulate(map(len, codes))]
+        spans = [match.span() for pattern in self.known for match in pattern.finditer(plain)]
         pieces, done = [], 0
-        for start, end in sorted([*spans, *_found(text)]):
+        for first, last in sorted([*spans, *_found(plain)]):
+            start, end = first + shifts[bisect_right(edges, first)], last + shifts[bisect_left(edges, last)]
             if start >= done and text[start:end] != MARK:
                 pieces += [text[done:start], MARK]
                 self.count += 1
@@ -148,7 +159,7 @@ class _Redaction:
 
 def _found(text: str) -> Iterator[tuple[int, int]]:
     for pattern in _PATTERNS:
-        yield from (match.span(1) for match in pattern.finditer(text))
+        yield from (m.span(1) for m in pattern.finditer(text) if not _is_prefix(m[1]))
     for match in _PRIVATE_KEY.finditer(text):
         if len(match[match.lastindex or 0]) > 40:
             yield match.span(match.lastindex or 0)
@@ -158,8 +169,13 @@ def _found(text: str) -> Iterator[tuple[int, int]]:
             yield match.span(match.lastindex or 0)
 
 
+def _is_prefix(value: str) -> bool:
+    """Manuals show how a key begins, and then three dots."""
+    return len(value) <= 12 and value.endswith("...")
+
+
 def _is_secret(name: str, value: str) -> bool:
-    if len(value) < _SHORTEST_KNOWN or _PLACEHOLDER.match(value):
+    if len(value) < _SHORTEST_KNOWN or _PLACEHOLDER.match(value) or _is_prefix(value):
         return False
     if name.lower().startswith("pass"):
         return value.lower() not in _NOT_PASSWORDS and not value.startswith(" ")

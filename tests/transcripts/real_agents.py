@@ -91,7 +91,9 @@ class Agent:
     def resume(self, command, prompt):
         """Runs the command that Segue printed, changed only to need no terminal."""
         command = command.replace("&& claude --resume", "&& claude --print --resume")
-        return self._run(command.replace("&& codex resume", "&& codex exec --skip-git-repo-check resume"), prompt)
+        return self._run(
+            command.replace("&& codex resume", "&& codex exec --skip-git-repo-check resume"), prompt
+        )
 
     def _run(self, command, prompt):
         # Another copy on PATH must never stand in for a pinned one that is missing.
