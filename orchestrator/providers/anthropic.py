@@ -1,0 +1,139 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+
+from orchestrator.config.spec import Model
+from orchestrator.context.items import Text, Usage
+from orchestrator.providers.contract import OnDelta, Stop
+from orchestrator.providers.encoding import Body
+from orchestrator.providers.stream import Block, Stream, whole
+from orchestrator.providers.tuning import tuning
+from orchestrator.providers.turns import Json, ModelTurn, Output, Part, Use, UserTurn
+
+_CACHE = {"type": "ephemeral"}
+_STOPS: dict[str, Stop] = {
+    "tool_use": "tools",
+    "max_tokens": "length",
+    "pause_turn": "pause",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "schema",
+    "model_context_window_exceeded": "window",
+}
+_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+class MessagesBody(Body):
+    THINKING = ("thinking", "redacted_thinking")
+
+    def fields(self) -> Json:
+        prompt, limit = self.prompt, self.prompt.facts.max_tokens
+        fields: Json = {"model": self.model.model, "max_tokens": limit, "stream": True}
+        # At the top level the marker follows the conversation's end, with no change to earlier bytes.
+        fields["cache_control"] = _CACHE
+        if prompt.tools:
+            fields["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": self.parameters(t)}
+                for t in prompt.tools
+            ]
+        if system := prompt.system_text:
+            # A second marker keeps tools and system prompt cached through a compaction.
+            fields["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]
+        if output := prompt.output:
+            described = {"description": output.description} if output.description else {}
+            schema = described | json.loads(output.json_text)
+            fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        fields = tuning(self.model, limit, bool(prompt.tools)).merged(fields)
+        if system:
+            # The API refuses a marker that outlives an earlier one.
+            fields["system"][0]["cache_control"] = fields["cache_control"]
+        return fields
+
+    def loops_need_thinking(self, fields: Json) -> bool:
+        thinking = fields.get("thinking")
+        return isinstance(thinking, dict) and thinking.get("type") == "enabled"
+
+    def user(self, turn: UserTurn) -> list[Json]:
+        content = [*map(self._result, turn.outputs), *map(self._part, turn.parts)]
+        return [{"role": "user", "content": content}]
+
+    def assistant(self, turn: ModelTurn) -> list[Json]:
+        content = []
+        for block in turn.blocks:
+            if isinstance(block, Use):
+                block = {"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments}
+            content.append(self._part(block) if isinstance(block, str) else block)
+        return [{"role": "assistant", "content": content}]
+
+    def _result(self, output: Output) -> Json:
+        parts: list[Part] = [output.text, *output.images]
+        block: Json = {"type": "tool_result", "tool_use_id": output.id}
+        if output.error:
+            block["is_error"] = True
+        block["content"] = [self._part(part) for part in parts] if output.images else output.text
+        return block
+
+    def _part(self, part: Part) -> Json:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        source = {"type": "base64", "media_type": part.media_type, "data": self.base64(part)}
+        return {"type": "image", "source": source}
+
+
+class MessagesStream(Stream):
+    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+        super().__init__(model, on_delta)
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[int, list[str]] = defaultdict(list)
+        self._counts: Json = {}
+
+    def take(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                delta = event["delta"]
+                if key := _DELTAS.get(delta["type"]):
+                    self._pieces[event["index"]].append(delta[key])
+                    if key == "text":
+                        self.show(delta[key])
+                elif delta["type"] == "signature_delta":
+                    self._blocks[event["index"]]["signature"] = delta["signature"]
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+                self.show(event["content_block"].get("text", ""))
+            case "message_start":
+                self._count(event["message"])
+            case "message_delta":
+                self._count(event)
+                if reason := event["delta"].get("stop_reason"):
+                    self.stop = _STOPS.get(reason, "end")
+            case _ if "error" in event:
+                self.fail(event["error"])
+
+    def _count(self, holder: Json) -> None:
+        self._counts |= {key: count for key, count in (holder.get("usage") or {}).items() if count}
+
+    def blocks(self) -> Iterator[Block]:
+        for index, block in self._blocks.items():
+            text = "".join(self._pieces[index])
+            match block["type"]:
+                case "text" if text := block.get("text", "") + text:
+                    yield Text(text=whole(text))
+                case "tool_use":
+                    given = json.dumps(block["input"]) if block.get("input") else ""
+                    yield self.call(block.get("id"), block.get("name"), text or given)
+                case "thinking" if block.get("signature"):
+                    text = block.get("thinking", "") + text
+                    yield self.thinking({**block, "thinking": text}, text)
+                case "redacted_thinking":
+                    yield self.thinking(block)
+
+    def usage(self) -> Usage | None:
+        if not self._counts:
+            return None
+        return Usage(
+            input=self._counts.get("input_tokens", 0),
+            output=self._counts.get("output_tokens", 0),
+            cache_read=self._counts.get("cache_read_input_tokens", 0),
+            cache_write=self._counts.get("cache_creation_input_tokens", 0),
+        )

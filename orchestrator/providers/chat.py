@@ -1,0 +1,157 @@
+"""Chat Completions, as compatible servers speak it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from orchestrator.config.spec import Model
+from orchestrator.context.items import Image, Text, Usage
+from orchestrator.providers.contract import OnDelta, Stop
+from orchestrator.providers.encoding import Body, json_text
+from orchestrator.providers.stream import Block, Stream, openai_usage, whole
+from orchestrator.providers.tuning import tuning
+from orchestrator.providers.turns import Json, ModelTurn, Part, Use, UserTurn
+
+_MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
+_STOPS: dict[str, Stop] = {"length": "length", "model_length": "window", "content_filter": "refusal"}
+# Gemini wants a signature on each reply's first call. This is its word for a call that has none.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ChatBody(Body):
+    THINKING = ("reasoning_content", "extra_content")
+
+    @classmethod
+    def legal_id(cls, model: Model) -> re.Pattern[str]:
+        return _MISTRAL_ID if model.provider == "mistral" else super().legal_id(model)
+
+    def fields(self) -> Json:
+        prompt, model, limit = self.prompt, self.model, self.prompt.facts.max_tokens
+        hosted = model.provider == "openai" and "//api.openai.com" in (model.base_url or "//api.openai.com")
+        fields: Json = {"model": model.model, "max_completion_tokens" if hosted else "max_tokens": limit}
+        fields["stream"] = True
+        # Mistral reports usage unasked, and refuses fields that it does not know.
+        if model.track_usage and model.provider != "mistral":
+            fields["stream_options"] = {"include_usage": True}
+        if prompt.tools:
+            fields["tools"] = [{"type": "function", "function": self.function(tool)} for tool in prompt.tools]
+        if prompt.output:
+            fields["response_format"] = {"type": "json_schema", "json_schema": self.schema(prompt.output)}
+        if system := prompt.system_text:
+            fields["messages"] = [{"role": "system", "content": system}]
+        return tuning(model, limit, bool(prompt.tools)).merged(fields)
+
+    def user(self, turn: UserTurn) -> list[Json]:
+        messages: list[Json] = []
+        parts: list[Part] = []
+        for output in turn.outputs:
+            messages.append({"role": "tool", "tool_call_id": output.id, "content": output.marked})
+            if output.images:
+                # A tool message holds only text.
+                parts += [f"[Images from the tool call {output.id}, not from the user.]", *output.images]
+        parts += turn.parts
+        if parts and messages and self.model.provider == "mistral":
+            # Mistral refuses a user message directly after a result.
+            messages.append({"role": "assistant", "content": "I have the results."})
+        if any(isinstance(part, Image) for part in parts):
+            messages.append({"role": "user", "content": [self._part(part) for part in parts]})
+        elif parts:
+            messages.append({"role": "user", "content": "\n\n".join(map(str, parts))})
+        return messages
+
+    def assistant(self, turn: ModelTurn) -> list[Json]:
+        text = "\n".join(block for block in turn.blocks if isinstance(block, str))
+        message: Json = {"role": "assistant", "content": text or None}
+        extra = _UNSIGNED if self.model.provider in ("google", "gemini") else None
+        for block in turn.blocks:
+            match block:
+                case Use():
+                    function = {"name": block.name, "arguments": json_text(block.arguments)}
+                    call: Json = {"id": block.id, "type": "function", "function": function}
+                    if extra:
+                        call["extra_content"], extra = extra, None
+                    message.setdefault("tool_calls", []).append(call)
+                case {"type": "extra_content", "value": value}:
+                    extra = value
+                case {"type": "reasoning_content", "value": value}:
+                    message["reasoning_content"] = value
+        return [message]
+
+    def _part(self, part: Part) -> Json:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        return {"type": "image_url", "image_url": {"url": self.data_url(part)}}
+
+
+@dataclass
+class _Call:
+    id: str | None
+    name: str | None = None
+    extra: Json | None = None
+    arguments: list[str] = field(default_factory=list)
+
+
+class ChatStream(Stream):
+    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+        super().__init__(model, on_delta)
+        self._text: list[str] = []
+        self._reasoning: dict[str, list[str]] = {"reasoning_content": [], "reasoning": []}
+        self._calls: list[_Call] = []
+        self._at: dict[int | None, _Call] = {}
+        self._refused = False
+        self._counts: Json | None = None
+
+    def take(self, event: Json) -> None:
+        if event.get("error"):
+            self.fail(event["error"])
+        self._counts = event.get("usage") or self._counts
+        for choice in event.get("choices") or ():
+            self._take_delta(choice.get("delta") or {})
+            if (reason := choice.get("finish_reason")) == "error":
+                self.fail("The server gave up in the middle of the reply.")
+            elif reason:
+                self.stop = "refusal" if self._refused else _STOPS.get(reason, "end")
+
+    def _take_delta(self, delta: Json) -> None:
+        self._refused = self._refused or bool(delta.get("refusal"))
+        if text := delta.get("content") or delta.get("refusal"):
+            if isinstance(text, list):
+                # Mistral's reasoning models stream typed parts.
+                text = "".join(part["text"] for part in text if part.get("type") == "text")
+            self._text.append(text)
+            self.show(text)
+        for key, pieces in self._reasoning.items():
+            if piece := delta.get(key):
+                pieces.append(piece)
+        for part in delta.get("tool_calls") or ():
+            function = part.get("function") or {}
+            index, id = part.get("index"), part.get("id")
+            call = self._at.get(index)
+            # Gemini gives every call the same index, or none.
+            if call is None or (function.get("name") and call.name and (not id or id != call.id)):
+                call = self._at[index] = _Call(id)
+                self._calls.append(call)
+            call.name = call.name or function.get("name")
+            call.extra = call.extra or part.get("extra_content")
+            arguments = function.get("arguments") or ""
+            call.arguments.append(arguments if isinstance(arguments, str) else json_text(arguments))
+
+    def blocks(self) -> Iterator[Block]:
+        for key, pieces in self._reasoning.items():
+            if reasoning := whole("".join(pieces)):
+                yield self.thinking({"type": key, "value": reasoning}, reasoning)
+                break
+        if text := "".join(self._text):
+            yield Text(text=whole(text))
+        for call in self._calls:
+            if call.extra:
+                yield self.thinking({"type": "extra_content", "value": call.extra})
+            yield self.call(call.id, call.name, "".join(call.arguments))
+
+    def usage(self) -> Usage | None:
+        if not (counts := self._counts):
+            return None
+        total = counts.get("prompt_tokens") or 0
+        # Gemini and xAI bill reasoning, but count it only in the total.
+        output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - total)
+        return openai_usage(total, output, counts.get("prompt_tokens_details"))

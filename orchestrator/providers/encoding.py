@@ -1,0 +1,116 @@
+"""Request bodies that grow at their end."""
+
+import base64
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from operator import is_
+from typing import ClassVar
+
+from orchestrator.config.spec import Model, OutputSchema
+from orchestrator.context.items import Entry, Image, Prompt, Thinking, ToolDef
+from orchestrator.providers.turns import Json, Mender, ModelTurn, Rules, Turn, UserTurn, legal_name
+
+_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+
+
+def json_text(value: object) -> str:
+    return _json(value)
+
+
+def _bytes(value: object) -> bytes:
+    return _json(value).encode(errors="replace")
+
+
+class Body(ABC):
+    """An `Encoder`. Each API says how it spells the fixed fields and the two kinds of turn."""
+
+    LIST: ClassVar[str] = "messages"
+    THINKING: ClassVar[tuple[str, ...]]
+    """The `type` of the thinking blocks that this API takes back."""
+
+    def __init__(self, prompt: Prompt, image: Callable[[str], bytes]) -> None:
+        self.prompt = prompt
+        self.model = prompt.facts.model
+        self._image = image
+        fields = self.fields()
+        self._rules = Rules(
+            lambda block: self.own(block, self.model),
+            self.legal_id(self.model),
+            has_tools=bool(prompt.tools),
+            loops_need_thinking=self.loops_need_thinking(fields),
+        )
+        opening = fields.pop(self.LIST, [])
+        self._head = _bytes({**fields, self.LIST: opening})[:-2] + (b"," if opening else b"")
+        self._restart()
+
+    @abstractmethod
+    def fields(self) -> Json: ...
+
+    @abstractmethod
+    def user(self, turn: UserTurn) -> list[Json]: ...
+
+    @abstractmethod
+    def assistant(self, turn: ModelTurn) -> list[Json]: ...
+
+    def loops_need_thinking(self, fields: Json) -> bool:
+        return False
+
+    @classmethod
+    def legal_id(cls, model: Model) -> re.Pattern[str]:
+        return _LEGAL_ID
+
+    @classmethod
+    def own(cls, thinking: Thinking, model: Model) -> Json | None:
+        """The block, if `model` wrote it through this API."""
+        if thinking.model != model.name:
+            return None
+        try:
+            block = json.loads(thinking.block_json)
+        except ValueError:
+            return None
+        return block if isinstance(block, dict) and block.get("type") in cls.THINKING else None
+
+    @staticmethod
+    def parameters(tool: ToolDef) -> Json:
+        return {"type": "object", "properties": {}, **json.loads(tool.parameters_json)}
+
+    def function(self, tool: ToolDef) -> Json:
+        return {"name": tool.name, "description": tool.description, "parameters": self.parameters(tool)}
+
+    @staticmethod
+    def schema(output: OutputSchema) -> Json:
+        named: Json = {"name": legal_name(output.name), "strict": output.strict}
+        if output.description:
+            named["description"] = output.description
+        return named | {"schema": json.loads(output.json_text)}
+
+    def base64(self, image: Image) -> str:
+        return base64.b64encode(self._image(image.blob)).decode()
+
+    def data_url(self, image: Image) -> str:
+        return f"data:{image.media_type};base64,{self.base64(image)}"
+
+    def encode(self, view: Sequence[Entry]) -> bytes:
+        if len(view) < len(self._seen) or not all(map(is_, view, self._seen)):
+            self._restart()
+        try:
+            for entry in view[len(self._seen) :]:
+                for turn in self._mender.add(entry.item):
+                    self._done += self._spell(turn) + b","
+                self._seen.append(entry)
+        except BaseException:
+            # An image that could not be read has left a turn half added.
+            self._restart()
+            raise
+        return b"".join((self._done, self._spell(self._mender.last()), b"]}"))
+
+    def _restart(self) -> None:
+        self._seen: list[Entry] = []
+        self._mender = Mender(self._rules)
+        self._done = bytearray(self._head)
+
+    def _spell(self, turn: Turn) -> bytes:
+        return _bytes(self.user(turn) if isinstance(turn, UserTurn) else self.assistant(turn))[1:-1]

@@ -1,0 +1,140 @@
+"""Learns a model's window and price: from the settings, then its server, then genai-prices."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from orchestrator.config.catalog import BUILT_IN
+from orchestrator.config.spec import Model, Price
+from orchestrator.context.items import ModelFacts
+from orchestrator.errors import SegueError
+from orchestrator.providers import clients
+from orchestrator.providers.tuning import thinking_tokens
+
+_LOOKUP_SECONDS = 3
+_REPLY_TOKENS = 32_000
+_MODEST_REPLY_TOKENS = 8192
+_WINDOW_KEYS = ("max_input_tokens", "max_model_len", "context_length", "max_context_length", "context_window")
+_CATALOGUE_IDS = {"gemini": "google", "xai": "x-ai"}
+
+_known: dict[tuple[Model, str | None], ModelFacts] = {}
+_asking: dict[tuple[asyncio.AbstractEventLoop, Model, str | None], asyncio.Task[ModelFacts]] = {}
+
+
+@dataclass(frozen=True)
+class _Listing:
+    window: int | None = None
+    max_tokens: int | None = None
+    answered: bool = True
+
+
+async def describe(model: Model, key: str | None) -> ModelFacts:
+    if facts := _known.get((model, key)):
+        return facts
+    if model.provider == "ollama" and model.context_size is None:
+        raise SegueError(
+            f"Ollama cuts long prompts silently, so {model.name} needs its window. Set "
+            "`provider_opts.context_size` under `models` to the context length that Ollama runs it with."
+        )
+    # Sessions that start together share one look-up.
+    asker = (asyncio.get_running_loop(), model, key)
+    if asker not in _asking:
+        _asking[asker] = asyncio.create_task(_learn(model, key))
+        _asking[asker].add_done_callback(lambda _: _asking.pop(asker))
+    return await asyncio.shield(_asking[asker])
+
+
+async def _learn(model: Model, key: str | None) -> ModelFacts:
+    window, source, price = model.context_size, "settings", model.price
+    listing = _Listing()
+    if window is None and model.api != "acp":
+        listing = await _ask_server(model, key)
+        window, source = listing.window, "provider"
+    # A server that wants no key is somebody's own: its model shares only a name with the hosted one.
+    wants_window = window is None and not clients.is_loopback(clients.base_url(model))
+    if model.token_key and model.api != "acp" and (wants_window or price is None):
+        listed_window, listed_price = await asyncio.to_thread(catalogued, model)
+        price = price or listed_price
+        if wants_window:
+            window, source = listed_window, "genai-prices"
+    facts = ModelFacts(
+        model=model,
+        max_tokens=model.max_tokens or _max_tokens(model, window, listing.max_tokens),
+        window=window,
+        window_source=source if window else "unknown",
+        price=price,
+    )
+    # A server that was still starting gets asked again.
+    if window or listing.answered:
+        _known[model, key] = facts
+    return facts
+
+
+def _max_tokens(model: Model, window: int | None, limit: int | None) -> int:
+    """Room for thinking and a long edit, within the model's limit and a small share of its window."""
+    modest = model.api == "chat" or model.model.startswith(("gpt-3", "gpt-4", "claude-3"))
+    tokens = _MODEST_REPLY_TOKENS if modest else _REPLY_TOKENS
+    if window:
+        tokens = min(tokens, max(window // 10, min(window // 4, 1024), 1))
+    if thinking := thinking_tokens(model):
+        tokens = max(tokens, thinking + _MODEST_REPLY_TOKENS)
+    return min(tokens, limit or tokens, max(window // 4, 1) if window else tokens)
+
+
+async def _ask_server(model: Model, key: str | None) -> _Listing:
+    if model.api == "responses" and model.base_url is None:
+        # OpenAI's own list has no windows.
+        return _Listing()
+    path = f"/models/{quote(model.model, safe='')}" if model.api == "anthropic" else "/models"
+    try:
+        client = await clients.client(model, key)
+        import httpx2
+
+        async with asyncio.timeout(_LOOKUP_SECONDS):
+            options = {"headers": clients.auth(model, key)}
+            response = await client.get(path, cast_to=httpx2.Response, options=options)
+        return _listing(model, response.json())
+    except Exception as error:
+        # Whatever is wrong with the server, the first real call reports it better.
+        return _Listing(answered=getattr(error, "status_code", None) in (403, 404, 405))
+
+
+def _listing(model: Model, answer: dict[str, Any]) -> _Listing:
+    entries = answer.get("data", [answer])
+    named = [entry for entry in entries if model.model in (entry.get("id"), *(entry.get("aliases") or ()))]
+    # llama.cpp serves its one model under any name, and Anthropic answers an alias with the full id.
+    if not named and len(entries) == 1 and (model.api == "anthropic" or "meta" in entries[0]):
+        named = entries
+    for entry in named:
+        # `n_ctx` is what llama.cpp was started with. Its `n_ctx_train` is only what the model could do.
+        sizes = [(entry.get("meta") or {}).get("n_ctx"), *map(entry.get, _WINDOW_KEYS)]
+        limits = [entry.get("max_tokens"), (entry.get("top_provider") or {}).get("max_completion_tokens")]
+        return _Listing(_first_count(sizes), _first_count(limits))
+    return _Listing()
+
+
+def _first_count(values: list[Any]) -> int | None:
+    return next((value for value in values if isinstance(value, int) and value > 0), None)
+
+
+def catalogued(model: Model) -> tuple[int | None, Price | None]:
+    """The window and the base price in the data that ships with genai-prices."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    built_in = model.provider in BUILT_IN
+    provider = _CATALOGUE_IDS.get(model.provider, model.provider) if built_in else None
+    try:
+        _, info = get_snapshot().find_provider_model(
+            model.model, None, provider, None if built_in else model.base_url
+        )
+    except LookupError:
+        return None, None
+    prices = vars(info.get_prices(datetime.now(UTC)))
+    rates = {
+        kind: float(getattr(rate, "base", rate))
+        for kind in ("input", "output", "cache_read", "cache_write")
+        if (rate := prices.get(f"{kind}_mtok")) is not None
+    }
+    return info.context_window, Price(**rates) if {"input", "output"} <= rates.keys() else None

@@ -1,0 +1,118 @@
+"""OpenAI's Responses API. Nothing is stored there, so reasoning comes back to us encrypted."""
+
+from collections.abc import Iterator
+
+from orchestrator.config.spec import Model
+from orchestrator.context.items import Text, Usage
+from orchestrator.providers.contract import OnDelta
+from orchestrator.providers.encoding import Body, json_text
+from orchestrator.providers.stream import Block, Stream, openai_usage, whole
+from orchestrator.providers.tuning import tuning
+from orchestrator.providers.turns import Json, ModelTurn, Output, Part, Use, UserTurn
+
+_LEAST_OUTPUT = 16
+
+
+class ResponsesBody(Body):
+    LIST = "input"
+    THINKING = ("reasoning",)
+
+    def fields(self) -> Json:
+        prompt, limit = self.prompt, max(self.prompt.facts.max_tokens, _LEAST_OUTPUT)
+        fields: Json = {"model": self.model.model, "max_output_tokens": limit, "stream": True, "store": False}
+        if prompt.tools:
+            # Strict is the default here, and it makes every optional argument a required one.
+            fields["tools"] = [
+                {"type": "function", **self.function(t), "strict": False} for t in prompt.tools
+            ]
+        if system := prompt.system_text:
+            fields["instructions"] = system
+        if prompt.output:
+            fields["text"] = {"format": {"type": "json_schema", **self.schema(prompt.output)}}
+        return tuning(self.model, limit, bool(prompt.tools)).merged(fields)
+
+    def user(self, turn: UserTurn) -> list[Json]:
+        items = [self._result(output) for output in turn.outputs]
+        if turn.parts:
+            items.append({"type": "message", "role": "user", "content": [*map(self._part, turn.parts)]})
+        return items
+
+    def assistant(self, turn: ModelTurn) -> list[Json]:
+        items = []
+        for block in turn.blocks:
+            if isinstance(block, str):
+                content = [{"type": "output_text", "text": block}]
+                block = {"type": "message", "role": "assistant", "content": content}
+            elif isinstance(block, Use):
+                arguments = json_text(block.arguments)
+                block = {
+                    "type": "function_call",
+                    "call_id": block.id,
+                    "name": block.name,
+                    "arguments": arguments,
+                }
+            items.append(block)
+        return items
+
+    def _result(self, output: Output) -> Json:
+        parts: list[Part] = [output.marked, *output.images]
+        content = [self._part(part) for part in parts] if output.images else output.marked
+        return {"type": "function_call_output", "call_id": output.id, "output": content}
+
+    def _part(self, part: Part) -> Json:
+        if isinstance(part, str):
+            return {"type": "input_text", "text": part}
+        return {"type": "input_image", "detail": "auto", "image_url": self.data_url(part)}
+
+
+class ResponsesStream(Stream):
+    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+        super().__init__(model, on_delta)
+        self._items: list[Json] = []
+        self._counts: Json | None = None
+
+    def take(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                self.show(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete":
+                self._finish(event["response"])
+            case "response.failed":
+                self._counts = event["response"].get("usage")
+                self.fail(event["response"].get("error"))
+            case kind if kind == "error" or event.get("error"):
+                self.fail(event)
+
+    def _finish(self, response: Json) -> None:
+        self._items = response.get("output") or self._items
+        self._counts = response.get("usage")
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        parts = [part for item in self._items for part in item.get("content") or ()]
+        if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
+            self.stop = "refusal"
+        else:
+            self.stop = "length" if reason or response.get("status") == "incomplete" else "end"
+
+    def blocks(self) -> Iterator[Block]:
+        for item in self._items:
+            match item.get("type"):
+                case "message":
+                    parts = (part.get("text") or part.get("refusal") or "" for part in item["content"])
+                    if text := "".join(parts):
+                        yield Text(text=whole(text))
+                case "function_call":
+                    yield self.call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
+                case "reasoning" if item.get("encrypted_content"):
+                    # With its id, the item would demand the ids of the items that followed it.
+                    summary = item.get("summary") or []
+                    block = {"type": "reasoning", "summary": summary}
+                    block["encrypted_content"] = item["encrypted_content"]
+                    yield self.thinking(block, "\n".join(part["text"] for part in summary))
+
+    def usage(self) -> Usage | None:
+        if not (counts := self._counts):
+            return None
+        details = counts.get("input_tokens_details")
+        return openai_usage(counts.get("input_tokens"), counts.get("output_tokens"), details)

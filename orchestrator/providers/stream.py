@@ -1,0 +1,93 @@
+"""Gathers a stream of events into one answer."""
+
+import json
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from orchestrator.config.spec import Model
+from orchestrator.context.items import Call, Reply, Text, Thinking, Usage
+from orchestrator.providers import failures
+from orchestrator.providers.contract import Answer, Failure, OnDelta, Stop
+from orchestrator.providers.turns import Json
+
+Block = Text | Call | Thinking
+
+
+def whole(text: str) -> str:
+    """Text that can be stored: surrogates that came in two deltas are joined, and lone ones replaced."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def openai_usage(total: int | None, output: int | None, details: Json | None) -> Usage:
+    """OpenAI counts cached tokens inside the input."""
+    read = (details or {}).get("cached_tokens") or 0
+    write = (details or {}).get("cache_write_tokens") or 0
+    fresh = max((total or 0) - read - write, 0)
+    return Usage(input=fresh, output=output or 0, cache_read=read, cache_write=write)
+
+
+class Stream(ABC):
+    """Reads server-sent events as plain JSON, at a fraction of the cost of the SDKs' typed events."""
+
+    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+        self.model = model
+        self.stop: Stop | None = None
+        self.events = 0
+        self._on_delta = on_delta
+        self._failure: Failure | None = None
+        self._unfinished: list[bytes] = []
+
+    @abstractmethod
+    def take(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def blocks(self) -> Iterable[Block]: ...
+
+    @abstractmethod
+    def usage(self) -> Usage | None: ...
+
+    def feed(self, chunk: bytes) -> None:
+        self._unfinished.append(chunk)
+        if b"\n" not in chunk:
+            return
+        *lines, rest = b"".join(self._unfinished).split(b"\n")
+        self._unfinished = [rest]
+        for line in lines:
+            if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
+                self.events += 1
+                self.take(json.loads(data.decode(errors="replace")))
+
+    def show(self, text: str) -> None:
+        if text:
+            self._on_delta(whole(text))
+
+    def fail(self, error: object) -> None:
+        self._failure = self._failure or failures.in_stream(error)
+
+    def thinking(self, block: Json, readable: str = "") -> Thinking:
+        return Thinking(model=self.model.name, block_json=json.dumps(block), readable=whole(readable))
+
+    def call(self, id: str | None, name: str | None, arguments: str) -> Call:
+        # A call that was cut before its first byte must not pass for one with no arguments.
+        blank = "{}" if self.stop in ("end", "tools") else "{"
+        return Call(id=whole(id or ""), name=whole(name or ""), arguments=whole(arguments.strip() or blank))
+
+    def outcome(self, why: str = "The stream ended before the reply did.") -> Answer | Failure:
+        if self._failure:
+            return self._failure.model_copy(update={"usage": self.usage()})
+        if self.stop is None:
+            return Failure(kind="transient", message=why, usage=self.usage())
+        blocks: list[Block] = []
+        ids: set[str] = set()
+        for block in self.blocks():
+            if isinstance(block, Call):
+                # Some compatible servers leave ids out, or give every call the same one.
+                if not block.id or block.id in ids:
+                    block = block.model_copy(update={"id": f"call_{uuid.uuid4().hex[:24]}"})
+                ids.add(block.id)
+            blocks.append(block)
+        stop = self.stop
+        if stop in ("end", "tools"):
+            stop = "tools" if ids else "end"
+        return Answer(reply=Reply(blocks=tuple(blocks)), stop=stop, usage=self.usage())

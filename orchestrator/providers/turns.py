@@ -1,0 +1,184 @@
+"""Mends any view into turns that every API accepts.
+
+The turns start and end with the user's side, nothing in them is blank, and each call has a legal id of its
+own and one result directly after it. Whatever was made up to end one request is made up again, in the same
+place, once the reply has joined the view: caches and thinking signatures depend on it.
+"""
+
+import hashlib
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+
+Json = dict[str, Any]
+Part = str | Image
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# Anthropic allows 5 MB after base64.
+_IMAGE_BYTES = 5 * 2**20 * 3 // 4
+_GO_ON = Message(origin="notice", text="Continue.").framed
+_RESUMED = Message(origin="notice", text="The conversation so far follows.").framed
+_UNANSWERED = "No result was recorded for this call. It may or may not have run."
+_ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    id: str
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    id: str
+    text: str
+    error: bool = False
+    images: tuple[Image, ...] = ()
+
+    @property
+    def marked(self) -> str:
+        """The text for an API that has no field for a failed call."""
+        return f"[Error]\n{self.text}" if self.error else self.text
+
+
+@dataclass(frozen=True, slots=True)
+class UserTurn:
+    """The results of the preceding calls, then everything else that the model is told."""
+
+    outputs: list[Output]
+    parts: list[Part]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelTurn:
+    blocks: list[str | Use | Json]
+    """Text, calls and this model's own thinking blocks."""
+
+
+Turn = UserTurn | ModelTurn
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What one model accepts."""
+
+    thinking: Callable[[Thinking], Json | None]
+    legal_id: re.Pattern[str]
+    has_tools: bool = True
+    loops_need_thinking: bool = False
+
+
+def sendable(image: Image) -> bool:
+    return image.media_type in _IMAGE_TYPES and 0 < image.size <= _IMAGE_BYTES
+
+
+def arguments(call: Call) -> Json | None:
+    """A call's arguments, or None unless they are an object that JSON can carry."""
+    try:
+        value = from_json(call.arguments.encode(errors="replace").strip() or b"{}")
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+class Mender:
+    """Takes the items of a view in order."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._ids: set[str] = set()
+        self._outputs: list[Output] = []
+        self._open: dict[str, deque[int]] = {}
+        self._parts: list[Part] = []
+        self._filler = _RESUMED
+        self._thought = False
+
+    def add(self, item: Item) -> list[Turn]:
+        """The turns that `item` makes final."""
+        match item:
+            case Message():
+                if item.text.strip() or item.images:
+                    text, images = _split(item.framed, item.images)
+                    self._parts += [text, *images] if text.strip() else images
+            case Result():
+                self._add_result(item)
+            case Reply():
+                return self._add_reply(item)
+        return []
+
+    def last(self) -> UserTurn:
+        """The turn that ends a request made now."""
+        return UserTurn(self._outputs, self._parts if self._parts or self._outputs else [self._filler])
+
+    def _add_result(self, result: Result) -> None:
+        text, images = _split(result.text, result.images)
+        text = text if text.strip() else "(no output)"
+        if waiting := self._open.get(result.call):
+            at = waiting.popleft()
+            self._outputs[at] = Output(self._outputs[at].id, text, result.error, images)
+        else:
+            kind = "Error from" if result.error else "Output of"
+            self._parts += [
+                f"[{kind} the tool {legal_name(result.name)}, not from the user.]\n{text}",
+                *images,
+            ]
+
+    def _add_reply(self, reply: Reply) -> list[Turn]:
+        kept: list[Text | Call | Json] = []
+        for block in reply.blocks:
+            if isinstance(block, Thinking):
+                if own := self._rules.thinking(block):
+                    kept.append(own)
+            elif isinstance(block, Call) or block.text.strip():
+                kept.append(block)
+        # Thinking that led to nothing is refused.
+        while kept and isinstance(kept[-1], dict):
+            kept.pop()
+        if not kept:
+            return []
+        before = self.last()
+        self._outputs, self._open, self._parts, self._filler = [], {}, [], _GO_ON
+        self._thought = isinstance(kept[0], dict) or (self._thought and bool(before.outputs))
+        quote = not self._rules.has_tools or (self._rules.loops_need_thinking and not self._thought)
+        blocks: list[str | Use | Json] = []
+        for part in kept:
+            if isinstance(part, Call):
+                quoted = f"[Called the tool {legal_name(part.name)} with {part.arguments}]"
+                blocks.append(quoted if quote else self._use(part))
+            else:
+                blocks.append(part.text if isinstance(part, Text) else part)
+        return [before, ModelTurn(blocks)]
+
+    def _use(self, call: Call) -> Use:
+        id = call.id
+        while id in self._ids or not self._rules.legal_id.fullmatch(id):
+            # Nine letters and digits suit every API, Mistral's included.
+            id = hashlib.sha256(f"{len(self._ids)}:{id}".encode(errors="replace")).hexdigest()[:9]
+        self._ids.add(id)
+        self._open.setdefault(call.id, deque()).append(len(self._outputs))
+        self._outputs.append(Output(id, _UNANSWERED, error=True))
+        parsed = arguments(call)
+        return Use(
+            id, legal_name(call.name), {"malformed_arguments": call.arguments} if parsed is None else parsed
+        )
+
+
+def legal_name(name: str) -> str:
+    return _ILLEGAL.sub("_", name[:64]) or "unnamed"
+
+
+def _split(text: str, images: tuple[Image, ...]) -> tuple[str, tuple[Image, ...]]:
+    """The images that can travel, and the text with a line for each that cannot."""
+    for image in images:
+        if not sendable(image):
+            text += f"\n[An image that cannot be sent: {image.media_type}, {image.size} bytes.]"
+    return text, tuple(filter(sendable, images))
