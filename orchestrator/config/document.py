@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.config.problems import Problems, quoted
+from orchestrator.config.problems import Problems, paste_damage, quoted
 from orchestrator.errors import BadInput
 
 MAX_BYTES = 1024 * 1024
@@ -46,12 +46,20 @@ def read_document(path: Path, problems: Problems) -> Node:
         if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
             problems.stop(line, _TOO_DEEP)
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        problems.stop(
-            line, f"not valid YAML: {error.problem}{context}. Indent with spaces, and quote text with `: `."
-        )
+        problems.stop(line, f"not valid YAML: {error.problem}{context}. {_remedy(data, line)}")
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         problems.stop(line, f"not readable as text: {error.reason}. Save the file as UTF-8.")
+
+
+def _remedy(data: bytes, line: int) -> str:
+    # The parser often notices only on the line after the mistake.
+    for text in reversed(data.splitlines()[max(line - 2, 0) : line]):
+        if text.lstrip(b" ").startswith(b"\t"):
+            return "Indent with spaces, not tabs."
+        if remedy := paste_damage(text.decode(errors="replace").replace("\0", "")):
+            return remedy
+    return "Check the indent, and quote text that holds `: `."
 
 
 def _line(event: yaml.Event) -> int:

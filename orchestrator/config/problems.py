@@ -66,6 +66,15 @@ def quoted(text: str) -> str:
     return f"`{_shown(text)}`"
 
 
+def paste_damage(line: str) -> str | None:
+    """The remedy for a line that does not parse because of how it was copied, which the eye may not see."""
+    if line.lstrip("\ufeff").startswith("```"):
+        return "Remove the Markdown fence (```) around the text."
+    if odd := next((char for char in line if not char.isprintable() and char not in "\t\r\n\ufeff"), None):
+        return f"The line holds the invisible character U+{ord(odd):04X}. Retype it with plain spaces."
+    return None
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     from difflib import get_close_matches
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.problems import Problems, paste_damage, quoted, suggest
 from orchestrator.errors import BadInput, SegueError
 
 FILE_NAME = "settings.toml"
@@ -45,7 +45,7 @@ def load_settings(home: Path) -> Settings:
     try:
         values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _not_toml(path, error) from None
+        raise _not_toml(path, error, text) from None
     return _validate(values, path, text)
 
 
@@ -57,10 +57,11 @@ def save_settings(home: Path, settings: Settings) -> None:
 
     path = home / FILE_NAME
     _validate(asdict(settings), path, "")
+    text = _read(path)
     try:
-        document = tomlkit.parse(_read(path))
+        document = tomlkit.parse(text)
     except ValueError as error:
-        raise _not_toml(path, error) from None
+        raise _not_toml(path, error, text) from None
     for key, value in asdict(settings).items():
         if document.get(key, getattr(Settings, key)) != value:
             document[key] = value
@@ -82,10 +83,10 @@ def save_settings(home: Path, settings: Settings) -> None:
         ) from None
 
 
-def _not_toml(path: Path, error: Exception) -> BadInput:
-    return BadInput(
-        f"{path}: not valid TOML: {error}. Write each line as `key = value`, with text in quotes."
-    )
+def _not_toml(path: Path, error: Exception, text: str) -> BadInput:
+    remedy = next(filter(None, map(paste_damage, text.split("\n"))), None)
+    remedy = remedy or "Write each line as `key = value`, with text in quotes."
+    return BadInput(f"{path}: not valid TOML: {error}. {remedy}")
 
 
 def _read(path: Path) -> str:
@@ -115,7 +116,7 @@ def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
             shown = f'"{value}"' if isinstance(value, str) else str(value).lower()
             problems.error(line, (key,), f"cannot be {quoted(shown)}. Give {wanted}.")
         else:
-            good[key] = value
+            good[key] = value.strip().lower() if key == "theme" else value
     problems.finish()
     settings = replace(Settings(), **good)
     for low, high in (("yellow", "red"), ("warm_actors", "pool_size")):

@@ -175,7 +175,7 @@ def _read_script(name: str, value: Value) -> Script:
             args_json=json_text({argument: schema.data() for argument, schema in arguments.items()}),
             required=keys["required"].names(),
             env=_read_variables(keys["env"]),
-            working_dir=keys["working_dir"].literal() or None,
+            working_dir=keys["working_dir"].template().strip() or None,
         )
 
 

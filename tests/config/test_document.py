@@ -68,7 +68,10 @@ MANY_SERVERS = (
 REFUSED = {
     "empty": ("", "agent.yaml:1: not an agent file"),
     "no agents": ("agents: {}", "agent.yaml:1: agents: missing"),
-    "tab": ("agents:\n\troot: {}", "agent.yaml:2: not valid YAML"),
+    "tab": ("agents:\n\troot: {}", "Indent with spaces, not tabs"),
+    "unquoted colon": ("agents:\n  a: b: c", "agent.yaml:2: not valid YAML"),
+    "fence": (f"```yaml\n{CLEAN}```", "Markdown fence"),
+    "no-break space": (CLEAN.replace("model: ", "model:\u00a0"), "U+00A0"),
     "latin-1": (CLEAN[:-9].encode("latin-1"), "agent.yaml:5: not readable as text"),
     "two documents": (f"{CLEAN}---\n{CLEAN}", "agent.yaml:7: a second YAML document"),
     "repeated key": (

@@ -29,6 +29,7 @@ def test_a_file_from_a_windows_editor_is_read(tmp_path):
         (b'warnings = "false"', "without quotes"),
         (b"pool_size = true", "whole number"),
         (b"yellow = 0.9", "above `red`"),
+        ("red =\u00a00.9".encode(), "U.00A0"),
         (b"theme: nord", "not valid TOML"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
         ("red = 0.9".encode("utf-16"), "not UTF-8"),
