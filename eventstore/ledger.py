@@ -27,13 +27,16 @@ def reserve(
     refusals = []
     for name, caps in pots.items():
         execute(
-            "INSERT OR IGNORE INTO pots (id, max_cost, max_tokens, max_seconds) VALUES (?, ?, ?, ?)", (name, *caps)
+            "INSERT OR IGNORE INTO pots (id, max_cost, max_tokens, max_seconds) VALUES (?, ?, ?, ?)",
+            (name, *caps),
         )
         refusals += _refusals(store, name, need)
     if refusals:
         return min(refusals, key=lambda refusal: refusal.kind == "wait")
     for name in pots:
-        execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", (stream, number, name, need.cost or 0, need.tokens))
+        execute(
+            "INSERT INTO holds VALUES (?, ?, ?, ?, ?)", (stream, number, name, need.cost or 0, need.tokens)
+        )
     return None
 
 
@@ -74,7 +77,12 @@ def charge(store: Reader, stream: str, entry: Charge) -> None:
         held_cost, held_tokens = held[0] if held else (0, 0)
         execute(
             "UPDATE pots SET cost = cost + ?, tokens = tokens + ?, seconds = seconds + ? WHERE id = ?",
-            (held_cost if cost is None else cost, held_tokens if tokens is None else tokens, seconds or 0, name),
+            (
+                held_cost if cost is None else cost,
+                held_tokens if tokens is None else tokens,
+                seconds or 0,
+                name,
+            ),
         )
 
 

@@ -77,7 +77,9 @@ class Reader:
     def streams(self, prefix: str = "", limit: int = -1) -> list[str]:
         """Streams that have events."""
         return self._column(
-            "SELECT id FROM streams WHERE id >= ?1 AND id < ?1 || char(1114111) AND seq LIMIT ?2", prefix, limit
+            "SELECT id FROM streams WHERE id >= ?1 AND id < ?1 || char(1114111) AND seq LIMIT ?2",
+            prefix,
+            limit,
         )
 
     def due(self) -> list[str]:
@@ -107,7 +109,9 @@ class Reader:
         return found[0] if found else None
 
     def topic(self, topic: str) -> list[Stored]:
-        rows = self.connection.execute(f"SELECT {_EVENT} FROM events WHERE topic = ? ORDER BY position", (topic,))
+        rows = self.connection.execute(
+            f"SELECT {_EVENT} FROM events WHERE topic = ? ORDER BY position", (topic,)
+        )
         return list(map(Stored._make, rows))
 
     def sources(self, stream: str) -> dict[str, int]:
@@ -171,7 +175,8 @@ class Reader:
 
     def _cards(self, condition: str, *parameters: object) -> list[Listed]:
         rows: Iterable[Any] = self.connection.execute(
-            f"SELECT stream, due, parked, body FROM cards CROSS JOIN streams ON id = stream WHERE {condition}",
+            "SELECT stream, due, parked, body FROM cards CROSS JOIN streams ON id = stream "
+            f"WHERE {condition}",
             parameters,
         )
         return [Listed(stream, bool(due), parked, unpack(body)) for stream, due, parked, body in rows]

@@ -120,7 +120,8 @@ class Writer(Reader):
         if not moved.rowcount:
             raise Stale(f"{stream} was taken over by another writer.")
         self.connection.executemany(
-            "INSERT INTO events (stream, digest, seq, type, version, at, body, topic) VALUES (?,?,?,?,?,?,?,?)",
+            """INSERT INTO events (stream, digest, seq, type, version, at, body, topic)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
             [(stream, digest(stream, event), *event) for event in commit.events],
         )
         for command, outcome in commit.settled:

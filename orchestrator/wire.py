@@ -1,9 +1,11 @@
 """How a client finds the engine, and what the two say to each other.
 
-A frame is a four-byte length and one msgpack value. A request is `[verb, arguments]`, and its answer is
-`[exit_code, value]`, where the value of a failure is its message.
+A frame is a four-byte length and one msgpack value. A request is `[protocol, verb, arguments]`, and its
+answer is `[exit_code, value]`, where the value of a failure is its message.
 """
 
+import fcntl
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,13 +38,13 @@ class EngineFiles(NamedTuple):
 
     @property
     def engine_lock(self) -> Path:
-        """Held by the engine for as long as it lives."""
+        """Held until the last of the engine's processes is gone."""
         return self.home / "engine.lock"
 
     @property
     def pointer(self) -> Path:
-        """A link to the engine's temporary directory. A socket's path is too short to hold any home's."""
-        return self.home / "engine"
+        """Names the engine's temporary directory. A socket's path is too short to lie under any home."""
+        return self.home / "engine.path"
 
     @property
     def cluster(self) -> Path:
@@ -52,6 +54,35 @@ class EngineFiles(NamedTuple):
     @property
     def log(self) -> Path:
         return self.home / "engine.log"
+
+    def directory(self) -> Path | None:
+        """The engine's temporary directory, if it is really this home's.
+
+        A copied home points at the original's, and after a reboot another user could take the name.
+        """
+        try:
+            directory = Path(os.fsdecode(self.pointer.read_bytes()))
+            ours = directory.lstat().st_uid == os.getuid() and self.home.samefile(directory / "home")
+        except (OSError, ValueError):
+            return None
+        return directory if ours else None
+
+
+def open_private(path: Path, flags: int = 0) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    with open(open_private(path, os.O_TRUNC), "wb") as file:
+        file.write(content)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def socket_in(directory: Path) -> str:

@@ -1,0 +1,22 @@
+"""Tasks that nobody awaits."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+# The event loop itself holds tasks only weakly.
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+def spawn(work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
+    task = asyncio.get_running_loop().create_task(work)
+    _tasks.add(task)
+    task.add_done_callback(_finished)
+    return task
+
+
+def _finished(task: asyncio.Task[Any]) -> None:
+    _tasks.discard(task)
+    if not task.cancelled() and (error := task.exception()):
+        logging.getLogger("segue").error("A background task failed.", exc_info=error)

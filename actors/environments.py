@@ -1,0 +1,68 @@
+"""Callers' environments. They hold keys, so they live in memory and nowhere else."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+
+from eventstore.codec import pack, unpack
+
+# Ray carries an argument of under 100 kB inside the call. A larger one would go to its object store, which
+# can spill to disk.
+_PIECE = 64 * 1024
+
+
+def pieces(env: bytes) -> list[bytes]:
+    return [env[start : start + _PIECE] for start in range(0, len(env), _PIECE)]
+
+
+def joined(parts: Sequence[bytes]) -> dict[str, str]:
+    return dict(unpack(b"".join(parts)))
+
+
+class Environments:
+    """The latest environment given for each stream, packed. The least recently used are forgotten."""
+
+    def __init__(
+        self,
+        fallback: Mapping[str, str],
+        sender: Callable[[str], str | None],
+        max_streams: int = 20_000,
+        max_bytes: int = 16 * 2**20,
+    ) -> None:
+        self._fallback = pack(fallback)
+        self._sender = sender
+        self._max_streams, self._max_bytes = max_streams, max_bytes
+        self._given: OrderedDict[str, bytes] = OrderedDict()
+        self._interned: dict[bytes, bytes] = {}
+        self._users: Counter[bytes] = Counter()
+        self.size = 0
+
+    def give(self, streams: Sequence[str], env: Mapping[str, str]) -> None:
+        packed = pack(env)
+        for stream in streams:
+            self._forget(stream)
+            if not self._users[packed]:
+                self._interned[packed] = packed
+                self.size += len(packed)
+            self._users[packed] += 1
+            self._given[stream] = self._interned[packed]
+        while len(self._given) > 1 and (len(self._given) > self._max_streams or self.size > self._max_bytes):
+            self._forget(next(iter(self._given)))
+
+    def of(self, stream: str) -> bytes:
+        """The stream's own, or else that of the nearest stream that it descends from."""
+        passed = set()
+        ancestor: str | None = stream
+        while ancestor and ancestor not in passed:
+            if ancestor in self._given:
+                self._given.move_to_end(ancestor)
+                return self._given[ancestor]
+            passed.add(ancestor)
+            ancestor = self._sender(ancestor)
+        return self._fallback
+
+    def _forget(self, stream: str) -> None:
+        if (packed := self._given.pop(stream, None)) is not None:
+            self._users[packed] -= 1
+            if not self._users[packed]:
+                del self._users[packed], self._interned[packed]
+                self.size -= len(packed)

@@ -1,0 +1,63 @@
+"""How a run of a stream ends, and when a stream that keeps ending badly is set aside."""
+
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Kept = dict[str, bool]
+"""The released sessions that an actor remembers, and whether each still has processes there."""
+
+ALONE_AFTER = 2
+PARK_AFTER = 8
+PROGRESS_EVENTS = 12
+"""Recovering and walking into the same crash again writes a few events too, so those are not progress."""
+
+
+class Ending(NamedTuple):
+    kind: Literal["released", "dropped", "damaged", "failed", "crashed"]
+    """`dropped`: cut short through no fault of its own, as by the loss of a node."""
+    reason: str = ""
+
+    @classmethod
+    def failure(cls, error: BaseException) -> "Ending":
+        places = traceback.extract_tb(error.__traceback__)
+        place = f" at {Path(places[-1].filename).name}:{places[-1].lineno}" if places else ""
+        return cls("failed", f"{type(error).__name__}{place}: {str(error)[:300]}")
+
+
+@dataclass
+class Strikes:
+    """A stream's bad endings in a row."""
+
+    count: int = 0
+
+    @property
+    def alone(self) -> bool:
+        """It must not share an actor, so that its neighbours are neither hurt nor blamed."""
+        return self.count >= ALONE_AFTER
+
+    def verdict(self, ending: Ending, events_written: int) -> str | None:
+        """Records an ending, and returns the reason to park the stream if there is one now."""
+        if events_written >= PROGRESS_EVENTS:
+            self.count = 0
+        match ending.kind:
+            case "released":
+                self.count = 0
+            case "dropped":
+                pass
+            case "damaged":
+                return ending.reason
+            case "failed":
+                # An exception is never another's doing, so it needs less proof.
+                self.count += 3
+                if self.count >= PARK_AFTER:
+                    return f"It keeps failing with {ending.reason}. Send it a message to try again."
+            case "crashed":
+                self.count += 1
+                if self.count >= PARK_AFTER:
+                    return (
+                        f"It keeps crashing its actor without making progress ({ending.reason}). "
+                        f"Send it a message to try again, or fork it from an earlier point."
+                    )
+        return None

@@ -1,0 +1,87 @@
+"""Starts a Ray that only this user can reach and that contacts nobody, or joins the user's cluster.
+
+Ray reads its switches when it is imported, so nothing may import it before one of these functions runs.
+"""
+
+import logging
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import SegueError
+from orchestrator.wire import write_private
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ROTATION_MAX_BYTES": str(4 * 2**20),
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+    # Otherwise Ray starts its workers through `uv run` when Segue was, which resolves packages again.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+_SYSTEM = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    # Every process stays in the engine's group, which is killed as one.
+    "process_group_cleanup_enabled": False,
+    # Ray's own cure for a busy machine is to kill a worker, even if other programs are the cause.
+    "memory_monitor_refresh_ms": 0,
+    # There is no other node to go to, so a slow or sleeping machine must not be declared dead.
+    "health_check_failure_threshold": 1000,
+    "local_fs_capacity_threshold": 1.0,
+    "num_workers_soft_limit": 4,
+    "worker_maximum_startup_concurrency": max(2, os.cpu_count() or 2),
+}
+
+
+def start(directory: Path) -> None:
+    token = directory / "token"
+    write_private(token, secrets.token_hex(32).encode())
+    os.environ.update(
+        _QUIET,
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN_PATH=str(token),
+        # Otherwise Ray finds its address by connecting towards a public resolver, and listens there.
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    )
+    os.chdir(directory)  # Ray puts this directory first on its workers' import path.
+    import ray
+    from ray._private.node import Node
+
+    # The API server asks cloud metadata services where it runs and posts a usage report, whatever the
+    # settings. The other two serve the autoscaler and the terminal, and cost a process each.
+    for name in ("start_api_server", "start_monitor", "start_log_monitor"):
+        getattr(Node, name)  # Fails if a new Ray has renamed it.
+        setattr(Node, name, _nothing)
+    ray.init(
+        "local",
+        _node_ip_address="127.0.0.1",
+        _temp_dir=str(directory),
+        _system_config=dict(_SYSTEM),
+        num_cpus=2,  # Ray starts this many workers at once: the store's, and the first session's.
+        num_gpus=0,
+        resources={"TPU": 0},
+        object_store_memory=256 * 2**20,
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+    )
+
+
+def join(address: str) -> None:
+    os.environ.update(_QUIET)
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise SegueError(
+            f"The Ray cluster at {address} cannot be joined: {cause} Run this on one of its nodes, with its "
+            f"token. `segue down` goes back to this machine alone."
+        ) from None
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass

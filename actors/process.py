@@ -1,0 +1,56 @@
+"""A session actor, as the pool sees it."""
+
+from collections.abc import Awaitable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError
+
+from actors.environments import pieces
+from actors.nodes import on_node
+from actors.outcomes import Ending, Kept
+from actors.pool import Died
+from actors.remote_store import StoreAddress
+from actors.session import SessionActor
+
+T = TypeVar("T")
+
+# A session mostly waits, so it claims no CPU. Ray must not restart it or repeat a call: the engine decides.
+_actor_class: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=10_000)(
+    SessionActor
+)
+
+
+class RayProcess:
+    def __init__(self, node: str, store: StoreAddress, scratch: Path | None) -> None:
+        self._actor = _actor_class.options(**on_node(node)).remote(store, scratch)
+
+    async def ready(self, nodes: list[str]) -> int:
+        return await _answer(self._actor.ready.remote(nodes))
+
+    async def warm(self) -> None:
+        await _answer(self._actor.warm.remote())
+
+    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
+        return await _answer(self._actor.run.remote(stream, *pieces(env)))
+
+    async def ping(self, nodes: list[str]) -> Kept:
+        return await _answer(self._actor.ping.remote(nodes))
+
+    def wake(self, stream: str, env: bytes | None) -> None:
+        self._actor.wake.remote(stream, *pieces(env or b""))
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+async def _answer(call: Awaitable[T]) -> T:
+    try:
+        return await call
+    except OutOfMemoryError:
+        raise Died("its node ran out of memory") from None
+    except RayError as error:
+        # Of Ray's long accounts, only a traceback ends in something that a person can act on.
+        text = str(error).strip()
+        raise Died(text.splitlines()[-1][:300] if 'File "' in text else "its process was killed") from None

@@ -1,0 +1,138 @@
+"""Model calls made in parallel by Ray tasks. A worker is costly, so each task carries several at once."""
+
+import asyncio
+import itertools
+import os
+import time
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from actors.background import spawn
+from actors.nodes import on_node
+from orchestrator.ports import ModelCall
+from orchestrator.providers.contract import Answer, Failure
+
+TASKS_ON_ONE_NODE = 2
+_WARM_SECONDS = 60
+
+# The share of a CPU bounds these processes to four a core. The variable gives them workers of their own,
+# which stay warm; Ray would otherwise turn an idle one into the next session actor.
+_OPTIONS: dict[str, Any] = {
+    "num_cpus": 0.25,
+    "max_retries": 0,
+    "runtime_env": {"env_vars": {"SEGUE_WORKER": "chunks"}},
+}
+
+Result = Answer | Failure
+
+
+async def _make(call: ModelCall, key: str | None) -> Result:
+    from orchestrator.providers import api
+
+    await asyncio.sleep(call.delay)
+    return await api.call(call.model, call.body, key, lambda _: None)
+
+
+_runner = asyncio.Runner()
+"""One loop for all of a worker's tasks, so that its HTTP clients can be used again."""
+
+
+def _carry(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Result]]:
+    loop = _runner.get_loop()
+    pending = {loop.create_task(_make(call, keys[number])): number for number, call in enumerate(calls)}
+    try:
+        while pending:
+            ended, _ = loop.run_until_complete(asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED))
+            for task in ended:
+                yield pending.pop(task), task.result()
+    finally:
+        for task in pending:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait([*pending, loop.create_task(asyncio.sleep(0))]))
+
+
+def _warm() -> None:
+    from orchestrator.providers import api
+
+    api.warm("anthropic")
+
+
+_carry_task: Any = ray.remote(**_OPTIONS)(_carry)
+_warm_task: Any = ray.remote(**_OPTIONS)(_warm)
+
+
+class RayHost:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._nodes: list[str] = []
+        self._turns = itertools.count(os.getpid())
+        self._loads: dict[asyncio.Task[None], str] = {}
+        self._warm_until = 0.0
+
+    @property
+    def scratch(self) -> Path:
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._scratch
+
+    def use(self, nodes: list[str]) -> None:
+        """Names the nodes that may get tasks. The engine gives a node up sooner than Ray does."""
+        self._nodes = nodes
+        for load, node in self._loads.items():
+            if node not in nodes:
+                load.cancel()
+
+    def expect_scatter(self) -> None:
+        if time.monotonic() > self._warm_until:
+            self._warm_until = time.monotonic() + _WARM_SECONDS
+            for node in self._places():
+                _warm_task.options(**on_node(node)).remote()
+
+    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Result]]:
+        loop = asyncio.get_running_loop()
+        results: list[asyncio.Future[Result]] = [loop.create_future() for _ in calls]
+        places = self._places()
+        count = min(len(places), len(calls))
+        for first in range(count):
+            node = places[next(self._turns) % len(places)]
+            self._send(node, calls[first::count], results[first::count])
+        return results
+
+    def _places(self) -> list[str]:
+        return self._nodes * TASKS_ON_ONE_NODE if len(self._nodes) == 1 else self._nodes
+
+    def _send(self, node: str, calls: Sequence[ModelCall], results: Sequence[asyncio.Future[Result]]) -> None:
+        # The bodies may be large enough for Ray's object store, so the keys travel apart from them.
+        bare = [call._replace(key=None) for call in calls]
+        task = _carry_task.options(**on_node(node)).remote(bare, *(call.key for call in calls))
+
+        async def collect() -> None:
+            with suppress(RayError):
+                async for reference in task:
+                    number, result = await reference
+                    if not results[number].done():
+                        results[number].set_result(result)
+
+        def abandon(_: object) -> None:
+            if all(result.done() for result in results) and any(result.cancelled() for result in results):
+                load.cancel()
+
+        def finish(_: object) -> None:
+            del self._loads[load]
+            if load.cancelled():
+                ray.cancel(task)
+            for result in results:
+                if not result.done():
+                    result.set_result(
+                        Failure(kind="lost", message="The worker that made this call was lost.")
+                    )
+
+        load = spawn(collect())
+        self._loads[load] = node
+        load.add_done_callback(finish)
+        for result in results:
+            result.add_done_callback(abandon)

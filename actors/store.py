@@ -1,0 +1,73 @@
+"""The store actor: the one process that writes the log."""
+
+import asyncio
+import os
+import pickle
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from actors import maintenance
+from actors.background import spawn
+from actors.frames import frames, put
+from eventstore.errors import StoreError
+from eventstore.writer import Writer
+from orchestrator.hub import Hub
+
+
+class StoreActor:
+    """Serves a `Hub` through Ray to other nodes, and on a socket to its own, which is ten times quicker.
+
+    The socket lies in a directory that only the owner can enter, so pickles are as safe there as in Ray.
+    """
+
+    def __init__(self) -> None:
+        self._hub: Hub
+        self._open = asyncio.Event()
+
+    async def open(self, database: Path, socket: str) -> int:
+        if not self._open.is_set():
+            try:
+                self._hub = Hub(Writer(database, patience=20))
+            except (sqlite3.Error, OSError) as error:
+                raise StoreError(f"{database} cannot be opened: {error}. Run `segue doctor`.") from None
+            self._server = await asyncio.start_unix_server(self._serve, socket)
+            os.chmod(socket, 0o600)
+            self._open.set()
+        return os.getpid()
+
+    async def call(self, request: bytes) -> bytes:
+        await self._open.wait()
+        number, method, arguments = pickle.loads(request)
+        try:
+            return pickle.dumps((number, None, await self._perform(method, arguments)))
+        except Exception as error:
+            if isinstance(error, sqlite3.Error):
+                error = StoreError(f"{self._hub.writer.path} cannot be used: {error}. Run `segue doctor`.")
+            return pickle.dumps((number, error, None))
+
+    async def _perform(self, method: str, arguments: tuple[Any, ...]) -> object:
+        match method:
+            case "show":
+                for delta in arguments:
+                    self._hub.show(*delta)
+            case "watch":
+                self._hub.watch(arguments)
+            case "maintain":
+                job: tuple[str, Mapping[str, object]] = arguments
+                return maintenance.run(self._hub.writer, *job)
+            case "close":
+                self._open.clear()
+                self._hub.writer.close()
+            case _:
+                return await getattr(self._hub, method)(*arguments)
+        return None
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def answer(request: bytes) -> None:
+            put(writer, await self.call(request))
+
+        async for request in frames(reader):
+            spawn(answer(request))
+        writer.close()

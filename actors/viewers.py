@@ -1,0 +1,32 @@
+"""Clients that are watching streams."""
+
+import asyncio
+from collections.abc import Iterable
+
+from orchestrator.hub import Notices
+from orchestrator.wire import frame
+
+_BACKLOG_BYTES = 2**20
+"""A viewer this far behind misses live text. It still finds every reply in the log."""
+
+
+class Viewers:
+    def __init__(self) -> None:
+        self._streams: dict[asyncio.StreamWriter, frozenset[str]] = {}
+
+    @property
+    def watched(self) -> set[str]:
+        return set().union(*self._streams.values())
+
+    def add(self, viewer: asyncio.StreamWriter, streams: Iterable[str]) -> None:
+        self._streams[viewer] = frozenset(streams)
+
+    def remove(self, viewer: asyncio.StreamWriter) -> None:
+        del self._streams[viewer]
+
+    def tell(self, notices: Notices) -> None:
+        for viewer, streams in self._streams.items():
+            deltas = [delta for delta in notices.deltas if delta.stream in streams]
+            keeping_up = not viewer.is_closing() and viewer.transport.get_write_buffer_size() < _BACKLOG_BYTES
+            if keeping_up and (deltas or not streams.isdisjoint(notices.changed)):
+                viewer.write(frame(deltas))
