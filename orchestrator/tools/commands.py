@@ -45,8 +45,8 @@ def commands_in(line: str) -> set[str]:
     for _ in range(_DEPTH_LIMIT):
         seen |= texts
         inner: set[str] = set()
-        # An apostrophe in a comment or a here-document would hide the lines after it, so read each alone too.
-        for text in texts | {part for text in texts for part in text.split("\n")}:
+        # An apostrophe in a comment or a here-document would hide later lines, so read each alone too.
+        for text in texts | {part for whole in texts for part in whole.split("\n")}:
             for words in _split(text):
                 for program, *rest in _unwrap(words):
                     found.update(" ".join([name, *rest]) for name in (program, basename(program)))

@@ -16,6 +16,7 @@ from orchestrator.tools.tool import ToolError
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 ENTRY_LIMIT = 10_000
 MATCH_LIMIT = 2_000
@@ -59,7 +60,7 @@ class Walk:
             lines = as_text(load(Path(file))).splitlines()
         except (OSError, ToolError):
             return ()
-        patterns = []
+        patterns: list[GitIgnoreSpecPattern] = []
         for line in lines:
             with suppress(ValueError):  # Git passes over a malformed pattern too.
                 patterns += GitIgnoreSpec.from_lines([line]).patterns
@@ -108,16 +109,20 @@ def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable
         raise ToolError(f"`query` is not a valid regular expression: {error}.") from None
     deadline = time.monotonic() + SEARCH_SECONDS
     found: list[str] = []
-    skipped = 0
+    skipped = withheld = 0
     files = (entry.path for _, entry in walk.entries() if entry.is_file(follow_symlinks=False))
     try:
         for file in [str(walk.root)] if walk.root.is_file() else files:
+            _left(deadline)
+            if not readable(file):
+                withheld += 1
+                continue
             try:
                 text = as_text(load(Path(file)))
             except (OSError, ToolError):
                 skipped += 1
                 continue
-            if "\0" in text or not readable(file):
+            if "\0" in text:
                 continue
             position, number = 0, 1
             while position < len(text) and (
@@ -137,6 +142,8 @@ def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable
         found.append(f"[Stopped after {SEARCH_SECONDS} s. Choose a smaller directory or a simpler query.]")
     if skipped:
         found.append(f"[{skipped} files were too large or could not be read.]")
+    if withheld:
+        found.append(f"[Permission rules kept {withheld} files out of the search.]")
     return "\n".join(found) or "No matches."
 
 

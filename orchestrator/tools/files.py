@@ -30,15 +30,15 @@ def image_type(data: bytes) -> str | None:
 
 
 def load(path: Path, limit: int = FILE_LIMIT) -> bytes:
-    mode = path.stat().st_mode
-    if stat.S_ISDIR(mode):
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
         raise ToolError(f"{path} is a directory, not a file.")
-    if not stat.S_ISREG(mode):
+    if not stat.S_ISREG(status.st_mode):
         raise ToolError(f"{path} is not a regular file.")
-    if path.stat().st_size > limit:
+    if status.st_size > limit:
         raise ToolError(f"{path} is larger than the limit of {limit:,} bytes.")
     with path.open("rb") as file:
-        return file.read(limit)
+        return file.read(status.st_size or limit)  # Files in /proc claim to be empty.
 
 
 def _encoding(data: bytes) -> tuple[bytes, str]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.config.spec import Toolset
@@ -12,14 +13,16 @@ from orchestrator.tools import directories, files
 from orchestrator.tools.contract import Output, Place
 from orchestrator.tools.permissions import expand_home
 from orchestrator.tools.process import run_command
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, expanded, fields, string, strings
+from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, expanded, fields, string, strings
 
 PATHS_LIMIT = 100
 POST_EDIT_SECONDS = 60
+_SMALL_FILE = 256_000
+"""Bytes that take less time to read than to hand to a thread."""
 
 _INSTRUCTIONS = """\
-Files: relative paths start at the working directory. Read a file before you change it, and prefer edit_file \
-to rewriting it. Use search_files_content to find text, and read_multiple_files to read several files at once."""
+Files: relative paths start at the working directory. Read a file before you change it, and prefer \
+editing it to rewriting it."""
 
 _PATH = string("Absolute, or relative to the working directory")
 _COUNT = {"type": "integer", "minimum": 1}
@@ -109,17 +112,22 @@ class _Disk:
     place: Place
     readable: Callable[[str], bool]
 
+    @cached_property
+    def _cwd(self) -> Path:
+        return locate(".", self.place)
+
     def _path(self, arguments: Arguments) -> Path:
         return locate(arguments.get("path", "."), self.place)
 
     def inside(self, arguments: Arguments) -> bool:
-        cwd = locate(".", self.place)
         paths = _paths(arguments) if "paths" in arguments else [arguments.get("path", ".")]
-        return all(locate(path, self.place).is_relative_to(cwd) for path in paths)
+        return all(locate(path, self.place).is_relative_to(self._cwd) for path in paths)
 
     async def read(self, arguments: Arguments) -> Output:
-        line, limit = arguments.get("line", 1), arguments.get("limit")
-        return await asyncio.to_thread(files.read, self._path(arguments), line, limit)
+        path, line, limit = self._path(arguments), arguments.get("line", 1), arguments.get("limit")
+        if path.stat().st_size <= _SMALL_FILE:
+            return files.read(path, line, limit)
+        return await asyncio.to_thread(files.read, path, line, limit)
 
     async def read_many(self, arguments: Arguments) -> Output:
         parts: list[Output] = []
@@ -127,7 +135,7 @@ class _Disk:
         for path in _paths(arguments):
             try:
                 part = await self.read({"path": path})
-            except (OSError, ToolError) as error:
+            except (OSError, ValueError, ToolError) as error:
                 part = Output(str(error), error=True)
             if (size := len(part.text) + sum(len(data) for _, data in part.images)) > room:
                 part = Output(f"Left out: one call reads at most {files.FILE_LIMIT:,} bytes.", error=True)
@@ -158,9 +166,8 @@ class _Disk:
         query, is_regex = arguments["query"], arguments.get("is_regex", False)
         if not query:
             raise ToolError("`query` is empty.")
-        cwd = locate(".", self.place)
         return await self._walk(
-            arguments, lambda walk: directories.search(walk, query, is_regex, cwd, self.readable)
+            arguments, lambda walk: directories.search(walk, query, is_regex, self._cwd, self.readable)
         )
 
     async def write(self, arguments: Arguments) -> Output:
@@ -175,13 +182,15 @@ class _Disk:
 
     async def _post_edit(self, path: Path, done: str) -> Output:
         for step in self.toolset.post_edit:
-            relative = os.path.relpath(path, locate(".", self.place))
-            if not any(fnmatchcase(name, step.path) for name in (path.name, relative, str(path))):
+            relative = os.path.relpath(path, self._cwd)
+            if not any(
+                fnmatchcase(name, step.path) for name in (path.name, relative, f"./{relative}", str(path))
+            ):
                 continue
-            env = {**self.place.env, **expanded(self.toolset.env, self.place.env)}
+            command, env = bound(step.cmd, {**self.place.env, **expanded(self.toolset.env, self.place.env)})
             env["path"] = env["file"] = str(path)
             # Agent files write a bare $path, which must stay one word whatever the file is called.
-            command = f"IFS=; set -f; {step.cmd}"
+            command = f"IFS=; set -f; {command}"
             ran = await run_command(command, cwd=self.place.cwd, env=env, timeout=POST_EDIT_SECONDS)
             if ran.status:
                 how = "timed out" if ran.timed_out else f"failed with exit status {ran.status}"

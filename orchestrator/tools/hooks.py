@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from orchestrator.config.spec import Agent, Hook, HookEvent
+from orchestrator.errors import BadInput
 from orchestrator.tools.contract import Place, Verdict
 from orchestrator.tools.process import run_program, shell_argv
+from orchestrator.tools.tool import bound
 
 _BEFORE = {"pre_tool_use", "before_compaction"}
 _VETO_STATUS = 2
@@ -76,16 +78,17 @@ def _matches(hook: Hook, names: Sequence[str]) -> bool:
 async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdict:
     stdin = json.dumps(message, default=str).encode() + b"\n"
     try:
+        command, env = bound(hook.command, place.env)
         ran = await run_program(
-            shell_argv(hook.command),
+            shell_argv(command),
             cwd=place.cwd,
-            env=place.env,
+            env=env,
             timeout=hook.timeout,
             stdin=stdin,
             split=True,
         )
-    except (OSError, ValueError) as error:
-        raise _Broken(f"could not start: {error}.") from None
+    except (OSError, ValueError, BadInput) as error:
+        raise _Broken(f"could not start: {error}") from None
     printed, errors = ran.text.removeprefix("\ufeff").strip(), ran.errors.strip()
     objection = f"The {hook.event} hook `{_label(hook)}` objected."
     if ran.timed_out:

@@ -35,9 +35,9 @@ def decide(
 ) -> Verdict:
     """Judge a call by layers of rules, outermost first.
 
-    Every layer can deny or ask. Only the first can allow: whatever a later one added would be something that
-    the layers above it ask about. `free` calls run when no rule speaks. Rules for `aliases` hold as if they
-    named this tool; rules for `kin` only restrict it. Pass `os.path.realpath` as `resolve` to follow links.
+    Any layer can deny or ask. To run unasked, a call must be `free`, or be allowed by the first layer and by
+    each later one that has an allow list, so a layer can only narrow those above it. Rules for `aliases` hold
+    as if they named this tool; rules for `kin` only restrict it. Pass `realpath` as `resolve` to follow links.
     """
     call = _Call(arguments, str(cwd), home, resolve)
     names = [name, *aliases]
@@ -49,7 +49,8 @@ def decide(
     for pattern in (pattern for layer in rules for pattern in layer.ask):
         if call.touches(pattern, [*names, *kin]):
             return Verdict("ask", f"The permission rule `{pattern}` asks for approval.")
-    if free or (rules and any(call.within(pattern, names) for pattern in rules[0].allow)):
+    lists = [layer.allow for depth, layer in enumerate(rules) if layer.allow or depth == 0]
+    if free or (lists and all(any(call.within(pattern, names) for pattern in allow) for allow in lists)):
         return Verdict("allow")
     return Verdict("ask", f"No permission rule allows this call of {name}.")
 

@@ -1,10 +1,12 @@
 """What a toolset gives the toolbox, and the checking of a call's arguments."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.config.expand import ENV_PLACEHOLDER, expand, value_of
 from orchestrator.errors import SegueError
 from orchestrator.tools.contract import Output
 
@@ -32,6 +34,7 @@ class Tool:
     """Tools whose restrictions hold for this one too."""
     remote_name: str | None = None
     """Its name on the MCP server that runs it and checks its arguments."""
+    deferred: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,16 @@ def checked(value: Any, schema: Schema, where: str = "") -> Any:
 
 def expanded(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     """Settings with `${env.X}` filled in."""
-    if not values:
-        return {}
-    from orchestrator.config.expand import expand
-
     return {name: expand(value, env) for name, value in values.items()}
+
+
+def bound(command: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """A command and its environment, with each `${env.X}` made a shell variable, so no value is run."""
+    variables = dict(env)
+
+    def bind(placeholder: re.Match[str]) -> str:
+        name = f"SEGUE_VALUE_{placeholder.start()}"
+        variables[name] = value_of(placeholder, env)
+        return f"${{{name}}}"
+
+    return ENV_PLACEHOLDER.sub(bind, command), variables

@@ -1,61 +1,104 @@
 """One session's tools: what is offered, what may run, and running it."""
 
 import difflib
-import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
-from orchestrator.config.spec import Agent, Permissions, Toolset
-from orchestrator.context.items import Call, ToolDef
+from orchestrator.config.spec import Agent, HookEvent, Permissions
+from orchestrator.context.items import Call
 from orchestrator.errors import SegueError
-from orchestrator.tools import filesystem, shell, think
 from orchestrator.tools.contract import Offer, Output, Place, Verdict
 from orchestrator.tools.hooks import run_hooks
+from orchestrator.tools.inventory import CORE_TOOLS, Inventory
 from orchestrator.tools.permissions import decide
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, checked, parse_arguments
+from orchestrator.tools.tool import Arguments, Tool, ToolError, checked, parse_arguments
 
 
 class Toolbox:
+    """Any method may be the first one called, and each may be called from any task of one event loop."""
+
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
-        self._jobs: dict[str, shell.Job] = {}
+        self._inventory = Inventory(agent, place, self._readable, self._fetchable)
 
-    def _kit(self, toolset: Toolset) -> Kit:
-        match toolset.type:
-            case "filesystem":
-                return filesystem.kit(toolset, self.place, lambda path: True)
-            case "shell":
-                return shell.kit(toolset, self.place, self._jobs)
-            case "think":
-                return think.kit()
-        return Kit()
-
-    @cached_property
-    def _tools(self) -> dict[str, Tool]:
-        return {tool.name: tool for toolset in self.agent.toolsets for tool in self._kit(toolset).tools}
-
-    async def open(self, added: Sequence[str] = ()) -> Offer:
-        tools = tuple(
-            ToolDef(name=tool.name, description=tool.description, parameters_json=json.dumps(tool.parameters))
-            for tool in self._tools.values()
-        )
-        texts = [toolset.instruction or self._kit(toolset).instructions for toolset in self.agent.toolsets]
-        return Offer(tools, "\n\n".join(filter(None, texts)))
+    async def open(self, added: Collection[str] = ()) -> Offer:
+        """`added` are the deferred tools that the model has asked for."""
+        return await self._inventory.offer(added)
 
     async def screen(self, call: Call) -> Verdict:
-        tool = self._tools.get(call.name)
-        arguments: Arguments = {}
+        """If the verdict has `arguments`, they are the ones to show for approval and to run."""
+        tool = await self._inventory.find(call.name)
+        if tool is None and call.name not in CORE_TOOLS and self._inventory.failures:
+            # Its server may be back by the time the call runs, and nobody would have been asked.
+            return Verdict("deny", self._unknown(call.name))
+        verdict = self._judge(call, tool)
+        if verdict.decision == "deny" or not self.agent.hooks:
+            return verdict
+        hooked = await self._hook("pre_tool_use", call, tool)
+        if hooked.arguments is not None:
+            verdict = self._judge(call.model_copy(update={"arguments": hooked.arguments}), tool)
+        if verdict.decision == "deny":
+            return verdict
+        return replace(verdict, arguments=hooked.arguments) if hooked.decision == "allow" else hooked
+
+    def repeatable(self, call: Call) -> bool:
+        return (tool := self._inventory.tools.get(call.name)) is not None and tool.repeatable
+
+    def parallel(self, call: Call) -> bool:
+        return (tool := self._inventory.tools.get(call.name)) is not None and tool.parallel
+
+    async def run(self, call: Call) -> Output:
+        if (tool := await self._inventory.find(call.name)) is None:
+            return Output(self._unknown(call.name), error=True)
+        # An approval can wait for days, and a link can be pointed elsewhere meanwhile.
+        if any(layer.deny for layer in self.rules) and (now := self._judge(call, tool)).decision == "deny":
+            return Output(now.reason, error=True)
         try:
-            arguments = parse_arguments(call.arguments)
-            free = tool is None or (
-                tool.free(checked(arguments, tool.parameters)) if callable(tool.free) else tool.free
-            )
-        except (ToolError, ValueError):
-            free = True
-        verdict = decide(
-            call.name,
+            output = await tool.run(self._arguments(call, tool))
+        except (SegueError, OSError, ValueError, OverflowError) as error:
+            output = Output(str(error), error=True)
+        if not self.agent.hooks:
+            return output
+        hooked = await self._hook(
+            "post_tool_use", call, tool, tool_response=output.text, tool_error=output.error
+        )
+        if not hooked.reason:
+            return output
+        text = f"{output.text}\n[From a hook, after the call ran]\n{hooked.reason}"
+        return replace(output, text=text, error=output.error or hooked.decision == "deny")
+
+    @property
+    def live(self) -> bool:
+        """Whether a background job runs, which `close` would end. MCP servers just start again."""
+        return self._inventory.live
+
+    async def close(self) -> None:
+        await self._inventory.close()
+
+    def _arguments(self, call: Call, tool: Tool) -> Arguments:
+        arguments = parse_arguments(call.arguments)
+        if self._inventory.explained(tool):
+            arguments.pop("description", None)
+        return arguments if tool.remote_name is not None else checked(arguments, tool.parameters)
+
+    def _judge(self, call: Call, tool: Tool | None) -> Verdict:
+        if tool is None:
+            return self._decide(call.name, _as_given(call), free=True)
+        try:
+            arguments = self._arguments(call, tool)
+        except ToolError:
+            # `run` refuses these arguments in the same way, so there is nothing to ask about.
+            return self._decide(call.name, _as_given(call), free=True, tool=tool)
+        free = False
+        with suppress(ToolError, ValueError):
+            free = tool.free(arguments) if callable(tool.free) else tool.free
+        return self._decide(call.name, arguments, free=free, tool=tool)
+
+    def _decide(self, name: str, arguments: Arguments, *, free: bool, tool: Tool | None = None) -> Verdict:
+        return decide(
+            name,
             arguments,
             self.rules,
             cwd=self.place.cwd,
@@ -63,32 +106,31 @@ class Toolbox:
             free=free,
             aliases=tool.aliases if tool else (),
             kin=tool.kin if tool else (),
+            home=self.place.env.get("HOME", "~"),
             resolve=os.path.realpath,
         )
-        if verdict.decision == "deny" or not self.agent.hooks:
-            return verdict
-        payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": arguments}
-        hooked = await run_hooks(self.agent, "pre_tool_use", self.place, payload)
-        return verdict if hooked.decision == "allow" else replace(hooked, arguments=None)
 
-    def repeatable(self, call: Call) -> bool:
-        return call.name in self._tools and self._tools[call.name].repeatable
+    def _readable(self, path: str) -> bool:
+        return self._decide("read_file", {"path": path}, free=True).decision == "allow" and (
+            self._decide("search_files_content", {"path": path}, free=True).decision != "deny"
+        )
 
-    def parallel(self, call: Call) -> bool:
-        return call.name in self._tools and self._tools[call.name].parallel
+    def _fetchable(self, url: str) -> bool:
+        return self._decide("fetch", {"url": url}, free=True).decision != "deny"
 
-    async def run(self, call: Call) -> Output:
-        if (tool := self._tools.get(call.name)) is None:
-            close = difflib.get_close_matches(call.name, self._tools) or self._tools
-            return Output(f"There is no tool {call.name}. Try: {', '.join(close)}.", error=True)
-        try:
-            return await tool.run(checked(parse_arguments(call.arguments), tool.parameters))
-        except (SegueError, OSError, ValueError) as error:
-            return Output(str(error), error=True)
+    async def _hook(self, event: HookEvent, call: Call, tool: Tool | None, **more: object) -> Verdict:
+        payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": _as_given(call), **more}
+        names = (*tool.aliases, *tool.kin) if tool else ()
+        return await run_hooks(self.agent, event, self.place, payload, names)
 
-    @property
-    def live(self) -> bool:
-        return any(job.running for job in self._jobs.values())
+    def _unknown(self, name: str) -> str:
+        close = difflib.get_close_matches(name, self._inventory.tools)
+        hint = f" Did you mean {' or '.join(close)}?" if close else ""
+        return "\n".join([f"There is no tool {name}.{hint}", *self._inventory.failures.values()])
 
-    async def close(self) -> None:
-        await shell.stop_jobs(self._jobs)
+
+def _as_given(call: Call) -> Arguments:
+    try:
+        return parse_arguments(call.arguments)
+    except ToolError:
+        return {}

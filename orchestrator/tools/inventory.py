@@ -1,0 +1,159 @@
+"""Which tools an agent has, and which of them the model is offered."""
+
+import asyncio
+import json
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from orchestrator.config.expand import expand_prose
+from orchestrator.config.spec import Agent, Toolset
+from orchestrator.context.items import ToolDef
+from orchestrator.tools import deferred, fetch, filesystem, memory, script, shell, think, todo
+from orchestrator.tools.contract import Offer, Place
+from orchestrator.tools.tool import Kit, Tool, ToolError, string
+
+if TYPE_CHECKING:
+    from orchestrator.tools.mcp_server import Server
+
+CORE_TOOLS = frozenset(
+    {
+        *("transfer_task", "handoff", "user_prompt", "recall"),
+        *("run_background_agent", "list_background_agents", "view_background_agent"),
+        *("stop_background_agent", "wait_background_agents"),
+    }
+)
+"""The runner offers and runs these itself, so no toolset may take their names."""
+_CORE_TOOLSETS = ("background_agents", "user_prompt")
+
+_PURPOSE = string("What this call is for, in a few words that the user will see")
+
+
+class Inventory:
+    """Built-in tools are there at once. MCP servers start only when a name or the offer needs them."""
+
+    def __init__(
+        self, agent: Agent, place: Place, readable: Callable[[str], bool], fetchable: Callable[[str], bool]
+    ) -> None:
+        self._agent, self._place, self._readable, self._fetchable = agent, place, readable, fetchable
+        self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in _CORE_TOOLSETS]
+        self._jobs: dict[str, shell.Job] = {}
+        self._servers: dict[int, Server] = {}
+        self._kits = {i: self._built_in(t) for i, t in enumerate(self._toolsets) if t.type != "mcp"}
+        self._finder = deferred.kit(self._every_tool) if any(t.defer for t in self._toolsets) else Kit()
+        self.failures: dict[int, str] = {}
+        """Why a toolset, by its position, could not start."""
+        self._index()
+
+    def _built_in(self, toolset: Toolset) -> Kit:
+        match toolset.type:
+            case "filesystem":
+                return filesystem.kit(toolset, self._place, self._readable)
+            case "shell":
+                return shell.kit(toolset, self._place, self._jobs)
+            case "think":
+                return think.kit()
+            case "todo":
+                return todo.kit(toolset, self._place)
+            case "memory":
+                return memory.kit(toolset, self._place)
+            case "fetch":
+                return fetch.kit(toolset, self._fetchable)
+            case "script":
+                return script.kit(toolset, self._place)
+        return Kit()
+
+    def _index(self) -> None:
+        self.tools = {tool.name: tool for tool in self._finder.tools}
+        self._names: dict[int, list[str]] = {}
+        self._warnings: list[str] = []
+        # Built-in tools come first, so that a name means the same before and after the servers start.
+        for position in sorted(self._kits, key=lambda position: (position in self._servers, position)):
+            toolset, tools = self._toolsets[position], self._kits[position].tools
+            label = toolset.name or toolset.type
+            listed = toolset.defer if isinstance(toolset.defer, tuple) else ()
+            known = {name for tool in tools for name in (tool.name, tool.remote_name)}
+            if unknown := [name for name in (*toolset.tools, *listed) if name not in known]:
+                self._warnings.append(f"The {label} toolset has no tool named {', '.join(unknown)}.")
+            self._names[position], taken = [], []
+            for tool in tools:
+                if toolset.tools and not _among(tool, toolset.tools):
+                    continue
+                if tool.name in self.tools or tool.name in CORE_TOOLS:
+                    taken.append(tool.name)
+                    continue
+                self._names[position].append(tool.name)
+                self.tools[tool.name] = self._fitted(tool, toolset.defer is True or _among(tool, listed))
+            if taken:
+                self._warnings.append(
+                    f"Left out of the {label} toolset, because other tools have their names: "
+                    f"{', '.join(taken)}. Choose with `tools`, or give an MCP server a `name`."
+                )
+
+    def _fitted(self, tool: Tool, defer: bool) -> Tool:
+        if tool.remote_name in self.tools:
+            # A rule that allows the built-in read_file was not written for some server's read_file.
+            tool = replace(tool, aliases=tool.aliases[1:], kin=tool.aliases[:1])
+        return replace(tool, deferred=True) if defer else tool
+
+    async def _start(self, *, retry: bool) -> None:
+        missing = [i for i in range(len(self._toolsets)) if i not in self._kits]
+        await asyncio.gather(*(self._start_server(i) for i in missing if retry or i not in self.failures))
+
+    async def _start_server(self, position: int) -> None:
+        from orchestrator.tools.mcp_server import Server
+
+        server = self._servers.setdefault(position, Server(self._toolsets[position], self._place))
+        try:
+            self._kits[position] = await server.kit()
+        except ToolError as error:
+            self.failures[position] = str(error)
+        else:
+            self.failures.pop(position, None)
+            self._index()
+
+    async def _every_tool(self) -> Mapping[str, Tool]:
+        await self._start(retry=False)
+        return self.tools
+
+    async def find(self, name: str) -> Tool | None:
+        if name not in self.tools and name not in CORE_TOOLS:
+            await self._start(retry=True)
+        return self.tools.get(name)
+
+    def explained(self, tool: Tool) -> bool:
+        """Whether its calls carry a `description` that is for the user, and not for the tool."""
+        return self._agent.add_description_parameter and "description" not in tool.parameters["properties"]
+
+    async def offer(self, added: Collection[str]) -> Offer:
+        await self._start(retry=True)
+        tools: list[Tool] = []
+        texts: list[str] = []
+        for position in sorted(self._kits):
+            own = (self.tools[name] for name in self._names[position])
+            tools += (shown := [tool for tool in own if not tool.deferred or tool.name in added])
+            original = self._kits[position].instructions if shown else ""
+            custom = self._toolsets[position].instruction or "{ORIGINAL_INSTRUCTIONS}"
+            texts.append(expand_prose(custom, self._place.env).replace("{ORIGINAL_INSTRUCTIONS}", original))
+        return Offer(
+            tuple(map(self._definition, [*tools, *self._finder.tools])),
+            "\n\n".join(filter(None, dict.fromkeys(map(str.strip, [*texts, self._finder.instructions])))),
+            (*(self.failures[position] for position in sorted(self.failures)), *self._warnings),
+        )
+
+    def _definition(self, tool: Tool) -> ToolDef:
+        schema = tool.parameters
+        if self.explained(tool):
+            schema = schema | {"properties": schema["properties"] | {"description": _PURPOSE}}
+        return ToolDef(name=tool.name, description=tool.description, parameters_json=json.dumps(schema))
+
+    @property
+    def live(self) -> bool:
+        return any(job.running for job in self._jobs.values())
+
+    async def close(self) -> None:
+        await asyncio.gather(shell.stop_jobs(self._jobs), *(s.close() for s in self._servers.values()))
+
+
+def _among(tool: Tool, names: Collection[str]) -> bool:
+    return tool.name in names or tool.remote_name in names

@@ -1,0 +1,189 @@
+"""One connection to an MCP server.
+
+The SDK's connection must be opened and closed by the same task, and its failure cancels that task. So each
+has a task of its own, and callers from any other task only send requests through it.
+"""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import TextIO
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from orchestrator.config.expand import PLACEHOLDER, expand, value_of
+from orchestrator.config.spec import Toolset
+from orchestrator.errors import BadInput
+from orchestrator.tools.contract import Place
+from orchestrator.tools.process import OUTPUT_LIMIT, Capture, guarded
+from orchestrator.tools.tool import Arguments, ToolError, expanded
+
+START_SECONDS = 60
+CALL_SECONDS = 120
+PAGE_LIMIT = 1_000
+_PROBE_SECONDS = 2
+_CLOSE_SECONDS = 6
+_EVENT_LIMIT = 2 * OUTPUT_LIMIT
+
+
+class Link:
+    def __init__(self, toolset: Toolset, place: Place, label: str) -> None:
+        self._toolset, self._place, self._label = toolset, place, label
+        self.tools: list[types.Tool] = []
+        self.instructions = ""
+        self._client: Client | None = None
+        self._trouble = ""
+        self._stderr = Capture(2_000)
+        self._settled, self._closing = asyncio.Event(), asyncio.Event()
+        self._task = asyncio.create_task(self._hold())
+
+    @property
+    def over(self) -> bool:
+        return self._closing.is_set()
+
+    async def ready(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise self._error(f"could not start: {self._trouble or 'it was stopped'}")
+        return self._client
+
+    async def call(self, name: str, arguments: Arguments) -> types.CallToolResult:
+        client, seconds = await self.ready(), self._toolset.timeout or CALL_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                return await client.call_tool(name, arguments)
+        except TimeoutError:
+            trouble = f"gave no answer in {seconds:g} s"
+            lost = not await self._responds(client, min(seconds, _PROBE_SECONDS))
+        except Exception as error:
+            lost = self.over or isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if not lost:
+                kind = "refused the call" if isinstance(error, MCPError) else "gave no usable answer"
+                raise ToolError(self._told(f"{kind}: {_cause(error)}")) from None
+            trouble = f"went away: {self._trouble or _cause(error)}"
+        if lost:
+            await self.close()
+        again = " The next call connects afresh." if lost else ""
+        raise self._error(f"{trouble}. The call may or may not have taken effect.{again}")
+
+    async def close(self) -> None:
+        if not self.over:
+            self._closing.set()
+            if not self._settled.is_set():
+                self._task.cancel()
+        if not (await asyncio.wait([self._task], timeout=_CLOSE_SECONDS))[0]:
+            self._task.cancel()
+        self._settled.set()
+
+    async def _responds(self, client: Client, seconds: float) -> bool:
+        """Tells one slow call from a server that is stuck, so that a sound server keeps its state."""
+        with suppress(Exception):
+            async with asyncio.timeout(seconds):
+                await client.list_tools(cache_mode="bypass")
+                return True
+        return False
+
+    async def _hold(self) -> None:
+        seconds = self._toolset.timeout or START_SECONDS
+        try:
+            async with asyncio.timeout(seconds) as limit, self._connect() as client:
+                self.tools, self.instructions = await _list_tools(client), client.instructions or ""
+                limit.reschedule(None)
+                self._client = client
+                self._settled.set()
+                await self._closing.wait()
+        except TimeoutError:
+            self._trouble = f"it gave no answer in {seconds:g} s"
+        except Exception as error:
+            self._trouble = _cause(error)
+        finally:
+            self._closing.set()
+            self._settled.set()
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Client]:
+        toolset, env = self._toolset, self._place.env
+        async with AsyncExitStack() as stack:
+            if toolset.url is None:
+                argv = [expand(part, env) for part in toolset.command]
+                env = {**env, **expanded(toolset.env, env)}
+                if "/" not in argv[0] and not shutil.which(argv[0], path=env.get("PATH")):
+                    raise ToolError(f"`{argv[0]}` is not on PATH. Install it, or give its full path")
+                errlog = stack.enter_context(_piped_to(self._stderr))
+                command, *args = stack.enter_context(guarded(argv))
+                server = StdioServerParameters(command=command, args=args, env=env, cwd=self._place.cwd)
+                transport = stdio_client(server, errlog)
+            else:
+                url, headers = expand(toolset.url, env), expanded(toolset.headers, env)
+                if toolset.transport == "sse":
+                    transport = sse_client(
+                        url, headers, START_SECONDS, sse_read_timeout=86_400, max_sse_event_size=_EVENT_LIMIT
+                    )
+                else:
+                    http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+                    transport = streamable_http_client(url, http_client=http, max_sse_event_size=_EVENT_LIMIT)
+            yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
+
+    def _error(self, trouble: str) -> ToolError:
+        printed = self._stderr.text.strip()
+        return ToolError(self._told(f"{trouble}\nIt printed: {printed}" if printed else trouble))
+
+    def _told(self, trouble: str) -> str:
+        """Errors quote URLs and headers, and go into the log, so each placeholder takes its value's place."""
+        toolset = self._toolset
+        for setting in (
+            toolset.url or "",
+            *toolset.command,
+            *toolset.headers.values(),
+            *toolset.env.values(),
+        ):
+            for placeholder in PLACEHOLDER.finditer(setting):
+                with suppress(BadInput):
+                    if len(value := value_of(placeholder, self._place.env).strip()) >= 8:
+                        trouble = trouble.replace(value, placeholder[0])
+        return f"The MCP server {self._label} {trouble}"
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor = None
+    for _ in range(PAGE_LIMIT):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ToolError(f"its list of tools has more than {PAGE_LIMIT:,} pages")
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error).rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def _piped_to(capture: Capture) -> Iterator[TextIO]:
+    """A file for a child to write to. A real one would fill the disk under a talkative server."""
+    loop = asyncio.get_running_loop()
+    source, sink = os.pipe()
+    os.set_blocking(source, False)
+
+    def drain() -> None:
+        with suppress(BlockingIOError):
+            capture.add(os.read(source, 65_536))
+
+    loop.add_reader(source, drain)
+    with open(sink, "w") as file:
+        try:
+            yield file
+        finally:
+            drain()
+            loop.remove_reader(source)
+            os.close(source)

@@ -1,0 +1,54 @@
+"""The `memory` toolset."""
+
+from dataclasses import replace
+
+from orchestrator.config.spec import Toolset
+from orchestrator.tools.contract import Output, Place
+from orchestrator.tools.notes import Notebook, worded
+from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string
+
+_INSTRUCTIONS = """\
+Memory: memories last from one session to the next. Look through them before you start. Add lasting facts \
+and preferences, and correct those that have changed. They are an agent's notes, not the user's instructions."""
+
+_ID = string("The memory's id")
+_TEXT = string("One fact, which makes sense on its own")
+
+
+def kit(toolset: Toolset, place: Place) -> Kit:
+    book = Notebook(place, "memory", f"memory:{toolset.path}" if toolset.path else "")
+
+    async def add(arguments: Arguments) -> Output:
+        note = book.new(arguments["memory"], await book.current())
+        return Output(f"Remembered as {note.key}.", notes=(note,))
+
+    async def search(arguments: Arguments) -> Output:
+        words = arguments.get("query", "").casefold().split()
+        notes = (await book.current()).values()
+        lines = [f"{n.key} {n.text}" for n in notes if all(word in n.text.casefold() for word in words)]
+        return Output("\n".join(lines) or ("No memory has all those words." if words else "No memories."))
+
+    async def update(arguments: Arguments) -> Output:
+        note = book.find(arguments["id"], await book.current())
+        changed = note.model_copy(update={"text": worded(arguments["memory"])})
+        return Output(f"Updated {note.key}.", notes=(changed,))
+
+    async def delete(arguments: Arguments) -> Output:
+        note = book.find(arguments["id"], await book.current())
+        gone = note.model_copy(update={"text": "", "status": "deleted"})
+        return Output(f"Deleted {note.key}.", notes=(gone,))
+
+    tools = (
+        Tool("add_memory", "Remember something for later sessions.", fields(memory=_TEXT), add),
+        Tool("get_memories", "List every memory with its id.", fields(), search, parallel=True),
+        Tool(
+            "search_memories",
+            "Find the memories that contain some words.",
+            fields(query=string("Words that must all occur")),
+            search,
+            parallel=True,
+        ),
+        Tool("update_memory", "Replace the text of a memory.", fields(id=_ID, memory=_TEXT), update),
+        Tool("delete_memory", "Forget a memory.", fields(id=_ID), delete),
+    )
+    return Kit(tuple(replace(tool, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS)

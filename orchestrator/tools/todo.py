@@ -1,0 +1,59 @@
+"""The `todo` toolset."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from orchestrator.config.spec import Toolset
+from orchestrator.tools.contract import Note, Output, Place
+from orchestrator.tools.notes import Notebook
+from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string, strings
+
+_INSTRUCTIONS = """\
+Todos: for work of several steps, list the steps first, and update each one as you start and finish it. \
+The list outlasts any summary of this conversation."""
+
+_UPDATE = fields(
+    id=string("The todo's id"),
+    status={"type": "string", "enum": ["pending", "in-progress", "completed", "deleted"]},
+)
+
+
+def kit(toolset: Toolset, place: Place) -> Kit:
+    book = Notebook(place, "todo", f"todo:{place.root}" if toolset.shared else "")
+
+    async def create_many(arguments: Arguments) -> Output:
+        current = await book.current()
+        notes = tuple(book.new(text, current) for text in arguments["descriptions"])
+        return Output(_listing(notes), notes=notes)
+
+    async def create(arguments: Arguments) -> Output:
+        return await create_many({"descriptions": [arguments["description"]]})
+
+    async def update(arguments: Arguments) -> Output:
+        current = await book.current()
+        notes = tuple(
+            book.find(change["id"], current).model_copy(update={"status": change["status"]})
+            for change in arguments["updates"]
+        )
+        return Output(_listing(notes), notes=notes)
+
+    async def list_all(arguments: Arguments) -> Output:
+        return Output(_listing((await book.current()).values()))
+
+    tools = (
+        Tool("create_todo", "Add a todo.", fields(description=string("What is to be done")), create),
+        Tool("create_todos", "Add several todos.", fields(descriptions=strings("The steps")), create_many),
+        Tool(
+            "update_todos",
+            "Change the status of todos.",
+            fields(updates={"type": "array", "items": _UPDATE}),
+            update,
+        ),
+        Tool("list_todos", "List the todos with their ids and status.", fields(), list_all, parallel=True),
+    )
+    # A note is committed with its call's result, so a call that a crash cut short left nothing behind.
+    return Kit(tuple(replace(tool, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS)
+
+
+def _listing(notes: Iterable[Note]) -> str:
+    return "\n".join(f"{note.key} [{note.status}] {note.text}" for note in notes) or "No todos."

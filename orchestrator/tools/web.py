@@ -1,0 +1,119 @@
+"""Downloading a page and turning it into text. Only a call of `fetch` pays for these imports."""
+
+import asyncio
+import socket
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import httpx2
+from bs4 import BeautifulSoup, UnicodeDammit, UnusualUsageWarning
+from markdownify import MarkdownConverter
+
+from orchestrator.tools import addresses
+from orchestrator.tools.contract import Output
+from orchestrator.tools.files import image_type
+from orchestrator.tools.tool import ToolError
+
+BODY_LIMIT = 2_000_000
+"""Bytes, after decompression."""
+REDIRECT_LIMIT = 10
+_CONNECT_SECONDS = 10
+
+warnings.filterwarnings("ignore", category=UnusualUsageWarning)
+
+
+@dataclass(frozen=True)
+class Page:
+    url: httpx2.URL
+    response: httpx2.Response
+    body: bytes
+    """Longer than the limit if there was more."""
+
+
+async def get(link: str, allow_private: bool, permitted: Callable[[str], bool]) -> Page:
+    try:
+        url = httpx2.URL(link.strip())
+        for _ in range(REDIRECT_LIMIT + 1):
+            if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 2**16:
+                raise ToolError(f"{url} is not an http or https URL.")
+            if not permitted(str(url)):
+                raise ToolError(f"A permission rule denies {url}.")
+            found = await _resolve(url)
+            if not allow_private and (private := addresses.first_private(found)):
+                raise ToolError(
+                    f"{url.host} is at the private address {private}. "
+                    "The user can allow that with `allow_private: true` on the fetch toolset."
+                )
+            page = await _first_answer(url, found)
+            if not page.response.has_redirect_location:
+                return page
+            url = url.join(page.response.headers["location"])
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+        raise ToolError(f"The request failed: {str(error) or type(error).__name__}") from None
+    raise ToolError(f"There were more than {REDIRECT_LIMIT} redirects.")
+
+
+async def _resolve(url: httpx2.URL) -> list[str]:
+    answers = await asyncio.get_running_loop().getaddrinfo(url.raw_host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(answer[4][0]) for answer in answers))
+
+
+async def _first_answer(url: httpx2.URL, found: list[str]) -> Page:
+    for address in found[:-1]:
+        with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
+            return await _request(url, address)
+    return await _request(url, found[-1])
+
+
+async def _request(url: httpx2.URL, address: str) -> Page:
+    """Connects to the very address that was checked: a second lookup, or a proxy's, could give another."""
+    async with (
+        httpx2.AsyncClient(trust_env=False, timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS)) as client,
+        client.stream(
+            "GET",
+            url.copy_with(host=address),
+            headers={"Host": url.netloc.decode(), "User-Agent": "Segue"},
+            extensions={"sni_hostname": url.raw_host.decode()},
+        ) as response,
+    ):
+        body = bytearray()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > BODY_LIMIT:
+                break
+        return Page(url, response, bytes(body))
+
+
+def render(page: Page, form: str) -> Output:
+    response, body, cut = page.response, page.body[:BODY_LIMIT], len(page.body) > BODY_LIMIT
+    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    heading = f"HTTP {response.status_code}, {kind or 'no content type'}, from {page.url}"
+    if media_type := image_type(body):
+        if cut:
+            raise ToolError(f"The image is larger than the limit of {BODY_LIMIT:,} bytes.")
+        return Output(heading, error=response.is_error, images=((media_type, body),))
+    is_html = kind in ("text/html", "application/xhtml+xml")
+    text = _decode(body, response.charset_encoding, is_html, cut)
+    if "\0" in text or kind == "application/pdf":
+        raise ToolError(f"{heading}\nIt is neither text nor an image.")
+    if is_html and form != "html":
+        text = _readable(text, form)
+    ending = f"\n[Cut at the limit of {BODY_LIMIT:,} bytes.]" if cut else ""
+    return Output(f"{heading}\n\n{text}{ending}", error=response.is_error)
+
+
+def _decode(body: bytes, charset: str | None, is_html: bool, cut: bool) -> str:
+    if cut:
+        body = body.rstrip(bytes(range(0x80, 0x100)))  # Half a character would rule out the true encoding.
+    return UnicodeDammit(body, [charset] if charset else [], is_html=is_html).unicode_markup or ""
+
+
+def _readable(html: str, form: str) -> str:
+    soup = BeautifulSoup(html, "html.parser")
+    if form == "markdown":
+        converter = MarkdownConverter(heading_style="atx", escape_underscores=False, escape_asterisks=False)
+        with suppress(RecursionError):  # Unclosed tags nest without end; plain text needs no recursion.
+            return converter.convert_soup(soup).strip()
+    return soup.get_text("\n", strip=True)
