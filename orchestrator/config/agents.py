@@ -23,6 +23,10 @@ _LIMITS = (
     "max_old_tool_call_tokens",
     "num_history_items",
 )
+_NOT_EXTERNAL = (
+    *("toolsets", "sub_agents", "handoffs", "structured_output", "add_description_parameter"),
+    *_LIMITS,
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,17 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
         # Both 0 and -1 switch a limit off.
         fields |= {key: max(keys.limit(key).integer(-1) or 0, 0) for key in _LIMITS}
         fields |= _read_models(keys, scope.models, override)
-    return Agent.model_validate(fields)
+    agent = Agent.model_validate(fields)
+    if not agent.sub_agents and any(toolset.type == "background_agents" for toolset in agent.toolsets):
+        keys["toolsets"].warn("`background_agents` has no agent to start. List some in `sub_agents`.")
+    if agent.choices and (model := agent.choices[0].model).api == "acp":
+        for key in _NOT_EXTERNAL:
+            if keys[key].node.content:
+                keys[key].warn(
+                    f"has no effect on {model.provider}, which has its own tools and context. "
+                    "Restrict it with `permissions`."
+                )
+    return agent
 
 
 def _read_models(keys: Section, models: Models, override: Value | None) -> Fields:

@@ -10,6 +10,7 @@ from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.secrets import looks_like_key
 from orchestrator.config.spec import Api, Choice, Model, Price
 from orchestrator.config.values import Section, Value, json_text, read_url
+from orchestrator.providers.tuning import adjustments
 
 DEFAULT_THRESHOLD = 0.9
 
@@ -106,6 +107,8 @@ class Models:
     def summariser(self, reference: Value) -> Model | None:
         name = reference.name()
         resolved = self._resolve(name, reference) if name else None
+        if resolved and resolved.model.api == "acp":
+            reference.warn("an external agent writes no summaries, so no model will. Name another model.")
         return resolved.model if resolved else None
 
     def _resolve(self, name: str, at: Value) -> _Resolved | None:
@@ -193,7 +196,10 @@ class Models:
         fields = {**defaults, **fields, **identity, "options_json": json_text(layer.options)}
         size = sum(len(str(each)) for each in fields.values() if each)
         at.copies(size)
-        return _Resolved(Model.model_validate(fields), layer, size)
+        built = Model.model_validate(fields)
+        for note in adjustments(built):
+            at.warn(note)
+        return _Resolved(built, layer, size)
 
 
 def _built_in_name(name: str, at: Value, defined: tuple[str, ...] = ()) -> str | None:

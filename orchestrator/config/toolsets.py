@@ -68,6 +68,10 @@ def read_toolsets(value: Value, servers: dict[str, Fields], file: Path) -> tuple
 def _check_filters(toolset: Toolset, keys: Section) -> None:
     if toolset.type == "mcp":
         return
+    if toolset.type in ("background_agents", "user_prompt"):
+        for key in ("defer", "instruction"):
+            if getattr(toolset, key):
+                keys[key].warn(f"has no effect on {toolset.type}. Remove it.")
     offered = TOOLS.get(toolset.type) or dict.fromkeys(script.name for script in toolset.scripts)
     for item in [*keys["tools"].items(), *(keys["defer"].items() if keys["defer"].is_list else ())]:
         if item.name() not in offered and not item.problems.enough_warnings:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.config.load import load_team
+from orchestrator.config.load import load_checked, load_team
 from orchestrator.config.spec import Price
 from orchestrator.errors import BadInput
 
@@ -53,6 +53,16 @@ def test_the_openai_key_does_not_go_to_another_server(check, solo):
     )
     assert (first(checked).model.api, first(checked).model.token_key) == ("chat", None)
     assert "token_key" in checked.warnings[0]
+
+
+def test_an_override_to_an_external_agent_says_which_restrictions_it_loses(write, solo):
+    path = write(solo("toolsets: [{type: filesystem, tools: [read_file]}], max_iterations: 3"))
+    assert load_checked(path, env={}).warnings == ()
+    warnings = load_checked(path, env={}, models=["claude-code"]).warnings
+    assert [warning.split(": ")[1] for warning in warnings] == [
+        "agents.root.toolsets",
+        "agents.root.max_iterations",
+    ]
 
 
 def test_an_external_agent_can_be_started_another_way(check, solo):
@@ -171,9 +181,11 @@ def test_a_bad_model_is_refused_even_if_unused(refusal, solo, keys, cause):
     ("keys", "cause"),
     [
         ("provider: anthropic, presence_penalty: 1", "`presence_penalty` has no effect"),
+        ("provider: anthropic, temperature: 1", "`temperature` is not sent"),
         ("provider: codex, provider_opts: {seed: 1}", "takes only"),
         ("provider: dmr, provider_opts: {runtime_flags: x}", "does not start the server"),
         ("provider: vllm, provider_opts: {contex_size: 1}", "Did you mean `context_size`"),
+        ("provider: vllm, compaction_model: codex", "writes no summaries"),
         ("provider: ollama", "context_size"),
     ],
 )

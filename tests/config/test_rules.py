@@ -51,6 +51,8 @@ def test_a_deny_rule_that_could_never_match_is_refused(refusal, solo, rule, caus
         ("", "permissions: {deny: [launch]}", "no such tool"),
         (MCP, "permissions: {deny: [wirte_file]}", "Did you mean `write_file`"),
         (MCP, "permissions: {deny: ['mcp:githb:*']}", "Did you mean `github`"),
+        ("toolsets: [{type: background_agents}]", "", "no agent to start"),
+        ("toolsets: [{type: user_prompt, defer: true}]", "", "defer: has no effect"),
         ("permissions: {allow: [shell]}", "", "only restrict"),
         ("toolsets: [{type: filesystem, tools: [reed_file]}]", "", "Did you mean `read_file`"),
     ],
@@ -88,7 +90,7 @@ def test_a_restriction_on_a_toolset_is_never_dropped(refusal, solo, keys, cause)
 def test_the_names_that_rules_are_checked_against_are_the_real_tools(check, solo, tmp_path):
     toolsets = ", ".join(f"{{type: {kind}}}" for kind in TOOLS if kind)
     agent = check(solo(f"toolsets: [{toolsets}, {{type: think, defer: true}}]")).team.agents["root"]
-    place = Place(**{field: None for field in Place.__dataclass_fields__} | {"cwd": tmp_path, "env": {}})
+    place = Place(session="s", root="s", cwd=tmp_path, env={}, scratch=tmp_path, notes=None)
     real = Inventory(agent, place, bool, bool).tools
     listed = {name: arguments for tools in TOOLS.values() for name, arguments in tools.items()}
     assert listed.keys() == real.keys() | CORE_TOOLS
