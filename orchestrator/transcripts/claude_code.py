@@ -30,7 +30,8 @@ _CONVERSATION = ("user", "assistant", "system", "attachment")
 _BOOKKEEPING = (
     *("progress", "queue-operation", "file-history-snapshot", "file-history-delta", "attribution-snapshot"),
     *("last-prompt", "permission-mode", "mode", "tag", "pr-link", "worktree-state", "cost-state"),
-    *("agent-name", "agent-color", "agent-setting", "atis-latch", "bridge-session"),
+    *("agent-name", "agent-color", "agent-setting", "atis-latch", "bridge-session", "tools-used"),
+    *("api-request", "api-request-route", "api-request-shape", "api-request-blob"),
 )
 
 

@@ -1,24 +1,15 @@
 """Real transcripts, against counts that were made without these readers."""
 
-import csv
-import os
-from pathlib import Path
-
 import pytest
 
 from orchestrator.context.items import Reply, Result
 from orchestrator.transcripts.assembly import is_prompt
 from orchestrator.transcripts.contract import Boundary, Said
 from orchestrator.transcripts.read import open_transcript
-
-CORPUS = Path(os.environ.get("SEGUE_CORPUS", "")) / "transcripts"
-if "SEGUE_CORPUS" not in os.environ:
-    pytest.skip("SEGUE_CORPUS is not set", allow_module_level=True)
-
-ROWS = list(csv.DictReader((CORPUS / "EXPECTED.tsv").read_text().splitlines(), delimiter="\t"))
+from tests.transcripts.corpus import CORPUS, expected_rows
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["file"])
+@pytest.mark.parametrize("row", [pytest.param(row, id=row["file"]) for row in expected_rows()])
 def test_a_real_transcript_gives_the_expected_counts(row):
     transcript = open_transcript(CORPUS / row["file"])
     events = list(transcript.read())
