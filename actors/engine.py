@@ -23,7 +23,11 @@ from orchestrator.wire import EngineFiles, open_private, try_lock, write_private
 
 # However the engine ends, this shell's input closes. It inherits the engine lock, so the next engine starts
 # only once this one's processes and files are gone.
-_JANITOR = 'read -r _; kill -s KILL -- "-$0"; rm -rf -- "$1" || rm -rf -- "$1"'
+_JANITOR = """
+read -r _
+for _ in 1 2 3 4 5 6 7 8 9 10; do kill -s KILL -- "-$0" 2>/dev/null || break; sleep 0.05; done
+rm -rf -- "$1"
+"""
 
 # Ray adds some 65 characters for its sockets, and a socket's path holds about 104.
 _MAX_TEMP_PATH = 24

@@ -30,6 +30,8 @@ _SYSTEM = {
     # There is no other node to go to, so a slow or sleeping machine must not be declared dead.
     "health_check_failure_threshold": 1000,
     "local_fs_capacity_threshold": 1.0,
+    # Ray runs its workers, and so their tools, at a low priority.
+    "worker_niceness": 0,
     "num_workers_soft_limit": 4,
     "worker_maximum_startup_concurrency": max(2, os.cpu_count() or 2),
 }
@@ -47,13 +49,8 @@ def start(directory: Path) -> None:
     )
     os.chdir(directory)  # Ray puts this directory first on its workers' import path.
     import ray
-    from ray._private.node import Node
 
-    # The API server asks cloud metadata services where it runs and posts a usage report, whatever the
-    # settings. The other two serve the autoscaler and the terminal, and cost a process each.
-    for name in ("start_api_server", "start_monitor", "start_log_monitor"):
-        getattr(Node, name)  # Fails if a new Ray has renamed it.
-        setattr(Node, name, _nothing)
+    _leave_out_services()
     ray.init(
         "local",
         _node_ip_address="127.0.0.1",
@@ -83,5 +80,30 @@ def join(address: str) -> None:
         ) from None
 
 
-def _nothing(*_: Any, **__: Any) -> None:
-    pass
+def _leave_out_services() -> None:
+    """Ray has no switch for any of these, which is why its version is pinned."""
+    from ray import _raylet
+    from ray._private import services
+    from ray._private.node import Node
+
+    # The API server asks cloud metadata services where it runs and posts a usage report, whatever the
+    # settings. The other two serve the autoscaler and the terminal, and cost a process each.
+    for name in ("start_api_server", "start_monitor", "start_log_monitor"):
+        getattr(Node, name)
+        setattr(Node, name, lambda *_, **__: None)
+
+    start_process = services.start_ray_process
+
+    # The dashboard's agent costs a second of start-up, and opens ports if aiohttp happens to be installed.
+    # The raylet insists on some process there, and on being told which ports it chose.
+    def without_dashboard_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
+        flags = dict(word.partition("=")[::2] for word in command)
+        if agent := flags.get("--dashboard_agent_command"):
+            command[command.index(f"--dashboard_agent_command={agent}")] = (
+                '--dashboard_agent_command=/bin/sh -c "read -r _"'
+            )
+            for port in ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port"):
+                _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
+        return start_process(command, *arguments, **options)
+
+    services.start_ray_process = without_dashboard_agent  # type: ignore[assignment]

@@ -47,7 +47,9 @@ def _carry(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Res
     pending = {loop.create_task(_make(call, keys[number])): number for number, call in enumerate(calls)}
     try:
         while pending:
-            ended, _ = loop.run_until_complete(asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED))
+            # Ray cancels a task by raising in it, which it cannot do while the loop sleeps.
+            waiting = asyncio.wait(pending, timeout=0.1, return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = loop.run_until_complete(waiting)
             for task in ended:
                 yield pending.pop(task), task.result()
     finally:

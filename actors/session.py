@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -36,6 +37,8 @@ class SessionActor:
 
     async def ready(self, nodes: list[str]) -> int:
         self._host.use(nodes)
+        # Ray blocks these, and every tool would inherit that from this thread.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
         gc.freeze()
         return os.getpid()
 
