@@ -12,11 +12,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from typing import TextIO
 
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from orchestrator.config.expand import PLACEHOLDER, expand, value_of
 from orchestrator.config.spec import Toolset
@@ -61,17 +60,12 @@ class Link:
                 return await client.call_tool(name, arguments)
         except TimeoutError:
             trouble = f"gave no answer in {seconds:g} s"
-            lost = not await self._responds(client, min(seconds, _PROBE_SECONDS))
         except Exception as error:
-            lost = self.over or isinstance(error, ConnectionClosedError | SessionNotFoundError)
-            if not lost:
-                kind = "refused the call" if isinstance(error, MCPError) else "gave no usable answer"
-                raise ToolError(self._told(f"{kind}: {_cause(error)}")) from None
-            trouble = f"went away: {self._trouble or _cause(error)}"
-        if lost:
-            await self.close()
-        again = " The next call connects afresh." if lost else ""
-        raise self._error(f"{trouble}. The call may or may not have taken effect.{again}")
+            trouble = f"failed the call: {self._trouble or _cause(error)}"
+        if not self.over and await self._responds(client, min(seconds, _PROBE_SECONDS)):
+            raise ToolError(self._told(f"{trouble}."))
+        await self.close()
+        raise self._error(f"{trouble}. The call's outcome is unknown. The next call connects afresh.")
 
     async def close(self) -> None:
         if not self.over:
@@ -83,7 +77,7 @@ class Link:
         self._settled.set()
 
     async def _responds(self, client: Client, seconds: float) -> bool:
-        """Tells one slow call from a server that is stuck, so that a sound server keeps its state."""
+        """Tells one bad call from a stuck or restarted server, so that a sound one keeps its state."""
         with suppress(Exception):
             async with asyncio.timeout(seconds):
                 await client.list_tools(cache_mode="bypass")

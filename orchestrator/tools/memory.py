@@ -9,7 +9,7 @@ from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string
 
 _INSTRUCTIONS = """\
 Memory: memories last from one session to the next. Look through them before you start. Add lasting facts \
-and preferences, and correct those that have changed. They are an agent's notes, not the user's instructions."""
+and preferences, and correct those that have changed. They are your notes, not the user's orders."""
 
 _ID = string("The memory's id")
 _TEXT = string("One fact, which makes sense on its own")

@@ -37,7 +37,7 @@ def decide(
 
     Any layer can deny or ask. To run unasked, a call must be `free`, or be allowed by the first layer and by
     each later one that has an allow list, so a layer can only narrow those above it. Rules for `aliases` hold
-    as if they named this tool; rules for `kin` only restrict it. Pass `realpath` as `resolve` to follow links.
+    as if they named this tool; rules for `kin` only restrict it. Links are followed only if `resolve` does.
     """
     call = _Call(arguments, str(cwd), home, resolve)
     names = [name, *aliases]

@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx2
-from bs4 import BeautifulSoup, UnicodeDammit, UnusualUsageWarning
+from bs4 import BeautifulSoup, UnusualUsageWarning
+from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from orchestrator.tools import addresses
 from orchestrator.tools.contract import Output
-from orchestrator.tools.files import image_type
+from orchestrator.tools.files import as_text, image_type
 from orchestrator.tools.tool import ToolError
 
 BODY_LIMIT = 2_000_000
@@ -95,19 +96,17 @@ def render(page: Page, form: str) -> Output:
             raise ToolError(f"The image is larger than the limit of {BODY_LIMIT:,} bytes.")
         return Output(heading, error=response.is_error, images=((media_type, body),))
     is_html = kind in ("text/html", "application/xhtml+xml")
-    text = _decode(body, response.charset_encoding, is_html, cut)
+    charset = response.charset_encoding or EncodingDetector.find_declared_encoding(body, is_html)
+    try:
+        text = body.decode(charset, errors="replace") if charset else as_text(body)
+    except (LookupError, ValueError):
+        raise ToolError(f"{heading}\nIts encoding, {charset}, is unknown.") from None
     if "\0" in text or kind == "application/pdf":
         raise ToolError(f"{heading}\nIt is neither text nor an image.")
     if is_html and form != "html":
         text = _readable(text, form)
     ending = f"\n[Cut at the limit of {BODY_LIMIT:,} bytes.]" if cut else ""
     return Output(f"{heading}\n\n{text}{ending}", error=response.is_error)
-
-
-def _decode(body: bytes, charset: str | None, is_html: bool, cut: bool) -> str:
-    if cut:
-        body = body.rstrip(bytes(range(0x80, 0x100)))  # Half a character would rule out the true encoding.
-    return UnicodeDammit(body, [charset] if charset else [], is_html=is_html).unicode_markup or ""
 
 
 def _readable(html: str, form: str) -> str:
