@@ -4,7 +4,7 @@ from typing import Literal
 
 from orchestrator.config.spec import Budget, Permissions, Team
 from orchestrator.context.compaction import Plan
-from orchestrator.context.items import Item, Message, ModelFacts, Prompt, Ref, Reply, Result, Usage
+from orchestrator.context.items import Item, Message, ModelFacts, Prompt, Reply, Result, Usage
 from orchestrator.context.view import Rewrite
 from orchestrator.providers.contract import Failure, Stop
 from orchestrator.record import Catalogue, Record
@@ -40,6 +40,8 @@ class Setup(Record):
     """A command that must succeed for the task to count as done."""
     timeout: float | None = None
     requests_per_minute: float | None = None
+    share: int = 1
+    """How many sessions may share this one's actor."""
     source: str | None = None
     """`format:id` of the transcript that this session was imported from."""
 
@@ -198,12 +200,11 @@ class RewriteUndone(Record):
 
 
 class ContextAdopted(Record):
-    """Another session's view at event `at` is appended by reference, without `shared`, then rewritten."""
+    """Another session's view at event `at` is appended by reference, less what is already here."""
 
     move: Move
     source: str
     at: int
-    shared: tuple[Ref, ...] = ()
     cleaning: Rewrite | None = None
     fitting: Rewrite | None = None
     tokens_before: int = 0
@@ -213,6 +214,8 @@ class ContextAdopted(Record):
 class ItemImported(Record):
     key: str
     item: Item
+    parts: tuple[str, ...] = ()
+    """Further keys that this item stands for."""
     live: bool = True
     said_at: float | None = None
     model: str | None = None

@@ -1,0 +1,87 @@
+"""One step of a turn: a request to the model, and its reply."""
+
+import asyncio
+import time
+
+from orchestrator.context.gauge import ceiling, rough
+from orchestrator.effects.access import BUDGET_POLL, reach, reserve, ticket
+from orchestrator.effects.desk import Desk
+from orchestrator.effects.journal import Journal
+from orchestrator.effects.prompt import enter_directory, freeze
+from orchestrator.providers import api
+from orchestrator.providers.contract import Failure
+from orchestrator.providers.price import cost, undercounted
+from orchestrator.session import turn
+from orchestrator.session.events import SessionChanged
+
+_CHUNKED_FROM = 50_000
+_SHOW_EVERY = 0.05
+
+
+class Typing:
+    """Passes a reply's text to viewers in few messages."""
+
+    def __init__(self, journal: Journal, request: int) -> None:
+        self._journal, self._request = journal, request
+        self._shown = 0
+        self._unshown: list[str] = []
+
+    def add(self, text: str) -> None:
+        if self._journal.watched:
+            if not self._unshown:
+                asyncio.get_running_loop().call_later(_SHOW_EVERY if self._shown else 0, self._show)
+            self._unshown.append(text)
+
+    def _show(self) -> None:
+        text, self._unshown = "".join(self._unshown), []
+        if self._request in self._journal.state.open_requests:
+            self._journal.store.show(self._journal.state.id, self._request, self._shown, text)
+        self._shown += len(text)
+
+
+async def ask(desk: Desk) -> turn.Ending | None:
+    state, draft, journal = desk.state, desk.draft, desk.journal
+    assert state.turn
+    # A fallback keeps the step that it was chosen for, however short the cooldown.
+    settled = not state.stale and not state.turn.failures
+    if state.choice and settled and time.time() - state.choice_since > state.agent.cooldown:
+        draft.record(SessionChanged(choice=0))
+    if state.stale or not state.turn.replies:
+        await enter_directory(desk)
+    if state.stale:
+        await freeze(desk)
+    ending = turn.make_room(draft)
+    if ending or state.compaction or state.stale:
+        return ending
+    assert state.frozen
+    facts = state.frozen.prompt.facts
+    model, key = reach(desk, facts.model)
+    body = await desk.bodies.encode(journal, state.frozen.prompt)
+    if state.pots and not await reserve(desk, facts, ceiling(state.context())):
+        await asyncio.sleep(BUDGET_POLL)
+        return None
+    estimated = rough(state.context())
+    if estimated >= _CHUNKED_FROM:
+        desk.host.expect_scatter()
+    number = desk.bodies.record(journal, body, model.name)
+    [delay] = await journal.commit([ticket(desk, facts.model)])
+    if delay:
+        await asyncio.sleep(delay)
+    got = await api.call(model, body, key, Typing(journal, number).add)
+    paid = cost(got.usage, facts.price) if got.usage else None
+    if not isinstance(got, Failure):
+        warning = undercounted(model, estimated, got.usage) if got.usage else ""
+        return turn.replied(draft, number, got, paid, warning)
+    next_step = turn.failed(draft, number, got, paid)
+    if next_step is None or isinstance(next_step, turn.Ending):
+        return next_step
+    await pause(desk, facts.model.endpoint, got, next_step)
+    return None
+
+
+async def pause(desk: Desk, endpoint: str, failure: Failure, seconds: float) -> None:
+    """Waits before a retry. A rate limit holds back the endpoint's other sessions too."""
+    if failure.kind == "rate_limit":
+        await desk.journal.store.slow(endpoint, seconds)
+    await desk.journal.commit()
+    await asyncio.sleep(seconds)

@@ -1,0 +1,41 @@
+"""Closing a turn: its check, its patch and its report."""
+
+from orchestrator.effects.desk import Desk
+from orchestrator.errors import SegueError
+from orchestrator.session import turn
+from orchestrator.tools import worktree
+from orchestrator.tools.process import run_command
+
+_CHECK_SECONDS = 600
+_CHECK_SHOWN = 600
+
+
+async def wrap_up(desk: Desk, how: turn.Ending) -> None:
+    state, patch = desk.state, b""
+    check = state.setup.check if how.outcome == "done" else None
+    if check or state.in_worktree:
+        await desk.journal.commit()
+    try:
+        # The patch comes first, so that it holds the agent's work and not the check's leavings.
+        if state.in_worktree:
+            patch = await worktree.diff(desk.place.cwd, desk.place.env)
+            patch = desk.keys.scrub(patch.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        if check:
+            how = await _check(desk, check) or how
+    except (SegueError, OSError) as error:
+        how = turn.Ending("failed", f"{how.reason} {error}".strip())
+    await desk.hook("session_end", reason=how.outcome)
+    if not (state.setup.parent or state.setup.batch):
+        await desk.hook("on_user_input")
+    turn.end(desk.draft, how._replace(reason=desk.keys.scrub(how.reason)), patch)
+
+
+async def _check(desk: Desk, command: str) -> turn.Ending | None:
+    place, seconds = desk.place, desk.state.setup.timeout or _CHECK_SECONDS
+    ran = await run_command(command, cwd=place.cwd, env=place.env, timeout=seconds)
+    if ran.timed_out:
+        return turn.Ending("failed", f"The check did not end within {seconds:g} s.")
+    if ran.status:
+        said = desk.keys.scrub(ran.text).strip()[-_CHECK_SHOWN:]
+        return turn.Ending("failed", f"The check exited with status {ran.status}. {said}".strip())
+    return None

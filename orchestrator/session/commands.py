@@ -1,0 +1,119 @@
+"""What a session can be asked to do. Commands wait on disk, so these records are stored formats too."""
+
+from orchestrator.config.spec import Budget
+from orchestrator.context.items import Message
+from orchestrator.record import Catalogue, Record
+from orchestrator.session.events import Move, Outcome, SessionChanged, Setup
+
+
+class Start(Record):
+    setup: Setup
+    message: Message | None = None
+
+
+class Send(Record):
+    message: Message
+    starts_turn: bool = True
+
+
+class Spawn(Record):
+    child: str
+    agent: str
+    task: str
+    worktree: bool = False
+
+
+class Report(Record):
+    """How a child's or a batch task's first turn ended."""
+
+    child: str
+    outcome: Outcome
+    report: str
+
+
+class Interrupt(Record):
+    reason: str = "Interrupted by the user."
+
+
+class Approve(Record):
+    asked: int
+    """The event that asked. Models reuse call ids, so an id could match a later call."""
+    approved: bool
+    text: str = ""
+
+
+class Resume(Record):
+    pass
+
+
+class Compact(Record):
+    use_model: bool = True
+    instructions: str = ""
+    budget: int | None = None
+    force: bool = False
+
+
+class Undo(Record):
+    pass
+
+
+class Pin(Record):
+    text: str
+
+
+class Unpin(Record):
+    text: str | None = None
+    """A pin's text, or part of one pin's. None removes every pin."""
+
+
+class Change(Record):
+    change: SessionChanged
+
+
+class SetCap(Record):
+    pot: str
+    budget: Budget
+
+
+class Adopt(Record):
+    move: Move
+    source: str
+    at: int
+    label: str = ""
+    clean: bool = False
+    budget: int | None = None
+
+
+Command = (
+    Start
+    | Send
+    | Spawn
+    | Report
+    | Interrupt
+    | Approve
+    | Resume
+    | Compact
+    | Undo
+    | Pin
+    | Unpin
+    | Change
+    | SetCap
+    | Adopt
+)
+
+COMMANDS = Catalogue[Command](
+    start=Start,
+    send=Send,
+    spawn=Spawn,
+    report=Report,
+    interrupt=Interrupt,
+    approve=Approve,
+    resume=Resume,
+    compact=Compact,
+    undo=Undo,
+    pin=Pin,
+    unpin=Unpin,
+    change=Change,
+    set_cap=SetCap,
+    adopt=Adopt,
+)

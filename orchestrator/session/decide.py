@@ -1,0 +1,172 @@
+"""What each command does to a session, and what a session owes."""
+
+from typing import Literal, assert_never
+
+from orchestrator.context.compaction import ineligible
+from orchestrator.context.gauge import estimate, measure
+from orchestrator.context.items import Message
+from orchestrator.context.view import Rewrite
+from orchestrator.errors import BadInput
+from orchestrator.session import commands as c
+from orchestrator.session import events as e
+from orchestrator.session import team, turn
+from orchestrator.session.adoption import adopt
+from orchestrator.session.draft import Draft
+from orchestrator.session.results import answer, refuse
+from orchestrator.session.state import OpenCall, State
+from orchestrator.tools.contract import Output
+
+Effect = Literal["compact", "tools", "end", "ask"]
+_PIN_SHARE = 0.25
+
+
+def pending(state: State) -> Effect | None:
+    if state.compaction:
+        return "compact"
+    if state.turn is None or state.turn.paused:
+        return None
+    if state.calls:
+        return "tools" if next_call(state) else None
+    return "end" if turn.ending(state) else "ask"
+
+
+def next_call(state: State) -> OpenCall | None:
+    """Calls run in order, except that a task for a sub-agent need not wait for an earlier one."""
+    behind_child = False
+    for call in state.calls.values():
+        if call.stage != "waiting":
+            blocked = call.stage == "asked" or (behind_child and call.call.name != "transfer_task")
+            return None if blocked else call
+        behind_child = True
+    return None
+
+
+def takes_commands(state: State) -> bool:
+    """A finished turn is closed first, so that its answer goes to whoever asked for it."""
+    return state.safe and not (state.turn and not state.turn.paused and turn.ending(state))
+
+
+def jumps_queue(state: State, command: c.Command) -> bool:
+    if isinstance(command, c.Report):
+        return team.awaited(state, command.child)
+    return isinstance(command, c.Interrupt | c.Approve)
+
+
+def decide(draft: Draft, command: c.Command) -> None:
+    """Raises BadInput, with nothing recorded, to reject the command."""
+    state = draft.state
+    if isinstance(command, c.Start) == bool(state.seq):
+        raise BadInput(
+            f"Session {state.id} already exists." if state.seq else f"There is no session {state.id}."
+        )
+    match command:
+        case c.Start():
+            _start(draft, command)
+        case c.Send():
+            if command.starts_turn and state.setup.team is None:
+                raise BadInput(f"Session {state.id} has no agent yet. Give it one with --agent-file.")
+            draft.record(e.MessageAdded(message=command.message, starts_turn=command.starts_turn))
+        case c.Spawn():
+            team.start_child(draft, command.child, command.agent, command.task, "spawn", command.worktree)
+        case c.Report():
+            team.receive(draft, command)
+        case c.Interrupt():
+            turn.halt(draft, command.reason)
+            if state.turn:
+                turn.end(draft, turn.Ending("interrupted", command.reason))
+        case c.Approve():
+            _approve(draft, command)
+        case c.Resume():
+            if state.turn and state.turn.paused:
+                draft.record(e.TurnResumed())
+        case c.Compact():
+            _compact(draft, command)
+        case c.Undo():
+            if not state.checkpoints:
+                raise BadInput("There is no compaction or trim to undo.")
+            draft.record(e.RewriteUndone(seq=state.checkpoints[-1].seq))
+        case c.Pin():
+            _pin(draft, command.text)
+        case c.Unpin():
+            _unpin(draft, command.text)
+        case c.Change(change=change):
+            known = change.team or state.setup.team
+            if known and (change.agent or state.setup.agent) not in known.agents:
+                raise BadInput(f"There is no such agent. The file has: {', '.join(known.agents)}.")
+            draft.record(change)
+        case c.SetCap():
+            draft.record(e.CapChanged(pot=command.pot, budget=command.budget))
+        case c.Adopt():
+            adopt(draft, command)
+        case _:
+            assert_never(command)
+
+
+def _start(draft: Draft, command: c.Start) -> None:
+    draft.record(e.SessionStarted(setup=command.setup))
+    if command.message:
+        draft.record(e.MessageAdded(message=command.message, starts_turn=True))
+
+
+def _approve(draft: Draft, command: c.Approve) -> None:
+    for call in draft.state.approvals:
+        assert call.asked
+        seq, asked = call.asked
+        if seq != command.asked:
+            continue
+        if asked.question and command.approved and not command.text.strip():
+            raise BadInput("This is a question. Give the answer with --answer.")
+        draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=command.text))
+        if not command.approved:
+            what = "declined to answer" if asked.question else "denied this call"
+            refuse(draft, call.call, f"The user {what}. {command.text}".strip())
+        elif asked.question:
+            answer(draft, call.call, Output(command.text))
+        return
+    raise BadInput("That request is no longer waiting. `segue approvals` lists those that are.")
+
+
+def _compact(draft: Draft, command: c.Compact) -> None:
+    state = draft.state
+    if not command.force and (reason := ineligible(state.context())):
+        raise BadInput(reason)
+    if command.use_model and state.setup.team is None:
+        raise BadInput("This session has no model to write a summary. Use --no-model.")
+    draft.record(
+        e.CompactionStarted(
+            reason="Asked for by the user.",
+            use_model=command.use_model,
+            instructions=command.instructions,
+            budget=command.budget,
+        )
+    )
+
+
+def _pin(draft: Draft, text: str) -> None:
+    pins = [pinned for _, pinned in draft.state.pins]
+    if text in pins:
+        return
+    window = draft.state.context().window
+    if window and sum(map(estimate, [*pins, text])) > window * _PIN_SHARE:
+        raise BadInput(f"Pins may take {_PIN_SHARE:.0%} of the window. Shorten this one, or unpin another.")
+    draft.record(e.MessageAdded(message=Message(origin="pin", text=text)))
+
+
+def _unpin(draft: Draft, text: str | None) -> None:
+    pins = draft.state.pins
+    found = [pin for pin in pins if text is None or pin[1] == text]
+    if not found and text:
+        found = [pin for pin in pins if text.casefold() in pin[1].casefold()]
+        if len(found) > 1:
+            raise BadInput(f"{len(found)} pins hold that text. Give more of it.")
+    if not found:
+        raise BadInput("No pin holds that text." if pins else "This session has no pins.")
+    before = measure(draft.state.context()).tokens
+    rewrite = Rewrite(
+        kind="unpin",
+        reason="Unpinned by the user.",
+        drop=tuple(ref for ref, _ in found),
+        tokens_before=before,
+        tokens_after=before - sum(estimate(pinned) for _, pinned in found),
+    )
+    draft.record(e.ContextRewritten(rewrite=rewrite))

@@ -1,0 +1,69 @@
+"""What a session has decided and not yet committed."""
+
+from collections.abc import Callable
+
+from eventstore.records import Amount, Charge, Commit, Stored
+from orchestrator.config.spec import Budget
+from orchestrator.context.items import Ref, Usage, blob_name
+from orchestrator.session import events as e
+from orchestrator.session.commands import COMMANDS, Command
+from orchestrator.session.evolve import Resolve, evolve
+from orchestrator.session.state import State
+
+
+def caps(budget: Budget) -> Amount:
+    return Amount(budget.max_cost, budget.max_tokens, budget.max_time)
+
+
+class Draft:
+    """Recording an event folds it at once, so each decision sees the ones before it."""
+
+    def __init__(self, state: State, epoch: int, resolve: Resolve, clock: Callable[[], float]) -> None:
+        self.state, self.resolve, self.clock = state, resolve, clock
+        self.commit = Commit(state.id, epoch, state.seq)
+        self._charged_time = state.worked
+
+    @property
+    def next_ref(self) -> Ref:
+        return f"{self.state.id}:{self.state.seq + 1}"
+
+    def record(self, event: e.Event) -> None:
+        state, at = self.state, self.clock()
+        name, version, body = e.EVENTS.encode(event)
+        topic = event.note.scope or None if isinstance(event, e.NoteWritten) else None
+        evolve(state, event, at, self.resolve)
+        self.commit.events.append(Stored(state.seq, name, version, at, body, topic))
+        match event:
+            case e.ReplyReceived() | e.SummaryReceived():
+                self._charge(event.request, event.usage, event.cost)
+            case e.RequestFailed(failure=failure) if failure.refused:
+                self._charge(event.request, Usage(), 0)
+            case e.RequestFailed():
+                # What a broken call reported may be only a part of what was billed.
+                self._charge(event.request, None, None)
+            case e.ToolFinished():
+                self._charge(None, Usage(), 0)
+            case e.CapChanged():
+                self.commit.caps[event.pot] = caps(event.budget)
+            case e.ContextAdopted():
+                self.commit.sources.append((event.source, event.at))
+
+    def post(self, stream: str, command: Command) -> None:
+        """Queues a command for another stream, in the same transaction as the event just recorded."""
+        name = f"{self.state.id}:{self.state.seq}:{stream}:{COMMANDS.name(command)}"
+        self.commit.letters.append(COMMANDS.letter(name, stream, command))
+
+    def keep(self, data: bytes) -> str:
+        name = blob_name(data)
+        self.commit.blobs[name] = data
+        return name
+
+    def take(self) -> Commit:
+        taken, self.commit = self.commit, Commit(self.state.id, self.commit.epoch, self.state.seq)
+        return taken
+
+    def _charge(self, request: int | None, usage: Usage | None, cost: float | None) -> None:
+        seconds, self._charged_time = self.state.worked - self._charged_time, self.state.worked
+        if pots := self.state.pots:
+            tokens = usage.context + usage.output if usage else None
+            self.commit.charges.append(Charge(list(pots), Amount(cost, tokens, seconds), request))

@@ -1,0 +1,59 @@
+"""From stored events to a session's state."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from eventstore.errors import Damaged
+from eventstore.records import Stored
+from orchestrator.session.events import EVENTS, Event
+from orchestrator.session.evolve import evolve
+from orchestrator.session.state import State
+
+
+def decode(stored: Stored) -> Event:
+    return EVENTS.decode(stored.type, stored.version, stored.body)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Folding makes many objects and no cycles, and the collector would double its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class Lineage:
+    """Folds sessions, and once each the other sessions that they refer to."""
+
+    def __init__(self, events: Callable[[str, int], Sequence[Stored]]) -> None:
+        """`events` gives a stream's events up to a sequence number."""
+        self._events = events
+        self._states: dict[tuple[str, int], State] = {}
+
+    def resolve(self, stream: str, at: int) -> State:
+        if (stream, at) not in self._states:
+            state = self.fold(State(stream), self._events(stream, at))
+            if state.seq != at:
+                raise Damaged(f"Event {at} of {stream}, which another session refers to, is missing.")
+            self._states[stream, at] = state
+        return self._states[stream, at]
+
+    def fold(self, state: State, events: Iterable[Stored]) -> State:
+        with collector_paused():
+            for stored in events:
+                self.apply(state, stored, decode(stored))
+        return state
+
+    def apply(self, state: State, stored: Stored, event: Event) -> None:
+        try:
+            evolve(state, event, stored.at, self.resolve)
+        except (AssertionError, LookupError):
+            raise Damaged(
+                f"Event {stored.seq} of {state.id} ({stored.type}) does not follow from those before it. "
+                "Restore a backup, or fork the session from before that event."
+            ) from None

@@ -1,0 +1,36 @@
+"""Answering a tool call, within the room that the context has for it."""
+
+from orchestrator.context.clip import allowance, clip
+from orchestrator.context.items import Call, Image, Result, handle
+from orchestrator.session.draft import Draft
+from orchestrator.session.events import NoteWritten, ToolFinished
+from orchestrator.session.state import State
+from orchestrator.tools.contract import Output
+
+
+def room(state: State) -> int | None:
+    """The characters that the next result may take: its share of what the open calls have left."""
+    return allowance(state.context(), len(state.calls), state.agent.max_tool_result_tokens)
+
+
+def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False) -> None:
+    for note in output.notes:
+        draft.record(NoteWritten(note=note))
+    text, full, limit = output.text, None, room(draft.state)
+    if limit is not None and len(text) > limit:
+        full = draft.keep(text.encode(errors="replace"))
+        text = clip(text, limit, handle(draft.next_ref))
+    images = tuple(
+        Image(blob=draft.keep(data), media_type=kind, size=len(data)) for kind, data in output.images
+    )
+    result = Result(call=call.id, name=call.name, text=text, error=output.error, images=images, full=full)
+    draft.record(ToolFinished(result=result, add_tools=output.add_tools, lost=lost))
+
+
+def refuse(draft: Draft, call: Call, reason: str) -> None:
+    answer(draft, call, Output(reason, error=True))
+
+
+def refuse_all(draft: Draft, reason: str) -> None:
+    for pending in list(draft.state.calls.values()):
+        refuse(draft, pending.call, reason)

@@ -1,0 +1,238 @@
+"""A session as the fold of its events. Only `evolve` changes it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from orchestrator.config.spec import Agent, Budget, Choice, Permissions
+from orchestrator.context.compaction import Plan
+from orchestrator.context.items import Call, Entry, Message, ModelFacts, Ref
+from orchestrator.context.view import Context, Reading
+from orchestrator.providers.contract import Stop
+from orchestrator.session.events import (
+    ApprovalRequested,
+    ChildFinished,
+    ChildStarted,
+    CompactionStarted,
+    PromptFrozen,
+    Setup,
+    TurnEnded,
+    TurnPaused,
+)
+from orchestrator.tools.contract import Note
+
+Status = Literal["running", "idle", "waiting", "failed"]
+
+
+class Request(NamedTuple):
+    """A model call, with the view that it was made from: the first `length` of `entries`."""
+
+    number: int
+    model: str
+    sha256: str
+    job: str | None
+    at: float
+    entries: Sequence[Entry]
+    length: int
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """A tool call with no result yet. It is `waiting` when children's reports will be that result."""
+
+    call: Call
+    stage: Literal["new", "asked", "approved", "running", "waiting"] = "new"
+    asked: tuple[int, ApprovalRequested] | None = None
+    since: float = 0
+    waits_for: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Turn:
+    worked_before: float
+    replies: int = 0
+    final: Stop | None = None
+    """Set once the model has said its last word."""
+    paused: TurnPaused | None = None
+    failures: Counter[str] = field(default_factory=Counter)
+    """By kind, since the last reply."""
+    last_calls: tuple[tuple[str, str], ...] = ()
+    repeats: int = 0
+    compacted: bool = False
+    """An automatic compaction has ended, well or not, since the last reply."""
+    stuck: str = ""
+    """Why automatic compaction could not help."""
+
+
+@dataclass(slots=True)
+class Compaction:
+    started: CompactionStarted
+    plan: Plan | None = None
+    plans: int = 0
+    summaries: dict[str, str] = field(default_factory=dict)
+    attempts: Counter[str] = field(default_factory=Counter)
+    """Failed attempts, by job."""
+
+
+class Checkpoint(NamedTuple):
+    """The view before a rewrite that can be undone."""
+
+    seq: int
+    kind: str
+    view: Sequence[Entry]
+    summary: str
+
+
+@dataclass(slots=True)
+class State:
+    id: str
+    setup: Setup = field(default_factory=lambda: Setup(title="", cwd=""))
+    """With every later change applied."""
+    seq: int = 0
+    safe_seq: int = 0
+    """The last event after which the session was at a safe point."""
+    output_seq: int = 0
+    started: float = 0
+    updated: float = 0
+    lineage: int = 0
+    """How many forks, merges and transfers deep its history goes."""
+
+    view: list[Entry] = field(default_factory=list)
+    history: list[Entry] = field(default_factory=list)
+    summary: str = ""
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    unpinned: set[Ref] = field(default_factory=set)
+    notes: list[Note] = field(default_factory=list)
+    imported: dict[tuple[str, str], Ref] = field(default_factory=dict)
+    """Keys of foreign transcripts that need not be imported again, by transcript and key."""
+
+    frozen: PromptFrozen | None = None
+    stale: bool = True
+    """The prompt must be frozen again before the next request."""
+    added_tools: tuple[str, ...] = ()
+    choice: int = 0
+    choice_since: float = 0
+    learned_windows: dict[str, int] = field(default_factory=dict)
+    reading: Reading | None = None
+
+    turn: Turn | None = None
+    ended: TurnEnded | None = None
+    reply: str = ""
+    reply_seq: int = 0
+    requests: int = 0
+    last_step: Request | None = None
+    open_requests: dict[int, Request] = field(default_factory=dict)
+    calls: dict[str, OpenCall] = field(default_factory=dict)
+    compaction: Compaction | None = None
+
+    children: dict[str, ChildStarted] = field(default_factory=dict)
+    reports: dict[str, ChildFinished] = field(default_factory=dict)
+    owes_report: bool = False
+    in_worktree: bool = False
+
+    cost: float = 0
+    unpriced: bool = False
+    worked: float = 0
+    """Seconds spent in model calls and tools."""
+    worked_until: float = 0
+
+    @property
+    def safe(self) -> bool:
+        return not (self.open_requests or self.calls or self.compaction)
+
+    @property
+    def root(self) -> str:
+        return self.setup.root or self.id
+
+    @property
+    def agent(self) -> Agent:
+        assert self.setup.team is not None, "Only a session with an agent starts turns."
+        return self.setup.team.agents[self.setup.agent]
+
+    @property
+    def chosen(self) -> Choice:
+        return self.agent.choices[self.choice]
+
+    @property
+    def rules(self) -> tuple[Permissions, ...]:
+        team = [self.setup.team.permissions] if self.setup.team else []
+        own = [self.agent.permissions] if self.agent.permissions else []
+        return tuple(dict.fromkeys([*self.setup.rules, *team, *own]))
+
+    @property
+    def pots(self) -> dict[str, Budget]:
+        """Every budget that this session draws on. A file's budgets are shared by the whole tree."""
+        team = self.setup.team
+        if team is None:
+            return self.setup.pots
+        named = {f"{self.root}/budgets.{name}": team.budgets[name] for name in self.agent.budgets}
+        return self.setup.pots | named | ({f"{self.root}/budget": team.budget} if team.budget else {})
+
+    @property
+    def approvals(self) -> list[OpenCall]:
+        return [call for call in self.calls.values() if call.stage == "asked"]
+
+    @property
+    def pins(self) -> list[tuple[Ref, str]]:
+        return [
+            (e.ref, e.item.text) for e in self.view if isinstance(e.item, Message) and e.item.origin == "pin"
+        ]
+
+    @property
+    def status(self) -> Status:
+        if self.compaction:
+            return "running"
+        if self.turn:
+            return "waiting" if self.turn.paused or self.approvals else "running"
+        return "failed" if self.ended and self.ended.outcome in ("failed", "refused") else "idle"
+
+    @property
+    def time_left(self) -> float | None:
+        if self.turn is None or self.setup.timeout is None:
+            return None
+        return self.setup.timeout - (self.worked - self.turn.worked_before)
+
+    def window_of(self, facts: ModelFacts) -> int | None:
+        """A limit that the server named in a refusal beats a larger one from anywhere else."""
+        return min(filter(None, (facts.window, self.learned_windows.get(facts.model.name))), default=None)
+
+    def context(self, todos: Sequence[str] = (), children: Sequence[str] = ()) -> Context:
+        frozen = self.frozen
+        if frozen:
+            window, summariser = self.window_of(frozen.prompt.facts), self.window_of(frozen.summariser)
+            threshold = frozen.threshold
+        elif self.setup.team:
+            chosen = self.chosen
+            window, summariser = chosen.model.context_size, chosen.summariser.context_size
+            threshold = chosen.threshold
+        else:
+            window, summariser, threshold = None, None, Context((), ()).threshold
+        return Context(
+            view=self.view,
+            history=self.history,
+            prompt=frozen.prompt if frozen else None,
+            reading=self.reading,
+            window=window,
+            summariser_window=summariser,
+            threshold=threshold,
+            summary=self.summary,
+            todos=todos,
+            children=children,
+            mid_turn=self.turn is not None,
+        )
+
+    def context_to_compact(self, shared: Iterable[Note] = ()) -> Context:
+        """`context`, with the open todos and running children that a briefing carries."""
+        latest = {(note.scope, note.key): note for note in (*self.notes, *shared) if note.kind == "todo"}
+        todos = [
+            f"{note.key} ({note.status}): {note.text}"
+            for note in latest.values()
+            if note.status in ("pending", "in-progress")
+        ]
+        children = [
+            f"{child.child} ({child.agent}): {child.task}"
+            for child in self.children.values()
+            if child.child not in self.reports
+        ]
+        return self.context(todos, children)

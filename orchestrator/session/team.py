@@ -1,0 +1,192 @@
+"""The tools by which an agent works with other agents and with the user. They act through events alone."""
+
+import hashlib
+import json
+from typing import Any
+
+from orchestrator.config.spec import Agent, Team
+from orchestrator.context.items import Call, Message, ToolDef
+from orchestrator.errors import BadInput
+from orchestrator.session import events as e
+from orchestrator.session.commands import Interrupt, Report, Start
+from orchestrator.session.draft import Draft
+from orchestrator.session.results import answer, refuse_all
+from orchestrator.session.state import State
+from orchestrator.tools.contract import Output
+
+MAX_DEPTH = 10
+MAX_RUNNING_CHILDREN = 100
+_REPORT_SHOWN = 20_000
+
+
+def title_for(text: str) -> str:
+    line = " ".join(text[:400].split())
+    return line if len(line) <= 60 else line[:59] + "…"
+
+
+def _tool(name: str, description: str, required: list[str], **properties: object) -> ToolDef:
+    schema = {"type": "object", "properties": properties, "required": required}
+    return ToolDef(name=name, description=description, parameters_json=json.dumps(schema))
+
+
+def offered(agent: Agent) -> list[ToolDef]:
+    text = {"type": "string"}
+    task = {"agent": text | {"enum": list(agent.sub_agents)}, "task": text, "expected_output": text}
+    tools = []
+    if agent.sub_agents:
+        about = "Give a task to a sub-agent and get its report. It sees only the task. Calls run in parallel."
+        tools.append(_tool("transfer_task", about, ["agent", "task"], **task))
+    if agent.handoffs:
+        about = "Let another agent take this conversation over."
+        tools.append(_tool("handoff", about, ["agent"], agent=text | {"enum": list(agent.handoffs)}))
+    for toolset in agent.toolsets:
+        kit = []
+        if toolset.type == "background_agents" and agent.sub_agents:
+            ids = {"type": "array", "items": text}
+            kit = [
+                _tool("run_background_agent", "Start a sub-agent and carry on.", ["agent", "task"], **task),
+                _tool("list_background_agents", "List the sub-agents that you started.", []),
+                _tool("view_background_agent", "Read a sub-agent's latest words.", ["task_id"], task_id=text),
+                _tool("stop_background_agent", "Interrupt a sub-agent.", ["task_id"], task_id=text),
+                _tool("wait_background_agents", "Wait for these sub-agents, or for all.", [], task_ids=ids),
+            ]
+        elif toolset.type == "user_prompt":
+            about = "Ask the user a question and wait for the answer."
+            kit = [_tool("user_prompt", about, ["message"], message=text)]
+        tools += [tool for tool in kit if not toolset.tools or tool.name in toolset.tools]
+    return list({tool.name: tool for tool in tools}.values())
+
+
+def instructions(team: Team, agent: Agent) -> str:
+    parts = []
+    for heading, names in (("Your sub-agents", agent.sub_agents), ("You may hand off to", agent.handoffs)):
+        if names:
+            parts.append("\n".join([f"{heading}:", *(f"- {n}: {team.agents[n].description}" for n in names)]))
+    return "\n\n".join(parts)
+
+
+def start_child(
+    draft: Draft, child: str, agent: str, task: str, link: e.Link, worktree: bool = False
+) -> None:
+    state = draft.state
+    setup = state.setup
+    if setup.team is None or agent not in setup.team.agents:
+        known = ", ".join(setup.team.agents) if setup.team else "none"
+        raise BadInput(f"There is no agent `{agent}` in this session's file. It has: {known}.")
+    if setup.depth >= MAX_DEPTH:
+        raise BadInput(f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task at a higher level.")
+    if len(state.children) - len(state.reports) >= MAX_RUNNING_CHILDREN:
+        raise BadInput(f"A session has at most {MAX_RUNNING_CHILDREN} running sub-agents. Wait for some.")
+    own = e.Setup(
+        title=title_for(task),
+        cwd=setup.cwd,
+        team=setup.team,
+        agent=agent,
+        yolo=setup.yolo,
+        parent=state.id,
+        root=state.root,
+        depth=setup.depth + 1,
+        rules=state.rules,
+        pots=state.pots,
+        worktree=worktree or setup.team.agents[agent].worktree,
+        timeout=state.time_left,
+        requests_per_minute=setup.requests_per_minute,
+        share=setup.share,
+    )
+    draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
+    draft.post(
+        child, Start(setup=own, message=Message(origin="user" if link == "spawn" else "parent", text=task))
+    )
+
+
+def perform(draft: Draft, call: Call, arguments: dict[str, Any]) -> None:
+    """Carries out one of `offered` with checked arguments. Raises BadInput before it records anything."""
+    state = draft.state
+    match call.name:
+        case "transfer_task":
+            child = _delegate(draft, arguments, "transfer")
+            draft.record(e.ToolStarted(call=call.id, waits_for=(child,)))
+        case "run_background_agent":
+            child = _delegate(draft, arguments, "background")
+            answer(draft, call, Output(f"Started task_id {child}. Its report will reach you when it ends."))
+        case "list_background_agents":
+            lines = [
+                f"{name} ({child.agent}) {progress(state, name)}: {title_for(child.task)}"
+                for name, child in state.children.items()
+            ]
+            answer(draft, call, Output("\n".join(lines) or "You have started no sub-agent."))
+        case "stop_background_agent":
+            child = known_child(state, arguments["task_id"])
+            if child in state.reports:
+                raise BadInput(f"{child} has already ended.")
+            answer(draft, call, Output(f"Asked {child} to stop."))
+            draft.post(child, Interrupt(reason="Stopped by the agent that started it."))
+        case "wait_background_agents":
+            wanted = [known_child(state, name) for name in arguments.get("task_ids") or state.children]
+            if running := tuple(dict.fromkeys(name for name in wanted if name not in state.reports)):
+                draft.record(e.ToolStarted(call=call.id, waits_for=running))
+            else:
+                answer(
+                    draft, call, Output("None is running. Their reports are earlier in this conversation.")
+                )
+        case "handoff":
+            agent = _one_of(arguments["agent"], state.agent.handoffs)
+            answer(draft, call, Output(f"{agent} now has this conversation."))
+            refuse_all(draft, f"Not run: the conversation was handed off to {agent}.")
+            draft.record(e.SessionChanged(agent=agent))
+        case "user_prompt":
+            draft.record(e.ApprovalRequested(call=call.id, reason=arguments["message"], question=True))
+
+
+def progress(state: State, child: str) -> str:
+    return state.reports[child].outcome if child in state.reports else "running"
+
+
+def known_child(state: State, name: str) -> str:
+    if name not in state.children:
+        raise BadInput(f"You have no sub-agent with task_id {name}. list_background_agents shows them.")
+    return name
+
+
+def _one_of(name: str, allowed: tuple[str, ...]) -> str:
+    if name not in allowed:
+        raise BadInput(f"`{name}` is not one of: {', '.join(allowed)}.")
+    return name
+
+
+def _delegate(draft: Draft, arguments: dict[str, Any], link: e.Link) -> str:
+    agent, task = _one_of(arguments["agent"], draft.state.agent.sub_agents), arguments["task"]
+    if not task.strip():
+        raise BadInput("The task is blank.")
+    if expected := arguments.get("expected_output"):
+        task += f"\n\nExpected output: {expected}"
+    child = hashlib.sha256(draft.next_ref.encode()).hexdigest()[:12]
+    start_child(draft, child, agent, task, link)
+    return child
+
+
+def awaited(state: State, child: str) -> bool:
+    return any(child in call.waits_for for call in state.calls.values())
+
+
+def receive(draft: Draft, report: Report) -> None:
+    state = draft.state
+    if report.child not in state.children or report.child in state.reports:
+        return
+    waited = awaited(state, report.child)
+    draft.record(e.ChildFinished(child=report.child, outcome=report.outcome, report=report.report))
+    for call in list(state.calls.values()):
+        if call.waits_for and all(child in state.reports for child in call.waits_for):
+            reports = [state.reports[child] for child in call.waits_for]
+            plain = call.call.name == "transfer_task" and report.outcome == "done"
+            text = report.report if plain else "\n\n".join(labelled(state, each) for each in reports)
+            answer(draft, call.call, Output(text, error=any(each.outcome != "done" for each in reports)))
+    if not waited and (report.outcome == "done" or state.children[report.child].link != "transfer"):
+        text = labelled(state, state.reports[report.child])
+        if len(text) > _REPORT_SHOWN:
+            text = f"{text[:_REPORT_SHOWN]}\n[Cut. The whole report is in session {report.child}.]"
+        draft.record(e.MessageAdded(message=Message(origin="child", text=text)))
+
+
+def labelled(state: State, report: e.ChildFinished) -> str:
+    return f"{state.children[report.child].agent} ({report.child}), {report.outcome}:\n{report.report}"
