@@ -1,6 +1,7 @@
 """What a conversation is made of, in no provider's terms."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -89,6 +90,24 @@ Ref = str
 """`stream:seq` of the event that brought an item. A shortened item keeps the ref of its original."""
 
 
+@dataclass(frozen=True, slots=True)
+class Bulk:
+    """What can be said of a size from bytes alone."""
+
+    tokens: int = 0
+    text_bytes: int = 0
+    images: int = 0
+    image_bytes: int = 0
+
+    def __add__(self, other: "Bulk") -> "Bulk":
+        return Bulk(
+            self.tokens + other.tokens,
+            self.text_bytes + other.text_bytes,
+            self.images + other.images,
+            self.image_bytes + other.image_bytes,
+        )
+
+
 @dataclass(slots=True)
 class Entry:
     """An item in a view. Entries are replaced, never changed, so identity is a valid cache key."""
@@ -97,6 +116,10 @@ class Entry:
     item: Item
     size: int | None = field(default=None, compare=False, repr=False)
     """The uncalibrated token estimate, cached by the gauge."""
+    bulk: "Bulk | None" = field(default=None, compare=False, repr=False)
+    """The same without a tokenizer."""
+    running: "tuple[Sequence[Entry], Bulk] | None" = field(default=None, compare=False, repr=False)
+    """A view that this entry once ended, with its bulk up to here, so that a step costs what it adds."""
 
 
 def handle(ref: Ref) -> str:

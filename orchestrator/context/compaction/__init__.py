@@ -1,5 +1,32 @@
-"""Replaces the older part of a view with a briefing: plan, summarise, finish."""
+"""Replaces the older part of a view with a briefing, written with a model or without one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from orchestrator.context.compaction.records import CannotShrink, Job, Plan
 
-__all__ = ["CannotShrink", "Job", "Plan"]
+if TYPE_CHECKING:
+    from orchestrator.context.compaction.assemble import extractive
+    from orchestrator.context.compaction.room import ineligible
+    from orchestrator.context.compaction.summarise import finish, jobs, plan, preview, unusable
+else:
+    # Every command that reads the log imports `Plan`, and few of them compact.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = {"extractive": "assemble", "ineligible": "room"}.get(name, "summarise")
+        return getattr(import_module(f"{__name__}.{module}"), name)
+
+
+__all__ = [
+    "CannotShrink",
+    "Job",
+    "Plan",
+    "extractive",
+    "finish",
+    "ineligible",
+    "jobs",
+    "plan",
+    "preview",
+    "unusable",
+]

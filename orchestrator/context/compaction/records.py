@@ -23,8 +23,10 @@ class Plan(Record):
 
     reason: str
     cuts: tuple[Cut, ...]
+    last: Ref | None
+    """Where the last chunk ends. It lies in the tail if the tail has to be shortened."""
     tail: Ref | None
-    """The first entry that stays as it is, or None if none does."""
+    """The first entry of the tail, or None if there is no room for one."""
     chunk_tokens: int
     summary_tokens: int
     """Summaries that add up to more than this are consolidated."""

@@ -1,0 +1,90 @@
+"""Removes what a reader of a conversation does not need twice, or at such length."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+
+from orchestrator.context.calls import action
+from orchestrator.context.clip import clip
+from orchestrator.context.exchanges import is_pin, latest_reply, with_calls
+from orchestrator.context.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
+from orchestrator.context.sizes import images, total
+from orchestrator.context.view import Replacement, Rewrite, rewritten
+
+VERBOSE = 3000
+"""Characters of output that stay."""
+VERBOSE_FILE = 24_000
+"""The same for the latest reading of a file, which the next agent would otherwise have to repeat."""
+
+_WORTH_A_MARKER = 80
+_COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]"
+
+
+def clean(entries: Sequence[Entry]) -> Rewrite | None:
+    """Of things that repeat, the latest stays. Pins and results that the model has yet to read stay too."""
+    latest: dict[Hashable, Ref] = {}
+    counts: Counter[str] = Counter()
+    drop: list[Ref] = []
+    changes: list[Replacement] = []
+    unread = latest_reply(entries)
+    for at, (entry, call) in reversed(list(enumerate(with_calls(entries)))):
+        item = entry.item
+        if is_pin(item):
+            continue
+        if isinstance(item, Message) and at + 1 < len(entries) and entries[at + 1].item == item:
+            drop.append(entry.ref)
+            counts["repeated messages"] += 1
+            continue
+        read = call if call is not None and action(call).only_reads else None
+        later = [latest.setdefault(key, entry.ref) for key in _identities(item, read)]
+        if at >= unread and not isinstance(item, Message):
+            continue
+        twin = next((ref for ref in later if ref != entry.ref), None)
+        if twin is not None and (len(item.text) > _WORTH_A_MARKER or images(item)):
+            kind = "file reads" if read else "output" if isinstance(item, Result) else "messages"
+            marker = f"[Repeated later, at {handle(twin)}. This one: recall {handle(entry.ref)}]"
+            changes.append(Replacement(ref=entry.ref, item=_saying(item, marker)))
+            counts[f"repeated {kind}"] += 1
+        elif isinstance(item, Result) and (text := _quieter(item.text, entry.ref, bool(read))) != item.text:
+            changes.append(Replacement(ref=entry.ref, item=item.model_copy(update={"text": text})))
+            counts["verbose output"] += 1
+    if not counts:
+        return None
+    reason = ", ".join(f"{kind}: {count}" for kind, count in sorted(counts.items()))
+    rewrite = Rewrite(kind="clean", reason=reason, drop=tuple(drop[::-1]), replace=tuple(changes[::-1]))
+    after = total(rewritten(entries, rewrite, ""))
+    return rewrite.model_copy(update={"tokens_before": total(entries), "tokens_after": after})
+
+
+def _identities(item: Item, read: Call | None) -> list[Hashable]:
+    match item:
+        case Message():
+            return [(item.origin, item.text, item.images)]
+        case Reply():
+            return [("reply", item.text)]
+        case Result():
+            same_text: list[Hashable] = [("result", item.text, item.images)]
+            # A later reading replaces an earlier one only if it really holds the file.
+            whole = read is not None and not item.error and len(item.text) > 3 * _WORTH_A_MARKER
+            return [*same_text, ("read", read.name, read.arguments)] if read and whole else same_text
+
+
+def _saying(item: Item, marker: str) -> Item:
+    if isinstance(item, Reply):
+        return Reply(blocks=(Text(text=marker), *item.calls))
+    return item.model_copy(update={"text": marker, "images": ()})
+
+
+def _quieter(text: str, ref: Ref, is_file: bool) -> str:
+    if is_file:
+        return clip(text, VERBOSE_FILE, handle(ref))
+    lines: list[str] = []
+    for line, run in groupby(re.sub(_COLOURS, "", text).split("\n")):
+        count = len(list(run))
+        lines += [line, f"[{count - 1} more of the same line]"] if count > 3 and line else [line] * count
+    quiet = "\n".join(lines)
+    if len(quiet) > VERBOSE:
+        return clip(quiet, VERBOSE, handle(ref))
+    quiet += f"\n[Cleaned: recall {handle(ref)}]"
+    return quiet if len(quiet) < 0.9 * len(text) and len(quiet) <= VERBOSE else text

@@ -1,0 +1,92 @@
+"""Shortens one text, keeping the parts that tell how it went and a handle to the rest."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from orchestrator.context import gauge, sizes
+from orchestrator.context.view import Context
+
+_TROUBLE = (
+    r"(?P<status>exit(?:ed with)? (?:status|code))|error|exception|fail|fatal|panic|traceback|denied"
+    r"|not found|no such|timed out|segmentation fault|错误|失败|エラー|ошибка"
+)
+_HARMLESS = r"\b(?:0|no|without) (?:error|fail)|(?:errors?|failed|failures)\W{1,3}0\b|\b(?:passed|ok)\W*$"
+_LINE = 240
+_LEAST = 200
+_CHARACTERS_PER_TOKEN = 3
+
+
+def allowance(context: Context, calls: int, max_tool_result_tokens: int) -> int | None:
+    """The characters that each result of a reply with that many calls may take, or None for any number."""
+    limits = [4 * max_tool_result_tokens] if max_tool_result_tokens > 0 else []
+    if (trigger := gauge.trigger(context)) is not None:
+        # A batch must survive a compaction whole, since the model has not read it yet.
+        room = trigger - sizes.prompt_bulk(context.prompt).tokens
+        batch = max(0.3 * room, 0.6 * (trigger - gauge.rough(context)))
+        limits.append(max(_LEAST, int(batch * _CHARACTERS_PER_TOKEN / max(calls, 1))))
+    return min(limits, default=None)
+
+
+def clip(text: str, limit: int, handle: str) -> str:
+    """At most `limit` characters: the head, the lines that report trouble, and the tail."""
+    if len(text) <= limit:
+        return text
+    marker = f"\n[... truncated: {len(text):,} characters in all; recall {handle} has them ...]\n"
+    if limit < 2 * len(marker):
+        marker = f"[...recall {handle}]"
+    room = limit - len(marker)
+    if room <= 0:
+        return marker[: max(limit, 0)]
+
+    resume = "[...]\n"
+    edge = room // 3
+    picked: list[str] = []
+    spare = room - 2 * edge - len(resume)
+    for line in trouble(text[edge : len(text) - edge]) if spare > 20 else ():
+        if len(line) >= spare and picked:
+            break
+        picked.append(line[: spare - 1] + "\n")
+        spare -= len(picked[-1])
+    middle = "".join(picked) + resume if picked else ""
+
+    room -= len(middle)
+    head, tail = text[: room // 2], text[len(text) - (room - room // 2) :]
+    if (end := head.rfind("\n")) > len(head) * 0.8:
+        head = head[:end]
+    if 0 <= (start := tail.find("\n")) < len(tail) * 0.2:
+        tail = tail[start + 1 :]
+    return head + marker + middle + tail
+
+
+def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int] = gauge.estimate) -> str:
+    """`clip` to a number of tokens."""
+    limit = min(len(text), max(tokens, 0) * 12)
+    while True:
+        shorter = clip(text, limit, handle)
+        used = count(shorter)
+        if used <= tokens or not shorter:
+            return shorter
+        limit = int(limit * min(0.95, tokens / used))
+
+
+def trouble(text: str) -> list[str]:
+    """Lines with an exit status or an error, the most telling first, and one of each shape."""
+    shapes: dict[str, tuple[int, str]] = {}
+    for line, status in _troubled_lines(text):
+        if not re.search(_HARMLESS, line, re.IGNORECASE):
+            loud = re.search(
+                r"ERROR|FAIL|FATAL|Error\b|Exception\b|Traceback|(?:error|panic|fatal)[:\[]", line
+            )
+            shapes.setdefault(re.sub(r"\d+", "", line), (0 if status else 1 if loud else 2, line))
+    return [line for _, line in sorted(shapes.values(), key=lambda ranked: ranked[0])]
+
+
+def _troubled_lines(text: str) -> Iterator[tuple[str, bool]]:
+    # Searching lower-cased text is several times faster. The dotted I is the one letter that would grow.
+    lowered, search, at = text.replace("İ", "I").lower(), re.compile(_TROUBLE).search, 0
+    while found := search(lowered, at):
+        earliest = max(at, found.start() - _LINE // 2)
+        start = max(earliest, text.rfind("\n", earliest, found.start()) + 1)
+        end = text.find("\n", found.end(), start + _LINE)
+        at = end if end >= 0 else start + _LINE
+        yield text[start:at].strip(), found["status"] is not None

@@ -1,0 +1,119 @@
+"""Puts a briefing and what is kept together as one rewrite, with its receipt."""
+
+from collections.abc import Sequence
+
+from orchestrator.context import gauge, sizes
+from orchestrator.context.compaction import briefing
+from orchestrator.context.compaction.digest import Digest, digest
+from orchestrator.context.compaction.keep import Kept, keep
+from orchestrator.context.compaction.names import Finder
+from orchestrator.context.compaction.records import CannotShrink
+from orchestrator.context.compaction.room import Room, room
+from orchestrator.context.exchanges import is_briefing, is_pin, is_request
+from orchestrator.context.items import Entry, Message
+from orchestrator.context.view import Context, Receipt, Replacement, Rewrite
+
+_LOST_SHOWN = 40
+_ATTEMPTS = 6
+
+
+def extractive(context: Context, *, reason: str, budget: int | None = None) -> Rewrite:
+    """A compaction with no model. The same context always gives the same result."""
+    space = room(context, budget, use_model=False)
+    earlier = [briefing.summary_in(entry.item.text) for entry in space.view if is_briefing(entry.item)]
+    summary = "\n\n".join(filter(None, earlier)) or context.summary
+    kept = keep(space, context.mid_turn)
+    return assemble(context, space, kept, reason, summary, Receipt(method="extractive"))
+
+
+def assemble(
+    context: Context, space: Room, kept: Kept, reason: str, summary: str, receipt: Receipt
+) -> Rewrite:
+    view = space.view
+    require_gain(space, kept)
+    visible = [kept.entries[at] for at in sorted(kept.entries)]
+    finder = Finder()
+    found = digest(context.history, {entry.ref for entry in visible}, finder)
+    edit = Rewrite(
+        kind="compaction",
+        reason=reason,
+        drop=tuple(entry.ref for at, entry in enumerate(view) if at not in kept.entries),
+        replace=tuple(
+            Replacement(ref=entry.ref, item=entry.item)
+            for at, entry in sorted(kept.entries.items())
+            if entry is not view[at]
+        ),
+        before=view[kept.start].ref if kept.start < len(view) else None,
+        tokens_before=gauge.tokens(context),
+    )
+
+    frame = sizes.size(Entry("", Message(origin="summary", text="")))
+    most = min(space.most, int(0.95 * space.now)) - kept.tokens - frame
+    carried = max(space.aim - kept.tokens, space.aim // 2)
+    by_model = receipt.method == "model"
+    written = gauge.estimate(summary) + 20 if summary else 0
+    # A new summary has room of its own. An earlier one may crowd the rest, so that it is passed on whole.
+    tokens = min(most, carried + written if by_model else max(carried, int(written / 0.6)))
+    for _ in range(_ATTEMPTS):
+        brief = briefing.write(
+            found,
+            finder,
+            tokens=tokens,
+            summary=summary,
+            summary_tokens=int(tokens * (0.85 if by_model else 0.6)),
+            todos=context.todos,
+            children=context.children,
+            visible=visible,
+            mid_turn=context.mid_turn,
+        )
+        message = Message(origin="summary", text=brief.text)
+        rewrite = edit.model_copy(update={"briefing": message, "summary": brief.summary})
+        result = gauge.after(context, rewrite)
+        after = gauge.tokens(result)
+        # Lines are costed one by one, and their sum is not quite the cost of the whole.
+        if space.limit is None or after <= space.limit:
+            break
+        tokens -= 2 * (after - space.limit) + 4
+    else:
+        raise CannotShrink(f"The context cannot be cut to {space.limit:,} tokens. Give it more room.")
+    if sizes.total(result.view) >= sizes.total(context.view) or (by_model and summary and not brief.summary):
+        raise CannotShrink(_NO_GAIN)
+
+    whole = [entry.item for at, entry in kept.entries.items() if entry is view[at]]
+    counts = brief.kept | {
+        "user_messages": brief.kept["user_messages"] + sum(map(is_request, whole)),
+        "pins": sum(map(is_pin, whole)),
+        "recent_items": len(view) - kept.start,
+    }
+    receipt = _with_losses(receipt, view, result.view, found, finder)
+    receipt = receipt.model_copy(update={"kept": {kind: count for kind, count in counts.items() if count}})
+    return rewrite.model_copy(update={"tokens_after": after, "receipt": receipt})
+
+
+_NO_GAIN = (
+    "Compacting would not make the context smaller: there is little in it beyond the prompt, the pins, "
+    "the latest request and the latest exchange, which are kept."
+)
+
+
+def require_gain(space: Room, kept: Kept) -> None:
+    if space.now - kept.tokens <= gauge.estimate(briefing.OPENING) + 30:
+        raise CannotShrink(_NO_GAIN)
+
+
+def _with_losses(
+    receipt: Receipt, before: Sequence[Entry], after: Sequence[Entry], found: Digest, finder: Finder
+) -> Receipt:
+    still = finder.implied(name for entry in after for name in finder.in_entry(entry))
+    were = {name for entry in before for name in finder.in_entry(entry)}
+    lost = [name for name in were - still if not finder.names[name].weak]
+    lost.sort(key=lambda name: (-found.scores.get(name, 0), name))
+    paths = [name for name in lost if finder.names[name].is_path]
+    identifiers = [name for name in lost if not finder.names[name].is_path]
+    return receipt.model_copy(
+        update={
+            "lost_paths": tuple(paths[:_LOST_SHOWN]),
+            "lost_identifiers": tuple(identifiers[:_LOST_SHOWN]),
+            "lost_total": len(lost),
+        }
+    )

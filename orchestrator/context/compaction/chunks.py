@@ -1,0 +1,61 @@
+"""Divides what a summariser must read into chunks that fit it. Nothing is left out."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from orchestrator.context import sizes
+from orchestrator.context.compaction.quoting import said, speaker, words
+from orchestrator.context.compaction.records import Cut
+from orchestrator.context.items import Entry
+from orchestrator.context.tokens import quick
+
+_TAG_TOKENS = 20
+
+
+def cuts(entries: Sequence[Entry], limit: int) -> tuple[Cut, ...]:
+    pieces: list[tuple[Entry, int, int]] = []
+    for entry in entries:
+        bulk = sizes.bulk(entry)
+        tokens = bulk.tokens - bulk.images * (sizes.IMAGE_TOKENS - 5) + _TAG_TOKENS
+        if tokens <= limit:
+            pieces.append((entry, 0, tokens))
+        else:
+            parts = split(words(entry), max(limit // 8, 2 * _TAG_TOKENS))
+            pieces += [(entry, offset, quick(part) + _TAG_TOKENS) for offset, part in parts]
+    starts = pack([tokens for _, _, tokens in pieces], limit)
+    return tuple(Cut(ref=pieces[at][0].ref, offset=pieces[at][1]) for at in starts)
+
+
+def split(text: str, limit: int, offset: int = 0) -> Iterator[tuple[int, str]]:
+    """Parts of at most `limit` tokens with their offsets, cut between lines or words where there are any."""
+    if len(text) < 8 or (len(text) <= 16 * limit and quick(text) <= limit):
+        yield offset, text
+        return
+    low, high = len(text) // 4, len(text) // 2
+    middle = text.rfind("\n", low, high) + 1 or text.rfind(" ", low, high) + 1 or high
+    yield from split(text[:middle], limit, offset)
+    yield from split(text[middle:], limit, offset + middle)
+
+
+def pack(weights: Sequence[int], limit: int) -> list[int]:
+    """Where each group starts. Groups run side by side, so even sizes finish soonest."""
+    left = sum(weights)
+    starts: list[int] = []
+    filled, even = 0, 0.0
+    for at, weight in enumerate(weights):
+        if not starts or filled >= even or filled + weight > limit:
+            starts.append(at)
+            filled, even = 0, left / max(1, math.ceil(left / limit))
+        filled += weight
+        left -= weight
+    return starts
+
+
+def text(entries: Sequence[Entry], start: int, end: int | None) -> str:
+    """The entries as a transcript, from `start` in the first one to `end` in the last."""
+    parts = []
+    for at, entry in enumerate(entries):
+        if end != 0 or at < len(entries) - 1:
+            part = words(entry)[start if at == 0 else 0 : end if at == len(entries) - 1 else None]
+            parts.append(said(speaker(entry), entry, part))
+    return "\n".join(parts)

@@ -1,0 +1,129 @@
+"""Chooses what stays in the view as it is: pins, the latest request and a tail of whole exchanges."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.context import gauge, sizes
+from orchestrator.context.clip import clip
+from orchestrator.context.compaction.room import Room
+from orchestrator.context.exchanges import cut_points, is_briefing, is_pin, is_request, latest_reply
+from orchestrator.context.items import Bulk, Call, Entry, Reply, Text, handle
+from orchestrator.context.tokens import utf8
+from orchestrator.context.trim import trimmed_arguments
+
+_BRIEFING = 80
+"""Tokens that are always left for the briefing's heading."""
+_LEAST_CHARACTERS = 60
+_BYTES_SHARE = 0.4
+"""Of the bytes and images that one call can carry, what the latest request and the tail may each take."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    start: int
+    """Where the tail starts in the view."""
+    entries: dict[int, Entry]
+    """What stays, by its place in the view. One that is not the view's own entry was shortened."""
+    tokens: int
+    """Their size, without the pins."""
+
+
+def keep(room: Room, mid_turn: bool, earliest: int = 0) -> Kept:
+    """The tail starts no sooner than `earliest`."""
+    view = room.view
+    kept = {at: entry for at, entry in enumerate(view) if is_pin(entry.item)}
+    free = room.most - _BRIEFING
+    reply = latest_reply(view)
+    # What the model has yet to act on is cut only if nothing else can help.
+    unread = min(0.65 * room.most, 0.75 * room.now)
+
+    used = 0
+    request = next((at for at in range(len(view) - 1, -1, -1) if is_request(view[at].item)), None)
+    if request is not None:
+        cap = max(room.tail, 0.4 * room.aim)
+        if mid_turn or request > reply or reply == len(view):
+            cap = 0.8 * room.most if room.bounded else max(cap, unread)
+        cap = min(cap, free)
+        whole = [view[request]]
+        fitted = whole if _fits(whole, cap, Bulk()) else _shortened(whole, min(cap, room.most / 2), Bulk())
+        if fitted:
+            kept[request], used = fitted[0], sizes.size(fitted[0])
+
+    start, tail = len(view), Bulk()
+    spent = 0
+    for point in reversed(cut_points(view)):
+        places = [at for at in range(point, start) if at not in kept]
+        exchange = [view[at] for at in places]
+        if point < earliest or request in places or any(is_briefing(entry.item) for entry in exchange):
+            break
+        waiting = mid_turn and (point >= reply or reply == len(view))
+        cap = min(max(room.tail, unread) if waiting else room.tail, free - used) - spent
+        if exchange and not _fits(exchange, cap, tail):
+            if spent and not waiting:
+                break
+            exchange = _shortened(exchange, min(cap, max(room.tail, room.most / 3)), tail)
+            if not exchange:
+                break
+        kept.update(zip(places, exchange, strict=True))
+        start, tail = point, tail + sizes.bulk_of(exchange)
+        spent += sum(map(sizes.size, exchange))
+    return Kept(start, kept, used + spent)
+
+
+def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk) -> bool:
+    bulk = sizes.bulk_of(entries)
+    if bulk.tokens > 3 * tokens + 100 or gauge.heavy(bulk + beside, _BYTES_SHARE):
+        return False
+    return sum(map(sizes.size, entries)) <= tokens
+
+
+def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk) -> list[Entry]:
+    """The entries with their longest texts cut until they fit, or none if they cannot."""
+    bulk = sizes.bulk_of(entries)
+    pictures = Bulk(images=bulk.images, image_bytes=bulk.image_bytes)
+    with_images = bulk.images * sizes.IMAGE_TOKENS < 0.7 * tokens
+    with_images = with_images and not gauge.heavy(pictures + beside, _BYTES_SHARE)
+    limit = int(tokens * 6)
+    while limit >= _LEAST_CHARACTERS:
+        shorter = [_clipped(entry, limit, with_images) for entry in entries]
+        if _fits(shorter, tokens, beside):
+            return shorter
+        limit = int(limit * 0.75)
+    return []
+
+
+def _clipped(entry: Entry, limit: int, with_images: bool) -> Entry:
+    item, name = entry.item, handle(entry.ref)
+    if isinstance(item, Reply):
+        blocks = [
+            block.model_copy(update={"arguments": _arguments(block, limit, entry)})
+            if isinstance(block, Call)
+            else Text(text=clip(block.text, limit, name))
+            for block in item.blocks
+            if isinstance(block, Call | Text)
+        ]
+        item = Reply(blocks=tuple(blocks))
+    elif item.images and not with_images:
+        text = f"{clip(item.text, limit, name)}\n[{len(item.images)} images were removed from {name}]"
+        item = item.model_copy(update={"text": text, "images": ()})
+    else:
+        item = item.model_copy(update={"text": clip(item.text, limit, name)})
+    return entry if item == entry.item else Entry(entry.ref, item)
+
+
+def _arguments(call: Call, limit: int, entry: Entry) -> str:
+    """Shorter arguments that are still a JSON object."""
+    if len(call.arguments) <= limit:
+        return call.arguments
+    try:
+        fields = json.loads(call.arguments)
+        each = max(limit // (len(fields) + 1), _LEAST_CHARACTERS)
+        shorter = {
+            key: clip(value, each, handle(entry.ref)) if isinstance(value, str) else value
+            for key, value in fields.items()
+        }
+        text = utf8(json.dumps(shorter, ensure_ascii=False)).decode()
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return trimmed_arguments(entry.ref)
+    return text if len(text) <= limit else trimmed_arguments(entry.ref)

@@ -1,0 +1,36 @@
+"""Marks whose words are whose, in a way that the quoted text cannot imitate."""
+
+import re
+
+from orchestrator.context.items import Entry, Message, Reply, Result, handle
+
+
+def inert(text: str) -> str:
+    return re.sub(r"<(?=/?(?i:said|model-summary)\b)", "‹", text)
+
+
+def said(by: str, entry: Entry, text: str) -> str:
+    return f'<said by="{by}" at="{handle(entry.ref)}">{inert(text)}</said>'
+
+
+def speaker(entry: Entry) -> str:
+    match item := entry.item:
+        case Message(origin="imported"):
+            return "user, in another tool"
+        case Message(origin="parent" | "child"):
+            return f"{item.origin} agent"
+        case Message():
+            return item.origin
+        case Reply():
+            return "agent"
+        case Result():
+            return "tool, failing" if item.error else "tool"
+
+
+def words(entry: Entry) -> str:
+    """An item as plain text."""
+    item = entry.item
+    if isinstance(item, Reply):
+        calls = (f"Calls {call.name}: {call.arguments}" for call in item.calls)
+        return "\n".join(filter(None, [item.text, *calls]))
+    return item.text + "\n[an image]" * len(item.images)

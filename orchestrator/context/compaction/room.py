@@ -1,0 +1,95 @@
+"""The policy of a compaction: when it is worth it, and how large the result may be."""
+
+from dataclasses import dataclass
+
+from orchestrator.context import gauge, sizes
+from orchestrator.context.compaction.records import CannotShrink
+from orchestrator.context.exchanges import is_pin
+from orchestrator.context.items import Entry, Message, Reply
+from orchestrator.context.view import Context, without_thinking
+
+ELIGIBLE_SHARE, ELIGIBLE_TOKENS, ELIGIBLE_MESSAGES = 0.25, 2000, 8
+CHUNK_TOKENS = 50_000
+SUMMARY_TOKENS = 40_000
+PASSES = 3
+PASS_GAIN = 0.10
+
+_HEADROOM = 0.2
+"""The share of the space under the trigger that is free after any compaction, so that none can loop."""
+_LEAST_BRIEFING = 100
+_SMALL = 400
+
+
+def ineligible(context: Context) -> str | None:
+    """Why a compaction that was asked for is not worth it, or None if it is."""
+    messages = sum(isinstance(entry.item, Message | Reply) for entry in context.view)
+    if messages >= ELIGIBLE_MESSAGES or (size := sizes.total(context.view)) >= ELIGIBLE_TOKENS:
+        return None
+    if context.window and gauge.tokens(context) >= ELIGIBLE_SHARE * context.window:
+        return None
+    return (
+        f"The conversation is too small to compact: {messages} messages and about {size:,} tokens. It takes "
+        f"{ELIGIBLE_MESSAGES} messages, {ELIGIBLE_TOKENS:,} tokens or {ELIGIBLE_SHARE:.0%} of the window. "
+        "Pass --force to try anyway."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """Sizes in uncalibrated tokens, apart from the prompt and the pins."""
+
+    view: list[Entry]
+    """Without thinking, which no rewrite keeps."""
+    now: int
+    most: int
+    """What the result may take at the very most."""
+    aim: int
+    """What the tail and the material that is carried by code should take."""
+    tail: int
+    summary: int
+    bounded: bool
+    """A window or a budget is known."""
+    limit: int | None
+    """The whole context afterwards, as the gauge will count it, may not exceed this."""
+
+
+def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
+    view = without_thinking(context.view)
+    ratio = gauge.calibration(context)
+    parts = sizes.prompt_sizes(context.prompt)
+    parts["pins"] = sizes.total(entry for entry in view if is_pin(entry.item))
+    fixed = sum(parts.values())
+    now = sizes.total(entry for entry in view if not is_pin(entry.item))
+
+    trigger = gauge.trigger(context)
+    limits = [] if budget is None else [budget]
+    if trigger is not None:
+        limits.append(int(trigger - _HEADROOM * max(0, trigger - fixed * ratio)))
+    limit = min(limits, default=None)
+    most = max(now, _SMALL) if limit is None else int((limit - 1) / ratio) - fixed
+    if most < _LEAST_BRIEFING:
+        raise CannotShrink(_in_the_way(parts, ratio, budget if limit == budget else None, trigger))
+
+    if use_model:
+        summary = min(SUMMARY_TOKENS, most * (0.3 if budget is None else 0.45))
+        aim = min(most * (0.3 if budget is None else 0.55), 16_000, 0.35 * now)
+    else:
+        summary = 0
+        aim = min(most / 2, 24_000, now / 2) if budget is None else min(most, 0.8 * now)
+    aim = max(aim, min(most - summary, _SMALL))
+    # A briefing stops gaining from more room long before a tail does.
+    tail = 0.4 * aim if use_model else max(0.25 * aim, min(aim - 12_000, 0.75 * aim))
+    return Room(view, now, most, int(aim), int(tail), int(summary), limit is not None, limit)
+
+
+def _in_the_way(parts: dict[str, int], ratio: float, budget: int | None, trigger: int | None) -> str:
+    taken = [f"{name.replace('_', ' ')} {round(size * ratio):,}" for name, size in parts.items() if size]
+    if budget is not None:
+        least = round((sum(parts.values()) + _LEAST_BRIEFING + 2) * ratio) + 1
+        cause = f" These tokens cannot shrink: {', '.join(taken)}." if taken else ""
+        return f"A budget of {budget:,} tokens is too small.{cause} Give at least {least:,}."
+    return (
+        f"The context cannot get under its trigger of {trigger:,} tokens, because these cannot shrink: "
+        f"{', '.join(taken) or 'the briefing itself'}. Shorten them, raise compaction_threshold, lower "
+        "max_tokens or use a model with a larger window."
+    )

@@ -1,0 +1,201 @@
+"""Compaction by a model: plan the chunks, ask for what is still owed, and finish."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from orchestrator.context import gauge
+from orchestrator.context.clip import clip_tokens
+from orchestrator.context.compaction import chunks
+from orchestrator.context.compaction.assemble import assemble, extractive, require_gain
+from orchestrator.context.compaction.keep import keep
+from orchestrator.context.compaction.quoting import inert
+from orchestrator.context.compaction.records import CannotShrink, Job, Plan
+from orchestrator.context.compaction.room import CHUNK_TOKENS, PASS_GAIN, PASSES, room
+from orchestrator.context.exchanges import is_pin
+from orchestrator.context.items import Entry
+from orchestrator.context.tokens import quick
+from orchestrator.context.view import Context, Receipt, Rewrite
+
+_MAX_TOKENS = 8192
+"""Far more than is asked for, because thinking spends it too."""
+_ASKED_TOKENS = 2500
+_MARGIN = 1.5
+"""Chunks are sized from bytes, for a model whose tokenizer may never have been measured."""
+_LEAST_CHUNK = 100
+
+
+def plan(context: Context, *, reason: str, instructions: str = "", budget: int | None = None) -> Plan:
+    space = room(context, budget, use_model=True)
+    view, kept = space.view, keep(space, context.mid_turn)
+    require_gain(space, kept)
+    # What stays only in a shortened form is read in full as well.
+    end = max([kept.start, *(at + 1 for at, entry in kept.entries.items() if entry is not view[at])])
+    covered = [entry for entry in view[:end] if not is_pin(entry.item)]
+
+    window = context.summariser_window or context.window
+    max_tokens, chunk_tokens = _MAX_TOKENS, CHUNK_TOKENS
+    if window is not None:
+        max_tokens = min(max_tokens, window // 4)
+        margin = max(_MARGIN, 1.2 * gauge.calibration(context))
+        framing = quick(_system("summarise", instructions)) + 40
+        chunk_tokens = min(chunk_tokens, int((window - max_tokens) / margin) - framing)
+    if chunk_tokens < _LEAST_CHUNK:
+        raise CannotShrink(
+            f"The summariser's window of {window:,} tokens has no room beside its instructions. "
+            "Choose another compaction_model, or compact with --no-model."
+        )
+    return Plan(
+        reason=reason,
+        cuts=chunks.cuts(covered, chunk_tokens),
+        last=covered[-1].ref if covered else None,
+        tail=view[kept.start].ref if kept.start < len(view) else None,
+        chunk_tokens=chunk_tokens,
+        summary_tokens=space.summary,
+        max_tokens=max_tokens,
+        instructions=instructions,
+        budget=budget,
+    )
+
+
+def jobs(plan: Plan, context: Context, summaries: Mapping[str, str]) -> list[Job]:
+    """The calls that are still owed, which can all run at once. Ask again when they are done."""
+    missing = [at for at in range(len(plan.cuts)) if _key(at) not in summaries]
+    if not missing:
+        return _consolidate(plan, summaries).owed
+    entries = [entry for entry in context.view if not is_pin(entry.item)]
+    places = {entry.ref: at for at, entry in enumerate(entries)}
+    return [_chunk_job(plan, at, entries, places) for at in missing]
+
+
+def unusable(text: str, stop: str) -> str:
+    """Why a summary may not replace what it covers, or nothing if it may."""
+    if stop in ("length", "window"):
+        return "the summary was cut off by its length limit"
+    if stop == "refusal":
+        return "the summariser refused"
+    if stop != "end":
+        return "the summariser stopped before it had finished"
+    if not re.search(r"\w", text):
+        return "the summary is blank"
+    error = r"""\W*(?:(?:api |server )?error\b\W{0,2}[:(\d]|type\W+error|error["']|internal server error)"""
+    refusal = r"\W*(?:i['’]m sorry|i am sorry|sorry,|i can(?:not|['’]t) )"
+    if len(text) < 1000 and "\n#" not in text and re.match(f"{error}|{refusal}", text, re.IGNORECASE):
+        return "the summary is an error message"
+    return ""
+
+
+def finish(plan: Plan, context: Context, summaries: Mapping[str, str]) -> Rewrite:
+    """Needs the summary of every chunk. A consolidation that is still owed is done without."""
+    progress = _consolidate(plan, summaries)
+    parts = progress.parts
+    if sum(map(quick, parts)) > plan.summary_tokens:
+        # Each part gives up its share, so that no stretch of the conversation vanishes whole.
+        share = plan.summary_tokens / sum(map(quick, parts))
+        parts = [clip_tokens(part, int(quick(part) * share), "by query", quick) for part in parts]
+    receipt = Receipt(method="model", chunks=len(plan.cuts), passes=progress.passes)
+    return _assembled(plan, context, _numbered(parts), receipt)
+
+
+def preview(
+    context: Context, *, use_model: bool, instructions: str = "", budget: int | None = None
+) -> Rewrite:
+    """What a compaction would do. A model's summary is counted at the length that would be asked for."""
+    if not use_model:
+        return extractive(context, reason="preview", budget=budget)
+    planned = plan(context, reason="preview", instructions=instructions, budget=budget)
+    count = len(planned.cuts)
+    rewrite = _assembled(
+        planned, context, "(A model would write this.)", Receipt(method="model", chunks=count)
+    )
+    asked = min(_asked(planned, count) * count, (rewrite.tokens_before - rewrite.tokens_after) // 2)
+    after = rewrite.tokens_after + max(asked, 0)
+    return rewrite.model_copy(update={"tokens_after": min(after, budget or after), "summary": ""})
+
+
+def _assembled(plan: Plan, context: Context, summary: str, receipt: Receipt) -> Rewrite:
+    space = room(context, plan.budget, use_model=True)
+    start = next((at for at, entry in enumerate(space.view) if entry.ref == plan.tail), len(space.view))
+    return assemble(context, space, keep(space, context.mid_turn, start), plan.reason, summary, receipt)
+
+
+@dataclass(frozen=True, slots=True)
+class _Progress:
+    parts: list[str]
+    passes: int
+    owed: list[Job]
+
+
+def _consolidate(plan: Plan, summaries: Mapping[str, str]) -> _Progress:
+    # Sizes come from bytes, so the same summaries lead to the same jobs on every machine.
+    parts = [summaries[_key(at)] for at in range(len(plan.cuts))]
+    for done in range(PASSES):
+        size = sum(map(quick, parts))
+        if size <= plan.summary_tokens:
+            return _Progress(parts, done, [])
+        pieces = [piece for part in parts for _, piece in chunks.split(part, plan.chunk_tokens - 10)]
+        starts = chunks.pack([quick(piece) + 10 for piece in pieces], plan.chunk_tokens)
+        asked = [
+            Job(
+                key=f"pass-{done + 1}-{number}",
+                label=f"Consolidation pass {done + 1}/{PASSES}",
+                system=_system("consolidate", plan.instructions),
+                text=_request(inert(_numbered(pieces[start:end])), plan, len(starts)),
+                max_tokens=plan.max_tokens,
+            )
+            for number, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
+        ]
+        if owed := [job for job in asked if job.key not in summaries]:
+            return _Progress(parts, done, owed)
+        shorter = [summaries[job.key] for job in asked]
+        if sum(map(quick, shorter)) > (1 - PASS_GAIN) * size:
+            return _Progress(parts, done, [])
+        parts = shorter
+    return _Progress(parts, PASSES, [])
+
+
+def _chunk_job(plan: Plan, at: int, entries: Sequence[Entry], places: Mapping[str, int]) -> Job:
+    cut, count = plan.cuts[at], len(plan.cuts)
+    following = plan.cuts[at + 1] if at + 1 < count else None
+    last = places[following.ref if following else plan.last or cut.ref]
+    text = chunks.text(
+        entries[places[cut.ref] : last + 1], cut.offset, following.offset if following else None
+    )
+    return Job(
+        key=_key(at),
+        label=f"Summarizing chunk {at + 1}/{count}",
+        system=_system("summarise", plan.instructions),
+        text=_request(f"Stretch {at + 1} of {count}:\n\n{text}", plan, count),
+        max_tokens=plan.max_tokens,
+    )
+
+
+def _key(at: int) -> str:
+    return f"chunk-{at + 1}"
+
+
+def _asked(plan: Plan, count: int) -> int:
+    return min(_ASKED_TOKENS, plan.max_tokens // 2, int(0.8 * plan.summary_tokens / max(count, 1)))
+
+
+def _request(material: str, plan: Plan, count: int) -> str:
+    words = max(30, _asked(plan, count) // 2)  # Notes full of identifiers take two tokens a word.
+    return f"{material}\n\nThat is the end of the material. Write the summary now, in at most {words} words."
+
+
+def _numbered(parts: Sequence[str]) -> str:
+    if len(parts) == 1:
+        return parts[0]
+    return "\n\n".join(f"# Part {number} of {len(parts)}\n{part}" for number, part in enumerate(parts, 1))
+
+
+def _system(task: str, instructions: str) -> str:
+    steer = f"\nThe user asks this of the summary:\n{instructions}\n" if instructions.strip() else ""
+    return f"{_prompt(task)}\n{_prompt('sections')}{steer}"
+
+
+@cache
+def _prompt(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / f"{name}.txt").read_text(encoding="utf-8")

@@ -1,0 +1,47 @@
+"""The indivisible parts of a view: a message, or a reply with all its results."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.context.items import Call, Entry, Item, Message, Reply, Result
+
+
+def cut_points(view: Sequence[Entry]) -> list[int]:
+    """Every index at which the view can be cut without parting a call from its result."""
+    points, inside = [], False
+    for at in range(len(view) - 1, -1, -1):
+        item = view[at].item
+        inside = isinstance(item, Result) or (inside and isinstance(item, Message))
+        if not inside:
+            points.append(at)
+    return points[::-1]
+
+
+def latest_reply(view: Sequence[Entry]) -> int:
+    """Where the latest exchange starts, or the length of the view if the model has not spoken."""
+    return next((at for at in range(len(view) - 1, -1, -1) if isinstance(view[at].item, Reply)), len(view))
+
+
+def is_request(item: Item) -> bool:
+    return isinstance(item, Message) and item.origin in ("user", "parent", "imported")
+
+
+def is_pin(item: Item) -> bool:
+    return isinstance(item, Message) and item.origin == "pin"
+
+
+def is_briefing(item: Item) -> bool:
+    return isinstance(item, Message) and item.origin == "summary"
+
+
+def with_calls(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Call | None]]:
+    """Each entry, and for a result the call that it answers. Imported histories reuse call ids."""
+    waiting: list[Call] = []
+    for entry in entries:
+        item, call = entry.item, None
+        if isinstance(item, Reply):
+            waiting = item.calls
+        elif isinstance(item, Result):
+            call = next((asked for asked in waiting if asked.id == item.call), None)
+            if call is not None:
+                waiting.remove(call)
+        yield entry, call

@@ -1,0 +1,91 @@
+"""Holds old tool calls and the number of messages under their limits.
+
+A limit that is crossed is cut back to half, so the start of the request stays the same for many steps and
+the provider's prompt cache keeps working.
+"""
+
+import re
+from collections.abc import Sequence
+
+from orchestrator.context import gauge
+from orchestrator.context.exchanges import latest_reply
+from orchestrator.context.items import Call, Entry, Item, Message, Ref, Reply, Result, handle
+from orchestrator.context.sizes import IMAGE_TOKENS
+from orchestrator.context.view import Context, Replacement, Rewrite
+
+_PLACEHOLDER = r'\[Trimmed: recall \S+\]|\{"trimmed": "recall \S+"\}'
+
+
+def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: int) -> Rewrite | None:
+    if max_old_tool_call_tokens <= 0 and num_history_items <= 0:
+        return None
+    view = context.view
+    old = view[: latest_reply(view)]
+    reasons, drop, replace = [], [], []
+    if num_history_items > 0 and (drop := _surplus(view, old, num_history_items)):
+        reasons.append(f"num_history_items is {num_history_items}")
+    if max_old_tool_call_tokens > 0:
+        dropped = set(drop)
+        left = [entry for entry in old if entry.ref not in dropped]
+        if replace := _cleared(left, 4 * max_old_tool_call_tokens):
+            reasons.append(f"max_old_tool_call_tokens is {max_old_tool_call_tokens}")
+    if not reasons:
+        return None
+    rewrite = Rewrite(kind="trim", reason=" and ".join(reasons), drop=tuple(drop), replace=tuple(replace))
+    before, after = gauge.rough(context), gauge.rough(gauge.after(context, rewrite))
+    return rewrite.model_copy(update={"tokens_before": before, "tokens_after": after})
+
+
+def trimmed_arguments(ref: Ref) -> str:
+    """What stands in for the arguments of a call. Providers want a JSON object there."""
+    return f'{{"trimmed": "recall {handle(ref)}"}}'
+
+
+def _surplus(view: Sequence[Entry], old: Sequence[Entry], limit: int) -> list[Ref]:
+    count = sum(not isinstance(entry.item, Message) for entry in view)
+    if count <= limit:
+        return []
+    drop: list[Ref] = []
+    for entry in old:
+        if isinstance(entry.item, Reply) and count - len(drop) <= (limit + 1) // 2:
+            break
+        if not isinstance(entry.item, Message):
+            drop.append(entry.ref)
+    return drop
+
+
+def _cleared(old: Sequence[Entry], limit: int) -> list[Replacement]:
+    weights = [_characters(entry.item) for entry in old]
+    left = sum(weights)
+    if left <= limit:
+        return []
+    changes = []
+    for entry, weight in zip(old, weights, strict=True):
+        if isinstance(entry.item, Reply) and left <= limit // 2:
+            break
+        if weight:
+            changes.append(Replacement(ref=entry.ref, item=_emptied(entry)))
+            left -= weight
+    return changes
+
+
+def _characters(item: Item) -> int:
+    match item:
+        case Message():
+            return 0
+        case Reply():
+            return sum(_length(call.arguments) for call in item.calls)
+        case Result():
+            return _length(item.text) + 4 * IMAGE_TOKENS * len(item.images)
+
+
+def _length(text: str) -> int:
+    return 0 if len(text) < 64 and re.fullmatch(_PLACEHOLDER, text) else len(text)
+
+
+def _emptied(entry: Entry) -> Item:
+    if isinstance(entry.item, Reply):
+        update = {"arguments": trimmed_arguments(entry.ref)}
+        blocks = (b.model_copy(update=update) if isinstance(b, Call) else b for b in entry.item.blocks)
+        return Reply(blocks=tuple(blocks))
+    return entry.item.model_copy(update={"text": f"[Trimmed: recall {handle(entry.ref)}]", "images": ()})
