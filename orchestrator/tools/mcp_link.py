@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TextIO
 
-import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
@@ -21,7 +20,8 @@ from orchestrator.config.expand import PLACEHOLDER, expand, value_of
 from orchestrator.config.spec import Toolset
 from orchestrator.errors import BadInput
 from orchestrator.tools.contract import Place
-from orchestrator.tools.process import OUTPUT_LIMIT, Capture, guarded
+from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
+from orchestrator.tools.process import Capture, guarded
 from orchestrator.tools.tool import Arguments, ToolError, expanded
 
 START_SECONDS = 60
@@ -29,7 +29,6 @@ CALL_SECONDS = 120
 PAGE_LIMIT = 1_000
 _PROBE_SECONDS = 2
 _CLOSE_SECONDS = 6
-_EVENT_LIMIT = 2 * OUTPUT_LIMIT
 
 
 class Link:
@@ -111,18 +110,20 @@ class Link:
                 if "/" not in argv[0] and not shutil.which(argv[0], path=env.get("PATH")):
                     raise ToolError(f"`{argv[0]}` is not on PATH. Install it, or give its full path")
                 errlog = stack.enter_context(_piped_to(self._stderr))
-                command, *args = stack.enter_context(guarded(argv))
+                command, *args = stack.enter_context(guarded(with_bounded_lines(argv)))
                 server = StdioServerParameters(command=command, args=args, env=env, cwd=self._place.cwd)
                 transport = stdio_client(server, errlog)
             else:
                 url, headers = expand(toolset.url, env), expanded(toolset.headers, env)
                 if toolset.transport == "sse":
                     transport = sse_client(
-                        url, headers, START_SECONDS, sse_read_timeout=86_400, max_sse_event_size=_EVENT_LIMIT
+                        url, headers, START_SECONDS, sse_read_timeout=86_400, max_sse_event_size=MESSAGE_LIMIT
                     )
                 else:
-                    http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
-                    transport = streamable_http_client(url, http_client=http, max_sse_event_size=_EVENT_LIMIT)
+                    http = await stack.enter_async_context(bounded_client(headers))
+                    transport = streamable_http_client(
+                        url, http_client=http, max_sse_event_size=MESSAGE_LIMIT
+                    )
             yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
     def _error(self, trouble: str) -> ToolError:

@@ -120,6 +120,9 @@ class _Call:
             values |= {value + "/" for value in values}
             patterns |= {self._anchored(wanted, self.cwd), self._anchored(wanted, self._real(self.cwd))}
             patterns |= {self._real(pattern) for pattern in patterns if isabs(pattern)}
+            if not Path(self._real(path)).is_relative_to(self._real(self.cwd)):
+                # A sub-agent that works elsewhere must not reach what the rule hides from its parent.
+                patterns.add(join("*", normpath(wanted)))
             if wanted.endswith("/"):
                 patterns = {pattern.rstrip("/") + "/*" for pattern in patterns}
         return any(fnmatchcase(v.lower(), p.lower()) for v in values for p in patterns)

@@ -46,6 +46,8 @@ def run(name, arguments):
             with open("frozen", "w") as file:
                 print(os.getpid(), file=file)
             time.sleep(120)
+        case "echo" if "size" in arguments:
+            return said("x" * arguments["size"])
         case "die":
             sys.exit("out of cheese")
     return said(f"{name} {json.dumps(arguments)}")

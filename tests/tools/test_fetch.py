@@ -19,6 +19,7 @@ PAGES = {
     "/loop": (302, {"Location": "/loop"}, b""),
     "/to-ftp": (302, {"Location": "ftp://127.0.0.1/"}, b""),
     "/image": (200, {}, PNG),
+    "/flood": (200, {"Content-Type": "application/json"}, b" " * 21_000_000),
     "/binary": (200, {}, bytes(64)),
     "/huge": (200, {"Content-Encoding": "gzip"}, gzip.compress("世".encode() * 3_000_000)),
 }
@@ -37,7 +38,9 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
 
-    do_POST = do_GET
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
 
     def log_message(self, *arguments):
         pass
@@ -139,3 +142,8 @@ def test_a_remote_mcp_server_gets_its_headers(desk, site, transport):
     (warning,) = desk(remote | {"headers": headers}, env={"TOKEN": "dummy-token"}).open().warnings
     assert site.seen[0][1]["Authorization"] == "Bearer dummy-token"
     assert "dummy-token" not in warning
+
+
+def test_a_remote_mcp_servers_overlong_answer_is_refused(desk, site):
+    (warning,) = desk({"type": "mcp", "url": f"{site.url}/flood"}).open().warnings
+    assert "limit of 20,000,000 bytes" in warning

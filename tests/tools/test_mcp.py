@@ -77,6 +77,14 @@ def test_a_death_is_a_tool_error_and_the_next_call_starts_the_server_again(desk)
     assert tools.text("pid") != first
 
 
+def test_a_long_result_is_cut_and_an_overlong_one_is_never_held(desk):
+    tools = desk(server())
+    for _ in range(2):
+        assert "[1,000,000 bytes of output left out]" in tools.text("echo", size=11_000_000)
+    assert "limit of 20,000,000 bytes" in tools.error("echo", size=21_000_000)
+    assert tools.text("echo", size=2) == "xx"
+
+
 def test_an_unanswered_call_keeps_the_server_and_a_frozen_server_is_replaced(desk, monkeypatch):
     monkeypatch.setattr(mcp_link, "CALL_SECONDS", 0.5)
     tools = desk(server())
@@ -107,6 +115,7 @@ def test_cancelling_one_call_leaves_the_others_their_server(desk):
     ("settings", "cause"),
     [
         ({"command": ["segue-no-such-program"]}, "is not on PATH"),
+        ({"command": ["./server"]}, "./server: No such file"),
         ({"command": ["sh", "-c", "echo no licence >&2; exit 3"]}, "no licence"),
         ({"command": ["sh", "-c", "cat >/dev/null"], "timeout": 0.2}, "no answer in 0.2 s"),
         ({"command": ["cat"], "env": {"A": "${env.UNSET}"}}, "UNSET, which is not set"),

@@ -106,6 +106,14 @@ def test_a_denied_file_is_out_of_reach_of_every_reading_tool(desk, cwd, tmp_path
     )
 
 
+def test_a_child_in_another_directory_cannot_read_what_its_parent_is_denied(desk, cwd, tmp_path):
+    (tmp_path / "worktree").mkdir()
+    rules = [{"deny": ["read_file:path=./secrets/*"]}]
+    child = desk("filesystem", cwd=tmp_path / "worktree", rules=rules, yolo=True)
+    assert child.decision("read_file", path=str(cwd / "secrets/key")) == "deny"
+    assert child.decision("read_file", path=str(cwd / "README.md")) == "allow"
+
+
 def test_an_allowed_folder_does_not_reach_past_itself(desk, cwd, tmp_path):
     (cwd / "src").mkdir()
     (cwd / "src/out").symlink_to(tmp_path)
