@@ -55,14 +55,15 @@ def action(call: Call) -> Action:
     subject = [_flat(fields[key], " ") for key in _GIST_KEYS if key in fields][:1] + paths
     if "patch" in name or (changed and "*** " in command):
         subject = changed
-    about = " ".join(subject) or (utf8(call.arguments).decode() if text else "")
+    todos = _todos(fields.get("todos", fields.get("plan")))
+    about = " ".join(subject) or (utf8(call.arguments).decode() if text and todos is None else "")
     return Action(
         text=text,
         gist=one_line(f"{call.name} {about}", 160),
         read=tuple(path for path in read if len(path) < 400),
         changed=tuple(path for path in changed if len(path) < 400),
         only_reads=reads and bool(paths),
-        todos=_todos(fields.get("todos", fields.get("plan"))),
+        todos=todos,
     )
 
 
