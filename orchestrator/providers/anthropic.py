@@ -24,6 +24,17 @@ _STOPS: dict[str, Stop] = {
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
+def _enforceable(schema: Json) -> Json:
+    """The API takes only closed objects and few keywords. The SDK moves the rest into descriptions."""
+    from anthropic import transform_schema
+
+    try:
+        return transform_schema(schema)
+    except Exception:
+        # The API explains a schema that it cannot take better than the SDK's assertions do.
+        return schema
+
+
 class MessagesBody(Body):
     THINKING = ("thinking", "redacted_thinking")
 
@@ -42,7 +53,7 @@ class MessagesBody(Body):
             fields["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]
         if output := prompt.output:
             described = {"description": output.description} if output.description else {}
-            schema = described | json.loads(output.json_text)
+            schema = _enforceable(described | json.loads(output.json_text))
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         fields = tuning(self.model, limit, bool(prompt.tools)).merged(fields)
         if system:

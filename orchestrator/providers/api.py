@@ -81,13 +81,14 @@ async def _call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) -
         try:
             async for chunk in response.aiter_bytes():
                 stream.feed(chunk)
-        except httpx2.HTTPError as error:
-            return stream.outcome(f"The connection broke during the reply: {_cause(error)}")
+        except Exception as error:
+            return stream.outcome(f"The reply broke off: {_cause(error)}")
         finally:
             await response.aclose()
         if not stream.events and "event-stream" not in response.headers.get("content-type", ""):
             message = f"{_host(model)} did not answer with a stream of events. Check `base_url`."
             return Failure(kind="invalid", message=message)
+        stream.check_limit(body)
         return stream.outcome()
     except Exception as error:
         return Failure(kind="transient", message=f"The reply could not be read: {_cause(error)}")
@@ -103,9 +104,6 @@ def _unanswered(model: Model, error: Exception) -> Failure:
             text = ""
         return failures.refusal(response.status_code, text, response.headers)
     cause = error.__cause__ or error
-    if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.InvalidURL):
-        message = f"The `base_url` of {model.name} is not an http or https address."
-        return Failure(kind="invalid", message=message, refused=True)
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         message = f"Cannot reach {_host(model)} ({_cause(cause)}). Check the server and `base_url`."
         return Failure(kind="transient", message=message, refused=True)

@@ -62,7 +62,7 @@ class ChatBody(Body):
     def assistant(self, turn: ModelTurn) -> list[Json]:
         text = "\n".join(block for block in turn.blocks if isinstance(block, str))
         message: Json = {"role": "assistant", "content": text or None}
-        extra = _UNSIGNED if self.model.provider in ("google", "gemini") else None
+        extra: object = _UNSIGNED if self.model.provider in ("google", "gemini") else None
         for block in turn.blocks:
             match block:
                 case Use():
@@ -139,7 +139,9 @@ class ChatStream(Stream):
     def blocks(self) -> Iterator[Block]:
         for key, pieces in self._reasoning.items():
             if reasoning := whole("".join(pieces)):
-                yield self.thinking({"type": key, "value": reasoning}, reasoning)
+                # Servers that send `reasoning_content` may insist on getting it back. The others never do.
+                kind = key if key in ChatBody.THINKING else "shown_only"
+                yield self.thinking({"type": kind, "value": reasoning}, reasoning)
                 break
         if text := "".join(self._text):
             yield Text(text=whole(text))

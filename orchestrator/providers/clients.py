@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from orchestrator.config.spec import Api, Model
+from orchestrator.errors import BadInput
 
 _SDKS: dict[Api, str] = {"anthropic": "anthropic", "responses": "openai", "chat": "openai"}
 _CONNECT_SECONDS = 10
@@ -54,9 +55,19 @@ async def client(model: Model, key: str | None) -> Any:
     return known[identity]
 
 
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def _build(name: str, url: str, key: str | None) -> Any:
     import httpx2
 
+    if not _is_address(url):
+        raise BadInput("its `base_url` is not an http or https address.")
     sdk = importlib.import_module(name)
     http = sdk.DefaultAsyncHttpxClient(
         # A redirect would carry the conversation to a host that nobody configured.

@@ -87,7 +87,15 @@ async def _ask_server(model: Model, key: str | None) -> _Listing:
     if model.api == "responses" and model.base_url is None:
         # OpenAI's own list has no windows.
         return _Listing()
-    path = f"/models/{quote(model.model, safe='')}" if model.api == "anthropic" else "/models"
+    if model.api == "anthropic":
+        listing = await _look_up(model, key, f"/models/{quote(model.model, safe='')}")
+        # Other servers that speak this API may have only the list.
+        if listing.window or not listing.answered or model.base_url is None:
+            return listing
+    return await _look_up(model, key, "/models")
+
+
+async def _look_up(model: Model, key: str | None, path: str) -> _Listing:
     try:
         client = await clients.client(model, key)
         import httpx2
@@ -105,7 +113,7 @@ def _listing(model: Model, answer: dict[str, Any]) -> _Listing:
     entries = answer.get("data", [answer])
     named = [entry for entry in entries if model.model in (entry.get("id"), *(entry.get("aliases") or ()))]
     # llama.cpp serves its one model under any name, and Anthropic answers an alias with the full id.
-    if not named and len(entries) == 1 and (model.api == "anthropic" or "meta" in entries[0]):
+    if not named and len(entries) == 1 and ("data" not in answer or "meta" in entries[0]):
         named = entries
     for entry in named:
         # `n_ctx` is what llama.cpp was started with. Its `n_ctx_train` is only what the model could do.

@@ -13,6 +13,9 @@ from orchestrator.providers.turns import Json
 
 Block = Text | Call | Thinking
 
+# The limit is the second field of a request, after the name of the model.
+_LIMIT_WITHIN = 500
+
 
 def whole(text: str) -> str:
     """Text that can be stored: surrogates that came in two deltas are joined, and lone ones replaced."""
@@ -57,6 +60,12 @@ class Stream(ABC):
             if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
                 self.events += 1
                 self.take(json.loads(data.decode(errors="replace")))
+
+    def check_limit(self, body: bytes) -> None:
+        """llama.cpp calls a Responses reply complete when it was cut at the limit that `body` set."""
+        if self.stop == "end" and (usage := self.usage()):
+            limit = b'"max_output_tokens":%d,' % usage.output
+            self.stop = "length" if limit in body[:_LIMIT_WITHIN] else "end"
 
     def show(self, text: str) -> None:
         if text:

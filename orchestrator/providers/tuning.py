@@ -38,7 +38,8 @@ class Tuning:
 
 def adjustments(model: Model) -> list[str]:
     """Warnings for the settings that this model does not take as they were written."""
-    return [] if model.api == "acp" else tuning(model, model.max_tokens).notes
+    most = model.max_tokens or (model.context_size and model.context_size // 4)
+    return [] if model.api == "acp" else tuning(model, most).notes
 
 
 def thinking_tokens(model: Model) -> int:

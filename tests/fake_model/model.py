@@ -105,7 +105,7 @@ class Scripted:
         message = {
             "anthropic": f"prompt is too long: {request.tokens} tokens > {self.window} maximum",
             "responses": "Your input exceeds the context window of this model.",
-            "chat": f"This model's maximum context length is {self.window} tokens. You sent {request.tokens}.",
+            "chat": f"This model's maximum context length is {self.window} tokens, not {request.tokens}.",
         }[request.api]
         return self._error(request, 400, message, "context_length_exceeded")
 
