@@ -11,9 +11,9 @@ _SHORTEST = 8
 
 
 class Keys:
-    def __init__(self, team: Team | None, env: Mapping[str, str]) -> None:
-        names = KEY_NAMES | _OTHER_NAMES | (team.key_names() if team else set())
-        found = {value for name in names if len(value := env.get(name, "").strip()) >= _SHORTEST}
+    def __init__(self, team: Team | None, env: Mapping[str, str], also: str | None = None) -> None:
+        names = KEY_NAMES | _OTHER_NAMES | {also} | (team.key_names() if team else set())
+        found = {value for name in names if len(value := env.get(name or "", "").strip()) >= _SHORTEST}
         self.values = sorted(found, key=len, reverse=True)
         self.env_without = {k: v for k, v in env.items() if k not in names and v.strip() not in found}
 

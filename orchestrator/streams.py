@@ -7,6 +7,7 @@ from eventstore.codec import digest, pack
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
 from eventstore.records import Card, Commit, Stored
+from orchestrator.client.archive import is_session as is_session
 from orchestrator.errors import BadInput
 from orchestrator.ports import Store
 from orchestrator.session.card import card, uses_directory
@@ -15,18 +16,12 @@ from orchestrator.session.fold import Lineage
 from orchestrator.session.state import State
 from orchestrator.workspace import tabs
 
-SESSION_ID_LENGTH = 12
-
 
 class Placement(NamedTuple):
     directory: str | None
     """Where the session's files are, if it uses any."""
     share: int
     """How many sessions may share its actor."""
-
-
-def is_session(stream: str) -> bool:
-    return len(stream) == SESSION_ID_LENGTH and not stream.strip("0123456789abcdef")
 
 
 def placement(reader: Reader, stream: str) -> Placement:

@@ -77,21 +77,24 @@ _ROUGH = _Ruler(
 
 def measure(context: Context, compacting: bool = False) -> Gauge:
     used = tokens(context)
-    mark = _threshold_tokens(context)
-    state: State = "normal"
-    if compacting:
-        state = "compacting"
-    elif mark is not None and used >= round(WARNING * mark):
-        state = "critical" if used >= round(CRITICAL * mark) else "warning"
     return Gauge(
         tokens=used,
         window=context.window,
         threshold=context.threshold,
         trigger=trigger(context),
-        state=state,
+        state=level(context, used, compacting),
         categories=_categories(context, used),
         basis=_basis(context),
     )
+
+
+def level(context: Context, used: int, compacting: bool = False) -> State:
+    mark = _threshold_tokens(context)
+    if compacting:
+        return "compacting"
+    if mark is None or used < round(WARNING * mark):
+        return "normal"
+    return "critical" if used >= round(CRITICAL * mark) else "warning"
 
 
 def tokens(context: Context) -> int:

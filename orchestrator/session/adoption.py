@@ -10,21 +10,26 @@ from orchestrator.session.commands import Adopt
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextAdopted, MessageAdded
 from orchestrator.session.evolve import unshared
+from orchestrator.session.state import State
 
 MAX_LINEAGE = 100
 
 
-def adopt(draft: Draft, command: Adopt) -> None:
-    state, source = draft.state, draft.resolve(command.source, command.at)
+def require_adoptable(source: State) -> None:
     if not source.safe:
         raise BadInput(
-            f"Event {command.at} is not a safe point. The last one before it is {source.safe_seq}."
+            f"Event {source.seq} is not a safe point. The last one before it is {source.safe_seq}."
         )
     if source.lineage >= MAX_LINEAGE:
         raise BadInput(
             f"This history is {MAX_LINEAGE} forks, merges or transfers deep, which is the limit. "
             "Export it as JSON and import that."
         )
+
+
+def adopt(draft: Draft, command: Adopt) -> None:
+    state, source = draft.state, draft.resolve(command.source, command.at)
+    require_adoptable(source)
     incoming = without_thinking(unshared(state, source.view))
     before, fitting = total(incoming), None
     cleaning = clean(incoming) if command.clean else None

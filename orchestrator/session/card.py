@@ -2,7 +2,7 @@
 
 from eventstore.codec import pack
 from eventstore.records import Card
-from orchestrator.context.gauge import rough
+from orchestrator.context.gauge import level, rough
 from orchestrator.session.events import Setup
 from orchestrator.session.state import State
 
@@ -31,6 +31,7 @@ def uses_directory(setup: Setup) -> bool:
 
 def card(state: State) -> Card:
     setup, context = state.setup, state.context()
+    tokens = rough(context)
     paused = state.turn.paused if state.turn else None
     ended = None if state.turn else state.ended
     approvals = [
@@ -60,9 +61,9 @@ def card(state: State) -> Card:
         "cwd": setup.cwd,
         "local": uses_directory(setup),
         "share": setup.share,
-        "tokens": rough(context),
+        "tokens": tokens,
         "window": context.window,
-        "threshold": context.threshold,
+        "gauge": level(context, tokens, state.compaction is not None),
         "compacting": state.compaction is not None,
         "cost": None if state.unpriced else state.cost,
         "entries": len(state.history),

@@ -197,6 +197,13 @@ class State:
         """A limit that the server named in a refusal beats a larger one from anywhere else."""
         return min(filter(None, (facts.window, self.learned_windows.get(facts.model.name))), default=None)
 
+    @property
+    def window_source(self) -> str:
+        if self.frozen is None:
+            return "settings" if self.context().window else "unknown"
+        facts = self.frozen.prompt.facts
+        return facts.window_source if self.window_of(facts) == facts.window else "an overflow message"
+
     def context(self, todos: Sequence[str] = (), children: Sequence[str] = ()) -> Context:
         frozen = self.frozen
         if frozen:

@@ -12,6 +12,7 @@ from orchestrator.session.commands import Interrupt, Report, Start
 from orchestrator.session.draft import Draft
 from orchestrator.session.results import answer, refuse_all
 from orchestrator.session.state import State
+from orchestrator.text import one_line
 from orchestrator.tools.contract import Output
 
 MAX_DEPTH = 10
@@ -20,8 +21,7 @@ _REPORT_SHOWN = 20_000
 
 
 def title_for(text: str) -> str:
-    line = " ".join(text[:400].split())
-    return line if len(line) <= 60 else line[:59] + "…"
+    return one_line(text, 60)
 
 
 def _tool(name: str, description: str, required: list[str], **properties: object) -> ToolDef:

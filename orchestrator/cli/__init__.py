@@ -1,0 +1,32 @@
+"""The `segue` command. Each module holds a group of commands, and imports what is heavy only inside them."""
+
+import os
+import sqlite3
+import sys
+
+from eventstore.errors import StoreError
+from orchestrator.cli.output import note
+from orchestrator.errors import SegueError
+
+
+def main() -> None:
+    from orchestrator.cli.app import app
+
+    try:
+        app(prog_name="segue")
+    except SegueError as error:
+        _fail(str(error), error.exit_code)
+    except StoreError as error:
+        _fail(str(error), 1)
+    except sqlite3.DatabaseError as error:
+        _fail(f"The database cannot be read: {error}. Run `segue doctor`, or restore a backup.", 1)
+    except BrokenPipeError:
+        # The reader has what it wanted. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 1)
+
+
+def _fail(message: str, code: int) -> None:
+    note(message, "yellow" if code == 3 else "red")
+    sys.exit(code)

@@ -1,0 +1,39 @@
+"""Every command, in the order that `--help` lists them."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import approvals, check, context, listing, replay, talk
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+for panel, groups in {
+    "Run agents": (talk, approvals, check),
+    "Look": (listing, replay),
+    "Manage context": (context,),
+}.items():
+    for group in groups:
+        for command in group.app.registered_commands:
+            command.rich_help_panel = panel
+        app.registered_commands += group.app.registered_commands
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"segue {version('segue')}")
+        raise typer.Exit
+
+
+@app.callback()
+def segue(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run AI agents that survive crashes and full contexts, and replay exactly what they saw.
+
+    Start with `segue demo`. State lives in SEGUE_HOME.
+    """

@@ -1,0 +1,83 @@
+"""A conversation on the terminal."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+import typer
+
+from orchestrator.cli import context, live
+from orchestrator.cli.output import note, say
+from orchestrator.client import sessions
+from orchestrator.client.connection import Connection
+from orchestrator.client.follow import Observer, Result
+from orchestrator.config.expand import expand_prose
+from orchestrator.config.spec import Agent
+from orchestrator.errors import SegueError
+from orchestrator.keys import Keys
+
+Start = Callable[[str, Observer], Result]
+_HELP = "/compact [INSTRUCTIONS], /context, /cost, /pin TEXT, /exit. Ctrl-C interrupts a turn; Ctrl-D leaves."
+
+
+def welcome(connection: Connection, agent: Agent) -> None:
+    if agent.welcome_message:
+        say(expand_prose(agent.welcome_message, Keys(None, connection.env).env_without).rstrip())
+    for command in agent.commands:
+        note(f"/{command.name}  {command.description}".rstrip())
+
+
+def converse(connection: Connection, session: str, start: Start | None) -> None:
+    """`start` makes the session from the first message, if it does not exist yet."""
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (Importing it gives `input` line editing and history.)
+
+    note(_HELP)
+    while (text := _read()) not in (None, "/exit", "/quit"):
+        try:
+            if text and not _builtin(session if start is None else None, text):
+                _turn(connection, session, partial(start or partial(_send, connection, session), text))
+        except SegueError as error:
+            note(str(error), "red")
+        except (typer.Exit, KeyboardInterrupt):
+            pass
+        if (reader := connection.archive.open()) and reader.head(session):
+            start = None
+    if start is None:
+        note(f"`segue chat {session}` goes on.")
+
+
+def _read() -> str | None:
+    try:
+        return input("\n> ").strip()
+    except KeyboardInterrupt:
+        return ""
+    except EOFError:
+        say()
+        return None
+
+
+def _send(connection: Connection, session: str, text: str, observer: Observer) -> Result:
+    return sessions.send(connection, session, text, observer=observer)
+
+
+def _turn(connection: Connection, session: str, begin: Callable[[Observer], Result]) -> None:
+    result = live.see_through(connection, live.Printer(session, False), begin, ask=True)
+    live.conclude(connection, result, False)
+
+
+def _builtin(session: str | None, text: str) -> bool:
+    name, _, rest = text.partition(" ")
+    if name not in ("/help", "/compact", "/context", "/cost", "/pin"):
+        return False
+    if name == "/help":
+        note(_HELP)
+    elif session is None:
+        note("Send a message first.")
+    elif name == "/compact":
+        context.compact(session, instructions=rest)
+    elif name == "/pin":
+        context.pin(session, rest)
+    else:
+        (context.context if name == "/context" else context.cost)(session)
+    return True

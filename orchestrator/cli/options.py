@@ -1,0 +1,72 @@
+"""The arguments and first steps that commands share."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli.output import note
+from orchestrator.client.archive import Archive
+from orchestrator.errors import BadInput
+from orchestrator.home import find_home
+
+if TYPE_CHECKING:
+    from orchestrator.client.connection import Connection
+    from orchestrator.config.spec import Team
+
+Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
+AgentFile = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is on disk.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
+Yolo = Annotated[bool, typer.Option("--yolo", help="Run tools without asking. Deny rules still hold.")]
+AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent, if not `root`.")]
+Models = Annotated[
+    list[str] | None,
+    typer.Option("--model", metavar="REF", help="Use this model instead, as REF or AGENT=REF. Repeatable."),
+]
+Directory = Annotated[
+    Path | None, typer.Option("--cwd", metavar="DIR", help="The directory that tools work in.")
+]
+MaxCost = Annotated[
+    float | None,
+    typer.Option(
+        "--max-cost", metavar="USD", help="Pause before spending more, sub-agents and summaries included."
+    ),
+]
+
+_MAX_INPUT = 32_000_000
+
+
+def archive() -> Archive:
+    return Archive(find_home())
+
+
+def connect() -> "Connection":
+    from orchestrator.client.connection import Connection
+
+    return Connection()
+
+
+def text_or_input(text: str) -> str:
+    """`-` stands for standard input."""
+    if text != "-":
+        return text
+    data = sys.stdin.buffer.read(_MAX_INPUT + 1)
+    if len(data) > _MAX_INPUT:
+        raise BadInput("Standard input is over 32 MB. Put it in a file for the agent to read.")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
+    except UnicodeDecodeError:
+        raise BadInput("Standard input is not UTF-8 text. Convert it first.") from None
+
+
+def read_team(connection: "Connection", file: Path, models: Sequence[str] | None = None) -> "Team":
+    from orchestrator.config.load import load_checked
+
+    checked = load_checked(file, env=connection.env, models=models or ())
+    for warning in checked.warnings:
+        note(warning, "yellow")
+    return checked.team

@@ -1,0 +1,75 @@
+"""Printing. Everything goes through here, so that no stored text reaches a terminal as an escape."""
+
+import json
+import os
+import sys
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import Literal, TextIO
+
+from orchestrator.text import visible
+
+Style = Literal["", "dim", "bold", "red", "orange", "yellow", "green", "cyan"]
+Cell = str | tuple[str, Style]
+_CODES = {
+    "dim": "2",
+    "bold": "1",
+    "red": "31",
+    "orange": "38;5;208",
+    "yellow": "33",
+    "green": "32",
+    "cyan": "36",
+}
+GAUGE_STYLES: dict[str, Style] = {"warning": "orange", "critical": "red", "compacting": "cyan"}
+STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
+
+
+def styled(text: str, style: Style, stream: TextIO) -> str:
+    coloured = (
+        style and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+    return f"\x1b[{_CODES[style]}m{visible(text)}\x1b[0m" if coloured else visible(text)
+
+
+def write(text: str, style: Style, stream: TextIO, end: str = "\n") -> None:
+    _emit(styled(text, style, stream) + end, stream)
+
+
+def _emit(text: str, stream: TextIO) -> None:
+    stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+    stream.flush()
+
+
+def say(text: str = "", style: Style = "") -> None:
+    write(text, style, sys.stdout)
+
+
+def note(text: str, style: Style = "dim") -> None:
+    """Progress and warnings, which stay out of a pipe."""
+    write(text, style, sys.stderr)
+
+
+def say_json(value: object) -> None:
+    _emit(json.dumps(value) + "\n", sys.stdout)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = ()) -> None:
+    """Plain columns, which `grep` and `awk` can read. `right` holds the numbers of those that are figures."""
+    lines: list[list[tuple[str, Style]]] = [[(name, "dim") for name in header]] if header else []
+    lines += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    lines = [[(visible(text).replace("\n", " "), style) for text, style in line] for line in lines]
+    widths = [max(_width(text) for text, _ in column) for column in zip(*lines, strict=True)]
+    out = []
+    for line in lines:
+        cells = []
+        for n, (text, style) in enumerate(line):
+            pad, shown = " " * (widths[n] - _width(text)), styled(text, style, sys.stdout)
+            cells.append(pad + shown if n in right else shown + pad)
+        out.append("  ".join(cells).rstrip() + "\n")
+    _emit("".join(out), sys.stdout)

@@ -1,0 +1,49 @@
+"""Rebuilding the exact bytes of a request from its delta."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Mapping
+
+from eventstore.errors import Damaged
+from eventstore.reader import Reader
+from orchestrator.errors import BadInput
+from orchestrator.session.events import RequestSent
+from orchestrator.session.fold import decode
+
+
+def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
+    events = (decode(stored) for stored in reader.events(session) if stored.type == "request_sent")
+    return {event.number: event for event in events if isinstance(event, RequestSent)}
+
+
+def tail(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
+    """The bytes that a request adds to its base."""
+    return b"".join(
+        part
+        if isinstance(part, bytes)
+        else base64.b64encode(blob(part.blob))
+        if part.base64
+        else blob(part.blob)
+        for part in request.parts
+    )
+
+
+def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
+    if number not in requests:
+        made = f"requests 1 to {len(requests)}" if requests else "made no model request"
+        raise BadInput(f"There is no request {number}: the session has {made}.")
+    request = requests[number]
+    pieces, missing = [tail(request, blob)], request.prefix
+    while missing and request.base and request.base in requests and request.base < request.number:
+        request = requests[request.base]
+        if request.prefix < missing:
+            pieces.append(tail(request, blob)[: missing - request.prefix])
+            missing = request.prefix
+    body = b"".join(reversed(pieces))
+    if hashlib.sha256(body).hexdigest() != requests[number].sha256:
+        raise Damaged(f"Request {number} does not match its digest. `segue replay --verify` finds the cause.")
+    return body
+
+
+def request_body(reader: Reader, session: str, number: int) -> bytes:
+    return rebuild(recorded(reader, session), number, reader.blob)

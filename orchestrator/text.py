@@ -1,0 +1,34 @@
+"""Text that is safe to print, and figures as every screen shows them."""
+
+import re
+
+_COLOURING = re.compile(r"\x1b\[[0-9;]{0,40}[mK]|\r(?=\n)")
+# Controls, the marks that reverse a line's direction, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Control characters become their pictures, so that printed text cannot drive a terminal."""
+    plain = _COLOURING.sub("", text)
+    return _UNSAFE.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", plain)
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def usd(amount: float | None) -> str:
+    return "unpriced" if amount is None else f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
+
+
+def count(tokens: int) -> str:
+    if tokens >= 999_500:
+        return f"{tokens / 1e6:.3g}M"
+    return f"{tokens / 1000:.3g}k" if tokens >= 1000 else str(tokens)
+
+
+def fill(tokens: int, window: int | None, compacting: bool = False) -> str:
+    """The gauge in a few characters."""
+    share = "compacting…" if compacting else f"{tokens / window:.0%}" if window else ""
+    return f"{count(tokens)}/{count(window) if window else '?'} {share}".strip()

@@ -1,0 +1,105 @@
+"""Running the installed command as a user would, in a state directory of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+from orchestrator.client.connection import Connection
+
+COMMAND = str(Path(sys.executable).with_name("segue"))
+KEY_NAME, KEY = "TEST_MODEL_KEY", "dummy-key"
+
+
+def model_entry(model, window=200_000, **more):
+    """An agent file's entry for a `FakeModel`."""
+    return {
+        "provider": "anthropic",
+        "model": "scripted",
+        "base_url": model.url,
+        "token_key": KEY_NAME,
+        "max_tokens": 1024,
+        "provider_opts": {"context_size": window},
+        "cost": {"input": 1.0, "output": 5.0},
+    } | more
+
+
+def agent_file(directory, model, *, window=200_000, agents=None, top=None, name="agent.yaml", **root):
+    """`root` and each of `agents` hold an agent's keys. Each instruction is "You are NAME." unless given."""
+    team = {"root": root} | (agents or {})
+    document = {
+        "models": {"main": model_entry(model, window)},
+        "agents": {
+            agent: {"model": "main", "description": agent, "instruction": f"You are {agent}."} | keys
+            for agent, keys in team.items()
+        },
+    } | (top or {})
+    path = Path(directory, name)
+    path.write_text(yaml.safe_dump(document))
+    return path
+
+
+def eventually(look, seconds=60):
+    """The first true value of `look`. The limit only ends a hung test."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.02)
+    return found
+
+
+class Segue:
+    def __init__(self, base, cwd):
+        self.home, self.cwd = base / "state", cwd
+        (base / "user").mkdir(exist_ok=True)
+        kept = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
+        self.env = kept | {
+            "HOME": str(base / "user"),
+            "LANG": "C.UTF-8",
+            "SEGUE_HOME": str(self.home),
+            "SEGUE_OFFLINE": "1",
+            KEY_NAME: KEY,
+        }
+
+    def _env(self, changes):
+        return {name: value for name, value in (self.env | (changes or {})).items() if value is not None}
+
+    def __call__(self, *arguments, code=0, env=None, input=None, text=True):
+        """`env` holds changes, where None unsets. `code=None` accepts any exit code."""
+        done = subprocess.run(
+            [COMMAND, *map(str, arguments)],
+            cwd=self.cwd,
+            env=self._env(env),
+            input=input or ("" if text else b""),
+            capture_output=True,
+            text=text,
+            timeout=180,
+        )
+        assert "Traceback" not in str(done.stderr), done.stderr
+        assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def start(self, *arguments, env=None, **options):
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+        }
+        return subprocess.Popen(
+            [COMMAND, *map(str, arguments)], cwd=self.cwd, env=self._env(env), **pipes | options
+        )
+
+    def connection(self):
+        """For setting a scene faster than commands can."""
+        return Connection(self.home, self.env)
+
+    def events(self, session):
+        return [stored.type for stored in self.connection().archive.reader.events(session)]
