@@ -29,8 +29,8 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do kill -s KILL -- "-$0" 2>/dev/null || break; sl
 rm -rf -- "$1"
 """
 
-# Ray adds some 65 characters for its sockets, and a socket's path holds about 104.
-_MAX_TEMP_PATH = 24
+# Ray adds some 70 characters for its sockets, and a socket's path holds about 104.
+_MAX_TEMP_PATH = 18
 
 log = logging.getLogger("segue")
 

@@ -54,7 +54,7 @@ def start(directory: Path) -> None:
     ray.init(
         "local",
         _node_ip_address="127.0.0.1",
-        _temp_dir=str(directory),
+        _temp_dir=str(directory / "ray"),  # Ray opens its directory to everyone, so it lies inside ours.
         _system_config=dict(_SYSTEM),
         num_cpus=2,  # Ray starts this many workers at once: the store's, and the first session's.
         num_gpus=0,

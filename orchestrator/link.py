@@ -68,6 +68,7 @@ class Link:
         if not self.files.home.is_dir():
             return
         with self._starting():
+            write_private(self.files.stopped, b"")
             if connection := self._settled():
                 with connection, suppress(OSError):
                     connection.settimeout(15)
@@ -138,6 +139,7 @@ class Link:
         with self._starting():
             if connection := self._settled():
                 return connection
+            self.files.stopped.unlink(missing_ok=True)
             launch(self.files, os.environ if env is None else env, ray_address or self._cluster())
             if ray_address:
                 write_private(self.files.cluster, ray_address.encode())

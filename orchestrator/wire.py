@@ -52,6 +52,11 @@ class EngineFiles(NamedTuple):
         return self.home / "cluster"
 
     @property
+    def stopped(self) -> Path:
+        """Exists from `segue down` until the next start, so that waiting commands do not undo it."""
+        return self.home / "stopped"
+
+    @property
     def log(self) -> Path:
         return self.home / "engine.log"
 
