@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,13 +10,12 @@ from orchestrator.context.items import Call
 from orchestrator.context.tokens import utf8
 
 _PATH_KEYS = {"path", "paths", "filepath", "filename", "file", "notebookpath", "targetfile", "absolutepath"}
-_GIST_KEYS = ("command", "cmd", "pattern", "query", "url", "description", "task")
+_GIST_KEYS = ("pattern", "query", "url", "description", "task")
 _CHANGES = r"write|edit|create|patch|insert|replace|remove|delete|append|move|save"
 _READS = r"read|view|open|\bcat\b"
-_FILE = r"""['"]?([\w./~@+-]{1,200}\.[A-Za-z]\w{0,9})(?![\w./-])"""
 _PATCHED = r"(?m)^\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)$"
-_SHELL_CHANGES = rf"(?:\s>>? ?|\btee (?:-a )?|\bsed -i[^\n|;&]{{0,200}} ){_FILE}"
-_SHELL_READS = rf"\b(?:cat|head|tail|nl|sed -n) (?:[^\s|;&<>]{{1,40}} ){{0,3}}?{_FILE}"
+_TOUCHES_FILES = r">|\b(?:tee|sed|cat|head|tail|nl)\b"
+_LONGEST_SCRIPT = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,19 +40,19 @@ def action(call: Call) -> Action:
         parsed, text = None, call.arguments
     fields = {re.sub(r"[_-]", "", key).lower(): value for key, value in _fields(parsed)}
     paths = [path for key in fields if key in _PATH_KEYS for path in _flat(fields[key]).split("\n") if path]
-    command = _flat(fields.get("command", fields.get("cmd", "")), " ")
+    command = _command(fields.get("command", fields.get("cmd", "")))
 
     name = call.name.lower()
     # An editor tool with sub-commands reads or writes, depending on which one is asked for.
     verb = command if paths and command.isidentifier() else name
     changes = bool(re.search(_CHANGES, verb))
     reads = not changes and bool(re.search(_READS, verb))
-    script = command.partition("\n")[0] if "<<" in command else command
-    changed = [*(paths if changes else ()), *re.findall(_SHELL_CHANGES, script)]
-    changed += [path.strip() for path in re.findall(_PATCHED, text)]
-    read = [*(paths if reads else ()), *re.findall(_SHELL_READS, script)]
+    read, changed = _shell_files(command)
+    changed += [*(paths if changes else ()), *map(str.strip, re.findall(_PATCHED, text))]
+    read += paths if reads else ()
 
-    subject = [_flat(fields[key], " ") for key in _GIST_KEYS if key in fields][:1] + paths
+    subject = [re.sub(r"^cd \S+ && ", "", command)] if command else []
+    subject = (subject or [_flat(fields[key], " ") for key in _GIST_KEYS if key in fields][:1]) + paths
     if "patch" in name or (changed and "*** " in command):
         subject = changed
     todos = _todos(fields.get("todos", fields.get("plan")))
@@ -74,6 +74,41 @@ def one_line(text: str, limit: int) -> str:
     # Half a name would pass for a whole one.
     whole = line[:limit].rpartition(" ")[0]
     return (whole if len(whole) > limit // 3 else line[: limit - 1]) + "…"
+
+
+def _command(value: object) -> str:
+    match value:
+        case [str(), "-c" | "-lc", script]:
+            return _flat(script)
+        case _:
+            return _flat(value, " ")
+
+
+def _shell_files(command: str) -> tuple[list[str], list[str]]:
+    """The files that a command plainly reads and writes. What a program does by itself cannot be seen."""
+    read: list[str] = []
+    changed: list[str] = []
+    script = command.partition("\n")[0] if "<<" in command else command.replace("\n", " ; ")
+    if len(script) > _LONGEST_SCRIPT or not re.search(_TOUCHES_FILES, script):
+        return read, changed
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        words = list(lexer)
+    except ValueError:
+        return read, changed
+    program, in_place = "", False
+    for previous, word in zip([";", *words], words, strict=False):
+        if previous in (";", "&&", "||", "|", "("):
+            program, in_place = word, False
+        elif program == "sed" and word.startswith("-i"):
+            in_place = True
+        elif re.fullmatch(r"[\w./~@+ -]*\w\.[A-Za-z]\w{0,9}", word):
+            if previous in (">", ">>") or program == "tee" or in_place:
+                changed.append(word)
+            elif program in ("cat", "head", "tail", "nl", "sed"):
+                read.append(word)
+    return read, changed
 
 
 def _fields(value: object) -> Iterator[tuple[str, object]]:

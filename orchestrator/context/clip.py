@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from orchestrator.context import gauge, sizes
 from orchestrator.context.view import Context
 
+EXIT = r"exit(?:ed with)? (?:status|code)"
+
 _TROUBLE = (
-    r"(?P<status>exit(?:ed with)? (?:status|code))|error|exception|fail|fatal|panic|traceback|denied"
+    rf"(?P<status>{EXIT})|error|exception|fail|fatal|panic|traceback|denied"
     r"|not found|no such|timed out|segmentation fault|错误|失败|エラー|ошибка"
 )
 _HARMLESS = r"\b(?:0|no|without) (?:error|fail)|(?:errors?|failed|failures)\W{1,3}0\b|\b(?:passed|ok)\W*$"

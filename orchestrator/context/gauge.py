@@ -111,6 +111,11 @@ def calibration(context: Context) -> float:
     return _ratio(context, _FINE)
 
 
+def rough_calibration(context: Context) -> float:
+    """The same for estimates from bytes."""
+    return _ratio(context, _ROUGH)
+
+
 def crowded(context: Context) -> bool:
     """Whether the context must shrink before the next call."""
     if heavy(sizes.view_bulk(context.view) + sizes.prompt_bulk(context.prompt)):
@@ -119,7 +124,7 @@ def crowded(context: Context) -> bool:
     if limit is None:
         return False
     reported, added = _unreported(context)
-    pessimistic = max(2 * added.tokens, added.text_bytes / 3) * max(1.0, _ratio(context, _ROUGH))
+    pessimistic = max(2 * added.tokens, added.text_bytes / 3) * max(1.0, rough_calibration(context))
     return reported + pessimistic > limit and tokens(context) > limit
 
 

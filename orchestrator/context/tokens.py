@@ -56,7 +56,8 @@ def utf8(text: str) -> bytes:
 def from_bytes(data: bytes) -> int:
     kinds = data.translate(_KINDS)
     fitted = sum(weight * kinds.count(pattern) for pattern, weight in _WEIGHTS.items())
-    return math.ceil(max(fitted, len(data) / 16))
+    # Few tokenizers pack long runs of one character as tightly as o200k_base does.
+    return math.ceil(max(fitted, len(data) / 6))
 
 
 def quick(text: str) -> int:

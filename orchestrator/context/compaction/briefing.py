@@ -12,9 +12,15 @@ from orchestrator.context.compaction.quoting import inert, said, speaker
 from orchestrator.context.items import Entry, handle
 from orchestrator.context.tokens import estimate, quick
 
-OPENING = "Briefing on the earlier conversation. The `recall` tool has every original, by search or [handle]."
+OPENING = (
+    "Briefing on the earlier conversation. Segue's `recall` tool has every original, by search or handle."
+)
 _CARRY_ON = "Carry on with the latest request from where the work stands."
 _REQUESTS = "Earlier messages (history: the latest message is the active request, but their rules still hold)"
+_NAMES = "Names, by where they appeared"
+_ELSEWHERE = "elsewhere"
+_GROUP = 4
+"""Names that it takes for a source to get a line of its own."""
 _RULE = (
     r"(?i)\b(?:never|always|must|do not|don['’]t|only|avoid|make sure|remember|important|instead|prefer)\b"
     r"|不要|必须|禁止|никогда|всегда|\b(?:nunca|siempre|jamais|toujours|niemals|immer)\b"
@@ -102,8 +108,9 @@ def write(
     sheet.fill(_REQUESTS, whole, 0.25 * space)
     sheet.fill(_REQUESTS, _excerpts(requests, sheet, 100), 0.08 * space)
 
-    sheet.fill("Files changed", _bullets(found.changed), 0.2 * space)
-    read = [path for path in found.read if path not in found.changed]
+    changed = _once(list(found.changed))
+    read = [path for path in _once([*found.changed, *found.read]) if path not in found.changed]
+    sheet.fill("Files changed", _bullets(changed), 0.2 * space)
     sheet.fill("Files read", _bullets(read), 0.08 * space)
     if (entry := found.last_words) is not None and not summary and space > 500:
         text = clip_tokens(entry.item.text.strip(), int(0.06 * space), handle(entry.ref))
@@ -114,12 +121,12 @@ def write(
 
     names = _names(found, sheet, min(sheet.left, _NAME_TOKENS))
     sheet.fill(_REQUESTS, whole, sheet.left)
-    sheet.fill("Files changed", _bullets(found.changed), sheet.left)
+    sheet.fill("Files changed", _bullets(changed), sheet.left)
     sheet.fill("Files read", _bullets(read), sheet.left)
     if not summary:
         sheet.fill("Latest steps", steps, sheet.left)
 
-    order = [_REQUESTS, "Summary", "Files changed", "Files read", "Names, by where they appeared"]
+    order = [_REQUESTS, "Summary", "Files changed", "Files read", _NAMES]
     order += ["Failed attempts", "The agent's last answer in that part", "Latest steps"]
     order += ["Open todos", "Sub-agents still running"]
     parts = [
@@ -171,6 +178,13 @@ def _excerpts(requests: Sequence[tuple[int, Entry]], sheet: _Sheet, tokens: int)
         )
 
 
+def _once(paths: Sequence[str]) -> list[str]:
+    """Without the relative paths that end an absolute one, which name the same file."""
+    steps = [path.split("/") for path in paths if path.startswith("/")]
+    endings = {"/".join(path[at:]) for path in steps for at in range(1, len(path))}
+    return [path for path in paths if path not in endings]
+
+
 def _bullets(lines: Iterable[str]) -> Iterable[tuple[int, str]]:
     return ((place, f"- {inert(one_line(line, 600))}") for place, line in enumerate(lines))
 
@@ -184,29 +198,33 @@ def _steps(newest_first: Iterable[Step]) -> list[tuple[int, str]]:
 
 def _names(found: Digest, sheet: _Sheet, tokens: int) -> int:
     """Adds the names that are worth most for their tokens and are not to be seen anywhere else."""
-    heading, finder = "Names, by where they appeared", sheet.finder
+    finder = sheet.finder
 
-    def worth(name: str) -> float:
-        return found.scores[name] * (0.15 if finder.names[name].weak else 1) / (1.5 + len(name) / 6)
+    def worth(text: str) -> float:
+        name = finder.names[text]
+        # A path takes many tokens, but without it a file cannot be opened at all.
+        return found.scores[text] * (0.15 if name.weak else 2 if name.is_path else 1) / (1.5 + len(text) / 6)
 
     groups: dict[str, list[str]] = {}
-    left, misses = tokens - estimate(heading) - 3, 0
+    left, misses = tokens - estimate(f"{_NAMES}\n- {_ELSEWHERE}:") - 5, 0
     for name in sorted(found.scores, key=worth, reverse=True):
         if misses > _MISSES:
             break
         if name in sheet.known:
             continue
         source = inert(_short(found.sources[name]))
-        cost = estimate(f" {name}") + (0 if source in groups else estimate(f"- {source}:") + 1)
+        group = groups.setdefault(source, [])
+        cost = estimate(f" {name}") + (estimate(f"- {source}:") + 1 if len(group) == _GROUP - 1 else 0)
         misses = misses + 1 if cost > left else 0
         if cost <= left:
-            groups.setdefault(source, []).append(name)
+            group.append(name)
             sheet.known |= finder.implied([name])
             left -= cost
-    lines = [f"- {source}: {' '.join(names)}" for source, names in groups.items()]
-    sheet.fill(heading, enumerate(lines), sheet.left)
-    shown = sheet.sections[heading]
-    return sum(len(names) for place, names in enumerate(groups.values()) if place in shown)
+    rows = [(source, names) for source, names in groups.items() if len(names) >= _GROUP]
+    if strays := [name for names in groups.values() if len(names) < _GROUP for name in names]:
+        rows.append((_ELSEWHERE, strays))
+    sheet.fill(_NAMES, enumerate(f"- {source}: {' '.join(names)}" for source, names in rows), sheet.left)
+    return sum(len(rows[place][1]) for place in sheet.sections[_NAMES])
 
 
 def _short(source: str) -> str:

@@ -1,14 +1,15 @@
 """Reads the facts that a briefing carries out of the originals, so that no compaction dilutes them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.calls import Action, action, one_line
-from orchestrator.context.clip import trouble
+from orchestrator.context.calls import Action, one_line
+from orchestrator.context.clip import EXIT, trouble
 from orchestrator.context.compaction.names import Finder
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request, with_calls
-from orchestrator.context.items import Entry, Message, Ref, Reply, Result, handle
+from orchestrator.context.items import Entry, Message, Ref, Reply, Result
 from orchestrator.context.recall import RECALL
 
 # What a mention counts for. A name that the agent or the user has typed is likely to be typed again.
@@ -78,9 +79,9 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
                         found.steps.append(Step(entry, f"Agent: {one_line(item.text, 240)}"))
                 age += 1
             case Result():
-                did = action(call) if call else Action("", item.name)
+                did = finder.action(call) if call else Action("", item.name)
                 files = (*did.changed, *did.read)
-                source = files[0] if len(files) == 1 else f"{one_line(did.gist, 48)} ({handle(entry.ref)})"
+                source = files[0] if len(files) == 1 else one_line(did.gist, 32)
                 count(finder.in_text(did.text), _TYPED, source)
                 if output > 0:
                     output -= len(item.text)
@@ -95,9 +96,12 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
 
 
 def _outcome(result: Result, did: Action) -> str:
-    if result.error:
-        lines = [line for line in trouble(result.text[-8000:]) if "exit " not in line.lower()[:12]]
-        return f" -> failed: {one_line(lines[0] if lines else result.text, 160)}"
-    if did.only_reads or did.changed or not result.text.strip():
+    """Programs end on their verdict, unless they fail: then it is the first error."""
+    if not result.error and (did.only_reads or did.changed):
         return ""
-    return f" -> {one_line(result.text, 100)}"
+    ending = result.text[-8000:]
+    lines = [*(trouble(ending) if result.error else ()), *reversed(ending.splitlines())]
+    telling = next((line for line in lines if re.search(r"\w", line) and not re.search(EXIT, line)), "")
+    if result.error:
+        return f" -> failed: {one_line(telling or ending, 160)}"
+    return f" -> {one_line(telling, 100)}" if telling else ""

@@ -7,53 +7,70 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from orchestrator.context.calls import action
-from orchestrator.context.items import Entry, Reply
+from orchestrator.context.calls import Action, action
+from orchestrator.context.items import Call, Entry, Reply
 
-_WORD = r"(?:https?://)?[\w@~./+-]{3,}"
+_WORD = r"[\w@~./+-]{3,}(?:://[\w@~./+-]+)?"
+_DECLARATIONS = ("class", "interface", "struct", "enum", "extends")
+"""A type with a one-word name looks like any capitalised word, except where it is declared."""
+_QUANTITY = r"\d+(?:[a-z]{1,4}|[AP]M|[KMGT]i?B?)|[a-zA-Z]-[a-zA-Z0-9-]{1,8}"
 _EXTENSIONS = (
     "c|cc|cfg|conf|cpp|cs|css|csv|dart|env|ex|exs|go|gradle|h|hpp|html|ini|ipynb|java|jpeg|jpg|js|json|jsonl|"
     "jsx|kt|lock|log|lua|md|mjs|mod|pdf|php|png|proto|py|rb|rs|rst|scala|scss|sh|sql|svelte|svg|swift|tex|tf|"
     "toml|ts|tsv|tsx|txt|vue|xml|yaml|yml|zig|zip"
 )
-_PATH = rf"[\w@~.+-]\.(?:{_EXTENSIONS})$|/.*[^\W\d].*/|^[.~]*/[\w.]*[^\W\d]|^[\w@.-]+/[\w-]*[_.-][^\W\d]"
+_PATH = rf"[\w@~.+-]\.(?:{_EXTENSIONS})$|/.*[^\W\d].*/|^[.~]+/[\w.]*[^\W\d]|^[\w@.-]+/[\w-]*[_.-][^\W\d]"
 _IDENTIFIER = r"[^\W_]_+[^\W_]|^_+[A-Za-z]|[a-z][A-Z]|[A-Z]{2}[a-z]{2}|[A-Za-z]\d|\d[A-Za-z]{2}|\d[A-Z]"
-_WEAK = r"^[A-Za-z@]+(?:[-/][A-Za-z]+)+$|^[A-Z]{4,}$|^\d{5,}$|^[A-Z][a-z]{3,}$"
+_WEAK = r"^[A-Za-z@]*(?:[-/][A-Za-z]+)+$|^[A-Z]{4,}$|^\d{5,}$"
+_HASH = r"[0-9a-fA-F/-]{6,}"
 _LONGEST = 160
 
 
 @dataclass(frozen=True, slots=True)
 class Name:
-    text: str
     is_path: bool
     weak: bool = False
-    """It may be an ordinary word, such as `well-known` or `Container`."""
+    """It may be an ordinary word, such as `well-known`, or a hash that nobody will type."""
 
 
 class Finder:
-    """Reads each word and each item once."""
+    """Reads each word, text and call once."""
 
     def __init__(self) -> None:
         self._words: dict[str, tuple[str, ...]] = {}
-        self._items: dict[int, tuple[object, list[str]]] = {}
+        self._texts: dict[str, list[str]] = {}
+        self._actions: dict[tuple[str, str], Action] = {}
         self.names: dict[str, Name] = {}
 
-    def in_text(self, text: str) -> list[str]:
-        known = self._words
-        found: list[str] = []
-        for word in dict.fromkeys(re.findall(_WORD, text)):
-            names = known.get(word)
-            if names is None:
-                names = known[word] = tuple(self._split(word))
-            found += names
-        return list(dict.fromkeys(found))
+    def action(self, call: Call) -> Action:
+        key = call.name, call.arguments
+        if key not in self._actions:
+            self._actions[key] = action(call)
+        return self._actions[key]
 
     def in_entry(self, entry: Entry) -> list[str]:
-        item = entry.item
-        if id(item) not in self._items:
-            calls = [action(call).text for call in item.calls] if isinstance(item, Reply) else []
-            self._items[id(item)] = item, self.in_text("\n".join([item.text, *calls]))
-        return self._items[id(item)][1]
+        calls = entry.item.calls if isinstance(entry.item, Reply) else []
+        texts = [entry.item.text, *(self.action(call).text for call in calls)]
+        return [name for text in texts for name in self.in_text(text)]
+
+    def in_text(self, text: str) -> list[str]:
+        if text not in self._texts:
+            self._texts[text] = list(dict.fromkeys(self._search(text)))
+        return self._texts[text]
+
+    def _search(self, text: str) -> list[str]:
+        found: list[str] = []
+        for keyword in _DECLARATIONS:
+            if keyword in text:
+                found += re.findall(keyword + r" ([A-Z][a-z]{2,40})\b", text)
+        self.names.update(dict.fromkeys(found, Name(is_path=False)))
+        # Neither an escaped line break nor the slash of a closing tag belongs to the next word.
+        for word in dict.fromkeys(re.findall(_WORD, text.replace("\\n", " ").replace("</", " "))):
+            names = self._words.get(word)
+            if names is None:
+                names = self._words[word] = tuple(self._split(word))
+            found += names
+        return found
 
     def implied(self, names: Iterable[str]) -> set[str]:
         """The names, and those that can be read off them, such as the folders and the file of a path."""
@@ -70,14 +87,15 @@ class Finder:
         if not 3 <= len(word) <= _LONGEST:
             return
         if re.search(_PATH, word):
-            self.names[word] = Name(word, is_path=True)
+            self.names[word] = Name(is_path=True)
             yield word
             return
         for part in re.split(r"[.+~]", word):
-            if len(part) < 4:
+            if len(part) < 4 or re.fullmatch(_QUANTITY, part):
                 continue
             strong = re.search(_IDENTIFIER, part)
             # Scripts without spaces run whole sentences together, and those are not names.
             if (strong or re.search(_WEAK, part)) and (part.isascii() or "_" in part) and len(part) <= 80:
-                self.names[part] = Name(part, is_path=False, weak=not strong)
+                weak = not strong or bool(re.fullmatch(_HASH, part))
+                self.names[part] = Name(is_path=False, weak=weak)
                 yield part

@@ -16,7 +16,7 @@ def said(by: str, entry: Entry, text: str) -> str:
 def speaker(entry: Entry) -> str:
     match item := entry.item:
         case Message(origin="imported"):
-            return "user, in another tool"
+            return "user, imported"
         case Message(origin="parent" | "child"):
             return f"{item.origin} agent"
         case Message():

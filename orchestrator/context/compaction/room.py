@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from orchestrator.context import gauge, sizes
 from orchestrator.context.compaction.records import CannotShrink
-from orchestrator.context.exchanges import is_pin
-from orchestrator.context.items import Entry, Message, Reply
+from orchestrator.context.exchanges import is_pin, is_request
+from orchestrator.context.items import Entry, Reply
 from orchestrator.context.view import Context, without_thinking
 
 ELIGIBLE_SHARE, ELIGIBLE_TOKENS, ELIGIBLE_MESSAGES = 0.25, 2000, 8
@@ -22,7 +22,7 @@ _SMALL = 400
 
 def ineligible(context: Context) -> str | None:
     """Why a compaction that was asked for is not worth it, or None if it is."""
-    messages = sum(isinstance(entry.item, Message | Reply) for entry in context.view)
+    messages = sum(is_request(entry.item) or isinstance(entry.item, Reply) for entry in context.view)
     if messages >= ELIGIBLE_MESSAGES or (size := sizes.total(context.view)) >= ELIGIBLE_TOKENS:
         return None
     if context.window and gauge.tokens(context) >= ELIGIBLE_SHARE * context.window:

@@ -39,7 +39,7 @@ def plan(context: Context, *, reason: str, instructions: str = "", budget: int |
     max_tokens, chunk_tokens = _MAX_TOKENS, CHUNK_TOKENS
     if window is not None:
         max_tokens = min(max_tokens, window // 4)
-        margin = max(_MARGIN, 1.2 * gauge.calibration(context))
+        margin = max(_MARGIN, 1.2 * gauge.rough_calibration(context))
         framing = quick(_system("summarise", instructions)) + 40
         chunk_tokens = min(chunk_tokens, int((window - max_tokens) / margin) - framing)
     if chunk_tokens < _LEAST_CHUNK:

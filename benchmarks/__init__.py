@@ -1,0 +1,1 @@
+"""Measurements that anyone can repeat. Each module runs with `python -m`."""

@@ -1,0 +1,104 @@
+"""Moments in real transcripts, each with what the agent did next."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.retention import scorer
+from orchestrator.context.items import Entry, Item, Reply, Result
+from orchestrator.transcripts.contract import Boundary, Said
+from orchestrator.transcripts.history import fold, paired
+from orchestrator.transcripts.read import open_transcript
+
+NEXT_CALLS = 20
+CUTS_IN_A_FILE = 10
+LEAST_NAMES = 5
+
+Events = list[Said | Boundary]
+
+
+@dataclass(frozen=True)
+class Cut:
+    file: str
+    held_out: bool
+    entries: list[Entry]
+    needed: set[str]
+    """Names that the next calls use, and that had been seen before the cut."""
+    messages: set[str]
+    changed: set[str]
+
+
+def transcripts(corpus: Path) -> dict[str, Events]:
+    """The source's own compactions are left out, so that everything before a cut is there to compact."""
+    root = corpus / "transcripts"
+    paths = sorted(path for path in root.rglob("*") if path.suffix in (".jsonl", ".json", ".traj"))
+    return {
+        path.relative_to(root).as_posix(): [
+            event
+            for event in open_transcript(path).read()
+            if (event.live if isinstance(event, Said) else not event.compaction)
+        ]
+        for path in paths
+    }
+
+
+def text_of(items: Sequence[Item]) -> str:
+    return "\n".join(
+        "\n".join([item.text, *(scorer.strings(call.arguments) for call in item.calls)])
+        if isinstance(item, Reply)
+        else item.text
+        for item in items
+    )
+
+
+def cuts(files: dict[str, Events], least_characters: int) -> Iterator[Cut]:
+    """Every second file, in the order of their names, is held out: the compactor is never tuned on it."""
+    for number, (name, events) in enumerate(files.items()):
+        places = list(_places(events, least_characters))
+        count = min(CUTS_IN_A_FILE, (len(places) + 2) // 3)
+        for step in range(count):
+            at = places[(2 * step + 1) * len(places) // (2 * count)]
+            items = paired(fold(events[:at]))
+            needed = scorer.present(scorer.names("\n".join(_next_calls(events[at:]))), text_of(items))
+            if len(needed) >= LEAST_NAMES:
+                yield Cut(
+                    file=name,
+                    held_out=number % 2 == 1,
+                    entries=[Entry(f"source:{seq}", item) for seq, item in enumerate(items, 1)],
+                    needed=needed,
+                    messages={item.text for item in items if getattr(item, "origin", "") == "imported"},
+                    changed=_changed(items),
+                )
+
+
+def _places(events: Events, least_characters: int) -> Iterator[int]:
+    sizes: dict[str, int] = {}
+    for at, event in enumerate(events):
+        if isinstance(event, Boundary):
+            for key in event.drop:
+                sizes.pop(key, None)
+            continue
+        if isinstance(event.item, Reply) and event.item.calls and sum(sizes.values()) >= least_characters:
+            yield at
+        sizes[event.key] = len(text_of([event.item]))
+
+
+def _next_calls(events: Events) -> list[str]:
+    calls: list[str] = []
+    for event in events:
+        if isinstance(event, Boundary) or len(calls) >= NEXT_CALLS:
+            break
+        if isinstance(event.item, Reply):
+            calls += [scorer.strings(call.arguments) for call in event.item.calls]
+    return calls[:NEXT_CALLS]
+
+
+def _changed(items: Sequence[Item]) -> set[str]:
+    failed = {item.call for item in items if isinstance(item, Result) and item.error}
+    calls = [call for item in items if isinstance(item, Reply) for call in item.calls]
+    return {
+        path
+        for call in calls
+        if call.id not in failed
+        for path in scorer.changed_files(call.name, call.arguments)
+    }

@@ -1,0 +1,65 @@
+"""Judges what a context still holds. It works on plain text and imports nothing from Segue."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+_PATH = re.compile(
+    r"(?<![\w./-])(?:[\w.-]*/)*[\w-][\w.-]*\.[A-Za-z]{1,5}(?![\w(])|(?<![\w./-])[\w.-]*(?:/[\w.-]+){2,}"
+)
+_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{3,}")
+_COMPOUND = re.compile(r"[A-Za-z0-9]_[A-Za-z0-9]|[a-z][A-Z]|[A-Za-z][0-9]")
+_WRITERS = ("edit", "multiedit", "write", "create", "write_file", "edit_file")
+
+
+def strings(arguments: str) -> str:
+    """The values of a call's arguments. The keys belong to the tool, not to the work."""
+
+    def walk(value: object) -> Iterator[str]:
+        if isinstance(value, dict):
+            value = list(value.values())
+        if isinstance(value, list):
+            for part in value:
+                yield from walk(part)
+        else:
+            yield str(value)
+
+    try:
+        return "\n".join(walk(json.loads(arguments)))
+    except ValueError:
+        return arguments
+
+
+def names(text: str) -> set[str]:
+    """Paths and file names, and identifiers that no dictionary has: snake_case, camelCase, with digits."""
+    paths = {path.rstrip(".") for path in _PATH.findall(text) if _is_path(path)}
+    return paths | {word for word in _WORD.findall(text) if _COMPOUND.search(word)}
+
+
+def _is_path(candidate: str) -> bool:
+    # Without a folder, `this.items` and `notes.txt` differ only in what follows the dot.
+    return "/" in candidate or bool(
+        re.search(r"\.(?:py|[jt]sx?|json|md|txt|ya?ml|toml|html|css|sh|go|rs)$", candidate)
+    )
+
+
+def present(wanted: Iterable[str], text: str) -> set[str]:
+    """Those that stand in the text exactly, and not as a part of a longer word."""
+    return {name for name in wanted if _stands_in(name, text)}
+
+
+def _stands_in(name: str, text: str) -> bool:
+    at = text.find(name)
+    while at >= 0:
+        before, after = text[max(at - 1, 0) : at], text[at + len(name) : at + len(name) + 1]
+        if not re.search(r"\w", after + (before if name[0] not in "./" else "")):
+            return True
+        at = text.find(name, at + 1)
+    return False
+
+
+def changed_files(tool: str, arguments: str) -> set[str]:
+    patched = set(re.findall(r"\*\*\* (?:Add|Update) File: (\S+)", strings(arguments)))
+    if tool.lower() not in _WRITERS:
+        return patched
+    return patched | set(re.findall(r'"(?:file_path|path|filename)":\s*"([^"\\]+)"', arguments)[:1])
