@@ -106,6 +106,18 @@ class _Thread:
         calls = (text(block["tool_use_id"]) for block in blocks if "tool_use_id" in block)
         return self.unit_of_call.get(next(calls, uuid), uuid)
 
+    def between(self, head: str, tail: str | None) -> set[str]:
+        """The branch from `tail` back to `head`, or back to the head's time if that is on another fork."""
+        if head not in self.unit_of:
+            return set()
+        start, branch = self.offsets[self.unit_of[head]][0], set()
+        while tail in self.parents and tail not in branch:
+            if tail in self.unit_of and self.offsets[self.unit_of[tail]][0] < start:
+                break
+            branch.add(tail)
+            tail = self.parents[tail]
+        return branch
+
     def units(self, uuids: set[str]) -> set[str]:
         return {self.unit_of[uuid] for uuid in uuids if uuid in self.unit_of}
 
@@ -204,9 +216,7 @@ def _compaction(out: Assembly, thread: _Thread, unit: str, records: list[Json]) 
     facts = fields(records[0].get("compactMetadata"))
     kept = {text(uuid) for uuid in listed(fields(facts.get("preservedMessages")).get("uuids"))}
     segment = fields(facts.get("preservedSegment"))
-    if not kept and (head := text(segment.get("headUuid"))) in thread.parents:
-        before = ancestry(thread.parents, thread.parents[head])
-        kept = ancestry(thread.parents, text(segment.get("tailUuid"))) - before
+    kept = kept or thread.between(text(segment.get("headUuid")), text(segment.get("tailUuid")))
     summary = read_content(fields(records[-1].get("message")).get("content"), out.warnings).text
     out.compact(
         headline(text(facts.get("trigger"))) or "auto", summary, thread.units(kept).__contains__, unit

@@ -176,8 +176,10 @@ class Rollout:
             self._typed("\n".join(text(fields(part).get("text")) for part in listed(item.get("content"))), at)
 
     def _typed(self, words: str, at: float | None) -> None:
-        if self.unconfirmed and words.strip() in self.unconfirmed.text:
-            self._say(self.unconfirmed, typed=True)
+        # The item is what the model got. The event may spell the same prompt differently.
+        held = self.unconfirmed
+        if held and (words.strip() in held.text or not _INJECTED.match(held.text)):
+            self._say(held, typed=True)
             self.unconfirmed = None
             return
         self.settle()

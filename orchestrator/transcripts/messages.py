@@ -80,7 +80,7 @@ def _events(
 
 
 def add_message(out: Assembly, message: Json, usage: Usage | None = None) -> None:
-    role = text(message.get("role")).lower()
+    role = text(message.get("role")).strip().lower()
     out.at = moment(message.get("created_at", message.get("timestamp")))
     content = read_content(message.get("content") or message.get("refusal"), out.warnings)
     if role == "user":

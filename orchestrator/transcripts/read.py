@@ -13,7 +13,7 @@ from orchestrator.errors import BadInput
 from orchestrator.transcripts import claude_code, codex, docker_agent, messages, pi, segue_json, swe_agent
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, Lines, open_document
-from orchestrator.transcripts.values import headline, text
+from orchestrator.transcripts.values import fields, headline, text
 
 _KNOWN = "Claude Code, Codex, pi, SWE-agent, Docker Agent, a list of Anthropic or OpenAI messages, or Segue"
 _RECORDS_TO_RECOGNISE = 200
@@ -89,6 +89,8 @@ def _from_document(path: Path) -> Transcript:
         return swe_agent.read(document)
     if (array := messages.list_in(document)) is not None:
         return messages.read_document(document, array)
+    if any(agent.recognises(fields(document.first.get(""))) for agent in (claude_code, codex, pi)):
+        raise BadInput(f"{path} has its records in one array. Put each on a line, as `jq -c '.[]'` does.")
     raise _unknown(path)
 
 

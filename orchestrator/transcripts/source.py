@@ -14,6 +14,7 @@ from orchestrator.transcripts.values import Json, warn
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_RECORD_BYTES = 64 * 2**20
+MAX_RECORDS = 1_000_000
 MAX_DEPTH = 200
 
 _CHUNK = 2**20
@@ -29,6 +30,10 @@ _DECODER = json.JSONDecoder(
 
 def _too_large(where: str) -> BadInput:
     return BadInput(f"{where} is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB for one record.")
+
+
+def _too_many(path: Path) -> BadInput:
+    return BadInput(f"{path} has more than the limit of {MAX_RECORDS:,} records. Split it.")
 
 
 def _decode(source: str, start: int, where: str, depth: int = MAX_DEPTH) -> tuple[Any, int]:
@@ -90,6 +95,8 @@ class Lines:
         with self.path.open("rb") as file:
             while line := file.readline(min(MAX_RECORD_BYTES + 1, self.size - offset)):
                 number += 1
+                if number > MAX_RECORDS:
+                    raise _too_many(self.path)
                 if len(line) > MAX_RECORD_BYTES:
                     raise _too_large(f"Line {number} of {self.path}")
                 if (record := self._record(line, f"Line {number}")) is not None:
@@ -204,6 +211,8 @@ class Document:
 
 def open_document(path: Path) -> Document:
     document = Document(path, {}, {})
-    for name, element, value in _walk(path):
+    for number, (name, element, value) in enumerate(_walk(path), 1):
+        if number > MAX_RECORDS:
+            raise _too_many(path)
         (document.first if element else document.fields).setdefault(name, value)
     return document

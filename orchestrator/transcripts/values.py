@@ -30,7 +30,10 @@ def listed(value: object) -> list[Any]:
 
 
 def count(value: object) -> int:
-    return value if type(value) is int and 0 <= value < 2**40 else 0
+    """Tools that rewrite JSON may turn 10 into 10.0 or "10"."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        value = int(value)
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0
 
 
 def json_text(value: object) -> str:

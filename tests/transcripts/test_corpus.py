@@ -1,12 +1,17 @@
 """Real transcripts, against counts that were made without these readers."""
 
+from contextlib import suppress
+
 import pytest
 
 from orchestrator.context.items import Reply, Result
+from orchestrator.errors import BadInput
 from orchestrator.transcripts.assembly import is_prompt
 from orchestrator.transcripts.contract import Boundary, Said
+from orchestrator.transcripts.history import fold, news
 from orchestrator.transcripts.read import open_transcript
-from tests.transcripts.corpus import CORPUS, expected_rows
+from tests.transcripts.corpus import CORPUS, corpus_files, expected_rows
+from tests.transcripts.samples import keys
 
 
 @pytest.mark.parametrize("row", [pytest.param(row, id=row["file"]) for row in expected_rows()])
@@ -33,3 +38,20 @@ def test_a_real_transcript_gives_the_expected_counts(row):
     assert len({event.key for event in events}) == len(events)
     assert len(set(calls)) == len(calls)
     assert all(one.live for one in said if isinstance(one.item, Result))
+
+
+def pieces(items):
+    """A reply that was imported in two parts counts as the same reply."""
+    return [piece for item in items for piece in (item.blocks if isinstance(item, Reply) else [item])]
+
+
+@pytest.mark.parametrize("name", [name for name in corpus_files() if name.endswith(".jsonl")])
+def test_importing_a_real_transcript_as_it_grows_gives_what_one_import_gives(tmp_path, name):
+    data, path, events = (CORPUS / name).read_bytes(), tmp_path / "growing", []
+    for step in range(1, 14):
+        path.write_bytes(data[: len(data) * step // 13])
+        with suppress(BadInput):  # The first cuts may hold no whole message.
+            events += news(open_transcript(path), set(keys(events)))
+    whole = list(open_transcript(path).read())
+    assert sorted(keys(events)) == sorted(keys(whole))
+    assert sorted(map(repr, pieces(fold(events)))) == sorted(map(repr, pieces(fold(whole))))

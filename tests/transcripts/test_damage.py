@@ -41,6 +41,7 @@ def test_a_torn_line_and_an_unknown_record_are_reported_and_the_rest_is_read(tmp
         (b'[\n{"role": "user", "content": "hi"},\n{"role"', "cut off at line 3"),
         (json.dumps(samples.OPENAI).encode("utf-16"), "not UTF-8"),
         (json.dumps(samples.CODEX[0]).encode(), "holds no messages"),
+        (json.dumps(samples.CODEX).encode(), "Put each on a line"),
         (b'{"format": "segue-json", "version": 2}', "newer Segue"),
         (b"[" * 100_000, "limit of 200 levels"),
         (b'{"a":' * 300 + b"1" + b"}" * 300, "limit of 200 levels"),
@@ -69,6 +70,13 @@ def test_an_oversized_record_is_refused_on_opening(tmp_path, monkeypatch, name):
     path.write_bytes(path.read_bytes().replace(b"Fixed.", b"x" * 3000))
     with pytest.raises(BadInput, match="for one record"):
         open_transcript(path)
+
+
+@pytest.mark.parametrize("name", samples.FILES)
+def test_too_many_records_are_refused_on_opening(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(source, "MAX_RECORDS", 3)
+    with pytest.raises(BadInput, match="limit of 3 records"):
+        open_transcript(save(tmp_path / name, samples.FILES[name][1]))
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.json"])

@@ -194,6 +194,18 @@ def test_codex_usage_counts_once_and_not_for_inherited_lines(opened):
     assert [e.usage for e in transcript.read() if e.usage] == [Usage(input=40, cache_read=60, output=7)]
 
 
+def test_a_codex_prompt_counts_once_in_either_order_and_spelling(opened):
+    item, event, answer = codex_turn("see a.py", "ok")
+    respelled = codex_line("event_msg", type="user_message", message="see @a.py")
+    for turn in ([event, item], [item, respelled], [item], [event]):
+        assert outline(live_items(opened([*turn, answer]))) == ["imported: see a.py", "reply: ok"]
+
+
+def test_token_counts_survive_a_tool_that_respells_numbers(opened):
+    reply = {"role": "assistant", "content": "ok", "usage": {"input_tokens": 10.0, "output_tokens": "5"}}
+    assert next(opened([reply], "t.json").read()).usage == Usage(input=10, output=5)
+
+
 def test_pi_follows_its_last_branch_and_keeps_a_tail(opened):
     compaction = {
         "type": "compaction",

@@ -147,3 +147,17 @@ def test_an_agent_resumes_a_real_transcript(agent, model, format, name):
         "imported: What next?",
         "reply: Carrying on.",
     ]
+
+
+def test_a_sub_agent_of_claude_code_is_read_as_a_child(agent, model):
+    def delegating(request):
+        if "Delegate this" in request.last_text:
+            return use("Agent", description="Count", prompt="Count the gears.", run_in_background=False)
+        return "Twelve gears." if "Count the gears." in request.last_text else "Done."
+
+    model.script, claude = delegating, agent("claude-code")
+    claude.start("Delegate this.")
+    [found] = find_transcripts(claude.cwd, claude.env)
+    [child] = open_transcript(found.path).children
+    assert spoken(child.read()) == ["imported: Count the gears.", "reply: Twelve gears."]
+    assert child.warnings == []
