@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 from orchestrator.config.spec import Api, Model
@@ -17,7 +18,7 @@ from orchestrator.providers.facts import describe
 from orchestrator.providers.responses import ResponsesBody, ResponsesStream
 from orchestrator.providers.stream import Stream, whole
 from orchestrator.providers.tuning import adjustments, headers
-from orchestrator.providers.turns import arguments, sendable
+from orchestrator.providers.turns import Json, arguments, sendable
 
 __all__ = ["adjustments", "call", "describe", "encoder", "losses", "warm"]
 
@@ -49,7 +50,12 @@ async def call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) ->
     if not (key.isascii() and key.isprintable()):
         message = f"{model.token_key} holds characters that no key has. Copy the key again."
         return Failure(kind="auth", message=message, refused=True)
-    outcome = await _call(model, body, key or None, on_delta)
+    try:
+        with await clients.lease(model, key or None) as client:
+            options = {"headers": clients.auth(model, key) | headers(model)}
+            outcome = await _send(client, model, body, options, on_delta)
+    except Exception as error:
+        outcome = Failure(kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True)
     if isinstance(outcome, Answer):
         return outcome
     # Servers quote the key that they refuse. It is removed before the cut could leave half of it.
@@ -61,15 +67,10 @@ async def call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) ->
     return outcome.model_copy(update={"message": message})
 
 
-async def _call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
-    try:
-        dialect = _DIALECTS[model.api]
-        client = await clients.client(model, key)
-        options = {"headers": clients.auth(model, key) | headers(model)}
-    except Exception as error:
-        return Failure(kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True)
+async def _send(client: Any, model: Model, body: bytes, options: Json, on_delta: OnDelta) -> Answer | Failure:
     import httpx2
 
+    dialect = _DIALECTS[model.api]
     try:
         response = await client.post(
             dialect.path, cast_to=httpx2.Response, content=body, options=options, stream=True

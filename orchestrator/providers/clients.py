@@ -1,8 +1,11 @@
 """The official SDKs' clients, told everything so that they take nothing from the environment."""
 
 import asyncio
+import functools
 import importlib
 import ipaddress
+import ssl
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,17 +16,35 @@ _SDKS: dict[Api, str] = {"anthropic": "anthropic", "responses": "openai", "chat"
 _CONNECT_SECONDS = 10
 # A local server may be silent for minutes while it reads a long prompt.
 _SILENT_SECONDS = 600
+# A client walks all its connections at every request, so a large batch is spread over many clients.
+_CALLS_PER_CLIENT = 16
+
+
+@dataclass
+class Lease:
+    """A share in a client, given back by leaving a `with` block."""
+
+    client: Any
+    """The two SDKs share their methods, but no base class."""
+    calls: int = 0
+
+    def __enter__(self) -> Any:
+        return self.client
+
+    def __exit__(self, *_: object) -> None:
+        self.calls -= 1
+
 
 _imported: set[str] = set()
-_clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str, str | None], Any]] = {}
+_clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str, str | None], list[Lease]]] = {}
 
 
 def warm(api: Api) -> None:
     """Imports the API's SDK, which takes seconds, before a call has to wait for it."""
     if sdk := _SDKS.get(api):
-        importlib.import_module(sdk)
-        # The transport is otherwise imported by the first client.
-        importlib.import_module("httpcore2")
+        # The transport is otherwise imported by the first call.
+        for module in (sdk, "httpcore2"):
+            importlib.import_module(module)
         _imported.add(sdk)
 
 
@@ -41,18 +62,28 @@ def is_loopback(url: str) -> bool:
         return False
 
 
-async def client(model: Model, key: str | None) -> Any:
-    """A client for this event loop. It is `Any` because the two SDKs share their methods but no base."""
+async def lease(model: Model, key: str | None) -> Lease:
     sdk, loop = _SDKS[model.api], asyncio.get_running_loop()
     if sdk not in _imported:
         await asyncio.to_thread(warm, model.api)
     if loop not in _clients:
         for closed in [old for old in list(_clients) if old.is_closed()]:
             _clients.pop(closed, None)
-    known, identity = _clients.setdefault(loop, {}), (sdk, base_url(model), key)
-    if identity not in known:
-        known[identity] = _build(*identity)
-    return known[identity]
+    identity = (sdk, base_url(model), key)
+    known = _clients.setdefault(loop, {}).setdefault(identity, [])
+    free = next((one for one in known if one.calls < _CALLS_PER_CLIENT), None)
+    if free is None:
+        known.append(free := Lease(_build(*identity)))
+    free.calls += 1
+    return free
+
+
+@functools.cache
+def _certificates(needed: bool) -> ssl.SSLContext:
+    """Loading them takes most of the time that a new client does."""
+    import httpx2
+
+    return httpx2.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _is_address(url: str) -> bool:
@@ -72,9 +103,10 @@ def _build(name: str, url: str, key: str | None) -> Any:
     http = sdk.DefaultAsyncHttpxClient(
         # A redirect would carry the conversation to a host that nobody configured.
         follow_redirects=False,
+        verify=_certificates(urlsplit(url).scheme == "https"),
         trust_env=not is_loopback(url),
         timeout=httpx2.Timeout(_SILENT_SECONDS, connect=_CONNECT_SECONDS),
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=4),
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
     )
     # With no key at all, the SDKs would look for one.
     options = {"api_key": key or "none", "base_url": url, "max_retries": 0, "http_client": http}

@@ -97,12 +97,12 @@ async def _ask_server(model: Model, key: str | None) -> _Listing:
 
 async def _look_up(model: Model, key: str | None, path: str) -> _Listing:
     try:
-        client = await clients.client(model, key)
-        import httpx2
+        with await clients.lease(model, key) as client:
+            import httpx2
 
-        async with asyncio.timeout(_LOOKUP_SECONDS):
-            options = {"headers": clients.auth(model, key)}
-            response = await client.get(path, cast_to=httpx2.Response, options=options)
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                options = {"headers": clients.auth(model, key)}
+                response = await client.get(path, cast_to=httpx2.Response, options=options)
         return _listing(model, response.json())
     except Exception as error:
         # Whatever is wrong with the server, the first real call reports it better.
