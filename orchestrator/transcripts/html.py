@@ -13,7 +13,7 @@ from orchestrator.context.items import Call, Image, Message, Reply, Result, Text
 from orchestrator.errors import BadInput
 from orchestrator.transcripts.content import IMAGE_TYPES
 from orchestrator.transcripts.contract import Conversation, Line, Marker
-from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts, visible
+from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts
 from orchestrator.transcripts.rendering import rendered, verbatim
 from orchestrator.transcripts.values import headline
 
@@ -177,4 +177,4 @@ def _prose(words: str) -> str:
 
 
 def _label(words: str, width: int = 80) -> str:
-    return escape(visible(headline(words, width)))
+    return escape(headline(words, width))

@@ -7,8 +7,9 @@ from typing import assert_never
 from markdown_it import MarkdownIt
 
 from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.text import visible
 from orchestrator.transcripts.contract import Conversation, Marker
-from orchestrator.transcripts.display import LONGEST_MARKDOWN, SPEAKERS, arguments, facts, visible
+from orchestrator.transcripts.display import LONGEST_MARKDOWN, SPEAKERS, arguments, facts
 from orchestrator.transcripts.values import headline
 
 _PARSER = MarkdownIt("commonmark")
@@ -87,4 +88,4 @@ def _fenced(words: str) -> str:
 
 
 def _inline(words: str) -> str:
-    return re.sub(r"[\\`*\[\]<>&#~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", headline(visible(words), 1000))
+    return re.sub(r"[\\`*\[\]<>&#~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", headline(words, 1000))

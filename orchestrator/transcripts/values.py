@@ -6,11 +6,12 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from orchestrator.text import one_line, visible
+
 Json = dict[str, Any]
 
 MAX_WARNINGS = 40
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _YEAR_3000 = 32_503_680_000
 
 
@@ -61,8 +62,7 @@ def digest(*parts: str) -> str:
 
 def headline(value: str, width: int = 80) -> str:
     """The start of a text on one line, safe to print in a terminal."""
-    line = " ".join(_CONTROL.sub(" ", value.lstrip()[: width * 4]).split())
-    return line if len(line) <= width else line[: width - 1].rstrip() + "…"
+    return one_line(visible(value.lstrip()[: width * 8]), width)
 
 
 def warn(warnings: list[str], warning: str) -> None:
