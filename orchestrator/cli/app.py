@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import approvals, check, context, listing, replay, talk
+from orchestrator.cli import approvals, check, context, engine, listing, replay, talk
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -12,6 +12,7 @@ for panel, groups in {
     "Run agents": (talk, approvals, check),
     "Look": (listing, replay),
     "Manage context": (context,),
+    "Run the engine": (engine,),
 }.items():
     for group in groups:
         for command in group.app.registered_commands:
