@@ -62,8 +62,8 @@ class Driver:
         self._viewers = Viewers()
         self._pool = Pool(self._launch, self._environments.of, settings.pool_size, settings.warm_actors)
         self._nodes = Nodes(lambda: self._pool.use(self._nodes.usable))
-        store_class: Any = ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=100_000)(StoreActor)
-        actor = store_class.options(**on_node(self._nodes.home)).remote()
+        store_class: Any = ray.remote(num_cpus=0, max_restarts=-1)(StoreActor)
+        actor = store_class.options(max_concurrency=100_000, **on_node(self._nodes.home)).remote()
         self._address = StoreAddress(actor, str(directory / "store"))
         self._store = RemoteStore(self._address)
         self._store_pid = 0

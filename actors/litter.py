@@ -48,5 +48,5 @@ def sweep_ray_logs() -> None:
     global _next_sweep
     if time.monotonic() > _next_sweep:
         _next_sweep = time.monotonic() + 30
-        logs = ray._private.worker._global_node.get_logs_dir_path()  # type: ignore[union-attr]
+        logs = ray._private.worker._global_node.get_logs_dir_path()  # type: ignore[attr-defined]
         sweep(Path(logs), ray.get_runtime_context().get_job_id())

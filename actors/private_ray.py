@@ -82,9 +82,9 @@ def join(address: str) -> None:
 
 def _leave_out_services() -> None:
     """Ray has no switch for any of these, which is why its version is pinned."""
-    from ray import _raylet
     from ray._private import services
     from ray._private.node import Node
+    from ray._raylet import persist_port  # type: ignore[attr-defined]
 
     # The API server asks cloud metadata services where it runs and posts a usage report, whatever the
     # settings. The other two serve the autoscaler and the terminal, and cost a process each.
@@ -103,7 +103,7 @@ def _leave_out_services() -> None:
                 '--dashboard_agent_command=/bin/sh -c "read -r _"'
             )
             for port in ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port"):
-                _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
+                persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
         return start_process(command, *arguments, **options)
 
-    services.start_ray_process = without_dashboard_agent  # type: ignore[assignment]
+    services.start_ray_process = without_dashboard_agent

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError
@@ -14,29 +14,26 @@ from actors.pool import Died
 from actors.remote_store import StoreAddress
 from actors.session import SessionActor
 
-T = TypeVar("T")
-
 # A session mostly waits, so it claims no CPU. Ray must not restart it or repeat a call: the engine decides.
-_actor_class: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=10_000)(
-    SessionActor
-)
+_actor_class: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(SessionActor)
 
 
 class RayProcess:
     def __init__(self, node: str, store: StoreAddress, scratch: Path | None) -> None:
-        self._actor = _actor_class.options(**on_node(node)).remote(store, scratch)
+        self._actor = _actor_class.options(max_concurrency=10_000, **on_node(node)).remote(store, scratch)
 
     async def ready(self, nodes: list[str]) -> int:
-        return await _answer(self._actor.ready.remote(nodes))
+        return int(await _answer(self._actor.ready.remote(nodes)))
 
     async def warm(self) -> None:
         await _answer(self._actor.warm.remote())
 
     async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
-        return await _answer(self._actor.run.remote(stream, *pieces(env)))
+        ending, kept = await _answer(self._actor.run.remote(stream, *pieces(env)))
+        return ending, kept
 
     async def ping(self, nodes: list[str]) -> Kept:
-        return await _answer(self._actor.ping.remote(nodes))
+        return dict(await _answer(self._actor.ping.remote(nodes)))
 
     def wake(self, stream: str, env: bytes | None) -> None:
         self._actor.wake.remote(stream, *pieces(env or b""))
@@ -45,7 +42,7 @@ class RayProcess:
         ray.kill(self._actor)
 
 
-async def _answer(call: Awaitable[T]) -> T:
+async def _answer(call: Awaitable[Any]) -> Any:
     try:
         return await call
     except OutOfMemoryError:

@@ -100,7 +100,8 @@ class RemoteStore:
 
     async def _over_socket(self, path: str, number: int, request: bytes) -> tuple[Exception | None, Any]:
         writer = self._writer or await self._connect(path)
-        answer = self._awaited[number] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[tuple[Exception | None, Any]] = asyncio.Future()
+        self._awaited[number] = answer
         put(writer, request)
         try:
             return await answer

@@ -85,6 +85,9 @@ class Reader:
     def due(self) -> list[str]:
         return self._column("SELECT id FROM streams WHERE due")
 
+    def parked(self) -> dict[str, str]:
+        return dict(self.connection.execute("SELECT id, parked FROM streams WHERE parked IS NOT NULL"))
+
     def events(self, stream: str, after: int = 0, upto: int | None = None) -> list[Stored]:
         """Events in order. A missing one is an error, never skipped."""
         with self.snapshot():

@@ -1,0 +1,121 @@
+"""Starting, stopping and examining the engine."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import Style, note, say, say_json, table
+from orchestrator.errors import BadInput
+from orchestrator.home import find_home
+
+if TYPE_CHECKING:
+    from orchestrator.link import Link
+
+app = typer.Typer()
+
+_LEVEL_STYLES: dict[str, Style] = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+def _link() -> "Link":
+    from orchestrator.link import Link
+
+    return Link(find_home())
+
+
+@app.command()
+def up(
+    ray_address: Annotated[
+        str | None,
+        typer.Option(metavar="ADDR", help="Run on this Ray cluster, as HOST:PORT or `auto`, until `down`."),
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Start the engine, and return when it is ready. Other commands start it when they need it."""
+    if ray_address is not None:
+        ray_address = ray_address.strip()
+        host, _, port = ray_address.rpartition(":")
+        if "://" in ray_address or not (ray_address == "auto" or (host and port.isdecimal())):
+            raise BadInput(
+                f"`{ray_address}` is not a cluster's address. Give its head as HOST:PORT, or `auto`, "
+                f"and run this on one of its nodes."
+            )
+    link = _link()
+    link.up(ray_address)
+    found = link.status()
+    if as_json:
+        say_json(found)
+    else:
+        say(_headline(found))
+    _note_problems(found)
+
+
+@app.command()
+def down(as_json: o.Json = False) -> None:
+    """Stop the engine. Work that is cut off goes on when it next starts."""
+    link = _link()
+    running = link.running()
+    link.down()
+    if as_json:
+        say_json(link.status())
+    else:
+        say("The engine has stopped." if running else "The engine was not running.")
+
+
+@app.command()
+def status(as_json: o.Json = False) -> None:
+    """Show the engine's nodes, actors and queue. It starts nothing."""
+    found = _link().status()
+    if as_json:
+        say_json(found)
+    else:
+        say(_headline(found))
+    if found["running"] and not as_json:
+        queues, spare = found["queues"], len(found["spare_actors"])
+        say(f"Sessions: {queues['running']} running, {queues['queued']} queued. Spare actors: {spare}.")
+        if found["ray_address"]:
+            say()
+            nodes = [
+                [
+                    node["address"],
+                    node["state"],
+                    str(node["actors"]),
+                    str(node["sessions"]),
+                    "log" * node["log"],
+                ]
+                for node in found["nodes"]
+            ]
+            table(["NODE", "STATE", "ACTORS", "SESSIONS", "HOLDS"], nodes, right={2, 3})
+        if actors := found["actors"]:
+            say()
+            rows = [[actor["session"], str(actor["pid"]), actor["node"]] for actor in actors]
+            table(["SESSION", "PID", "NODE"], rows, right={1})
+    _note_problems(found)
+
+
+def _headline(found: dict[str, Any]) -> str:
+    where = f"the cluster at {found['ray_address']}" if found["ray_address"] else "this machine"
+    if found["running"]:
+        return f"The engine is running on {where}, as process {found['pid']}."
+    return f"The engine is not running. The next command that writes starts it on {where}."
+
+
+def _note_problems(found: dict[str, Any]) -> None:
+    for problem in dict.fromkeys([found["problem"], *(node["problem"] for node in found["nodes"])]):
+        if problem:
+            note(problem, "yellow")
+
+
+@app.command()
+def doctor(as_json: o.Json = False) -> None:
+    """Check the install, the state directory, the log and the engine. Exit 1 if something needs mending."""
+    from orchestrator.doctor import examine
+
+    findings = list(examine(find_home()))
+    healthy = all(finding.level != "problem" for finding in findings)
+    if as_json:
+        say_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
+    else:
+        table([], [[(level, _LEVEL_STYLES[level]), check, detail] for check, level, detail in findings])
+    if not healthy:
+        raise typer.Exit(1)
