@@ -123,7 +123,7 @@ def _read_own_rules(value: Value) -> Permissions | None:
     rules = read_permissions(value)
     if rules.allow:
         Section(value)["allow"].warn(
-            "has no effect: an agent's own rules only restrict. Move it to the top-level `permissions`."
+            "grants nothing: an agent's own list only narrows what the top-level `permissions` allow."
         )
     return rules
 

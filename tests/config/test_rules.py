@@ -53,7 +53,7 @@ def test_a_deny_rule_that_could_never_match_is_refused(refusal, solo, rule, caus
         (MCP, "permissions: {deny: ['mcp:githb:*']}", "Did you mean `github`"),
         ("toolsets: [{type: background_agents}]", "", "no agent to start"),
         ("toolsets: [{type: user_prompt, defer: true}]", "", "defer: has no effect"),
-        ("permissions: {allow: [shell]}", "", "only restrict"),
+        ("permissions: {allow: [shell]}", "", "only narrows"),
         ("toolsets: [{type: filesystem, tools: [reed_file]}]", "", "Did you mean `read_file`"),
     ],
 )
