@@ -18,6 +18,7 @@ def replay(
     request: Annotated[
         int | None, typer.Option(metavar="N", help="Write the exact body of the Nth model request.")
     ] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Check the log for damage.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Rebuild what the model saw. No model or tool is called."""
@@ -26,6 +27,15 @@ def replay(
 
     archive = o.archive()
     name = archive.resolve(session)
+    if verify:
+        from orchestrator.replay.verify import verify as check
+
+        counts = check(archive.reader, name)
+        if as_json:
+            say_json({"session": name, "ok": True} | counts._asdict())
+        else:
+            say(f"Session {name} is sound: {counts.events} events, {counts.requests} requests.")
+        return
     if request is not None:
         sys.stdout.buffer.write(request_body(archive.reader, name, request))
         return

@@ -28,10 +28,8 @@ def tail(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
     )
 
 
-def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
-    if number not in requests:
-        made = f"requests 1 to {len(requests)}" if requests else "made no model request"
-        raise BadInput(f"There is no request {number}: the session has {made}.")
+def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
+    """A request's body, unchecked."""
     request = requests[number]
     pieces, missing = [tail(request, blob)], request.prefix
     while missing and request.base and request.base in requests and request.base < request.number:
@@ -39,7 +37,14 @@ def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[st
         if request.prefix < missing:
             pieces.append(tail(request, blob)[: missing - request.prefix])
             missing = request.prefix
-    body = b"".join(reversed(pieces))
+    return b"".join(reversed(pieces))
+
+
+def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
+    if number not in requests:
+        made = f"requests 1 to {len(requests)}" if requests else "made no model request"
+        raise BadInput(f"There is no request {number}: the session has {made}.")
+    body = assemble(requests, number, blob)
     if hashlib.sha256(body).hexdigest() != requests[number].sha256:
         raise Damaged(f"Request {number} does not match its digest. `segue replay --verify` finds the cause.")
     return body
