@@ -3,9 +3,11 @@
 Ray reads its switches when it is imported, so nothing may import it before one of these functions runs.
 """
 
+import importlib
 import logging
 import os
 import secrets
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -70,14 +72,25 @@ def join(address: str) -> None:
     os.environ.update(_QUIET)
     import ray
 
+    host, _, port = address.rpartition(":")
     try:
+        if host:  # Ray itself would keep trying for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        find_own_address_towards(address if host else "127.0.0.1:9")
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:300]
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")[:300]
         raise SegueError(
-            f"The Ray cluster at {address} cannot be joined: {cause} Run this on one of its nodes, with its "
-            f"token. `segue down` goes back to this machine alone."
+            f"The Ray cluster at {address} cannot be joined: {cause}. Run this on one of its nodes, with "
+            f"its token in RAY_AUTH_TOKEN_PATH. `segue down` goes back to this machine alone."
         ) from None
+
+
+def find_own_address_towards(peer: str) -> None:
+    """Ray learns its own address by connecting towards a public resolver. A known peer serves as well."""
+    services: Any = importlib.import_module("ray._private.services")
+    perspective = services.node_ip_address_from_perspective
+    services.node_ip_address_from_perspective = lambda given=None: perspective(given or peer)
 
 
 def _leave_out_services() -> None:
