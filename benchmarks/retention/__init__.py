@@ -10,7 +10,7 @@ from statistics import mean
 from typing import Any
 
 from benchmarks.retention import methods, scorer
-from benchmarks.retention.cuts import Cut, cuts, transcripts
+from benchmarks.retention.cuts import Cut, choose_cuts, transcripts
 from orchestrator.context import tokens
 from orchestrator.context.recall import PIECE, recall
 
@@ -30,9 +30,11 @@ _METHODS: dict[str, methods.Method] = {
 
 def run(corpus: Path, agent_file: Path | None = None) -> dict[str, Any]:
     files = transcripts(corpus)
-    moments = list(cuts(files, BUDGET * _CHARACTERS_PER_BUDGET_TOKEN))
-    compared = _METHODS | ({"model": methods.by_model(agent_file)} if agent_file else {})
-    scores = {name: [score(cut, method, BUDGET) for cut in moments] for name, method in compared.items()}
+    moments = list(choose_cuts(files, BUDGET * _CHARACTERS_PER_BUDGET_TOKEN))
+    scores = {name: [score(cut, method, BUDGET) for cut in moments] for name, method in _METHODS.items()}
+    if agent_file is not None:
+        with methods.by_model(agent_file) as method:
+            scores["model"] = [score(cut, method, BUDGET) for cut in moments]
 
     def table(chosen: Sequence[bool]) -> dict[str, Any]:
         rows = {
@@ -54,7 +56,7 @@ def run(corpus: Path, agent_file: Path | None = None) -> dict[str, Any]:
         "recall": _recalled(moments),
         "decay": _decay(moments),
         "budgets": {
-            budget: _at_budget(list(cuts(files, budget * _CHARACTERS_PER_BUDGET_TOKEN)), budget)
+            budget: _at_budget(list(choose_cuts(files, budget * _CHARACTERS_PER_BUDGET_TOKEN)), budget)
             for budget in OTHER_BUDGETS
         },
     }
@@ -89,7 +91,7 @@ def _recalled(moments: Sequence[Cut]) -> dict[str, int]:
             answer, _ = recall(cut.entries, json.dumps({"query": name}), str, PIECE)
             lost += 1
             found += bool(scorer.present([name], answer))
-    return {"lost": lost, "found": found}
+    return {"needed": sum(len(cut.needed) for cut in moments), "lost": lost, "found": found}
 
 
 def _decay(moments: Sequence[Cut]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def text_of(items: Sequence[Item]) -> str:
     )
 
 
-def cuts(files: dict[str, Events], least_characters: int) -> Iterator[Cut]:
+def choose_cuts(files: dict[str, Events], least_characters: int) -> Iterator[Cut]:
     """Every second file, in the order of their names, is held out: the compactor is never tuned on it."""
     for number, (name, events) in enumerate(files.items()):
         places = list(_places(events, least_characters))

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.retention.cuts import text_of
@@ -56,24 +56,26 @@ def extractive(entries: Sequence[Entry], budget: int, times: int = 1) -> tuple[s
     return _seen(view, budget)
 
 
-def by_model(agent_file: Path) -> Method:
+@contextmanager
+def by_model(agent_file: Path) -> Iterator[Method]:
     """Compaction by the summariser of the file's default agent. Every cut costs real calls."""
     team = load_team(agent_file, env=os.environ)
     model = team.agents[team.default_agent].choices[0].summariser
     key = os.environ.get(model.token_key or "")
-    loop = asyncio.new_event_loop()  # The providers keep their clients for the life of a loop.
-    facts = loop.run_until_complete(api.describe(model, key))
+    runner = asyncio.Runner()  # The providers keep their clients for the life of a loop.
 
     def method(entries: Sequence[Entry], budget: int) -> tuple[str, int]:
+        facts = runner.run(api.describe(model, key))
         context = Context(view=entries, history=entries, summariser_window=facts.window, mid_turn=True)
         plan = compaction.plan(context, reason="benchmark", budget=budget)
         summaries: dict[str, str] = {}
         while owed := compaction.jobs(plan, context, summaries):
             for job in owed:
-                summaries[job.key] = loop.run_until_complete(_summary(job, facts, key))
+                summaries[job.key] = runner.run(_summary(job, facts, key))
         return _seen(rewritten(entries, compaction.finish(plan, context, summaries), "briefing:0"), budget)
 
-    return method
+    with runner:
+        yield method
 
 
 async def _summary(job: compaction.Job, facts: ModelFacts, key: str | None) -> str:

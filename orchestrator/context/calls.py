@@ -3,11 +3,11 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.context.items import Call
 from orchestrator.context.tokens import utf8
+from orchestrator.text import one_line
 
 _PATH_KEYS = {"path", "paths", "filepath", "filename", "file", "notebookpath", "targetfile", "absolutepath"}
 _GIST_KEYS = ("pattern", "query", "url", "description", "task")
@@ -38,7 +38,8 @@ def action(call: Call) -> Action:
         text = _flat(parsed)
     except (ValueError, RecursionError):
         parsed, text = None, call.arguments
-    fields = {re.sub(r"[_-]", "", key).lower(): value for key, value in _fields(parsed)}
+    given = parsed if isinstance(parsed, dict) else {}
+    fields = {re.sub(r"[_-]", "", key).lower(): value for key, value in given.items()}
     paths = [path for key in fields if key in _PATH_KEYS for path in _flat(fields[key]).split("\n") if path]
     command = _command(fields.get("command", fields.get("cmd", "")))
 
@@ -59,7 +60,7 @@ def action(call: Call) -> Action:
     about = " ".join(subject) or (utf8(call.arguments).decode() if text and todos is None else "")
     return Action(
         text=text,
-        gist=one_line(f"{call.name} {about}", 160),
+        gist=outline(f"{call.name} {about}", 160),
         read=tuple(path for path in read if len(path) < 400),
         changed=tuple(path for path in changed if len(path) < 400),
         only_reads=reads and bool(paths),
@@ -67,13 +68,11 @@ def action(call: Call) -> Action:
     )
 
 
-def one_line(text: str, limit: int) -> str:
-    line = " ".join(text[: limit * 8].split())
-    if len(line) <= limit:
-        return line
-    # Half a name would pass for a whole one.
-    whole = line[:limit].rpartition(" ")[0]
-    return (whole if len(whole) > limit // 3 else line[: limit - 1]) + "…"
+def outline(text: str, limit: int) -> str:
+    """One line that is cut between words, since half a name would pass for a whole one."""
+    line = one_line(text, limit)
+    whole = line.rpartition(" ")[0]
+    return f"{whole}…" if line.endswith("…") and len(whole) > limit // 3 else line
 
 
 def _command(value: object) -> str:
@@ -109,11 +108,6 @@ def _shell_files(command: str) -> tuple[list[str], list[str]]:
             elif program in ("cat", "head", "tail", "nl", "sed"):
                 read.append(word)
     return read, changed
-
-
-def _fields(value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        yield from value.items()
 
 
 def _flat(value: object, between: str = "\n") -> str:

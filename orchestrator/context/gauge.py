@@ -36,7 +36,7 @@ REQUEST_BYTES = 24_000_000
 REQUEST_IMAGES = 90
 """With a margin, the strictest limits of the hosted APIs: 32 MB and 100 images in one request."""
 
-_LEAST_RATIO, _MOST_RATIO = 0.5, 3.0
+_LEAST_RATIO, _MOST_RATIO = 0.25, 3.0
 _PRIOR_TOKENS = 200
 _HIDDEN_TOKENS = 1000
 """What a provider may add to a request by itself, such as its instructions for tool use."""
@@ -191,7 +191,8 @@ def _ratio(context: Context, ruler: _Ruler) -> float:
         seen = ruler.entries(reading.entries[: reading.count])
     # In a tiny request the provider's own framing outweighs the text.
     ratio = (reading.usage.context + _PRIOR_TOKENS) / (seen + ruler.prompt(reading.prompt) + _PRIOR_TOKENS)
-    return min(max(ratio, _LEAST_RATIO), _MOST_RATIO)
+    # No tokenizer is that frugal: the server cut the request, or does not really count.
+    return 1.0 if ratio < _LEAST_RATIO else min(ratio, _MOST_RATIO)
 
 
 def _thought(reading: Reading) -> bool:

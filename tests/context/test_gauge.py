@@ -116,6 +116,13 @@ def test_another_models_count_is_not_trusted_and_new_tools_are_added():
     assert gauge.tokens(session.context) == pytest.approx(reported / 2, abs=1)
 
 
+def test_a_count_that_no_tokenizer_could_give_calibrates_nothing():
+    session = Session()
+    session.say(prose(5000))
+    session.report(input=12)
+    assert gauge.calibration(session.context) == 1
+
+
 def test_hidden_thinking_is_counted_from_the_reported_output():
     session = Session()
     session.say("Go.")

@@ -32,7 +32,7 @@ def test_a_full_window_takes_four_even_chunks_and_ends_under_forty_thousand():
     assert rewrite.tokens_after <= 40_000
 
 
-@pytest.mark.parametrize("summariser_window", [None, 4000])
+@pytest.mark.parametrize("summariser_window", [None, 4000, 1024])
 def test_chunks_fit_the_summariser_and_nothing_is_dropped_unread(summariser_window):
     session = Session(20_000, summariser_window=summariser_window)
     session.say("Go.")
@@ -151,5 +151,5 @@ def test_a_preview_counts_the_chunks_that_the_compaction_takes():
 
 
 def test_a_summariser_with_no_room_is_named():
-    with pytest.raises(compaction.CannotShrink, match="summariser's window of 600"):
-        long_session(10, summariser_window=600).summarise()
+    with pytest.raises(compaction.CannotShrink, match="summariser's window of 300"):
+        long_session(10, summariser_window=300).summarise()

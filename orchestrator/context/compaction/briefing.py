@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.calls import one_line
+from orchestrator.context.calls import outline
 from orchestrator.context.clip import clip_tokens
 from orchestrator.context.compaction.digest import Digest, Step
 from orchestrator.context.compaction.names import Finder
@@ -186,7 +186,7 @@ def _once(paths: Sequence[str]) -> list[str]:
 
 
 def _bullets(lines: Iterable[str]) -> Iterable[tuple[int, str]]:
-    return ((place, f"- {inert(one_line(line, 600))}") for place, line in enumerate(lines))
+    return ((place, f"- {inert(outline(line, 600))}") for place, line in enumerate(lines))
 
 
 def _steps(newest_first: Iterable[Step]) -> list[tuple[int, str]]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.calls import Action, one_line
+from orchestrator.context.calls import Action, outline
 from orchestrator.context.clip import EXIT, trouble
 from orchestrator.context.compaction.names import Finder
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request, with_calls
@@ -69,19 +69,19 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
             case Message():
                 count(finder.in_entry(entry), _DISCUSSED if item.origin == "child" else _PRINTED, "notices")
                 if told and item.origin == "child":
-                    found.steps.append(Step(entry, f"A sub-agent reported: {one_line(item.text, 400)}"))
+                    found.steps.append(Step(entry, f"A sub-agent reported: {outline(item.text, 400)}"))
             case Reply():
                 count(finder.in_text(item.text), _DISCUSSED, "the conversation")
                 if told and item.text.strip():
                     if found.last_words is None and not item.calls:
                         found.last_words = entry
                     else:
-                        found.steps.append(Step(entry, f"Agent: {one_line(item.text, 240)}"))
+                        found.steps.append(Step(entry, f"Agent: {outline(item.text, 240)}"))
                 age += 1
             case Result():
                 did = finder.action(call) if call else Action("", item.name)
                 files = (*did.changed, *did.read)
-                source = files[0] if len(files) == 1 else one_line(did.gist, 32)
+                source = files[0] if len(files) == 1 else outline(did.gist, 32)
                 count(finder.in_text(did.text), _TYPED, source)
                 if output > 0:
                     output -= len(item.text)
@@ -103,5 +103,5 @@ def _outcome(result: Result, did: Action) -> str:
     lines = [*(trouble(ending) if result.error else ()), *reversed(ending.splitlines())]
     telling = next((line for line in lines if re.search(r"\w", line) and not re.search(EXIT, line)), "")
     if result.error:
-        return f" -> failed: {one_line(telling or ending, 160)}"
-    return f" -> {one_line(telling, 100)}" if telling else ""
+        return f" -> failed: {outline(telling or ending, 160)}"
+    return f" -> {outline(telling, 100)}" if telling else ""

@@ -25,6 +25,8 @@ _ASKED_TOKENS = 2500
 _MARGIN = 1.5
 """Chunks are sized from bytes, for a model whose tokenizer may never have been measured."""
 _LEAST_CHUNK = 100
+_TINY_MAX_TOKENS = 1000
+"""Below this, the window is so small that the full instructions would crowd out the material."""
 
 
 def plan(context: Context, *, reason: str, instructions: str = "", budget: int | None = None) -> Plan:
@@ -40,7 +42,7 @@ def plan(context: Context, *, reason: str, instructions: str = "", budget: int |
     if window is not None:
         max_tokens = min(max_tokens, window // 4)
         margin = max(_MARGIN, 1.2 * gauge.rough_calibration(context))
-        framing = quick(_system("summarise", instructions)) + 40
+        framing = quick(_system("summarise", instructions, max_tokens)) + 40
         chunk_tokens = min(chunk_tokens, int((window - max_tokens) / margin) - framing)
     if chunk_tokens < _LEAST_CHUNK:
         raise CannotShrink(
@@ -141,7 +143,7 @@ def _consolidate(plan: Plan, summaries: Mapping[str, str]) -> _Progress:
             Job(
                 key=f"pass-{done + 1}-{number}",
                 label=f"Consolidation pass {done + 1}/{PASSES}",
-                system=_system("consolidate", plan.instructions),
+                system=_system("consolidate", plan.instructions, plan.max_tokens),
                 text=_request(inert(_numbered(pieces[start:end])), plan, len(starts)),
                 max_tokens=plan.max_tokens,
             )
@@ -166,7 +168,7 @@ def _chunk_job(plan: Plan, at: int, entries: Sequence[Entry], places: Mapping[st
     return Job(
         key=_key(at),
         label=f"Summarizing chunk {at + 1}/{count}",
-        system=_system("summarise", plan.instructions),
+        system=_system("summarise", plan.instructions, plan.max_tokens),
         text=_request(f"Stretch {at + 1} of {count}:\n\n{text}", plan, count),
         max_tokens=plan.max_tokens,
     )
@@ -191,8 +193,10 @@ def _numbered(parts: Sequence[str]) -> str:
     return "\n\n".join(f"# Part {number} of {len(parts)}\n{part}" for number, part in enumerate(parts, 1))
 
 
-def _system(task: str, instructions: str) -> str:
+def _system(task: str, instructions: str, max_tokens: int) -> str:
     steer = f"\nThe user asks this of the summary:\n{instructions}\n" if instructions.strip() else ""
+    if max_tokens < _TINY_MAX_TOKENS:
+        return _prompt("tiny") + steer
     return f"{_prompt(task)}\n{_prompt('sections')}{steer}"
 
 
