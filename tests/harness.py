@@ -15,7 +15,7 @@ COMMAND = str(Path(sys.executable).with_name("segue"))
 KEY_NAME, KEY = "TEST_MODEL_KEY", "dummy-key"
 
 
-def model_entry(model, window=200_000, **more):
+def model_entry(model, /, window=200_000, **more):
     """An agent file's entry for a `FakeModel`."""
     return {
         "provider": "anthropic",

@@ -4,20 +4,22 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import approvals, check, context, engine, listing, replay, talk
+from orchestrator.cli import approvals, check, context, demo, engine, listing, replay, tabs, talk, ui
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, groups in {
-    "Run agents": (talk, approvals, check),
+    "Run agents": (demo, talk, approvals, check),
     "Look": (listing, replay),
     "Manage context": (context,),
+    "Work in tabs": (ui,),
     "Run the engine": (engine,),
 }.items():
     for group in groups:
         for command in group.app.registered_commands:
             command.rich_help_panel = panel
         app.registered_commands += group.app.registered_commands
+app.add_typer(tabs.app, name="tab", rich_help_panel="Work in tabs")
 
 
 def _version(wanted: bool) -> None:

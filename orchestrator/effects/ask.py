@@ -1,6 +1,7 @@
 """One step of a turn: a request to the model, and its reply."""
 
 import asyncio
+import math
 import time
 
 from orchestrator.context.gauge import ceiling, rough
@@ -61,7 +62,7 @@ async def ask(desk: Desk) -> turn.Ending | None:
         await asyncio.sleep(BUDGET_POLL)
         return None
     estimated = rough(state.context())
-    if estimated >= _CHUNKED_FROM:
+    if estimated >= min(_CHUNKED_FROM, (state.frozen.summariser.window or math.inf) / 2):
         desk.host.expect_scatter()
     number = desk.bodies.record(journal, body, model.name)
     [delay] = await journal.commit([ticket(desk, facts.model)])

@@ -23,6 +23,8 @@ from orchestrator.session.turn import backoff
 
 _BAD_SUMMARIES = 2
 _PLANS = 3
+_ANY_MODEL_WRITES = 4096
+"""Tokens that a summary may take even if the agent's replies are held to fewer."""
 
 
 async def compact(desk: Desk) -> None:
@@ -115,7 +117,8 @@ async def _summarise(desk: Desk, jobs: list[Job]) -> str:
     model, key = reach(desk, facts.model)
     bodies: dict[int, bytes] = {}
     for job in jobs:
-        sized = facts.model_copy(update={"max_tokens": job.max_tokens})
+        most = min(job.max_tokens, max(facts.max_tokens, _ANY_MODEL_WRITES))
+        sized = facts.model_copy(update={"max_tokens": most})
         prompt, view = (
             Prompt(facts=sized, system=job.system),
             [Entry("", Message(origin="user", text=job.text))],

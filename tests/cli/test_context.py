@@ -1,0 +1,129 @@
+import json
+import threading
+
+import pytest
+
+from tests.core.world import SUMMARY, is_summary
+from tests.fake_model import FakeModel, say, use
+from tests.harness import KEY_NAME, agent_file, eventually
+
+FILES = [{"type": "filesystem"}]
+
+
+def reader(tmp_path, rounds, size):
+    """A script that reads a file a round, and summarises when asked."""
+    for n in range(rounds):
+        lines = (f"part {n} line {i} defines name_{n}_{i} here\n" for i in range(size // 40))
+        (tmp_path / f"part{n}.txt").write_text("".join(lines))
+    steps = iter([use("read_file", path=f"part{n}.txt") for n in range(rounds)])
+    return lambda request: SUMMARY if is_summary(request) else next(steps, "Read.")
+
+
+@pytest.fixture
+def read(segue, tmp_path):
+    with FakeModel(reader(tmp_path, 12, 4000), 20_000) as model:
+        done = segue(
+            "run", agent_file(tmp_path, model, window=20_000, toolsets=FILES), "Read it all.", "--json"
+        )
+        model.stderr, model.session = done.stderr, json.loads(done.stdout)["session"]
+        yield model
+    assert not model.refused
+
+
+def test_the_gauge_adds_up_and_a_warning_names_the_command(segue, read):
+    gauge = segue.json("context", read.session)
+    assert (gauge["window"], gauge["threshold"], gauge["window_source"]) == (20_000, 0.9, "settings")
+    assert (
+        sum(gauge["categories"].values())
+        == gauge["tokens"]
+        == pytest.approx(read.requests[-1].tokens, rel=0.03)
+    )
+    assert f"segue compact {read.session}" in read.stderr
+    assert "part 3 line 7" in segue("context", read.session, "--text").stdout
+
+
+def test_a_compaction_has_a_preview_a_receipt_a_cost_and_an_undo(segue, read):
+    session, events = read.session, segue.events(read.session)
+    before = segue.json("cost", session)["own_usd"]
+    preview = segue.json("compact", session, "--dry-run")
+    assert segue.events(session) == events and preview["tokens_after"] < preview["tokens_before"]
+    segue("pin", session, "Never touch migrations/.")
+    done = segue("compact", session, "--instructions", "Mind the naming scheme.", "--budget", 3000)
+    assert "Extracting" in done.stderr and "Summarizing" in done.stderr and "Kept verbatim" in done.stdout
+    assert "Mind the naming scheme." in read.requests[-1].text
+    assert segue.json("context", session)["tokens"] <= 3000
+    text = segue("context", session, "--text").stdout
+    assert "Never touch migrations/." in text and "part 3 line 7" not in text
+    cost = segue.json("cost", session)
+    assert cost["own_usd"] == pytest.approx(before + cost["compaction_usd"]) and cost["compaction_usd"] > 0
+    undone = segue.json("compact", session, "--undo")
+    assert undone["tokens_after"] > undone["tokens_before"]
+    segue("unpin", session)
+    text = segue("context", session, "--text").stdout
+    assert "Never touch migrations/." not in text and "part 3 line 7" in text
+    assert segue.json("cost", session)["own_usd"] == cost["own_usd"]
+    segue("replay", session, "--verify")
+
+
+def test_a_new_tab_leaves_the_source_alone_and_no_model_needs_no_key(segue, read):
+    events, asked = segue.events(read.session), len(read.requests)
+    done = segue.json("compact", read.session, "--new-tab", "--no-model", env={KEY_NAME: None})
+    assert done["session"] != read.session and done["tokens_after"] < done["tokens_before"]
+    assert segue.events(read.session) == events and len(read.requests) == asked
+    assert done["session"] in segue.connection().archive.workspace().tabs
+    assert segue.json("send", done["session"], "Go on.")["reply"] == "Read."
+
+
+def test_a_large_history_is_summarised_in_chunks_that_run_at_once(segue, tmp_path):
+    script, together = reader(tmp_path, 20, 30_000), threading.Barrier(3, timeout=90)
+    met = threading.Event()
+
+    def answer(request):
+        if is_summary(request) and not met.is_set():
+            together.wait()
+            met.set()
+        return script(request)
+
+    with FakeModel(answer, 1_000_000) as model:
+        session = segue.json("run", agent_file(tmp_path, model, window=1_000_000, toolsets=FILES), "Read.")[
+            "session"
+        ]
+        done = segue.json("compact", session)
+    assert done["chunks"] >= 3 and done["tokens_after"] < 40_000 and not model.refused
+
+
+def test_a_spawned_child_has_an_actor_of_its_own_and_is_compacted_while_busy(segue, tmp_path):
+    script, reached, gate = reader(tmp_path, 8, 4000), threading.Event(), threading.Event()
+
+    def answer(request):
+        if "You are root" in request.system:
+            return say("Ready.") if request.round == 0 else gate.wait(90) and say("Heard.")
+        if request.round == 6:
+            reached.set()
+            gate.wait(90)
+        return script(request)
+
+    with FakeModel(answer) as model:
+        root = segue.json("run", agent_file(tmp_path, model, agents={"helper": {"toolsets": FILES}}), "Hi")[
+            "session"
+        ]
+        assert "helper" in segue("spawn", root, "nobody", "Read.", code=2).stderr
+        child = segue.json("spawn", root, "helper", "Read.", "--detach")["session"]
+        assert reached.wait(90)
+        segue("send", root, "Still there?", "--detach")
+        actors = eventually(
+            lambda: (
+                len(found := [a for a in segue.json("status")["actors"] if a["session"] in (root, child)])
+                == 2
+                and found
+            )
+        )
+        assert actors[0]["pid"] != actors[1]["pid"]
+        compacting = segue.start("compact", child, "--json")
+        eventually(lambda: segue.connection().archive.reader.inbox(child))
+        gate.set()
+        assert json.loads(compacting.communicate()[0])["session"] == child
+        assert segue.json("wait", child)["reply"] == "Read."
+    assert {each["session"]: each["parent"] for each in segue.json("ls")}[child] == root
+    cost = segue.json("cost", root)
+    assert cost["tree_usd"] > cost["own_usd"] and not model.refused

@@ -1,0 +1,97 @@
+"""Docker Agent's own example files, changed only in where their models are."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from orchestrator.client import sessions
+from orchestrator.config.load import check_team
+from orchestrator.errors import BadInput
+from tests.core.world import SUMMARY, is_summary
+from tests.fake_model import FakeModel, use
+from tests.harness import KEY_NAME
+
+pytestmark = pytest.mark.skipif(not os.environ.get("SEGUE_CORPUS"), reason="SEGUE_CORPUS is not set")
+CORPUS = Path(os.environ.get("SEGUE_CORPUS", ""), "agent-yaml")
+
+
+def with_endpoint(name, model, tmp_path):
+    document = yaml.safe_load((CORPUS / "later" / name).read_text())
+    models = document.setdefault("models", {})
+    for agent in document["agents"].values():
+        if agent["model"] not in models:
+            models["inline"], agent["model"] = {"model": agent["model"].partition("/")[2]}, "inline"
+    for entry in models.values():
+        entry |= {"provider": "anthropic", "base_url": model.url, "token_key": KEY_NAME}
+    (tmp_path / name).write_text(yaml.safe_dump(document))
+    return tmp_path / name
+
+
+def replayed(segue, *sessions):
+    for session in sessions:
+        segue("replay", session, "--verify")
+        for number in range(1, segue.json("show", session)["requests"] + 1):
+            yield segue("replay", session, "--request", number, text=False).stdout
+
+
+def test_the_threshold_example_delegates_and_has_its_sub_agent_compacted(segue, tmp_path):
+    steps = iter(
+        [use("transfer_task", agent="archivist", task="Recite."), "A long record. " * 2000, "Filed."]
+    )
+    with FakeModel(lambda request: SUMMARY if is_summary(request) else next(steps), thinking=True) as model:
+        root = segue.json("run", with_endpoint("compaction_threshold.yaml", model, tmp_path), "Archive it.")[
+            "session"
+        ]
+        [child] = [each["session"] for each in segue.json("ls") if each["parent"] == root]
+        done = segue.json("compact", child)
+    assert done["tokens_after"] < done["tokens_before"] and segue.json("context", child)["threshold"] == 0.8
+    assert model.requests[-1].model == "claude-haiku-4-5" and not model.refused
+    assert sorted(replayed(segue, root, child)) == sorted(request.body for request in model.requests)
+
+
+def test_the_result_limit_example_runs_commands_in_this_repository(segue, tmp_path):
+    script = [use("shell", cmd="cat orchestrator/session/*.py"), use("shell", cmd="ls"), "Seen."]
+    with FakeModel(script) as model:
+        file = with_endpoint("max_tool_result_tokens.yaml", model, tmp_path)
+        session = segue.json("run", file, "Look around.", "--yolo", "--cwd", Path(__file__).parents[2])[
+            "session"
+        ]
+    limit = check_team(file).team.agents["root"].max_tool_result_tokens
+    clipped, listed = (request.results[0].text for request in model.requests[1:])
+    assert limit * 2 < len(clipped) <= limit * 4 and "recall" in clipped and "pyproject.toml" in listed
+    assert list(replayed(segue, session)) == [request.body for request in model.requests]
+
+
+def test_every_valid_example_that_needs_no_outside_server_completes_a_turn(segue, tmp_path):
+    def here(original):
+        return original.model_copy(update={"base_url": model.url + "/v1", "token_key": KEY_NAME})
+
+    def local(agent):
+        choices = [
+            c.model_copy(update={"model": here(c.model), "summariser": here(c.summariser)})
+            for c in agent.choices
+        ]
+        # Their hooks write outside the test's directory.
+        return agent.model_copy(update={"choices": tuple(choices), "hooks": ()})
+
+    outcomes = {}
+    with FakeModel(lambda _: "{}") as model:
+        for path in sorted(CORPUS.rglob("*.yaml")):
+            try:
+                team = check_team(path).team
+            except BadInput:
+                continue
+            if any(toolset.type == "mcp" for toolset in team.agents[team.default_agent].toolsets):
+                continue
+            team = team.model_copy(
+                update={"agents": {name: local(agent) for name, agent in team.agents.items()}}
+            )
+            connection = segue.connection()
+            connection.env = dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env
+            result = sessions.start(connection, team, "Hello.", cwd=tmp_path)
+            outcomes[path.name] = result.outcome == "done" or result.reason
+    assert len(outcomes) > 30 and not model.refused
+    assert {name: reason for name, reason in outcomes.items() if reason is not True} == {}
