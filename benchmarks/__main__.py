@@ -1,0 +1,96 @@
+"""Runs Segue and its peers against one loopback model server, and judges the figures by their targets."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from benchmarks import compaction, crowds, page, reports, startup, steps
+from benchmarks.contenders import ROOT, Bench
+from benchmarks.model import Failed, serving
+from benchmarks.rows import Row
+
+BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
+    "steps": steps.steps,
+    "long": steps.long,
+    "crowd": crowds.crowd,
+    "thousand": crowds.thousand,
+    "actors": crowds.actors,
+    "start": startup.start,
+    "idle": startup.idle,
+    "compaction": compaction.compaction,
+    "retention": reports.retention,
+    "gauge": reports.gauge,
+}
+NEED_CORPUS = ("retention", "gauge")
+NEED_PEERS = ("steps", "crowd", "start")
+PAGE = ROOT / "docs" / "benchmarks.md"
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default, all")
+    add("--write", action="store_true", help="put the figures and the chart into docs/benchmarks.md")
+    peers = os.environ.get("SEGUE_PEERS", ROOT / ".venv-peers")
+    add("--peers", type=Path, default=peers, metavar="DIR", help="the peers' virtual environment")
+    add("--no-peers", action="store_true", help="measure Segue and the bare loop alone")
+    add("--scale", type=float, default=1, help="a share of the full sizes, for a quick look")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark `{unknown[0]}`. Choose from {', '.join(BENCHMARKS)}")
+    if not 0 < options.scale <= 1:
+        parser.error("--scale takes a number above 0 and at most 1")
+    if options.write and (options.no_peers or options.scale != 1):
+        parser.error("--write needs the peers and the full sizes")
+    if not options.names:
+        options.names = [name for name in BENCHMARKS if name not in NEED_CORPUS or reports.corpus()]
+        if not reports.corpus():
+            print(f"Left out, as SEGUE_CORPUS names no transcripts: {', '.join(NEED_CORPUS)}.")
+    if options.no_peers or not set(options.names) & set(NEED_PEERS):
+        options.peers = None
+    elif not (options.peers / "bin" / "python").exists():
+        parser.error(
+            f"{options.peers} is not a virtual environment. Make one there and install "
+            "benchmarks/peers.txt in it, or pass --no-peers"
+        )
+    return options
+
+
+def _print(rows: Sequence[Row]) -> None:
+    for row in rows:
+        measure, ours, beside, aim, verdict = row.cells()
+        print(f"  {measure}: {ours}" + (f"  [target {aim}: {verdict}]" if aim else ""))
+        if beside:
+            print(f"      {beside}")
+
+
+def main() -> int:
+    """1 if a benchmark could not be carried out. A missed target is a result, not a failure."""
+    options, results = _options(), dict[str, list[Row]]()
+    peers = options.peers and options.peers.absolute()
+    for name in options.names:
+        print(name, flush=True)
+        began = time.monotonic()
+        try:
+            with serving() as model, tempfile.TemporaryDirectory(prefix="segue-bench-") as directory:
+                results[name] = BENCHMARKS[name](Bench(model, Path(directory), peers, options.scale))
+        except Failed as error:
+            print(f"  FAILED: {error}")
+        else:
+            _print(results[name])
+        print(f"  ({time.monotonic() - began:.0f} s)\n", flush=True)
+    verdicts = [row.met for rows in results.values() for row in rows]
+    print(f"Targets met: {verdicts.count(True)}. Missed: {verdicts.count(False)}.")
+    if failed := [name for name in options.names if name not in results]:
+        print(f"Failed: {', '.join(failed)}.")
+    if options.write:
+        print("Wrote", *page.write(PAGE, results))
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

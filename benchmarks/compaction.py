@@ -1,0 +1,43 @@
+"""How long a large compaction takes, against the one summary call that it cannot do without."""
+
+import json
+
+from benchmarks.contenders import Bench, Segue
+from benchmarks.model import SUMMARY_SECONDS, Failed, write_files
+from benchmarks.rows import Row, Target
+
+_FILE_BYTES = 8000
+_ROUND_TOKENS = 2070
+"""A file with its call and their JSON, as the server counts them."""
+_ONE_CALL = "one call"
+
+
+def compaction(bench: Bench) -> list[Row]:
+    write_files(bench.directory, 1_000_000 // _ROUND_TOKENS + 1, _FILE_BYTES)
+    with bench.segue() as segue:
+        return [
+            *_compact(segue, 190_000, 200_000, Target(1.5, (_ONE_CALL,)), Target(40_000)),
+            *_compact(segue, 1_000_000, 1_050_000, Target(2.5, (_ONE_CALL,)), None),
+        ]
+
+
+def _compact(segue: Segue, tokens: int, window: int, time: Target, size: Target | None) -> list[Row]:
+    bench = segue.bench
+    job = bench.model.job(tokens // _ROUND_TOKENS + 1)
+    session = segue.json("run", bench.agent_file(window, session_compaction=False), job.prompt)["session"]
+    bench.model.exchanges(job)
+    segue.warm()
+    ran = segue("compact", session, "--json")
+    done, calls = json.loads(ran.output), bench.model.summaries()
+    if done["tokens_before"] < tokens or len(calls) != done["chunks"]:
+        raise Failed(f"This was not one pass over {tokens:,} tokens: {len(calls)} calls, for {done}.")
+    return [
+        Row(
+            f"`segue compact` of {done['tokens_before']:,} tokens in {done['chunks']} chunks",
+            "s",
+            ran.seconds,
+            {_ONE_CALL: SUMMARY_SECONDS},
+            time,
+        ),
+        Row("Tokens left by that", "", done["tokens_after"], target=size),
+    ]

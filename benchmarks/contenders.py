@@ -1,0 +1,210 @@
+"""Running Segue and its peers as their users would, each in a directory and environment of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from benchmarks.model import SUMMARISER, Failed, Job, Model
+from benchmarks.peers import INSTRUCTION, KEY, MAX_TOKENS, MODEL
+from orchestrator.link import Link
+
+ROOT = Path(__file__).parent.parent
+LANGGRAPH, PYDANTIC_AI, DELTA, FLOOR = "LangGraph", "Pydantic AI", "LangGraph, delta channel", "bare loop"
+PEERS = (LANGGRAPH, PYDANTIC_AI)
+MB = 1e6
+
+_PROGRAMS = {
+    LANGGRAPH: ["benchmarks.peers.langgraph_agent"],
+    DELTA: ["benchmarks.peers.langgraph_agent", "--delta"],
+    PYDANTIC_AI: ["benchmarks.peers.pydantic_agent"],
+    FLOOR: ["benchmarks.peers.floor"],
+}
+_SAMPLE_SECONDS = 2
+_PATIENCE_SECONDS = 900
+
+
+class Ran(NamedTuple):
+    began: float
+    seconds: float
+    output: str
+    memory: float
+    """The highest sample in MB, if any were taken."""
+
+
+def memory(processes: Iterable[psutil.Process]) -> float:
+    """Proportional set size in MB: a page that several processes share is divided among them."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            usage = process.memory_full_info()
+            total += getattr(usage, "pss", usage.uss)  # Only Linux can tell the shared part.
+    return total / MB
+
+
+def disk(directory: Path) -> float:
+    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file()) / MB
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What one benchmark works with. `directory` is empty at first, and is removed afterwards."""
+
+    model: Model
+    directory: Path
+    peers: Path | None
+    """The peers' virtual environment. None leaves them out."""
+    scale: float = 1
+
+    def sized(self, full: int, least: int = 2) -> int:
+        return max(least, round(full * self.scale))
+
+    def rivals(self, *names: str) -> list[str]:
+        """Those of `names` that can run. The bare loop needs only the SDK, which Segue has too."""
+        return [name for name in names if self.peers or name == FLOOR]
+
+    @property
+    def env(self) -> dict[str, str]:
+        """None of the caller's keys, proxies or tracing settings."""
+        kept = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
+        return kept | {"HOME": str(self.directory), "LANG": "C.UTF-8", "SEGUE_OFFLINE": "1"}
+
+    def peer(self, name: str, jobs: Sequence[Job], *, sample: bool = False) -> tuple[Ran, Path]:
+        """Runs the jobs at once in a new process. Returns the directory of its database too."""
+        state = Path(tempfile.mkdtemp(dir=self.directory))
+        python = self.peers / "bin" / "python" if self.peers else sys.executable
+        orders = json.dumps([self.model.url, [job.prompt for job in jobs], str(state / "peer.db")])
+        command = [str(python), "-m", *_PROGRAMS[name]]
+        return self.run(command, {"PYTHONPATH": str(ROOT)}, orders, sample=sample), state
+
+    def run(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str] = {},
+        given: str | None = "",
+        *,
+        sample: bool = False,
+        engine: "Segue | None" = None,
+    ) -> Ran:
+        """`sample` watches the memory of the command and its `engine`, which takes CPU from them."""
+        began, peak, pipe = time.monotonic(), 0.0, subprocess.PIPE
+        with subprocess.Popen(
+            command,
+            cwd=self.directory,
+            env={**self.env, **env},
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            text=True,
+        ) as process:
+            try:
+                while time.monotonic() - began < _PATIENCE_SECONDS:
+                    with suppress(subprocess.TimeoutExpired):
+                        output, errors = process.communicate(given, _SAMPLE_SECONDS)
+                        break
+                    given = None
+                    if sample:
+                        others = engine.processes() if engine else []
+                        peak = max(peak, memory([psutil.Process(process.pid), *others]))
+                else:
+                    output, errors = "", f"It did not end in {_PATIENCE_SECONDS} s."
+            finally:
+                process.kill()
+        if process.returncode:
+            raise Failed(f"`{' '.join(command)}` ended with {process.returncode}: {errors[-2000:] or output}")
+        return Ran(began, time.monotonic() - began, output, peak)
+
+    @contextmanager
+    def segue(self, **settings: int) -> Iterator["Segue"]:
+        """A new state directory. Whatever engine it gets is stopped at the end."""
+        segue = Segue(self, Path(tempfile.mkdtemp(dir=self.directory)))
+        if settings:
+            text = "".join(f"{name} = {value}\n" for name, value in settings.items())
+            (segue.home / "settings.toml").write_text(text)
+        try:
+            yield segue
+        finally:
+            Link(segue.home).down()
+
+    def agent_file(self, window: int = 10_000_000, **agent: object) -> str:
+        """The default window is never reached, because the peers do not compact."""
+        model = {
+            "provider": "anthropic",
+            "model": MODEL,
+            "base_url": self.model.url,
+            "token_key": "BENCHMARK_KEY",
+            "max_tokens": MAX_TOKENS,
+            "provider_opts": {"context_size": window},
+            "cost": {"input": 1.0, "output": 5.0},
+        }
+        root = {
+            "model": "main",
+            "compaction_model": SUMMARISER,
+            "description": "A reader",
+            "instruction": INSTRUCTION,
+            "toolsets": [{"type": "filesystem", "tools": ["read_file"]}],
+        }
+        models = {"main": model, SUMMARISER: model | {"model": SUMMARISER, "max_tokens": 8192}}
+        (self.directory / "agent.yaml").write_text(
+            json.dumps({"models": models, "agents": {"root": root | agent}})
+        )
+        return "agent.yaml"
+
+
+@dataclass(frozen=True)
+class Segue:
+    """The installed command."""
+
+    bench: Bench
+    home: Path
+
+    def __call__(self, *arguments: object, sample: bool = False) -> Ran:
+        command = [str(Path(sys.executable).with_name("segue")), *map(str, arguments)]
+        env = {"SEGUE_HOME": str(self.home), "BENCHMARK_KEY": KEY}
+        return self.bench.run(command, env, sample=sample, engine=self)
+
+    def json(self, *arguments: object) -> Any:
+        return json.loads(self(*arguments, "--json").output)
+
+    def batch(self, jobs: Sequence[Job], share: int, *, sample: bool = False) -> Ran:
+        tasks = self.bench.directory / f"tasks-{jobs[0].number}.jsonl"
+        tasks.write_text(
+            "".join(json.dumps({"id": str(job.number), "prompt": job.prompt}) + "\n" for job in jobs)
+        )
+        options = ("--concurrency", len(jobs), "--sessions-per-actor", share, "--json")
+        return self("batch", self.bench.agent_file(), tasks, *options, sample=sample)
+
+    def status(self) -> dict[str, Any]:
+        return Link(self.home).status()
+
+    def processes(self) -> list[psutil.Process]:
+        """The engine with Ray and every actor."""
+        engine = psutil.Process(self.status()["pid"] or -1)
+        return [engine, *engine.children(recursive=True)]
+
+    def cpu(self) -> float:
+        """Seconds that the engine's living processes have used."""
+        total = 0.0
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:2])
+        return total
+
+    def warm(self) -> None:
+        """Starts the engine, and waits until it has finished warming its spare processes."""
+        self("up")
+        for _ in range(120):
+            before = self.cpu()
+            time.sleep(0.5)
+            if self.cpu() - before < 0.05:
+                return
+        raise Failed("The engine stays busy with nothing to do.")
