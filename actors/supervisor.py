@@ -52,8 +52,9 @@ class Supervisor:
                     log.warning("%s %s: %s", stream, ending.kind, ending.reason)
                 if reason := strikes.verdict(ending, after.seq - before.seq):
                     log.warning("%s is parked. %s", stream, reason)
+                    letters = streams.parting_letters(self._reader, stream, reason)
                     with suppress(StoreLost):
-                        await self._store.call("park", stream, reason)
+                        await self._store.call("park", stream, reason, letters)
                     strikes = Strikes()
                 elif after.due and after.seq == before.seq and ending.kind != "crashed":
                     await asyncio.sleep(0.05)
@@ -65,6 +66,9 @@ class Supervisor:
             if not streams.is_session(stream):
                 await streams.settle(stream, self._store)
                 return Ending("released")
+            # Sessions that wait for these to settle could fill every actor, and keep this one from running.
+            if self._reader.has_holds(stream):
+                await self._store.call("forfeit", stream)
             directory, share = streams.placement(self._reader, stream)
         except (Stale, StoreLost):
             return Ending("dropped")

@@ -117,6 +117,16 @@ class Reader:
         )
         return list(map(Stored._make, rows))
 
+    def streams_on(self, topic: str) -> list[str]:
+        return self._column("SELECT DISTINCT stream FROM events WHERE topic = ?", topic)
+
+    def last_of(self, stream: str, type: str) -> Stored | None:
+        row = self.connection.execute(
+            f"SELECT {_EVENT} FROM events WHERE stream = ? AND type = ? ORDER BY seq DESC LIMIT 1",
+            (stream, type),
+        ).fetchone()
+        return Stored._make(row) if row else None
+
     def sources(self, stream: str) -> dict[str, int]:
         """Every stream that this one refers to, directly or not, with the last event that it needs."""
         rows = self.connection.execute(
@@ -151,6 +161,9 @@ class Reader:
             "SELECT max_cost, max_tokens, max_seconds, cost, tokens, seconds FROM pots WHERE id = ?", (name,)
         ).fetchone()
         return Pot(Amount(*row[:3]), Amount(*row[3:])) if row else None
+
+    def has_holds(self, stream: str) -> bool:
+        return bool(self._column("SELECT 1 FROM holds WHERE stream = ? LIMIT 1", stream))
 
     def card(self, stream: str) -> Listed | None:
         return next(iter(self._cards("stream = ?", stream)), None)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore.errors import DiskFull
-from eventstore.ledger import Refusal
+from eventstore.ledger import Refusal, forfeit
 from eventstore.records import Activation, Amount, Card, Commit, Letter, Queued, Stored
 from eventstore.writer import Writer
 from orchestrator.pacing import Pacing
@@ -107,10 +107,20 @@ class Hub:
 
         return await self._write(work, self._wake, patient=False)
 
-    async def park(self, stream: str, reason: str) -> None:
-        await self._write(
-            lambda: self.writer.park(stream, reason), lambda _: self._note_change(stream, at_once=True)
-        )
+    async def park(self, stream: str, reason: str, letters: Sequence[Letter] = ()) -> None:
+        def work() -> list[str]:
+            self.writer.park(stream, reason)
+            return self.writer.enqueue(letters, stream)
+
+        def announce(woken: list[str]) -> None:
+            self._wake(woken)
+            self._note_change(stream, at_once=True)
+
+        await self._write(work, announce)
+
+    async def forfeit(self, stream: str) -> None:
+        """Counts the reservations of a stream whose process is gone as spent."""
+        await self._write(lambda: forfeit(self.writer, stream))
 
     async def put_cards(self, cards: Mapping[str, Card]) -> None:
         """Restores lines of the listing. One that a commit has written meanwhile is newer, and stays."""

@@ -1,17 +1,23 @@
 """The kinds of stream, as far as the engine must tell them apart."""
 
 import time
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
 
 from eventstore.codec import digest, pack
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
-from eventstore.records import Card, Commit, Stored
+from eventstore.records import Card, Commit, Letter, Stored
+from orchestrator.batch import events as batch
+from orchestrator.batch.decide import decide, follow_up
+from orchestrator.batch.state import Batch, evolve
 from orchestrator.client.archive import is_session as is_session
 from orchestrator.errors import BadInput
 from orchestrator.ports import Store
+from orchestrator.record import Catalogue, Record
 from orchestrator.session.card import card, uses_directory
-from orchestrator.session.commands import COMMANDS, Change, Start
+from orchestrator.session.commands import COMMANDS, Change, Report, Start
 from orchestrator.session.fold import Lineage
 from orchestrator.session.state import State
 from orchestrator.workspace import tabs
@@ -52,41 +58,78 @@ def rebuild_card(reader: Reader, stream: str) -> Card | None:
     return card(state)
 
 
+def parting_letters(reader: Reader, stream: str, reason: str) -> list[Letter]:
+    """What must be sent for a stream that is being parked: a batch would wait for its report for ever."""
+    head = reader.head(stream)
+    if not (head and head.sender and head.sender.startswith(batch.PREFIX)):
+        return []
+    report = Report(child=stream, outcome="failed", report=reason, reason=reason)
+    return [COMMANDS.letter(f"{stream}:{head.seq}:parked", head.sender, report)]
+
+
+S = TypeVar("S")
+E = TypeVar("E", bound=Record)
+C = TypeVar("C", bound=Record)
+
+
+@dataclass(frozen=True)
+class _Kind(Generic[S, E, C]):
+    """A kind of stream that has no effects of its own, and so needs no actor."""
+
+    new: Callable[[str], S]
+    events: Catalogue[E]
+    commands: Catalogue[C]
+    decide: Callable[[S, C], Iterable[E]]
+    evolve: Callable[[S, E], None]
+    follow_up: Callable[[S, E, Commit], None] = lambda *_: None
+    known: dict[str, tuple[bytes, int, S]] = field(default_factory=dict)
+    """By stream, the state after the event with this digest, so that a command does not fold it all again."""
+
+
+_TABS = _Kind(lambda _: tabs.Workspace(), tabs.EVENTS, tabs.COMMANDS, tabs.decide, tabs.evolve)
+_BATCH = _Kind(Batch, batch.EVENTS, batch.COMMANDS, decide, evolve, follow_up)
+_REMEMBERED = 64
+
+
 async def settle(stream: str, store: Store) -> None:
     """Applies the open commands of a stream that has no effects of its own."""
-    await _settle_tabs(store)
+    if stream.startswith(batch.PREFIX):
+        await _settle(_BATCH, stream, store)
+    else:
+        await _settle(_TABS, stream, store)
 
 
-_known_tabs: dict[bytes, tuple[int, tabs.Workspace]] = {}
-"""The workspace after the event with this digest, so that a command does not fold it all again."""
-
-
-async def _settle_tabs(store: Store) -> None:
-    tip, (seq, workspace) = _known_tabs.popitem() if _known_tabs else (None, (0, tabs.Workspace()))
-    activation = await store.activate(tabs.STREAM, tip)
+async def _settle(kind: _Kind[S, E, C], stream: str, store: Store) -> None:
+    tip, seq, state = kind.known.pop(stream, None) or (None, 0, kind.new(stream))
+    activation = await store.activate(stream, tip)
     if not activation.resumed:
-        tip, seq, workspace = None, len(activation.events), tabs.Workspace()
+        seq, state = len(activation.events), kind.new(stream)
+        tip = digest(stream, activation.events[-1]) if seq else None
         for stored in activation.events:
-            tabs.evolve(workspace, tabs.EVENTS.decode(stored.type, stored.version, stored.body))
+            kind.evolve(state, kind.events.decode(stored.type, stored.version, stored.body))
     inbox = activation.inbox
     while True:
-        commit = Commit(tabs.STREAM, activation.epoch, seq, release=True)
+        commit = Commit(stream, activation.epoch, seq, release=True)
         for commit.seen, letter in inbox:
+            before = seq
             try:
-                events = tabs.decide(
-                    workspace, tabs.COMMANDS.decode(letter.type, letter.version, letter.body)
-                )
+                for event in kind.decide(
+                    state, kind.commands.decode(letter.type, letter.version, letter.body)
+                ):
+                    kind.evolve(state, event)
+                    kind.follow_up(state, event, commit)
+                    seq += 1
+                    name, version, body = kind.events.encode(event)
+                    commit.events.append(Stored(seq, name, version, time.time(), body))
             except (BadInput, Damaged) as error:
                 commit.settled.append((letter.id, pack({"error": str(error)})))
-                continue
-            commit.settled.append((letter.id, pack({"after": seq, "seq": seq + len(events)})))
-            for event in events:
-                tabs.evolve(workspace, event)
-                seq += 1
-                name, version, body = tabs.EVENTS.encode(event)
-                commit.events.append(Stored(seq, name, version, time.time(), body))
-                tip = digest(tabs.STREAM, commit.events[-1])
+            else:
+                commit.settled.append((letter.id, pack({"after": before, "seq": seq})))
+        if commit.events:
+            tip = digest(stream, commit.events[-1])
         if not (inbox := (await store.commit(commit)).arrived):
             break
     if tip:
-        _known_tabs[tip] = seq, workspace
+        kind.known[stream] = tip, seq, state
+        if len(kind.known) > _REMEMBERED:
+            del kind.known[next(iter(kind.known))]

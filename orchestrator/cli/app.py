@@ -4,12 +4,25 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import approvals, check, context, demo, engine, listing, replay, tabs, talk, ui
+from orchestrator.cli import (
+    approvals,
+    batch,
+    budget,
+    check,
+    context,
+    demo,
+    engine,
+    listing,
+    replay,
+    tabs,
+    talk,
+    ui,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, groups in {
-    "Run agents": (demo, talk, approvals, check),
+    "Run agents": (demo, talk, batch, budget, approvals, check),
     "Look": (listing, replay),
     "Manage context": (context,),
     "Work in tabs": (ui,),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eventstore.records import Letter
+from orchestrator.client.budgets import require_prices
 from orchestrator.client.connection import Connection, letter, new_session_id
 from orchestrator.client.follow import Observer, Result, blockers, follow, standing
 from orchestrator.config.slash import expand_command
@@ -73,6 +74,7 @@ def start(
     observer: Observer | None = None,
 ) -> Result:
     session, chosen = session or new_session_id(), choose_agent(team, agent)
+    require_prices(team, chosen.name, max_cost is not None)
     text = None if prompt is None else user_text(prompt, Keys(team, connection.env))
     setup = Setup(
         title=title_for(title or text or f"{Path(team.path).stem} {session[:6]}"),

@@ -126,6 +126,10 @@ class Budget(Record):
     max_time: float | None = None
     """Seconds."""
 
+    def changed(self, given: "Budget") -> "Budget":
+        """With the limits that are given in place of its own."""
+        return self.model_copy(update=given.model_dump(exclude_none=True))
+
 
 class SlashCommand(Record):
     name: str

@@ -146,8 +146,8 @@ class Value:
     def duration(self) -> float | None:
         """Seconds, from a duration as Go writes them. A bare number is refused: its unit would be a guess."""
         content = self.node.content
-        if isinstance(content, str) and content and not _SPAN.sub("", content):
-            return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(content))
+        if isinstance(content, str) and (seconds := span(content)) is not None:
+            return seconds
         if self.given:
             self.expected("a duration with its unit, such as 90s, 10m or 1h30m")
         return None
@@ -248,3 +248,10 @@ def read_url(value: Value) -> str | None:
     ):
         value.expected("a URL that starts with http:// or https://")
     return url
+
+
+def span(text: str) -> float | None:
+    """The seconds in a duration such as 1h30m, or None if the text is not one."""
+    if not text or _SPAN.sub("", text):
+        return None
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(text))

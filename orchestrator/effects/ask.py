@@ -58,7 +58,7 @@ async def ask(desk: Desk) -> turn.Ending | None:
     facts = state.frozen.prompt.facts
     model, key = reach(desk, facts.model)
     body = await desk.bodies.encode(journal, state.frozen.prompt)
-    if state.pots and not await reserve(desk, facts, ceiling(state.context())):
+    if state.capped and not await reserve(desk, facts, ceiling(state.context())):
         await asyncio.sleep(BUDGET_POLL)
         return None
     estimated = rough(state.context())

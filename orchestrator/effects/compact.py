@@ -123,7 +123,7 @@ async def _summarise(desk: Desk, jobs: list[Job]) -> str:
             Prompt(facts=sized, system=job.system),
             [Entry("", Message(origin="user", text=job.text))],
         )
-        if state.pots and not await _reserve(desk, sized, ceiling(Context(view, view, prompt)), bool(bodies)):
+        if state.capped and not await _reserve(desk, sized, ceiling(Context(view, view, prompt)), bool(bodies)):
             break
         number = state.requests + 1
         body = bodies[number] = api.encoder(prompt, lambda _: b"").encode(view)

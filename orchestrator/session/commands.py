@@ -3,7 +3,7 @@
 from orchestrator.config.spec import Budget
 from orchestrator.context.items import Message
 from orchestrator.record import Catalogue, Record
-from orchestrator.session.events import Move, Outcome, SessionChanged, Setup
+from orchestrator.session.events import ContextExported, ItemImported, Move, Outcome, SessionChanged, Setup
 
 
 class Start(Record):
@@ -29,6 +29,8 @@ class Report(Record):
     child: str
     outcome: Outcome
     report: str
+    reason: str = ""
+    patch: str | None = None
 
 
 class Interrupt(Record):
@@ -82,6 +84,31 @@ class Adopt(Record):
     label: str = ""
     clean: bool = False
     budget: int | None = None
+    """The most tokens that may come in."""
+    room: int | None = None
+    """The most tokens that the whole view may take afterwards."""
+    foreign: bool = False
+
+
+class Cut(Record):
+    """A transcript's change to its own context. It names items by their keys."""
+
+    key: str
+    reason: str
+    compaction: bool = True
+    summary: str = ""
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    clear: tuple[str, ...] = ()
+
+
+class Import(Record):
+    source: str
+    steps: tuple[ItemImported | Cut, ...]
+
+
+class Export(Record):
+    written: ContextExported
 
 
 Command = (
@@ -99,6 +126,8 @@ Command = (
     | Change
     | SetCap
     | Adopt
+    | Import
+    | Export
 )
 
 COMMANDS = Catalogue[Command](
@@ -116,4 +145,6 @@ COMMANDS = Catalogue[Command](
     change=Change,
     set_cap=SetCap,
     adopt=Adopt,
+    import_steps=Import,
+    export=Export,
 )

@@ -1,9 +1,10 @@
 """How each event changes a session. It uses recorded outcomes only, so every release folds a log alike."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import assert_never
 
-from orchestrator.context.items import Entry, Item, Usage
+from orchestrator.context.items import Entry, Item, Message, Usage
 from orchestrator.context.view import Reading, Rewrite, rewritten, without_thinking
 from orchestrator.session import events as e
 from orchestrator.session.state import Checkpoint, Compaction, OpenCall, Request, State, Turn
@@ -38,14 +39,12 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             if event.starts_turn:
                 state.turn, state.reply = Turn(state.turn.worked_before if state.turn else state.worked), ""
         case e.ItemImported():
-            _append(state, event.item, event.live)
-            for key in (event.key, *event.parts):
-                state.imported[state.setup.source or "", key] = state.history[-1].ref
+            _item_imported(state, event)
         case e.TurnEnded():
             state.turn, state.ended, state.owes_report, state.output_seq = None, event, False, state.seq
         case e.SessionStarted():
             state.setup, state.started = event.setup, at
-            state.owes_report = bool(event.setup.parent or event.setup.batch)
+            state.owes_report = bool(event.setup.parent or event.setup.batch) and not event.setup.source
         case e.SessionChanged():
             _changed(state, event, at)
         case e.PromptFrozen():
@@ -83,7 +82,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.ContextRewritten():
             _rewrite(state, event.rewrite)
             if event.key is not None:
-                state.imported[state.setup.source or "", event.key] = f"{state.id}:{state.seq}"
+                ref = state.imported[event.source, event.key] = f"{state.id}:{state.seq}"
+                state.brought_by[ref] = event.source
             elif event.rewrite.kind == "compaction":
                 _end_compaction(state, "")
         case e.RewriteUndone():
@@ -92,6 +92,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             _adopt(state, event, resolve(event.source, event.at))
         case e.ContextExported():
             state.imported.update({(event.source, key): f"{state.id}:{state.seq}" for key in event.keys})
+        case e.SessionRestored():
+            _restored(state, event)
         case e.TurnPaused():
             assert state.turn
             state.turn.paused, state.output_seq = event, state.seq
@@ -100,7 +102,9 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.turn.paused = None
             state.turn.failures.clear()
         case e.CapChanged():
-            pass
+            state.caps[event.pot] = state.caps.get(event.pot, event.budget).changed(event.budget)
+            # The room for a reply may have been sized by the old cap.
+            state.stale |= state.frozen is not None and not state.frozen.prompt.facts.model.max_tokens
         case _:
             assert_never(event)
     if state.safe:
@@ -112,6 +116,41 @@ def _append(state: State, item: Item, live: bool = True) -> None:
     state.history.append(entry)
     if live:
         state.view.append(entry)
+
+
+def _item_imported(state: State, event: e.ItemImported) -> None:
+    setup, usage, ref = state.setup, event.usage, f"{state.id}:{state.seq}"
+    # Another tool's count describes the view only while that tool alone has shaped it.
+    if usage and usage.context and event.live and event.source == setup.source and setup.team is None:
+        last = f"{state.id}:{state.checkpoints[-1].seq}" if state.checkpoints else None
+        if not state.lineage and (last is None or last in state.brought_by):
+            state.reading = Reading(event.model or "", None, state.view, len(state.view), usage)
+    _append(state, event.item, event.live)
+    state.brought_by[ref] = event.source
+    if event.continues and (first := state.imported.get((event.source, event.continues))):
+        state.grown.setdefault(first, []).append(ref)
+    for key in (event.key, *event.parts):
+        state.imported[event.source, key] = ref
+
+
+def as_history(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries with no message that speaks for this machine's user."""
+    return [
+        Entry(entry.ref, entry.item.model_copy(update={"origin": "imported"}))
+        if isinstance(entry.item, Message) and entry.item.origin in ("user", "pin", "parent")
+        else entry
+        for entry in entries
+    ]
+
+
+def _restored(state: State, event: e.SessionRestored) -> None:
+    """It names what is kept, so that nothing that a later release adds to a state slips through."""
+    names = "seq output_seq started updated lineage summary reply reply_seq requests cost unpriced worked"
+    fresh = State(state.id, **{name: getattr(state, name) for name in names.split()})
+    fresh.setup = e.Setup(title=state.setup.title, cwd=event.cwd, parent=event.parent)
+    fresh.view, fresh.history = as_history(without_thinking(state.view)), as_history(state.history)
+    for each in fields(State):
+        setattr(state, each.name, getattr(fresh, each.name))
 
 
 def _replace_arguments(call: OpenCall, arguments: str | None) -> None:
@@ -130,6 +169,8 @@ def _changed(state: State, event: e.SessionChanged, at: float) -> None:
     state.setup = state.setup.model_copy(update={k: v for k, v in given.items() if v is not None})
     if event.team or event.agent:
         state.added_tools = ()
+        if state.reading and state.reading.prompt is None:
+            state.reading = None  # It counted another tool's prompt, in another model's tokens.
     if event.team or event.agent or event.choice is not None:
         state.choice, state.choice_since, state.stale = event.choice or 0, at, True
         if state.turn:
@@ -232,10 +273,12 @@ def unshared(state: State, entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _adopt(state: State, event: e.ContextAdopted, source: State) -> None:
-    incoming = unshared(state, source.view)
-    state.history += unshared(state, source.history)
+    incoming, history = unshared(state, source.view), unshared(state, source.history)
+    if event.foreign:
+        incoming, history = as_history(incoming), as_history(history)
+    state.history += history
     state.lineage = max(state.lineage, source.lineage + 1)
-    if event.move == "fork":
+    if event.move == "fork" and not event.foreign:
         # With the same prompt the prefix is the same, so the provider's cache and signatures still hold.
         state.view, state.summary, state.frozen = incoming, source.summary, source.frozen
         state.added_tools, state.learned_windows = source.added_tools, dict(source.learned_windows)

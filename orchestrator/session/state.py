@@ -106,6 +106,10 @@ class State:
     notes: list[Note] = field(default_factory=list)
     imported: dict[tuple[str, str], Ref] = field(default_factory=dict)
     """Keys of foreign transcripts that need not be imported again, by transcript and key."""
+    brought_by: dict[Ref, str] = field(default_factory=dict)
+    """The transcript that each imported entry came from."""
+    grown: dict[Ref, list[Ref]] = field(default_factory=dict)
+    """For a reply that was imported before it was complete, the entries with the rest of it."""
 
     frozen: PromptFrozen | None = None
     stale: bool = True
@@ -131,6 +135,8 @@ class State:
     owes_report: bool = False
     in_worktree: bool = False
 
+    caps: dict[str, Budget] = field(default_factory=dict)
+    """Limits that were changed since the start, by pot."""
     cost: float = 0
     unpriced: bool = False
     worked: float = 0
@@ -163,11 +169,16 @@ class State:
     @property
     def pots(self) -> dict[str, Budget]:
         """Every budget that this session draws on. A file's budgets are shared by the whole tree."""
-        team = self.setup.team
-        if team is None:
-            return self.setup.pots
-        named = {f"{self.root}/budgets.{name}": team.budgets[name] for name in self.agent.budgets}
-        return self.setup.pots | named | ({f"{self.root}/budget": team.budget} if team.budget else {})
+        team, pots = self.setup.team, self.setup.pots
+        if team:
+            named = {f"{self.root}/budgets.{name}": team.budgets[name] for name in self.agent.budgets}
+            pots = named | ({f"{self.root}/budget": team.budget} if team.budget else {}) | pots
+        return pots | {name: pots[name].changed(new) for name, new in self.caps.items() if name in pots}
+
+    @property
+    def capped(self) -> bool:
+        """A pot with no limit only counts, so it needs no reservation."""
+        return any(budget != Budget() for budget in self.pots.values())
 
     @property
     def approvals(self) -> list[OpenCall]:

@@ -189,9 +189,9 @@ def end(draft: Draft, how: Ending, patch: bytes = b"") -> None:
     parts = [state.reply, how.reason]
     if patch and state.setup.parent:
         parts.append(f"Changes in its worktree, not yet applied to yours:\n{patch.decode(errors='replace')}")
-    draft.record(
-        e.TurnEnded(outcome=how.outcome, reason=how.reason, patch=draft.keep(patch) if patch else None)
-    )
+    blob = draft.keep(patch) if patch else None
+    draft.record(e.TurnEnded(outcome=how.outcome, reason=how.reason, patch=blob))
     if listener:
         report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
-        draft.post(listener, Report(child=state.id, outcome=how.outcome, report=report))
+        told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)
+        draft.post(listener, told)

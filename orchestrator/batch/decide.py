@@ -1,0 +1,84 @@
+"""What each command does to a batch, and what its events ask of others."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import assert_never
+
+from eventstore.records import Commit
+from orchestrator.batch import events as e
+from orchestrator.batch.state import Batch
+from orchestrator.config.spec import Budget
+from orchestrator.context.items import Message
+from orchestrator.errors import BadInput
+from orchestrator.session.commands import COMMANDS, Report, SetCap, Start
+from orchestrator.session.draft import caps
+from orchestrator.session.events import CapChanged
+
+
+def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
+    """The caller folds each event before it takes the next. Raises BadInput before the first, to reject."""
+    if batch.settings is None and not isinstance(command, e.Submit):
+        raise BadInput(f"There is no batch {batch.id}.")
+    match command:
+        case e.Submit():
+            yield from _submit(batch, command)
+        case Report():
+            # A parked session that is brought back reports again. That counts, unless a retry replaced it.
+            job = batch.by_session.get(command.child)
+            if (
+                job
+                and job.sessions[-1] == command.child
+                and batch.stage(job.task.id) in ("running", "failed")
+            ):
+                yield e.TaskEnded(
+                    session=command.child, outcome=command.outcome, reason=command.reason, patch=command.patch
+                )
+        case SetCap():
+            yield CapChanged(pot=batch.pot, budget=batch.cap.changed(command.budget))
+        case _:
+            assert_never(command)
+    assert batch.settings
+    while batch.queue and len(batch.running) < batch.settings.concurrency:
+        session = hashlib.sha256(f"{batch.id}:{batch.seq + 1}".encode()).hexdigest()[:12]
+        yield e.TaskStarted(id=next(iter(batch.queue)), session=session)
+
+
+def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
+    # The pot is there from the start, so that a cap that comes later counts what was spent before it.
+    cap = batch.cap.changed(Budget(max_cost=command.max_cost))
+    if batch.settings is None or cap != batch.cap:
+        yield CapChanged(pot=batch.pot, budget=cap)
+    if command.settings != batch.settings:
+        yield command.settings
+    listed = {task.id for task in command.tasks}
+    if gone := tuple(name for name in batch.queue if name not in listed):
+        yield e.TasksWithdrawn(ids=gone)
+    if wanted := tuple(task for task in command.tasks if _wanted(batch, task, command.retry_failed)):
+        yield e.TasksQueued(tasks=wanted)
+
+
+def _wanted(batch: Batch, task: e.Task, retry_failed: bool) -> bool:
+    if task.id not in batch.jobs:
+        return True
+    stage = batch.stage(task.id)
+    return task != batch.jobs[task.id].task if stage == "queued" else retry_failed and stage == "failed"
+
+
+def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
+    """Adds to the commit what must land together with an event that was just folded."""
+    if isinstance(event, CapChanged):
+        commit.caps[event.pot] = caps(event.budget)
+    elif isinstance(event, e.TaskStarted):
+        assert batch.settings
+        job, common = batch.jobs[event.id], batch.settings.setup
+        task, tries = job.task, len(job.sessions)
+        own = {
+            "title": f"{common.title}/{task.id}" + (f" (try {tries})" if tries > 1 else ""),
+            "cwd": task.cwd or common.cwd,
+            "check": task.check,
+            "timeout": task.timeout or common.timeout,
+            "batch": batch.id,
+            "pots": {batch.pot: batch.cap},
+        }
+        start = Start(setup=common.model_copy(update=own), message=Message(origin="user", text=task.prompt))
+        commit.letters.append(COMMANDS.letter(f"{batch.id}:{batch.seq}", event.session, start))

@@ -1,0 +1,68 @@
+"""What a batch is asked, and what happens to it. These records are the stored format."""
+
+from orchestrator.record import Catalogue, Record
+from orchestrator.session.commands import Report, SetCap
+from orchestrator.session.events import CapChanged, Outcome, Setup
+
+PREFIX = "batch-"
+
+
+class Task(Record):
+    id: str
+    prompt: str
+    cwd: str | None = None
+    check: str | None = None
+    timeout: float | None = None
+
+
+class Configured(Record):
+    """How tasks start from now on."""
+
+    setup: Setup
+    """What their sessions have in common. Its title is the batch's name."""
+    concurrency: int
+
+
+class TasksQueued(Record):
+    """New tasks, new wordings of those that have not started, and further tries of those that failed."""
+
+    tasks: tuple[Task, ...]
+
+
+class TasksWithdrawn(Record):
+    ids: tuple[str, ...]
+
+
+class TaskStarted(Record):
+    id: str
+    session: str
+
+
+class TaskEnded(Record):
+    session: str
+    outcome: Outcome
+    reason: str = ""
+    patch: str | None = None
+
+
+class Submit(Record):
+    """The whole task file, as it now is."""
+
+    settings: Configured
+    tasks: tuple[Task, ...]
+    max_cost: float | None = None
+    """None leaves the cap as it was."""
+    retry_failed: bool = False
+
+
+Event = Configured | CapChanged | TasksQueued | TasksWithdrawn | TaskStarted | TaskEnded
+Command = Submit | Report | SetCap
+EVENTS = Catalogue[Event](
+    batch_configured=Configured,
+    cap_changed=CapChanged,
+    tasks_queued=TasksQueued,
+    tasks_withdrawn=TasksWithdrawn,
+    task_started=TaskStarted,
+    task_ended=TaskEnded,
+)
+COMMANDS = Catalogue[Command](submit=Submit, report=Report, set_cap=SetCap)

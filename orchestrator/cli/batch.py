@@ -1,0 +1,183 @@
+"""The command that runs a file of tasks."""
+
+import math
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import STATUS_STYLES, Cell, note, say, say_json, table, write
+from orchestrator.errors import BadInput
+from orchestrator.text import one_line, usd
+
+if TYPE_CHECKING:
+    from orchestrator.client.batches import Progress, Summary
+
+app = typer.Typer()
+_ORDER = ("done", "failed", "waiting", "running", "queued")
+_INTERRUPTED = 130
+
+
+def _tally(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in _ORDER if counts.get(status))
+
+
+class _Ticker:
+    """One line that is redrawn on a terminal, and a line every few seconds in a log."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._line, self._drawn, self._at = "", 0, -math.inf
+
+    def __call__(self, progress: "Progress") -> None:
+        for name, ended in progress.ended:
+            if ended.outcome != "done":
+                self.clear()
+                note(f"{name} failed: {one_line(ended.reason, 200)}", "red")
+        line = _tally(progress.stages) + (f", {usd(progress.spent)}" if progress.spent else "")
+        if self._terminal:
+            if line != self._line or not self._drawn:
+                self.clear()
+                self._line, shown = line, line[: shutil.get_terminal_size().columns - 1]
+                write(shown, "dim", sys.stderr, end="")
+                self._drawn = len(shown)
+        elif line != self._line and time.monotonic() - self._at >= 5:
+            self._line, self._at = line, time.monotonic()
+            note(line)
+
+    def clear(self) -> None:
+        if self._drawn:
+            write("", "", sys.stderr, end="\r" + " " * self._drawn + "\r")
+            self._drawn = 0
+
+
+@app.command()
+def batch(
+    file: o.AgentFile,
+    tasks: Annotated[
+        Path,
+        typer.Argument(
+            metavar="TASKS",
+            help="JSON Lines, or CSV with a header: `id`, `prompt`, optionally `cwd`, `check`, `timeout`.",
+        ),
+    ],
+    concurrency: Annotated[int, typer.Option(metavar="N", help="How many tasks are under way at once.")] = 8,
+    max_cost: o.MaxCost = None,
+    sessions_per_actor: Annotated[
+        int, typer.Option(metavar="N", help="Let this many sessions share a process.")
+    ] = 1,
+    requests_per_minute: Annotated[
+        float | None, typer.Option(metavar="N", help="The most requests to each endpoint, over all tasks.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Working time for each task, such as 90 or 10m.")
+    ] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the tasks that failed again, as fresh sessions.")
+    ] = False,
+    worktree: Annotated[bool, typer.Option("--worktree", help="Give each task a git worktree.")] = False,
+    patches: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write what each task changed in its worktree here.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Know the batch by this name, and not by the paths of its files.")
+    ] = None,
+    agent: o.AgentName = None,
+    model: o.Models = None,
+    cwd: o.Directory = None,
+    yolo: o.Yolo = False,
+    detach: o.Detach = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
+    from orchestrator.batch.task_file import seconds
+    from orchestrator.client import batches
+
+    if patches and not worktree:
+        raise BadInput("--patches collects what tasks change in their worktrees. Add --worktree.")
+    if patches and patches.exists() and not patches.is_dir():
+        raise BadInput(f"{patches} is not a directory.")
+    connection = o.connect()
+    submitted = batches.submit(
+        connection,
+        o.read_team(connection, file, model),
+        tasks,
+        name=name,
+        agent=agent,
+        cwd=cwd,
+        concurrency=concurrency,
+        sessions_per_actor=sessions_per_actor,
+        max_cost=max_cost,
+        requests_per_minute=requests_per_minute,
+        timeout=None if timeout is None else seconds(timeout, "--timeout"),
+        worktree=worktree,
+        yolo=yolo,
+        retry_failed=retry_failed,
+    )
+    for warning in submitted.warnings:
+        note(warning, "yellow")
+    if not detach:
+        ticker = _Ticker()
+        try:
+            batches.wait(connection, submitted, ticker)
+        except KeyboardInterrupt:
+            note("\nThe batch goes on. The same command watches it again, and `segue down` halts it.")
+            raise typer.Exit(_INTERRUPTED) from None
+        finally:
+            ticker.clear()
+    summary = batches.summary(connection.archive, submitted)
+    files = batches.write_patches(connection.archive, submitted, patches) if patches else {}
+    if as_json:
+        rows = [
+            vars(row) | {"patch": str(files[row.id]) if row.id in files else None} for row in summary.tasks
+        ]
+        say_json(vars(summary) | {"tasks": rows, "warnings": submitted.warnings})
+    else:
+        _print(summary, brief=detach)
+    if patches:
+        note(f"Patches written to {patches}: {len(files):,}.")
+    if not detach:
+        raise typer.Exit(_conclude(summary))
+
+
+def _print(summary: "Summary", brief: bool) -> None:
+    if not brief:
+        rows: list[list[Cell]] = [
+            [
+                one_line(row.id, 40),
+                row.session or "-",
+                (row.status, STATUS_STYLES.get(row.status, "")),
+                usd(row.cost_usd),
+                one_line(row.reason, 200),
+            ]
+            for row in summary.tasks
+        ]
+        table(("TASK", "SESSION", "STATUS", "COST", "REASON"), rows, {3})
+    cap = f" of ${summary.max_cost:g}" if summary.max_cost else ""
+    counts = _tally(Counter(row.status for row in summary.tasks))
+    say(f"{summary.name}: {counts}. Cost: {usd(summary.cost_usd)}{cap}.", "bold")
+
+
+def _conclude(summary: "Summary") -> int:
+    """Says what to do next, and returns the exit code."""
+    statuses, needs = {row.status for row in summary.tasks}, {row.need for row in summary.tasks}
+    if summary.max_cost and (unknown := summary.counted_usd - (summary.cost_usd or 0)) > 0.00005:
+        note(f"A further {usd(unknown)} counts against the cap, for calls whose cost is not known.")
+    if "failed" in statuses:
+        note("--retry-failed runs the tasks that failed again.")
+    if statuses <= {"done", "failed"}:
+        return 2 if any(row.outcome == "refused" for row in summary.tasks) else int("failed" in statuses)
+    if any(row.need == "budget" and "`max-cost`" in row.reason for row in summary.tasks):
+        note("The cap is reached. The same command with a higher --max-cost goes on.", "yellow")
+    elif "approval" in needs:
+        note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")
+    else:
+        first = next((f"{row.reason} " for row in summary.tasks if row.status == "waiting"), "")
+        note(f"{first}The same command then goes on with every task.", "yellow")
+    return 3

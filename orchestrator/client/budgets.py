@@ -1,0 +1,155 @@
+"""Seeing what budgets have left, and changing their caps."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from eventstore.records import Amount, Letter
+from orchestrator.batch.events import PREFIX
+from orchestrator.client.archive import Archive, Info
+from orchestrator.client.connection import Connection, letter
+from orchestrator.config.spec import Budget, Model, Team
+from orchestrator.errors import BadInput
+from orchestrator.session.commands import COMMANDS, Resume, SetCap
+from orchestrator.session.draft import caps
+from orchestrator.session.state import State
+
+_LIMITS = {"max_cost": "--max-cost", "max_tokens": "--max-tokens", "max_time": "--max-time"}
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    """`max-cost`, `budget`, or `budgets.NAME`."""
+    pot: str
+    max_cost: float | None
+    max_tokens: int | None
+    max_time: float | None
+    cost_usd: float
+    tokens: int
+    seconds: float
+
+
+def require_amount(value: float | None, flag: str) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise BadInput(f"{flag} takes an amount above 0.")
+
+
+def require_prices(team: Team, agent: str, capped: bool) -> None:
+    """Refuses a cost cap, from a flag (`capped`) or the file, over any model that has no price."""
+    todo, seen = [(agent, capped or bool(team.budget and team.budget.max_cost))], set()
+    while todo:
+        if (step := todo.pop()) in seen:
+            continue
+        seen.add(step)
+        own, inherited = team.agents[step[0]], step[1]
+        covered = inherited or any(team.budgets[name].max_cost for name in own.budgets)
+        todo += [(name, covered) for name in own.sub_agents] + [(name, inherited) for name in own.handoffs]
+        for model in (each for choice in own.choices for each in (choice.model, choice.summariser)):
+            if covered and _unpriced(model):
+                raise BadInput(
+                    f"A cost cap cannot hold, because {model.name} has no known price. "
+                    "Give the model a `cost` in the agent file, or cap tokens."
+                )
+
+
+def _unpriced(model: Model) -> bool:
+    # An address with a placeholder is known only when the call is made, and is refused then.
+    if model.price or "$" in (model.base_url or ""):
+        return False
+    from orchestrator.providers.facts import catalogued
+
+    return not model.token_key or model.api == "acp" or catalogued(model)[1] is None
+
+
+def family(archive: Archive, session: str) -> Iterator[Info]:
+    """A session and all below it that have started."""
+    yield archive.info(session)
+    for listed in archive.reader.cards_under(session):
+        yield from family(archive, listed.stream)
+
+
+def use_of(archive: Archive, pot: str, budget: Budget) -> Use:
+    cap, spent = archive.reader.pot(pot) or (caps(budget), Amount())
+    return Use(pot.partition("/")[2], pot, *cap, spent.cost or 0, spent.tokens or 0, spent.seconds or 0)
+
+
+def _root(archive: Archive, session: str) -> State:
+    root = archive.state(archive.state(session).root)
+    if not root.seq:
+        raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
+    return root
+
+
+def uses(archive: Archive, session: str) -> list[Use]:
+    """Every budget of the tree that the session is in."""
+    root = _root(archive, session)
+    named = root.setup.team.budgets if root.setup.team else {}
+    pots = {f"{root.id}/budgets.{name}": budget for name, budget in named.items()} | root.pots
+    return sorted((use_of(archive, *each) for each in pots.items()), key=lambda use: use.name)
+
+
+def change(connection: Connection, session: str, budget: Budget, name: str | None = None) -> list[str]:
+    """Sets the limits that are given, and resumes the sessions that were paused. Returns those."""
+    from orchestrator.client import batches
+
+    archive = connection.archive
+    for limit, flag in _LIMITS.items():
+        require_amount(getattr(budget, limit), flag)
+    root, known = _root(archive, session), uses(archive, session)
+    changes: dict[str, Budget] = {}
+    for limit, value in budget.model_dump(exclude_none=True).items():
+        pot = _choose(known, limit, name) or f"{root.setup.batch or root.id}/max-cost"
+        changes[pot] = changes.get(pot, Budget()).changed(Budget(**{limit: value}))
+    tree = list(family(archive, root.id))
+    for pot, wanted in changes.items():
+        if wanted.max_cost and root.setup.team and "/budgets." not in pot:
+            require_prices(root.setup.team, root.setup.agent, True)
+        if pot not in (use.pot for use in known):
+            raise BadInput(
+                f"Session {root.id} has no budget, so its spending was not counted against one. "
+                "Start a session with --max-cost, or with `budget` in its agent file."
+            )
+    env = connection.env_for(session)
+    members = {info.session: info for info in tree}
+    letters = []
+    for pot, wanted in changes.items():
+        order, sharing = SetCap(pot=pot, budget=wanted), tree
+        if pot.startswith(PREFIX):
+            stream = pot.partition("/")[0]
+            connection.apply([letter(COMMANDS, stream, order)], env)
+            sharing = batches.at_work(archive, batches.load(archive, stream))
+            members |= {info.session: info for info in sharing}
+        letters += announcements(sharing, order)
+    # The cap must be in force before anything resumes. A session in a long tool call would apply it late.
+    first = next((info for info in tree if info.need == "budget"), tree[0])
+    own = [SetCap(pot=pot, budget=wanted) for pot, wanted in changes.items() if not pot.startswith(PREFIX)]
+    if own:
+        connection.apply([letter(COMMANDS, first.session, order) for order in own], env)
+    done = {(first.session, COMMANDS.encode(order)[2]) for order in own}
+    paused = [name for name in members if archive.info(name).need == "budget"]
+    letters = [each for each in letters if (each.stream, each.body) not in done]
+    connection.link.send([*letters, *(letter(COMMANDS, name, Resume()) for name in paused)], env=env)
+    return paused
+
+
+def announcements(sessions: Iterable[Info], order: SetCap) -> list[Letter]:
+    """Sessions size their replies by their caps, so those at work are told of a new one."""
+    at_work = (info for info in sessions if info.status in ("running", "waiting"))
+    return [letter(COMMANDS, info.session, order) for info in at_work]
+
+
+def _choose(known: list[Use], limit: str, name: str | None) -> str | None:
+    if name is not None:
+        found = [use for use in known if use.name == name] or [
+            use for use in known if use.name == f"budgets.{name}"
+        ]
+        if not found:
+            names = ", ".join(use.name for use in known) or "none"
+            raise BadInput(f"There is no budget `{name}`. This session has: {names}.")
+    else:
+        found = [use for use in known if getattr(use, limit) is not None] or known
+    if len(found) > 1:
+        names = ", ".join(use.name for use in found)
+        raise BadInput(f"{_LIMITS[limit]} could mean several budgets: {names}. Choose one with --name.")
+    return found[0].pot if found else None
