@@ -8,6 +8,7 @@ from orchestrator.cli import (
     approvals,
     batch,
     budget,
+    care,
     check,
     context,
     demo,
@@ -26,6 +27,7 @@ for panel, groups in {
     "Look": (listing, replay),
     "Manage context": (context,),
     "Work in tabs": (ui,),
+    "Look after data": (care,),
     "Run the engine": (engine,),
 }.items():
     for group in groups:

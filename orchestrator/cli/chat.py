@@ -8,7 +8,7 @@ import typer
 
 from orchestrator.cli import context, live
 from orchestrator.cli.output import note, say
-from orchestrator.client import sessions
+from orchestrator.client import sessions, tabs
 from orchestrator.client.connection import Connection
 from orchestrator.client.follow import Observer, Result
 from orchestrator.config.expand import expand_prose
@@ -63,6 +63,7 @@ def _send(connection: Connection, session: str, text: str, observer: Observer) -
 
 def _turn(connection: Connection, session: str, begin: Callable[[Observer], Result]) -> None:
     result = live.see_through(connection, live.Printer(session, False), begin, ask=True)
+    tabs.printed(connection, session)
     live.conclude(connection, result, False)
 
 

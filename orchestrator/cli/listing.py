@@ -75,6 +75,7 @@ def show(
 ) -> None:
     """Print the whole conversation, with what was compacted away."""
     from orchestrator.cli.items import as_data, print_item
+    from orchestrator.client import tabs
     from orchestrator.client.conversation import conversation, counts
 
     archive = o.archive()
@@ -88,6 +89,7 @@ def show(
     say("  ".join(filter(None, (info.status, info.agent, whole.model, info.cwd, usd(info.cost)))), "dim")
     for line in whole.lines:
         print_item(f"#{line.seq}", line.content, full)
+    tabs.printed(o.connect(), info.session)
 
 
 def _event_data(stored: "Stored") -> dict[str, Any]:

@@ -26,11 +26,14 @@ def _turn(
     detach: bool,
 ) -> None:
     from orchestrator.cli import live
+    from orchestrator.client import tabs
 
     ask = live.interactive() and not as_json
     result = live.see_through(connection, live.Printer(session, as_json), begin, ask=ask)
     if detach and not as_json:
         say(session)
+    elif not as_json:
+        tabs.printed(connection, session)
     live.conclude(connection, result, as_json)
 
 

@@ -92,9 +92,13 @@ class Archive:
         """The session with this id, title or id prefix."""
         reader, given = self.reader, name.strip().encode(errors="replace").decode()
         as_id = given.lower()
-        if is_session(as_id) and reader.head(as_id):
+        head = reader.head(as_id) if is_session(as_id) else None
+        # A purged session leaves a head with nothing in it.
+        if head and (head.seq or head.due or head.parked):
             return as_id
-        found = [listed.stream for listed in reader.cards_titled(given)]
+        renamed = self._renamed()
+        found = [listed.stream for listed in reader.cards_titled(given) if listed.stream not in renamed]
+        found += [session for session, title in renamed.items() if title == given]
         if not found and given:
             found = list(filter(is_session, reader.streams(as_id, 10)))
         if len(found) > 1:
@@ -102,6 +106,15 @@ class Archive:
         if not found:
             raise BadInput(f"There is no session `{given}`. `segue ls` lists them.")
         return found[0]
+
+    def _renamed(self) -> dict[str, str]:
+        """Titles that busy sessions will take at their next safe point. They hold at once."""
+        rows = self.reader.connection.execute(
+            """SELECT stream, body FROM inbox
+            WHERE outcome IS NULL AND type = 'change' ORDER BY stream, position"""
+        )
+        changes = ((stream, unpack(body)["change"]) for stream, body in rows if is_session(stream))
+        return {stream: change["title"] for stream, change in changes if "title" in change}
 
     def info(self, session: str) -> Info:
         reader = self.reader
@@ -132,10 +145,15 @@ class Archive:
                 if is_session(stream) and head and not head.seq and (info := self._unstarted(stream)):
                     queued.setdefault(info.parent, []).append(info)
 
+            renamed = self._renamed()
+
             def walk(parent: str | None, depth: int, most: int | None) -> Iterator[tuple[int, Info]]:
                 below = [*map(_info, reader.cards_under(parent, most or -1)), *queued.get(parent, ())]
                 for info in below[-most:] if most else below:
-                    yield depth, info
+                    yield (
+                        depth,
+                        replace(info, title=renamed[info.session]) if info.session in renamed else info,
+                    )
                     yield from walk(info.session, depth + 1, None)
 
             return list(walk(under, 0, limit))

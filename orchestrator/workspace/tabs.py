@@ -143,9 +143,13 @@ def decide(workspace: Workspace, command: Command) -> list[Event]:
     match command:
         case Open():
             return [] if command.session in tabs else [TabOpened(session=command.session)]
-        case Change():
-            _require(workspace, command.change.session)
-            return [command.change]
+        case Change(change=change):
+            _require(workspace, change.session)
+            tab = tabs[change.session]
+            # Two windows may report what they have shown in either order.
+            if change.read_seq is not None and change.read_seq < tab.read_seq:
+                change = change.model_copy(update={"read_seq": None})
+            return [] if replace(tab, **change.model_dump(exclude_none=True)) == tab else [change]
         case Move():
             _require(workspace, command.session)
             return [TabMoved(session=command.session, position=0 if command.to == "first" else len(tabs) - 1)]

@@ -1,0 +1,188 @@
+"""Commands that arrange the workspace's tabs."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import STATUS_STYLES, Cell, say, say_json, table
+from orchestrator.errors import BadInput
+from orchestrator.text import one_line
+
+if TYPE_CHECKING:
+    from orchestrator.client.connection import Connection
+    from orchestrator.client.tabs import OpenTab
+    from orchestrator.workspace.tabs import Which
+
+app = typer.Typer(no_args_is_help=True, help="Arrange the tabs that `segue ui` shows.")
+
+
+def _data(each: "OpenTab") -> dict[str, Any]:
+    return {
+        "session": each.session,
+        "title": each.title,
+        "starred": each.tab.starred,
+        "unread": each.unread,
+        "agent": each.info.agent,
+        "status": each.info.status,
+    }
+
+
+def _named(session: str) -> tuple["Connection", str]:
+    connection = o.connect()
+    return connection, connection.archive.resolve(session)
+
+
+def _done(connection: "Connection", session: str, as_json: bool, words: str) -> None:
+    from orchestrator.client import tabs
+
+    if as_json:
+        found = [_data(each) for each in tabs.listed(connection.archive) if each.session == session]
+        say_json(found[0] if found else {"session": session})
+    else:
+        say(words)
+
+
+@app.command()
+def ls(
+    unread_only: Annotated[bool, typer.Option("--unread-only", help="Only the unread tabs.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """List the tabs from left to right."""
+    from orchestrator.client import tabs
+
+    found = [each for each in tabs.listed(o.archive()) if each.unread or not unread_only]
+    if as_json:
+        say_json([_data(each) for each in found])
+    elif found:
+        rows: list[list[Cell]] = [
+            [
+                each.session,
+                (each.info.status, STATUS_STYLES.get(each.info.status, "")),
+                ("starred" if each.tab.starred else "-", "yellow" if each.tab.starred else "dim"),
+                ("unread" if each.unread else "-", "cyan" if each.unread else "dim"),
+                one_line(each.title, 60),
+            ]
+            for each in found
+        ]
+        table(("SESSION", "STATUS", "STAR", "UNREAD", "TITLE"), rows)
+    else:
+        say("No tab is unread." if unread_only else "There are no tabs. `segue run` opens one.")
+
+
+@app.command("open")
+def open_(session: o.Session, as_json: o.Json = False) -> None:
+    """Give a session a tab. Sub-agents and batch tasks have none until then."""
+    from orchestrator.client import tabs
+
+    connection, name = _named(session)
+    tabs.open_tab(connection, name)
+    _done(connection, name, as_json, f"Opened {name}.")
+
+
+@app.command()
+def close(
+    session: o.Session,
+    others: Annotated[bool, typer.Option("--others", help="Close every tab but this one.")] = False,
+    left: Annotated[bool, typer.Option("--left", help="Close the tabs to its left.")] = False,
+    right: Annotated[bool, typer.Option("--right", help="Close the tabs to its right.")] = False,
+    unread_only: Annotated[bool, typer.Option("--unread-only", help="Leave read tabs open.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Close tabs. Their sessions go on, and nothing is deleted."""
+    from orchestrator.client import tabs
+
+    if others + left + right > 1:
+        raise BadInput("Give only one of --others, --left and --right.")
+    which: Which = "others" if others else "left" if left else "right" if right else "this"
+    connection, name = _named(session)
+    unread = (
+        [each.session for each in tabs.listed(connection.archive) if each.unread] if unread_only else None
+    )
+    if which == "this" and unread is not None and name not in unread:
+        raise BadInput(f"Session {name} has no unread tab, so --unread-only closes nothing.")
+    closed = tabs.close(connection, name, which, unread)
+    if as_json:
+        say_json({"session": name, "closed": closed})
+    else:
+        say(f"Closed {', '.join(closed)}. `segue tab reopen` brings back one at a time.")
+
+
+@app.command()
+def reopen(as_json: o.Json = False) -> None:
+    """Put the most recently closed tab back where it was. The last 25 are remembered."""
+    from orchestrator.client import tabs
+
+    connection = o.connect()
+    if not connection.archive.open():
+        raise BadInput("There is no closed tab to reopen.")
+    name = tabs.reopen(connection)
+    _done(connection, name, as_json, f"Reopened {name}.")
+
+
+@app.command()
+def rename(
+    session: o.Session,
+    title: Annotated[str, typer.Argument(metavar="TITLE", help="It also works as SESSION from then on.")],
+    as_json: o.Json = False,
+) -> None:
+    """Rename a tab and its session."""
+    from orchestrator.client import tabs
+
+    connection, name = _named(session)
+    _done(connection, name, as_json, f"Renamed {name} to {tabs.rename(connection, name, title)}")
+
+
+@app.command()
+def star(
+    session: o.Session,
+    off: Annotated[bool, typer.Option("--off", help="Take the star away.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Star a tab."""
+    from orchestrator.client import tabs
+
+    connection, name = _named(session)
+    tabs.star(connection, name, not off)
+    _done(connection, name, as_json, f"{'Unstarred' if off else 'Starred'} {name}.")
+
+
+@app.command()
+def unread(session: o.Session, as_json: o.Json = False) -> None:
+    """Mark a tab as unread. New output does so too."""
+    from orchestrator.client import tabs
+
+    connection, name = _named(session)
+    tabs.mark_unread(connection, name)
+    _done(connection, name, as_json, f"Marked {name} as unread.")
+
+
+@app.command()
+def read(session: o.Session, as_json: o.Json = False) -> None:
+    """Mark a tab as read."""
+    from orchestrator.client import tabs
+
+    connection, name = _named(session)
+    tabs.mark_read(connection, name)
+    _done(connection, name, as_json, f"Marked {name} as read.")
+
+
+@app.command()
+def move(
+    session: o.Session,
+    to: Annotated[Literal["first", "last"], typer.Argument(metavar="first|last", case_sensitive=False)],
+    as_json: o.Json = False,
+) -> None:
+    """Move a tab to one end."""
+    from orchestrator.client import tabs
+
+    connection, name = _named(session)
+    tabs.move(connection, name, to)
+    _done(connection, name, as_json, f"Moved {name} to the {to} position.")
+
+
+@app.command("id")
+def id_(session: o.Session, as_json: o.Json = False) -> None:
+    """Print a tab's session id, and nothing else."""
+    name = o.archive().resolve(session)
+    say_json({"session": name}) if as_json else say(name)

@@ -1,0 +1,27 @@
+"""The command that opens the terminal workspace."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.errors import BadInput
+
+app = typer.Typer()
+
+
+@app.command()
+def ui(
+    session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="The session to show.")] = None,
+) -> None:
+    """Open the terminal workspace. Quitting it stops no agent."""
+    connection = o.connect()
+    name = None if session is None else connection.archive.resolve(session)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise BadInput("The workspace needs a terminal. `segue ls` and `segue tab ls` work in a pipe.")
+    from orchestrator.tui.app import SegueApp
+
+    workspace = SegueApp(connection, name)
+    workspace.run()
+    raise typer.Exit(workspace.return_code or 0)
