@@ -92,7 +92,7 @@ class Reader:
         """Events in order. A missing one is an error, never skipped."""
         with self.snapshot():
             head = self.head(stream)
-            last = min(head.seq if head else 0, _LAST if upto is None else upto)
+            last = min(head.seq if head else 0, _LAST if upto is None else max(upto, 0))
             rows = self.connection.execute(
                 f"SELECT {_EVENT} FROM events WHERE stream = ? AND seq > ? AND seq <= ? ORDER BY seq",
                 (stream, after, last),

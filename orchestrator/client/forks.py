@@ -5,8 +5,10 @@ from orchestrator.client.sessions import command, open_tab
 from orchestrator.errors import BadInput
 from orchestrator.session.adoption import require_adoptable
 from orchestrator.session.commands import Adopt, Start
-from orchestrator.session.events import Setup
+from orchestrator.session.events import SessionRestored, Setup
+from orchestrator.session.fold import decode
 from orchestrator.session.state import State
+from orchestrator.session.team import title_for
 
 
 def at_safe_point(connection: Connection, session: str, at: int | None = None) -> State:
@@ -24,7 +26,7 @@ def like(source: State, title: str) -> Setup:
     """A session of its own with the source's agent, and with the rules and budgets that bound the source."""
     setup = source.setup
     return Setup(
-        title=title,
+        title=title_for(title),
         cwd=setup.cwd,
         team=setup.team,
         agent=setup.agent,
@@ -38,8 +40,14 @@ def fork(
     connection: Connection, session: str, at: int | None = None, *, title: str | None = None, tab: bool = True
 ) -> str:
     source, copy = at_safe_point(connection, session, at), new_session_id()
-    start = Start(setup=like(source, title or f"{source.setup.title} (fork {copy[:4]})"))
-    connection.apply([command(copy, start), command(copy, Adopt(move="fork", source=session, at=source.seq))])
+    setup = like(source, title or f"{source.setup.title[:40]} (fork {copy[:4]})")
+    # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
+    last = connection.archive.reader.last_of(session, "session_restored")
+    restored = decode(last) if last and last.seq > source.seq else None
+    if isinstance(restored, SessionRestored):
+        setup = Setup(title=setup.title, cwd=restored.cwd)
+    adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)
+    connection.apply([command(copy, Start(setup=setup)), command(copy, adopt)])
     if tab:
         connection.apply([open_tab(copy)])
     return copy

@@ -1,18 +1,22 @@
 """Taking in another session's context: the one step behind fork, merge and transfer."""
 
+from collections.abc import Sequence
+
 from orchestrator.context.clean import clean
 from orchestrator.context.compaction import CannotShrink, extractive
 from orchestrator.context.gauge import total
-from orchestrator.context.items import Message
-from orchestrator.context.view import Context, rewritten, without_thinking
+from orchestrator.context.items import Entry, Message, Ref
+from orchestrator.context.view import Context, Rewrite, rewritten, without_thinking
 from orchestrator.errors import BadInput
 from orchestrator.session.commands import Adopt
 from orchestrator.session.draft import Draft
-from orchestrator.session.events import ContextAdopted, MessageAdded
-from orchestrator.session.evolve import unshared
+from orchestrator.session.events import ContextAdopted, ContextRewritten, MessageAdded
+from orchestrator.session.evolve import as_history, unshared
 from orchestrator.session.state import State
 
 MAX_LINEAGE = 100
+_FILL = 0.75
+"""The share of its room that a context takes once it had to be compacted, so that work can go on."""
 
 
 def require_adoptable(source: State) -> None:
@@ -27,31 +31,75 @@ def require_adoptable(source: State) -> None:
         )
 
 
+def shrink(
+    view: Sequence[Entry], history: Sequence[Entry], ref: Ref, cleaned: bool, budget: int | None
+) -> tuple[list[Entry], Rewrite | None, Rewrite | None]:
+    """The view within `budget`, with the cleaning and the compaction that got it there."""
+    cleaning, fitting = clean(view) if cleaned else None, None
+    view = rewritten(view, cleaning, ref) if cleaning else list(view)
+    if budget is not None and total(view) > budget:
+        fitting = _fitting(view, history, budget)
+        view = rewritten(view, fitting, ref)
+    return view, cleaning, fitting
+
+
+def _fitting(view: Sequence[Entry], history: Sequence[Entry], budget: int) -> Rewrite:
+    try:
+        return extractive(Context(view, history), reason=f"To fit in {budget:,} tokens.", budget=budget)
+    except CannotShrink as error:
+        raise BadInput(str(error)) from None
+
+
 def adopt(draft: Draft, command: Adopt) -> None:
+    """Works everything out before it records anything, since a rejection must leave no trace."""
     state, source = draft.state, draft.resolve(command.source, command.at)
     require_adoptable(source)
-    incoming = without_thinking(unshared(state, source.view))
-    before, fitting = total(incoming), None
-    cleaning = clean(incoming) if command.clean else None
-    if cleaning:
-        incoming = rewritten(incoming, cleaning, draft.next_ref)
-    if command.budget is not None and total(incoming) > command.budget:
-        context = Context(view=incoming, history=source.history, summary=source.summary)
-        try:
-            fitting = extractive(context, reason="To fit the target.", budget=command.budget)
-        except CannotShrink as error:
-            raise BadInput(str(error)) from None
-        incoming = rewritten(incoming, fitting, draft.next_ref)
-    if command.label:
-        draft.record(MessageAdded(message=Message(origin="notice", text=command.label)))
+    move, room = command.move, command.room
+    if move == "fork":
+        size = total(source.view)
+        event = ContextAdopted(move=move, source=source.id, at=source.seq, foreign=command.foreign)
+        draft.record(event.model_copy(update={"tokens_before": size, "tokens_after": size}))
+        return
+    incoming, history = without_thinking(unshared(state, source.view)), unshared(state, source.history)
+    if move == "transfer" and not incoming:
+        raise BadInput(f"Session {source.id} has nothing in its context that the target lacks.")
+    label = Message(origin="notice", text=command.label)
+    held = [*state.view, Entry(draft.next_ref, label)]
+    if command.foreign:
+        incoming, history = as_history(incoming), as_history(history)
+    before, cleaning, fitting = total(incoming), None, None
+    if move == "transfer":
+        ref, budget = f"{state.id}:{state.seq + 2}", command.budget
+        incoming, cleaning, _ = shrink(incoming, history, ref, command.clean, None)
+        if room is not None and total(incoming) + total(held) > room:
+            # A target that is full already gives up half of its room, and is compacted below.
+            share = max(int(_FILL * room) - total(held), room // 2)
+            budget = min(share, budget or share)
+        incoming, _, fitting = shrink(incoming, history, ref, False, budget)
+
+    whole, rewrites = [*held, *incoming], []
+    if move == "merge":
+        before = total(whole)
+        if command.clean and (across := clean(whole)):
+            rewrites.append(across)
+            whole = rewritten(whole, across, "")
+    if room is not None and total(whole) > room:
+        rewrites.append(_fitting(whole, [*state.history, held[-1], *history], int(_FILL * room)))
+        whole = rewritten(whole, rewrites[-1], "")
+
+    draft.record(MessageAdded(message=label))
     draft.record(
         ContextAdopted(
-            move=command.move,
-            source=command.source,
-            at=command.at,
+            move=move,
+            source=source.id,
+            at=source.seq,
             cleaning=cleaning,
             fitting=fitting,
+            foreign=command.foreign,
             tokens_before=before,
-            tokens_after=total(incoming),
+            tokens_after=total(whole if move == "merge" else incoming),
         )
     )
+    # What touches the target's own context is an event of its own, which can be undone.
+    for rewrite in rewrites:
+        draft.record(ContextRewritten(rewrite=rewrite))

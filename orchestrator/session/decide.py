@@ -12,6 +12,7 @@ from orchestrator.session import events as e
 from orchestrator.session import team, turn
 from orchestrator.session.adoption import adopt
 from orchestrator.session.draft import Draft
+from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer, refuse
 from orchestrator.session.state import OpenCall, State
 from orchestrator.tools.contract import Output
@@ -98,6 +99,10 @@ def decide(draft: Draft, command: c.Command) -> None:
             draft.record(e.CapChanged(pot=command.pot, budget=command.budget))
         case c.Adopt():
             adopt(draft, command)
+        case c.Import():
+            take_in(draft, command)
+        case c.Export():
+            draft.record(command.written)
         case _:
             assert_never(command)
 

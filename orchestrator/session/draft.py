@@ -15,6 +15,11 @@ def caps(budget: Budget) -> Amount:
     return Amount(budget.max_cost, budget.max_tokens, budget.max_time)
 
 
+def export_topic(source: str) -> str:
+    """By this, an import finds the session that a transcript was written from."""
+    return f"exported:{source}"
+
+
 class Draft:
     """Recording an event folds it at once, so each decision sees the ones before it."""
 
@@ -31,6 +36,8 @@ class Draft:
         state, at = self.state, self.clock()
         name, version, body = e.EVENTS.encode(event)
         topic = event.note.scope or None if isinstance(event, e.NoteWritten) else None
+        if isinstance(event, e.ContextExported):
+            topic = export_topic(event.source)
         evolve(state, event, at, self.resolve)
         self.commit.events.append(Stored(state.seq, name, version, at, body, topic))
         match event:

@@ -193,6 +193,8 @@ class ContextRewritten(Record):
     rewrite: Rewrite
     key: str | None = None
     """Set when the rewrite happened in an imported transcript."""
+    source: str = ""
+    """`format:id` of that transcript."""
 
 
 class RewriteUndone(Record):
@@ -207,6 +209,8 @@ class ContextAdopted(Record):
     at: int
     cleaning: Rewrite | None = None
     fitting: Rewrite | None = None
+    foreign: bool = False
+    """At that event the source was still on another machine, so its prompts are history here."""
     tokens_before: int = 0
     tokens_after: int = 0
 
@@ -216,6 +220,10 @@ class ItemImported(Record):
     item: Item
     parts: tuple[str, ...] = ()
     """Further keys that this item stands for."""
+    source: str = ""
+    """`format:id` of the transcript."""
+    continues: str | None = None
+    """The key of the reply that this one is the rest of."""
     live: bool = True
     said_at: float | None = None
     model: str | None = None
@@ -228,6 +236,13 @@ class ContextExported(Record):
     source: str
     path: str
     keys: tuple[str, ...] = ()
+
+
+class SessionRestored(Record):
+    """The events before this one came in a bundle. Nothing that they allowed or began holds here."""
+
+    cwd: str
+    parent: str | None = None
 
 
 class TurnPaused(Record):
@@ -271,6 +286,7 @@ Event = (
     | ContextAdopted
     | ItemImported
     | ContextExported
+    | SessionRestored
     | TurnPaused
     | TurnResumed
     | TurnEnded
@@ -301,6 +317,7 @@ EVENTS = Catalogue[Event](
     context_adopted=ContextAdopted,
     item_imported=ItemImported,
     context_exported=ContextExported,
+    session_restored=SessionRestored,
     turn_paused=TurnPaused,
     turn_resumed=TurnResumed,
     turn_ended=TurnEnded,

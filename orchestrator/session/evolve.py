@@ -146,7 +146,8 @@ def as_history(entries: Sequence[Entry]) -> list[Entry]:
 def _restored(state: State, event: e.SessionRestored) -> None:
     """It names what is kept, so that nothing that a later release adds to a state slips through."""
     names = "seq output_seq started updated lineage summary reply reply_seq requests cost unpriced worked"
-    fresh = State(state.id, **{name: getattr(state, name) for name in names.split()})
+    kept = (*names.split(), "imported", "brought_by", "grown")
+    fresh = State(state.id, **{name: getattr(state, name) for name in kept})
     fresh.setup = e.Setup(title=state.setup.title, cwd=event.cwd, parent=event.parent)
     fresh.view, fresh.history = as_history(without_thinking(state.view)), as_history(state.history)
     for each in fields(State):

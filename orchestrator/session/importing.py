@@ -1,0 +1,72 @@
+"""Taking in a stretch of another tool's transcript. Whatever the session holds already is skipped."""
+
+from orchestrator.context import sizes
+from orchestrator.context.items import Entry, Message, Ref, Reply, Result
+from orchestrator.context.view import Replacement, Rewrite, rewritten
+from orchestrator.session.commands import Cut, Import
+from orchestrator.session.draft import Draft
+from orchestrator.session.events import ContextRewritten, ItemImported
+from orchestrator.session.evolve import as_history
+from orchestrator.session.state import State
+from orchestrator.transcripts.history import CLEARED
+
+_NO_SUMMARY = "The earlier conversation was compacted by another tool, whose summary cannot be read."
+
+
+def take_in(draft: Draft, command: Import) -> None:
+    state, source = draft.state, command.source
+    for step in command.steps:
+        if isinstance(step, Cut):
+            if (source, step.key) not in state.imported:
+                rewrite = _rewrite(state, source, step)
+                draft.record(ContextRewritten(rewrite=rewrite, key=step.key, source=source))
+        elif new := _unseen(state, source, step):
+            [entry] = as_history([Entry("", new.item)])
+            draft.record(new.model_copy(update={"source": source, "item": entry.item}))
+
+
+def _unseen(state: State, source: str, step: ItemImported) -> ItemImported | None:
+    """A reply that was still being written when the file was last read can have new blocks."""
+    if (source, step.key) not in state.imported:
+        return step
+    new = [part for part in step.parts if (source, part) not in state.imported]
+    if not new or not isinstance(step.item, Reply):
+        return None
+    rest = Reply(blocks=step.item.blocks[-len(new) :])
+    keys = {"key": new[0], "parts": tuple(new[1:]), "continues": step.continues or step.key}
+    return step.model_copy(update={**keys, "item": rest, "usage": None})
+
+
+def _rewrite(state: State, source: str, cut: Cut) -> Rewrite:
+    """It touches only what this transcript brought: the other tool never saw the rest as it is here."""
+
+    def refs(keys: tuple[str, ...]) -> set[Ref]:
+        named = {state.imported.get((source, key), "") for key in keys}
+        return named | {later for ref in named for later in state.grown.get(ref, ())}
+
+    own = [entry for entry in state.view if state.brought_by.get(entry.ref) == source]
+    if cut.compaction:
+        kept = refs(cut.keep)
+        rewrite = Rewrite(
+            kind="compaction",
+            reason=cut.reason,
+            drop=tuple(entry.ref for entry in own if entry.ref not in kept),
+            briefing=Message(origin="summary", text=cut.summary or _NO_SUMMARY),
+            before=next((entry.ref for entry in own if entry.ref in kept), None),
+            summary=cut.summary,
+        )
+    else:
+        dropped, cleared = refs(cut.drop), refs(cut.clear)
+        rewrite = Rewrite(
+            kind="trim",
+            reason=cut.reason,
+            drop=tuple(entry.ref for entry in own if entry.ref in dropped),
+            replace=tuple(_cleared(e) for e in own if e.ref in cleared and isinstance(e.item, Result)),
+        )
+    # From bytes: tokenizing all that a long transcript has discarded would take most of the import's time.
+    before, after = (sizes.bulk_of(view).tokens for view in (state.view, rewritten(state.view, rewrite, "")))
+    return rewrite.model_copy(update={"tokens_before": before, "tokens_after": after})
+
+
+def _cleared(entry: Entry) -> Replacement:
+    return Replacement(ref=entry.ref, item=entry.item.model_copy(update={"text": CLEARED, "images": ()}))
