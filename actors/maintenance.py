@@ -8,7 +8,11 @@ from orchestrator.errors import SegueError
 
 # Each is `function(writer, **arguments)`, opens its own transactions and returns something that msgpack
 # can carry. They are named here, and not imported, so that the store starts quickly.
-JOBS: dict[str, str] = {}
+JOBS: dict[str, str] = {
+    "purge": "orchestrator.replay.purge:perform",
+    "rebuild_cards": "orchestrator.replay.listing:rebuild",
+    "restore": "orchestrator.client.bundles:install",
+}
 
 
 def run(writer: Writer, name: str, arguments: Mapping[str, object]) -> object:

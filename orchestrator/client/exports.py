@@ -39,7 +39,7 @@ class Exported:
 def render(
     connection: Connection, session: str, format: str, *, redact: bool = True, theme: str | None = None
 ) -> tuple[str, int]:
-    """The text in one of TEXTS, and how many secrets were removed. The theme is the settings', if not given."""
+    """The text in one of TEXTS, and how many secrets were removed. The settings give the default theme."""
     whole, state = conversation(connection.archive, session)
     count = 0
     if redact:

@@ -1,0 +1,164 @@
+"""Commands that bring conversations in from files and write them out."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.errors import BadInput
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[PATH]", help="A transcript or a bundle.", readable=False)
+    ] = None,
+    agent_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Make it ready to go on with this agent file.")
+    ] = None,
+    agent: o.AgentName = None,
+    model: o.Models = None,
+    cwd: o.Directory = None,
+    as_json: o.Json = False,
+) -> None:
+    """Read another tool's transcript, or a bundle. With no path, list this directory's transcripts.
+
+    A file that has grown since its last import adds only what is new.
+    """
+    from dataclasses import asdict
+
+    if (agent or model) and not agent_file:
+        raise BadInput("--agent and --model choose from an agent file. Name it with --agent-file.")
+    if path is None:
+        if agent_file:
+            raise BadInput("Name the transcript to go on with. `segue import` alone lists them.")
+        _list(cwd, as_json)
+        return
+    from orchestrator.client.imports import import_file
+
+    connection = o.connect()
+    team = o.read_team(connection, agent_file, model) if agent_file else None
+    done = import_file(connection, path, team=team, agent=agent, cwd=cwd)
+    for warning in done.warnings:
+        note(warning, "yellow")
+    if as_json:
+        say_json(asdict(done))
+        return
+    unit = "event" if done.format == "bundle" else "item"
+    others = f", with {', '.join(done.children)}" if done.children else ""
+    news = f"{done.added:,} new {unit}{'s' * (done.added != 1)}" if done.added else "nothing new"
+    note(f"Imported {news} ({done.format}){others}.")
+    say(done.session)
+    needs = "" if connection.archive.info(done.session).agent else "--agent-file FILE "
+    note(
+        f"Go on with `segue send {done.session} {needs}TEXT` or `segue transfer {done.session} --to TARGET`."
+    )
+
+
+def _list(cwd: Path | None, as_json: bool) -> None:
+    import os
+    from datetime import datetime
+
+    from orchestrator.text import one_line
+    from orchestrator.transcripts.find import find_transcripts
+
+    place = (cwd or Path()).expanduser().resolve()
+    found = find_transcripts(place, os.environ)
+    if as_json:
+        say_json(
+            [
+                {"path": str(f.path), "format": f.format, "title": f.title, "modified": f.modified}
+                for f in found
+            ]
+        )
+    elif found:
+        rows = [
+            [
+                f"{datetime.fromtimestamp(f.modified):%Y-%m-%d %H:%M}",
+                f.format,
+                one_line(f.title, 40),
+                str(f.path),
+            ]
+            for f in found
+        ]
+        table(["CHANGED", "FROM", "TITLE", "PATH"], rows)
+        note("Import one with `segue import PATH`.")
+    else:
+        note(f"Claude Code, Codex and pi have no transcript of {place}. Name a file: `segue import PATH`.")
+
+
+@app.command()
+def export(
+    session: o.Session,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            "-f",
+            metavar="FORMAT",
+            help="html, markdown, json, claude-code, codex or bundle. By default, as PATH ends, or markdown.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="PATH", help="The file to write; `-` prints.", readable=False),
+    ] = None,
+    clipboard: Annotated[bool, typer.Option("--clipboard", help="Copy it to the clipboard.")] = False,
+    gist: Annotated[bool, typer.Option("--gist", help="Publish it as a secret gist, through `gh`.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="Make the gist public.")] = False,
+    no_redact: Annotated[bool, typer.Option("--no-redact", help="Leave secrets in.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write a session as a page, a document, a Claude Code or Codex session, or a bundle that replays."""
+    from dataclasses import asdict
+
+    from orchestrator.client import exports
+
+    connection = o.connect()
+    name, chosen = connection.archive.resolve(session), exports.format_named(format, output)
+    dash, elsewhere = output == Path("-"), clipboard or gist or public
+    if dash and (elsewhere or chosen not in exports.TEXTS):
+        raise BadInput(f"`-o -` prints {', '.join(exports.TEXTS)}, and takes no other destination.")
+    piped = not (output or elsewhere or sys.stdout.isatty()) and chosen in exports.TEXTS
+    if dash or piped:
+        text, count = exports.render(connection, name, chosen, redact=not no_redact)
+        done = exports.Exported(name, chosen, count)
+        if as_json:
+            say_json(asdict(done) | {"text": text})
+        elif sys.stdout.isatty():
+            say(text)
+        else:
+            sys.stdout.buffer.write(text.encode())
+    else:
+        done = exports.export(
+            connection,
+            name,
+            chosen,
+            path=output,
+            clipboard=clipboard,
+            gist=gist,
+            public=public,
+            redact=not no_redact,
+            overwrite=force,
+        )
+        if as_json:
+            say_json(asdict(done))
+        else:
+            for line in filter(None, (done.path, done.url, done.copied and "Copied to the clipboard.")):
+                say(str(line))
+            if done.losses:
+                say("\n  ".join(["Does not travel as it is:", *done.losses]))
+            if done.resume:
+                say(f"Go on with:\n  {done.resume}")
+    if no_redact:
+        note("Nothing was redacted.", "yellow")
+    elif chosen == "bundle":
+        note("No secret was found. A bundle holds everything: prompts, tool output and the agent file.")
+    else:
+        note(f"Redacted {done.redacted} secret{'s' * (done.redacted != 1)}.")

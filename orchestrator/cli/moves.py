@@ -1,0 +1,129 @@
+"""Commands that carry context from one session to another."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note, say, say_json
+from orchestrator.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.client.moves import Moved
+
+app = typer.Typer()
+_Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session whose context is taken.")]
+
+
+@app.command()
+def fork(
+    session: o.Session,
+    at: Annotated[
+        int | None, typer.Option(metavar="SEQ", help="Start after this event of `segue log`, not the latest.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(help="A name for the new session.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Start a new session from any safe point of another, and print its id."""
+    from orchestrator.client import forks
+
+    connection = o.connect()
+    copy = forks.fork(connection, connection.archive.resolve(session), at, title=title)
+    if as_json:
+        say_json({"session": copy})
+    else:
+        say(copy)
+
+
+@app.command()
+def merge(
+    source: _Source,
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="The session whose agent goes on.")],
+    clean: Annotated[bool, typer.Option("--clean", help="Remove repeats and verbose output.")] = False,
+    dry_run: o.DryRun = False,
+    as_json: o.Json = False,
+) -> None:
+    """Open a new tab with both histories. The two sessions stay as they are."""
+    from orchestrator.client import moves
+
+    connection = o.connect()
+    first, second = map(connection.archive.resolve, (source, target))
+    moved = moves.merge(connection, first, second, clean=clean, dry_run=dry_run)
+    _report(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
+
+
+@app.command()
+def transfer(
+    source: _Source,
+    to: Annotated[
+        str, typer.Option(metavar="TARGET", help="A session, `FILE[:AGENT]`, `claude-code` or `codex`.")
+    ],
+    verbatim: Annotated[bool, typer.Option("--verbatim", help="Keep repeats and verbose output.")] = False,
+    budget: Annotated[
+        int | None, typer.Option(metavar="TOKENS", min=1, help="Compact what travels to this size.")
+    ] = None,
+    cwd: o.Directory = None,
+    model: o.Models = None,
+    dry_run: o.DryRun = False,
+    detach: o.Detach = False,
+    as_json: o.Json = False,
+) -> None:
+    """Hand a context to another session, another agent, Claude Code or Codex. No model is called."""
+    from orchestrator.client import moves
+
+    connection, clean = o.connect(), not verbatim
+    giver, tool, file = connection.archive.resolve(source), to.strip().lower(), _agent_file(to)
+    if model and (tool in moves.NATIVE or not file):
+        raise BadInput("--model changes a model of an agent file. Name one with --to FILE.")
+    if tool in moves.NATIVE:
+        moved = moves.transfer_to_native(
+            connection, giver, tool, cwd=cwd, clean=clean, budget=budget, dry_run=dry_run
+        )
+        done = f"Wrote {moved.path}"
+    elif file:
+        team = o.read_team(connection, file[0], model)
+        moved = moves.transfer_to_agent(
+            connection, giver, team, file[1], cwd=cwd, clean=clean, budget=budget, dry_run=dry_run
+        )
+        done = f"Transferred to the new session {moved.session}"
+    else:
+        try:
+            taker = connection.archive.resolve(to)
+        except BadInput as error:
+            raise BadInput(f"{error} --to also takes an agent file, claude-code or codex.") from None
+        if cwd:
+            raise BadInput("--cwd is for a new session. Move this one with `segue wait SESSION --cwd DIR`.")
+        moved = moves.transfer_to_session(
+            connection, giver, taker, clean=clean, budget=budget, dry_run=dry_run, detach=detach
+        )
+        done = f"{'Queued for' if moved.queued else 'Transferred to'} session {taker}"
+    _report(moved, "Would transfer" if dry_run else done, as_json)
+
+
+def _agent_file(target: str) -> tuple[Path, str | None] | None:
+    import os.path
+
+    name, _, agent = target.rpartition(":")
+    for path, chosen in ((target, None), (name, agent or None)):
+        if os.path.isfile(path := os.path.expanduser(path)):
+            return Path(path), chosen
+    return None
+
+
+def _report(moved: "Moved", what: str, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    for warning in moved.warnings:
+        note(warning, "yellow")
+    if as_json:
+        say_json(asdict(moved))
+        return
+    say(f"{what}: {moved.tokens_before:,} tokens before, {moved.tokens_after:,} after.")
+    if moved.cleaned:
+        say(f"Cleaned: {moved.cleaned}.")
+    if moved.losses:
+        say("\n  ".join(["Does not travel as it is:", *moved.losses]))
+    if moved.resume:
+        say("Go on with:")
+        say(f"  {moved.resume}", "bold")
