@@ -65,6 +65,7 @@ class Runner:
         limit = desk.state.time_left if effect != "end" else None
         try:
             async with asyncio.timeout(limit) as deadline:
+                desk.deadline = deadline
                 await self._until_interrupted(desk.journal, _perform(desk, effect))
         except TimeoutError:
             if not deadline.expired():

@@ -33,12 +33,15 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
                 yield e.TaskEnded(
                     session=command.child, outcome=command.outcome, reason=command.reason, patch=command.patch
                 )
+        case e.SetAside(session=session):
+            if session in batch.running and session not in batch.aside:
+                yield e.TaskSetAside(session=session)
         case SetCap():
             yield CapChanged(pot=batch.pot, budget=batch.cap.changed(command.budget))
         case _:
             assert_never(command)
     assert batch.settings
-    while batch.queue and len(batch.running) < batch.settings.concurrency:
+    while batch.queue and len(batch.running) - len(batch.aside) < batch.settings.concurrency:
         session = hashlib.sha256(f"{batch.id}:{batch.seq + 1}".encode()).hexdigest()[:12]
         yield e.TaskStarted(id=next(iter(batch.queue)), session=session)
 

@@ -45,6 +45,16 @@ class TaskEnded(Record):
     patch: str | None = None
 
 
+class TaskSetAside(Record):
+    """It was paused by a budget of its own, and gives its place to the next task."""
+
+    session: str
+
+
+class SetAside(Record):
+    session: str
+
+
 class Submit(Record):
     """The whole task file, as it now is."""
 
@@ -55,14 +65,15 @@ class Submit(Record):
     retry_failed: bool = False
 
 
-Event = Configured | CapChanged | TasksQueued | TasksWithdrawn | TaskStarted | TaskEnded
-Command = Submit | Report | SetCap
+Event = Configured | CapChanged | TasksQueued | TasksWithdrawn | TaskStarted | TaskSetAside | TaskEnded
+Command = Submit | Report | SetAside | SetCap
 EVENTS = Catalogue[Event](
     batch_configured=Configured,
     cap_changed=CapChanged,
     tasks_queued=TasksQueued,
     tasks_withdrawn=TasksWithdrawn,
     task_started=TaskStarted,
+    task_set_aside=TaskSetAside,
     task_ended=TaskEnded,
 )
-COMMANDS = Catalogue[Command](submit=Submit, report=Report, set_cap=SetCap)
+COMMANDS = Catalogue[Command](submit=Submit, report=Report, set_aside=SetAside, set_cap=SetCap)

@@ -35,6 +35,8 @@ class Batch:
     queue: OrderedDict[str, None] = field(default_factory=OrderedDict)
     running: dict[str, None] = field(default_factory=dict)
     """Sessions that have not reported. One that waits for the user keeps its place."""
+    aside: set[str] = field(default_factory=set)
+    """Those of `running` that gave up their places."""
 
     @property
     def pot(self) -> str:
@@ -59,6 +61,9 @@ def evolve(batch: Batch, event: e.Event) -> None:
             job = batch.by_session[event.session]
             job.ended = event
             batch.running.pop(event.session, None)
+            batch.aside.discard(event.session)
+        case e.TaskSetAside():
+            batch.aside.add(event.session)
         case e.TasksQueued():
             for task in event.tasks:
                 batch.jobs.setdefault(task.id, Job(task)).task = task

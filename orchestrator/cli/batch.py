@@ -88,6 +88,9 @@ def batch(
     name: Annotated[
         str | None, typer.Option(help="Know the batch by this name, and not by the paths of its files.")
     ] = None,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="Start no more tasks, and interrupt those under way.")
+    ] = False,
     agent: o.AgentName = None,
     model: o.Models = None,
     cwd: o.Directory = None,
@@ -104,6 +107,14 @@ def batch(
     if patches and patches.exists() and not patches.is_dir():
         raise BadInput(f"{patches} is not a directory.")
     connection = o.connect()
+    if stop:
+        withdrawn, interrupted = batches.stop(connection, batches.identify(file, tasks, name))
+        if as_json:
+            say_json({"withdrawn": withdrawn, "interrupted": interrupted})
+        else:
+            say(f"Tasks withdrawn: {withdrawn:,}. Interrupted: {interrupted:,}.")
+        note("With --retry-failed in place of --stop, the same command runs them all.")
+        return
     submitted = batches.submit(
         connection,
         o.read_team(connection, file, model),
@@ -127,7 +138,7 @@ def batch(
         try:
             batches.wait(connection, submitted, ticker)
         except KeyboardInterrupt:
-            note("\nThe batch goes on. The same command watches it again, and `segue down` halts it.")
+            note("\nThe batch goes on. The same command watches it again, and --stop halts it.")
             raise typer.Exit(_INTERRUPTED) from None
         finally:
             ticker.clear()
@@ -166,6 +177,8 @@ def _print(summary: "Summary", brief: bool) -> None:
 
 def _conclude(summary: "Summary") -> int:
     """Says what to do next, and returns the exit code."""
+    from orchestrator.client.budgets import stopped_by
+
     statuses, needs = {row.status for row in summary.tasks}, {row.need for row in summary.tasks}
     if summary.max_cost and (unknown := summary.counted_usd - (summary.cost_usd or 0)) > 0.00005:
         note(f"A further {usd(unknown)} counts against the cap, for calls whose cost is not known.")
@@ -173,11 +186,11 @@ def _conclude(summary: "Summary") -> int:
         note("--retry-failed runs the tasks that failed again.")
     if statuses <= {"done", "failed"}:
         return 2 if any(row.outcome == "refused" for row in summary.tasks) else int("failed" in statuses)
-    if any(row.need == "budget" and "`max-cost`" in row.reason for row in summary.tasks):
+    if any(stopped_by("max-cost", row.need, row.reason) for row in summary.tasks):
         note("The cap is reached. The same command with a higher --max-cost goes on.", "yellow")
     elif "approval" in needs:
         note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")
     else:
         first = next((f"{row.reason} " for row in summary.tasks if row.status == "waiting"), "")
-        note(f"{first}The same command then goes on with every task.", "yellow")
+        note(f"{first}The same command goes on with what is unfinished.", "yellow")
     return 3

@@ -32,7 +32,7 @@ def budget(
     from orchestrator.batch.task_file import seconds
     from orchestrator.cli import live
     from orchestrator.client import budgets
-    from orchestrator.client.follow import Result, follow
+    from orchestrator.client.follow import Result, blocker, follow
     from orchestrator.config.spec import Budget
 
     connection = o.connect()
@@ -62,6 +62,8 @@ def budget(
             for use in uses
         ]
         table(("BUDGET", "COST", "TOKENS", "TIME"), rows)
+        if not result and (stopped := blocker(archive, chosen)) and stopped.need == "budget":
+            note(f"{stopped.reason} Raise it with --max-cost, --max-tokens or --max-time.", "yellow")
     else:
         say(f"Session {chosen} has no budget.")
     if result:

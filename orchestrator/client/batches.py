@@ -22,7 +22,7 @@ from orchestrator.config.slash import expand_command
 from orchestrator.config.spec import Team
 from orchestrator.errors import BadInput, SegueError
 from orchestrator.keys import Keys
-from orchestrator.session.commands import Resume, SetCap
+from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
 from orchestrator.text import one_line
 
@@ -68,6 +68,14 @@ class Summary:
     max_cost: float | None
     counted_usd: float
     """What counts against the cap: the cost, and the worst case of each call whose outcome is unknown."""
+
+
+def identify(agent_file: Path, tasks: Path, name: str | None = None) -> str:
+    """The batch's stream. It depends on the paths and not their contents, so the files can be edited."""
+    if name is not None and not name.strip():
+        raise BadInput("--name is blank. Give a name, or leave it out.")
+    identity = name.strip() if name else [str(agent_file.resolve()), str(tasks.resolve())]
+    return e.PREFIX + hashlib.sha256(pack(identity)).hexdigest()[:12]
 
 
 def load(archive: Archive, stream: str) -> Batch:
@@ -122,13 +130,10 @@ def submit(
     budgets.require_amount(requests_per_minute, "--requests-per-minute")
     if not 1 <= concurrency <= MAX_CONCURRENCY or not 1 <= sessions_per_actor <= MAX_CONCURRENCY:
         raise BadInput(f"--concurrency and --sessions-per-actor take 1 to {MAX_CONCURRENCY:,}.")
-    if name is not None and not name.strip():
-        raise BadInput("--name is blank. Give a name, or leave it out.")
     lines = _read(tasks)
     if name is None and not tasks.is_file():
         raise BadInput(f"{tasks} is not a regular file, so its path cannot identify a batch. Add --name.")
-    identity = name.strip() if name else [str(Path(team.path).resolve()), str(tasks.resolve())]
-    batch = load(archive, e.PREFIX + hashlib.sha256(pack(identity)).hexdigest()[:12])
+    batch = load(archive, identify(Path(team.path), tasks, name))
     budgets.require_prices(team, chosen.name, bool(max_cost or batch.cap.max_cost))
     setup = Setup(
         title=one_line(name or tasks.stem, 60),
@@ -221,8 +226,26 @@ def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
     members = at_work(connection.archive, batch)
     stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
     letters = budgets.announcements(members, cap) if cap else []
-    letters += [sessions.command(info.session, Resume()) for info in stopped]
+    letters += [sessions.command(info.session, Resume()) for info in stopped if info.parked or not cap]
+    for purged in batch.running.keys() - {info.session for info in members}:
+        report = Report(child=purged, outcome="failed", report="", reason="Its session was purged.")
+        letters.append(letter(e.COMMANDS, batch.id, report))
     connection.link.send(letters, env=connection.env)
+
+
+def stop(connection: Connection, stream: str) -> tuple[int, int]:
+    """Withdraws the queued tasks and interrupts those under way. Returns how many there were of each."""
+    archive = connection.archive
+    before = load(archive, stream)
+    if before.settings is None:
+        raise BadInput("No such batch has run. Give the files, or the --name, that it was started with.")
+    connection.apply([letter(e.COMMANDS, stream, e.Submit(settings=before.settings, tasks=()))])
+    batch = load(archive, stream)
+    halt = Interrupt(reason="Stopped with its batch.")
+    busy = [info for info in at_work(archive, batch) if info.status in ("running", "waiting")]
+    connection.link.send([sessions.command(info.session, halt) for info in busy])
+    started_meanwhile = len(batch.by_session) - len(before.by_session)
+    return len(before.queue) - started_meanwhile, len(batch.running)
 
 
 def wait(
@@ -294,7 +317,7 @@ def summary(archive: Archive, submitted: Submitted) -> Summary:
             )
             for name, job in batch.jobs.items()
         }
-        rows = [_row(archive, batch, name, spent[name]) for name in submitted.ids if name in batch.jobs]
+        rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in submitted.ids]
         use = budgets.use_of(archive, batch.pot, batch.cap)
     assert batch.settings
     return Summary(
@@ -303,6 +326,8 @@ def summary(archive: Archive, submitted: Submitted) -> Summary:
 
 
 def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> Row:
+    if name not in batch.jobs:
+        return Row(name, None, "queued", cost, "Withdrawn by another command.", 0)
     job, stage = batch.jobs[name], batch.stage(name)
     tries = len(job.sessions)
     if stage == "queued":

@@ -93,63 +93,61 @@ def change(connection: Connection, session: str, budget: Budget, name: str | Non
     """Sets the limits that are given, and resumes the sessions that were paused. Returns those."""
     from orchestrator.client import batches
 
-    archive = connection.archive
+    archive, env = connection.archive, connection.env_for(session)
     for limit, flag in _LIMITS.items():
         require_amount(getattr(budget, limit), flag)
     root, known = _root(archive, session), uses(archive, session)
+    if not known:
+        raise BadInput(
+            f"Session {root.id} has no budget. Start one with --max-cost, or with `budget` in its agent file."
+        )
+    tree = list(family(archive, root.id))
     changes: dict[str, Budget] = {}
     for limit, value in budget.model_dump(exclude_none=True).items():
-        pot = _choose(known, limit, name) or f"{root.setup.batch or root.id}/max-cost"
-        changes[pot] = changes.get(pot, Budget()).changed(Budget(**{limit: value}))
-    tree = list(family(archive, root.id))
-    for pot, wanted in changes.items():
-        if wanted.max_cost and root.setup.team and "/budgets." not in pot:
+        use = _named(known, name) if name is not None else _meant(known, limit, tree)
+        changes[use.pot] = changes.get(use.pot, Budget()).changed(Budget(**{limit: value}))
+        if limit == "max_cost" and root.setup.team and not use.name.startswith("budgets."):
             require_prices(root.setup.team, root.setup.agent, True)
-        if pot not in (use.pot for use in known):
-            raise BadInput(
-                f"Session {root.id} has no budget, so its spending was not counted against one. "
-                "Start a session with --max-cost, or with `budget` in its agent file."
-            )
-    env = connection.env_for(session)
-    members = {info.session: info for info in tree}
-    letters = []
+    letters: list[Letter] = []
+    paused: dict[str, Info] = {}
     for pot, wanted in changes.items():
         order, sharing = SetCap(pot=pot, budget=wanted), tree
+        # A paused session applies a command at once. One in a long tool call would apply it late.
+        keeper = next((info.session for info in tree if info.need == "budget"), root.id)
         if pot.startswith(PREFIX):
-            stream = pot.partition("/")[0]
-            connection.apply([letter(COMMANDS, stream, order)], env)
-            sharing = batches.at_work(archive, batches.load(archive, stream))
-            members |= {info.session: info for info in sharing}
+            keeper = pot.partition("/")[0]
+        connection.apply([letter(COMMANDS, keeper, order)], env)
+        if pot.startswith(PREFIX):
+            sharing = batches.at_work(archive, batches.load(archive, keeper))
+        paused |= {info.session: info for info in sharing if info.need == "budget"}
         letters += announcements(sharing, order)
-    # The cap must be in force before anything resumes. A session in a long tool call would apply it late.
-    first = next((info for info in tree if info.need == "budget"), tree[0])
-    own = [SetCap(pot=pot, budget=wanted) for pot, wanted in changes.items() if not pot.startswith(PREFIX)]
-    if own:
-        connection.apply([letter(COMMANDS, first.session, order) for order in own], env)
-    done = {(first.session, COMMANDS.encode(order)[2]) for order in own}
-    paused = [name for name in members if archive.info(name).need == "budget"]
-    letters = [each for each in letters if (each.stream, each.body) not in done]
-    connection.link.send([*letters, *(letter(COMMANDS, name, Resume()) for name in paused)], env=env)
-    return paused
+    connection.link.send(letters, env=env)
+    return list(paused)
 
 
 def announcements(sessions: Iterable[Info], order: SetCap) -> list[Letter]:
-    """Sessions size their replies by their caps, so those at work are told of a new one."""
+    """Sessions reserve and size their replies by their caps, so those at work are told of a new one."""
     at_work = (info for info in sessions if info.status in ("running", "waiting"))
-    return [letter(COMMANDS, info.session, order) for info in at_work]
+    # One that is running may be about to pause under the old cap, so each is resumed, paused or not.
+    return [letter(COMMANDS, info.session, each) for info in at_work for each in (order, Resume())]
 
 
-def _choose(known: list[Use], limit: str, name: str | None) -> str | None:
-    if name is not None:
-        found = [use for use in known if use.name == name] or [
-            use for use in known if use.name == f"budgets.{name}"
-        ]
-        if not found:
-            names = ", ".join(use.name for use in known) or "none"
-            raise BadInput(f"There is no budget `{name}`. This session has: {names}.")
-    else:
-        found = [use for use in known if getattr(use, limit) is not None] or known
+def stopped_by(name: str, need: str | None, reason: str) -> bool:
+    return need == "budget" and f"`{name}`" in reason
+
+
+def _named(known: list[Use], name: str) -> Use:
+    by_name = {use.name: use for use in known}
+    if found := by_name.get(name) or by_name.get(f"budgets.{name}"):
+        return found
+    raise BadInput(f"There is no budget `{name}`. This session has: {', '.join(by_name)}.")
+
+
+def _meant(known: list[Use], limit: str, tree: list[Info]) -> Use:
+    """The budget that has this kind of limit or, of several, the one that paused the work."""
+    found = [use for use in known if getattr(use, limit) is not None] or known
+    found = [use for use in found if any(stopped_by(use.name, i.need, i.reason) for i in tree)] or found
     if len(found) > 1:
         names = ", ".join(use.name for use in found)
         raise BadInput(f"{_LIMITS[limit]} could mean several budgets: {names}. Choose one with --name.")
-    return found[0].pot if found else None
+    return found[0]

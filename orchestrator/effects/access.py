@@ -1,18 +1,25 @@
 """What every model call needs first: a key, an address and room in its budgets."""
 
+import math
+from collections.abc import Collection
+
 from eventstore.ledger import Refusal
 from eventstore.records import Amount
+from orchestrator.batch import events as batch
 from orchestrator.config.expand import expand
-from orchestrator.config.spec import Model
+from orchestrator.config.spec import Budget, Model
 from orchestrator.context.items import ModelFacts
 from orchestrator.effects.desk import Blocked, Desk
 from orchestrator.errors import BadInput
 from orchestrator.ports import Ticket
 from orchestrator.providers.price import worst_case
+from orchestrator.providers.tuning import thinking_tokens
 from orchestrator.session.draft import caps
 
 BUDGET_POLL = 0.25
 """Seconds between tries while other sessions' reservations fill a budget."""
+_REPLY_SHARE = 1 / 8
+_LEAST_REPLY = 512
 
 
 def reach(desk: Desk, model: Model) -> tuple[Model, str | None]:
@@ -33,6 +40,29 @@ def ticket(desk: Desk, model: Model) -> Ticket:
     return Ticket(model.endpoint, min(filter(None, limits), default=None))
 
 
+async def take_turn(desk: Desk, model: Model) -> Ticket:
+    """Waits for a turn under a request limit. Returns the ticket to commit the request with."""
+    wanted, free = ticket(desk, model), Ticket(model.endpoint, None)
+    while wanted.per_minute:
+        [delay] = await desk.journal.commit([wanted])
+        await desk.idle(delay)
+        # A 429 that came during the wait voids the turn, or all who waited would go at once after it.
+        if not delay or not any(await desk.journal.commit([free])):
+            break
+    return free
+
+
+def within_budgets(facts: ModelFacts, budgets: Collection[Budget]) -> ModelFacts:
+    """Shortens the default room for a reply, whose worst case could otherwise exceed a whole cap."""
+    if facts.model.max_tokens:
+        return facts
+    price = facts.price.output / 1e6 if facts.price else 0
+    buys = [budget.max_tokens or math.inf for budget in budgets]
+    buys += [budget.max_cost / price for budget in budgets if budget.max_cost and price]
+    room = max(min(buys, default=math.inf) * _REPLY_SHARE, thinking_tokens(facts.model) + _LEAST_REPLY)
+    return facts.model_copy(update={"max_tokens": int(room)}) if room < facts.max_tokens else facts
+
+
 async def reserve(desk: Desk, facts: ModelFacts, input_tokens: int) -> bool:
     """Holds the next request's worst case. False means that other calls must settle first."""
     state, journal = desk.state, desk.journal
@@ -48,10 +78,20 @@ async def reserve(desk: Desk, facts: ModelFacts, input_tokens: int) -> bool:
             f"A cost cap cannot hold, because {facts.model.name} has no known price. "
             "Give the model a `cost` in the agent file, or cap tokens."
         )
-    raise Blocked("budget", _explain(refusal, need))
+    _step_aside(desk, refusal.pot)
+    raise Blocked("budget", _explain(refusal, need, facts))
 
 
-def _explain(refusal: Refusal, need: Amount) -> str:
+def _step_aside(desk: Desk, full: str) -> None:
+    """A batch's task that has used up a budget of its own must not keep the other tasks waiting."""
+    state = desk.state
+    for pot in state.pots:
+        if pot.startswith(batch.PREFIX) and pot != full:
+            name, order = f"{state.id}:{state.seq}:aside", batch.SetAside(session=state.root)
+            desk.draft.commit.letters.append(batch.COMMANDS.letter(name, pot.partition("/")[0], order))
+
+
+def _explain(refusal: Refusal, need: Amount, facts: ModelFacts) -> str:
     name, cap, spent = refusal.pot.partition("/")[2], refusal.cap, refusal.spent
     match refusal.limit:
         case "cost":
@@ -62,4 +102,6 @@ def _explain(refusal: Refusal, need: Amount) -> str:
             )
         case "seconds":
             used = f"{spent:,.0f} of {cap:,.0f} seconds of work are spent"
-    return f"The cap `{name}` is reached: {used}."
+    if not spent:
+        used += f", with a reply of max_tokens ({facts.max_tokens:,})"
+    return f"The cap `{name}` is {'reached' if spent else 'too low for one call'}: {used}."

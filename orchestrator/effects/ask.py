@@ -5,7 +5,7 @@ import math
 import time
 
 from orchestrator.context.gauge import ceiling, rough
-from orchestrator.effects.access import BUDGET_POLL, reach, reserve, ticket
+from orchestrator.effects.access import BUDGET_POLL, reach, reserve, take_turn
 from orchestrator.effects.desk import Desk
 from orchestrator.effects.journal import Journal
 from orchestrator.effects.prompt import enter_directory, freeze
@@ -64,8 +64,9 @@ async def ask(desk: Desk) -> turn.Ending | None:
     estimated = rough(state.context())
     if estimated >= min(_CHUNKED_FROM, (state.frozen.summariser.window or math.inf) / 2):
         desk.host.expect_scatter()
+    ticket = await take_turn(desk, facts.model)
     number = desk.bodies.record(journal, body, model.name)
-    [delay] = await journal.commit([ticket(desk, facts.model)])
+    [delay] = await journal.commit([ticket])
     if delay:
         await asyncio.sleep(delay)
     got = await api.call(model, body, key, Typing(journal, number).add)

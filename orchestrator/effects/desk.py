@@ -1,5 +1,6 @@
 """What a session's effects work with: its journal, its caller's environment and its tools."""
 
+import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -31,6 +32,7 @@ class Desk:
     def __init__(self, journal: Journal, host: Host, env: Mapping[str, str]) -> None:
         self.journal, self.host, self.env = journal, host, env
         self.bodies = Bodies()
+        self.deadline: asyncio.Timeout | None = None
         self._toolbox: tuple[object, Toolbox] | None = None
         self._keys: tuple[object, object, Keys] | None = None
 
@@ -58,6 +60,12 @@ class Desk:
     @property
     def live(self) -> bool:
         return self._toolbox is not None and self._toolbox[1].live
+
+    async def idle(self, seconds: float) -> None:
+        """Waits without using up the session's time limit."""
+        if self.deadline and not self.deadline.expired() and (when := self.deadline.when()):
+            self.deadline.reschedule(when + seconds)
+        await asyncio.sleep(seconds)
 
     async def toolbox(self) -> Toolbox:
         state, setup = self.state, self.state.setup

@@ -7,7 +7,7 @@ from orchestrator.config.expand import expand_prose
 from orchestrator.config.spec import Model
 from orchestrator.context.items import ModelFacts, Prompt, PromptFile
 from orchestrator.context.recall import RECALL
-from orchestrator.effects.access import reach
+from orchestrator.effects.access import reach, within_budgets
 from orchestrator.effects.desk import Blocked, Desk
 from orchestrator.providers import api
 from orchestrator.session import team
@@ -46,6 +46,7 @@ async def freeze(desk: Desk) -> None:
     except Blocked:
         # Its key is not needed until there is something to summarise.
         summariser = ModelFacts(model=chosen.summariser, max_tokens=0, window=chosen.summariser.context_size)
+    usual, facts = facts.max_tokens, within_budgets(facts, state.pots.values())
     offer = await (await desk.toolbox()).open(state.added_tools)
     own = team.offered(agent)
     taken = {RECALL.name, *(tool.name for tool in own)}
@@ -71,6 +72,10 @@ async def freeze(desk: Desk) -> None:
         output=agent.output,
     )
     warnings = tuple(map(scrub, offer.warnings))
+    if facts.max_tokens < usual:
+        warnings += (
+            f"To fit the budget, a reply may take {facts.max_tokens:,} tokens. max_tokens overrides that.",
+        )
     desk.draft.record(
         PromptFrozen(prompt=prompt, summariser=summariser, threshold=chosen.threshold, warnings=warnings)
     )

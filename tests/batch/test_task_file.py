@@ -1,0 +1,92 @@
+import pytest
+
+from orchestrator.batch import task_file
+from orchestrator.batch.events import Task
+from orchestrator.client.batches import patch_name
+from orchestrator.errors import BadInput
+
+GOOD = '{"id": "a", "prompt": "One."}\n'
+TASKS = [Task(id="7", prompt='Say "né",\nthen 終.', timeout=90), Task(id="b", prompt="Two.", check="true")]
+
+
+def parse(name, text):
+    return task_file.parse(name, text.encode() if isinstance(text, str) else text)
+
+
+@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff\r\n" + text.replace("\n", "\r\n") + "\r\n"])
+def test_both_formats_give_the_same_tasks_however_they_were_saved(saved):
+    lines = (
+        '{"id": 7, "prompt": "Say \\"né\\",\\nthen 終.", "timeout": 90, "cwd": null}\n'
+        '{"ID": "b", "prompt": "Two.", "check": "true"}\n'
+    )
+    table = 'Id, Prompt ,check,timeout,\n7,"Say ""né"",\nthen 終.",,1m30s,\n,,,,\nb,Two.,true\n'
+    for name, text in (("t.jsonl", lines), ("T.CSV", table)):
+        assert [line.task for line in parse(name, saved(text))] == TASKS
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{", "not JSON"),
+        ("[]", "not an object"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"id": "a", "prompt": "Again."}', "already on line 1"),
+        ('{"id": "b"}', "`prompt` is missing"),
+        ('{"id": true, "prompt": "x"}', "`id` must be"),
+        ('{"id": "b\\u001b", "prompt": "x"}', "control character"),
+        ('{"id": "b", "prompt": "x", "prompt": "y"}', "given twice"),
+        ('{"id": "b", "prompt": "x", "chek": "y"}', "`chek` is not one of"),
+        ('{"id": "b", "prompt": "x", "timeout": -1}', "above 0"),
+        ('{"id": "b", "prompt": "x", "timeout": 1e999}', "above 0"),
+        ('{"id": "b", "prompt": "x", "cwd": "a\\u0000"}', "NUL"),
+        ('{"id": "' + "b" * 201 + '", "prompt": "x"}', "over 200"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_faulty_line_is_named_with_its_cause(line, cause):
+    with pytest.raises(BadInput, match=f"t.jsonl, line 3: .*{cause}"):
+        parse("t.jsonl", f"{GOOD}\n{line}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id;prompt\na;One.\n", "line 1: .*separated by commas"),
+        ('id,prompt\na,"One\nmore."\nb,Two, three.\n', "line 4: .*more values"),
+        ('id,prompt\na,"One.\nb,Two.\n', "line 2: .*Close each quote"),
+        ("id,prompt\n", "no tasks"),
+        ("id,prompt\na,café\n".encode("cp1252"), "line 2: .*UTF-8"),
+    ],
+)
+def test_a_faulty_table_is_named_with_its_cause(text, message):
+    with pytest.raises(BadInput, match=message):
+        parse("t.csv", text)
+
+
+def test_files_past_the_limits_are_refused(monkeypatch):
+    monkeypatch.setattr(task_file, "MAX_TASKS", 2)
+    assert len(parse("t.csv", "id,prompt\na,x\nb,x\n")) == 2
+    with pytest.raises(BadInput, match="over 2 tasks"):
+        parse("t.csv", "id,prompt\na,x\nb,x\nc,x\n")
+    with pytest.raises(BadInput, match="over 64 MB"):
+        parse("t.csv", b" " * (task_file.MAX_BYTES + 1))
+
+
+def test_an_id_is_never_trusted_as_a_file_name():
+    ids = [
+        "fix-1",
+        "Fix-1",
+        "../fix-1",
+        "/fix-1",
+        "..",
+        "-rf",
+        "a/b",
+        "a_b",
+        "終",
+        "始",
+        "x" * 200,
+        "x" * 199,
+    ]
+    names = [patch_name(each) for each in ids]
+    assert names[0] == "fix-1.patch" and len({name.lower() for name in names}) == len(ids)
+    assert not [name for name in names if "/" in name or name[0] in ".-" or len(name) > 255]
