@@ -1,5 +1,6 @@
 """Reading what is stored, with the engine up or down. Listing imports nothing heavy."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
@@ -79,7 +80,9 @@ class Archive:
         if reader is None and (reader := Reader.open(database(self.home))):
             self._local.reader = reader
             if not reader.has_cards() and reader.streams(limit=1):
-                _stand_in_for_cards(reader)
+                self._local.standing_in = _stand_in_for_cards(reader)
+        elif reader and getattr(self._local, "standing_in", False):
+            self._local.standing_in = not _stand_down(reader)
         return reader
 
     @property
@@ -186,11 +189,24 @@ class Archive:
         return workspace
 
 
-def _stand_in_for_cards(reader: Reader) -> None:
+def _stand_down(reader: Reader) -> bool:
+    """Drops the stand-in once the engine has rebuilt the listing, which alone follows new events."""
+    lacking = """SELECT 1 FROM temp.cards JOIN streams ON id = stream
+        WHERE streams.seq AND stream NOT IN (SELECT stream FROM main.cards) LIMIT 1"""
+    try:
+        if reader.connection.in_transaction or reader.connection.execute(lacking).fetchall():
+            return False
+        reader.connection.execute("DROP TABLE temp.cards")
+    except sqlite3.OperationalError:
+        return False  # There is no listing yet, or a query is still reading the stand-in.
+    return True
+
+
+def _stand_in_for_cards(reader: Reader) -> bool:
     """Only the engine may write, so until it has rebuilt the listing this connection makes one of its own."""
     streams = [stream for stream in reader.streams() if is_session(stream)]
     if not streams:
-        return
+        return False
     from orchestrator.streams import rebuild_card
 
     execute = reader.connection.execute
@@ -198,3 +214,4 @@ def _stand_in_for_cards(reader: Reader) -> None:
     for stream in reader.without_cards():
         if card := rebuild_card(reader, stream):
             execute("INSERT INTO temp.cards VALUES (?, ?, ?, ?, ?)", (stream, *card))
+    return True

@@ -26,10 +26,10 @@ class Bodies:
         if self._encoder is None or self._encoder[0] is not prompt:
             self._encoder = prompt, api.encoder(prompt, lambda name: self._images[name])
         encoder, last = self._encoder[1], state.last_step
-        if last and self._chain.number != last.number:
+        if self._chain.number != (last.number if last else None):
             # After a restart, the last request is made again to serve as the base, if it comes out the same.
             self._chain = delta.Chain()
-            if last.entries is state.view:
+            if last and last.entries is state.view:
                 earlier = encoder.encode(last.entries[: last.length])
                 if hashlib.sha256(earlier).hexdigest() == last.sha256:
                     self._chain.extend(last.number, earlier)

@@ -7,12 +7,16 @@ from collections.abc import Callable, Mapping
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
 from orchestrator.errors import BadInput
-from orchestrator.session.events import RequestSent
-from orchestrator.session.fold import decode
+from orchestrator.session.events import EVENTS, RequestSent
 
 
 def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
-    events = (decode(stored) for stored in reader.events(session) if stored.type == "request_sent")
+    """A request can be rebuilt even where the log around it is damaged: its own digest vouches for it."""
+    rows = reader.connection.execute(
+        "SELECT type, version, body FROM events WHERE stream = ? AND type = 'request_sent' ORDER BY seq",
+        (session,),
+    )
+    events = (EVENTS.decode(*row) for row in rows)
     return {event.number: event for event in events if isinstance(event, RequestSent)}
 
 
@@ -42,7 +46,9 @@ def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[s
 
 def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
     if number not in requests:
-        made = f"requests 1 to {len(requests)}" if requests else "made no model request"
+        if 0 < number < max(requests, default=0):
+            raise Damaged(f"Request {number} is missing from the log. `segue replay --verify` finds the gap.")
+        made = f"requests 1 to {max(requests)}" if requests else "made no model request"
         raise BadInput(f"There is no request {number}: the session has {made}.")
     body = assemble(requests, number, blob)
     if hashlib.sha256(body).hexdigest() != requests[number].sha256:

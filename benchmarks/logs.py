@@ -1,0 +1,83 @@
+"""Long logs that verify, made without a model: rounds of one tool call, with a compaction now and then."""
+
+import hashlib
+import itertools
+import json
+import random
+from collections.abc import Iterator
+
+from eventstore.writer import Writer
+from orchestrator.context.items import Call, Message, Reply, Result, Text, Usage
+from orchestrator.context.view import Rewrite
+from orchestrator.session import events as e
+from orchestrator.session.card import card
+from orchestrator.session.draft import Draft
+from orchestrator.session.state import State
+
+_ROUNDS_TO_COMPACTION = 200
+_VOCABULARY = 20_000
+
+
+class Prose:
+    """Made-up words, as unevenly common as a language's."""
+
+    def __init__(self) -> None:
+        self._random = random.Random(0)
+        syllables = [start + end for start in "bcdfghklmnprstvw" for end in "aeiou"]
+        self.words = [
+            "".join(self._random.choices(syllables, k=2 + rank.bit_length() // 6))
+            for rank in range(_VOCABULARY)
+        ]
+        """The commonest first."""
+        self._weights = list(itertools.accumulate(1 / rank for rank in range(1, _VOCABULARY + 1)))
+
+    def __call__(self, count: int) -> str:
+        return " ".join(self._random.choices(self.words, cum_weights=self._weights, k=count))
+
+
+def _events(state: State, prose: Prose, prompt: str) -> Iterator[e.Event]:
+    yield e.SessionStarted(setup=e.Setup(title=prose(4), cwd="/project"))
+    yield e.MessageAdded(message=Message(origin="user", text=prompt), starts_turn=True)
+    hashed, length, said = hashlib.sha256(), 0, prompt
+    for number in itertools.count(1):
+        hashed.update(added := json.dumps({"role": "user", "content": said}).encode())
+        base = number - 1 if length else None
+        yield e.RequestSent(
+            number=number,
+            model="scripted",
+            sha256=hashed.hexdigest(),
+            parts=(added,),
+            base=base,
+            prefix=length,
+        )
+        length += len(added)
+        call = Call(
+            id=f"call_{number}", name="read_file", arguments=json.dumps({"path": f"src/{prose(1)}.py"})
+        )
+        reply, usage = (
+            Reply(blocks=(Text(text=prose(12)), call)),
+            Usage(input=90, output=40, cache_read=length),
+        )
+        yield e.ReplyReceived(request=number, reply=reply, stop="tools", usage=usage, cost=0.001)
+        yield e.ToolStarted(call=call.id)
+        result = Result(call=call.id, name=call.name, text=prose(60))
+        yield e.ToolFinished(result=result)
+        said = " ".join([reply.text, call.arguments, result.text])
+        if number % _ROUNDS_TO_COMPACTION == 0:
+            drop, said = tuple(entry.ref for entry in state.view[1:]), prose(300)
+            briefing = Message(origin="summary", text=said)
+            yield e.ContextRewritten(
+                rewrite=Rewrite(kind="compaction", reason="", drop=drop, briefing=briefing)
+            )
+            hashed, length = hashlib.sha256(), 0
+
+
+def write(writer: Writer, session: str, count: int, prose: Prose, prompt: str = "Read every file.") -> None:
+    with writer.transaction():
+        state = State(session)
+        draft = Draft(state, writer.activate(session).epoch, lambda stream, _: State(stream), lambda: 0.0)
+        for event in itertools.islice(_events(state, prose, prompt), count):
+            draft.record(event)
+        commit = draft.take()
+        commit.card = card(state)
+        writer.commit(commit)

@@ -1,0 +1,134 @@
+"""What the debugger found, as text and as JSON."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from orchestrator.cli.output import Style, say
+from orchestrator.replay.diff import Cache, Change, Difference
+from orchestrator.replay.why import Step, Story
+from orchestrator.text import one_line
+
+_SIGNS: dict[str, tuple[str, Style]] = {
+    "added": ("+", "green"),
+    "removed": ("-", "red"),
+    "changed": ("~", "yellow"),
+}
+_ENDS = 5
+_LINES = 8
+_WIDTH = 100
+
+
+def difference_as_data(found: Difference) -> dict[str, Any]:
+    cache = found.cache
+    return found._asdict() | {
+        "changes": [change._asdict() for change in found.changes],
+        "cache": cache._asdict()
+        | {"cause": cache.cause and cache.cause._asdict(), "usage": cache.usage and cache.usage.model_dump()},
+    }
+
+
+def print_difference(found: Difference, full: bool) -> None:
+    (first, second), (before, after) = found.requests, found.sizes
+    say(f"Request {first} ({before:,} bytes) → request {second} ({after:,} bytes)", "bold")
+    for section in ("settings", "tools", "system", "messages"):
+        changes = [change for change in found.changes if change.section == section]
+        counts = {kind: sum(change.change == kind for change in changes) for kind in _SIGNS}
+        summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+        say(f"{section.capitalize()}: {summary or 'same'}")
+        for _, group in groupby(changes, lambda change: change.change):
+            run = list(group)
+            hidden = range(0) if full or len(run) <= 2 * _ENDS + 1 else range(_ENDS, len(run) - _ENDS)
+            for at, change in enumerate(run):
+                if at not in hidden:
+                    _print_change(change, full)
+                elif at == _ENDS:
+                    say(f"  … {len(hidden):,} more (--full prints them)", "dim")
+    _print_cache(found.cache, *sorted(found.requests))
+
+
+def _print_change(change: Change, full: bool) -> None:
+    sign, style = _SIGNS[change.change]
+    label = f"  {sign} {f'{change.number} ' if change.number else ''}{change.name}"
+    if change.change != "changed":
+        text = change.before or change.after
+        if change.section == "tools" and not full:
+            text = ""
+        say(f"{label}: {text if full else one_line(text, _WIDTH - len(label))}" if text else label, style)
+        return
+    if change.section == "settings":
+        say(f"{label}: {change.before} → {change.after}", style)
+        return
+    say(f"{label}: {len(change.before):,} → {len(change.after):,} characters", style)
+    old, new = Counter(change.before.split("\n")), Counter(change.after.split("\n"))
+    for mark, lines in (("-", old - new), ("+", new - old)):
+        marked = list(lines.elements())
+        for line in marked if full else marked[: _LINES // 2]:
+            say(f"      {mark} {line if full else one_line(line, _WIDTH)}", "dim")
+        if not full and len(marked) > _LINES // 2:
+            say(f"      {mark} … {len(marked) - _LINES // 2:,} more lines", "dim")
+
+
+def _print_cache(cache: Cache, early: int, late: int) -> None:
+    if cache.broke_at is None:
+        say(f"Prompt cache: intact. Request {late} starts with all of request {early}.", "green")
+    else:
+        say(f"Prompt cache: broke at {cache.broke_at} of request {early}.", "yellow")
+    if cause := cache.cause:
+        say(f"  Cause: event {cause.seq} ({cause.type}). {cause.text}")
+    if usage := cache.usage:
+        read = f"{usage.cache_read:,} of request {late}'s {usage.context:,} input tokens"
+        say(f"  The provider read {read} from its cache.", "dim")
+
+
+def spans(numbers: Sequence[int]) -> str:
+    """`1-3, 7` for 1, 2, 3 and 7."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _sentence(step: Step) -> tuple[str, Style]:
+    item = f"{step.source} {step.handle}" if step.handle else step.source
+    match step.what:
+        case "entered":
+            return f"entered in {item}", "green"
+        case "clipped":
+            return f"was clipped out of {item} before the model saw it", "red"
+        case "logged":
+            return f"was imported in {item}, to the log only", "yellow"
+        case "left":
+            return f"left with {item}, by {step.by}", "red"
+        case "carried":
+            return f"was carried on by {item}", "yellow"
+        case "restored":
+            return f"came back with {item}, by undo", "green"
+        case "inherited":
+            return f"came with {item}, by {step.by}", "green"
+
+
+def print_story(session: str, story: Story) -> None:
+    if not story.steps:
+        say(f"That text was never in the context of {session}. `segue search` looks in every session.")
+        return
+    for _, group in groupby(story.steps, lambda step: (step.what, step.what == "left" and step.seq)):
+        run = list(group)
+        for step in run[:_ENDS]:
+            where = f"Event {step.seq}" + ("" if step.session == session else f" of {step.session}")
+            sentence, style = _sentence(step)
+            say(f"{where}: {sentence}", style)
+            say(f"    {step.detail}", "dim")
+        if run[_ENDS:]:
+            say(f"… and {len(run) - _ENDS:,} more, up to event {run[-1].seq} (--json lists them)", "dim")
+    say()
+    say(f"Requests that held it: {spans(story.requests) or 'none'}")
+    if story.summary_requests:
+        say(f"Summary requests that held it: {spans(story.summary_requests)}")
+    if story.missed_requests:
+        say(f"Later requests without it: {spans(story.missed_requests)}")
+    if story.in_context:
+        say(f"It is in the context now, in {one_line(', '.join(story.holders), _WIDTH)}.", "bold")
+        return
+    say("It is not in the context now.", "bold")
+    if name := next((step.handle for step in story.steps if step.handle), None):
+        say(f"The agent can read the original with its `recall` tool and the handle {name}.")
