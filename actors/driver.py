@@ -135,10 +135,13 @@ class Driver:
             self._viewers.tell(notices)
 
     async def _keep_house(self) -> None:
-        """Ends when the engine has been idle for long enough."""
+        """Ends when the engine has been idle for long enough, or is out of reach."""
         # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
         await asyncio.sleep(0.2)
         while time.monotonic() - self._busy_at < self._settings.idle_minutes * 60 or self._busy():
+            if self._files.directory() != self._directory:
+                log.error("The state directory or the temporary one was removed, so no client can call.")
+                return
             self._supervisor.catch_up()
             self._pool.tick()
             litter.sweep_ray_logs()

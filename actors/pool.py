@@ -12,6 +12,7 @@ from actors.background import spawn
 from actors.outcomes import Ending, Kept
 
 RETIRE_SECONDS = 20
+PRELOAD_AFTER_SECONDS = 0.3
 STUCK_TICKS = 120
 
 
@@ -248,6 +249,11 @@ class Pool:
             self._arrange_soon()
 
     async def _preload(self, actor: Actor) -> None:
+        # Loading blocks the actor, so a session that is about to come, and may need no SDK, goes first.
+        await asyncio.sleep(PRELOAD_AFTER_SECONDS)
+        if not actor.spare:
+            actor.warming = None
+            return
         try:
             await actor.process.warm()
         except Died as death:

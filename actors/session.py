@@ -48,8 +48,7 @@ class SessionActor:
 
         if not self._running:
             api.warm("anthropic")
-            if not self._released:
-                gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
+            gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
 
     async def run(self, stream: str, *env: bytes) -> tuple[Ending, Kept]:
         if stream in self._released:

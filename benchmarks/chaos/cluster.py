@@ -66,6 +66,7 @@ class Cluster:
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(root / "token"),
+            "RAY_worker_niceness": "0",
             "SEGUE_OFFLINE": "1",
         }
         self._keepers = {HEAD: os.getpid()}
@@ -114,6 +115,7 @@ class Cluster:
                 cwd=self.root,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,
                 check=True,
             )
 

@@ -149,3 +149,23 @@ def test_a_running_engine_is_not_moved_to_a_cluster(shared):
     shared.link.up()
     with pytest.raises(SegueError, match="already running on this machine alone"):
         shared.link.up("127.0.0.1:1")
+
+
+def test_a_session_that_keeps_crashing_its_actor_is_parked_and_its_neighbour_finishes(shared):
+    def script(request):
+        if "Stop that." in request.text:
+            return "Stopped."
+        if "Crash." in request.text:
+            return use("shell", cmd="kill -9 $PPID; sleep 60")
+        return "Done." if shared.head(crasher.stream).seq > 15 else use("shell", cmd="sleep 1")
+
+    with FakeModel(script, key=KEY) as model:
+        neighbour, crasher = (shared.opening(model, prompt, share=2) for prompt in ("Work.", "Crash."))
+        shared.link.send([neighbour, crasher], env=shared.env)
+        assert "keeps crashing its actor" in until(lambda: shared.head(crasher.stream).parked, 300)
+        assert shared.finish(neighbour.stream)["outcome"] == "done"
+        shared.link.resume(crasher.stream, shared.env)
+        assert not shared.head(crasher.stream).due
+        shared.command(crasher.stream, Interrupt())
+        shared.tell(crasher.stream, "Stop that.")
+        until(lambda: shared.card(crasher.stream)["outcome"] == "done")
