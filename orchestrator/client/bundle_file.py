@@ -45,7 +45,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def encode(bundle: Bundle) -> bytes:
-    def records() -> Iterator[list[object]]:
+    def records() -> Iterator[object]:
         for session, events in bundle.sessions.items():
             yield ["session", session]
             yield from (["event", each.type, each.version, float(each.at), each.body] for each in events)

@@ -50,7 +50,7 @@ def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> byte
         blobs = (data.decode(errors="ignore") for data in whole.blobs.values())
         if count := sum(redact(text, known)[1] for text in (*texts, *blobs)):
             raise BadInput(
-                f"What looks like a secret is in {count} of this bundle's places, and a redacted bundle would "
+                f"This bundle would hold what look like secrets ({count} found), and a redacted one would "
                 "not replay exactly. Share `--format json`, which is redacted, or pass --no-redact."
             )
     return bundle_file.encode(whole)
@@ -90,19 +90,30 @@ class _Arrival(NamedTuple):
 def restore(connection: Connection, path: Path, cwd: str) -> tuple[str, int, list[str]]:
     """The session, the number of new events, and the other sessions that came with it."""
     whole = bundle_file.read(path)
-    try:
-        arrivals = _arrivals(whole, cwd)
-        # The real store is touched only by what a scratch one has taken and verified.
-        with tempfile.TemporaryDirectory() as scratch, closing(Writer(Path(scratch, "trial.db"))) as trial:
-            install(trial, arrivals, whole.blobs)
-            for session in whole.sessions:
-                verify(trial, session)
-    except (Damaged, RecursionError, OverflowError, UnicodeError) as error:
-        cause = str(error).partition(" Restore a backup")[0].partition(" `segue")[0]
-        raise BadInput(f"{path} was not imported. {cause}") from None
+    # The real store is touched only by what a scratch one has taken and verified.
+    with tempfile.TemporaryDirectory() as scratch, closing(Writer(Path(scratch, "trial.db"))) as trial:
+        arrivals = _tried(trial, whole, cwd)
+    if isinstance(arrivals, str):
+        raise BadInput(f"{path} was not imported. {arrivals}")
     added = connection.link.maintain("restore", arrivals=arrivals, blobs=whole.blobs)
     first, *others = whole.sessions
     return first, added, others
+
+
+def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[_Arrival] | str:
+    """What is wrong comes back as text: an error's traceback would keep a query of the store open."""
+    try:
+        arrivals = _arrivals(whole, cwd)
+        install(trial, arrivals, whole.blobs)
+        for session in whole.sessions:
+            verify(trial, session)
+    except Damaged as error:
+        return str(error).partition(" Restore a backup")[0].partition(" `segue")[0]
+    except RecursionError:
+        return "Its sessions refer to each other in a circle."
+    except (OverflowError, ValueError):
+        return "It holds a value that Segue never writes."
+    return arrivals
 
 
 def _arrivals(whole: Bundle, cwd: str) -> list[_Arrival]:

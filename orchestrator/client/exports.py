@@ -101,7 +101,7 @@ def export(
         path = Path(file_name(session, format)).absolute()
     if path and not overwrite and path.is_file():
         raise BadInput(f"{path} exists. Name another file, or pass --force to replace it.")
-    done = Exported(session, format, path=path and str(path))
+    done = Exported(session, format, path=str(path) if path else None)
     if format == "bundle":
         from orchestrator.client.bundles import bundle
 

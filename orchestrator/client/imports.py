@@ -50,7 +50,7 @@ def import_file(
 ) -> Imported:
     """With `team`, the session is ready to go on with that agent. Nothing starts by itself."""
     path, place = path.expanduser(), directory(cwd) if cwd else None
-    change = SessionChanged(team=team, agent=team and choose_agent(team, agent).name, cwd=place)
+    change = SessionChanged(team=team, agent=choose_agent(team, agent).name if team else None, cwd=place)
     if is_bundle(path):
         from orchestrator.client.bundles import restore
 
