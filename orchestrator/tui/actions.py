@@ -1,0 +1,152 @@
+"""Every action, with its keys and the conditions under which it applies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from orchestrator.client.tabs import OpenTab
+from orchestrator.errors import BadInput
+from orchestrator.tui.overview import Overview
+from orchestrator.workspace import tabs
+
+ENTRIES_TO_COMPACT = 5
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The tab that an action would apply to, among the others."""
+
+    overview: Overview
+    tab: OpenTab | None
+    visible: tuple[str, ...] | None
+    """The tabs that the unread filter shows, or None while it is off."""
+
+
+Obstacle = Callable[[Scene], str | None]
+"""Why an action does not apply, or None if it does."""
+
+
+def _tab(scene: Scene) -> str | None:
+    return None if scene.tab else "No tab is open."
+
+
+def _session(scene: Scene) -> str | None:
+    return "The session has not started yet." if scene.tab and not scene.tab.info.seq else _tab(scene)
+
+
+def _entries(least: int) -> Obstacle:
+    def obstacle(scene: Scene) -> str | None:
+        if scene.tab and scene.tab.info.entries < least:
+            return f"It takes {least} or more entries." if least > 1 else "The conversation is empty."
+        return _tab(scene)
+
+    return obstacle
+
+
+def _closing(which: tabs.Which) -> Obstacle:
+    def obstacle(scene: Scene) -> str | None:
+        if scene.tab:
+            order = [each.session for each in scene.overview.tabs]
+            try:
+                tabs.closing(order, tabs.Close(session=scene.tab.session, which=which, visible=scene.visible))
+            except BadInput as error:
+                return str(error)
+        return _tab(scene)
+
+    return obstacle
+
+
+def _elsewhere(position: int) -> Obstacle:
+    return lambda scene: (
+        _tab(scene) or ("The tab is there already." if scene.overview.tabs[position] == scene.tab else None)
+    )
+
+
+def _closed(scene: Scene) -> str | None:
+    return None if scene.overview.reopenable else "There is no closed tab to reopen."
+
+
+def _busy(scene: Scene) -> str | None:
+    idle = scene.tab and scene.tab.info.status not in ("running", "waiting")
+    return "The agent is not working." if idle else _tab(scene)
+
+
+def _asked(scene: Scene) -> str | None:
+    asked = scene.overview.requests_for(scene.tab.session if scene.tab else None)
+    return None if asked else "Nothing waits for an answer."
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    label: str
+    keys: tuple[str, ...] = ()
+    obstacle: Obstacle = lambda _: None
+
+    def title(self, scene: Scene) -> str:
+        if self.name == "star" and scene.tab and scene.tab.tab.starred:
+            return "Unstar Session"
+        if self.name == "filter" and scene.visible is not None:
+            return "Show All Tabs"
+        return self.label
+
+    @property
+    def shortcut(self) -> str:
+        names = {"comma": ",", "escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn"}
+        return " / ".join("+".join(names.get(k, k.title()) for k in key.split("+")) for key in self.keys)
+
+
+TAB_MENU = (
+    Action("copy_id", "Copy Session ID", ("alt+i",), _session),
+    Action("star", "Star Session", ("alt+s",), _session),
+    Action("rename", "Rename Tab", ("f2",), _session),
+    Action("unread", "Mark as Unread", ("alt+u",), _session),
+    Action("export", "Export as HTML", ("alt+e",), _entries(1)),
+    Action("copy", "Context: Copy to Clipboard", ("alt+y",), _entries(1)),
+    Action("compact", "Context: Compact", ("alt+c",), _entries(ENTRIES_TO_COMPACT)),
+    Action("merge", "Context: Merge Into", ("alt+m",), _session),
+    Action("send", "Context: Send to Agent", ("alt+a",), _session),
+    Action("gist", "Context: Publish as GitHub Gist", ("alt+g",), _entries(1)),
+    Action("first", "Move to First Position", ("alt+home",), _elsewhere(0)),
+    Action("last", "Move to Last Position", ("alt+end",), _elsewhere(-1)),
+    Action("close", "Close", ("alt+w",), _closing("this")),
+    Action("close_others", "Close Others", ("alt+o",), _closing("others")),
+    Action("close_left", "Close Tabs to the Left", ("alt+l",), _closing("left")),
+    Action("close_right", "Close Tabs to the Right", ("alt+r",), _closing("right")),
+    # A terminal that cannot tell Ctrl+Shift+T from Ctrl+T sends the latter.
+    Action("reopen", "Reopen Closed Tab", ("ctrl+shift+t", "ctrl+t"), _closed),
+)
+PALETTE = (
+    Action("new", "New Session", ("ctrl+n",)),
+    Action("open", "Open Session", ("ctrl+o",)),
+    Action("context", "Context Usage (/context)", ("f4",), _session),
+    Action("timeline", "Timeline (/timeline)", ("f5",), _session),
+    Action("cost", "Cost (/cost)", ("f6",), _session),
+    *TAB_MENU,
+    Action("filter", "Show Only Unread Tabs", ("f3",)),
+    Action("previous", "Previous Tab", ("f7", "ctrl+pageup"), _tab),
+    Action("next", "Next Tab", ("f8", "ctrl+pagedown"), _tab),
+    Action("menu", "Tab Menu", ("ctrl+g",), _tab),
+    Action("interrupt", "Interrupt", ("escape",), _busy),
+    Action("allow", "Allow the Waiting Call", ("ctrl+y",), _asked),
+    Action("deny", "Deny the Waiting Call", ("ctrl+r",), _asked),
+    Action("resume", "Resume (/resume)", (), _tab),
+    Action("fork", "Fork Session (/fork)", (), _entries(1)),
+    Action("undo", "Undo Compaction or Trim (/undo)", (), _entries(1)),
+    Action("sidebar", "Show or Hide the Sidebar", ("f9",)),
+    Action("settings", "Settings", ("ctrl+comma", "f12")),
+    Action("quit", "Quit (agents go on)", ("ctrl+q",)),
+)
+ACTIONS = {action.name: action for action in (*PALETTE, Action("palette", "Commands", ("ctrl+k", "f1")))}
+
+SLASH = {
+    "compact": "Summarise this session in place; more words steer the summary",
+    "context": "What fills the context; compact any live session",
+    "cost": "What this session has cost",
+    "timeline": "Step through the events",
+    "pin": "Keep the words that follow through every compaction",
+    "undo": "Undo the latest compaction or trim",
+    "fork": "Copy this session to a new tab",
+    "resume": "Try again what stopped",
+    "help": "Every action with its key",
+    "quit": "Leave; agents go on",
+}

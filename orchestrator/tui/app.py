@@ -1,0 +1,37 @@
+"""The application: one workspace, and the dialogs over it."""
+
+from textual.app import App
+from textual.notifications import SeverityLevel
+
+from orchestrator.client.connection import Connection
+from orchestrator.text import visible
+from orchestrator.tui.screens.workspace import Workspace
+
+
+class SegueApp(App[None]):
+    TITLE = "Segue"
+    CSS_PATH = "style.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    HORIZONTAL_BREAKPOINTS = [(0, "-tiny"), (70, "-narrow"), (110, "-wide")]
+
+    def __init__(self, connection: Connection, session: str | None = None) -> None:
+        super().__init__()
+        self.workspace = Workspace(connection, session)
+
+    def get_default_screen(self) -> Workspace:
+        return self.workspace
+
+    def notify(
+        self,
+        message: str,
+        *,
+        title: str = "",
+        severity: SeverityLevel = "information",
+        timeout: float | None = None,
+        markup: bool = False,
+    ) -> None:
+        """Messages quote titles, paths and replies, so none is read as markup."""
+        super().notify(visible(message), severity=severity, timeout=timeout, markup=False)
+
+    async def action_quit(self) -> None:
+        self.workspace.perform("quit")

@@ -1,0 +1,108 @@
+"""What fills each live session's context. Enter compacts the one that is chosen."""
+
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import Any
+
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widgets import Static
+
+from orchestrator.client.archive import Archive, Info
+from orchestrator.context.gauge import measure
+from orchestrator.tui import words
+from orchestrator.tui.overview import family
+from orchestrator.tui.screens.dialog import Dialog, Frame
+from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.widgets.finder import Choice, Finder
+from orchestrator.tui.words import line, muted, plain
+
+Compact = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
+"""Compacts a session, and reports how that goes."""
+
+
+def live_sessions(archive: Archive, tabs: Sequence[str]) -> list[tuple[int, Info]]:
+    found = {
+        info.session: (depth, info) for tab in tabs for depth, info in family(archive, archive.info(tab))
+    }
+    return list(found.values())
+
+
+def _choice(depth: int, info: Info) -> Choice:
+    name = line(info.agent, 20, "bold") + " " + line(info.title)
+    label = Content.assemble(muted(words.branch(depth)), words.dot(info.status), " ", name)
+    return Choice(info.session, label, words.gauge(info))
+
+
+def _breakdown(archive: Archive, session: str) -> Iterator[Content]:
+    state = archive.state(session)
+    gauge = measure(state.context(), state.compaction is not None)
+    whole, style = gauge.window or gauge.tokens or 1, words.GAUGE_STYLES.get(gauge.state, "")
+    for name, size in (*gauge.categories.items(), ("total", gauge.tokens)):
+        last = name == "total"
+        figures = plain(f"{name.replace('_', ' ').capitalize():<16}{size:>10,}  ", "bold" * last)
+        yield figures + words.bar(size / whole, 30, style * last) + muted(f" {size / whole:>4.0%}")
+    if gauge.window:
+        automatic = state.setup.team and state.agent.session_compaction and gauge.trigger
+        trigger = f"starts at {gauge.trigger:,}" if automatic else "is off"
+        yield muted(f"Window {gauge.window:,} ({state.window_source}). Automatic compaction {trigger}.")
+    else:
+        yield muted("The window is unknown. Set provider_opts.context_size on the model.")
+    yield muted(f"Basis: {gauge.basis}")
+
+
+class ContextDialog(Dialog[None]):
+    def __init__(
+        self, archive: Archive, sessions: Sequence[tuple[int, Info]], first: str, compact: Compact
+    ) -> None:
+        super().__init__()
+        self._archive, self._sessions, self._compact = archive, sessions, compact
+        self._finder = Finder([_choice(*each) for each in sessions], None, first)
+        self._status, self._notify = Static(classes="problem"), self.app.notify
+        self._measured: tuple[str, int] | None = None
+
+    def compose(self) -> ComposeResult:
+        with Frame("Context", "↑↓ choose · Enter compacts · Esc closes"):
+            yield self._finder
+            yield Static(id="breakdown")
+            yield self._status
+
+    def on_mount(self) -> None:
+        self.set_interval(0.5, self._update)
+
+    async def _update(self) -> None:
+        tops = [info.session for depth, info in self._sessions if not depth]
+        try:
+            sessions = await aside(live_sessions, self._archive, tops)
+        except FAILURES as error:
+            self._report(str(error))
+            return
+        if sessions != self._sessions and self.is_active:
+            self._sessions = sessions
+            self._finder.offer([_choice(*each) for each in sessions])
+
+    def on_finder_pointed(self, event: Finder.Pointed) -> None:
+        wanted = next(
+            ((info.session, info.seq) for _, info in self._sessions if info.session == event.id), None
+        )
+        measuring = any(each.node is self and each.is_running for each in self.workers)
+        # A busy session moves on faster than a long one can be measured, so that is left to finish.
+        if wanted and wanted != self._measured and not (measuring and event.id in (self._measured or ())):
+            self._measured = wanted
+            self.run_worker(self._measure(wanted[0]), exclusive=True)
+
+    async def _measure(self, session: str) -> None:
+        try:
+            lines = await aside(lambda: list(_breakdown(self._archive, session)))
+        except FAILURES as error:
+            lines = [plain(str(error), "$text-error")]
+        self.query_one("#breakdown", Static).update(Content("\n").join(lines))
+
+    def _report(self, text: str) -> None:
+        if self.is_attached:
+            self._status.update(plain(text, "$text-accent"))
+        elif not text.endswith("…"):
+            self._notify(text)
+
+    def on_finder_picked(self, event: Finder.Picked) -> None:
+        # The work belongs to the app, so that it is still reported once this dialog is closed.
+        self.app.run_worker(self._compact(event.id, self._report))

@@ -1,0 +1,179 @@
+"""Merging a context into another session, and sending it to another agent."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.content import Content
+from textual.widgets import Button, Input, Static, TabbedContent, TabPane
+
+from orchestrator.client import moves
+from orchestrator.client.connection import Connection
+from orchestrator.client.moves import Moved
+from orchestrator.client.tabs import OpenTab
+from orchestrator.config.load import load_checked
+from orchestrator.tui import words
+from orchestrator.tui.overview import Overview
+from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
+from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.widgets.finder import Choice, Finder
+from orchestrator.tui.words import line, muted, plain
+
+_TOOLS = {"claude-code": "Claude Code", "codex": "Codex"}
+_TYPING_PAUSE = 0.15
+
+
+class MoveDialog(Dialog[Moved]):
+    """The figures come from a dry run of the very move, for the target and the switch as they stand."""
+
+    AUTO_FOCUS = "Finder Input"
+    BINDINGS = [Binding("ctrl+p", "pane", priority=True), Binding("ctrl+l", "clean", priority=True)]
+    HEADING: ClassVar[str]
+    BUTTON: ClassVar[str]
+    PASTE: ClassVar[str]
+    CLEAN: ClassVar[bool]
+
+    def __init__(self, connection: Connection, overview: Overview, source: OpenTab) -> None:
+        super().__init__()
+        self.connection, self._overview, self.source = connection, overview, source
+        self._finder = Finder(list(self.choices()), "Search by title, agent or directory")
+        self._pasted = Input(placeholder=self.PASTE, id="pasted", compact=True)
+        self._clean = Tick("Clean context", self.CLEAN)
+        self._preview = Static(classes="problem")
+        self._moving = False
+
+    def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
+        raise NotImplementedError
+
+    def choices(self) -> Iterator[Choice]:
+        others = [each for each in self._overview.tabs if each.session != self.source.session]
+        counts = Counter(each.info.agent for each in others)
+        for each in others:
+            info, many = each.info, counts[each.info.agent]
+            path = words.short_path(info.cwd, self.connection.env.get("HOME"), 26)
+            status = words.standing(self._overview.status(info)).truncate(9, pad=True)
+            group = f"{info.agent or 'imported'} · {many} tab{'s' * (many > 1)}"
+            aside = muted(f"{path}  ") + status
+            yield Choice(each.session, line(each.title), aside, f"{info.session} {info.cwd}", group)
+
+    def compose(self) -> ComposeResult:
+        keys = "^P list or id · ^L cleaning · Enter goes ahead · Esc cancels"
+        with Frame(self.HEADING.format(line(self.source.title, 40).plain), keys):
+            with TabbedContent():
+                yield TabPane("Open Tabs", self._finder, id="listed")
+                yield TabPane("Paste ID", self._pasted, id="paste")
+            yield self._preview
+            with Horizontal(classes="buttons"):
+                yield self._clean
+                yield Button(self.BUTTON, "primary", compact=True)
+
+    @property
+    def _target(self) -> str | None:
+        pasting = self.query_one(TabbedContent).active == "paste"
+        return self._pasted.value.strip() if pasting else self._finder.pointed
+
+    def action_pane(self) -> None:
+        panes = self.query_one(TabbedContent)
+        self.set_focus(None)
+        panes.active = "listed" if panes.active == "paste" else "paste"
+
+    def action_clean(self) -> None:
+        self._clean.toggle()
+
+    def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
+        event.pane.query_one(Input).focus()
+        self._changed()
+
+    def on_finder_pointed(self) -> None:
+        self._changed()
+
+    def on_checkbox_changed(self) -> None:
+        self._changed()
+
+    def on_input_changed(self) -> None:
+        self._changed()
+
+    def on_finder_picked(self, event: Finder.Picked) -> None:
+        # A click only chooses, so that the figures can be read first.
+        if not event.clicked:
+            self.on_button_pressed()
+
+    def on_input_submitted(self) -> None:
+        self.on_button_pressed()
+
+    def _changed(self) -> None:
+        if not self._moving:
+            self._preview.update(muted("Counting…" if self._target else "Choose a target."))
+            self.run_worker(self._rehearse(), exclusive=True)
+
+    async def _rehearse(self) -> None:
+        await asyncio.sleep(_TYPING_PAUSE)
+        if target := self._target:
+            try:
+                self._preview.update(_figures(await aside(self.move, target, self._clean.value, True)))
+            except FAILURES as error:
+                self.complain(error)
+
+    def on_button_pressed(self) -> None:
+        if (target := self._target) and not self._moving:
+            self._moving = True
+            self._preview.update(muted("Working…"))
+            self.run_worker(self._carry_out(target), exclusive=True)
+
+    async def _carry_out(self, target: str) -> None:
+        try:
+            self.finish(await aside(self.move, target, self._clean.value, False))
+        except FAILURES as error:
+            self._moving = False
+            self.complain(error)
+
+
+def _figures(moved: Moved) -> Content:
+    sizes = plain(f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens", "bold")
+    sizes += muted(", compacted to fit" if moved.compacted else "")
+    notes = [muted(text) for text in (moved.cleaned, *moved.losses) if text]
+    return Content("\n").join([sizes, *(plain(text, "$text-warning") for text in moved.warnings), *notes])
+
+
+class MergeDialog(MoveDialog):
+    HEADING, BUTTON, PASTE, CLEAN = "Merge “{}” into", "Merge Into", "A session's id or title", False
+
+    def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
+        session = self.connection.archive.resolve(target)
+        return moves.merge(self.connection, self.source.session, session, clean=clean, dry_run=dry_run)
+
+
+class SendDialog(MoveDialog):
+    HEADING, BUTTON, CLEAN = "Send “{}” to", "Send to Session", True
+    PASTE = "A session's id or title, or an agent file as FILE or FILE:AGENT"
+
+    def choices(self) -> Iterator[Choice]:
+        yield from super().choices()
+        for name, label in _TOOLS.items():
+            yield Choice(name, plain(label), muted("a session that it can resume"), group="Other tools")
+
+    def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
+        connection, source = self.connection, self.source.session
+        if target in _TOOLS:
+            return moves.transfer_to_native(connection, source, target, clean=clean, dry_run=dry_run)
+        if named := _agent_file(target):
+            team = load_checked(named[0], env=connection.env).team
+            return moves.transfer_to_agent(connection, source, team, named[1], clean=clean, dry_run=dry_run)
+        session = connection.archive.resolve(target)
+        busy = connection.archive.info(session).status in ("running", "waiting")
+        return moves.transfer_to_session(
+            connection, source, session, clean=clean, dry_run=dry_run, detach=busy
+        )
+
+
+def _agent_file(target: str) -> tuple[Path, str | None] | None:
+    file, _, agent = target.rpartition(":")
+    for name, chosen in ((target, None), (file, agent)):
+        if (path := typed_path(name)).suffix.lower() in (".yaml", ".yml") or path.is_file():
+            return path, chosen or None
+    return None

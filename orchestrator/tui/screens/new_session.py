@@ -1,0 +1,85 @@
+"""Starting a session from an agent file."""
+
+from pathlib import Path
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.suggester import SuggestFromList
+from textual.widgets import Button, Input, Label, Static
+
+from orchestrator.client import sessions
+from orchestrator.client.connection import Connection
+from orchestrator.config.expand import expand_prose
+from orchestrator.config.load import load_checked
+from orchestrator.errors import BadInput
+from orchestrator.keys import Keys
+from orchestrator.text import visible
+from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
+from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.words import muted
+
+
+def nearby_files() -> list[str]:
+    found = [visible(path.name) for path in Path().glob("*.y*ml") if not path.name.startswith(".")]
+    return sorted(found, key=lambda name: ("agent" not in name and "team" not in name, name))
+
+
+class NewSession(Dialog[str]):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._starting = False
+
+    def compose(self) -> ComposeResult:
+        files = nearby_files()
+        with Frame("New Session", "Enter starts · Esc cancels"):
+            with Horizontal(classes="field"):
+                yield Label("Agent file")
+                suggester = SuggestFromList(files)
+                yield Input(
+                    files[0] if files else "", "agent.yaml", id="file", suggester=suggester, compact=True
+                )
+            with Horizontal(classes="field"):
+                yield Label("Agent")
+                yield Input(placeholder="the file's default", id="agent", compact=True)
+            with Horizontal(classes="field"):
+                yield Label("Directory")
+                yield Input(placeholder="the current one", id="directory", compact=True)
+            yield Tick("Run tools without asking")
+            yield Static(classes="problem")
+            with Horizontal(classes="buttons"):
+                yield Button("Start", "primary", compact=True)
+
+    def on_input_submitted(self) -> None:
+        self.on_button_pressed()
+
+    def on_button_pressed(self) -> None:
+        if not self._starting:
+            self._starting = True
+            self.run_worker(self._submit())
+
+    async def _submit(self) -> None:
+        file, agent, directory = (box.value.strip() for box in self.query(Input))
+        self.query_one(".problem", Static).update(muted("Starting…"))
+        try:
+            session = await aside(self._start, file, agent, directory, self.query_one(Tick).value)
+        except FAILURES as error:
+            self._starting = False
+            self.complain(error)
+        else:
+            self.finish(session)
+
+    def _start(self, file: str, agent: str, directory: str, yolo: bool) -> str:
+        if not file:
+            raise BadInput("Name an agent file.")
+        connection = self._connection
+        checked = load_checked(typed_path(file), env=connection.env)
+        chosen, cwd = sessions.choose_agent(checked.team, agent or None), typed_path(directory)
+        started = sessions.start(connection, checked.team, None, agent=chosen.name, cwd=cwd, yolo=yolo)
+        for warning in checked.warnings:
+            self.notify(warning, severity="warning", timeout=12)
+        if chosen.welcome_message:
+            self.notify(
+                expand_prose(chosen.welcome_message, Keys(None, connection.env).env_without), timeout=12
+            )
+        return started.session

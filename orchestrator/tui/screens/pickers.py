@@ -1,0 +1,62 @@
+"""The palette, the tab menu and the list of sessions."""
+
+from collections.abc import Iterable, Sequence
+
+from textual.app import ComposeResult
+from textual.content import Content
+
+from orchestrator.client.archive import Info
+from orchestrator.tui import words
+from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, Scene
+from orchestrator.tui.screens.dialog import Dialog, Frame
+from orchestrator.tui.widgets.finder import Choice, Finder
+from orchestrator.tui.words import line, muted, plain
+
+_MENU_WIDTH = 50
+
+
+class Picker(Dialog[str]):
+    def __init__(self, title: str, choices: Sequence[Choice], placeholder: str | None) -> None:
+        super().__init__()
+        self._frame, self._finder = Frame(title), Finder(choices, placeholder)
+
+    def compose(self) -> ComposeResult:
+        with self._frame:
+            yield self._finder
+
+    def on_finder_picked(self, event: Finder.Picked) -> None:
+        self.finish(event.id)
+
+
+def _choices(actions: Iterable[Action], scene: Scene) -> list[Choice]:
+    return [
+        Choice(each.name, plain(each.title(scene)), muted(each.shortcut), enabled=not each.obstacle(scene))
+        for each in actions
+    ]
+
+
+class Palette(Picker):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__("Commands", _choices(PALETTE, scene), "Type a command")
+
+
+class TabMenu(Picker):
+    def __init__(self, scene: Scene, column: int, screen_width: int) -> None:
+        super().__init__(scene.tab.title if scene.tab else "", _choices(TAB_MENU, scene), None)
+        self._frame.styles.width = _MENU_WIDTH
+        self._frame.styles.offset = (max(0, min(column, screen_width - _MENU_WIDTH)), 1)
+
+
+class SessionList(Picker):
+    def __init__(self, sessions: Sequence[tuple[int, Info]]) -> None:
+        trees: list[list[Choice]] = []
+        for depth, info in sessions:
+            if not depth:
+                trees.append([])
+            label = Content.assemble(
+                muted(words.branch(depth)), words.dot(info.status), " ", line(info.title)
+            )
+            aside = line(info.agent, 16, "$text-muted") + muted(f" {info.session[:6]}")
+            trees[-1].append(Choice(info.session, label, aside, f"{info.session} {info.agent} {info.cwd}"))
+        newest_first = [choice for tree in reversed(trees) for choice in tree]
+        super().__init__("Open Session", newest_first, "Search by title, agent, directory or id")

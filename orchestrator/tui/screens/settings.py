@@ -1,0 +1,67 @@
+"""The warnings and the theme."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widgets import Button, Input, Label, Select, Static
+
+from orchestrator.config.settings import Settings, load_settings, save_settings
+from orchestrator.errors import BadInput, SegueError
+from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
+
+
+def _fraction(name: str, typed: str) -> float:
+    try:
+        if 0 < (percent := float(typed.strip().removesuffix("%"))) <= 100:
+            return round(percent / 100, 6)
+    except ValueError:
+        pass
+    raise BadInput(f"The {name} threshold takes a percentage above 0 and up to 100.")
+
+
+class SettingsDialog(Dialog[Settings]):
+    def __init__(self, home: Path, settings: Settings) -> None:
+        super().__init__()
+        self._home, self._settings, self._theme = home, settings, self.app.theme
+
+    def compose(self) -> ComposeResult:
+        with Frame("Settings", "Tab moves · Esc cancels"):
+            yield Tick("Show context consumption warnings", self._settings.warnings)
+            for name, share in (("yellow", self._settings.yellow), ("red", self._settings.red)):
+                with Horizontal(classes="field"):
+                    yield Label(f"{name.title()} at %")
+                    yield Input(f"{share * 100:g}", id=name, compact=True)
+            with Horizontal(classes="field"):
+                yield Label("Theme")
+                themes = [(name, name) for name in sorted(self.app.available_themes)]
+                yield Select(themes, value=self._theme, allow_blank=False, compact=True)
+            yield Static(classes="problem")
+            with Horizontal(classes="buttons"):
+                yield Button("Save", "primary", compact=True)
+
+    def on_select_changed(self, event: Select.Changed) -> None:
+        self.app.theme = str(event.value)
+
+    def action_leave(self) -> None:
+        self.app.theme = self._theme
+        super().action_leave()
+
+    def on_input_submitted(self) -> None:
+        self.on_button_pressed()
+
+    def on_button_pressed(self) -> None:
+        try:
+            yellow, red = (_fraction(box.id or "", box.value) for box in self.query(Input))
+            if yellow > red:
+                raise BadInput("The yellow threshold is above the red one. Change one of them.")
+            shown = self.query_one(Tick).value
+            chosen = replace(
+                load_settings(self._home), warnings=shown, yellow=yellow, red=red, theme=self.app.theme
+            )
+            save_settings(self._home, chosen)
+        except SegueError as error:
+            self.complain(error)
+        else:
+            self.finish(chosen)

@@ -1,0 +1,271 @@
+"""The main screen: tabs, a conversation, the input box and the sidebar."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, Horizontal, Vertical
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Button, Input, Markdown, OptionList, Static
+
+from orchestrator.client import tabs
+from orchestrator.client.connection import Connection
+from orchestrator.client.tabs import OpenTab
+from orchestrator.config.settings import Settings
+from orchestrator.tui import deeds, status
+from orchestrator.tui.actions import ACTIONS, Scene
+from orchestrator.tui.overview import Overview
+from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
+from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.widgets.approval import Approval
+from orchestrator.tui.widgets.banner import Banner
+from orchestrator.tui.widgets.composer import Composer
+from orchestrator.tui.widgets.conversation import Conversation, Typing, typed
+from orchestrator.tui.widgets.sidebar import Sidebar
+from orchestrator.tui.widgets.tab_bar import Label, TabBar
+
+
+class Workspace(Screen[None]):
+    AUTO_FOCUS = "Composer"
+    BINDINGS = [
+        *(
+            Binding(",".join(action.keys), f"perform('{name}')", priority=True)
+            for name, action in ACTIONS.items()
+            if action.keys
+        ),
+        Binding("pageup", "read('page_up')", priority=True),
+        Binding("pagedown", "read('page_down')", priority=True),
+        Binding("ctrl+end", "read('scroll_end')", priority=True),
+    ]
+
+    def __init__(self, connection: Connection, first: str | None) -> None:
+        super().__init__()
+        self.connection, self.overview, self.settings = connection, Overview(), Settings()
+        self.session: str | None = None
+        self.conversation: Conversation | None = None
+        self.unread_only = False
+        self.continuing: dict[str, str] = {}
+        """The stage of each compaction into a new tab, by its source."""
+        self.sending = asyncio.Lock()
+        """Messages leave in the order that they were typed in, and before the workspace does."""
+        self.drafts: dict[str | None, str] = {}
+        self.composer, self.approval, self.tab_bar = Composer(), Approval(), TabBar()
+        self.sidebar, self._banner = Sidebar(connection.env.get("HOME")), Banner()
+        self._first, self._pulse = first, Pulse(connection, self.post_message)
+        self._typing: dict[str, Typing] = {}
+        self._reported: dict[str, int] = {}
+        self._surveys, self._trouble = 0, ""
+
+    def compose(self) -> ComposeResult:
+        yield self.tab_bar
+        yield Static(status.WELCOME, id="welcome")
+        with Horizontal(id="body"):
+            with Vertical(id="talk"):
+                yield Container(id="conversation")
+                yield Static(id="activity")
+                yield self.approval
+                yield self.composer
+                yield self._banner
+            yield self.sidebar
+        yield Static(status.KEYS, id="keys")
+
+    def on_mount(self) -> None:
+        self._pulse.start()
+        if first := self._first:
+            self.attempt(partial(self.open, first))
+
+    def on_unmount(self) -> None:
+        self._pulse.stop()
+
+    @property
+    def tab(self) -> OpenTab | None:
+        return self.overview.tab(self.session)
+
+    @property
+    def visible_tabs(self) -> list[OpenTab]:
+        return [
+            t for t in self.overview.tabs if t.unread or not self.unread_only or t.session == self.session
+        ]
+
+    def scene(self, session: str | None = None) -> Scene:
+        visible = tuple(each.session for each in self.visible_tabs) if self.unread_only else None
+        return Scene(self.overview, self.overview.tab(session or self.session), visible)
+
+    def attempt(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Runs in the background. What fails becomes a message."""
+
+        async def guarded() -> None:
+            try:
+                await work()
+            except FAILURES as error:
+                self.notify(str(error), severity="error", timeout=10)
+
+        self.run_worker(guarded())
+
+    def perform(self, name: str, session: str | None = None) -> None:
+        scene = self.scene(session)
+        if reason := ACTIONS[name].obstacle(scene):
+            self.notify(reason, severity="warning", timeout=3)
+        else:
+            self.attempt(partial(deeds.perform, self, name, scene))
+
+    def action_perform(self, name: str) -> None:
+        if name == "interrupt" and (
+            self.focused is not self.composer or ACTIONS[name].obstacle(self.scene())
+        ):
+            self.composer.focus()
+        else:
+            self.perform(name)
+
+    async def action_read(self, how: str) -> None:
+        if self.conversation:
+            await self.conversation.run_action(how)
+
+    async def look(self) -> None:
+        self.on_surveyed(await aside(self._pulse.survey))
+
+    async def open(self, session: str) -> None:
+        """Shows a session, which gets a tab if it has none."""
+        await self.look()
+        if not self.overview.tab(session):
+            await aside(tabs.open_tab, self.connection, session)
+            await self.look()
+        self.select(session)
+
+    def select(self, session: str | None) -> None:
+        if session == self.session or (session and not self.overview.tab(session)):
+            return
+        self._report_read(leaving=True)
+        self.drafts[self.session] = self.composer.text
+        self.session = self._pulse.session = session
+        self.composer.fill(self.drafts.pop(session, ""))
+        if self.conversation:
+            self.conversation.display = False
+            self.conversation.remove()
+        self.conversation = None
+        if tab := self.tab:
+            self.conversation = Conversation(self.connection.archive, tab.session, self._typing)
+            self.query_one("#conversation").mount(self.conversation)
+            if tab.tab.marked:
+                self.attempt(partial(aside, tabs.mark_read, self.connection, tab.session, 0))
+            self.attempt(self.look)
+        self.draw()
+        self.composer.focus()
+
+    def _report_read(self, leaving: bool = False) -> None:
+        """A turn is reported once it rests, so that watching it does not write an event for each step."""
+        tab, shown = self.tab, self.conversation
+        if not (tab and shown) or (tab.info.status == "running" and not leaving):
+            return
+        seen = min(shown.progress.seq, tab.info.output_seq)
+        known = max(tab.tab.read_seq, self._reported.get(tab.session, 0))
+        # Reading is no reason to start an engine that the user has stopped.
+        if seen > known and not self.connection.link.files.stopped.exists():
+            self._reported[tab.session] = seen
+            self.attempt(partial(aside, tabs.mark_read, self.connection, tab.session, seen, unmark=False))
+
+    def on_surveyed(self, event: Surveyed) -> None:
+        if event.number <= self._surveys:
+            return
+        before, self._surveys, self.overview = self.overview.tabs, event.number, event.overview
+        if self.overview.tabs and not self.tab and not (self._first and not self.session and not before):
+            order = [each.session for each in before]
+            at = order.index(self.session) if self.session in order else len(order)
+            near = filter(self.overview.tab, [*order[at:], *reversed(order[:at])])
+            self.select(next(near, max(self.overview.tabs, key=lambda each: each.info.updated).session))
+        elif not self.tab:
+            self.select(None)
+        self.draw()
+
+    def draw(self) -> None:
+        overview, tab = self.overview, self.tab
+        self.set_class(not overview.tabs, "-empty").set_class(tab is not None, "-showing")
+        self.tab_bar.show([self._label(each) for each in self.visible_tabs], self.unread_only)
+        if tab is None or self.conversation is None:
+            return
+        self.conversation.nudge(tab.info.seq)
+        self.sidebar.show(overview, tab.info)
+        self._banner.show(self.settings, tab.info, self.continuing.get(tab.session))
+        self._draw_approval()
+        self._draw_activity()
+        self._report_read()
+
+    def _label(self, tab: OpenTab) -> Label:
+        shown = tab.session == self.session
+        unread = tab.tab.marked if shown else tab.unread
+        return Label(tab.session, tab.title, self.overview.status(tab.info), tab.tab.starred, unread, shown)
+
+    def _draw_approval(self) -> None:
+        before, focused = self.approval.request, self.approval.has_focus_within
+        self.approval.show(self.overview.requests_for(self.session))
+        if (request := self.approval.request) == before:
+            return
+        if request and request.question and not self.composer.text:
+            self.approval.query_one(Input).focus()
+        elif focused:
+            self.composer.focus()
+
+    def _draw_activity(self) -> None:
+        if self.tab and self.conversation:
+            lines = status.commands(self.composer.text) or status.activity(
+                self.overview, self.tab.info, self.conversation.progress, self._trouble
+            )
+            activity = self.query_one("#activity", Static)
+            activity.update(Content("\n").join(lines))
+            activity.display = bool(lines)
+
+    def on_typed(self, event: Typed) -> None:
+        for delta in event.deltas:
+            self._typing[delta.stream] = typed(self._typing.get(delta.stream), delta)
+        if self.conversation:
+            self.conversation.nudge()
+
+    def on_settings_read(self, event: SettingsRead) -> None:
+        self.settings = event.settings
+        if self.settings.theme in self.app.available_themes:
+            self.app.theme = self.settings.theme
+        else:
+            self.notify(f"There is no theme `{self.settings.theme}`. F12 lists them.", severity="warning")
+        self.draw()
+
+    def on_trouble(self, event: Trouble) -> None:
+        self._trouble = event.text
+        self._draw_activity()
+        if event.text and not self.tab:
+            self.notify(event.text, severity="error", timeout=30)
+
+    def on_conversation_advanced(self) -> None:
+        self._draw_activity()
+        self._report_read()
+
+    def on_text_area_changed(self) -> None:
+        self._draw_activity()
+
+    def on_key(self, event: events.Key) -> None:
+        """Typing goes to the input box, wherever the last click was."""
+        if self.tab and event.is_printable and event.character and event.key != "space":
+            self.composer.focus().insert(event.character)
+
+    def on_composer_submitted(self, event: Composer.Submitted) -> None:
+        if self.tab:
+            self.attempt(partial(deeds.submit, self, self.tab, event.text))
+
+    def on_approval_answered(self, event: Approval.Answered) -> None:
+        self.attempt(partial(deeds.answer, self, event.request, event.approved, event.text))
+
+    def on_tab_bar_chosen(self, event: TabBar.Chosen) -> None:
+        self.perform(event.action, event.session) if event.action else self.select(event.session)
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        self.composer.focus()
+        self.attempt(partial(deeds.perform, self, "compact", self.scene()))
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.attempt(partial(self.open, event.option.id or ""))
+
+    def on_markdown_link_clicked(self, event: Markdown.LinkClicked) -> None:
+        self.attempt(partial(deeds.offer_link, self, event.href))

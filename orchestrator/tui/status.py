@@ -1,0 +1,62 @@
+"""The lines that say what is going on, and which keys help."""
+
+from textual.content import Content
+
+from orchestrator.client.archive import Info
+from orchestrator.tui.actions import SLASH
+from orchestrator.tui.history import Progress
+from orchestrator.tui.overview import Overview
+from orchestrator.tui.widgets.composer import completions
+from orchestrator.tui.words import dot, line, muted, plain
+
+_QUEUED_SHOWN = 3
+_REMEDIES = {
+    "key": "Set it, start `segue ui` again and type /resume.",
+    "budget": "Raise it with `segue budget {}`.",
+    "directory": "Give it another with `segue wait {} --cwd DIR`.",
+}
+
+
+def keys(*pairs: tuple[str, str], gap: str = "  ") -> Content:
+    return Content(gap).join(plain(key, "bold $text-accent") + muted(f" {what}") for key, what in pairs)
+
+
+KEYS = keys(
+    ("^K", "Commands"),
+    ("^N", "New"),
+    ("^O", "Open"),
+    ("^G", "Tab menu"),
+    ("F7/F8", "Tabs"),
+    ("F5", "Timeline"),
+    ("^Q", "Quit"),
+)
+WELCOME = Content("\n\n").join(
+    [
+        plain("Segue", "bold"),
+        muted("No tab is open. Sessions that `segue run` starts appear here too."),
+        keys(("Ctrl+N", "starts a session from an agent file"), ("Ctrl+O", "opens an earlier one"), gap="\n"),
+    ]
+)
+
+
+def commands(text: str) -> list[Content]:
+    return [plain(f"/{name:<9}", "$text-accent") + muted(SLASH[name]) for name in completions(text)]
+
+
+def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -> list[Content]:
+    lines = []
+    below = overview.below(info.session)
+    stopped = [each for each in (info, *below) if each.parked or each.need in _REMEDIES]
+    if trouble:
+        lines.append(plain(trouble, "$text-error"))
+    elif stopped:
+        first = stopped[0]
+        remedy = _REMEDIES.get(first.need or "", "/resume tries again.").format(first.session)
+        lines.append(dot(first.status) + plain(f" {first.agent}: {first.reason} {remedy}", "$text-warning"))
+    elif overview.status(info) == "running":
+        awaited = ", ".join(dict.fromkeys(each.agent for each in below if each.session in info.awaits))
+        doing = f"Waiting for {awaited}…" if awaited else progress.doing or "Starting…"
+        lines.append(Content.assemble(dot("running"), " ", line(doing), muted("  Esc interrupts")))
+    if overview.session == info.session:
+        lines += [line(f"Queued: {text}", 50, "$text-muted") for text in overview.queued[-_QUEUED_SHOWN:]]
+    return lines

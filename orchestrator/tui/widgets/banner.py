@@ -1,0 +1,28 @@
+"""The warning that a context is filling up, and the progress of its remedy."""
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widgets import Button, Static
+
+from orchestrator.client.archive import Info
+from orchestrator.config.settings import Settings, context_warning
+from orchestrator.tui.words import line
+
+
+class Banner(Horizontal):
+    def compose(self) -> ComposeResult:
+        yield Static()
+        yield Button("Compact & Continue", id="continue", compact=True)
+
+    def show(self, settings: Settings, info: Info, stage: str | None) -> None:
+        """`stage` is set while the session is being compacted into a new tab."""
+        level = context_warning(settings, info.tokens, info.window)
+        self.display = bool(level or stage)
+        self.set_classes(f"-{level}" if level and not stage else "")
+        self.query_one(Button).display = not stage
+        self.query_one(Button).disabled = info.compacting
+        if stage:
+            self.query_one(Static).update(line(stage))
+        elif level and info.window:
+            advice = "Compact now." if level == "red" else "Consider compacting."
+            self.query_one(Static).update(line(f"Context {info.tokens / info.window:.0%} full. {advice}"))

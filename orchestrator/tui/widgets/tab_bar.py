@@ -1,0 +1,108 @@
+"""The row of tabs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from textual import events
+from textual.content import Content
+from textual.message import Message
+from textual.widget import Widget
+
+from orchestrator.tui.words import dot, line, muted, plain
+
+_WIDEST, _NARROWEST = 28, 12
+_EDGE = 5
+"""Room for the count of tabs that are out of sight on one side."""
+
+
+@dataclass(frozen=True)
+class Label:
+    session: str
+    title: str
+    status: str
+    starred: bool
+    unread: bool
+    shown: bool
+
+    def drawn(self, width: int) -> Content:
+        signs = [
+            *([dot(self.status) + " "] if self.status != "idle" else []),
+            *([plain("★ ", "$text-warning")] if self.starred else []),
+        ]
+        style = "bold $text" if self.shown or self.unread else "$text-muted"
+        title = line(self.title, _WIDEST if self.shown else width, style)
+        unread = plain(" •", "bold $text-accent") if self.unread else ""
+        label = Content.assemble(" ", *signs, title, unread, " ▾ " if self.shown else " ")
+        return label.stylize_before("on $primary 45%") if self.shown else label
+
+
+class TabBar(Widget):
+    ALLOW_SELECT = False
+
+    @dataclass
+    class Chosen(Message):
+        session: str | None
+        action: str | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.labels: Sequence[Label] = ()
+        self.places: list[tuple[int, int, str | None, str | None]] = []
+        """Each thing that can be clicked: its columns, its session and its action."""
+        self._filtered = False
+
+    def show(self, labels: Sequence[Label], filtered: bool) -> None:
+        if (labels, filtered) != (self.labels, self._filtered):
+            self.labels, self._filtered = labels, filtered
+            self.refresh()
+
+    def column(self, session: str) -> int:
+        return next((start for start, _, name, _ in self.places if name == session), 0)
+
+    def _fitted(self, room: int) -> tuple[int, list[Content]]:
+        """Titles shrink first. Then only tabs near the shown one are drawn, from the returned position."""
+        for width in range(_WIDEST, _NARROWEST - 1, -2):
+            drawn = [label.drawn(width) + plain("│", "$foreground 20%") for label in self.labels]
+            if sum(each.cell_length for each in drawn) <= room:
+                return 0, drawn
+        first = last = next((n for n, label in enumerate(self.labels) if label.shown), 0)
+        room -= 2 * _EDGE + sum(each.cell_length for each in drawn[first : first + 1])
+        for _ in drawn:
+            if first and drawn[first - 1].cell_length <= room:
+                first -= 1
+                room -= drawn[first].cell_length
+            if last + 1 < len(drawn) and drawn[last + 1].cell_length <= room:
+                last += 1
+                room -= drawn[last].cell_length
+        return first, drawn[first : last + 1]
+
+    def render(self) -> Content:
+        labels = self.labels
+        parts: list[tuple[Content, str | None, str | None]] = []
+        if self._filtered:
+            parts.append((plain(" Unread only ", "$text-accent on $accent 20%"), None, "filter"))
+        first, drawn = self._fitted(self.size.width - 3 - sum(part.cell_length for part, _, _ in parts))
+        after = first + len(drawn)
+        if first:
+            parts.append((_beyond(f" ‹{first} ", labels[:first]), labels[first - 1].session, None))
+        for label, content in zip(labels[first:], drawn, strict=False):
+            parts.append((content, label.session, "menu" if label.shown else None))
+        if rest := labels[after:]:
+            parts.append((_beyond(f" {len(rest)}› ", rest), rest[0].session, None))
+        parts.append((muted(" + "), None, "new"))
+        self.places, start = [], 0
+        for content, session, action in parts:
+            self.places.append((start, start + content.cell_length, session, action))
+            start += content.cell_length
+        return Content().join(content for content, _, _ in parts)
+
+    def on_click(self, event: events.Click) -> None:
+        for start, end, session, action in self.places:
+            if start <= event.x < end:
+                by_button = {2: "close", 3: "menu"}.get(event.button) if session else None
+                self.post_message(self.Chosen(session, by_button or action))
+
+
+def _beyond(text: str, labels: Sequence[Label]) -> Content:
+    calling = any(label.unread or label.status == "waiting" for label in labels)
+    return plain(text, "bold $text-accent" if calling else "$text-muted")
