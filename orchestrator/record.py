@@ -43,9 +43,11 @@ class Catalogue(Generic[R]):
         if kind is None or version > self.VERSION:
             raise Damaged(f"This release does not know `{name}` version {version}. Upgrade Segue.")
         try:
-            return kind.model_validate(unpack(body))
+            # `model_validate` is this call, behind checks of its options that a long replay would feel.
+            record: R = kind.__pydantic_validator__.validate_python(unpack(body))
         except (ValueError, TypeError):
             raise Damaged(f"A stored `{name}` cannot be read. `segue replay --verify` finds it.") from None
+        return record
 
     def letter(self, id: str, stream: str, command: R) -> Letter:
         return Letter(id, stream, *self.encode(command))

@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from orchestrator.config.spec import Model, OutputSchema, Price
 from orchestrator.record import Record
@@ -63,7 +65,8 @@ class Call(Record):
 
 
 class Reply(Record):
-    blocks: tuple[Text | Call | Thinking, ...]
+    # No block fits two of these, so the first that fits is the one, and replay need not try the rest.
+    blocks: tuple[Annotated[Text | Call | Thinking, Field(union_mode="left_to_right")], ...]
 
     @property
     def text(self) -> str:
