@@ -1,6 +1,7 @@
 """Model calls made in parallel by Ray tasks. A worker is costly, so each task carries several at once."""
 
 import asyncio
+import gc
 import itertools
 import os
 import time
@@ -62,6 +63,7 @@ def _warm() -> None:
     from orchestrator.providers import api
 
     api.warm("anthropic")
+    gc.freeze()  # Otherwise the first calls wait for a collection that walks the SDK's classes.
 
 
 _carry_task: Any = ray.remote(**_OPTIONS)(_carry)

@@ -16,9 +16,10 @@ from benchmarks import logs
 from eventstore.codec import unpack
 from eventstore.writer import Writer
 from orchestrator.client.archive import Archive
+from orchestrator.collector import collector_paused
 from orchestrator.home import database
 from orchestrator.replay.verify import verify
-from orchestrator.session.fold import collector_paused, decode
+from orchestrator.session.fold import decode
 
 _SESSION, _TENTH = "a" * 12, "b" * 12
 _ROUNDS = 5

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from orchestrator.client.archive import Archive
+from orchestrator.collector import collector_paused
 from orchestrator.context.items import Message, Reply, Result, Usage
 from orchestrator.context.view import Rewrite
 from orchestrator.session import events as e
 from orchestrator.session.evolve import unshared
-from orchestrator.session.fold import collector_paused, decode
+from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.transcripts.contract import Conversation, Line, Marker
 

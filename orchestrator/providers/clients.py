@@ -5,10 +5,12 @@ import functools
 import importlib
 import ipaddress
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from orchestrator.collector import collector_paused
 from orchestrator.config.spec import Api, Model
 from orchestrator.errors import BadInput
 
@@ -43,8 +45,11 @@ def warm(api: Api) -> None:
     """Imports the API's SDK, which takes seconds, before a call has to wait for it."""
     if sdk := _SDKS.get(api):
         # The transport is otherwise imported by the first call.
-        for module in (sdk, "httpcore2"):
-            importlib.import_module(module)
+        with collector_paused():
+            for module in (sdk, "httpcore2"):
+                importlib.import_module(module)
+        with suppress(ImportError):  # The name is anyio's own affair.
+            importlib.import_module("anyio._backends._asyncio")
         _imported.add(sdk)
 
 

@@ -6,13 +6,14 @@ from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 from eventstore.reader import Reader
+from orchestrator.collector import collector_paused
 from orchestrator.context.items import Entry, Prompt, Usage
 from orchestrator.effects.delta import shared_length
 from orchestrator.replay.anatomy import Anatomy, Part, dissect
 from orchestrator.replay.gist import gist
 from orchestrator.replay.requests import rebuild, recorded
 from orchestrator.session import events as e
-from orchestrator.session.fold import Lineage, collector_paused, decode
+from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
 
 Section = Literal["settings", "tools", "system", "messages"]

@@ -8,13 +8,14 @@ from eventstore.codec import digest
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
 from eventstore.records import Stored
+from orchestrator.collector import collector_paused
 from orchestrator.context.items import Item, Reply, Result, blob_name
 from orchestrator.context.view import Rewrite
 from orchestrator.replay.invariants import breach
 from orchestrator.replay.requests import assemble, tail
 from orchestrator.session import events as e
 from orchestrator.session.evolve import evolve
-from orchestrator.session.fold import collector_paused, decode
+from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 
 

@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 from eventstore.reader import Reader
 from orchestrator.client.conversation import item_of, marker
+from orchestrator.collector import collector_paused
 from orchestrator.context.items import Call, Entry, Item, Message, Prompt, Ref, Reply, Result, Text, handle
 from orchestrator.replay import texts
 from orchestrator.replay.requests import tail
 from orchestrator.session import events as e
-from orchestrator.session.fold import Lineage, collector_paused, decode
+from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
 
 What = Literal["entered", "clipped", "logged", "left", "carried", "restored", "inherited"]

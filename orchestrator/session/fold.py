@@ -1,11 +1,10 @@
 """From stored events to a session's state."""
 
-import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 
 from eventstore.errors import Damaged
 from eventstore.records import Stored
+from orchestrator.collector import collector_paused
 from orchestrator.session.events import EVENTS, Event
 from orchestrator.session.evolve import evolve
 from orchestrator.session.state import State
@@ -13,18 +12,6 @@ from orchestrator.session.state import State
 
 def decode(stored: Stored) -> Event:
     return EVENTS.decode(stored.type, stored.version, stored.body)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Folding makes many objects and no cycles, and the collector would double its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class Lineage:
