@@ -96,6 +96,8 @@ def view_bulk(view: Sequence[Entry]) -> Bulk:
     for at in range(len(view) - 1, -1, -1):
         running = view[at].running
         if running is not None and running[0] is view:
+            if at == len(view) - 1:
+                return running[1]
             start, so_far = at + 1, running[1]
             view[at].running = None
             break

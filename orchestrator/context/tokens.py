@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -85,6 +86,12 @@ def fetch_vocabulary() -> None:
 
     with suppress(OSError, ValueError):  # The gauge says that it estimates from bytes.
         read_file_cached(_URL, _SHA256)
+
+
+@cache
+def load_vocabulary_soon() -> None:
+    """It takes 0.4 s and 85 MB, once in a process."""
+    threading.Thread(target=_encoding, daemon=True).start()
 
 
 def _encoding() -> "Encoding | None":

@@ -4,7 +4,8 @@ import asyncio
 import math
 import time
 
-from orchestrator.context.gauge import ceiling, rough
+from orchestrator.context.gauge import ceiling, level, rough
+from orchestrator.context.tokens import load_vocabulary_soon
 from orchestrator.effects.access import BUDGET_POLL, reach, reserve, take_turn
 from orchestrator.effects.desk import Desk
 from orchestrator.effects.journal import Journal
@@ -62,8 +63,6 @@ async def ask(desk: Desk) -> turn.Ending | None:
         await asyncio.sleep(BUDGET_POLL)
         return None
     estimated = rough(state.context())
-    if estimated >= min(_CHUNKED_FROM, (state.frozen.summariser.window or math.inf) / 2):
-        desk.host.expect_scatter()
     ticket = await take_turn(desk, facts.model)
     number = desk.bodies.record(journal, body, model.name)
     [delay] = await journal.commit([ticket])
@@ -72,6 +71,7 @@ async def ask(desk: Desk) -> turn.Ending | None:
     got = await api.call(model, body, key, Typing(journal, number).add)
     paid = cost(got.usage, facts.price) if got.usage else None
     if not isinstance(got, Failure):
+        _foresee_compaction(desk, estimated, resting=got.stop != "tools")
         warning = undercounted(model, estimated, got.usage) if got.usage else ""
         return turn.replied(draft, number, got, paid, warning)
     next_step = turn.failed(draft, number, got, paid)
@@ -79,6 +79,16 @@ async def ask(desk: Desk) -> turn.Ending | None:
         return next_step
     await pause(desk, facts.model.endpoint, got, next_step)
     return None
+
+
+def _foresee_compaction(desk: Desk, tokens: int, *, resting: bool) -> None:
+    """Getting ready takes seconds of CPU, so a busy turn goes without until the gauge warns."""
+    context = desk.state.context()
+    near = level(context, tokens) != "normal"
+    if tokens >= min(_CHUNKED_FROM, (context.summariser_window or math.inf) / 2) and (near or resting):
+        desk.host.expect_scatter()
+    if near and tokens >= _CHUNKED_FROM:
+        load_vocabulary_soon()
 
 
 async def pause(desk: Desk, endpoint: str, failure: Failure, seconds: float) -> None:
