@@ -24,7 +24,7 @@ class Client:
     def __init__(
         self, home: str | os.PathLike[str] | None = None, *, env: Mapping[str, str] | None = None
     ) -> None:
-        """`home` defaults to SEGUE_HOME. `env` holds the keys and goes to tools; it defaults to this process's."""
+        """`home` defaults to SEGUE_HOME, and `env`, which holds the keys and goes to tools, to our own."""
         self._connection = Connection(home, env)
         self._resolve: Callable[[str], str] = self._connection.archive.resolve
 

@@ -1,0 +1,70 @@
+# Every recipe runs in .venv, which scripts/run makes on first use.
+
+set positional-arguments
+
+# A command to put before whatever starts Ray or another agent, such as one that cuts off the network.
+isolate := env("SEGUE_ISOLATE", "")
+run := isolate + " scripts/run"
+
+[private]
+default:
+    @just --list
+
+# Make .venv, or bring it up to date
+install:
+    @scripts/run true
+
+# The whole story, with no key
+demo: install
+    {{ run }} segue demo
+
+# The tests. SEGUE_SEEDS=200 runs more stories in the simulation
+test *args: install
+    {{ run }} pytest -n 2 "$@"
+
+# Style, types and import rules
+lint:
+    scripts/run ruff check
+    scripts/run ruff format --check
+    scripts/run mypy
+    scripts/run lint-imports
+
+# Format, and mend what ruff can
+format:
+    scripts/run ruff format
+    scripts/run ruff check --fix
+
+# Generate docs/cli.md
+docs:
+    scripts/run python scripts/cli_reference.py
+
+# Pin the dependencies afresh (needs uv)
+pin:
+    uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet -o constraints.txt
+
+# Run the demo from a wheel and from a git URL
+check-install:
+    scripts/check-install
+
+# Whole sessions on real llama.cpp (needs micromamba)
+llama dir=".cache/llama": install
+    scripts/llama/prepare.sh "$1"
+    SEGUE_LLAMA="$(realpath "$1")" {{ run }} pytest tests/providers/test_llama.py tests/cli/test_llama.py
+
+# The tools against real MCP servers (needs npm)
+mcp dir=".cache/mcp": install
+    scripts/mcp/prepare.sh "$1"
+    SEGUE_MCP="$(realpath "$1")" {{ run }} pytest tests/tools
+
+# Pinned Claude Code and Codex, against a fake model (needs micromamba)
+agents dir=".cache/agents": install
+    scripts/agents/prepare.sh "$1"
+    SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/moves tests/acp
+
+# Segue and its peers, measured in one run
+bench *args: install
+    {{ run }} python -m benchmarks "$@"
+
+# A batch on three nodes through kills, freezes and restarts (needs root and iproute2)
+chaos *args: install
+    {{ run }} python -m benchmarks.chaos "$@"

@@ -1,0 +1,40 @@
+import re
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from orchestrator.cli.app import app
+from scripts import cli_reference
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_command_reference_is_current():
+    assert cli_reference.PAGE.read_text(encoding="utf-8") == cli_reference.render(), "Run `just docs`."
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_and_options_on_a_page_exist(page):
+    unknown = []
+    for line in re.findall(
+        r"(?:^|`|\$ )segue ([a-z][^`\n#|]*)", page.read_text(encoding="utf-8"), re.MULTILINE
+    ):
+        command, words = get_command(app), line.split()
+        while words and hasattr(command, "commands"):
+            command = command.commands.get(words.pop(0))
+        known = {
+            name for each in getattr(command, "params", ()) for name in (*each.opts, *each.secondary_opts)
+        }
+        if command is None or set(
+            re.findall(r"(?<![\w-])--[a-z-]+", re.sub(r'"[^"]*"', "", line))
+        ) - known - {"--help"}:
+            unknown.append(line)
+    assert unknown == []
