@@ -15,7 +15,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from actors import litter
+from actors import litter, private_ray
 from actors.background import spawn
 from actors.environments import Environments
 from actors.frames import frames
@@ -156,7 +156,9 @@ class Driver:
 
     async def _follow_ray(self) -> None:
         """Ends when Ray has gone, so that the next command can start afresh."""
-        while self._nodes.home in self._nodes.all:
+        while not self._ray_address and private_ray.intact():
+            await asyncio.sleep(0.5)
+        while self._ray_address and self._nodes.home in self._nodes.all:
             refreshed = spawn(self._nodes.refresh())
             for _ in range(RAY_SILENT_SECONDS):
                 await asyncio.sleep(1)
@@ -172,7 +174,7 @@ class Driver:
             protocol, verb, arguments = unpack(request)
             if verb == "watch" and protocol == PROTOCOL:
                 # The answer goes first, because news may follow at any moment.
-                writer.write(frame([0, None]))
+                writer.write(frame([0, self._store_problem]))
                 self._viewers.add(writer, arguments["streams"])
                 await self._share_watched()
                 await anext(requests, None)

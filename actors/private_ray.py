@@ -68,6 +68,12 @@ def start(directory: Path) -> None:
     )
 
 
+def intact() -> bool:
+    """Whether the processes that `start` made are still there."""
+    worker: Any = importlib.import_module("ray._private.worker")
+    return not worker._global_node.dead_processes()
+
+
 def join(address: str) -> None:
     os.environ.update(_QUIET)
     import ray

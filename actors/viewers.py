@@ -13,6 +13,7 @@ _BACKLOG_BYTES = 2**20
 class Viewers:
     def __init__(self) -> None:
         self._streams: dict[asyncio.StreamWriter, frozenset[str]] = {}
+        self._problem: str | None = None
 
     @property
     def watched(self) -> set[str]:
@@ -25,8 +26,9 @@ class Viewers:
         del self._streams[viewer]
 
     def tell(self, notices: Notices) -> None:
+        urgent, self._problem = notices.problem != self._problem, notices.problem
         for viewer, streams in self._streams.items():
             deltas = [delta for delta in notices.deltas if delta.stream in streams]
             keeping_up = not viewer.is_closing() and viewer.transport.get_write_buffer_size() < _BACKLOG_BYTES
-            if keeping_up and (deltas or not streams.isdisjoint(notices.changed)):
-                viewer.write(frame(deltas))
+            if keeping_up and (deltas or urgent or not streams.isdisjoint(notices.changed)):
+                viewer.write(frame([notices.problem, deltas]))

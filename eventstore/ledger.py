@@ -16,6 +16,8 @@ class Refusal(NamedTuple):
     limit: Literal["cost", "tokens", "seconds"]
     cap: float
     spent: float
+    retry_in: float = 0
+    """With `wait`, the seconds until this stream's turn to ask again."""
 
 
 def reserve(

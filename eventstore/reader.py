@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from eventstore.codec import unpack
-from eventstore.errors import Damaged, StoreError
+from eventstore.errors import Damaged, DiskFull, StoreError, means_no_room
 from eventstore.records import Amount, Letter, Queued, Stored
 
 FORMAT = 1
@@ -38,6 +38,11 @@ class Listed(NamedTuple):
 def check_format(connection: sqlite3.Connection, path: Path) -> int:
     try:
         found: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    except sqlite3.OperationalError as error:
+        # Even a reader makes a small index beside the log. Neither failure means that the log is damaged.
+        if means_no_room(error):
+            raise DiskFull(f"The disk that holds {path} is full. Make room, then try again.") from None
+        raise StoreError(f"{path} cannot be opened ({error}). Check that you can write beside it.") from None
     except sqlite3.DatabaseError as error:
         raise Damaged(f"{path} cannot be read ({error}). Restore it from a backup.") from None
     if found > FORMAT:

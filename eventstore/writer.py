@@ -10,13 +10,10 @@ from sqlite_utils import Database
 
 from eventstore import ledger
 from eventstore.codec import digest
-from eventstore.errors import DiskFull, Stale, StoreError
+from eventstore.errors import DiskFull, Stale, StoreError, means_no_room
 from eventstore.reader import Reader, check_format
 from eventstore.records import Activation, Amount, Card, Commit, Letter, Queued
 from eventstore.schema import create_cards, migrations
-
-# A full disk shows as one of these, depending on which file could not grow.
-_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_FSYNC")
 
 
 class Writer(Reader):
@@ -58,7 +55,7 @@ class Writer(Reader):
                 execute("ROLLBACK TO step" if nested else "ROLLBACK")
                 if nested:
                     execute("RELEASE step")
-            if isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorname", "") in _NO_ROOM:
+            if means_no_room(error):
                 raise DiskFull(
                     f"The disk that holds {self.path} is full. Work goes on by itself when there is room."
                 ) from None

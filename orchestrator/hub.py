@@ -22,6 +22,8 @@ T = TypeVar("T")
 FRAME_SECONDS = 0.04
 """Viewers hear of a busy stream at most this often, so that watching does not slow it."""
 MAX_DELTAS = 10_000
+BUDGET_TRIES_PER_MINUTE = 2400
+"""Sessions that wait for room in a budget take turns to ask, or a crowd would starve those at work."""
 
 
 class Notices(NamedTuple):
@@ -73,7 +75,11 @@ class Hub:
     async def reserve(
         self, stream: str, epoch: int, number: int, pots: Mapping[str, Amount], need: Amount
     ) -> Refusal | None:
-        return await self._write(lambda: self.writer.reserve(stream, epoch, number, pots, need))
+        refusal = await self._write(lambda: self.writer.reserve(stream, epoch, number, pots, need))
+        if refusal and refusal.kind == "wait":
+            turn = Ticket(refusal.pot, BUDGET_TRIES_PER_MINUTE)
+            return refusal._replace(retry_in=self._pacing.delay(turn, asyncio.get_running_loop().time()))
+        return refusal
 
     async def inbox(self, stream: str, after: int) -> Sequence[Queued]:
         return self.writer.inbox(stream, after)

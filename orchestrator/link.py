@@ -197,6 +197,8 @@ class Watch:
         self._lock = threading.Lock()
         self._connection: socket.socket | None = None
         self._closed = False
+        self.problem: str | None = None
+        """Why the engine can write nothing at present, as of the last poll."""
         self.attach()
 
     def attach(self) -> None:
@@ -206,7 +208,7 @@ class Watch:
                 return
             try:
                 connection.settimeout(30)
-                _ask(connection, "watch", {"streams": self._streams})
+                self.problem = _ask(connection, "watch", {"streams": self._streams})
             except (OSError, SegueError):
                 connection.close()
             else:
@@ -228,7 +230,8 @@ class Watch:
             readable.register(connection, select.POLLIN)
             wait = max(timeout, 0) * 1000
             while readable.poll(wait):
-                deltas += map(Delta._make, _receive(connection))
+                self.problem, news = _receive(connection)
+                deltas += map(Delta._make, news)
                 wait = 0
         except (OSError, ValueError):
             with self._lock:

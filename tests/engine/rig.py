@@ -2,10 +2,12 @@
 
 import os
 import secrets
+import subprocess
 import time
 from contextlib import closing, suppress
 
 import psutil
+import pytest
 
 from eventstore.codec import unpack
 from eventstore.reader import Reader
@@ -37,6 +39,15 @@ agents:
     sub_agents: [helper]
   helper: {{model: fake, description: Helps, instruction: Help.}}
 """
+
+
+_TRY_NAMESPACES = (
+    "unshare --map-root-user --mount --net --pid --fork --mount-proc ip link add name b type bridge"
+)
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run(_TRY_NAMESPACES, shell=True, capture_output=True).returncode != 0,
+    reason="needs Linux namespaces, `unshare` and `ip`",
+)
 
 
 def until(condition, seconds=90):

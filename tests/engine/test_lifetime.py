@@ -69,6 +69,17 @@ def test_killing_the_engine_in_a_shell_command_loses_nothing_and_leaves_nothing(
     assert "unknown" in model.requests[1].results[0].text
 
 
+def test_the_engine_ends_with_rays_own_processes_and_with_its_state_directory(rig):
+    rig.link.resume("stream", rig.env)
+    processes = rig.processes()
+    next(process for process in processes if process.name() == "raylet").kill()
+    until(lambda: not any(map(alive, processes)))
+    rig.link.resume("stream", rig.env)
+    processes = rig.processes()
+    shutil.rmtree(rig.home)
+    until(lambda: not any(map(alive, processes)))
+
+
 def test_racing_commands_start_one_engine_which_stops_when_idle(tmp_path):
     # A deep home, with a decoy package, must matter to neither the socket nor the imports.
     rig = Rig(tmp_path / ("deep " * 30) / "дом", "idle_minutes = 0.04\nwarm_actors = 0\n")
