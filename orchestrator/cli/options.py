@@ -47,7 +47,9 @@ def archive() -> Archive:
 def connect() -> "Connection":
     from orchestrator.client.connection import Connection
 
-    return Connection()
+    connection = Connection()
+    connection.warn = lambda problem: note(problem, "yellow")
+    return connection
 
 
 def text_or_input(text: str) -> str:

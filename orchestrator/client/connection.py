@@ -36,6 +36,8 @@ class Connection:
         self.home: Path = find_home(home)
         self.env: Mapping[str, str] = dict(os.environ if env is None else env)
         self.archive, self.link = Archive(self.home), Link(self.home)
+        self.warn: Callable[[str], None] = lambda _: None
+        """Hears why a wait makes no progress, as when the disk is full."""
 
     def env_for(self, session: str) -> Mapping[str, str] | None:
         """This environment, unless it would take its key away from a session that others started."""
@@ -82,8 +84,10 @@ class Connection:
         on_delta: Callable[[Delta], None] | None = None,
     ) -> T:
         """Calls `look` at each sign of change until it finds something, and restarts an engine that dies."""
-        checked = time.monotonic() - _CHECK_ENGINE
+        checked, problem = time.monotonic() - _CHECK_ENGINE, None
         while (found := look()) is None:
+            if watch.problem != problem and (problem := watch.problem):
+                self.warn(problem)
             if time.monotonic() - checked >= _CHECK_ENGINE:
                 self._keep_going(stream)
                 checked = time.monotonic()
