@@ -63,7 +63,7 @@ def within_budgets(facts: ModelFacts, budgets: Collection[Budget]) -> ModelFacts
     return facts.model_copy(update={"max_tokens": int(room)}) if room < facts.max_tokens else facts
 
 
-async def reserve(desk: Desk, facts: ModelFacts, input_tokens: int) -> bool:
+async def reserve(desk: Desk, facts: ModelFacts, input_tokens: int, patient: bool = True) -> bool:
     """Holds the next request's worst case. False means that other calls must settle first."""
     state, journal = desk.state, desk.journal
     # The last call's hold is released by the commit that records its cost.
@@ -71,8 +71,11 @@ async def reserve(desk: Desk, facts: ModelFacts, input_tokens: int) -> bool:
     need = Amount(worst_case(input_tokens, facts.max_tokens, facts.price), input_tokens + facts.max_tokens)
     pots = {name: caps(budget) for name, budget in state.pots.items()}
     refusal = await journal.store.reserve(state.id, journal.epoch, state.requests + 1, pots, need)
-    if refusal is None or refusal.kind == "wait":
-        return refusal is None
+    if refusal is None:
+        return True
+    if refusal.kind == "wait":
+        await desk.idle(refusal.retry_in if patient else 0)
+        return False
     if refusal.kind == "unpriced":
         raise BadInput(
             f"A cost cap cannot hold, because {facts.model.name} has no known price. "

@@ -123,7 +123,9 @@ async def _summarise(desk: Desk, jobs: list[Job]) -> str:
             Prompt(facts=sized, system=job.system),
             [Entry("", Message(origin="user", text=job.text))],
         )
-        if state.capped and not await _reserve(desk, sized, ceiling(Context(view, view, prompt)), bool(bodies)):
+        if state.capped and not await _reserve(
+            desk, sized, ceiling(Context(view, view, prompt)), bool(bodies)
+        ):
             break
         number = state.requests + 1
         body = bodies[number] = api.encoder(prompt, lambda _: b"").encode(view)
@@ -145,7 +147,7 @@ async def _summarise(desk: Desk, jobs: list[Job]) -> str:
 async def _reserve(desk: Desk, facts: ModelFacts, tokens: int, others: bool) -> bool:
     """A summary that does not fit waits for those already asked for, which may cost less than they hold."""
     try:
-        return await reserve(desk, facts, tokens)
+        return await reserve(desk, facts, tokens, patient=not others)
     except Blocked:
         if others:
             return False

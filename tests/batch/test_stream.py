@@ -123,3 +123,15 @@ def test_a_dead_process_gives_up_its_reservation_and_it_stays_spent(rig):
 
     rig.do(work)
     assert rig.writer.pot("pot").spent.cost == 0.6 and not rig.writer.has_holds("a")
+
+
+def test_a_crowd_that_waits_for_a_budget_takes_turns_to_ask_again(rig):
+    async def work(hub):
+        pots, need = {"pot": Amount(cost=1)}, Amount(0.6, 1)
+        epochs = {name: (await hub.activate(name)).epoch for name in map(str, range(401))}
+        asked = (hub.reserve(name, epoch, 1, pots, need) for name, epoch in epochs.items())
+        granted, *waiting = await asyncio.gather(*asked)
+        turns = [refusal.retry_in for refusal in waiting]
+        assert granted is None and turns[0] == 0 and 5 < turns[-1] <= 10
+
+    rig.do(work)
