@@ -5,6 +5,7 @@ import pytest
 from orchestrator.client import imports
 from orchestrator.client.imports import import_file
 from orchestrator.context.gauge import measure
+from orchestrator.context.items import Reply
 from orchestrator.transcripts.claude_code import project_name
 from orchestrator.transcripts.history import CLEARED, fold
 from orchestrator.transcripts.read import open_transcript
@@ -141,6 +142,10 @@ def test_with_no_path_it_lists_this_directory_s_transcripts(segue, tmp_path):
 def test_a_real_transcript_has_the_expected_counts_and_goes_on(segue, tmp_path, row):
     session = segue.json("import", CORPUS / row["file"])["session"]
     shown = segue.json("show", session)
+    if row["file"].startswith("codex/"):
+        # The table counts Codex's messages, and Segue also counts a reply that holds only calls.
+        items = [entry.item for entry in state(segue, session).history]
+        shown["replies"] -= sum(isinstance(item, Reply) and not item.text for item in items)
     columns = {"prompts": "user_prompts", "replies": "assistant_messages"}
     names = ("prompts", "replies", "tool_calls", "tool_results", "compactions")
     assert {name: shown[name] for name in names} == {
