@@ -12,6 +12,7 @@ from benchmarks import compaction, crowds, page, reports, startup, steps
 from benchmarks.contenders import ROOT, Bench
 from benchmarks.model import Failed, serving
 from benchmarks.rows import Row
+from orchestrator.errors import SegueError
 
 BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "steps": steps.steps,
@@ -24,7 +25,13 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "compaction": compaction.compaction,
     "retention": reports.retention,
     "gauge": reports.gauge,
+    "replay": reports.replay,
+    "search": reports.search,
+    "import": reports.importing,
+    "chaos": reports.chaos,
 }
+ONLY_BY_NAME = ("search", "import", "chaos")
+"""Each takes minutes."""
 NEED_CORPUS = ("retention", "gauge")
 NEED_PEERS = ("steps", "crowd", "start")
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -32,10 +39,10 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default, all")
+    add, by_default = parser.add_argument, f"by default, all but {', '.join(ONLY_BY_NAME)}"
+    add("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; {by_default}")
     add("--write", action="store_true", help="put the figures and the chart into docs/benchmarks.md")
-    peers = os.environ.get("SEGUE_PEERS", ROOT / ".venv-peers")
+    peers = os.environ.get("SEGUE_PEERS", ROOT / ".cache" / "peers")
     add("--peers", type=Path, default=peers, metavar="DIR", help="the peers' virtual environment")
     add("--no-peers", action="store_true", help="measure Segue and the bare loop alone")
     add("--scale", type=float, default=1, help="a share of the full sizes, for a quick look")
@@ -47,7 +54,8 @@ def _options() -> argparse.Namespace:
     if options.write and (options.no_peers or options.scale != 1):
         parser.error("--write needs the peers and the full sizes")
     if not options.names:
-        options.names = [name for name in BENCHMARKS if name not in NEED_CORPUS or reports.corpus()]
+        left_out = ONLY_BY_NAME if reports.corpus() else ONLY_BY_NAME + NEED_CORPUS
+        options.names = [name for name in BENCHMARKS if name not in left_out]
         if not reports.corpus():
             print(f"Left out, as SEGUE_CORPUS names no transcripts: {', '.join(NEED_CORPUS)}.")
     if options.no_peers or not set(options.names) & set(NEED_PEERS):
@@ -78,17 +86,17 @@ def main() -> int:
         try:
             with serving() as model, tempfile.TemporaryDirectory(prefix="segue-bench-") as directory:
                 results[name] = BENCHMARKS[name](Bench(model, Path(directory), peers, options.scale))
-        except Failed as error:
+        except (Failed, SegueError) as error:
             print(f"  FAILED: {error}")
         else:
             _print(results[name])
+            if options.write:
+                page.write(PAGE, results)  # At once, so that a run that is cut short keeps what it has.
         print(f"  ({time.monotonic() - began:.0f} s)\n", flush=True)
     verdicts = [row.met for rows in results.values() for row in rows]
     print(f"Targets met: {verdicts.count(True)}. Missed: {verdicts.count(False)}.")
     if failed := [name for name in options.names if name not in results]:
         print(f"Failed: {', '.join(failed)}.")
-    if options.write:
-        print("Wrote", *page.write(PAGE, results))
     return int(bool(failed))
 
 

@@ -1,6 +1,5 @@
 """The model server that every contender calls. It has a process of its own, and its clock is the judge."""
 
-import importlib
 import itertools
 import multiprocessing
 import random
@@ -12,6 +11,8 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tests.fake_model import FakeModel, say, use
 
 SUMMARISER = "summariser"
 SUMMARY_SECONDS = 2.0
@@ -110,8 +111,7 @@ def serving() -> Iterator[Model]:
 class _Script:
     """It parses no JSON, so that a long request costs the server little more than a short one."""
 
-    def __init__(self, fake: Any) -> None:
-        self._fake = fake
+    def __init__(self) -> None:
         self.requests: dict[int, list[tuple[Any, int]]] = defaultdict(list)
         self.files: dict[int, int] = {}
         self.held: list[threading.Event] = []
@@ -120,7 +120,7 @@ class _Script:
         if f'"model":"{SUMMARISER}"'.encode() in request.body[:100]:
             self.requests[0].append((request, len(request.body)))
             summary = f"## Goal\n{prose(_SUMMARY_BYTES, len(request.body))}"
-            return self._fake.say(summary).after(SUMMARY_SECONDS)
+            return say(summary).after(SUMMARY_SECONDS)
         job = _JOB.search(request.body)
         assert job, "The request names no job."
         number, earlier = int(job[1]), self.requests[int(job[1])]
@@ -128,18 +128,17 @@ class _Script:
             earlier[-1][0].body = b""  # Only its times are still needed.
         earlier.append((request, len(request.body)))
         if len(earlier) <= int(job[2]):
-            return self._fake.use("read_file", path=f"{len(earlier) - 1}.txt").after(float(job[3]))
+            return use("read_file", path=f"{len(earlier) - 1}.txt").after(float(job[3]))
         self.files[number] = request.body.count(_FILE_ENDS.encode())
         if job[4]:
             self.held.append(released := threading.Event())
             released.wait()
-        return self._fake.say("Done.").after(float(job[3]))
+        return say("Done.").after(float(job[3]))
 
 
 def _serve(pipe: Connection) -> None:
-    fake = importlib.import_module("tests.fake_model")
-    script = _Script(fake)
-    with fake.FakeModel(script, strict=False, keep=False) as server:
+    script = _Script()
+    with FakeModel(script, strict=False, keep=False) as server:
         pipe.send(server.url)
         while True:
             match pipe.recv():

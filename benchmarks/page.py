@@ -12,10 +12,11 @@ from benchmarks import chart
 from benchmarks.model import Failed
 from benchmarks.rows import HEADINGS, Row
 
-CHARTED = ("steps", "crowd", "start", "retention")
+CHARTED = ("steps", "crowd", "start")
+"""The chart needs these. It shows retention too, for those who have the transcripts."""
 
 
-def write(page: Path, results: Mapping[str, Sequence[Row]]) -> list[Path]:
+def write(page: Path, results: Mapping[str, Sequence[Row]]) -> None:
     """Other benchmarks' tables stay. So does the chart, unless the run has all that it shows."""
     text = page.read_text()
     for name, rows in results.items():
@@ -26,11 +27,9 @@ def write(page: Path, results: Mapping[str, Sequence[Row]]) -> list[Path]:
             raise Failed(f"{page} has no place for `{name}`. Add `{opening.strip()}` and `{closing}`.")
         text = f"{before}{opening}{table(rows)}\n\n<sub>{_caption(name)}</sub>\n{closing}{after}"
     page.write_text(text)
-    if not results.keys() >= set(CHARTED):
-        return [page]
-    picture = page.with_suffix(".svg")
-    picture.write_text(chart.svg([row for name in CHARTED for row in results[name] if row.charted]))
-    return [page, picture]
+    if results.keys() >= set(CHARTED):
+        rows = [row for name in (*CHARTED, "retention") for row in results.get(name, ()) if row.charted]
+        page.with_suffix(".svg").write_text(chart.svg(rows))
 
 
 def table(rows: Sequence[Row]) -> str:

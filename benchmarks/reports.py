@@ -1,11 +1,15 @@
 """Rows from the benchmarks that also run alone, with a longer report in JSON."""
 
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
+from typing import Any
 
-from benchmarks.contenders import Bench
+from benchmarks.contenders import ROOT, Bench
 from benchmarks.model import Failed
-from benchmarks.rows import Row, Target
+from benchmarks.rows import Row, Target, Unit
 
 
 def corpus() -> Path | None:
@@ -65,4 +69,78 @@ def gauge(_: Bench) -> list[Row]:
     return [
         error(f"Median error over {table['requests']:,} requests", "median", 3),
         error("Error at the 95th percentile", "p95", 10),
+    ]
+
+
+def replay(bench: Bench) -> list[Row]:
+    from benchmarks.replay import run
+
+    report = run(bench.sized(100_000, 1000))
+    seconds, decoding = report["cpu_seconds"], "decoding alone"
+    beside = {decoding: seconds["msgpack_and_pydantic"], "msgpack alone": seconds["msgpack"]}
+    return [
+        Row(f"Replay of {report['events']:,} events", "s", seconds["replay"], beside, Target(3, (decoding,))),
+        Row("Verifying them", "s", seconds["verify"], {"a tenth of them": seconds["verify_a_tenth"]}),
+    ]
+
+
+def search(bench: Bench) -> list[Row]:
+    from benchmarks.search import run
+
+    report = run(bench.sized(1_000_000, 10_000))
+    listing, ratios = report["ls_seconds"], [query["over_ls"] for query in report["queries"].values()]
+    return [
+        Row(
+            f"`segue search` in {report['events']:,} events, slowest of {len(ratios)} queries",
+            "s",
+            max(ratios) * listing,
+            {"`ls`": listing, "the fastest": min(ratios) * listing},
+            Target(2, ("`ls`",)),
+        ),
+        Row("Building the index from nothing", "s", report["first_search_seconds"]),
+        Row("Size of the index", "MB", report["index_mb"], {"the log": report["store_mb"]}),
+    ]
+
+
+def importing(bench: Bench) -> list[Row]:
+    from benchmarks.importing import measure
+
+    small, large = measure(bench.sized(50, 1)), measure(bench.sized(200, 4))
+
+    def row(name: str, unit: Unit, key: str) -> Row:
+        return Row(name, unit, large[key], {f"for {small['megabytes']} MB": small[key]})
+
+    return [
+        row(f"`segue import` of {large['megabytes']} MB", "s", "seconds"),
+        row("Peak memory of the command", "MB", "client_peak_mb"),
+        row("Peak memory of the engine's largest process", "MB", "largest_engine_process_mb"),
+    ]
+
+
+def chaos(bench: Bench) -> list[Row]:
+    sizes = ["--tasks", str(bench.sized(200, 12)), "--kills", str(bench.sized(200, 4))]
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.chaos", *sizes], cwd=ROOT, capture_output=True, text=True
+    )
+    last = done.stdout.strip().rpartition("\n")[2]
+    if not last.startswith("{"):
+        raise Failed(done.stderr[-2000:] or last)
+    return chaos_rows(json.loads(last))
+
+
+def chaos_rows(report: dict[str, Any]) -> list[Row]:
+    broken = {name: count for name, count in report["faults"].items() if count}
+    work = f"{report['tasks']} tasks through {sum(report['kills'].values())} failures"
+    return [
+        Row(f"Broken promises, in {work}", "", sum(broken.values()), broken, Target(0)),
+        Row(
+            "Shell commands reported as of unknown outcome",
+            "",
+            report["shell commands of unknown outcome"],
+            {"all that ran": report["shell commands"]},
+        ),
+        *(
+            Row(f"Median recovery: {kind}", "s", seconds["median"], {"longest": seconds["most"]})
+            for kind, seconds in report["seconds to recover"].items()
+        ),
     ]
