@@ -44,17 +44,20 @@ def described(archive: Archive, found: Iterable[tabs.Tab]) -> list[OpenTab]:
     return shown
 
 
-def listed(archive: Archive) -> list[OpenTab]:
-    """From left to right. Commands that are on disk count, though the engine has yet to apply them."""
-    if (reader := archive.open()) is None:
-        return []
-    with reader.snapshot():
+def _current(archive: Archive) -> tabs.Workspace:
+    """Commands that are on disk count, though the engine has yet to apply them."""
+    with archive.reader.snapshot():
         workspace = archive.workspace()
-        for _, sent in reader.inbox(tabs.STREAM):
+        for _, sent in archive.reader.inbox(tabs.STREAM):
             with suppress(BadInput):
                 for event in tabs.decide(workspace, tabs.COMMANDS.decode(sent.type, sent.version, sent.body)):
                     tabs.evolve(workspace, event)
-        return described(archive, workspace.tabs.values())
+    return workspace
+
+
+def listed(archive: Archive) -> list[OpenTab]:
+    """From left to right."""
+    return described(archive, _current(archive).tabs.values()) if archive.open() else []
 
 
 def _letter(command: tabs.Command) -> "Letter":
@@ -105,9 +108,11 @@ def rename(connection: "Connection", session: str, title: str) -> str:
     if len(title) > MAX_TITLE:
         raise BadInput(f"A title can have {MAX_TITLE} characters. Shorten this one.")
     title = one_line(sessions.said(connection, session, title), MAX_TITLE).encode(errors="replace").decode()
-    _apply(connection, tabs.Change(change=tabs.TabChanged(session=session, title=title)))
+    relabel = tabs.Change(change=tabs.TabChanged(session=session, title=title))
+    # A session with no tab is refused before either command is sent. Together they are on disk at once.
+    tabs.decide(_current(connection.archive), relabel)
     retitle = sessions.command(session, Change(change=SessionChanged(title=title)))
-    connection.link.send([retitle], env=connection.env_for(session))
+    connection.apply([retitle, _letter(relabel)], connection.env_for(session))
     return title
 
 

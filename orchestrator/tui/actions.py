@@ -139,11 +139,11 @@ PALETTE = (
 ACTIONS = {action.name: action for action in (*PALETTE, Action("palette", "Commands", ("ctrl+k", "f1")))}
 
 SLASH = {
-    "compact": "Summarise this session in place; more words steer the summary",
-    "context": "What fills the context; compact any live session",
+    "compact": "Summarise in place; add words to steer it",
+    "context": "What fills the context, for each agent",
     "cost": "What this session has cost",
     "timeline": "Step through the events",
-    "pin": "Keep the words that follow through every compaction",
+    "pin": "Keep some words through every compaction",
     "undo": "Undo the latest compaction or trim",
     "fork": "Copy this session to a new tab",
     "resume": "Try again what stopped",

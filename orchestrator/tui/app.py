@@ -1,10 +1,12 @@
 """The application: one workspace, and the dialogs over it."""
 
+from rich.traceback import Traceback
 from textual.app import App
 from textual.notifications import SeverityLevel
 
 from orchestrator.client.connection import Connection
 from orchestrator.text import visible
+from orchestrator.tui.actions import ACTIONS
 from orchestrator.tui.screens.workspace import Workspace
 
 
@@ -35,3 +37,14 @@ class SegueApp(App[None]):
 
     async def action_quit(self) -> None:
         self.workspace.perform("quit")
+
+    def action_help_quit(self) -> None:
+        """Ctrl+C, with no text selected."""
+        if self.screen is self.workspace and not ACTIONS["interrupt"].obstacle(self.workspace.scene()):
+            self.workspace.perform("interrupt")
+        else:
+            self.notify("Ctrl+Q quits. Agents go on.")
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints local variables, which may hold the environment's keys."""
+        self.panic(Traceback(show_locals=False))

@@ -91,22 +91,31 @@ class Progress:
     answered: int = 0
     """The last request whose streamed text has been replaced by a reply, or came to nothing."""
     doing: str = ""
+    summaries: tuple[tuple[int, str], ...] = ()
+    """Those that are asked for, by request. They run at once, so the first that is left tells the most."""
 
     def after(self, event: e.Event) -> "Progress":
         answered, doing = self.answered, stage(event) or self.doing
+        summaries = self.summaries
         match event:
             case e.RequestSent(job=None):
                 doing = "Thinking…"
+            case e.RequestSent():
+                summaries += ((event.number, doing),)
+            case e.SummaryReceived():
+                summaries = tuple(each for each in summaries if each[0] != event.request)
             case e.ReplyReceived():
                 names = ", ".join(dict.fromkeys(call.name for call in event.reply.calls))
                 answered, doing = event.request, f"Running {names}…" if names else ""
             case e.RequestFailed():
                 answered = max(answered, event.request)
+                summaries = tuple(each for each in summaries if each[0] != event.request)
                 if event.retry_in is not None:
                     doing = f"Trying again in {event.retry_in:.3g} s: {one_line(event.failure.message, 200)}"
             case e.TurnEnded() | e.CompactionFailed():
-                doing = ""
-        return replace(self, answered=answered, doing=doing)
+                doing, summaries = "", ()
+        doing = summaries[0][1] if summaries else doing
+        return replace(self, answered=answered, doing=doing, summaries=summaries)
 
 
 def advance(progress: Progress, events: Sequence[Stored]) -> tuple[Progress, list[Row]]:

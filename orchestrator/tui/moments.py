@@ -12,10 +12,11 @@ from orchestrator.replay.requests import rebuild, recorded
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
+from orchestrator.tui.words import MUTED
 
 Passage = tuple[str, str]
 """Text and its style."""
-_HEADING, _MUTED = "bold $text-accent", "$text-muted"
+_HEADING = "bold $text-accent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +64,7 @@ def _item(label: str, item: Item) -> Iterator[Passage]:
                 yield f"→ {block.name} {block.arguments}", "$text-primary"
             else:
                 yield (
-                    (block.text, "") if isinstance(block, Text) else (f"[thinking] {block.readable}", _MUTED)
+                    (block.text, "") if isinstance(block, Text) else (f"[thinking] {block.readable}", MUTED)
                 )
         return
     if isinstance(item, Message):
@@ -71,8 +72,8 @@ def _item(label: str, item: Item) -> Iterator[Passage]:
         yield item.framed, ""
     else:
         yield f"\n{item.name} {'failed' if item.error else 'result'} {label}", _HEADING
-        yield item.text, _MUTED
-    yield from ((f"[{image.media_type}, {image.size:,} bytes]", _MUTED) for image in item.images)
+        yield item.text, MUTED
+    yield from ((f"[{image.media_type}, {image.size:,} bytes]", MUTED) for image in item.images)
 
 
 def context_at(archive: Archive, session: str, moment: Moment) -> Iterator[Passage]:
@@ -82,21 +83,21 @@ def context_at(archive: Archive, session: str, moment: Moment) -> Iterator[Passa
         yield "system", _HEADING
         yield prompt.system_text, ""
         if prompt.tools:
-            yield f"[tools: {', '.join(tool.name for tool in prompt.tools)}]", _MUTED
+            yield f"[tools: {', '.join(tool.name for tool in prompt.tools)}]", MUTED
     elif not state.view:
-        yield "The context is empty.", _MUTED
+        yield "The context is empty.", MUTED
     for entry in state.view:
         yield from _item(handle(entry.ref), entry.item)
 
 
 def request_at(archive: Archive, session: str, moment: Moment, indented: bool = False) -> Iterator[Passage]:
     if not moment.request:
-        yield "No request had been sent yet.", _MUTED
+        yield "No request had been sent yet.", MUTED
         return
     requests = recorded(archive.reader, session)
     body, sent = rebuild(requests, moment.request, archive.reader.blob), requests[moment.request]
     yield f"Request {sent.number} to {sent.model}: {len(body):,} bytes, digest checked", _HEADING
-    yield f"segue replay {session} --request {sent.number}\n", _MUTED
+    yield f"segue replay {session} --request {sent.number}\n", MUTED
     text = body.decode(errors="replace")
     yield json.dumps(json.loads(text), indent=1, ensure_ascii=False) if indented else text, ""
 

@@ -7,7 +7,7 @@ from orchestrator.tui.actions import SLASH
 from orchestrator.tui.history import Progress
 from orchestrator.tui.overview import Overview
 from orchestrator.tui.widgets.composer import completions
-from orchestrator.tui.words import dot, line, muted, plain
+from orchestrator.tui.words import MUTED, dot, line, muted, plain
 
 _QUEUED_SHOWN = 3
 _REMEDIES = {
@@ -57,6 +57,11 @@ def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -
         awaited = ", ".join(dict.fromkeys(each.agent for each in below if each.session in info.awaits))
         doing = f"Waiting for {awaited}…" if awaited else progress.doing or "Starting…"
         lines.append(Content.assemble(dot("running"), " ", line(doing), muted("  Esc interrupts")))
+    shown = {each.session for each in overview.tabs}
+    if unseen := sum(shown.isdisjoint(request.concerns) for request in overview.requests):
+        lines.append(
+            dot("waiting") + muted(f" Waiting in sessions with no tab: {unseen}. Ctrl+O lists them.")
+        )
     if overview.session == info.session:
-        lines += [line(f"Queued: {text}", 50, "$text-muted") for text in overview.queued[-_QUEUED_SHOWN:]]
+        lines += [line(f"Queued: {text}", 50, MUTED) for text in overview.queued[-_QUEUED_SHOWN:]]
     return lines

@@ -1,17 +1,21 @@
 """Stored text as something to draw. Textual reads markup in a plain string, so none is ever given one."""
 
 from textual.content import Content
+from textual.css.styles import RulesMap
+from textual.strip import Strip
+from textual.style import Style
+from textual.visual import RenderOptions, Visual
 
 from orchestrator.client.archive import Info
 from orchestrator.text import fill, one_line, visible
 
-ORANGE = "#ff8700"
+ORANGE, MUTED = "#ff8700", "$foreground 60%"
 GAUGE_STYLES = {"warning": ORANGE, "critical": "$text-error", "compacting": "$text-primary"}
 _STATUS = {
     "running": ("●", "busy", "$text-success"),
     "waiting": ("◆", "waiting", "$text-warning"),
     "failed": ("✗", "failed", "$text-error"),
-    "idle": ("○", "idle", "$text-muted"),
+    "idle": ("○", "idle", MUTED),
 }
 
 
@@ -24,7 +28,7 @@ def line(text: str, width: int = 200, style: str = "") -> Content:
 
 
 def muted(text: str) -> Content:
-    return plain(text, "$text-muted")
+    return plain(text, MUTED)
 
 
 def dot(status: str) -> Content:
@@ -55,3 +59,25 @@ def short_path(path: str, home: str | None, width: int) -> str:
     if home and home != "/" and (path + "/").startswith(home + "/"):
         path = "~" + path[len(home) :]
     return path if len(path) <= width else "…" + path[1 - width :]
+
+
+def apart(left: Content, right: Content, width: int) -> Content:
+    return left.truncate(max(1, width - right.cell_length - 1), ellipsis=True, pad=True) + " " + right
+
+
+class Apart(Visual):
+    """`apart`, at whatever width it is given."""
+
+    def __init__(self, left: Content, right: Content) -> None:
+        self._left, self._right = left, right
+
+    def render_strips(
+        self, width: int, height: int | None, style: Style, options: RenderOptions
+    ) -> list[Strip]:
+        return apart(self._left, self._right, width).render_strips(width, 1, style, options)
+
+    def get_optimal_width(self, rules: RulesMap, container_width: int) -> int:
+        return container_width
+
+    def get_height(self, rules: RulesMap, width: int) -> int:
+        return 1

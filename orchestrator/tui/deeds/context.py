@@ -10,6 +10,7 @@ from orchestrator.client.follow import Observer, Update
 from orchestrator.client.tabs import OpenTab
 from orchestrator.session.commands import Compact, Pin
 from orchestrator.tui.deeds.sharing import to_clipboard
+from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose
 from orchestrator.tui.threads import FAILURES, aside, calling_back
 from orchestrator.wire import Delta
@@ -20,11 +21,14 @@ if TYPE_CHECKING:
 
 
 def _stages(report: Callable[[str], None]) -> Observer:
-    tell = calling_back(report)
+    tell, progress = calling_back(report), Progress()
 
     def observe(update: Update | Delta) -> None:
-        if isinstance(update, Update) and (text := compaction.stage(update.event)):
-            tell(text)
+        nonlocal progress
+        if isinstance(update, Update):
+            before, progress = progress, progress.after(update.event)
+            if progress.doing not in ("", before.doing):
+                tell(progress.doing)
 
     return observe
 

@@ -11,7 +11,7 @@ from textual.widgets import Static
 from orchestrator.client.costs import Costs, by_model
 from orchestrator.text import one_line, usd
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.words import branch, muted, plain
+from orchestrator.tui.words import MUTED, branch, muted, plain
 
 _LAST_CALLS = 10
 _FIGURES = ("Input", "Cache read", "Cache write", "Output", "Cost")
@@ -26,12 +26,13 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Con
     for row in (header, *rows):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = [row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]
-        yield plain("  ".join(cells), "$text-muted" if row is header else "")
+        yield plain("  ".join(cells), MUTED if row is header else "")
 
 
 def _report(costs: Costs) -> Iterator[Content]:
     yield plain(f"This session {usd(costs.own_usd)}   With its sub-agents {usd(costs.tree_usd)}", "bold")
-    yield muted(f"Compaction took {usd(costs.compaction_usd)} of this session's share.")
+    if costs.compaction_usd:
+        yield muted(f"Compaction took {usd(costs.compaction_usd)} of this session's share.")
     models = [
         [one_line(each.model, 24) + " (compaction)" * (each.purpose != "turn"), *each.figures]
         for each in by_model(costs.calls)

@@ -135,7 +135,7 @@ class MoveDialog(Dialog[Moved]):
 
 def _figures(moved: Moved) -> Content:
     sizes = plain(f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens", "bold")
-    sizes += muted(", compacted to fit" if moved.compacted else "")
+    sizes += muted(" before and after cleaning" + " and compacting to fit" * moved.compacted)
     notes = [muted(text) for text in (moved.cleaned, *moved.losses) if text]
     return Content("\n").join([sizes, *(plain(text, "$text-warning") for text in moved.warnings), *notes])
 

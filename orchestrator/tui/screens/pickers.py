@@ -10,7 +10,7 @@ from orchestrator.tui import words
 from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, Scene
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.widgets.finder import Choice, Finder
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.words import MUTED, line, muted, plain
 
 _MENU_WIDTH = 50
 
@@ -56,7 +56,7 @@ class SessionList(Picker):
             label = Content.assemble(
                 muted(words.branch(depth)), words.dot(info.status), " ", line(info.title)
             )
-            aside = line(info.agent, 16, "$text-muted") + muted(f" {info.session[:6]}")
+            aside = line(info.agent, 16, MUTED) + muted(f" {info.session[:6]}")
             trees[-1].append(Choice(info.session, label, aside, f"{info.session} {info.agent} {info.cwd}"))
         newest_first = [choice for tree in reversed(trees) for choice in tree]
         super().__init__("Open Session", newest_first, "Search by title, agent, directory or id")

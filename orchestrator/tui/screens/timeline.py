@@ -20,7 +20,7 @@ from orchestrator.tui.status import keys
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.words import MUTED, line, muted, plain
 
 _VIEWS: dict[str, Callable[[Archive, str, Moment], Iterator[Passage]]] = {
     "context": context_at,
@@ -33,7 +33,7 @@ _KEY_PAUSE = 0.05
 
 def _listed(moment: Moment) -> Line:
     quiet = moment.type not in ("message_added", "reply_received", "item_imported")
-    style = MARKS[moment.mark][1] if moment.mark in MARKS else "$text-muted" * quiet
+    style = MARKS[moment.mark][1] if moment.mark in MARKS else MUTED * quiet
     return visible(f"{moment.seq:>4} {moment.gist or moment.type.replace('_', ' ')}"), style
 
 
@@ -96,7 +96,7 @@ class Timeline(Dialog[int]):
             view, width = self._views.active or "context", self.detail.size.width - 2
             self.detail.show(await aside(self._read, view, self.moments[self.chart.cursor], width))
             # What an event has just added is at the end of the context.
-            self.detail.scroll_to(y=len(self.detail.lines) * (view == "context"), animate=False)
+            (self.detail.scroll_end if view == "context" else self.detail.scroll_home)(animate=False)
 
     def _read(self, view: str, moment: Moment, width: int) -> list[Line]:
         try:

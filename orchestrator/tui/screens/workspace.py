@@ -1,6 +1,7 @@
 """The main screen: tabs, a conversation, the input box and the sidebar."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -27,6 +28,8 @@ from orchestrator.tui.widgets.composer import Composer
 from orchestrator.tui.widgets.conversation import Conversation, Typing, typed
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import Label, TabBar
+
+_DOUBLE_PRESS = 0.4
 
 
 class Workspace(Screen[None]):
@@ -58,7 +61,7 @@ class Workspace(Screen[None]):
         self._first, self._pulse = first, Pulse(connection, self.post_message)
         self._typing: dict[str, Typing] = {}
         self._reported: dict[str, int] = {}
-        self._surveys, self._trouble = 0, ""
+        self._surveys, self._trouble, self._resumed = 0, "", 0.0
 
     def compose(self) -> ComposeResult:
         yield self.tab_bar
@@ -114,12 +117,18 @@ class Workspace(Screen[None]):
             self.attempt(partial(deeds.perform, self, name, scene))
 
     def action_perform(self, name: str) -> None:
-        if name == "interrupt" and (
-            self.focused is not self.composer or ACTIONS[name].obstacle(self.scene())
-        ):
+        if name == "interrupt" and (not self._means_interrupt or ACTIONS[name].obstacle(self.scene())):
             self.composer.focus()
         else:
             self.perform(name)
+
+    @property
+    def _means_interrupt(self) -> bool:
+        """Esc also leaves dialogs and rows, and one press too many there should not stop the work."""
+        return self.focused is self.composer and time.monotonic() - self._resumed > _DOUBLE_PRESS
+
+    def on_screen_resume(self) -> None:
+        self._resumed = time.monotonic() if self.session else 0
 
     async def action_read(self, how: str) -> None:
         if self.conversation:

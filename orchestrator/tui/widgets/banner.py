@@ -24,5 +24,5 @@ class Banner(Horizontal):
         if stage:
             self.query_one(Static).update(line(stage))
         elif level and info.window:
-            advice = "Compact now." if level == "red" else "Consider compacting."
-            self.query_one(Static).update(line(f"Context {info.tokens / info.window:.0%} full. {advice}"))
+            advice = " Compact now." if level == "red" else ""
+            self.query_one(Static).update(line(f"Context is {info.tokens / info.window:.0%} full.{advice}"))

@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
-from orchestrator.tui.words import muted, plain
+from orchestrator.tui.words import Apart, muted, plain
 
 _MOST_SHOWN = 200
 
@@ -39,6 +39,11 @@ def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
     return sorted(found, key=lambda each: each.label.plain.casefold().split() != wanted)
 
 
+def _row(choice: Choice) -> Apart:
+    sides = " " + choice.label, choice.aside + " "
+    return Apart(*(side if choice.enabled else plain(side.plain) for side in sides))
+
+
 class Finder(Vertical):
     BINDINGS = [
         Binding("up", "step('cursor_up')"),
@@ -59,7 +64,7 @@ class Finder(Vertical):
     def __init__(self, choices: Sequence[Choice], placeholder: str | None, first: str | None = None) -> None:
         """With no placeholder there is no search."""
         super().__init__()
-        self._choices, self._placeholder, self._query, self._width = choices, placeholder, "", 0
+        self._choices, self._placeholder, self._query = choices, placeholder, ""
         self._first = first
 
     def compose(self) -> ComposeResult:
@@ -77,11 +82,6 @@ class Finder(Vertical):
     def on_mount(self) -> None:
         self._fill(self._first)
 
-    def on_resize(self) -> None:
-        if self._width != self.size.width:
-            self._width = self.size.width
-            self._fill(self.pointed)
-
     def offer(self, choices: Sequence[Choice]) -> None:
         self._choices = choices
         self._fill(self.pointed)
@@ -95,7 +95,7 @@ class Finder(Vertical):
         for group, members in groups.items():
             if group:
                 rows.append(Option(plain(group, "bold $text-accent"), disabled=True))
-            rows += [Option(self._row(each), id=each.id, disabled=not each.enabled) for each in members]
+            rows += [Option(_row(each), id=each.id, disabled=not each.enabled) for each in members]
         if not found or len(found) > _MOST_SHOWN:
             more = f"{len(found) - _MOST_SHOWN:,} more: type to narrow." if found else "Nothing matches."
             rows.append(Option(muted(more), disabled=True))
@@ -104,11 +104,6 @@ class Finder(Vertical):
         options.highlighted = next((n for n in usable if rows[n].id == keep), usable[0] if usable else None)
         if not usable:
             self.post_message(self.Pointed(None))
-
-    def _row(self, choice: Choice) -> Content:
-        room = max(10, self._width - choice.aside.cell_length - 4)
-        row = Content.assemble(" ", choice.label.truncate(room, ellipsis=True, pad=True), " ", choice.aside)
-        return row if choice.enabled else plain(row.plain)
 
     async def action_step(self, action: str) -> None:
         await self.query_one(OptionList).run_action(action)

@@ -15,7 +15,7 @@ from orchestrator.text import visible
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments
 from orchestrator.tui.history import Row
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.words import MUTED, line, muted, plain
 
 _MARKDOWN_CHARACTERS, _MARKDOWN_LINES = 20_000, 400
 """Each block of Markdown is a widget, so a longer text is shown as it is."""
@@ -118,7 +118,7 @@ def _message(message: Message) -> Widget:
     text = "\n".join([message.text, *(f"[{image.media_type}]" for image in message.images)])
     speaker = SPEAKERS[message.origin]
     if message.origin in ("summary", "child", "notice"):
-        return Fold(plain(speaker, "$text-accent") + " " + line(text, style="$text-muted"), text)
+        return Fold(plain(speaker, "$text-accent") + " " + line(text, style=MUTED), text)
     if text.count("\n") > _TYPED_LINES or len(text) > _TYPED_LINES * 200:
         return Fold(plain(speaker, "$text-accent") + " " + line(text), text).add_class("said")
     label = Content() if message.origin == "user" else muted(f"{speaker}\n")
@@ -129,7 +129,7 @@ def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
     """`waiting` holds the calls that have no result yet. A result goes into its call's row."""
     match row:
         case Marker():
-            yield Static(plain(f"— {row.text}", _ALARMS.get(row.kind, "$text-muted")), classes="marker")
+            yield Static(plain(f"— {row.text}", _ALARMS.get(row.kind, MUTED)), classes="marker")
         case Message():
             yield _message(row)
         case Result() if step := waiting.pop(row.call, None):
@@ -146,7 +146,7 @@ def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
                 elif not isinstance(block, Text):
                     if block.readable.strip():
                         yield Fold(
-                            line(f"Thought: {block.readable}", style="$text-muted italic"), block.readable
+                            line(f"Thought: {block.readable}", style=f"{MUTED} italic"), block.readable
                         )
                 elif not suits_markdown(block.text):
                     yield Static(plain(clipped(block.text)), classes="long")

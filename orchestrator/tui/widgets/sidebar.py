@@ -11,13 +11,9 @@ from orchestrator.client.costs import total
 from orchestrator.text import count, usd
 from orchestrator.tui import words
 from orchestrator.tui.overview import Overview
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.words import MUTED, apart, line, muted, plain
 
 _MOST_AGENTS = 100
-
-
-def _apart(left: Content, right: Content, width: int) -> Content:
-    return left.truncate(max(1, width - right.cell_length - 1), ellipsis=True, pad=True) + " " + right
 
 
 class Sidebar(Vertical):
@@ -42,15 +38,15 @@ class Sidebar(Vertical):
         share = info.tokens / info.window if info.window else 0
         percent = "compacting…" if info.compacting else f"{share:.0%}" if info.window else ""
         lines = [
-            _apart(plain("Context", "bold"), plain(percent, style), width),
+            apart(plain("Context", "bold"), plain(percent, style), width),
             words.bar(share, width, style),
             muted(f"{count(info.tokens)} of {count(info.window) if info.window else 'unknown'} tokens"),
             Content(),
-            _apart(plain("Cost", "bold"), plain(usd(info.cost)), width),
+            apart(plain("Cost", "bold"), plain(usd(info.cost)), width),
         ]
         if below:
             whole = total(each.cost for each in (info, *below))
-            lines.append(_apart(muted("with agents"), muted(usd(whole)), width))
+            lines.append(apart(muted("with agents"), muted(usd(whole)), width))
         lines += [
             Content(),
             line(info.model or "no model", width),
@@ -76,7 +72,7 @@ class Sidebar(Vertical):
         size = f"{info.tokens / info.window:.0%}" if info.window else count(info.tokens)
         size = "…" if info.compacting else size
         left = Content.assemble(muted(words.branch(depth)), words.dot(overview.status(info)), " ", name)
-        return _apart(left, plain(size, words.GAUGE_STYLES.get(info.gauge, "$text-muted")), width)
+        return apart(left, plain(size, words.GAUGE_STYLES.get(info.gauge, MUTED)), width)
 
 
 def _same(new: list[tuple[str, Content]], old: list[tuple[str, Content]]) -> bool:

@@ -8,11 +8,20 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
-from orchestrator.tui.words import dot, line, muted, plain
+from orchestrator.tui.words import MUTED, dot, line, muted, plain
 
 _WIDEST, _NARROWEST = 28, 12
 _EDGE = 5
 """Room for the count of tabs that are out of sight on one side."""
+
+
+def _shortened(title: str, width: int) -> Content:
+    """An ending such as "(compacted)" is kept, since it is all that tells a copy from its source."""
+    start, bracket, rest = title.rpartition(" (")
+    if not (start and rest.endswith(")") and line(title).cell_length > width):
+        return line(title, width)
+    ending = " " + line(bracket + rest, width // 2)
+    return line(start, width - ending.cell_length) + ending
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,8 @@ class Label:
             *([dot(self.status) + " "] if self.status != "idle" else []),
             *([plain("★ ", "$text-warning")] if self.starred else []),
         ]
-        style = "bold $text" if self.shown or self.unread else "$text-muted"
-        title = line(self.title, _WIDEST if self.shown else width, style)
+        style = "bold $text" if self.shown or self.unread else MUTED
+        title = _shortened(self.title, _WIDEST if self.shown else width).stylize(style)
         unread = plain(" •", "bold $text-accent") if self.unread else ""
         label = Content.assemble(" ", *signs, title, unread, " ▾ " if self.shown else " ")
         return label.stylize_before("on $primary 45%") if self.shown else label
@@ -61,11 +70,16 @@ class TabBar(Widget):
 
     def _fitted(self, room: int) -> tuple[int, list[Content]]:
         """Titles shrink first. Then only tabs near the shown one are drawn, from the returned position."""
-        for width in range(_WIDEST, _NARROWEST - 1, -2):
-            drawn = [label.drawn(width) + plain("│", "$foreground 20%") for label in self.labels]
-            if sum(each.cell_length for each in drawn) <= room:
+        at = next((n for n, label in enumerate(self.labels) if label.shown), 0)
+        # No tab is under four columns wide, so hundreds of them cost no more than a row does.
+        reach = max(0, room // 4)
+        start = max(0, at - reach)
+        near = self.labels[start : at + reach + 1]
+        for width in range(_WIDEST, _NARROWEST - 1, -4):
+            drawn = [label.drawn(width) + plain("│", "$foreground 20%") for label in near]
+            if len(near) == len(self.labels) and sum(each.cell_length for each in drawn) <= room:
                 return 0, drawn
-        first = last = next((n for n, label in enumerate(self.labels) if label.shown), 0)
+        first = last = at - start
         room -= 2 * _EDGE + sum(each.cell_length for each in drawn[first : first + 1])
         for _ in drawn:
             if first and drawn[first - 1].cell_length <= room:
@@ -74,7 +88,7 @@ class TabBar(Widget):
             if last + 1 < len(drawn) and drawn[last + 1].cell_length <= room:
                 last += 1
                 room -= drawn[last].cell_length
-        return first, drawn[first : last + 1]
+        return start + first, drawn[first : last + 1]
 
     def render(self) -> Content:
         labels = self.labels
@@ -105,4 +119,4 @@ class TabBar(Widget):
 
 def _beyond(text: str, labels: Sequence[Label]) -> Content:
     calling = any(label.unread or label.status == "waiting" for label in labels)
-    return plain(text, "bold $text-accent" if calling else "$text-muted")
+    return plain(text, "bold $text-accent" if calling else MUTED)
