@@ -9,6 +9,7 @@ from orchestrator.effects.calls import answer_calls
 from orchestrator.effects.compact import compact
 from orchestrator.effects.desk import Blocked, Desk
 from orchestrator.effects.ending import wrap_up
+from orchestrator.effects.external import follow
 from orchestrator.effects.journal import Journal
 from orchestrator.errors import BadInput, SegueError
 from orchestrator.ports import Host, Store
@@ -47,10 +48,15 @@ class Runner:
         journal = await Journal.open(self._store, self._stream, earlier)
         desk = self._desk = self._desk or Desk(journal, self._host, env)
         desk.journal, journal.on_interrupt = journal, self._knock.set
-        turn.lose_requests(journal.draft, "The process ended while this call was open.")
+        # An external agent that waited here for an approval is still at its request.
+        if not (desk.work and desk.work.request in journal.state.open_requests):
+            await desk.dismiss()
+            turn.lose_requests(journal.draft, "The process ended while this call was open.")
         while True:
             desk.env = self._env
             await _apply_commands(journal)
+            if desk.work and not desk.work.wanted(journal.state):
+                await desk.dismiss()
             if effect := pending(journal.state):
                 await self._supervise(desk, effect)
                 continue
@@ -122,6 +128,8 @@ async def _perform(desk: Desk, effect: Effect) -> None:
         match effect:
             case "ask":
                 how = await ask(desk)
+            case "follow":
+                how = await follow(desk)
             case "tools":
                 await answer_calls(desk)
             case "compact":

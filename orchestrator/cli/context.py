@@ -59,6 +59,8 @@ def context(
         if gauge.window:
             automatic = state.setup.team and state.agent.session_compaction and gauge.trigger
             trigger = f"starts at {gauge.trigger:,}" if automatic else "is off"
+            if state.setup.team and state.chosen.model.api == "acp":
+                trigger = "is the agent's own"
             say(f"Window: {gauge.window:,} ({source}). Automatic compaction {trigger}.", "dim")
         else:
             say("The window is unknown. Set provider_opts.context_size on the model.", "dim")

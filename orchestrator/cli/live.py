@@ -29,13 +29,15 @@ class Printer:
         self.replied = False
         self._out = sys.stderr if as_json else sys.stdout
         self._typed = ""
+        self._before = 0
+        """Characters in the open request's earlier replies."""
         self._open: int | None = None
         self._agents: dict[str, str] = {}
 
     def __call__(self, update: Update | Delta) -> None:
         if isinstance(update, Delta):
             # Text that starts in the middle is left for the whole reply to show.
-            if update.offset == len(self._typed) and update.request == self._open:
+            if update.offset == self._before + len(self._typed) and update.request == self._open:
                 self._typed += update.text
                 write(update.text, "", self._out, end="")
             return
@@ -53,7 +55,7 @@ class Printer:
     def _own(self, event: e.Event) -> None:
         match event:
             case e.RequestSent(job=None):
-                self._open = event.number
+                self._open, self._before = event.number, 0
             case e.ReplyReceived():
                 text = event.reply.text
                 if not text.startswith(self._typed):
@@ -62,6 +64,8 @@ class Printer:
                     write(rest, "", self._out, end="")
                 self._typed, self.replied = text, True
                 self._end_line()
+                if event.ongoing:
+                    self._open, self._before = event.request, self._before + len(text)
             case e.RequestFailed():
                 self._end_line()
 

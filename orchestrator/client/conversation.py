@@ -45,6 +45,8 @@ def marker(event: e.Event) -> Marker | None:
                 "model",
                 f"Using fallback model {event.choice}." if event.choice else "Back on the first model.",
             )
+        case e.ExternalOpened() if event.note:
+            return Marker("note", event.note)
         case e.TurnPaused():
             return Marker("paused", event.reason)
         case e.TurnEnded() if event.reason:

@@ -80,7 +80,7 @@ def costs(archive: Archive, session: str) -> Costs:
                 usage, paid = failure.usage, event.cost if failure.usage else 0.0
             case e.SummaryReceived():
                 outcome, usage, paid = "unusable" if event.problem else "done", event.usage, event.cost
-            case e.ReplyReceived():
+            case e.ReplyReceived(ongoing=False):
                 outcome, usage, paid = "done", event.usage, event.cost
             case _:
                 continue

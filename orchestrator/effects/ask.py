@@ -6,6 +6,7 @@ import time
 
 from orchestrator.context.gauge import ceiling, level, rough
 from orchestrator.context.tokens import load_vocabulary_soon
+from orchestrator.effects import external
 from orchestrator.effects.access import BUDGET_POLL, reach, reserve, take_turn
 from orchestrator.effects.desk import Desk
 from orchestrator.effects.journal import Journal
@@ -52,6 +53,9 @@ async def ask(desk: Desk) -> turn.Ending | None:
         await enter_directory(desk)
     if state.stale:
         await freeze(desk)
+    if state.chosen.model.api == "acp":
+        await external.prompt(desk)
+        return None
     ending = turn.make_room(draft)
     if ending or state.compaction or state.stale:
         return ending

@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.config.spec import HookEvent
 from orchestrator.context.items import Message
 from orchestrator.effects.bodies import Bodies
+from orchestrator.effects.external_work import Work
 from orchestrator.effects.journal import Journal
 from orchestrator.errors import SegueError
 from orchestrator.keys import Keys
@@ -32,6 +33,7 @@ class Desk:
     def __init__(self, journal: Journal, host: Host, env: Mapping[str, str]) -> None:
         self.journal, self.host, self.env = journal, host, env
         self.bodies = Bodies()
+        self.work: Work | None = None
         self.deadline: asyncio.Timeout | None = None
         self._toolbox: tuple[object, Toolbox] | None = None
         self._keys: tuple[object, object, Keys] | None = None
@@ -59,7 +61,7 @@ class Desk:
 
     @property
     def live(self) -> bool:
-        return self._toolbox is not None and self._toolbox[1].live
+        return self.work is not None or (self._toolbox is not None and self._toolbox[1].live)
 
     async def idle(self, seconds: float) -> None:
         """Waits without using up the session's time limit."""
@@ -80,7 +82,14 @@ class Desk:
         self._toolbox = basis, Toolbox(state.agent, self.place, state.rules, setup.yolo)
         return self._toolbox[1]
 
+    async def dismiss(self) -> None:
+        """Stops the external agent's process, if there is one."""
+        work, self.work = self.work, None
+        if work:
+            await work.adapter.close()
+
     async def close(self) -> None:
+        await self.dismiss()
         held, self._toolbox = self._toolbox, None
         if held:
             await held[1].close()

@@ -12,6 +12,7 @@ _CHECK_SHOWN = 600
 
 async def wrap_up(desk: Desk, how: turn.Ending) -> None:
     state, patch = desk.state, b""
+    await desk.dismiss()
     check = state.setup.check if how.outcome == "done" else None
     if check or state.in_worktree:
         await desk.journal.commit()

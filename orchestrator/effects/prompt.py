@@ -14,6 +14,7 @@ from orchestrator.session import team
 from orchestrator.session.card import uses_directory
 from orchestrator.session.events import PromptFrozen, SessionChanged
 from orchestrator.tools import surroundings, worktree
+from orchestrator.tools.contract import Offer
 
 # In a smaller window, the definition of `recall` would take more room than it could give back.
 _RECALL_WINDOW = 4096
@@ -41,18 +42,20 @@ async def freeze(desk: Desk) -> None:
     assert setup.team
     await desk.journal.commit()
     facts = await describe(desk, chosen.model)
+    if external := chosen.model.api == "acp":
+        agent = agent.model_copy(update={"toolsets": (), "sub_agents": (), "handoffs": (), "output": None})
     try:
         summariser = facts if chosen.summariser == chosen.model else await describe(desk, chosen.summariser)
     except Blocked:
         # Its key is not needed until there is something to summarise.
         summariser = ModelFacts(model=chosen.summariser, max_tokens=0, window=chosen.summariser.context_size)
-    usual, facts = facts.max_tokens, within_budgets(facts, state.pots.values())
-    offer = await (await desk.toolbox()).open(state.added_tools)
+    usual, facts = facts.max_tokens, facts if external else within_budgets(facts, state.pots.values())
+    offer = Offer((), "") if external else await (await desk.toolbox()).open(state.added_tools)
     own = team.offered(agent)
     taken = {RECALL.name, *(tool.name for tool in own)}
     tools = [*(tool for tool in offer.tools if tool.name not in taken), *own]
     has_use = tools or state.checkpoints or len(state.history) > len(state.view)
-    if has_use and (state.window_of(facts) or _RECALL_WINDOW) >= _RECALL_WINDOW:
+    if has_use and not external and (state.window_of(facts) or _RECALL_WINDOW) >= _RECALL_WINDOW:
         tools.append(RECALL)
     cwd, env, scrub = Path(setup.cwd), desk.keys.env_without, desk.keys.scrub
     greeting = await desk.hook("session_start", source="startup") if state.frozen is None else None

@@ -9,7 +9,7 @@ from orchestrator.context.view import Rewrite
 from orchestrator.errors import BadInput
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
-from orchestrator.session import team, turn
+from orchestrator.session import external, team, turn
 from orchestrator.session.adoption import adopt
 from orchestrator.session.draft import Draft
 from orchestrator.session.importing import take_in
@@ -17,7 +17,7 @@ from orchestrator.session.results import answer, refuse
 from orchestrator.session.state import OpenCall, State
 from orchestrator.tools.contract import Output
 
-Effect = Literal["compact", "tools", "end", "ask"]
+Effect = Literal["compact", "tools", "end", "ask", "follow"]
 _PIN_SHARE = 0.25
 
 
@@ -26,6 +26,8 @@ def pending(state: State) -> Effect | None:
         return "compact"
     if state.turn is None or state.turn.paused:
         return None
+    if not state.safe and external.at_work(state):
+        return None if state.approvals else "follow"
     if state.calls:
         return "tools" if next_call(state) else None
     return "end" if turn.ending(state) else "ask"

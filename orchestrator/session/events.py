@@ -107,6 +107,23 @@ class ReplyReceived(Record):
     usage: Usage | None = None
     cost: float | None = None
     warning: str = ""
+    ongoing: bool = False
+    """An external agent has more to say, so the request stays open."""
+
+
+class ExternalOpened(Record):
+    """An external agent made a session of its own, which knows nothing yet."""
+
+    session: str
+    note: str = ""
+
+
+class ExternalMeasured(Record):
+    """An external agent's gauge, and the USD that its session has cost in all."""
+
+    used: int
+    size: int
+    spent: float | None = None
 
 
 class SummaryReceived(Record):
@@ -269,6 +286,8 @@ Event = (
     | MessageAdded
     | RequestSent
     | ReplyReceived
+    | ExternalOpened
+    | ExternalMeasured
     | SummaryReceived
     | RequestFailed
     | ApprovalRequested
@@ -300,6 +319,8 @@ EVENTS = Catalogue[Event](
     message_added=MessageAdded,
     request_sent=RequestSent,
     reply_received=ReplyReceived,
+    external_opened=ExternalOpened,
+    external_measured=ExternalMeasured,
     summary_received=SummaryReceived,
     request_failed=RequestFailed,
     approval_requested=ApprovalRequested,

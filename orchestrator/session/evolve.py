@@ -7,6 +7,7 @@ from typing import assert_never
 from orchestrator.context.items import Entry, Item, Message, Usage
 from orchestrator.context.view import Reading, Rewrite, rewritten, without_thinking
 from orchestrator.session import events as e
+from orchestrator.session import external
 from orchestrator.session.state import Checkpoint, Compaction, OpenCall, Request, State, Turn
 
 Resolve = Callable[[str, int], State]
@@ -27,8 +28,12 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             call.stage = "waiting" if event.waits_for else "running"
             call.since, call.waits_for = at, event.waits_for
             _replace_arguments(call, event.arguments)
+            if external.at_work(state):
+                external.started(state, call.call)
         case e.ToolFinished():
             call = state.calls.pop(event.result.call)
+            if external.at_work(state):
+                external.finished(state, call, event)
             if call.stage == "running" and not event.lost:
                 _work(state, call.since, at)
             _append(state, event.result)
@@ -66,6 +71,12 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             _replace_arguments(call, event.arguments)
         case e.ApprovalAnswered():
             state.calls[event.call].stage = "approved"
+            if state.open_requests:
+                state.worked_until = at  # An external agent's request was open, but only waited.
+        case e.ExternalOpened():
+            external.opened(state, event)
+        case e.ExternalMeasured():
+            external.measured(state, event)
         case e.NoteWritten():
             state.notes.append(event.note)
         case e.ChildStarted():
@@ -197,6 +208,13 @@ def _close(state: State, number: int, usage: Usage | None, cost: float | None, a
 
 
 def _reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
+    if external.at_work(state):
+        if event.ongoing:
+            _work(state, state.open_requests[event.request].at, at)
+        else:
+            _close(state, event.request, event.usage or Usage(), event.cost, at)
+        external.replied(state, event)
+        return
     request, turn = _close(state, event.request, event.usage, event.cost, at), state.turn
     assert turn
     state.unpriced |= event.cost is None
@@ -225,6 +243,8 @@ def _request_failed(state: State, event: e.RequestFailed, at: float) -> None:
     lost = failure.kind == "lost"
     # The time until a lost call was noticed may be a whole night in which nothing ran.
     request = _close(state, event.request, failure.usage, event.cost, None if lost else at)
+    if state.external and request.job is None and external.at_work(state):
+        state.external.cut_off = True
     if failure.window:
         state.learned_windows[request.model] = failure.window
     if request.job is not None:

@@ -75,6 +75,22 @@ class Compaction:
     """Failed attempts, by job."""
 
 
+@dataclass(slots=True)
+class External:
+    """An external agent's own session."""
+
+    session: str
+    basis: tuple[object, ...]
+    told: set[Ref] = field(default_factory=set)
+    instruction: str = ""
+    answered: int = 0
+    """The last request that is known to have reached it."""
+    cut_off: bool = False
+    spent: float = 0
+    granted: set[str] = field(default_factory=set)
+    """Calls that the user approved after the process that asked had gone. Each may run once."""
+
+
 class Checkpoint(NamedTuple):
     """The view before a rewrite that can be undone."""
 
@@ -119,6 +135,7 @@ class State:
     choice_since: float = 0
     learned_windows: dict[str, int] = field(default_factory=dict)
     reading: Reading | None = None
+    external: External | None = None
 
     turn: Turn | None = None
     ended: TurnEnded | None = None
@@ -213,6 +230,8 @@ class State:
         if self.frozen is None:
             return "settings" if self.context().window else "unknown"
         facts = self.frozen.prompt.facts
+        if facts.model.api == "acp" and self.window_of(facts) != facts.window:
+            return facts.model.provider
         return facts.window_source if self.window_of(facts) == facts.window else "an overflow message"
 
     def context(self, todos: Sequence[str] = (), children: Sequence[str] = ()) -> Context:
