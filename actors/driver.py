@@ -34,9 +34,11 @@ from orchestrator.config.settings import Settings
 from orchestrator.errors import BadInput, SegueError
 from orchestrator.home import database
 from orchestrator.hub import Notices
+from orchestrator.replay.search import index_at_leisure
 from orchestrator.wire import PROTOCOL, EngineFiles, frame, socket_in
 
 RAY_SILENT_SECONDS = 20
+INDEX_AFTER_SECONDS = 5
 
 log = logging.getLogger("segue")
 
@@ -70,6 +72,7 @@ class Driver:
         self._store_problem: str | None = None
         self._requests = 0
         self._busy_at = time.monotonic()
+        self._indexed_at = 0.0
         self._stopping = asyncio.Event()
 
     async def serve(self, started: Callable[[], None]) -> None:
@@ -148,8 +151,14 @@ class Driver:
             litter.trim(self._files.log)
             if self._busy():
                 self._busy_at = time.monotonic()
+            elif self._indexed_at < self._busy_at < time.monotonic() - INDEX_AFTER_SECONDS:
+                self._indexed_at = time.monotonic()
+                spawn(asyncio.to_thread(index_at_leisure, self._files.home, self._needed))
             await asyncio.sleep(1)
         log.info("The engine is idle.")
+
+    def _needed(self) -> bool:
+        return bool(self._supervisor.active) or self._stopping.is_set()
 
     def _busy(self) -> bool:
         return bool(self._requests or self._supervisor.active)

@@ -7,6 +7,7 @@ caller reads those to be sure. So it keeps no text and no positions, which makes
 import fcntl
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -75,12 +76,12 @@ class Index:
     def catch_up(self, text_of: TextOf, stop: Callable[[], bool] = lambda: False) -> None:
         """Indexes what is new. It leaves that to another process that is at it already."""
         while not stop():
-            # The lock is given up between batches, so that `drop` never waits for long.
             with _locked(self._path, wait=False) as held:
-                if not held or not self._add_batch(text_of):
+                if not held or not self._add_batch(text_of, stop):
                     return
+            time.sleep(0.005)  # A `drop` that waits for the lock gets it now.
 
-    def _add_batch(self, text_of: TextOf) -> bool:
+    def _add_batch(self, text_of: TextOf, stop: Callable[[], bool]) -> bool:
         with self.reading() as (reached, _):
             if not reached:
                 _unlink(self._path)
@@ -94,7 +95,7 @@ class Index:
                 last = (self._edition, position, digest)
                 if text := text_of(kind, body):
                     texts.append((position, _spelled(text)))
-                    if (size := size + len(text)) > _BATCH_CHARACTERS:
+                    if (size := size + len(text)) > _BATCH_CHARACTERS or stop():
                         break
         if last is None:
             return False

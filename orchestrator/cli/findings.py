@@ -16,7 +16,7 @@ _SIGNS: dict[str, tuple[str, Style]] = {
     "changed": ("~", "yellow"),
 }
 _ENDS = 5
-_LINES = 8
+_LINES = 6
 _WIDTH = 100
 
 
@@ -61,7 +61,7 @@ def _print_change(change: Change, full: bool) -> None:
         say(f"{label}: {change.before} → {change.after}", style)
         return
     say(f"{label}: {len(change.before):,} → {len(change.after):,} characters", style)
-    old, new = Counter(change.before.split("\n")), Counter(change.after.split("\n"))
+    old, new = Counter(change.before.splitlines()), Counter(change.after.splitlines())
     for mark, lines in (("-", old - new), ("+", new - old)):
         marked = list(lines.elements())
         for line in marked if full else marked[: _LINES // 2]:

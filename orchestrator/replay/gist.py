@@ -33,6 +33,10 @@ def _words(event: e.Event) -> str:
             return f"{prompt.facts.model.name}, window {window}, {len(prompt.tools)} tools"
         case e.RequestSent():
             return f"request {event.number} to {event.model} {event.label}"
+        case e.ExternalOpened():
+            return event.session
+        case e.ExternalMeasured():
+            return f"{event.used:,} tokens in use"
         case e.SummaryReceived():
             return f"request {event.request}, {usd(event.cost)}: {event.problem or event.text}"
         case e.RequestFailed():

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -111,7 +111,10 @@ def _notes(reader: Reader, session: str, going: dict[str, None]) -> Iterator[str
     if (parent := card.get("parent")) and parent not in going:
         yield f"Its parent {parent} still holds its task and report. `segue purge {parent}` removes those."
     if batch := card.get("batch"):
-        yield f"It was a task of {batch}. The batch keeps its id, outcome and cost, and your file its prompt."
+        yield (
+            f"It was a task of {batch}, which keeps the task's id and outcome. "
+            "The task file and any other try of that task still hold its prompt."
+        )
     for (topic,) in execute("SELECT DISTINCT topic FROM events WHERE stream = ? AND topic > ''", (session,)):
         kind, _, scope = topic.partition(":")
         if kind == "memory":
@@ -128,12 +131,16 @@ def _notes(reader: Reader, session: str, going: dict[str, None]) -> Iterator[str
 
 def perform(writer: Writer, sessions: Sequence[str]) -> None:
     """A job for the store actor. It can be run again, and then finishes what was left."""
+    going = set(sessions)
     with writer.transaction():
         now = plan(writer, sessions[0], cascade=True).sessions
-        if others := [each for each in now if each not in sessions]:
+        if others := [each for each in now if each not in going]:
             raise BadInput(f"{_listed(others)} began to draw on {sessions[0]} just now. Run purge again.")
+        cards = filter(None, map(writer.card, sessions))
+        for batch in {listed.card["batch"] for listed in cards if listed.card.get("batch")}:
+            _forget_tasks(writer, batch, going)
+        _forget_titles(writer, going)
         purge.erase(writer, sessions)
-        _forget_titles(writer, sessions)
     home = writer.path.parent
     try:
         _remove_files(home, sessions)
@@ -147,14 +154,45 @@ def perform(writer: Writer, sessions: Sequence[str]) -> None:
         ) from None
 
 
-def _forget_titles(writer: Writer, sessions: Sequence[str]) -> None:
-    changes = (
-        "SELECT seq, type, version, at, body, topic FROM events WHERE stream = ? AND type = 'tab_changed'"
-    )
-    for stored in map(Stored._make, writer.connection.execute(changes, (tabs.STREAM,)).fetchall()):
-        change = unpack(stored.body)
-        if change["session"] in sessions and change.pop("title", None) is not None:
-            purge.redact(writer, tabs.STREAM, stored._replace(body=pack(change)))
+def _records(writer: Writer, stream: str) -> list[tuple[Stored, Any]]:
+    """Unlike `events`, it passes over a gap: damage elsewhere must not keep text from being deleted."""
+    rows = "SELECT seq, type, version, at, body, topic FROM events WHERE stream = ? ORDER BY seq"
+    return [
+        (each, unpack(each.body)) for each in map(Stored._make, writer.connection.execute(rows, (stream,)))
+    ]
+
+
+def _write_back(writer: Writer, stream: str, records: list[tuple[Stored, Any]]) -> None:
+    for stored, fields in records:
+        if (body := pack(fields)) != stored.body:
+            purge.redact(writer, stream, stored._replace(body=body))
+
+
+def _forget_titles(writer: Writer, sessions: Collection[str]) -> None:
+    records = _records(writer, tabs.STREAM)
+    for _, fields in records:
+        if fields.get("session") in sessions:
+            fields.pop("title", None)
+    _write_back(writer, tabs.STREAM, records)
+
+
+def _forget_tasks(writer: Writer, batch: str, sessions: Collection[str]) -> None:
+    """Blanks the wordings that led to these sessions. A later try of the same task has its own."""
+    records = _records(writer, batch)
+    wordings: dict[str, list[dict[str, str]]] = {}
+    for stored, fields in records:
+        if stored.type == "tasks_queued":
+            for task in fields["tasks"]:
+                wordings.setdefault(task["id"], []).append(task)
+        elif stored.type == "task_started":
+            tasks = wordings.pop(fields["id"], [])
+            for task in tasks if fields["session"] in sessions else ():
+                task["prompt"] = ""
+                task.pop("check", None)
+        elif stored.type == "task_ended" and fields["session"] in sessions:
+            fields["reason"] = "Its session was purged."
+            fields.pop("patch", None)
+    _write_back(writer, batch, records)
 
 
 def _remove_files(home: Path, sessions: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +54,13 @@ def keep_up(archive: Archive, stop: Callable[[], bool] = lambda: False) -> None:
     with suppress(OSError, sqlite3.Error):
         if unindexed(archive) > BACKLOG:
             update_index(archive, stop)
+
+
+def index_at_leisure(home: Path, stop: Callable[[], bool]) -> None:
+    """For a thread of the engine, so that the first search after a night's work is quick."""
+    archive = Archive(home)
+    with closing(archive.reader.connection):
+        keep_up(archive, stop)
 
 
 def search(archive: Archive, text: str, *, limit: int = 20, session: str | None = None) -> list[Hit]:

@@ -51,6 +51,8 @@ def excerpt(text: str, needle: str) -> str:
     if len(folded) != len(flat):
         at = bisect_left(range(len(flat)), at, key=lambda end: len(flat[:end].casefold()))
     start, end = max(0, at - _AROUND // 2), at + min(len(needle), 4 * _AROUND) + _AROUND
+    if start:
+        start = flat.find(" ", start - 1, at) + 1 or start
     return ("…" if start else "") + flat[start:end] + ("…" if end < len(flat) else "")
 
 

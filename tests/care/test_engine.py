@@ -7,6 +7,9 @@ import sqlite3
 import threading
 from contextlib import closing
 
+from benchmarks import logs
+from eventstore.writer import Writer
+from orchestrator.replay.search import BACKLOG, unindexed
 from tests.care.traces import files_with
 from tests.fake_model import FakeModel, say
 from tests.harness import agent_file, eventually
@@ -51,3 +54,29 @@ def test_a_purge_leaves_nothing_in_the_state_directory(segue, tmp_path):
     assert not files_with(segue.home, secret) and not files_with(segue.home, title)
     assert session not in segue("tab", "ls", "--json").stdout + segue("ls", "--all").stdout
     assert "no session" in segue("send", session, "Well?", code=2).stderr
+
+
+def test_a_purged_task_leaves_its_batch_whole_and_its_prompt_nowhere(segue, tmp_path):
+    secret = "kumquat-" + os.urandom(6).hex()
+    (tmp_path / "tasks.jsonl").write_text(
+        f'{{"id": "a", "prompt": "Say {secret}."}}\n{{"id": "b", "prompt": "Say no more."}}\n'
+    )
+    with FakeModel(lambda _: "Said.") as model:
+        command = ("batch", agent_file(tmp_path, model), "tasks.jsonl")
+        first, _ = segue.json(*command)["tasks"]
+        assert "task file" in segue("purge", first["session"]).stderr
+        assert not files_with(segue.home, secret)
+        assert [task["status"] for task in segue.json(*command)["tasks"]] == ["done", "done"]
+    assert len(model.requests) == 2
+
+
+def test_an_idle_engine_indexes_what_is_new(own_segue):
+    own_segue.home.mkdir()
+    writer = Writer(own_segue.home / "segue.db")
+    logs.write(writer, "a" * 12, 2 * BACKLOG, logs.Prose(), "A plum.")
+    writer.close()
+    archive = own_segue.connection().archive
+    assert unindexed(archive) == 2 * BACKLOG
+    own_segue("up")
+    eventually(lambda: not unindexed(archive))
+    assert [hit["seq"] for hit in own_segue.json("search", "a plum.")] == [2]

@@ -1,4 +1,4 @@
-"""A real file system that fills up. Mounting one takes a namespace, so the scenario is a program of its own."""
+"""A real file system that fills up. Mounting one takes a namespace, so the scenario is its own program."""
 
 import subprocess
 import sys
