@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from actors import private_ray
@@ -76,7 +77,7 @@ def _run(
     if ray_address:
         private_ray.join(ray_address)
     else:
-        private_ray.start(directory)
+        private_ray.start(directory, meanwhile=lambda: import_module("actors.driver"))
 
     import asyncio
 

@@ -8,6 +8,9 @@ import logging
 import os
 import secrets
 import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +42,8 @@ _SYSTEM = {
 }
 
 
-def start(directory: Path) -> None:
+def start(directory: Path, meanwhile: Callable[[], object]) -> None:
+    """`meanwhile` runs while Ray's own processes start."""
     token = directory / "token"
     write_private(token, secrets.token_hex(32).encode())
     os.environ.update(
@@ -53,6 +57,7 @@ def start(directory: Path) -> None:
     import ray
 
     _leave_out_services()
+    _use_the_wait(meanwhile)
     ray.init(
         "local",
         _node_ip_address="127.0.0.1",
@@ -97,6 +102,23 @@ def find_own_address_towards(peer: str) -> None:
     services: Any = importlib.import_module("ray._private.services")
     perspective = services.node_ip_address_from_perspective
     services.node_ip_address_from_perspective = lambda given=None: perspective(given or peer)
+
+
+def _use_the_wait(meanwhile: Callable[[], object]) -> None:
+    """Ray looks for its raylet once a second. It is ready when its last agent is, which shows sooner."""
+    raylet: Any = importlib.import_module("ray._raylet")
+    node_class: Any = importlib.import_module("ray._private.node").Node
+    start_processes = node_class.start_ray_processes
+
+    def start_and_wait(node: Any) -> None:
+        start_processes(node)
+        meanwhile()
+        with suppress(RuntimeError):  # Ray goes on waiting, and reports the failure.
+            name = raylet.RUNTIME_ENV_AGENT_PORT_NAME
+            raylet.wait_for_persisted_port(node.get_session_dir_path(), node.node_id, name, 5000, 10)
+        time.sleep(0.03)  # The raylet looks every 0.1 s, which is also how long Ray sleeps next.
+
+    node_class.start_ray_processes = start_and_wait
 
 
 def _leave_out_services() -> None:
