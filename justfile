@@ -63,6 +63,8 @@ agents dir=".cache/agents": install
 
 # Segue and its peers, measured in one run
 bench *args: install
+    test -d .cache/peers || python3 -m venv .cache/peers
+    .cache/peers/bin/pip install --quiet --disable-pip-version-check -r benchmarks/peers.txt
     {{ run }} python -m benchmarks "$@"
 
 # A batch on three nodes through kills, freezes and restarts (needs root and iproute2)

@@ -13,8 +13,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "cli.md"
 HEAD = """\
 # Command reference
 
-`just docs` generates this page from the commands. [Sessions](sessions.md) explains what they share: names, exit
-codes and JSON.
+`just docs` generates this page from the commands. [Sessions](sessions.md) explains what they share: names,
+exit codes and JSON.
 """
 
 

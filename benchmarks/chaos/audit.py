@@ -36,8 +36,8 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
     }
     left_over = _stop(trial)
     faults = {
-        "unfinished tasks": [task for task in table if not _done(trial, task)]
-        or [None] * (trial.tasks - len(table)),
+        "unfinished tasks": [task for task in table if not _done(trial, task)],
+        "tasks missing from the table": list(range(len(table), trial.tasks)),
         "lost or repeated commands": [
             name
             for name, session in trial.acknowledged.items()
