@@ -41,7 +41,7 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
         "lost or repeated commands": [
             name
             for name, session in trial.acknowledged.items()
-            if sum(name.encode() in each.body for each in logs[session] if each.type == "note_written") != 1
+            if sum(name.encode() in each.body for each in logs[session] if each.type == "message_added") != 1
         ],
         "lost events": [
             place for place, digest in trial.seen.items() if trial.reader.digest(*place) != digest
