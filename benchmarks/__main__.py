@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "retention": reports.retention,
     "gauge": reports.gauge,
     "replay": reports.replay,
+    "opening": reports.opening,
     "search": reports.search,
     "import": reports.importing,
     "chaos": reports.chaos,

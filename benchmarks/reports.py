@@ -102,6 +102,15 @@ def search(bench: Bench) -> list[Row]:
     ]
 
 
+def opening(bench: Bench) -> list[Row]:
+    from benchmarks.opening import run
+
+    report = run(long=bench.sized(10_000, 200))
+    (few, many), (short, long) = report["messages"], report["seconds"]
+    name = f"{few} messages"
+    return [Row(f"Opening {many:,} messages in `segue ui`", "s", long, {name: short}, Target(2, (name,)))]
+
+
 def importing(bench: Bench) -> list[Row]:
     from benchmarks.importing import measure
 
@@ -129,7 +138,7 @@ def chaos(bench: Bench) -> list[Row]:
 
 
 def chaos_rows(report: dict[str, Any]) -> list[Row]:
-    broken = {name: count for name, count in report["faults"].items() if count}
+    broken = {name: len(cases) for name, cases in report["faults"].items() if cases}
     work = f"{report['tasks']} tasks through {sum(report['kills'].values())} failures"
     return [
         Row(f"Broken promises, in {work}", "", sum(broken.values()), broken, Target(0)),
@@ -140,7 +149,13 @@ def chaos_rows(report: dict[str, Any]) -> list[Row]:
             {"all that ran": report["shell commands"]},
         ),
         *(
-            Row(f"Median recovery: {kind}", "s", seconds["median"], {"longest": seconds["most"]})
+            Row(
+                f"Recovery at the 95th percentile: {kind}, {seconds['sessions']} sessions",
+                "s",
+                seconds["95%"],
+                {"median": seconds["median"], "longest": seconds["most"]},
+                Target(3 if kind == "actor" else 20),
+            )
             for kind, seconds in report["seconds to recover"].items()
         ),
     ]
