@@ -1,0 +1,53 @@
+"""All that a release can read from a state directory, as JSON."""
+
+import hashlib
+import json
+
+from orchestrator.batch import events as batch
+from orchestrator.client.archive import Archive, is_session
+from orchestrator.replay.requests import recorded, request_body
+from orchestrator.session import commands
+from orchestrator.session import events as session
+from orchestrator.workspace import tabs
+
+
+def catalogue(stream):
+    return (session if is_session(stream) else tabs if stream == tabs.STREAM else batch).EVENTS
+
+
+def _whole(catalogue, stored):
+    """With every default written out, since a changed default would change what was stored."""
+    record = catalogue.decode(stored.type, stored.version, stored.body)
+    return {stored.type: json.loads(json.dumps(record.model_dump(), default=_digest))}
+
+
+def _digest(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def streams(home):
+    reader = Archive(home).reader
+    return {
+        stream: {
+            "events": [_whole(catalogue(stream), each) for each in reader.events(stream)],
+            "inbox": [_whole(commands.COMMANDS, each.letter) for each in reader.inbox(stream)],
+            "digest": reader.digest(stream, reader.head(stream).seq).hex(),
+        }
+        for stream in reader.streams()
+    }
+
+
+def sessions(home):
+    archive = Archive(home)
+    return {
+        name: {
+            "view": [entry.item.model_dump(mode="json") for entry in archive.state(name).view],
+            "requests": [
+                _digest(request_body(archive.reader, name, number))
+                for number in recorded(archive.reader, name)
+            ],
+            "cost": archive.info(name).cost,
+            "title": archive.info(name).title,
+        }
+        for name in filter(is_session, archive.reader.streams())
+    }
