@@ -11,16 +11,16 @@ from orchestrator.client.connection import Connection
 from orchestrator.client.conversation import conversation
 from orchestrator.client.forks import at_safe_point
 from orchestrator.config.settings import load_settings
-from orchestrator.context.items import Message, Reply, Result
 from orchestrator.errors import BadInput, SegueError
 from orchestrator.keys import Keys
-from orchestrator.transcripts.contract import Line
 from orchestrator.transcripts.gist import publish_gist
 from orchestrator.transcripts.native import FORMATS as NATIVE
-from orchestrator.transcripts.redact import redact_conversation
+from orchestrator.transcripts.redact import Redaction, redact_conversation
 
 TEXTS = {"html": ".html", "markdown": ".md", "json": ".json"}
 FORMATS = (*TEXTS, *NATIVE, "bundle")
+_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {".htm": "html", ".segue": "bundle"}
+_ENDINGS |= dict.fromkeys(("", ".markdown", ".txt"), "markdown")
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,14 @@ def file_name(session: str, format: str) -> str:
 
 
 def format_named(name: str | None, path: Path | None) -> str:
-    """With no name, the file's ending decides, and then it is Markdown."""
+    """With no name, the file's ending decides."""
     if name is None:
-        endings = {ending: each for each, ending in TEXTS.items()} | {".htm": "html", ".segue": "bundle"}
-        return endings.get(path.suffix.lower() if path else "", "markdown")
-    if (format := re.sub(r"[ _]", "-", name.strip().lower())) not in FORMATS:
+        ending = path.suffix.lower() if path and not path.expanduser().is_dir() else ""
+        if ending not in _ENDINGS:
+            raise BadInput(f"The ending {ending} names no format. Add --format: {', '.join(FORMATS)}.")
+        return _ENDINGS[ending]
+    format = re.sub(r"[ _]", "-", name.strip().lower())
+    if (format := "markdown" if format == "md" else format) not in FORMATS:
         raise BadInput(f"There is no format `{name}`. Use one of {', '.join(FORMATS)}.")
     return format
 
@@ -137,12 +140,12 @@ def _write(path: Path, data: bytes) -> None:
 def _native(connection: Connection, session: str, format: str, path: Path | None, redact: bool) -> Exported:
     state = at_safe_point(connection, session)
     load, count = native.payload(state, clean=False, budget=None), 0
-    items = load.items
+    items, title = load.items, state.setup.title
     if redact:
-        whole = conversation(connection.archive, session)[0]
-        whole = replace(whole, lines=[Line(0, 0, item) for item in items])
-        whole, count = redact_conversation(whole, Keys(state.setup.team, connection.env).values)
-        items = [line.content for line in whole.lines if isinstance(line.content, Message | Reply | Result)]
-        state.setup = state.setup.model_copy(update={"title": whole.title})
-    written = native.hand_over(connection, state, format, items, state.setup.cwd, path)
+        redaction = Redaction(Keys(state.setup.team, connection.env).values)
+        items, title = list(map(redaction.item, items)), redaction.text(title)
+        count = redaction.count
+    written = native.hand_over(
+        connection, session, format, items, title=title, cwd=state.setup.cwd, path=path
+    )
     return Exported(session, format, count, str(written.path), resume=written.resume, losses=load.losses)

@@ -139,7 +139,7 @@ def transfer_to_native(
     moved = Moved(source, gauge.total(state.view), load.tokens, cleaned, load.fitting is not None, lost)
     if dry_run:
         return moved
-    written = native.hand_over(connection, state, format, load.items, place, None)
+    written = native.hand_over(connection, source, format, load.items, title=state.setup.title, cwd=place)
     return replace(moved, path=str(written.path), resume=written.resume)
 
 
@@ -150,7 +150,7 @@ def _place(source: State, cwd: Path | None) -> str:
 def _label(what: str, source: State) -> str:
     # The title stays out: it may come from a transcript, and this text speaks as Segue.
     agent = f", agent {source.setup.agent}" if source.setup.agent else ""
-    return f"{what}: the history of session {source.id}{agent}, which worked in {source.setup.cwd}."
+    return f"{what}: the history of session {source.id}{agent}, whose directory is {source.setup.cwd}."
 
 
 def _transfer(giver: State, clean: bool, budget: int | None, room: int | None) -> Adopt:

@@ -89,7 +89,14 @@ def _reworded(text: str) -> str:
 
 
 def hand_over(
-    connection: Connection, state: State, format: str, items: Sequence[Item], cwd: str, path: Path | None
+    connection: Connection,
+    session: str,
+    format: str,
+    items: Sequence[Item],
+    *,
+    title: str,
+    cwd: str,
+    path: Path | None = None,
 ) -> Written:
     """Writes the file and records it, so that importing it later brings back only what was added."""
     written = write_native(
@@ -99,16 +106,16 @@ def hand_over(
         env=connection.env,
         blob=connection.archive.reader.blob,
         now=time.time(),
-        title=state.setup.title,
+        title=title,
         path=path,
     )
     source, keys = f"{format}:{written.source_id}", tuple(written.keys)
     record = command(
-        state.id, Export(written=ContextExported(source=source, path=str(written.path), keys=keys))
+        session, Export(written=ContextExported(source=source, path=str(written.path), keys=keys))
     )
     try:
         # A busy session takes it at its next safe point, and nobody need wait for that.
-        if connection.archive.info(state.id).status in ("idle", "failed"):
+        if connection.archive.info(session).status in ("idle", "failed"):
             connection.apply([record])
         else:
             connection.link.send([record])

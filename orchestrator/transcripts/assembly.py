@@ -22,6 +22,8 @@ IMPORTED_AS: dict[Origin, Origin] = {
 
 _FRAMES = {frame: new for old, new in IMPORTED_AS.items() if (frame := Message(origin=old, text="").framed)}
 
+REWOUND = "The conversation was rewound here, and the turns just above were abandoned."
+
 Place = int | str
 """How a format's own compaction records refer to a message: by position, id or content."""
 
@@ -76,12 +78,12 @@ class Assembly:
         self._close()
         return self.ready()
 
-    def follow(self, *, live: bool) -> None:
+    def follow(self, *, live: bool, reason: str = REWOUND) -> None:
         """Enters or leaves an abandoned branch. An earlier import may hold it as live: drop it too."""
         if live != self.live:
             self._close()
             self.live = live
-            self._drop("rewind", self._abandoned)
+            self._drop(reason, self._abandoned)
             self._abandoned = []
 
     def message(self, origin: Origin, content: Content, name: str = "", *, live: bool = True) -> None:
@@ -154,8 +156,8 @@ class Assembly:
         self._close()
         keys = [self._result_keys[call_id] for call_id in call_ids if call_id in self._result_keys]
         if keys and self.live:
-            key = self._key("clearing", name)
-            self._ready.append(Boundary(key, "microcompaction", compaction=False, clear=keys, at=self.at))
+            key, reason = self._key("clearing", name), "Old tool results were cleared."
+            self._ready.append(Boundary(key, reason, compaction=False, clear=keys, at=self.at))
 
     def roll_back(self, reason: str, prompts: int | None = None) -> None:
         """Drops the last `prompts` prompts with all that followed them, or else the whole context."""

@@ -218,9 +218,8 @@ def _compaction(out: Assembly, thread: _Thread, unit: str, records: list[Json]) 
     segment = fields(facts.get("preservedSegment"))
     kept = kept or thread.between(text(segment.get("headUuid")), text(segment.get("tailUuid")))
     summary = read_content(fields(records[-1].get("message")).get("content"), out.warnings).text
-    out.compact(
-        headline(text(facts.get("trigger"))) or "auto", summary, thread.units(kept).__contains__, unit
-    )
+    reason = f"Done by Claude Code{', on request' * (facts.get('trigger') == 'manual')}."
+    out.compact(reason, summary, thread.units(kept).__contains__, unit)
 
 
 def _reply(out: Assembly, unit: str, messages: list[Json]) -> None:

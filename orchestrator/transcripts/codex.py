@@ -8,7 +8,7 @@ from functools import partial
 
 from orchestrator.context.items import Call, Text, Usage
 from orchestrator.errors import BadInput
-from orchestrator.transcripts.assembly import Assembly, first_prompt
+from orchestrator.transcripts.assembly import REWOUND, Assembly, first_prompt
 from orchestrator.transcripts.content import Content, call, plain, read_content
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.source import Lines, parse
@@ -169,7 +169,7 @@ class Rollout:
         elif kind == "thread_rolled_back":
             self.settle()
             self.out.at = at
-            self.out.roll_back("rewind", count(event.get("num_turns")))
+            self.out.roll_back(REWOUND, count(event.get("num_turns")))
         elif kind == "user_message":
             self._typed(text(event.get("message")), at)
         elif kind == "item_completed" and item.get("type") == "UserMessage":
@@ -229,7 +229,7 @@ class Rollout:
         if not summary:
             warn(self.out.warnings, "A compaction's summary is encrypted; what it covers is only in the log.")
             summary = "Codex compacted the conversation here. Its summary is encrypted and cannot be read."
-        self.out.compact("auto", summary, kept.__contains__)
+        self.out.compact("Done by Codex.", summary, kept.__contains__)
         self.early_usage = None
         for content in added:
             self._say(content, typed=False)

@@ -71,6 +71,8 @@ class Line:
     seq: int
     at: float
     content: Item | Marker
+    live: bool = True
+    """Whether the context still holds it, whole or shortened."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from orchestrator.context.items import Call, Origin
+from orchestrator.context.items import Call, Origin, Usage
 from orchestrator.errors import BadInput
 from orchestrator.text import usd
 from orchestrator.transcripts.contract import Conversation
@@ -32,13 +32,13 @@ def clock(seconds: float) -> str:
 def facts(conversation: Conversation) -> list[tuple[str, str]]:
     usage = conversation.usage
     rows = [
-        ("Agent", conversation.agent),
+        ("Agent", conversation.agent or "none"),
         ("Model", conversation.model or "unknown"),
         ("Directory", conversation.cwd),
         ("Session", conversation.session),
         ("Started", clock(conversation.started)),
         ("Updated", clock(conversation.updated)),
-        ("Tokens", f"{usage.context:,} in, {usage.output:,} out"),
+        ("Tokens", f"{usage.context:,} in, {usage.output:,} out" if usage != Usage() else "none recorded"),
         ("Cost", usd(conversation.cost_usd)),
     ]
     return [(name, headline(value, 1000)) for name, value in rows]

@@ -53,7 +53,7 @@ def _events(entries: Entries, warnings: list[str]) -> Iterator[Said | Boundary]:
                 add_message(out, message, _usage(fields(message.get("usage"))))
         elif summary := text(entry.get("summary")):
             start = count(entry.get("first_kept_entry")) or position
-            out.compact("auto", summary, range(start, position).__contains__)
+            out.compact("Done by Docker Agent.", summary, range(start, position).__contains__)
         elif "sub_session" not in entry:
             warn_unknown(warnings, "entry", next(iter(entry), ""))
         yield from out.ready()

@@ -21,6 +21,8 @@ Blob = Callable[[str], bytes]
 
 DEFAULT_THEME = "textual-dark"
 _ROLES = ("background", "foreground", "surface", "primary", "accent", "success", "warning", "error")
+_WORTH_CONTENTS = 6
+"""From this many prompts and compactions, the page lists them at its top."""
 _HEX = re.compile(r"#[0-9a-fA-F]{6}")
 
 
@@ -62,7 +64,8 @@ style-src 'sha256-{allowed}'; base-uri 'none'; form-action 'none'">
 <style>{style}</style>
 </head>
 <body>
-<header><p class="brand">Segue</p><h1 dir="auto">{title}</h1><dl>{rows}</dl></header>
+<header><p class="brand">Segue</p><h1 dir="auto">{title}</h1><dl>{rows}</dl>
+{_contents(conversation.lines)}</header>
 <main>
 {body}
 </main>
@@ -82,13 +85,32 @@ def _style(colours: Mapping[str, str]) -> str:
     return f":root {{ color-scheme: {scheme};{variables} }}\n{sheet}"
 
 
+def _landmarks(lines: Sequence[Line]) -> dict[int, str]:
+    """The words for each prompt and compaction, by line. A short conversation needs none."""
+    found = {}
+    for position, line in enumerate(lines):
+        match line.content:
+            case Message(origin="user" | "imported" | "parent", text=words):
+                found[position] = _label(words, 160) or "An image"
+            case Marker(kind="compaction" | "merge" | "transfer", text=words):
+                found[position] = f"<em>{_label(words, 160)}</em>"
+    return found if len(found) >= _WORTH_CONTENTS else {}
+
+
+def _contents(lines: Sequence[Line]) -> str:
+    links = "".join(f'<a href="#line-{at}">{words}</a>' for at, words in _landmarks(lines).items())
+    return links and _fold("", "Contents", "", f"<nav>{links}</nav>")
+
+
 def _sections(lines: Sequence[Line], blob: Blob) -> Iterator[str]:
     answers = _answers(lines)
-    shown = set(answers.values())
+    shown, landmarks = set(answers.values()), _landmarks(lines)
     replying = False
     for position, line in enumerate(lines):
         if position in shown:
             continue
+        if position in landmarks:
+            yield f'<div id="line-{position}"></div>'
         match content := line.content:
             case Message(origin="notice" | "summary"):
                 inside = (rendered if content.origin == "summary" else verbatim)(content.text)

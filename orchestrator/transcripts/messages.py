@@ -69,7 +69,7 @@ def _events(
     out.message("notice", read_content(system, warnings), live=False)
     for element in elements():
         if conversation := conversation_in(element):
-            out.roll_back("next conversation")
+            out.roll_back("Another conversation starts here.")
         for message in map(fields, conversation or [element]):
             if "role" in message:
                 add_message(out, message)

@@ -67,7 +67,8 @@ def _events(lines: Lines, abandoned: set[str], positions: dict[str, int]) -> Ite
             start = positions.get(text(entry.get("firstKeptEntryId"))) or count(
                 entry.get("firstKeptEntryIndex")
             )
-            out.compact("auto", text(entry.get("summary")), range(start or position, position).__contains__)
+            kept = range(start or position, position)
+            out.compact("Done by pi.", text(entry.get("summary")), kept.__contains__)
         elif kind in ("branch_summary", "custom_message"):
             out.message("notice", read_content(entry.get("summary", entry.get("content")), out.warnings))
         elif kind not in _BOOKKEEPING:

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any, assert_never
 from urllib.parse import quote
 
-from orchestrator.context.items import Call, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.context.items import Call, Item, Reply, Text, Thinking
 from orchestrator.errors import BadInput
 from orchestrator.transcripts.contract import Conversation, Marker
 from orchestrator.transcripts.source import parse
@@ -68,13 +68,13 @@ _NOT_PASSWORDS = ("string", "password", "undefined", "required", "optional", "bo
 
 def redact(text: str, secrets: Iterable[str] = ()) -> tuple[str, int]:
     """The text without credentials or any of the known `secrets`, and how many were removed."""
-    redaction = _Redaction(secrets)
+    redaction = Redaction(secrets)
     return redaction.text(text), redaction.count
 
 
 def redact_conversation(conversation: Conversation, secrets: Iterable[str] = ()) -> tuple[Conversation, int]:
     """Images are left as they are."""
-    redaction = _Redaction(secrets)
+    redaction = Redaction(secrets)
     clean = replace(
         conversation,
         title=redaction.text(conversation.title),
@@ -86,7 +86,9 @@ def redact_conversation(conversation: Conversation, secrets: Iterable[str] = ())
     return clean, redaction.count
 
 
-class _Redaction:
+class Redaction:
+    """Counts what it removes from all the texts that it is given."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         known = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_KNOWN]
         spellings = {s for k in known for s in (k, json.dumps(k)[1:-1], quote(k, safe="", errors="replace"))}
@@ -111,15 +113,14 @@ class _Redaction:
         return "".join([*pieces, text[done:]])
 
     def content(self, content: Item | Marker) -> Item | Marker:
-        match content:
-            case Message() | Result():
-                return content.model_copy(update={"text": self.text(content.text)})
-            case Reply():
-                return Reply(blocks=tuple(map(self._block, content.blocks)))
-            case Marker():
-                return replace(content, text=self.text(content.text))
-            case _:
-                assert_never(content)
+        if isinstance(content, Marker):
+            return replace(content, text=self.text(content.text))
+        return self.item(content)
+
+    def item(self, item: Item) -> Item:
+        if isinstance(item, Reply):
+            return Reply(blocks=tuple(map(self._block, item.blocks)))
+        return item.model_copy(update={"text": self.text(item.text)})
 
     def _block(self, block: Text | Call | Thinking) -> Text | Call | Thinking:
         match block:

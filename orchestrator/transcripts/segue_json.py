@@ -17,6 +17,7 @@ from orchestrator.transcripts.values import Json, count, fields, headline, iso, 
 
 FORMAT = "segue-json"
 VERSION = 1
+_LEFT = "The messages just above had left the context of the exported session."
 
 
 def to_json(conversation: Conversation) -> str:
@@ -33,7 +34,7 @@ def to_json(conversation: Conversation) -> str:
         "usage": conversation.usage.model_dump(),
         "cost_usd": conversation.cost_usd,
         "lines": [
-            {"seq": line.seq, "at": iso(line.at), **_line(line.content, conversation.blob)}
+            {"seq": line.seq, "at": iso(line.at), "live": line.live, **_line(line.content, conversation.blob)}
             for line in conversation.lines
         ],
     }
@@ -94,10 +95,16 @@ def read(document: Document) -> Transcript:
 def _events(document: Document) -> Iterator[Said | Boundary]:
     out = Assembly(document.warnings)
     origins = {str(old): new for old, new in IMPORTED_AS.items()}
+    compacted = False
     for line in map(fields, document.elements("lines")):
         out.at, name = moment(line.get("at")), str(count(line.get("seq")))
         kind, content = line.get("type"), read_content(line.get("content"), out.warnings)
-        if kind == "message":
+        if kind in ("message", "reply"):
+            out.follow(live=line.get("live") is not False, reason=_LEFT)
+        if compacted and out.live and line.get("origin") == "summary":
+            # It was logged after the tail that it keeps, and stands before it in the context.
+            out.compact("Done in the exported session.", content.text, lambda _: True, name)
+        elif kind == "message":
             out.message(origins.get(text(line.get("origin")), "notice"), content, name)
         elif kind == "reply":
             out.reply(content.blocks, name)
@@ -107,5 +114,7 @@ def _events(document: Document) -> Iterator[Said | Boundary]:
             out.message("notice", plain(line.get("text")), name, live=False)
         else:
             warn_unknown(out.warnings, "line", kind)
+        compacted = kind == "marker" and line.get("kind") == "compaction"
         yield from out.ready()
+    out.follow(live=True, reason=_LEFT)
     yield from out.finish()

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.client import exports
+from orchestrator.client import exports, moves
 from orchestrator.client.imports import import_file
 from orchestrator.transcripts.html import theme_colours
 from tests.moves.scenes import claude_log, imported, view
+from tests.transcripts.samples import TIME
 
 SECRET = "ghp_" + "a1B2" * 9
 
@@ -57,6 +58,44 @@ def test_a_page_has_the_theme_of_the_settings(segue, session):
 def test_json_is_read_back_as_history(segue, session, tmp_path):
     exports.export(segue.connection(), session, "json", path=tmp_path / "s.json", redact=False)
     assert view(segue, import_file(segue.connection(), tmp_path / "s.json").session) == view(segue, session)
+
+
+def test_json_is_read_back_with_the_context_that_the_session_had(segue, tmp_path):
+    log, path = claude_log("First.", "Second."), tmp_path / "s.json"
+    for summary in (None, "Summary one.", "Summary two."):
+        if summary:
+            tail = [record["uuid"] for record in log.records[-2:]]
+            log.compact(summary, preservedMessages={"uuids": tail})
+            log.user(f"After {summary}")
+            log.say("Done.")
+        source = imported(segue, log)
+        exports.export(segue.connection(), source, "json", path=path, overwrite=True)
+        assert view(segue, import_file(segue.connection(), path).session) == view(segue, source)
+
+
+def test_an_export_tells_the_truth_about_imported_and_adopted_history(segue):
+    log = claude_log("Start.")
+    fork = log.records[-1]["uuid"]
+    log.user("A wrong turn.")
+    log.user("The right one.", after=fork)
+    log.compact("So far.")
+    connection, source = segue.connection(), imported(segue, log)
+    whole = json.loads(exports.render(connection, source, "json")[0])
+    assert (whole["agent"], whole["cost_usd"]) == ("claude-code", None)
+    assert {whole["updated"], *(line["at"] for line in whole["lines"])} == {TIME}
+    rewound, compacted = (line["text"] for line in whole["lines"] if line["type"] == "marker")
+    assert rewound.startswith("The conversation was rewound") and "by Claude Code" in compacted
+
+    merged = moves.merge(connection, source, imported(segue, claude_log("Other."))).session
+    lines = json.loads(exports.render(connection, merged, "json")[0])["lines"]
+    assert {line["at"] for line in lines if line["type"] == "reply"} == {TIME}
+    assert [line["type"] for line in lines[:4]] == ["message", "marker", "message", "reply"]
+
+
+def test_an_ending_that_names_no_format_is_refused(segue, session, tmp_path):
+    assert "--format" in segue("export", session, "-o", "talk.pdf", code=2).stderr
+    segue("export", session, "-o", "talk.pdf", "--format", "md")
+    assert (tmp_path / "talk.pdf").read_text().startswith("# Mend the clock.")
 
 
 @pytest.mark.parametrize("flags", [[], ["--public"]])

@@ -76,6 +76,15 @@ def test_the_page_has_the_whole_conversation_with_folded_calls():
     assert page.attributes.count(("src", f"data:image/png;base64,{PNG_TEXT}")) == 2
 
 
+def test_a_long_page_lists_its_prompts_and_compactions_with_links():
+    prompts = [Message(origin="user", text=words) for words in HOSTILE]
+    assert "nav" not in Page(to_html(conversation(*prompts[:2]), COLOURS)).tags
+    page = Page(to_html(conversation(*prompts, COMPACTION), COLOURS).partition("<body>")[2])
+    links, places = ([value for name, value in page.attributes if name == each] for each in ("href", "id"))
+    assert links == [f"#{place}" for place in places] and len(links) == len(prompts) + 1
+    assert not {"script", "img", "iframe", "style"} & set(page.tags)
+
+
 def test_the_policy_allows_the_pages_own_style_and_nothing_else():
     source = to_html(conversation(), COLOURS)
     style = re.search("<style>(.*)</style>", source, re.DOTALL)[1]
