@@ -192,6 +192,8 @@ def _print_receipt(done: "Compacted", verb: str) -> None:
     for kind, names in (("paths", receipt.lost_paths), ("identifiers", receipt.lost_identifiers)):
         if names:
             say(f"    {kind}: {', '.join(names[:_NAMES_SHOWN])}{', …' * (len(names) > _NAMES_SHOWN)}")
+    if done.tokens_after >= done.tokens_before:
+        say("  This conversation is too short for a briefing to save room.")
     if done.seq is not None:
         say(
             f"The agent can recall the originals. `segue compact {done.session} --undo` restores them.", "dim"

@@ -39,6 +39,8 @@ class Context:
     todos: Sequence[str] = ()
     children: Sequence[str] = ()
     mid_turn: bool = False
+    by_request: bool = False
+    """The user asked for the compaction that this context is for."""
 
 
 class Replacement(Record):

@@ -46,7 +46,7 @@ async def compact(desk: Desk) -> None:
     context = await _context(desk)
     if jobs := compaction.jobs(plan, context, state.compaction.summaries):
         if problem := await _summarise(desk, jobs):
-            await _do_without_model(desk, problem)
+            await _do_without_model(desk, problem, " --no-model needs no summary.")
         return
     try:
         rewrite = compaction.finish(plan, context, state.compaction.summaries)
@@ -79,14 +79,14 @@ async def _plan(desk: Desk) -> None:
         desk.draft.record(e.CompactionPlanned(plan=plan))
 
 
-async def _do_without_model(desk: Desk, problem: str) -> None:
+async def _do_without_model(desk: Desk, problem: str, remedy: str = "") -> None:
     """A turn must not stall for size, but a user who asked for a model's summary gets the choice."""
     assert desk.state.compaction
     started = desk.state.compaction.started
     if started.automatic:
         await _extract(desk, f"{started.reason} No summary could be used: {problem}")
     else:
-        _fail(desk, f"{problem} The context is unchanged; --no-model needs no summary.", "failed")
+        _fail(desk, f"{problem} The context is unchanged.{remedy}", "failed")
 
 
 async def _extract(desk: Desk, reason: str) -> None:

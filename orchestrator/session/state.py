@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from orchestrator.config.spec import Agent, Budget, Choice, Permissions
@@ -234,7 +234,7 @@ class State:
             return facts.model.provider
         return facts.window_source if self.window_of(facts) == facts.window else "an overflow message"
 
-    def context(self, todos: Sequence[str] = (), children: Sequence[str] = ()) -> Context:
+    def context(self) -> Context:
         frozen = self.frozen
         if frozen:
             window, summariser = self.window_of(frozen.prompt.facts), self.window_of(frozen.summariser)
@@ -254,8 +254,6 @@ class State:
             summariser_window=summariser,
             threshold=threshold,
             summary=self.summary,
-            todos=todos,
-            children=children,
             mid_turn=self.turn is not None,
         )
 
@@ -272,4 +270,5 @@ class State:
             for child in self.children.values()
             if child.child not in self.reports
         ]
-        return self.context(todos, children)
+        automatic = self.compaction is not None and self.compaction.started.automatic
+        return replace(self.context(), todos=todos, children=children, by_request=not automatic)

@@ -214,11 +214,35 @@ def test_trims_come_in_batches_with_a_stable_prefix_between_them(world):
     assert sum(not new.startswith(old[:-10]) for old, new in pairs) == len(trims)
 
 
-def test_a_short_conversation_is_compacted_only_by_force(world):
+@pytest.mark.parametrize("use_model", [True, False])
+def test_a_short_conversation_is_compacted_only_by_force(world, use_model):
     world.serve(reading(0))
     session = world.run()
-    assert "--force" in world.apply(session, c.Compact())["error"]
-    assert "error" not in world.apply(session, c.Compact(force=True))
+    assert "--force" in world.apply(session, c.Compact(use_model=use_model))["error"]
+    world.apply(session, c.Compact(use_model=use_model, force=True))
+    assert len(compactions(world, session)) == 1 and len(world.summaries) == use_model
+    world.send(session, "Go on.")
+    assert "Do the task." in world.turns[-1].text and "Briefing" in world.turns[-1].text
+
+
+def test_eight_messages_are_compacted_however_short_they_are(world):
+    world.serve(reading(0))
+    session = world.run()
+    for text in ("Two.", "Three.", "Four."):
+        world.send(session, text)
+    world.apply(session, c.Compact())
+    assert len(compactions(world, session)) == 1 and "Two." in world.summaries[0].text
+    assert [entry.item.text for entry in world.state(session).view[-2:]] == ["Four.", "Yes."]
+
+
+def test_no_model_is_suggested_only_where_it_would_help(world):
+    session = long_session(world, summary=error(400, "No."))
+    world.apply(session, c.Compact())
+    world.apply(session, c.Compact(budget=10))
+    assert ["--no-model" in each.reason for each in world.events(session, e.CompactionFailed)] == [
+        True,
+        False,
+    ]
 
 
 def test_a_hook_can_veto_a_compaction_and_another_hears_of_one(world):

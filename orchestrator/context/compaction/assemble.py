@@ -76,7 +76,8 @@ def assemble(
         tokens -= 2 * (after - space.limit) + 4
     else:
         raise CannotShrink(f"The context cannot be cut to {space.limit:,} tokens. Give it more room.")
-    if sizes.total(result.view) >= sizes.total(context.view) or (by_model and summary and not brief.summary):
+    no_smaller = not space.short and sizes.total(result.view) >= sizes.total(context.view)
+    if no_smaller or (by_model and summary and not brief.summary):
         raise CannotShrink(_NO_GAIN)
 
     whole = [entry.item for at, entry in kept.entries.items() if entry is view[at]]
@@ -97,7 +98,11 @@ _NO_GAIN = (
 
 
 def require_gain(space: Room, kept: Kept) -> None:
-    if space.now - kept.tokens <= gauge.estimate(briefing.OPENING) + 30:
+    if space.short:
+        gains = any(kept.entries.get(at) is not entry for at, entry in enumerate(space.view))
+    else:
+        gains = space.now - kept.tokens > gauge.estimate(briefing.OPENING) + 30
+    if not gains:
         raise CannotShrink(_NO_GAIN)
 
 

@@ -18,6 +18,8 @@ _HEADROOM = 0.2
 """The share of the space under the trigger that is free after any compaction, so that none can loop."""
 _LEAST_BRIEFING = 100
 _SMALL = 400
+_SHORT = 600
+"""Under this, a briefing may well be longer than what it replaces."""
 
 
 def ineligible(context: Context) -> str | None:
@@ -41,6 +43,9 @@ class Room:
     view: list[Entry]
     """Without thinking, which no rewrite keeps."""
     now: int
+    """What the view takes. A short one counts as large enough for a briefing."""
+    short: bool
+    """The user wants a very short conversation compacted, so the result need not be smaller."""
     most: int
     """What the result may take at the very most."""
     aim: int
@@ -60,6 +65,8 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     parts["pins"] = sizes.total(entry for entry in view if is_pin(entry.item))
     fixed = sum(parts.values())
     now = sizes.total(entry for entry in view if not is_pin(entry.item))
+    if short := context.by_request and now < _SHORT:
+        now = _SHORT
 
     trigger = gauge.trigger(context)
     limits = [] if budget is None else [budget]
@@ -79,7 +86,10 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     aim = max(aim, min(most - summary, _SMALL))
     # A briefing stops gaining from more room long before a tail does.
     tail = 0.4 * aim if use_model else max(0.25 * aim, min(aim - 12_000, 0.75 * aim))
-    return Room(view, now, most, int(aim), int(tail), int(summary), limit is not None, limit)
+    if short:
+        work = (entry for entry in view if not (is_pin(entry.item) or is_request(entry.item)))
+        tail = min(tail, sizes.total(work) // 2)
+    return Room(view, now, short, most, int(aim), int(tail), int(summary), limit is not None, limit)
 
 
 def _in_the_way(parts: dict[str, int], ratio: float, budget: int | None, trigger: int | None) -> str:
