@@ -59,9 +59,8 @@ def explain(info: Info) -> str:
             how = f"Answer with `segue approve {first['id']} --answer TEXT`."
             return f"{info.agent} asks: {first['reason']}\n{how}"
         call = f"{first['tool']} {brief(first['arguments'], 200)}"
-        return (
-            f"{info.agent} waits for approval of {call}\nRun `segue approve {first['id']}`, or `segue deny`."
-        )
+        how = f"Run `segue approve {first['id']}`, or `segue deny {first['id']}`."
+        return f"{info.agent} waits for approval of {call}\n{how}"
     remedy = {
         "key": "Set it, then run `segue wait {}`.",
         "budget": "Raise it with `segue budget {}`.",

@@ -102,15 +102,21 @@ def send(
     detach: bool = False,
     observer: Observer | None = None,
 ) -> Result:
-    # Only a slash command needs the agent, which takes a fold to find.
-    if text.lstrip().startswith("/"):
-        setup = connection.archive.state(session).setup
-        if team := (change and change.team) or setup.team:
-            text = expand_command(team.agents[(change and change.agent) or setup.agent], text, connection.env)
+    # Finding the agent takes a fold, which a plain message goes without.
+    needs_agent = text.lstrip().startswith("/") or (change and change.agent)
+    if needs_agent and (agent := _addressee(connection, session, change or SessionChanged())):
+        text = expand_command(agent, text, connection.env)
     prompt = command(session, c.Send(message=Message(origin="user", text=said(connection, session, text))))
     letters = [*([command(session, c.Change(change=change))] if change else []), prompt]
     below = [each for each in _resumptions(connection, session) if each.stream != session]
     return _deliver(connection, session, [*letters, *below], prompt, detach, observer)
+
+
+def _addressee(connection: Connection, session: str, change: SessionChanged) -> Agent | None:
+    """Checks the name here, since the message would still be delivered if the session refused the change."""
+    setup = connection.archive.state(session).setup
+    team = change.team or setup.team
+    return choose_agent(team, change.agent or setup.agent) if team else None
 
 
 def said(connection: Connection, session: str, text: str) -> str:
@@ -165,12 +171,15 @@ def interrupt(connection: Connection, session: str) -> Result:
 
 
 def approve(connection: Connection, request: str, approved: bool, text: str = "") -> str:
-    """Answers a waiting call, named by its id or by a session that has just one. Returns the session."""
+    """Answers a waiting call, named by its id or by a session that waits for just one. Returns its session."""
     name, _, number = request.strip().partition(":")
     session = connection.archive.resolve(name)
-    waiting = [each["id"] for each in connection.archive.info(session).approvals]
-    if not number and len(waiting) == 1:
-        number = waiting[0].partition(":")[2]
+    asking = [connection.archive.info(session), *blockers(connection.archive, session)]
+    waiting = {each["id"] for info in asking for each in info.approvals}
+    if not number and len(waiting) > 1:
+        raise BadInput(f"Several requests are waiting. Name one of: {', '.join(sorted(waiting))}.")
+    if not number and waiting:
+        session, _, number = min(waiting).partition(":")
     if f"{session}:{number}" not in waiting:
         raise BadInput(f"No request `{request}` is waiting. `segue approvals` lists those that are.")
     answer = c.Approve(asked=int(number), approved=approved, text=text and said(connection, session, text))

@@ -112,3 +112,26 @@ def test_bad_input_gets_one_clear_line(segue, tmp_path):
         assert "terminal" in segue("run", file, code=2).stderr
         assert "root" in segue("run", file, "Go", "--agent", "nobody", code=2).stderr
     assert "segue" in segue("show", "no such session", code=2).stderr
+
+
+def test_a_message_for_an_unknown_agent_is_not_delivered(segue, tmp_path):
+    with FakeModel(["Hello."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model), "Hi.")["session"]
+        for text in ("Go on.", "/go on"):
+            assert "root" in segue("send", session, text, "--agent", "nobody", code=2).stderr
+    assert len(model.requests) == 1
+
+
+def test_a_sub_agents_request_is_answered_by_its_parents_id(segue, tmp_path):
+    script = [
+        use("transfer_task", agent="helper", task="Go."),
+        use("shell", cmd="touch made"),
+        "Made.",
+        "Done.",
+    ]
+    with FakeModel(script) as model:
+        helper = {"toolsets": [{"type": "shell"}]}
+        file = agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": helper})
+        parent = segue.json("run", file, "Delegate.", code=3)["session"]
+        assert segue.json("approve", parent)["reply"] == "Done."
+    assert (tmp_path / "made").exists()
