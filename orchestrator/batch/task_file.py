@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -98,7 +99,9 @@ def _json_rows(text: io.StringIO) -> Iterator[Row]:
 
 def _csv_rows(text: io.StringIO) -> Iterator[Row]:
     csv.field_size_limit(MAX_BYTES)
-    reader = csv.reader(text, strict=True, skipinitialspace=True)
+    # No column's name holds a separator, so the first one is the header's.
+    first = re.search("[,;\t]", text.getvalue().lstrip())
+    reader = csv.reader(text, delimiter=first[0] if first else ",", strict=True, skipinitialspace=True)
     header: list[str] = []
     number = 1
     try:
@@ -111,7 +114,7 @@ def _csv_rows(text: io.StringIO) -> Iterator[Row]:
                     yield number, problem
                     return
             elif any(cell.strip() for n, cell in enumerate(cells) if n >= len(header) or not header[n]):
-                yield number, "there are more values than named columns. Put quotes around text with a comma."
+                yield number, "there are more values than named columns. Quote text that holds the separator."
             else:
                 yield number, [(key, cell) for key, cell in zip(header, cells, strict=False) if key]
             number = reader.line_num + 1
@@ -122,7 +125,7 @@ def _csv_rows(text: io.StringIO) -> Iterator[Row]:
 def _header_problem(header: Sequence[str]) -> str | None:
     if not {"id", "prompt"} <= set(header):
         found = one_line(",".join(header), 60)
-        return f"the header must name `id` and `prompt`, separated by commas, and it reads `{found}`."
+        return f"the header must name `id` and `prompt`, and it reads `{found}`."
     return _key_problem([key for key in header if key])
 
 

@@ -24,6 +24,13 @@ def test_both_formats_give_the_same_tasks_however_they_were_saved(saved):
         assert [line.task for line in parse(name, saved(text))] == TASKS
 
 
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_table_is_split_as_its_header_is(separator):
+    table = "\t\nid|prompt|check\na|One, two.|\nb|Three.|true\n".replace("|", separator)
+    expected = [Task(id="a", prompt="One, two."), Task(id="b", prompt="Three.", check="true")]
+    assert [line.task for line in parse("t.csv", table)] == expected
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -51,7 +58,7 @@ def test_a_faulty_line_is_named_with_its_cause(line, cause):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id;prompt\na;One.\n", "line 1: .*separated by commas"),
+        ("id|prompt\na|One.\n", "line 1: the header must name"),
         ('id,prompt\na,"One\nmore."\nb,Two, three.\n', "line 4: .*more values"),
         ('id,prompt\na,"One.\nb,Two.\n', "line 2: .*Close each quote"),
         ("id,prompt\n", "no tasks"),
