@@ -71,7 +71,7 @@ def _verify(archive: Archive, session: str, as_json: bool) -> None:
 
 
 def _diff(archive: Archive, session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
-    from orchestrator.cli.findings import difference_as_data, print_difference
+    from orchestrator.cli.differences import difference_as_data, print_difference
     from orchestrator.replay.diff import diff
 
     found = diff(archive.reader, session, *numbers)
@@ -143,7 +143,7 @@ def search(
 @app.command()
 def why(session: o.Session, text: Text, as_json: o.Json = False) -> None:
     """Say when text entered a session's context, what took it out, and which requests held it."""
-    from orchestrator.cli.findings import print_story
+    from orchestrator.cli.stories import print_story
     from orchestrator.replay.why import why as trace
 
     archive = o.archive()

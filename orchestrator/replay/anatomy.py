@@ -24,10 +24,15 @@ class Anatomy(NamedTuple):
     tools: dict[str, str]
     system: str
     parts: list[Part]
+    external: bool = False
+    """It is a prompt to an external agent, which makes its own requests."""
 
 
 def dissect(body: bytes) -> Anatomy:
     fields: Json = json.loads(body)
+    if "sessionId" in fields:
+        blocks = fields.pop("prompt")
+        return Anatomy(fields, {}, "", [_block("user", block, {}) for block in blocks], external=True)
     messages = fields.pop("messages", None) or fields.pop("input", None) or []
     system = fields.pop("system", None) or fields.pop("instructions", None) or ""
     if messages and messages[0].get("role") == "system":

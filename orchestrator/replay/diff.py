@@ -48,6 +48,8 @@ class Cache(NamedTuple):
     shared_bytes: int
     usage: Usage | None
     """The provider's own count for the later request."""
+    known: bool = True
+    """False for an external agent, whose own requests are not in the log."""
 
 
 class Difference(NamedTuple):
@@ -62,10 +64,11 @@ def diff(reader: Reader, session: str, first: int, second: int) -> Difference:
     bodies = {number: rebuild(requests, number, reader.blob) for number in (first, second)}
     taken = {number: dissect(body) for number, body in bodies.items()}
     early, late = sorted((first, second))
-    broke_at, shared = _first_break(taken[early], taken[late])
+    known = not (taken[early].external or taken[late].external)
+    broke_at, shared = _first_break(taken[early], taken[late]) if known else (None, 0)
     cause = _cause(reader, session, early, late) if broke_at else None
     usage = _usage(reader, session, late)
-    cache = Cache(broke_at, cause, shared, shared_length(bodies[early], bodies[late]), usage)
+    cache = Cache(broke_at, cause, shared, shared_length(bodies[early], bodies[late]), usage, known)
     sizes = len(bodies[first]), len(bodies[second])
     return Difference((first, second), sizes, changes(taken[first], taken[second]), cache)
 

@@ -32,6 +32,13 @@ def test_a_compaction_takes_text_out_and_an_undo_brings_it_back(scene):
     assert found["summary_requests"] == [10] and found["missed_requests"] == [11]
 
 
+def test_a_compaction_that_takes_many_holders_is_told_once(scene):
+    session = scene.reading(*(filler(name) + FACT for name in "abcdefghijkl"))
+    scene.apply(session, c.Compact(force=True, budget=5000))
+    [left] = [line for line in scene.cli("why", session, FACT).splitlines() if "left with" in line]
+    assert " items (" in left and left.endswith("by compaction")
+
+
 def test_a_briefing_can_carry_text_or_make_it_up(scene):
     session = reading(scene, summary=f"{SUMMARY}\n{FACT}, and the dog is friendly")
     scene.apply(session, c.Compact(force=True, budget=5000))

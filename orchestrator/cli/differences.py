@@ -1,13 +1,11 @@
-"""What the debugger found, as text and as JSON."""
+"""How two requests differ, as text and as JSON."""
 
 from collections import Counter
-from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from orchestrator.cli.output import Style, say
 from orchestrator.replay.diff import Cache, Change, Difference
-from orchestrator.replay.why import Step, Story
 from orchestrator.text import one_line
 
 _SIGNS: dict[str, tuple[str, Style]] = {
@@ -71,7 +69,9 @@ def _print_change(change: Change, full: bool) -> None:
 
 
 def _print_cache(cache: Cache, early: int, late: int) -> None:
-    if cache.broke_at is None:
+    if not cache.known:
+        say("Prompt cache: unknown. An external agent is sent only what is new, and makes its own requests.")
+    elif cache.broke_at is None:
         say(f"Prompt cache: intact. Request {late} starts with all of request {early}.", "green")
     else:
         say(f"Prompt cache: broke at {cache.broke_at} of request {early}.", "yellow")
@@ -80,55 +80,3 @@ def _print_cache(cache: Cache, early: int, late: int) -> None:
     if usage := cache.usage:
         read = f"{usage.cache_read:,} of request {late}'s {usage.context:,} input tokens"
         say(f"  The provider read {read} from its cache.", "dim")
-
-
-def spans(numbers: Sequence[int]) -> str:
-    """`1-3, 7` for 1, 2, 3 and 7."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-
-
-def _sentence(step: Step) -> tuple[str, Style]:
-    item = f"{step.source} {step.handle}" if step.handle else step.source
-    match step.what:
-        case "entered":
-            return f"entered in {item}", "green"
-        case "clipped":
-            return f"was clipped out of {item} before the model saw it", "red"
-        case "logged":
-            return f"was imported in {item}, to the log only", "yellow"
-        case "left":
-            return f"left with {item}, by {step.by}", "red"
-        case "carried":
-            return f"was carried on by {item}", "yellow"
-        case "restored":
-            return f"came back with {item}, by undo", "green"
-        case "inherited":
-            return f"came with {item}, by {step.by}", "green"
-
-
-def print_story(session: str, story: Story) -> None:
-    if not story.steps:
-        say(f"That text was never in the context of {session}. `segue search` looks in every session.")
-        return
-    for _, group in groupby(story.steps, lambda step: (step.what, step.what == "left" and step.seq)):
-        run = list(group)
-        for step in run[:_ENDS]:
-            where = f"Event {step.seq}" + ("" if step.session == session else f" of {step.session}")
-            sentence, style = _sentence(step)
-            say(f"{where}: {sentence}", style)
-            say(f"    {step.detail}", "dim")
-        if run[_ENDS:]:
-            say(f"… and {len(run) - _ENDS:,} more, up to event {run[-1].seq} (--json lists them)", "dim")
-    say()
-    say(f"Requests that held it: {spans(story.requests) or 'none'}")
-    if story.summary_requests:
-        say(f"Summary requests that held it: {spans(story.summary_requests)}")
-    if story.missed_requests:
-        say(f"Later requests without it: {spans(story.missed_requests)}")
-    if story.in_context:
-        say(f"It is in the context now, in {one_line(', '.join(story.holders), _WIDTH)}.", "bold")
-        return
-    say("It is not in the context now.", "bold")
-    if name := next((step.handle for step in story.steps if step.handle), None):
-        say(f"The agent can read the original with its `recall` tool and the handle {name}.")
