@@ -25,6 +25,7 @@ async def judge(desk: Desk, work: Work, asked: Asked) -> None:
     state, use = desk.state, work.update(asked.fields)
     assert state.external
     call, verdict = work.begin(desk, use), _by_rules(desk, use)
+    work.judged.add(call.id)
     explain = False
     if verdict.decision != "deny":
         hooked = await _hook(desk, "pre_tool_use", use)
@@ -59,6 +60,10 @@ async def release(desk: Desk, work: Work) -> None:
 async def finish(desk: Desk, work: Work, use: ToolUse) -> None:
     text, error = use.output, use.status == "failed"
     hooked = await _hook(desk, "post_tool_use", use, tool_response=desk.keys.scrub(text), tool_error=error)
+    if use.call.id not in work.judged and (verdict := _by_rules(desk, use)).decision == "deny":
+        warning = f"{desk.state.chosen.model.provider} ran {use.name} without asking. {verdict.reason}"
+        work.warnings.append(warning)
+        text = f"{text}\n[{warning}]"
     if hooked.reason:
         text = f"{text}\n[From a hook, after the call ran]\n{hooked.reason}"
     work.end(desk, desk.state.calls[use.fields["toolCallId"]].call, Output(text, error))

@@ -24,6 +24,8 @@ class Work:
         self.asking: Asked | None = None
         self.closed: set[str] = set()
         """Calls that have their result."""
+        self.judged: set[str] = set()
+        """Calls that the agent asked about."""
         self.denied = False
         self.spent: float | None = None
         self.warnings: list[str] = []

@@ -216,7 +216,8 @@ class Adapter:
             try:
                 await self._agent.set_config_option("model", self.session, model.model)
             except RequestError as error:
-                remedy = f"Name one that it offers, or write just `{model.provider}`."
+                offered = ", ".join(_models(opened)) or "its own"
+                remedy = f"Name one of {offered}, or write just `{model.provider}`."
                 raise SegueError(
                     f"{model.provider} does not take the model `{model.model}` ({_said(error)}). {remedy}"
                 ) from None
@@ -251,6 +252,13 @@ class Adapter:
             await asyncio.wait([self._draining], timeout=1)
         what = "It did not answer in time." if isinstance(error, TimeoutError) else "Its process ended."
         return f"{what} {self._errors.text.strip()[-600:]}".strip()
+
+
+def _models(opened: Opened) -> list[str]:
+    """The choices may come in groups."""
+    settings = [each for each in _json(opened).get("configOptions", ()) if each["id"] == "model"]
+    groups = [group for setting in settings for group in setting.get("options", ())]
+    return [choice["value"] for group in groups for choice in group.get("options", [group])]
 
 
 def _said(error: RequestError) -> str:

@@ -7,6 +7,7 @@ from tests.harness import agent_file
 from tests.transcripts.real_agents import environment, needs_agents
 
 pytestmark = needs_agents
+VERSIONS = {"claude-code": "2.1.358", "codex": "0.177.3"}
 
 
 def shell(agent, command):
@@ -40,6 +41,7 @@ def test_it_finishes_a_task_as_a_sub_agent_under_the_rules(segue, tmp_path, tmp_
         assert segue("send", child, "Is it there?", env=env).stdout == "Yes.\n"
         last = [request for request in theirs.requests if request.tools][-1]
         assert last.body.count(b"You are coder.") == 1 and b"made.txt" in last.body
+        assert f"/{VERSIONS[agent]} " in last.headers["user-agent"]
     gauge = segue.json("context", child)
     assert gauge["tokens"] > 5000 and gauge["window_source"] == agent
     assert bool(segue.json("cost", child)["own_usd"]) == (agent == "claude-code")
@@ -57,6 +59,30 @@ def test_a_rule_denies_a_read_that_claude_code_would_not_ask_about(segue, tmp_pa
         segue("run", path, "Read both.", env=environment(tmp_path_factory.mktemp("home"), model.url))
     sent = b"".join(request.body for request in model.requests)
     assert b"open-words" in sent and b"secret-words" not in sent
+
+
+def test_codex_reads_unasked_which_is_flagged_and_cannot_write_unasked(segue, tmp_path, tmp_path_factory):
+    (tmp_path / "secret").write_text("secret-words")
+    steps = in_order(
+        use("exec_command", cmd="cat secret"), use("exec_command", cmd="touch made"), say("Done.")
+    )
+    with FakeModel(steps, strict=False) as model:
+        rules = {"permissions": {"deny": ["read_file:path=secret"]}}
+        path = agent_file(tmp_path, model, agents={"root": {"model": "codex"}}, top=rules)
+        done = segue("run", path, "Read it.", env=environment(tmp_path_factory.mktemp("home"), model.url))
+    assert b"secret-words" in model.requests[-1].body and "ran read_file without asking" in done.stderr
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(("agent", "name"), [("claude-code", "haiku"), ("codex", "gpt-5.5")])
+def test_a_model_can_be_chosen_and_a_wrong_name_lists_them(segue, tmp_path, tmp_path_factory, agent, name):
+    with FakeModel(lambda _: say("Hello."), strict=False) as model:
+        path = agent_file(tmp_path, model, agents={"root": {"model": f"{agent}/{name}"}})
+        env = environment(tmp_path_factory.mktemp("home"), model.url)
+        segue("run", path, "Hello.", env=env)
+        assert name in next(request for request in model.requests if request.tools).json["model"]
+        path = agent_file(tmp_path, model, agents={"root": {"model": f"{agent}/nonsense"}})
+        assert name in segue.json("run", path, "Hello.", env=env, code=1)["reason"]
 
 
 def test_an_overflow_in_codex_fails_the_turn(segue, tmp_path, tmp_path_factory):

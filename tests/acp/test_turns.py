@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.client.costs import costs
 from orchestrator.context.items import Reply, Result
+from orchestrator.replay.diff import diff
 from orchestrator.replay.requests import request_body
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -100,6 +101,27 @@ def test_deny_rules_and_hooks_win_over_yolo(stage):
     assert stage.heard("answer") == ["reject_once", "allow_once", "cancelled"]
     assert "shell:cmd=rm*" in stage.told(1) and "No network." in stage.told(1)
     assert (stage.state(session).reply, stage.archive.info(session).cost) == ("Fine.", None)
+
+
+def test_a_denied_call_that_the_agent_never_asked_about_is_flagged(stage):
+    def unasked(name, command):
+        return tool(name, "completed", kind="execute", rawInput={"command": command}, rawOutput="out")
+
+    rules = {"permissions": {"deny": ["shell:cmd=cat*"]}}
+    session = stage.play([unasked("a", "ls"), unasked("b", "cat key"), "Done."], top=rules)
+    stage.settle()
+    allowed, denied = stage.results(session)
+    assert allowed == "out" and "ran shell without asking" in denied and "shell:cmd=cat*" in denied
+    assert "without asking" in stage.events(session, e.ReplyReceived)[-1].warning
+
+
+def test_a_diff_of_two_prompts_claims_nothing_about_the_cache(stage):
+    session = stage.play(["One."], ["Two."])
+    stage.settle()
+    stage.send(session, "More.")
+    found = diff(stage.archive.reader, session, 1, 2)
+    assert {change.section for change in found.changes} == {"messages"} and found.changes[-1].after == "More."
+    assert not found.cache.known and found.cache.broke_at is None
 
 
 def test_an_approval_waits_without_an_actor_and_a_denial_is_explained(stage):

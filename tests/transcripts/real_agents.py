@@ -63,6 +63,9 @@ def environment(home, url, key="dummy-key"):
         "HOME": str(home),
         "PATH": os.pathsep.join([str(program("claude").parent), str(node), os.defpath]),
         "LANG": "C.UTF-8",
+        # Each adapter would otherwise run an older copy that came with it.
+        "CLAUDE_CODE_EXECUTABLE": str(program("claude")),
+        "CODEX_PATH": str(program("codex")),
         "LOOPBACK_KEY": key,
         "ANTHROPIC_API_KEY": key,
         "ANTHROPIC_BASE_URL": url,
