@@ -1,33 +1,12 @@
-"""Pure folds over a transcript: what is new in it, what is live, and a history that an API accepts."""
+"""Pure folds over a transcript: what is live in it, and a history that an API accepts."""
 
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 
 from orchestrator.context.items import Call, Item, Message, Reply, Result
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.contract import Boundary, Said
 
 CLEARED = "[This result was cleared from the context.]"
 UNANSWERED = "[No result was recorded for this call. Its outcome is unknown.]"
-
-
-def news(transcript: Transcript, known: Container[str]) -> Iterator[Said | Boundary]:
-    """What an import that remembered each `Said.keys` and `Boundary.key` has not seen.
-
-    A reply that has grown since then comes as a further reply with the new blocks, and with no usage.
-    """
-    for event in transcript.read():
-        if event.key not in known:
-            yield event
-        elif isinstance(event, Said) and isinstance(event.item, Reply):
-            seen = sum(part in known for part in event.parts)
-            if parts := event.parts[seen:]:
-                rest = Reply(blocks=event.item.blocks[seen:])
-                yield replace(event, key=parts[0], item=rest, usage=None, parts=parts[1:])
-
-
-def live_items(transcript: Transcript) -> list[Item]:
-    """The context as the source last had it, with valid pairs."""
-    return paired(fold(transcript.read()))
 
 
 def fold(events: Iterable[Said | Boundary]) -> list[Item]:

@@ -33,12 +33,6 @@ class Written:
     """What an import must know already, to bring back only what the other agent adds."""
 
 
-def losses(format: str, items: Iterable[Item]) -> list[str]:
-    """What `write_native` would report. Both agents take the same things."""
-    _check(format)
-    return portable(items)[1]
-
-
 def write_native(
     format: str,
     items: Iterable[Item],
@@ -51,7 +45,8 @@ def write_native(
     path: Path | None = None,
 ) -> Written:
     """Makes one new file, at `path` or else where the agent looks for its sessions."""
-    _check(format)
+    if format not in FORMATS:
+        raise BadInput(f"Segue cannot write sessions for '{headline(format)}'. Use {' or '.join(FORMATS)}.")
     history, lost = portable(items)
     if not history:
         raise BadInput("There is nothing to hand over: the context is empty.")
@@ -72,11 +67,6 @@ def write_native(
         target.unlink()
         raise
     return Written(target, transcript.source_id, _resume(format, header, target, usual), lost, keys)
-
-
-def _check(format: str) -> None:
-    if format not in FORMATS:
-        raise BadInput(f"Segue cannot write sessions for '{headline(format)}'. Use {' or '.join(FORMATS)}.")
 
 
 def _session_id(now: float) -> str:

@@ -8,11 +8,11 @@ from orchestrator.client import forks, moves, sessions
 from orchestrator.context.gauge import total
 from orchestrator.context.items import Entry
 from orchestrator.errors import BadInput
-from orchestrator.transcripts.history import live_items
 from orchestrator.transcripts.read import open_transcript
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY_NAME, agent_file, eventually, model_entry
 from tests.moves.scenes import FILES, busy_log, claude_log, imported, run, send, state, tabs, team, view
+from tests.transcripts.importer import live_items
 from tests.transcripts.samples import codex_turn
 
 SIZES = ("tokens_before", "tokens_after", "cleaned", "compacted", "losses")

@@ -8,9 +8,10 @@ from orchestrator.context.items import Reply, Result
 from orchestrator.errors import BadInput
 from orchestrator.transcripts.assembly import is_prompt
 from orchestrator.transcripts.contract import Boundary, Said
-from orchestrator.transcripts.history import fold, news
+from orchestrator.transcripts.history import fold
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.corpus import CORPUS, corpus_files, expected_rows
+from tests.transcripts.importer import news
 from tests.transcripts.samples import keys
 
 

@@ -11,9 +11,9 @@ from orchestrator.context.items import Reply, Result
 from orchestrator.errors import BadInput
 from orchestrator.transcripts import read, source
 from orchestrator.transcripts.contract import Said
-from orchestrator.transcripts.history import live_items
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts import samples
+from tests.transcripts.importer import live_items
 from tests.transcripts.samples import ClaudeLog, keys, outline, save
 
 LINES = [name for name in samples.FILES if name.endswith(".jsonl")]

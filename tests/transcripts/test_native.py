@@ -6,9 +6,11 @@ import pytest
 from orchestrator.context.items import Message, Reply, Result, Text
 from orchestrator.errors import BadInput
 from orchestrator.transcripts.find import find_transcripts
-from orchestrator.transcripts.history import UNANSWERED, live_items, news
-from orchestrator.transcripts.native import FORMATS, losses, write_native
+from orchestrator.transcripts.history import UNANSWERED
+from orchestrator.transcripts.native import FORMATS, write_native
+from orchestrator.transcripts.portable import portable
 from orchestrator.transcripts.read import open_transcript
+from tests.transcripts.importer import live_items, news
 from tests.transcripts.samples import AWKWARD, BLOB, IMAGE, LONG_ID, NOW, codex_turn, keys, outline
 
 
@@ -32,7 +34,7 @@ def test_opaque_blocks_are_dropped_whole_ids_remapped_in_pairs_and_losses_listed
     assert [call.id for call in calls] == [item.call for item in items if isinstance(item, Result)]
     assert [stored.count(f'"{call.id}"') for call in calls] == [2, 2, 2]
     assert json.loads(calls[1].arguments) == {"arguments": '{"cmd": "pyte'}
-    assert written.losses == losses(format, AWKWARD)
+    assert written.losses == portable(AWKWARD)[1]
     assert [(loss.split()[:3], loss[-1]) for loss in written.losses] == [
         (["Thinking", "blocks", "left"], "1"),
         (["Tool", "call", "ids"], "2"),

@@ -7,9 +7,10 @@ from orchestrator.context.items import Usage
 from orchestrator.transcripts.claude_code import project_name
 from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.find import find_transcripts
-from orchestrator.transcripts.history import CLEARED, UNANSWERED, fold, live_items, news
+from orchestrator.transcripts.history import CLEARED, UNANSWERED, fold
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts import samples
+from tests.transcripts.importer import live_items, news
 from tests.transcripts.samples import (
     ClaudeLog,
     codex_line,

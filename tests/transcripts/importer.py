@@ -1,0 +1,27 @@
+"""An importer with no log behind it, for judging what readers give."""
+
+from dataclasses import replace
+
+from orchestrator.context.items import Reply
+from orchestrator.transcripts.contract import Said
+from orchestrator.transcripts.history import fold, paired
+
+
+def news(transcript, known):
+    """What an import that remembered each `Said.keys` and `Boundary.key` has not seen.
+
+    A reply that has grown since then comes as a further reply with the new blocks, and with no usage.
+    """
+    for event in transcript.read():
+        if event.key not in known:
+            yield event
+        elif isinstance(event, Said) and isinstance(event.item, Reply):
+            seen = sum(part in known for part in event.parts)
+            if parts := event.parts[seen:]:
+                rest = Reply(blocks=event.item.blocks[seen:])
+                yield replace(event, key=parts[0], item=rest, usage=None, parts=parts[1:])
+
+
+def live_items(transcript):
+    """The context as the source last had it, with valid pairs."""
+    return paired(fold(transcript.read()))
