@@ -29,6 +29,7 @@ class Request:
 class Overview:
     tabs: tuple[OpenTab, ...] = ()
     reopenable: bool = False
+    starred: frozenset[str] = frozenset()
     requests: tuple[Request, ...] = ()
     session: str | None = None
     """The session that `family` and `queued` are about."""
@@ -100,6 +101,7 @@ class Surveyor:
             return Overview(
                 tabs=tuple(shown),
                 reopenable=bool(self._workspace.closed),
+                starred=frozenset(self._workspace.starred),
                 requests=tuple(requests),
                 session=session,
                 family=family(archive, info) if info else (),

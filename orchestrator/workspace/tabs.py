@@ -100,6 +100,8 @@ class Workspace:
     """By session, from left to right."""
     closed: list[tuple[int, Tab]] = field(default_factory=list)
     """With the position that each had, most recent last."""
+    starred: set[str] = field(default_factory=set)
+    """A star is a bookmark, so it outlives its tab."""
 
 
 def evolve(workspace: Workspace, event: Event) -> None:
@@ -107,9 +109,10 @@ def evolve(workspace: Workspace, event: Event) -> None:
     match event:
         case TabOpened():
             earlier = _unclose(workspace, session)
-            tabs[session] = earlier[1] if earlier else Tab(session)
+            tabs[session] = earlier[1] if earlier else Tab(session, starred=session in workspace.starred)
         case TabChanged():
             tabs[session] = replace(tabs[session], **event.model_dump(exclude_none=True))
+            (workspace.starred.add if tabs[session].starred else workspace.starred.discard)(session)
         case TabMoved():
             _insert(workspace, event.position, tabs.pop(session))
         case TabClosed():
@@ -117,6 +120,8 @@ def evolve(workspace: Workspace, event: Event) -> None:
             if event.reopenable:
                 closed = (list(tabs).index(session), tabs[session])
                 workspace.closed = [*workspace.closed, closed][-REOPENABLE:]
+            else:
+                workspace.starred.discard(session)
             tabs.pop(session, None)
         case TabReopened():
             _insert(workspace, *workspace.closed.pop())

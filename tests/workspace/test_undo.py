@@ -88,6 +88,17 @@ def test_a_closed_tab_that_is_opened_keeps_its_marks_and_is_not_reopened_twice()
     assert list(workspace.tabs) == ["b", "a"] and workspace.tabs["a"].starred and not workspace.closed
 
 
+def test_a_star_outlives_the_memory_of_its_closed_tab():
+    workspace = opened(map(str, range(30)))
+    for name in "123":
+        do(workspace, change(name, starred=True))
+    do(workspace, change("2", starred=False))
+    do(workspace, tabs.Close(session="0", which="right"))
+    do(workspace, tabs.Forget(session="3"))
+    do(workspace, tabs.Open(session="1"))
+    assert workspace.starred == {"1"} and workspace.tabs["1"].starred
+
+
 def test_a_forgotten_session_cannot_be_reopened():
     workspace = opened("abc")
     do(workspace, tabs.Close(session="a"))

@@ -36,7 +36,7 @@ async def new(workspace: "Workspace") -> None:
 
 async def open_any(workspace: "Workspace") -> None:
     sessions = await aside(workspace.connection.archive.tree)
-    if session := await workspace.app.push_screen_wait(SessionList(sessions)):
+    if session := await workspace.app.push_screen_wait(SessionList(sessions, workspace.overview.starred)):
         await workspace.open(session)
 
 

@@ -1,6 +1,6 @@
 """The palette, the tab menu and the list of sessions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -48,15 +48,18 @@ class TabMenu(Picker):
 
 
 class SessionList(Picker):
-    def __init__(self, sessions: Sequence[tuple[int, Info]]) -> None:
+    def __init__(self, sessions: Sequence[tuple[int, Info]], starred: Collection[str]) -> None:
         trees: list[list[Choice]] = []
         for depth, info in sessions:
             if not depth:
                 trees.append([])
+            star = plain("★ " * (info.session in starred), "$text-warning")
             label = Content.assemble(
-                muted(words.branch(depth)), words.dot(info.status), " ", line(info.title)
+                muted(words.branch(depth)), words.dot(info.status), " ", star, line(info.title)
             )
             aside = line(info.agent, 16, MUTED) + muted(f" {info.session[:6]}")
             trees[-1].append(Choice(info.session, label, aside, f"{info.session} {info.agent} {info.cwd}"))
-        newest_first = [choice for tree in reversed(trees) for choice in tree]
-        super().__init__("Open Session", newest_first, "Search by title, agent, directory or id")
+        # Starred first, and then newest first.
+        trees.sort(key=lambda tree: any(each.id in starred for each in tree))
+        choices = [choice for tree in reversed(trees) for choice in tree]
+        super().__init__("Open Session", choices, "Search by title, agent, directory or id")
