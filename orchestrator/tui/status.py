@@ -21,26 +21,36 @@ def keys(*pairs: tuple[str, str], gap: str = "  ") -> Content:
     return Content(gap).join(plain(key, "bold $text-accent") + muted(f" {what}") for key, what in pairs)
 
 
-KEYS = keys(
+_HINTS = (
     ("^K", "Commands"),
+    ("^Q", "Quit"),
     ("^N", "New"),
     ("^O", "Open"),
     ("^G", "Tab menu"),
     ("F7/F8", "Tabs"),
     ("F5", "Timeline"),
-    ("^Q", "Quit"),
+    ("F4", "Context"),
+    ("F6", "Cost"),
+    ("F3", "Unread only"),
+    ("F12", "Settings"),
 )
 WELCOME = Content("\n\n").join(
     [
         plain("Segue", "bold"),
-        muted("No tab is open. Sessions that `segue run` starts appear here too."),
+        muted("No tab is open. Sessions that ") + "segue run" + muted(" starts appear here too."),
         keys(("Ctrl+N", "starts a session from an agent file"), ("Ctrl+O", "opens an earlier one"), gap="\n"),
     ]
 )
 
 
+def hints(width: int) -> Content:
+    """As many whole ones as fit, the most needed first."""
+    rows = (keys(*_HINTS[:many]) for many in range(len(_HINTS), 0, -1))
+    return next((row for row in rows if row.cell_length <= width), Content())
+
+
 def commands(text: str) -> list[Content]:
-    return [plain(f"/{name:<9}", "$text-accent") + muted(SLASH[name]) for name in completions(text)]
+    return [plain(f"/{name:<10}", "$text-accent") + muted(SLASH[name]) for name in completions(text)]
 
 
 def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -> list[Content]:

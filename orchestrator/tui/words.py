@@ -11,6 +11,7 @@ from orchestrator.text import fill, one_line, visible
 
 ORANGE, MUTED = "#ff8700", "$foreground 60%"
 GAUGE_STYLES = {"warning": ORANGE, "critical": "$text-error", "compacting": "$text-primary"}
+_SHOWN = 100_000
 _STATUS = {
     "running": ("●", "busy", "$text-success"),
     "waiting": ("◆", "waiting", "$text-warning"),
@@ -29,6 +30,12 @@ def line(text: str, width: int = 200, style: str = "") -> Content:
 
 def muted(text: str) -> Content:
     return plain(text, MUTED)
+
+
+def clipped(text: str) -> str:
+    if len(text) <= _SHOWN:
+        return text
+    return f"{text[:_SHOWN]}\n… {len(text) - _SHOWN:,} more characters. `segue show --full` prints them."
 
 
 def dot(status: str) -> Content:

@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import Future
 
-from textual.events import Paste
+from textual.events import MouseDown, MouseMove, MouseUp, Paste
 
 from orchestrator.client import sessions, tabs
 from orchestrator.config.load import load_team
@@ -22,6 +22,7 @@ class Window:
 
     async def _run(self):
         self.app, self._work = SegueApp(*self._arguments), asyncio.Queue()
+        self.app.animation_level = "none"
         async with self.app.run_test(size=self._size, notifications=True) as self.pilot:
             self._ready.set_result(asyncio.get_running_loop())
             while job := await self._work.get():
@@ -75,18 +76,39 @@ class Window:
 
     def click(self, text, button=1):
         """Clicks where the screen shows this text."""
-        self.see(text)
-        y, row = next((y, row) for y, row in enumerate(self.text().split("\n")) if text in row)
-        self.do(lambda: self.pilot.click(offset=(row.index(text), y), button=button))
+        self.until(lambda: self.do(lambda: self._point(text, button)))
+        self.do(self.pilot.pause)
+
+    def drag(self, text, to):
+        """Selects from the start of one text to the end of another."""
+        self.until(lambda: self.do(lambda: self._point(text, 1, to)))
+        self.do(self.pilot.pause)
+
+    async def _point(self, text, button, to=None):
+        """The pilot's own click waits between aiming and pressing, and by then the layout may have moved."""
+        await self.pilot.pause()
+        start, end = self._find(text), self._find(to or text)
+        if not (start and end):
+            return False
+        steps = [(MouseDown, start), (MouseUp, start)]
+        if to:
+            end = end[0] + len(to), end[1]
+            steps[1:] = [(MouseMove, end), (MouseUp, end)]
+        for kind, (x, y) in steps:
+            await self.app.on_event(kind(None, x, y, 0, 0, button, False, False, False, x, y))
+        return True
+
+    def _rows(self):
+        screen = self.app.screen
+        return [strip.text for strip in screen._compositor.render_strips(screen.size)]
+
+    def _find(self, text):
+        return next(((row.index(text), y) for y, row in enumerate(self._rows()) if text in row), None)
 
     def text(self):
-        def read():
-            screen = self.app.screen
-            return "\n".join(strip.text for strip in screen._compositor.render_strips(screen.size))
+        return "\n".join(self.do(self._rows))
 
-        return self.do(read)
-
-    def until(self, look, seconds=25):
+    def until(self, look, seconds=60):
         """The limit only ends a hung test."""
         deadline = time.monotonic() + seconds
         while not (found := look()):

@@ -11,7 +11,7 @@ from textual.binding import Binding
 from textual.containers import Container, Horizontal, Vertical
 from textual.content import Content
 from textual.screen import Screen
-from textual.widgets import Button, Input, Markdown, OptionList, Static
+from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.client import tabs
 from orchestrator.client.connection import Connection
@@ -26,6 +26,7 @@ from orchestrator.tui.widgets.approval import Approval
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
 from orchestrator.tui.widgets.conversation import Conversation, Typing, typed
+from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import Label, TabBar
 
@@ -40,9 +41,9 @@ class Workspace(Screen[None]):
             for name, action in ACTIONS.items()
             if action.keys
         ),
-        Binding("pageup", "read('page_up')", priority=True),
-        Binding("pagedown", "read('page_down')", priority=True),
-        Binding("ctrl+end", "read('scroll_end')", priority=True),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+        Binding("ctrl+end", "follow", priority=True),
     ]
 
     def __init__(self, connection: Connection, first: str | None) -> None:
@@ -74,12 +75,15 @@ class Workspace(Screen[None]):
                 yield self.composer
                 yield self._banner
             yield self.sidebar
-        yield Static(status.KEYS, id="keys")
+        yield Static(id="keys")
 
     def on_mount(self) -> None:
         self._pulse.start()
         if first := self._first:
             self.attempt(partial(self.open, first))
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.query_one("#keys", Static).update(status.hints(event.size.width - 2))
 
     def on_unmount(self) -> None:
         self._pulse.stop()
@@ -130,19 +134,28 @@ class Workspace(Screen[None]):
     def on_screen_resume(self) -> None:
         self._resumed = time.monotonic() if self.session else 0
 
-    async def action_read(self, how: str) -> None:
+    def action_page(self, by: int) -> None:
+        """A call that waits is read as the conversation's last lines."""
         if self.conversation:
-            await self.conversation.run_action(how)
+            first, second = (self.conversation.page, self.approval.page)[::by]
+            if not first(by):
+                second(by)
+
+    def action_follow(self) -> None:
+        if self.conversation:
+            self.conversation.anchor()
 
     async def look(self) -> None:
         self.on_surveyed(await aside(self._pulse.survey))
 
-    async def open(self, session: str) -> None:
-        """Shows a session, which gets a tab if it has none."""
+    async def open(self, session: str, continuing: str | None = None) -> None:
+        """Shows a session, which gets a tab if it has none, and the draft of the one that it continues."""
         await self.look()
         if not self.overview.tab(session):
             await aside(tabs.open_tab, self.connection, session)
             await self.look()
+        if continuing and continuing == self.session and self.overview.tab(session):
+            self.drafts[session], self.composer.text = self.composer.text, ""
         self.select(session)
 
     def select(self, session: str | None) -> None:
@@ -276,5 +289,5 @@ class Workspace(Screen[None]):
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.attempt(partial(self.open, event.option.id or ""))
 
-    def on_markdown_link_clicked(self, event: Markdown.LinkClicked) -> None:
-        self.attempt(partial(deeds.offer_link, self, event.href))
+    def on_prose_link_clicked(self, event: Prose.LinkClicked) -> None:
+        self.attempt(partial(deeds.offer_link, self, event.address))

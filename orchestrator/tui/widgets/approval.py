@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.message import Message
 from textual.widgets import Button, Input, Static
 
 from orchestrator.context.items import Call
+from orchestrator.tui.calls import describe
 from orchestrator.tui.overview import Request
-from orchestrator.tui.widgets.rows import describe
+from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.tui.words import line, muted, plain
 
 
@@ -24,20 +25,43 @@ class Approval(Vertical):
         approved: bool
         text: str
 
-    request: Request | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self.request: Request | None = None
+        self._body, self._others = CappedScroll(Static(id="asked"), can_focus=False), 0
 
     def compose(self) -> ComposeResult:
-        with VerticalScroll():
-            yield Static(id="asked")
+        yield self._body
         with Horizontal():
             yield Input(compact=True)
             yield Button("Allow ^Y", "success", id="allow", compact=True)
             yield Button("Deny ^R", "error", id="deny", compact=True)
 
+    def on_mount(self) -> None:
+        for name in ("virtual_size", "scroll_y"):
+            self.watch(self._body, name, self.on_resize)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._draw_subtitle)
+
+    def _draw_subtitle(self) -> None:
+        """The end of a call must not be out of sight without a word."""
+        hidden = round(self._body.max_scroll_y - self._body.scroll_y)
+        notes = [f"{hidden} more line{'s' * (hidden > 1)}: PgDn"] * (hidden > 0)
+        self.border_subtitle = " · ".join(notes + [f"{self._others} more waiting"] * (self._others > 0))
+
+    def page(self, by: int) -> bool:
+        """Whether there was anywhere to go."""
+        body, before = self._body, self._body.scroll_y
+        if self.request:
+            body.scroll_to(y=before + by * max(1, body.size.height - 1), animate=False, immediate=True)
+        return body.scroll_y != before
+
     def show(self, requests: Sequence[Request]) -> None:
         request = requests[0] if requests else None
         self.display = request is not None
-        self.border_subtitle = f"{len(requests) - 1} more waiting" if len(requests) > 1 else ""
+        self._others = len(requests) - 1
+        self._draw_subtitle()
         changed, self.request = request != self.request, request
         if request is None or not changed:
             return
@@ -45,6 +69,7 @@ class Approval(Vertical):
         box.value, box.placeholder = "", "Your answer" if request.question else "Why not (optional)"
         self.query_one("#allow", Button).label = "Answer" if request.question else "Allow ^Y"
         self.query_one("#deny", Button).label = "Decline ^R" if request.question else "Deny ^R"
+        self.query(Button).refresh(layout=True)
         if request.question:
             self.border_title, body = line(f"{request.agent} asks"), plain(request.reason)
         else:
@@ -52,7 +77,7 @@ class Approval(Vertical):
             call = describe(Call(id="", name=request.tool, arguments=request.arguments))
             body = Content("\n").join(filter(None, (call, muted(request.reason))))
         self.query_one("#asked", Static).update(body)
-        self.query_one(VerticalScroll).scroll_home(animate=False)
+        self._body.scroll_home(animate=False)
 
     def answer(self, approved: bool) -> None:
         box, request = self.query_one(Input), self.request

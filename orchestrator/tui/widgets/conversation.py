@@ -10,11 +10,11 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from orchestrator.client.archive import Archive
-from orchestrator.text import visible
 from orchestrator.tui.history import History, Progress, Row, advance, latest
 from orchestrator.tui.threads import FAILURES, aside
-from orchestrator.tui.widgets.rows import Prose, Step, suits_markdown, widgets
-from orchestrator.tui.words import muted, plain
+from orchestrator.tui.widgets.prose import Prose
+from orchestrator.tui.widgets.rows import Step, widgets
+from orchestrator.tui.words import clipped, muted, plain
 from orchestrator.wire import Delta
 
 _MOST_ROWS = 150
@@ -63,6 +63,16 @@ class Conversation(VerticalScroll):
         """There is new text, or the session has reached event `seq`."""
         self._known_seq = max(self._known_seq, seq)
         self._news.set()
+
+    def page(self, by: int) -> bool:
+        """Whether there was anywhere to go. Reaching the end follows it again."""
+        before = max(0, self.scroll_y)
+        wanted = max(0, before + by * max(1, self.size.height - 2))
+        if wanted < self.max_scroll_y:
+            self.scroll_to(y=wanted, animate=False, immediate=True)
+        else:
+            self.anchor()
+        return min(wanted, self.max_scroll_y) != before
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
@@ -132,26 +142,25 @@ class Conversation(VerticalScroll):
 
     async def _show_typing(self) -> None:
         now = self._typing.get(self.session)
-        if now is None or now.request <= self.progress.answered or not suits_markdown(now.text):
+        if now is None or now.request <= self.progress.answered:
             return
-        if self._streamed and self._streamed[1].request == now.request:
-            prose, before = self._streamed
-            if more := now.text[len(before.text) :]:
-                await prose.append(visible(more))
+        if self._streamed:
+            prose = self._streamed[0]
+            prose.show(clipped(now.text))
         else:
-            if self._streamed:
-                await self._streamed[0].remove()
-            await self.mount(prose := Prose(now.text))
+            await self.mount(prose := Prose(clipped(now.text)))
         self._streamed = prose, now
 
     async def _show_earlier(self) -> None:
         while self._history and self._history.more and self.size.height and self.scroll_y < 3:
             rows = await aside(self._history.page)
-            from_end = self.max_scroll_y - self.scroll_y
+            # Rows that do not fill the view are held at its foot by a negative position.
+            from_end = self.max_scroll_y - max(0, self.scroll_y)
             async with self.batch():
                 await self.mount_all(self._built(rows, {}), before=0)
             await self._laid_out()
             # What was on screen stays where it was.
-            self.scroll_to(y=self.max_scroll_y - from_end, animate=False, immediate=True)
-            if not from_end:
+            if from_end > 0:
+                self.scroll_to(y=self.max_scroll_y - from_end, animate=False, immediate=True)
+            else:
                 self.anchor()

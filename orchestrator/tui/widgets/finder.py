@@ -11,6 +11,7 @@ from textual.message import Message
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
+from orchestrator.tui.widgets.capped import CappedList
 from orchestrator.tui.words import Apart, muted, plain
 
 _MOST_SHOWN = 200
@@ -70,7 +71,7 @@ class Finder(Vertical):
     def compose(self) -> ComposeResult:
         if self._placeholder:
             yield Input(placeholder=self._placeholder, compact=True)
-        options = OptionList(compact=True)
+        options = CappedList(compact=True)
         options.can_focus = not self._placeholder
         yield options
 

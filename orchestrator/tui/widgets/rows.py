@@ -2,60 +2,22 @@
 
 from collections.abc import Iterator
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_core import StateCore
 from textual.binding import Binding
 from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Markdown, Static
+from textual.widgets import Static
 
-from orchestrator.client.follow import brief
 from orchestrator.context.items import Call, Message, Reply, Result, Text
-from orchestrator.text import visible
 from orchestrator.transcripts.contract import Marker
-from orchestrator.transcripts.display import SPEAKERS, arguments
+from orchestrator.transcripts.display import SPEAKERS
+from orchestrator.tui.calls import describe, summary
 from orchestrator.tui.history import Row
-from orchestrator.tui.words import MUTED, line, muted, plain
+from orchestrator.tui.widgets.prose import Prose
+from orchestrator.tui.words import MUTED, clipped, line, muted, plain
 
-_MARKDOWN_CHARACTERS, _MARKDOWN_LINES = 20_000, 400
-"""Each block of Markdown is a widget, so a longer text is shown as it is."""
-_SHOWN = 100_000
 _TYPED_LINES = 20
 _ALARMS = {"failed": "$text-error", "refused": "$text-error", "compaction failed": "$text-error"}
 _ALARMS |= dict.fromkeys(("paused", "warning", "interrupted"), "$text-warning")
-
-
-def clipped(text: str) -> str:
-    if len(text) <= _SHOWN:
-        return text
-    return f"{text[:_SHOWN]}\n… {len(text) - _SHOWN:,} more characters. `segue show --full` prints them."
-
-
-def _defuse(state: StateCore) -> None:
-    """Entities such as `&#x202e;` become characters only once they are parsed."""
-    for token in state.tokens:
-        for child in token.children or ():
-            child.content = visible(child.content)
-
-
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("gfm-like", {"html": False, "breaks": True})
-    parser.core.ruler.push("defuse", _defuse)
-    return parser
-
-
-def suits_markdown(text: str) -> bool:
-    return len(text) <= _MARKDOWN_CHARACTERS and text.count("\n") <= _MARKDOWN_LINES
-
-
-class Prose(Markdown):
-    def __init__(self, text: str) -> None:
-        super().__init__(visible(text), parser_factory=_parser, open_links=False)
-
-
-def describe(call: Call) -> Content:
-    named = ((muted(f"{name}: "), plain(clipped(value))) for name, value in arguments(call))
-    return Content("\n").join(name + ("\n" if "\n" in value.plain else "") + value for name, value in named)
 
 
 class Fold(Static, can_focus=True):
@@ -104,7 +66,7 @@ class Step(Fold):
         if result:
             sign = plain("✗", "$text-error") if result.error else plain("✓", "$text-success")
         name = line(self.call.name, 60, "$text-primary")
-        return Content.assemble(sign, " ", name, " ", muted(brief(self.call.arguments, 200)))
+        return Content.assemble(sign, " ", name, " ", muted(summary(self.call)))
 
     def inside(self) -> Content:
         parts = [describe(self.call)]
@@ -128,6 +90,8 @@ def _message(message: Message) -> Widget:
 def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
     """`waiting` holds the calls that have no result yet. A result goes into its call's row."""
     match row:
+        case Marker(kind="sub-agent"):
+            yield Static(muted(f"  ↳ {row.text}"), classes="started")
         case Marker():
             yield Static(plain(f"— {row.text}", _ALARMS.get(row.kind, MUTED)), classes="marker")
         case Message():
@@ -148,7 +112,5 @@ def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
                         yield Fold(
                             line(f"Thought: {block.readable}", style=f"{MUTED} italic"), block.readable
                         )
-                elif not suits_markdown(block.text):
-                    yield Static(plain(clipped(block.text)), classes="long")
                 elif block.text.strip():
-                    yield Prose(block.text)
+                    yield Prose(clipped(block.text))

@@ -1,0 +1,162 @@
+"""Markdown as styled lines of a given width.
+
+Textual's own Markdown makes a widget of every paragraph, bullet and cell, which takes seconds for a page of
+replies. These lines need one widget for a whole reply.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode as Node
+from textual.content import Content
+from textual.highlight import highlight
+from textual.style import Style
+
+from orchestrator.text import visible
+from orchestrator.tui.words import MUTED, muted, plain
+
+LONGEST_MARKDOWN = 20_000
+"""Parsing is slow on some texts, so a longer one is shown as it is."""
+ADDRESS = "address"
+"""The key under which a link's style holds where it leads."""
+_PARSER = MarkdownIt("gfm-like", {"html": False})
+# Left to guess, it takes `setup.py` for a site in Paraguay.
+_PARSER.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]
+_EMPHASES = {"strong": "bold", "em": "italic", "s": "strike"}
+_RULE, _GAP = "$foreground 25%", "  "
+_NARROWEST = 8
+
+
+@dataclass(frozen=True)
+class Line:
+    text: Content = field(default_factory=Content)
+    margin: Content = field(default_factory=Content)
+    joint: str = "\n"
+    """What stood between the line before and this one, so that a copy can undo the wrapping."""
+    code: bool = False
+
+
+class Typesetter:
+    """Keeps the blocks of its last text, so that a growing reply costs only its last one."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int, bool], list[Line]] = {}
+
+    def lines(self, text: str, width: int) -> list[Line]:
+        text, width, lines = visible(text), max(width, _NARROWEST), list[Line]()
+        source, earlier, self._known = text.split("\n"), self._known, {}
+        if len(text) > LONGEST_MARKDOWN:
+            for row in source:
+                key = row, width, False
+                self._known[key] = earlier.get(key) or list(_wrapped(plain(row), width))
+                lines += self._known[key]
+            return lines
+        for node in Node(_PARSER.parse(text)).children:
+            key = "\n".join(source[slice(*node.map or (0, None))]), width, True
+            self._known[key] = earlier.get(key) or list(_block(node, width))
+            lines += [Line(), *self._known[key]]
+        return lines[1:]
+
+
+def _inline(node: Node) -> Content:
+    """Entities such as `&#x202e;` become characters only once they are parsed, so `plain` looks again."""
+    inside = Content().join(map(_inline, node.children))
+    match node.type:
+        case "softbreak" | "hardbreak":
+            return Content("\n")
+        case "text":
+            return plain(node.content)
+        case "code_inline":
+            return plain(node.content, "$text-accent")
+        case "link" | "image":
+            address = Style.from_meta({ADDRESS: str(node.attrs.get("href") or node.attrs.get("src") or "")})
+            label = inside if node.type == "link" else muted("[image] ") + inside
+            return label.stylize_before("underline $text-primary").stylize(address)
+    return inside.stylize_before(_EMPHASES[node.type]) if node.type in _EMPHASES else inside
+
+
+def _wrapped(content: Content, width: int) -> Iterator[Line]:
+    for whole in content.split(allow_blank=True):
+        at, joint = 0, "\n"
+        for piece in whole.wrap(width) if whole.cell_length > width else [whole]:
+            yield Line(piece, joint=joint)
+            at = whole.plain.find(piece.plain, at) + len(piece)
+            joint = " " * whole.plain[at : at + 1].isspace()
+
+
+def _block(node: Node, width: int) -> Iterator[Line]:
+    match node.type:
+        case "heading":
+            yield from _wrapped(_inline(node).stylize_before("bold $text-primary"), width)
+        case "hr":
+            yield Line(plain("─" * width, _RULE))
+        case "fence" | "code_block":
+            yield from _code(node, width)
+        case "blockquote":
+            yield from _indented(node, plain("▎ ", _RULE), plain("▎ ", _RULE), width)
+        case "bullet_list" | "ordered_list":
+            first, many = int(node.attrs.get("start", 1)), len(node.children)
+            numbered = node.type == "ordered_list"
+            signs = [f"{first + n}. " if numbered else "• " for n in range(many)]
+            room = len(signs[-1])
+            for sign, item in zip(signs, node.children, strict=True):
+                yield from _indented(item, plain(sign.rjust(room), "$text-primary"), plain(" " * room), width)
+        case "table":
+            yield from _table([row.children for part in node.children for row in part.children], width)
+        case _:
+            yield from _wrapped(_inline(node), width)
+
+
+def _indented(node: Node, first: Content, rest: Content, width: int) -> Iterator[Line]:
+    """Where there is no room left to indent, the text wins."""
+    if width - first.cell_length < _NARROWEST:
+        first = rest = Content()
+    lines: list[Line] = []
+    for child in node.children:
+        if lines and child.type == "paragraph":
+            lines.append(Line())
+        lines += _block(child, width - first.cell_length)
+    for number, line in enumerate(lines or [Line()]):
+        yield replace(line, margin=(rest if number else first) + line.margin)
+
+
+def _code(node: Node, width: int) -> Iterator[Line]:
+    language = "".join(node.info.split()[:1]) or "text"
+    code = highlight(node.content.rstrip("\n").expandtabs(4), language=language)
+    for whole in code.split(allow_blank=True):
+        first, *rest = whole.fold(width - 2) if whole.cell_length > width else [whole]
+        yield Line(first, code=True)
+        yield from (Line(piece, muted("↳ "), "", True) for piece in rest)
+
+
+def _table(rows: Sequence[Sequence[Node]], width: int) -> Iterator[Line]:
+    header, *body = ([_inline(cell) for cell in row] for row in rows)
+    widths = [max(1, *(cell.cell_length for cell in column)) for column in zip(header, *body, strict=True)]
+    room = width - len(_GAP) * (len(widths) - 1)
+    if body and sum(min(each, _NARROWEST) for each in widths) > room:
+        yield from _records(header, body, width)
+        return
+    limit = min(max(widths), width)
+    while limit > 1 and sum(min(each, limit) for each in widths) > room:
+        limit -= 1
+    widths = [min(each, limit) for each in widths]
+    right = ["right" in str(cell.attrs.get("style")) for cell in rows[0]]
+    for row in ([cell.stylize("bold") for cell in header], [plain("─" * n, _RULE) for n in widths], *body):
+        columns = ([line.text for line in _wrapped(cell, n)] for cell, n in zip(row, widths, strict=True))
+        for cells in zip_longest(*columns, fillvalue=Content()):
+            padded = (
+                cell.pad_left(n - cell.cell_length) if flush else cell.pad_right(n - cell.cell_length)
+                for cell, n, flush in zip(cells, widths, right, strict=True)
+            )
+            yield Line(Content(_GAP).join(padded).rstrip())
+
+
+def _records(header: Sequence[Content], body: Sequence[Sequence[Content]], width: int) -> Iterator[Line]:
+    """A table with too many columns, a row at a time."""
+    for number, row in enumerate(body):
+        if number:
+            yield Line()
+        for name, cell in zip(header, row, strict=True):
+            yield from _wrapped((name + ": ").stylize(MUTED) + cell, width)
