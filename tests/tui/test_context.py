@@ -8,7 +8,7 @@ from orchestrator.client import forks, moves, sessions
 from orchestrator.client.conversation import conversation
 from orchestrator.tui.history import PAGE, History
 from tests.fake_model import FakeModel, use
-from tests.harness import agent_file
+from tests.harness import agent_file, model_entry
 from tests.tui.driver import Window, alone, start
 
 SUMMARY = "## Goal\nCount the words.\n\n## Progress\nSeveral rounds of counting are done.\n\n## Next\nGo on."
@@ -36,7 +36,9 @@ def talked(segue, file, turns, **options):
 def test_the_banner_turns_yellow_then_red_and_compacts_into_a_new_tab(segue, tmp_path):
     go = threading.Event()
     with FakeModel(lambda request: (not is_summary(request) or go.wait(60)) and talker(request)) as model:
-        session = alone(segue, talked(segue, agent_file(tmp_path, model, window=16_000), 1, title="long"))
+        models = {"main": model_entry(model, 16_000), "roomy": model_entry(model)}
+        file = agent_file(tmp_path, model, compaction_model="roomy", top={"models": models})
+        session = alone(segue, talked(segue, file, 1, title="long"))
         with Window(segue, session) as ui:
             banner, levels = ui.workspace.query_one("Banner"), {}
             while (info := ui.connection.archive.info(session)).tokens < 0.8 * 16_000:
@@ -48,8 +50,9 @@ def test_the_banner_turns_yellow_then_red_and_compacts_into_a_new_tab(segue, tmp
             assert levels == expected and {"-yellow"} in levels.values()
             ui.click("Compact & Continue")
             ui.see("Summarizing chunk 1/")
+            ui.type("Typed meanwhile")
             go.set()
-            ui.see("long (compacted) ▾", "Compacted from")
+            ui.see("long (compacted) ▾", "Compacted from", "Typed meanwhile")
             assert ui.workspace.tab.info.tokens < info.tokens == ui.connection.archive.info(session).tokens
 
 
@@ -68,7 +71,7 @@ def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, 
         with Window(segue, session) as ui:
             ui.type("/cont")
             ui.see("What fills the context")
-            ui.press("tab", "enter")
+            ui.press("enter", "enter")
             ui.see("Total", "Automatic compaction starts at")
             ui.press("down", "enter")
             ui.see("Compacted: ")
@@ -80,7 +83,9 @@ def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, 
             ui.see("Compacted from")
             assert "Keep the numbers" in model.requests[-1].text
             ui.enter("/cost")
-            ui.see("With its sub-agents $", "scripted (compaction)", child.session)
+            rows = ui.see("With its sub-agents $", "scripted (compaction)", child.session).split("\n")
+            ends = [found.end(1) for row in rows if (found := re.search(r"│.*  (Cost) *│", row))]
+            assert len(ends) == 3 and len(set(ends)) == 1
             ui.press("escape")
             ui.enter("/undo")
             ui.see("was undone")
@@ -95,6 +100,8 @@ def pair(segue, tmp_path):
 
 
 def figures(moved):
+    if moved.tokens_before == moved.tokens_after:
+        return f"{moved.tokens_after:,} tokens, without cleaning"
     return f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens"
 
 
@@ -107,12 +114,12 @@ def test_a_merge_shows_the_true_figures_and_opens_a_new_tab(segue, pair):
         )
         assert clean.tokens_after < whole.tokens_after
         ui.command("merge into")
-        ui.see("critic · 2 tabs", "○ idle", file.parent.name[-20:], figures(whole))
+        listing = ui.see("critic · 2 tabs", "○ idle", file.parent.name[-20:], figures(whole))
         ui.press("ctrl+p")
         ui.type(source)
-        ui.see("cannot be merged into itself")
+        assert ui.see("cannot be merged into itself").index("Paste ID") == listing.index("Paste ID")
         ui.press("ctrl+p")
-        ui.type("rev")
+        ui.type("review")
         ui.lose("spare  ")
         ui.click("Clean context")
         ui.see(figures(clean))
@@ -177,6 +184,7 @@ def test_the_timeline_shows_each_context_and_exact_request_and_forks(segue, tmp_
 
             ui.enter("/timeline")
             assert re.search(r"^ +C *$", ui.see("C compaction", "█"), re.M)
+            ui.see("turn ended: done")
             ui.until(lambda: "Summary written by a program" in detail())
             ui.press("home", "right", "right")
             ui.until(lambda: detail().endswith("Round 0"))
@@ -198,6 +206,17 @@ def test_earlier_pages_are_read_only_when_they_are_scrolled_to(segue, tmp_path):
         assert len(ui.workspace.conversation.children) == PAGE
         ui.until(lambda: ui.press("pageup", "pageup") or "Reply 0." in ui.text())
         assert len(ui.workspace.conversation.children) == 2 * (PAGE + 4)
+
+
+def test_context_keeps_its_figures_in_sight_among_many_sessions(segue, tmp_path):
+    with FakeModel() as model:
+        file = agent_file(tmp_path, model)
+        session = alone(segue, start(segue, file))
+        for _ in range(15):
+            start(segue, file)
+    with Window(segue, session, (80, 24)) as ui:
+        ui.press("f4")
+        ui.see("System prompt", "Total", "Basis")
 
 
 def test_pages_read_backwards_give_the_whole_conversation_through_forks_and_merges(segue, tmp_path):

@@ -3,6 +3,8 @@ import pytest
 from orchestrator.client import sessions, tabs
 from orchestrator.config.settings import load_settings
 from orchestrator.tui.actions import ACTIONS, TAB_MENU
+from orchestrator.tui.status import hints
+from orchestrator.tui.widgets.tab_bar import Label
 from tests.fake_model import FakeModel
 from tests.harness import agent_file
 from tests.tui.driver import Window, alone, start
@@ -59,7 +61,8 @@ def test_tabs_are_renamed_starred_moved_closed_and_reopened(segue, four):
         ui.command("close others")
         ordered(ui, "busy-bee")
         ui.press("ctrl+o")
-        ui.see("Search by title")
+        rows = ui.see("Search by title", "★ cat").split("Search by title")[1].split("\n")
+        assert "★ cat" in rows[2]
         ui.enter(four["ant"][:8])
         ui.see("ant ▾")
 
@@ -103,6 +106,17 @@ def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
         ui.press("ctrl+k")
         rows = ui.see("Type a command", "Ctrl+Shift+T / Ctrl+T").split("\n")
         assert all(any(each.label in row and each.shortcut in row for row in rows) for each in TAB_MENU)
+
+
+def test_a_narrow_tab_keeps_the_start_of_its_title_and_a_sign_of_being_a_copy():
+    label = Label("id", "Fix invoice rounding (compacted)", "idle", False, False, False)
+    assert label.drawn(28).plain.strip() == "Fix invoice rou… (compacted)"
+    assert label.drawn(12).plain.strip() == "Fix inv… (c)"
+
+
+def test_only_whole_hints_are_shown_and_quitting_is_among_them():
+    assert hints(25).plain == "^K Commands  ^Q Quit"
+    assert hints(158).plain.endswith("F12 Settings")
 
 
 def test_no_key_has_two_meanings():

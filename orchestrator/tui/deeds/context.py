@@ -66,7 +66,7 @@ async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
     workspace.notify(f"Compacted into a new tab: {_sizes(done)}.")
     # Someone who has gone on to another tab is not pulled away from it.
     if workspace.session in (session, None):
-        await workspace.open(done.session)
+        await workspace.open(done.session, continuing=session)
 
 
 async def compact_in_place(

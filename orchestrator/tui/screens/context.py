@@ -1,6 +1,7 @@
 """What fills each live session's context. Enter compacts the one that is chosen."""
 
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from textual.app import ComposeResult
@@ -88,7 +89,7 @@ class ContextDialog(Dialog[None]):
         # A busy session moves on faster than a long one can be measured, so that is left to finish.
         if wanted and wanted != self._measured and not (measuring and event.id in (self._measured or ())):
             self._measured = wanted
-            self.run_worker(self._measure(wanted[0]), exclusive=True)
+            self.run_worker(partial(self._measure, wanted[0]), exclusive=True)
 
     async def _measure(self, session: str) -> None:
         try:

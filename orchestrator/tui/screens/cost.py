@@ -1,6 +1,7 @@
 """What a session has cost."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from rich.cells import cell_len
 from textual.app import ComposeResult
@@ -17,16 +18,16 @@ _LAST_CALLS = 10
 _FIGURES = ("Input", "Cache read", "Cache write", "Output", "Cost")
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Content]:
-    """The first column names a row, and the others are figures."""
-    if not rows:
-        return
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-    yield Content()
-    for row in (header, *rows):
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = [row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]
-        yield plain("  ".join(cells), MUTED if row is header else "")
+def _tables(*tables: Sequence[Sequence[str]]) -> Iterator[Content]:
+    """Each starts with its header. The first column names a row, and the figures line up across them."""
+    shown = [table for table in tables if table[1:]]
+    widths = [max(map(cell_len, column)) for column in zip(*chain(*shown), strict=True)]
+    for table in shown:
+        yield Content()
+        for row in table:
+            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+            cells = [row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]
+            yield plain("  ".join(cells), MUTED if row is table[0] else "")
 
 
 def _report(costs: Costs) -> Iterator[Content]:
@@ -37,16 +38,20 @@ def _report(costs: Costs) -> Iterator[Content]:
         [one_line(each.model, 24) + " (compaction)" * (each.purpose != "turn"), *each.figures]
         for each in by_model(costs.calls)
     ]
-    yield from _table(("Model", *_FIGURES), models)
     calls = [
         [f"{each.request} {each.purpose} {each.outcome}".removesuffix(" done"), *each.figures]
         for each in costs.calls[-_LAST_CALLS:]
     ]
-    yield from _table(("Latest calls", *_FIGURES), calls)
+    blank = [""] * (len(_FIGURES) - 1)
     children = [
-        [f"{branch(depth)}{info.agent} {info.session}", usd(info.cost)] for depth, info in costs.children
+        [f"{branch(depth)}{one_line(info.agent, 16)} {info.session}", *blank, usd(info.cost)]
+        for depth, info in costs.children
     ]
-    yield from _table(("Sub-agent", "Cost"), children)
+    yield from _tables(
+        [("Model", *_FIGURES), *models],
+        [("Latest calls", *_FIGURES), *calls],
+        [("Sub-agent", *blank, "Cost"), *children],
+    )
     if costs.unknown:
         yield muted(f"\n{costs.unknown} of the calls broke off before their cost was reported.")
 

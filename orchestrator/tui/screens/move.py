@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -109,13 +110,14 @@ class MoveDialog(Dialog[Moved]):
     def _changed(self) -> None:
         if not self._moving:
             self._preview.update(muted("Counting…" if self._target else "Choose a target."))
-            self.run_worker(self._rehearse(), exclusive=True)
+            self.run_worker(self._rehearse, exclusive=True)
 
     async def _rehearse(self) -> None:
         await asyncio.sleep(_TYPING_PAUSE)
         if target := self._target:
+            clean = self._clean.value
             try:
-                self._preview.update(_figures(await aside(self.move, target, self._clean.value, True)))
+                self._preview.update(_figures(await aside(self.move, target, clean, True), clean))
             except FAILURES as error:
                 self.complain(error)
 
@@ -123,7 +125,7 @@ class MoveDialog(Dialog[Moved]):
         if (target := self._target) and not self._moving:
             self._moving = True
             self._preview.update(muted("Working…"))
-            self.run_worker(self._carry_out(target), exclusive=True)
+            self.run_worker(partial(self._carry_out, target), exclusive=True)
 
     async def _carry_out(self, target: str) -> None:
         try:
@@ -133,9 +135,14 @@ class MoveDialog(Dialog[Moved]):
             self.complain(error)
 
 
-def _figures(moved: Moved) -> Content:
-    sizes = plain(f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens", "bold")
-    sizes += muted(" before and after cleaning" + " and compacting to fit" * moved.compacted)
+def _figures(moved: Moved, clean: bool) -> Content:
+    if moved.tokens_before == moved.tokens_after:
+        sizes = plain(f"{moved.tokens_after:,} tokens", "bold")
+        sizes += muted(", with nothing to clean" if clean else ", without cleaning")
+    else:
+        steps = " and ".join(["cleaning"] * clean + ["compacting to fit"] * moved.compacted)
+        sizes = plain(f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens", "bold")
+        sizes += muted(f" before and after {steps or 'the move'}")
     notes = [muted(text) for text in (moved.cleaned, *moved.losses) if text]
     return Content("\n").join([sizes, *(plain(text, "$text-warning") for text in moved.warnings), *notes])
 

@@ -29,12 +29,19 @@ _VIEWS: dict[str, Callable[[Archive, str, Moment], Iterator[Passage]]] = {
     "event": event_at,
 }
 _KEY_PAUSE = 0.05
+_SPOKEN = ("message_added", "reply_received", "item_imported")
+_SELF_EVIDENT = (
+    *_SPOKEN,
+    *("request_sent", "tool_finished", "child_started", "context_rewritten", "context_adopted"),
+)
+"""The line of any other event starts with its type."""
 
 
 def _listed(moment: Moment) -> Line:
-    quiet = moment.type not in ("message_added", "reply_received", "item_imported")
+    quiet = moment.type not in _SPOKEN
     style = MARKS[moment.mark][1] if moment.mark in MARKS else MUTED * quiet
-    return visible(f"{moment.seq:>4} {moment.gist or moment.type.replace('_', ' ')}"), style
+    named = [] if moment.gist and moment.type in _SELF_EVIDENT else [moment.type.replace("_", " ")]
+    return visible(f"{moment.seq:>4} {': '.join(filter(None, [*named, moment.gist]))}"), style
 
 
 class Timeline(Dialog[int]):

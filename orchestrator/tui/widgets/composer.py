@@ -28,15 +28,16 @@ class Composer(TextArea):
 
     def on_key(self, event: events.Key) -> None:
         found = completions(self.text)
-        if event.key == "enter":
+        unfinished = found and self.text[1:].lower() not in found
+        if (event.key == "tab" and found) or (event.key == "enter" and unfinished):
+            self.fill(f"/{found[0]} ")
+        elif event.key == "enter":
             if self.text.strip():
                 self._sent = self.text
                 self.post_message(self.Submitted(self.text))
                 self.clear()
         elif event.key in ("shift+enter", "alt+enter", "ctrl+j"):
             self.insert("\n")
-        elif event.key == "tab" and found:
-            self.fill(f"/{found[0]} ")
         elif event.key == "up" and not self.text:
             self.fill(self._sent)
         else:

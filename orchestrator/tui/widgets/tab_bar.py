@@ -20,8 +20,10 @@ def _shortened(title: str, width: int) -> Content:
     start, bracket, rest = title.rpartition(" (")
     if not (start and rest.endswith(")") and line(title).cell_length > width):
         return line(title, width)
-    ending = " " + line(bracket + rest, width // 2)
-    return line(start, width - ending.cell_length) + ending
+    ending = line(bracket + rest, width)
+    if ending.cell_length > width // 2:
+        ending = line(f"({rest[:1]})")
+    return line(start, width - ending.cell_length - 1) + " " + ending
 
 
 @dataclass(frozen=True)
