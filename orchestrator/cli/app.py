@@ -10,7 +10,9 @@ from orchestrator.cli import (
     budget,
     care,
     check,
+    compact,
     context,
+    cost,
     demo,
     engine,
     exchange,
@@ -27,7 +29,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for panel, groups in {
     "Run agents": (demo, talk, batch, budget, approvals, check),
     "Look": (listing, replay),
-    "Manage context": (context,),
+    "Manage context": (context, cost, compact),
     "Move context": (moves, exchange),
     "Work in tabs": (ui,),
     "Look after data": (care,),

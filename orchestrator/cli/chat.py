@@ -1,12 +1,12 @@
 """A conversation on the terminal."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 import typer
 
-from orchestrator.cli import context, live
+from orchestrator.cli import compact, context, cost, live
 from orchestrator.cli.output import note, say
 from orchestrator.client import sessions, tabs
 from orchestrator.client.connection import Connection
@@ -27,15 +27,16 @@ def welcome(connection: Connection, agent: Agent) -> None:
         note(f"/{command.name}  {command.description}".rstrip())
 
 
-def converse(connection: Connection, session: str, start: Start | None) -> None:
+def converse(connection: Connection, session: str, agent: Agent | None, start: Start | None = None) -> None:
     """`start` makes the session from the first message, if it does not exist yet."""
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  (Importing it gives `input` line editing and history.)
 
     note(_HELP)
+    taken = [f"/{command.name}" for command in agent.commands] if agent else []
     while (text := _read()) not in (None, "/exit", "/quit"):
         try:
-            if text and not _builtin(session if start is None else None, text):
+            if text and not _builtin(session if start is None else None, text, taken):
                 _turn(connection, session, partial(start or partial(_send, connection, session), text))
         except SegueError as error:
             note(str(error), "red")
@@ -67,18 +68,19 @@ def _turn(connection: Connection, session: str, begin: Callable[[Observer], Resu
     live.conclude(connection, result, False)
 
 
-def _builtin(session: str | None, text: str) -> bool:
+def _builtin(session: str | None, text: str, taken: Collection[str]) -> bool:
+    """Carries out one of the chat's own commands. The agent file's commands, `taken`, win over these."""
     name, _, rest = text.partition(" ")
-    if name not in ("/help", "/compact", "/context", "/cost", "/pin"):
+    if name in taken or name not in ("/help", "/compact", "/context", "/cost", "/pin"):
         return False
     if name == "/help":
         note(_HELP)
     elif session is None:
         note("Send a message first.")
     elif name == "/compact":
-        context.compact(session, instructions=rest)
+        compact.compact(session, instructions=rest)
     elif name == "/pin":
-        context.pin(session, rest)
+        compact.pin(session, rest)
     else:
-        (context.context if name == "/context" else context.cost)(session)
+        (context.context if name == "/context" else cost.cost)(session)
     return True

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import typer
 
-from orchestrator.cli.output import Style, note, say_json, write
+from orchestrator.cli.output import Style, note, say_json, warn_full, write
 from orchestrator.client import sessions
 from orchestrator.client.compaction import stage
 from orchestrator.client.connection import Connection
@@ -150,13 +150,6 @@ def _ask(request: dict[str, str]) -> tuple[bool, str]:
     return text.lower() in ("y", "yes"), "" if text.lower() in ("y", "yes", "n", "no") else text
 
 
-def warn_if_full(connection: Connection, session: str) -> None:
-    info = connection.archive.info(session)
-    if level := context_warning(load_settings(connection.home), info.tokens, info.window):
-        assert info.window
-        note(f"The context is {info.tokens / info.window:.0%} full. Run `segue compact {session}`.", level)
-
-
 def exit_code(result: Result, own_turn: bool) -> int:
     if result.status == "waiting" or (own_turn and result.outcome == "interrupted"):
         return 3
@@ -169,7 +162,9 @@ def conclude(connection: Connection, result: Result, as_json: bool, *, own_turn:
     if result.reason:
         note(result.reason, "red" if code in (1, 2) else "yellow")
     if result.status != "running":
-        warn_if_full(connection, result.session)
+        info = connection.archive.info(result.session)
+        level = context_warning(load_settings(connection.home), info.tokens, info.window)
+        warn_full(info.session, info.tokens, info.window, level)
     if as_json:
         say_json(asdict(result))
     raise typer.Exit(code)

@@ -49,6 +49,11 @@ def note(text: str, style: Style = "dim") -> None:
     write(text, style, sys.stderr)
 
 
+def warn_full(session: str, tokens: int, window: int | None, level: Style | None) -> None:
+    if level and window:
+        note(f"The context is {tokens / window:.0%} full. Run `segue compact {session}`.", level)
+
+
 def say_json(value: object) -> None:
     _emit(json.dumps(value) + "\n", sys.stdout)
 

@@ -80,7 +80,7 @@ def run(
         if as_json or not live.interactive():
             raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
         chat.welcome(connection, chosen)
-        chat.converse(connection, session, start)
+        chat.converse(connection, session, chosen, start)
         return
     text = prompt and o.text_or_input(prompt)
     _turn(connection, session, lambda observer: start(text, observer), as_json, detach)
@@ -195,7 +195,8 @@ def chat(session: o.Session) -> None:
     name = connection.archive.resolve(session)
     if not live.interactive():
         raise BadInput("A chat needs a terminal. Use `segue send`.")
-    chat.converse(connection, name, None)
+    state = connection.archive.state(name)
+    chat.converse(connection, name, state.agent if state.setup.team else None)
 
 
 @app.command()

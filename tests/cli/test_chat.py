@@ -22,8 +22,11 @@ class Terminal:
 
 
 def test_with_no_prompt_on_a_terminal_it_is_a_chat(segue, tmp_path):
-    with FakeModel([use("shell", cmd="touch made"), "Made it.", "Fine."]) as model:
-        keys = {"welcome_message": "Welcome aboard.", "commands": {"tidy": "Tidy up $1 now."}}
+    with FakeModel([use("shell", cmd="touch made"), "Made it.", "Fine.", "Gladly."]) as model:
+        keys = {
+            "welcome_message": "Welcome aboard.",
+            "commands": {"tidy": "Tidy up $1 now.", "help": "Explain."},
+        }
         terminal = Terminal(segue, "run", agent_file(tmp_path, model, toolsets=[{"type": "shell"}], **keys))
         terminal.answer("> ", "Make a file.\n")
         terminal.answer("Allow?", "y\n")
@@ -32,8 +35,9 @@ def test_with_no_prompt_on_a_terminal_it_is_a_chat(segue, tmp_path):
         terminal.answer("tool definitions", "")
         terminal.answer("> ", "/tidy attic\n")
         terminal.answer("Fine.", "")
+        terminal.answer("> ", "/help\n")
         terminal.answer("> ", "/exit\n")
         assert terminal.process.wait(60) == 0
         os.close(terminal.ours)
     assert "Welcome aboard." in terminal.screen and (tmp_path / "made").exists()
-    assert model.requests[2].last_text == "Tidy up attic now."
+    assert [request.last_text for request in model.requests[2:]] == ["Tidy up attic now.", "Explain."]

@@ -125,5 +125,7 @@ def test_a_spawned_child_has_an_actor_of_its_own_and_is_compacted_while_busy(seg
         assert json.loads(compacting.communicate()[0])["session"] == child
         assert segue.json("wait", child)["reply"] == "Read."
     assert {each["session"]: each["parent"] for each in segue.json("ls")}[child] == root
+    assert [each["session"] for each in segue.json("context", root)["children"]] == [child]
+    assert child in segue("context", root).stdout
     cost = segue.json("cost", root)
     assert cost["tree_usd"] > cost["own_usd"] and not model.refused

@@ -1,0 +1,131 @@
+"""Compacting a session, and pinning what a compaction must keep."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note, say, say_json
+from orchestrator.errors import BadInput
+from orchestrator.text import usd
+
+if TYPE_CHECKING:
+    from orchestrator.client.compaction import Compacted
+
+app = typer.Typer()
+_NAMES_SHOWN = 12
+
+
+@app.command()
+def compact(
+    session: o.Session,
+    dry_run: o.DryRun = False,
+    instructions: Annotated[
+        str, typer.Option(metavar="TEXT", help="What the summary should attend to.")
+    ] = "",
+    budget: Annotated[
+        int | None, typer.Option(min=1, metavar="TOKENS", help="The most that the result may take.")
+    ] = None,
+    no_model: Annotated[
+        bool, typer.Option("--no-model", help="Extract a briefing by code, with no key.")
+    ] = False,
+    new_tab: Annotated[bool, typer.Option("--new-tab", help="Compact into a new session.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Compact even a short conversation.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Undo the latest compaction or trim.")] = False,
+    detach: o.Detach = False,
+    as_json: o.Json = False,
+) -> None:
+    """Compact a session at its next safe point, and print the receipt."""
+    from orchestrator.cli.live import show_stages
+    from orchestrator.client import compaction, sessions
+    from orchestrator.session.commands import Compact
+
+    if undo and (dry_run or instructions or budget or no_model or new_tab or detach):
+        raise BadInput("--undo takes no other option.")
+    if no_model and instructions:
+        raise BadInput("--instructions steers a model's summary, and --no-model asks for none. Drop one.")
+    if detach and (dry_run or new_tab):
+        raise BadInput("--detach does not go with --dry-run or --new-tab.")
+    connection = o.connect()
+    name = connection.archive.resolve(session)
+    steer = instructions and sessions.said(connection, name, instructions)
+    order = Compact(use_model=not no_model, instructions=steer, budget=budget, force=force)
+    if detach:
+        compaction.queue(connection, name, order)
+        say_json({"session": name, "queued": True}) if as_json else say(f"Queued for {name}.")
+        return
+    if undo:
+        done = compaction.undo(connection, name)
+    elif dry_run:
+        done = compaction.dry_run(connection, name, order)
+    else:
+        if connection.archive.info(name).status == "running" and not new_tab:
+            note("Queued for the session's next safe point…")
+        run = compaction.compact_into_new_tab if new_tab else compaction.compact
+        done = run(connection, name, order, show_stages)
+    if as_json:
+        receipt = done.receipt.model_dump() if done.receipt else None
+        say_json(asdict(done) | {"receipt": receipt, "dry_run": dry_run})
+    else:
+        _print_receipt(done, "Restored" if undo else "Would compact" if dry_run else "Compacted")
+
+
+def _print_receipt(done: "Compacted", verb: str) -> None:
+    say(f"{verb} {done.session}: {done.tokens_before:,} → {done.tokens_after:,} tokens", "bold")
+    if (receipt := done.receipt) is None:
+        return
+    if receipt.method == "model":
+        paid = "" if done.seq is None else f", {usd(done.cost_usd)}"
+        say(f"  Summary: {receipt.chunks} chunk(s), {receipt.passes} consolidation pass(es){paid}")
+    else:
+        say("  Summary: extracted by code, with no model")
+    kept = ", ".join(f"{name.replace('_', ' ')} {number}" for name, number in receipt.kept.items() if number)
+    say(f"  Kept verbatim: {kept or 'nothing'}")
+    say(f"  Names that {'would leave' if done.seq is None else 'left'} the context: {receipt.lost_total:,}")
+    for kind, names in (("paths", receipt.lost_paths), ("identifiers", receipt.lost_identifiers)):
+        if names:
+            say(f"    {kind}: {', '.join(names[:_NAMES_SHOWN])}{', …' * (len(names) > _NAMES_SHOWN)}")
+    if done.tokens_after >= done.tokens_before:
+        say("  This conversation is too short for a briefing to save room.")
+    if done.seq is not None:
+        say(
+            f"The agent can recall the originals. `segue compact {done.session} --undo` restores them.", "dim"
+        )
+
+
+@app.command()
+def pin(
+    session: o.Session,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A rule or fact. `-` reads standard input.")],
+    detach: o.Detach = False,
+    as_json: o.Json = False,
+) -> None:
+    """Add text that survives every compaction, word for word."""
+    from orchestrator.client import sessions
+    from orchestrator.session.commands import Pin
+
+    connection = o.connect()
+    name = connection.archive.resolve(session)
+    order = sessions.command(name, Pin(text=sessions.said(connection, name, o.text_or_input(text))))
+    (connection.link.send if detach else connection.apply)([order])
+    say_json({"session": name, "queued": detach}) if as_json else say("Queued." if detach else "Pinned.")
+
+
+@app.command()
+def unpin(
+    session: o.Session,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The pin, or a part of it.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Remove every pin.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Remove a pin. The text may be left out if there is just one."""
+    from orchestrator.client import sessions
+    from orchestrator.session.commands import Unpin
+
+    connection = o.connect()
+    name = connection.archive.resolve(session)
+    if text is None and not everything and len(connection.archive.state(name).pins) > 1:
+        raise BadInput("This session has several pins. Give the text of one, or --all.")
+    connection.apply([sessions.command(name, Unpin(text=None if everything else text))])
+    say_json({"session": name}) if as_json else say("Unpinned.")
