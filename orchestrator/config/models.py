@@ -10,7 +10,7 @@ from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.secrets import looks_like_key
 from orchestrator.config.spec import Api, Choice, Model, Price
 from orchestrator.config.values import Section, Value, json_text, read_url
-from orchestrator.providers.tuning import adjustments
+from orchestrator.providers.tuning import SAMPLING, adjustments
 
 DEFAULT_THRESHOLD = 0.9
 
@@ -23,13 +23,12 @@ _SERVER_OPTIONS = (
     "speculative_num_tokens",
     "speculative_acceptance_rate",
 )
-_SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _OWN_KEYS = ("base_url", "token_key", "cost", "compaction_model", "compaction_threshold", "max_tokens")
 _NOT_TAKEN: dict[Api, tuple[str, ...]] = {
     "anthropic": ("frequency_penalty", "presence_penalty"),
     "responses": ("frequency_penalty", "presence_penalty"),
     "chat": (),
-    "acp": (*_SAMPLING, "max_tokens", "thinking_budget", "parallel_tool_calls", "base_url"),
+    "acp": (*SAMPLING, "max_tokens", "thinking_budget", "parallel_tool_calls", "base_url"),
 }
 
 

@@ -19,6 +19,9 @@ HookEvent = Literal[
     "on_user_input",
 ]
 
+MAX_DEPTH = 10
+"""How deep sub-agents may nest."""
+
 
 class Price(Record):
     """USD per million tokens. A cache price of None means the input price."""

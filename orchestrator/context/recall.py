@@ -27,7 +27,7 @@ RECALL = ToolDef(
     ),
 )
 
-PIECE = 12_000
+PIECE = 8000
 """Characters in one answer, at most."""
 
 _AROUND = 100

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 
 from orchestrator.context.items import Call, ToolDef
-from orchestrator.context.recall import RECALL, recall
+from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.effects.desk import Desk
 from orchestrator.errors import SegueError
 from orchestrator.session import team
@@ -16,8 +16,6 @@ from orchestrator.session.turn import UNKNOWN
 from orchestrator.tools.contract import Output
 from orchestrator.tools.tool import checked, parse_arguments
 from orchestrator.tools.toolbox import Toolbox
-
-_RECALL_CHARACTERS = 8000
 
 
 async def answer_calls(desk: Desk) -> None:
@@ -122,7 +120,7 @@ async def _recall(desk: Desk, call: Call) -> Output:
     def full_text(name: str) -> str:
         return asyncio.run_coroutine_threadsafe(store.blob(name), loop).result().decode(errors="replace")
 
-    limit = min(_RECALL_CHARACTERS, room(state) or _RECALL_CHARACTERS)
+    limit = room(state) or PIECE
     # In a thread, it fetches each long output only when it gets there, and lets other sessions run.
     text, error = await asyncio.to_thread(recall, list(state.history), call.arguments, full_text, limit)
     return Output(text, error)

@@ -13,7 +13,7 @@ _LEAST_BUDGET = 1024
 _OLDER_CLAUDE = re.compile(r"claude-(3|[a-z]+-4([-.][015])?(?![-.]?\d\b))")
 _OPENAI_REASONS = re.compile(r"o\d|gpt-([5-9]|\d\d)|codex")
 _OPENAI_PLAIN = re.compile(r"gpt-[34]|chatgpt")
-_SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _OURS = (
     *("model", "messages", "input", "system", "instructions", "tools", "stream", "store", "background"),
     *(
@@ -104,7 +104,7 @@ def _options(model: Model, notes: list[str]) -> dict[str, Any]:
 def _sampling(model: Model, result: Tuning) -> None:
     reasons = model.provider == "openai" and _OPENAI_REASONS.match(model.model)
     refused = model.api == "anthropic" or (reasons and model.thinking_budget not in (0, "none"))
-    for key in _SAMPLING:
+    for key in SAMPLING:
         if (value := getattr(model, key)) is None:
             continue
         if refused:

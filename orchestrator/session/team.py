@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from orchestrator.config.spec import Agent, Team
+from orchestrator.config.spec import MAX_DEPTH, Agent, Team
 from orchestrator.context.items import Call, Message, ToolDef
 from orchestrator.errors import BadInput
 from orchestrator.session import events as e
@@ -15,7 +15,6 @@ from orchestrator.session.state import State
 from orchestrator.text import one_line
 from orchestrator.tools.contract import Output
 
-MAX_DEPTH = 10
 MAX_RUNNING_CHILDREN = 100
 _REPORT_SHOWN = 20_000
 
