@@ -214,6 +214,17 @@ def test_trims_come_in_batches_with_a_stable_prefix_between_them(world):
     assert sum(not new.startswith(old[:-10]) for old, new in pairs) == len(trims)
 
 
+@pytest.mark.parametrize("limit", [{"max_old_tool_call_tokens": 1000}, {"num_history_items": 6}])
+def test_a_trim_is_an_event_with_its_reason_and_sizes_and_can_be_undone(world, limit):
+    session = long_session(world, 4, 2000, **limit)
+    [trim] = (each.rewrite for each in world.events(session, e.ContextRewritten))
+    assert next(iter(limit)) in trim.reason and trim.tokens_before > trim.tokens_after > 0
+    assert "file 0 line 7" not in repr([entry.item for entry in world.state(session).view])
+    world.apply(session, c.Undo())
+    state = world.state(session)
+    assert [entry.item.text for entry in state.view] == [entry.item.text for entry in state.history]
+
+
 @pytest.mark.parametrize("use_model", [True, False])
 def test_a_short_conversation_is_compacted_only_by_force(world, use_model):
     world.serve(reading(0))
@@ -239,10 +250,8 @@ def test_no_model_is_suggested_only_where_it_would_help(world):
     session = long_session(world, summary=error(400, "No."))
     world.apply(session, c.Compact())
     world.apply(session, c.Compact(budget=10))
-    assert ["--no-model" in each.reason for each in world.events(session, e.CompactionFailed)] == [
-        True,
-        False,
-    ]
+    no_summary, no_room = world.events(session, e.CompactionFailed)
+    assert "--no-model" in no_summary.reason and "--no-model" not in no_room.reason
 
 
 def test_a_hook_can_veto_a_compaction_and_another_hears_of_one(world):

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import re
 import subprocess
 
@@ -209,3 +210,28 @@ def test_a_question_waits_for_the_users_answer(world):
     assert "--answer" in world.apply(root, c.Approve(asked=asked, approved=True))["error"]
     world.apply(root, c.Approve(asked=asked, approved=True, text="Blue"))
     assert world.turns[1].results[0].text == "Blue"
+
+
+def test_each_call_is_counted_once_through_delegation_compaction_restart_and_fork(world):
+    world.serve(cast(root=[DELEGATE, "Long words. " * 2000, "Restarted.", "Forked."], helper=["Fine."]))
+    root = world.run(sub_agents=["helper"], agents={"helper": {}})
+    totals = [costs(world.archive, root)]
+    world.apply(root, c.Compact())
+    totals.append(costs(world.archive, root))
+    world.runners.clear()
+    world.send(root, "Again.")
+    totals.append(costs(world.archive, root))
+    source, fork = world.state(root), "f" * 12
+    world.post(fork, c.Start(setup=source.setup))
+    world.apply(fork, c.Adopt(move="fork", source=root, at=source.seq))
+    assert costs(world.archive, fork).tree_usd == 0
+    world.send(fork, "Branch off.")
+
+    for before, after in itertools.pairwise(totals):
+        assert before.own_usd < after.own_usd and after.calls[:-1] == before.calls
+        assert after.tree_usd - after.own_usd == pytest.approx(before.tree_usd - before.own_usd)
+    assert costs(world.archive, root) == totals[-1] and totals[-1].tree_usd > totals[-1].own_usd
+    each = [costs(world.archive, info.session) for _, info in world.archive.tree()]
+    assert sum(len(found.calls) for found in each) == len(world.model.requests)
+    billed = sum(request.usage.context + 5 * request.usage.output for request in world.model.requests) / 1e6
+    assert sum(found.own_usd for found in each) == pytest.approx(billed)
