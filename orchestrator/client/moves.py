@@ -136,7 +136,7 @@ def transfer_to_native(
     if load.cleaning or load.fitting:
         lost.append(f"{format} cannot recall what was shortened; the originals stay in Segue")
     cleaned = load.cleaning.reason if load.cleaning else ""
-    moved = Moved(source, gauge.total(state.view), load.tokens, cleaned, load.fitting is not None, lost)
+    moved = Moved(source, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
     if dry_run:
         return moved
     written = native.hand_over(connection, source, format, load.items, title=state.setup.title, cwd=place)

@@ -34,6 +34,8 @@ _PROMISES = {
 @dataclass(frozen=True)
 class Payload:
     items: list[Item]
+    tokens_whole: int
+    """What would be written with no cleaning and no budget."""
     tokens: int
     losses: list[str]
     cleaning: Rewrite | None
@@ -44,14 +46,21 @@ def payload(state: State, *, clean: bool, budget: int | None) -> Payload:
     """Exactly what is written, within `budget`."""
     if not state.view:
         raise BadInput(f"There is nothing to hand over: the context of {state.id} is empty.")
-    ref, aim = f"{state.id}:{state.seq + 1}", budget
-    cleaned, cleaning, _ = shrink(without_thinking(state.view), state.history, ref, clean, None)
+
+    def written(view: Sequence[Entry]) -> tuple[list[Item], int]:
+        items, _ = portable(_without_promises([entry.item for entry in view], state.id))
+        return items, total(Entry("", item) for item in items)
+
+    ref, aim, source = f"{state.id}:{state.seq + 1}", budget, without_thinking(state.view)
+    whole, lost = written(source)[1], portable(entry.item for entry in state.view)[1]
+    cleaned, cleaning, _ = shrink(source, state.history, ref, clean, None)
+    if cleaning and written(cleaned)[1] >= whole:
+        cleaned, cleaning = source, None  # It would save less than the notice about it takes.
     while True:
         view, _, fitting = shrink(cleaned, state.history, ref, False, aim)
-        items, _ = portable(_without_promises([entry.item for entry in view], state.id))
-        tokens = total(Entry("", item) for item in items)
+        items, tokens = written(view)
         if budget is None or aim is None or tokens <= budget:
-            return Payload(items, tokens, portable(entry.item for entry in state.view)[1], cleaning, fitting)
+            return Payload(items, whole, tokens, lost, cleaning, fitting)
         # The notice, and the answers to calls that had none, take room too.
         aim = min(aim, total(view)) - (tokens - budget)
 

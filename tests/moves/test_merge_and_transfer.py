@@ -178,6 +178,18 @@ def test_claude_code_goes_to_codex_with_no_key_and_only_what_is_new_comes_back(s
     assert state(segue, session).requests == 0
 
 
+def test_a_hand_over_is_never_said_to_grow(segue):
+    log = claude_log()
+    for prompt in ("One.", "Two."):
+        log.user(prompt)
+        log.say("The same answer, and long enough to be worth a marker in its place. " * 2)
+    log.call("m", "unanswered")
+    session = imported(segue, log)
+    for clean in (True, False):
+        done = moves.transfer_to_native(segue.connection(), session, "codex", clean=clean, dry_run=True)
+        assert done.tokens_after == done.tokens_before and not done.cleaned
+
+
 @pytest.mark.parametrize("format", moves.NATIVE)
 def test_a_native_session_keeps_to_its_budget_and_promises_no_recall(segue, format):
     done = moves.transfer_to_native(segue.connection(), imported(segue, busy_log(20)), format, budget=2000)
