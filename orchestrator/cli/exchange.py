@@ -50,11 +50,15 @@ def import_(
         say_json(asdict(done))
         return
     unit = "event" if done.format == "bundle" else "item"
-    others = f", with {', '.join(done.children)}" if done.children else ""
+    kin, count = "related session" if done.format == "bundle" else "sub-agent", len(done.children)
+    others = f", with {count} {kin}{'s' * (count > 1)}" if count else ""
     news = f"{done.added:,} new {unit}{'s' * (done.added != 1)}" if done.added else "nothing new"
     note(f"Imported {news} ({done.format}){others}.")
+    info = connection.archive.info(done.session)
+    if not cwd and done.source_cwd not in (None, info.cwd):
+        note(f"It began in {done.source_cwd}, and goes on in {info.cwd}. --cwd chooses another directory.")
     say(done.session)
-    needs = "" if connection.archive.info(done.session).agent else "--agent-file FILE "
+    needs = "" if info.agent else "--agent-file FILE "
     note(
         f"Go on with `segue send {done.session} {needs}TEXT` or `segue transfer {done.session} --to TARGET`."
     )

@@ -38,6 +38,8 @@ class Imported:
     format: str
     children: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    source_cwd: str | None = None
+    """The directory that the transcript names, which need not exist here."""
 
 
 def import_file(
@@ -91,7 +93,7 @@ def _import(
         added += below.added
         children += [below.session, *below.children]
         warnings += below.warnings
-    return Imported(session, added, transcript.format, children, list(map(scrub, warnings)))
+    return Imported(session, added, transcript.format, children, list(map(scrub, warnings)), transcript.cwd)
 
 
 def _is_directory(name: str | None) -> bool:
