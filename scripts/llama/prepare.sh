@@ -26,4 +26,4 @@ if [ ! -f "$dir/model.gguf" ]; then
     rm -rf "$dir/converter" "$dir/download"
 fi
 
-echo "Ready. Run: SEGUE_LLAMA=$dir pytest tests/providers/test_llama.py"
+echo "Ready. Run: SEGUE_LLAMA=$dir pytest tests/providers/test_llama.py tests/cli/test_llama.py"

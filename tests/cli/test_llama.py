@@ -16,15 +16,16 @@ def llama():
         yield server
 
 
-def file_for(llama, tmp_path, provider, window):
+def file_for(llama, tmp_path, provider, window, stops):
     entry = model_entry(llama, window, provider=provider, base_url=llama.url + "/v1", max_tokens=24)
+    entry["provider_opts"]["stop_sequences" if provider == "anthropic" else "stop"] = stops
     return agent_file(tmp_path, llama, top={"models": {"main": entry}})
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_a_session_streams_and_reports_usage(segue, tmp_path, llama, provider):
     done = segue(
-        "run", file_for(llama, tmp_path, provider, 1024), "Say hello.", "--title", f"llama {provider}"
+        "run", file_for(llama, tmp_path, provider, 1024, []), "Say hello.", "--title", f"llama {provider}"
     )
     [call] = segue.json("cost", f"llama {provider}")["calls"]
     assert done.stdout.strip() and call["input"] + call["cache_read"] > 10 and call["output"] > 0
@@ -33,7 +34,9 @@ def test_a_session_streams_and_reports_usage(segue, tmp_path, llama, provider):
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_a_real_overflow_is_recovered_from(segue, tmp_path, llama, provider):
-    session = segue.json("run", file_for(llama, tmp_path, provider, 100_000), "Say hello.")["session"]
+    # One word a reply. Left alone, this model rambles to the limit of each summary, twice: minutes of CPU.
+    file = file_for(llama, tmp_path, provider, 100_000, [" ", "\n"])
+    session = segue.json("run", file, "Say hello.")["session"]
     for n in range(3):
         facts = " ".join(f"Shelf {n}{i} holds {i * 7} jars." for i in range(32))
         assert segue.json("send", session, f"{facts} Say OK.")["status"] == "idle"
