@@ -1,5 +1,7 @@
 """Closing a turn: its check, its patch and its report."""
 
+import asyncio
+
 from orchestrator.effects.desk import Desk
 from orchestrator.errors import SegueError
 from orchestrator.session import turn
@@ -11,7 +13,7 @@ _CHECK_SHOWN = 600
 
 
 async def wrap_up(desk: Desk, how: turn.Ending) -> None:
-    state, patch = desk.state, b""
+    state, patch, patch_file = desk.state, b"", ""
     await desk.dismiss()
     check = state.setup.check if how.outcome == "done" else None
     if check or state.in_worktree:
@@ -19,8 +21,7 @@ async def wrap_up(desk: Desk, how: turn.Ending) -> None:
     try:
         # The patch comes first, so that it holds the agent's work and not the check's leavings.
         if state.in_worktree:
-            patch = await worktree.diff(desk.place.cwd, desk.place.env)
-            patch = desk.keys.scrub(patch.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            patch, patch_file = await _changes(desk)
         if check:
             how = await _check(desk, check) or how
     except (SegueError, OSError) as error:
@@ -28,7 +29,20 @@ async def wrap_up(desk: Desk, how: turn.Ending) -> None:
     await desk.hook("session_end", reason=how.outcome)
     if not (state.setup.parent or state.setup.batch):
         await desk.hook("on_user_input")
-    turn.end(desk.draft, how._replace(reason=desk.keys.scrub(how.reason)), patch)
+    turn.end(desk.draft, how._replace(reason=desk.keys.scrub(how.reason)), patch, patch_file)
+
+
+async def _changes(desk: Desk) -> tuple[bytes, str]:
+    """The worktree's patch, and for a sub-agent a file with it: its parent cannot retype a long one."""
+    place = desk.place
+    found = await worktree.diff(place.cwd, place.env)
+    patch = desk.keys.scrub(found.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    if not (patch and desk.state.setup.parent):
+        return patch, ""
+    place.scratch.mkdir(parents=True, exist_ok=True)
+    file = place.scratch / "changes.patch"
+    await asyncio.to_thread(file.write_bytes, patch)
+    return patch, str(file)
 
 
 async def _check(desk: Desk, command: str) -> turn.Ending | None:

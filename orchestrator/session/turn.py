@@ -1,5 +1,6 @@
 """What a model's answer or failure means for the turn, and how a turn ends."""
 
+import shlex
 from typing import NamedTuple
 
 from orchestrator.context.gauge import crowded, measure
@@ -183,12 +184,13 @@ def halt(draft: Draft, reason: str) -> None:
                 draft.post(child, Interrupt(reason="Its parent was interrupted."))
 
 
-def end(draft: Draft, how: Ending, patch: bytes = b"") -> None:
+def end(draft: Draft, how: Ending, patch: bytes = b"", patch_file: str = "") -> None:
     state = draft.state
     listener = state.owes_report and (state.setup.parent or state.setup.batch)
     parts = [state.reply, how.reason]
     if patch and state.setup.parent:
-        parts.append(f"Changes in its worktree, not yet applied to yours:\n{patch.decode(errors='replace')}")
+        apply = f"`git apply {shlex.quote(patch_file)}` at the top of your repository applies them"
+        parts.append(f"Changes in its worktree, not yet in yours. {apply}:\n{patch.decode(errors='replace')}")
     blob = draft.keep(patch) if patch else None
     draft.record(e.TurnEnded(outcome=how.outcome, reason=how.reason, patch=blob))
     if listener:

@@ -183,8 +183,12 @@ def test_a_child_in_a_worktree_returns_its_diff(world):
         cast(root=[DELEGATE, "Done."], helper=[use("write_file", path="a.txt", content="new\n"), "Edited."])
     )
     world.run(sub_agents=["helper"], agents={"helper": {"toolsets": FILES, "worktree": True}})
-    assert "-old\n+new" in by(world, "root")[1].results[0].text
-    assert (world.cwd / "a.txt").read_text() == "old\n"
+    report = by(world, "root")[1].results[0].text
+    assert "-old\n+new" in report and (world.cwd / "a.txt").read_text() == "old\n"
+    subprocess.run(
+        re.search("`(git apply .*)`", report)[1], shell=True, check=True, cwd=world.cwd, env=world.env
+    )
+    assert (world.cwd / "a.txt").read_text() == "new\n"
 
 
 def test_shared_todos_reach_a_child_and_a_briefing(world):
