@@ -33,6 +33,7 @@ class Printer:
         """Characters in the open request's earlier replies."""
         self._open: int | None = None
         self._agents: dict[str, str] = {}
+        self._warned: set[str] = set()
 
     def __call__(self, update: Update | Delta) -> None:
         if isinstance(update, Delta):
@@ -48,7 +49,12 @@ class Printer:
         if own:
             self._own(event)
         prefix = "" if own else f"  [{self._agents.get(update.session, update.session[:6])}] "
-        for text, style in _progress(event):
+        lines = _progress(event)
+        if isinstance(event, e.PromptFrozen):
+            # Each new prompt of a session repeats what is still wrong.
+            lines = [line for line in lines if prefix + line[0] not in self._warned]
+            self._warned.update(prefix + text for text, _ in lines)
+        for text, style in lines:
             self._end_line()
             note(prefix + text, style)
 
@@ -84,7 +90,7 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
             ]
             return [*calls, (event.warning, "yellow")] if event.warning else calls
         case e.ToolFinished(result=result):
-            lines = result.text.count("\n") + 1
+            lines = result.text.rstrip("\n").count("\n") + 1
             shown = one_line(result.text, 120) if result.error or lines == 1 else f"{lines:,} lines"
             return [(f"  {'✗' if result.error else '←'} {shown}", "red" if result.error else "dim")]
         case e.RequestFailed() if event.retry_in is not None:
