@@ -92,6 +92,6 @@ def test_every_valid_example_that_needs_no_outside_server_completes_a_turn(segue
             connection = segue.connection()
             connection.env = dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env
             result = sessions.start(connection, team, "Hello.", cwd=tmp_path)
-            outcomes[path.name] = result.outcome == "done" or result.reason
-    assert len(outcomes) > 30 and not model.refused
-    assert {name: reason for name, reason in outcomes.items() if reason is not True} == {}
+            outcomes[path.name] = result
+    assert {name: result for name, result in outcomes.items() if result.outcome != "done"} == {}
+    assert model.refused == [] and len(outcomes) > 30
