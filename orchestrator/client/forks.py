@@ -9,6 +9,7 @@ from orchestrator.session.events import SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
+from orchestrator.text import one_line
 
 
 def at_safe_point(connection: Connection, session: str, at: int | None = None) -> State:
@@ -40,7 +41,7 @@ def fork(
     connection: Connection, session: str, at: int | None = None, *, title: str | None = None, tab: bool = True
 ) -> str:
     source, copy = at_safe_point(connection, session, at), new_session_id()
-    setup = like(source, title or f"{source.setup.title[:40]} (fork {copy[:4]})")
+    setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})")
     # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
     last = connection.archive.reader.last_of(session, "session_restored")
     restored = decode(last) if last and last.seq > source.seq else None

@@ -26,6 +26,7 @@ from orchestrator.session.evolve import unshared
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
+from orchestrator.text import one_line
 from orchestrator.transcripts.native import FORMATS as NATIVE
 
 __all__ = ["NATIVE", "Moved", "merge", "transfer_to_agent", "transfer_to_native", "transfer_to_session"]
@@ -62,7 +63,7 @@ def merge(
     if source == target:
         raise BadInput("A session cannot be merged into itself. `segue fork` makes a copy.")
     first, second = at_safe_point(connection, target), at_safe_point(connection, source)
-    title = f"{first.setup.title[:24]} + {second.setup.title[:24]}"
+    title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
     orders: list[Command] = [
         Start(setup=like(first, title)),
         Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
@@ -113,7 +114,7 @@ def transfer_to_agent(
 ) -> Moved:
     """A new session, which waits for its first message. It works where the source does, unless told."""
     giver, name = at_safe_point(connection, source), choose_agent(team, agent).name
-    title = title_for(f"{giver.setup.title[:36]} (to {name})")
+    title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
     setup = Setup(title=title, cwd=_place(giver, cwd), team=team, agent=name)
     orders: list[Command] = [Start(setup=setup), _transfer(giver, clean, budget, _room(State("", setup)))]
     return _carry_out(connection, State(new_session_id()), orders, [giver], dry_run)

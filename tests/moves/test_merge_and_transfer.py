@@ -60,6 +60,13 @@ def test_a_merge_labels_both_histories_and_holds_what_they_share_once(segue, tmp
     assert "itself" in segue("merge", source, source[:8], code=2).stderr
 
 
+def test_a_title_that_is_cut_shows_it(segue):
+    connection, long = segue.connection(), imported(segue, claude_log("Mend the clock, " * 3))
+    copy = forks.fork(connection, long)
+    assert "… (fork " in connection.archive.info(copy).title
+    assert "… + " in connection.archive.info(moves.merge(connection, copy, long).session).title
+
+
 def test_cleaning_works_across_both_blocks_and_a_preview_gives_the_true_sizes(segue, tmp_path, model):
     (tmp_path / "notes.txt").write_text(" ".join(f"fact{n}" for n in range(400)))
     file = agent_file(tmp_path, model, toolsets=FILES)
