@@ -5,6 +5,7 @@ replies. These lines need one widget for a whole reply.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -27,6 +28,8 @@ _PARSER.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]
 _EMPHASES = {"strong": "bold", "em": "italic", "s": "strike"}
 _RULE, _GAP = "$foreground 25%", "  "
 _NARROWEST = 8
+_LONGEST_COLOURED = 1000
+"""Folding a line of code takes time in the square of its colours."""
 
 
 @dataclass(frozen=True)
@@ -38,21 +41,31 @@ class Line:
     code: bool = False
 
 
+_Known = dict[tuple[str, int, bool], list[Line]]
+"""By source, width, and whether it was read as Markdown."""
+
+
 class Typesetter:
     """Keeps the blocks of its last text, so that a growing reply costs only its last one."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int, bool], list[Line]] = {}
+        self._known: _Known = {}
 
     def lines(self, text: str, width: int) -> list[Line]:
-        text, width, lines = visible(text), max(width, _NARROWEST), list[Line]()
-        source, earlier, self._known = text.split("\n"), self._known, {}
-        if len(text) > LONGEST_MARKDOWN:
-            for row in source:
-                key = row, width, False
-                self._known[key] = earlier.get(key) or list(_wrapped(plain(row), width))
-                lines += self._known[key]
-            return lines
+        text, width = visible(text), max(width, _NARROWEST)
+        earlier, self._known = self._known, {}
+        if len(text) <= LONGEST_MARKDOWN:
+            with suppress(RecursionError):  # Emphasis nests without limit.
+                return self._markdown(text, width, earlier)
+        lines = []
+        for row in text.split("\n"):
+            key = row, width, False
+            self._known[key] = earlier.get(key) or list(_wrapped(plain(row), width))
+            lines += self._known[key]
+        return lines
+
+    def _markdown(self, text: str, width: int, earlier: _Known) -> list[Line]:
+        source, lines = text.split("\n"), []
         for node in Node(_PARSER.parse(text)).children:
             key = "\n".join(source[slice(*node.map or (0, None))]), width, True
             self._known[key] = earlier.get(key) or list(_block(node, width))
@@ -125,7 +138,8 @@ def _indented(node: Node, first: Content, rest: Content, width: int) -> Iterator
 def _code(node: Node, width: int) -> Iterator[Line]:
     language = "".join(node.info.split()[:1]) or "text"
     code = highlight(node.content.rstrip("\n").expandtabs(4), language=language)
-    for whole in code.split(allow_blank=True):
+    for row in code.split(allow_blank=True):
+        whole = row if len(row) <= _LONGEST_COLOURED else row.without_spans
         first, *rest = whole.fold(width - 2) if whole.cell_length > width else [whole]
         yield Line(first, code=True)
         yield from (Line(piece, muted("↳ "), "", True) for piece in rest)

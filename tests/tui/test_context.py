@@ -63,12 +63,15 @@ def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, 
         return talker(request)
 
     with FakeModel(script) as model:
-        file = agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": {}})
+        models = {"main": model_entry(model, model="a-rather-long-name-scripted")}
+        file = agent_file(
+            tmp_path, model, sub_agents=["helper"], agents={"helper": {}}, top={"models": models}
+        )
         session = alone(segue, talked(segue, file, 6))
         [(_, child)] = segue.connection().archive.tree(session)
         for _ in range(6):
             sessions.send(segue.connection(), child.session, "More")
-        with Window(segue, session) as ui:
+        with Window(segue, session, (80, 40)) as ui:
             ui.type("/cont")
             ui.see("What fills the context")
             ui.press("enter", "enter")
@@ -86,6 +89,7 @@ def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, 
             rows = ui.see("With its sub-agents $", "scripted (compaction)", child.session).split("\n")
             ends = [found.end(1) for row in rows if (found := re.search(r"│.*  (Cost) *│", row))]
             assert len(ends) == 3 and len(set(ends)) == 1
+            assert sum(bool(re.search(r"\d  \$\d\.\d{4} *│", row)) for row in rows) == 2 + 8
             ui.press("escape")
             ui.enter("/undo")
             ui.see("was undone")

@@ -37,6 +37,21 @@ def test_a_long_call_leaves_the_input_box_in_sight_and_says_how_much_is_not(segu
         ui.lose("PgDn")
 
 
+def test_a_long_result_opens_at_its_start_and_pasting_still_reaches_the_input_box(segue, tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"row {n}\n" for n in range(100)))
+    with FakeModel([use("read_file", path="a.txt"), "Read.", "Again.\n\n" * 20 + "The end."]) as model:
+        session = start(segue, agent_file(tmp_path, model, toolsets=[{"type": "filesystem"}]), "Go")
+        with Window(segue, session, (80, 24)) as ui:
+            ui.click("read_file")
+            ui.see("▾ ✓ read_file", "row 0")
+            ui.click("row 5")
+            ui.see("▸ ✓ read_file", "Read.")
+            ui.type("Pasted")
+            assert ui.until(lambda: ui.workspace.composer.text) == "Pasted"
+            sessions.send(ui.connection, session, "More")
+            ui.see("The end.")
+
+
 def test_a_reply_is_one_widget_and_its_wrapped_code_is_copied_whole(segue, tmp_path):
     code = "start = [" + "1234567, " * 12 + "]\n    finish"
     with FakeModel(["- a\n" * 30 + f"\n```python\n{code}\n```"]) as model:

@@ -75,6 +75,11 @@ def test_a_very_long_reply_is_shown_as_it_is():
     assert drawn("**a**\n" * LONGEST_MARKDOWN + "end", 80)[-2:] == ["**a**", "end"]
 
 
+def test_emphasis_nested_past_all_reason_is_shown_as_it_is():
+    text = "**" * 2000 + "a" + "**" * 2000
+    assert "".join(drawn(text, 80)) == text
+
+
 PIECES = [
     *"\n\n\n \t>*`|-#漢é",
     "- ",

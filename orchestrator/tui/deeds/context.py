@@ -137,9 +137,8 @@ async def send(workspace: "Workspace", tab: OpenTab) -> None:
 async def _move(workspace: "Workspace", dialog: "MoveDialog", verb: str) -> None:
     if not (moved := await workspace.app.push_screen_wait(dialog)):
         return
-    told = "\n".join(
-        [f"{moved.tokens_before:,} → {moved.tokens_after:,} tokens.", *moved.warnings, *moved.losses]
-    )
+    before = f"{moved.tokens_before:,} → " * (moved.tokens_before != moved.tokens_after)
+    told = "\n".join([f"{before}{moved.tokens_after:,} tokens.", *moved.warnings, *moved.losses])
     if moved.path and moved.resume:
         choice = Choose(verb, f"{told}\n\nGo on with:\n{moved.resume}", {"copy": "Copy the command"})
         if await workspace.app.push_screen_wait(choice):

@@ -1,9 +1,9 @@
 """What fills each live session's context. Enter compacts the one that is chosen."""
 
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from functools import partial
 from typing import Any
 
+from textual import work
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
@@ -64,7 +64,7 @@ class ContextDialog(Dialog[None]):
     def compose(self) -> ComposeResult:
         with Frame("Context", "↑↓ choose · Enter compacts · Esc closes"):
             yield self._finder
-            yield Static(id="breakdown")
+            yield Static(muted("Measuring…"), id="breakdown")
             yield self._status
 
     def on_mount(self) -> None:
@@ -89,8 +89,9 @@ class ContextDialog(Dialog[None]):
         # A busy session moves on faster than a long one can be measured, so that is left to finish.
         if wanted and wanted != self._measured and not (measuring and event.id in (self._measured or ())):
             self._measured = wanted
-            self.run_worker(partial(self._measure, wanted[0]), exclusive=True)
+            self._measure(wanted[0])
 
+    @work(exclusive=True)
     async def _measure(self, session: str) -> None:
         try:
             lines = await aside(lambda: list(_breakdown(self._archive, session)))

@@ -15,27 +15,32 @@ from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.words import MUTED, branch, muted, plain
 
 _LAST_CALLS = 10
+_WIDTH, _EDGES = 110, 6
 _FIGURES = ("Input", "Cache read", "Cache write", "Output", "Cost")
 
 
-def _tables(*tables: Sequence[Sequence[str]]) -> Iterator[Content]:
+def _tables(width: int, *tables: Sequence[Sequence[str]]) -> Iterator[Content]:
     """Each starts with its header. The first column names a row, and the figures line up across them."""
     shown = [table for table in tables if table[1:]]
-    widths = [max(map(cell_len, column)) for column in zip(*chain(*shown), strict=True)]
+    if not shown:
+        return
+    first, *widths = [max(map(cell_len, column)) for column in zip(*chain(*shown), strict=True)]
+    first = min(first, width - sum(each + 2 for each in widths))
     for table in shown:
         yield Content()
-        for row in table:
-            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-            cells = [row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]
-            yield plain("  ".join(cells), MUTED if row is table[0] else "")
+        for number, (name, *cells) in enumerate(table):
+            figures = "".join(cell.rjust(each + 2) for cell, each in zip(cells, widths, strict=True))
+            # A name that would push the cost out of sight takes a line of its own.
+            gap = " " * (first - cell_len(name)) if cell_len(name) <= first else "\n" + " " * first
+            yield plain(name + gap + figures, "" if number else MUTED)
 
 
-def _report(costs: Costs) -> Iterator[Content]:
+def _report(costs: Costs, width: int) -> Iterator[Content]:
     yield plain(f"This session {usd(costs.own_usd)}   With its sub-agents {usd(costs.tree_usd)}", "bold")
     if costs.compaction_usd:
         yield muted(f"Compaction took {usd(costs.compaction_usd)} of this session's share.")
     models = [
-        [one_line(each.model, 24) + " (compaction)" * (each.purpose != "turn"), *each.figures]
+        [one_line(each.model, 48) + " (compaction)" * (each.purpose != "turn"), *each.figures]
         for each in by_model(costs.calls)
     ]
     calls = [
@@ -48,6 +53,7 @@ def _report(costs: Costs) -> Iterator[Content]:
         for depth, info in costs.children
     ]
     yield from _tables(
+        width,
         [("Model", *_FIGURES), *models],
         [("Latest calls", *_FIGURES), *calls],
         [("Sub-agent", *blank, "Cost"), *children],
@@ -62,5 +68,8 @@ class CostDialog(Dialog[None]):
         self._title, self._costs = title, costs
 
     def compose(self) -> ComposeResult:
-        with Frame(f"Cost of {self._title}"), VerticalScroll():
-            yield Static(Content("\n").join(_report(self._costs)))
+        width = min(self.app.size.width, _WIDTH) - _EDGES
+        with Frame(f"Cost of {self._title}") as frame, VerticalScroll():
+            report = Content("\n").join(_report(self._costs, width))
+            frame.styles.width = _EDGES + max(50, *(row.cell_length for row in report.split()))
+            yield Static(report)

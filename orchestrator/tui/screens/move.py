@@ -3,10 +3,10 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
@@ -110,8 +110,9 @@ class MoveDialog(Dialog[Moved]):
     def _changed(self) -> None:
         if not self._moving:
             self._preview.update(muted("Counting…" if self._target else "Choose a target."))
-            self.run_worker(self._rehearse, exclusive=True)
+            self._rehearse()
 
+    @work(exclusive=True)
     async def _rehearse(self) -> None:
         await asyncio.sleep(_TYPING_PAUSE)
         if target := self._target:
@@ -125,8 +126,9 @@ class MoveDialog(Dialog[Moved]):
         if (target := self._target) and not self._moving:
             self._moving = True
             self._preview.update(muted("Working…"))
-            self.run_worker(partial(self._carry_out, target), exclusive=True)
+            self._carry_out(target)
 
+    @work(exclusive=True)
     async def _carry_out(self, target: str) -> None:
         try:
             self.finish(await aside(self.move, target, self._clean.value, False))

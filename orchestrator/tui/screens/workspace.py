@@ -272,6 +272,10 @@ class Workspace(Screen[None]):
         if self.tab and event.is_printable and event.character and event.key != "space":
             self.composer.focus().insert(event.character)
 
+    def on_paste(self, event: events.Paste) -> None:
+        if self.tab and not isinstance(self.focused, Composer | Input):
+            self.composer.focus().insert(event.text)
+
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         if self.tab:
             self.attempt(partial(deeds.submit, self, self.tab, event.text))

@@ -13,7 +13,7 @@ from orchestrator.client.archive import Archive
 from orchestrator.tui.history import History, Progress, Row, advance, latest
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.prose import Prose
-from orchestrator.tui.widgets.rows import Step, widgets
+from orchestrator.tui.widgets.rows import Fold, Step, widgets
 from orchestrator.tui.words import clipped, muted, plain
 from orchestrator.wire import Delta
 
@@ -73,6 +73,13 @@ class Conversation(VerticalScroll):
         else:
             self.anchor()
         return min(wanted, self.max_scroll_y) != before
+
+    def on_fold_moved(self, event: Fold.Moved) -> None:
+        """Following the end would show a long result's last lines in place of the row that was clicked."""
+        if (top := event.fold.virtual_region.y) < self.scroll_y:
+            self.scroll_to(y=top, animate=False, immediate=True)
+        elif self.scroll_y >= self.max_scroll_y:
+            self.anchor()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)

@@ -1,9 +1,11 @@
 """The rows of a conversation."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from textual.binding import Binding
 from textual.content import Content
+from textual.message import Message as Signal
 from textual.widget import Widget
 from textual.widgets import Static
 
@@ -25,9 +27,15 @@ class Fold(Static, can_focus=True):
 
     BINDINGS = [Binding("enter,space", "fold", show=False)]
 
+    @dataclass
+    class Moved(Signal):
+        """It has been opened or closed, and laid out again."""
+
+        fold: "Fold"
+
     def __init__(self, heading: Content, text: str = "") -> None:
         super().__init__()
-        self._heading, self._text = heading, text
+        self._heading, self._text, self._toggled = heading, text, False
 
     def heading(self) -> Content:
         return self._heading
@@ -44,7 +52,13 @@ class Fold(Static, can_focus=True):
 
     def action_fold(self) -> None:
         self.toggle_class("-open")
+        self._toggled = True
         self.draw()
+
+    def on_resize(self) -> None:
+        if self._toggled:
+            self._toggled = False
+            self.post_message(self.Moved(self))
 
     def draw(self) -> None:
         if self.has_class("-open"):

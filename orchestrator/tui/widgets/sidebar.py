@@ -36,11 +36,11 @@ class Sidebar(Vertical):
         below = overview.below(info.session)
         style = words.GAUGE_STYLES.get(info.gauge, "")
         share = info.tokens / info.window if info.window else 0
-        percent = "compacting…" if info.compacting else f"{share:.0%}" if info.window else ""
+        percent = "compacting…" if info.compacting else f"{share:.0%}" if info.window else "?"
         lines = [
             apart(plain("Context", "bold"), plain(percent, style), width),
             words.bar(share, width, style),
-            muted(f"{count(info.tokens)} of {count(info.window) if info.window else 'unknown'} tokens"),
+            muted(f"{count(info.tokens)}{f' of {count(info.window)}' if info.window else ''} tokens"),
             Content(),
             apart(plain("Cost", "bold"), plain(usd(info.cost)), width),
         ]
