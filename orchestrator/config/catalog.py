@@ -93,3 +93,7 @@ TOOLS: dict[str, dict[str, tuple[str, ...] | None]] = {
     ),
     "": dict.fromkeys(("transfer_task", "handoff", "recall", "search_tool", "add_tool")),
 }
+
+CORE_TOOLSETS = ("background_agents", "user_prompt")
+CORE_TOOLS = frozenset(["transfer_task", "handoff", "recall", *(n for k in CORE_TOOLSETS for n in TOOLS[k])])
+"""The runner offers and runs these itself, so no toolset may take their names."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from orchestrator.config.catalog import TOOLS
+from orchestrator.config.catalog import CORE_TOOLS, TOOLS
 from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.spec import Agent, Permissions
 from orchestrator.config.values import Section, Value
@@ -82,6 +82,8 @@ class ToolNames:
                 if re.fullmatch(r"[\w| -]+", matcher.name()):
                     for tool in matcher.name().split("|"):
                         self._check_name(matcher, tool, restricts=event == "pre_tool_use")
+                        if event == "post_tool_use" and tool in CORE_TOOLS:
+                            matcher.warn(f"has no effect for {quoted(tool)}, which has only `pre_tool_use`.")
 
     def _check_server(self, at: Value, tool: str) -> None:
         named = re.fullmatch(r"mcp:([\w./ -]+):.*", tool.lower())

@@ -19,6 +19,7 @@ HookEvent = Literal[
     "on_user_input",
 ]
 
+DEFAULT_THRESHOLD = 0.9
 MAX_DEPTH = 10
 """How deep sub-agents may nest."""
 
@@ -69,7 +70,7 @@ class Choice(Record):
 
     model: Model
     summariser: Model
-    threshold: float = 0.9
+    threshold: float = DEFAULT_THRESHOLD
 
 
 class Script(Record):

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from orchestrator.config.catalog import TOOLS
+from orchestrator.config.catalog import CORE_TOOLSETS, TOOLS
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.spec import PostEdit, Script, Toolset
 from orchestrator.config.values import Section, Value, json_text, read_url
@@ -68,7 +68,7 @@ def read_toolsets(value: Value, servers: dict[str, Fields], file: Path) -> tuple
 def _check_filters(toolset: Toolset, keys: Section) -> None:
     if toolset.type == "mcp":
         return
-    if toolset.type in ("background_agents", "user_prompt"):
+    if toolset.type in CORE_TOOLSETS:
         for key in ("defer", "instruction"):
             if getattr(toolset, key):
                 keys[key].warn(f"has no effect on {toolset.type}. Remove it.")
@@ -115,30 +115,26 @@ def _options(kind: str, keys: Section, servers: dict[str, Fields], file: Path) -
                 "ignore_vcs": keys["ignore_vcs"].flag(True),
             }
         case "shell":
-            return {"env": _read_variables(keys["env"]), "timeout": _read_timeout(keys)}
+            return {"env": _read_variables(keys["env"]), "timeout": keys["timeout"].timeout()}
         case "todo":
             return {"shared": keys["shared"].flag()}
         case "memory":
             return {"path": _memory_name(keys["path"], file)}
         case "fetch":
             allowed = [keys[key].flag() for key in ("allow_private", "allow_private_ips")]
-            return {"timeout": _read_timeout(keys), "allow_private": any(allowed)}
+            return {"timeout": keys["timeout"].timeout(), "allow_private": any(allowed)}
         case "script":
             if not keys["shell"].node.content:
                 keys["shell"].error("missing. Give each script a name and a `cmd`.")
             return {
                 "scripts": [_read_script(name, value) for name, value in keys["shell"].entries().items()],
                 "env": _read_variables(keys["env"]),
-                "timeout": _read_timeout(keys),
+                "timeout": keys["timeout"].timeout(),
             }
         case "mcp":
             return _mcp(keys, servers)
         case _:
             return {}
-
-
-def _read_timeout(keys: Section) -> float | None:
-    return keys["timeout"].timeout()
 
 
 def _read_variables(value: Value) -> dict[str, str]:
@@ -210,7 +206,7 @@ def _mcp(keys: Section, servers: dict[str, Fields]) -> Fields:
             keys["env"].warn("has no effect on a remote server. Use `remote.headers`.")
         inherited = fields.get("env")
         fields["env"] = inherited | env if isinstance(inherited, dict) else env
-    return fields | _stated({"timeout": _read_timeout(keys)})
+    return fields | _stated({"timeout": keys["timeout"].timeout()})
 
 
 def _read_remote(value: Value) -> Fields:

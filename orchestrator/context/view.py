@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.config.spec import DEFAULT_THRESHOLD
 from orchestrator.context.items import Entry, Item, Message, Prompt, Ref, Reply, Thinking, Usage
 from orchestrator.record import Record
 
@@ -33,7 +34,7 @@ class Context:
     """It anchors the gauge while `reading.entries is view`; after a rewrite it only calibrates."""
     window: int | None = None
     summariser_window: int | None = None
-    threshold: float = 0.9
+    threshold: float = DEFAULT_THRESHOLD
     summary: str = ""
     """The model-written part of the current briefing."""
     todos: Sequence[str] = ()

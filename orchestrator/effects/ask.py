@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 
+from orchestrator.context.compaction.room import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, level, rough
 from orchestrator.context.tokens import load_vocabulary_soon
 from orchestrator.effects import external
@@ -17,7 +18,6 @@ from orchestrator.providers.price import cost, undercounted
 from orchestrator.session import turn
 from orchestrator.session.events import SessionChanged
 
-_CHUNKED_FROM = 50_000
 _SHOW_EVERY = 0.05
 
 
@@ -89,9 +89,9 @@ def _foresee_compaction(desk: Desk, tokens: int, *, resting: bool) -> None:
     """Getting ready takes seconds of CPU, so a busy turn goes without until the gauge warns."""
     context = desk.state.context()
     near = level(context, tokens) != "normal"
-    if tokens >= min(_CHUNKED_FROM, (context.summariser_window or math.inf) / 2) and (near or resting):
+    if tokens >= min(CHUNK_TOKENS, (context.summariser_window or math.inf) / 2) and (near or resting):
         desk.host.expect_scatter()
-    if near and tokens >= _CHUNKED_FROM:
+    if near and tokens >= CHUNK_TOKENS:
         load_vocabulary_soon()
 
 

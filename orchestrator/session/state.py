@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from orchestrator.config.spec import Agent, Budget, Choice, Permissions
+from orchestrator.config.spec import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
 from orchestrator.context.compaction import Plan
 from orchestrator.context.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.context.view import Context, Reading
@@ -244,7 +244,7 @@ class State:
             window, summariser = chosen.model.context_size, chosen.summariser.context_size
             threshold = chosen.threshold
         else:
-            window, summariser, threshold = None, None, Context((), ()).threshold
+            window, summariser, threshold = None, None, DEFAULT_THRESHOLD
         return Context(
             view=self.view,
             history=self.history,

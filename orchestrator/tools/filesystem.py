@@ -13,7 +13,7 @@ from orchestrator.tools import directories, files
 from orchestrator.tools.contract import Output, Place
 from orchestrator.tools.permissions import expand_home
 from orchestrator.tools.process import run_command
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, expanded, fields, string, strings
+from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, fields, string, strings
 
 PATHS_LIMIT = 100
 POST_EDIT_SECONDS = 60
@@ -187,7 +187,7 @@ class _Disk:
                 fnmatchcase(name, step.path) for name in (path.name, relative, f"./{relative}", str(path))
             ):
                 continue
-            command, env = bound(step.cmd, {**self.place.env, **expanded(self.toolset.env, self.place.env)})
+            command, env = bound(step.cmd, self.place.env)
             env["path"] = env["file"] = str(path)
             # Agent files write a bare $path, which must stay one word whatever the file is called.
             command = f"IFS=; set -f; {command}"

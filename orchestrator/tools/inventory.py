@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.spec import Agent, Toolset
 from orchestrator.context.items import ToolDef
@@ -15,16 +16,6 @@ from orchestrator.tools.tool import Kit, Tool, ToolError, string
 
 if TYPE_CHECKING:
     from orchestrator.tools.mcp_server import Server
-
-CORE_TOOLS = frozenset(
-    {
-        *("transfer_task", "handoff", "user_prompt", "recall"),
-        *("run_background_agent", "list_background_agents", "view_background_agent"),
-        *("stop_background_agent", "wait_background_agents"),
-    }
-)
-"""The runner offers and runs these itself, so no toolset may take their names."""
-_CORE_TOOLSETS = ("background_agents", "user_prompt")
 
 _PURPOSE = string("What this call is for, in a few words that the user will see")
 
@@ -36,7 +27,7 @@ class Inventory:
         self, agent: Agent, place: Place, readable: Callable[[str], bool], fetchable: Callable[[str], bool]
     ) -> None:
         self._agent, self._place, self._readable, self._fetchable = agent, place, readable, fetchable
-        self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in _CORE_TOOLSETS]
+        self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in CORE_TOOLSETS]
         self._jobs: dict[str, shell.Job] = {}
         self._servers: dict[int, Server] = {}
         self._kits = {i: self._built_in(t) for i, t in enumerate(self._toolsets) if t.type != "mcp"}

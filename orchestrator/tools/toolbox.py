@@ -6,12 +6,13 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from orchestrator.config.catalog import CORE_TOOLS
 from orchestrator.config.spec import Agent, HookEvent, Permissions
 from orchestrator.context.items import Call
 from orchestrator.errors import SegueError
 from orchestrator.tools.contract import Offer, Output, Place, Verdict
 from orchestrator.tools.hooks import run_hooks
-from orchestrator.tools.inventory import CORE_TOOLS, Inventory
+from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.permissions import decide
 from orchestrator.tools.tool import Arguments, Tool, ToolError, checked, parse_arguments
 

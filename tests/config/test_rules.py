@@ -2,10 +2,10 @@
 
 import pytest
 
-from orchestrator.config.catalog import TOOLS
+from orchestrator.config.catalog import CORE_TOOLS, TOOLS
 from orchestrator.config.spec import Permissions
 from orchestrator.tools.contract import Place
-from orchestrator.tools.inventory import CORE_TOOLS, Inventory
+from orchestrator.tools.inventory import Inventory
 
 MCP = "toolsets: [{type: mcp, ref: 'docker:github'}]"
 
@@ -67,6 +67,12 @@ def test_a_guarding_hook_that_would_never_run_is_refused(refusal, solo, matcher)
     assert "Did you mean" in refusal(
         solo(f"hooks: {{pre_tool_use: [{{matcher: {matcher}, hooks: [{{command: c}}]}}]}}")
     )
+
+
+def test_a_hook_after_a_tool_that_has_none_is_a_warning(check, solo):
+    hooks = "hooks: {post_tool_use: [{matcher: shell|transfer_task, hooks: [{command: c}]}]}"
+    [warning] = check(solo(hooks)).warnings
+    assert "no effect for `transfer_task`" in warning
 
 
 def test_scripts_count_as_tools(check, solo):
