@@ -113,10 +113,21 @@ def test_ten_large_parallel_results_still_fit(world):
     assert len(world.turns[-1].results) == 10
 
 
-def test_an_overflow_teaches_the_window_and_is_recovered_from(world):
+def overflowing(world, **keys):
     write_files(world, 30, 4000)
-    world.serve(reading(30), 12_000)
-    session = world.run(toolsets=FILES, window=1_000_000)
+    world.serve(reading(30), 12_000, thinking=True)
+    return world.run(toolsets=FILES, top={"models": {"main": model_entry(world.model, 1_000_000, **keys)}})
+
+
+def test_an_overflow_that_names_no_window_is_recovered_from_each_time(world):
+    session = overflowing(world, provider="openai", api_type="openai_responses")
+    refused = [request for request in world.model.overflows if not is_summary(request)]
+    assert world.state(session).reply == "Done." and len(compactions(world, session)) == len(refused) > 1
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+def test_an_overflow_teaches_the_window_and_is_recovered_from(world, provider):
+    session = overflowing(world, provider=provider)
     state = world.state(session)
     assert state.reply == "Done." and 1 <= len(world.model.overflows) <= 2
     assert (state.context().window, state.window_source) == (12_000, "an overflow message")
