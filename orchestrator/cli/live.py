@@ -12,7 +12,7 @@ from orchestrator.client.compaction import stage
 from orchestrator.client.connection import Connection
 from orchestrator.client.conversation import marker
 from orchestrator.client.follow import Observer, Result, Update, brief, follow
-from orchestrator.config.settings import context_warning, load_settings
+from orchestrator.config.settings import Settings, context_warning, load_settings
 from orchestrator.errors import BadInput
 from orchestrator.session import events as e
 from orchestrator.text import one_line, visible
@@ -156,6 +156,17 @@ def _ask(request: dict[str, str]) -> tuple[bool, str]:
     return text.lower() in ("y", "yes"), "" if text.lower() in ("y", "yes", "n", "no") else text
 
 
+def _warn_if_full(connection: Connection, session: str) -> None:
+    try:
+        settings = load_settings(connection.home)
+    except BadInput as error:
+        # The turn's work is done, so a slip in the settings must not cost the caller its result.
+        note(str(error), "yellow")
+        settings = Settings()
+    info = connection.archive.info(session)
+    warn_full(session, info.tokens, info.window, context_warning(settings, info.tokens, info.window))
+
+
 def exit_code(result: Result, own_turn: bool) -> int:
     if result.status == "waiting" or (own_turn and result.outcome == "interrupted"):
         return 3
@@ -168,9 +179,7 @@ def conclude(connection: Connection, result: Result, as_json: bool, *, own_turn:
     if result.reason:
         note(result.reason, "red" if code in (1, 2) else "yellow")
     if result.status != "running":
-        info = connection.archive.info(result.session)
-        level = context_warning(load_settings(connection.home), info.tokens, info.window)
-        warn_full(info.session, info.tokens, info.window, level)
+        _warn_if_full(connection, result.session)
     if as_json:
         say_json(asdict(result))
     raise typer.Exit(code)

@@ -1,5 +1,11 @@
-from orchestrator.cli.live import Printer
-from orchestrator.client.follow import Update
+import json
+
+import pytest
+import typer
+
+from orchestrator.cli.live import Printer, conclude
+from orchestrator.client.connection import Connection
+from orchestrator.client.follow import Update, standing
 from orchestrator.config.spec import Model
 from orchestrator.context.items import ModelFacts, Prompt, Result
 from orchestrator.session.events import PromptFrozen, ToolFinished
@@ -23,3 +29,16 @@ def test_a_warning_about_the_tools_is_shown_once(capsys):
 def test_a_final_line_end_is_not_counted_as_a_line(capsys):
     results = (ToolFinished(result=Result(call="a", name="shell", text=text)) for text in ("one\n", "a\nb\n"))
     assert shown(capsys, *results) == "  ← one\n  ← 2 lines\n"
+
+
+def test_bad_settings_do_not_cost_a_finished_turn_its_result(world, capsys):
+    world.serve(["Hello."])
+    session = world.run()
+    (world.home / "settings.toml").write_text("yelow = 0.5")
+    connection = Connection(world.home, world.env)
+    with pytest.raises(typer.Exit) as ended:
+        conclude(connection, standing(connection.archive, session), as_json=True)
+    printed = capsys.readouterr()
+    assert (
+        ended.value.exit_code == 0 and json.loads(printed.out)["reply"] == "Hello." and "yelow" in printed.err
+    )

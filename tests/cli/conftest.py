@@ -1,0 +1,3 @@
+from tests.core.conftest import world
+
+__all__ = ["world"]
