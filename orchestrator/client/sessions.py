@@ -171,7 +171,7 @@ def interrupt(connection: Connection, session: str) -> Result:
 
 
 def approve(connection: Connection, request: str, approved: bool, text: str = "") -> str:
-    """Answers a waiting call, named by its id or by a session that waits for just one. Returns its session."""
+    """Answers a call, named by its id or by a session that waits for just one. Returns its session."""
     name, _, number = request.strip().partition(":")
     session = connection.archive.resolve(name)
     asking = [connection.archive.info(session), *blockers(connection.archive, session)]
