@@ -18,6 +18,11 @@ FAILURES = (SegueError, StoreError, sqlite3.DatabaseError, OSError)
 """What is shown as a message. Anything else is a bug."""
 
 
+def explained(error: BaseException) -> str:
+    """Without advice that only the command line can follow."""
+    return str(error).removesuffix(" Pass --force to try anyway.").replace(", or use --no-model", "")
+
+
 async def aside(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, except that quitting need not wait for a thread that waits for an agent."""
     future: Future[T] = Future()

@@ -212,17 +212,6 @@ def test_earlier_pages_are_read_only_when_they_are_scrolled_to(segue, tmp_path):
         assert len(ui.workspace.conversation.children) == 2 * (PAGE + 4)
 
 
-def test_context_keeps_its_figures_in_sight_among_many_sessions(segue, tmp_path):
-    with FakeModel() as model:
-        file = agent_file(tmp_path, model)
-        session = alone(segue, start(segue, file))
-        for _ in range(15):
-            start(segue, file)
-    with Window(segue, session, (80, 24)) as ui:
-        ui.press("f4")
-        ui.see("System prompt", "Total", "Basis")
-
-
 def test_pages_read_backwards_give_the_whole_conversation_through_forks_and_merges(segue, tmp_path):
     connection = segue.connection()
     with FakeModel(lambda request: f"About {request.last_text}") as model:

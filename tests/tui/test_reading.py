@@ -7,7 +7,7 @@ from tests.tui.driver import Window, start
 
 def test_the_end_is_followed_in_a_tall_window_and_after_paging_down_to_it(segue, tmp_path):
     (tmp_path / "a.txt").write_text("a")
-    reading = [use("read_file", path="a.txt")] * (PAGE // 4)
+    reading = [use("read_file", path="a.txt")] * (PAGE // 2)
     script = [say("Words.\n\n" * 40) + reading[0], reading, reading, "Read."]
     script += ["More.\n\n" * 30 + f"End of {name}." for name in ("one", "two", "three")]
     with FakeModel(script) as model:

@@ -103,8 +103,12 @@ def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
             assert disabled(ui) == single | more
         ui.press("alt+w")
         ui.see("The only tab cannot be closed.")
+        ui.press("alt+c")
+        assert "--force" not in ui.see("too small to compact", "window.")
         ui.press("ctrl+k")
         rows = ui.see("Type a command", "Ctrl+Shift+T / Ctrl+T").split("\n")
+        foot = next(number for number, row in enumerate(rows) if "Esc closes" in row)
+        assert rows[foot - 1].split("│")[-2].strip()
         assert all(any(each.label in row and each.shortcut in row for row in rows) for each in TAB_MENU)
 
 

@@ -12,7 +12,7 @@ from orchestrator.session.commands import Compact, Pin
 from orchestrator.tui.deeds.sharing import to_clipboard
 from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose
-from orchestrator.tui.threads import FAILURES, aside, calling_back
+from orchestrator.tui.threads import FAILURES, aside, calling_back, explained
 from orchestrator.wire import Delta
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ async def compact_in_place(
         )
         tell(f"Compacted: {_sizes(done)}.")
     except FAILURES as error:
-        tell(str(error).removesuffix(" Pass --force to try anyway."))
+        tell(explained(error))
 
 
 async def undo(workspace: "Workspace", tab: OpenTab) -> None:

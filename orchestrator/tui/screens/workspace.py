@@ -21,7 +21,7 @@ from orchestrator.tui import deeds, status
 from orchestrator.tui.actions import ACTIONS, Scene
 from orchestrator.tui.overview import Overview
 from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.approval import Approval
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
@@ -109,7 +109,7 @@ class Workspace(Screen[None]):
             try:
                 await work()
             except FAILURES as error:
-                self.notify(str(error), severity="error", timeout=10)
+                self.notify(explained(error), severity="error", timeout=10)
 
         self.run_worker(guarded())
 
