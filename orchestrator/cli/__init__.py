@@ -10,10 +10,20 @@ from orchestrator.errors import SegueError
 
 
 def main() -> None:
+    import typer
+
     from orchestrator.cli.app import app
 
     try:
-        app(prog_name="segue")
+        sys.exit(app(prog_name="segue", standalone_mode=False))
+    except typer.TyperException as error:
+        # With no arguments at all, the help has been printed and there is no message.
+        if message := error.format_message():
+            context = getattr(error, "ctx", None)
+            note(f"{message}\nSee `{context.command_path if context else 'segue'} --help`.", "red")
+        sys.exit(error.exit_code)
+    except typer.Abort:
+        _fail("Nothing was done.", 1)
     except SegueError as error:
         _fail(str(error), error.exit_code)
     except StoreError as error:

@@ -8,6 +8,7 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
 from orchestrator.client.archive import Info
+from orchestrator.link import Link
 from orchestrator.text import fill, one_line, usd
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def ls(
 ) -> None:
     """List sessions as a tree, with each one's gauge and cost."""
     most = limit or (None if everything else _NEWEST)
-    rows = o.archive().tree(limit=most)
+    archive = o.archive()
+    rows = archive.tree(limit=most)
     if as_json:
         say_json(
             [
@@ -65,6 +67,8 @@ def ls(
         say("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
     if not limit and sum(not depth for depth, _ in rows) == most:
         note(f"These are the newest {most}. --all lists every session.")
+    if any(info.status == "running" for _, info in rows) and not Link(archive.home).running():
+        note("The engine is not running, so nothing moves. `segue wait SESSION` goes on.", "yellow")
 
 
 @app.command()

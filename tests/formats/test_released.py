@@ -50,6 +50,7 @@ def test_events_views_and_requests_read_as_they_did(frozen, own_segue):
 
 
 def test_old_sessions_go_on(frozen, own_segue, tmp_path):
+    assert "engine is not running" in own_segue("ls").stderr
     # The stored agent files name a server that is gone. Without their key, nothing is sent there.
     own_segue.env = {name: value for name, value in own_segue.env.items() if name != KEY_NAME}
     own_segue.env["NEW_KEY"] = KEY
@@ -61,4 +62,5 @@ def test_old_sessions_go_on(frozen, own_segue, tmp_path):
             assert remembered in model.requests[-1].text
             own_segue("replay", title, "--verify")
     assert not model.refused
+    assert not own_segue("ls").stderr
     assert own_segue.json("tab", "reopen")
