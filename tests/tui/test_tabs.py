@@ -106,6 +106,8 @@ def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
         ui.press("alt+c")
         assert "--force" not in ui.see("too small to compact", "window.")
         ui.press("ctrl+k")
+        ui.see("Close Others")
+        assert not ui.do(lambda: ui.app.screen.query("Toast"))
         rows = ui.see("Type a command", "Ctrl+Shift+T / Ctrl+T").split("\n")
         foot = next(number for number, row in enumerate(rows) if "Esc closes" in row)
         assert rows[foot - 1].split("│")[-2].strip()

@@ -46,6 +46,10 @@ class Tick(Checkbox):
 class Dialog(ModalScreen[T | None]):
     BINDINGS = [Binding("escape", "leave", show=False)]
 
+    def on_mount(self) -> None:
+        """Earlier messages would cover the dialog's first lines."""
+        self.app.clear_notifications()
+
     def action_leave(self) -> None:
         self.finish(None)
 
