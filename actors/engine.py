@@ -6,6 +6,7 @@ It reads its orders from standard input, and writes to standard output once: nil
 import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,9 @@ def main() -> None:
     if os.fork():  # So that a long-lived client is not left with a child to reap.
         os._exit(0)
     os.setsid()
+    # `nohup` and `&` ignore these, and every tool of every later session would inherit that.
+    for ignored in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(ignored, signal.SIG_DFL)
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -50,6 +52,17 @@ def eventually(look, seconds=60):
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.02)
     return found
+
+
+@contextmanager
+def disposed(disposition, *signals):
+    """Processes that start in the block inherit this way of taking the signals."""
+    before = {each: signal.signal(each, disposition) for each in signals}
+    try:
+        yield
+    finally:
+        for each, earlier in before.items():
+            signal.signal(each, earlier)
 
 
 class Segue:

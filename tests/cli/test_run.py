@@ -3,7 +3,7 @@ import signal
 import threading
 
 from tests.fake_model import FakeModel, error, say, use
-from tests.harness import KEY, KEY_NAME, agent_file, eventually
+from tests.harness import KEY, KEY_NAME, agent_file, disposed, eventually
 
 FILES, SHELL = [{"type": "filesystem"}], [{"type": "shell"}]
 
@@ -73,7 +73,8 @@ def test_an_unattended_call_waits_in_the_inbox(segue, tmp_path):
 def test_ctrl_c_interrupts_the_turn_and_leaves_a_valid_session(segue, tmp_path):
     with FakeModel([use("shell", cmd="touch begun; sleep 600"), "Stopped."]) as model:
         file = agent_file(tmp_path, model, toolsets=SHELL)
-        running = segue.start("run", file, "Go", "--yolo", "--title", "ctrl-c")
+        with disposed(signal.SIG_DFL, signal.SIGINT):  # Tests that run in the background ignore it.
+            running = segue.start("run", file, "Go", "--yolo", "--title", "ctrl-c")
         eventually((tmp_path / "begun").exists)
         running.send_signal(signal.SIGINT)
         assert "Interrupted" in running.communicate()[1] and running.returncode == 130

@@ -11,6 +11,7 @@ from orchestrator.errors import SegueError
 from orchestrator.session.commands import Compact, Interrupt
 from tests.engine.rig import KEY, alive, until
 from tests.fake_model import FakeModel, say, use
+from tests.harness import disposed
 
 LONG_COMMAND = "echo ran >> {0}.runs; echo $$ > {0}.tmp; mv {0}.tmp {0}.pid; exec sleep 600"
 
@@ -52,15 +53,19 @@ def test_a_child_gets_the_key_of_its_parents_caller(shared):
     assert "Helped." in model.requests[2].results[0].text
 
 
-def test_tools_get_the_callers_environment_and_ordinary_signals(shared):
+def test_tools_get_the_callers_environment_and_ordinary_signals(rig):
     command = (
-        'echo "${#LARGE} $(nice) $RAY_AUTH_TOKEN_PATH$FAKE_KEY."; sh -c "kill -INT \\$\\$; echo survived"'
+        'echo "${#LARGE} $(nice) $RAY_AUTH_TOKEN_PATH$FAKE_KEY."; ulimit -c 0; '
+        'for name in HUP INT QUIT TERM; do sh -c "kill -$name \\$\\$; echo survived $name"; done'
     )
     with FakeModel([use("shell", cmd=command), "Done."], key=KEY) as model:
-        shared.finish(shared.start(model, env={**shared.env, "LARGE": "x" * 120_000}))
+        # As in `nohup segue run ... &`.
+        with disposed(signal.SIG_IGN, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            session = rig.start(model, env={**rig.env, "LARGE": "x" * 120_000})
+        rig.finish(session)
     output = model.requests[1].results[0].text
     assert f"120000 {os.nice(0)} ." in output
-    assert "survived" not in output
+    assert [line for line in output.splitlines() if line.startswith("survived")] == []
 
 
 def test_killing_an_actor_in_a_shell_command_ends_the_command_and_does_not_repeat_it(shared):
