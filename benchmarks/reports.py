@@ -154,7 +154,7 @@ def chaos_rows(report: dict[str, Any]) -> list[Row]:
                 "s",
                 seconds["95%"],
                 {"median": seconds["median"], "longest": seconds["most"]},
-                Target(3 if kind == "actor" else 20),
+                Target(3 if kind.startswith("actor") else 20),
             )
             for kind, seconds in report["seconds to recover"].items()
         ),

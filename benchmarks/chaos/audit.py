@@ -81,7 +81,7 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
         "times the cap was reached": trial.caps_reached,
         "last cap": round(trial.cap, 4),
         "spent by the model's count": round(trial.model.spent, 4),
-        "seconds to recover": {kind: _spread(seconds) for kind, seconds in trial.recoveries.items()},
+        "seconds to recover": {kind: _spread(taken) for kind, taken in trial.recoveries.items() if taken},
         "faults": faults,
     }
 

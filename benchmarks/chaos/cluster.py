@@ -67,6 +67,7 @@ class Cluster:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(root / "token"),
             "RAY_worker_niceness": "0",
+            "RAY_idle_worker_killing_time_threshold_ms": "60000",
             "SEGUE_OFFLINE": "1",
         }
         self._keepers = {HEAD: os.getpid()}

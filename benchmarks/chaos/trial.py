@@ -136,7 +136,14 @@ class Trial:
         pid = {"actor": victim, "store": status["store_pid"], "engine": status["pid"]}[kind]
         self.kills[kind] += 1
         if kind == "actor":
-            self._time(kind, [each for each in actors if each["pid"] == pid], lambda: os.kill(pid, 9))
+            hit = [each for each in actors if each["pid"] == pid]
+            spared = any(
+                spare["warm"] and spare["node"] == hit[0]["node"] for spare in status["spare_actors"]
+            )
+            earlier = len(self.recoveries[kind])
+            self._time(kind, hit, lambda: os.kill(pid, 9))
+            if spared:
+                self.recoveries["actor whose node had its spare"] += self.recoveries[kind][earlier:]
         else:
             os.kill(pid, signal.SIGKILL)
             self._until(lambda: self.link.status().get("store_pid") not in (None, status["store_pid"]), kind)

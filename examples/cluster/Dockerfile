@@ -28,6 +28,7 @@ ENV RAY_USAGE_STATS_ENABLED=0 \
     RAY_ROTATION_MAX_BYTES=4194304 \
     RAY_ROTATION_BACKUP_COUNT=1 \
     RAY_worker_niceness=0 \
+    RAY_idle_worker_killing_time_threshold_ms=60000 \
     SEGUE_HOME=/state
 
 USER 1000
