@@ -8,7 +8,6 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
 from orchestrator.client.archive import Info
-from orchestrator.link import Link
 from orchestrator.text import fill, one_line, usd
 
 if TYPE_CHECKING:
@@ -51,6 +50,8 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List sessions as a tree, with each one's gauge and cost."""
+    from orchestrator.link import Link
+
     most = limit or (None if everything else _NEWEST)
     archive = o.archive()
     rows = archive.tree(limit=most)

@@ -19,8 +19,9 @@ _MOST_COMPARED = 200
 def _edits(name: str, value: str) -> list[tuple[str, str]]:
     """Empty unless a diff would show everything that the argument holds."""
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        if name == "edits" and all(len(each) == 2 for each in json.loads(value)):
-            return [(each["oldText"] + "", each["newText"] + "") for each in json.loads(value)]
+        edits = json.loads(value) if name == "edits" else []
+        if all(len(each) == 2 for each in edits):
+            return [(each["oldText"] + "", each["newText"] + "") for each in edits]
     return []
 
 
