@@ -59,7 +59,7 @@ mcp dir=".cache/mcp": install
 # Pinned Claude Code and Codex, against a fake model (needs micromamba)
 agents dir=".cache/agents": install
     scripts/agents/prepare.sh "$1"
-    SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/moves tests/acp
+    SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/verbs/moves tests/providers/acp
 
 # Segue and its peers, measured in one run
 bench *args: install

@@ -15,27 +15,27 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from actors import litter, private_ray
-from actors.background import spawn
-from actors.environments import Environments
+from actors import log_files, private_ray
 from actors.frames import frames
 from actors.nodes import Nodes, on_node
-from actors.pool import Pool
 from actors.process import RayProcess
 from actors.remote_store import RemoteStore, StoreAddress, StoreLost
 from actors.store import StoreActor
-from actors.supervisor import Supervisor
-from actors.viewers import Viewers
 from eventstore.codec import unpack
 from eventstore.errors import StoreError
 from eventstore.reader import Reader
-from eventstore.records import Letter
+from eventstore.records import Envelope
 from orchestrator.config.settings import Settings
-from orchestrator.errors import BadInput, SegueError
-from orchestrator.home import database
-from orchestrator.hub import Notices
-from orchestrator.replay.search import index_at_leisure
-from orchestrator.wire import PROTOCOL, EngineFiles, frame, socket_in
+from orchestrator.engine.environments import Environments
+from orchestrator.engine.hub import Notices
+from orchestrator.engine.pool import Pool
+from orchestrator.engine.supervisor import Supervisor
+from orchestrator.engine.viewers import Viewers
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.queries.search import index_at_leisure
+from orchestrator.system.home import database
+from orchestrator.system.tasks import spawn
+from orchestrator.transport.wire import PROTOCOL, EngineFiles, frame, socket_in
 
 RAY_SILENT_SECONDS = 20
 INDEX_AFTER_SECONDS = 5
@@ -83,7 +83,7 @@ class Driver:
         assert reader
         self._reader = reader
         self._supervisor = Supervisor(reader, self._store, self._pool, self._nodes.sharing)
-        await self._supervisor.restore_cards()
+        await self._supervisor.restore_listing()
         server = await asyncio.start_unix_server(self._converse, socket_in(self._directory), backlog=1024)
         os.chmod(socket_in(self._directory), 0o600)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._stopping.set)
@@ -147,8 +147,8 @@ class Driver:
                 return
             self._supervisor.catch_up()
             self._pool.tick()
-            litter.sweep_ray_logs()
-            litter.trim(self._files.log)
+            log_files.sweep_ray_logs()
+            log_files.trim(self._files.log)
             if self._busy():
                 self._busy_at = time.monotonic()
             elif self._indexed_at < self._busy_at < time.monotonic() - INDEX_AFTER_SECONDS:
@@ -242,11 +242,11 @@ class Driver:
         return None
 
     async def _send(
-        self, letters: Sequence[Sequence[Any]], blobs: Mapping[str, bytes], env: Mapping[str, str] | None
+        self, envelopes: Sequence[Sequence[Any]], blobs: Mapping[str, bytes], env: Mapping[str, str] | None
     ) -> None:
-        posted = list(map(Letter._make, letters))
+        posted = list(map(Envelope._make, envelopes))
         if env is not None:
-            self._environments.give([letter.stream for letter in posted], env)
+            self._environments.give([envelope.stream for envelope in posted], env)
         await self._store.call("enqueue", posted, blobs)
 
     async def _warm_up(self, ray_address: str | None) -> None:

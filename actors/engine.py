@@ -1,4 +1,4 @@
-"""The engine's entry point. `orchestrator.launch` runs it in the state directory.
+"""The engine's entry point. `orchestrator.transport.launch` runs it in the state directory.
 
 It reads its orders from standard input, and writes to standard output once: nil, or why it cannot start.
 """
@@ -20,8 +20,8 @@ from actors import private_ray
 from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
 from orchestrator.config.settings import load_settings
-from orchestrator.errors import SegueError
-from orchestrator.wire import EngineFiles, open_private, try_lock, write_private
+from orchestrator.model.errors import SegueError
+from orchestrator.transport.wire import EngineFiles, open_private, try_lock, write_private
 
 # However the engine ends, this shell's input closes. It inherits the engine lock, so the next engine starts
 # only once this one's processes and files are gone.

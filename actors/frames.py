@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from orchestrator.wire import HEADER
+from orchestrator.transport.wire import HEADER
 
 
 async def frames(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 
 from eventstore.writer import Writer
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
 
 # Each is `function(writer, **arguments)`, opens its own transactions and returns something that msgpack
 # can carry. They are named here, and not imported, so that the store starts quickly.
 JOBS: dict[str, str] = {
-    "purge": "orchestrator.replay.purge:perform",
-    "rebuild_cards": "orchestrator.replay.listing:rebuild",
-    "restore": "orchestrator.client.bundles:install",
+    "purge": "orchestrator.queries.purge:perform",
+    "rebuild_cards": "orchestrator.queries.listing:rebuild",
+    "restore": "orchestrator.verbs.bundles:install",
 }
 
 

@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from actors.background import spawn
+from orchestrator.system.tasks import spawn
 
 SILENT_SECONDS = 10
 """Ray takes a minute to give a node up. A write from one that was only slow is refused anyway."""
@@ -47,7 +47,7 @@ def _scout_class() -> Any:
                 return None
 
         def ping(self) -> None:
-            from actors.litter import sweep_ray_logs
+            from actors.log_files import sweep_ray_logs
 
             sweep_ray_logs()
 

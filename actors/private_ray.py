@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import SegueError
-from orchestrator.wire import write_private
+from orchestrator.model.errors import SegueError
+from orchestrator.transport.wire import write_private
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

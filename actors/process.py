@@ -7,12 +7,12 @@ from typing import Any
 import ray
 from ray.exceptions import OutOfMemoryError, RayError
 
-from actors.environments import pieces
 from actors.nodes import on_node
-from actors.outcomes import Ending, Kept
-from actors.pool import Died
 from actors.remote_store import StoreAddress
 from actors.session import SessionActor
+from orchestrator.engine.environments import pieces
+from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.engine.pool import Died
 
 # A session mostly waits, so it claims no CPU. Ray must not restart it or repeat a call: the engine decides.
 _actor_class: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(SessionActor)

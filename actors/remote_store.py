@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from ray.exceptions import RayError
 
-from actors.background import spawn
 from actors.frames import frames, put
 from eventstore.ledger import Refusal
 from eventstore.records import Activation, Amount, Commit, Queued, Stored
-from orchestrator.ports import Committed, Ticket
+from orchestrator.model.ports import Committed, Ticket
+from orchestrator.system.tasks import spawn
 
 _SHOW_SECONDS = 0.02
 

@@ -13,10 +13,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from actors.background import spawn
 from actors.nodes import on_node
-from orchestrator.ports import ModelCall
-from orchestrator.providers.contract import Answer, Failure
+from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.ports import ModelCall
+from orchestrator.system.tasks import spawn
 
 TASKS_ON_ONE_NODE = 2
 _WARM_SECONDS = 60

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from actors.background import spawn
-from actors.environments import joined
-from actors.outcomes import Ending, Kept
 from actors.remote_store import RemoteStore, StoreAddress, StoreLost
 from actors.scatter import RayHost
 from eventstore.errors import Damaged, Stale
+from orchestrator.engine.environments import joined
+from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.system.tasks import spawn
 
 KEPT_IDLE = 4
 """Released sessions whose state stays in memory, so that their next turn need not read the log."""
@@ -27,7 +27,7 @@ KEPT_SECONDS = 30 * 60
 class SessionActor:
     def __init__(self, store: StoreAddress, scratch: Path | None) -> None:
         # The driver imports this module too, and has no use for the runner.
-        from orchestrator.runner import Runner
+        from orchestrator.runtime.runner import Runner
 
         self._new_runner = Runner
         self._store = RemoteStore(store)

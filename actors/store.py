@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from actors import maintenance
-from actors.background import spawn
 from actors.frames import frames, put
 from eventstore.errors import StoreError
 from eventstore.writer import Writer
-from orchestrator.hub import Hub
+from orchestrator.engine.hub import Hub
+from orchestrator.system.tasks import spawn
 
 
 class StoreActor:

@@ -12,7 +12,7 @@ from benchmarks import compaction, crowds, page, reports, startup, steps
 from benchmarks.contenders import ROOT, Bench
 from benchmarks.model import Failed, serving
 from benchmarks.rows import Row
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
 
 BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "steps": steps.steps,

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.model import SUMMARISER, Failed, Job, Model
 from benchmarks.peers import INSTRUCTION, KEY, MAX_TOKENS, MODEL
-from orchestrator.link import Link
+from orchestrator.transport.link import Link
 
 ROOT = Path(__file__).parent.parent
 LANGGRAPH, PYDANTIC_AI, DELTA, FLOOR = "LangGraph", "Pydantic AI", "LangGraph, delta channel", "bare loop"

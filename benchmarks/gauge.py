@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.context import gauge, tokens
-from orchestrator.context.items import Entry, Item, Reply
 from orchestrator.context.view import Context, Reading
+from orchestrator.model.items import Entry, Item, Reply
 from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.read import open_transcript
 

@@ -7,11 +7,11 @@ import random
 from collections.abc import Iterator
 
 from eventstore.writer import Writer
-from orchestrator.context.items import Call, Message, Reply, Result, Text, Usage
 from orchestrator.context.view import Rewrite
+from orchestrator.model.items import Call, Message, Reply, Result, Text, Usage
 from orchestrator.session import events as e
-from orchestrator.session.card import card
 from orchestrator.session.draft import Draft
+from orchestrator.session.listing import listing_row
 from orchestrator.session.state import State
 
 _ROUNDS_TO_COMPACTION = 200
@@ -79,5 +79,5 @@ def write(writer: Writer, session: str, count: int, prose: Prose, prompt: str = 
         for event in itertools.islice(_events(state, prose, prompt), count):
             draft.record(event)
         commit = draft.take()
-        commit.card = card(state)
+        commit.listing_row = listing_row(state)
         writer.commit(commit)

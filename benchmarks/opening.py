@@ -16,14 +16,14 @@ from typing import Any
 
 from eventstore.records import Commit, Stored
 from eventstore.writer import Writer
-from orchestrator.client.connection import Connection
-from orchestrator.context.items import Call, Message, Reply, Result, Text
-from orchestrator.home import database
+from orchestrator.engine.streams import rebuild_row
+from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.session import events as e
-from orchestrator.streams import rebuild_card
+from orchestrator.system.home import database
+from orchestrator.tabs import workspace as tabs
+from orchestrator.transport.wire import EngineFiles
 from orchestrator.tui.app import SegueApp
-from orchestrator.wire import EngineFiles
-from orchestrator.workspace import tabs
+from orchestrator.verbs.connection import Connection
 
 _EMPTY, _SHORT, _LONG = "0" * 12, "a" * 12, "b" * 12
 _ANSWER = "## Step {}\n\nThe test passes with `round(total, 2)`.\n\n- One cause\n- One **fix**\n"
@@ -54,8 +54,8 @@ def _write(home: Path, sizes: dict[str, int]) -> None:
         for stream, encoded in streams.items():
             stored = [Stored(n, name, version, 0, body) for n, (name, version, body) in enumerate(encoded, 1)]
             writer.commit(Commit(stream, writer.activate(stream).epoch, 0, events=stored, release=True))
-            if card := rebuild_card(writer, stream):
-                writer.put_card(stream, card)
+            if listing_row := rebuild_row(writer, stream):
+                writer.put_row(stream, listing_row)
     writer.close()
     # As after `segue down`, so that marking a tab as read starts no engine beside the trials.
     EngineFiles(home).stopped.touch()

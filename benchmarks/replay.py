@@ -15,18 +15,18 @@ from typing import Any
 from benchmarks import logs
 from eventstore.codec import unpack
 from eventstore.writer import Writer
-from orchestrator.client.archive import Archive
-from orchestrator.collector import collector_paused
-from orchestrator.home import database
-from orchestrator.replay.verify import verify
+from orchestrator.model.gc_pause import gc_paused
+from orchestrator.queries.archive import Archive
+from orchestrator.queries.verify import verify
 from orchestrator.session.fold import decode
+from orchestrator.system.home import database
 
 _SESSION, _TENTH = "a" * 12, "b" * 12
 _ROUNDS = 5
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    with collector_paused():
+    with gc_paused():
         began = time.process_time()
         made = work()
         took = time.process_time() - began

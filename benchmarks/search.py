@@ -12,8 +12,8 @@ from typing import Any
 
 from benchmarks import logs
 from eventstore.writer import Writer
-from orchestrator.home import database
-from orchestrator.replay.search import index_file
+from orchestrator.queries.search import index_file
+from orchestrator.system.home import database
 
 _EACH = 1000
 _ROUNDS = 7

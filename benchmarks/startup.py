@@ -9,9 +9,9 @@ from benchmarks.contenders import FLOOR, PEERS, Bench, Ran, Segue, disk, memory
 from benchmarks.model import Failed
 from benchmarks.rows import Row, Target
 from eventstore.codec import pack
-from eventstore.records import Card, Commit
+from eventstore.records import Commit, ListingRow
 from eventstore.writer import Writer
-from orchestrator.home import database
+from orchestrator.system.home import database
 
 _TYPER = "import typer; typer.run(lambda: print('Hello'))"
 _COLD_RUNS, _WARM_RUNS, _LISTINGS = 3, 7, 15
@@ -66,14 +66,14 @@ def start(bench: Bench) -> list[Row]:
 def _multiply(home: Path, session: str, count: int) -> None:
     """Copies a session through the store's own writer, since running so many would take minutes."""
     writer = Writer(database(home))
-    events, listed = writer.events(session), writer.card(session)
+    events, listed = writer.events(session), writer.listing_row(session)
     assert listed
-    card = Card(None, listed.card["title"], False, pack(listed.card))
+    listing_row = ListingRow(None, listed.listing_row["title"], False, pack(listed.listing_row))
     with writer.transaction():
         for number in range(count - 1):
             stream = f"{number:012x}"
             epoch = writer.activate(stream).epoch
-            writer.commit(Commit(stream, epoch, 0, events=events, card=card, release=True))
+            writer.commit(Commit(stream, epoch, 0, events=events, listing_row=listing_row, release=True))
     writer.close()
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from eventstore.codec import unpack
 from eventstore.errors import Damaged, DiskFull, StoreError, means_no_room
-from eventstore.records import Amount, Letter, Queued, Stored
+from eventstore.records import Amount, Envelope, Queued, Stored
 
 FORMAT = 1
 _EVENT = "seq, type, version, at, body, topic"
@@ -32,7 +32,7 @@ class Listed(NamedTuple):
     stream: str
     due: bool
     parked: str | None
-    card: dict[str, Any]
+    listing_row: dict[str, Any]
 
 
 def check_format(connection: sqlite3.Connection, path: Path) -> int:
@@ -155,7 +155,7 @@ class Reader:
             WHERE stream = ? AND outcome IS NULL AND position > ? ORDER BY position""",
             (stream, after),
         )
-        return [Queued(row[0], Letter._make(row[1:])) for row in rows]
+        return [Queued(row[0], Envelope._make(row[1:])) for row in rows]
 
     def outcome(self, command: str) -> dict[str, Any] | None:
         found = self._column("SELECT outcome FROM inbox WHERE id = ? AND outcome IS NOT NULL", command)
@@ -170,31 +170,31 @@ class Reader:
     def has_holds(self, stream: str) -> bool:
         return bool(self._column("SELECT 1 FROM holds WHERE stream = ? LIMIT 1", stream))
 
-    def card(self, stream: str) -> Listed | None:
-        return next(iter(self._cards("stream = ?", stream)), None)
+    def listing_row(self, stream: str) -> Listed | None:
+        return next(iter(self._rows("stream = ?", stream)), None)
 
-    def cards_under(self, parent: str | None, limit: int = -1) -> list[Listed]:
+    def rows_under(self, parent: str | None, limit: int = -1) -> list[Listed]:
         """The newest `limit` cards with this parent, oldest first."""
-        return self._cards("parent IS ? ORDER BY cards.rowid DESC LIMIT ?", parent, limit)[::-1]
+        return self._rows("parent IS ? ORDER BY cards.rowid DESC LIMIT ?", parent, limit)[::-1]
 
-    def cards_titled(self, title: str) -> list[Listed]:
-        return self._cards("title = ? LIMIT 10", title)
+    def rows_titled(self, title: str) -> list[Listed]:
+        return self._rows("title = ? LIMIT 10", title)
 
-    def cards_for_attention(self) -> list[Listed]:
-        return self._cards("attention")
+    def rows_for_attention(self) -> list[Listed]:
+        return self._rows("attention")
 
-    def has_cards(self) -> bool:
+    def has_listing(self) -> bool:
         """False if the listing was dropped or emptied."""
         exists = self._column("SELECT 1 FROM sqlite_master WHERE name = 'cards'")
         return bool(exists and self._column("SELECT 1 FROM cards LIMIT 1"))
 
-    def without_cards(self) -> list[str]:
+    def unlisted(self) -> list[str]:
         return self._column(
             """SELECT id FROM streams JOIN events ON events.stream = id AND events.seq = 1
             WHERE id NOT IN (SELECT stream FROM cards) ORDER BY position"""
         )
 
-    def _cards(self, condition: str, *parameters: object) -> list[Listed]:
+    def _rows(self, condition: str, *parameters: object) -> list[Listed]:
         rows: Iterable[Any] = self.connection.execute(
             "SELECT stream, due, parked, body FROM cards CROSS JOIN streams ON id = stream "
             f"WHERE {condition}",

@@ -17,7 +17,7 @@ class Stored(NamedTuple):
     """A name under which events of several streams can be read together."""
 
 
-class Letter(NamedTuple):
+class Envelope(NamedTuple):
     """A command for a stream. Its sender chooses the id, so sending it again changes nothing."""
 
     id: str
@@ -29,10 +29,10 @@ class Letter(NamedTuple):
 
 class Queued(NamedTuple):
     position: int
-    letter: Letter
+    envelope: Envelope
 
 
-class Card(NamedTuple):
+class ListingRow(NamedTuple):
     """A stream's line in the listing. It is derived from the events and can be rebuilt."""
 
     parent: str | None
@@ -70,13 +70,13 @@ class Commit:
     events: list[Stored] = field(default_factory=list)
     settled: list[tuple[str, bytes]] = field(default_factory=list)
     """Command ids with their outcomes."""
-    letters: list[Letter] = field(default_factory=list)
+    envelopes: list[Envelope] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
     sources: list[tuple[str, int]] = field(default_factory=list)
     """Streams that the new events refer to, and up to which event."""
     charges: list[Charge] = field(default_factory=list)
     caps: dict[str, Amount] = field(default_factory=dict)
-    card: Card | None = None
+    listing_row: ListingRow | None = None
     release: bool = False
     """The writer has nothing more to do, unless letters have come since `seen`."""
 

@@ -44,7 +44,7 @@ def m001_format_1(db: Database) -> None:
         db.execute(statement)
 
 
-def create_cards(db: Database) -> None:
+def create_listing(db: Database) -> None:
     """The listing is derived, so it is made whenever it is missing rather than by a migration."""
     db.executescript(
         """

@@ -12,8 +12,8 @@ from eventstore import ledger
 from eventstore.codec import digest
 from eventstore.errors import DiskFull, Stale, StoreError, means_no_room
 from eventstore.reader import Reader, check_format
-from eventstore.records import Activation, Amount, Card, Commit, Letter, Queued
-from eventstore.schema import create_cards, migrations
+from eventstore.records import Activation, Amount, Commit, Envelope, ListingRow, Queued
+from eventstore.schema import create_listing, migrations
 
 
 class Writer(Reader):
@@ -33,7 +33,7 @@ class Writer(Reader):
         self.db.execute("PRAGMA synchronous = FULL")
         self.db.execute("PRAGMA journal_size_limit = 16777216")
         migrations.apply(self.db)
-        create_cards(self.db)
+        create_listing(self.db)
 
     def close(self) -> None:
         self.connection.execute("PRAGMA busy_timeout = 1000")
@@ -61,20 +61,21 @@ class Writer(Reader):
                 ) from None
             raise
 
-    def enqueue(self, letters: Iterable[Letter], sender: str | None = None) -> list[str]:
+    def enqueue(self, envelopes: Iterable[Envelope], sender: str | None = None) -> list[str]:
         """Returns the streams that got a letter they did not have."""
         woken = []
-        for letter in letters:
+        for envelope in envelopes:
             added = self.connection.execute(
-                "INSERT OR IGNORE INTO inbox (id, stream, type, version, body) VALUES (?, ?, ?, ?, ?)", letter
+                "INSERT OR IGNORE INTO inbox (id, stream, type, version, body) VALUES (?, ?, ?, ?, ?)",
+                envelope,
             )
             if added.rowcount:
                 self.connection.execute(
                     """INSERT INTO streams (id, due, sender) VALUES (?, 1, ?)
                     ON CONFLICT DO UPDATE SET due = 1, parked = NULL""",
-                    (letter.stream, sender),
+                    (envelope.stream, sender),
                 )
-                woken.append(letter.stream)
+                woken.append(envelope.stream)
         return woken
 
     def put_blobs(self, stream: str, blobs: Mapping[str, bytes]) -> None:
@@ -82,17 +83,17 @@ class Writer(Reader):
             self.connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (name, data))
             self.connection.execute("INSERT OR IGNORE INTO blob_users VALUES (?, ?)", (stream, name))
 
-    def put_card(self, stream: str, card: Card) -> None:
+    def put_row(self, stream: str, listing_row: ListingRow) -> None:
         # Most commits change the body alone, and naming the other columns would rewrite their indexes.
         same = self.connection.execute(
             "UPDATE cards SET body = ?5 WHERE stream = ?1 AND parent IS ?2 AND title = ?3 AND attention = ?4",
-            (stream, *card),
+            (stream, *listing_row),
         )
         if not same.rowcount:
             self.connection.execute(
                 """INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5)
                 ON CONFLICT DO UPDATE SET parent = ?2, title = ?3, attention = ?4, body = ?5""",
-                (stream, *card),
+                (stream, *listing_row),
             )
 
     def activate(self, stream: str, known: bytes | None = None) -> Activation:
@@ -133,9 +134,9 @@ class Writer(Reader):
             ledger.set_caps(self, name, caps)
         for charge in commit.charges:
             ledger.charge(self, stream, charge)
-        if commit.card:
-            self.put_card(stream, commit.card)
-        woken = self.enqueue(commit.letters, stream)
+        if commit.listing_row:
+            self.put_row(stream, commit.listing_row)
+        woken = self.enqueue(commit.envelopes, stream)
         arrived = self.inbox(stream, commit.seen)
         if commit.release and not arrived:
             execute("UPDATE streams SET due = 0 WHERE id = ?", (stream,))

@@ -3,20 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, SegueError
 
 if TYPE_CHECKING:
     from orchestrator.client.api import Client
-    from orchestrator.client.compaction import Compacted
-    from orchestrator.client.follow import Result
+    from orchestrator.verbs.compaction import Compacted
+    from orchestrator.verbs.follow import Result
 
 __all__ = ["BadInput", "Client", "Compacted", "Result", "SegueError"]
 
 # Every command imports this package, and most have no use for these.
-_ON_DEMAND = {"Client": "api", "Compacted": "compaction", "Result": "follow"}
+_ON_DEMAND = {"Client": "client.api", "Compacted": "verbs.compaction", "Result": "verbs.follow"}
 
 
 def __getattr__(name: str) -> object:
     if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"orchestrator.client.{_ON_DEMAND[name]}"), name)
+    return getattr(import_module(f"orchestrator.{_ON_DEMAND[name]}"), name)

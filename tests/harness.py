@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.client.connection import Connection
+from orchestrator.verbs.connection import Connection
 
 COMMAND = str(Path(sys.executable).with_name("segue"))
 KEY_NAME, KEY = "TEST_MODEL_KEY", "dummy-key"

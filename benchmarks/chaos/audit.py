@@ -87,8 +87,8 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
 
 
 def _done(trial: Trial, task: dict[str, Any]) -> bool:
-    listed = trial.reader.card(task["session"] or "")
-    return listed is not None and not listed.parked and listed.card["outcome"] == "done"
+    listed = trial.reader.listing_row(task["session"] or "")
+    return listed is not None and not listed.parked and listed.listing_row["outcome"] == "done"
 
 
 def _stop(trial: Trial) -> list[str]:

@@ -18,9 +18,9 @@ import psutil
 from benchmarks.chaos.cluster import HEAD, PROGRAMS, RAY_ADDRESS, WORKERS, Cluster, until
 from benchmarks.chaos.workload import KEY, Model
 from eventstore.reader import Reader
-from orchestrator.home import database
-from orchestrator.link import Link
 from orchestrator.session.commands import COMMANDS, Pin
+from orchestrator.system.home import database
+from orchestrator.transport.link import Link
 
 USD_A_TASK = 0.02
 """Too little to finish with, so the cap is reached and raised several times."""
@@ -126,7 +126,7 @@ class Trial:
             if head := self.reader.head(session):
                 self.seen[session, head.seq] = self.reader.digest(session, head.seq)
         name, session = secrets.token_hex(6), self._random.choice(sessions)
-        self.link.send([COMMANDS.letter(name, session, Pin(text=f"Note {name}"))])
+        self.link.send([COMMANDS.envelope(name, session, Pin(text=f"Note {name}"))])
         self.acknowledged[name] = session
 
     def _kill_something(self) -> None:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from benchmarks.retention import run
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.retention", description="Measures retention.")
 parser.add_argument("corpus", type=Path, nargs="?", default=os.environ.get("SEGUE_CORPUS"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.retention import scorer
-from orchestrator.context.items import Entry, Item, Reply, Result
+from orchestrator.model.items import Entry, Item, Reply, Result
 from orchestrator.transcripts.contract import Boundary, Said
 from orchestrator.transcripts.history import fold, paired
 from orchestrator.transcripts.read import open_transcript

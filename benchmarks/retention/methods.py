@@ -9,11 +9,11 @@ from pathlib import Path
 from benchmarks.retention.cuts import text_of
 from orchestrator.config.load import load_team
 from orchestrator.context import compaction, gauge
-from orchestrator.context.items import Entry, Message, ModelFacts, Prompt, Reply, Result
 from orchestrator.context.view import Context, rewritten
-from orchestrator.errors import SegueError
+from orchestrator.model.answers import Failure
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Entry, Message, ModelFacts, Prompt, Reply, Result
 from orchestrator.providers import api
-from orchestrator.providers.contract import Failure
 
 Method = Callable[[Sequence[Entry], int], tuple[str, int]]
 """From entries and a budget, to a text and its tokens."""

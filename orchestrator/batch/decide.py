@@ -7,9 +7,9 @@ from typing import assert_never
 from eventstore.records import Commit
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch
-from orchestrator.config.spec import Budget
-from orchestrator.context.items import Message
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Message
+from orchestrator.model.team import Budget
 from orchestrator.session.commands import COMMANDS, Report, SetCap, Start
 from orchestrator.session.draft import caps
 from orchestrator.session.events import CapChanged
@@ -84,4 +84,4 @@ def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
             "pots": {batch.pot: batch.cap},
         }
         start = Start(setup=common.model_copy(update=own), message=Message(origin="user", text=task.prompt))
-        commit.letters.append(COMMANDS.letter(f"{batch.id}:{batch.seq}", event.session, start))
+        commit.envelopes.append(COMMANDS.envelope(f"{batch.id}:{batch.seq}", event.session, start))

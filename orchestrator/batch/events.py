@@ -1,6 +1,6 @@
 """What a batch is asked, and what happens to it. These records are the stored format."""
 
-from orchestrator.record import Catalogue, Record
+from orchestrator.model.record import Catalogue, Record
 from orchestrator.session.commands import Report, SetCap
 from orchestrator.session.events import CapChanged, Outcome, Setup
 

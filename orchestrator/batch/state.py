@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, assert_never
 
 from orchestrator.batch import events as e
-from orchestrator.config.spec import Budget
+from orchestrator.model.team import Budget
 from orchestrator.session.events import CapChanged
 
 

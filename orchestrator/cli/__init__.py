@@ -6,7 +6,7 @@ import sys
 
 from eventstore.errors import StoreError
 from orchestrator.cli.output import note
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
 
 
 def main() -> None:

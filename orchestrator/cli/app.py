@@ -8,21 +8,21 @@ from orchestrator.cli import (
     approvals,
     batch,
     budget,
-    care,
     check,
     compact,
     context,
     cost,
-    demo,
     engine,
     exchange,
     listing,
+    maintenance,
     moves,
     replay,
     tabs,
     talk,
     ui,
 )
+from orchestrator.cli.demo import command as demo
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -32,7 +32,7 @@ for panel, groups in {
     "Manage context": (context, cost, compact),
     "Move context": (moves, exchange),
     "Work in tabs": (ui,),
-    "Look after data": (care,),
+    "Look after data": (maintenance,),
     "Run the engine": (engine,),
 }.items():
     for group in groups:

@@ -39,8 +39,8 @@ def _answer(request: str, approved: bool, text: str, detach: bool, as_json: bool
     from dataclasses import asdict
 
     from orchestrator.cli.output import note
-    from orchestrator.client import sessions
-    from orchestrator.client.follow import Result, follow
+    from orchestrator.verbs import sessions
+    from orchestrator.verbs.follow import Result, follow
 
     connection = o.connect()
     session = sessions.approve(connection, request, approved, o.text_or_input(text))

@@ -13,11 +13,11 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import STATUS_STYLES, Cell, note, say, say_json, table, write
-from orchestrator.errors import BadInput
-from orchestrator.text import one_line, usd
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.client.batches import Progress, Summary
+    from orchestrator.verbs.batches import Progress, Summary
 
 app = typer.Typer()
 _ORDER = ("done", "failed", "waiting", "running", "queued")
@@ -99,8 +99,8 @@ def batch(
     as_json: o.Json = False,
 ) -> None:
     """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
-    from orchestrator.batch.task_file import seconds
-    from orchestrator.client import batches
+    from orchestrator.config.task_file import seconds
+    from orchestrator.verbs import batches
 
     if patches and not worktree:
         raise BadInput("--patches collects what tasks change in their worktrees. Add --worktree.")
@@ -177,7 +177,7 @@ def _print(summary: "Summary", brief: bool) -> None:
 
 def _conclude(summary: "Summary") -> int:
     """Says what to do next, and returns the exit code."""
-    from orchestrator.client.budgets import stopped_by
+    from orchestrator.verbs.budgets import stopped_by
 
     statuses, needs = {row.status for row in summary.tasks}, {row.need for row in summary.tasks}
     if summary.max_cost and (unknown := summary.counted_usd - (summary.cost_usd or 0)) > 0.00005:

@@ -6,8 +6,8 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
-from orchestrator.errors import BadInput
-from orchestrator.text import usd
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import usd
 
 app = typer.Typer()
 
@@ -29,11 +29,11 @@ def budget(
     """Show what each of a session's budgets has used, or change a cap and go on with what it paused."""
     from dataclasses import asdict
 
-    from orchestrator.batch.task_file import seconds
     from orchestrator.cli import live
-    from orchestrator.client import budgets
-    from orchestrator.client.follow import Result, blocker, follow
-    from orchestrator.config.spec import Budget
+    from orchestrator.config.task_file import seconds
+    from orchestrator.model.team import Budget
+    from orchestrator.verbs import budgets
+    from orchestrator.verbs.follow import Result, blocker, follow
 
     connection = o.connect()
     archive = connection.archive

@@ -8,13 +8,13 @@ import typer
 
 from orchestrator.cli import compact, context, cost, live
 from orchestrator.cli.output import note, say
-from orchestrator.client import sessions, tabs
-from orchestrator.client.connection import Connection
-from orchestrator.client.follow import Observer, Result
 from orchestrator.config.expand import expand_prose
-from orchestrator.config.spec import Agent
-from orchestrator.errors import SegueError
-from orchestrator.keys import Keys
+from orchestrator.config.keys import Keys
+from orchestrator.model.errors import SegueError
+from orchestrator.model.team import Agent
+from orchestrator.verbs import sessions, tabs
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.follow import Observer, Result
 
 Start = Callable[[str, Observer], Result]
 _HELP = "/compact [INSTRUCTIONS], /context, /cost, /pin TEXT, /exit. Ctrl-C interrupts a turn; Ctrl-D leaves."

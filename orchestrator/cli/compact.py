@@ -7,11 +7,11 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
-from orchestrator.errors import BadInput
-from orchestrator.text import usd
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import usd
 
 if TYPE_CHECKING:
-    from orchestrator.client.compaction import Compacted
+    from orchestrator.verbs.compaction import Compacted
 
 app = typer.Typer()
 _NAMES_SHOWN = 12
@@ -38,8 +38,8 @@ def compact(
 ) -> None:
     """Compact a session at its next safe point, and print the receipt."""
     from orchestrator.cli.live import show_stages
-    from orchestrator.client import compaction, sessions
     from orchestrator.session.commands import Compact
+    from orchestrator.verbs import compaction, sessions
 
     if undo and (dry_run or instructions or budget or no_model or new_tab or detach):
         raise BadInput("--undo takes no other option.")
@@ -102,8 +102,8 @@ def pin(
     as_json: o.Json = False,
 ) -> None:
     """Add text that survives every compaction, word for word."""
-    from orchestrator.client import sessions
     from orchestrator.session.commands import Pin
+    from orchestrator.verbs import sessions
 
     connection = o.connect()
     name = connection.archive.resolve(session)
@@ -120,8 +120,8 @@ def unpin(
     as_json: o.Json = False,
 ) -> None:
     """Remove a pin. The text may be left out if there is just one."""
-    from orchestrator.client import sessions
     from orchestrator.session.commands import Unpin
+    from orchestrator.verbs import sessions
 
     connection = o.connect()
     name = connection.archive.resolve(session)

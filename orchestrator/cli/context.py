@@ -7,11 +7,11 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, say, say_json, table, warn_full
-from orchestrator.text import fill, one_line
+from orchestrator.model.text import fill, one_line
 
 if TYPE_CHECKING:
-    from orchestrator.client.archive import Info
     from orchestrator.context.gauge import Gauge
+    from orchestrator.queries.archive import Info
     from orchestrator.session.state import State
 
 app = typer.Typer()

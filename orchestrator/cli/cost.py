@@ -7,7 +7,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
-from orchestrator.text import usd
+from orchestrator.model.text import usd
 
 app = typer.Typer()
 
@@ -19,7 +19,7 @@ def cost(
     as_json: o.Json = False,
 ) -> None:
     """Show what a session has cost, by model, call and sub-agent."""
-    from orchestrator.client.costs import by_model, costs
+    from orchestrator.queries.costs import by_model, costs
 
     archive = o.archive()
     found = costs(archive, archive.resolve(session))

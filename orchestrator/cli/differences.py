@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from orchestrator.cli.output import Style, say
-from orchestrator.replay.diff import Cache, Change, Difference
-from orchestrator.text import one_line
+from orchestrator.model.text import one_line
+from orchestrator.queries.diff import Cache, Change, Difference
 
 _SIGNS: dict[str, tuple[str, Style]] = {
     "added": ("+", "green"),

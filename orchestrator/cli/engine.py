@@ -6,11 +6,11 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import Style, note, say, say_json, table
-from orchestrator.errors import BadInput
-from orchestrator.home import find_home
+from orchestrator.model.errors import BadInput
+from orchestrator.system.home import find_home
 
 if TYPE_CHECKING:
-    from orchestrator.link import Link
+    from orchestrator.transport.link import Link
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ _LEVEL_STYLES: dict[str, Style] = {"ok": "green", "warning": "yellow", "problem"
 
 
 def _link() -> "Link":
-    from orchestrator.link import Link
+    from orchestrator.transport.link import Link
 
     return Link(find_home())
 
@@ -109,7 +109,7 @@ def _note_problems(found: dict[str, Any]) -> None:
 @app.command()
 def doctor(as_json: o.Json = False) -> None:
     """Check the install, the state directory, the log and the engine. Exit 1 if something needs mending."""
-    from orchestrator.doctor import examine
+    from orchestrator.verbs.doctor import examine
 
     findings = list(examine(find_home()))
     healthy = all(finding.level != "problem" for finding in findings)

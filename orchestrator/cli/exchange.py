@@ -8,7 +8,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 app = typer.Typer()
 
@@ -39,7 +39,7 @@ def import_(
             raise BadInput("Name the transcript to go on with. `segue import` alone lists them.")
         _list(cwd, as_json)
         return
-    from orchestrator.client.imports import import_file
+    from orchestrator.verbs.imports import import_file
 
     connection = o.connect()
     team = o.read_team(connection, agent_file, model) if agent_file else None
@@ -50,8 +50,8 @@ def import_(
         say_json(asdict(done))
         return
     unit = "event" if done.format == "bundle" else "item"
-    kin, count = "related session" if done.format == "bundle" else "sub-agent", len(done.children)
-    others = f", with {count} {kin}{'s' * (count > 1)}" if count else ""
+    related, count = "related session" if done.format == "bundle" else "sub-agent", len(done.children)
+    others = f", with {count} {related}{'s' * (count > 1)}" if count else ""
     news = f"{done.added:,} new {unit}{'s' * (done.added != 1)}" if done.added else "nothing new"
     note(f"Imported {news} ({done.format}){others}.")
     info = connection.archive.info(done.session)
@@ -68,7 +68,7 @@ def _list(cwd: Path | None, as_json: bool) -> None:
     import os
     from datetime import datetime
 
-    from orchestrator.text import one_line
+    from orchestrator.model.text import one_line
     from orchestrator.transcripts.find import find_transcripts
 
     place = (cwd or Path()).expanduser().resolve()
@@ -122,7 +122,7 @@ def export(
     """Write a session as a page, a document, a Claude Code or Codex session, or a bundle that replays."""
     from dataclasses import asdict
 
-    from orchestrator.client import exports
+    from orchestrator.verbs import exports
 
     connection = o.connect()
     name, chosen = connection.archive.resolve(session), exports.format_named(format, output)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.cli.output import say
-from orchestrator.context.items import Call, Entry, Item, Message, Prompt, Reply, Result, Text, handle
+from orchestrator.model.items import Call, Entry, Item, Message, Prompt, Reply, Result, Text, handle
 from orchestrator.transcripts.contract import Marker
 
 _RESULT_LINES = 12

@@ -7,8 +7,8 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
-from orchestrator.client.archive import Info
-from orchestrator.text import fill, one_line, usd
+from orchestrator.model.text import fill, one_line, usd
+from orchestrator.queries.archive import Info
 
 if TYPE_CHECKING:
     from eventstore.records import Stored
@@ -50,7 +50,7 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List sessions as a tree, with each one's gauge and cost."""
-    from orchestrator.link import Link
+    from orchestrator.transport.link import Link
 
     most = limit or (None if everything else _NEWEST)
     archive = o.archive()
@@ -80,8 +80,8 @@ def show(
 ) -> None:
     """Print the whole conversation, with what was compacted away."""
     from orchestrator.cli.items import as_data, print_item
-    from orchestrator.client import tabs
-    from orchestrator.client.conversation import conversation, counts
+    from orchestrator.queries.conversation import conversation, counts
+    from orchestrator.verbs import tabs
 
     archive = o.archive()
     info = archive.info(archive.resolve(session))
@@ -113,7 +113,7 @@ def log(
     as_json: o.Json = False,
 ) -> None:
     """Print a session's events. With --json, one object a line."""
-    from orchestrator.replay.gist import gist
+    from orchestrator.queries.gist import gist
     from orchestrator.session.fold import decode
 
     archive, seen = o.archive(), 0

@@ -7,16 +7,16 @@ from dataclasses import asdict
 import typer
 
 from orchestrator.cli.output import Style, note, say_json, warn_full, write
-from orchestrator.client import sessions
-from orchestrator.client.compaction import stage
-from orchestrator.client.connection import Connection
-from orchestrator.client.conversation import marker
-from orchestrator.client.follow import Observer, Result, Update, brief, follow
 from orchestrator.config.settings import Settings, context_warning, load_settings
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line, visible
+from orchestrator.queries.conversation import marker
 from orchestrator.session import events as e
-from orchestrator.text import one_line, visible
-from orchestrator.wire import Delta
+from orchestrator.transport.wire import Delta
+from orchestrator.verbs import sessions
+from orchestrator.verbs.compaction import stage
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.follow import Observer, Result, Update, brief, follow
 
 INTERRUPTED = 130
 

@@ -7,10 +7,10 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.client.moves import Moved
+    from orchestrator.verbs.moves import Moved
 
 app = typer.Typer()
 _Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session whose context is taken.")]
@@ -26,7 +26,7 @@ def fork(
     as_json: o.Json = False,
 ) -> None:
     """Start a new session from any safe point of another, and print its id."""
-    from orchestrator.client import forks
+    from orchestrator.verbs import forks
 
     connection = o.connect()
     copy = forks.fork(connection, connection.archive.resolve(session), at, title=title)
@@ -45,7 +45,7 @@ def merge(
     as_json: o.Json = False,
 ) -> None:
     """Open a new tab with both histories. The two sessions stay as they are."""
-    from orchestrator.client import moves
+    from orchestrator.verbs import moves
 
     connection = o.connect()
     first, second = map(connection.archive.resolve, (source, target))
@@ -70,7 +70,7 @@ def transfer(
     as_json: o.Json = False,
 ) -> None:
     """Hand a context to another session, another agent, Claude Code or Codex. No model is called."""
-    from orchestrator.client import moves
+    from orchestrator.verbs import moves
 
     connection, clean = o.connect(), not verbatim
     giver, tool, file = connection.archive.resolve(source), to.strip().lower(), _agent_file(to)

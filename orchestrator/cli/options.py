@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.output import note
-from orchestrator.client.archive import Archive
-from orchestrator.errors import BadInput
-from orchestrator.home import find_home
+from orchestrator.model.errors import BadInput
+from orchestrator.queries.archive import Archive
+from orchestrator.system.home import find_home
 
 if TYPE_CHECKING:
-    from orchestrator.client.connection import Connection
-    from orchestrator.config.spec import Team
+    from orchestrator.model.team import Team
+    from orchestrator.verbs.connection import Connection
 
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
 AgentFile = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file.")]
@@ -45,7 +45,7 @@ def archive() -> Archive:
 
 
 def connect() -> "Connection":
-    from orchestrator.client.connection import Connection
+    from orchestrator.verbs.connection import Connection
 
     connection = Connection()
     connection.warn = lambda problem: note(problem, "yellow")

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Literal, TextIO
 
-from orchestrator.text import visible
+from orchestrator.model.text import visible
 
 Style = Literal["", "dim", "bold", "red", "orange", "yellow", "green", "cyan"]
 Cell = str | tuple[str, Style]

@@ -7,9 +7,9 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
-from orchestrator.client.archive import Archive
-from orchestrator.errors import BadInput
-from orchestrator.text import one_line
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line
+from orchestrator.queries.archive import Archive
 
 app = typer.Typer()
 Text = Annotated[
@@ -55,7 +55,7 @@ def replay(
 
 def _verify(archive: Archive, session: str, as_json: bool) -> None:
     from eventstore.errors import Damaged
-    from orchestrator.replay.verify import verify
+    from orchestrator.queries.verify import verify
 
     try:
         counts = verify(archive.reader, session)._asdict()
@@ -72,7 +72,7 @@ def _verify(archive: Archive, session: str, as_json: bool) -> None:
 
 def _diff(archive: Archive, session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
     from orchestrator.cli.differences import difference_as_data, print_difference
-    from orchestrator.replay.diff import diff
+    from orchestrator.queries.diff import diff
 
     found = diff(archive.reader, session, *numbers)
     if as_json:
@@ -82,7 +82,7 @@ def _diff(archive: Archive, session: str, numbers: tuple[int, int], full: bool, 
 
 
 def _request(archive: Archive, session: str, number: int) -> None:
-    from orchestrator.replay.requests import request_body
+    from orchestrator.queries.requests import request_body
 
     body = request_body(archive.reader, session, number)
     if sys.stdout.isatty():
@@ -116,7 +116,7 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find text in any session: messages, replies, tool calls, whole results and summaries."""
-    from orchestrator.replay import search as finder
+    from orchestrator.queries import search as finder
 
     archive, text = o.archive(), o.text_or_input(text)
     only = None if session is None else archive.resolve(session)
@@ -144,7 +144,7 @@ def search(
 def why(session: o.Session, text: Text, as_json: o.Json = False) -> None:
     """Say when text entered a session's context, what took it out, and which requests held it."""
     from orchestrator.cli.stories import print_story
-    from orchestrator.replay.why import why as trace
+    from orchestrator.queries.why import why as trace
 
     archive = o.archive()
     name = archive.resolve(session)

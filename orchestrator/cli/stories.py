@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from orchestrator.cli.output import Style, say
-from orchestrator.replay.why import Step, Story
+from orchestrator.queries.why import Step, Story
 
 _SHOWN = 5
 

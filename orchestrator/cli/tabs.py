@@ -6,13 +6,13 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import STATUS_STYLES, Cell, say, say_json, table
-from orchestrator.errors import BadInput
-from orchestrator.text import one_line
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line
 
 if TYPE_CHECKING:
-    from orchestrator.client.connection import Connection
-    from orchestrator.client.tabs import OpenTab
-    from orchestrator.workspace.tabs import Which
+    from orchestrator.tabs.workspace import Which
+    from orchestrator.verbs.connection import Connection
+    from orchestrator.verbs.tabs import OpenTab
 
 app = typer.Typer(no_args_is_help=True, help="Arrange the tabs that `segue ui` shows.")
 
@@ -34,7 +34,7 @@ def _named(session: str) -> tuple["Connection", str]:
 
 
 def _done(connection: "Connection", session: str, as_json: bool, words: str) -> None:
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     if as_json:
         found = [_data(each) for each in tabs.listed(connection.archive) if each.session == session]
@@ -49,7 +49,7 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List the tabs from left to right."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     found = [each for each in tabs.listed(o.archive()) if each.unread or not unread_only]
     if as_json:
@@ -73,7 +73,7 @@ def ls(
 @app.command("open")
 def open_(session: o.Session, as_json: o.Json = False) -> None:
     """Give a session a tab. Sub-agents and batch tasks have none until then."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection, name = _named(session)
     tabs.open_tab(connection, name)
@@ -90,7 +90,7 @@ def close(
     as_json: o.Json = False,
 ) -> None:
     """Close tabs. Their sessions go on, and nothing is deleted."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     if others + left + right > 1:
         raise BadInput("Give only one of --others, --left and --right.")
@@ -111,7 +111,7 @@ def close(
 @app.command()
 def reopen(as_json: o.Json = False) -> None:
     """Put the most recently closed tab back where it was. The last 25 are remembered."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection = o.connect()
     if not connection.archive.open():
@@ -127,7 +127,7 @@ def rename(
     as_json: o.Json = False,
 ) -> None:
     """Rename a tab and its session."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection, name = _named(session)
     _done(connection, name, as_json, f"Renamed {name} to {tabs.rename(connection, name, title)}")
@@ -140,7 +140,7 @@ def star(
     as_json: o.Json = False,
 ) -> None:
     """Star a tab."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection, name = _named(session)
     tabs.star(connection, name, not off)
@@ -150,7 +150,7 @@ def star(
 @app.command()
 def unread(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as unread. New output does so too."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection, name = _named(session)
     tabs.mark_unread(connection, name)
@@ -160,7 +160,7 @@ def unread(session: o.Session, as_json: o.Json = False) -> None:
 @app.command()
 def read(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as read."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection, name = _named(session)
     tabs.mark_read(connection, name)
@@ -174,7 +174,7 @@ def move(
     as_json: o.Json = False,
 ) -> None:
     """Move a tab to one end."""
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     connection, name = _named(session)
     tabs.move(connection, name, to)

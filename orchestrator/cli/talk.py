@@ -8,11 +8,11 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.client.connection import Connection
-    from orchestrator.client.follow import Observer, Result
+    from orchestrator.verbs.connection import Connection
+    from orchestrator.verbs.follow import Observer, Result
 
 app = typer.Typer()
 _FROM_INPUT = "`-` reads it from standard input."
@@ -26,7 +26,7 @@ def _turn(
     detach: bool,
 ) -> None:
     from orchestrator.cli import live
-    from orchestrator.client import tabs
+    from orchestrator.verbs import tabs
 
     ask = live.interactive() and not as_json
     result = live.see_through(connection, live.Printer(session, as_json), begin, ask=ask)
@@ -52,8 +52,8 @@ def run(
 ) -> None:
     """Start a session. With no prompt, on a terminal, it is a chat."""
     from orchestrator.cli import chat, live
-    from orchestrator.client import sessions
-    from orchestrator.client.connection import new_session_id
+    from orchestrator.verbs import sessions
+    from orchestrator.verbs.connection import new_session_id
 
     connection, session = o.connect(), new_session_id()
     team = o.read_team(connection, file, model)
@@ -101,8 +101,8 @@ def send(
     as_json: o.Json = False,
 ) -> None:
     """Queue a message. A busy session takes it at its next safe point."""
-    from orchestrator.client import sessions
     from orchestrator.session.events import SessionChanged
+    from orchestrator.verbs import sessions
 
     connection = o.connect()
     name, message = connection.archive.resolve(session), o.text_or_input(text)
@@ -135,8 +135,8 @@ def spawn(
     as_json: o.Json = False,
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
-    from orchestrator.client import sessions
-    from orchestrator.client.connection import new_session_id
+    from orchestrator.verbs import sessions
+    from orchestrator.verbs.connection import new_session_id
 
     connection, child = o.connect(), new_session_id()
     name, text = connection.archive.resolve(parent), o.text_or_input(task)
@@ -153,7 +153,7 @@ def spawn(
 
 def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
     from orchestrator.cli import live
-    from orchestrator.client import sessions
+    from orchestrator.verbs import sessions
 
     connection = o.connect()
     name = connection.archive.resolve(session)
@@ -205,7 +205,7 @@ def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     from dataclasses import asdict
 
     from orchestrator.cli.output import say_json
-    from orchestrator.client import sessions
+    from orchestrator.verbs import sessions
 
     connection = o.connect()
     result = sessions.interrupt(connection, connection.archive.resolve(session))

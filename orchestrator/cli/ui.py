@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 app = typer.Typer()
 

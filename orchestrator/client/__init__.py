@@ -1,1 +1,1 @@
-"""What users can do, apart from how they ask. It reads the database and sends commands to the engine."""
+"""The verbs as Python methods."""

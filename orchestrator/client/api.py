@@ -4,14 +4,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.client import compaction, forks, sessions
-from orchestrator.client.compaction import Compacted
-from orchestrator.client.connection import Connection
-from orchestrator.client.follow import Result
 from orchestrator.config.load import load_team
-from orchestrator.errors import BadInput
-from orchestrator.replay.requests import request_body
+from orchestrator.model.errors import BadInput
+from orchestrator.queries.requests import request_body
 from orchestrator.session.commands import Compact, Pin
+from orchestrator.verbs import compaction, forks, sessions
+from orchestrator.verbs.compaction import Compacted
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.follow import Result
 
 
 class Client:

@@ -10,9 +10,9 @@ from orchestrator.config.models import Models, read_threshold
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.rules import read_permissions
 from orchestrator.config.slash import COMMAND_PLACEHOLDER
-from orchestrator.config.spec import Agent, Hook, HookEvent, OutputSchema, Permissions, SlashCommand
 from orchestrator.config.toolsets import Fields, read_toolsets
 from orchestrator.config.values import Section, Value, json_text
+from orchestrator.model.team import Agent, Hook, HookEvent, OutputSchema, Permissions, SlashCommand
 
 _BANG = re.compile(r"(?<!\S)!(?:`[^`\n]+`|\w+\([^)\n]{0,60}\)?)")
 _SWITCHES = ("worktree", "add_date", "add_environment_info", "add_description_parameter")

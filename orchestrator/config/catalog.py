@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.config.spec import Api
+from orchestrator.model.team import Api
 
 
 @dataclass(frozen=True)

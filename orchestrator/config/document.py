@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from orchestrator.config.problems import Problems, paste_damage, quoted
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 MAX_BYTES = 1024 * 1024
 MAX_NESTING = 64

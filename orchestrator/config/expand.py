@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ENV = rf"""\$\{{\s*env\.(?P<env>{_NAME})\s*(?:\|\|\s*(?P<default>"[^"\n]*"|'[^'\n]*')\s*)?\}}"""

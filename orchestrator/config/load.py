@@ -11,10 +11,10 @@ from orchestrator.config.models import Models
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.rules import ToolNames, read_permissions
 from orchestrator.config.secrets import check_secrets
-from orchestrator.config.spec import MAX_DEPTH, Agent, Budget, Team
 from orchestrator.config.toolsets import read_servers
 from orchestrator.config.values import Section, Value
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import MAX_DEPTH, Agent, Budget, Team
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from orchestrator.config.catalog import API_TYPES, BUILT_IN, SPELLINGS, UNSUPPORTED, BuiltIn
 from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.secrets import looks_like_key
-from orchestrator.config.spec import DEFAULT_THRESHOLD, Api, Choice, Model, Price
 from orchestrator.config.values import Section, Value, json_text, read_url
+from orchestrator.model.team import DEFAULT_THRESHOLD, Api, Choice, Model, Price
 from orchestrator.providers.tuning import SAMPLING, adjustments
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "adaptive")

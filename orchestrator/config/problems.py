@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NoReturn
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 KeyPath = tuple[str | int, ...]
 

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from orchestrator.config.catalog import CORE_TOOLS, TOOLS
 from orchestrator.config.problems import nearest, quoted, suggest
-from orchestrator.config.spec import Agent, Permissions
 from orchestrator.config.values import Section, Value
+from orchestrator.model.team import Agent, Permissions
 
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator.config.problems import Problems, paste_damage, quoted, suggest
-from orchestrator.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, SegueError
 
 FILE_NAME = "settings.toml"
 MAX_BYTES = 64 * 1024

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from orchestrator.config.catalog import KEY_NAMES
 from orchestrator.config.expand import PLACEHOLDER, value_of
-from orchestrator.config.spec import Agent
+from orchestrator.model.team import Agent
 
 _ARGUMENT = (
     r"\$(?P<position>[1-9])(?!\d|[.,]\d)"  # $10 and $1.50 are prices.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLSETS, TOOLS
 from orchestrator.config.problems import quoted, suggest
-from orchestrator.config.spec import PostEdit, Script, Toolset
 from orchestrator.config.values import Section, Value, json_text, read_url
+from orchestrator.model.team import PostEdit, Script, Toolset
 
 TYPES = (
     "filesystem",

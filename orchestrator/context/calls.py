@@ -5,9 +5,9 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from orchestrator.context.items import Call
 from orchestrator.context.tokens import utf8
-from orchestrator.text import one_line
+from orchestrator.model.items import Call
+from orchestrator.model.text import one_line
 
 _PATH_KEYS = {"path", "paths", "filepath", "filename", "file", "notebookpath", "targetfile", "absolutepath"}
 _GIST_KEYS = ("pattern", "query", "url", "description", "task")

@@ -8,9 +8,9 @@ from itertools import groupby
 from orchestrator.context.calls import action
 from orchestrator.context.clip import clip
 from orchestrator.context.exchanges import is_pin, latest_reply, with_calls
-from orchestrator.context.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
 from orchestrator.context.sizes import images, total
 from orchestrator.context.view import Replacement, Rewrite, rewritten
+from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
 
 VERBOSE = 3000
 """Characters of output that stay."""

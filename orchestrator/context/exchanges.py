@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from orchestrator.context.items import Call, Entry, Item, Message, Reply, Result
+from orchestrator.model.items import Call, Entry, Item, Message, Reply, Result
 
 
 def cut_points(view: Sequence[Entry]) -> list[int]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.context import sizes
-from orchestrator.context.items import Bulk, Entry, Message, Prompt, Reply, Result, Thinking
 from orchestrator.context.sizes import size, total
 from orchestrator.context.tokens import estimate, fetch_vocabulary, method
 from orchestrator.context.view import Context, Reading, Rewrite, rewritten
+from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Result, Thinking
 
 __all__ = [
     "Gauge",

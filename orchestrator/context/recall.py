@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator.context.calls import action
 from orchestrator.context.exchanges import is_briefing
-from orchestrator.context.items import Entry, Message, Reply, Result, ToolDef, handle
 from orchestrator.context.tokens import utf8
+from orchestrator.model.items import Entry, Message, Reply, Result, ToolDef, handle
 
 RECALL = ToolDef(
     name="recall",

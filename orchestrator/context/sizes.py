@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from orchestrator.context.items import (
+from orchestrator.context.tokens import estimate, from_bytes, utf8
+from orchestrator.model.items import (
     Bulk,
     Call,
     Entry,
@@ -16,7 +17,6 @@ from orchestrator.context.items import (
     Text,
     Thinking,
 )
-from orchestrator.context.tokens import estimate, from_bytes, utf8
 
 IMAGE_TOKENS = 1600
 """About what providers charge for a screenshot, once they have scaled it down."""

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from orchestrator.context import gauge
 from orchestrator.context.exchanges import latest_reply
-from orchestrator.context.items import Call, Entry, Item, Message, Ref, Reply, Result, handle
 from orchestrator.context.sizes import IMAGE_TOKENS
 from orchestrator.context.view import Context, Replacement, Rewrite
+from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, handle
 
 _PLACEHOLDER = r'\[Trimmed: recall \S+\]|\{"trimmed": "recall \S+"\}'
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.config.spec import DEFAULT_THRESHOLD
-from orchestrator.context.items import Entry, Item, Message, Prompt, Ref, Reply, Thinking, Usage
-from orchestrator.record import Record
+from orchestrator.model.items import Entry, Item, Message, Prompt, Ref, Reply, Thinking, Usage
+from orchestrator.model.record import Record
+from orchestrator.model.team import DEFAULT_THRESHOLD
 
 
 @dataclass(frozen=True, slots=True)

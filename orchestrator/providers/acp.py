@@ -13,12 +13,12 @@ from acp import PROTOCOL_VERSION, Client, RequestError, schema, spawn_agent_proc
 from acp.client.connection import ClientSideConnection
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.config.spec import Model
-from orchestrator.context.items import Usage
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Usage
+from orchestrator.model.team import Model
+from orchestrator.model.text import one_line
 from orchestrator.providers.acp_reports import Asked, Choice, Ended, Json, Report, marks_failure, report
-from orchestrator.text import one_line
-from orchestrator.tools.process import Capture, guarded
+from orchestrator.system.process import Capture, guarded
 
 START_SECONDS = 120
 _STOP_SECONDS = 3

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from orchestrator.context.items import Call, Usage
+from orchestrator.model.items import Call, Usage
 
 Json = Mapping[str, Any]
 Choice = Literal["allow", "reject", "cancel"]
@@ -166,7 +166,7 @@ class ToolUse:
         return own
 
     @property
-    def kin(self) -> list[str]:
+    def related(self) -> list[str]:
         served = [name.rpartition(":")[2] for name in self.aliases if name.startswith("mcp:")]
         return [*_KIN.get(self.kind, ()), *served]
 

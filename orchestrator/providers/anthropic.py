@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
-from orchestrator.config.spec import Model
-from orchestrator.context.items import Text, Usage
-from orchestrator.providers.contract import OnDelta, Stop
+from orchestrator.model.answers import OnDelta, Stop
+from orchestrator.model.items import Text, Usage
+from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.stream import Block, Stream, whole
 from orchestrator.providers.tuning import tuning

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from orchestrator.config.spec import Api, Model
-from orchestrator.context.items import Call, Entry, Prompt, Reply, Thinking
+from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
+from orchestrator.model.items import Call, Entry, Prompt, Reply, Thinking
+from orchestrator.model.team import Api, Model
 from orchestrator.providers import clients, failures
 from orchestrator.providers.anthropic import MessagesBody, MessagesStream
 from orchestrator.providers.chat import ChatBody, ChatStream
 from orchestrator.providers.clients import warm
-from orchestrator.providers.contract import Answer, Encoder, Failure, OnDelta
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.facts import describe
 from orchestrator.providers.responses import ResponsesBody, ResponsesStream

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.config.spec import Model
-from orchestrator.context.items import Image, Text, Usage
-from orchestrator.providers.contract import OnDelta, Stop
+from orchestrator.model.answers import OnDelta, Stop
+from orchestrator.model.items import Image, Text, Usage
+from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body, json_text
 from orchestrator.providers.stream import Block, Stream, openai_usage, whole
 from orchestrator.providers.tuning import tuning

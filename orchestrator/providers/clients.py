@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from orchestrator.collector import collector_paused
-from orchestrator.config.spec import Api, Model
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.gc_pause import gc_paused
+from orchestrator.model.team import Api, Model
 
 _SDKS: dict[Api, str] = {"anthropic": "anthropic", "responses": "openai", "chat": "openai"}
 _CONNECT_SECONDS = 10
@@ -45,7 +45,7 @@ def warm(api: Api) -> None:
     """Imports the API's SDK, which takes seconds, before a call has to wait for it."""
     if sdk := _SDKS.get(api):
         # The transport is otherwise imported by the first call.
-        with collector_paused():
+        with gc_paused():
             for module in (sdk, "httpcore2"):
                 importlib.import_module(module)
         with suppress(ImportError):  # The name is anyio's own affair.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from operator import is_
 from typing import ClassVar
 
-from orchestrator.config.spec import Model, OutputSchema
-from orchestrator.context.items import Entry, Image, Prompt, Thinking, ToolDef
+from orchestrator.model.items import Entry, Image, Prompt, Thinking, ToolDef
+from orchestrator.model.team import Model, OutputSchema
 from orchestrator.providers.turns import Json, Mender, ModelTurn, Rules, Turn, UserTurn, legal_name
 
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode

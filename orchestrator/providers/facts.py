@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import quote
 
 from orchestrator.config.catalog import BUILT_IN
-from orchestrator.config.spec import Model, Price
-from orchestrator.context.items import ModelFacts
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import ModelFacts
+from orchestrator.model.team import Model, Price
 from orchestrator.providers import clients
 from orchestrator.providers.tuning import thinking_tokens
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
-from orchestrator.providers.contract import Failure, FailureKind
+from orchestrator.model.answers import Failure, FailureKind
 
 _LONGEST_WAIT = 300.0
 _OVERFLOW = re.compile(

@@ -1,7 +1,7 @@
 """What calls cost, in USD. An unknown price gives None, never zero."""
 
-from orchestrator.config.spec import Model, Price
-from orchestrator.context.items import Usage
+from orchestrator.model.items import Usage
+from orchestrator.model.team import Model, Price
 
 _MILLION = 1_000_000
 # Tokenizers differ by less than a factor of two, and in short prompts by whatever the template adds.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from orchestrator.config.spec import Model
-from orchestrator.context.items import Text, Usage
-from orchestrator.providers.contract import OnDelta
+from orchestrator.model.answers import OnDelta
+from orchestrator.model.items import Text, Usage
+from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body, json_text
 from orchestrator.providers.stream import Block, Stream, openai_usage, whole
 from orchestrator.providers.tuning import tuning

@@ -5,10 +5,10 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from orchestrator.config.spec import Model
-from orchestrator.context.items import Call, Reply, Text, Thinking, Usage
+from orchestrator.model.answers import Answer, Failure, OnDelta, Stop
+from orchestrator.model.items import Call, Reply, Text, Thinking, Usage
+from orchestrator.model.team import Model
 from orchestrator.providers import failures
-from orchestrator.providers.contract import Answer, Failure, OnDelta, Stop
 from orchestrator.providers.turns import Json
 
 Block = Text | Call | Thinking

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
 
 Json = dict[str, Any]
 Part = str | Image

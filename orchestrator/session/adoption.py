@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from orchestrator.context.clean import clean
 from orchestrator.context.compaction import CannotShrink, extractive
 from orchestrator.context.gauge import total
-from orchestrator.context.items import Entry, Message, Ref
 from orchestrator.context.view import Context, Rewrite, rewritten, without_thinking
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Entry, Message, Ref
 from orchestrator.session.commands import Adopt
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextAdopted, ContextRewritten, MessageAdded

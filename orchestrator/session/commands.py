@@ -1,8 +1,8 @@
 """What a session can be asked to do. Commands wait on disk, so these records are stored formats too."""
 
-from orchestrator.config.spec import Budget
-from orchestrator.context.items import Message
-from orchestrator.record import Catalogue, Record
+from orchestrator.model.items import Message
+from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.team import Budget
 from orchestrator.session.events import ContextExported, ItemImported, Move, Outcome, SessionChanged, Setup
 
 

@@ -4,9 +4,10 @@ from typing import Literal, assert_never
 
 from orchestrator.context.compaction import ineligible
 from orchestrator.context.gauge import estimate, measure
-from orchestrator.context.items import Message
 from orchestrator.context.view import Rewrite
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Message
+from orchestrator.model.tools import Output
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import external, team, turn
@@ -15,7 +16,6 @@ from orchestrator.session.draft import Draft
 from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer, refuse
 from orchestrator.session.state import OpenCall, State
-from orchestrator.tools.contract import Output
 
 Effect = Literal["compact", "tools", "end", "ask", "follow"]
 _PIN_SHARE = 0.25

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from eventstore.records import Amount, Charge, Commit, Stored
-from orchestrator.config.spec import Budget
-from orchestrator.context.items import Ref, Usage, blob_name
+from orchestrator.model.items import Ref, Usage, blob_name
+from orchestrator.model.team import Budget
 from orchestrator.session import events as e
 from orchestrator.session.commands import COMMANDS, Command
 from orchestrator.session.evolve import Resolve, evolve
@@ -58,7 +58,7 @@ class Draft:
     def post(self, stream: str, command: Command) -> None:
         """Queues a command for another stream, in the same transaction as the event just recorded."""
         name = f"{self.state.id}:{self.state.seq}:{stream}:{COMMANDS.name(command)}"
-        self.commit.letters.append(COMMANDS.letter(name, stream, command))
+        self.commit.envelopes.append(COMMANDS.envelope(name, stream, command))
 
     def keep(self, data: bytes) -> str:
         name = blob_name(data)

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from orchestrator.config.spec import Budget, Permissions, Team
 from orchestrator.context.compaction import Plan
-from orchestrator.context.items import Item, Message, ModelFacts, Prompt, Reply, Result, Usage
 from orchestrator.context.view import Rewrite
-from orchestrator.providers.contract import Failure, Stop
-from orchestrator.record import Catalogue, Record
-from orchestrator.tools.contract import Note
+from orchestrator.model.answers import Failure, Stop
+from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, Result, Usage
+from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.team import Budget, Permissions, Team
+from orchestrator.model.tools import Note
 
 Outcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""

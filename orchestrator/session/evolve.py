@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import assert_never
 
-from orchestrator.context.items import Entry, Item, Message, Usage
 from orchestrator.context.view import Reading, Rewrite, rewritten, without_thinking
+from orchestrator.model.items import Entry, Item, Message, Usage
 from orchestrator.session import events as e
 from orchestrator.session import external
 from orchestrator.session.state import Checkpoint, Compaction, OpenCall, Request, State, Turn

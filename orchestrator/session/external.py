@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.context.compaction.quoting import said, speaker, words
-from orchestrator.context.items import Call, Entry, Image, Message, Reply, Result, Usage
 from orchestrator.context.view import Reading
+from orchestrator.model.items import Call, Entry, Image, Message, Reply, Result, Usage
 from orchestrator.session import events as e
 from orchestrator.session.state import External, OpenCall, State
 

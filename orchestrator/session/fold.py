@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from eventstore.errors import Damaged
 from eventstore.records import Stored
-from orchestrator.collector import collector_paused
+from orchestrator.model.gc_pause import gc_paused
 from orchestrator.session.events import EVENTS, Event
 from orchestrator.session.evolve import evolve
 from orchestrator.session.state import State
@@ -31,7 +31,7 @@ class Lineage:
         return self._states[stream, at]
 
     def fold(self, state: State, events: Iterable[Stored]) -> State:
-        with collector_paused():
+        with gc_paused():
             for stored in events:
                 self.apply(state, stored, decode(stored))
         return state

@@ -1,8 +1,8 @@
 """Taking in a stretch of another tool's transcript. Whatever the session holds already is skipped."""
 
 from orchestrator.context import sizes
-from orchestrator.context.items import Entry, Message, Ref, Reply, Result
 from orchestrator.context.view import Replacement, Rewrite, rewritten
+from orchestrator.model.items import Entry, Message, Ref, Reply, Result
 from orchestrator.session.commands import Cut, Import
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextRewritten, ItemImported

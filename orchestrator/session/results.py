@@ -1,11 +1,11 @@
 """Answering a tool call, within the room that the context has for it."""
 
 from orchestrator.context.clip import allowance, clip
-from orchestrator.context.items import Call, Image, Result, handle
+from orchestrator.model.items import Call, Image, Result, handle
+from orchestrator.model.tools import Output
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import NoteWritten, ToolFinished
 from orchestrator.session.state import State
-from orchestrator.tools.contract import Output
 
 
 def room(state: State) -> int | None:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from orchestrator.config.spec import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
 from orchestrator.context.compaction import Plan
-from orchestrator.context.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.context.view import Context, Reading
-from orchestrator.providers.contract import Stop
+from orchestrator.model.answers import Stop
+from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
+from orchestrator.model.team import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
+from orchestrator.model.tools import Note
 from orchestrator.session.events import (
     ApprovalRequested,
     ChildFinished,
@@ -20,7 +21,6 @@ from orchestrator.session.events import (
     TurnEnded,
     TurnPaused,
 )
-from orchestrator.tools.contract import Note
 
 Status = Literal["running", "idle", "waiting", "failed"]
 

@@ -4,16 +4,16 @@ import hashlib
 import json
 from typing import Any
 
-from orchestrator.config.spec import MAX_DEPTH, Agent, Team
-from orchestrator.context.items import Call, Message, ToolDef
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Message, ToolDef
+from orchestrator.model.team import MAX_DEPTH, Agent, Team
+from orchestrator.model.text import one_line
+from orchestrator.model.tools import Output
 from orchestrator.session import events as e
 from orchestrator.session.commands import Interrupt, Report, Start
 from orchestrator.session.draft import Draft
 from orchestrator.session.results import answer, refuse_all
 from orchestrator.session.state import State
-from orchestrator.text import one_line
-from orchestrator.tools.contract import Output
 
 MAX_RUNNING_CHILDREN = 100
 _REPORT_SHOWN = 20_000

@@ -4,17 +4,17 @@ import shlex
 from typing import NamedTuple
 
 from orchestrator.context.gauge import crowded, measure
-from orchestrator.context.items import Call, Reply
 from orchestrator.context.trim import trim
 from orchestrator.context.view import Rewrite
-from orchestrator.providers.contract import Answer, Failure
+from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.items import Call, Reply
+from orchestrator.model.tools import Output
 from orchestrator.session import events as e
 from orchestrator.session.commands import Interrupt, Report
 from orchestrator.session.draft import Draft
 from orchestrator.session.results import answer, refuse_all
 from orchestrator.session.state import State
 from orchestrator.session.team import labelled
-from orchestrator.tools.contract import Output
 
 MAX_OVERFLOWS = 3
 MAX_UNFINISHED = 5

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
-from orchestrator.tools.contract import Output
+from orchestrator.model.tools import Output
 from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, fields, string
 
 RESULT_LIMIT = 20

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from orchestrator.config.spec import Toolset
-from orchestrator.tools.contract import Output
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Output
 from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, fields, string, strings
 
 DEFAULT_SECONDS = 30

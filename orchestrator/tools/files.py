@@ -9,7 +9,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.tools.contract import Output
+from orchestrator.model.tools import Output
 from orchestrator.tools.tool import ToolError
 
 FILE_LIMIT = 10_000_000

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.config.spec import Toolset
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Output, Place
+from orchestrator.system.process import run_command
 from orchestrator.tools import directories, files
-from orchestrator.tools.contract import Output, Place
 from orchestrator.tools.permissions import expand_home
-from orchestrator.tools.process import run_command
 from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, fields, string, strings
 
 PATHS_LIMIT = 100

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from orchestrator.config.spec import Agent, Hook, HookEvent
-from orchestrator.errors import BadInput
-from orchestrator.tools.contract import Place, Verdict
-from orchestrator.tools.process import run_program, shell_argv
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Agent, Hook, HookEvent
+from orchestrator.model.tools import Place, Verdict
+from orchestrator.system.process import run_program, shell_argv
 from orchestrator.tools.tool import bound
 
 _BEFORE = {"pre_tool_use", "before_compaction"}

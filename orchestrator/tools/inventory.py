@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import expand_prose
-from orchestrator.config.spec import Agent, Toolset
-from orchestrator.context.items import ToolDef
+from orchestrator.model.items import ToolDef
+from orchestrator.model.team import Agent, Toolset
+from orchestrator.model.tools import Offer, Place
 from orchestrator.tools import deferred, fetch, filesystem, memory, script, shell, think, todo
-from orchestrator.tools.contract import Offer, Place
 from orchestrator.tools.tool import Kit, Tool, ToolError, string
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Inventory:
     def _fitted(self, tool: Tool, defer: bool) -> Tool:
         if tool.remote_name in self.tools:
             # A rule that allows the built-in read_file was not written for some server's read_file.
-            tool = replace(tool, aliases=tool.aliases[1:], kin=tool.aliases[:1])
+            tool = replace(tool, aliases=tool.aliases[1:], related=tool.aliases[:1])
         return replace(tool, deferred=True) if defer else tool
 
     async def _start(self, *, retry: bool) -> None:

@@ -17,11 +17,11 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from orchestrator.config.expand import PLACEHOLDER, expand, value_of
-from orchestrator.config.spec import Toolset
-from orchestrator.errors import BadInput
-from orchestrator.tools.contract import Place
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Place
+from orchestrator.system.process import Capture, guarded
 from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
-from orchestrator.tools.process import Capture, guarded
 from orchestrator.tools.tool import Arguments, ToolError, expanded
 
 START_SECONDS = 60

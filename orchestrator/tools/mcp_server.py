@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 from mcp import types
 
-from orchestrator.config.spec import Toolset
-from orchestrator.tools.contract import Output, Place
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Output, Place
+from orchestrator.system.process import OUTPUT_LIMIT, Capture
 from orchestrator.tools.files import IMAGE_LIMIT, image_type
 from orchestrator.tools.mcp_link import Link
-from orchestrator.tools.process import OUTPUT_LIMIT, Capture
 from orchestrator.tools.tool import Arguments, Kit, Tool
 
 IMAGE_COUNT_LIMIT = 20

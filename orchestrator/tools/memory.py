@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from orchestrator.config.spec import Toolset
-from orchestrator.tools.contract import Output, Place
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Output, Place
 from orchestrator.tools.notes import Notebook, worded
 from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string
 

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.tools.contract import Note, Place
+from orchestrator.model.tools import Note, Place
 from orchestrator.tools.tool import ToolError
 
 TEXT_LIMIT = 10_000

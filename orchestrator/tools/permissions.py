@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import isabs, join, normpath
 
-from orchestrator.config.spec import Permissions
+from orchestrator.model.team import Permissions
+from orchestrator.model.tools import Verdict
 from orchestrator.tools.commands import TooIntricate, commands_in, is_simple
-from orchestrator.tools.contract import Verdict
 
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _COMMAND_KEYS = {"cmd", "command"}
@@ -29,7 +29,7 @@ def decide(
     yolo: bool = False,
     free: bool = False,
     aliases: Sequence[str] = (),
-    kin: Sequence[str] = (),
+    related: Sequence[str] = (),
     home: str = "~",
     resolve: Callable[[str], str] = normpath,
 ) -> Verdict:
@@ -42,12 +42,12 @@ def decide(
     call = _Call(arguments, str(cwd), home, resolve)
     names = [name, *aliases]
     for pattern in (pattern for layer in rules for pattern in layer.deny):
-        if call.touches(pattern, [*names, *kin]):
+        if call.touches(pattern, [*names, *related]):
             return Verdict("deny", f"The permission rule `{pattern}` denies this call.")
     if yolo:
         return Verdict("allow")
     for pattern in (pattern for layer in rules for pattern in layer.ask):
-        if call.touches(pattern, [*names, *kin]):
+        if call.touches(pattern, [*names, *related]):
             return Verdict("ask", f"The permission rule `{pattern}` asks for approval.")
     lists = [layer.allow for depth, layer in enumerate(rules) if layer.allow or depth == 0]
     if free or (lists and all(any(call.within(pattern, names) for pattern in allow) for allow in lists)):

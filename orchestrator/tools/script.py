@@ -3,10 +3,10 @@
 import json
 
 from orchestrator.config.expand import expand
-from orchestrator.config.spec import Script, Toolset
-from orchestrator.tools.contract import Output, Place
+from orchestrator.model.team import Script, Toolset
+from orchestrator.model.tools import Output, Place
+from orchestrator.system.process import run_command
 from orchestrator.tools.filesystem import locate
-from orchestrator.tools.process import run_command
 from orchestrator.tools.shell import DEFAULT_SECONDS, report
 from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, expanded
 

@@ -5,11 +5,11 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.config.spec import Toolset
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Output, Place
+from orchestrator.system.process import Child, Finished, run_command, shell_argv
 from orchestrator.tools.commands import COMMAND_LIMIT
-from orchestrator.tools.contract import Output, Place
 from orchestrator.tools.filesystem import locate
-from orchestrator.tools.process import Child, Finished, run_command, shell_argv
 from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, expanded, fields, string
 
 DEFAULT_SECONDS = 120
@@ -54,7 +54,7 @@ def kit(toolset: Toolset, place: Place, jobs: dict[str, Job]) -> Kit:
             "Start a long-running command without waiting for it.",
             fields(["cwd"], cmd=_CMD, cwd=_CWD),
             shell.start,
-            kin=("shell",),
+            related=("shell",),
         ),
         Tool(
             "list_background_jobs",

@@ -5,8 +5,8 @@ import platform
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.context.items import PromptFile
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import PromptFile
 from orchestrator.tools.files import as_text, load
 from orchestrator.tools.permissions import expand_home
 from orchestrator.tools.tool import ToolError

@@ -1,6 +1,6 @@
 """The `think` toolset. The call itself is the record, so there is nothing to keep."""
 
-from orchestrator.tools.contract import Output
+from orchestrator.model.tools import Output
 from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string
 
 

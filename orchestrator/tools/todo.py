@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from orchestrator.config.spec import Toolset
-from orchestrator.tools.contract import Note, Output, Place
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Note, Output, Place
 from orchestrator.tools.notes import Notebook
 from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string, strings
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.config.expand import ENV_PLACEHOLDER, expand, value_of
-from orchestrator.errors import SegueError
-from orchestrator.tools.contract import Output
+from orchestrator.model.errors import SegueError
+from orchestrator.model.tools import Output
 
 Arguments = dict[str, Any]
 Schema = dict[str, Any]
@@ -30,7 +30,7 @@ class Tool:
     repeatable: bool = False
     aliases: tuple[str, ...] = ()
     """Other names by which rules and hooks know it."""
-    kin: tuple[str, ...] = ()
+    related: tuple[str, ...] = ()
     """Tools whose restrictions hold for this one too."""
     remote_name: str | None = None
     """Its name on the MCP server that runs it and checks its arguments."""

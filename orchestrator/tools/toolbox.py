@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.config.catalog import CORE_TOOLS
-from orchestrator.config.spec import Agent, HookEvent, Permissions
-from orchestrator.context.items import Call
-from orchestrator.errors import SegueError
-from orchestrator.tools.contract import Offer, Output, Place, Verdict
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Call
+from orchestrator.model.team import Agent, HookEvent, Permissions
+from orchestrator.model.tools import Offer, Output, Place, Verdict
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.permissions import decide
@@ -106,7 +106,7 @@ class Toolbox:
             yolo=self.yolo,
             free=free,
             aliases=tool.aliases if tool else (),
-            kin=tool.kin if tool else (),
+            related=tool.related if tool else (),
             home=self.place.env.get("HOME", "~"),
             resolve=os.path.realpath,
         )
@@ -121,7 +121,7 @@ class Toolbox:
 
     async def _hook(self, event: HookEvent, call: Call, tool: Tool | None, **more: object) -> Verdict:
         payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": _as_given(call), **more}
-        names = (*tool.aliases, *tool.kin) if tool else ()
+        names = (*tool.aliases, *tool.related) if tool else ()
         return await run_hooks(self.agent, event, self.place, payload, names)
 
     def _unknown(self, name: str) -> str:

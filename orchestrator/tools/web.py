@@ -12,8 +12,8 @@ from bs4 import BeautifulSoup, UnusualUsageWarning
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
+from orchestrator.model.tools import Output
 from orchestrator.tools import addresses
-from orchestrator.tools.contract import Output
 from orchestrator.tools.files import as_text, image_type
 from orchestrator.tools.tool import ToolError
 

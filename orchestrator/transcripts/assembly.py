@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.items import Call, Message, Origin, Reply, Result, Text, Usage
+from orchestrator.model.items import Call, Message, Origin, Reply, Result, Text, Usage
 from orchestrator.transcripts.content import Content, plain, read_content
 from orchestrator.transcripts.contract import Boundary, Said
 from orchestrator.transcripts.values import Json, digest, headline, text

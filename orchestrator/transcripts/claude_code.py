@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.context.items import Text
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Text
 from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
 from orchestrator.transcripts.content import Content, plain, read_content, read_usage
 from orchestrator.transcripts.contract import Boundary, Said, Transcript

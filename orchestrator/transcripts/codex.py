@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.context.items import Call, Text, Usage
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Text, Usage
 from orchestrator.transcripts.assembly import REWOUND, Assembly, first_prompt
 from orchestrator.transcripts.content import Content, call, plain, read_content
 from orchestrator.transcripts.contract import Boundary, Said, Transcript

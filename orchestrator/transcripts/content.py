@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from orchestrator.context.items import Call, Image, Text, Usage, blob_name
+from orchestrator.model.items import Call, Image, Text, Usage, blob_name
 from orchestrator.transcripts.values import Json, count, fields, json_text, text, warn, warn_unknown
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

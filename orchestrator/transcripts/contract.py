@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.items import Item, Usage
+from orchestrator.model.items import Item, Usage
 
 
 @dataclass(frozen=True, slots=True)

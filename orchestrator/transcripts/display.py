@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from orchestrator.context.items import Call, Origin, Usage
-from orchestrator.errors import BadInput
-from orchestrator.text import usd
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Origin, Usage
+from orchestrator.model.text import usd
 from orchestrator.transcripts.contract import Conversation
 from orchestrator.transcripts.source import parse
 from orchestrator.transcripts.values import headline

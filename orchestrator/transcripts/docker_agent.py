@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from orchestrator.context.items import Usage
+from orchestrator.model.items import Usage
 from orchestrator.transcripts.assembly import Assembly, first_prompt
 from orchestrator.transcripts.content import read_content
 from orchestrator.transcripts.contract import Boundary, Said, Transcript

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 from orchestrator.transcripts import claude_code, codex, pi
 from orchestrator.transcripts.contract import Transcript
 from orchestrator.transcripts.source import Lines

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import PurePath
 
-from orchestrator.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.transcripts.values import headline
 
 _SECONDS = 120

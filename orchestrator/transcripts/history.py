@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from orchestrator.context.items import Call, Item, Message, Reply, Result
+from orchestrator.model.items import Call, Item, Message, Reply, Result
 from orchestrator.transcripts.contract import Boundary, Said
 
 CLEARED = "[This result was cleared from the context.]"

@@ -9,8 +9,8 @@ from html import escape
 from importlib.resources import files
 from typing import assert_never
 
-from orchestrator.context.items import Call, Image, Message, Reply, Result, Text, Thinking
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Image, Message, Reply, Result, Text, Thinking
 from orchestrator.transcripts.content import IMAGE_TYPES
 from orchestrator.transcripts.contract import Conversation, Line, Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts

@@ -6,8 +6,8 @@ from typing import assert_never
 
 from markdown_it import MarkdownIt
 
-from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
-from orchestrator.text import visible
+from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.model.text import visible
 from orchestrator.transcripts.contract import Conversation, Marker
 from orchestrator.transcripts.display import LONGEST_MARKDOWN, SPEAKERS, arguments, facts
 from orchestrator.transcripts.values import headline

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from orchestrator.context.items import Usage
+from orchestrator.model.items import Usage
 from orchestrator.transcripts.assembly import Assembly, first_prompt
 from orchestrator.transcripts.codex import Rollout
 from orchestrator.transcripts.content import call, read_content, read_usage

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.context.items import Item
-from orchestrator.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.items import Item
 from orchestrator.transcripts import claude_code, codex
 from orchestrator.transcripts.contract import Said
 from orchestrator.transcripts.find import agent_home

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text
+from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text
 from orchestrator.transcripts.codex import FAILED
 from orchestrator.transcripts.segue_json import image_block
 from orchestrator.transcripts.values import Json, iso

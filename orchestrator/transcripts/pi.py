@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from orchestrator.context.items import Usage
+from orchestrator.model.items import Usage
 from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
 from orchestrator.transcripts.content import plain, read_content
 from orchestrator.transcripts.contract import Boundary, Said, Transcript

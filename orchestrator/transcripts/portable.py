@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
 from orchestrator.transcripts.content import IMAGE_TYPES
 from orchestrator.transcripts.history import UNANSWERED, paired
 from orchestrator.transcripts.source import MAX_DEPTH, parse

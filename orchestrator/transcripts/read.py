@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 from orchestrator.transcripts import claude_code, codex, docker_agent, messages, pi, segue_json, swe_agent
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, Lines, open_document

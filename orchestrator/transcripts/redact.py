@@ -12,8 +12,8 @@ from itertools import accumulate
 from typing import Any, assert_never
 from urllib.parse import quote
 
-from orchestrator.context.items import Call, Item, Reply, Text, Thinking
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Item, Reply, Text, Thinking
 from orchestrator.transcripts.contract import Conversation, Marker
 from orchestrator.transcripts.source import parse
 from orchestrator.transcripts.values import json_text

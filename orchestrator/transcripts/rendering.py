@@ -10,7 +10,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from orchestrator.text import visible
+from orchestrator.model.text import visible
 from orchestrator.transcripts.display import LONGEST_MARKDOWN
 
 # Lexers are regular expressions, and some take very long on odd input: only common ones run, on short code.

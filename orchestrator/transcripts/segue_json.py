@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import assert_never
 
-from orchestrator.context.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
 from orchestrator.transcripts.assembly import IMPORTED_AS, Assembly
 from orchestrator.transcripts.content import plain, read_content
 from orchestrator.transcripts.contract import Boundary, Conversation, Marker, Said, Transcript

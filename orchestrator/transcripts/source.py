@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 from orchestrator.transcripts.values import Json, warn
 
 MAX_FILE_BYTES = 2 * 2**30

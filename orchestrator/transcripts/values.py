@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from orchestrator.text import one_line, visible
+from orchestrator.model.text import one_line, visible
 
 Json = dict[str, Any]
 

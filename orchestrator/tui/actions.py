@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator.client.tabs import OpenTab
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.tabs import workspace as tabs
 from orchestrator.tui.overview import Overview
-from orchestrator.workspace import tabs
+from orchestrator.verbs.tabs import OpenTab
 
 ENTRIES_TO_COMPACT = 5
 

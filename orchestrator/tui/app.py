@@ -4,10 +4,10 @@ from rich.traceback import Traceback
 from textual.app import App
 from textual.notifications import SeverityLevel
 
-from orchestrator.client.connection import Connection
-from orchestrator.text import visible
+from orchestrator.model.text import visible
 from orchestrator.tui.actions import ACTIONS
 from orchestrator.tui.screens.workspace import Workspace
+from orchestrator.verbs.connection import Connection
 
 
 class SegueApp(App[None]):

@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 
 from textual.content import Content
 
-from orchestrator.client.follow import brief
-from orchestrator.context.items import Call
+from orchestrator.model.items import Call
 from orchestrator.transcripts.display import arguments
 from orchestrator.tui.words import clipped, muted, plain
+from orchestrator.verbs.follow import brief
 
 _MOST_COMPARED = 200
 """Comparing lines is quadratic, so a longer passage is shown as removed and added whole."""

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eventstore.records import Stored
-from orchestrator.client.archive import Archive
-from orchestrator.client.compaction import stage
-from orchestrator.client.conversation import item_of, marker
-from orchestrator.context.items import Item, Result
+from orchestrator.model.items import Item, Result
+from orchestrator.model.text import one_line
+from orchestrator.queries.archive import Archive
+from orchestrator.queries.conversation import item_of, marker
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
-from orchestrator.text import one_line
 from orchestrator.transcripts.contract import Marker
+from orchestrator.verbs.compaction import stage
 
 Row = Item | Marker
 PAGE = 24

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.client.archive import Archive
 from orchestrator.context.gauge import rough
-from orchestrator.context.items import Call, Item, Message, Reply, Text, handle
-from orchestrator.replay.gist import gist
-from orchestrator.replay.requests import rebuild, recorded
+from orchestrator.model.items import Call, Item, Message, Reply, Text, handle
+from orchestrator.queries.archive import Archive
+from orchestrator.queries.gist import gist
+from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State

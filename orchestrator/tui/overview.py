@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eventstore.codec import unpack
-from orchestrator.client.archive import Archive, Info
-from orchestrator.client.tabs import OpenTab, described
-from orchestrator.errors import BadInput
-from orchestrator.workspace import tabs
+from orchestrator.model.errors import BadInput
+from orchestrator.queries.archive import Archive, Info
+from orchestrator.tabs import workspace as tabs
+from orchestrator.verbs.tabs import OpenTab, described
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Surveyor:
                 for asked in info.approvals
             ]
             info = next((each.info for each in shown if each.session == session), None)
-            inbox = [letter for _, letter in reader.inbox(info.session)] if info else []
+            inbox = [envelope for _, envelope in reader.inbox(info.session)] if info else []
             return Overview(
                 tabs=tuple(shown),
                 reopenable=bool(self._workspace.closed),

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
-from orchestrator.client.connection import Connection
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
+from orchestrator.tabs.workspace import STREAM
+from orchestrator.transport.wire import Delta
 from orchestrator.tui.overview import Overview, Surveyor
 from orchestrator.tui.threads import FAILURES
-from orchestrator.wire import Delta
-from orchestrator.workspace.tabs import STREAM
+from orchestrator.verbs.connection import Connection
 
 _POLL = 0.25
 """Sub-agents are not watched, so their changes are found by looking."""

@@ -2,7 +2,7 @@
 
 from textual.content import Content
 
-from orchestrator.client.archive import Info
+from orchestrator.queries.archive import Info
 from orchestrator.tui.actions import SLASH
 from orchestrator.tui.history import Progress
 from orchestrator.tui.overview import Overview

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from eventstore.errors import StoreError
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
 
 P = ParamSpec("P")
 T = TypeVar("T")

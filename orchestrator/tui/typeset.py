@@ -15,7 +15,7 @@ from textual.content import Content
 from textual.highlight import highlight
 from textual.style import Style
 
-from orchestrator.text import visible
+from orchestrator.model.text import visible
 from orchestrator.tui.words import MUTED, muted, plain
 
 LONGEST_MARKDOWN = 20_000

@@ -6,15 +6,15 @@ import pytest
 
 from eventstore.records import Amount
 from eventstore.writer import Writer
-from orchestrator import streams
 from orchestrator.batch import events as e
-from orchestrator.client import batches
-from orchestrator.client.archive import Archive
-from orchestrator.client.connection import letter
-from orchestrator.home import database
-from orchestrator.hub import Hub
+from orchestrator.engine import streams
+from orchestrator.engine.hub import Hub
+from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import COMMANDS, Report
 from orchestrator.session.events import Setup
+from orchestrator.system.home import database
+from orchestrator.verbs import batches
+from orchestrator.verbs.connection import envelope
 
 STREAM = "batch-0"
 
@@ -34,7 +34,7 @@ class Rig:
         return batches.load(self.archive, STREAM)
 
     def send(self, *commands):
-        return self.do(lambda hub: hub.enqueue([letter(e.COMMANDS, STREAM, each) for each in commands]))
+        return self.do(lambda hub: hub.enqueue([envelope(e.COMMANDS, STREAM, each) for each in commands]))
 
     def submit(self, ids, concurrency=2, prompt="Go.", **more):
         settings = e.Configured(setup=Setup(title="night", cwd="/"), concurrency=concurrency)
@@ -83,8 +83,8 @@ def test_an_edited_file_changes_only_the_tasks_that_have_not_started(rig):
 
 def test_a_parked_task_fails_and_frees_its_place_and_counts_if_it_is_revived(rig):
     [first] = rig.submit("ab", concurrency=1).running
-    letters = streams.parting_letters(rig.writer, first, "It keeps crashing.")
-    batch = rig.do(lambda hub: hub.park(first, "It keeps crashing.", letters))
+    envelopes = streams.parting_commands(rig.writer, first, "It keeps crashing.")
+    batch = rig.do(lambda hub: hub.park(first, "It keeps crashing.", envelopes))
     assert stages(batch) == ["failed", "running"] and batch.jobs["a"].ended.reason == "It keeps crashing."
     assert stages(rig.end(first)) == ["done", "running"]
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from orchestrator.config.spec import Budget
+from orchestrator.model.team import Budget
 from orchestrator.session import commands as c
 from tests.batch.scene import THINK, billed
-from tests.core.world import SUMMARY, World, is_summary
 from tests.fake_model import use
+from tests.runtime.world import SUMMARY, World, is_summary
 
 
 @pytest.mark.parametrize("step", [0.004, 0.011])

@@ -1,3 +1,3 @@
-from tests.core.conftest import world
+from tests.runtime.conftest import world
 
 __all__ = ["world"]

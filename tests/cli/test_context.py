@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from tests.core.world import SUMMARY, is_summary
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY_NAME, agent_file, eventually
+from tests.runtime.world import SUMMARY, is_summary
 
 FILES = [{"type": "filesystem"}]
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from orchestrator.client import sessions
 from orchestrator.config.load import check_team
-from orchestrator.errors import BadInput
-from tests.core.world import SUMMARY, is_summary
+from orchestrator.model.errors import BadInput
+from orchestrator.verbs import sessions
 from tests.fake_model import FakeModel, use
 from tests.harness import KEY_NAME
+from tests.runtime.world import SUMMARY, is_summary
 
 pytestmark = pytest.mark.skipif(not os.environ.get("SEGUE_CORPUS"), reason="SEGUE_CORPUS is not set")
 CORPUS = Path(os.environ.get("SEGUE_CORPUS", ""), "agent-yaml")

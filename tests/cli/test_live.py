@@ -4,11 +4,11 @@ import pytest
 import typer
 
 from orchestrator.cli.live import Printer, conclude
-from orchestrator.client.connection import Connection
-from orchestrator.client.follow import Update, standing
-from orchestrator.config.spec import Model
-from orchestrator.context.items import ModelFacts, Prompt, Result
+from orchestrator.model.items import ModelFacts, Prompt, Result
+from orchestrator.model.team import Model
 from orchestrator.session.events import PromptFrozen, ToolFinished
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.follow import Update, standing
 
 
 def shown(capsys, *events):

@@ -3,7 +3,7 @@ from textwrap import dedent
 import pytest
 
 from orchestrator.config.load import check_team
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 
 @pytest.fixture

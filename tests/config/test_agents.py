@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.config.spec import Budget, Hook
+from orchestrator.model.team import Budget, Hook
 
 
 def team_of(**links):

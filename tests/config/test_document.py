@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.config.load import check_team
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 CLEAN = "agents:\n  root:\n    model: openai/gpt-5\n    instruction: |\n      Grüße,\n      世界\n"
 

@@ -7,8 +7,8 @@ import pytest
 from eventstore.codec import pack, unpack
 from orchestrator.config.load import check_team
 from orchestrator.config.settings import Settings, load_settings
-from orchestrator.config.spec import Team
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Team
 from orchestrator.tools.permissions import decide
 
 ROOT = Path(__file__).parents[2]

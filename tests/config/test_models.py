@@ -3,8 +3,8 @@ import json
 import pytest
 
 from orchestrator.config.load import load_checked, load_team
-from orchestrator.config.spec import Price
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Price
 
 
 def first(checked):

@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.config.expand import expand, expand_prose
 from orchestrator.config.slash import expand_command
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 ENV = {"A": "a", "LOOP": "${env.A}", "OPENAI_API_KEY": "dummy", "XAI_API_KEY": "dummy"}
 

@@ -3,8 +3,8 @@
 import pytest
 
 from orchestrator.config.catalog import CORE_TOOLS, TOOLS
-from orchestrator.config.spec import Permissions
-from orchestrator.tools.contract import Place
+from orchestrator.model.team import Permissions
+from orchestrator.model.tools import Place
 from orchestrator.tools.inventory import Inventory
 
 MCP = "toolsets: [{type: mcp, ref: 'docker:github'}]"

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.config.settings import Settings, context_warning, load_settings, save_settings
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 
 
 def test_without_a_file_the_defaults_hold(tmp_path):

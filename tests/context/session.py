@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
-from orchestrator.config.spec import Model
 from orchestrator.context import compaction, gauge
-from orchestrator.context.items import (
+from orchestrator.context.view import Context, Reading, rewritten
+from orchestrator.model.items import (
     Call,
     Entry,
     Message,
@@ -16,7 +16,7 @@ from orchestrator.context.items import (
     Text,
     Usage,
 )
-from orchestrator.context.view import Context, Reading, rewritten
+from orchestrator.model.team import Model
 
 
 def prompt(system="Be brief.", max_tokens=200, model="small", **more):

@@ -1,6 +1,6 @@
 from orchestrator.context import gauge
 from orchestrator.context.clean import clean
-from orchestrator.context.items import handle
+from orchestrator.model.items import handle
 from tests.context.session import Session, assert_paired, prose
 
 

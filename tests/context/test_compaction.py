@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.context import compaction, gauge
 from orchestrator.context.compaction import CannotShrink
-from orchestrator.context.items import Image, Message, Reply, Thinking, ToolDef, handle
+from orchestrator.model.items import Image, Message, Reply, Thinking, ToolDef, handle
 from tests.context.session import Session, assert_paired, prompt, prose
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from orchestrator.context import gauge, sizes, tokens
-from orchestrator.context.items import PromptFile, Reply, Text, Thinking, ToolDef
+from orchestrator.model.items import PromptFile, Reply, Text, Thinking, ToolDef
 from tests.context.session import Session, prompt, prose
 
 DENSE = {

@@ -10,9 +10,9 @@ from orchestrator.context import gauge
 from orchestrator.context.clean import clean
 from orchestrator.context.clip import allowance, clip
 from orchestrator.context.compaction.quoting import words
-from orchestrator.context.items import Image, Reply, Text, Thinking, handle
 from orchestrator.context.recall import recall
 from orchestrator.context.trim import trim
+from orchestrator.model.items import Image, Reply, Text, Thinking, handle
 from tests.context.session import Session, assert_paired, prompt
 
 WORDS = [

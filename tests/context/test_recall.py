@@ -4,8 +4,8 @@ import re
 import pytest
 
 from orchestrator.context.clip import clip
-from orchestrator.context.items import handle
 from orchestrator.context.recall import recall
+from orchestrator.model.items import handle
 from tests.context.session import Session
 
 LOG = "\n".join(f"line {at}: all is well" for at in range(3000)) + "\nthe Äpfel token is zq-81"

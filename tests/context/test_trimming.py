@@ -2,8 +2,8 @@ import pytest
 
 from orchestrator.context import gauge
 from orchestrator.context.clip import allowance, clip
-from orchestrator.context.items import Message, Result, handle
 from orchestrator.context.trim import trim
+from orchestrator.model.items import Message, Result, handle
 from tests.context.session import Session, assert_paired, prose
 
 

@@ -4,9 +4,9 @@ import asyncio
 import functools
 import itertools
 
-from actors import pool as policy
-from actors.outcomes import Ending
-from actors.pool import Died, Need, Pool
+from orchestrator.engine import pool as policy
+from orchestrator.engine.outcomes import Ending
+from orchestrator.engine.pool import Died, Need, Pool
 
 PIDS = itertools.count(1)
 

@@ -1,8 +1,8 @@
-from eventstore.records import Commit, Letter, Stored
+from eventstore.records import Commit, Envelope, Stored
 
 
-def letter(id, stream="a", body=b"body"):
-    return Letter(id, stream, "note", 1, body)
+def envelope(id, stream="a", body=b"body"):
+    return Envelope(id, stream, "note", 1, body)
 
 
 def events(first, last, body=b"body", topic=None):

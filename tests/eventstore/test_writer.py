@@ -7,15 +7,15 @@ import pytest
 from eventstore.codec import digest, pack, unpack
 from eventstore.errors import Damaged, Stale, StoreError
 from eventstore.reader import Reader
-from eventstore.records import Card, Commit
+from eventstore.records import Commit, ListingRow
 from eventstore.writer import Writer
-from tests.eventstore.samples import append, events, letter
+from tests.eventstore.samples import append, envelope, events
 
 
 def test_a_command_is_kept_once_even_after_it_is_settled(writer):
-    assert writer.enqueue([letter("1"), letter("1")]) == ["a"]
+    assert writer.enqueue([envelope("1"), envelope("1")]) == ["a"]
     append(writer, "a", 1, settled=[("1", pack({"seq": 1}))], seen=1, release=True)
-    assert writer.enqueue([letter("1")]) == []
+    assert writer.enqueue([envelope("1")]) == []
     assert (writer.inbox("a"), writer.due(), writer.outcome("1")) == ([], [], {"seq": 1})
 
 
@@ -36,27 +36,27 @@ def test_a_commit_is_refused_if_the_stream_has_moved(writer):
 
 
 def test_a_letter_that_comes_during_a_release_keeps_the_stream_due(writer):
-    writer.enqueue([letter("1")])
+    writer.enqueue([envelope("1")])
     activation = writer.activate("a")
-    writer.enqueue([letter("2")])
+    writer.enqueue([envelope("2")])
     arrived, _ = writer.commit(Commit("a", activation.epoch, 0, activation.inbox[0].position, release=True))
-    assert [queued.letter.id for queued in arrived] == ["2"]
+    assert [queued.envelope.id for queued in arrived] == ["2"]
     assert writer.due() == ["a"]
 
 
 def test_a_commit_sends_its_letters_and_records_their_sender(writer):
-    assert append(writer, "a", 1, letters=[letter("1", "b")]) == ([], ["b"])
+    assert append(writer, "a", 1, envelopes=[envelope("1", "b")]) == ([], ["b"])
     assert writer.head("b").sender == "a"
 
 
 def test_a_parked_stream_shuts_out_its_writer_and_returns_with_a_letter(writer):
-    writer.enqueue([letter("1")])
+    writer.enqueue([envelope("1")])
     epoch = writer.activate("a").epoch
     writer.park("a", "It crashes.")
     assert (writer.due(), writer.head("a").parked) == ([], "It crashes.")
     with pytest.raises(Stale):
         writer.commit(Commit("a", epoch, 0))
-    writer.enqueue([letter("2")])
+    writer.enqueue([envelope("2")])
     assert (writer.due(), writer.head("a").parked) == (["a"], None)
 
 
@@ -92,12 +92,12 @@ def test_a_blob_is_stored_once(writer):
 
 
 def test_the_listing_follows_a_change_of_title(writer):
-    append(writer, "a", 1, card=Card(None, "old", False, pack({"n": 1})))
-    append(writer, "a", 1, card=Card(None, "new", True, pack({"n": 2})))
+    append(writer, "a", 1, listing_row=ListingRow(None, "old", False, pack({"n": 1})))
+    append(writer, "a", 1, listing_row=ListingRow(None, "new", True, pack({"n": 2})))
     append(writer, "b", 1)
-    assert writer.cards_titled("old") == []
-    assert [listed.card for listed in writer.cards_for_attention()] == [{"n": 2}]
-    assert writer.without_cards() == ["b"]
+    assert writer.rows_titled("old") == []
+    assert [listed.listing_row for listed in writer.rows_for_attention()] == [{"n": 2}]
+    assert writer.unlisted() == ["b"]
 
 
 def test_a_second_process_may_not_write(writer):

@@ -4,11 +4,11 @@ import hashlib
 import json
 
 from orchestrator.batch import events as batch
-from orchestrator.client.archive import Archive, is_session
-from orchestrator.replay.requests import recorded, request_body
+from orchestrator.queries.archive import Archive, is_session
+from orchestrator.queries.requests import recorded, request_body
 from orchestrator.session import commands
 from orchestrator.session import events as session
-from orchestrator.workspace import tabs
+from orchestrator.tabs import workspace as tabs
 
 
 def catalogue(stream):
@@ -30,7 +30,7 @@ def streams(home):
     return {
         stream: {
             "events": [_whole(catalogue(stream), each) for each in reader.events(stream)],
-            "inbox": [_whole(commands.COMMANDS, each.letter) for each in reader.inbox(stream)],
+            "inbox": [_whole(commands.COMMANDS, each.envelope) for each in reader.inbox(stream)],
             "digest": reader.digest(stream, reader.head(stream).seq).hex(),
         }
         for stream in reader.streams()

@@ -8,9 +8,9 @@ import pytest
 
 from eventstore.reader import FORMAT
 from eventstore.writer import Writer
-from orchestrator.client.archive import Archive
-from orchestrator.home import database
-from orchestrator.replay.verify import verify
+from orchestrator.queries.archive import Archive
+from orchestrator.queries.verify import verify
+from orchestrator.system.home import database
 from tests.fake_model import FakeModel
 from tests.formats import reading
 from tests.harness import KEY, KEY_NAME, agent_file, model_entry

@@ -3,8 +3,7 @@
 import asyncio
 import json
 
-from orchestrator.config.spec import Model
-from orchestrator.context.items import (
+from orchestrator.model.items import (
     Call,
     Entry,
     Image,
@@ -16,6 +15,7 @@ from orchestrator.context.items import (
     Text,
     ToolDef,
 )
+from orchestrator.model.team import Model
 from orchestrator.providers.api import call, encoder
 from tests.fake_model import Request, check
 

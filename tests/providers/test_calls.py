@@ -233,7 +233,7 @@ def test_only_this_machine_counts_as_loopback():
 def test_complete_settings_need_no_sdk_and_no_price_list():
     program = """
 import asyncio, sys
-from orchestrator.config.spec import Model, Price
+from orchestrator.model.team import Model, Price
 from orchestrator.providers.api import describe
 model = Model(api="anthropic", provider="anthropic", model="m", token_key="K", base_url="http://127.0.0.1:1",
               context_size=9000, price=Price(input=1, output=2))

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.context.items import Call, Entry, Image, Message, PromptFile, Reply, Result, Text, Thinking
 from orchestrator.context.view import without_thinking
+from orchestrator.model.items import Call, Entry, Image, Message, PromptFile, Reply, Result, Text, Thinking
 from orchestrator.providers.api import _DIALECTS, losses
 from tests.fake_model import FakeModel, check, say, use
 from tests.providers.scenes import (

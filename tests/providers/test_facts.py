@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from orchestrator.config.spec import Price
-from orchestrator.context.items import Usage
-from orchestrator.errors import SegueError
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Usage
+from orchestrator.model.team import Price
 from orchestrator.providers import facts
 from orchestrator.providers.api import describe
 from orchestrator.providers.price import cost, undercounted, worst_case

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.config.spec import OutputSchema
+from orchestrator.model.team import OutputSchema
 from orchestrator.providers.tuning import adjustments, headers
 from tests.providers.scenes import APIS, SCHEMA, model_for, sent
 

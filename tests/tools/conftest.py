@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.tools.desk import Desk
+from tests.tools.bench import Bench
 
 
 @pytest.fixture
@@ -12,15 +12,15 @@ def cwd(tmp_path):
 
 
 @pytest.fixture
-def desk(tmp_path, cwd):
+def bench(tmp_path, cwd):
     """Makes toolboxes that share one event loop and one log of notes."""
-    desks, log = [], []
+    benches, log = [], []
     with asyncio.Runner() as runner:
 
         def make(*toolsets, **settings):
-            desks.append(Desk(runner, log, tmp_path, settings.pop("cwd", cwd), toolsets, **settings))
-            return desks[-1]
+            benches.append(Bench(runner, log, tmp_path, settings.pop("cwd", cwd), toolsets, **settings))
+            return benches[-1]
 
         yield make
-        for made in desks:
+        for made in benches:
             made.close()

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.tools import addresses, web
 from orchestrator.tools.addresses import first_private
-from tests.tools.desk import PNG
+from tests.tools.bench import PNG
 
 OPEN = {"type": "fetch", "allow_private": True}
 HTML = '<script>track()</script><h1>Café</h1><p>See <a href="/docs">the docs</a>.</p>'
@@ -75,34 +75,34 @@ def test_the_guard_passes_public_addresses():
     )
 
 
-def test_each_redirect_is_put_to_the_guard_before_any_request(desk, site, monkeypatch):
+def test_each_redirect_is_put_to_the_guard_before_any_request(bench, site, monkeypatch):
     answers = [None, "127.0.0.1"]
     monkeypatch.setattr(addresses, "first_private", lambda found: answers.pop(0))
-    assert "allow_private" in desk("fetch").error("fetch", url=f"{site.url}/moved")
+    assert "allow_private" in bench("fetch").error("fetch", url=f"{site.url}/moved")
     assert [path for path, _ in site.seen] == ["/moved"]
 
 
-def test_the_request_goes_to_the_address_that_the_guard_saw(desk, site, monkeypatch):
+def test_the_request_goes_to_the_address_that_the_guard_saw(bench, site, monkeypatch):
     async def resolve(url):
         return ["127.0.0.1"]
 
     judged = []
     monkeypatch.setattr(web, "_resolve", resolve)
     monkeypatch.setattr(addresses, "first_private", judged.append)
-    desk("fetch").text("fetch", url=f"http://site.invalid:{site.server_port}/page")
+    bench("fetch").text("fetch", url=f"http://site.invalid:{site.server_port}/page")
     assert judged == [["127.0.0.1"]]
     assert site.seen[0][1]["Host"] == f"site.invalid:{site.server_port}"
 
 
-def test_a_redirect_cannot_lead_past_a_deny_rule(desk, site):
-    tools = desk(OPEN, rules=[{"deny": ["fetch:url=*/page"]}], yolo=True)
+def test_a_redirect_cannot_lead_past_a_deny_rule(bench, site):
+    tools = bench(OPEN, rules=[{"deny": ["fetch:url=*/page"]}], yolo=True)
     assert tools.decision("fetch", urls=[f"{site.url}/image", f"{site.url}/page"]) == "deny"
     assert "denies" in tools.error("fetch", url=f"{site.url}/moved")
     assert len(site.seen) == 1
 
 
-def test_html_comes_as_markdown_text_or_itself(desk, site):
-    tools, url = desk(OPEN), f"{site.url}/moved"
+def test_html_comes_as_markdown_text_or_itself(bench, site):
+    tools, url = bench(OPEN), f"{site.url}/moved"
     assert tools.decision("fetch", url=url) == "ask"
     assert tools.text("fetch", url=url).endswith("/page\n\n# Café\n\nSee [the docs](/docs).")
     assert tools.text("fetch", url=url, format="text").endswith("\n\nCafé\nSee\nthe docs\n.")
@@ -111,14 +111,14 @@ def test_html_comes_as_markdown_text_or_itself(desk, site):
     assert tools.text("fetch", url=f"{site.url}/unclosed").endswith("deep")
 
 
-def test_one_bad_url_does_not_spoil_the_others(desk, site):
-    output = desk(OPEN).run("fetch", urls=[f"{site.url}/missing", f"{site.url}/image"])
+def test_one_bad_url_does_not_spoil_the_others(bench, site):
+    output = bench(OPEN).run("fetch", urls=[f"{site.url}/missing", f"{site.url}/image"])
     assert (output.error, output.images) == (False, (("image/png", PNG),))
     assert "HTTP 404" in output.text
 
 
-def test_a_compressed_page_is_cut_at_the_limit(desk, site):
-    text = desk(OPEN).text("fetch", url=f"{site.url}/huge")
+def test_a_compressed_page_is_cut_at_the_limit(bench, site):
+    text = bench(OPEN).text("fetch", url=f"{site.url}/huge")
     assert text.endswith("世\ufffd\n[Cut at the limit of 2,000,000 bytes.]")
     assert len(text.encode()) < web.BODY_LIMIT + 500
 
@@ -127,23 +127,23 @@ def test_a_compressed_page_is_cut_at_the_limit(desk, site):
     ("path", "cause"),
     [("/loop", "redirects"), ("/to-ftp", "not an http"), ("/binary", "neither text"), ("/missing", "404")],
 )
-def test_trouble_is_named(desk, site, path, cause):
-    assert cause in desk(OPEN).error("fetch", url=site.url + path)
+def test_trouble_is_named(bench, site, path, cause):
+    assert cause in bench(OPEN).error("fetch", url=site.url + path)
 
 
-def test_the_toolsets_timeout_holds(desk, site):
-    assert "in 0.2 s" in desk(OPEN | {"timeout": 0.2}).error("fetch", url=f"{site.url}/slow")
+def test_the_toolsets_timeout_holds(bench, site):
+    assert "in 0.2 s" in bench(OPEN | {"timeout": 0.2}).error("fetch", url=f"{site.url}/slow")
 
 
 @pytest.mark.parametrize("transport", ["streamable", "sse"])
-def test_a_remote_mcp_server_gets_its_headers(desk, site, transport):
+def test_a_remote_mcp_server_gets_its_headers(bench, site, transport):
     remote = {"type": "mcp", "url": f"{site.url}/mcp?key=${{env.TOKEN}}", "transport": transport}
     headers = {"Authorization": "Bearer ${env.TOKEN}"}
-    (warning,) = desk(remote | {"headers": headers}, env={"TOKEN": "dummy-token"}).open().warnings
+    (warning,) = bench(remote | {"headers": headers}, env={"TOKEN": "dummy-token"}).open().warnings
     assert site.seen[0][1]["Authorization"] == "Bearer dummy-token"
     assert "dummy-token" not in warning
 
 
-def test_a_remote_mcp_servers_overlong_answer_is_refused(desk, site):
-    (warning,) = desk({"type": "mcp", "url": f"{site.url}/flood"}).open().warnings
+def test_a_remote_mcp_servers_overlong_answer_is_refused(bench, site):
+    (warning,) = bench({"type": "mcp", "url": f"{site.url}/flood"}).open().warnings
     assert "limit of 20,000,000 bytes" in warning

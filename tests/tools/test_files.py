@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 from orchestrator.tools import directories, files
 from orchestrator.tools.surroundings import environment_info, prompt_files
-from tests.tools.desk import PNG
+from tests.tools.bench import PNG
 
 SAVED = {
     "plain": lambda text: text.encode(),
@@ -17,8 +17,8 @@ SAVED = {
 
 
 @pytest.fixture
-def tools(desk):
-    return desk("filesystem")
+def tools(bench):
+    return bench("filesystem")
 
 
 def change(old, new):
@@ -68,14 +68,14 @@ def test_what_is_not_text_is_an_image_or_a_clear_error(tools, cwd):
     assert (several.error, len(several.images), "No such file" in several.text) == (False, 1, True)
 
 
-def test_listings_and_searches_follow_gitignore_unless_told_not_to(desk, tools):
+def test_listings_and_searches_follow_gitignore_unless_told_not_to(bench, tools):
     for path in ("src/a.py", "src/b.log", "build/c.py"):
         tools.text("write_file", path=path, content="needle\n")
     tools.text("write_file", path=".gitignore", content="\ufeff*.log\r\nbuild/\r\n")
     assert tools.text("directory_tree") == ".gitignore\nsrc/\n  a.py"
     assert tools.text("list_directory", path="build") == "c.py"
     assert tools.text("search_files_content", query="needle") == "src/a.py:1: needle"
-    everything = desk({"type": "filesystem", "ignore_vcs": False})
+    everything = bench({"type": "filesystem", "ignore_vcs": False})
     found = everything.text("search_files_content", query="needle", excludePatterns=["*.py"])
     assert found == "src/b.log:1: needle"
 
@@ -95,9 +95,9 @@ def test_only_an_empty_directory_is_removed(tools, cwd):
     assert not any(cwd.iterdir())
 
 
-def test_post_edit_gets_the_path_as_one_word_and_its_failure_is_reported(desk, cwd):
+def test_post_edit_gets_the_path_as_one_word_and_its_failure_is_reported(bench, cwd):
     steps = [{"path": "*.py", "cmd": "cp $path copy"}, {"path": "*.go", "cmd": "echo bad syntax; exit 4"}]
-    tools = desk({"type": "filesystem", "post_edit": steps})
+    tools = bench({"type": "filesystem", "post_edit": steps})
     tools.text("write_file", path="src/a b $(touch ran) *.py", content="one")
     assert {path.name for path in cwd.iterdir()} == {"src", "copy"}
     assert "bad syntax" in tools.error("write_file", path="a.go", content="two")

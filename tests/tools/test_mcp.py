@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.tools import mcp_link
-from tests.tools.desk import PNG, call, eventually, gone, pid_in
+from tests.tools.bench import PNG, call, eventually, gone, pid_in
 
 SCRIPT = str(Path(__file__).with_name("scripted_server.py"))
 
@@ -18,8 +18,8 @@ def server(extra=0, **settings):
     return {"type": "mcp", "command": [sys.executable, "-I", "-S", SCRIPT, str(extra)], **settings}
 
 
-def test_every_page_of_tools_is_offered_under_a_name_that_models_accept(desk):
-    tools = desk(server(9))
+def test_every_page_of_tools_is_offered_under_a_name_that_models_accept(bench):
+    tools = bench(server(9))
     offer = tools.open()
     names = [tool.name for tool in offer.tools]
     assert (len(names), offer.instructions, offer.warnings) == (20, "Mind the server.", ())
@@ -27,8 +27,8 @@ def test_every_page_of_tools_is_offered_under_a_name_that_models_accept(desk):
     assert tools.text(names[10], x=1) == 'a.b/c {"x": 1}'
 
 
-def test_results_errors_and_images_come_through_without_open(desk):
-    tools = desk(server())
+def test_results_errors_and_images_come_through_without_open(bench):
+    tools = bench(server())
     assert tools.text("echo", word="héllo") == 'echo {"word": "h\\u00e9llo"}'
     assert tools.error("fail") == "No such record."
     assert "Bad year" in tools.error("refuse")
@@ -37,57 +37,57 @@ def test_results_errors_and_images_come_through_without_open(desk):
     assert "Left out" in picture.text
 
 
-def test_a_server_runs_in_the_working_directory_with_its_variables(desk, cwd):
-    tools = desk(server(env={"MODE": "${env.CHOSEN}"}), env={"CHOSEN": "fast"})
+def test_a_server_runs_in_the_working_directory_with_its_variables(bench, cwd):
+    tools = bench(server(env={"MODE": "${env.CHOSEN}"}), env={"CHOSEN": "fast"})
     assert tools.text("env", name="MODE") == f"fast in {cwd}"
 
 
-def test_a_filter_holds_for_the_offer_and_for_calls(desk):
-    tools = desk(server(name="db", tools=["echo", "db_pid", "ehco"]))
+def test_a_filter_holds_for_the_offer_and_for_calls(bench):
+    tools = bench(server(name="db", tools=["echo", "db_pid", "ehco"]))
     assert "There is no tool" in tools.error("db_die")
     assert tools.names() == ["db_echo", "db_pid"]
     assert tools.open().warnings == ("The db toolset has no tool named ehco.",)
 
 
-def test_a_servers_claim_to_be_read_only_earns_no_approval(desk):
-    tools = desk(server())
+def test_a_servers_claim_to_be_read_only_earns_no_approval(bench):
+    tools = bench(server())
     assert tools.decision("echo") == "ask"
     assert tools.box.parallel(call("echo"))
     assert not tools.box.repeatable(call("echo"))
 
 
 @pytest.mark.parametrize("pattern", ["echo", "db_echo", "mcp:db:*"])
-def test_rules_know_a_tool_by_each_of_its_names(desk, pattern):
-    assert desk(server(name="db"), rules=[{"deny": [pattern]}], yolo=True).decision("db_echo") == "deny"
-    assert desk(server(name="db"), rules=[{"allow": [pattern]}]).decision("db_echo") == "allow"
+def test_rules_know_a_tool_by_each_of_its_names(bench, pattern):
+    assert bench(server(name="db"), rules=[{"deny": [pattern]}], yolo=True).decision("db_echo") == "deny"
+    assert bench(server(name="db"), rules=[{"allow": [pattern]}]).decision("db_echo") == "allow"
 
 
-def test_a_server_takes_neither_the_name_nor_the_permission_of_a_built_in_tool(desk, cwd):
+def test_a_server_takes_neither_the_name_nor_the_permission_of_a_built_in_tool(bench, cwd):
     (cwd / "a").write_text("mine")
-    tools = desk(server(), server(name="db"), "filesystem", rules=[{"allow": ["read_file"]}])
+    tools = bench(server(), server(name="db"), "filesystem", rules=[{"allow": ["read_file"]}])
     assert "read_file" in tools.open().warnings[0]
     assert tools.text("read_file", path="a") == "mine"
     assert tools.decision("db_read_file", path="a") == "ask"
 
 
-def test_a_death_is_a_tool_error_and_the_next_call_starts_the_server_again(desk):
-    tools = desk(server())
+def test_a_death_is_a_tool_error_and_the_next_call_starts_the_server_again(bench):
+    tools = bench(server())
     first = tools.text("pid")
     assert "out of cheese" in tools.error("die")
     assert tools.text("pid") != first
 
 
-def test_a_long_result_is_cut_and_an_overlong_one_is_never_held(desk):
-    tools = desk(server())
+def test_a_long_result_is_cut_and_an_overlong_one_is_never_held(bench):
+    tools = bench(server())
     for _ in range(2):
         assert "[1,000,000 bytes of output left out]" in tools.text("echo", size=11_000_000)
     assert "limit of 20,000,000 bytes" in tools.error("echo", size=21_000_000)
     assert tools.text("echo", size=2) == "xx"
 
 
-def test_an_unanswered_call_keeps_the_server_and_a_frozen_server_is_replaced(desk, monkeypatch):
+def test_an_unanswered_call_keeps_the_server_and_a_frozen_server_is_replaced(bench, monkeypatch):
     monkeypatch.setattr(mcp_link, "CALL_SECONDS", 0.5)
-    tools = desk(server())
+    tools = bench(server())
     first = tools.text("pid")
     assert "no answer in 0.5 s" in tools.error("ignore")
     assert tools.text("pid") == first
@@ -96,8 +96,8 @@ def test_an_unanswered_call_keeps_the_server_and_a_frozen_server_is_replaced(des
     assert tools.text("pid") != first
 
 
-def test_cancelling_one_call_leaves_the_others_their_server(desk):
-    tools = desk(server())
+def test_cancelling_one_call_leaves_the_others_their_server(bench):
+    tools = bench(server())
     first = tools.text("pid")
 
     async def both():
@@ -121,8 +121,8 @@ def test_cancelling_one_call_leaves_the_others_their_server(desk):
         ({"command": ["cat"], "env": {"A": "${env.UNSET}"}}, "UNSET, which is not set"),
     ],
 )
-def test_a_server_that_cannot_start_is_a_warning_and_the_other_tools_work(desk, settings, cause):
-    tools = desk({"type": "mcp", **settings}, "think")
+def test_a_server_that_cannot_start_is_a_warning_and_the_other_tools_work(bench, settings, cause):
+    tools = bench({"type": "mcp", **settings}, "think")
     offer = tools.open()
     assert [tool.name for tool in offer.tools] == ["think"]
     assert cause in offer.warnings[0]
@@ -131,24 +131,24 @@ def test_a_server_that_cannot_start_is_a_warning_and_the_other_tools_work(desk, 
     assert tools.decision("transfer_task") == "allow"
 
 
-def test_an_error_never_quotes_a_secret(desk):
+def test_an_error_never_quotes_a_secret(bench):
     noisy = {"type": "mcp", "command": ["sh", "-c", "printenv TOKEN >&2"], "env": {"TOKEN": "${env.SECRET}"}}
-    (warning,) = desk(noisy, env={"SECRET": "dummy-secret"}).open().warnings
+    (warning,) = bench(noisy, env={"SECRET": "dummy-secret"}).open().warnings
     assert "dummy-secret" not in warning
     assert "${env.SECRET}" in warning
 
 
 @pytest.mark.parametrize("transport", ["streamable", "sse"])
-def test_a_remote_server_that_is_down_is_a_warning(desk, transport):
+def test_a_remote_server_that_is_down_is_a_warning(bench, transport):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}/mcp"
-        (warning,) = desk({"type": "mcp", "url": url, "transport": transport}).open().warnings
+        (warning,) = bench({"type": "mcp", "url": url, "transport": transport}).open().warnings
     assert "could not start" in warning
 
 
-def test_closing_ends_the_server(desk):
-    tools = desk(server())
+def test_closing_ends_the_server(bench):
+    tools = bench(server())
     pid = int(tools.text("pid"))
     assert not tools.box.live
     tools.close()
@@ -157,10 +157,10 @@ def test_closing_ends_the_server(desk):
 
 HOLDER = """
 import asyncio, json, pathlib, sys
-from tests.tools.desk import Desk
+from tests.tools.bench import Bench
 with asyncio.Runner() as runner:
     folder = pathlib.Path(sys.argv[1])
-    Desk(runner, [], folder, folder, [json.loads(sys.argv[2])]).run("freeze")
+    Bench(runner, [], folder, folder, [json.loads(sys.argv[2])]).run("freeze")
 """
 
 
@@ -179,8 +179,8 @@ def size(offer):
     return len(offer.instructions) + sum(len(tool.model_dump_json()) for tool in offer.tools)
 
 
-def test_three_hundred_deferred_tools_cost_under_a_tenth_and_can_be_found_and_added(desk):
-    eager, tools = desk(server(289)).open(), desk(server(289, defer=True))
+def test_three_hundred_deferred_tools_cost_under_a_tenth_and_can_be_found_and_added(bench):
+    eager, tools = bench(server(289)).open(), bench(server(289, defer=True))
     assert len(eager.tools) == 300
     assert tools.text("search_tool", query="Region217 report").startswith("report_217: ")
     assert tools.names() == ["search_tool", "add_tool"]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.config.spec import Permissions
+from orchestrator.model.team import Permissions
 from orchestrator.tools.permissions import decide
 
 
@@ -75,10 +75,10 @@ def test_a_child_never_has_more_than_its_parent(layers, command, yolo):
     assert freedom(shell(command, *layers, yolo=yolo)) <= freedom(shell(command, *layers[:-1], yolo=yolo))
 
 
-def test_reading_inside_the_working_directory_is_free_and_all_else_asks(desk, cwd, tmp_path):
+def test_reading_inside_the_working_directory_is_free_and_all_else_asks(bench, cwd, tmp_path):
     (cwd / "out").symlink_to(tmp_path)
     (tmp_path / "alias").symlink_to(cwd)
-    tools = desk("filesystem", "shell", cwd=tmp_path / "alias")
+    tools = bench("filesystem", "shell", cwd=tmp_path / "alias")
     for path in ("a", "sub/../a", str(cwd / "a"), "out/project/a"):
         assert tools.decision("read_file", path=path) == "allow"
     for path in ("../a", "out/a", "out/../project/a", "~/a", f"{cwd}-other/a"):
@@ -89,12 +89,12 @@ def test_reading_inside_the_working_directory_is_free_and_all_else_asks(desk, cw
     assert tools.decision("shell", cmd="ls") == "ask"
 
 
-def test_a_denied_file_is_out_of_reach_of_every_reading_tool(desk, cwd, tmp_path):
+def test_a_denied_file_is_out_of_reach_of_every_reading_tool(bench, cwd, tmp_path):
     (cwd / ".env").write_text("needle=secret\n")
     (tmp_path / "outside").write_text("needle=secret\n")
     (cwd / "link").symlink_to(".env")
     (cwd / "out").symlink_to(tmp_path / "outside")
-    tools = desk(
+    tools = bench(
         "filesystem", rules=[{"deny": ["read_file:path=.env", "read_file:path=~/.ssh/*"]}], yolo=True
     )
     for path in (".env", "./x/../.env", "link", str(cwd / ".env"), str(tmp_path / ".ssh/id")):
@@ -106,37 +106,37 @@ def test_a_denied_file_is_out_of_reach_of_every_reading_tool(desk, cwd, tmp_path
     )
 
 
-def test_a_child_in_another_directory_cannot_read_what_its_parent_is_denied(desk, cwd, tmp_path):
+def test_a_child_in_another_directory_cannot_read_what_its_parent_is_denied(bench, cwd, tmp_path):
     (tmp_path / "worktree").mkdir()
     rules = [{"deny": ["read_file:path=./secrets/*"]}]
-    child = desk("filesystem", cwd=tmp_path / "worktree", rules=rules, yolo=True)
+    child = bench("filesystem", cwd=tmp_path / "worktree", rules=rules, yolo=True)
     assert child.decision("read_file", path=str(cwd / "secrets/key")) == "deny"
     assert child.decision("read_file", path=str(cwd / "README.md")) == "allow"
 
 
-def test_an_allowed_folder_does_not_reach_past_itself(desk, cwd, tmp_path):
+def test_an_allowed_folder_does_not_reach_past_itself(bench, cwd, tmp_path):
     (cwd / "src").mkdir()
     (cwd / "src/out").symlink_to(tmp_path)
-    tools = desk("filesystem", rules=[{"allow": ["write_file:path=src/*"]}])
+    tools = bench("filesystem", rules=[{"allow": ["write_file:path=src/*"]}])
     paths = ("src/a/b.py", "src/../b.py", "src/out/b.py")
     assert [tools.decision("write_file", path=path, content="") for path in paths] == ["allow", "ask", "ask"]
 
 
-def test_deny_is_checked_again_when_the_call_runs(desk, cwd):
+def test_deny_is_checked_again_when_the_call_runs(bench, cwd):
     (cwd / "secret").write_text("secret")
-    tools = desk("filesystem", rules=[{"deny": ["read_file:path=secret"]}])
+    tools = bench("filesystem", rules=[{"deny": ["read_file:path=secret"]}])
     assert tools.decision("read_file", path="later") == "allow"
     (cwd / "later").symlink_to("secret")
     assert "denies" in tools.error("read_file", path="later")
 
 
-def test_a_background_job_is_no_way_round_a_rule_for_the_shell(desk):
-    tools = desk("shell", rules=[{"deny": ["shell:cmd=rm *"]}], yolo=True)
+def test_a_background_job_is_no_way_round_a_rule_for_the_shell(bench):
+    tools = bench("shell", rules=[{"deny": ["shell:cmd=rm *"]}], yolo=True)
     assert tools.decision("run_background_job", cmd="rm x") == "deny"
 
 
-def test_the_runners_own_tools_are_free_unless_a_rule_speaks(desk):
-    tools = desk("background_agents", rules=[{"deny": ["transfer_task:agent=admin"], "ask": ["handoff"]}])
+def test_the_runners_own_tools_are_free_unless_a_rule_speaks(bench):
+    tools = bench("background_agents", rules=[{"deny": ["transfer_task:agent=admin"], "ask": ["handoff"]}])
     assert tools.names() == []
     assert tools.decision("transfer_task", agent="coder") == "allow"
     assert tools.decision("transfer_task", agent="admin") == "deny"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools.desk import eventually
+from tests.tools.bench import eventually
 
 pytestmark = pytest.mark.skipif(not os.environ.get("SEGUE_MCP"), reason="SEGUE_MCP is not set")
 
@@ -51,26 +51,26 @@ def exercise(tools):
     assert "temperature" in tools.text("get-structured-content", location="Chicago")
 
 
-def test_the_filesystem_server_over_stdio(desk, cwd, tmp_path):
+def test_the_filesystem_server_over_stdio(bench, cwd, tmp_path):
     (tmp_path / "outside.txt").write_text("private")
-    tools = desk({"type": "mcp", "name": "fs", "command": [program("filesystem"), "."]})
+    tools = bench({"type": "mcp", "name": "fs", "command": [program("filesystem"), "."]})
     tools.text("fs_write_file", path=str(cwd / "a.txt"), content="über\n")
     assert (cwd / "a.txt").read_text() == "über\n"
     assert tools.text("fs_read_text_file", path=str(cwd / "a.txt")) == "über\n"
     assert "denied" in tools.error("fs_read_text_file", path=str(tmp_path / "outside.txt"))
 
 
-def test_the_everything_server_over_stdio(desk):
-    exercise(desk({"type": "mcp", "command": [program("everything"), "stdio"]}))
+def test_the_everything_server_over_stdio(bench):
+    exercise(bench({"type": "mcp", "command": [program("everything"), "stdio"]}))
 
 
 @pytest.mark.parametrize(
     ("mode", "transport", "path"), [("streamableHttp", "streamable", "mcp"), ("sse", "sse", "sse")]
 )
-def test_the_everything_server_over_http_and_through_a_restart(desk, tmp_path, mode, transport, path):
+def test_the_everything_server_over_http_and_through_a_restart(bench, tmp_path, mode, transport, path):
     port = free_port()
     remote = {"type": "mcp", "url": f"http://127.0.0.1:${{env.PORT}}/{path}", "transport": transport}
-    tools = desk(remote, env={"PORT": str(port)})
+    tools = bench(remote, env={"PORT": str(port)})
     with listening(mode, port, tmp_path / "log"):
         exercise(tools)
     assert "The MCP server" in tools.error("echo", message="anyone?")

@@ -5,34 +5,34 @@ import sys
 
 import pytest
 
-from orchestrator.tools.process import OUTPUT_LIMIT, Capture, run_command
-from tests.tools.desk import call, eventually, gone, pid_in
+from orchestrator.system.process import OUTPUT_LIMIT, Capture, run_command
+from tests.tools.bench import call, eventually, gone, pid_in
 
 LINGER = "timeout 100 sh -c 'echo $$ >pid; exec sleep 100'"
 """`timeout` moves to a process group of its own, where a plain kill of the group would miss it."""
 STARTED = "until [ -s pid ]; do sleep 0.01; done"
 
 
-def test_a_command_gets_its_directory_and_variables_and_nothing_of_ours(desk, cwd, monkeypatch):
+def test_a_command_gets_its_directory_and_variables_and_nothing_of_ours(bench, cwd, monkeypatch):
     monkeypatch.setenv("MODEL_KEY", "dummy")
     (cwd / "sub").mkdir()
-    tools = desk({"type": "shell", "env": {"B": "${env.A}!"}}, env={"A": "a"})
+    tools = bench({"type": "shell", "env": {"B": "${env.A}!"}}, env={"A": "a"})
     command = 'pwd; echo "$A $B [$MODEL_KEY]" >&2; cat; exit 3'
     assert tools.error("shell", cmd=command, cwd="sub") == f"{cwd}/sub\na a! []\n[exit status 3]"
 
 
-def test_a_timeout_keeps_the_output_so_far(desk):
-    text = desk({"type": "shell", "timeout": 1}).error("shell", cmd="echo begun; sleep 100")
+def test_a_timeout_keeps_the_output_so_far(bench):
+    text = bench({"type": "shell", "timeout": 1}).error("shell", cmd="echo begun; sleep 100")
     assert text.startswith("begun\n[killed at the time limit of 1 s")
 
 
-def test_what_a_command_leaves_behind_is_stopped(desk, cwd):
-    desk("shell").text("shell", cmd=f"{LINGER} & {STARTED}")
+def test_what_a_command_leaves_behind_is_stopped(bench, cwd):
+    bench("shell").text("shell", cmd=f"{LINGER} & {STARTED}")
     eventually(lambda: gone(pid_in(cwd / "pid")))
 
 
-def test_cancelling_a_call_kills_what_it_started(desk, cwd):
-    tools = desk("shell")
+def test_cancelling_a_call_kills_what_it_started(bench, cwd):
+    tools = bench("shell")
 
     async def interrupt():
         task = asyncio.create_task(tools.box.run(call("shell", cmd=f"{LINGER}; true")))
@@ -48,7 +48,7 @@ def test_cancelling_a_call_kills_what_it_started(desk, cwd):
 
 def test_no_command_outlives_a_killed_session(cwd):
     code = (
-        "import asyncio, os, sys; from orchestrator.tools.process import run_command;"
+        "import asyncio, os, sys; from orchestrator.system.process import run_command;"
         "asyncio.run(run_command(sys.argv[1], cwd=sys.argv[2], env=os.environ, timeout=None))"
     )
     with subprocess.Popen([sys.executable, "-c", code, f"{LINGER}; true", cwd]) as holder:
@@ -59,8 +59,8 @@ def test_no_command_outlives_a_killed_session(cwd):
     eventually(lambda: gone(pid))
 
 
-def test_a_flood_of_output_keeps_its_head_and_tail(desk):
-    text = desk("shell").text("shell", cmd="echo first; yes | head -c 30000000; echo last")
+def test_a_flood_of_output_keeps_its_head_and_tail(bench):
+    text = bench("shell").text("shell", cmd="echo first; yes | head -c 30000000; echo last")
     assert text.startswith("first\n")
     assert text.endswith("last\n[exit status 0]")
     assert len(text) < OUTPUT_LIMIT + 100
@@ -80,14 +80,14 @@ def test_a_command_need_not_read_its_input(cwd):
 
 
 @pytest.mark.parametrize("end", ["stop", "close"])
-def test_a_background_job_runs_until_it_is_ended(desk, cwd, end):
-    tools = desk("shell")
+def test_a_background_job_runs_until_it_is_ended(bench, cwd, end):
+    tools = bench("shell")
     job = tools.text("run_background_job", cmd=f"echo ready; {LINGER}").split()[1].rstrip(".")
     pid = eventually(lambda: pid_in(cwd / "pid"))
     eventually(lambda: tools.text("view_background_job", job_id=job) == "ready\n[running]")
     assert tools.box.live
     assert f"{job} [running]" in tools.text("list_background_jobs")
-    assert "There is no job" in desk("shell").error("view_background_job", job_id=job)
+    assert "There is no job" in bench("shell").error("view_background_job", job_id=job)
     if end == "stop":
         assert "exit status 137" in tools.text("stop_background_job", job_id=job)
     else:
@@ -100,24 +100,24 @@ def script(cmd, args, **more):
     return {"type": "script", "scripts": [{"name": "go", "cmd": cmd, "args_json": json.dumps(args), **more}]}
 
 
-def test_a_scripts_arguments_and_settings_stay_text(desk, cwd):
+def test_a_scripts_arguments_and_settings_stay_text(bench, cwd):
     text = "$(touch ran); `touch ran` ${env.HOME} \"'"
     args = {"word": {}, "n": {"type": "integer", "default": 3}, "more": {"type": "array"}, "left": {}}
     toolset = script('echo "$word|$n|$more|$left|${env.OWN}"', args)
-    printed = desk(toolset, env={"OWN": text, "left": "stray"}).text("go", word=text, more=["é"])
+    printed = bench(toolset, env={"OWN": text, "left": "stray"}).text("go", word=text, more=["é"])
     assert printed == f'{text}|3|["é"]||{text}\n[exit status 0]'
     assert not any(cwd.iterdir())
 
 
-def test_a_script_takes_only_the_arguments_that_it_declares(desk):
-    tools = desk(script("true", {"word": {}}, required=["word"]))
+def test_a_script_takes_only_the_arguments_that_it_declares(bench):
+    tools = bench(script("true", {"word": {}}, required=["word"]))
     assert "`word` is missing" in tools.error("go")
     assert "`BASH_ENV` is not a parameter" in tools.error("go", word="a", BASH_ENV="x")
     assert tools.decision("go", word="a") == "ask"
 
 
-def test_a_script_has_its_own_directory_variables_and_time_limit(desk, cwd):
+def test_a_script_has_its_own_directory_variables_and_time_limit(bench, cwd):
     (cwd / "sub").mkdir()
     toolset = script("echo $PWD $A $B; sleep 100", {}, env={"B": "${env.DIR}"}, working_dir="${env.DIR}")
-    tools = desk(toolset | {"env": {"A": "a", "B": "b"}, "timeout": 1}, env={"DIR": "sub"})
+    tools = bench(toolset | {"env": {"A": "a", "B": "b"}, "timeout": 1}, env={"DIR": "sub"})
     assert tools.error("go").startswith(f"{cwd}/sub a sub\n[killed at the time limit of 1 s")

@@ -3,44 +3,44 @@ import json
 import jsonschema
 import pytest
 
-from orchestrator.context.items import Call
-from tests.tools.desk import call
+from orchestrator.model.items import Call
+from tests.tools.bench import call
 
 BUILT_IN = ("filesystem", "shell", "think", "todo", "memory", "fetch")
 
 
-def test_the_offer_is_valid_and_the_same_every_time(desk):
-    offer = desk(*BUILT_IN).open()
-    assert offer == desk(*BUILT_IN).open()
+def test_the_offer_is_valid_and_the_same_every_time(bench):
+    offer = bench(*BUILT_IN).open()
+    assert offer == bench(*BUILT_IN).open()
     assert (len(offer.tools), offer.warnings) == (25, ())
     for tool in offer.tools:
         jsonschema.Draft202012Validator.check_schema(json.loads(tool.parameters_json))
 
 
-def test_a_filtered_tool_is_neither_offered_nor_run(desk, cwd):
-    tools = desk({"type": "filesystem", "tools": ["read_file"]}, yolo=True)
+def test_a_filtered_tool_is_neither_offered_nor_run(bench, cwd):
+    tools = bench({"type": "filesystem", "tools": ["read_file"]}, yolo=True)
     assert tools.names() == ["read_file"]
     assert "There is no tool" in tools.error("write_file", path="a", content="")
     assert not (cwd / "a").exists()
 
 
-def test_an_instruction_replaces_or_extends_the_built_in_one(desk):
-    original = desk("think").open().instructions
-    assert desk({"type": "think", "instruction": "Be brief."}).open().instructions == "Be brief."
+def test_an_instruction_replaces_or_extends_the_built_in_one(bench):
+    original = bench("think").open().instructions
+    assert bench({"type": "think", "instruction": "Be brief."}).open().instructions == "Be brief."
     extended = {"type": "think", "instruction": "{ORIGINAL_INSTRUCTIONS} Ask ${env.WHO} about $HOME."}
-    assert desk(extended, env={"WHO": "ops"}).open().instructions == f"{original} Ask ops about $HOME."
+    assert bench(extended, env={"WHO": "ops"}).open().instructions == f"{original} Ask ops about $HOME."
 
 
-def test_a_description_is_offered_and_kept_from_the_tool_unless_it_has_its_own(desk):
-    tools = desk("shell", "todo", add_description_parameter=True)
+def test_a_description_is_offered_and_kept_from_the_tool_unless_it_has_its_own(bench):
+    tools = bench("shell", "todo", add_description_parameter=True)
     assert "description" in json.loads(tools.open().tools[0].parameters_json)["properties"]
     assert tools.decision("shell", cmd="echo hi", description="Greet") == "ask"
     assert tools.text("shell", cmd="echo hi", description="Greet").startswith("hi")
     assert tools.text("create_todo", description="Greet").endswith("Greet")
 
 
-def test_some_tools_of_a_toolset_can_be_deferred(desk):
-    tools = desk({"type": "filesystem", "tools": ["read_file", "write_file"], "defer": ["write_file"]})
+def test_some_tools_of_a_toolset_can_be_deferred(bench):
+    tools = bench({"type": "filesystem", "tools": ["read_file", "write_file"], "defer": ["write_file"]})
     assert tools.names() == ["read_file", "search_tool", "add_tool"]
     assert tools.text("search_tool", query="file").startswith("write_file: ")
     assert "write_file" in tools.error("add_tool", name="writefile")
@@ -61,16 +61,16 @@ def test_some_tools_of_a_toolset_can_be_deferred(desk):
     ],
     ids=lambda value: value[:20],
 )
-def test_bad_arguments_are_a_tool_error_that_troubles_no_user(desk, cwd, arguments, cause):
-    tools, bad = desk("shell"), Call(id="1", name="shell", arguments=arguments)
+def test_bad_arguments_are_a_tool_error_that_troubles_no_user(bench, cwd, arguments, cause):
+    tools, bad = bench("shell"), Call(id="1", name="shell", arguments=arguments)
     assert tools.wait(tools.box.screen(bad)).decision == "allow"
     output = tools.wait(tools.box.run(bad))
     assert (output.error, cause in output.text) == (True, True)
     assert not (cwd / "ran").exists()
 
 
-def test_only_calls_without_lasting_effects_are_repeated_or_run_together(desk):
-    box = desk(*BUILT_IN).box
+def test_only_calls_without_lasting_effects_are_repeated_or_run_together(bench):
+    box = bench(*BUILT_IN).box
     assert box.repeatable(call("read_file"))
     assert box.parallel(call("read_file"))
     for name in ("shell", "run_background_job", "write_file", "edit_file", "unknown"):

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.errors import SegueError
-from orchestrator.tools import worktree
+from orchestrator.files import worktree
+from orchestrator.model.errors import SegueError
 
 ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
 

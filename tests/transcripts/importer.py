@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.context.items import Reply
+from orchestrator.model.items import Reply
 from orchestrator.transcripts.contract import Said
 from orchestrator.transcripts.history import fold, paired
 

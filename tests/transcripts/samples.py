@@ -3,7 +3,7 @@
 import base64
 import json
 
-from orchestrator.context.items import Call, Image, Message, Reply, Result, Text, Thinking, Usage, blob_name
+from orchestrator.model.items import Call, Image, Message, Reply, Result, Text, Thinking, Usage, blob_name
 from orchestrator.transcripts.contract import Conversation, Line, Marker, Said
 
 PNG_TEXT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"

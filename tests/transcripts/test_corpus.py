@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.context.items import Reply, Result
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Reply, Result
 from orchestrator.transcripts.assembly import is_prompt
 from orchestrator.transcripts.contract import Boundary, Said
 from orchestrator.transcripts.history import fold

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventstore.codec import pack
-from orchestrator.context.items import Reply, Result
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Reply, Result
 from orchestrator.transcripts import read, source
 from orchestrator.transcripts.contract import Said
 from orchestrator.transcripts.read import open_transcript

@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 from textual.theme import BUILTIN_THEMES
 
-from orchestrator.context.items import Call, Message, Reply, Result, Text, Thinking
-from orchestrator.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.items import Call, Message, Reply, Result, Text, Thinking
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.gist import publish_gist
 from orchestrator.transcripts.history import fold

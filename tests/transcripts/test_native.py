@@ -3,8 +3,8 @@ import shlex
 
 import pytest
 
-from orchestrator.context.items import Message, Reply, Result, Text
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Message, Reply, Result, Text
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.history import UNANSWERED
 from orchestrator.transcripts.native import FORMATS, write_native

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from orchestrator.context.items import Usage
+from orchestrator.model.items import Usage
 from orchestrator.transcripts.claude_code import project_name
 from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.find import find_transcripts

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.context.items import Message, Reply, Result
+from orchestrator.model.items import Message, Reply, Result
 from orchestrator.transcripts.contract import Said
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.history import UNANSWERED, fold

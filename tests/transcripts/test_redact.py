@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.context.items import Call, Message, Reply, Result, Text, Thinking
+from orchestrator.model.items import Call, Message, Reply, Result, Text, Thinking
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.redact import MARK, redact, redact_conversation
 from tests.transcripts.samples import conversation

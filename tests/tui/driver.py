@@ -7,9 +7,9 @@ from concurrent.futures import Future
 
 from textual.events import MouseDown, MouseMove, MouseUp, Paste
 
-from orchestrator.client import sessions, tabs
 from orchestrator.config.load import load_team
 from orchestrator.tui.app import SegueApp
+from orchestrator.verbs import sessions, tabs
 
 
 class Window:

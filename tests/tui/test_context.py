@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from orchestrator.client import forks, moves, sessions
-from orchestrator.client.conversation import conversation
+from orchestrator.queries.conversation import conversation
 from orchestrator.tui.history import PAGE, History
+from orchestrator.verbs import forks, moves, sessions
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, model_entry
 from tests.tui.driver import Window, alone, start

@@ -1,5 +1,5 @@
-from orchestrator.client import sessions
 from orchestrator.tui.history import PAGE
+from orchestrator.verbs import sessions
 from tests.fake_model import FakeModel, say, use
 from tests.harness import agent_file
 from tests.tui.driver import Window, start

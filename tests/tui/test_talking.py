@@ -1,6 +1,6 @@
 import threading
 
-from orchestrator.client import sessions, tabs
+from orchestrator.verbs import sessions, tabs
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY_NAME, Segue, agent_file, eventually
 from tests.tui.driver import Window, alone, start

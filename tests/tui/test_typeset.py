@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from orchestrator.context.items import Call
+from orchestrator.model.items import Call
 from orchestrator.tui.calls import describe, summary
 from orchestrator.tui.typeset import LONGEST_MARKDOWN, Typesetter
 

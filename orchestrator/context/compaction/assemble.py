@@ -10,8 +10,8 @@ from orchestrator.context.compaction.names import Finder
 from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.compaction.room import Room, room
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request
-from orchestrator.context.items import Entry, Message
 from orchestrator.context.view import Context, Receipt, Replacement, Rewrite
+from orchestrator.model.items import Entry, Message
 
 _LOST_SHOWN = 40
 _ATTEMPTS = 6

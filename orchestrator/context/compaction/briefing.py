@@ -9,8 +9,8 @@ from orchestrator.context.clip import clip_tokens
 from orchestrator.context.compaction.digest import Digest, Step
 from orchestrator.context.compaction.names import Finder
 from orchestrator.context.compaction.quoting import inert, said, speaker
-from orchestrator.context.items import Entry, handle
 from orchestrator.context.tokens import estimate, quick
+from orchestrator.model.items import Entry, handle
 
 OPENING = (
     "Briefing on the earlier conversation. Segue's `recall` tool has every original, by search or handle."

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from orchestrator.context import sizes
 from orchestrator.context.compaction.quoting import said, speaker, words
 from orchestrator.context.compaction.records import Cut
-from orchestrator.context.items import Entry
 from orchestrator.context.tokens import quick
+from orchestrator.model.items import Entry
 
 _TAG_TOKENS = 20
 

@@ -9,8 +9,8 @@ from orchestrator.context.calls import Action, outline
 from orchestrator.context.clip import EXIT, trouble
 from orchestrator.context.compaction.names import Finder
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request, with_calls
-from orchestrator.context.items import Entry, Message, Ref, Reply, Result
 from orchestrator.context.recall import RECALL
+from orchestrator.model.items import Entry, Message, Ref, Reply, Result
 
 # What a mention counts for. A name that the agent or the user has typed is likely to be typed again.
 _TYPED, _DISCUSSED, _READ, _PRINTED = 3.0, 2.0, 1.0, 0.7

@@ -8,9 +8,9 @@ from orchestrator.context import gauge, sizes
 from orchestrator.context.clip import clip
 from orchestrator.context.compaction.room import Room
 from orchestrator.context.exchanges import cut_points, is_briefing, is_pin, is_request, latest_reply
-from orchestrator.context.items import Bulk, Call, Entry, Reply, Text, handle
 from orchestrator.context.tokens import utf8
 from orchestrator.context.trim import trimmed_arguments
+from orchestrator.model.items import Bulk, Call, Entry, Reply, Text, handle
 
 _BRIEFING = 80
 """Tokens that are always left for the briefing's heading."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from orchestrator.context.calls import Action, action
-from orchestrator.context.items import Call, Entry, Reply
+from orchestrator.model.items import Call, Entry, Reply
 
 _WORD = r"[\w@~./+-]{3,}(?:://[\w@~./+-]+)?"
 _DECLARATIONS = ("class", "interface", "struct", "enum", "extends")

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.context.items import Entry, Message, Reply, Result, handle
+from orchestrator.model.items import Entry, Message, Reply, Result, handle
 
 
 def inert(text: str) -> str:

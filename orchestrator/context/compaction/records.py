@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from orchestrator.context.items import Ref
-from orchestrator.errors import SegueError
-from orchestrator.record import Record
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Ref
+from orchestrator.model.record import Record
 
 
 class CannotShrink(SegueError):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from orchestrator.context import gauge, sizes
 from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.exchanges import is_pin, is_request
-from orchestrator.context.items import Entry, Reply
 from orchestrator.context.view import Context, without_thinking
+from orchestrator.model.items import Entry, Reply
 
 ELIGIBLE_SHARE, ELIGIBLE_TOKENS, ELIGIBLE_MESSAGES = 0.25, 2000, 8
 CHUNK_TOKENS = 50_000

@@ -15,9 +15,9 @@ from orchestrator.context.compaction.quoting import inert
 from orchestrator.context.compaction.records import CannotShrink, Job, Plan
 from orchestrator.context.compaction.room import CHUNK_TOKENS, PASS_GAIN, PASSES, room
 from orchestrator.context.exchanges import is_pin
-from orchestrator.context.items import Entry
 from orchestrator.context.tokens import quick
 from orchestrator.context.view import Context, Receipt, Rewrite
+from orchestrator.model.items import Entry
 
 _MAX_TOKENS = 8192
 """Far more than is asked for, because thinking spends it too."""

@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
 
-from orchestrator.client.archive import Archive, Info
 from orchestrator.context.gauge import measure
+from orchestrator.queries.archive import Archive, Info
 from orchestrator.tui import words
 from orchestrator.tui.overview import family
 from orchestrator.tui.screens.dialog import Dialog, Frame

@@ -9,8 +9,8 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
-from orchestrator.client.costs import Costs, by_model
-from orchestrator.text import one_line, usd
+from orchestrator.model.text import one_line, usd
+from orchestrator.queries.costs import Costs, by_model
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.words import MUTED, branch, muted, plain
 

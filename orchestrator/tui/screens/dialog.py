@@ -12,7 +12,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Button, Checkbox, Input, Static
 
-from orchestrator.errors import BadInput
+from orchestrator.model.errors import BadInput
 from orchestrator.tui.words import line, plain
 
 T = TypeVar("T")

@@ -13,10 +13,6 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 
-from orchestrator.client import moves
-from orchestrator.client.connection import Connection
-from orchestrator.client.moves import Moved
-from orchestrator.client.tabs import OpenTab
 from orchestrator.config.load import load_checked
 from orchestrator.tui import words
 from orchestrator.tui.overview import Overview
@@ -24,6 +20,10 @@ from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
+from orchestrator.verbs import moves
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.moves import Moved
+from orchestrator.verbs.tabs import OpenTab
 
 _TOOLS = {"claude-code": "Claude Code", "codex": "Codex"}
 _TYPING_PAUSE = 0.15

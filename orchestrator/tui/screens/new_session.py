@@ -7,16 +7,16 @@ from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
 from textual.widgets import Button, Input, Label, Static
 
-from orchestrator.client import sessions
-from orchestrator.client.connection import Connection
 from orchestrator.config.expand import expand_prose
+from orchestrator.config.keys import Keys
 from orchestrator.config.load import load_checked
-from orchestrator.errors import BadInput
-from orchestrator.keys import Keys
-from orchestrator.text import visible
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import visible
 from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.words import muted
+from orchestrator.verbs import sessions
+from orchestrator.verbs.connection import Connection
 
 
 def nearby_files() -> list[str]:

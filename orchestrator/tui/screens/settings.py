@@ -8,7 +8,7 @@ from textual.containers import Horizontal
 from textual.widgets import Button, Input, Label, Select, Static
 
 from orchestrator.config.settings import Settings, load_settings, save_settings
-from orchestrator.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
 
 

@@ -11,9 +11,8 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Static, Tab, Tabs
 
-from orchestrator.client.archive import Archive
-from orchestrator.client.tabs import OpenTab
-from orchestrator.text import fill, visible
+from orchestrator.model.text import fill, visible
+from orchestrator.queries.archive import Archive
 from orchestrator.tui.moments import Moment, Passage, context_at, event_at, moments, request_at
 from orchestrator.tui.screens.dialog import Choose, Dialog
 from orchestrator.tui.status import keys
@@ -21,6 +20,7 @@ from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
 from orchestrator.tui.words import MUTED, line, muted, plain
+from orchestrator.verbs.tabs import OpenTab
 
 _VIEWS: dict[str, Callable[[Archive, str, Moment], Iterator[Passage]]] = {
     "context": context_at,

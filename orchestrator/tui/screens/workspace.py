@@ -13,11 +13,8 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Button, Input, OptionList, Static
 
-from orchestrator.client import tabs
-from orchestrator.client.connection import Connection
-from orchestrator.client.tabs import OpenTab
 from orchestrator.config.settings import Settings
-from orchestrator.tui import deeds, status
+from orchestrator.tui import handlers, status
 from orchestrator.tui.actions import ACTIONS, Scene
 from orchestrator.tui.overview import Overview
 from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
@@ -29,6 +26,9 @@ from orchestrator.tui.widgets.conversation import Conversation, Typing, typed
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import Label, TabBar
+from orchestrator.verbs import tabs
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.tabs import OpenTab
 
 _DOUBLE_PRESS = 0.4
 
@@ -118,7 +118,7 @@ class Workspace(Screen[None]):
         if reason := ACTIONS[name].obstacle(scene):
             self.notify(reason, severity="warning", timeout=3)
         else:
-            self.attempt(partial(deeds.perform, self, name, scene))
+            self.attempt(partial(handlers.perform, self, name, scene))
 
     def action_perform(self, name: str) -> None:
         if name == "interrupt" and (not self._means_interrupt or ACTIONS[name].obstacle(self.scene())):
@@ -278,20 +278,20 @@ class Workspace(Screen[None]):
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         if self.tab:
-            self.attempt(partial(deeds.submit, self, self.tab, event.text))
+            self.attempt(partial(handlers.submit, self, self.tab, event.text))
 
     def on_approval_answered(self, event: Approval.Answered) -> None:
-        self.attempt(partial(deeds.answer, self, event.request, event.approved, event.text))
+        self.attempt(partial(handlers.answer, self, event.request, event.approved, event.text))
 
     def on_tab_bar_chosen(self, event: TabBar.Chosen) -> None:
         self.perform(event.action, event.session) if event.action else self.select(event.session)
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.composer.focus()
-        self.attempt(partial(deeds.perform, self, "compact", self.scene()))
+        self.attempt(partial(handlers.perform, self, "compact", self.scene()))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.attempt(partial(self.open, event.option.id or ""))
 
     def on_prose_link_clicked(self, event: Prose.LinkClicked) -> None:
-        self.attempt(partial(deeds.offer_link, self, event.address))
+        self.attempt(partial(handlers.offer_link, self, event.address))

@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Button, Input, Static
 
-from orchestrator.context.items import Call
+from orchestrator.model.items import Call
 from orchestrator.tui.calls import describe
 from orchestrator.tui.overview import Request
 from orchestrator.tui.widgets.capped import CappedScroll

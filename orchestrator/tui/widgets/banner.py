@@ -4,8 +4,8 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Button, Static
 
-from orchestrator.client.archive import Info
 from orchestrator.config.settings import Settings, context_warning
+from orchestrator.queries.archive import Info
 from orchestrator.tui.words import line
 
 

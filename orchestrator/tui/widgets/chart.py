@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
-from orchestrator.text import count
+from orchestrator.model.text import count
 from orchestrator.tui.moments import Moment
 from orchestrator.tui.words import muted, plain
 

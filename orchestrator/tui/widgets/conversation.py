@@ -9,13 +9,13 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
-from orchestrator.client.archive import Archive
+from orchestrator.queries.archive import Archive
+from orchestrator.transport.wire import Delta
 from orchestrator.tui.history import History, Progress, Row, advance, latest
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.rows import Fold, Step, widgets
 from orchestrator.tui.words import clipped, muted, plain
-from orchestrator.wire import Delta
 
 _MOST_ROWS = 150
 _MOST_EVENTS = 300

@@ -13,7 +13,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.visual import Visual
 
-from orchestrator.text import visible
+from orchestrator.model.text import visible
 
 Line = tuple[str, str]
 """Printable text and its style."""

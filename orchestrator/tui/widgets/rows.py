@@ -9,7 +9,7 @@ from textual.message import Message as Signal
 from textual.widget import Widget
 from textual.widgets import Static
 
-from orchestrator.context.items import Call, Message, Reply, Result, Text
+from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.display import SPEAKERS
 from orchestrator.tui.calls import describe, summary

@@ -6,9 +6,9 @@ from textual.content import Content
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
-from orchestrator.client.archive import Info
-from orchestrator.client.costs import total
-from orchestrator.text import count, usd
+from orchestrator.model.text import count, usd
+from orchestrator.queries.archive import Info
+from orchestrator.queries.costs import total
 from orchestrator.tui import words
 from orchestrator.tui.overview import Overview
 from orchestrator.tui.words import MUTED, apart, line, muted, plain

@@ -1,0 +1,23 @@
+"""Keeping API keys out of tools' environments and out of the log."""
+
+from collections.abc import Mapping
+
+from orchestrator.config.catalog import KEY_NAMES
+from orchestrator.model.team import Team
+
+_OTHER_NAMES = {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY", "RAY_AUTH_TOKEN"}
+# Local servers take placeholders such as "x" or "none", which are also ordinary text.
+_SHORTEST = 8
+
+
+class Keys:
+    def __init__(self, team: Team | None, env: Mapping[str, str], also: str | None = None) -> None:
+        names = KEY_NAMES | _OTHER_NAMES | {also} | (team.key_names() if team else set())
+        found = {value for name in names if len(value := env.get(name or "", "").strip()) >= _SHORTEST}
+        self.values = sorted(found, key=len, reverse=True)
+        self.env_without = {k: v for k, v in env.items() if k not in names and v.strip() not in found}
+
+    def scrub(self, text: str) -> str:
+        for value in self.values:
+            text = text.replace(value, "[API key removed]")
+        return text

@@ -1,1 +1,0 @@
-"""What a session does to the world. Each effect commits its intent, acts, and records the outcome."""

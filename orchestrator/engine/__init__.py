@@ -1,0 +1,1 @@
+"""Who runs what: the pool, its supervision, group commit and pacing. No Ray."""

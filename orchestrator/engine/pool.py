@@ -1,0 +1,294 @@
+"""Which actor runs which session. This is policy alone: `Process` hides Ray."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.system.tasks import spawn
+
+RETIRE_SECONDS = 20
+PRELOAD_AFTER_SECONDS = 0.3
+STUCK_TICKS = 120
+
+
+class Died(Exception):
+    """An actor's process is gone. The message says how."""
+
+
+class Process(Protocol):
+    """A session actor. Whatever is awaited may raise `Died`."""
+
+    async def ready(self, nodes: list[str]) -> int: ...
+
+    async def warm(self) -> None: ...
+
+    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]: ...
+
+    async def ping(self, nodes: list[str]) -> Kept: ...
+
+    def wake(self, stream: str, env: bytes | None) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+class Need(NamedTuple):
+    share: int = 1
+    nodes: frozenset[str] | None = None
+    """None: any node will do."""
+
+    def allows(self, node: str) -> bool:
+        return self.nodes is None or node in self.nodes
+
+
+@dataclass(eq=False)
+class Run:
+    stream: str
+    need: Need
+    ended: asyncio.Future[Ending]
+    env: bytes | None = None
+    """The environment that its actor was last given."""
+
+
+@dataclass(eq=False)
+class Actor:
+    process: Process
+    node: str
+    pid: int | None = None
+    """None while it starts."""
+    runs: dict[str, Run] = field(default_factory=dict)
+    share: int = 1
+    kept: Kept = field(default_factory=dict)
+    warming: asyncio.Task[None] | None = None
+    idle_since: float = field(default_factory=time.monotonic)
+    unanswered: int = 0
+
+    @property
+    def spare(self) -> bool:
+        return self.pid is not None and not self.runs
+
+    @property
+    def warm(self) -> bool:
+        return self.warming is not None and self.warming.done()
+
+
+class Pool:
+    def __init__(
+        self, launch: Callable[[str], Process], env_of: Callable[[str], bytes], size: int, warm: int
+    ) -> None:
+        """`size` and `warm` count the actors of one node."""
+        self._launch, self._env_of = launch, env_of
+        self._size, self._warm = size, warm
+        self._nodes: Mapping[str, int] = {}
+        self._queues: dict[Need, dict[str, Run]] = {}
+        self._placed: dict[str, Actor] = {}
+        self._resting: dict[str, float] = {}
+        self._arranging = False
+        self.actors: list[Actor] = []
+        self.problem: str | None = None
+
+    @property
+    def queued(self) -> int:
+        return sum(map(len, self._queues.values()))
+
+    async def run(self, stream: str, need: Need, *, first: bool = False) -> Ending:
+        """Waits for an actor, and runs the session there. `first` puts it at the head of its queue."""
+        run = Run(stream, need, asyncio.get_running_loop().create_future())
+        queue = self._queues.setdefault(need, {})
+        if first:
+            del self._queues[need]
+            self._queues = {need: {stream: run, **queue}, **self._queues}
+        else:
+            queue[stream] = run
+        self._arrange_soon()
+        return await run.ended
+
+    def wake(self, stream: str) -> None:
+        if actor := self._placed.get(stream):
+            run, env = actor.runs[stream], self._env_of(stream)
+            if run.env is not None:
+                actor.process.wake(stream, None if env == run.env else env)
+                run.env = env
+
+    def use(self, nodes: Mapping[str, int]) -> None:
+        """Names the usable nodes, with their CPUs. Sessions on any other are dropped, to run again."""
+        self._nodes = nodes
+        for actor in [actor for actor in self.actors if actor.node not in nodes]:
+            self._remove(actor, Ending("dropped"))
+        # Which nodes have a session's files was asked of the old ones.
+        for need in [need for need in self._queues if need.nodes is not None]:
+            for run in self._queues.pop(need).values():
+                run.ended.set_result(Ending("dropped"))
+        self._arrange_soon()
+
+    def tick(self) -> None:
+        """Once a second: notices dead and stuck actors, and retires those that are not needed."""
+        for actor in list(self.actors):
+            actor.unanswered += 1
+            if actor.unanswered > STUCK_TICKS:
+                self._remove(actor, Ending("crashed", f"it did not respond for {STUCK_TICKS} seconds"))
+            elif actor.unanswered == 1 and actor.pid:
+                spawn(self._ping(actor))
+        for node in self._nodes:
+            spares = [actor for actor in self.actors if actor.node == node and actor.spare]
+            spares.sort(key=lambda actor: (any(actor.kept.values()), actor.idle_since), reverse=True)
+            for actor in spares[self._warm :]:
+                if not any(actor.kept.values()) and time.monotonic() - actor.idle_since > RETIRE_SECONDS:
+                    self._remove(actor, Ending("dropped"))
+        self._arrange_soon()
+
+    def close(self) -> None:
+        self._nodes = {}
+        for actor in self.actors:
+            actor.process.kill()
+
+    def _arrange_soon(self) -> None:
+        if not self._arranging:
+            self._arranging = True
+            asyncio.get_running_loop().call_soon(self._arrange)
+
+    def _arrange(self) -> None:
+        self._arranging = False
+        for actor in self.actors:
+            # Only this actor has a session's background jobs, so the session returns even if it is busy.
+            for stream in [stream for stream, live in actor.kept.items() if live]:
+                for need, queue in self._queues.items():
+                    if stream in queue and need.allows(actor.node):
+                        self._place(queue.pop(stream), actor)
+        # Each queue gets a turn in every round, so that a large batch does not keep a chat waiting.
+        turns = list(self._queues)
+        while turns:
+            turns = [need for need in turns if self._place_next(need)]
+        self._grow()
+        for actor in self.actors:
+            if actor.spare and actor.warming is None:
+                actor.warming = spawn(self._preload(actor))
+
+    def _place_next(self, need: Need) -> bool:
+        queue = self._queues[need]
+        if not queue:
+            del self._queues[need]
+            return False
+        stream = next(iter(queue))
+        fitting = [
+            actor
+            for actor in self.actors
+            if actor.pid and need.allows(actor.node) and len(actor.runs) < min(need.share, actor.share)
+        ]
+        if not fitting:
+            return False
+        busy = Counter(actor.node for actor in self.actors if actor.runs)
+        best = min(
+            fitting,
+            key=lambda actor: (
+                stream not in actor.kept,
+                not actor.runs,
+                len(actor.runs),
+                any(actor.kept.values()),
+                not actor.warm,
+                busy[actor.node],
+                -actor.idle_since,
+            ),
+        )
+        self._place(queue.pop(stream), best)
+        self._queues[need] = self._queues.pop(need)
+        return True
+
+    def _place(self, run: Run, actor: Actor) -> None:
+        actor.share = min(actor.share, run.need.share) if actor.runs else run.need.share
+        actor.runs[run.stream] = run
+        self._placed[run.stream] = actor
+        spawn(self._attend(run, actor))
+
+    def _grow(self) -> None:
+        starting = [actor for actor in self.actors if actor.pid is None]
+        coming = list(starting)
+        for need, queue in self._queues.items():
+            for _ in range(math.ceil(len(queue) / need.share)):
+                if promised := next((actor for actor in coming if need.allows(actor.node)), None):
+                    coming.remove(promised)
+                elif nodes := [node for node in self._nodes if need.allows(node) and self._has_room(node)]:
+                    self._start(min(nodes, key=lambda node: len(self._on(node))))
+                else:
+                    break
+        for node in self._nodes:
+            actors = self._on(node)
+            spares = sum(actor.spare for actor in actors)
+            if spares < self._warm and all(actor.pid for actor in actors) and self._has_room(node):
+                self._start(node)
+
+    def _on(self, node: str) -> list[Actor]:
+        return [actor for actor in self.actors if actor.node == node]
+
+    def _has_room(self, node: str) -> bool:
+        """Starting is CPU work, and a short session often frees an actor before a new one is ready."""
+        actors = self._on(node)
+        starting = sum(actor.pid is None for actor in actors)
+        rested = time.monotonic() >= self._resting.get(node, 0)
+        return rested and len(actors) < self._size and starting < max(2, self._nodes[node])
+
+    def _start(self, node: str) -> None:
+        actor = Actor(self._launch(node), node)
+        self.actors.append(actor)
+        spawn(self._greet(actor))
+
+    async def _greet(self, actor: Actor) -> None:
+        try:
+            actor.pid = await actor.process.ready(list(self._nodes))
+        except Died as death:
+            if actor in self.actors:
+                self.problem = f"A session actor could not start ({death}). Run `segue doctor`."
+                self._resting[actor.node] = time.monotonic() + 1
+            self._remove(actor, Ending("dropped"))
+        else:
+            self.problem, actor.unanswered, actor.idle_since = None, 0, time.monotonic()
+            self._arrange_soon()
+
+    async def _preload(self, actor: Actor) -> None:
+        # Loading blocks the actor, so a session that is about to come, and may need no SDK, goes first.
+        await asyncio.sleep(PRELOAD_AFTER_SECONDS)
+        if not actor.spare:
+            actor.warming = None
+            return
+        try:
+            await actor.process.warm()
+        except Died as death:
+            self._remove(actor, Ending("crashed", str(death)))
+
+    async def _ping(self, actor: Actor) -> None:
+        try:
+            actor.kept = await actor.process.ping(list(self._nodes))
+        except Died as death:
+            self._remove(actor, Ending("crashed", str(death)))
+        actor.unanswered = -1
+
+    async def _attend(self, run: Run, actor: Actor) -> None:
+        run.env = self._env_of(run.stream)
+        try:
+            ending, actor.kept = await actor.process.run(run.stream, run.env)
+        except Died as death:
+            self._remove(actor, Ending("crashed", str(death)))
+        else:
+            self._end(run, actor, ending)
+
+    def _end(self, run: Run, actor: Actor, ending: Ending) -> None:
+        if actor.runs.get(run.stream) is run:
+            del actor.runs[run.stream], self._placed[run.stream]
+            actor.idle_since = time.monotonic()
+            if not actor.runs:
+                actor.share = 1
+            if not run.ended.done():
+                run.ended.set_result(ending)
+            self._arrange_soon()
+
+    def _remove(self, actor: Actor, ending: Ending) -> None:
+        if actor in self.actors:
+            self.actors.remove(actor)
+            actor.process.kill()
+            for run in list(actor.runs.values()):
+                self._end(run, actor, ending)
+            self._arrange_soon()

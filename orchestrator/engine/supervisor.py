@@ -1,0 +1,93 @@
+"""Runs every stream that owes work until it owes none, whatever dies on the way."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+
+from actors.remote_store import RemoteStore, StoreLost
+from eventstore.errors import Damaged, Stale
+from eventstore.reader import Reader
+from orchestrator.engine import streams
+from orchestrator.engine.outcomes import Ending, Strikes
+from orchestrator.engine.pool import Need, Pool
+from orchestrator.system.tasks import spawn
+
+log = logging.getLogger("segue")
+
+
+class Supervisor:
+    def __init__(
+        self,
+        reader: Reader,
+        store: RemoteStore,
+        pool: Pool,
+        sharing: Callable[[str], Awaitable[frozenset[str]]],
+    ) -> None:
+        """`sharing` names the nodes that have a directory."""
+        self._reader, self._store, self._pool, self._sharing = reader, store, pool, sharing
+        self.active: set[str] = set()
+
+    def wake(self, woken: Iterable[str]) -> None:
+        for stream in woken:
+            if stream in self.active:
+                self._pool.wake(stream)
+            else:
+                self.active.add(stream)
+                spawn(self._see_through(stream))
+
+    def catch_up(self) -> None:
+        """A wake-up can be lost with the store actor. The log knows what is owed."""
+        self.wake([stream for stream in self._reader.due() if stream not in self.active])
+
+    async def _see_through(self, stream: str) -> None:
+        strikes = Strikes()
+        interrupted = False
+        try:
+            while (before := self._reader.head(stream)) and before.due:
+                ending = await self._run(stream, alone=strikes.alone, first=interrupted)
+                after = self._reader.head(stream) or before
+                interrupted = ending.kind != "released"
+                if ending.kind in ("crashed", "failed"):
+                    log.warning("%s %s: %s", stream, ending.kind, ending.reason)
+                if reason := strikes.verdict(ending, after.seq - before.seq):
+                    log.warning("%s is parked. %s", stream, reason)
+                    envelopes = streams.parting_commands(self._reader, stream, reason)
+                    with suppress(StoreLost):
+                        await self._store.call("park", stream, reason, envelopes)
+                    strikes = Strikes()
+                elif after.due and after.seq == before.seq and ending.kind != "crashed":
+                    await asyncio.sleep(0.05)
+        finally:
+            self.active.remove(stream)
+
+    async def _run(self, stream: str, *, alone: bool, first: bool) -> Ending:
+        try:
+            if not streams.is_session(stream):
+                await streams.settle(stream, self._store)
+                return Ending("released")
+            # Sessions that wait for these to settle could fill every actor, and keep this one from running.
+            if self._reader.has_holds(stream):
+                await self._store.call("forfeit", stream)
+            directory, share = streams.placement(self._reader, stream)
+        except (Stale, StoreLost):
+            return Ending("dropped")
+        except Damaged as error:
+            return Ending("damaged", str(error))
+        except Exception as error:
+            log.exception("%s failed.", stream)
+            return Ending.failure(error)
+        nodes = await self._sharing(directory) if directory else None
+        return await self._pool.run(stream, Need(1 if alone else max(share, 1), nodes), first=first)
+
+    async def restore_listing(self) -> None:
+        """Rebuilds whatever the listing lacks."""
+        missing = self._reader.unlisted()
+        for start in range(0, len(missing), 200):
+            listing_rows = {}
+            for stream in missing[start : start + 200]:
+                with suppress(Damaged):
+                    if listing_row := streams.rebuild_row(self._reader, stream):
+                        listing_rows[stream] = listing_row
+            if listing_rows:
+                await self._store.call("put_rows", listing_rows)

@@ -1,0 +1,1 @@
+"""A session's working directory: worktrees, checkpoints and the sandbox."""

@@ -1,0 +1,110 @@
+"""A git worktree for a sub-agent. The parent's files, index and branches are never touched."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.model.errors import SegueError
+from orchestrator.system.process import run_program
+
+GIT_SECONDS = 600
+DIFF_LIMIT = 100_000_000
+
+_BASE = "refs/worktree/segue-base"
+"""Private to each worktree. It is written last, so it also says that the worktree is whole."""
+_OTHER_REPOSITORY = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"}
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Segue"), ("EMAIL", "segue@localhost"))
+}
+
+
+async def create(cwd: Path, target: Path, env: Mapping[str, str]) -> Path:
+    """Copy the repository of `cwd` to `target`, as it is now, and return the place of `cwd` in the copy.
+
+    Ignored files are left out. A second call finds the first one's worktree, and leaves it as it is.
+    """
+    try:
+        top = await _top(cwd, env)
+    except SegueError as error:
+        raise SegueError(
+            f"A worktree needs a git repository at {cwd}. Run `git init` there, or turn `worktree` off. "
+            f"({error})"
+        ) from None
+    target = target.absolute()
+    begun = (target / ".git").is_file()
+    if not (begun and await _commit(target, env, _BASE)):
+        if begun:
+            await _git(top, env, "worktree", "remove", "--force", "--force", str(target))
+        parent = ["-p", head] if (head := await _commit(top, env, "HEAD")) else []
+        tree = await _snapshot(top, env)
+        base = await _git(top, {**env, **_IDENTITY}, "commit-tree", tree, *parent, "-m", "Start a sub-agent")
+        await _git(top, env, "worktree", "add", "--force", "--force", "--detach", str(target), base)
+        await _git(target, env, "update-ref", _BASE, base)
+    inside = target / cwd.resolve().relative_to(top)
+    inside.mkdir(parents=True, exist_ok=True)  # Git keeps no empty directory.
+    return inside
+
+
+async def diff(cwd: Path, env: Mapping[str, str]) -> bytes:
+    """Every change since `create`, committed or not, for `git apply` at the top of the repository."""
+    top = await _own_top(cwd, env)
+    tree = await _snapshot(top, env)
+    with tempfile.TemporaryDirectory() as folder:
+        patch = Path(folder, "patch")
+        await _git(top, env, "diff-tree", "--patch", "--binary", f"--output={patch}", _BASE, tree)
+        if patch.stat().st_size > DIFF_LIMIT:
+            raise SegueError(f"The changes are larger than {DIFF_LIMIT:,} bytes. Take them from {top}.")
+        return patch.read_bytes()
+
+
+async def remove(cwd: Path, env: Mapping[str, str]) -> None:
+    """Delete the worktree that holds `cwd`, if it is still there."""
+    if cwd.exists():
+        top = await _own_top(cwd, env)
+        await _git(top, env, "worktree", "remove", "--force", "--force", str(top))
+
+
+async def _git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path | None = None) -> str:
+    env = {name: value for name, value in env.items() if name not in _OTHER_REPOSITORY}
+    if index:
+        env["GIT_INDEX_FILE"] = str(index)
+    argv = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
+    try:
+        ran = await run_program(argv, cwd=cwd, env=env, timeout=GIT_SECONDS, split=True)
+    except OSError as error:
+        raise SegueError(f"git could not start: {error}") from None
+    if ran.status:
+        why = f"no answer in {GIT_SECONDS} s" if ran.timed_out else ran.errors.strip()
+        raise SegueError(f"git {arguments[0]} failed: {why}")
+    return ran.text.removesuffix("\n")
+
+
+async def _top(cwd: Path, env: Mapping[str, str]) -> Path:
+    return (cwd / await _git(cwd, env, "rev-parse", "--show-toplevel")).resolve()
+
+
+async def _own_top(cwd: Path, env: Mapping[str, str]) -> Path:
+    top = await _top(cwd, env)
+    if not await _commit(top, env, _BASE):
+        raise SegueError(f"{top} is not a worktree that Segue made.")
+    return top
+
+
+async def _commit(top: Path, env: Mapping[str, str], name: str) -> str:
+    """The commit that a name stands for, or nothing."""
+    return await _git(top, env, "rev-list", "--ignore-missing", "--max-count=1", name, "--")
+
+
+async def _snapshot(top: Path, env: Mapping[str, str]) -> str:
+    """A tree of the files as they are, staged in a copy of the index."""
+    real = top / await _git(top, env, "rev-parse", "--git-path", "index")
+    with tempfile.TemporaryDirectory() as folder:
+        index = Path(folder, "index")
+        with suppress(FileNotFoundError):
+            shutil.copy2(real, index)
+        await _git(top, env, "add", "--all", index=index)
+        return await _git(top, env, "write-tree", index=index)

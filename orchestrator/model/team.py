@@ -1,0 +1,195 @@
+"""An agent file with every reference resolved.
+
+A session stores its `Team`, so it resumes on any node and after the file has changed. Nothing here holds a
+secret: keys are named by variable, and `${env.X}` stays unexpanded until it is used.
+"""
+
+from typing import Literal
+
+from orchestrator.model.record import Record
+
+Api = Literal["anthropic", "responses", "chat", "acp"]
+HookEvent = Literal[
+    "pre_tool_use",
+    "post_tool_use",
+    "before_compaction",
+    "after_compaction",
+    "session_start",
+    "session_end",
+    "on_user_input",
+]
+
+DEFAULT_THRESHOLD = 0.9
+MAX_DEPTH = 10
+"""How deep sub-agents may nest."""
+
+
+class Price(Record):
+    """USD per million tokens. A cache price of None means the input price."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+class Model(Record):
+    api: Api
+    provider: str
+    model: str
+    base_url: str | None = None
+    token_key: str | None = None
+    """The variable that holds the key, or None for a server that wants no key."""
+    context_size: int | None = None
+    max_tokens: int | None = None
+    price: Price | None = None
+    thinking_budget: int | str | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    parallel_tool_calls: bool | None = None
+    track_usage: bool = True
+    requests_per_minute: float | None = None
+    options_json: str = "{}"
+    """The remaining `provider_opts`."""
+    command: tuple[str, ...] = ()
+    """How to start an external agent that speaks ACP."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+    @property
+    def endpoint(self) -> str:
+        return self.base_url or self.provider
+
+
+class Choice(Record):
+    """A model that an agent may run on, with the compaction settings that hold while it does."""
+
+    model: Model
+    summariser: Model
+    threshold: float = DEFAULT_THRESHOLD
+
+
+class Script(Record):
+    name: str
+    cmd: str
+    description: str = ""
+    args_json: str = "{}"
+    required: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    working_dir: str | None = None
+
+
+class PostEdit(Record):
+    path: str
+    cmd: str
+
+
+class Toolset(Record):
+    type: str
+    name: str | None = None
+    instruction: str | None = None
+    tools: tuple[str, ...] = ()
+    """Offer only these tools; empty offers all."""
+    defer: bool | tuple[str, ...] = False
+    env: dict[str, str] = {}
+    shared: bool = False
+    path: str | None = None
+    """For `memory`: the absolute name under which sessions share their memories."""
+    post_edit: tuple[PostEdit, ...] = ()
+    ignore_vcs: bool = True
+    scripts: tuple[Script, ...] = ()
+    timeout: float | None = None
+    allow_private: bool = False
+    command: tuple[str, ...] = ()
+    """For `mcp` over stdio: the whole command line, with `ref: docker:NAME` already spelled out."""
+    url: str | None = None
+    transport: Literal["streamable", "sse"] = "streamable"
+    headers: dict[str, str] = {}
+
+
+class Permissions(Record):
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
+class Hook(Record):
+    event: HookEvent
+    command: str
+    matcher: str = "*"
+    timeout: float = 60
+
+
+class Budget(Record):
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    max_time: float | None = None
+    """Seconds."""
+
+    def changed(self, given: "Budget") -> "Budget":
+        """With the limits that are given in place of its own."""
+        return self.model_copy(update=given.model_dump(exclude_none=True))
+
+
+class SlashCommand(Record):
+    name: str
+    instruction: str
+    description: str = ""
+
+
+class OutputSchema(Record):
+    name: str
+    json_text: str
+    description: str = ""
+    strict: bool = False
+
+
+class Agent(Record):
+    name: str
+    choices: tuple[Choice, ...]
+    """The agent's model, then its fallbacks."""
+    description: str = ""
+    instruction: str = ""
+    retries: int = 4
+    cooldown: float = 60
+    """Seconds to stay on a fallback before the first model is tried again."""
+    toolsets: tuple[Toolset, ...] = ()
+    sub_agents: tuple[str, ...] = ()
+    handoffs: tuple[str, ...] = ()
+    worktree: bool = False
+    """As a sub-agent, work in a git worktree of its own."""
+    permissions: Permissions | None = None
+    """Further rules for this agent and everything below it."""
+    hooks: tuple[Hook, ...] = ()
+    commands: tuple[SlashCommand, ...] = ()
+    output: OutputSchema | None = None
+    welcome_message: str = ""
+    add_date: bool = False
+    add_environment_info: bool = False
+    add_description_parameter: bool = False
+    prompt_files: tuple[str, ...] = ()
+    max_iterations: int = 0
+    max_consecutive_tool_calls: int = 0
+    session_compaction: bool = True
+    max_tool_result_tokens: int = 0
+    max_old_tool_call_tokens: int = 0
+    num_history_items: int = 0
+    budgets: tuple[str, ...] = ()
+
+
+class Team(Record):
+    path: str
+    agents: dict[str, Agent]
+    default_agent: str = "root"
+    permissions: Permissions = Permissions()
+    budget: Budget | None = None
+    budgets: dict[str, Budget] = {}
+
+    def key_names(self) -> set[str]:
+        """The variables that hold this team's API keys."""
+        choices = [choice for agent in self.agents.values() for choice in agent.choices]
+        return {model.token_key for c in choices for model in (c.model, c.summariser) if model.token_key}

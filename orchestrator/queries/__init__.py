@@ -1,0 +1,1 @@
+"""Reading the log back: listing, replay, diff, why, search and cost."""

@@ -1,0 +1,109 @@
+"""What a session and its sub-agents have cost, call by call."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestrator.model.items import Usage
+from orchestrator.model.text import usd
+from orchestrator.queries.archive import Archive, Info
+from orchestrator.session import events as e
+from orchestrator.session.fold import decode
+
+_KINDS = ("input", "cache_read", "cache_write", "output")
+_TYPES = {"request_sent", "reply_received", "summary_received", "request_failed"}
+
+
+@dataclass(frozen=True)
+class Spent:
+    model: str
+    purpose: str
+    """`turn` or `compaction`."""
+    input: int
+    cache_read: int
+    cache_write: int
+    output: int
+    usd: float | None
+
+    @property
+    def figures(self) -> list[str]:
+        return [*(f"{getattr(self, kind):,}" for kind in _KINDS), usd(self.usd)]
+
+
+@dataclass(frozen=True)
+class Paid(Spent):
+    request: int
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Subtotal(Spent):
+    calls: int
+
+
+@dataclass(frozen=True)
+class Costs:
+    session: str
+    own_usd: float | None
+    tree_usd: float | None
+    calls: list[Paid]
+    children: list[tuple[int, Info]]
+
+    @property
+    def compaction_usd(self) -> float | None:
+        return total(call.usd for call in self.calls if call.purpose == "compaction")
+
+    @property
+    def unknown(self) -> int:
+        """Calls that were cut off before the provider said what they cost."""
+        return sum(call.outcome == "unknown" for call in self.calls)
+
+
+def total(amounts: Iterable[float | None]) -> float | None:
+    """None if any part is unpriced: a sum that left it out would read as the whole."""
+    amounts = list(amounts)
+    return None if None in amounts else sum(filter(None, amounts), 0.0)
+
+
+def costs(archive: Archive, session: str) -> Costs:
+    with archive.reader.snapshot():
+        own, children = archive.info(session).cost, archive.tree(session)
+        events = [decode(stored) for stored in archive.reader.events(session) if stored.type in _TYPES]
+    sent: dict[int, e.RequestSent] = {}
+    calls = []
+    for event in events:
+        match event:
+            case e.RequestSent():
+                sent[event.number] = event
+                continue
+            case e.RequestFailed(failure=failure):
+                outcome = "refused" if failure.refused else "failed" if failure.usage else "unknown"
+                usage, paid = failure.usage, event.cost if failure.usage else 0.0
+            case e.SummaryReceived():
+                outcome, usage, paid = "unusable" if event.problem else "done", event.usage, event.cost
+            case e.ReplyReceived(ongoing=False):
+                outcome, usage, paid = "done", event.usage, event.cost
+            case _:
+                continue
+        request = sent.pop(event.request)
+        purpose = "turn" if request.job is None else "compaction"
+        tokens = (usage or Usage()).model_dump()
+        calls.append(
+            Paid(request.model, purpose, usd=paid, request=request.number, outcome=outcome, **tokens)
+        )
+    return Costs(session, own, total([own, *(info.cost for _, info in children)]), calls, children)
+
+
+def by_model(calls: Iterable[Paid]) -> list[Subtotal]:
+    groups: dict[tuple[str, str], list[Paid]] = {}
+    for call in calls:
+        groups.setdefault((call.model, call.purpose), []).append(call)
+    return [
+        Subtotal(
+            model,
+            purpose,
+            usd=total(call.usd for call in group),
+            calls=len(group),
+            **{kind: sum(getattr(call, kind) for call in group) for kind in _KINDS},
+        )
+        for (model, purpose), group in groups.items()
+    ]

@@ -1,0 +1,182 @@
+"""How two requests differ, and what that did to the provider's prompt cache."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import Literal, NamedTuple
+
+from eventstore.reader import Reader
+from orchestrator.model.gc_pause import gc_paused
+from orchestrator.model.items import Entry, Prompt, Usage
+from orchestrator.queries.anatomy import Anatomy, Part, dissect
+from orchestrator.queries.gist import gist
+from orchestrator.queries.requests import rebuild, recorded
+from orchestrator.runtime.delta import shared_length
+from orchestrator.session import events as e
+from orchestrator.session.fold import Lineage, decode
+from orchestrator.session.state import State
+
+Section = Literal["settings", "tools", "system", "messages"]
+# Settings that are no part of the prompt as a provider caches it.
+_OUTSIDE_CACHE = {"max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p", "top_k"}
+
+
+class Change(NamedTuple):
+    section: Section
+    change: Literal["added", "removed", "changed"]
+    name: str
+    """The setting, the tool, or the kind of message."""
+    before: str
+    after: str
+    number: int | None = None
+    """A message's place: in the second request if it was added, or else in the first."""
+
+
+class Cause(NamedTuple):
+    seq: int
+    type: str
+    text: str
+
+
+class Cache(NamedTuple):
+    """What the later of the two requests could reuse of the earlier."""
+
+    broke_at: str | None
+    """None if the earlier request is wholly the start of the later."""
+    cause: Cause | None
+    shared_messages: int
+    shared_bytes: int
+    usage: Usage | None
+    """The provider's own count for the later request."""
+    known: bool = True
+    """False for an external agent, whose own requests are not in the log."""
+
+
+class Difference(NamedTuple):
+    requests: tuple[int, int]
+    sizes: tuple[int, int]
+    changes: list[Change]
+    cache: Cache
+
+
+def diff(reader: Reader, session: str, first: int, second: int) -> Difference:
+    requests = recorded(reader, session)
+    bodies = {number: rebuild(requests, number, reader.blob) for number in (first, second)}
+    taken = {number: dissect(body) for number, body in bodies.items()}
+    early, late = sorted((first, second))
+    known = not (taken[early].external or taken[late].external)
+    broke_at, shared = _first_break(taken[early], taken[late]) if known else (None, 0)
+    cause = _cause(reader, session, early, late) if broke_at else None
+    usage = _usage(reader, session, late)
+    cache = Cache(broke_at, cause, shared, shared_length(bodies[early], bodies[late]), usage, known)
+    sizes = len(bodies[first]), len(bodies[second])
+    return Difference((first, second), sizes, changes(taken[first], taken[second]), cache)
+
+
+def changes(old: Anatomy, new: Anatomy) -> list[Change]:
+    def settings(request: Anatomy) -> dict[str, str]:
+        return {name: json.dumps(value, ensure_ascii=False) for name, value in request.settings.items()}
+
+    def system(request: Anatomy) -> dict[str, str]:
+        return {"system prompt": request.system} if request.system else {}
+
+    tools = list(_by_name("tools", old.tools, new.tools))
+    if not tools and list(old.tools) != list(new.tools):
+        tools = [Change("tools", "changed", "order", ", ".join(old.tools), ", ".join(new.tools))]
+    return [
+        *_by_name("settings", settings(old), settings(new)),
+        *tools,
+        *_by_name("system", system(old), system(new)),
+        *_messages(old.parts, new.parts),
+    ]
+
+
+def _by_name(section: Section, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
+    for name in {**old, **new}:
+        if name not in new:
+            yield Change(section, "removed", name, old[name], "")
+        elif name not in old:
+            yield Change(section, "added", name, "", new[name])
+        elif old[name] != new[name]:
+            yield Change(section, "changed", name, old[name], new[name])
+
+
+def _shared(old: Sequence[Part], new: Sequence[Part]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
+
+
+def _messages(old: Sequence[Part], new: Sequence[Part]) -> Iterator[Change]:
+    start = _shared(old, new)
+    one, other = ([(p.kind, p.call) if p.call else p for p in parts[start:]] for parts in (old, new))
+    for tag, *span in SequenceMatcher(None, one, other).get_opcodes():
+        gone, come = range(start + span[0], start + span[1]), range(start + span[2], start + span[3])
+        if tag == "equal" or [old[at].kind for at in gone] == [new[at].kind for at in come]:
+            for at, to in zip(gone, come, strict=True):
+                if old[at] != new[to]:
+                    yield Change("messages", "changed", old[at].kind, old[at].text, new[to].text, at + 1)
+        else:
+            yield from (Change("messages", "removed", old[at].kind, old[at].text, "", at + 1) for at in gone)
+            yield from (Change("messages", "added", new[to].kind, "", new[to].text, to + 1) for to in come)
+
+
+def _first_break(early: Anatomy, late: Anatomy) -> tuple[str | None, int]:
+    """Providers cache a prompt from its start, in this order. Returns the messages shared too."""
+    if early.settings.get("model") != late.settings.get("model"):
+        return "the model", 0
+    if list(early.tools.items()) != list(late.tools.items()):
+        return "the tools", 0
+    if early.system != late.system:
+        return "the system prompt", 0
+    for name in {**early.settings, **late.settings}:
+        if name not in _OUTSIDE_CACHE and early.settings.get(name) != late.settings.get(name):
+            return f"the setting {name}", 0
+    shared = _shared(early.parts, late.parts)
+    if shared < len(early.parts):
+        return f"message {shared + 1} ({early.parts[shared].kind})", shared
+    return None, shared
+
+
+def _seq(reader: Reader, session: str, request: int) -> int:
+    nth = "SELECT seq FROM events WHERE stream = ? AND type = 'request_sent' ORDER BY seq LIMIT ?"
+    return int(reader.connection.execute(nth, (session, request)).fetchall()[-1][0])
+
+
+def _usage(reader: Reader, session: str, request: int) -> Usage | None:
+    answers = """SELECT type, version, body FROM events WHERE stream = ? AND seq > ?
+        AND type IN ('reply_received', 'summary_received') ORDER BY seq"""
+    for row in reader.connection.execute(answers, (session, _seq(reader, session, request))):
+        answer = e.EVENTS.decode(*row)
+        if isinstance(answer, e.ReplyReceived | e.SummaryReceived) and answer.request == request:
+            return answer.usage
+    return None
+
+
+def _cause(reader: Reader, session: str, early: int, late: int) -> Cause | None:
+    """The event since which the earlier request has not been the start of the context."""
+    lineage, state = Lineage(lambda stream, at: reader.events(stream, upto=at)), State(session)
+    sent: tuple[Prompt | None, list[Entry]] | None = None
+    cause, trigger = None, ""
+    with gc_paused():
+        for stored in reader.events(session, upto=_seq(reader, session, late)):
+            event, view, frozen = decode(stored), state.view, state.frozen
+            lineage.apply(state, stored, event)
+            prompt = state.frozen.prompt if state.frozen else None
+            match event:
+                case e.RequestSent(number=number, job=str()) if number in (early, late):
+                    what = f"Request {number} asks for a summary, with a prompt of its own."
+                    return Cause(stored.seq, stored.type, what)
+                case e.RequestSent(number=number) if number == early:
+                    sent = prompt, list(state.view)
+                case e.SessionChanged() | e.ToolFinished(add_tools=[_, *_]) if state.stale:
+                    trigger = f" It follows from event {stored.seq} ({stored.type})."
+            if sent and (state.view is not view or state.frozen is not frozen):
+                if prompt == sent[0] and state.view[: len(sent[1])] == sent[1]:
+                    cause = None
+                elif cause is None and state.frozen is not frozen:
+                    cause = Cause(stored.seq, stored.type, f"The prompt changed: {gist(event)}.{trigger}")
+                elif cause is None:
+                    cause = Cause(stored.seq, stored.type, gist(event, 300))
+            if state.frozen is not frozen:
+                trigger = ""
+    return cause

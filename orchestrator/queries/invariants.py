@@ -1,0 +1,95 @@
+"""The rules that every session's log obeys, as far as the log itself can show them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from orchestrator.context.view import Rewrite, rewritten
+from orchestrator.model.items import Entry, Message, Reply, Result
+from orchestrator.session import events as e
+from orchestrator.session.state import State
+
+
+def breach(state: State, event: e.Event) -> str | None:
+    """Why `event` cannot follow `state`, as the rest of a sentence about it, or None if it can."""
+    if isinstance(event, e.SessionStarted) != (state.seq == 0):
+        return "starts the session a second time" if state.seq else "comes before the session started"
+    match event:
+        case e.RequestSent():
+            if event.number != state.requests + 1:
+                return f"is request {event.number}, where request {state.requests + 1} was due"
+            return _unfinished(state) if event.job is None else None
+        case e.ReplyReceived() | e.SummaryReceived() | e.RequestFailed():
+            return _outcome(state, event)
+        case e.ToolStarted() | e.ApprovalRequested() | e.ApprovalAnswered():
+            return _unknown_call(state, event.call)
+        case e.ToolFinished():
+            return _unknown_call(state, event.result.call)
+        case e.MessageAdded() | e.ItemImported() | e.CompactionStarted() | e.TurnEnded():
+            return _unfinished(state)
+        case e.ContextRewritten():
+            # Another tool's rewrites are recorded as they happened, whatever they did.
+            return _unfinished(state) or (_rewrite(state.view, event.rewrite) if event.key is None else None)
+        case e.RewriteUndone():
+            if not state.checkpoints or state.checkpoints[-1].seq != event.seq:
+                return f"undoes event {event.seq}, which is not the latest rewrite"
+            return _unfinished(state)
+        case e.ContextAdopted():
+            return _unfinished(state)
+    return None
+
+
+def _unfinished(state: State) -> str | None:
+    if state.calls:
+        return f"comes inside a round, while tool call {next(iter(state.calls))} has no result"
+    for request in state.open_requests.values():
+        if request.job is None:
+            return f"comes while request {request.number} has no outcome"
+    return None
+
+
+def _unknown_call(state: State, call: str) -> str | None:
+    return None if call in state.calls else f"is about tool call {call}, which is not open"
+
+
+def _outcome(state: State, event: e.ReplyReceived | e.SummaryReceived | e.RequestFailed) -> str | None:
+    request = state.open_requests.get(event.request)
+    if request is None:
+        past = "has an outcome already" if 0 < event.request <= state.requests else "was never sent"
+        return f"answers request {event.request}, which {past}"
+    if isinstance(event, e.ReplyReceived if request.job is not None else e.SummaryReceived):
+        return f"is the wrong kind of answer to request {event.request}"
+    if event.cost is not None and not event.cost >= 0:
+        return f"costs {event.cost}, and cost never falls"
+    return None
+
+
+def _rewrite(view: Sequence[Entry], rewrite: Rewrite) -> str | None:
+    held = {entry.ref: entry.item for entry in view}
+    touched = (*rewrite.drop, *(change.ref for change in rewrite.replace))
+    for ref in touched:
+        if (item := held.get(ref)) is None:
+            return f"rewrites {ref}, which is not in the context"
+        if isinstance(item, Message) and item.origin == "pin" and rewrite.kind in ("compaction", "trim"):
+            return f"takes out the pinned message {ref}"
+    if rewrite.kind == "compaction" and rewrite.drop and rewrite.briefing is None:
+        return "drops items that no briefing covers"
+    if split := _unpaired(rewritten(view, rewrite, "")) - _unpaired(view):
+        return f"parts tool call {next(iter(split))} from its result"
+    return None
+
+
+def _unpaired(view: Sequence[Entry]) -> Counter[str]:
+    """Calls with no result right after their reply, and results with no call."""
+    unpaired: Counter[str] = Counter()
+    waiting: list[str] = []
+    for entry in view:
+        item = entry.item
+        if not isinstance(item, Result):
+            unpaired.update(waiting)
+            waiting = [call.id for call in item.calls] if isinstance(item, Reply) else []
+        elif item.call in waiting:
+            waiting.remove(item.call)
+        else:
+            unpaired[item.call] += 1
+    unpaired.update(waiting)
+    return unpaired

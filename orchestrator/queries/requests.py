@@ -1,0 +1,60 @@
+"""Rebuilding the exact bytes of a request from its delta."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Mapping
+
+from eventstore.errors import Damaged
+from eventstore.reader import Reader
+from orchestrator.model.errors import BadInput
+from orchestrator.session.events import EVENTS, RequestSent
+
+
+def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
+    """A request can be rebuilt even where the log around it is damaged: its own digest vouches for it."""
+    rows = reader.connection.execute(
+        "SELECT type, version, body FROM events WHERE stream = ? AND type = 'request_sent' ORDER BY seq",
+        (session,),
+    )
+    events = (EVENTS.decode(*row) for row in rows)
+    return {event.number: event for event in events if isinstance(event, RequestSent)}
+
+
+def tail(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
+    """The bytes that a request adds to its base."""
+    return b"".join(
+        part
+        if isinstance(part, bytes)
+        else base64.b64encode(blob(part.blob))
+        if part.base64
+        else blob(part.blob)
+        for part in request.parts
+    )
+
+
+def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
+    """A request's body, unchecked."""
+    request = requests[number]
+    pieces, missing = [tail(request, blob)], request.prefix
+    while missing and request.base and request.base in requests and request.base < request.number:
+        request = requests[request.base]
+        if request.prefix < missing:
+            pieces.append(tail(request, blob)[: missing - request.prefix])
+            missing = request.prefix
+    return b"".join(reversed(pieces))
+
+
+def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
+    if number not in requests:
+        if 0 < number < max(requests, default=0):
+            raise Damaged(f"Request {number} is missing from the log. `segue replay --verify` finds the gap.")
+        made = f"requests 1 to {max(requests)}" if requests else "made no model request"
+        raise BadInput(f"There is no request {number}: the session has {made}.")
+    body = assemble(requests, number, blob)
+    if hashlib.sha256(body).hexdigest() != requests[number].sha256:
+        raise Damaged(f"Request {number} does not match its digest. `segue replay --verify` finds the cause.")
+    return body
+
+
+def request_body(reader: Reader, session: str, number: int) -> bytes:
+    return rebuild(recorded(reader, session), number, reader.blob)

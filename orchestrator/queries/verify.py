@@ -1,0 +1,212 @@
+"""Checking a log against its own digests and rules. Nothing is encoded again, so old logs stay checkable."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from eventstore.codec import digest
+from eventstore.errors import Damaged
+from eventstore.reader import Reader
+from eventstore.records import Stored
+from orchestrator.context.view import Rewrite
+from orchestrator.model.gc_pause import gc_paused
+from orchestrator.model.items import Item, Reply, Result, blob_name
+from orchestrator.queries.invariants import breach
+from orchestrator.queries.requests import assemble, tail
+from orchestrator.session import events as e
+from orchestrator.session.evolve import evolve
+from orchestrator.session.fold import decode
+from orchestrator.session.state import State
+
+
+class Verified(NamedTuple):
+    events: int
+    requests: int
+    blobs: int
+    rewrites: int
+    references: int
+    """Other sessions that this one draws on. They were checked too, as far as it needs them."""
+
+
+def verify(reader: Reader, session: str) -> Verified:
+    """Raises `Damaged`, naming the first bad event."""
+    check = _Check(reader)
+    with reader.snapshot(), gc_paused():
+        head = reader.head(session)
+        if head is None:
+            raise Damaged(f"Session {session} is not in the log.")
+        last = reader.connection.execute("SELECT max(seq) FROM events WHERE stream = ?", (session,))
+        stored = last.fetchone()[0] or 0
+        state = check.fold(session, head.seq)
+        if stored > head.seq:
+            raise _bad(state, head.seq + 1, "", "lies past the recorded end of the log")
+        _check_row(reader, state)
+    references = len({stream for stream, _ in check.states} - {session})
+    return Verified(state.seq, state.requests, len(check.blobs), check.rewrites[session], references)
+
+
+def _bad(state: State, seq: int, kind: str, problem: str) -> Damaged:
+    fork = f", or keep what came before with `segue fork {state.id} --at {state.safe_seq}`"
+    event = f"Event {seq} of {state.id}{f' ({kind})' if kind else ''}"
+    return Damaged(f"{event} {problem}. Restore a backup{fork if state.safe_seq else ''}.")
+
+
+class _Flaw(Exception):
+    """What is wrong with the event in hand, as the rest of a sentence about it."""
+
+
+class _Check:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.blobs: set[str] = set()
+        self.states: dict[tuple[str, int], State] = {}
+        self.rewrites: dict[str, int] = {}
+
+    def fold(self, session: str, upto: int) -> State:
+        state, chain, rewrites = State(session), _Chain(), 0
+        rows = self._reader.connection.execute(
+            """SELECT seq, type, version, at, body, topic, digest FROM events
+            WHERE stream = ? AND seq <= ? ORDER BY seq""",
+            (session, upto),
+        )
+        for row in rows:
+            stored = Stored._make(row[:-1])
+            if stored.seq != state.seq + 1:
+                break
+            try:
+                event = _intact(session, stored, row[-1])
+                self._check(state, event, chain)
+                evolve(state, event, stored.at, lambda stream, at: self.states[stream, at])
+            except _Flaw as flaw:
+                raise _bad(state, stored.seq, stored.type, str(flaw)) from None
+            except (AssertionError, LookupError):
+                raise _bad(state, stored.seq, stored.type, "does not follow from those before it") from None
+            rewrites += isinstance(event, e.ContextRewritten)
+        if state.seq < upto:
+            raise _bad(state, state.seq + 1, "", "is missing from the log")
+        self.rewrites[session] = rewrites
+        return state
+
+    def _check(self, state: State, event: e.Event, chain: "_Chain") -> None:
+        if problem := breach(state, event):
+            raise _Flaw(problem)
+        if isinstance(event, e.RequestSent):
+            if chain.add(event, self._reader, tail(event, self._blob)) != event.sha256:
+                raise _Flaw(f"rebuilds to other bytes than request {event.number} had")
+            return
+        for name in _blobs(event):
+            if name not in self.blobs:
+                self._blob(name)
+        if isinstance(event, e.ContextAdopted):
+            self._refer(state.id, event.source, event.at)
+
+    def _refer(self, session: str, source: str, at: int) -> None:
+        if self._reader.sources(session).get(source, 0) < at:
+            raise _Flaw(f"refers to event {at} of {source}, and the store does not list that reference")
+        if (source, at) not in self.states:
+            try:
+                self.states[source, at] = self.fold(source, at)
+            except Damaged as error:
+                cause = str(error).partition(" Restore a backup")[0].removesuffix(".")
+                raise _Flaw(f"refers to a damaged session: {cause}") from None
+
+    def _blob(self, name: str) -> bytes:
+        try:
+            data = self._reader.blob(name)
+        except Damaged:
+            raise _Flaw(f"needs blob {name}, which is missing") from None
+        if name not in self.blobs and blob_name(data) != name:
+            raise _Flaw(f"needs blob {name}, which was altered")
+        self.blobs.add(name)
+        return data
+
+
+def _intact(session: str, stored: Stored, recorded: bytes) -> e.Event:
+    try:
+        same = digest(session, stored) == recorded
+    except (TypeError, ValueError):
+        same = False
+    if not same:
+        raise _Flaw("was altered: it does not match its digest")
+    if stored.type not in e.EVENTS.kinds or stored.version > e.EVENTS.VERSION:
+        return decode(stored)  # Its error asks for an upgrade: the event is newer, not damaged.
+    try:
+        return decode(stored)
+    except Damaged:
+        raise _Flaw("cannot be read") from None
+
+
+class _Chain:
+    """One body and a hash of its settled part, so that a request costs what it adds."""
+
+    def __init__(self) -> None:
+        self._requests: dict[int, e.RequestSent] = {}
+        self._number: int | None = None
+        self._body = bytearray()
+        self._hashed, self._hash = 0, hashlib.sha256()
+
+    def add(self, request: e.RequestSent, reader: Reader, added: bytes) -> str:
+        """Returns the SHA-256 of the request's whole body."""
+        if request.prefix and request.base not in self._requests:
+            raise _Flaw(f"builds on request {request.base}, which does not come before it")
+        self._requests[request.number] = request
+        if not request.prefix and request.job is not None:
+            return hashlib.sha256(added).hexdigest()
+        if request.prefix and request.base and request.base != self._number:
+            self._body = bytearray(assemble(self._requests, request.base, reader.blob))
+            self._hashed, self._hash = 0, hashlib.sha256()
+        if request.prefix < self._hashed:
+            self._hashed, self._hash = 0, hashlib.sha256()
+        self._hash.update(self._body[self._hashed : request.prefix])
+        self._body[request.prefix :] = added
+        self._number, self._hashed = request.number, request.prefix
+        whole = self._hash.copy()
+        whole.update(added)
+        return whole.hexdigest()
+
+
+def _blobs(event: e.Event) -> Iterator[str]:
+    match event:
+        case e.ToolFinished(result=item) | e.MessageAdded(message=item) | e.ItemImported(item=item):
+            yield from _item_blobs(item)
+        case e.ContextRewritten():
+            yield from _rewrite_blobs(event.rewrite)
+        case e.ContextAdopted():
+            for rewrite in filter(None, (event.cleaning, event.fitting)):
+                yield from _rewrite_blobs(rewrite)
+        case e.TurnEnded(patch=str(patch)):
+            yield patch
+
+
+def _rewrite_blobs(rewrite: Rewrite) -> Iterator[str]:
+    for change in rewrite.replace:
+        yield from _item_blobs(change.item)
+
+
+def _item_blobs(item: Item) -> Iterator[str]:
+    if not isinstance(item, Reply):
+        yield from (image.blob for image in item.images)
+    if isinstance(item, Result) and item.full:
+        yield item.full
+
+
+def _check_row(reader: Reader, state: State) -> None:
+    """Only recorded facts are compared: estimates such as the gauge differ between releases."""
+    listed = reader.listing_row(state.id) if reader.has_listing() else None
+    if listed is None:
+        return
+    folded = {
+        "seq": state.seq,
+        "title": state.setup.title,
+        "agent": state.setup.agent,
+        "parent": state.setup.parent,
+        "status": state.status,
+        "entries": len(state.history),
+        "cost": None if state.unpriced else state.cost,
+    }
+    for name, value in folded.items():
+        if listed.listing_row.get(name) != value:
+            raise Damaged(
+                f"The log of {state.id} is sound, but the listing has {name} {listed.listing_row.get(name)!r} "
+                f"where the log gives {value!r}. `segue reindex` rebuilds the listing."
+            )

@@ -1,1 +1,0 @@
-"""Reading the log back: rebuild, verify, diff and search."""

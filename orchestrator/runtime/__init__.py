@@ -1,0 +1,1 @@
+"""The run loop, and what a session does to the world."""

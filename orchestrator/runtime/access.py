@@ -1,0 +1,110 @@
+"""What every model call needs first: a key, an address and room in its budgets."""
+
+import math
+from collections.abc import Collection
+
+from eventstore.ledger import Refusal
+from eventstore.records import Amount
+from orchestrator.batch import events as batch
+from orchestrator.config.expand import expand
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import ModelFacts
+from orchestrator.model.ports import Ticket
+from orchestrator.model.team import Budget, Model
+from orchestrator.providers.price import worst_case
+from orchestrator.providers.tuning import thinking_tokens
+from orchestrator.runtime.active import ActiveSession, Blocked
+from orchestrator.session.draft import caps
+
+BUDGET_POLL = 0.25
+"""Seconds between tries while other sessions' reservations fill a budget."""
+_REPLY_SHARE = 1 / 8
+_LEAST_REPLY = 512
+
+
+def reach(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
+    """The model with its address filled in, and its key."""
+    key = active.env.get(model.token_key, "").strip() if model.token_key else None
+    if key == "":
+        raise Blocked("key", f"{model.name} needs a key in {model.token_key}, which is not set.")
+    if model.base_url and "$" in model.base_url:
+        try:
+            model = model.model_copy(update={"base_url": expand(model.base_url, active.env)})
+        except BadInput as error:
+            raise Blocked("key", str(error)) from None
+    return model, key
+
+
+def ticket(active: ActiveSession, model: Model) -> Ticket:
+    limits = (model.requests_per_minute, active.state.setup.requests_per_minute)
+    return Ticket(model.endpoint, min(filter(None, limits), default=None))
+
+
+async def take_turn(active: ActiveSession, model: Model) -> Ticket:
+    """Waits for a turn under a request limit. Returns the ticket to commit the request with."""
+    wanted, free = ticket(active, model), Ticket(model.endpoint, None)
+    while wanted.per_minute:
+        [delay] = await active.journal.commit([wanted])
+        await active.idle(delay)
+        # A 429 that came during the wait voids the turn, or all who waited would go at once after it.
+        if not delay or not any(await active.journal.commit([free])):
+            break
+    return free
+
+
+def within_budgets(facts: ModelFacts, budgets: Collection[Budget]) -> ModelFacts:
+    """Shortens the default room for a reply, whose worst case could otherwise exceed a whole cap."""
+    if facts.model.max_tokens:
+        return facts
+    price = facts.price.output / 1e6 if facts.price else 0
+    buys = [budget.max_tokens or math.inf for budget in budgets]
+    buys += [budget.max_cost / price for budget in budgets if budget.max_cost and price]
+    room = max(min(buys, default=math.inf) * _REPLY_SHARE, thinking_tokens(facts.model) + _LEAST_REPLY)
+    return facts.model_copy(update={"max_tokens": int(room)}) if room < facts.max_tokens else facts
+
+
+async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int, patient: bool = True) -> bool:
+    """Holds the next request's worst case. False means that other calls must settle first."""
+    state, journal = active.state, active.journal
+    # The last call's hold is released by the commit that records its cost.
+    await journal.commit()
+    need = Amount(worst_case(input_tokens, facts.max_tokens, facts.price), input_tokens + facts.max_tokens)
+    pots = {name: caps(budget) for name, budget in state.pots.items()}
+    refusal = await journal.store.reserve(state.id, journal.epoch, state.requests + 1, pots, need)
+    if refusal is None:
+        return True
+    if refusal.kind == "wait":
+        await active.idle(refusal.retry_in if patient else 0)
+        return False
+    if refusal.kind == "unpriced":
+        raise BadInput(
+            f"A cost cap cannot hold, because {facts.model.name} has no known price. "
+            "Give the model a `cost` in the agent file, or cap tokens."
+        )
+    _step_aside(active, refusal.pot)
+    raise Blocked("budget", _explain(refusal, need, facts))
+
+
+def _step_aside(active: ActiveSession, full: str) -> None:
+    """A batch's task that has used up a budget of its own must not keep the other tasks waiting."""
+    state = active.state
+    for pot in state.pots:
+        if pot.startswith(batch.PREFIX) and pot != full:
+            name, order = f"{state.id}:{state.seq}:aside", batch.SetAside(session=state.root)
+            active.draft.commit.envelopes.append(batch.COMMANDS.envelope(name, pot.partition("/")[0], order))
+
+
+def _explain(refusal: Refusal, need: Amount, facts: ModelFacts) -> str:
+    name, cap, spent = refusal.pot.partition("/")[2], refusal.cap, refusal.spent
+    match refusal.limit:
+        case "cost":
+            used = f"${spent:.4f} of ${cap:g} is spent, and the next call could cost ${need.cost:.4f}"
+        case "tokens":
+            used = (
+                f"{spent:,.0f} of {cap:,.0f} tokens are spent, and the next call could take {need.tokens:,}"
+            )
+        case "seconds":
+            used = f"{spent:,.0f} of {cap:,.0f} seconds of work are spent"
+    if not spent:
+        used += f", with a reply of max_tokens ({facts.max_tokens:,})"
+    return f"The cap `{name}` is {'reached' if spent else 'too low for one call'}: {used}."

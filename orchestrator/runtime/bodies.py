@@ -1,0 +1,55 @@
+"""The bytes of each step's request."""
+
+import hashlib
+
+from orchestrator.model.answers import Encoder
+from orchestrator.model.items import Entry, Prompt, Reply
+from orchestrator.providers import api
+from orchestrator.runtime import delta
+from orchestrator.runtime.journal import Journal
+from orchestrator.session.events import RequestSent
+
+
+class Bodies:
+    """Everything here is a cache: a new process makes the same bytes from the log."""
+
+    def __init__(self) -> None:
+        self._encoder: tuple[Prompt, Encoder] | None = None
+        self._chain = delta.Chain()
+        self._images: dict[str, bytes] = {}
+        self._view: list[Entry] | None = None
+        self._looked = 0
+
+    async def encode(self, journal: Journal, prompt: Prompt) -> bytes:
+        state = journal.state
+        await self._load_images(journal)
+        if self._encoder is None or self._encoder[0] is not prompt:
+            self._encoder = prompt, api.encoder(prompt, lambda name: self._images[name])
+        encoder, last = self._encoder[1], state.last_step
+        if self._chain.number != (last.number if last else None):
+            # After a restart, the last request is made again to serve as the base, if it comes out the same.
+            self._chain = delta.Chain()
+            if last and last.entries is state.view:
+                earlier = encoder.encode(last.entries[: last.length])
+                if hashlib.sha256(earlier).hexdigest() == last.sha256:
+                    self._chain.extend(last.number, earlier)
+        return encoder.encode(state.view)
+
+    def record(self, journal: Journal, body: bytes, model: str) -> int:
+        number = journal.state.requests + 1
+        base, prefix, sha256 = self._chain.extend(number, body)
+        parts = delta.parts(body[prefix:], self._images, journal.draft.keep)
+        journal.draft.record(
+            RequestSent(number=number, model=model, sha256=sha256, parts=parts, base=base, prefix=prefix)
+        )
+        return number
+
+    async def _load_images(self, journal: Journal) -> None:
+        view, held = journal.state.view, self._images
+        images, start = (held, self._looked) if view is self._view else ({}, 0)
+        for entry in view[start:]:
+            for image in () if isinstance(entry.item, Reply) else entry.item.images:
+                name = image.blob
+                staged = held.get(name) or journal.draft.commit.blobs.get(name)
+                images[name] = staged or await journal.store.blob(name)
+        self._images, self._view, self._looked = images, view, len(view)

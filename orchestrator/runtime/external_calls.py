@@ -1,0 +1,138 @@
+"""An external agent's tool calls: its requests for permission, and their results."""
+
+import os
+from pathlib import Path
+
+from orchestrator.model.team import HookEvent
+from orchestrator.model.tools import Output, Verdict
+from orchestrator.providers.acp_reports import Asked, Choice, ToolUse
+from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.external_work import Work
+from orchestrator.session import events as e
+from orchestrator.session import external
+from orchestrator.session.results import answer
+from orchestrator.session.turn import UNKNOWN
+from orchestrator.tools.hooks import run_hooks
+from orchestrator.tools.permissions import decide, expand_home
+
+_NOT_RUN = "Not run: the user approved this call, but by then {}. Make the same call again."
+_NO_REWRITING = "A hook changed this call's arguments, and an external agent can run only its own."
+
+
+async def judge(active: ActiveSession, work: Work, asked: Asked) -> None:
+    if asked.answer.done():
+        return
+    state, use = active.state, work.update(asked.fields)
+    assert state.external
+    call, verdict = work.begin(active, use), _by_rules(active, use)
+    work.judged.add(call.id)
+    explain = False
+    if verdict.decision != "deny":
+        hooked = await _hook(active, "pre_tool_use", use)
+        if hooked.arguments is not None and hooked.decision != "deny":
+            hooked = Verdict("deny", _NO_REWRITING)
+        if hooked.decision != "allow":
+            verdict, explain = hooked, True
+    if verdict.decision == "deny":
+        await _refuse(active, work, asked, verdict.reason, explain=explain)
+    elif verdict.decision == "ask" and external.gist(call) not in state.external.granted:
+        work.asking, reason = asked, active.keys.scrub(verdict.reason)
+        active.draft.record(e.ApprovalRequested(call=call.id, reason=reason, arguments=call.arguments))
+        await active.hook("on_user_input")
+    else:
+        await _allow(active, work, asked)
+
+
+async def release(active: ActiveSession, work: Work) -> None:
+    """Passes the user's answer on."""
+    asked, work.asking = work.asking, None
+    if asked is None:
+        return
+    if asked.fields["toolCallId"] not in active.state.calls:
+        await _refuse(active, work, asked, "", explain=True)
+    # An approval can wait long, and a link can be pointed elsewhere meanwhile.
+    elif (now := _by_rules(active, work.update(asked.fields))).decision == "deny":
+        await _refuse(active, work, asked, now.reason, explain=False)
+    else:
+        await _allow(active, work, asked)
+
+
+async def finish(active: ActiveSession, work: Work, use: ToolUse) -> None:
+    text, error = use.output, use.status == "failed"
+    hooked = await _hook(
+        active, "post_tool_use", use, tool_response=active.keys.scrub(text), tool_error=error
+    )
+    if use.call.id not in work.judged and (verdict := _by_rules(active, use)).decision == "deny":
+        warning = f"{active.state.chosen.model.provider} ran {use.name} without asking. {verdict.reason}"
+        work.warnings.append(warning)
+        text = f"{text}\n[{warning}]"
+    if hooked.reason:
+        text = f"{text}\n[From a hook, after the call ran]\n{hooked.reason}"
+    work.end(active, active.state.calls[use.fields["toolCallId"]].call, Output(text, error))
+
+
+def close_calls(active: ActiveSession, why: str) -> None:
+    """Answers the calls that the agent never will. The next prompt tells it of each."""
+    for call in list(active.state.calls.values()):
+        text = {"running": UNKNOWN, "approved": _NOT_RUN}.get(call.stage, "Not run: {}.").format(why)
+        answer(active.draft, call.call, Output(text, error=True), lost=True)
+
+
+async def _allow(active: ActiveSession, work: Work, asked: Asked) -> None:
+    call = work.begin(active, work.update(asked.fields))
+    known = active.state.calls[call.id].call.arguments == call.arguments
+    active.draft.record(e.ToolStarted(call=call.id, arguments=None if known else call.arguments))
+    await active.journal.commit()
+    _answer(asked, "allow")
+
+
+async def _refuse(active: ActiveSession, work: Work, asked: Asked, reason: str, *, explain: bool) -> None:
+    """ACP's refusal carries no words. To `explain`, the prompt is stopped, and the next one has them."""
+    name, calls = asked.fields["toolCallId"], active.state.calls
+    if name in calls:
+        result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True)
+        answer(active.draft, calls[name].call, result, lost=calls[name].stage == "running")
+    work.forget(name)
+    work.denied = True
+    await active.journal.commit()
+    if explain and not calls:
+        await work.adapter.cancel()
+    _answer(asked, "reject")
+
+
+def _answer(asked: Asked, choice: Choice) -> None:
+    if not asked.answer.done():
+        asked.answer.set_result(choice)
+
+
+def _by_rules(active: ActiveSession, use: ToolUse) -> Verdict:
+    cwd, home = active.place.cwd, active.env.get("HOME", "~")
+    return decide(
+        use.name,
+        use.given | use.arguments,
+        active.state.rules,
+        cwd=cwd,
+        yolo=active.state.setup.yolo,
+        free=use.kind in ("read", "search") and _inside(use.paths, cwd, home),
+        aliases=use.aliases,
+        related=use.related,
+        home=home,
+        resolve=os.path.realpath,
+    )
+
+
+def _inside(paths: list[str], cwd: Path, home: str) -> bool:
+    try:
+        real = [Path(os.path.realpath(cwd / expand_home(path, home))) for path in paths]
+    except ValueError:
+        return False
+    return bool(real) and all(path.is_relative_to(os.path.realpath(cwd)) for path in real)
+
+
+async def _hook(active: ActiveSession, event: HookEvent, use: ToolUse, **more: object) -> Verdict:
+    agent = active.state.agent
+    if all(hook.event != event for hook in agent.hooks):
+        return Verdict("allow")
+    await active.journal.commit()
+    call = {"tool_name": use.name, "tool_use_id": use.call.id, "tool_input": use.given | use.arguments}
+    return await run_hooks(agent, event, active.place, call | more, (*use.aliases, *use.related))

@@ -1,0 +1,78 @@
+"""A session's line in the listing, kept beside the log so that listing never folds."""
+
+from eventstore.codec import pack
+from eventstore.records import ListingRow
+from orchestrator.context.gauge import level, rough
+from orchestrator.session.events import Setup
+from orchestrator.session.state import State
+
+_ARGUMENTS_SHOWN = 100_000
+_PLACELESS = {"think", "todo", "memory", "fetch", "user_prompt", "background_agents"}
+
+
+def uses_directory(setup: Setup) -> bool:
+    """Whether the session needs to run where its directory is."""
+    if setup.worktree or setup.check:
+        return True
+    if setup.team is None:
+        return False
+    agents = [setup.team.agents[setup.agent]]
+    if agents[0].handoffs:
+        agents = list(setup.team.agents.values())
+    return any(
+        agent.hooks
+        or agent.prompt_files
+        or agent.add_environment_info
+        or agent.choices[0].model.api == "acp"
+        or any(toolset.type not in _PLACELESS and not toolset.url for toolset in agent.toolsets)
+        for agent in agents
+    )
+
+
+def listing_row(state: State) -> ListingRow:
+    setup, context = state.setup, state.context()
+    tokens = rough(context)
+    paused = state.turn.paused if state.turn else None
+    ended = None if state.turn else state.ended
+    approvals = [
+        {
+            "id": f"{state.id}:{call.asked[0]}",
+            "tool": call.call.name,
+            "arguments": call.call.arguments[:_ARGUMENTS_SHOWN],
+            "reason": call.asked[1].reason,
+            "question": call.asked[1].question,
+        }
+        for call in state.approvals
+        if call.asked
+    ]
+    body = {
+        "title": setup.title,
+        "agent": setup.agent,
+        "parent": setup.parent,
+        "batch": setup.batch,
+        "status": state.status,
+        "outcome": ended.outcome if ended else None,
+        "need": paused.need if paused else "approval" if approvals else None,
+        "reason": paused.reason if paused else ended.reason if ended else "",
+        "approvals": approvals,
+        "awaits": [child for call in state.calls.values() for child in call.waits_for],
+        "model": state.chosen.model.name if setup.team else None,
+        "key": state.chosen.model.token_key if setup.team else None,
+        "cwd": setup.cwd,
+        "local": uses_directory(setup),
+        "share": setup.share,
+        "tokens": tokens,
+        "window": context.window,
+        "gauge": level(context, tokens, state.compaction is not None),
+        "compacting": state.compaction is not None,
+        "cost": None if state.unpriced else state.cost,
+        "entries": len(state.history),
+        "seq": state.seq,
+        "output_seq": state.output_seq,
+        "reply_seq": state.reply_seq if state.reply else 0,
+        "started": state.started,
+        "updated": state.updated,
+    }
+    # SQLite takes only well-formed text, and a title comes from a prompt.
+    title = setup.title.encode(errors="replace").decode()
+    return ListingRow(setup.parent, title, state.status == "waiting", pack(body))

@@ -1,0 +1,1 @@
+"""What Segue needs of the operating system: processes, locks and its state directory."""

@@ -1,0 +1,1 @@
+"""Carries a verb and its reply, and finds or starts the engine."""

@@ -1,0 +1,57 @@
+"""Starts the engine as a process of its own, which outlives the command and its terminal."""
+
+import os
+import select
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from eventstore.codec import pack, unpack
+from orchestrator.model.errors import SegueError
+from orchestrator.transport.wire import EngineFiles, open_private
+
+START_SECONDS = 120
+
+_KEPT = {
+    *("HOME", "LANG", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"),
+    *("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "PYTHONUSERBASE", "VIRTUAL_ENV"),
+    *("SEGUE_OFFLINE", "TIKTOKEN_CACHE_DIR", "XDG_CACHE_HOME", "XDG_DATA_HOME"),
+    *("ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_DIR", "SSL_CERT_FILE"),
+    *("all_proxy", "http_proxy", "https_proxy", "no_proxy"),
+}
+
+
+def scrubbed(env: Mapping[str, str], *, cluster: bool) -> dict[str, str]:
+    """The environment of the engine's own processes, which anyone with the user's rights can read.
+
+    Ray's settings pass only on the way to the user's cluster. A private Ray takes none from outside.
+    """
+    prefixes = ("LC_", "RAY_") if cluster else ("LC_",)
+    return {name: value for name, value in env.items() if name in _KEPT or name.startswith(prefixes)}
+
+
+def launch(files: EngineFiles, env: Mapping[str, str], ray_address: str | None) -> None:
+    """Returns when the engine takes commands. `env` serves the sessions that have no caller's."""
+    log = open_private(files.log, os.O_APPEND)
+    try:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "actors.engine"],
+            cwd=files.home,
+            env=scrubbed({**os.environ, **env}, cluster=ray_address is not None),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+    finally:
+        os.close(log)
+    with process:
+        assert process.stdin and process.stdout
+        process.stdin.write(pack({"env": dict(env), "ray_address": ray_address}))
+        process.stdin.close()
+        answered = select.select([process.stdout], [], [], START_SECONDS)[0]
+        report = process.stdout.read() if answered else b""
+    if not report:
+        raise SegueError(f"The engine did not start. See {files.log}, and run `segue doctor`.")
+    if problem := unpack(report):
+        raise SegueError(problem)

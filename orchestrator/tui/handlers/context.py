@@ -1,0 +1,148 @@
+"""Looking at a context, and changing it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from orchestrator.queries.costs import costs
+from orchestrator.session.commands import Compact, Pin
+from orchestrator.transport.wire import Delta
+from orchestrator.tui.handlers.sharing import to_clipboard
+from orchestrator.tui.history import Progress
+from orchestrator.tui.screens.dialog import Choose
+from orchestrator.tui.threads import FAILURES, aside, calling_back, explained
+from orchestrator.verbs import compaction, forks, sessions
+from orchestrator.verbs.follow import Observer, Update
+from orchestrator.verbs.tabs import OpenTab
+
+if TYPE_CHECKING:
+    from orchestrator.tui.screens.move import MoveDialog
+    from orchestrator.tui.screens.workspace import Workspace
+
+
+def _stages(report: Callable[[str], None]) -> Observer:
+    tell, progress = calling_back(report), Progress()
+
+    def observe(update: Update | Delta) -> None:
+        nonlocal progress
+        if isinstance(update, Update):
+            before, progress = progress, progress.after(update.event)
+            if progress.doing not in ("", before.doing):
+                tell(progress.doing)
+
+    return observe
+
+
+def _order(workspace: "Workspace", session: str, instructions: str = "") -> Compact:
+    """An imported session has no model to write a summary, so its briefing is extracted."""
+    has_model = workspace.connection.archive.info(session).model is not None
+    steer = instructions and sessions.said(workspace.connection, session, instructions)
+    return Compact(use_model=has_model, instructions=steer)
+
+
+def _sizes(done: compaction.Compacted) -> str:
+    return f"{done.tokens_before:,} → {done.tokens_after:,} tokens"
+
+
+async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
+    session = tab.session
+    if session in workspace.continuing:
+        return
+
+    def report(text: str) -> None:
+        workspace.continuing[session] = text
+        workspace.draw()
+
+    report("Extracting context…")
+    try:
+        order = _order(workspace, session)
+        done = await aside(
+            compaction.compact_into_new_tab, workspace.connection, session, order, _stages(report)
+        )
+    finally:
+        del workspace.continuing[session]
+        if workspace.is_running:
+            workspace.draw()
+    workspace.notify(f"Compacted into a new tab: {_sizes(done)}.")
+    # Someone who has gone on to another tab is not pulled away from it.
+    if workspace.session in (session, None):
+        await workspace.open(done.session, continuing=session)
+
+
+async def compact_in_place(
+    workspace: "Workspace", session: str, report: Callable[[str], None] | None = None, instructions: str = ""
+) -> None:
+    tell = report or workspace.notify
+    try:
+        if workspace.connection.archive.info(session).status == "running":
+            tell("Queued for the session's next safe point…")
+        order = _order(workspace, session, instructions)
+        done = await aside(
+            compaction.compact, workspace.connection, session, order, report and _stages(report)
+        )
+        tell(f"Compacted: {_sizes(done)}.")
+    except FAILURES as error:
+        tell(explained(error))
+
+
+async def undo(workspace: "Workspace", tab: OpenTab) -> None:
+    workspace.notify(f"Restored: {_sizes(await aside(compaction.undo, workspace.connection, tab.session))}.")
+
+
+async def pin(workspace: "Workspace", tab: OpenTab, text: str) -> None:
+    order = Pin(text=sessions.said(workspace.connection, tab.session, text))
+    await aside(workspace.connection.apply, [sessions.command(tab.session, order)])
+
+
+async def fork(workspace: "Workspace", tab: OpenTab, at: int | None = None) -> None:
+    await workspace.open(await aside(forks.fork, workspace.connection, tab.session, at))
+
+
+async def usage(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.tui.screens.context import ContextDialog, live_sessions
+
+    archive, order = workspace.connection.archive, [each.session for each in workspace.overview.tabs]
+    found = await aside(live_sessions, archive, [tab.session, *order])
+    await workspace.app.push_screen(
+        ContextDialog(archive, found, tab.session, partial(compact_in_place, workspace))
+    )
+
+
+async def cost(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.tui.screens.cost import CostDialog
+
+    found = await aside(costs, workspace.connection.archive, tab.session)
+    await workspace.app.push_screen(CostDialog(tab.title, found))
+
+
+async def timeline(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.tui.screens.timeline import Timeline
+
+    if at := await workspace.app.push_screen_wait(Timeline(workspace.connection.archive, tab)):
+        await fork(workspace, tab, at)
+
+
+async def merge(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.tui.screens.move import MergeDialog
+
+    await _move(workspace, MergeDialog(workspace.connection, workspace.overview, tab), "Merged")
+
+
+async def send(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.tui.screens.move import SendDialog
+
+    await _move(workspace, SendDialog(workspace.connection, workspace.overview, tab), "Sent")
+
+
+async def _move(workspace: "Workspace", dialog: "MoveDialog", verb: str) -> None:
+    if not (moved := await workspace.app.push_screen_wait(dialog)):
+        return
+    before = f"{moved.tokens_before:,} → " * (moved.tokens_before != moved.tokens_after)
+    told = "\n".join([f"{before}{moved.tokens_after:,} tokens.", *moved.warnings, *moved.losses])
+    if moved.path and moved.resume:
+        choice = Choose(verb, f"{told}\n\nGo on with:\n{moved.resume}", {"copy": "Copy the command"})
+        if await workspace.app.push_screen_wait(choice):
+            await to_clipboard(workspace, moved.resume, "the command")
+    elif moved.session:
+        workspace.notify(f"{'Queued for the next safe point' if moved.queued else verb}: {told}", timeout=8)
+        await workspace.open(moved.session)

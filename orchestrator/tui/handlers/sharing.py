@@ -1,0 +1,78 @@
+"""Taking things out of the workspace. Secrets are removed from a conversation on the way."""
+
+from typing import TYPE_CHECKING
+
+from orchestrator.model.errors import SegueError
+from orchestrator.model.text import visible
+from orchestrator.tui.screens.dialog import Ask, Choose, typed_path
+from orchestrator.tui.threads import aside
+from orchestrator.verbs.tabs import OpenTab
+
+if TYPE_CHECKING:
+    from orchestrator.tui.screens.workspace import Workspace
+
+
+def _removed(secrets: int) -> str:
+    return f" Secrets removed: {secrets}." if secrets else ""
+
+
+async def to_clipboard(workspace: "Workspace", text: str, what: str, more: str = "") -> None:
+    """The terminal's clipboard works over SSH, and the desktop's in terminals that have none."""
+    from orchestrator.verbs import exports
+
+    workspace.app.copy_to_clipboard(text)
+    try:
+        await aside(exports.copy, text)
+        workspace.notify(f"Copied {what}.{more}")
+    except SegueError:
+        workspace.notify(f"Gave {what} to the terminal's clipboard.{more}")
+
+
+async def copy_id(workspace: "Workspace", tab: OpenTab) -> None:
+    await to_clipboard(workspace, tab.session, tab.session)
+
+
+async def copy_conversation(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.verbs import exports
+
+    text, secrets = await aside(exports.render, workspace.connection, tab.session, "markdown")
+    await to_clipboard(workspace, text, "the conversation", _removed(secrets))
+
+
+async def export(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.verbs import exports
+
+    app, name = workspace.app, exports.file_name(tab.session, "html")
+    if not (typed := await app.push_screen_wait(Ask("Export as HTML to", name))):
+        return
+    if (path := typed_path(typed)).is_dir():
+        path /= name
+    if path.is_file() and not await app.push_screen_wait(
+        Choose("Export as HTML", f"{path} exists.", {"replace": "Replace it"})
+    ):
+        return
+    done = await aside(
+        exports.export, workspace.connection, tab.session, "html", path=path, overwrite=True, theme=app.theme
+    )
+    workspace.notify(f"Exported to {done.path}.{_removed(done.redacted)}")
+
+
+async def gist(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.verbs import exports
+
+    warning = (
+        "The whole conversation goes to GitHub, with tool output. Secrets that Segue recognises are removed. "
+        "Anyone who has the link can read a secret gist."
+    )
+    choice = Choose("Publish as GitHub Gist", warning, {"secret": "Secret gist", "public": "Public gist"})
+    if kind := await workspace.app.push_screen_wait(choice):
+        done = await aside(
+            exports.export, workspace.connection, tab.session, "markdown", gist=True, public=kind == "public"
+        )
+        await to_clipboard(workspace, done.url or "", done.url or "", _removed(done.redacted))
+
+
+async def offer_link(workspace: "Workspace", address: str) -> None:
+    """A link's words need not say where it goes, so its address is shown, and never opened."""
+    if await workspace.app.push_screen_wait(Choose("Link", address[:1000], {"copy": "Copy the address"})):
+        await to_clipboard(workspace, visible(address), "the address")

@@ -1,0 +1,88 @@
+"""Arranging the workspace."""
+
+from typing import TYPE_CHECKING, Literal
+
+from orchestrator.tabs.workspace import Which
+from orchestrator.tui.pulse import SettingsRead
+from orchestrator.tui.screens.dialog import Ask
+from orchestrator.tui.screens.pickers import Palette, SessionList, TabMenu
+from orchestrator.tui.threads import aside
+from orchestrator.verbs import tabs
+from orchestrator.verbs.tabs import OpenTab
+
+if TYPE_CHECKING:
+    from orchestrator.tui.screens.workspace import Workspace
+
+
+async def palette(workspace: "Workspace") -> None:
+    if name := await workspace.app.push_screen_wait(Palette(workspace.scene())):
+        workspace.perform(name)
+
+
+async def menu(workspace: "Workspace", tab: OpenTab) -> None:
+    opened = TabMenu(
+        workspace.scene(tab.session), workspace.tab_bar.column(tab.session), workspace.size.width
+    )
+    if name := await workspace.app.push_screen_wait(opened):
+        workspace.perform(name, tab.session)
+
+
+async def new(workspace: "Workspace") -> None:
+    from orchestrator.tui.screens.new_session import NewSession
+
+    if session := await workspace.app.push_screen_wait(NewSession(workspace.connection)):
+        await workspace.open(session)
+
+
+async def open_any(workspace: "Workspace") -> None:
+    sessions = await aside(workspace.connection.archive.tree)
+    if session := await workspace.app.push_screen_wait(SessionList(sessions, workspace.overview.starred)):
+        await workspace.open(session)
+
+
+async def settings(workspace: "Workspace") -> None:
+    from orchestrator.tui.screens.settings import SettingsDialog
+
+    dialog = SettingsDialog(workspace.connection.home, workspace.settings)
+    if chosen := await workspace.app.push_screen_wait(dialog):
+        workspace.post_message(SettingsRead(chosen))
+
+
+async def sidebar(workspace: "Workspace") -> None:
+    workspace.sidebar.display = not workspace.sidebar.display
+
+
+async def filter_unread(workspace: "Workspace") -> None:
+    workspace.unread_only = not workspace.unread_only
+    workspace.draw()
+
+
+async def step(workspace: "Workspace", by: int) -> None:
+    order = [each.session for each in workspace.visible_tabs]
+    if workspace.session in order:
+        workspace.select(order[(order.index(workspace.session) + by) % len(order)])
+
+
+async def star(workspace: "Workspace", tab: OpenTab) -> None:
+    await aside(tabs.star, workspace.connection, tab.session, not tab.tab.starred)
+
+
+async def rename(workspace: "Workspace", tab: OpenTab) -> None:
+    if title := await workspace.app.push_screen_wait(Ask("Rename Tab", tab.title)):
+        await aside(tabs.rename, workspace.connection, tab.session, title)
+
+
+async def unread(workspace: "Workspace", tab: OpenTab) -> None:
+    await aside(tabs.mark_unread, workspace.connection, tab.session)
+
+
+async def move(workspace: "Workspace", tab: OpenTab, to: Literal["first", "last"]) -> None:
+    await aside(tabs.move, workspace.connection, tab.session, to)
+
+
+async def close(workspace: "Workspace", tab: OpenTab, which: Which) -> None:
+    await aside(tabs.close, workspace.connection, tab.session, which, workspace.scene().visible)
+
+
+async def reopen(workspace: "Workspace") -> None:
+    await workspace.open(await aside(tabs.reopen, workspace.connection))

@@ -1,0 +1,364 @@
+"""Submitting a batch, watching it and reading how it went."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from eventstore.codec import pack
+from orchestrator.batch import events as e
+from orchestrator.batch.state import Batch, Stage, evolve
+from orchestrator.config import task_file
+from orchestrator.config.keys import Keys
+from orchestrator.config.slash import expand_command
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.team import Team
+from orchestrator.model.text import one_line
+from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.costs import total
+from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
+from orchestrator.session.events import Setup
+from orchestrator.verbs import budgets, sessions
+from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.follow import blocker, explain
+
+CONCURRENCY = 8
+MAX_CONCURRENCY = 10_000
+
+
+class Submitted(NamedTuple):
+    batch: str
+    ids: Sequence[str]
+    """The file's tasks, in its order."""
+    warnings: Sequence[str]
+
+
+class Progress(NamedTuple):
+    stages: Mapping[Stage, int]
+    spent: float
+    """What counts against the cap."""
+    ended: Sequence[tuple[str, e.TaskEnded]]
+    """The tasks that ended since the last report."""
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    session: str | None
+    status: Stage | Literal["waiting"]
+    cost_usd: float | None
+    """With its sub-agents and its earlier tries."""
+    reason: str
+    tries: int
+    outcome: str | None = None
+    need: str | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    batch: str
+    name: str
+    tasks: Sequence[Row]
+    cost_usd: float | None
+    """Of every task that the batch ever ran."""
+    max_cost: float | None
+    counted_usd: float
+    """What counts against the cap: the cost, and the worst case of each call whose outcome is unknown."""
+
+
+def identify(agent_file: Path, tasks: Path, name: str | None = None) -> str:
+    """The batch's stream. It depends on the paths and not their contents, so the files can be edited."""
+    if name is not None and not name.strip():
+        raise BadInput("--name is blank. Give a name, or leave it out.")
+    identity = name.strip() if name else [str(agent_file.resolve()), str(tasks.resolve())]
+    return e.PREFIX + hashlib.sha256(pack(identity)).hexdigest()[:12]
+
+
+def load(archive: Archive, stream: str) -> Batch:
+    batch = Batch(stream)
+    for _ in _advance(archive, batch):
+        pass
+    return batch
+
+
+def _advance(archive: Archive, batch: Batch) -> Iterator[e.Event]:
+    reader = archive.open()
+    for stored in reader.events(batch.id, batch.seq) if reader else ():
+        event = e.EVENTS.decode(stored.type, stored.version, stored.body)
+        evolve(batch, event)
+        yield event
+
+
+def at_work(archive: Archive, batch: Batch) -> list[Info]:
+    """The sessions of the tasks that are under way, with their sub-agents."""
+    with archive.reader.snapshot():
+        return [
+            info for session in _kept(archive, batch.running) for info in budgets.family(archive, session)
+        ]
+
+
+def _kept(archive: Archive, names: Iterable[str]) -> list[str]:
+    """Those that were not purged."""
+    heads = ((name, archive.reader.head(name)) for name in names)
+    return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
+
+
+def submit(
+    connection: Connection,
+    team: Team,
+    tasks: Path,
+    *,
+    name: str | None = None,
+    agent: str | None = None,
+    cwd: Path | None = None,
+    concurrency: int = CONCURRENCY,
+    sessions_per_actor: int = 1,
+    max_cost: float | None = None,
+    requests_per_minute: float | None = None,
+    timeout: float | None = None,
+    worktree: bool = False,
+    yolo: bool = False,
+    retry_failed: bool = False,
+) -> Submitted:
+    """Starts the batch, or brings it up to date and resumes it. It then goes on by itself."""
+    archive, chosen = connection.archive, sessions.choose_agent(team, agent)
+    budgets.require_amount(max_cost, "--max-cost")
+    budgets.require_amount(requests_per_minute, "--requests-per-minute")
+    if not 1 <= concurrency <= MAX_CONCURRENCY or not 1 <= sessions_per_actor <= MAX_CONCURRENCY:
+        raise BadInput(f"--concurrency and --sessions-per-actor take 1 to {MAX_CONCURRENCY:,}.")
+    lines = _read(tasks)
+    if name is None and not tasks.is_file():
+        raise BadInput(f"{tasks} is not a regular file, so its path cannot identify a batch. Add --name.")
+    batch = load(archive, identify(Path(team.path), tasks, name))
+    budgets.require_prices(team, chosen.name, bool(max_cost or batch.cap.max_cost))
+    setup = Setup(
+        title=one_line(name or tasks.stem, 60),
+        cwd=sessions.directory(cwd),
+        team=team,
+        agent=chosen.name,
+        yolo=yolo,
+        worktree=worktree,
+        timeout=timeout,
+        requests_per_minute=requests_per_minute,
+        share=sessions_per_actor,
+    )
+    lines = _resolve(lines, tasks, setup, batch, connection.env)
+    warnings = _warnings(batch, lines, tasks, retry_failed)
+    order = e.Submit(
+        settings=e.Configured(setup=setup, concurrency=concurrency),
+        tasks=tuple(line.task for line in lines),
+        max_cost=max_cost,
+        retry_failed=retry_failed,
+    )
+    cap, earlier = batch.cap, bool(batch.seq)
+    connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
+    if earlier:
+        batch = load(archive, batch.id)
+        _resume(connection, batch, SetCap(pot=batch.pot, budget=batch.cap) if batch.cap != cap else None)
+    return Submitted(batch.id, [line.task.id for line in lines], warnings)
+
+
+def _read(path: Path) -> list[task_file.Line]:
+    try:
+        with path.open("rb") as file:
+            return task_file.parse(str(path), file.read(task_file.MAX_BYTES + 1))
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _resolve(
+    lines: Sequence[task_file.Line], path: Path, setup: Setup, batch: Batch, env: Mapping[str, str]
+) -> list[task_file.Line]:
+    """The tasks as they are stored: with whole paths, and without keys."""
+    assert setup.team
+    agent, scrub, base = setup.team.agents[setup.agent], Keys(setup.team, env).scrub, path.absolute().parent
+
+    @cache
+    def place(cwd: str) -> tuple[str, str | None]:
+        try:
+            found = (base / Path(cwd).expanduser()).resolve()
+            if not found.is_dir():
+                return str(found), f"{found} is not a directory. A relative `cwd` starts at the task file's."
+        except (OSError, RuntimeError, ValueError):
+            return cwd, f"`{one_line(cwd, 60)}` cannot be a directory."
+        if setup.worktree and not any((each / ".git").exists() for each in (found, *found.parents)):
+            return str(found), f"--worktree needs a git repository, and {found} is in none."
+        return str(found), None
+
+    resolved, problems = [], []
+    for number, task in lines:
+        directory, problem = place(task.cwd or setup.cwd)
+        # The directory of a task that is done may well have been cleared away.
+        if problem and not (task.id in batch.jobs and batch.stage(task.id) == "done"):
+            problems.append((number, problem))
+        stored = {
+            "prompt": scrub(expand_command(agent, task.prompt, env)),
+            "check": task.check and scrub(task.check),
+            "cwd": task.cwd and directory,
+        }
+        resolved.append(task_file.Line(number, task.model_copy(update=stored)))
+    task_file.refuse(str(path), problems)
+    return resolved
+
+
+def _warnings(batch: Batch, lines: Sequence[task_file.Line], path: Path, retry_failed: bool) -> list[str]:
+    remedies = {
+        "done": "is done, and is not run again. Give it a new id to run the new line.",
+        "running": "is under way, and goes on as it was. Give it a new id to run the new line.",
+    } | ({} if retry_failed else {"failed": "failed. --retry-failed runs the new line."})
+    found = [
+        f"{path}, line {number} has changed, but task `{task.id}` {remedies[batch.stage(task.id)]}"
+        for number, task in lines
+        if task.id in batch.jobs and batch.stage(task.id) in remedies and task != batch.jobs[task.id].task
+    ]
+    if len(found) > 10:
+        found[10:] = [f"{len(found) - 10:,} more lines of tasks that have started have changed."]
+    if gone := len(batch.queue.keys() - {line.task.id for line in lines}):
+        found.append(f"Queued tasks that are no longer in {path} will not run: {gone:,}.")
+    return found
+
+
+def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
+    members = at_work(connection.archive, batch)
+    stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
+    envelopes = budgets.announcements(members, cap) if cap else []
+    envelopes += [sessions.command(info.session, Resume()) for info in stopped if info.parked or not cap]
+    for purged in batch.running.keys() - {info.session for info in members}:
+        report = Report(child=purged, outcome="failed", report="", reason="Its session was purged.")
+        envelopes.append(envelope(e.COMMANDS, batch.id, report))
+    connection.link.send(envelopes, env=connection.env)
+
+
+def stop(connection: Connection, stream: str) -> tuple[int, int]:
+    """Withdraws the queued tasks and interrupts those under way. Returns how many there were of each."""
+    archive = connection.archive
+    before = load(archive, stream)
+    if before.settings is None:
+        raise BadInput("No such batch has run. Give the files, or the --name, that it was started with.")
+    connection.apply([envelope(e.COMMANDS, stream, e.Submit(settings=before.settings, tasks=()))])
+    batch = load(archive, stream)
+    halt = Interrupt(reason="Stopped with its batch.")
+    busy = [info for info in at_work(archive, batch) if info.status in ("running", "waiting")]
+    connection.link.send([sessions.command(info.session, halt) for info in busy])
+    started_meanwhile = len(batch.by_session) - len(before.by_session)
+    return len(before.queue) - started_meanwhile, len(batch.running)
+
+
+def wait(
+    connection: Connection, submitted: Submitted, report: Callable[[Progress], None] | None = None
+) -> None:
+    """Returns when no task can go on: each has ended, waits for the user, or is queued behind those."""
+    archive = connection.archive
+    batch = load(archive, submitted.batch)
+    stage_of = {name: batch.stage(name) for name in submitted.ids if name in batch.jobs}
+    stages, busy = Counter(stage_of.values()), batch.id
+
+    def due(stream: str) -> bool:
+        head = archive.reader.head(stream)
+        return bool(head and head.due)
+
+    def look() -> bool | None:
+        nonlocal busy
+        ended = []
+        with archive.reader.snapshot():
+            for event in _advance(archive, batch):
+                if isinstance(event, e.TaskStarted | e.TaskEnded):
+                    name = batch.by_session[event.session].task.id
+                    if name in stage_of:
+                        stages[stage_of[name]] -= 1
+                        stage_of[name] = batch.stage(name)
+                        stages[stage_of[name]] += 1
+                        ended += [(name, event)] if isinstance(event, e.TaskEnded) else []
+            if (head := archive.reader.head(batch.id)) and head.parked:
+                raise SegueError(f"The batch cannot go on. {head.parked}")
+            # One stream at work is enough to know, and the one found last time usually still is.
+            busy = busy if due(busy) else next(filter(due, _streams(archive, batch)), "")
+            spent = budgets.use_of(archive, batch.pot, batch.cap).cost_usd
+        if report:
+            report(Progress(stages, spent, ended))
+        return None if busy else True
+
+    with connection.link.watch([batch.id]) as watch:
+        try:
+            connection.until(watch, batch.id, look)
+        except SegueError:
+            if connection.link.files.stopped.exists():
+                raise SegueError("The engine was stopped. The same command goes on from here.") from None
+            raise
+
+
+def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
+    """Every stream whose work could end a task, the likeliest to be busy first."""
+    yield batch.id
+    yield from reversed(batch.running)
+    below = list(batch.running)
+    while below:
+        parent = below.pop()
+        listed = archive.reader.listing_row(parent)
+        # A sub-agent that waits for an actor has no card yet, but its parent names it.
+        children = {each.stream for each in archive.reader.rows_under(parent)}
+        children.update(listed.listing_row["awaits"] if listed else ())
+        yield from children
+        below += children
+
+
+def summary(archive: Archive, submitted: Submitted) -> Summary:
+    with archive.reader.snapshot():
+        batch = load(archive, submitted.batch)
+        spent = {
+            name: total(
+                info.cost
+                for session in _kept(archive, job.sessions)
+                for info in budgets.family(archive, session)
+            )
+            for name, job in batch.jobs.items()
+        }
+        rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in submitted.ids]
+        use = budgets.use_of(archive, batch.pot, batch.cap)
+    assert batch.settings
+    return Summary(
+        batch.id, batch.settings.setup.title, rows, total(spent.values()), use.max_cost, use.cost_usd
+    )
+
+
+def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> Row:
+    if name not in batch.jobs:
+        return Row(name, None, "queued", cost, "Withdrawn by another command.", 0)
+    job, stage = batch.jobs[name], batch.stage(name)
+    tries = len(job.sessions)
+    if stage == "queued":
+        return Row(name, None, stage, cost, "", tries)
+    session = job.sessions[-1]
+    if job.ended:
+        return Row(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
+    if _kept(archive, [session]) and (blocked := blocker(archive, session)):
+        return Row(name, session, "waiting", cost, explain(blocked), tries, need=blocked.need)
+    return Row(name, session, stage, cost, "", tries)
+
+
+def write_patches(archive: Archive, submitted: Submitted, directory: Path) -> dict[str, Path]:
+    """Writes what each task that has ended changed in its worktree. Returns the files by task."""
+    batch, written = load(archive, submitted.batch), {}
+    directory.mkdir(parents=True, exist_ok=True)
+    for name in submitted.ids:
+        ended = batch.jobs[name].ended if name in batch.jobs else None
+        if ended and ended.patch and _kept(archive, [ended.session]):
+            written[name] = directory / patch_name(name)
+            # Whatever is there may be a link to a file elsewhere.
+            written[name].unlink(missing_ok=True)
+            written[name].write_bytes(archive.reader.blob(ended.patch))
+    return written
+
+
+def patch_name(task: str) -> str:
+    """A plain file name, distinct for each id even where file names ignore letter case."""
+    plain = re.sub(r"[^a-z0-9_-]+", "_", task.lower()).lstrip("-")[:100]
+    return (
+        f"{plain}.patch"
+        if plain == task
+        else f"{plain or '_'}.{hashlib.sha256(pack(task)).hexdigest()[:12]}.patch"
+    )

@@ -1,0 +1,161 @@
+"""Carrying a session to another machine, event for event."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from eventstore.codec import unpack
+from eventstore.errors import Damaged
+from eventstore.records import Commit, ListingRow, Stored
+from eventstore.writer import Writer
+from orchestrator.config.keys import Keys
+from orchestrator.model.errors import BadInput
+from orchestrator.queries.verify import verify
+from orchestrator.session.adoption import MAX_LINEAGE
+from orchestrator.session.events import EVENTS, ContextAdopted, SessionRestored, SessionStarted
+from orchestrator.session.fold import Lineage, decode
+from orchestrator.session.listing import listing_row
+from orchestrator.session.state import State
+from orchestrator.transcripts.redact import redact
+from orchestrator.verbs import bundle_file
+from orchestrator.verbs.bundle_file import Bundle
+from orchestrator.verbs.connection import Connection
+
+_BLOB_NAME = 64
+
+
+def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> bytes:
+    """The session, its sub-agents, and as much of other sessions as they refer to."""
+    reader, whole = connection.archive.reader, Bundle()
+    with reader.snapshot():
+        tree = [connection.archive.info(session), *(info for _, info in connection.archive.tree(session))]
+        wanted = [(info.session, info.seq) for info in tree if info.seq]
+        if not tree[0].seq:
+            raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
+        for stream, upto in wanted:  # It grows as references are found.
+            held = whole.sessions.setdefault(stream, [])
+            more = reader.events(stream, len(held), upto)
+            held += more
+            wanted += _references(more)
+        texts = {text for events in whole.sessions.values() for text in _texts(events)}
+        for name in sorted(text for text in texts if len(text) == _BLOB_NAME and text.isalnum()):
+            with suppress(Damaged):  # Not every digest names a blob.
+                whole.blobs[name] = reader.blob(name)
+        verify(reader, session)
+    if not allow_secrets:
+        known = Keys(None, connection.env, tree[0].key).values
+        blobs = (data.decode(errors="ignore") for data in whole.blobs.values())
+        if count := sum(redact(text, known)[1] for text in (*texts, *blobs)):
+            raise BadInput(
+                f"This bundle would hold what look like secrets ({count} found), and a redacted one would "
+                "not replay exactly. Share `--format json`, which is redacted, or pass --no-redact."
+            )
+    return bundle_file.encode(whole)
+
+
+def _references(events: Sequence[Stored]) -> list[tuple[str, int]]:
+    adopted = (decode(stored) for stored in events if stored.type == "context_adopted")
+    return [(event.source, event.at) for event in adopted if isinstance(event, ContextAdopted)]
+
+
+def _texts(events: Sequence[Stored]) -> Iterator[str]:
+    """Every string in the events, so that no kind of event can hide a blob's name or a secret."""
+    for stored in events:
+        values = [unpack(stored.body)]
+        while values:
+            match values.pop():
+                case str(text):
+                    yield text
+                case bytes(data):
+                    yield data.decode(errors="ignore")
+                case list(items):
+                    values += items
+                case dict(fields):
+                    values += fields.values()
+
+
+class _Arrival(NamedTuple):
+    """A session as it is to be stored. Its last event is the one that disarms it."""
+
+    session: str
+    events: Sequence[Sequence[Any]]
+    sources: Sequence[Sequence[Any]]
+    blobs: Sequence[str]
+    listing_row: Sequence[Any]
+
+
+def restore(connection: Connection, path: Path, cwd: str) -> tuple[str, int, list[str]]:
+    """The session, the number of new events, and the other sessions that came with it."""
+    whole = bundle_file.read(path)
+    # The real store is touched only by what a scratch one has taken and verified.
+    with tempfile.TemporaryDirectory() as scratch, closing(Writer(Path(scratch, "trial.db"))) as trial:
+        arrivals = _tried(trial, whole, cwd)
+    if isinstance(arrivals, str):
+        raise BadInput(f"{path} was not imported. {arrivals}")
+    added = connection.link.maintain("restore", arrivals=arrivals, blobs=whole.blobs)
+    first, *others = whole.sessions
+    return first, added, others
+
+
+def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[_Arrival] | str:
+    """What is wrong comes back as text: an error's traceback would keep a query of the store open."""
+    try:
+        arrivals = _arrivals(whole, cwd)
+        install(trial, arrivals, whole.blobs)
+        for session in whole.sessions:
+            verify(trial, session)
+    except Damaged as error:
+        return str(error).partition(" Restore a backup")[0].partition(" `segue")[0]
+    except RecursionError:
+        return "Its sessions refer to each other in a circle."
+    except (OverflowError, ValueError):
+        return "It holds a value that Segue never writes."
+    return arrivals
+
+
+def _arrivals(whole: Bundle, cwd: str) -> list[_Arrival]:
+    lineage = Lineage(lambda stream, at: whole.sessions.get(stream, [])[:at])
+    arrivals: dict[str, _Arrival] = {}
+    for session, events in whole.sessions.items():
+        first = decode(events[0])
+        parent = first.setup.parent if isinstance(first, SessionStarted) else None
+        last = SessionRestored(cwd=cwd, parent=parent if parent in arrivals else None)
+        name, version, body = EVENTS.encode(last)
+        stored = [*events, Stored(len(events) + 1, name, version, time.time(), body)]
+        state = lineage.fold(State(session), stored)
+        if state.lineage > MAX_LINEAGE:
+            raise Damaged(f"Its history is over {MAX_LINEAGE} forks, merges or transfers deep.")
+        blobs = list(whole.blobs.keys() & _texts(events))
+        arrivals[session] = _Arrival(session, stored, _references(events), blobs, listing_row(state))
+    return list(arrivals.values())
+
+
+def install(writer: Writer, arrivals: Sequence[Sequence[Any]], blobs: Mapping[str, bytes]) -> int:
+    """Stores all of the sessions or none, and returns how many events were new.
+
+    The events get no topics, so a bundle's notes never reach the memory that this machine's agents share.
+    """
+    added = 0
+    with writer.transaction():
+        for arrival in map(_Arrival._make, arrivals):
+            session, events = arrival.session, list(map(Stored._make, arrival.events))
+            if writer.head(session):
+                held = writer.events(session, upto=len(events) - 1)
+                if [each._replace(topic=None) for each in held] != events[:-1]:
+                    raise BadInput(
+                        f"Session {session} is here already, with other events than the bundle has. "
+                        "Import it under another SEGUE_HOME, or purge that session first."
+                    )
+                continue
+            commit = Commit(session, writer.activate(session).epoch, 0, events=events, release=True)
+            commit.sources = [(source, at) for source, at in arrival.sources]
+            commit.blobs, commit.listing_row = (
+                {name: blobs[name] for name in arrival.blobs},
+                ListingRow._make(arrival.listing_row),
+            )
+            writer.commit(commit)
+            added += len(events) - 1
+    return added

@@ -1,0 +1,123 @@
+"""Looks for what would stop Segue from working here. It starts nothing and changes nothing."""
+
+import os
+import shutil
+import sqlite3
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from eventstore.errors import StoreError
+from eventstore.reader import Reader
+from orchestrator.config.settings import load_settings
+from orchestrator.model.errors import SegueError
+from orchestrator.system.home import database
+from orchestrator.transport.link import Link
+
+_LOW_BYTES = 200 * 2**20
+
+
+class Finding(NamedTuple):
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    detail: str
+
+
+def examine(home: Path) -> Iterator[Finding]:
+    for name, check in [
+        ("install", _install),
+        ("state", _state),
+        ("disk", _disk),
+        ("settings", _settings),
+        ("log", _log),
+        ("engine", _engine),
+        ("tokens", _tokens),
+    ]:
+        try:
+            yield Finding(name, *check(home))
+        except (SegueError, StoreError, OSError) as error:
+            yield Finding(name, "problem", str(error))
+        except sqlite3.Error as error:
+            yield Finding(name, "problem", f"{database(home)} cannot be read ({error}). Restore a backup.")
+
+
+Verdict = tuple[Literal["ok", "warning", "problem"], str]
+
+
+def _install(_: Path) -> Verdict:
+    [wanted] = [line[5:] for line in metadata.requires("segue") or () if line.startswith("ray==")]
+    found = next((each.version for each in metadata.distributions(name="ray")), "missing")
+    if found != wanted:
+        return "problem", f"Ray is {found}, and Segue needs {wanted}. Install Segue again."
+    return "ok", f"Segue {metadata.version('segue')} on Ray {found}"
+
+
+def _nearest(home: Path) -> Path:
+    return next(path for path in (home, *home.parents) if path.exists())
+
+
+def _state(home: Path) -> Verdict:
+    nearest = _nearest(home)
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return "problem", f"{nearest} is not a directory that you can write to. Set SEGUE_HOME to one."
+    if nearest != home:
+        return "ok", f"{home} will be made on first use"
+    if exposed := [file for file in home.glob("segue.db*") if stat.S_IMODE(file.stat().st_mode) & 0o077]:
+        return "warning", f"Others can open {exposed[0]}. Run `chmod 600` on it."
+    return "ok", str(home)
+
+
+def _disk(home: Path) -> Verdict:
+    for path in (Path(tempfile.gettempdir()), _nearest(home)):
+        free = shutil.disk_usage(path).free
+        if free < _LOW_BYTES:
+            level: Literal["warning", "problem"] = "warning" if free > 2**20 else "problem"
+            return level, f"The disk that holds {path} has {free // 2**20} MB left. Make room."
+    return "ok", f"{free / 2**30:,.1f} GB free"
+
+
+def _settings(home: Path) -> Verdict:
+    settings = load_settings(home)
+    return (
+        "ok",
+        f"up to {settings.pool_size} actors a node; stops after {settings.idle_minutes:g} idle minutes",
+    )
+
+
+def _log(home: Path) -> Verdict:
+    path = database(home)
+    if (reader := Reader.open(path)) is None:
+        return "ok", "empty"
+    with closing(reader.connection):
+        [(fault,)] = reader.connection.execute("PRAGMA quick_check(1)")
+        if fault != "ok":
+            return "problem", f"{path} is damaged ({fault.splitlines()[-1]}). Restore a backup."
+        if parked := reader.parked():
+            stream, reason = next(iter(parked.items()))
+            others = f" So are {len(parked) - 1} more." if len(parked) > 1 else ""
+            return "warning", f"{stream} is parked. {reason}{others}"
+    return "ok", f"{path.stat().st_size / 2**20:,.1f} MB, and SQLite finds no damage"
+
+
+def _engine(home: Path) -> Verdict:
+    status = Link(home).status()
+    if not status["running"]:
+        return "ok", "stopped; the next command that writes starts it"
+    if status["problem"]:
+        return "problem", status["problem"]
+    if status["version"] != metadata.version("segue"):
+        return (
+            "warning",
+            f"The running engine is {status['version']}. Run `segue down` to move to this release.",
+        )
+    return "ok", f"running as process {status['pid']}"
+
+
+def _tokens(_: Path) -> Verdict:
+    from orchestrator.context.tokens import method
+
+    return "ok", f"estimated by {method()} until a model reports usage"

@@ -1,0 +1,54 @@
+"""A new session that starts from another's context."""
+
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line
+from orchestrator.session.adoption import require_adoptable
+from orchestrator.session.commands import Adopt, Start
+from orchestrator.session.events import SessionRestored, Setup
+from orchestrator.session.fold import decode
+from orchestrator.session.state import State
+from orchestrator.session.team import title_for
+from orchestrator.verbs.connection import Connection, new_session_id
+from orchestrator.verbs.sessions import command, open_tab
+
+
+def at_safe_point(connection: Connection, session: str, at: int | None = None) -> State:
+    """The session after event `at`, or at its latest safe point."""
+    state = connection.archive.state(session, at)
+    if not state.seq:
+        raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
+    if at is None and not state.safe:
+        state = connection.archive.state(session, state.safe_seq)
+    require_adoptable(state)
+    return state
+
+
+def like(source: State, title: str) -> Setup:
+    """A session of its own with the source's agent, and with the rules and budgets that bound the source."""
+    setup = source.setup
+    return Setup(
+        title=title_for(title),
+        cwd=setup.cwd,
+        team=setup.team,
+        agent=setup.agent,
+        yolo=setup.yolo,
+        rules=setup.rules,
+        pots=source.pots,
+    )
+
+
+def fork(
+    connection: Connection, session: str, at: int | None = None, *, title: str | None = None, tab: bool = True
+) -> str:
+    source, copy = at_safe_point(connection, session, at), new_session_id()
+    setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})")
+    # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
+    last = connection.archive.reader.last_of(session, "session_restored")
+    restored = decode(last) if last and last.seq > source.seq else None
+    if isinstance(restored, SessionRestored):
+        setup = Setup(title=setup.title, cwd=restored.cwd)
+    adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)
+    connection.apply([command(copy, Start(setup=setup)), command(copy, adopt)])
+    if tab:
+        connection.apply([open_tab(copy)])
+    return copy

@@ -1,0 +1,198 @@
+"""Reading another tool's transcript, or a bundle, into the log."""
+
+import hashlib
+import os.path
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eventstore.codec import unpack
+from eventstore.reader import Reader
+from eventstore.records import Envelope
+from orchestrator.config.keys import Keys
+from orchestrator.model.items import Call, Item, Reply, Text
+from orchestrator.model.team import Team
+from orchestrator.queries.archive import SESSION_ID_LENGTH
+from orchestrator.session.commands import Change, Cut, Import, Start
+from orchestrator.session.draft import export_topic
+from orchestrator.session.events import ItemImported, SessionChanged, Setup
+from orchestrator.session.team import title_for
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.read import open_transcript
+from orchestrator.verbs.bundle_file import is_bundle
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
+
+BATCH_STEPS, BATCH_BYTES = 2000, 4_000_000
+_AHEAD = 2
+"""Batches that may wait for the session, so that it works while the next one is read."""
+_PAGE = 500
+
+
+@dataclass(frozen=True)
+class Imported:
+    session: str
+    added: int
+    """Items and compactions that were new, with those of sub-agents. For a bundle, events."""
+    format: str
+    children: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    source_cwd: str | None = None
+    """The directory that the transcript names, which need not exist here."""
+
+
+def import_file(
+    connection: Connection,
+    path: Path,
+    *,
+    team: Team | None = None,
+    agent: str | None = None,
+    cwd: Path | None = None,
+) -> Imported:
+    """With `team`, the session is ready to go on with that agent. Nothing starts by itself."""
+    path, place = path.expanduser(), directory(cwd) if cwd else None
+    change = SessionChanged(team=team, agent=choose_agent(team, agent).name if team else None, cwd=place)
+    if is_bundle(path):
+        from orchestrator.verbs.bundles import restore
+
+        session, added, children = restore(connection, path, directory(cwd))
+        done = Imported(session, added, "bundle", children)
+    else:
+        done = _import(connection, open_transcript(path), team, directory(cwd), None)
+    if change != SessionChanged():
+        connection.apply([command(done.session, Change(change=change))])
+    connection.apply([open_tab(done.session)])
+    return replace(done, warnings=list(dict.fromkeys(done.warnings)))
+
+
+def session_for(reader: Reader | None, source: str) -> str:
+    """The session that wrote this transcript, or else the same id on every import and every machine."""
+    if reader and (writers := reader.streams_on(export_topic(source))):
+        return writers[0]
+    return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:SESSION_ID_LENGTH]
+
+
+def _import(
+    connection: Connection, transcript: Transcript, team: Team | None, here: str, parent: str | None
+) -> Imported:
+    source, reader = f"{transcript.format}:{transcript.source_id}", connection.archive.open()
+    session = session_for(reader, source)
+    listed = reader.listing_row(session) if reader else None
+    scrub = Keys(team, connection.env, listed.listing_row["key"] if listed else None).scrub
+    known = _known(reader, session, source) if reader else set()
+    if not listed:
+        cwd = transcript.cwd if _is_directory(transcript.cwd) else here
+        setup = Setup(title=title_for(scrub(transcript.title)), cwd=cwd or here, parent=parent, source=source)
+        # Of two imports that race, one is told that the session exists, which is all that it needs.
+        connection.link.send([command(session, Start(setup=setup))])
+    added = _send(connection, session, source, _batches(transcript, known, scrub))
+    children, warnings = list[str](), list(transcript.warnings)
+    for child in transcript.children:
+        below = _import(connection, child, team, here, session)
+        added += below.added
+        children += [below.session, *below.children]
+        warnings += below.warnings
+    return Imported(session, added, transcript.format, children, list(map(scrub, warnings)), transcript.cwd)
+
+
+def _is_directory(name: str | None) -> bool:
+    return name is not None and os.path.isabs(name) and os.path.isdir(name)
+
+
+def _known(reader: Reader, session: str, source: str) -> set[str]:
+    """It only saves sending: the session itself decides what is new. Pages keep the memory small."""
+    head, keys = reader.head(session), set[str]()
+    for after in range(0, head.seq if head else 0, _PAGE):
+        for stored in reader.events(session, after, after + _PAGE):
+            if stored.type in ("item_imported", "context_rewritten", "context_exported"):
+                body = unpack(stored.body)
+                if body.get("source") == source:
+                    keys.update(body.get("keys", ()), body.get("parts", ()), filter(None, [body.get("key")]))
+    return keys
+
+
+_Batch = tuple[list[ItemImported | Cut], dict[str, bytes]]
+
+
+def _batches(transcript: Transcript, known: set[str], scrub: Callable[[str], str]) -> Iterator[_Batch]:
+    steps: list[ItemImported | Cut] = []
+    blobs: dict[str, bytes] = {}
+    size = 0
+    for event in transcript.read():
+        if isinstance(event, Boundary):
+            if event.key not in known:
+                steps.append(_cut(event, scrub))
+                size += len(event.summary)
+        elif not known.issuperset(event.keys):
+            steps.append(_item(event, scrub))
+            blobs.update(event.blobs)
+            calls = event.item.calls if isinstance(event.item, Reply) else ()
+            size += sum(map(len, [event.item.text, *(c.arguments for c in calls), *event.blobs.values()]))
+        if len(steps) >= BATCH_STEPS or size >= BATCH_BYTES:
+            yield steps, blobs
+            steps, blobs, size = [], {}, 0
+    if steps:
+        yield steps, blobs
+
+
+def _cut(boundary: Boundary, scrub: Callable[[str], str]) -> Cut:
+    return Cut(
+        key=boundary.key,
+        reason=scrub(boundary.reason),
+        compaction=boundary.compaction,
+        summary=scrub(boundary.summary),
+        keep=tuple(boundary.keep),
+        drop=tuple(boundary.drop),
+        clear=tuple(boundary.clear),
+    )
+
+
+def _item(said: Said, scrub: Callable[[str], str]) -> ItemImported:
+    return ItemImported(
+        key=said.key,
+        item=_scrubbed(said.item, scrub),
+        parts=tuple(said.parts),
+        live=said.live,
+        said_at=said.at,
+        model=said.model,
+        usage=said.usage,
+    )
+
+
+def _scrubbed(item: Item, scrub: Callable[[str], str]) -> Item:
+    if not isinstance(item, Reply):
+        return item.model_copy(update={"text": scrub(item.text)})
+    blocks = [
+        Text(text=scrub(block.text))
+        if isinstance(block, Text)
+        else block.model_copy(update={"arguments": scrub(block.arguments)})
+        if isinstance(block, Call)
+        else block
+        for block in item.blocks
+    ]
+    return Reply(blocks=tuple(blocks))
+
+
+def _send(connection: Connection, session: str, source: str, batches: Iterator[_Batch]) -> int:
+    """Returns how many events the batches made."""
+    waiting: deque[Envelope] = deque()
+    added = 0
+
+    def oldest() -> int | None:
+        with connection.archive.reader.snapshot():
+            if outcome := connection.outcome(waiting[0]):
+                waiting.popleft()
+                return int(outcome["seq"] - outcome["after"])
+            connection.require_progress(session)
+        return None
+
+    with connection.link.watch([session]) as watch:
+        for steps, blobs in batches:
+            waiting.append(command(session, Import(source=source, steps=tuple(steps))))
+            connection.link.send([waiting[-1]], blobs=blobs)
+            while len(waiting) > _AHEAD:
+                added += connection.until(watch, session, oldest)
+        while waiting:
+            added += connection.until(watch, session, oldest)
+    return added

@@ -1,0 +1,244 @@
+"""Merging and transferring context. A preview runs the very decision that the session will."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from eventstore.records import Stored
+from orchestrator.context import gauge, sizes
+from orchestrator.context.view import Rewrite, without_thinking
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import Entry, Reply, Thinking
+from orchestrator.model.team import Team
+from orchestrator.model.text import one_line
+from orchestrator.providers.api import losses
+from orchestrator.providers.clients import base_url, is_loopback
+from orchestrator.providers.facts import catalogued
+from orchestrator.session.commands import Adopt, Command, Start
+from orchestrator.session.decide import decide
+from orchestrator.session.draft import Draft
+from orchestrator.session.events import ContextAdopted, ContextRewritten, Setup
+from orchestrator.session.evolve import unshared
+from orchestrator.session.fold import decode
+from orchestrator.session.state import State
+from orchestrator.session.team import title_for
+from orchestrator.transcripts.native import FORMATS as NATIVE
+from orchestrator.verbs import native
+from orchestrator.verbs.connection import Connection, new_session_id
+from orchestrator.verbs.forks import at_safe_point, like
+from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
+
+__all__ = ["NATIVE", "Moved", "merge", "transfer_to_agent", "transfer_to_native", "transfer_to_session"]
+
+LARGE_MERGE = 100_000
+NATIVE_BUDGET = 120_000
+"""Their windows cannot be asked for. This leaves room for their own prompt in one of 200,000 tokens."""
+_TOOLS_SHARE = 0.15
+"""Of a window, what is left for the tools of an agent that has not started yet."""
+
+
+@dataclass(frozen=True)
+class Moved:
+    session: str | None
+    """The session that holds the result. For Claude Code and Codex, the source. None if none was made."""
+    tokens_before: int
+    tokens_after: int
+    cleaned: str = ""
+    """What cleaning removed."""
+    compacted: bool = False
+    losses: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    queued: bool = False
+    """The target has yet to take it, so the sizes are those of a preview."""
+    path: str | None = None
+    resume: str | None = None
+    """The command that carries on."""
+
+
+def merge(
+    connection: Connection, source: str, target: str, *, clean: bool = False, dry_run: bool = False
+) -> Moved:
+    """A new session with the target's agent, the target's history and then the source's."""
+    if source == target:
+        raise BadInput("A session cannot be merged into itself. `segue fork` makes a copy.")
+    first, second = at_safe_point(connection, target), at_safe_point(connection, source)
+    title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
+    orders: list[Command] = [
+        Start(setup=like(first, title)),
+        Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
+        Adopt(
+            move="merge",
+            source=source,
+            at=second.seq,
+            label=_label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated.",
+            clean=clean,
+            room=_room(first),
+        ),
+    ]
+    moved = _carry_out(connection, State(new_session_id()), orders, [first, second], dry_run)
+    if moved.tokens_before >= LARGE_MERGE:
+        advice = "" if clean else " Cleaning may make it smaller."
+        moved = replace(moved, warnings=[f"This is a large merge: {moved.tokens_before:,} tokens.{advice}"])
+    return moved
+
+
+def transfer_to_session(
+    connection: Connection,
+    source: str,
+    target: str,
+    *,
+    clean: bool = True,
+    budget: int | None = None,
+    dry_run: bool = False,
+    detach: bool = False,
+) -> Moved:
+    """A busy target takes it at its next safe point. With `detach` that is not waited for."""
+    if source == target:
+        raise BadInput("A session cannot be transferred to itself. Name another target.")
+    giver, taker = at_safe_point(connection, source), at_safe_point(connection, target)
+    order = _transfer(giver, clean, budget, _room(taker))
+    return _carry_out(connection, taker, [order], [giver], dry_run, detach)
+
+
+def transfer_to_agent(
+    connection: Connection,
+    source: str,
+    team: Team,
+    agent: str | None = None,
+    *,
+    cwd: Path | None = None,
+    clean: bool = True,
+    budget: int | None = None,
+    dry_run: bool = False,
+) -> Moved:
+    """A new session, which waits for its first message. It works where the source does, unless told."""
+    giver, name = at_safe_point(connection, source), choose_agent(team, agent).name
+    title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
+    setup = Setup(title=title, cwd=_place(giver, cwd), team=team, agent=name)
+    orders: list[Command] = [Start(setup=setup), _transfer(giver, clean, budget, _room(State("", setup)))]
+    return _carry_out(connection, State(new_session_id()), orders, [giver], dry_run)
+
+
+def transfer_to_native(
+    connection: Connection,
+    source: str,
+    format: str,
+    *,
+    cwd: Path | None = None,
+    clean: bool = True,
+    budget: int | None = None,
+    dry_run: bool = False,
+) -> Moved:
+    """`format` is one of NATIVE."""
+    state = at_safe_point(connection, source)
+    place, load = _place(state, cwd), native.payload(state, clean=clean, budget=budget or NATIVE_BUDGET)
+    lost = [*load.losses, *_left_out(load.fitting)]
+    if load.cleaning or load.fitting:
+        lost.append(f"{format} cannot recall what was shortened; the originals stay in Segue")
+    cleaned = load.cleaning.reason if load.cleaning else ""
+    moved = Moved(source, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
+    if dry_run:
+        return moved
+    written = native.hand_over(connection, source, format, load.items, title=state.setup.title, cwd=place)
+    return replace(moved, path=str(written.path), resume=written.resume)
+
+
+def _place(source: State, cwd: Path | None) -> str:
+    return source.setup.cwd if cwd is None and Path(source.setup.cwd).is_dir() else directory(cwd)
+
+
+def _label(what: str, source: State) -> str:
+    # The title stays out: it may come from a transcript, and this text speaks as Segue.
+    agent = f", agent {source.setup.agent}" if source.setup.agent else ""
+    return f"{what}: the history of session {source.id}{agent}, whose directory is {source.setup.cwd}."
+
+
+def _transfer(giver: State, clean: bool, budget: int | None, room: int | None) -> Adopt:
+    label = _label("Transferred", giver)
+    return Adopt(
+        move="transfer", source=giver.id, at=giver.seq, label=label, clean=clean, budget=budget, room=room
+    )
+
+
+def _room(target: State) -> int | None:
+    """The tokens that the target's view can take before it would be compacted. No server is asked."""
+    context = target.context()
+    if target.setup.team is None:
+        return None
+    model = target.chosen.model
+    # A model on this machine shares only a name with the hosted one.
+    hosted = model.api != "acp" and model.token_key and not is_loopback(base_url(model))
+    window = context.window or (catalogued(model)[0] if hosted else None)
+    if window is None or (trigger := gauge.trigger(replace(context, window=window))) is None:
+        return None
+    if context.prompt:
+        fixed = sum(sizes.prompt_sizes(context.prompt).values())
+    else:
+        trigger = min(trigger, window - min(model.max_tokens or 0, window * 3 // 4))
+        fixed = gauge.estimate(target.agent.instruction) + int(_TOOLS_SHARE * window)
+    room = int(trigger / gauge.calibration(context)) - fixed
+    if room <= 0:
+        raise BadInput(f"The target's own prompt fills its window of {window:,} tokens. Use a larger model.")
+    return room
+
+
+def _carry_out(
+    connection: Connection,
+    target: State,
+    orders: Sequence[Command],
+    sources: Sequence[State],
+    dry_run: bool,
+    detach: bool = False,
+) -> Moved:
+    """The rehearsal also rejects what the session would, before any new session is made."""
+    session, is_new = target.id, not target.seq
+    known = {source.id: source for source in sources}
+    incoming = unshared(target, sources[-1].view)
+    draft = Draft(target, 0, lambda stream, _: known[stream], time.time)
+    for order in orders:
+        decide(draft, order)
+    lost = _losses(target, incoming)
+    if dry_run:
+        return _report(None if is_new else session, draft.commit.events, lost)
+    envelopes = [command(session, order) for order in orders]
+    if detach:
+        connection.link.send(envelopes)
+        return replace(_report(session, draft.commit.events, lost), queued=True)
+    outcome = connection.apply(envelopes)
+    if is_new:
+        connection.apply([open_tab(session)])
+    moved = _report(
+        session, connection.archive.reader.events(session, outcome["after"], outcome["seq"]), lost
+    )
+    return replace(
+        moved, resume=f"segue send {session} {'' if target.setup.team else '--agent-file FILE '}TEXT"
+    )
+
+
+def _losses(target: State, incoming: Sequence[Entry]) -> list[str]:
+    replies = [entry.item for entry in incoming if isinstance(entry.item, Reply)]
+    thoughts = sum(isinstance(block, Thinking) for reply in replies for block in reply.blocks)
+    lost = [f"Thinking blocks left out, because they are signed for their old place: {thoughts}"]
+    rest = losses(without_thinking(incoming), target.chosen.model) if target.setup.team else []
+    return [*lost[:thoughts], *rest]
+
+
+def _report(session: str | None, events: Iterable[Stored], lost: Sequence[str]) -> Moved:
+    decoded = [decode(stored) for stored in events]
+    adopted = [event for event in decoded if isinstance(event, ContextAdopted)][-1]
+    rewrites = [event.rewrite for event in decoded if isinstance(event, ContextRewritten)]
+    rewrites += filter(None, (adopted.cleaning, adopted.fitting))
+    compactions = [rewrite for rewrite in rewrites if rewrite.kind == "compaction"]
+    return Moved(
+        session,
+        adopted.tokens_before,
+        adopted.tokens_after,
+        cleaned=next((rewrite.reason for rewrite in rewrites if rewrite.kind == "clean"), ""),
+        compacted=bool(compactions),
+        losses=[*lost, *(line for rewrite in compactions for line in _left_out(rewrite))],
+    )
+
+
+def _left_out(fitting: Rewrite | None) -> list[str]:
+    return [f"Items replaced by a briefing, to fit: {len(fitting.drop)}"] if fitting else []

@@ -1,0 +1,168 @@
+"""Seeded runs of a team through crashes, zombies, repeated commands and a bad model."""
+
+import asyncio
+import json
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from eventstore.codec import unpack
+from orchestrator.model.items import Message, Result, ToolDef
+from orchestrator.model.tools import Offer, Output, Verdict
+from orchestrator.queries.archive import is_session
+from orchestrator.runtime import active
+from orchestrator.session import commands as c
+from orchestrator.session import events as e
+from orchestrator.session.listing import listing_row
+from tests.fake_model import error, rate_limited, say, use
+from tests.runtime.world import SUMMARY, is_summary, ticks, user
+
+SEEDS = range(int(os.environ.get("SEGUE_SEEDS", "12")))
+RULE = "Never touch migrations/, whatever else is said."
+
+
+class Story:
+    def __init__(self, world, seed):
+        self.world, self.random = world, random.Random(seed)
+        self.effects, self.calls, self.steps = Counter(), 0, 0
+        self.sent, self.faults = {}, Counter()
+        self.commands_left = 25
+
+    def reply(self, request):
+        chance = self.random.random()
+        if chance < 0.06:
+            return self.random.choice([error(500), rate_limited(), say("Half a").cut(), say("Half").broken()])
+        if is_summary(request):
+            return say(" ") if chance < 0.2 else say(SUMMARY).stopped("length") if chance < 0.25 else SUMMARY
+        self.steps += 1
+        child = "You are helper" in request.system
+        if self.steps > 150 or chance > (0.7 if child else 0.95):
+            return f"Finished at step {self.steps}."
+        return [self.call(child) for _ in range(self.random.choice([1, 1, 2, 3]))]
+
+    def call(self, child):
+        self.calls += 1
+        name = self.random.choice(["look"] * 8 + ["change"] * 6 + ["risky"] + ["transfer_task"] * (not child))
+        if name == "transfer_task":
+            return use(name, agent="helper", task=f"Part {self.calls}.")
+        return use(name, n=self.calls, size=self.random.choice([100, 2000, 6000, 30_000]))
+
+    def toolbox(story):
+        class Toolbox:
+            live = False
+
+            def __init__(self, agent, place, rules, yolo):
+                self.place = place
+
+            async def open(self, added):
+                names = ("look", "change", "risky")
+                schema = '{"type": "object"}'
+                return Offer(tuple(ToolDef(name=n, description=n, parameters_json=schema) for n in names), "")
+
+            async def screen(self, call):
+                return Verdict("ask" if call.name == "risky" else "allow")
+
+            def repeatable(self, call):
+                return call.name == "look"
+
+            parallel = repeatable
+
+            async def run(self, call):
+                given = json.loads(call.arguments)
+                started = story.world.events(self.place.session, e.ToolStarted)
+                assert call.id in {event.call for event in started}, (
+                    "A tool ran before its intent was stored."
+                )
+                await ticks(story.random.randrange(4))
+                story.effects[call.name, given["n"]] += 1
+                await ticks(story.random.randrange(4))
+                line = f"src/part_{given['n']}.py holds value_{given['n']} and more words\n"
+                return Output(line * (given["size"] // len(line) + 1))
+
+            async def close(self):
+                pass
+
+        return Toolbox
+
+    def disturb(self):
+        world, chance = self.world, self.random.random()
+        running = sorted(stream for stream, task in world.tasks.items() if not task.done())
+        if chance < 0.012 and running:
+            fault = self.random.choice(["crash", "crash", "abandon"])
+            self.faults[fault] += 1
+            getattr(world, fault)(self.random.choice(running))
+        elif chance < 0.024 and self.commands_left:
+            self.commands_left -= 1
+            self.command(self.random.choice([self.root, *running]))
+
+    def command(self, session):
+        if self.sent and self.random.random() < 0.25:
+            name = self.random.choice(list(self.sent))
+            self.world.post(*self.sent[name], name)
+            return
+        note = c.Send(message=user(f"Note {len(self.sent)}."))
+        choices = [note] * 4 + [c.Compact(force=True), c.Compact(use_model=False), c.Undo(), c.Interrupt()]
+        command = self.random.choice(choices)
+        self.sent[self.world.post(session, command)] = session, command
+
+    def answer_approvals(self):
+        waiting = [request["id"] for info in self.world.archive.waiting() for request in info.approvals]
+        for session, seq in (each.split(":") for each in waiting):
+            self.world.post(session, c.Approve(asked=int(seq), approved=self.random.random() < 0.7))
+        return waiting
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_invariants_hold_through_faults(world, monkeypatch, seed):
+    story = Story(world, seed)
+    monkeypatch.setattr(active, "Toolbox", story.toolbox())
+    world.serve(story.reply, window=12_000, thinking=True)
+    world.before_reply = lambda _: ticks(story.random.randrange(8))
+    limits = story.random.choice([{}, {"max_old_tool_call_tokens": 6000}, {"max_tool_result_tokens": 900}])
+    root = story.root = world.begin(
+        sub_agents=["helper"], agents={"helper": {}}, top={"budget": {"max_cost": 1000}}, **limits
+    )
+    world.post(root, c.Pin(text=RULE))
+    while True:
+        world.settle(each_tick=story.disturb)
+        if story.answer_approvals():
+            continue
+        if story.steps > 150:
+            break
+        world.post(root, c.Send(message=user("Go on.")))
+    world.do(asyncio.wait(world.zombies))
+
+    sessions = list(filter(is_session, world.writer.streams()))
+    assert story.faults["crash"] and len(sessions) > 1
+    assert sum(event.rewrite.kind == "compaction" for event in world.events(root, e.ContextRewritten)) > 1
+    assert all(zombie.cancelled() or not zombie.exception() for zombie in world.zombies)
+    assert not world.model.overflows
+    # A tool that is not safe to repeat never is.
+    assert max(times for (name, _), times in story.effects.items() if name != "look") == 1
+    for session in sessions:
+        state = world.state(session)
+        assert state.safe and state.turn is None and not world.writer.inbox(session)
+        assert set(state.reports) == set(state.children)
+        assert len(world.events(session, e.ChildFinished)) == len(state.children)
+        # Each message arrived once, in order.
+        texts = [each.item.text for each in state.history if isinstance(each.item, Message)]
+        sent = [
+            what.message.text
+            for to, what in story.sent.values()
+            if to == session and isinstance(what, c.Send)
+        ]
+        assert [text for text in texts if text.startswith("Note ")] == sent
+        # The live state, which wrote the card, is the fold of the log.
+        assert world.writer.listing_row(session).listing_row == unpack(listing_row(state).body)
+        if live := world.runners.get(session):
+            assert live._released.state.view == state.view
+        for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
+            assert isinstance(lost.result, Result) and "Outcome unknown" in lost.result.text
+    asked_by_root = [request for request in world.turns if "You are root" in request.system]
+    assert all(RULE in request.text and "Do the task." in request.text for request in asked_by_root)
+    # The ledger never reads lower than the server's own bill.
+    usages = [request.usage for request in world.model.requests if request.usage]
+    billed = sum(usage.context * 1e-6 + usage.output * 5e-6 for usage in usages)
+    assert world.writer.pot(f"{root}/budget").spent.cost >= billed - 1e-9

@@ -1,0 +1,205 @@
+"""The real runner, hub and store on one event loop, with the strict fake model and no Ray or sockets."""
+
+import asyncio
+import itertools
+from collections import Counter
+
+from eventstore.errors import Stale
+from eventstore.writer import Writer
+from orchestrator.config.load import load_team
+from orchestrator.engine.hub import Hub
+from orchestrator.model.items import Message
+from orchestrator.providers import api, failures
+from orchestrator.queries.archive import Archive, is_session
+from orchestrator.queries.requests import rebuild, recorded
+from orchestrator.queries.verify import verify
+from orchestrator.runtime.runner import Runner
+from orchestrator.session import commands as c
+from orchestrator.session.events import Setup
+from orchestrator.session.fold import decode
+from orchestrator.system.home import database
+from tests.fake_model import FakeModel
+from tests.harness import KEY, KEY_NAME, agent_file
+
+real_sleep = asyncio.sleep
+
+
+async def ticks(count):
+    for _ in range(count):
+        await real_sleep(0)
+
+
+def is_summary(request):
+    return not request.tools and "## Goal" in request.system
+
+
+SUMMARY = (
+    "## Goal\nGo on.\n## Constraints\nNone\n## Decisions\nNone\n## Done\nSome rounds.\n"
+    "## Failed attempts\nNone\n## Open work\nMore rounds.\n## Exact identifiers\nNone"
+)
+
+
+class World:
+    """Plays the engine's part: it runs each stream that is due, and is the runner's host."""
+
+    def __init__(self, directory, monkeypatch):
+        self.cwd, self.home = directory / "project", directory / "state"
+        self.cwd.mkdir(), self.home.mkdir()
+        self.scratch = self.home / "scratch"
+        self.writer = Writer(database(self.home))
+        self.writer.connection.execute("PRAGMA synchronous = OFF")
+        self.archive = Archive(self.home)
+        self.env = {KEY_NAME: KEY, "PATH": "/usr/bin:/bin", "HOME": str(directory)}
+        self.loop = asyncio.new_event_loop()
+        self.hub = self.store = Hub(self.writer)
+        self.runners, self.tasks, self.zombies = {}, {}, []
+        self.ids = itertools.count(1)
+        self.scattered = []
+        self.stale = 0
+        self.before_reply = None
+        """An async function of the request, for a test to hold a reply back."""
+        monkeypatch.setattr(api, "call", self._call)
+        monkeypatch.setattr(asyncio, "sleep", lambda seconds: ticks(1 + min(20, int(seconds * 4))))
+
+    def close(self):
+        for stream in list(self.tasks):
+            self.crash(stream)
+        self.do(self._close())
+        self.loop.close()
+        self.writer.close()
+
+    async def _close(self):
+        await asyncio.gather(*self.zombies, return_exceptions=True)
+        for runner in self.runners.values():
+            await runner.close()
+
+    def serve(self, script, window=200_000, **options):
+        self.model = FakeModel(script, window, **options)
+        self.model.url = "http://127.0.0.1:9"
+        return self.model
+
+    async def _call(self, model, body, key, on_delta):
+        response = self.model.answer(model.api, body)
+        if self.before_reply:
+            await self.before_reply(response.request)
+        if response.status != 200:
+            return failures.refusal(response.status, response.body.decode(), response.headers)
+        stream = api._DIALECTS[model.api].stream(model, on_delta)
+        stream.feed(response.body)
+        return stream.outcome()
+
+    def scatter(self, calls):
+        self.scattered.append(len(calls))
+        return [self._call(call.model, call.body, call.key, lambda _: None) for call in calls]
+
+    def expect_scatter(self):
+        pass
+
+    def do(self, work):
+        return self.loop.run_until_complete(work)
+
+    def team(self, **keys):
+        keys.setdefault("window", self.model.window)
+        return load_team(agent_file(self.home, self.model, **keys), env=self.env)
+
+    def post(self, stream, command, name=None):
+        """Puts a command on disk, and returns its id."""
+        name = name or f"command-{next(self.ids)}"
+        with self.writer.transaction():
+            self.writer.enqueue([c.COMMANDS.envelope(name, stream, command)])
+        return name
+
+    def begin(self, prompt="Do the task.", setup=None, **keys):
+        session = f"{next(self.ids):04x}".ljust(12, "a")
+        given = {
+            "title": "Test",
+            "cwd": str(self.cwd),
+            "team": self.team(**keys),
+            "agent": "root",
+            "yolo": True,
+        }
+        self.post(session, c.Start(setup=Setup(**given | (setup or {})), message=user(prompt)))
+        return session
+
+    def run(self, *arguments, **keys):
+        session = self.begin(*arguments, **keys)
+        self.settle()
+        return session
+
+    def apply(self, session, command):
+        """Returns the command's outcome once everything is at rest."""
+        name = self.post(session, command)
+        self.settle()
+        return self.writer.outcome(name)
+
+    def send(self, session, text):
+        return self.apply(session, c.Send(message=user(text)))
+
+    def settle(self, until=None, each_tick=None):
+        self.do(asyncio.wait_for(self._settle(until, each_tick), 120))
+
+    async def _settle(self, until, each_tick):
+        heard = {}
+        while not (until and until()):
+            for stream, task in list(self.tasks.items()):
+                if task.done():
+                    del self.tasks[stream]
+                    task.result()
+            for stream in filter(is_session, self.writer.due()):
+                envelopes = [position for position, _ in self.writer.inbox(stream)]
+                if stream not in self.tasks:
+                    runner = self.runners.setdefault(stream, Runner(stream, self.store, self))
+                    self.tasks[stream] = asyncio.ensure_future(self._run(runner))
+                elif envelopes != heard.get(stream):
+                    self.runners[stream].wake(self.env)
+                heard[stream] = envelopes
+            if not self.tasks:
+                assert until is None, "Everything came to rest first."
+                return
+            if each_tick:
+                each_tick()
+            await ticks(1)
+
+    async def _run(self, runner):
+        try:
+            await runner.run(self.env)
+        except Stale:
+            self.stale += 1
+
+    def crash(self, stream):
+        self.abandon(stream).cancel()
+
+    def abandon(self, stream):
+        """The engine thinks that the stream's actor is dead, and it is not."""
+        del self.runners[stream]
+        self.zombies.append(self.tasks.pop(stream))
+        return self.zombies[-1]
+
+    def state(self, session):
+        return self.archive.state(session)
+
+    def events(self, session, kind=object):
+        return [event for event in map(decode, self.writer.events(session)) if isinstance(event, kind)]
+
+    @property
+    def turns(self):
+        return [request for request in self.model.requests if not is_summary(request)]
+
+    @property
+    def summaries(self):
+        return [request for request in self.model.requests if is_summary(request)]
+
+    def check(self):
+        """What must hold after every story."""
+        assert not self.model.refused
+        logged = Counter()
+        for session in filter(is_session, self.writer.streams()):
+            verify(self.archive.reader, session)
+            requests = recorded(self.writer, session)
+            logged.update(rebuild(requests, number, self.writer.blob) for number in requests)
+        unlogged = Counter(request.body for request in self.model.requests) - logged
+        assert not unlogged, "The server got a request that the log cannot rebuild."
+
+
+def user(text):
+    return Message(origin="user", text=text)

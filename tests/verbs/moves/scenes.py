@@ -1,0 +1,66 @@
+"""Sessions to move, made through the client so that commands are spent only on what is tested."""
+
+import secrets
+
+from orchestrator.config.load import load_checked
+from orchestrator.queries.verify import verify
+from orchestrator.verbs import sessions
+from orchestrator.verbs.imports import import_file
+from tests.transcripts.samples import ClaudeLog, outline, save
+
+FILES = [{"type": "filesystem"}]
+
+
+def claude_log(*prompts):
+    """With an id of its own, since tests share an engine."""
+    log = ClaudeLog(sessionId=secrets.token_hex(8))
+    for prompt in prompts:
+        log.user(prompt)
+        log.say(f"Done: {prompt}")
+    return log
+
+
+def busy_log(rounds, size=2000):
+    """Each round reads another long output."""
+    log = claude_log("Never touch migrations/.")
+    for n in range(rounds):
+        log.call(f"round{n}", f"c{n}", "shell")
+        log.result(f"c{n}", " ".join(f"w{n}x{k}" for k in range(size // 7)))
+    log.say("All read.")
+    return log
+
+
+def imported(segue, log, file=None):
+    path = save(segue.cwd / f"{log.common['sessionId']}.jsonl", log.records)
+    return import_file(
+        segue.connection(), path, team=team(segue, file) if file else None, cwd=segue.cwd
+    ).session
+
+
+def team(segue, file):
+    return load_checked(file, env=segue.env).team
+
+
+def run(segue, file, prompt, **options):
+    return sessions.start(segue.connection(), team(segue, file), prompt, cwd=segue.cwd, **options).session
+
+
+def send(segue, session, text):
+    result = sessions.send(segue.connection(), session, text)
+    assert result.status == "idle", result.reason
+    return result
+
+
+def state(segue, session):
+    """It verifies the log too."""
+    archive = segue.connection().archive
+    verify(archive.reader, session)
+    return archive.state(session)
+
+
+def view(segue, session):
+    return outline(entry.item for entry in state(segue, session).view)
+
+
+def tabs(segue):
+    return list(segue.connection().archive.workspace().tabs)
