@@ -6,6 +6,7 @@ import sys
 
 from eventstore.errors import StoreError
 from orchestrator.cli.output import note
+from orchestrator.display.remedies import worded
 from orchestrator.model.errors import SegueError
 
 
@@ -25,7 +26,7 @@ def main() -> None:
     except typer.Abort:
         _fail("Nothing was done.", 1)
     except SegueError as error:
-        _fail(str(error), error.exit_code)
+        _fail(worded(error), error.exit_code)
     except StoreError as error:
         _fail(str(error), 1)
     except sqlite3.DatabaseError as error:

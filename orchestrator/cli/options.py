@@ -14,6 +14,7 @@ from orchestrator.system.home import find_home
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
+    from orchestrator.transport.local import Local
     from orchestrator.verbs.connection import Connection
 
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
@@ -42,6 +43,12 @@ _MAX_INPUT = 32_000_000
 
 def archive() -> Archive:
     return Archive(find_home())
+
+
+def transport() -> "Local":
+    from orchestrator.transport.local import Local
+
+    return Local()
 
 
 def connect() -> "Connection":

@@ -1,13 +1,62 @@
-"""Errors that reach users as a message and an exit code, never as a traceback."""
+"""Errors that reach users as a message, never as a traceback."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Code = Literal["failed", "bad_input", "not_found", "conflict", "forbidden", "stopped", "unavailable"]
+
+Action = Literal[
+    "answer",
+    "approve",
+    "back_up",
+    "cascade",
+    "compact",
+    "doctor",
+    "force",
+    "fork",
+    "give_agent",
+    "give_directory",
+    "list_approvals",
+    "list_sessions",
+    "no_model",
+    "raise_budget",
+    "restart_engine",
+    "set_key",
+    "start_session",
+    "verify",
+    "wait",
+]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """Something to do that each front end offers in its own way. Events store these too."""
+
+    action: Action
+    subject: str = ""
+    """The session or the request to do it to."""
 
 
 class SegueError(Exception):
-    """The work failed. The message names the cause and the remedy."""
+    """The work failed.
 
+    `reason` names the cause, and no command, flag or key. `remedy` is a `Remedy`, or a sentence that holds in
+    every front end.
+    """
+
+    code: Code = "failed"
     exit_code = 1
+
+    def __init__(self, reason: str = "", remedy: Remedy | str = "", *, code: Code | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.remedy, self.code = reason, remedy, code or self.code
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.remedy}".strip() if isinstance(self.remedy, str) else self.reason
 
 
 class BadInput(SegueError):
     """A file, argument or request was refused, and nothing was changed."""
 
+    code: Code = "bad_input"
     exit_code = 2

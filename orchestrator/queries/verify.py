@@ -205,8 +205,8 @@ def _check_row(reader: Reader, state: State) -> None:
         "cost": None if state.unpriced else state.cost,
     }
     for name, value in folded.items():
-        if listed.listing_row.get(name) != value:
+        if (shown := listed.listing_row.get(name)) != value:
             raise Damaged(
-                f"The log of {state.id} is sound, but the listing has {name} {listed.listing_row.get(name)!r} "
+                f"The log of {state.id} is sound, but the listing has {name} {shown!r} "
                 f"where the log gives {value!r}. `segue reindex` rebuilds the listing."
             )

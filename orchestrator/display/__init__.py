@@ -1,0 +1,1 @@
+"""Wording and formatting that the front ends share."""

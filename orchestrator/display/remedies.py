@@ -1,0 +1,55 @@
+"""How each front end words a remedy."""
+
+from typing import Literal, NamedTuple
+
+from orchestrator.model.errors import Action, Remedy, SegueError
+
+FrontEnd = Literal["command", "screen", "program"]
+
+
+class _Words(NamedTuple):
+    """`{0}` is the subject. None: as on the command line. Empty: there is nothing to say."""
+
+    command: str
+    screen: str | None = None
+    program: str | None = None
+
+
+_WORDS: dict[Action, _Words] = {
+    "answer": _Words("Answer with `segue approve {0} --answer TEXT`.", "", "Approve {0} with an answer."),
+    "approve": _Words("Run `segue approve {0}`, or `segue deny {0}`.", "", "Approve or deny {0}."),
+    "back_up": _Words("Export it as JSON, or use `segue backup`."),
+    "cascade": _Words("Pass --cascade to purge them too.", program="Set `cascade` to purge them too."),
+    "compact": _Words(
+        "Run `segue compact {0}`, then send a message.",
+        "Compact it, then send a message.",
+        "Compact it, then send a message.",
+    ),
+    "doctor": _Words("Run `segue doctor`."),
+    "force": _Words("Pass --force to try anyway.", "", "Set `force` to try anyway."),
+    "fork": _Words("`segue fork` makes a copy.", "A fork makes a copy.", "A fork makes a copy."),
+    "give_agent": _Words("Give it one with --agent-file.", program="Send it a message with an agent file."),
+    "give_directory": _Words("Give it another with `segue wait {0} --cwd DIR`."),
+    "list_approvals": _Words("`segue approvals` lists those that are.", "", ""),
+    "list_sessions": _Words("`segue ls` lists them.", "", ""),
+    "no_model": _Words("--no-model needs no summary.", "", "With `use_model` off it needs no summary."),
+    "raise_budget": _Words("Raise it with `segue budget {0}`."),
+    "restart_engine": _Words("Run `segue down`, then try again."),
+    "set_key": _Words("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
+    "start_session": _Words("Start one with `segue run`, or try `segue demo`.", "", ""),
+    "verify": _Words("`segue replay --verify` finds it."),
+    "wait": _Words("`segue wait {0}` goes on from here.", program="Waiting for {0} goes on from here."),
+}
+
+
+def advised(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "command") -> str:
+    """The reason, and then what to do about it."""
+    if isinstance(remedy, Remedy):
+        words = _WORDS[remedy.action]
+        own = {"command": words.command, "screen": words.screen, "program": words.program}[front_end]
+        remedy = (words.command if own is None else own).format(remedy.subject)
+    return f"{reason} {remedy or ''}".strip()
+
+
+def worded(error: BaseException, front_end: FrontEnd = "command") -> str:
+    return advised(error.reason, error.remedy, front_end) if isinstance(error, SegueError) else str(error)

@@ -1,0 +1,35 @@
+"""What a verb is: a request that knows how to carry itself out, and its reply.
+
+Both are plain data that survive JSON, so the same verb runs in the caller or behind a server.
+"""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.connection import Connection
+
+R_co = TypeVar("R_co", covariant=True)
+
+Access = Literal["read", "steer", "admin", "local"]
+"""`read` changes nothing. `steer` acts on a session and picks no code to run. `admin` may run anything.
+`local` touches the caller's own files or processes, and so cannot be sent to a server."""
+
+
+class Data(BaseModel):
+    """A reply, or a part of a request or a reply."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+
+class Request(Data):
+    """A subclass adds its fields and `handle(self, connection)`, whose return type is the reply's."""
+
+    access: ClassVar[Access] = "admin"
+
+
+class Verb(Protocol[R_co]):
+    def handle(self, connection: "Connection") -> R_co: ...
