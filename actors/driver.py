@@ -230,7 +230,7 @@ class Driver:
                 self._environments.give([arguments["stream"]], arguments["env"])
                 self._supervisor.wake([arguments["stream"]])
             case "maintain":
-                return await self._store.call("maintain", arguments["name"], arguments["arguments"])
+                return await self._store.call("maintain", arguments["job"])
             case "up":
                 await self._warm_up(arguments["ray_address"])
             case "status":
@@ -242,11 +242,17 @@ class Driver:
         return None
 
     async def _send(
-        self, envelopes: Sequence[Sequence[Any]], blobs: Mapping[str, bytes], env: Mapping[str, str] | None
+        self,
+        envelopes: Sequence[Sequence[Any]],
+        blobs: Mapping[str, bytes],
+        env: Mapping[str, str] | None,
+        fallback: Mapping[str, str] | None,
     ) -> None:
         posted = list(map(Envelope._make, envelopes))
         if env is not None:
             self._environments.give([envelope.stream for envelope in posted], env)
+        if fallback is not None:
+            self._environments.offer([envelope.stream for envelope in posted], fallback)
         await self._store.call("enqueue", posted, blobs)
 
     async def _warm_up(self, ray_address: str | None) -> None:

@@ -4,14 +4,13 @@ import asyncio
 import os
 import pickle
 import sqlite3
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from actors import maintenance
 from actors.frames import frames, put
 from eventstore.errors import StoreError
 from eventstore.writer import Writer
+from orchestrator.engine import jobs
 from orchestrator.engine.hub import Hub
 from orchestrator.system.tasks import spawn
 
@@ -55,8 +54,7 @@ class StoreActor:
             case "watch":
                 self._hub.watch(arguments)
             case "maintain":
-                job: tuple[str, Mapping[str, object]] = arguments
-                return maintenance.run(self._hub.writer, *job)
+                return jobs.perform(self._hub.writer, pickle.loads(arguments[0]))
             case "close":
                 self._open.clear()
                 self._hub.writer.close()

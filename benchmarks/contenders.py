@@ -184,7 +184,7 @@ class Segue:
         return self("batch", self.bench.agent_file(), tasks, *options, sample=sample)
 
     def status(self) -> dict[str, Any]:
-        return Link(self.home).status()
+        return Link(self.home).status().model_dump()
 
     def processes(self) -> list[psutil.Process]:
         """The engine with Ray and every actor."""

@@ -112,7 +112,9 @@ class Trial:
     def _actors(self, node: str | None = None) -> list[dict[str, Any]]:
         def look() -> list[dict[str, Any]]:
             assert not self._finished, "The batch ended early."
-            return [actor for actor in self.link.status()["actors"] if node in (None, actor["node"])]
+            return [
+                actor for actor in self.link.status().model_dump()["actors"] if node in (None, actor["node"])
+            ]
 
         return list(self._until(look, f"a session on {node or 'any node'}"))
 
@@ -130,7 +132,7 @@ class Trial:
         self.acknowledged[name] = session
 
     def _kill_something(self) -> None:
-        actors, status = self._actors(), self.link.status()
+        actors, status = self._actors(), self.link.status().model_dump()
         kind = self._random.choices(["actor", "store", "engine"], [94, 4, 2])[0]
         victim = self._random.choice(actors)["pid"]
         pid = {"actor": victim, "store": status["store_pid"], "engine": status["pid"]}[kind]
@@ -146,7 +148,10 @@ class Trial:
                 self.recoveries["actor whose node had its spare"] += self.recoveries[kind][earlier:]
         else:
             os.kill(pid, signal.SIGKILL)
-            self._until(lambda: self.link.status().get("store_pid") not in (None, status["store_pid"]), kind)
+            self._until(
+                lambda: self.link.status().model_dump().get("store_pid") not in (None, status["store_pid"]),
+                kind,
+            )
 
     def _time(self, kind: str, actors: Sequence[dict[str, Any]], harm: Callable[[], None]) -> None:
         """From the harm until another actor has taken each of these sessions over."""
@@ -173,7 +178,7 @@ class Trial:
 
     def _node_becomes(self, address: str, state: str) -> dict[str, Any]:
         def look() -> dict[str, Any] | None:
-            nodes = self.link.status()["nodes"]
+            nodes = self.link.status().model_dump()["nodes"]
             return next(
                 (node for node in nodes if (node["address"], node["state"]) == (address, state)), None
             )

@@ -42,7 +42,7 @@ def up(
             )
     link = _link()
     link.up(ray_address)
-    found = link.status()
+    found = link.status().model_dump()
     if as_json:
         say_json(found)
     else:
@@ -57,7 +57,7 @@ def down(as_json: o.Json = False) -> None:
     running = link.running()
     link.down()
     if as_json:
-        say_json(link.status())
+        say_json(link.status().model_dump())
     else:
         say("The engine has stopped." if running else "The engine was not running.")
 
@@ -65,7 +65,7 @@ def down(as_json: o.Json = False) -> None:
 @app.command()
 def status(as_json: o.Json = False) -> None:
     """Show the engine's nodes, actors and queue. It starts nothing."""
-    found = _link().status()
+    found = _link().status().model_dump()
     if as_json:
         say_json(found)
     else:

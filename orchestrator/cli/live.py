@@ -8,11 +8,11 @@ import typer
 
 from orchestrator.cli.output import Style, note, say_json, warn_full, write
 from orchestrator.config.settings import Settings, context_warning, load_settings
+from orchestrator.model.engine import Delta
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, visible
 from orchestrator.queries.conversation import marker
 from orchestrator.session import events as e
-from orchestrator.transport.wire import Delta
 from orchestrator.verbs import sessions
 from orchestrator.verbs.compaction import stage
 from orchestrator.verbs.connection import Connection

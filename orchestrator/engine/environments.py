@@ -48,7 +48,14 @@ class Environments:
         while len(self._given) > 1 and (len(self._given) > self._max_streams or self.size > self._max_bytes):
             self._forget(next(iter(self._given)))
 
+    def offer(self, streams: Sequence[str], env: Mapping[str, str]) -> None:
+        """Gives it only to the streams that have none."""
+        self.give([stream for stream in streams if self._inherited(stream) is None], env)
+
     def of(self, stream: str) -> bytes:
+        return self._inherited(stream) or self._fallback
+
+    def _inherited(self, stream: str) -> bytes | None:
         """The stream's own, or else that of the nearest stream that it descends from."""
         passed = set()
         ancestor: str | None = stream
@@ -58,7 +65,7 @@ class Environments:
                 return self._given[ancestor]
             passed.add(ancestor)
             ancestor = self._sender(ancestor)
-        return self._fallback
+        return None
 
     def _forget(self, stream: str) -> None:
         if (packed := self._given.pop(stream, None)) is not None:

@@ -14,8 +14,8 @@ from eventstore.ledger import Refusal, forfeit
 from eventstore.records import Activation, Amount, Commit, Envelope, ListingRow, Queued, Stored
 from eventstore.writer import Writer
 from orchestrator.engine.pacing import Pacing
+from orchestrator.model.engine import Delta
 from orchestrator.model.ports import Committed, Ticket
-from orchestrator.transport.wire import Delta
 
 T = TypeVar("T")
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import pickle
 import select
 import socket
 import threading
@@ -14,6 +15,8 @@ from typing import Any, Self
 
 from eventstore.codec import unpack
 from eventstore.records import Envelope
+from orchestrator.model.engine import Delta as Delta
+from orchestrator.model.engine import EngineStatus, Job
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.transport.wire import (
     HEADER,
@@ -25,7 +28,6 @@ from orchestrator.transport.wire import (
     try_lock,
     write_private,
 )
-from orchestrator.transport.wire import Delta as Delta
 
 _ATTEMPTS = 4
 _PATIENCE_SECONDS = 120
@@ -43,19 +45,26 @@ class Link:
         *,
         blobs: Mapping[str, bytes] = {},
         env: Mapping[str, str] | None = None,
+        fallback_env: Mapping[str, str] | None = None,
     ) -> None:
         """Returns once the letters are on disk. The blobs belong to the first letter's stream."""
         if envelopes:
             given = None if env is None else dict(env)
-            self._insist("send", {"envelopes": list(envelopes), "blobs": dict(blobs), "env": given}, env)
+            fallback = None if fallback_env is None else dict(fallback_env)
+            arguments = {
+                "envelopes": list(envelopes),
+                "blobs": dict(blobs),
+                "env": given,
+                "fallback": fallback,
+            }
+            self._insist("send", arguments, fallback if env is None else env)
 
     def resume(self, stream: str, env: Mapping[str, str]) -> None:
         """Gives the engine an environment for a stream, and wakes the stream if it owes work."""
         self._insist("resume", {"stream": stream, "env": dict(env)}, env)
 
-    def maintain(self, name: str, /, **arguments: object) -> Any:
-        """Runs a job of `actors.maintenance` between commits. It is run again if the engine dies in it."""
-        return self._insist("maintain", {"name": name, "arguments": arguments}, None, patient=True)
+    def maintain(self, job: Job) -> int:
+        return int(self._insist("maintain", {"job": pickle.dumps(job)}, None, patient=True))
 
     def up(self, ray_address: str | None = None) -> None:
         """Returns when a session could start at once."""
@@ -81,21 +90,15 @@ class Link:
             connection.close()
         return connection is not None
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> EngineStatus:
         if connection := _connect(self.files):
             with connection, suppress(ConnectionError), self._answering():
                 connection.settimeout(30)
-                return dict(_ask(connection, "status", {}))
-        return {
-            "running": False,
-            "pid": None,
-            "ray_address": self._cluster(),
-            "actors": [],
-            "spare_actors": [],
-            "nodes": [],
-            "queues": {"running": 0, "queued": 0},
-            "problem": None,
-        }
+                return EngineStatus(**_ask(connection, "status", {}))
+        return EngineStatus(ray_address=self._cluster())
+
+    def stopped(self) -> bool:
+        return self.files.stopped.exists()
 
     def watch(self, streams: Iterable[str]) -> "Watch":
         watch = Watch(self.files, streams)

@@ -10,20 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventstore.codec import pack
+from orchestrator.model.engine import Delta as Delta
 from orchestrator.model.errors import BadInput
 
 PROTOCOL = 2
 HEADER = 4
 MAX_FRAME = 512 * 1024 * 1024
-
-
-class Delta(NamedTuple):
-    """Text that a model is writing, from `offset` characters into its reply to `request`."""
-
-    stream: str
-    request: int
-    offset: int
-    text: str
 
 
 class EngineFiles(NamedTuple):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from textual.message import Message
 
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
+from orchestrator.model.engine import Delta
 from orchestrator.model.errors import SegueError
 from orchestrator.tabs.workspace import STREAM
-from orchestrator.transport.wire import Delta
 from orchestrator.tui.overview import Overview, Surveyor
 from orchestrator.tui.threads import FAILURES
 from orchestrator.verbs.connection import Connection
@@ -119,8 +119,8 @@ class Pulse:
         infos = [*(each.info for each in overview.tabs), *(info for _, info in overview.family)]
         if not (due := [info.session for info in infos if info.due]):
             return ""
-        if (status := link.status())["running"]:
-            return status["problem"] or ""
+        if (status := link.status()).running:
+            return status.problem or ""
         if link.files.stopped.exists():
             return "The engine was stopped. Choose Resume in the palette to go on."
         link.resume(due[0], self._connection.env)

@@ -2,17 +2,18 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from eventstore.codec import unpack
 from eventstore.errors import Damaged
-from eventstore.records import Commit, ListingRow, Stored
+from eventstore.records import Stored
 from eventstore.writer import Writer
 from orchestrator.config.keys import Keys
+from orchestrator.model.engine import Arrival, Install
 from orchestrator.model.errors import BadInput
+from orchestrator.queries.restore import install
 from orchestrator.queries.verify import verify
 from orchestrator.session.adoption import MAX_LINEAGE
 from orchestrator.session.events import EVENTS, ContextAdopted, SessionRestored, SessionStarted
@@ -77,16 +78,6 @@ def _texts(events: Sequence[Stored]) -> Iterator[str]:
                     values += fields.values()
 
 
-class _Arrival(NamedTuple):
-    """A session as it is to be stored. Its last event is the one that disarms it."""
-
-    session: str
-    events: Sequence[Sequence[Any]]
-    sources: Sequence[Sequence[Any]]
-    blobs: Sequence[str]
-    listing_row: Sequence[Any]
-
-
 def restore(connection: Connection, path: Path, cwd: str) -> tuple[str, int, list[str]]:
     """The session, the number of new events, and the other sessions that came with it."""
     whole = bundle_file.read(path)
@@ -95,12 +86,12 @@ def restore(connection: Connection, path: Path, cwd: str) -> tuple[str, int, lis
         arrivals = _tried(trial, whole, cwd)
     if isinstance(arrivals, str):
         raise BadInput(f"{path} was not imported. {arrivals}")
-    added = connection.link.maintain("restore", arrivals=arrivals, blobs=whole.blobs)
+    added = connection.link.maintain(Install(arrivals, whole.blobs))
     first, *others = whole.sessions
     return first, added, others
 
 
-def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[_Arrival] | str:
+def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[Arrival] | str:
     """What is wrong comes back as text: an error's traceback would keep a query of the store open."""
     try:
         arrivals = _arrivals(whole, cwd)
@@ -116,9 +107,9 @@ def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[_Arrival] | str:
     return arrivals
 
 
-def _arrivals(whole: Bundle, cwd: str) -> list[_Arrival]:
+def _arrivals(whole: Bundle, cwd: str) -> list[Arrival]:
     lineage = Lineage(lambda stream, at: whole.sessions.get(stream, [])[:at])
-    arrivals: dict[str, _Arrival] = {}
+    arrivals: dict[str, Arrival] = {}
     for session, events in whole.sessions.items():
         first = decode(events[0])
         parent = first.setup.parent if isinstance(first, SessionStarted) else None
@@ -129,33 +120,5 @@ def _arrivals(whole: Bundle, cwd: str) -> list[_Arrival]:
         if state.lineage > MAX_LINEAGE:
             raise Damaged(f"Its history is over {MAX_LINEAGE} forks, merges or transfers deep.")
         blobs = list(whole.blobs.keys() & _texts(events))
-        arrivals[session] = _Arrival(session, stored, _references(events), blobs, listing_row(state))
+        arrivals[session] = Arrival(session, stored, _references(events), blobs, listing_row(state))
     return list(arrivals.values())
-
-
-def install(writer: Writer, arrivals: Sequence[Sequence[Any]], blobs: Mapping[str, bytes]) -> int:
-    """Stores all of the sessions or none, and returns how many events were new.
-
-    The events get no topics, so a bundle's notes never reach the memory that this machine's agents share.
-    """
-    added = 0
-    with writer.transaction():
-        for arrival in map(_Arrival._make, arrivals):
-            session, events = arrival.session, list(map(Stored._make, arrival.events))
-            if writer.head(session):
-                held = writer.events(session, upto=len(events) - 1)
-                if [each._replace(topic=None) for each in held] != events[:-1]:
-                    raise BadInput(
-                        f"Session {session} is here already, with other events than the bundle has. "
-                        "Import it under another SEGUE_HOME, or purge that session first."
-                    )
-                continue
-            commit = Commit(session, writer.activate(session).epoch, 0, events=events, release=True)
-            commit.sources = [(source, at) for source, at in arrival.sources]
-            commit.blobs, commit.listing_row = (
-                {name: blobs[name] for name in arrival.blobs},
-                ListingRow._make(arrival.listing_row),
-            )
-            writer.commit(commit)
-            added += len(events) - 1
-    return added

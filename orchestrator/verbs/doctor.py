@@ -105,16 +105,16 @@ def _log(home: Path) -> Verdict:
 
 def _engine(home: Path) -> Verdict:
     status = Link(home).status()
-    if not status["running"]:
+    if not status.running:
         return "ok", "stopped; the next command that writes starts it"
-    if status["problem"]:
-        return "problem", status["problem"]
-    if status["version"] != metadata.version("segue"):
+    if status.problem:
+        return "problem", status.problem
+    if status.version != metadata.version("segue"):
         return (
             "warning",
-            f"The running engine is {status['version']}. Run `segue down` to move to this release.",
+            f"The running engine is {status.version}. Run `segue down` to move to this release.",
         )
-    return "ok", f"running as process {status['pid']}"
+    return "ok", f"running as process {status.pid}"
 
 
 def _tokens(_: Path) -> Verdict:

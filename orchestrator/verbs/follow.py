@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from eventstore.records import Envelope, Stored
+from orchestrator.model.engine import Delta
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.session.events import ChildStarted, Event, ReplyReceived, TurnEnded
 from orchestrator.session.fold import decode
-from orchestrator.transport.wire import Delta
 
 if TYPE_CHECKING:
     from orchestrator.verbs.connection import Connection

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from eventstore import search as indexes
 from eventstore.backup import copy
+from orchestrator.model.engine import Erase, Relist
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive, is_session
 from orchestrator.queries.purge import Purge, plan
@@ -58,7 +59,7 @@ def purge(connection: Connection, planned: Purge) -> None:
     # The tabs go first, so that none is ever left pointing at nothing.
     if gone := [tabs.Forget(session=each) for each in planned.sessions if each in tabbed]:
         connection.apply([envelope(tabs.COMMANDS, tabs.STREAM, each) for each in gone])
-    connection.link.maintain("purge", sessions=planned.sessions)
+    connection.link.maintain(Erase(planned.sessions))
 
 
 def reindex(connection: Connection) -> int:
@@ -66,7 +67,7 @@ def reindex(connection: Connection) -> int:
     archive = connection.archive
     if archive.open() is None:
         return 0
-    listed: int = connection.link.maintain("rebuild_cards")
+    listed = connection.link.maintain(Relist())
     indexes.drop(index_file(archive.home))
     update_index(archive)
     return listed

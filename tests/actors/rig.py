@@ -119,9 +119,9 @@ class Rig:
         return self.listing_row(session)
 
     def actor(self, session):
-        found = until(lambda: [each for each in self.link.status()["actors"] if each["session"] == session])
+        found = until(lambda: [each for each in self.link.status().actors if each.session == session])
         return psutil.Process(found[0]["pid"])
 
     def processes(self):
-        engine = psutil.Process(self.link.status()["pid"])
+        engine = psutil.Process(self.link.status().pid)
         return [engine, *engine.children(recursive=True)]

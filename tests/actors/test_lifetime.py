@@ -20,7 +20,7 @@ from tests.fake_model import FakeModel, use
 def test_looking_starts_nothing_and_writes_nothing(tmp_path):
     link = Link(tmp_path / "absent")
     assert not link.running()
-    assert link.status()["running"] is False
+    assert link.status().running is False
     with link.watch(["a"]) as watch:
         assert watch.poll(0.01) == []
     link.down()

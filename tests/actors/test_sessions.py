@@ -100,7 +100,7 @@ def test_sessions_that_may_share_run_in_one_actor(shared):
     with FakeModel(script, key=KEY) as model:
         sessions = [shared.start(model, share=6) for _ in range(6)]
         together.wait(60)
-        actors = shared.link.status()["actors"]
+        actors = shared.link.status().actors
         together.wait(60)
         assert [shared.finish(session)["status"] for session in sessions] == ["idle"] * 6
     assert {actor["session"] for actor in actors} == set(sessions)
@@ -112,12 +112,12 @@ def test_the_store_actor_comes_back_when_it_is_killed(shared):
     with FakeModel(lambda _: go_on.wait(60) and "Done.", key=KEY) as model:
         first = shared.start(model)
         until(lambda: model.count)
-        store = shared.link.status()["store_pid"]
+        store = shared.link.status().store_pid
         os.kill(store, signal.SIGKILL)
         go_on.set()
         second = shared.start(model)
         assert [shared.finish(session)["status"] for session in (first, second)] == ["idle", "idle"]
-    assert shared.link.status()["store_pid"] != store
+    assert shared.link.status().store_pid != store
 
 
 def test_chunks_are_summarised_at_once_by_ray_tasks(shared):

@@ -41,7 +41,7 @@ def test_spend_stays_under_the_cap_with_many_tasks_and_through_an_engine_kill(ow
         command = ("batch", file, write_tasks(tmp_path, 40), "--concurrency", 30, "--yolo", "--json", *SHARED)
         client = own_segue.start(*command, "--max-cost", 0.25)
         eventually(lambda: len(stalled) >= 10)
-        os.kill(own_segue.connection().link.status()["pid"], signal.SIGKILL)
+        os.kill(own_segue.connection().link.status().pid, signal.SIGKILL)
         killed.set()
         output, errors = client.communicate(timeout=180)
         first = json.loads(output)

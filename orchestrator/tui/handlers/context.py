@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from orchestrator.model.engine import Delta
 from orchestrator.queries.costs import costs
 from orchestrator.session.commands import Compact, Pin
-from orchestrator.transport.wire import Delta
 from orchestrator.tui.handlers.sharing import to_clipboard
 from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose

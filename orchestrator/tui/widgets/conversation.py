@@ -9,8 +9,8 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
+from orchestrator.model.engine import Delta
 from orchestrator.queries.archive import Archive
-from orchestrator.transport.wire import Delta
 from orchestrator.tui.history import History, Progress, Row, advance, latest
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.prose import Prose

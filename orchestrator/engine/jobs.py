@@ -1,0 +1,16 @@
+"""Jobs that need the writer itself, done between commits."""
+
+from eventstore.writer import Writer
+from orchestrator.model.engine import Erase, Install, Job, Relist
+from orchestrator.queries import listing, purge, restore
+
+
+def perform(writer: Writer, job: Job) -> int:
+    match job:
+        case Erase(sessions):
+            purge.perform(writer, sessions)
+            return len(sessions)
+        case Relist():
+            return listing.rebuild(writer)
+        case Install(arrivals, blobs):
+            return restore.install(writer, arrivals, blobs)
