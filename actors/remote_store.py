@@ -12,14 +12,11 @@ from ray.exceptions import RayError
 from actors.frames import frames, put
 from eventstore.ledger import Refusal
 from eventstore.records import Activation, Amount, Commit, Queued, Stored
+from orchestrator.engine.outcomes import StoreLost as StoreLost
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.system.tasks import spawn
 
 _SHOW_SECONDS = 0.02
-
-
-class StoreLost(Exception):
-    """The store actor died, so nobody knows whether the write landed. Only a new activation can tell."""
 
 
 class StoreAddress(NamedTuple):

@@ -14,6 +14,10 @@ PROGRESS_EVENTS = 12
 """Recovering and walking into the same crash again writes a few events too, so those are not progress."""
 
 
+class StoreLost(Exception):
+    """The store actor died, so nobody knows whether the write landed. Only a new activation can tell."""
+
+
 class Ending(NamedTuple):
     kind: Literal["released", "dropped", "damaged", "failed", "crashed"]
     """`dropped`: cut short through no fault of its own, as by the loss of a node."""

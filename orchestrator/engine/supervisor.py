@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
-from actors.remote_store import RemoteStore, StoreLost
 from eventstore.errors import Damaged, Stale
 from eventstore.reader import Reader
 from orchestrator.engine import streams
-from orchestrator.engine.outcomes import Ending, Strikes
+from orchestrator.engine.outcomes import Ending, StoreLost, Strikes
 from orchestrator.engine.pool import Need, Pool
 from orchestrator.system.tasks import spawn
 
@@ -20,7 +20,7 @@ class Supervisor:
     def __init__(
         self,
         reader: Reader,
-        store: RemoteStore,
+        store: Any,
         pool: Pool,
         sharing: Callable[[str], Awaitable[frozenset[str]]],
     ) -> None:
