@@ -297,6 +297,6 @@ class Driver:
 
 
 def _fetch_vocabulary() -> None:
-    from orchestrator.context.gauge import fetch_vocabulary
+    from orchestrator.system.tokenizer import fetch_vocabulary
 
     fetch_vocabulary()

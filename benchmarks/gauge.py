@@ -12,9 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.context import gauge, tokens
+from orchestrator.context import gauge
 from orchestrator.context.view import Context, Reading
 from orchestrator.model.items import Entry, Item, Reply
+from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.read import open_transcript
 
@@ -23,7 +24,7 @@ def run(corpus: Path) -> dict[str, Any]:
     root = corpus / "transcripts"
     files = {path.relative_to(root).as_posix(): list(_errors(path)) for path in sorted(root.rglob("*.jsonl"))}
     return {
-        "tokenizer": tokens.method(),
+        "tokenizer": TOKENIZER.name(),
         "all": _table([row for rows in files.values() for row in rows]),
         "files": {name: _table(rows) for name, rows in files.items() if rows},
     }
@@ -44,7 +45,7 @@ def _errors(path: Path) -> Iterator[dict[str, float]]:
             continue
         if event.usage is not None and (reported := event.usage.context):
             if reading is not None:
-                context = Context(view=view, history=view, reading=reading)
+                context = Context(view=view, history=view, reading=reading, tokenizer=TOKENIZER)
                 guesses = {
                     "gauge": gauge.tokens(context),
                     "gauge_without_tokenizer": gauge.rough(context),

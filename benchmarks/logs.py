@@ -13,6 +13,7 @@ from orchestrator.session import events as e
 from orchestrator.session.draft import Draft
 from orchestrator.session.listing import listing_row
 from orchestrator.session.state import State
+from orchestrator.system.tokenizer import TOKENIZER
 
 _ROUNDS_TO_COMPACTION = 200
 _VOCABULARY = 20_000
@@ -75,7 +76,9 @@ def _events(state: State, prose: Prose, prompt: str) -> Iterator[e.Event]:
 def write(writer: Writer, session: str, count: int, prose: Prose, prompt: str = "Read every file.") -> None:
     with writer.transaction():
         state = State(session)
-        draft = Draft(state, writer.activate(session).epoch, lambda stream, _: State(stream), lambda: 0.0)
+        draft = Draft(
+            state, writer.activate(session).epoch, lambda stream, _: State(stream), lambda: 0.0, TOKENIZER
+        )
         for event in itertools.islice(_events(state, prose, prompt), count):
             draft.record(event)
         commit = draft.take()

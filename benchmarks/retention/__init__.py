@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks.retention import methods, scorer
 from benchmarks.retention.cuts import Cut, choose_cuts, transcripts
-from orchestrator.context import tokens
 from orchestrator.context.recall import PIECE, recall
+from orchestrator.system.tokenizer import TOKENIZER
 
 BUDGET = 8000
 OTHER_BUDGETS = (2000, 4000, 16_000)
@@ -45,7 +45,7 @@ def run(corpus: Path, agent_file: Path | None = None) -> dict[str, Any]:
 
     return {
         "budget": BUDGET,
-        "tokenizer": tokens.method(),
+        "tokenizer": TOKENIZER.name(),
         "all": table([True] * len(moments)),
         "tuning": table([not cut.held_out for cut in moments]),
         "held_out": table([cut.held_out for cut in moments]),

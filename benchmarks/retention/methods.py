@@ -8,12 +8,13 @@ from pathlib import Path
 
 from benchmarks.retention.cuts import text_of
 from orchestrator.config.load import load_team
-from orchestrator.context import compaction, gauge
+from orchestrator.context import compaction, sizes
 from orchestrator.context.view import Context, rewritten
 from orchestrator.model.answers import Failure
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Entry, Message, ModelFacts, Prompt, Reply, Result
 from orchestrator.providers import api
+from orchestrator.system.tokenizer import TOKENIZER
 
 Method = Callable[[Sequence[Entry], int], tuple[str, int]]
 """From entries and a budget, to a text and its tokens."""
@@ -26,7 +27,7 @@ def tail(entries: Sequence[Entry], budget: int) -> tuple[str, int]:
     texts: list[str] = []
     left = budget
     for entry in reversed(entries):
-        text, size = text_of([entry.item]), gauge.size(entry)
+        text, size = text_of([entry.item]), sizes.size(entry, TOKENIZER)
         texts.append(text if size <= left else text[len(text) - len(text) * left // size :])
         left -= min(size, left)
         if not left:
@@ -50,7 +51,7 @@ def extractive(entries: Sequence[Entry], budget: int, times: int = 1) -> tuple[s
     for start, end in zip([0, *ends], [*ends, len(entries)], strict=True):
         view = [*view, *entries[start:end]]
         with suppress(compaction.CannotShrink):
-            context = Context(view=view, history=entries[:end], mid_turn=True)
+            context = Context(view=view, history=entries[:end], mid_turn=True, tokenizer=TOKENIZER)
             rewrite = compaction.extractive(context, reason="benchmark", budget=budget)
             view = rewritten(view, rewrite, f"briefing:{end}")
     return _seen(view, budget)
@@ -66,7 +67,9 @@ def by_model(agent_file: Path) -> Iterator[Method]:
 
     def method(entries: Sequence[Entry], budget: int) -> tuple[str, int]:
         facts = runner.run(api.describe(model, key))
-        context = Context(view=entries, history=entries, summariser_window=facts.window, mid_turn=True)
+        context = Context(
+            view=entries, history=entries, summariser_window=facts.window, mid_turn=True, tokenizer=TOKENIZER
+        )
         plan = compaction.plan(context, reason="benchmark", budget=budget)
         summaries: dict[str, str] = {}
         while owed := compaction.jobs(plan, context, summaries):
@@ -91,7 +94,7 @@ async def _summary(job: compaction.Job, facts: ModelFacts, key: str | None) -> s
 
 
 def _seen(view: Sequence[Entry], budget: int) -> tuple[str, int]:
-    tokens = gauge.total(view)
+    tokens = sizes.total(view, TOKENIZER)
     if tokens > budget:
         raise SegueError(f"A compaction took {tokens} tokens of a budget of {budget}.")
     return text_of([entry.item for entry in view]), tokens

@@ -31,13 +31,14 @@ def context(
     from orchestrator.cli.items import as_data, as_seen, print_view
     from orchestrator.config.settings import context_warning, load_settings
     from orchestrator.context.gauge import measure
+    from orchestrator.system.tokenizer import TOKENIZER
 
     archive = o.archive()
     state = archive.state(archive.resolve(session))
     if text and not as_json:
         print_view(None, state.view)
         return
-    gauge = measure(state.context(), state.compaction is not None)
+    gauge = measure(state.context(TOKENIZER), state.compaction is not None)
     warning = context_warning(load_settings(archive.home), gauge.tokens, gauge.window)
     below = archive.tree(state.id)
     if as_json:

@@ -9,6 +9,7 @@ from orchestrator.context.calls import action
 from orchestrator.context.clip import clip
 from orchestrator.context.exchanges import is_pin, latest_reply, with_calls
 from orchestrator.context.sizes import images, total
+from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Replacement, Rewrite, rewritten
 from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
 
@@ -21,7 +22,7 @@ _WORTH_A_MARKER = 80
 _COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]"
 
 
-def clean(entries: Sequence[Entry]) -> Rewrite | None:
+def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
     """Of things that repeat, the latest stays. Pins and results that the model has yet to read stay too."""
     latest: dict[Hashable, Ref] = {}
     counts: Counter[str] = Counter()
@@ -53,8 +54,8 @@ def clean(entries: Sequence[Entry]) -> Rewrite | None:
         return None
     reason = ", ".join(f"{kind}: {count}" for kind, count in sorted(counts.items()))
     rewrite = Rewrite(kind="clean", reason=reason, drop=tuple(drop[::-1]), replace=tuple(changes[::-1]))
-    after = total(rewritten(entries, rewrite, ""))
-    return rewrite.model_copy(update={"tokens_before": total(entries), "tokens_after": after})
+    after = total(rewritten(entries, rewrite, ""), tokenizer)
+    return rewrite.model_copy(update={"tokens_before": total(entries, tokenizer), "tokens_after": after})
 
 
 def _identities(item: Item, read: Call | None) -> list[Hashable]:

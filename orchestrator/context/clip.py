@@ -60,7 +60,7 @@ def clip(text: str, limit: int, handle: str) -> str:
     return head + marker + middle + tail
 
 
-def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int] = gauge.estimate) -> str:
+def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int]) -> str:
     """`clip` to a number of tokens."""
     limit = min(len(text), max(tokens, 0) * 12)
     while True:

@@ -5,27 +5,14 @@ until the context is near its trigger.
 """
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.context import sizes
-from orchestrator.context.sizes import size, total
-from orchestrator.context.tokens import estimate, fetch_vocabulary, method
+from orchestrator.context.sizes import total
+from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Reading, Rewrite, rewritten
 from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Result, Thinking
-
-__all__ = [
-    "Gauge",
-    "ceiling",
-    "crowded",
-    "estimate",
-    "fetch_vocabulary",
-    "measure",
-    "rough",
-    "size",
-    "total",
-]
 
 State = Literal["normal", "warning", "critical", "compacting"]
 
@@ -58,23 +45,6 @@ class Gauge:
     """Where the figure comes from, in words."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Ruler:
-    """A way to size things: with the tokenizer or without."""
-
-    prompt: Callable[[Prompt | None], int]
-    entries: Callable[[Sequence[Entry]], int]
-    view: Callable[[Sequence[Entry]], int]
-
-
-_FINE = _Ruler(lambda prompt: sum(sizes.prompt_sizes(prompt).values()), total, total)
-_ROUGH = _Ruler(
-    lambda prompt: sizes.prompt_bulk(prompt).tokens,
-    lambda entries: sizes.bulk_of(entries).tokens,
-    lambda view: sizes.view_bulk(view).tokens,
-)
-
-
 def measure(context: Context, compacting: bool = False) -> Gauge:
     used = tokens(context)
     return Gauge(
@@ -99,21 +69,21 @@ def level(context: Context, used: int, compacting: bool = False) -> State:
 
 def tokens(context: Context) -> int:
     """`measure(context).tokens`, without the breakdown."""
-    return _tokens(context, _FINE)
+    return _tokens(context, context.tokenizer)
 
 
 def rough(context: Context) -> int:
-    return _tokens(context, _ROUGH)
+    return _tokens(context, BYTES)
 
 
 def calibration(context: Context) -> float:
     """The model's tokens for each estimated one."""
-    return _ratio(context, _FINE)
+    return _ratio(context, context.tokenizer)
 
 
 def rough_calibration(context: Context) -> float:
     """The same for estimates from bytes."""
-    return _ratio(context, _ROUGH)
+    return _ratio(context, BYTES)
 
 
 def crowded(context: Context) -> bool:
@@ -180,17 +150,23 @@ def _anchor(context: Context) -> Reading | None:
     return reading if reading is not None and reading.entries is context.view else None
 
 
-def _ratio(context: Context, ruler: _Ruler) -> float:
+def _fixed(prompt: Prompt | None, tokenizer: Tokenizer) -> int:
+    return sum(sizes.prompt_sizes(prompt, tokenizer).values())
+
+
+def _ratio(context: Context, tokenizer: Tokenizer) -> float:
     reading = _reading(context)
     # Another tool's count includes a system prompt that its transcript lacks, so it calibrates nothing.
     if reading is None or reading.prompt is None:
         return 1.0
-    if ruler is _ROUGH:
-        seen = ruler.view(reading.entries) - ruler.entries(reading.entries[reading.count :])
+    if tokenizer is BYTES:
+        seen = sizes.view_bulk(reading.entries).tokens - total(reading.entries[reading.count :], tokenizer)
     else:
-        seen = ruler.entries(reading.entries[: reading.count])
+        seen = total(reading.entries[: reading.count], tokenizer)
     # In a tiny request the provider's own framing outweighs the text.
-    ratio = (reading.usage.context + _PRIOR_TOKENS) / (seen + ruler.prompt(reading.prompt) + _PRIOR_TOKENS)
+    ratio = (reading.usage.context + _PRIOR_TOKENS) / (
+        seen + _fixed(reading.prompt, tokenizer) + _PRIOR_TOKENS
+    )
     # No tokenizer is that frugal: the server cut the request, or does not really count.
     return 1.0 if ratio < _LEAST_RATIO else min(ratio, _MOST_RATIO)
 
@@ -202,17 +178,18 @@ def _thought(reading: Reading) -> bool:
     return thinking and reading.usage.output > 0
 
 
-def _tokens(context: Context, ruler: _Ruler) -> int:
-    ratio = _ratio(context, ruler)
+def _tokens(context: Context, tokenizer: Tokenizer) -> int:
+    ratio = _ratio(context, tokenizer)
     anchor = _anchor(context)
     if anchor is None:
-        return math.ceil(ratio * (ruler.prompt(context.prompt) + ruler.view(context.view)))
+        view = sizes.view_bulk(context.view).tokens if tokenizer is BYTES else total(context.view, tokenizer)
+        return math.ceil(ratio * (_fixed(context.prompt, tokenizer) + view))
     reported, start = anchor.usage.context, anchor.count
     if _thought(anchor):
         reported, start = reported + anchor.usage.output, start + 1
-    added = ruler.entries(context.view[start:])
+    added = total(context.view[start:], tokenizer)
     if anchor.prompt is not context.prompt:
-        added += ruler.prompt(context.prompt) - ruler.prompt(anchor.prompt)
+        added += _fixed(context.prompt, tokenizer) - _fixed(anchor.prompt, tokenizer)
     return max(1, reported + math.ceil(ratio * added))
 
 
@@ -243,7 +220,8 @@ def _categories(context: Context, used: int) -> dict[str, int]:
     groups: dict[str, list[Entry]] = {"messages": [], "tool_results": [], "pins": [], "summary": []}
     for entry in context.view:
         groups[_category(entry)].append(entry)
-    parts = sizes.prompt_sizes(context.prompt) | {name: total(group) for name, group in groups.items()}
+    parts = sizes.prompt_sizes(context.prompt, context.tokenizer)
+    parts |= {name: total(group, context.tokenizer) for name, group in groups.items()}
     whole = sum(parts.values())
     if context.prompt is None and used > whole:
         return parts | {"system_prompt": used - whole}  # What the other tool sent beside the conversation.
@@ -254,7 +232,7 @@ def _categories(context: Context, used: int) -> dict[str, int]:
 
 def _basis(context: Context) -> str:
     ratio = calibration(context)
-    how = method() + (f", calibrated by {ratio:.2f}" if ratio != 1 else "")
+    how = context.tokenizer.name() + (f", calibrated by {ratio:.2f}" if ratio != 1 else "")
     if anchor := _anchor(context):
         return f"{anchor.usage.context:,} reported by the provider; the rest estimated from {how}"
     return f"estimated from {how}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from orchestrator.context.tokens import estimate, from_bytes, utf8
+from orchestrator.context.tokens import BYTES, Tokenizer, from_bytes, utf8
 from orchestrator.model.items import (
     Bulk,
     Call,
@@ -54,22 +54,28 @@ def _contents(item: Item) -> tuple[str, int]:
             return "\n".join(texts), beyond
 
 
-def size(entry: Entry) -> int:
+def size(entry: Entry, tokenizer: Tokenizer) -> int:
+    if tokenizer is BYTES:
+        return bulk(entry).tokens
     if entry.size is None:
         text, beyond = _contents(entry.item)
-        entry.size = estimate(text) + beyond
+        entry.size = tokenizer.count(text) + beyond
     return entry.size
 
 
-def total(entries: Iterable[Entry]) -> int:
+def exact(entries: Iterable[Entry], tokenizer: Tokenizer) -> int:
+    return sum(size(entry, tokenizer) for entry in entries)
+
+
+def total(entries: Iterable[Entry], tokenizer: Tokenizer) -> int:
     """Past a size where it would be felt, only a sample is tokenised, and it corrects the rest."""
     listed = list(entries)
     guess = sum(bulk(entry).tokens for entry in listed)
     if guess <= _SAMPLE_TOKENS:
-        return sum(map(size, listed))
+        return exact(listed, tokenizer)
     stride = (guess // _SAMPLE_TOKENS + 1) | 1  # Odd, because replies and results alternate.
     sample = [entry for entry in listed[::stride] if bulk(entry).tokens <= _SAMPLE_TOKENS]
-    counted, guessed = sum(map(size, sample)), sum(bulk(entry).tokens for entry in sample)
+    counted, guessed = exact(sample, tokenizer), sum(bulk(entry).tokens for entry in sample)
     return counted + round((guess - guessed) * (counted + 1000) / (guessed + 1000))
 
 
@@ -107,12 +113,12 @@ def view_bulk(view: Sequence[Entry]) -> Bulk:
     return so_far
 
 
-def prompt_sizes(prompt: Prompt | None) -> dict[str, int]:
+def prompt_sizes(prompt: Prompt | None, tokenizer: Tokenizer) -> dict[str, int]:
     system, tools, files = _prompt_texts(prompt)
     return {
-        "system_prompt": _counted(system),
-        "tool_definitions": _counted(tools) + _TOOL_TOKENS * len(prompt.tools if prompt else ()),
-        "prompt_files": _counted(files),
+        "system_prompt": _counted(system, tokenizer),
+        "tool_definitions": _counted(tools, tokenizer) + _TOOL_TOKENS * len(prompt.tools if prompt else ()),
+        "prompt_files": _counted(files, tokenizer),
     }
 
 
@@ -131,8 +137,8 @@ def _prompt_texts(prompt: Prompt | None) -> tuple[str, str, str]:
 
 
 @lru_cache(maxsize=64)
-def _counted(text: str) -> int:
-    return estimate(text) if text else 0
+def _counted(text: str, tokenizer: Tokenizer) -> int:
+    return tokenizer.count(text) if text else 0
 
 
 @lru_cache(maxsize=64)

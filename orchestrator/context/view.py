@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.model.items import Entry, Item, Message, Prompt, Ref, Reply, Thinking, Usage
 from orchestrator.model.record import Record
 from orchestrator.model.team import DEFAULT_THRESHOLD
@@ -42,6 +43,7 @@ class Context:
     mid_turn: bool = False
     by_request: bool = False
     """The user asked for the compaction that this context is for."""
+    tokenizer: Tokenizer = BYTES
 
 
 class Replacement(Record):

@@ -6,7 +6,6 @@ import time
 
 from orchestrator.context.compaction.room import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, level, rough
-from orchestrator.context.tokens import load_vocabulary_soon
 from orchestrator.model.answers import Failure
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
@@ -17,6 +16,7 @@ from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.prompt import enter_directory, freeze
 from orchestrator.session import turn
 from orchestrator.session.events import SessionChanged
+from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _SHOW_EVERY = 0.05
 

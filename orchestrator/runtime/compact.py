@@ -20,6 +20,7 @@ from orchestrator.runtime.ask import pause
 from orchestrator.runtime.prompt import describe, freeze
 from orchestrator.session import events as e
 from orchestrator.session.turn import backoff
+from orchestrator.system.tokenizer import TOKENIZER
 
 _BAD_SUMMARIES = 2
 _PLANS = 3
@@ -59,7 +60,7 @@ async def compact(active: ActiveSession) -> None:
 async def _context(active: ActiveSession) -> Context:
     state = active.state
     shares = state.setup.team and any(each.type == "todo" and each.shared for each in state.agent.toolsets)
-    return state.context_to_compact(await active.notes(f"todo:{state.root}") if shares else ())
+    return state.context_to_compact(TOKENIZER, await active.notes(f"todo:{state.root}") if shares else ())
 
 
 def _fail(active: ActiveSession, reason: str, kind: Literal["failed", "vetoed", "stuck"]) -> None:

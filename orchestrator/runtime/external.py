@@ -6,7 +6,7 @@ import hashlib
 import importlib
 import json
 
-from orchestrator.context.gauge import total
+from orchestrator.context.sizes import total
 from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, Usage
@@ -31,6 +31,7 @@ from orchestrator.runtime.external_calls import close_calls, finish, judge, rele
 from orchestrator.runtime.external_work import Work
 from orchestrator.session import events as e
 from orchestrator.session import external, turn
+from orchestrator.system.tokenizer import TOKENIZER
 
 MAX_STOPS = 20
 """Prompts in one turn that may end at a denied call."""
@@ -87,7 +88,7 @@ def _make_room(active: ActiveSession) -> bool:
     if state.turn.compacted or not state.agent.session_compaction:
         return False
     room, news = (state.context().window or _USUAL_WINDOW) // 2, external.unseen(state)
-    if len(news) < 2 or total(news) <= room:
+    if len(news) < 2 or total(news, TOKENIZER) <= room:
         return False
     reason = f"The history is too large to hand to {state.chosen.model.provider} whole."
     active.draft.record(e.CompactionStarted(reason=reason, automatic=True, budget=room))

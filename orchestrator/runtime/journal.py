@@ -14,6 +14,7 @@ from orchestrator.session.draft import Draft
 from orchestrator.session.fold import Lineage
 from orchestrator.session.listing import listing_row
 from orchestrator.session.state import State
+from orchestrator.system.tokenizer import TOKENIZER
 
 
 class Journal:
@@ -23,7 +24,7 @@ class Journal:
         self.store, self.state = store, state
         self._sources = dict(sources)
         self.lineage = Lineage(lambda stream, at: self._sources.get(stream, ())[:at])
-        self.draft = Draft(state, epoch, self.lineage.resolve, time.time)
+        self.draft = Draft(state, epoch, self.lineage.resolve, time.time, TOKENIZER)
         self.epoch = epoch
         self.inbox: dict[str, Command] = {}
         """Open commands by id, in order of arrival."""
@@ -45,7 +46,9 @@ class Journal:
         else:
             journal = cls(store, State(stream), activation.epoch, activation.sources)
             journal.lineage.fold(journal.state, activation.events)
-            journal.draft = Draft(journal.state, activation.epoch, journal.lineage.resolve, time.time)
+            journal.draft = Draft(
+                journal.state, activation.epoch, journal.lineage.resolve, time.time, TOKENIZER
+            )
             journal.tip = digest(stream, activation.events[-1]) if activation.events else None
         journal._receive(activation.inbox)
         return journal

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from orchestrator.context.clean import clean
 from orchestrator.context.compaction import CannotShrink, extractive
-from orchestrator.context.gauge import total
+from orchestrator.context.sizes import total
+from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context, Rewrite, rewritten, without_thinking
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Entry, Message, Ref
@@ -32,31 +33,38 @@ def require_adoptable(source: State) -> None:
 
 
 def shrink(
-    view: Sequence[Entry], history: Sequence[Entry], ref: Ref, cleaned: bool, budget: int | None
+    view: Sequence[Entry],
+    history: Sequence[Entry],
+    ref: Ref,
+    cleaned: bool,
+    budget: int | None,
+    tokenizer: Tokenizer,
 ) -> tuple[list[Entry], Rewrite | None, Rewrite | None]:
     """The view within `budget`, with the cleaning and the compaction that got it there."""
-    cleaning, fitting = clean(view) if cleaned else None, None
+    cleaning, fitting = clean(view, tokenizer) if cleaned else None, None
     view = rewritten(view, cleaning, ref) if cleaning else list(view)
-    if budget is not None and total(view) > budget:
-        fitting = _fitting(view, history, budget)
+    if budget is not None and total(view, tokenizer) > budget:
+        fitting = _fitting(view, history, budget, tokenizer)
         view = rewritten(view, fitting, ref)
     return view, cleaning, fitting
 
 
-def _fitting(view: Sequence[Entry], history: Sequence[Entry], budget: int) -> Rewrite:
+def _fitting(view: Sequence[Entry], history: Sequence[Entry], budget: int, tokenizer: Tokenizer) -> Rewrite:
     try:
-        return extractive(Context(view, history), reason=f"To fit in {budget:,} tokens.", budget=budget)
+        return extractive(
+            Context(view, history, tokenizer=tokenizer), reason=f"To fit in {budget:,} tokens.", budget=budget
+        )
     except CannotShrink as error:
-        raise BadInput(str(error)) from None
+        raise BadInput(error.reason, error.remedy) from None
 
 
 def adopt(draft: Draft, command: Adopt) -> None:
     """Works everything out before it records anything, since a rejection must leave no trace."""
     state, source = draft.state, draft.resolve(command.source, command.at)
     require_adoptable(source)
-    move, room = command.move, command.room
+    move, room, tokenizer = command.move, command.room, draft.tokenizer
     if move == "fork":
-        size = total(source.view)
+        size = total(source.view, tokenizer)
         event = ContextAdopted(move=move, source=source.id, at=source.seq, foreign=command.foreign)
         draft.record(event.model_copy(update={"tokens_before": size, "tokens_after": size}))
         return
@@ -67,24 +75,24 @@ def adopt(draft: Draft, command: Adopt) -> None:
     held = [*state.view, Entry(draft.next_ref, label)]
     if command.foreign:
         incoming, history = as_history(incoming), as_history(history)
-    before, cleaning, fitting = total(incoming), None, None
+    before, cleaning, fitting = total(incoming, tokenizer), None, None
     if move == "transfer":
         ref, budget = f"{state.id}:{state.seq + 2}", command.budget
-        incoming, cleaning, _ = shrink(incoming, history, ref, command.clean, None)
-        if room is not None and total(incoming) + total(held) > room:
+        incoming, cleaning, _ = shrink(incoming, history, ref, command.clean, None, tokenizer)
+        if room is not None and total(incoming, tokenizer) + total(held, tokenizer) > room:
             # A target that is full already gives up half of its room, and is compacted below.
-            share = max(int(_FILL * room) - total(held), room // 2)
+            share = max(int(_FILL * room) - total(held, tokenizer), room // 2)
             budget = min(share, budget or share)
-        incoming, _, fitting = shrink(incoming, history, ref, False, budget)
+        incoming, _, fitting = shrink(incoming, history, ref, False, budget, tokenizer)
 
     whole, rewrites = [*held, *incoming], []
     if move == "merge":
-        before = total(whole)
-        if command.clean and (across := clean(whole)):
+        before = total(whole, tokenizer)
+        if command.clean and (across := clean(whole, tokenizer)):
             rewrites.append(across)
             whole = rewritten(whole, across, "")
-    if room is not None and total(whole) > room:
-        rewrites.append(_fitting(whole, [*state.history, held[-1], *history], int(_FILL * room)))
+    if room is not None and total(whole, tokenizer) > room:
+        rewrites.append(_fitting(whole, [*state.history, held[-1], *history], int(_FILL * room), tokenizer))
         whole = rewritten(whole, rewrites[-1], "")
 
     draft.record(MessageAdded(message=label))
@@ -97,7 +105,7 @@ def adopt(draft: Draft, command: Adopt) -> None:
             fitting=fitting,
             foreign=command.foreign,
             tokens_before=before,
-            tokens_after=total(whole if move == "merge" else incoming),
+            tokens_after=total(whole if move == "merge" else incoming, tokenizer),
         )
     )
     # What touches the target's own context is an event of its own, which can be undone.

@@ -3,7 +3,7 @@
 from typing import Literal, assert_never
 
 from orchestrator.context.compaction import ineligible
-from orchestrator.context.gauge import estimate, measure
+from orchestrator.context.gauge import measure
 from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Message
@@ -135,8 +135,8 @@ def _approve(draft: Draft, command: c.Approve) -> None:
 
 def _compact(draft: Draft, command: c.Compact) -> None:
     state = draft.state
-    if not command.force and (reason := ineligible(state.context())):
-        raise BadInput(reason)
+    if not command.force and (reason := ineligible(draft.context())):
+        raise BadInput(reason, "Pass --force to try anyway.")
     if command.use_model and state.setup.team is None:
         raise BadInput("This session has no model to write a summary. Use --no-model.")
     draft.record(
@@ -153,8 +153,8 @@ def _pin(draft: Draft, text: str) -> None:
     pins = [pinned for _, pinned in draft.state.pins]
     if text in pins:
         return
-    window = draft.state.context().window
-    if window and sum(map(estimate, [*pins, text])) > window * _PIN_SHARE:
+    window = draft.context().window
+    if window and sum(map(draft.tokenizer.count, [*pins, text])) > window * _PIN_SHARE:
         raise BadInput(f"Pins may take {_PIN_SHARE:.0%} of the window. Shorten this one, or unpin another.")
     draft.record(e.MessageAdded(message=Message(origin="pin", text=text)))
 
@@ -168,12 +168,12 @@ def _unpin(draft: Draft, text: str | None) -> None:
             raise BadInput(f"{len(found)} pins hold that text. Give more of it.")
     if not found:
         raise BadInput("No pin holds that text." if pins else "This session has no pins.")
-    before = measure(draft.state.context()).tokens
+    before = measure(draft.context()).tokens
     rewrite = Rewrite(
         kind="unpin",
         reason="Unpinned by the user.",
         drop=tuple(ref for ref, _ in found),
         tokens_before=before,
-        tokens_after=before - sum(estimate(pinned) for _, pinned in found),
+        tokens_after=before - sum(draft.tokenizer.count(pinned) for _, pinned in found),
     )
     draft.record(e.ContextRewritten(rewrite=rewrite))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from eventstore.records import Amount, Charge, Commit, Stored
+from orchestrator.context.tokens import Tokenizer
+from orchestrator.context.view import Context
 from orchestrator.model.items import Ref, Usage, blob_name
 from orchestrator.model.team import Budget
 from orchestrator.session import events as e
@@ -23,14 +25,19 @@ def export_topic(source: str) -> str:
 class Draft:
     """Recording an event folds it at once, so each decision sees the ones before it."""
 
-    def __init__(self, state: State, epoch: int, resolve: Resolve, clock: Callable[[], float]) -> None:
-        self.state, self.resolve, self.clock = state, resolve, clock
+    def __init__(
+        self, state: State, epoch: int, resolve: Resolve, clock: Callable[[], float], tokenizer: Tokenizer
+    ) -> None:
+        self.state, self.resolve, self.clock, self.tokenizer = state, resolve, clock, tokenizer
         self.commit = Commit(state.id, epoch, state.seq)
         self._charged_time = state.worked
 
     @property
     def next_ref(self) -> Ref:
         return f"{self.state.id}:{self.state.seq + 1}"
+
+    def context(self) -> Context:
+        return self.state.context(self.tokenizer)
 
     def record(self, event: e.Event) -> None:
         state, at = self.state, self.clock()

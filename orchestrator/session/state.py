@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from orchestrator.context.compaction import Plan
+from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Reading
 from orchestrator.model.answers import Stop
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
@@ -234,7 +235,7 @@ class State:
             return facts.model.provider
         return facts.window_source if self.window_of(facts) == facts.window else "an overflow message"
 
-    def context(self) -> Context:
+    def context(self, tokenizer: Tokenizer = BYTES) -> Context:
         frozen = self.frozen
         if frozen:
             window, summariser = self.window_of(frozen.prompt.facts), self.window_of(frozen.summariser)
@@ -255,9 +256,10 @@ class State:
             threshold=threshold,
             summary=self.summary,
             mid_turn=self.turn is not None,
+            tokenizer=tokenizer,
         )
 
-    def context_to_compact(self, shared: Iterable[Note] = ()) -> Context:
+    def context_to_compact(self, tokenizer: Tokenizer, shared: Iterable[Note] = ()) -> Context:
         """`context`, with the open todos and running children that a briefing carries."""
         latest = {(note.scope, note.key): note for note in (*self.notes, *shared) if note.kind == "todo"}
         todos = [
@@ -271,4 +273,4 @@ class State:
             if child.child not in self.reports
         ]
         automatic = self.compaction is not None and self.compaction.started.automatic
-        return replace(self.context(), todos=todos, children=children, by_request=not automatic)
+        return replace(self.context(tokenizer), todos=todos, children=children, by_request=not automatic)

@@ -66,11 +66,11 @@ def make_room(draft: Draft) -> Ending | None:
     turn, agent = state.turn, state.agent
     assert turn
     limits = {name: getattr(agent, name) for name in ("max_old_tool_call_tokens", "num_history_items")}
-    if rewrite := trim(state.context(), **limits):
+    if rewrite := trim(draft.context(), **limits):
         draft.record(e.ContextRewritten(rewrite=rewrite))
-    if not (agent.session_compaction and crowded(state.context())):
+    if not (agent.session_compaction and crowded(draft.context())):
         return None
-    gauge = measure(state.context())
+    gauge = measure(draft.context())
     fits = gauge.window is None or gauge.tokens < gauge.window
     # What could not shrink a moment ago cannot now, so go on while there is room.
     if not turn.compacted and not (turn.stuck and fits):
@@ -152,7 +152,7 @@ def _overflowed(draft: Draft, message: str) -> Ending | None:
             "failed", f"The context is too large even after compaction ({message}). {turn.stuck}".strip()
         )
     # If the gauge saw no trouble, it reads low, so the usual target would not be small enough.
-    context = state.context()
+    context = draft.context()
     trusted = turn.failures["overflow"] == 1 and crowded(context)
     budget = None if trusted else measure(context).tokens // 2
     draft.record(e.CompactionStarted(reason=f"Overflow: {message}", automatic=True, budget=budget))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from orchestrator.context.compaction import CannotShrink, ineligible, preview
 from orchestrator.context.gauge import measure
 from orchestrator.context.view import Receipt, Rewrite
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.queries.costs import total
 from orchestrator.session import events as e
 from orchestrator.session.commands import Compact, Undo
 from orchestrator.session.fold import decode
+from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.follow import Feed, Observer
 from orchestrator.verbs.forks import fork
@@ -54,9 +55,9 @@ def _compacted(session: str, rewrite: Rewrite, cost: float | None, seq: int | No
 def dry_run(connection: Connection, session: str, order: Compact) -> Compacted:
     archive = connection.archive
     state = archive.state(session)
-    context = (state if state.safe else archive.state(session, state.safe_seq)).context_to_compact()
+    context = (state if state.safe else archive.state(session, state.safe_seq)).context_to_compact(TOKENIZER)
     if not order.force and (reason := ineligible(context)):
-        raise BadInput(reason)
+        raise BadInput(reason, Remedy("force"))
     use_model = order.use_model and state.setup.team is not None
     try:
         rewrite = preview(context, use_model=use_model, instructions=order.instructions, budget=order.budget)
@@ -113,8 +114,8 @@ def compact_into_new_tab(
 def undo(connection: Connection, session: str) -> Compacted:
     outcome = connection.apply([command(session, Undo())])
     state = connection.archive.state(session, outcome["after"])
-    before, undone = measure(state.context()).tokens, state.checkpoints[-1].seq
+    before, undone = measure(state.context(TOKENIZER)).tokens, state.checkpoints[-1].seq
     connection.archive.lineage().fold(
         state, connection.archive.reader.events(session, state.seq, outcome["seq"])
     )
-    return Compacted(session, before, measure(state.context()).tokens, seq=undone)
+    return Compacted(session, before, measure(state.context(TOKENIZER)).tokens, seq=undone)

@@ -118,6 +118,6 @@ def _engine(home: Path) -> Verdict:
 
 
 def _tokens(_: Path) -> Verdict:
-    from orchestrator.context.tokens import method
+    from orchestrator.system.tokenizer import TOKENIZER
 
-    return "ok", f"estimated by {method()} until a model reports usage"
+    return "ok", f"estimated by {TOKENIZER.name()} until a model reports usage"

@@ -23,6 +23,7 @@ from orchestrator.session.evolve import unshared
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
+from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.native import FORMATS as NATIVE
 from orchestrator.verbs import native
 from orchestrator.verbs.connection import Connection, new_session_id
@@ -163,7 +164,7 @@ def _transfer(giver: State, clean: bool, budget: int | None, room: int | None) -
 
 def _room(target: State) -> int | None:
     """The tokens that the target's view can take before it would be compacted. No server is asked."""
-    context = target.context()
+    context = target.context(TOKENIZER)
     if target.setup.team is None:
         return None
     model = target.chosen.model
@@ -173,10 +174,10 @@ def _room(target: State) -> int | None:
     if window is None or (trigger := gauge.trigger(replace(context, window=window))) is None:
         return None
     if context.prompt:
-        fixed = sum(sizes.prompt_sizes(context.prompt).values())
+        fixed = sum(sizes.prompt_sizes(context.prompt, TOKENIZER).values())
     else:
         trigger = min(trigger, window - min(model.max_tokens or 0, window * 3 // 4))
-        fixed = gauge.estimate(target.agent.instruction) + int(_TOOLS_SHARE * window)
+        fixed = TOKENIZER.count(target.agent.instruction) + int(_TOOLS_SHARE * window)
     room = int(trigger / gauge.calibration(context)) - fixed
     if room <= 0:
         raise BadInput(f"The target's own prompt fills its window of {window:,} tokens. Use a larger model.")
@@ -195,7 +196,7 @@ def _carry_out(
     session, is_new = target.id, not target.seq
     known = {source.id: source for source in sources}
     incoming = unshared(target, sources[-1].view)
-    draft = Draft(target, 0, lambda stream, _: known[stream], time.time)
+    draft = Draft(target, 0, lambda stream, _: known[stream], time.time, TOKENIZER)
     for order in orders:
         decide(draft, order)
     lost = _losses(target, incoming)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.context.compaction.briefing import OPENING
-from orchestrator.context.gauge import total
+from orchestrator.context.sizes import total
 from orchestrator.context.view import Rewrite, without_thinking
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Entry, Item, Message, Reply, Text
@@ -15,6 +15,7 @@ from orchestrator.session.adoption import shrink
 from orchestrator.session.commands import Export
 from orchestrator.session.events import ContextExported
 from orchestrator.session.state import State
+from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.native import Written, write_native
 from orchestrator.transcripts.portable import portable
 from orchestrator.verbs.connection import Connection
@@ -49,20 +50,20 @@ def payload(state: State, *, clean: bool, budget: int | None) -> Payload:
 
     def written(view: Sequence[Entry]) -> tuple[list[Item], int]:
         items, _ = portable(_without_promises([entry.item for entry in view], state.id))
-        return items, total(Entry("", item) for item in items)
+        return items, total((Entry("", item) for item in items), TOKENIZER)
 
     ref, aim, source = f"{state.id}:{state.seq + 1}", budget, without_thinking(state.view)
     whole, lost = written(source)[1], portable(entry.item for entry in state.view)[1]
-    cleaned, cleaning, _ = shrink(source, state.history, ref, clean, None)
+    cleaned, cleaning, _ = shrink(source, state.history, ref, clean, None, TOKENIZER)
     if cleaning and written(cleaned)[1] >= whole:
         cleaned, cleaning = source, None  # It would save less than the notice about it takes.
     while True:
-        view, _, fitting = shrink(cleaned, state.history, ref, False, aim)
+        view, _, fitting = shrink(cleaned, state.history, ref, False, aim, TOKENIZER)
         items, tokens = written(view)
         if budget is None or aim is None or tokens <= budget:
             return Payload(items, whole, tokens, lost, cleaning, fitting)
         # The notice, and the answers to calls that had none, take room too.
-        aim = min(aim, total(view)) - (tokens - budget)
+        aim = min(aim, total(view, TOKENIZER)) - (tokens - budget)
 
 
 def _without_promises(items: list[Item], session: str) -> list[Item]:

@@ -17,6 +17,7 @@ from orchestrator.model.items import (
     Usage,
 )
 from orchestrator.model.team import Model
+from orchestrator.system.tokenizer import TOKENIZER
 
 
 def prompt(system="Be brief.", max_tokens=200, model="small", **more):
@@ -53,7 +54,7 @@ def assert_paired(view):
 class Session:
     def __init__(self, window=20_000, **settings):
         settings.setdefault("prompt", prompt())
-        self.context = Context(view=[], history=[], window=window, **settings)
+        self.context = Context(view=[], history=[], window=window, tokenizer=TOKENIZER, **settings)
         self.seq = 0
         self.asked = []
 

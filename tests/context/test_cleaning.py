@@ -1,17 +1,18 @@
-from orchestrator.context import gauge
+from orchestrator.context import sizes
 from orchestrator.context.clean import clean
 from orchestrator.model.items import handle
+from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, assert_paired, prose
 
 
 def cleaned(session):
     session.answer("Done.")
-    before = gauge.total(session.view)
-    rewrite = session.apply(clean(session.view))
-    assert (rewrite.tokens_before, rewrite.tokens_after) == (before, gauge.total(session.view))
+    before = sizes.total(session.view, TOKENIZER)
+    rewrite = session.apply(clean(session.view, TOKENIZER))
+    assert (rewrite.tokens_before, rewrite.tokens_after) == (before, sizes.total(session.view, TOKENIZER))
     assert rewrite.tokens_after < before
     assert_paired(session.view)
-    assert clean(session.view) is None
+    assert clean(session.view, TOKENIZER) is None
     return {change.ref: change.item.text for change in rewrite.replace}
 
 
@@ -32,7 +33,7 @@ def test_short_answers_and_pins_are_not_repeats():
         session.say(prose(50), "pin")
         session.answer(question)
         session.say("yes")
-    assert clean(session.view) is None
+    assert clean(session.view, TOKENIZER) is None
 
 
 def test_only_the_latest_good_reading_of_a_file_stays():
@@ -63,4 +64,4 @@ def test_results_that_nobody_has_read_are_left_alone():
     session = Session()
     session.say("Go.")
     session.round(prose(3000))
-    assert clean(session.view) is None
+    assert clean(session.view, TOKENIZER) is None

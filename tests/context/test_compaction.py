@@ -247,4 +247,4 @@ def test_any_one_condition_makes_a_session_eligible(window, messages, tokens, el
     for _ in range(messages):
         session.say(prose(tokens))
     reason = compaction.ineligible(session.context)
-    assert reason is None if eligible else "--force" in reason
+    assert reason is None if eligible else "too small" in reason

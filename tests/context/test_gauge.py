@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-from orchestrator.context import gauge, sizes, tokens
+from orchestrator.context import gauge, sizes
 from orchestrator.model.items import PromptFile, Reply, Text, Thinking, ToolDef
+from orchestrator.system import tokenizer
+from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, prompt, prose
 
 DENSE = {
@@ -58,7 +60,7 @@ def test_estimates_are_calibrated_on_reported_usage(text):
     assert guess == pytest.approx(true, rel=0.03)
     assert rough == pytest.approx(true, rel=0.05)
     assert most >= true
-    assert gauge.estimate(text) > 1.2 * len(text) / 4
+    assert TOKENIZER.count(text) > 1.2 * len(text) / 4
 
 
 def test_categories_include_tool_schemas_and_add_up():
@@ -71,7 +73,7 @@ def test_categories_include_tool_schemas_and_add_up():
     session.report(1.2)
     shown = gauge.measure(session.context)
     assert len(shown.categories) == 7 and all(shown.categories.values())
-    assert shown.categories["tool_definitions"] > gauge.estimate(DENSE["json"])
+    assert shown.categories["tool_definitions"] > TOKENIZER.count(DENSE["json"])
     assert sum(shown.categories.values()) == shown.tokens
 
 
@@ -140,7 +142,7 @@ def test_a_step_looks_only_at_what_it_added_and_loads_no_tokenizer(monkeypatch):
     session.work(1, 20)
     looked, bulk = set(), sizes.bulk
     monkeypatch.setattr(sizes, "bulk", lambda entry: looked.add(entry.ref) or bulk(entry))
-    monkeypatch.setattr(tokens, "_encoding", lambda: pytest.fail("The tokenizer was asked for."))
+    monkeypatch.setattr(tokenizer, "_encoding", lambda: pytest.fail("The tokenizer was asked for."))
     assert not gauge.crowded(session.context)
     assert gauge.rough(session.context) <= gauge.ceiling(session.context)
     assert looked == {entry.ref for entry in session.view[-2:]}
@@ -150,25 +152,29 @@ def test_a_sampled_total_is_close_to_the_whole_count():
     session = Session()
     for at in range(100):
         session.round(prose(400 + at * 7), *DENSE.values())
-    assert gauge.total(session.view) == pytest.approx(sum(map(gauge.size, session.view)), rel=0.03)
+    assert sizes.total(session.view, TOKENIZER) == pytest.approx(
+        sizes.exact(session.view, TOKENIZER), rel=0.03
+    )
 
 
 @pytest.mark.parametrize(
     "text", [" " * 1_000_000, "<|endoftext|>", "\ud800"], ids=["spaces", "special", "half"]
 )
 def test_any_text_can_be_counted(text):
-    assert 0 < gauge.estimate(text) <= len(text) * 3
+    assert 0 < TOKENIZER.count(text) <= len(text) * 3
 
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_without_the_vocabulary_nothing_is_downloaded_and_the_gauge_says_so(tmp_path, damaged):
     if damaged:
-        tokens._file_in(str(tmp_path)).write_text("torn")
+        tokenizer._file_in(str(tmp_path)).write_text("torn")
     script = (
         "import sys; sys.modules['tiktoken'] = None\n"
         "from orchestrator.context import gauge, view\n"
-        "gauge.fetch_vocabulary()\n"
-        "print(gauge.estimate('Some words.'), gauge.measure(view.Context([], [])).basis)"
+        "from orchestrator.system.tokenizer import TOKENIZER, fetch_vocabulary\n"
+        "fetch_vocabulary()\n"
+        "context = view.Context([], [], tokenizer=TOKENIZER)\n"
+        "print(TOKENIZER.count('Some words.'), gauge.measure(context).basis)"
     )
     env = os.environ | {"TIKTOKEN_CACHE_DIR": str(tmp_path), "SEGUE_OFFLINE": "1"}
     said = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=True)
@@ -185,5 +191,5 @@ def test_a_failed_download_is_no_error(tmp_path, monkeypatch):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("SEGUE_OFFLINE", raising=False)
     monkeypatch.setattr("tiktoken.load.read_file", unreachable)
-    gauge.fetch_vocabulary()
-    assert len(asked) == 1 and tokens.method().startswith("bytes")
+    tokenizer.fetch_vocabulary()
+    assert len(asked) == 1 and TOKENIZER.name().startswith("bytes")

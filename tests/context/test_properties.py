@@ -13,6 +13,7 @@ from orchestrator.context.compaction.quoting import words
 from orchestrator.context.recall import recall
 from orchestrator.context.trim import trim
 from orchestrator.model.items import Image, Reply, Text, Thinking, handle
+from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, assert_paired, prompt
 
 WORDS = [
@@ -74,7 +75,7 @@ def compact(session, rng, window, ratio):
     if by_model:
         read = "".join(job.text for job in session.asked)
         for job in session.asked:
-            size = ratio * gauge.estimate(job.system + job.text) + job.max_tokens
+            size = ratio * TOKENIZER.count(job.system + job.text) + job.max_tokens
             assert size <= (session.context.summariser_window or window)
         for entry in before:
             if entry.ref in changed:
@@ -102,7 +103,9 @@ def test_every_request_is_valid_and_fits_and_every_item_is_accounted_for(seed):
     compactions = 0
     while compactions < 10:
         grow(session, rng, window)
-        if rewrite := trim(session.context, **limits) or (rng.random() < 0.03 and clean(session.view)):
+        if rewrite := trim(session.context, **limits) or (
+            rng.random() < 0.03 and clean(session.view, TOKENIZER)
+        ):
             session.apply(rewrite)
         if gauge.crowded(session.context):
             compact(session, rng, window, ratio)

@@ -4,6 +4,7 @@ import pytest
 
 from eventstore.codec import pack, unpack
 from orchestrator.context import compaction, gauge
+from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, prose
 
 
@@ -42,7 +43,7 @@ def test_chunks_fit_the_summariser_and_nothing_is_dropped_unread(summariser_wind
     session.round("\n".join(facts[1000:]))
     session.summarise()
     for job in session.asked:
-        assert gauge.estimate(job.system + job.text) + job.max_tokens <= (summariser_window or 20_000)
+        assert TOKENIZER.count(job.system + job.text) + job.max_tokens <= (summariser_window or 20_000)
     read = "".join(job.text for job in session.asked)
     assert [fact for fact in facts if read.count(fact) != 1] == []
 

@@ -47,17 +47,18 @@ def assemble(
         tokens_before=gauge.tokens(context),
     )
 
-    frame = sizes.size(Entry("", Message(origin="summary", text="")))
+    frame = sizes.size(Entry("", Message(origin="summary", text="")), context.tokenizer)
     most = min(space.most, int(0.95 * space.now)) - kept.tokens - frame
     carried = max(space.aim - kept.tokens, space.aim // 2)
     by_model = receipt.method == "model"
-    written = gauge.estimate(summary) + 20 if summary else 0
+    written = space.tokenizer.count(summary) + 20 if summary else 0
     # A new summary has room of its own. An earlier one may crowd the rest, so that it is passed on whole.
     tokens = min(most, carried + written if by_model else max(carried, int(written / 0.6)))
     for _ in range(_ATTEMPTS):
         brief = briefing.write(
             found,
             finder,
+            estimate=context.tokenizer.count,
             tokens=tokens,
             summary=summary,
             summary_tokens=int(tokens * (0.85 if by_model else 0.6)),
@@ -75,8 +76,10 @@ def assemble(
             break
         tokens -= 2 * (after - space.limit) + 4
     else:
-        raise CannotShrink(f"The context cannot be cut to {space.limit:,} tokens. Give it more room.")
-    no_smaller = not space.short and sizes.total(result.view) >= sizes.total(context.view)
+        raise CannotShrink(f"The context cannot be cut to {space.limit:,} tokens.", "Give it more room.")
+    no_smaller = not space.short and sizes.total(result.view, context.tokenizer) >= sizes.total(
+        context.view, context.tokenizer
+    )
     if no_smaller or (by_model and summary and not brief.summary):
         raise CannotShrink(_NO_GAIN)
 
@@ -101,7 +104,7 @@ def require_gain(space: Room, kept: Kept) -> None:
     if space.short:
         gains = any(kept.entries.get(at) is not entry for at, entry in enumerate(space.view))
     else:
-        gains = space.now - kept.tokens > gauge.estimate(briefing.OPENING) + 30
+        gains = space.now - kept.tokens > space.tokenizer.count(briefing.OPENING) + 30
     if not gains:
         raise CannotShrink(_NO_GAIN)
 

@@ -1,7 +1,7 @@
 """Writes the message that stands in for what a compaction removes, within a number of tokens."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.context.calls import outline
@@ -9,7 +9,7 @@ from orchestrator.context.clip import clip_tokens
 from orchestrator.context.compaction.digest import Digest, Step
 from orchestrator.context.compaction.names import Finder
 from orchestrator.context.compaction.quoting import inert, said, speaker
-from orchestrator.context.tokens import estimate, quick
+from orchestrator.context.tokens import quick
 from orchestrator.model.items import Entry, handle
 
 OPENING = (
@@ -52,10 +52,12 @@ class _Sheet:
     left: int
     finder: Finder
     known: set[str]
+    estimate: Callable[[str], int]
     sections: dict[str, dict[int, str]] = field(default_factory=dict)
 
     def fill(self, heading: str, lines: Iterable[tuple[int, str]], tokens: float) -> None:
         section = self.sections.setdefault(heading, {})
+        estimate = self.estimate
         floor, misses = max(0.0, self.left - tokens), 0
         for place, line in lines:
             if misses > _MISSES:
@@ -80,6 +82,7 @@ def write(
     found: Digest,
     finder: Finder,
     *,
+    estimate: Callable[[str], int],
     tokens: int,
     summary: str,
     summary_tokens: int,
@@ -91,10 +94,14 @@ def write(
     """`visible` is what stays in the view. `summary_tokens` is the most that the summary may take."""
     ends = [OPENING, _CARRY_ON if mid_turn else ""]
     known = finder.implied(name for entry in visible for name in finder.in_entry(entry))
-    sheet = _Sheet(tokens - sum(map(estimate, ends)) - 2, finder, known)
+    sheet = _Sheet(tokens - sum(map(estimate, ends)) - 2, finder, known, estimate)
 
     summary = inert(summary.strip())
-    summary = clip_tokens(summary, min(summary_tokens, sheet.left - 20), "by query") if summary else ""
+    summary = (
+        clip_tokens(summary, min(summary_tokens, sheet.left - 20), "by query", sheet.estimate)
+        if summary
+        else ""
+    )
     if summary:
         sheet.fill("Summary", [(0, f"<model-summary>\n{summary}\n</model-summary>")], sheet.left)
     space = sheet.left
@@ -113,7 +120,7 @@ def write(
     sheet.fill("Files changed", _bullets(changed), 0.2 * space)
     sheet.fill("Files read", _bullets(read), 0.08 * space)
     if (entry := found.last_words) is not None and not summary and space > 500:
-        text = clip_tokens(entry.item.text.strip(), int(0.06 * space), handle(entry.ref))
+        text = clip_tokens(entry.item.text.strip(), int(0.06 * space), handle(entry.ref), sheet.estimate)
         sheet.fill("The agent's last answer in that part", [(0, said("agent", entry, text))], sheet.left)
     sheet.fill("Failed attempts", _steps(step for step in found.steps if step.failed), 0.04 * space)
     steps = _steps(step for step in found.steps if not step.failed)
@@ -171,7 +178,7 @@ def _excerpts(requests: Sequence[tuple[int, Entry]], sheet: _Sheet, tokens: int)
             if len(sentence) < 300 and re.search(_RULE, sentence) and quick(sentence) < room - tokens / 2:
                 rules.append(sentence)
                 room -= quick(sentence)
-        ends = clip_tokens(text, room, handle(entry.ref))
+        ends = clip_tokens(text, room, handle(entry.ref), sheet.estimate)
         yield (
             place,
             said(speaker(entry), entry, "\n[...] ".join([ends, *(r for r in rules if r not in ends)])),
@@ -198,7 +205,7 @@ def _steps(newest_first: Iterable[Step]) -> list[tuple[int, str]]:
 
 def _names(found: Digest, sheet: _Sheet, tokens: int) -> int:
     """Adds the names that are worth most for their tokens and are not to be seen anywhere else."""
-    finder = sheet.finder
+    finder, estimate = sheet.finder, sheet.estimate
 
     def worth(text: str) -> float:
         name = finder.names[text]

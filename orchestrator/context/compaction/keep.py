@@ -46,9 +46,13 @@ def keep(room: Room, mid_turn: bool, earliest: int = 0) -> Kept:
             cap = 0.8 * room.most if room.bounded else max(cap, unread)
         cap = min(cap, free)
         whole = [view[request]]
-        fitted = whole if _fits(whole, cap, Bulk()) else _shortened(whole, min(cap, room.most / 2), Bulk())
+        fitted = (
+            whole
+            if _fits(whole, cap, Bulk(), room)
+            else _shortened(whole, min(cap, room.most / 2), Bulk(), room)
+        )
         if fitted:
-            kept[request], used = fitted[0], sizes.size(fitted[0])
+            kept[request], used = fitted[0], sizes.size(fitted[0], room.tokenizer)
 
     start, tail = len(view), Bulk()
     spent = 0
@@ -59,26 +63,26 @@ def keep(room: Room, mid_turn: bool, earliest: int = 0) -> Kept:
             break
         waiting = mid_turn and (point >= reply or reply == len(view))
         cap = min(max(room.tail, unread) if waiting else room.tail, free - used) - spent
-        if exchange and not _fits(exchange, cap, tail):
+        if exchange and not _fits(exchange, cap, tail, room):
             if spent and not waiting:
                 break
-            exchange = _shortened(exchange, min(cap, max(room.tail, room.most / 3)), tail)
+            exchange = _shortened(exchange, min(cap, max(room.tail, room.most / 3)), tail, room)
             if not exchange:
                 break
         kept.update(zip(places, exchange, strict=True))
         start, tail = point, tail + sizes.bulk_of(exchange)
-        spent += sum(map(sizes.size, exchange))
+        spent += sizes.exact(exchange, room.tokenizer)
     return Kept(start, kept, used + spent)
 
 
-def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk) -> bool:
+def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk, room: Room) -> bool:
     bulk = sizes.bulk_of(entries)
     if bulk.tokens > 3 * tokens + 100 or gauge.heavy(bulk + beside, _BYTES_SHARE):
         return False
-    return sum(map(sizes.size, entries)) <= tokens
+    return sizes.exact(entries, room.tokenizer) <= tokens
 
 
-def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk) -> list[Entry]:
+def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk, room: Room) -> list[Entry]:
     """The entries with their longest texts cut until they fit, or none if they cannot."""
     bulk = sizes.bulk_of(entries)
     pictures = Bulk(images=bulk.images, image_bytes=bulk.image_bytes)
@@ -87,7 +91,7 @@ def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk) -> list[En
     limit = int(tokens * 6)
     while limit >= _LEAST_CHARACTERS:
         shorter = [_clipped(entry, limit, with_images) for entry in entries]
-        if _fits(shorter, tokens, beside):
+        if _fits(shorter, tokens, beside, room):
             return shorter
         limit = int(limit * 0.75)
     return []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from orchestrator.context import gauge, sizes
 from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.exchanges import is_pin, is_request
+from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context, without_thinking
 from orchestrator.model.items import Entry, Reply
 
@@ -25,14 +26,16 @@ _SHORT = 600
 def ineligible(context: Context) -> str | None:
     """Why a compaction that was asked for is not worth it, or None if it is."""
     messages = sum(is_request(entry.item) or isinstance(entry.item, Reply) for entry in context.view)
-    if messages >= ELIGIBLE_MESSAGES or (size := sizes.total(context.view)) >= ELIGIBLE_TOKENS:
+    if (
+        messages >= ELIGIBLE_MESSAGES
+        or (size := sizes.total(context.view, context.tokenizer)) >= ELIGIBLE_TOKENS
+    ):
         return None
     if context.window and gauge.tokens(context) >= ELIGIBLE_SHARE * context.window:
         return None
     return (
         f"The conversation is too small to compact: {messages} messages and about {size:,} tokens. It takes "
-        f"{ELIGIBLE_MESSAGES} messages, {ELIGIBLE_TOKENS:,} tokens or {ELIGIBLE_SHARE:.0%} of the window. "
-        "Pass --force to try anyway."
+        f"{ELIGIBLE_MESSAGES} messages, {ELIGIBLE_TOKENS:,} tokens or {ELIGIBLE_SHARE:.0%} of the window."
     )
 
 
@@ -56,15 +59,16 @@ class Room:
     """A window or a budget is known."""
     limit: int | None
     """The whole context afterwards, as the gauge will count it, may not exceed this."""
+    tokenizer: Tokenizer
 
 
 def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     view = without_thinking(context.view)
     ratio = gauge.calibration(context)
-    parts = sizes.prompt_sizes(context.prompt)
-    parts["pins"] = sizes.total(entry for entry in view if is_pin(entry.item))
+    parts = sizes.prompt_sizes(context.prompt, context.tokenizer)
+    parts["pins"] = sizes.total((entry for entry in view if is_pin(entry.item)), context.tokenizer)
     fixed = sum(parts.values())
-    now = sizes.total(entry for entry in view if not is_pin(entry.item))
+    now = sizes.total((entry for entry in view if not is_pin(entry.item)), context.tokenizer)
     if short := context.by_request and now < _SHORT:
         now = _SHORT
 
@@ -75,7 +79,7 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     limit = min(limits, default=None)
     most = max(now, _SMALL) if limit is None else int((limit - 1) / ratio) - fixed
     if most < _LEAST_BRIEFING:
-        raise CannotShrink(_in_the_way(parts, ratio, budget if limit == budget else None, trigger))
+        raise _in_the_way(parts, ratio, budget if limit == budget else None, trigger)
 
     if use_model:
         summary = min(SUMMARY_TOKENS, most * (0.3 if budget is None else 0.45))
@@ -88,18 +92,22 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     tail = 0.4 * aim if use_model else max(0.25 * aim, min(aim - 12_000, 0.75 * aim))
     if short:
         work = (entry for entry in view if not (is_pin(entry.item) or is_request(entry.item)))
-        tail = min(tail, sizes.total(work) // 2)
-    return Room(view, now, short, most, int(aim), int(tail), int(summary), limit is not None, limit)
+        tail = min(tail, sizes.total(work, context.tokenizer) // 2)
+    return Room(
+        view, now, short, most, int(aim), int(tail), int(summary), limit is not None, limit, context.tokenizer
+    )
 
 
-def _in_the_way(parts: dict[str, int], ratio: float, budget: int | None, trigger: int | None) -> str:
+def _in_the_way(parts: dict[str, int], ratio: float, budget: int | None, trigger: int | None) -> CannotShrink:
     taken = [f"{name.replace('_', ' ')} {round(size * ratio):,}" for name, size in parts.items() if size]
     if budget is not None:
         least = round((sum(parts.values()) + _LEAST_BRIEFING + 2) * ratio) + 1
         cause = f" These tokens cannot shrink: {', '.join(taken)}." if taken else ""
-        return f"A budget of {budget:,} tokens is too small.{cause} Give at least {least:,}."
-    return (
+        return CannotShrink(
+            f"A budget of {budget:,} tokens is too small.{cause}", f"Give at least {least:,}."
+        )
+    return CannotShrink(
         f"The context cannot get under its trigger of {trigger:,} tokens, because these cannot shrink: "
-        f"{', '.join(taken) or 'the briefing itself'}. Shorten them, raise compaction_threshold, lower "
-        "max_tokens or use a model with a larger window."
+        f"{', '.join(taken) or 'the briefing itself'}.",
+        "Shorten them, raise compaction_threshold, lower max_tokens or use a model with a larger window.",
     )

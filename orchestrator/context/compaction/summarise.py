@@ -46,8 +46,8 @@ def plan(context: Context, *, reason: str, instructions: str = "", budget: int |
         chunk_tokens = min(chunk_tokens, int((window - max_tokens) / margin) - framing)
     if chunk_tokens < _LEAST_CHUNK:
         raise CannotShrink(
-            f"The summariser's window of {window:,} tokens has no room beside its instructions. "
-            "Choose another compaction_model, or compact with --no-model."
+            f"The summariser's window of {window:,} tokens has no room beside its instructions.",
+            "Choose another compaction_model, or compact without a model.",
         )
     return Plan(
         reason=reason,

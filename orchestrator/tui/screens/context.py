@@ -10,6 +10,7 @@ from textual.widgets import Static
 
 from orchestrator.context.gauge import measure
 from orchestrator.queries.archive import Archive, Info
+from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.tui import words
 from orchestrator.tui.overview import family
 from orchestrator.tui.screens.dialog import Dialog, Frame
@@ -36,7 +37,7 @@ def _choice(depth: int, info: Info) -> Choice:
 
 def _breakdown(archive: Archive, session: str) -> Iterator[Content]:
     state = archive.state(session)
-    gauge = measure(state.context(), state.compaction is not None)
+    gauge = measure(state.context(TOKENIZER), state.compaction is not None)
     whole, style = gauge.window or gauge.tokens or 1, words.GAUGE_STYLES.get(gauge.state, "")
     for name, size in (*gauge.categories.items(), ("total", gauge.tokens)):
         last = name == "total"

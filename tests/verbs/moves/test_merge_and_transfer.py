@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.context.gauge import total
+from orchestrator.context.sizes import total
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Entry
+from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs import forks, moves, sessions
 from tests.fake_model import FakeModel, say, use
@@ -77,7 +78,7 @@ def test_cleaning_works_across_both_blocks_and_a_preview_gives_the_true_sizes(se
     done = segue.json("merge", source, target, "--clean")
     assert [done[key] for key in SIZES] == [preview[key] for key in SIZES]
     merged = state(segue, done["session"])
-    assert total(merged.view) == done["tokens_after"] < 0.7 * done["tokens_before"]
+    assert total(merged.view, TOKENIZER) == done["tokens_after"] < 0.7 * done["tokens_before"]
     assert [sum("fact399" in e.item.text for e in each) for each in (merged.view, merged.history)] == [1, 2]
 
 
@@ -89,7 +90,7 @@ def test_a_large_merge_warns_and_is_compacted_to_fit(segue, tmp_path):
         done = moves.merge(segue.connection(), source, target)
         assert done.tokens_before > 100_000 and "large merge" in done.warnings[0]
         assert done.compacted and done.tokens_after == preview.tokens_after < 24_000
-        assert total(state(segue, done.session).view) == done.tokens_after
+        assert total(state(segue, done.session).view, TOKENIZER) == done.tokens_after
         send(segue, done.session, "Go on.")
     assert len(model.requests) == 1 and "Never touch migrations/." in model.requests[0].text
 
@@ -120,7 +121,7 @@ def test_a_transfer_to_a_busy_session_waits_for_its_safe_point(segue, tmp_path):
 def test_a_full_target_makes_room_in_a_way_that_can_be_undone(segue, tmp_path, model):
     target = imported(segue, busy_log(30), agent_file(tmp_path, model, window=32_000))
     done = moves.transfer_to_session(segue.connection(), imported(segue, busy_log(60)), target, clean=False)
-    assert done.compacted and total(state(segue, target).view) < 24_000
+    assert done.compacted and total(state(segue, target).view, TOKENIZER) < 24_000
     segue("compact", target, "--undo")
     assert sum(line.startswith("result: w0x0") for line in view(segue, target)) == 1
 
@@ -133,7 +134,7 @@ def test_a_transfer_is_cleaned_unless_verbatim_and_keeps_to_its_budget(segue, tm
 
     verbatim, cleaned, small = transfer(clean=False), transfer(), transfer(budget=1500)
     assert verbatim.tokens_before == verbatim.tokens_after > 2 * cleaned.tokens_after
-    assert total(state(segue, small.session).view[1:]) == small.tokens_after <= 1500
+    assert total(state(segue, small.session).view[1:], TOKENIZER) == small.tokens_after <= 1500
     assert transfer(budget=1500, dry_run=True).tokens_after == small.tokens_after
     open_tabs = tabs(segue)
     assert "too small" in segue("transfer", source, "--to", file, "--budget", 5, code=2).stderr
@@ -203,5 +204,5 @@ def test_a_native_session_keeps_to_its_budget_and_promises_no_recall(segue, form
     items = live_items(open_transcript(Path(done.path)))
     assert done.compacted and done.tokens_after <= 2000
     # Reading it back frames each prompt a second time.
-    assert abs(total(Entry("", item) for item in items) - done.tokens_after) < 100
+    assert abs(total((Entry("", item) for item in items), TOKENIZER) - done.tokens_after) < 100
     assert not any("recall" in item.text for item in items)
