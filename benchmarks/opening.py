@@ -21,9 +21,9 @@ from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.session import events as e
 from orchestrator.system.home import database
 from orchestrator.tabs import workspace as tabs
+from orchestrator.transport.local import Local
 from orchestrator.transport.wire import EngineFiles
 from orchestrator.tui.app import SegueApp
-from orchestrator.verbs.connection import Connection
 
 _EMPTY, _SHORT, _LONG = "0" * 12, "a" * 12, "b" * 12
 _ANSWER = "## Step {}\n\nThe test passes with `round(total, 2)`.\n\n- One cause\n- One **fix**\n"
@@ -62,7 +62,7 @@ def _write(home: Path, sizes: dict[str, int]) -> None:
 
 
 async def _trials(home: Path, sizes: dict[str, int], trials: int) -> dict[str, list[float]]:
-    app = SegueApp(Connection(home, {}), _EMPTY)
+    app = SegueApp(Local(home, {}).connection, _EMPTY)
     workspace = app.workspace
 
     async def shown(session: str) -> float:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from orchestrator.verbs.connection import Connection
+from orchestrator.transport.local import Local
 
 COMMAND = str(Path(sys.executable).with_name("segue"))
 KEY_NAME, KEY = "TEST_MODEL_KEY", "dummy-key"
@@ -112,7 +112,10 @@ class Segue:
 
     def connection(self):
         """For setting a scene faster than commands can."""
-        return Connection(self.home, self.env)
+        return Local(self.home, self.env).connection
+
+    def call(self, verb, observer=None):
+        return Local(self.home, self.env).call(verb, observer)
 
     def events(self, session):
         return [stored.type for stored in self.connection().archive.reader.events(session)]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -14,9 +14,10 @@ from orchestrator.system.home import find_home
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
-    from orchestrator.transport.local import Local
     from orchestrator.verbs.connection import Connection
+    from orchestrator.verbs.verb import Observer, Transport, Update, Verb
 
+R = TypeVar("R")
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
 AgentFile = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -45,18 +46,28 @@ def archive() -> Archive:
     return Archive(find_home())
 
 
-def transport() -> "Local":
+def transport() -> "Transport":
     from orchestrator.transport.local import Local
 
     return Local()
 
 
-def connect() -> "Connection":
-    from orchestrator.verbs.connection import Connection
+def call(verb: "Verb[R]", observer: "Observer | None" = None) -> R:
+    """Carries out a verb, and prints its notices."""
+    return transport().call(verb, observer or show_notices)
 
-    connection = Connection()
-    connection.warn = lambda problem: note(problem, "yellow")
-    return connection
+
+def show_notices(update: "Update") -> None:
+    from orchestrator.verbs.verb import Notice
+
+    if isinstance(update, Notice):
+        note(update.text, "yellow")
+
+
+def connect() -> "Connection":
+    from orchestrator.transport.local import Local
+
+    return Local().connection.observed_by(show_notices)
 
 
 def text_or_input(text: str) -> str:
@@ -72,7 +83,9 @@ def text_or_input(text: str) -> str:
         raise BadInput("Standard input is not UTF-8 text. Convert it first.") from None
 
 
-def read_team(connection: "Connection", file: Path, models: Sequence[str] | None = None) -> "Team":
+def read_team(
+    connection: "Connection | Transport", file: Path, models: Sequence[str] | None = None
+) -> "Team":
     from orchestrator.config.load import load_checked
 
     checked = load_checked(file, env=connection.env, models=models or ())

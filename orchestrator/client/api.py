@@ -8,9 +8,9 @@ from orchestrator.config.load import load_team
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.requests import request_body
 from orchestrator.session.commands import Compact, Pin
+from orchestrator.transport.local import Local
 from orchestrator.verbs import compaction, forks, sessions
 from orchestrator.verbs.compaction import Compacted
-from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.follow import Result
 
 
@@ -25,7 +25,7 @@ class Client:
         self, home: str | os.PathLike[str] | None = None, *, env: Mapping[str, str] | None = None
     ) -> None:
         """`home` defaults to SEGUE_HOME, and `env`, which holds the keys and goes to tools, to our own."""
-        self._connection = Connection(home, env)
+        self._connection = Local(home, env).connection
         self._resolve: Callable[[str], str] = self._connection.archive.resolve
 
     def run(

@@ -4,8 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import TypeVar
 
+from orchestrator.queries.archive import Archive
+from orchestrator.system.home import find_home
+from orchestrator.transport.link import Link
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.verb import Verb
+from orchestrator.verbs.verb import Observer, Verb
 
 R = TypeVar("R")
 
@@ -14,7 +17,9 @@ class Local:
     def __init__(
         self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None
     ) -> None:
-        self._connection = Connection(home, env)
+        found = find_home(home)
+        self.env: Mapping[str, str] = dict(os.environ if env is None else env)
+        self.connection = Connection(found, self.env, Archive(found), Link(found))
 
-    def call(self, verb: Verb[R]) -> R:
-        return verb.handle(self._connection)
+    def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
+        return verb.handle(self.connection.observed_by(observer))

@@ -1,19 +1,19 @@
 """Sending commands to the engine, and waiting for what they do."""
 
-import os
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from eventstore.records import Envelope
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
-from orchestrator.system.home import find_home
 from orchestrator.transport.link import Link, Watch
 from orchestrator.transport.wire import Delta
+from orchestrator.verbs.verb import Notice, Observer, Update
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -29,15 +29,22 @@ def envelope(catalogue: Catalogue[R], stream: str, command: R) -> Envelope:
     return catalogue.envelope(secrets.token_hex(12), stream, command)
 
 
+@dataclass(frozen=True)
 class Connection:
-    def __init__(
-        self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None
-    ) -> None:
-        self.home: Path = find_home(home)
-        self.env: Mapping[str, str] = dict(os.environ if env is None else env)
-        self.archive, self.link = Archive(self.home), Link(self.home)
-        self.warn: Callable[[str], None] = lambda _: None
-        """Hears why a wait makes no progress, as when the disk is full."""
+    """What a verb's handler works with, for the length of one call."""
+
+    home: Path
+    env: Mapping[str, str] = field(repr=False)
+    archive: Archive
+    link: Link
+    observer: Observer | None = None
+
+    def observed_by(self, observer: Observer | None) -> Self:
+        return replace(self, observer=observer)
+
+    def tell(self, update: Update) -> None:
+        if self.observer:
+            self.observer(update)
 
     def env_for(self, session: str) -> Mapping[str, str] | None:
         """This environment, unless it would take its key away from a session that others started."""
@@ -87,7 +94,7 @@ class Connection:
         checked, problem = time.monotonic() - _CHECK_ENGINE, None
         while (found := look()) is None:
             if watch.problem != problem and (problem := watch.problem):
-                self.warn(problem)
+                self.tell(Notice(text=problem))
             if time.monotonic() - checked >= _CHECK_ENGINE:
                 self._keep_going(stream)
                 checked = time.monotonic()

@@ -1,8 +1,9 @@
-"""What a verb is: a request that knows how to carry itself out, and its reply.
+"""What a verb is: a request that knows how to carry itself out, its reply, and its updates on the way.
 
-Both are plain data that survive JSON, so the same verb runs in the caller or behind a server.
+All are plain data that survive JSON, so the same verb runs in the caller or behind a server.
 """
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 if TYPE_CHECKING:
     from orchestrator.verbs.connection import Connection
 
+R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 Access = Literal["read", "steer", "admin", "local"]
@@ -31,5 +33,34 @@ class Request(Data):
     access: ClassVar[Access] = "admin"
 
 
+class SessionRequest(Request):
+    session: str
+    """An id, a unique id prefix or a title."""
+
+
+class Update(Data):
+    """News for whoever waits for a verb. An observer passes over the kinds that it does not know."""
+
+
+class Notice(Update):
+    """Something that the user should know, such as why a wait makes no progress."""
+
+    text: str
+
+
+Observer = Callable[[Update], None]
+
+
 class Verb(Protocol[R_co]):
     def handle(self, connection: "Connection") -> R_co: ...
+
+
+class Transport(Protocol):
+    """All that a front end holds. Threads may share one."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The caller's environment, with which it reads agent files."""
+
+    def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
+        """The observer is called on this thread, and ends the call by raising."""

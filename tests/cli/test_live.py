@@ -7,7 +7,7 @@ from orchestrator.cli.live import Printer, conclude
 from orchestrator.model.items import ModelFacts, Prompt, Result
 from orchestrator.model.team import Model
 from orchestrator.session.events import PromptFrozen, ToolFinished
-from orchestrator.verbs.connection import Connection
+from orchestrator.transport.local import Local
 from orchestrator.verbs.follow import Update, standing
 
 
@@ -35,7 +35,7 @@ def test_bad_settings_do_not_cost_a_finished_turn_its_result(world, capsys):
     world.serve(["Hello."])
     session = world.run()
     (world.home / "settings.toml").write_text("yelow = 0.5")
-    connection = Connection(world.home, world.env)
+    connection = Local(world.home, world.env).connection
     with pytest.raises(typer.Exit) as ended:
         conclude(connection, standing(connection.archive, session), as_json=True)
     printed = capsys.readouterr()

@@ -26,16 +26,16 @@ def demo(as_json: o.Json = False) -> None:
     from orchestrator.cli.demo.server import serving
     from orchestrator.queries.requests import rebuild, recorded
     from orchestrator.queries.verify import verify
-    from orchestrator.verbs.connection import Connection
+    from orchestrator.transport.local import Local
 
     tell, script = note if as_json else say, Script()
     tell(
         "The model in this demo is scripted. The engine, the tools, the files and the log are real.", "yellow"
     )
     with serving(script) as server:
-        connection = Connection(
+        connection = Local(
             env={**os.environ, "SEGUE_DEMO_URL": server.url, "SEGUE_DEMO_KEY": server.key}
-        )
+        ).connection
         tell("\n1. Start the engine: a private Ray on this machine", "bold")
         connection.link.up()
         tell(

@@ -8,9 +8,9 @@ import pytest
 from eventstore.records import Stored
 from orchestrator.model.errors import BadInput
 from orchestrator.session import events as e
+from orchestrator.transport.local import Local
 from orchestrator.verbs import bundle_file, exports, forks, sessions
 from orchestrator.verbs.bundle_file import Bundle
-from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.imports import import_file
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, eventually
@@ -136,5 +136,5 @@ def test_a_bad_bundle_is_refused_before_anything_is_written(tmp_path, monkeypatc
     monkeypatch.setattr(bundle_file, "MAX_BYTES", 2**20)
     (tmp_path / "b").write_bytes(content if isinstance(content, bytes) else bundle_file.encode(content))
     with pytest.raises(BadInput, match=message):
-        import_file(Connection(tmp_path / "state", {}), tmp_path / "b")
+        import_file(Local(tmp_path / "state", {}).connection, tmp_path / "b")
     assert not (tmp_path / "state").exists()
