@@ -10,7 +10,8 @@ from orchestrator.config.models import Models, read_threshold
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.rules import read_permissions
 from orchestrator.config.slash import COMMAND_PLACEHOLDER
-from orchestrator.config.toolsets import Fields, read_toolsets
+from orchestrator.config.toolset_types import Fields
+from orchestrator.config.toolsets import read_toolsets
 from orchestrator.config.values import Section, Value, json_text
 from orchestrator.model.team import Agent, Hook, HookEvent, OutputSchema, Permissions, SlashCommand
 

@@ -54,46 +54,12 @@ API_TYPES: dict[str, Api] = {"openai_chatcompletions": "chat", "openai_responses
 
 KEY_NAMES = frozenset(built_in.token_key for built_in in BUILT_IN.values() if built_in.token_key)
 
-_FOLDERS = ("path", "paths")
-
-# Each toolset's tools, with the arguments that a rule may name (None: not checked). The tools themselves are
-# too slow to import for reading a file, so a test holds the two together.
-TOOLS: dict[str, dict[str, tuple[str, ...] | None]] = {
-    "filesystem": {
-        "read_file": ("path", "line", "limit"),
-        "read_multiple_files": _FOLDERS,
-        "list_directory": ("path",),
-        "directory_tree": ("path", "max_depth"),
-        "search_files_content": ("path", "query", "is_regex", "excludePatterns"),
-        "write_file": ("path", "content"),
-        "edit_file": ("path", "edits"),
-        "create_directory": _FOLDERS,
-        "remove_directory": _FOLDERS,
-    },
-    "shell": {
-        "shell": ("cmd", "cwd", "timeout"),
-        "run_background_job": ("cmd", "cwd"),
-        **dict.fromkeys(("list_background_jobs", "view_background_job", "stop_background_job")),
-    },
-    "think": {"think": None},
-    "todo": dict.fromkeys(("create_todo", "create_todos", "update_todos", "list_todos")),
-    "memory": dict.fromkeys(
-        ("add_memory", "get_memories", "search_memories", "update_memory", "delete_memory")
+CORE_TOOLSETS = {
+    "user_prompt": ("user_prompt",),
+    "background_agents": (
+        *("run_background_agent", "list_background_agents", "view_background_agent"),
+        *("stop_background_agent", "wait_background_agents"),
     ),
-    "fetch": {"fetch": ("url", "urls", "format", "timeout")},
-    "user_prompt": {"user_prompt": None},
-    "background_agents": dict.fromkeys(
-        (
-            "run_background_agent",
-            "list_background_agents",
-            "view_background_agent",
-            "stop_background_agent",
-            "wait_background_agents",
-        )
-    ),
-    "": dict.fromkeys(("transfer_task", "handoff", "recall", "search_tool", "add_tool")),
 }
-
-CORE_TOOLSETS = ("background_agents", "user_prompt")
-CORE_TOOLS = frozenset(["transfer_task", "handoff", "recall", *(n for k in CORE_TOOLSETS for n in TOOLS[k])])
+CORE_TOOLS = frozenset(["transfer_task", "handoff", "recall"]).union(*CORE_TOOLSETS.values())
 """The runner offers and runs these itself, so no toolset may take their names."""

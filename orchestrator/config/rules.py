@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from orchestrator.config.catalog import CORE_TOOLS, TOOLS
+from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.problems import nearest, quoted, suggest
+from orchestrator.config.toolset_types import OWN, preview
 from orchestrator.config.values import Section, Value
-from orchestrator.model.team import Agent, Permissions
+from orchestrator.model.team import Agent, Permissions, Toolset
+from orchestrator.model.tools import Tool
 
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")
 _ELSEWHERE = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
-_ARGUMENTS = {tool: arguments for tools in TOOLS.values() for tool, arguments in tools.items()}
 
 
 def read_permissions(value: Value) -> Permissions:
@@ -38,8 +39,7 @@ def _read_rules(value: Value) -> tuple[str, ...]:
 class ToolNames:
     """The tools that a team's rules and hooks can mean."""
 
-    known: Mapping[str, tuple[str, ...] | None]
-    """Each tool's arguments, or None where they are not checked."""
+    toolsets: tuple[Toolset, ...]
     servers: tuple[str, ...]
     """The names of the MCP toolsets, with "" for one that has none."""
     external: bool
@@ -47,15 +47,26 @@ class ToolNames:
     @property
     def complete(self) -> bool:
         """False if an MCP server or an external agent adds names that are known only once it runs."""
-        return not self.servers and not self.external
+        return not self.external and not self._late
 
     @staticmethod
     def of(agents: Mapping[str, Agent]) -> "ToolNames":
         toolsets = [toolset for agent in agents.values() for toolset in agent.toolsets]
-        scripts = {script.name: None for toolset in toolsets for script in toolset.scripts}
         external = any(choice.model.api == "acp" for agent in agents.values() for choice in agent.choices)
         servers = {(toolset.name or "").lower(): None for toolset in toolsets if toolset.type == "mcp"}
-        return ToolNames(_ARGUMENTS | scripts, tuple(servers), external)
+        return ToolNames(tuple(t for t in toolsets if t.type not in CORE_TOOLSETS), tuple(servers), external)
+
+    @cached_property
+    def _late(self) -> bool:
+        return any(preview(toolset).load for toolset in self.toolsets)
+
+    @cached_property
+    def known(self) -> dict[str, tuple[str, ...] | None]:
+        """Each tool's arguments, or None where they are not checked."""
+        given = {tool.name: None for toolset in self.toolsets for tool in preview(toolset).tools}
+        own = {tool.name: _arguments(tool) for kind in OWN for tool in preview(Toolset(type=kind)).tools}
+        scripts = {script.name: None for toolset in self.toolsets for script in toolset.scripts}
+        return dict.fromkeys([*sorted(CORE_TOOLS), "search_tool", "add_tool"]) | given | own | scripts
 
     @cached_property
     def _spelling(self) -> dict[str, str]:
@@ -96,9 +107,23 @@ class ToolNames:
             return
         report = at.error if self.complete and restricts else at.warn
         close = None if self.external else _ELSEWHERE.get(tool.lower())
-        if tool.lower() in TOOLS and tool.lower() not in self.known:
-            report(f"{quoted(tool)} is a toolset. Name its tools: {', '.join(TOOLS[tool.lower()])}.")
+        if tool.lower() not in self.known and (names := _tools_of(tool.lower())):
+            report(f"{quoted(tool)} is a toolset. Name its tools: {', '.join(names)}.")
         elif close := close or nearest(tool, self.known, cutoff=0.8 if self.complete else 0.88):
             report(f"there is no built-in tool {quoted(tool)}. Did you mean {quoted(close)}?")
         elif self.complete:
             at.warn(f"has no effect for {quoted(tool)}: this team has no such tool. Check the name.")
+
+
+def _arguments(tool: Tool) -> tuple[str, ...] | None:
+    names = tuple(tool.parameters["properties"])
+    # A rule on `path` or `url` also covers `paths` or `urls`.
+    return (
+        None if tool.free is True else (*names, *{n[:-1] for n in names if n in ("paths", "urls")} - {*names})
+    )
+
+
+def _tools_of(kind: str) -> tuple[str, ...]:
+    if kind in OWN:
+        return tuple(tool.name for tool in preview(Toolset(type=kind)).tools)
+    return CORE_TOOLSETS.get(kind, ())

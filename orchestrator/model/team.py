@@ -109,6 +109,8 @@ class Toolset(Record):
     url: str | None = None
     transport: Literal["streamable", "sse"] = "streamable"
     headers: dict[str, str] = {}
+    options_json: str = "{}"
+    """The settings of a type that another package adds."""
 
 
 class Permissions(Record):

@@ -1,12 +1,15 @@
 """What the runner asks of tools, and what it gives them."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.model.items import ToolDef
 from orchestrator.model.record import Record
+
+Arguments = dict[str, Any]
+Schema = dict[str, Any]
 
 
 class Note(Record):
@@ -61,3 +64,52 @@ class Verdict:
     reason: str = ""
     arguments: str | None = None
     """Arguments that a hook put in place of the model's."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Schema
+    run: Callable[[Arguments], Awaitable[Output]]
+    writes: bool = True
+    """May change files, by itself or through a process."""
+    targets: Callable[[Arguments], list[Path]] | None = None
+    """The files that a call writes, where its arguments say."""
+    free: bool | Callable[[Arguments], bool] = False
+    """Runs without approval unless a rule says otherwise."""
+    parallel: bool = False
+    repeatable: bool = False
+    aliases: tuple[str, ...] = ()
+    """Other names by which rules and hooks know it."""
+    related: tuple[str, ...] = ()
+    """Tools whose restrictions hold for this one too."""
+    remote_name: str | None = None
+    """Its name on the server that runs it and checks its arguments."""
+    deferred: bool = False
+
+
+@dataclass(frozen=True)
+class Kit:
+    """The tools of one toolset, and what the model is told about them."""
+
+    tools: tuple[Tool, ...] = ()
+    instructions: str = ""
+    load: Callable[[], Awaitable["Kit"]] | None = None
+    """Fetches the tools, where only a server can name them."""
+    live: Callable[[], bool] = bool
+    """Whether work is going on that `close` would end."""
+    close: Callable[[], Awaitable[None]] | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a toolset is given to work with."""
+
+    place: Place
+    readable: Callable[[str], bool] = bool
+    """Whether the rules let a search show what is in a file."""
+    fetchable: Callable[[str], bool] = bool
+    """Whether the rules let a redirect lead to a URL."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """What one agent's toolsets have in common, such as its background jobs."""

@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
-from orchestrator.model.tools import Output
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, fields, string
+from orchestrator.model.tools import Arguments, Kit, Output, Tool
+from orchestrator.tools.tool import ToolError, fields, string
 
 RESULT_LIMIT = 20
 _SUMMARY = 200
@@ -41,6 +41,7 @@ def kit(every_tool: Callable[[], Awaitable[Mapping[str, Tool]]]) -> Kit:
             "Find tools that are not loaded yet.",
             fields(["query"], query=string("Words for what the tool should do")),
             search,
+            writes=False,
             free=True,
             parallel=True,
             repeatable=True,
@@ -50,6 +51,7 @@ def kit(every_tool: Callable[[], Awaitable[Mapping[str, Tool]]]) -> Kit:
             "Load a tool that search_tool found.",
             fields(name=string("Its name")),
             add,
+            writes=False,
             free=True,
             parallel=True,
             repeatable=True,

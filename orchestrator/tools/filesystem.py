@@ -8,12 +8,14 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Output, Place
-from orchestrator.system.process import run_command
-from orchestrator.tools import directories, files
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.values import Section, Value
+from orchestrator.model.team import PostEdit, Toolset
+from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
+from orchestrator.system.process import shell_argv
+from orchestrator.tools import directories, files, launch
 from orchestrator.tools.permissions import expand_home
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, fields, string, strings
+from orchestrator.tools.tool import ToolError, bound, fields, string, strings
 
 PATHS_LIMIT = 100
 POST_EDIT_SECONDS = 60
@@ -29,9 +31,23 @@ _COUNT = {"type": "integer", "minimum": 1}
 _EDIT = fields(oldText=string("Text that occurs exactly once"), newText=string("Its replacement"))
 
 
-def kit(toolset: Toolset, place: Place, readable: Callable[[str], bool]) -> Kit:
-    """`readable` says whether the rules let a search show what is in a file."""
-    disk = _Disk(toolset, place, readable)
+def _read_post_edit(value: Value) -> PostEdit:
+    with value.section() as keys:
+        keys["path"].literal()
+        return PostEdit(
+            path=keys["path"].required('a pattern, such as "*.py"'), cmd=keys["cmd"].required("a command")
+        )
+
+
+def read(keys: Section, source: Source) -> Fields:
+    return {
+        "post_edit": [_read_post_edit(item) for item in keys["post_edit"].items()],
+        "ignore_vcs": keys["ignore_vcs"].flag(True),
+    }
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    disk = _Disk(toolset, site.place, site.readable)
     reading = (
         Tool(
             "read_file",
@@ -78,19 +94,23 @@ def kit(toolset: Toolset, place: Place, readable: Callable[[str], bool]) -> Kit:
             "Create or replace a file, and any directories that it needs.",
             fields(path=_PATH, content=string("The whole text")),
             disk.write,
+            targets=disk.targets,
         ),
         Tool(
             "edit_file",
             "Replace pieces of a file, in order. If one edit fails, none is made.",
             fields(path=_PATH, edits={"type": "array", "items": _EDIT}),
             disk.edit,
+            targets=disk.targets,
         ),
         Tool(
             "create_directory", "Create a directory and its parents.", folders, disk.create, repeatable=True
         ),
         Tool("remove_directory", "Remove an empty directory.", folders, disk.remove),
     )
-    harmless = [replace(tool, free=disk.inside, parallel=True, repeatable=True) for tool in reading]
+    harmless = [
+        replace(tool, writes=False, free=disk.inside, parallel=True, repeatable=True) for tool in reading
+    ]
     return Kit((*harmless, *changing), _INSTRUCTIONS)
 
 
@@ -118,6 +138,9 @@ class _Disk:
 
     def _path(self, arguments: Arguments) -> Path:
         return locate(arguments.get("path", "."), self.place)
+
+    def targets(self, arguments: Arguments) -> list[Path]:
+        return [self._path(arguments)]
 
     def inside(self, arguments: Arguments) -> bool:
         paths = _paths(arguments) if "paths" in arguments else [arguments.get("path", ".")]
@@ -191,7 +214,7 @@ class _Disk:
             env["path"] = env["file"] = str(path)
             # Agent files write a bare $path, which must stay one word whatever the file is called.
             command = f"IFS=; set -f; {command}"
-            ran = await run_command(command, cwd=self.place.cwd, env=env, timeout=POST_EDIT_SECONDS)
+            ran = await launch.run(self.place, shell_argv(command), env=env, timeout=POST_EDIT_SECONDS)
             if ran.status:
                 how = "timed out" if ran.timed_out else f"failed with exit status {ran.status}"
                 return Output(

@@ -2,20 +2,18 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import expand_prose
+from orchestrator.config.toolset_types import toolset_type
+from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolDef
-from orchestrator.model.team import Agent, Toolset
-from orchestrator.model.tools import Offer, Place
-from orchestrator.tools import deferred, fetch, filesystem, memory, script, shell, think, todo
-from orchestrator.tools.tool import Kit, Tool, ToolError, string
-
-if TYPE_CHECKING:
-    from orchestrator.tools.mcp_server import Server
+from orchestrator.model.team import Agent
+from orchestrator.model.tools import Kit, Offer, Site, Tool
+from orchestrator.tools import deferred
+from orchestrator.tools.tool import string
 
 _PURPOSE = string("What this call is for, in a few words that the user will see")
 
@@ -23,43 +21,22 @@ _PURPOSE = string("What this call is for, in a few words that the user will see"
 class Inventory:
     """Built-in tools are there at once. MCP servers start only when a name or the offer needs them."""
 
-    def __init__(
-        self, agent: Agent, place: Place, readable: Callable[[str], bool], fetchable: Callable[[str], bool]
-    ) -> None:
-        self._agent, self._place, self._readable, self._fetchable = agent, place, readable, fetchable
+    def __init__(self, agent: Agent, site: Site) -> None:
+        self._agent, self._place = agent, site.place
         self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in CORE_TOOLSETS]
-        self._jobs: dict[str, shell.Job] = {}
-        self._servers: dict[int, Server] = {}
-        self._kits = {i: self._built_in(t) for i, t in enumerate(self._toolsets) if t.type != "mcp"}
+        self._made = [toolset_type(toolset.type).kit(toolset, site) for toolset in self._toolsets]
+        self._kits = {position: kit for position, kit in enumerate(self._made) if not kit.load}
         self._finder = deferred.kit(self._every_tool) if any(t.defer for t in self._toolsets) else Kit()
         self.failures: dict[int, str] = {}
         """Why a toolset, by its position, could not start."""
         self._index()
-
-    def _built_in(self, toolset: Toolset) -> Kit:
-        match toolset.type:
-            case "filesystem":
-                return filesystem.kit(toolset, self._place, self._readable)
-            case "shell":
-                return shell.kit(toolset, self._place, self._jobs)
-            case "think":
-                return think.kit()
-            case "todo":
-                return todo.kit(toolset, self._place)
-            case "memory":
-                return memory.kit(toolset, self._place)
-            case "fetch":
-                return fetch.kit(toolset, self._fetchable)
-            case "script":
-                return script.kit(toolset, self._place)
-        return Kit()
 
     def _index(self) -> None:
         self.tools = {tool.name: tool for tool in self._finder.tools}
         self._names: dict[int, list[str]] = {}
         self._warnings: list[str] = []
         # Built-in tools come first, so that a name means the same before and after the servers start.
-        for position in sorted(self._kits, key=lambda position: (position in self._servers, position)):
+        for position in sorted(self._kits, key=lambda position: (bool(self._made[position].load), position)):
             toolset, tools = self._toolsets[position], self._kits[position].tools
             label = toolset.name or toolset.type
             listed = toolset.defer if isinstance(toolset.defer, tuple) else ()
@@ -88,16 +65,13 @@ class Inventory:
         return replace(tool, deferred=True) if defer else tool
 
     async def _start(self, *, retry: bool) -> None:
-        missing = [i for i in range(len(self._toolsets)) if i not in self._kits]
-        await asyncio.gather(*(self._start_server(i) for i in missing if retry or i not in self.failures))
+        missing = [(i, kit.load) for i, kit in enumerate(self._made) if kit.load and i not in self._kits]
+        await asyncio.gather(*(self._load(i, load) for i, load in missing if retry or i not in self.failures))
 
-    async def _start_server(self, position: int) -> None:
-        from orchestrator.tools.mcp_server import Server
-
-        server = self._servers.setdefault(position, Server(self._toolsets[position], self._place))
+    async def _load(self, position: int, load: Callable[[], Awaitable[Kit]]) -> None:
         try:
-            self._kits[position] = await server.kit()
-        except ToolError as error:
+            self._kits[position] = await load()
+        except SegueError as error:
             self.failures[position] = str(error)
         else:
             self.failures.pop(position, None)
@@ -140,10 +114,10 @@ class Inventory:
 
     @property
     def live(self) -> bool:
-        return any(job.running for job in self._jobs.values())
+        return any(kit.live() for kit in self._made)
 
     async def close(self) -> None:
-        await asyncio.gather(shell.stop_jobs(self._jobs), *(s.close() for s in self._servers.values()))
+        await asyncio.gather(*(kit.close() for kit in self._made if kit.close))
 
 
 def _among(tool: Tool, names: Collection[str]) -> bool:

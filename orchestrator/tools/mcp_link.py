@@ -19,10 +19,10 @@ from mcp.client.streamable_http import streamable_http_client
 from orchestrator.config.expand import PLACEHOLDER, expand, value_of
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Place
+from orchestrator.model.tools import Arguments, Place
 from orchestrator.system.process import Capture, guarded
 from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
-from orchestrator.tools.tool import Arguments, ToolError, expanded
+from orchestrator.tools.tool import ToolError, expanded
 
 START_SECONDS = 60
 CALL_SECONDS = 120

@@ -1,4 +1,4 @@
-"""The `mcp` toolset: a server's tools under names that models accept, and its results as output."""
+"""An MCP server's tools under names that models accept, and its results as output."""
 
 import base64
 import hashlib
@@ -10,11 +10,10 @@ from urllib.parse import urlsplit
 from mcp import types
 
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Output, Place
+from orchestrator.model.tools import Arguments, Kit, Output, Place, Tool
 from orchestrator.system.process import OUTPUT_LIMIT, Capture
 from orchestrator.tools.files import IMAGE_LIMIT, image_type
 from orchestrator.tools.mcp_link import Link
-from orchestrator.tools.tool import Arguments, Kit, Tool
 
 IMAGE_COUNT_LIMIT = 20
 _NAME_LIMIT = 64
@@ -48,6 +47,7 @@ class Server:
             {"type": "object", "properties": {}}
             | {k: v for k, v in remote.input_schema.items() if v is not None},
             partial(self._call, remote.name),
+            writes=not read_only,
             parallel=read_only,
             aliases=(remote.name, f"mcp:{server}:{remote.name}") if server else (remote.name,),
             remote_name=remote.name,

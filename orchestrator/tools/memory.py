@@ -1,11 +1,14 @@
 """The `memory` toolset."""
 
+import os
 from dataclasses import replace
 
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Output, Place
+from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.notes import Notebook, worded
-from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string
+from orchestrator.tools.tool import fields, string
 
 _INSTRUCTIONS = """\
 Memory: memories last from one session to the next. Look through them before you start. Add lasting facts \
@@ -15,8 +18,13 @@ _ID = string("The memory's id")
 _TEXT = string("One fact, which makes sense on its own")
 
 
-def kit(toolset: Toolset, place: Place) -> Kit:
-    book = Notebook(place, "memory", f"memory:{toolset.path}" if toolset.path else "")
+def read(keys: Section, source: Source) -> Fields:
+    name, file = keys["path"].literal(), source.file
+    return {"path": os.path.normpath(file.parent / os.path.expanduser(name)) if name else str(file)}
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    book = Notebook(site.place, "memory", f"memory:{toolset.path}" if toolset.path else "")
 
     async def add(arguments: Arguments) -> Output:
         note = book.new(arguments["memory"], await book.current())
@@ -51,4 +59,6 @@ def kit(toolset: Toolset, place: Place) -> Kit:
         Tool("update_memory", "Replace the text of a memory.", fields(id=_ID, memory=_TEXT), update),
         Tool("delete_memory", "Forget a memory.", fields(id=_ID), delete),
     )
-    return Kit(tuple(replace(tool, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS)
+    return Kit(
+        tuple(replace(tool, writes=False, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS
+    )

@@ -1,18 +1,60 @@
 """The `script` toolset: fixed commands, whose arguments travel as environment variables."""
 
 import json
+import re
 
 from orchestrator.config.expand import expand
+from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.toolsets import read_variables
+from orchestrator.config.values import Section, Value, json_text
 from orchestrator.model.team import Script, Toolset
-from orchestrator.model.tools import Output, Place
-from orchestrator.system.process import run_command
+from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
+from orchestrator.system.process import shell_argv
+from orchestrator.tools import launch
 from orchestrator.tools.filesystem import locate
 from orchestrator.tools.shell import DEFAULT_SECONDS, report
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, bound, expanded
+from orchestrator.tools.tool import ToolError, bound, expanded
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def kit(toolset: Toolset, place: Place) -> Kit:
-    return Kit(tuple(_tool(script, toolset, place) for script in toolset.scripts))
+def _read_script(name: str, value: Value) -> Script:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+        value.error("not a name that models accept for a tool. Use up to 64 of A-Z, a-z, 0-9, _ and -.")
+    with value.section() as keys:
+        arguments = keys["args"].entries()
+        for argument, schema in arguments.items():
+            if not _VARIABLE.fullmatch(argument):
+                schema.error("cannot name an environment variable. Use only A-Z, a-z, 0-9 and _.")
+            if not schema.is_mapping:
+                schema.error("not a schema. Describe the argument, as in `{type: string}`.")
+        for item in keys["required"].items():
+            if item.name() not in arguments:
+                item.error(f"{quoted(item.name())} is not in `args`. {suggest(item.name(), arguments)}")
+        return Script(
+            name=name,
+            cmd=keys["cmd"].required("the command to run"),
+            description=keys["description"].text(),
+            args_json=json_text({argument: schema.data() for argument, schema in arguments.items()}),
+            required=keys["required"].names(),
+            env=read_variables(keys["env"]),
+            working_dir=keys["working_dir"].template().strip() or None,
+        )
+
+
+def read(keys: Section, source: Source) -> Fields:
+    if not keys["shell"].node.content:
+        keys["shell"].error("missing. Give each script a name and a `cmd`.")
+    return {
+        "scripts": [_read_script(name, value) for name, value in keys["shell"].entries().items()],
+        "env": read_variables(keys["env"]),
+        "timeout": keys["timeout"].timeout(),
+    }
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    return Kit(tuple(_tool(script, toolset, site.place) for script in toolset.scripts))
 
 
 def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
@@ -30,7 +72,9 @@ def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
         for name, value in (defaults | arguments).items():
             env[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         timeout = toolset.timeout or DEFAULT_SECONDS
-        return report(await run_command(command, cwd=cwd, env=env, timeout=timeout), timeout)
+        return report(
+            await launch.run(place, shell_argv(command), cwd=cwd, env=env, timeout=timeout), timeout
+        )
 
     parameters = {"type": "object", "properties": declared, "required": list(script.required)}
     return Tool(script.name, script.description or f"Run the script {script.name}.", parameters, run)

@@ -5,12 +5,16 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.toolsets import read_variables
+from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Output, Place
-from orchestrator.system.process import Child, Finished, run_command, shell_argv
+from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
+from orchestrator.system.process import Child, Finished, shell_argv
+from orchestrator.tools import launch
 from orchestrator.tools.commands import COMMAND_LIMIT
 from orchestrator.tools.filesystem import locate
-from orchestrator.tools.tool import Arguments, Kit, Tool, ToolError, expanded, fields, string
+from orchestrator.tools.tool import ToolError, expanded, fields, string
 
 DEFAULT_SECONDS = 120
 JOB_LIMIT = 32
@@ -39,8 +43,12 @@ class Job:
         return "running" if self.running else f"exit status {self.child.status}"
 
 
-def kit(toolset: Toolset, place: Place, jobs: dict[str, Job]) -> Kit:
-    shell = _Shell(toolset, place, jobs)
+def read(keys: Section, source: Source) -> Fields:
+    return {"env": read_variables(keys["env"]), "timeout": keys["timeout"].timeout()}
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    shell = _Shell(toolset, site.place, site.shared.setdefault("jobs", {}))
     seconds = {"type": "number", "minimum": 0, "description": f"Seconds; by default {shell.seconds:g}"}
     tools = (
         Tool(
@@ -61,6 +69,7 @@ def kit(toolset: Toolset, place: Place, jobs: dict[str, Job]) -> Kit:
             "List the background jobs and their state.",
             fields(),
             shell.list_jobs,
+            writes=False,
             free=True,
             parallel=True,
             repeatable=True,
@@ -70,13 +79,14 @@ def kit(toolset: Toolset, place: Place, jobs: dict[str, Job]) -> Kit:
             "Get a background job's output so far.",
             _JOB,
             shell.view,
+            writes=False,
             free=True,
             parallel=True,
             repeatable=True,
         ),
         Tool("stop_background_job", "Stop a background job.", _JOB, shell.stop, free=True, repeatable=True),
     )
-    return Kit(tools, _INSTRUCTIONS)
+    return Kit(tools, _INSTRUCTIONS, live=shell.live, close=shell.close)
 
 
 def report(ran: Finished, timeout: float) -> Output:
@@ -113,7 +123,9 @@ class _Shell:
     async def run(self, arguments: Arguments) -> Output:
         command, cwd, env = self._prepare(arguments)
         timeout = arguments.get("timeout") or self.seconds
-        return report(await run_command(command, cwd=cwd, env=env, timeout=timeout), timeout)
+        return report(
+            await launch.run(self.place, shell_argv(command), cwd=cwd, env=env, timeout=timeout), timeout
+        )
 
     async def start(self, arguments: Arguments) -> Output:
         command, cwd, env = self._prepare(arguments)
@@ -124,7 +136,7 @@ class _Shell:
             del self.jobs[ended]
         # Not a counter, or after a restart an old id would name a new job.
         key = f"job_{secrets.token_hex(3)}"
-        child = await Child.start(shell_argv(command), cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
+        child = await launch.start(self.place, shell_argv(command), cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
         self.jobs[key] = Job(command, child)
         return Output(f"Started {key}.")
 
@@ -150,7 +162,9 @@ class _Shell:
         await self._job(arguments).child.stop()
         return await self.view(arguments)
 
+    def live(self) -> bool:
+        return any(job.running for job in self.jobs.values())
 
-async def stop_jobs(jobs: dict[str, Job]) -> None:
-    await asyncio.gather(*(job.child.stop() for job in jobs.values()))
-    jobs.clear()
+    async def close(self) -> None:
+        await asyncio.gather(*(job.child.stop() for job in self.jobs.values()))
+        self.jobs.clear()

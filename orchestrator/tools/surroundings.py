@@ -33,11 +33,11 @@ def _text(path: Path) -> str:
     try:
         text = as_text(load(path, PROMPT_FILE_LIMIT))
     except ToolError as error:
-        raise BadInput(f"{error} {remedy}") from None
+        raise BadInput(error.reason, remedy) from None
     except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}. {remedy}") from None
+        raise BadInput(f"{path} cannot be read: {error.strerror}.", remedy) from None
     if "\0" in text:
-        raise BadInput(f"{path} is not a text file. {remedy}")
+        raise BadInput(f"{path} is not a text file.", remedy)
     return text
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Note, Output, Place
+from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools.notes import Notebook
-from orchestrator.tools.tool import Arguments, Kit, Tool, fields, string, strings
+from orchestrator.tools.tool import fields, string, strings
 
 _INSTRUCTIONS = """\
 Todos: for work of several steps, list the steps first, and update each one as you start and finish it. \
@@ -18,8 +20,12 @@ _UPDATE = fields(
 )
 
 
-def kit(toolset: Toolset, place: Place) -> Kit:
-    book = Notebook(place, "todo", f"todo:{place.root}" if toolset.shared else "")
+def read(keys: Section, source: Source) -> Fields:
+    return {"shared": keys["shared"].flag()}
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    book = Notebook(site.place, "todo", f"todo:{site.place.root}" if toolset.shared else "")
 
     async def create_many(arguments: Arguments) -> Output:
         current = await book.current()
@@ -52,7 +58,9 @@ def kit(toolset: Toolset, place: Place) -> Kit:
         Tool("list_todos", "List the todos with their ids and status.", fields(), list_all, parallel=True),
     )
     # A note is committed with its call's result, so a call that a crash cut short left nothing behind.
-    return Kit(tuple(replace(tool, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS)
+    return Kit(
+        tuple(replace(tool, writes=False, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS
+    )
 
 
 def _listing(notes: Iterable[Note]) -> str:

@@ -1,48 +1,17 @@
-"""What a toolset gives the toolbox, and the checking of a call's arguments."""
+"""What toolsets are written with: schemas, errors and placeholders."""
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from orchestrator.config.expand import ENV_PLACEHOLDER, expand, value_of
 from orchestrator.model.errors import SegueError
-from orchestrator.model.tools import Output
-
-Arguments = dict[str, Any]
-Schema = dict[str, Any]
+from orchestrator.model.tools import Arguments, Schema
 
 
 class ToolError(SegueError):
     """Trouble that the model is told about, in words that help it to do better."""
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    parameters: Schema
-    run: Callable[[Arguments], Awaitable[Output]]
-    free: bool | Callable[[Arguments], bool] = False
-    """Runs without approval unless a rule says otherwise."""
-    parallel: bool = False
-    repeatable: bool = False
-    aliases: tuple[str, ...] = ()
-    """Other names by which rules and hooks know it."""
-    related: tuple[str, ...] = ()
-    """Tools whose restrictions hold for this one too."""
-    remote_name: str | None = None
-    """Its name on the MCP server that runs it and checks its arguments."""
-    deferred: bool = False
-
-
-@dataclass(frozen=True)
-class Kit:
-    """The tools of one toolset, and what the model is told about them."""
-
-    tools: tuple[Tool, ...] = ()
-    instructions: str = ""
 
 
 def string(description: str) -> Schema:

@@ -5,16 +5,17 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLS
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
-from orchestrator.model.tools import Offer, Output, Place, Verdict
+from orchestrator.model.tools import Arguments, Offer, Output, Place, Site, Tool, Verdict
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.permissions import decide
-from orchestrator.tools.tool import Arguments, Tool, ToolError, checked, parse_arguments
+from orchestrator.tools.tool import ToolError, checked, parse_arguments
 
 
 class Toolbox:
@@ -22,7 +23,7 @@ class Toolbox:
 
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
-        self._inventory = Inventory(agent, place, self._readable, self._fetchable)
+        self._inventory = Inventory(agent, Site(place, self._readable, self._fetchable))
 
     async def open(self, added: Collection[str] = ()) -> Offer:
         """`added` are the deferred tools that the model has asked for."""
@@ -49,6 +50,18 @@ class Toolbox:
 
     def parallel(self, call: Call) -> bool:
         return (tool := self._inventory.tools.get(call.name)) is not None and tool.parallel
+
+    def writes(self, call: Call) -> bool:
+        """Whether it may change files. A tool whose server has not named it yet may."""
+        tool = self._inventory.tools.get(call.name)
+        return tool.writes if tool else call.name not in CORE_TOOLS
+
+    def targets(self, call: Call) -> list[Path]:
+        """The files that a file tool's call names to write."""
+        tool = self._inventory.tools.get(call.name)
+        with suppress(SegueError, ValueError):
+            return tool.targets(self._arguments(call, tool)) if tool and tool.targets else []
+        return []
 
     async def run(self, call: Call) -> Output:
         if (tool := await self._inventory.find(call.name)) is None:

@@ -2,10 +2,7 @@
 
 import pytest
 
-from orchestrator.config.catalog import CORE_TOOLS, TOOLS
 from orchestrator.model.team import Permissions
-from orchestrator.model.tools import Place
-from orchestrator.tools.inventory import Inventory
 
 MCP = "toolsets: [{type: mcp, ref: 'docker:github'}]"
 
@@ -91,17 +88,3 @@ def test_scripts_count_as_tools(check, solo):
 )
 def test_a_restriction_on_a_toolset_is_never_dropped(refusal, solo, keys, cause):
     assert cause in refusal(solo(f"toolsets: [{{type: filesystem, {keys}}}]"))
-
-
-def test_the_names_that_rules_are_checked_against_are_the_real_tools(check, solo, tmp_path):
-    toolsets = ", ".join(f"{{type: {kind}}}" for kind in TOOLS if kind)
-    agent = check(solo(f"toolsets: [{toolsets}, {{type: think, defer: true}}]")).team.agents["root"]
-    place = Place(session="s", root="s", cwd=tmp_path, env={}, scratch=tmp_path, notes=None)
-    real = Inventory(agent, place, bool, bool).tools
-    listed = {name: arguments for tools in TOOLS.values() for name, arguments in tools.items()}
-    assert listed.keys() == real.keys() | CORE_TOOLS
-    for name, arguments in listed.items():
-        if arguments is not None:
-            offered = real[name].parameters["properties"]
-            # A rule on `path` or `url` also covers `paths` or `urls`.
-            assert set(arguments) == {*offered, *(key[:-1] for key in offered if key in ("paths", "urls"))}
