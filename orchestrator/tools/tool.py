@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from orchestrator.config.expand import ENV_PLACEHOLDER, expand, value_of
@@ -29,7 +30,7 @@ def fields(optional: Collection[str] = (), /, **properties: Schema) -> Schema:
 
 def parse_arguments(text: str) -> Arguments:
     try:
-        arguments = json.loads(text.strip() or "{}")
+        arguments = json.loads(text.strip() or "{}", parse_constant=int)
     except (ValueError, RecursionError) as error:
         raise ToolError(f"The arguments are not valid JSON ({error}). Send one JSON object.") from None
     if not isinstance(arguments, dict):
@@ -37,38 +38,35 @@ def parse_arguments(text: str) -> Arguments:
     return arguments
 
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
+def checked(arguments: Arguments, schema: Schema) -> Arguments:
+    """The arguments without null fields, if they fit the schema."""
+    # Imported at the first call, so that a session without one never pays for it.
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import UnknownType
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    tidied: Arguments = _tidied(arguments, schema)
+    # A script's arguments become variables, so no stray one may pass, whatever its schema says.
+    known = schema.get("properties", {})
+    problems = [f"`{key}` is missing." for key in schema.get("required", ()) if key not in tidied]
+    if problems := problems + [f"`{key}` is not a parameter." for key in tidied if key not in known]:
+        raise ToolError(f"{' '.join(problems)} The parameters are: {', '.join(known) or 'none'}.")
+    # The empty registry fetches no `$ref`. A slip in a hand-written schema stops no call.
+    with suppress(UnknownType, Unresolvable, TypeError, AttributeError, re.error):
+        for error in Draft202012Validator(schema, registry=Registry()).iter_errors(tidied):
+            raise ToolError(f"`{error.json_path.removeprefix('$.')}`: {error.message[-300:]}.")
+    return tidied
 
 
-def checked(value: Any, schema: Schema, where: str = "") -> Any:
-    """The value without null fields, if it fits the few schema keywords that built-in tools use.
-
-    jsonschema would cost every actor its import, and every call more than most tools take.
-    """
-    kind = schema.get("type")
-    if isinstance(kind, str) and kind in _TYPES and type(value) not in _TYPES[kind]:
-        raise ToolError(f"`{where}` must be of type {kind}.")
-    if "enum" in schema and value not in schema["enum"]:
-        raise ToolError(f"`{where}` must be one of: {', '.join(map(str, schema['enum']))}.")
-    if kind in ("integer", "number") and "minimum" in schema and not value >= schema["minimum"]:
-        raise ToolError(f"`{where}` must be at least {schema['minimum']}.")
-    if kind == "array" and isinstance(schema.get("items"), dict):
-        return [checked(item, schema["items"], f"{where}[{index}]") for index, item in enumerate(value)]
-    if kind == "object" and "properties" in schema:
-        known, prefix = schema["properties"], f"{where}." if where else ""
-        given = {key: item for key, item in value.items() if item is not None}
-        problems = [f"`{prefix}{key}` is missing." for key in schema.get("required", ()) if key not in given]
-        problems += [f"`{prefix}{key}` is not a parameter." for key in given if key not in known]
-        if problems:
-            raise ToolError(f"{' '.join(problems)} The parameters are: {', '.join(known) or 'none'}.")
-        return {key: checked(item, known[key], prefix + key) for key, item in given.items()}
+def _tidied(value: Any, schema: Any) -> Any:
+    match value, schema:
+        case float(), {"type": "integer"} if value.is_integer():
+            return int(value)
+        case list(), {"items": items}:
+            return [_tidied(item, items) for item in value]
+        case dict(), {"properties": dict(known)}:
+            return {key: _tidied(item, known.get(key)) for key, item in value.items() if item is not None}
     return value
 
 

@@ -56,8 +56,9 @@ def test_some_tools_of_a_toolset_can_be_deferred(bench):
         ("[" * 100_000, "not valid JSON"),
         ('["touch ran"]', "one JSON object"),
         ('{"command": "touch ran"}', "`cmd` is missing"),
-        ('{"cmd": ["touch ran"]}', "of type string"),
-        ('{"cmd": "touch ran", "timeout": -1}', "at least 0"),
+        ('{"cmd": ["touch ran"]}', "not of type 'string'"),
+        ('{"cmd": "touch ran", "timeout": -1}', "`timeout`: -1 is less than the minimum of 0"),
+        ('{"cmd": "touch ran", "timeout": NaN}', "not valid JSON"),
     ],
     ids=lambda value: value[:20],
 )
