@@ -36,7 +36,9 @@ def _read_script(name: str, value: Value) -> Script:
             name=name,
             cmd=keys["cmd"].required("the command to run"),
             description=keys["description"].text(),
-            args_json=json_text({argument: schema.data() for argument, schema in arguments.items()}),
+            args_json=json_text(
+                {key: schema.data() for key, schema in arguments.items() if schema.is_mapping}
+            ),
             required=keys["required"].names(),
             env=read_variables(keys["env"]),
             working_dir=keys["working_dir"].template().strip() or None,
