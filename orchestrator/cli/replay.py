@@ -101,7 +101,10 @@ def _context(archive: Archive, session: str, at: int | None, as_json: bool) -> N
         items = [{"handle": label} | as_data(item) for label, item in as_seen(state.view)]
         say_json({"session": session, "seq": state.seq, "status": state.status, "items": items})
         return
-    say(f"Session {session} after event {state.seq}: {state.status}, {state.requests} requests made\n", "dim")
+    say(
+        f"Session {session} after event {state.seq}: {state.status}, {state.requests.sent} requests made\n",
+        "dim",
+    )
     print_view(state.context().prompt, state.view)
 
 

@@ -6,7 +6,7 @@ from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Item, Message, Ref, Reply, Result, Usage
 from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
-from orchestrator.session.evolve import unshared
+from orchestrator.session.evolve.conversation import unshared
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
 from orchestrator.transcripts.contract import Conversation, Line, Marker
@@ -140,7 +140,9 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
         updated=max(times, default=state.updated),
         usage=Usage(**{name: sum(getattr(usage, name) for usage in usages) for name in Usage.model_fields}),
         # What another tool spent is not known, which is not to say that it was free.
-        cost_usd=None if state.unpriced or (origin.tools and not state.requests) else state.cost,
+        cost_usd=None
+        if state.spending.unpriced or (origin.tools and not state.requests.sent)
+        else state.spending.cost,
         lines=lines,
         blob=archive.reader.blob,
     )
@@ -157,5 +159,5 @@ def counts(whole: Conversation, state: State) -> dict[str, int]:
         "tool_calls": sum(len(reply.calls) for reply in replies),
         "tool_results": sum(isinstance(each, Result) for each in contents),
         "compactions": sum(isinstance(each, Marker) and each.kind == "compaction" for each in contents),
-        "requests": state.requests,
+        "requests": state.requests.sent,
     }

@@ -159,24 +159,24 @@ def _cause(reader: Reader, session: str, early: int, late: int) -> Cause | None:
     cause, trigger = None, ""
     with gc_paused():
         for stored in reader.events(session, upto=_seq(reader, session, late)):
-            event, view, frozen = decode(stored), state.view, state.frozen
+            event, view, frozen = decode(stored), state.view, state.prompting.frozen
             lineage.apply(state, stored, event)
-            prompt = state.frozen.prompt if state.frozen else None
+            prompt = state.prompting.frozen.prompt if state.prompting.frozen else None
             match event:
                 case e.RequestSent(number=number, job=str()) if number in (early, late):
                     what = f"Request {number} asks for a summary, with a prompt of its own."
                     return Cause(stored.seq, stored.type, what)
                 case e.RequestSent(number=number) if number == early:
                     sent = prompt, list(state.view)
-                case e.SessionChanged() | e.ToolFinished(add_tools=[_, *_]) if state.stale:
+                case e.SessionChanged() | e.ToolFinished(add_tools=[_, *_]) if state.prompting.stale:
                     trigger = f" It follows from event {stored.seq} ({stored.type})."
-            if sent and (state.view is not view or state.frozen is not frozen):
+            if sent and (state.view is not view or state.prompting.frozen is not frozen):
                 if prompt == sent[0] and state.view[: len(sent[1])] == sent[1]:
                     cause = None
-                elif cause is None and state.frozen is not frozen:
+                elif cause is None and state.prompting.frozen is not frozen:
                     cause = Cause(stored.seq, stored.type, f"The prompt changed: {gist(event)}.{trigger}")
                 elif cause is None:
                     cause = Cause(stored.seq, stored.type, gist(event, 300))
-            if state.frozen is not frozen:
+            if state.prompting.frozen is not frozen:
                 trigger = ""
     return cause

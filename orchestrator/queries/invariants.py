@@ -15,8 +15,8 @@ def breach(state: State, event: e.Event) -> str | None:
         return "starts the session a second time" if state.seq else "comes before the session started"
     match event:
         case e.RequestSent():
-            if event.number != state.requests + 1:
-                return f"is request {event.number}, where request {state.requests + 1} was due"
+            if event.number != state.requests.sent + 1:
+                return f"is request {event.number}, where request {state.requests.sent + 1} was due"
             return _unfinished(state) if event.job is None else None
         case e.ReplyReceived() | e.SummaryReceived() | e.RequestFailed():
             return _outcome(state, event)
@@ -30,7 +30,7 @@ def breach(state: State, event: e.Event) -> str | None:
             # Another tool's rewrites are recorded as they happened, whatever they did.
             return _unfinished(state) or (_rewrite(state.view, event.rewrite) if event.key is None else None)
         case e.RewriteUndone():
-            if not state.checkpoints or state.checkpoints[-1].seq != event.seq:
+            if not state.conversation.undo_points or state.conversation.undo_points[-1].seq != event.seq:
                 return f"undoes event {event.seq}, which is not the latest rewrite"
             return _unfinished(state)
         case e.ContextAdopted():
@@ -41,7 +41,7 @@ def breach(state: State, event: e.Event) -> str | None:
 def _unfinished(state: State) -> str | None:
     if state.calls:
         return f"comes inside a round, while tool call {next(iter(state.calls))} has no result"
-    for request in state.open_requests.values():
+    for request in state.requests.open.values():
         if request.job is None:
             return f"comes while request {request.number} has no outcome"
     return None
@@ -52,9 +52,9 @@ def _unknown_call(state: State, call: str) -> str | None:
 
 
 def _outcome(state: State, event: e.ReplyReceived | e.SummaryReceived | e.RequestFailed) -> str | None:
-    request = state.open_requests.get(event.request)
+    request = state.requests.open.get(event.request)
     if request is None:
-        past = "has an outcome already" if 0 < event.request <= state.requests else "was never sent"
+        past = "has an outcome already" if 0 < event.request <= state.requests.sent else "was never sent"
         return f"answers request {event.request}, which {past}"
     if isinstance(event, e.ReplyReceived if request.job is not None else e.SummaryReceived):
         return f"is the wrong kind of answer to request {event.request}"

@@ -42,7 +42,7 @@ def verify(reader: Reader, session: str) -> Verified:
             raise _bad(state, head.seq + 1, "", "lies past the recorded end of the log")
         _check_row(reader, state)
     references = len({stream for stream, _ in check.states} - {session})
-    return Verified(state.seq, state.requests, len(check.blobs), check.rewrites[session], references)
+    return Verified(state.seq, state.requests.sent, len(check.blobs), check.rewrites[session], references)
 
 
 def _bad(state: State, seq: int, kind: str, problem: str) -> Damaged:
@@ -202,7 +202,7 @@ def _check_row(reader: Reader, state: State) -> None:
         "parent": state.setup.parent,
         "status": state.status,
         "entries": len(state.history),
-        "cost": None if state.unpriced else state.cost,
+        "cost": None if state.spending.unpriced else state.spending.cost,
     }
     for name, value in folded.items():
         if (shown := listed.listing_row.get(name)) != value:

@@ -103,7 +103,7 @@ class _Trail:
         summaries: list[int] = []
         missed: list[int] = []
         for stored in self._reader.events(state.id, upto=upto):
-            event, view, frozen = decode(stored), state.view, state.frozen
+            event, view, frozen = decode(stored), state.view, state.prompting.frozen
             self._lineage.apply(state, stored, event)
             if isinstance(event, e.RequestSent):
                 if event.job is None and self._steps:
@@ -114,7 +114,7 @@ class _Trail:
                 self._arrived(item, not isinstance(event, e.ItemImported) or event.live)
             elif isinstance(event, e.ContextAdopted):
                 self._adopted(event)
-            elif state.view is not view or state.frozen is not frozen:
+            elif state.view is not view or state.prompting.frozen is not frozen:
                 self._changed(event)
         holders = [ref if ref == _PROMPT else handle(ref) for ref in self._holders]
         return Story(list(self._steps), bool(holders), holders, held, summaries, missed)
@@ -159,7 +159,7 @@ class _Trail:
     def _changed(self, event: e.Event) -> None:
         state, told = self._state, marker(event)
         by, reason = (told.kind, told.text) if told else ("prompt", "The prompt changed.")
-        now = self._look(state.view, state.frozen.prompt if state.frozen else None)
+        now = self._look(state.view, state.prompting.frozen.prompt if state.prompting.frozen else None)
         for ref, source in self._holders.items():
             if ref not in now:
                 self._note("left", source, ref, by, reason)

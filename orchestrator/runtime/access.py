@@ -69,8 +69,8 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int, p
     # The last call's hold is released by the commit that records its cost.
     await journal.commit()
     need = Amount(worst_case(input_tokens, facts.max_tokens, facts.price), input_tokens + facts.max_tokens)
-    pots = {name: caps(budget) for name, budget in state.pots.items()}
-    refusal = await journal.store.reserve(state.id, journal.epoch, state.requests + 1, pots, need)
+    pots = {name: caps(budget) for name, budget in state.budgets.items()}
+    refusal = await journal.store.reserve(state.id, journal.epoch, state.requests.sent + 1, pots, need)
     if refusal is None:
         return True
     if refusal.kind == "wait":
@@ -88,7 +88,7 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int, p
 def _step_aside(active: ActiveSession, full: str) -> None:
     """A batch's task that has used up a budget of its own must not keep the other tasks waiting."""
     state = active.state
-    for pot in state.pots:
+    for pot in state.budgets:
         if pot.startswith(batch.PREFIX) and pot != full:
             name, order = f"{state.id}:{state.seq}:aside", batch.SetAside(session=state.root)
             active.draft.commit.envelopes.append(batch.COMMANDS.envelope(name, pot.partition("/")[0], order))

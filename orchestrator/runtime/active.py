@@ -96,7 +96,7 @@ class ActiveSession:
 
     async def notes(self, scope: str) -> list[Note]:
         if not scope:
-            return [note for note in self.state.notes if not note.scope]
+            return [note for note in self.state.conversation.notes if not note.scope]
         await self.journal.commit()
         events = map(decode, await self.journal.store.topic(scope))
         return [event.note for event in events if isinstance(event, NoteWritten)]

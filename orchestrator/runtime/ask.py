@@ -37,7 +37,7 @@ class Typing:
 
     def _show(self) -> None:
         text, self._unshown = "".join(self._unshown), []
-        if self._request in self._journal.state.open_requests:
+        if self._request in self._journal.state.requests.open:
             self._journal.store.show(self._journal.state.id, self._request, self._shown, text)
         self._shown += len(text)
 
@@ -46,23 +46,27 @@ async def ask(active: ActiveSession) -> turn.Ending | None:
     state, draft, journal = active.state, active.draft, active.journal
     assert state.turn
     # A fallback keeps the step that it was chosen for, however short the cooldown.
-    settled = not state.stale and not state.turn.failures
-    if state.choice and settled and time.time() - state.choice_since > state.agent.cooldown:
+    settled = not state.prompting.stale and not state.turn.failures
+    if (
+        state.prompting.choice
+        and settled
+        and time.time() - state.prompting.choice_since > state.agent.cooldown
+    ):
         draft.record(SessionChanged(choice=0))
-    if state.stale or not state.turn.replies:
+    if state.prompting.stale or not state.turn.replies:
         await enter_directory(active)
-    if state.stale:
+    if state.prompting.stale:
         await freeze(active)
     if state.chosen.model.api == "acp":
         await external.prompt(active)
         return None
     ending = turn.make_room(draft)
-    if ending or state.compaction or state.stale:
+    if ending or state.compaction or state.prompting.stale:
         return ending
-    assert state.frozen
-    facts = state.frozen.prompt.facts
+    assert state.prompting.frozen
+    facts = state.prompting.frozen.prompt.facts
     model, key = reach(active, facts.model)
-    body = await active.bodies.encode(journal, state.frozen.prompt)
+    body = await active.bodies.encode(journal, state.prompting.frozen.prompt)
     if state.capped and not await reserve(active, facts, ceiling(state.context())):
         await asyncio.sleep(BUDGET_POLL)
         return None

@@ -25,7 +25,7 @@ class Bodies:
         await self._load_images(journal)
         if self._encoder is None or self._encoder[0] is not prompt:
             self._encoder = prompt, api.encoder(prompt, lambda name: self._images[name])
-        encoder, last = self._encoder[1], state.last_step
+        encoder, last = self._encoder[1], state.requests.last_step
         if self._chain.number != (last.number if last else None):
             # After a restart, the last request is made again to serve as the base, if it comes out the same.
             self._chain = delta.Chain()
@@ -36,7 +36,7 @@ class Bodies:
         return encoder.encode(state.view)
 
     def record(self, journal: Journal, body: bytes, model: str) -> int:
-        number = journal.state.requests + 1
+        number = journal.state.requests.sent + 1
         base, prefix, sha256 = self._chain.extend(number, body)
         parts = delta.parts(body[prefix:], self._images, journal.draft.keep)
         journal.draft.record(

@@ -108,10 +108,11 @@ async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
 
 async def _view(active: ActiveSession, child: str) -> Output:
     state = active.state
-    if child in state.reports:
-        return Output(team.labelled(state, state.reports[child]))
+    if child in state.family.reports:
+        return Output(team.labelled(state, state.family.reports[child]))
     seen = await active.journal.peek(child)
-    return Output(f"{child} is running, after {seen.requests} requests. Its latest words:\n{seen.reply}")
+    sent, words = seen.requests.sent, seen.conversation.reply
+    return Output(f"{child} is running, after {sent} requests. Its latest words:\n{words}")
 
 
 async def _recall(active: ActiveSession, call: Call) -> Output:

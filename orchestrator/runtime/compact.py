@@ -40,7 +40,7 @@ async def compact(active: ActiveSession) -> None:
         elif not started.use_model or state.chosen.summariser.api == "acp":
             await _extract(active, started.reason)
         else:
-            if state.stale:
+            if state.prompting.stale:
                 await freeze(active)
             await _plan(active)
         return
@@ -128,7 +128,7 @@ async def _summarise(active: ActiveSession, jobs: list[Job]) -> str:
             active, sized, ceiling(Context(view, view, prompt)), bool(bodies)
         ):
             break
-        number = state.requests + 1
+        number = state.requests.sent + 1
         body = bodies[number] = api.encoder(prompt, lambda _: b"").encode(view)
         sha256, parts = hashlib.sha256(body).hexdigest(), delta.parts(body, {}, draft.keep)
         draft.record(
@@ -171,7 +171,7 @@ async def _collect(
             done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
             for future in sorted(done, key=waiting.__getitem__):
                 number, got = waiting.pop(future), future.result()
-                attempt = state.compaction.attempts[state.open_requests[number].job or ""] + 1
+                attempt = state.compaction.attempts[state.requests.open[number].job or ""] + 1
                 paid = cost(got.usage, facts.price) if got.usage else None
                 if isinstance(got, Answer):
                     flaw = compaction.unusable(got.reply.text, got.stop)

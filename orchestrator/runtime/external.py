@@ -59,7 +59,7 @@ async def prompt(active: ActiveSession) -> None:
     }
     blocks = [_block(part, images) for part in parts]
     body = json.dumps({"sessionId": work.adapter.session, "prompt": blocks}).encode()
-    number, digest = state.requests + 1, hashlib.sha256(body).hexdigest()
+    number, digest = state.requests.sent + 1, hashlib.sha256(body).hexdigest()
     stored = delta.parts(body, images, draft.keep)
     draft.record(e.RequestSent(number=number, model=model.name, sha256=digest, parts=stored))
     [delay] = await active.journal.commit([ticket])
@@ -97,14 +97,14 @@ def _make_room(active: ActiveSession) -> bool:
 
 async def _within_budget(active: ActiveSession) -> bool:
     state = active.state
-    for name, budget in state.pots.items():
+    for name, budget in state.budgets.items():
         if budget.max_cost is not None or budget.max_tokens is not None:
             raise BadInput(
                 f"The cap `{name.partition('/')[2]}` cannot hold, because {state.chosen.model.provider} says "
                 "what it spent only afterwards. Cap time instead, or cap the other agents with `budgets`."
             )
-    assert state.frozen
-    return await reserve(active, state.frozen.prompt.facts.model_copy(update={"max_tokens": 0}), 0)
+    assert state.prompting.frozen
+    return await reserve(active, state.prompting.frozen.prompt.facts.model_copy(update={"max_tokens": 0}), 0)
 
 
 async def _start(active: ActiveSession) -> Work:
@@ -134,7 +134,7 @@ async def _start(active: ActiveSession) -> Work:
 async def follow(active: ActiveSession) -> turn.Ending | None:
     """Records what the agent reports, until its prompt ends or a call waits for the user."""
     state, work = active.state, active.work
-    if work is None or work.request not in state.open_requests:
+    if work is None or work.request not in state.requests.open:
         turn.lose_requests(active.draft, "The process ended while this call was open.")
         close_calls(active, "the agent's process ended")
         return None
@@ -149,7 +149,7 @@ async def follow(active: ActiveSession) -> turn.Ending | None:
                 return await _conclude(active, work, found)
             await _take(active, work, found)
     except asyncio.CancelledError:
-        if work.request in state.open_requests:
+        if work.request in state.requests.open:
             work.flush(active)
         raise
     return None

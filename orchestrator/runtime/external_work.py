@@ -43,7 +43,7 @@ class Work:
         """Whether its prompt is still open or, between prompts, the turn goes on."""
         if self.request is None:
             return bool(self.adapter.session and state.turn and not state.turn.paused)
-        return self.request in state.open_requests
+        return self.request in state.requests.open
 
     def hear(self, active: "ActiveSession", said: Said) -> None:
         assert self.request
@@ -64,7 +64,7 @@ class Work:
     def record_gauge(self, active: "ActiveSession", *, final: bool = False) -> None:
         """The agent's count covers its own words, so it is recorded after them."""
         gauge, self._gauge = self._gauge, None
-        reading, spent = active.state.reading, self.spent if final else None
+        reading, spent = active.state.prompting.reading, self.spent if final else None
         if gauge:
             active.draft.record(e.ExternalMeasured(used=gauge.used, size=gauge.size, spent=spent))
         elif spent is not None and reading:

@@ -50,16 +50,18 @@ async def freeze(active: ActiveSession) -> None:
     except Blocked:
         # Its key is not needed until there is something to summarise.
         summariser = ModelFacts(model=chosen.summariser, max_tokens=0, window=chosen.summariser.context_size)
-    usual, facts = facts.max_tokens, facts if external else within_budgets(facts, state.pots.values())
-    offer = Offer((), "") if external else await (await active.toolbox()).open(state.added_tools)
+    usual, facts = facts.max_tokens, facts if external else within_budgets(facts, state.budgets.values())
+    offer = Offer((), "") if external else await (await active.toolbox()).open(state.prompting.added_tools)
     own = team.offered(agent)
     taken = {RECALL.name, *(tool.name for tool in own)}
     tools = [*(tool for tool in offer.tools if tool.name not in taken), *own]
-    has_use = tools or state.checkpoints or len(state.history) > len(state.view)
+    has_use = tools or state.conversation.undo_points or len(state.history) > len(state.view)
     if has_use and not external and (state.window_of(facts) or _RECALL_WINDOW) >= _RECALL_WINDOW:
         tools.append(RECALL)
     cwd, env, scrub = Path(setup.cwd), active.keys.env_without, active.keys.scrub
-    greeting = await active.hook("session_start", source="startup") if state.frozen is None else None
+    greeting = (
+        await active.hook("session_start", source="startup") if state.prompting.frozen is None else None
+    )
     sections = [
         expand_prose(agent.instruction, env),
         expand_prose(team.instructions(setup.team, agent), env),

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.ports import Host, Store
+from orchestrator.model.rejection import rejected
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.calls import answer_calls
@@ -49,7 +50,7 @@ class Runner:
         active = self._active = self._active or ActiveSession(journal, self._host, env)
         active.journal, journal.on_interrupt = journal, self._knock.set
         # An external agent that waited here for an approval is still at its request.
-        if not (active.work and active.work.request in journal.state.open_requests):
+        if not (active.work and active.work.request in journal.state.requests.open):
             await active.dismiss()
             turn.lose_requests(journal.draft, "The process ended while this call was open.")
         while True:
@@ -117,7 +118,7 @@ async def _apply(journal: Journal, name: str, command: Command) -> None:
     try:
         decide(journal.draft, command)
     except BadInput as error:
-        journal.settle(name, {"error": str(error)})
+        journal.settle(name, rejected(error))
     else:
         journal.settle(name, {"after": before, "seq": journal.state.seq})
 

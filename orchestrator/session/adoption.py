@@ -12,7 +12,7 @@ from orchestrator.model.items import Entry, Message, Ref
 from orchestrator.session.commands import Adopt
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextAdopted, ContextRewritten, MessageAdded
-from orchestrator.session.evolve import as_history, unshared
+from orchestrator.session.evolve.conversation import as_history, unshared
 from orchestrator.session.state import State
 
 MAX_LINEAGE = 100
@@ -25,7 +25,7 @@ def require_adoptable(source: State) -> None:
         raise BadInput(
             f"Event {source.seq} is not a safe point. The last one before it is {source.safe_seq}."
         )
-    if source.lineage >= MAX_LINEAGE:
+    if source.conversation.lineage >= MAX_LINEAGE:
         raise BadInput(
             f"This history is {MAX_LINEAGE} forks, merges or transfers deep, which is the limit. "
             "Export it as JSON and import that."

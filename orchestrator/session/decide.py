@@ -85,9 +85,9 @@ def decide(draft: Draft, command: c.Command) -> None:
         case c.Compact():
             _compact(draft, command)
         case c.Undo():
-            if not state.checkpoints:
+            if not state.conversation.undo_points:
                 raise BadInput("There is no compaction or trim to undo.")
-            draft.record(e.RewriteUndone(seq=state.checkpoints[-1].seq))
+            draft.record(e.RewriteUndone(seq=state.conversation.undo_points[-1].seq))
         case c.Pin():
             _pin(draft, command.text)
         case c.Unpin():

@@ -30,7 +30,7 @@ class Draft:
     ) -> None:
         self.state, self.resolve, self.clock, self.tokenizer = state, resolve, clock, tokenizer
         self.commit = Commit(state.id, epoch, state.seq)
-        self._charged_time = state.worked
+        self._charged_time = state.spending.worked
 
     @property
     def next_ref(self) -> Ref:
@@ -77,7 +77,10 @@ class Draft:
         return taken
 
     def _charge(self, request: int | None, usage: Usage | None, cost: float | None) -> None:
-        seconds, self._charged_time = self.state.worked - self._charged_time, self.state.worked
-        if pots := self.state.pots:
+        seconds, self._charged_time = (
+            self.state.spending.worked - self._charged_time,
+            self.state.spending.worked,
+        )
+        if pots := self.state.budgets:
             tokens = usage.context + usage.output if usage else None
             self.commit.charges.append(Charge(list(pots), Amount(cost, tokens, seconds), request))

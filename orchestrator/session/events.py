@@ -5,6 +5,7 @@ from typing import Literal
 from orchestrator.context.compaction import Plan
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, Stop
+from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, Result, Usage
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget, Permissions, Team
@@ -32,7 +33,7 @@ class Setup(Record):
     rules: tuple[Permissions, ...] = ()
     """The rules of the agents above this one."""
     pots: dict[str, Budget] = {}
-    """Budgets that are shared with other sessions, by the name of their pot."""
+    """Budgets that are shared with other sessions, by name."""
     batch: str | None = None
     """The stream of the batch that this session is a task of."""
     worktree: bool = False
@@ -204,6 +205,7 @@ class CompactionFailed(Record):
     reason: str
     kind: Literal["failed", "vetoed", "stuck", "paused"] = "failed"
     """`stuck`: nothing can shrink. `paused`: it can succeed once a key or more budget is there."""
+    remedy: Remedy | None = None
 
 
 class ContextRewritten(Record):
@@ -276,6 +278,7 @@ class TurnEnded(Record):
     reason: str = ""
     patch: str | None = None
     """The blob with what the session changed in its worktree."""
+    remedy: Remedy | None = None
 
 
 Event = (

@@ -28,7 +28,7 @@ _GO_ON = "Go on with the task."
 
 def basis(state: State) -> tuple[object, ...]:
     """What an ACP session is good for. After a compaction it holds what the context no longer does."""
-    rewrite = state.checkpoints[-1].seq if state.checkpoints else None
+    rewrite = state.conversation.undo_points[-1].seq if state.conversation.undo_points else None
     return state.chosen.model.provider, state.setup.agent, state.setup.cwd, rewrite
 
 
@@ -44,8 +44,8 @@ def unseen(state: State) -> list[Entry]:
 def prompt(state: State) -> list[str | Image]:
     """Everything that the agent's own session lacks. All but the user's words say where they came from."""
     known, news = state.external, unseen(state)
-    assert known and state.frozen
-    system = state.frozen.prompt.system_text
+    assert known and state.prompting.frozen
+    system = state.prompting.frozen.prompt.system_text
     parts: list[str | Image] = [_INSTRUCTION + system] if system and system != known.instruction else []
     messages: list[Message] = []
     while news and isinstance(item := news[-1].item, Message):
@@ -54,7 +54,7 @@ def prompt(state: State) -> list[str | Image]:
     messages.reverse()
     if news:
         parts.append(_HISTORY + "\n".join(_quoted(news, state.view)))
-    withdrawn = state.unpinned & known.told
+    withdrawn = state.conversation.unpinned & known.told
     notices = [
         f"The user withdrew this pinned message:\n{words(entry)}"
         for entry in (state.history if withdrawn else ())
@@ -97,31 +97,35 @@ def gist(call: Call) -> str:
 
 def at_work(state: State) -> bool:
     """Whether the latest prompt was frozen for an external agent."""
-    return bool(state.external and state.frozen and state.frozen.prompt.facts.model.api == "acp")
+    return bool(
+        state.external and state.prompting.frozen and state.prompting.frozen.prompt.facts.model.api == "acp"
+    )
 
 
 def opened(state: State, event: e.ExternalOpened) -> None:
     cut_off = bool(state.external and state.external.cut_off)
-    state.external, state.reading = External(event.session, basis(state), cut_off=cut_off), None
+    state.external, state.prompting.reading = External(event.session, basis(state), cut_off=cut_off), None
 
 
 def measured(state: State, event: e.ExternalMeasured) -> None:
-    assert state.external and state.frozen
-    model = state.frozen.prompt.facts.model.name
+    assert state.external and state.prompting.frozen
+    model = state.prompting.frozen.prompt.facts.model.name
     if event.size > 0:
-        state.learned_windows[model] = event.size
-    state.reading = Reading(model, state.frozen.prompt, state.view, len(state.view), Usage(input=event.used))
+        state.prompting.learned_windows[model] = event.size
+    state.prompting.reading = Reading(
+        model, state.prompting.frozen.prompt, state.view, len(state.view), Usage(input=event.used)
+    )
     if event.spent is not None:
         state.external.spent = event.spent
 
 
 def replied(state: State, event: e.ReplyReceived) -> None:
     known, turn = state.external, state.turn
-    assert known and turn and state.frozen
+    assert known and turn and state.prompting.frozen
     # Only an answer shows that the prompt arrived. Without one, the next prompt says it all again.
     if known.answered != event.request:
         known.answered, known.told = event.request, {entry.ref for entry in state.view}
-        known.instruction, known.cut_off = state.frozen.prompt.system_text, False
+        known.instruction, known.cut_off = state.prompting.frozen.prompt.system_text, False
     if state.calls:
         _join(state, event.reply)
     elif event.reply.blocks:
@@ -130,7 +134,11 @@ def replied(state: State, event: e.ReplyReceived) -> None:
         state.history.append(entry)
         known.told.add(entry.ref)
     state.calls |= {call.id: OpenCall(call) for call in event.reply.calls}
-    state.reply, state.reply_seq, state.output_seq = event.reply.text, state.seq, state.seq
+    state.conversation.reply, state.conversation.reply_seq, state.output_seq = (
+        event.reply.text,
+        state.seq,
+        state.seq,
+    )
     if event.stop == "pause":
         turn.failures["stopped"] += 1
     elif not event.ongoing:
@@ -140,14 +148,14 @@ def replied(state: State, event: e.ReplyReceived) -> None:
 
 def _join(state: State, reply: Reply) -> None:
     """Calls that overlap become one reply, because any model wants a reply's results right after it."""
-    before, state.view = state.view, list(state.view)
+    before, state.conversation.view = state.view, list(state.view)
     for entries in (state.view, state.history):
         for at in reversed(range(len(entries))):
             if isinstance(last := entries[at].item, Reply):
                 entries[at] = Entry(entries[at].ref, Reply(blocks=last.blocks + reply.blocks))
                 break
-    if state.reading and state.reading.entries is before:
-        state.reading = replace(state.reading, entries=state.view)
+    if state.prompting.reading and state.prompting.reading.entries is before:
+        state.prompting.reading = replace(state.prompting.reading, entries=state.view)
 
 
 def started(state: State, call: Call) -> None:
@@ -159,7 +167,7 @@ def started(state: State, call: Call) -> None:
 def finished(state: State, call: OpenCall, event: e.ToolFinished) -> None:
     known = state.external
     assert known
-    if call.stage == "running" and state.open_requests and not event.lost:
+    if call.stage == "running" and state.requests.open and not event.lost:
         known.told.add(f"{state.id}:{state.seq}")
     elif call.stage == "approved" and event.lost:
         known.granted.add(gist(call.call))

@@ -6,7 +6,7 @@ from orchestrator.model.items import Entry, Message, Ref, Reply, Result
 from orchestrator.session.commands import Cut, Import
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextRewritten, ItemImported
-from orchestrator.session.evolve import as_history
+from orchestrator.session.evolve.conversation import as_history
 from orchestrator.session.state import State
 from orchestrator.transcripts.history import CLEARED
 
@@ -17,7 +17,7 @@ def take_in(draft: Draft, command: Import) -> None:
     state, source = draft.state, command.source
     for step in command.steps:
         if isinstance(step, Cut):
-            if (source, step.key) not in state.imported:
+            if (source, step.key) not in state.imports.keys:
                 rewrite = _rewrite(state, source, step)
                 draft.record(ContextRewritten(rewrite=rewrite, key=step.key, source=source))
         elif new := _unseen(state, source, step):
@@ -27,9 +27,9 @@ def take_in(draft: Draft, command: Import) -> None:
 
 def _unseen(state: State, source: str, step: ItemImported) -> ItemImported | None:
     """A reply that was still being written when the file was last read can have new blocks."""
-    if (source, step.key) not in state.imported:
+    if (source, step.key) not in state.imports.keys:
         return step
-    new = [part for part in step.parts if (source, part) not in state.imported]
+    new = [part for part in step.parts if (source, part) not in state.imports.keys]
     if not new or not isinstance(step.item, Reply):
         return None
     rest = Reply(blocks=step.item.blocks[-len(new) :])
@@ -41,10 +41,10 @@ def _rewrite(state: State, source: str, cut: Cut) -> Rewrite:
     """It touches only what this transcript brought: the other tool never saw the rest as it is here."""
 
     def refs(keys: tuple[str, ...]) -> set[Ref]:
-        named = {state.imported.get((source, key), "") for key in keys}
-        return named | {later for ref in named for later in state.grown.get(ref, ())}
+        named = {state.imports.keys.get((source, key), "") for key in keys}
+        return named | {later for ref in named for later in state.imports.grown.get(ref, ())}
 
-    own = [entry for entry in state.view if state.brought_by.get(entry.ref) == source]
+    own = [entry for entry in state.view if state.imports.brought_by.get(entry.ref) == source]
     if cut.compaction:
         kept = refs(cut.keep)
         rewrite = Rewrite(

@@ -65,11 +65,11 @@ def listing_row(state: State) -> ListingRow:
         "window": context.window,
         "gauge": level(context, tokens, state.compaction is not None),
         "compacting": state.compaction is not None,
-        "cost": None if state.unpriced else state.cost,
+        "cost": None if state.spending.unpriced else state.spending.cost,
         "entries": len(state.history),
         "seq": state.seq,
         "output_seq": state.output_seq,
-        "reply_seq": state.reply_seq if state.reply else 0,
+        "reply_seq": state.conversation.reply_seq if state.conversation.reply else 0,
         "started": state.started,
         "updated": state.updated,
     }

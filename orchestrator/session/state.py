@@ -92,7 +92,7 @@ class External:
     """Calls that the user approved after the process that asked had gone. Each may run once."""
 
 
-class Checkpoint(NamedTuple):
+class UndoPoint(NamedTuple):
     """The view before a rewrite that can be undone."""
 
     seq: int
@@ -102,31 +102,36 @@ class Checkpoint(NamedTuple):
 
 
 @dataclass(slots=True)
-class State:
-    id: str
-    setup: Setup = field(default_factory=lambda: Setup(title="", cwd=""))
-    """With every later change applied."""
-    seq: int = 0
-    safe_seq: int = 0
-    """The last event after which the session was at a safe point."""
-    output_seq: int = 0
-    started: float = 0
-    updated: float = 0
-    lineage: int = 0
-    """How many forks, merges and transfers deep its history goes."""
+class Conversation:
+    """What was said, and what of it the model still sees."""
 
     view: list[Entry] = field(default_factory=list)
     history: list[Entry] = field(default_factory=list)
     summary: str = ""
-    checkpoints: list[Checkpoint] = field(default_factory=list)
+    undo_points: list[UndoPoint] = field(default_factory=list)
     unpinned: set[Ref] = field(default_factory=set)
     notes: list[Note] = field(default_factory=list)
-    imported: dict[tuple[str, str], Ref] = field(default_factory=dict)
-    """Keys of foreign transcripts that need not be imported again, by transcript and key."""
+    reply: str = ""
+    reply_seq: int = 0
+    lineage: int = 0
+    """How many forks, merges and transfers deep its history goes."""
+
+
+@dataclass(slots=True)
+class Imports:
+    """What came from other tools' transcripts."""
+
+    keys: dict[tuple[str, str], Ref] = field(default_factory=dict)
+    """What need not be imported again, by transcript and key."""
     brought_by: dict[Ref, str] = field(default_factory=dict)
     """The transcript that each imported entry came from."""
     grown: dict[Ref, list[Ref]] = field(default_factory=dict)
     """For a reply that was imported before it was complete, the entries with the rest of it."""
+
+
+@dataclass(slots=True)
+class Prompting:
+    """Which model is asked, with what prompt, and what its server said of sizes."""
 
     frozen: PromptFrozen | None = None
     stale: bool = True
@@ -136,34 +141,71 @@ class State:
     choice_since: float = 0
     learned_windows: dict[str, int] = field(default_factory=dict)
     reading: Reading | None = None
-    external: External | None = None
 
-    turn: Turn | None = None
-    ended: TurnEnded | None = None
-    reply: str = ""
-    reply_seq: int = 0
-    requests: int = 0
+
+@dataclass(slots=True)
+class Requests:
+    sent: int = 0
+    open: dict[int, Request] = field(default_factory=dict)
     last_step: Request | None = None
-    open_requests: dict[int, Request] = field(default_factory=dict)
-    calls: dict[str, OpenCall] = field(default_factory=dict)
-    compaction: Compaction | None = None
 
+
+@dataclass(slots=True)
+class Family:
     children: dict[str, ChildStarted] = field(default_factory=dict)
     reports: dict[str, ChildFinished] = field(default_factory=dict)
     owes_report: bool = False
-    in_worktree: bool = False
+    """Its parent or its batch waits to hear how its first turn ends."""
 
+
+@dataclass(slots=True)
+class Spending:
     caps: dict[str, Budget] = field(default_factory=dict)
-    """Limits that were changed since the start, by pot."""
+    """Limits that were changed since the start, by budget."""
     cost: float = 0
     unpriced: bool = False
     worked: float = 0
     """Seconds spent in model calls and tools."""
     worked_until: float = 0
 
+
+@dataclass(slots=True)
+class State:
+    id: str
+    setup: Setup = field(default_factory=lambda: Setup(title="", cwd=""))
+    """With every later change applied."""
+    in_worktree: bool = False
+    seq: int = 0
+    safe_seq: int = 0
+    """The last event after which the session was at a safe point."""
+    output_seq: int = 0
+    started: float = 0
+    updated: float = 0
+
+    conversation: Conversation = field(default_factory=Conversation)
+    imports: Imports = field(default_factory=Imports)
+    prompting: Prompting = field(default_factory=Prompting)
+    requests: Requests = field(default_factory=Requests)
+    family: Family = field(default_factory=Family)
+    spending: Spending = field(default_factory=Spending)
+
+    turn: Turn | None = None
+    ended: TurnEnded | None = None
+    calls: dict[str, OpenCall] = field(default_factory=dict)
+    compaction: Compaction | None = None
+    external: External | None = None
+
+    @property
+    def view(self) -> list[Entry]:
+        return self.conversation.view
+
+    @property
+    def history(self) -> list[Entry]:
+        return self.conversation.history
+
     @property
     def safe(self) -> bool:
-        return not (self.open_requests or self.calls or self.compaction)
+        return not (self.requests.open or self.calls or self.compaction)
 
     @property
     def root(self) -> str:
@@ -176,7 +218,7 @@ class State:
 
     @property
     def chosen(self) -> Choice:
-        return self.agent.choices[self.choice]
+        return self.agent.choices[self.prompting.choice]
 
     @property
     def rules(self) -> tuple[Permissions, ...]:
@@ -185,18 +227,19 @@ class State:
         return tuple(dict.fromkeys([*self.setup.rules, *team, *own]))
 
     @property
-    def pots(self) -> dict[str, Budget]:
+    def budgets(self) -> dict[str, Budget]:
         """Every budget that this session draws on. A file's budgets are shared by the whole tree."""
-        team, pots = self.setup.team, self.setup.pots
+        team, found = self.setup.team, self.setup.pots
         if team:
             named = {f"{self.root}/budgets.{name}": team.budgets[name] for name in self.agent.budgets}
-            pots = named | ({f"{self.root}/budget": team.budget} if team.budget else {}) | pots
-        return pots | {name: pots[name].changed(new) for name, new in self.caps.items() if name in pots}
+            found = named | ({f"{self.root}/budget": team.budget} if team.budget else {}) | found
+        changed = self.spending.caps.items()
+        return found | {name: found[name].changed(new) for name, new in changed if name in found}
 
     @property
     def capped(self) -> bool:
-        """A pot with no limit only counts, so it needs no reservation."""
-        return any(budget != Budget() for budget in self.pots.values())
+        """A budget with no limit only counts, so it needs no reservation."""
+        return any(budget != Budget() for budget in self.budgets.values())
 
     @property
     def approvals(self) -> list[OpenCall]:
@@ -220,23 +263,25 @@ class State:
     def time_left(self) -> float | None:
         if self.turn is None or self.setup.timeout is None:
             return None
-        return self.setup.timeout - (self.worked - self.turn.worked_before)
+        return self.setup.timeout - (self.spending.worked - self.turn.worked_before)
 
     def window_of(self, facts: ModelFacts) -> int | None:
         """A limit that the server named in a refusal beats a larger one from anywhere else."""
-        return min(filter(None, (facts.window, self.learned_windows.get(facts.model.name))), default=None)
+        return min(
+            filter(None, (facts.window, self.prompting.learned_windows.get(facts.model.name))), default=None
+        )
 
     @property
     def window_source(self) -> str:
-        if self.frozen is None:
+        if self.prompting.frozen is None:
             return "settings" if self.context().window else "unknown"
-        facts = self.frozen.prompt.facts
+        facts = self.prompting.frozen.prompt.facts
         if facts.model.api == "acp" and self.window_of(facts) != facts.window:
             return facts.model.provider
         return facts.window_source if self.window_of(facts) == facts.window else "an overflow message"
 
     def context(self, tokenizer: Tokenizer = BYTES) -> Context:
-        frozen = self.frozen
+        frozen = self.prompting.frozen
         if frozen:
             window, summariser = self.window_of(frozen.prompt.facts), self.window_of(frozen.summariser)
             threshold = frozen.threshold
@@ -250,18 +295,22 @@ class State:
             view=self.view,
             history=self.history,
             prompt=frozen.prompt if frozen else None,
-            reading=self.reading,
+            reading=self.prompting.reading,
             window=window,
             summariser_window=summariser,
             threshold=threshold,
-            summary=self.summary,
+            summary=self.conversation.summary,
             mid_turn=self.turn is not None,
             tokenizer=tokenizer,
         )
 
     def context_to_compact(self, tokenizer: Tokenizer, shared: Iterable[Note] = ()) -> Context:
         """`context`, with the open todos and running children that a briefing carries."""
-        latest = {(note.scope, note.key): note for note in (*self.notes, *shared) if note.kind == "todo"}
+        latest = {
+            (note.scope, note.key): note
+            for note in (*self.conversation.notes, *shared)
+            if note.kind == "todo"
+        }
         todos = [
             f"{note.key} ({note.status}): {note.text}"
             for note in latest.values()
@@ -269,8 +318,8 @@ class State:
         ]
         children = [
             f"{child.child} ({child.agent}): {child.task}"
-            for child in self.children.values()
-            if child.child not in self.reports
+            for child in self.family.children.values()
+            if child.child not in self.family.reports
         ]
         automatic = self.compaction is not None and self.compaction.started.automatic
         return replace(self.context(tokenizer), todos=todos, children=children, by_request=not automatic)

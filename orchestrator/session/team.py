@@ -74,7 +74,7 @@ def start_child(
         raise BadInput(f"There is no agent `{agent}` in this session's file. It has: {known}.")
     if setup.depth >= MAX_DEPTH:
         raise BadInput(f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task at a higher level.")
-    if len(state.children) - len(state.reports) >= MAX_RUNNING_CHILDREN:
+    if len(state.family.children) - len(state.family.reports) >= MAX_RUNNING_CHILDREN:
         raise BadInput(f"A session has at most {MAX_RUNNING_CHILDREN} running sub-agents. Wait for some.")
     own = e.Setup(
         title=title_for(task),
@@ -86,7 +86,7 @@ def start_child(
         root=state.root,
         depth=setup.depth + 1,
         rules=state.rules,
-        pots=state.pots,
+        pots=state.budgets,
         worktree=worktree or setup.team.agents[agent].worktree,
         timeout=state.time_left,
         requests_per_minute=setup.requests_per_minute,
@@ -111,18 +111,18 @@ def perform(draft: Draft, call: Call, arguments: dict[str, Any]) -> None:
         case "list_background_agents":
             lines = [
                 f"{name} ({child.agent}) {progress(state, name)}: {title_for(child.task)}"
-                for name, child in state.children.items()
+                for name, child in state.family.children.items()
             ]
             answer(draft, call, Output("\n".join(lines) or "You have started no sub-agent."))
         case "stop_background_agent":
             child = known_child(state, arguments["task_id"])
-            if child in state.reports:
+            if child in state.family.reports:
                 raise BadInput(f"{child} has already ended.")
             answer(draft, call, Output(f"Asked {child} to stop."))
             draft.post(child, Interrupt(reason="Stopped by the agent that started it."))
         case "wait_background_agents":
-            wanted = [known_child(state, name) for name in arguments.get("task_ids") or state.children]
-            if running := tuple(dict.fromkeys(name for name in wanted if name not in state.reports)):
+            wanted = [known_child(state, name) for name in arguments.get("task_ids") or state.family.children]
+            if running := tuple(dict.fromkeys(name for name in wanted if name not in state.family.reports)):
                 draft.record(e.ToolStarted(call=call.id, waits_for=running))
             else:
                 answer(
@@ -138,11 +138,11 @@ def perform(draft: Draft, call: Call, arguments: dict[str, Any]) -> None:
 
 
 def progress(state: State, child: str) -> str:
-    return state.reports[child].outcome if child in state.reports else "running"
+    return state.family.reports[child].outcome if child in state.family.reports else "running"
 
 
 def known_child(state: State, name: str) -> str:
-    if name not in state.children:
+    if name not in state.family.children:
         raise BadInput(f"You have no sub-agent with task_id {name}. list_background_agents shows them.")
     return name
 
@@ -170,22 +170,22 @@ def awaited(state: State, child: str) -> bool:
 
 def receive(draft: Draft, report: Report) -> None:
     state = draft.state
-    if report.child not in state.children or report.child in state.reports:
+    if report.child not in state.family.children or report.child in state.family.reports:
         return
     waited = awaited(state, report.child)
     draft.record(e.ChildFinished(child=report.child, outcome=report.outcome, report=report.report))
     for call in list(state.calls.values()):
-        if call.waits_for and all(child in state.reports for child in call.waits_for):
-            reports = [state.reports[child] for child in call.waits_for]
+        if call.waits_for and all(child in state.family.reports for child in call.waits_for):
+            reports = [state.family.reports[child] for child in call.waits_for]
             plain = call.call.name == "transfer_task" and report.outcome == "done"
             text = report.report if plain else "\n\n".join(labelled(state, each) for each in reports)
             answer(draft, call.call, Output(text, error=any(each.outcome != "done" for each in reports)))
-    if not waited and (report.outcome == "done" or state.children[report.child].link != "transfer"):
-        text = labelled(state, state.reports[report.child])
+    if not waited and (report.outcome == "done" or state.family.children[report.child].link != "transfer"):
+        text = labelled(state, state.family.reports[report.child])
         if len(text) > _REPORT_SHOWN:
             text = f"{text[:_REPORT_SHOWN]}\n[Cut. The whole report is in session {report.child}.]"
         draft.record(e.MessageAdded(message=Message(origin="child", text=text)))
 
 
 def labelled(state: State, report: e.ChildFinished) -> str:
-    return f"{state.children[report.child].agent} ({report.child}), {report.outcome}:\n{report.report}"
+    return f"{state.family.children[report.child].agent} ({report.child}), {report.outcome}:\n{report.report}"

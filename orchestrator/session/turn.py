@@ -7,6 +7,7 @@ from orchestrator.context.gauge import crowded, measure
 from orchestrator.context.trim import trim
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, Reply
 from orchestrator.model.tools import Output
 from orchestrator.session import events as e
@@ -25,6 +26,7 @@ UNKNOWN = "Outcome unknown: {}. It may have taken effect, in whole or in part. C
 class Ending(NamedTuple):
     outcome: e.Outcome
     reason: str = ""
+    remedy: Remedy | None = None
 
 
 def backoff(attempt: int, failure: Failure) -> float:
@@ -47,7 +49,7 @@ def ending(state: State) -> Ending | None:
             return Ending("failed", "The model could not meet the structured_output schema.")
         case "length":
             reason = "The reply was cut off at max_tokens. Raise it in the agent file, or ask for the rest."
-            return Ending("done" if state.reply.strip() else "failed", reason)
+            return Ending("done" if state.conversation.reply.strip() else "failed", reason)
         case "end" | "tools":
             return Ending("done")
     if 0 < agent.max_iterations <= turn.replies:
@@ -129,8 +131,8 @@ def failed(draft: Draft, request: int, failure: Failure, cost: float | None) -> 
     if failure.kind == "thinking" and turn.failures["thinking"] == 1:
         rewrite = Rewrite(kind="thinking", reason="The server refused an earlier thinking block.")
         draft.record(e.ContextRewritten(rewrite=rewrite))
-    elif state.choice + 1 < len(state.agent.choices):
-        draft.record(e.SessionChanged(choice=state.choice + 1))
+    elif state.prompting.choice + 1 < len(state.agent.choices):
+        draft.record(e.SessionChanged(choice=state.prompting.choice + 1))
     elif failure.kind == "auth" and model.token_key:
         reason = f"{model.name} refused the key in {model.token_key}: {failure.message}"
         draft.record(e.TurnPaused(need="key", reason=reason))
@@ -160,7 +162,7 @@ def _overflowed(draft: Draft, message: str) -> Ending | None:
 
 
 def lose_requests(draft: Draft, message: str) -> None:
-    for number in list(draft.state.open_requests):
+    for number in list(draft.state.requests.open):
         draft.record(e.RequestFailed(request=number, failure=Failure(kind="lost", message=message)))
 
 
@@ -176,23 +178,25 @@ def halt(draft: Draft, reason: str) -> None:
         else:
             text = reason if call.waits_for else f"Not run. {reason}"
         reports = [
-            labelled(state, state.reports[child]) for child in call.waits_for if child in state.reports
+            labelled(state, state.family.reports[child])
+            for child in call.waits_for
+            if child in state.family.reports
         ]
         answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True))
         for child in call.waits_for:
-            if child not in state.reports:
+            if child not in state.family.reports:
                 draft.post(child, Interrupt(reason="Its parent was interrupted."))
 
 
 def end(draft: Draft, how: Ending, patch: bytes = b"", patch_file: str = "") -> None:
     state = draft.state
-    listener = state.owes_report and (state.setup.parent or state.setup.batch)
-    parts = [state.reply, how.reason]
+    listener = state.family.owes_report and (state.setup.parent or state.setup.batch)
+    parts = [state.conversation.reply, how.reason]
     if patch and state.setup.parent:
         apply = f"`git apply {shlex.quote(patch_file)}` at the top of your repository applies them"
         parts.append(f"Changes in its worktree, not yet in yours. {apply}:\n{patch.decode(errors='replace')}")
     blob = draft.keep(patch) if patch else None
-    draft.record(e.TurnEnded(outcome=how.outcome, reason=how.reason, patch=blob))
+    draft.record(e.TurnEnded(outcome=how.outcome, reason=how.reason, remedy=how.remedy, patch=blob))
     if listener:
         report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
         told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)

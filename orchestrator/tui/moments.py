@@ -51,7 +51,7 @@ def moments(archive: Archive, session: str) -> list[Moment]:
         event = decode(stored)
         lineage.apply(state, stored, event)
         context = state.context()
-        about = rough(context), context.window, _mark(event), state.requests, state.safe_seq
+        about = rough(context), context.window, _mark(event), state.requests.sent, state.safe_seq
         found.append(Moment(stored.seq, stored.type, stored.at, gist(event, 160), *about))
     return found
 
@@ -78,8 +78,8 @@ def _item(label: str, item: Item) -> Iterator[Passage]:
 
 def context_at(archive: Archive, session: str, moment: Moment) -> Iterator[Passage]:
     state = archive.state(session, moment.seq)
-    if state.frozen:
-        prompt = state.frozen.prompt
+    if state.prompting.frozen:
+        prompt = state.prompting.frozen.prompt
         yield "system", _HEADING
         yield prompt.system_text, ""
         if prompt.tools:

@@ -85,7 +85,7 @@ def uses(archive: Archive, session: str) -> list[Use]:
     """Every budget of the tree that the session is in."""
     root = _root(archive, session)
     named = root.setup.team.budgets if root.setup.team else {}
-    pots = {f"{root.id}/budgets.{name}": budget for name, budget in named.items()} | root.pots
+    pots = {f"{root.id}/budgets.{name}": budget for name, budget in named.items()} | root.budgets
     return sorted((use_of(archive, *each) for each in pots.items()), key=lambda use: use.name)
 
 

@@ -117,7 +117,7 @@ def _arrivals(whole: Bundle, cwd: str) -> list[Arrival]:
         name, version, body = EVENTS.encode(last)
         stored = [*events, Stored(len(events) + 1, name, version, time.time(), body)]
         state = lineage.fold(State(session), stored)
-        if state.lineage > MAX_LINEAGE:
+        if state.conversation.lineage > MAX_LINEAGE:
             raise Damaged(f"Its history is over {MAX_LINEAGE} forks, merges or transfers deep.")
         blobs = list(whole.blobs.keys() & _texts(events))
         arrivals[session] = Arrival(session, stored, _references(events), blobs, listing_row(state))

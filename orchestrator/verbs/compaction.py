@@ -114,7 +114,7 @@ def compact_into_new_tab(
 def undo(connection: Connection, session: str) -> Compacted:
     outcome = connection.apply([command(session, Undo())])
     state = connection.archive.state(session, outcome["after"])
-    before, undone = measure(state.context(TOKENIZER)).tokens, state.checkpoints[-1].seq
+    before, undone = measure(state.context(TOKENIZER)).tokens, state.conversation.undo_points[-1].seq
     connection.archive.lineage().fold(
         state, connection.archive.reader.events(session, state.seq, outcome["seq"])
     )

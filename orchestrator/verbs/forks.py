@@ -33,7 +33,7 @@ def like(source: State, title: str) -> Setup:
         agent=setup.agent,
         yolo=setup.yolo,
         rules=setup.rules,
-        pots=source.pots,
+        pots=source.budgets,
     )
 
 

@@ -19,7 +19,7 @@ from orchestrator.session.commands import Adopt, Command, Start
 from orchestrator.session.decide import decide
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextAdopted, ContextRewritten, Setup
-from orchestrator.session.evolve import unshared
+from orchestrator.session.evolve.conversation import unshared
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for

@@ -55,7 +55,11 @@ def test_five_hundred_rounds_in_a_small_window_keep_the_task_the_pin_and_the_ori
     session = world.begin("Audit every file.", toolsets=FILES)
     world.post(session, c.Pin(text="Never touch migrations/."))
     world.settle()
-    assert world.state(session).reply == "Done." and len(world.turns) == 502 and not world.model.overflows
+    assert (
+        world.state(session).conversation.reply == "Done."
+        and len(world.turns) == 502
+        and not world.model.overflows
+    )
     assert len(compactions(world, session)) > 10
     assert all(
         "Audit every file." in each.text and "Never touch migrations/." in each.text for each in world.turns
@@ -66,7 +70,7 @@ def test_five_hundred_rounds_in_a_small_window_keep_the_task_the_pin_and_the_ori
 
 def test_the_agent_carries_on_after_a_compaction_in_mid_task(world):
     session = long_session(world, 30, window=12_000)
-    assert compactions(world, session) and world.state(session).reply == "Done."
+    assert compactions(world, session) and world.state(session).conversation.reply == "Done."
     assert len(world.events(session, e.TurnEnded)) == 1 and not world.model.overflows
 
 
@@ -79,13 +83,13 @@ def test_a_bad_summary_is_recorded_and_never_committed(world, summary):
     assert after.view == before.view and world.events(session, e.CompactionFailed)
     attempts = [call for call in costs(world.archive, session).calls if call.purpose == "compaction"]
     assert len(attempts) == len(world.summaries) > 0
-    assert after.cost - before.cost == pytest.approx(sum(call.usd for call in attempts))
-    assert (after.cost > before.cost) == (summary.status == 200)
+    assert after.spending.cost - before.spending.cost == pytest.approx(sum(call.usd for call in attempts))
+    assert (after.spending.cost > before.spending.cost) == (summary.status == 200)
 
 
 def test_automatic_compaction_does_without_a_model_that_keeps_failing(world):
     session = long_session(world, 30, window=12_000, summary=error(400, "No."))
-    assert world.state(session).reply == "Done."
+    assert world.state(session).conversation.reply == "Done."
     assert {rewrite.receipt.method for rewrite in compactions(world, session)} == {"extractive"}
 
 
@@ -94,7 +98,7 @@ def test_a_prompt_that_cannot_shrink_causes_no_loop(world):
     world.serve(reading(3), 8000)
     session = world.run(toolsets=FILES, compaction_threshold=0.3, instruction="Mind the rule. " * 900)
     [stuck] = world.events(session, e.CompactionFailed)
-    assert "system prompt" in stuck.reason and world.state(session).reply == "Done."
+    assert "system prompt" in stuck.reason and world.state(session).conversation.reply == "Done."
 
 
 def test_a_prompt_larger_than_the_window_stops_with_the_reason(world):
@@ -109,7 +113,7 @@ def test_ten_large_parallel_results_still_fit(world):
     burst = [use("read_file", path=f"f{n}.txt") for n in range(7, 17)]
     world.serve(reading(6, then=(burst, "Done.")), 40_000)
     session = world.run(toolsets=FILES)
-    assert world.state(session).reply == "Done." and not world.model.overflows
+    assert world.state(session).conversation.reply == "Done." and not world.model.overflows
     assert len(world.turns[-1].results) == 10
 
 
@@ -122,14 +126,17 @@ def overflowing(world, **keys):
 def test_an_overflow_that_names_no_window_is_recovered_from_each_time(world):
     session = overflowing(world, provider="openai", api_type="openai_responses")
     refused = [request for request in world.model.overflows if not is_summary(request)]
-    assert world.state(session).reply == "Done." and len(compactions(world, session)) == len(refused) > 1
+    assert (
+        world.state(session).conversation.reply == "Done."
+        and len(compactions(world, session)) == len(refused) > 1
+    )
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_an_overflow_teaches_the_window_and_is_recovered_from(world, provider):
     session = overflowing(world, provider=provider)
     state = world.state(session)
-    assert state.reply == "Done." and 1 <= len(world.model.overflows) <= 2
+    assert state.conversation.reply == "Done." and 1 <= len(world.model.overflows) <= 2
     assert (state.context().window, state.window_source) == (12_000, "an overflow message")
 
 
@@ -138,7 +145,8 @@ def test_a_413_is_an_overflow(world):
     world.serve(reading(8, then=(too_large(), "Done.")))
     session = world.run(toolsets=FILES)
     assert (
-        world.state(session).reply == "Done." and len(world.turns[-1].body) < len(world.turns[-2].body) * 0.7
+        world.state(session).conversation.reply == "Done."
+        and len(world.turns[-1].body) < len(world.turns[-2].body) * 0.7
     )
 
 
@@ -197,7 +205,7 @@ def test_the_gauge_is_occupancy_and_is_right_at_once_after_a_compaction(world):
     gauge = measure(world.state(session).context())
     world.send(session, "Well?")
     assert gauge.tokens == pytest.approx(world.turns[-1].tokens, rel=0.15)
-    assert world.state(session).cost > before.cost
+    assert world.state(session).spending.cost > before.spending.cost
 
 
 def test_undo_restores_the_earlier_view_and_keeps_what_came_since(world):

@@ -144,8 +144,8 @@ def test_the_invariants_hold_through_faults(world, monkeypatch, seed):
     for session in sessions:
         state = world.state(session)
         assert state.safe and state.turn is None and not world.writer.inbox(session)
-        assert set(state.reports) == set(state.children)
-        assert len(world.events(session, e.ChildFinished)) == len(state.children)
+        assert set(state.family.reports) == set(state.family.children)
+        assert len(world.events(session, e.ChildFinished)) == len(state.family.children)
         # Each message arrived once, in order.
         texts = [each.item.text for each in state.history if isinstance(each.item, Message)]
         sent = [

@@ -126,7 +126,7 @@ def test_interrupting_a_parent_interrupts_the_child_that_it_waits_for(world):
     world.apply(root, c.Interrupt())
     assert [info.outcome for _, info in world.archive.tree()] == ["interrupted", "interrupted"]
     world.send(root, "Go on.")
-    assert world.state(root).reply == "Fine."
+    assert world.state(root).conversation.reply == "Fine."
 
 
 def test_a_busy_child_is_compacted_at_its_next_safe_point(world):
@@ -134,11 +134,11 @@ def test_a_busy_child_is_compacted_at_its_next_safe_point(world):
     world.serve(cast(root=[DELEGATE, "Done."], helper=[use("read_file", path="a.txt")] * 6 + ["Read."]))
     root = world.begin(sub_agents=["helper"], agents={"helper": {"toolsets": FILES}})
     world.settle(until=lambda: len(by(world, "helper")) == 5)
-    [child] = world.state(root).children
+    [child] = world.state(root).family.children
     world.apply(child, c.Compact())
     kinds = [type(event) for event in world.events(child)]
     assert kinds[kinds.index(e.CompactionStarted) - 1] is e.ToolFinished
-    assert e.ContextRewritten in kinds and world.state(root).reply == "Done."
+    assert e.ContextRewritten in kinds and world.state(root).conversation.reply == "Done."
 
 
 def test_a_handoff_changes_the_prompt_and_tools_and_keeps_the_conversation(world):
@@ -162,7 +162,7 @@ def test_a_child_never_has_more_than_its_parent(world):
 def test_an_agent_that_is_no_sub_agent_is_refused(world):
     world.serve(cast(root=[use("transfer_task", agent="other", task="Go."), "Oh."]))
     root = world.run(sub_agents=["helper"], agents={"helper": {}, "other": {}})
-    assert by(world, "root")[1].results[0].error and not world.state(root).children
+    assert by(world, "root")[1].results[0].error and not world.state(root).family.children
 
 
 def test_depth_is_limited(world):

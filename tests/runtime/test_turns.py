@@ -16,7 +16,7 @@ FILES, SHELL = [{"type": "filesystem"}], [{"type": "shell"}]
 def test_a_failed_call_is_recorded_and_tried_again_with_the_same_bytes(world, trouble):
     world.serve([trouble, "Whole."])
     session = world.run()
-    assert world.state(session).reply == "Whole." and world.turns[0].body == world.turns[1].body
+    assert world.state(session).conversation.reply == "Whole." and world.turns[0].body == world.turns[1].body
     assert world.events(session, e.RequestFailed)[0].retry_in is not None
 
 
@@ -40,7 +40,7 @@ def test_each_way_to_stop_says_why_and_leaves_a_session_that_goes_on(world, repl
 
 def test_a_paused_reply_is_continued(world):
     world.serve([say("Searching.").stopped("pause"), "Found."])
-    assert world.state(world.run()).reply == "Found."
+    assert world.state(world.run()).conversation.reply == "Found."
 
 
 def test_a_call_cut_off_by_max_tokens_is_never_run(world):
@@ -89,7 +89,7 @@ def test_a_refused_key_pauses_the_turn(world):
     session = world.run()
     assert world.state(session).status == "waiting" and KEY_NAME in world.archive.info(session).reason
     world.apply(session, c.Resume())
-    assert world.state(session).reply == "Hello."
+    assert world.state(session).conversation.reply == "Hello."
 
 
 @pytest.mark.parametrize("limit", ["max_iterations", "max_consecutive_tool_calls"])
@@ -149,7 +149,7 @@ def test_when_a_session_is_resumed_twice_the_first_writer_is_refused(world):
     world.settle()
     gate.set()
     world.do(zombie)
-    assert world.stale == 1 and world.state(session).reply == "From the second."
+    assert world.stale == 1 and world.state(session).conversation.reply == "From the second."
     assert not (world.cwd / "zombie").exists()
 
 

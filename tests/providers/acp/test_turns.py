@@ -72,7 +72,7 @@ def test_what_is_reported_is_logged_and_a_later_turn_sends_only_what_is_new(stag
     session = stage.play(first, ["Again.", gauge(900, 0.75)], toolsets=[{"type": "shell"}], max_iterations=1)
     stage.settle()
     state, info = stage.state(session), stage.archive.info(session)
-    assert (state.reply, info.tokens, info.window, info.cost) == ("Done.", 700, 90_000, 0.5)
+    assert (state.conversation.reply, info.tokens, info.window, info.cost) == ("Done.", 700, 90_000, 0.5)
     assert stage.results(session) == ["[pending] Look", "[API key removed]", "A"]
     assert [type(entry.item) for entry in state.view[3:]] == [Reply, Result, Result, Reply]
     assert stage.heard("key") == ["the-agents-own-key"]
@@ -85,7 +85,7 @@ def test_what_is_reported_is_logged_and_a_later_turn_sends_only_what_is_new(stag
     pin, message = stage.heard("prompt")[1]
     assert pin.startswith("[Pinned by the user") and message == "More."
     assert len(set(stage.heard("session"))) == 1
-    assert stage.state(session).reply == "Again."
+    assert stage.state(session).conversation.reply == "Again."
     assert [call.usd for call in costs(stage.archive, session).calls] == [0.5, 0.25]
 
 
@@ -100,7 +100,7 @@ def test_deny_rules_and_hooks_win_over_yolo(stage):
     stage.settle()
     assert stage.heard("answer") == ["reject_once", "allow_once", "cancelled"]
     assert "shell:cmd=rm*" in stage.told(1) and "No network." in stage.told(1)
-    assert (stage.state(session).reply, stage.archive.info(session).cost) == ("Fine.", None)
+    assert (stage.state(session).conversation.reply, stage.archive.info(session).cost) == ("Fine.", None)
 
 
 def test_a_denied_call_that_the_agent_never_asked_about_is_flagged(stage):
@@ -155,7 +155,7 @@ def test_after_a_crash_the_agent_hears_that_the_outcome_is_unknown(stage):
     stage.settle()
     assert "deploy" in stage.told(1) and "Outcome unknown" in stage.told(1)
     assert "Do the task." not in stage.told(1) and len(set(stage.heard("session"))) == 1
-    assert stage.state(session).reply == "Checked."
+    assert stage.state(session).conversation.reply == "Checked."
 
 
 def test_an_agent_that_dies_before_it_answers_gets_the_task_again_with_a_warning(stage):

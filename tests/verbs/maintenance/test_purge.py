@@ -29,7 +29,7 @@ def purged(scene, session, **options):
 def delegating(scene):
     scene.serve([use("transfer_task", agent="helper", task="Count."), f"{SECRET} counted.", "Done."])
     parent = scene.run(sub_agents=["helper"], agents={"helper": {}})
-    return parent, *scene.state(parent).children
+    return parent, *scene.state(parent).family.children
 
 
 def test_no_byte_of_the_text_is_left_and_shared_blobs_stay(scene):
@@ -109,7 +109,7 @@ def test_a_sub_agent_that_its_parent_waits_for_is_refused(scene):
     scene.serve([use("transfer_task", agent="helper", task="Go."), use("shell", cmd="true")])
     helper = {"toolsets": [{"type": "shell"}]}
     parent = scene.run(sub_agents=["helper"], agents={"helper": helper}, setup={"yolo": False})
-    [child] = scene.state(parent).children
+    [child] = scene.state(parent).family.children
     assert f"{parent} is waiting" in scene.cli("purge", child, code=2)
 
 

@@ -101,7 +101,7 @@ def test_a_torn_line_is_reported_and_sub_agents_become_children(segue, tmp_path)
     done = segue.json("import", path)
     [below] = [state(segue, each) for each in done["children"]]
     assert done["added"] == 4 and len(done["warnings"]) == 1
-    assert below.setup.parent == done["session"] and not below.owes_report
+    assert below.setup.parent == done["session"] and not below.family.owes_report
     assert segue.connection().archive.reader.blob(below.view[0].item.images[0].blob) == PNG
 
 

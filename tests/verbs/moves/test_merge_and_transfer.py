@@ -183,7 +183,7 @@ def test_claude_code_goes_to_codex_with_no_key_and_only_what_is_new_comes_back(s
     back = segue.json("import", path, env=no_key)
     assert (back["session"], back["added"]) == (session, 2)
     assert view(segue, session) == [*before, "imported: Now in Codex.", "reply: Finished."]
-    assert state(segue, session).requests == 0
+    assert state(segue, session).requests.sent == 0
 
 
 def test_a_hand_over_is_never_said_to_grow(segue):

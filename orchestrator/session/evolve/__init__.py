@@ -1,0 +1,107 @@
+"""How each event changes a session. It uses recorded outcomes only, so every release folds a log alike."""
+
+from collections.abc import Callable
+from typing import assert_never
+
+from orchestrator.session import events as e
+from orchestrator.session import external
+from orchestrator.session.evolve import calls, compaction, conversation, imports, prompting, requests
+from orchestrator.session.state import Compaction, State, Turn
+
+Resolve = Callable[[str, int], State]
+"""Another session as it was after one of its events."""
+
+
+def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
+    state.seq += 1
+    state.updated = at
+    # The commonest events come first.
+    match event:
+        case e.RequestSent():
+            requests.request_sent(state, event, at)
+        case e.ReplyReceived():
+            requests.reply_received(state, event, at)
+        case e.ToolStarted():
+            calls.tool_started(state, event, at)
+        case e.ToolFinished():
+            calls.tool_finished(state, event, at)
+        case e.MessageAdded():
+            conversation.append(state, event.message)
+            if event.starts_turn:
+                state.turn, state.conversation.reply = (
+                    Turn(state.turn.worked_before if state.turn else state.spending.worked),
+                    "",
+                )
+        case e.ItemImported():
+            imports.item_imported(state, event)
+        case e.TurnEnded():
+            state.turn, state.ended, state.family.owes_report, state.output_seq = (
+                None,
+                event,
+                False,
+                state.seq,
+            )
+        case e.SessionStarted():
+            state.setup, state.started = event.setup, at
+            state.family.owes_report = (
+                bool(event.setup.parent or event.setup.batch) and not event.setup.source
+            )
+        case e.SessionChanged():
+            prompting.changed(state, event, at)
+        case e.PromptFrozen():
+            prompting.frozen(state, event)
+        case e.SummaryReceived():
+            compaction.summary_received(state, event, at)
+        case e.RequestFailed():
+            requests.request_failed(state, event, at)
+        case e.ApprovalRequested():
+            calls.approval_requested(state, event)
+        case e.ApprovalAnswered():
+            calls.approval_answered(state, event, at)
+        case e.ExternalOpened():
+            external.opened(state, event)
+        case e.ExternalMeasured():
+            external.measured(state, event)
+        case e.NoteWritten():
+            state.conversation.notes.append(event.note)
+        case e.ChildStarted():
+            state.family.children[event.child] = event
+        case e.ChildFinished():
+            state.family.reports[event.child] = event
+        case e.CompactionStarted():
+            state.compaction = Compaction(event)
+        case e.CompactionPlanned():
+            assert state.compaction
+            state.compaction = Compaction(state.compaction.started, event.plan, state.compaction.plans + 1)
+        case e.CompactionFailed():
+            compaction.end_compaction(state, None if event.kind == "paused" else event.reason)
+        case e.ContextRewritten():
+            compaction.context_rewritten(state, event)
+        case e.RewriteUndone():
+            conversation.undo(state)
+        case e.ContextAdopted():
+            conversation.adopt(state, event, resolve(event.source, event.at))
+        case e.ContextExported():
+            state.imports.keys.update({(event.source, key): f"{state.id}:{state.seq}" for key in event.keys})
+        case e.SessionRestored():
+            imports.restored(state, event)
+        case e.TurnPaused():
+            assert state.turn
+            state.turn.paused, state.output_seq = event, state.seq
+        case e.TurnResumed():
+            assert state.turn
+            state.turn.paused = None
+            state.turn.failures.clear()
+        case e.CapChanged():
+            state.spending.caps[event.pot] = state.spending.caps.get(event.pot, event.budget).changed(
+                event.budget
+            )
+            # The room for a reply may have been sized by the old cap.
+            state.prompting.stale |= (
+                state.prompting.frozen is not None
+                and not state.prompting.frozen.prompt.facts.model.max_tokens
+            )
+        case _:
+            assert_never(event)
+    if state.safe:
+        state.safe_seq = state.seq

@@ -1,0 +1,44 @@
+"""A tool call, from its approval to its result."""
+
+from orchestrator.session import events as e
+from orchestrator.session import external
+from orchestrator.session.evolve.conversation import append
+from orchestrator.session.evolve.spending import add_work
+from orchestrator.session.state import OpenCall, State
+
+
+def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
+    call = state.calls[event.call]
+    call.stage = "waiting" if event.waits_for else "running"
+    call.since, call.waits_for = at, event.waits_for
+    _replace_arguments(call, event.arguments)
+    if external.at_work(state):
+        external.started(state, call.call)
+
+
+def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
+    call = state.calls.pop(event.result.call)
+    if external.at_work(state):
+        external.finished(state, call, event)
+    if call.stage == "running" and not event.lost:
+        add_work(state, call.since, at)
+    append(state, event.result)
+    if added := tuple(name for name in event.add_tools if name not in state.prompting.added_tools):
+        state.prompting.added_tools, state.prompting.stale = state.prompting.added_tools + added, True
+
+
+def approval_requested(state: State, event: e.ApprovalRequested) -> None:
+    call = state.calls[event.call]
+    call.stage, call.asked, state.output_seq = "asked", (state.seq, event), state.seq
+    _replace_arguments(call, event.arguments)
+
+
+def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> None:
+    state.calls[event.call].stage = "approved"
+    if state.requests.open:
+        state.spending.worked_until = at  # An external agent's request was open, but only waited.
+
+
+def _replace_arguments(call: OpenCall, arguments: str | None) -> None:
+    if arguments is not None:
+        call.call = call.call.model_copy(update={"arguments": arguments})

@@ -1,0 +1,95 @@
+"""What was said: appending, rewriting, undoing and adopting."""
+
+from collections.abc import Sequence
+
+from orchestrator.context.view import Reading, Rewrite, rewritten, without_thinking
+from orchestrator.model.items import Entry, Item, Message
+from orchestrator.session import events as e
+from orchestrator.session.state import (
+    State,
+    UndoPoint,
+)
+
+
+def append(state: State, item: Item, live: bool = True) -> None:
+    entry = Entry(f"{state.id}:{state.seq}", item)
+    state.conversation.history.append(entry)
+    if live:
+        state.conversation.view.append(entry)
+
+
+def as_history(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries with no message that speaks for this machine's user."""
+    return [
+        Entry(entry.ref, entry.item.model_copy(update={"origin": "imported"}))
+        if isinstance(entry.item, Message) and entry.item.origin in ("user", "pin", "parent")
+        else entry
+        for entry in entries
+    ]
+
+
+def _edit_view(state: State, rewrite: Rewrite) -> None:
+    ref = f"{state.id}:{state.seq}"
+    state.conversation.view = rewritten(state.conversation.view, rewrite, ref)
+    if rewrite.briefing:
+        state.conversation.history.append(Entry(ref, rewrite.briefing))
+
+
+def apply_rewrite(state: State, rewrite: Rewrite) -> None:
+    said = state.conversation
+    if rewrite.kind == "unpin":
+        said.unpinned.update(rewrite.drop)
+    elif rewrite.kind != "thinking":
+        said.undo_points.append(UndoPoint(state.seq, rewrite.kind, said.view, said.summary))
+        # An agent with no tools is offered `recall` from the moment that it has something to recall.
+        state.prompting.stale |= (
+            state.prompting.frozen is not None and not state.prompting.frozen.prompt.tools
+        )
+    _edit_view(state, rewrite)
+    if rewrite.kind == "compaction":
+        said.summary = rewrite.summary
+
+
+def undo(state: State) -> None:
+    said = state.conversation
+    before = said.undo_points.pop()
+    known = {entry.ref for entry in before.view} | {f"{state.id}:{before.seq}"}
+    restored = [entry for entry in before.view if entry.ref not in said.unpinned]
+    said.view = without_thinking([*restored, *(entry for entry in said.view if entry.ref not in known)])
+    said.summary = before.summary
+
+
+def unshared(state: State, entries: Sequence[Entry]) -> list[Entry]:
+    """The entries that this session has never held."""
+    known = {entry.ref for entry in state.conversation.history}
+    return [entry for entry in entries if entry.ref not in known]
+
+
+def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
+    said = state.conversation
+    incoming, history = unshared(state, source.view), unshared(state, source.history)
+    if event.foreign:
+        incoming, history = as_history(incoming), as_history(history)
+    said.history += history
+    said.lineage = max(said.lineage, source.conversation.lineage + 1)
+    if event.move == "fork" and not event.foreign:
+        # With the same prompt the prefix is the same, so the provider's cache and signatures still hold.
+        said.view, said.summary, state.prompting.frozen = (
+            incoming,
+            source.conversation.summary,
+            source.prompting.frozen,
+        )
+        state.prompting.added_tools, state.prompting.learned_windows = (
+            source.prompting.added_tools,
+            dict(source.prompting.learned_windows),
+        )
+        said.notes = [note for note in source.conversation.notes if not note.scope]
+        if reading := source.prompting.reading:
+            entries = said.view if reading.entries is source.view else reading.entries
+            state.prompting.reading = Reading(
+                reading.model, reading.prompt, entries, reading.count, reading.usage
+            )
+    else:
+        said.view += without_thinking(incoming)
+    for rewrite in filter(None, (event.cleaning, event.fitting)):
+        _edit_view(state, rewrite)

@@ -1,0 +1,58 @@
+"""What comes from another tool's transcript, or in a bundle."""
+
+from dataclasses import fields
+
+from orchestrator.context.view import Reading, without_thinking
+from orchestrator.session import events as e
+from orchestrator.session.evolve.conversation import append, as_history
+from orchestrator.session.state import (
+    Conversation,
+    Requests,
+    Spending,
+    State,
+)
+
+
+def item_imported(state: State, event: e.ItemImported) -> None:
+    setup, usage, ref = state.setup, event.usage, f"{state.id}:{state.seq}"
+    # Another tool's count describes the view only while that tool alone has shaped it.
+    if usage and usage.context and event.live and event.source == setup.source and setup.team is None:
+        last = (
+            f"{state.id}:{state.conversation.undo_points[-1].seq}" if state.conversation.undo_points else None
+        )
+        if not state.conversation.lineage and (last is None or last in state.imports.brought_by):
+            state.prompting.reading = Reading(
+                event.model or "", None, state.conversation.view, len(state.conversation.view), usage
+            )
+    append(state, event.item, event.live)
+    state.imports.brought_by[ref] = event.source
+    if event.continues and (first := state.imports.keys.get((event.source, event.continues))):
+        state.imports.grown.setdefault(first, []).append(ref)
+    for key in (event.key, *event.parts):
+        state.imports.keys[event.source, key] = ref
+
+
+def restored(state: State, event: e.SessionRestored) -> None:
+    """It names what is kept, so that nothing that a later release adds to a state slips through."""
+    said, spent = state.conversation, state.spending
+    fresh = State(
+        state.id,
+        e.Setup(title=state.setup.title, cwd=event.cwd, parent=event.parent),
+        seq=state.seq,
+        output_seq=state.output_seq,
+        started=state.started,
+        updated=state.updated,
+        conversation=Conversation(
+            view=as_history(without_thinking(said.view)),
+            history=as_history(said.history),
+            summary=said.summary,
+            reply=said.reply,
+            reply_seq=said.reply_seq,
+            lineage=said.lineage,
+        ),
+        imports=state.imports,
+        requests=Requests(sent=state.requests.sent),
+        spending=Spending(cost=spent.cost, unpriced=spent.unpriced, worked=spent.worked),
+    )
+    for each in fields(State):
+        setattr(state, each.name, getattr(fresh, each.name))

@@ -1,0 +1,31 @@
+"""Changes to the settings, and the prompt that is frozen from them."""
+
+from orchestrator.context.view import without_thinking
+from orchestrator.session import events as e
+from orchestrator.session.state import State
+
+
+def changed(state: State, event: e.SessionChanged, at: float) -> None:
+    prompting = state.prompting
+    given = {name: getattr(event, name) for name in ("title", "cwd", "team", "agent", "yolo")}
+    state.setup = state.setup.model_copy(update={k: v for k, v in given.items() if v is not None})
+    if event.team or event.agent:
+        prompting.added_tools = ()
+        if prompting.reading and prompting.reading.prompt is None:
+            prompting.reading = None  # It counted another tool's prompt, in another model's tokens.
+    if event.team or event.agent or event.choice is not None:
+        prompting.choice, prompting.choice_since, prompting.stale = (
+            event.choice or 0,
+            at,
+            True,
+        )
+        if state.turn:
+            state.turn.failures.clear()
+    if event.cwd:
+        prompting.stale, state.in_worktree = True, event.worktree
+
+
+def frozen(state: State, event: e.PromptFrozen) -> None:
+    if state.prompting.frozen and state.prompting.frozen.prompt != event.prompt:
+        state.conversation.view = without_thinking(state.conversation.view)
+    state.prompting.frozen, state.prompting.stale = event, False

@@ -1,0 +1,21 @@
+"""Cost and working time."""
+
+from orchestrator.model.items import Usage
+from orchestrator.session.state import Request, State
+
+
+def add_work(state: State, start: float, end: float) -> None:
+    """Time in which several things ran counts once."""
+    state.spending.worked += max(0, end - max(start, state.spending.worked_until))
+    state.spending.worked_until = end
+
+
+def close_request(
+    state: State, number: int, usage: Usage | None, cost: float | None, at: float | None
+) -> Request:
+    request = state.requests.open.pop(number)
+    state.spending.cost += cost or 0
+    state.spending.unpriced |= usage is not None and cost is None
+    if at is not None:
+        add_work(state, request.at, at)
+    return request
