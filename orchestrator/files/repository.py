@@ -1,0 +1,164 @@
+"""The private git repository that holds one directory's checkpoints. Everything here blocks.
+
+It reads none of the user's git settings, and writes nothing in the directory.
+"""
+
+import hashlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from orchestrator.model.errors import SegueError
+
+GIT_SECONDS = 300
+
+_CONFIG = """\
+[core]
+repositoryformatversion = 0
+filemode = true
+compression = 1
+fsync = loose-object,reference,index
+fsyncMethod = batch
+quotePath = false
+[gc]
+auto = 0
+[index]
+version = 4
+skipHash = true
+[user]
+name = Segue
+email = segue@localhost
+"""
+# These outrank the directory's own attributes, so bytes are stored as they are and no filter runs.
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !diff !merge\n"
+_ENV = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_AUTHOR_DATE": "@0 +0000",
+    "GIT_COMMITTER_DATE": "@0 +0000",
+    "LC_ALL": "C",
+}
+
+
+class Pruned(SegueError):
+    """Content that a checkpoint held is not here."""
+
+
+def names(output: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in output.split(b"\0") if name]
+
+
+def listed(paths: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+class Repository:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def of(cls, checkpoints: Path, directory: str) -> "Repository":
+        return cls(checkpoints / hashlib.sha256(os.fsencode(directory)).hexdigest()[:16])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Sessions that share a directory take turns, and pruning waits for them."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self.path.with_suffix(".lock"), mode=0o600):
+            if not (self.path / "HEAD").exists():
+                for folder in ("objects", "refs", "info"):
+                    (self.path / folder).mkdir(parents=True, exist_ok=True)
+                (self.path / "config").write_text(_CONFIG)
+                (self.path / "info" / "attributes").write_text(_ATTRIBUTES)
+                (self.path / "HEAD").write_text("ref: refs/heads/none\n")
+            (self.path / "index.lock").unlink(missing_ok=True)  # Only a killed process leaves it.
+            yield
+
+    def start(
+        self, *arguments: str, cwd: Path | None = None, env: Mapping[str, str] = {}
+    ) -> subprocess.Popen[bytes]:
+        own = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(self.path)}
+        try:
+            return subprocess.Popen(
+                ["git", *arguments],
+                cwd=cwd or self.path,
+                env=_ENV | own | dict(env),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        except OSError as error:
+            remedy = "Install git." if error.filename == "git" else ""
+            raise SegueError(f"git could not start ({error}).", remedy) from None
+
+    def run(
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        cwd: Path | None = None,
+        env: Mapping[str, str] = {},
+        good: Sequence[int] = (0,),
+    ) -> bytes:
+        try:
+            return finish(self.start(*arguments, cwd=cwd, env=env), GIT_SECONDS, stdin, good)
+        except TimeoutError:
+            raise SegueError(f"git {arguments[0]} did not end within {GIT_SECONDS} s.") from None
+
+    def name(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
+        """Runs a command that prints one object's name."""
+        return self.run(*arguments, stdin=stdin, env=env).decode().strip()
+
+    def store(self, content: bytes) -> str:
+        return self.name("hash-object", "-w", "--no-filters", "--stdin", stdin=content)
+
+    def contents(self, objects: Iterable[str]) -> Iterator[bytes]:
+        """One at a time, so that memory holds only the largest."""
+        with self.start("cat-file", "--batch") as reader:
+            assert reader.stdin and reader.stdout
+            for name in objects:
+                reader.stdin.write(f"{name}\n".encode())
+                reader.stdin.flush()
+                if not (size := reader.stdout.readline().split()[2:]):
+                    raise _pruned()
+                yield reader.stdout.read(int(size[0]) + 1)[:-1]
+
+    def require(self, objects: Iterable[str]) -> None:
+        wanted = "".join(f"{name}\n" for name in objects).encode()
+        if wanted and b" missing\n" in self.run("cat-file", "--batch-check", stdin=wanted):
+            raise _pruned()
+
+    def tree(self, entries: Iterable[tuple[str, int, str]]) -> str:
+        """A tree of these paths, modes and objects."""
+        lines = listed(f"{mode:o} {name}\t{path}" for path, mode, name in entries)
+        with tempfile.TemporaryDirectory(dir=self.path) as folder:
+            env = {"GIT_INDEX_FILE": f"{folder}/index"}
+            self.run("update-index", "-z", "--index-info", stdin=lines, env=env)
+            return self.name("write-tree", env=env)
+
+    def keep(self, session: str, name: str) -> None:
+        """Saves an object from pruning until it is old. The ref's name says whose it is, and since when."""
+        self.run("update-ref", f"refs/sessions/{session}/{int(time.time())}-{name}", name)
+
+
+def finish(
+    process: subprocess.Popen[bytes], seconds: float, stdin: bytes = b"", good: Sequence[int] = (0,)
+) -> bytes:
+    with process:
+        try:
+            output, errors = process.communicate(stdin, seconds)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise TimeoutError from None
+    if process.returncode not in good:
+        raise SegueError(f"git failed: {errors.decode(errors='replace').strip()[-300:]}")
+    return output
+
+
+def _pruned() -> Pruned:
+    return Pruned("The checkpoints that this needs were pruned, or are on another machine.")
