@@ -23,6 +23,7 @@ TRY_AGAIN_SECONDS = 3600
 """How long a folder that was too large is not looked through again."""
 
 _EMPTY_FILE = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+_YOUNG_SECONDS = 3600
 _NAMED_KEPT = 500
 _FOLDERS_WALKED = 50
 _PATHS_ON_A_LINE = 200
@@ -60,6 +61,8 @@ class _Last:
     fresh: list[str] = field(default_factory=list)
     """Files that were changed just then. Git's clock counts seconds, so it would miss another change."""
     scanned: float = 0
+    kept: float = 0
+    """When its age for pruning began."""
 
 
 class _TooLarge(Exception):
@@ -78,9 +81,10 @@ def take(repository: Repository, directory: Path, session: str, named: Collectio
         # If we are killed from here on, the index is ahead of the notes, and both are made again.
         record.unlink(missing_ok=True)
         now = _Scan(repository, directory, last).update(named)
-        if (now.commit, session) != (last.commit, last.session):
+        if (now.commit, session) != (last.commit, last.session) or time.time() - last.kept > _YOUNG_SECONDS:
             repository.keep(session, now.commit)
-        record.write_text(json.dumps(vars(now) | {"session": session, "notes": vars(now.notes)}))
+            now = replace(now, session=session, kept=time.time())
+        record.write_text(json.dumps(vars(now) | {"notes": vars(now.notes)}))
         return now.commit
 
 
@@ -145,7 +149,7 @@ class _Scan:
         if added or absent or notes != before or not commit:
             message = json.dumps(asdict(notes), sort_keys=True).encode()
             commit = self._repository.name("commit-tree", self._tree(), stdin=message)
-        return _Last(last.top, notes, commit, last.session, fresh, scanned)
+        return replace(last, notes=notes, commit=commit, fresh=fresh, scanned=scanned)
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return self._repository.run(*arguments, stdin=stdin, cwd=self._directory, env=self._env)

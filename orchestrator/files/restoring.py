@@ -44,26 +44,27 @@ def plan(repository: Repository, directory: Path, session: str, steps: Sequence[
 
 
 def apply(repository: Repository, directory: Path, changes: Changes) -> list[str]:
-    """Returns the files that were left alone, because they have changed again since the plan was made."""
+    """Returns the files that were left alone: they cannot be written, or have changed since the plan."""
     with repository.locked():
         now = _present(repository, directory, changes)
         left = [path for path in files_in(changes) if now[path] not in changes[path]]
         todo = {path: new for path, (old, new) in changes.items() if now[path] == old}
         for path in sorted((path for path, new in todo.items() if new is None), reverse=True):
-            if not path.endswith("/"):
-                (directory / path).unlink()
-            else:
-                with suppress(OSError):  # It holds something that is not ours to remove.
-                    (directory / path).rmdir()
+            try:
+                (os.rmdir if path.endswith("/") else os.unlink)(directory / path)
+            except OSError:  # A folder may hold something that is not ours to remove.
+                left.append(path)
         made = {path: new for path, new in sorted(todo.items()) if new}
         contents = repository.contents(new.object for new in made.values() if new.object)
         for path, new in made.items():
             content, target = next(contents) if new.object else b"", directory / path
-            if not _make_folder(directory, path.rpartition("/")[0]):
-                left += [path] if new.object else []
-            elif new.object:
-                _write(target, new, content)
-    return left
+            try:
+                _make_folder(directory, path.rpartition("/")[0])
+                if new.object:
+                    _write(target, new, content)
+            except OSError:
+                left.append(path)
+    return sorted(path for path in left if not path.endswith("/"))
 
 
 def lay_out(repository: Repository, commit: str, target: Path) -> None:
@@ -115,15 +116,14 @@ def _in_the_way(directory: Path, changes: Changes) -> set[str]:
     return found
 
 
-def _make_folder(directory: Path, path: str) -> bool:
+def _make_folder(directory: Path, path: str) -> None:
     """Never through a link, which could lead out of the directory."""
     for part in Path(path).parts:
         directory /= part
         with suppress(FileExistsError):
             directory.mkdir()
         if directory.is_symlink() or not directory.is_dir():
-            return False
-    return True
+            raise NotADirectoryError(directory)
 
 
 def _write(target: Path, version: Version, content: bytes) -> None:

@@ -1,0 +1,1 @@
+"""Confining a session's tools to its directory."""

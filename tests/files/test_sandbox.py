@@ -1,0 +1,159 @@
+import asyncio
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+
+from orchestrator.files.sandbox import macos
+from orchestrator.files.sandbox.confinement import Confinement, require_sandbox
+from orchestrator.files.sandbox.proxy import allowed
+from orchestrator.model.errors import SegueError
+from orchestrator.system.process import run_program, shell_argv
+from tests.files.confined import needs_sandbox
+
+PYTHON = Path(sys.executable).resolve()
+
+
+class Box:
+    def __init__(self, base):
+        self.work, self.home, self.state = base / "work", base / "work" / "me", base / "work" / "state"
+        for folder in (self.home / ".ssh", self.state):
+            folder.mkdir(parents=True)
+        self.env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home)}
+
+    def confinement(self, hosts=()):
+        return Confinement(self.work, self.state / "scratch" / "tmp", self.state, self.env, hosts)
+
+    def run(self, command, hosts=()):
+        async def go():
+            await (sandbox := self.confinement(hosts)).open()
+            argv, env = sandbox.wrap(shell_argv(command), self.env, self.work)
+            try:
+                return await run_program(argv, cwd=self.work, env=env, timeout=60)
+            finally:
+                sandbox.close()
+
+        return asyncio.run(go())
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Box(tmp_path)
+
+
+@pytest.fixture
+def port():
+    class Hello(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200), self.end_headers(), self.wfile.write(b"hello " + self.path.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Hello) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+@needs_sandbox
+def test_it_writes_only_in_its_directory_and_a_private_temporary_one(box, tmp_path):
+    ran = box.run('echo a >inside && echo b >/tmp/t && cat "$TMPDIR/t"; echo c >../outside; touch /usr/c')
+    assert (box.work / "inside").read_text() == "a\n"
+    assert ran.text.startswith("b\n")
+    assert "Read-only file system" in ran.text
+    assert not (tmp_path / "outside").exists()
+
+
+@needs_sandbox
+def test_state_credentials_and_processes_are_out_of_sight(box):
+    (box.home / ".ssh" / "id").write_text("SECRET"), (box.home / ".netrc").write_text("SECRET")
+    (box.state / "segue.db").write_text("SECRET"), (box.home / "notes").write_text("plain")
+    ran = box.run("cat me/.ssh/id me/.netrc state/segue.db me/notes; cat /proc/[0-9]*/comm; :")
+    assert "plain" in ran.text and "bash" in ran.text
+    assert "SECRET" not in ran.text and psutil.Process().name() not in ran.text
+    sandbox = box.confinement()
+    assert not any(
+        map(sandbox.readable, [box.home / ".ssh/id", box.state / "segue.db", Path("/proc/1/environ")])
+    )
+
+
+@needs_sandbox
+def test_git_commits_but_its_hooks_and_settings_are_read_only(box):
+    subprocess.run(["git", "init", "-q"], cwd=box.work, check=True)
+    settings = (box.work / ".git/config").read_text()
+    box.run("echo x >.git/hooks/pre-commit; echo x >>.git/config; echo . >.git/commondir; mv .git moved")
+    assert (box.work / ".git/config").read_text() == settings
+    assert not any(
+        (box.work / name).exists() for name in (".git/hooks/pre-commit", ".git/commondir", "moved")
+    )
+    assert not box.confinement().writable(box.work / ".git/hooks/pre-commit")
+    ran = box.run("touch f; git add f && git -c user.name=t -c user.email=t@localhost commit -qm x")
+    assert ran.status == 0, ran.text
+
+
+@needs_sandbox
+def test_there_is_no_network_but_the_listed_hosts(box, port):
+    get = (
+        f"{PYTHON} -c 'import urllib.request as r; print(r.urlopen(\"http://127.0.0.1:{port}/a?b\").read())'"
+    )
+    assert "Connection refused" in box.run(get).text
+    assert "403" in box.run(get, hosts=[f"127.0.0.1:{port + 1}"]).text
+    assert box.run(get, hosts=[f"127.0.0.1:{port}"]).text == "b'hello /a?b'\n"
+    tunnel = (
+        f'{PYTHON} -c \'import http.client as h; c = h.HTTPConnection("127.0.0.1", 3128); '
+        f'c.set_tunnel("127.0.0.1", {port}); c.request("GET", "/t"); print(c.getresponse().read())\''
+    )
+    assert box.run(tunnel, hosts=["127.0.0.1"]).text == "b'hello /t'\n"
+
+
+@needs_sandbox
+def test_a_socket_in_sight_cannot_be_connected_to(box):
+    connect = f"{PYTHON} -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"s\")'"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(box.work / "s")), server.listen()
+        assert subprocess.run(connect, shell=True, cwd=box.work).returncode == 0
+        assert box.run(connect).status == 1
+
+
+@needs_sandbox
+def test_a_daemon_ends_with_its_command(box):
+    box.run("setsid sh -c 'touch began; exec sleep 987.654' >/dev/null 2>&1 & until [ -e began ]; do :; done")
+    assert not [
+        each for each in psutil.process_iter(["cmdline"]) if "987.654" in (each.info["cmdline"] or ())
+    ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("program", [None, "echo 'No permissions to create a namespace' >&2; exit 1"])
+def test_a_sandbox_that_cannot_start_says_what_to_do(tmp_path, monkeypatch, program):
+    if program:
+        (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{program}\n"), (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SegueError, match="No permissions" if program else "not installed") as raised:
+        require_sandbox()
+    assert "Install bubblewrap" in raised.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "wanted"),
+    [
+        ("API.example.com.", 80, True),
+        ("api.example.com.other.test", 80, False),
+        ("files.test", 443, True),
+        ("files.test", 22, False),
+        ("a.b.wild.test", 1, True),
+        ("notwild.test", 1, False),
+        ("", 80, False),
+    ],
+)
+def test_hosts_are_matched_whole(host, port, wanted):
+    assert allowed(host, port, ["api.example.com", "files.test:443", "*.wild.test"]) is wanted
+
+
+def test_the_macos_profile_takes_paths_as_parameters_with_the_deepest_last():
+    line = macos.command(["ls"], {Path('/w") (allow default'): "write", Path("/"): "hidden"}, 8000)
+    assert line[3:] == ["-DP0=/", '-DP1=/w") (allow default', "--", "ls"]
+    assert "allow default" not in line[2] and "localhost:8000" in line[2]
