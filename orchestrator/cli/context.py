@@ -68,7 +68,7 @@ def _print_gauge(state: "State", gauge: "Gauge") -> None:
     if gauge.window:
         automatic = state.setup.team and state.agent.session_compaction and gauge.trigger
         trigger = f"starts at {gauge.trigger:,}" if automatic else "is off"
-        if state.setup.team and state.chosen.model.api == "acp":
+        if state.setup.team and state.chosen.model.external:
             trigger = "is the agent's own"
         say(f"Window: {gauge.window:,} ({state.window_source}). Automatic compaction {trigger}.", "dim")
     else:

@@ -73,7 +73,7 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
     agent = Agent.model_validate(fields)
     if not agent.sub_agents and any(toolset.type == "background_agents" for toolset in agent.toolsets):
         keys["toolsets"].warn("`background_agents` has no agent to start. List some in `sub_agents`.")
-    if agent.choices and (model := agent.choices[0].model).api == "acp":
+    if agent.choices and (model := agent.choices[0].model).external:
         for key in _NOT_EXTERNAL:
             if keys[key].node.content:
                 keys[key].warn(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from orchestrator.config.catalog import KEY_NAMES
+from orchestrator.config.services import KEY_NAMES
 from orchestrator.model.team import Team
 
 _OTHER_NAMES = {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY", "RAY_AUTH_TOKEN"}

@@ -5,12 +5,12 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.config.catalog import API_TYPES, BUILT_IN, SPELLINGS, UNSUPPORTED, BuiltIn
 from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.secrets import looks_like_key
+from orchestrator.config.services import API_TYPES, BUILT_IN, SPELLINGS, UNSUPPORTED, Service, installed
+from orchestrator.config.tuning import SAMPLING, adjustments
 from orchestrator.config.values import Section, Value, json_text, read_url
 from orchestrator.model.team import DEFAULT_THRESHOLD, Api, Choice, Model, Price
-from orchestrator.providers.tuning import SAMPLING, adjustments
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "adaptive")
 _LOCAL = re.compile(r"(?i)https?://(localhost|127(\.\d+){3}|\[::1\])([:/]|$)")
@@ -26,6 +26,7 @@ _NOT_TAKEN: dict[Api, tuple[str, ...]] = {
     "anthropic": ("frequency_penalty", "presence_penalty"),
     "responses": ("frequency_penalty", "presence_penalty"),
     "chat": (),
+    "plugin": (),
     "acp": (*SAMPLING, "max_tokens", "thinking_budget", "parallel_tool_calls", "base_url"),
 }
 
@@ -104,7 +105,7 @@ class Models:
     def summariser(self, reference: Value) -> Model | None:
         name = reference.name()
         resolved = self._resolve(name, reference) if name else None
-        if resolved and resolved.model.api == "acp":
+        if resolved and resolved.model.external:
             reference.warn("an external agent writes no summaries, so no model will. Name another model.")
         return resolved.model if resolved else None
 
@@ -122,8 +123,8 @@ class Models:
         if name.lower() == "auto":
             return self._auto(at)
         provider, _, model = (part.strip() for part in name.partition("/"))
-        external = [known for known, built_in in BUILT_IN.items() if built_in.api == "acp"]
-        if model or provider.lower() in external:
+        external = [known for known, built_in in BUILT_IN.items() if built_in.command]
+        if model or ((added := installed(provider)) and added.command) or provider.lower() in external:
             return self._build(provider, model, _Layer(), at, at)
         remedy = "Define it under `models`, or write `provider/model`."
         at.error(f"unknown model {quoted(name)}. {suggest(name, [*self.named, 'auto', *external], remedy)}")
@@ -160,7 +161,7 @@ class Models:
             provider = known
         else:
             return None
-        built_in = BUILT_IN.get(provider, BuiltIn("chat"))
+        built_in = BUILT_IN.get(provider) or installed(provider) or Service("chat")
         api, token_key = built_in.api, built_in.token_key
         base_url = layer.fields.get("base_url")
         if provider == "openai" and base_url and not str(base_url).startswith("https://api.openai.com/"):
@@ -201,7 +202,7 @@ class Models:
 
 def _built_in_name(name: str, at: Value, defined: tuple[str, ...] = ()) -> str | None:
     known = SPELLINGS.get(name.lower(), name.lower())
-    if known in BUILT_IN:
+    if known in BUILT_IN or installed(known):
         return known
     if known in UNSUPPORTED:
         at.error(f"the provider {known} is not supported. Reach it through an OpenAI-compatible `base_url`.")
@@ -216,7 +217,7 @@ def _read_provider(name: str, value: Value) -> tuple[str, _Layer] | None:
     with value.section() as keys:
         extends = keys["provider"].name()
         layer = _read_layer(keys)
-    if extends or name in BUILT_IN:
+    if extends or name in BUILT_IN or installed(name):
         known = _built_in_name(extends or name, keys["provider"])
         return (known, layer) if known else None
     keys["base_url"].required("the server's URL, or `provider` to extend a built-in one")

@@ -52,7 +52,7 @@ class ToolNames:
     @staticmethod
     def of(agents: Mapping[str, Agent]) -> "ToolNames":
         toolsets = [toolset for agent in agents.values() for toolset in agent.toolsets]
-        external = any(choice.model.api == "acp" for agent in agents.values() for choice in agent.choices)
+        external = any(choice.model.external for agent in agents.values() for choice in agent.choices)
         servers = {(toolset.name or "").lower(): None for toolset in toolsets if toolset.type == "mcp"}
         return ToolNames(tuple(t for t in toolsets if t.type not in CORE_TOOLSETS), tuple(servers), external)
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from orchestrator.config.catalog import KEY_NAMES
 from orchestrator.config.expand import ENV_PLACEHOLDER, PLACEHOLDER
+from orchestrator.config.services import KEY_NAMES
 from orchestrator.config.values import Value
 
 _WORD = r"(?:authorization|cookie|(?:api|access|secret|private)[-_.]?key|token|secret|passw(?:or)?d)"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from orchestrator.config.catalog import KEY_NAMES
 from orchestrator.config.expand import PLACEHOLDER, value_of
+from orchestrator.config.services import KEY_NAMES
 from orchestrator.model.team import Agent
 
 _ARGUMENT = (

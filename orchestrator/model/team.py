@@ -8,7 +8,7 @@ from typing import Literal
 
 from orchestrator.model.record import Record
 
-Api = Literal["anthropic", "responses", "chat", "acp"]
+Api = Literal["anthropic", "responses", "chat", "acp", "plugin"]
 HookEvent = Literal[
     "pre_tool_use",
     "post_tool_use",
@@ -59,6 +59,11 @@ class Model(Record):
     @property
     def name(self) -> str:
         return f"{self.provider}/{self.model}"
+
+    @property
+    def external(self) -> bool:
+        """Whether it is a whole agent: it has its own tools and context, and says its cost afterwards."""
+        return bool(self.command)
 
     @property
     def endpoint(self) -> str:

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
+from orchestrator.config.tuning import tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.stream import Block, Stream, whole
-from orchestrator.providers.tuning import tuning
 from orchestrator.providers.turns import Json, ModelTurn, Output, Part, Use, UserTurn
 
 _CACHE = {"type": "ephemeral"}

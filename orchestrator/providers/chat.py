@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from orchestrator.config.tuning import tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Image, Text, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body, json_text
 from orchestrator.providers.stream import Block, Stream, openai_usage, whole
-from orchestrator.providers.tuning import tuning
 from orchestrator.providers.turns import Json, ModelTurn, Part, Use, UserTurn
 
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")

@@ -4,13 +4,24 @@ import base64
 import json
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from operator import is_
 from typing import ClassVar
 
-from orchestrator.model.items import Entry, Image, Prompt, Thinking, ToolDef
+from orchestrator.model.items import Call, Entry, Image, Prompt, Reply, Thinking, ToolDef
 from orchestrator.model.team import Model, OutputSchema
-from orchestrator.providers.turns import Json, Mender, ModelTurn, Rules, Turn, UserTurn, legal_name
+from orchestrator.providers.turns import (
+    Json,
+    Mender,
+    ModelTurn,
+    Rules,
+    Turn,
+    UserTurn,
+    arguments,
+    legal_name,
+    sendable,
+)
 
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
@@ -72,6 +83,25 @@ class Body(ABC):
         except ValueError:
             return None
         return block if isinstance(block, dict) and block.get("type") in cls.THINKING else None
+
+    @classmethod
+    def losses(cls, view: Sequence[Entry], model: Model) -> list[str]:
+        """What `model` would not get as it stands in `view`, one phrase for each kind of thing."""
+        legal, ids = cls.legal_id(model), set[str]()
+        lost: Counter[tuple[str, str]] = Counter()
+        for entry in view:
+            if not isinstance(entry.item, Reply):
+                unsendable = sum(not sendable(image) for image in entry.item.images)
+                lost["image", "left out: too large, or not PNG, JPEG, GIF or WebP"] += unsendable
+                continue
+            for block in entry.item.blocks:
+                if isinstance(block, Thinking) and not cls.own(block, model):
+                    lost["thinking block", f"of {block.model or 'another model'} dropped"] += 1
+                elif isinstance(block, Call):
+                    lost["call id", "replaced"] += block.id in ids or not legal.fullmatch(block.id)
+                    lost["call", "with malformed arguments quoted"] += arguments(block) is None
+                    ids.add(block.id)
+        return [f"{n} {noun}{'s' * (n > 1)} {fate}" for (noun, fate), n in lost.items() if n]
 
     @staticmethod
     def parameters(tool: ToolDef) -> Json:

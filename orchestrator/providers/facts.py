@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from orchestrator.config.catalog import BUILT_IN
+from orchestrator.config.services import BUILT_IN
+from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.team import Model, Price
 from orchestrator.providers import clients
-from orchestrator.providers.tuning import thinking_tokens
 
 _LOOKUP_SECONDS = 3
 _REPLY_TOKENS = 32_000
@@ -49,12 +49,12 @@ async def describe(model: Model, key: str | None) -> ModelFacts:
 async def _learn(model: Model, key: str | None) -> ModelFacts:
     window, source, price = model.context_size, "settings", model.price
     listing = _Listing()
-    if window is None and model.api != "acp":
+    if window is None:
         listing = await _ask_server(model, key)
         window, source = listing.window, "provider"
     # A server that wants no key is somebody's own: its model shares only a name with the hosted one.
     wants_window = window is None and not clients.is_loopback(clients.base_url(model))
-    if model.token_key and model.api != "acp" and (wants_window or price is None):
+    if model.token_key and (wants_window or price is None):
         listed_window, listed_price = await asyncio.to_thread(catalogued, model)
         price = price or listed_price
         if wants_window:

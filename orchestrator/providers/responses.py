@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from orchestrator.config.tuning import tuning
 from orchestrator.model.answers import OnDelta
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body, json_text
 from orchestrator.providers.stream import Block, Stream, openai_usage, whole
-from orchestrator.providers.tuning import tuning
 from orchestrator.providers.turns import Json, ModelTurn, Output, Part, Use, UserTurn
 
 _LEAST_OUTPUT = 16

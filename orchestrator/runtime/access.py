@@ -7,12 +7,12 @@ from eventstore.ledger import Refusal
 from eventstore.records import Amount
 from orchestrator.batch import events as batch
 from orchestrator.config.expand import expand
+from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.ports import Ticket
 from orchestrator.model.team import Budget, Model
 from orchestrator.providers.price import worst_case
-from orchestrator.providers.tuning import thinking_tokens
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.session.draft import caps
 

@@ -57,7 +57,7 @@ async def ask(active: ActiveSession) -> turn.Ending | None:
         await enter_directory(active)
     if state.prompting.stale:
         await freeze(active)
-    if state.chosen.model.api == "acp":
+    if state.chosen.model.external:
         await external.prompt(active)
         return None
     ending = turn.make_room(draft)

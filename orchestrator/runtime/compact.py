@@ -37,7 +37,7 @@ async def compact(active: ActiveSession) -> None:
         verdict = await active.hook("before_compaction", compaction_reason=started.reason)
         if verdict.decision != "allow":
             _fail(active, verdict.reason, "vetoed")
-        elif not started.use_model or state.chosen.summariser.api == "acp":
+        elif not started.use_model or state.chosen.summariser.external:
             await _extract(active, started.reason)
         else:
             if state.prompting.stale:

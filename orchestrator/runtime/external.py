@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import hashlib
-import importlib
 import json
 
 from orchestrator.context.sizes import total
@@ -11,6 +10,7 @@ from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, Usage
 from orchestrator.model.tools import Output
+from orchestrator.providers import api
 from orchestrator.providers.acp_reports import (
     Asked,
     Ended,
@@ -113,12 +113,8 @@ async def _start(active: ActiveSession) -> Work:
         return active.work
     await active.dismiss()
     await active.journal.commit()
-    # The SDK takes a second to import, and other sessions share this process.
-    await asyncio.to_thread(importlib.import_module, "orchestrator.providers.acp")
-    from orchestrator.providers.acp import Adapter
-
     model = state.chosen.model
-    work = active.work = Work(Adapter(model, active.place.cwd, active.env))
+    work = active.work = Work(await api.connect(model, active.place.cwd, active.env))
     trouble = await work.adapter.start(known.session if known else None)
     if trouble or not known:
         note = (

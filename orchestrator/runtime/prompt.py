@@ -43,7 +43,7 @@ async def freeze(active: ActiveSession) -> None:
     assert setup.team
     await active.journal.commit()
     facts = await describe(active, chosen.model)
-    if external := chosen.model.api == "acp":
+    if external := chosen.model.external:
         agent = agent.model_copy(update={"toolsets": (), "sub_agents": (), "handoffs": (), "output": None})
     try:
         summariser = facts if chosen.summariser == chosen.model else await describe(active, chosen.summariser)

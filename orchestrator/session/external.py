@@ -98,7 +98,7 @@ def gist(call: Call) -> str:
 def at_work(state: State) -> bool:
     """Whether the latest prompt was frozen for an external agent."""
     return bool(
-        state.external and state.prompting.frozen and state.prompting.frozen.prompt.facts.model.api == "acp"
+        state.external and state.prompting.frozen and state.prompting.frozen.prompt.facts.model.external
     )
 
 

@@ -23,7 +23,7 @@ def uses_directory(setup: Setup) -> bool:
         agent.hooks
         or agent.prompt_files
         or agent.add_environment_info
-        or agent.choices[0].model.api == "acp"
+        or agent.choices[0].model.external
         or any(toolset.type not in _PLACELESS and not toolset.url for toolset in agent.toolsets)
         for agent in agents
     )

@@ -276,7 +276,7 @@ class State:
         if self.prompting.frozen is None:
             return "settings" if self.context().window else "unknown"
         facts = self.prompting.frozen.prompt.facts
-        if facts.model.api == "acp" and self.window_of(facts) != facts.window:
+        if facts.model.external and self.window_of(facts) != facts.window:
             return facts.model.provider
         return facts.window_source if self.window_of(facts) == facts.window else "an overflow message"
 

@@ -59,7 +59,7 @@ def _unpriced(model: Model) -> bool:
         return False
     from orchestrator.providers.facts import catalogued
 
-    return not model.token_key or model.api == "acp" or catalogued(model)[1] is None
+    return not model.token_key or model.external or catalogued(model)[1] is None
 
 
 def family(archive: Archive, session: str) -> Iterator[Info]:

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from orchestrator.config.tuning import adjustments, headers
 from orchestrator.model.team import OutputSchema
-from orchestrator.providers.tuning import adjustments, headers
 from tests.providers.scenes import APIS, SCHEMA, model_for, sent
 
 OLDER = "anthropic/claude-sonnet-4-5"

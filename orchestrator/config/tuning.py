@@ -39,7 +39,7 @@ class Tuning:
 def adjustments(model: Model) -> list[str]:
     """Warnings for the settings that this model does not take as they were written."""
     most = model.max_tokens or (model.context_size and model.context_size // 4)
-    return [] if model.api == "acp" else tuning(model, most).notes
+    return [] if model.api in ("acp", "plugin") else tuning(model, most).notes
 
 
 def thinking_tokens(model: Model) -> int:
