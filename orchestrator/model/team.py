@@ -195,6 +195,8 @@ class Team(Record):
     permissions: Permissions = Permissions()
     budget: Budget | None = None
     budgets: dict[str, Budget] = {}
+    sandbox: bool = False
+    network_allowlist: tuple[str, ...] = ()
 
     def key_names(self) -> set[str]:
         """The variables that hold this team's API keys."""

@@ -1,9 +1,9 @@
 """What the runner asks of tools, and what it gives them."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from orchestrator.model.items import ToolDef
 from orchestrator.model.record import Record
@@ -23,6 +23,19 @@ class Note(Record):
     status: Literal["pending", "in-progress", "completed", "deleted"] = "pending"
 
 
+class Sandbox(Protocol):
+    """Paths have their links resolved."""
+
+    def wrap(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path
+    ) -> tuple[Sequence[str], Mapping[str, str]]:
+        """The command line and the environment that run `argv` confined."""
+
+    def readable(self, path: Path) -> bool: ...
+
+    def writable(self, path: Path) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a session's tools run."""
@@ -37,6 +50,7 @@ class Place:
     """A private directory on this node for this session. It may not exist yet."""
     notes: Callable[[str], Awaitable[list[Note]]]
     """Every note written in a scope, oldest first."""
+    sandbox: Sandbox | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,8 @@ class Tool:
     """May change files, by itself or through a process."""
     targets: Callable[[Arguments], list[Path]] | None = None
     """The files that a call writes, where its arguments say."""
+    confined: bool = False
+    """It acts only through `launch` and `locate`, so a sandbox holds all that it does."""
     free: bool | Callable[[Arguments], bool] = False
     """Runs without approval unless a rule says otherwise."""
     parallel: bool = False
