@@ -23,6 +23,7 @@ from actors.remote_store import RemoteStore, StoreAddress, StoreLost
 from actors.store import StoreActor
 from eventstore.codec import unpack
 from eventstore.errors import StoreError
+from eventstore.opening import open_reader
 from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.config.settings import Settings
@@ -79,7 +80,7 @@ class Driver:
         """Returns when the engine should end."""
         self._pool.use(self._nodes.usable)
         await self._open_store()
-        reader = Reader.open(database(self._files.home))
+        reader = open_reader(database(self._files.home))
         assert reader
         self._reader = reader
         self._supervisor = Supervisor(reader, self._store, self._pool, self._nodes.sharing)
@@ -93,7 +94,7 @@ class Driver:
         await asyncio.wait(map(spawn, duties), return_when=asyncio.FIRST_COMPLETED)
         self._stopping.set()
         server.close()
-        reader.connection.close()
+        reader.close()
         with suppress(StoreLost, StoreError, TimeoutError):
             await asyncio.wait_for(self._store.call("close"), 3)
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from ray.exceptions import RayError
 
 from actors.frames import frames, put
-from eventstore.ledger import Refusal
-from eventstore.records import Activation, Amount, Commit, Queued, Stored
+from eventstore.records import Activation, Amount, Commit, Queued, Refusal, Stored
 from orchestrator.engine.outcomes import StoreLost as StoreLost
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.system.tasks import spawn
@@ -47,9 +46,9 @@ class RemoteStore:
         return list(await self.call("inbox", stream, after))
 
     async def reserve(
-        self, stream: str, epoch: int, number: int, pots: Mapping[str, Amount], need: Amount
+        self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
     ) -> Refusal | None:
-        refusal: Refusal | None = await self.call("reserve", stream, epoch, number, dict(pots), need)
+        refusal: Refusal | None = await self.call("reserve", stream, epoch, number, dict(budgets), need)
         return refusal
 
     async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[Stored]]:

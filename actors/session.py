@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 from actors.remote_store import RemoteStore, StoreAddress, StoreLost
 from actors.scatter import RayHost
-from eventstore.errors import Damaged, Stale
+from eventstore.errors import Stale, Unreadable
 from orchestrator.engine.environments import joined
 from orchestrator.engine.outcomes import Ending, Kept
 from orchestrator.system.tasks import spawn
@@ -96,7 +96,7 @@ def _ending(stream: str, error: BaseException) -> Ending:
             return _ending(stream, error.exceptions[0])
         case Stale() | StoreLost():
             return Ending("dropped")
-        case Damaged():
+        case Unreadable():
             return Ending("damaged", str(error))
         case _:
             logging.getLogger("segue").error("%s failed.", stream, exc_info=error)

@@ -3,13 +3,11 @@
 import asyncio
 import os
 import pickle
-import sqlite3
 from pathlib import Path
 from typing import Any
 
 from actors.frames import frames, put
-from eventstore.errors import StoreError
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
 from orchestrator.engine import jobs
 from orchestrator.engine.hub import Hub
 from orchestrator.system.tasks import spawn
@@ -27,10 +25,7 @@ class StoreActor:
 
     async def open(self, database: Path, socket: str) -> int:
         if not self._open.is_set():
-            try:
-                self._hub = Hub(Writer(database, patience=20))
-            except (sqlite3.Error, OSError) as error:
-                raise StoreError(f"{database} cannot be opened: {error}. Run `segue doctor`.") from None
+            self._hub = Hub(open_writer(database, patience=20))
             self._server = await asyncio.start_unix_server(self._serve, socket)
             os.chmod(socket, 0o600)
             self._open.set()
@@ -42,8 +37,6 @@ class StoreActor:
         try:
             return pickle.dumps((number, None, await self._perform(method, arguments)))
         except Exception as error:
-            if isinstance(error, sqlite3.Error):
-                error = StoreError(f"{self._hub.writer.path} cannot be used: {error}. Run `segue doctor`.")
             return pickle.dumps((number, error, None))
 
     async def _perform(self, method: str, arguments: tuple[Any, ...]) -> object:

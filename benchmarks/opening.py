@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from eventstore.opening import open_writer
 from eventstore.records import Commit, Stored
-from eventstore.writer import Writer
-from orchestrator.engine.streams import rebuild_row
 from orchestrator.model.items import Call, Message, Reply, Result, Text
+from orchestrator.queries.listing import rebuild_row
 from orchestrator.session import events as e
 from orchestrator.system.home import database
 from orchestrator.tabs import workspace as tabs
@@ -49,7 +49,7 @@ def _events(messages: int) -> Iterator[e.Event]:
 def _write(home: Path, sizes: dict[str, int]) -> None:
     streams = {name: [e.EVENTS.encode(event) for event in _events(size)] for name, size in sizes.items()}
     streams[tabs.STREAM] = [tabs.EVENTS.encode(tabs.TabOpened(session=name)) for name in sizes]
-    writer = Writer(database(home))
+    writer = open_writer(database(home))
     with writer.transaction():
         for stream, encoded in streams.items():
             stored = [Stored(n, name, version, 0, body) for n, (name, version, body) in enumerate(encoded, 1)]

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks import logs
 from eventstore.codec import unpack
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.verify import verify
@@ -36,7 +36,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def run(events: int = 100_000) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        writer, prose = Writer(database(Path(folder))), logs.Prose()
+        writer, prose = open_writer(database(Path(folder))), logs.Prose()
         logs.write(writer, _SESSION, events, prose)
         logs.write(writer, _TENTH, events // 10, prose)
         writer.close()

@@ -11,8 +11,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks import logs
-from eventstore.writer import Writer
-from orchestrator.queries.search import index_file
+from eventstore.opening import open_writer
 from orchestrator.system.home import database
 
 _EACH = 1000
@@ -35,7 +34,7 @@ def _command(home: Path, *arguments: str) -> tuple[float, int]:
 def run(events: int = 1_000_000) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         home, prose = Path(folder), logs.Prose()
-        writer = Writer(database(home))
+        writer = open_writer(database(home))
         # What is planted lies in the oldest session, which a search comes to last.
         for number in range(max(1, events // _EACH)):
             logs.write(writer, f"{number:012x}", _EACH, prose, prose(8) if number else _PLANTED)
@@ -60,7 +59,7 @@ def measure(home: Path, words: list[str]) -> dict[str, Any]:
     seconds = {name: median(each[name][0] for each in rounds) for name in commands}
     return {
         "store_mb": round(database(home).stat().st_size / 1e6, 1),
-        "index_mb": round(index_file(home).stat().st_size / 1e6, 1),
+        "index_mb": round((home / "search.db").stat().st_size / 1e6, 1),
         "first_search_seconds": round(indexing, 1),
         "ls_seconds": round(seconds["ls"], 3),
         "queries": {

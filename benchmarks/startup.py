@@ -8,9 +8,9 @@ from statistics import median
 from benchmarks.contenders import FLOOR, PEERS, Bench, Ran, Segue, disk, memory
 from benchmarks.model import Failed
 from benchmarks.rows import Row, Target
-from eventstore.codec import pack
-from eventstore.records import Commit, ListingRow
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
+from eventstore.records import Commit
+from orchestrator.model.listing import Info
 from orchestrator.system.home import database
 
 _TYPER = "import typer; typer.run(lambda: print('Hello'))"
@@ -65,10 +65,10 @@ def start(bench: Bench) -> list[Row]:
 
 def _multiply(home: Path, session: str, count: int) -> None:
     """Copies a session through the store's own writer, since running so many would take minutes."""
-    writer = Writer(database(home))
+    writer = open_writer(database(home))
     events, listed = writer.events(session), writer.listing_row(session)
     assert listed
-    listing_row = ListingRow(None, listed.listing_row["title"], False, pack(listed.listing_row))
+    listing_row = Info.of(listed).row()
     with writer.transaction():
         for number in range(count - 1):
             stream = f"{number:012x}"

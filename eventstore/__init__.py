@@ -1,1 +1,1 @@
-"""Streams, inbox, blobs and migrations on SQLite. Knows nothing of agents."""
+"""Streams, inboxes, blobs and budgets behind `Reader` and `Writer`. Knows nothing of agents."""

@@ -1,23 +1,32 @@
-"""What can go wrong with the store. Each message names the cause and the remedy."""
+"""What can go wrong with the store. No error of a database's own gets out of this package."""
 
 
 class StoreError(Exception):
-    pass
+    """`reason` names the cause. `remedy` is a sentence that holds in every front end."""
+
+    def __init__(self, reason: str = "", remedy: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.remedy = reason, remedy
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.remedy}".strip()
 
 
 class Stale(StoreError):
     """Another writer has taken the stream over. The one that gets this must stop."""
 
 
-class Damaged(StoreError):
+class DiskFull(StoreError):
+    """Nothing was written, and the same write can be tried again when there is room."""
+
+
+class Unreadable(StoreError):
+    """Reading it again would not help."""
+
+
+class Damaged(Unreadable):
     """Something that was stored is missing or altered."""
 
 
-class DiskFull(StoreError):
-    """Nothing was written, and the same write can be tried again."""
-
-
-def means_no_room(error: BaseException) -> bool:
-    """SQLite reports a full disk in several ways, depending on which of its files could not grow."""
-    names = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_FSYNC")
-    return getattr(error, "sqlite_errorname", "") in names
+class TooNew(Unreadable):
+    """A newer release stored it. It is not damaged."""

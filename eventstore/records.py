@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Stored(NamedTuple):
@@ -32,6 +32,15 @@ class Queued(NamedTuple):
     envelope: Envelope
 
 
+class Head(NamedTuple):
+    seq: int
+    due: bool
+    parked: str | None
+    """Why the stream was set aside. Its next command brings it back."""
+    sender: str | None
+    epoch: int
+
+
 class ListingRow(NamedTuple):
     """A stream's line in the listing. It is derived from the events and can be rebuilt."""
 
@@ -39,6 +48,13 @@ class ListingRow(NamedTuple):
     title: str
     attention: bool
     """The stream waits for a person."""
+    body: bytes
+
+
+class Listed(NamedTuple):
+    stream: str
+    due: bool
+    parked: str | None
     body: bytes
 
 
@@ -50,8 +66,24 @@ class Amount(NamedTuple):
     seconds: float | None = None
 
 
+class Balance(NamedTuple):
+    cap: Amount
+    spent: Amount
+
+
+class Refusal(NamedTuple):
+    kind: Literal["wait", "full", "unpriced"]
+    """`wait`: it would fit but for other reservations, which may cost less than they hold."""
+    budget: str
+    limit: Literal["cost", "tokens", "seconds"]
+    cap: float
+    spent: float
+    retry_in: float = 0
+    """With `wait`, the seconds until this stream's turn to ask again."""
+
+
 class Charge(NamedTuple):
-    pots: Sequence[str]
+    budgets: Sequence[str]
     amount: Amount
     hold: int | None = None
     """The reservation that this charge replaces."""
@@ -78,7 +110,15 @@ class Commit:
     caps: dict[str, Amount] = field(default_factory=dict)
     listing_row: ListingRow | None = None
     release: bool = False
-    """The writer has nothing more to do, unless letters have come since `seen`."""
+    """The writer has nothing more to do, unless commands have come since `seen`."""
+
+
+class Copied(NamedTuple):
+    streams: list[str]
+    events: int
+    blobs: int
+    damage: str | None
+    """The first thing that is wrong in the copy, and so in the store. The rest is still worth having."""
 
 
 class Activation(NamedTuple):

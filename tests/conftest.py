@@ -1,5 +1,6 @@
 import pytest
 
+from eventstore.opening import open_writer
 from tests.harness import Segue
 
 
@@ -22,3 +23,10 @@ def own_segue(tmp_path_factory, tmp_path):
     own = Segue(tmp_path_factory.mktemp("own"), tmp_path)
     yield own
     own("down")
+
+
+@pytest.fixture
+def writer(tmp_path):
+    writer = open_writer(tmp_path / "segue.db")
+    yield writer
+    writer.close()

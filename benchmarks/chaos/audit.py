@@ -11,6 +11,7 @@ from benchmarks.chaos.cluster import HEAD, WORKERS
 from benchmarks.chaos.trial import Trial
 from benchmarks.chaos.workload import KEY, needs_head
 from eventstore.codec import unpack
+from orchestrator.model.listing import Info
 
 _ANSWERS = ("reply_received", "summary_received", "request_failed")
 
@@ -88,7 +89,7 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
 
 def _done(trial: Trial, task: dict[str, Any]) -> bool:
     listed = trial.reader.listing_row(task["session"] or "")
-    return listed is not None and not listed.parked and listed.listing_row["outcome"] == "done"
+    return listed is not None and not listed.parked and Info.of(listed).outcome == "done"
 
 
 def _stop(trial: Trial) -> list[str]:

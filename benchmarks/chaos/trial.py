@@ -17,6 +17,7 @@ import psutil
 
 from benchmarks.chaos.cluster import HEAD, PROGRAMS, RAY_ADDRESS, WORKERS, Cluster, until
 from benchmarks.chaos.workload import KEY, Model
+from eventstore.opening import open_reader
 from eventstore.reader import Reader
 from orchestrator.session.commands import COMMANDS, Pin
 from orchestrator.system.home import database
@@ -54,7 +55,7 @@ class Trial:
     def run(self, kills: int) -> list[dict[str, Any]]:
         """Returns the batch's table of tasks."""
         self._boot()
-        reader = Reader.open(database(self.home))
+        reader = open_reader(database(self.home))
         assert reader
         self.reader = reader
         disasters = [self._kill_worker, self._freeze_worker, self._restart_head]
@@ -159,9 +160,9 @@ class Trial:
         began = time.monotonic()
 
         def state(session: str) -> tuple[int, bool]:
-            query = "SELECT epoch, due FROM streams WHERE id = ?"
-            epoch, due = self.reader.connection.execute(query, (session,)).fetchone()
-            return epoch, due
+            head = self.reader.head(session)
+            assert head
+            return head.epoch, head.due
 
         cut_off = {each["session"]: state(each["session"])[0] for each in actors}
 

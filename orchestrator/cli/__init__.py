@@ -1,7 +1,6 @@
 """The `segue` command. Each module holds a group of commands, and imports what is heavy only inside them."""
 
 import os
-import sqlite3
 import sys
 
 from eventstore.errors import StoreError
@@ -29,8 +28,6 @@ def main() -> None:
         _fail(worded(error), error.exit_code)
     except StoreError as error:
         _fail(str(error), 1)
-    except sqlite3.DatabaseError as error:
-        _fail(f"The database cannot be read: {error}. Run `segue doctor`, or restore a backup.", 1)
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,6 +10,7 @@ from orchestrator.cli.output import Style, note, say_json, warn_full, write
 from orchestrator.config.settings import Settings, context_warning, load_settings
 from orchestrator.model.engine import Delta
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import Approval
 from orchestrator.model.text import one_line, visible
 from orchestrator.queries.conversation import marker
 from orchestrator.session import events as e
@@ -144,7 +145,7 @@ def see_through(
     return result
 
 
-def _ask(request: dict[str, str]) -> tuple[bool, str]:
+def _ask(request: Approval) -> tuple[bool, str]:
     if request["question"]:
         note(request["reason"], "bold")
         write("Answer (empty to decline): ", "", sys.stderr, end="")

@@ -9,6 +9,7 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.model.errors import SegueError
+from orchestrator.model.listing import Info
 from orchestrator.model.text import one_line
 
 app = typer.Typer()
@@ -56,7 +57,7 @@ def purge(
     for each in planned.sessions:
         listed = connection.archive.reader.listing_row(each)
         role = "sub-agent " if each in planned.sub_agents else "dependant " if lines else ""
-        lines.append(f"{role}{each} {one_line(listed.listing_row['title'], 60) if listed else ''}".rstrip())
+        lines.append(f"{role}{each} {one_line(Info.of(listed).title, 60) if listed else ''}".rstrip())
     if asking:
         for line in [*(f"Will purge {line}" for line in lines), *planned.notes]:
             note(line, "yellow")

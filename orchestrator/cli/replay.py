@@ -54,12 +54,12 @@ def replay(
 
 
 def _verify(archive: Archive, session: str, as_json: bool) -> None:
-    from eventstore.errors import Damaged
+    from eventstore.errors import Unreadable
     from orchestrator.queries.verify import verify
 
     try:
         counts = verify(archive.reader, session)._asdict()
-    except Damaged as error:
+    except Unreadable as error:
         if as_json:
             say_json({"session": session, "ok": False, "problem": str(error)})
         raise

@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore.errors import DiskFull
-from eventstore.ledger import Refusal, forfeit
-from eventstore.records import Activation, Amount, Commit, Envelope, ListingRow, Queued, Stored
+from eventstore.records import Activation, Amount, Commit, Envelope, ListingRow, Queued, Refusal, Stored
 from eventstore.writer import Writer
 from orchestrator.engine.pacing import Pacing
 from orchestrator.model.engine import Delta
@@ -73,11 +72,11 @@ class Hub:
         return Committed(arrived, delays, commit.stream in self._watched)
 
     async def reserve(
-        self, stream: str, epoch: int, number: int, pots: Mapping[str, Amount], need: Amount
+        self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
     ) -> Refusal | None:
-        refusal = await self._write(lambda: self.writer.reserve(stream, epoch, number, pots, need))
+        refusal = await self._write(lambda: self.writer.reserve(stream, epoch, number, budgets, need))
         if refusal and refusal.kind == "wait":
-            turn = Ticket(refusal.pot, BUDGET_TRIES_PER_MINUTE)
+            turn = Ticket(refusal.budget, BUDGET_TRIES_PER_MINUTE)
             return refusal._replace(retry_in=self._pacing.delay(turn, asyncio.get_running_loop().time()))
         return refusal
 
@@ -128,7 +127,7 @@ class Hub:
 
     async def forfeit(self, stream: str) -> None:
         """Counts the reservations of a stream whose process is gone as spent."""
-        await self._write(lambda: forfeit(self.writer, stream))
+        await self._write(lambda: self.writer.forfeit(stream))
 
     async def put_rows(self, listing_rows: Mapping[str, ListingRow]) -> None:
         """Restores lines of the listing. One that a commit has written meanwhile is newer, and stays."""
@@ -214,19 +213,17 @@ class Hub:
                 return work(), None
         except Exception as error:
             # SQLite answers some errors by rolling everything back, the earlier writes of this group too.
-            if isinstance(error, DiskFull) or not self.writer.connection.in_transaction:
+            if isinstance(error, DiskFull) or not self.writer.in_transaction():
                 raise
             return None, error
 
     def _wait_for_room(self, group: list[_Write], error: DiskFull) -> None:
-        self._report(str(error))
+        self._report(f"{error.reason} Work goes on by itself when there is room.")
         for write in group:
             if write.patient:
                 self._writes.append(write)
             else:
-                write.done.set_exception(
-                    DiskFull(f"The disk that holds {self.writer.path} is full. Make room, then try again.")
-                )
+                write.done.set_exception(error)
         self._flush_due = asyncio.get_running_loop().call_later(self._retry_seconds, self._flush)
 
     def _report(self, problem: str | None) -> None:

@@ -7,8 +7,8 @@ from orchestrator.queries import listing, purge, restore
 
 def perform(writer: Writer, job: Job) -> int:
     match job:
-        case Erase(sessions):
-            purge.perform(writer, sessions)
+        case Erase(sessions, home):
+            purge.perform(writer, sessions, home)
             return len(sessions)
         case Relist():
             return listing.rebuild(writer)

@@ -6,20 +6,19 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from eventstore.codec import digest, pack
-from eventstore.errors import Damaged
+from eventstore.errors import Unreadable
 from eventstore.reader import Reader
-from eventstore.records import Commit, Envelope, ListingRow, Stored
+from eventstore.records import Commit, Envelope, Stored
 from orchestrator.batch import events as batch
 from orchestrator.batch.decide import decide, follow_up
 from orchestrator.batch.state import Batch, evolve
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import Info
 from orchestrator.model.ports import Store
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.queries.archive import is_session as is_session
 from orchestrator.session.commands import COMMANDS, Change, Report, Start
-from orchestrator.session.fold import Lineage
-from orchestrator.session.listing import listing_row, uses_directory
-from orchestrator.session.state import State
+from orchestrator.session.listing import uses_directory
 from orchestrator.tabs import workspace as tabs
 
 
@@ -34,9 +33,8 @@ def placement(reader: Reader, stream: str) -> Placement:
     listed = reader.listing_row(stream)
     found = Placement(None, 1)
     if listed:
-        found = Placement(
-            listed.listing_row["cwd"] if listed.listing_row["local"] else None, listed.listing_row["share"]
-        )
+        info = Info.of(listed)
+        found = Placement(info.cwd if info.local else None, info.share)
     for _, envelope in reader.inbox(stream):
         if envelope.type not in ("start", "change"):
             continue
@@ -46,18 +44,6 @@ def placement(reader: Reader, stream: str) -> Placement:
             case Change(change=change) if change.cwd:
                 found = found._replace(directory=change.cwd)
     return found
-
-
-def rebuild_row(reader: Reader, stream: str) -> ListingRow | None:
-    if not is_session(stream):
-        return None
-    lineage, state = Lineage(lambda name, at: reader.events(name, upto=at)), State(stream)
-    try:
-        lineage.fold(state, reader.events(stream))
-    except Damaged:
-        # It is listed as far as it can be read. Opening it reports the damage.
-        lineage.fold(state, () if state.seq else reader.events(stream, upto=1))
-    return listing_row(state)
 
 
 def parting_commands(reader: Reader, stream: str, reason: str) -> list[Envelope]:
@@ -123,7 +109,7 @@ async def _settle(kind: _Kind[S, E, C], stream: str, store: Store) -> None:
                     seq += 1
                     name, version, body = kind.events.encode(event)
                     commit.events.append(Stored(seq, name, version, time.time(), body))
-            except (BadInput, Damaged) as error:
+            except (BadInput, Unreadable) as error:
                 commit.settled.append((envelope.id, pack({"error": str(error)})))
             else:
                 commit.settled.append((envelope.id, pack({"after": before, "seq": seq})))

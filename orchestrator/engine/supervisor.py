@@ -6,11 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from eventstore.errors import Damaged, Stale
+from eventstore.errors import Stale, Unreadable
 from eventstore.reader import Reader
 from orchestrator.engine import streams
 from orchestrator.engine.outcomes import Ending, StoreLost, Strikes
 from orchestrator.engine.pool import Need, Pool
+from orchestrator.queries.listing import rebuild_row
 from orchestrator.system.tasks import spawn
 
 log = logging.getLogger("segue")
@@ -72,7 +73,7 @@ class Supervisor:
             directory, share = streams.placement(self._reader, stream)
         except (Stale, StoreLost):
             return Ending("dropped")
-        except Damaged as error:
+        except Unreadable as error:
             return Ending("damaged", str(error))
         except Exception as error:
             log.exception("%s failed.", stream)
@@ -86,8 +87,8 @@ class Supervisor:
         for start in range(0, len(missing), 200):
             listing_rows = {}
             for stream in missing[start : start + 200]:
-                with suppress(Damaged):
-                    if listing_row := streams.rebuild_row(self._reader, stream):
+                with suppress(Unreadable):
+                    if listing_row := rebuild_row(self._reader, stream):
                         listing_rows[stream] = listing_row
             if listing_rows:
                 await self._store.call("put_rows", listing_rows)

@@ -1,6 +1,7 @@
 """What verbs need of the engine, whether it is a process of its own or a thread of the caller."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
 
 from eventstore.records import Envelope, ListingRow, Stored
@@ -20,6 +21,8 @@ class Erase(NamedTuple):
     """Deletes sessions for good. The one that was asked for comes first."""
 
     sessions: Sequence[str]
+    home: Path
+    """Where their scratch files and the engine's log are."""
 
 
 class Relist(NamedTuple):

@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from eventstore.ledger import Refusal
-from eventstore.records import Activation, Amount, Commit, Queued, Stored
+from eventstore.records import Activation, Amount, Commit, Queued, Refusal, Stored
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.team import Model
 
@@ -36,7 +35,7 @@ class Store(Protocol):
     async def inbox(self, stream: str, after: int) -> Sequence[Queued]: ...
 
     async def reserve(
-        self, stream: str, epoch: int, number: int, pots: Mapping[str, Amount], need: Amount
+        self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
     ) -> Refusal | None: ...
 
     async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[Stored]]:

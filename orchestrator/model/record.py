@@ -1,11 +1,12 @@
 """The base of everything that is stored in the log."""
 
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from eventstore.codec import pack, unpack
-from eventstore.errors import Damaged
+from eventstore.errors import Damaged, TooNew
 from eventstore.records import Envelope
 
 
@@ -22,32 +23,47 @@ class Record(BaseModel):
 
 R = TypeVar("R", bound=Record)
 
+Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
+"""Turns the stored fields of one version into those of the next. Fields at their default are absent."""
+
 
 class Catalogue(Generic[R]):
     """The names under which one kind of stream stores its records. No class path is ever stored."""
 
-    VERSION = 1
-
-    def __init__(self, **kinds: type[R]) -> None:
+    def __init__(self, upcasters: Mapping[str, Sequence[Upcaster]] = {}, /, **kinds: type[R]) -> None:
+        """A kind starts at version 1, and each of its upcasters adds one. What is stored never changes."""
         self.kinds = kinds
+        self._upcasters = {name: upcasters.get(name, ()) for name in kinds}
         self._names = {kind: name for name, kind in kinds.items()}
 
     def name(self, record: R) -> str:
         return self._names[type(record)]
 
     def encode(self, record: R) -> tuple[str, int, bytes]:
-        return self.name(record), self.VERSION, pack(record.model_dump(exclude_defaults=True))
+        name = self.name(record)
+        return name, len(self._upcasters[name]) + 1, pack(record.model_dump(exclude_defaults=True))
 
     def decode(self, name: str, version: int, body: bytes) -> R:
-        kind = self.kinds.get(name)
-        if kind is None or version > self.VERSION:
-            raise Damaged(f"This release does not know `{name}` version {version}. Upgrade Segue.")
+        steps = self._upcasters.get(name)
+        if steps is None or version > len(steps) + 1:
+            raise _too_new(f"`{name}` version {version}")
+        # `model_validate` is this call, behind checks of its options that a long replay would feel.
+        validate: Callable[..., R] = self.kinds[name].__pydantic_validator__.validate_python
         try:
-            # `model_validate` is this call, behind checks of its options that a long replay would feel.
-            record: R = kind.__pydantic_validator__.validate_python(unpack(body))
-        except (ValueError, TypeError):
-            raise Damaged(f"A stored `{name}` cannot be read. `segue replay --verify` finds it.") from None
-        return record
+            fields = unpack(body)
+            for upcast in steps[version - 1 :]:
+                fields = upcast(fields)
+            try:
+                return validate(fields)
+            except ValueError:
+                validate(fields, extra="ignore")
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise Damaged(f"A stored `{name}` cannot be read.", "Verify the session to find it.") from None
+        raise _too_new(f"a field of `{name}`")
 
     def envelope(self, id: str, stream: str, command: R) -> Envelope:
         return Envelope(id, stream, *self.encode(command))
+
+
+def _too_new(what: str) -> TooNew:
+    return TooNew(f"This release does not know {what}, which a newer one stored.", "Upgrade Segue.")

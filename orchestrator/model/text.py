@@ -32,3 +32,14 @@ def fill(tokens: int, window: int | None, compacting: bool = False) -> str:
     """The gauge in a few characters."""
     share = "compacting…" if compacting else f"{tokens / window:.0%}" if window else ""
     return f"{count(tokens)}/{count(window) if window else '?'} {share}".strip()
+
+
+def shared_length(old: bytes, new: bytes) -> int:
+    low, high, view = 0, min(len(old), len(new)), memoryview(old)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if new.startswith(view[low:middle], low):
+            low = middle
+        else:
+            high = middle - 1
+    return low

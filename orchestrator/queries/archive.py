@@ -1,15 +1,19 @@
 """Reading what is stored, with the engine up or down. Listing imports nothing heavy."""
 
-import sqlite3
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from eventstore.codec import unpack
-from eventstore.reader import Listed, Reader
+from eventstore.codec import pack, unpack
+from eventstore.opening import open_reader
+from eventstore.reader import Reader
+from eventstore.records import Listed
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import SESSION_ID_LENGTH as SESSION_ID_LENGTH
+from orchestrator.model.listing import Info as Info
+from orchestrator.model.listing import is_session as is_session
 from orchestrator.system.home import database
 
 if TYPE_CHECKING:
@@ -17,57 +21,11 @@ if TYPE_CHECKING:
     from orchestrator.session.state import State
     from orchestrator.tabs.workspace import Workspace
 
-SESSION_ID_LENGTH = 12
-
-
-def is_session(stream: str) -> bool:
-    return len(stream) == SESSION_ID_LENGTH and not stream.strip("0123456789abcdef")
-
-
-@dataclass(frozen=True)
-class Info:
-    """What the listing knows of a session, as `session/card.py` wrote it."""
-
-    session: str
-    title: str
-    agent: str = ""
-    parent: str | None = None
-    batch: str | None = None
-    status: str = "running"
-    outcome: str | None = None
-    need: str | None = None
-    reason: str = ""
-    approvals: list[dict[str, Any]] = field(default_factory=list)
-    awaits: list[str] = field(default_factory=list)
-    model: str | None = None
-    key: str | None = None
-    cwd: str = ""
-    tokens: int = 0
-    window: int | None = None
-    gauge: str = "normal"
-    """`normal`, `warning`, `critical` or `compacting`."""
-    compacting: bool = False
-    cost: float | None = 0
-    entries: int = 0
-    seq: int = 0
-    output_seq: int = 0
-    reply_seq: int = 0
-    started: float = 0
-    updated: float = 0
-    due: bool = False
-    """It has work to do or commands to read, whatever `status` says."""
-    parked: bool = False
-
-
-_FIELDS = {each.name for each in fields(Info)}
-
 
 def _info(listed: Listed) -> Info:
-    info = Info(
-        listed.stream, due=listed.due, **{k: v for k, v in listed.listing_row.items() if k in _FIELDS}
-    )
+    info = Info.of(listed)
     if listed.parked:
-        return replace(info, status="failed", outcome="failed", reason=listed.parked, parked=True)
+        return replace(info, status="failed", outcome="failed", reason=listed.parked)
     return info
 
 
@@ -79,12 +37,12 @@ class Archive:
     def open(self) -> Reader | None:
         """This thread's reader, or None while nothing is stored."""
         reader: Reader | None = getattr(self._local, "reader", None)
-        if reader is None and (reader := Reader.open(database(self.home))):
+        if reader is None and (reader := open_reader(database(self.home))):
             self._local.reader = reader
             if not reader.has_listing() and reader.streams(limit=1):
                 self._local.standing_in = _stand_in_for_listing(reader)
         elif reader and getattr(self._local, "standing_in", False):
-            self._local.standing_in = not _stand_down(reader)
+            self._local.standing_in = not reader.stand_down()
         return reader
 
     @property
@@ -114,11 +72,8 @@ class Archive:
 
     def _renamed(self) -> dict[str, str]:
         """Titles that busy sessions will take at their next safe point. They hold at once."""
-        rows = self.reader.connection.execute(
-            """SELECT stream, body FROM inbox
-            WHERE outcome IS NULL AND type = 'change' ORDER BY stream, position"""
-        )
-        changes = ((stream, unpack(body)["change"]) for stream, body in rows if is_session(stream))
+        commands = (each for each in self.reader.open_commands("change") if is_session(each.stream))
+        changes = ((each.stream, unpack(each.body)["change"]) for each in commands)
         return {stream: change["title"] for stream, change in changes if "title" in change}
 
     def info(self, session: str) -> Info:
@@ -135,8 +90,8 @@ class Archive:
         head = self.reader.head(session)
         for _, envelope in self.reader.inbox(session):
             if envelope.type == "start" and head:
-                given = {k: v for k, v in unpack(envelope.body)["setup"].items() if k in _FIELDS}
-                return _info(Listed(session, head.due, head.parked, given | {"reason": "Queued."}))
+                body = pack(unpack(envelope.body)["setup"] | {"reason": "Queued."})
+                return _info(Listed(session, head.due, head.parked, body))
         return None
 
     def tree(self, under: str | None = None, limit: int | None = None) -> list[tuple[int, Info]]:
@@ -191,29 +146,11 @@ class Archive:
         return workspace
 
 
-def _stand_down(reader: Reader) -> bool:
-    """Drops the stand-in once the engine has rebuilt the listing, which alone follows new events."""
-    lacking = """SELECT 1 FROM temp.cards JOIN streams ON id = stream
-        WHERE streams.seq AND stream NOT IN (SELECT stream FROM main.cards) LIMIT 1"""
-    try:
-        if reader.connection.in_transaction or reader.connection.execute(lacking).fetchall():
-            return False
-        reader.connection.execute("DROP TABLE temp.cards")
-    except sqlite3.OperationalError:
-        return False  # There is no listing yet, or a query is still reading the stand-in.
-    return True
-
-
 def _stand_in_for_listing(reader: Reader) -> bool:
     """Only the engine may write, so until it has rebuilt the listing this connection makes one of its own."""
-    streams = [stream for stream in reader.streams() if is_session(stream)]
-    if not streams:
+    if not any(map(is_session, reader.streams())):
         return False
-    from orchestrator.engine.streams import rebuild_row
+    from orchestrator.queries.listing import missing_rows
 
-    execute = reader.connection.execute
-    execute("CREATE TEMP TABLE cards (stream TEXT PRIMARY KEY, parent, title, attention, body)")
-    for stream in reader.unlisted():
-        if listing_row := rebuild_row(reader, stream):
-            execute("INSERT INTO temp.cards VALUES (?, ?, ?, ?, ?)", (stream, *listing_row))
+    reader.stand_in(missing_rows(reader))
     return True

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Entry, Prompt, Usage
+from orchestrator.model.text import shared_length
 from orchestrator.queries.anatomy import Anatomy, Part, dissect
 from orchestrator.queries.gist import gist
 from orchestrator.queries.requests import rebuild, recorded
-from orchestrator.runtime.delta import shared_length
 from orchestrator.session import events as e
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
@@ -138,15 +139,12 @@ def _first_break(early: Anatomy, late: Anatomy) -> tuple[str | None, int]:
 
 
 def _seq(reader: Reader, session: str, request: int) -> int:
-    nth = "SELECT seq FROM events WHERE stream = ? AND type = 'request_sent' ORDER BY seq LIMIT ?"
-    return int(reader.connection.execute(nth, (session, request)).fetchall()[-1][0])
+    return list(islice(reader.scan(session, ["request_sent"]), request))[-1].seq
 
 
 def _usage(reader: Reader, session: str, request: int) -> Usage | None:
-    answers = """SELECT type, version, body FROM events WHERE stream = ? AND seq > ?
-        AND type IN ('reply_received', 'summary_received') ORDER BY seq"""
-    for row in reader.connection.execute(answers, (session, _seq(reader, session, request))):
-        answer = e.EVENTS.decode(*row)
+    answers = reader.scan(session, ["reply_received", "summary_received"], _seq(reader, session, request))
+    for answer in map(decode, answers):
         if isinstance(answer, e.ReplyReceived | e.SummaryReceived) and answer.request == request:
             return answer.usage
     return None

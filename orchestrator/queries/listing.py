@@ -1,22 +1,45 @@
 """Making the listing again from the log."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
-from eventstore.errors import Damaged
-from eventstore.schema import create_listing
+from eventstore.errors import Damaged, TooNew
+from eventstore.reader import Reader
+from eventstore.records import ListingRow, Stored
 from eventstore.writer import Writer
-from orchestrator.engine.streams import rebuild_row
+from orchestrator.model.listing import Info, is_session
+from orchestrator.session.fold import Lineage
+from orchestrator.session.listing import info
+from orchestrator.session.state import State
+
+
+def rebuild_row(reader: Reader, stream: str) -> ListingRow | None:
+    """A session is listed as far as it can be read. Opening it reports any damage."""
+    if not is_session(stream):
+        return None
+    state = State(stream)
+    try:
+        with suppress(Damaged):
+            Lineage(lambda name, at: reader.events(name, upto=at)).fold(state, _unbroken(reader, stream))
+    except TooNew as error:
+        return replace(info(state) if state.seq else Info(stream, status="failed"), reason=str(error)).row()
+    return info(state).row() if state.seq else None
+
+
+def _unbroken(reader: Reader, stream: str) -> Iterator[Stored]:
+    return (stored for seq, stored in enumerate(reader.scan(stream), 1) if stored.seq == seq)
+
+
+def missing_rows(reader: Reader) -> dict[str, ListingRow]:
+    return {stream: row for stream in reader.unlisted() if (row := rebuild_row(reader, stream))}
 
 
 def rebuild(writer: Writer) -> int:
-    """A job for the store actor. Returns the number of cards."""
-    create_listing(writer.db)
-    made = 0
+    """Returns the number of sessions listed."""
     with writer.transaction():
-        writer.connection.execute("DELETE FROM cards")
-        for stream in writer.unlisted():
-            with suppress(Damaged):
-                if listing_row := rebuild_row(writer, stream):
-                    writer.put_row(stream, listing_row)
-                    made += 1
-    return made
+        writer.clear_listing()
+        rows = missing_rows(writer)
+        for stream, row in rows.items():
+            writer.put_row(stream, row)
+    return len(rows)

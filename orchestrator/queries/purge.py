@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eventstore import purge, search
 from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
 from eventstore.reader import Reader
 from eventstore.records import Stored
 from eventstore.writer import Writer
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.queries.search import index_file
+from orchestrator.model.listing import Info
+from orchestrator.queries.texts import EDITION
+from orchestrator.system.home import engine_log
 from orchestrator.tabs import workspace as tabs
-from orchestrator.transport.wire import EngineFiles
 
 _NAMED = 10
 
@@ -66,18 +66,21 @@ def _reach(start: str, *edges: dict[str, list[str]]) -> dict[str, None]:
 
 
 def _open_commands(reader: Reader, kind: str) -> Iterator[tuple[str, Any]]:
-    waiting = "SELECT stream, body FROM inbox WHERE outcome IS NULL AND type = ?"
-    return ((stream, unpack(body)) for stream, body in reader.connection.execute(waiting, (kind,)))
+    return ((each.stream, unpack(each.body)) for each in reader.open_commands(kind))
+
+
+def _info(reader: Reader, session: str) -> Info:
+    listed = reader.listing_row(session)
+    return Info.of(listed) if listed else Info(session, status="idle")
 
 
 def _below(reader: Reader) -> dict[str, list[str]]:
     """Each session's sub-agents, those that have yet to start among them."""
     children: dict[str, list[str]] = {}
-    started = reader.connection.execute("SELECT stream, parent FROM cards WHERE parent IS NOT NULL")
     queued = (
         (stream, body.get("setup", {}).get("parent")) for stream, body in _open_commands(reader, "start")
     )
-    for child, parent in (*started, *queued):
+    for child, parent in (*reader.parents().items(), *queued):
         children.setdefault(parent, []).append(child)
     return children
 
@@ -86,69 +89,61 @@ def _drawing(reader: Reader) -> dict[str, list[str]]:
     """Those who refer to each session, or are about to."""
     users: dict[str, list[str]] = {}
     queued = ((stream, body["source"]) for stream, body in _open_commands(reader, "adopt"))
-    for stream, source in (*reader.connection.execute("SELECT stream, source FROM sources"), *queued):
+    for stream, source in (*reader.references(), *queued):
         users.setdefault(source, []).append(stream)
     return users
 
 
 def _require_rest(reader: Reader, session: str, going: dict[str, None]) -> None:
-    head, listed = reader.head(session), reader.listing_row(session)
-    listing_row = listed.listing_row if listed else {}
-    if head and not head.parked and (head.due or listing_row.get("status") == "running"):
+    head, info = reader.head(session), _info(reader, session)
+    if head and not head.parked and (head.due or info.status == "running"):
         raise BadInput(f"Session {session} is running. Stop it with `segue interrupt {session}`, then purge.")
-    listener = listing_row.get("parent") or listing_row.get("batch")
-    if listener and listener not in going:
-        above = reader.listing_row(listener)
-        if listing_row["status"] == "waiting" or (above and session in above.listing_row.get("awaits", ())):
-            raise BadInput(
-                f"{listener} is waiting for {session}. End that with `segue interrupt {session}`, then purge."
-            )
+    listener = info.parent or info.batch
+    if not listener or listener in going:
+        return
+    if info.status == "waiting" or session in _info(reader, listener).awaits:
+        raise BadInput(
+            f"{listener} is waiting for {session}. End that with `segue interrupt {session}`, then purge."
+        )
 
 
 def _notes(reader: Reader, session: str, going: dict[str, None]) -> Iterator[str]:
-    execute, listed = reader.connection.execute, reader.listing_row(session)
-    listing_row = listed.listing_row if listed else {}
-    if (parent := listing_row.get("parent")) and parent not in going:
+    info = _info(reader, session)
+    if (parent := info.parent) and parent not in going:
         yield f"Its parent {parent} still holds its task and report. `segue purge {parent}` removes those."
-    if batch := listing_row.get("batch"):
+    if batch := info.batch:
         yield (
             f"It was a task of {batch}, which keeps the task's id and outcome. "
             "The task file and any other try of that task still hold its prompt."
         )
-    for (topic,) in execute("SELECT DISTINCT topic FROM events WHERE stream = ? AND topic > ''", (session,)):
-        kind, _, scope = topic.partition(":")
+    for stored in reader.scan(session):
+        kind, _, scope = (stored.topic or "").partition(":")
         if kind == "memory":
             yield (
                 f"What it added to the shared memory {scope}, or changed there, is undone. Sessions that "
                 "read those memories keep their copy: `segue search` finds them."
             )
-    for (body,) in execute(
-        "SELECT body FROM events WHERE stream = ? AND type = 'context_exported'", (session,)
-    ):
-        with suppress(ValueError, TypeError, LookupError):
-            yield f"It was transferred to {unpack(body)['path']}. Delete that file yourself."
+        if stored.type == "context_exported":
+            with suppress(ValueError, TypeError, LookupError):
+                yield f"It was transferred to {unpack(stored.body)['path']}. Delete that file yourself."
 
 
-def perform(writer: Writer, sessions: Sequence[str]) -> None:
+def perform(writer: Writer, sessions: Sequence[str], home: Path) -> None:
     """A job for the store actor. It can be run again, and then finishes what was left."""
     going = set(sessions)
     with writer.transaction():
         now = plan(writer, sessions[0], cascade=True).sessions
         if others := [each for each in now if each not in going]:
             raise BadInput(f"{_listed(others)} began to draw on {sessions[0]} just now. Run purge again.")
-        listing_rows = filter(None, map(writer.listing_row, sessions))
-        for batch in {
-            listed.listing_row["batch"] for listed in listing_rows if listed.listing_row.get("batch")
-        }:
+        for batch in filter(None, {_info(writer, each).batch for each in sessions}):
             _forget_tasks(writer, batch, going)
         _forget_titles(writer, going)
-        purge.erase(writer, sessions)
-    home = writer.path.parent
+        writer.erase(sessions)
     try:
         _remove_files(home, sessions)
-        purge.scrub(writer)
+        writer.scrub()
         # Last, because until then a search could still index the state before.
-        search.drop(index_file(home))
+        writer.index(EDITION).drop()
     except (StoreError, OSError) as error:
         raise SegueError(
             f"The session is deleted, but some of its bytes may still be on disk: {error} "
@@ -157,17 +152,14 @@ def perform(writer: Writer, sessions: Sequence[str]) -> None:
 
 
 def _records(writer: Writer, stream: str) -> list[tuple[Stored, Any]]:
-    """Unlike `events`, it passes over a gap: damage elsewhere must not keep text from being deleted."""
-    rows = "SELECT seq, type, version, at, body, topic FROM events WHERE stream = ? ORDER BY seq"
-    return [
-        (each, unpack(each.body)) for each in map(Stored._make, writer.connection.execute(rows, (stream,)))
-    ]
+    """It passes over a gap: damage elsewhere must not keep text from being deleted."""
+    return [(each, unpack(each.body)) for each in writer.scan(stream)]
 
 
 def _write_back(writer: Writer, stream: str, records: list[tuple[Stored, Any]]) -> None:
     for stored, fields in records:
         if (body := pack(fields)) != stored.body:
-            purge.redact(writer, stream, stored._replace(body=body))
+            writer.redact(stream, stored._replace(body=body))
 
 
 def _forget_titles(writer: Writer, sessions: Collection[str]) -> None:
@@ -202,7 +194,7 @@ def _remove_files(home: Path, sessions: Sequence[str]) -> None:
         if (scratch := home / "scratch" / session).exists():
             shutil.rmtree(scratch)
     # The report of a crash can quote what the session was working on.
-    log = EngineFiles(home).log
+    log = engine_log(home)
     written = log.read_bytes() if log.exists() else b""
     if any(session.encode() in written for session in sessions):
         os.truncate(log, 0)

@@ -7,16 +7,13 @@ from collections.abc import Callable, Mapping
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
-from orchestrator.session.events import EVENTS, RequestSent
+from orchestrator.session.events import RequestSent
+from orchestrator.session.fold import decode
 
 
 def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
     """A request can be rebuilt even where the log around it is damaged: its own digest vouches for it."""
-    rows = reader.connection.execute(
-        "SELECT type, version, body FROM events WHERE stream = ? AND type = 'request_sent' ORDER BY seq",
-        (session,),
-    )
-    events = (EVENTS.decode(*row) for row in rows)
+    events = map(decode, reader.scan(session, ["request_sent"]))
     return {event.number: event for event in events if isinstance(event, RequestSent)}
 
 

@@ -11,6 +11,7 @@ from eventstore.records import Stored
 from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Item, Reply, Result, blob_name
+from orchestrator.model.listing import Info
 from orchestrator.queries.invariants import breach
 from orchestrator.queries.requests import assemble, tail
 from orchestrator.session import events as e
@@ -35,8 +36,7 @@ def verify(reader: Reader, session: str) -> Verified:
         head = reader.head(session)
         if head is None:
             raise Damaged(f"Session {session} is not in the log.")
-        last = reader.connection.execute("SELECT max(seq) FROM events WHERE stream = ?", (session,))
-        stored = last.fetchone()[0] or 0
+        stored = max(reader.digests(session), default=0)
         state = check.fold(session, head.seq)
         if stored > head.seq:
             raise _bad(state, head.seq + 1, "", "lies past the recorded end of the log")
@@ -48,7 +48,7 @@ def verify(reader: Reader, session: str) -> Verified:
 def _bad(state: State, seq: int, kind: str, problem: str) -> Damaged:
     fork = f", or keep what came before with `segue fork {state.id} --at {state.safe_seq}`"
     event = f"Event {seq} of {state.id}{f' ({kind})' if kind else ''}"
-    return Damaged(f"{event} {problem}. Restore a backup{fork if state.safe_seq else ''}.")
+    return Damaged(f"{event} {problem}.", f"Restore a backup{fork if state.safe_seq else ''}.")
 
 
 class _Flaw(Exception):
@@ -64,17 +64,12 @@ class _Check:
 
     def fold(self, session: str, upto: int) -> State:
         state, chain, rewrites = State(session), _Chain(), 0
-        rows = self._reader.connection.execute(
-            """SELECT seq, type, version, at, body, topic, digest FROM events
-            WHERE stream = ? AND seq <= ? ORDER BY seq""",
-            (session, upto),
-        )
-        for row in rows:
-            stored = Stored._make(row[:-1])
+        digests = self._reader.digests(session)
+        for stored in self._reader.scan(session, upto=upto):
             if stored.seq != state.seq + 1:
                 break
             try:
-                event = _intact(session, stored, row[-1])
+                event = _intact(session, stored, digests[stored.seq])
                 self._check(state, event, chain)
                 evolve(state, event, stored.at, lambda stream, at: self.states[stream, at])
             except _Flaw as flaw:
@@ -107,8 +102,7 @@ class _Check:
             try:
                 self.states[source, at] = self.fold(source, at)
             except Damaged as error:
-                cause = str(error).partition(" Restore a backup")[0].removesuffix(".")
-                raise _Flaw(f"refers to a damaged session: {cause}") from None
+                raise _Flaw(f"refers to a damaged session: {error.reason.removesuffix('.')}") from None
 
     def _blob(self, name: str) -> bytes:
         try:
@@ -128,8 +122,6 @@ def _intact(session: str, stored: Stored, recorded: bytes) -> e.Event:
         same = False
     if not same:
         raise _Flaw("was altered: it does not match its digest")
-    if stored.type not in e.EVENTS.kinds or stored.version > e.EVENTS.VERSION:
-        return decode(stored)  # Its error asks for an upgrade: the event is newer, not damaged.
     try:
         return decode(stored)
     except Damaged:
@@ -195,6 +187,7 @@ def _check_row(reader: Reader, state: State) -> None:
     listed = reader.listing_row(state.id) if reader.has_listing() else None
     if listed is None:
         return
+    row = Info.of(listed)
     folded = {
         "seq": state.seq,
         "title": state.setup.title,
@@ -205,8 +198,9 @@ def _check_row(reader: Reader, state: State) -> None:
         "cost": None if state.spending.unpriced else state.spending.cost,
     }
     for name, value in folded.items():
-        if (shown := listed.listing_row.get(name)) != value:
+        if (shown := getattr(row, name)) != value:
             raise Damaged(
                 f"The log of {state.id} is sound, but the listing has {name} {shown!r} "
-                f"where the log gives {value!r}. `segue reindex` rebuilds the listing."
+                f"where the log gives {value!r}.",
+                "`segue reindex` rebuilds the listing.",
             )

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Collection
 
-from eventstore.ledger import Refusal
-from eventstore.records import Amount
+from eventstore.records import Amount, Refusal
 from orchestrator.batch import events as batch
 from orchestrator.config.expand import expand
 from orchestrator.config.tuning import thinking_tokens
@@ -81,7 +80,7 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int, p
             f"A cost cap cannot hold, because {facts.model.name} has no known price. "
             "Give the model a `cost` in the agent file, or cap tokens."
         )
-    _step_aside(active, refusal.pot)
+    _step_aside(active, refusal.budget)
     raise Blocked("budget", _explain(refusal, need, facts))
 
 
@@ -95,7 +94,7 @@ def _step_aside(active: ActiveSession, full: str) -> None:
 
 
 def _explain(refusal: Refusal, need: Amount, facts: ModelFacts) -> str:
-    name, cap, spent = refusal.pot.partition("/")[2], refusal.cap, refusal.spent
+    name, cap, spent = refusal.budget.partition("/")[2], refusal.cap, refusal.spent
     match refusal.limit:
         case "cost":
             used = f"${spent:.4f} of ${cap:g} is spent, and the next call could cost ${need.cost:.4f}"

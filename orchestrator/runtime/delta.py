@@ -4,20 +4,10 @@ import base64
 import hashlib
 from collections.abc import Callable, Mapping
 
+from orchestrator.model.text import shared_length
 from orchestrator.session.events import BlobPart
 
 _INLINE = 32_000
-
-
-def shared_length(old: bytes, new: bytes) -> int:
-    low, high, view = 0, min(len(old), len(new)), memoryview(old)
-    while low < high:
-        middle = (low + high + 1) // 2
-        if new.startswith(view[low:middle], low):
-            low = middle
-        else:
-            high = middle - 1
-    return low
 
 
 def parts(

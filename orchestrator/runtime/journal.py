@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
 from eventstore.codec import digest, pack
-from eventstore.errors import Damaged
+from eventstore.errors import Unreadable
 from eventstore.records import Queued, Stored
 from orchestrator.model.ports import Store, Ticket
 from orchestrator.session.commands import COMMANDS, Command, Interrupt
@@ -98,7 +98,7 @@ class Journal:
             self._seen, self.received = position, self.received + 1
             try:
                 self.inbox[envelope.id] = COMMANDS.decode(envelope.type, envelope.version, envelope.body)
-            except Damaged as error:
+            except Unreadable as error:
                 self.settle(envelope.id, {"error": str(error)})
             if isinstance(self.inbox.get(envelope.id), Interrupt):
                 self.on_interrupt()

@@ -1,8 +1,8 @@
 """A session's line in the listing, kept beside the log so that listing never folds."""
 
-from eventstore.codec import pack
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
+from orchestrator.model.listing import Approval, Info
 from orchestrator.session.events import Setup
 from orchestrator.session.state import State
 
@@ -29,12 +29,12 @@ def uses_directory(setup: Setup) -> bool:
     )
 
 
-def listing_row(state: State) -> ListingRow:
+def info(state: State) -> Info:
     setup, context = state.setup, state.context()
     tokens = rough(context)
     paused = state.turn.paused if state.turn else None
     ended = None if state.turn else state.ended
-    approvals = [
+    approvals: list[Approval] = [
         {
             "id": f"{state.id}:{call.asked[0]}",
             "tool": call.call.name,
@@ -45,34 +45,36 @@ def listing_row(state: State) -> ListingRow:
         for call in state.approvals
         if call.asked
     ]
-    body = {
-        "title": setup.title,
-        "agent": setup.agent,
-        "parent": setup.parent,
-        "batch": setup.batch,
-        "status": state.status,
-        "outcome": ended.outcome if ended else None,
-        "need": paused.need if paused else "approval" if approvals else None,
-        "reason": paused.reason if paused else ended.reason if ended else "",
-        "approvals": approvals,
-        "awaits": [child for call in state.calls.values() for child in call.waits_for],
-        "model": state.chosen.model.name if setup.team else None,
-        "key": state.chosen.model.token_key if setup.team else None,
-        "cwd": setup.cwd,
-        "local": uses_directory(setup),
-        "share": setup.share,
-        "tokens": tokens,
-        "window": context.window,
-        "gauge": level(context, tokens, state.compaction is not None),
-        "compacting": state.compaction is not None,
-        "cost": None if state.spending.unpriced else state.spending.cost,
-        "entries": len(state.history),
-        "seq": state.seq,
-        "output_seq": state.output_seq,
-        "reply_seq": state.conversation.reply_seq if state.conversation.reply else 0,
-        "started": state.started,
-        "updated": state.updated,
-    }
-    # SQLite takes only well-formed text, and a title comes from a prompt.
-    title = setup.title.encode(errors="replace").decode()
-    return ListingRow(setup.parent, title, state.status == "waiting", pack(body))
+    return Info(
+        state.id,
+        title=setup.title,
+        agent=setup.agent,
+        parent=setup.parent,
+        batch=setup.batch,
+        status=state.status,
+        outcome=ended.outcome if ended else None,
+        need=paused.need if paused else "approval" if approvals else None,
+        reason=paused.reason if paused else ended.reason if ended else "",
+        approvals=approvals,
+        awaits=[child for call in state.calls.values() for child in call.waits_for],
+        model=state.chosen.model.name if setup.team else None,
+        key=state.chosen.model.token_key if setup.team else None,
+        cwd=setup.cwd,
+        local=uses_directory(setup),
+        share=setup.share,
+        tokens=tokens,
+        window=context.window,
+        gauge=level(context, tokens, state.compaction is not None),
+        compacting=state.compaction is not None,
+        cost=None if state.spending.unpriced else state.spending.cost,
+        entries=len(state.history),
+        seq=state.seq,
+        output_seq=state.output_seq,
+        reply_seq=state.conversation.reply_seq if state.conversation.reply else 0,
+        started=state.started,
+        updated=state.updated,
+    )
+
+
+def listing_row(state: State) -> ListingRow:
+    return info(state).row()

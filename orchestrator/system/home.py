@@ -14,3 +14,7 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
 
 def database(home: Path) -> Path:
     return home / "segue.db"
+
+
+def engine_log(home: Path) -> Path:
+    return home / "engine.log"

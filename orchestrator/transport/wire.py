@@ -12,6 +12,7 @@ from typing import NamedTuple
 from eventstore.codec import pack
 from orchestrator.model.engine import Delta as Delta
 from orchestrator.model.errors import BadInput
+from orchestrator.system.home import engine_log
 
 PROTOCOL = 2
 HEADER = 4
@@ -50,7 +51,7 @@ class EngineFiles(NamedTuple):
 
     @property
     def log(self) -> Path:
-        return self.home / "engine.log"
+        return engine_log(self.home)
 
     def directory(self) -> Path | None:
         """The engine's temporary directory, if it is really this home's.

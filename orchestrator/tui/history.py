@@ -73,13 +73,8 @@ class History:
         if upto <= (floor := held.get(stream, 0)):
             return
         held[stream] = upto
-        reader = self._archive.reader
-        adoptions = reader.connection.execute(
-            "SELECT seq FROM events WHERE stream = ? AND seq > ? AND seq <= ? AND type = 'context_adopted'",
-            (stream, floor, upto),
-        ).fetchall()
-        for (seq,) in adoptions:
-            if isinstance(event := decode(reader.events(stream, seq - 1, seq)[0]), e.ContextAdopted):
+        for stored in self._archive.reader.scan(stream, ["context_adopted"], floor, upto):
+            if isinstance(event := decode(stored), e.ContextAdopted):
                 self._hold(event.source, event.at, held)
 
 

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from eventstore.codec import unpack
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import Approval
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.tabs import OpenTab, described
@@ -69,8 +69,8 @@ def family(archive: Archive, info: Info) -> tuple[tuple[int, Info], ...]:
     return ((0, top), *((depth + 1, each) for depth, each in archive.tree(top.session)))
 
 
-def _request(info: Info, concerns: tuple[str, ...], asked: dict[str, Any]) -> Request:
-    fields = (asked[name] for name in ("tool", "arguments", "reason", "question"))
+def _request(info: Info, concerns: tuple[str, ...], asked: Approval) -> Request:
+    fields = asked["tool"], asked["arguments"], asked["reason"], asked["question"]
     return Request(asked["id"], info.agent, concerns, *fields)
 
 

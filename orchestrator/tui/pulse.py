@@ -73,7 +73,7 @@ class Pulse:
         while not self._stopped.is_set():
             try:
                 reader = self._connection.archive.open()
-                version = reader and reader.connection.execute("PRAGMA data_version").fetchone()
+                version = reader and reader.revision()
                 if seen != (version, self.session):
                     seen = version, self.session
                     self._post(self.survey())

@@ -1,7 +1,6 @@
 """Keeping slow work off the thread that draws."""
 
 import asyncio
-import sqlite3
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,7 +13,7 @@ from orchestrator.model.errors import SegueError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-FAILURES = (SegueError, StoreError, sqlite3.DatabaseError, OSError)
+FAILURES = (SegueError, StoreError, OSError)
 """What is shown as a message. Anything else is a bug."""
 
 

@@ -301,7 +301,7 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
         listed = archive.reader.listing_row(parent)
         # A sub-agent that waits for an actor has no card yet, but its parent names it.
         children = {each.stream for each in archive.reader.rows_under(parent)}
-        children.update(listed.listing_row["awaits"] if listed else ())
+        children.update(Info.of(listed).awaits if listed else ())
         yield from children
         below += children
 

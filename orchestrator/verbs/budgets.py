@@ -70,7 +70,7 @@ def family(archive: Archive, session: str) -> Iterator[Info]:
 
 
 def use_of(archive: Archive, pot: str, budget: Budget) -> Use:
-    cap, spent = archive.reader.pot(pot) or (caps(budget), Amount())
+    cap, spent = archive.reader.budget(pot) or (caps(budget), Amount())
     return Use(pot.partition("/")[2], pot, *cap, spent.cost or 0, spent.tokens or 0, spent.seconds or 0)
 
 

@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from eventstore.codec import unpack
-from eventstore.errors import Damaged
+from eventstore.errors import Damaged, TooNew
+from eventstore.opening import open_writer
 from eventstore.records import Stored
 from eventstore.writer import Writer
 from orchestrator.config.keys import Keys
@@ -82,7 +83,7 @@ def restore(connection: Connection, path: Path, cwd: str) -> tuple[str, int, lis
     """The session, the number of new events, and the other sessions that came with it."""
     whole = bundle_file.read(path)
     # The real store is touched only by what a scratch one has taken and verified.
-    with tempfile.TemporaryDirectory() as scratch, closing(Writer(Path(scratch, "trial.db"))) as trial:
+    with tempfile.TemporaryDirectory() as scratch, closing(open_writer(Path(scratch, "trial.db"))) as trial:
         arrivals = _tried(trial, whole, cwd)
     if isinstance(arrivals, str):
         raise BadInput(f"{path} was not imported. {arrivals}")
@@ -99,7 +100,9 @@ def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[Arrival] | str:
         for session in whole.sessions:
             verify(trial, session)
     except Damaged as error:
-        return str(error).partition(" Restore a backup")[0].partition(" `segue")[0]
+        return error.reason
+    except TooNew as error:
+        return str(error)
     except RecursionError:
         return "Its sessions refer to each other in a circle."
     except (OverflowError, ValueError):

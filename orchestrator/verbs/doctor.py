@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sqlite3
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from eventstore.errors import StoreError
-from eventstore.reader import Reader
+from eventstore.opening import open_reader
 from orchestrator.config.settings import load_settings
 from orchestrator.model.errors import SegueError
 from orchestrator.system.home import database
@@ -41,8 +40,6 @@ def examine(home: Path) -> Iterator[Finding]:
             yield Finding(name, *check(home))
         except (SegueError, StoreError, OSError) as error:
             yield Finding(name, "problem", str(error))
-        except sqlite3.Error as error:
-            yield Finding(name, "problem", f"{database(home)} cannot be read ({error}). Restore a backup.")
 
 
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
@@ -90,17 +87,15 @@ def _settings(home: Path) -> Verdict:
 
 def _log(home: Path) -> Verdict:
     path = database(home)
-    if (reader := Reader.open(path)) is None:
+    if (reader := open_reader(path)) is None:
         return "ok", "empty"
-    with closing(reader.connection):
-        [(fault,)] = reader.connection.execute("PRAGMA quick_check(1)")
-        if fault != "ok":
-            return "problem", f"{path} is damaged ({fault.splitlines()[-1]}). Restore a backup."
+    with closing(reader):
+        size = reader.check()
         if parked := reader.parked():
             stream, reason = next(iter(parked.items()))
             others = f" So are {len(parked) - 1} more." if len(parked) > 1 else ""
             return "warning", f"{stream} is parked. {reason}{others}"
-    return "ok", f"{path.stat().st_size / 2**20:,.1f} MB, and SQLite finds no damage"
+    return "ok", f"{size / 2**20:,.1f} MB, and SQLite finds no damage"
 
 
 def _engine(home: Path) -> Verdict:

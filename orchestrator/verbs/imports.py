@@ -12,6 +12,7 @@ from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
 from orchestrator.model.items import Call, Item, Reply, Text
+from orchestrator.model.listing import Info
 from orchestrator.model.team import Team
 from orchestrator.queries.archive import SESSION_ID_LENGTH
 from orchestrator.session.commands import Change, Cut, Import, Start
@@ -79,7 +80,7 @@ def _import(
     source, reader = f"{transcript.format}:{transcript.source_id}", connection.archive.open()
     session = session_for(reader, source)
     listed = reader.listing_row(session) if reader else None
-    scrub = Keys(team, connection.env, listed.listing_row["key"] if listed else None).scrub
+    scrub = Keys(team, connection.env, Info.of(listed).key if listed else None).scrub
     known = _known(reader, session, source) if reader else set()
     if not listed:
         cwd = transcript.cwd if _is_directory(transcript.cwd) else here

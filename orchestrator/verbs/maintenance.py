@@ -4,13 +4,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from eventstore import search as indexes
-from eventstore.backup import copy
 from orchestrator.model.engine import Erase, Relist
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive, is_session
 from orchestrator.queries.purge import Purge, plan
-from orchestrator.queries.search import index_file, update_index
+from orchestrator.queries.search import index, update_index
 from orchestrator.system.home import database
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
@@ -32,11 +30,11 @@ def backup(archive: Archive, path: Path) -> Backup:
     if target.is_dir():
         target /= time.strftime("segue-%Y%m%d-%H%M%S.db")
     if target.parent.resolve() == archive.home.resolve() and target.name.startswith(
-        (database(archive.home).name, index_file(archive.home).name)
+        (database(archive.home).name, "search.db")
     ):
         raise BadInput(f"Segue uses the name {target} itself. Choose a place outside {archive.home}.")
     try:
-        copied = copy(reader, target)
+        copied = reader.backup(target)
     except FileExistsError:
         raise BadInput(f"{target} exists, and a backup never overwrites. Choose another name.") from None
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
@@ -59,7 +57,7 @@ def purge(connection: Connection, planned: Purge) -> None:
     # The tabs go first, so that none is ever left pointing at nothing.
     if gone := [tabs.Forget(session=each) for each in planned.sessions if each in tabbed]:
         connection.apply([envelope(tabs.COMMANDS, tabs.STREAM, each) for each in gone])
-    connection.link.maintain(Erase(planned.sessions))
+    connection.link.maintain(Erase(planned.sessions, connection.home))
 
 
 def reindex(connection: Connection) -> int:
@@ -68,6 +66,6 @@ def reindex(connection: Connection) -> int:
     if archive.open() is None:
         return 0
     listed = connection.link.maintain(Relist())
-    indexes.drop(index_file(archive.home))
+    index(archive).drop()
     update_index(archive)
     return listed

@@ -10,9 +10,10 @@ import psutil
 import pytest
 
 from eventstore.codec import unpack
-from eventstore.reader import Reader
+from eventstore.opening import open_reader
 from orchestrator.config.load import load_team
 from orchestrator.model.items import Message
+from orchestrator.model.listing import Info
 from orchestrator.session.commands import COMMANDS, Send, Start
 from orchestrator.session.events import Setup
 from orchestrator.system.home import database
@@ -99,8 +100,8 @@ class Rig:
         self.link.send([self.envelope(session, command)], env=self.env)
 
     def read(self, query):
-        reader = Reader.open(database(self.home))
-        with closing(reader.connection):
+        reader = open_reader(database(self.home))
+        with closing(reader.db.connection):
             return query(reader)
 
     def head(self, session):
@@ -108,7 +109,7 @@ class Rig:
 
     def listing_row(self, session):
         listed = self.read(lambda reader: reader.listing_row(session))
-        return listed.listing_row if listed else {}
+        return vars(Info.of(listed)) if listed else {}
 
     def events(self, session, type=None):
         stored = self.read(lambda reader: reader.events(session))

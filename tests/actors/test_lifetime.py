@@ -9,7 +9,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
 from orchestrator.model.errors import SegueError
 from orchestrator.system.home import database
 from orchestrator.transport.link import Link
@@ -39,8 +39,8 @@ def test_bad_settings_stop_the_start_with_their_own_message(tmp_path):
 
 
 def test_a_log_from_a_newer_release_is_refused(rig):
-    writer = Writer(database(rig.home))
-    writer.connection.execute("PRAGMA user_version = 99")
+    writer = open_writer(database(rig.home))
+    writer.db.run("PRAGMA user_version = 99")
     writer.close()
     with pytest.raises(SegueError, match=r"format 99.*Upgrade Segue"):
         rig.link.up()

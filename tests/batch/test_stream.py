@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from eventstore.opening import open_writer
 from eventstore.records import Amount
-from eventstore.writer import Writer
 from orchestrator.batch import events as e
 from orchestrator.engine import streams
 from orchestrator.engine.hub import Hub
@@ -21,8 +21,8 @@ STREAM = "batch-0"
 
 class Rig:
     def __init__(self, home):
-        self.writer, self.archive = Writer(database(home)), Archive(home)
-        self.writer.connection.execute("PRAGMA synchronous = OFF")
+        self.writer, self.archive = open_writer(database(home)), Archive(home)
+        self.writer.db.connection.execute("PRAGMA synchronous = OFF")
 
     def do(self, work):
         async def both():
@@ -70,7 +70,7 @@ def test_each_report_starts_one_more_task_even_after_a_restart(rig):
 
 def test_submitting_the_same_file_again_stores_nothing(rig):
     assert rig.submit("abcd", max_cost=2).seq == rig.submit("abcd").seq
-    assert rig.writer.pot(f"{STREAM}/max-cost").cap.cost == 2
+    assert rig.writer.budget(f"{STREAM}/max-cost").cap.cost == 2
 
 
 def test_an_edited_file_changes_only_the_tasks_that_have_not_started(rig):
@@ -102,9 +102,9 @@ def test_a_report_costs_the_store_the_same_in_a_large_batch(rig):
     def work_of_one_report(size):
         session = next(iter(rig.submit(map(str, range(size)), concurrency=size // 10).running))
         steps = []
-        rig.writer.connection.set_progress_handler(lambda: steps.append(1), 10)
+        rig.writer.db.connection.set_progress_handler(lambda: steps.append(1), 10)
         rig.end(session)
-        rig.writer.connection.set_progress_handler(None, 0)
+        rig.writer.db.connection.set_progress_handler(None, 0)
         return len(steps)
 
     work_of_one_report(10)
@@ -122,7 +122,7 @@ def test_a_dead_process_gives_up_its_reservation_and_it_stays_spent(rig):
         assert (await hub.reserve("b", epochs["b"], 1, pots, need)).kind == "full"
 
     rig.do(work)
-    assert rig.writer.pot("pot").spent.cost == 0.6 and not rig.writer.has_holds("a")
+    assert rig.writer.budget("pot").spent.cost == 0.6 and not rig.writer.has_holds("a")
 
 
 def test_a_crowd_that_waits_for_a_budget_takes_turns_to_ask_again(rig):

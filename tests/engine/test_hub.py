@@ -15,7 +15,7 @@ def test_commits_share_one_transaction_and_a_stale_one_fails_alone(writer):
         hub, statements = Hub(writer), []
         epochs = {stream: (await hub.activate(stream)).epoch for stream in "abc"}
         await hub.activate("b")
-        writer.connection.set_trace_callback(statements.append)
+        writer.db.connection.set_trace_callback(statements.append)
         commits = [hub.commit(Commit(name, epoch, 0, events=events(1, 1))) for name, epoch in epochs.items()]
         outcomes = await asyncio.gather(*commits, return_exceptions=True)
         assert [isinstance(outcome, Stale) for outcome in outcomes] == [False, True, False]
@@ -40,7 +40,7 @@ def test_a_full_disk_holds_commits_refuses_clients_and_resumes_with_room(writer)
     async def scenario():
         hub = Hub(writer, retry_seconds=0.01)
         epochs = {stream: (await hub.activate(stream)).epoch for stream in "ab"}
-        writer.connection.execute("PRAGMA max_page_count = 50")
+        writer.db.connection.execute("PRAGMA max_page_count = 50")
         small = asyncio.create_task(hub.commit(Commit("a", epochs["a"], 0, events=events(1, 1))))
         large = asyncio.create_task(
             hub.commit(Commit("b", epochs["b"], 0, events=events(1, 1, bytes(10**6))))
@@ -50,7 +50,7 @@ def test_a_full_disk_holds_commits_refuses_clients_and_resumes_with_room(writer)
             await hub.enqueue([envelope("1")])
         assert not large.done()
         assert writer.events("b") == writer.inbox("a") == []
-        writer.connection.execute("PRAGMA max_page_count = 100000")
+        writer.db.connection.execute("PRAGMA max_page_count = 100000")
         await asyncio.gather(small, large)
         assert (await hub.notices()).problem is None
 

@@ -6,9 +6,8 @@ import pytest
 
 from eventstore.codec import digest, pack, unpack
 from eventstore.errors import Damaged, Stale, StoreError
-from eventstore.reader import Reader
+from eventstore.opening import open_reader, open_writer
 from eventstore.records import Commit, ListingRow
-from eventstore.writer import Writer
 from tests.eventstore.samples import append, envelope, events
 
 
@@ -35,7 +34,7 @@ def test_a_commit_is_refused_if_the_stream_has_moved(writer):
         writer.commit(commit)
 
 
-def test_a_letter_that_comes_during_a_release_keeps_the_stream_due(writer):
+def test_a_command_that_comes_during_a_release_keeps_the_stream_due(writer):
     writer.enqueue([envelope("1")])
     activation = writer.activate("a")
     writer.enqueue([envelope("2")])
@@ -44,12 +43,12 @@ def test_a_letter_that_comes_during_a_release_keeps_the_stream_due(writer):
     assert writer.due() == ["a"]
 
 
-def test_a_commit_sends_its_letters_and_records_their_sender(writer):
+def test_a_commit_sends_its_commands_and_records_their_sender(writer):
     assert append(writer, "a", 1, envelopes=[envelope("1", "b")]) == ([], ["b"])
     assert writer.head("b").sender == "a"
 
 
-def test_a_parked_stream_shuts_out_its_writer_and_returns_with_a_letter(writer):
+def test_a_parked_stream_shuts_out_its_writer_and_returns_with_a_command(writer):
     writer.enqueue([envelope("1")])
     epoch = writer.activate("a").epoch
     writer.park("a", "It crashes.")
@@ -78,7 +77,7 @@ def test_activation_brings_sources_at_every_depth(writer):
 @pytest.mark.parametrize("missing", [1, 2, 3])
 def test_a_missing_event_is_reported_by_number(writer, missing):
     append(writer, "a", 3)
-    writer.connection.execute("DELETE FROM events WHERE seq = ?", (missing,))
+    writer.db.connection.execute("DELETE FROM events WHERE seq = ?", (missing,))
     with pytest.raises(Damaged, match=f"Event {missing} of a is missing"):
         writer.activate("a")
 
@@ -86,7 +85,7 @@ def test_a_missing_event_is_reported_by_number(writer, missing):
 def test_a_blob_is_stored_once(writer):
     for stream in "ab":
         append(writer, stream, 1, blobs={"name": b"data"})
-    assert writer.connection.execute("SELECT count(*) FROM blobs").fetchone() == (1,)
+    assert writer.db.connection.execute("SELECT count(*) FROM blobs").fetchone() == (1,)
     with pytest.raises(Damaged):
         writer.blob("other")
 
@@ -96,21 +95,21 @@ def test_the_listing_follows_a_change_of_title(writer):
     append(writer, "a", 1, listing_row=ListingRow(None, "new", True, pack({"n": 2})))
     append(writer, "b", 1)
     assert writer.rows_titled("old") == []
-    assert [listed.listing_row for listed in writer.rows_for_attention()] == [{"n": 2}]
+    assert [unpack(listed.body) for listed in writer.rows_for_attention()] == [{"n": 2}]
     assert writer.unlisted() == ["b"]
 
 
 def test_a_second_process_may_not_write(writer):
     with pytest.raises(StoreError, match="Another process"):
-        Writer(writer.path)
+        open_writer(writer.db.path)
 
 
 def test_a_reader_cannot_write(writer):
     with pytest.raises(sqlite3.OperationalError, match="readonly"):
-        Reader.open(writer.path).connection.execute("DELETE FROM events")
+        open_reader(writer.db.path).db.connection.execute("DELETE FROM events")
 
 
-@pytest.mark.parametrize("opener", [Reader.open, Writer])
+@pytest.mark.parametrize("opener", [open_reader, open_writer])
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, opener):
     path = tmp_path / "segue.db"
     path.write_bytes(b"not a database" * 100)
@@ -126,8 +125,8 @@ def test_lone_surrogates_survive():
 APPENDER = """
 import itertools, pathlib, sys
 from eventstore.records import Commit, Stored
-from eventstore.writer import Writer
-writer = Writer(pathlib.Path(sys.argv[1]))
+from eventstore.opening import open_writer
+writer = open_writer(pathlib.Path(sys.argv[1]))
 epoch = writer.activate("a").epoch
 for seq in itertools.count(0, 50):
     batch = [Stored(seq + n, "noted", 1, 0.0, bytes(9000)) for n in range(1, 51)]
@@ -143,6 +142,6 @@ def test_a_kill_in_mid_append_tears_nothing_and_loses_nothing_acknowledged(tmp_p
         first = [appender.stdout.readline() for _ in range(5)]
         appender.kill()
         acknowledged = int([*first, *appender.stdout][-1])
-    stored = Writer(path).events("a")
+    stored = open_writer(path).events("a")
     assert len(stored) >= acknowledged
     assert len(stored) % 50 == 0

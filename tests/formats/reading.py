@@ -4,7 +4,8 @@ import hashlib
 import json
 
 from orchestrator.batch import events as batch
-from orchestrator.queries.archive import Archive, is_session
+from orchestrator.model.listing import is_session
+from orchestrator.queries.archive import Archive
 from orchestrator.queries.requests import recorded, request_body
 from orchestrator.session import commands
 from orchestrator.session import events as session

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from eventstore.reader import FORMAT
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
+from eventstore.sqlite.database import FORMAT
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.verify import verify
 from orchestrator.system.home import database
@@ -41,7 +41,7 @@ def as_then(now, then):
 
 
 def test_events_views_and_requests_read_as_they_did(frozen, own_segue):
-    Writer(database(own_segue.home)).close()
+    open_writer(database(own_segue.home)).close()
     now = {"streams": reading.streams(own_segue.home), "sessions": reading.sessions(own_segue.home)}
     assert as_then(now, frozen) == frozen
     reader = Archive(own_segue.home).reader

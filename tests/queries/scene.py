@@ -54,7 +54,7 @@ class Scene(World):
         return [stored.seq for stored in self.writer.events(session) if stored.type == kind]
 
     def sql(self, statement, *parameters):
-        return self.writer.connection.execute(statement, parameters)
+        return self.writer.db.connection.execute(statement, parameters)
 
     def forge(self, session, seq, change):
         """Changes an event and gives it a fitting digest, as a bug in a writer would.

@@ -1,14 +1,14 @@
-import fcntl
 import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.queries import search as finder
 from orchestrator.queries import texts
-from orchestrator.queries.search import index_file, search, unindexed, update_index
+from orchestrator.queries.search import search, unindexed, update_index
 from orchestrator.session import commands as c
 from tests.fake_model import say, use
 from tests.queries.scene import filler
@@ -88,8 +88,7 @@ def test_events_after_the_index_are_found_while_another_process_holds_it(scene, 
     update_index(scene.archive)
     scene.send(session, "new plum")
     monkeypatch.setattr(finder, "BACKLOG", 0)
-    with open(scene.home / "search.lock") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(scene.home / "search.lock"):
         assert sources(scene, "plum") == ["user", "read_file result"] and unindexed(scene.archive)
     assert sources(scene, "plum") == ["user", "read_file result"] and not unindexed(scene.archive)
 
@@ -100,7 +99,7 @@ def test_events_after_the_index_are_found_while_another_process_holds_it(scene, 
 def test_a_deleted_or_ruined_index_is_made_again(scene, monkeypatch, spoil):
     monkeypatch.setattr(finder, "BACKLOG", 0)
     scene.reading("plum")
-    before, index = search(scene.archive, "plum"), index_file(scene.home)
+    before, index = search(scene.archive, "plum"), (scene.home / "search.db")
     index.write_bytes(spoil(index.read_bytes())) if spoil else index.unlink()
     assert before and search(scene.archive, "plum") == before
     assert not unindexed(scene.archive) and index.stat().st_mode & 0o777 == 0o600
@@ -135,7 +134,7 @@ def test_the_index_is_smaller_than_the_text(scene):
     files = [filler(f"module_{n * 7919}", 1200) for n in range(10)]
     scene.reading(*files)
     update_index(scene.archive)
-    assert index_file(scene.home).stat().st_size < sum(map(len, files)) / 2
+    assert (scene.home / "search.db").stat().st_size < sum(map(len, files)) / 2
 
 
 def test_the_command_loads_nothing_heavy(scene):

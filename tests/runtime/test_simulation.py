@@ -8,7 +8,6 @@ from collections import Counter
 
 import pytest
 
-from eventstore.codec import unpack
 from orchestrator.model.items import Message, Result, ToolDef
 from orchestrator.model.tools import Offer, Output, Verdict
 from orchestrator.queries.archive import is_session
@@ -154,15 +153,15 @@ def test_the_invariants_hold_through_faults(world, monkeypatch, seed):
             if to == session and isinstance(what, c.Send)
         ]
         assert [text for text in texts if text.startswith("Note ")] == sent
-        # The live state, which wrote the card, is the fold of the log.
-        assert world.writer.listing_row(session).listing_row == unpack(listing_row(state).body)
+        # The live state, which wrote the row, is the fold of the log.
+        assert world.writer.listing_row(session).body == listing_row(state).body
         if live := world.runners.get(session):
             assert live._released.state.view == state.view
         for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
             assert isinstance(lost.result, Result) and "Outcome unknown" in lost.result.text
     asked_by_root = [request for request in world.turns if "You are root" in request.system]
     assert all(RULE in request.text and "Do the task." in request.text for request in asked_by_root)
-    # The ledger never reads lower than the server's own bill.
+    # The budget never reads lower than the server's own bill.
     usages = [request.usage for request in world.model.requests if request.usage]
     billed = sum(usage.context * 1e-6 + usage.output * 5e-6 for usage in usages)
-    assert world.writer.pot(f"{root}/budget").spent.cost >= billed - 1e-9
+    assert world.writer.budget(f"{root}/budget").spent.cost >= billed - 1e-9

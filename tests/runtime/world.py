@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 
 from eventstore.errors import Stale
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
 from orchestrator.config.load import load_team
 from orchestrator.engine.hub import Hub
 from orchestrator.model.items import Message
@@ -46,8 +46,8 @@ class World:
         self.cwd, self.home = directory / "project", directory / "state"
         self.cwd.mkdir(), self.home.mkdir()
         self.scratch = self.home / "scratch"
-        self.writer = Writer(database(self.home))
-        self.writer.connection.execute("PRAGMA synchronous = OFF")
+        self.writer = open_writer(database(self.home))
+        self.writer.db.connection.execute("PRAGMA synchronous = OFF")
         self.archive = Archive(self.home)
         self.env = {KEY_NAME: KEY, "PATH": "/usr/bin:/bin", "HOME": str(directory)}
         self.loop = asyncio.new_event_loop()

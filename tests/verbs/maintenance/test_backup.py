@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from eventstore.reader import Reader
+from eventstore.opening import open_reader
 from orchestrator.queries import listing
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.verify import verify
@@ -24,7 +24,7 @@ def test_every_backup_made_during_a_run_verifies(scene):
     scene.settle(each_tick=copy)
     assert len(copies) > 4
     for seq, made in copies.items():
-        assert made.damage is None and verify(Reader.open(Path(made.path)), session).events == seq
+        assert made.damage is None and verify(open_reader(Path(made.path)), session).events == seq
 
 
 def test_a_backup_is_private_and_never_overwrites(scene):
@@ -49,7 +49,7 @@ def test_a_damaged_store_is_copied_and_said_to_be_damaged(scene, damage):
     session = scene.reading(filler("a", 900), max_tool_result_tokens=500)
     scene.sql(damage)
     assert session in scene.cli("backup", scene.cwd / "copy.db", code=1)
-    assert Reader.open(scene.cwd / "copy.db").streams() == [session]
+    assert open_reader(scene.cwd / "copy.db").streams() == [session]
 
 
 def test_a_dropped_listing_is_stood_in_for_and_rebuilt(scene):

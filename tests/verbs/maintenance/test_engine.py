@@ -8,7 +8,7 @@ import threading
 from contextlib import closing
 
 from benchmarks import logs
-from eventstore.writer import Writer
+from eventstore.opening import open_writer
 from orchestrator.queries.search import BACKLOG, unindexed
 from tests.fake_model import FakeModel, say
 from tests.harness import agent_file, eventually
@@ -72,7 +72,7 @@ def test_a_purged_task_leaves_its_batch_whole_and_its_prompt_nowhere(segue, tmp_
 
 def test_an_idle_engine_indexes_what_is_new(own_segue):
     own_segue.home.mkdir()
-    writer = Writer(own_segue.home / "segue.db")
+    writer = open_writer(own_segue.home / "segue.db")
     logs.write(writer, "a" * 12, 2 * BACKLOG, logs.Prose(), "A plum.")
     writer.close()
     archive = own_segue.connection().archive

@@ -1,11 +1,9 @@
 import asyncio
-import sqlite3
 
 import pytest
 
-from eventstore import purge
 from eventstore.errors import Stale
-from eventstore.reader import Reader
+from eventstore.opening import open_reader
 from eventstore.records import Commit
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.queries.purge import perform, plan
@@ -22,7 +20,7 @@ SECRET = "zanzibar-4471"
 
 def purged(scene, session, **options):
     planned = plan(scene.archive.reader, session, **options)
-    perform(scene.writer, planned.sessions)
+    perform(scene.writer, planned.sessions, scene.home)
     return planned
 
 
@@ -91,7 +89,7 @@ def test_a_fork_made_after_the_plan_stops_the_purge(scene):
     session = scene.reading(SECRET)
     planned, copy = plan(scene.writer, session), scene.fork(session)
     with pytest.raises(BadInput, match=copy):
-        perform(scene.writer, planned.sessions)
+        perform(scene.writer, planned.sessions, scene.home)
     assert verify(scene.archive.reader, copy)
 
 
@@ -102,7 +100,7 @@ def test_a_running_session_is_refused(scene):
     scene.settle(until=lambda: scene.model.requests)
     assert "segue interrupt" in scene.cli("purge", session, code=2)
     with pytest.raises(BadInput, match="running"):
-        perform(scene.writer, [session])
+        perform(scene.writer, [session], scene.home)
 
 
 def test_a_sub_agent_that_its_parent_waits_for_is_refused(scene):
@@ -135,8 +133,8 @@ def test_shared_memories_are_explained(scene):
 
 
 def test_a_purge_that_a_reader_holds_up_says_so_and_can_be_finished(scene, monkeypatch):
-    monkeypatch.setattr(purge, "_READERS_MILLISECONDS", 10)
-    session, reader = scene.reading(SECRET), Reader(sqlite3.connect(database(scene.home)))
+    monkeypatch.setattr("eventstore.sqlite.writer._READERS_SECONDS", 0)
+    session, reader = scene.reading(SECRET), open_reader(database(scene.home))
     with reader.snapshot():
         reader.events(session)
         with pytest.raises(SegueError, match=f"segue purge {session}` again"):

@@ -1,14 +1,16 @@
 """The tables, as numbered migrations. A migration may add to the schema but never rewrites an event."""
 
-from sqlite_utils import Database, Migrations
+import sqlite_utils
 
-migrations = Migrations("eventstore")
+from eventstore.sqlite.database import Database
+
+migrations = sqlite_utils.Migrations("eventstore")
 
 
 @migrations()
-def m001_format_1(db: Database) -> None:
+def m001_format_1(db: sqlite_utils.Database) -> None:
     for statement in (
-        # `due`: the stream owes work. `sender`: the stream whose letter created it.
+        # `due`: the stream owes work. `sender`: the stream whose command created it.
         """CREATE TABLE streams (
             id TEXT PRIMARY KEY, seq INTEGER NOT NULL DEFAULT 0, epoch INTEGER NOT NULL DEFAULT 0,
             due INTEGER NOT NULL DEFAULT 0, parked TEXT, sender TEXT
@@ -46,14 +48,18 @@ def m001_format_1(db: Database) -> None:
 
 def create_listing(db: Database) -> None:
     """The listing is derived, so it is made whenever it is missing rather than by a migration."""
-    db.executescript(
-        """
-        CREATE TABLE IF NOT EXISTS cards (
-            stream TEXT PRIMARY KEY, parent TEXT, title TEXT NOT NULL, attention INTEGER NOT NULL,
-            body BLOB NOT NULL
-        );
-        CREATE INDEX IF NOT EXISTS cards_parent ON cards (parent);
-        CREATE INDEX IF NOT EXISTS cards_title ON cards (title);
-        CREATE INDEX IF NOT EXISTS cards_attention ON cards (stream) WHERE attention;
-        """
-    )
+    db.run("""CREATE TABLE IF NOT EXISTS cards (
+        stream TEXT PRIMARY KEY, parent TEXT, title TEXT NOT NULL, attention INTEGER NOT NULL,
+        body BLOB NOT NULL
+    )""")
+    db.run("CREATE INDEX IF NOT EXISTS cards_parent ON cards (parent)")
+    db.run("CREATE INDEX IF NOT EXISTS cards_title ON cards (title)")
+    db.run("CREATE INDEX IF NOT EXISTS cards_attention ON cards (stream) WHERE attention")
+
+
+def prepare(db: Database) -> None:
+    db.format()
+    for setting in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 16777216"):
+        db.value(f"PRAGMA {setting}")
+    migrations.apply(sqlite_utils.Database(db.connection))
+    create_listing(db)

@@ -1,0 +1,90 @@
+"""A connection whose failures are the store's own errors. It needs only the standard library."""
+
+import errno
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from eventstore.errors import Damaged, DiskFull, StoreError, TooNew
+
+FORMAT = 1
+
+
+class Database:
+    def __init__(self, path: Path, *, read_only: bool = False, timeout: float = 5) -> None:
+        self.path = path
+        uri = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}"
+        try:
+            self.connection = sqlite3.connect(
+                uri, uri=True, isolation_level=None, check_same_thread=False, timeout=timeout
+            )
+        except sqlite3.Error as error:
+            raise translated(error, path) from None
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def run(self, statement: str, *parameters: object) -> int:
+        """Returns the number of rows changed."""
+        try:
+            return self.connection.execute(statement, parameters).rowcount
+        except sqlite3.Error as error:
+            raise translated(error, self.path) from None
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        try:
+            return self.connection.execute(query, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise translated(error, self.path) from None
+
+    def each(self, query: str, *parameters: object) -> Iterator[Any]:
+        """For more rows than should be in memory at once."""
+        try:
+            # `yield from` would close the cursor, which fails once the connection is closed.
+            for row in self.connection.execute(query, parameters):  # noqa: UP028
+                yield row
+        except sqlite3.Error as error:
+            raise translated(error, self.path) from None
+
+    def column(self, query: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.rows(query, *parameters)]
+
+    def value(self, query: str, *parameters: object) -> Any:
+        return next(iter(self.column(query, *parameters)), None)
+
+    def format(self) -> int:
+        """0 while the tables have yet to be made."""
+        found: int = self.value("PRAGMA user_version")
+        if found > FORMAT:
+            raise TooNew(
+                f"{self.path} has format {found}, and this release reads up to {FORMAT}.", "Upgrade Segue."
+            )
+        return found
+
+
+def translated(error: sqlite3.Error | OSError, path: Path) -> StoreError:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return Damaged(f"{path} cannot be read ({error}).", "Restore it from a backup.")
+    of_files = isinstance(error, OSError) or name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN"))
+    if name == "SQLITE_FULL" or (of_files and _no_room(path.parent)):
+        return DiskFull(f"The disk that holds {path} is full.", "Make room, then try again.")
+    if name.startswith("SQLITE_IOERR"):
+        return StoreError(f"{path} cannot be used ({error}, {name}).", "Check the disk and the system's log.")
+    remedy = "Check that you can write beside it." if of_files or name.startswith("SQLITE_READONLY") else ""
+    return StoreError(f"{path} cannot be used ({error}).", remedy)
+
+
+def _no_room(folder: Path) -> bool:
+    """SQLite gives a full quota and a failing disk the same code, so a write of our own tells them apart."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(os.urandom(2**16))
+            probe.flush()
+            os.fsync(probe.fileno())
+    except OSError as error:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return False

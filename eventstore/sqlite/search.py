@@ -1,0 +1,128 @@
+"""A search index in a file of its own, so that it never holds up a commit and can be deleted at any time.
+
+It only narrows a search down: it names the events that hold every three-byte piece of the words, and the
+caller reads those to be sure. So it keeps no text and no positions, which makes it small.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
+
+from eventstore.errors import StoreError
+from eventstore.reader import TextOf
+from eventstore.records import Stored
+from eventstore.sqlite.database import Database
+
+_BATCH_EVENTS = 20_000
+_BATCH_CHARACTERS = 4_000_000
+_MOST_PIECES = 32
+_FEW_EVENTS = 500
+_EVENTS = "SELECT stream, seq, type, version, at, body, topic FROM events"
+_PIECES = """CREATE VIRTUAL TABLE IF NOT EXISTS pieces USING fts5(
+    text, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1'
+)"""
+
+
+def _spelled(text: str) -> str:
+    """One character for each byte, so that a single Chinese character is a whole piece."""
+    return text.encode(errors="replace").replace(b"\0", b" ").decode("latin-1")
+
+
+def _query(words: Sequence[str]) -> str:
+    """Empty if the words are too short to look up."""
+    spelled = list(map(_spelled, words))
+    pieces = list(dict.fromkeys(word[at : at + 3] for word in spelled for at in range(len(word) - 2)))
+    quoted = (piece.replace('"', '""') for piece in pieces[:: len(pieces) // _MOST_PIECES + 1])
+    return " ".join(f'"{piece}"' for piece in quoted)
+
+
+class SqliteIndex:
+    def __init__(self, log: Database, edition: int) -> None:
+        self._path, self._log, self._edition = log.path.with_name("search.db"), log, edition
+
+    def behind(self) -> int:
+        return int(self._log.value("SELECT max(position) FROM events") or 0) - self._reached()
+
+    def _open(self, *, read_only: bool = True) -> closing[Database]:
+        return closing(Database(self._path, read_only=read_only, timeout=10))
+
+    def _reached(self) -> int:
+        with suppress(StoreError), self._open() as index:
+            return self._last_in(index)
+        return 0
+
+    def _last_in(self, index: Database) -> int:
+        """The last position indexed. It is 0 if the index is of another log, as it is after a restore."""
+        for edition, position, digest in index.rows("SELECT edition, position, digest FROM reached"):
+            if self._log.value("SELECT 1 FROM events WHERE position = ? AND digest = ?", position, digest):
+                return int(position) if edition == self._edition else 0
+        return 0
+
+    def candidates(
+        self, words: Sequence[str], within: Mapping[str, int] | None = None
+    ) -> Iterator[tuple[str, Stored]]:
+        span = "SELECT position FROM events WHERE stream = ? AND seq <= ?"
+        only = {position for each in (within or {}).items() for position in self._log.column(span, *each)}
+        query = _query(words) if within is None or len(only) > _FEW_EVENTS else ""
+        reached, matches = 0, []
+        if query:
+            # Without a sound index, everything counts as not indexed yet.
+            with suppress(StoreError), self._open() as index:
+                last = self._last_in(index)
+                found = "SELECT rowid FROM pieces WHERE pieces MATCH ? AND rowid <= ? ORDER BY rowid DESC"
+                reached, matches = last, index.column(found, query, last)
+        if within is None:
+            for row in self._log.each(f"{_EVENTS} WHERE position > ? ORDER BY position DESC", reached):
+                yield row[0], Stored._make(row[1:])
+        else:
+            matches = sorted({each for each in only if each > reached} | only & {*matches}, reverse=True)
+        for position in matches:
+            for row in self._log.rows(f"{_EVENTS} WHERE position = ?", position):
+                yield row[0], Stored._make(row[1:])
+
+    def catch_up(self, text_of: TextOf, stop: Callable[[], bool] = lambda: False) -> None:
+        with suppress(TimeoutError):
+            while not stop():
+                with self._locked(timeout=0):
+                    if not self._add_batch(text_of, stop):
+                        return
+                time.sleep(0.01)  # A `drop` that waits for the lock gets it now.
+
+    def _add_batch(self, text_of: TextOf, stop: Callable[[], bool]) -> bool:
+        if not (reached := self._reached()):
+            self._unlink()
+        new = "SELECT position, type, body, digest FROM events WHERE position > ? ORDER BY position LIMIT ?"
+        texts, size, last = [], 0, None
+        for position, kind, body, digest in self._log.each(new, reached, _BATCH_EVENTS):
+            last = (self._edition, position, digest)
+            if text := text_of(kind, body):
+                texts.append((position, _spelled(text)))
+                if (size := size + len(text)) > _BATCH_CHARACTERS or stop():
+                    break
+        if last is None:
+            return False
+        self._path.touch(mode=0o600)
+        with self._open(read_only=False) as index:
+            index.run("BEGIN")
+            index.run(_PIECES)
+            index.run(
+                "CREATE TABLE IF NOT EXISTS reached (only INTEGER PRIMARY KEY, edition, position, digest)"
+            )
+            for row in texts:
+                index.run("INSERT INTO pieces (rowid, text) VALUES (?, ?)", *row)
+            index.run("REPLACE INTO reached VALUES (1, ?, ?, ?)", *last)
+            index.run("COMMIT")
+        return True
+
+    def drop(self) -> None:
+        with self._locked(timeout=-1):
+            self._unlink()
+
+    def _unlink(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._path.with_name(f"{self._path.name}-journal").unlink(missing_ok=True)
+
+    def _locked(self, timeout: float) -> AbstractContextManager[object]:
+        from filelock import FileLock  # It imports asyncio, which most searches can do without.
+
+        return FileLock(self._path.with_suffix(".lock"), timeout, mode=0o600, poll_interval=0.002)

@@ -1,0 +1,73 @@
+"""What the listing knows of a session. It is no `Record`, because pydantic would double the time to list."""
+
+from dataclasses import dataclass, field, fields
+from typing import Self, TypedDict
+
+from eventstore.codec import pack, unpack
+from eventstore.records import Listed, ListingRow
+
+SESSION_ID_LENGTH = 12
+
+
+def is_session(stream: str) -> bool:
+    return len(stream) == SESSION_ID_LENGTH and not stream.strip("0123456789abcdef")
+
+
+class Approval(TypedDict):
+    id: str
+    tool: str
+    arguments: str
+    reason: str
+    question: bool
+
+
+@dataclass(frozen=True)
+class Info:
+    session: str
+    title: str = ""
+    agent: str = ""
+    parent: str | None = None
+    batch: str | None = None
+    status: str = "running"
+    outcome: str | None = None
+    need: str | None = None
+    reason: str = ""
+    approvals: list[Approval] = field(default_factory=list)
+    awaits: list[str] = field(default_factory=list)
+    model: str | None = None
+    key: str | None = None
+    cwd: str = ""
+    local: bool = False
+    """It must run where its directory is."""
+    share: int = 1
+    """How many sessions may share its actor."""
+    tokens: int = 0
+    window: int | None = None
+    gauge: str = "normal"
+    """`normal`, `warning`, `critical` or `compacting`."""
+    compacting: bool = False
+    cost: float | None = 0
+    entries: int = 0
+    seq: int = 0
+    output_seq: int = 0
+    reply_seq: int = 0
+    started: float = 0
+    updated: float = 0
+    due: bool = False
+    """It has work to do or commands to read, whatever `status` says."""
+    parked: bool = False
+
+    @classmethod
+    def of(cls, listed: Listed) -> Self:
+        """As it was stored. What a newer release added to the row is passed over."""
+        known = {name: value for name, value in unpack(listed.body).items() if name in _STORED}
+        return cls(listed.stream, due=listed.due, parked=bool(listed.parked), **known)
+
+    def row(self) -> ListingRow:
+        body = {name: value for name, value in vars(self).items() if name in _STORED}
+        # A database takes only well-formed text, and a title comes from a prompt.
+        title = self.title.encode(errors="replace").decode()
+        return ListingRow(self.parent, title, self.status == "waiting", pack(body))
+
+
+_STORED = {each.name for each in fields(Info)} - {"session", "due", "parked"}
