@@ -21,7 +21,7 @@ from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
 from orchestrator.config.settings import load_settings
 from orchestrator.model.errors import SegueError
-from orchestrator.transport.wire import EngineFiles, open_private, try_lock, write_private
+from orchestrator.transport.wire import EngineFiles, open_private, take_lock, write_private
 
 # However the engine ends, this shell's input closes. It inherits the engine lock, so the next engine starts
 # only once this one's processes and files are gone.
@@ -99,7 +99,7 @@ def _move_in(files: EngineFiles) -> Path:
     """Takes the engine lock, and makes the temporary directory that ends with the engine."""
     lock = open_private(files.engine_lock)
     for _ in range(100):  # A client that is only looking holds it for an instant.
-        if try_lock(lock):
+        if take_lock(lock):
             break
         time.sleep(0.02)
     else:

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from eventstore.errors import Damaged, DiskFull, StoreError, TooNew
 
@@ -14,15 +14,29 @@ FORMAT = 1
 
 
 class Database:
-    def __init__(self, path: Path, *, read_only: bool = False, timeout: float = 5) -> None:
+    def __init__(self, path: Path, mode: str = "rw", timeout: float = 5) -> None:
         self.path = path
-        uri = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}"
+        uri = f"{path.absolute().as_uri()}?mode={mode}"
         try:
             self.connection = sqlite3.connect(
                 uri, uri=True, isolation_level=None, check_same_thread=False, timeout=timeout
             )
         except sqlite3.Error as error:
             raise translated(error, path) from None
+
+    @classmethod
+    def for_reading(cls, path: Path) -> Self:
+        """Even a reader makes an index of the write-ahead log beside it, unless nothing can be made there."""
+        db = cls(path, "ro")
+        try:
+            db.connection.execute("PRAGMA user_version")
+        except sqlite3.Error as error:
+            if error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+                db.close()
+                logged = path.with_name(f"{path.name}-wal").exists()
+                db = cls(path, "ro&vfs=unix-none" if logged else "ro&immutable=1")
+                db.run("PRAGMA locking_mode = EXCLUSIVE")  # This keeps that index in memory.
+        return db
 
     def close(self) -> None:
         self.connection.close()

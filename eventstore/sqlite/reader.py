@@ -25,7 +25,7 @@ class SqliteReader:
     def open(path: Path) -> "SqliteReader | None":
         if not path.exists():
             return None
-        db = Database(path, read_only=True)
+        db = Database.for_reading(path)
         return SqliteReader(db) if db.format() else None
 
     def close(self) -> None:

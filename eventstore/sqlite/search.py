@@ -43,8 +43,8 @@ class SqliteIndex:
     def behind(self) -> int:
         return int(self._log.value("SELECT max(position) FROM events") or 0) - self._reached()
 
-    def _open(self, *, read_only: bool = True) -> closing[Database]:
-        return closing(Database(self._path, read_only=read_only, timeout=10))
+    def _open(self, mode: str = "ro") -> closing[Database]:
+        return closing(Database(self._path, mode, timeout=10))
 
     def _reached(self) -> int:
         with suppress(StoreError), self._open() as index:
@@ -102,7 +102,7 @@ class SqliteIndex:
         if last is None:
             return False
         self._path.touch(mode=0o600)
-        with self._open(read_only=False) as index:
+        with self._open("rw") as index:
             index.run("BEGIN")
             index.run(_PIECES)
             index.run(

@@ -5,6 +5,7 @@ from typing import Self, TypedDict
 
 from eventstore.codec import pack, unpack
 from eventstore.records import Listed, ListingRow
+from orchestrator.model.errors import Remedy
 
 SESSION_ID_LENGTH = 12
 
@@ -32,6 +33,8 @@ class Info:
     outcome: str | None = None
     need: str | None = None
     reason: str = ""
+    remedy: Remedy | None = None
+    """What can be done about the way that the last turn ended."""
     approvals: list[Approval] = field(default_factory=list)
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
@@ -61,10 +64,13 @@ class Info:
     def of(cls, listed: Listed) -> Self:
         """As it was stored. What a newer release added to the row is passed over."""
         known = {name: value for name, value in unpack(listed.body).items() if name in _STORED}
+        if remedy := known.get("remedy"):
+            known["remedy"] = Remedy(**remedy)
         return cls(listed.stream, due=listed.due, parked=bool(listed.parked), **known)
 
     def row(self) -> ListingRow:
         body = {name: value for name, value in vars(self).items() if name in _STORED}
+        body["remedy"] = self.remedy and vars(self.remedy)
         # A database takes only well-formed text, and a title comes from a prompt.
         title = self.title.encode(errors="replace").decode()
         return ListingRow(self.parent, title, self.status == "waiting", pack(body))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def _info(listed: Listed) -> Info:
     info = Info.of(listed)
     if listed.parked:
-        return replace(info, status="failed", outcome="failed", reason=listed.parked)
+        return replace(info, status="failed", outcome="failed", reason=listed.parked, remedy=None)
     return info
 
 

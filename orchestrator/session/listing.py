@@ -55,6 +55,7 @@ def info(state: State) -> Info:
         outcome=ended.outcome if ended else None,
         need=paused.need if paused else "approval" if approvals else None,
         reason=paused.reason if paused else ended.reason if ended else "",
+        remedy=ended.remedy if ended else None,
         approvals=approvals,
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,

@@ -1,6 +1,5 @@
 """A client's line to the engine. Every request has a connection of its own, so threads can share a link."""
 
-import fcntl
 import os
 import pickle
 import select
@@ -25,7 +24,7 @@ from orchestrator.transport.wire import (
     frame,
     open_private,
     socket_in,
-    try_lock,
+    take_lock,
     write_private,
 )
 
@@ -156,7 +155,7 @@ class Link:
         try:
             self.files.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(open_private(self.files.start_lock), "rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                take_lock(lock.fileno(), wait=True)
                 yield
         except OSError as error:
             raise SegueError(
@@ -177,7 +176,7 @@ class Link:
 
     def _ended(self) -> bool:
         with open(open_private(self.files.engine_lock), "rb") as lock:
-            return try_lock(lock.fileno())
+            return take_lock(lock.fileno())
 
     def _await_end(self) -> None:
         for waited in range(600):

@@ -4,7 +4,6 @@ A frame is a four-byte length and one msgpack value. A request is `[protocol, ve
 answer is `[exit_code, value]`, where the value of a failure is its message.
 """
 
-import fcntl
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -75,12 +74,11 @@ def write_private(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def take_lock(descriptor: int, *, wait: bool = False) -> bool:
+    """The lock goes with the descriptor, to child processes too."""
+    from filelock import lock_descriptor  # A command that finds the engine running needs no lock.
+
+    return lock_descriptor(descriptor, blocking=wait, poll_interval=0.01)
 
 
 def socket_in(directory: Path) -> str:

@@ -1,8 +1,10 @@
 import asyncio
+import os
+import resource
 
 import pytest
 
-from eventstore.errors import DiskFull, Stale
+from eventstore.errors import DiskFull, Stale, StoreError
 from eventstore.records import Commit
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.pacing import Pacing
@@ -56,6 +58,26 @@ def test_a_full_disk_holds_commits_refuses_clients_and_resumes_with_room(writer)
 
     asyncio.run(scenario())
     assert [len(writer.events(stream)) for stream in "ab"] == [1, 1]
+
+
+def test_a_failing_disk_fails_the_commit_at_once_and_is_not_called_full(writer):
+    async def scenario():
+        hub = Hub(writer)
+        epoch = (await hub.activate("a")).epoch
+        # The file's size is capped, so the system refuses the write on a disk that has room.
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, limits[1]))
+        try:
+            with pytest.raises(StoreError, match="SQLITE_IOERR"):
+                large = Commit("a", epoch, 0, events=events(1, 1, os.urandom(2**24)))
+                await asyncio.wait_for(hub.commit(large), 20)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert hub.problem is None
+        await hub.commit(Commit("a", epoch, 0, events=events(1, 1)))
+
+    asyncio.run(scenario())
+    assert writer.events("a") == events(1, 1)
 
 
 def test_notices_carry_wake_ups_and_only_watched_text(writer):

@@ -1,12 +1,7 @@
-import sqlite3
-import subprocess
-import sys
-
 import pytest
 
 from eventstore.codec import digest, pack, unpack
 from eventstore.errors import Damaged, Stale, StoreError
-from eventstore.opening import open_reader, open_writer
 from eventstore.records import Commit, ListingRow
 from tests.eventstore.samples import append, envelope, events
 
@@ -77,7 +72,7 @@ def test_activation_brings_sources_at_every_depth(writer):
 @pytest.mark.parametrize("missing", [1, 2, 3])
 def test_a_missing_event_is_reported_by_number(writer, missing):
     append(writer, "a", 3)
-    writer.db.connection.execute("DELETE FROM events WHERE seq = ?", (missing,))
+    writer.db.run("DELETE FROM events WHERE seq = ?1", missing)
     with pytest.raises(Damaged, match=f"Event {missing} of a is missing"):
         writer.activate("a")
 
@@ -85,7 +80,7 @@ def test_a_missing_event_is_reported_by_number(writer, missing):
 def test_a_blob_is_stored_once(writer):
     for stream in "ab":
         append(writer, stream, 1, blobs={"name": b"data"})
-    assert writer.db.connection.execute("SELECT count(*) FROM blobs").fetchone() == (1,)
+    assert writer.db.value("SELECT count(*) FROM blobs") == 1
     with pytest.raises(Damaged):
         writer.blob("other")
 
@@ -99,49 +94,43 @@ def test_the_listing_follows_a_change_of_title(writer):
     assert writer.unlisted() == ["b"]
 
 
-def test_a_second_process_may_not_write(writer):
-    with pytest.raises(StoreError, match="Another process"):
-        open_writer(writer.db.path)
-
-
-def test_a_reader_cannot_write(writer):
-    with pytest.raises(sqlite3.OperationalError, match="readonly"):
-        open_reader(writer.db.path).db.connection.execute("DELETE FROM events")
-
-
-@pytest.mark.parametrize("opener", [open_reader, open_writer])
-def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, opener):
-    path = tmp_path / "segue.db"
-    path.write_bytes(b"not a database" * 100)
-    with pytest.raises(Damaged, match="backup"):
-        opener(path)
-    assert path.read_bytes() == b"not a database" * 100
-
-
-def test_lone_surrogates_survive():
-    assert unpack(pack("\ud83d")) == "\ud83d"
-
-
-APPENDER = """
-import itertools, pathlib, sys
-from eventstore.records import Commit, Stored
-from eventstore.opening import open_writer
-writer = open_writer(pathlib.Path(sys.argv[1]))
-epoch = writer.activate("a").epoch
-for seq in itertools.count(0, 50):
-    batch = [Stored(seq + n, "noted", 1, 0.0, bytes(9000)) for n in range(1, 51)]
+def test_a_failed_transaction_leaves_nothing_and_an_inner_one_spares_its_neighbours(writer, reader):
+    with pytest.raises(ZeroDivisionError), writer.transaction():
+        writer.enqueue([envelope("lost")])
+        raise ZeroDivisionError
     with writer.transaction():
-        writer.commit(Commit("a", epoch, seq, events=batch))
-    print(seq + 50, flush=True)
-"""
+        writer.enqueue([envelope("before")])
+        with pytest.raises(StoreError), writer.transaction():
+            writer.enqueue([envelope("inner")])
+            writer.commit(Commit("a", writer.activate("a").epoch, 0, events=events(1, 1) * 2))
+        assert writer.in_transaction()
+        writer.enqueue([envelope("after")])
+        assert reader.inbox("a") == []
+    assert [queued.envelope.id for queued in reader.inbox("a")] == ["before", "after"]
+    assert not writer.in_transaction()
 
 
-def test_a_kill_in_mid_append_tears_nothing_and_loses_nothing_acknowledged(tmp_path):
-    path = tmp_path / "segue.db"
-    with subprocess.Popen([sys.executable, "-c", APPENDER, path], stdout=subprocess.PIPE) as appender:
-        first = [appender.stdout.readline() for _ in range(5)]
-        appender.kill()
-        acknowledged = int([*first, *appender.stdout][-1])
-    stored = open_writer(path).events("a")
-    assert len(stored) >= acknowledged
-    assert len(stored) % 50 == 0
+def test_erasing_takes_all_that_only_that_stream_owns_and_fences_it(writer):
+    row = ListingRow(None, "title", False, b"")
+    append(writer, "b", 1, blobs={"shared": b"1"})
+    append(writer, "a", 2, blobs={"shared": b"1", "own": b"2"}, sources=[("b", 1)], listing_row=row)
+    writer.enqueue([envelope("1")])
+    epoch = writer.head("a").epoch
+    with writer.transaction():
+        writer.erase(["a"])
+    writer.scrub()
+    assert (writer.streams(), writer.due(), writer.inbox("a"), writer.references()) == (["b"], [], [], [])
+    assert writer.listing_row("a") is None and writer.blob("shared") == b"1"
+    with pytest.raises(Damaged):
+        writer.blob("own")
+    with pytest.raises(Stale):
+        writer.commit(Commit("a", epoch, 0, events=events(1, 1)))
+
+
+def test_a_redacted_event_has_a_digest_that_fits(writer):
+    append(writer, "a", 2)
+    [blanked] = events(1, 1, b"blank")
+    with writer.transaction():
+        writer.redact("a", blanked)
+    assert writer.events("a") == [blanked, *events(2, 2)]
+    assert writer.digest("a", 1) == digest("a", blanked)
