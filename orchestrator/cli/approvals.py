@@ -1,11 +1,14 @@
 """The inbox of tool calls that wait for the user."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import say, say_json
+from orchestrator.cli.output import note, say, say_json
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
 Request = Annotated[
@@ -16,21 +19,15 @@ Request = Annotated[
 @app.command()
 def approvals(as_json: o.Json = False) -> None:
     """List the tool calls and questions that wait for you."""
-    waiting = [
-        {"session": info.session, "agent": info.agent, **request}
-        for info in o.archive().waiting()
-        for request in info.approvals
-    ]
+    from orchestrator.verbs.approvals import ListApprovals
+
+    waiting = o.call(ListApprovals())
     if as_json:
-        say_json(waiting)
+        say_json([request.model_dump() for request in waiting])
         return
     for request in waiting:
-        say(f"{request['id']}  {request['agent']}  {request['tool']}", "bold")
-        say(
-            f"  {request['reason']}"
-            if request["question"]
-            else f"  {request['arguments']}\n  {request['reason']}"
-        )
+        say(f"{request.id}  {request.agent}  {request.tool}", "bold")
+        say(f"  {request.reason}" if request.question else f"  {request.arguments}\n  {request.reason}")
     if not waiting:
         say("Nothing is waiting.")
 
@@ -38,18 +35,17 @@ def approvals(as_json: o.Json = False) -> None:
 def _answer(request: str, approved: bool, text: str, detach: bool, as_json: bool) -> None:
     from dataclasses import asdict
 
-    from orchestrator.cli.output import note
-    from orchestrator.verbs import sessions
-    from orchestrator.verbs.follow import Result, follow
+    from orchestrator.cli.live import worded_result
+    from orchestrator.verbs.approvals import Answer
+    from orchestrator.verbs.follow import Began
 
-    connection = o.connect()
-    session = sessions.approve(connection, request, approved, o.text_or_input(text))
-    note("Approved." if approved else "Denied.")
-    while (parent := connection.archive.info(session).parent) and session in connection.archive.info(
-        parent
-    ).awaits:
-        session = parent
-    result = Result(session, "running") if detach else follow(connection, session, None, lambda: None)
+    def observe(update: "Update") -> None:
+        if isinstance(update, Began):
+            note("Approved." if approved else "Denied.")
+        o.show_notices(update)
+
+    verb = Answer(request=request, approved=approved, text=o.text_or_input(text), detach=detach)
+    result = worded_result(o.call(verb, observe))
     # The answer was delivered, so what the session does next is news and not this command's failure.
     if result.reason:
         note(result.reason, "yellow")

@@ -1,6 +1,8 @@
 """The command that runs a file of tasks."""
 
+import hashlib
 import math
+import re
 import shutil
 import sys
 import time
@@ -11,13 +13,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from eventstore.codec import pack
 from orchestrator.cli import options as o
 from orchestrator.cli.output import STATUS_STYLES, Cell, note, say, say_json, table, write
+from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.batches import Progress, Summary
+    from orchestrator.verbs.batches import BatchProgress, Summary
+    from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
 _ORDER = ("done", "failed", "waiting", "running", "queued")
@@ -35,7 +40,7 @@ class _Ticker:
         self._terminal = sys.stderr.isatty()
         self._line, self._drawn, self._at = "", 0, -math.inf
 
-    def __call__(self, progress: "Progress") -> None:
+    def __call__(self, progress: "BatchProgress") -> None:
         for name, ended in progress.ended:
             if ended.outcome != "done":
                 self.clear()
@@ -99,26 +104,32 @@ def batch(
     as_json: o.Json = False,
 ) -> None:
     """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
-    from orchestrator.config.task_file import seconds
+    from dataclasses import asdict
+
+    from orchestrator.config import task_file
     from orchestrator.verbs import batches
 
     if patches and not worktree:
         raise BadInput("--patches collects what tasks change in their worktrees. Add --worktree.")
     if patches and patches.exists() and not patches.is_dir():
         raise BadInput(f"{patches} is not a directory.")
-    connection = o.connect()
+    stream = batches.identify(file, tasks, name)
     if stop:
-        withdrawn, interrupted = batches.stop(connection, batches.identify(file, tasks, name))
+        halted = o.call(batches.StopBatch(batch=stream))
         if as_json:
-            say_json({"withdrawn": withdrawn, "interrupted": interrupted})
+            say_json(halted.model_dump())
         else:
-            say(f"Tasks withdrawn: {withdrawn:,}. Interrupted: {interrupted:,}.")
+            say(f"Tasks withdrawn: {halted.withdrawn:,}. Interrupted: {halted.interrupted:,}.")
         note("With --retry-failed in place of --stop, the same command runs them all.")
         return
-    submitted = batches.submit(
-        connection,
-        o.read_team(connection, file, model),
-        tasks,
+    team, lines = o.read_team(o.transport(), file, model), task_file.read(tasks)
+    if name is None and not tasks.is_file():
+        raise BadInput(f"{tasks} is not a regular file, so its path cannot identify a batch. Add --name.")
+    verb = batches.RunBatch(
+        batch=stream,
+        team=team,
+        tasks=lines,
+        file=tasks,
         name=name,
         agent=agent,
         cwd=cwd,
@@ -126,29 +137,41 @@ def batch(
         sessions_per_actor=sessions_per_actor,
         max_cost=max_cost,
         requests_per_minute=requests_per_minute,
-        timeout=None if timeout is None else seconds(timeout, "--timeout"),
+        timeout=None if timeout is None else task_file.seconds(timeout, "--timeout"),
         worktree=worktree,
         yolo=yolo,
         retry_failed=retry_failed,
+        patches=patches is not None,
+        detach=detach,
     )
-    for warning in submitted.warnings:
-        note(warning, "yellow")
-    if not detach:
-        ticker = _Ticker()
-        try:
-            batches.wait(connection, submitted, ticker)
-        except KeyboardInterrupt:
-            note("\nThe batch goes on. The same command watches it again, and --stop halts it.")
-            raise typer.Exit(_INTERRUPTED) from None
-        finally:
-            ticker.clear()
-    summary = batches.summary(connection.archive, submitted)
-    files = batches.write_patches(connection.archive, submitted, patches) if patches else {}
+    if patches:
+        patches.mkdir(parents=True, exist_ok=True)
+    ticker, files = _Ticker(), dict[str, str]()
+
+    def observe(update: "Update") -> None:
+        if isinstance(update, batches.BatchProgress):
+            ticker(update)
+        elif patches and isinstance(update, batches.TaskPatch):
+            path = patches / patch_name(update.task)
+            path.unlink(missing_ok=True)  # Whatever is there may be a link to a file elsewhere.
+            path.write_bytes(update.patch)
+            files[update.task] = str(path)
+        else:
+            o.show_notices(update)
+
+    try:
+        summary = o.call(verb, observe)
+    except KeyboardInterrupt:
+        note("\nThe batch goes on. The same command watches it again, and --stop halts it.")
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        ticker.clear()
     if as_json:
         rows = [
-            vars(row) | {"patch": str(files[row.id]) if row.id in files else None} for row in summary.tasks
+            asdict(row) | {"reason": advised(row.reason, row.remedy), "patch": files.get(row.id)}
+            for row in summary.tasks
         ]
-        say_json(vars(summary) | {"tasks": rows, "warnings": submitted.warnings})
+        say_json(vars(summary) | {"tasks": rows})
     else:
         _print(summary, brief=detach)
     if patches:
@@ -165,7 +188,7 @@ def _print(summary: "Summary", brief: bool) -> None:
                 row.session or "-",
                 (row.status, STATUS_STYLES.get(row.status, "")),
                 usd(row.cost_usd),
-                one_line(row.reason, 200),
+                one_line(advised(row.reason, row.remedy), 200),
             ]
             for row in summary.tasks
         ]
@@ -177,7 +200,7 @@ def _print(summary: "Summary", brief: bool) -> None:
 
 def _conclude(summary: "Summary") -> int:
     """Says what to do next, and returns the exit code."""
-    from orchestrator.verbs.budgets import stopped_by
+    from orchestrator.verbs.caps import stopped_by
 
     statuses, needs = {row.status for row in summary.tasks}, {row.need for row in summary.tasks}
     if summary.max_cost and (unknown := summary.counted_usd - (summary.cost_usd or 0)) > 0.00005:
@@ -191,6 +214,18 @@ def _conclude(summary: "Summary") -> int:
     elif "approval" in needs:
         note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")
     else:
-        first = next((f"{row.reason} " for row in summary.tasks if row.status == "waiting"), "")
+        first = next(
+            (f"{advised(row.reason, row.remedy)} " for row in summary.tasks if row.status == "waiting"), ""
+        )
         note(f"{first}The same command goes on with what is unfinished.", "yellow")
     return 3
+
+
+def patch_name(task: str) -> str:
+    """A plain file name, distinct for each id even where file names ignore letter case."""
+    plain = re.sub(r"[^a-z0-9_-]+", "_", task.lower()).lstrip("-")[:100]
+    return (
+        f"{plain}.patch"
+        if plain == task
+        else f"{plain or '_'}.{hashlib.sha256(pack(task)).hexdigest()[:12]}.patch"
+    )

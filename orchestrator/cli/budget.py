@@ -1,6 +1,6 @@
 """The command that shows budgets and changes their caps."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,6 +8,9 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
 
@@ -32,25 +35,24 @@ def budget(
     from orchestrator.cli import live
     from orchestrator.config.task_file import seconds
     from orchestrator.model.team import Budget
-    from orchestrator.verbs import budgets
-    from orchestrator.verbs.follow import Result, blocker, follow
+    from orchestrator.verbs.budgets import ChangeBudget, ReadBudgets, Resumed
 
-    connection = o.connect()
-    archive = connection.archive
-    chosen, result = archive.resolve(session), None
+    def observe(update: "Update") -> None:
+        if isinstance(update, Resumed):
+            note(f"Sessions resumed: {update.sessions:,}.")
+        o.show_notices(update)
+
     time = None if max_time is None else seconds(max_time, "--max-time")
     wanted = Budget(max_cost=max_cost, max_tokens=max_tokens, max_time=time)
-    if wanted == Budget():
-        if name is not None:
-            raise BadInput("--name chooses a budget to change. Add --max-cost, --max-tokens or --max-time.")
-    elif resumed := budgets.change(connection, chosen, wanted, name):
-        note(f"Sessions resumed: {len(resumed):,}.")
-        root = archive.state(chosen).root
-        result = Result(root, "running") if detach else follow(connection, root, None, lambda: None)
-    uses = budgets.uses(archive, chosen)
+    if wanted != Budget():
+        found = o.call(ChangeBudget(session=session, limits=wanted, name=name, detach=detach), observe)
+    elif name is None:
+        found = o.call(ReadBudgets(session=session))
+    else:
+        raise BadInput("--name chooses a budget to change. Add --max-cost, --max-tokens or --max-time.")
+    result, uses = live.worded_result(found.result), found.budgets
     if as_json:
-        standing = asdict(result or Result(chosen, archive.info(chosen).status))
-        say_json(standing | {"budgets": [asdict(use) for use in uses]})
+        say_json(asdict(result) | {"budgets": [asdict(use) for use in uses]})
     elif uses:
         rows = [
             [
@@ -62,11 +64,11 @@ def budget(
             for use in uses
         ]
         table(("BUDGET", "COST", "TOKENS", "TIME"), rows)
-        if not result and (stopped := blocker(archive, chosen)) and stopped.need == "budget":
-            note(f"{stopped.reason} Raise it with --max-cost, --max-tokens or --max-time.", "yellow")
+        if found.paused:
+            note(f"{found.paused} Raise it with --max-cost, --max-tokens or --max-time.", "yellow")
     else:
-        say(f"Session {chosen} has no budget.")
-    if result:
+        say(f"Session {result.session} has no budget.")
+    if found.resumed:
         code = live.exit_code(result, own_turn=False)
         if result.reply and not (as_json or code):
             say(f"\n{result.reply}")

@@ -1,50 +1,55 @@
 """A conversation on the terminal."""
 
 import contextlib
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Collection, Mapping
 
 import typer
 
 from orchestrator.cli import compact, context, cost, live
+from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
-from orchestrator.model.errors import SegueError
+from orchestrator.display.remedies import worded
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.team import Agent
-from orchestrator.verbs import sessions, tabs
-from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.follow import Observer, Result
+from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.sessions import Send, Start
 
-Start = Callable[[str, Observer], Result]
 _HELP = "/compact [INSTRUCTIONS], /context, /cost, /pin TEXT, /exit. Ctrl-C interrupts a turn; Ctrl-D leaves."
 
 
-def welcome(connection: Connection, agent: Agent) -> None:
+def welcome(env: Mapping[str, str], agent: Agent) -> None:
     if agent.welcome_message:
-        say(expand_prose(agent.welcome_message, Keys(None, connection.env).env_without).rstrip())
+        say(expand_prose(agent.welcome_message, Keys(None, env).env_without).rstrip())
     for command in agent.commands:
         note(f"/{command.name}  {command.description}".rstrip())
 
 
-def converse(connection: Connection, session: str, agent: Agent | None, start: Start | None = None) -> None:
-    """`start` makes the session from the first message, if it does not exist yet."""
+def converse(session: str | Start, agent: Agent | None) -> None:
+    """`session` is an id, or how to start one from the first message."""
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  (Importing it gives `input` line editing and history.)
 
     note(_HELP)
     taken = [f"/{command.name}" for command in agent.commands] if agent else []
     while (text := _read()) not in (None, "/exit", "/quit"):
+        printer = live.Printer(False, announce=isinstance(session, Start))
         try:
-            if text and not _builtin(session if start is None else None, text, taken):
-                _turn(connection, session, partial(start or partial(_send, connection, session), text))
+            if not text or _builtin(session if isinstance(session, str) else None, text, taken):
+                continue
+            if isinstance(session, Start):
+                live.turn(session.model_copy(update={"prompt": text}), printer)
+            else:
+                live.turn(Send(session=session, text=text, live=True), printer)
         except SegueError as error:
-            note(str(error), "red")
+            note(worded(error), "red")
         except (typer.Exit, KeyboardInterrupt):
             pass
-        if (reader := connection.archive.open()) and reader.head(session):
-            start = None
-    if start is None:
+        if isinstance(session, Start) and printer.session:
+            with contextlib.suppress(BadInput):
+                session = o.call(FindSession(session=printer.session)).session
+    if isinstance(session, str):
         note(f"`segue chat {session}` goes on.")
 
 
@@ -56,16 +61,6 @@ def _read() -> str | None:
     except EOFError:
         say()
         return None
-
-
-def _send(connection: Connection, session: str, text: str, observer: Observer) -> Result:
-    return sessions.send(connection, session, text, observer=observer)
-
-
-def _turn(connection: Connection, session: str, begin: Callable[[Observer], Result]) -> None:
-    result = live.see_through(connection, live.Printer(session, False), begin, ask=True)
-    tabs.printed(connection, session)
-    live.conclude(connection, result, False)
 
 
 def _builtin(session: str | None, text: str, taken: Collection[str]) -> bool:

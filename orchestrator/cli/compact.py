@@ -1,12 +1,12 @@
 """Compacting a session, and pinning what a compaction must keep."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json
+from orchestrator.cli.output import say, say_json
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
 
@@ -38,8 +38,7 @@ def compact(
 ) -> None:
     """Compact a session at its next safe point, and print the receipt."""
     from orchestrator.cli.live import show_stages
-    from orchestrator.session.commands import Compact
-    from orchestrator.verbs import compaction, sessions
+    from orchestrator.verbs import compaction
 
     if undo and (dry_run or instructions or budget or no_model or new_tab or detach):
         raise BadInput("--undo takes no other option.")
@@ -47,23 +46,22 @@ def compact(
         raise BadInput("--instructions steers a model's summary, and --no-model asks for none. Drop one.")
     if detach and (dry_run or new_tab):
         raise BadInput("--detach does not go with --dry-run or --new-tab.")
-    connection = o.connect()
-    name = connection.archive.resolve(session)
-    steer = instructions and sessions.said(connection, name, instructions)
-    order = Compact(use_model=not no_model, instructions=steer, budget=budget, force=force)
+    how: dict[str, Any] = {
+        "use_model": not no_model,
+        "instructions": instructions,
+        "budget": budget,
+        "force": force,
+    }
     if detach:
-        compaction.queue(connection, name, order)
+        name = o.call(compaction.QueueCompaction(session=session, **how))
         say_json({"session": name, "queued": True}) if as_json else say(f"Queued for {name}.")
         return
     if undo:
-        done = compaction.undo(connection, name)
+        done = o.call(compaction.UndoCompaction(session=session))
     elif dry_run:
-        done = compaction.dry_run(connection, name, order)
+        done = o.call(compaction.PreviewCompaction(session=session, **how))
     else:
-        if connection.archive.info(name).status == "running" and not new_tab:
-            note("Queued for the session's next safe point…")
-        run = compaction.compact_into_new_tab if new_tab else compaction.compact
-        done = run(connection, name, order, show_stages)
+        done = o.call(compaction.Compact(session=session, new_tab=new_tab, **how), show_stages)
     if as_json:
         receipt = done.receipt.model_dump() if done.receipt else None
         say_json(asdict(done) | {"receipt": receipt, "dry_run": dry_run})
@@ -102,13 +100,9 @@ def pin(
     as_json: o.Json = False,
 ) -> None:
     """Add text that survives every compaction, word for word."""
-    from orchestrator.session.commands import Pin
-    from orchestrator.verbs import sessions
+    from orchestrator.verbs.compaction import Pin
 
-    connection = o.connect()
-    name = connection.archive.resolve(session)
-    order = sessions.command(name, Pin(text=sessions.said(connection, name, o.text_or_input(text))))
-    (connection.link.send if detach else connection.apply)([order])
+    name = o.call(Pin(session=session, text=o.text_or_input(text), detach=detach))
     say_json({"session": name, "queued": detach}) if as_json else say("Queued." if detach else "Pinned.")
 
 
@@ -120,12 +114,7 @@ def unpin(
     as_json: o.Json = False,
 ) -> None:
     """Remove a pin. The text may be left out if there is just one."""
-    from orchestrator.session.commands import Unpin
-    from orchestrator.verbs import sessions
+    from orchestrator.verbs.compaction import Unpin
 
-    connection = o.connect()
-    name = connection.archive.resolve(session)
-    if text is None and not everything and len(connection.archive.state(name).pins) > 1:
-        raise BadInput("This session has several pins. Give the text of one, or --all.")
-    connection.apply([sessions.command(name, Unpin(text=None if everything else text))])
+    name = o.call(Unpin(session=session, text=text, all=everything))
     say_json({"session": name}) if as_json else say("Unpinned.")

@@ -1,26 +1,16 @@
 """Starting, stopping and examining the engine."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import Style, note, say, say_json, table
-from orchestrator.model.errors import BadInput
 from orchestrator.system.home import find_home
-
-if TYPE_CHECKING:
-    from orchestrator.transport.link import Link
 
 app = typer.Typer()
 
 _LEVEL_STYLES: dict[str, Style] = {"ok": "green", "warning": "yellow", "problem": "red"}
-
-
-def _link() -> "Link":
-    from orchestrator.transport.link import Link
-
-    return Link(find_home())
 
 
 @app.command()
@@ -32,17 +22,9 @@ def up(
     as_json: o.Json = False,
 ) -> None:
     """Start the engine, and return when it is ready. Other commands start it when they need it."""
-    if ray_address is not None:
-        ray_address = ray_address.strip()
-        host, _, port = ray_address.rpartition(":")
-        if "://" in ray_address or not (ray_address == "auto" or (host and port.isdecimal())):
-            raise BadInput(
-                f"`{ray_address}` is not a cluster's address. Give its head as HOST:PORT, or `auto`, "
-                f"and run this on one of its nodes."
-            )
-    link = _link()
-    link.up(ray_address)
-    found = link.status().model_dump()
+    from orchestrator.verbs.engine import StartEngine
+
+    found = o.call(StartEngine(ray_address=ray_address)).model_dump()
     if as_json:
         say_json(found)
     else:
@@ -53,11 +35,11 @@ def up(
 @app.command()
 def down(as_json: o.Json = False) -> None:
     """Stop the engine. Work that is cut off goes on when it next starts."""
-    link = _link()
-    running = link.running()
-    link.down()
+    from orchestrator.verbs.engine import ReadEngineStatus, StopEngine
+
+    running = o.call(StopEngine())
     if as_json:
-        say_json(link.status().model_dump())
+        say_json(o.call(ReadEngineStatus()).model_dump())
     else:
         say("The engine has stopped." if running else "The engine was not running.")
 
@@ -65,7 +47,9 @@ def down(as_json: o.Json = False) -> None:
 @app.command()
 def status(as_json: o.Json = False) -> None:
     """Show the engine's nodes, actors and queue. It starts nothing."""
-    found = _link().status().model_dump()
+    from orchestrator.verbs.engine import ReadEngineStatus
+
+    found = o.call(ReadEngineStatus()).model_dump()
     if as_json:
         say_json(found)
     else:

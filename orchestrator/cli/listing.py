@@ -50,11 +50,11 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List sessions as a tree, with each one's gauge and cost."""
-    from orchestrator.transport.link import Link
+    from orchestrator.verbs.listing import ListSessions
 
     most = limit or (None if everything else _NEWEST)
-    archive = o.archive()
-    rows = archive.tree(limit=most)
+    listing = o.call(ListSessions(limit=most))
+    rows = listing.rows
     if as_json:
         say_json(
             [
@@ -68,7 +68,7 @@ def ls(
         say("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
     if not limit and sum(not depth for depth, _ in rows) == most:
         note(f"These are the newest {most}. --all lists every session.")
-    if any(info.status == "running" for _, info in rows) and not Link(archive.home).running():
+    if listing.stalled:
         note("The engine is not running, so nothing moves. `segue wait SESSION` goes on.", "yellow")
 
 
@@ -94,7 +94,7 @@ def show(
     say("  ".join(filter(None, (info.status, info.agent, whole.model, info.cwd, usd(info.cost)))), "dim")
     for line in whole.lines:
         print_item(f"#{line.seq}", line.content, full)
-    tabs.printed(o.connect(), info.session)
+    o.call(tabs.MarkPrinted(session=info.session))
 
 
 def _event_data(stored: "Stored") -> dict[str, Any]:

@@ -1,23 +1,25 @@
 """Showing a session as it works."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 
 import typer
 
-from orchestrator.cli.output import Style, note, say_json, warn_full, write
-from orchestrator.config.settings import Settings, context_warning, load_settings
-from orchestrator.model.engine import Delta
+from orchestrator.cli import options as o
+from orchestrator.cli.output import Style, note, say, say_json, warn_full, write
+from orchestrator.display.remedies import advised, worded
+from orchestrator.display.stages import QUEUED, stage
 from orchestrator.model.errors import BadInput
-from orchestrator.model.listing import Approval
-from orchestrator.model.text import one_line, visible
+from orchestrator.model.text import brief, one_line, visible
 from orchestrator.queries.conversation import marker
 from orchestrator.session import events as e
-from orchestrator.verbs import sessions
-from orchestrator.verbs.compaction import stage
-from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.follow import Observer, Result, Update, brief, follow
+from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.compaction import Queued
+from orchestrator.verbs.follow import Began, Crowded, Happened, Result, Wrote
+from orchestrator.verbs.sessions import Interrupt, Wait
+from orchestrator.verbs.tabs import MarkPrinted
+from orchestrator.verbs.verb import Transport, Update, Verb
 
 INTERRUPTED = 130
 
@@ -25,8 +27,9 @@ INTERRUPTED = 130
 class Printer:
     """The session's own words go to standard output, and all else to standard error."""
 
-    def __init__(self, session: str, as_json: bool) -> None:
-        self.session = session
+    def __init__(self, as_json: bool, announce: bool = False) -> None:
+        self.session: str | None = None
+        self._announce = announce
         self.replied = False
         self._out = sys.stderr if as_json else sys.stdout
         self._typed = ""
@@ -36,13 +39,24 @@ class Printer:
         self._agents: dict[str, str] = {}
         self._warned: set[str] = set()
 
-    def __call__(self, update: Update | Delta) -> None:
-        if isinstance(update, Delta):
+    def __call__(self, update: Update) -> None:
+        match update:
+            case Began() if self.session is None:
+                self.session = update.session
+                if self._announce:
+                    note(f"Session {update.session}")
             # Text that starts in the middle is left for the whole reply to show.
-            if update.offset == self._before + len(self._typed) and update.request == self._open:
+            case Wrote() if update.offset == self._before + len(self._typed) and update.request == self._open:
                 self._typed += update.text
                 write(update.text, "", self._out, end="")
-            return
+            case Happened():
+                self._happened(update)
+            case Crowded():
+                warn_full(update.session, update.tokens, update.window, update.level)
+            case _:
+                o.show_notices(update)
+
+    def _happened(self, update: Happened) -> None:
         event = update.event
         if isinstance(event, e.ChildStarted):
             self._agents[event.child] = event.agent
@@ -106,9 +120,12 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
     return [(text, "dim") for text in (stage(event), found.text if found else None) if text]
 
 
-def show_stages(update: Update | Delta) -> None:
-    if isinstance(update, Update) and (text := stage(update.event)):
+def show_stages(update: Update) -> None:
+    if isinstance(update, Queued):
+        note(QUEUED)
+    elif isinstance(update, Happened) and (text := stage(update.event)):
         note(text)
+    o.show_notices(update)
 
 
 def interactive() -> bool:
@@ -116,56 +133,49 @@ def interactive() -> bool:
 
 
 def see_through(
-    connection: Connection,
-    printer: Printer,
-    begin: Callable[[Observer], Result],
-    *,
-    ask: bool,
-    owns: bool = True,
+    transport: Transport, verb: Verb[Result], printer: Printer, *, ask: bool, owns: bool = True
 ) -> Result:
     """Follows a turn, asking the user what it waits for. Ctrl-C interrupts the turn, if it is ours."""
     try:
-        result = begin(printer)
-        while ask and result.waiting_on and (waiting := connection.archive.info(result.waiting_on).approvals):
+        result = transport.call(verb, printer)
+        while ask and result.waiting_on:
+            waiting = transport.call(ListApprovals(session=result.waiting_on))
+            if not waiting or waiting[0].session != result.waiting_on:
+                break
             approved, text = _ask(waiting[0])
-
-            def answer(request: str = waiting[0]["id"], approved: bool = approved, text: str = text) -> None:
-                try:
-                    sessions.approve(connection, request, approved, text)
-                except BadInput as error:
-                    note(str(error), "yellow")
-
-            result = follow(connection, result.session, printer, answer)
+            answer = Answer(
+                request=waiting[0].id, approved=approved, text=text, top=result.session, live=True
+            )
+            try:
+                result = transport.call(answer, printer)
+            except BadInput as error:
+                note(worded(error), "yellow")
+                result = transport.call(Wait(session=result.session, live=True), printer)
     except (KeyboardInterrupt, EOFError):
         note("")
-        if owns and (reader := connection.archive.open()) and reader.head(printer.session):
-            sessions.interrupt(connection, printer.session)
-            note(f"Interrupted. `segue send {printer.session} TEXT` goes on.")
+        if owns and printer.session:
+            with suppress(BadInput):  # It may not have reached the disk.
+                transport.call(Interrupt(session=printer.session))
+                note(f"Interrupted. `segue send {printer.session} TEXT` goes on.")
         raise typer.Exit(INTERRUPTED) from None
-    return result
+    return worded_result(result)
+
+
+def worded_result(result: Result) -> Result:
+    """With the command that helps, after its reason."""
+    return replace(result, reason=advised(result.reason, result.remedy))
 
 
 def _ask(request: Approval) -> tuple[bool, str]:
-    if request["question"]:
-        note(request["reason"], "bold")
+    if request.question:
+        note(request.reason, "bold")
         write("Answer (empty to decline): ", "", sys.stderr, end="")
         text = input().strip()
         return bool(text), text
-    note(f"{request['tool']} {request['arguments']}", "bold")
-    write(f"{visible(request['reason'])} Allow? [y/N, or say why not] ".lstrip(), "", sys.stderr, end="")
+    note(f"{request.tool} {request.arguments}", "bold")
+    write(f"{visible(request.reason)} Allow? [y/N, or say why not] ".lstrip(), "", sys.stderr, end="")
     text = input().strip()
     return text.lower() in ("y", "yes"), "" if text.lower() in ("y", "yes", "n", "no") else text
-
-
-def _warn_if_full(connection: Connection, session: str) -> None:
-    try:
-        settings = load_settings(connection.home)
-    except BadInput as error:
-        # The turn's work is done, so a slip in the settings must not cost the caller its result.
-        note(str(error), "yellow")
-        settings = Settings()
-    info = connection.archive.info(session)
-    warn_full(session, info.tokens, info.window, context_warning(settings, info.tokens, info.window))
 
 
 def exit_code(result: Result, own_turn: bool) -> int:
@@ -174,13 +184,21 @@ def exit_code(result: Result, own_turn: bool) -> int:
     return {"refused": 2, "failed": 1}.get(result.outcome or "", 0)
 
 
-def conclude(connection: Connection, result: Result, as_json: bool, *, own_turn: bool = True) -> None:
+def conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
     """Prints how things stand, and exits with the code for it."""
     code = exit_code(result, own_turn)
     if result.reason:
         note(result.reason, "red" if code in (1, 2) else "yellow")
-    if result.status != "running":
-        _warn_if_full(connection, result.session)
     if as_json:
         say_json(asdict(result))
     raise typer.Exit(code)
+
+
+def turn(verb: Verb[Result], printer: Printer, as_json: bool = False, detach: bool = False) -> None:
+    """Carries out a verb that starts a turn, and exits with the code for how it went."""
+    result = see_through(o.transport(), verb, printer, ask=interactive() and not as_json)
+    if detach and not as_json:
+        say(result.session)
+    elif not as_json:
+        o.call(MarkPrinted(session=result.session))
+    conclude(result, as_json)

@@ -26,10 +26,9 @@ def fork(
     as_json: o.Json = False,
 ) -> None:
     """Start a new session from any safe point of another, and print its id."""
-    from orchestrator.verbs import forks
+    from orchestrator.verbs.forks import Fork
 
-    connection = o.connect()
-    copy = forks.fork(connection, connection.archive.resolve(session), at, title=title)
+    copy = o.call(Fork(session=session, at=at, title=title))
     if as_json:
         say_json({"session": copy})
     else:

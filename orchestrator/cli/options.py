@@ -67,7 +67,7 @@ def show_notices(update: "Update") -> None:
 def connect() -> "Connection":
     from orchestrator.transport.local import Local
 
-    return Local().connection.observed_by(show_notices)
+    return Local().connection.serving(None, show_notices)
 
 
 def text_or_input(text: str) -> str:

@@ -11,7 +11,6 @@ from orchestrator.model.text import one_line
 
 if TYPE_CHECKING:
     from orchestrator.tabs.workspace import Which
-    from orchestrator.verbs.connection import Connection
     from orchestrator.verbs.tabs import OpenTab
 
 app = typer.Typer(no_args_is_help=True, help="Arrange the tabs that `segue ui` shows.")
@@ -28,19 +27,14 @@ def _data(each: "OpenTab") -> dict[str, Any]:
     }
 
 
-def _named(session: str) -> tuple["Connection", str]:
-    connection = o.connect()
-    return connection, connection.archive.resolve(session)
-
-
-def _done(connection: "Connection", session: str, as_json: bool, words: str) -> None:
+def _done(session: str, as_json: bool, words: str) -> None:
+    """`words` may name the tab's `{session}` and `{title}`."""
     from orchestrator.verbs import tabs
 
-    if as_json:
-        found = [_data(each) for each in tabs.listed(connection.archive) if each.session == session]
-        say_json(found[0] if found else {"session": session})
-    else:
-        say(words)
+    found = next(
+        (_data(each) for each in o.call(tabs.ListTabs()) if each.session == session), {"session": session}
+    )
+    say_json(found) if as_json else say(words.format(session=session, title=found.get("title", "")))
 
 
 @app.command()
@@ -51,7 +45,7 @@ def ls(
     """List the tabs from left to right."""
     from orchestrator.verbs import tabs
 
-    found = [each for each in tabs.listed(o.archive()) if each.unread or not unread_only]
+    found = [each for each in o.call(tabs.ListTabs()) if each.unread or not unread_only]
     if as_json:
         say_json([_data(each) for each in found])
     elif found:
@@ -75,9 +69,7 @@ def open_(session: o.Session, as_json: o.Json = False) -> None:
     """Give a session a tab. Sub-agents and batch tasks have none until then."""
     from orchestrator.verbs import tabs
 
-    connection, name = _named(session)
-    tabs.open_tab(connection, name)
-    _done(connection, name, as_json, f"Opened {name}.")
+    _done(o.call(tabs.AddTab(session=session)), as_json, "Opened {session}.")
 
 
 @app.command()
@@ -91,17 +83,16 @@ def close(
 ) -> None:
     """Close tabs. Their sessions go on, and nothing is deleted."""
     from orchestrator.verbs import tabs
+    from orchestrator.verbs.listing import FindSession
 
     if others + left + right > 1:
         raise BadInput("Give only one of --others, --left and --right.")
     which: Which = "others" if others else "left" if left else "right" if right else "this"
-    connection, name = _named(session)
-    unread = (
-        [each.session for each in tabs.listed(connection.archive) if each.unread] if unread_only else None
-    )
+    name = o.call(FindSession(session=session)).session
+    unread = tuple(each.session for each in o.call(tabs.ListTabs()) if each.unread) if unread_only else None
     if which == "this" and unread is not None and name not in unread:
         raise BadInput(f"Session {name} has no unread tab, so --unread-only closes nothing.")
-    closed = tabs.close(connection, name, which, unread)
+    closed = o.call(tabs.CloseTabs(session=name, which=which, visible=unread))
     if as_json:
         say_json({"session": name, "closed": closed})
     else:
@@ -113,11 +104,7 @@ def reopen(as_json: o.Json = False) -> None:
     """Put the most recently closed tab back where it was. The last 25 are remembered."""
     from orchestrator.verbs import tabs
 
-    connection = o.connect()
-    if not connection.archive.open():
-        raise BadInput("There is no closed tab to reopen.")
-    name = tabs.reopen(connection)
-    _done(connection, name, as_json, f"Reopened {name}.")
+    _done(o.call(tabs.ReopenTab()), as_json, "Reopened {session}.")
 
 
 @app.command()
@@ -129,8 +116,7 @@ def rename(
     """Rename a tab and its session."""
     from orchestrator.verbs import tabs
 
-    connection, name = _named(session)
-    _done(connection, name, as_json, f"Renamed {name} to {tabs.rename(connection, name, title)}")
+    _done(o.call(tabs.RenameTab(session=session, title=title)), as_json, "Renamed {session} to {title}")
 
 
 @app.command()
@@ -142,9 +128,11 @@ def star(
     """Star a tab."""
     from orchestrator.verbs import tabs
 
-    connection, name = _named(session)
-    tabs.star(connection, name, not off)
-    _done(connection, name, as_json, f"{'Unstarred' if off else 'Starred'} {name}.")
+    _done(
+        o.call(tabs.MarkTab(session=session, starred=not off)),
+        as_json,
+        "Unstarred {session}." if off else "Starred {session}.",
+    )
 
 
 @app.command()
@@ -152,9 +140,7 @@ def unread(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as unread. New output does so too."""
     from orchestrator.verbs import tabs
 
-    connection, name = _named(session)
-    tabs.mark_unread(connection, name)
-    _done(connection, name, as_json, f"Marked {name} as unread.")
+    _done(o.call(tabs.MarkTab(session=session, unread=True)), as_json, "Marked {session} as unread.")
 
 
 @app.command()
@@ -162,9 +148,9 @@ def read(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as read."""
     from orchestrator.verbs import tabs
 
-    connection, name = _named(session)
-    tabs.mark_read(connection, name)
-    _done(connection, name, as_json, f"Marked {name} as read.")
+    _done(
+        o.call(tabs.MarkTab(session=session, unread=False, read="all")), as_json, "Marked {session} as read."
+    )
 
 
 @app.command()
@@ -176,13 +162,13 @@ def move(
     """Move a tab to one end."""
     from orchestrator.verbs import tabs
 
-    connection, name = _named(session)
-    tabs.move(connection, name, to)
-    _done(connection, name, as_json, f"Moved {name} to the {to} position.")
+    _done(o.call(tabs.MoveTab(session=session, to=to)), as_json, f"Moved {{session}} to the {to} position.")
 
 
 @app.command("id")
 def id_(session: o.Session, as_json: o.Json = False) -> None:
     """Print a tab's session id, and nothing else."""
-    name = o.archive().resolve(session)
+    from orchestrator.verbs.listing import FindSession
+
+    name = o.call(FindSession(session=session)).session
     say_json({"session": name}) if as_json else say(name)

@@ -1,40 +1,16 @@
 """Commands that start sessions and talk to them."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say
+from orchestrator.cli.output import say
 from orchestrator.model.errors import BadInput
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.connection import Connection
-    from orchestrator.verbs.follow import Observer, Result
 
 app = typer.Typer()
 _FROM_INPUT = "`-` reads it from standard input."
-
-
-def _turn(
-    connection: "Connection",
-    session: str,
-    begin: Callable[["Observer"], "Result"],
-    as_json: bool,
-    detach: bool,
-) -> None:
-    from orchestrator.cli import live
-    from orchestrator.verbs import tabs
-
-    ask = live.interactive() and not as_json
-    result = live.see_through(connection, live.Printer(session, as_json), begin, ask=ask)
-    if detach and not as_json:
-        say(session)
-    elif not as_json:
-        tabs.printed(connection, session)
-    live.conclude(connection, result, as_json)
 
 
 @app.command()
@@ -52,38 +28,22 @@ def run(
 ) -> None:
     """Start a session. With no prompt, on a terminal, it is a chat."""
     from orchestrator.cli import chat, live
-    from orchestrator.verbs import sessions
-    from orchestrator.verbs.connection import new_session_id
+    from orchestrator.verbs.sessions import Start, choose_agent
 
-    connection, session = o.connect(), new_session_id()
-    team = o.read_team(connection, file, model)
-    chosen, directory = sessions.choose_agent(team, agent), Path(sessions.directory(cwd))
-
-    def start(text: str | None, observer: "Observer") -> "Result":
-        if not (detach or as_json):
-            note(f"Session {session}")
-        return sessions.start(
-            connection,
-            team,
-            text,
-            session=session,
-            agent=agent,
-            cwd=directory,
-            yolo=yolo,
-            max_cost=max_cost,
-            title=title,
-            detach=detach,
-            observer=observer,
-        )
-
+    transport = o.transport()
+    team = o.read_team(transport, file, model)
+    start = Start(
+        team=team, agent=agent, cwd=cwd, yolo=yolo, max_cost=max_cost, title=title, detach=detach, live=True
+    )
     if prompt is None and not detach:
+        chosen = choose_agent(team, agent)
         if as_json or not live.interactive():
             raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
-        chat.welcome(connection, chosen)
-        chat.converse(connection, session, chosen, start)
+        chat.welcome(transport.env, chosen)
+        chat.converse(start, chosen)
         return
-    text = prompt and o.text_or_input(prompt)
-    _turn(connection, session, lambda observer: start(text, observer), as_json, detach)
+    start = start.model_copy(update={"prompt": prompt and o.text_or_input(prompt)})
+    live.turn(start, live.Printer(as_json, announce=not (detach or as_json)), as_json, detach)
 
 
 @app.command()
@@ -101,28 +61,16 @@ def send(
     as_json: o.Json = False,
 ) -> None:
     """Queue a message. A busy session takes it at its next safe point."""
-    from orchestrator.session.events import SessionChanged
-    from orchestrator.verbs import sessions
+    from orchestrator.cli import live
+    from orchestrator.verbs.sessions import ChangeAndSend, Send
 
-    connection = o.connect()
-    name, message = connection.archive.resolve(session), o.text_or_input(text)
     if model and not agent_file:
         raise BadInput("--model changes a model of an agent file. Name the file with --agent-file.")
-    team = o.read_team(connection, agent_file, model) if agent_file else None
-    change = SessionChanged(
-        team=team,
-        agent=sessions.choose_agent(team, agent).name if team else agent,
-        cwd=sessions.directory(cwd) if cwd else None,
-        yolo=yolo or None,
-    )
-    wanted = change if change != SessionChanged() else None
-    _turn(
-        connection,
-        name,
-        lambda seen: sessions.send(connection, name, message, change=wanted, detach=detach, observer=seen),
-        as_json,
-        detach,
-    )
+    verb = Send(session=session, text=o.text_or_input(text), detach=detach, live=True)
+    if agent_file or agent is not None or cwd or yolo:
+        team = o.read_team(o.transport(), agent_file, model) if agent_file else None
+        verb = ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
+    live.turn(verb, live.Printer(as_json), as_json, detach)
 
 
 @app.command()
@@ -135,39 +83,24 @@ def spawn(
     as_json: o.Json = False,
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
-    from orchestrator.verbs import sessions
-    from orchestrator.verbs.connection import new_session_id
+    from orchestrator.cli import live
+    from orchestrator.verbs.sessions import Spawn
 
-    connection, child = o.connect(), new_session_id()
-    name, text = connection.archive.resolve(parent), o.text_or_input(task)
-    _turn(
-        connection,
-        child,
-        lambda observer: sessions.spawn(
-            connection, name, agent, text, child=child, worktree=worktree, detach=detach, observer=observer
-        ),
-        as_json,
-        detach,
-    )
+    text = o.text_or_input(task)
+    verb = Spawn(session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True)
+    live.turn(verb, live.Printer(as_json), as_json, detach)
 
 
 def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
     from orchestrator.cli import live
-    from orchestrator.verbs import sessions
+    from orchestrator.verbs.sessions import MoveAndWait, Wait
 
-    connection = o.connect()
-    name = connection.archive.resolve(session)
-    printer, ask = live.Printer(name, as_json), streaming and live.interactive() and not as_json
-    result = live.see_through(
-        connection,
-        printer,
-        lambda observer: sessions.wait(connection, name, cwd=cwd, observer=observer if streaming else None),
-        ask=ask,
-        owns=False,
-    )
+    verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
+    printer, ask = live.Printer(as_json), streaming and live.interactive() and not as_json
+    result = live.see_through(o.transport(), verb, printer, ask=ask, owns=False)
     if result.reply and not (as_json or printer.replied):
         say(result.reply)
-    live.conclude(connection, result, as_json, own_turn=False)
+    live.conclude(result, as_json, own_turn=False)
 
 
 @app.command()
@@ -190,13 +123,13 @@ def attach(session: o.Session, as_json: o.Json = False) -> None:
 def chat(session: o.Session) -> None:
     """Go on with a session as a chat."""
     from orchestrator.cli import chat, live
+    from orchestrator.verbs.listing import FindSession
+    from orchestrator.verbs.sessions import ReadAgent
 
-    connection = o.connect()
-    name = connection.archive.resolve(session)
+    name = o.call(FindSession(session=session)).session
     if not live.interactive():
         raise BadInput("A chat needs a terminal. Use `segue send`.")
-    state = connection.archive.state(name)
-    chat.converse(connection, name, state.agent if state.setup.team else None)
+    chat.converse(name, o.call(ReadAgent(session=name)))
 
 
 @app.command()
@@ -204,11 +137,11 @@ def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
     from dataclasses import asdict
 
+    from orchestrator.cli.live import worded_result
     from orchestrator.cli.output import say_json
-    from orchestrator.verbs import sessions
+    from orchestrator.verbs.sessions import Interrupt
 
-    connection = o.connect()
-    result = sessions.interrupt(connection, connection.archive.resolve(session))
+    result = worded_result(o.call(Interrupt(session=session)))
     if as_json:
         say_json(asdict(result))
     else:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.batch.events import Task
@@ -27,6 +28,14 @@ Row = tuple[int, Sequence[tuple[str, object]] | str]
 class Line(NamedTuple):
     number: int
     task: Task
+
+
+def read(path: Path) -> list[Line]:
+    try:
+        with path.open("rb") as file:
+            return parse(str(path), file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def parse(name: str, data: bytes) -> list[Line]:

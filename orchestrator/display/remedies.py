@@ -8,7 +8,7 @@ FrontEnd = Literal["command", "screen", "program"]
 
 
 class _Words(NamedTuple):
-    """`{0}` is the subject. None: as on the command line. Empty: there is nothing to say."""
+    """`{0}` is the subject, and `{flag}` its flag. None: as on the command line. Empty: nothing to say."""
 
     command: str
     screen: str | None = None
@@ -20,6 +20,7 @@ _WORDS: dict[Action, _Words] = {
     "approve": _Words("Run `segue approve {0}`, or `segue deny {0}`.", "", "Approve or deny {0}."),
     "back_up": _Words("Export it as JSON, or use `segue backup`."),
     "cascade": _Words("Pass --cascade to purge them too.", program="Set `cascade` to purge them too."),
+    "check_option": _Words("Check {flag}.", "", "Check `{0}`."),
     "compact": _Words(
         "Run `segue compact {0}`, then send a message.",
         "Compact it, then send a message.",
@@ -30,10 +31,14 @@ _WORDS: dict[Action, _Words] = {
     "fork": _Words("`segue fork` makes a copy.", "A fork makes a copy.", "A fork makes a copy."),
     "give_agent": _Words("Give it one with --agent-file.", program="Send it a message with an agent file."),
     "give_directory": _Words("Give it another with `segue wait {0} --cwd DIR`."),
+    "give_option": _Words("Add {flag}.", "", "Set `{0}`."),
     "list_approvals": _Words("`segue approvals` lists those that are.", "", ""),
     "list_sessions": _Words("`segue ls` lists them.", "", ""),
     "no_model": _Words("--no-model needs no summary.", "", "With `use_model` off it needs no summary."),
-    "raise_budget": _Words("Raise it with `segue budget {0}`."),
+    "open_tab": _Words("`segue tab open {0}` gives it one.", "", ""),
+    "or_option": _Words("Or pass {flag}.", "", "Or set `{0}`."),
+    "raise_budget": _Words("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),
+    "repeat": _Words("The same command goes on from here.", program="The same call goes on from here."),
     "restart_engine": _Words("Run `segue down`, then try again."),
     "set_key": _Words("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
     "start_session": _Words("Start one with `segue run`, or try `segue demo`.", "", ""),
@@ -47,7 +52,10 @@ def advised(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "com
     if isinstance(remedy, Remedy):
         words = _WORDS[remedy.action]
         own = {"command": words.command, "screen": words.screen, "program": words.program}[front_end]
-        remedy = (words.command if own is None else own).format(remedy.subject)
+        flag = "--" + remedy.subject.replace("_", "-")
+        advice = (words.command if own is None else own).format(remedy.subject, flag=flag)
+        # These two follow a model's own words, which end in no full stop.
+        return f"{reason}{chr(10) if remedy.action in ('answer', 'approve') else ' '}{advice}".strip()
     return f"{reason} {remedy or ''}".strip()
 
 

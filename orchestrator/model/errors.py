@@ -10,16 +10,21 @@ Action = Literal[
     "approve",
     "back_up",
     "cascade",
+    "check_option",
     "compact",
     "doctor",
     "force",
     "fork",
     "give_agent",
     "give_directory",
+    "give_option",
     "list_approvals",
     "list_sessions",
     "no_model",
+    "open_tab",
+    "or_option",
     "raise_budget",
+    "repeat",
     "restart_engine",
     "set_key",
     "start_session",
@@ -34,7 +39,7 @@ class Remedy:
 
     action: Action
     subject: str = ""
-    """The session or the request to do it to."""
+    """The session, the request or the field of a verb to do it to."""
 
 
 class SegueError(Exception):
@@ -53,6 +58,13 @@ class SegueError(Exception):
 
     def __str__(self) -> str:
         return f"{self.reason} {self.remedy}".strip() if isinstance(self.remedy, str) else self.reason
+
+
+class Stopped(SegueError):
+    """The work is stopped, and goes on once the user supplies something."""
+
+    code: Code = "stopped"
+    exit_code = 3
 
 
 class BadInput(SegueError):

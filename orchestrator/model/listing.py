@@ -1,7 +1,9 @@
 """What the listing knows of a session. It is no `Record`, because pydantic would double the time to list."""
 
 from dataclasses import dataclass, field, fields
-from typing import Self, TypedDict
+from typing import Self
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from eventstore.codec import pack, unpack
 from eventstore.records import Listed, ListingRow

@@ -1,5 +1,6 @@
 """Text that is safe to print, and figures as every screen shows them."""
 
+import json
 import re
 
 _COLOURING = re.compile(r"\x1b\[[0-9;]{0,40}[mK]|\r(?=\n)")
@@ -16,6 +17,16 @@ def visible(text: str) -> str:
 def one_line(text: str, width: int) -> str:
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def brief(arguments: str, width: int) -> str:
+    """A call's arguments on one line."""
+    try:
+        given = json.loads(arguments)
+        line = " ".join(f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in given.items())
+    except (ValueError, AttributeError, RecursionError):
+        line = arguments
+    return one_line(line, width)
 
 
 def usd(amount: float | None) -> str:

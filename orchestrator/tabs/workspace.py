@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, assert_never
 
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.record import Catalogue, Record
 
 STREAM = "workspace"
@@ -173,7 +173,7 @@ def decide(workspace: Workspace, command: Command) -> list[Event]:
 
 def _require(workspace: Workspace, session: str) -> None:
     if session not in workspace.tabs:
-        raise BadInput(f"Session {session} has no tab. `segue tab open {session}` gives it one.")
+        raise BadInput(f"Session {session} has no tab.", Remedy("open_tab", session))
 
 
 def closing(order: Sequence[str], command: Close) -> list[str]:

@@ -22,4 +22,4 @@ class Local:
         self.connection = Connection(found, self.env, Archive(found), Link(found))
 
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        return verb.handle(self.connection.observed_by(observer))
+        return verb.handle(self.connection.serving(verb, observer))

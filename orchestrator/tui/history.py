@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eventstore.records import Stored
+from orchestrator.display.stages import stage
 from orchestrator.model.items import Item, Result
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
@@ -11,7 +12,6 @@ from orchestrator.queries.conversation import item_of, marker
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Marker
-from orchestrator.verbs.compaction import stage
 
 Row = Item | Marker
 PAGE = 24

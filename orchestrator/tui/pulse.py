@@ -121,7 +121,7 @@ class Pulse:
             return ""
         if (status := link.status()).running:
             return status.problem or ""
-        if link.files.stopped.exists():
+        if link.stopped():
             return "The engine was stopped. Choose Resume in the palette to go on."
         link.resume(due[0], self._connection.env)
         return ""

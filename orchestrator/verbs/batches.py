@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from eventstore.codec import pack
 from orchestrator.batch import events as e
@@ -15,34 +15,35 @@ from orchestrator.batch.state import Batch, Stage, evolve
 from orchestrator.config import task_file
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import expand_command
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
 from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
-from orchestrator.verbs import budgets, sessions
+from orchestrator.verbs import caps, sessions
+from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
-from orchestrator.verbs.follow import blocker, explain
+from orchestrator.verbs.verb import Data, Notice, Update, Write
 
 CONCURRENCY = 8
 MAX_CONCURRENCY = 10_000
 
 
-class Submitted(NamedTuple):
-    batch: str
-    ids: Sequence[str]
-    """The file's tasks, in its order."""
-    warnings: Sequence[str]
-
-
-class Progress(NamedTuple):
-    stages: Mapping[Stage, int]
+class BatchProgress(Update):
+    stages: dict[Stage, int]
     spent: float
     """What counts against the cap."""
-    ended: Sequence[tuple[str, e.TaskEnded]]
-    """The tasks that ended since the last report."""
+    ended: list[tuple[str, e.TaskEnded]]
+    """The tasks that ended since the last update."""
+
+
+class TaskPatch(Update):
+    """What a task changed in its worktree."""
+
+    task: str
+    patch: bytes
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Row:
     tries: int
     outcome: str | None = None
     need: str | None = None
+    remedy: Remedy | None = None
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,13 @@ class Summary:
     max_cost: float | None
     counted_usd: float
     """What counts against the cap: the cost, and the worst case of each call whose outcome is unknown."""
+    warnings: Sequence[str]
 
 
 def identify(agent_file: Path, tasks: Path, name: str | None = None) -> str:
     """The batch's stream. It depends on the paths and not their contents, so the files can be edited."""
     if name is not None and not name.strip():
-        raise BadInput("--name is blank. Give a name, or leave it out.")
+        raise BadInput("The name is blank.", Remedy("check_option", "name"))
     identity = name.strip() if name else [str(agent_file.resolve()), str(tasks.resolve())]
     return e.PREFIX + hashlib.sha256(pack(identity)).hexdigest()[:12]
 
@@ -96,9 +99,7 @@ def _advance(archive: Archive, batch: Batch) -> Iterator[e.Event]:
 def at_work(archive: Archive, batch: Batch) -> list[Info]:
     """The sessions of the tasks that are under way, with their sub-agents."""
     with archive.reader.snapshot():
-        return [
-            info for session in _kept(archive, batch.running) for info in budgets.family(archive, session)
-        ]
+        return [info for session in _kept(archive, batch.running) for info in family(archive, session)]
 
 
 def _kept(archive: Archive, names: Iterable[str]) -> list[str]:
@@ -107,67 +108,89 @@ def _kept(archive: Archive, names: Iterable[str]) -> list[str]:
     return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
 
 
-def submit(
-    connection: Connection,
-    team: Team,
-    tasks: Path,
-    *,
-    name: str | None = None,
-    agent: str | None = None,
-    cwd: Path | None = None,
-    concurrency: int = CONCURRENCY,
-    sessions_per_actor: int = 1,
-    max_cost: float | None = None,
-    requests_per_minute: float | None = None,
-    timeout: float | None = None,
-    worktree: bool = False,
-    yolo: bool = False,
-    retry_failed: bool = False,
-) -> Submitted:
-    """Starts the batch, or brings it up to date and resumes it. It then goes on by itself."""
-    archive, chosen = connection.archive, sessions.choose_agent(team, agent)
-    budgets.require_amount(max_cost, "--max-cost")
-    budgets.require_amount(requests_per_minute, "--requests-per-minute")
-    if not 1 <= concurrency <= MAX_CONCURRENCY or not 1 <= sessions_per_actor <= MAX_CONCURRENCY:
-        raise BadInput(f"--concurrency and --sessions-per-actor take 1 to {MAX_CONCURRENCY:,}.")
-    lines = _read(tasks)
-    if name is None and not tasks.is_file():
-        raise BadInput(f"{tasks} is not a regular file, so its path cannot identify a batch. Add --name.")
-    batch = load(archive, identify(Path(team.path), tasks, name))
-    budgets.require_prices(team, chosen.name, bool(max_cost or batch.cap.max_cost))
-    setup = Setup(
-        title=one_line(name or tasks.stem, 60),
-        cwd=sessions.directory(cwd),
-        team=team,
-        agent=chosen.name,
-        yolo=yolo,
-        worktree=worktree,
-        timeout=timeout,
-        requests_per_minute=requests_per_minute,
-        share=sessions_per_actor,
-    )
-    lines = _resolve(lines, tasks, setup, batch, connection.env)
-    warnings = _warnings(batch, lines, tasks, retry_failed)
-    order = e.Submit(
-        settings=e.Configured(setup=setup, concurrency=concurrency),
-        tasks=tuple(line.task for line in lines),
-        max_cost=max_cost,
-        retry_failed=retry_failed,
-    )
-    cap, earlier = batch.cap, bool(batch.seq)
-    connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
-    if earlier:
-        batch = load(archive, batch.id)
-        _resume(connection, batch, SetCap(pot=batch.pot, budget=batch.cap) if batch.cap != cap else None)
-    return Submitted(batch.id, [line.task.id for line in lines], warnings)
+class RunBatch(Write):
+    """Starts a batch, or brings it up to date and resumes it. It then goes on by itself.
+
+    It returns when no task can go on: each has ended, waits for the user, or is queued behind those.
+    """
+
+    batch: str
+    """From `identify`."""
+    team: Team
+    tasks: Sequence[task_file.Line]
+    file: Path
+    """Where the caller read the tasks. Messages name it, and a task's relative directory starts beside it."""
+    name: str | None = None
+    agent: str | None = None
+    cwd: Path | None = None
+    concurrency: int = CONCURRENCY
+    sessions_per_actor: int = 1
+    max_cost: float | None = None
+    requests_per_minute: float | None = None
+    timeout: float | None = None
+    worktree: bool = False
+    yolo: bool = False
+    retry_failed: bool = False
+    patches: bool = False
+    """Tell the observer what each task that has ended changed in its worktree."""
+    detach: bool = False
+
+    def handle(self, connection: Connection) -> Summary:
+        archive, ids = connection.archive, [line.task.id for line in self.tasks]
+        warnings = self._submit(connection, _named(archive, self.batch))
+        for warning in warnings:
+            connection.tell(Notice(text=warning))
+        if not self.detach:
+            _wait(connection, self.batch, ids)
+        batch = load(archive, self.batch)
+        for name in ids if self.patches else ():
+            ended = batch.jobs[name].ended if name in batch.jobs else None
+            if ended and ended.patch and _kept(archive, [ended.session]):
+                connection.tell(TaskPatch(task=name, patch=archive.reader.blob(ended.patch)))
+        return _summary(archive, batch, ids, warnings)
+
+    def _submit(self, connection: Connection, batch: Batch) -> list[str]:
+        chosen = sessions.choose_agent(self.team, self.agent)
+        caps.require_amount(self.max_cost, "max_cost")
+        caps.require_amount(self.requests_per_minute, "requests_per_minute")
+        for field, number in (
+            ("concurrency", self.concurrency),
+            ("sessions_per_actor", self.sessions_per_actor),
+        ):
+            if not 1 <= number <= MAX_CONCURRENCY:
+                raise BadInput(
+                    f"{number:,} is not from 1 to {MAX_CONCURRENCY:,}.", Remedy("check_option", field)
+                )
+        caps.require_prices(self.team, chosen.name, bool(self.max_cost or batch.cap.max_cost))
+        setup = Setup(
+            title=one_line(self.name or self.file.stem, 60),
+            cwd=sessions.directory(self.cwd),
+            team=self.team,
+            agent=chosen.name,
+            yolo=self.yolo,
+            worktree=self.worktree,
+            timeout=self.timeout,
+            requests_per_minute=self.requests_per_minute,
+            share=self.sessions_per_actor,
+        )
+        lines = _resolve(self.tasks, self.file, setup, batch, connection.env)
+        order = e.Submit(
+            settings=e.Configured(setup=setup, concurrency=self.concurrency),
+            tasks=tuple(line.task for line in lines),
+            max_cost=self.max_cost,
+            retry_failed=self.retry_failed,
+        )
+        connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
+        if batch.seq:
+            now = load(connection.archive, batch.id)
+            _resume(connection, now, SetCap(pot=now.pot, budget=now.cap) if now.cap != batch.cap else None)
+        return _warnings(batch, lines, self.file, self.retry_failed)
 
 
-def _read(path: Path) -> list[task_file.Line]:
-    try:
-        with path.open("rb") as file:
-            return task_file.parse(str(path), file.read(task_file.MAX_BYTES + 1))
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+def _named(archive: Archive, stream: str) -> Batch:
+    if not re.fullmatch(f"{e.PREFIX}[0-9a-f]{{12}}", stream):
+        raise BadInput(f"`{one_line(stream, 40)}` is not the id of a batch.")
+    return load(archive, stream)
 
 
 def _resolve(
@@ -186,7 +209,7 @@ def _resolve(
         except (OSError, RuntimeError, ValueError):
             return cwd, f"`{one_line(cwd, 60)}` cannot be a directory."
         if setup.worktree and not any((each / ".git").exists() for each in (found, *found.parents)):
-            return str(found), f"--worktree needs a git repository, and {found} is in none."
+            return str(found), f"A worktree needs a git repository, and {found} is in none."
         return str(found), None
 
     resolved, problems = [], []
@@ -209,7 +232,7 @@ def _warnings(batch: Batch, lines: Sequence[task_file.Line], path: Path, retry_f
     remedies = {
         "done": "is done, and is not run again. Give it a new id to run the new line.",
         "running": "is under way, and goes on as it was. Give it a new id to run the new line.",
-    } | ({} if retry_failed else {"failed": "failed. --retry-failed runs the new line."})
+    } | ({} if retry_failed else {"failed": "failed. Retrying what failed runs the new line."})
     found = [
         f"{path}, line {number} has changed, but task `{task.id}` {remedies[batch.stage(task.id)]}"
         for number, task in lines
@@ -225,7 +248,7 @@ def _warnings(batch: Batch, lines: Sequence[task_file.Line], path: Path, retry_f
 def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
     members = at_work(connection.archive, batch)
     stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
-    envelopes = budgets.announcements(members, cap) if cap else []
+    envelopes = caps.announcements(members, cap) if cap else []
     envelopes += [sessions.command(info.session, Resume()) for info in stopped if info.parked or not cap]
     for purged in batch.running.keys() - {info.session for info in members}:
         report = Report(child=purged, outcome="failed", report="", reason="Its session was purged.")
@@ -233,28 +256,32 @@ def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
     connection.link.send(envelopes, env=connection.env)
 
 
-def stop(connection: Connection, stream: str) -> tuple[int, int]:
-    """Withdraws the queued tasks and interrupts those under way. Returns how many there were of each."""
+class Halted(Data):
+    withdrawn: int
+    interrupted: int
+
+
+class StopBatch(Write):
+    """Withdraws the queued tasks, and interrupts those under way."""
+
+    batch: str
+
+    def handle(self, connection: Connection) -> Halted:
+        archive, before = connection.archive, _named(connection.archive, self.batch)
+        if before.settings is None:
+            raise BadInput("No such batch has run.", "Give the files, or the name, that it was started with.")
+        connection.apply([envelope(e.COMMANDS, self.batch, e.Submit(settings=before.settings, tasks=()))])
+        batch, halt = load(archive, self.batch), Interrupt(reason="Stopped with its batch.")
+        busy = [info for info in at_work(archive, batch) if info.status in ("running", "waiting")]
+        connection.post([connection.named(sessions.command(info.session, halt)) for info in busy])
+        started_meanwhile = len(batch.by_session) - len(before.by_session)
+        return Halted(withdrawn=len(before.queue) - started_meanwhile, interrupted=len(batch.running))
+
+
+def _wait(connection: Connection, stream: str, ids: Sequence[str]) -> None:
     archive = connection.archive
-    before = load(archive, stream)
-    if before.settings is None:
-        raise BadInput("No such batch has run. Give the files, or the --name, that it was started with.")
-    connection.apply([envelope(e.COMMANDS, stream, e.Submit(settings=before.settings, tasks=()))])
     batch = load(archive, stream)
-    halt = Interrupt(reason="Stopped with its batch.")
-    busy = [info for info in at_work(archive, batch) if info.status in ("running", "waiting")]
-    connection.link.send([sessions.command(info.session, halt) for info in busy])
-    started_meanwhile = len(batch.by_session) - len(before.by_session)
-    return len(before.queue) - started_meanwhile, len(batch.running)
-
-
-def wait(
-    connection: Connection, submitted: Submitted, report: Callable[[Progress], None] | None = None
-) -> None:
-    """Returns when no task can go on: each has ended, waits for the user, or is queued behind those."""
-    archive = connection.archive
-    batch = load(archive, submitted.batch)
-    stage_of = {name: batch.stage(name) for name in submitted.ids if name in batch.jobs}
+    stage_of = {name: batch.stage(name) for name in ids if name in batch.jobs}
     stages, busy = Counter(stage_of.values()), batch.id
 
     def due(stream: str) -> bool:
@@ -277,18 +304,12 @@ def wait(
                 raise SegueError(f"The batch cannot go on. {head.parked}")
             # One stream at work is enough to know, and the one found last time usually still is.
             busy = busy if due(busy) else next(filter(due, _streams(archive, batch)), "")
-            spent = budgets.use_of(archive, batch.pot, batch.cap).cost_usd
-        if report:
-            report(Progress(stages, spent, ended))
+            spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
+        connection.tell(BatchProgress(stages=stages, spent=spent, ended=ended))
         return None if busy else True
 
     with connection.link.watch([batch.id]) as watch:
-        try:
-            connection.until(watch, batch.id, look)
-        except SegueError:
-            if connection.link.files.stopped.exists():
-                raise SegueError("The engine was stopped. The same command goes on from here.") from None
-            raise
+        connection.until(watch, batch.id, look, remedy=Remedy("repeat"))
 
 
 def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
@@ -306,22 +327,25 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
         below += children
 
 
-def summary(archive: Archive, submitted: Submitted) -> Summary:
+def _summary(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequence[str]) -> Summary:
     with archive.reader.snapshot():
-        batch = load(archive, submitted.batch)
         spent = {
             name: total(
-                info.cost
-                for session in _kept(archive, job.sessions)
-                for info in budgets.family(archive, session)
+                info.cost for session in _kept(archive, job.sessions) for info in family(archive, session)
             )
             for name, job in batch.jobs.items()
         }
-        rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in submitted.ids]
-        use = budgets.use_of(archive, batch.pot, batch.cap)
+        rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in ids]
+        use = caps.use_of(archive, batch.pot, batch.cap)
     assert batch.settings
     return Summary(
-        batch.id, batch.settings.setup.title, rows, total(spent.values()), use.max_cost, use.cost_usd
+        batch.id,
+        batch.settings.setup.title,
+        rows,
+        total(spent.values()),
+        use.max_cost,
+        use.cost_usd,
+        warnings,
     )
 
 
@@ -336,29 +360,6 @@ def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> Row:
     if job.ended:
         return Row(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
     if _kept(archive, [session]) and (blocked := blocker(archive, session)):
-        return Row(name, session, "waiting", cost, explain(blocked), tries, need=blocked.need)
+        reason, remedy = explain(blocked)
+        return Row(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)
     return Row(name, session, stage, cost, "", tries)
-
-
-def write_patches(archive: Archive, submitted: Submitted, directory: Path) -> dict[str, Path]:
-    """Writes what each task that has ended changed in its worktree. Returns the files by task."""
-    batch, written = load(archive, submitted.batch), {}
-    directory.mkdir(parents=True, exist_ok=True)
-    for name in submitted.ids:
-        ended = batch.jobs[name].ended if name in batch.jobs else None
-        if ended and ended.patch and _kept(archive, [ended.session]):
-            written[name] = directory / patch_name(name)
-            # Whatever is there may be a link to a file elsewhere.
-            written[name].unlink(missing_ok=True)
-            written[name].write_bytes(archive.reader.blob(ended.patch))
-    return written
-
-
-def patch_name(task: str) -> str:
-    """A plain file name, distinct for each id even where file names ignore letter case."""
-    plain = re.sub(r"[^a-z0-9_-]+", "_", task.lower()).lstrip("-")[:100]
-    return (
-        f"{plain}.patch"
-        if plain == task
-        else f"{plain or '_'}.{hashlib.sha256(pack(task)).hexdigest()[:12]}.patch"
-    )

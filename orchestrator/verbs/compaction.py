@@ -1,20 +1,21 @@
-"""Compacting a session, previewing that, and undoing it."""
+"""Compacting a session, previewing that, undoing it, and pinning what it must keep."""
 
 from dataclasses import dataclass
 
 from orchestrator.context.compaction import CannotShrink, ineligible, preview
 from orchestrator.context.gauge import measure
 from orchestrator.context.view import Receipt, Rewrite
-from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.model.errors import BadInput, Remedy, SegueError, Stopped
 from orchestrator.queries.costs import total
+from orchestrator.session import commands as c
 from orchestrator.session import events as e
-from orchestrator.session.commands import Compact, Undo
 from orchestrator.session.fold import decode
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.follow import Feed, Observer
+from orchestrator.verbs.follow import Feed
 from orchestrator.verbs.forks import fork
-from orchestrator.verbs.sessions import command, open_tab
+from orchestrator.verbs.sessions import command, open_tab, said
+from orchestrator.verbs.verb import SessionWrite, Update
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,8 @@ class Compacted:
     """The event that made the change, or that was undone. None in a preview."""
 
 
-class Paused(SegueError):
-    exit_code = 3
-
-
-def stage(event: e.Event) -> str | None:
-    """What to tell someone who waits for a compaction."""
-    match event:
-        case e.CompactionStarted():
-            return "Extracting context…"
-        case e.RequestSent() if event.label:
-            return f"{event.label}…"
-        case e.SummaryReceived() if event.problem:
-            return event.problem
-        case e.ContextRewritten() if event.rewrite.kind == "compaction":
-            return "Finalizing compacted context…"
-    return None
+class Queued(Update):
+    """The session is busy, and will get to the command at its next safe point."""
 
 
 def _compacted(session: str, rewrite: Rewrite, cost: float | None, seq: int | None) -> Compacted:
@@ -52,7 +39,58 @@ def _compacted(session: str, rewrite: Rewrite, cost: float | None, seq: int | No
     return Compacted(session, rewrite.tokens_before, rewrite.tokens_after, chunks, cost, rewrite.receipt, seq)
 
 
-def dry_run(connection: Connection, session: str, order: Compact) -> Compacted:
+class Compaction(SessionWrite):
+    use_model: bool = True
+    instructions: str = ""
+    budget: int | None = None
+    force: bool = False
+
+    def order(self, connection: Connection) -> tuple[str, c.Compact]:
+        if self.budget is not None and self.budget < 1:
+            raise BadInput("A budget is a number of tokens above 0.")
+        session = connection.archive.resolve(self.session)
+        steer = self.instructions and said(connection, session, self.instructions)
+        return session, c.Compact(
+            use_model=self.use_model, instructions=steer, budget=self.budget, force=self.force
+        )
+
+
+class PreviewCompaction(Compaction):
+    access = "read"
+
+    def handle(self, connection: Connection) -> Compacted:
+        return _preview(connection, *self.order(connection))
+
+
+class QueueCompaction(Compaction):
+    def handle(self, connection: Connection) -> str:
+        """The session's id, once the command is on disk."""
+        session, order = self.order(connection)
+        connection.post([connection.named(command(session, order))], connection.env_for(session))
+        return session
+
+
+class Compact(Compaction):
+    """Compacts at the next safe point, and tells the observer of the events on the way."""
+
+    new_tab: bool = False
+    """Leave the session alone, and compact a copy. The copy gets a tab only if that works."""
+
+    def handle(self, connection: Connection) -> Compacted:
+        session, order = self.order(connection)
+        info = connection.archive.info(session)
+        if not self.new_tab:
+            if info.status == "running":
+                connection.tell(Queued())
+            return _compact(connection, session, order)
+        _preview(connection, session, order)
+        copy = fork(connection, session, title=f"{info.title} (compacted)")
+        done = _compact(connection, copy, order.model_copy(update={"force": True}))
+        connection.apply([open_tab(copy)])
+        return done
+
+
+def _preview(connection: Connection, session: str, order: c.Compact) -> Compacted:
     archive = connection.archive
     state = archive.state(session)
     context = (state if state.safe else archive.state(session, state.safe_seq)).context_to_compact(TOKENIZER)
@@ -66,14 +104,9 @@ def dry_run(connection: Connection, session: str, order: Compact) -> Compacted:
     return _compacted(session, rewrite, None if use_model else 0, None)
 
 
-def queue(connection: Connection, session: str, order: Compact) -> None:
-    connection.link.send([command(session, order)], env=connection.env_for(session))
-
-
-def compact(
-    connection: Connection, session: str, order: Compact, observer: Observer | None = None
-) -> Compacted:
-    sent, feed = command(session, order), Feed(connection, session, observer)
+def _compact(connection: Connection, session: str, order: c.Compact) -> Compacted:
+    sent = connection.named(command(session, order))
+    feed = Feed(connection, session, connection.observer is not None, sent)
     costs: list[float | None] = []
 
     def look() -> Compacted | None:
@@ -88,34 +121,53 @@ def compact(
                     case e.ContextRewritten(rewrite=rewrite):
                         return _compacted(session, rewrite, total(costs), stored.seq)
                     case e.CompactionFailed(kind="paused", reason=reason):
-                        raise Paused(f"{reason} Mend that and compact again, or use --no-model.")
-                    case e.CompactionFailed(reason=reason):
-                        raise SegueError(reason)
+                        raise Stopped(f"{reason} Mend that and compact again.", Remedy("no_model"))
+                    case e.CompactionFailed(reason=reason, remedy=remedy):
+                        raise SegueError(reason, remedy or "")
             connection.require_progress(session)
         return None
 
     with connection.link.watch([session]) as watch:
-        connection.link.send([sent], env=connection.env_for(session))
+        connection.post([sent], connection.env_for(session))
         return connection.until(watch, session, look)
 
 
-def compact_into_new_tab(
-    connection: Connection, session: str, order: Compact, observer: Observer | None = None
-) -> Compacted:
-    """Leaves the source alone. The copy gets a tab only if its compaction works."""
-    dry_run(connection, session, order)
-    title = f"{connection.archive.info(session).title} (compacted)"
-    copy = fork(connection, session, title=title, tab=False)
-    done = compact(connection, copy, order.model_copy(update={"force": True}), observer)
-    connection.apply([open_tab(copy)])
-    return done
+class UndoCompaction(SessionWrite):
+    """Undoes the latest compaction or trim."""
+
+    def handle(self, connection: Connection) -> Compacted:
+        archive, session = connection.archive, connection.archive.resolve(self.session)
+        outcome = connection.apply([command(session, c.Undo())])
+        state = archive.state(session, outcome["after"])
+        before, undone = measure(state.context(TOKENIZER)).tokens, state.conversation.undo_points[-1].seq
+        archive.lineage().fold(state, archive.reader.events(session, state.seq, outcome["seq"]))
+        return Compacted(session, before, measure(state.context(TOKENIZER)).tokens, seq=undone)
 
 
-def undo(connection: Connection, session: str) -> Compacted:
-    outcome = connection.apply([command(session, Undo())])
-    state = connection.archive.state(session, outcome["after"])
-    before, undone = measure(state.context(TOKENIZER)).tokens, state.conversation.undo_points[-1].seq
-    connection.archive.lineage().fold(
-        state, connection.archive.reader.events(session, state.seq, outcome["seq"])
-    )
-    return Compacted(session, before, measure(state.context(TOKENIZER)).tokens, seq=undone)
+class Pin(SessionWrite):
+    """Adds text that survives every compaction, and replies with the session's id."""
+
+    text: str
+    detach: bool = False
+
+    def handle(self, connection: Connection) -> str:
+        session = connection.archive.resolve(self.session)
+        order = command(session, c.Pin(text=said(connection, session, self.text)))
+        if self.detach:
+            connection.post([connection.named(order)])
+        else:
+            connection.apply([order])
+        return session
+
+
+class Unpin(SessionWrite):
+    text: str | None = None
+    """The pin, or a part of it. It may be left out if there is just one."""
+    all: bool = False
+
+    def handle(self, connection: Connection) -> str:
+        session = connection.archive.resolve(self.session)
+        if self.text is None and not self.all and len(connection.archive.state(session).pins) > 1:
+            raise BadInput("This session has several pins. Give the text of one.", Remedy("or_option", "all"))
+        connection.apply([command(session, c.Unpin(text=None if self.all else self.text))])
+        return session

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from eventstore.records import Envelope
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.engine import Delta, Engine, Watch
+from orchestrator.model.errors import Remedy, SegueError, Stopped
 from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
-from orchestrator.transport.link import Link, Watch
-from orchestrator.transport.wire import Delta
-from orchestrator.verbs.verb import Notice, Observer, Update
+from orchestrator.verbs.blockers import blocker, explain
+from orchestrator.verbs.once import Once
+from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
-_POLL = 0.25
+Env = Mapping[str, str]
+POLL = 0.25
 _CHECK_ENGINE = 1.0
 
 
@@ -34,54 +37,78 @@ class Connection:
     """What a verb's handler works with, for the length of one call."""
 
     home: Path
-    env: Mapping[str, str] = field(repr=False)
+    env: Env = field(repr=False)
+    """That of the process that carries verbs out: the caller's, or a server's. No request holds one."""
     archive: Archive
-    link: Link
+    link: Engine
     observer: Observer | None = None
+    once: Once | None = None
 
-    def observed_by(self, observer: Observer | None) -> Self:
-        return replace(self, observer=observer)
+    def serving(self, verb: object, observer: Observer | None) -> Self:
+        once = Once(self.archive, verb.id, verb) if isinstance(verb, Write) and verb.id is not None else None
+        return replace(self, observer=observer, once=once)
+
+    @property
+    def repeated(self) -> bool:
+        """This write was sent before, under the same id."""
+        return bool(self.once and self.once.repeated)
 
     def tell(self, update: Update) -> None:
         if self.observer:
             self.observer(update)
 
-    def env_for(self, session: str) -> Mapping[str, str] | None:
+    def new_session(self) -> str:
+        return self.once.name("session")[:SESSION_ID_LENGTH] if self.once else new_session_id()
+
+    def env_for(self, session: str) -> Env | None:
         """This environment, unless it would take its key away from a session that others started."""
         key = self.archive.info(session).key
         return self.env if key is None or self.env.get(key) else None
 
+    def named(self, sent: Envelope) -> Envelope:
+        """Under the name that makes it happen once, if the write has an id."""
+        return sent._replace(id=self.once.name(sent.type)[:24]) if self.once else sent
+
+    def post(
+        self, named: Sequence[Envelope], env: Env | None = None, fallback_env: Env | None = None
+    ) -> None:
+        """Returns once the commands are on disk."""
+        self.link.send(named, blobs=self.once.blobs if self.once else {}, env=env, fallback_env=fallback_env)
+
     def outcome(self, sent: Envelope) -> dict[str, Any] | None:
         """`after` and `seq` bound the events that the command made. Raises BadInput if it was rejected."""
         outcome = self.archive.reader.outcome(sent.id)
-        if outcome and "error" in outcome:
-            raise BadInput(outcome["error"])
+        if outcome and (error := rejection(outcome)):
+            raise error
         return outcome
 
-    def apply(self, envelopes: Sequence[Envelope], env: Mapping[str, str] | None = None) -> dict[str, Any]:
+    def apply(
+        self, envelopes: Sequence[Envelope], env: Env | None = None, fallback_env: Env | None = None
+    ) -> dict[str, Any]:
         """Sends commands to one stream, and returns the last one's outcome once it is applied."""
-        stream = envelopes[-1].stream
+        named, stream = [self.named(each) for each in envelopes], envelopes[-1].stream
 
         def applied() -> dict[str, Any] | None:
             with self.archive.reader.snapshot():
-                outcomes = [self.outcome(each) for each in envelopes]
+                outcomes = [self.outcome(each) for each in named]
                 if outcomes[-1] is None:
                     self.require_progress(stream)
             return outcomes[-1]
 
+        if self.repeated and self.outcome(named[-1]) and (earlier := applied()):
+            return earlier
         with self.link.watch([stream]) as watch:
-            self.link.send(envelopes, env=env)
+            self.post(named, env, fallback_env)
             return self.until(watch, stream, applied)
 
     def require_progress(self, stream: str) -> None:
         """Raises if a queued command cannot reach a safe point without the user."""
-        from orchestrator.verbs.follow import Stopped, blocker
-
         head = self.archive.reader.head(stream)
         if head and head.parked:
             raise SegueError(head.parked)
         if self.archive.reader.listing_row(stream) and (blocked := blocker(self.archive, stream)):
-            raise Stopped(blocked, "The command is queued, and will be applied once that is settled.")
+            reason, remedy = explain(blocked)
+            raise Stopped(f"The command is queued until this is settled: {reason}", remedy or "")
 
     def until(
         self,
@@ -89,6 +116,7 @@ class Connection:
         stream: str,
         look: Callable[[], T | None],
         on_delta: Callable[[Delta], None] | None = None,
+        remedy: Remedy | None = None,
     ) -> T:
         """Calls `look` at each sign of change until it finds something, and restarts an engine that dies."""
         checked, problem = time.monotonic() - _CHECK_ENGINE, None
@@ -96,9 +124,10 @@ class Connection:
             if watch.problem != problem and (problem := watch.problem):
                 self.tell(Notice(text=problem))
             if time.monotonic() - checked >= _CHECK_ENGINE:
-                self._keep_going(stream)
+                self.tell(Tick())
+                self._keep_going(stream, remedy or Remedy("wait", stream))
                 checked = time.monotonic()
-            for delta in watch.poll(_POLL):
+            for delta in watch.poll(POLL):
                 if on_delta:
                     # The events before a delta come first, such as the request that it belongs to.
                     if (found := look()) is not None:
@@ -106,9 +135,9 @@ class Connection:
                     on_delta(delta)
         return found
 
-    def _keep_going(self, stream: str) -> None:
+    def _keep_going(self, stream: str, remedy: Remedy) -> None:
         if self.link.running():
             return
-        if self.link.files.stopped.exists():
-            raise SegueError(f"The engine was stopped. `segue wait {stream}` goes on from here.")
+        if self.link.stopped():
+            raise SegueError("The engine was stopped.", remedy, code="unavailable")
         self.link.resume(stream, self.env)

@@ -1,29 +1,71 @@
-"""Watching a session, and the sub-agents that it starts, until something is settled."""
+"""Watching a session, and the sub-agents that it starts."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, Self
 
+from eventstore.codec import pack, unpack
 from eventstore.records import Envelope, Stored
+from orchestrator.config.settings import Settings, context_warning, load_settings
 from orchestrator.model.engine import Delta
-from orchestrator.model.errors import SegueError
-from orchestrator.model.text import one_line
-from orchestrator.queries.archive import Archive, Info
-from orchestrator.session.events import ChildStarted, Event, ReplyReceived, TurnEnded
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.queries.archive import Archive
+from orchestrator.queries.costs import total
+from orchestrator.session.events import EVENTS, Event, ReplyReceived, TurnEnded
 from orchestrator.session.fold import decode
+from orchestrator.verbs.blockers import blocker, explain, family
+from orchestrator.verbs.connection import POLL, Connection
+from orchestrator.verbs.verb import Notice, SessionRequest, Tick, Update
 
-if TYPE_CHECKING:
-    from orchestrator.verbs.connection import Connection
+
+class Began(Update):
+    """Names the session that the verb is about to wait for."""
+
+    session: str
 
 
-class Update(NamedTuple):
+class Happened(Update):
+    """An event of a session. A request comes without its body."""
+
     session: str
     seq: int
-    event: Event
+    type: str
+    version: int
+    at: float
+    data: dict[str, Any]
+
+    @classmethod
+    def of(cls, session: str, stored: Stored) -> Self:
+        data = unpack(stored.body)
+        if stored.type == "request_sent":
+            del data["parts"]
+        return cls(
+            session=session, seq=stored.seq, type=stored.type, version=stored.version, at=stored.at, data=data
+        )
+
+    @cached_property
+    def event(self) -> Event:
+        lacking: dict[str, Any] = {"parts": ()} if self.type == "request_sent" else {}
+        return EVENTS.decode(self.type, self.version, pack(self.data | lacking))
 
 
-Observer = Callable[[Update | Delta], None]
+class Wrote(Update):
+    """Text that a model is writing, from `offset` characters into its reply to `request`."""
+
+    session: str
+    request: int
+    offset: int
+    text: str
+
+
+class Crowded(Update):
+    """The context is as full as the settings want a warning for."""
+
+    session: str
+    tokens: int
+    window: int
+    level: Literal["yellow", "red"]
 
 
 @dataclass(frozen=True)
@@ -40,134 +82,157 @@ class Result:
     """How the turn ended: `done`, `failed`, `refused` or `interrupted`."""
     waiting_on: str | None = None
     """The session, this one or a sub-agent, that needs something from the user."""
+    remedy: Remedy | None = None
+    cost_usd: float | None = 0
+    """Of the session and its sub-agents so far. None if a model has no price."""
 
 
-class Stopped(SegueError):
-    """The work is stopped, and goes on once the user supplies something."""
-
-    exit_code = 3
-
-    def __init__(self, blocked: Info, more: str = "") -> None:
-        super().__init__(f"{explain(blocked)} {more}".strip())
-
-
-def explain(info: Info) -> str:
-    """What a blocked session needs, with the command that supplies it."""
-    if info.approvals and not info.parked:
-        first = info.approvals[0]
-        if first["question"]:
-            how = f"Answer with `segue approve {first['id']} --answer TEXT`."
-            return f"{info.agent} asks: {first['reason']}\n{how}"
-        call = f"{first['tool']} {brief(first['arguments'], 200)}"
-        how = f"Run `segue approve {first['id']}`, or `segue deny {first['id']}`."
-        return f"{info.agent} waits for approval of {call}\n{how}"
-    remedy = {
-        "key": "Set it, then run `segue wait {}`.",
-        "budget": "Raise it with `segue budget {}`.",
-        "directory": "Give it another with `segue wait {} --cwd DIR`.",
-    }.get(info.need or "", "")
-    return f"{info.reason} {remedy.format(info.session)}".strip()
+def _result(archive: Archive, session: str, reply_seq: int, status: str, **more: Any) -> Result:
+    event = decode(archive.reader.events(session, reply_seq - 1, reply_seq)[0]) if reply_seq else None
+    reply = event.reply.text if isinstance(event, ReplyReceived) else ""
+    return Result(
+        session, status, reply, cost_usd=total(each.cost for each in family(archive, session)), **more
+    )
 
 
-def brief(arguments: str, width: int) -> str:
-    """A call's arguments on one line."""
-    try:
-        given = json.loads(arguments)
-        line = " ".join(f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in given.items())
-    except (ValueError, AttributeError, RecursionError):
-        line = arguments
-    return one_line(line, width)
-
-
-def blockers(archive: Archive, session: str) -> list[Info]:
-    """The sessions, this one or those that it waits for, that cannot go on without the user."""
-    with archive.reader.snapshot():
-        info = archive.info(session)
-        if info.due:
-            return []
-        if info.parked or info.status == "waiting":
-            return [info]
-        return [found for child in info.awaits for found in blockers(archive, child)]
-
-
-def blocker(archive: Archive, session: str) -> Info | None:
-    return next(iter(blockers(archive, session)), None)
-
-
-def reply_at(archive: Archive, session: str, seq: int) -> str:
-    event = decode(archive.reader.events(session, seq - 1, seq)[0]) if seq else None
-    return event.reply.text if isinstance(event, ReplyReceived) else ""
+def _ended(archive: Archive, session: str, reply_seq: int, stored: Stored) -> Result:
+    ended = decode(stored)
+    assert isinstance(ended, TurnEnded)
+    status = "failed" if ended.outcome in ("failed", "refused") else "idle"
+    return _result(
+        archive, session, reply_seq, status, reason=ended.reason, outcome=ended.outcome, remedy=ended.remedy
+    )
 
 
 def standing(archive: Archive, session: str) -> Result | None:
     """The session's result, or None while it works."""
     with archive.reader.snapshot():
-        info, blocked = archive.info(session), blocker(archive, session)
-        if not blocked and (info.due or info.status == "running"):
+        info = archive.info(session)
+        if blocked := blocker(archive, session):
+            reason, remedy = explain(blocked)
+            how = {"outcome": "failed" if blocked.parked else None, "waiting_on": blocked.session}
+            return _result(
+                archive, session, info.reply_seq, blocked.status, reason=reason, remedy=remedy, **how
+            )
+        if info.due or info.status == "running":
             return None
-        reply = reply_at(archive, session, info.reply_seq)
-    if blocked:
-        outcome = "failed" if blocked.parked else None
-        return Result(session, blocked.status, reply, explain(blocked), outcome, blocked.session)
-    return Result(session, info.status, reply, info.reason, info.outcome)
+        if info.outcome and (last := archive.reader.last_of(session, "turn_ended")):
+            return _ended(archive, session, info.reply_seq, last)
+        return _result(archive, session, info.reply_seq, info.status)
 
 
 class Feed:
-    """New events of a session. An observer also gets those of its sub-agents."""
+    """A session's events from now on, or from those that a command made in an earlier call.
 
-    def __init__(self, connection: "Connection", session: str, observer: Observer | None) -> None:
-        self.archive, self.session, self.observer = connection.archive, session, observer
-        reader = self.archive.open()
+    If `live`, the observer is told of them, and of its sub-agents' too.
+    """
+
+    def __init__(
+        self, connection: Connection, session: str, live: bool, sent: Envelope | None = None
+    ) -> None:
+        self._connection, self._session, self._live = connection, session, live
+        reader = connection.archive.open()
         head = reader.head(session) if reader else None
-        self._seen = {session: head.seq if head else 0}
-        if head and observer:
-            self._seen |= {info.session: info.seq for _, info in self.archive.tree(session)}
+        earlier = connection.outcome(sent) if sent and connection.repeated else None
+        self._seen = {session: earlier["after"] if earlier else head.seq if head else 0}
+        if head and live:
+            self._seen |= {info.session: info.seq for _, info in connection.archive.tree(session)}
 
     def advance(self) -> list[Stored]:
         """Returns the session's own new events."""
-        reader, own = self.archive.reader, []
+        reader, own = self._connection.archive.reader, []
         # Children go first, so that their last words are shown before the result that they become.
         for stream in reversed(list(self._seen)):
             events = reader.events(stream, self._seen[stream])
             self._seen[stream] += len(events)
-            if stream == self.session:
+            if stream == self._session:
                 own = events
-            for stored in events if self.observer else ():
-                event = decode(stored)
-                if isinstance(event, ChildStarted):
-                    self._seen.setdefault(event.child, 0)
-                if self.observer:
-                    self.observer(Update(stream, stored.seq, event))
+            for update in (Happened.of(stream, stored) for stored in events if self._live):
+                if update.type == "child_started":
+                    self._seen.setdefault(update.data["child"], 0)
+                self._connection.tell(update)
         return own
 
 
+def _wrote(delta: Delta) -> Wrote:
+    return Wrote(session=delta.stream, request=delta.request, offset=delta.offset, text=delta.text)
+
+
 def follow(
-    connection: "Connection",
+    connection: Connection,
     session: str,
-    observer: Observer | None,
-    send: Callable[[], object],
+    live: bool = False,
+    send: Callable[[], object] = lambda: None,
     prompt: Envelope | None = None,
 ) -> Result:
     """Calls `send`, then waits until the turn that `prompt` starts has ended, or the session is at rest."""
-    feed, archive = Feed(connection, session, observer), connection.archive
+    feed, archive = Feed(connection, session, live, prompt), connection.archive
     reply_seq = 0
 
-    def look() -> Result | None:
+    def answer() -> Result | None:
         nonlocal reply_seq
-        with archive.reader.snapshot():
-            outcome = connection.outcome(prompt) if prompt else None
-            for stored in feed.advance():
-                if outcome is None or stored.seq <= outcome["after"]:
-                    continue
-                if stored.type == "reply_received":
-                    reply_seq = stored.seq
-                elif stored.type == "turn_ended" and isinstance(ended := decode(stored), TurnEnded):
-                    status = "failed" if ended.outcome in ("failed", "refused") else "idle"
-                    return Result(
-                        session, status, reply_at(archive, session, reply_seq), ended.reason, ended.outcome
-                    )
-            return standing(archive, session)
+        outcome = connection.outcome(prompt) if prompt else None
+        for stored in feed.advance():
+            if outcome is None or stored.seq <= outcome["after"]:
+                continue
+            if stored.type == "reply_received":
+                reply_seq = stored.seq
+            elif stored.type == "turn_ended":
+                return _ended(archive, session, reply_seq, stored)
+        return None
 
+    def look() -> Result | None:
+        with archive.reader.snapshot():
+            return answer() or standing(archive, session)
+
+    def show(delta: Delta) -> None:
+        connection.tell(_wrote(delta))
+
+    # A turn that ended in an earlier call needs no engine.
+    if connection.repeated:
+        with archive.reader.snapshot():
+            if recorded := answer():
+                return recorded
     with connection.link.watch([session]) as watch:
         send()
-        return connection.until(watch, session, look, observer)
+        result = connection.until(watch, session, look, show if live else None)
+    for warning in _warnings(connection, session) if connection.observer else ():
+        connection.tell(warning)
+    return result
+
+
+def _warnings(connection: Connection, session: str) -> Iterator[Update]:
+    try:
+        settings = load_settings(connection.home)
+    except BadInput as error:
+        # The turn's work is done, so a slip in the settings must not cost the caller its result.
+        yield Notice(text=str(error))
+        settings = Settings()
+    info = connection.archive.info(session)
+    if info.window and (level := context_warning(settings, info.tokens, info.window)):
+        yield Crowded(session=session, tokens=info.tokens, window=info.window, level=level)
+
+
+class Follow(SessionRequest):
+    """Tells of each event after number `after`, and of live text, until the observer ends the call.
+
+    It starts nothing, and outlasts restarts of the engine.
+    """
+
+    access = "read"
+    after: int = 0
+
+    def handle(self, connection: Connection) -> None:
+        session, seen = connection.archive.resolve(self.session), max(self.after, 0)
+        deltas: list[Delta] = []
+        with connection.link.watch([session]) as watch:
+            while True:
+                events = connection.archive.reader.events(session, seen)
+                seen += len(events)
+                for stored in events:
+                    connection.tell(Happened.of(session, stored))
+                # Text that its own reply has overtaken is no news.
+                for delta in () if any(each.type == "reply_received" for each in events) else deltas:
+                    connection.tell(_wrote(delta))
+                connection.tell(Tick())
+                deltas = watch.poll(POLL)

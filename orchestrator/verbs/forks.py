@@ -8,8 +8,9 @@ from orchestrator.session.events import SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
-from orchestrator.verbs.connection import Connection, new_session_id
+from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.sessions import command, open_tab
+from orchestrator.verbs.verb import SessionWrite
 
 
 def at_safe_point(connection: Connection, session: str, at: int | None = None) -> State:
@@ -37,10 +38,8 @@ def like(source: State, title: str) -> Setup:
     )
 
 
-def fork(
-    connection: Connection, session: str, at: int | None = None, *, title: str | None = None, tab: bool = True
-) -> str:
-    source, copy = at_safe_point(connection, session, at), new_session_id()
+def fork(connection: Connection, session: str, at: int | None = None, title: str | None = None) -> str:
+    source, copy = at_safe_point(connection, session, at), connection.new_session()
     setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})")
     # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
     last = connection.archive.reader.last_of(session, "session_restored")
@@ -49,6 +48,19 @@ def fork(
         setup = Setup(title=setup.title, cwd=restored.cwd)
     adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)
     connection.apply([command(copy, Start(setup=setup)), command(copy, adopt)])
-    if tab:
-        connection.apply([open_tab(copy)])
     return copy
+
+
+class Fork(SessionWrite):
+    """Replies with the new session's id."""
+
+    at: int | None = None
+    """Start after this event, not at the latest safe point."""
+    title: str | None = None
+    tab: bool = True
+
+    def handle(self, connection: Connection) -> str:
+        copy = fork(connection, connection.archive.resolve(self.session), self.at, self.title)
+        if self.tab:
+            connection.apply([open_tab(copy)])
+        return copy

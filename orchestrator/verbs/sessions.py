@@ -1,8 +1,8 @@
 """Starting sessions, talking to them and waiting for them."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
@@ -14,9 +14,11 @@ from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
-from orchestrator.verbs.budgets import require_prices
-from orchestrator.verbs.connection import Connection, envelope, new_session_id
-from orchestrator.verbs.follow import Observer, Result, blockers, follow, standing
+from orchestrator.verbs.blockers import blockers
+from orchestrator.verbs.caps import require_amount, require_prices
+from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.follow import Began, Result, follow, standing
+from orchestrator.verbs.verb import Access, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000
 
@@ -32,13 +34,21 @@ def open_tab(session: str) -> Envelope:
 def user_text(text: str, keys: Keys) -> str:
     """What a user typed, as it may be stored."""
     if not text.strip():
-        raise BadInput("The text is blank. Give some, or `-` to read it from standard input.")
+        raise BadInput("The text is blank.", "Give some.")
     if len(text) > MAX_TEXT:
-        raise BadInput(f"The text is over {MAX_TEXT:,} characters. Put it in a file for the agent to read.")
+        raise BadInput(
+            f"The text is over {MAX_TEXT:,} characters.", "Put it in a file for the agent to read."
+        )
     return keys.scrub(text)
 
 
+def said(connection: Connection, session: str, text: str) -> str:
+    """`user_text` for a session that exists."""
+    return user_text(text, Keys(None, connection.env, connection.archive.info(session).key))
+
+
 def directory(cwd: Path | None) -> str:
+    """A path is one of the machine that carries the verb out, where the tools will run."""
     path = (cwd or Path()).expanduser()
     if not path.is_dir():
         raise BadInput(f"{path} is not a directory.")
@@ -51,159 +61,202 @@ def choose_agent(team: Team, name: str | None) -> Agent:
     return team.agents[name or team.default_agent]
 
 
-def cost_cap(owner: str, max_cost: float | None) -> dict[str, Budget]:
-    if max_cost is None:
-        return {}
-    if not 0 < max_cost < math.inf:
-        raise BadInput("--max-cost takes an amount in USD above 0.")
-    return {f"{owner}/max-cost": Budget(max_cost=max_cost)}
+class Work(Write):
+    """A write that sets a session going, and then waits for it."""
+
+    detach: bool = False
+    """Return as soon as the command is on disk."""
+    live: bool = False
+    """Tell the observer of the events and the live text."""
+
+    def deliver(
+        self, connection: Connection, session: str, envelopes: Sequence[Envelope], prompt: Envelope | None
+    ) -> Result:
+        def post() -> None:
+            # A new message is enough to resume its own session, and a repeated one is dropped.
+            stopped = _resumptions(connection, session) if connection.repeated or known else []
+            others = [each for each in stopped if connection.repeated or each.stream != session]
+            connection.post([*envelopes, *others], connection.env)
+
+        known = envelopes[0].type != "start"
+        connection.tell(Began(session=session))
+        if self.detach:
+            post()
+            return Result(session, "running" if prompt else "idle")
+        return follow(connection, session, self.live, post, prompt)
 
 
-def start(
-    connection: Connection,
-    team: Team,
-    prompt: str | None,
-    *,
-    session: str | None = None,
-    agent: str | None = None,
-    cwd: Path | None = None,
-    yolo: bool = False,
-    max_cost: float | None = None,
-    title: str | None = None,
-    detach: bool = False,
-    observer: Observer | None = None,
-) -> Result:
-    session, chosen = session or new_session_id(), choose_agent(team, agent)
-    require_prices(team, chosen.name, max_cost is not None)
-    text = None if prompt is None else user_text(prompt, Keys(team, connection.env))
-    setup = Setup(
-        title=title_for(title or text or f"{Path(team.path).stem} {session[:6]}"),
-        cwd=directory(cwd),
-        team=team,
-        agent=chosen.name,
-        yolo=yolo,
-        pots=cost_cap(session, max_cost),
-    )
-    message = (
-        None if text is None else Message(origin="user", text=expand_command(chosen, text, connection.env))
-    )
-    first = command(session, c.Start(setup=setup, message=message))
-    return _deliver(
-        connection, session, [first, open_tab(session)], first if message else None, detach, observer
-    )
+class Start(Work):
+    """Starts a session. The caller reads the agent file, since the file is on the caller's machine."""
+
+    team: Team
+    prompt: str | None = None
+    agent: str | None = None
+    cwd: Path | None = None
+    yolo: bool = False
+    max_cost: float | None = None
+    title: str | None = None
+    tab: bool = True
+
+    def input(self) -> object:
+        """Not the model's address, the directory or the cap, which may differ when a script runs again."""
+        chosen = choose_agent(self.team, self.agent)
+        return self.prompt, chosen.name, chosen.instruction, chosen.output and chosen.output.name
+
+    def handle(self, connection: Connection) -> Result:
+        team, session, chosen = self.team, connection.new_session(), choose_agent(self.team, self.agent)
+        require_amount(self.max_cost, "max_cost")
+        require_prices(team, chosen.name, self.max_cost is not None)
+        text = None if self.prompt is None else user_text(self.prompt, Keys(team, connection.env))
+        setup = Setup(
+            title=title_for(self.title or text or f"{Path(team.path).stem} {session[:6]}"),
+            cwd=directory(self.cwd),
+            team=team,
+            agent=chosen.name,
+            yolo=self.yolo,
+            pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
+        )
+        message = Message(origin="user", text=expand_command(chosen, text, connection.env)) if text else None
+        first = connection.named(command(session, c.Start(setup=setup, message=message)))
+        tab = [connection.named(open_tab(session))] if self.tab else []
+        return self.deliver(connection, session, [first, *tab], first if message else None)
 
 
-def send(
-    connection: Connection,
-    session: str,
-    text: str,
-    *,
-    change: SessionChanged | None = None,
-    detach: bool = False,
-    observer: Observer | None = None,
-) -> Result:
-    # Finding the agent takes a fold, which a plain message goes without.
-    needs_agent = text.lstrip().startswith("/") or (change and change.agent)
-    if needs_agent and (agent := _addressee(connection, session, change or SessionChanged())):
-        text = expand_command(agent, text, connection.env)
-    prompt = command(session, c.Send(message=Message(origin="user", text=said(connection, session, text))))
-    envelopes = [*([command(session, c.Change(change=change))] if change else []), prompt]
-    below = [each for each in _resumptions(connection, session) if each.stream != session]
-    return _deliver(connection, session, [*envelopes, *below], prompt, detach, observer)
+class Send(SessionWrite, Work):
+    """Queues a message. A busy session takes it at its next safe point."""
+
+    text: str
+    entitle: bool = False
+    """Name the session after this message."""
+
+    def change(self) -> SessionChanged:
+        return SessionChanged()
+
+    def handle(self, connection: Connection) -> Result:
+        session, text, change = connection.archive.resolve(self.session), self.text, self.change()
+        if self.entitle:
+            change = change.model_copy(update={"title": title_for(said(connection, session, text))})
+        # Finding the agent takes a fold, which a plain message goes without. Its name is checked here,
+        # since the message would still be delivered if the session refused the change.
+        if text.lstrip().startswith("/") or change.agent:
+            setup = connection.archive.state(session).setup
+            if team := change.team or setup.team:
+                text = expand_command(choose_agent(team, change.agent or setup.agent), text, connection.env)
+        message = c.Send(message=Message(origin="user", text=said(connection, session, text)))
+        orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
+        envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
+        return self.deliver(connection, session, envelopes, envelopes[-1])
 
 
-def _addressee(connection: Connection, session: str, change: SessionChanged) -> Agent | None:
-    """Checks the name here, since the message would still be delivered if the session refused the change."""
-    setup = connection.archive.state(session).setup
-    team = change.team or setup.team
-    return choose_agent(team, change.agent or setup.agent) if team else None
+class ChangeAndSend(Send):
+    """`Send`, after giving the session another agent, directory or leave to run tools."""
+
+    access = "admin"
+    team: Team | None = None
+    agent: str | None = None
+    cwd: Path | None = None
+    yolo: bool = False
+
+    def input(self) -> object:
+        return self.session, self.text, self.agent
+
+    def change(self) -> SessionChanged:
+        return SessionChanged(
+            team=self.team,
+            agent=choose_agent(self.team, self.agent).name if self.team else self.agent,
+            cwd=directory(self.cwd) if self.cwd else None,
+            yolo=self.yolo or None,
+        )
 
 
-def said(connection: Connection, session: str, text: str) -> str:
-    """`user_text` for a session that exists."""
-    return user_text(text, Keys(None, connection.env, connection.archive.info(session).key))
+class Spawn(SessionWrite, Work):
+    """Starts a sub-agent under the session. The result is the sub-agent's."""
+
+    agent: str
+    task: str
+    worktree: bool = False
+
+    def handle(self, connection: Connection) -> Result:
+        parent, child = connection.archive.resolve(self.session), connection.new_session()
+        task = said(connection, parent, self.task)
+        order = c.Spawn(child=child, agent=self.agent, task=task, worktree=self.worktree)
+
+        def start() -> None:
+            connection.apply([command(parent, order)], connection.env_for(parent))
+
+        connection.tell(Began(session=child))
+        if self.detach:
+            start()
+            return Result(child, "running")
+        return follow(connection, child, self.live, start)
 
 
-def spawn(
-    connection: Connection,
-    parent: str,
-    agent: str,
-    task: str,
-    *,
-    child: str | None = None,
-    worktree: bool = False,
-    detach: bool = False,
-    observer: Observer | None = None,
-) -> Result:
-    child = child or new_session_id()
-    order = c.Spawn(child=child, agent=agent, task=said(connection, parent, task), worktree=worktree)
+class Wait(SessionRequest):
+    """Waits for a session, and tries again what stopped for a key, a budget, a directory or a crash."""
 
-    def start_child() -> None:
-        connection.apply([command(parent, order)], connection.env_for(parent))
+    access: ClassVar[Access] = "steer"
+    live: bool = False
 
-    if detach:
-        start_child()
-        return Result(child, "running")
-    return follow(connection, child, observer, start_child)
+    def changes(self) -> list[c.Command]:
+        return []
 
+    def handle(self, connection: Connection) -> Result:
+        session, changes = connection.archive.resolve(self.session), self.changes()
+        stopped = _resumptions(connection, session)
+        streams = dict.fromkeys([session, *(each.stream for each in stopped)])
+        envelopes = [*(command(stream, each) for stream in streams for each in changes), *stopped]
 
-def wait(
-    connection: Connection, session: str, *, cwd: Path | None = None, observer: Observer | None = None
-) -> Result:
-    """Also tries again what stopped for a key, a budget, a directory or a crash."""
-    envelopes = _resumptions(connection, session)
-    if cwd is not None:
-        moved = c.Change(change=SessionChanged(cwd=directory(cwd)))
-        streams = dict.fromkeys([session, *(each.stream for each in envelopes)])
-        envelopes = [*(command(stream, moved) for stream in streams), *envelopes]
+        def resume() -> None:
+            connection.post(envelopes, connection.env)
+            if not connection.link.running() and standing(connection.archive, session) is None:
+                connection.link.resume(session, connection.env)
 
-    def resume() -> None:
-        connection.link.send(envelopes, env=connection.env)
-        if not connection.link.running() and standing(connection.archive, session) is None:
-            connection.link.resume(session, connection.env)
-
-    return follow(connection, session, observer, resume)
+        connection.tell(Began(session=session))
+        return follow(connection, session, self.live, resume)
 
 
-def interrupt(connection: Connection, session: str) -> Result:
-    connection.apply([command(session, c.Interrupt())])
-    return standing(connection.archive, session) or Result(session, "running")
+class MoveAndWait(Wait):
+    """`Wait`, after giving the session another directory."""
+
+    access = "admin"
+    cwd: Path
+
+    def changes(self) -> list[c.Command]:
+        return [c.Change(change=SessionChanged(cwd=directory(self.cwd)))]
 
 
-def approve(connection: Connection, request: str, approved: bool, text: str = "") -> str:
-    """Answers a call, named by its id or by a session that waits for just one. Returns its session."""
-    name, _, number = request.strip().partition(":")
-    session = connection.archive.resolve(name)
-    asking = [connection.archive.info(session), *blockers(connection.archive, session)]
-    waiting = {each["id"] for info in asking for each in info.approvals}
-    if not number and len(waiting) > 1:
-        raise BadInput(f"Several requests are waiting. Name one of: {', '.join(sorted(waiting))}.")
-    if not number and waiting:
-        session, _, number = min(waiting).partition(":")
-    if f"{session}:{number}" not in waiting:
-        raise BadInput(f"No request `{request}` is waiting. `segue approvals` lists those that are.")
-    answer = c.Approve(asked=int(number), approved=approved, text=text and said(connection, session, text))
-    connection.apply([command(session, answer)], connection.env_for(session))
-    return session
+class Resume(SessionRequest):
+    """Tries again what stopped, and does not wait."""
+
+    access = "steer"
+
+    def handle(self, connection: Connection) -> None:
+        session = connection.archive.resolve(self.session)
+        if not (stopped := _resumptions(connection, session)) and connection.link.running():
+            raise BadInput("Nothing here has stopped.")
+        connection.post(stopped, connection.env)
+        connection.link.resume(session, connection.env)
+
+
+class Interrupt(SessionWrite):
+    """Stops the current turn, and the sub-agents that it waits for."""
+
+    def handle(self, connection: Connection) -> Result:
+        session = connection.archive.resolve(self.session)
+        connection.apply([command(session, c.Interrupt())])
+        return standing(connection.archive, session) or Result(session, "running")
+
+
+class ReadAgent(SessionRequest):
+    """The agent that the session runs. An imported session may have none."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> Agent | None:
+        state = connection.archive.state(connection.archive.resolve(self.session))
+        return state.agent if state.setup.team else None
 
 
 def _resumptions(connection: Connection, session: str) -> list[Envelope]:
     stopped = blockers(connection.archive, session)
     return [command(info.session, c.Resume()) for info in stopped if info.parked or not info.approvals]
-
-
-def _deliver(
-    connection: Connection,
-    session: str,
-    envelopes: Sequence[Envelope],
-    prompt: Envelope | None,
-    detach: bool,
-    observer: Observer | None,
-) -> Result:
-    def post() -> None:
-        connection.link.send(envelopes, env=connection.env)
-
-    if detach:
-        post()
-        return Result(session, "running" if prompt else "idle")
-    return follow(connection, session, observer, post, prompt)

@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from eventstore.records import Envelope
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.tabs import workspace as tabs
-
-if TYPE_CHECKING:
-    from eventstore.records import Envelope
-    from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.verb import Request, SessionRequest, SessionWrite, Write
 
 MAX_TITLE = 200
 
@@ -55,81 +54,113 @@ def _current(archive: Archive) -> tabs.Workspace:
     return workspace
 
 
-def listed(archive: Archive) -> list[OpenTab]:
-    """From left to right."""
-    return described(archive, _current(archive).tabs.values()) if archive.open() else []
-
-
-def _envelope(command: tabs.Command) -> "Envelope":
-    from orchestrator.verbs.connection import envelope
-
+def _envelope(command: tabs.Command) -> Envelope:
     return envelope(tabs.COMMANDS, tabs.STREAM, command)
 
 
-def _apply(connection: "Connection", command: tabs.Command) -> list[str]:
+def _apply(connection: Connection, command: tabs.Command) -> list[str]:
     """Returns the sessions whose tabs changed."""
     outcome = connection.apply([_envelope(command)])
     events = connection.archive.reader.events(tabs.STREAM, outcome["after"], outcome["seq"])
     return [tabs.EVENTS.decode(each.type, each.version, each.body).session for each in events]
 
 
-def open_tab(connection: "Connection", session: str) -> None:
-    _apply(connection, tabs.Open(session=session))
+class ListTabs(Request):
+    """From left to right."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> list[OpenTab]:
+        archive = connection.archive
+        return described(archive, _current(archive).tabs.values()) if archive.open() else []
 
 
-def close(
-    connection: "Connection", session: str, which: tabs.Which = "this", visible: Iterable[str] | None = None
-) -> list[str]:
-    """`visible` names the tabs that a filter shows. Returns the sessions whose tabs were closed."""
-    shown = None if visible is None else tuple(visible)
-    return _apply(connection, tabs.Close(session=session, which=which, visible=shown))
+class AddTab(SessionWrite):
+    """Like each verb that changes one tab, it replies with the session's id."""
+
+    def handle(self, connection: Connection) -> str:
+        _apply(connection, tabs.Open(session=(session := connection.archive.resolve(self.session))))
+        return session
 
 
-def reopen(connection: "Connection") -> str:
-    return _apply(connection, tabs.Reopen())[0]
+class CloseTabs(SessionWrite):
+    which: tabs.Which = "this"
+    visible: tuple[str, ...] | None = None
+    """The tabs that a filter shows."""
+
+    def handle(self, connection: Connection) -> list[str]:
+        """The sessions whose tabs were closed."""
+        session = connection.archive.resolve(self.session)
+        return _apply(connection, tabs.Close(session=session, which=self.which, visible=self.visible))
 
 
-def move(connection: "Connection", session: str, to: Literal["first", "last"]) -> None:
-    _apply(connection, tabs.Move(session=session, to=to))
+class ReopenTab(Write):
+    access = "steer"
+
+    def handle(self, connection: Connection) -> str:
+        if not connection.archive.open():
+            raise BadInput("There is no closed tab to reopen.")
+        return _apply(connection, tabs.Reopen())[0]
 
 
-def star(connection: "Connection", session: str, starred: bool = True) -> None:
-    _apply(connection, tabs.Change(change=tabs.TabChanged(session=session, starred=starred)))
+class MoveTab(SessionWrite):
+    to: Literal["first", "last"]
+
+    def handle(self, connection: Connection) -> str:
+        _apply(
+            connection, tabs.Move(session=(session := connection.archive.resolve(self.session)), to=self.to)
+        )
+        return session
 
 
-def rename(connection: "Connection", session: str, title: str) -> str:
+class MarkTab(SessionWrite):
+    """Only what is given changes."""
+
+    starred: bool | None = None
+    unread: bool | None = None
+    read: int | Literal["all"] | None = None
+    """Output up to this event has been seen."""
+
+    def handle(self, connection: Connection) -> str:
+        session = connection.archive.resolve(self.session)
+        seq = connection.archive.info(session).output_seq if self.read == "all" else self.read
+        change = tabs.TabChanged(session=session, starred=self.starred, marked=self.unread, read_seq=seq)
+        _apply(connection, tabs.Change(change=change))
+        return session
+
+
+class RenameTab(SessionWrite):
     """The session takes the title too, at its next safe point, which this does not wait for."""
-    from orchestrator.session.commands import Change
-    from orchestrator.session.events import SessionChanged
-    from orchestrator.verbs import sessions
 
-    if not title.strip():
-        raise BadInput("The title is blank. Give one.")
-    if len(title) > MAX_TITLE:
-        raise BadInput(f"A title can have {MAX_TITLE} characters. Shorten this one.")
-    title = one_line(sessions.said(connection, session, title), MAX_TITLE).encode(errors="replace").decode()
-    relabel = tabs.Change(change=tabs.TabChanged(session=session, title=title))
-    # A session with no tab is refused before either command is sent. Together they are on disk at once.
-    tabs.decide(_current(connection.archive), relabel)
-    retitle = sessions.command(session, Change(change=SessionChanged(title=title)))
-    connection.apply([retitle, _envelope(relabel)], connection.env_for(session))
-    return title
+    title: str
 
+    def handle(self, connection: Connection) -> str:
+        # Listing tabs goes without the session's records, which are slow to import.
+        from orchestrator.session.commands import Change
+        from orchestrator.session.events import SessionChanged
+        from orchestrator.verbs.sessions import command, said
 
-def mark_unread(connection: "Connection", session: str) -> None:
-    _apply(connection, tabs.Change(change=tabs.TabChanged(session=session, marked=True)))
-
-
-def mark_read(connection: "Connection", session: str, upto: int | None = None, unmark: bool = True) -> None:
-    """Output up to event `upto`, by default all of it, has been seen."""
-    seq = connection.archive.info(session).output_seq if upto is None else upto
-    change = tabs.TabChanged(session=session, marked=False if unmark else None, read_seq=seq)
-    _apply(connection, tabs.Change(change=change))
+        session = connection.archive.resolve(self.session)
+        if not self.title.strip():
+            raise BadInput("The title is blank.", "Give one.")
+        if len(self.title) > MAX_TITLE:
+            raise BadInput(f"A title can have {MAX_TITLE} characters.", "Shorten this one.")
+        title = one_line(said(connection, session, self.title), MAX_TITLE).encode(errors="replace").decode()
+        relabel = tabs.Change(change=tabs.TabChanged(session=session, title=title))
+        # A session with no tab is refused before either command is sent. Together they are on disk at once.
+        tabs.decide(_current(connection.archive), relabel)
+        retitle = command(session, Change(change=SessionChanged(title=title)))
+        connection.apply([retitle, _envelope(relabel)], fallback_env=connection.env_for(session))
+        return session
 
 
-def printed(connection: "Connection", session: str) -> None:
+class MarkPrinted(SessionRequest):
     """A command has just shown the session's output. Saying so neither starts the engine nor waits for it."""
-    with suppress(SegueError):
-        if (seq := connection.archive.info(session).output_seq) and connection.link.running():
-            change = tabs.TabChanged(session=session, marked=False, read_seq=seq)
-            connection.link.send([_envelope(tabs.Change(change=change))])
+
+    access = "steer"
+
+    def handle(self, connection: Connection) -> None:
+        with suppress(SegueError):
+            if (seq := connection.archive.info(self.session).output_seq) and connection.link.running():
+                change = tabs.TabChanged(session=self.session, marked=False, read_seq=seq)
+                connection.post([_envelope(tabs.Change(change=change))])

@@ -38,6 +38,19 @@ class SessionRequest(Request):
     """An id, a unique id prefix or a title."""
 
 
+class Write(Request):
+    id: str | None = None
+    """Makes the write happen once. The same request again returns what the first one did."""
+
+    def input(self) -> object:
+        """What a repeat under the same id must have in common with the first."""
+        return self.model_dump(exclude_defaults=True, exclude={"id", "detach", "live"})
+
+
+class SessionWrite(SessionRequest, Write):
+    access: ClassVar[Access] = "steer"
+
+
 class Update(Data):
     """News for whoever waits for a verb. An observer passes over the kinds that it does not know."""
 
@@ -46,6 +59,10 @@ class Notice(Update):
     """Something that the user should know, such as why a wait makes no progress."""
 
     text: str
+
+
+class Tick(Update):
+    """Comes every second or so while a verb waits, so that an observer can end a wait with no news."""
 
 
 Observer = Callable[[Update], None]

@@ -1,9 +1,9 @@
 import pytest
 
 from orchestrator.batch.events import Task
+from orchestrator.cli.batch import patch_name
 from orchestrator.config import task_file
 from orchestrator.model.errors import BadInput
-from orchestrator.verbs.batches import patch_name
 
 GOOD = '{"id": "a", "prompt": "One."}\n'
 TASKS = [Task(id="7", prompt='Say "né",\nthen 終.', timeout=90), Task(id="b", prompt="Two.", check="true")]

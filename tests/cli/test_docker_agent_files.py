@@ -91,7 +91,7 @@ def test_every_valid_example_that_needs_no_outside_server_completes_a_turn(segue
             )
             connection = segue.connection()
             connection.env = dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env
-            result = sessions.start(connection, team, "Hello.", cwd=tmp_path)
+            result = segue.call(sessions.Start(team=team, prompt="Hello.", cwd=tmp_path))
             outcomes[path.name] = result
     assert {name: result for name, result in outcomes.items() if result.outcome != "done"} == {}
     assert model.refused == [] and len(outcomes) > 30

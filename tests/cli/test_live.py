@@ -1,20 +1,19 @@
-import json
-
-import pytest
-import typer
-
-from orchestrator.cli.live import Printer, conclude
+from eventstore.records import Stored
+from orchestrator.cli.live import Printer
 from orchestrator.model.items import ModelFacts, Prompt, Result
 from orchestrator.model.team import Model
-from orchestrator.session.events import PromptFrozen, ToolFinished
+from orchestrator.session.events import EVENTS, PromptFrozen, ToolFinished
 from orchestrator.transport.local import Local
-from orchestrator.verbs.follow import Update, standing
+from orchestrator.verbs.follow import Began, Happened
+from orchestrator.verbs.sessions import Wait
 
 
 def shown(capsys, *events):
-    printer = Printer("session", as_json=False)
+    printer = Printer(as_json=False)
+    printer(Began(session="session"))
     for seq, event in enumerate(events, 1):
-        printer(Update("session", seq, event))
+        name, version, body = EVENTS.encode(event)
+        printer(Happened.of("session", Stored(seq, name, version, 0, body)))
     return capsys.readouterr().err
 
 
@@ -35,10 +34,5 @@ def test_bad_settings_do_not_cost_a_finished_turn_its_result(world, capsys):
     world.serve(["Hello."])
     session = world.run()
     (world.home / "settings.toml").write_text("yelow = 0.5")
-    connection = Local(world.home, world.env).connection
-    with pytest.raises(typer.Exit) as ended:
-        conclude(connection, standing(connection.archive, session), as_json=True)
-    printed = capsys.readouterr()
-    assert (
-        ended.value.exit_code == 0 and json.loads(printed.out)["reply"] == "Hello." and "yelow" in printed.err
-    )
+    result = Local(world.home, world.env).call(Wait(session=session), Printer(as_json=True))
+    assert result.reply == "Hello." and "yelow" in capsys.readouterr().err

@@ -7,7 +7,7 @@ from tests.harness import agent_file, eventually
 
 
 def tab(segue, session):
-    return next((each for each in tabs.listed(segue.connection().archive) if each.session == session), None)
+    return next((each for each in segue.call(tabs.ListTabs()) if each.session == session), None)
 
 
 def test_tabs_are_arranged_closed_and_reopened_across_a_restart(own_segue, tmp_path):
@@ -16,10 +16,10 @@ def test_tabs_are_arranged_closed_and_reopened_across_a_restart(own_segue, tmp_p
     assert "no closed tab" in segue("tab", "reopen", code=2).stderr
     with FakeModel() as model:
         team = load_team(agent_file(tmp_path, model), env=connection.env)
-    ids = {name: sessions.start(connection, team, None, title=name).session for name in "wxyz"}
+    ids = {name: segue.call(sessions.Start(team=team, prompt=None, title=name)).session for name in "wxyz"}
 
     def order():
-        return "".join(each.title for each in tabs.listed(connection.archive))
+        return "".join(each.title for each in segue.call(tabs.ListTabs()))
 
     segue("tab", "move", "z", "first")
     segue("tab", "move", "w", "last")
@@ -47,7 +47,7 @@ def test_output_is_unread_until_it_is_printed_or_marked(segue, tmp_path):
         segue.json("send", session, "Again.")
         assert tab(segue, session).unread
         assert not segue.json("tab", "read", session)["unread"]
-        sessions.send(segue.connection(), session, "And again.")
+        segue.call(sessions.Send(session=session, text="And again."))
     assert tab(segue, session).unread
     segue("show", session)
     assert not tab(segue, session).unread

@@ -137,12 +137,11 @@ class Window:
 def start(segue, file, prompt=None, **options):
     connection = segue.connection()
     team = load_team(file, env=connection.env)
-    return sessions.start(connection, team, prompt, **{"cwd": file.parent} | options).session
+    return segue.call(sessions.Start(team=team, prompt=prompt, **{"cwd": file.parent} | options)).session
 
 
 def alone(segue, session):
     """Closes the tabs of other tests on the shared engine."""
-    connection = segue.connection()
-    if len(tabs.listed(connection.archive)) > 1:
-        tabs.close(connection, session, "others")
+    if len(segue.call(tabs.ListTabs())) > 1:
+        segue.call(tabs.CloseTabs(session=session, which="others"))
     return session

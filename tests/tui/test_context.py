@@ -27,9 +27,9 @@ def talker(request):
 
 
 def talked(segue, file, turns, **options):
-    session, connection = start(segue, file, "Count the words.", **options), segue.connection()
+    session = start(segue, file, "Count the words.", **options)
     for turn in range(turns - 1):
-        sessions.send(connection, session, f"Round {turn}")
+        segue.call(sessions.Send(session=session, text=f"Round {turn}"))
     return session
 
 
@@ -42,7 +42,7 @@ def test_the_banner_turns_yellow_then_red_and_compacts_into_a_new_tab(segue, tmp
         with Window(segue, session) as ui:
             banner, levels = ui.workspace.query_one("Banner"), {}
             while (info := ui.connection.archive.info(session)).tokens < 0.8 * 16_000:
-                sessions.send(ui.connection, session, "More")
+                segue.call(sessions.Send(session=session, text="More"))
                 info = ui.connection.archive.info(session)
                 ui.until(lambda info=info: ui.workspace.tab.info.seq == info.seq)
                 levels[info.tokens / 16_000] = ui.do(lambda: banner.display and set(banner.classes))
@@ -70,7 +70,7 @@ def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, 
         session = alone(segue, talked(segue, file, 6))
         [(_, child)] = segue.connection().archive.tree(session)
         for _ in range(6):
-            sessions.send(segue.connection(), child.session, "More")
+            segue.call(sessions.Send(session=child.session, text="More"))
         with Window(segue, session, (80, 40)) as ui:
             ui.type("/cont")
             ui.see("What fills the context")
@@ -216,10 +216,10 @@ def test_pages_read_backwards_give_the_whole_conversation_through_forks_and_merg
     connection = segue.connection()
     with FakeModel(lambda request: f"About {request.last_text}") as model:
         trunk = talked(segue, agent_file(tmp_path, model), 8)
-        branch = forks.fork(connection, trunk)
+        branch = segue.call(forks.Fork(session=trunk))
         for session in (trunk, branch) * 4:
-            sessions.send(connection, session, f"More for {session}")
-    merged = forks.fork(connection, moves.merge(connection, branch, trunk).session)
+            segue.call(sessions.Send(session=session, text=f"More for {session}"))
+    merged = segue.call(forks.Fork(session=moves.merge(connection, branch, trunk).session))
     history = History(connection.archive, merged, connection.archive.info(merged).seq)
     rows = history.page()
     while history.more:

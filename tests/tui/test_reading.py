@@ -14,13 +14,13 @@ def test_the_end_is_followed_in_a_tall_window_and_after_paging_down_to_it(segue,
         session = start(segue, agent_file(tmp_path, model, toolsets=[{"type": "filesystem"}]), "Go")
         with Window(segue, session, (160, 50)) as ui:
             ui.see("Words.", "Read.")
-            sessions.send(ui.connection, session, "One")
+            segue.call(sessions.Send(session=session, text="One"))
             ui.see("End of one.")
             ui.press("pagedown")
-            sessions.send(ui.connection, session, "Two")
+            segue.call(sessions.Send(session=session, text="Two"))
             ui.see("End of two.")
             ui.press("pageup")
-            sessions.send(ui.connection, session, "Three")
+            segue.call(sessions.Send(session=session, text="Three"))
             seq = ui.connection.archive.info(session).seq
             ui.until(lambda: ui.workspace.conversation.progress.seq == seq)
             assert "End of three." not in ui.text()
@@ -48,7 +48,7 @@ def test_a_long_result_opens_at_its_start_and_pasting_still_reaches_the_input_bo
             ui.see("▸ ✓ read_file", "Read.")
             ui.type("Pasted")
             assert ui.until(lambda: ui.workspace.composer.text) == "Pasted"
-            sessions.send(ui.connection, session, "More")
+            segue.call(sessions.Send(session=session, text="More"))
             ui.see("The end.")
 
 

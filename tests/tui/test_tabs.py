@@ -72,7 +72,7 @@ def test_with_the_unread_filter_only_visible_tabs_close(segue, four):
         ui.press("alt+u")
         ui.see("dog •")
         ui.press("f8")
-        sessions.send(ui.connection, four["bee"], "this")
+        segue.call(sessions.Send(session=four["bee"], text="this"))
         ui.see("ant ▾", "bee •")
         ui.press("f3")
         ordered(ui, "ant bee dog")
@@ -84,7 +84,7 @@ def test_with_the_unread_filter_only_visible_tabs_close(segue, four):
         ui.see("dog ▾")
         ui.press("ctrl+t")
         ui.see("Answer to this")
-        ui.until(lambda: not any(each.unread for each in tabs.listed(ui.connection.archive)))
+        ui.until(lambda: not any(each.unread for each in segue.call(tabs.ListTabs())))
 
 
 def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
@@ -98,7 +98,7 @@ def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
         ordered(ui, "dog")
         single = {"first", "last", "close", "close_others", "close_left", "close_right"}
         for entries, more in ((2, {"compact"}), (4, {"compact"}), (6, set())):
-            sessions.send(ui.connection, four["dog"], "Hello")
+            segue.call(sessions.Send(session=four["dog"], text="Hello"))
             ui.until(lambda entries=entries: ui.workspace.tab.info.entries == entries)
             assert disabled(ui) == single | more
         ui.press("alt+w")

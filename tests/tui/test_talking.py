@@ -112,7 +112,7 @@ def test_two_windows_agree_and_quitting_stops_no_agent(segue, tmp_path):
             second.see("Work slowly", "Esc interrupts")
             go.set()
             second.see("Finished later.")
-            eventually(lambda: not tabs.listed(second.connection.archive)[0].unread)
+            eventually(lambda: not segue.call(tabs.ListTabs())[0].unread)
 
 
 def test_a_session_that_lacked_its_key_is_resumed(segue, tmp_path):

@@ -12,8 +12,8 @@ from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
     from orchestrator.cli.demo.script import Script
-    from orchestrator.verbs.connection import Connection
     from orchestrator.verbs.follow import Result
+    from orchestrator.verbs.verb import Transport
 
 app = typer.Typer()
 _PACKAGE = Path(__file__).parents[2]
@@ -27,24 +27,24 @@ def demo(as_json: o.Json = False) -> None:
     from orchestrator.queries.requests import rebuild, recorded
     from orchestrator.queries.verify import verify
     from orchestrator.transport.local import Local
+    from orchestrator.verbs.engine import StartEngine
+    from orchestrator.verbs.listing import ListSessions
 
     tell, script = note if as_json else say, Script()
     tell(
         "The model in this demo is scripted. The engine, the tools, the files and the log are real.", "yellow"
     )
     with serving(script) as server:
-        connection = Local(
-            env={**os.environ, "SEGUE_DEMO_URL": server.url, "SEGUE_DEMO_KEY": server.key}
-        ).connection
+        local = Local(env={**os.environ, "SEGUE_DEMO_URL": server.url, "SEGUE_DEMO_KEY": server.key})
         tell("\n1. Start the engine: a private Ray on this machine", "bold")
-        connection.link.up()
+        local.call(StartEngine())
         tell(
             "\n2. An agent delegates the reading of Segue's own source, and we compact its busy sub-agent",
             "bold",
         )
-        result = _run(connection, script, as_json)
-    reader, root = connection.archive.reader, result.session
-    [(_, child)] = connection.archive.tree(root)
+        result = _run(local, script, as_json)
+    reader, root = local.connection.archive.reader, result.session
+    [(_, child)] = local.call(ListSessions(under=root)).rows
     tell("\n3. Replay both sessions from the log alone", "bold")
     rebuilt = []
     for session in (root, child.session):
@@ -72,37 +72,32 @@ def demo(as_json: o.Json = False) -> None:
         say_json({"session": root, "child": child.session, "requests": len(rebuilt), "reply": result.reply})
 
 
-def _run(connection: "Connection", script: "Script", as_json: bool) -> "Result":
+def _run(transport: "Transport", script: "Script", as_json: bool) -> "Result":
+    import secrets
     import threading
 
     from orchestrator.cli.live import Printer, see_through
-    from orchestrator.session.commands import Compact
-    from orchestrator.verbs import compaction, sessions
-    from orchestrator.verbs.connection import new_session_id
+    from orchestrator.verbs.compaction import QueueCompaction
+    from orchestrator.verbs.listing import ListSessions
+    from orchestrator.verbs.sessions import Start
 
-    root, team = new_session_id(), o.read_team(connection, Path(__file__).with_name("agent.yaml"))
+    printer = Printer(as_json)
 
     def compact_the_reader() -> None:
         script.filling.wait()
-        [(_, child)] = connection.archive.tree(root)
-        compaction.queue(connection, child.session, Compact())
+        [(_, child)] = transport.call(ListSessions(under=printer.session)).rows
+        transport.call(QueueCompaction(session=child.session))
         script.compaction_queued.set()
 
     threading.Thread(target=compact_the_reader, daemon=True).start()
-    result = see_through(
-        connection,
-        Printer(root, as_json),
-        lambda observer: sessions.start(
-            connection,
-            team,
-            "What are the parts of a session?",
-            session=root,
-            cwd=_PACKAGE,
-            title=f"Demo {root[:4]} (scripted model)",
-            observer=observer,
-        ),
-        ask=False,
+    start = Start(
+        team=o.read_team(transport, Path(__file__).with_name("agent.yaml")),
+        prompt="What are the parts of a session?",
+        cwd=_PACKAGE,
+        title=f"Demo {secrets.token_hex(2)} (scripted model)",
+        live=True,
     )
+    result = see_through(transport, start, printer, ask=False)
     if result.outcome != "done":
         raise SegueError(f"The demo did not finish. {result.reason}")
     return result

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.model.engine import Delta
 from orchestrator.queries.costs import costs
-from orchestrator.session.commands import Compact, Pin
 from orchestrator.tui.handlers.sharing import to_clipboard
 from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose
 from orchestrator.tui.threads import FAILURES, aside, calling_back, explained
-from orchestrator.verbs import compaction, forks, sessions
-from orchestrator.verbs.follow import Observer, Update
+from orchestrator.verbs import compaction, forks
+from orchestrator.verbs.follow import Happened
 from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.verb import Observer, Update
 
 if TYPE_CHECKING:
     from orchestrator.tui.screens.move import MoveDialog
@@ -23,9 +22,9 @@ if TYPE_CHECKING:
 def _stages(report: Callable[[str], None]) -> Observer:
     tell, progress = calling_back(report), Progress()
 
-    def observe(update: Update | Delta) -> None:
+    def observe(update: Update) -> None:
         nonlocal progress
-        if isinstance(update, Update):
+        if isinstance(update, Happened):
             before, progress = progress, progress.after(update.event)
             if progress.doing not in ("", before.doing):
                 tell(progress.doing)
@@ -33,11 +32,14 @@ def _stages(report: Callable[[str], None]) -> Observer:
     return observe
 
 
-def _order(workspace: "Workspace", session: str, instructions: str = "") -> Compact:
+def _order(
+    workspace: "Workspace", session: str, instructions: str = "", new_tab: bool = False
+) -> compaction.Compact:
     """An imported session has no model to write a summary, so its briefing is extracted."""
     has_model = workspace.connection.archive.info(session).model is not None
-    steer = instructions and sessions.said(workspace.connection, session, instructions)
-    return Compact(use_model=has_model, instructions=steer)
+    return compaction.Compact(
+        session=session, use_model=has_model, instructions=instructions, new_tab=new_tab
+    )
 
 
 def _sizes(done: compaction.Compacted) -> str:
@@ -55,10 +57,8 @@ async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
 
     report("Extracting context…")
     try:
-        order = _order(workspace, session)
-        done = await aside(
-            compaction.compact_into_new_tab, workspace.connection, session, order, _stages(report)
-        )
+        order = _order(workspace, session, new_tab=True)
+        done = await aside(order.handle, workspace.connection.serving(order, _stages(report)))
     finally:
         del workspace.continuing[session]
         if workspace.is_running:
@@ -77,25 +77,23 @@ async def compact_in_place(
         if workspace.connection.archive.info(session).status == "running":
             tell("Queued for the session's next safe point…")
         order = _order(workspace, session, instructions)
-        done = await aside(
-            compaction.compact, workspace.connection, session, order, report and _stages(report)
-        )
+        done = await aside(order.handle, workspace.connection.serving(order, report and _stages(report)))
         tell(f"Compacted: {_sizes(done)}.")
     except FAILURES as error:
         tell(explained(error))
 
 
 async def undo(workspace: "Workspace", tab: OpenTab) -> None:
-    workspace.notify(f"Restored: {_sizes(await aside(compaction.undo, workspace.connection, tab.session))}.")
+    done = await aside(compaction.UndoCompaction(session=tab.session).handle, workspace.connection)
+    workspace.notify(f"Restored: {_sizes(done)}.")
 
 
 async def pin(workspace: "Workspace", tab: OpenTab, text: str) -> None:
-    order = Pin(text=sessions.said(workspace.connection, tab.session, text))
-    await aside(workspace.connection.apply, [sessions.command(tab.session, order)])
+    await aside(compaction.Pin(session=tab.session, text=text).handle, workspace.connection)
 
 
 async def fork(workspace: "Workspace", tab: OpenTab, at: int | None = None) -> None:
-    await workspace.open(await aside(forks.fork, workspace.connection, tab.session, at))
+    await workspace.open(await aside(forks.Fork(session=tab.session, at=at).handle, workspace.connection))
 
 
 async def usage(workspace: "Workspace", tab: OpenTab) -> None:

@@ -64,25 +64,28 @@ async def step(workspace: "Workspace", by: int) -> None:
 
 
 async def star(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(tabs.star, workspace.connection, tab.session, not tab.tab.starred)
+    await aside(tabs.MarkTab(session=tab.session, starred=not tab.tab.starred).handle, workspace.connection)
 
 
 async def rename(workspace: "Workspace", tab: OpenTab) -> None:
     if title := await workspace.app.push_screen_wait(Ask("Rename Tab", tab.title)):
-        await aside(tabs.rename, workspace.connection, tab.session, title)
+        await aside(tabs.RenameTab(session=tab.session, title=title).handle, workspace.connection)
 
 
 async def unread(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(tabs.mark_unread, workspace.connection, tab.session)
+    await aside(tabs.MarkTab(session=tab.session, unread=True).handle, workspace.connection)
 
 
 async def move(workspace: "Workspace", tab: OpenTab, to: Literal["first", "last"]) -> None:
-    await aside(tabs.move, workspace.connection, tab.session, to)
+    await aside(tabs.MoveTab(session=tab.session, to=to).handle, workspace.connection)
 
 
 async def close(workspace: "Workspace", tab: OpenTab, which: Which) -> None:
-    await aside(tabs.close, workspace.connection, tab.session, which, workspace.scene().visible)
+    await aside(
+        tabs.CloseTabs(session=tab.session, which=which, visible=workspace.scene().visible).handle,
+        workspace.connection,
+    )
 
 
 async def reopen(workspace: "Workspace") -> None:
-    await workspace.open(await aside(tabs.reopen, workspace.connection))
+    await workspace.open(await aside(tabs.ReopenTab().handle, workspace.connection))

@@ -3,14 +3,11 @@
 from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import BadInput
-from orchestrator.session.commands import Resume
-from orchestrator.session.events import SessionChanged
-from orchestrator.session.team import title_for
 from orchestrator.tui.overview import Request
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.verbs import sessions
+from orchestrator.verbs.approvals import Answer
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.follow import blockers
 from orchestrator.verbs.tabs import OpenTab
 
 if TYPE_CHECKING:
@@ -18,13 +15,12 @@ if TYPE_CHECKING:
 
 
 def _send(connection: Connection, tab: OpenTab, text: str) -> None:
-    info, change = connection.archive.info(tab.session), None
+    info = connection.archive.info(tab.session)
     if info.seq and info.model is None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
     # A session that was started with no prompt is named after its id until the first one comes.
-    if not (info.entries or info.due or tab.tab.title) and info.title.endswith(tab.session[:6]):
-        change = SessionChanged(title=title_for(sessions.said(connection, tab.session, text)))
-    sessions.send(connection, tab.session, text, change=change, detach=True)
+    unnamed = not (info.entries or info.due or tab.tab.title) and info.title.endswith(tab.session[:6])
+    sessions.Send(session=tab.session, text=text, entitle=unnamed, detach=True).handle(connection)
 
 
 async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
@@ -43,7 +39,9 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
 
 async def answer(workspace: "Workspace", request: Request, approved: bool, text: str) -> None:
     async with workspace.sending:
-        await aside(sessions.approve, workspace.connection, request.id, approved, text)
+        await aside(
+            Answer(request=request.id, approved=approved, text=text, detach=True).handle, workspace.connection
+        )
 
 
 async def decide(workspace: "Workspace", approved: bool) -> None:
@@ -51,19 +49,11 @@ async def decide(workspace: "Workspace", approved: bool) -> None:
 
 
 async def interrupt(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(sessions.interrupt, workspace.connection, tab.session)
-
-
-def _resume(connection: Connection, session: str) -> None:
-    stopped = [info for info in blockers(connection.archive, session) if info.parked or not info.approvals]
-    if not stopped and connection.link.running():
-        raise BadInput("Nothing here has stopped.")
-    connection.link.send([sessions.command(info.session, Resume()) for info in stopped], env=connection.env)
-    connection.link.resume(session, connection.env)
+    await aside(sessions.Interrupt(session=tab.session).handle, workspace.connection)
 
 
 async def resume(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(_resume, workspace.connection, tab.session)
+    await aside(sessions.Resume(session=tab.session).handle, workspace.connection)
 
 
 async def leave(workspace: "Workspace") -> None:

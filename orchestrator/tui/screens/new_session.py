@@ -75,7 +75,7 @@ class NewSession(Dialog[str]):
         connection = self._connection
         checked = load_checked(typed_path(file), env=connection.env)
         chosen, cwd = sessions.choose_agent(checked.team, agent or None), typed_path(directory)
-        started = sessions.start(connection, checked.team, None, agent=chosen.name, cwd=cwd, yolo=yolo)
+        started = sessions.Start(team=checked.team, agent=chosen.name, cwd=cwd, yolo=yolo).handle(connection)
         for warning in checked.warnings:
             self.notify(warning, severity="warning", timeout=12)
         if chosen.welcome_message:

@@ -152,7 +152,7 @@ class Workspace(Screen[None]):
         """Shows a session, which gets a tab if it has none, and the draft of the one that it continues."""
         await self.look()
         if not self.overview.tab(session):
-            await aside(tabs.open_tab, self.connection, session)
+            await aside(tabs.AddTab(session=session).handle, self.connection)
             await self.look()
         if continuing and continuing == self.session and self.overview.tab(session):
             self.drafts[session], self.composer.text = self.composer.text, ""
@@ -173,7 +173,9 @@ class Workspace(Screen[None]):
             self.conversation = Conversation(self.connection.archive, tab.session, self._typing)
             self.query_one("#conversation").mount(self.conversation)
             if tab.tab.marked:
-                self.attempt(partial(aside, tabs.mark_read, self.connection, tab.session, 0))
+                self.attempt(
+                    partial(aside, tabs.MarkTab(session=tab.session, unread=False).handle, self.connection)
+                )
             self.attempt(self.look)
         self.draw()
         self.composer.focus()
@@ -186,9 +188,9 @@ class Workspace(Screen[None]):
         seen = min(shown.progress.seq, tab.info.output_seq)
         known = max(tab.tab.read_seq, self._reported.get(tab.session, 0))
         # Reading is no reason to start an engine that the user has stopped.
-        if seen > known and not self.connection.link.files.stopped.exists():
+        if seen > known and not self.connection.link.stopped():
             self._reported[tab.session] = seen
-            self.attempt(partial(aside, tabs.mark_read, self.connection, tab.session, seen, unmark=False))
+            self.attempt(partial(aside, tabs.MarkTab(session=tab.session, read=seen).handle, self.connection))
 
     def on_surveyed(self, event: Surveyed) -> None:
         if event.number <= self._surveys:

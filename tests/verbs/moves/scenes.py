@@ -42,11 +42,11 @@ def team(segue, file):
 
 
 def run(segue, file, prompt, **options):
-    return sessions.start(segue.connection(), team(segue, file), prompt, cwd=segue.cwd, **options).session
+    return segue.call(sessions.Start(team=team(segue, file), prompt=prompt, cwd=segue.cwd, **options)).session
 
 
 def send(segue, session, text):
-    result = sessions.send(segue.connection(), session, text)
+    result = segue.call(sessions.Send(session=session, text=text))
     assert result.status == "idle", result.reason
     return result
 

@@ -30,12 +30,12 @@ def test_a_bundle_replays_on_another_machine_with_its_children_sources_and_blobs
     log.say("A red dot.")
     with FakeModel(lambda request: "Noted.", thinking=True) as model:
         source = imported(segue, log, agent_file(tmp_path, model, agents={"helper": {}}))
-        session = forks.fork(segue.connection(), source)
+        session = segue.call(forks.Fork(session=source))
         send(segue, source, "Private, and after the fork.")
         send(segue, session, "Describe it.")
-        child = sessions.spawn(segue.connection(), session, "helper", "Check.").session
+        child = segue.call(sessions.Spawn(session=session, agent="helper", task="Check.")).session
         eventually(lambda: "child_finished" in segue.events(session))
-        sessions.wait(segue.connection(), session)
+        segue.call(sessions.Wait(session=session))
     segue("export", session, "-o", "s.segue")
     assert b"Private" not in b"".join(e.body for e in bundle_file.read(tmp_path / "s.segue").sessions[source])
 
@@ -68,8 +68,8 @@ def test_a_bundle_brings_no_agent_no_open_work_and_no_authority(segue, tmp_path)
         path.write_bytes(bundle_file.encode(Bundle({name: mid_turn})))
         session = import_file(segue.connection(), renamed(path), cwd=tmp_path).session
 
-        for each in (session, forks.fork(segue.connection(), session, at=2)):
-            assert sessions.wait(segue.connection(), each).status == "idle"
+        for each in (session, segue.call(forks.Fork(session=session, at=2))):
+            assert segue.call(sessions.Wait(session=each)).status == "idle"
             setup = state(segue, each).setup
             assert (setup.team, setup.yolo) == (None, False)
             assert view(segue, each)[0] == "imported: Delete what you like."

@@ -46,7 +46,7 @@ def test_a_fork_goes_on_from_a_safe_point_and_leaves_its_source(segue, tmp_path,
 
 def test_a_merge_labels_both_histories_and_holds_what_they_share_once(segue, tmp_path, model):
     target = run(segue, agent_file(tmp_path, model), "Common start.")
-    source = forks.fork(segue.connection(), target)
+    source = segue.call(forks.Fork(session=target))
     send(segue, target, "Only in the target.")
     send(segue, source, "Only in the source.")
     before = [segue.events(each) for each in (source, target)]
@@ -63,7 +63,7 @@ def test_a_merge_labels_both_histories_and_holds_what_they_share_once(segue, tmp
 
 def test_a_title_that_is_cut_shows_it(segue):
     connection, long = segue.connection(), imported(segue, claude_log("Mend the clock, " * 3))
-    copy = forks.fork(connection, long)
+    copy = segue.call(forks.Fork(session=long))
     assert "… (fork " in connection.archive.info(copy).title
     assert "… + " in connection.archive.info(moves.merge(connection, copy, long).session).title
 
@@ -110,7 +110,7 @@ def test_a_transfer_to_a_busy_session_waits_for_its_safe_point(segue, tmp_path):
         queued = segue.json("transfer", source, "--to", target, "--detach")
         assert queued["queued"] and "context_adopted" not in segue.events(target)
         go.set()
-        sessions.wait(segue.connection(), target)
+        segue.call(sessions.Wait(session=target))
     events = segue.events(target)
     assert events.index("tool_finished") < events.index("context_adopted")
     assert "The gate is blue." in model.requests[-1].text and not model.refused

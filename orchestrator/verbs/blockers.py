@@ -1,0 +1,46 @@
+"""Who in a tree of sessions needs something from the user, and what."""
+
+from collections.abc import Iterator
+
+from orchestrator.model.errors import Action, Remedy
+from orchestrator.model.text import brief
+from orchestrator.queries.archive import Archive, Info
+
+_REMEDIES: dict[str | None, Action] = {
+    "key": "set_key",
+    "budget": "raise_budget",
+    "directory": "give_directory",
+}
+
+
+def family(archive: Archive, session: str) -> Iterator[Info]:
+    """A session and all below it that have started."""
+    yield archive.info(session)
+    for listed in archive.reader.rows_under(session):
+        yield from family(archive, listed.stream)
+
+
+def blockers(archive: Archive, session: str) -> list[Info]:
+    """The sessions, this one or those that it waits for, that cannot go on without the user."""
+    with archive.reader.snapshot():
+        info = archive.info(session)
+        if info.due:
+            return []
+        if info.parked or info.status == "waiting":
+            return [info]
+        return [found for child in info.awaits for found in blockers(archive, child)]
+
+
+def blocker(archive: Archive, session: str) -> Info | None:
+    return next(iter(blockers(archive, session)), None)
+
+
+def explain(info: Info) -> tuple[str, Remedy | None]:
+    """What a blocked session needs, and how to supply it."""
+    if info.approvals and not info.parked:
+        first = info.approvals[0]
+        if first["question"]:
+            return f"{info.agent} asks: {first['reason']}", Remedy("answer", first["id"])
+        call = f"{first['tool']} {brief(first['arguments'], 200)}"
+        return f"{info.agent} waits for approval of {call}", Remedy("approve", first["id"])
+    return info.reason, Remedy(_REMEDIES[info.need], info.session) if info.need in _REMEDIES else None

@@ -1,0 +1,74 @@
+"""Checking, reading and announcing the caps of budgets."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from eventstore.records import Amount, Envelope
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.team import Budget, Model, Team
+from orchestrator.queries.archive import Archive, Info
+from orchestrator.session.commands import COMMANDS, Resume, SetCap
+from orchestrator.session.draft import caps
+from orchestrator.verbs.connection import envelope
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    """`max-cost`, `budget`, or `budgets.NAME`."""
+    pot: str
+    max_cost: float | None
+    max_tokens: int | None
+    max_time: float | None
+    cost_usd: float
+    tokens: int
+    seconds: float
+
+
+def use_of(archive: Archive, pot: str, budget: Budget) -> Use:
+    cap, spent = archive.reader.budget(pot) or (caps(budget), Amount())
+    return Use(pot.partition("/")[2], pot, *cap, spent.cost or 0, spent.tokens or 0, spent.seconds or 0)
+
+
+def require_amount(value: float | None, field: str) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise BadInput("A limit is an amount above 0.", Remedy("check_option", field))
+
+
+def require_prices(team: Team, agent: str, capped: bool) -> None:
+    """Refuses a cost cap, from a flag (`capped`) or the file, over any model that has no price."""
+    todo, seen = [(agent, capped or bool(team.budget and team.budget.max_cost))], set()
+    while todo:
+        if (step := todo.pop()) in seen:
+            continue
+        seen.add(step)
+        own, inherited = team.agents[step[0]], step[1]
+        covered = inherited or any(team.budgets[name].max_cost for name in own.budgets)
+        todo += [(name, covered) for name in own.sub_agents] + [(name, inherited) for name in own.handoffs]
+        for model in (each for choice in own.choices for each in (choice.model, choice.summariser)):
+            if covered and _unpriced(model):
+                raise BadInput(
+                    f"A cost cap cannot hold, because {model.name} has no known price. "
+                    "Give the model a `cost` in the agent file, or cap tokens."
+                )
+
+
+def _unpriced(model: Model) -> bool:
+    # An address with a placeholder is known only when the call is made, and is refused then.
+    if model.price or "$" in (model.base_url or ""):
+        return False
+    from orchestrator.providers.facts import catalogued
+
+    return not model.token_key or model.external or catalogued(model)[1] is None
+
+
+def announcements(sessions: Iterable[Info], order: SetCap) -> list[Envelope]:
+    """Sessions reserve and size their replies by their caps, so those at work are told of a new one."""
+    at_work = (info for info in sessions if info.status in ("running", "waiting"))
+    # One that is running may be about to pause under the old cap, so each is resumed, paused or not.
+    return [envelope(COMMANDS, info.session, each) for info in at_work for each in (order, Resume())]
+
+
+def stopped_by(name: str, need: str | None, reason: str) -> bool:
+    return need == "budget" and f"`{name}`" in reason

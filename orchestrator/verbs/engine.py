@@ -1,0 +1,41 @@
+"""Starting, stopping and examining the engine."""
+
+from orchestrator.model.engine import EngineStatus
+from orchestrator.model.errors import BadInput
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Request
+
+
+class StartEngine(Request):
+    """Returns when a session could start at once."""
+
+    access = "local"
+    ray_address: str | None = None
+
+    def handle(self, connection: Connection) -> EngineStatus:
+        address = self.ray_address and self.ray_address.strip()
+        host, _, port = (address or "").rpartition(":")
+        if address not in (None, "auto") and ("://" in host or not (host and port.isdecimal())):
+            remedy = "Give its head as HOST:PORT, or `auto`, and run this on one of its nodes."
+            raise BadInput(f"`{address}` is not a cluster's address.", remedy)
+        connection.link.up(address)
+        return connection.link.status()
+
+
+class StopEngine(Request):
+    """Work that is cut off goes on at the next start."""
+
+    access = "local"
+
+    def handle(self, connection: Connection) -> bool:
+        """Whether it was running."""
+        running = connection.link.running()
+        connection.link.down()
+        return running
+
+
+class ReadEngineStatus(Request):
+    access = "read"
+
+    def handle(self, connection: Connection) -> EngineStatus:
+        return connection.link.status()

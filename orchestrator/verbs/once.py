@@ -1,0 +1,52 @@
+"""Making a write with an id happen once.
+
+The store keeps the id of every command, and drops one that it has had. So a write's commands, and a session
+that it starts, are named after its id. Two small blobs go to disk with them: one shows that the id was used,
+and the other with what input.
+"""
+
+import json
+from collections import Counter
+from contextlib import suppress
+
+from eventstore.errors import Damaged
+from orchestrator.model.errors import BadInput
+from orchestrator.model.items import blob_name
+from orchestrator.queries.archive import Archive
+from orchestrator.verbs.verb import Write
+
+MAX_ID = 1000
+
+
+def _hash(*parts: object) -> str:
+    return blob_name(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def _stored(archive: Archive, blob: bytes) -> bool:
+    with suppress(Damaged):
+        return bool((reader := archive.open()) and reader.blob(blob_name(blob)))
+    return False
+
+
+class Once:
+    """One call's use of an id. Raises BadInput if the id has served for something else."""
+
+    def __init__(self, archive: Archive, id: str, write: Write) -> None:
+        if not id.strip() or len(id) > MAX_ID:
+            raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
+        used, used_for = (
+            f"id {_hash(id)}".encode(),
+            f"id {_hash(id, type(write).__name__, write.input())}".encode(),
+        )
+        self.repeated = _stored(archive, used)
+        if self.repeated and not _stored(archive, used_for):
+            raise BadInput(
+                f"The id `{id}` was used with other input.", "Give this a new id.", code="conflict"
+            )
+        self.blobs = {blob_name(blob): blob for blob in (used, used_for)}
+        self._id, self._named = id, Counter[str]()
+
+    def name(self, kind: str) -> str:
+        """For the next thing of this kind. A repeat gets the same names in the same order."""
+        self._named[kind] += 1
+        return _hash(self._id, kind, self._named[kind])
