@@ -114,6 +114,9 @@ class Segue:
         """For setting a scene faster than commands can."""
         return Local(self.home, self.env).connection
 
+    def transport(self):
+        return Local(self.home, self.env)
+
     def call(self, verb, observer=None):
         return Local(self.home, self.env).call(verb, observer)
 

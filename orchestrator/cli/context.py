@@ -1,18 +1,17 @@
 """How full a session's context is, and what it holds."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, say, say_json, table, warn_full
+from orchestrator.display.window import window_line
 from orchestrator.model.text import fill, one_line
 
 if TYPE_CHECKING:
-    from orchestrator.context.gauge import Gauge
-    from orchestrator.queries.archive import Info
-    from orchestrator.session.state import State
+    from orchestrator.model.listing import Info
+    from orchestrator.verbs.context import Measured
 
 app = typer.Typer()
 _BAR = 40
@@ -28,35 +27,31 @@ def context(
     as_json: o.Json = False,
 ) -> None:
     """Show how full the context is, by category."""
-    from orchestrator.cli.items import as_data, as_seen, print_view
-    from orchestrator.config.settings import context_warning, load_settings
-    from orchestrator.context.gauge import measure
-    from orchestrator.system.tokenizer import TOKENIZER
+    from orchestrator.cli.items import print_passages, view_as_data
+    from orchestrator.display.items import view_passages
+    from orchestrator.verbs.context import MeasureContext, ViewContext
 
-    archive = o.archive()
-    state = archive.state(archive.resolve(session))
     if text and not as_json:
-        print_view(None, state.view)
+        print_passages(view_passages(None, (), o.call(ViewContext(session=session)).items))
         return
-    gauge = measure(state.context(TOKENIZER), state.compaction is not None)
-    warning = context_warning(load_settings(archive.home), gauge.tokens, gauge.window)
-    below = archive.tree(state.id)
+    found = o.call(MeasureContext(session=session))
     if as_json:
-        data = asdict(gauge) | {"session": state.id, "window_source": state.window_source, "warning": warning}
-        data["pins"] = [pinned for _, pinned in state.pins]
+        data = vars(found.gauge) | found.model_dump(exclude={"gauge", "children"})
         data["children"] = [
-            {key: getattr(info, key) for key in _CHILD_KEYS} | {"state": info.gauge} for _, info in below
+            {key: vars(info)[key] for key in _CHILD_KEYS} | {"state": info.gauge}
+            for _, info in found.children
         ]
         if text:
-            data["items"] = [{"handle": name} | as_data(item) for name, item in as_seen(state.view)]
+            data["items"] = view_as_data(o.call(ViewContext(session=found.session)).items)
         say_json(data)
     else:
-        _print_gauge(state, gauge)
-        _print_children(below)
-    warn_full(state.id, gauge.tokens, gauge.window, warning)
+        _print_gauge(found)
+        _print_children(found.children)
+    warn_full(found.session, found.gauge.tokens, found.gauge.window, found.warning)
 
 
-def _print_gauge(state: "State", gauge: "Gauge") -> None:
+def _print_gauge(found: "Measured") -> None:
+    gauge = found.gauge
     used = min(_BAR, round(_BAR * gauge.tokens / gauge.window)) if gauge.window else 0
     bar = "█" * used + "░" * (_BAR - used) + " " if gauge.window else ""
     say(
@@ -65,15 +60,8 @@ def _print_gauge(state: "State", gauge: "Gauge") -> None:
     rows = [(f"  {name.replace('_', ' ')}", f"{size:,}") for name, size in gauge.categories.items()]
     table((), [*rows, ("  total", f"{gauge.tokens:,}")], {1})
     say(f"State: {gauge.state}. Basis: {gauge.basis}", "dim")
-    if gauge.window:
-        automatic = state.setup.team and state.agent.session_compaction and gauge.trigger
-        trigger = f"starts at {gauge.trigger:,}" if automatic else "is off"
-        if state.setup.team and state.chosen.model.external:
-            trigger = "is the agent's own"
-        say(f"Window: {gauge.window:,} ({state.window_source}). Automatic compaction {trigger}.", "dim")
-    else:
-        say("The window is unknown. Set provider_opts.context_size on the model.", "dim")
-    for _, pinned in state.pins:
+    say(window_line(gauge.window, found.window_source, found.automatic, gauge.trigger), "dim")
+    for pinned in found.pins:
         say(f"Pinned: {one_line(pinned, 100)}")
 
 

@@ -1,12 +1,11 @@
-"""How two requests differ, as text and as JSON."""
+"""How two requests differ, as text."""
 
 from collections import Counter
 from itertools import groupby
-from typing import Any
 
 from orchestrator.cli.output import Style, say
 from orchestrator.model.text import one_line
-from orchestrator.queries.diff import Cache, Change, Difference
+from orchestrator.verbs.replay import Cache, Change, Difference
 
 _SIGNS: dict[str, tuple[str, Style]] = {
     "added": ("+", "green"),
@@ -16,15 +15,6 @@ _SIGNS: dict[str, tuple[str, Style]] = {
 _ENDS = 5
 _LINES = 6
 _WIDTH = 100
-
-
-def difference_as_data(found: Difference) -> dict[str, Any]:
-    cache = found.cache
-    return found._asdict() | {
-        "changes": [change._asdict() for change in found.changes],
-        "cache": cache._asdict()
-        | {"cause": cache.cause and cache.cause._asdict(), "usage": cache.usage and cache.usage.model_dump()},
-    }
 
 
 def print_difference(found: Difference, full: bool) -> None:

@@ -6,7 +6,6 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import Style, note, say, say_json, table
-from orchestrator.system.home import find_home
 
 app = typer.Typer()
 
@@ -93,13 +92,12 @@ def _note_problems(found: dict[str, Any]) -> None:
 @app.command()
 def doctor(as_json: o.Json = False) -> None:
     """Check the install, the state directory, the log and the engine. Exit 1 if something needs mending."""
-    from orchestrator.verbs.doctor import examine
+    from orchestrator.verbs.doctor import Doctor
 
-    findings = list(examine(find_home()))
-    healthy = all(finding.level != "problem" for finding in findings)
+    health = o.call(Doctor())
     if as_json:
-        say_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
+        say_json(health)
     else:
-        table([], [[(level, _LEVEL_STYLES[level]), check, detail] for check, level, detail in findings])
-    if not healthy:
+        table([], [[(c.level, _LEVEL_STYLES[c.level]), c.check, c.detail] for c in health.checks])
+    if not health.ok:
         raise typer.Exit(1)

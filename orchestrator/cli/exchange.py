@@ -1,6 +1,8 @@
 """Commands that bring conversations in from files and write them out."""
 
+import os
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
 from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line
 
 app = typer.Typer()
 
@@ -30,8 +33,6 @@ def import_(
 
     A file that has grown since its last import adds only what is new.
     """
-    from dataclasses import asdict
-
     if (agent or model) and not agent_file:
         raise BadInput("--agent and --model choose from an agent file. Name it with --agent-file.")
     if path is None:
@@ -39,36 +40,31 @@ def import_(
             raise BadInput("Name the transcript to go on with. `segue import` alone lists them.")
         _list(cwd, as_json)
         return
-    from orchestrator.verbs.imports import import_file
+    from orchestrator.client.files import import_file
 
-    connection = o.connect()
-    team = o.read_team(connection, agent_file, model) if agent_file else None
-    done = import_file(connection, path, team=team, agent=agent, cwd=cwd)
+    transport = o.transport()
+    team = o.read_team(transport, agent_file, model) if agent_file else None
+    done = import_file(transport, path, team=team, agent=agent, cwd=cwd)
     for warning in done.warnings:
         note(warning, "yellow")
     if as_json:
-        say_json(asdict(done))
+        say_json(done)
         return
     unit = "event" if done.format == "bundle" else "item"
     related, count = "related session" if done.format == "bundle" else "sub-agent", len(done.children)
     others = f", with {count} {related}{'s' * (count > 1)}" if count else ""
     news = f"{done.added:,} new {unit}{'s' * (done.added != 1)}" if done.added else "nothing new"
     note(f"Imported {news} ({done.format}){others}.")
-    info = connection.archive.info(done.session)
-    if not cwd and done.source_cwd not in (None, info.cwd):
-        note(f"It began in {done.source_cwd}, and goes on in {info.cwd}. --cwd chooses another directory.")
+    if not cwd and done.source_cwd not in (None, done.cwd):
+        note(f"It began in {done.source_cwd}, and goes on in {done.cwd}. --cwd chooses another directory.")
     say(done.session)
-    needs = "" if info.agent else "--agent-file FILE "
+    needs = "" if done.agent else "--agent-file FILE "
     note(
         f"Go on with `segue send {done.session} {needs}TEXT` or `segue transfer {done.session} --to TARGET`."
     )
 
 
 def _list(cwd: Path | None, as_json: bool) -> None:
-    import os
-    from datetime import datetime
-
-    from orchestrator.model.text import one_line
     from orchestrator.transcripts.find import find_transcripts
 
     place = (cwd or Path()).expanduser().resolve()
@@ -120,29 +116,29 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write a session as a page, a document, a Claude Code or Codex session, or a bundle that replays."""
-    from dataclasses import asdict
-
+    from orchestrator.client import files
     from orchestrator.verbs import exports
 
-    connection = o.connect()
-    name, chosen = connection.archive.resolve(session), exports.format_named(format, output)
-    dash, elsewhere = output == Path("-"), clipboard or gist or public
+    chosen = files.format_named(format, output)
+    if public and not gist:
+        raise BadInput("--public is for a gist. Add --gist.")
+    dash, elsewhere = output == Path("-"), clipboard or gist
     if dash and (elsewhere or chosen not in exports.TEXTS):
         raise BadInput(f"`-o -` prints {', '.join(exports.TEXTS)}, and takes no other destination.")
     piped = not (output or elsewhere or sys.stdout.isatty()) and chosen in exports.TEXTS
     if dash or piped:
-        text, count = exports.render(connection, name, chosen, redact=not no_redact)
-        done = exports.Exported(name, chosen, count)
+        made = o.call(exports.Render(session=session, format=chosen, redact=not no_redact))
+        text, done = made.text, exports.Exported(session=made.session, format=chosen, redacted=made.redacted)
         if as_json:
-            say_json(asdict(done) | {"text": text})
+            say_json(done.model_dump() | {"text": text})
         elif sys.stdout.isatty():
             say(text)
         else:
             sys.stdout.buffer.write(text.encode())
     else:
-        done = exports.export(
-            connection,
-            name,
+        done = files.export(
+            o.transport(),
+            session,
             chosen,
             path=output,
             clipboard=clipboard,
@@ -152,7 +148,7 @@ def export(
             overwrite=force,
         )
         if as_json:
-            say_json(asdict(done))
+            say_json(done)
         else:
             for line in filter(None, (done.path, done.url, done.copied and "Copied to the clipboard.")):
                 say(str(line))

@@ -1,7 +1,8 @@
 """Commands that show sessions and their events."""
 
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from itertools import zip_longest
+from typing import Annotated
 
 import typer
 
@@ -9,9 +10,6 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
 from orchestrator.model.text import fill, one_line, usd
 from orchestrator.queries.archive import Info
-
-if TYPE_CHECKING:
-    from eventstore.records import Stored
 
 app = typer.Typer()
 _NEWEST = 20
@@ -80,30 +78,20 @@ def show(
 ) -> None:
     """Print the whole conversation, with what was compacted away."""
     from orchestrator.cli.items import as_data, print_item
-    from orchestrator.queries.conversation import conversation, counts
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.reading import ReadConversation
+    from orchestrator.verbs.tabs import MarkPrinted
 
-    archive = o.archive()
-    info = archive.info(archive.resolve(session))
-    whole, state = conversation(archive, info.session)
+    found = o.call(ReadConversation(session=session))
+    info = found.info
     if as_json:
-        items = [{"seq": line.seq, "at": line.at} | as_data(line.content) for line in whole.lines]
-        say_json({key: getattr(info, key) for key in _KEYS} | counts(whole, state) | {"items": items})
+        items = [{"seq": line.seq, "at": line.at} | as_data(line.content) for line in found.lines]
+        say_json({key: vars(info)[key] for key in _KEYS} | found.counts | {"items": items})
         return
     say(f"{info.session}  {info.title}", "bold")
-    say("  ".join(filter(None, (info.status, info.agent, whole.model, info.cwd, usd(info.cost)))), "dim")
-    for line in whole.lines:
+    say("  ".join(filter(None, (info.status, info.agent, found.model, info.cwd, usd(info.cost)))), "dim")
+    for line in found.lines:
         print_item(f"#{line.seq}", line.content, full)
-    o.call(tabs.MarkPrinted(session=info.session))
-
-
-def _event_data(stored: "Stored") -> dict[str, Any]:
-    from eventstore.codec import unpack
-
-    data = unpack(stored.body)
-    if stored.type == "request_sent":
-        del data["parts"]  # `replay --request` gives the bytes.
-    return {"seq": stored.seq, "type": stored.type, "version": stored.version, "at": stored.at, "data": data}
+    o.call(MarkPrinted(session=info.session))
 
 
 @app.command()
@@ -113,19 +101,19 @@ def log(
     as_json: o.Json = False,
 ) -> None:
     """Print a session's events. With --json, one object a line."""
-    from orchestrator.queries.gist import gist
-    from orchestrator.session.fold import decode
+    from orchestrator.verbs.reading import ReadLog
 
-    archive, seen = o.archive(), 0
-    name = archive.resolve(session)
+    transport, seen = o.transport(), 0
     while True:
-        for stored in archive.reader.events(name, seen):
-            seen = stored.seq
+        found = transport.call(ReadLog(session=session, after=seen, gists=not as_json))
+        for line, gist in zip_longest(found.events, found.gists):
+            session, seen = found.session, line.seq
             if as_json:
-                say_json(_event_data(stored))
+                say_json(line.model_dump(exclude={"session"}))
             else:
-                clock = time.strftime("%H:%M:%S", time.localtime(stored.at))
-                say(f"{seen:>5}  {clock}  {stored.type:<19} {gist(decode(stored))}".rstrip())
-        if not follow:
-            return
-        time.sleep(0.1)
+                clock = time.strftime("%H:%M:%S", time.localtime(line.at))
+                say(f"{seen:>5}  {clock}  {line.type:<19} {gist}".rstrip())
+        if not found.events:
+            if not follow:
+                return
+            time.sleep(0.1)

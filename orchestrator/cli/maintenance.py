@@ -9,7 +9,6 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.model.errors import SegueError
-from orchestrator.model.listing import Info
 from orchestrator.model.text import one_line
 
 app = typer.Typer()
@@ -21,11 +20,11 @@ def backup(
     as_json: o.Json = False,
 ) -> None:
     """Copy every session to one file, and check the copy. Agents may go on running."""
-    from orchestrator.verbs import maintenance
+    from orchestrator.verbs.maintenance import BackUp
 
-    made = maintenance.backup(o.archive(), path)
+    made = o.call(BackUp(path=path))
     if as_json:
-        say_json(made._asdict())
+        say_json(made)
     else:
         sessions = f"{made.sessions:,} session{'' if made.sessions == 1 else 's'}"
         say(f"Wrote {made.path}: {sessions}, {made.events:,} events, {made.bytes / 1e6:,.1f} MB.")
@@ -48,24 +47,22 @@ def purge(
     as_json: o.Json = False,
 ) -> None:
     """Delete a session and its sub-agents for good, down to the bytes in the state directory."""
-    from orchestrator.verbs import maintenance
+    from orchestrator.verbs.maintenance import Purge
 
-    connection = o.connect()
-    planned = maintenance.plan_purge(connection.archive, session, cascade=cascade)
+    planned = o.call(Purge(session=session, cascade=cascade, dry_run=True))
     asking = sys.stdin.isatty() and not (yes or dry_run)
     lines: list[str] = []
     for each in planned.sessions:
-        listed = connection.archive.reader.listing_row(each)
         role = "sub-agent " if each in planned.sub_agents else "dependant " if lines else ""
-        lines.append(f"{role}{each} {one_line(Info.of(listed).title, 60) if listed else ''}".rstrip())
+        lines.append(f"{role}{each} {one_line(planned.titles.get(each, ''), 60)}".rstrip())
     if asking:
         for line in [*(f"Will purge {line}" for line in lines), *planned.notes]:
             note(line, "yellow")
         typer.confirm("This cannot be undone. Go on?", abort=True, err=True)
     if not dry_run:
-        maintenance.purge(connection, planned)
+        planned = o.call(Purge(session=planned.session, cascade=cascade, confirmed=planned.sessions))
     if as_json:
-        say_json({"session": planned.sessions[0], "purged": not dry_run} | planned._asdict())
+        say_json(planned.model_dump(exclude={"titles"}))
     else:
         for line in lines:
             say(f"{'Would purge' if dry_run else 'Purged'} {line}")
@@ -78,10 +75,10 @@ def purge(
 @app.command()
 def reindex(as_json: o.Json = False) -> None:
     """Rebuild the listing and the search index from the log."""
-    from orchestrator.verbs import maintenance
+    from orchestrator.verbs.maintenance import Reindex
 
-    listed = maintenance.reindex(o.connect())
+    done = o.call(Reindex())
     if as_json:
-        say_json({"sessions": listed})
+        say_json(done)
     else:
-        say(f"Rebuilt the listing and the search index. Sessions: {listed:,}.")
+        say(f"Rebuilt the listing and the search index. Sessions: {done.sessions:,}.")

@@ -1,7 +1,6 @@
 """Commands that carry context from one session to another."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -44,11 +43,9 @@ def merge(
     as_json: o.Json = False,
 ) -> None:
     """Open a new tab with both histories. The two sessions stay as they are."""
-    from orchestrator.verbs import moves
+    from orchestrator.verbs.moves import Merge
 
-    connection = o.connect()
-    first, second = map(connection.archive.resolve, (source, target))
-    moved = moves.merge(connection, first, second, clean=clean, dry_run=dry_run)
+    moved = o.call(Merge(session=source, target=target, clean=clean, dry_run=dry_run))
     _report(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
 
 
@@ -69,54 +66,34 @@ def transfer(
     as_json: o.Json = False,
 ) -> None:
     """Hand a context to another session, another agent, Claude Code or Codex. No model is called."""
-    from orchestrator.verbs import moves
+    from orchestrator.client.files import agent_file
+    from orchestrator.transcripts.native import FORMATS as NATIVE
+    from orchestrator.verbs.moves import TransferToAgent, TransferToNative, TransferToSession
 
-    connection, clean = o.connect(), not verbatim
-    giver, tool, file = connection.archive.resolve(source), to.strip().lower(), _agent_file(to)
-    if model and (tool in moves.NATIVE or not file):
+    how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
+    tool, file = to.strip().lower(), agent_file(to)
+    if model and (tool in NATIVE or not file):
         raise BadInput("--model changes a model of an agent file. Name one with --to FILE.")
-    if tool in moves.NATIVE:
-        moved = moves.transfer_to_native(
-            connection, giver, tool, cwd=cwd, clean=clean, budget=budget, dry_run=dry_run
-        )
+    if tool in NATIVE:
+        moved = o.call(TransferToNative(format=tool, cwd=cwd, **how))
         done = f"Wrote {moved.path}"
     elif file:
-        team = o.read_team(connection, file[0], model)
-        moved = moves.transfer_to_agent(
-            connection, giver, team, file[1], cwd=cwd, clean=clean, budget=budget, dry_run=dry_run
-        )
+        team = o.read_team(o.transport(), file[0], model)
+        moved = o.call(TransferToAgent(team=team, agent=file[1], cwd=cwd, **how))
         done = f"Transferred to the new session {moved.session}"
+    elif cwd:
+        raise BadInput("--cwd is for a new session. Move this one with `segue wait SESSION --cwd DIR`.")
     else:
-        try:
-            taker = connection.archive.resolve(to)
-        except BadInput as error:
-            raise BadInput(f"{error} --to also takes an agent file, claude-code or codex.") from None
-        if cwd:
-            raise BadInput("--cwd is for a new session. Move this one with `segue wait SESSION --cwd DIR`.")
-        moved = moves.transfer_to_session(
-            connection, giver, taker, clean=clean, budget=budget, dry_run=dry_run, detach=detach
-        )
-        done = f"{'Queued for' if moved.queued else 'Transferred to'} session {taker}"
+        moved = o.call(TransferToSession(target=to, detach=detach, **how))
+        done = f"{'Queued for' if moved.queued else 'Transferred to'} session {moved.session}"
     _report(moved, "Would transfer" if dry_run else done, as_json)
 
 
-def _agent_file(target: str) -> tuple[Path, str | None] | None:
-    import os.path
-
-    name, _, agent = target.rpartition(":")
-    for path, chosen in ((target, None), (name, agent or None)):
-        if os.path.isfile(path := os.path.expanduser(path)):
-            return Path(path), chosen
-    return None
-
-
 def _report(moved: "Moved", what: str, as_json: bool) -> None:
-    from dataclasses import asdict
-
     for warning in moved.warnings:
         note(warning, "yellow")
     if as_json:
-        say_json(asdict(moved))
+        say_json(moved)
         return
     say(f"{what}: {moved.tokens_before:,} tokens before, {moved.tokens_after:,} after.")
     if moved.cleaned:

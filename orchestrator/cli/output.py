@@ -5,7 +5,8 @@ import os
 import sys
 import unicodedata
 from collections.abc import Collection, Sequence
-from typing import Literal, TextIO
+from dataclasses import is_dataclass
+from typing import Any, Literal, TextIO
 
 from orchestrator.model.text import visible
 
@@ -55,7 +56,11 @@ def warn_full(session: str, tokens: int, window: int | None, level: Style | None
 
 
 def say_json(value: object) -> None:
-    _emit(json.dumps(value) + "\n", sys.stdout)
+    _emit(json.dumps(value, default=_fields) + "\n", sys.stdout)
+
+
+def _fields(reply: Any) -> object:
+    return vars(reply) if is_dataclass(reply) else reply.model_dump()
 
 
 def _width(text: str) -> int:

@@ -7,15 +7,13 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
-from orchestrator.queries.archive import Archive
 
 app = typer.Typer()
 Text = Annotated[
     str, typer.Argument(metavar="TEXT", help="Taken literally, in any letter case. `-` reads standard input.")
 ]
-_SLOW_BACKLOG = 20_000
 
 
 @app.command()
@@ -41,50 +39,45 @@ def replay(
         raise BadInput(f"{' and '.join(given)} do not go together. Give one of them.")
     if full and not diff:
         raise BadInput("--full goes with --diff. Everything else is always printed whole.")
-    archive = o.archive()
-    name = archive.resolve(session)
     if verify:
-        _verify(archive, name, as_json)
+        _verify(session, as_json)
     elif diff:
-        _diff(archive, name, diff, full, as_json)
+        _diff(session, diff, full, as_json)
     elif request is not None:
-        _request(archive, name, request)
+        _request(session, request)
     else:
-        _context(archive, name, at, as_json)
+        _context(session, at, as_json)
 
 
-def _verify(archive: Archive, session: str, as_json: bool) -> None:
-    from eventstore.errors import Unreadable
-    from orchestrator.queries.verify import verify
+def _verify(session: str, as_json: bool) -> None:
+    from orchestrator.verbs.replay import Verify
 
-    try:
-        counts = verify(archive.reader, session)._asdict()
-    except Unreadable as error:
-        if as_json:
-            say_json({"session": session, "ok": False, "problem": str(error)})
-        raise
+    found = o.call(Verify(session=session))
     if as_json:
-        say_json({"session": session, "ok": True} | counts)
-    else:
-        checked = (f"{n:,} {name[:-1] if n == 1 else name}" for name, n in counts.items())
-        say(f"Session {session} is sound. Checked {', '.join(checked)}.")
+        details = {"problem": found.problem} if found.problem else found.checked
+        say_json({"session": found.session, "ok": not found.problem, **details})
+    elif not found.problem:
+        checked = (f"{n:,} {name[:-1] if n == 1 else name}" for name, n in found.checked.items())
+        say(f"Session {found.session} is sound. Checked {', '.join(checked)}.")
+    if found.problem:
+        raise SegueError(found.problem)
 
 
-def _diff(archive: Archive, session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
-    from orchestrator.cli.differences import difference_as_data, print_difference
-    from orchestrator.queries.diff import diff
+def _diff(session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
+    from orchestrator.cli.differences import print_difference
+    from orchestrator.verbs.replay import DiffRequests
 
-    found = diff(archive.reader, session, *numbers)
+    found = o.call(DiffRequests(session=session, first=numbers[0], second=numbers[1]))
     if as_json:
-        say_json({"session": session} | difference_as_data(found))
+        say_json(found)
     else:
         print_difference(found, full)
 
 
-def _request(archive: Archive, session: str, number: int) -> None:
-    from orchestrator.queries.requests import request_body
+def _request(session: str, number: int) -> None:
+    from orchestrator.verbs.replay import ReadRequest
 
-    body = request_body(archive.reader, session, number)
+    body = o.call(ReadRequest(session=session, number=number)).body
     if sys.stdout.isatty():
         # JSON escapes only the first 32 control characters, and a terminal obeys others too.
         say(body.decode(errors="replace"))
@@ -93,19 +86,20 @@ def _request(archive: Archive, session: str, number: int) -> None:
         sys.stdout.buffer.flush()
 
 
-def _context(archive: Archive, session: str, at: int | None, as_json: bool) -> None:
-    from orchestrator.cli.items import as_data, as_seen, print_view
+def _context(session: str, at: int | None, as_json: bool) -> None:
+    from orchestrator.cli.items import print_passages, view_as_data
+    from orchestrator.display.items import view_passages
+    from orchestrator.verbs.context import ViewContext
 
-    state = archive.state(session, at)
+    view = o.call(ViewContext(session=session, at=at))
     if as_json:
-        items = [{"handle": label} | as_data(item) for label, item in as_seen(state.view)]
-        say_json({"session": session, "seq": state.seq, "status": state.status, "items": items})
+        say_json(view.model_dump(exclude={"items"}) | {"items": view_as_data(view.items)})
         return
     say(
-        f"Session {session} after event {state.seq}: {state.status}, {state.requests.sent} requests made\n",
+        f"Session {view.session} after event {view.seq}: {view.status}, {view.requests} requests made\n",
         "dim",
     )
-    print_view(state.context().prompt, state.view)
+    print_passages(view_passages(view.system, view.tools, view.items))
 
 
 @app.command()
@@ -119,16 +113,12 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find text in any session: messages, replies, tool calls, whole results and summaries."""
-    from orchestrator.queries import search as finder
+    from orchestrator.verbs.search import Search
 
-    archive, text = o.archive(), o.text_or_input(text)
-    only = None if session is None else archive.resolve(session)
-    if (backlog := finder.unindexed(archive)) > _SLOW_BACKLOG:
-        note(f"Indexing {backlog:,} events. The next search will be quick.")
-    found = finder.search(archive, text, limit=limit + 1, session=only)
-    hits = found[:limit]
+    found = o.call(Search(text=o.text_or_input(text), session=session, limit=limit))
+    hits = found.hits
     if as_json:
-        say_json([hit._asdict() for hit in hits])
+        say_json(hits)
     elif hits:
         rows = [
             [hit.session, str(hit.seq), one_line(hit.title, 24), one_line(hit.source, 24), hit.excerpt]
@@ -139,7 +129,7 @@ def search(
         note("Nothing holds that text.")
     elif not hits[0].exact:
         note("Nothing holds that exact text. These hold all of its words.")
-    if len(found) > limit:
+    if found.more:
         note("There are older matches. Raise --limit to see them.")
 
 
@@ -147,12 +137,10 @@ def search(
 def why(session: o.Session, text: Text, as_json: o.Json = False) -> None:
     """Say when text entered a session's context, what took it out, and which requests held it."""
     from orchestrator.cli.stories import print_story
-    from orchestrator.queries.why import why as trace
+    from orchestrator.verbs.replay import Why
 
-    archive = o.archive()
-    name = archive.resolve(session)
-    story = trace(archive.reader, name, o.text_or_input(text))
+    story = o.call(Why(session=session, text=o.text_or_input(text)))
     if as_json:
-        say_json({"session": name} | story._asdict() | {"steps": [step._asdict() for step in story.steps]})
+        say_json(story)
     else:
-        print_story(name, story)
+        print_story(story)

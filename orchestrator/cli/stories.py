@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from orchestrator.cli.output import Style, say
-from orchestrator.queries.why import Step, Story
+from orchestrator.verbs.replay import Step, Story
 
 _SHOWN = 5
 
@@ -49,7 +49,8 @@ def _print_step(step: Step, where: str, item: str) -> None:
     say(f"    {step.detail}", "dim")
 
 
-def print_story(session: str, story: Story) -> None:
+def print_story(story: Story) -> None:
+    session = story.session
     if not story.steps:
         say(f"That text was never in the context of {session}. `segue search` looks in every session.")
         return

@@ -16,12 +16,12 @@ def ui(
     session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="The session to show.")] = None,
 ) -> None:
     """Open the terminal workspace. Quitting it stops no agent."""
-    connection = o.connect()
-    name = None if session is None else connection.archive.resolve(session)
+    transport = o.transport()
+    name = None if session is None else o.connect().archive.resolve(session)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The workspace needs a terminal. `segue ls` and `segue tab ls` work in a pipe.")
     from orchestrator.tui.app import SegueApp
 
-    workspace = SegueApp(connection, name)
+    workspace = SegueApp(transport, o.connect(), name)
     workspace.run()
     raise typer.Exit(workspace.return_code or 0)

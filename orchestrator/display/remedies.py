@@ -16,6 +16,10 @@ class _Words(NamedTuple):
 
 
 _WORDS: dict[Action, _Words] = {
+    "allow_secrets": _Words(
+        "Share `--format json`, which is redacted, or pass --no-redact.",
+        program="Export it as JSON, which is redacted, or allow secrets.",
+    ),
     "answer": _Words("Answer with `segue approve {0} --answer TEXT`.", "", "Approve {0} with an answer."),
     "approve": _Words("Run `segue approve {0}`, or `segue deny {0}`.", "", "Approve or deny {0}."),
     "back_up": _Words("Export it as JSON, or use `segue backup`."),
@@ -32,9 +36,11 @@ _WORDS: dict[Action, _Words] = {
     "give_agent": _Words("Give it one with --agent-file.", program="Send it a message with an agent file."),
     "give_directory": _Words("Give it another with `segue wait {0} --cwd DIR`."),
     "give_option": _Words("Add {flag}.", "", "Set `{0}`."),
+    "give_format": _Words("Add --format: {0}.", "Use one of {0}.", "Give one of {0}."),
     "list_approvals": _Words("`segue approvals` lists those that are.", "", ""),
     "list_sessions": _Words("`segue ls` lists them.", "", ""),
     "no_model": _Words("--no-model needs no summary.", "", "With `use_model` off it needs no summary."),
+    "overwrite": _Words("Name another file, or pass --force to replace it.", "", "Name another file."),
     "open_tab": _Words("`segue tab open {0}` gives it one.", "", ""),
     "or_option": _Words("Or pass {flag}.", "", "Or set `{0}`."),
     "raise_budget": _Words("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.model.items import Usage
 from orchestrator.model.text import usd
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 
@@ -26,7 +26,7 @@ class Spent:
 
     @property
     def figures(self) -> list[str]:
-        return [*(f"{getattr(self, kind):,}" for kind in _KINDS), usd(self.usd)]
+        return [*(f"{vars(self)[kind]:,}" for kind in _KINDS), usd(self.usd)]
 
 
 @dataclass(frozen=True)
@@ -41,21 +41,25 @@ class Subtotal(Spent):
 
 
 @dataclass(frozen=True)
+class Child:
+    session: str
+    agent: str
+    parent: str | None
+    own_usd: float | None
+    depth: int
+
+
+@dataclass(frozen=True)
 class Costs:
     session: str
     own_usd: float | None
     tree_usd: float | None
+    compaction_usd: float | None
+    unknown_calls: int
+    """Calls that were cut off before the provider said what they cost."""
+    models: list[Subtotal]
     calls: list[Paid]
-    children: list[tuple[int, Info]]
-
-    @property
-    def compaction_usd(self) -> float | None:
-        return total(call.usd for call in self.calls if call.purpose == "compaction")
-
-    @property
-    def unknown(self) -> int:
-        """Calls that were cut off before the provider said what they cost."""
-        return sum(call.outcome == "unknown" for call in self.calls)
+    children: list[Child]
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
@@ -90,10 +94,19 @@ def costs(archive: Archive, session: str) -> Costs:
         calls.append(
             Paid(request.model, purpose, usd=paid, request=request.number, outcome=outcome, **tokens)
         )
-    return Costs(session, own, total([own, *(info.cost for _, info in children)]), calls, children)
+    return Costs(
+        session,
+        own,
+        tree_usd=total([own, *(info.cost for _, info in children)]),
+        compaction_usd=total(call.usd for call in calls if call.purpose == "compaction"),
+        unknown_calls=sum(call.outcome == "unknown" for call in calls),
+        models=_by_model(calls),
+        calls=calls,
+        children=[Child(info.session, info.agent, info.parent, info.cost, depth) for depth, info in children],
+    )
 
 
-def by_model(calls: Iterable[Paid]) -> list[Subtotal]:
+def _by_model(calls: Iterable[Paid]) -> list[Subtotal]:
     groups: dict[tuple[str, str], list[Paid]] = {}
     for call in calls:
         groups.setdefault((call.model, call.purpose), []).append(call)
@@ -103,7 +116,7 @@ def by_model(calls: Iterable[Paid]) -> list[Subtotal]:
             purpose,
             usd=total(call.usd for call in group),
             calls=len(group),
-            **{kind: sum(getattr(call, kind) for call in group) for kind in _KINDS},
+            **{kind: sum(vars(call)[kind] for call in group) for kind in _KINDS},
         )
         for (model, purpose), group in groups.items()
     ]

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
@@ -22,7 +23,8 @@ Section = Literal["settings", "tools", "system", "messages"]
 _OUTSIDE_CACHE = {"max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p", "top_k"}
 
 
-class Change(NamedTuple):
+@dataclass(frozen=True)
+class Change:
     section: Section
     change: Literal["added", "removed", "changed"]
     name: str
@@ -33,13 +35,15 @@ class Change(NamedTuple):
     """A message's place: in the second request if it was added, or else in the first."""
 
 
-class Cause(NamedTuple):
+@dataclass(frozen=True)
+class Cause:
     seq: int
     type: str
     text: str
 
 
-class Cache(NamedTuple):
+@dataclass(frozen=True)
+class Cache:
     """What the later of the two requests could reuse of the earlier."""
 
     broke_at: str | None
@@ -53,7 +57,9 @@ class Cache(NamedTuple):
     """False for an external agent, whose own requests are not in the log."""
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
+    session: str
     requests: tuple[int, int]
     sizes: tuple[int, int]
     changes: list[Change]
@@ -71,7 +77,7 @@ def diff(reader: Reader, session: str, first: int, second: int) -> Difference:
     usage = _usage(reader, session, late)
     cache = Cache(broke_at, cause, shared, shared_length(bodies[early], bodies[late]), usage, known)
     sizes = len(bodies[first]), len(bodies[second])
-    return Difference((first, second), sizes, changes(taken[first], taken[second]), cache)
+    return Difference(session, (first, second), sizes, changes(taken[first], taken[second]), cache)
 
 
 def changes(old: Anatomy, new: Anatomy) -> list[Change]:

@@ -1,10 +1,10 @@
-"""Finding text in any session. Nothing here imports pydantic, which would double the command's time."""
+"""Finding text in any session. Nothing here decodes an event, which would slow the command."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from eventstore.errors import StoreError
 from eventstore.reader import Index
@@ -16,7 +16,8 @@ BACKLOG = 500
 """So many events are read quickly enough without an index."""
 
 
-class Hit(NamedTuple):
+@dataclass(frozen=True)
+class Hit:
     session: str
     title: str
     seq: int

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
@@ -21,7 +22,8 @@ _PROMPT = "prompt"
 """Stands for the system prompt and the tools among refs."""
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     session: str
     seq: int
     what: What
@@ -34,7 +36,9 @@ class Step(NamedTuple):
     detail: str
 
 
-class Story(NamedTuple):
+@dataclass(frozen=True)
+class Story:
+    session: str
     steps: list[Step]
     in_context: bool
     holders: list[str]
@@ -117,7 +121,7 @@ class _Trail:
             elif state.view is not view or state.prompting.frozen is not frozen:
                 self._changed(event)
         holders = [ref if ref == _PROMPT else handle(ref) for ref in self._holders]
-        return Story(list(self._steps), bool(holders), holders, held, summaries, missed)
+        return Story(state.id, list(self._steps), bool(holders), holders, held, summaries, missed)
 
     def _has(self, text: str) -> bool:
         return self._needle in texts.comparable(text)

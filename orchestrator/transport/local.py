@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import TypeVar
 
+from eventstore.errors import StoreError
+from orchestrator.model.errors import SegueError
 from orchestrator.queries.archive import Archive
 from orchestrator.system.home import find_home
 from orchestrator.transport.link import Link
@@ -22,4 +24,7 @@ class Local:
         self.connection = Connection(found, self.env, Archive(found), Link(found))
 
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        return verb.handle(self.connection.serving(verb, observer))
+        try:
+            return verb.handle(self.connection.serving(verb, observer))
+        except StoreError as error:
+            raise SegueError(error.reason, error.remedy) from error

@@ -8,6 +8,7 @@ from orchestrator.model.text import visible
 from orchestrator.tui.actions import ACTIONS
 from orchestrator.tui.screens.workspace import Workspace
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Transport
 
 
 class SegueApp(App[None]):
@@ -16,9 +17,9 @@ class SegueApp(App[None]):
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-tiny"), (70, "-narrow"), (110, "-wide")]
 
-    def __init__(self, connection: Connection, session: str | None = None) -> None:
+    def __init__(self, transport: Transport, connection: Connection, session: str | None = None) -> None:
         super().__init__()
-        self.workspace = Workspace(connection, session)
+        self.workspace = Workspace(transport, connection, session)
 
     def get_default_screen(self) -> Workspace:
         return self.workspace

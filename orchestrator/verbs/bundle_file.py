@@ -6,6 +6,7 @@ The first session is the one that was exported, and a sub-agent comes after its 
 """
 
 import hashlib
+import io
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,9 +15,9 @@ from pathlib import Path
 import msgpack
 
 from eventstore.records import Stored
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import blob_name
-from orchestrator.queries.archive import is_session
+from orchestrator.model.listing import is_session
 
 VERSION = 1
 MAX_BYTES = 256 * 2**20
@@ -53,14 +54,24 @@ def encode(bundle: Bundle) -> bytes:
 
     packed = [msgpack.packb(record) for record in records()]
     if len(packed) > MAX_RECORDS or sum(map(len, packed)) > MAX_BYTES:
-        raise BadInput(f"This session is over {_LIMITS}. Export it as JSON, or use `segue backup`.")
+        raise BadInput(f"This session is over {_LIMITS}.", Remedy("back_up"))
     body = zlib.compress(b"".join(packed))
     return b"%s%d\n%s%s" % (_MAGIC, VERSION, hashlib.sha256(body).digest(), body)
 
 
-def read(path: Path) -> Bundle:
-    damaged = BadInput(f"{path} is a damaged bundle: it was cut short or altered. Copy or export it again.")
+def load(path: Path) -> bytes:
+    """No more of the file than `decode` needs to refuse it."""
     with path.open("rb") as file:
+        return file.read(MAX_BYTES + 128)
+
+
+def read(path: Path) -> Bundle:
+    return decode(load(path), str(path))
+
+
+def decode(content: bytes, path: str) -> Bundle:
+    damaged = BadInput(f"{path} is a damaged bundle: it was cut short or altered. Copy or export it again.")
+    with io.BytesIO(content) as file:
         version = file.readline(32).removeprefix(_MAGIC).removesuffix(b"\n")
         digest, body = file.read(32), file.read(MAX_BYTES + 1)
     if version.isdigit() and int(version) > VERSION:
@@ -81,7 +92,7 @@ def read(path: Path) -> Bundle:
         raise damaged from None
 
 
-def _decode(data: bytes, path: Path) -> Bundle:
+def _decode(data: bytes, path: str) -> Bundle:
     bundle, events, end = Bundle(), None, 0
     records = msgpack.Unpacker(max_buffer_size=MAX_BYTES, max_array_len=5, max_map_len=0)
     records.feed(data)

@@ -13,7 +13,7 @@ from eventstore.records import Stored
 from eventstore.writer import Writer
 from orchestrator.config.keys import Keys
 from orchestrator.model.engine import Arrival, Install
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.queries.restore import install
 from orchestrator.queries.verify import verify
 from orchestrator.session.adoption import MAX_LINEAGE
@@ -25,8 +25,25 @@ from orchestrator.transcripts.redact import redact
 from orchestrator.verbs import bundle_file
 from orchestrator.verbs.bundle_file import Bundle
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, SessionRequest
 
 _BLOB_NAME = 64
+
+
+class Packed(Data):
+    session: str
+    data: bytes
+
+
+class PackBundle(SessionRequest):
+    """A session as a bundle that replays. It holds the agent file, and cannot be redacted."""
+
+    access = "read"
+    allow_secrets: bool = False
+
+    def handle(self, connection: Connection) -> Packed:
+        session = connection.archive.resolve(self.session)
+        return Packed(session=session, data=bundle(connection, session, allow_secrets=self.allow_secrets))
 
 
 def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> bytes:
@@ -53,7 +70,8 @@ def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> byte
         if count := sum(redact(text, known)[1] for text in (*texts, *blobs)):
             raise BadInput(
                 f"This bundle would hold what look like secrets ({count} found), and a redacted one would "
-                "not replay exactly. Share `--format json`, which is redacted, or pass --no-redact."
+                "not replay exactly.",
+                Remedy("allow_secrets"),
             )
     return bundle_file.encode(whole)
 
@@ -79,9 +97,9 @@ def _texts(events: Sequence[Stored]) -> Iterator[str]:
                     values += fields.values()
 
 
-def restore(connection: Connection, path: Path, cwd: str) -> tuple[str, int, list[str]]:
+def restore(connection: Connection, content: bytes, path: str, cwd: str) -> tuple[str, int, list[str]]:
     """The session, the number of new events, and the other sessions that came with it."""
-    whole = bundle_file.read(path)
+    whole = bundle_file.decode(content, path)
     # The real store is touched only by what a scratch one has taken and verified.
     with tempfile.TemporaryDirectory() as scratch, closing(open_writer(Path(scratch, "trial.db"))) as trial:
         arrivals = _tried(trial, whole, cwd)

@@ -8,38 +8,55 @@ from collections.abc import Iterator
 from contextlib import closing
 from importlib import metadata
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from eventstore.errors import StoreError
 from eventstore.opening import open_reader
 from orchestrator.config.settings import load_settings
+from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
 from orchestrator.system.home import database
-from orchestrator.transport.link import Link
+from orchestrator.system.tokenizer import TOKENIZER
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, Request
 
 _LOW_BYTES = 200 * 2**20
 
 
-class Finding(NamedTuple):
+class Finding(Data):
     check: str
     level: Literal["ok", "warning", "problem"]
     detail: str
 
 
-def examine(home: Path) -> Iterator[Finding]:
+class Health(Data):
+    ok: bool
+    checks: list[Finding]
+
+
+class Doctor(Request):
+    """Checks the install, the state directory, the log and the engine."""
+
+    def handle(self, connection: Connection) -> Health:
+        checks = list(_examine(connection))
+        return Health(ok=all(each.level != "problem" for each in checks), checks=checks)
+
+
+def _examine(connection: Connection) -> Iterator[Finding]:
     for name, check in [
         ("install", _install),
         ("state", _state),
         ("disk", _disk),
         ("settings", _settings),
         ("log", _log),
-        ("engine", _engine),
+        ("engine", lambda _: _engine(connection.link.status())),
         ("tokens", _tokens),
     ]:
         try:
-            yield Finding(name, *check(home))
+            level, detail = check(connection.home)
         except (SegueError, StoreError, OSError) as error:
-            yield Finding(name, "problem", str(error))
+            level, detail = "problem", str(error)
+        yield Finding(check=name, level=level, detail=detail)
 
 
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
@@ -98,8 +115,7 @@ def _log(home: Path) -> Verdict:
     return "ok", f"{size / 2**20:,.1f} MB, and SQLite finds no damage"
 
 
-def _engine(home: Path) -> Verdict:
-    status = Link(home).status()
+def _engine(status: EngineStatus) -> Verdict:
     if not status.running:
         return "ok", "stopped; the next command that writes starts it"
     if status.problem:
@@ -113,6 +129,4 @@ def _engine(home: Path) -> Verdict:
 
 
 def _tokens(_: Path) -> Verdict:
-    from orchestrator.system.tokenizer import TOKENIZER
-
     return "ok", f"estimated by {TOKENIZER.name()} until a model reports usage"

@@ -1,30 +1,28 @@
-"""A session as a page, a document, another tool's session or a bundle."""
+"""A session as a page, a document or another tool's session."""
 
-import os
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.config.keys import Keys
 from orchestrator.config.settings import load_settings
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput
 from orchestrator.queries.conversation import conversation
-from orchestrator.transcripts.gist import publish_gist
-from orchestrator.transcripts.native import FORMATS as NATIVE
+from orchestrator.transcripts.contract import Conversation
 from orchestrator.transcripts.redact import Redaction, redact_conversation
 from orchestrator.verbs import native
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.forks import at_safe_point
+from orchestrator.verbs.verb import Data, SessionRequest
 
 TEXTS = {"html": ".html", "markdown": ".md", "json": ".json"}
-FORMATS = (*TEXTS, *NATIVE, "bundle")
-_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {".htm": "html", ".segue": "bundle"}
-_ENDINGS |= dict.fromkeys(("", ".markdown", ".txt"), "markdown")
 
 
-@dataclass(frozen=True)
-class Exported:
+def file_name(session: str, format: str) -> str:
+    """It holds no title, since a title is a prompt's first words and may be a secret."""
+    return f"segue-{session}{TEXTS.get(format, '.segue' if format == 'bundle' else '.jsonl')}"
+
+
+class Exported(Data):
     session: str
     format: str
     redacted: int = 0
@@ -36,116 +34,72 @@ class Exported:
     losses: Sequence[str] = ()
 
 
-def render(
-    connection: Connection, session: str, format: str, *, redact: bool = True, theme: str | None = None
-) -> tuple[str, int]:
-    """The text in one of TEXTS, and how many secrets were removed. The settings give the default theme."""
-    whole, state = conversation(connection.archive, session)
-    count = 0
-    if redact:
-        whole, count = redact_conversation(whole, Keys(state.setup.team, connection.env).values)
-    if format == "html":
-        from orchestrator.transcripts.html import theme_colours, to_html
-
-        text = to_html(whole, theme_colours(theme or load_settings(connection.home).theme))
-    elif format == "markdown":
-        from orchestrator.transcripts.markdown import to_markdown
-
-        text = to_markdown(whole)
-    else:
-        from orchestrator.transcripts.segue_json import to_json
-
-        text = to_json(whole)
-    return text.encode(errors="replace").decode(), count
+class Rendered(Data):
+    session: str
+    text: str
+    redacted: int
 
 
-def file_name(session: str, format: str) -> str:
-    """It holds no title, since a title is a prompt's first words and may be a secret."""
-    return f"segue-{session}{TEXTS.get(format, '.segue' if format == 'bundle' else '.jsonl')}"
+class Render(SessionRequest):
+    """A session as HTML, Markdown or JSON."""
+
+    access = "read"
+    format: str
+    redact: bool = True
+    theme: str | None = None
+    """Of a page. By default, as the settings say."""
+
+    def handle(self, connection: Connection) -> Rendered:
+        whole, state = conversation(connection.archive, connection.archive.resolve(self.session))
+        count = 0
+        if self.redact:
+            whole, count = redact_conversation(whole, Keys(state.setup.team, connection.env).values)
+        text = self._text(whole, connection.home).encode(errors="replace").decode()
+        return Rendered(session=state.id, text=text, redacted=count)
+
+    def _text(self, whole: Conversation, home: Path) -> str:
+        match self.format:
+            case "html":
+                from orchestrator.transcripts.html import theme_colours, to_html
+
+                return to_html(whole, theme_colours(self.theme or load_settings(home).theme))
+            case "markdown":
+                from orchestrator.transcripts.markdown import to_markdown
+
+                return to_markdown(whole)
+            case "json":
+                from orchestrator.transcripts.segue_json import to_json
+
+                return to_json(whole)
+        raise BadInput(f"There is no text format `{self.format}`.", f"Use one of {', '.join(TEXTS)}.")
 
 
-def format_named(name: str | None, path: Path | None) -> str:
-    """With no name, the file's ending decides."""
-    if name is None:
-        ending = path.suffix.lower() if path and not path.expanduser().is_dir() else ""
-        if ending not in _ENDINGS:
-            raise BadInput(f"The ending {ending} names no format. Add --format: {', '.join(FORMATS)}.")
-        return _ENDINGS[ending]
-    format = re.sub(r"[ _]", "-", name.strip().lower())
-    if (format := "markdown" if format == "md" else format) not in FORMATS:
-        raise BadInput(f"There is no format `{name}`. Use one of {', '.join(FORMATS)}.")
-    return format
+class ExportNative(SessionRequest):
+    """Writes the whole context as a session of Claude Code or Codex, by default where they keep theirs."""
 
+    access = "local"
+    format: str
+    path: Path | None = None
+    redact: bool = True
 
-def export(
-    connection: Connection,
-    session: str,
-    format: str,
-    *,
-    path: Path | None = None,
-    clipboard: bool = False,
-    gist: bool = False,
-    public: bool = False,
-    redact: bool = True,
-    overwrite: bool = False,
-    theme: str | None = None,
-) -> Exported:
-    """With no destination it writes `file_name` here, or where Claude Code or Codex keeps its sessions."""
-    format, path = format_named(format, None), path and path.expanduser().absolute()
-    if public and not gist:
-        raise BadInput("--public is for a gist. Add --gist.")
-    if format not in TEXTS and (clipboard or gist):
-        raise BadInput(f"The clipboard and gists take {', '.join(TEXTS)}. Write {format} to a file with -o.")
-    if path and path.is_dir():
-        path /= file_name(session, format)
-    if format in NATIVE:
-        return _native(connection, session, format, path, redact)
-    if not (path or clipboard or gist):
-        path = Path(file_name(session, format)).absolute()
-    if path and not overwrite and path.is_file():
-        raise BadInput(f"{path} exists. Name another file, or pass --force to replace it.")
-    done = Exported(session, format, path=str(path) if path else None)
-    if format == "bundle":
-        from orchestrator.verbs.bundles import bundle
-
-        assert path
-        _write(path, bundle(connection, session, allow_secrets=not redact))
-        return done
-    text, count = render(connection, session, format, redact=redact, theme=theme)
-    if path:
-        _write(path, text.encode())
-    if clipboard:
-        copy(text)
-    url = publish_gist(text, file_name(session, format), public=public, env=connection.env) if gist else None
-    return replace(done, redacted=count, copied=clipboard, url=url)
-
-
-def copy(text: str) -> None:
-    import pyperclip
-
-    try:
-        pyperclip.copy(text)
-    except pyperclip.PyperclipException:
-        raise SegueError("There is no clipboard. Install wl-clipboard or xclip, or use -o PATH.") from None
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
-    except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
-
-
-def _native(connection: Connection, session: str, format: str, path: Path | None, redact: bool) -> Exported:
-    state = at_safe_point(connection, session)
-    load, count = native.payload(state, clean=False, budget=None), 0
-    items, title = load.items, state.setup.title
-    if redact:
-        redaction = Redaction(Keys(state.setup.team, connection.env).values)
-        items, title = list(map(redaction.item, items)), redaction.text(title)
-        count = redaction.count
-    written = native.hand_over(
-        connection, session, format, items, title=title, cwd=state.setup.cwd, path=path
-    )
-    return Exported(session, format, count, str(written.path), resume=written.resume, losses=load.losses)
+    def handle(self, connection: Connection) -> Exported:
+        state = at_safe_point(connection, connection.archive.resolve(self.session))
+        load, count = native.payload(state, clean=False, budget=None), 0
+        items, title, path = load.items, state.setup.title, self.path
+        if self.redact:
+            redaction = Redaction(Keys(state.setup.team, connection.env).values)
+            items, title = list(map(redaction.item, items)), redaction.text(title)
+            count = redaction.count
+        if path and path.is_dir():
+            path /= file_name(state.id, self.format)
+        written = native.hand_over(
+            connection, state.id, self.format, items, title=title, cwd=state.setup.cwd, path=path
+        )
+        return Exported(
+            session=state.id,
+            format=self.format,
+            redacted=count,
+            path=str(written.path),
+            resume=written.resume,
+            losses=load.losses,
+        )

@@ -21,9 +21,10 @@ from orchestrator.session.events import ItemImported, SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.read import open_transcript
-from orchestrator.verbs.bundle_file import is_bundle
+from orchestrator.verbs.bundles import restore
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
+from orchestrator.verbs.verb import Request
 
 BATCH_STEPS, BATCH_BYTES = 2000, 4_000_000
 _AHEAD = 2
@@ -41,30 +42,51 @@ class Imported:
     warnings: Sequence[str] = ()
     source_cwd: str | None = None
     """The directory that the transcript names, which need not exist here."""
+    cwd: str = ""
+    agent: str = ""
 
 
-def import_file(
-    connection: Connection,
-    path: Path,
-    *,
-    team: Team | None = None,
-    agent: str | None = None,
-    cwd: Path | None = None,
-) -> Imported:
-    """With `team`, the session is ready to go on with that agent. Nothing starts by itself."""
-    path, place = path.expanduser(), directory(cwd) if cwd else None
-    change = SessionChanged(team=team, agent=choose_agent(team, agent).name if team else None, cwd=place)
-    if is_bundle(path):
-        from orchestrator.verbs.bundles import restore
+class _Import(Request):
+    team: Team | None = None
+    """Makes the session ready to go on with that agent. Nothing starts by itself."""
+    agent: str | None = None
+    cwd: Path | None = None
 
-        session, added, children = restore(connection, path, directory(cwd))
-        done = Imported(session, added, "bundle", children)
-    else:
-        done = _import(connection, open_transcript(path), team, directory(cwd), None)
-    if change != SessionChanged():
-        connection.apply([command(done.session, Change(change=change))])
-    connection.apply([open_tab(done.session)])
-    return replace(done, warnings=list(dict.fromkeys(done.warnings)))
+    def _carry_out(self, connection: Connection, bring_in: Callable[[str], Imported]) -> Imported:
+        agent = choose_agent(self.team, self.agent).name if self.team else None
+        change = SessionChanged(team=self.team, agent=agent, cwd=directory(self.cwd) if self.cwd else None)
+        done = bring_in(directory(self.cwd))
+        if change != SessionChanged():
+            connection.apply([command(done.session, Change(change=change))])
+        connection.apply([open_tab(done.session)])
+        info = connection.archive.info(done.session)
+        return replace(done, warnings=list(dict.fromkeys(done.warnings)), cwd=info.cwd, agent=info.agent)
+
+
+class ImportTranscript(_Import):
+    """Adds what is new in another tool's transcript, with the sub-agents' files beside it."""
+
+    access = "local"
+    path: Path
+
+    def handle(self, connection: Connection) -> Imported:
+        return self._carry_out(
+            connection, lambda here: _import(connection, open_transcript(self.path), self.team, here, None)
+        )
+
+
+class ImportBundle(_Import):
+    """Stores a bundle's sessions, event for event."""
+
+    data: bytes
+    name: str = "The file"
+
+    def handle(self, connection: Connection) -> Imported:
+        def bring_in(here: str) -> Imported:
+            session, added, children = restore(connection, self.data, self.name, here)
+            return Imported(session, added, "bundle", children)
+
+        return self._carry_out(connection, bring_in)
 
 
 def session_for(reader: Reader | None, source: str) -> str:

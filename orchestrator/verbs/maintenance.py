@@ -2,19 +2,18 @@
 
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.model.engine import Erase, Relist
 from orchestrator.model.errors import BadInput
-from orchestrator.queries.archive import Archive, is_session
-from orchestrator.queries.purge import Purge, plan
+from orchestrator.model.listing import Info, is_session
+from orchestrator.queries.purge import plan
 from orchestrator.queries.search import index, update_index
-from orchestrator.system.home import database
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.verb import Data, Request, SessionRequest
 
 
-class Backup(NamedTuple):
+class BackedUp(Data):
     path: str
     sessions: int
     events: int
@@ -24,48 +23,81 @@ class Backup(NamedTuple):
     """What is wrong in the store, and so in its copy."""
 
 
-def backup(archive: Archive, path: Path) -> Backup:
+class BackUp(Request):
     """Copies the store to a new file. A directory gets a file named after the time."""
-    reader, target = archive.reader, path.expanduser().absolute()
-    if target.is_dir():
-        target /= time.strftime("segue-%Y%m%d-%H%M%S.db")
-    if target.parent.resolve() == archive.home.resolve() and target.name.startswith(
-        (database(archive.home).name, "search.db")
-    ):
-        raise BadInput(f"Segue uses the name {target} itself. Choose a place outside {archive.home}.")
-    try:
-        copied = reader.backup(target)
-    except FileExistsError:
-        raise BadInput(f"{target} exists, and a backup never overwrites. Choose another name.") from None
-    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-        raise BadInput(f"Nothing can be written in {target.parent}: {error.strerror}.") from None
-    sessions = sum(map(is_session, copied.streams))
-    return Backup(str(target), sessions, copied.events, copied.blobs, target.stat().st_size, copied.damage)
+
+    access = "local"
+    path: Path
+
+    def handle(self, connection: Connection) -> BackedUp:
+        reader, home, target = connection.archive.reader, connection.home, self.path.expanduser().absolute()
+        if target.is_dir():
+            target /= time.strftime("segue-%Y%m%d-%H%M%S.db")
+        if target.parent.resolve() == home.resolve() and target.name.startswith(("segue.db", "search.db")):
+            raise BadInput(f"Segue uses the name {target} itself. Choose a place outside {home}.")
+        try:
+            copied = reader.backup(target)
+        except FileExistsError:
+            raise BadInput(f"{target} exists, and a backup never overwrites. Choose another name.") from None
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise BadInput(f"Nothing can be written in {target.parent}: {error.strerror}.") from None
+        return BackedUp(
+            path=str(target),
+            sessions=sum(map(is_session, copied.streams)),
+            events=copied.events,
+            blobs=copied.blobs,
+            bytes=target.stat().st_size,
+            damage=copied.damage,
+        )
 
 
-def plan_purge(archive: Archive, name: str, *, cascade: bool = False) -> Purge:
-    """What `purge` would do. The whole id of a purged session is taken too, to finish a purge cut short."""
-    given = name.strip().lower()
-    session = given if is_session(given) and archive.reader.head(given) else archive.resolve(name)
-    return plan(archive.reader, session, cascade)
+class Purged(Data):
+    session: str
+    purged: bool
+    sessions: list[str]
+    sub_agents: list[str]
+    dependants: list[str]
+    notes: list[str]
+    titles: dict[str, str]
 
 
-def purge(connection: Connection, planned: Purge) -> None:
-    """Deletes the sessions for good. The engine checks again that nothing stands in the way."""
-    workspace = connection.archive.workspace()
-    tabbed = {*workspace.tabs, *(tab.session for _, tab in workspace.closed)}
-    # The tabs go first, so that none is ever left pointing at nothing.
-    if gone := [tabs.Forget(session=each) for each in planned.sessions if each in tabbed]:
-        connection.apply([envelope(tabs.COMMANDS, tabs.STREAM, each) for each in gone])
-    connection.link.maintain(Erase(planned.sessions, connection.home))
+class Purge(SessionRequest):
+    """Deletes a session for good. The whole id of a purged one is taken too, to finish a purge cut short."""
+
+    cascade: bool = False
+    dry_run: bool = False
+    confirmed: list[str] | None = None
+    """The sessions that a dry run showed the user. If there are others by now, nothing is deleted."""
+
+    def handle(self, connection: Connection) -> Purged:
+        archive, given = connection.archive, self.session.strip().lower()
+        session = given if is_session(given) and archive.reader.head(given) else archive.resolve(self.session)
+        planned = plan(archive.reader, session, self.cascade)
+        if self.confirmed is not None and not set(self.confirmed).issuperset(planned.sessions):
+            raise BadInput(f"More sessions began to draw on {session} just now.", "Purge it again.")
+        rows = filter(None, map(archive.reader.listing_row, planned.sessions))
+        titles = {row.stream: Info.of(row).title for row in rows}
+        if not self.dry_run:
+            workspace = archive.workspace()
+            tabbed = {*workspace.tabs, *(tab.session for _, tab in workspace.closed)}
+            # The tabs go first, so that none is ever left pointing at nothing.
+            if gone := [tabs.Forget(session=each) for each in planned.sessions if each in tabbed]:
+                connection.apply([envelope(tabs.COMMANDS, tabs.STREAM, each) for each in gone])
+            connection.link.maintain(Erase(planned.sessions, connection.home))
+        return Purged(session=session, purged=not self.dry_run, titles=titles, **planned._asdict())
 
 
-def reindex(connection: Connection) -> int:
-    """Makes the listing and the search index again from the log. Returns the number of sessions listed."""
-    archive = connection.archive
-    if archive.open() is None:
-        return 0
-    listed = connection.link.maintain(Relist())
-    index(archive).drop()
-    update_index(archive)
-    return listed
+class Reindexed(Data):
+    sessions: int
+
+
+class Reindex(Request):
+    """Makes the listing and the search index again from the log."""
+
+    def handle(self, connection: Connection) -> Reindexed:
+        if connection.archive.open() is None:
+            return Reindexed(sessions=0)
+        listed = connection.link.maintain(Relist())
+        index(connection.archive).drop()
+        update_index(connection.archive)
+        return Reindexed(sessions=listed)

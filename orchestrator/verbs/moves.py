@@ -4,11 +4,14 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from eventstore.records import Stored
 from orchestrator.context import gauge, sizes
 from orchestrator.context.view import Rewrite, without_thinking
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Entry, Reply, Thinking
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
@@ -24,13 +27,11 @@ from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
 from orchestrator.system.tokenizer import TOKENIZER
-from orchestrator.transcripts.native import FORMATS as NATIVE
 from orchestrator.verbs import native
 from orchestrator.verbs.connection import Connection, new_session_id
 from orchestrator.verbs.forks import at_safe_point, like
 from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
-
-__all__ = ["NATIVE", "Moved", "merge", "transfer_to_agent", "transfer_to_native", "transfer_to_session"]
+from orchestrator.verbs.verb import SessionRequest
 
 LARGE_MERGE = 100_000
 NATIVE_BUDGET = 120_000
@@ -57,92 +58,114 @@ class Moved:
     """The command that carries on."""
 
 
-def merge(
-    connection: Connection, source: str, target: str, *, clean: bool = False, dry_run: bool = False
-) -> Moved:
-    """A new session with the target's agent, the target's history and then the source's."""
-    if source == target:
-        raise BadInput("A session cannot be merged into itself. `segue fork` makes a copy.")
-    first, second = at_safe_point(connection, target), at_safe_point(connection, source)
-    title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
-    orders: list[Command] = [
-        Start(setup=like(first, title)),
-        Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
-        Adopt(
-            move="merge",
-            source=source,
-            at=second.seq,
-            label=_label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated.",
-            clean=clean,
-            room=_room(first),
-        ),
-    ]
-    moved = _carry_out(connection, State(new_session_id()), orders, [first, second], dry_run)
-    if moved.tokens_before >= LARGE_MERGE:
-        advice = "" if clean else " Cleaning may make it smaller."
-        moved = replace(moved, warnings=[f"This is a large merge: {moved.tokens_before:,} tokens.{advice}"])
-    return moved
+class Merge(SessionRequest):
+    """A new session with the target's agent, the target's history and then this session's."""
+
+    access = "steer"
+    target: str
+    clean: bool = False
+    dry_run: bool = False
+
+    def handle(self, connection: Connection) -> Moved:
+        source, target = map(connection.archive.resolve, (self.session, self.target))
+        if source == target:
+            raise BadInput("A session cannot be merged into itself.", Remedy("fork"))
+        first, second = at_safe_point(connection, target), at_safe_point(connection, source)
+        title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
+        label = _label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated."
+        orders: list[Command] = [
+            Start(setup=like(first, title)),
+            Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
+            Adopt(
+                move="merge", source=source, at=second.seq, label=label, clean=self.clean, room=_room(first)
+            ),
+        ]
+        moved = _carry_out(connection, State(new_session_id()), orders, [first, second], self.dry_run)
+        if moved.tokens_before < LARGE_MERGE:
+            return moved
+        advice = "" if self.clean else " Cleaning may make it smaller."
+        return replace(moved, warnings=[f"This is a large merge: {moved.tokens_before:,} tokens.{advice}"])
 
 
-def transfer_to_session(
-    connection: Connection,
-    source: str,
-    target: str,
-    *,
-    clean: bool = True,
-    budget: int | None = None,
-    dry_run: bool = False,
-    detach: bool = False,
-) -> Moved:
+class _Transfer(SessionRequest):
+    clean: bool = True
+    budget: int | None = Field(default=None, ge=1)
+    dry_run: bool = False
+
+    def _giver(self, connection: Connection) -> State:
+        return at_safe_point(connection, connection.archive.resolve(self.session))
+
+    def _order(self, giver: State, taker: State) -> Adopt:
+        label, room = _label("Transferred", giver), _room(taker)
+        return Adopt(
+            move="transfer",
+            source=giver.id,
+            at=giver.seq,
+            label=label,
+            clean=self.clean,
+            budget=self.budget,
+            room=room,
+        )
+
+
+class TransferToSession(_Transfer):
     """A busy target takes it at its next safe point. With `detach` that is not waited for."""
-    if source == target:
-        raise BadInput("A session cannot be transferred to itself. Name another target.")
-    giver, taker = at_safe_point(connection, source), at_safe_point(connection, target)
-    order = _transfer(giver, clean, budget, _room(taker))
-    return _carry_out(connection, taker, [order], [giver], dry_run, detach)
+
+    access = "steer"
+    target: str
+    detach: bool | Literal["if_busy"] = False
+
+    def handle(self, connection: Connection) -> Moved:
+        giver = self._giver(connection)
+        try:
+            target = connection.archive.info(connection.archive.resolve(self.target))
+        except BadInput as error:
+            others = "A target is a session, an agent file, claude-code or codex."
+            raise BadInput(error.reason, others, code=error.code) from None
+        if giver.id == target.session:
+            raise BadInput("A session cannot be transferred to itself.", "Name another target.")
+        taker = at_safe_point(connection, target.session)
+        detach = target.status in ("running", "waiting") if self.detach == "if_busy" else bool(self.detach)
+        return _carry_out(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
 
 
-def transfer_to_agent(
-    connection: Connection,
-    source: str,
-    team: Team,
-    agent: str | None = None,
-    *,
-    cwd: Path | None = None,
-    clean: bool = True,
-    budget: int | None = None,
-    dry_run: bool = False,
-) -> Moved:
+class TransferToAgent(_Transfer):
     """A new session, which waits for its first message. It works where the source does, unless told."""
-    giver, name = at_safe_point(connection, source), choose_agent(team, agent).name
-    title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
-    setup = Setup(title=title, cwd=_place(giver, cwd), team=team, agent=name)
-    orders: list[Command] = [Start(setup=setup), _transfer(giver, clean, budget, _room(State("", setup)))]
-    return _carry_out(connection, State(new_session_id()), orders, [giver], dry_run)
+
+    team: Team
+    agent: str | None = None
+    cwd: Path | None = None
+
+    def handle(self, connection: Connection) -> Moved:
+        giver, name = self._giver(connection), choose_agent(self.team, self.agent).name
+        title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
+        setup = Setup(title=title, cwd=_place(giver, self.cwd), team=self.team, agent=name)
+        orders: list[Command] = [Start(setup=setup), self._order(giver, State("", setup))]
+        return _carry_out(connection, State(new_session_id()), orders, [giver], self.dry_run)
 
 
-def transfer_to_native(
-    connection: Connection,
-    source: str,
-    format: str,
-    *,
-    cwd: Path | None = None,
-    clean: bool = True,
-    budget: int | None = None,
-    dry_run: bool = False,
-) -> Moved:
-    """`format` is one of NATIVE."""
-    state = at_safe_point(connection, source)
-    place, load = _place(state, cwd), native.payload(state, clean=clean, budget=budget or NATIVE_BUDGET)
-    lost = [*load.losses, *_left_out(load.fitting)]
-    if load.cleaning or load.fitting:
-        lost.append(f"{format} cannot recall what was shortened; the originals stay in Segue")
-    cleaned = load.cleaning.reason if load.cleaning else ""
-    moved = Moved(source, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
-    if dry_run:
-        return moved
-    written = native.hand_over(connection, source, format, load.items, title=state.setup.title, cwd=place)
-    return replace(moved, path=str(written.path), resume=written.resume)
+class TransferToNative(_Transfer):
+    """Writes a session that Claude Code or Codex can resume."""
+
+    access = "local"
+    format: str
+    cwd: Path | None = None
+
+    def handle(self, connection: Connection) -> Moved:
+        state = self._giver(connection)
+        place = _place(state, self.cwd)
+        load = native.payload(state, clean=self.clean, budget=self.budget or NATIVE_BUDGET)
+        lost = [*load.losses, *_left_out(load.fitting)]
+        if load.cleaning or load.fitting:
+            lost.append(f"{self.format} cannot recall what was shortened; the originals stay in Segue")
+        cleaned = load.cleaning.reason if load.cleaning else ""
+        moved = Moved(state.id, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
+        if self.dry_run:
+            return moved
+        written = native.hand_over(
+            connection, state.id, self.format, load.items, title=state.setup.title, cwd=place
+        )
+        return replace(moved, path=str(written.path), resume=written.resume)
 
 
 def _place(source: State, cwd: Path | None) -> str:
@@ -153,13 +176,6 @@ def _label(what: str, source: State) -> str:
     # The title stays out: it may come from a transcript, and this text speaks as Segue.
     agent = f", agent {source.setup.agent}" if source.setup.agent else ""
     return f"{what}: the history of session {source.id}{agent}, whose directory is {source.setup.cwd}."
-
-
-def _transfer(giver: State, clean: bool, budget: int | None, room: int | None) -> Adopt:
-    label = _label("Transferred", giver)
-    return Adopt(
-        move="transfer", source=giver.id, at=giver.seq, label=label, clean=clean, budget=budget, room=room
-    )
 
 
 def _room(target: State) -> int | None:
@@ -204,7 +220,7 @@ def _carry_out(
         return _report(None if is_new else session, draft.commit.events, lost)
     envelopes = [command(session, order) for order in orders]
     if detach:
-        connection.link.send(envelopes)
+        connection.post(envelopes)
         return replace(_report(session, draft.commit.events, lost), queued=True)
     outcome = connection.apply(envelopes)
     if is_new:

@@ -142,7 +142,7 @@ def test_the_command_loads_nothing_heavy(scene):
     command = [sys.executable, "-X", "importtime", "-m", "orchestrator.cli", "search", "plum"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "plum" in done.stdout and "orchestrator.queries.search" in done.stderr
-    assert "orchestrator.model.record" not in done.stderr and "sqlite_utils" not in done.stderr
+    assert "orchestrator.session" not in done.stderr and "sqlite_utils" not in done.stderr
 
 
 def test_nothing_stored_and_bad_text_get_plain_answers(scene, monkeypatch):

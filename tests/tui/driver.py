@@ -17,7 +17,7 @@ class Window:
 
     def __init__(self, segue, session=None, size=(120, 40)):
         self.connection = segue.connection()
-        self._arguments, self._size = (self.connection, session), size
+        self._arguments, self._size = (segue.transport(), self.connection, session), size
         self._ready, self._ended, self._work = Future(), Future(), None
 
     async def _run(self):
@@ -44,7 +44,7 @@ class Window:
     def __enter__(self):
         threading.Thread(target=self._main, daemon=True).start()
         self._loop = self._ready.result(60)
-        if session := self._arguments[1]:
+        if session := self._arguments[2]:
             self.until(lambda: self.workspace.session == session and self.workspace.conversation.progress.seq)
         return self
 

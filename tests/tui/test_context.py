@@ -114,7 +114,8 @@ def test_a_merge_shows_the_true_figures_and_opens_a_new_tab(segue, pair):
     start(segue, file, agent="critic", title="spare")
     with Window(segue, source) as ui:
         whole, clean = (
-            moves.merge(ui.connection, source, target, clean=c, dry_run=True) for c in (False, True)
+            segue.call(moves.Merge(session=source, target=target, clean=c, dry_run=True))
+            for c in (False, True)
         )
         assert clean.tokens_after < whole.tokens_after
         ui.command("merge into")
@@ -136,7 +137,7 @@ def test_a_merge_shows_the_true_figures_and_opens_a_new_tab(segue, pair):
 def test_a_context_is_sent_to_a_pasted_id_an_agent_file_and_another_tool(segue, pair):
     source, target, file = pair
     with Window(segue, source) as ui:
-        planned = moves.transfer_to_session(ui.connection, source, target, dry_run=True)
+        planned = segue.call(moves.TransferToSession(session=source, target=target, dry_run=True))
         for pasted, shown in ((target, "review ▾"), (f"{file}:critic", "source (to critic) ▾")):
             ui.press("alt+a")
             ui.click("Paste ID")
@@ -219,7 +220,7 @@ def test_pages_read_backwards_give_the_whole_conversation_through_forks_and_merg
         branch = segue.call(forks.Fork(session=trunk))
         for session in (trunk, branch) * 4:
             segue.call(sessions.Send(session=session, text=f"More for {session}"))
-    merged = segue.call(forks.Fork(session=moves.merge(connection, branch, trunk).session))
+    merged = segue.call(forks.Fork(session=segue.call(moves.Merge(session=branch, target=trunk)).session))
     history = History(connection.archive, merged, connection.archive.info(merged).seq)
     rows = history.page()
     while history.more:

@@ -123,13 +123,13 @@ async def timeline(workspace: "Workspace", tab: OpenTab) -> None:
 async def merge(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.tui.screens.move import MergeDialog
 
-    await _move(workspace, MergeDialog(workspace.connection, workspace.overview, tab), "Merged")
+    await _move(workspace, MergeDialog(workspace.transport, workspace.overview, tab), "Merged")
 
 
 async def send(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.tui.screens.move import SendDialog
 
-    await _move(workspace, SendDialog(workspace.connection, workspace.overview, tab), "Sent")
+    await _move(workspace, SendDialog(workspace.transport, workspace.overview, tab), "Sent")
 
 
 async def _move(workspace: "Workspace", dialog: "MoveDialog", verb: str) -> None:

@@ -18,11 +18,11 @@ def _removed(secrets: int) -> str:
 
 async def to_clipboard(workspace: "Workspace", text: str, what: str, more: str = "") -> None:
     """The terminal's clipboard works over SSH, and the desktop's in terminals that have none."""
-    from orchestrator.verbs import exports
+    from orchestrator.client import files
 
     workspace.app.copy_to_clipboard(text)
     try:
-        await aside(exports.copy, text)
+        await aside(files.copy, text)
         workspace.notify(f"Copied {what}.{more}")
     except SegueError:
         workspace.notify(f"Gave {what} to the terminal's clipboard.{more}")
@@ -35,11 +35,12 @@ async def copy_id(workspace: "Workspace", tab: OpenTab) -> None:
 async def copy_conversation(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.verbs import exports
 
-    text, secrets = await aside(exports.render, workspace.connection, tab.session, "markdown")
-    await to_clipboard(workspace, text, "the conversation", _removed(secrets))
+    made = await aside(workspace.transport.call, exports.Render(session=tab.session, format="markdown"))
+    await to_clipboard(workspace, made.text, "the conversation", _removed(made.redacted))
 
 
 async def export(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.client import files
     from orchestrator.verbs import exports
 
     app, name = workspace.app, exports.file_name(tab.session, "html")
@@ -52,13 +53,13 @@ async def export(workspace: "Workspace", tab: OpenTab) -> None:
     ):
         return
     done = await aside(
-        exports.export, workspace.connection, tab.session, "html", path=path, overwrite=True, theme=app.theme
+        files.export, workspace.transport, tab.session, "html", path=path, overwrite=True, theme=app.theme
     )
     workspace.notify(f"Exported to {done.path}.{_removed(done.redacted)}")
 
 
 async def gist(workspace: "Workspace", tab: OpenTab) -> None:
-    from orchestrator.verbs import exports
+    from orchestrator.client import files
 
     warning = (
         "The whole conversation goes to GitHub, with tool output. Secrets that Segue recognises are removed. "
@@ -67,7 +68,7 @@ async def gist(workspace: "Workspace", tab: OpenTab) -> None:
     choice = Choose("Publish as GitHub Gist", warning, {"secret": "Secret gist", "public": "Public gist"})
     if kind := await workspace.app.push_screen_wait(choice):
         done = await aside(
-            exports.export, workspace.connection, tab.session, "markdown", gist=True, public=kind == "public"
+            files.export, workspace.transport, tab.session, "markdown", gist=True, public=kind == "public"
         )
         await to_clipboard(workspace, done.url or "", done.url or "", _removed(done.redacted))
 

@@ -10,9 +10,9 @@ from textual.content import Content
 from textual.widgets import Static
 
 from orchestrator.model.text import one_line, usd
-from orchestrator.queries.costs import Costs, by_model
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.words import MUTED, branch, muted, plain
+from orchestrator.verbs.reading import Costs
 
 _LAST_CALLS = 10
 _WIDTH, _EDGES = 110, 6
@@ -41,7 +41,7 @@ def _report(costs: Costs, width: int) -> Iterator[Content]:
         yield muted(f"Compaction took {usd(costs.compaction_usd)} of this session's share.")
     models = [
         [one_line(each.model, 48) + " (compaction)" * (each.purpose != "turn"), *each.figures]
-        for each in by_model(costs.calls)
+        for each in costs.models
     ]
     calls = [
         [f"{each.request} {each.purpose} {each.outcome}".removesuffix(" done"), *each.figures]
@@ -49,8 +49,8 @@ def _report(costs: Costs, width: int) -> Iterator[Content]:
     ]
     blank = [""] * (len(_FIGURES) - 1)
     children = [
-        [f"{branch(depth)}{one_line(info.agent, 16)} {info.session}", *blank, usd(info.cost)]
-        for depth, info in costs.children
+        [f"{branch(each.depth)}{one_line(each.agent, 16)} {each.session}", *blank, usd(each.own_usd)]
+        for each in costs.children
     ]
     yield from _tables(
         width,
@@ -58,8 +58,8 @@ def _report(costs: Costs, width: int) -> Iterator[Content]:
         [("Latest calls", *_FIGURES), *calls],
         [("Sub-agent", *blank, "Cost"), *children],
     )
-    if costs.unknown:
-        yield muted(f"\n{costs.unknown} of the calls broke off before their cost was reported.")
+    if costs.unknown_calls:
+        yield muted(f"\n{costs.unknown_calls} of the calls broke off before their cost was reported.")
 
 
 class CostDialog(Dialog[None]):

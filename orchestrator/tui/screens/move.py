@@ -3,8 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual import work
 from textual.app import ComposeResult
@@ -13,17 +12,18 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 
+from orchestrator.client.files import agent_file
 from orchestrator.config.load import load_checked
 from orchestrator.tui import words
 from orchestrator.tui.overview import Overview
-from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
+from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
 from orchestrator.verbs import moves
-from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.moves import Moved
 from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.verb import Transport
 
 _TOOLS = {"claude-code": "Claude Code", "codex": "Codex"}
 _TYPING_PAUSE = 0.15
@@ -39,9 +39,9 @@ class MoveDialog(Dialog[Moved]):
     PASTE: ClassVar[str]
     CLEAN: ClassVar[bool]
 
-    def __init__(self, connection: Connection, overview: Overview, source: OpenTab) -> None:
+    def __init__(self, transport: Transport, overview: Overview, source: OpenTab) -> None:
         super().__init__()
-        self.connection, self._overview, self.source = connection, overview, source
+        self.transport, self._overview, self.source = transport, overview, source
         self._finder = Finder(list(self.choices()), "Search by title, agent or directory")
         self._pasted = Input(placeholder=self.PASTE, id="pasted", compact=True)
         self._clean = Tick("Clean context", self.CLEAN)
@@ -56,7 +56,7 @@ class MoveDialog(Dialog[Moved]):
         counts = Counter(each.info.agent for each in others)
         for each in others:
             info, many = each.info, counts[each.info.agent]
-            path = words.short_path(info.cwd, self.connection.env.get("HOME"), 26)
+            path = words.short_path(info.cwd, self.transport.env.get("HOME"), 26)
             status = words.standing(self._overview.status(info)).truncate(9, pad=True)
             group = f"{info.agent or 'imported'} · {many} tab{'s' * (many > 1)}"
             aside = muted(f"{path}  ") + status
@@ -153,8 +153,9 @@ class MergeDialog(MoveDialog):
     HEADING, BUTTON, PASTE, CLEAN = "Merge “{}” into", "Merge Into", "A session's id or title", False
 
     def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
-        session = self.connection.archive.resolve(target)
-        return moves.merge(self.connection, self.source.session, session, clean=clean, dry_run=dry_run)
+        return self.transport.call(
+            moves.Merge(session=self.source.session, target=target, clean=clean, dry_run=dry_run)
+        )
 
 
 class SendDialog(MoveDialog):
@@ -167,22 +168,10 @@ class SendDialog(MoveDialog):
             yield Choice(name, plain(label), muted("a session that it can resume"), group="Other tools")
 
     def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
-        connection, source = self.connection, self.source.session
+        how: dict[str, Any] = {"session": self.source.session, "clean": clean, "dry_run": dry_run}
         if target in _TOOLS:
-            return moves.transfer_to_native(connection, source, target, clean=clean, dry_run=dry_run)
-        if named := _agent_file(target):
-            team = load_checked(named[0], env=connection.env).team
-            return moves.transfer_to_agent(connection, source, team, named[1], clean=clean, dry_run=dry_run)
-        session = connection.archive.resolve(target)
-        busy = connection.archive.info(session).status in ("running", "waiting")
-        return moves.transfer_to_session(
-            connection, source, session, clean=clean, dry_run=dry_run, detach=busy
-        )
-
-
-def _agent_file(target: str) -> tuple[Path, str | None] | None:
-    file, _, agent = target.rpartition(":")
-    for name, chosen in ((target, None), (file, agent)):
-        if (path := typed_path(name)).suffix.lower() in (".yaml", ".yml") or path.is_file():
-            return path, chosen or None
-    return None
+            return self.transport.call(moves.TransferToNative(format=target, **how))
+        if named := agent_file(target):
+            team = load_checked(named[0], env=self.transport.env).team
+            return self.transport.call(moves.TransferToAgent(team=team, agent=named[1], **how))
+        return self.transport.call(moves.TransferToSession(target=target, detach="if_busy", **how))

@@ -29,6 +29,7 @@ from orchestrator.tui.widgets.tab_bar import Label, TabBar
 from orchestrator.verbs import tabs
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.verb import Transport
 
 _DOUBLE_PRESS = 0.4
 
@@ -46,8 +47,9 @@ class Workspace(Screen[None]):
         Binding("ctrl+end", "follow", priority=True),
     ]
 
-    def __init__(self, connection: Connection, first: str | None) -> None:
+    def __init__(self, transport: Transport, connection: Connection, first: str | None) -> None:
         super().__init__()
+        self.transport = transport
         self.connection, self.overview, self.settings = connection, Overview(), Settings()
         self.session: str | None = None
         self.conversation: Conversation | None = None

@@ -7,7 +7,8 @@ from eventstore.opening import open_reader
 from orchestrator.queries import listing
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.verify import verify
-from orchestrator.verbs.maintenance import backup
+from orchestrator.transport.local import Local
+from orchestrator.verbs.maintenance import BackUp
 from tests.fake_model import use
 from tests.queries.scene import FILES, filler
 
@@ -19,7 +20,7 @@ def test_every_backup_made_during_a_run_verifies(scene):
 
     def copy():
         if (seq := scene.writer.head(session).seq) not in copies:
-            copies[seq] = backup(scene.archive, scene.cwd / f"{seq}.db")
+            copies[seq] = Local(scene.archive.home, {}).call(BackUp(path=scene.cwd / f"{seq}.db"))
 
     scene.settle(each_tick=copy)
     assert len(copies) > 4

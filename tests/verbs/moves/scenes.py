@@ -2,10 +2,10 @@
 
 import secrets
 
+from orchestrator.client.files import import_file
 from orchestrator.config.load import load_checked
 from orchestrator.queries.verify import verify
 from orchestrator.verbs import sessions
-from orchestrator.verbs.imports import import_file
 from tests.transcripts.samples import ClaudeLog, outline, save
 
 FILES = [{"type": "filesystem"}]
@@ -33,7 +33,7 @@ def busy_log(rounds, size=2000):
 def imported(segue, log, file=None):
     path = save(segue.cwd / f"{log.common['sessionId']}.jsonl", log.records)
     return import_file(
-        segue.connection(), path, team=team(segue, file) if file else None, cwd=segue.cwd
+        segue.transport(), path, team=team(segue, file) if file else None, cwd=segue.cwd
     ).session
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from eventstore.records import Stored
+from orchestrator.client import files
+from orchestrator.client.files import import_file
 from orchestrator.model.errors import BadInput
 from orchestrator.session import events as e
 from orchestrator.transport.local import Local
-from orchestrator.verbs import bundle_file, exports, forks, sessions
+from orchestrator.verbs import bundle_file, forks, sessions
 from orchestrator.verbs.bundle_file import Bundle
-from orchestrator.verbs.imports import import_file
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, eventually
 from tests.transcripts.samples import PNG_TEXT
@@ -21,7 +22,7 @@ RELEASED = Path(__file__).with_name("version-1.segue")
 
 
 def export(segue, session):
-    return Path(exports.export(segue.connection(), session, "bundle", path=segue.cwd).path)
+    return Path(files.export(segue.transport(), session, "bundle", path=segue.cwd).path)
 
 
 def test_a_bundle_replays_on_another_machine_with_its_children_sources_and_blobs(segue, own_segue, tmp_path):
@@ -45,8 +46,8 @@ def test_a_bundle_replays_on_another_machine_with_its_children_sources_and_blobs
         assert own_segue("replay", name, "--request", 1, text=False).stdout == request.body
         own_segue("replay", name, "--verify")
     assert state(own_segue, child).setup.parent == session
-    assert import_file(own_segue.connection(), tmp_path / "s.segue").added == 0
-    assert import_file(segue.connection(), tmp_path / "s.segue").added == 0
+    assert import_file(own_segue.transport(), tmp_path / "s.segue").added == 0
+    assert import_file(segue.transport(), tmp_path / "s.segue").added == 0
 
 
 def renamed(path):
@@ -66,7 +67,7 @@ def test_a_bundle_brings_no_agent_no_open_work_and_no_authority(segue, tmp_path)
         [(name, events)] = bundle_file.read(path).sessions.items()
         mid_turn = events[: [stored.type for stored in events].index("reply_received") + 1]
         path.write_bytes(bundle_file.encode(Bundle({name: mid_turn})))
-        session = import_file(segue.connection(), renamed(path), cwd=tmp_path).session
+        session = import_file(segue.transport(), renamed(path), cwd=tmp_path).session
 
         for each in (session, segue.call(forks.Fork(session=session, at=2))):
             assert segue.call(sessions.Wait(session=each)).status == "idle"
@@ -93,12 +94,12 @@ def test_a_bundle_never_replaces_a_session(segue):
     other = [stored._replace(body=stored.body.replace(b"Mine.", b"Ours.")) for stored in events]
     path.write_bytes(bundle_file.encode(Bundle({session: other})))
     with pytest.raises(BadInput, match="here already"):
-        import_file(segue.connection(), path)
+        import_file(segue.transport(), path)
     assert view(segue, session)[0] == "imported: Mine."
 
 
 def test_a_bundle_of_version_1_opens(segue):
-    done = import_file(segue.connection(), RELEASED)
+    done = import_file(segue.transport(), RELEASED)
     assert view(segue, done.session) == ["imported: What is the gate code?", "reply: It is 4471."]
     assert b"What is the gate code?" in segue("replay", done.session, "--request", 1, text=False).stdout
 
@@ -136,5 +137,5 @@ def test_a_bad_bundle_is_refused_before_anything_is_written(tmp_path, monkeypatc
     monkeypatch.setattr(bundle_file, "MAX_BYTES", 2**20)
     (tmp_path / "b").write_bytes(content if isinstance(content, bytes) else bundle_file.encode(content))
     with pytest.raises(BadInput, match=message):
-        import_file(Local(tmp_path / "state", {}).connection, tmp_path / "b")
+        import_file(Local(tmp_path / "state", {}), tmp_path / "b")
     assert not (tmp_path / "state").exists()

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.client.files import export, import_file
 from orchestrator.transcripts.html import theme_colours
 from orchestrator.verbs import exports, moves
-from orchestrator.verbs.imports import import_file
 from tests.transcripts.samples import TIME
 from tests.verbs.moves.scenes import claude_log, imported, view
 
@@ -30,10 +30,10 @@ def stand_in(tmp_path, segue, name, script):
 
 @pytest.mark.parametrize("format", [*exports.TEXTS, "claude-code", "codex"])
 def test_secrets_are_redacted_and_counted_unless_asked(segue, session, tmp_path, format):
-    done = exports.export(segue.connection(), session, format, path=tmp_path / "shared")
+    done = export(segue.transport(), session, format, path=tmp_path / "shared")
     text = Path(done.path).read_text()
     assert done.redacted == 1 and "Mend the clock." in text and SECRET not in text
-    exports.export(segue.connection(), session, format, path=tmp_path / "whole", redact=False)
+    export(segue.transport(), session, format, path=tmp_path / "whole", redact=False)
     assert SECRET in (tmp_path / "whole").read_text()
 
 
@@ -56,8 +56,8 @@ def test_a_page_has_the_theme_of_the_settings(segue, session):
 
 
 def test_json_is_read_back_as_history(segue, session, tmp_path):
-    exports.export(segue.connection(), session, "json", path=tmp_path / "s.json", redact=False)
-    assert view(segue, import_file(segue.connection(), tmp_path / "s.json").session) == view(segue, session)
+    export(segue.transport(), session, "json", path=tmp_path / "s.json", redact=False)
+    assert view(segue, import_file(segue.transport(), tmp_path / "s.json").session) == view(segue, session)
 
 
 def test_json_is_read_back_with_the_context_that_the_session_had(segue, tmp_path):
@@ -69,8 +69,8 @@ def test_json_is_read_back_with_the_context_that_the_session_had(segue, tmp_path
             log.user(f"After {summary}")
             log.say("Done.")
         source = imported(segue, log)
-        exports.export(segue.connection(), source, "json", path=path, overwrite=True)
-        assert view(segue, import_file(segue.connection(), path).session) == view(segue, source)
+        export(segue.transport(), source, "json", path=path, overwrite=True)
+        assert view(segue, import_file(segue.transport(), path).session) == view(segue, source)
 
 
 def test_an_export_tells_the_truth_about_imported_and_adopted_history(segue):
@@ -79,15 +79,15 @@ def test_an_export_tells_the_truth_about_imported_and_adopted_history(segue):
     log.user("A wrong turn.")
     log.user("The right one.", after=fork)
     log.compact("So far.")
-    connection, source = segue.connection(), imported(segue, log)
-    whole = json.loads(exports.render(connection, source, "json")[0])
+    source = imported(segue, log)
+    whole = json.loads(segue.call(exports.Render(session=source, format="json")).text)
     assert (whole["agent"], whole["cost_usd"]) == ("claude-code", None)
     assert {whole["updated"], *(line["at"] for line in whole["lines"])} == {TIME}
     rewound, compacted = (line["text"] for line in whole["lines"] if line["type"] == "marker")
     assert rewound.startswith("The conversation was rewound") and "by Claude Code" in compacted
 
-    merged = moves.merge(connection, source, imported(segue, claude_log("Other."))).session
-    lines = json.loads(exports.render(connection, merged, "json")[0])["lines"]
+    merged = segue.call(moves.Merge(session=source, target=imported(segue, claude_log("Other.")))).session
+    lines = json.loads(segue.call(exports.Render(session=merged, format="json")).text)["lines"]
     assert {line["at"] for line in lines if line["type"] == "reply"} == {TIME}
     assert [line["type"] for line in lines[:4]] == ["message", "marker", "message", "reply"]
 

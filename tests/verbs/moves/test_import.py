@@ -2,13 +2,13 @@ import json
 
 import pytest
 
+from orchestrator.client.files import import_file
 from orchestrator.context.gauge import measure
 from orchestrator.model.items import Reply
 from orchestrator.transcripts.claude_code import project_name
 from orchestrator.transcripts.history import CLEARED, fold
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs import imports
-from orchestrator.verbs.imports import import_file
 from tests.fake_model import FakeModel
 from tests.harness import KEY, agent_file
 from tests.transcripts.corpus import CORPUS, expected_rows
@@ -50,7 +50,7 @@ def test_a_file_imported_at_every_length_ends_as_one_imported_whole(segue, tmp_p
     log.add("system", subtype="microcompact_boundary", microcompactMetadata={"compactedToolIds": ["c2"]})
     log.say("Done.")
     for length in range(1, len(log.records) + 1):
-        done = import_file(segue.connection(), path := save(tmp_path / "t.jsonl", log.records[:length]))
+        done = import_file(segue.transport(), path := save(tmp_path / "t.jsonl", log.records[:length]))
     assert view(segue, done.session) == outline(fold(open_transcript(path).read()))
     assert f"result: {CLEARED}" in view(segue, done.session)
     assert sum("Looking." in entry.item.text for entry in state(segue, done.session).history) == 1
@@ -75,8 +75,8 @@ def test_an_import_that_died_halfway_is_finished_by_the_next(segue, tmp_path, mo
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(imports, "BATCH_STEPS", 5)
         patch.setattr(imports, "_batches", dying)
-        import_file(segue.connection(), path)
-    done = import_file(segue.connection(), path)
+        import_file(segue.transport(), path)
+    done = import_file(segue.transport(), path)
     assert done.added == 20 and done.session in tabs(segue)
     assert view(segue, done.session) == outline(fold(open_transcript(path).read()))
 

@@ -8,6 +8,7 @@ from orchestrator.context.sizes import total
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Entry
 from orchestrator.system.tokenizer import TOKENIZER
+from orchestrator.transcripts.native import FORMATS as NATIVE
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs import forks, moves, sessions
 from tests.fake_model import FakeModel, say, use
@@ -65,7 +66,7 @@ def test_a_title_that_is_cut_shows_it(segue):
     connection, long = segue.connection(), imported(segue, claude_log("Mend the clock, " * 3))
     copy = segue.call(forks.Fork(session=long))
     assert "… (fork " in connection.archive.info(copy).title
-    assert "… + " in connection.archive.info(moves.merge(connection, copy, long).session).title
+    assert "… + " in connection.archive.info(segue.call(moves.Merge(session=copy, target=long)).session).title
 
 
 def test_cleaning_works_across_both_blocks_and_a_preview_gives_the_true_sizes(segue, tmp_path, model):
@@ -86,8 +87,8 @@ def test_a_large_merge_warns_and_is_compacted_to_fit(segue, tmp_path):
     with FakeModel(["Fine."], window=32_000) as model:
         target = imported(segue, claude_log("Small."), agent_file(tmp_path, model, window=32_000))
         source = imported(segue, busy_log(220))
-        preview = moves.merge(segue.connection(), source, target, dry_run=True)
-        done = moves.merge(segue.connection(), source, target)
+        preview = segue.call(moves.Merge(session=source, target=target, dry_run=True))
+        done = segue.call(moves.Merge(session=source, target=target))
         assert done.tokens_before > 100_000 and "large merge" in done.warnings[0]
         assert done.compacted and done.tokens_after == preview.tokens_after < 24_000
         assert total(state(segue, done.session).view, TOKENIZER) == done.tokens_after
@@ -115,12 +116,14 @@ def test_a_transfer_to_a_busy_session_waits_for_its_safe_point(segue, tmp_path):
     assert events.index("tool_finished") < events.index("context_adopted")
     assert "The gate is blue." in model.requests[-1].text and not model.refused
     with pytest.raises(BadInput, match="nothing in its context that the target lacks"):
-        moves.transfer_to_session(segue.connection(), source, target)
+        segue.call(moves.TransferToSession(session=source, target=target))
 
 
 def test_a_full_target_makes_room_in_a_way_that_can_be_undone(segue, tmp_path, model):
     target = imported(segue, busy_log(30), agent_file(tmp_path, model, window=32_000))
-    done = moves.transfer_to_session(segue.connection(), imported(segue, busy_log(60)), target, clean=False)
+    done = segue.call(
+        moves.TransferToSession(session=imported(segue, busy_log(60)), target=target, clean=False)
+    )
     assert done.compacted and total(state(segue, target).view, TOKENIZER) < 24_000
     segue("compact", target, "--undo")
     assert sum(line.startswith("result: w0x0") for line in view(segue, target)) == 1
@@ -130,7 +133,7 @@ def test_a_transfer_is_cleaned_unless_verbatim_and_keeps_to_its_budget(segue, tm
     source, file = imported(segue, busy_log(6, 9000)), agent_file(tmp_path, model)
 
     def transfer(**options):
-        return moves.transfer_to_agent(segue.connection(), source, team(segue, file), **options)
+        return segue.call(moves.TransferToAgent(session=source, team=team(segue, file), **options))
 
     verbatim, cleaned, small = transfer(clean=False), transfer(), transfer(budget=1500)
     assert verbatim.tokens_before == verbatim.tokens_after > 2 * cleaned.tokens_after
@@ -194,13 +197,15 @@ def test_a_hand_over_is_never_said_to_grow(segue):
     log.call("m", "unanswered")
     session = imported(segue, log)
     for clean in (True, False):
-        done = moves.transfer_to_native(segue.connection(), session, "codex", clean=clean, dry_run=True)
+        done = segue.call(moves.TransferToNative(session=session, format="codex", clean=clean, dry_run=True))
         assert done.tokens_after == done.tokens_before and not done.cleaned
 
 
-@pytest.mark.parametrize("format", moves.NATIVE)
+@pytest.mark.parametrize("format", NATIVE)
 def test_a_native_session_keeps_to_its_budget_and_promises_no_recall(segue, format):
-    done = moves.transfer_to_native(segue.connection(), imported(segue, busy_log(20)), format, budget=2000)
+    done = segue.call(
+        moves.TransferToNative(session=imported(segue, busy_log(20)), format=format, budget=2000)
+    )
     items = live_items(open_transcript(Path(done.path)))
     assert done.compacted and done.tokens_after <= 2000
     # Reading it back frames each prompt a second time.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.verbs.moves import NATIVE
+from orchestrator.transcripts.native import FORMATS as NATIVE
 from tests.fake_model import FakeModel
 from tests.harness import KEY_NAME
 from tests.transcripts.real_agents import Agent, environment, needs_agents

@@ -1,0 +1,114 @@
+"""The caller's side of moving a context: its own files, its clipboard and its `gh`."""
+
+import os
+import re
+from pathlib import Path
+
+from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.model.team import Team
+from orchestrator.transcripts.gist import publish_gist
+from orchestrator.transcripts.native import FORMATS as NATIVE
+from orchestrator.verbs import bundle_file
+from orchestrator.verbs.bundles import PackBundle
+from orchestrator.verbs.exports import TEXTS, Exported, ExportNative, Render, file_name
+from orchestrator.verbs.imports import ImportBundle, Imported, ImportTranscript
+from orchestrator.verbs.verb import Transport
+
+_FORMATS = (*TEXTS, *NATIVE, "bundle")
+_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {".htm": "html", ".segue": "bundle"}
+_ENDINGS |= dict.fromkeys(("", ".markdown", ".txt"), "markdown")
+
+
+def import_file(
+    transport: Transport,
+    path: Path,
+    team: Team | None = None,
+    agent: str | None = None,
+    cwd: Path | None = None,
+) -> Imported:
+    if bundle_file.is_bundle(path := path.expanduser()):
+        data = bundle_file.load(path)
+        return transport.call(ImportBundle(data=data, name=str(path), team=team, agent=agent, cwd=cwd))
+    return transport.call(ImportTranscript(path=path, team=team, agent=agent, cwd=cwd))
+
+
+def agent_file(target: str) -> tuple[Path, str | None] | None:
+    """The file and the agent, if the target is `FILE` or `FILE:AGENT`."""
+    file, _, agent = target.rpartition(":")
+    for name, chosen in ((target, None), (file, agent or None)):
+        if os.path.isfile(path := os.path.expanduser(name.strip().strip("'\""))):
+            return Path(path), chosen
+    return None
+
+
+def format_named(name: str | None, path: Path | None) -> str:
+    """With no name, the file's ending decides."""
+    if name is None:
+        ending = path.suffix.lower() if path and not path.expanduser().is_dir() else ""
+        if ending not in _ENDINGS:
+            raise BadInput(
+                f"The ending {ending} names no format.", Remedy("give_format", ", ".join(_FORMATS))
+            )
+        return _ENDINGS[ending]
+    format = re.sub(r"[ _]", "-", name.strip().lower())
+    if (format := "markdown" if format == "md" else format) not in _FORMATS:
+        raise BadInput(f"There is no format `{name}`.", f"Use one of {', '.join(_FORMATS)}.")
+    return format
+
+
+def export(
+    transport: Transport,
+    session: str,
+    format: str,
+    *,
+    path: Path | None = None,
+    clipboard: bool = False,
+    gist: bool = False,
+    public: bool = False,
+    redact: bool = True,
+    overwrite: bool = False,
+    theme: str | None = None,
+) -> Exported:
+    """With no destination it writes `file_name` here, or where Claude Code or Codex keeps its sessions."""
+    format, path = format_named(format, None), path and path.expanduser().absolute()
+    if format not in TEXTS and (clipboard or gist):
+        raise BadInput(f"The clipboard and gists take {', '.join(TEXTS)}.", f"Write {format} to a file.")
+    if format in NATIVE:
+        return transport.call(ExportNative(session=session, format=format, path=path, redact=redact))
+    if format == "bundle":
+        packed = transport.call(PackBundle(session=session, allow_secrets=not redact))
+        written = _write(path, file_name(packed.session, format), packed.data, overwrite)
+        return Exported(session=packed.session, format=format, path=written)
+    made = transport.call(Render(session=session, format=format, redact=redact, theme=theme))
+    name, to_file = file_name(made.session, format), path or not (clipboard or gist)
+    saved = _write(path, name, made.text.encode(), overwrite) if to_file else None
+    if clipboard:
+        copy(made.text)
+    url = publish_gist(made.text, name, public=public, env=transport.env) if gist else None
+    return Exported(
+        session=made.session, format=format, redacted=made.redacted, path=saved, url=url, copied=clipboard
+    )
+
+
+def copy(text: str) -> None:
+    import pyperclip
+
+    try:
+        pyperclip.copy(text)
+    except pyperclip.PyperclipException:
+        raise SegueError(
+            "There is no clipboard.", "Install wl-clipboard or xclip, or write a file."
+        ) from None
+
+
+def _write(path: Path | None, name: str, data: bytes, overwrite: bool) -> str:
+    if (path := path or Path.cwd()).is_dir():
+        path /= name
+    if not overwrite and path.is_file():
+        raise BadInput(f"{path} exists.", Remedy("overwrite"))
+    try:
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+    return str(path)

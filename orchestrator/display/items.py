@@ -1,0 +1,45 @@
+"""Messages, replies and tool results as passages of text, which each front end styles in its own way."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from orchestrator.model.items import Call, Item, Message, Reply, Result, Text
+
+Role = Literal["heading", "failure", "text", "call", "quiet"]
+Passage = tuple[str, Role]
+
+
+def item_passages(label: str, item: Item) -> Iterator[Passage]:
+    yield "", "text"
+    match item:
+        case Message():
+            yield f"{label} {item.origin}", "heading"
+            yield item.text, "text"
+        case Reply():
+            yield f"{label} assistant", "heading"
+            for block in item.blocks:
+                if isinstance(block, Call):
+                    yield f"→ {block.name} {block.arguments}", "call"
+                elif isinstance(block, Text):
+                    yield block.text, "text"
+                else:
+                    yield f"[thinking] {block.readable}".strip(), "quiet"
+            return
+        case Result():
+            name = f"{label} {item.name}"
+            yield (f"{name} failed", "failure") if item.error else (f"{name} result", "heading")
+            yield item.text, "quiet"
+    for image in item.images:
+        yield f"[{image.media_type}, {image.size:,} bytes]", "quiet"
+
+
+def view_passages(
+    system: str | None, tools: Sequence[str], items: Sequence[tuple[str, Item]]
+) -> Iterator[Passage]:
+    if system is not None:
+        yield "system", "heading"
+        yield system, "text"
+    if tools:
+        yield f"[tools: {', '.join(tools)}]", "quiet"
+    for label, item in items:
+        yield from item_passages(label, item)

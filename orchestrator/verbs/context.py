@@ -1,0 +1,87 @@
+"""How full a session's context is, and what it holds."""
+
+from typing import Literal
+
+from orchestrator.config.settings import context_warning, load_settings
+from orchestrator.context.gauge import Gauge, measure
+from orchestrator.model.items import Item, Message, handle
+from orchestrator.model.listing import Info
+from orchestrator.session.state import State
+from orchestrator.system.tokenizer import TOKENIZER
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, SessionRequest
+
+Automatic = Literal["on", "off", "external"]
+
+
+class Measured(Data):
+    session: str
+    gauge: Gauge
+    window_source: str
+    automatic: Automatic
+    """Whether compaction starts by itself. An external agent does its own."""
+    warning: Literal["yellow", "red"] | None
+    pins: list[str]
+    children: list[tuple[int, Info]]
+    """The sub-agents, with their depths."""
+
+
+class MeasureContext(SessionRequest):
+    """How full the context is, by category."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> Measured:
+        archive = connection.archive
+        state = archive.state(archive.resolve(self.session))
+        gauge = measure(state.context(TOKENIZER), state.compaction is not None)
+        return Measured(
+            session=state.id,
+            gauge=gauge,
+            window_source=state.window_source,
+            automatic=_automatic(state, gauge),
+            warning=context_warning(load_settings(connection.home), gauge.tokens, gauge.window),
+            pins=[pinned for _, pinned in state.pins],
+            children=archive.tree(state.id),
+        )
+
+
+def _automatic(state: State, gauge: Gauge) -> Automatic:
+    if state.setup.team and state.chosen.model.external:
+        return "external"
+    return "on" if state.setup.team and state.agent.session_compaction and gauge.trigger else "off"
+
+
+class Viewed(Data):
+    session: str
+    seq: int
+    status: str
+    requests: int
+    system: str | None
+    tools: list[str]
+    items: list[tuple[str, Item]]
+    """Each by its handle, with the framing that a model gets."""
+
+
+class ViewContext(SessionRequest):
+    """What the model would see now, or after event `at`."""
+
+    access = "read"
+    at: int | None = None
+
+    def handle(self, connection: Connection) -> Viewed:
+        state = connection.archive.state(connection.archive.resolve(self.session), self.at)
+        prompt = state.context().prompt
+        return Viewed(
+            session=state.id,
+            seq=state.seq,
+            status=state.status,
+            requests=state.requests.sent,
+            system=prompt.system_text if prompt else None,
+            tools=[tool.name for tool in prompt.tools] if prompt else [],
+            items=[(handle(entry.ref), _framed(entry.item)) for entry in state.view],
+        )
+
+
+def _framed(item: Item) -> Item:
+    return item.model_copy(update={"text": item.framed}) if isinstance(item, Message) else item

@@ -1,0 +1,74 @@
+"""Reading a session whole: its conversation, its events, and what it has cost."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from eventstore.errors import StoreError
+from orchestrator.model.listing import Info
+from orchestrator.queries.conversation import conversation, counts
+from orchestrator.queries.costs import Costs as Costs
+from orchestrator.queries.costs import costs
+from orchestrator.queries.gist import gist
+from orchestrator.session.fold import decode
+from orchestrator.transcripts.contract import Line
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.follow import Happened
+from orchestrator.verbs.verb import Data, SessionRequest
+
+
+class Conversed(Data):
+    info: Info
+    model: str | None
+    """The session's own, or the last that an imported transcript names."""
+    counts: dict[str, int]
+    lines: Sequence[Line]
+
+
+class ReadConversation(SessionRequest):
+    """The whole conversation, with what was compacted away."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> Conversed:
+        archive = connection.archive
+        info = archive.info(archive.resolve(self.session))
+        whole, state = conversation(archive, info.session)
+        return Conversed(info=info, model=whole.model, counts=counts(whole, state), lines=whole.lines)
+
+
+class Log(Data):
+    session: str
+    events: list[Happened]
+    gists: list[str]
+
+
+class ReadLog(SessionRequest):
+    """Events as they are stored. A reply stops before an unreadable one, and the next call fails."""
+
+    access = "read"
+    after: int = Field(default=0, ge=0)
+    limit: int = Field(default=2000, ge=0)
+    gists: bool = False
+    """Also say each event in one line."""
+
+    def handle(self, connection: Connection) -> Log:
+        session = connection.archive.resolve(self.session)
+        events, gists = list[Happened](), list[str]()
+        try:
+            for stored in connection.archive.reader.events(session, self.after, self.after + self.limit):
+                gists += [gist(decode(stored))] if self.gists else []
+                events.append(Happened.of(session, stored))
+        except StoreError:
+            if not events:
+                raise
+        return Log(session=session, events=events, gists=gists)
+
+
+class ReadCosts(SessionRequest):
+    """What a session and its sub-agents have cost, call by call."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> Costs:
+        return costs(connection.archive, connection.archive.resolve(self.session))

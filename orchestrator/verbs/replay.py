@@ -1,0 +1,75 @@
+"""Rebuilding past requests from the log, and checking it. No model or tool is called."""
+
+from eventstore.errors import Unreadable
+from orchestrator.queries.diff import Cache as Cache
+from orchestrator.queries.diff import Change as Change
+from orchestrator.queries.diff import Difference as Difference
+from orchestrator.queries.diff import diff
+from orchestrator.queries.requests import rebuild, recorded
+from orchestrator.queries.verify import verify
+from orchestrator.queries.why import Step as Step
+from orchestrator.queries.why import Story as Story
+from orchestrator.queries.why import why
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, SessionRequest
+
+
+class Rebuilt(Data):
+    session: str
+    model: str
+    body: bytes
+
+
+class ReadRequest(SessionRequest):
+    """The exact body of a model request, checked against its digest."""
+
+    access = "read"
+    number: int
+
+    def handle(self, connection: Connection) -> Rebuilt:
+        session, reader = connection.archive.resolve(self.session), connection.archive.reader
+        requests = recorded(reader, session)
+        body = rebuild(requests, self.number, reader.blob)
+        return Rebuilt(session=session, model=requests[self.number].model, body=body)
+
+
+class DiffRequests(SessionRequest):
+    """How two requests differ, and where the prompt cache broke."""
+
+    access = "read"
+    first: int
+    second: int
+
+    def handle(self, connection: Connection) -> Difference:
+        archive = connection.archive
+        return diff(archive.reader, archive.resolve(self.session), self.first, self.second)
+
+
+class Soundness(Data):
+    session: str
+    checked: dict[str, int] = {}
+    """How many events, requests, blobs, rewrites and references."""
+    problem: str | None = None
+
+
+class Verify(SessionRequest):
+    """Checks a session's log, and names the first bad event."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> Soundness:
+        session = connection.archive.resolve(self.session)
+        try:
+            return Soundness(session=session, checked=verify(connection.archive.reader, session)._asdict())
+        except Unreadable as error:
+            return Soundness(session=session, problem=str(error))
+
+
+class Why(SessionRequest):
+    """When text entered a context, what took it out, and which requests held it."""
+
+    access = "read"
+    text: str
+
+    def handle(self, connection: Connection) -> Story:
+        return why(connection.archive.reader, connection.archive.resolve(self.session), self.text)

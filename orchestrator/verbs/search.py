@@ -1,0 +1,33 @@
+"""Finding text in any session. It is taken literally, in any letter case."""
+
+from pydantic import Field
+
+from orchestrator.queries.search import Hit, search, unindexed
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, Notice, Request
+
+_SLOW_BACKLOG = 20_000
+
+
+class Matches(Data):
+    hits: list[Hit]
+    more: bool
+    """There are older ones."""
+
+
+class Search(Request):
+    """The newest events that hold the text or, if none does, all of its words."""
+
+    access = "read"
+    text: str
+    session: str | None = None
+    """Only this one, with the history that it took over."""
+    limit: int = Field(default=20, ge=1, le=1_000_000)
+
+    def handle(self, connection: Connection) -> Matches:
+        archive = connection.archive
+        only = None if self.session is None else archive.resolve(self.session)
+        if (backlog := unindexed(archive)) > _SLOW_BACKLOG:
+            connection.tell(Notice(text=f"Indexing {backlog:,} events. The next search will be quick."))
+        found = search(archive, self.text, limit=self.limit + 1, session=only)
+        return Matches(hits=found[: self.limit], more=len(found) > self.limit)
