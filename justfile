@@ -22,6 +22,10 @@ demo: install
 test *args: install
     {{ run }} pytest -n 2 "$@"
 
+# The tests that need no Ray
+quick *args: install
+    {{ run }} pytest -n 2 -m "not ray" "$@"
+
 # Style, types and import rules
 lint:
     scripts/run ruff check

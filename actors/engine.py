@@ -5,23 +5,22 @@ It reads its orders from standard input, and writes to standard output once: nil
 
 import logging
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
-import time
+import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 
 from actors import private_ray
 from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
-from orchestrator.config.settings import load_settings
+from orchestrator.config.settings import Settings, load_settings
+from orchestrator.display.remedies import worded
 from orchestrator.model.errors import SegueError
-from orchestrator.transport.wire import EngineFiles, open_private, take_lock, write_private
+from orchestrator.system.engine_files import EngineFiles, log_to
 
 # However the engine ends, this shell's input closes. It inherits the engine lock, so the next engine starts
 # only once this one's processes and files are gone.
@@ -31,8 +30,7 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do kill -s KILL -- "-$0" 2>/dev/null || break; sl
 rm -rf -- "$1"
 """
 
-# Ray adds some 70 characters for its sockets, and a socket's path holds about 104.
-_MAX_TEMP_PATH = 18
+_WHILE_RAY_STARTS = ("actors.cluster", "orchestrator.engine.driver")
 
 log = logging.getLogger("segue")
 
@@ -55,73 +53,62 @@ def main() -> None:
             with suppress(BrokenPipeError), answer:
                 answer.write(pack(problem))
 
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    log.addHandler(handler)
+    log_to(sys.stderr)
     log.setLevel(logging.INFO)
     files = EngineFiles(Path.cwd())
-    try:
-        _run(files, orders["env"], orders["ray_address"], report)
-    except (SegueError, StoreError) as error:
-        report(str(error))
-    except OSError as error:
-        log.exception("The engine failed.")
-        report(f"The engine cannot start: {error}. Run `segue doctor`.")
-    except BaseException:
-        log.exception("The engine failed.")
-    finally:
-        os._exit(0)
+    # The block is never left: the lock and the directory are the janitor's to give up.
+    with ExitStack() as never:
+        try:
+            settings = load_settings(files.home)
+            lock, directory = never.enter_context(files.occupied())
+            os.write(lock, str(os.getpid()).encode())
+            janitor = ["/bin/sh", "-c", _JANITOR, str(os.getpid()), str(directory)]
+            subprocess.Popen(janitor, stdin=os.pipe()[0], pass_fds=[lock], cwd="/", start_new_session=True)
+            _run(files, directory, settings, orders["env"], orders["ray_address"], report)
+        except SegueError as error:
+            report(worded(error))
+        except StoreError as error:
+            report(str(error))
+        except OSError as error:
+            log.exception("The engine failed.")
+            report(f"The engine cannot start: {error}. Run `segue doctor`.")
+        except BaseException:
+            log.exception("The engine failed.")
+        finally:
+            os._exit(0)
 
 
 def _run(
-    files: EngineFiles, env: Mapping[str, str], ray_address: str | None, started: Callable[[], None]
+    files: EngineFiles,
+    directory: Path,
+    settings: Settings,
+    env: Mapping[str, str],
+    ray_address: str | None,
+    report: Callable[[], None],
 ) -> None:
-    settings = load_settings(files.home)
-    directory = _move_in(files)
     if ray_address:
         private_ray.join(ray_address)
     else:
-        private_ray.start(directory, meanwhile=lambda: import_module("actors.driver"))
+        private_ray.start(directory, lambda: list(map(import_module, _WHILE_RAY_STARTS)))
 
     import asyncio
 
-    from actors.driver import Driver
+    from actors.cluster import RayCluster
+    from orchestrator.engine.driver import Driver
+    from orchestrator.system.tokenizer import fetch_vocabulary
+
+    def started() -> None:
+        report()
+        threading.Thread(target=fetch_vocabulary, daemon=True).start()
 
     async def serve() -> None:
-        await Driver(files, directory, settings, env, ray_address).serve(started)
+        driver = Driver(files, directory, settings, RayCluster(files.home, directory, ray_address))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, driver.stopping.set)
+        await driver.serve(env, started)
 
     log.info("The engine starts as process %d.", os.getpid())
     asyncio.new_event_loop().run_until_complete(serve())
     log.info("The engine stops.")
-
-
-def _move_in(files: EngineFiles) -> Path:
-    """Takes the engine lock, and makes the temporary directory that ends with the engine."""
-    lock = open_private(files.engine_lock)
-    for _ in range(100):  # A client that is only looking holds it for an instant.
-        if take_lock(lock):
-            break
-        time.sleep(0.02)
-    else:
-        raise SegueError(f"Another engine holds {files.engine_lock}. Run `segue down`, then try again.")
-    os.ftruncate(lock, 0)
-    os.write(lock, str(os.getpid()).encode())
-    if earlier := files.directory():
-        shutil.rmtree(earlier, ignore_errors=True)
-    parent = tempfile.gettempdir()
-    short = len(os.fsencode(parent)) <= _MAX_TEMP_PATH
-    directory = Path(tempfile.mkdtemp(prefix="segue-", dir=parent if short else "/tmp"))
-    lifeline, _ = os.pipe()
-    subprocess.Popen(
-        ["/bin/sh", "-c", _JANITOR, str(os.getpid()), directory],
-        stdin=lifeline,
-        pass_fds=[lock],
-        cwd="/",
-        start_new_session=True,
-    )
-    (directory / "home").symlink_to(files.home)
-    write_private(files.pointer, os.fsencode(directory))
-    return directory
 
 
 if __name__ == "__main__":

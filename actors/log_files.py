@@ -1,4 +1,4 @@
-"""Keeps logs small. Ray rotates some of its own, but leaves three files behind for every worker."""
+"""Keeps Ray's logs small. It rotates some of its own, but leaves three files behind for every worker."""
 
 import re
 import time
@@ -8,23 +8,12 @@ from pathlib import Path
 import psutil
 import ray
 
-MAX_LOG_BYTES = 4 * 2**20
+from orchestrator.system.engine_files import trim
+
 KEPT_WORKERS = 20
 """Dead workers whose logs stay, for finding out why they died."""
 
 _next_sweep = 0.0
-
-
-def trim(log: Path) -> None:
-    """Drops the older part of a log that has grown too large. Its writers append, so they lose no place."""
-    with suppress(OSError):
-        if log.stat().st_size > MAX_LOG_BYTES:
-            with log.open("r+b") as file:
-                file.seek(-MAX_LOG_BYTES // 4, 2)
-                tail = file.read()
-                file.seek(0)
-                file.write(tail)
-                file.truncate()
 
 
 def sweep(logs: Path, job: str) -> None:

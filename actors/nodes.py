@@ -5,14 +5,15 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from orchestrator.engine.cluster import Node
+from orchestrator.model.engine import NodeState
 from orchestrator.system.tasks import spawn
 
 SILENT_SECONDS = 10
@@ -23,16 +24,6 @@ log = logging.getLogger("segue")
 
 def on_node(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
-
-
-@dataclass
-class Node:
-    id: str
-    address: str
-    cpus: int
-    state: Literal["joining", "ready", "silent", "refused"] = "joining"
-    problem: str | None = None
-    scout: Any = None
 
 
 def _scout_class() -> Any:
@@ -80,17 +71,13 @@ def refusal(address: str, theirs: str | None, ours: str) -> str | None:
 
 
 class Nodes:
-    def __init__(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
-        self._scout = _scout_class()
+    def __init__(self) -> None:
+        self.changed: Callable[[], None] = lambda: None
+        self._scout_class = _scout_class()
+        self._scouts: dict[str, Any] = {}
         self.home: str = ray.get_runtime_context().get_node_id()
         self.all: dict[str, Node] = {}
         self._absorb(ray.nodes())  # type: ignore[no-untyped-call]
-
-    @property
-    def usable(self) -> dict[str, int]:
-        """Each node that may get work, with its number of CPUs."""
-        return {node.id: node.cpus for node in self.all.values() if node.state == "ready"}
 
     async def refresh(self) -> None:
         self._absorb(await asyncio.to_thread(ray.nodes))
@@ -111,9 +98,9 @@ class Nodes:
             return frozenset([self.home])
 
         async def sees(node: Node) -> str:
-            with suppress(RayError, TimeoutError):
+            with suppress(RayError, TimeoutError, KeyError):
                 async with asyncio.timeout(1):
-                    theirs = await node.scout.stamp.remote(directory)
+                    theirs = await self._scouts[node.id].stamp.remote(directory)
                 if theirs and theirs[0] == ours[0] and theirs[1] >= ours[1]:
                     return node.id
             return self.home
@@ -124,7 +111,8 @@ class Nodes:
         alive = {entry["NodeID"]: entry for entry in listed if entry["Alive"]}
         for gone in self.all.keys() - alive.keys():
             log.warning("Node %s left.", self.all.pop(gone).address)
-            self._changed()
+            self._scouts.pop(gone, None)
+            self.changed()
         for new in alive.keys() - self.all.keys():
             entry = alive[new]
             node = self.all[new] = Node(
@@ -137,19 +125,19 @@ class Nodes:
 
     async def _follow(self, node: Node) -> None:
         while node.id in self.all:
-            node.scout = self._scout.options(**on_node(node.id)).remote()
+            scout = self._scouts[node.id] = self._scout_class.options(**on_node(node.id)).remote()
             try:
-                theirs = await self._hear(node, node.scout.version.remote())
+                theirs = await self._hear(node, scout.version.remote())
                 if problem := refusal(node.address, theirs, version("segue")):
                     self._mark(node, "refused", problem)
-                    ray.kill(node.scout)
+                    ray.kill(scout)
                     return
                 while node.id in self.all:
-                    await self._hear(node, node.scout.ping.remote())
+                    await self._hear(node, scout.ping.remote())
                     self._mark(node, "ready")
                     await asyncio.sleep(1)
             except RayError:
-                ray.kill(node.scout)
+                ray.kill(scout)
                 await asyncio.sleep(0.5)
 
     async def _hear(self, node: Node, call: Any) -> Any:
@@ -161,10 +149,8 @@ class Nodes:
         self._mark(node, "silent", f"Node {node.address} does not answer. Its sessions run elsewhere.")
         return await answer
 
-    def _mark(
-        self, node: Node, state: Literal["ready", "silent", "refused"], problem: str | None = None
-    ) -> None:
+    def _mark(self, node: Node, state: NodeState, problem: str | None = None) -> None:
         if node.state != state:
             log.warning("%s", problem or f"Node {node.address} is ready.")
             node.state, node.problem = state, problem
-            self._changed()
+            self.changed()

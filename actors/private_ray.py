@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model.errors import SegueError
-from orchestrator.transport.wire import write_private
+from orchestrator.system.engine_files import write_private
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -8,14 +8,18 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayError
 
 from actors.nodes import on_node
-from actors.remote_store import StoreAddress
 from actors.session import SessionActor
-from orchestrator.engine.environments import pieces
+from actors.store import StoreAddress
 from orchestrator.engine.outcomes import Ending, Kept
 from orchestrator.engine.pool import Died
 
 # A session mostly waits, so it claims no CPU. Ray must not restart it or repeat a call: the engine decides.
 _actor_class: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(SessionActor)
+
+
+def pieces(env: bytes) -> list[bytes]:
+    """Ray carries an argument of under 100 kB inside the call. A larger one could spill to disk."""
+    return [env[start : start + 2**16] for start in range(0, len(env), 2**16)]
 
 
 class RayProcess:

@@ -32,20 +32,15 @@ _OPTIONS: dict[str, Any] = {
 Result = Answer | Failure
 
 
-async def _make(call: ModelCall, key: str | None) -> Result:
-    from orchestrator.providers import api
-
-    await asyncio.sleep(call.delay)
-    return await api.call(call.model, call.body, key, lambda _: None)
-
-
 _runner = asyncio.Runner()
 """One loop for all of a worker's tasks, so that its HTTP clients can be used again."""
 
 
 def _carry(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Result]]:
+    from orchestrator.engine.worker import make_call
+
     loop = _runner.get_loop()
-    pending = {loop.create_task(_make(call, keys[number])): number for number, call in enumerate(calls)}
+    pending = {loop.create_task(make_call(call._replace(key=keys[n]))): n for n, call in enumerate(calls)}
     try:
         while pending:
             # Ray cancels a task by raising in it, which it cannot do while the loop sleeps.

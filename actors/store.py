@@ -3,29 +3,31 @@
 import asyncio
 import os
 import pickle
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from actors.frames import frames, put
+from ray.exceptions import RayError
+
 from eventstore.opening import open_writer
-from orchestrator.engine import jobs
+from orchestrator.engine import rpc
 from orchestrator.engine.hub import Hub
-from orchestrator.system.tasks import spawn
+from orchestrator.engine.outcomes import StoreLost
+from orchestrator.engine.remote_hub import RemoteHub
+from orchestrator.engine.wire import Method
+from orchestrator.system.home import database
 
 
 class StoreActor:
-    """Serves a `Hub` through Ray to other nodes, and on a socket to its own, which is ten times quicker.
-
-    The socket lies in a directory that only the owner can enter, so pickles are as safe there as in Ray.
-    """
+    """Serves a `Hub` through Ray to other nodes, and on a socket to its own, which is ten times quicker."""
 
     def __init__(self) -> None:
         self._hub: Hub
         self._open = asyncio.Event()
 
-    async def open(self, database: Path, socket: str) -> int:
+    async def open(self, home: Path, socket: str) -> int:
         if not self._open.is_set():
-            self._hub = Hub(open_writer(database, patience=20))
+            self._hub = Hub(open_writer(database(home), patience=20))
             self._server = await asyncio.start_unix_server(self._serve, socket)
             os.chmod(socket, 0o600)
             self._open.set()
@@ -33,32 +35,30 @@ class StoreActor:
 
     async def call(self, request: bytes) -> bytes:
         await self._open.wait()
-        number, method, arguments = pickle.loads(request)
-        try:
-            return pickle.dumps((number, None, await self._perform(method, arguments)))
-        except Exception as error:
-            return pickle.dumps((number, error, None))
+        return await rpc.answer(self._perform, request)
 
-    async def _perform(self, method: str, arguments: tuple[Any, ...]) -> object:
-        match method:
-            case "show":
-                for delta in arguments:
-                    self._hub.show(*delta)
-            case "watch":
-                self._hub.watch(arguments)
-            case "maintain":
-                return jobs.perform(self._hub.writer, pickle.loads(arguments[0]))
-            case "close":
-                self._open.clear()
-                self._hub.writer.close()
-            case _:
-                return await getattr(self._hub, method)(*arguments)
-        return None
+    async def _perform(self, method: Method, arguments: tuple[Any, ...]) -> object:
+        return await method(self._hub, *arguments)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def answer(request: bytes) -> None:
-            put(writer, await self.call(request))
+        with closing(writer):
+            await rpc.serve(self._perform, rpc.frames(reader), writer)
 
-        async for request in frames(reader):
-            spawn(answer(request))
-        writer.close()
+
+class StoreAddress(NamedTuple):
+    actor: Any
+    socket: str | None
+    """None on other nodes."""
+
+    def hub(self) -> RemoteHub:
+        return RemoteHub(rpc.Line(self.socket, StoreLost).perform if self.socket else self._through_ray)
+
+    async def _through_ray(self, method: Method, arguments: tuple[Any, ...]) -> Any:
+        try:
+            answer = await self.actor.call.remote(pickle.dumps((0, method, arguments)))
+        except RayError:
+            raise StoreLost from None
+        _, error, result = pickle.loads(answer)
+        if error:
+            raise error
+        return result

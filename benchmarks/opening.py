@@ -19,10 +19,10 @@ from eventstore.records import Commit, Stored
 from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.queries.listing import rebuild_row
 from orchestrator.session import events as e
+from orchestrator.system.engine_files import EngineFiles
 from orchestrator.system.home import database
 from orchestrator.tabs import workspace as tabs
 from orchestrator.transport.local import Local
-from orchestrator.transport.wire import EngineFiles
 from orchestrator.tui.app import SegueApp
 
 _EMPTY, _SHORT, _LONG = "0" * 12, "a" * 12, "b" * 12

@@ -1,14 +1,44 @@
+import tempfile
+from contextlib import closing
+
 import pytest
 
 from eventstore.opening import open_writer
+from orchestrator.transport import launch
+from orchestrator.transport.link import Link
+from orchestrator.transport.local import Local
+from tests.forks import Forks, real_launch
 from tests.harness import Segue
+
+_forks = pytest.StashKey[Forks]()
+
+
+def pytest_configure(config):
+    directory = tempfile.TemporaryDirectory(prefix="forks-", dir="/tmp")  # A socket's path must be short.
+    config.stash[_forks] = Forks(f"{directory.name}/socket")
+    config.add_cleanup(directory.cleanup)
+    config.add_cleanup(config.stash[_forks].close)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """This comes before any fixture, whatever its scope."""
+    Segue.forks = None if item.get_closest_marker("ray") else item.config.stash[_forks]
+    launch.launch = Segue.forks.launch if Segue.forks else real_launch
 
 
 @pytest.fixture(scope="session")
-def shared_base(tmp_path_factory):
-    base = tmp_path_factory.mktemp("shared")
-    yield base
-    Segue(base, base)("down")
+def shared_bases(tmp_path_factory):
+    """One for the engine on Ray, and one for the engine without."""
+    bases = [tmp_path_factory.mktemp("shared") for _ in range(2)]
+    yield bases
+    for base in bases:
+        Link(Segue(base, base).home).down()
+
+
+@pytest.fixture
+def shared_base(shared_bases):
+    return shared_bases[Segue.forks is None]
 
 
 @pytest.fixture
@@ -18,11 +48,19 @@ def segue(shared_base, tmp_path):
 
 
 @pytest.fixture
+def local(tmp_path_factory, tmp_path):
+    """A transport for verbs, on an empty state directory, whose engine is a thread of this process."""
+    own = Segue(tmp_path_factory.mktemp("local"), tmp_path)
+    with closing(Local(own.home, own.env, in_process=True)) as made:
+        yield made
+
+
+@pytest.fixture
 def own_segue(tmp_path_factory, tmp_path):
     """The command with an empty state directory, for tests that count sessions or stop the engine."""
     own = Segue(tmp_path_factory.mktemp("own"), tmp_path)
     yield own
-    own("down")
+    Link(own.home).down()
 
 
 @pytest.fixture

@@ -1,4 +1,8 @@
-"""Running the installed command as a user would, in a state directory of its own."""
+"""Running the command as a user would, in a state directory of its own.
+
+In a test marked `ray` it is the installed command, and its engine is on Ray. In any other, the command and
+the engine are forked from a process that has done their imports (forks.py), and the engine has no Ray.
+"""
 
 import json
 import os
@@ -11,6 +15,7 @@ from pathlib import Path
 
 import yaml
 
+from orchestrator.transport.link import Link
 from orchestrator.transport.local import Local
 
 COMMAND = str(Path(sys.executable).with_name("segue"))
@@ -66,6 +71,9 @@ def disposed(disposition, *signals):
 
 
 class Segue:
+    forks = None
+    """Set while a test runs that is not marked `ray`."""
+
     def __init__(self, base, cwd):
         self.home, self.cwd = base / "state", cwd
         (base / "user").mkdir(exist_ok=True)
@@ -81,17 +89,30 @@ class Segue:
     def _env(self, changes):
         return {name: value for name, value in (self.env | (changes or {})).items() if value is not None}
 
-    def __call__(self, *arguments, code=0, env=None, input=None, text=True):
-        """`env` holds changes, where None unsets. `code=None` accepts any exit code."""
-        done = subprocess.run(
-            [COMMAND, *map(str, arguments)],
-            cwd=self.cwd,
-            env=self._env(env),
-            input=input or ("" if text else b""),
-            capture_output=True,
-            text=text,
-            timeout=180,
-        )
+    def __call__(self, *arguments, code=0, env=None, input=None, text=True, fresh=False):
+        """`env` holds changes, where None unsets. `code=None` accepts any exit code.
+
+        `fresh` starts the installed command, for a test of its imports, its encodings or how it exits.
+        """
+        arguments = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in arguments]
+        input = input or ("" if text else b"")
+        if self.forks and not fresh and not any(name.startswith(("PYTHON", "L")) for name in env or ()):
+            exit_code, *output = self.forks.run(
+                arguments, self.cwd, self._env(env), input.encode() if text else input
+            )
+            if text:
+                output = [each.decode().replace("\r\n", "\n").replace("\r", "\n") for each in output]
+            done = subprocess.CompletedProcess(arguments, exit_code, *output)
+        else:
+            done = subprocess.run(
+                [COMMAND, *arguments],
+                cwd=self.cwd,
+                env=self._env(env),
+                input=input,
+                capture_output=True,
+                text=text,
+                timeout=180,
+            )
         assert "Traceback" not in str(done.stderr), done.stderr
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
@@ -100,6 +121,8 @@ class Segue:
         return json.loads(self(*arguments, "--json", **options).stdout)
 
     def start(self, *arguments, env=None, **options):
+        """The installed command, as a process to signal or to give a terminal."""
+        self.prepare()
         pipes = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
@@ -109,6 +132,11 @@ class Segue:
         return subprocess.Popen(
             [COMMAND, *map(str, arguments)], cwd=self.cwd, env=self._env(env), **pipes | options
         )
+
+    def prepare(self):
+        """Starts the engine without Ray, for a program that would otherwise start it with."""
+        if self.forks:
+            Link(self.home).resume("nobody", self.env)
 
     def connection(self):
         """For setting a scene faster than commands can."""

@@ -3,19 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 
-from eventstore.codec import pack, unpack
-
-# Ray carries an argument of under 100 kB inside the call. A larger one would go to its object store, which
-# can spill to disk.
-_PIECE = 64 * 1024
-
-
-def pieces(env: bytes) -> list[bytes]:
-    return [env[start : start + _PIECE] for start in range(0, len(env), _PIECE)]
-
-
-def joined(parts: Sequence[bytes]) -> dict[str, str]:
-    return dict(unpack(b"".join(parts)))
+from eventstore.codec import pack
 
 
 class Environments:

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 from eventstore.errors import DiskFull
 from eventstore.records import Activation, Amount, Commit, Envelope, ListingRow, Queued, Refusal, Stored
 from eventstore.writer import Writer
+from orchestrator.engine import jobs
+from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
-from orchestrator.model.engine import Delta
+from orchestrator.model.engine import Delta, Job
 from orchestrator.model.ports import Committed, Ticket
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ BUDGET_TRIES_PER_MINUTE = 2400
 
 class Notices(NamedTuple):
     woken: list[str]
-    """Streams that got a letter."""
+    """Streams that got a command."""
     changed: list[str]
     """Watched streams that committed."""
     deltas: list[Delta]
@@ -57,6 +59,7 @@ class Hub:
         self._news = asyncio.Event()
         self._frame_due: asyncio.Handle | None = None
         self._next_frame = 0.0
+        self._closed = False
 
     async def activate(self, stream: str, known: bytes | None = None) -> Activation:
         return await self._write(lambda: self.writer.activate(stream, known))
@@ -102,10 +105,14 @@ class Hub:
             self._deltas.append(Delta(stream, request, offset, text))
             self._schedule_frame()
 
+    async def show_all(self, deltas: Sequence[Delta]) -> None:
+        for delta in deltas:
+            self.show(*delta)
+
     async def enqueue(
         self, envelopes: Sequence[Envelope], blobs: Mapping[str, bytes] | None = None
     ) -> list[str]:
-        """Takes a client's letters, and returns the streams that they woke. Raises `DiskFull`."""
+        """Takes a client's commands, and returns the streams that they woke. Raises `DiskFull`."""
 
         def work() -> list[str]:
             if blobs:
@@ -139,7 +146,20 @@ class Hub:
 
         await self._write(work)
 
-    def watch(self, streams: Iterable[str]) -> None:
+    async def maintain(self, job: Job) -> int:
+        return jobs.perform(self.writer, job)
+
+    async def close(self) -> None:
+        """From now on, to those who write, the store is lost."""
+        self._closed = True
+        if self._flush_due:
+            self._flush_due.cancel()
+        for write in self._writes:
+            if not write.done.done():
+                write.done.set_exception(StoreLost())
+        self.writer.close()
+
+    async def watch(self, streams: Iterable[str]) -> None:
         """Names all the streams that anyone is watching."""
         self._watched = frozenset(streams)
 
@@ -179,6 +199,8 @@ class Hub:
         self, work: Callable[[], T], announce: Callable[[T], None] | None = None, *, patient: bool = True
     ) -> T:
         """`announce` runs once the write is on disk, even if its caller has gone by then."""
+        if self._closed:
+            raise StoreLost
         loop = asyncio.get_running_loop()
         done: asyncio.Future[T] = loop.create_future()
         if announce:

@@ -40,6 +40,8 @@ class Need(NamedTuple):
     share: int = 1
     nodes: frozenset[str] | None = None
     """None: any node will do."""
+    urgent: bool = False
+    """It has been told to stop, so it joins a busy actor rather than wait while its children work on."""
 
     def allows(self, node: str) -> bool:
         return self.nodes is None or node in self.nodes
@@ -95,6 +97,21 @@ class Pool:
     def queued(self) -> int:
         return sum(map(len, self._queues.values()))
 
+    @property
+    def ready(self) -> bool:
+        """Whether it has got as far as it will with no work."""
+        return not self._warm or any(actor.warm or actor.runs for actor in self.actors)
+
+    def is_queued(self, stream: str) -> bool:
+        return any(stream in queue for queue in self._queues.values())
+
+    def hurry(self, stream: str) -> None:
+        """Makes a queued session urgent."""
+        run = next(queue for queue in self._queues.values() if stream in queue).pop(stream)
+        run.need = run.need._replace(urgent=True)
+        self._queues.setdefault(run.need, {})[stream] = run
+        self._arrange_soon()
+
     async def run(self, stream: str, need: Need, *, first: bool = False) -> Ending:
         """Waits for an actor, and runs the session there. `first` puts it at the head of its queue."""
         run = Run(stream, need, asyncio.get_running_loop().create_future())
@@ -122,7 +139,8 @@ class Pool:
         # Which nodes have a session's files was asked of the old ones.
         for need in [need for need in self._queues if need.nodes is not None]:
             for run in self._queues.pop(need).values():
-                run.ended.set_result(Ending("dropped"))
+                if not run.ended.done():
+                    run.ended.set_result(Ending("dropped"))
         self._arrange_soon()
 
     def tick(self) -> None:
@@ -142,9 +160,8 @@ class Pool:
         self._arrange_soon()
 
     def close(self) -> None:
-        self._nodes = {}
-        for actor in self.actors:
-            actor.process.kill()
+        """Starts and places nothing more."""
+        self._nodes, self._queues = {}, {}
 
     def _arrange_soon(self) -> None:
         if not self._arranging:
@@ -177,7 +194,8 @@ class Pool:
         fitting = [
             actor
             for actor in self.actors
-            if actor.pid and need.allows(actor.node) and len(actor.runs) < min(need.share, actor.share)
+            if actor.pid and need.allows(actor.node)
+            if need.urgent or len(actor.runs) < min(need.share, actor.share)
         ]
         if not fitting:
             return False
@@ -185,6 +203,7 @@ class Pool:
         best = min(
             fitting,
             key=lambda actor: (
+                len(actor.runs) >= min(need.share, actor.share),
                 stream not in actor.kept,
                 not actor.runs,
                 len(actor.runs),

@@ -4,13 +4,13 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from eventstore.errors import Stale, Unreadable
 from eventstore.reader import Reader
 from orchestrator.engine import streams
 from orchestrator.engine.outcomes import Ending, StoreLost, Strikes
 from orchestrator.engine.pool import Need, Pool
+from orchestrator.engine.remote_hub import AnyHub
 from orchestrator.queries.listing import rebuild_row
 from orchestrator.system.tasks import spawn
 
@@ -21,21 +21,32 @@ class Supervisor:
     def __init__(
         self,
         reader: Reader,
-        store: Any,
+        store: AnyHub,
         pool: Pool,
         sharing: Callable[[str], Awaitable[frozenset[str]]],
     ) -> None:
         """`sharing` names the nodes that have a directory."""
         self._reader, self._store, self._pool, self._sharing = reader, store, pool, sharing
-        self.active: set[str] = set()
+        self.active: dict[str, asyncio.Task[None]] = {}
 
     def wake(self, woken: Iterable[str]) -> None:
         for stream in woken:
             if stream in self.active:
                 self._pool.wake(stream)
+                if self._pool.is_queued(stream) and self._interrupted(stream):
+                    self._pool.hurry(stream)
             else:
-                self.active.add(stream)
-                spawn(self._see_through(stream))
+                self.active[stream] = spawn(self._see_through(stream))
+
+    def wake_all(self) -> None:
+        self.wake(self._reader.due())
+
+    def close(self) -> None:
+        for task in self.active.values():
+            task.cancel()
+
+    def _interrupted(self, stream: str) -> bool:
+        return any(envelope.type == "interrupt" for _, envelope in self._reader.inbox(stream))
 
     def catch_up(self) -> None:
         """A wake-up can be lost with the store actor. The log knows what is owed."""
@@ -55,12 +66,12 @@ class Supervisor:
                     log.warning("%s is parked. %s", stream, reason)
                     envelopes = streams.parting_commands(self._reader, stream, reason)
                     with suppress(StoreLost):
-                        await self._store.call("park", stream, reason, envelopes)
+                        await self._store.park(stream, reason, envelopes)
                     strikes = Strikes()
                 elif after.due and after.seq == before.seq and ending.kind != "crashed":
                     await asyncio.sleep(0.05)
         finally:
-            self.active.remove(stream)
+            del self.active[stream]
 
     async def _run(self, stream: str, *, alone: bool, first: bool) -> Ending:
         try:
@@ -69,7 +80,7 @@ class Supervisor:
                 return Ending("released")
             # Sessions that wait for these to settle could fill every actor, and keep this one from running.
             if self._reader.has_holds(stream):
-                await self._store.call("forfeit", stream)
+                await self._store.forfeit(stream)
             directory, share = streams.placement(self._reader, stream)
         except (Stale, StoreLost):
             return Ending("dropped")
@@ -79,7 +90,8 @@ class Supervisor:
             log.exception("%s failed.", stream)
             return Ending.failure(error)
         nodes = await self._sharing(directory) if directory else None
-        return await self._pool.run(stream, Need(1 if alone else max(share, 1), nodes), first=first)
+        need = Need(1 if alone else max(share, 1), nodes, urgent=self._interrupted(stream))
+        return await self._pool.run(stream, need, first=first)
 
     async def restore_listing(self) -> None:
         """Rebuilds whatever the listing lacks."""
@@ -91,4 +103,4 @@ class Supervisor:
                     if listing_row := rebuild_row(self._reader, stream):
                         listing_rows[stream] = listing_row
             if listing_rows:
-                await self._store.call("put_rows", listing_rows)
+                await self._store.put_rows(listing_rows)

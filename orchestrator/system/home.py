@@ -3,6 +3,11 @@
 import os
 from pathlib import Path
 
+_NETWORK_FILE_SYSTEMS = {
+    *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "davfs", "gcsfuse", "glusterfs", "gpfs", "lustre"),
+    *("nfs", "nfs4", "rclone", "s3fs", "smb3", "smbfs", "sshfs", "webdav"),
+}
+
 
 def find_home(given: str | os.PathLike[str] | None = None) -> Path:
     if chosen := given or os.environ.get("SEGUE_HOME"):
@@ -18,3 +23,19 @@ def database(home: Path) -> Path:
 
 def engine_log(home: Path) -> Path:
     return home / "engine.log"
+
+
+def network_warning(home: Path) -> str | None:
+    """SQLite's locks and shared memory hold only among the processes of one machine."""
+    import psutil
+
+    path = home.resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    # Of several mounts on one point, the last is on top.
+    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
+    if kind.removeprefix("fuse.") not in _NETWORK_FILE_SYSTEMS:
+        return None
+    return (
+        f"{home} is on a network file system ({kind}), where the log can be damaged if two machines open it "
+        f"or the connection drops. Set SEGUE_HOME to a directory on a local disk."
+    )

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from eventstore.codec import pack, unpack
 from orchestrator.model.errors import SegueError
-from orchestrator.transport.wire import EngineFiles, open_private
+from orchestrator.system.engine_files import EngineFiles, open_private
 
 START_SECONDS = 120
 

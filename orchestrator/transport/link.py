@@ -7,32 +7,27 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar
 
-from eventstore.codec import unpack
 from eventstore.records import Envelope
-from orchestrator.model.engine import Delta as Delta
-from orchestrator.model.engine import EngineStatus, Job
-from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.transport.wire import (
-    HEADER,
-    PROTOCOL,
-    EngineFiles,
-    frame,
-    open_private,
-    socket_in,
-    take_lock,
-    write_private,
-)
+from orchestrator.engine.service import Service
+from orchestrator.engine.wire import ask, greet, receive
+from orchestrator.model.engine import Delta, EngineStatus, Job
+from orchestrator.model.errors import Remedy, SegueError
+from orchestrator.system.engine_files import EngineFiles, socket_in, write_private
+
+R = TypeVar("R")
 
 _ATTEMPTS = 4
 _PATIENCE_SECONDS = 120
 
 
 class Link:
+    """The `Engine` that is a process of its own. That protocol describes the methods."""
+
     def __init__(self, home: Path) -> None:
         self.files = EngineFiles(home.absolute())
         self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
@@ -46,33 +41,23 @@ class Link:
         env: Mapping[str, str] | None = None,
         fallback_env: Mapping[str, str] | None = None,
     ) -> None:
-        """Returns once the letters are on disk. The blobs belong to the first letter's stream."""
         if envelopes:
-            given = None if env is None else dict(env)
-            fallback = None if fallback_env is None else dict(fallback_env)
-            arguments = {
-                "envelopes": list(envelopes),
-                "blobs": dict(blobs),
-                "env": given,
-                "fallback": fallback,
-            }
-            self._insist("send", arguments, fallback if env is None else env)
+            given, fallback = (None if each is None else dict(each) for each in (env, fallback_env))
+            self._insist(
+                lambda line: ask(line, Service.send, list(envelopes), dict(blobs), given, fallback),
+                fallback if given is None else given,
+            )
 
     def resume(self, stream: str, env: Mapping[str, str]) -> None:
-        """Gives the engine an environment for a stream, and wakes the stream if it owes work."""
-        self._insist("resume", {"stream": stream, "env": dict(env)}, env)
+        self._insist(lambda line: ask(line, Service.resume, stream, dict(env)), env)
 
     def maintain(self, job: Job) -> int:
-        return int(self._insist("maintain", {"job": pickle.dumps(job)}, None, patient=True))
+        return self._insist(lambda line: ask(line, Service.maintain, job), patience=None)
 
     def up(self, ray_address: str | None = None) -> None:
-        """Returns when a session could start at once."""
-        if not self.running():
-            self._start(None, ray_address)
-        self._insist("up", {"ray_address": ray_address}, None)
+        self._insist(lambda line: ask(line, Service.up, ray_address), ray_address=ray_address)
 
     def down(self) -> None:
-        """Returns when the engine's processes are gone. Interrupted work goes on at its next start."""
         if not self.files.home.is_dir():
             return
         with self._starting():
@@ -80,20 +65,20 @@ class Link:
             if connection := self._settled():
                 with connection, suppress(OSError):
                     connection.settimeout(15)
-                    _ask(connection, "down", {})
+                    greet(connection, "down")
                 self._await_end()
             self.files.cluster.unlink(missing_ok=True)
 
     def running(self) -> bool:
-        if connection := _connect(self.files):
+        if connection := connect(self.files):
             connection.close()
         return connection is not None
 
     def status(self) -> EngineStatus:
-        if connection := _connect(self.files):
+        if connection := connect(self.files):
             with connection, suppress(ConnectionError), self._answering():
                 connection.settimeout(30)
-                return EngineStatus(**_ask(connection, "status", {}))
+                return ask(connection, Service.status)
         return EngineStatus(ray_address=self._cluster())
 
     def stopped(self) -> bool:
@@ -105,16 +90,19 @@ class Link:
             self._watches.add(watch)
         return watch
 
+    def close(self) -> None:
+        """The engine outlives its clients."""
+
     def _insist(
         self,
-        verb: str,
-        arguments: Mapping[str, object],
-        env: Mapping[str, str] | None,
+        call: Callable[[socket.socket], R],
+        env: Mapping[str, str] | None = None,
         *,
-        patient: bool = False,
-    ) -> Any:
+        ray_address: str | None = None,
+        patience: float | None = _PATIENCE_SECONDS,
+    ) -> R:
         for _ in range(_ATTEMPTS):
-            connection = _connect(self.files) or self._start(env)
+            connection = self._reach(env, ray_address)
             if connection is None:
                 continue
             # Viewers go first, or they would miss the opening words of a reply after a cold start.
@@ -123,19 +111,22 @@ class Link:
             for watch in watches:
                 watch.attach()
             with connection, suppress(ConnectionError), self._answering():
-                connection.settimeout(None if patient else _PATIENCE_SECONDS)
-                return _ask(connection, verb, arguments)
+                connection.settimeout(patience)
+                return call(connection)
             time.sleep(0.1)
-        raise SegueError(f"The engine keeps stopping. See {self.files.log}, and run `segue doctor`.")
+        raise SegueError(f"The engine keeps stopping. See {self.files.log}.", Remedy("doctor"))
 
     @contextmanager
     def _answering(self) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
-            raise SegueError("The engine does not answer. Run `segue down`, then try again.") from None
+            raise SegueError("The engine does not answer.", Remedy("restart_engine")) from None
 
-    def _start(self, env: Mapping[str, str] | None, ray_address: str | None = None) -> socket.socket | None:
+    def _reach(self, env: Mapping[str, str] | None, ray_address: str | None = None) -> socket.socket | None:
+        """Starts the engine if it must."""
+        if connection := connect(self.files):
+            return connection
         from orchestrator.transport.launch import launch
 
         with self._starting():
@@ -145,17 +136,18 @@ class Link:
             launch(self.files, os.environ if env is None else env, ray_address or self._cluster())
             if ray_address:
                 write_private(self.files.cluster, ray_address.encode())
-            return _connect(self.files)
+            return connect(self.files)
 
     def _cluster(self) -> str | None:
         return self.files.cluster.read_text() or None if self.files.cluster.exists() else None
 
     @contextmanager
     def _starting(self) -> Iterator[None]:
+        from filelock import FileLock
+
         try:
             self.files.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(open_private(self.files.start_lock), "rb") as lock:
-                take_lock(lock.fileno(), wait=True)
+            with FileLock(self.files.start_lock, mode=0o600):
                 yield
         except OSError as error:
             raise SegueError(
@@ -167,7 +159,7 @@ class Link:
         """Waits out an engine that is starting or stopping. None: there is no engine."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            if connection := _connect(self.files):
+            if connection := connect(self.files):
                 return connection
             if self._ended():
                 return None
@@ -175,14 +167,18 @@ class Link:
         raise SegueError(f"An engine holds {self.files.engine_lock} and does not answer. End that process.")
 
     def _ended(self) -> bool:
-        with open(open_private(self.files.engine_lock), "rb") as lock:
-            return take_lock(lock.fileno())
+        from filelock import FileLock, Timeout
+
+        with suppress(Timeout), FileLock(self.files.engine_lock, timeout=0, mode=0o600):
+            return True
+        return False
 
     def _await_end(self) -> None:
         for waited in range(600):
             if self._ended():
                 return
             # It listened a moment ago and still holds the lock, so the number in the lock is still its own.
+            # An engine that is a thread of some other program puts none there.
             if waited == 100 and (pid := self.files.engine_lock.read_text()).isdigit():
                 with suppress(ProcessLookupError):
                     os.kill(int(pid), 9)
@@ -206,11 +202,11 @@ class Watch:
     def attach(self) -> None:
         """Subscribes, if the engine is up and this watch is not subscribed yet."""
         with self._lock:
-            if self._closed or self._connection or not (connection := _connect(self._files)):
+            if self._closed or self._connection or not (connection := connect(self._files)):
                 return
             try:
                 connection.settimeout(30)
-                self.problem = _ask(connection, "watch", {"streams": self._streams})
+                self.problem = ask(connection, Service.watch, self._streams)
             except (OSError, SegueError):
                 connection.close()
             else:
@@ -232,8 +228,8 @@ class Watch:
             readable.register(connection, select.POLLIN)
             wait = max(timeout, 0) * 1000
             while readable.poll(wait):
-                self.problem, news = _receive(connection)
-                deltas += map(Delta._make, news)
+                _, _, (self.problem, news) = pickle.loads(receive(connection))
+                deltas += news
                 wait = 0
         except (OSError, ValueError):
             with self._lock:
@@ -257,7 +253,7 @@ class Watch:
         self.close()
 
 
-def _connect(files: EngineFiles) -> socket.socket | None:
+def connect(files: EngineFiles) -> socket.socket | None:
     directory = files.directory()
     if directory is None:
         return None
@@ -268,24 +264,3 @@ def _connect(files: EngineFiles) -> socket.socket | None:
         connection.close()
         return None
     return connection
-
-
-def _ask(connection: socket.socket, verb: str, arguments: Mapping[str, object]) -> Any:
-    connection.sendall(frame([PROTOCOL, verb, arguments]))
-    exit_code, value = _receive(connection)
-    if exit_code:
-        raise (BadInput if exit_code == BadInput.exit_code else SegueError)(value)
-    return value
-
-
-def _receive(connection: socket.socket) -> Any:
-    return unpack(_exactly(connection, int.from_bytes(_exactly(connection, HEADER), "big")))
-
-
-def _exactly(connection: socket.socket, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size:
-        if not (piece := connection.recv(min(size - len(data), 1 << 20))):
-            raise ConnectionResetError
-        data += piece
-    return bytes(data)

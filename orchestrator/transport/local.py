@@ -17,11 +17,22 @@ R = TypeVar("R")
 
 class Local:
     def __init__(
-        self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None
+        self,
+        home: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        *,
+        in_process: bool = False,
     ) -> None:
+        """With `in_process`, the engine is a thread of this process, from the first write until `close`."""
         found = find_home(home)
         self.env: Mapping[str, str] = dict(os.environ if env is None else env)
-        self.connection = Connection(found, self.env, Archive(found), Link(found))
+        if in_process:
+            from orchestrator.transport.in_process import InProcess
+        self._link = InProcess(found) if in_process else Link(found)
+        self.connection = Connection(found, self.env, Archive(found), self._link)
+
+    def close(self) -> None:
+        self._link.close()
 
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
         try:

@@ -121,7 +121,7 @@ class Rig:
 
     def actor(self, session):
         found = until(lambda: [each for each in self.link.status().actors if each.session == session])
-        return psutil.Process(found[0]["pid"])
+        return psutil.Process(found[0].pid)
 
     def processes(self):
         engine = psutil.Process(self.link.status().pid)

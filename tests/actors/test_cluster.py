@@ -5,7 +5,11 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 from tests.actors.rig import needs_namespaces
+
+pytestmark = pytest.mark.ray
 
 
 def test_an_address_where_nothing_listens_is_refused_and_not_remembered(own_segue):

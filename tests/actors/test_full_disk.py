@@ -11,6 +11,8 @@ from tests.actors.rig import needs_namespaces
 from tests.fake_model import FakeModel
 from tests.harness import Segue, agent_file, eventually
 
+pytestmark = pytest.mark.ray
+
 
 @needs_namespaces
 def test_a_full_disk_stops_work_with_a_clear_message_and_work_resumes_with_room(tmp_path):

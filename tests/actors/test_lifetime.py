@@ -16,6 +16,8 @@ from orchestrator.transport.link import Link
 from tests.actors.rig import KEY, Rig, alive, until
 from tests.fake_model import FakeModel, use
 
+pytestmark = pytest.mark.ray
+
 
 def test_looking_starts_nothing_and_writes_nothing(tmp_path):
     link = Link(tmp_path / "absent")

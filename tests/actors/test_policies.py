@@ -4,8 +4,11 @@ import os
 
 from actors import log_files
 from actors.nodes import refusal
-from orchestrator.engine.environments import Environments, joined, pieces
+from actors.process import pieces
+from eventstore.codec import unpack
+from orchestrator.engine.environments import Environments
 from orchestrator.engine.outcomes import PARK_AFTER, PROGRESS_EVENTS, Ending, Strikes
+from orchestrator.system.engine_files import MAX_LOG_BYTES
 from orchestrator.transport.launch import scrubbed
 
 KILLED = Ending("crashed", "its process was killed")
@@ -32,7 +35,7 @@ def test_a_stream_inherits_the_latest_environment_of_its_nearest_ancestor():
     environments = Environments({"KEY": "engine"}, {"grandchild": "child", "child": "parent"}.get)
 
     def key():
-        return joined([environments.of("grandchild")])["KEY"]
+        return unpack(environments.of("grandchild"))["KEY"]
 
     assert key() == "engine"
     for stream, value in [("parent", "old"), ("parent", "new"), ("child", "own")]:
@@ -44,18 +47,18 @@ def test_equal_environments_are_held_once_and_old_ones_are_forgotten():
     environments = Environments({}, lambda _: None, max_streams=100, max_bytes=5000)
     environments.give([str(number) for number in range(200)], {"KEY": "x" * 1000})
     assert environments.size < 1100
-    assert joined([environments.of("0")]) == {}
+    assert unpack(environments.of("0")) == {}
     for number in range(50):
         environments.give([str(number)], {"KEY": f"{number:1000}"})
     assert environments.size <= 5000
-    assert joined([environments.of("49")])["KEY"].strip() == "49"
+    assert unpack(environments.of("49"))["KEY"].strip() == "49"
 
 
 def test_a_large_environment_travels_in_pieces_too_small_for_rays_object_store():
     env = {"LARGE": "x" * 300_000, "ODD": "\udcff"}
     parts = pieces(Environments(env, lambda _: None).of("a"))
     assert max(map(len, parts)) < 100_000
-    assert joined(parts) == env
+    assert unpack(b"".join(parts)) == env
 
 
 def test_rays_settings_pass_only_to_a_cluster_and_keys_never():
@@ -78,9 +81,9 @@ def test_logs_of_dead_workers_go_and_those_of_other_jobs_stay(tmp_path):
             (tmp_path / name).touch()
     other, live = tmp_path / f"worker-other-02-{2**24}.out", tmp_path / f"worker-live-01-{os.getpid()}.out"
     other.touch()
-    live.write_bytes(bytes(log_files.MAX_LOG_BYTES) + b"the end")
+    live.write_bytes(bytes(MAX_LOG_BYTES) + b"the end")
     log_files.sweep(tmp_path, "01")
     assert sum(path.is_file() for path in tmp_path.rglob("*")) == 3 * log_files.KEPT_WORKERS + 2
     assert other.exists()
-    assert live.stat().st_size < log_files.MAX_LOG_BYTES / 2
+    assert live.stat().st_size < MAX_LOG_BYTES / 2
     assert live.read_bytes().endswith(b"the end")

@@ -19,6 +19,8 @@ STRACE = shutil.which("strace")
 SEND = """
 import os, pathlib, pickle, sys
 from orchestrator.transport.link import Link
+
+pytestmark = pytest.mark.ray
 Link(pathlib.Path(sys.argv[1])).send([pickle.load(sys.stdin.buffer)], env=os.environ)
 """
 

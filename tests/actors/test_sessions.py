@@ -13,6 +13,8 @@ from tests.actors.rig import KEY, alive, until
 from tests.fake_model import FakeModel, say, use
 from tests.harness import disposed
 
+pytestmark = pytest.mark.ray
+
 LONG_COMMAND = "echo ran >> {0}.runs; echo $$ > {0}.tmp; mv {0}.tmp {0}.pid; exec sleep 600"
 
 
@@ -103,8 +105,8 @@ def test_sessions_that_may_share_run_in_one_actor(shared):
         actors = shared.link.status().actors
         together.wait(60)
         assert [shared.finish(session)["status"] for session in sessions] == ["idle"] * 6
-    assert {actor["session"] for actor in actors} == set(sessions)
-    assert len({actor["pid"] for actor in actors}) == 1
+    assert {actor.session for actor in actors} == set(sessions)
+    assert len({actor.pid for actor in actors}) == 1
 
 
 def test_the_store_actor_comes_back_when_it_is_killed(shared):
@@ -143,11 +145,6 @@ def test_chunks_are_summarised_at_once_by_ray_tasks(shared):
         shared.command(session, Compact())
         assert shared.finish(session)["tokens"] < before / 2
     assert "ray::_carry" in callers
-
-
-def test_an_unknown_maintenance_job_is_refused_clearly(shared):
-    with pytest.raises(SegueError, match="cannot do `polish`"):
-        shared.link.maintain("polish", name="x")
 
 
 def test_a_running_engine_is_not_moved_to_a_cluster(shared):

@@ -83,7 +83,7 @@ def test_a_failing_disk_fails_the_commit_at_once_and_is_not_called_full(writer):
 def test_notices_carry_wake_ups_and_only_watched_text(writer):
     async def scenario():
         hub = Hub(writer)
-        hub.watch(["a"])
+        await hub.watch(["a"])
         epoch = (await hub.activate("a")).epoch
         hub.show("a", 1, 0, "seen")
         hub.show("b", 1, 0, "unseen")

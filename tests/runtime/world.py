@@ -1,13 +1,17 @@
-"""The real runner, hub and store on one event loop, with the strict fake model and no Ray or sockets."""
+"""The real supervisor, pool, runner, hub and store on one event loop, with no Ray, sockets or waiting."""
 
 import asyncio
 import itertools
 from collections import Counter
 
+from eventstore.codec import pack, unpack
 from eventstore.errors import Stale
 from eventstore.opening import open_writer
 from orchestrator.config.load import load_team
 from orchestrator.engine.hub import Hub
+from orchestrator.engine.outcomes import Ending
+from orchestrator.engine.pool import Died, Pool
+from orchestrator.engine.supervisor import Supervisor
 from orchestrator.model.items import Message
 from orchestrator.providers import api, failures
 from orchestrator.queries.archive import Archive, is_session
@@ -39,8 +43,50 @@ SUMMARY = (
 )
 
 
+class Actor:
+    """An actor's process, which a test can kill, or make the engine take for dead."""
+
+    def __init__(self, world):
+        self.world = world
+
+    async def ready(self, nodes):
+        return 1
+
+    async def warm(self):
+        pass
+
+    async def run(self, stream, env):
+        world = self.world
+        runner = world.runners.setdefault(stream, Runner(stream, world.store, world))
+        task = world.tasks[stream] = asyncio.ensure_future(self._run(runner, unpack(env)))
+        death = world.deaths[stream] = asyncio.Future()
+        await asyncio.wait([task, death], return_when=asyncio.FIRST_COMPLETED)
+        if death.done():
+            raise Died("its process was killed")
+        del world.tasks[stream]
+        if task.exception():
+            world.failure = task.exception()
+            return Ending("damaged", "The test has failed.")
+        return task.result(), {}
+
+    async def _run(self, runner, env):
+        try:
+            await runner.run(env)
+        except Stale:
+            self.world.stale += 1
+            return Ending("dropped")
+        return Ending("released")
+
+    def wake(self, stream, env):
+        if runner := self.world.runners.get(stream):
+            runner.wake(env and unpack(env))
+
+    def kill(self):
+        pass
+
+
 class World:
-    """Plays the engine's part: it runs each stream that is due, and is the runner's host."""
+    """It has one node, and is the runners' host."""
 
     def __init__(self, directory, monkeypatch):
         self.cwd, self.home = directory / "project", directory / "state"
@@ -53,6 +99,11 @@ class World:
         self.loop = asyncio.new_event_loop()
         self.hub = self.store = Hub(self.writer)
         self.runners, self.tasks, self.zombies = {}, {}, []
+        self.deaths, self.posted, self.failure = {}, [], None
+        self.pool = Pool(lambda _: Actor(self), lambda _: pack(self.env), size=1000, warm=0)
+        self.supervisor = Supervisor(self.writer, self.hub, self.pool, self._sharing)
+        self.loop.call_soon(self.pool.use, {"here": 1000})
+        self.relay = self.loop.create_task(self._relay())
         self.ids = itertools.count(1)
         self.scattered = []
         self.stale = 0
@@ -62,16 +113,27 @@ class World:
         monkeypatch.setattr(asyncio, "sleep", lambda seconds: ticks(1 + min(20, int(seconds * 4))))
 
     def close(self):
-        for stream in list(self.tasks):
-            self.crash(stream)
         self.do(self._close())
         self.loop.close()
         self.writer.close()
 
     async def _close(self):
+        self.pool.close()
+        self.supervisor.close()
+        self.relay.cancel()
+        for stream in list(self.tasks):
+            self.crash(stream)
         await asyncio.gather(*self.zombies, return_exceptions=True)
+        await ticks(5)
         for runner in self.runners.values():
             await runner.close()
+
+    async def _sharing(self, directory):
+        return frozenset(["here"])
+
+    async def _relay(self):
+        while True:
+            self.supervisor.wake((await self.hub.notices()).woken)
 
     def serve(self, script, window=200_000, **options):
         self.model = FakeModel(script, window, **options)
@@ -106,7 +168,7 @@ class World:
         """Puts a command on disk, and returns its id."""
         name = name or f"command-{next(self.ids)}"
         with self.writer.transaction():
-            self.writer.enqueue([c.COMMANDS.envelope(name, stream, command)])
+            self.posted += self.writer.enqueue([c.COMMANDS.envelope(name, stream, command)])
         return name
 
     def begin(self, prompt="Do the task.", setup=None, **keys):
@@ -139,32 +201,18 @@ class World:
         self.do(asyncio.wait_for(self._settle(until, each_tick), 120))
 
     async def _settle(self, until, each_tick):
-        heard = {}
         while not (until and until()):
-            for stream, task in list(self.tasks.items()):
-                if task.done():
-                    del self.tasks[stream]
-                    task.result()
-            for stream in filter(is_session, self.writer.due()):
-                envelopes = [position for position, _ in self.writer.inbox(stream)]
-                if stream not in self.tasks:
-                    runner = self.runners.setdefault(stream, Runner(stream, self.store, self))
-                    self.tasks[stream] = asyncio.ensure_future(self._run(runner))
-                elif envelopes != heard.get(stream):
-                    self.runners[stream].wake(self.env)
-                heard[stream] = envelopes
-            if not self.tasks:
+            if self.failure:
+                raise self.failure
+            posted, self.posted = self.posted, []
+            self.supervisor.wake(posted)
+            self.supervisor.catch_up()
+            if not self.supervisor.active:
                 assert until is None, "Everything came to rest first."
                 return
             if each_tick:
                 each_tick()
             await ticks(1)
-
-    async def _run(self, runner):
-        try:
-            await runner.run(self.env)
-        except Stale:
-            self.stale += 1
 
     def crash(self, stream):
         self.abandon(stream).cancel()
@@ -172,6 +220,7 @@ class World:
     def abandon(self, stream):
         """The engine thinks that the stream's actor is dead, and it is not."""
         del self.runners[stream]
+        self.deaths.pop(stream).set_result(None)
         self.zombies.append(self.tasks.pop(stream))
         return self.zombies[-1]
 

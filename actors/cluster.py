@@ -1,0 +1,78 @@
+"""Ray, as the engine's `Cluster`."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from actors import log_files, private_ray
+from actors.nodes import Nodes, on_node
+from actors.process import RayProcess
+from actors.store import StoreActor, StoreAddress
+from orchestrator.engine.cluster import Node
+from orchestrator.engine.remote_hub import RemoteHub
+from orchestrator.model.errors import Remedy, SegueError
+from orchestrator.system.tasks import spawn
+
+RAY_SILENT_SECONDS = 20
+
+log = logging.getLogger("segue")
+
+
+class RayCluster:
+    def __init__(self, state: Path, directory: Path, address: str | None) -> None:
+        self._state, self._nodes = state, Nodes()
+        self.address, self.home, self.store_pid = address, self._nodes.home, 0
+        store_class: Any = ray.remote(num_cpus=0, max_restarts=-1)(StoreActor)
+        actor = store_class.options(max_concurrency=100_000, **on_node(self.home)).remote()
+        self._store = StoreAddress(actor, str(directory / "store"))
+        self._hub = self._store.hub()
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return self._nodes.all
+
+    async def open_store(self) -> RemoteHub:
+        for _ in range(100):
+            try:
+                self.store_pid = await self._store.actor.open.remote(self._state, self._store.socket)
+            except RayTaskError as error:
+                raise error.cause from None
+            except RayError:
+                await asyncio.sleep(0.2)
+            else:
+                return self._hub
+        raise SegueError("The store actor does not start.", Remedy("doctor"))
+
+    def launch(self, node: str) -> RayProcess:
+        if node == self.home:
+            return RayProcess(node, self._store, self._state / "scratch")
+        return RayProcess(node, self._store._replace(socket=None), None)
+
+    async def sharing(self, directory: str) -> frozenset[str]:
+        return await self._nodes.sharing(directory)
+
+    async def follow(self, changed: Callable[[], None]) -> None:
+        self._nodes.changed = changed
+        changed()
+        while await self._intact():
+            log_files.sweep_ray_logs()
+        log.error("Ray has gone.")
+
+    async def _intact(self) -> bool:
+        if not self.address:
+            await asyncio.sleep(0.5)
+            return private_ray.intact()
+        refreshed = spawn(self._nodes.refresh())
+        for _ in range(RAY_SILENT_SECONDS):
+            await asyncio.sleep(1)
+            if refreshed.done():
+                return not refreshed.exception() and self.home in self.nodes
+        return False
+
+    async def close(self) -> None:
+        """An actor's tools end with its process."""

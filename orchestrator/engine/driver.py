@@ -1,0 +1,174 @@
+"""The engine itself: it answers clients, and keeps the store and the pool going."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from eventstore.codec import pack, unpack
+from eventstore.errors import StoreError
+from eventstore.opening import open_reader
+from orchestrator.config.settings import Settings
+from orchestrator.engine import rpc
+from orchestrator.engine.cluster import Cluster
+from orchestrator.engine.environments import Environments
+from orchestrator.engine.outcomes import StoreLost
+from orchestrator.engine.pool import Pool
+from orchestrator.engine.service import Service
+from orchestrator.engine.supervisor import Supervisor
+from orchestrator.engine.viewers import Viewers
+from orchestrator.engine.wire import ANOTHER_RELEASE, PROTOCOL, Method
+from orchestrator.model.errors import SegueError
+from orchestrator.queries.search import index_at_leisure
+from orchestrator.system.engine_files import EngineFiles, socket_in, trim
+from orchestrator.system.home import database, network_warning
+from orchestrator.system.tasks import spawn
+
+INDEX_AFTER_SECONDS = 5
+
+log = logging.getLogger("segue")
+
+
+class Driver:
+    def __init__(self, files: EngineFiles, directory: Path, settings: Settings, cluster: Cluster) -> None:
+        self._files, self._directory, self._settings, self._cluster = files, directory, settings, cluster
+        self._service: Service
+        self._clients: set[asyncio.StreamWriter] = set()
+        self._requests = 0
+        self._busy_at = time.monotonic()
+        self._indexed_at = 0.0
+        self.stopping = asyncio.Event()
+
+    async def serve(self, env: Mapping[str, str], started: Callable[[], None]) -> None:
+        """Returns when the engine has stopped. `env` serves the sessions that have no caller's."""
+        cluster, settings = self._cluster, self._settings
+        environments = Environments(
+            env, lambda stream: head.sender if (head := reader.head(stream)) else None
+        )
+        pool = Pool(cluster.launch, environments.of, settings.pool_size, settings.warm_actors)
+
+        def use_nodes() -> None:
+            pool.use({node.id: node.cpus for node in cluster.nodes.values() if node.state == "ready"})
+
+        use_nodes()  # The first session actor starts while the store does.
+        hub = await cluster.open_store()
+        opened = open_reader(database(self._files.home))
+        assert opened
+        reader = opened
+        supervisor = Supervisor(reader, hub, pool, cluster.sharing)
+        if warning := network_warning(self._files.home):
+            log.warning("%s", warning)
+        self._service = Service(cluster, hub, pool, supervisor, environments, Viewers(hub), warning)
+        try:
+            with closing(reader), closing(supervisor):
+                await supervisor.restore_listing()
+                path = socket_in(self._directory)
+                with closing(await asyncio.start_unix_server(self._converse, path, backlog=1024)):
+                    os.chmod(path, 0o600)
+                    started()
+                    work = [
+                        self._relay(),
+                        self._keep_house(),
+                        cluster.follow(use_nodes),
+                        self.stopping.wait(),
+                    ]
+                    _, going = await asyncio.wait(map(spawn, work), return_when=asyncio.FIRST_COMPLETED)
+                    self.stopping.set()
+                    for duty in going:
+                        duty.cancel()
+        finally:
+            pool.close()
+            with suppress(StoreLost, StoreError, TimeoutError):
+                await asyncio.wait_for(hub.close(), 3)
+            await cluster.close()
+            for client in self._clients:
+                client.close()
+
+    async def _relay(self) -> None:
+        """Passes on what the store has to tell, and brings the store back if it dies."""
+        service = self._service
+        while True:
+            try:
+                notices = await service.hub.notices()
+            except StoreLost:
+                log.warning("The store actor died.")
+                await self._cluster.open_store()
+                await service.viewers.share()
+                service.supervisor.wake_all()
+                continue
+            if notices.problem != service.viewers.problem:
+                log.warning("%s", notices.problem or "The disk has room again.")
+            service.supervisor.wake(notices.woken)
+            service.viewers.tell(notices)
+
+    async def _keep_house(self) -> None:
+        """Ends when the engine has been idle for long enough, or is out of reach."""
+        # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
+        await asyncio.sleep(0.2)
+        while time.monotonic() - self._busy_at < self._settings.idle_minutes * 60 or self._busy():
+            if self._files.directory() != self._directory:
+                log.error("The state directory or the temporary one was removed, so no client can call.")
+                return
+            self._service.supervisor.catch_up()
+            self._service.pool.tick()
+            trim(self._files.log)
+            if self._busy():
+                self._busy_at = time.monotonic()
+            elif self._indexed_at < self._busy_at < time.monotonic() - INDEX_AFTER_SECONDS:
+                self._indexed_at = time.monotonic()
+                spawn(asyncio.to_thread(index_at_leisure, self._files.home, self._needed))
+            await asyncio.sleep(1)
+        log.info("The engine is idle.")
+
+    def _needed(self) -> bool:
+        return bool(self._service.supervisor.active) or self.stopping.is_set()
+
+    def _busy(self) -> bool:
+        return bool(self._requests or self._service.supervisor.active)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        requests = rpc.frames(reader)
+        self._clients.add(writer)
+        # Python 3.11 logs a connection's task as an error if it ends by being cancelled.
+        with closing(writer), suppress(asyncio.CancelledError):
+            if greeting := await anext(requests, None):
+                protocol, purpose, _ = unpack(greeting)
+                if purpose == "down":
+                    rpc.put(writer, pack([0, None]))
+                    self.stopping.set()
+                elif protocol != PROTOCOL:
+                    rpc.put(writer, pack([1, f"{ANOTHER_RELEASE} Run `segue down`, then try again."]))
+                else:
+                    rpc.put(writer, pack([0, None]))
+                    service = replace(self._service, client=writer)
+                    await rpc.serve(partial(self._perform, service), requests, writer)
+                    await service.viewers.remove(writer)
+        self._clients.remove(writer)
+
+    async def _perform(self, service: Service, method: Method, arguments: tuple[Any, ...]) -> object:
+        self._requests += 1
+        try:
+            if self.stopping.is_set():
+                raise StoreLost
+            return await method(service, *arguments)
+        except StoreLost:
+            raise ConnectionResetError from None  # The client asks again, of this engine or the next.
+        except SegueError:
+            raise
+        except StoreError as error:
+            raise SegueError(error.reason, error.remedy) from None
+        except Exception as error:
+            log.exception("`%s` failed.", method.__name__)
+            raise SegueError(
+                f"The engine failed with {type(error).__name__}. See {self._files.log}."
+            ) from None
+        finally:
+            self._requests -= 1
+            if method not in (Service.status, Service.watch):
+                self._busy_at = time.monotonic()

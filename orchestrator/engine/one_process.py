@@ -1,0 +1,95 @@
+"""A cluster with no Ray: the store and every actor share the engine's own event loop."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+from eventstore.opening import open_writer
+from orchestrator.engine.cluster import Node
+from orchestrator.engine.hub import Hub
+from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.engine.pool import Died
+from orchestrator.engine.worker import Worker, make_call
+from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.ports import ModelCall
+from orchestrator.system.home import database
+from orchestrator.system.tasks import spawn
+
+
+class OneProcess:
+    """It is its sessions' `Host` too."""
+
+    address: str | None = None
+    home = "here"
+
+    def __init__(self, state: Path) -> None:
+        self._hub = Hub(open_writer(database(state)))
+        self._scratch = state / "scratch"
+        self._actors: set[_Actor] = set()
+        self.store_pid = os.getpid()
+        self.nodes = {self.home: Node(self.home, "127.0.0.1", os.cpu_count() or 1, "ready")}
+
+    async def open_store(self) -> Hub:
+        return self._hub
+
+    def launch(self, node: str) -> "_Actor":
+        return _Actor(Worker(self._hub, self), self._actors)
+
+    async def sharing(self, directory: str) -> frozenset[str]:
+        return frozenset(self.nodes)
+
+    async def follow(self, changed: Callable[[], None]) -> None:
+        await asyncio.Event().wait()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(actor.close() for actor in self._actors))
+
+    @property
+    def scratch(self) -> Path:
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._scratch
+
+    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Answer | Failure]]:
+        return [spawn(make_call(call)) for call in calls]
+
+    def expect_scatter(self) -> None:
+        """There is no worker to get ready."""
+
+
+class _Actor:
+    def __init__(self, worker: Worker, living: set["_Actor"]) -> None:
+        self._worker, self._living = worker, living
+        living.add(self)
+        self._runs: set[asyncio.Task[tuple[Ending, Kept]]] = set()
+
+    async def ready(self, nodes: list[str]) -> int:
+        return os.getpid()
+
+    async def warm(self) -> None:
+        """The program that this process belongs to may never need an SDK."""
+
+    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
+        if self in self._living:
+            self._runs.add(run := spawn(self._worker.run(stream, env)))
+            await asyncio.wait([run])
+            self._runs.remove(run)
+            if not run.cancelled():
+                return run.result()
+        raise Died("it was stopped")
+
+    async def ping(self, nodes: list[str]) -> Kept:
+        return self._worker.kept()
+
+    def wake(self, stream: str, env: bytes | None) -> None:
+        self._worker.wake(stream, env)
+
+    def kill(self) -> None:
+        spawn(self.close())
+
+    async def close(self) -> None:
+        self._living.discard(self)
+        for run in self._runs:
+            run.cancel()
+        await asyncio.gather(*self._runs, return_exceptions=True)
+        await self._worker.close()

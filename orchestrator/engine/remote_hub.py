@@ -1,0 +1,76 @@
+"""The hub, as other processes call it. Any call may raise `StoreLost`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from orchestrator.engine.hub import Hub
+from orchestrator.engine.outcomes import StoreLost
+from orchestrator.engine.rpc import Perform
+from orchestrator.model.engine import Delta
+from orchestrator.system.tasks import spawn
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SHOW_SECONDS = 0.02
+
+
+def _remote(
+    method: Callable[Concatenate[Hub, P], Awaitable[R]],
+) -> Callable[Concatenate["RemoteHub", P], Coroutine[Any, Any, R]]:
+    """The same method, of the hub at the other end. Its arguments go by position."""
+
+    async def call(self: "RemoteHub", /, *arguments: P.args, **named: P.kwargs) -> R:
+        assert not named
+        result: R = await self.perform(method, arguments)
+        return result
+
+    return call
+
+
+class RemoteHub:
+    def __init__(self, perform: Perform) -> None:
+        self.perform = perform
+        self._unshown: list[Delta] = []
+        self._showing = False
+
+    activate = _remote(Hub.activate)
+    commit = _remote(Hub.commit)
+    reserve = _remote(Hub.reserve)
+    inbox = _remote(Hub.inbox)
+    lineage = _remote(Hub.lineage)
+    blob = _remote(Hub.blob)
+    topic = _remote(Hub.topic)
+    slow = _remote(Hub.slow)
+    show_all = _remote(Hub.show_all)
+
+    enqueue = _remote(Hub.enqueue)
+    park = _remote(Hub.park)
+    forfeit = _remote(Hub.forfeit)
+    put_rows = _remote(Hub.put_rows)
+    maintain = _remote(Hub.maintain)
+    watch = _remote(Hub.watch)
+    notices = _remote(Hub.notices)
+    close = _remote(Hub.close)
+
+    def show(self, stream: str, request: int, offset: int, text: str) -> None:
+        self._unshown.append(Delta(stream, request, offset, text))
+        if not self._showing:
+            self._showing = True
+            spawn(self._show())
+
+    async def _show(self) -> None:
+        """One call at a time keeps the text in order, and a fast model from flooding the store."""
+        try:
+            while self._unshown:
+                deltas, self._unshown = self._unshown, []
+                with suppress(StoreLost):
+                    await self.show_all(deltas)
+                await asyncio.sleep(_SHOW_SECONDS)
+        finally:
+            self._showing = False
+
+
+AnyHub = Hub | RemoteHub

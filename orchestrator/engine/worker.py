@@ -1,0 +1,95 @@
+"""Runs whichever sessions the pool gives an actor, and remembers the latest ones."""
+
+import asyncio
+import gc
+import logging
+import time
+
+from eventstore.codec import unpack
+from eventstore.errors import Stale, Unreadable
+from orchestrator.engine.outcomes import Ending, Kept, StoreLost
+from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.ports import Host, ModelCall, Store
+from orchestrator.providers import api
+from orchestrator.runtime.runner import Runner
+from orchestrator.system.tasks import spawn
+
+KEPT_IDLE = 4
+"""Released sessions whose state stays in memory, so that their next turn need not read the log."""
+KEPT_LIVE = 32
+"""Released sessions whose MCP servers and background jobs keep running."""
+KEPT_SECONDS = 30 * 60
+
+
+class Worker:
+    """An environment is given as `Environments` packs it."""
+
+    def __init__(self, store: Store, host: Host) -> None:
+        self._store, self._host = store, host
+        self._running: dict[str, Runner] = {}
+        self._released: dict[str, tuple[Runner, float]] = {}
+
+    def warm(self) -> None:
+        """Blocks the process for seconds, so the pool asks only when there is nothing else to do."""
+        if not self._running:
+            api.warm("anthropic")
+            gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
+
+    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
+        if stream in self._released:
+            runner, _ = self._released.pop(stream)
+        else:
+            runner = Runner(stream, self._store, self._host)
+        self._running[stream] = runner
+        try:
+            await runner.run(unpack(env))
+        except Exception as error:
+            ending = _ending(stream, error)
+        else:
+            ending = Ending("released")
+            self._released[stream] = runner, time.monotonic()
+        finally:
+            if stream not in self._released:
+                await asyncio.wait([spawn(runner.close())], timeout=10)
+            del self._running[stream]
+        return ending, self.kept()
+
+    def wake(self, stream: str, env: bytes | None) -> None:
+        if runner := self._running.get(stream):
+            runner.wake(unpack(env) if env else None)
+
+    async def close(self) -> None:
+        """Ends the processes of the released sessions."""
+        released, self._released = self._released, {}
+        await asyncio.gather(*(runner.close() for runner, _ in released.values()))
+
+    def kept(self) -> Kept:
+        room = {False: KEPT_IDLE, True: KEPT_LIVE}
+        kept = {}
+        for stream, (runner, since) in reversed(list(self._released.items())):
+            live = runner.live
+            room[live] -= 1
+            if room[live] < 0 or time.monotonic() - since > KEPT_SECONDS:
+                del self._released[stream]
+                spawn(runner.close())
+            else:
+                kept[stream] = live
+        return kept
+
+
+async def make_call(call: ModelCall) -> Answer | Failure:
+    await asyncio.sleep(call.delay)
+    return await api.call(call.model, call.body, call.key, lambda _: None)
+
+
+def _ending(stream: str, error: BaseException) -> Ending:
+    match error:
+        case BaseExceptionGroup():
+            return _ending(stream, error.exceptions[0])
+        case Stale() | StoreLost():
+            return Ending("dropped")
+        case Unreadable():
+            return Ending("damaged", str(error))
+        case _:
+            logging.getLogger("segue").error("%s failed.", stream, exc_info=error)
+            return Ending.failure(error)

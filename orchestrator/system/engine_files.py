@@ -1,0 +1,122 @@
+"""The files by which a client finds the engine, and by which an engine keeps others out."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from orchestrator.model.errors import Remedy, SegueError
+from orchestrator.system.home import engine_log
+
+MAX_LOG_BYTES = 4 * 2**20
+# Ray adds some 70 characters for its sockets, and a socket's path holds about 104.
+_MAX_TEMP_PATH = 18
+
+
+class EngineFiles(NamedTuple):
+    """What the engine keeps in the state directory."""
+
+    home: Path
+
+    @property
+    def start_lock(self) -> Path:
+        """Held by the one command that is starting or stopping the engine."""
+        return self.home / "start.lock"
+
+    @property
+    def engine_lock(self) -> Path:
+        """Held until the last of the engine's processes is gone."""
+        return self.home / "engine.lock"
+
+    @property
+    def pointer(self) -> Path:
+        """Names the engine's temporary directory. A socket's path is too short to lie under any home."""
+        return self.home / "engine.path"
+
+    @property
+    def cluster(self) -> Path:
+        """The address of the Ray cluster to join, kept until `segue down`."""
+        return self.home / "cluster"
+
+    @property
+    def stopped(self) -> Path:
+        """Exists from `segue down` until the next start, so that waiting commands do not undo it."""
+        return self.home / "stopped"
+
+    @property
+    def log(self) -> Path:
+        return engine_log(self.home)
+
+    def directory(self) -> Path | None:
+        """The engine's temporary directory, if it is really this home's.
+
+        A copied home points at the original's, and after a reboot another user could take the name.
+        """
+        try:
+            directory = Path(os.fsdecode(self.pointer.read_bytes()))
+            ours = directory.lstat().st_uid == os.getuid() and self.home.samefile(directory / "home")
+        except (OSError, ValueError):
+            return None
+        return directory if ours else None
+
+    @contextmanager
+    def occupied(self) -> Iterator[tuple[int, Path]]:
+        """Takes the engine lock, and makes the temporary directory. Gives the lock's descriptor and that."""
+        import shutil
+        import tempfile
+
+        from filelock import FileLock, Timeout
+
+        held: list[int] = []
+        lock = FileLock(self.engine_lock, mode=0o600, on_acquired=held.append)
+        try:
+            lock.acquire(timeout=0.5, poll_interval=0.01)  # A client that only looks holds it for an instant.
+        except Timeout:
+            reason = f"Another engine is running on {self.home}."
+            raise SegueError(reason, Remedy("restart_engine"), code="conflict") from None
+        try:
+            os.ftruncate(held[0], 0)
+            if earlier := self.directory():
+                shutil.rmtree(earlier, ignore_errors=True)
+            short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMP_PATH
+            parent = None if short else "/tmp"
+            with tempfile.TemporaryDirectory(prefix="segue-", dir=parent, ignore_cleanup_errors=True) as name:
+                Path(name, "home").symlink_to(self.home)
+                write_private(self.pointer, os.fsencode(name))
+                yield held[0], Path(name)
+        finally:
+            lock.release()
+
+
+def open_private(path: Path, flags: int = 0) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    with open(open_private(path, os.O_TRUNC), "wb") as file:
+        file.write(content)
+
+
+def socket_in(directory: Path) -> str:
+    return str(directory / "socket")
+
+
+def log_to(file: TextIO) -> logging.Handler:
+    handler = logging.StreamHandler(file)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logging.getLogger("segue").addHandler(handler)
+    return handler
+
+
+def trim(log: Path) -> None:
+    """Drops the older part of a log that has grown too large. Its writers append, so they lose no place."""
+    with suppress(OSError):
+        if log.stat().st_size > MAX_LOG_BYTES:
+            with log.open("r+b") as file:
+                file.seek(-MAX_LOG_BYTES // 4, 2)
+                tail = file.read()
+                file.seek(0)
+                file.write(tail)
+                file.truncate()

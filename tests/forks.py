@@ -1,0 +1,198 @@
+"""A process that has imported Segue, and forks a copy for each command and each engine that a test needs.
+
+A copy starts in milliseconds. Its engine has no Ray, and is otherwise the real one behind the usual socket.
+"""
+
+import gc
+import importlib
+import os
+import pickle
+import pkgutil
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from orchestrator.transport import launch
+
+real_launch = launch.launch
+_SLOW_AND_RARE = (
+    "orchestrator.tui",
+    "orchestrator.serve",
+    "orchestrator.tools.mcp",
+    "orchestrator.providers.acp",
+)
+
+
+class Forks:
+    def __init__(self, path):
+        self.path, self._server = path, None
+
+    def _ask(self, order, descriptors):
+        if self._server is None and not os.path.exists(self.path):
+            with socket.create_server(self.path, family=socket.AF_UNIX, backlog=128) as listener:
+                self._server = subprocess.Popen(
+                    [sys.executable, "-m", __name__, str(listener.fileno())],
+                    cwd=Path(__file__).parent.parent,
+                    stdin=subprocess.PIPE,
+                    pass_fds=[listener.fileno()],
+                )
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(self.path)
+        connection.settimeout(180)
+        socket.send_fds(connection, [b"!"], descriptors)
+        connection.sendall(pickle.dumps(order))
+        return connection
+
+    def run(self, arguments, cwd, env, given):
+        """The exit code, output and errors of the command, as bytes."""
+        with ExitStack() as stack:
+            files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)]
+            files[0].write(given)
+            files[0].seek(0)
+            order = ("command", str(cwd), env, arguments)
+            connection = stack.enter_context(self._ask(order, [file.fileno() for file in files]))
+            answers = stack.enter_context(connection.makefile("rb"))
+            pid = pickle.load(answers)
+            try:
+                code = pickle.load(answers)
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                raise
+            return code, *(file.seek(0) or file.read() for file in files[1:])
+
+    def launch(self, files, env, ray_address):
+        """Stands in for `transport.launch.launch`."""
+        if ray_address:
+            return real_launch(files, env, ray_address)
+        order = ("engine", str(files.home), launch.scrubbed({**os.environ, **env}, cluster=False), dict(env))
+        with self._ask(order, [0]) as connection, connection.makefile("rb") as answers:
+            pickle.load(answers)
+            if problem := pickle.load(answers):
+                raise problem
+        return None
+
+    def close(self):
+        """Its engines end with it."""
+        if self._server:
+            self._server.communicate()
+
+
+def _import_everything():
+    import pydantic
+
+    import orchestrator
+
+    for module in pkgutil.walk_packages(orchestrator.__path__, "orchestrator."):
+        if not module.name.endswith("__main__") and not module.name.startswith(_SLOW_AND_RARE):
+            with suppress(Exception):  # Whatever needs it will say so.
+                importlib.import_module(module.name)
+    importlib.import_module("eventstore.sqlite.writer")
+    models = [pydantic.BaseModel]
+    for model in models:
+        models += model.__subclasses__()
+        if model.__module__.startswith("orchestrator"):
+            model.model_rebuild(raise_errors=False)
+
+
+def _import_for_engines():
+    from orchestrator.providers import api
+    from orchestrator.system.tokenizer import TOKENIZER
+
+    api.warm("anthropic")
+    TOKENIZER.name()
+
+
+def _command(arguments, descriptors, answer):
+    from orchestrator.cli import main
+
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number)
+    sys.stdin = open(0, encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
+    sys.stdout = open(1, "w", encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
+    sys.stderr = open(2, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
+    sys.argv, code = ["segue", *arguments], 0
+    try:
+        main()
+    except SystemExit as exit:
+        code = exit.code or 0
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    answer(code)
+
+
+def _engine(env, answer):
+    from orchestrator.system.engine_files import EngineFiles
+    from orchestrator.transport.in_process import run
+
+    os.setsid()
+    threading.Thread(target=_end_with_input, daemon=True).start()
+    started = Future()
+    started.add_done_callback(lambda _: answer(started.exception()))
+    run(EngineFiles(Path.cwd()), env, started)
+
+
+def _end_with_input():
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _be(order, descriptors, connection):
+    kind, cwd, env, rest = order
+
+    def answer(value):
+        connection.sendall(pickle.dumps(value))
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    answer(os.getpid())
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    time.tzset()
+    tempfile.tempdir = None
+    if kind == "command":
+        _command(rest, descriptors, answer)
+    else:
+        _engine(rest, answer)
+
+
+def _serve(listener):
+    gc.disable()
+    _import_everything()
+    launch.launch = Forks(listener.getsockname()).launch
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while listener in select.select([listener, 0], [], [])[0]:
+        connection, _ = listener.accept()
+        with connection, connection.makefile("rb") as orders:
+            descriptors = socket.recv_fds(connection, 1, 3)[1]
+            order = pickle.load(orders)
+            if order[0] == "engine":
+                _import_for_engines()
+            gc.freeze()
+            if not os.fork():
+                try:
+                    listener.close()
+                    gc.enable()
+                    _be(order, descriptors, connection)
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(0)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))
