@@ -29,30 +29,43 @@ def retention(_: Bench) -> list[Row]:
     report = run(_corpus())
     others = {"tail": "keeping the tail", "masking": "masking old output"}
 
-    def share(measure: str, part: str, key: str, target: Target | None = None, charted: str = "") -> Row:
-        table = report[part]
+    def share(measure: str, budget: int, key: str, target: Target | None = None, part: str = "all") -> Row:
+        table = report["budgets"][budget][part]
         beside = {label: 100 * table[method][key] for method, label in others.items()}
-        measure = f"{measure}, {table['cuts']} cuts"
+        charted = "Later-edited lines kept in 8,000 tokens" * (
+            (budget, key, part) == (8000, "quoted_lines", "all")
+        )
+        measure = f"{budget:,} tokens: {measure}, {table['cuts'][key]} cuts"
         return Row(measure, "%", 100 * table["extractive"][key], beside, target, charted)
 
-    target, recall, decay = Target(90, at_least=True), report["recall"], report["decay"]
-    after = {times: 100 * scores["names"] for times, scores in decay["compactions"].items()}
-    sizes = {label: report["all"][method]["tokens"] for method, label in others.items()}
+    rows, of_tail = [], Target(0.85, (others["tail"],), at_least=True)
+    for budget, tables in report["budgets"].items():
+        rows += [
+            share("quoted lines", budget, "quoted_lines", of_tail),
+            share("the same in held-out transcripts", budget, "quoted_lines", of_tail, "held_out"),
+            share("later-used names", budget, "names", Target(80, at_least=True)),
+            share("questions", budget, "questions", Target(90, at_least=True)),
+            share("the user's messages, verbatim", budget, "user_messages"),
+            share("changed files named", budget, "changed_files"),
+            Row(
+                f"{budget:,} tokens: bare names, at most",
+                "%",
+                100 * tables["most_bare_names"],
+                target=Target(15),
+            ),
+            Row(
+                f"{budget:,} tokens: budget used, at least",
+                "%",
+                100 * tables["least_used"],
+                target=Target(85, at_least=True),
+            ),
+        ]
+    recall, decay = report["recall"], report["decay"]
+    once, ten_times = (100 * scores["quoted_lines"] for scores in decay["compactions"].values())
     return [
-        share(
-            "Later-used names still present", "all", "names", target, "Later-used names kept by a compaction"
-        ),
-        share("The same in held-out transcripts", "held_out", "names", target),
-        share("The user's messages kept verbatim", "all", "user_messages"),
-        share("Changed files named", "all", "changed_files"),
-        Row("Mean size of the result, in tokens", "", report["all"]["extractive"]["tokens"], sizes),
+        *rows,
         Row(f"Lost names that one `recall` finds, of {recall['lost']}", "", recall["found"]),
-        Row(
-            f"Names present after ten compactions, {decay['cuts']} cuts",
-            "%",
-            after[10],
-            {"after one": after[1]},
-        ),
+        Row("Quoted lines after ten compactions of long histories", "%", ten_times, {"after one": once}),
     ]
 
 

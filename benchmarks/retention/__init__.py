@@ -4,7 +4,10 @@ This measures presence, not what a model does with it. Shares are means over cut
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from itertools import compress
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -15,8 +18,8 @@ from orchestrator.context.recall import PIECE, recall
 from orchestrator.system.tokenizer import TOKENIZER
 
 BUDGET = 8000
-OTHER_BUDGETS = (2000, 4000, 16_000)
-COMPACTIONS = (1, 2, 5, 10)
+BUDGETS = (BUDGET, 20_000)
+COMPACTIONS = (1, 10)
 
 _CHARACTERS_PER_BUDGET_TOKEN = 8
 """A cut has at least twice its budget before it, at four characters a token."""
@@ -30,22 +33,29 @@ _METHODS: dict[str, methods.Method] = {
 
 def run(corpus: Path, agent_file: Path | None = None) -> dict[str, Any]:
     files = transcripts(corpus)
-    moments = list(choose_cuts(files, BUDGET * _CHARACTERS_PER_BUDGET_TOKEN))
-    scores = {name: [score(cut, method, BUDGET) for cut in moments] for name, method in _METHODS.items()}
-    if agent_file is not None:
-        with methods.by_model(agent_file) as method:
-            scores["model"] = [score(cut, method, BUDGET) for cut in moments]
+    moments = {size: list(choose_cuts(files, size * _CHARACTERS_PER_BUDGET_TOKEN)) for size in BUDGETS}
+    with ExitStack() as stack:
+        compared = dict(_METHODS)
+        if agent_file is not None:
+            compared["model"] = stack.enter_context(methods.by_model(agent_file))
+        tables = {budget: _tables(moments[budget], compared, budget) for budget in BUDGETS}
+    return {
+        "tokenizer": TOKENIZER.name(),
+        "budgets": tables,
+        "recall": _recalled(moments[BUDGET]),
+        "decay": _decay(moments[BUDGET]),
+    }
+
+
+def _tables(moments: Sequence[Cut], compared: dict[str, methods.Method], budget: int) -> dict[str, Any]:
+    scores = {name: [score(cut, method, budget) for cut in moments] for name, method in compared.items()}
 
     def table(chosen: Sequence[bool]) -> dict[str, Any]:
-        rows = {
-            name: _means(row for row, use in zip(rows, chosen, strict=True) if use)
-            for name, rows in scores.items()
-        }
-        return {"cuts": sum(chosen), **rows}
+        rows = {name: list(compress(rows, chosen)) for name, rows in scores.items()}
+        counts = Counter(key for row in rows["extractive"] for key in row)
+        return {"cuts": dict(counts), **{name: means(listed) for name, listed in rows.items()}}
 
     return {
-        "budget": BUDGET,
-        "tokenizer": TOKENIZER.name(),
         "all": table([True] * len(moments)),
         "tuning": table([not cut.held_out for cut in moments]),
         "held_out": table([cut.held_out for cut in moments]),
@@ -53,34 +63,30 @@ def run(corpus: Path, agent_file: Path | None = None) -> dict[str, Any]:
             file: table([cut.file == file for cut in moments])
             for file in dict.fromkeys(cut.file for cut in moments)
         },
-        "recall": _recalled(moments),
-        "decay": _decay(moments),
-        "budgets": {
-            budget: _at_budget(list(choose_cuts(files, budget * _CHARACTERS_PER_BUDGET_TOKEN)), budget)
-            for budget in OTHER_BUDGETS
-        },
+        "least_used": min((row["used"] for row in scores["extractive"]), default=0),
+        "most_bare_names": max((row["bare_names"] for row in scores["extractive"]), default=0),
     }
 
 
 def score(cut: Cut, method: methods.Method, budget: int) -> dict[str, float]:
+    """A cut that has nothing of some kind to keep has no score for it."""
     text, size = method(cut.entries, budget)
-    row = {"tokens": size, "names": len(scorer.present(cut.needed, text)) / len(cut.needed)}
-    if cut.messages:
-        row["user_messages"] = sum(message in text for message in cut.messages) / len(cut.messages)
+    row = {
+        "used": size / budget,
+        "bare_names": TOKENIZER.count(scorer.bare_names(text)) / size,
+        "names": len(scorer.present(cut.needed, text)) / len(cut.needed),
+    }
+    verbatim = {"quoted_lines": cut.quoted, "questions": cut.questions, "user_messages": cut.messages}
+    row |= {kind: mean(part in text for part in wanted) for kind, wanted in verbatim.items() if wanted}
     if cut.changed:
-        row["changed_files"] = len(scorer.present(cut.changed, text)) / len(cut.changed)
+        row["changed_files"] = len(scorer.named(cut.changed, text)) / len(cut.changed)
     return row
 
 
-def _means(rows: Iterable[dict[str, float]]) -> dict[str, float]:
+def means(rows: Iterable[dict[str, float]]) -> dict[str, float]:
     listed = list(rows)
     keys = dict.fromkeys(key for row in listed for key in row)
     return {key: round(mean(row[key] for row in listed if key in row), 3) for key in keys}
-
-
-def _at_budget(moments: Sequence[Cut], budget: int) -> dict[str, Any]:
-    rows = {name: _means(score(cut, method, budget) for cut in moments) for name, method in _METHODS.items()}
-    return {"cuts": len(moments), **rows}
 
 
 def _recalled(moments: Sequence[Cut]) -> dict[str, int]:
@@ -99,7 +105,7 @@ def _decay(moments: Sequence[Cut]) -> dict[str, Any]:
     long = [cut for cut in moments if len(cut.entries) >= 100][::2]
 
     def after(times: int) -> dict[str, float]:
-        return _means(
+        return means(
             score(cut, lambda entries, budget: methods.extractive(entries, budget, times), BUDGET)
             for cut in long
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.retention import scorer
@@ -26,6 +27,10 @@ class Cut:
     """Names that the next calls use, and that had been seen before the cut."""
     messages: set[str]
     changed: set[str]
+    quoted: set[str]
+    """Lines that the edits among the next calls quote, and that had been seen before the cut."""
+    questions: set[str]
+    """What the user's short replies answer."""
 
 
 def transcripts(corpus: Path) -> dict[str, Events]:
@@ -59,7 +64,8 @@ def choose_cuts(files: dict[str, Events], least_characters: int) -> Iterator[Cut
         for step in range(count):
             at = places[(2 * step + 1) * len(places) // (2 * count)]
             items = paired(fold(events[:at]))
-            needed = scorer.present(scorer.names("\n".join(_next_calls(events[at:]))), text_of(items))
+            seen, calls = text_of(items), _next_calls(events[at:])
+            needed = scorer.present(scorer.names("\n".join(map(scorer.strings, calls))), seen)
             if len(needed) >= LEAST_NAMES:
                 yield Cut(
                     file=name,
@@ -68,6 +74,8 @@ def choose_cuts(files: dict[str, Events], least_characters: int) -> Iterator[Cut
                     needed=needed,
                     messages={item.text for item in items if getattr(item, "origin", "") == "imported"},
                     changed=_changed(items),
+                    quoted={line for call in calls for line in scorer.quoted_lines(call) if line in seen},
+                    questions=_questions(items),
                 )
 
 
@@ -89,7 +97,7 @@ def _next_calls(events: Events) -> list[str]:
         if isinstance(event, Boundary) or len(calls) >= NEXT_CALLS:
             break
         if isinstance(event.item, Reply):
-            calls += [scorer.strings(call.arguments) for call in event.item.calls]
+            calls += [call.arguments for call in event.item.calls]
     return calls[:NEXT_CALLS]
 
 
@@ -101,4 +109,14 @@ def _changed(items: Sequence[Item]) -> set[str]:
         for call in calls
         if call.id not in failed
         for path in scorer.changed_files(call.name, call.arguments)
+    }
+
+
+def _questions(items: Sequence[Item]) -> set[str]:
+    spoken = [item for item in items if isinstance(item, Reply) or getattr(item, "origin", "") == "imported"]
+    return {
+        question
+        for said, reply in pairwise(spoken)
+        if isinstance(said, Reply) and not isinstance(reply, Reply)
+        if (question := scorer.question(said.text, reply.text))
     }

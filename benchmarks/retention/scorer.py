@@ -10,6 +10,8 @@ _PATH = re.compile(
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{3,}")
 _COMPOUND = re.compile(r"[A-Za-z0-9]_[A-Za-z0-9]|[a-z][A-Z]|[A-Za-z][0-9]")
 _WRITERS = ("edit", "multiedit", "write", "create", "write_file", "edit_file")
+_QUOTED_LINE = 25
+_SHORT_REPLY = 60
 
 
 def strings(arguments: str) -> str:
@@ -63,3 +65,34 @@ def changed_files(tool: str, arguments: str) -> set[str]:
     if tool.lower() not in _WRITERS:
         return patched
     return patched | set(re.findall(r'"(?:file_path|path|filename)":\s*"([^"\\]+)"', arguments)[:1])
+
+
+def named(paths: Iterable[str], text: str) -> set[str]:
+    """Those that stand in the text whole, or as a folder that is given once and the rest of the path."""
+    folders = {"", *re.findall(r"(?<!\S)/\S+/(?!\S)", text)}
+    return {
+        path
+        for path in paths
+        if present((path.removeprefix(folder) for folder in folders if path.startswith(folder)), text)
+    }
+
+
+def quoted_lines(arguments: str) -> set[str]:
+    """The longer lines that an edit has to quote: its old text, or a patch's context and removals."""
+    lines: list[str] = []
+    for found in re.finditer(r'(?i)"old_?(?:string|text|str)":\s*("(?:[^"\\]|\\.)*")', arguments):
+        lines += json.loads(found[1], strict=False).splitlines()
+    patch = strings(arguments).partition("*** Update File:")[2]
+    lines += [line[1:] for line in patch.splitlines() if line.startswith((" ", "-"))]
+    return {line.strip() for line in lines if len(line.strip()) >= _QUOTED_LINE}
+
+
+def question(said: str, reply: str) -> str | None:
+    """The last line of `said` that asks something, if the reply is too short to be understood without it."""
+    asking = [line.strip() for line in said.splitlines() if re.search(r"\?[*_)]*(?:\s|$)", line)]
+    return asking[-1][-200:] if asking and len(reply.strip()) <= _SHORT_REPLY else None
+
+
+def bare_names(text: str) -> str:
+    """The sections of a briefing that only list names or files."""
+    return "".join(re.findall(r"(?m)^## (?:Names|Files changed|Files read).*\n(?:- .*\n?)+", text))

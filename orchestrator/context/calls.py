@@ -2,9 +2,11 @@
 
 import json
 import re
-import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 
+from orchestrator.context import shell
 from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Call
 from orchestrator.model.text import one_line
@@ -14,8 +16,13 @@ _GIST_KEYS = ("pattern", "query", "url", "description", "task")
 _CHANGES = r"write|edit|create|patch|insert|replace|remove|delete|append|move|save"
 _READS = r"read|view|open|\bcat\b"
 _PATCHED = r"(?m)^\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)$"
-_TOUCHES_FILES = r">|\b(?:tee|sed|cat|head|tail|nl)\b"
-_LONGEST_SCRIPT = 2000
+_HEADER = r"(?:(?:Chunk ID|Exit code|Wall time|Process|Original token|Total output|Command)\b.*\n)+Output:\n"
+_ENDING = (
+    r"(?:^|\n+)(?:\[?(?:exit status|Command exited with code) (\d{1,3})\]?"
+    r"|\[(?:Showing lines|\d+ more lines).*\]|\(no output\))\s*$"
+)
+
+COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x1b\x07\n]*(?:\x07|\x1b\\)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +36,11 @@ class Action:
     only_reads: bool = False
     """The tool is one that returns a file."""
     todos: tuple[str, ...] | None = None
-    """The open items, if the call wrote a whole list of todos."""
+    """The items with their status, if the call wrote a whole list of todos."""
+    fields: Mapping[str, object] = field(default_factory=dict)
+    """The arguments, under `plain_keys`."""
+    command: str = ""
+    script: shell.Script = field(default_factory=shell.Script)
 
 
 def action(call: Call) -> Action:
@@ -38,8 +49,7 @@ def action(call: Call) -> Action:
         text = _flat(parsed)
     except (ValueError, RecursionError):
         parsed, text = None, call.arguments
-    given = parsed if isinstance(parsed, dict) else {}
-    fields = {re.sub(r"[_-]", "", key).lower(): value for key, value in given.items()}
+    fields = plain_keys(parsed)
     paths = [path for key in fields if key in _PATH_KEYS for path in _flat(fields[key]).split("\n") if path]
     command = _command(fields.get("command", fields.get("cmd", "")))
 
@@ -48,9 +58,10 @@ def action(call: Call) -> Action:
     verb = command if paths and command.isidentifier() else name
     changes = bool(re.search(_CHANGES, verb))
     reads = not changes and bool(re.search(_READS, verb))
-    read, changed = _shell_files(command)
-    changed += [*(paths if changes else ()), *map(str.strip, re.findall(_PATCHED, text))]
-    read += paths if reads else ()
+    script = shell.parse(command, _flat(fields.get("workdir", fields.get("cwd", ""))))
+    patched = (script.locate(path.strip()) for path in re.findall(_PATCHED, text))
+    changed = [*script.changed, *(paths if changes else ()), *patched]
+    read = [*script.read, *(paths if reads else ())]
 
     subject = [re.sub(r"^cd \S+ && ", "", command)] if command else []
     subject = (subject or [_flat(fields[key], " ") for key in _GIST_KEYS if key in fields][:1]) + paths
@@ -65,7 +76,31 @@ def action(call: Call) -> Action:
         changed=tuple(path for path in changed if len(path) < 400),
         only_reads=reads and bool(paths),
         todos=todos,
+        fields=fields,
+        command="" if verb == command else command,
+        script=script,
     )
+
+
+def plain_keys(value: object) -> dict[str, object]:
+    """An object's fields under keys such as `oldtext`, however the tool spells them."""
+    given = value if isinstance(value, dict) else {}
+    return {re.sub(r"[_-]", "", key).lower(): part for key, part in given.items()}
+
+
+def printed(output: str) -> tuple[str, int]:
+    """What a tool printed, without the wrapping that agents put around it, and the exit status if it says."""
+    if output.startswith('{"output":'):
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            wrapped = json.loads(output)
+            return _flat(wrapped["output"]), int(wrapped["metadata"]["exit_code"])
+    output = re.sub(COLOURS, "", output).replace("\r\n", "\n")
+    if header := re.match(_HEADER, output):
+        status = re.search(r"code:? (\d{1,3})", header[0])
+        return output[header.end() :], int(status[1]) if status else 0
+    output = output.partition("\n<system-reminder>")[0]
+    ending = re.search(_ENDING, output[-200:])
+    return (output.removesuffix(ending[0]), int(ending[1] or 0)) if ending else (output, 0)
 
 
 def outline(text: str, limit: int) -> str:
@@ -81,33 +116,6 @@ def _command(value: object) -> str:
             return _flat(script)
         case _:
             return _flat(value, " ")
-
-
-def _shell_files(command: str) -> tuple[list[str], list[str]]:
-    """The files that a command plainly reads and writes. What a program does by itself cannot be seen."""
-    read: list[str] = []
-    changed: list[str] = []
-    script = command.partition("\n")[0] if "<<" in command else command.replace("\n", " ; ")
-    if len(script) > _LONGEST_SCRIPT or not re.search(_TOUCHES_FILES, script):
-        return read, changed
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        words = list(lexer)
-    except ValueError:
-        return read, changed
-    program, in_place = "", False
-    for previous, word in zip([";", *words], words, strict=False):
-        if previous in (";", "&&", "||", "|", "("):
-            program, in_place = word, False
-        elif program == "sed" and word.startswith("-i"):
-            in_place = True
-        elif re.fullmatch(r"[\w./~@+ -]*\w\.[A-Za-z]\w{0,9}", word):
-            if previous in (">", ">>") or program == "tee" or in_place:
-                changed.append(word)
-            elif program in ("cat", "head", "tail", "nl", "sed"):
-                read.append(word)
-    return read, changed
 
 
 def _flat(value: object, between: str = "\n") -> str:
@@ -128,5 +136,4 @@ def _todos(value: object) -> tuple[str, ...] | None:
     return tuple(
         f"{_flat(todo.get('content', todo.get('step', todo)), ' ')} ({_flat(todo['status'])})"
         for todo in value
-        if todo["status"] not in ("completed", "done", "cancelled")
     )

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import groupby
 
-from orchestrator.context.calls import action
+from orchestrator.context.calls import COLOURS, action
 from orchestrator.context.clip import clip
-from orchestrator.context.exchanges import is_pin, latest_reply, with_calls
+from orchestrator.context.exchanges import is_pin, is_skill, latest_reply, with_calls
 from orchestrator.context.sizes import images, total
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Replacement, Rewrite, rewritten
@@ -19,7 +19,6 @@ VERBOSE_FILE = 24_000
 """The same for the latest reading of a file, which the next agent would otherwise have to repeat."""
 
 _WORTH_A_MARKER = 80
-_COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]"
 
 
 def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
@@ -47,6 +46,8 @@ def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
             marker = f"[Repeated later, at {handle(twin)}. This one: recall {handle(entry.ref)}]"
             changes.append(Replacement(ref=entry.ref, item=_saying(item, marker)))
             counts[f"repeated {kind}"] += 1
+        elif is_skill(item):
+            continue
         elif isinstance(item, Result) and (text := _quieter(item.text, entry.ref, bool(read))) != item.text:
             changes.append(Replacement(ref=entry.ref, item=item.model_copy(update={"text": text})))
             counts["verbose output"] += 1
@@ -81,7 +82,7 @@ def _quieter(text: str, ref: Ref, is_file: bool) -> str:
     if is_file:
         return clip(text, VERBOSE_FILE, handle(ref))
     lines: list[str] = []
-    for line, run in groupby(re.sub(_COLOURS, "", text).split("\n")):
+    for line, run in groupby(re.sub(COLOURS, "", text).split("\n")):
         count = len(list(run))
         lines += [line, f"[{count - 1} more of the same line]"] if count > 3 and line else [line] * count
     quiet = "\n".join(lines)

@@ -13,6 +13,7 @@ _TROUBLE = (
     r"|not found|no such|timed out|segmentation fault|错误|失败|エラー|ошибка"
 )
 _HARMLESS = r"\b(?:0|no|without) (?:error|fail)|(?:errors?|failed|failures)\W{1,3}0\b|\b(?:passed|ok)\W*$"
+_POSITION = r"\w\.[A-Za-z]{1,5}(?:[:(]|\", line )\d"
 _LINE = 240
 _LEAST = 200
 _CHARACTERS_PER_TOKEN = 3
@@ -69,6 +70,45 @@ def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int]
         if used <= tokens or not shorter:
             return shorter
         limit = int(limit * min(0.95, tokens / used))
+
+
+def skeleton(text: str, limit: int, handle: str) -> str:
+    """A plan or a proposal within `limit` characters. Its code goes first, then its prose, then sub-items."""
+    if len(text) <= limit:
+        return text
+    lines = re.sub(r"(?ms)^ *```.*?(?:^ *```$|\Z)", "", text).split("\n")
+    marker = f"\n[...recall {handle}]"
+    for pattern in (r"\s*\S", r"\s*(?:#|\d+[.)]|[-*] )", r"#|\*\*|\d+[.)]", "#"):
+        kept = [line for line in lines if re.match(pattern, line)]
+        if len(kept) > 2 and len(shorter := "\n".join(kept) + marker) <= limit:
+            return shorter
+    return clip(text, limit, handle)
+
+
+def error_lines(text: str, limit: int) -> str:
+    """What a failed command printed, within `limit` characters: the errors, then what stands around them."""
+    if len(text) <= limit:
+        return text
+    lines = [line[:_LINE] for line in dict.fromkeys(text.split("\n")) if re.search(r"\w", line)]
+    places = {line.strip(): at for at, line in enumerate(lines)}
+    errors = [places[line] for line in trouble("\n".join(lines)) if line in places]
+    located = [at for at, line in enumerate(lines) if re.search(_POSITION, line)]
+    near = [at + step for step in (1, -1, 2, 3) for at in (*errors, *located)]
+    both = sorted({*errors} & {*located})
+    kept: set[int] = set()
+    for at in (
+        *both[:5],
+        *errors[:3],
+        *located[:3],
+        len(lines) - 1,
+        *errors,
+        *near,
+        *range(len(lines))[::-1],
+    ):
+        if 0 <= at < len(lines) and at not in kept and len(lines[at]) + 7 <= limit:
+            kept.add(at)
+            limit -= len(lines[at]) + 7
+    return "\n".join(("[...]\n" if at and at - 1 not in kept else "") + lines[at] for at in sorted(kept))
 
 
 def trouble(text: str) -> list[str]:

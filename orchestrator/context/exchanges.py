@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.model.items import Call, Entry, Item, Message, Reply, Result
 
+SKILL_TOOL = "read_skill"
+
 
 def cut_points(view: Sequence[Entry]) -> list[int]:
     """Every index at which the view can be cut without parting a call from its result."""
@@ -31,6 +33,11 @@ def is_pin(item: Item) -> bool:
 
 def is_briefing(item: Item) -> bool:
     return isinstance(item, Message) and item.origin == "summary"
+
+
+def is_skill(item: Item) -> bool:
+    """A loaded skill is instructions, which hold for the rest of the session."""
+    return isinstance(item, Result) and item.name == SKILL_TOOL and not item.error
 
 
 def with_calls(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Call | None]]:

@@ -6,9 +6,10 @@ the provider's prompt cache keeps working.
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from orchestrator.context import gauge
-from orchestrator.context.exchanges import latest_reply
+from orchestrator.context.exchanges import cut_points, is_skill, latest_reply
 from orchestrator.context.sizes import IMAGE_TOKENS
 from orchestrator.context.view import Context, Replacement, Rewrite
 from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, handle
@@ -20,9 +21,11 @@ def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: 
     if max_old_tool_call_tokens <= 0 and num_history_items <= 0:
         return None
     view = context.view
-    old = view[: latest_reply(view)]
+    old = _without_skills(view[: latest_reply(view)])
     reasons, drop, replace = [], [], []
-    if num_history_items > 0 and (drop := _surplus(view, old, num_history_items)):
+    if num_history_items > 0 and (
+        drop := _surplus([*old, *view[latest_reply(view) :]], old, num_history_items)
+    ):
         reasons.append(f"num_history_items is {num_history_items}")
     if max_old_tool_call_tokens > 0:
         dropped = set(drop)
@@ -39,6 +42,14 @@ def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: 
 def trimmed_arguments(ref: Ref) -> str:
     """What stands in for the arguments of a call. Providers want a JSON object there."""
     return f'{{"trimmed": "recall {handle(ref)}"}}'
+
+
+def _without_skills(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """An exchange that loaded a skill is neither counted nor trimmed."""
+    if not any(is_skill(entry.item) for entry in entries):
+        return entries
+    exchanges = (entries[start:end] for start, end in pairwise([*cut_points(entries), len(entries)]))
+    return [entry for part in exchanges if not any(is_skill(each.item) for each in part) for entry in part]
 
 
 def _surplus(view: Sequence[Entry], old: Sequence[Entry], limit: int) -> list[Ref]:

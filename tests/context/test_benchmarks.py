@@ -4,7 +4,6 @@ import ast
 import json
 import os
 from pathlib import Path
-from statistics import mean
 
 import pytest
 
@@ -52,7 +51,8 @@ def test_the_score_tells_the_methods_apart(cut):
     assert len(cut.needed) == 6
     assert retention.score(cut, methods.extractive, 1500)["names"] == 1
     assert retention.score(cut, methods.masking, 1500)["names"] == 0
-    assert retention.score(cut, methods.tail, 1500) == {"tokens": 1500, "names": 0, "user_messages": 0}
+    scores = retention.score(cut, methods.tail, 1500)
+    assert scores == {"used": 1, "bare_names": 0, "names": 0, "user_messages": 0}
 
 
 def test_a_model_can_write_the_summaries(cut, tmp_path, monkeypatch):
@@ -65,12 +65,28 @@ def test_a_model_can_write_the_summaries(cut, tmp_path, monkeypatch):
 
 
 @needs_corpus
-def test_nine_in_ten_later_used_names_stay_in_the_held_out_transcripts():
+def test_the_held_out_transcripts_keep_what_their_agents_went_on_to_need():
     moments = [cut for cut in cuts.choose_cuts(cuts.transcripts(Path(CORPUS)), 64_000) if cut.held_out]
-    assert mean(retention.score(cut, methods.extractive, 8000)["names"] for cut in moments) >= 0.9
+    ours, tail = (
+        retention.means(retention.score(cut, method, 8000) for cut in moments)
+        for method in (methods.extractive, methods.tail)
+    )
+    assert ours["quoted_lines"] >= 0.85 * tail["quoted_lines"]
+    assert ours["names"] >= 0.8 and ours["questions"] >= 0.9
+    assert ours["bare_names"] <= 0.15 and ours["used"] >= 0.85
 
 
 @needs_corpus
 def test_the_gauge_foretells_real_requests():
     errors = gauge.run(Path(CORPUS))["all"]["gauge"]
     assert errors["median"] <= 0.03 and errors["p95"] <= 0.10
+
+
+def test_the_scorer_finds_what_edits_quote_and_what_short_replies_answer():
+    old, new = "    return compute(the_old_value)", "    return compute(the_new_value)"
+    edit = json.dumps({"edits": [{"oldText": f"pass\n{old}", "newText": new}]})
+    patch = json.dumps({"input": f"*** Update File: a.py\n@@\n-{old}\n+{new}"})
+    assert scorer.quoted_lines(edit) == scorer.quoted_lines(patch) == {old.strip()}
+    assert scorer.question("Done.\n**Push it?**\nname?: string", "yes") == "**Push it?**"
+    assert scorer.question("Push it?", prose(50)) is None
+    assert scorer.named(["/a/b/c.py", "/a/b/d.py", "/x/c.py"], "in /a/b/\n- c.py") == {"/a/b/c.py"}

@@ -164,19 +164,19 @@ def test_files_todos_and_children_are_carried_through_every_compaction(compact):
     assert sections["Files changed"].split("\n") == ["- notes.txt", "- web/ui.ts", "- /app/db.py"]
     assert sections["Files read"].split("\n") == ["- /app/api.py", "- setup.cfg"]
     assert "locked.conf" in sections["Failed attempts"]
-    assert "Add the index" in sections["Open todos"]
+    assert "Add the index" in sections["Todos"]
     assert "tester 77aa01" in sections["Sub-agents still running"]
     assert rewrite.receipt.kept["files_changed"] == 3
 
 
-def test_another_tools_open_todos_are_carried():
+def test_another_tools_todos_are_carried_with_their_progress():
     session = Session()
     session.say("Go.", "imported")
     todos = [{"content": "Old thing", "status": "completed"}, {"content": "New thing", "status": "pending"}]
     session.round("Noted.", name="TodoWrite", arguments={"todos": todos})
     session.work(30)
     text = session.extract().briefing.text
-    assert "New thing (pending)" in text and "Old thing" not in text
+    assert "- Old thing (completed)\n- New thing (pending)" in text
 
 
 def test_the_receipt_lists_exactly_what_left(compact):

@@ -1,6 +1,7 @@
 """Puts a briefing and what is kept together as one rewrite, with its receipt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.context import gauge, sizes
 from orchestrator.context.compaction import briefing
@@ -15,6 +16,7 @@ from orchestrator.model.items import Entry, Message
 
 _LOST_SHOWN = 40
 _ATTEMPTS = 6
+_TOP_UPS = 3
 
 
 def extractive(context: Context, *, reason: str, budget: int | None = None) -> Rewrite:
@@ -29,10 +31,31 @@ def extractive(context: Context, *, reason: str, budget: int | None = None) -> R
 def assemble(
     context: Context, space: Room, kept: Kept, reason: str, summary: str, receipt: Receipt
 ) -> Rewrite:
+    """What the briefing leaves of a budget goes to a longer tail."""
+    finder = Finder()
+    rewrite = _with_briefing(context, space, kept, reason, summary, receipt, finder)
+    for _ in range(_TOP_UPS if space.budgeted else 0):
+        assert rewrite.briefing
+        spare = space.aim - kept.tokens - space.tokenizer.count(rewrite.briefing.text)
+        if spare < 0.08 * space.aim:
+            break
+        tail = sizes.exact((kept.entries[at] for at in kept.entries if at >= kept.start), space.tokenizer)
+        longer = keep(replace(space, tail=tail + spare - 50), context.mid_turn, to_the_brim=True)
+        if longer.tokens <= kept.tokens or longer.start > kept.start:
+            break
+        try:
+            kept, rewrite = longer, _with_briefing(context, space, longer, reason, summary, receipt, finder)
+        except CannotShrink:
+            break
+    return rewrite
+
+
+def _with_briefing(
+    context: Context, space: Room, kept: Kept, reason: str, summary: str, receipt: Receipt, finder: Finder
+) -> Rewrite:
     view = space.view
     require_gain(space, kept)
     visible = [kept.entries[at] for at in sorted(kept.entries)]
-    finder = Finder()
     found = digest(context.history, {entry.ref for entry in visible}, finder)
     edit = Rewrite(
         kind="compaction",
@@ -51,22 +74,15 @@ def assemble(
     most = min(space.most, int(0.95 * space.now)) - kept.tokens - frame
     carried = max(space.aim - kept.tokens, space.aim // 2)
     by_model = receipt.method == "model"
-    written = space.tokenizer.count(summary) + 20 if summary else 0
+    count = context.tokenizer.count
+    material = briefing.gather(context, found, finder, visible)
+    written = count(summary) + 20 if summary else 0
     # A new summary has room of its own. An earlier one may crowd the rest, so that it is passed on whole.
-    tokens = min(most, carried + written if by_model else max(carried, int(written / 0.6)))
+    tokens = carried + written if by_model else max(carried, int(written / 0.6))
+    tokens += sum(count(entry.item.text) + 30 for entry in material.skills.values())
+    tokens = min(most, tokens)
     for _ in range(_ATTEMPTS):
-        brief = briefing.write(
-            found,
-            finder,
-            estimate=context.tokenizer.count,
-            tokens=tokens,
-            summary=summary,
-            summary_tokens=int(tokens * (0.85 if by_model else 0.6)),
-            todos=context.todos,
-            children=context.children,
-            visible=visible,
-            mid_turn=context.mid_turn,
-        )
+        brief = briefing.write(material, count, tokens, summary, int(tokens * (0.85 if by_model else 0.6)))
         message = Message(origin="summary", text=brief.text)
         rewrite = edit.model_copy(update={"briefing": message, "summary": brief.summary})
         result = gauge.after(context, rewrite)

@@ -1,34 +1,43 @@
 """Writes the message that stands in for what a compaction removes, within a number of tokens."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
+from orchestrator.context import sizes
 from orchestrator.context.calls import outline
-from orchestrator.context.clip import clip_tokens
-from orchestrator.context.compaction.digest import Digest, Step
+from orchestrator.context.clip import clip_tokens, error_lines, skeleton
+from orchestrator.context.compaction import dialogue, lists, working_set
+from orchestrator.context.compaction.digest import Digest
 from orchestrator.context.compaction.names import Finder
-from orchestrator.context.compaction.quoting import inert, said, speaker
+from orchestrator.context.compaction.quoting import inert, output, said
+from orchestrator.context.compaction.sheet import Sheet
+from orchestrator.context.exchanges import is_request
 from orchestrator.context.tokens import quick
-from orchestrator.model.items import Entry, handle
+from orchestrator.context.view import Context
+from orchestrator.model.items import Entry, Ref, Reply, handle
 
 OPENING = (
     "Briefing on the earlier conversation. Segue's `recall` tool has every original, by search or handle."
 )
 _CARRY_ON = "Carry on with the latest request from where the work stands."
+
+_SKILLS = "Loaded skills"
 _REQUESTS = "Earlier messages (history: the latest message is the active request, but their rules still hold)"
-_NAMES = "Names, by where they appeared"
-_ELSEWHERE = "elsewhere"
-_GROUP = 4
-"""Names that it takes for a source to get a line of its own."""
-_RULE = (
-    r"(?i)\b(?:never|always|must|do not|don['’]t|only|avoid|make sure|remember|important|instead|prefer)\b"
-    r"|不要|必须|禁止|никогда|всегда|\b(?:nunca|siempre|jamais|toujours|niemals|immer)\b"
+_SUMMARY = "Summary"
+_CHANGED, _READ, _NAMES = "Files changed", "Files read", "Names, by where they appeared"
+_WORKING_SET = "Working set (files as last seen, with later edits applied)"
+_ATTEMPTS, _ANSWER, _STEPS = "Failed attempts", "The agent's last answer in that part", "Latest steps"
+_FAILURE, _PLAN, _TODOS = "The last failing command", "The latest plan", "Todos"
+_CHILDREN = "Sub-agents still running"
+_ORDER = (
+    *(_SKILLS, _REQUESTS, _SUMMARY, _CHANGED, _READ, _NAMES, _WORKING_SET),
+    *(_ATTEMPTS, _ANSWER, _STEPS, _FAILURE, _PLAN, _TODOS, _CHILDREN),
 )
-_NAME_TOKENS = 6000
+
+_BARE = 0.14
+"""The most of the whole result that the lists of files and names take together."""
+_NAME_TOKENS = 4000
 """More names than this would be a word list that nobody reads."""
-_MISSES = 20
-"""Lines in a row that do not fit, after which a section gives up."""
 
 
 def summary_in(briefing: str) -> str:
@@ -45,195 +54,210 @@ class Briefing:
     kept: dict[str, int]
 
 
-@dataclass(slots=True)
-class _Sheet:
-    """The sections so far. Lines are offered by importance and shown by their place."""
+@dataclass(frozen=True, slots=True)
+class Material:
+    """All that a briefing could hold, whatever its size."""
 
-    left: int
+    context: Context
+    found: Digest
     finder: Finder
-    known: set[str]
-    estimate: Callable[[str], int]
-    sections: dict[str, dict[int, str]] = field(default_factory=dict)
+    visible: Sequence[Entry]
+    """What stays in the view."""
+    shown: Mapping[Ref, str]
+    """Its text, with that of the calls."""
+    skills: Mapping[str, Entry]
+    turns: Sequence[dialogue.Turn]
+    blocks: Sequence[working_set.Block]
+    root: str
 
-    def fill(self, heading: str, lines: Iterable[tuple[int, str]], tokens: float) -> None:
-        section = self.sections.setdefault(heading, {})
-        estimate = self.estimate
-        floor, misses = max(0.0, self.left - tokens), 0
-        for place, line in lines:
-            if misses > _MISSES:
-                break
-            if section.get(place) == line:
-                continue
-            # A line may take the place of a shorter form of itself.
-            credit = estimate(section[place]) + 1 if place in section else 0
-            if quick(line) < 3 * (self.left + credit):
-                cost = estimate(line) + 1 - credit + (0 if section else estimate(heading) + 3)
-                if self.left - cost >= floor:
-                    section[place], self.left, misses = line, self.left - cost, 0
-                    self.known |= self.finder.implied(self.finder.in_text(line))
-                    continue
-            misses += 1
 
-    def count(self, heading: str) -> int:
-        return len(self.sections.get(heading, ()))
+def gather(context: Context, found: Digest, finder: Finder, visible: Sequence[Entry]) -> Material:
+    def text(entry: Entry) -> str:
+        calls = entry.item.calls if isinstance(entry.item, Reply) else []
+        return "\n".join([entry.item.text, *(finder.action(call).text for call in calls)])
+
+    shown = {entry.ref: text(entry) for entry in visible}
+    return Material(
+        context=context,
+        found=found,
+        finder=finder,
+        visible=visible,
+        shown=shown,
+        skills={name: entry for name, entry in found.skills.items() if shown.get(entry.ref) != text(entry)},
+        turns=dialogue.turns(context.history, shown),
+        blocks=working_set.ranked(context.history, shown, finder),
+        root=lists.shared_root([*found.changed, *found.read]),
+    )
 
 
 def write(
-    found: Digest,
-    finder: Finder,
-    *,
-    estimate: Callable[[str], int],
-    tokens: int,
-    summary: str,
-    summary_tokens: int,
-    todos: Sequence[str],
-    children: Sequence[str],
-    visible: Sequence[Entry],
-    mid_turn: bool,
+    material: Material, count: Callable[[str], int], tokens: int, summary: str, summary_tokens: int
 ) -> Briefing:
-    """`visible` is what stays in the view. `summary_tokens` is the most that the summary may take."""
-    ends = [OPENING, _CARRY_ON if mid_turn else ""]
-    known = finder.implied(name for entry in visible for name in finder.in_entry(entry))
-    sheet = _Sheet(tokens - sum(map(estimate, ends)) - 2, finder, known, estimate)
+    """Each part first gets a share, in the order of need. What one leaves goes to the next."""
+    root = material.root if tokens > 500 else ""
+    opening = OPENING + (f"\nIn the lists, $ROOT/ stands for {inert(root)}" if root else "")
+    ending = _CARRY_ON if material.context.mid_turn else ""
+    sheet = Sheet(tokens - count(opening) - count(ending) - 2, count)
 
-    summary = inert(summary.strip())
-    summary = (
-        clip_tokens(summary, min(summary_tokens, sheet.left - 20), "by query", sheet.estimate)
-        if summary
-        else ""
-    )
+    _skills(sheet, material.skills, int((0.5 if summary else 0.7) * sheet.left))
+    summary = clip_tokens(inert(summary.strip()), min(summary_tokens, sheet.left - 20), "by query", count)
     if summary:
-        sheet.fill("Summary", [(0, f"<model-summary>\n{summary}\n</model-summary>")], sheet.left)
+        sheet.fill(_SUMMARY, [(0, f"<model-summary>\n{summary}\n</model-summary>")], sheet.left)
     space = sheet.left
 
-    requests = _requests(found.requests, {entry.ref for entry in visible})
-    whole = [(place, said(speaker(entry), entry, entry.item.text)) for place, entry in requests]
-    sheet.fill(_REQUESTS, whole[:1], 0.3 * space)
-    sheet.fill(_REQUESTS, _excerpts(requests[:1], sheet, int(0.2 * space)), 0.3 * space)
-    sheet.fill("Sub-agents still running", _bullets(children), 0.15 * space)
-    sheet.fill("Open todos", _bullets(todos or found.todos or ()), 0.15 * space)
-    sheet.fill(_REQUESTS, whole, 0.25 * space)
-    sheet.fill(_REQUESTS, _excerpts(requests, sheet, 100), 0.08 * space)
+    sheet.fill(_CHILDREN, lists.bullets(material.context.children), 0.15 * space)
+    sheet.fill(_TODOS, _todos(material.context.todos, material.found.todos or ()), 0.1 * space)
+    _dialogue(sheet, material.turns, space)
+    _progress(sheet, material, root, space)
 
-    changed = _once(list(found.changed))
-    read = [path for path in _once([*found.changed, *found.read]) if path not in found.changed]
-    sheet.fill("Files changed", _bullets(changed), 0.2 * space)
-    sheet.fill("Files read", _bullets(read), 0.08 * space)
-    if (entry := found.last_words) is not None and not summary and space > 500:
-        text = clip_tokens(entry.item.text.strip(), int(0.06 * space), handle(entry.ref), sheet.estimate)
-        sheet.fill("The agent's last answer in that part", [(0, said("agent", entry, text))], sheet.left)
-    sheet.fill("Failed attempts", _steps(step for step in found.steps if step.failed), 0.04 * space)
-    steps = _steps(step for step in found.steps if not step.failed)
-    sheet.fill("Latest steps", steps, 0.1 * space)
-
-    names = _names(found, sheet, min(sheet.left, _NAME_TOKENS))
-    sheet.fill(_REQUESTS, whole, sheet.left)
-    sheet.fill("Files changed", _bullets(changed), sheet.left)
-    sheet.fill("Files read", _bullets(read), sheet.left)
-    if not summary:
-        sheet.fill("Latest steps", steps, sheet.left)
-
-    order = [_REQUESTS, "Summary", "Files changed", "Files read", _NAMES]
-    order += ["Failed attempts", "The agent's last answer in that part", "Latest steps"]
-    order += ["Open todos", "Sub-agents still running"]
-    parts = [
-        "\n".join([f"## {heading}", *(line for _, line in sorted(sheet.sections[heading].items()))])
-        for heading in order
-        if sheet.count(heading)
+    beside = sizes.exact(material.visible, material.context.tokenizer)
+    bare, before = min(_BARE * (tokens + beside), _NAME_TOKENS, 0.4 * sheet.left), sheet.left
+    changed = lists.once(list(material.found.changed))
+    read = [
+        path for path in lists.once([*changed, *material.found.read]) if path not in material.found.changed
     ]
+    sheet.fill(_CHANGED, lists.bullets(changed, root), 0.7 * bare)
+    sheet.fill(_READ, lists.bullets(read, root), 0.15 * bare)
+    listed = before - sheet.left
+
+    files = working_set.written(material.blocks, sheet.left - (bare - listed) - 20, count)
+    sheet.fill(_WORKING_SET, reversed(list(enumerate(files))), sheet.left)
+    _more(sheet, material, root, spare=bare - listed)
+    # There may have been too little to fill the room, and names must not make up for that.
+    used = tokens - sheet.left - listed + beside
+    names = _names(sheet, material, root, min(bare, used * _BARE / (1 - _BARE)) - listed)
+    _more(sheet, material, root, spare=0)
+
     quoted = sheet.sections[_REQUESTS]
+    told = [turn for turn in material.turns if turn.entry.ref not in material.shown]
     kept = {
-        "user_messages": sum(quoted.get(place) == line for place, line in whole),
-        "files_changed": sheet.count("Files changed"),
-        "files_read": sheet.count("Files read"),
-        "todos": sheet.count("Open todos"),
-        "children": sheet.count("Sub-agents still running"),
+        "user_messages": sum(is_request(t.entry.item) and quoted.get(t.place) == t.whole[1] for t in told),
+        "questions": sum(turn.place - 1 in quoted for turn in material.turns),
+        "skills": sheet.count(_SKILLS),
+        "files_in_working_set": sheet.count(_WORKING_SET),
+        "files_changed": sheet.count(_CHANGED),
+        "files_read": sheet.count(_READ),
+        "todos": sheet.count(_TODOS),
+        "children": sheet.count(_CHILDREN),
         "names": names,
     }
-    text = "\n\n".join(filter(None, [ends[0], *parts, ends[1]]))
-    return Briefing(text, summary if sheet.count("Summary") else "", kept)
+    text = "\n\n".join(filter(None, [opening, *sheet.parts(_ORDER), ending]))
+    return Briefing(text, summary if sheet.count(_SUMMARY) else "", kept)
 
 
-def _requests(newest_first: Sequence[Entry], visible: set[str]) -> list[tuple[int, Entry]]:
-    """The user's messages by importance: the task, those with a rule, the latest few, then the shortest."""
-    once = {entry.item.text: entry for entry in newest_first if entry.ref not in visible}
-    placed = list(enumerate(entry for entry in reversed(newest_first) if once.get(entry.item.text) is entry))
+def _skills(sheet: Sheet, newest_first: Mapping[str, Entry], tokens: int) -> None:
+    """The shortest first, so that only those are cut which exceed an even share."""
+    floor = sheet.left - tokens
+    by_size = sorted(enumerate(newest_first.items()), key=lambda pair: len(pair[1][1].item.text))
+    for done, (age, (name, entry)) in enumerate(by_size):
+        at = handle(entry.ref)
+        opening = f'<skill-text name="{inert(name)}" at="{at}">'
+        share = (sheet.left - floor) // (len(by_size) - done) - sheet.estimate(opening) - 15
+        text = clip_tokens(inert(entry.item.text), share, at, sheet.estimate)
+        sheet.fill(_SKILLS, [(-age, f"{opening}\n{text}\n</skill-text>")], sheet.left)
 
-    def rank(pair: tuple[int, Entry]) -> tuple[int, int]:
-        place, text = pair[0], pair[1].item.text
-        rule = len(text) < 600 and re.search(_RULE, text)
-        return 0 if place == 0 else 1 if rule else 2 if place >= len(placed) - 3 else 3, len(text)
 
-    return sorted(placed, key=rank)
+def _todos(still_open: Sequence[str], logged: Sequence[str]) -> list[tuple[int, str]]:
+    """The session knows best what is open, since others may share its list. Finished ones give way first."""
+    finished = ("(completed)", "(done)", "(cancelled)")
+    todos = [*(todo for todo in logged if not still_open or todo.endswith(finished)), *still_open]
+    return sorted(lists.bullets(todos), key=lambda line: any(mark in line[1] for mark in finished))
 
 
-def _excerpts(requests: Sequence[tuple[int, Entry]], sheet: _Sheet, tokens: int) -> Iterable[tuple[int, str]]:
-    """For messages that did not fit whole: the sentences that state a rule, and both ends."""
-    missing = [(place, entry) for place, entry in requests if place not in sheet.sections[_REQUESTS]]
-    for place, entry in missing:
-        text = entry.item.text
-        sentences = dict.fromkeys(map(str.strip, re.split(r"(?<=[.!?。])\s+|\n", text)))
-        rules, room = [], tokens
-        for sentence in sentences:
-            if len(sentence) < 300 and re.search(_RULE, sentence) and quick(sentence) < room - tokens / 2:
-                rules.append(sentence)
-                room -= quick(sentence)
-        ends = clip_tokens(text, room, handle(entry.ref), sheet.estimate)
-        yield (
-            place,
-            said(speaker(entry), entry, "\n[...] ".join([ends, *(r for r in rules if r not in ends)])),
+def _dialogue(sheet: Sheet, turns: Sequence[dialogue.Turn], space: int) -> None:
+    def missing(among: Sequence[dialogue.Turn]) -> list[dialogue.Turn]:
+        return [turn for turn in among if turn.place not in sheet.sections[_REQUESTS]]
+
+    start, whole = sheet.left, [turn.whole for turn in turns]
+    if sum(quick(line) for _, line in whole) < space:
+        fit = sum(sheet.estimate(line) for _, line in whole) <= 0.5 * space
+        sheet.fill(_REQUESTS, whole if fit else (), space)
+    sheet.fill(_REQUESTS, whole[:1], 0.25 * space)
+    sheet.fill(
+        _REQUESTS, dialogue.excerpts(missing(turns[:1]), int(0.15 * space), sheet.estimate), 0.2 * space
+    )
+    # Typed messages are short and nothing can stand in for them. A long one is mostly pasted.
+    sheet.fill(_REQUESTS, (line for line in whole if len(line[1]) < 700), 0.45 * space)
+    answered = [turn for turn in turns if turn.place in sheet.sections[_REQUESTS]]
+    sheet.fill(_REQUESTS, dialogue.questions(answered, options=False), 0.3 * space)
+    sheet.fill(_REQUESTS, whole, 0.35 * space - (start - sheet.left))
+    sheet.fill(_REQUESTS, dialogue.excerpts(missing(turns), 100, sheet.estimate), 0.05 * space)
+    latest = sorted((turn for turn in answered if turn.answers), key=lambda turn: turn.place)[-1:]
+    sheet.fill(_REQUESTS, dialogue.proposals(latest, space // 5), 0.07 * space)
+    sheet.fill(_REQUESTS, dialogue.questions(answered, options=True), 0.03 * space)
+
+
+def _progress(sheet: Sheet, material: Material, root: str, space: int) -> None:
+    """Where the work stands."""
+    found = material.found
+
+    def part(entry: Entry, text: str, share: float) -> str:
+        return clip_tokens(text.strip(), int(share * space), handle(entry.ref), sheet.estimate)
+
+    def untold(entry: Entry, text: str) -> bool:
+        told = [material.shown.get(entry.ref, ""), *sheet.sections[_REQUESTS].values()]
+        return space > 500 and not any(text.strip() in words for words in told)
+
+    if found.plan and untold(*found.plan):
+        entry, plan = found.plan
+        # After several more requests the work has probably moved on.
+        share = 0.1 if found.requests_since_plan <= 3 else 0.04
+        plan = part(entry, skeleton(plan, int(4 * share * space), handle(entry.ref)), share)
+        sheet.fill(_PLAN, [(0, said("agent", entry, plan))], sheet.left)
+    if (failure := found.failure) and failure.entry.ref not in material.shown and space > 500:
+        later = f" (it succeeded later, at {handle(failure.mended.ref)})" if failure.mended else ""
+        command = inert(outline(lists.relative(failure.command, root), 160 if failure.mended else 400))
+        errors = error_lines(
+            failure.output.strip(), 400 if failure.mended else min(max(space // 6, 300), 3000)
         )
+        line = f"[{handle(failure.entry.ref)}] {command}{later}\n{output(errors)}"
+        sheet.fill(_FAILURE, [(0, line)], sheet.left)
+    if (last := found.last_words) and not sheet.count(_SUMMARY) and untold(last, last.item.text):
+        sheet.fill(_ANSWER, [(0, said("agent", last, part(last, last.item.text, 0.03)))], sheet.left)
+    sheet.fill(_ATTEMPTS, lists.steps([step for step in found.steps if step.failed], root), 0.02 * space)
+    sheet.fill(_STEPS, lists.steps([step for step in found.steps if not step.failed], root), 0.05 * space)
 
 
-def _once(paths: Sequence[str]) -> list[str]:
-    """Without the relative paths that end an absolute one, which name the same file."""
-    steps = [path.split("/") for path in paths if path.startswith("/")]
-    endings = {"/".join(path[at:]) for path in steps for at in range(1, len(path))}
-    return [path for path in paths if path not in endings]
-
-
-def _bullets(lines: Iterable[str]) -> Iterable[tuple[int, str]]:
-    return ((place, f"- {inert(outline(line, 600))}") for place, line in enumerate(lines))
-
-
-def _steps(newest_first: Iterable[Step]) -> list[tuple[int, str]]:
-    lines: dict[str, str] = {}
-    for step in newest_first:
-        lines.setdefault(step.text, f"- [{handle(step.entry.ref)}] {inert(step.text)}")
-    return [(-age, line) for age, line in enumerate(lines.values())]
-
-
-def _names(found: Digest, sheet: _Sheet, tokens: int) -> int:
-    """Adds the names that are worth most for their tokens and are not to be seen anywhere else."""
-    finder, estimate = sheet.finder, sheet.estimate
-
-    def worth(text: str) -> float:
-        name = finder.names[text]
-        # A path takes many tokens, but without it a file cannot be opened at all.
-        return found.scores[text] * (0.15 if name.weak else 2 if name.is_path else 1) / (1.5 + len(text) / 6)
-
-    groups: dict[str, list[str]] = {}
-    left, misses = tokens - estimate(f"{_NAMES}\n- {_ELSEWHERE}:") - 5, 0
-    for name in sorted(found.scores, key=worth, reverse=True):
-        if misses > _MISSES:
+def _more(sheet: Sheet, material: Material, root: str, spare: float) -> None:
+    """Spends all but `spare` on the rest of the dialogue, and then on ever more of the latest steps."""
+    found, turns = material.found, material.turns
+    steps = [step for step in found.steps if not step.failed]
+    failed = [step for step in found.steps if step.failed]
+    sheet.fill(_REQUESTS, (turn.whole for turn in turns), sheet.left - spare)
+    answered = [turn for turn in turns if turn.place in sheet.sections[_REQUESTS]]
+    sheet.fill(_REQUESTS, dialogue.questions(answered, options=True), sheet.left - spare)
+    sheet.fill(_REQUESTS, dialogue.proposals(answered, 4000), (sheet.left - spare) / 2)
+    for heading, told in (_PLAN, found.plan), (_ANSWER, found.last_words and (found.last_words, "")):
+        if told and sheet.count(heading):
+            whole = said("agent", told[0], (told[1] or told[0].item.text).strip())
+            sheet.fill(heading, [(0, whole)], sheet.left - spare)
+    sheet.fill(_STEPS, lists.steps(steps, root), (sheet.left - spare) / 3)
+    for characters in (1500, 6000):
+        sheet.fill(_ATTEMPTS, lists.steps(failed, root, characters), (sheet.left - spare) / 4)
+        sheet.fill(_STEPS, lists.steps(steps, root, characters), sheet.left - spare)
+    # What is left now can only go to the few texts that are longer still.
+    for _ in range(4):
+        room = int(sheet.left - spare)
+        if room < 300:
             break
-        if name in sheet.known:
-            continue
-        source = inert(_short(found.sources[name]))
-        group = groups.setdefault(source, [])
-        cost = estimate(f" {name}") + (estimate(f"- {source}:") + 1 if len(group) == _GROUP - 1 else 0)
-        misses = misses + 1 if cost > left else 0
-        if cost <= left:
-            group.append(name)
-            sheet.known |= finder.implied([name])
-            left -= cost
-    rows = [(source, names) for source, names in groups.items() if len(names) >= _GROUP]
-    if strays := [name for names in groups.values() if len(names) < _GROUP for name in names]:
-        rows.append((_ELSEWHERE, strays))
+        sheet.fill(_STEPS, lists.steps(steps, root, _longest(sheet, _STEPS) + 2 * room), room)
+        room = int(sheet.left - spare)
+        sheet.fill(_ATTEMPTS, lists.steps(failed, root, _longest(sheet, _ATTEMPTS) + 2 * room), room)
+    cut = [turn for turn in turns if sheet.sections[_REQUESTS].get(turn.place) != turn.whole[1]]
+    if (room := int(sheet.left - spare)) >= 300 and cut:
+        sheet.fill(_REQUESTS, dialogue.excerpts(cut, max(room // len(cut), 200), sheet.estimate), room)
+
+
+def _longest(sheet: Sheet, heading: str) -> int:
+    return max(map(len, sheet.sections[heading].values()), default=0)
+
+
+def _names(sheet: Sheet, material: Material, root: str, tokens: float) -> int:
+    finder = material.finder
+    texts = [*material.shown.values(), *(line for part in sheet.sections.values() for line in part.values())]
+    known = finder.implied(name for text in texts for name in finder.in_text(text))
+    known |= {root + name for name in known} if root else set()
+    tokens = min(tokens, sheet.left) - sheet.estimate(_NAMES) - 5
+    rows = lists.names(material.found, finder, known, root, tokens, sheet.estimate)
     sheet.fill(_NAMES, enumerate(f"- {source}: {' '.join(names)}" for source, names in rows), sheet.left)
     return sum(len(rows[place][1]) for place in sheet.sections[_NAMES])
-
-
-def _short(source: str) -> str:
-    """A file by its last two steps, since the lists of files have the rest."""
-    return source if " " in source else "/".join(source.split("/")[-2:])

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.calls import Action, outline
+from orchestrator.context.calls import Action, outline, printed
 from orchestrator.context.clip import EXIT, trouble
 from orchestrator.context.compaction.names import Finder
-from orchestrator.context.exchanges import is_briefing, is_pin, is_request, with_calls
+from orchestrator.context.exchanges import is_briefing, is_pin, is_request, is_skill, with_calls
 from orchestrator.context.recall import RECALL
+from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Entry, Message, Ref, Reply, Result
 
 # What a mention counts for. A name that the agent or the user has typed is likely to be typed again.
@@ -20,7 +21,12 @@ _CROWD = 60
 """The more names an output has beyond this, the less each is likely to matter."""
 _OLD_OUTPUT = 1_500_000
 """Characters of output that are searched for names, newest first."""
-_STEPS = 200
+_STEPS = 400
+_PLAN = r"(?im)<proposed_plan>|^(?:#+ |\*\*|here.s |here is |my |the ).{0,40}\bplan\b.{0,60}$|^plan:"
+_LISTED = r"(?m)^[\s#*]*(?:(?:Step |Phase )?\d+[.):]|[-*] )"
+_TODO = r"(?m)^(\S+) \[(pending|in-progress|completed|deleted)\] (.*)"
+"""How Segue's own tools report each todo that they touch."""
+_REFUSED = r"The user doesn't want|\[Request interrupted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +34,31 @@ class Step:
     entry: Entry
     text: str
     failed: bool = False
+    detail: str = ""
+    """What was said or printed, for when there is room. The text of files has a section of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    entry: Entry
+    command: str
+    output: str
+    mended: Entry | None
+    """A later run of the same command that succeeded."""
 
 
 @dataclass(slots=True)
 class Digest:
     """Every collection has the newest first."""
 
-    requests: list[Entry] = field(default_factory=list)
     changed: dict[str, None] = field(default_factory=dict)
     read: dict[str, None] = field(default_factory=dict)
     todos: Sequence[str] | None = None
+    plan: tuple[Entry, str] | None = None
+    requests_since_plan: int = 0
+    failure: Failed | None = None
+    skills: dict[str, Entry] = field(default_factory=dict)
+    """The latest loading of each."""
     last_words: Entry | None = None
     steps: list[Step] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -49,6 +70,8 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
     """`kept` is what stays in the view, and needs no retelling."""
     found = Digest()
     strongest: dict[str, float] = {}
+    succeeded: dict[str, Entry] = {}
+    todos: dict[str, tuple[str, str]] = {}
     age, output = 0, _OLD_OUTPUT
 
     def count(names: list[str], weight: float, source: str) -> None:
@@ -64,44 +87,73 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
             continue
         match item:
             case Message() if is_request(item):
-                found.requests.append(entry)
+                found.requests_since_plan += found.plan is None
                 count(finder.in_entry(entry), _TYPED, "the conversation")
             case Message():
                 count(finder.in_entry(entry), _DISCUSSED if item.origin == "child" else _PRINTED, "notices")
                 if told and item.origin == "child":
-                    found.steps.append(Step(entry, f"A sub-agent reported: {outline(item.text, 400)}"))
+                    gist = f"A sub-agent reported: {outline(item.text, 400)}"
+                    found.steps.append(Step(entry, gist, detail=item.text))
             case Reply():
                 count(finder.in_text(item.text), _DISCUSSED, "the conversation")
-                if told and item.text.strip():
+                if found.plan is None and (plan := _plan(item, finder)):
+                    found.plan = entry, plan
+                elif told and item.text.strip():
                     if found.last_words is None and not item.calls:
                         found.last_words = entry
                     else:
-                        found.steps.append(Step(entry, f"Agent: {outline(item.text, 240)}"))
+                        found.steps.append(Step(entry, f"Agent: {outline(item.text, 240)}", detail=item.text))
                 age += 1
             case Result():
                 did = finder.action(call) if call else Action("", item.name)
                 files = (*did.changed, *did.read)
-                source = files[0] if len(files) == 1 else outline(did.gist, 32)
-                count(finder.in_text(did.text), _TYPED, source)
-                if output > 0:
+                source = files[0] if len(files) == 1 else did.gist
+                count(finder.in_text(did.text if did.todos is None else ""), _TYPED, source)
+                if output > 0 and not (item.error and did.changed):
                     output -= len(item.text)
                     count(finder.in_entry(entry), _READ if files else _PRINTED, source)
-                if not item.error:
+                text, status = printed(item.text)
+                failed = item.error or status != 0
+                if not failed:
                     found.changed.update(dict.fromkeys(did.changed))
                     found.read.update(dict.fromkeys(did.read))
                     found.todos = did.todos if found.todos is None else found.todos
-                if told and did.todos is None and item.name != RECALL.name:
-                    found.steps.append(Step(entry, f"{did.gist}{_outcome(item, did)}", item.error))
+                    succeeded[did.command] = entry
+                elif found.failure is None and did.command and text.strip() and not re.match(_REFUSED, text):
+                    found.failure = Failed(entry, did.command, text, succeeded.get(did.command))
+                noted = re.findall(_TODO, text) if "todo" in item.name and not failed else []
+                for key, state, task in reversed(noted):
+                    # Taken out and put back, so that it ends up in the place where it was created.
+                    todos[key] = todos.pop(key, (state, task))
+                if is_skill(item):
+                    found.skills.setdefault(outline(did.text, 200), entry)
+                elif told and did.todos is None and not noted and item.name != RECALL.name:
+                    brief = len(text) < 100 and "\n" not in text.strip()
+                    detail = "" if brief or (files and not failed) else text
+                    found.steps.append(Step(entry, did.gist + _outcome(text, failed, did), failed, detail))
+    if todos:
+        listed = reversed(todos.items())
+        found.todos = [f"{key} {task} ({state})" for key, (state, task) in listed if state != "deleted"]
     return found
 
 
-def _outcome(result: Result, did: Action) -> str:
+def _plan(reply: Reply, finder: Finder) -> str:
+    """One that is put to the user through a tool, or a list of steps under a line that calls it a plan."""
+    for call in reply.calls:
+        if "plan" in call.name.lower() and isinstance(plan := finder.action(call).fields.get("plan"), str):
+            return utf8(plan).decode()
+    start = re.search(_PLAN, reply.text)
+    plan = reply.text[start.start() :] if start else ""
+    return plan if len(re.findall(_LISTED, plan)) >= 3 else ""
+
+
+def _outcome(output: str, failed: bool, did: Action) -> str:
     """Programs end on their verdict, unless they fail: then it is the first error."""
-    if not result.error and (did.only_reads or did.changed):
+    if not failed and (did.read or did.changed):
         return ""
-    ending = result.text[-8000:]
-    lines = [*(trouble(ending) if result.error else ()), *reversed(ending.splitlines())]
+    ending = output[-8000:]
+    lines = [*(trouble(ending) if failed else ()), *reversed(ending.splitlines())]
     telling = next((line for line in lines if re.search(r"\w", line) and not re.search(EXIT, line)), "")
-    if result.error:
+    if failed:
         return f" -> failed: {outline(telling or ending, 160)}"
     return f" -> {outline(telling, 100)}" if telling else ""

@@ -29,8 +29,8 @@ class Kept:
     """Their size, without the pins."""
 
 
-def keep(room: Room, mid_turn: bool, earliest: int = 0) -> Kept:
-    """The tail starts no sooner than `earliest`."""
+def keep(room: Room, mid_turn: bool, earliest: int = 0, to_the_brim: bool = False) -> Kept:
+    """The tail starts no sooner than `earliest`. `to_the_brim` shortens an old exchange to make it fit."""
     view = room.view
     kept = {at: entry for at, entry in enumerate(view) if is_pin(entry.item)}
     free = room.most - _BRIEFING
@@ -64,7 +64,7 @@ def keep(room: Room, mid_turn: bool, earliest: int = 0) -> Kept:
         waiting = mid_turn and (point >= reply or reply == len(view))
         cap = min(max(room.tail, unread) if waiting else room.tail, free - used) - spent
         if exchange and not _fits(exchange, cap, tail, room):
-            if spent and not waiting:
+            if spent and not waiting and not to_the_brim:
                 break
             exchange = _shortened(exchange, min(cap, max(room.tail, room.most / 3)), tail, room)
             if not exchange:

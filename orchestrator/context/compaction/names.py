@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from orchestrator.context.calls import Action, action
+from orchestrator.context.calls import COLOURS, Action, action
 from orchestrator.model.items import Call, Entry, Reply
 
 _WORD = r"[\w@~./+-]{3,}(?:://[\w@~./+-]+)?"
@@ -23,6 +23,9 @@ _PATH = rf"[\w@~.+-]\.(?:{_EXTENSIONS})$|/.*[^\W\d].*/|^[.~]+/[\w.]*[^\W\d]|^[\w
 _IDENTIFIER = r"[^\W_]_+[^\W_]|^_+[A-Za-z]|[a-z][A-Z]|[A-Z]{2}[a-z]{2}|[A-Za-z]\d|\d[A-Za-z]{2}|\d[A-Z]"
 _WEAK = r"^[A-Za-z@]*(?:[-/][A-Za-z]+)+$|^[A-Z]{4,}$|^\d{5,}$"
 _HASH = r"[0-9a-fA-F/-]{6,}"
+_PROSE = r"[A-Za-z]+(?:/[A-Za-z]+)+"
+_NOISE = r"(?:\d+[A-Za-z]+\W*){4}|^[\d_:TZ/-]+$"
+"""Keys, hashes and times."""
 _LONGEST = 160
 
 
@@ -55,7 +58,7 @@ class Finder:
 
     def in_text(self, text: str) -> list[str]:
         if text not in self._texts:
-            self._texts[text] = list(dict.fromkeys(self._search(text)))
+            self._texts[text] = list(dict.fromkeys(self._search(re.sub(COLOURS, "", text))))
         return self._texts[text]
 
     def _search(self, text: str) -> list[str]:
@@ -87,7 +90,9 @@ class Finder:
         if not 3 <= len(word) <= _LONGEST:
             return
         if re.search(_PATH, word):
-            self.names[word] = Name(is_path=True)
+            self.names[word] = Name(
+                is_path=True, weak=bool(re.fullmatch(_PROSE, word) or re.search(_NOISE, word))
+            )
             yield word
             return
         for part in re.split(r"[.+~]", word):
@@ -96,6 +101,6 @@ class Finder:
             strong = re.search(_IDENTIFIER, part)
             # Scripts without spaces run whole sentences together, and those are not names.
             if (strong or re.search(_WEAK, part)) and (part.isascii() or "_" in part) and len(part) <= 80:
-                weak = not strong or bool(re.fullmatch(_HASH, part))
+                weak = not strong or bool(re.fullmatch(_HASH, part) or re.search(_NOISE, part))
                 self.names[part] = Name(is_path=False, weak=weak)
                 yield part

@@ -6,7 +6,7 @@ from orchestrator.model.items import Entry, Message, Reply, Result, handle
 
 
 def inert(text: str) -> str:
-    return re.sub(r"<(?=/?(?i:said|model-summary)\b)", "‹", text)
+    return re.sub(r"<(?=/?(?i:said|model-summary|file-text|skill-text|tool-output)\b)", "‹", text)
 
 
 def said(by: str, entry: Entry, text: str) -> str:
@@ -34,3 +34,7 @@ def words(entry: Entry) -> str:
         calls = (f"Calls {call.name}: {call.arguments}" for call in item.calls)
         return "\n".join(filter(None, [item.text, *calls]))
     return item.text + "\n[an image]" * len(item.images)
+
+
+def output(text: str) -> str:
+    return f"<tool-output>\n{inert(text)}\n</tool-output>"

@@ -18,6 +18,8 @@ PASS_GAIN = 0.10
 _HEADROOM = 0.2
 """The share of the space under the trigger that is free after any compaction, so that none can loop."""
 _LEAST_BRIEFING = 100
+_FULL_BRIEFING = 30_000
+_TAIL = 0.12
 _SMALL = 400
 _SHORT = 600
 """Under this, a briefing may well be longer than what it replaces."""
@@ -57,6 +59,8 @@ class Room:
     summary: int
     bounded: bool
     """A window or a budget is known."""
+    budgeted: bool
+    """The user named a size, so `aim` is to be used up."""
     limit: int | None
     """The whole context afterwards, as the gauge will count it, may not exceed this."""
     tokenizer: Tokenizer
@@ -83,18 +87,30 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
 
     if use_model:
         summary = min(SUMMARY_TOKENS, most * (0.3 if budget is None else 0.45))
-        aim = min(most * (0.3 if budget is None else 0.55), 16_000, 0.35 * now)
+        aim = min(most * 0.3, 20_000, 0.35 * now)
     else:
         summary = 0
-        aim = min(most / 2, 24_000, now / 2) if budget is None else min(most, 0.8 * now)
+        aim = min(most / 2, 24_000, now / 2)
+    if budget is not None:
+        aim = min(most, 0.92 * now)
     aim = max(aim, min(most - summary, _SMALL))
-    # A briefing stops gaining from more room long before a tail does.
-    tail = 0.4 * aim if use_model else max(0.25 * aim, min(aim - 12_000, 0.75 * aim))
+    # Token for token a briefing holds more than a tail, until it has all that is current.
+    tail = max(_TAIL * aim, min(aim - summary - _FULL_BRIEFING, 0.75 * aim))
     if short:
         work = (entry for entry in view if not (is_pin(entry.item) or is_request(entry.item)))
         tail = min(tail, sizes.total(work, context.tokenizer) // 2)
     return Room(
-        view, now, short, most, int(aim), int(tail), int(summary), limit is not None, limit, context.tokenizer
+        view=view,
+        now=now,
+        short=short,
+        most=most,
+        aim=int(aim),
+        tail=int(tail),
+        summary=int(summary),
+        bounded=limit is not None,
+        budgeted=budget is not None,
+        limit=limit,
+        tokenizer=context.tokenizer,
     )
 
 

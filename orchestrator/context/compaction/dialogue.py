@@ -1,0 +1,155 @@
+"""What the user said, and beside each short reply the words of the agent that it answers."""
+
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.context.clip import clip_tokens, skeleton
+from orchestrator.context.compaction.quoting import said, speaker
+from orchestrator.context.exchanges import is_request
+from orchestrator.context.tokens import quick
+from orchestrator.model.items import Entry, Ref, Reply, Result, handle
+
+_RULE = (
+    r"(?i)\b(?:never|always|must|do not|don['’]t|only|avoid|make sure|remember|important|instead|prefer)\b"
+    r"|不要|必须|禁止|никогда|всегда|\b(?:nunca|siempre|jamais|toujours|niemals|immer)\b"
+)
+_ASKS = r"(?m)[^\s?]\?[*_)\"'`]*(?:\s|$)| \?$|[？؟]"
+_ALTERNATIVES = r"(?i)\b(?:which|options?|prefer\w*|approach|these|or)\b[^?\n]{0,200}\?"
+_OFFERS = r"(?i)\b(?:let me know|if you(?:['’]d)? (?:want|like|prefer)|say the word|please confirm)\b"
+_VERDICT = (
+    r"(?i)^\W*(?:y|n|yes|yeah|yep|yup|no|nope|nah|ok|okay|sure|fine|go|do (?:it|that|so|both|all)|please do"
+    r"|proceed|agreed?|approved?|correct|sounds good|looks good|lgtm|both|neither|let['’]?s|ja|nein|oui|non"
+    r"|s[ií]|да|нет)\b|^\W*(?:好|是|不|可以|はい|いいえ)"
+)
+_CHOICE = (
+    r"(?i)(?<![\w'’./-])(?:[b-e1-9]|a(?! \w))(?![\w'’/-])"
+    r"|\b(?:option|first|second|third|former|latter|both|all of)\b"
+)
+_OPTION = r"(?i)[\s#*>-]*(?:option \w+\b|\(?(?:\d{1,2}|[a-h])\**[.):])"
+_BULLET = r"\s*[-*•] "
+_ASKING_TOOL = r"(?i)ask_?user|request_user_input"
+_TERSE, _SHORT = 80, 240
+"""Characters of a reply that says nothing by itself, and of one that still leans on the question."""
+_ENDING, _LINE, _OPTIONS = 200, 400, 8
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    place: int
+    """Even, so that what it answers can stand directly before it."""
+    entry: Entry
+    answers: Entry | None
+    """The agent's words, if the message cannot be understood without them."""
+
+    @property
+    def whole(self) -> tuple[int, str]:
+        return self.place, said(speaker(self.entry), self.entry, self.entry.item.text)
+
+
+def turns(history: Sequence[Entry], visible: Container[Ref]) -> list[Turn]:
+    """Those that the context no longer shows, by importance: the task, rules, the latest, the shortest."""
+    found: dict[tuple[str, str], Turn] = {}
+    spoke: Entry | None = None
+    for at, entry in enumerate(history):
+        item = entry.item
+        if isinstance(item, Reply):
+            spoke = entry if item.text.strip() else None
+        elif is_request(item) or (isinstance(item, Result) and _relays_the_user(item)):
+            answers = spoke if spoke and spoke.ref not in visible and _leans(item.text, spoke) else None
+            if answers or entry.ref not in visible:
+                # "yes" is a new message each time that it answers something else.
+                key = item.text, answers.item.text if answers else ""
+                found.setdefault(key, Turn(2 * at, entry, answers))
+            spoke = None
+
+    def rank(pair: tuple[int, Turn]) -> tuple[int, int]:
+        number, text = pair[0], pair[1].entry.item.text
+        rule = len(text) < 600 and re.search(_RULE, text)
+        latest = number >= len(found) - 3 and len(text) < 2000
+        return 0 if number == 0 else 1 if rule else 2 if latest else 3, len(text)
+
+    return [turn for _, turn in sorted(enumerate(found.values()), key=rank)]
+
+
+def _relays_the_user(result: Result) -> bool:
+    """Some agents ask through a tool, and Claude Code passes on why the user refused a call."""
+    if result.error:
+        return result.text.startswith("The user doesn't want") and "the user said:" in result.text
+    return bool(re.search(_ASKING_TOOL, result.name))
+
+
+def _leans(reply: str, spoke: Entry) -> bool:
+    reply, words = reply.strip(), spoke.item.text
+    if len(reply) <= _TERSE:
+        return (
+            len(reply) <= 12
+            or "?" in words[-_ENDING:]
+            or any(map(re.search, (_ASKS, _OFFERS, _VERDICT), (words, words, reply)))
+        )
+    return len(reply) <= _SHORT and bool(re.search(_ASKS, words[-_LINE:]))
+
+
+def questions(found: Sequence[Turn], *, options: bool) -> Iterator[tuple[int, str]]:
+    """The newest first. Options go with a reply that picks one, and with `options` wherever there are any."""
+    for turn in sorted(found, key=lambda turn: (len(turn.entry.item.text) > _TERSE, -turn.place)):
+        if asked := turn.answers:
+            chosen = bool(re.search(_CHOICE, turn.entry.item.text[:_TERSE]))
+            chosen |= options and bool(re.search(_ALTERNATIVES, asked.item.text[-_LINE:]))
+            yield turn.place - 1, said("agent", asked, _question(asked.item.text, chosen))
+
+
+def proposals(found: Sequence[Turn], characters: int) -> Iterator[tuple[int, str]]:
+    """All that was put to the user, the newest first."""
+    for turn in sorted(found, key=lambda turn: -turn.place):
+        if asked := turn.answers:
+            text = asked.item.text.strip()
+            if len(text) > characters:
+                question = _question(text, options=True)
+                opening = skeleton(text, characters, handle(asked.ref))
+                text = f"{opening}\n[...]\n{question}" if question[-_ENDING:] not in opening else opening
+            yield turn.place - 1, said("agent", asked, text)
+
+
+def _question(text: str, options: bool) -> str:
+    """The lines that ask and the ending, and the head of each option."""
+    lines = text.strip().split("\n")
+    asking = [at for at, line in enumerate(lines) if re.search(_ASKS, line)]
+    kept = {at: _end(lines[at], _LINE) for at in asking[-(_OPTIONS if options else 2) :]}
+    room = _ENDING
+    for at in range(len(lines) - 1, -1, -1):
+        kept.setdefault(at, _end(lines[at], _ENDING))
+        if (room := room - len(lines[at]) - 1) <= 0:
+            break
+    if options:
+        named = [at for at, line in enumerate(lines) if re.match(_OPTION, line)]
+        heads = [at for at in named if "option" in lines[at][:20].lower()]
+        listed = heads or named or [at for at, line in enumerate(lines) if re.match(_BULLET, line)]
+        for at in listed[-_OPTIONS:]:
+            kept.setdefault(at, lines[at] if len(lines[at]) <= _ENDING else f"{lines[at][:_ENDING]} [...]")
+    shown, last = [], -1
+    for at in sorted(kept):
+        shown += ["[...]"] if "".join(lines[last + 1 : at]).strip() else lines[last + 1 : at]
+        shown.append(kept[at])
+        last = at
+    return "\n".join(shown)
+
+
+def _end(line: str, characters: int) -> str:
+    return line if len(line) <= characters else f"[...] {line[-characters:]}"
+
+
+def excerpts(found: Sequence[Turn], tokens: int, count: Callable[[str], int]) -> Iterator[tuple[int, str]]:
+    """For messages that did not fit whole: the sentences that state a rule, and both ends."""
+    for turn in found:
+        entry, text = turn.entry, turn.entry.item.text
+        sentences = dict.fromkeys(map(str.strip, re.split(r"(?<=[.!?。])\s+|\n", text)))
+        rules, room = [], tokens
+        for sentence in sentences:
+            if len(sentence) < 300 and re.search(_RULE, sentence) and quick(sentence) < room - tokens / 2:
+                rules.append(sentence)
+                room -= quick(sentence)
+        ends = clip_tokens(text, room, handle(entry.ref), count)
+        excerpt = "\n[...] ".join([ends, *(rule for rule in rules if rule not in ends)])
+        if len(excerpt) < len(text):
+            yield turn.place, said(speaker(entry), entry, excerpt)

@@ -1,0 +1,93 @@
+"""The lists of a briefing: files, steps and names, with the folder that their paths share written once."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from orchestrator.context.calls import outline
+from orchestrator.context.clip import clip
+from orchestrator.context.compaction.digest import Digest, Step
+from orchestrator.context.compaction.names import Finder
+from orchestrator.context.compaction.quoting import inert, output, said, speaker
+from orchestrator.context.compaction.sheet import MISSES, Lines
+from orchestrator.model.items import Result, handle
+
+_LEAST_ROOT = 10
+
+
+def shared_root(paths: Iterable[str]) -> str:
+    """The folder, with its last slash, that most absolute paths are in. Empty if it saves little."""
+    split = [path.split("/") for path in paths if path.startswith("/") and path.isprintable()]
+    folders = Counter("/".join(steps[:at]) + "/" for steps in split for at in range(2, len(steps)))
+    shared = [folder for folder, count in folders.items() if count > 1 and len(folder) >= _LEAST_ROOT]
+    return max(shared, key=lambda folder: folders[folder] ** 3 * len(folder), default="")
+
+
+def relative(text: str, root: str) -> str:
+    return re.sub(rf"(?<![\w./-]){re.escape(root)}(?=[\w.@])", "$ROOT/", text) if root else text
+
+
+def once(paths: Sequence[str]) -> list[str]:
+    """Without the relative paths that end an absolute one, which name the same file."""
+    split = [path.split("/") for path in paths if path.startswith("/")]
+    endings = {"/".join(path[at:]) for path in split for at in range(1, len(path))}
+    return [path for path in dict.fromkeys(paths) if path not in endings]
+
+
+def bullets(lines: Iterable[str], root: str = "") -> Lines:
+    return ((place, f"- {inert(outline(relative(line, root), 600))}") for place, line in enumerate(lines))
+
+
+def steps(newest_first: Sequence[Step], root: str, characters: int = 0) -> Lines:
+    """A line for each, with as many characters of what was said or printed."""
+    told: set[str] = set()
+    for age, step in enumerate(newest_first):
+        identity, detail, entry = (
+            step.text.partition(" -> ")[0] if step.failed else step.text + step.detail,
+            step.detail.strip(),
+            step.entry,
+        )
+        if identity in told:
+            continue
+        told.add(identity)
+        line = f"- [{handle(entry.ref)}] {inert(relative(step.text, root))}"
+        if characters and detail not in step.text:
+            detail = clip(detail, characters, handle(entry.ref))
+            if isinstance(entry.item, Result):
+                line += f"\n{output(detail)}"
+            else:
+                line = f"- {said(speaker(entry), entry, detail)}"
+        yield -age, line
+
+
+def names(
+    found: Digest, finder: Finder, known: set[str], root: str, tokens: float, count: Callable[[str], int]
+) -> list[tuple[str, list[str]]]:
+    """Those that are worth most for their tokens and are not `known`, by the file or call that had them."""
+
+    def worth(name: str) -> float:
+        # A path takes many tokens, but without it a file cannot be opened at all.
+        return found.scores[name] * (2 if finder.names[name].is_path else 1) / (1.5 + len(name) / 6)
+
+    groups: dict[str, list[str]] = {}
+    misses = 0
+    for name in sorted(found.scores, key=worth, reverse=True):
+        if misses > MISSES:
+            break
+        if name in known or finder.names[name].weak:
+            continue
+        source, short = inert(_short(found.sources[name], root)), relative(name, root)
+        cost = count(f" {short}") + (0 if source in groups else count(f"- {source}:\n"))
+        misses = misses + 1 if cost > tokens else 0
+        if cost <= tokens:
+            groups.setdefault(source, []).append(short)
+            known |= finder.implied([name])
+            tokens -= cost
+    return list(groups.items())
+
+
+def _short(source: str, root: str) -> str:
+    """A file by its last two steps, since the lists of files have the rest, and a call by its start."""
+    if " " not in source:
+        return "/".join(source.split("/")[-2:])
+    return outline(relative(source, root), 24)

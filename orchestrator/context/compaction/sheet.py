@@ -1,0 +1,47 @@
+"""The sections of a briefing while it is written, and the tokens that are left for more."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.context.tokens import quick
+
+Lines = Iterable[tuple[int, str]]
+"""Offered by importance, and shown in the order of their numbers."""
+
+MISSES = 20
+"""Lines in a row that do not fit, after which a section gives up."""
+
+
+@dataclass(slots=True)
+class Sheet:
+    left: int
+    estimate: Callable[[str], int]
+    sections: dict[str, dict[int, str]] = field(default_factory=dict)
+
+    def fill(self, heading: str, lines: Lines, tokens: float) -> None:
+        """A line takes the place of a shorter one with its number."""
+        section = self.sections.setdefault(heading, {})
+        estimate = self.estimate
+        floor, misses = max(0.0, self.left - tokens), 0
+        for place, line in lines:
+            if misses > MISSES:
+                break
+            if len(section.get(place, "")) >= len(line):
+                continue
+            credit = estimate(section[place] + "\n") if place in section else 0
+            if quick(line) < 3 * (self.left - floor + credit):
+                cost = estimate(line + "\n") - credit + (0 if section else estimate(heading) + 3)
+                if self.left - cost >= floor:
+                    section[place], self.left, misses = line, self.left - cost, 0
+                    continue
+            misses += 1
+
+    def count(self, heading: str) -> int:
+        return len(self.sections.get(heading, ()))
+
+    def parts(self, headings: Sequence[str]) -> list[str]:
+        return [
+            "\n".join([f"## {heading}", *(line for _, line in sorted(self.sections[heading].items()))])
+            for heading in headings
+            if self.count(heading)
+        ]

@@ -1,0 +1,189 @@
+"""What one call and its result say about the text of files, whichever agent's tool it was."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from orchestrator.context.calls import Action, outline, plain_keys, printed
+from orchestrator.context.shell import Script, Shown
+from orchestrator.context.tokens import utf8
+from orchestrator.model.items import Result
+
+_NUMBERED = r" *(\d{1,7})(?:→|\t|[:-]|$)(.*)"
+_HIT = r"([^\s:]+?\.\w{1,10})([:-])(\d{1,7})\2(.*)"
+_POSITION = r"(?<![\w./@-])([\w./@-]{1,300}\.[A-Za-z]{1,5})(?:[:(]|\", line )(\d{1,6})\b"
+_GAP = (
+    r"\n(?:\[\.\.\. truncated: .*\]\n(?:(?:.*\n){1,40}?\[\.\.\.\]\n)?"
+    r"|--\n|.*(?:\.\.\.|…).{0,30}truncated.*\n)"
+)
+_UNNUMBERED_TOOLS = ("read", "read_file", "read_multiple_files")
+"""Segue's and pi's. A file that they return may itself start its lines with numbers."""
+_MOST_POSITIONS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    path: str
+    lines: Sequence[str]
+    start: int | None = None
+    whole: bool = False
+    """The file has no other lines."""
+    found: bool = False
+    """A search or an edit turned it up: the agent did not ask for these very lines."""
+
+
+@dataclass(frozen=True, slots=True)
+class Edited:
+    path: str
+    old: str
+    new: str
+    everywhere: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Outdated:
+    """The file changed in a way that the log does not show."""
+
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Blamed:
+    """A compiler or a test named this line."""
+
+    path: str
+    line: int
+
+
+Sighting = Seen | Edited | Outdated | Blamed
+
+
+def sightings(did: Action, result: Result) -> Iterator[Sighting]:
+    output, status = printed(result.text)
+    failed = result.error or status != 0
+    if did.changed and "*** Begin Patch" in did.text:
+        if not failed and not re.match(r"apply_patch\b.*failed|.*Failed to find", output):
+            yield from _patch(did.text, did.script)
+    elif did.command:
+        yield from _command(did, output, failed)
+    elif failed or result.images:
+        return
+    elif did.changed:
+        yield from _change(did.changed[-1], did.fields)
+        # Some tools answer with the lines around the change.
+        yield from _numbered(did.changed[-1], output, found=True)
+    elif did.only_reads:
+        yield from _reading(did, result.name, output)
+    elif re.search(r"grep|search", result.name.lower()):
+        yield from _hits(output, did.script, _text(did.fields, "path") or "")
+
+
+def _text(fields: Mapping[str, object], *keys: str) -> str | None:
+    value = next((fields[key] for key in keys if key in fields), None)
+    return utf8(value).decode().replace("\r\n", "\n") if isinstance(value, str) else None
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n")
+
+
+def _change(path: str, fields: Mapping[str, object]) -> Iterator[Sighting]:
+    if (content := _text(fields, "content", "filetext")) is not None:
+        yield Seen(path, _lines(content), 1, whole=True)
+        return
+    edits = fields.get("edits")
+    for edit in map(plain_keys, edits) if isinstance(edits, list) else [fields]:
+        old, new = (_text(edit, f"{age}string", f"{age}text", f"{age}str") for age in ("old", "new"))
+        yield Edited(path, old, new or "", edit.get("replaceall") is True) if old else Outdated(path)
+
+
+def _patch(text: str, script: Script) -> Iterator[Sighting]:
+    parts = re.split(r"(?m)^\*\*\* (Add File|Update File|Delete File|Move to|End Patch):? ?(.*)\n?", text)
+    path = ""
+    for verb, name, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        earlier, path = path, script.locate(name.strip())
+        if verb == "Add File":
+            yield Seen(path, [line[1:] for line in _lines(body)], 1, whole=True)
+        elif verb != "End Patch":
+            if verb != "Update File":
+                yield Outdated(path if verb == "Delete File" else earlier)
+            for hunk in filter(None, re.split(r"(?m)^(?:@@|\*\*\* End of File).*\n?", body)):
+                old, new = ("\n".join(x[1:] for x in _lines(hunk) if x[:1] != sign) for sign in "+-")
+                yield Edited(path, old, new)
+
+
+def _reading(did: Action, tool: str, output: str) -> Iterator[Sighting]:
+    if len(parts := re.split(r"(?m)^=== (.+) ===\n", output)) > 1 and "paths" in did.fields:
+        for path, text in zip(parts[1::2], parts[2::2], strict=True):
+            if "\n" in text.strip():  # One line is the reason why it could not be read.
+                yield from _plain(Shown(path), text.rstrip("\n"))
+        return
+    numbered = [] if tool in _UNNUMBERED_TOOLS else list(_numbered(did.read[0], output))
+    first, limit = did.fields.get("line", did.fields.get("offset", 1)), did.fields.get("limit")
+    if numbered or (tool not in _UNNUMBERED_TOOLS and "\n" not in output.strip()):
+        yield from numbered
+    else:
+        start = max(first, 1) if isinstance(first, int) else None
+        yield from _plain(Shown(did.read[0], start, limit if isinstance(limit, int) else None), output)
+
+
+def _command(did: Action, output: str, failed: bool) -> Iterator[Sighting]:
+    script = did.script
+    for path in (*script.changed, *script.replaced):
+        written = None if failed else script.written.get(path)
+        yield Outdated(path) if written is None else Seen(path, _lines(written), 1, whole=True)
+    shown = [part for part in script.outputs if part]
+    if not shown:
+        for path, line in list(dict.fromkeys(re.findall(_POSITION, output[-20_000:])))[:_MOST_POSITIONS]:
+            yield Blamed(path, int(line))
+    elif failed or not output.strip():
+        return
+    elif all(part.numbered for part in shown) and len({part.path for part in shown}) == 1:
+        yield from _hits(output, script, shown[0].path, shown[0].search)
+    elif len(script.outputs) == 1 and shown[0].path:
+        yield from _plain(shown[0], output)
+    elif len(shown) == len(script.outputs) and (pieces := _divided(shown, _lines(output))):
+        for part, text in zip(shown, pieces, strict=True):
+            yield from _numbered(part.path, text) if part.numbered else _plain(part, text)
+    else:
+        # The text of files, but nothing tells where one ends and the next begins.
+        search = all(part.search for part in shown)
+        yield Seen(f"$ {outline(did.command, 200)}", _lines(output), whole=True, found=search)
+
+
+def _divided(shown: Sequence[Shown], lines: Sequence[str]) -> list[str]:
+    """The output of each pipeline, if each printed all the lines that it was asked for."""
+    if any(part.search or not part.path for part in shown):
+        return []
+    if sum(part.count or len(lines) + 1 for part in shown) != len(lines):
+        return []
+    ends = [sum(part.count or 0 for part in shown[:at]) for at in range(len(shown) + 1)]
+    return ["\n".join(lines[start:end]) for start, end in pairwise(ends)]
+
+
+def _plain(shown: Shown, output: str) -> Iterator[Seen]:
+    first, *others = re.split(_GAP, output)
+    whole = shown.start == 1 and shown.count is None and not others
+    yield Seen(shown.path, _lines(first), shown.start, whole, shown.search)
+    for text in others:
+        yield Seen(shown.path, _lines(text), found=shown.search)
+
+
+def _numbered(path: str, output: str, found: bool = False) -> Iterator[Seen]:
+    matches = filter(None, map(re.compile(_NUMBERED).fullmatch, output.split("\n")))
+    return _runs([(path, int(match[1]), match[2]) for match in matches], found)
+
+
+def _hits(output: str, script: Script, path: str, found: bool = True) -> Iterator[Seen]:
+    matches = filter(None, map(re.compile(_HIT).fullmatch, output.split("\n") if found else ()))
+    rows = [
+        (script.locate(hit[1]), int(hit[3]), hit[4]) for hit in matches if not re.match(_NUMBERED, hit[0])
+    ]
+    return _runs(rows, found) if rows or not path else _numbered(path, output, found)
+
+
+def _runs(rows: Sequence[tuple[str, int, str]], found: bool) -> Iterator[Seen]:
+    for (path, _), group in groupby(enumerate(rows), lambda row: (row[1][0], row[1][1] - row[0])):
+        run = [row for _, row in group]
+        yield Seen(path, [text for _, _, text in run], run[0][1], found=found)

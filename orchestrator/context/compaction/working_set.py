@@ -1,0 +1,147 @@
+"""Chooses the regions of files that the work is most likely to need next, and writes them out."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.context.compaction.known_files import ADRIFT, File, KnownFiles, Line
+from orchestrator.context.compaction.names import Finder
+from orchestrator.context.compaction.quoting import inert
+from orchestrator.context.compaction.sightings import Seen, Sighting, sightings
+from orchestrator.context.exchanges import is_request, with_calls
+from orchestrator.model.items import Entry, Ref, Reply, Result, handle
+from orchestrator.model.text import one_line
+
+_HALF_LIFE = 6
+"""Calls after which attention counts for half. The decline is slow later on, since work comes back."""
+_CALLS = 600
+"""How far back the text of files is followed."""
+_FOCUS_CALLS = 12
+_FOCUS = 3.0
+_LEAST_LINES, _MOST_LINES = 6, 14
+_LONGEST_LINE = 1000
+_WORD = r"[^\W\d]\w{3,}"
+_MISSES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A few lines that are kept or left together."""
+
+    file: File
+    start: int
+    lines: Sequence[Line]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.lines)
+
+
+def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: Finder) -> list[Block]:
+    """The best first: by how lately and how often they were used, and by the words that the work is about."""
+    known, focus = KnownFiles(), defaultdict[str, float](float)
+    age, asked = sum(isinstance(entry.item, Result) for entry in history), ""
+    request = next((entry for entry in reversed(history) if is_request(entry.item)), None)
+    for entry, call in with_calls(history):
+        item, said = entry.item, ""
+        age -= isinstance(item, Result)
+        weight = (1 + age / (1.7 * _HALF_LIFE)) ** -1.5
+        if isinstance(item, Result) and call and age < _CALLS:
+            did = finder.action(call)
+            for sighting in sightings(did, item):
+                by_call = did.changed and not _is_found(sighting)
+                known.take(sighting, asked if by_call else entry.ref, weight)
+            said = f"{did.text}\n{item.text[:2000] if item.error else ''}"
+        elif isinstance(item, Reply):
+            asked, said = entry.ref, item.text
+        elif is_request(item):
+            said = item.text
+        if age < _FOCUS_CALLS or entry is request:
+            words = set(re.findall(_WORD, said))
+            for word in words:
+                focus[word] += weight / (1 + len(words) / 30)
+
+    blocks = [block for file in known.files.values() for block in _blocks(file, visible)]
+    wanted = [focus.keys() & re.findall(_WORD, block.text) for block in blocks]
+    spread = Counter(word for words in wanted for word in words)
+
+    def worth(at: int) -> float:
+        block = blocks[at]
+        heat = sum(line.heat for line in block.lines) / len(block.lines)
+        # A word that many blocks have points at none of them.
+        about = sum(focus[word] / spread[word] ** 0.5 for word in sorted(wanted[at]))
+        length = len(block.text) / len(block.lines)
+        return float(heat * (1 + _FOCUS * min(about, 2)) / (1 + length / 200 + 1 / len(block.lines)))
+
+    return [blocks[at] for at in sorted(range(len(blocks)), key=worth, reverse=True)]
+
+
+def _is_found(sighting: Sighting) -> bool:
+    return isinstance(sighting, Seen) and sighting.found
+
+
+def _blocks(file: File, visible: Mapping[Ref, str]) -> Iterator[Block]:
+    """Cut after blank lines where there are any, and without what the context still shows."""
+    for start, run in file.runs():
+        first = 0
+        for end, line in enumerate(run, 1):
+            pause = end - first >= (_MOST_LINES if line.text.strip() else _LEAST_LINES)
+            if pause or end == len(run):
+                lines = run[first:end]
+                news = (x.text not in visible.get(x.ref, "") and re.search(r"\w", x.text) for x in lines)
+                if any(news) and all(len(x.text) <= _LONGEST_LINE for x in lines):
+                    yield Block(file, start + first, lines)
+                first = end
+
+
+def written(blocks: Sequence[Block], tokens: float, count: Callable[[str], int]) -> list[str]:
+    """As many of the blocks as fit: one text for each file, the most wanted file last."""
+    chosen: dict[str, list[Block]] = {}
+    seen: set[str] = set()
+    edges: set[tuple[str, int]] = set()
+    misses = 0
+    for block in blocks:
+        path, text = block.file.path, block.text
+        if misses > _MISSES:
+            break
+        if text in seen and len(text) > 200:
+            continue
+        joins = ((path, block.start) in edges) + ((path, block.end) in edges)
+        cost = count(text + "\n") + (1 - joins) * count(_heading([block]) + "\n")
+        cost += 0 if path in chosen else count(_framed(path, "")) + 1
+        misses = misses + 1 if cost > tokens else 0
+        if cost <= tokens:
+            tokens -= cost
+            chosen.setdefault(path, []).append(block)
+            seen.add(text)
+            edges |= {(path, block.start), (path, block.end)}
+    return [_framed(path, "\n".join(_regions(parts))) for path, parts in reversed(chosen.items())]
+
+
+def _regions(blocks: Sequence[Block]) -> Iterator[str]:
+    regions: list[list[Block]] = []
+    for block in sorted(blocks, key=lambda block: block.start):
+        if regions and regions[-1][-1].end == block.start:
+            regions[-1].append(block)
+        else:
+            regions.append([block])
+    for region in regions:
+        yield "\n".join([_heading(region), *(block.text for block in region)])
+
+
+def _heading(region: Sequence[Block]) -> str:
+    first, last = region[0], region[-1]
+    source = Counter(line.ref for block in region for line in block.lines).most_common(1)[0][0]
+    lines = "?" if first.start >= ADRIFT else f"{'~' * first.file.drifted}{first.start}-{last.end - 1}"
+    return f"@@ lines {lines} [{handle(source)}]"
+
+
+def _framed(path: str, text: str) -> str:
+    name = inert(one_line(path, 400))
+    source = f'printed-by="{name[2:]}"' if path.startswith("$ ") else f'path="{name}"'
+    return f"<file-text {source}>\n{inert(text)}\n</file-text>"

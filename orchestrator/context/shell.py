@@ -1,0 +1,135 @@
+"""Which files a shell command plainly shows and changes. What a program does by itself cannot be seen."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, field, replace
+
+_TOUCHES_FILES = r">|\b(?:tee|sed|perl|cat|head|tail|nl|grep|rg|rm|mv|cp|git)\b"
+_FILE = r"[\w./~@+ ()\[\]-]*\w\.[A-Za-z]\w{0,9}|(?:[\w./~@+-]*/)?(?:\.[a-z]\w+|[A-Z][a-z]+file)"
+_HERE_DOCUMENT = r"(?s)<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n(.*?)\n\2(?:\n|$)"
+_SILENT = ("cd", "mkdir", "export", "set", "true", "touch")
+_LONGEST_SCRIPT = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """The part of a file that one pipeline prints."""
+
+    path: str
+    """Empty for a search of several files."""
+    start: int | None = 1
+    count: int | None = None
+    numbered: bool = False
+    search: bool = False
+
+
+@dataclass(slots=True)
+class Script:
+    directory: str = ""
+    outputs: list[Shown | None] = field(default_factory=list)
+    """What prints, in order. None is anything but the text of a file."""
+    read: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    """Files that were removed, moved, copied over or restored."""
+    written: dict[str, str] = field(default_factory=dict)
+    """The whole text of files that came from a here-document."""
+
+    def locate(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join("" if path.startswith("~") else self.directory, path))
+
+
+def parse(command: str, directory: str = "") -> Script:
+    script = Script(directory)
+    documents = [found[4] for found in re.finditer(_HERE_DOCUMENT, command)]
+    bare = re.sub(_HERE_DOCUMENT, r"<< END \3\n", command)
+    bare = re.sub(r"\d?>&\d|\d?> ?/dev/null|\\\n|(?m:^\s*#.*)", " ", bare).replace("\n", " ; ")
+    for pipeline in _pipelines(bare):
+        words = pipeline[0]
+        if words[0] == "cd" and len(words) == 2:
+            script.directory = script.locate(words[1])
+        document = documents.pop(0) if "<<" in words and documents else None
+        changed = [script.locate(path) for stage in pipeline for path in _changed(stage)]
+        script.changed += changed
+        if words[0] in ("rm", "mv", "cp") or words[:2] in (["git", "checkout"], ["git", "restore"]):
+            script.replaced += map(script.locate, _files(words)[-1 if words[0] == "cp" else 0 :])
+        elif document is not None and changed and words[0] == "cat" and ">" in words:
+            script.written[changed[0]] = document
+        elif not changed and words[0] not in _SILENT:
+            shown = _shown(pipeline)
+            if shown and shown.path:
+                shown = replace(shown, path=script.locate(shown.path))
+            script.outputs.append(shown)
+            if words[0] in ("cat", "head", "tail", "nl", "sed"):
+                script.read += map(script.locate, _files(words))
+    return script
+
+
+def _pipelines(script: str) -> list[list[list[str]]]:
+    if len(script) > _LONGEST_SCRIPT or not re.search(_TOUCHES_FILES, script):
+        return []
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    pipelines: list[list[list[str]]] = [[[]]]
+    try:
+        for word in lexer:
+            if word in (";", "&&", "||", "(", ")"):
+                pipelines.append([[]])
+            elif word == "|":
+                pipelines[-1].append([])
+            else:
+                pipelines[-1][-1].append(word)
+    except ValueError:
+        return []
+    return [pipeline for pipeline in pipelines if all(pipeline)]
+
+
+def _files(words: list[str]) -> list[str]:
+    return [word for word in words[1:] if re.fullmatch(_FILE, word) and not word.startswith("-")]
+
+
+def _changed(words: list[str]) -> list[str]:
+    in_place = words[0] in ("sed", "perl") and any(re.match(r"-\w?i", word) for word in words)
+    if in_place or words[0] == "tee":
+        return _files(words)
+    return _files(["", *(words[at + 1] for at, word in enumerate(words[:-1]) if word in (">", ">>"))])
+
+
+def _shown(pipeline: list[list[str]]) -> Shown | None:
+    first = pipeline[0]
+    files = _files(first)
+    alone = len(files) == 1 and files[0] == first[-1]
+    shown = Shown(files[0]) if alone else Shown("", None)
+    if not files and first[0] not in ("grep", "rg"):
+        return None
+    for program, *arguments in pipeline:
+        options = " ".join(arguments)
+        flags = "".join(word for word in arguments if re.fullmatch(r"-[A-Za-z]+\d*", word))
+        number = re.search(r"(?:^| )-(?:n ?)?(\+?)(\d{1,7})\b", options)
+        lines = int(number[2]) if number else 10
+        span = re.search(r"(?:^| )(\d{1,7})(?:,(\d{1,7}|\$))?p(?: |$)", options)
+        match program:
+            case "cat" | "nl":
+                shown = replace(shown, numbered=shown.numbered or program == "nl" or "n" in flags)
+            case "grep" | "rg" if not set(flags) & set("lLcoq"):
+                shown = replace(shown, start=None, numbered=shown.numbered or "n" in flags, search=True)
+            case "head" if "c" not in flags:
+                shown = replace(shown, count=min(lines, shown.count or lines))
+            case "tail" if number and number[1]:
+                shown = _from_line(shown, lines, None)
+            case "tail" if "c" not in flags:
+                # Counted from an end that the file may not have reached.
+                shown = replace(shown, start=None, count=lines)
+            case "sed" if span:
+                last = None if span[2] == "$" else int(span[2] or span[1])
+                shown = _from_line(shown, int(span[1]), last and last - int(span[1]) + 1)
+            case "sed" if "n" in flags:
+                shown = replace(shown, start=None, search=True)
+            case _:
+                return None
+    return shown
+
+
+def _from_line(shown: Shown, line: int, count: int | None) -> Shown:
+    return replace(shown, start=shown.start and shown.start + line - 1, count=count)
