@@ -5,12 +5,13 @@ import itertools
 import json
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 
 from eventstore.writer import Writer
 from orchestrator.context.view import Rewrite
 from orchestrator.model.items import Call, Message, Reply, Result, Text, Usage
 from orchestrator.session import events as e
-from orchestrator.session.draft import Draft
+from orchestrator.session.draft import Draft, Facts
 from orchestrator.session.listing import listing_row
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
@@ -76,11 +77,9 @@ def _events(state: State, prose: Prose, prompt: str) -> Iterator[e.Event]:
 def write(writer: Writer, session: str, count: int, prose: Prose, prompt: str = "Read every file.") -> None:
     with writer.transaction():
         state = State(session)
-        draft = Draft(
-            state, writer.activate(session).epoch, lambda stream, _: State(stream), lambda: 0.0, TOKENIZER
-        )
+        draft = Draft(state, Facts(0.0, TOKENIZER, lambda stream, _: State(stream)))
         for event in itertools.islice(_events(state, prose, prompt), count):
             draft.record(event)
-        commit = draft.take()
+        commit = replace(draft.commit, epoch=writer.activate(session).epoch)
         commit.listing_row = listing_row(state)
         writer.commit(commit)

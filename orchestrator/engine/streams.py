@@ -1,25 +1,17 @@
 """The kinds of stream, as far as the engine must tell them apart."""
 
-import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from eventstore.codec import digest, pack
-from eventstore.errors import Unreadable
 from eventstore.reader import Reader
-from eventstore.records import Commit, Envelope, Stored
+from eventstore.records import Envelope
 from orchestrator.batch import events as batch
-from orchestrator.batch.decide import decide, follow_up
-from orchestrator.batch.state import Batch, evolve
-from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.model.ports import Store
-from orchestrator.model.record import Catalogue, Record
 from orchestrator.queries.archive import is_session as is_session
+from orchestrator.runtime.loop import Stream
+from orchestrator.runtime.plain import BATCH, TABS, Plain
 from orchestrator.session.commands import COMMANDS, Change, Report, Start
 from orchestrator.session.listing import uses_directory
-from orchestrator.tabs import workspace as tabs
 
 
 class Placement(NamedTuple):
@@ -55,69 +47,19 @@ def parting_commands(reader: Reader, stream: str, reason: str) -> list[Envelope]
     return [COMMANDS.envelope(f"{stream}:{head.seq}:parked", head.sender, report)]
 
 
-S = TypeVar("S")
-E = TypeVar("E", bound=Record)
-C = TypeVar("C", bound=Record)
-
-
-@dataclass(frozen=True)
-class _Kind(Generic[S, E, C]):
-    """A kind of stream that has no effects of its own, and so needs no actor."""
-
-    new: Callable[[str], S]
-    events: Catalogue[E]
-    commands: Catalogue[C]
-    decide: Callable[[S, C], Iterable[E]]
-    evolve: Callable[[S, E], None]
-    follow_up: Callable[[S, E, Commit], None] = lambda *_: None
-    known: dict[str, tuple[bytes, int, S]] = field(default_factory=dict)
-    """By stream, the state after the event with this digest, so that a command does not fold it all again."""
-
-
-_TABS = _Kind(lambda _: tabs.Workspace(), tabs.EVENTS, tabs.COMMANDS, tabs.decide, tabs.evolve)
-_BATCH = _Kind(Batch, batch.EVENTS, batch.COMMANDS, decide, evolve, follow_up)
 _REMEMBERED = 64
+_known: dict[str, Stream[Any]] = {}
+"""Kept, so that a command does not fold the whole stream again."""
 
 
-async def settle(stream: str, store: Store) -> None:
+async def settle(name: str, store: Store) -> None:
     """Applies the open commands of a stream that has no effects of its own."""
-    if stream.startswith(batch.PREFIX):
-        await _settle(_BATCH, stream, store)
-    else:
-        await _settle(_TABS, stream, store)
-
-
-async def _settle(kind: _Kind[S, E, C], stream: str, store: Store) -> None:
-    tip, seq, state = kind.known.pop(stream, None) or (None, 0, kind.new(stream))
-    activation = await store.activate(stream, tip)
-    if not activation.resumed:
-        seq, state = len(activation.events), kind.new(stream)
-        tip = digest(stream, activation.events[-1]) if seq else None
-        for stored in activation.events:
-            kind.evolve(state, kind.events.decode(stored.type, stored.version, stored.body))
-    inbox = activation.inbox
-    while True:
-        commit = Commit(stream, activation.epoch, seq, release=True)
-        for commit.seen, envelope in inbox:
-            before = seq
-            try:
-                for event in kind.decide(
-                    state, kind.commands.decode(envelope.type, envelope.version, envelope.body)
-                ):
-                    kind.evolve(state, event)
-                    kind.follow_up(state, event, commit)
-                    seq += 1
-                    name, version, body = kind.events.encode(event)
-                    commit.events.append(Stored(seq, name, version, time.time(), body))
-            except (BadInput, Unreadable) as error:
-                commit.settled.append((envelope.id, pack({"error": str(error)})))
-            else:
-                commit.settled.append((envelope.id, pack({"after": before, "seq": seq})))
-        if commit.events:
-            tip = digest(stream, commit.events[-1])
-        if not (inbox := (await store.commit(commit)).arrived):
-            break
-    if tip:
-        kind.known[stream] = tip, seq, state
-        if len(kind.known) > _REMEMBERED:
-            del kind.known[next(iter(kind.known))]
+    stream = _known.pop(name, None)
+    if stream is None:
+        stream = Plain(name, store, BATCH) if name.startswith(batch.PREFIX) else Plain(name, store, TABS)
+    stream.store = store
+    await stream.take_over()
+    await stream.run()
+    _known[name] = stream
+    if len(_known) > _REMEMBERED:
+        del _known[next(iter(_known))]

@@ -55,6 +55,6 @@ def _words(event: e.Event) -> str:
             return " ".join([event.pot, *(f"{name}={value}" for name, value in event.budget if value)])
         case e.ContextExported():
             return event.path
-        case e.TurnEnded():
+        case e.TurnClosing() | e.TurnEnded():
             return event.outcome
     return ""

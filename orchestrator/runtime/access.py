@@ -90,7 +90,9 @@ def _step_aside(active: ActiveSession, full: str) -> None:
     for pot in state.budgets:
         if pot.startswith(batch.PREFIX) and pot != full:
             name, order = f"{state.id}:{state.seq}:aside", batch.SetAside(session=state.root)
-            active.draft.commit.envelopes.append(batch.COMMANDS.envelope(name, pot.partition("/")[0], order))
+            active.journal.unsaved.envelopes.append(
+                batch.COMMANDS.envelope(name, pot.partition("/")[0], order)
+            )
 
 
 def _explain(refusal: Refusal, need: Amount, facts: ModelFacts) -> str:

@@ -6,16 +6,15 @@ from pathlib import Path
 
 from orchestrator.config.keys import Keys
 from orchestrator.model.errors import SegueError
-from orchestrator.model.items import Message
 from orchestrator.model.ports import Host
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Note, Place, Verdict
 from orchestrator.runtime.bodies import Bodies
-from orchestrator.runtime.external_work import Work
+from orchestrator.runtime.external.work import Work
 from orchestrator.runtime.journal import Journal
-from orchestrator.session.draft import Draft
-from orchestrator.session.events import MessageAdded, Need, NoteWritten
+from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
+from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import State
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.toolbox import Toolbox
@@ -30,8 +29,9 @@ class Blocked(SegueError):
 
 
 class ActiveSession:
-    def __init__(self, journal: Journal, host: Host, env: Mapping[str, str]) -> None:
-        self.journal, self.host, self.env = journal, host, env
+    def __init__(self, journal: Journal, host: Host) -> None:
+        self.journal, self.host = journal, host
+        self.env: Mapping[str, str] = {}
         self.bodies = Bodies()
         self.work: Work | None = None
         self.deadline: asyncio.Timeout | None = None
@@ -42,9 +42,9 @@ class ActiveSession:
     def state(self) -> State:
         return self.journal.state
 
-    @property
-    def draft(self) -> Draft:
-        return self.journal.draft
+    def report(self, outcome: Outcome) -> list[Event]:
+        """Hands an outcome to `decide`. The events that come of it are stored with the next commit."""
+        return self.journal.decide(outcome)
 
     @property
     def keys(self) -> Keys:
@@ -69,14 +69,23 @@ class ActiveSession:
             self.deadline.reschedule(when + seconds)
         await asyncio.sleep(seconds)
 
+    async def back_off(self, endpoint: str) -> None:
+        """Waits before a retry, if one is due. A rate limit holds back the endpoint's other sessions too."""
+        if (failed := self.state.requests.retry) and failed.retry_in is not None:
+            if failed.failure.kind == "rate_limit":
+                await self.journal.store.slow(endpoint, failed.retry_in)
+            await self.journal.commit()
+            await asyncio.sleep(failed.retry_in)
+
     async def toolbox(self) -> Toolbox:
         state, setup = self.state, self.state.setup
         # A new environment reaches the tools too, unless that would cost them their servers and jobs.
-        basis = (setup.team, setup.agent, setup.cwd, setup.yolo)
+        basis = (setup.team, setup.agent, setup.cwd)
         if self._toolbox:
             built_on, toolbox = self._toolbox
             env = self.keys.env_without
-            if built_on == basis and (toolbox.place.env is env or toolbox.live):
+            if built_on == basis and (toolbox.place.env is env or toolbox.live or toolbox.place.env == env):
+                toolbox.yolo = setup.yolo
                 return toolbox
             await self.close()
         self._toolbox = basis, Toolbox(state.agent, self.place, state.rules, setup.yolo)
@@ -100,11 +109,6 @@ class ActiveSession:
         await self.journal.commit()
         events = map(decode, await self.journal.store.topic(scope))
         return [event.note for event in events if isinstance(event, NoteWritten)]
-
-    def tell(self, text: str) -> None:
-        """Adds what a hook printed to the context."""
-        if text.strip():
-            self.draft.record(MessageAdded(message=Message(origin="notice", text=text)))
 
     async def hook(self, event: HookEvent, **payload: object) -> Verdict:
         if self.state.setup.team is None or all(hook.event != event for hook in self.state.agent.hooks):

@@ -2,20 +2,16 @@
 
 import asyncio
 import math
-import time
 
 from orchestrator.context.compaction.room import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, level, rough
 from orchestrator.model.answers import Failure
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
-from orchestrator.runtime import external
 from orchestrator.runtime.access import BUDGET_POLL, reach, reserve, take_turn
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.journal import Journal
-from orchestrator.runtime.prompt import enter_directory, freeze
-from orchestrator.session import turn
-from orchestrator.session.events import SessionChanged
+from orchestrator.session.outcomes import Answered
 from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _SHOW_EVERY = 0.05
@@ -42,34 +38,15 @@ class Typing:
         self._shown += len(text)
 
 
-async def ask(active: ActiveSession) -> turn.Ending | None:
-    state, draft, journal = active.state, active.draft, active.journal
-    assert state.turn
-    # A fallback keeps the step that it was chosen for, however short the cooldown.
-    settled = not state.prompting.stale and not state.turn.failures
-    if (
-        state.prompting.choice
-        and settled
-        and time.time() - state.prompting.choice_since > state.agent.cooldown
-    ):
-        draft.record(SessionChanged(choice=0))
-    if state.prompting.stale or not state.turn.replies:
-        await enter_directory(active)
-    if state.prompting.stale:
-        await freeze(active)
-    if state.chosen.model.external:
-        await external.prompt(active)
-        return None
-    ending = turn.make_room(draft)
-    if ending or state.compaction or state.prompting.stale:
-        return ending
+async def ask(active: ActiveSession) -> None:
+    state, journal = active.state, active.journal
     assert state.prompting.frozen
     facts = state.prompting.frozen.prompt.facts
     model, key = reach(active, facts.model)
     body = await active.bodies.encode(journal, state.prompting.frozen.prompt)
     if state.capped and not await reserve(active, facts, ceiling(state.context())):
         await asyncio.sleep(BUDGET_POLL)
-        return None
+        return
     estimated = rough(state.context())
     ticket = await take_turn(active, facts.model)
     number = active.bodies.record(journal, body, model.name)
@@ -78,15 +55,12 @@ async def ask(active: ActiveSession) -> turn.Ending | None:
         await asyncio.sleep(delay)
     got = await api.call(model, body, key, Typing(journal, number).add)
     paid = cost(got.usage, facts.price) if got.usage else None
+    warning = ""
     if not isinstance(got, Failure):
         _foresee_compaction(active, estimated, resting=got.stop != "tools")
         warning = undercounted(model, estimated, got.usage) if got.usage else ""
-        return turn.replied(draft, number, got, paid, warning)
-    next_step = turn.failed(draft, number, got, paid)
-    if next_step is None or isinstance(next_step, turn.Ending):
-        return next_step
-    await pause(active, facts.model.endpoint, got, next_step)
-    return None
+    active.report(Answered(number, got, paid, warning))
+    await active.back_off(facts.model.endpoint)
 
 
 def _foresee_compaction(active: ActiveSession, tokens: int, *, resting: bool) -> None:
@@ -97,11 +71,3 @@ def _foresee_compaction(active: ActiveSession, tokens: int, *, resting: bool) ->
         active.host.expect_scatter()
     if near and tokens >= CHUNK_TOKENS:
         load_vocabulary_soon()
-
-
-async def pause(active: ActiveSession, endpoint: str, failure: Failure, seconds: float) -> None:
-    """Waits before a retry. A rate limit holds back the endpoint's other sessions too."""
-    if failure.kind == "rate_limit":
-        await active.journal.store.slow(endpoint, seconds)
-    await active.journal.commit()
-    await asyncio.sleep(seconds)

@@ -7,7 +7,7 @@ from orchestrator.model.items import Entry, Prompt, Reply
 from orchestrator.providers import api
 from orchestrator.runtime import delta
 from orchestrator.runtime.journal import Journal
-from orchestrator.session.events import RequestSent
+from orchestrator.session.outcomes import Sending
 
 
 class Bodies:
@@ -38,10 +38,8 @@ class Bodies:
     def record(self, journal: Journal, body: bytes, model: str) -> int:
         number = journal.state.requests.sent + 1
         base, prefix, sha256 = self._chain.extend(number, body)
-        parts = delta.parts(body[prefix:], self._images, journal.draft.keep)
-        journal.draft.record(
-            RequestSent(number=number, model=model, sha256=sha256, parts=parts, base=base, prefix=prefix)
-        )
+        parts = delta.parts(body[prefix:], self._images, journal.keep)
+        journal.decide(Sending(model, sha256, parts, base, prefix))
         return number
 
     async def _load_images(self, journal: Journal) -> None:
@@ -50,6 +48,5 @@ class Bodies:
         for entry in view[start:]:
             for image in () if isinstance(entry.item, Reply) else entry.item.images:
                 name = image.blob
-                staged = held.get(name) or journal.draft.commit.blobs.get(name)
-                images[name] = staged or await journal.store.blob(name)
+                images[name] = held.get(name) or await journal.blob(name)
         self._images, self._view, self._looked = images, view, len(view)

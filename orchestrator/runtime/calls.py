@@ -9,23 +9,23 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.decide import next_call
-from orchestrator.session.events import ApprovalRequested, ToolStarted
-from orchestrator.session.results import answer, refuse, room
-from orchestrator.session.turn import UNKNOWN
+from orchestrator.session.ending import UNKNOWN
+from orchestrator.session.results import room
 from orchestrator.tools.tool import checked, parse_arguments
 from orchestrator.tools.toolbox import Toolbox
 
 
 async def answer_calls(active: ActiveSession) -> None:
     """Takes the next call, or the next several if they may run side by side."""
-    state, draft, toolbox = active.state, active.draft, await active.toolbox()
+    state, toolbox = active.state, await active.toolbox()
     first = next_call(state)
     assert first
     if first.stage == "running" and not toolbox.repeatable(first.call):
         died = Output(UNKNOWN.format("the process died while this tool ran"), error=True)
-        answer(draft, first.call, died, lost=True)
+        active.report(o.Ran(first.call, died, lost=True))
         return
     own = {tool.name: tool for tool in (*team.offered(state.agent), RECALL)}
     group = [first]
@@ -38,16 +38,16 @@ async def answer_calls(active: ActiveSession) -> None:
     for pending in group:
         call = await _screen(active, toolbox, pending.call) if pending.stage == "new" else pending.call
         if call:
-            cleared.append((call, call.arguments if call is not pending.call else None))
+            cleared.append(call)
         elif pending.stage == "asked":
             break
     if cleared and first.call.name in own:
-        await _answer_own(active, cleared[0][0], own[first.call.name])
+        await _answer_own(active, cleared[0], own[first.call.name])
     elif cleared:
-        for call, changed in cleared:
-            draft.record(ToolStarted(call=call.id, arguments=changed))
+        for call in cleared:
+            active.report(o.Starting(call))
         await active.journal.commit()
-        await _run_all(active, toolbox, [call for call, _ in cleared])
+        await _run_all(active, toolbox, cleared)
 
 
 async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> Call | None:
@@ -55,14 +55,11 @@ async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> Call |
     if active.state.agent.hooks:
         await active.journal.commit()
     verdict = await toolbox.screen(call)
-    reason = active.keys.scrub(verdict.reason)
-    if verdict.decision == "deny":
-        refuse(active.draft, call, reason or "This call is not allowed.")
-    elif verdict.decision == "ask":
-        active.draft.record(ApprovalRequested(call=call.id, reason=reason, arguments=verdict.arguments))
-        await active.hook("on_user_input")
-    else:
+    if verdict.decision == "allow":
         return call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+    active.report(o.Screened(call, replace(verdict, reason=active.keys.scrub(verdict.reason))))
+    if active.state.approvals:
+        await active.hook("on_user_input")
     return None
 
 
@@ -82,26 +79,25 @@ async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -
 
 
 def _finish(active: ActiveSession, call: Call, output: Output) -> None:
-    answer(active.draft, call, replace(output, text=active.keys.scrub(output.text)))
+    active.report(o.Ran(call, replace(output, text=active.keys.scrub(output.text))))
 
 
 async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
     try:
         if tool is RECALL:
-            answer(active.draft, call, await _recall(active, call))
+            active.report(o.Ran(call, await _recall(active, call)))
             return
         given = parse_arguments(call.arguments)
         schema = json.loads(tool.parameters_json)
         # Models add fields that other orchestrators' versions of these tools take.
         arguments = checked({k: v for k, v in given.items() if k in schema["properties"]}, schema)
         if call.name == "view_background_agent":
-            answer(
-                active.draft, call, await _view(active, team.known_child(active.state, arguments["task_id"]))
-            )
+            child = team.known_child(active.state, arguments["task_id"])
+            active.report(o.Ran(call, await _view(active, child)))
         else:
-            team.perform(active.draft, call, arguments)
+            active.report(o.Checked(call, arguments))
     except SegueError as error:
-        refuse(active.draft, call, str(error))
+        active.report(o.Ran(call, Output(str(error), error=True)))
     if call.name == "user_prompt" and active.state.approvals:
         await active.hook("on_user_input")
 

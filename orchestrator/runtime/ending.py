@@ -5,17 +5,19 @@ import asyncio
 from orchestrator.files import worktree
 from orchestrator.model.errors import SegueError
 from orchestrator.runtime.active import ActiveSession
-from orchestrator.session import turn
+from orchestrator.session import outcomes as o
+from orchestrator.session.ending import ending, last_hooks
 from orchestrator.system.process import run_command
 
 _CHECK_SECONDS = 600
 _CHECK_SHOWN = 600
 
 
-async def wrap_up(active: ActiveSession, how: turn.Ending) -> None:
-    state, patch, patch_file = active.state, b"", ""
+async def wrap_up(active: ActiveSession) -> None:
+    state, how, patch, patch_file = active.state, ending(active.state), b"", ""
+    assert state.turn and how
     await active.dismiss()
-    check = state.setup.check if how.outcome == "done" else None
+    check = state.setup.check if how.outcome == "done" and not state.turn.closing else None
     if check or state.in_worktree:
         await active.journal.commit()
     try:
@@ -25,11 +27,13 @@ async def wrap_up(active: ActiveSession, how: turn.Ending) -> None:
         if check:
             how = await _check(active, check) or how
     except (SegueError, OSError) as error:
-        how = turn.Ending("failed", f"{how.reason} {error}".strip())
-    await active.hook("session_end", reason=how.outcome)
-    if not (state.setup.parent or state.setup.batch):
-        await active.hook("on_user_input")
-    turn.end(active.draft, how._replace(reason=active.keys.scrub(how.reason)), patch, patch_file)
+        how = o.Ending("failed", f"{how.reason} {error}".strip())
+    how = how._replace(reason=active.keys.scrub(how.reason))
+    if hooks := last_hooks(state, how):
+        active.report(o.Judged(how))
+    for hook in hooks:
+        await active.hook(hook, **({"reason": how.outcome} if hook == "session_end" else {}))
+    active.report(o.WrappedUp(how, patch, patch_file))
 
 
 async def _changes(active: ActiveSession) -> tuple[bytes, str]:
@@ -45,12 +49,12 @@ async def _changes(active: ActiveSession) -> tuple[bytes, str]:
     return patch, str(file)
 
 
-async def _check(active: ActiveSession, command: str) -> turn.Ending | None:
+async def _check(active: ActiveSession, command: str) -> o.Ending | None:
     place, seconds = active.place, active.state.setup.timeout or _CHECK_SECONDS
     ran = await run_command(command, cwd=place.cwd, env=place.env, timeout=seconds)
     if ran.timed_out:
-        return turn.Ending("failed", f"The check did not end within {seconds:g} s.")
+        return o.Ending("failed", f"The check did not end within {seconds:g} s.")
     if ran.status:
         said = active.keys.scrub(ran.text).strip()[-_CHECK_SHOWN:]
-        return turn.Ending("failed", f"The check exited with status {ran.status}. {said}".strip())
+        return o.Ending("failed", f"The check exited with status {ran.status}. {said}".strip())
     return None

@@ -1,7 +1,9 @@
-"""Freezing the part of the request that stays fixed: the model, the system prompt and the tools."""
+"""What comes before a request: a directory, and a frozen prompt with its model, system text and tools."""
 
 import datetime
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.config.expand import expand_prose
 from orchestrator.context.recall import RECALL
@@ -12,13 +14,54 @@ from orchestrator.model.tools import Offer
 from orchestrator.providers import api
 from orchestrator.runtime.access import reach, within_budgets
 from orchestrator.runtime.active import ActiveSession, Blocked
+from orchestrator.runtime.ask import ask
+from orchestrator.runtime.external import turn as external
+from orchestrator.session import outcomes as o
 from orchestrator.session import team
-from orchestrator.session.events import PromptFrozen, SessionChanged
+from orchestrator.session.decide import pending
 from orchestrator.session.listing import uses_directory
 from orchestrator.tools import surroundings
 
 # In a smaller window, the definition of `recall` would take more room than it could give back.
 _RECALL_WINDOW = 4096
+
+
+class Responder(NamedTuple):
+    """What answers a session's requests: a model, or a whole agent that brings its own tools."""
+
+    ask: Callable[[ActiveSession], Awaitable[None]]
+    equip: Callable[[ActiveSession, ModelFacts], Awaitable[tuple[Prompt, Offer]]]
+    """The prompt without its text, and what is to be said of its tools."""
+
+
+def responder(model: Model) -> Responder:
+    return Responder(external.prompt, external.equip) if model.external else Responder(ask, _equip)
+
+
+async def step(active: ActiveSession) -> None:
+    state = active.state
+    assert state.turn
+    if state.prompting.stale or not state.turn.replies:
+        await enter_directory(active)
+    if state.prompting.stale:
+        await freeze(active)
+    active.report(o.Ready())
+    if pending(state) == "ask" and not state.prompting.stale:
+        await responder(state.chosen.model).ask(active)
+
+
+async def _equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
+    state = active.state
+    offer, own = await (await active.toolbox()).open(state.prompting.added_tools), team.offered(state.agent)
+    taken = {RECALL.name, *(tool.name for tool in own)}
+    tools = [*(tool for tool in offer.tools if tool.name not in taken), *own]
+    has_use = tools or state.conversation.undo_points or len(state.history) > len(state.view)
+    if has_use and (state.window_of(facts) or _RECALL_WINDOW) >= _RECALL_WINDOW:
+        tools.append(RECALL)
+    assert state.setup.team
+    system = expand_prose(team.instructions(state.setup.team, state.agent), active.keys.env_without)
+    facts = within_budgets(facts, state.budgets.values())
+    return Prompt(facts=facts, system=system, tools=tuple(tools), output=state.agent.output), offer
 
 
 async def enter_directory(active: ActiveSession) -> None:
@@ -28,7 +71,7 @@ async def enter_directory(active: ActiveSession) -> None:
     if state.setup.worktree and not state.in_worktree:
         await active.journal.commit()
         cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env)
-        active.draft.record(SessionChanged(cwd=str(cwd), worktree=True))
+        active.report(o.Entered(str(cwd)))
 
 
 async def describe(active: ActiveSession, model: Model) -> ModelFacts:
@@ -40,50 +83,33 @@ async def describe(active: ActiveSession, model: Model) -> ModelFacts:
 async def freeze(active: ActiveSession) -> None:
     state = active.state
     agent, chosen, setup = state.agent, state.chosen, state.setup
-    assert setup.team
     await active.journal.commit()
     facts = await describe(active, chosen.model)
-    if external := chosen.model.external:
-        agent = agent.model_copy(update={"toolsets": (), "sub_agents": (), "handoffs": (), "output": None})
     try:
         summariser = facts if chosen.summariser == chosen.model else await describe(active, chosen.summariser)
     except Blocked:
         # Its key is not needed until there is something to summarise.
         summariser = ModelFacts(model=chosen.summariser, max_tokens=0, window=chosen.summariser.context_size)
-    usual, facts = facts.max_tokens, facts if external else within_budgets(facts, state.budgets.values())
-    offer = Offer((), "") if external else await (await active.toolbox()).open(state.prompting.added_tools)
-    own = team.offered(agent)
-    taken = {RECALL.name, *(tool.name for tool in own)}
-    tools = [*(tool for tool in offer.tools if tool.name not in taken), *own]
-    has_use = tools or state.conversation.undo_points or len(state.history) > len(state.view)
-    if has_use and not external and (state.window_of(facts) or _RECALL_WINDOW) >= _RECALL_WINDOW:
-        tools.append(RECALL)
+    bare, offer = await responder(chosen.model).equip(active, facts)
     cwd, env, scrub = Path(setup.cwd), active.keys.env_without, active.keys.scrub
     greeting = (
         await active.hook("session_start", source="startup") if state.prompting.frozen is None else None
     )
     sections = [
         expand_prose(agent.instruction, env),
-        expand_prose(team.instructions(setup.team, agent), env),
+        bare.system,
         offer.instructions,
         f"Today is {datetime.date.today()}." if agent.add_date else "",
         surroundings.environment_info(cwd) if agent.add_environment_info else "",
     ]
     files = surroundings.prompt_files(agent.prompt_files, cwd, env) if agent.prompt_files else ()
-    prompt = Prompt(
-        facts=facts,
-        system=scrub("\n\n".join(filter(None, map(str.strip, sections)))),
-        files=tuple(PromptFile(path=file.path, text=scrub(file.text)) for file in files),
-        tools=tuple(tools),
-        output=agent.output,
-    )
+    texts = {
+        "system": scrub("\n\n".join(filter(None, map(str.strip, sections)))),
+        "files": tuple(PromptFile(path=file.path, text=scrub(file.text)) for file in files),
+    }
     warnings = tuple(map(scrub, offer.warnings))
-    if facts.max_tokens < usual:
-        warnings += (
-            f"To fit the budget, a reply may take {facts.max_tokens:,} tokens. max_tokens overrides that.",
-        )
-    active.draft.record(
-        PromptFrozen(prompt=prompt, summariser=summariser, threshold=chosen.threshold, warnings=warnings)
-    )
+    if (room := bare.facts.max_tokens) < facts.max_tokens:
+        warnings += (f"To fit the budget, a reply may take {room:,} tokens. max_tokens overrides that.",)
+    active.report(o.Prepared(bare.model_copy(update=texts), summariser, warnings))
     if greeting:
-        active.tell(greeting.reason)
+        active.report(o.Noticed(greeting.reason))

@@ -60,9 +60,9 @@ def _fitting(view: Sequence[Entry], history: Sequence[Entry], budget: int, token
 
 def adopt(draft: Draft, command: Adopt) -> None:
     """Works everything out before it records anything, since a rejection must leave no trace."""
-    state, source = draft.state, draft.resolve(command.source, command.at)
+    state, source = draft.state, draft.facts.resolve(command.source, command.at)
     require_adoptable(source)
-    move, room, tokenizer = command.move, command.room, draft.tokenizer
+    move, room, tokenizer = command.move, command.room, draft.facts.sizes
     if move == "fork":
         size = total(source.view, tokenizer)
         event = ContextAdopted(move=move, source=source.id, at=source.seq, foreign=command.foreign)

@@ -1,18 +1,21 @@
-"""What each command does to a session, and what a session owes."""
+"""What each command and each outcome does to a session, and what a session owes."""
 
 from typing import Literal, assert_never
 
-from orchestrator.context.compaction import ineligible
 from orchestrator.context.gauge import measure
 from orchestrator.context.view import Rewrite
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
-from orchestrator.model.tools import Output
+from orchestrator.model.record import Record
+from orchestrator.model.tools import Output, Verdict
 from orchestrator.session import commands as c
+from orchestrator.session import compaction, team, turn
 from orchestrator.session import events as e
-from orchestrator.session import external, team, turn
+from orchestrator.session import outcomes as o
 from orchestrator.session.adoption import adopt
-from orchestrator.session.draft import Draft
+from orchestrator.session.draft import Draft, Facts
+from orchestrator.session.ending import close, end, ending, halt, lose_requests
+from orchestrator.session.evolve.external import at_work
 from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer, refuse
 from orchestrator.session.state import OpenCall, State
@@ -26,11 +29,11 @@ def pending(state: State) -> Effect | None:
         return "compact"
     if state.turn is None or state.turn.paused:
         return None
-    if not state.safe and external.at_work(state):
+    if not state.safe and at_work(state):
         return None if state.approvals else "follow"
     if state.calls:
         return "tools" if next_call(state) else None
-    return "end" if turn.ending(state) else "ask"
+    return "end" if ending(state) else "ask"
 
 
 def next_call(state: State) -> OpenCall | None:
@@ -46,7 +49,7 @@ def next_call(state: State) -> OpenCall | None:
 
 def takes_commands(state: State) -> bool:
     """A finished turn is closed first, so that its answer goes to whoever asked for it."""
-    return state.safe and not (state.turn and not state.turn.paused and turn.ending(state))
+    return state.safe and not (state.turn and not state.turn.paused and ending(state))
 
 
 def jumps_queue(state: State, command: c.Command) -> bool:
@@ -55,8 +58,66 @@ def jumps_queue(state: State, command: c.Command) -> bool:
     return isinstance(command, c.Interrupt | c.Approve)
 
 
-def decide(draft: Draft, command: c.Command) -> None:
-    """Raises BadInput, with nothing recorded, to reject the command."""
+def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
+    """Folds its events into `state`. Raises BadInput, with nothing recorded, to reject a command."""
+    draft = Draft(state, facts)
+    if isinstance(given, Record):
+        _obey(draft, given)
+    else:
+        _learn(draft, given)
+    return draft
+
+
+def _learn(draft: Draft, outcome: o.Outcome) -> None:
+    state = draft.state
+    match outcome:
+        case o.Ready():
+            turn.ready(draft)
+        case o.Sending():
+            draft.record(e.RequestSent(number=state.requests.sent + 1, **outcome._asdict()))
+        case o.Answered():
+            turn.answered(draft, outcome)
+        case o.Starting(call):
+            changed = call.arguments != state.calls[call.id].call.arguments
+            draft.record(e.ToolStarted(call=call.id, arguments=call.arguments if changed else None))
+        case o.Ran(call, output, lost, limit):
+            answer(draft, call, output, lost=lost, limit=limit)
+        case o.Screened(call, Verdict("ask", reason, arguments)):
+            draft.record(e.ApprovalRequested(call=call.id, reason=reason, arguments=arguments))
+        case o.Screened(call, verdict):
+            refuse(draft, call, verdict.reason or "This call is not allowed.")
+        case o.Checked():
+            team.perform(draft, *outcome)
+        case o.Entered(worktree):
+            draft.record(e.SessionChanged(cwd=worktree, worktree=True))
+        case o.Prepared():
+            draft.record(e.PromptFrozen(threshold=state.chosen.threshold, **outcome._asdict()))
+        case o.Noticed(text):
+            if text.strip():
+                draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
+        case o.Gathered():
+            compaction.advance(draft, outcome)
+        case o.Opened():
+            draft.record(e.ExternalOpened(**outcome._asdict()))
+        case o.Heard():
+            turn.heard(draft, outcome)
+        case o.Measured():
+            draft.record(e.ExternalMeasured(**outcome._asdict()))
+        case o.Lost():
+            lose_requests(draft, "The process ended while this call was open.")
+        case o.Broke():
+            turn.broke(draft, outcome)
+        case o.Judged(how):
+            draft.record(e.TurnClosing(hooks=True, **how._asdict()))
+        case o.WrappedUp():
+            end(draft, *outcome)
+        case o.Unpacked():
+            draft.record(e.SessionRestored(**outcome._asdict()))
+        case _:
+            assert_never(outcome)
+
+
+def _obey(draft: Draft, command: c.Command) -> None:
     state = draft.state
     if isinstance(command, c.Start) == bool(state.seq):
         raise BadInput(
@@ -67,23 +128,22 @@ def decide(draft: Draft, command: c.Command) -> None:
             _start(draft, command)
         case c.Send():
             if command.starts_turn and state.setup.team is None:
-                raise BadInput(f"Session {state.id} has no agent yet. Give it one with --agent-file.")
+                raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
             draft.record(e.MessageAdded(message=command.message, starts_turn=command.starts_turn))
         case c.Spawn():
             team.start_child(draft, command.child, command.agent, command.task, "spawn", command.worktree)
         case c.Report():
             team.receive(draft, command)
         case c.Interrupt():
-            turn.halt(draft, command.reason)
-            if state.turn:
-                turn.end(draft, turn.Ending("interrupted", command.reason))
+            halt(draft, command.reason)
+            close(draft, o.Ending("interrupted", command.reason))
         case c.Approve():
             _approve(draft, command)
         case c.Resume():
             if state.turn and state.turn.paused:
                 draft.record(e.TurnResumed())
         case c.Compact():
-            _compact(draft, command)
+            compaction.request(draft, command)
         case c.Undo():
             if not state.conversation.undo_points:
                 raise BadInput("There is no compaction or trim to undo.")
@@ -122,7 +182,7 @@ def _approve(draft: Draft, command: c.Approve) -> None:
         if seq != command.asked:
             continue
         if asked.question and command.approved and not command.text.strip():
-            raise BadInput("This is a question. Give the answer with --answer.")
+            raise BadInput("This is a question.", Remedy("answer", f"{draft.state.id}:{seq}"))
         draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=command.text))
         if not command.approved:
             what = "declined to answer" if asked.question else "denied this call"
@@ -130,23 +190,7 @@ def _approve(draft: Draft, command: c.Approve) -> None:
         elif asked.question:
             answer(draft, call.call, Output(command.text))
         return
-    raise BadInput("That request is no longer waiting. `segue approvals` lists those that are.")
-
-
-def _compact(draft: Draft, command: c.Compact) -> None:
-    state = draft.state
-    if not command.force and (reason := ineligible(draft.context())):
-        raise BadInput(reason, "Pass --force to try anyway.")
-    if command.use_model and state.setup.team is None:
-        raise BadInput("This session has no model to write a summary. Use --no-model.")
-    draft.record(
-        e.CompactionStarted(
-            reason="Asked for by the user.",
-            use_model=command.use_model,
-            instructions=command.instructions,
-            budget=command.budget,
-        )
-    )
+    raise BadInput("That request is no longer waiting.", Remedy("list_approvals"))
 
 
 def _pin(draft: Draft, text: str) -> None:
@@ -154,7 +198,7 @@ def _pin(draft: Draft, text: str) -> None:
     if text in pins:
         return
     window = draft.context().window
-    if window and sum(map(draft.tokenizer.count, [*pins, text])) > window * _PIN_SHARE:
+    if window and sum(map(draft.facts.sizes.count, [*pins, text])) > window * _PIN_SHARE:
         raise BadInput(f"Pins may take {_PIN_SHARE:.0%} of the window. Shorten this one, or unpin another.")
     draft.record(e.MessageAdded(message=Message(origin="pin", text=text)))
 
@@ -174,6 +218,6 @@ def _unpin(draft: Draft, text: str | None) -> None:
         reason="Unpinned by the user.",
         drop=tuple(ref for ref, _ in found),
         tokens_before=before,
-        tokens_after=before - sum(draft.tokenizer.count(pinned) for _, pinned in found),
+        tokens_after=before - sum(draft.facts.sizes.count(pinned) for _, pinned in found),
     )
     draft.record(e.ContextRewritten(rewrite=rewrite))

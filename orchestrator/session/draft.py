@@ -1,6 +1,6 @@
-"""What a session has decided and not yet committed."""
+"""One decision in the making: its events, and what must be committed with them."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from eventstore.records import Amount, Charge, Commit, Stored
 from orchestrator.context.tokens import Tokenizer
@@ -22,41 +22,48 @@ def export_topic(source: str) -> str:
     return f"exported:{source}"
 
 
-class Draft:
-    """Recording an event folds it at once, so each decision sees the ones before it."""
+class Facts(NamedTuple):
+    """All that a decision knows beyond its state and its input. Ids come from the stream and its `seq`."""
 
-    def __init__(
-        self, state: State, epoch: int, resolve: Resolve, clock: Callable[[], float], tokenizer: Tokenizer
-    ) -> None:
-        self.state, self.resolve, self.clock, self.tokenizer = state, resolve, clock, tokenizer
-        self.commit = Commit(state.id, epoch, state.seq)
-        self._charged_time = state.spending.worked
+    now: float
+    sizes: Tokenizer
+    resolve: Resolve
+
+
+class Draft:
+    """Recording an event folds it at once, so each step of a decision sees the ones before it."""
+
+    def __init__(self, state: State, facts: Facts) -> None:
+        self.state, self.facts = state, facts
+        self.events: list[e.Event] = []
+        self.commit = Commit(state.id, 0, state.seq)
 
     @property
     def next_ref(self) -> Ref:
         return f"{self.state.id}:{self.state.seq + 1}"
 
     def context(self) -> Context:
-        return self.state.context(self.tokenizer)
+        return self.state.context(self.facts.sizes)
 
     def record(self, event: e.Event) -> None:
-        state, at = self.state, self.clock()
+        state, at, worked = self.state, self.facts.now, self.state.spending.worked
         name, version, body = e.EVENTS.encode(event)
         topic = event.note.scope or None if isinstance(event, e.NoteWritten) else None
         if isinstance(event, e.ContextExported):
             topic = export_topic(event.source)
-        evolve(state, event, at, self.resolve)
+        evolve(state, event, at, self.facts.resolve)
+        self.events.append(event)
         self.commit.events.append(Stored(state.seq, name, version, at, body, topic))
         match event:
             case e.ReplyReceived() | e.SummaryReceived():
-                self._charge(event.request, event.usage, event.cost)
+                self._charge(event.request, event.usage, event.cost, worked)
             case e.RequestFailed(failure=failure) if failure.refused:
-                self._charge(event.request, Usage(), 0)
+                self._charge(event.request, Usage(), 0, worked)
             case e.RequestFailed():
                 # What a broken call reported may be only a part of what was billed.
-                self._charge(event.request, None, None)
+                self._charge(event.request, None, None, worked)
             case e.ToolFinished():
-                self._charge(None, Usage(), 0)
+                self._charge(None, Usage(), 0, worked)
             case e.CapChanged():
                 self.commit.caps[event.pot] = caps(event.budget)
             case e.ContextAdopted():
@@ -72,15 +79,16 @@ class Draft:
         self.commit.blobs[name] = data
         return name
 
-    def take(self) -> Commit:
-        taken, self.commit = self.commit, Commit(self.state.id, self.commit.epoch, self.state.seq)
-        return taken
+    def add_to(self, commit: Commit) -> None:
+        commit.events += self.commit.events
+        commit.envelopes += self.commit.envelopes
+        commit.sources += self.commit.sources
+        commit.charges += self.commit.charges
+        commit.blobs |= self.commit.blobs
+        commit.caps |= self.commit.caps
 
-    def _charge(self, request: int | None, usage: Usage | None, cost: float | None) -> None:
-        seconds, self._charged_time = (
-            self.state.spending.worked - self._charged_time,
-            self.state.spending.worked,
-        )
-        if pots := self.state.budgets:
+    def _charge(self, request: int | None, usage: Usage | None, cost: float | None, worked: float) -> None:
+        if budgets := self.state.budgets:
             tokens = usage.context + usage.output if usage else None
-            self.commit.charges.append(Charge(list(pots), Amount(cost, tokens, seconds), request))
+            spent = Amount(cost, tokens, self.state.spending.worked - worked)
+            self.commit.charges.append(Charge(list(budgets), spent, request))

@@ -273,6 +273,16 @@ class TurnResumed(Record):
     pass
 
 
+class TurnClosing(Record):
+    """The turn is over, but for its patch and its last hooks."""
+
+    outcome: Outcome
+    reason: str = ""
+    remedy: Remedy | None = None
+    hooks: bool = False
+    """The hooks start now. They are not run again after a crash."""
+
+
 class TurnEnded(Record):
     outcome: Outcome
     reason: str = ""
@@ -311,6 +321,7 @@ Event = (
     | SessionRestored
     | TurnPaused
     | TurnResumed
+    | TurnClosing
     | TurnEnded
 )
 
@@ -344,5 +355,6 @@ EVENTS = Catalogue[Event](
     session_restored=SessionRestored,
     turn_paused=TurnPaused,
     turn_resumed=TurnResumed,
+    turn_closing=TurnClosing,
     turn_ended=TurnEnded,
 )

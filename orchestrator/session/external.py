@@ -6,13 +6,10 @@ recorded as ongoing replies and their results.
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestrator.context.compaction.quoting import said, speaker, words
-from orchestrator.context.view import Reading
-from orchestrator.model.items import Call, Entry, Image, Message, Reply, Result, Usage
-from orchestrator.session import events as e
-from orchestrator.session.state import External, OpenCall, State
+from orchestrator.model.items import Call, Entry, Image, Message, Reply, Result
+from orchestrator.session.state import External, State
 
 _INSTRUCTION = "[Your instructions, from the agent file. They hold for the whole session.]\n"
 _HISTORY = (
@@ -90,84 +87,3 @@ def gist(call: Call) -> str:
     except ValueError:
         return f"{call.name} {call.arguments}"
     return f"{call.name} {json.dumps(arguments, sort_keys=True)}"
-
-
-# The rest is part of the fold.
-
-
-def at_work(state: State) -> bool:
-    """Whether the latest prompt was frozen for an external agent."""
-    return bool(
-        state.external and state.prompting.frozen and state.prompting.frozen.prompt.facts.model.external
-    )
-
-
-def opened(state: State, event: e.ExternalOpened) -> None:
-    cut_off = bool(state.external and state.external.cut_off)
-    state.external, state.prompting.reading = External(event.session, basis(state), cut_off=cut_off), None
-
-
-def measured(state: State, event: e.ExternalMeasured) -> None:
-    assert state.external and state.prompting.frozen
-    model = state.prompting.frozen.prompt.facts.model.name
-    if event.size > 0:
-        state.prompting.learned_windows[model] = event.size
-    state.prompting.reading = Reading(
-        model, state.prompting.frozen.prompt, state.view, len(state.view), Usage(input=event.used)
-    )
-    if event.spent is not None:
-        state.external.spent = event.spent
-
-
-def replied(state: State, event: e.ReplyReceived) -> None:
-    known, turn = state.external, state.turn
-    assert known and turn and state.prompting.frozen
-    # Only an answer shows that the prompt arrived. Without one, the next prompt says it all again.
-    if known.answered != event.request:
-        known.answered, known.told = event.request, {entry.ref for entry in state.view}
-        known.instruction, known.cut_off = state.prompting.frozen.prompt.system_text, False
-    if state.calls:
-        _join(state, event.reply)
-    elif event.reply.blocks:
-        entry = Entry(f"{state.id}:{state.seq}", event.reply)
-        state.view.append(entry)
-        state.history.append(entry)
-        known.told.add(entry.ref)
-    state.calls |= {call.id: OpenCall(call) for call in event.reply.calls}
-    state.conversation.reply, state.conversation.reply_seq, state.output_seq = (
-        event.reply.text,
-        state.seq,
-        state.seq,
-    )
-    if event.stop == "pause":
-        turn.failures["stopped"] += 1
-    elif not event.ongoing:
-        turn.final = event.stop
-        known.granted.clear()
-
-
-def _join(state: State, reply: Reply) -> None:
-    """Calls that overlap become one reply, because any model wants a reply's results right after it."""
-    before, state.conversation.view = state.view, list(state.view)
-    for entries in (state.view, state.history):
-        for at in reversed(range(len(entries))):
-            if isinstance(last := entries[at].item, Reply):
-                entries[at] = Entry(entries[at].ref, Reply(blocks=last.blocks + reply.blocks))
-                break
-    if state.prompting.reading and state.prompting.reading.entries is before:
-        state.prompting.reading = replace(state.prompting.reading, entries=state.view)
-
-
-def started(state: State, call: Call) -> None:
-    assert state.external
-    if state.external.granted:
-        state.external.granted.discard(gist(call))
-
-
-def finished(state: State, call: OpenCall, event: e.ToolFinished) -> None:
-    known = state.external
-    assert known
-    if call.stage == "running" and state.requests.open and not event.lost:
-        known.told.add(f"{state.id}:{state.seq}")
-    elif call.stage == "approved" and event.lost:
-        known.granted.add(gist(call.call))

@@ -13,10 +13,10 @@ def room(state: State) -> int | None:
     return allowance(state.context(), len(state.calls), state.agent.max_tool_result_tokens)
 
 
-def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False) -> None:
+def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limit: int | None = None) -> None:
     for note in output.notes:
         draft.record(NoteWritten(note=note))
-    text, full, limit = output.text, None, room(draft.state)
+    text, full, limit = output.text, None, limit or room(draft.state)
     if limit is not None and len(text) > limit:
         full = draft.keep(text.encode(errors="replace"))
         text = clip(text, limit, handle(draft.next_ref))

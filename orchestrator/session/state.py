@@ -18,7 +18,10 @@ from orchestrator.session.events import (
     ChildStarted,
     CompactionStarted,
     PromptFrozen,
+    RequestFailed,
     Setup,
+    SummaryReceived,
+    TurnClosing,
     TurnEnded,
     TurnPaused,
 )
@@ -56,6 +59,7 @@ class Turn:
     final: Stop | None = None
     """Set once the model has said its last word."""
     paused: TurnPaused | None = None
+    closing: TurnClosing | None = None
     failures: Counter[str] = field(default_factory=Counter)
     """By kind, since the last reply."""
     last_calls: tuple[tuple[str, str], ...] = ()
@@ -71,9 +75,13 @@ class Compaction:
     started: CompactionStarted
     plan: Plan | None = None
     plans: int = 0
+    window: int | None = None
+    """The summariser's, as it was known when the plan was made."""
     summaries: dict[str, str] = field(default_factory=dict)
     attempts: Counter[str] = field(default_factory=Counter)
     """Failed attempts, by job."""
+    troubles: dict[str, SummaryReceived | RequestFailed] = field(default_factory=dict)
+    """The latest of them, for each job that has no summary yet."""
 
 
 @dataclass(slots=True)
@@ -139,6 +147,7 @@ class Prompting:
     added_tools: tuple[str, ...] = ()
     choice: int = 0
     choice_since: float = 0
+    choice_seq: int = 0
     learned_windows: dict[str, int] = field(default_factory=dict)
     reading: Reading | None = None
 
@@ -148,6 +157,8 @@ class Requests:
     sent: int = 0
     open: dict[int, Request] = field(default_factory=dict)
     last_step: Request | None = None
+    retry: RequestFailed | None = None
+    """The failure that asks for the longest wait before the next request."""
 
 
 @dataclass(slots=True)

@@ -180,7 +180,8 @@ def receive(draft: Draft, report: Report) -> None:
             plain = call.call.name == "transfer_task" and report.outcome == "done"
             text = report.report if plain else "\n\n".join(labelled(state, each) for each in reports)
             answer(draft, call.call, Output(text, error=any(each.outcome != "done" for each in reports)))
-    if not waited and (report.outcome == "done" or state.family.children[report.child].link != "transfer"):
+    has_news = report.outcome == "done" or report.patch
+    if not waited and (has_news or state.family.children[report.child].link != "transfer"):
         text = labelled(state, state.family.reports[report.child])
         if len(text) > _REPORT_SHOWN:
             text = f"{text[:_REPORT_SHOWN]}\n[Cut. The whole report is in session {report.child}.]"

@@ -12,14 +12,18 @@ from eventstore.opening import open_writer
 from eventstore.records import Stored
 from eventstore.writer import Writer
 from orchestrator.config.keys import Keys
+from orchestrator.context.tokens import BYTES
 from orchestrator.model.engine import Arrival, Install
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.queries.restore import install
 from orchestrator.queries.verify import verify
 from orchestrator.session.adoption import MAX_LINEAGE
-from orchestrator.session.events import EVENTS, ContextAdopted, SessionRestored, SessionStarted
+from orchestrator.session.decide import decide
+from orchestrator.session.draft import Facts
+from orchestrator.session.events import ContextAdopted, SessionStarted
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.listing import listing_row
+from orchestrator.session.outcomes import Unpacked
 from orchestrator.session.state import State
 from orchestrator.transcripts.redact import redact
 from orchestrator.verbs import bundle_file
@@ -134,10 +138,9 @@ def _arrivals(whole: Bundle, cwd: str) -> list[Arrival]:
     for session, events in whole.sessions.items():
         first = decode(events[0])
         parent = first.setup.parent if isinstance(first, SessionStarted) else None
-        last = SessionRestored(cwd=cwd, parent=parent if parent in arrivals else None)
-        name, version, body = EVENTS.encode(last)
-        stored = [*events, Stored(len(events) + 1, name, version, time.time(), body)]
-        state = lineage.fold(State(session), stored)
+        state, facts = lineage.fold(State(session), events), Facts(time.time(), BYTES, lineage.resolve)
+        last = decide(state, Unpacked(cwd, parent if parent in arrivals else None), facts)
+        stored = [*events, *last.commit.events]
         if state.conversation.lineage > MAX_LINEAGE:
             raise Damaged(f"Its history is over {MAX_LINEAGE} forks, merges or transfers deep.")
         blobs = list(whole.blobs.keys() & _texts(events))

@@ -20,7 +20,7 @@ from orchestrator.providers.clients import base_url, is_loopback
 from orchestrator.providers.facts import catalogued
 from orchestrator.session.commands import Adopt, Command, Start
 from orchestrator.session.decide import decide
-from orchestrator.session.draft import Draft
+from orchestrator.session.draft import Facts
 from orchestrator.session.events import ContextAdopted, ContextRewritten, Setup
 from orchestrator.session.evolve.conversation import unshared
 from orchestrator.session.fold import decode
@@ -212,16 +212,15 @@ def _carry_out(
     session, is_new = target.id, not target.seq
     known = {source.id: source for source in sources}
     incoming = unshared(target, sources[-1].view)
-    draft = Draft(target, 0, lambda stream, _: known[stream], time.time, TOKENIZER)
-    for order in orders:
-        decide(draft, order)
+    facts = Facts(time.time(), TOKENIZER, lambda stream, _: known[stream])
+    rehearsed = [event for order in orders for event in decide(target, order, facts).commit.events]
     lost = _losses(target, incoming)
     if dry_run:
-        return _report(None if is_new else session, draft.commit.events, lost)
+        return _report(None if is_new else session, rehearsed, lost)
     envelopes = [command(session, order) for order in orders]
     if detach:
         connection.post(envelopes)
-        return replace(_report(session, draft.commit.events, lost), queued=True)
+        return replace(_report(session, rehearsed, lost), queued=True)
     outcome = connection.apply(envelopes)
     if is_new:
         connection.apply([open_tab(session)])

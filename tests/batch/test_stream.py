@@ -63,7 +63,7 @@ def stages(batch):
 def test_each_report_starts_one_more_task_even_after_a_restart(rig):
     first, second = rig.submit("abcd").running
     assert stages(rig.end(first)) == ["done", "running", "running", "queued"]
-    streams._BATCH.known.clear()
+    streams._known.clear()
     assert stages(rig.end(first)) == ["done", "running", "running", "queued"]
     assert stages(rig.end(second, "failed")) == ["done", "failed", "running", "running"]
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from orchestrator.context.gauge import measure
+from orchestrator.model.errors import Remedy
 from orchestrator.queries.costs import costs
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -152,7 +153,7 @@ def test_a_413_is_an_overflow(world):
 
 def test_with_session_compaction_off_only_a_manual_one_runs(world):
     session = long_session(world, 30, window=12_000, session_compaction=False)
-    assert "segue compact" in world.state(session).ended.reason and not world.summaries
+    assert world.state(session).ended.remedy == Remedy("compact", session) and not world.summaries
     world.apply(session, c.Compact())
     assert len(compactions(world, session)) == 1
 
@@ -248,7 +249,7 @@ def test_a_trim_is_an_event_with_its_reason_and_sizes_and_can_be_undone(world, l
 def test_a_short_conversation_is_compacted_only_by_force(world, use_model):
     world.serve(reading(0))
     session = world.run()
-    assert "--force" in world.apply(session, c.Compact(use_model=use_model))["error"]
+    assert world.apply(session, c.Compact(use_model=use_model))["remedy"]["action"] == "force"
     world.apply(session, c.Compact(use_model=use_model, force=True))
     assert len(compactions(world, session)) == 1 and len(world.summaries) == use_model
     world.send(session, "Go on.")
@@ -270,7 +271,7 @@ def test_no_model_is_suggested_only_where_it_would_help(world):
     world.apply(session, c.Compact())
     world.apply(session, c.Compact(budget=10))
     no_summary, no_room = world.events(session, e.CompactionFailed)
-    assert "--no-model" in no_summary.reason and "--no-model" not in no_room.reason
+    assert no_summary.remedy == Remedy("no_model") and no_room.remedy is None
 
 
 def test_a_hook_can_veto_a_compaction_and_another_hears_of_one(world):

@@ -156,7 +156,7 @@ def test_the_invariants_hold_through_faults(world, monkeypatch, seed):
         # The live state, which wrote the row, is the fold of the log.
         assert world.writer.listing_row(session).body == listing_row(state).body
         if live := world.runners.get(session):
-            assert live._released.state.view == state.view
+            assert live.journal.state.view == state.view
         for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
             assert isinstance(lost.result, Result) and "Outcome unknown" in lost.result.text
     asked_by_root = [request for request in world.turns if "You are root" in request.system]

@@ -211,7 +211,7 @@ def test_a_question_waits_for_the_users_answer(world):
     root = world.run(toolsets=[{"type": "user_prompt"}])
     [question] = world.archive.info(root).approvals
     asked = int(question["id"].partition(":")[2])
-    assert "--answer" in world.apply(root, c.Approve(asked=asked, approved=True))["error"]
+    assert world.apply(root, c.Approve(asked=asked, approved=True))["remedy"]["action"] == "answer"
     world.apply(root, c.Approve(asked=asked, approved=True, text="Blue"))
     assert world.turns[1].results[0].text == "Blue"
 

@@ -4,8 +4,15 @@ from collections.abc import Callable
 from typing import assert_never
 
 from orchestrator.session import events as e
-from orchestrator.session import external
-from orchestrator.session.evolve import calls, compaction, conversation, imports, prompting, requests
+from orchestrator.session.evolve import (
+    calls,
+    compaction,
+    conversation,
+    external,
+    imports,
+    prompting,
+    requests,
+)
 from orchestrator.session.state import Compaction, State, Turn
 
 Resolve = Callable[[str, int], State]
@@ -15,10 +22,14 @@ Resolve = Callable[[str, int], State]
 def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
     state.seq += 1
     state.updated = at
+    if state.external and external.at_work(state):
+        external.observe(state, event)
     # The commonest events come first.
     match event:
         case e.RequestSent():
             requests.request_sent(state, event, at)
+        case e.ReplyReceived() if external.at_work(state):
+            external.replied(state, event, at)
         case e.ReplyReceived():
             requests.reply_received(state, event, at)
         case e.ToolStarted():
@@ -72,7 +83,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.compaction = Compaction(event)
         case e.CompactionPlanned():
             assert state.compaction
-            state.compaction = Compaction(state.compaction.started, event.plan, state.compaction.plans + 1)
+            going, window = state.compaction, state.context().summariser_window
+            state.compaction = Compaction(going.started, event.plan, going.plans + 1, window)
         case e.CompactionFailed():
             compaction.end_compaction(state, None if event.kind == "paused" else event.reason)
         case e.ContextRewritten():
@@ -88,6 +100,9 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.TurnPaused():
             assert state.turn
             state.turn.paused, state.output_seq = event, state.seq
+        case e.TurnClosing():
+            assert state.turn
+            state.turn.closing, state.turn.paused = event, None
         case e.TurnResumed():
             assert state.turn
             state.turn.paused = None

@@ -1,7 +1,6 @@
 """A tool call, from its approval to its result."""
 
 from orchestrator.session import events as e
-from orchestrator.session import external
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import add_work
 from orchestrator.session.state import OpenCall, State
@@ -12,14 +11,10 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
     call.stage = "waiting" if event.waits_for else "running"
     call.since, call.waits_for = at, event.waits_for
     _replace_arguments(call, event.arguments)
-    if external.at_work(state):
-        external.started(state, call.call)
 
 
 def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
     call = state.calls.pop(event.result.call)
-    if external.at_work(state):
-        external.finished(state, call, event)
     if call.stage == "running" and not event.lost:
         add_work(state, call.since, at)
     append(state, event.result)

@@ -11,8 +11,10 @@ def summary_received(state: State, event: e.SummaryReceived, at: float) -> None:
     assert state.compaction and request.job is not None
     if event.problem:
         state.compaction.attempts[request.job] += 1
+        state.compaction.troubles[request.job] = event
     else:
         state.compaction.summaries[request.job] = event.text
+        state.compaction.troubles.pop(request.job, None)
 
 
 def context_rewritten(state: State, event: e.ContextRewritten) -> None:

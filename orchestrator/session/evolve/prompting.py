@@ -14,11 +14,8 @@ def changed(state: State, event: e.SessionChanged, at: float) -> None:
         if prompting.reading and prompting.reading.prompt is None:
             prompting.reading = None  # It counted another tool's prompt, in another model's tokens.
     if event.team or event.agent or event.choice is not None:
-        prompting.choice, prompting.choice_since, prompting.stale = (
-            event.choice or 0,
-            at,
-            True,
-        )
+        prompting.choice, prompting.stale = event.choice or 0, True
+        prompting.choice_since, prompting.choice_seq = at, state.seq
         if state.turn:
             state.turn.failures.clear()
     if event.cwd:

@@ -1,37 +1,21 @@
 """A step's request, and its reply or failure."""
 
 from orchestrator.context.view import Reading
-from orchestrator.model.items import Usage
 from orchestrator.session import events as e
-from orchestrator.session import external
 from orchestrator.session.evolve.conversation import append
-from orchestrator.session.evolve.spending import add_work, close_request
+from orchestrator.session.evolve.spending import close_request
 from orchestrator.session.state import OpenCall, Request, State
 
 
 def request_sent(state: State, event: e.RequestSent, at: float) -> None:
-    request = Request(
-        event.number,
-        event.model,
-        event.sha256,
-        event.job,
-        at,
-        state.conversation.view,
-        len(state.conversation.view),
-    )
+    request = Request(event.number, event.model, event.sha256, event.job, at, state.view, len(state.view))
+    state.requests.retry = None
     state.requests.sent, state.requests.open[event.number] = event.number, request
     if event.job is None:
         state.requests.last_step = request
 
 
 def reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
-    if external.at_work(state):
-        if event.ongoing:
-            add_work(state, state.requests.open[event.request].at, at)
-        else:
-            close_request(state, event.request, event.usage or Usage(), event.cost, at)
-        external.replied(state, event)
-        return
     request, turn = close_request(state, event.request, event.usage, event.cost, at), state.turn
     assert turn
     state.spending.unpriced |= event.cost is None
@@ -41,11 +25,8 @@ def reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
     append(state, event.reply)
     calls = event.reply.calls
     state.calls = {call.id: OpenCall(call) for call in calls}
-    state.conversation.reply, state.conversation.reply_seq, state.output_seq = (
-        event.reply.text,
-        state.seq,
-        state.seq,
-    )
+    state.conversation.reply = event.reply.text
+    state.conversation.reply_seq = state.output_seq = state.seq
     same = tuple((call.name, call.arguments) for call in calls)
     turn.repeats = turn.repeats + 1 if same and same == turn.last_calls else 1
     turn.replies, turn.last_calls, turn.compacted = turn.replies + 1, same, False
@@ -64,12 +45,14 @@ def request_failed(state: State, event: e.RequestFailed, at: float) -> None:
     lost = failure.kind == "lost"
     # The time until a lost call was noticed may be a whole night in which nothing ran.
     request = close_request(state, event.request, failure.usage, event.cost, None if lost else at)
-    if state.external and request.job is None and external.at_work(state):
-        state.external.cut_off = True
+    longest = state.requests.retry
+    if event.retry_in is not None and event.retry_in >= ((longest and longest.retry_in) or 0):
+        state.requests.retry = event
     if failure.window:
         state.prompting.learned_windows[request.model] = failure.window
     if request.job is not None:
         assert state.compaction
         state.compaction.attempts[request.job] += not lost or event.retry_in is not None
+        state.compaction.troubles[request.job] = event
     elif state.turn:
         state.turn.failures[failure.kind] += 1

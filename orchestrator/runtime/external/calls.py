@@ -7,11 +7,10 @@ from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.providers.acp_reports import Asked, Choice, ToolUse
 from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.external_work import Work
-from orchestrator.session import events as e
+from orchestrator.runtime.external.work import Work
 from orchestrator.session import external
-from orchestrator.session.results import answer
-from orchestrator.session.turn import UNKNOWN
+from orchestrator.session import outcomes as o
+from orchestrator.session.ending import UNKNOWN
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.permissions import decide, expand_home
 
@@ -37,7 +36,7 @@ async def judge(active: ActiveSession, work: Work, asked: Asked) -> None:
         await _refuse(active, work, asked, verdict.reason, explain=explain)
     elif verdict.decision == "ask" and external.gist(call) not in state.external.granted:
         work.asking, reason = asked, active.keys.scrub(verdict.reason)
-        active.draft.record(e.ApprovalRequested(call=call.id, reason=reason, arguments=call.arguments))
+        active.report(o.Screened(call, Verdict("ask", reason, call.arguments)))
         await active.hook("on_user_input")
     else:
         await _allow(active, work, asked)
@@ -75,13 +74,11 @@ def close_calls(active: ActiveSession, why: str) -> None:
     """Answers the calls that the agent never will. The next prompt tells it of each."""
     for call in list(active.state.calls.values()):
         text = {"running": UNKNOWN, "approved": _NOT_RUN}.get(call.stage, "Not run: {}.").format(why)
-        answer(active.draft, call.call, Output(text, error=True), lost=True)
+        active.report(o.Ran(call.call, Output(text, error=True), lost=True))
 
 
 async def _allow(active: ActiveSession, work: Work, asked: Asked) -> None:
-    call = work.begin(active, work.update(asked.fields))
-    known = active.state.calls[call.id].call.arguments == call.arguments
-    active.draft.record(e.ToolStarted(call=call.id, arguments=None if known else call.arguments))
+    active.report(o.Starting(work.begin(active, work.update(asked.fields))))
     await active.journal.commit()
     _answer(asked, "allow")
 
@@ -91,7 +88,7 @@ async def _refuse(active: ActiveSession, work: Work, asked: Asked, reason: str, 
     name, calls = asked.fields["toolCallId"], active.state.calls
     if name in calls:
         result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True)
-        answer(active.draft, calls[name].call, result, lost=calls[name].stage == "running")
+        active.report(o.Ran(calls[name].call, result, lost=calls[name].stage == "running"))
     work.forget(name)
     work.denied = True
     await active.journal.commit()

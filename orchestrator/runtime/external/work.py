@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from orchestrator.context.clip import clip
-from orchestrator.model.answers import Stop
-from orchestrator.model.items import Call, Reply, Result, Text, Usage, handle
+from orchestrator.model.items import Call, Reply, Text
 from orchestrator.model.tools import Output
 from orchestrator.providers.acp_reports import Asked, Json, Measured, Said, ToolUse
-from orchestrator.session import events as e
+from orchestrator.session import outcomes as o
 from orchestrator.session.state import State
 
 if TYPE_CHECKING:
@@ -66,57 +64,39 @@ class Work:
         gauge, self._gauge = self._gauge, None
         reading, spent = active.state.prompting.reading, self.spent if final else None
         if gauge:
-            active.draft.record(e.ExternalMeasured(used=gauge.used, size=gauge.size, spent=spent))
+            active.report(o.Measured(gauge.used, gauge.size, spent))
         elif spent is not None and reading:
-            active.draft.record(e.ExternalMeasured(used=reading.usage.context, size=0, spent=spent))
+            active.report(o.Measured(reading.usage.context, 0, spent))
 
     def update(self, fields: Json) -> ToolUse:
         use = self._uses.setdefault(fields["toolCallId"], ToolUse())
         use.add(fields)
         return use
 
-    def reply(
-        self,
-        active: "ActiveSession",
-        *calls: Call,
-        stop: Stop | None = None,
-        usage: Usage | None = None,
-        cost: float | None = None,
-    ) -> e.ReplyReceived:
-        """Takes the words so far. With `stop`, the reply is the prompt's last."""
+    def reply(self, active: "ActiveSession", *calls: Call) -> o.Heard:
+        """Takes the words so far."""
         assert self.request
         text, warning = active.keys.scrub(self.text), active.keys.scrub("\n".join(self.warnings))
         self._words, self.warnings = [], []
-        return e.ReplyReceived(
-            request=self.request,
-            reply=Reply(blocks=(Text(text=text), *calls) if text else calls),
-            stop=stop or "tools",
-            usage=usage,
-            cost=cost,
-            warning=warning,
-            ongoing=stop is None,
-        )
+        return o.Heard(self.request, Reply(blocks=(Text(text=text), *calls) if text else calls), warning)
 
     def flush(self, active: "ActiveSession") -> None:
         if self._words:
-            active.draft.record(self.reply(active))
+            active.report(self.reply(active))
 
     def begin(self, active: "ActiveSession", use: ToolUse) -> Call:
         call = use.call
         call = call.model_copy(update={"arguments": active.keys.scrub(call.arguments)})
         if call.id not in active.state.calls:
             self.closed.discard(call.id)
-            active.draft.record(self.reply(active, call))
+            active.report(self.reply(active, call))
             self.record_gauge(active)
         return call
 
     def end(self, active: "ActiveSession", call: Call, output: Output) -> None:
-        draft, text, full = active.draft, active.keys.scrub(output.text), None
-        if len(text) > _RESULT_CHARACTERS:
-            full = draft.keep(text.encode(errors="replace"))
-            text = clip(text, _RESULT_CHARACTERS, handle(draft.next_ref))
-        result = Result(call=call.id, name=call.name, text=text, error=output.error, full=full)
-        draft.record(e.ToolFinished(result=result))
+        active.report(
+            o.Ran(call, Output(active.keys.scrub(output.text), output.error), limit=_RESULT_CHARACTERS)
+        )
         self.forget(call.id)
 
     def forget(self, call: str) -> None:

@@ -1,0 +1,113 @@
+"""The one run loop, for every kind of stream: apply commands, do what is owed, commit."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from eventstore.codec import digest, pack
+from eventstore.errors import Unreadable
+from eventstore.records import Activation, Commit, ListingRow, Queued
+from orchestrator.model.errors import BadInput
+from orchestrator.model.ports import Store, Ticket
+from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.rejection import rejected
+
+C = TypeVar("C", bound=Record)
+
+
+class Stream(ABC, Generic[C]):
+    """A stream as its one writer holds it. A subclass supplies the state and the decisions."""
+
+    def __init__(self, name: str, store: Store, commands: Catalogue[C]) -> None:
+        self.name, self.store, self._commands = name, store, commands
+        self.unsaved = Commit(name, 0, 0)
+        self.inbox: dict[str, C] = {}
+        """Open commands by id, in order of arrival."""
+        self.watched = False
+        self.epoch, self._seen, self._released = 0, 0, False
+        self._tip: bytes | None = None
+        self._writing = asyncio.Lock()
+
+    @abstractmethod
+    def load(self, activation: Activation) -> None:
+        """Folds the state from the log."""
+
+    @abstractmethod
+    async def apply(self, command: C) -> None:
+        """Adds what the command causes to `unsaved`, or raises BadInput and adds nothing."""
+
+    def next_command(self) -> str | None:
+        return next(iter(self.inbox), None)
+
+    def listing_row(self) -> ListingRow | None:
+        return None
+
+    @property
+    def seq(self) -> int:
+        return self.unsaved.expected + len(self.unsaved.events)
+
+    async def take_over(self) -> None:
+        """The state in memory is kept if the stream was released, and nothing has been written since."""
+        known, self._released = self._tip if self._released else None, False
+        activation = await self.store.activate(self.name, known)
+        seq, events = self.seq, activation.events
+        if not activation.resumed:
+            self.load(activation)
+            seq, self._tip = len(events), digest(self.name, events[-1]) if events else None
+        self.epoch, self.inbox, self._seen = activation.epoch, {}, 0
+        self.unsaved = Commit(self.name, self.epoch, seq)
+        self.receive(activation.inbox)
+
+    async def run(self, work: Callable[[], Awaitable[bool]] | None = None) -> None:
+        """Returns when nothing is left to do. `work` does one effect, and says whether one was owed."""
+        while not self._released:
+            while (name := self.next_command()) is not None:
+                before = self.seq
+                try:
+                    await self.apply(self.inbox[name])
+                except BadInput as error:
+                    self._settle(name, rejected(error))
+                else:
+                    self._settle(name, {"after": before, "seq": self.seq})
+            if not (work and await work()):
+                seen = self._seen
+                await self.commit(release=True)
+                self._released = self._seen == seen
+
+    async def read_inbox(self) -> None:
+        self.receive(await self.store.inbox(self.name, self._seen))
+
+    async def commit(self, tickets: Sequence[Ticket] = (), *, release: bool = False) -> Sequence[float]:
+        """Returns once `unsaved` is on disk, with the seconds to wait before each ticket's request."""
+        # An interrupt cancels the caller. The write is seen through, or the state would be a guess.
+        return await asyncio.shield(self._commit(tickets, release))
+
+    async def _commit(self, tickets: Sequence[Ticket], release: bool) -> Sequence[float]:
+        async with self._writing:
+            commit = self.unsaved
+            if not (commit.events or commit.settled or tickets or release):
+                return ()
+            self.unsaved = Commit(self.name, commit.epoch, self.seq)
+            commit.seen, commit.release = self._seen, release
+            if commit.events:
+                commit.listing_row, self._tip = self.listing_row(), digest(self.name, commit.events[-1])
+            done = await self.store.commit(commit, tickets)
+            self.watched = done.watched
+            self.receive(done.arrived)
+            return done.delays
+
+    def receive(self, arrived: Iterable[Queued]) -> None:
+        for position, envelope in arrived:
+            if position > self._seen:
+                self._seen = position
+                try:
+                    self.inbox[envelope.id] = self._commands.decode(
+                        envelope.type, envelope.version, envelope.body
+                    )
+                except Unreadable as error:
+                    self._settle(envelope.id, {"error": str(error)})
+
+    def _settle(self, command: str, outcome: Mapping[str, object]) -> None:
+        self.inbox.pop(command, None)
+        self.unsaved.settled.append((command, pack(outcome)))

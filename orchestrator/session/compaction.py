@@ -1,0 +1,176 @@
+"""The policy of compaction: when to trim, when to compact, with a model or without, and when to give up.
+
+`context/compaction` does the work of a compaction, and `runtime/compact.py` asks for its summaries.
+"""
+
+from orchestrator.context import compaction, sizes
+from orchestrator.context.compaction import CannotShrink
+from orchestrator.context.gauge import crowded, measure
+from orchestrator.context.trim import trim
+from orchestrator.context.view import Context
+from orchestrator.model.answers import Answer
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.session import events as e
+from orchestrator.session import external
+from orchestrator.session import outcomes as o
+from orchestrator.session.commands import Compact
+from orchestrator.session.draft import Draft
+from orchestrator.session.ending import close
+from orchestrator.session.retries import retry_in
+from orchestrator.session.state import State
+
+MAX_OVERFLOWS = 3
+_BAD_SUMMARIES = 2
+_PLANS = 3
+_USUAL_WINDOW = 200_000
+
+
+def request(draft: Draft, command: Compact) -> None:
+    if not command.force and (reason := compaction.ineligible(draft.context())):
+        raise BadInput(reason, Remedy("force"))
+    if command.use_model and draft.state.setup.team is None:
+        raise BadInput("This session has no model to write a summary.", Remedy("no_model"))
+    wishes = command.model_dump(exclude={"force"})
+    draft.record(e.CompactionStarted(reason="Asked for by the user.", **wishes))
+
+
+def make_room(draft: Draft) -> None:
+    """Before each request: trims first. Past the trigger it should compact, and past the window it must."""
+    turn, agent = draft.state.turn, draft.state.agent
+    assert turn
+    if draft.state.chosen.model.external:
+        _fit_hand_over(draft)
+        return
+    limits = {name: getattr(agent, name) for name in ("max_old_tool_call_tokens", "num_history_items")}
+    if rewrite := trim(draft.context(), **limits):
+        draft.record(e.ContextRewritten(rewrite=rewrite))
+    if not (agent.session_compaction and crowded(draft.context())):
+        return
+    gauge = measure(draft.context())
+    must = gauge.window is not None and gauge.tokens >= gauge.window
+    # What could not shrink a moment ago cannot now, so go on while there is room.
+    if not turn.compacted and (must or not turn.stuck):
+        reason = (
+            f"The context reached {gauge.tokens:,} tokens, and compaction starts at {gauge.trigger or 0:,}."
+        )
+        draft.record(e.CompactionStarted(reason=reason, automatic=True))
+    elif must:
+        reason = f"{gauge.tokens:,} tokens do not fit the window of {gauge.window:,}. {turn.stuck}"
+        close(draft, o.Ending("failed", reason))
+
+
+def _fit_hand_over(draft: Draft) -> None:
+    """An external agent compacts its own context, but can do nothing about one prompt that is too large."""
+    state = draft.state
+    assert state.turn
+    if state.turn.compacted or not state.agent.session_compaction:
+        return
+    room, news = (state.context().window or _USUAL_WINDOW) // 2, external.unseen(state)
+    if len(news) > 1 and sizes.total(news, draft.facts.sizes) > room:
+        reason = f"The history is too large to hand to {state.chosen.model.provider} whole."
+        draft.record(e.CompactionStarted(reason=reason, automatic=True, budget=room))
+
+
+def overflowed(draft: Draft, message: str) -> None:
+    state, turn = draft.state, draft.state.turn
+    assert turn
+    if not state.agent.session_compaction:
+        reason = f"The context is too large ({message}), and session_compaction is off."
+        close(draft, o.Ending("failed", reason, Remedy("compact", state.id)))
+    elif turn.failures["overflow"] > MAX_OVERFLOWS or (turn.compacted and turn.stuck):
+        reason = f"The context is too large even after compaction ({message}). {turn.stuck}"
+        close(draft, o.Ending("failed", reason.strip()))
+    else:
+        # If the gauge saw no trouble, it reads low, so the usual target would not be small enough.
+        trusted = turn.failures["overflow"] == 1 and crowded(draft.context())
+        budget = None if trusted else measure(draft.context()).tokens // 2
+        draft.record(e.CompactionStarted(reason=f"Overflow: {message}", automatic=True, budget=budget))
+
+
+def uses_model(state: State) -> bool:
+    assert state.compaction
+    return state.compaction.started.use_model and not state.chosen.summariser.external
+
+
+def summarised(draft: Draft, answered: o.Answered) -> None:
+    state, (number, got, cost, _) = draft.state, answered
+    assert state.compaction
+    if isinstance(got, Answer):
+        text = got.reply.text
+        flaw = compaction.unusable(text, got.stop)
+        draft.record(e.SummaryReceived(request=number, text=text, usage=got.usage, cost=cost, problem=flaw))
+    else:
+        wait = retry_in(state, state.compaction.attempts[state.requests.open[number].job or ""] + 1, got)
+        draft.record(e.RequestFailed(request=number, failure=got, cost=cost, retry_in=wait))
+
+
+def advance(draft: Draft, gathered: o.Gathered) -> None:
+    """Takes a compaction as far as it can go without another summary."""
+    state, going = draft.state, draft.state.compaction
+    assert going
+    if gathered.veto is not None:
+        draft.record(e.CompactionFailed(reason=gathered.veto, kind="vetoed"))
+        return
+    started, context = going.started, state.context_to_compact(draft.facts.sizes, gathered.shared)
+    if not uses_model(state):
+        _extract(draft, context, started.reason)
+        return
+    try:
+        if going.plan is None or (context.summariser_window != going.window and going.plans < _PLANS):
+            plan = compaction.plan(
+                context, reason=started.reason, instructions=started.instructions, budget=started.budget
+            )
+            draft.record(e.CompactionPlanned(plan=plan))
+        elif problem := _past_mending(state):
+            _do_without_model(draft, context, problem, Remedy("no_model"))
+        elif not compaction.jobs(going.plan, context, going.summaries):
+            draft.record(e.ContextRewritten(rewrite=compaction.finish(going.plan, context, going.summaries)))
+    except CannotShrink as error:
+        _do_without_model(draft, context, str(error))
+
+
+def _past_mending(state: State) -> str:
+    """What went wrong with a summary, if asking again will not help."""
+    assert state.compaction
+    for job, last in state.compaction.troubles.items():
+        attempts = state.compaction.attempts[job]
+        if isinstance(last, e.SummaryReceived):
+            if attempts >= _BAD_SUMMARIES:
+                return last.problem
+        elif last.retry_in is None and (last.failure.kind != "lost" or attempts >= state.agent.retries):
+            return f"{state.chosen.summariser.name} failed: {last.failure.message}"
+    return ""
+
+
+def _do_without_model(draft: Draft, context: Context, problem: str, remedy: Remedy | None = None) -> None:
+    """A turn must not stall for size, but a user who asked for a model's summary gets the choice."""
+    assert draft.state.compaction
+    started = draft.state.compaction.started
+    if started.automatic:
+        _extract(draft, context, f"{started.reason} No summary could be used: {problem}")
+    else:
+        draft.record(e.CompactionFailed(reason=f"{problem} The context is unchanged.", remedy=remedy))
+
+
+def _extract(draft: Draft, context: Context, reason: str) -> None:
+    assert draft.state.compaction
+    started = draft.state.compaction.started
+    # After an overflow the budget is a guess, which must not rule out a smaller gain.
+    for budget in dict.fromkeys([started.budget, None] if started.automatic else [started.budget]):
+        try:
+            rewrite = compaction.extractive(context, reason=reason, budget=budget)
+        except CannotShrink as error:
+            problem = str(error)
+        else:
+            draft.record(e.ContextRewritten(rewrite=rewrite))
+            return
+    draft.record(e.CompactionFailed(reason=problem, kind="stuck"))
+
+
+def abandon(draft: Draft, broke: o.Broke) -> bool:
+    """Whether it fails alone, as one that the user asked for does. Any other takes the turn with it."""
+    if (going := draft.state.compaction) is None:
+        return False
+    _, reason, remedy = broke.how
+    draft.record(e.CompactionFailed(reason=reason, kind="paused" if broke.need else "failed", remedy=remedy))
+    return not going.started.automatic

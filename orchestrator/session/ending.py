@@ -1,0 +1,108 @@
+"""When a turn ends, and how."""
+
+import shlex
+
+from orchestrator.model.answers import Failure
+from orchestrator.model.team import HookEvent
+from orchestrator.model.tools import Output
+from orchestrator.session import events as e
+from orchestrator.session.commands import Interrupt, Report
+from orchestrator.session.draft import Draft
+from orchestrator.session.outcomes import Ending
+from orchestrator.session.results import answer
+from orchestrator.session.state import State
+from orchestrator.session.team import labelled
+
+MAX_UNFINISHED = 5
+UNKNOWN = "Outcome unknown: {}. It may have taken effect, in whole or in part. Check before you run it again."
+
+
+def ending(state: State) -> Ending | None:
+    """How the turn ends, if it may not make another request."""
+    turn, agent = state.turn, state.agent
+    assert turn
+    if closing := turn.closing:
+        return Ending(closing.outcome, closing.reason, closing.remedy)
+    match turn.final:
+        case "refusal":
+            return Ending("failed", "The model refused to go on. Reword the request, or try another model.")
+        case "schema":
+            return Ending("failed", "The model could not meet the structured_output schema.")
+        case "length":
+            reason = "The reply was cut off at max_tokens. Raise it in the agent file, or ask for the rest."
+            return Ending("done" if state.conversation.reply.strip() else "failed", reason)
+        case "end" | "tools":
+            return Ending("done")
+    if 0 < agent.max_iterations <= turn.replies:
+        return Ending("failed", f"Stopped at max_iterations ({turn.replies}). Send a message to go on.")
+    if 0 < agent.max_consecutive_tool_calls <= turn.repeats and turn.last_calls:
+        reason = f"Stopped at max_consecutive_tool_calls: the same call came {turn.repeats} times in a row."
+        return Ending("failed", reason)
+    if turn.failures["unfinished"] >= MAX_UNFINISHED:
+        return Ending("failed", f"{MAX_UNFINISHED} replies in a row were left unfinished. Raise max_tokens.")
+    return None
+
+
+def lose_requests(draft: Draft, message: str) -> None:
+    for number in list(draft.state.requests.open):
+        draft.record(e.RequestFailed(request=number, failure=Failure(kind="lost", message=message)))
+
+
+def halt(draft: Draft, reason: str) -> None:
+    """Closes whatever is open, which leaves the session at a safe point."""
+    state = draft.state
+    lose_requests(draft, reason)
+    if state.compaction:
+        draft.record(e.CompactionFailed(reason=reason))
+    for call in list(state.calls.values()):
+        if call.stage == "running":
+            text = UNKNOWN.format(f"the tool was stopped while it ran ({reason.rstrip('.')})")
+        else:
+            text = reason if call.waits_for else f"Not run. {reason}"
+        reports = [
+            labelled(state, state.family.reports[child])
+            for child in call.waits_for
+            if child in state.family.reports
+        ]
+        answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True))
+        for child in call.waits_for:
+            if child not in state.family.reports:
+                draft.post(child, Interrupt(reason="Its parent was interrupted."))
+
+
+def last_hooks(state: State, how: Ending) -> list[HookEvent]:
+    """Those that are still to run."""
+    assert state.turn
+    if how.outcome == "interrupted" or (state.turn.closing and state.turn.closing.hooks):
+        return []
+    due: list[HookEvent] = ["session_end"]
+    if not (state.setup.parent or state.setup.batch):
+        due.append("on_user_input")
+    return [event for event in due if any(hook.event == event for hook in state.agent.hooks)]
+
+
+def close(draft: Draft, how: Ending) -> None:
+    """Ends the turn now, unless a patch is to be taken or a hook run first."""
+    if (turn := draft.state.turn) is None:
+        return
+    if turn.closing and how.outcome != "interrupted":  # Closing is what failed.
+        end(draft, how)
+    elif draft.state.in_worktree or last_hooks(draft.state, how):
+        draft.record(e.TurnClosing(**how._asdict()))
+    else:
+        end(draft, how)
+
+
+def end(draft: Draft, how: Ending, patch: bytes = b"", patch_file: str = "") -> None:
+    state = draft.state
+    listener = state.family.owes_report and (state.setup.parent or state.setup.batch)
+    parts = [state.conversation.reply, how.reason]
+    if patch and state.setup.parent:
+        apply = f"`git apply {shlex.quote(patch_file)}` at the top of your repository applies them"
+        parts.append(f"Changes in its worktree, not yet in yours. {apply}:\n{patch.decode(errors='replace')}")
+    blob = draft.keep(patch) if patch else None
+    draft.record(e.TurnEnded(**how._asdict(), patch=blob))
+    if listener:
+        report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
+        told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)
+        draft.post(listener, told)

@@ -1,0 +1,163 @@
+"""What an effect can report. `decide` turns each into events. Outcomes are never stored."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.errors import Remedy
+from orchestrator.model.items import Call, ModelFacts, Prompt, Reply, Usage
+from orchestrator.model.tools import Arguments, Note, Output, Verdict
+from orchestrator.session import events as e
+
+
+class Ending(NamedTuple):
+    outcome: e.Outcome
+    reason: str = ""
+    remedy: Remedy | None = None
+
+
+class Entered(NamedTuple):
+    worktree: str
+
+
+class Prepared(NamedTuple):
+    prompt: Prompt
+    summariser: ModelFacts
+    warnings: tuple[str, ...]
+
+
+class Noticed(NamedTuple):
+    """A program has something to tell the model."""
+
+    text: str
+
+
+class Ready(NamedTuple):
+    """The next request could be made, if the model is the right one and the context fits."""
+
+
+class Sending(NamedTuple):
+    model: str
+    sha256: str
+    parts: tuple[bytes | e.BlobPart, ...]
+    base: int | None = None
+    prefix: int = 0
+    job: str | None = None
+    label: str = ""
+
+
+class Answered(NamedTuple):
+    request: int
+    got: Answer | Failure
+    cost: float | None
+    warning: str = ""
+
+
+class Screened(NamedTuple):
+    """The rules or a hook denied a call, or want the user asked."""
+
+    call: Call
+    verdict: Verdict
+
+
+class Starting(NamedTuple):
+    call: Call
+
+
+class Ran(NamedTuple):
+    call: Call
+    output: Output
+    lost: bool = False
+    limit: int | None = None
+    """The characters that the result may take, if not its share of the window."""
+
+
+class Checked(NamedTuple):
+    """A call to one of the session's own tools has valid arguments."""
+
+    call: Call
+    arguments: Arguments
+
+
+class Gathered(NamedTuple):
+    """All that a compaction has asked for so far is in."""
+
+    shared: Sequence[Note] = ()
+    veto: str | None = None
+
+
+class Opened(NamedTuple):
+    """An external agent made a session of its own."""
+
+    session: str
+    note: str
+
+
+class Heard(NamedTuple):
+    """What an external agent has said so far. With `stop`, it has finished."""
+
+    request: int
+    reply: Reply
+    warning: str
+    stop: str | None = None
+    usage: Usage | None = None
+    cost: float | None = None
+
+
+class Measured(NamedTuple):
+    used: int
+    size: int
+    spent: float | None
+
+
+class Lost(NamedTuple):
+    """The process that made the open requests is gone."""
+
+
+class Broke(NamedTuple):
+    """The effect cannot go on. With `need`, it can once the user supplies that."""
+
+    how: Ending
+    need: e.Need | None = None
+
+
+class Judged(NamedTuple):
+    """How the turn ends is settled, and its last hooks are about to run."""
+
+    how: Ending
+
+
+class WrappedUp(NamedTuple):
+    how: Ending
+    patch: bytes = b""
+    patch_file: str = ""
+
+
+class Unpacked(NamedTuple):
+    """The events so far came in a bundle."""
+
+    cwd: str
+    parent: str | None
+
+
+Outcome = (
+    Entered
+    | Prepared
+    | Noticed
+    | Ready
+    | Sending
+    | Answered
+    | Screened
+    | Starting
+    | Ran
+    | Checked
+    | Gathered
+    | Opened
+    | Heard
+    | Measured
+    | Lost
+    | Broke
+    | Judged
+    | WrappedUp
+    | Unpacked
+)
