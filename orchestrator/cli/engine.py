@@ -84,7 +84,9 @@ def _headline(found: dict[str, Any]) -> str:
 
 
 def _note_problems(found: dict[str, Any]) -> None:
-    for problem in dict.fromkeys([found["problem"], *(node["problem"] for node in found["nodes"])]):
+    for problem in dict.fromkeys(
+        [found["problem"], found["warning"], *(node["problem"] for node in found["nodes"])]
+    ):
         if problem:
             note(problem, "yellow")
 

@@ -107,5 +107,6 @@ class Service:
                 for node in sorted(nodes.values(), key=lambda node: node.address)
             ),
             queues=Queues(running=sum(len(actor.runs) for actor in actors), queued=self.pool.queued),
-            problem=next(filter(None, problems), self.warning),
+            problem=next(filter(None, problems), None),
+            warning=self.warning,
         )

@@ -90,6 +90,7 @@ class EngineStatus(Record):
     nodes: tuple[NodeStatus, ...] = ()
     queues: Queues = Queues.model_construct(running=0, queued=0)
     problem: str | None = None
+    warning: str | None = None
 
 
 class Watch(Protocol):

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -76,18 +76,17 @@ class EngineFiles(NamedTuple):
         except Timeout:
             reason = f"Another engine is running on {self.home}."
             raise SegueError(reason, Remedy("restart_engine"), code="conflict") from None
-        try:
+        with ExitStack() as leaving:
+            leaving.callback(lock.release)
             os.ftruncate(held[0], 0)
             if earlier := self.directory():
                 shutil.rmtree(earlier, ignore_errors=True)
             short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMP_PATH
-            parent = None if short else "/tmp"
-            with tempfile.TemporaryDirectory(prefix="segue-", dir=parent, ignore_cleanup_errors=True) as name:
-                Path(name, "home").symlink_to(self.home)
-                write_private(self.pointer, os.fsencode(name))
-                yield held[0], Path(name)
-        finally:
-            lock.release()
+            directory = Path(tempfile.mkdtemp(prefix="segue-", dir=None if short else "/tmp"))
+            leaving.callback(shutil.rmtree, directory, ignore_errors=True)
+            (directory / "home").symlink_to(self.home)
+            write_private(self.pointer, os.fsencode(directory))
+            yield held[0], directory
 
 
 def open_private(path: Path, flags: int = 0) -> int:

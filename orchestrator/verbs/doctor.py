@@ -15,7 +15,7 @@ from eventstore.opening import open_reader
 from orchestrator.config.settings import load_settings
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
-from orchestrator.system.home import database
+from orchestrator.system.home import database, network_warning
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Request
@@ -78,6 +78,8 @@ def _state(home: Path) -> Verdict:
     nearest = _nearest(home)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return "problem", f"{nearest} is not a directory that you can write to. Set SEGUE_HOME to one."
+    if warning := network_warning(home):
+        return "warning", warning
     if nearest != home:
         return "ok", f"{home} will be made on first use"
     if exposed := [file for file in home.glob("segue.db*") if stat.S_IMODE(file.stat().st_mode) & 0o077]:

@@ -20,7 +20,7 @@ from orchestrator.verbs.verb import Notice, SessionRequest, Tick, Update
 
 
 class Began(Update):
-    """Names the session that the verb is about to wait for."""
+    """Names the session that the verb is about to wait for, once the command for it is on disk."""
 
     session: str
 

@@ -77,9 +77,9 @@ class Work(Write):
             stopped = _resumptions(connection, session) if connection.repeated or known else []
             others = [each for each in stopped if connection.repeated or each.stream != session]
             connection.post([*envelopes, *others], connection.env)
+            connection.tell(Began(session=session))
 
         known = envelopes[0].type != "start"
-        connection.tell(Began(session=session))
         if self.detach:
             post()
             return Result(session, "running" if prompt else "idle")
@@ -183,8 +183,8 @@ class Spawn(SessionWrite, Work):
 
         def start() -> None:
             connection.apply([command(parent, order)], connection.env_for(parent))
+            connection.tell(Began(session=child))
 
-        connection.tell(Began(session=child))
         if self.detach:
             start()
             return Result(child, "running")

@@ -88,7 +88,7 @@ class Actor:
 class World:
     """It has one node, and is the runners' host."""
 
-    def __init__(self, directory, monkeypatch):
+    def __init__(self, directory, monkeypatch, pool_size=1000):
         self.cwd, self.home = directory / "project", directory / "state"
         self.cwd.mkdir(), self.home.mkdir()
         self.scratch = self.home / "scratch"
@@ -100,7 +100,7 @@ class World:
         self.hub = self.store = Hub(self.writer)
         self.runners, self.tasks, self.zombies = {}, {}, []
         self.deaths, self.posted, self.failure = {}, [], None
-        self.pool = Pool(lambda _: Actor(self), lambda _: pack(self.env), size=1000, warm=0)
+        self.pool = Pool(lambda _: Actor(self), lambda _: pack(self.env), pool_size, warm=0)
         self.supervisor = Supervisor(self.writer, self.hub, self.pool, self._sharing)
         self.loop.call_soon(self.pool.use, {"here": 1000})
         self.relay = self.loop.create_task(self._relay())
