@@ -57,7 +57,7 @@ def _carry(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Res
 def _warm() -> None:
     from orchestrator.providers import api
 
-    api.warm("anthropic")
+    api.warm()
     gc.freeze()  # Otherwise the first calls wait for a collection that walks the SDK's classes.
 
 

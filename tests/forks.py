@@ -108,7 +108,7 @@ def _import_for_engines():
     from orchestrator.providers import api
     from orchestrator.system.tokenizer import TOKENIZER
 
-    api.warm("anthropic")
+    api.warm()
     TOKENIZER.name()
 
 

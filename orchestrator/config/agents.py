@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from orchestrator.config.models import Models, read_threshold
+from orchestrator.config.model_settings import read_threshold
+from orchestrator.config.models import Models
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.rules import read_permissions
 from orchestrator.config.slash import COMMAND_PLACEHOLDER

@@ -24,7 +24,7 @@ def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
     arguments = "".join(rest).rstrip()
     words = _words(arguments)
     # The prompt goes into the log, where a key must never be.
-    keys = {model.token_key for choice in agent.choices for model in (choice.model, choice.summariser)}
+    keys = {name for each in agent.choices for name in each.model.key_names | each.summariser.key_names}
     visible = {name: value for name, value in env.items() if name not in keys and name not in KEY_NAMES}
     unplaced = set(range(len(words)))
 

@@ -5,26 +5,24 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.config.claude import Claude, claude
+from orchestrator.config.services import serves
 from orchestrator.model.team import Model
 
 _LEVELS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32000}
 _LEAST_BUDGET = 1024
-# Claude up to 4.5 thinks only when it is given a number of tokens. Later models take a level.
-_OLDER_CLAUDE = re.compile(r"claude-(3|[a-z]+-4([-.][015])?(?![-.]?\d\b))")
-_OPENAI_REASONS = re.compile(r"o\d|gpt-([5-9]|\d\d)|codex")
+_GPT = re.compile(r"gpt-(\d{1,2}(?:\.\d)?)")
+_OPENAI_REASONS = re.compile(r"o\d|gpt-([5-9]|[12]\d)|codex")
 _OPENAI_PLAIN = re.compile(r"gpt-[34]|chatgpt")
 SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+_LOCAL_SAMPLING = ("top_k", "min_p", "repetition_penalty")
 _OURS = (
     *("model", "messages", "input", "system", "instructions", "tools", "stream", "store", "background"),
-    *(
-        "previous_response_id",
-        "conversation",
-        "n",
-        "max_tokens",
-        "max_output_tokens",
-        "max_completion_tokens",
-    ),
+    *("previous_response_id", "conversation", "n"),
+    *("max_tokens", "max_output_tokens", "max_completion_tokens"),
 )
+_SWITCHES = ("thinking_display", "interleaved_thinking", "disable_prompt_caching")
+"""Options that say what to do, and are no fields of any API."""
 
 
 @dataclass
@@ -39,7 +37,7 @@ class Tuning:
 def adjustments(model: Model) -> list[str]:
     """Warnings for the settings that this model does not take as they were written."""
     most = model.max_tokens or (model.context_size and model.context_size // 4)
-    return [] if model.api in ("acp", "plugin") else tuning(model, most).notes
+    return [] if model.external or model.api == "plugin" else tuning(model, most).notes
 
 
 def thinking_tokens(model: Model) -> int:
@@ -50,16 +48,45 @@ def thinking_tokens(model: Model) -> int:
     return budget if isinstance(budget, int) else _LEVELS.get(budget or "", 0)
 
 
-def headers(model: Model) -> dict[str, str]:
-    older_thinker = model.api == "anthropic" and thinking_tokens(model) and _OLDER_CLAUDE.search(model.model)
-    if older_thinker and json.loads(model.options_json).get("interleaved_thinking", True):
-        return {"anthropic-beta": "interleaved-thinking-2025-05-14"}
-    return {}
+def reasons(name: str) -> bool:
+    """Whether this is the name of one of OpenAI's reasoning models."""
+    return bool(_OPENAI_REASONS.match(name))
+
+
+def caches(model: Model) -> bool:
+    return not _option(model, "disable_prompt_caching")
+
+
+def caches_for_an_hour(model: Model) -> bool:
+    marker = _option(model, "cache_control")
+    return isinstance(marker, dict) and marker.get("ttl") == "1h"
+
+
+def betas(model: Model) -> list[str]:
+    """The features of Anthropic's API that the settings need, and those that a header asks for."""
+    if model.api != "anthropic":
+        return []
+    written = ",".join(value for name, value in model.headers if name.lower() == "anthropic-beta")
+    names = [name.strip() for name in written.split(",") if name.strip()]
+    known = claude(model.model)
+    if known and known.takes_budget and thinking_tokens(model):
+        names += ["interleaved-thinking-2025-05-14"] * (_option(model, "interleaved_thinking") is not False)
+    if model.task_budget:
+        names.append("task-budgets-2026-03-13")
+    return list(dict.fromkeys(names))
+
+
+def anthropic_version(model: Model) -> str:
+    """The SDK's version of the API has no sampling, and on Bedrock it serves only Claude 4.7 and later."""
+    known, cloud = claude(model.model), model.cloud.kind if model.cloud else ""
+    samples = (model.temperature, model.top_p, _option(model, "top_k")) != (None, None, None)
+    if (known is None or known.takes_sampling) and (samples or cloud == "bedrock"):
+        return {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}.get(cloud, "2023-06-01")
+    return "2026-10-21"
 
 
 def tuning(model: Model, max_tokens: int | None, has_tools: bool = True) -> Tuning:
     result = Tuning()
-    _sampling(model, result)
     if model.api == "anthropic":
         _claude_thinking(model, max_tokens, result)
     else:
@@ -70,9 +97,16 @@ def tuning(model: Model, max_tokens: int | None, has_tools: bool = True) -> Tuni
             result.fields["tool_choice"] = choice
         else:
             result.fields["parallel_tool_calls"] = model.parallel_tool_calls
+    if model.task_budget:
+        budget = {"output_config": {"task_budget": {"type": "tokens", "total": model.task_budget}}}
+        result.fields = _merge(result.fields, budget)
     if not model.track_usage and model.api != "chat":
         result.notes.append(f"`track_usage: false` has no effect: {model.name} always reports usage.")
+    result.fields |= {key: value for key in SAMPLING if (value := getattr(model, key)) is not None}
     result.fields = _merge(result.fields, _options(model, result.notes))
+    for key, cause in _refused_sampling(model, result.fields).items():
+        if result.fields.pop(key, None) is not None:
+            result.notes.append(f"`{key}` is not sent, because {model.name} refuses it{cause}. Remove it.")
     if not has_tools:
         result.fields.pop("tool_choice", None)
     return result
@@ -86,13 +120,24 @@ def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _option(model: Model, key: str) -> Any:
+    return json.loads(model.options_json).get(key)
+
+
 def _options(model: Model, notes: list[str]) -> dict[str, Any]:
     options = {}
+    known = claude(model.model)
     for key, value in json.loads(model.options_json).items():
         if key in _OURS:
             notes.append(f"`provider_opts.{key}` is not sent, because Segue decides that field.")
-        elif key == "interleaved_thinking":
-            if model.api != "anthropic" or not (value or _OLDER_CLAUDE.search(model.model)):
+        elif key in _SWITCHES:
+            works = {
+                "thinking_display": model.api != "chat" or value != "omitted",
+                "interleaved_thinking": model.api == "anthropic"
+                and (value or (known and known.takes_budget)),
+                "disable_prompt_caching": model.api == "anthropic" or known or not value,
+            }
+            if not works[key]:
                 notes.append(f"`provider_opts.{key}` has no effect: {model.name} has no such switch.")
         elif key == "rerank_prompt":
             notes.append(f"`provider_opts.{key}` has no effect, because Segue has no RAG.")
@@ -101,16 +146,34 @@ def _options(model: Model, notes: list[str]) -> dict[str, Any]:
     return options
 
 
-def _sampling(model: Model, result: Tuning) -> None:
-    reasons = model.provider == "openai" and _OPENAI_REASONS.match(model.model)
-    refused = model.api == "anthropic" or (reasons and model.thinking_budget not in (0, "none"))
-    for key in SAMPLING:
-        if (value := getattr(model, key)) is None:
-            continue
-        if refused:
-            result.notes.append(f"`{key}` is not sent, because {model.name} refuses it. Remove it.")
-        else:
-            result.fields[key] = value
+def _is_openai(model: Model) -> bool:
+    return model.provider in ("openai", "azure", "github-copilot")
+
+
+def _refused_sampling(model: Model, fields: dict[str, Any]) -> dict[str, str]:
+    """The fields that would be refused beside the others in `fields`, each with the circumstance."""
+    if model.api == "anthropic":
+        known = claude(model.model)
+        return _refused_by_claude(known, fields) if known else {}
+    refused: list[str] = []
+    if model.provider == "azure" or (model.provider == "openai" and model.api == "responses"):
+        refused += _LOCAL_SAMPLING + ("seed",) * (model.api == "responses")
+    effort = fields.get("reasoning_effort") or (fields.get("reasoning") or {}).get("effort")
+    if _is_openai(model) and reasons(model.model) and effort != "none":
+        refused += SAMPLING
+    return dict.fromkeys(refused, "")
+
+
+def _refused_by_claude(known: Claude, fields: dict[str, Any]) -> dict[str, str]:
+    refused = dict.fromkeys(("min_p", "repetition_penalty", "seed"), "")
+    thinking = fields.get("thinking")
+    if not known.takes_sampling:
+        return refused | dict.fromkeys(("temperature", "top_p", "top_k"), "")
+    if isinstance(thinking, dict) and thinking.get("type") != "disabled":
+        return refused | dict.fromkeys(("temperature", "top_p", "top_k"), " while it thinks")
+    if fields.get("temperature", 0) > 1:
+        return refused | {"temperature": " above 1"}
+    return refused | ({"top_p": " beside `temperature`"} if "temperature" in fields else {})
 
 
 def _level(model: Model, notes: list[str]) -> str:
@@ -122,48 +185,83 @@ def _level(model: Model, notes: list[str]) -> str:
     return level
 
 
+def _nearest_level(model: Model, instead: dict[str, str], notes: list[str]) -> str:
+    """`instead` has the levels that the model lacks."""
+    level = _level(model, notes)
+    if level in instead:
+        notes.append(f"`thinking_budget` is sent as `{instead[level]}`, the nearest that {model.name} takes.")
+    return instead.get(level, level)
+
+
 def _claude_thinking(model: Model, max_tokens: int | None, result: Tuning) -> None:
-    if model.thinking_budget is None:
-        return
-    if _OLDER_CLAUDE.search(model.model):
-        if not (asked := thinking_tokens(model)):
-            return
-        tokens = max(asked, _LEAST_BUDGET)
-        if max_tokens is not None and tokens >= max_tokens:
-            tokens = max(max_tokens // 2, _LEAST_BUDGET) if max_tokens > _LEAST_BUDGET else 0
-        if tokens != asked:
-            result.notes.append(
-                f"`thinking_budget` is sent as {tokens}: it must be at least 1024, and below `max_tokens`."
-            )
-        if tokens:
-            result.fields["thinking"] = {"type": "enabled", "budget_tokens": tokens}
-        return
-    result.fields["thinking"] = {"type": "adaptive"}
-    if model.thinking_budget in (-1, "adaptive"):
-        return
-    level = _level(model, result.notes)
-    if level in ("none", "minimal"):
-        level = "low"
-        result.notes.append(f"`thinking_budget` is sent as `low`, the least that {model.name} takes.")
-    result.fields["output_config"] = {"effort": level}
+    budget, known = model.thinking_budget, claude(model.model)
+    display = _option(model, "thinking_display") or ("summarized" if known and known.hides_thinking else None)
+    shown = {"display": display} if display else {}
+    if known and known.takes_budget:
+        if tokens := _claude_budget(model, max_tokens, result.notes):
+            result.fields["thinking"] = {"type": "enabled", "budget_tokens": tokens, **shown}
+    elif budget in (0, "none") and (off := known.off if known else "disabled"):
+        result.fields["thinking"] = {"type": off}
+    elif budget is not None or (known and known.thinks_unasked):
+        result.fields["thinking"] = {"type": "adaptive", **shown}
+        if budget not in (None, -1, "adaptive"):
+            instead = {"none": "low", "minimal": "low"}
+            if known and known.version < 4.7:
+                instead["xhigh"] = "high"
+            result.fields["output_config"] = {"effort": _nearest_level(model, instead, result.notes)}
+
+
+def _claude_budget(model: Model, max_tokens: int | None, notes: list[str]) -> int:
+    if not (asked := thinking_tokens(model)):
+        return 0
+    tokens = max(asked, _LEAST_BUDGET)
+    if max_tokens is not None and tokens >= max_tokens:
+        tokens = max(max_tokens // 2, _LEAST_BUDGET) if max_tokens > _LEAST_BUDGET else 0
+    if tokens != asked:
+        notes.append(
+            f"`thinking_budget` is sent as {tokens}: it must be at least 1024, and below `max_tokens`."
+        )
+    return tokens
+
+
+def _missing_levels(model: Model) -> dict[str, str]:
+    name = model.model.rpartition("/")[2]
+    if name.startswith("gemini") and model.provider != "openrouter":
+        off = {} if name.startswith("gemini-2") and "pro" not in name else {"none": "low"}
+        return {**off, "xhigh": "high", "max": "high"}
+    if not (_is_openai(model) and reasons(name)):
+        return {}
+    version = float(found[1]) if (found := _GPT.match(name)) else 0
+    if version < 5.1:
+        least = {"none": "minimal"} if version else {"none": "low", "minimal": "low"}
+        return {**least, "xhigh": "high", "max": "high"}
+    if version < 5.2:
+        return {"minimal": "low", "xhigh": "high", "max": "high"}
+    return {"minimal": "low"} | ({"max": "xhigh"} if version < 5.6 else {})
 
 
 def _openai_thinking(model: Model, result: Tuning) -> None:
     budget = model.thinking_budget
-    if model.provider == "openai" and _OPENAI_PLAIN.match(model.model):
+    if _is_openai(model) and _OPENAI_PLAIN.match(model.model):
         if thinking_tokens(model):
             result.notes.append(f"`thinking_budget` is not sent, because {model.name} does not reason.")
         return
+    # With no field the model decides, which is what these ask for.
+    decides = budget in (None, -1, "adaptive")
     if model.api == "responses":
         result.fields["include"] = ["reasoning.encrypted_content"]
-    if budget in (None, -1, "adaptive"):
-        # With no field the model decides, which is what these ask for.
+        reasoning = {} if decides else {"effort": _nearest_level(model, _missing_levels(model), result.notes)}
+        display = _option(model, "thinking_display") or ("summarized" if reasons(model.model) else None)
+        if display == "summarized" and reasoning.get("effort") != "none":
+            reasoning["summary"] = "auto"
+        result.fields |= {"reasoning": reasoning} if reasoning else {}
+    elif decides:
         return
-    if model.api == "responses":
-        result.fields["reasoning"] = {"effort": _level(model, result.notes)}
-    elif isinstance(budget, int) and model.provider in ("google", "gemini"):
+    elif isinstance(budget, int) and model.provider in ("google", "gemini") and "gemini-3" not in model.model:
         result.fields["extra_body"] = {"google": {"thinking_config": {"thinking_budget": budget}}}
-    elif isinstance(budget, int) and budget and model.provider == "openrouter":
+    elif isinstance(budget, int) and budget and serves("openrouter", model):
         result.fields["reasoning"] = {"max_tokens": budget}
+    elif budget in (0, "none") and (serves("deepseek", model) or serves("moonshot", model)):
+        result.fields["thinking"] = {"type": "disabled"}
     else:
-        result.fields["reasoning_effort"] = _level(model, result.notes)
+        result.fields["reasoning_effort"] = _nearest_level(model, _missing_levels(model), result.notes)

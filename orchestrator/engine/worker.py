@@ -32,7 +32,7 @@ class Worker:
     def warm(self) -> None:
         """Blocks the process for seconds, so the pool asks only when there is nothing else to do."""
         if not self._running:
-            api.warm("anthropic")
+            api.warm()
             gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
 
     async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:

@@ -1,7 +1,7 @@
 """What the runner asks of a model API."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from orchestrator.model.items import Entry, Reply, Usage
 from orchestrator.model.record import Record
@@ -9,16 +9,38 @@ from orchestrator.model.record import Record
 Stop = Literal["end", "tools", "length", "pause", "refusal", "schema", "window"]
 """`length`: cut by max_tokens. `pause`: call again to go on. `window`: the context filled in mid-reply."""
 
-FailureKind = Literal["overflow", "thinking", "rate_limit", "transient", "auth", "invalid", "lost"]
-"""`thinking`: a signature was refused. `lost`: interrupted or crashed while the call was open."""
+FailureKind = Literal[
+    "overflow",
+    "thinking",
+    "item",
+    "refusal",
+    "rate_limit",
+    "spend_limit",
+    "transient",
+    "auth",
+    "invalid",
+    "lost",
+]
+"""`thinking`: a signature was refused. `item`: an image or a result was. `refusal`: a filter stopped the
+prompt. `spend_limit`: the account may spend no more. `lost`: the call was open at an interrupt or crash."""
 
-OnDelta = Callable[[str], None]
+
+class Piece(NamedTuple):
+    """For watchers, while a call is open. A `notice` is Segue's own word, such as that it stalls."""
+
+    text: str
+    kind: Literal["text", "thinking", "notice"] = "text"
+
+
+OnDelta = Callable[[Piece], None]
 
 
 class Answer(Record):
     reply: Reply
     stop: Stop
     usage: Usage | None = None
+    detail: str = ""
+    """What the provider said of why it stopped."""
 
 
 class Failure(Record):
@@ -30,6 +52,12 @@ class Failure(Record):
     retry_after: float | None = None
     window: int | None = None
     """The limit that an overflow message named."""
+    unreached: bool = False
+    """No connection could be made."""
+    images: tuple[str, ...] = ()
+    """The blobs of the images that were refused, if the server said which."""
+    results: tuple[str, ...] = ()
+    """The same for results, by their calls' ids."""
 
 
 class Encoder(Protocol):

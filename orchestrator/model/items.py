@@ -47,6 +47,8 @@ class Message(Record):
 
 class Text(Record):
     text: str
+    phase: str | None = None
+    """OpenAI's label for commentary or the final answer, which it wants back."""
 
 
 class Thinking(Record):
@@ -138,6 +140,8 @@ class Usage(Record):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
+    """The part of `cache_write` that is kept for an hour, at a higher price."""
 
     @property
     def context(self) -> int:

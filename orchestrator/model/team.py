@@ -9,6 +9,7 @@ from typing import Literal
 from orchestrator.model.record import Record
 
 Api = Literal["anthropic", "responses", "chat", "acp", "plugin"]
+CloudKind = Literal["bedrock", "vertex", "azure", "federation"]
 HookEvent = Literal[
     "pre_tool_use",
     "post_tool_use",
@@ -31,6 +32,20 @@ class Price(Record):
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    cache_write_1h: float | None = None
+    """None means `cache_write`."""
+    tiers: tuple[tuple[int, "Price"], ...] = ()
+    """In rising order: a call with more input tokens than the number pays that price for all its tokens."""
+
+
+class Cloud(Record):
+    """A platform with its own way to sign a request, which its vendor's SDK knows."""
+
+    kind: CloudKind
+    settings: tuple[tuple[str, str], ...] = ()
+
+    def __getitem__(self, name: str) -> str:
+        return dict(self.settings).get(name, "")
 
 
 class Model(Record):
@@ -55,6 +70,15 @@ class Model(Record):
     """The remaining `provider_opts`."""
     command: tuple[str, ...] = ()
     """How to start an external agent that speaks ACP."""
+    headers: tuple[tuple[str, str], ...] = ()
+    cloud: Cloud | None = None
+    other_keys: tuple[str, ...] = ()
+    """The variables with secrets for `headers` and `cloud`."""
+    task_budget: int | None = None
+    images: bool = True
+    """Whether it can look at images."""
+    stall_timeout: float = 600
+    """Seconds of silence after which a call is given up. A local server may read a prompt for minutes."""
 
     @property
     def name(self) -> str:
@@ -64,6 +88,15 @@ class Model(Record):
     def external(self) -> bool:
         """Whether it is a whole agent: it has its own tools and context, and says its cost afterwards."""
         return bool(self.command)
+
+    @property
+    def hosted(self) -> bool:
+        """A server that wants no credentials is somebody's own: its model shares only a name with others."""
+        return bool(self.token_key or self.cloud)
+
+    @property
+    def key_names(self) -> set[str]:
+        return {*self.other_keys, *filter(None, [self.token_key])}
 
     @property
     def endpoint(self) -> str:
@@ -201,4 +234,4 @@ class Team(Record):
     def key_names(self) -> set[str]:
         """The variables that hold this team's API keys."""
         choices = [choice for agent in self.agents.values() for choice in agent.choices]
-        return {model.token_key for c in choices for model in (c.model, c.summariser) if model.token_key}
+        return {name for c in choices for model in (c.model, c.summariser) for name in model.key_names}

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
-from orchestrator.config.tuning import tuning
+from orchestrator.config.tuning import anthropic_version, betas, caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
@@ -21,6 +21,7 @@ _STOPS: dict[str, Stop] = {
     "schema_enforcement_failed": "schema",
     "model_context_window_exceeded": "window",
 }
+_CLOUDS = ("bedrock", "vertex")
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
@@ -49,17 +50,35 @@ class MessagesBody(Body):
                 for t in prompt.tools
             ]
         if system := prompt.system_text:
-            # A second marker keeps tools and system prompt cached through a compaction.
-            fields["system"] = [{"type": "text", "text": system, "cache_control": _CACHE}]
+            fields["system"] = [{"type": "text", "text": system}]
         if output := prompt.output:
             described = {"description": output.description} if output.description else {}
             schema = _enforceable(described | json.loads(output.json_text))
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         fields = tuning(self.model, limit, bool(prompt.tools)).merged(fields)
-        if system:
-            # The API refuses a marker that outlives an earlier one.
-            fields["system"][0]["cache_control"] = fields["cache_control"]
+        marker = fields["cache_control"] if caches(self.model) else None
+        if system and marker:
+            # A second marker keeps tools and system prompt cached through a compaction.
+            fields["system"][0]["cache_control"] = marker
+        cloud = self.model.cloud.kind if self.model.cloud else ""
+        # The clouds take the marker only on a block.
+        self._marker = marker if cloud in _CLOUDS else None
+        if self._marker or not marker:
+            del fields["cache_control"]
+        if cloud in _CLOUDS:
+            # What their SDK clients would change in a body is changed here, so that the log has what is sent.
+            del fields["model"]
+            fields["anthropic_version"] = anthropic_version(self.model)
+        if cloud == "bedrock":
+            del fields["stream"]
+            fields |= {"anthropic_beta": names} if (names := betas(self.model)) else {}
         return fields
+
+    def last(self, turn: UserTurn) -> list[Json]:
+        messages = self.user(turn)
+        if self._marker:
+            messages[-1]["content"][-1]["cache_control"] = self._marker
+        return messages
 
     def loops_need_thinking(self, fields: Json) -> bool:
         thinking = fields.get("thinking")
@@ -74,7 +93,7 @@ class MessagesBody(Body):
         for block in turn.blocks:
             if isinstance(block, Use):
                 block = {"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments}
-            content.append(self._part(block) if isinstance(block, str) else block)
+            content.append(self._part(block.text) if isinstance(block, Text) else block)
         return [{"role": "assistant", "content": content}]
 
     def _result(self, output: Output) -> Json:
@@ -107,6 +126,8 @@ class MessagesStream(Stream):
                     self._pieces[event["index"]].append(delta[key])
                     if key == "text":
                         self.show(delta[key])
+                    elif key == "thinking":
+                        self.show_thinking(delta[key])
                 elif delta["type"] == "signature_delta":
                     self._blocks[event["index"]]["signature"] = delta["signature"]
             case "content_block_start":
@@ -118,6 +139,8 @@ class MessagesStream(Stream):
                 self._count(event)
                 if reason := event["delta"].get("stop_reason"):
                     self.stop = _STOPS.get(reason, "end")
+                if details := event["delta"].get("stop_details"):
+                    self.detail = ": ".join(filter(None, map(details.get, ("category", "explanation"))))
             case _ if "error" in event:
                 self.fail(event["error"])
 
@@ -147,4 +170,5 @@ class MessagesStream(Stream):
             output=self._counts.get("output_tokens", 0),
             cache_read=self._counts.get("cache_read_input_tokens", 0),
             cache_write=self._counts.get("cache_creation_input_tokens", 0),
+            cache_write_1h=self._counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0,
         )

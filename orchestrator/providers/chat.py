@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.config.tuning import tuning
+from orchestrator.config.claude import claude
+from orchestrator.config.services import BUILT_IN, serves
+from orchestrator.config.tuning import caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Image, Text, Usage
 from orchestrator.model.team import Model
@@ -16,10 +18,22 @@ _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "window", "content_filter": "refusal"}
 # Gemini wants a signature on each reply's first call. This is its word for a call that has none.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_CLAUDE_CACHING: dict[str, Json] = {
+    "openrouter": {"cache_control": {"type": "ephemeral"}},
+    "vercel": {"providerOptions": {"gateway": {"caching": "auto"}}},
+}
+"""Claude caches only when it is asked to, and each gateway has its own words for that."""
+
+
+def _demands_reasoning(model: Model) -> bool:
+    """Whether a reply is refused without `reasoning_content`. Most other servers refuse the field itself."""
+    relayed = model.provider not in BUILT_IN or model.provider.startswith(("openai", "opencode"))
+    named = relayed and any(name in model.model.lower() for name in ("deepseek", "kimi"))
+    return named or serves("deepseek", model) or serves("moonshot", model)
 
 
 class ChatBody(Body):
-    THINKING = ("reasoning_content", "extra_content")
+    THINKING = ("reasoning_content", "reasoning_details", "extra_content")
 
     @classmethod
     def legal_id(cls, model: Model) -> re.Pattern[str]:
@@ -28,8 +42,18 @@ class ChatBody(Body):
     def fields(self) -> Json:
         prompt, model, limit = self.prompt, self.model, self.prompt.facts.max_tokens
         hosted = model.provider == "openai" and "//api.openai.com" in (model.base_url or "//api.openai.com")
-        fields: Json = {"model": model.model, "max_completion_tokens" if hosted else "max_tokens": limit}
-        fields["stream"] = True
+        name, cloud = model.model, model.cloud
+        if cloud and cloud.kind == "vertex" and "/" not in name:
+            name = f"{cloud['publisher'] or 'google'}/{name}"
+        newer = hosted or (cloud and cloud.kind == "azure")
+        fields: Json = {
+            "model": name,
+            "max_completion_tokens" if newer else "max_tokens": limit,
+            "stream": True,
+        }
+        for gateway, asking in _CLAUDE_CACHING.items():
+            if claude(name) and serves(gateway, model) and caches(model):
+                fields |= asking
         # Mistral reports usage unasked, and refuses fields that it does not know.
         if model.track_usage and model.provider != "mistral":
             fields["stream_options"] = {"include_usage": True}
@@ -60,9 +84,13 @@ class ChatBody(Body):
         return messages
 
     def assistant(self, turn: ModelTurn) -> list[Json]:
-        text = "\n".join(block for block in turn.blocks if isinstance(block, str))
+        text = "\n".join(block.text for block in turn.blocks if isinstance(block, Text))
         message: Json = {"role": "assistant", "content": text or None}
-        extra: object = _UNSIGNED if self.model.provider in ("google", "gemini") else None
+        gemini = self.model.provider in ("google", "gemini", "vertex")
+        extra: object = _UNSIGNED if gemini else None
+        if _demands_reasoning(self.model):
+            # A compaction has dropped it, another model wrote the reply, or there was none.
+            message["reasoning_content"] = " "
         for block in turn.blocks:
             match block:
                 case Use():
@@ -73,8 +101,8 @@ class ChatBody(Body):
                     message.setdefault("tool_calls", []).append(call)
                 case {"type": "extra_content", "value": value}:
                     extra = value
-                case {"type": "reasoning_content", "value": value}:
-                    message["reasoning_content"] = value
+                case {"type": "reasoning_content" | "reasoning_details" as key, "value": value}:
+                    message[key] = value
         return [message]
 
     def _part(self, part: Part) -> Json:
@@ -96,6 +124,7 @@ class ChatStream(Stream):
         super().__init__(model, on_delta)
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {"reasoning_content": [], "reasoning": []}
+        self._details: list[Json] = []
         self._calls: list[_Call] = []
         self._at: dict[int | None, _Call] = {}
         self._refused = False
@@ -111,6 +140,9 @@ class ChatStream(Stream):
                 self.fail("The server gave up in the middle of the reply.")
             elif reason:
                 self.stop = "refusal" if self._refused else _STOPS.get(reason, "end")
+                if self.stop == "refusal":
+                    cause = choice.get("native_finish_reason") or reason
+                    self.detail = "".join(self._text) if self._refused else cause
 
     def _take_delta(self, delta: Json) -> None:
         self._refused = self._refused or bool(delta.get("refusal"))
@@ -123,6 +155,10 @@ class ChatStream(Stream):
         for key, pieces in self._reasoning.items():
             if piece := delta.get(key):
                 pieces.append(piece)
+        # Some servers send the same words under both names.
+        self.show_thinking(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        for detail in delta.get("reasoning_details") or ():
+            self._take_detail(detail)
         for part in delta.get("tool_calls") or ():
             function = part.get("function") or {}
             index, id = part.get("index"), part.get("id")
@@ -136,7 +172,19 @@ class ChatStream(Stream):
             arguments = function.get("arguments") or ""
             call.arguments.append(arguments if isinstance(arguments, str) else json_text(arguments))
 
+    def _take_detail(self, detail: Json) -> None:
+        """OpenRouter streams a signed block in parts, and wants it back whole."""
+        last = self._details[-1] if self._details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if key and not last.get("signature") and all(last.get(n) == detail.get(n) for n in ("type", "index")):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last |= {name: value for name, value in detail.items() if value} | {key: text}
+        else:
+            self._details.append(detail)
+
     def blocks(self) -> Iterator[Block]:
+        if self._details:
+            yield self.thinking({"type": "reasoning_details", "value": self._details})
         for key, pieces in self._reasoning.items():
             if reasoning := whole("".join(pieces)):
                 # Servers that send `reasoning_content` may insist on getting it back. The others never do.

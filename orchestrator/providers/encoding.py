@@ -52,6 +52,7 @@ class Body(ABC):
             self.legal_id(self.model),
             has_tools=bool(prompt.tools),
             loops_need_thinking=self.loops_need_thinking(fields),
+            sees_images=self.model.images,
         )
         opening = fields.pop(self.LIST, [])
         self._head = _bytes({**fields, self.LIST: opening})[:-2] + (b"," if opening else b"")
@@ -65,6 +66,10 @@ class Body(ABC):
 
     @abstractmethod
     def assistant(self, turn: ModelTurn) -> list[Json]: ...
+
+    def last(self, turn: UserTurn) -> list[Json]:
+        """The turn that ends a request."""
+        return self.user(turn)
 
     def loops_need_thinking(self, fields: Json) -> bool:
         return False
@@ -93,6 +98,8 @@ class Body(ABC):
             if not isinstance(entry.item, Reply):
                 unsendable = sum(not sendable(image) for image in entry.item.images)
                 lost["image", "left out: too large, or not PNG, JPEG, GIF or WebP"] += unsendable
+                if not model.images:
+                    lost["image", "left out: the model takes none"] += len(entry.item.images) - unsendable
                 continue
             for block in entry.item.blocks:
                 if isinstance(block, Thinking) and not cls.own(block, model):
@@ -135,7 +142,7 @@ class Body(ABC):
             # An image that could not be read has left a turn half added.
             self._restart()
             raise
-        return b"".join((self._done, self._spell(self._mender.last()), b"]}"))
+        return b"".join((self._done, _bytes(self.last(self._mender.last()))[1:-1], b"]}"))
 
     def _restart(self) -> None:
         self._seen: list[Entry] = []

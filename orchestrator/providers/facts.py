@@ -7,17 +7,18 @@ from typing import Any
 from urllib.parse import quote
 
 from orchestrator.config.services import BUILT_IN
-from orchestrator.config.tuning import thinking_tokens
+from orchestrator.config.tuning import caches_for_an_hour, thinking_tokens
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.team import Model, Price
 from orchestrator.providers import clients
+from orchestrator.providers.price import by_the_hour
 
 _LOOKUP_SECONDS = 3
 _REPLY_TOKENS = 32_000
 _MODEST_REPLY_TOKENS = 8192
 _WINDOW_KEYS = ("max_input_tokens", "max_model_len", "context_length", "max_context_length", "context_window")
-_CATALOGUE_IDS = {"gemini": "google", "xai": "x-ai"}
+_RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
 _known: dict[tuple[Model, str | None], ModelFacts] = {}
 _asking: dict[tuple[asyncio.AbstractEventLoop, Model, str | None], asyncio.Task[ModelFacts]] = {}
@@ -52,9 +53,8 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
     if window is None:
         listing = await _ask_server(model, key)
         window, source = listing.window, "provider"
-    # A server that wants no key is somebody's own: its model shares only a name with the hosted one.
-    wants_window = window is None and not clients.is_loopback(clients.base_url(model))
-    if model.token_key and (wants_window or price is None):
+    wants_window = window is None and not clients.is_loopback(model.base_url or "")
+    if model.hosted and (wants_window or price is None):
         listed_window, listed_price = await asyncio.to_thread(catalogued, model)
         price = price or listed_price
         if wants_window:
@@ -64,7 +64,7 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
         max_tokens=model.max_tokens or _max_tokens(model, window, listing.max_tokens),
         window=window,
         window_source=source if window else "unknown",
-        price=price,
+        price=by_the_hour(price) if price and caches_for_an_hour(model) else price,
     )
     # A server that was still starting gets asked again.
     if window or listing.answered:
@@ -84,8 +84,8 @@ def _max_tokens(model: Model, window: int | None, limit: int | None) -> int:
 
 
 async def _ask_server(model: Model, key: str | None) -> _Listing:
-    if model.api == "responses" and model.base_url is None:
-        # OpenAI's own list has no windows.
+    if model.cloud or (model.api == "responses" and model.base_url is None):
+        # The clouds' lists, and OpenAI's own, have no windows.
         return _Listing()
     if model.api == "anthropic":
         listing = await _look_up(model, key, f"/models/{quote(model.model, safe='')}")
@@ -97,16 +97,15 @@ async def _ask_server(model: Model, key: str | None) -> _Listing:
 
 async def _look_up(model: Model, key: str | None, path: str) -> _Listing:
     try:
-        with await clients.lease(model, key) as client:
-            import httpx2
-
+        with clients.lease(model) as client:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                options = {"headers": clients.auth(model, key)}
-                response = await client.get(path, cast_to=httpx2.Response, options=options)
-        return _listing(model, response.json())
-    except Exception as error:
+                response = await client.get(clients.url(model, path), headers=clients.headers(model, key))
+        if response.is_success:
+            return _listing(model, response.json())
+        return _Listing(answered=response.status_code in (403, 404, 405))
+    except Exception:
         # Whatever is wrong with the server, the first real call reports it better.
-        return _Listing(answered=getattr(error, "status_code", None) in (403, 404, 405))
+        return _Listing(answered=False)
 
 
 def _listing(model: Model, answer: dict[str, Any]) -> _Listing:
@@ -128,21 +127,29 @@ def _first_count(values: list[Any]) -> int | None:
 
 
 def catalogued(model: Model) -> tuple[int | None, Price | None]:
-    """The window and the base price in the data that ships with genai-prices."""
+    """The window and the price in the data that ships with genai-prices."""
     from genai_prices.data_snapshot import get_snapshot
 
-    built_in = model.provider in BUILT_IN
-    provider = _CATALOGUE_IDS.get(model.provider, model.provider) if built_in else None
+    service = BUILT_IN.get(model.provider)
+    provider = (service.priced_as or model.provider) if service else None
     try:
         _, info = get_snapshot().find_provider_model(
-            model.model, None, provider, None if built_in else model.base_url
+            model.model, None, provider, None if service else model.base_url
         )
     except LookupError:
         return None, None
     prices = vars(info.get_prices(datetime.now(UTC)))
-    rates = {
-        kind: float(getattr(rate, "base", rate))
-        for kind in ("input", "output", "cache_read", "cache_write")
-        if (rate := prices.get(f"{kind}_mtok")) is not None
-    }
-    return info.context_window, Price(**rates) if {"input", "output"} <= rates.keys() else None
+    rates = {kind: rate for kind in _RATES if (rate := prices.get(f"{kind}_mtok")) is not None}
+    if not {"input", "output"} <= rates.keys():
+        return info.context_window, None
+
+    def above(tokens: int) -> dict[str, Any]:
+        return {kind: _rate(rate, tokens) for kind, rate in rates.items()}
+
+    starts = sorted({tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())})
+    return info.context_window, Price(**above(-1), tiers=tuple((n, Price(**above(n))) for n in starts))
+
+
+def _rate(rate: Any, above: int) -> float:
+    reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= above]
+    return float(reached[-1] if reached else getattr(rate, "base", rate))

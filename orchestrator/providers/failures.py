@@ -13,7 +13,7 @@ _LONGEST_WAIT = 300.0
 _OVERFLOW = re.compile(
     r"prompt is too long|context_length_exceeded|exceed_context_size|maximum (context|prompt) length"
     r"|exceeds? (the )?(available )?context (window|size|limit)|context size has been exceeded"
-    r"|exceeds the maximum number of tokens|request_too_large",
+    r"|exceeds the maximum number of tokens|request_too_large|input is too long",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
@@ -25,26 +25,47 @@ _THINKING = re.compile(
     r"|thinking.? blocks?.{0,80}cannot be modified|of type 'reasoning' was provided without",
     re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low|billing_error")
-_BAD_KEY = re.compile(r"authentication_error|permission_error|invalid_api_key|API key not valid")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit balance is too low|billing_error|billing_hard_limit|API usage limits"
+    r"|spend(ing)?[_ ](limit|cap)|insufficient (balance|credits)|key limit exceeded|budget has been exceeded",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(
+    r"authentication_error|permission_error|invalid_api_key|API key not valid|anthropic-workspace-id"
+)
+_FILTERED = re.compile(
+    r'"(content_filter|invalid_prompt|content_policy_violation)"|content (management|filtering) policy'
+)
+_PERMANENT = re.compile(r"invalid_request|not_found_error|validationException|INVALID_ARGUMENT")
+_DELAY = re.compile(
+    r'(?:"retry_?delay": ?"|(?:try again|retry) (?:in|after) )'
+    r"((?:\d{1,9}(?:\.\d{1,12})? ?(?:ms|[hms])){1,3})",
+    re.IGNORECASE,
+)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def refusal(status: int, text: str, headers: Mapping[str, str]) -> Failure:
     """An answer with an error status."""
     kind: FailureKind
-    if status in (401, 402, 403) or _NO_CREDIT.search(text):
+    if status == 402 or (status < 500 and _NO_CREDIT.search(text)):
+        kind = "spend_limit"
+    elif status in (401, 403):
         kind = "auth"
     elif status == 429:
         kind = "rate_limit"
     elif status == 413:
         kind = "overflow"
     else:
-        kind = _named(text) or ("transient" if status >= 500 or status in (408, 409) else "invalid")
+        passing = (status >= 500 and status not in (501, 505)) or status in (408, 409, 425, 499)
+        again = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
+        kind = _named(text) or ("transient" if again else "invalid")
+    delay = _retry_after(headers)
     return Failure(
         kind=kind,
         message=f"HTTP {status}: {_message(text)}",
         refused=True,
-        retry_after=_retry_after(headers),
+        retry_after=_delay_in(text) if delay is None else delay,
         window=_window(text) if kind == "overflow" else None,
     )
 
@@ -53,11 +74,12 @@ def in_stream(error: object) -> Failure:
     """An error event, which arrives after status 200."""
     text = json.dumps(error)
     kind = _named(text)
-    if kind is None and "rate_limit" in text:
+    if kind is None and re.search(r'rate_limit|throttlingException|"code": 429', text):
         kind = "rate_limit"
     elif kind is None:
-        kind = "invalid" if "invalid_request" in text or "invalid_prompt" in text else "transient"
-    return Failure(kind=kind, message=_message(text), window=_window(text) if kind == "overflow" else None)
+        kind = "invalid" if _PERMANENT.search(text) else "transient"
+    window = _window(text) if kind == "overflow" else None
+    return Failure(kind=kind, message=_message(text), window=window, retry_after=_delay_in(text))
 
 
 def _named(text: str) -> FailureKind | None:
@@ -65,7 +87,21 @@ def _named(text: str) -> FailureKind | None:
         return "overflow"
     if _THINKING.search(text):
         return "thinking"
-    return "auth" if _BAD_KEY.search(text) or _NO_CREDIT.search(text) else None
+    if _NO_CREDIT.search(text):
+        return "spend_limit"
+    if _FILTERED.search(text):
+        return "refusal"
+    return "auth" if _BAD_KEY.search(text) else None
+
+
+def _delay_in(text: str) -> float | None:
+    """Google, OpenAI, Azure and Groq each say in the body how long to wait."""
+    if field := re.search(r'"retry_?after(?:_seconds)?": ?(\d{1,9}(?:\.\d+)?)', text, re.IGNORECASE):
+        return min(float(field[1]), _LONGEST_WAIT)
+    if not (found := _DELAY.search(text)):
+        return None
+    amounts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
+    return min(sum(float(amount) * _SECONDS[unit] for amount, unit in amounts), _LONGEST_WAIT)
 
 
 def _window(text: str) -> int | None:

@@ -1,21 +1,61 @@
 """A model API that is reached over HTTP, and answers with a stream of events."""
 
-from collections.abc import Callable
+import asyncio
+import ssl
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from orchestrator.config.tuning import headers
-from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
+from orchestrator.config.services import SECRET_SETTINGS
+from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta, Piece
 from orchestrator.model.items import ModelFacts, Prompt
 from orchestrator.model.team import Model
 from orchestrator.providers import clients, failures
+from orchestrator.providers.blame import blamed
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.facts import describe
 from orchestrator.providers.stream import Stream, whole
-from orchestrator.providers.turns import Json
 
+if TYPE_CHECKING:
+    from httpx2 import AsyncClient, Response
+
+STALL_SECONDS = 30.0
+"""How long a server may be silent before watchers are told."""
 _LONGEST_MESSAGE = 1000
+_SHORTEST_SECRET = 8
+_ADVICE = {
+    "anthropic-workspace-id": "Give the model that header under `headers`.",
+    "verified to generate reasoning summaries": "Or set `provider_opts.thinking_display` to `omitted`.",
+}
+
+
+class Silence:
+    """Tells watchers when a server has said nothing for long. One timer serves a whole reply."""
+
+    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+        self._model, self._on_delta = model, on_delta
+        self._loop = asyncio.get_running_loop()
+        self._since = self._loop.time()
+        self._timer = self._loop.call_later(STALL_SECONDS, self._check)
+
+    def __enter__(self) -> "Silence":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+
+    def broken(self) -> None:
+        self._since = self._loop.time()
+
+    def _check(self) -> None:
+        silent = self._loop.time() - self._since
+        if silent >= STALL_SECONDS:
+            limit = f"The call is given up after {self._model.stall_timeout:g} s."
+            self._on_delta(Piece(f"{self._model.name} has been silent for {silent:.0f} s. {limit}", "notice"))
+        self._timer = self._loop.call_later(
+            silent if silent >= STALL_SECONDS else STALL_SECONDS - silent, self._check
+        )
 
 
 @dataclass(frozen=True)
@@ -32,48 +72,53 @@ class HttpApi:
 
     async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
         key = (key or "").strip()
-        if not (key.isascii() and key.isprintable()):
-            message = f"{model.token_key} holds characters that no key has. Copy the key again."
-            return Failure(kind="auth", message=message, refused=True)
+        for name, value in ((model.token_key or "The key", key), *model.headers):
+            if not (value.isascii() and value.isprintable()):
+                message = f"{name} holds characters that no key or header has. Copy it again."
+                return Failure(kind="auth", message=message, refused=True)
         try:
-            with await clients.lease(model, key or None) as client:
-                options = {"headers": clients.auth(model, key) | headers(model)}
-                outcome = await self._send(client, model, body, options, on_delta)
+            with clients.lease(model) as client, Silence(model, on_delta) as silence:
+                outcome = await self._send(
+                    client, model, key or None, body, self.stream(model, on_delta), silence
+                )
         except Exception as error:
             outcome = Failure(
                 kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True
             )
-        if isinstance(outcome, Answer):
-            return outcome
-        # Servers quote the key that they refuse. It is removed before the cut could leave half of it.
-        message = outcome.message.replace(key, "[key]") if key else outcome.message
-        message = " ".join(whole(message[:_LONGEST_MESSAGE]).split())
-        if outcome.kind == "auth":
-            remedy = f"Check {model.token_key}." if model.token_key else "Name a key with `token_key`."
-            message = f"{message.rstrip('.')}. {remedy}"
-        return outcome.model_copy(update={"message": message})
+        return outcome if isinstance(outcome, Answer) else _worded(blamed(outcome, body), model, key)
 
     async def _send(
-        self, client: Any, model: Model, body: bytes, options: Json, on_delta: OnDelta
+        self,
+        client: "AsyncClient",
+        model: Model,
+        key: str | None,
+        body: bytes,
+        stream: Stream,
+        silence: Silence,
     ) -> Answer | Failure:
-        import httpx2
-
-        try:
-            response = await client.post(
-                self.path, cast_to=httpx2.Response, content=body, options=options, stream=True
-            )
-        except Exception as error:
-            return _unanswered(model, error)
-        stream = self.stream(model, on_delta)
+        response = await self._post(client, model, key, body)
+        if isinstance(response, Failure):
+            return response
+        kind = response.headers.get("content-type", "")
         try:
             try:
-                async for chunk in response.aiter_bytes():
+                if not response.is_success:
+                    await response.aread()
+                    return failures.refusal(response.status_code, response.text, response.headers)
+                if "amazon.eventstream" in kind:
+                    from orchestrator.providers.clouds import events
+
+                    chunks = events(response)
+                else:
+                    chunks = response.aiter_bytes()
+                async for chunk in chunks:
+                    silence.broken()
                     stream.feed(chunk)
             except Exception as error:
-                return stream.outcome(f"The reply broke off: {_cause(error)}")
+                return stream.outcome(_stalled(model, error) or f"The reply broke off: {_cause(error)}")
             finally:
                 await response.aclose()
-            if not stream.events and "event-stream" not in response.headers.get("content-type", ""):
+            if not stream.events and "event-stream" not in kind and "eventstream" not in kind:
                 message = f"{_host(model)} did not answer with a stream of events. Check `base_url`."
                 return Failure(kind="invalid", message=message)
             stream.check_limit(body)
@@ -81,26 +126,92 @@ class HttpApi:
         except Exception as error:
             return Failure(kind="transient", message=f"The reply could not be read: {_cause(error)}")
 
+    async def _post(
+        self, client: "AsyncClient", model: Model, key: str | None, body: bytes
+    ) -> "Response | Failure":
+        import httpx2
 
-def _unanswered(model: Model, error: Exception) -> Failure:
+        if model.cloud:
+            return await self._post_signed(client, model, key, body)
+        url, headers = clients.url(model, self.path), clients.headers(model, key)
+        request = client.build_request(
+            "POST", url, content=body, headers=headers, timeout=clients.timeout(model)
+        )
+        try:
+            return await client.send(request, stream=True)
+        except (httpx2.HTTPError, OSError) as error:
+            return _unanswered(model, error)
+
+    async def _post_signed(
+        self, client: "AsyncClient", model: Model, key: str | None, body: bytes
+    ) -> "Response | Failure":
+        import httpx2
+
+        from orchestrator.providers import clouds
+
+        try:
+            return await clouds.post(client, model, key, self.path, body)
+        except Exception as error:
+            causes = list(_causes(error))
+            if lost := next((each for each in causes if isinstance(each, httpx2.TransportError)), None):
+                return _unanswered(model, lost)
+            if any(isinstance(each, clouds.NoCredentials) for each in causes):
+                return Failure(kind="auth", message=_cause(error), refused=True)
+            if isinstance(response := getattr(error, "response", None), httpx2.Response):
+                return failures.refusal(response.status_code, response.text, response.headers)
+            if any(isinstance(each, OSError) for each in causes):
+                return _unanswered(model, error)
+            raise
+
+
+def _worded(failure: Failure, model: Model, key: str) -> Failure:
+    message = failure.message
+    others = [value for _, value in model.headers if model.other_keys]
+    others += [model.cloud[name] for name in SECRET_SETTINGS] if model.cloud else []
+    secrets = [word for value in others for word in value.split() if len(word) >= _SHORTEST_SECRET]
+    # Servers quote the key that they refuse. It is removed before the cut could leave half of it.
+    for secret in filter(None, (key, *secrets)):
+        message = message.replace(secret, "[key]")
+    message = " ".join(whole(message[:_LONGEST_MESSAGE]).split())
+    advice = next((text for sign, text in _ADVICE.items() if sign in message), None)
+    if failure.kind == "auth" and not advice:
+        source = model.token_key or ("the credentials" if model.cloud else ", ".join(model.other_keys))
+        advice = f"Check {source}." if source else "Name a key with `token_key`."
+    return failure.model_copy(update={"message": f"{message.rstrip('.')}. {advice}" if advice else message})
+
+
+def _unanswered(model: Model, error: BaseException) -> Failure:
     import httpx2
 
-    if isinstance(response := getattr(error, "response", None), httpx2.Response):
-        try:
-            text = response.text
-        except httpx2.StreamError:
-            text = ""
-        return failures.refusal(response.status_code, text, response.headers)
-    cause = error.__cause__ or error
-    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-        message = f"Cannot reach {_host(model)} ({_cause(cause)}). Check the server and `base_url`."
-        return Failure(kind="transient", message=message, refused=True)
-    return Failure(kind="transient", message=f"{_host(model)} did not answer: {_cause(cause)}")
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
+        message = f"The certificate of {_host(model)} is not trusted ({_cause(error)}). Check SSL_CERT_FILE."
+        return Failure(kind="invalid", message=message, refused=True)
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+        message = f"Cannot reach {_host(model)} ({_cause(error)}). Check the server and `base_url`."
+        return Failure(kind="transient", message=message, refused=True, unreached=True)
+    message = _stalled(model, error) or f"{_host(model)} did not answer: {_cause(error)}"
+    return Failure(kind="transient", message=message)
+
+
+def _stalled(model: Model, error: BaseException) -> str:
+    import httpx2
+
+    if isinstance(error, httpx2.ReadTimeout):
+        return f"{_host(model)} was silent for {model.stall_timeout:g} s, which is its `stall_timeout`."
+    return ""
 
 
 def _host(model: Model) -> str:
     """The rest of the URL may hold a secret."""
+    if model.cloud and not model.base_url:
+        return model.provider
     return urlsplit(clients.base_url(model)).netloc.rpartition("@")[2]
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _cause(error: BaseException) -> str:

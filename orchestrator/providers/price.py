@@ -12,18 +12,34 @@ _SUSPECT_GAP = 500
 def cost(usage: Usage | None, price: Price | None) -> float | None:
     if usage is None or price is None:
         return None
+    price = _tier(price, usage.context)
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
-    inputs = usage.input * price.input + usage.cache_read * read + usage.cache_write * write
-    return (inputs + usage.output * price.output) / _MILLION
+    hour = write if price.cache_write_1h is None else price.cache_write_1h
+    writes = (usage.cache_write - usage.cache_write_1h) * write + usage.cache_write_1h * hour
+    return (
+        usage.input * price.input + usage.cache_read * read + writes + usage.output * price.output
+    ) / _MILLION
 
 
 def worst_case(input_tokens: int, max_tokens: int, price: Price | None) -> float | None:
     """The cost if all input is billed at its dearest rate and the reply runs to its limit."""
     if price is None:
         return None
+    price = _tier(price, input_tokens)
     dearest = max(price.input, price.cache_write or 0, price.cache_read or 0)
     return (input_tokens * dearest + max_tokens * price.output) / _MILLION
+
+
+def by_the_hour(price: Price) -> Price:
+    """The price for a model whose every cache write is kept for an hour."""
+    tiers = tuple((start, by_the_hour(tier)) for start, tier in price.tiers)
+    write = price.cache_write if price.cache_write_1h is None else price.cache_write_1h
+    return price.model_copy(update={"cache_write": write, "tiers": tiers})
+
+
+def _tier(price: Price, input_tokens: int) -> Price:
+    return next((tier for start, tier in reversed(price.tiers) if input_tokens > start), price)
 
 
 def undercounted(model: Model, estimated: int, usage: Usage | None) -> str:

@@ -40,9 +40,10 @@ class ResponsesBody(Body):
     def assistant(self, turn: ModelTurn) -> list[Json]:
         items = []
         for block in turn.blocks:
-            if isinstance(block, str):
-                content = [{"type": "output_text", "text": block}]
-                block = {"type": "message", "role": "assistant", "content": content}
+            if isinstance(block, Text):
+                content = [{"type": "output_text", "text": block.text}]
+                phase = {"phase": block.phase} if block.phase else {}
+                block = {"type": "message", "role": "assistant", "content": content, **phase}
             elif isinstance(block, Use):
                 arguments = json_text(block.arguments)
                 block = {
@@ -75,6 +76,10 @@ class ResponsesStream(Stream):
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 self.show(event["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self.show_thinking(event["delta"])
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                self.show_thinking("\n")
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete":
@@ -92,6 +97,7 @@ class ResponsesStream(Stream):
         parts = [part for item in self._items for part in item.get("content") or ()]
         if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
             self.stop = "refusal"
+            self.detail = reason or "".join(part.get("refusal") or "" for part in parts)
         else:
             self.stop = "length" if reason or response.get("status") == "incomplete" else "end"
 
@@ -101,7 +107,7 @@ class ResponsesStream(Stream):
                 case "message":
                     parts = (part.get("text") or part.get("refusal") or "" for part in item["content"])
                     if text := "".join(parts):
-                        yield Text(text=whole(text))
+                        yield Text(text=whole(text), phase=item.get("phase"))
                 case "function_call":
                     yield self.call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
                 case "reasoning" if item.get("encrypted_content"):
@@ -110,6 +116,10 @@ class ResponsesStream(Stream):
                     block = {"type": "reasoning", "summary": summary}
                     block["encrypted_content"] = item["encrypted_content"]
                     yield self.thinking(block, "\n".join(part["text"] for part in summary))
+                case "reasoning":
+                    shown = [*(item.get("summary") or ()), *(item.get("content") or ())]
+                    if text := "\n".join(part.get("text") or "" for part in shown):
+                        yield self.thinking({"type": "shown_only"}, text)
 
     def usage(self) -> Usage | None:
         if not (counts := self._counts):

@@ -5,7 +5,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from orchestrator.model.answers import Answer, Failure, OnDelta, Stop
+from orchestrator.model.answers import Answer, Failure, OnDelta, Piece, Stop
 from orchestrator.model.items import Call, Reply, Text, Thinking, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers import failures
@@ -36,6 +36,7 @@ class Stream(ABC):
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
         self.model = model
         self.stop: Stop | None = None
+        self.detail = ""
         self.events = 0
         self._on_delta = on_delta
         self._failure: Failure | None = None
@@ -69,7 +70,11 @@ class Stream(ABC):
 
     def show(self, text: str) -> None:
         if text:
-            self._on_delta(whole(text))
+            self._on_delta(Piece(whole(text)))
+
+    def show_thinking(self, text: str) -> None:
+        if text:
+            self._on_delta(Piece(whole(text), "thinking"))
 
     def fail(self, error: object) -> None:
         self._failure = self._failure or failures.in_stream(error)
@@ -99,4 +104,6 @@ class Stream(ABC):
         stop = self.stop
         if stop in ("end", "tools"):
             stop = "tools" if ids else "end"
-        return Answer(reply=Reply(blocks=tuple(blocks)), stop=stop, usage=self.usage())
+        return Answer(
+            reply=Reply(blocks=tuple(blocks)), stop=stop, usage=self.usage(), detail=whole(self.detail)
+        )

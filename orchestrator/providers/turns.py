@@ -59,7 +59,7 @@ class UserTurn:
 
 @dataclass(frozen=True, slots=True)
 class ModelTurn:
-    blocks: list[str | Use | Json]
+    blocks: list[Text | Use | Json]
     """Text, calls and this model's own thinking blocks."""
 
 
@@ -74,6 +74,7 @@ class Rules:
     legal_id: re.Pattern[str]
     has_tools: bool = True
     loops_need_thinking: bool = False
+    sees_images: bool = True
 
 
 def sendable(image: Image) -> bool:
@@ -107,7 +108,7 @@ class Mender:
         match item:
             case Message():
                 if item.text.strip() or item.images:
-                    text, images = _split(item.framed, item.images)
+                    text, images = self._split(item.framed, item.images)
                     self._parts += [text, *images] if text.strip() else images
             case Result():
                 self._add_result(item)
@@ -120,7 +121,7 @@ class Mender:
         return UserTurn(self._outputs, self._parts if self._parts or self._outputs else [self._filler])
 
     def _add_result(self, result: Result) -> None:
-        text, images = _split(result.text, result.images)
+        text, images = self._split(result.text, result.images)
         text = text if text.strip() else "(no output)"
         if waiting := self._open.get(result.call):
             at = waiting.popleft()
@@ -149,14 +150,22 @@ class Mender:
         self._outputs, self._open, self._parts, self._filler = [], {}, [], _GO_ON
         self._thought = isinstance(kept[0], dict) or (self._thought and bool(before.outputs))
         quote = not self._rules.has_tools or (self._rules.loops_need_thinking and not self._thought)
-        blocks: list[str | Use | Json] = []
+        blocks: list[Text | Use | Json] = []
         for part in kept:
             if isinstance(part, Call):
                 quoted = f"[Called the tool {legal_name(part.name)} with {part.arguments}]"
-                blocks.append(quoted if quote else self._use(part))
+                blocks.append(Text(text=quoted) if quote else self._use(part))
             else:
-                blocks.append(part.text if isinstance(part, Text) else part)
+                blocks.append(part)
         return [before, ModelTurn(blocks)]
+
+    def _split(self, text: str, images: tuple[Image, ...]) -> tuple[str, tuple[Image, ...]]:
+        """The images that can travel, and the text with a line for each that cannot."""
+        sent = tuple(filter(sendable, images)) if self._rules.sees_images else ()
+        for image in images:
+            if image not in sent:
+                text += f"\n[An image that cannot be sent: {image.media_type}, {image.size} bytes.]"
+        return text, sent
 
     def _use(self, call: Call) -> Use:
         id = call.id
@@ -174,11 +183,3 @@ class Mender:
 
 def legal_name(name: str) -> str:
     return _ILLEGAL.sub("_", name[:64]) or "unnamed"
-
-
-def _split(text: str, images: tuple[Image, ...]) -> tuple[str, tuple[Image, ...]]:
-    """The images that can travel, and the text with a line for each that cannot."""
-    for image in images:
-        if not sendable(image):
-            text += f"\n[An image that cannot be sent: {image.media_type}, {image.size} bytes.]"
-    return text, tuple(filter(sendable, images))

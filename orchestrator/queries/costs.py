@@ -90,7 +90,7 @@ def costs(archive: Archive, session: str) -> Costs:
                 continue
         request = sent.pop(event.request)
         purpose = "turn" if request.job is None else "compaction"
-        tokens = (usage or Usage()).model_dump()
+        tokens = (usage or Usage()).model_dump(exclude={"cache_write_1h"})
         calls.append(
             Paid(request.model, purpose, usd=paid, request=request.number, outcome=outcome, **tokens)
         )

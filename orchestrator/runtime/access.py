@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from eventstore.records import Amount, Refusal
 from orchestrator.batch import events as batch
-from orchestrator.config.expand import expand
+from orchestrator.config.reach import reach as filled_in
 from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
@@ -23,15 +23,10 @@ _LEAST_REPLY = 512
 
 def reach(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
     """The model with its address filled in, and its key."""
-    key = active.env.get(model.token_key, "").strip() if model.token_key else None
-    if key == "":
-        raise Blocked("key", f"{model.name} needs a key in {model.token_key}, which is not set.")
-    if model.base_url and "$" in model.base_url:
-        try:
-            model = model.model_copy(update={"base_url": expand(model.base_url, active.env)})
-        except BadInput as error:
-            raise Blocked("key", str(error)) from None
-    return model, key
+    try:
+        return filled_in(model, active.env)
+    except BadInput as error:
+        raise Blocked("key", str(error)) from None
 
 
 def ticket(active: ActiveSession, model: Model) -> Ticket:

@@ -5,7 +5,7 @@ import math
 
 from orchestrator.context.compaction.room import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, level, rough
-from orchestrator.model.answers import Failure
+from orchestrator.model.answers import Failure, Piece
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
 from orchestrator.runtime.access import BUDGET_POLL, reach, reserve, take_turn
@@ -25,11 +25,11 @@ class Typing:
         self._shown = 0
         self._unshown: list[str] = []
 
-    def add(self, text: str) -> None:
-        if self._journal.watched:
+    def add(self, piece: Piece) -> None:
+        if self._journal.watched and piece.kind == "text":
             if not self._unshown:
                 asyncio.get_running_loop().call_later(_SHOW_EVERY if self._shown else 0, self._show)
-            self._unshown.append(text)
+            self._unshown.append(piece.text)
 
     def _show(self) -> None:
         text, self._unshown = "".join(self._unshown), []

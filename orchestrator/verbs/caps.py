@@ -60,7 +60,7 @@ def _unpriced(model: Model) -> bool:
         return False
     from orchestrator.providers.facts import catalogued
 
-    return not model.token_key or model.external or catalogued(model)[1] is None
+    return not model.hosted or model.external or catalogued(model)[1] is None
 
 
 def announcements(sessions: Iterable[Info], order: SetCap) -> list[Envelope]:

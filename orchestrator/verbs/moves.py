@@ -185,7 +185,7 @@ def _room(target: State) -> int | None:
         return None
     model = target.chosen.model
     # A model on this machine shares only a name with the hosted one.
-    hosted = not model.external and model.token_key and not is_loopback(base_url(model))
+    hosted = not model.external and model.hosted and not is_loopback(base_url(model))
     window = context.window or (catalogued(model)[0] if hosted else None)
     if window is None or (trigger := gauge.trigger(replace(context, window=window))) is None:
         return None

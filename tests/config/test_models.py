@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from orchestrator.config.keys import Keys
 from orchestrator.config.load import load_checked, load_team
+from orchestrator.config.reach import reach
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Price
 
@@ -125,6 +127,88 @@ def test_auto_takes_the_first_provider_with_a_key(write, solo):
         provider()
 
 
+@pytest.fixture
+def loaded(write, solo):
+    """The root agent's models, in a given environment."""
+
+    def loaded(top, model="m", **env):
+        team = load_team(write(solo(model=model, top=top)), env=env)
+        return [choice.model for choice in team.agents["root"].choices]
+
+    return loaded
+
+
+def test_first_available_takes_the_first_with_credentials_and_its_settings(loaded):
+    top = """
+models:
+  m: {first_available: [anthropic/claude-x, bedrock/claude-x, cloudflare-workers-ai/x, later, dmr/ai/qwen3]}
+  later: {provider: groq, model: x, max_tokens: 77}
+  unused: {first_available: [xai/x]}
+"""
+    assert loaded(top, ANTHROPIC_API_KEY="k", GROQ_API_KEY="k")[0].provider == "anthropic"
+    assert loaded(top, AWS_PROFILE="work")[0].provider == "amazon-bedrock"
+    assert loaded(top, ANTHROPIC_API_KEY=" ", CLOUDFLARE_API_TOKEN="k", GROQ_API_KEY="k")[0].max_tokens == 77
+    assert loaded(top)[0].name == "dmr/ai/qwen3"
+    with pytest.raises(BadInput, match="Set one of XAI_API_KEY"):
+        loaded(top, "unused")
+
+
+@pytest.mark.parametrize(
+    ("reference", "entry", "value"),
+    [
+        ("'${env.M}'", "provider: xai, model: y", "anthropic/claude-x"),
+        ("'${env.M}'", "provider: anthropic, model: claude-x", "m"),
+        ("'anthropic/${M}'", "provider: xai, model: y", "claude-x"),
+        ("m", "provider: anthropic, model: '${env.M}'", " claude-x\n"),
+        ("m", "provider: '${env.M}', model: claude-x", "anthropic"),
+        ("m", "first_available: ['${env.UNSET}', '${env.M}']", "anthropic/claude-x"),
+    ],
+)
+def test_a_variable_may_name_a_model(loaded, check, solo, reference, entry, value):
+    top = f"models: {{m: {{{entry}}}, unused: {{provider: xai, model: '${{env.UNSET}}'}}}}"
+    [model] = loaded(top, reference, M=value, ANTHROPIC_API_KEY="k")
+    assert (model.name, model.api) == ("anthropic/claude-x", "anthropic")
+    assert check(solo(model=reference, top=top)).warnings == ()
+    with pytest.raises(BadInput, match="Set"):
+        loaded(top, reference)
+
+
+def test_a_variable_for_a_model_may_have_a_default(loaded):
+    assert loaded("", json.dumps("${env.M || 'xai/grok'}"))[0].name == "xai/grok"
+
+
+def test_headers_are_layered_and_filled_in_only_at_the_call(write, solo):
+    top = """
+providers: {gate: {provider: github-copilot, headers: {X-Team: a, X-Gate-Key: "Bearer ${env.GATE}"}}}
+models: {m: {provider: gate, model: x, provider_opts: {http_headers: {x-team: "${env.TEAM}"}}}}
+"""
+    env = {"GATE": "gate-secret", "TEAM": "platform-team", "GITHUB_TOKEN": "github-secret"}
+    team = load_team(write(solo(model="m", top=top)), env=env)
+    model, key = reach(team.agents["root"].choices[0].model, env)
+    assert key == "github-secret" and dict(model.headers) == {
+        "copilot-integration-id": "copilot-developer-cli",
+        "x-team": "platform-team",
+        "x-gate-key": "Bearer gate-secret",
+    }
+    assert "secret" not in team.model_dump_json() and Keys(team, env).env_without == {"TEAM": "platform-team"}
+    assert "GITHUB_TOKEN" in Keys(None, env).env_without
+
+
+@pytest.mark.parametrize("name", ["groq", "azure"])
+def test_a_files_own_server_keeps_its_meaning_under_a_name_that_is_built_in(loaded, name):
+    [model] = loaded(f"providers: {{{name}: {{base_url: 'https://mine.test/v1'}}}}", f"{name}/gpt-5")
+    assert (model.api, model.token_key, model.cloud) == ("chat", None, None)
+
+
+def test_docker_agents_spellings_of_thinking_budgets_and_fallbacks(loaded):
+    keys = "thinking_budget: adaptive/low, task_budget: {total: 64000}, cost: {input: 1, output: 2}"
+    options = "provider_opts: {fallbacks: [claude-opus-4-8], thinking_display: display}"
+    own, other = loaded(f"models: {{m: {{provider: anthropic, model: claude-fable-5, {keys}, {options}}}}}")
+    assert (own.thinking_budget, own.task_budget) == ("low", 64000)
+    assert json.loads(own.options_json) == {"thinking_display": "summarized"}
+    assert (other.name, other.price) == ("anthropic/claude-opus-4-8", None)
+
+
 TWO = "models: {m: {provider: vllm, model: named}}\nagents: {root: {model: auto}, kid: {model: xai/own}}"
 
 
@@ -159,10 +243,20 @@ def test_a_bad_override_is_blamed_on_the_flag(write, override, cause):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ("provider: amazon-bedrock, model: x", "not supported"),
+        ("provider: chatgpt, model: x", "Docker Agent's ChatGPT sign-in is not supported"),
+        ("provider: bedrock, model: x, provider_opts: {role_arn: a}", "AWS `profile`"),
+        ("provider: bedrock, model: x, provider_opts: {project: a}", "does not apply"),
+        ("provider: openai, model: x, headers: {'a b': c}", "not the name of a header"),
+        ('provider: openai, model: x, headers: {a: "b\\nc: d"}', "line break"),
+        ("provider: openai, model: x, headers: {Content-Length: 1}", "Segue makes"),
+        ("provider: openai, model: x, provider_opts: {thinking_display: loud}", "unknown display"),
+        ("first_available: [m]", "circle"),
+        ("first_available: []", "is empty"),
+        ("first_available: [opnai/x]", "Did you mean `openai`"),
+        ("first_available: [openai/x], temperature: 1", "cannot go with"),
         ("provider: openai", "has no `model`"),
         ("provider: openai, model: x, routing: [a]", "routing is not supported"),
-        ("provider: openai, model: '${env.M}'", "not filled in"),
+        ("provider: openai, model: '${env.OPENAI_API_KEY}'", "into the log"),
         ("provider: openai, model: x, provider_opts: {user: '${env.USER}'}", "not filled in"),
         ("provider: openai, model: x, provider_opts: {token_key: K}", "belongs beside"),
         ("provider: openai, model: x, context_size: 5", "under `provider_opts`"),
@@ -181,7 +275,10 @@ def test_a_bad_model_is_refused_even_if_unused(refusal, solo, keys, cause):
     ("keys", "cause"),
     [
         ("provider: anthropic, presence_penalty: 1", "`presence_penalty` has no effect"),
-        ("provider: anthropic, temperature: 1", "`temperature` is not sent"),
+        ("provider: openai, provider_opts: {top_k: 1}", "`top_k` is not sent"),
+        ("provider: openai, task_budget: 64000", "`task_budget` has no effect"),
+        ("provider: google, provider_opts: {google_search: true}", "lacks this feature of Docker Agent's"),
+        ("provider: openai, title_model: openai/y", "lacks this feature of Docker Agent's"),
         ("provider: codex, provider_opts: {seed: 1}", "takes only"),
         ("provider: dmr, provider_opts: {runtime_flags: x}", "does not start the server"),
         ("provider: vllm, provider_opts: {contex_size: 1}", "Did you mean `context_size`"),

@@ -9,7 +9,18 @@ Replies add up (`think("Hm.") + say("Both.") + use("a") + use("b")`) and take `.
 """
 
 from tests.fake_model.model import Response
-from tests.fake_model.replies import Reply, error, rate_limited, raw_call, say, think, too_large, use
+from tests.fake_model.replies import (
+    Reply,
+    error,
+    rate_limited,
+    raw_call,
+    refuse,
+    say,
+    spend_limit,
+    think,
+    too_large,
+    use,
+)
 from tests.fake_model.request import Request
 from tests.fake_model.rules import check
 from tests.fake_model.server import FakeModel
@@ -23,7 +34,9 @@ __all__ = [
     "error",
     "rate_limited",
     "raw_call",
+    "refuse",
     "say",
+    "spend_limit",
     "think",
     "too_large",
     "use",

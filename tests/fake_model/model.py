@@ -7,8 +7,9 @@ import time
 from dataclasses import dataclass, field, replace
 
 from tests.fake_model import wire
+from tests.fake_model.limits import shows_thinking
 from tests.fake_model.replies import Block, Reply, as_reply, think
-from tests.fake_model.request import Request, Usage
+from tests.fake_model.request import Request, Usage, parts
 from tests.fake_model.rules import judge
 
 STREAMS = re.compile(rb'"stream":\s*true')
@@ -51,9 +52,9 @@ class Scripted:
         self._cached = {}
         self._lock = threading.Lock()
 
-    def answer(self, api, body, headers=None):
+    def answer(self, api, body, headers=None, path=""):
         """The response to `body`. Nothing here waits: a delay is left in `response.reply.delay`."""
-        request = Request(api, body, headers, self._bytes_per_token)
+        request = Request(api, body, headers, self._bytes_per_token, path)
         with self._lock:
             self.count += 1
             number = self.count
@@ -78,7 +79,7 @@ class Scripted:
             return self._refuse(request, f"The script has no reply for request {number}.")
         if reply.status == 200:
             return self._speak(request, reply, number)
-        response = self._error(request, reply.status, reply.message)
+        response = self._error(request, reply.status, reply.message, reply.code)
         if reply.retry_after is not None:
             response.headers["retry-after"] = str(reply.retry_after)
         return replace(response, reply=reply)
@@ -122,12 +123,19 @@ class Scripted:
             blocks[-1] = Block("call", last.text[: len(last.text) // 2], last.name, last.id)
         request.usage = self._bill(request, reply, request.count(*(b.name + b.text for b in blocks)) + 1)
         model = request.model if self._strict else "fake"
+        if self._strict and any(block.kind == "thinking" for block in blocks) and not shows_thinking(request):
+            blocks = [replace(block, text="") if block.kind == "thinking" else block for block in blocks]
         spelled = getattr(wire, request.api)(request, f"{number:08}", model, blocks, stop)
-        if not (request.json.get("stream") if self._strict else STREAMS.search(request.body)):
+        if not (
+            request.cloud or (request.json.get("stream") if self._strict else STREAMS.search(request.body))
+        ):
             return replace(document(spelled.message, request=request), reply=reply)
         events = spelled.events + ([] if reply.fault else spelled.ending)
         if reply.fault == "error":
             events.append(wire.error_event(request.api, reply.message))
+        if request.cloud == "bedrock":
+            kind = {"content-type": "application/vnd.amazon.eventstream"}
+            return Response(request, 200, [*map(wire.aws_frame, events)], kind, reply)
         return Response(
             request, 200, [*map(wire.frame, events)], {"content-type": "text/event-stream"}, reply
         )
@@ -138,11 +146,16 @@ class Scripted:
         if not self._strict:
             return Usage(int(len(request.body) // self._bytes_per_token), output)
         total = request.tokens
-        if total < 1024 or (request.api == "anthropic" and "cache_control" not in request.json):
+        asks = request.api == "anthropic" or (request.api == "chat" and "claude" in request.model)
+        marker = request.json.get("cache_control")
+        if asks and not marker and (last := parts(request.items[-1].get("content"))):
+            marker = last[-1].get("cache_control")
+        if total < 1024 or (asks and not marker):
             return Usage(total, output)
         # The longest earlier request that this one extends is read from the cache.
         read = next((self._cached[p] for p in reversed(request.prefixes) if p in self._cached), 0)
         self._cached[request.prefixes[-1]] = total - 3
         if request.api == "anthropic":
-            return Usage(3, output, read, total - 3 - read)
+            written = total - 3 - read
+            return Usage(3, output, read, written, written * (marker.get("ttl") == "1h"))
         return Usage(total - read, output, read)

@@ -11,6 +11,7 @@ class Block:
     text: str
     name: str = ""
     id: str | None = None
+    phase: str | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Reply:
     message: str = ""
     retry_after: float | str | None = None
     input_tokens: int | None = None
+    code: str | None = None
+    stop_details: dict | None = None
 
     def __add__(self, other):
         return replace(other, blocks=self.blocks + other.blocks, delay=self.delay + other.delay)
@@ -57,8 +60,14 @@ class Reply:
         return replace(self, input_tokens=input_tokens)
 
 
-def say(text):
-    return Reply((Block("text", text),))
+def say(text, phase=None):
+    return Reply((Block("text", text, phase=phase),))
+
+
+def refuse(category="cyber", explanation="This could enable harm."):
+    return Reply(
+        stop="refusal", stop_details={"type": "refusal", "category": category, "explanation": explanation}
+    )
 
 
 def think(text="Let me think."):
@@ -80,6 +89,15 @@ def error(status=500, message="Internal server error"):
 
 def rate_limited(retry_after=0):
     return Reply(status=429, message="Rate limit reached", retry_after=retry_after)
+
+
+def spend_limit(status=429):
+    """The tier's cap is a 429 with a code. A limit that the account set itself is a plain 400."""
+    limits = "your API usage limits" if status == 429 else "your specified API usage limits"
+    message = f"You have reached {limits}. You will regain access on 2027-01-01 at 00:00 UTC."
+    return Reply(
+        status=status, message=message, code="enforced_spend_limit_reached" if status == 429 else None
+    )
 
 
 def too_large():

@@ -5,7 +5,9 @@ import json
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
+from urllib.parse import unquote
 
+CLOUDS = {"bedrock": "/invoke-with-response-stream", "vertex": ":streamRawPredict"}
 IMAGE_TOKENS = 1000
 TEXTS = ("text", "input_text", "output_text")
 IMAGES = ("image", "input_image", "image_url")
@@ -57,6 +59,7 @@ class Usage:
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
 
     @property
     def context(self):
@@ -84,8 +87,10 @@ def _no_constant(name):
 
 
 class Request:
-    def __init__(self, api, body, headers=None, bytes_per_token=4):
+    def __init__(self, api, body, headers=None, bytes_per_token=4, path=""):
         self.api = api
+        self.path = path
+        self.cloud = next((name for name, end in CLOUDS.items() if path.endswith(end)), None)
         self.body = body
         self.headers = headers or {}
         self.arrived = time.monotonic()
@@ -107,6 +112,8 @@ class Request:
 
     @property
     def model(self):
+        if self.cloud:
+            return unquote(self.path.removesuffix(CLOUDS[self.cloud]).rpartition("/")[2])
         return self.json["model"]
 
     @property
@@ -218,7 +225,8 @@ def _read(item, turn):
         )
     if kind == "reasoning":
         return turn.thinking.append("".join(part["text"] for part in item["summary"]))
-    if item.get("reasoning_content"):
+    turn.thinking += [detail["text"] for detail in item.get("reasoning_details") or ()]
+    if item.get("reasoning_content", "").strip():
         turn.thinking.append(item["reasoning_content"])
     for part in parts(item.get("content")):
         if part["type"] in TEXTS:

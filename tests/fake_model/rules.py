@@ -1,30 +1,20 @@
 """What the hosted APIs refuse."""
 
-import base64
 import json
 import re
 
+from tests.fake_model.limits import Refused, check_image, generation, need, thinking_types
 from tests.fake_model.request import Request, parts
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
-MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp")
-OLDER_CLAUDE = ("claude-3", "-4-0", "-4-1", "-4-5", "-4-2025")
+LATEST = "2026-10-21"
 STALE = "Invalid `signature` in `thinking` block: it is bound to a different conversation"
 UNREADABLE = "invalid_encrypted_content: The encrypted content could not be verified."
 ANTHROPIC_FIELDS = {
     *("model", "messages", "max_tokens", "system", "tools", "tool_choice", "stream", "thinking", "metadata"),
     *("cache_control", "output_config", "stop_sequences", "service_tier", "speed", "inference_geo"),
-    *("container", "diagnostics"),
+    *("container", "diagnostics", "temperature", "top_p", "top_k"),
 }
-
-
-class Refused(Exception):
-    pass
-
-
-def need(condition, message):
-    if not condition:
-        raise Refused(message)
 
 
 def check(api, body):
@@ -44,6 +34,7 @@ def judge(request):
         for key in ("tool_choice", "parallel_tool_calls") if request.api != "responses" else ():
             need(request.tools or key not in request.json, f"{key} is only allowed when tools are specified")
         {"anthropic": _anthropic, "responses": _responses, "chat": _chat}[request.api](request)
+        _schemas(request)
         _pairs(request)
     except Refused as refusal:
         return str(refusal)
@@ -76,27 +67,54 @@ def _pairs(request):
     need(request.messages[-1].role == "user", "The conversation must end with a user message.")
 
 
-def _image(media_type, data):
-    need(media_type in MEDIA, f"unsupported image type {media_type!r}")
-    need(len(data) <= 5 * 2**20, "image exceeds 5 MB maximum")
-    need(base64.b64decode(data, validate=True), "image cannot be empty")
-
-
-def _data_url(url):
+def _data_url(request, where, url):
     head, _, data = url.partition(";base64,")
-    _image(head.removeprefix("data:"), data)
+    check_image(request, where, head.removeprefix("data:"), data)
+
+
+def _schemas(request):
+    for at, tool in enumerate(request.definitions.values()):
+        schema = tool.get("input_schema") or tool.get("parameters") or {}
+        need(
+            schema.keys().isdisjoint({"oneOf", "allOf", "anyOf"}),
+            f"tools.{at}: input_schema does not support oneOf, allOf, or anyOf at the top level",
+        )
+
+
+def _claude_sampling(request):
+    body = request.json
+    thinks = (body.get("thinking") or {}).get("type", "disabled") != "disabled"
+    for key in body.keys() & {"temperature", "top_p", "top_k"}:
+        need(generation(request.model) in ("budget", "4.6"), f"`{key}` is not supported for this model")
+        version = body.get("anthropic_version") or request.headers.get("anthropic-version")
+        need(version != LATEST, f"`{key}` is removed in version {LATEST} of the API")
+        need(not thinks or body[key] == 1, f"`{key}` may not be set when thinking is enabled")
+    need(body.get("temperature", 0) <= 1, "temperature: range: 0..1")
+    need(not {"temperature", "top_p"} <= body.keys(), "`temperature` and `top_p` cannot both be specified")
+
+
+def _platform(request):
+    """Bedrock and Vertex AI take the model from the path. Gives the fields that are theirs."""
+    if request.cloud is None:
+        return set()
+    version = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}[request.cloud]
+    older = request.cloud == "bedrock" and generation(request.model) in ("budget", "4.6")
+    need(request.json["anthropic_version"] in (version, None if older else LATEST), "Invalid API version")
+    for key in ("model", "cache_control", *["stream"] * (request.cloud == "bedrock")):
+        need(key not in request.json, f"{key}: Extra inputs are not permitted")
+    return {"anthropic_version", *["anthropic_beta"] * (request.cloud == "bedrock")}
 
 
 def _anthropic(request):
     body = request.json
-    for key in ("temperature", "top_p", "top_k"):
-        need(key not in body, f"`{key}` is not supported for this model")
+    _claude_sampling(request)
+    known = ANTHROPIC_FIELDS | _platform(request)
+    betas = request.headers.get("anthropic-beta", "") + ",".join(body.get("anthropic_beta", ()))
+    if "task_budget" in (body.get("output_config") or {}):
+        need("task-budgets-2026-03-13" in betas, "output_config.task_budget: Extra inputs are not permitted")
     # Betas bring fields of their own, and Claude Code uses several.
     if "anthropic-beta" not in request.headers:
-        need(
-            body.keys() <= ANTHROPIC_FIELDS,
-            f"{body.keys() - ANTHROPIC_FIELDS}: Extra inputs are not permitted",
-        )
+        need(body.keys() <= known, f"{body.keys() - known}: Extra inputs are not permitted")
     need(body["max_tokens"] >= 1, "max_tokens: must be at least 1")
     for tool in body.get("tools") or ():
         need("type" in tool or tool["input_schema"]["type"] == "object", "input_schema.type must be 'object'")
@@ -111,8 +129,9 @@ def _anthropic(request):
             "final block is `thinking`",
         )
         said = said and role != "assistant"
-        for block in content:
+        for place, block in enumerate(content):
             blocks.append(block)
+            _claude_images(request, f"messages.{at}.content.{place}", block)
             kind = block["type"]
             need(role == "assistant" or kind not in ("tool_use", "thinking"), f"`{kind}` in a user message")
             if kind == "tool_result":
@@ -131,8 +150,6 @@ def _anthropic(request):
     for block in blocks:
         if block.get("type") == "text":
             need(block["text"].strip(), "text content blocks must contain non-whitespace text")
-        elif block.get("type") == "image":
-            _image(block["source"]["media_type"], block["source"]["data"])
         need(block.get("type") not in ("reasoning", "input_text", "image_url"), "unknown block type")
     markers = sum(bool(block.get("cache_control")) for block in [body, *blocks])
     need(markers <= 4, f"A maximum of 4 blocks with cache_control may be provided. Found {markers}.")
@@ -140,14 +157,27 @@ def _anthropic(request):
     _claude_thinking(request)
 
 
+def _claude_images(request, where, block):
+    if block["type"] == "image":
+        source = block["source"]
+        check_image(request, f"{where}.image.source.base64.data", source["media_type"], source["data"])
+    elif block["type"] == "tool_result":
+        for place, inner in enumerate(parts(block.get("content"))):
+            _claude_images(request, f"{where}.tool_result.content.{place}", inner)
+
+
 def _claude_thinking(request):
     body = request.json
-    older = any(mark in request.model for mark in OLDER_CLAUDE)
+    older = generation(request.model) == "budget"
     mode = (body.get("thinking") or {}).get("type")
     forced = (body.get("tool_choice") or {}).get("type") in ("any", "tool")
     need(not forced or (older and mode != "enabled"), "forced `tool_choice` is not supported for this model")
-    need(older or mode != "disabled", "`thinking.type.disabled` is not supported for this model")
-    need(not older or mode != "adaptive", "adaptive thinking is not supported for this model")
+    need(
+        mode in (None, *thinking_types(request.model)),
+        f"`thinking.type.{mode}` is not supported for this model",
+    )
+    if mode in ("disabled", "between_tools"):
+        need(len(body["thinking"]) == 1, "thinking: Extra inputs are not permitted")
     effort = (body.get("output_config") or {}).get("effort")
     need(effort in (None, "low", "medium", "high", "xhigh", "max"), f"output_config.effort: {effort!r}")
     if mode != "enabled":
@@ -162,7 +192,12 @@ def _claude_thinking(request):
 
 
 def _sampling(request, effort):
-    if re.match(r"gpt-5|o\d", request.model) and effort != "none":
+    if re.match(r"gpt-5(?![.\d])|o\d", request.model):
+        need(
+            effort not in ("none", "xhigh", "max"),
+            f"Unsupported value: '{effort}' is not supported with this model.",
+        )
+    if re.match(r"gpt-[5-9]|o\d", request.model) and effort != "none":
         for key in ("temperature", "top_p"):
             need(key not in request.json, f"Unsupported parameter: '{key}' is not supported with this model.")
 
@@ -170,10 +205,20 @@ def _sampling(request, effort):
 def _responses(request):
     body = request.json
     need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens: integer below minimum value 16")
-    for key in ("messages", "max_tokens", "frequency_penalty", "presence_penalty", "response_format"):
+    for key in (
+        "messages",
+        "max_tokens",
+        "frequency_penalty",
+        "presence_penalty",
+        "response_format",
+        "top_k",
+        "min_p",
+    ):
         need(key not in body, f"Unknown parameter: '{key}'.")
     _sampling(request, (body.get("reasoning") or {}).get("effort"))
-    for item, following in zip(request.items, [*request.items[1:], {"role": "user"}], strict=True):
+    for at, (item, following) in enumerate(
+        zip(request.items, [*request.items[1:], {"role": "user"}], strict=True)
+    ):
         kind = item.get("type", "message")
         need(kind not in ("thinking", "redacted_thinking"), f"Invalid value: {kind!r}")
         if kind == "reasoning":
@@ -190,7 +235,7 @@ def _responses(request):
         for part in content if isinstance(content, list) else ():
             need(part["type"] in allowed, f"Invalid value: {part['type']!r}. Supported values are {allowed}.")
             if part["type"] == "input_image":
-                _data_url(part["image_url"])
+                _data_url(request, f"input[{at}]", part["image_url"])
 
 
 def _chat(request):
@@ -203,6 +248,17 @@ def _chat(request):
         need(role != "tool" or previous in ("assistant", "tool"), "a 'tool' message must follow 'tool_calls'")
         need(content or role == "tool" or message.get("tool_calls"), f"messages.{at}: content is required")
         need(message.get("tool_calls") != [], f"messages.{at}.tool_calls: empty array")
+        if role == "assistant" and request.model.startswith("deepseek-") and request.tools:
+            off = request.json.get("thinking") == {"type": "disabled"}
+            need(
+                off or "reasoning_content" in message,
+                "The `reasoning_content` must be passed back to the API.",
+            )
+        for detail in message.get("reasoning_details") or ():
+            need(
+                detail["signature"] == request.signature(detail["text"]),
+                "Invalid `signature` in `thinking` block",
+            )
         # Many chat templates insist on this, though OpenAI does not.
         need(role != previous or role == "tool", "Conversation roles must alternate")
         for call in message.get("tool_calls") or ():
@@ -213,5 +269,5 @@ def _chat(request):
                 "invalid content part",
             )
             if part["type"] == "image_url":
-                _data_url(part["image_url"]["url"])
+                _data_url(request, f"messages[{at}]", part["image_url"]["url"])
         previous = role

@@ -1,6 +1,7 @@
 """The fake model on loopback. A thread for each connection lets a script block."""
 
 import contextlib
+import json
 import socket
 import threading
 import time
@@ -8,9 +9,10 @@ from urllib.parse import unquote
 
 from tests.fake_model import wire
 from tests.fake_model.model import Scripted, document
-from tests.fake_model.request import Request
+from tests.fake_model.request import CLOUDS, Request
 
 APIS = {"/messages": "anthropic", "/responses": "responses", "/chat/completions": "chat"}
+APIS |= dict.fromkeys(CLOUDS.values(), "anthropic")
 
 
 class FakeModel(Scripted):
@@ -40,6 +42,8 @@ class FakeModel(Scripted):
         self.models = models
         self.lookups = []
         """The paths of requests that asked for no reply."""
+        self.exchanges = []
+        """The requests to trade an identity token for access."""
         self.connections = 0
         self._address = (host, port)
         self._open = set()
@@ -86,12 +90,21 @@ class FakeModel(Scripted):
         self._open.discard(connection)
 
     def _route(self, method, path, headers, body):
+        path, _, query = path.partition("?")
+        headers[":query"] = query
         api = next((api for end, api in APIS.items() if path.endswith(end)), None)
-        given = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        if path == "/v1/oauth/token":
+            self.exchanges.append(json.loads(body))
+            return document({"access_token": self.key, "token_type": "Bearer", "expires_in": 3600})
+        given = (
+            headers.get("x-api-key")
+            or headers.get("api-key")
+            or headers.get("authorization", "").removeprefix("Bearer ")
+        )
         if self.key is not None and given != self.key:
             return document(wire.error_body(api, 401, f"Incorrect API key provided: {given}"), 401)
         if api and method == "POST":
-            return self.answer(api, body, headers)
+            return self.answer(api, body, headers, path)
         self.lookups.append(path)
         if path.endswith("/count_tokens"):
             return document({"input_tokens": Request("anthropic", body).tokens})
@@ -147,4 +160,4 @@ def _read(reader):
         while size := int(reader.readline().strip() or b"0", 16):
             body += reader.read(size + 2)[:-2]
         reader.readline()
-    return start[0], start[1].partition("?")[0], headers, body
+    return start[0], start[1], headers, body

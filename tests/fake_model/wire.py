@@ -1,6 +1,9 @@
 """A reply as each API spells it. Every function gives the whole message, its events, and their ending."""
 
+import base64
 import json
+import struct
+import zlib
 from dataclasses import dataclass
 
 ERROR_TYPES = {
@@ -45,8 +48,28 @@ def frame(event):
     return f"{name}data: {json.dumps(event)}\n\n".encode()
 
 
+def aws_frame(event):
+    """AWS's event stream: lengths, headers and payload, with a checksum after the lengths and at the end."""
+    if event["type"] == "error":
+        headers = {":message-type": "exception", ":exception-type": "serviceUnavailableException"}
+        payload = {"message": event["error"]["message"]}
+    else:
+        headers = {":message-type": "event", ":event-type": "chunk"}
+        payload = {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}
+    head = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    body = json.dumps(payload).encode()
+    data = struct.pack(">II", 16 + len(head) + len(body), len(head))
+    data += struct.pack(">I", zlib.crc32(data)) + head + body
+    return data + struct.pack(">I", zlib.crc32(data))
+
+
 def error_body(api, status, message, code=None):
     error = {"type": ERROR_TYPES.get(status, "api_error"), "message": message}
+    if api == "anthropic" and code and status == 429:
+        error["details"] = {"error_code": code}
     return {"type": "error", "error": error} if api == "anthropic" else {"error": {**error, "code": code}}
 
 
@@ -69,6 +92,10 @@ def anthropic(request, id, model, blocks, stop):
         "input_tokens": request.usage.input,
         "cache_read_input_tokens": request.usage.cache_read,
         "cache_creation_input_tokens": request.usage.cache_write,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": request.usage.cache_write - request.usage.cache_write_1h,
+            "ephemeral_1h_input_tokens": request.usage.cache_write_1h,
+        },
         "output_tokens": request.usage.output,
     }
     head = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": model, "stop_sequence": None}
@@ -93,7 +120,11 @@ def anthropic(request, id, model, blocks, stop):
         events.append({"type": "content_block_start", "index": index, "content_block": start})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    reason = {"stop_reason": ANTHROPIC_STOPS[stop], "stop_sequence": None}
+    reason = {
+        "stop_reason": ANTHROPIC_STOPS[stop],
+        "stop_sequence": None,
+        "stop_details": request.reply.stop_details,
+    }
     ending = [
         {"type": "message_delta", "delta": reason, "usage": {"output_tokens": request.usage.output}},
         {"type": "message_stop"},
@@ -113,16 +144,19 @@ def responses(request, id, model, blocks, stop):
         if block.kind == "text":
             part = {"type": "output_text", "text": block.text, "annotations": []}
             item |= {"type": "message", "role": "assistant", "content": [part]}
+            item |= {"phase": block.phase} if block.phase else {}
             empty, where = {"content": []}, {**where, "content_index": 0}
             deltas = [{"type": "response.content_part.added", **where, "part": {**part, "text": ""}}]
             deltas += [
                 {"type": "response.output_text.delta", **where, "delta": p} for p in pieces(block.text)
             ]
         elif block.kind == "thinking":
-            item |= {"type": "reasoning", "summary": [{"type": "summary_text", "text": block.text}]}
+            summary = [{"type": "summary_text", "text": block.text}] if block.text else []
+            item |= {"type": "reasoning", "summary": summary}
             if "reasoning.encrypted_content" in (request.json.get("include") or ()):
                 item["encrypted_content"] = request.signature(block.text)
-            empty, deltas = {"summary": []}, []
+            empty, kind = {"summary": []}, "response.reasoning_summary_text.delta"
+            deltas = [{"type": kind, **where, "summary_index": 0, "delta": p} for p in pieces(block.text)]
         else:
             item |= {
                 "type": "function_call",
@@ -169,6 +203,16 @@ def chat(request, id, model, blocks, stop):
             parts = [call, *({"function": {"arguments": piece}} for piece in pieces(block.text))]
             events += [chunk({"tool_calls": [{"index": len(calls), **part}]}) for part in parts]
             calls.append({**call, "function": {"name": block.name, "arguments": block.text}})
+        elif block.kind == "thinking" and request.path.endswith("/api/v1/chat/completions"):
+            # As OpenRouter does, whose path this is.
+            detail = {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0}
+            events += [
+                chunk({"reasoning": piece, "reasoning_details": [detail | {"text": piece}]})
+                for piece in pieces(block.text)
+            ]
+            events.append(
+                chunk({"reasoning_details": [detail | {"signature": request.signature(block.text)}]})
+            )
         else:
             key = "content" if block.kind == "text" else "reasoning_content"
             events += [chunk({key: piece}) for piece in pieces(block.text)]

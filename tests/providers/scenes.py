@@ -1,7 +1,10 @@
 """Short ways to build what the provider tests send."""
 
 import asyncio
+import io
 import json
+
+from PIL import Image as Pillow
 
 from orchestrator.model.items import (
     Call,
@@ -24,7 +27,14 @@ KEY = "dummy-key"
 NAMES = {"anthropic": "anthropic/claude-sonnet-5-5", "responses": "openai/gpt-5", "chat": "vllm/qwen"}
 SCHEMA = {"type": "object", "properties": {"cmd": {"type": "string"}}}
 TOOLS = (ToolDef(name="shell", description="Runs a command.", parameters_json=json.dumps(SCHEMA)),)
-PIXELS = b"\x89PNG\xff\xfe\xfb\xef"
+
+
+def png(width=2, height=2, shade=0):
+    Pillow.new("L", (width, height), shade).save(data := io.BytesIO(), "PNG")
+    return data.getvalue()
+
+
+PIXELS = png()
 PICTURE = Image(blob="picture", media_type="image/png", size=len(PIXELS))
 
 

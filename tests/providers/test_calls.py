@@ -36,7 +36,8 @@ def test_a_tool_loop_streams_sends_our_bytes_and_reuses_cache_and_connection(api
     with FakeModel(script) as server:
         first, second = asyncio.run(loop(model_for(api, server)))
     assert (first.stop, second.stop, second.reply.text) == ("tools", "end", "Done.")
-    assert len(deltas) > 1 and "".join(deltas) == first.reply.text == PROSE
+    texts = [piece.text for piece in deltas if piece.kind == "text"]
+    assert len(texts) > 1 and "".join(texts) == first.reply.text == PROSE
     assert [json.loads(c.arguments) for c in first.reply.calls] == [{"cmd": "ls"}, {}]
     assert [request.body for request in server.requests] == bodies
     assert server.requests[1].messages[1].thinking == [first.reply.blocks[0].readable] == ["Hm."]
@@ -180,7 +181,7 @@ def chat_outcome(model, *deltas):
     events = [{"choices": [{"delta": delta}]} for delta in deltas] + [
         {"choices": [{"finish_reason": "stop"}]}
     ]
-    stream = ChatStream(model, lambda text: text.encode())
+    stream = ChatStream(model, lambda piece: piece.text.encode())
     for byte in "".join(f": ping\r\ndata:{json.dumps(event)}\r\n\r\n" for event in events).encode():
         stream.feed(bytes([byte]))
     return stream.outcome()
@@ -206,7 +207,6 @@ def test_calls_without_ids_or_indexes_are_told_apart_and_keep_their_signature():
     [
         (400, '{"error": {"type": "exceed_context_size_error", "n_ctx": 1024}}', "overflow", 1024),
         (400, '{"message": "This model\'s maximum context length is 32768 tokens."}', "overflow", 32768),
-        (429, '{"error": {"code": "insufficient_quota"}}', "auth", None),
         (429, "This would exceed the context limit of your plan per minute", "rate_limit", None),
         (502, "<html>Bad gateway</html>", "transient", None),
         (302, "", "invalid", None),
@@ -230,14 +230,54 @@ def test_only_this_machine_counts_as_loopback():
     assert not any(map(is_loopback, ["http://localhost.example", "http://127.0.0.1@example.com", "http://["]))
 
 
-def test_complete_settings_need_no_sdk_and_no_price_list():
+@every_api
+def test_our_request_is_the_one_that_the_official_sdk_would_send(api):
+    import anthropic
+    import httpx2
+    import openai
+
+    sdk, root = (anthropic.Anthropic, "") if api == "anthropic" else (openai.OpenAI, "/v1")
+    path = {"anthropic": "/v1/messages", "responses": "/responses", "chat": "/chat/completions"}[api]
+    with FakeModel(lambda _: "Hi.") as server, httpx2.Client(trust_env=False) as http:
+        ask(model_for(api, server))
+        client = sdk(api_key=KEY, base_url=server.url + root, http_client=http)
+        client.post(path, cast_to=httpx2.Response, content=server.requests[0].body)
+    ours, theirs = (
+        (
+            r.path,
+            r.body,
+            {k: v for k, v in r.headers.items() if not k.startswith(("x-stainless", "user-agent"))},
+        )
+        for r in server.requests
+    )
+    assert ours == theirs
+
+
+def test_sampling_goes_with_the_version_of_the_api_that_has_it():
+    with FakeModel(["Hi."]) as server:
+        assert ask(model_for("anthropic", server, "anthropic/claude-sonnet-4-6", temperature=0)).stop == "end"
+    assert server.requests[0].json["temperature"] == 0
+
+
+@every_api
+def test_a_models_headers_go_with_every_request(api):
+    headers = (("anthropic-workspace-id", "wrkspc_1"), ("anthropic-beta", "mine"), ("user-agent", "ours"))
+    with FakeModel(["Hi."]) as server:
+        ask(model_for(api, server, headers=headers))
+    assert server.requests[0].headers.items() >= set(headers)
+
+
+def test_a_call_needs_no_sdk_and_complete_settings_no_price_list():
     program = """
 import asyncio, sys
 from orchestrator.model.team import Model, Price
-from orchestrator.providers.api import describe
-model = Model(api="anthropic", provider="anthropic", model="m", token_key="K", base_url="http://127.0.0.1:1",
+from orchestrator.providers.api import call, describe
+model = Model(api="anthropic", provider="anthropic", model="m", token_key="K", base_url=sys.argv[1],
               context_size=9000, price=Price(input=1, output=2))
 assert asyncio.run(describe(model, "k")).window == 9000
-assert not {"anthropic", "openai", "httpx2", "genai_prices"} & sys.modules.keys()
+assert "httpx2" not in sys.modules
+assert asyncio.run(call(model, b'{"stream":true}', "k", print)).reply.text == "Hi."
+assert not {"anthropic", "openai", "genai_prices"} & sys.modules.keys()
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    with FakeModel(["Hi."], key="k", strict=False) as server:
+        subprocess.run([sys.executable, "-c", program, server.url], check=True)

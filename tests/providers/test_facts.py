@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from orchestrator.config.services import BUILT_IN
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Usage
 from orchestrator.model.team import Price
@@ -9,7 +10,7 @@ from orchestrator.providers import facts
 from orchestrator.providers.api import describe
 from orchestrator.providers.price import cost, undercounted, worst_case
 from tests.fake_model import FakeModel, say
-from tests.providers.scenes import APIS, KEY, ask, model_for
+from tests.providers.scenes import APIS, KEY, ask, model_for, user
 
 HAIKU = "anthropic/claude-haiku-4-5"
 
@@ -110,6 +111,47 @@ def test_cost_prices_each_kind_of_token_and_never_exceeds_the_worst_case():
     assert cost(usage, Price(input=1, output=0, cache_read=0)) == pytest.approx(1.4)
     assert worst_case(400_000, 100_000, price) == cost(Usage(cache_write=400_000, output=100_000), price)
     assert cost(usage, None) is cost(None, price) is worst_case(1, 1, None) is None
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "usage"),
+    [
+        ("anthropic", "anthropic/claude-haiku-5-5", Usage(input=100_000, output=1000)),
+        ("anthropic", "anthropic/claude-haiku-5-5", Usage(input=1, cache_read=100_000, output=1000)),
+        ("anthropic", "anthropic/claude-sonnet-4-5", Usage(input=250_000, output=4000)),
+        ("anthropic", "anthropic/claude-sonnet-4-5", Usage(cache_write=250_000, cache_write_1h=50_000)),
+        ("anthropic", HAIKU, Usage(input=3, cache_write=9000, cache_write_1h=9000)),
+        ("responses", "openai/gpt-5.6", Usage(input=200_000, cache_read=100_000, output=500)),
+    ],
+)
+def test_long_prompts_and_one_hour_writes_cost_what_the_price_list_itself_says(api, name, usage):
+    import genai_prices
+
+    model = model_for(api, name=name)
+    theirs = genai_prices.Usage(
+        input_tokens=usage.context,
+        output_tokens=usage.output,
+        cache_read_tokens=usage.cache_read,
+        cache_write_tokens=usage.cache_write,
+        cache_write_1h_tokens=usage.cache_write_1h,
+    )
+    expected = genai_prices.calc_price(theirs, model.model, provider_id=model.provider).total_price
+    assert cost(usage, facts.catalogued(model)[1]) == pytest.approx(float(expected))
+
+
+def test_a_cap_reserves_for_the_tier_and_for_one_hour_writes():
+    hour = '{"cache_control": {"ttl": "1h"}}'
+    with FakeModel(["Hi."], window=10**6) as server:
+        model = model_for("anthropic", server, "anthropic/claude-haiku-5-5", options_json=hour)
+        price, usage = learned(model).price, ask(model, user("word" * 250_000)).usage
+    assert usage.cache_write_1h == usage.cache_write >= 250_000
+    assert cost(usage, price) == pytest.approx(0.25, rel=0.01)
+    assert cost(usage, price) <= worst_case(usage.context, usage.output, price)
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "google"])
+def test_what_auto_picks_has_a_price_and_a_window(provider):
+    assert all(facts.catalogued(model_for("chat", name=f"{provider}/{BUILT_IN[provider].auto_model}")))
 
 
 def test_a_server_that_cuts_the_prompt_is_noticed():

@@ -1,8 +1,10 @@
 import asyncio
 import itertools
+import random
 import re
 
 import pytest
+from PIL import Image as Pillow
 
 from orchestrator.context.gauge import measure
 from orchestrator.model.errors import Remedy
@@ -291,7 +293,7 @@ def test_a_hook_can_veto_a_compaction_and_another_hears_of_one(world):
 
 def test_screenshots_are_stored_once_through_five_compactions(world):
     for n in range(40):
-        (world.cwd / f"{n}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes([n]) * 100_000)
+        Pillow.frombytes("L", (316, 316), random.Random(n).randbytes(316**2)).save(world.cwd / f"{n}.png")
     steps = itertools.chain.from_iterable([use("read_file", path=f"{n}.png"), "Seen."] for n in range(40))
     world.serve(lambda request: SUMMARY if is_summary(request) else next(steps))
     session = world.run(toolsets=FILES)

@@ -1,0 +1,78 @@
+"""Finds what in a request a server refused, so that the session can go on without it."""
+
+import base64
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.model.answers import Failure
+from orchestrator.model.items import blob_name
+
+_IMAGE = re.compile(r"(?i)(?<![a-z])(images?|vision|multi-?modal)(?![a-z])")
+_MANY = re.compile(r"(?i)many-image|too many images|too much media")
+_TOO_LONG = re.compile(r"(?i)string too long|string_above_max_length")
+_PATH = re.compile(r"\b(?:messages|input)(?:\.\[?\d+\]?|\[\d+\])(?:\.\[?\w+\]?|\[\d+\])*")
+_MANY_PIXELS = 2000
+_FEW = 10
+"""Half of the 20 images from which the lower limit holds, so that the next ones do not cross it at once."""
+
+
+def blamed(failure: Failure, body: bytes) -> Failure:
+    """`failure` as the refusal of an item, if it is one."""
+    message = failure.message
+    path = _PATH.search(message)
+    if failure.kind != "invalid" or not (path or _IMAGE.search(message)):
+        return failure
+    request = json.loads(body)
+    conversation = request.get("messages") or request.get("input")
+    steps = list(_walk(request, path[0])) if path else []
+    if _IMAGE.search(message):
+        if not (images := list(dict.fromkeys(_images(conversation)))):
+            return failure
+        if _MANY.search(message):
+            oversized = [data for data in images if _longest_side(data) > _MANY_PIXELS]
+            named = min(filter(None, (oversized, images[:-_FEW])), key=len, default=[])
+        else:
+            named = next(filter(None, (list(_images(step)) for step in reversed(steps))), [])
+        blobs = tuple(blob_name(base64.b64decode(data)) for data in named)
+        return failure.model_copy(update={"kind": "item", "images": blobs})
+    keys = ("tool_use_id", "tool_call_id", "call_id")
+    calls = [step[key] for step in steps if isinstance(step, dict) for key in keys if key in step]
+    if calls and (_TOO_LONG.search(message) or (path and re.search(r"(content|output|text)$", path[0]))):
+        return failure.model_copy(update={"kind": "item", "results": (calls[-1],)})
+    return failure
+
+
+def _walk(node: Any, path: str) -> Iterator[Any]:
+    """What lies along a path. Servers put the names of types in it too, which lead nowhere."""
+    for at, step in enumerate(re.findall(r"\w+", path)):
+        if isinstance(node, list) and step.isdigit() and int(step) < len(node):
+            node = node[int(step)]
+        elif isinstance(node, dict) and step in node:
+            node = node[step]
+        if at:
+            yield node
+
+
+def _images(node: Any) -> Iterator[str]:
+    """Each image below `node`, in base64."""
+    match node:
+        case {"type": "image", "source": {"data": str(data)}}:
+            yield data
+        case {"image_url": str(url) | {"url": str(url)}}:
+            yield url.partition(";base64,")[2]
+        case {"content": list(parts)} | {"output": list(parts)} | list(parts):
+            for part in parts:
+                yield from _images(part)
+
+
+def _longest_side(data: str) -> int:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(data))) as image:
+            return max(image.size)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return 0
