@@ -62,7 +62,7 @@ def _write(home: Path, sizes: dict[str, int]) -> None:
 
 
 async def _trials(home: Path, sizes: dict[str, int], trials: int) -> dict[str, list[float]]:
-    app = SegueApp(Local(home, {}), Local(home, {}).connection, _EMPTY)
+    app = SegueApp(Local(home, {}), home, _EMPTY)
     workspace = app.workspace
 
     async def shown(session: str) -> float:

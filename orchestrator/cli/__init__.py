@@ -3,7 +3,6 @@
 import os
 import sys
 
-from eventstore.errors import StoreError
 from orchestrator.cli.output import note
 from orchestrator.display.remedies import worded
 from orchestrator.model.errors import SegueError
@@ -26,8 +25,6 @@ def main() -> None:
         _fail("Nothing was done.", 1)
     except SegueError as error:
         _fail(worded(error), error.exit_code)
-    except StoreError as error:
-        _fail(str(error), 1)
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,8 +8,8 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
+from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
-from orchestrator.queries.archive import Info
 
 app = typer.Typer()
 _NEWEST = 20

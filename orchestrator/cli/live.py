@@ -12,11 +12,11 @@ from orchestrator.display.remedies import advised, worded
 from orchestrator.display.stages import QUEUED, stage
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import brief, one_line, visible
-from orchestrator.queries.conversation import marker
 from orchestrator.session import events as e
 from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
 from orchestrator.verbs.compaction import Queued
 from orchestrator.verbs.follow import Began, Crowded, Happened, Result, Wrote
+from orchestrator.verbs.pages import marker
 from orchestrator.verbs.sessions import Interrupt, Wait
 from orchestrator.verbs.tabs import MarkPrinted
 from orchestrator.verbs.verb import Transport, Update, Verb

@@ -9,12 +9,9 @@ import typer
 
 from orchestrator.cli.output import note
 from orchestrator.model.errors import BadInput
-from orchestrator.queries.archive import Archive
-from orchestrator.system.home import find_home
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
-    from orchestrator.verbs.connection import Connection
     from orchestrator.verbs.verb import Observer, Transport, Update, Verb
 
 R = TypeVar("R")
@@ -42,10 +39,6 @@ MaxCost = Annotated[
 _MAX_INPUT = 32_000_000
 
 
-def archive() -> Archive:
-    return Archive(find_home())
-
-
 def transport() -> "Transport":
     from orchestrator.transport.local import Local
 
@@ -64,12 +57,6 @@ def show_notices(update: "Update") -> None:
         note(update.text, "yellow")
 
 
-def connect() -> "Connection":
-    from orchestrator.transport.local import Local
-
-    return Local().connection.serving(None, show_notices)
-
-
 def text_or_input(text: str) -> str:
     """`-` stands for standard input."""
     if text != "-":
@@ -83,12 +70,10 @@ def text_or_input(text: str) -> str:
         raise BadInput("Standard input is not UTF-8 text. Convert it first.") from None
 
 
-def read_team(
-    connection: "Connection | Transport", file: Path, models: Sequence[str] | None = None
-) -> "Team":
+def read_team(transport: "Transport", file: Path, models: Sequence[str] | None = None) -> "Team":
     from orchestrator.config.load import load_checked
 
-    checked = load_checked(file, env=connection.env, models=models or ())
+    checked = load_checked(file, env=transport.env, models=models or ())
     for warning in checked.warnings:
         note(warning, "yellow")
     return checked.team

@@ -7,6 +7,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.model.errors import BadInput
+from orchestrator.system.home import find_home
 
 app = typer.Typer()
 
@@ -16,12 +17,14 @@ def ui(
     session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="The session to show.")] = None,
 ) -> None:
     """Open the terminal workspace. Quitting it stops no agent."""
+    from orchestrator.verbs.listing import FindSession
+
     transport = o.transport()
-    name = None if session is None else o.connect().archive.resolve(session)
+    name = None if session is None else transport.call(FindSession(session=session)).session
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The workspace needs a terminal. `segue ls` and `segue tab ls` work in a pipe.")
     from orchestrator.tui.app import SegueApp
 
-    workspace = SegueApp(transport, o.connect(), name)
+    workspace = SegueApp(transport, find_home(), name)
     workspace.run()
     raise typer.Exit(workspace.return_code or 0)

@@ -33,6 +33,8 @@ class Archive:
     def __init__(self, home: Path) -> None:
         self.home = home
         self._local = threading.local()
+        self._tabs: tuple[int, Workspace] | None = None
+        """As far as they were folded. It is replaced and never changed, so threads can share it."""
 
     def open(self) -> Reader | None:
         """This thread's reader, or None while nothing is stored."""
@@ -140,9 +142,12 @@ class Archive:
     def workspace(self) -> "Workspace":
         from orchestrator.tabs import workspace as tabs
 
-        workspace, reader = tabs.Workspace(), self.open()
-        for stored in reader.events(tabs.STREAM) if reader else ():
+        (seq, known), reader = self._tabs or (0, tabs.Workspace()), self.open()
+        workspace = known.copy()
+        for stored in reader.events(tabs.STREAM, seq) if reader else ():
             tabs.evolve(workspace, tabs.EVENTS.decode(stored.type, stored.version, stored.body))
+            seq = stored.seq
+        self._tabs = seq, workspace.copy()
         return workspace
 
 

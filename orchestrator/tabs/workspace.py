@@ -103,6 +103,9 @@ class Workspace:
     starred: set[str] = field(default_factory=set)
     """A star is a bookmark, so it outlives its tab."""
 
+    def copy(self) -> "Workspace":
+        return Workspace(dict(self.tabs), list(self.closed), set(self.starred))
+
 
 def evolve(workspace: Workspace, event: Event) -> None:
     tabs, session = workspace.tabs, event.session

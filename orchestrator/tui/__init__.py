@@ -1,1 +1,1 @@
-"""The terminal workspace. It is only a client: it reads the database and sends commands."""
+"""The terminal workspace. It is only a client: whatever it shows or does is a verb."""

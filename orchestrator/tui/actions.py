@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.model.errors import BadInput
 from orchestrator.tabs import workspace as tabs
-from orchestrator.tui.overview import Overview
+from orchestrator.verbs.overview import Overview
 from orchestrator.verbs.tabs import OpenTab
 
 ENTRIES_TO_COMPACT = 5

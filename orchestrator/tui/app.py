@@ -1,13 +1,14 @@
 """The application: one workspace, and the dialogs over it."""
 
+from pathlib import Path
+
 from rich.traceback import Traceback
 from textual.app import App
 from textual.notifications import SeverityLevel
 
 from orchestrator.model.text import visible
 from orchestrator.tui.actions import ACTIONS
-from orchestrator.tui.screens.workspace import Workspace
-from orchestrator.verbs.connection import Connection
+from orchestrator.tui.workspace import Workspace
 from orchestrator.verbs.verb import Transport
 
 
@@ -17,9 +18,10 @@ class SegueApp(App[None]):
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "-tiny"), (70, "-narrow"), (110, "-wide")]
 
-    def __init__(self, transport: Transport, connection: Connection, session: str | None = None) -> None:
+    def __init__(self, transport: Transport, home: Path, session: str | None = None) -> None:
+        """`home` is where the user's settings are."""
         super().__init__()
-        self.workspace = Workspace(transport, connection, session)
+        self.workspace = Workspace(transport, home, session)
 
     def get_default_screen(self) -> Workspace:
         return self.workspace

@@ -1,81 +1,15 @@
-"""A conversation read from its end, a page at a time, so that its length costs nothing."""
+"""What a session has said lately, and what it is in the middle of."""
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from eventstore.records import Stored
 from orchestrator.display.stages import stage
-from orchestrator.model.items import Item, Result
 from orchestrator.model.text import one_line
-from orchestrator.queries.archive import Archive
-from orchestrator.queries.conversation import item_of, marker
 from orchestrator.session import events as e
-from orchestrator.session.fold import decode
-from orchestrator.transcripts.contract import Marker
+from orchestrator.verbs.pages import Page, ReadPage, Row, rows_of
+from orchestrator.verbs.reading import ReadLog
+from orchestrator.verbs.verb import Transport
 
-Row = Item | Marker
-PAGE = 24
-_BATCH = 64
-
-
-def rows_of(event: e.Event) -> list[Row]:
-    match event:
-        case e.ContextRewritten(rewrite=rewrite) if rewrite.briefing:
-            more: list[Row] = [rewrite.briefing]
-        case e.PromptFrozen():
-            more = [Marker("warning", warning) for warning in event.warnings]
-        case e.ReplyReceived() if event.warning:
-            more = [Marker("warning", event.warning)]
-        case _:
-            more = []
-    return [*filter(None, (item_of(event), marker(event))), *more]
-
-
-class History:
-    """The rows up to one event, with those of the sessions that it was forked or merged from."""
-
-    def __init__(self, archive: Archive, session: str, upto: int) -> None:
-        self._archive = archive
-        self._rows = self._backwards(session, upto, {})
-        self._next: Row | None = None
-
-    @property
-    def more(self) -> bool:
-        return self._next is not None
-
-    def page(self) -> list[Row]:
-        """The rows before the last page's, oldest first. A result is never parted from its call."""
-        page: list[Row] = []
-        self._next = self._next or next(self._rows, None)
-        unmatched = False
-        while self._next and (len(page) < PAGE or (unmatched and len(page) < PAGE * 20)):
-            page.append(self._next)
-            if not isinstance(self._next, Marker):
-                unmatched = isinstance(self._next, Result)
-            self._next = next(self._rows, None)
-        return page[::-1]
-
-    def _backwards(self, stream: str, upto: int, held: Mapping[str, int]) -> Iterator[Row]:
-        """`held` gives the events that an earlier part of the conversation shows already."""
-        floor = held.get(stream, 0)
-        for end in range(upto, floor, -_BATCH):
-            for stored in reversed(self._archive.reader.events(stream, max(floor, end - _BATCH), end)):
-                if stored.type == "request_sent":
-                    continue
-                event = decode(stored)
-                yield from reversed(rows_of(event))
-                if isinstance(event, e.ContextAdopted):
-                    earlier = dict(held)
-                    self._hold(stream, stored.seq - 1, earlier)
-                    yield from self._backwards(event.source, event.at, earlier)
-
-    def _hold(self, stream: str, upto: int, held: dict[str, int]) -> None:
-        if upto <= (floor := held.get(stream, 0)):
-            return
-        held[stream] = upto
-        for stored in self._archive.reader.scan(stream, ["context_adopted"], floor, upto):
-            if isinstance(event := decode(stored), e.ContextAdopted):
-                self._hold(event.source, event.at, held)
+_RECENT = 64
 
 
 @dataclass(frozen=True)
@@ -113,18 +47,15 @@ class Progress:
         return replace(self, answered=answered, doing=doing, summaries=summaries)
 
 
-def advance(progress: Progress, events: Sequence[Stored]) -> tuple[Progress, list[Row]]:
+def advance(transport: Transport, session: str, progress: Progress, count: int) -> tuple[Progress, list[Row]]:
     rows = []
-    for stored in events:
-        event = decode(stored)
-        progress = replace(progress.after(event), seq=stored.seq)
-        rows += rows_of(event)
+    for each in transport.call(ReadLog(session=session, after=progress.seq, limit=count)).events:
+        progress = replace(progress.after(each.event), seq=each.seq)
+        rows += rows_of(each.event)
     return progress, rows
 
 
-def latest(archive: Archive, session: str) -> tuple[History, list[Row], Progress]:
-    head = archive.reader.head(session)
-    seq = head.seq if head else 0
-    history = History(archive, session, seq)
-    progress, _ = advance(Progress(), archive.reader.events(session, max(0, seq - _BATCH), seq))
-    return history, history.page(), progress
+def latest(transport: Transport, session: str) -> tuple[Page, Progress]:
+    page = transport.call(ReadPage(session=session))
+    count = min(page.seq, _RECENT)
+    return page, advance(transport, session, Progress(page.seq - count), count)[0]

@@ -1,109 +1,37 @@
-"""A session event by event: the size of its context after each, and what the model would have seen."""
+"""What the timeline shows of one moment."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from orchestrator.context.gauge import rough
-from orchestrator.model.items import Call, Item, Message, Reply, Text, handle
-from orchestrator.queries.archive import Archive
-from orchestrator.queries.gist import gist
-from orchestrator.queries.requests import rebuild, recorded
-from orchestrator.session import events as e
-from orchestrator.session.fold import decode
-from orchestrator.session.state import State
-from orchestrator.tui.words import MUTED
-
-Passage = tuple[str, str]
-"""Text and its style."""
-_HEADING = "bold $text-accent"
+from orchestrator.display.items import Passage, view_passages
+from orchestrator.verbs.context import ViewContext
+from orchestrator.verbs.reading import ReadLog
+from orchestrator.verbs.replay import ReadRequest
+from orchestrator.verbs.timeline import Moment
+from orchestrator.verbs.verb import Transport
 
 
-@dataclass(frozen=True, slots=True)
-class Moment:
-    seq: int
-    type: str
-    at: float
-    gist: str
-    tokens: int
-    window: int | None
-    mark: str | None
-    """How the context was changed here, other than by growing."""
-    request: int
-    """The latest request so far, or 0."""
-    safe_seq: int
+def context_at(transport: Transport, session: str, moment: Moment) -> Iterator[Passage]:
+    view = transport.call(ViewContext(session=session, at=moment.seq))
+    if view.system is None and not view.items:
+        yield "The context is empty.", "quiet"
+    yield from view_passages(view.system, view.tools, view.items)
 
 
-def _mark(event: e.Event) -> str | None:
-    match event:
-        case e.ContextRewritten():
-            return event.rewrite.kind
-        case e.ContextAdopted():
-            return event.move
-        case e.RewriteUndone():
-            return "undo"
-    return None
-
-
-def moments(archive: Archive, session: str) -> list[Moment]:
-    lineage, state, found = archive.lineage(), State(session), []
-    for stored in archive.reader.events(session):
-        event = decode(stored)
-        lineage.apply(state, stored, event)
-        context = state.context()
-        about = rough(context), context.window, _mark(event), state.requests.sent, state.safe_seq
-        found.append(Moment(stored.seq, stored.type, stored.at, gist(event, 160), *about))
-    return found
-
-
-def _item(label: str, item: Item) -> Iterator[Passage]:
-    if isinstance(item, Reply):
-        yield f"\nassistant {label}", _HEADING
-        for block in item.blocks:
-            if isinstance(block, Call):
-                yield f"→ {block.name} {block.arguments}", "$text-primary"
-            else:
-                yield (
-                    (block.text, "") if isinstance(block, Text) else (f"[thinking] {block.readable}", MUTED)
-                )
-        return
-    if isinstance(item, Message):
-        yield f"\n{item.origin} {label}", _HEADING
-        yield item.framed, ""
-    else:
-        yield f"\n{item.name} {'failed' if item.error else 'result'} {label}", _HEADING
-        yield item.text, MUTED
-    yield from ((f"[{image.media_type}, {image.size:,} bytes]", MUTED) for image in item.images)
-
-
-def context_at(archive: Archive, session: str, moment: Moment) -> Iterator[Passage]:
-    state = archive.state(session, moment.seq)
-    if state.prompting.frozen:
-        prompt = state.prompting.frozen.prompt
-        yield "system", _HEADING
-        yield prompt.system_text, ""
-        if prompt.tools:
-            yield f"[tools: {', '.join(tool.name for tool in prompt.tools)}]", MUTED
-    elif not state.view:
-        yield "The context is empty.", MUTED
-    for entry in state.view:
-        yield from _item(handle(entry.ref), entry.item)
-
-
-def request_at(archive: Archive, session: str, moment: Moment, indented: bool = False) -> Iterator[Passage]:
+def request_at(
+    transport: Transport, session: str, moment: Moment, indented: bool = False
+) -> Iterator[Passage]:
     if not moment.request:
-        yield "No request had been sent yet.", MUTED
+        yield "No request had been sent yet.", "quiet"
         return
-    requests = recorded(archive.reader, session)
-    body, sent = rebuild(requests, moment.request, archive.reader.blob), requests[moment.request]
-    yield f"Request {sent.number} to {sent.model}: {len(body):,} bytes, digest checked", _HEADING
-    yield f"segue replay {session} --request {sent.number}\n", MUTED
-    text = body.decode(errors="replace")
-    yield json.dumps(json.loads(text), indent=1, ensure_ascii=False) if indented else text, ""
+    sent = transport.call(ReadRequest(session=session, number=moment.request))
+    yield f"Request {moment.request} to {sent.model}: {len(sent.body):,} bytes, digest checked", "heading"
+    yield f"segue replay {session} --request {moment.request}\n", "quiet"
+    text = sent.body.decode(errors="replace")
+    yield json.dumps(json.loads(text), indent=1, ensure_ascii=False) if indented else text, "text"
 
 
-def event_at(archive: Archive, session: str, moment: Moment) -> Iterator[Passage]:
-    event = decode(archive.reader.events(session, moment.seq - 1, moment.seq)[0])
-    yield f"{moment.type} {moment.seq}", _HEADING
-    data = event.model_dump(exclude_defaults=True, exclude={"parts"})
-    yield json.dumps(data, indent=1, ensure_ascii=False, default=str), ""
+def event_at(transport: Transport, session: str, moment: Moment) -> Iterator[Passage]:
+    yield f"{moment.type} {moment.seq}", "heading"
+    for each in transport.call(ReadLog(session=session, after=moment.seq - 1, limit=1)).events:
+        yield json.dumps(each.data, indent=1, ensure_ascii=False, default=str), "text"

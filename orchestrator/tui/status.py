@@ -2,12 +2,12 @@
 
 from textual.content import Content
 
-from orchestrator.queries.archive import Info
+from orchestrator.model.listing import Info
 from orchestrator.tui.actions import SLASH
 from orchestrator.tui.history import Progress
-from orchestrator.tui.overview import Overview
 from orchestrator.tui.widgets.composer import completions
 from orchestrator.tui.words import MUTED, dot, line, muted, plain
+from orchestrator.verbs.overview import Overview
 
 _QUEUED_SHOWN = 3
 _REMEDIES = {

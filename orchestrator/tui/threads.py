@@ -7,19 +7,18 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
-from eventstore.errors import StoreError
+from orchestrator.display.remedies import worded
 from orchestrator.model.errors import SegueError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-FAILURES = (SegueError, StoreError, OSError)
+FAILURES = (SegueError, OSError)
 """What is shown as a message. Anything else is a bug."""
 
 
 def explained(error: BaseException) -> str:
-    """Without advice that only the command line can follow."""
-    return str(error).removesuffix(" Pass --force to try anyway.").replace(", or use --no-model", "")
+    return worded(error, "screen")
 
 
 async def aside(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -6,8 +6,8 @@ from textual.strip import Strip
 from textual.style import Style
 from textual.visual import RenderOptions, Visual
 
+from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, visible
-from orchestrator.queries.archive import Info
 
 ORANGE, MUTED = "#ff8700", "$foreground 60%"
 GAUGE_STYLES = {"warning": ORANGE, "critical": "$text-error", "compacting": "$text-primary"}

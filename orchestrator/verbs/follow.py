@@ -154,7 +154,7 @@ class Feed:
         return own
 
 
-def _wrote(delta: Delta) -> Wrote:
+def wrote(delta: Delta) -> Wrote:
     return Wrote(session=delta.stream, request=delta.request, offset=delta.offset, text=delta.text)
 
 
@@ -186,7 +186,7 @@ def follow(
             return answer() or standing(archive, session)
 
     def show(delta: Delta) -> None:
-        connection.tell(_wrote(delta))
+        connection.tell(wrote(delta))
 
     # A turn that ended in an earlier call needs no engine.
     if connection.repeated:
@@ -233,6 +233,6 @@ class Follow(SessionRequest):
                     connection.tell(Happened.of(session, stored))
                 # Text that its own reply has overtaken is no news.
                 for delta in () if any(each.type == "reply_received" for each in events) else deltas:
-                    connection.tell(_wrote(delta))
+                    connection.tell(wrote(delta))
                 connection.tell(Tick())
                 deltas = watch.poll(POLL)

@@ -28,10 +28,10 @@ from orchestrator.session.state import State
 from orchestrator.session.team import title_for
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs import native
-from orchestrator.verbs.connection import Connection, new_session_id
+from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.forks import at_safe_point, like
 from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
-from orchestrator.verbs.verb import SessionRequest
+from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000
 NATIVE_BUDGET = 120_000
@@ -58,10 +58,9 @@ class Moved:
     """The command that carries on."""
 
 
-class Merge(SessionRequest):
+class Merge(SessionWrite):
     """A new session with the target's agent, the target's history and then this session's."""
 
-    access = "steer"
     target: str
     clean: bool = False
     dry_run: bool = False
@@ -80,7 +79,7 @@ class Merge(SessionRequest):
                 move="merge", source=source, at=second.seq, label=label, clean=self.clean, room=_room(first)
             ),
         ]
-        moved = _carry_out(connection, State(new_session_id()), orders, [first, second], self.dry_run)
+        moved = _carry_out(connection, State(connection.new_session()), orders, [first, second], self.dry_run)
         if moved.tokens_before < LARGE_MERGE:
             return moved
         advice = "" if self.clean else " Cleaning may make it smaller."
@@ -108,7 +107,7 @@ class _Transfer(SessionRequest):
         )
 
 
-class TransferToSession(_Transfer):
+class TransferToSession(_Transfer, Write):
     """A busy target takes it at its next safe point. With `detach` that is not waited for."""
 
     access = "steer"
@@ -129,7 +128,7 @@ class TransferToSession(_Transfer):
         return _carry_out(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
 
 
-class TransferToAgent(_Transfer):
+class TransferToAgent(_Transfer, Write):
     """A new session, which waits for its first message. It works where the source does, unless told."""
 
     team: Team
@@ -141,7 +140,7 @@ class TransferToAgent(_Transfer):
         title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
         setup = Setup(title=title, cwd=_place(giver, self.cwd), team=self.team, agent=name)
         orders: list[Command] = [Start(setup=setup), self._order(giver, State("", setup))]
-        return _carry_out(connection, State(new_session_id()), orders, [giver], self.dry_run)
+        return _carry_out(connection, State(connection.new_session()), orders, [giver], self.dry_run)
 
 
 class TransferToNative(_Transfer):
@@ -213,13 +212,15 @@ def _carry_out(
     known = {source.id: source for source in sources}
     incoming = unshared(target, sources[-1].view)
     facts = Facts(time.time(), TOKENIZER, lambda stream, _: known[stream])
-    rehearsed = [event for order in orders for event in decide(target, order, facts).commit.events]
+    # A repeat would be rejected for bringing what its first try has brought. It waits for that one's outcome.
+    tried = orders if dry_run or not connection.repeated else ()
+    rehearsed = [event for order in tried for event in decide(target, order, facts).commit.events]
     lost = _losses(target, incoming)
     if dry_run:
         return _report(None if is_new else session, rehearsed, lost)
     envelopes = [command(session, order) for order in orders]
-    if detach:
-        connection.post(envelopes)
+    if detach and rehearsed:
+        connection.post([connection.named(each) for each in envelopes])
         return replace(_report(session, rehearsed, lost), queued=True)
     outcome = connection.apply(envelopes)
     if is_new:

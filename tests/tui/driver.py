@@ -17,7 +17,7 @@ class Window:
 
     def __init__(self, segue, session=None, size=(120, 40)):
         self.connection = segue.connection()
-        self._arguments, self._size = (segue.transport(), self.connection, session), size
+        self._arguments, self._size = (segue.transport(), segue.home, session), size
         self._ready, self._ended, self._work = Future(), Future(), None
 
     async def _run(self):

@@ -4,9 +4,10 @@ import threading
 
 import pytest
 
+from orchestrator.model.errors import BadInput
 from orchestrator.queries.conversation import conversation
-from orchestrator.tui.history import PAGE, History
 from orchestrator.verbs import forks, moves, sessions
+from orchestrator.verbs.pages import PAGE, ReadPage, Stretch
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, model_entry
 from tests.tui.driver import Window, alone, start
@@ -221,10 +222,13 @@ def test_pages_read_backwards_give_the_whole_conversation_through_forks_and_merg
         for session in (trunk, branch) * 4:
             segue.call(sessions.Send(session=session, text=f"More for {session}"))
     merged = segue.call(forks.Fork(session=segue.call(moves.Merge(session=branch, target=trunk)).session))
-    history = History(connection.archive, merged, connection.archive.info(merged).seq)
-    rows = history.page()
-    while history.more:
-        rows[:0] = history.page()
+    page = segue.call(ReadPage(session=merged))
+    rows = page.rows
+    while page.earlier:
+        page = segue.call(ReadPage(session=merged, earlier=page.earlier))
+        rows[:0] = page.rows
+    with pytest.raises(BadInput, match="no part of"):
+        segue.call(ReadPage(session=trunk, earlier=[Stretch(session=merged, upto=1)]))
 
     def items(contents):
         return [each for each in contents if type(each).__name__ != "Marker"]

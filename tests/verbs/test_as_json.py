@@ -3,7 +3,18 @@
 import pytest
 
 from orchestrator.transport.local import Local
-from orchestrator.verbs import bundles, context, exports, maintenance, reading, replay, search
+from orchestrator.verbs import (
+    bundles,
+    context,
+    exports,
+    maintenance,
+    overview,
+    pages,
+    reading,
+    replay,
+    search,
+    timeline,
+)
 from orchestrator.verbs.catalogue import all_verbs, name_of, reply_of
 from tests.queries.conftest import scene as scene
 
@@ -20,6 +31,9 @@ from tests.queries.conftest import scene as scene
         (replay.DiffRequests, {"first": 1, "second": 2}),
         (replay.Verify, {}),
         (replay.Why, {"text": "plum"}),
+        (pages.ReadPage, {}),
+        (timeline.ReadTimeline, {}),
+        (overview.Survey, {}),
         (search.Search, {"text": "plum"}),
         (exports.Render, {"format": "html"}),
         (bundles.PackBundle, {"allow_secrets": True}),

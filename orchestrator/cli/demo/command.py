@@ -24,11 +24,11 @@ def demo(as_json: o.Json = False) -> None:
     """Watch an agent read, delegate, get compacted and be replayed. It needs no key."""
     from orchestrator.cli.demo.script import Script
     from orchestrator.cli.demo.server import serving
-    from orchestrator.queries.requests import rebuild, recorded
-    from orchestrator.queries.verify import verify
     from orchestrator.transport.local import Local
+    from orchestrator.verbs.context import ViewContext
     from orchestrator.verbs.engine import StartEngine
     from orchestrator.verbs.listing import ListSessions
+    from orchestrator.verbs.replay import ReadRequest, Verify
 
     tell, script = note if as_json else say, Script()
     tell(
@@ -43,14 +43,15 @@ def demo(as_json: o.Json = False) -> None:
             "bold",
         )
         result = _run(local, script, as_json)
-    reader, root = local.connection.archive.reader, result.session
+    root = result.session
     [(_, child)] = local.call(ListSessions(under=root)).rows
     tell("\n3. Replay both sessions from the log alone", "bold")
     rebuilt = []
     for session in (root, child.session):
-        verify(reader, session)
-        requests = recorded(reader, session)
-        rebuilt += [rebuild(requests, number, reader.blob) for number in requests]
+        if problem := local.call(Verify(session=session)).problem:
+            raise SegueError(problem)
+        numbers = range(1, local.call(ViewContext(session=session)).requests + 1)
+        rebuilt += [local.call(ReadRequest(session=session, number=number)).body for number in numbers]
     if sorted(rebuilt) != sorted(server.bodies):
         raise SegueError("The replayed requests differ from those that the server received.")
     tell(

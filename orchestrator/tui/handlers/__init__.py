@@ -12,7 +12,7 @@ from orchestrator.tui.handlers.talk import answer
 from orchestrator.verbs.tabs import OpenTab
 
 if TYPE_CHECKING:
-    from orchestrator.tui.screens.workspace import Workspace
+    from orchestrator.tui.workspace import Workspace
 
 __all__ = ["answer", "offer_link", "perform", "submit"]
 

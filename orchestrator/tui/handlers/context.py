@@ -4,27 +4,32 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.queries.costs import costs
+from orchestrator.display.stages import QUEUED
 from orchestrator.tui.handlers.sharing import to_clipboard
 from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose
-from orchestrator.tui.threads import FAILURES, aside, calling_back, explained
+from orchestrator.tui.threads import FAILURES, calling_back, explained
 from orchestrator.verbs import compaction, forks
 from orchestrator.verbs.follow import Happened
+from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.overview import ListFamilies
+from orchestrator.verbs.reading import ReadCosts
 from orchestrator.verbs.tabs import OpenTab
 from orchestrator.verbs.verb import Observer, Update
 
 if TYPE_CHECKING:
     from orchestrator.tui.screens.move import MoveDialog
-    from orchestrator.tui.screens.workspace import Workspace
+    from orchestrator.tui.workspace import Workspace
 
 
-def _stages(report: Callable[[str], None]) -> Observer:
+def _stages(report: Callable[[str], None], every: bool = True) -> Observer:
     tell, progress = calling_back(report), Progress()
 
     def observe(update: Update) -> None:
         nonlocal progress
-        if isinstance(update, Happened):
+        if isinstance(update, compaction.Queued):
+            tell(QUEUED)
+        elif every and isinstance(update, Happened):
             before, progress = progress, progress.after(update.event)
             if progress.doing not in ("", before.doing):
                 tell(progress.doing)
@@ -32,11 +37,11 @@ def _stages(report: Callable[[str], None]) -> Observer:
     return observe
 
 
-def _order(
+async def _order(
     workspace: "Workspace", session: str, instructions: str = "", new_tab: bool = False
 ) -> compaction.Compact:
     """An imported session has no model to write a summary, so its briefing is extracted."""
-    has_model = workspace.connection.archive.info(session).model is not None
+    has_model = (await workspace.call(FindSession(session=session))).model is not None
     return compaction.Compact(
         session=session, use_model=has_model, instructions=instructions, new_tab=new_tab
     )
@@ -57,8 +62,8 @@ async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
 
     report("Extracting context…")
     try:
-        order = _order(workspace, session, new_tab=True)
-        done = await aside(order.handle, workspace.connection.serving(order, _stages(report)))
+        order = await _order(workspace, session, new_tab=True)
+        done = await workspace.call(order, _stages(report))
     finally:
         del workspace.continuing[session]
         if workspace.is_running:
@@ -74,49 +79,47 @@ async def compact_in_place(
 ) -> None:
     tell = report or workspace.notify
     try:
-        if workspace.connection.archive.info(session).status == "running":
-            tell("Queued for the session's next safe point…")
-        order = _order(workspace, session, instructions)
-        done = await aside(order.handle, workspace.connection.serving(order, report and _stages(report)))
+        order = await _order(workspace, session, instructions)
+        done = await workspace.call(order, _stages(tell, every=report is not None))
         tell(f"Compacted: {_sizes(done)}.")
     except FAILURES as error:
         tell(explained(error))
 
 
 async def undo(workspace: "Workspace", tab: OpenTab) -> None:
-    done = await aside(compaction.UndoCompaction(session=tab.session).handle, workspace.connection)
+    done = await workspace.call(compaction.UndoCompaction(session=tab.session))
     workspace.notify(f"Restored: {_sizes(done)}.")
 
 
 async def pin(workspace: "Workspace", tab: OpenTab, text: str) -> None:
-    await aside(compaction.Pin(session=tab.session, text=text).handle, workspace.connection)
+    await workspace.call(compaction.Pin(session=tab.session, text=text))
 
 
 async def fork(workspace: "Workspace", tab: OpenTab, at: int | None = None) -> None:
-    await workspace.open(await aside(forks.Fork(session=tab.session, at=at).handle, workspace.connection))
+    await workspace.open(await workspace.call(forks.Fork(session=tab.session, at=at)))
 
 
 async def usage(workspace: "Workspace", tab: OpenTab) -> None:
-    from orchestrator.tui.screens.context import ContextDialog, live_sessions
+    from orchestrator.tui.screens.context import ContextDialog
 
-    archive, order = workspace.connection.archive, [each.session for each in workspace.overview.tabs]
-    found = await aside(live_sessions, archive, [tab.session, *order])
+    order = [each.session for each in workspace.overview.tabs]
+    found = await workspace.call(ListFamilies(sessions=[tab.session, *order]))
     await workspace.app.push_screen(
-        ContextDialog(archive, found, tab.session, partial(compact_in_place, workspace))
+        ContextDialog(workspace.transport, found, tab.session, partial(compact_in_place, workspace))
     )
 
 
 async def cost(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.tui.screens.cost import CostDialog
 
-    found = await aside(costs, workspace.connection.archive, tab.session)
+    found = await workspace.call(ReadCosts(session=tab.session))
     await workspace.app.push_screen(CostDialog(tab.title, found))
 
 
 async def timeline(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.tui.screens.timeline import Timeline
 
-    if at := await workspace.app.push_screen_wait(Timeline(workspace.connection.archive, tab)):
+    if at := await workspace.app.push_screen_wait(Timeline(workspace.transport, tab)):
         await fork(workspace, tab, at)
 
 

@@ -9,7 +9,7 @@ from orchestrator.tui.threads import aside
 from orchestrator.verbs.tabs import OpenTab
 
 if TYPE_CHECKING:
-    from orchestrator.tui.screens.workspace import Workspace
+    from orchestrator.tui.workspace import Workspace
 
 
 def _removed(secrets: int) -> str:
@@ -35,7 +35,7 @@ async def copy_id(workspace: "Workspace", tab: OpenTab) -> None:
 async def copy_conversation(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.verbs import exports
 
-    made = await aside(workspace.transport.call, exports.Render(session=tab.session, format="markdown"))
+    made = await workspace.call(exports.Render(session=tab.session, format="markdown"))
     await to_clipboard(workspace, made.text, "the conversation", _removed(made.redacted))
 
 

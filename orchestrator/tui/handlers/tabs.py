@@ -6,12 +6,12 @@ from orchestrator.tabs.workspace import Which
 from orchestrator.tui.pulse import SettingsRead
 from orchestrator.tui.screens.dialog import Ask
 from orchestrator.tui.screens.pickers import Palette, SessionList, TabMenu
-from orchestrator.tui.threads import aside
 from orchestrator.verbs import tabs
+from orchestrator.verbs.listing import ListSessions
 from orchestrator.verbs.tabs import OpenTab
 
 if TYPE_CHECKING:
-    from orchestrator.tui.screens.workspace import Workspace
+    from orchestrator.tui.workspace import Workspace
 
 
 async def palette(workspace: "Workspace") -> None:
@@ -30,12 +30,12 @@ async def menu(workspace: "Workspace", tab: OpenTab) -> None:
 async def new(workspace: "Workspace") -> None:
     from orchestrator.tui.screens.new_session import NewSession
 
-    if session := await workspace.app.push_screen_wait(NewSession(workspace.connection)):
+    if session := await workspace.app.push_screen_wait(NewSession(workspace.transport)):
         await workspace.open(session)
 
 
 async def open_any(workspace: "Workspace") -> None:
-    sessions = await aside(workspace.connection.archive.tree)
+    sessions = (await workspace.call(ListSessions())).rows
     if session := await workspace.app.push_screen_wait(SessionList(sessions, workspace.overview.starred)):
         await workspace.open(session)
 
@@ -43,7 +43,7 @@ async def open_any(workspace: "Workspace") -> None:
 async def settings(workspace: "Workspace") -> None:
     from orchestrator.tui.screens.settings import SettingsDialog
 
-    dialog = SettingsDialog(workspace.connection.home, workspace.settings)
+    dialog = SettingsDialog(workspace.home, workspace.settings)
     if chosen := await workspace.app.push_screen_wait(dialog):
         workspace.post_message(SettingsRead(chosen))
 
@@ -64,28 +64,25 @@ async def step(workspace: "Workspace", by: int) -> None:
 
 
 async def star(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(tabs.MarkTab(session=tab.session, starred=not tab.tab.starred).handle, workspace.connection)
+    await workspace.call(tabs.MarkTab(session=tab.session, starred=not tab.tab.starred))
 
 
 async def rename(workspace: "Workspace", tab: OpenTab) -> None:
     if title := await workspace.app.push_screen_wait(Ask("Rename Tab", tab.title)):
-        await aside(tabs.RenameTab(session=tab.session, title=title).handle, workspace.connection)
+        await workspace.call(tabs.RenameTab(session=tab.session, title=title))
 
 
 async def unread(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(tabs.MarkTab(session=tab.session, unread=True).handle, workspace.connection)
+    await workspace.call(tabs.MarkTab(session=tab.session, unread=True))
 
 
 async def move(workspace: "Workspace", tab: OpenTab, to: Literal["first", "last"]) -> None:
-    await aside(tabs.MoveTab(session=tab.session, to=to).handle, workspace.connection)
+    await workspace.call(tabs.MoveTab(session=tab.session, to=to))
 
 
 async def close(workspace: "Workspace", tab: OpenTab, which: Which) -> None:
-    await aside(
-        tabs.CloseTabs(session=tab.session, which=which, visible=workspace.scene().visible).handle,
-        workspace.connection,
-    )
+    await workspace.call(tabs.CloseTabs(session=tab.session, which=which, visible=workspace.scene().visible))
 
 
 async def reopen(workspace: "Workspace") -> None:
-    await workspace.open(await aside(tabs.ReopenTab().handle, workspace.connection))
+    await workspace.open(await workspace.call(tabs.ReopenTab()))

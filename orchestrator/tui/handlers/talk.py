@@ -3,24 +3,24 @@
 from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import BadInput
-from orchestrator.tui.overview import Request
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.threads import FAILURES
 from orchestrator.verbs import sessions
 from orchestrator.verbs.approvals import Answer
-from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.overview import Asking
 from orchestrator.verbs.tabs import OpenTab
 
 if TYPE_CHECKING:
-    from orchestrator.tui.screens.workspace import Workspace
+    from orchestrator.tui.workspace import Workspace
 
 
-def _send(connection: Connection, tab: OpenTab, text: str) -> None:
-    info = connection.archive.info(tab.session)
+async def _send(workspace: "Workspace", tab: OpenTab, text: str) -> None:
+    info = await workspace.call(FindSession(session=tab.session))
     if info.seq and info.model is None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
     # A session that was started with no prompt is named after its id until the first one comes.
     unnamed = not (info.entries or info.due or tab.tab.title) and info.title.endswith(tab.session[:6])
-    sessions.Send(session=tab.session, text=text, entitle=unnamed, detach=True).handle(connection)
+    await workspace.call(sessions.Send(session=tab.session, text=text, entitle=unnamed, detach=True))
 
 
 async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
@@ -28,7 +28,7 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         workspace.conversation.anchor()
     try:
         async with workspace.sending:
-            await aside(_send, workspace.connection, tab, text)
+            await _send(workspace, tab, text)
     except FAILURES:
         if workspace.session == tab.session:
             workspace.composer.fill(f"{text}\n{workspace.composer.text}".rstrip())
@@ -37,11 +37,9 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         raise
 
 
-async def answer(workspace: "Workspace", request: Request, approved: bool, text: str) -> None:
+async def answer(workspace: "Workspace", request: Asking, approved: bool, text: str) -> None:
     async with workspace.sending:
-        await aside(
-            Answer(request=request.id, approved=approved, text=text, detach=True).handle, workspace.connection
-        )
+        await workspace.call(Answer(request=request.id, approved=approved, text=text, detach=True))
 
 
 async def decide(workspace: "Workspace", approved: bool) -> None:
@@ -49,11 +47,11 @@ async def decide(workspace: "Workspace", approved: bool) -> None:
 
 
 async def interrupt(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(sessions.Interrupt(session=tab.session).handle, workspace.connection)
+    await workspace.call(sessions.Interrupt(session=tab.session))
 
 
 async def resume(workspace: "Workspace", tab: OpenTab) -> None:
-    await aside(sessions.Resume(session=tab.session).handle, workspace.connection)
+    await workspace.call(sessions.Resume(session=tab.session))
 
 
 async def leave(workspace: "Workspace") -> None:

@@ -8,25 +8,19 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
 
-from orchestrator.context.gauge import measure
-from orchestrator.queries.archive import Archive, Info
-from orchestrator.system.tokenizer import TOKENIZER
+from orchestrator.display.window import window_line
+from orchestrator.model.listing import Info
 from orchestrator.tui import words
-from orchestrator.tui.overview import family
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
+from orchestrator.verbs.context import MeasureContext, Measured
+from orchestrator.verbs.overview import ListFamilies
+from orchestrator.verbs.verb import Transport
 
 Compact = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
 """Compacts a session, and reports how that goes."""
-
-
-def live_sessions(archive: Archive, tabs: Sequence[str]) -> list[tuple[int, Info]]:
-    found = {
-        info.session: (depth, info) for tab in tabs for depth, info in family(archive, archive.info(tab))
-    }
-    return list(found.values())
 
 
 def _choice(depth: int, info: Info) -> Choice:
@@ -35,29 +29,23 @@ def _choice(depth: int, info: Info) -> Choice:
     return Choice(info.session, label, words.gauge(info))
 
 
-def _breakdown(archive: Archive, session: str) -> Iterator[Content]:
-    state = archive.state(session)
-    gauge = measure(state.context(TOKENIZER), state.compaction is not None)
+def _breakdown(found: Measured) -> Iterator[Content]:
+    gauge = found.gauge
     whole, style = gauge.window or gauge.tokens or 1, words.GAUGE_STYLES.get(gauge.state, "")
     for name, size in (*gauge.categories.items(), ("total", gauge.tokens)):
         last = name == "total"
         figures = plain(f"{name.replace('_', ' ').capitalize():<16}{size:>10,}  ", "bold" * last)
         yield figures + words.bar(size / whole, 30, style * last) + muted(f" {size / whole:>4.0%}")
-    if gauge.window:
-        automatic = state.setup.team and state.agent.session_compaction and gauge.trigger
-        trigger = f"starts at {gauge.trigger:,}" if automatic else "is off"
-        yield muted(f"Window {gauge.window:,} ({state.window_source}). Automatic compaction {trigger}.")
-    else:
-        yield muted("The window is unknown. Set provider_opts.context_size on the model.")
+    yield muted(window_line(gauge.window, found.window_source, found.automatic, gauge.trigger))
     yield muted(f"Basis: {gauge.basis}")
 
 
 class ContextDialog(Dialog[None]):
     def __init__(
-        self, archive: Archive, sessions: Sequence[tuple[int, Info]], first: str, compact: Compact
+        self, transport: Transport, sessions: Sequence[tuple[int, Info]], first: str, compact: Compact
     ) -> None:
         super().__init__()
-        self._archive, self._sessions, self._compact = archive, sessions, compact
+        self._transport, self._sessions, self._compact = transport, sessions, compact
         self._finder = Finder([_choice(*each) for each in sessions], None, first)
         self._status, self._notify = Static(classes="problem"), self.app.notify
         self._measured: tuple[str, int] | None = None
@@ -74,9 +62,9 @@ class ContextDialog(Dialog[None]):
     async def _update(self) -> None:
         tops = [info.session for depth, info in self._sessions if not depth]
         try:
-            sessions = await aside(live_sessions, self._archive, tops)
+            sessions = await aside(self._transport.call, ListFamilies(sessions=tops))
         except FAILURES as error:
-            self._report(str(error))
+            self._report(explained(error))
             return
         if sessions != self._sessions and self.is_active:
             self._sessions = sessions
@@ -95,9 +83,9 @@ class ContextDialog(Dialog[None]):
     @work(exclusive=True)
     async def _measure(self, session: str) -> None:
         try:
-            lines = await aside(lambda: list(_breakdown(self._archive, session)))
+            lines = list(_breakdown(await aside(self._transport.call, MeasureContext(session=session))))
         except FAILURES as error:
-            lines = [plain(str(error), "$text-error")]
+            lines = [plain(explained(error), "$text-error")]
         self.query_one("#breakdown", Static).update(Content("\n").join(lines))
 
     def _report(self, text: str) -> None:

@@ -13,6 +13,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Checkbox, Input, Static
 
 from orchestrator.model.errors import BadInput
+from orchestrator.tui.threads import explained
 from orchestrator.tui.words import line, plain
 
 T = TypeVar("T")
@@ -62,8 +63,8 @@ class Dialog(ModalScreen[T | None]):
         if event.widget is self and self.query(Frame):
             self.action_leave()
 
-    def complain(self, problem: object) -> None:
-        self.query_one(".problem", Static).update(plain(str(problem), "$text-error"))
+    def complain(self, problem: Exception) -> None:
+        self.query_one(".problem", Static).update(plain(explained(problem), "$text-error"))
 
 
 class Ask(Dialog[str]):

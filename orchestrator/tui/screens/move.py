@@ -15,13 +15,13 @@ from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 from orchestrator.client.files import agent_file
 from orchestrator.config.load import load_checked
 from orchestrator.tui import words
-from orchestrator.tui.overview import Overview
 from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
 from orchestrator.verbs import moves
 from orchestrator.verbs.moves import Moved
+from orchestrator.verbs.overview import Overview
 from orchestrator.verbs.tabs import OpenTab
 from orchestrator.verbs.verb import Transport
 

@@ -16,7 +16,7 @@ from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.words import muted
 from orchestrator.verbs import sessions
-from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Transport
 
 
 def nearby_files() -> list[str]:
@@ -25,9 +25,9 @@ def nearby_files() -> list[str]:
 
 
 class NewSession(Dialog[str]):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, transport: Transport) -> None:
         super().__init__()
-        self._connection = connection
+        self._transport = transport
         self._starting = False
 
     def compose(self) -> ComposeResult:
@@ -72,14 +72,14 @@ class NewSession(Dialog[str]):
     def _start(self, file: str, agent: str, directory: str, yolo: bool) -> str:
         if not file:
             raise BadInput("Name an agent file.")
-        connection = self._connection
-        checked = load_checked(typed_path(file), env=connection.env)
+        transport = self._transport
+        checked = load_checked(typed_path(file), env=transport.env)
         chosen, cwd = sessions.choose_agent(checked.team, agent or None), typed_path(directory)
-        started = sessions.Start(team=checked.team, agent=chosen.name, cwd=cwd, yolo=yolo).handle(connection)
+        started = transport.call(sessions.Start(team=checked.team, agent=chosen.name, cwd=cwd, yolo=yolo))
         for warning in checked.warnings:
             self.notify(warning, severity="warning", timeout=12)
         if chosen.welcome_message:
             self.notify(
-                expand_prose(chosen.welcome_message, Keys(None, connection.env).env_without), timeout=12
+                expand_prose(chosen.welcome_message, Keys(None, transport.env).env_without), timeout=12
             )
         return started.session

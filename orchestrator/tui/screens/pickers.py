@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from textual.app import ComposeResult
 from textual.content import Content
 
-from orchestrator.queries.archive import Info
+from orchestrator.model.listing import Info
 from orchestrator.tui import words
 from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, Scene
 from orchestrator.tui.screens.dialog import Dialog, Frame

@@ -11,22 +11,31 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Static, Tab, Tabs
 
+from orchestrator.display.items import Passage, Role
 from orchestrator.model.text import fill, visible
-from orchestrator.queries.archive import Archive
-from orchestrator.tui.moments import Moment, Passage, context_at, event_at, moments, request_at
+from orchestrator.tui.moments import context_at, event_at, request_at
 from orchestrator.tui.screens.dialog import Choose, Dialog
 from orchestrator.tui.status import keys
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
 from orchestrator.tui.words import MUTED, line, muted, plain
 from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.timeline import Moment, ReadTimeline
+from orchestrator.verbs.verb import Transport
 
-_VIEWS: dict[str, Callable[[Archive, str, Moment], Iterator[Passage]]] = {
+_VIEWS: dict[str, Callable[[Transport, str, Moment], Iterator[Passage]]] = {
     "context": context_at,
     "request": partial(request_at, indented=True),
     "exact": request_at,
     "event": event_at,
+}
+_STYLES: dict[Role, str] = {
+    "heading": "bold $text-accent",
+    "failure": "bold $text-error",
+    "text": "",
+    "call": "$text-primary",
+    "quiet": MUTED,
 }
 _KEY_PAUSE = 0.05
 _SPOKEN = ("message_added", "reply_received", "item_imported")
@@ -63,9 +72,9 @@ class Timeline(Dialog[int]):
         Binding("q", "leave"),
     ]
 
-    def __init__(self, archive: Archive, tab: OpenTab) -> None:
+    def __init__(self, transport: Transport, tab: OpenTab) -> None:
         super().__init__()
-        self._archive, self._tab = archive, tab
+        self._transport, self._tab = transport, tab
         self.moments: Sequence[Moment] = ()
         self.chart, self.detail, self._events = Chart(), Lines(id="detail"), Lines(id="events")
         self._views = Tabs(*(Tab(f"{n} {name.title()}", id=name) for n, name in enumerate(_VIEWS, 1)))
@@ -90,9 +99,9 @@ class Timeline(Dialog[int]):
     async def _keep_up(self) -> None:
         """One fold at a time, however fast the keys come."""
         try:
-            self.moments = await aside(moments, self._archive, self._tab.session)
+            self.moments = await aside(self._transport.call, ReadTimeline(session=self._tab.session))
         except FAILURES as error:
-            self.detail.show(list(wrapped(str(error), self.detail.size.width, "$text-error")))
+            self.detail.show(list(wrapped(explained(error), self.detail.size.width, "$text-error")))
             return
         self.chart.show(self.moments)
         self._events.show(await aside(lambda: [_listed(moment) for moment in self.moments]))
@@ -107,10 +116,10 @@ class Timeline(Dialog[int]):
 
     def _read(self, view: str, moment: Moment, width: int) -> list[Line]:
         try:
-            passages = list(_VIEWS[view](self._archive, self._tab.session, moment))
+            passages = list(_VIEWS[view](self._transport, self._tab.session, moment))
         except FAILURES as error:
-            passages = [(str(error), "$text-error")]
-        return [each for text, style in passages for each in wrapped(text, width, style)]
+            passages = [(explained(error), "failure")]
+        return [each for text, role in passages for each in wrapped(text, width, _STYLES[role])]
 
     def action_go(self, number: int) -> None:
         if not self.moments:

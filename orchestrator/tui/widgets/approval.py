@@ -11,9 +11,9 @@ from textual.widgets import Button, Input, Static
 
 from orchestrator.model.items import Call
 from orchestrator.tui.calls import describe
-from orchestrator.tui.overview import Request
 from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.tui.words import line, muted, plain
+from orchestrator.verbs.overview import Asking
 
 
 class Approval(Vertical):
@@ -21,13 +21,13 @@ class Approval(Vertical):
 
     @dataclass
     class Answered(Message):
-        request: Request
+        request: Asking
         approved: bool
         text: str
 
     def __init__(self) -> None:
         super().__init__()
-        self.request: Request | None = None
+        self.request: Asking | None = None
         self._body, self._others = CappedScroll(Static(id="asked"), can_focus=False), 0
 
     def compose(self) -> ComposeResult:
@@ -57,7 +57,7 @@ class Approval(Vertical):
             body.scroll_to(y=before + by * max(1, body.size.height - 1), animate=False, immediate=True)
         return body.scroll_y != before
 
-    def show(self, requests: Sequence[Request]) -> None:
+    def show(self, requests: Sequence[Asking]) -> None:
         request = requests[0] if requests else None
         self.display = request is not None
         self._others = len(requests) - 1

@@ -5,7 +5,7 @@ from textual.containers import Horizontal
 from textual.widgets import Button, Static
 
 from orchestrator.config.settings import Settings, context_warning
-from orchestrator.queries.archive import Info
+from orchestrator.model.listing import Info
 from orchestrator.tui.words import line
 
 

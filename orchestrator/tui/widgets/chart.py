@@ -9,8 +9,8 @@ from textual.message import Message
 from textual.widget import Widget
 
 from orchestrator.model.text import count
-from orchestrator.tui.moments import Moment
 from orchestrator.tui.words import muted, plain
+from orchestrator.verbs.timeline import Moment
 
 MARKS = {
     "compaction": ("C", "$text-warning"),

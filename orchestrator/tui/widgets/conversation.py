@@ -9,13 +9,14 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
-from orchestrator.model.engine import Delta
-from orchestrator.queries.archive import Archive
-from orchestrator.tui.history import History, Progress, Row, advance, latest
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.history import Progress, advance, latest
+from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.rows import Fold, Step, widgets
 from orchestrator.tui.words import clipped, muted, plain
+from orchestrator.verbs.follow import Wrote
+from orchestrator.verbs.pages import ReadPage, Row, Stretch
+from orchestrator.verbs.verb import Transport
 
 _MOST_ROWS = 150
 _MOST_EVENTS = 300
@@ -31,7 +32,7 @@ class Typing:
     end: int
 
 
-def typed(before: Typing | None, delta: Delta) -> Typing:
+def typed(before: Typing | None, delta: Wrote) -> Typing:
     if before and before.request > delta.request:
         return before
     end = delta.offset + len(delta.text)
@@ -46,11 +47,11 @@ class Conversation(VerticalScroll):
     class Advanced(Message):
         pass
 
-    def __init__(self, archive: Archive, session: str, typing: Mapping[str, Typing]) -> None:
+    def __init__(self, transport: Transport, session: str, typing: Mapping[str, Typing]) -> None:
         super().__init__()
         self.session, self.progress = session, Progress()
-        self._archive, self._typing = archive, typing
-        self._history: History | None = None
+        self._transport, self._typing = transport, typing
+        self._earlier: list[Stretch] = []
         self._waiting: dict[str, Step] = {}
         self._streamed: tuple[Prose, Typing] | None = None
         self._known_seq = 0
@@ -97,7 +98,7 @@ class Conversation(VerticalScroll):
                 await self._news.wait()
                 self._news.clear()
         except FAILURES as error:
-            await self.mount(Static(plain(str(error), "$text-error"), classes="marker"))
+            await self.mount(Static(plain(explained(error), "$text-error"), classes="marker"))
 
     async def _laid_out(self) -> None:
         done = asyncio.Event()
@@ -108,7 +109,8 @@ class Conversation(VerticalScroll):
         return [widget for row in rows for widget in widgets(row, waiting)]
 
     async def _show_latest(self) -> None:
-        self._history, rows, progress = await aside(latest, self._archive, self.session)
+        page, progress = await aside(latest, self._transport, self.session)
+        rows, self._earlier = page.rows, page.earlier
         self._waiting, self._streamed = {}, None
         async with self.batch():
             await self.remove_children()
@@ -128,7 +130,9 @@ class Conversation(VerticalScroll):
             if self.is_vertical_scroll_end and (behind > _MOST_EVENTS or len(self.children) > _MOST_ROWS):
                 await self._show_latest()
                 continue
-            progress, rows = await aside(self._read, self.progress, min(behind, _MOST_EVENTS))
+            progress, rows = await aside(
+                advance, self._transport, self.session, self.progress, min(behind, _MOST_EVENTS)
+            )
             if progress.seq == self.progress.seq:
                 return
             async with self.batch():
@@ -142,11 +146,6 @@ class Conversation(VerticalScroll):
                 )
             self._reach(progress)
 
-    def _read(self, progress: Progress, count: int) -> tuple[Progress, list[Row]]:
-        return advance(
-            progress, self._archive.reader.events(self.session, progress.seq, progress.seq + count)
-        )
-
     async def _show_typing(self) -> None:
         now = self._typing.get(self.session)
         if now is None or now.request <= self.progress.answered:
@@ -159,8 +158,9 @@ class Conversation(VerticalScroll):
         self._streamed = prose, now
 
     async def _show_earlier(self) -> None:
-        while self._history and self._history.more and self.size.height and self.scroll_y < 3:
-            rows = await aside(self._history.page)
+        while self._earlier and self.size.height and self.scroll_y < 3:
+            page = await aside(self._transport.call, ReadPage(session=self.session, earlier=self._earlier))
+            rows, self._earlier = page.rows, page.earlier
             # Rows that do not fill the view are held at its foot by a negative position.
             from_end = self.max_scroll_y - max(0, self.scroll_y)
             async with self.batch():

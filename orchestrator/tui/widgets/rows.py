@@ -13,9 +13,9 @@ from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.display import SPEAKERS
 from orchestrator.tui.calls import describe, summary
-from orchestrator.tui.history import Row
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.words import MUTED, clipped, line, muted, plain
+from orchestrator.verbs.pages import Row
 
 _TYPED_LINES = 20
 _ALARMS = {"failed": "$text-error", "refused": "$text-error", "compaction failed": "$text-error"}

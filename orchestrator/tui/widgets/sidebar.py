@@ -6,12 +6,11 @@ from textual.content import Content
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
+from orchestrator.model.listing import Info
 from orchestrator.model.text import count, usd
-from orchestrator.queries.archive import Info
-from orchestrator.queries.costs import total
 from orchestrator.tui import words
-from orchestrator.tui.overview import Overview
 from orchestrator.tui.words import MUTED, apart, line, muted, plain
+from orchestrator.verbs.overview import Overview
 
 _MOST_AGENTS = 100
 
@@ -45,8 +44,7 @@ class Sidebar(Vertical):
             apart(plain("Cost", "bold"), plain(usd(info.cost)), width),
         ]
         if below:
-            whole = total(each.cost for each in (info, *below))
-            lines.append(apart(muted("with agents"), muted(usd(whole)), width))
+            lines.append(apart(muted("with agents"), muted(usd(overview.tree_cost(info))), width))
         lines += [
             Content(),
             line(info.model or "no model", width),

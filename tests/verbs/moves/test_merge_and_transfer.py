@@ -211,3 +211,14 @@ def test_a_native_session_keeps_to_its_budget_and_promises_no_recall(segue, form
     # Reading it back frames each prompt a second time.
     assert abs(total((Entry("", item) for item in items), TOKENIZER) - done.tokens_after) < 100
     assert not any("recall" in item.text for item in items)
+
+
+def test_a_move_with_an_id_happens_once(segue):
+    source, target = (imported(segue, claude_log(prompt)) for prompt in ("One.", "Two."))
+    for kind in (moves.Merge, moves.TransferToSession):
+        move = kind(session=source, target=target, id=f"{kind.__name__} {source}")
+        first = segue.call(move)
+        seq = state(segue, first.session).seq
+        again = segue.call(move)
+        assert (again.session, again.tokens_after) == (first.session, first.tokens_after)
+        assert state(segue, first.session).seq == seq

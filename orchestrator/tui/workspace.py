@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -16,7 +18,6 @@ from textual.widgets import Button, Input, OptionList, Static
 from orchestrator.config.settings import Settings
 from orchestrator.tui import handlers, status
 from orchestrator.tui.actions import ACTIONS, Scene
-from orchestrator.tui.overview import Overview
 from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
 from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.approval import Approval
@@ -27,10 +28,11 @@ from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import Label, TabBar
 from orchestrator.verbs import tabs
-from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.overview import Overview
 from orchestrator.verbs.tabs import OpenTab
-from orchestrator.verbs.verb import Transport
+from orchestrator.verbs.verb import Observer, Transport, Verb
 
+R = TypeVar("R")
 _DOUBLE_PRESS = 0.4
 
 
@@ -47,10 +49,10 @@ class Workspace(Screen[None]):
         Binding("ctrl+end", "follow", priority=True),
     ]
 
-    def __init__(self, transport: Transport, connection: Connection, first: str | None) -> None:
+    def __init__(self, transport: Transport, home: Path, first: str | None) -> None:
         super().__init__()
-        self.transport = transport
-        self.connection, self.overview, self.settings = connection, Overview(), Settings()
+        self.transport, self.home = transport, home
+        self.overview, self.settings = Overview(), Settings()
         self.session: str | None = None
         self.conversation: Conversation | None = None
         self.unread_only = False
@@ -60,8 +62,8 @@ class Workspace(Screen[None]):
         """Messages leave in the order that they were typed in, and before the workspace does."""
         self.drafts: dict[str | None, str] = {}
         self.composer, self.approval, self.tab_bar = Composer(), Approval(), TabBar()
-        self.sidebar, self._banner = Sidebar(connection.env.get("HOME")), Banner()
-        self._first, self._pulse = first, Pulse(connection, self.post_message)
+        self.sidebar, self._banner = Sidebar(transport.env.get("HOME")), Banner()
+        self._first, self._pulse = first, Pulse(transport, home, self.post_message)
         self._typing: dict[str, Typing] = {}
         self._reported: dict[str, int] = {}
         self._surveys, self._trouble, self._resumed = 0, "", 0.0
@@ -103,6 +105,9 @@ class Workspace(Screen[None]):
     def scene(self, session: str | None = None) -> Scene:
         visible = tuple(each.session for each in self.visible_tabs) if self.unread_only else None
         return Scene(self.overview, self.overview.tab(session or self.session), visible)
+
+    async def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
+        return await aside(self.transport.call, verb, observer)
 
     def attempt(self, work: Callable[[], Awaitable[object]]) -> None:
         """Runs in the background. What fails becomes a message."""
@@ -154,7 +159,7 @@ class Workspace(Screen[None]):
         """Shows a session, which gets a tab if it has none, and the draft of the one that it continues."""
         await self.look()
         if not self.overview.tab(session):
-            await aside(tabs.AddTab(session=session).handle, self.connection)
+            await self.call(tabs.AddTab(session=session))
             await self.look()
         if continuing and continuing == self.session and self.overview.tab(session):
             self.drafts[session], self.composer.text = self.composer.text, ""
@@ -172,12 +177,10 @@ class Workspace(Screen[None]):
             self.conversation.remove()
         self.conversation = None
         if tab := self.tab:
-            self.conversation = Conversation(self.connection.archive, tab.session, self._typing)
+            self.conversation = Conversation(self.transport, tab.session, self._typing)
             self.query_one("#conversation").mount(self.conversation)
             if tab.tab.marked:
-                self.attempt(
-                    partial(aside, tabs.MarkTab(session=tab.session, unread=False).handle, self.connection)
-                )
+                self.attempt(partial(self.call, tabs.MarkTab(session=tab.session, unread=False)))
             self.attempt(self.look)
         self.draw()
         self.composer.focus()
@@ -190,9 +193,9 @@ class Workspace(Screen[None]):
         seen = min(shown.progress.seq, tab.info.output_seq)
         known = max(tab.tab.read_seq, self._reported.get(tab.session, 0))
         # Reading is no reason to start an engine that the user has stopped.
-        if seen > known and not self.connection.link.stopped():
+        if seen > known and not self.overview.stopped:
             self._reported[tab.session] = seen
-            self.attempt(partial(aside, tabs.MarkTab(session=tab.session, read=seen).handle, self.connection))
+            self.attempt(partial(self.call, tabs.MarkTab(session=tab.session, read=seen)))
 
     def on_surveyed(self, event: Surveyed) -> None:
         if event.number <= self._surveys:
@@ -246,7 +249,7 @@ class Workspace(Screen[None]):
 
     def on_typed(self, event: Typed) -> None:
         for delta in event.deltas:
-            self._typing[delta.stream] = typed(self._typing.get(delta.stream), delta)
+            self._typing[delta.session] = typed(self._typing.get(delta.session), delta)
         if self.conversation:
             self.conversation.nudge()
 

@@ -1,0 +1,173 @@
+"""Everything that the workspace shows apart from the conversation, read without folding any session."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from eventstore.codec import unpack
+from orchestrator.model.errors import BadInput
+from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.costs import total
+from orchestrator.tabs import workspace as tabs
+from orchestrator.verbs.connection import POLL, Connection
+from orchestrator.verbs.follow import wrote
+from orchestrator.verbs.tabs import OpenTab, described
+from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
+
+_FRAME = 0.05
+
+
+@dataclass(frozen=True)
+class Asking:
+    """A tool call or a question that waits for the user."""
+
+    id: str
+    agent: str
+    concerns: tuple[str, ...]
+    """The session that asks, and those above it."""
+    tool: str
+    arguments: str
+    reason: str
+    question: bool
+
+
+@dataclass(frozen=True)
+class Overview:
+    tabs: tuple[OpenTab, ...] = ()
+    reopenable: bool = False
+    starred: frozenset[str] = frozenset()
+    requests: tuple[Asking, ...] = ()
+    session: str | None = None
+    """The session that `family` and `queued` are about."""
+    family: tuple[tuple[int, Info], ...] = ()
+    """Its whole tree from the top, with depths."""
+    queued: tuple[str, ...] = ()
+    stopped: bool = False
+    """The user has stopped the engine."""
+
+    def tab(self, session: str | None) -> OpenTab | None:
+        return next((each for each in self.tabs if each.session == session), None)
+
+    def requests_for(self, session: str | None) -> list[Asking]:
+        return [request for request in self.requests if session in request.concerns]
+
+    def status(self, info: Info) -> str:
+        """A session waits when one of its sub-agents does."""
+        return "waiting" if self.requests_for(info.session) else info.status
+
+    def below(self, session: str) -> list[Info]:
+        found: dict[str | None, Info] = {}
+        for _, info in self.family:
+            if info.parent == session or info.parent in found:
+                found[info.session] = info
+        return list(found.values())
+
+    def tree_cost(self, info: Info) -> float | None:
+        return total(each.cost for each in (info, *self.below(info.session)))
+
+
+def _ancestry(archive: Archive, info: Info) -> list[Info]:
+    """The session, then each one above it."""
+    chain = [info]
+    with suppress(BadInput):
+        while parent := chain[-1].parent:
+            chain.append(archive.info(parent))
+    return chain
+
+
+def _family(archive: Archive, info: Info) -> tuple[tuple[int, Info], ...]:
+    top = _ancestry(archive, info)[-1]
+    return ((0, top), *((depth + 1, each) for depth, each in archive.tree(top.session)))
+
+
+class Survey(Request):
+    access = "read"
+    session: str | None = None
+    """The id of the session in front."""
+
+    def handle(self, connection: Connection) -> Overview:
+        archive = connection.archive
+        if (reader := archive.open()) is None:
+            return Overview()
+        with reader.snapshot():
+            workspace = archive.workspace()
+            shown = described(archive, workspace.tabs.values())
+            requests = [
+                Asking(
+                    agent=info.agent,
+                    concerns=tuple(each.session for each in _ancestry(archive, info)),
+                    **asked,
+                )
+                for info in archive.waiting()
+                for asked in info.approvals
+            ]
+            info = next((each.info for each in shown if each.session == self.session), None)
+            inbox = [envelope for _, envelope in reader.inbox(info.session)] if info else []
+            return Overview(
+                tabs=tuple(shown),
+                reopenable=bool(workspace.closed),
+                starred=frozenset(workspace.starred),
+                requests=tuple(requests),
+                session=self.session,
+                family=_family(archive, info) if info else (),
+                queued=tuple(unpack(each.body)["message"]["text"] for each in inbox if each.type == "send"),
+                stopped=connection.link.stopped(),
+            )
+
+
+class ListFamilies(Request):
+    """The whole trees that these sessions are in, with depths."""
+
+    access = "read"
+    sessions: list[str]
+
+    def handle(self, connection: Connection) -> list[tuple[int, Info]]:
+        archive = connection.archive
+        trees = (_family(archive, archive.info(archive.resolve(name))) for name in self.sessions)
+        return list({info.session: (depth, info) for tree in trees for depth, info in tree}.values())
+
+
+class Changed(Update):
+    """A survey may now give something else."""
+
+
+class WatchTabs(Request):
+    """Tells of changes and of the tabs' live text, with a tick after each lot, until the observer raises."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> None:
+        archive, link, streams = connection.archive, connection.link, {tabs.STREAM}
+        watch, seen, wanted = link.watch(streams), None, streams
+        try:
+            while True:
+                reader = archive.open()
+                if seen != (now := (reader and reader.revision(), link.stopped())):
+                    seen, wanted = now, {tabs.STREAM, *archive.workspace().tabs}
+                    connection.tell(Changed())
+                deltas = []
+                # Every tab is watched, so that a reply is whole when its tab comes to the front.
+                if streams != wanted:
+                    earlier, watch, streams = watch, link.watch(wanted), wanted
+                    with earlier:
+                        deltas = earlier.poll(0)
+                # Sub-agents are not watched, so their changes are found by looking.
+                for delta in deltas or watch.poll(POLL):
+                    connection.tell(wrote(delta))
+                connection.tell(Tick())
+                time.sleep(_FRAME)
+        finally:
+            watch.close()
+
+
+class KeepGoing(SessionRequest):
+    """Starts an engine that has died with this session's work owed. Replies with what else is in its way."""
+
+    access = "steer"
+
+    def handle(self, connection: Connection) -> str:
+        if (status := connection.link.status()).running:
+            return status.problem or ""
+        if not connection.link.stopped():
+            connection.link.resume(connection.archive.resolve(self.session), connection.env)
+        return ""
