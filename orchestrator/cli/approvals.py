@@ -1,5 +1,6 @@
 """The inbox of tool calls that wait for the user."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,8 +34,6 @@ def approvals(as_json: o.Json = False) -> None:
 
 
 def _answer(request: str, approved: bool, text: str, detach: bool, as_json: bool) -> None:
-    from dataclasses import asdict
-
     from orchestrator.cli.live import worded_result
     from orchestrator.verbs.approvals import Answer
     from orchestrator.verbs.follow import Began

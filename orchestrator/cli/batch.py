@@ -8,12 +8,13 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgpack
 import typer
 
-from eventstore.codec import pack
 from orchestrator.cli import options as o
 from orchestrator.cli.output import STATUS_STYLES, Cell, note, say, say_json, table, write
 from orchestrator.display.remedies import advised
@@ -104,8 +105,6 @@ def batch(
     as_json: o.Json = False,
 ) -> None:
     """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
-    from dataclasses import asdict
-
     from orchestrator.config import task_file
     from orchestrator.verbs import batches
 
@@ -224,8 +223,5 @@ def _conclude(summary: "Summary") -> int:
 def patch_name(task: str) -> str:
     """A plain file name, distinct for each id even where file names ignore letter case."""
     plain = re.sub(r"[^a-z0-9_-]+", "_", task.lower()).lstrip("-")[:100]
-    return (
-        f"{plain}.patch"
-        if plain == task
-        else f"{plain or '_'}.{hashlib.sha256(pack(task)).hexdigest()[:12]}.patch"
-    )
+    mark = hashlib.sha256(msgpack.packb(task, unicode_errors="surrogatepass")).hexdigest()[:12]
+    return f"{plain}.patch" if plain == task else f"{plain or '_'}.{mark}.patch"

@@ -1,5 +1,6 @@
 """The command that shows budgets and changes their caps."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,8 +31,6 @@ def budget(
     as_json: o.Json = False,
 ) -> None:
     """Show what each of a session's budgets has used, or change a cap and go on with what it paused."""
-    from dataclasses import asdict
-
     from orchestrator.cli import live
     from orchestrator.config.task_file import seconds
     from orchestrator.model.team import Budget

@@ -56,7 +56,7 @@ def ls(
     if as_json:
         say_json(
             [
-                {k: getattr(info, k) for k in _KEYS} | {"state": info.gauge, "cost_usd": info.cost}
+                {k: vars(info)[k] for k in _KEYS} | {"state": info.gauge, "cost_usd": info.cost}
                 for _, info in rows
             ]
         )

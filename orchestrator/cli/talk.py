@@ -1,12 +1,13 @@
 """Commands that start sessions and talk to them."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import say
+from orchestrator.cli.output import say, say_json
 from orchestrator.model.errors import BadInput
 
 app = typer.Typer()
@@ -135,10 +136,7 @@ def chat(session: o.Session) -> None:
 @app.command()
 def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
-    from dataclasses import asdict
-
     from orchestrator.cli.live import worded_result
-    from orchestrator.cli.output import say_json
     from orchestrator.verbs.sessions import Interrupt
 
     result = worded_result(o.call(Interrupt(session=session)))

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.config.load import load_team
-from orchestrator.queries.requests import request_body
 from orchestrator.transport.local import Local
 from orchestrator.verbs.compaction import Compact, Compacted, Pin
 from orchestrator.verbs.engine import StopEngine
 from orchestrator.verbs.follow import Result
 from orchestrator.verbs.forks import Fork
+from orchestrator.verbs.replay import ReadRequest
 from orchestrator.verbs.sessions import Interrupt, Send, Spawn, Start, Wait
 
 
@@ -96,8 +96,7 @@ class Client:
 
     def request(self, session: str, number: int) -> bytes:
         """The exact body of a model request, counted from 1. It needs no engine."""
-        archive = self._transport.connection.archive
-        return request_body(archive.reader, archive.resolve(session), number)
+        return self._call(ReadRequest(session=session, number=number)).body
 
     def down(self) -> None:
         """Stops the engine. Unfinished work goes on at its next start."""

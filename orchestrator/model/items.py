@@ -91,6 +91,9 @@ class Result(Record):
 
 Item = Message | Reply | Result
 
+CLEARED = "[This result was cleared from the context.]"
+"""Stands for a result that another tool had cleared before its transcript was imported."""
+
 Ref = str
 """`stream:seq` of the event that brought an item. A shortened item keeps the ref of its original."""
 

@@ -2,13 +2,12 @@
 
 from orchestrator.context import sizes
 from orchestrator.context.view import Replacement, Rewrite, rewritten
-from orchestrator.model.items import Entry, Message, Ref, Reply, Result
+from orchestrator.model.items import CLEARED, Entry, Message, Ref, Reply, Result
 from orchestrator.session.commands import Cut, Import
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextRewritten, ItemImported
 from orchestrator.session.evolve.conversation import as_history
 from orchestrator.session.state import State
-from orchestrator.transcripts.history import CLEARED
 
 _NO_SUMMARY = "The earlier conversation was compacted by another tool, whose summary cannot be read."
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from orchestrator.model.items import Call, Item, Message, Reply, Result
+from orchestrator.model.items import CLEARED, Call, Item, Message, Reply, Result
 from orchestrator.transcripts.contract import Boundary, Said
 
-CLEARED = "[This result was cleared from the context.]"
 UNANSWERED = "[No result was recorded for this call. Its outcome is unknown.]"
 
 

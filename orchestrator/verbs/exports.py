@@ -9,6 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.queries.conversation import conversation
 from orchestrator.transcripts.contract import Conversation
 from orchestrator.transcripts.redact import Redaction, redact_conversation
+from orchestrator.transcripts.segue_json import to_json
 from orchestrator.verbs import native
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.forks import at_safe_point
@@ -68,8 +69,6 @@ class Render(SessionRequest):
 
                 return to_markdown(whole)
             case "json":
-                from orchestrator.transcripts.segue_json import to_json
-
                 return to_json(whole)
         raise BadInput(f"There is no text format `{self.format}`.", f"Use one of {', '.join(TEXTS)}.")
 

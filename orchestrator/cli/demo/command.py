@@ -1,6 +1,8 @@
 """The whole story in one command."""
 
 import os
+import secrets
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,9 +76,6 @@ def demo(as_json: o.Json = False) -> None:
 
 
 def _run(transport: "Transport", script: "Script", as_json: bool) -> "Result":
-    import secrets
-    import threading
-
     from orchestrator.cli.live import Printer, see_through
     from orchestrator.verbs.compaction import QueueCompaction
     from orchestrator.verbs.listing import ListSessions
