@@ -8,6 +8,7 @@ from orchestrator.cli import (
     approvals,
     batch,
     budget,
+    changes,
     check,
     compact,
     context,
@@ -28,6 +29,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 for panel, groups in {
     "Run agents": (demo, talk, batch, budget, approvals, check),
+    "Review changes to files": (changes,),
     "Look": (listing, replay),
     "Manage context": (context, cost, compact),
     "Move context": (moves, exchange),

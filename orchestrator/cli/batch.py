@@ -101,6 +101,7 @@ def batch(
     model: o.Models = None,
     cwd: o.Directory = None,
     yolo: o.Yolo = False,
+    sandbox: o.Sandbox = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
@@ -139,6 +140,7 @@ def batch(
         timeout=None if timeout is None else task_file.seconds(timeout, "--timeout"),
         worktree=worktree,
         yolo=yolo,
+        sandbox=sandbox,
         retry_failed=retry_failed,
         patches=patches is not None,
         detach=detach,

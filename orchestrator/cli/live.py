@@ -65,7 +65,7 @@ class Printer:
             self._own(event)
         prefix = "" if own else f"  [{self._agents.get(update.session, update.session[:6])}] "
         lines = _progress(event)
-        if isinstance(event, e.PromptFrozen):
+        if isinstance(event, e.PromptFrozen | e.FilesChanged):
             # Each new prompt of a session repeats what is still wrong.
             lines = [line for line in lines if prefix + line[0] not in self._warned]
             self._warned.update(prefix + text for text, _ in lines)
@@ -114,6 +114,8 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
             ]
         case e.PromptFrozen():
             return [(warning, "yellow") for warning in event.warnings]
+        case e.FilesChanged() if event.problem:
+            return [(event.problem, "yellow")]
         case e.TurnPaused() | e.TurnEnded():
             return []
     found = marker(event)

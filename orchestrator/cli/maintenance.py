@@ -29,6 +29,8 @@ def backup(
         sessions = f"{made.sessions:,} session{'' if made.sessions == 1 else 's'}"
         say(f"Wrote {made.path}: {sessions}, {made.events:,} events, {made.bytes / 1e6:,.1f} MB.")
         note("To restore it, copy it to segue.db in an empty SEGUE_HOME.")
+        if made.checkpoints:
+            note(f"The checkpoints are in {made.checkpoints}. Copy that folder there too, as `checkpoints`.")
     if made.damage:
         raise SegueError(
             f"The store is damaged, and so is this copy: {made.damage}. Keep your earlier backups. "

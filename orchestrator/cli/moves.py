@@ -22,16 +22,23 @@ def fork(
         int | None, typer.Option(metavar="SEQ", help="Start after this event of `segue log`, not the latest.")
     ] = None,
     title: Annotated[str | None, typer.Option(help="A name for the new session.")] = None,
+    worktree: Annotated[
+        bool, typer.Option("--worktree", help="Give it a directory of its own, with the files as they were.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Start a new session from any safe point of another, and print its id."""
     from orchestrator.verbs.forks import Fork
+    from orchestrator.verbs.listing import FindSession
 
-    copy = o.call(Fork(session=session, at=at, title=title))
+    copy = o.call(Fork(session=session, at=at, title=title, worktree=worktree))
+    cwd = o.call(FindSession(session=copy)).cwd
     if as_json:
-        say_json({"session": copy})
-    else:
-        say(copy)
+        say_json({"session": copy, "cwd": cwd})
+        return
+    say(copy)
+    if worktree:
+        note(f"It works in {cwd}")
 
 
 @app.command()

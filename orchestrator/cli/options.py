@@ -21,6 +21,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is on disk.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 Yolo = Annotated[bool, typer.Option("--yolo", help="Run tools without asking. Deny rules still hold.")]
+Sandbox = Annotated[
+    bool | None,
+    typer.Option(
+        "--sandbox/--no-sandbox", help="Confine the tools to the directory, whatever the agent file says."
+    ),
+]
 AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent, if not `root`.")]
 Models = Annotated[
     list[str] | None,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
+from orchestrator.cli.changes import why_file
 from orchestrator.cli.output import note, say, say_json, table
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
@@ -134,11 +135,23 @@ def search(
 
 
 @app.command()
-def why(session: o.Session, text: Text, as_json: o.Json = False) -> None:
+def why(
+    session: o.Session,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="`-` reads standard input.")] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Name the calls that changed this file instead.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
     """Say when text entered a session's context, what took it out, and which requests held it."""
     from orchestrator.cli.stories import print_story
     from orchestrator.verbs.replay import Why
 
+    if file is not None and text is None:
+        why_file(session, file, as_json)
+        return
+    if text is None or file is not None:
+        raise BadInput("Give either some text or --file.")
     story = o.call(Why(session=session, text=o.text_or_input(text)))
     if as_json:
         say_json(story)

@@ -22,6 +22,7 @@ def run(
     model: o.Models = None,
     cwd: o.Directory = None,
     yolo: o.Yolo = False,
+    sandbox: o.Sandbox = None,
     max_cost: o.MaxCost = None,
     title: Annotated[str | None, typer.Option(help="A name for the session.")] = None,
     detach: o.Detach = False,
@@ -34,7 +35,15 @@ def run(
     transport = o.transport()
     team = o.read_team(transport, file, model)
     start = Start(
-        team=team, agent=agent, cwd=cwd, yolo=yolo, max_cost=max_cost, title=title, detach=detach, live=True
+        team=team,
+        agent=agent,
+        cwd=cwd,
+        yolo=yolo,
+        sandbox=sandbox,
+        max_cost=max_cost,
+        title=title,
+        detach=detach,
+        live=True,
     )
     if prompt is None and not detach:
         chosen = choose_agent(team, agent)

@@ -1,5 +1,6 @@
 """Docker Agent's agent.yaml, read into a `Team`."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -15,6 +16,8 @@ from orchestrator.config.toolsets import read_servers
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import MAX_DEPTH, Agent, Budget, Team
+
+_HOST = re.compile(r"(?:(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
         scope = Scope(file, models, read_servers(keys["mcps"]), entries, budgets)
         chosen = _read_overrides(overrides, entries, problems)
         agents = {name: read_agent(name, value, scope, chosen.get(name)) for name, value in entries.items()}
+        with keys.limit("runtime").section() as runtime:
+            sandbox = runtime.limit("sandbox").flag()
+            hosts = tuple(map(_read_host, runtime["network_allowlist"].items()))
         team = Team(
             path=str(file),
             agents=agents,
@@ -66,6 +72,8 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
             permissions=read_permissions(keys["permissions"]),
             budget=_read_budget(keys["budget"]) if keys.limit("budget").given else None,
             budgets=budgets,
+            sandbox=sandbox,
+            network_allowlist=hosts,
         )
     _check_delegation(agents, entries)
     tools = ToolNames.of(agents)
@@ -80,6 +88,13 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
         if name not in used:
             value.warn("limits nothing, because no agent names it. Add it to an agent's `budgets`.")
     return Checked(team, problems.finish())
+
+
+def _read_host(value: Value) -> str:
+    host = value.name().lower()
+    if not (found := _HOST.fullmatch(host)) or int(found[1] or 0) > 65535:
+        value.expected("a host, such as `example.com`, `*.example.com` or `example.com:443`")
+    return host
 
 
 def _read_budget(value: Value) -> Budget:

@@ -26,6 +26,9 @@ class Settings:
     idle_minutes: float = 30
     pool_size: int = 32
     warm_actors: int = 1
+    checkpoints: bool = True
+    checkpoint_days: float = 30
+    checkpoint_mb: int = 2048
 
 
 def context_warning(settings: Settings, tokens: int, window: int | None) -> Literal["yellow", "red"] | None:
@@ -132,13 +135,13 @@ def _wanted(key: str, value: Any) -> str | None:
     """What `key` takes, if `value` is not that."""
     number = type(value) in (int, float)
     match key:
-        case "warnings":
+        case "warnings" | "checkpoints":
             return None if isinstance(value, bool) else "true or false, without quotes"
         case "theme":
             return None if isinstance(value, str) and value else "a theme's name, in quotes"
         case "yellow" | "red":
             return None if number and 0 < value <= 1 else "a fraction above 0 and at most 1, such as 0.7"
-        case "idle_minutes":
+        case "idle_minutes" | "checkpoint_days":
             return None if number and 0 < value < math.inf else "a number above 0"
         case _:
             least = 1 if key == "pool_size" else 0

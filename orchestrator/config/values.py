@@ -24,7 +24,7 @@ _INSTEAD = {
         "Restrict tools with `tools` and `permissions` instead.",
     ),
     "context_size": "Put it under `provider_opts` of the model.",
-    "sandbox": "Segue has no sandbox: run it in a container instead.",
+    "sandbox": "Put `runtime: {sandbox: true}` at the top of the file.",
     "api_key": "Put the key in a variable, and name the variable in `token_key`.",
 }
 _CODE_TEMPLATE = re.compile(r"\$\{\s*(?:env\b|\w+\()[^}\n]{0,60}\}?")

@@ -133,7 +133,10 @@ class _Scan:
                 changed.update(found)
                 partial, scanned = "", 0
             except _TooLarge as error:
-                partial, scanned = f"{self._directory} is too large to record: {error}.", self._began
+                partial = (
+                    f"{self._directory} is too large to record ({error}), so only file tools are covered."
+                )
+                scanned = self._began
         if partial:
             files = self._examine(changed, named)
         notes = replace(before, named=known, partial=partial, modes=dict(before.modes), skipped={})
@@ -273,3 +276,8 @@ def status_of(directory: Path, path: str, folders: dict[str, bool]) -> os.stat_r
         return os.lstat(f"{directory}/{path}") if folders.get(parent, True) else None
     except OSError:
         return None
+
+
+def changed_since(directory: Path, paths: Iterable[str], when: float) -> set[str]:
+    folders: dict[str, bool] = {}
+    return {p for p in paths if (status := status_of(directory, p, folders)) and status.st_ctime > when}

@@ -3,14 +3,28 @@
 import shutil
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.files.repository import Repository
+
+_EVERY_SECONDS = 3600
 
 
 def purge(checkpoints: Path, sessions: Collection[str]) -> None:
     for repository in _repositories(checkpoints):
         _drop(repository, lambda session, _: session in sessions)
+
+
+def due(checkpoints: Path) -> bool:
+    """True at most once an hour, and not before the first checkpoint is that old."""
+    stamp = checkpoints / "pruned"
+    with suppress(OSError):
+        known = stamp.exists()
+        if not known or time.time() - stamp.stat().st_mtime > _EVERY_SECONDS:
+            stamp.touch()
+            return known
+    return False
 
 
 def prune(checkpoints: Path, days: float, most_bytes: int) -> None:
@@ -36,7 +50,7 @@ def copy(checkpoints: Path, target: Path) -> bool:
         target.mkdir(mode=0o700)
     for repository in repositories:
         with repository.locked():
-            caches = shutil.ignore_patterns("index", "last.json")
+            caches = shutil.ignore_patterns("index", "last.json", "pulse-*")
             shutil.copytree(repository.path, target / repository.path.name, ignore=caches)
     return bool(repositories)
 
@@ -60,4 +74,6 @@ def _drop(repository: Repository, doomed: Callable[[str, int], bool]) -> None:
             repository.run("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in gone).encode())
             for cache in ("last.json", "index"):  # The index would keep what it names.
                 (repository.path / cache).unlink(missing_ok=True)
+            for session in {refs[ref][0] for ref in gone}:
+                repository.pulse(session).unlink(missing_ok=True)
             repository.run("gc", "--quiet", "--prune=now")

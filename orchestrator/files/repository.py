@@ -80,6 +80,17 @@ class Repository:
             (self.path / "index.lock").unlink(missing_ok=True)  # Only a killed process leaves it.
             yield
 
+    @contextmanager
+    def borrowed(self) -> Iterator["Repository"]:
+        """A throwaway repository with this one's objects, for work that must leave nothing here."""
+        with tempfile.TemporaryDirectory() as folder, (spare := Repository(Path(folder, "git"))).locked():
+            (spare.path / "objects" / "info").mkdir()
+            (spare.path / "objects/info/alternates").write_bytes(os.fsencode(self.path / "objects"))
+            yield spare
+
+    def pulse(self, session: str) -> Path:
+        return self.path / f"pulse-{session}"
+
     def start(
         self, *arguments: str, cwd: Path | None = None, env: Mapping[str, str] = {}
     ) -> subprocess.Popen[bytes]:

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,10 +22,13 @@ _IDENTITY = {
 }
 
 
-async def create(cwd: Path, target: Path, env: Mapping[str, str]) -> Path:
+async def create(
+    cwd: Path, target: Path, env: Mapping[str, str], adjust: Callable[[Path], None] | None = None
+) -> Path:
     """Copy the repository of `cwd` to `target`, as it is now, and return the place of `cwd` in the copy.
 
     Ignored files are left out. A second call finds the first one's worktree, and leaves it as it is.
+    What `adjust` does in the place of `cwd` is part of the start.
     """
     try:
         top = await _top(cwd, env)
@@ -35,16 +38,19 @@ async def create(cwd: Path, target: Path, env: Mapping[str, str]) -> Path:
             f"({error})"
         ) from None
     target = target.absolute()
+    inside = target / cwd.resolve().relative_to(top)
     begun = (target / ".git").is_file()
     if not (begun and await _commit(target, env, _BASE)):
         if begun:
             await _git(top, env, "worktree", "remove", "--force", "--force", str(target))
         parent = ["-p", head] if (head := await _commit(top, env, "HEAD")) else []
-        tree = await _snapshot(top, env)
-        base = await _git(top, {**env, **_IDENTITY}, "commit-tree", tree, *parent, "-m", "Start a sub-agent")
+        base = await _start(top, env, parent)
         await _git(top, env, "worktree", "add", "--force", "--force", "--detach", str(target), base)
+        if adjust:
+            inside.mkdir(parents=True, exist_ok=True)
+            adjust(inside)
+            await _git(target, env, "reset", "--quiet", base := await _start(target, env, parent))
         await _git(target, env, "update-ref", _BASE, base)
-    inside = target / cwd.resolve().relative_to(top)
     inside.mkdir(parents=True, exist_ok=True)  # Git keeps no empty directory.
     return inside
 
@@ -66,6 +72,11 @@ async def remove(cwd: Path, env: Mapping[str, str]) -> None:
     if cwd.exists():
         top = await _own_top(cwd, env)
         await _git(top, env, "worktree", "remove", "--force", "--force", str(top))
+
+
+async def _start(top: Path, env: Mapping[str, str], parent: list[str]) -> str:
+    tree = await _snapshot(top, env)
+    return await _git(top, {**env, **_IDENTITY}, "commit-tree", tree, *parent, "-m", "Start a worktree")
 
 
 async def _git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path | None = None) -> str:

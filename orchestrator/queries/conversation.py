@@ -35,6 +35,13 @@ def marker(event: e.Event) -> Marker | None:
             return Marker("compaction failed", event.reason)
         case e.RewriteUndone():
             return Marker("undo", f"The change made by event {event.seq} was undone.")
+        case e.Rewound():
+            files = f"{event.count:,} file{'s' * (event.count != 1)}"
+            what = f"the conversation and {files}" if event.conversation else files
+            text = (
+                f"Undid the last rewind: {what}." if event.undo else f"Took {what} back to event {event.to}."
+            )
+            return Marker("rewind", text)
         case e.ContextAdopted():
             return Marker(event.move, f"{_MOVED[event.move]} from {event.source} at event {event.at}.")
         case e.ChildStarted():

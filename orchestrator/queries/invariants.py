@@ -33,8 +33,10 @@ def breach(state: State, event: e.Event) -> str | None:
             if not state.conversation.undo_points or state.conversation.undo_points[-1].seq != event.seq:
                 return f"undoes event {event.seq}, which is not the latest rewrite"
             return _unfinished(state)
-        case e.ContextAdopted():
+        case e.ContextAdopted() | e.RewindStarted():
             return _unfinished(state)
+        case e.CheckpointTaken() if state.files.open:
+            return "comes while an earlier checkpoint still lacks its second"
     return None
 
 

@@ -12,10 +12,11 @@ from eventstore.errors import StoreError
 from eventstore.reader import Reader
 from eventstore.records import Stored
 from eventstore.writer import Writer
+from orchestrator.files import pruning
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.listing import Info
 from orchestrator.queries.texts import EDITION
-from orchestrator.system.home import engine_log
+from orchestrator.system.home import checkpoints, engine_log
 from orchestrator.tabs import workspace as tabs
 
 _NAMED = 10
@@ -193,6 +194,7 @@ def _remove_files(home: Path, sessions: Sequence[str]) -> None:
     for session in sessions:
         if (scratch := home / "scratch" / session).exists():
             shutil.rmtree(scratch)
+    pruning.purge(checkpoints(home), sessions)
     # The report of a crash can quote what the session was working on.
     log = engine_log(home)
     written = log.read_bytes() if log.exists() else b""

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config.keys import Keys
+from orchestrator.files.sandbox.confinement import Confinement
 from orchestrator.model.errors import SegueError
 from orchestrator.model.ports import Host
 from orchestrator.model.team import HookEvent
@@ -35,6 +37,9 @@ class ActiveSession:
         self.bodies = Bodies()
         self.work: Work | None = None
         self.deadline: asyncio.Timeout | None = None
+        self.pulse: asyncio.Future[None] | None = None
+        """Beats while a checkpoint that this process took is open."""
+        self._sandbox: Confinement | None = None
         self._toolbox: tuple[object, Toolbox] | None = None
         self._keys: tuple[object, object, Keys] | None = None
 
@@ -88,7 +93,13 @@ class ActiveSession:
                 toolbox.yolo = setup.yolo
                 return toolbox
             await self.close()
-        self._toolbox = basis, Toolbox(state.agent, self.place, state.rules, setup.yolo)
+        place = self.place
+        if state.confined:
+            hosts = setup.team.network_allowlist if setup.team else ()
+            sandbox = Confinement(place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, hosts)
+            await sandbox.open()
+            self._sandbox, place = sandbox, replace(place, sandbox=sandbox)
+        self._toolbox = basis, Toolbox(state.agent, place, state.rules, setup.yolo)
         return self._toolbox[1]
 
     async def dismiss(self) -> None:
@@ -97,11 +108,18 @@ class ActiveSession:
         if work:
             await work.adapter.close()
 
+    def stop_pulse(self) -> None:
+        pulse, self.pulse = self.pulse, None
+        if pulse:
+            pulse.cancel()
+
     async def close(self) -> None:
         await self.dismiss()
-        held, self._toolbox = self._toolbox, None
+        held, sandbox, self._toolbox, self._sandbox = self._toolbox, self._sandbox, None, None
         if held:
             await held[1].close()
+        if sandbox:
+            sandbox.close()
 
     async def notes(self, scope: str) -> list[Note]:
         if not scope:

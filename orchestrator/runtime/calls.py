@@ -9,6 +9,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.decide import next_call
@@ -44,6 +45,9 @@ async def answer_calls(active: ActiveSession) -> None:
     if cleared and first.call.name in own:
         await _answer_own(active, cleared[0], own[first.call.name])
     elif cleared:
+        if writing := [call for call in cleared if toolbox.writes(call)]:
+            targets = [target for call in writing for target in toolbox.targets(call)]
+            await before_writing(active, writing, targets, all(map(toolbox.exact, writing)))
         for call in cleared:
             active.report(o.Starting(call))
         await active.journal.commit()

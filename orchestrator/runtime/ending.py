@@ -7,7 +7,8 @@ from orchestrator.model.errors import SegueError
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import outcomes as o
 from orchestrator.session.ending import ending, last_hooks
-from orchestrator.system.process import run_command
+from orchestrator.system.process import shell_argv
+from orchestrator.tools import launch
 
 _CHECK_SECONDS = 600
 _CHECK_SHOWN = 600
@@ -51,7 +52,9 @@ async def _changes(active: ActiveSession) -> tuple[bytes, str]:
 
 async def _check(active: ActiveSession, command: str) -> o.Ending | None:
     place, seconds = active.place, active.state.setup.timeout or _CHECK_SECONDS
-    ran = await run_command(command, cwd=place.cwd, env=place.env, timeout=seconds)
+    if active.state.confined:  # It runs what the agent wrote.
+        place = (await active.toolbox()).place
+    ran = await launch.run(place, shell_argv(command), env=place.env, timeout=seconds)
     if ran.timed_out:
         return o.Ending("failed", f"The check did not end within {seconds:g} s.")
     if ran.status:

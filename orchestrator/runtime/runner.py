@@ -7,6 +7,7 @@ from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.ports import Host, Store
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.calls import answer_calls
+from orchestrator.runtime.checkpoints import after_writing, rewind
 from orchestrator.runtime.compact import compact
 from orchestrator.runtime.ending import wrap_up
 from orchestrator.runtime.external.turn import follow
@@ -21,6 +22,8 @@ EFFECTS: dict[Effect, Callable[[ActiveSession], Awaitable[None]]] = {
     "tools": answer_calls,
     "compact": compact,
     "end": wrap_up,
+    "checkpoint": after_writing,
+    "rewind": rewind,
 }
 
 
@@ -52,7 +55,10 @@ class Runner:
         if not (active.work and active.work.request in active.state.requests.open):
             await active.dismiss()
             active.report(o.Lost())
-        await self.journal.run(self._work)
+        try:
+            await self.journal.run(self._work)
+        finally:
+            active.stop_pulse()
 
     async def _work(self) -> bool:
         active, state = self._active, self._active.state
@@ -62,7 +68,9 @@ class Runner:
         if (effect := pending(state)) is None:
             return False
         try:
-            async with asyncio.timeout(state.time_left if effect != "end" else None) as active.deadline:
+            async with asyncio.timeout(
+                state.time_left if effect not in ("end", "checkpoint") else None
+            ) as active.deadline:
                 await self._until_interrupted(effect)
         except TimeoutError:
             if not (active.deadline and active.deadline.expired()):

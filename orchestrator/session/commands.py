@@ -3,7 +3,15 @@
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget
-from orchestrator.session.events import ContextExported, ItemImported, Move, Outcome, SessionChanged, Setup
+from orchestrator.session.events import (
+    ContextExported,
+    ItemImported,
+    Move,
+    Outcome,
+    RewindStarted,
+    SessionChanged,
+    Setup,
+)
 
 
 class Start(Record):
@@ -57,6 +65,12 @@ class Compact(Record):
 
 class Undo(Record):
     pass
+
+
+class Rewind(Record):
+    rewind: RewindStarted
+    seen: int
+    """The last event when this was worked out."""
 
 
 class Pin(Record):
@@ -121,6 +135,7 @@ Command = (
     | Resume
     | Compact
     | Undo
+    | Rewind
     | Pin
     | Unpin
     | Change
@@ -140,6 +155,7 @@ COMMANDS = Catalogue[Command](
     resume=Resume,
     compact=Compact,
     undo=Undo,
+    rewind=Rewind,
     pin=Pin,
     unpin=Unpin,
     change=Change,

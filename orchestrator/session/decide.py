@@ -9,7 +9,7 @@ from orchestrator.model.items import Message
 from orchestrator.model.record import Record
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.session import commands as c
-from orchestrator.session import compaction, team, turn
+from orchestrator.session import compaction, rewinding, team, turn
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.adoption import adopt
@@ -20,11 +20,18 @@ from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer, refuse
 from orchestrator.session.state import OpenCall, State
 
-Effect = Literal["compact", "tools", "end", "ask", "follow"]
+Effect = Literal["compact", "tools", "end", "ask", "follow", "checkpoint", "rewind"]
 _PIN_SHARE = 0.25
 
 
 def pending(state: State) -> Effect | None:
+    if state.files.rewinding:
+        return "rewind"
+    owed = _owed(state)
+    return "checkpoint" if state.files.open and owed != "follow" else owed
+
+
+def _owed(state: State) -> Effect | None:
     if state.compaction:
         return "compact"
     if state.turn is None or state.turn.paused:
@@ -49,7 +56,9 @@ def next_call(state: State) -> OpenCall | None:
 
 def takes_commands(state: State) -> bool:
     """A finished turn is closed first, so that its answer goes to whoever asked for it."""
-    return state.safe and not (state.turn and not state.turn.paused and ending(state))
+    return (
+        state.safe and not state.files.open and not (state.turn and not state.turn.paused and ending(state))
+    )
 
 
 def jumps_queue(state: State, command: c.Command) -> bool:
@@ -95,6 +104,16 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
         case o.Noticed(text):
             if text.strip():
                 draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
+        case o.Recorded():
+            draft.record(e.CheckpointTaken(**outcome._asdict()))
+        case o.Compared():
+            rewinding.compared(draft, outcome)
+        case o.Planned():
+            rewinding.planned(draft, outcome)
+        case o.Restored():
+            rewinding.finish(draft, outcome)
+        case o.NotRestored(reason):
+            draft.record(e.RewindFailed(reason=reason))
         case o.Gathered():
             compaction.advance(draft, outcome)
         case o.Opened():
@@ -148,6 +167,8 @@ def _obey(draft: Draft, command: c.Command) -> None:
             if not state.conversation.undo_points:
                 raise BadInput("There is no compaction or trim to undo.")
             draft.record(e.RewriteUndone(seq=state.conversation.undo_points[-1].seq))
+        case c.Rewind():
+            rewinding.start(draft, command)
         case c.Pin():
             _pin(draft, command.text)
         case c.Unpin():

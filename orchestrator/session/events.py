@@ -45,6 +45,8 @@ class Setup(Record):
     """How many sessions may share this one's actor."""
     source: str | None = None
     """`format:id` of the transcript that this session was imported from."""
+    sandbox: bool | None = None
+    """None: as the agent file says."""
 
 
 class SessionStarted(Record):
@@ -264,6 +266,65 @@ class SessionRestored(Record):
     parent: str | None = None
 
 
+class CheckpointTaken(Record):
+    """The directory as it was before these calls, or before an external agent went to work."""
+
+    directory: str
+    commit: str
+    calls: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
+    """The paths that file tools name."""
+    exact: bool = False
+    """The calls write nothing else."""
+    outside: tuple[str, ...] = ()
+    """The paths that file tools name, and that no checkpoint can hold."""
+    problem: str = ""
+
+
+class FilesChanged(Record):
+    """What differs from the last checkpoint. Its lists may be cut short."""
+
+    commit: str = ""
+    changes: str | None = None
+    """The blob with every change."""
+    paths: tuple[str, ...] = ()
+    count: int = 0
+    uncovered: tuple[str, ...] = ()
+    problem: str = ""
+
+
+class RewindStarted(Record):
+    to: int
+    conversation: bool = True
+    steps: tuple[str, ...] = ()
+    """The steps to take back, which may be sub-agents'."""
+    changes: tuple[str, ...] = ()
+    """Their blobs, oldest first."""
+    kept: tuple[str, ...] = ()
+    """Files that keep changes which the conversation forgets."""
+    force: bool = False
+    undoes: int | None = None
+
+
+class RewindPlanned(Record):
+    changes: str
+    collisions: tuple[str, ...] = ()
+
+
+class RewindFailed(Record):
+    reason: str
+    collisions: tuple[str, ...] = ()
+
+
+class Rewound(Record):
+    to: int
+    conversation: bool = True
+    undo: bool = False
+    paths: tuple[str, ...] = ()
+    count: int = 0
+    left: tuple[str, ...] = ()
+
+
 class TurnPaused(Record):
     need: Need
     reason: str
@@ -319,6 +380,12 @@ Event = (
     | ItemImported
     | ContextExported
     | SessionRestored
+    | CheckpointTaken
+    | FilesChanged
+    | RewindStarted
+    | RewindPlanned
+    | RewindFailed
+    | Rewound
     | TurnPaused
     | TurnResumed
     | TurnClosing
@@ -353,6 +420,12 @@ EVENTS = Catalogue[Event](
     item_imported=ItemImported,
     context_exported=ContextExported,
     session_restored=SessionRestored,
+    checkpoint_taken=CheckpointTaken,
+    files_changed=FilesChanged,
+    rewind_started=RewindStarted,
+    rewind_planned=RewindPlanned,
+    rewind_failed=RewindFailed,
+    rewound=Rewound,
     turn_paused=TurnPaused,
     turn_resumed=TurnResumed,
     turn_closing=TurnClosing,

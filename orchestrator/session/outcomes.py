@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.changes import Changes
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, ModelFacts, Prompt, Reply, Usage
 from orchestrator.model.tools import Arguments, Note, Output, Verdict
@@ -79,6 +80,41 @@ class Checked(NamedTuple):
     arguments: Arguments
 
 
+class Recorded(NamedTuple):
+    """A checkpoint was taken, or tried."""
+
+    directory: str
+    commit: str
+    calls: tuple[str, ...]
+    named: tuple[str, ...]
+    exact: bool
+    outside: tuple[str, ...]
+    problem: str
+
+
+class Compared(NamedTuple):
+    commit: str
+    changes: Changes
+    uncovered: Sequence[str]
+    problem: str
+
+
+class Planned(NamedTuple):
+    """What a rewind would do to the files."""
+
+    changes: Changes
+    collisions: Sequence[str]
+
+
+class Restored(NamedTuple):
+    paths: Sequence[str]
+    left: Sequence[str]
+
+
+class NotRestored(NamedTuple):
+    reason: str
+
+
 class Gathered(NamedTuple):
     """All that a compaction has asked for so far is in."""
 
@@ -151,6 +187,11 @@ Outcome = (
     | Starting
     | Ran
     | Checked
+    | Recorded
+    | Compared
+    | Planned
+    | Restored
+    | NotRestored
     | Gathered
     | Opened
     | Heard

@@ -25,6 +25,7 @@ from orchestrator.session.events import (
     TurnEnded,
     TurnPaused,
 )
+from orchestrator.session.files_state import Files, UndoPoint
 
 Status = Literal["running", "idle", "waiting", "failed"]
 
@@ -98,15 +99,6 @@ class External:
     spent: float = 0
     granted: set[str] = field(default_factory=set)
     """Calls that the user approved after the process that asked had gone. Each may run once."""
-
-
-class UndoPoint(NamedTuple):
-    """The view before a rewrite that can be undone."""
-
-    seq: int
-    kind: str
-    view: Sequence[Entry]
-    summary: str
 
 
 @dataclass(slots=True)
@@ -199,6 +191,7 @@ class State:
     requests: Requests = field(default_factory=Requests)
     family: Family = field(default_factory=Family)
     spending: Spending = field(default_factory=Spending)
+    files: Files = field(default_factory=Files)
 
     turn: Turn | None = None
     ended: TurnEnded | None = None
@@ -216,7 +209,7 @@ class State:
 
     @property
     def safe(self) -> bool:
-        return not (self.requests.open or self.calls or self.compaction)
+        return not (self.requests.open or self.calls or self.compaction or self.files.rewinding)
 
     @property
     def root(self) -> str:
@@ -236,6 +229,11 @@ class State:
         team = [self.setup.team.permissions] if self.setup.team else []
         own = [self.agent.permissions] if self.agent.permissions else []
         return tuple(dict.fromkeys([*self.setup.rules, *team, *own]))
+
+    @property
+    def confined(self) -> bool:
+        given, team = self.setup.sandbox, self.setup.team
+        return bool(team and team.sandbox) if given is None else given
 
     @property
     def budgets(self) -> dict[str, Budget]:
@@ -264,7 +262,7 @@ class State:
 
     @property
     def status(self) -> Status:
-        if self.compaction:
+        if self.compaction or self.files.rewinding:
             return "running"
         if self.turn:
             return "waiting" if self.turn.paused or self.approvals else "running"

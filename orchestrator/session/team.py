@@ -82,6 +82,7 @@ def start_child(
         team=setup.team,
         agent=agent,
         yolo=setup.yolo,
+        sandbox=state.confined or setup.sandbox,
         parent=state.id,
         root=state.root,
         depth=setup.depth + 1,

@@ -39,3 +39,7 @@ def network_warning(home: Path) -> str | None:
         f"{home} is on a network file system ({kind}), where the log can be damaged if two machines open it "
         f"or the connection drops. Set SEGUE_HOME to a directory on a local disk."
     )
+
+
+def checkpoints(home: Path) -> Path:
+    return home / "checkpoints"

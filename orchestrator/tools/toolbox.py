@@ -63,6 +63,11 @@ class Toolbox:
             return tool.targets(self._arguments(call, tool)) if tool and tool.targets else []
         return []
 
+    def exact(self, call: Call) -> bool:
+        """Whether it writes its targets and nothing else."""
+        follows = self.agent.hooks or any(toolset.post_edit for toolset in self.agent.toolsets)
+        return not follows and bool(self.targets(call))
+
     async def run(self, call: Call) -> Output:
         if (tool := await self._inventory.find(call.name)) is None:
             return Output(self._unknown(call.name), error=True)

@@ -130,6 +130,7 @@ class RunBatch(Write):
     timeout: float | None = None
     worktree: bool = False
     yolo: bool = False
+    sandbox: bool | None = None
     retry_failed: bool = False
     patches: bool = False
     """Tell the observer what each task that has ended changed in its worktree."""
@@ -168,6 +169,7 @@ class RunBatch(Write):
             team=self.team,
             agent=chosen.name,
             yolo=self.yolo,
+            sandbox=sessions.confinement(self.team, self.sandbox),
             worktree=self.worktree,
             timeout=self.timeout,
             requests_per_minute=self.requests_per_minute,

@@ -13,9 +13,11 @@ from typing import Literal
 from eventstore.errors import StoreError
 from eventstore.opening import open_reader
 from orchestrator.config.settings import load_settings
+from orchestrator.files import pruning
+from orchestrator.files.sandbox.confinement import require_sandbox
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
-from orchestrator.system.home import database, network_warning
+from orchestrator.system.home import checkpoints, database, network_warning
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Request
@@ -51,6 +53,8 @@ def _examine(connection: Connection) -> Iterator[Finding]:
         ("log", _log),
         ("engine", lambda _: _engine(connection.link.status())),
         ("tokens", _tokens),
+        ("checkpoints", _checkpoints),
+        ("sandbox", _sandbox),
     ]:
         try:
             level, detail = check(connection.home)
@@ -132,3 +136,21 @@ def _engine(status: EngineStatus) -> Verdict:
 
 def _tokens(_: Path) -> Verdict:
     return "ok", f"estimated by {TOKENIZER.name()} until a model reports usage"
+
+
+def _checkpoints(home: Path) -> Verdict:
+    settings = load_settings(home)
+    if not settings.checkpoints:
+        return "ok", "off, by the settings"
+    if not shutil.which("git"):
+        return "warning", "git is not installed, so changes to files cannot be shown or taken back."
+    used = pruning.size(checkpoints(home)) / 2**20
+    return "ok", f"{used:,.1f} of {settings.checkpoint_mb:,} MB, kept for {settings.checkpoint_days:g} days"
+
+
+def _sandbox(_: Path) -> Verdict:
+    try:
+        require_sandbox()
+    except SegueError as error:
+        return "warning", str(error)
+    return "ok", "commands can be confined"

@@ -1,15 +1,21 @@
 """A new session that starts from another's context."""
 
+import time
+from pathlib import Path
+
+from orchestrator.files.copying import copy_as_it_was
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
+from orchestrator.queries.changes import checkpoint_near, work_of
 from orchestrator.session.adoption import require_adoptable
 from orchestrator.session.commands import Adopt, Start
 from orchestrator.session.events import SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
+from orchestrator.verbs.changes import repository_of
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import command, open_tab
+from orchestrator.verbs.sessions import command, directory, open_tab
 from orchestrator.verbs.verb import SessionWrite
 
 
@@ -33,12 +39,19 @@ def like(source: State, title: str) -> Setup:
         team=setup.team,
         agent=setup.agent,
         yolo=setup.yolo,
+        sandbox=setup.sandbox,
         rules=setup.rules,
         pots=source.budgets,
     )
 
 
-def fork(connection: Connection, session: str, at: int | None = None, title: str | None = None) -> str:
+def fork(
+    connection: Connection,
+    session: str,
+    at: int | None = None,
+    title: str | None = None,
+    worktree: bool = False,
+) -> str:
     source, copy = at_safe_point(connection, session, at), connection.new_session()
     setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})")
     # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
@@ -46,9 +59,24 @@ def fork(connection: Connection, session: str, at: int | None = None, title: str
     restored = decode(last) if last and last.seq > source.seq else None
     if isinstance(restored, SessionRestored):
         setup = Setup(title=setup.title, cwd=restored.cwd)
+    if worktree and not (connection.repeated and connection.archive.reader.head(copy)):
+        setup = setup.model_copy(update={"cwd": _own_directory(connection, source, copy, at is None)})
     adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)
     connection.apply([command(copy, Start(setup=setup)), command(copy, adopt)])
     return copy
+
+
+def _own_directory(connection: Connection, source: State, copy: str, latest: bool) -> str:
+    work = work_of(connection.archive, source.id)
+    target, now = connection.home / "scratch" / copy / "worktree", latest and work.family[0].safe
+    commit = None if now else checkpoint_near(work, source.seq, source.updated, time.time())
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    repository = repository_of(connection, work)
+    return str(
+        copy_as_it_was(
+            repository, Path(directory(Path(work.directory))), commit, copy, target, connection.env
+        )
+    )
 
 
 class Fork(SessionWrite):
@@ -58,9 +86,11 @@ class Fork(SessionWrite):
     """Start after this event, not at the latest safe point."""
     title: str | None = None
     tab: bool = True
+    worktree: bool = False
+    """Give it a directory of its own, with the files as they were at that point."""
 
     def handle(self, connection: Connection) -> str:
-        copy = fork(connection, connection.archive.resolve(self.session), self.at, self.title)
+        copy = fork(connection, connection.archive.resolve(self.session), self.at, self.title, self.worktree)
         if self.tab:
             connection.apply([open_tab(copy)])
         return copy

@@ -3,11 +3,13 @@
 import time
 from pathlib import Path
 
+from orchestrator.files import pruning
 from orchestrator.model.engine import Erase, Relist
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info, is_session
 from orchestrator.queries.purge import plan
 from orchestrator.queries.search import index, update_index
+from orchestrator.system.home import checkpoints
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.verb import Data, Request, SessionRequest
@@ -21,6 +23,8 @@ class BackedUp(Data):
     bytes: int
     damage: str | None
     """What is wrong in the store, and so in its copy."""
+    checkpoints: str | None = None
+    """The folder beside the file that holds the checkpoints, if there are any."""
 
 
 class BackUp(Request):
@@ -35,6 +39,9 @@ class BackUp(Request):
             target /= time.strftime("segue-%Y%m%d-%H%M%S.db")
         if target.parent.resolve() == home.resolve() and target.name.startswith(("segue.db", "search.db")):
             raise BadInput(f"Segue uses the name {target} itself. Choose a place outside {home}.")
+        beside = target.with_name(f"{target.name}.checkpoints")
+        if beside.exists():
+            raise BadInput(f"{beside} exists, and a backup never overwrites. Choose another name.")
         try:
             copied = reader.backup(target)
         except FileExistsError:
@@ -48,6 +55,7 @@ class BackUp(Request):
             blobs=copied.blobs,
             bytes=target.stat().st_size,
             damage=copied.damage,
+            checkpoints=str(beside) if pruning.copy(checkpoints(home), beside) else None,
         )
 
 

@@ -61,6 +61,17 @@ def choose_agent(team: Team, name: str | None) -> Agent:
     return team.agents[name or team.default_agent]
 
 
+def confinement(team: Team, wanted: bool | None) -> bool | None:
+    """Once a session is confined it stays so, whatever agent file it is given later."""
+    if not (team.sandbox if wanted is None else wanted):
+        return wanted
+    from orchestrator.files.sandbox.confinement import require_confinable, require_sandbox
+
+    require_confinable(choice.model for agent in team.agents.values() for choice in agent.choices)
+    require_sandbox()
+    return True
+
+
 class Work(Write):
     """A write that sets a session going, and then waits for it."""
 
@@ -94,6 +105,8 @@ class Start(Work):
     agent: str | None = None
     cwd: Path | None = None
     yolo: bool = False
+    sandbox: bool | None = None
+    """None: as the agent file says."""
     max_cost: float | None = None
     title: str | None = None
     tab: bool = True
@@ -114,6 +127,7 @@ class Start(Work):
             team=team,
             agent=chosen.name,
             yolo=self.yolo,
+            sandbox=confinement(team, self.sandbox),
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
         )
         message = Message(origin="user", text=expand_command(chosen, text, connection.env)) if text else None

@@ -5,13 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from orchestrator.files.sandbox import linux, macos, proxy
 from orchestrator.files.sandbox.access import access, table
-from orchestrator.model.errors import SegueError
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Model
 
 _MACOS = sys.platform == "darwin"
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
@@ -94,12 +95,21 @@ def _program() -> str:
     raise _cannot_start("bubblewrap is not installed")
 
 
-def _cannot_start(cause: str) -> SegueError:
+def _cannot_start(cause: str) -> BadInput:
     remedy = macos.REMEDY if _MACOS else linux.REMEDY
-    return SegueError(f"The sandbox cannot start: {cause.rstrip('.')}.", remedy, code="unavailable")
+    return BadInput(f"The sandbox cannot start: {cause.rstrip('.')}.", remedy, code="unavailable")
 
 
 def require_sandbox() -> None:
     """Raises SegueError if commands cannot be confined on this machine."""
     with tempfile.TemporaryDirectory() as folder:
         Confinement(Path(folder), Path(folder, "private"), Path(folder, "private"), {}).probe()
+
+
+def require_confinable(models: Iterable[Model]) -> None:
+    for model in models:
+        if model.external:
+            raise BadInput(
+                f"The sandbox cannot confine {model.provider}, which runs tools of its own.",
+                "Use that agent's own sandbox, and run without Segue's.",
+            )

@@ -5,6 +5,7 @@ import base64
 import hashlib
 import json
 
+from orchestrator.files.sandbox.confinement import require_confinable
 from orchestrator.model.answers import Failure
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, ModelFacts, Prompt, Usage
@@ -26,6 +27,7 @@ from orchestrator.providers.price import cost
 from orchestrator.runtime import delta
 from orchestrator.runtime.access import BUDGET_POLL, reserve, take_turn
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.runtime.external.calls import close_calls, finish, judge, release
 from orchestrator.runtime.external.work import Work
 from orchestrator.session import external
@@ -39,6 +41,8 @@ async def equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer
 
 async def prompt(active: ActiveSession) -> None:
     state, model = active.state, active.state.chosen.model
+    if state.confined:
+        require_confinable([model])
     if state.capped and not await _within_budget(active):
         await asyncio.sleep(BUDGET_POLL)
         return
@@ -46,6 +50,7 @@ async def prompt(active: ActiveSession) -> None:
     if active.report(o.Ready()):  # A new session needs the whole history, which may not fit.
         return
     ticket = await take_turn(active, model)
+    await before_writing(active)
     parts = external.prompt(state)
     images = {
         part.blob: await active.journal.blob(part.blob)
@@ -113,6 +118,9 @@ async def follow(active: ActiveSession) -> None:
         close_calls(active, "the agent's process ended")
         return None
     reports = work.adapter.reports
+    if not state.files.open:
+        await before_writing(active)
+        await active.journal.commit()
     try:
         await release(active, work)
         while not state.approvals:

@@ -9,6 +9,7 @@ from orchestrator.session.evolve import (
     compaction,
     conversation,
     external,
+    files,
     imports,
     prompting,
     requests,
@@ -97,6 +98,18 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.imports.keys.update({(event.source, key): f"{state.id}:{state.seq}" for key in event.keys})
         case e.SessionRestored():
             imports.restored(state, event)
+        case e.CheckpointTaken():
+            files.checkpoint_taken(state, event, at)
+        case e.FilesChanged():
+            files.files_changed(state, event, at)
+        case e.RewindStarted():
+            files.rewind_started(state, event)
+        case e.RewindPlanned():
+            files.rewind_planned(state, event)
+        case e.RewindFailed():
+            state.files.rewinding = None
+        case e.Rewound():
+            files.rewound(state, at)
         case e.TurnPaused():
             assert state.turn
             state.turn.paused, state.output_seq = event, state.seq
@@ -120,3 +133,4 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             assert_never(event)
     if state.safe:
         state.safe_seq = state.seq
+        files.mark(state)

@@ -10,6 +10,8 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
     call = state.calls[event.call]
     call.stage = "waiting" if event.waits_for else "running"
     call.since, call.waits_for = at, event.waits_for
+    if not state.files.open and call.call.name in ("shell", "write_file", "edit_file"):
+        state.files.unrecorded = state.seq
     _replace_arguments(call, event.arguments)
 
 

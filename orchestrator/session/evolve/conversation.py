@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from orchestrator.context.view import Reading, Rewrite, rewritten, without_thinking
 from orchestrator.model.items import Entry, Item, Message
 from orchestrator.session import events as e
-from orchestrator.session.state import (
-    State,
-    UndoPoint,
-)
+from orchestrator.session.files_state import UndoPoint
+from orchestrator.session.state import State
 
 
 def append(state: State, item: Item, live: bool = True) -> None:
@@ -52,7 +50,7 @@ def apply_rewrite(state: State, rewrite: Rewrite) -> None:
 
 def undo(state: State) -> None:
     said = state.conversation
-    before = said.undo_points.pop()
+    *said.undo_points, before = said.undo_points
     known = {entry.ref for entry in before.view} | {f"{state.id}:{before.seq}"}
     restored = [entry for entry in before.view if entry.ref not in said.unpinned]
     said.view = without_thinking([*restored, *(entry for entry in said.view if entry.ref not in known)])

@@ -1,0 +1,98 @@
+"""Seeing and taking back what an agent did to files."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import Style, note, say, say_json, table
+from orchestrator.model.errors import Remedy, SegueError
+
+app = typer.Typer()
+_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@app.command()
+def diff(
+    session: o.Session,
+    since: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only what came after this event.")] = 0,
+    stat: Annotated[bool, typer.Option("--stat", help="Show how much each file changed.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Show what a session and its sub-agents changed, as a patch for `git apply`."""
+    from orchestrator.verbs.changes import ReadDiff
+
+    found = o.call(ReadDiff(session=session, since=since, stat=stat))
+    if as_json:
+        say_json(found.model_dump(mode="json", exclude={"patch"}))
+    elif sys.stdout.isatty():
+        show_patch(found.patch)
+    else:
+        sys.stdout.buffer.write(found.patch)
+    for line in ([] if found.files or as_json else ["No file was changed."]) + found.not_covered:
+        note(line)
+
+
+def show_patch(patch: bytes) -> None:
+    for line in patch.splitlines():
+        text = line.decode(errors="replace")
+        say(text, "bold" if text.startswith(("diff ", "+++ ", "--- ")) else _STYLES.get(text[:1], ""))
+
+
+@app.command()
+def rewind(
+    session: o.Session,
+    turns: Annotated[int | None, typer.Option(metavar="N", min=1, help="Take back N turns.")] = None,
+    to: Annotated[int | None, typer.Option(metavar="SEQ", help="Take back all after this event.")] = None,
+    files_only: Annotated[bool, typer.Option("--files-only", help="Keep the conversation.")] = False,
+    conversation_only: Annotated[bool, typer.Option("--conversation-only", help="Keep the files.")] = False,
+    dry_run: o.DryRun = False,
+    force: Annotated[bool, typer.Option("--force", help="Go on where your own edits collide.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the last rewind.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Take back the last turn, or more: its changes to files, and the conversation. Your own edits stay."""
+    from orchestrator.display.changes import rewind_lines
+    from orchestrator.verbs.rewinds import Rewind
+
+    done = o.call(
+        Rewind(
+            session=session,
+            turns=turns,
+            to=to,
+            files=not conversation_only,
+            conversation=not files_only,
+            dry_run=dry_run,
+            force=force,
+            undo=undo,
+        )
+    )
+    if as_json:
+        say_json(done)
+    else:
+        say("\n".join(rewind_lines(done, dry_run, undo)))
+    for line in done.not_covered:
+        note(line)
+    if done.left:
+        raise SegueError(f"These could not be written, or changed again meanwhile: {', '.join(done.left)}.")
+    if done.collisions and not force:
+        raise SegueError(
+            f"Later edits collide with this: {', '.join(done.collisions)}.", Remedy("force_rewind")
+        )
+
+
+def why_file(session: str, path: str, as_json: bool) -> None:
+    from orchestrator.display.changes import story_rows
+    from orchestrator.verbs.changes import ExplainFile
+
+    story = o.call(ExplainFile(session=session, path=path, here=os.getcwd()))
+    if as_json:
+        say_json(story)
+    elif story.calls:
+        table(["EVENT", "CHANGE", "CALL"], story_rows(story))
+    else:
+        say(f"No recorded call changed {story.path}.")
+        for line in story.not_covered:
+            note(line)

@@ -1,0 +1,29 @@
+"""Wording for changes to files."""
+
+from orchestrator.model.text import one_line
+from orchestrator.verbs.changes import FileStory
+from orchestrator.verbs.rewinds import Rewound
+
+_RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
+
+
+def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> list[str]:
+    files = f"{len(done.files):,} file{'s' * (len(done.files) != 1)}"
+    what = f"the conversation and {files}" if done.conversation else files
+    if undo:
+        last = f"{'Would undo' if dry_run else 'Undid'} the last rewind: {what}."
+    else:
+        last = f"{'Would take' if dry_run else 'Took'} {what} back to event {done.to}."
+    notes = dict.fromkeys(done.collisions, "  (overwrites later edits)")
+    return [*(f"{_RESTORED[f.change]:7} {f.path}{notes.get(f.path, '')}" for f in done.files), last]
+
+
+def story_rows(story: FileStory) -> list[list[str]]:
+    return [
+        [
+            f"{call.session}:{call.seq}",
+            f"{call.change}, taken back" if call.taken_back else call.change,
+            one_line(f"{call.tool} {call.arguments}", 100),
+        ]
+        for call in story.calls
+    ]

@@ -1,0 +1,43 @@
+"""A directory of its own for a fork, with the files of a checkpoint."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.files import restoring, worktree
+from orchestrator.files.checkpoints import notes_of, take
+from orchestrator.files.comparison import files_of
+from orchestrator.files.repository import Repository
+from orchestrator.model.errors import BadInput
+
+
+def copy_as_it_was(
+    repository: Repository,
+    directory: Path,
+    commit: str | None,
+    session: str,
+    target: Path,
+    env: Mapping[str, str],
+) -> Path:
+    """A git worktree if `directory` is in a repository, or else a plain folder. No commit means now."""
+    commit = commit or take(repository, directory, session)
+    [notes] = notes_of(repository, commit)
+    if notes.partial:
+        raise BadInput(notes.partial)
+    repository.require(version.object for version in files_of(repository, commit, notes).values())
+
+    def fill(inside: Path) -> None:
+        # A file that was too large to record stays as it is today.
+        for entry in sorted(inside.rglob("*"), reverse=True):
+            if str(entry.relative_to(inside)) not in (".git", *notes.skipped):
+                with suppress(OSError):
+                    (os.rmdir if entry.is_dir() and not entry.is_symlink() else os.unlink)(entry)
+        restoring.lay_out(repository, commit, inside)
+
+    if any((each / ".git").exists() for each in (directory, *directory.parents)):
+        return asyncio.run(worktree.create(directory, target, env, fill))
+    target.mkdir(parents=True, exist_ok=True)
+    fill(target)
+    return target

@@ -1,0 +1,95 @@
+"""What a session and its sub-agents did to their directory, as far as checkpoints show it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from orchestrator.model.changes import Changes, unpacked
+from orchestrator.model.errors import BadInput
+from orchestrator.queries.archive import Archive
+from orchestrator.session.files_state import Step
+from orchestrator.session.rewinding import named
+from orchestrator.session.state import State
+
+
+class Work(NamedTuple):
+    directory: str
+    family: list[State]
+    """The session, and all below it."""
+    steps: list[Step]
+    """Those in this directory, oldest first."""
+    taken_back: set[str]
+
+    def after(self, seq: int, at: float) -> list[Step]:
+        """The steps still in force that ended after the session's event `seq`, which came at `at`."""
+        own = self.family[0].id
+        return [
+            step
+            for step in self.steps
+            if step.ref not in self.taken_back
+            and (step.seq > seq if step.session == own else step.ended > at)
+        ]
+
+
+def work_of(archive: Archive, session: str) -> Work:
+    family = [archive.state(session)]
+    for state in family:
+        family += map(archive.state, state.family.children)
+    above = family[:1]
+    while parent := above[-1].setup.parent:
+        above.append(archive.state(parent))
+    directory = os.path.realpath(family[0].setup.cwd)
+    steps = [step for state in family for step in state.files.steps if step.before.directory == directory]
+    taken_back = {ref for state in (*family, *above) for ref in state.files.taken_back}
+    return Work(directory, family, sorted(steps, key=lambda step: step.ended), taken_back)
+
+
+def changes_of(archive: Archive, step: Step) -> Changes:
+    return unpacked(archive.reader.blob(step.after.changes)) if step.after.changes else {}
+
+
+def not_covered(work: Work, seq: int, at: float) -> list[str]:
+    """In sentences, what may have changed after event `seq` and is in none of the steps."""
+    return list(dict.fromkeys([*_of_steps(work.after(seq, at)), *_of_sessions(work, seq, at)]))
+
+
+def _of_steps(steps: Sequence[Step]) -> Iterator[str]:
+    yield from (step.after.problem for step in steps if step.after.problem)
+    if paths := sorted({path for step in steps for path in step.after.uncovered}):
+        yield f"Not covered, as too large, unreadable, outside or changed after a crash: {named(paths)}."
+    if any(not step.before.exact for step in steps):
+        yield "Not covered: what commands did to ignored files, in .git or outside the directory."
+    if any(call.name == "run_background_job" for step in steps for call in step.calls):
+        yield "Not covered: what background jobs wrote between calls."
+
+
+def _of_sessions(work: Work, seq: int, at: float) -> Iterator[str]:
+    for state in work.family:
+        first = state is work.family[0]
+        if state.files.unrecorded > seq if first else state.files.unrecorded and state.updated > at:
+            yield f"Not covered: calls of {state.id} that ran without checkpoints."
+        for step in state.files.steps:
+            if step.before.directory != work.directory and step.after.changes and step.ended > at:
+                yield f"Not covered: what {state.id} changed in {step.before.directory}."
+    if any(int(ref.partition(":")[2]) > seq for ref in work.family[0].imports.brought_by):
+        yield "Not covered: what happened in an imported transcript."
+
+
+def checkpoint_near(work: Work, seq: int, at: float, now: float) -> str | None:
+    """The commit that best shows the directory at the session's event `seq`. None: it is as it was."""
+    later = work._replace(taken_back=set()).after(seq, at)
+    refs = {step.ref for step in later}
+    earlier = [step for step in work.steps if step.ref not in refs][-1:]
+    found: list[tuple[float, str | None]] = [
+        (step.ended, "" if step.after.problem else step.after.commit) for step in earlier
+    ]
+    found += [(step.began, "" if step.after.problem else step.before.commit) for step in later[:1]]
+    rewinds = [when for state in work.family for when in state.files.rewound_at]
+    usable = [
+        (abs(when - at), commit)
+        for when, commit in (found if later else [*found, (now, None)])
+        if commit != "" and not any(min(when, at) < each < max(when, at) for each in rewinds)
+    ]
+    if not usable or work.family[0].files.unrecorded > seq:
+        raise BadInput(f"No checkpoint shows the files as they were at event {seq}.")
+    return min(usable, key=lambda each: each[0])[1]

@@ -1,0 +1,97 @@
+"""Checkpoints, and taking files and conversation back to an earlier point."""
+
+from bisect import bisect_right
+
+from orchestrator.context.view import without_thinking
+from orchestrator.model.items import Entry, Message
+from orchestrator.session import events as e
+from orchestrator.session.files_state import Mark, Rewinding, Step, Undoable
+from orchestrator.session.state import State
+
+
+def mark(state: State) -> None:
+    said = state.conversation
+    state.files.marks.append(
+        Mark(
+            *(state.seq, state.updated, state.setup.agent, said.summary, said.reply, said.reply_seq),
+            *(said.view, len(said.view), said.history, len(said.history)),
+            *(said.undo_points, len(said.undo_points), said.notes, len(said.notes)),
+        )
+    )
+
+
+def mark_at(state: State, seq: int) -> Mark:
+    """The last safe point that is not after `seq`."""
+    return state.files.marks[bisect_right(state.files.marks, seq, key=lambda each: each.seq) - 1]
+
+
+def checkpoint_taken(state: State, event: e.CheckpointTaken, at: float) -> None:
+    calls = tuple(state.calls[call].call for call in event.calls)
+    state.files.open = Step(state.id, state.seq, at, at, calls, event, e.FilesChanged())
+
+
+def files_changed(state: State, event: e.FilesChanged, at: float) -> None:
+    files = state.files
+    assert files.open
+    files.steps.append(files.open._replace(seq=state.seq - 1, ended=at, after=event))
+    files.open = None
+
+
+def rewind_started(state: State, event: e.RewindStarted) -> None:
+    state.files.rewinding = Rewinding(state.seq, event)
+
+
+def rewind_planned(state: State, event: e.RewindPlanned) -> None:
+    assert state.files.rewinding
+    state.files.rewinding = state.files.rewinding._replace(planned=event)
+
+
+def rewound(state: State, at: float) -> None:
+    files = state.files
+    assert files.rewinding
+    (began, started, planned), files.rewinding = files.rewinding, None
+    flipped = frozenset(started.steps)
+    if started.undoes:
+        undone = files.rewinds.pop()
+        flipped = undone.steps
+        if started.conversation:
+            _bring_back(state, undone)
+    elif started.conversation:
+        _restore(state, mark_at(state, started.to))
+    files.taken_back ^= flipped
+    files.rewound_at += [at] if planned else []
+    # An undo that was forced over someone's edits can itself be undone.
+    if not started.undoes or (planned and planned.collisions):
+        changes = planned.changes if planned else None
+        files.rewinds.append(Undoable(state.seq, began - 1, started.conversation, flipped, changes))
+
+
+def _restore(state: State, to: Mark) -> None:
+    said, team = state.conversation, state.setup.team
+    said.view, said.history = without_thinking(to.view[: to.seen]), to.history[: to.said]
+    said.undo_points, said.notes = to.undo_points[: to.undoable], to.notes[: to.noted]
+    said.summary, said.reply, said.reply_seq = to.summary, to.reply, to.reply_seq
+    said.unpinned -= {entry.ref for entry in said.view}
+    state.external = state.ended = None
+    if to.agent != state.setup.agent and team and to.agent in team.agents:
+        state.setup = state.setup.model_copy(update={"agent": to.agent})
+        state.prompting.choice, state.prompting.added_tools, state.prompting.stale = 0, (), True
+
+
+def _bring_back(state: State, undone: Undoable) -> None:
+    """What the rewind took out, and after it whatever has been said since."""
+    said, after = state.conversation, mark_at(state, undone.seq)
+    known = {entry.ref for entry in after.history[: after.said]}
+
+    def newer(entry: Entry) -> bool:
+        item = entry.item
+        its_notice = isinstance(item, Message) and item.origin == "notice"
+        return entry.ref not in known and not (its_notice and entry.ref == f"{state.id}:{undone.seq + 1}")
+
+    view, history = without_thinking(filter(newer, said.view)), [*filter(newer, said.history)]
+    notes, summary = said.notes[after.noted :], said.summary if said.summary != after.summary else ""
+    _restore(state, mark_at(state, undone.before))
+    said.view += view
+    said.history += history
+    said.notes += notes
+    said.summary = f"{said.summary}\n\n{summary}".strip()

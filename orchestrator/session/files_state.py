@@ -1,0 +1,87 @@
+"""The part of a session's state that checkpoints and rewinds keep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.model.items import Call, Entry, Ref
+from orchestrator.model.tools import Note
+from orchestrator.session.events import CheckpointTaken, FilesChanged, RewindPlanned, RewindStarted
+
+
+class UndoPoint(NamedTuple):
+    """The view before a rewrite that can be undone."""
+
+    seq: int
+    kind: str
+    view: Sequence[Entry]
+    summary: str
+
+
+class Step(NamedTuple):
+    """Some calls that may have written, between two checkpoints."""
+
+    session: str
+    seq: int
+    """The event with which its calls ended."""
+    began: float
+    ended: float
+    calls: tuple[Call, ...]
+    """None for an external agent, whose whole run is one step."""
+    before: CheckpointTaken
+    after: FilesChanged
+
+    @property
+    def ref(self) -> Ref:
+        return f"{self.session}:{self.seq}"
+
+
+class Mark(NamedTuple):
+    """The conversation at a safe point. Its lists only grow or are replaced, so a length is a copy."""
+
+    seq: int
+    at: float
+    agent: str
+    summary: str
+    reply: str
+    reply_seq: int
+    view: list[Entry]
+    seen: int
+    history: list[Entry]
+    said: int
+    undo_points: list[UndoPoint]
+    undoable: int
+    notes: list[Note]
+    noted: int
+
+
+class Rewinding(NamedTuple):
+    seq: int
+    started: RewindStarted
+    planned: RewindPlanned | None = None
+
+
+class Undoable(NamedTuple):
+    """A rewind that is done."""
+
+    seq: int
+    before: int
+    conversation: bool
+    steps: frozenset[Ref]
+    changes: str | None
+
+
+@dataclass(slots=True)
+class Files:
+    open: Step | None = None
+    """Its second checkpoint is still owed."""
+    steps: list[Step] = field(default_factory=list)
+    taken_back: set[Ref] = field(default_factory=set)
+    """Steps of this session and of those below it."""
+    unrecorded: int = 0
+    """The last event at which a shell or a file tool began with no checkpoint."""
+    marks: list[Mark] = field(default_factory=list)
+    rewinding: Rewinding | None = None
+    rewinds: list[Undoable] = field(default_factory=list)
+    rewound_at: list[float] = field(default_factory=list)
+    """When rewinds changed files."""

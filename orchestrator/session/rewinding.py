@@ -1,0 +1,122 @@
+"""Deciding what comes of checkpoints and rewinds."""
+
+from collections.abc import Sequence
+
+from orchestrator.model.changes import files_in, packed
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.items import Message
+from orchestrator.model.text import visible
+from orchestrator.session import commands as c
+from orchestrator.session import events as e
+from orchestrator.session import outcomes as o
+from orchestrator.session.draft import Draft
+from orchestrator.session.evolve.files import mark_at
+from orchestrator.session.state import State
+
+PATHS_NAMED = 20
+"""How many paths an event, a notice or a message spells out."""
+
+
+def named(paths: Sequence[str], count: int | None = None) -> str:
+    more = (count or len(paths)) - len(paths[:PATHS_NAMED])
+    return ", ".join(_first(paths)) + (f" and {more:,} more" if more else "")
+
+
+def _first(paths: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(visible, paths[:PATHS_NAMED]))
+
+
+def compared(draft: Draft, found: o.Compared) -> None:
+    paths = files_in(found.changes)
+    draft.record(
+        e.FilesChanged(
+            commit=found.commit,
+            changes=draft.keep(packed(found.changes)) if found.changes else None,
+            paths=_first(paths),
+            count=len(paths),
+            uncovered=_first(found.uncovered),
+            problem=visible(found.problem),
+        )
+    )
+
+
+def point_before(state: State, turns: int) -> int:
+    """The event before the prompt that began the last `turns` turns."""
+    prompts = [
+        int(seq)
+        for entry in state.history
+        for session, _, seq in [entry.ref.partition(":")]
+        if session == state.id and isinstance(entry.item, Message) and entry.item.origin in ("user", "parent")
+    ]
+    if not 0 < turns <= len(prompts):
+        has = f"{len(prompts) or 'no'} turn{'s' * (len(prompts) != 1)}"
+        raise BadInput(f"Session {state.id} has {has} of its own to take back.")
+    return prompts[-turns] - 1
+
+
+def landing(state: State, seq: int) -> int:
+    """The safe point to which the conversation goes back, for a rewind to `seq`."""
+    first = state.files.marks[0].seq
+    if not first <= seq <= state.seq:
+        raise BadInput(f"Session {state.id} can go back to events {first} to {state.seq}, and not to {seq}.")
+    return mark_at(state, seq).seq
+
+
+def require_still(state: State) -> None:
+    if state.turn or state.files.open or not state.safe:
+        doing = "is running" if state.status == "running" else "waits in the middle of a turn"
+        raise BadInput(f"Session {state.id} {doing}.", Remedy("interrupt", state.id), code="conflict")
+
+
+def undo_of(state: State, force: bool) -> e.RewindStarted:
+    if not state.files.rewinds:
+        raise BadInput("There is no rewind to undo.")
+    last = state.files.rewinds[-1]
+    changes = (last.changes,) if last.changes else ()
+    return e.RewindStarted(
+        to=last.before, conversation=last.conversation, changes=changes, force=force, undoes=last.seq
+    )
+
+
+def start(draft: Draft, command: c.Rewind) -> None:
+    state = draft.state
+    require_still(state)
+    if state.seq != command.seen:
+        raise BadInput(f"Session {state.id} went on meanwhile. Look at it, and try again.", code="conflict")
+    draft.record(command.rewind)
+    if not command.rewind.changes:
+        finish(draft, o.Restored([], []))
+
+
+def planned(draft: Draft, plan: o.Planned) -> None:
+    assert draft.state.files.rewinding
+    if plan.collisions and not draft.state.files.rewinding.started.force:
+        reason = f"Nothing was changed, because later edits collide with this: {named(plan.collisions)}."
+        draft.record(e.RewindFailed(reason=reason, collisions=_first(plan.collisions)))
+    else:
+        changes = draft.keep(packed(plan.changes))
+        draft.record(e.RewindPlanned(changes=changes, collisions=_first(plan.collisions)))
+
+
+def finish(draft: Draft, done: o.Restored) -> None:
+    assert draft.state.files.rewinding
+    started = draft.state.files.rewinding.started
+    draft.record(
+        e.Rewound(
+            to=started.to,
+            conversation=started.conversation,
+            undo=started.undoes is not None,
+            paths=_first(done.paths),
+            count=len(done.paths),
+            left=_first(done.left),
+        )
+    )
+    # Where files and conversation go back together, the model has nothing to learn.
+    if done.paths and not started.conversation:
+        what = "undid a rewind of" if started.undoes else "took back changes to"
+        text = f"The user {what} these files, so they differ from what you last saw: {named(done.paths)}."
+    elif kept := [*started.kept, *done.left]:
+        text = f"The user took back later turns, but these files keep their changes: {named(kept)}."
+    else:
+        return
+    draft.record(e.MessageAdded(message=Message(origin="notice", text=f"{text} Read before you edit.")))
