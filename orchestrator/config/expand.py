@@ -1,5 +1,6 @@
 """Placeholders for environment variables. They are filled in at the moment of use, so no value is stored."""
 
+import os
 import re
 from collections.abc import Mapping
 
@@ -23,6 +24,20 @@ def expand(text: str, env: Mapping[str, str]) -> str:
 def expand_prose(text: str, env: Mapping[str, str]) -> str:
     """Fill in only the `${env.X}` forms, for instructions, where `$HOME` and `${x}` are likely to be code."""
     return ENV_PLACEHOLDER.sub(lambda match: value_of(match, env), text)
+
+
+def expand_path(text: str, env: Mapping[str, str], *, strict: bool = False) -> str:
+    """`expand`, and a leading `~` or `~user`.
+
+    In a `strict` path, which restricts something, every variable must have a value.
+    """
+    for match in PLACEHOLDER.finditer(text) if strict else ():
+        if value_of(match, env) in ("", match[0]):
+            raise BadInput(f"The path {text} uses {match[0]}, which has no value. Set it and try again.")
+    path = expand(text, env)
+    if path.partition("/")[0] == "~" and env.get("HOME"):
+        return env["HOME"] + path[1:]
+    return os.path.expanduser(path)
 
 
 def value_of(placeholder: re.Match[str], env: Mapping[str, str]) -> str:

@@ -1,7 +1,7 @@
 """An agent's `toolsets`, and the shared MCP servers under `mcps`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLSETS
@@ -20,6 +20,7 @@ _UNSUPPORTED = {
     "rag": "Use an MCP server for retrieval.",
     "tasks": "Use `todo`.",
 }
+_CORE_ACTIONS = ("run_background_agent", "stop_background_agent")
 _TRANSPORTS = {
     "streamable": "streamable",
     "streamable-http": "streamable",
@@ -37,7 +38,7 @@ def read_servers(value: Value) -> dict[str, Fields]:
 
 
 def read_toolsets(value: Value, servers: Mapping[str, Fields], file: Path) -> tuple[Toolset, ...]:
-    toolsets = []
+    toolsets: list[Toolset] = []
     for item in value.items():
         if not item.is_mapping:
             item.error("not a toolset. Write it as `- type: shell`.")
@@ -46,11 +47,25 @@ def read_toolsets(value: Value, servers: Mapping[str, Fields], file: Path) -> tu
             if kind := _read_type(keys["type"]):
                 common = _common(keys)
                 own = {} if kind in CORE_TOOLSETS else toolset_type(kind).read(keys, Source(file, servers))
-                toolsets.append(Toolset.model_validate(own | common | {"type": kind}))
-                _check_filters(toolsets[-1], keys)
+                toolset = Toolset.model_validate(own | common | {"type": kind})
+                toolsets += read_only([toolset]) if toolset.readonly else [toolset]
+                _check_filters(toolset, keys)
             elif keys["type"].given:
                 keys.rest()  # Its other keys would only repeat the complaint.
     return tuple(toolsets)
+
+
+def read_only(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
+    """The same, with only their tools that change nothing."""
+    kept = []
+    for toolset in toolsets:
+        tools = toolset.tools
+        if toolset.type in CORE_TOOLSETS:  # The runner offers these itself, by `tools` alone.
+            tools = tuple(name for name in tools or CORE_TOOLSETS[toolset.type] if name not in _CORE_ACTIONS)
+            if not tools:
+                continue
+        kept.append(toolset.model_copy(update={"readonly": True, "tools": tools}))
+    return tuple(kept)
 
 
 def _check_filters(toolset: Toolset, keys: Section) -> None:
@@ -97,6 +112,7 @@ def _common(keys: Section) -> Fields:
         tools.error("an empty list would offer every tool. Name some, or remove the toolset.")
     return _stated(
         {
+            "readonly": keys.limit("readonly").flag() or None,
             "name": keys["name"].name() or None,
             "instruction": keys["instruction"].prose() or None,
             "tools": tools.names() or None,
@@ -137,7 +153,9 @@ def read_server(keys: Section, servers: Mapping[str, Fields]) -> Fields:
             keys["env"].warn("has no effect on a remote server. Use `remote.headers`.")
         inherited = fields.get("env")
         fields["env"] = inherited | env if isinstance(inherited, dict) else env
-    return fields | _stated({"timeout": keys["timeout"].timeout()})
+    if (folder := keys["working_dir"].template().strip()) and "url" in fields:
+        keys["working_dir"].error("applies only to a server that Segue starts. Remove it.")
+    return fields | _stated({"timeout": keys["timeout"].timeout(), "working_dir": folder or None})
 
 
 def _read_remote(value: Value) -> Fields:

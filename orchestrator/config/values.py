@@ -65,6 +65,10 @@ class Value:
         if content and not (isinstance(content, str) and _FLAGS.get(content.lower()) is False):
             self.error(f"{feature} is not supported. {remedy}")
 
+    def lacking(self, feature: str, remedy: str = "Remove it.") -> None:
+        """`unsupported`, for what Docker Agent has."""
+        self.unsupported(f"{feature}, a Docker Agent feature that Segue lacks,", remedy)
+
     def copies(self, size: int) -> None:
         """Count a reference. A team holds a copy for each, so they can swell a file just as aliases can."""
         self.problems.copied += size

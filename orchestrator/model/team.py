@@ -136,7 +136,7 @@ class Toolset(Record):
     env: dict[str, str] = {}
     shared: bool = False
     path: str | None = None
-    """For `memory`: the absolute name under which sessions share their memories."""
+    """The name under which sessions share their memories or tasks."""
     post_edit: tuple[PostEdit, ...] = ()
     ignore_vcs: bool = True
     scripts: tuple[Script, ...] = ()
@@ -148,7 +148,15 @@ class Toolset(Record):
     transport: Literal["streamable", "sse"] = "streamable"
     headers: dict[str, str] = {}
     options_json: str = "{}"
-    """The settings of a type that another package adds."""
+    """The settings that only its own type knows."""
+    readonly: bool = False
+    """Offer only the tools that change nothing."""
+    allow_list: tuple[str, ...] = ()
+    deny_list: tuple[str, ...] = ()
+    allowed_domains: tuple[str, ...] = ()
+    blocked_domains: tuple[str, ...] = ()
+    working_dir: str | None = None
+    """Where an MCP server runs, or where a relative `path` starts."""
 
 
 class Permissions(Record):

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from orchestrator.model.items import ToolDef
 from orchestrator.model.record import Record
+from orchestrator.model.team import Toolset
 
 Arguments = dict[str, Any]
 Schema = dict[str, Any]
@@ -51,6 +52,8 @@ class Place:
     notes: Callable[[str], Awaitable[list[Note]]]
     """Every note written in a scope, oldest first."""
     sandbox: Sandbox | None = None
+    seen: Callable[[str], str | None] = lambda path: None
+    """What the session's outputs last said of a file in their `seen`."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Output:
     notes: tuple[Note, ...] = ()
     add_tools: tuple[str, ...] = ()
     """Deferred tools to offer from the next request on."""
+    seen: Mapping[str, str] = field(default_factory=dict)
+    """By real path, the digest of each file as the agent now knows it."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,8 @@ class Tool:
     run: Callable[[Arguments], Awaitable[Output]]
     writes: bool = True
     """May change files, by itself or through a process."""
+    mutates: bool = False
+    """May change something that outlasts the session and is not a file, so `readonly` leaves it out."""
     targets: Callable[[Arguments], list[Path]] | None = None
     """The files that a call writes, where its arguments say."""
     confined: bool = False
@@ -116,6 +123,11 @@ class Kit:
     live: Callable[[], bool] = bool
     """Whether work is going on that `close` would end."""
     close: Callable[[], Awaitable[None]] | None = None
+    changed: Callable[[], bool] = bool
+    """Whether `load` would now give other tools than it last did."""
+    required: bool = False
+    """The agent must not work without it."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,3 +141,5 @@ class Site:
     """Whether the rules let a redirect lead to a URL."""
     shared: dict[str, Any] = field(default_factory=dict)
     """What one agent's toolsets have in common, such as its background jobs."""
+    toolsets: Sequence[Toolset] = ()
+    """All of the agent's."""

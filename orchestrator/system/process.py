@@ -11,13 +11,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 OUTPUT_LIMIT = 10_000_000
 """Bytes of a process's output that are kept: the first half and the last."""
+
+Listener = Callable[[bytes], None]
+"""Hears a process's output as it comes."""
 
 # Opening the pipe for writing first keeps the open from blocking if we are already dead. The scan of /proc
 # finds programs such as `timeout` that move to a process group of their own. After an orderly end, which a
@@ -114,7 +117,8 @@ class Child(asyncio.SubprocessProtocol):
 
     _transport: asyncio.SubprocessTransport
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, listener: Listener | None) -> None:
+        self.listener = listener
         self.output = Capture(limit)
         self.errors = Capture(limit)
         self.status: int | None = None
@@ -132,8 +136,9 @@ class Child(asyncio.SubprocessProtocol):
         stdin: bytes = b"",
         split: bool = False,
         limit: int = OUTPUT_LIMIT,
+        listener: Listener | None = None,
     ) -> "Child":
-        child = cls(limit)
+        child = cls(limit, listener)
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: child,
@@ -158,6 +163,8 @@ class Child(asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
         (self.output if fd == 1 else self.errors).add(data)
+        if self.listener:
+            self.listener(data)
 
     def process_exited(self) -> None:
         code = self._transport.get_returncode() or 0
@@ -213,9 +220,10 @@ async def run_program(
     timeout: float | None,
     stdin: bytes = b"",
     split: bool = False,
+    listener: Listener | None = None,
 ) -> Finished:
     """Raises OSError if nothing could be started, as when `cwd` is missing."""
-    child = await Child.start(argv, cwd=cwd, env=env, stdin=stdin, split=split)
+    child = await Child.start(argv, cwd=cwd, env=env, stdin=stdin, split=split, listener=listener)
     try:
         timed_out = not await child.wait(timeout) and child.status is None
     finally:

@@ -1,6 +1,7 @@
 """Listing and searching directories. Everything here blocks, so it runs in a thread."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -22,6 +23,8 @@ ENTRY_LIMIT = 10_000
 MATCH_LIMIT = 2_000
 SEARCH_SECONDS = 30
 _PREVIEW = 300
+_GLOB_LIMIT = 100
+_STAR_LIMIT = 8
 
 _Ignores = tuple[tuple[str, "GitIgnoreSpec"], ...]
 """The patterns of each .gitignore in force, outermost first, with the directory that they start from."""
@@ -32,6 +35,7 @@ class Walk:
     root: Path
     ignore_vcs: bool
     exclude: Sequence[str] = ()
+    visible: Callable[[str], bool] | None = None
     cancelled: Event = field(default_factory=Event)
 
     def entries(self, depth: int | None = None) -> Iterator[tuple[int, os.DirEntry[str]]]:
@@ -78,6 +82,8 @@ class Walk:
         slash = "/" if entry.is_dir(follow_symlinks=False) else ""
         if self.ignore_vcs and (entry.name == ".git" or _ignored(entry.path + slash, ignores)):
             return False
+        if self.visible and not self.visible(entry.path):
+            return False
         names = (entry.name, entry.path.removeprefix(f"{self.root}/"))
         return not any(fnmatchcase(name, glob.rstrip("/")) for glob in self.exclude for name in names)
 
@@ -97,6 +103,35 @@ def tree(walk: Walk, depth: int | None) -> str:
     if len(lines) > ENTRY_LIMIT:
         lines[-1] = f"[Stopped at the limit of {ENTRY_LIMIT:,} entries. Choose a smaller directory or depth.]"
     return "\n".join(lines) or "(The directory is empty.)"
+
+
+def find(walk: Walk, pattern: str, cwd: Path) -> str:
+    """Patterns read as in a .gitignore, with `{a,b}` for a choice."""
+    from pathspec import GitIgnoreSpec
+
+    globs = [pattern.strip().removeprefix(f"{walk.root}/").removeprefix("./")]
+    while choice := re.search(r"\{([^{}]*,[^{}]*)\}", globs[0]):
+        glob = globs.pop(0)
+        globs += [glob[: choice.start()] + word + glob[choice.end() :] for word in choice[1].split(",")]
+        globs.sort(key=lambda glob: -glob.count(","))
+        if len(globs) > _GLOB_LIMIT:
+            raise ToolError(f"`pattern` stands for more than {_GLOB_LIMIT} patterns.")
+    if any(glob.count("*") > _STAR_LIMIT for glob in globs):
+        raise ToolError(f"`pattern` has more than {_STAR_LIMIT} stars.")
+    # A .gitignore reads these as a comment and as an exception.
+    spec = GitIgnoreSpec.from_lines(re.sub(r"^[#!]", r"\\\g<0>", glob) for glob in globs)
+    deadline = time.monotonic() + SEARCH_SECONDS
+    found: list[str] = []
+    for _, entry in walk.entries():
+        if time.monotonic() > deadline:
+            found.append(f"[Stopped after {SEARCH_SECONDS} s. Choose a smaller directory.]")
+            break
+        if not entry.is_dir(follow_symlinks=False) and spec.match_file(os.path.relpath(entry, walk.root)):
+            if len(found) == MATCH_LIMIT:
+                found.append(f"[Stopped at the limit of {MATCH_LIMIT:,} files.]")
+                break
+            found.append(entry.path.removeprefix(f"{cwd}/"))
+    return "\n".join(found) or "No files match."
 
 
 def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable[[str], bool]) -> str:

@@ -7,7 +7,7 @@ from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.tool import ToolError, fields, string, strings
+from orchestrator.tools.tool import ToolError, fields, joined, string, strings
 
 DEFAULT_SECONDS = 30
 URL_LIMIT = 10
@@ -42,11 +42,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             raise ToolError(f"Give from 1 to {URL_LIMIT} URLs.")
         form, timeout = arguments.get("format", "markdown"), arguments.get("timeout") or seconds
         parts = await asyncio.gather(*(fetch_one(url, form, timeout) for url in urls))
-        return Output(
-            "\n\n".join(part.text for part in parts),
-            error=all(part.error for part in parts),
-            images=tuple(image for part in parts for image in part.images),
-        )
+        return joined(parts)
 
     parameters = fields(
         ["url", "urls", "format", "timeout"],

@@ -1,32 +1,58 @@
 """Reading and changing single files. Everything here blocks, so it runs in a thread."""
 
 import codecs
-import os
+import hashlib
 import re
-import secrets
 import stat
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.model.tools import Output
+from orchestrator.model.errors import BadInput
+from orchestrator.model.text import one_line
+from orchestrator.model.tools import Arguments, Output
+from orchestrator.system import images
+from orchestrator.tools import edits
+from orchestrator.tools.saving import save
 from orchestrator.tools.tool import ToolError
 
 FILE_LIMIT = 10_000_000
-IMAGE_LIMIT = 3_750_000
-"""Bytes. In base64 that is the 5 MB that model APIs accept."""
 
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",  # It begins as UTF-16's does, so it comes first.
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_UNDECODED = re.compile("[\ud800-\udfff]")
+_PART = "~"
+"""Marks the digest of a file of which the agent has seen only some lines."""
+_CHANGED = (
+    "{} has changed since you last read or wrote it, and this would overwrite that change. "
+    "The file is unchanged. Read it again first."
 )
-_BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 # Sessions in one process may edit one file at once; each edit must see the one before it.
 _changing = threading.Lock()
 
 
-def image_type(data: bytes) -> str | None:
-    return f"image/{match.lastgroup}" if (match := _IMAGE.match(data)) else None
+@dataclass(frozen=True)
+class Known:
+    """What an agent may know of a file."""
+
+    digest: str | None = None
+    """Of its content when the agent last read or wrote it."""
+    quotable: bool = False
+    """Whether it could read the file unasked, so that a message may quote it."""
+
+    def outdated(self, data: bytes) -> bool:
+        return self.digest is not None and self.digest.removeprefix(_PART) != digest(data)
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
 
 
 def load(path: Path, limit: int = FILE_LIMIT) -> bytes:
@@ -41,6 +67,13 @@ def load(path: Path, limit: int = FILE_LIMIT) -> bytes:
         return file.read(status.st_size or limit)  # Files in /proc claim to be empty.
 
 
+def holds_image(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return images.is_image(file.read(16))
+
+
 def _encoding(data: bytes) -> tuple[bytes, str]:
     return next(((bom, name) for bom, name in _BOMS.items() if data.startswith(bom)), (b"", "utf-8"))
 
@@ -51,93 +84,138 @@ def as_text(data: bytes) -> str:
     return data[len(bom) :].decode(encoding, errors="replace").replace("\r\n", "\n")
 
 
-def read(path: Path, line: int = 1, limit: int | None = None) -> Output:
+def flaw(data: bytes) -> str | None:
+    """Why the bytes are not text that Segue can write back, if they are not."""
+    bom, encoding = _encoding(data)
+    try:
+        data[len(bom) :].decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding).count("\n") + 1
+        return f"is not valid {encoding.upper()} (byte 0x{error.object[error.start]:02X} in line {line})"
+    return None
+
+
+def read_image(path: Path) -> Output:
+    data = load(path, images.SOURCE_BYTE_LIMIT)
+    try:
+        picture = images.admit(data)
+    except BadInput as error:
+        raise ToolError(f"{path} cannot be shown. {error}") from None
+    return Output(
+        f"Image {path.name} ({len(data):,} bytes). {picture.note}".strip(),
+        images=((picture.media_type, picture.data),),
+        seen={str(path): digest(data)},
+    )
+
+
+def read(path: Path, known: Known, line: int = 1, limit: int | None = None, numbers: bool = False) -> Output:
     data = load(path)
-    if media_type := image_type(data):
-        if len(data) > IMAGE_LIMIT:
-            raise ToolError(f"{path} is larger than the limit of {IMAGE_LIMIT:,} bytes for an image.")
-        return Output(f"Image {path.name} ({len(data):,} bytes)", images=((media_type, data),))
-    text = as_text(data)
+    text, seen = as_text(data), digest(data)
     if "\0" in text:
         raise ToolError(f"{path} is a binary file of {len(data):,} bytes.")
-    if line == 1 and limit is None:
-        return Output(text or "(The file is empty.)")
-    lines = text.removesuffix("\n").split("\n")
-    if line > len(lines):
-        raise ToolError(f"{path} has only {len(lines)} lines.")
-    return Output("\n".join(lines[line - 1 :][:limit]))
+    if not text and line == 1:
+        text = "(The file is empty.)"
+    elif line > 1 or limit or numbers:
+        lines = text.removesuffix("\n").split("\n")
+        if line > len(lines):
+            raise ToolError(f"{path} has only {len(lines)} lines.")
+        shown = lines[line - 1 :][:limit]
+        text = edits.numbered(shown, line) if numbers else "\n".join(shown)
+        if len(shown) < len(lines):
+            seen = seen if known.digest == seen else _PART + seen
+            text += f"\n[Lines {line} to {line + len(shown) - 1} of {len(lines)}.]" * numbers
+    if "\ufffd" in text and (why := flaw(data)):
+        text += f"\n[This file {why}. Each \ufffd stands for bytes that cannot be shown.]"
+    return Output(text, seen={str(path): seen})
 
 
-def write(path: Path, content: str) -> None:
+def write(path: Path, content: str, known: Known) -> Output:
+    """The text of the output is what the model should know besides that it worked."""
     with _changing:
-        old = load(path) if path.exists() else b""
+        exists = path.exists()
+        old = load(path) if exists else b""
         bom, encoding = _encoding(old)
-        if bom:
-            content = content.removeprefix("\ufeff")
-        if _uses_crlf(old.decode(encoding, errors="replace")):
-            content = re.sub(r"\r?\n", "\r\n", content)
+        text = old[len(bom) :].decode(encoding, errors="replace")
+        if binary := "\0" in text or images.is_image(old):
+            bom, encoding, text = b"", "utf-8", ""
+        elif why := flaw(old):
+            raise _other_encoding(path, why, "writing it whole would change its encoding")
+        content = content.removeprefix("\ufeff") if bom else content
+        data = bom + edits.with_line_ends(content, text).encode(encoding)
+        if exists and data != old and known.outdated(old):
+            raise ToolError(_CHANGED.format(path))
         path.parent.mkdir(parents=True, exist_ok=True)
-        _replace(path, bom + content.encode(encoding))
+        _save(path, data)
+    remark = ""
+    if old and old != data and known.digest != digest(old):
+        lines = text.count("\n") + (not text.endswith("\n"))
+        what = "binary data" if binary else f"{lines:,} line{'s' * (lines != 1)}"
+        start = f", beginning: {one_line(text, 200)}" if text.strip() and known.quotable else "."
+        how = "had read only in part" if known.digest else "had not read"
+        remark = f"It replaced a file that you {how}: {what}, {len(old):,} bytes{start}"
+    return Output(remark, seen={str(path): digest(data)})
 
 
-def edit(path: Path, edits: Sequence[Mapping[str, str]]) -> None:
+def edit(path: Path, changes: Sequence[Arguments], known: Known) -> Output:
     """Apply every edit or none. Bytes outside the edits stay as they are, valid text or not."""
-    if not edits:
+    if not changes:
         raise ToolError("`edits` is empty. Give at least one oldText and newText.")
     with _changing:
-        data = load(path)
-        bom, encoding = _encoding(data)
-        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-        text = data[len(bom) :].decode(encoding, errors)
-        for number, change in enumerate(edits, 1):
+        old = load(path)
+        bom, encoding = _encoding(old)
+        why, outdated = flaw(old), known.outdated(old)
+        if "\0" in as_text(old):
+            raise ToolError(f"{path} is a binary file of {len(old):,} bytes.")
+        if why and encoding != "utf-8":
+            raise _other_encoding(path, why, "an edit would lose bytes")
+        if outdated and any(change.get("replace_all") for change in changes):
+            raise ToolError(_CHANGED.format(path))
+        text, count = old[len(bom) :].decode(encoding, "surrogateescape"), 0
+        stale = " The file has changed since you last read or wrote it." * outdated
+        for number, change in enumerate(changes, 1):
             try:
-                text = _apply(text, change["oldText"], change["newText"])
+                text, places = _edited(path, text, change, why)
             except ToolError as error:
-                raise ToolError(f"Edit {number} of {len(edits)}: {error} The file is unchanged.") from None
-        _replace(path, bom + text.encode(encoding, errors))
+                told = f"Edit {number} of {len(changes)}: {error}{stale} No edit was made."
+                raise ToolError(told + _hint(error, known)) from None
+            count += places
+        _save(path, data := bom + text.encode(encoding, "surrogateescape"))
+    remark = f"Made {count:,} replacements." if count > len(changes) else ""
+    if outdated:
+        # An edit overwrites only text that it quotes. The old digest stays, so a whole write is refused.
+        return Output(f"{stale.strip()} That change was kept. Read the file again before you rely on it.")
+    return Output(remark, seen={str(path): _PART * (known.digest != digest(old)) + digest(data)})
 
 
-def _apply(text: str, old: str, new: str) -> str:
-    plain, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
-    if not old:
-        raise ToolError("oldText is empty.")
-    if (start := plain.find(old)) < 0:
-        raise ToolError("oldText is not in the file. Copy it exactly, with its indentation.")
-    if plain.find(old, start + 1) >= 0:
-        raise ToolError("oldText occurs more than once. Add nearby lines to make it unique.")
-    start, end = _unfolded(text, start), _unfolded(text, start + len(old))
-    if _uses_crlf(text[start:end] if "\n" in old else text):
-        new = new.replace("\n", "\r\n")
-    return text[:start] + new + text[end:]
+def _edited(path: Path, text: str, change: Arguments, why: str | None) -> tuple[str, int]:
+    old, new, everywhere = change["oldText"], change["newText"], change.get("replace_all", False)
+    if _UNDECODED.search(old + new):
+        raise ToolError("It holds half of a surrogate pair, which is not text.")
+    if why and not (old + new).isascii():
+        raise _other_encoding(path, why, "an edit outside ASCII would mix two encodings")
+    if everywhere and text.count(old or new) * (len(new) - len(old)) > FILE_LIMIT:
+        raise ToolError(f"The file would be larger than the limit of {FILE_LIMIT:,} bytes.")
+    result, places = edits.replaced(text, old, new, everywhere=everywhere)
+    # In Shift JIS, GBK and Big5, the second byte of a character may look like a letter or a sign.
+    if why and old >= "0" and any(not text[place - 1 : place].isascii() for place in places):
+        raise _other_encoding(path, why, "this edit may begin inside a character")
+    return result, len(places)
 
 
-def _unfolded(text: str, position: int) -> int:
-    """Where a position in the text with plain line ends lies in the text itself."""
-    for match in re.finditer("\r\n", text):
-        if match.start() >= position:
-            break
-        position += 1
-    return position
+def _hint(error: ToolError, known: Known) -> str:
+    if isinstance(error, edits.NoMatch) and known.quotable and (near := edits.nearest(error.text, error.old)):
+        shown = _UNDECODED.sub("\ufffd", near)
+        return f"\nThe nearest match, with line numbers:\n{shown}"
+    return ""
 
 
-def _uses_crlf(text: str) -> bool:
-    return 2 * text.count("\r\n") > text.count("\n")
+def _other_encoding(path: Path, why: str, harm: str) -> ToolError:
+    return ToolError(
+        f"{path} {why}, so {harm}. Edit only its ASCII parts, or use a program that knows its encoding."
+    )
 
 
-def _replace(path: Path, data: bytes) -> None:
+def _save(path: Path, data: bytes) -> None:
     if len(data) > FILE_LIMIT:
         raise ToolError(f"The file would be larger than the limit of {FILE_LIMIT:,} bytes.")
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
-    if mode is not None and not os.access(path, os.W_OK):
-        raise ToolError(f"{path} is read-only.")
-    draft = path.with_name(f".segue-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    save(path, data)

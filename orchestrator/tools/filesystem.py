@@ -3,19 +3,22 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
+from orchestrator.config.expand import PLACEHOLDER, expand_path
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section, Value
+from orchestrator.model.errors import SegueError
 from orchestrator.model.team import PostEdit, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import directories, files, launch
-from orchestrator.tools.permissions import expand_home
-from orchestrator.tools.tool import ToolError, bound, fields, string, strings
+from orchestrator.tools.paths import Reach, locate
+from orchestrator.tools.tool import ToolError, bound, fields, flag, joined, string, strings
 
 PATHS_LIMIT = 100
 POST_EDIT_SECONDS = 60
@@ -28,21 +31,36 @@ editing it to rewriting it."""
 
 _PATH = string("Absolute, or relative to the working directory")
 _COUNT = {"type": "integer", "minimum": 1}
-_EDIT = fields(oldText=string("Text that occurs exactly once"), newText=string("Its replacement"))
+_SKIP = strings("Globs of files and directories to skip")
+_EDIT = fields(
+    ["replace_all"],
+    oldText=string("Text that occurs exactly once"),
+    newText=string("Its replacement"),
+    replace_all=flag("Replace it wherever it occurs"),
+)
 
 
 def _read_post_edit(value: Value) -> PostEdit:
     with value.section() as keys:
-        keys["path"].literal()
+        keys["path"].template()
         return PostEdit(
             path=keys["path"].required('a pattern, such as "*.py"'), cmd=keys["cmd"].required("a command")
         )
+
+
+def _read_folders(value: Value) -> list[str]:
+    for item in value.items():
+        if item.required("a folder") and set(PLACEHOLDER.sub("", item.template())) & set("*?"):
+            item.error("is a pattern, which would match nothing here. Name a folder, or use `permissions`.")
+    return [item.name() for item in value.items()]
 
 
 def read(keys: Section, source: Source) -> Fields:
     return {
         "post_edit": [_read_post_edit(item) for item in keys["post_edit"].items()],
         "ignore_vcs": keys["ignore_vcs"].flag(True),
+        "allow_list": _read_folders(keys.limit("allow_list")),
+        "deny_list": _read_folders(keys.limit("deny_list")),
     }
 
 
@@ -53,10 +71,11 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             "read_file",
             "Read a text file, whole or in part, or look at an image.",
             fields(
-                ["line", "limit"],
+                ["line", "limit", "line_numbers"],
                 path=_PATH,
                 line=_COUNT | {"description": "The first line to read, from 1"},
                 limit=_COUNT | {"description": "How many lines to read"},
+                line_numbers=flag("Put its number and a tab before each line; leave those out of edits"),
             ),
             disk.read,
         ),
@@ -75,14 +94,26 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             disk.tree,
         ),
         Tool(
+            "find_files",
+            "Find files by name, below a directory.",
+            fields(
+                ["path", "excludePatterns"],
+                pattern=string("A glob: *.py at any depth, or src/**/*.{js,ts} from the directory"),
+                path=_PATH,
+                excludePatterns=_SKIP,
+            ),
+            disk.find,
+            related=("list_directory", "directory_tree"),
+        ),
+        Tool(
             "search_files_content",
             "Find the lines that contain some text, in a file or below a directory.",
             fields(
                 ["path", "is_regex", "excludePatterns"],
                 path=_PATH,
                 query=string("The text to find; letter case matters"),
-                is_regex={"type": "boolean", "description": "Read the query as a regular expression"},
-                excludePatterns=strings("Globs of files and directories to skip"),
+                is_regex=flag("Read the query as a regular expression"),
+                excludePatterns=_SKIP,
             ),
             disk.search,
         ),
@@ -94,14 +125,12 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             "Create or replace a file, and any directories that it needs.",
             fields(path=_PATH, content=string("The whole text")),
             disk.write,
-            targets=disk.targets,
         ),
         Tool(
             "edit_file",
             "Replace pieces of a file, in order. If one edit fails, none is made.",
             fields(path=_PATH, edits={"type": "array", "items": _EDIT}),
             disk.edit,
-            targets=disk.targets,
         ),
         Tool(
             "create_directory", "Create a directory and its parents.", folders, disk.create, repeatable=True
@@ -111,12 +140,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     harmless = [
         replace(tool, writes=False, free=disk.inside, parallel=True, repeatable=True) for tool in reading
     ]
-    return Kit((*harmless, *changing), _INSTRUCTIONS)
-
-
-def locate(path: str, place: Place) -> Path:
-    """The real file that a path from a model names."""
-    return Path(os.path.realpath(place.cwd / expand_home(path, place.env.get("HOME", "~"))))
+    tools = (*harmless, *(replace(tool, targets=disk.targets) for tool in changing))
+    return Kit(tuple(replace(tool, confined=True) for tool in tools), _INSTRUCTIONS)
 
 
 def _paths(arguments: Arguments) -> list[str]:
@@ -136,21 +161,30 @@ class _Disk:
     def _cwd(self) -> Path:
         return locate(".", self.place)
 
-    def _path(self, arguments: Arguments) -> Path:
-        return locate(arguments.get("path", "."), self.place)
+    @cached_property
+    def _reach(self) -> Reach:
+        return Reach(self.place, [self.toolset])
+
+    def _known(self, path: Path) -> files.Known:
+        seen = self.place.seen(str(path))
+        return files.Known(seen, path.is_relative_to(self._cwd) and self.readable(str(path)))
 
     def targets(self, arguments: Arguments) -> list[Path]:
-        return [self._path(arguments)]
+        return [self._reach.resolve(path, writing=True) for path in _paths(arguments)]
 
     def inside(self, arguments: Arguments) -> bool:
         paths = _paths(arguments) if "paths" in arguments else [arguments.get("path", ".")]
         return all(locate(path, self.place).is_relative_to(self._cwd) for path in paths)
 
     async def read(self, arguments: Arguments) -> Output:
-        path, line, limit = self._path(arguments), arguments.get("line", 1), arguments.get("limit")
+        path = self._reach.resolve(arguments["path"])
+        if files.holds_image(path):
+            return await asyncio.to_thread(files.read_image, path)
+        known = files.Known(self.place.seen(str(path)))
+        part = arguments.get("line", 1), arguments.get("limit"), arguments.get("line_numbers", False)
         if path.stat().st_size <= _SMALL_FILE:
-            return files.read(path, line, limit)
-        return await asyncio.to_thread(files.read, path, line, limit)
+            return files.read(path, known, *part)
+        return await asyncio.to_thread(files.read, path, known, *part)
 
     async def read_many(self, arguments: Arguments) -> Output:
         parts: list[Output] = []
@@ -158,22 +192,18 @@ class _Disk:
         for path in _paths(arguments):
             try:
                 part = await self.read({"path": path})
-            except (OSError, ValueError, ToolError) as error:
+            except (OSError, ValueError, SegueError) as error:
                 part = Output(str(error), error=True)
             if (size := len(part.text) + sum(len(data) for _, data in part.images)) > room:
                 part = Output(f"Left out: one call reads at most {files.FILE_LIMIT:,} bytes.", error=True)
             else:
                 room -= size
             parts.append(replace(part, text=f"=== {path} ===\n{part.text}"))
-        return Output(
-            "\n\n".join(part.text for part in parts),
-            error=all(part.error for part in parts),
-            images=tuple(image for part in parts for image in part.images),
-        )
+        return joined(parts)
 
     async def _walk(self, arguments: Arguments, visit: Callable[[directories.Walk], str]) -> Output:
-        exclude = arguments.get("excludePatterns", ())
-        walk = directories.Walk(self._path(arguments), self.toolset.ignore_vcs, exclude)
+        root, exclude = self._reach.resolve(arguments.get("path", ".")), arguments.get("excludePatterns", ())
+        walk = directories.Walk(root, self.toolset.ignore_vcs, exclude, self._reach.visible())
         try:
             return Output(await asyncio.to_thread(visit, walk))
         finally:
@@ -185,6 +215,13 @@ class _Disk:
     async def tree(self, arguments: Arguments) -> Output:
         return await self._walk(arguments, lambda walk: directories.tree(walk, arguments.get("max_depth")))
 
+    async def find(self, arguments: Arguments) -> Output:
+        if not arguments["pattern"].strip():
+            raise ToolError("`pattern` is empty.")
+        return await self._walk(
+            arguments, lambda walk: directories.find(walk, arguments["pattern"], self._cwd)
+        )
+
     async def search(self, arguments: Arguments) -> Output:
         query, is_regex = arguments["query"], arguments.get("is_regex", False)
         if not query:
@@ -194,40 +231,54 @@ class _Disk:
         )
 
     async def write(self, arguments: Arguments) -> Output:
-        path = self._path(arguments)
-        await asyncio.to_thread(files.write, path, arguments["content"])
-        return await self._post_edit(path, f"Wrote {arguments['path']}.")
+        [path] = self.targets(arguments)
+        done = await asyncio.to_thread(files.write, path, arguments["content"], self._known(path))
+        return await self._post_edit(
+            path, replace(done, text=f"Wrote {arguments['path']}. {done.text}".strip())
+        )
 
     async def edit(self, arguments: Arguments) -> Output:
-        path = self._path(arguments)
-        await asyncio.to_thread(files.edit, path, arguments["edits"])
-        return await self._post_edit(path, f"Edited {arguments['path']}.")
+        [path] = self.targets(arguments)
+        done = await asyncio.to_thread(files.edit, path, arguments["edits"], self._known(path))
+        return await self._post_edit(
+            path, replace(done, text=f"Edited {arguments['path']}. {done.text}".strip())
+        )
 
-    async def _post_edit(self, path: Path, done: str) -> Output:
+    async def _post_edit(self, path: Path, done: Output) -> Output:
+        relative = os.path.relpath(path, self._cwd)
+        names, ran_any = (path.name, relative, f"./{relative}", str(path)), False
         for step in self.toolset.post_edit:
-            relative = os.path.relpath(path, self._cwd)
-            if not any(
-                fnmatchcase(name, step.path) for name in (path.name, relative, f"./{relative}", str(path))
-            ):
-                continue
-            command, env = bound(step.cmd, self.place.env)
-            env["path"] = env["file"] = str(path)
-            # Agent files write a bare $path, which must stay one word whatever the file is called.
-            command = f"IFS=; set -f; {command}"
-            ran = await launch.run(self.place, shell_argv(command), env=env, timeout=POST_EDIT_SECONDS)
-            if ran.status:
-                how = "timed out" if ran.timed_out else f"failed with exit status {ran.status}"
-                return Output(
-                    f"{done} Then the post_edit command `{step.cmd}` {how}:\n{ran.text}", error=True
-                )
-        return Output(done)
+            try:
+                pattern = expand_path(step.path, self.place.env)
+                if not any(fnmatchcase(name, pattern) for name in names):
+                    continue
+                ran_any = True
+                await self._run_step(step, path)
+            except SegueError as error:
+                text = f"{done.text} Then the post_edit command `{step.cmd}` failed: {error}"
+                done = replace(done, text=text, error=True)
+                break
+        if ran_any and done.seen:
+            # What the agent file's own formatter did is no change by someone else.
+            with suppress(OSError, ToolError):
+                done = replace(done, seen={str(path): files.digest(files.load(path))})
+        return done
+
+    async def _run_step(self, step: PostEdit, path: Path) -> None:
+        command, env = bound(step.cmd, launch.environment(self.place, {}))
+        env["path"] = env["file"] = str(path)
+        # Agent files write a bare $path, which must stay one word whatever the file is called.
+        argv = shell_argv(f"IFS=; set -f; {command}")
+        ran = await launch.run(self.place, argv, env=env, timeout=POST_EDIT_SECONDS)
+        if ran.status:
+            raise ToolError(f"{'it timed out' if ran.timed_out else f'exit status {ran.status}'}\n{ran.text}")
 
     async def create(self, arguments: Arguments) -> Output:
-        for path in (paths := _paths(arguments)):
-            await asyncio.to_thread(locate(path, self.place).mkdir, parents=True, exist_ok=True)
-        return Output(f"Created {', '.join(paths)}.")
+        for path in self.targets(arguments):
+            await asyncio.to_thread(path.mkdir, parents=True, exist_ok=True)
+        return Output(f"Created {', '.join(_paths(arguments))}.")
 
     async def remove(self, arguments: Arguments) -> Output:
-        for path in (paths := _paths(arguments)):
-            await asyncio.to_thread(locate(path, self.place).rmdir)
-        return Output(f"Removed {', '.join(paths)}.")
+        for path in self.targets(arguments):
+            await asyncio.to_thread(path.rmdir)
+        return Output(f"Removed {', '.join(_paths(arguments))}.")

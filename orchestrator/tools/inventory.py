@@ -29,6 +29,7 @@ class Inventory:
         self._finder = deferred.kit(self._every_tool) if any(t.defer for t in self._toolsets) else Kit()
         self.failures: dict[int, str] = {}
         """Why a toolset, by its position, could not start."""
+        self._unoffered = False
         self._index()
 
     def _index(self) -> None:
@@ -40,12 +41,15 @@ class Inventory:
             toolset, tools = self._toolsets[position], self._kits[position].tools
             label = toolset.name or toolset.type
             listed = toolset.defer if isinstance(toolset.defer, tuple) else ()
+            self._warnings += self._kits[position].warnings
             known = {name for tool in tools for name in (tool.name, tool.remote_name)}
             if unknown := [name for name in (*toolset.tools, *listed) if name not in known]:
                 self._warnings.append(f"The {label} toolset has no tool named {', '.join(unknown)}.")
             self._names[position], taken = [], []
             for tool in tools:
                 if toolset.tools and not _among(tool, toolset.tools):
+                    continue
+                if toolset.readonly and (tool.writes or tool.mutates):
                     continue
                 if tool.name in self.tools or tool.name in CORE_TOOLS:
                     taken.append(tool.name)
@@ -65,8 +69,15 @@ class Inventory:
         return replace(tool, deferred=True) if defer else tool
 
     async def _start(self, *, retry: bool) -> None:
-        missing = [(i, kit.load) for i, kit in enumerate(self._made) if kit.load and i not in self._kits]
-        await asyncio.gather(*(self._load(i, load) for i, load in missing if retry or i not in self.failures))
+        await asyncio.gather(
+            *(
+                self._load(position, kit.load)
+                for position, kit in enumerate(self._made)
+                if kit.load
+                and (position not in self._kits or kit.changed())
+                and (retry or position not in self.failures)
+            )
+        )
 
     async def _load(self, position: int, load: Callable[[], Awaitable[Kit]]) -> None:
         try:
@@ -75,6 +86,7 @@ class Inventory:
             self.failures[position] = str(error)
         else:
             self.failures.pop(position, None)
+            self._unoffered = True
             self._index()
 
     async def _every_tool(self) -> Mapping[str, Tool]:
@@ -92,6 +104,10 @@ class Inventory:
 
     async def offer(self, added: Collection[str]) -> Offer:
         await self._start(retry=True)
+        self._unoffered = False
+        for position, failure in self.failures.items():
+            if self._made[position].required:
+                raise SegueError(failure, "The agent file says that the agent must not work without it.")
         tools: list[Tool] = []
         texts: list[str] = []
         for position in sorted(self._kits):
@@ -111,6 +127,10 @@ class Inventory:
         if self.explained(tool):
             schema = schema | {"properties": schema["properties"] | {"description": _PURPOSE}}
         return ToolDef(name=tool.name, description=tool.description, parameters_json=json.dumps(schema))
+
+    @property
+    def changed(self) -> bool:
+        return self._unoffered or any(kit.changed() for kit in self._made)
 
     @property
     def live(self) -> bool:

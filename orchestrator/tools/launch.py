@@ -1,12 +1,57 @@
 """The one way in which a tool starts a process. MCP servers and hooks are the user's, not a tool's."""
 
-from collections.abc import Mapping, Sequence
+import codecs
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from orchestrator.model.tools import Place
-from orchestrator.system.process import Child, Finished, run_program
+from orchestrator.system.process import OUTPUT_LIMIT, Capture, Child, Finished, run_program
+from orchestrator.tools.tool import variables
 
 Env = Mapping[str, str]
+
+# Nobody is there to answer an editor, a pager or a request for a password, so each fails or passes at once.
+_UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR"), "false"),
+    **dict.fromkeys(("SVN_EDITOR", "JJ_EDITOR", "GH_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR"), "false"),
+    **dict.fromkeys(("SYSTEMD_EDITOR", "PSQL_EDITOR", "FCEDIT", "SSH_ASKPASS", "SUDO_ASKPASS"), "false"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "AWS_PAGER", "PSQL_PAGER"), "cat"),
+    **dict.fromkeys(("GH_PROMPT_DISABLED", "PIP_NO_INPUT"), "1"),
+    "SYSTEMD_PAGER": "cat",
+    "GIT_ASKPASS": "",  # Empty, it also keeps git from the program that its settings name.
+    "GIT_TERMINAL_PROMPT": "0",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+}
+
+
+class Printout:
+    """What one call's processes have printed so far. It outlasts the call's cancellation."""
+
+    def __init__(self, show: Callable[[str], None] | None = None) -> None:
+        self._show = show
+        self._kept = Capture(OUTPUT_LIMIT)
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def add(self, data: bytes) -> None:
+        self._kept.add(data)
+        if self._show and (text := self._decoder.decode(data)):
+            self._show(text)
+
+    @property
+    def text(self) -> str:
+        return self._kept.text
+
+
+printout: ContextVar[Printout | None] = ContextVar("printout", default=None)
+"""That of the call which the current task runs."""
+
+
+def environment(place: Place, settings: Env) -> dict[str, str]:
+    """`settings` are a toolset's own variables, which have the last word."""
+    return {**place.env, **_UNATTENDED, **variables(settings, place.env)}
 
 
 def _prepared(place: Place, argv: Sequence[str], env: Env, cwd: Path) -> tuple[Sequence[str], Env]:
@@ -14,10 +59,20 @@ def _prepared(place: Place, argv: Sequence[str], env: Env, cwd: Path) -> tuple[S
 
 
 async def run(
-    place: Place, argv: Sequence[str], *, env: Env, timeout: float, cwd: Path | None = None
+    place: Place,
+    argv: Sequence[str],
+    *,
+    env: Env,
+    timeout: float,
+    cwd: Path | None = None,
+    quiet: bool = False,
 ) -> Finished:
+    """The output of a `quiet` program is for the tool alone, and comes apart from its errors."""
     argv, env = _prepared(place, argv, env, cwd or place.cwd)
-    return await run_program(argv, cwd=cwd or place.cwd, env=env, timeout=timeout)
+    listener = heard.add if (heard := printout.get()) and not quiet else None
+    return await run_program(
+        argv, cwd=cwd or place.cwd, env=env, timeout=timeout, split=quiet, listener=listener
+    )
 
 
 async def start(place: Place, argv: Sequence[str], *, env: Env, cwd: Path, limit: int) -> Child:

@@ -30,4 +30,4 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         if server:
             await server.close()
 
-    return Kit(load=load, close=close)
+    return Kit(load=load, close=close, changed=lambda: server is not None and server.changed)

@@ -7,9 +7,9 @@ has a task of its own, and callers from any other task only send requests throug
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 from mcp import Client, StdioServerParameters, types
 from mcp.client.sse import sse_client
@@ -22,19 +22,24 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Place
 from orchestrator.system.process import Capture, guarded
 from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
-from orchestrator.tools.tool import ToolError, expanded
+from orchestrator.tools.paths import directory
+from orchestrator.tools.tool import ToolError, expanded, variables, word
 
 START_SECONDS = 60
 CALL_SECONDS = 120
 PAGE_LIMIT = 1_000
+AS_SENT = "x-as-sent"
+"""The key under which a tool's input schema holds the one that the server sent."""
 _PROBE_SECONDS = 2
 _CLOSE_SECONDS = 6
 
 
 class Link:
     def __init__(self, toolset: Toolset, place: Place, label: str) -> None:
-        self._toolset, self._place, self._label = toolset, place, label
-        self.tools: list[types.Tool] = []
+        self._toolset, self._place, self.label = toolset, place, label
+        self._tools: list[types.Tool] = []
+        self.changed = False
+        """The server has said that its tools are not those that were last listed."""
         self.instructions = ""
         self._client: Client | None = None
         self._trouble = ""
@@ -51,6 +56,17 @@ class Link:
         if self._client is None:
             raise self._error(f"could not start: {self._trouble or 'it was stopped'}")
         return self._client
+
+    async def list_tools(self) -> list[types.Tool]:
+        client = await self.ready()
+        if self.changed:
+            self.changed = False
+            try:
+                async with asyncio.timeout(self._toolset.timeout or START_SECONDS):
+                    self._tools = await _list_tools(client)
+            except Exception as error:
+                raise self._error(f"could not list its changed tools: {_cause(error)}") from None
+        return self._tools
 
     async def call(self, name: str, arguments: Arguments) -> types.CallToolResult:
         client, seconds = await self.ready(), self._toolset.timeout or CALL_SECONDS
@@ -87,11 +103,15 @@ class Link:
         seconds = self._toolset.timeout or START_SECONDS
         try:
             async with asyncio.timeout(seconds) as limit, self._connect() as client:
-                self.tools, self.instructions = await _list_tools(client), client.instructions or ""
+                self._tools, self.instructions = await _list_tools(client), client.instructions or ""
                 limit.reschedule(None)
                 self._client = client
                 self._settled.set()
-                await self._closing.wait()
+                listening = asyncio.create_task(self._listen(client))
+                try:
+                    await self._closing.wait()
+                finally:
+                    listening.cancel()
         except TimeoutError:
             self._trouble = f"it gave no answer in {seconds:g} s"
         except Exception as error:
@@ -100,18 +120,30 @@ class Link:
             self._closing.set()
             self._settled.set()
 
+    async def _heard(self, message: object) -> None:
+        self.changed |= isinstance(message, types.ToolListChangedNotification)
+
+    async def _listen(self, client: Client) -> None:
+        """Servers of the newer protocol tell only those who ask. Older ones refuse, and tell everyone."""
+        if (tools := client.server_capabilities.tools) and tools.list_changed:
+            with suppress(Exception):
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self.changed = True
+
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
         toolset, env = self._toolset, self._place.env
         async with AsyncExitStack() as stack:
             if toolset.url is None:
-                argv = [expand(part, env) for part in toolset.command]
-                env = {**env, **expanded(toolset.env, env)}
+                argv = [word(part, env) for part in toolset.command]
+                env = {**env, **variables(toolset.env, env)}
                 if "/" not in argv[0] and not shutil.which(argv[0], path=env.get("PATH")):
                     raise ToolError(f"`{argv[0]}` is not on PATH. Install it, or give its full path")
+                cwd = directory(toolset.working_dir, self._place)
                 errlog = stack.enter_context(_piped_to(self._stderr))
                 command, *args = stack.enter_context(guarded(with_bounded_lines(argv)))
-                server = StdioServerParameters(command=command, args=args, env=env, cwd=self._place.cwd)
+                server = StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
                 transport = stdio_client(server, errlog)
             else:
                 url, headers = expand(toolset.url, env), expanded(toolset.headers, env)
@@ -124,7 +156,11 @@ class Link:
                     transport = streamable_http_client(
                         url, http_client=http, max_sse_event_size=MESSAGE_LIMIT
                     )
-            yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
+            yield await stack.enter_async_context(
+                Client(
+                    transport, validate_tool_results=False, message_handler=self._heard, middleware=[_lenient]
+                )
+            )
 
     def _error(self, trouble: str) -> ToolError:
         printed = self._stderr.text.strip()
@@ -143,18 +179,32 @@ class Link:
                 with suppress(BadInput):
                     if len(value := value_of(placeholder, self._place.env).strip()) >= 8:
                         trouble = trouble.replace(value, placeholder[0])
-        return f"The MCP server {self._label} {trouble}"
+        return f"The MCP server {self.label} {trouble}"
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor = None
     for _ in range(PAGE_LIMIT):
-        page = await client.list_tools(cursor=cursor)
+        page = await client.list_tools(cursor=cursor, cache_mode="bypass")
         tools += page.tools
         if not (cursor := page.next_cursor):
             return tools
     raise ToolError(f"its list of tools has more than {PAGE_LIMIT:,} pages")
+
+
+async def _lenient(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The SDK refuses a whole list of tools over one schema, so each gets past it inside a sound one."""
+    result = await send(message)
+    for tool in result.get("tools", ()) if message.method == "tools/list" else ():
+        sent = tool.get("inputSchema") or {}
+        # The SDK reads from these which arguments also travel as headers.
+        properties = sent.get("properties") if isinstance(sent, dict) else None
+        sound = properties.items() if isinstance(properties, dict) else ()
+        properties = {name: schema for name, schema in sound if isinstance(schema, dict)}
+        tool["inputSchema"] = {"type": "object", "properties": properties, AS_SENT: sent}
+        tool.pop("outputSchema", None)
+    return result
 
 
 def _cause(error: BaseException) -> str:

@@ -1,9 +1,8 @@
 """An MCP server's tools under names that models accept, and its results as output."""
 
 import base64
-import hashlib
 import json
-import re
+from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -11,12 +10,13 @@ from mcp import types
 
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Tool
+from orchestrator.system.images import is_image
 from orchestrator.system.process import OUTPUT_LIMIT, Capture
-from orchestrator.tools.files import IMAGE_LIMIT, image_type
-from orchestrator.tools.mcp_link import Link
+from orchestrator.tools.mcp_link import AS_SENT, Link
+from orchestrator.tools.schemas import Adapted, adapt
+from orchestrator.tools.tool import ToolError, tool_name
 
 IMAGE_COUNT_LIMIT = 20
-_NAME_LIMIT = 64
 
 
 class Server:
@@ -25,6 +25,13 @@ class Server:
     def __init__(self, toolset: Toolset, place: Place) -> None:
         self._toolset, self._place = toolset, place
         self._link: Link | None = None
+        self._listed: Link | None = None
+
+    @property
+    def changed(self) -> bool:
+        """A server that started again may have other tools, and need not say so."""
+        link = self._link
+        return link is not None and not link.over and (link.changed or link is not self._listed)
 
     def _linked(self) -> Link:
         if self._link is None or self._link.over:
@@ -35,37 +42,37 @@ class Server:
 
     async def kit(self) -> Kit:
         link = self._linked()
-        await link.ready()
-        return Kit(tuple(map(self._tool, link.tools)), link.instructions)
+        self._listed = link
+        tools, warnings = [], []
+        for remote in await link.list_tools():
+            try:
+                tools.append(self._tool(remote, adapt(remote.input_schema[AS_SENT])))
+            except ToolError as error:
+                warnings.append(
+                    f"The tool {remote.name} of the MCP server {link.label} is left out: {error}."
+                )
+        return Kit(tuple(tools), link.instructions, warnings=tuple(warnings))
 
-    def _tool(self, remote: types.Tool) -> Tool:
+    def _tool(self, remote: types.Tool, adapted: Adapted) -> Tool:
         server = self._toolset.name
         read_only = bool(remote.annotations and remote.annotations.read_only_hint)
         return Tool(
-            _acceptable(f"{server}_{remote.name}" if server else remote.name),
-            remote.description or remote.title or remote.name,
-            {"type": "object", "properties": {}}
-            | {k: v for k, v in remote.input_schema.items() if v is not None},
-            partial(self._call, remote.name),
+            tool_name(f"{server}_{remote.name}" if server else remote.name),
+            f"{remote.description or remote.title or remote.name}\n{adapted.remark}".strip(),
+            adapted.schema,
+            partial(self._call, remote.name, adapted),
             writes=not read_only,
             parallel=read_only,
             aliases=(remote.name, f"mcp:{server}:{remote.name}") if server else (remote.name,),
             remote_name=remote.name,
         )
 
-    async def _call(self, name: str, arguments: Arguments) -> Output:
-        return _output(await self._linked().call(name, arguments))
+    async def _call(self, name: str, adapted: Adapted, arguments: Arguments) -> Output:
+        return _output(await self._linked().call(name, adapted.restored(arguments)))
 
     async def close(self) -> None:
         if self._link:
             await self._link.close()
-
-
-def _acceptable(name: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if plain == name and 0 < len(name) <= _NAME_LIMIT:
-        return name
-    return f"{plain[: _NAME_LIMIT - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def _output(result: types.CallToolResult) -> Output:
@@ -85,21 +92,32 @@ def _output(result: types.CallToolResult) -> Output:
                 | types.EmbeddedResource(resource=types.BlobResourceContents(blob=encoded, mime_type=claimed))
             ):
                 if len(images) < IMAGE_COUNT_LIMIT and (image := _image(encoded)):
-                    images.append(image)
+                    images.append((claimed or "", image))
                     lines.append(f"[Image {len(images)}]")
                 else:
                     lines.append(f"[Left out: {claimed or 'binary'} data that cannot be shown to a model.]")
-    if not lines and result.structured_content is not None:
+    if result.structured_content is not None and not _says(lines, result.structured_content):
         lines.append(json.dumps(result.structured_content, ensure_ascii=False))
     kept = Capture(OUTPUT_LIMIT)
     kept.add("\n".join(lines).encode(errors="replace"))
     return Output(kept.text or "(No output.)", error=bool(result.is_error), images=tuple(images))
 
 
-def _image(encoded: str) -> tuple[str, bytes] | None:
-    """Judged by its bytes: a model API refuses the whole request over one mislabelled image."""
+def _says(lines: list[str], structured: object) -> bool:
+    """Whether the text only repeats the structured content, as servers are told to make it."""
+    texts: list[object] = [*lines]
+    for position, line in enumerate(lines):
+        with suppress(ValueError, RecursionError):
+            texts[position] = json.loads(line)
+    # The SDKs wrap what is not an object, and give each item of a list a block of its own.
+    values = [*texts, *lines, texts, lines] if lines else []
+    return any(structured in (value, {"result": value}) for value in values)
+
+
+def _image(encoded: str) -> bytes | None:
+    """Judged by its bytes, since servers mislabel them."""
     try:
         data = base64.b64decode(encoded)
     except ValueError:
         return None
-    return (kind, data) if (kind := image_type(data)) and len(data) <= IMAGE_LIMIT else None
+    return data if is_image(data) else None

@@ -1,13 +1,12 @@
 """The `memory` toolset."""
 
-import os
 from dataclasses import replace
 
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.notes import Notebook, worded
+from orchestrator.tools.notes import Notebook, read_path, shared_as, worded
 from orchestrator.tools.tool import fields, string
 
 _INSTRUCTIONS = """\
@@ -19,12 +18,11 @@ _TEXT = string("One fact, which makes sense on its own")
 
 
 def read(keys: Section, source: Source) -> Fields:
-    name, file = keys["path"].literal(), source.file
-    return {"path": os.path.normpath(file.parent / os.path.expanduser(name)) if name else str(file)}
+    return read_path(keys["path"], source.file) or {"path": str(source.file)}
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    book = Notebook(site.place, "memory", f"memory:{toolset.path}" if toolset.path else "")
+    book = Notebook(site.place, "memory", lambda: shared_as("memory", toolset, site.place))
 
     async def add(arguments: Arguments) -> Output:
         note = book.new(arguments["memory"], await book.current())
@@ -60,5 +58,9 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         Tool("delete_memory", "Forget a memory.", fields(id=_ID), delete),
     )
     return Kit(
-        tuple(replace(tool, writes=False, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS
+        tuple(
+            replace(tool, writes=False, mutates=not tool.parallel, free=True, repeatable=True)
+            for tool in tools
+        ),
+        _INSTRUCTIONS,
     )

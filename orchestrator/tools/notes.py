@@ -1,9 +1,16 @@
 """Todos and memories have no store of their own: they are the notes in the log, folded."""
 
+import os
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+from orchestrator.config.expand import expand_path
+from orchestrator.config.toolset_types import Fields
+from orchestrator.config.values import Value
+from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Note, Place
 from orchestrator.tools.tool import ToolError
 
@@ -15,11 +22,12 @@ COUNT_LIMIT = 1_000
 class Notebook:
     place: Place
     kind: Literal["todo", "memory"]
-    scope: str
+    scope: Callable[[], str]
+    """Found at each call, since a path may hold a variable that is not set."""
 
     async def current(self) -> dict[str, Note]:
         """By key, in the order in which they were first written."""
-        latest = {note.key: note for note in await self.place.notes(self.scope) if note.kind == self.kind}
+        latest = {note.key: note for note in await self.place.notes(self.scope()) if note.kind == self.kind}
         return {key: note for key, note in latest.items() if note.status != "deleted"}
 
     def new(self, text: str, current: dict[str, Note]) -> Note:
@@ -28,13 +36,29 @@ class Notebook:
             raise ToolError(f"There are {COUNT_LIMIT:,} {self.kind} entries, the limit. Delete some first.")
         # Not a counter, because sessions that share a scope write at the same time.
         key = secrets.token_hex(5)
-        current[key] = Note(kind=self.kind, scope=self.scope, key=key, text=worded(text))
+        current[key] = Note(kind=self.kind, scope=self.scope(), key=key, text=worded(text))
         return current[key]
 
     def find(self, key: str, current: dict[str, Note]) -> Note:
         if (note := current.get(key.strip())) is None:
             raise ToolError(f"There is no {self.kind} with the id {key}. List them to see the ids.")
         return note
+
+
+def read_path(value: Value, file: Path) -> Fields:
+    """A `path` that names shared notes. A relative one starts at the agent file."""
+    if not (name := value.template().strip()):
+        return {}
+    if "$" in name or name.startswith("~"):
+        return {"path": name, "working_dir": str(file.parent)}
+    return {"path": os.path.normpath(file.parent / name)}
+
+
+def shared_as(kind: str, toolset: Toolset, place: Place) -> str:
+    if toolset.path and toolset.working_dir:
+        path = os.path.join(toolset.working_dir, expand_path(toolset.path, place.env))
+        return f"{kind}:{os.path.normpath(path)}"
+    return f"{kind}:{toolset.path}" if toolset.path else ""
 
 
 def worded(text: str) -> str:

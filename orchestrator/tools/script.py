@@ -3,7 +3,6 @@
 import json
 import re
 
-from orchestrator.config.expand import expand
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
@@ -12,9 +11,9 @@ from orchestrator.model.team import Script, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import launch
-from orchestrator.tools.filesystem import locate
+from orchestrator.tools.paths import directory
 from orchestrator.tools.shell import DEFAULT_SECONDS, report
-from orchestrator.tools.tool import ToolError, bound, expanded
+from orchestrator.tools.tool import bound
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -64,10 +63,8 @@ def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
     defaults = {name: schema["default"] for name, schema in declared.items() if "default" in schema}
 
     async def run(arguments: Arguments) -> Output:
-        cwd = locate(expand(script.working_dir or ".", place.env), place)
-        if not cwd.is_dir():
-            raise ToolError(f"There is no directory {cwd} to run {script.name} in.")
-        command, env = bound(script.cmd, {**place.env, **expanded(toolset.env | script.env, place.env)})
+        cwd = directory(script.working_dir, place)
+        command, env = bound(script.cmd, launch.environment(place, toolset.env | script.env))
         # An argument that was left out must not pick up the caller's variable of the same name.
         for name in declared.keys() - toolset.env.keys() - script.env.keys():
             env.pop(name, None)
@@ -79,4 +76,5 @@ def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
         )
 
     parameters = {"type": "object", "properties": declared, "required": list(script.required)}
-    return Tool(script.name, script.description or f"Run the script {script.name}.", parameters, run)
+    description = script.description or f"Run the script {script.name}."
+    return Tool(script.name, description, parameters, run, confined=True)

@@ -25,7 +25,7 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    book = Notebook(site.place, "todo", f"todo:{site.place.root}" if toolset.shared else "")
+    book = Notebook(site.place, "todo", lambda: f"todo:{site.place.root}" if toolset.shared else "")
 
     async def create_many(arguments: Arguments) -> Output:
         current = await book.current()

@@ -1,14 +1,25 @@
 """What toolsets are written with: schemas, errors and placeholders."""
 
+import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
-from orchestrator.config.expand import ENV_PLACEHOLDER, expand, value_of
+from orchestrator.config.expand import ENV_PLACEHOLDER, expand, expand_path, value_of
 from orchestrator.model.errors import SegueError
-from orchestrator.model.tools import Arguments, Schema
+from orchestrator.model.tools import Arguments, Output, Schema
+
+_NAME_LIMIT = 64
+_JSON_TYPES: dict[type, tuple[str, ...]] = {
+    list: ("array",),
+    dict: ("object",),
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number",),
+}
 
 
 class ToolError(SegueError):
@@ -23,9 +34,35 @@ def strings(description: str) -> Schema:
     return {"type": "array", "items": {"type": "string"}, "description": description}
 
 
+def flag(description: str) -> Schema:
+    return {"type": "boolean", "description": description}
+
+
+def seconds(usual: float) -> Schema:
+    return {"type": "number", "minimum": 0, "description": f"Seconds; by default {usual:g}"}
+
+
 def fields(optional: Collection[str] = (), /, **properties: Schema) -> Schema:
     required = [name for name in properties if name not in optional]
     return {"type": "object", "properties": properties, "required": required}
+
+
+def tool_name(name: str) -> str:
+    """As model APIs take it. Names that differ stay apart."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if plain == name and 0 < len(name) <= _NAME_LIMIT:
+        return name
+    return f"{plain[: _NAME_LIMIT - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def joined(parts: Sequence[Output]) -> Output:
+    """One output for several things that a call asked for. It fails only if they all did."""
+    return Output(
+        "\n\n".join(part.text for part in parts),
+        error=all(part.error for part in parts),
+        images=tuple(image for part in parts for image in part.images),
+        seen={path: digest for part in parts for path, digest in part.seen.items()},
+    )
 
 
 def parse_arguments(text: str) -> Arguments:
@@ -33,7 +70,7 @@ def parse_arguments(text: str) -> Arguments:
         arguments = json.loads(text.strip() or "{}", parse_constant=int)
     except (ValueError, RecursionError) as error:
         raise ToolError(f"The arguments are not valid JSON ({error}). Send one JSON object.") from None
-    if not isinstance(arguments, dict):
+    if not isinstance(arguments := unquoted(arguments, {"type": "object"}), dict):
         raise ToolError("The arguments must be one JSON object, with a key for each parameter.")
     return arguments
 
@@ -46,7 +83,7 @@ def checked(arguments: Arguments, schema: Schema) -> Arguments:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    tidied: Arguments = _tidied(arguments, schema)
+    tidied: Arguments = _tidied(unquoted(arguments, schema), schema)
     # A script's arguments become variables, so no stray one may pass, whatever its schema says.
     known = schema.get("properties", {})
     problems = [f"`{key}` is missing." for key in schema.get("required", ()) if key not in tidied]
@@ -57,6 +94,51 @@ def checked(arguments: Arguments, schema: Schema) -> Arguments:
         for error in Draft202012Validator(schema, registry=Registry()).iter_errors(tidied):
             raise ToolError(f"`{error.json_path.removeprefix('$.')}`: {error.message[-300:]}.")
     return tidied
+
+
+def unquoted(value: Any, schema: Any, root: Any = None) -> Any:
+    """Models often send a list, an object or a number as a string that holds its JSON. This reads those."""
+    root = root or schema
+    forms = _forms(schema, root)
+    kinds = [form.get("type") for form in forms if not form.keys() & {"$ref", "anyOf", "oneOf", "allOf"}]
+    kinds = [each for kind in kinds for each in (kind if isinstance(kind, list) else [kind])]
+    if isinstance(value, str) and "string" not in kinds:
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(value, strict=False, parse_constant=int)
+            if any(kind in kinds for kind in _JSON_TYPES.get(type(parsed), ())):
+                value = parsed
+    for form in forms:
+        match value, form:
+            case list(), {"items": items}:
+                value = [unquoted(item, items, root) for item in value]
+            case dict(), {"properties": dict(known)}:
+                value = {key: unquoted(item, known.get(key), root) for key, item in value.items()}
+    return value
+
+
+def _forms(schema: Any, root: Any) -> list[Schema]:
+    """A schema, and those that it refers to or offers a choice of."""
+    forms = [schema] if isinstance(schema, dict) else []
+    for form in forms:
+        more = [
+            each for key in ("anyOf", "oneOf", "allOf") if type(form.get(key)) is list for each in form[key]
+        ]
+        for other in (*more, pointed_at(form.get("$ref"), root)):
+            if isinstance(other, dict) and not any(other is known for known in forms):
+                forms.append(other)
+    return forms
+
+
+def pointed_at(reference: object, document: object) -> Any:
+    """What a `$ref` names in its own document, or None."""
+    if not isinstance(reference, str) or not re.match(r"#(/|$)", reference):
+        return None
+    for part in unquote(reference).split("/")[1:]:
+        key = part.replace("~1", "/").replace("~0", "~")
+        if isinstance(document, list):
+            document = {str(index): item for index, item in enumerate(document)}
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
 
 
 def _tidied(value: Any, schema: Any) -> Any:
@@ -73,6 +155,18 @@ def _tidied(value: Any, schema: Any) -> Any:
 def expanded(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     """Settings with `${env.X}` filled in."""
     return {name: expand(value, env) for name, value in values.items()}
+
+
+def variables(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """`expanded`, for a process's environment, where a value may be a path that begins with `~/`."""
+    return {name: word(value, env) for name, value in values.items()}
+
+
+def word(text: str, env: Mapping[str, str]) -> str:
+    """A variable's value or a program's argument, in which `~` is the home where a path would begin."""
+    if found := re.fullmatch(r"(--?[\w-]+=)?(~(?:[\w.-]*/.*)?)", text):
+        return (found[1] or "") + expand_path(found[2], env)
+    return expand(text, env)
 
 
 def bound(command: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:

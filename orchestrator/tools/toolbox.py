@@ -1,5 +1,6 @@
 """One session's tools: what is offered, what may run, and running it."""
 
+import asyncio
 import difflib
 import os
 from collections.abc import Collection, Sequence
@@ -8,14 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLS
-from orchestrator.model.errors import SegueError
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
 from orchestrator.model.tools import Arguments, Offer, Output, Place, Site, Tool, Verdict
+from orchestrator.system.images import admit
+from orchestrator.tools import launch
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.permissions import decide
-from orchestrator.tools.tool import ToolError, checked, parse_arguments
+from orchestrator.tools.tool import ToolError, checked, parse_arguments, unquoted
 
 
 class Toolbox:
@@ -23,7 +26,9 @@ class Toolbox:
 
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
-        self._inventory = Inventory(agent, Site(place, self._readable, self._fetchable))
+        self._inventory = Inventory(
+            agent, Site(place, self._readable, self._fetchable, toolsets=agent.toolsets)
+        )
 
     async def open(self, added: Collection[str] = ()) -> Offer:
         """`added` are the deferred tools that the model has asked for."""
@@ -68,16 +73,21 @@ class Toolbox:
         follows = self.agent.hooks or any(toolset.post_edit for toolset in self.agent.toolsets)
         return not follows and bool(self.targets(call))
 
-    async def run(self, call: Call) -> Output:
+    async def run(self, call: Call, printout: launch.Printout | None = None) -> Output:
         if (tool := await self._inventory.find(call.name)) is None:
             return Output(self._unknown(call.name), error=True)
         # An approval can wait for days, and a link can be pointed elsewhere meanwhile.
         if any(layer.deny for layer in self.rules) and (now := self._judge(call, tool)).decision == "deny":
             return Output(now.reason, error=True)
+        earlier = launch.printout.set(printout)
         try:
             output = await tool.run(self._arguments(call, tool))
         except (SegueError, OSError, ValueError, OverflowError) as error:
             output = Output(str(error), error=True)
+        finally:
+            launch.printout.reset(earlier)
+        if output.images:
+            output = await asyncio.to_thread(_with_sound_images, output)
         if not self.agent.hooks:
             return output
         hooked = await self._hook(
@@ -93,6 +103,11 @@ class Toolbox:
         """Whether a background job runs, which `close` would end. MCP servers just start again."""
         return self._inventory.live
 
+    @property
+    def changed(self) -> bool:
+        """Whether `open` may offer other tools than it last did."""
+        return self._inventory.changed
+
     async def close(self) -> None:
         await self._inventory.close()
 
@@ -100,7 +115,7 @@ class Toolbox:
         arguments = parse_arguments(call.arguments)
         if self._inventory.explained(tool):
             arguments.pop("description", None)
-        return arguments if tool.remote_name is not None else checked(arguments, tool.parameters)
+        return (checked if tool.remote_name is None else unquoted)(arguments, tool.parameters)
 
     def _judge(self, call: Call, tool: Tool | None) -> Verdict:
         if tool is None:
@@ -138,7 +153,8 @@ class Toolbox:
         return self._decide("fetch", {"url": url}, free=True).decision != "deny"
 
     async def _hook(self, event: HookEvent, call: Call, tool: Tool | None, **more: object) -> Verdict:
-        payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": _as_given(call), **more}
+        given = unquoted(_as_given(call), tool.parameters if tool else {})
+        payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": given, **more}
         names = (*tool.aliases, *tool.related) if tool else ()
         return await run_hooks(self.agent, event, self.place, payload, names)
 
@@ -146,6 +162,19 @@ class Toolbox:
         close = difflib.get_close_matches(name, self._inventory.tools)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""
         return "\n".join([f"There is no tool {name}.{hint}", *self._inventory.failures.values()])
+
+
+def _with_sound_images(output: Output) -> Output:
+    lines, images = [output.text], []
+    for number, (_, data) in enumerate(output.images, 1):
+        try:
+            picture = admit(data)
+        except BadInput as error:
+            lines.append(f"[Left out: image {number}. {error}]")
+        else:
+            images.append((picture.media_type, picture.data))
+            lines += [f"[Image {number}: {picture.note}]"] if picture.note else []
+    return replace(output, text="\n".join(lines), images=tuple(images))
 
 
 def _as_given(call: Call) -> Arguments:

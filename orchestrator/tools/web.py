@@ -13,8 +13,9 @@ from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from orchestrator.model.tools import Output
+from orchestrator.system.images import is_image
 from orchestrator.tools import addresses
-from orchestrator.tools.files import as_text, image_type
+from orchestrator.tools.files import as_text
 from orchestrator.tools.tool import ToolError
 
 BODY_LIMIT = 2_000_000
@@ -91,10 +92,10 @@ def render(page: Page, form: str) -> Output:
     response, body, cut = page.response, page.body[:BODY_LIMIT], len(page.body) > BODY_LIMIT
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     heading = f"HTTP {response.status_code}, {kind or 'no content type'}, from {page.url}"
-    if media_type := image_type(body):
+    if is_image(body):
         if cut:
             raise ToolError(f"The image is larger than the limit of {BODY_LIMIT:,} bytes.")
-        return Output(heading, error=response.is_error, images=((media_type, body),))
+        return Output(heading, error=response.is_error, images=((kind, body),))
     is_html = kind in ("text/html", "application/xhtml+xml")
     charset = response.charset_encoding or EncodingDetector.find_declared_encoding(body, is_html)
     try:

@@ -82,7 +82,9 @@ def test_scripts_count_as_tools(check, solo):
     [
         ("tools: []", "every tool"),
         ("tools: ", "is blank"),
-        ("allow_list: [.]", "`permissions`"),
+        ("allow_list: ", "is blank"),
+        ("deny_list: ['*.pem']", "is a pattern"),
+        ("allowed_domains: [a.example]", "`permissions`"),
         ("sandbox: {image: x}", "no sandbox"),
     ],
 )

@@ -1,17 +1,26 @@
 """A toolbox driven as the runner drives it: every call comes from a new task."""
 
+import io
 import json
 import os
 import time
 
 import psutil
+from PIL import Image
 
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, Permissions, Toolset
 from orchestrator.model.tools import Place
 from orchestrator.tools.toolbox import Toolbox
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
+
+def picture(size=(1, 1), kind="PNG", mode="RGB", **options):
+    buffer = io.BytesIO()
+    Image.new(mode, size).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+PNG = picture()
 
 
 def call(name, /, **arguments):
@@ -36,7 +45,8 @@ class Bench:
     ):
         self.wait, self.log, self.session = runner.run, log, session
         env = {"PATH": os.environ["PATH"], "HOME": str(home), **dict(env)}
-        self.place = Place(session, root, cwd, env, home / "scratch", self._notes)
+        self.seen = {}
+        self.place = Place(session, root, cwd, env, home / "scratch", self._notes, seen=self.seen.get)
         toolsets = [Toolset(**({"type": t} if isinstance(t, str) else t)) for t in toolsets]
         self.agent = Agent(name="root", choices=(), toolsets=toolsets, **agent)
         self.box = Toolbox(self.agent, self.place, [Permissions(**layer) for layer in rules], yolo)
@@ -61,6 +71,7 @@ class Bench:
     def run(self, name, /, **arguments):
         output = self.wait(self.box.run(call(name, **arguments)))
         self.log += [(self.session, note) for note in output.notes]
+        self.seen.update(output.seen)
         return output
 
     def text(self, name, /, **arguments):

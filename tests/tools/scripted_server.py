@@ -1,13 +1,12 @@
 """An MCP server over stdio that can misbehave. Its argument is a number of extra tools to list."""
 
-import base64
 import json
 import os
 import sys
 import time
 
 PAGE = 4
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(16)).decode()
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 
 
 def tool(name, description, **properties):
@@ -34,7 +33,9 @@ def run(name, arguments):
         case "env":
             return said(f"{os.environ.get(arguments['name'])} in {os.getcwd()}")
         case "picture":
-            images = [{"type": "image", "mimeType": "image/jpeg", "data": data} for data in (PNG, "AAAA")]
+            images = [
+                {"type": "image", "mimeType": "image/jpeg", "data": data} for data in (PNG, "AAAA", PNG[:56])
+            ]
             return {"result": {"content": images}}
         case "fail":
             return said("No such record.", isError=True)
@@ -48,6 +49,11 @@ def run(name, arguments):
             time.sleep(120)
         case "echo" if "size" in arguments:
             return said("x" * arguments["size"])
+        case "echo" if "tools" in arguments:
+            TOOLS[1:] = arguments["tools"]
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}), flush=True)
+        case "echo" if "result" in arguments:
+            return {"result": arguments["result"]}
         case "die":
             sys.exit("out of cheese")
     return said(f"{name} {json.dumps(arguments)}")

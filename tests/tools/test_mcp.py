@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.tools import mcp_link
-from tests.tools.bench import PNG, call, eventually, gone, pid_in
+from tests.tools.bench import call, eventually, gone, pid_in
 
 SCRIPT = str(Path(__file__).with_name("scripted_server.py"))
 
@@ -33,8 +33,8 @@ def test_results_errors_and_images_come_through_without_open(bench):
     assert tools.error("fail") == "No such record."
     assert "Bad year" in tools.error("refuse")
     picture = tools.run("picture")
-    assert picture.images == (("image/png", PNG),)
-    assert "Left out" in picture.text
+    assert [kind for kind, _ in picture.images] == ["image/png"]
+    assert picture.text.count("Left out") == 2
 
 
 def test_a_server_runs_in_the_working_directory_with_its_variables(bench, cwd):
@@ -188,3 +188,51 @@ def test_three_hundred_deferred_tools_cost_under_a_tenth_and_can_be_found_and_ad
     assert tools.run("add_tool", name="report_217").add_tools == ("report_217",)
     assert tools.names("report_217") == ["report_217", "search_tool", "add_tool"]
     assert tools.text("report_217", year=1) == 'report_217 {"year": 1}'
+
+
+def test_changed_tools_are_taken_up_and_an_awkward_one_never_stops_the_others(bench):
+    by_id = {"properties": {"$id": {"type": "integer"}}, "required": ["$id"]}
+    schemas = {
+        "lookup": {"type": "object", "anyOf": [by_id, {"properties": {"name": {"type": "string"}}}]},
+        "untyped": {"oneOf": [by_id]},
+        "broken": {"type": "object", "properties": {"a": {"type": "nonsense"}}},
+        "listy": {"type": "array"},
+    }
+    tools = bench(server())
+    tools.open()
+    assert not tools.box.changed
+    tools.text("echo", tools=[{"name": name, "inputSchema": schema} for name, schema in schemas.items()])
+    assert tools.box.changed
+    offer = tools.open()
+    assert [tool.name for tool in offer.tools] == ["echo", "lookup", "untyped"]
+    assert [warning.split()[2] for warning in offer.warnings] == ["broken", "listy"]
+    assert not tools.box.changed
+    assert tools.text("lookup", _id="7") == 'lookup {"$id": 7}'
+    assert "There is no tool" in tools.error("pid")
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "shown"),
+    [
+        (["Found 1."], {"ids": [7]}, 'Found 1.\n{"ids": [7]}'),
+        (['{ "ids": [7] }'], {"ids": [7]}, '{ "ids": [7] }'),
+        (["7", "8"], {"result": [7, 8]}, "7\n8"),
+        ([], {"result": []}, '{"result": []}'),
+    ],
+)
+def test_structured_content_is_shown_unless_the_text_repeats_it(bench, texts, structured, shown):
+    result = {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": structured}
+    assert bench(server()).text("echo", result=result) == shown
+
+
+def test_paths_of_a_server_may_hold_a_tilde_or_a_variable(bench, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "python").symlink_to(sys.executable)
+    command = ["~/python", "-I", "-S", "${SCRIPT}", "0"]
+    settings = server(working_dir="~/${SUB}", env={"DB": "~/a.db"}) | {"command": command}
+    tools = bench(settings, env={"SUB": "sub", "SCRIPT": SCRIPT})
+    assert tools.text("env", name="DB") == f"{tmp_path}/a.db in {tmp_path}/sub"
+
+
+def test_readonly_keeps_the_tools_that_a_server_marks_so(bench):
+    assert bench(server(readonly=True)).names() == ["echo"]

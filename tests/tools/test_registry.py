@@ -65,6 +65,7 @@ def test_its_mistakes_are_reported_like_any_other(checked, toolset, cause):
 def test_each_call_says_whether_it_may_write_files_and_which(bench, cwd):
     tools = bench("filesystem", "shell", "think", "todo", "memory", "fetch")
     assert {name for name in tools.names() if tools.box.writes(call(name))} == {
+        "wait_background_job",
         *("write_file", "edit_file", "create_directory", "remove_directory"),
         *("shell", "run_background_job", "stop_background_job"),
     }

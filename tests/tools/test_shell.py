@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from orchestrator.system.process import OUTPUT_LIMIT, Capture, run_command
+from orchestrator.tools.launch import Printout
 from tests.tools.bench import call, eventually, gone, pid_in
 
 LINGER = "timeout 100 sh -c 'echo $$ >pid; exec sleep 100'"
@@ -121,3 +122,40 @@ def test_a_script_has_its_own_directory_variables_and_time_limit(bench, cwd):
     toolset = script("echo $PWD $A $B; sleep 100", {}, env={"B": "${env.DIR}"}, working_dir="${env.DIR}")
     tools = bench(toolset | {"env": {"A": "a", "B": "b"}, "timeout": 1}, env={"DIR": "sub"})
     assert tools.error("go").startswith(f"{cwd}/sub a sub\n[killed at the time limit of 1 s")
+
+
+def test_editors_pagers_and_password_prompts_are_off_unless_the_toolset_sets_them(bench):
+    waits = dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_PAGER", "GIT_ASKPASS"), "sleep 100 #")
+    tools = bench({"type": "shell", "timeout": 20, "env": {"PAGER": "mine"}}, env=waits)
+    commit = "git init -q . && git -c user.name=a -c user.email=a@a.invalid commit --allow-empty"
+    assert tools.error("shell", cmd=commit).endswith("[exit status 1]")
+    asked = tools.error("shell", cmd="printf 'protocol=https\\nhost=a.invalid\\n' | git credential fill")
+    assert "prompts disabled" in asked
+    assert tools.text("shell", cmd="echo $GIT_PAGER $PAGER").startswith("cat mine")
+
+
+def test_output_is_heard_as_it_comes_and_outlasts_a_cancellation(bench):
+    tools = bench("shell")
+
+    async def interrupted():
+        heard = asyncio.Queue()
+        printout = Printout(heard.put_nowait)
+        command = r"printf '\303'; sleep 0.05; printf '\251 so far'; sleep 100"
+        task = asyncio.create_task(tools.box.run(call("shell", cmd=command), printout))
+        first = await heard.get()
+        task.cancel()
+        await asyncio.wait([task])
+        return first, printout.text
+
+    assert tools.wait(interrupted()) == ("é so far", "é so far")
+
+
+def test_the_jobs_toolset_takes_the_jobs_over_from_the_shell_and_can_wait(bench):
+    tools = bench("shell", {"type": "background_jobs", "env": {"WHO": "jobs"}})
+    assert tools.open().warnings == ()
+    job = tools.text("run_background_job", cmd="until [ -e go ]; do sleep 0.02; done; echo $WHO").split()[1][
+        :-1
+    ]
+    assert tools.text("wait_background_job", job_id=job, timeout=0.05) == "[running]"
+    tools.text("shell", cmd="touch go")
+    assert tools.text("wait_background_job", job_id=job) == "jobs\n[exit status 0]"

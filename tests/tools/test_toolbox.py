@@ -12,7 +12,7 @@ BUILT_IN = ("filesystem", "shell", "think", "todo", "memory", "fetch")
 def test_the_offer_is_valid_and_the_same_every_time(bench):
     offer = bench(*BUILT_IN).open()
     assert offer == bench(*BUILT_IN).open()
-    assert (len(offer.tools), offer.warnings) == (25, ())
+    assert (len(offer.tools), offer.warnings) == (27, ())
     for tool in offer.tools:
         jsonschema.Draft202012Validator.check_schema(json.loads(tool.parameters_json))
 
@@ -76,3 +76,27 @@ def test_only_calls_without_lasting_effects_are_repeated_or_run_together(bench):
     assert box.parallel(call("read_file"))
     for name in ("shell", "run_background_job", "write_file", "edit_file", "unknown"):
         assert (box.repeatable(call(name)), box.parallel(call(name))) == (False, False)
+
+
+def test_readonly_leaves_no_tool_that_changes_anything(bench, cwd):
+    tools = bench(
+        *({"type": kind, "readonly": True} for kind in ("filesystem", "shell", "memory")), yolo=True
+    )
+    assert tools.names() == [
+        *("read_file", "read_multiple_files", "list_directory", "directory_tree", "find_files"),
+        *("search_files_content", "list_background_jobs", "view_background_job"),
+        *("get_memories", "search_memories"),
+    ]
+    assert "There is no tool" in tools.error("shell", cmd="touch a")
+
+
+def test_values_that_arrive_as_json_in_a_string_are_read_before_the_rules_see_them(bench, cwd):
+    (cwd / "a").write_text("one\n[2]\n")
+    tools, change = bench("filesystem", rules=[{"deny": ["read_file:path=.env"]}]), {"oldText": "one"}
+    tools.text("edit_file", path="a", edits=json.dumps([change | {"newText": "1"}]))
+    tools.text("edit_file", path="a", edits=['{"oldText": "[2]", "newText": "2\n3", "replace_all": "true"}'])
+    assert tools.text("read_file", path="a", line="2", limit="2") == "2\n3"
+    assert tools.decision("read_multiple_files", paths='[".env"]') == "deny"
+    assert "not of type 'array'" in tools.error("edit_file", path="a", edits="[{")
+    twice = Call(id="1", name="read_file", arguments=json.dumps('{"path": "a"}'))
+    assert tools.wait(tools.box.run(twice)).text == "1\n2\n3\n"

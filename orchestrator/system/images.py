@@ -1,0 +1,99 @@
+"""Images on their way to a model. An API refuses a whole request over one, so none gets in unchecked."""
+
+import io
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from orchestrator.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SIDE_LIMIT = 2_000
+"""Pixels. APIs take more only while a request has few images, and any session can grow past that."""
+BYTE_LIMIT = 3_750_000
+"""In base64 that is the 5 MB that APIs accept."""
+SOURCE_BYTE_LIMIT = 50_000_000
+SOURCE_PIXEL_LIMIT = 85_000_000
+
+_SIGNATURE = re.compile(
+    rb"(?P<PNG>\x89PNG)|(?P<JPEG>\xff\xd8\xff)|(?P<GIF>GIF8[79]a)|(?P<WEBP>RIFF.{4}WEBP)"
+    rb"|(?P<BMP>BM.{4}\0{4})|(?P<TIFF>II\*\0|MM\0\*)",
+    re.DOTALL,
+)
+_ACCEPTED = ("PNG", "JPEG", "GIF", "WEBP")
+
+
+@dataclass(frozen=True)
+class Picture:
+    media_type: str
+    data: bytes
+    note: str = ""
+    """What was changed, for the model to know."""
+
+
+def is_image(data: bytes) -> bool:
+    """Whether it begins as one. The first 16 bytes are enough."""
+    return _SIGNATURE.match(data) is not None
+
+
+def admit(data: bytes) -> Picture:
+    """The image as every API takes it: the same bytes if they will do. Blocks, and raises BadInput."""
+    from PIL import Image
+
+    if not (signature := _SIGNATURE.match(data)) or not (kind := signature.lastgroup):
+        raise BadInput("It is not a PNG, JPEG, GIF, WebP, BMP or TIFF image.")
+    if len(data) > SOURCE_BYTE_LIMIT:
+        raise BadInput(f"The image is larger than the limit of {SOURCE_BYTE_LIMIT:,} bytes.")
+    try:
+        with Image.open(io.BytesIO(data), formats=[kind]) as image:
+            if image.width * image.height > SOURCE_PIXEL_LIMIT:
+                raise Image.DecompressionBombError
+            image.verify()
+        with Image.open(io.BytesIO(data), formats=[kind]) as image:
+            frames = getattr(image, "is_animated", False)
+            small = max(image.size) <= SIDE_LIMIT and len(data) <= BYTE_LIMIT
+            if small and kind in _ACCEPTED and image.mode != "CMYK" and not frames:
+                image.load()
+                return Picture(f"image/{kind.lower()}", data)
+            return _redrawn(image, lossy=kind == "JPEG", frames=frames)
+    except Image.DecompressionBombError:
+        raise BadInput(f"The image is larger than the limit of {SOURCE_PIXEL_LIMIT:,} pixels.") from None
+    except Exception:  # Pillow's decoders raise errors of many kinds.
+        raise BadInput(f"The {kind} image is damaged or cut short.") from None
+
+
+def _redrawn(image: "Image", *, lossy: bool, frames: bool) -> Picture:
+    from PIL import ImageOps
+
+    width, height = image.size
+    if image.mode.startswith("I;16"):
+        image = image.convert("I").point(lambda level: level / 256).convert("L")
+    elif image.mode not in ("L", "RGB", "RGBA"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    image.thumbnail((SIDE_LIMIT, SIDE_LIMIT))
+    notes = ["Only its first frame is shown."] if frames else []
+    if image.size != (width, height):
+        notes.append(f"Scaled from {width}×{height} to {image.width}×{image.height} pixels.")
+    # The tag that says which way is up does not survive saving.
+    image = ImageOps.exif_transpose(image)
+    if not lossy and len(data := _saved(image, "PNG")) <= BYTE_LIMIT:
+        return Picture("image/png", data, " ".join(notes))
+    flat = _on_white(image)
+    quality = 85
+    while len(data := _saved(flat, "JPEG", quality=quality)) > BYTE_LIMIT and quality > 5:
+        quality -= 20
+    return Picture("image/jpeg", data, " ".join(notes))
+
+
+def _on_white(image: "Image") -> "Image":
+    from PIL import Image
+
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def _saved(image: "Image", kind: str, **options: int) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()

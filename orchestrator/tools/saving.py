@@ -1,0 +1,77 @@
+"""Putting new content in a file that stays the same file: its links, owner, mode and attributes."""
+
+import errno
+import os
+import secrets
+import stat
+import sys
+from pathlib import Path
+
+from orchestrator.tools.tool import ToolError
+
+_CANNOT_STAND_IN = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
+
+
+def save(path: Path, data: bytes) -> None:
+    """By renaming, which a crash cannot leave half done, wherever a new file can stand in for the old."""
+    if not path.exists():
+        _by_renaming(path, data, None)
+        return
+    if not os.access(path, os.W_OK):
+        raise ToolError(f"{path} is read-only.")
+    status = path.stat()
+    if status.st_nlink == 1:
+        try:
+            _by_renaming(path, data, status)
+        except OSError as error:
+            if error.errno not in _CANNOT_STAND_IN:
+                raise
+        else:
+            return
+    _in_place(path, data, status.st_size)
+
+
+def _by_renaming(path: Path, data: bytes, old: os.stat_result | None) -> None:
+    draft = path.with_name(f".segue-{secrets.token_hex(8)}")
+    file = draft.open("xb")
+    try:
+        with file:
+            if old:
+                os.fchmod(file.fileno(), 0o600)
+            file.write(data)
+            file.flush()
+            if old:
+                # Writing and changing the owner both clear the set-id bits, so the mode comes last.
+                os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                _copy_attributes(path, file.fileno())
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _copy_attributes(source: Path, target: int) -> None:
+    """Access lists and security labels are among them."""
+    if sys.platform == "linux":
+        for name in os.listxattr(source):
+            os.setxattr(target, name, os.getxattr(source, name))
+
+
+def _in_place(path: Path, data: bytes, size: int) -> None:
+    with path.open("r+b", buffering=0) as file:
+        # The growth goes first, so that a full disk leaves the old content whole.
+        try:
+            _put(file.fileno(), data[size:], size)
+        except OSError:
+            file.truncate(size)
+            raise
+        _put(file.fileno(), data[:size], 0)
+        file.truncate(len(data))
+        os.fsync(file.fileno())
+
+
+def _put(file: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(file, data[done:], offset + done)
