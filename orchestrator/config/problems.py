@@ -1,6 +1,7 @@
 """What is wrong with a file, gathered so that one run reports all of it."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from itertools import islice
 from typing import NoReturn
 
@@ -76,8 +77,6 @@ def paste_damage(line: str) -> str | None:
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
-    from difflib import get_close_matches
-
     names = {name.casefold()[:60]: name for name in islice(known, 200)}
     close = get_close_matches(word.casefold()[:60], names, n=1, cutoff=cutoff)
     return names[close[0]] if close else None

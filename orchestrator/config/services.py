@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field
+from importlib.metadata import entry_points
 from urllib.parse import urlsplit
 
 from orchestrator.model.errors import BadInput
@@ -150,7 +151,6 @@ def serves(provider: str, model: Model) -> bool:
 @functools.cache
 def installed(name: str) -> Service | None:
     """The service that a package adds under this name, through the entry point group `segue.providers`."""
-    from importlib.metadata import entry_points  # Only an unknown name pays for the search.
 
     for entry in entry_points(group="segue.providers", name=name):
         remedy = f"Mend or remove the package that has {entry.value}."

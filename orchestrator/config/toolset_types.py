@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Protocol
 
@@ -38,8 +39,6 @@ class ToolsetType(Protocol):
 
 
 def installed() -> tuple[str, ...]:
-    from importlib.metadata import entry_points
-
     return (*OWN, *sorted(entry_points(group=GROUP).names - set(OWN)))
 
 
@@ -47,8 +46,6 @@ def installed() -> tuple[str, ...]:
 def toolset_type(name: str) -> ToolsetType:
     if name in OWN:
         return import_module(f"orchestrator.tools.{name}")
-    from importlib.metadata import entry_points
-
     try:
         found: ToolsetType = entry_points(group=GROUP)[name].load()
     except Exception as error:

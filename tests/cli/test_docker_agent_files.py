@@ -9,6 +9,7 @@ import yaml
 
 from orchestrator.config.load import check_team
 from orchestrator.model.errors import BadInput
+from orchestrator.transport.local import Local
 from orchestrator.verbs import sessions
 from tests.fake_model import FakeModel, use
 from tests.harness import KEY_NAME
@@ -67,7 +68,10 @@ def test_the_result_limit_example_runs_commands_in_this_repository(segue, tmp_pa
 
 def test_every_valid_example_that_needs_no_outside_server_completes_a_turn(segue, tmp_path):
     def here(original):
-        return original.model_copy(update={"base_url": model.url + "/v1", "token_key": KEY_NAME})
+        # Ollama's models do not run without a window, and a cloud's would look for its credentials.
+        window = original.context_size or (32_000 if original.provider == "ollama" else None)
+        moved = {"base_url": model.url + "/v1", "token_key": KEY_NAME, "cloud": None, "context_size": window}
+        return original.model_copy(update=moved)
 
     def local(agent):
         choices = [
@@ -89,9 +93,8 @@ def test_every_valid_example_that_needs_no_outside_server_completes_a_turn(segue
             team = team.model_copy(
                 update={"agents": {name: local(agent) for name, agent in team.agents.items()}}
             )
-            connection = segue.connection()
-            connection.env = dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env
-            result = segue.call(sessions.Start(team=team, prompt="Hello.", cwd=tmp_path))
-            outcomes[path.name] = result
+            env = dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env
+            result = Local(segue.home, env).call(sessions.Start(team=team, prompt="Hello.", cwd=tmp_path))
+            outcomes[str(path.relative_to(CORPUS))] = result
     assert {name: result for name, result in outcomes.items() if result.outcome != "done"} == {}
     assert model.refused == [] and len(outcomes) > 30
