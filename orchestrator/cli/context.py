@@ -1,5 +1,6 @@
 """How full a session's context is, and what it holds."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,7 +37,7 @@ def context(
         return
     found = o.call(MeasureContext(session=session))
     if as_json:
-        data = vars(found.gauge) | found.model_dump(exclude={"gauge", "children"})
+        data = asdict(found.gauge) | found.model_dump(exclude={"gauge", "children"})
         data["children"] = [
             {key: vars(info)[key] for key in _CHILD_KEYS} | {"state": info.gauge}
             for _, info in found.children

@@ -5,7 +5,7 @@ import os
 import sys
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import is_dataclass
+from dataclasses import asdict
 from typing import Any, Literal, TextIO
 
 from orchestrator.model.text import visible
@@ -60,7 +60,7 @@ def say_json(value: object) -> None:
 
 
 def _fields(reply: Any) -> object:
-    return vars(reply) if is_dataclass(reply) else reply.model_dump()
+    return reply.model_dump() if hasattr(reply, "model_dump") else asdict(reply)
 
 
 def _width(text: str) -> int:
