@@ -13,6 +13,7 @@ from actors import log_files, private_ray
 from actors.nodes import Nodes, on_node
 from actors.process import RayProcess
 from actors.store import StoreActor, StoreAddress
+from eventstore.location import Location
 from orchestrator.engine.cluster import Node
 from orchestrator.engine.remote_hub import RemoteHub
 from orchestrator.model.errors import Remedy, SegueError
@@ -24,8 +25,8 @@ log = logging.getLogger("segue")
 
 
 class RayCluster:
-    def __init__(self, state: Path, directory: Path, address: str | None) -> None:
-        self._state, self._nodes = state, Nodes()
+    def __init__(self, state: Path, location: Location, directory: Path, address: str | None) -> None:
+        self._state, self._location, self._nodes = state, location, Nodes()
         self.address, self.home, self.store_pid = address, self._nodes.home, 0
         store_class: Any = ray.remote(num_cpus=0, max_restarts=-1)(StoreActor)
         actor = store_class.options(max_concurrency=100_000, **on_node(self.home)).remote()
@@ -39,7 +40,7 @@ class RayCluster:
     async def open_store(self) -> RemoteHub:
         for _ in range(100):
             try:
-                self.store_pid = await self._store.actor.open.remote(self._state, self._store.socket)
+                self.store_pid = await self._store.actor.open.remote(self._location, self._store.socket)
             except RayTaskError as error:
                 raise error.cause from None
             except RayError:

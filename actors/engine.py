@@ -21,6 +21,7 @@ from orchestrator.config.settings import Settings, load_settings
 from orchestrator.display.remedies import worded
 from orchestrator.model.errors import SegueError
 from orchestrator.system.engine_files import EngineFiles, log_to
+from orchestrator.system.home import database
 
 # However the engine ends, this shell's input closes. It inherits the engine lock, so the next engine starts
 # only once this one's processes and files are gone.
@@ -86,6 +87,7 @@ def _run(
     ray_address: str | None,
     report: Callable[[], None],
 ) -> None:
+    location = database(files.home, env)
     if ray_address:
         private_ray.join(ray_address)
     else:
@@ -102,7 +104,8 @@ def _run(
         threading.Thread(target=fetch_vocabulary, daemon=True).start()
 
     async def serve() -> None:
-        driver = Driver(files, directory, settings, RayCluster(files.home, directory, ray_address))
+        cluster = RayCluster(files.home, location, directory, ray_address)
+        driver = Driver(files, directory, settings, cluster)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, driver.stopping.set)
         await driver.serve(env, started)
 

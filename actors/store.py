@@ -1,21 +1,20 @@
-"""The store actor: the one process that writes the log."""
+"""The store actor: the one process of an engine that writes the log."""
 
 import asyncio
 import os
 import pickle
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ray.exceptions import RayError
 
+from eventstore.location import Location
 from eventstore.opening import open_writer
 from orchestrator.engine import rpc
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.remote_hub import RemoteHub
 from orchestrator.engine.wire import Method
-from orchestrator.system.home import database
 
 
 class StoreActor:
@@ -25,9 +24,9 @@ class StoreActor:
         self._hub: Hub
         self._open = asyncio.Event()
 
-    async def open(self, home: Path, socket: str) -> int:
+    async def open(self, location: Location, socket: str) -> int:
         if not self._open.is_set():
-            self._hub = Hub(open_writer(database(home), patience=20))
+            self._hub = Hub(open_writer(location, patience=20))
             self._server = await asyncio.start_unix_server(self._serve, socket)
             os.chmod(socket, 0o600)
             self._open.set()

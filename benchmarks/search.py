@@ -58,7 +58,7 @@ def measure(home: Path, words: list[str]) -> dict[str, Any]:
     rounds = [{name: _command(home, *each) for name, each in commands.items()} for _ in range(_ROUNDS)]
     seconds = {name: median(each[name][0] for each in rounds) for name in commands}
     return {
-        "store_mb": round(database(home).stat().st_size / 1e6, 1),
+        "store_mb": round((home / "segue.db").stat().st_size / 1e6, 1),
         "index_mb": round((home / "search.db").stat().st_size / 1e6, 1),
         "first_search_seconds": round(indexing, 1),
         "ls_seconds": round(seconds["ls"], 3),

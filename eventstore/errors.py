@@ -20,6 +20,18 @@ class DiskFull(StoreError):
     """Nothing was written, and the same write can be tried again when there is room."""
 
 
+class Unavailable(StoreError):
+    """No server answers, or it gave up on a lock. Nothing was written, and the work can be tried again."""
+
+
+class InDoubt(StoreError):
+    """The answer to a commit was lost. `Writer.landed` finds out whether it took effect."""
+
+    def __init__(self, reason: str = "", transaction: int = 0) -> None:
+        super().__init__(reason, "Look before you try again.")
+        self.transaction = transaction
+
+
 class Unreadable(StoreError):
     """Reading it again would not help."""
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
-from eventstore.records import Balance, Copied, Envelope, Head, Listed, ListingRow, Queued, Stored
+from eventstore.records import Balance, Copied, Engine, Envelope, Head, Listed, ListingRow, Queued, Stored
 
 TextOf = Callable[[str, bytes], str]
 """The searchable text of an event, from its type and body."""
@@ -89,6 +89,15 @@ class Reader(Protocol):
     def budget(self, name: str) -> Balance | None: ...
 
     def has_holds(self, stream: str) -> bool: ...
+
+    def engines(self) -> list[Engine]:
+        """Those whose lease runs, by the database's clock. In a file, only its writer knows of any."""
+
+    def holders(self) -> dict[str, str]:
+        """Each stream that one of `engines` has claimed, with that engine."""
+
+    def unclaimed(self) -> list[str]:
+        """The streams that are due and have no holder."""
 
     def listing_row(self, stream: str) -> Listed | None: ...
 

@@ -128,3 +128,24 @@ class Activation(NamedTuple):
     """The writer's copy of the stream is current, so `events` is empty."""
     sources: Mapping[str, Sequence[Stored]]
     inbox: Sequence[Queued]
+
+
+class Engine(NamedTuple):
+    """An engine whose lease runs."""
+
+    id: str
+    seconds_left: float
+    about: bytes
+    """Whatever it said of itself when it last renewed."""
+
+
+class Signal(NamedTuple):
+    """A hint from one writer to the others. Any may be lost: the tables are the truth.
+
+    The store sends `woken`, with a stream that owes work, and `listening` whenever the hearer may have missed
+    some. Other kinds are the callers' own.
+    """
+
+    kind: str
+    name: str
+    value: float = 0

@@ -1,12 +1,16 @@
+import os
 import tempfile
 from contextlib import closing
 
 import pytest
 
+from eventstore.location import Server
 from eventstore.opening import open_writer
+from orchestrator.system.home import DATABASE_URL
 from orchestrator.transport import launch
 from orchestrator.transport.link import Link
 from orchestrator.transport.local import Local
+from tests import servers
 from tests.forks import Forks, real_launch
 from tests.harness import Segue
 
@@ -14,6 +18,7 @@ _forks = pytest.StashKey[Forks]()
 
 
 def pytest_configure(config):
+    os.environ.pop(DATABASE_URL, None)  # It would send the tests to the developer's own database.
     directory = tempfile.TemporaryDirectory(prefix="forks-", dir="/tmp")  # A socket's path must be short.
     config.stash[_forks] = Forks(f"{directory.name}/socket")
     config.add_cleanup(directory.cleanup)
@@ -68,3 +73,17 @@ def writer(tmp_path):
     writer = open_writer(tmp_path / "segue.db")
     yield writer
     writer.close()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not servers.INSTALLED:
+        pytest.skip("SEGUE_POSTGRES names no PostgreSQL. `just postgres` installs one.")
+    with closing(servers.Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, tmp_path):
+    """The location of an empty database."""
+    return Server(postgres_server.new_database(), tmp_path)

@@ -96,7 +96,7 @@ def _import_everything():
         if not module.name.endswith("__main__") and not module.name.startswith(_SLOW_AND_RARE):
             with suppress(Exception):  # Whatever needs it will say so.
                 importlib.import_module(module.name)
-    importlib.import_module("eventstore.sqlite.writer")
+    importlib.import_module("eventstore.sqlite.writable")
     models = [pydantic.BaseModel]
     for model in models:
         models += model.__subclasses__()

@@ -1,1 +1,1 @@
-"""The store in one SQLite file, with a search index beside it. All of its SQL is in this folder."""
+"""The dialect for one machine: a file, with one writer."""

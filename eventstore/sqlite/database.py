@@ -5,17 +5,21 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from eventstore.dialect import Database
 from eventstore.errors import Damaged, DiskFull, StoreError, TooNew
 
-FORMAT = 1
+FORMAT = 2
 
 
-class Database:
+class Sqlite(Database):
+    SCHEMA, TEMPORARY = "main", "temp"
+
     def __init__(self, path: Path, mode: str = "rw", timeout: float = 5) -> None:
-        self.path = path
+        self.path, self.name, self.folder = path, str(path), path.parent
         uri = f"{path.absolute().as_uri()}?mode={mode}"
         try:
             self.connection = sqlite3.connect(
@@ -25,24 +29,26 @@ class Database:
             raise translated(error, path) from None
 
     @classmethod
-    def for_reading(cls, path: Path) -> Self:
-        """Even a reader makes an index of the write-ahead log beside it, unless nothing can be made there."""
+    def for_reading(cls, path: Path) -> Self | None:
+        """None while the tables have yet to be made."""
+        if not path.exists():
+            return None
         db = cls(path, "ro")
         try:
             db.connection.execute("PRAGMA user_version")
         except sqlite3.Error as error:
             if error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+                # Even a reader makes an index of the write-ahead log beside it, and here it cannot.
                 db.close()
                 logged = path.with_name(f"{path.name}-wal").exists()
                 db = cls(path, "ro&vfs=unix-none" if logged else "ro&immutable=1")
                 db.run("PRAGMA locking_mode = EXCLUSIVE")  # This keeps that index in memory.
-        return db
+        return db if db.format() else None
 
     def close(self) -> None:
         self.connection.close()
 
     def run(self, statement: str, *parameters: object) -> int:
-        """Returns the number of rows changed."""
         try:
             return self.connection.execute(statement, parameters).rowcount
         except sqlite3.Error as error:
@@ -55,7 +61,6 @@ class Database:
             raise translated(error, self.path) from None
 
     def each(self, query: str, *parameters: object) -> Iterator[Any]:
-        """For more rows than should be in memory at once."""
         try:
             # `yield from` would close the cursor, which fails once the connection is closed.
             for row in self.connection.execute(query, parameters):  # noqa: UP028
@@ -63,11 +68,28 @@ class Database:
         except sqlite3.Error as error:
             raise translated(error, self.path) from None
 
-    def column(self, query: str, *parameters: object) -> list[Any]:
-        return [row[0] for row in self.rows(query, *parameters)]
+    def in_transaction(self) -> bool:
+        return self.connection.in_transaction
 
-    def value(self, query: str, *parameters: object) -> Any:
-        return next(iter(self.column(query, *parameters)), None)
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self.run("SAVEPOINT snapshot")
+        try:
+            yield
+        finally:
+            if self.in_transaction():  # An I/O error ends it.
+                self.run("RELEASE snapshot")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.value("SELECT 1 FROM sqlite_master WHERE name = ?1", name))
+
+    def revision(self) -> object:
+        return self.value("PRAGMA data_version")
+
+    def check(self) -> int:
+        if (fault := self.value("PRAGMA quick_check(1)")) != "ok":
+            raise Damaged(f"{self.path} is damaged ({fault.splitlines()[-1]}).", "Restore a backup.")
+        return self.path.stat().st_size
 
     def format(self) -> int:
         """0 while the tables have yet to be made."""

@@ -2,9 +2,17 @@
 
 import sqlite_utils
 
-from eventstore.sqlite.database import Database
+from eventstore.sqlite.database import Sqlite
 
 migrations = sqlite_utils.Migrations("eventstore")
+
+TEMPORARY = {
+    "engines": "id TEXT PRIMARY KEY, expires REAL, about BLOB",
+    "leases": "stream TEXT PRIMARY KEY, engine TEXT",
+    # `free`: when a rate limit next allows a turn.
+    "turns": "id TEXT PRIMARY KEY, free REAL",
+}
+"""What writers share while they run. Here there is one, so these end with it and cost no sync."""
 
 
 @migrations()
@@ -46,8 +54,13 @@ def m001_format_1(db: sqlite_utils.Database) -> None:
         db.execute(statement)
 
 
-def create_listing(db: Database) -> None:
-    """The listing is derived, so it is made whenever it is missing rather than by a migration."""
+@migrations()
+def m002_format_2(db: sqlite_utils.Database) -> None:
+    """New bodies and blobs may be compressed, which an earlier release would take for damage."""
+    db.execute("PRAGMA user_version = 2")
+
+
+def create_listing(db: Sqlite) -> None:
     db.run("""CREATE TABLE IF NOT EXISTS cards (
         stream TEXT PRIMARY KEY, parent TEXT, title TEXT NOT NULL, attention INTEGER NOT NULL,
         body BLOB NOT NULL
@@ -57,9 +70,11 @@ def create_listing(db: Database) -> None:
     db.run("CREATE INDEX IF NOT EXISTS cards_attention ON cards (stream) WHERE attention")
 
 
-def prepare(db: Database) -> None:
+def prepare(db: Sqlite) -> None:
     db.format()
     for setting in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 16777216"):
         db.value(f"PRAGMA {setting}")
     migrations.apply(sqlite_utils.Database(db.connection))
     create_listing(db)
+    for name, columns in TEMPORARY.items():
+        db.run(f"CREATE TEMP TABLE {name} ({columns}) WITHOUT ROWID")

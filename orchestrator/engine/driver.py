@@ -13,6 +13,7 @@ from typing import Any
 
 from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
+from eventstore.location import Location, Server
 from eventstore.opening import open_reader
 from orchestrator.config.settings import Settings
 from orchestrator.engine import rpc
@@ -25,8 +26,9 @@ from orchestrator.engine.supervisor import Supervisor
 from orchestrator.engine.viewers import Viewers
 from orchestrator.engine.wire import ANOTHER_RELEASE, PROTOCOL, Method
 from orchestrator.model.errors import SegueError
+from orchestrator.queries.archive import Archive
 from orchestrator.queries.search import index_at_leisure
-from orchestrator.system.engine_files import EngineFiles, socket_in, trim
+from orchestrator.system.engine_files import EngineFiles, server_in, socket_in, trim
 from orchestrator.system.home import database, network_warning
 from orchestrator.system.tasks import spawn
 
@@ -58,11 +60,14 @@ class Driver:
 
         use_nodes()  # The first session actor starts while the store does.
         hub = await cluster.open_store()
-        opened = open_reader(database(self._files.home))
+        location = database(self._files.home, env)
+        if isinstance(location, Server):
+            server_in(self._directory).write_text(str(location))
+        opened = open_reader(location, patience=0)  # Waiting there would block the loop.
         assert opened
         reader = opened
         supervisor = Supervisor(reader, hub, pool, cluster.sharing)
-        if warning := network_warning(self._files.home):
+        if warning := None if isinstance(location, Server) else network_warning(self._files.home):
             log.warning("%s", warning)
         self._service = Service(cluster, hub, pool, supervisor, environments, Viewers(hub), warning)
         try:
@@ -74,7 +79,7 @@ class Driver:
                     started()
                     work = [
                         self._relay(),
-                        self._keep_house(),
+                        self._keep_house(location),
                         cluster.follow(use_nodes),
                         self.stopping.wait(),
                     ]
@@ -103,11 +108,11 @@ class Driver:
                 service.supervisor.wake_all()
                 continue
             if notices.problem != service.viewers.problem:
-                log.warning("%s", notices.problem or "The disk has room again.")
+                log.warning("%s", notices.problem or "The log can be written again.")
             service.supervisor.wake(notices.woken)
             service.viewers.tell(notices)
 
-    async def _keep_house(self) -> None:
+    async def _keep_house(self, location: Location) -> None:
         """Ends when the engine has been idle for long enough, or is out of reach."""
         # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
         await asyncio.sleep(0.2)
@@ -122,7 +127,7 @@ class Driver:
                 self._busy_at = time.monotonic()
             elif self._indexed_at < self._busy_at < time.monotonic() - INDEX_AFTER_SECONDS:
                 self._indexed_at = time.monotonic()
-                spawn(asyncio.to_thread(index_at_leisure, self._files.home, self._needed))
+                spawn(asyncio.to_thread(index_at_leisure, Archive(self._files.home, location), self._needed))
             await asyncio.sleep(1)
         log.info("The engine is idle.")
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from eventstore.location import Location
 from eventstore.opening import open_writer
 from orchestrator.engine.cluster import Node
 from orchestrator.engine.hub import Hub
@@ -13,7 +14,6 @@ from orchestrator.engine.pool import Died
 from orchestrator.engine.worker import Worker, make_call
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.ports import ModelCall
-from orchestrator.system.home import database
 from orchestrator.system.tasks import spawn
 
 
@@ -23,8 +23,8 @@ class OneProcess:
     address: str | None = None
     home = "here"
 
-    def __init__(self, state: Path) -> None:
-        self._hub = Hub(open_writer(database(state)))
+    def __init__(self, state: Path, location: Location) -> None:
+        self._hub = Hub(open_writer(location))
         self._scratch = state / "scratch"
         self._actors: set[_Actor] = set()
         self.store_pid = os.getpid()

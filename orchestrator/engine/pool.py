@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from eventstore.errors import Unavailable
 from orchestrator.engine.outcomes import Ending, Kept
 from orchestrator.system.tasks import spawn
 
@@ -286,11 +287,13 @@ class Pool:
         actor.unanswered = -1
 
     async def _attend(self, run: Run, actor: Actor) -> None:
-        run.env = self._env_of(run.stream)
         try:
+            run.env = self._env_of(run.stream)
             ending, actor.kept = await actor.process.run(run.stream, run.env)
         except Died as death:
             self._remove(actor, Ending("crashed", str(death)))
+        except Unavailable:
+            self._end(run, actor, Ending("dropped"))
         else:
             self._end(run, actor, ending)
 

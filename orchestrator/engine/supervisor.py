@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from eventstore.errors import Stale, Unreadable
+from eventstore.errors import Stale, Unavailable, Unreadable
 from eventstore.reader import Reader
 from orchestrator.engine import streams
 from orchestrator.engine.outcomes import Ending, StoreLost, Strikes
@@ -32,14 +32,16 @@ class Supervisor:
     def wake(self, woken: Iterable[str]) -> None:
         for stream in woken:
             if stream in self.active:
-                self._pool.wake(stream)
-                if self._pool.is_queued(stream) and self._interrupted(stream):
-                    self._pool.hurry(stream)
+                with suppress(Unavailable):  # It finds its commands at its next commit.
+                    self._pool.wake(stream)
+                    if self._pool.is_queued(stream) and self._interrupted(stream):
+                        self._pool.hurry(stream)
             else:
                 self.active[stream] = spawn(self._see_through(stream))
 
     def wake_all(self) -> None:
-        self.wake(self._reader.due())
+        with suppress(Unavailable):
+            self.wake(self._reader.due())
 
     def close(self) -> None:
         for task in self.active.values():
@@ -50,7 +52,8 @@ class Supervisor:
 
     def catch_up(self) -> None:
         """A wake-up can be lost with the store actor. The log knows what is owed."""
-        self.wake([stream for stream in self._reader.due() if stream not in self.active])
+        with suppress(Unavailable):
+            self.wake([stream for stream in self._reader.due() if stream not in self.active])
 
     async def _see_through(self, stream: str) -> None:
         strikes = Strikes()
@@ -70,6 +73,8 @@ class Supervisor:
                     strikes = Strikes()
                 elif after.due and after.seq == before.seq and ending.kind != "crashed":
                     await asyncio.sleep(0.05)
+        except Unavailable:
+            pass  # It stays due, so `catch_up` finds it when the database is back.
         finally:
             del self.active[stream]
 
@@ -82,7 +87,7 @@ class Supervisor:
             if self._reader.has_holds(stream):
                 await self._store.forfeit(stream)
             directory, share = streams.placement(self._reader, stream)
-        except (Stale, StoreLost):
+        except (Stale, StoreLost, Unavailable):
             return Ending("dropped")
         except Unreadable as error:
             return Ending("damaged", str(error))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eventstore.codec import pack, unpack
+from eventstore.location import Location
 from eventstore.opening import open_reader
 from eventstore.reader import Reader
 from eventstore.records import Listed
@@ -30,8 +31,8 @@ def _info(listed: Listed) -> Info:
 
 
 class Archive:
-    def __init__(self, home: Path) -> None:
-        self.home = home
+    def __init__(self, home: Path, location: Location | None = None) -> None:
+        self.home, self.location = home, location or database(home)
         self._local = threading.local()
         self._tabs: tuple[int, Workspace] | None = None
         """As far as they were folded. It is replaced and never changed, so threads can share it."""
@@ -39,7 +40,7 @@ class Archive:
     def open(self) -> Reader | None:
         """This thread's reader, or None while nothing is stored."""
         reader: Reader | None = getattr(self._local, "reader", None)
-        if reader is None and (reader := open_reader(database(self.home))):
+        if reader is None and (reader := open_reader(self.location)):
             self._local.reader = reader
             if not reader.has_listing() and reader.streams(limit=1):
                 self._local.standing_in = _stand_in_for_listing(reader)

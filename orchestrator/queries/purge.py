@@ -133,6 +133,7 @@ def perform(writer: Writer, sessions: Sequence[str], home: Path) -> None:
     """A job for the store actor. It can be run again, and then finishes what was left."""
     going = set(sessions)
     with writer.transaction():
+        writer.lock_all()
         now = plan(writer, sessions[0], cascade=True).sessions
         if others := [each for each in now if each not in going]:
             raise BadInput(f"{_listed(others)} began to draw on {sessions[0]} just now. Run purge again.")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from eventstore.errors import StoreError
 from eventstore.reader import Index
@@ -50,10 +49,9 @@ def keep_up(archive: Archive, stop: Callable[[], bool] = lambda: False) -> None:
             update_index(archive, stop)
 
 
-def index_at_leisure(home: Path, stop: Callable[[], bool]) -> None:
+def index_at_leisure(archive: Archive, stop: Callable[[], bool]) -> None:
     """For a thread of the engine, so that the first search after a night's work is quick."""
-    archive = Archive(home)
-    with closing(archive.reader):
+    with suppress(StoreError), closing(archive.reader):
         keep_up(archive, stop)
 
 

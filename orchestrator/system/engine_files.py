@@ -61,6 +61,13 @@ class EngineFiles(NamedTuple):
             return None
         return directory if ours else None
 
+    def server(self) -> str | None:
+        """The running engine's database server, without its password. Empty if it has none."""
+        with suppress(OSError):
+            if directory := self.directory():
+                return server_in(directory).read_text() if server_in(directory).exists() else ""
+        return None
+
     @contextmanager
     def occupied(self) -> Iterator[tuple[int, Path]]:
         """Takes the engine lock, and makes the temporary directory. Gives the lock's descriptor and that."""
@@ -100,6 +107,10 @@ def write_private(path: Path, content: bytes) -> None:
 
 def socket_in(directory: Path) -> str:
     return str(directory / "socket")
+
+
+def server_in(directory: Path) -> Path:
+    return directory / "server"
 
 
 def log_to(file: TextIO) -> logging.Handler:

@@ -1,7 +1,12 @@
 """Where Segue keeps its state."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+
+from eventstore.location import Location, Server
+
+DATABASE_URL = "SEGUE_DATABASE_URL"
 
 _NETWORK_FILE_SYSTEMS = {
     *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "davfs", "gcsfuse", "glusterfs", "gpfs", "lustre"),
@@ -17,8 +22,20 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
     return user_data_path("segue")
 
 
-def database(home: Path) -> Path:
-    return home / "segue.db"
+def database(home: Path, env: Mapping[str, str] = os.environ) -> Location:
+    if not (url := env.get(DATABASE_URL, "").strip()):
+        return home / "segue.db"
+    return Server(url, home, {name: value for name, value in env.items() if name.startswith("PG")})
+
+
+def with_database(env: Mapping[str, str], location: Location) -> dict[str, str]:
+    """`env`, changed so that `database` finds this location in it."""
+    others = {name: value for name, value in env.items() if name != DATABASE_URL}
+    return (
+        others | {DATABASE_URL: location.url, **location.variables}
+        if isinstance(location, Server)
+        else others
+    )
 
 
 def engine_log(home: Path) -> Path:

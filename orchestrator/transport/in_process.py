@@ -13,11 +13,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from eventstore.location import Location
 from orchestrator.config.settings import load_settings
 from orchestrator.engine.driver import Driver
 from orchestrator.engine.one_process import OneProcess
 from orchestrator.model.errors import BadInput
 from orchestrator.system.engine_files import EngineFiles, log_to, open_private
+from orchestrator.system.home import database
 from orchestrator.transport.link import Link, connect
 
 
@@ -27,8 +29,8 @@ class InProcess(Link):
     It refuses to start beside another engine, and never hands work to one.
     """
 
-    def __init__(self, home: Path) -> None:
-        super().__init__(home)
+    def __init__(self, home: Path, location: Location | None = None) -> None:
+        super().__init__(home, location)
         self._guard = threading.RLock()
         self._thread: threading.Thread | None = None
         self._stop: Callable[[], object] = lambda: None
@@ -51,7 +53,7 @@ class InProcess(Link):
                 return connection
             self.close()
             started: Future[Callable[[], object]] = Future()
-            arguments = (self.files, dict(os.environ if env is None else env), started)
+            arguments = (self.files, self._for_engine(env), started)
             with self._starting():
                 self._thread = threading.Thread(target=run, args=arguments, name="segue-engine", daemon=True)
                 self._thread.start()
@@ -65,7 +67,10 @@ def run(files: EngineFiles, env: Mapping[str, str], started: Future[Callable[[],
     """Returns when the engine has stopped. `started` gets the way to stop it, or why it cannot start."""
 
     async def serve(directory: Path) -> None:
-        driver, loop = Driver(files, directory, settings, OneProcess(files.home)), asyncio.get_running_loop()
+        driver, loop = (
+            Driver(files, directory, settings, OneProcess(files.home, database(files.home, env))),
+            asyncio.get_running_loop(),
+        )
         await driver.serve(
             env, lambda: started.set_result(lambda: loop.call_soon_threadsafe(driver.stopping.set))
         )

@@ -12,12 +12,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
+from eventstore.location import Location, Server
 from eventstore.records import Envelope
 from orchestrator.engine.service import Service
 from orchestrator.engine.wire import ask, greet, receive
 from orchestrator.model.engine import Delta, EngineStatus, Job
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.system.engine_files import EngineFiles, socket_in, write_private
+from orchestrator.system.home import with_database
 
 R = TypeVar("R")
 
@@ -28,8 +30,9 @@ _PATIENCE_SECONDS = 120
 class Link:
     """The `Engine` that is a process of its own. That protocol describes the methods."""
 
-    def __init__(self, home: Path) -> None:
-        self.files = EngineFiles(home.absolute())
+    def __init__(self, home: Path, location: Location | None = None) -> None:
+        """With a `location`, it hands no work to an engine that keeps the log elsewhere."""
+        self.files, self._location = EngineFiles(home.absolute()), location
         self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._watches_lock = threading.Lock()
 
@@ -111,6 +114,7 @@ class Link:
             for watch in watches:
                 watch.attach()
             with connection, suppress(ConnectionError), self._answering():
+                self._require_same_database()
                 connection.settimeout(patience)
                 return call(connection)
             time.sleep(0.1)
@@ -133,10 +137,21 @@ class Link:
             if connection := self._settled():
                 return connection
             self.files.stopped.unlink(missing_ok=True)
-            launch(self.files, os.environ if env is None else env, ray_address or self._cluster())
+            launch(self.files, self._for_engine(env), ray_address or self._cluster())
             if ray_address:
                 write_private(self.files.cluster, ray_address.encode())
             return connect(self.files)
+
+    def _for_engine(self, env: Mapping[str, str] | None) -> dict[str, str]:
+        given = dict(os.environ if env is None else env)
+        return with_database(given, self._location) if self._location else given
+
+    def _require_same_database(self) -> None:
+        ours, theirs = str(self._location) if isinstance(self._location, Server) else "", self.files.server()
+        if self._location and theirs not in (None, ours):
+            where = theirs or "the state directory"
+            reason = f"The running engine keeps the log in {where}, and not in {self._location}."
+            raise SegueError(reason, Remedy("restart_engine"), code="conflict")
 
     def _cluster(self) -> str | None:
         return self.files.cluster.read_text() or None if self.files.cluster.exists() else None

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from eventstore.errors import StoreError
-from orchestrator.model.errors import SegueError
+from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.queries.archive import Archive
-from orchestrator.system.home import find_home
+from orchestrator.system.home import database, find_home
 from orchestrator.transport.link import Link
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Observer, Verb
@@ -28,8 +28,12 @@ class Local:
         self.env: Mapping[str, str] = dict(os.environ if env is None else env)
         if in_process:
             from orchestrator.transport.in_process import InProcess
-        self._link = InProcess(found) if in_process else Link(found)
-        self.connection = Connection(found, self.env, Archive(found), self._link)
+        try:
+            location = database(found, {**os.environ, **self.env})
+        except StoreError as error:
+            raise BadInput(error.reason, error.remedy) from None
+        self._link = InProcess(found, location) if in_process else Link(found, location)
+        self.connection = Connection(found, self.env, Archive(found, location), self._link)
 
     def close(self) -> None:
         self._link.close()

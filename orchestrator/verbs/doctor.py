@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Literal
 
 from eventstore.errors import StoreError
+from eventstore.location import Location, Server
 from eventstore.opening import open_reader
 from orchestrator.config.settings import load_settings
 from orchestrator.files import pruning
 from orchestrator.files.sandbox.confinement import require_sandbox
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
-from orchestrator.system.home import checkpoints, database, network_warning
+from orchestrator.system.home import checkpoints, network_warning
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Request
@@ -50,7 +51,7 @@ def _examine(connection: Connection) -> Iterator[Finding]:
         ("state", _state),
         ("disk", _disk),
         ("settings", _settings),
-        ("log", _log),
+        ("log", lambda _: _log(connection.archive.location)),
         ("engine", lambda _: _engine(connection.link.status())),
         ("tokens", _tokens),
         ("checkpoints", _checkpoints),
@@ -108,9 +109,8 @@ def _settings(home: Path) -> Verdict:
     )
 
 
-def _log(home: Path) -> Verdict:
-    path = database(home)
-    if (reader := open_reader(path)) is None:
+def _log(location: Location) -> Verdict:
+    if (reader := open_reader(location)) is None:
         return "ok", "empty"
     with closing(reader):
         size = reader.check()
@@ -118,7 +118,8 @@ def _log(home: Path) -> Verdict:
             stream, reason = next(iter(parked.items()))
             others = f" So are {len(parked) - 1} more." if len(parked) > 1 else ""
             return "warning", f"{stream} is parked. {reason}{others}"
-    return "ok", f"{size / 2**20:,.1f} MB, and SQLite finds no damage"
+    where = f" in {location}" if isinstance(location, Server) else ", and SQLite finds no damage"
+    return "ok", f"{size / 2**20:,.1f} MB{where}"
 
 
 def _engine(status: EngineStatus) -> Verdict:

@@ -45,7 +45,7 @@ def test_a_full_disk_holds_commits_refuses_clients_and_resumes_with_room(writer)
         writer.db.connection.execute("PRAGMA max_page_count = 50")
         small = asyncio.create_task(hub.commit(Commit("a", epochs["a"], 0, events=events(1, 1))))
         large = asyncio.create_task(
-            hub.commit(Commit("b", epochs["b"], 0, events=events(1, 1, bytes(10**6))))
+            hub.commit(Commit("b", epochs["b"], 0, events=events(1, 1, os.urandom(10**6))))
         )
         assert "is full" in (await hub.notices()).problem
         with pytest.raises(DiskFull, match="Make room"):

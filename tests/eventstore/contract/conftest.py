@@ -7,9 +7,9 @@ import pytest
 from eventstore.opening import open_reader, open_writer
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgres"])
 def location(request, tmp_path):
-    return tmp_path / "segue.db"
+    return tmp_path / "segue.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
 
 
 @pytest.fixture

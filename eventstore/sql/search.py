@@ -1,4 +1,4 @@
-"""A search index in a file of its own, so that it never holds up a commit and can be deleted at any time.
+"""A search index in a SQLite file of its own, so that it never holds up a commit and can be deleted.
 
 It only narrows a search down: it names the events that hold every three-byte piece of the words, and the
 caller reads those to be sure. So it keeps no text and no positions, which makes it small.
@@ -7,17 +7,21 @@ caller reads those to be sure. So it keeps no text and no positions, which makes
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
+from typing import Any
 
+from eventstore.dialect import Database
 from eventstore.errors import StoreError
+from eventstore.packing import Packing
 from eventstore.reader import TextOf
 from eventstore.records import Stored
-from eventstore.sqlite.database import Database
+from eventstore.sqlite.database import Sqlite
 
 _BATCH_EVENTS = 20_000
 _BATCH_CHARACTERS = 4_000_000
 _MOST_PIECES = 32
 _FEW_EVENTS = 500
-_EVENTS = "SELECT stream, seq, type, version, at, body, topic FROM events"
+_PAGE = 200
+_EVENTS = "SELECT position, stream, seq, type, version, at, body, topic FROM events"
 _PIECES = """CREATE VIRTUAL TABLE IF NOT EXISTS pieces USING fts5(
     text, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1'
 )"""
@@ -36,15 +40,16 @@ def _query(words: Sequence[str]) -> str:
     return " ".join(f'"{piece}"' for piece in quoted)
 
 
-class SqliteIndex:
-    def __init__(self, log: Database, edition: int) -> None:
-        self._path, self._log, self._edition = log.path.with_name("search.db"), log, edition
+class TrigramIndex:
+    def __init__(self, log: Database, packing: Packing, edition: int) -> None:
+        self._path, self._log, self._edition = log.folder / "search.db", log, edition
+        self._plain = packing.unpack
 
     def behind(self) -> int:
         return int(self._log.value("SELECT max(position) FROM events") or 0) - self._reached()
 
-    def _open(self, mode: str = "ro") -> closing[Database]:
-        return closing(Database(self._path, mode, timeout=10))
+    def _open(self, mode: str = "ro") -> closing[Sqlite]:
+        return closing(Sqlite(self._path, mode, timeout=10))
 
     def _reached(self) -> int:
         with suppress(StoreError), self._open() as index:
@@ -54,14 +59,14 @@ class SqliteIndex:
     def _last_in(self, index: Database) -> int:
         """The last position indexed. It is 0 if the index is of another log, as it is after a restore."""
         for edition, position, digest in index.rows("SELECT edition, position, digest FROM reached"):
-            if self._log.value("SELECT 1 FROM events WHERE position = ? AND digest = ?", position, digest):
+            if self._log.value("SELECT 1 FROM events WHERE position = ?1 AND digest = ?2", position, digest):
                 return int(position) if edition == self._edition else 0
         return 0
 
     def candidates(
         self, words: Sequence[str], within: Mapping[str, int] | None = None
     ) -> Iterator[tuple[str, Stored]]:
-        span = "SELECT position FROM events WHERE stream = ? AND seq <= ?"
+        span = "SELECT position FROM events WHERE stream = ?1 AND seq <= ?2"
         only = {position for each in (within or {}).items() for position in self._log.column(span, *each)}
         query = _query(words) if within is None or len(only) > _FEW_EVENTS else ""
         reached, matches = 0, []
@@ -72,13 +77,19 @@ class SqliteIndex:
                 found = "SELECT rowid FROM pieces WHERE pieces MATCH ? AND rowid <= ? ORDER BY rowid DESC"
                 reached, matches = last, index.column(found, query, last)
         if within is None:
-            for row in self._log.each(f"{_EVENTS} WHERE position > ? ORDER BY position DESC", reached):
-                yield row[0], Stored._make(row[1:])
+            newer = f"{_EVENTS} WHERE position > ?1 AND position < ?2 ORDER BY position DESC LIMIT {_PAGE}"
+            below = 2**62
+            while page := self._log.rows(newer, reached, below):
+                yield from map(self._event, page)
+                below = page[-1][0]
         else:
             matches = sorted({each for each in only if each > reached} | only & {*matches}, reverse=True)
         for position in matches:
-            for row in self._log.rows(f"{_EVENTS} WHERE position = ?", position):
-                yield row[0], Stored._make(row[1:])
+            yield from map(self._event, self._log.rows(f"{_EVENTS} WHERE position = ?1", position))
+
+    def _event(self, row: Sequence[Any]) -> tuple[str, Stored]:
+        _, stream, seq, kind, version, at, body, topic = row
+        return stream, Stored(seq, kind, version, at, self._plain(body), topic)
 
     def catch_up(self, text_of: TextOf, stop: Callable[[], bool] = lambda: False) -> None:
         with suppress(TimeoutError):
@@ -91,11 +102,12 @@ class SqliteIndex:
     def _add_batch(self, text_of: TextOf, stop: Callable[[], bool]) -> bool:
         if not (reached := self._reached()):
             self._unlink()
-        new = "SELECT position, type, body, digest FROM events WHERE position > ? ORDER BY position LIMIT ?"
+        new = """SELECT position, type, body, digest FROM events
+            WHERE position > ?1 AND position <= ?2 ORDER BY position LIMIT ?3"""
         texts, size, last = [], 0, None
-        for position, kind, body, digest in self._log.each(new, reached, _BATCH_EVENTS):
+        for position, kind, body, digest in self._log.each(new, reached, self._log.settled(), _BATCH_EVENTS):
             last = (self._edition, position, digest)
-            if text := text_of(kind, body):
+            if text := text_of(kind, self._plain(body)):
                 texts.append((position, _spelled(text)))
                 if (size := size + len(text)) > _BATCH_CHARACTERS or stop():
                     break

@@ -1,0 +1,175 @@
+"""A line to the primary that sends many statements in one round trip, and never waits for ever.
+
+It uses psycopg's wrapper of libpq, and no cursors: a commit is a dozen small statements, and a cursor spends
+longer on each than the server does.
+"""
+
+import itertools
+import re
+import select
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict
+
+from eventstore.errors import Damaged, DiskFull, StoreError, Unavailable
+from eventstore.location import Server, malformed
+
+Statement = tuple[str, Sequence[object]]
+
+_DEFAULTS = {
+    "target_session_attrs": "primary",
+    # A cut network is noticed within seconds.
+    "connect_timeout": "2",
+    "keepalives_idle": "5",
+    "keepalives_interval": "1",
+    "tcp_user_timeout": "5000",
+}
+_PASSING = ("08", "25P03", "40", "53300", "55P03", "57")
+"""Classes of error after which the same work may succeed: a lost server, a deadlock, a lock held too long."""
+_ESCAPED = re.compile("\uffff([01])")
+
+
+def _text(data: bytes) -> str:
+    text = data.decode()
+    return _ESCAPED.sub(lambda found: "\0\uffff"[int(found[1])], text) if "\uffff" in text else text
+
+
+def _integer(data: bytes) -> int:
+    return int.from_bytes(data, signed=True)
+
+
+_TYPES = psycopg.postgres.types
+_LOADERS: dict[int, Callable[[bytes], object]] = {
+    _TYPES["bool"].oid: any,
+    _TYPES["bytea"].oid: bytes,
+    _TYPES["float8"].oid: lambda data: struct.unpack(">d", data)[0],
+    _TYPES["int4"].oid: _integer,
+    _TYPES["int8"].oid: _integer,
+}
+
+
+def _dumped(value: object) -> bytes | None:
+    if value is None or isinstance(value, bytes):
+        return value
+    # PostgreSQL's text cannot hold NUL, which a title or an error may have.
+    return str(value).replace("\uffff", "\uffff1").replace("\0", "\uffff0").encode()
+
+
+def settings(server: Server, name: str) -> dict[str, Any]:
+    try:
+        given = conninfo_to_dict(server.url)
+    except (psycopg.Error, UnicodeError):
+        raise malformed() from None
+    keys = {each.envvar.decode(): each.keyword.decode() for each in pq.Conninfo.get_defaults() if each.envvar}
+    inherited = {keys[variable]: value for variable, value in server.variables.items() if variable in keys}
+    return (
+        _DEFAULTS
+        | inherited
+        | given
+        | {"application_name": name, "client_encoding": "UTF8", "autocommit": True}
+    )
+
+
+def rows(result: pq.abc.PGresult) -> list[Any]:
+    columns = [(at, _LOADERS.get(result.ftype(at), _text)) for at in range(result.nfields)]
+    get = result.get_value
+    return [
+        tuple([None if (data := get(row, at)) is None else load(data) for at, load in columns])
+        for row in range(result.ntuples)
+    ]
+
+
+class Connection:
+    def __init__(self, server: Server, name: str) -> None:
+        self._server = server
+        self._prepared: dict[str, bytes] = {}
+        self._preparing: dict[str, bytes] = {}
+        self._names = itertools.count()
+        try:
+            self._connection = psycopg.connect(**settings(server, name))
+        except psycopg.Error as error:
+            raise self._lost(error) from None
+        self._line = self._connection.pgconn
+        self._line.enter_pipeline_mode()
+        self._poll = select.poll()
+
+    @property
+    def closed(self) -> bool:
+        return self._connection.closed
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def exchange(self, statements: Sequence[Statement], silence: float | None) -> pq.abc.PGresult:
+        """The last one's result. The first that fails stops the rest. So much `silence` ends the line."""
+        self._preparing.clear()
+        try:
+            expected = [each for statement in statements for each in self._queue(*statement)]
+            self._line.pipeline_sync()
+            results = self._results(silence)
+        except BaseException as error:
+            self.close()  # What is still on its way would be taken for the next answer.
+            if isinstance(error, psycopg.Error | TimeoutError):
+                raise self._lost(error) from None
+            raise
+        for prepared, result in zip(expected, results, strict=False):
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise self._refusal(result)
+            if prepared:
+                self._prepared[prepared] = self._preparing[prepared]
+        return results[-1]
+
+    def _queue(self, text: str, parameters: Sequence[object]) -> list[str | None]:
+        """What each result to come stands for: a statement that is being prepared, or None for a run."""
+        values = list(map(_dumped, parameters))
+        formats = [isinstance(value, bytes) for value in parameters]
+        name = self._prepared.get(text) or self._preparing.get(text, b"")
+        if new := not name:
+            name = self._preparing[text] = b"s%d" % next(self._names)
+            self._line.send_prepare(name, text.replace("?", "$").encode())
+        self._line.send_query_prepared(name, values, formats, pq.Format.BINARY)
+        return [text, None] if new else [None]
+
+    def _results(self, silence: float | None) -> list[pq.abc.PGresult]:
+        line, results = self._line, list[pq.abc.PGresult]()
+        while line.flush():
+            self._wait(select.POLLIN | select.POLLOUT, silence)
+        while line.status == pq.ConnStatus.OK:
+            if line.is_busy():
+                self._wait(select.POLLIN, silence)
+            elif result := line.get_result():
+                if result.status == pq.ExecStatus.PIPELINE_SYNC:
+                    return results
+                results.append(result)
+        raise psycopg.OperationalError(line.get_error_message())
+
+    def _wait(self, events: int, silence: float | None) -> None:
+        self._poll.register(self._line.socket, events)
+        if not self._poll.poll(silence and silence * 1000):
+            raise TimeoutError(f"silent for {silence:g} s")
+        self._line.consume_input()
+
+    def _lost(self, error: Exception) -> Unavailable:
+        cause = self._plain(str(error).removeprefix("connection failed: "))
+        return Unavailable(f"{self._server} cannot be reached ({cause}).", "Check the server and its URL.")
+
+    def _refusal(self, result: pq.abc.PGresult) -> StoreError:
+        state = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"08").decode()
+        # The details may quote a row, so they are left out.
+        message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        reason = f"{self._server} cannot be used ({self._plain(message.decode(errors='replace'))})."
+        if state == "53100":
+            return DiskFull(f"The disk that holds {self._server} is full.", "Make room, then try again.")
+        if state in ("XX001", "XX002"):
+            return Damaged(reason, "Restore it from a backup.")
+        return Unavailable(reason, "Try again.") if state.startswith(_PASSING) else StoreError(reason)
+
+    def _plain(self, message: str) -> str:
+        line = " ".join(message.partition("\n")[0].split())
+        for password in self._server.passwords:
+            line = line.replace(password, "***")
+        return line

@@ -1,0 +1,188 @@
+"""A PostgreSQL database that reconnects by itself, though never in the middle of a transaction."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from psycopg.pq.abc import PGresult
+
+from eventstore.dialect import Database
+from eventstore.errors import StoreError, Unavailable
+from eventstore.location import Server
+from eventstore.postgres import schema
+from eventstore.postgres.connection import Connection, Statement, rows
+
+SILENCE_SECONDS = 8.0
+"""A server that says nothing for so long counts as lost. It is more than any lock is waited for."""
+_SETTLE_SECONDS = 1
+_RECONNECT_SECONDS = 0.15
+_SETTINGS = {
+    "search_path": schema.NAME,
+    "lock_timeout": "6s",
+    # Every statement has an index to use. A plan made while a table was small would be kept as it grows.
+    "enable_seqscan": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+}
+
+
+class Postgres(Database):
+    SCHEMA, TEMPORARY = schema.NAME, "pg_temp"
+
+    def __init__(self, server: Server, patience: float) -> None:
+        self.server, self.name, self.folder = server, str(server), server.folder
+        self.id = f"segue {secrets.token_hex(8)}"
+        self.patience = patience
+        self._connection: Connection | None = None
+        self._silence: float | None = SILENCE_SECONDS
+        self._queued: list[Statement] = []
+        self._refusal, self._refused_until = ("", ""), 0.0
+        """An attempt to connect can take seconds, so a crowd of callers shares the outcome of one."""
+        self.exchanges = 0
+        self._open = False
+        """A transaction has begun here, though the server may not know it yet."""
+        self._begun = False
+        """The server knows, so the transaction ends with the connection."""
+
+    @classmethod
+    def for_reading(cls, server: Server, patience: float) -> Self | None:
+        """None while the tables have yet to be made."""
+        db = cls(server, 0)
+        if schema.version(db):
+            db.patience = patience
+            return db
+        db.close()
+        return None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def greeting(self) -> list[Statement]:
+        """What each new connection is told first."""
+        return [("SET default_transaction_read_only = on", ())]
+
+    def run(self, statement: str, *parameters: object) -> int:
+        return self._exchange((statement, parameters)).command_tuples or 0
+
+    def send(self, statement: str, *parameters: object) -> None:
+        self._queued.append((statement, parameters))
+        if not self._open:
+            self._exchange()
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        return rows(self._exchange((query, parameters)))
+
+    def _exchange(self, *last: Statement) -> PGresult:
+        """Tries again on a new connection as long as nothing of the transaction was answered."""
+        statements, self._queued = [*self._queued, *last], []
+        self.exchanges += 1
+        # One that was there already may have died long ago, so it gets a successor whatever the patience.
+        deadline, spare = time.monotonic() + self.patience, self._alive()
+        while True:
+            try:
+                return self._connected().exchange(statements, self._silence)
+            except Unavailable:
+                if self._begun or self._alive() or not (spare or time.monotonic() < deadline):
+                    raise
+            finally:
+                self._begun = self._begun or (self._open and self._alive())
+            time.sleep(0 if spare else _RECONNECT_SECONDS)
+            spare = False
+
+    def _alive(self) -> bool:
+        return self._connection is not None and not self._connection.closed
+
+    def _connected(self) -> Connection:
+        if self._connection is None or self._connection.closed:
+            if self._begun:
+                raise Unavailable(f"The connection to {self.name} was lost.", "Try again.")
+            if time.monotonic() < self._refused_until:
+                raise Unavailable(*self._refusal)
+            try:
+                connection = Connection(self.server, self.id)
+            except Unavailable as error:
+                self._refusal = error.reason, error.remedy
+                self._refused_until = time.monotonic() + _RECONNECT_SECONDS
+                raise
+            chosen = [("SELECT set_config(?1, ?2, false)", each) for each in _SETTINGS.items()]
+            connection.exchange([*chosen, *self.greeting()], SILENCE_SECONDS)
+            self._connection = connection
+        return self._connection
+
+    def in_transaction(self) -> bool:
+        return self._open
+
+    def start(self, mode: str) -> None:
+        self._open = True
+        self.send(f"BEGIN {mode}")
+
+    def commit(self) -> None:
+        self._exchange(("COMMIT", ()))
+        self._open = self._begun = False
+
+    def rollback(self) -> None:
+        self._queued = []
+        try:
+            if self._begun:
+                with suppress(StoreError):  # A lost connection has rolled back already.
+                    self._exchange(("ROLLBACK", ()))
+        finally:
+            self._open = self._begun = False
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        if self._open:
+            yield
+            return
+        self.start("ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        try:
+            self.send("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield
+        finally:
+            self.rollback()
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        self.start("READ WRITE")
+        try:
+            yield
+            self.commit()
+        finally:
+            self.rollback()
+
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        before, self._silence = self._silence, None
+        try:
+            yield
+        finally:
+            self._silence = before
+
+    def has_table(self, name: str) -> bool:
+        listed = "SELECT 1 FROM pg_tables WHERE schemaname = ?1 AND tablename = ?2"
+        return bool(self.value(listed, self.SCHEMA, name))
+
+    def revision(self) -> object:
+        return self.value("SELECT pg_current_snapshot()::text")
+
+    def settled(self) -> int:
+        """A position is drawn before its commit, so a lower one may be on its way, with the table locked."""
+        last = super().settled()
+        appending = """SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+            AND mode = 'RowExclusiveLock'"""
+        awaited, deadline = set(self.column(appending)), time.monotonic() + _SETTLE_SECONDS
+        while awaited:
+            if time.monotonic() > deadline:
+                return 0
+            time.sleep(0.005)
+            awaited &= set(self.column(appending))
+        return last
+
+    def check(self) -> int:
+        sizes = """SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
+            WHERE relnamespace = ?1::text::regnamespace AND relkind = 'r'"""
+        return int(self.value(sizes, self.SCHEMA))

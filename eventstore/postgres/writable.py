@@ -1,0 +1,155 @@
+"""One of several writers: its locks, its signals to the others, and commits whose answer was lost."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+
+from eventstore.dialect import Writable
+from eventstore.errors import InDoubt, StoreError, Unavailable
+from eventstore.location import Server
+from eventstore.postgres import schema
+from eventstore.postgres.connection import Statement, settings
+from eventstore.postgres.database import Postgres
+from eventstore.records import Signal
+
+_CHANNEL = "segue"
+_MAX_PAYLOAD = 7999
+_FROZEN = "5s"
+"""A writer that is silent for so long inside a transaction is cut off, and its locks are freed."""
+_READERS_SECONDS = 5
+_FORGOTTEN_SECONDS = 30 * 86_400
+_MARK = "INSERT INTO writers VALUES (?1, ?2, clock()) ON CONFLICT (id) DO UPDATE SET at = excluded.at"
+_PURGED = "events, inbox, blobs, cards, streams"
+
+
+class WritablePostgres(Postgres, Writable):
+    def __init__(self, server: Server, patience: float = 0) -> None:
+        super().__init__(server, patience)
+        self._transaction = 0
+        self._doubted = False
+        self._landed: set[int] = set()
+        try:
+            if schema.version(self) < len(schema.MIGRATIONS) or not self.has_table("cards"):
+                with self.patiently():
+                    self.start("ISOLATION LEVEL READ COMMITTED")
+                    schema.migrate(self)
+                    Postgres.commit(self)
+            self.run("DELETE FROM writers WHERE at < clock() - ?1", _FORGOTTEN_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+        self.patience = 0  # From here on the caller waits, where it need not block.
+
+    def greeting(self) -> list[Statement]:
+        earlier = "FROM pg_stat_activity WHERE application_name = ?1 AND pid <> pg_backend_pid()"
+        lax = "current_setting('synchronous_commit') = 'off'"
+        return [
+            (f"SET idle_in_transaction_session_timeout = '{_FROZEN}'", ()),
+            (f"SELECT set_config('synchronous_commit', 'on', false) WHERE {lax}", ()),
+            # The server may not have noticed that this writer's last connection is dead.
+            (f"SELECT pg_terminate_backend(pid) {earlier}", (self.id,)),
+        ]
+
+    def begin(self) -> None:
+        self._end_doubt()
+        self._transaction += 1
+        self.start("ISOLATION LEVEL READ COMMITTED")
+        self.send(f"{_MARK}, transaction = ?2", self.id, self._transaction)
+
+    def commit(self) -> None:
+        if not self._begun:
+            # The mark must be locked before the commit sets out, or a look-up could overtake both.
+            self._exchange()
+        try:
+            super().commit()
+        except Unavailable as error:
+            self._doubted = True
+            raise InDoubt(f"{error.reason} The last change may have been made.", self._transaction) from None
+
+    def landed(self, transaction: int) -> bool:
+        self._end_doubt()
+        return transaction in self._landed
+
+    def _end_doubt(self) -> None:
+        """Being a write, it waits for the doubted transaction to end, and for the standby to have it."""
+        if self._doubted:
+            self._landed.add(self.value(f"{_MARK} RETURNING transaction", self.id, 0))
+            self._doubted = False
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.send("SAVEPOINT step")
+        start, exchanges = len(self._queued) - 1, self.exchanges
+        try:
+            yield
+            # A statement that still waits may fail, and must do so while it can be undone alone.
+            (self.run if self._queued else self.send)("RELEASE step")
+        except Unavailable:
+            raise  # The whole transaction is to be tried again.
+        except BaseException:
+            if exchanges == self.exchanges:
+                del self._queued[start:]
+            else:
+                self._queued = [("ROLLBACK TO step", ())]
+                self.run("RELEASE step")
+            raise
+
+    def lock(self, table: str, ids: Collection[str]) -> None:
+        if ids:
+            named = f"SELECT 1 FROM {table} WHERE id = ANY (string_to_array(?1, chr(31)))"
+            self.send(f"{named} ORDER BY id FOR NO KEY UPDATE", "\x1f".join(ids))
+
+    def lock_all(self) -> None:
+        self.send("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+        self.run("LOCK TABLE streams IN EXCLUSIVE MODE")
+
+    def create_listing(self) -> None:
+        schema.create_listing(self)
+
+    def renumber(self) -> None:
+        for table, column in (("events", "position"), ("inbox", "position"), ("cards", "rowid")):
+            self.run(
+                f"SELECT setval(pg_get_serial_sequence('{table}', '{column}'), max({column})) FROM {table}"
+            )
+
+    def scrub(self) -> None:
+        """Rewrites the tables. That would keep any deleted row that an older snapshot can still see."""
+        older = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
+            AND pid <> pg_backend_pid() AND backend_type = 'client backend'
+            AND greatest(age(backend_xmin), age(backend_xid)) > age(?1::text::xid8::xid) LIMIT 1"""
+        now = self.value("SELECT pg_snapshot_xmax(pg_current_snapshot())::text")
+        deadline = time.monotonic() + _READERS_SECONDS
+        while self.value(older, now):
+            if time.monotonic() > deadline:
+                raise StoreError(f"Another program is still reading an earlier state of {self.name}.")
+            time.sleep(0.05)
+        with self.patiently():
+            self.run(f"VACUUM FULL {_PURGED}")
+
+    def signal(self, signal: Signal) -> None:
+        if len(payload := json.dumps([self.id, *signal])) <= _MAX_PAYLOAD:
+            self.send("SELECT pg_notify(?1, ?2)", _CHANNEL, payload)
+
+    async def signals(self) -> AsyncIterator[Signal]:
+        options = settings(self.server, f"{self.id} listening")
+        while True:
+            with suppress(psycopg.Error, TimeoutError):
+                connection = await psycopg.AsyncConnection.connect(**options)
+                try:
+                    await connection.execute(f"LISTEN {_CHANNEL}")
+                    yield Signal("listening", "")
+                    # The writer is the one to notice a frozen server, and this connection then follows it.
+                    known = self._connection
+                    while known is self._connection:
+                        async for notice in connection.notifies(timeout=1):
+                            with suppress(ValueError, TypeError):
+                                sender, *fields = json.loads(notice.payload)
+                                if sender != self.id:
+                                    yield Signal(*fields)
+                finally:
+                    await connection.close()
+            await asyncio.sleep(0.2)

@@ -1,0 +1,1 @@
+"""`Reader` and `Writer` as one body of SQL, over any `Database`."""

@@ -1,0 +1,149 @@
+"""Copying a store row by row, between any two databases, and checking what arrived."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from eventstore.codec import digest
+from eventstore.dialect import Database, Writable
+from eventstore.errors import Damaged, StoreError
+from eventstore.packing import Packing
+from eventstore.records import Copied, Stored
+
+D = TypeVar("D", bound=Database)
+
+
+class _Table(NamedTuple):
+    name: str
+    key: str
+    rest: str
+    packed: bool = False
+    """The last column is."""
+    page: int = 1000
+
+
+_EVENTS = _Table("events", "position", "stream, digest, seq, type, version, at, topic, body", packed=True)
+_BLOBS = _Table("blobs", "name", "data", packed=True, page=20)
+_TABLES = (
+    _EVENTS,
+    _BLOBS,
+    _Table("streams", "id", "seq, epoch, due, parked, sender"),
+    _Table("inbox", "position", "id, stream, type, version, outcome, body"),
+    _Table("blob_users", "stream, name", ""),
+    _Table("sources", "stream, source", "upto"),
+    _Table("pots", "id", "max_cost, max_tokens, max_seconds, cost, tokens, seconds"),
+    _Table("holds", "stream, number, pot", "cost, tokens"),
+    _Table("cards", "rowid", "stream, parent, title, attention, body"),
+)
+
+
+def whole(db: D) -> D:
+    """A copy has the table `arriving` until it is checked, and is of no other use until then."""
+    if db.has_table("arriving"):
+        db.close()
+        raise StoreError(f"{db.name} is a copy that was not finished.", "Migrate to it again to finish it.")
+    return db
+
+
+def move(source: Database, target: Writable, progress: Callable[[str, int], None]) -> Copied:
+    with source.snapshot():
+        state = _state(source)
+        _prepare(target, state)
+        fill(source, target, progress)
+    copied = examine(target)
+    if copied.damage and copied.damage != examine(source).damage:
+        raise Damaged(f"The copy does not read back: {copied.damage}.", "Migrate to another place.")
+    if _state(source) != state:
+        raise StoreError(f"{source.name} was written to meanwhile.", "Stop its engines, and migrate again.")
+    if _state(target) != state:
+        raise StoreError(f"{target.name} was written to meanwhile.", "Migrate to another place.")
+    with target.transaction():
+        target.send("DROP TABLE arriving")
+    return copied
+
+
+def _state(db: Database) -> bytes:
+    """It differs after any write that matters: each adds a command, settles one, or moves a stream."""
+    queries = (
+        "SELECT count(*), CAST(sum(seq) AS BIGINT), CAST(sum(epoch) AS BIGINT) FROM streams",
+        "SELECT count(*), count(outcome), max(position) FROM inbox",
+        "SELECT position, digest FROM events ORDER BY position DESC LIMIT 1",
+        *(f"SELECT count(*) FROM {table}" for table in ("events", "blobs", "holds")),
+    )
+    with db.patiently():
+        return hashlib.sha256(repr([db.rows(query) for query in queries]).encode()).digest()
+
+
+def _prepare(target: Writable, state: bytes) -> None:
+    """An unfinished copy is kept only if it is of the source as it is now."""
+    with target.transaction(), target.patiently():
+        target.lock_all()
+        if not target.has_table("arriving"):
+            if target.value("SELECT 1 FROM streams LIMIT 1"):
+                raise StoreError(f"{target.name} holds sessions already.", "Choose an empty database.")
+            target.send("CREATE TABLE arriving (state TEXT)")
+        if target.value("SELECT state FROM arriving") != state.hex():
+            for name in ("arriving", *(table.name for table in _TABLES)):
+                target.run(f"DELETE FROM {name}")
+            target.send("INSERT INTO arriving VALUES (?1)", state.hex())
+
+
+def fill(source: Database, target: Writable, progress: Callable[[str, int], None]) -> None:
+    """Copies the rows after the last that `target` has. What format 1 left plain is compressed."""
+    packing = Packing()
+    for table in _TABLES:
+        if not source.has_table(table.name):
+            continue  # The listing can be lost.
+        backwards = ", ".join(f"{column} DESC" for column in table.key.split(", "))
+        [last] = target.rows(f"SELECT {table.key} FROM {table.name} ORDER BY {backwards} LIMIT 1") or [()]
+        for page in _pages(source, table, last):
+            insert = f"INSERT INTO {table.name} ({_columns(table)}) VALUES ({_places(page[0])})"
+            with target.transaction():
+                for *row, end in page:
+                    target.send(insert, *row, packing.pack(packing.unpack(end)) if table.packed else end)
+            progress(table.name, len(page))
+    target.renumber()
+
+
+def examine(store: Database) -> Copied:
+    """Reads every event and blob, and compares it with its digest."""
+    with store.snapshot(), store.patiently():
+        [(events, blobs)] = store.rows("SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM blobs)")
+        streams = store.column("SELECT id FROM streams WHERE seq > 0 ORDER BY id")
+        return Copied(streams, events, blobs, next(_damage(store), None))
+
+
+def _damage(store: Database) -> Iterator[str]:
+    unpack = Packing().unpack
+    gaps = "SELECT min(id) FROM streams WHERE seq != (SELECT count(*) FROM events WHERE stream = id)"
+    if stream := store.value(gaps):
+        yield f"an event of {stream} is missing"
+    for page in _pages(store, _EVENTS):
+        for _, stream, recorded, seq, kind, version, at, topic, body in page:
+            if digest(stream, Stored(seq, kind, version, at, unpack(body), topic)) != recorded:
+                yield f"event {seq} of {stream} was altered"
+    lost = store.column("SELECT name FROM blob_users EXCEPT SELECT name FROM blobs ORDER BY name")
+    for page in _pages(store, _BLOBS):
+        lost += [name for name, data in page if hashlib.sha256(unpack(data)).hexdigest() != name]
+    for name in lost:
+        if stream := store.value("SELECT min(stream) FROM blob_users WHERE name = ?1", name):
+            yield f"a blob of {stream} is missing or altered"
+
+
+def _pages(db: Database, table: _Table, after: Sequence[Any] = ()) -> Iterator[list[Any]]:
+    while page := db.rows(
+        f"SELECT {_columns(table)} FROM {table.name} "
+        f"{f'WHERE ({table.key}) > ({_places(after)})' if after else ''} "
+        f"ORDER BY {table.key} LIMIT {table.page}",
+        *after,
+    ):
+        yield page
+        after = page[-1][: table.key.count(",") + 1]
+
+
+def _columns(table: _Table) -> str:
+    return f"{table.key}, {table.rest}".rstrip(", ")
+
+
+def _places(values: Sequence[object]) -> str:
+    return ", ".join(f"?{number}" for number in range(1, len(values) + 1))
