@@ -7,26 +7,36 @@ from collections.abc import Callable, Mapping
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
-from orchestrator.session.events import RequestSent
+from orchestrator.session.events import BlobPart, Part, Quote, RequestSent
 from orchestrator.session.fold import decode
+from orchestrator.session.quotes import spelled_out
 
 
 def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
-    """A request can be rebuilt even where the log around it is damaged: its own digest vouches for it."""
-    events = map(decode, reader.scan(session, ["request_sent"]))
-    return {event.number: event for event in events if isinstance(event, RequestSent)}
+    """With quotes spelled out. Damage elsewhere in the log does no harm: a request has its own digest."""
+    bodies: dict[int, bytes] = {}
+    requests: dict[int, RequestSent] = {}
+    for stored in reader.scan(session):
+        if stored.type == "request_sent" and isinstance(event := decode(stored), RequestSent):
+            requests[event.number] = spelled_out(event, bodies)
+        else:
+            bodies[stored.seq] = stored.body
+    return requests
 
 
 def tail(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
     """The bytes that a request adds to its base."""
-    return b"".join(
-        part
-        if isinstance(part, bytes)
-        else base64.b64encode(blob(part.blob))
-        if part.base64
-        else blob(part.blob)
-        for part in request.parts
-    )
+    return b"".join(_bytes(part, blob) for part in request.parts)
+
+
+def _bytes(part: Part, blob: Callable[[str], bytes]) -> bytes:
+    match part:
+        case bytes():
+            return part
+        case BlobPart():
+            return base64.b64encode(blob(part.blob)) if part.base64 else blob(part.blob)
+        case Quote():
+            return b""  # It could not be spelled out.
 
 
 def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:

@@ -17,6 +17,7 @@ from orchestrator.queries.requests import assemble, tail
 from orchestrator.session import events as e
 from orchestrator.session.evolve import evolve
 from orchestrator.session.fold import decode
+from orchestrator.session.quotes import spelled_out
 from orchestrator.session.state import State
 
 
@@ -64,12 +65,16 @@ class _Check:
 
     def fold(self, session: str, upto: int) -> State:
         state, chain, rewrites = State(session), _Chain(), 0
-        digests = self._reader.digests(session)
+        digests, bodies = self._reader.digests(session), dict[int, bytes]()
         for stored in self._reader.scan(session, upto=upto):
             if stored.seq != state.seq + 1:
                 break
             try:
                 event = _intact(session, stored, digests[stored.seq])
+                if isinstance(event, e.RequestSent):
+                    event = spelled_out(event, bodies)
+                else:
+                    bodies[stored.seq] = stored.body
                 self._check(state, event, chain)
                 evolve(state, event, stored.at, lambda stream, at: self.states[stream, at])
             except _Flaw as flaw:

@@ -38,7 +38,9 @@ class Bodies:
     def record(self, journal: Journal, body: bytes, model: str) -> int:
         number = journal.state.requests.sent + 1
         base, prefix, sha256 = self._chain.extend(number, body)
-        parts = delta.parts(body[prefix:], self._images, journal.keep)
+        parts = delta.parts(
+            journal.quotes.split(body[prefix:], journal.state.view), self._images, journal.keep
+        )
         journal.decide(Sending(model, sha256, parts, base, prefix))
         return number
 

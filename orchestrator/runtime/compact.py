@@ -69,7 +69,7 @@ async def _summarise(active: ActiveSession, wanted: list[Job]) -> None:
         ):
             break
         body = bodies[state.requests.sent + 1] = api.encoder(prompt, lambda _: b"").encode(view)
-        sha256, parts = hashlib.sha256(body).hexdigest(), delta.parts(body, {}, active.journal.keep)
+        sha256, parts = hashlib.sha256(body).hexdigest(), delta.parts([body], {}, active.journal.keep)
         active.report(o.Sending(model.name, sha256, parts, job=job.key, label=job.label))
     if not bodies:
         await asyncio.sleep(BUDGET_POLL)

@@ -2,21 +2,28 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from eventstore.codec import unpack
+from eventstore.records import Stored
+from orchestrator.model.items import Entry, Reply
 from orchestrator.model.text import shared_length
-from orchestrator.session.events import BlobPart
+from orchestrator.session.events import BlobPart, Part, Quote
+from orchestrator.session.quotes import quotable, spelled
 
 _INLINE = 32_000
+_QUOTED = {"message_added", "reply_received", "tool_finished", "child_finished", "item_imported"}
+_FRAMING = 20
+"""No provider spends fewer bytes on an entry."""
 
 
 def parts(
-    tail: bytes, images: Mapping[str, bytes], keep: Callable[[bytes], str]
-) -> tuple[bytes | BlobPart, ...]:
+    pieces: Sequence[Part], images: Mapping[str, bytes], keep: Callable[[bytes], str]
+) -> tuple[Part, ...]:
     """Images are named, since they are stored already, and long stretches become blobs."""
-    pieces: list[bytes | BlobPart] = [tail]
+    longest = max((len(piece) for piece in pieces if isinstance(piece, bytes)), default=0)
     for name, image in images.items():
-        if 100 < len(image) < len(tail):
+        if 100 < len(image) < longest:
             encoded, named = base64.b64encode(image), BlobPart(blob=name, base64=True)
             pieces = [each for piece in pieces for each in _split(piece, encoded, named)]
     return tuple(
@@ -26,11 +33,43 @@ def parts(
     )
 
 
-def _split(piece: bytes | BlobPart, encoded: bytes, named: BlobPart) -> list[bytes | BlobPart]:
-    if isinstance(piece, BlobPart):
+def _split(piece: Part, encoded: bytes, named: BlobPart) -> list[Part]:
+    if not isinstance(piece, bytes):
         return [piece]
     first, *rest = piece.split(encoded)
     return [first, *(each for after in rest for each in (named, after))]
+
+
+class Quotes:
+    """Where in the log each text stands. It goes by the stored bytes alone, so a quote is never a guess."""
+
+    def __init__(self) -> None:
+        self._places: dict[int, tuple[int, int]] = {}
+
+    def note(self, events: Iterable[Stored]) -> None:
+        for stored in events:
+            if stored.type in _QUOTED:
+                for number, text in enumerate(quotable(unpack(stored.body))):
+                    self._places[hash(text)] = stored.seq, number
+
+    def split(self, tail: bytes, view: Sequence[Entry]) -> list[Part]:
+        """It works back from the end of both, and only as far as the tail can reach."""
+        pieces: list[Part] = []
+        end, passed = len(tail), 0
+        for entry in reversed(view):
+            if passed >= end:
+                break
+            texts = list(quotable(entry.item.model_dump()))
+            pictures = 0 if isinstance(entry.item, Reply) else sum(image.size for image in entry.item.images)
+            reach = 16 * (passed + pictures + sum(map(len, texts))) + _INLINE
+            passed += _FRAMING + pictures + max(map(len, texts), default=0)
+            for text in reversed(texts):
+                if len(text) <= end and (place := self._places.get(hash(text))):
+                    at = tail.rfind(wanted := spelled(text), max(0, end - reach), end)
+                    if at >= 0:
+                        pieces += tail[at + len(wanted) : end], Quote(seq=place[0], text=place[1])
+                        end, passed = at, 0
+        return [tail[:end], *reversed(pieces)]
 
 
 class Chain:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from eventstore.records import Activation, ListingRow, Queued, Stored
 from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
+from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
 from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt
 from orchestrator.session.decide import decide, jumps_queue, takes_commands
@@ -17,6 +18,9 @@ from orchestrator.session.listing import listing_row
 from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
+
+_QUOTED_ON_LOAD = 1000
+"""Reading every event a second time would slow the opening of a long session."""
 
 
 class Journal(Stream[Command]):
@@ -30,6 +34,8 @@ class Journal(Stream[Command]):
         self._sources: dict[str, Sequence[Stored]] = dict(activation.sources)
         self._lineage = Lineage(lambda stream, at: self._sources.get(stream, ())[:at])
         self.state = self._lineage.fold(State(self.name), activation.events)
+        self.quotes = Quotes()
+        self.quotes.note(activation.events[-_QUOTED_ON_LOAD:])
 
     def next_command(self) -> str | None:
         free = self.inbox and takes_commands(self.state)
@@ -44,7 +50,9 @@ class Journal(Stream[Command]):
     def decide(self, given: Command | Outcome) -> list[Event]:
         assert self.state.seq == self.seq, "A decision failed after it had recorded something."
         draft = decide(self.state, given, Facts(time.time(), TOKENIZER, self._lineage.resolve))
+        known = len(self.unsaved.events)
         draft.add_to(self.unsaved)
+        self.quotes.note(self.unsaved.events[known:])
         return draft.events
 
     def listing_row(self) -> ListingRow:

@@ -89,13 +89,23 @@ class BlobPart(Record):
     base64: bool = False
 
 
+class Quote(Record):
+    """One of the texts in event `seq` of this session. `quotes.py` says which, and how it is spelled."""
+
+    seq: int
+    text: int = 0
+
+
+Part = bytes | BlobPart | Quote
+
+
 class RequestSent(Record):
     """The body is the first `prefix` bytes of request `base`, then `parts`."""
 
     number: int
     model: str
     sha256: str
-    parts: tuple[bytes | BlobPart, ...]
+    parts: tuple[Part, ...]
     base: int | None = None
     prefix: int = 0
     job: str | None = None
@@ -393,6 +403,8 @@ Event = (
 )
 
 EVENTS = Catalogue[Event](
+    # Version 2 may quote. By its number, an earlier release knows that it is new and not damaged.
+    {"request_sent": [lambda fields: fields]},
     session_started=SessionStarted,
     session_changed=SessionChanged,
     cap_changed=CapChanged,

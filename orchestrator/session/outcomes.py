@@ -40,7 +40,7 @@ class Ready(NamedTuple):
 class Sending(NamedTuple):
     model: str
     sha256: str
-    parts: tuple[bytes | e.BlobPart, ...]
+    parts: tuple[e.Part, ...]
     base: int | None = None
     prefix: int = 0
     job: str | None = None

@@ -60,7 +60,7 @@ async def prompt(active: ActiveSession) -> None:
     blocks = [_block(part, images) for part in parts]
     body = json.dumps({"sessionId": work.adapter.session, "prompt": blocks}).encode()
     number, digest = state.requests.sent + 1, hashlib.sha256(body).hexdigest()
-    stored = delta.parts(body, images, active.journal.keep)
+    stored = delta.parts([body], images, active.journal.keep)
     active.report(o.Sending(model.name, digest, stored))
     [delay] = await active.journal.commit([ticket])
     if delay:
