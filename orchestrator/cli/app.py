@@ -18,6 +18,7 @@ from orchestrator.cli import (
     listing,
     maintenance,
     moves,
+    queue,
     replay,
     tabs,
     talk,
@@ -28,7 +29,7 @@ from orchestrator.cli.demo import command as demo
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, groups in {
-    "Run agents": (demo, talk, batch, budget, approvals, check),
+    "Run agents": (demo, talk, queue, batch, budget, approvals, check),
     "Review changes to files": (changes,),
     "Look": (listing, replay),
     "Manage context": (context, cost, compact),

@@ -10,11 +10,12 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
-from orchestrator.display.remedies import worded
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.display.remedies import advised, worded
+from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.team import Agent
+from orchestrator.verbs.approvals import ListApprovals
 from orchestrator.verbs.listing import FindSession
-from orchestrator.verbs.sessions import Send, Start
+from orchestrator.verbs.sessions import Send, Start, Wait
 
 _HELP = "/compact [INSTRUCTIONS], /context, /cost, /pin TEXT, /exit. Ctrl-C interrupts a turn; Ctrl-D leaves."
 
@@ -28,13 +29,13 @@ def welcome(env: Mapping[str, str], agent: Agent) -> None:
 
 def converse(session: str | Start, agent: Agent | None) -> None:
     """`session` is an id, or how to start one from the first message."""
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401  (Importing it gives `input` line editing and history.)
-
     note(_HELP)
     taken = [f"/{command.name}" for command in agent.commands] if agent else []
-    while (text := _read()) not in (None, "/exit", "/quit"):
-        printer = live.Printer(False, announce=isinstance(session, Start))
+    printer = live.Printer(False, chat=True)
+    if isinstance(session, str):
+        _catch_up(session, printer)
+    while (text := _read(printer.asker.draft)) not in (None, "/exit", "/quit"):
+        printer = live.Printer(False, announce=isinstance(session, Start), chat=True)
         try:
             if not text or _builtin(session if isinstance(session, str) else None, text, taken):
                 continue
@@ -53,7 +54,27 @@ def converse(session: str | Start, agent: Agent | None) -> None:
         note(f"`segue chat {session}` goes on.")
 
 
-def _read() -> str | None:
+def _catch_up(session: str, printer: live.Printer) -> None:
+    """Asks what the session waits for, and names what its background sub-agents do."""
+    try:
+        if o.call(ListApprovals(session=session)):
+            if o.call(FindSession(session=session)).status != "idle":
+                live.see_through(
+                    o.transport(), Wait(session=session, live=True), printer, ask=True, owns=False
+                )
+            for request in o.call(ListApprovals(session=session)):
+                note(advised(f"{request.agent} waits for you.", Remedy("approve", request.id)), "yellow")
+    except SegueError as error:
+        note(worded(error), "red")
+    except typer.Exit:
+        pass
+
+
+def _read(draft: str) -> str | None:
+    with contextlib.suppress(ImportError):
+        import readline  # Importing it gives `input` line editing and history.
+
+        readline.set_startup_hook(lambda: readline.insert_text(draft))
     try:
         return input("\n> ").strip()
     except KeyboardInterrupt:

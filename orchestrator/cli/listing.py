@@ -25,6 +25,8 @@ _KEYS = (
     "tokens",
     "window",
     "updated",
+    "yolo",
+    "sandbox",
 )
 
 
@@ -35,7 +37,10 @@ def _row(depth: int, info: Info) -> list[Cell]:
         one_line(info.agent, 16) or "-",
         (fill(info.tokens, info.window, info.compacting), GAUGE_STYLES.get(info.gauge, "")),
         usd(info.cost),
-        ("  " * (depth - 1) + "└ " if depth else "") + one_line(info.title, 60),
+        ("  " * (depth - 1) + "└ " if depth else "")
+        + one_line(info.title, 60)
+        + " [yolo]" * info.yolo
+        + " [sandbox]" * info.sandbox,
     ]
 
 

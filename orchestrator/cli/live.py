@@ -8,12 +8,13 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import Style, note, say, say_json, warn_full, write
+from orchestrator.cli.question import Asker
 from orchestrator.display.remedies import advised, worded
 from orchestrator.display.stages import QUEUED, stage
 from orchestrator.model.errors import BadInput
-from orchestrator.model.text import brief, one_line, visible
+from orchestrator.model.text import brief, one_line
 from orchestrator.session import events as e
-from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.approvals import Answer, ListApprovals
 from orchestrator.verbs.compaction import Queued
 from orchestrator.verbs.follow import Began, Crowded, Happened, Result, Wrote
 from orchestrator.verbs.pages import marker
@@ -27,10 +28,11 @@ INTERRUPTED = 130
 class Printer:
     """The session's own words go to standard output, and all else to standard error."""
 
-    def __init__(self, as_json: bool, announce: bool = False) -> None:
+    def __init__(self, as_json: bool, announce: bool = False, chat: bool = False) -> None:
         self.session: str | None = None
-        self._announce = announce
+        self._announce, self.chat = announce, chat
         self.replied = False
+        self.asker = Asker()
         self._out = sys.stderr if as_json else sys.stdout
         self._typed = ""
         self._before = 0
@@ -104,6 +106,8 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
                 (f"→ {call.name} {brief(call.arguments, 120)}", "cyan") for call in event.reply.calls
             ]
             return [*calls, (event.warning, "yellow")] if event.warning else calls
+        case e.ToolFinished(result=result) if result.denied:
+            return [(f"  ⊘ denied: {one_line(result.text, 120)}", "yellow")]
         case e.ToolFinished(result=result):
             lines = result.text.rstrip("\n").count("\n") + 1
             shown = one_line(result.text, 120) if result.error or lines == 1 else f"{lines:,} lines"
@@ -144,10 +148,8 @@ def see_through(
             waiting = transport.call(ListApprovals(session=result.waiting_on))
             if not waiting or waiting[0].session != result.waiting_on:
                 break
-            approved, text = _ask(waiting[0])
-            answer = Answer(
-                request=waiting[0].id, approved=approved, text=text, top=result.session, live=True
-            )
+            given, via = printer.asker.ask(waiting[0]), "chat" if printer.chat else "command"
+            answer = Answer(request=waiting[0].id, via=via, top=result.session, live=True, **given._asdict())
             try:
                 result = transport.call(answer, printer)
             except BadInput as error:
@@ -160,24 +162,15 @@ def see_through(
                 transport.call(Interrupt(session=printer.session))
                 note(f"Interrupted. `segue send {printer.session} TEXT` goes on.")
         raise typer.Exit(INTERRUPTED) from None
+    finally:
+        if printer.asker.draft and not printer.chat:
+            note(f"You typed this, and it was not sent: {printer.asker.draft}", "yellow")
     return worded_result(result)
 
 
 def worded_result(result: Result) -> Result:
     """With the command that helps, after its reason."""
     return replace(result, reason=advised(result.reason, result.remedy))
-
-
-def _ask(request: Approval) -> tuple[bool, str]:
-    if request.question:
-        note(request.reason, "bold")
-        write("Answer (empty to decline): ", "", sys.stderr, end="")
-        text = input().strip()
-        return bool(text), text
-    note(f"{request.tool} {request.arguments}", "bold")
-    write(f"{visible(request.reason)} Allow? [y/N, or say why not] ".lstrip(), "", sys.stderr, end="")
-    text = input().strip()
-    return text.lower() in ("y", "yes"), "" if text.lower() in ("y", "yes", "n", "no") else text
 
 
 def exit_code(result: Result, own_turn: bool) -> int:

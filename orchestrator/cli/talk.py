@@ -66,7 +66,9 @@ def send(
     agent: o.AgentName = None,
     model: o.Models = None,
     cwd: o.Directory = None,
-    yolo: o.Yolo = False,
+    yolo: Annotated[
+        bool, typer.Option("--yolo", help="Run tools without asking, for this turn only.")
+    ] = False,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:

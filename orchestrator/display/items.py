@@ -27,7 +27,7 @@ def item_passages(label: str, item: Item) -> Iterator[Passage]:
             return
         case Result():
             name = f"{label} {item.name}"
-            yield (f"{name} failed", "failure") if item.error else (f"{name} result", "heading")
+            yield (f"{name} {item.verdict}", "failure") if item.error else (f"{name} result", "heading")
             yield item.text, "quiet"
     for image in item.images:
         yield f"[{image.media_type}, {image.size:,} bytes]", "quiet"

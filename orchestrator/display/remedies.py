@@ -48,6 +48,7 @@ _WORDS: dict[Action, _Words] = {
         "Interrupt it first.",
     ),
     "list_approvals": _Words("`segue approvals` lists those that are.", "", ""),
+    "list_rules": _Words("`segue rules {0}` lists them.", "", ""),
     "list_sessions": _Words("`segue ls` lists them.", "", ""),
     "no_model": _Words("--no-model needs no summary.", "", "With `use_model` off it needs no summary."),
     "overwrite": _Words("Name another file, or pass --force to replace it.", "", "Name another file."),

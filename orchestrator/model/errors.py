@@ -23,6 +23,7 @@ Action = Literal[
     "give_option",
     "interrupt",
     "list_approvals",
+    "list_rules",
     "list_sessions",
     "no_model",
     "overwrite",

@@ -87,6 +87,12 @@ class Result(Record):
     images: tuple[Image, ...] = ()
     full: str | None = None
     """The blob with the whole output, when `text` is a clipped form of it."""
+    denied: bool = False
+    """The user, a rule or a hook kept the call from running. To the model it is an error like any other."""
+
+    @property
+    def verdict(self) -> Literal["done", "failed", "denied"]:
+        return "denied" if self.denied else "failed" if self.error else "done"
 
 
 Item = Message | Reply | Result

@@ -38,6 +38,9 @@ class Info:
     remedy: Remedy | None = None
     """What can be done about the way that the last turn ended."""
     approvals: list[Approval] = field(default_factory=list)
+    yolo: bool = False
+    """Its tools run unasked, for the session or for this turn."""
+    sandbox: bool = False
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
     key: str | None = None

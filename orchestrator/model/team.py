@@ -239,6 +239,10 @@ class Team(Record):
     sandbox: bool = False
     network_allowlist: tuple[str, ...] = ()
 
+    def running_on(self, agent: str, choices: tuple[Choice, ...]) -> "Team":
+        changed = self.agents[agent].model_copy(update={"choices": choices})
+        return self.model_copy(update={"agents": self.agents | {agent: changed}})
+
     def key_names(self) -> set[str]:
         """The variables that hold this team's API keys."""
         choices = [choice for agent in self.agents.values() for choice in agent.choices]

@@ -60,6 +60,7 @@ class Place:
 class Output:
     text: str
     error: bool = False
+    denied: bool = field(default=False, kw_only=True)
     images: tuple[tuple[str, bytes], ...] = ()
     """Media type and bytes."""
     notes: tuple[Note, ...] = ()
@@ -83,6 +84,10 @@ class Verdict:
     reason: str = ""
     arguments: str | None = None
     """Arguments that a hook put in place of the model's."""
+    rule: str | None = None
+    """The narrow rule that would let such calls run unasked. None if someone wants each one asked about."""
+    diff: str | None = None
+    """What the call would do to a file."""
 
 
 @dataclass(frozen=True)

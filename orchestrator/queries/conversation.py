@@ -53,6 +53,14 @@ def marker(event: e.Event) -> Marker | None:
                 "model",
                 f"Using fallback model {event.choice}." if event.choice else "Back on the first model.",
             )
+        case e.SessionChanged() if event.choices:
+            return Marker("model", f"The model is now {event.choices[0].model.name}.")
+        case e.SessionChanged() if event.yolo is not None:
+            return Marker("yolo", "Tools now run unasked." if event.yolo else "Tools now need approval.")
+        case e.RuleAdded():
+            return Marker("rule", f"Always allowed: {event.rule}")
+        case e.RuleRevoked():
+            return Marker("rule", f"No longer allowed: {event.rule}")
         case e.ExternalOpened() if event.note:
             return Marker("note", event.note)
         case e.TurnPaused():

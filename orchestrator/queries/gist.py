@@ -15,7 +15,7 @@ def _item(item: Item) -> str:
         return f"{item.origin}: {item.text}"
     if isinstance(item, Reply):
         return " ".join([item.text, *(f"→ {call.name} {call.arguments}" for call in item.calls)])
-    return f"{item.name}{' failed' if item.error else ''}: {item.text}"
+    return f"{item.name}{f' {item.verdict}' if item.error else ''}: {item.text}"
 
 
 def _words(event: e.Event) -> str:
@@ -27,7 +27,9 @@ def _words(event: e.Event) -> str:
         case e.SessionStarted(setup=setup):
             return f"{setup.agent or setup.source} in {setup.cwd}"
         case e.SessionChanged():
-            return " ".join(f"{name}={value}" for name, value in event if value and name != "team")
+            return " ".join(
+                f"{name}={value}" for name, value in event if value and name not in ("team", "choices")
+            )
         case e.PromptFrozen(prompt=prompt):
             window = f"{prompt.facts.window:,}" if prompt.facts.window else "unknown"
             return f"{prompt.facts.model.name}, window {window}, {len(prompt.tools)} tools"
@@ -44,7 +46,8 @@ def _words(event: e.Event) -> str:
         case e.ApprovalRequested() | e.CompactionStarted():
             return event.reason
         case e.ApprovalAnswered():
-            return f"{'approved' if event.approved else 'denied'} {event.text}"
+            by = " ".join(f"{name}={value}" for name, value in event.by or () if value not in (None, ""))
+            return f"{'approved' if event.approved else 'denied'} {event.text} {by}"
         case e.ToolStarted():
             return " ".join([event.call, *event.waits_for])
         case e.NoteWritten(note=note):

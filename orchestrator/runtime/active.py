@@ -18,6 +18,7 @@ from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import State
+from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.toolbox import Toolbox
 
@@ -52,10 +53,15 @@ class ActiveSession:
         return self.journal.decide(outcome)
 
     @property
+    def marked_env(self) -> Mapping[str, str]:
+        """By the mark, an answer that comes from one of its own processes is known."""
+        return {**self.env, MARK: self.state.id}
+
+    @property
     def keys(self) -> Keys:
         team = self.state.setup.team
         if self._keys is None or self._keys[0] is not team or self._keys[1] is not self.env:
-            self._keys = team, self.env, Keys(team, self.env)
+            self._keys = team, self.env, Keys(team, self.marked_env)
         return self._keys[2]
 
     @property
@@ -90,7 +96,7 @@ class ActiveSession:
             built_on, toolbox = self._toolbox
             env = self.keys.env_without
             if built_on == basis and (toolbox.place.env is env or toolbox.live or toolbox.place.env == env):
-                toolbox.yolo = setup.yolo
+                toolbox.yolo = state.yolo
                 return toolbox
             await self.close()
         place = self.place
@@ -99,7 +105,7 @@ class ActiveSession:
             sandbox = Confinement(place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, hosts)
             await sandbox.open()
             self._sandbox, place = sandbox, replace(place, sandbox=sandbox)
-        self._toolbox = basis, Toolbox(state.agent, place, state.rules, setup.yolo)
+        self._toolbox = basis, Toolbox(state.agent, place, state.rules, state.yolo)
         return self._toolbox[1]
 
     async def dismiss(self) -> None:

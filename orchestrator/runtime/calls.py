@@ -7,11 +7,12 @@ from dataclasses import replace
 from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
-from orchestrator.model.tools import Output
+from orchestrator.model.tools import Output, Verdict
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
+from orchestrator.session.approvals import cleared
 from orchestrator.session.decide import next_call
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.session.results import room
@@ -35,23 +36,23 @@ async def answer_calls(active: ActiveSession) -> None:
             if later.stage != "new" or later.call.name in own or not toolbox.parallel(later.call):
                 break
             group.append(later)
-    cleared = []
+    ready = []
     for pending in group:
         call = await _screen(active, toolbox, pending.call) if pending.stage == "new" else pending.call
         if call:
-            cleared.append(call)
+            ready.append(call)
         elif pending.stage == "asked":
             break
-    if cleared and first.call.name in own:
-        await _answer_own(active, cleared[0], own[first.call.name])
-    elif cleared:
-        if writing := [call for call in cleared if toolbox.writes(call)]:
+    if ready and first.call.name in own:
+        await _answer_own(active, ready[0], own[first.call.name])
+    elif ready:
+        if writing := [call for call in ready if toolbox.writes(call)]:
             targets = [target for call in writing for target in toolbox.targets(call)]
             await before_writing(active, writing, targets, all(map(toolbox.exact, writing)))
-        for call in cleared:
+        for call in ready:
             active.report(o.Starting(call))
         await active.journal.commit()
-        await _run_all(active, toolbox, cleared)
+        await _run_all(active, toolbox, ready)
 
 
 async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> Call | None:
@@ -59,12 +60,21 @@ async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> Call |
     if active.state.agent.hooks:
         await active.journal.commit()
     verdict = await toolbox.screen(call)
-    if verdict.decision == "allow":
+    if cleared(active.state, verdict):
         return call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
-    active.report(o.Screened(call, replace(verdict, reason=active.keys.scrub(verdict.reason))))
+    active.report(o.Screened(call, scrubbed(active, verdict)))
     if active.state.approvals:
         await active.hook("on_user_input")
     return None
+
+
+def scrubbed(active: ActiveSession, verdict: Verdict) -> Verdict:
+    """A rule that holds a key could not be stored, so none is offered."""
+    scrub, rule = active.keys.scrub, verdict.rule
+    rule = rule if rule and scrub(rule) == rule else None
+    return replace(
+        verdict, reason=scrub(verdict.reason), rule=rule, diff=verdict.diff and scrub(verdict.diff)
+    )
 
 
 async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> None:
@@ -98,6 +108,11 @@ async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
         if call.name == "view_background_agent":
             child = team.known_child(active.state, arguments["task_id"])
             active.report(o.Ran(call, await _view(active, child)))
+        elif call.name in team.DELEGATING:
+            await active.journal.commit()
+            active.report(
+                o.Checked(call, arguments, len(await active.journal.store.topic(active.state.tree)))
+            )
         else:
             active.report(o.Checked(call, arguments))
     except SegueError as error:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable, Sequence
 
 from eventstore.records import Activation, ListingRow, Queued, Stored
+from orchestrator.model.errors import BadInput
 from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
+from orchestrator.model.rejection import rejected
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
-from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt
-from orchestrator.session.decide import decide, jumps_queue, takes_commands
+from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt, Send, Withdraw
+from orchestrator.session.decide import decide, immediate, jumps_queue, takes_commands
 from orchestrator.session.draft import Facts
 from orchestrator.session.events import Event
 from orchestrator.session.fold import Lineage
@@ -37,7 +39,13 @@ class Journal(Stream[Command]):
         self.quotes = Quotes()
         self.quotes.note(activation.events[-_QUOTED_ON_LOAD:])
 
+    def next_immediate(self) -> str | None:
+        """A session's first command is its start, and nothing goes before that."""
+        return next((name for name, it in self.inbox.items() if self.state.seq and immediate(it)), None)
+
     def next_command(self) -> str | None:
+        if (name := self.next_immediate()) is not None:
+            return name
         free = self.inbox and takes_commands(self.state)
         return next((name for name, it in self.inbox.items() if free or jumps_queue(self.state, it)), None)
 
@@ -45,6 +53,10 @@ class Journal(Stream[Command]):
         if isinstance(command, Adopt):
             for name, events in (await self.store.lineage(command.source, command.at)).items():
                 self._sources[name] = max(self._sources.get(name, ()), events, key=len)
+        elif isinstance(command, Withdraw):
+            if not isinstance(self.inbox.get(command.message), Send):
+                raise BadInput("That message has been delivered.", code="conflict")
+            self.settle(command.message, rejected(BadInput("The message was withdrawn.")))
         self.decide(command)
 
     def decide(self, given: Command | Outcome) -> list[Event]:
@@ -64,7 +76,7 @@ class Journal(Stream[Command]):
 
     def receive(self, arrived: Iterable[Queued]) -> None:
         super().receive(arrived)
-        if self.interrupted:
+        if self.interrupted or self.next_immediate():
             self.knock.set()
 
     def keep(self, data: bytes) -> str:

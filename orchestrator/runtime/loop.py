@@ -63,17 +63,20 @@ class Stream(ABC, Generic[C]):
         """Returns when nothing is left to do. `work` does one effect, and says whether one was owed."""
         while not self._released:
             while (name := self.next_command()) is not None:
-                before = self.seq
-                try:
-                    await self.apply(self.inbox[name])
-                except BadInput as error:
-                    self._settle(name, rejected(error))
-                else:
-                    self._settle(name, {"after": before, "seq": self.seq})
+                await self.obey(name)
             if not (work and await work()):
                 seen = self._seen
                 await self.commit(release=True)
                 self._released = self._seen == seen
+
+    async def obey(self, name: str) -> None:
+        before = self.seq
+        try:
+            await self.apply(self.inbox[name])
+        except BadInput as error:
+            self.settle(name, rejected(error))
+        else:
+            self.settle(name, {"after": before, "seq": self.seq})
 
     async def read_inbox(self) -> None:
         self.receive(await self.store.inbox(self.name, self._seen))
@@ -106,8 +109,8 @@ class Stream(ABC, Generic[C]):
                         envelope.type, envelope.version, envelope.body
                     )
                 except Unreadable as error:
-                    self._settle(envelope.id, {"error": str(error)})
+                    self.settle(envelope.id, {"error": str(error)})
 
-    def _settle(self, command: str, outcome: Mapping[str, object]) -> None:
+    def settle(self, command: str, outcome: Mapping[str, object]) -> None:
         self.inbox.pop(command, None)
         self.unsaved.settled.append((command, pack(outcome)))

@@ -99,6 +99,7 @@ async def freeze(active: ActiveSession) -> None:
         expand_prose(agent.instruction, env),
         bare.system,
         offer.instructions,
+        team.whereabouts(state),
         f"Today is {datetime.date.today()}." if agent.add_date else "",
         surroundings.environment_info(cwd) if agent.add_environment_info else "",
     ]

@@ -96,6 +96,9 @@ class Runner:
                 journal.knock.clear()
                 if not (task.done() or journal.interrupted):
                     await journal.read_inbox()
+                    while (name := journal.next_immediate()) is not None:
+                        await journal.obey(name)
+                        await journal.commit()
         finally:
             if not task.done():
                 task.cancel()

@@ -4,6 +4,7 @@ from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget
 from orchestrator.session.events import (
+    Answerer,
     ContextExported,
     ItemImported,
     Move,
@@ -17,11 +18,19 @@ from orchestrator.session.events import (
 class Start(Record):
     setup: Setup
     message: Message | None = None
+    yolo: bool = False
+    """For the first turn only."""
 
 
 class Send(Record):
     message: Message
     starts_turn: bool = True
+    yolo: bool = False
+
+
+class Withdraw(Record):
+    message: str
+    """The id of a `Send` that is still queued."""
 
 
 class Spawn(Record):
@@ -50,6 +59,17 @@ class Approve(Record):
     """The event that asked. Models reuse call ids, so an id could match a later call."""
     approved: bool
     text: str = ""
+    always: bool = False
+    by: Answerer | None = None
+
+
+class Revoke(Record):
+    added: int
+    """The event that added the rule."""
+
+
+class SetYolo(Record):
+    on: bool
 
 
 class Resume(Record):
@@ -132,6 +152,9 @@ Command = (
     | Report
     | Interrupt
     | Approve
+    | Revoke
+    | SetYolo
+    | Withdraw
     | Resume
     | Compact
     | Undo
@@ -152,6 +175,9 @@ COMMANDS = Catalogue[Command](
     report=Report,
     interrupt=Interrupt,
     approve=Approve,
+    revoke=Revoke,
+    set_yolo=SetYolo,
+    withdraw=Withdraw,
     resume=Resume,
     compact=Compact,
     undo=Undo,

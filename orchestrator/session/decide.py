@@ -7,9 +7,8 @@ from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.record import Record
-from orchestrator.model.tools import Output, Verdict
+from orchestrator.session import approvals, compaction, rewinding, team, turn
 from orchestrator.session import commands as c
-from orchestrator.session import compaction, rewinding, team, turn
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.adoption import adopt
@@ -17,7 +16,7 @@ from orchestrator.session.draft import Draft, Facts
 from orchestrator.session.ending import close, end, ending, halt, lose_requests
 from orchestrator.session.evolve.external import at_work
 from orchestrator.session.importing import take_in
-from orchestrator.session.results import answer, refuse
+from orchestrator.session.results import answer
 from orchestrator.session.state import OpenCall, State
 
 Effect = Literal["compact", "tools", "end", "ask", "follow", "checkpoint", "rewind"]
@@ -61,6 +60,11 @@ def takes_commands(state: State) -> bool:
     )
 
 
+def immediate(command: c.Command) -> bool:
+    """Whether it is applied before any other, and even while an effect runs. None of these disturbs one."""
+    return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo)
+
+
 def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Report):
         return team.awaited(state, command.child)
@@ -91,10 +95,8 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
             draft.record(e.ToolStarted(call=call.id, arguments=call.arguments if changed else None))
         case o.Ran(call, output, lost, limit):
             answer(draft, call, output, lost=lost, limit=limit)
-        case o.Screened(call, Verdict("ask", reason, arguments)):
-            draft.record(e.ApprovalRequested(call=call.id, reason=reason, arguments=arguments))
-        case o.Screened(call, verdict):
-            refuse(draft, call, verdict.reason or "This call is not allowed.")
+        case o.Screened():
+            approvals.screened(draft, *outcome)
         case o.Checked():
             team.perform(draft, *outcome)
         case o.Entered(worktree):
@@ -148,7 +150,9 @@ def _obey(draft: Draft, command: c.Command) -> None:
         case c.Send():
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
-            draft.record(e.MessageAdded(message=command.message, starts_turn=command.starts_turn))
+            draft.record(
+                e.MessageAdded(message=command.message, starts_turn=command.starts_turn, yolo=command.yolo)
+            )
         case c.Spawn():
             team.start_child(draft, command.child, command.agent, command.task, "spawn", command.worktree)
         case c.Report():
@@ -157,7 +161,13 @@ def _obey(draft: Draft, command: c.Command) -> None:
             halt(draft, command.reason)
             close(draft, o.Ending("interrupted", command.reason))
         case c.Approve():
-            _approve(draft, command)
+            approvals.approve(draft, command)
+        case c.Revoke():
+            approvals.revoke(draft, command)
+        case c.SetYolo():
+            approvals.set_yolo(draft, command)
+        case c.Withdraw():
+            pass  # It is about the inbox, and leaves nothing in the log.
         case c.Resume():
             if state.turn and state.turn.paused:
                 draft.record(e.TurnResumed())
@@ -193,25 +203,7 @@ def _obey(draft: Draft, command: c.Command) -> None:
 def _start(draft: Draft, command: c.Start) -> None:
     draft.record(e.SessionStarted(setup=command.setup))
     if command.message:
-        draft.record(e.MessageAdded(message=command.message, starts_turn=True))
-
-
-def _approve(draft: Draft, command: c.Approve) -> None:
-    for call in draft.state.approvals:
-        assert call.asked
-        seq, asked = call.asked
-        if seq != command.asked:
-            continue
-        if asked.question and command.approved and not command.text.strip():
-            raise BadInput("This is a question.", Remedy("answer", f"{draft.state.id}:{seq}"))
-        draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=command.text))
-        if not command.approved:
-            what = "declined to answer" if asked.question else "denied this call"
-            refuse(draft, call.call, f"The user {what}. {command.text}".strip())
-        elif asked.question:
-            answer(draft, call.call, Output(command.text))
-        return
-    raise BadInput("That request is no longer waiting.", Remedy("list_approvals"))
+        draft.record(e.MessageAdded(message=command.message, starts_turn=True, yolo=command.yolo))
 
 
 def _pin(draft: Draft, text: str) -> None:

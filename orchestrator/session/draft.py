@@ -51,6 +51,8 @@ class Draft:
         topic = event.note.scope or None if isinstance(event, e.NoteWritten) else None
         if isinstance(event, e.ContextExported):
             topic = export_topic(event.source)
+        elif isinstance(event, e.ChildStarted) and event.link != "spawn":
+            topic = state.tree
         evolve(state, event, at, self.facts.resolve)
         self.events.append(event)
         self.commit.events.append(Stored(state.seq, name, version, at, body, topic))

@@ -14,7 +14,14 @@ from orchestrator.session.state import State
 from orchestrator.session.team import labelled
 
 MAX_UNFINISHED = 5
+MAX_SAME_FAILURE = 10
 UNKNOWN = "Outcome unknown: {}. It may have taken effect, in whole or in part. Check before you run it again."
+
+
+def stalled(state: State) -> tuple[int, str]:
+    """How often one call has failed in the same way with nothing new in between, and its tool."""
+    stalls = state.turn.stalls if state.turn else {}
+    return max(((len(replies), name) for (name, _, _), replies in stalls.items()), default=(0, ""))
 
 
 def ending(state: State) -> Ending | None:
@@ -38,6 +45,10 @@ def ending(state: State) -> Ending | None:
     if 0 < agent.max_consecutive_tool_calls <= turn.repeats and turn.last_calls:
         reason = f"Stopped at max_consecutive_tool_calls: the same call came {turn.repeats} times in a row."
         return Ending("failed", reason)
+    times, tool = stalled(state)
+    if times >= max(MAX_SAME_FAILURE, agent.max_consecutive_tool_calls):
+        reason = f"Stopped: the same call of {tool} failed {times} times in the same way."
+        return Ending("failed", f"{reason} Send a message to go on.")
     if turn.failures["unfinished"] >= MAX_UNFINISHED:
         return Ending("failed", f"{MAX_UNFINISHED} replies in a row were left unfinished. Raise max_tokens.")
     return None

@@ -8,7 +8,7 @@ from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, Result, Usage
 from orchestrator.model.record import Catalogue, Record
-from orchestrator.model.team import Budget, Permissions, Team
+from orchestrator.model.team import Budget, Choice, Permissions, Team
 from orchestrator.model.tools import Note
 
 Outcome = Literal["done", "failed", "refused", "interrupted"]
@@ -47,6 +47,8 @@ class Setup(Record):
     """`format:id` of the transcript that this session was imported from."""
     sandbox: bool | None = None
     """None: as the agent file says."""
+    tree: str | None = None
+    """The user's turn that this session descends from, by which such sessions are counted."""
 
 
 class SessionStarted(Record):
@@ -65,6 +67,8 @@ class SessionChanged(Record):
     """Which of the agent's models to use: 0, or a fallback."""
     worktree: bool = False
     """`cwd` is the worktree that the session was to get."""
+    choices: tuple[Choice, ...] | None = None
+    """The agent's models from now on."""
 
 
 class CapChanged(Record):
@@ -82,6 +86,8 @@ class PromptFrozen(Record):
 class MessageAdded(Record):
     message: Message
     starts_turn: bool = False
+    yolo: bool = False
+    """Tools run unasked until the turn ends or the next message comes."""
 
 
 class BlobPart(Record):
@@ -162,12 +168,37 @@ class ApprovalRequested(Record):
     """What a hook put in place of the model's arguments."""
     question: bool = False
     """The tool wants an answer from the user, not leave to run."""
+    rule: str | None = None
+    """What an answer of "always" would allow."""
+    diff: str | None = None
+
+
+class Answerer(Record):
+    """Where an answer came from: a network token, or else a process on the machine that took it."""
+
+    via: str = ""
+    """The front end, by its own account."""
+    token: str | None = None
+    uid: int | None = None
+    pid: int | None = None
+    terminal: str | None = None
 
 
 class ApprovalAnswered(Record):
     call: str
     approved: bool
     text: str = ""
+    by: Answerer | None = None
+
+
+class RuleAdded(Record):
+    """The user lets this session's calls run unasked where they come to exactly this rule."""
+
+    rule: str
+
+
+class RuleRevoked(Record):
+    rule: str
 
 
 class ToolStarted(Record):
@@ -376,6 +407,8 @@ Event = (
     | RequestFailed
     | ApprovalRequested
     | ApprovalAnswered
+    | RuleAdded
+    | RuleRevoked
     | ToolStarted
     | ToolFinished
     | NoteWritten
@@ -418,6 +451,8 @@ EVENTS = Catalogue[Event](
     request_failed=RequestFailed,
     approval_requested=ApprovalRequested,
     approval_answered=ApprovalAnswered,
+    rule_added=RuleAdded,
+    rule_revoked=RuleRevoked,
     tool_started=ToolStarted,
     tool_finished=ToolFinished,
     note_written=NoteWritten,

@@ -6,7 +6,7 @@ from orchestrator.model.listing import Approval, Info
 from orchestrator.session.events import Setup
 from orchestrator.session.state import State
 
-_ARGUMENTS_SHOWN = 100_000
+ARGUMENTS_LISTED = 100_000
 _PLACELESS = {"think", "todo", "memory", "fetch", "user_prompt", "background_agents"}
 
 
@@ -38,7 +38,7 @@ def info(state: State) -> Info:
         {
             "id": f"{state.id}:{call.asked[0]}",
             "tool": call.call.name,
-            "arguments": call.call.arguments[:_ARGUMENTS_SHOWN],
+            "arguments": call.call.arguments[:ARGUMENTS_LISTED],
             "reason": call.asked[1].reason,
             "question": call.asked[1].question,
         }
@@ -57,6 +57,8 @@ def info(state: State) -> Info:
         reason=paused.reason if paused else ended.reason if ended else "",
         remedy=ended.remedy if ended else None,
         approvals=approvals,
+        yolo=state.yolo,
+        sandbox=state.confined,
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,
         key=state.chosen.model.token_key if setup.team else None,

@@ -78,6 +78,8 @@ class Checked(NamedTuple):
 
     call: Call
     arguments: Arguments
+    tree: int = 0
+    """For a call that starts a sub-agent, how many its tree has."""
 
 
 class Recorded(NamedTuple):

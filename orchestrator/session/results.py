@@ -23,7 +23,15 @@ def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limi
     images = tuple(
         Image(blob=draft.keep(data), media_type=kind, size=len(data)) for kind, data in output.images
     )
-    result = Result(call=call.id, name=call.name, text=text, error=output.error, images=images, full=full)
+    result = Result(
+        call=call.id,
+        name=call.name,
+        text=text,
+        error=output.error,
+        images=images,
+        full=full,
+        denied=output.denied,
+    )
     draft.record(ToolFinished(result=result, add_tools=output.add_tools, lost=lost))
 
 

@@ -56,6 +56,8 @@ class OpenCall:
 @dataclass(slots=True)
 class Turn:
     worked_before: float
+    began: int = 0
+    yolo: bool = False
     replies: int = 0
     final: Stop | None = None
     """Set once the model has said its last word."""
@@ -65,6 +67,10 @@ class Turn:
     """By kind, since the last reply."""
     last_calls: tuple[tuple[str, str], ...] = ()
     repeats: int = 0
+    results: set[tuple[str, str, str]] = field(default_factory=set)
+    """Each tool, with its arguments, and what it gave."""
+    stalls: dict[tuple[str, str, str], set[int]] = field(default_factory=dict)
+    """For each of those that is a failure, the replies that have met it since anything new came."""
     compacted: bool = False
     """An automatic compaction has ended, well or not, since the last reply."""
     stuck: str = ""
@@ -178,6 +184,8 @@ class State:
     setup: Setup = field(default_factory=lambda: Setup(title="", cwd=""))
     """With every later change applied."""
     in_worktree: bool = False
+    came_from: str = ""
+    """The directory before the present one."""
     seq: int = 0
     safe_seq: int = 0
     """The last event after which the session was at a safe point."""
@@ -196,6 +204,8 @@ class State:
     turn: Turn | None = None
     ended: TurnEnded | None = None
     calls: dict[str, OpenCall] = field(default_factory=dict)
+    always: dict[str, int] = field(default_factory=dict)
+    """The rules that the user added, each with the event that did."""
     compaction: Compaction | None = None
     external: External | None = None
 
@@ -223,6 +233,16 @@ class State:
     @property
     def chosen(self) -> Choice:
         return self.agent.choices[self.prompting.choice]
+
+    @property
+    def yolo(self) -> bool:
+        return self.setup.yolo or bool(self.turn and self.turn.yolo)
+
+    @property
+    def tree(self) -> str:
+        """The topic of every sub-agent that agents have started for the same turn of the user's."""
+        inherited = self.setup.tree if self.family.owes_report else None
+        return inherited or f"tree:{self.id}:{self.turn.began if self.turn else 0}"
 
     @property
     def rules(self) -> tuple[Permissions, ...]:

@@ -16,6 +16,10 @@ from orchestrator.session.results import answer, refuse_all
 from orchestrator.session.state import State
 
 MAX_RUNNING_CHILDREN = 100
+MAX_TREE = 250
+"""The sub-agents, at any depth, that agents may start for one turn of the user's."""
+DELEGATING = ("transfer_task", "run_background_agent")
+_TASK_SHOWN = 4000
 _REPORT_SHOWN = 20_000
 
 
@@ -92,16 +96,36 @@ def start_child(
         timeout=state.time_left,
         requests_per_minute=setup.requests_per_minute,
         share=setup.share,
+        tree=None if link == "spawn" else state.tree,
     )
     draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
-    draft.post(
-        child, Start(setup=own, message=Message(origin="user" if link == "spawn" else "parent", text=task))
+    if link == "spawn":
+        draft.post(child, Start(setup=own, message=Message(origin="user", text=task)))
+        told = f"The user started {agent} ({child}) under you. You will get its report. Its task:"
+        shown = task[:_TASK_SHOWN] + "…" * (len(task) > _TASK_SHOWN)
+        draft.record(e.MessageAdded(message=Message(origin="notice", text=f"{told}\n{shown}")))
+    else:
+        draft.post(child, Start(setup=own, message=Message(origin="parent", text=task), yolo=state.yolo))
+
+
+def whereabouts(state: State) -> str:
+    """A task may name files by their paths in the parent's directory."""
+    if not (state.in_worktree and state.setup.parent):
+        return ""
+    return (
+        f"You work in {state.setup.cwd}, a git worktree of your own that was copied from {state.came_from}. "
+        "Where your task names a path there, use the same path here, and change nothing there. Ignored "
+        "files were not copied. Your changes go back as a patch with your report."
     )
 
 
-def perform(draft: Draft, call: Call, arguments: dict[str, Any]) -> None:
+def perform(draft: Draft, call: Call, arguments: dict[str, Any], tree: int) -> None:
     """Carries out one of `offered` with checked arguments. Raises BadInput before it records anything."""
     state = draft.state
+    if call.name in DELEGATING and tree >= MAX_TREE:
+        raise BadInput(
+            f"{MAX_TREE} sub-agents have been started for this turn, which is the limit. Do it yourself."
+        )
     match call.name:
         case "transfer_task":
             child = _delegate(draft, arguments, "transfer")

@@ -2,17 +2,18 @@
 
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Answer, Failure, Stop
-from orchestrator.model.items import Call, Reply
+from orchestrator.model.items import Call, Message, Reply, Result
 from orchestrator.session import compaction
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.draft import Draft
-from orchestrator.session.ending import close, halt, lose_requests
+from orchestrator.session.ending import close, halt, lose_requests, stalled
 from orchestrator.session.results import refuse_all
 from orchestrator.session.retries import retry_in
 
 MAX_STOPS = 20
 """An external agent's prompts in one turn that may end at a denied call."""
+_TOLD_AFTER = 3
 _STOPS: dict[str, Stop] = {"end_turn": "end", "refusal": "refusal", "cancelled": "pause"}
 _LIMITS = {"max_tokens": "its limit on tokens", "max_turn_requests": "its limit on requests"}
 
@@ -24,8 +25,15 @@ def ready(draft: Draft) -> None:
     fresh = state.turn.failures or prompting.choice_seq > state.conversation.reply_seq
     if prompting.choice and not fresh and draft.facts.now - prompting.choice_since > state.agent.cooldown:
         draft.record(e.SessionChanged(choice=0))
-    else:
-        compaction.make_room(draft)
+        return
+    times, tool = stalled(state)
+    if times >= _TOLD_AFTER and isinstance(state.history[-1].item, Result):
+        told = (
+            f"The same call of {tool} has now failed {times} times with the same result. Do something else, "
+            "or say what is in your way. If it keeps failing, you will be stopped."
+        )
+        draft.record(e.MessageAdded(message=Message(origin="notice", text=told)))
+    compaction.make_room(draft)
 
 
 def answered(draft: Draft, outcome: o.Answered) -> None:

@@ -9,6 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Agent, Hook, HookEvent
 from orchestrator.model.tools import Place, Verdict
 from orchestrator.system.process import run_program, shell_argv
+from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.tool import bound
 
 _BEFORE = {"pre_tool_use", "before_compaction"}
@@ -79,6 +80,7 @@ async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdi
     stdin = json.dumps(message, default=str).encode() + b"\n"
     try:
         command, env = bound(hook.command, place.env)
+        env.pop(MARK, None)  # A hook is the user's own, and may answer for them.
         ran = await run_program(
             shell_argv(command),
             cwd=place.cwd,

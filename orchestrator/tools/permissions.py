@@ -17,6 +17,8 @@ from orchestrator.tools.commands import TooIntricate, commands_in, is_simple
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _COMMAND_KEYS = {"cmd", "command"}
 _PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
+_INCIDENTAL = {"description", "timeout"}
+_LONGEST_RULE = 2000
 _PLURALS = {"path": "paths", "url": "urls"}
 
 
@@ -37,7 +39,7 @@ def decide(
 
     Any layer can deny or ask. To run unasked, a call must be `free`, or be allowed by the first layer and by
     each later one that has an allow list, so a layer can only narrow those above it. Rules for `aliases` hold
-    as if they named this tool; rules for `kin` only restrict it. Links are followed only if `resolve` does.
+    as if they named this tool; those for `related` only restrict it. Links are followed if `resolve` does.
     """
     call = _Call(arguments, str(cwd), home, resolve)
     names = [name, *aliases]
@@ -52,7 +54,7 @@ def decide(
     lists = [layer.allow for depth, layer in enumerate(rules) if layer.allow or depth == 0]
     if free or (lists and all(any(call.within(pattern, names) for pattern in allow) for allow in lists)):
         return Verdict("allow")
-    return Verdict("ask", f"No permission rule allows this call of {name}.")
+    return Verdict("ask", f"No permission rule allows this call of {name}.", rule=call.narrowest(name))
 
 
 def expand_home(path: str, home: str) -> str:
@@ -89,6 +91,27 @@ class _Call:
             (values := self._values(key)) and all(self._surely_matches(key, v, wanted) for v in values)
             for key, wanted in conditions
         )
+
+    def narrowest(self, name: str) -> str | None:
+        """What "always" would allow: this command line, these files or addresses, or else the whole tool.
+
+        It is compared as text with what a later call comes to, so nothing in it is a wildcard.
+        """
+        given = self.arguments
+        if given.get("outside_sandbox"):
+            return None
+        keys = given.keys() & (_PATH_KEYS | {"url", "urls"})
+        if given.keys() & _COMMAND_KEYS:
+            keys = given.keys() - _INCIDENTAL
+        parts = [name]
+        for key in sorted(keys):
+            paths = self._values(key) if key in _PATH_KEYS else []
+            values = [self._real(self._absolute(path)) for path in paths]
+            value = values[0] if len(values) == 1 else values or given[key]
+            label = key if key.isidentifier() else json.dumps(key)
+            parts.append(f"{label}={json.dumps(value, ensure_ascii=False)}")
+        rule = " ".join(parts)
+        return rule if len(rule) <= _LONGEST_RULE else None
 
     def _values(self, key: str) -> list[str]:
         given = [self.arguments.get(key), self.arguments.get(_PLURALS.get(key, ""))]

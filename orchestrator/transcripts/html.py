@@ -160,14 +160,16 @@ def _block(block: Text | Call | Thinking, result: Result | None, blob: Blob) -> 
             named = list(arguments(block))
             inside = "".join(f"<h3>{_label(name, 1000)}</h3>{verbatim(value)}" for name, value in named)
             inside += _result(result, blob) if result else "<h3>No result was recorded</h3>"
-            state = "unanswered" if result is None else "failed" if result.error else "done"
+            state = "unanswered" if result is None else result.verdict
             return _fold(state, block.name, named[0][1] if named else "", inside)
         case _:
             assert_never(block)
 
 
 def _result(result: Result, blob: Blob) -> str:
-    label = ("Error" if result.error else "Result") + (", clipped" if result.full else "")
+    label = ("Denied" if result.denied else "Error" if result.error else "Result") + (
+        ", clipped" if result.full else ""
+    )
     return f'<h3 class="result">{label}</h3>{verbatim(result.text)}{_images(result.images, blob)}'
 
 
@@ -181,7 +183,7 @@ def _images(images: Sequence[Image], blob: Blob) -> str:
 
 
 def _fold(state: str, name: str, preview: str, inside: str) -> str:
-    flag = f"<em>{state}</em>" if state in ("failed", "unanswered") else ""
+    flag = f"<em>{state}</em>" if state in ("failed", "denied", "unanswered") else ""
     summary = f"<summary><b>{_label(name)}</b><span>{_label(preview, 160)}</span>{flag}</summary>"
     return f'<details class="{state}">{summary}<div>{inside}</div></details>'
 

@@ -39,7 +39,8 @@ def _parts(content: Item | Marker) -> Iterator[str]:
             for block in content.blocks:
                 yield from _block(block)
         case Result():
-            yield f"**{'Error from' if content.error else 'Result of'} {_inline(content.name)}**"
+            lead = {"done": "Result of", "failed": "Error from", "denied": "Denied:"}[content.verdict]
+            yield f"**{lead} {_inline(content.name)}**"
             yield _fenced(content.text)
             yield from _images(content.images)
         case Marker():

@@ -128,7 +128,9 @@ PALETTE = (
     Action("menu", "Tab Menu", ("ctrl+g",), _tab),
     Action("interrupt", "Interrupt", ("escape",), _busy),
     Action("allow", "Allow the Waiting Call", ("ctrl+y",), _asked),
+    Action("always", "Always Allow Calls Like the Waiting One", ("ctrl+l",), _asked),
     Action("deny", "Deny the Waiting Call", ("ctrl+r",), _asked),
+    Action("ask", "Switch Yolo Off (/ask)", (), _session),
     Action("resume", "Resume (/resume)", (), _tab),
     Action("fork", "Fork Session (/fork)", (), _entries(1)),
     Action("undo", "Undo Compaction or Trim (/undo)", (), _entries(1)),
@@ -147,6 +149,7 @@ SLASH = {
     "undo": "Undo the latest compaction or trim",
     "fork": "Copy this session to a new tab",
     "resume": "Try again what stopped",
+    "ask": "Switch yolo off, so that tools ask again",
     "help": "Every action with its key",
     "quit": "Leave; agents go on",
 }

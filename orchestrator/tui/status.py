@@ -67,6 +67,12 @@ def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -
         awaited = ", ".join(dict.fromkeys(each.agent for each in below if each.session in info.awaits))
         doing = f"Waiting for {awaited}…" if awaited else progress.doing or "Starting…"
         lines.append(Content.assemble(dot("running"), " ", line(doing), muted("  Esc interrupts")))
+    if info.sandbox:
+        lines.append(plain("sandbox", "bold $text-success") + muted(" Its commands are confined."))
+    if info.yolo:
+        lines.append(
+            plain("yolo", "bold $text-warning") + muted(" Tools run without asking. /ask ends that.")
+        )
     shown = {each.session for each in overview.tabs}
     if unseen := sum(shown.isdisjoint(request.concerns) for request in overview.requests):
         lines.append(

@@ -140,6 +140,8 @@ class Workspace(Screen[None]):
 
     def on_screen_resume(self) -> None:
         self._resumed = time.monotonic() if self.session else 0
+        if self.approval.request:  # A dialog may have covered it.
+            self.approval.settle()
 
     def action_page(self, by: int) -> None:
         """A call that waits is read as the conversation's last lines."""
@@ -231,12 +233,12 @@ class Workspace(Screen[None]):
     def _draw_approval(self) -> None:
         before, focused = self.approval.request, self.approval.has_focus_within
         self.approval.show(self.overview.requests_for(self.session))
-        if (request := self.approval.request) == before:
-            return
-        if request and request.question and not self.composer.text:
-            self.approval.query_one(Input).focus()
-        elif focused:
+        if focused and self.approval.request != before:
             self.composer.focus()
+
+    def on_approval_armed(self) -> None:
+        if (request := self.approval.request) and request.question and not self.composer.text:
+            self.approval.query_one(Input).focus()
 
     def _draw_activity(self) -> None:
         if self.tab and self.conversation:
@@ -272,6 +274,8 @@ class Workspace(Screen[None]):
         self._report_read()
 
     def on_text_area_changed(self) -> None:
+        if self.approval.request and not self.approval.armed:
+            self.approval.settle()
         self._draw_activity()
 
     def on_key(self, event: events.Key) -> None:
@@ -288,7 +292,7 @@ class Workspace(Screen[None]):
             self.attempt(partial(handlers.submit, self, self.tab, event.text))
 
     def on_approval_answered(self, event: Approval.Answered) -> None:
-        self.attempt(partial(handlers.answer, self, event.request, event.approved, event.text))
+        self.attempt(partial(handlers.answer, self, event.request, event.approved, event.text, event.always))
 
     def on_tab_bar_chosen(self, event: TabBar.Chosen) -> None:
         self.perform(event.action, event.session) if event.action else self.select(event.session)

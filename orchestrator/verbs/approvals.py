@@ -1,13 +1,20 @@
 """The tool calls and questions that wait for the user."""
 
+from dataclasses import replace
+
+from orchestrator.model import listing
 from orchestrator.model.errors import BadInput, Remedy
-from orchestrator.queries.archive import Archive
+from orchestrator.queries.archive import Archive, Info
 from orchestrator.session import commands as c
+from orchestrator.session.events import ApprovalRequested
+from orchestrator.session.fold import decode
+from orchestrator.session.listing import ARGUMENTS_LISTED
+from orchestrator.verbs.answerer import answerer
 from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.follow import Began, Result, follow
 from orchestrator.verbs.sessions import Work, command, said
-from orchestrator.verbs.verb import Data, Request
+from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 
 class Approval(Data):
@@ -19,6 +26,22 @@ class Approval(Data):
     """JSON text."""
     reason: str
     question: bool
+    rule: str | None = None
+    """What an answer of "always" would allow, if that is on offer."""
+    diff: str | None = None
+    """What the call would do to a file."""
+    cwd: str = ""
+
+
+def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
+    seq = int(listed["id"].partition(":")[2])
+    asked = decode(archive.reader.events(info.session, seq - 1, seq)[0])
+    assert isinstance(asked, ApprovalRequested)
+    if len(listed["arguments"]) >= ARGUMENTS_LISTED:
+        listed["arguments"] = archive.state(info.session, seq).calls[asked.call].call.arguments
+    return Approval(
+        session=info.session, agent=info.agent, rule=asked.rule, diff=asked.diff, cwd=info.cwd, **listed
+    )
 
 
 class ListApprovals(Request):
@@ -29,11 +52,7 @@ class ListApprovals(Request):
     def handle(self, connection: Connection) -> list[Approval]:
         archive = connection.archive
         asking = archive.waiting() if self.session is None else family(archive, archive.resolve(self.session))
-        return [
-            Approval(session=info.session, agent=info.agent, **each)
-            for info in asking
-            for each in info.approvals
-        ]
+        return [in_full(archive, info, each) for info in asking for each in info.approvals]
 
 
 class Answer(Work):
@@ -45,11 +64,16 @@ class Answer(Work):
     approved: bool = True
     text: str = ""
     """The answer to a question, or the reason for a denial."""
+    always: bool = False
+    """Also add the rule that the request offers."""
+    via: str = "program"
+    """The front end, for the record."""
     top: str | None = None
     """Wait for this session, and none above it."""
 
     def handle(self, connection: Connection) -> Result:
         archive, (name, _, number) = connection.archive, self.request.strip().partition(":")
+        by = answerer(connection, self.via[:40])
         session = top = archive.resolve(name)
         while top != self.top and (parent := archive.info(top).parent) and top in archive.info(parent).awaits:
             top = parent
@@ -58,9 +82,9 @@ class Answer(Work):
             if not connection.repeated:
                 asker, asked = self._waiting(archive, session, number)
                 text = self.text and said(connection, asker, self.text)
-                order = command(asker, c.Approve(asked=asked, approved=self.approved, text=text))
+                given = c.Approve(asked=asked, approved=self.approved, text=text, always=self.always, by=by)
                 # Whoever approves a call lends it an environment only if the engine has lost its own.
-                connection.apply([order], fallback_env=connection.env_for(asker))
+                connection.apply([command(asker, given)], fallback_env=connection.env_for(asker))
             connection.tell(Began(session=top))
 
         if self.detach:
@@ -80,3 +104,62 @@ class Answer(Work):
                 f"No request `{self.request}` is waiting.", Remedy("list_approvals"), code="not_found"
             )
         return session, int(number)
+
+
+class Rule(Data):
+    id: str
+    session: str
+    rule: str
+
+
+class ListRules(SessionRequest):
+    """The rules that answers of "always" added, in a session and its sub-agents."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> list[Rule]:
+        archive = connection.archive
+        return [
+            Rule(id=f"{info.session}:{seq}", session=info.session, rule=rule)
+            for info in family(archive, archive.resolve(self.session))
+            if archive.reader.last_of(info.session, "rule_added")
+            for rule, seq in archive.state(info.session).always.items()
+        ]
+
+
+class Revoke(Write):
+    """Takes rules back, and returns them. Their calls are asked about again."""
+
+    access = "steer"
+    rule: str
+    """Its id, or a session for all of its rules and its sub-agents'."""
+
+    def handle(self, connection: Connection) -> list[Rule]:
+        name, _, number = self.rule.strip().partition(":")
+        session = connection.archive.resolve(name)
+        held = ListRules(session=session).handle(connection)
+        found = [each for each in held if not number or each.id == f"{session}:{number}"]
+        if not found and not connection.repeated:
+            raise BadInput("There is no such rule.", Remedy("list_rules", session), code="not_found")
+        for each in found:
+            order = command(each.session, c.Revoke(added=int(each.id.partition(":")[2])))
+            # Under a write's id, every command of one type would be the same command.
+            replace(connection, once=None).apply([order])
+        return found
+
+
+class StopYolo(SessionWrite):
+    """From its next call on, the session asks again, and so do its sub-agents."""
+
+    def handle(self, connection: Connection) -> None:
+        connection.apply([command(connection.archive.resolve(self.session), c.SetYolo(on=False))])
+
+
+class StartYolo(SessionWrite):
+    """From its next call on, the session runs tools unasked. What waits already still needs its answer."""
+
+    access = "admin"
+
+    def handle(self, connection: Connection) -> None:
+        answerer(connection)
+        connection.apply([command(connection.archive.resolve(self.session), c.SetYolo(on=True))])

@@ -43,6 +43,8 @@ class Connection:
     link: Engine
     observer: Observer | None = None
     once: Once | None = None
+    token: str | None = None
+    """The name of the network token that the call came with."""
 
     def serving(self, verb: object, observer: Observer | None) -> Self:
         once = Once(self.archive, verb.id, verb) if isinstance(verb, Write) and verb.id is not None else None

@@ -9,6 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
+from orchestrator.verbs.approvals import Approval, in_full
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.follow import wrote
 from orchestrator.verbs.tabs import OpenTab, described
@@ -17,18 +18,9 @@ from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
 _FRAME = 0.05
 
 
-@dataclass(frozen=True)
-class Asking:
-    """A tool call or a question that waits for the user."""
-
-    id: str
-    agent: str
+class Asking(Approval):
     concerns: tuple[str, ...]
     """The session that asks, and those above it."""
-    tool: str
-    arguments: str
-    reason: str
-    question: bool
 
 
 @dataclass(frozen=True)
@@ -94,9 +86,8 @@ class Survey(Request):
             shown = described(archive, workspace.tabs.values())
             requests = [
                 Asking(
-                    agent=info.agent,
                     concerns=tuple(each.session for each in _ancestry(archive, info)),
-                    **asked,
+                    **dict(in_full(archive, info, asked)),
                 )
                 for info in archive.waiting()
                 for asked in info.approvals

@@ -14,6 +14,7 @@ from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
+from orchestrator.verbs.answerer import answerer
 from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.caps import require_amount, require_prices
 from orchestrator.verbs.connection import Connection, envelope
@@ -146,7 +147,12 @@ class Send(SessionWrite, Work):
     def change(self) -> SessionChanged:
         return SessionChanged()
 
+    def unasked(self) -> bool:
+        return False
+
     def handle(self, connection: Connection) -> Result:
+        if self.unasked():
+            answerer(connection)
         session, text, change = connection.archive.resolve(self.session), self.text, self.change()
         if self.entitle:
             change = change.model_copy(update={"title": title_for(said(connection, session, text))})
@@ -156,7 +162,9 @@ class Send(SessionWrite, Work):
             setup = connection.archive.state(session).setup
             if team := change.team or setup.team:
                 text = expand_command(choose_agent(team, change.agent or setup.agent), text, connection.env)
-        message = c.Send(message=Message(origin="user", text=said(connection, session, text)))
+        message = c.Send(
+            message=Message(origin="user", text=said(connection, session, text)), yolo=self.unasked()
+        )
         orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
         return self.deliver(connection, session, envelopes, envelopes[-1])
@@ -170,16 +178,19 @@ class ChangeAndSend(Send):
     agent: str | None = None
     cwd: Path | None = None
     yolo: bool = False
+    """For this turn only."""
 
     def input(self) -> object:
         return self.session, self.text, self.agent
+
+    def unasked(self) -> bool:
+        return self.yolo
 
     def change(self) -> SessionChanged:
         return SessionChanged(
             team=self.team,
             agent=choose_agent(self.team, self.agent).name if self.team else self.agent,
             cwd=directory(self.cwd) if self.cwd else None,
-            yolo=self.yolo or None,
         )
 
 

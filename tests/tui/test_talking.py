@@ -65,11 +65,13 @@ def test_calls_and_questions_of_a_sub_agent_are_answered_from_its_parent(segue, 
             ui.see("helper wants to run shell", "cmd: touch yes")
             ui.press("y")
             assert not (tmp_path / "yes").exists()
-            ui.press("backspace", "ctrl+y")
+            ui.press("backspace")
+            ui.see("Allow ^Y")
+            ui.press("ctrl+y")
             ui.see("cmd: touch no")
             ui.click("Why not")
             ui.enter("Not that one.")
-            ui.see("helper asks", "Which colour?")
+            ui.see("helper asks", "Which colour?", "Your answer")
             ui.enter("Plum")
             ui.see("All done.", "with agents")
             ui.click("○ helper")
@@ -88,7 +90,8 @@ def test_model_text_is_never_markup_an_escape_or_an_opened_link(segue, tmp_path,
             opened = []
             monkeypatch.setattr(ui.app, "open_url", lambda *address, **_: opened.append(address))
             shown = ui.see("<b>tag</b>", "wants to run")
-            assert shown.count("[bold red]x[/] [@click=app.quit]y[/] [/nothing] ␛]0;title␇") == 4
+            assert shown.count("[bold red]x[/] [@click=app.quit]y[/] [/nothing] ␛]0;title␇") == 3
+            assert "cmd: [bold red]x[/] [@click=app.quit]y[/] [/nothing] ⟨U+001B⟩]0;title⟨U+0007⟩" in shown
             assert "\x1b" not in shown and "\u202e" not in shown
             for key in ("ctrl+g", "ctrl+o", "f2", "f4", "f5", "f6", "alt+m"):
                 ui.press(key)
@@ -139,3 +142,26 @@ def test_each_tab_keeps_its_draft_and_a_refused_message_is_given_back(segue, tmp
         ui.lose("far too many words")
         ui.press("f7")
         ui.see("far too many words")
+
+
+def test_a_doubled_key_never_answers_the_next_call_and_always_adds_its_rule(segue, tmp_path):
+    first, second = use("shell", cmd="touch first"), use("shell", cmd="touch second")
+    with FakeModel([first, first, second, "Stopped."]) as model:
+        session = start(segue, agent_file(tmp_path, model, toolsets=SHELL), "Go")
+        with Window(segue, session, (80, 24)) as ui:
+            approval, show = ui.workspace.approval, ui.workspace.approval.show
+
+            def press_again_as_it_appears(requests):
+                before = approval.request
+                show(requests)
+                if approval.request not in (None, before):
+                    approval.answer(True)
+
+            ui.see("cmd: touch first", "Always would allow", "Always ^L")
+            approval.show = press_again_as_it_appears
+            ui.type("and then")
+            ui.press("ctrl+l")
+            ui.see("cmd: touch second", "Deny ^R")
+            ui.press("ctrl+r")
+            ui.see("Stopped.", "⊘ denied", "and then")
+    assert (tmp_path / "first").exists() and not (tmp_path / "second").exists()

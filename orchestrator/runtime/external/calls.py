@@ -7,9 +7,11 @@ from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.providers.acp_reports import Asked, Choice, ToolUse
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.calls import scrubbed
 from orchestrator.runtime.external.work import Work
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
+from orchestrator.session.approvals import cleared
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.permissions import decide, expand_home
@@ -34,9 +36,11 @@ async def judge(active: ActiveSession, work: Work, asked: Asked) -> None:
             verdict, explain = hooked, True
     if verdict.decision == "deny":
         await _refuse(active, work, asked, verdict.reason, explain=explain)
-    elif verdict.decision == "ask" and external.gist(call) not in state.external.granted:
+    elif not cleared(state, verdict) and external.gist(call) not in state.external.granted:
         work.asking, reason = asked, active.keys.scrub(verdict.reason)
-        active.report(o.Screened(call, Verdict("ask", reason, call.arguments)))
+        active.report(
+            o.Screened(call, Verdict("ask", reason, call.arguments, scrubbed(active, verdict).rule))
+        )
         await active.hook("on_user_input")
     else:
         await _allow(active, work, asked)
@@ -87,7 +91,7 @@ async def _refuse(active: ActiveSession, work: Work, asked: Asked, reason: str, 
     """ACP's refusal carries no words. To `explain`, the prompt is stopped, and the next one has them."""
     name, calls = asked.fields["toolCallId"], active.state.calls
     if name in calls:
-        result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True)
+        result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True, denied=True)
         active.report(o.Ran(calls[name].call, result, lost=calls[name].stage == "running"))
     work.forget(name)
     work.denied = True
@@ -109,7 +113,7 @@ def _by_rules(active: ActiveSession, use: ToolUse) -> Verdict:
         use.given | use.arguments,
         active.state.rules,
         cwd=cwd,
-        yolo=active.state.setup.yolo,
+        yolo=active.state.yolo,
         free=use.kind in ("read", "search") and _inside(use.paths, cwd, home),
         aliases=use.aliases,
         related=use.related,

@@ -100,7 +100,7 @@ async def _start(active: ActiveSession) -> Work:
     await active.dismiss()
     await active.journal.commit()
     model = state.chosen.model
-    work = active.work = Work(await api.connect(model, active.place.cwd, active.env))
+    work = active.work = Work(await api.connect(model, active.place.cwd, active.marked_env))
     trouble = await work.adapter.start(known.session if known else None)
     if trouble or not known:
         note = (

@@ -40,10 +40,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.MessageAdded():
             conversation.append(state, event.message)
             if event.starts_turn:
-                state.turn, state.conversation.reply = (
-                    Turn(state.turn.worked_before if state.turn else state.spending.worked),
-                    "",
-                )
+                worked = state.turn.worked_before if state.turn else state.spending.worked
+                state.turn, state.conversation.reply = Turn(worked, state.seq, event.yolo), ""
         case e.ItemImported():
             imports.item_imported(state, event)
         case e.TurnEnded():
@@ -70,6 +68,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             calls.approval_requested(state, event)
         case e.ApprovalAnswered():
             calls.approval_answered(state, event, at)
+        case e.RuleAdded():
+            state.always[event.rule] = state.seq
+        case e.RuleRevoked():
+            del state.always[event.rule]
         case e.ExternalOpened():
             external.opened(state, event)
         case e.ExternalMeasured():

@@ -20,6 +20,13 @@ def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
     if call.stage == "running" and not event.lost:
         add_work(state, call.since, at)
     append(state, event.result)
+    if turn := state.turn:
+        seen = call.call.name, call.call.arguments, event.result.full or event.result.text
+        if seen not in turn.results:
+            turn.results.add(seen)
+            turn.stalls.clear()
+        if event.result.error:
+            turn.stalls.setdefault(seen, set()).add(turn.replies)
     if added := tuple(name for name in event.add_tools if name not in state.prompting.added_tools):
         state.prompting.added_tools, state.prompting.stale = state.prompting.added_tools + added, True
 

@@ -7,13 +7,20 @@ from orchestrator.session.state import State
 
 def changed(state: State, event: e.SessionChanged, at: float) -> None:
     prompting = state.prompting
+    if event.cwd:
+        state.came_from = state.setup.cwd
+    if event.yolo is False and state.turn:
+        state.turn.yolo = False
     given = {name: getattr(event, name) for name in ("title", "cwd", "team", "agent", "yolo")}
     state.setup = state.setup.model_copy(update={k: v for k, v in given.items() if v is not None})
+    if event.choices and state.setup.team:
+        team = state.setup.team.running_on(state.setup.agent, event.choices)
+        state.setup = state.setup.model_copy(update={"team": team})
     if event.team or event.agent:
         prompting.added_tools = ()
         if prompting.reading and prompting.reading.prompt is None:
             prompting.reading = None  # It counted another tool's prompt, in another model's tokens.
-    if event.team or event.agent or event.choice is not None:
+    if event.team or event.agent or event.choices or event.choice is not None:
         prompting.choice, prompting.stale = event.choice or 0, True
         prompting.choice_since, prompting.choice_seq = at, state.seq
         if state.turn:

@@ -25,6 +25,7 @@ _ON_WORKSPACE: dict[str, Callable[["Workspace"], Awaitable[None]]] = {
     "previous": partial(tabs.step, by=-1),
     "next": partial(tabs.step, by=1),
     "allow": partial(talk.decide, approved=True),
+    "always": partial(talk.decide, approved=True, always=True),
     "deny": partial(talk.decide, approved=False),
     "sidebar": tabs.sidebar,
     "settings": tabs.settings,
@@ -54,6 +55,7 @@ _ON_TAB: dict[str, Callable[["Workspace", OpenTab], Awaitable[None]]] = {
     "fork": context.fork,
     "undo": context.undo,
     "interrupt": talk.interrupt,
+    "ask": talk.stop_yolo,
     "resume": talk.resume,
 }
 

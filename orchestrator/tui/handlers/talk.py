@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from orchestrator.model.errors import BadInput
 from orchestrator.tui.threads import FAILURES
 from orchestrator.verbs import sessions
-from orchestrator.verbs.approvals import Answer
+from orchestrator.verbs.approvals import Answer, StopYolo
 from orchestrator.verbs.listing import FindSession
 from orchestrator.verbs.overview import Asking
 from orchestrator.verbs.tabs import OpenTab
@@ -37,13 +37,19 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         raise
 
 
-async def answer(workspace: "Workspace", request: Asking, approved: bool, text: str) -> None:
+async def answer(workspace: "Workspace", request: Asking, approved: bool, text: str, always: bool) -> None:
     async with workspace.sending:
-        await workspace.call(Answer(request=request.id, approved=approved, text=text, detach=True))
+        await workspace.call(
+            Answer(request=request.id, approved=approved, text=text, always=always, via="ui", detach=True)
+        )
 
 
-async def decide(workspace: "Workspace", approved: bool) -> None:
-    workspace.approval.answer(approved)
+async def decide(workspace: "Workspace", approved: bool, always: bool = False) -> None:
+    workspace.approval.answer(approved, always)
+
+
+async def stop_yolo(workspace: "Workspace", tab: OpenTab) -> None:
+    await workspace.call(StopYolo(session=tab.session))
 
 
 async def interrupt(workspace: "Workspace", tab: OpenTab) -> None:

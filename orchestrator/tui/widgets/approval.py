@@ -7,27 +7,42 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.message import Message
+from textual.timer import Timer
 from textual.widgets import Button, Input, Static
 
-from orchestrator.model.items import Call
-from orchestrator.tui.calls import describe
+from orchestrator.display.question import SETTLE_SECONDS, Role, question
 from orchestrator.tui.widgets.capped import CappedScroll
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.words import MUTED, line, muted, plain
 from orchestrator.verbs.overview import Asking
+
+_STYLES: dict[Role, str] = {
+    "label": "$text-primary",
+    "text": "",
+    "added": "$text-success",
+    "removed": "$text-error",
+    "context": MUTED,
+}
 
 
 class Approval(Vertical):
-    """No letter answers it, so that words meant for the input box can never allow a call."""
+    """No letter answers it, and no key at all until it has been on screen for a moment with none pressed."""
 
     @dataclass
     class Answered(Message):
         request: Asking
         approved: bool
         text: str
+        always: bool
+
+    class Armed(Message):
+        pass
 
     def __init__(self) -> None:
         super().__init__()
         self.request: Asking | None = None
+        self.armed = False
+        self._timer: Timer | None = None
+        self._rung: set[str] = set()
         self._body, self._others = CappedScroll(Static(id="asked"), can_focus=False), 0
 
     def compose(self) -> ComposeResult:
@@ -35,6 +50,7 @@ class Approval(Vertical):
         with Horizontal():
             yield Input(compact=True)
             yield Button("Allow ^Y", "success", id="allow", compact=True)
+            yield Button("Always ^L", "warning", id="always", compact=True)
             yield Button("Deny ^R", "error", id="deny", compact=True)
 
     def on_mount(self) -> None:
@@ -70,25 +86,52 @@ class Approval(Vertical):
         self.query_one("#allow", Button).label = "Answer" if request.question else "Allow ^Y"
         self.query_one("#deny", Button).label = "Decline ^R" if request.question else "Deny ^R"
         self.query(Button).refresh(layout=True)
-        if request.question:
-            self.border_title, body = line(f"{request.agent} asks"), plain(request.reason)
-        else:
-            self.border_title = line(f"{request.agent} wants to run {request.tool}")
-            call = describe(Call(id="", name=request.tool, arguments=request.arguments))
-            body = Content("\n").join(filter(None, (call, muted(request.reason))))
-        self.query_one("#asked", Static).update(body)
+        shown = question(request)
+        self.query_one("#always").display = shown.always is not None
+        self.border_title = line(shown.title)
+        notes = [shown.reason, shown.always and f"Always would allow, in this session: {shown.always}"]
+        lines = [
+            *(plain(text, _STYLES[role]) for text, role in shown.lines),
+            *map(muted, filter(None, notes)),
+        ]
+        self.query_one("#asked", Static).update(Content("\n").join(lines))
         self._body.scroll_home(animate=False)
+        self.settle()
+        if request.id not in self._rung:
+            self._rung.add(request.id)
+            self.app.bell()
 
-    def answer(self, approved: bool) -> None:
+    def settle(self) -> None:
+        """Takes the buttons away, and starts the wait for them afresh once the screen is drawn."""
+        self._arm(False)
+        self.call_after_refresh(self._wait)
+
+    def _wait(self) -> None:
+        self._arm(False)
+        self._timer = self.set_timer(SETTLE_SECONDS, lambda: self._arm(True))
+
+    def _arm(self, armed: bool) -> None:
+        if self._timer:
+            self._timer.stop()
+        self.armed = self.query_one(Horizontal).visible = armed
+        if armed:
+            self.post_message(self.Armed())
+
+    def answer(self, approved: bool, always: bool = False) -> None:
         box, request = self.query_one(Input), self.request
-        if request and request.question and approved and not box.value.strip():
+        if request is None or not self.armed:
+            self.settle()
+        elif request.question and approved and not box.value.strip():
             box.focus()
-        elif request:
-            self.post_message(self.Answered(request, approved, box.value.strip()))
+        elif always and request.rule is None:
+            self.notify("This one has to be answered each time.", severity="warning")
+        else:
+            self.settle()
+            self.post_message(self.Answered(request, approved, box.value.strip(), always))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         event.stop()
-        self.answer(event.button.id == "allow")
+        self.answer(event.button.id != "deny", always=event.button.id == "always")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if self.request and event.value.strip():

@@ -77,7 +77,9 @@ class Step(Fold):
     def heading(self) -> Content:
         result = self.result
         sign = muted("…")
-        if result:
+        if result and result.denied:
+            sign = plain("⊘ denied", "$text-warning")
+        elif result:
             sign = plain("✗", "$text-error") if result.error else plain("✓", "$text-success")
         name = line(self.call.name, 60, "$text-primary")
         return Content.assemble(sign, " ", name, " ", muted(summary(self.call)))

@@ -1,0 +1,99 @@
+"""Asking for an approval on the terminal. What was typed before the prompt appeared never answers it."""
+
+import os
+import re
+import select
+import sys
+import termios
+from typing import NamedTuple
+
+from orchestrator.cli.output import Style, note, say, write
+from orchestrator.display.question import SETTLE_SECONDS, Question, Role, question
+from orchestrator.verbs.approvals import Approval
+
+_STYLES: dict[Role, Style] = {
+    "label": "cyan",
+    "text": "",
+    "added": "green",
+    "removed": "red",
+    "context": "dim",
+}
+_ANSWER = re.compile(r"(?P<once>y|yes)|(?P<always>a|always)|(?:n|no)(?:[\s,:.]+(?P<why>.*))?|", re.IGNORECASE)
+_STRAY = re.compile(r"y+|a+|n+|yes|no|always", re.IGNORECASE)
+_KEY_CODE = re.compile(r"\x1b(?:[\[O][0-9;]*[ -~])?")
+
+
+class Given(NamedTuple):
+    approved: bool
+    text: str = ""
+    always: bool = False
+
+
+class Asker:
+    def __init__(self, draft: str = "") -> None:
+        self.draft = draft
+        """What the user typed that was no answer."""
+
+    def ask(self, request: Approval) -> Given:
+        shown = question(request)
+        note("")
+        note(shown.title, "bold")
+        print_body(shown, to_error=True)
+        if sys.stderr.isatty():
+            os.write(sys.stderr.fileno(), b"\a")
+        if request.question:
+            text = self._read("Answer (empty to decline): ")
+            return Given(bool(text), text)
+        keys = "y once, a always, n [REASON] deny" if shown.always else "y once, n [REASON] deny"
+        while True:
+            typed = self._read(f"Allow? ({keys}) ")
+            if (found := _ANSWER.fullmatch(typed)) and (shown.always or not found["always"]):
+                return Given(
+                    bool(found["once"] or found["always"]), found["why"] or "", bool(found["always"])
+                )
+            self._keep(typed)
+            note("That is no answer, so nothing has been decided.", "yellow")
+
+    def _read(self, prompt: str) -> str:
+        self._keep(_typed_ahead())
+        write(prompt, "bold", sys.stderr, end="")
+        # Not `input`, which would put the answer in the history of messages.
+        if not (line := os.read(sys.stdin.fileno(), 65536)):
+            raise EOFError
+        return line.decode(errors="replace").strip()
+
+    def _keep(self, typed: str) -> None:
+        """A line that is only an answer came from a doubled key, and is worth nothing as a draft."""
+        kept: list[str] = []
+        for character in _KEY_CODE.sub("", typed):
+            if character in "\x7f\b":
+                del kept[-1:]
+            elif character.isprintable() or character in "\r\n\t":
+                kept.append(character)
+        lines = (line.strip() for line in "".join(kept).splitlines())
+        self.draft = " ".join(filter(None, [self.draft, *(it for it in lines if not _STRAY.fullmatch(it))]))
+
+
+def _typed_ahead() -> str:
+    """All that is typed until the keyboard is still. A line with no end yet is readable only unbuffered."""
+    terminal, typed = sys.stdin.fileno(), b""
+    usual, unbuffered = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
+    unbuffered[3] &= ~(termios.ICANON | termios.ECHO)
+    unbuffered[6][termios.VMIN], unbuffered[6][termios.VTIME] = 1, 0
+    termios.tcsetattr(terminal, termios.TCSANOW, unbuffered)
+    try:
+        while select.select([terminal], [], [], SETTLE_SECONDS)[0] and (more := os.read(terminal, 65536)):
+            typed += more
+    finally:
+        termios.tcsetattr(terminal, termios.TCSAFLUSH, usual)
+    return typed.decode(errors="replace")
+
+
+def print_body(shown: Question, *, to_error: bool = False) -> None:
+    put = note if to_error else say
+    for text, role in shown.lines:
+        put(f"  {text}", _STYLES[role])
+    if shown.reason:
+        put(f"  {shown.reason}", "dim")
+    if shown.always:
+        put(f"  Always would allow, in this session: {shown.always}", "dim")

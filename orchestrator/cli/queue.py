@@ -1,0 +1,44 @@
+"""Commands for the messages that a busy session has not taken yet."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.model.text import one_line
+
+app = typer.Typer()
+
+
+@app.command()
+def queued(session: o.Session, as_json: o.Json = False) -> None:
+    """List the messages that wait for a busy session's next safe point."""
+    from orchestrator.verbs.queued import ListQueued
+
+    found = o.call(ListQueued(session=session))
+    if as_json:
+        say_json(found)
+    elif found:
+        table(("ID", "TEXT"), [(each.id[:8], one_line(each.text, 100)) for each in found])
+    else:
+        say("No message is queued.")
+
+
+@app.command()
+def withdraw(
+    session: o.Session,
+    message: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="From `segue queued`. The latest, if left out.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Take a queued message back before the agent sees it, and print it."""
+    from orchestrator.verbs.queued import Withdraw
+
+    taken = o.call(Withdraw(session=session, message=message))
+    if as_json:
+        say_json(taken)
+    else:
+        note("Withdrawn.")
+        say(taken.text)

@@ -1,0 +1,99 @@
+"""What a request for approval shows, in every front end: all of what will run, with nothing hidden."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.approvals import Approval
+
+Role = Literal["label", "text", "added", "removed", "context"]
+Line = tuple[str, Role]
+
+SETTLE_SECONDS = 0.4
+"""A question takes no answer until the keyboard has been still this long, so that no earlier key meets it."""
+
+_IN_THE_DIFF = ("content", "edits")
+_SIGNS: dict[str, Role] = {"+": "added", "-": "removed"}
+_NOT_PLAIN = re.compile(r"[^\n\x20-\x7e]")
+# Letters and marks that draw nothing: fillers, the blank Braille cell, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_GAP = re.compile(r"[ \t]{80,}|\n(?:[ \t]*+\n){5,}")
+
+
+@dataclass(frozen=True)
+class Question:
+    """Each text is safe to print, and none holds a line break."""
+
+    title: str
+    lines: tuple[Line, ...]
+    reason: str = ""
+    always: str | None = None
+    """The rule that an answer of "always" adds, if that is on offer."""
+
+
+def revealed(text: str) -> str:
+    """With what would not be seen, or would push the rest out of sight, spelled out."""
+    return _NOT_PLAIN.sub(_spelled, _GAP.sub(_counted, text))
+
+
+def _counted(gap: re.Match[str]) -> str:
+    breaks = gap[0].count("\n")
+    return f"\n⟨{breaks - 1:,} blank lines⟩\n" if breaks else f"⟨{len(gap[0]):,} blanks⟩"
+
+
+def _spelled(found: re.Match[str]) -> str:
+    character = found[0]
+    hidden = unicodedata.category(character)[0] in "CZ" or _BLANK.match(character)
+    return f"⟨U+{ord(character):04X}⟩" if hidden and character != "\t" else character
+
+
+def _flat(text: str) -> str:
+    return revealed(text).replace("\n", "⟨U+000A⟩")
+
+
+def question(request: "Approval") -> Question:
+    if request.question:
+        return Question(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
+    title = f"{_flat(request.agent)} wants to run {_flat(request.tool)}"
+    reason = _flat(" ".join(request.reason.split("\n")))
+    return Question(
+        title,
+        ((f"in {_flat(request.cwd)}", "context"), *_call(request)),
+        reason,
+        request.rule and _flat(request.rule),
+    )
+
+
+def _call(request: "Approval") -> Iterator[Line]:
+    try:
+        given = dict(json.loads(request.arguments).items())
+    except (ValueError, AttributeError, RecursionError):
+        yield from _quoted(request.arguments)
+        return
+    for name, value in given.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if request.diff is not None and name in _IN_THE_DIFF:
+            continue
+        if name in ("old_string", "new_string"):  # An external agent's edit.
+            yield from (
+                _quoted(text, "- ", "removed") if name == "old_string" else _quoted(text, "+ ", "added")
+            )
+        elif "\n" in text:
+            yield f"{_flat(name)}:", "label"
+            yield from _quoted(text)
+        else:
+            yield f"{_flat(name)}: {revealed(text)}", "text"
+    if request.diff is not None:
+        for line in revealed(request.diff.removesuffix("\n")).split("\n"):
+            yield line, "label" if line.startswith("@@") else _SIGNS.get(line[:1], "context")
+
+
+def _quoted(text: str, margin: str = "│ ", role: Role = "text") -> Iterator[Line]:
+    """The margin keeps a line of it from passing for a part of the question."""
+    return ((margin + line, role) for line in revealed(text).split("\n"))

@@ -1,0 +1,64 @@
+"""Asking the user, what an answer does, and the leave that outlasts one call."""
+
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.items import Call
+from orchestrator.model.tools import Output, Verdict
+from orchestrator.session import commands as c
+from orchestrator.session import events as e
+from orchestrator.session.draft import Draft
+from orchestrator.session.results import answer
+from orchestrator.session.state import State
+
+
+def cleared(state: State, verdict: Verdict) -> bool:
+    """Whether the call may run unasked: by the agent file's rules, or by one that the user added."""
+    return verdict.decision == "allow" or (verdict.decision == "ask" and verdict.rule in state.always)
+
+
+def screened(draft: Draft, call: Call, verdict: Verdict) -> None:
+    if verdict.decision == "ask":
+        asked = e.ApprovalRequested(
+            call=call.id,
+            reason=verdict.reason,
+            arguments=verdict.arguments,
+            rule=verdict.rule,
+            diff=verdict.diff,
+        )
+        draft.record(asked)
+    else:
+        answer(draft, call, Output(verdict.reason or "This call is not allowed.", error=True, denied=True))
+
+
+def approve(draft: Draft, command: c.Approve) -> None:
+    state, text = draft.state, command.text
+    call = next((each for each in state.approvals if each.asked and each.asked[0] == command.asked), None)
+    if call is None or call.asked is None:
+        raise BadInput("That request is no longer waiting.", Remedy("list_approvals"))
+    asked = call.asked[1]
+    if asked.question and command.approved and not text.strip():
+        raise BadInput("This is a question.", Remedy("answer", f"{state.id}:{command.asked}"))
+    if command.always and not (command.approved and asked.rule):
+        raise BadInput("This one has to be answered each time, so no rule can be made from it.")
+    draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=text, by=command.by))
+    if command.always and asked.rule:
+        draft.record(e.RuleAdded(rule=asked.rule))
+    if not command.approved:
+        what = "declined to answer" if asked.question else "denied this call"
+        answer(draft, call.call, Output(f"The user {what}. {text}".strip(), error=True, denied=True))
+    elif asked.question:
+        answer(draft, call.call, Output(text))
+
+
+def revoke(draft: Draft, command: c.Revoke) -> None:
+    rule = next((rule for rule, seq in draft.state.always.items() if seq == command.added), None)
+    if rule is None:
+        raise BadInput("There is no such rule.", Remedy("list_rules", draft.state.id), code="not_found")
+    draft.record(e.RuleRevoked(rule=rule))
+
+
+def set_yolo(draft: Draft, command: c.SetYolo) -> None:
+    """Switching it off reaches every sub-agent that may have inherited it. Switching it on reaches none."""
+    draft.record(e.SessionChanged(yolo=command.on))
+    if not command.on:
+        for child in draft.state.family.children:
+            draft.post(child, command)

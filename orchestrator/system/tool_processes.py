@@ -1,0 +1,40 @@
+"""Telling whether this process was started by an agent's tool.
+
+It stops an agent that tries the obvious. One that is set on it can hide, unless a sandbox confines it.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+MARK = "SEGUE_TOOL_OF"
+"""In the environment of a tool's processes, the session that they work for."""
+
+
+def sessions_behind(env: Mapping[str, str]) -> set[str]:
+    """A command can drop the mark from its own environment, so on Linux those around it are read too."""
+    found = {env.get(MARK, "")}
+    for process in _relatives():
+        with suppress(OSError):
+            entries = (entry.partition(b"=") for entry in (process / "environ").read_bytes().split(b"\0"))
+            found |= {os.fsdecode(value) for name, _, value in entries if name == MARK.encode()}
+    return found - {""}
+
+
+def _relatives() -> Iterator[Path]:
+    """This process, its ancestors, and the shells in their sessions: each tool's guard is one of those."""
+    table: dict[str, tuple[str, str, bool]] = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            name, _, rest = (process / "stat").read_bytes().rpartition(b")")
+            _, parent, _, session = rest.decode().split()[:4]
+            table[process.name] = parent, session, name.endswith(b"(sh")
+    line, pid = set(), str(os.getpid())
+    while pid in table and pid not in line:
+        line.add(pid)
+        pid = table[pid][0]
+    sessions = {table[pid][1] for pid in line}
+    for pid, (_, session, shell) in table.items():
+        if pid in line or (shell and session in sessions):
+            yield Path("/proc", pid)

@@ -1,0 +1,27 @@
+"""Who is giving an agent leave."""
+
+import os
+from contextlib import suppress
+
+from orchestrator.model.errors import SegueError
+from orchestrator.session.events import Answerer
+from orchestrator.system.tool_processes import sessions_behind
+from orchestrator.verbs.connection import Connection
+
+
+def answerer(connection: Connection, via: str = "") -> Answerer:
+    """Raises if it is a tool of one of this store's sessions. Those of another store are no concern here."""
+    if connection.token:
+        return Answerer(via=via, token=connection.token)
+    reader = connection.archive.open()
+    for session in sorted(sessions_behind(connection.env)):
+        if reader and reader.head(session):
+            raise SegueError(
+                f"This was started by a tool of session {session}, and an agent cannot give itself leave.",
+                "A person has to answer, from a terminal of their own.",
+                code="forbidden",
+            )
+    terminal = None
+    with suppress(OSError):
+        terminal = os.ttyname(0)
+    return Answerer(via=via, uid=os.getuid(), pid=os.getpid(), terminal=terminal)

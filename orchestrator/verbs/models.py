@@ -1,0 +1,56 @@
+"""Switching a session's model."""
+
+import tempfile
+from pathlib import Path
+
+from orchestrator.config.load import load_team
+from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.team import Choice, Team
+from orchestrator.session import commands as c
+from orchestrator.session.events import SessionChanged
+from orchestrator.verbs.caps import require_prices
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.sessions import command
+from orchestrator.verbs.verb import Data, SessionWrite
+
+
+class Switched(Data):
+    session: str
+    model: str
+    queued: bool
+    """The session is busy, and switches at its next safe point."""
+
+
+class SwitchModel(SessionWrite):
+    """Gives the session's agent another model, and changes nothing else."""
+
+    access = "admin"
+    model: str
+    """A name from the agent file's `models`, or `provider/model`."""
+
+    def handle(self, connection: Connection) -> Switched:
+        state = connection.archive.state(connection.archive.resolve(self.session))
+        if (team := state.setup.team) is None:
+            raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
+        name, choices = state.setup.agent, self._choices(connection, team, state.setup.agent)
+        costed = any(budget.max_cost is not None for budget in state.budgets.values())
+        require_prices(team.running_on(name, choices), name, costed)
+        order = command(state.id, c.Change(change=SessionChanged(choices=choices)))
+        if busy := bool(state.turn or state.compaction):
+            connection.post([connection.named(order)])
+        else:
+            connection.apply([order])
+        return Switched(session=state.id, model=choices[0].model.name, queued=busy)
+
+    def _choices(self, connection: Connection, team: Team, agent: str) -> tuple[Choice, ...]:
+        """The file is read for its `models` alone. A team with no file takes `provider/model`."""
+        if not (wanted := self.model.strip()) or "=" in wanted:
+            raise BadInput("That is not a model.", "Give a name from the agent file, or `provider/model`.")
+        if Path(team.path).is_file():
+            return load_team(Path(team.path), env=connection.env, models=[wanted]).agents[agent].choices
+        for choice in (choice for each in team.agents.values() for choice in each.choices):
+            if choice.model.name == wanted:
+                return (choice,)
+        with tempfile.TemporaryDirectory() as folder:
+            (bare := Path(folder, "agent.yaml")).write_text("agents: {root: {model: auto}}")
+            return load_team(bare, env=connection.env, models=[wanted]).agents["root"].choices

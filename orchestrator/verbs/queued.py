@@ -1,0 +1,43 @@
+"""Messages that wait for a busy session's next safe point."""
+
+from orchestrator.model.errors import BadInput
+from orchestrator.session import commands as c
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.sessions import command
+from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite
+
+
+class QueuedMessage(Data):
+    id: str
+    text: str
+
+
+class ListQueued(SessionRequest):
+    """Oldest first."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> list[QueuedMessage]:
+        inbox = connection.archive.reader.inbox(connection.archive.resolve(self.session))
+        sent = {
+            it.id: c.COMMANDS.decode(it.type, it.version, it.body) for _, it in inbox if it.type == "send"
+        }
+        return [QueuedMessage(id=k, text=v.message.text) for k, v in sent.items() if isinstance(v, c.Send)]
+
+
+class Withdraw(SessionWrite):
+    """Takes a queued message back before the model sees it, and returns it."""
+
+    message: str | None = None
+    """Its id, or the start of that. None is the latest."""
+
+    def handle(self, connection: Connection) -> QueuedMessage:
+        session = connection.archive.resolve(self.session)
+        queued = ListQueued(session=session).handle(connection)
+        found = [each for each in queued if each.id.startswith(self.message)] if self.message else queued[-1:]
+        if len(found) > 1:
+            raise BadInput(f"{len(found)} queued messages have an id that starts so.", "Give more of it.")
+        if not found:
+            raise BadInput("No such message is queued. It may have been delivered.", code="not_found")
+        connection.apply([command(session, c.Withdraw(message=found[0].id))])
+        return found[0]

@@ -1,0 +1,85 @@
+import os
+import threading
+
+import pytest
+
+from tests.cli.test_chat import Terminal
+from tests.fake_model import FakeModel, use
+from tests.harness import COMMAND, agent_file
+
+SHELL = [{"type": "shell"}]
+
+
+def test_what_is_typed_ahead_or_doubled_answers_nothing_and_stays_as_a_draft(segue, tmp_path):
+    asked, typed = threading.Event(), threading.Event()
+    calls = [use("shell", cmd="touch first"), use("shell", cmd="touch second\u200b")]
+
+    def script(request):
+        asked.set()
+        typed.wait(60)
+        return "Over to you." if request.results else calls
+
+    with FakeModel(script) as model:
+        terminal = Terminal(segue, "run", agent_file(tmp_path, model, toolsets=SHELL))
+        terminal.answer("> ", "Go.\n")
+        asked.wait(60)
+        os.write(terminal.ours, b"y\nthen run the\ntests, ")
+        typed.set()
+        terminal.answer("cmd: touch first", "yes?")
+        terminal.answer("Allow?", "maybe\n")
+        terminal.answer("no answer", "")
+        assert not (tmp_path / "first").exists()
+        terminal.answer("Allow?", "y\ny\n")
+        terminal.answer("cmd: touch second⟨U+200B⟩", "y\n")
+        terminal.answer("Allow?", "n too odd\n")
+        terminal.answer("denied", "")
+        terminal.answer("> then run the tests, yes? maybe", "\x15/exit\n")
+        assert terminal.process.wait(60) == 0
+        os.close(terminal.ours)
+    assert [path.name for path in tmp_path.glob("[fs]*")] == ["first"] and terminal.screen.count("\a") == 2
+    assert len(model.requests) == 2 and "too odd" in model.requests[1].results[1].text
+
+
+def test_a_chat_asks_what_waits_and_always_can_be_listed_and_revoked(segue, tmp_path):
+    touch = use("shell", cmd="touch made")
+    with FakeModel([touch, touch, "Twice.", touch, "Left."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", code=3)["session"]
+        assert 'Always would allow, in this session: shell cmd="touch made"' in segue("approvals").stdout
+        terminal = Terminal(segue, "chat", session)
+        terminal.answer("Allow?", "a\n")
+        terminal.answer("Twice.", "")
+        terminal.answer("> ", "/exit\n")
+        assert terminal.process.wait(60) == 0
+        os.close(terminal.ours)
+        [rule] = segue.json("rules", session)
+        assert segue.json("revoke", rule["id"]) == [rule] and segue.json("rules", session) == []
+        assert "segue rules" in segue("revoke", rule["id"], code=2).stderr
+        segue("send", session, "Again.", code=3)
+        segue("deny", session, "--reason", "Enough.")
+    assert "shell denied" in segue("show", session).stdout
+    answers = [line for line in segue("log", session).stdout.splitlines() if "approval_answered" in line]
+    assert "via=chat" in answers[0] and "terminal=/dev/" in answers[0] and "via=command" in answers[1]
+
+
+@pytest.mark.parametrize("how", ["{} approve {}", "exec env -u SEGUE_TOOL_OF {} yolo {} on"])
+def test_a_tool_cannot_give_leave(segue, tmp_path, how):
+    with FakeModel([use("shell", cmd="touch made")]) as model:
+        waiting = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", code=3)["session"]
+    with FakeModel([use("shell", cmd=how.format(COMMAND, waiting)), "Refused."]) as model:
+        segue("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", "--yolo")
+    assert "cannot give itself leave" in model.requests[1].results[0].text
+    assert "approval_answered" not in segue.events(waiting) and not segue.json("show", waiting)["yolo"]
+    segue("interrupt", waiting)
+
+
+def test_yolo_is_shown_and_can_be_switched_off(segue, tmp_path):
+    touch = use("shell", cmd="true")
+    with FakeModel(["Hello.", touch, "Ran.", touch, "Ran."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", "--yolo")["session"]
+        assert "[yolo]" in segue("ls", "--limit", 1).stdout
+        segue("yolo", session, "off")
+        assert "[yolo]" not in segue("ls", "--limit", 1).stdout
+        segue("send", session, "Once.", "--yolo")
+        segue("send", session, "Again.", code=3)
+        assert segue.json("approve", session, "--always")["reply"] == "Ran."
+    assert [each["rule"] for each in segue.json("rules", session)] == ['shell cmd="true"']
