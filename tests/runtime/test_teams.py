@@ -50,8 +50,8 @@ def test_a_childs_reading_costs_its_parent_only_the_report(world):
     assert "A verdict." in by(world, "helper")[0].last_text
     assert measure(world.state(root).context()).tokens == pytest.approx(second.tokens, abs=30)
     found = costs(world.archive, root)
-    [(_, child)] = found.children
-    assert found.tree_usd == pytest.approx(found.own_usd + child.cost) and child.cost > found.own_usd
+    [child] = found.children
+    assert found.tree_usd == pytest.approx(found.own_usd + child.own_usd) and child.own_usd > found.own_usd
 
 
 def test_a_small_child_has_its_own_window(world):
