@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import compaction, crowds, page, reports, startup, steps
+from benchmarks import checkpoints, compaction, crowds, page, reports, startup, steps
 from benchmarks.contenders import ROOT, Bench
 from benchmarks.model import Failed, serving
 from benchmarks.rows import Row
@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "start": startup.start,
     "idle": startup.idle,
     "compaction": compaction.compaction,
+    "checkpoints": checkpoints.checkpoints,
     "retention": reports.retention,
     "gauge": reports.gauge,
     "replay": reports.replay,
