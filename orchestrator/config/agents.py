@@ -96,7 +96,7 @@ def _read_models(keys: Section, models: Models, override: Value | None) -> Field
         }
         # 0 asks for the default, and -1 for none.
         if retries := fallback["retries"].integer(-1):
-            fields["retries"] = max(retries, 0)
+            fields |= {"retries": max(retries, 0), "retries_given": True}
         if (cooldown := fallback["cooldown"].duration()) is not None:
             fields["cooldown"] = cooldown
     return fields

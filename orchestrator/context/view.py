@@ -68,7 +68,7 @@ class Receipt(Record):
 class Rewrite(Record):
     """An edit of the view. The originals stay in the log."""
 
-    kind: Literal["compaction", "trim", "clean", "thinking", "unpin"]
+    kind: Literal["compaction", "trim", "clean", "thinking", "unpin", "aside"]
     reason: str
     drop: tuple[Ref, ...] = ()
     replace: tuple[Replacement, ...] = ()

@@ -14,6 +14,7 @@ FailureKind = Literal[
     "thinking",
     "item",
     "refusal",
+    "empty",
     "rate_limit",
     "spend_limit",
     "transient",
@@ -21,8 +22,9 @@ FailureKind = Literal[
     "invalid",
     "lost",
 ]
-"""`thinking`: a signature was refused. `item`: an image or a result was. `refusal`: a filter stopped the
-prompt. `spend_limit`: the account may spend no more. `lost`: the call was open at an interrupt or crash."""
+"""`thinking`: a signature was refused. `item`: an image or a result was. `refusal`: the model or a filter
+would not go on. `empty`: the reply held nothing. `spend_limit`: the account may spend no more. `lost`: the
+call was open at an interrupt or crash."""
 
 
 class Piece(NamedTuple):

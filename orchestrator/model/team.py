@@ -20,6 +20,7 @@ HookEvent = Literal[
     "on_user_input",
 ]
 
+DEFAULT_RETRIES = 4
 DEFAULT_THRESHOLD = 0.9
 MAX_DEPTH = 10
 """How deep sub-agents may nest."""
@@ -202,7 +203,8 @@ class Agent(Record):
     """The agent's model, then its fallbacks."""
     description: str = ""
     instruction: str = ""
-    retries: int = 4
+    retries: int = DEFAULT_RETRIES
+    retries_given: bool = False
     cooldown: float = 60
     """Seconds to stay on a fallback before the first model is tried again."""
     toolsets: tuple[Toolset, ...] = ()

@@ -16,6 +16,8 @@ _REWRITTEN = {"compaction": "Compacted", "trim": "Trimmed", "clean": "Cleaned"}
 
 
 def describe(rewrite: Rewrite) -> str:
+    if rewrite.kind == "aside":
+        return f"Set {len(rewrite.replace)} of the context's items aside. {rewrite.reason}"
     if rewrite.kind not in _REWRITTEN:
         return rewrite.reason
     sizes = (

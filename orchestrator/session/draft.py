@@ -61,6 +61,8 @@ class Draft:
                 self._charge(event.request, event.usage, event.cost, worked)
             case e.RequestFailed(failure=failure) if failure.refused:
                 self._charge(event.request, Usage(), 0, worked)
+            case e.RequestFailed(failure=failure) if failure.kind in ("refusal", "empty"):
+                self._charge(event.request, failure.usage, event.cost, worked)
             case e.RequestFailed():
                 # What a broken call reported may be only a part of what was billed.
                 self._charge(event.request, None, None, worked)

@@ -13,7 +13,7 @@ from orchestrator.model.tools import Note
 
 Outcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""
-Need = Literal["key", "budget", "directory"]
+Need = Literal["key", "budget", "directory", "credit"]
 Link = Literal["transfer", "background", "spawn"]
 Move = Literal["fork", "merge", "transfer"]
 

@@ -1,15 +1,39 @@
 """Whether a failed request is made again, and when."""
 
+import random
+
 from orchestrator.model.answers import Failure
+from orchestrator.model.team import DEFAULT_RETRIES
 from orchestrator.session.state import State
 
 MAX_WAIT = 120.0
+PATIENT_RETRIES = 24
+"""About ten minutes of them."""
+EMPTY_RETRIES = 2
+_LONGEST_BACKOFF = 30.0
 
 
 def retry_in(state: State, attempt: int, failure: Failure) -> float | None:
     """Seconds before the next try, if there is one. A server's own figure is obeyed only up to a limit."""
-    if failure.kind not in ("transient", "rate_limit", "lost") or attempt > state.agent.retries:
+    if failure.kind == "empty":
+        return 0 if attempt <= EMPTY_RETRIES else None
+    if failure.kind not in ("transient", "rate_limit", "lost") or attempt > _retries(state, failure):
         return None
+    # Sessions that failed together must not come back together. The seed keeps the decision pure.
+    jitter = random.Random(f"{state.id}:{state.seq}").uniform(0.75, 1.25)
+    backoff = round(min(_LONGEST_BACKOFF, 2.0 ** min(attempt, 10) / 4) * jitter, 2)
     if failure.retry_after is None:
-        return min(30, 2.0**attempt / 4)
-    return min(MAX_WAIT, max(0, failure.retry_after))
+        return backoff
+    # A server that keeps saying "at once" must not use up the tries in no time.
+    return min(MAX_WAIT, max(backoff if attempt > DEFAULT_RETRIES else 0, failure.retry_after))
+
+
+def _retries(state: State, failure: Failure) -> int:
+    """An outage is waited out, unless something better can be done."""
+    agent = state.agent
+    limited = agent.retries_given or agent.retries != DEFAULT_RETRIES
+    has_fallback = state.prompting.choice + 1 < len(agent.choices)
+    # A server that has not answered once in this turn is more likely misnamed than down.
+    never_reached = failure.unreached and not (state.turn and state.turn.replies)
+    hopeless = limited or has_fallback or never_reached or failure.kind == "lost"
+    return agent.retries if hopeless else PATIENT_RETRIES

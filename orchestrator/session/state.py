@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from orchestrator.context.compaction import Plan
 from orchestrator.context.tokens import BYTES, Tokenizer
-from orchestrator.context.view import Context, Reading
+from orchestrator.context.view import Context, Reading, Replacement
 from orchestrator.model.answers import Stop
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.model.team import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
@@ -116,6 +117,8 @@ class Conversation:
     summary: str = ""
     undo_points: list[UndoPoint] = field(default_factory=list)
     unpinned: set[Ref] = field(default_factory=set)
+    aside: dict[Ref, tuple[Replacement, ...]] = field(default_factory=dict)
+    """What stands for the items that a provider refused, by the event that set them aside."""
     notes: list[Note] = field(default_factory=list)
     reply: str = ""
     reply_seq: int = 0
@@ -351,4 +354,8 @@ class State:
             if child.child not in self.family.reports
         ]
         automatic = self.compaction is not None and self.compaction.started.automatic
-        return replace(self.context(tokenizer), todos=todos, children=children, by_request=not automatic)
+        # A briefing must not bring back what a provider refused.
+        aside = {each.ref: Entry(each.ref, each.item) for each in chain(*self.conversation.aside.values())}
+        history = [aside.get(entry.ref, entry) for entry in self.history] if aside else self.history
+        context = self.context(tokenizer)
+        return replace(context, history=history, todos=todos, children=children, by_request=not automatic)

@@ -1,5 +1,6 @@
 """What a model's answer or failure means for the turn."""
 
+from orchestrator.context import aside
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Answer, Failure, Stop
 from orchestrator.model.items import Call, Message, Reply, Result
@@ -15,6 +16,7 @@ MAX_STOPS = 20
 """An external agent's prompts in one turn that may end at a denied call."""
 _TOLD_AFTER = 3
 _STOPS: dict[str, Stop] = {"end_turn": "end", "refusal": "refusal", "cancelled": "pause"}
+_NUDGE = Message(origin="notice", text="Your reply was empty. Go on, or say that you have finished.")
 _LIMITS = {"max_tokens": "its limit on tokens", "max_turn_requests": "its limit on requests"}
 
 
@@ -42,8 +44,20 @@ def answered(draft: Draft, outcome: o.Answered) -> None:
         compaction.summarised(draft, outcome)
     elif isinstance(got, Failure):
         _failed(draft, request, got, cost)
+    elif failure := _no_answer(got):
+        _failed(draft, request, failure, cost)
     else:
         _replied(draft, request, got, cost, warning)
+
+
+def _no_answer(got: Answer) -> Failure | None:
+    """Such a reply is paid for, but never joins the conversation."""
+    if got.stop == "refusal":
+        message = " ".join(filter(None, (got.detail, got.reply.text.strip()))) or "It gave no reason."
+        return Failure(kind="refusal", message=message, usage=got.usage)
+    if got.stop == "end" and not got.reply.text.strip():
+        return Failure(kind="empty", message="The reply was empty.", usage=got.usage)
+    return None
 
 
 def _replied(draft: Draft, request: int, got: Answer, cost: float | None, warning: str) -> None:
@@ -57,7 +71,7 @@ def _replied(draft: Draft, request: int, got: Answer, cost: float | None, warnin
         refuse_all(
             draft, "Not run: your reply was cut off, so the arguments may be incomplete. Do less at once."
         )
-    elif got.stop in ("refusal", "schema"):
+    elif got.stop == "schema":
         refuse_all(draft, "Not run: the reply was stopped.")
     if got.stop == "window":
         compaction.overflowed(draft, "The window filled during a reply.")
@@ -79,24 +93,42 @@ def _failed(draft: Draft, request: int, failure: Failure, cost: float | None) ->
     state = draft.state
     turn, model = state.turn, state.chosen.model
     assert turn
-    attempt = turn.failures["transient"] + turn.failures["rate_limit"] + 1
+    alike = ("empty",) if failure.kind == "empty" else ("transient", "rate_limit")
+    attempt = sum(turn.failures[kind] for kind in alike) + 1
     wait = None if failure.kind == "lost" else retry_in(state, attempt, failure)
     draft.record(e.RequestFailed(request=request, failure=failure, cost=cost, retry_in=wait))
     if wait is not None:
+        if failure.kind == "empty" and attempt == 1:
+            draft.record(e.MessageAdded(message=_NUDGE))
         return
     if failure.kind == "overflow":
         compaction.overflowed(draft, failure.message)
     elif failure.kind == "thinking" and turn.failures["thinking"] == 1:
         rewrite = Rewrite(kind="thinking", reason="The server refused an earlier thinking block.")
         draft.record(e.ContextRewritten(rewrite=rewrite))
+    elif failure.kind == "item" and (lighter := aside.refused_item(draft.context(), failure)):
+        draft.record(e.ContextRewritten(rewrite=lighter))
     elif state.prompting.choice + 1 < len(state.agent.choices):
         draft.record(e.SessionChanged(choice=state.prompting.choice + 1))
     elif failure.kind == "auth" and model.token_key:
         reason = f"{model.name} refused the key in {model.token_key}: {failure.message}"
         draft.record(e.TurnPaused(need="key", reason=reason))
+    elif failure.kind == "spend_limit":
+        reason = f"The account behind {model.name} is at its spending limit: {failure.message}"
+        draft.record(e.TurnPaused(need="credit", reason=reason))
+    elif failure.kind == "refusal":
+        _refused(draft, f"{model.name} refused to go on: {failure.message.rstrip('.')}.")
     else:
         tries = f" after {attempt} tries" if attempt > 1 else ""
         close(draft, o.Ending("failed", f"{model.name} failed{tries}: {failure.message}"))
+
+
+def _refused(draft: Draft, reason: str) -> None:
+    """Every later request would hold what was refused, and be refused too."""
+    if lighter := aside.refused_turn(draft.context()):
+        draft.record(e.ContextRewritten(rewrite=lighter))
+        reason += " What it refused is set aside, and will not be sent again."
+    close(draft, o.Ending("failed", f"{reason} Reword the request, or try another model."))
 
 
 def heard(draft: Draft, said: o.Heard) -> None:

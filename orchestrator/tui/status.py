@@ -13,6 +13,7 @@ _QUEUED_SHOWN = 3
 _REMEDIES = {
     "key": "Set it, start `segue ui` again and type /resume.",
     "budget": "Raise it with `segue budget {}`.",
+    "credit": "/resume tries again.",
     "directory": "Give it another with `segue wait {} --cwd DIR`.",
 }
 

@@ -10,6 +10,7 @@ _REMEDIES: dict[str | None, Action] = {
     "key": "set_key",
     "budget": "raise_budget",
     "directory": "give_directory",
+    "credit": "wait",
 }
 
 

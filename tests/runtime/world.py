@@ -14,6 +14,7 @@ from orchestrator.engine.pool import Died, Pool
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.model.items import Message
 from orchestrator.providers import api, failures
+from orchestrator.providers.blame import blamed
 from orchestrator.queries.archive import Archive, is_session
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.queries.verify import verify
@@ -145,7 +146,7 @@ class World:
         if self.before_reply:
             await self.before_reply(response.request)
         if response.status != 200:
-            return failures.refusal(response.status, response.body.decode(), response.headers)
+            return blamed(failures.refusal(response.status, response.body.decode(), response.headers), body)
         stream = api._DIALECTS[model.api].stream(model, on_delta)
         stream.feed(response.body)
         return stream.outcome()

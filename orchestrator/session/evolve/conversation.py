@@ -46,6 +46,8 @@ def apply_rewrite(state: State, rewrite: Rewrite) -> None:
     _edit_view(state, rewrite)
     if rewrite.kind == "compaction":
         said.summary = rewrite.summary
+    elif rewrite.kind == "aside":
+        said.aside[f"{state.id}:{state.seq}"] = rewrite.replace
 
 
 def undo(state: State) -> None:
@@ -55,6 +57,7 @@ def undo(state: State) -> None:
     restored = [entry for entry in before.view if entry.ref not in said.unpinned]
     said.view = without_thinking([*restored, *(entry for entry in said.view if entry.ref not in known)])
     said.summary = before.summary
+    said.aside.pop(f"{state.id}:{before.seq}", None)
 
 
 def unshared(state: State, entries: Sequence[Entry]) -> list[Entry]:
@@ -69,6 +72,7 @@ def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
     if event.foreign:
         incoming, history = as_history(incoming), as_history(history)
     said.history += history
+    said.aside |= source.conversation.aside
     said.lineage = max(said.lineage, source.conversation.lineage + 1)
     if event.move == "fork" and not event.foreign:
         # With the same prompt the prefix is the same, so the provider's cache and signatures still hold.

@@ -1,0 +1,73 @@
+"""Takes out of the view what a provider refuses, so that the same request is not sent for ever."""
+
+from collections.abc import Callable, Sequence
+
+from orchestrator.context import gauge
+from orchestrator.context.exchanges import latest_reply
+from orchestrator.context.view import Context, Replacement, Rewrite
+from orchestrator.model.answers import Failure
+from orchestrator.model.items import Entry, Message, Result
+
+_NO_IMAGE = "[An image was set aside here, because the provider refused it.]"
+_NO_TEXT = "[Set aside, because the provider refused it.]"
+
+Change = Callable[[Message | Result], Message | Result]
+
+
+def refused_item(context: Context, failure: Failure) -> Rewrite | None:
+    """What the server pointed at. Where it did not, the newest suspects go first."""
+    view, newest = context.view, context.view[latest_reply(context.view) :]
+
+    def named_result(item: Message | Result) -> Message | Result:
+        return _emptied(item) if isinstance(item, Result) and item.call in failure.results else item
+
+    def any_result(item: Message | Result) -> Message | Result:
+        return _emptied(item) if isinstance(item, Result) else item
+
+    if failure.results:
+        # An id may have been replaced on its way out.
+        changes = _changes(view, named_result) or _changes(newest, any_result)
+    else:
+        changes = (
+            _changes(view, lambda item: _without_images(item, failure.images.__contains__))
+            or _changes(newest, lambda item: _without_images(item, bool))
+            or _changes(view, lambda item: _without_images(item, bool))
+        )
+    return _rewrite(context, changes, f"The provider refused it: {failure.message}")
+
+
+def refused_turn(context: Context) -> Rewrite | None:
+    """All that came after the last request which the model did answer, but for pins and summaries."""
+
+    def change(item: Message | Result) -> Message | Result:
+        return item if isinstance(item, Message) and item.origin in ("pin", "summary") else _emptied(item)
+
+    changes = _changes(context.view[latest_reply(context.view) :], change)
+    return _rewrite(context, changes, "The model refused what came after its last reply.")
+
+
+def _emptied(item: Message | Result) -> Message | Result:
+    return item.model_copy(update={"text": _NO_TEXT, "images": ()})
+
+
+def _without_images(item: Message | Result, refused: Callable[[str], bool]) -> Message | Result:
+    kept = tuple(image for image in item.images if not refused(image.blob))
+    if kept == item.images:
+        return item
+    return item.model_copy(update={"text": f"{item.text}\n{_NO_IMAGE}".lstrip(), "images": kept})
+
+
+def _changes(entries: Sequence[Entry], change: Change) -> list[Replacement]:
+    return [
+        Replacement(ref=entry.ref, item=changed)
+        for entry in entries
+        if isinstance(entry.item, Message | Result) and (changed := change(entry.item)) != entry.item
+    ]
+
+
+def _rewrite(context: Context, changes: Sequence[Replacement], reason: str) -> Rewrite | None:
+    if not changes:
+        return None
+    rewrite = Rewrite(kind="aside", reason=reason, replace=tuple(changes))
+    before, after = gauge.rough(context), gauge.rough(gauge.after(context, rewrite))
+    return rewrite.model_copy(update={"tokens_before": before, "tokens_after": after})
