@@ -16,13 +16,17 @@ from orchestrator.model.text import brief, one_line
 from orchestrator.session import events as e
 from orchestrator.verbs.approvals import Answer, ListApprovals
 from orchestrator.verbs.compaction import Queued
-from orchestrator.verbs.follow import Began, Crowded, Happened, Result, Wrote
+from orchestrator.verbs.follow import Began, Crowded, Happened, Printed, Result, Wrote
 from orchestrator.verbs.pages import marker
 from orchestrator.verbs.sessions import Interrupt, Wait
 from orchestrator.verbs.tabs import MarkPrinted
 from orchestrator.verbs.verb import Transport, Update, Verb
 
 INTERRUPTED = 130
+
+_OUTPUT_LINES = 20
+"""Of each burst of a running tool's output."""
+_OUTPUT_WIDTH = 500
 
 
 class Printer:
@@ -40,6 +44,8 @@ class Printer:
         self._open: int | None = None
         self._agents: dict[str, str] = {}
         self._warned: set[str] = set()
+        self._unended: dict[tuple[str, str], str] = {}
+        """By session and call, the line of output that has no end yet."""
 
     def __call__(self, update: Update) -> None:
         match update:
@@ -51,6 +57,8 @@ class Printer:
             case Wrote() if update.offset == self._before + len(self._typed) and update.request == self._open:
                 self._typed += update.text
                 write(update.text, "", self._out, end="")
+            case Printed():
+                self._printed(update)
             case Happened():
                 self._happened(update)
             case Crowded():
@@ -58,8 +66,21 @@ class Printer:
             case _:
                 o.show_notices(update)
 
+    def _printed(self, update: Printed) -> None:
+        key = update.session, update.call
+        *lines, rest = (self._unended.get(key, "") + update.text).split("\n")
+        self._unended[key] = rest[-_OUTPUT_WIDTH:]
+        if len(lines) > _OUTPUT_LINES:
+            lines = ["…", *lines[-_OUTPUT_LINES:]]
+        prefix = "" if update.session == self.session else f"  [{self._agents.get(key[0], key[0][:6])}] "
+        for line in lines:
+            # A progress bar draws itself again after each carriage return.
+            note(f"{prefix}  │ " + line.rstrip("\r").rpartition("\r")[2][:_OUTPUT_WIDTH], "dim")
+
     def _happened(self, update: Happened) -> None:
         event = update.event
+        if isinstance(event, e.ToolFinished):
+            self._unended.pop((update.session, event.result.call), None)
         if isinstance(event, e.ChildStarted):
             self._agents[event.child] = event.agent
         own = update.session == self.session

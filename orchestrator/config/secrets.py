@@ -25,6 +25,13 @@ def looks_like_key(word: str) -> bool:
     return random or bool(_KNOWN_SHAPE.match(word))
 
 
+def looks_secret(name: str, text: str) -> bool:
+    """Whether a setting holds a secret itself. `name` is its key, or the flag before it."""
+    literal = PLACEHOLDER.sub(lambda match: match["default"] or "$", text)
+    named = _NAME.search(name[-40:]) and _is_literal(text, literal)
+    return bool(named or _KNOWN_SHAPE.search(literal) or _INLINE.search(literal))
+
+
 def check_secrets(section: Value, key_names: Collection[str]) -> None:
     """`key_names` are the variables that hold the team's API keys."""
     for entry in section.entries().values() if section.is_mapping else ():
@@ -42,7 +49,7 @@ def check_secrets(section: Value, key_names: Collection[str]) -> None:
                 or ((named or flagged) and _is_literal(text, literal))
                 or ((_SETTINGS | _LINES).intersection(keys) and _INLINE.search(literal))
             ):
-                value.warn(f"looks like a secret, and would be stored in the log. {_remedy(value)}")
+                value.warn(f"looks like a secret, {_fate(value)}. {_remedy(value)}")
             previous = text
 
 
@@ -56,6 +63,14 @@ def _is_literal(text: str, without_variables: str) -> bool:
 def _is_prompt(value: Value) -> bool:
     keys = value.path[2:]
     return bool(keys) and (keys[0] in _PROMPTS or keys[::2] == ("toolsets", "instruction"))
+
+
+def _fate(value: Value) -> str:
+    in_toolset = {"toolsets", "mcps"}.intersection(value.path)
+    held = {"env", "headers", "url"}.intersection(value.path[2:]) or value.path[-2] == "args"
+    if in_toolset and held:
+        return "so it is kept out of the log, and a session will need this file to go on"
+    return "and would be stored in the log"
 
 
 def _remedy(value: Value) -> str:

@@ -2,24 +2,60 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLSETS
-from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.document import read_document
+from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.toolset_types import OWN, Fields, Source, installed, preview, toolset_type
 from orchestrator.config.values import Section, Value, read_url
+from orchestrator.config.withholding import settings, withheld
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 
-_UNSUPPORTED = {
+_LACKING = {
     "a2a": "Use `sub_agents`.",
     "api": "Use a `script` that calls the API.",
-    "lsp": "Use an MCP server for the language.",
-    "model_picker": "Use `handoffs` to agents with other models.",
     "openapi": "Use an MCP server for the API.",
-    "rag": "Use an MCP server for retrieval.",
     "tasks": "Use `todo`.",
+    "lsp": "Use an MCP server for the language.",
+    "mcp_catalog": "Name each server in an `mcp` toolset.",
+    "model_picker": "Use `handoffs` to agents with other models.",
+    "rag": "Use an MCP server for retrieval.",
+    "scheduler": "Let cron send the session a message.",
+    "session_context": "Merge the earlier session into this one, or use `memory`.",
 }
+# Docker Agent's schema has one set of keys for all types.
+_HOMES = {
+    **dict.fromkeys(("ref", "config", "command", "remote", "args", "version", "lifecycle"), "mcp"),
+    **dict.fromkeys(("post_edit", "ignore_vcs", "allow_list", "deny_list"), "filesystem"),
+    **dict.fromkeys(("allowed_domains", "blocked_domains"), "fetch"),
+    **dict.fromkeys(("sudo_askpass", "safer"), "shell"),
+    "working_dir": "mcp, and to each script",
+    "env": "shell, background_jobs, script and mcp",
+    "shared": "todo",
+    "path": "memory and tasks",
+    "shell": "script",
+    "api_config": "api",
+    "recall": "background_jobs",
+    "url": "openapi and open_url, and under an mcp toolset's `remote`",
+    "headers": "fetch and openapi, and under `remote` or `api_config`",
+    "timeout": "shell, script, fetch, api, openapi and mcp",
+    "allow_private_ips": "fetch, api, openapi and mcp",
+    **{
+        key: f"{kind}, a Docker Agent feature that Segue lacks"
+        for key, kind in {
+            "rag_config": "rag",
+            "file_types": "lsp",
+            "allowed_servers": "mcp_catalog",
+            "blocked_servers": "mcp_catalog",
+            "models": "model_picker",
+        }.items()
+    },
+}
+_RESTRICTING = ("allow_list", "deny_list", "allowed_domains", "blocked_domains")
+_INSTEAD = " Restrict this toolset with `tools` and `permissions`."
 _CORE_ACTIONS = ("run_background_agent", "stop_background_agent")
 _TRANSPORTS = {
     "streamable": "streamable",
@@ -40,19 +76,51 @@ def read_servers(value: Value) -> dict[str, Fields]:
 def read_toolsets(value: Value, servers: Mapping[str, Fields], file: Path) -> tuple[Toolset, ...]:
     toolsets: list[Toolset] = []
     for item in value.items():
-        if not item.is_mapping:
-            item.error("not a toolset. Write it as `- type: shell`.")
-            continue
-        with item.section() as keys:
-            if kind := _read_type(keys["type"]):
-                common = _common(keys)
-                own = {} if kind in CORE_TOOLSETS else toolset_type(kind).read(keys, Source(file, servers))
-                toolset = Toolset.model_validate(own | common | {"type": kind})
-                toolsets += read_only([toolset]) if toolset.readonly else [toolset]
-                _check_filters(toolset, keys)
-            elif keys["type"].given:
-                keys.rest()  # Its other keys would only repeat the complaint.
+        if toolset := _read_toolset(item, Source(file, servers)):
+            # A team that came as text has no file to read its secrets from again.
+            if (stored := withheld(toolset)) != toolset and file.is_file():
+                toolset = stored.model_copy(update={"origin": (str(file), *item.path)})
+            toolsets += read_only([toolset]) if toolset.readonly else [toolset]
     return tuple(toolsets)
+
+
+def _read_toolset(item: Value, source: Source) -> Toolset | None:
+    if not item.is_mapping:
+        item.error("not a toolset. Write it as `- type: shell`.")
+        return None
+    with item.section() as keys:
+        if kind := _read_type(keys["type"]):
+            common = _common(keys)
+            own = {} if kind in CORE_TOOLSETS else toolset_type(kind).read(keys, source)
+            toolset = Toolset.model_validate(own | common | {"type": kind})
+            _check_filters(toolset, keys)
+            for key, stray in keys.rest(_HOMES).items():
+                stray.error(f"applies only to {_HOMES[key]}. Remove it.{_INSTEAD * (key in _RESTRICTING)}")
+            return toolset
+        if keys["type"].given:
+            keys.rest()  # Its other keys would only repeat the complaint.
+    return None
+
+
+def revealed(toolset: Toolset) -> Toolset:
+    """With the values that were withheld from the log, read from the agent file again."""
+    if not toolset.origin:
+        return toolset
+    name, *path = toolset.origin
+    file, problems, found = Path(str(name)), Problems(str(name)), None
+    with suppress(BadInput, LookupError):
+        item = root = Value(read_document(file, problems), (), problems)
+        for key in path:
+            item = item.items()[key] if isinstance(key, int) else item.entries()[key]
+        found = _read_toolset(item, Source(file, read_servers(Section(root)["mcps"])))
+    # Another server may stand in its place by now, and must not lend this one its secrets.
+    if found is None or settings(withheld(found)) != settings(toolset):
+        raise BadInput(
+            f"The {toolset.name or toolset.type} toolset has values that may be secret, which only {file} "
+            "holds, and that file is missing here or the toolset in it has changed.",
+            "Put it back, or write such values as `${env.NAME}` and start a new session.",
+        )
+    return toolset.model_copy(update=settings(found))
 
 
 def read_only(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
@@ -85,8 +153,8 @@ def _check_filters(toolset: Toolset, keys: Section) -> None:
 
 def _read_type(value: Value) -> str | None:
     kind = value.required(f"one of: {', '.join([*OWN, *CORE_TOOLSETS])}").lower()
-    if kind in _UNSUPPORTED:
-        value.error(f"the {kind} toolset is not supported. {_UNSUPPORTED[kind]}")
+    if kind in _LACKING:
+        value.lacking(f"the {kind} toolset", _LACKING[kind])
         return None
     if kind in OWN or kind in CORE_TOOLSETS:
         return kind
@@ -104,9 +172,9 @@ def _stated(fields: Fields) -> Fields:
 
 
 def _common(keys: Section) -> Fields:
-    keys["model"].unsupported("routing a toolset's results to another model", "Use a sub-agent.")
+    keys["model"].lacking("routing a toolset's results to another model", "Use a sub-agent.")
     if keys["toon"].text():
-        keys["toon"].warn("has no effect: results reach the model as the tool wrote them. Remove it.")
+        keys["toon"].warn("has no effect: TOON is a Docker Agent feature that Segue lacks. Remove it.")
     tools, defer = keys.limit("tools"), keys["defer"]
     if tools.node.content == []:
         tools.error("an empty list would offer every tool. Name some, or remove the toolset.")
@@ -127,9 +195,12 @@ def read_variables(value: Value) -> dict[str, str]:
 
 
 def read_server(keys: Section, servers: Mapping[str, Fields]) -> Fields:
-    keys["config"].unsupported("configuring a Docker MCP server", "Set it in Docker's MCP Toolkit instead.")
+    keys["config"].lacking("configuring a Docker MCP server", "Set it in Docker's MCP Toolkit instead.")
     if keys["version"].name().lower() not in ("", "false"):
-        keys["version"].warn("has no effect, because Segue installs nothing. Put the command on PATH.")
+        keys["version"].warn(
+            "has no effect: installing servers is a Docker Agent feature that Segue lacks. "
+            "Put the command on PATH."
+        )
     ways = [key for key in ("command", "remote", "ref") if keys[key].given]
     if len(ways) != 1:
         keys.value.error(

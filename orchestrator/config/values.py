@@ -231,9 +231,10 @@ class Section:
             value.error("is blank, so it would limit nothing. Give it a value, or remove it.")
         return value
 
-    def rest(self) -> dict[str, Value]:
+    def rest(self, among: Collection[str] | None = None) -> dict[str, Value]:
         """Take over the keys that nothing has asked for."""
-        return {key: self[key] for key in self.entries if key not in self.asked}
+        left = [key for key in self.entries if key not in self.asked]
+        return {key: self[key] for key in left if among is None or key in among}
 
 
 def json_text(data: Mapping[str, object]) -> str:

@@ -113,9 +113,9 @@ class Hub:
         self._pacing.slow(endpoint, asyncio.get_running_loop().time() + seconds)
         await self._group.write(lambda: self.writer.signal(Signal("slow", endpoint, seconds)), Touches())
 
-    def show(self, stream: str, request: int, offset: int, text: str) -> None:
+    def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         if stream in self._watched and len(self._deltas) < MAX_DELTAS:
-            self._deltas.append(Delta(stream, request, offset, text))
+            self._deltas.append(Delta(stream, request, offset, text, call))
             self._schedule_frame()
 
     async def show_all(self, deltas: Sequence[Delta]) -> None:

@@ -55,8 +55,8 @@ class RemoteHub:
     notices = _remote(Hub.notices)
     close = _remote(Hub.close)
 
-    def show(self, stream: str, request: int, offset: int, text: str) -> None:
-        self._unshown.append(Delta(stream, request, offset, text))
+    def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
+        self._unshown.append(Delta(stream, request, offset, text, call))
         if not self._showing:
             self._showing = True
             spawn(self._show())

@@ -15,6 +15,8 @@ class Delta(NamedTuple):
     request: int
     offset: int
     text: str
+    call: str = ""
+    """If set, the text is instead what this tool call is printing."""
 
 
 class Erase(NamedTuple):

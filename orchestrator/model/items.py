@@ -87,6 +87,8 @@ class Result(Record):
     images: tuple[Image, ...] = ()
     full: str | None = None
     """The blob with the whole output, when `text` is a clipped form of it."""
+    seen: tuple[tuple[str, str], ...] = ()
+    """The real path and the digest of each file, as the agent knows it from this call."""
     denied: bool = False
     """The user, a rule or a hook kept the call from running. To the model it is an error like any other."""
 

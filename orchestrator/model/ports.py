@@ -48,7 +48,7 @@ class Store(Protocol):
     async def slow(self, endpoint: str, seconds: float) -> None:
         """Holds back every session's next request to an endpoint that answered 429."""
 
-    def show(self, stream: str, request: int, offset: int, text: str) -> None:
+    def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         """Passes streaming text to viewers, without waiting. It is not stored."""
 
 

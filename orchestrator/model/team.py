@@ -127,6 +127,30 @@ class PostEdit(Record):
     cmd: str
 
 
+class OAuthClient(Record):
+    """A client that was registered with an MCP server's authorization server beforehand."""
+
+    client_id: str
+    client_secret: str | None = None
+    scopes: tuple[str, ...] = ()
+    callback_port: int = 0
+    redirect_url: str | None = None
+
+
+class Lifecycle(Record):
+    """How an MCP server is started, and started again. Times are in seconds."""
+
+    required: bool = False
+    startup_timeout: float | None = None
+    call_timeout: float | None = None
+    max_restarts: int = -1
+    """In a row, without a call that worked. Below 0, there is no limit."""
+    first_wait: float = 0
+    longest_wait: float = 32
+    multiplier: float = 2
+    jitter: float = 0
+
+
 class Toolset(Record):
     type: str
     name: str | None = None
@@ -156,6 +180,10 @@ class Toolset(Record):
     deny_list: tuple[str, ...] = ()
     allowed_domains: tuple[str, ...] = ()
     blocked_domains: tuple[str, ...] = ()
+    oauth: OAuthClient | None = None
+    lifecycle: Lifecycle = Lifecycle()
+    origin: tuple[str | int, ...] = ()
+    """If values were withheld from the log: the file that has them, then the keys that lead here."""
     working_dir: str | None = None
     """Where an MCP server runs, or where a relative `path` starts."""
 

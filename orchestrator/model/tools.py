@@ -54,6 +54,8 @@ class Place:
     sandbox: Sandbox | None = None
     seen: Callable[[str], str | None] = lambda path: None
     """What the session's outputs last said of a file in their `seen`."""
+    logins: Path | None = None
+    """The folder with the tokens of MCP servers that the user has signed in to."""
 
 
 @dataclass(frozen=True)

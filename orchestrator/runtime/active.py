@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.config.keys import Keys
 from orchestrator.files.sandbox.confinement import Confinement
 from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Result
 from orchestrator.model.ports import Host
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Note, Place, Verdict
@@ -18,6 +19,7 @@ from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import State
+from orchestrator.system.home import mcp_logins
 from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.toolbox import Toolbox
@@ -68,7 +70,16 @@ class ActiveSession:
     def place(self) -> Place:
         state = self.state
         cwd, scratch = Path(state.setup.cwd), self.host.scratch / state.id
-        return Place(state.id, state.root, cwd, self.keys.env_without, scratch, self.notes)
+        return Place(
+            state.id,
+            state.root,
+            cwd,
+            self.keys.env_without,
+            scratch,
+            self.notes,
+            seen=self.seen,
+            logins=mcp_logins(self.host.scratch.parent),
+        )
 
     @property
     def live(self) -> bool:
@@ -126,6 +137,18 @@ class ActiveSession:
             await held[1].close()
         if sandbox:
             sandbox.close()
+
+    @property
+    def tools_changed(self) -> bool:
+        return self._toolbox is not None and self._toolbox[1].changed
+
+    def seen(self, path: str) -> str | None:
+        """It is read from the history, so it follows the conversation through forks and rewinds."""
+        for entry in reversed(self.state.history):
+            for known, digest in entry.item.seen if isinstance(entry.item, Result) else ():
+                if known == path:
+                    return digest
+        return None
 
     async def notes(self, scope: str) -> list[Note]:
         if not scope:

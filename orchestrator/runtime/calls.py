@@ -10,12 +10,14 @@ from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import before_writing
+from orchestrator.runtime.printing import Printing
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.approvals import cleared
 from orchestrator.session.decide import next_call
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.session.results import room
+from orchestrator.tools.launch import Printout
 from orchestrator.tools.tool import checked, parse_arguments
 from orchestrator.tools.toolbox import Toolbox
 
@@ -81,7 +83,7 @@ async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -
     # Results are recorded in the order of the calls, so the context does not depend on timing.
     running = [asyncio.ensure_future(toolbox.run(call)) for call in calls[1:]]
     try:
-        _finish(active, calls[0], await toolbox.run(calls[0]))
+        _finish(active, calls[0], await _run_watched(active, toolbox, calls[0]))
         for call, task in zip(calls[1:], running, strict=True):
             if not task.done():
                 await active.journal.commit()
@@ -90,6 +92,19 @@ async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
+
+
+async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output:
+    """Shows what the call prints, and keeps that if the call is stopped."""
+    printout = Printout(Printing(active, call.id).add)
+    try:
+        return await toolbox.run(call, printout)
+    except asyncio.CancelledError:
+        if printed := toolbox.scrubbed(call, printout.text):
+            why = "an interrupt" if active.journal.interrupted else "the end of its session's time or process"
+            stopped = UNKNOWN.format(f"the tool was stopped while it ran, by {why}")
+            _finish(active, call, Output(f"{stopped}\nIt had printed:\n{printed}", error=True))
+        raise
 
 
 def _finish(active: ActiveSession, call: Call, output: Output) -> None:

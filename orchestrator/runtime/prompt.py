@@ -43,11 +43,19 @@ async def step(active: ActiveSession) -> None:
     assert state.turn
     if state.prompting.stale or not state.turn.replies:
         await enter_directory(active)
-    if state.prompting.stale:
+    if state.prompting.stale or (active.tools_changed and await _offers_others(active)):
         await freeze(active)
     active.report(o.Ready())
     if pending(state) == "ask" and not state.prompting.stale:
         await responder(state.chosen.model).ask(active)
+
+
+async def _offers_others(active: ActiveSession) -> bool:
+    """Whether the tools are no longer those of the frozen prompt. A new one costs the provider's cache."""
+    frozen = active.state.prompting.frozen
+    assert frozen
+    bare, _ = await responder(active.state.chosen.model).equip(active, frozen.prompt.facts)
+    return bare.tools != frozen.prompt.tools
 
 
 async def _equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:

@@ -31,6 +31,7 @@ def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limi
         images=images,
         full=full,
         denied=output.denied,
+        seen=tuple(output.seen.items()),
     )
     draft.record(ToolFinished(result=result, add_tools=output.add_tools, lost=lost))
 

@@ -38,6 +38,10 @@ def with_database(env: Mapping[str, str], location: Location) -> dict[str, str]:
     )
 
 
+def mcp_logins(home: Path) -> Path:
+    return home / "mcp-logins"
+
+
 def engine_log(home: Path) -> Path:
     return home / "engine.log"
 

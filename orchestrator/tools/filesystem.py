@@ -180,7 +180,7 @@ class _Disk:
         path = self._reach.resolve(arguments["path"])
         if files.holds_image(path):
             return await asyncio.to_thread(files.read_image, path)
-        known = files.Known(self.place.seen(str(path)))
+        known = files.Known(self.place.seen(str(path)) if arguments.keys() & {"line", "limit"} else None)
         part = arguments.get("line", 1), arguments.get("limit"), arguments.get("line_numbers", False)
         if path.stat().st_size <= _SMALL_FILE:
             return files.read(path, known, *part)

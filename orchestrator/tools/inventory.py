@@ -4,10 +4,13 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import expand_prose
-from orchestrator.config.toolset_types import toolset_type
+from orchestrator.config.toolset_types import preview, toolset_type
+from orchestrator.config.toolsets import revealed
+from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolDef
 from orchestrator.model.team import Agent
@@ -24,13 +27,28 @@ class Inventory:
     def __init__(self, agent: Agent, site: Site) -> None:
         self._agent, self._place = agent, site.place
         self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in CORE_TOOLSETS]
-        self._made = [toolset_type(toolset.type).kit(toolset, site) for toolset in self._toolsets]
+        self._secrets: dict[int, list[str]] = {}
+        self._made = [self._make(position, site) for position in range(len(self._toolsets))]
         self._kits = {position: kit for position, kit in enumerate(self._made) if not kit.load}
         self._finder = deferred.kit(self._every_tool) if any(t.defer for t in self._toolsets) else Kit()
         self.failures: dict[int, str] = {}
         """Why a toolset, by its position, could not start."""
         self._unoffered = False
         self._index()
+
+    def _make(self, position: int, site: Site) -> Kit:
+        stored = self._toolsets[position]
+        try:
+            toolset = revealed(stored)
+        except SegueError as error:
+            return Kit(load=partial(_fail, error), required=preview(stored).required)
+        self._secrets[position] = secrets_in(toolset)
+        return toolset_type(toolset.type).kit(toolset, site)
+
+    def scrubbed(self, name: str, text: str) -> str:
+        """Only of its own toolset's secrets: one that is also a word must not vanish from every file read."""
+        owners = [position for position, names in self._names.items() if name in names]
+        return scrub(text, [secret for position in owners for secret in self._secrets.get(position, ())])
 
     def _index(self) -> None:
         self.tools = {tool.name: tool for tool in self._finder.tools}
@@ -83,7 +101,7 @@ class Inventory:
         try:
             self._kits[position] = await load()
         except SegueError as error:
-            self.failures[position] = str(error)
+            self.failures[position] = scrub(str(error), self._secrets.get(position, ()))
         else:
             self.failures.pop(position, None)
             self._unoffered = True
@@ -138,6 +156,10 @@ class Inventory:
 
     async def close(self) -> None:
         await asyncio.gather(*(kit.close() for kit in self._made if kit.close))
+
+
+async def _fail(error: SegueError) -> Kit:
+    raise error
 
 
 def _among(tool: Tool, names: Collection[str]) -> bool:

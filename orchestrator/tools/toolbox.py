@@ -86,6 +86,7 @@ class Toolbox:
             output = Output(str(error), error=True)
         finally:
             launch.printout.reset(earlier)
+        output = replace(output, text=self.scrubbed(call, output.text))
         if output.images:
             output = await asyncio.to_thread(_with_sound_images, output)
         if not self.agent.hooks:
@@ -97,6 +98,10 @@ class Toolbox:
             return output
         text = f"{output.text}\n[From a hook, after the call ran]\n{hooked.reason}"
         return replace(output, text=text, error=output.error or hooked.decision == "deny")
+
+    def scrubbed(self, call: Call, text: str) -> str:
+        """Without the secrets that the agent file gave to the call's toolset."""
+        return self._inventory.scrubbed(call.name, text)
 
     @property
     def live(self) -> bool:

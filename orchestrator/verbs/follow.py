@@ -59,6 +59,15 @@ class Wrote(Update):
     text: str
 
 
+class Printed(Update):
+    """What a running tool call prints, from `offset` characters in. A flood of output has gaps."""
+
+    session: str
+    call: str
+    offset: int
+    text: str
+
+
 class Crowded(Update):
     """The context is as full as the settings want a warning for."""
 
@@ -154,7 +163,9 @@ class Feed:
         return own
 
 
-def wrote(delta: Delta) -> Wrote:
+def wrote(delta: Delta) -> Wrote | Printed:
+    if delta.call:
+        return Printed(session=delta.stream, call=delta.call, offset=delta.offset, text=delta.text)
     return Wrote(session=delta.stream, request=delta.request, offset=delta.offset, text=delta.text)
 
 

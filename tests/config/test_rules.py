@@ -85,7 +85,7 @@ def test_scripts_count_as_tools(check, solo):
         ("allow_list: ", "is blank"),
         ("deny_list: ['*.pem']", "is a pattern"),
         ("allowed_domains: [a.example]", "`permissions`"),
-        ("sandbox: {image: x}", "no sandbox"),
+        ("sandbox: {image: x}", "runtime: {sandbox: true}"),
     ],
 )
 def test_a_restriction_on_a_toolset_is_never_dropped(refusal, solo, keys, cause):

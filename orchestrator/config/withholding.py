@@ -1,0 +1,80 @@
+"""Which of a toolset's values stay out of the log. `toolsets.revealed` reads them again where it runs."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
+from typing import Any
+
+from orchestrator.config.expand import PLACEHOLDER
+from orchestrator.config.secrets import looks_secret
+from orchestrator.model.team import Toolset
+
+WITHHELD = "[withheld]"
+
+_SETTINGS = ("type", "env", "headers", "command", "url", "scripts", "oauth", "options_json")
+_PLAIN_HEADERS = {"accept", "accept-encoding", "accept-language", "content-type", "user-agent"}
+_SCHEME = re.compile(r"(?i)^(?:bearer|basic|token|apikey|bot)\s+")
+_SUSPECT_NAME = re.compile(
+    r"(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|signature|dsn|webhook|header"
+)
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}|[A-Za-z\d]{24}")
+
+_Change = Callable[[str, str, str], str]
+"""From where a value stands (`env`, `headers` or `line`), its name and its text, to a new text."""
+
+
+def settings(toolset: Toolset) -> dict[str, Any]:
+    """The fields that may hold a secret, or that say where one is sent."""
+    return {name: value for name, value in toolset if name in _SETTINGS}
+
+
+def withheld(toolset: Toolset) -> Toolset:
+    """A doubtful value is withheld too, which costs only that the file must still be there."""
+
+    def hide(where: str, name: str, text: str) -> str:
+        literal = _SCHEME.sub("", PLACEHOLDER.sub(lambda found: found["default"] or "", text)).strip()
+        doubtful = where != "line" and bool(_RANDOM.search(literal) or _SUSPECT_NAME.search(name))
+        doubtful = doubtful or (where == "headers" and name.lower() not in _PLAIN_HEADERS)
+        return WITHHELD if looks_secret(name, text) or (literal and doubtful) else text
+
+    return _changed(toolset, hide)
+
+
+def secrets_in(toolset: Toolset) -> list[str]:
+    """The values that are surely secret, and unlike a word, longest first."""
+    found: set[str] = set()
+
+    def collect(where: str, name: str, text: str) -> str:
+        if looks_secret(name, text) or (
+            where != "line" and _SUSPECT_NAME.search(name) and _RANDOM.search(text)
+        ):
+            found.add(_SCHEME.sub("", text.strip()))
+        return text
+
+    _changed(toolset, collect)
+    unlike_words = [text for text in found if len(text) >= (12 if text.isalpha() else 7)]
+    return sorted(unlike_words, key=len, reverse=True)
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, WITHHELD)
+    return text
+
+
+def _changed(toolset: Toolset, change: _Change) -> Toolset:
+    def each(where: str, values: Mapping[str, str]) -> dict[str, str]:
+        return {name: change(where, name, text) for name, text in values.items()}
+
+    words, oauth = pairwise(("", *toolset.command)), toolset.oauth
+    if oauth and oauth.client_secret:
+        oauth = oauth.model_copy(update={"client_secret": change("env", "secret", oauth.client_secret)})
+    fields = {
+        "env": each("env", toolset.env),
+        "headers": each("headers", toolset.headers),
+        "command": tuple(change("line", flag * (flag[:1] == "-" != word[:1]), word) for flag, word in words),
+        "url": toolset.url and change("line", "", toolset.url),
+        "scripts": tuple(one.model_copy(update={"env": each("env", one.env)}) for one in toolset.scripts),
+        "oauth": oauth,
+    }
+    return toolset.model_copy(update=fields)
