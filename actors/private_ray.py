@@ -8,12 +8,14 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from actors import fork_server
 from orchestrator.model.errors import SegueError
 from orchestrator.system.engine_files import write_private
 
@@ -23,6 +25,16 @@ _QUIET = {
     "RAY_ROTATION_BACKUP_COUNT": "1",
     # Otherwise Ray starts its workers through `uv run` when Segue was, which resolves packages again.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+_WORKERS_IMPORT = ("actors.preloaded",)
+
+_AGENTS = ("--dashboard_agent_command", "--runtime_env_agent_command")
+_AGENT_PORTS = {
+    "metrics_agent_port": -1,
+    "metrics_export_port": -1,
+    "dashboard_agent_listen_port": -1,
+    "runtime_env_agent_port": 9,  # It must be a real one, and is never called.
 }
 
 _SYSTEM = {
@@ -56,7 +68,9 @@ def start(directory: Path, meanwhile: Callable[[], object]) -> None:
     os.chdir(directory)  # Ray puts this directory first on its workers' import path.
     import ray
 
-    _leave_out_services()
+    # Elsewhere a fork of a process that has loaded system frameworks is not safe.
+    forked = fork_server.start(str(directory / "forks"), _WORKERS_IMPORT) if sys.platform == "linux" else None
+    _leave_out_services(forked)
     _use_the_wait(meanwhile)
     ray.init(
         "local",
@@ -105,23 +119,22 @@ def find_own_address_towards(peer: str) -> None:
 
 
 def _use_the_wait(meanwhile: Callable[[], object]) -> None:
-    """Ray looks for its raylet once a second. It is ready when its last agent is, which shows sooner."""
-    raylet: Any = importlib.import_module("ray._raylet")
+    """Ray looks for its raylet once a second, so it had better be there at the first look."""
     node_class: Any = importlib.import_module("ray._private.node").Node
     start_processes = node_class.start_ray_processes
 
     def start_and_wait(node: Any) -> None:
         start_processes(node)
         meanwhile()
-        with suppress(RuntimeError):  # Ray goes on waiting, and reports the failure.
-            name = raylet.RUNTIME_ENV_AGENT_PORT_NAME
-            raylet.wait_for_persisted_port(node.get_session_dir_path(), node.node_id, name, 5000, 10)
-        time.sleep(0.03)  # The raylet looks every 0.1 s, which is also how long Ray sleeps next.
+        for _ in range(500):  # After that Ray goes on waiting, and reports the failure.
+            if node.get_gcs_client().get_all_node_info():
+                break
+            time.sleep(0.01)
 
     node_class.start_ray_processes = start_and_wait
 
 
-def _leave_out_services() -> None:
+def _leave_out_services(worker_command: list[str] | None) -> None:
     """Ray has no switch for any of these, which is why its version is pinned."""
     from ray._private import services
     from ray._private.node import Node
@@ -135,16 +148,20 @@ def _leave_out_services() -> None:
 
     start_process = services.start_ray_process
 
-    # The dashboard's agent costs a second of start-up, and opens ports if aiohttp happens to be installed.
-    # The raylet insists on some process there, and on being told which ports it chose.
-    def without_dashboard_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
+    # The dashboard's agent opens ports if aiohttp happens to be installed, and no worker has a runtime
+    # environment. Each agent costs a second of CPU. The raylet insists on some process in the place of each,
+    # and on being told which ports it chose.
+    def start_leaner(command: list[str], *arguments: Any, **options: Any) -> Any:
         flags = dict(word.partition("=")[::2] for word in command)
-        if agent := flags.get("--dashboard_agent_command"):
-            command[command.index(f"--dashboard_agent_command={agent}")] = (
-                '--dashboard_agent_command=/bin/sh -c "read -r _"'
-            )
-            for port in ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port"):
-                persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
+        if worker := flags.get("--python_worker_command"):
+            changed = dict.fromkeys(_AGENTS, '/bin/sh -c "read -r _"')
+            if worker_command:
+                usual = worker.removeprefix(subprocess.list2cmdline([sys.executable]))
+                changed["--python_worker_command"] = subprocess.list2cmdline(worker_command) + usual
+            for flag, value in changed.items():
+                command[command.index(f"{flag}={flags[flag]}")] = f"{flag}={value}"
+            for name, port in _AGENT_PORTS.items():
+                persist_port(flags["--session_dir"], flags["--node_id"], name, port)
         return start_process(command, *arguments, **options)
 
-    services.start_ray_process = without_dashboard_agent
+    services.start_ray_process = start_leaner

@@ -1,7 +1,6 @@
 """Model calls made in parallel by Ray tasks. A worker is costly, so each task carries several at once."""
 
 import asyncio
-import gc
 import itertools
 import os
 import time
@@ -21,13 +20,8 @@ from orchestrator.system.tasks import spawn
 TASKS_ON_ONE_NODE = 2
 _WARM_SECONDS = 60
 
-# The share of a CPU bounds these processes to four a core. The variable gives them workers of their own,
-# which stay warm; Ray would otherwise turn an idle one into the next session actor.
-_OPTIONS: dict[str, Any] = {
-    "num_cpus": 0.25,
-    "max_retries": 0,
-    "runtime_env": {"env_vars": {"SEGUE_WORKER": "chunks"}},
-}
+# The share of a CPU bounds these processes to four a core.
+_OPTIONS: dict[str, Any] = {"num_cpus": 0.25, "max_retries": 0}
 
 Result = Answer | Failure
 
@@ -58,7 +52,6 @@ def _warm() -> None:
     from orchestrator.providers import api
 
     api.warm()
-    gc.freeze()  # Otherwise the first calls wait for a collection that walks the SDK's classes.
 
 
 _carry_task: Any = ray.remote(**_OPTIONS)(_carry)

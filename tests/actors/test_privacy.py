@@ -15,12 +15,12 @@ import pytest
 from tests.actors.rig import KEY, Rig, alive, until
 from tests.fake_model import FakeModel, use
 
+pytestmark = pytest.mark.ray
+
 STRACE = shutil.which("strace")
 SEND = """
 import os, pathlib, pickle, sys
 from orchestrator.transport.link import Link
-
-pytestmark = pytest.mark.ray
 Link(pathlib.Path(sys.argv[1])).send([pickle.load(sys.stdin.buffer)], env=os.environ)
 """
 
