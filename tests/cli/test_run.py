@@ -2,12 +2,15 @@ import json
 import signal
 import threading
 
+import pytest
+
 from tests.fake_model import FakeModel, error, say, use
 from tests.harness import KEY, KEY_NAME, agent_file, disposed, eventually
 
 FILES, SHELL = [{"type": "filesystem"}], [{"type": "shell"}]
 
 
+@pytest.mark.ray
 def test_a_run_streams_its_work_and_replays_byte_for_byte(segue, tmp_path):
     (tmp_path / "notes.txt").write_text("the gate code is 4471")
     with FakeModel(
@@ -70,6 +73,7 @@ def test_an_unattended_call_waits_in_the_inbox(segue, tmp_path):
     assert "Not that." in model.requests[2].results[-1].text
 
 
+@pytest.mark.ray
 def test_ctrl_c_interrupts_the_turn_and_leaves_a_valid_session(segue, tmp_path):
     with FakeModel([use("shell", cmd="touch begun; sleep 600"), "Stopped."]) as model:
         file = agent_file(tmp_path, model, toolsets=SHELL)
@@ -82,6 +86,7 @@ def test_ctrl_c_interrupts_the_turn_and_leaves_a_valid_session(segue, tmp_path):
     assert not model.refused
 
 
+@pytest.mark.ray
 def test_closing_the_terminal_stops_nothing(segue, tmp_path):
     gate = threading.Event()
     with FakeModel(lambda _: gate.wait(60) and say("Still here.")) as model:
