@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks import checkpoints, compaction, crowds, page, reports, startup, steps
-from benchmarks.contenders import ROOT, Bench
+from benchmarks.contenders import ROOT, Bench, pythons
 from benchmarks.model import Failed, serving
 from benchmarks.rows import Row
 from orchestrator.model.errors import SegueError
@@ -18,7 +18,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "steps": steps.steps,
     "long": steps.long,
     "crowd": crowds.crowd,
-    "thousand": crowds.thousand,
+    "thousands": crowds.thousands,
     "actors": crowds.actors,
     "start": startup.start,
     "idle": startup.idle,
@@ -32,7 +32,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "import": reports.importing,
     "chaos": reports.chaos,
 }
-ONLY_BY_NAME = ("search", "import", "chaos")
+ONLY_BY_NAME = ("thousands", "search", "import", "chaos")
 """Each takes minutes."""
 NEED_CORPUS = ("retention", "gauge")
 NEED_PEERS = ("steps", "crowd", "start")
@@ -62,10 +62,9 @@ def _options() -> argparse.Namespace:
             print(f"Left out, as SEGUE_CORPUS names no transcripts: {', '.join(NEED_CORPUS)}.")
     if options.no_peers or not set(options.names) & set(NEED_PEERS):
         options.peers = None
-    elif not (options.peers / "bin" / "python").exists():
+    elif missing := [python for python in pythons(options.peers).values() if not python.exists()]:
         parser.error(
-            f"{options.peers} is not a virtual environment. Make one there and install "
-            "benchmarks/peers.txt in it, or pass --no-peers"
+            f"{missing[0].parent.parent} is not a virtual environment. `just peers` makes it. Or pass --no-peers"
         )
     return options
 

@@ -16,16 +16,22 @@ def compaction(bench: Bench) -> list[Row]:
     write_files(bench.directory, 1_000_000 // _ROUND_TOKENS + 1, _FILE_BYTES)
     with bench.segue() as segue:
         return [
+            *_compact(segue, 190_000, 200_000, Target(1.5, (_ONE_CALL,)), None, fresh=True)[:1],
             *_compact(segue, 190_000, 200_000, Target(1.5, (_ONE_CALL,)), Target(40_000)),
-            *_compact(segue, 1_000_000, 1_050_000, Target(2.5, (_ONE_CALL,)), None),
+            *_compact(segue, 1_000_000, 1_050_000, Target(1.2, (_ONE_CALL,)), None),
         ]
 
 
-def _compact(segue: Segue, tokens: int, window: int, time: Target, size: Target | None) -> list[Row]:
+def _compact(
+    segue: Segue, tokens: int, window: int, time: Target, size: Target | None, *, fresh: bool = False
+) -> list[Row]:
+    """`fresh`: on an engine that has just started, and has seen neither this session nor any compaction."""
     bench = segue.bench
     job = bench.model.job(tokens // _ROUND_TOKENS + 1)
     session = segue.json("run", bench.agent_file(window, session_compaction=False), job.prompt)["session"]
     bench.model.exchanges(job)
+    if fresh:
+        segue("down")
     segue.warm()
     ran = segue("compact", session, "--json")
     done, calls = json.loads(ran.output), bench.model.summaries()
@@ -33,7 +39,8 @@ def _compact(segue: Segue, tokens: int, window: int, time: Target, size: Target 
         raise Failed(f"This was not one pass over {tokens:,} tokens: {len(calls)} calls, for {done}.")
     return [
         Row(
-            f"`segue compact` of {done['tokens_before']:,} tokens in {done['chunks']} chunks",
+            f"`segue compact` of {done['tokens_before']:,} tokens in {done['chunks']} chunks"
+            + ", a fresh engine's first" * fresh,
             "s",
             ran.seconds,
             {_ONE_CALL: SUMMARY_SECONDS},

@@ -20,13 +20,17 @@ from orchestrator.transport.link import Link
 
 ROOT = Path(__file__).parent.parent
 LANGGRAPH, PYDANTIC_AI, DELTA, FLOOR = "LangGraph", "Pydantic AI", "LangGraph, delta channel", "bare loop"
-PEERS = (LANGGRAPH, PYDANTIC_AI)
+DBOS, OPENHANDS = "Pydantic AI on DBOS", "OpenHands SDK"
+PEERS = (LANGGRAPH, PYDANTIC_AI, DBOS, OPENHANDS)
+DURABLE = (LANGGRAPH, DELTA, DBOS, OPENHANDS)
 MB = 1e6
 
 _PROGRAMS = {
     LANGGRAPH: ["benchmarks.peers.langgraph_agent"],
     DELTA: ["benchmarks.peers.langgraph_agent", "--delta"],
     PYDANTIC_AI: ["benchmarks.peers.pydantic_agent"],
+    DBOS: ["benchmarks.peers.dbos_agent"],
+    OPENHANDS: ["benchmarks.peers.openhands_agent"],
     FLOOR: ["benchmarks.peers.floor"],
 }
 _SAMPLE_SECONDS = 2
@@ -37,8 +41,18 @@ class Ran(NamedTuple):
     began: float
     seconds: float
     output: str
-    memory: float
-    """The highest sample in MB, if any were taken."""
+    samples: Sequence[float]
+    """Of memory, in MB."""
+
+    @property
+    def memory(self) -> float:
+        return max(self.samples, default=0)
+
+
+def pythons(peers: Path) -> dict[str, Path]:
+    """Each peer's Python. That of the OpenHands SDK is in an environment beside the others'."""
+    apart = peers.with_name(f"{peers.name}-openhands")
+    return {name: (apart if name == OPENHANDS else peers) / "bin" / "python" for name in _PROGRAMS}
 
 
 def memory(processes: Iterable[psutil.Process]) -> float:
@@ -78,11 +92,14 @@ class Bench:
         kept = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
         return kept | {"HOME": str(self.directory), "LANG": "C.UTF-8", "SEGUE_OFFLINE": "1"}
 
-    def peer(self, name: str, jobs: Sequence[Job], *, sample: bool = False) -> tuple[Ran, Path]:
-        """Runs the jobs at once in a new process. Returns the directory of its database too."""
+    def peer(
+        self, name: str, jobs: Sequence[Job], at_once: int | None = None, *, sample: bool = False
+    ) -> tuple[Ran, Path]:
+        """Runs the jobs in a new process. Returns the directory of its database too."""
         state = Path(tempfile.mkdtemp(dir=self.directory))
-        python = self.peers / "bin" / "python" if self.peers else sys.executable
-        orders = json.dumps([self.model.url, [job.prompt for job in jobs], str(state / "peer.db")])
+        python = pythons(self.peers)[name] if self.peers else sys.executable
+        prompts = [job.prompt for job in jobs]
+        orders = json.dumps([self.model.url, prompts, str(state / "peer.db"), at_once or len(jobs)])
         command = [str(python), "-m", *_PROGRAMS[name]]
         return self.run(command, {"PYTHONPATH": str(ROOT)}, orders, sample=sample), state
 
@@ -96,7 +113,7 @@ class Bench:
         engine: "Segue | None" = None,
     ) -> Ran:
         """`sample` watches the memory of the command and its `engine`, which takes CPU from them."""
-        began, peak, pipe = time.monotonic(), 0.0, subprocess.PIPE
+        began, samples, pipe = time.monotonic(), list[float](), subprocess.PIPE
         with subprocess.Popen(
             command,
             cwd=self.directory,
@@ -114,14 +131,14 @@ class Bench:
                     given = None
                     if sample:
                         others = engine.processes() if engine else []
-                        peak = max(peak, memory([psutil.Process(process.pid), *others]))
+                        samples.append(memory([psutil.Process(process.pid), *others]))
                 else:
                     output, errors = "", f"It did not end in {_PATIENCE_SECONDS} s."
             finally:
                 process.kill()
         if process.returncode:
             raise Failed(f"`{' '.join(command)}` ended with {process.returncode}: {errors[-2000:] or output}")
-        return Ran(began, time.monotonic() - began, output, peak)
+        return Ran(began, time.monotonic() - began, output, samples)
 
     @contextmanager
     def segue(self, **settings: int) -> Iterator["Segue"]:
@@ -175,12 +192,14 @@ class Segue:
     def json(self, *arguments: object) -> Any:
         return json.loads(self(*arguments, "--json").output)
 
-    def batch(self, jobs: Sequence[Job], share: int, *, sample: bool = False) -> Ran:
+    def batch(
+        self, jobs: Sequence[Job], share: int, at_once: int | None = None, *, sample: bool = False
+    ) -> Ran:
         tasks = self.bench.directory / f"tasks-{jobs[0].number}.jsonl"
         tasks.write_text(
             "".join(json.dumps({"id": str(job.number), "prompt": job.prompt}) + "\n" for job in jobs)
         )
-        options = ("--concurrency", len(jobs), "--sessions-per-actor", share, "--json")
+        options = ("--concurrency", at_once or len(jobs), "--sessions-per-actor", share, "--json")
         return self("batch", self.bench.agent_file(), tasks, *options, sample=sample)
 
     def status(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from statistics import mean
 
 import psutil
 
-from benchmarks.contenders import FLOOR, MB, PEERS, Bench, memory
+from benchmarks.contenders import FLOOR, LANGGRAPH, MB, PEERS, Bench, Ran, memory
 from benchmarks.model import Failed, Job, write_files
 from benchmarks.rows import Row, Target
 
@@ -28,19 +28,19 @@ def _span(bench: Bench, jobs: Sequence[Job]) -> float:
     return max(each[-1].replied for each in made) - min(each[0].arrived for each in made)
 
 
-def _shared(bench: Bench, count: int) -> tuple[float, float]:
+def _shared(bench: Bench, count: int, at_once: int) -> tuple[float, Ran]:
     jobs = _jobs(bench, count)
     # The clock starts after a peer's imports, so it starts after the actors' too.
     with bench.segue(warm_actors=_ACTORS, pool_size=_ACTORS) as segue:
         segue.warm()
-        ran = segue.batch(jobs, math.ceil(count / _ACTORS), sample=True)
-    return _span(bench, jobs), ran.memory
+        ran = segue.batch(jobs, math.ceil(at_once / _ACTORS), at_once, sample=True)
+    return _span(bench, jobs), ran
 
 
 def crowd(bench: Bench) -> list[Row]:
     count = bench.sized(200)
     write_files(bench.directory, _ROUNDS)
-    seconds, peak = _shared(bench, count)
+    seconds, ran = _shared(bench, count, count)
     spans, peaks = {}, {}
     for name in bench.rivals(*PEERS, FLOOR):
         jobs = _jobs(bench, count)
@@ -49,17 +49,43 @@ def crowd(bench: Bench) -> list[Row]:
     work = f"{count} sessions of eleven 1 s calls"
     return [
         Row(work, "s", seconds, spans | {"ideal": _IDEAL}, Target(0.65, PEERS), charted=work),
-        Row("Peak memory for that, all processes", "MB", peak, peaks, charted="Memory for those sessions"),
+        Row(
+            "Peak memory for that, all processes",
+            "MB",
+            ran.memory,
+            peaks,
+            Target(2, (LANGGRAPH,)),
+            charted="Memory for those sessions",
+        ),
     ]
 
 
-def thousand(bench: Bench) -> list[Row]:
-    count = bench.sized(1000)
+def thousands(bench: Bench) -> list[Row]:
+    at_once = bench.sized(1000)
+    count = 10 * at_once
     write_files(bench.directory, _ROUNDS)
-    seconds, peak = _shared(bench, count)
+    seconds, ran = _shared(bench, count, at_once)
+    jobs = _jobs(bench, count)
+    # The bare loop gets as many processes as Segue has actors.
+    with ThreadPoolExecutor(_ACTORS) as threads:
+        shares = (jobs[first::_ACTORS] for first in range(_ACTORS))
+        list(threads.map(lambda share: bench.peer(FLOOR, share, at_once // _ACTORS), shares))
+    third, early = len(ran.samples) // 3, "in the first third"
     return [
-        Row(f"{count:,} sessions of eleven 1 s calls", "s", seconds, {"ideal": _IDEAL}),
-        Row("Peak memory for that, all processes", "MB", peak),
+        Row(
+            f"{count:,} sessions of eleven 1 s calls, {at_once:,} at a time",
+            "s",
+            seconds,
+            {FLOOR: _span(bench, jobs), "ideal": 10 * _IDEAL},
+            Target(1.15, (FLOOR,)),
+        ),
+        Row(
+            "Peak memory in the last third of that, all processes",
+            "MB",
+            max(ran.samples[-third:]),
+            {early: max(ran.samples[:third])},
+            Target(1.1, (early,)),
+        ),
     ]
 
 
@@ -92,6 +118,6 @@ def actors(bench: Bench) -> list[Row]:
                 "with a share of the engine": whole / len(jobs),
                 "counting shared pages in full (RSS)": resident,
             },
-            Target(125),
+            Target(69),
         )
     ]

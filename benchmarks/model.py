@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import random
 import re
+import sysconfig
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 from tests.fake_model import FakeModel, say, use
 
 SUMMARISER = "summariser"
-SUMMARY_SECONDS = 2.0
+SUMMARY_SECONDS = 3.0
 _SUMMARY_BYTES = 6000
 _FILE_ENDS = "End of the file."
 _JOB = re.compile(rb"Job (\d+): read (\d+) files, pausing ([\d.]+) s(, then wait)?")
@@ -61,6 +62,20 @@ def write_files(directory: Path, count: int, size: int = 2000) -> None:
     """The files that jobs read. No two are alike, so nobody gains by storing one for all."""
     for number in range(count):
         (directory / f"{number}.txt").write_text(prose(size - len(_FILE_ENDS), number) + _FILE_ENDS)
+
+
+def write_source(directory: Path, count: int, size: int = 2000) -> None:
+    """The same, cut from the middle of as many modules of the standard library. Prose compresses too well."""
+    library = Path(sysconfig.get_path("stdlib"))
+    modules = sorted(
+        [*library.glob("*.py"), *library.glob("*/*.py")], key=lambda path: (len(path.parts), path)
+    )
+    texts = (text for path in modules if len(text := path.read_bytes()) > 2 * size and text.isascii())
+    for number in range(count):
+        text = next(texts).decode()
+        (directory / f"{number}.txt").write_text(
+            text[len(text) // 2 :][: size - len(_FILE_ENDS)] + _FILE_ENDS
+        )
 
 
 class Model:

@@ -57,7 +57,7 @@ class Row:
         bound = f"{'≥' if target.at_least else '≤'} {target.limit:,g}"
         if not target.of:
             return bound + ("" if self.unit in ("%", "×", "") else " ") + self.unit
-        return f"{bound}× {'the better peer' if len(target.of) > 1 else target.of[0]}"
+        return f"{bound}× {'the best of them' if len(target.of) > 1 else target.of[0]}"
 
     def _verdict(self) -> str:
         if self.target is None:

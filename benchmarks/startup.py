@@ -56,7 +56,12 @@ def start(bench: Bench) -> list[Row]:
     bare = "a bare typer program"
     return [
         Row(
-            "Cold start to the first request", "s", cold, theirs, Target(7), "Cold start to the first request"
+            "Cold start to the first request",
+            "s",
+            cold,
+            theirs,
+            Target(1, PEERS),
+            "Cold start to the first request",
         ),
         Row("Warm start to the first request", "s", median(warm), target=Target(0.6)),
         Row("`segue ls`", "ms", listing, {bare: typer}, Target(3, (bare,))),

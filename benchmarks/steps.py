@@ -4,11 +4,12 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.contenders import DELTA, FLOOR, LANGGRAPH, MB, PEERS, Bench, disk
-from benchmarks.model import Job, write_files
+from benchmarks.contenders import DELTA, DURABLE, FLOOR, MB, PEERS, Bench, disk
+from benchmarks.model import Job, write_files, write_source
 from benchmarks.rows import Row, Target
 
 _ENDS = 20
+_CONVERSATION = "the conversation itself"
 
 
 class Session(NamedTuple):
@@ -40,17 +41,17 @@ def _peer(bench: Bench, name: str, rounds: int) -> Session:
 
 def steps(bench: Bench) -> list[Row]:
     rounds = bench.sized(200, 2 * _ENDS)
-    write_files(bench.directory, rounds)
+    write_source(bench.directory, rounds)
     ours = _segue(bench, rounds)
     theirs = {name: _peer(bench, name, rounds) for name in bench.rivals(*PEERS, DELTA, FLOOR)}
-    stored = {name: theirs[name].stored for name in bench.rivals(LANGGRAPH, DELTA)}
+    stored = {name: theirs[name].stored for name in bench.rivals(*DURABLE)}
     return [
         Row(
             f"Overhead per step, median of {rounds}",
             "ms",
             median(ours.steps),
             {name: median(session.steps) for name, session in theirs.items()},
-            Target(0.5, (*PEERS, DELTA)),
+            Target(0.3, DURABLE),
             charted=f"Overhead per step, over {rounds} rounds",
         ),
         Row(
@@ -64,8 +65,8 @@ def steps(bench: Bench) -> list[Row]:
             "Stored after a clean stop",
             "MB",
             ours.stored,
-            stored | {"the conversation itself": ours.conversation},
-            Target(1 / 50, (LANGGRAPH,)),
+            stored | {_CONVERSATION: ours.conversation},
+            Target(1, (_CONVERSATION, *stored)),
             charted="Stored for that session",
         ),
     ]

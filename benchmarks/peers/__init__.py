@@ -14,8 +14,10 @@ MAX_TOKENS = 1024
 class Orders(NamedTuple):
     url: str
     prompts: list[str]
-    """One for each session. All run at once."""
+    """One for each session."""
     database: str
+    at_once: int
+    """Only the bare loop is ever given more sessions than this."""
 
 
 def orders() -> Orders:

@@ -30,11 +30,15 @@ async def converse(client: AsyncAnthropic, prompt: str) -> None:
 
 
 async def main() -> None:
-    url, prompts, _ = orders()
-    clients = [AsyncAnthropic(base_url=url, api_key=KEY) for _ in prompts[::_SESSIONS_PER_CLIENT]]
-    await asyncio.gather(
-        *(converse(clients[number // _SESSIONS_PER_CLIENT], prompt) for number, prompt in enumerate(prompts))
-    )
+    url, prompts, _, at_once = orders()
+    clients = [AsyncAnthropic(base_url=url, api_key=KEY) for _ in range(0, at_once, _SESSIONS_PER_CLIENT)]
+    waiting = iter(prompts)
+
+    async def work(client: AsyncAnthropic) -> None:
+        for prompt in waiting:
+            await converse(client, prompt)
+
+    await asyncio.gather(*(work(clients[number // _SESSIONS_PER_CLIENT]) for number in range(at_once)))
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ async def _many(url: str, prompts: list[str], database: str) -> None:
 
 
 def main() -> None:
-    url, prompts, database = orders()
+    url, prompts, database, _ = orders()
     if len(prompts) > 1:
         asyncio.run(_many(url, prompts, database))
         return

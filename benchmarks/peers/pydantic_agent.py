@@ -10,7 +10,7 @@ from benchmarks.peers import INSTRUCTION, KEY, MAX_TOKENS, MODEL, orders, read_f
 
 
 async def main() -> None:
-    url, prompts, _ = orders()
+    url, prompts, *_ = orders()
     model = AnthropicModel(MODEL, provider=AnthropicProvider(base_url=url, api_key=KEY))
     agent = Agent(
         model, instructions=INSTRUCTION, tools=[read_file], model_settings={"max_tokens": MAX_TOKENS}
