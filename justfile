@@ -65,12 +65,9 @@ agents dir=".cache/agents": install
     scripts/agents/prepare.sh "$1"
     SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/verbs/moves tests/providers/acp
 
-# Install the benchmarks' peers (one of them needs python3.12)
+# Install the benchmarks' peers in SEGUE_PEERS, or in .cache/peers (one of them needs python3.12)
 peers:
-    test -d .cache/peers || python3 -m venv .cache/peers
-    test -d .cache/peers-openhands || python3.12 -m venv .cache/peers-openhands
-    .cache/peers/bin/pip install --quiet --disable-pip-version-check -r benchmarks/peers.txt
-    .cache/peers-openhands/bin/pip install --quiet --disable-pip-version-check -r benchmarks/peers-openhands.txt
+    scripts/peers
 
 # Segue and its peers, measured in one run (after `just peers`)
 bench *args: install

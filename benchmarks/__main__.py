@@ -45,7 +45,7 @@ def _options() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; {by_default}")
     add("--write", action="store_true", help="put the figures and the chart into docs/benchmarks.md")
     peers = os.environ.get("SEGUE_PEERS", ROOT / ".cache" / "peers")
-    add("--peers", type=Path, default=peers, metavar="DIR", help="the peers' virtual environment")
+    add("--peers", type=Path, default=peers, metavar="DIR", help="where `just peers` installed them")
     add("--no-peers", action="store_true", help="measure Segue and the bare loop alone")
     add("--scale", type=float, default=1, help="a share of the full sizes, for a quick look")
     options = parser.parse_args()
@@ -63,9 +63,7 @@ def _options() -> argparse.Namespace:
     if options.no_peers or not set(options.names) & set(NEED_PEERS):
         options.peers = None
     elif missing := [python for python in pythons(options.peers).values() if not python.exists()]:
-        parser.error(
-            f"{missing[0].parent.parent} is not a virtual environment. `just peers` makes it. Or pass --no-peers"
-        )
+        parser.error(f"there is no {missing[0]}. Run `just peers`, or pass --no-peers")
     return options
 
 

@@ -50,9 +50,10 @@ class Ran(NamedTuple):
 
 
 def pythons(peers: Path) -> dict[str, Path]:
-    """Each peer's Python. That of the OpenHands SDK is in an environment beside the others'."""
-    apart = peers.with_name(f"{peers.name}-openhands")
-    return {name: (apart if name == OPENHANDS else peers) / "bin" / "python" for name in _PROGRAMS}
+    """Each peer's Python, as `scripts/peers` installs them."""
+    return {
+        name: peers / ("openhands" if name == OPENHANDS else "common") / "bin/python" for name in _PROGRAMS
+    }
 
 
 def memory(processes: Iterable[psutil.Process]) -> float:
@@ -76,7 +77,7 @@ class Bench:
     model: Model
     directory: Path
     peers: Path | None
-    """The peers' virtual environment. None leaves them out."""
+    """Where the peers' virtual environments are. None leaves them out."""
     scale: float = 1
 
     def sized(self, full: int, least: int = 2) -> int:
