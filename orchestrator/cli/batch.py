@@ -102,6 +102,7 @@ def batch(
     cwd: o.Directory = None,
     yolo: o.Yolo = False,
     sandbox: o.Sandbox = None,
+    env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
@@ -109,6 +110,7 @@ def batch(
     from orchestrator.config import task_file
     from orchestrator.verbs import batches
 
+    o.load_env_files(env_file)
     if patches and not worktree:
         raise BadInput("--patches collects what tasks change in their worktrees. Add --worktree.")
     if patches and patches.exists() and not patches.is_dir():

@@ -1,11 +1,32 @@
 """Validating an agent file."""
 
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
+from orchestrator.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.model.team import Team
 
 app = typer.Typer()
+
+
+def _prompt_files(team: "Team") -> list[str]:
+    """What a run in this directory would say of them. A run elsewhere may find others."""
+    from orchestrator.tools.surroundings import prompt_files
+
+    warnings: list[str] = []
+    for name in dict.fromkeys(name for agent in team.agents.values() for name in agent.prompt_files):
+        try:
+            warnings += prompt_files([name], Path.cwd(), os.environ, Path(team.path))[1]
+        except BadInput as error:
+            warnings.append(str(error))
+    return warnings
 
 
 @app.command()
@@ -14,12 +35,13 @@ def check(file: o.AgentFile, as_json: o.Json = False) -> None:
     from orchestrator.config.load import check_team
 
     checked = check_team(file)
-    for warning in checked.warnings:
+    warnings = [*checked.warnings, *_prompt_files(checked.team)]
+    for warning in warnings:
         note(warning, "yellow")
     agents = {name: agent.choices[0].model.name for name, agent in checked.team.agents.items()}
     keys = sorted(checked.team.key_names())
     if as_json:
-        say_json({"file": checked.team.path, "agents": agents, "keys": keys, "warnings": checked.warnings})
+        say_json({"file": checked.team.path, "agents": agents, "keys": keys, "warnings": warnings})
         return
     say(f"{file} is valid.")
     for name, model in agents.items():

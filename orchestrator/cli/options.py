@@ -1,5 +1,6 @@
 """The arguments and first steps that commands share."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,10 @@ MaxCost = Annotated[
         "--max-cost", metavar="USD", help="Pause before spending more, sub-agents and summaries included."
     ),
 ]
+EnvFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--env-file", metavar="PATH", help="Read variables from this file too. Repeatable."),
+]
 
 _MAX_INPUT = 32_000_000
 
@@ -61,6 +66,14 @@ def show_notices(update: "Update") -> None:
 
     if isinstance(update, Notice):
         note(update.text, "yellow")
+
+
+def load_env_files(paths: Sequence[Path] | None) -> None:
+    """The rest of the command runs as if the shell had set their variables."""
+    from orchestrator.config.text_files import read_env_file
+
+    for path in paths or ():
+        os.environ.update(read_env_file(path, dict(os.environ)))
 
 
 def text_or_input(text: str) -> str:

@@ -25,6 +25,7 @@ def run(
     sandbox: o.Sandbox = None,
     max_cost: o.MaxCost = None,
     title: Annotated[str | None, typer.Option(help="A name for the session.")] = None,
+    env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
@@ -32,6 +33,7 @@ def run(
     from orchestrator.cli import chat, live
     from orchestrator.verbs.sessions import Start, choose_agent
 
+    o.load_env_files(env_file)
     transport = o.transport()
     team = o.read_team(transport, file, model)
     start = Start(
@@ -69,6 +71,7 @@ def send(
     yolo: Annotated[
         bool, typer.Option("--yolo", help="Run tools without asking, for this turn only.")
     ] = False,
+    env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
@@ -76,6 +79,7 @@ def send(
     from orchestrator.cli import live
     from orchestrator.verbs.sessions import ChangeAndSend, Send
 
+    o.load_env_files(env_file)
     if model and not agent_file:
         raise BadInput("--model changes a model of an agent file. Name the file with --agent-file.")
     verb = Send(session=session, text=o.text_or_input(text), detach=detach, live=True)
@@ -119,9 +123,11 @@ def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> No
 def wait(
     session: o.Session,
     cwd: Annotated[Path | None, typer.Option(metavar="DIR", help="Give the session a new directory.")] = None,
+    env_file: o.EnvFiles = None,
     as_json: o.Json = False,
 ) -> None:
     """Wait for a session's answer, resuming it after a crash or a missing key."""
+    o.load_env_files(env_file)
     _watch(session, cwd, as_json, streaming=False)
 
 

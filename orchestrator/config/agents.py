@@ -1,22 +1,39 @@
 """One entry under `agents`."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
-from orchestrator.config.model_settings import read_threshold
+from orchestrator.config.commands import read_commands
+from orchestrator.config.document import Node
+from orchestrator.config.expand import expand_path
+from orchestrator.config.model_settings import EFFORTS, read_threshold
 from orchestrator.config.models import Models
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.rules import read_permissions
-from orchestrator.config.slash import COMMAND_PLACEHOLDER
+from orchestrator.config.secrets import check_prompt
+from orchestrator.config.text_files import read_text
 from orchestrator.config.toolset_types import Fields
-from orchestrator.config.toolsets import read_toolsets
+from orchestrator.config.toolsets import read_only, read_toolsets
 from orchestrator.config.values import Section, Value, json_text
-from orchestrator.model.team import Agent, Hook, HookEvent, OutputSchema, Permissions, SlashCommand
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import (
+    Agent,
+    Choice,
+    Hook,
+    HookEvent,
+    Model,
+    OutputSchema,
+    Permissions,
+    SlashCommand,
+    Toolset,
+)
 
-_BANG = re.compile(r"(?<!\S)!(?:`[^`\n]+`|\w+\([^)\n]{0,60}\)?)")
+Shared = TypeVar("Shared")
+
 _SWITCHES = ("worktree", "add_date", "add_environment_info", "add_description_parameter")
 _LIMITS = (
     "max_iterations",
@@ -26,7 +43,7 @@ _LIMITS = (
     "num_history_items",
 )
 _NOT_EXTERNAL = (
-    *("toolsets", "sub_agents", "handoffs", "structured_output", "add_description_parameter"),
+    *("toolsets", "use_toolsets", "sub_agents", "handoffs", "structured_output", "add_description_parameter"),
     *_LIMITS,
 )
 
@@ -40,33 +57,43 @@ class Scope:
     servers: dict[str, Fields]
     agents: Collection[str]
     budgets: Collection[str]
+    env: Mapping[str, str] | None
+    """None while the file is only being checked."""
+    toolsets: Mapping[str, tuple[Toolset, ...]]
+    commands: Mapping[str, Mapping[str, SlashCommand]]
 
 
 def read_agent(name: str, value: Value, scope: Scope, override: Value | None) -> Agent:
     if not name.strip() or not name.isprintable():
         value.error("not a name for an agent. Use printable text, such as `reviewer`.")
     with value.section() as keys:
-        keys["rag"].unsupported("RAG", "Use an MCP server for retrieval.")
-        keys["code_mode_tools"].unsupported("code mode")
+        keys["rag"].lacking("RAG", "Use an MCP server for retrieval.")
+        keys["code_mode_tools"].lacking("code mode")
         keys["skills"].unsupported("loading skills", "Name their files in `add_prompt_files`.")
+        with keys["cache"].section() as cache:
+            cache["enabled"].lacking("answering from a cache of replies")
+            cache["case_sensitive"].flag(), cache["trim_spaces"].flag(), cache["path"].text()
+        commands = {k: v for group in _shared(keys, "commands", scope.commands) for k, v in group.items()}
+        successor = keys["force_handoff"]
         fields: Fields = {
             "name": name,
             "description": keys["description"].prose(),
-            "instruction": keys["instruction"].prose(),
+            "instruction": _read_instruction(keys, scope),
             "welcome_message": keys["welcome_message"].prose(),
-            "toolsets": read_toolsets(keys["toolsets"], scope.servers, scope.file),
-            "sub_agents": _read_references(keys["sub_agents"], scope.agents, "agent"),
-            "handoffs": _read_references(keys["handoffs"], scope.agents, "agent"),
-            "budgets": _read_references(keys["budgets"], scope.budgets, "budget"),
-            "permissions": _read_own_rules(keys["permissions"]),
+            "toolsets": _read_toolsets(keys, scope),
+            "sub_agents": _read_references(keys["sub_agents"].items(), scope.agents, "agent"),
+            "handoffs": _read_references(keys["handoffs"].items(), scope.agents, "agent"),
+            "force_handoff": "".join(_read_references([successor] * successor.given, scope.agents, "agent")),
+            "budgets": _read_references(keys["budgets"].items(), scope.budgets, "budget"),
+            "permissions": _read_own_rules(keys["permissions"], scope),
             "hooks": _read_hooks(keys["hooks"]),
-            "commands": _read_commands(keys["commands"]),
+            "commands": tuple((commands | read_commands(keys["commands"], scope.agents)).values()),
             "output": _read_output(keys["structured_output"]),
             "prompt_files": keys["add_prompt_files"].names(),
             "session_compaction": keys["session_compaction"].flag(True),
         }
         for item in keys["add_prompt_files"].items():
-            item.literal()
+            item.template()
         fields |= {key: keys[key].flag() for key in _SWITCHES}
         # Both 0 and -1 switch a limit off.
         fields |= {key: max(keys.limit(key).integer(-1) or 0, 0) for key in _LIMITS}
@@ -74,26 +101,89 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
     agent = Agent.model_validate(fields)
     if not agent.sub_agents and any(toolset.type == "background_agents" for toolset in agent.toolsets):
         keys["toolsets"].warn("`background_agents` has no agent to start. List some in `sub_agents`.")
-    if agent.choices and (model := agent.choices[0].model).external:
-        for key in _NOT_EXTERNAL:
-            if keys[key].node.content:
-                keys[key].warn(
-                    f"has no effect on {model.provider}, which has its own tools and context. "
-                    "Restrict it with `permissions`."
-                )
+    _check_external(agent, keys)
     return agent
+
+
+def _check_external(agent: Agent, keys: Section) -> None:
+    for position, choice in enumerate(agent.choices):
+        if not choice.model.external:
+            continue
+        why = f"{choice.model.provider}, which has its own tools and context. Restrict it with `permissions`."
+        if keys["readonly"].flag():
+            keys["readonly"].error(f"cannot be enforced on {why}")
+        for key in () if position else _NOT_EXTERNAL:
+            if keys[key].node.content:
+                keys[key].warn(f"has no effect on {why}")
+
+
+def _shared(keys: Section, kind: str, defined: Mapping[str, Shared]) -> list[Shared]:
+    """The top-level definitions that `use_<kind>` names."""
+    value = keys[f"use_{kind}"]
+    found = [defined[name] for name in _read_references(value.items(), defined, kind.removesuffix("s"))]
+    value.copies(sum(len(str(each)) for each in found))
+    return found
+
+
+def _read_toolsets(keys: Section, scope: Scope) -> tuple[Toolset, ...]:
+    own = read_toolsets(keys["toolsets"].items(), scope.servers, scope.file)
+    toolsets = (*own, *chain.from_iterable(_shared(keys, "toolsets", scope.toolsets)))
+    return read_only(toolsets) if keys.limit("readonly").flag() else toolsets
+
+
+def _read_instruction(keys: Section, scope: Scope) -> str:
+    files = keys["instruction_file"]
+    if not files.given:
+        return keys["instruction"].prose()
+    if keys["instruction"].name():
+        files.error("cannot go with `instruction`. Keep one of the two.")
+    texts = []
+    for item in files.items() if files.is_list else [files]:
+        if not item.required("the path of a text file") or (scope.env is None and "$" in item.template()):
+            continue
+        try:
+            text = read_text(scope.file.parent / expand_path(item.name(), scope.env or {}))
+        except BadInput as error:
+            item.error(f"{error} A relative path starts at the agent file's folder.")
+            continue
+        item.copies(len(text))
+        content = replace(item, node=Node(text, item.node.line))
+        check_prompt(content, ())
+        texts.append(content.prose().strip("\n"))
+    return "\n\n".join(texts)
+
+
+def _read_harness(value: Value, models: Models) -> Model | None:
+    with value.section() as keys:
+        keys["agent"].lacking("choosing one of opencode's agents")
+        keys["thinking"].lacking("opencode's thinking output")
+        effort = keys["effort"].one_of(EFFORTS, "level")
+        keys["type"].required("claude-code or codex")
+        kind = keys["type"].one_of(("claude-code", "codex", "pi", "opencode"), "harness")
+        name = keys["model"].template().strip()
+    if kind in ("pi", "opencode"):
+        keys["type"].lacking(f"the {kind} harness", "Use claude-code or codex.")
+    elif kind:
+        reference = replace(value, node=Node(f"{kind}/{name}" if name else kind, value.node.line))
+        for choice in models.choices(reference, None, None):
+            return choice.model.model_copy(update={"thinking_budget": effort})
+    return None
 
 
 def _read_models(keys: Section, models: Models, override: Value | None) -> Fields:
     summariser, threshold = models.summariser(keys["compaction_model"]), read_threshold(keys)
-    own = keys["model"]
+    own, harness = keys["model"], keys["harness"]
+    external = _read_harness(harness, models) if harness.given else None
+    if harness.given and not override:
+        if own.given:
+            own.warn("has no effect beside `harness`. Name the model in `harness.model`.")
+        choices = [Choice(model=external, summariser=summariser or external)] if external else []
+    else:
+        choices = models.choices(override or own, summariser, threshold)
     with keys["fallback"].section() as fallback:
-        references = [override or own, *fallback["models"].items()]
-        fields: Fields = {
-            "choices": [
-                choice for each in references for choice in models.choices(each, summariser, threshold)
-            ]
-        }
+        for each in fallback["models"].items():
+            choices += models.choices(each, summariser, threshold)
+        fields: Fields = {"choices": choices}
         # 0 asks for the default, and -1 for none.
         if retries := fallback["retries"].integer(-1):
             fields |= {"retries": max(retries, 0), "retries_given": True}
@@ -102,16 +192,14 @@ def _read_models(keys: Section, models: Models, override: Value | None) -> Field
     return fields
 
 
-def _read_references(value: Value, known: Collection[str], kind: str) -> tuple[str, ...]:
+def _read_references(items: Iterable[Value], known: Collection[str], kind: str) -> tuple[str, ...]:
     names: dict[str, None] = {}
-    for item in value.items():
+    for item in items:
         name = item.required(f"the {kind}'s name")
         if name in known:
             names[name] = None
         elif kind == "agent" and "/" in name:
-            item.error(
-                f"agents from a registry or URL are not supported. Define {quoted(name)} in this file."
-            )
+            item.lacking("loading agents from a registry or URL", f"Define {quoted(name)} in this file.")
         elif name:
             item.error(
                 f"unknown {kind} {quoted(name)}. {suggest(name, known, f'Define it under `{kind}s`.')}"
@@ -119,10 +207,10 @@ def _read_references(value: Value, known: Collection[str], kind: str) -> tuple[s
     return tuple(names)
 
 
-def _read_own_rules(value: Value) -> Permissions | None:
+def _read_own_rules(value: Value, scope: Scope) -> Permissions | None:
     if not value.given:
         return None
-    rules = read_permissions(value)
+    rules = read_permissions(value, scope.env)
     if rules.allow:
         Section(value)["allow"].warn(
             "grants nothing: an agent's own list only narrows what the top-level `permissions` allow."
@@ -165,29 +253,6 @@ def _read_hook(event: HookEvent, value: Value, matcher: str) -> Hook:
             matcher=matcher,
             timeout=keys["timeout"].timeout() or 60,
         )
-
-
-def _read_commands(value: Value) -> list[SlashCommand]:
-    commands: dict[str, SlashCommand] = {}
-    for group in value.items() if value.is_list else [value]:
-        for written, entry in group.entries().items():
-            name = written.removeprefix("/")
-            if name in commands:
-                entry.error("given twice. Keep one, or rename the other.")
-            if name.split() != [name]:
-                entry.error("cannot be typed as `/name`. Use one word.")
-            prompt, description = entry, ""
-            if entry.is_mapping:
-                with entry.section() as keys:
-                    prompt, description = keys["instruction"], keys["description"].text()
-            prompt.required("the prompt that the command stands for")
-            instruction = prompt.template(COMMAND_PLACEHOLDER)
-            for bang in _BANG.findall(instruction):
-                prompt.error(
-                    f"running {quoted(bang)} from a prompt is not supported. Ask the agent to run it."
-                )
-            commands[name] = SlashCommand(name=name, instruction=instruction, description=description)
-    return list(commands.values())
 
 
 def _read_output(value: Value) -> OutputSchema | None:

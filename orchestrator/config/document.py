@@ -4,6 +4,7 @@ Scalars stay text until a key's reader asks for a type, so `model: 4.10` and an 
 what they say. The tree is built from parser events, so a file is refused as soon as it passes a limit.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,10 @@ MAX_NESTING = 64
 
 _TOO_DEEP = f"nested more than {MAX_NESTING} levels deep. Flatten it."
 _STRING_TAG = "tag:yaml.org,2002:str"
+# JSON writes an emoji as two escapes, which libyaml refuses. They pass it as private characters.
+_HALF = re.compile(rb"\\u([dD][89a-fA-F][0-9a-fA-F]{2})")
+_DISGUISED = re.compile(r"\\U0010([dD][89a-fA-F][0-9a-fA-F]{2})")
+_HALVES = {0x100000 + code: code for code in range(0xD800, 0xE000)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +43,11 @@ def read_document(path: Path, problems: Problems) -> Node:
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}. Give the path of an agent file.") from None
     if len(data) > MAX_BYTES:
-        raise BadInput(f"{path}: larger than 1 MB. Move long instructions to `add_prompt_files`.")
+        raise BadInput(f"{path}: larger than 1 MB. Move long instructions to `instruction_file`.")
     try:
-        return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader), problems).document()
+        disguised, halves = _HALF.subn(rb"\\U0010\1", data)
+        events = yaml.parse(disguised, Loader=yaml.CSafeLoader)
+        return _Builder(_rejoined(events, problems) if halves else events, problems).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
@@ -48,8 +55,21 @@ def read_document(path: Path, problems: Problems) -> Node:
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         problems.stop(line, f"not valid YAML: {error.problem}{context}. {_remedy(data, line)}")
     except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
+        line = disguised.count(b"\n", 0, error.position) + 1
         problems.stop(line, f"not readable as text: {error.reason}. Save the file as UTF-8.")
+
+
+def _rejoined(events: Iterator[yaml.Event], problems: Problems) -> Iterator[yaml.Event]:
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent):
+            text = _DISGUISED.sub(r"\\u\1", event.value).translate(_HALVES)
+            try:
+                event.value = text.encode("utf-16", "surrogatepass").decode("utf-16")
+            except UnicodeDecodeError:
+                problems.stop(
+                    _line(event), "a `\\u` escape is half of a character. Type the character itself."
+                )
+        yield event
 
 
 def _remedy(data: bytes, line: int) -> str:

@@ -7,15 +7,16 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from orchestrator.config.agents import Scope, read_agent
+from orchestrator.config.commands import read_commands
 from orchestrator.config.document import Node, read_document
 from orchestrator.config.models import Models
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.rules import ToolNames, read_permissions
 from orchestrator.config.secrets import check_secrets
-from orchestrator.config.toolsets import read_servers
+from orchestrator.config.toolsets import read_servers, read_toolsets
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import MAX_DEPTH, Agent, Budget, Team
+from orchestrator.model.team import Agent, Budget, Team
 
 _HOST = re.compile(r"(?:(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?")
 
@@ -53,13 +54,16 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
     with root.section() as keys:
         keys["version"].integer(0)
         keys["metadata"].entries()
-        keys["rag"].unsupported("RAG", "Use an MCP server for retrieval.")
+        keys["rag"].lacking("RAG", "Use an MCP server for retrieval.")
         entries = keys["agents"].entries()
         if not keys["agents"].node.content:
             keys["agents"].error("missing. Define at least one agent, usually called `root`.")
         budgets = {name: _read_budget(value) for name, value in keys["budgets"].entries().items()}
         models = Models(keys["providers"], keys["models"], env)
-        scope = Scope(file, models, read_servers(keys["mcps"]), entries, budgets)
+        servers = read_servers(keys["mcps"])
+        toolsets = {name: read_toolsets([v], servers, file) for name, v in keys["toolsets"].entries().items()}
+        commands = {name: read_commands(v, entries) for name, v in keys["commands"].entries().items()}
+        scope = Scope(file, models, servers, entries, budgets, env, toolsets, commands)
         chosen = _read_overrides(overrides, entries, problems)
         agents = {name: read_agent(name, value, scope, chosen.get(name)) for name, value in entries.items()}
         with keys.limit("runtime").section() as runtime:
@@ -69,19 +73,19 @@ def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -
             path=str(file),
             agents=agents,
             default_agent="root" if "root" in agents else next(iter(agents), ""),
-            permissions=read_permissions(keys["permissions"]),
+            permissions=read_permissions(keys["permissions"], env),
             budget=_read_budget(keys["budget"]) if keys.limit("budget").given else None,
             budgets=budgets,
             sandbox=sandbox,
             network_allowlist=hosts,
         )
-    _check_delegation(agents, entries)
+    _check_forced_handoffs(agents, entries)
     tools = ToolNames.of(agents)
     tools.check_rules(keys["permissions"])
     for value in entries.values():
         tools.check_rules(Section(value)["permissions"])
         tools.check_hooks(Section(value)["hooks"])
-    for section in ("providers", "models", "mcps", "agents"):
+    for section in ("providers", "models", "mcps", "toolsets", "commands", "agents"):
         check_secrets(keys[section], team.key_names())
     used = {name for agent in agents.values() for name in agent.budgets}
     for name, value in keys["budgets"].entries().items():
@@ -130,20 +134,12 @@ def _read_overrides(
     return general | named
 
 
-def _check_delegation(agents: Mapping[str, Agent], entries: Mapping[str, Value]) -> None:
-    graph = {name: agent.sub_agents for name, agent in agents.items()}
-    depth: dict[str, int] = {}
+def _check_forced_handoffs(agents: Mapping[str, Agent], entries: Mapping[str, Value]) -> None:
     try:
-        for name in TopologicalSorter(graph).static_order():
-            depth[name] = max((depth[child] + 1 for child in graph[name]), default=0)
+        TopologicalSorter({name: [agent.force_handoff] for name, agent in agents.items() if name}).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
         route = " -> ".join(quoted(name) for name in cycle[:12]) + (" …" if len(cycle) > 12 else "")
-        Section(entries[cycle[0]])["sub_agents"].error(
-            f"delegation goes in a circle: {route}. Remove one link, or use `handoffs`."
-        )
-        return
-    if (deepest := max(depth, key=depth.__getitem__, default=None)) and depth[deepest] > MAX_DEPTH:
-        Section(entries[deepest])["sub_agents"].error(
-            f"delegation goes {depth[deepest]} levels deep. Flatten the team to at most {MAX_DEPTH}."
+        Section(entries[cycle[0]])["force_handoff"].error(
+            f"goes in a circle, so no turn would end: {route}. Remove one link, or use `handoffs`."
         )

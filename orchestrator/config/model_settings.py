@@ -11,8 +11,8 @@ from orchestrator.config.services import API_TYPES
 from orchestrator.config.values import Section, Value, json_text, read_url
 from orchestrator.model.team import Api, Price
 
-_EFFORTS = ("low", "medium", "high", "xhigh", "max")
-_BUDGETS = ("none", "minimal", *_EFFORTS, "adaptive", *(f"adaptive/{effort}" for effort in _EFFORTS))
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_BUDGETS = ("none", "minimal", *EFFORTS, "adaptive", *(f"adaptive/{effort}" for effort in EFFORTS))
 _OWN_KEYS = (
     *("base_url", "token_key", "cost", "compaction_model", "compaction_threshold", "max_tokens"),
     *("headers", "thinking_budget", "task_budget"),
@@ -138,7 +138,7 @@ def _read_options(opts: Section) -> dict[str, object]:
     if opts["transport"].one_of(("sse", "websocket"), "transport") == "websocket":
         opts["transport"].warn(f"{_LACKED} The same reply comes over HTTP, on a connection that is kept.")
     for key in ("role_arn", "role_session_name", "external_id"):
-        opts[key].unsupported("Docker Agent's way to assume a role", "Put it in an AWS `profile`.")
+        opts[key].lacking("assuming a role", "Put it in an AWS `profile`.")
     ours = tuple(opts.asked)
     for key, value in opts.rest().items():
         if key in _WITHOUT_EFFECT:
@@ -251,8 +251,8 @@ def _read_price(value: Value) -> Price | None:
 
 def _read_command(value: Value) -> tuple[str, ...] | None:
     if value.is_list:
-        return tuple(item.literal() for item in value.items()) or None
-    if len(value.literal()) > 8192:
+        return tuple(item.template().strip() for item in value.items()) or None
+    if len(value.template()) > 8192:
         value.error("longer than 8,192 characters. Give the command as a list.")
         return None
     try:

@@ -159,9 +159,7 @@ class Models:
                 return self._first_available(keys)
             keys["provider"].required("a provider, such as anthropic or openai")
             provider, model = self._filled(keys["provider"]), self._filled(keys["model"])
-            keys["routing"].unsupported(
-                "Docker Agent's routing", "Use `handoffs` to agents with other models."
-            )
+            keys["routing"].lacking("routing by example", "Use `handoffs` to agents with other models.")
             layer = read_layer(keys)
         if isinstance(provider, _Absent):
             return provider

@@ -1,38 +1,64 @@
 """`permissions`, and the other places that name tools. A rule that can never match protects nothing."""
 
+import glob
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
+from orchestrator.config.expand import PLACEHOLDER, expand_path
+from orchestrator.config.keys import Keys
 from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.toolset_types import OWN, preview
 from orchestrator.config.values import Section, Value
+from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Agent, Permissions, Toolset
 from orchestrator.model.tools import Tool
 
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")
+PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
+"""The arguments that rules match as paths."""
 _ELSEWHERE = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
 
 
-def read_permissions(value: Value) -> Permissions:
+def read_permissions(value: Value, env: Mapping[str, str] | None) -> Permissions:
     with value.section() as keys:
-        return Permissions(**{kind: _read_rules(keys[kind]) for kind in ("allow", "ask", "deny")})
+        rules = {
+            kind: [_read_rule(item, env) for item in keys[kind].items()] for kind in ("allow", "ask", "deny")
+        }
+    return Permissions.model_validate(rules)
 
 
-def _read_rules(value: Value) -> tuple[str, ...]:
-    for item in value.items():
-        tool, *conditions = _CONDITION.split(item.name())
-        if item.name() and not (_TOOL.fullmatch(tool.strip()) and all(conditions)):
-            item.expected("one rule, as `tool` or `tool:argument=pattern`, such as `shell:cmd=git push*`")
-        elif "${env." in item.name() or any(
-            key != "cmd" and "$HOME" in pattern.replace("{", "")
-            for key, pattern in zip(conditions[::2], conditions[1::2], strict=True)
-        ):
-            item.error("variables are not filled in here. Write the value out, with `~` for your home.")
-    return value.names()
+def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
+    rule = item.required("a name, or remove the item")
+    tool, *conditions = _CONDITION.split(rule)
+    if rule and not (_TOOL.fullmatch(tool.strip()) and all(conditions)):
+        item.expected("one rule, as `tool` or `tool:argument=pattern`, such as `shell:cmd=git push*`")
+    pairs = list(zip(conditions[::2], conditions[1::2], strict=True))
+    if "${env." in tool or any(
+        key not in PATH_KEYS
+        and ("${env." in pattern or (key != "cmd" and "$HOME" in pattern.replace("{", "")))
+        for key, pattern in pairs
+    ):
+        item.error("variables are filled in only in a path. Write the value out.")
+    if env is None or "$" not in rule:
+        return rule
+
+    def fill(match: re.Match[str]) -> str:
+        """Once, here, so that a later shell cannot move what a rule protects."""
+        if match["bare"] and match["bare"] not in env:
+            item.warn(f"{quoted(match[0])} is not set, so it is taken as part of the name.")
+            return match[0]
+        try:
+            return glob.escape(expand_path(match[0], Keys(None, env).env_without, strict=True))
+        except BadInput as error:
+            item.error(str(error))
+            return ""
+
+    filled = (f":{key}={PLACEHOLDER.sub(fill, text) if key in PATH_KEYS else text}" for key, text in pairs)
+    return tool + "".join(filled)
 
 
 @dataclass(frozen=True)

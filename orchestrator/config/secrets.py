@@ -40,7 +40,7 @@ def check_secrets(section: Value, key_names: Collection[str]) -> None:
             # The first two parts of a path are the section and a name of the user's choosing.
             keys, text = value.path[2:], value.text()
             if _is_prompt(value):
-                _check_prompt(value, key_names)
+                check_prompt(value, key_names)
             literal = PLACEHOLDER.sub(lambda match: match["default"] or "$", text)
             named = _SETTINGS.intersection(keys) and _NAME.search(str(keys[-1])[-40:])
             flagged = "args" in keys and _FLAG.fullmatch(previous) and not text.startswith("-")
@@ -62,7 +62,9 @@ def _is_literal(text: str, without_variables: str) -> bool:
 
 def _is_prompt(value: Value) -> bool:
     keys = value.path[2:]
-    return bool(keys) and (keys[0] in _PROMPTS or keys[::2] == ("toolsets", "instruction"))
+    return bool(keys) and (
+        value.path[0] == "commands" or keys[0] in _PROMPTS or keys[::2] == ("toolsets", "instruction")
+    )
 
 
 def _fate(value: Value) -> str:
@@ -83,9 +85,9 @@ def _remedy(value: Value) -> str:
     return "Write it as `${env.NAME}`."
 
 
-def _check_prompt(value: Value, key_names: Collection[str]) -> None:
+def check_prompt(value: Value, key_names: Collection[str]) -> None:
     """What a placeholder brings into a prompt is sent to the model and recorded."""
-    forms = PLACEHOLDER if "commands" in value.path[2:] else ENV_PLACEHOLDER
+    forms = PLACEHOLDER if "commands" in value.path[:3:2] else ENV_PLACEHOLDER
     for match in forms.finditer(value.text()):
         parts = match.groupdict()
         name = parts["env"] or parts.get("braced") or parts["bare"]

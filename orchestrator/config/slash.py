@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from orchestrator.config.expand import PLACEHOLDER, value_of
+from orchestrator.config.expand import CODE, PLACEHOLDER, value_of
 from orchestrator.config.services import KEY_NAMES
-from orchestrator.model.team import Agent
+from orchestrator.model.team import Agent, SlashCommand
 
 _ARGUMENT = (
     r"\$(?P<position>[1-9])(?!\d|[.,]\d)"  # $10 and $1.50 are prices.
@@ -15,18 +15,27 @@ _ARGUMENT = (
 COMMAND_PLACEHOLDER = re.compile(f"{_ARGUMENT}|{PLACEHOLDER.pattern}")
 
 
+def typed_command(agent: Agent, text: str) -> SlashCommand | None:
+    first = text.split(maxsplit=1)[:1]
+    return next((command for command in agent.commands if [f"/{command.name}"] == first), None)
+
+
+def addressee(agent: Agent, text: str) -> str:
+    """The agent that `text` is for, since a command may pass the conversation on."""
+    return (command.agent if (command := typed_command(agent, text)) else "") or agent.name
+
+
 def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
     """The prompt that `text` stands for. Text that names none of the agent's commands is unchanged."""
-    first, *rest = text.split(maxsplit=1) or [""]
-    command = next((command for command in agent.commands if f"/{command.name}" == first), None)
-    if command is None:
+    if (command := typed_command(agent, text)) is None:
         return text
-    arguments = "".join(rest).rstrip()
+    arguments = "".join(text.split(maxsplit=1)[1:]).rstrip()
     words = _words(arguments)
     # The prompt goes into the log, where a key must never be.
     keys = {name for each in agent.choices for name in each.model.key_names | each.summariser.key_names}
     visible = {name: value for name, value in env.items() if name not in keys and name not in KEY_NAMES}
     unplaced = set(range(len(words)))
+    code = CODE.sub(lambda found: "\0" * len(found[0]), command.instruction)
 
     def fill(match: re.Match[str]) -> str:
         if match["all"]:
@@ -36,12 +45,14 @@ def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
             index = int(match["position"]) - 1 if match["position"] else int(match["index"])
             unplaced.discard(index)
             return words[index] if index < len(words) else ""
+        if match["braced"] and match["braced"] not in visible and code[match.start()] == "\0":
+            return match[0]
         return value_of(match, visible)
 
     # One pass, so that a placeholder inside an argument or a variable stays text.
     prompt = COMMAND_PLACEHOLDER.sub(fill, command.instruction)
     left = arguments if len(unplaced) == len(words) else " ".join(words[i] for i in sorted(unplaced))
-    return f"{prompt.rstrip()}\n\n{left}" if left else prompt
+    return "\n\n".join(filter(None, (prompt.rstrip(), left))) if left else prompt
 
 
 def _words(arguments: str) -> list[str]:

@@ -73,9 +73,9 @@ def read_servers(value: Value) -> dict[str, Fields]:
     return servers
 
 
-def read_toolsets(value: Value, servers: Mapping[str, Fields], file: Path) -> tuple[Toolset, ...]:
+def read_toolsets(items: Iterable[Value], servers: Mapping[str, Fields], file: Path) -> tuple[Toolset, ...]:
     toolsets: list[Toolset] = []
-    for item in value.items():
+    for item in items:
         if toolset := _read_toolset(item, Source(file, servers)):
             # A team that came as text has no file to read its secrets from again.
             if (stored := withheld(toolset)) != toolset and file.is_file():

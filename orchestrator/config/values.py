@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestrator.config.document import MAX_BYTES, Node
-from orchestrator.config.expand import ENV_PLACEHOLDER, PLACEHOLDER
+from orchestrator.config.expand import CODE, ENV_PLACEHOLDER, PLACEHOLDER
 from orchestrator.config.problems import KeyPath, Problems, quoted, suggest
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -19,15 +19,14 @@ _SPAN = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)}) ?")
 _TEMPLATE = re.compile(r"\$\{[^}\n]{0,60}\}?")
 # Advice to remove one of these would leave an agent with more access than its author meant.
 _INSTEAD = {
-    **dict.fromkeys(
-        ("allow_list", "deny_list", "allowed_domains", "blocked_domains", "readonly", "read_only"),
-        "Restrict tools with `tools` and `permissions` instead.",
-    ),
+    **dict.fromkeys(("allow_list", "deny_list"), "Put it on a `filesystem` toolset."),
+    **dict.fromkeys(("allowed_domains", "blocked_domains"), "Put it on a `fetch` toolset."),
+    **dict.fromkeys(("readonly", "read_only"), "Put `readonly: true` on an agent or a toolset."),
     "context_size": "Put it under `provider_opts` of the model.",
     "sandbox": "Put `runtime: {sandbox: true}` at the top of the file.",
     "api_key": "Put the key in a variable, and name the variable in `token_key`.",
 }
-_CODE_TEMPLATE = re.compile(r"\$\{\s*(?:env\b|\w+\()[^}\n]{0,60}\}?")
+_TOOL_CALL = re.compile(r"\$\{\s*(?:shell|fetch|read_file|list_directory)\(\{[^}\n]{0,60}\}?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +72,7 @@ class Value:
         """Count a reference. A team holds a copy for each, so they can swell a file just as aliases can."""
         self.problems.copied += size
         if self.problems.copied > MAX_BYTES:
-            cause = "references to models and MCP servers expand the file past 1 MB."
+            cause = "references expand the file past 1 MB."
             self.problems.stop(self.node.line, f"{cause} Use fewer references or smaller definitions.")
 
     def text(self) -> str:
@@ -106,18 +105,21 @@ class Value:
             self.error(f"unknown {kind} {quoted(word)}. {suggest(word, known)}")
         return word if word in known else None
 
-    def template(self, evaluated: re.Pattern[str] = PLACEHOLDER) -> str:
-        """Text in which every `${...}` must be a form that Segue fills in."""
-        return self._without(_TEMPLATE, evaluated)
+    def template(self, evaluated: re.Pattern[str] = PLACEHOLDER, *, quotes_code: bool = False) -> str:
+        """Text in which every `${...}` must be a form that Segue fills in, or be in quoted code."""
+        text = self.text()
+        rest = evaluated.sub("", text)
+        forms = [*_TEMPLATE.findall(CODE.sub("", rest) if quotes_code else rest), *_TOOL_CALL.findall(rest)]
+        for form in forms:
+            self.lacking(f"the JavaScript template {quoted(form)}", "Use `${env.NAME}` or plain text.")
+        return text
 
     def prose(self) -> str:
         """Text that may quote code, so only a `${...}` that is plainly meant for us is checked."""
-        return self._without(_CODE_TEMPLATE, ENV_PLACEHOLDER)
-
-    def _without(self, forms: re.Pattern[str], evaluated: re.Pattern[str]) -> str:
         text = self.text()
-        for form in forms.findall(evaluated.sub("", text)):
-            self.error(f"the template {quoted(form)} is not supported. Use `${{env.NAME}}` or plain text.")
+        for form in _TEMPLATE.findall(CODE.sub("", ENV_PLACEHOLDER.sub("", text))):
+            if re.match(r"\$\{\s*env\b", form) or _TOOL_CALL.match(form):
+                self.lacking(f"the JavaScript template {quoted(form)}", "Use `${env.NAME}` or plain text.")
         return text
 
     def flag(self, default: bool = False) -> bool:

@@ -216,6 +216,8 @@ class SlashCommand(Record):
     name: str
     instruction: str
     description: str = ""
+    agent: str = ""
+    """The agent that takes the conversation over first."""
 
 
 class OutputSchema(Record):
@@ -238,6 +240,8 @@ class Agent(Record):
     toolsets: tuple[Toolset, ...] = ()
     sub_agents: tuple[str, ...] = ()
     handoffs: tuple[str, ...] = ()
+    force_handoff: str = ""
+    """The agent that gets the conversation whenever this one has answered."""
     worktree: bool = False
     """As a sub-agent, work in a git worktree of its own."""
     permissions: Permissions | None = None
@@ -257,6 +261,11 @@ class Agent(Record):
     max_old_tool_call_tokens: int = 0
     num_history_items: int = 0
     budgets: tuple[str, ...] = ()
+
+    @property
+    def successors(self) -> set[str]:
+        """The agents that the conversation may pass to."""
+        return {*self.handoffs, self.force_handoff, *(command.agent for command in self.commands)} - {""}
 
 
 class Team(Record):

@@ -13,11 +13,21 @@ from acp import PROTOCOL_VERSION, Client, RequestError, schema, spawn_agent_proc
 from acp.client.connection import ClientSideConnection
 from pydantic import BaseModel, ValidationError
 
+from orchestrator.config.expand import expand_path
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Usage
 from orchestrator.model.team import Model
 from orchestrator.model.text import one_line
-from orchestrator.providers.acp_reports import Asked, Choice, Ended, Json, Report, marks_failure, report
+from orchestrator.providers.acp_reports import (
+    Asked,
+    Choice,
+    Ended,
+    Json,
+    Report,
+    Warned,
+    marks_failure,
+    report,
+)
 from orchestrator.system.process import Capture, guarded
 
 START_SECONDS = 120
@@ -172,7 +182,7 @@ class Adapter:
                 await self._exits.aclose()
 
     async def _spawn(self) -> None:
-        program, *arguments = self._model.command
+        program, *arguments = (expand_path(word, self._env) for word in self._model.command)
         path = str(self._cwd / program) if os.sep in program else program
         found = shutil.which(path, path=self._env.get("PATH", os.defpath))
         if found is None:
@@ -212,15 +222,29 @@ class Adapter:
                     f"{model.provider} has no mode in which it asks before it acts, so it was not run."
                 )
             await self._agent.set_session_mode(session_id=self.session, mode_id=modes[0])
+        settings = _json(opened)
         if model.model != "default":
             try:
-                await self._agent.set_config_option("model", self.session, model.model)
+                settings = _json(await self._agent.set_config_option("model", self.session, model.model))
             except RequestError as error:
                 offered = ", ".join(_models(opened)) or "its own"
                 remedy = f"Name one of {offered}, or write just `{model.provider}`."
                 raise SegueError(
                     f"{model.provider} does not take the model `{model.model}` ({_said(error)}). {remedy}"
                 ) from None
+        if model.thinking_budget:
+            await self._set_effort(str(model.thinking_budget), settings)
+
+    async def _set_effort(self, effort: str, settings: Json) -> None:
+        """Which levels there are depends on the model. One that it lacks is a warning, as with any model."""
+        for setting in settings.get("configOptions", ()):
+            if setting.get("category") == "thought_level":
+                with suppress(RequestError):
+                    await self._agent.set_config_option(setting["id"], self.session, effort)
+                    return
+        self.reports.put_nowait(
+            Warned(f"{self._model.name} does not take the effort `{effort}`, so it uses its own.")
+        )
 
     async def _prompt(self, blocks: Sequence[Json]) -> None:
         try:

@@ -111,12 +111,13 @@ async def freeze(active: ActiveSession) -> None:
         f"Today is {datetime.date.today()}." if agent.add_date else "",
         surroundings.environment_info(cwd) if agent.add_environment_info else "",
     ]
-    files = surroundings.prompt_files(agent.prompt_files, cwd, env) if agent.prompt_files else ()
+    assert setup.team
+    files, missing = surroundings.prompt_files(agent.prompt_files, cwd, env, Path(setup.team.path))
     texts = {
         "system": scrub("\n\n".join(filter(None, map(str.strip, sections)))),
         "files": tuple(PromptFile(path=file.path, text=scrub(file.text)) for file in files),
     }
-    warnings = tuple(map(scrub, offer.warnings))
+    warnings = tuple(map(scrub, (*offer.warnings, *missing)))
     if (room := bare.facts.max_tokens) < facts.max_tokens:
         warnings += (f"To fit the budget, a reply may take {room:,} tokens. max_tokens overrides that.",)
     active.report(o.Prepared(bare.model_copy(update=texts), summariser, warnings))

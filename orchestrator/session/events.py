@@ -69,6 +69,8 @@ class SessionChanged(Record):
     """`cwd` is the worktree that the session was to get."""
     choices: tuple[Choice, ...] | None = None
     """The agent's models from now on."""
+    goes_on: bool = False
+    """The last agent had answered, and `agent` carries the turn on."""
 
 
 class CapChanged(Record):

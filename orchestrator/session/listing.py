@@ -17,7 +17,7 @@ def uses_directory(setup: Setup) -> bool:
     if setup.team is None:
         return False
     agents = [setup.team.agents[setup.agent]]
-    if agents[0].handoffs:
+    if agents[0].successors:
         agents = list(setup.team.agents.values())
     return any(
         agent.hooks

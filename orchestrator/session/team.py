@@ -162,6 +162,15 @@ def perform(draft: Draft, call: Call, arguments: dict[str, Any], tree: int) -> N
             draft.record(e.ApprovalRequested(call=call.id, reason=arguments["message"], question=True))
 
 
+def force_handoff(draft: Draft) -> None:
+    """Once an agent has answered, the one that it names goes on, whatever the model wanted."""
+    state, agent = draft.state, draft.state.agent
+    if agent.force_handoff and state.safe and state.turn and state.turn.final in ("end", "tools"):
+        draft.record(e.SessionChanged(agent=agent.force_handoff, goes_on=True))
+        text = f"{agent.name} has answered. You, {agent.force_handoff}, now have this conversation."
+        draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
+
+
 def progress(state: State, child: str) -> str:
     return state.family.reports[child].outcome if child in state.family.reports else "running"
 

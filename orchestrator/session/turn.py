@@ -11,6 +11,7 @@ from orchestrator.session.draft import Draft
 from orchestrator.session.ending import close, halt, lose_requests, stalled
 from orchestrator.session.results import refuse_all
 from orchestrator.session.retries import retry_in
+from orchestrator.session.team import force_handoff
 
 MAX_STOPS = 20
 """An external agent's prompts in one turn that may end at a denied call."""
@@ -75,6 +76,7 @@ def _replied(draft: Draft, request: int, got: Answer, cost: float | None, warnin
         refuse_all(draft, "Not run: the reply was stopped.")
     if got.stop == "window":
         compaction.overflowed(draft, "The window filled during a reply.")
+    force_handoff(draft)
 
 
 def _with_distinct_ids(reply: Reply) -> Reply:
@@ -140,6 +142,7 @@ def heard(draft: Draft, said: o.Heard) -> None:
         close(draft, o.Ending("failed", f"{name} stopped at {_LIMITS[said.stop]}. Send a message to go on."))
     elif stop == "pause" and turn.failures["stopped"] >= MAX_STOPS:
         close(draft, o.Ending("failed", f"{name} stopped at {MAX_STOPS} denied calls in one turn."))
+    force_handoff(draft)
 
 
 def broke(draft: Draft, outcome: o.Broke) -> None:

@@ -10,13 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import isabs, join, normpath
 
+from orchestrator.config.rules import PATH_KEYS
 from orchestrator.model.team import Permissions
 from orchestrator.model.tools import Verdict
 from orchestrator.tools.commands import TooIntricate, commands_in, is_simple
 
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _COMMAND_KEYS = {"cmd", "command"}
-_PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
 _INCIDENTAL = {"description", "timeout"}
 _LONGEST_RULE = 2000
 _PLURALS = {"path": "paths", "url": "urls"}
@@ -136,7 +136,7 @@ class _Call:
                 for command in self._commands
             )
         values, patterns = {value}, {wanted}
-        if key in _PATH_KEYS:
+        if key in PATH_KEYS:
             path = self._absolute(value)
             values = {normpath(path), self._real(path)}
             # With the slash, `secrets/*` covers the directory itself.
@@ -154,7 +154,7 @@ class _Call:
         if key in _COMMAND_KEYS:
             line = value.strip()
             return wanted in ("*", line) or (is_simple(line) and fnmatchcase(line, wanted))
-        if key in _PATH_KEYS:
+        if key in PATH_KEYS:
             pattern = self._anchored(wanted, self._real(self.cwd))
             if isabs(expand_home(wanted, self.home)):
                 pattern = self._real(pattern)

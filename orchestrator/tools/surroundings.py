@@ -3,42 +3,57 @@
 import os
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.config import problems
+from orchestrator.config.expand import expand_path
+from orchestrator.config.text_files import read_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import PromptFile
-from orchestrator.tools.files import as_text, load
-from orchestrator.tools.permissions import expand_home
-from orchestrator.tools.tool import ToolError
-
-PROMPT_FILE_LIMIT = 1_000_000
 
 
-def prompt_files(names: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[PromptFile, ...]:
+def prompt_files(
+    names: Sequence[str], cwd: Path, env: Mapping[str, str], agent_file: Path
+) -> tuple[tuple[PromptFile, ...], tuple[str, ...]]:
     """For each name, the nearest such file at or above `cwd`, then the one in the home directory.
 
-    A missing file is no error, because one agent file serves projects with and without an AGENTS.md.
+    A missing file is only a warning, because one agent file serves projects with and without an AGENTS.md.
     """
-    home = env.get("HOME")
+    home = [Path(env["HOME"])] if env.get("HOME") else []
     found: dict[Path, Path] = {}
-    for name in (expand_home(name, home or "~") for name in names):
-        for folders in ([cwd, *cwd.parents], [Path(home)] if home else []):
-            if path := next((folder / name for folder in folders if os.path.isfile(folder / name)), None):
-                found.setdefault(path.resolve(), path)
-    return tuple(PromptFile(path=str(path), text=_text(path)) for path in found.values())
+    warnings = []
+    for name in (expand_path(name, env) for name in names):
+        nearest = [
+            next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
+            for folders in ([cwd, *cwd.parents], home)
+        ]
+        for path in filter(None, nearest):
+            found.setdefault(path.resolve(), path)
+        if not any(nearest):
+            warnings.append(_missing(name, cwd, agent_file.parent))
+    return tuple(PromptFile(path=str(path), text=_text(path)) for path in found.values()), tuple(warnings)
+
+
+def _missing(name: str, cwd: Path, beside: Path) -> str:
+    where = "" if os.path.isabs(name) else f" in {cwd}, above it or in your home directory"
+    wanted, hint = cwd / name, ""
+    if os.path.isfile(beside / name):
+        hint = f" There is one beside the agent file: write {beside / name}, or use `instruction_file`."
+    elif os.path.isdir(wanted):
+        hint = " That is a directory: name the files in it."
+    else:
+        with suppress(OSError, ValueError):
+            close = problems.nearest(wanted.name, sorted(set(os.listdir(wanted.parent)) - {wanted.name}))
+            hint = f" Did you mean {Path(name).with_name(close)}?" if close else ""
+    return f"add_prompt_files: there is no file {name}{where}, so the agent goes without it.{hint}"
 
 
 def _text(path: Path) -> str:
-    remedy = "Mend it, or take it out of `add_prompt_files`."
     try:
-        text = as_text(load(path, PROMPT_FILE_LIMIT))
-    except ToolError as error:
-        raise BadInput(error.reason, remedy) from None
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.", remedy) from None
-    if "\0" in text:
-        raise BadInput(f"{path} is not a text file.", remedy)
-    return text
+        return read_text(path)
+    except BadInput as error:
+        raise BadInput(str(error), "It is named in `add_prompt_files`.") from None
 
 
 def environment_info(cwd: Path) -> str:

@@ -14,7 +14,7 @@ from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch, Stage, evolve
 from orchestrator.config import task_file
 from orchestrator.config.keys import Keys
-from orchestrator.config.slash import expand_command
+from orchestrator.config.slash import addressee, expand_command
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
@@ -220,6 +220,10 @@ def _resolve(
         # The directory of a task that is done may well have been cleared away.
         if problem and not (task.id in batch.jobs and batch.stage(task.id) == "done"):
             problems.append((number, problem))
+        if (other := addressee(agent, task.prompt)) != agent.name:
+            problems.append(
+                (number, f"Its command is for the agent `{other}`. Run the batch with that agent.")
+            )
         stored = {
             "prompt": scrub(expand_command(agent, task.prompt, env)),
             "check": task.check and scrub(task.check),

@@ -45,7 +45,7 @@ def require_prices(team: Team, agent: str, capped: bool) -> None:
         seen.add(step)
         own, inherited = team.agents[step[0]], step[1]
         covered = inherited or any(team.budgets[name].max_cost for name in own.budgets)
-        todo += [(name, covered) for name in own.sub_agents] + [(name, inherited) for name in own.handoffs]
+        todo += [(name, covered) for name in own.sub_agents] + [(name, inherited) for name in own.successors]
         for model in (each for choice in own.choices for each in (choice.model, choice.summariser)):
             if covered and _unpriced(model):
                 raise BadInput(

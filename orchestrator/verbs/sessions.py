@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
-from orchestrator.config.slash import expand_command
+from orchestrator.config.slash import addressee, expand_command, typed_command
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Message
 from orchestrator.model.team import Agent, Budget, Team
@@ -19,7 +19,7 @@ from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.caps import require_amount, require_prices
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.follow import Began, Result, follow, standing
-from orchestrator.verbs.verb import Access, SessionRequest, SessionWrite, Write
+from orchestrator.verbs.verb import Access, Notice, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000
 
@@ -126,12 +126,13 @@ class Start(Work):
             title=title_for(self.title or text or f"{Path(team.path).stem} {session[:6]}"),
             cwd=directory(self.cwd),
             team=team,
-            agent=chosen.name,
+            agent=addressee(chosen, text or ""),
             yolo=self.yolo,
             sandbox=confinement(team, self.sandbox),
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
         )
-        message = Message(origin="user", text=expand_command(chosen, text, connection.env)) if text else None
+        text = text and expand_command(chosen, text, connection.env)
+        message = Message(origin="user", text=text) if text else None
         first = connection.named(command(session, c.Start(setup=setup, message=message)))
         tab = [connection.named(open_tab(session))] if self.tab else []
         return self.deliver(connection, session, [first, *tab], first if message else None)
@@ -161,13 +162,23 @@ class Send(SessionWrite, Work):
         if text.lstrip().startswith("/") or change.agent:
             setup = connection.archive.state(session).setup
             if team := change.team or setup.team:
-                text = expand_command(choose_agent(team, change.agent or setup.agent), text, connection.env)
+                agent = choose_agent(team, change.agent or setup.agent)
+                if (successor := addressee(agent, text)) != agent.name:
+                    change = change.model_copy(update={"agent": successor})
+                if typed_command(agent, text) and not (text := expand_command(agent, text, connection.env)):
+                    return self._only_change(connection, session, change)
         message = c.Send(
             message=Message(origin="user", text=said(connection, session, text)), yolo=self.unasked()
         )
         orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
         return self.deliver(connection, session, envelopes, envelopes[-1])
+
+    def _only_change(self, connection: Connection, session: str, change: SessionChanged) -> Result:
+        """A command that names an agent and has no prompt starts no turn."""
+        connection.post([connection.named(command(session, c.Change(change=change)))], connection.env)
+        connection.tell(Notice(text=f"{change.agent or 'The same agent'} takes the next message."))
+        return Result(session, connection.archive.info(session).status)
 
 
 class ChangeAndSend(Send):

@@ -9,24 +9,39 @@ def team_of(**links):
     return "agents:\n" + "".join(f"  {name}: {{model: auto, {keys}}}\n" for name, keys in links.items())
 
 
-def test_a_circle_of_sub_agents_is_refused_with_its_route(refusal):
-    message = refusal(team_of(a="sub_agents: [b]", b="sub_agents: [c]", c="sub_agents: [a]"))
-    assert "agent.yaml:2: agents.a.sub_agents" in message
+def test_a_circle_of_forced_handoffs_is_refused_with_its_route(refusal):
+    message = refusal(team_of(a="force_handoff: b", b="force_handoff: c", c="force_handoff: a"))
+    assert "agent.yaml:2: agents.a.force_handoff" in message
     assert "`a` -> `b` -> `c` -> `a`" in message
-    assert "circle" in refusal(team_of(a="sub_agents: [a]"))
+    assert "circle" in refusal(team_of(a="force_handoff: a"))
+
+
+def test_shared_toolsets_and_commands_come_after_and_under_an_agents_own(check):
+    top = "toolsets: {files: {type: filesystem}}\ncommands: {ci: {test: Shared., lint: Lint.}}\n"
+    own = "toolsets: [{type: think}], use_toolsets: [files], use_commands: [ci], commands: {test: Own.}"
+    a, b = check(top + team_of(a=own, b="use_toolsets: [files], readonly: true")).team.agents.values()
+    assert [(each.type, each.readonly) for each in (*a.toolsets, *b.toolsets)] == [
+        ("think", False),
+        ("filesystem", False),
+        ("filesystem", True),
+    ]
+    assert {each.name: each.instruction for each in a.commands} == {"test": "Own.", "lint": "Lint."}
+
+
+def test_a_harness_is_an_external_agent_which_cannot_be_made_readonly(check, refusal):
+    file = "agents: {root: {harness: {type: claude-code, model: opus, effort: high}, %s}}"
+    [choice] = check(file % "").team.agents["root"].choices
+    assert (choice.model.name, choice.model.external, choice.model.thinking_budget) == (
+        "claude-code/opus",
+        True,
+        "high",
+    )
+    assert "cannot be enforced on claude-code" in refusal(file % "readonly: true")
 
 
 def test_handoffs_may_go_round_and_agents_may_share_a_child(check):
     team = check(team_of(a="handoffs: [b], sub_agents: [c]", b="handoffs: [a], sub_agents: [c]", c="")).team
     assert (team.default_agent, team.agents["b"].handoffs) == ("a", ("a",))
-
-
-def test_delegation_may_go_ten_levels_deep(check, refusal):
-    def chain(depth):
-        return team_of(**{f"a{n}": f"sub_agents: [a{n + 1}]" if n < depth else "" for n in range(depth + 1)})
-
-    assert len(check(chain(10)).team.agents) == 11
-    assert "11 levels deep" in refusal(chain(11))
 
 
 def test_budgets_are_read_and_an_idle_one_is_pointed_out(check, solo):
@@ -91,7 +106,10 @@ def test_a_schema_keeps_its_json_types(check, solo):
         ("instruction: '${shell({cmd: 1})}'", "not supported"),
         ("commands: {go: 'Look: !`ls`'}", "not supported"),
         ("commands: {two words: x}", "one word"),
-        ("add_prompt_files: ['${env.HOME}/a.md']", "not filled in"),
+        ("use_toolsets: [files]", "unknown toolset `files`. Define it under `toolsets`"),
+        ("commands: {go: {agent: rot}}", "Did you mean `root`"),
+        ("harness: {type: pi}", "Segue lacks"),
+        ("cache: {enabled: true}", "Segue lacks"),
         ("toolsets: [shell]", "`- type: shell`"),
         ("toolsets: [{type: a2a, url: x}]", "not supported"),
         ("toolsets: [{type: think, env: {A: b}}]", "env: applies only to shell"),

@@ -255,7 +255,7 @@ def test_a_bad_override_is_blamed_on_the_flag(write, override, cause):
         ("first_available: [opnai/x]", "Did you mean `openai`"),
         ("first_available: [openai/x], temperature: 1", "cannot go with"),
         ("provider: openai", "has no `model`"),
-        ("provider: openai, model: x, routing: [a]", "routing is not supported"),
+        ("provider: openai, model: x, routing: [a]", "routing by example, a Docker Agent feature"),
         ("provider: openai, model: '${env.OPENAI_API_KEY}'", "into the log"),
         ("provider: openai, model: x, provider_opts: {user: '${env.USER}'}", "not filled in"),
         ("provider: openai, model: x, provider_opts: {token_key: K}", "belongs beside"),

@@ -33,8 +33,7 @@ def test_sound_rules_pass_as_written(check, solo):
         ("wirte_file", "Did you mean `write_file`"),
         ("Bash", "Did you mean `shell`"),
         ("filesystem", "is a toolset"),
-        ("read_file:path=${env.HOME}/.ssh/*", "not filled in"),
-        ("read_file:path=$HOME/.ssh/*", "not filled in"),
+        ("fetch:url=${env.HOST}/*", "only in a path"),
     ],
 )
 def test_a_deny_rule_that_could_never_match_is_refused(refusal, solo, rule, cause):
@@ -84,7 +83,7 @@ def test_scripts_count_as_tools(check, solo):
         ("tools: ", "is blank"),
         ("allow_list: ", "is blank"),
         ("deny_list: ['*.pem']", "is a pattern"),
-        ("allowed_domains: [a.example]", "`permissions`"),
+        ("allowed_domains: [a.example]", "`fetch` toolset"),
         ("sandbox: {image: x}", "runtime: {sandbox: true}"),
     ],
 )

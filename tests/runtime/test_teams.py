@@ -54,6 +54,24 @@ def test_a_childs_reading_costs_its_parent_only_the_report(world):
     assert found.tree_usd == pytest.approx(found.own_usd + child.own_usd) and child.own_usd > found.own_usd
 
 
+def test_a_forced_handoff_passes_each_answer_on_in_one_turn(world):
+    world.serve(cast(root=[use("think", thought="Hm."), "Facts."], editor=["Draft."], last=["Final."]))
+    agents = {"editor": {"force_handoff": "last"}, "last": {}}
+    root = world.run(force_handoff="editor", toolsets=[{"type": "think"}], agents=agents)
+    assert "Facts." in by(world, "editor")[0].text and len(world.events(root, e.TurnEnded)) == 1
+    assert (world.state(root).conversation.reply, world.state(root).ended.outcome) == ("Final.", "done")
+
+
+def test_sub_agents_that_name_each_other_stop_at_the_depth_limit(world):
+    def script(request):
+        other = "helper" if request.system.startswith("You are root") else "root"
+        return request.results[0].text if request.results else use("transfer_task", agent=other, task="Go.")
+
+    world.serve(script)
+    root = world.run(sub_agents=["helper"], agents={"helper": {"sub_agents": ["root"]}})
+    assert "at most 10 deep" in world.state(root).conversation.reply and len(world.turns) == 22
+
+
 def test_a_small_child_has_its_own_window(world):
     world.serve(cast(root=[DELEGATE, "Done."], helper=["Fine."]))
     models = {"main": model_entry(world.model, 1_000_000), "small": model_entry(world.model, 32_000)}

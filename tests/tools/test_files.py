@@ -31,7 +31,7 @@ def test_a_file_reads_the_same_however_it_was_saved_and_stays_saved_that_way(too
     assert tools.text("read_file", path="a") == "один\ntwo\nthree\n"
     assert tools.text("read_file", path="a", line=2, limit=1) == "two"
     assert tools.text("search_files_content", query="^two$", is_regex=True) == "a:2: two"
-    assert prompt_files(["a"], cwd, {})[0].text == "один\ntwo\nthree\n"
+    assert prompt_files(["a"], cwd, {}, cwd)[0][0].text == "один\ntwo\nthree\n"
     tools.text("edit_file", path="a", edits=[change("two\nthree", "2\n3\n4")])
     assert (cwd / "a").read_bytes() == save("один\n2\n3\n4\n")
     tools.text("write_file", path="a", content="new\n")
@@ -110,16 +110,16 @@ def test_prompt_files_come_from_the_nearest_folder_and_from_home(tmp_path, cwd):
     for folder in (tmp_path, cwd, tmp_path / "home"):
         (folder / "RULES.md").write_text(folder.name)
     names, env = ["RULES.md", "no-such-file.md", "~/RULES.md"], {"HOME": str(tmp_path / "home")}
-    assert [file.text for file in prompt_files(names, cwd / "src", env)] == ["project", "home"]
+    assert [file.text for file in prompt_files(names, cwd / "src", env, cwd)[0]] == ["project", "home"]
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(b"x" * 1_000_001, "limit"), (PNG, "not a text")], ids=["big", "png"]
+    ("data", "cause"), [(b"x" * 1_000_001, "limit"), (PNG, "not valid UTF-8")], ids=["big", "png"]
 )
 def test_an_unusable_prompt_file_is_refused(cwd, data, cause):
     (cwd / "RULES.md").write_bytes(data)
     with pytest.raises(BadInput, match=cause):
-        prompt_files(["RULES.md"], cwd, {})
+        prompt_files(["RULES.md"], cwd, {}, cwd)
 
 
 def test_environment_info_names_the_directory_and_its_repository(tmp_path, cwd):

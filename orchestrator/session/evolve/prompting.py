@@ -25,6 +25,8 @@ def changed(state: State, event: e.SessionChanged, at: float) -> None:
         prompting.choice_since, prompting.choice_seq = at, state.seq
         if state.turn:
             state.turn.failures.clear()
+    if event.goes_on and state.turn:
+        state.turn.final = None
     if event.cwd:
         prompting.stale, state.in_worktree = True, event.worktree
 

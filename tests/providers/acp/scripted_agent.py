@@ -33,7 +33,16 @@ class Scripted:
     async def new_session(self, **_):
         name = uuid.uuid4().hex
         (DIR / f"{name}.session").touch()
-        return schema.NewSessionResponse(session_id=name)
+        levels = [{"value": level, "name": level} for level in ("low", "high")]
+        effort = {"id": "depth", "name": "Depth", "category": "thought_level", "type": "select"}
+        settings = [effort | {"currentValue": "low", "options": levels}]
+        return schema.NewSessionResponse.model_validate({"sessionId": name, "configOptions": settings})
+
+    async def set_config_option(self, config_id, value, **_):
+        if value not in ("low", "high"):
+            raise acp.RequestError.invalid_params()
+        hear(setting=[config_id, value])
+        return schema.SetSessionConfigOptionResponse(config_options=[])
 
     async def load_session(self, session_id, **_):
         if not (DIR / f"{session_id}.session").exists():

@@ -207,3 +207,13 @@ def test_a_cap_that_cannot_hold_is_refused_before_anything_runs(stage, budget):
     stage.settle()
     ended = stage.state(session).ended
     assert ended.outcome == "refused" and "cannot hold" in ended.reason and not stage.heard("pid")
+
+
+@pytest.mark.parametrize(("effort", "settings"), [("high", [["depth", "high"]]), ("max", [])])
+def test_a_harness_gets_its_effort_or_the_user_is_told(stage, effort, settings):
+    argv = [sys.executable, str(Path(__file__).with_name("scripted_agent.py")), str(stage.home)]
+    top = {"providers": {"codex": {"provider_opts": {"command": argv}}}}
+    session = stage.play(["Done."], top=top, harness={"type": "codex", "effort": effort})
+    stage.settle()
+    [reply] = stage.events(session, e.ReplyReceived)
+    assert stage.heard("setting") == settings and ("`max`" in reply.warning) == (not settings)

@@ -1,0 +1,61 @@
+"""The text files that come with an agent file: instructions, prompt files, skills and variables."""
+
+import codecs
+import io
+import re
+import stat
+from pathlib import Path
+
+from orchestrator.model.errors import BadInput
+
+MAX_TEXT_BYTES = 1_000_000
+
+_REMEDY = "Save it as UTF-8."
+
+
+def read_text(path: Path, *, pipe: bool = False) -> str:
+    """UTF-8, or UTF-16 with its mark, with plain line ends. Anything else is refused with the cause."""
+    try:
+        mode = path.stat().st_mode
+        if not (stat.S_ISREG(mode) or (pipe and stat.S_ISFIFO(mode))):
+            raise BadInput(f"{path} is {'a directory' if stat.S_ISDIR(mode) else 'not a regular file'}.")
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if marked else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        cause = f"is not valid {error.encoding.upper()} (byte 0x{byte:02X} in line {line})"
+        raise BadInput(f"{path} {cause}.", _REMEDY) from None
+    if "\0" in text:
+        raise BadInput(f"{path} is not a text file.", _REMEDY)
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_env_file(path: Path, env: dict[str, str]) -> dict[str, str]:
+    """`env` with the file's variables over it. No message repeats a line, which may hold a secret."""
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    found = dict(env)
+    for entry in parse_stream(io.StringIO(read_text(path.expanduser(), pipe=True))):
+        written = entry.original.string
+        line = entry.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+        if entry.error or (entry.key and not (entry.key.isprintable() and "=" not in entry.key)):
+            raise BadInput(f"{path}:{line}: not a variable.", "Write NAME=value, and close every quote.")
+        if entry.key and entry.value is None and entry.key not in found:
+            raise BadInput(
+                f"{path}:{line}: has no `=`, and names no variable that is set.", "Write NAME=value."
+            )
+        if entry.key and entry.value is not None:
+            # As in a shell, single quotes keep `${X}` as it is.
+            parts = [] if re.match(r"[^=]*=\s*'", written) else list(parse_variables(entry.value))
+            found[entry.key] = "".join(part.resolve(found) for part in parts) if parts else entry.value
+            if len(found[entry.key]) > MAX_TEXT_BYTES:
+                raise BadInput(f"{path}:{line}: expands past {MAX_TEXT_BYTES:,} characters.")
+    return found
