@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.context import sizes
+from orchestrator.context.exchanges import is_briefing
 from orchestrator.context.sizes import total
 from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Reading, Rewrite, rewritten
@@ -17,7 +18,7 @@ from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Result
 State = Literal["normal", "warning", "critical", "compacting"]
 
 WARNING, CRITICAL = 0.75, 0.95
-"""Shares of the threshold."""
+"""Shares of the trigger."""
 
 REQUEST_BYTES = 24_000_000
 REQUEST_IMAGES = 90
@@ -28,6 +29,11 @@ _PRIOR_TOKENS = 200
 _HIDDEN_TOKENS = 1000
 """What a provider may add to a request by itself, such as its instructions for tool use."""
 _MOST_IMAGE_TOKENS = 5000
+_LONGEST_LEAD = 0.4
+"""Of the space under the trigger. What comes in that stretch stays, and the next stretch must fit beside it."""
+_LEAST_STEP = 0.005
+"""Of the same space. Steps are uneven, so a run of small ones promises little."""
+_TREND = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +65,7 @@ def measure(context: Context, compacting: bool = False) -> Gauge:
 
 
 def level(context: Context, used: int, compacting: bool = False) -> State:
-    mark = _threshold_tokens(context)
+    mark = trigger(context)
     if compacting:
         return "compacting"
     if mark is None or used < round(WARNING * mark):
@@ -96,6 +102,24 @@ def crowded(context: Context) -> bool:
     reported, added = _unreported(context)
     pessimistic = max(2 * added.tokens, added.text_bytes / 3) * max(1.0, rough_calibration(context))
     return reported + pessimistic > limit and tokens(context) > limit
+
+
+def nearly_crowded(context: Context, steps: int) -> bool:
+    """Whether the trigger will be crossed within that many steps, if they are like the latest ones."""
+    limit = trigger(context)
+    if limit is None:
+        return False
+    ratio = rough_calibration(context)
+    space, free = limit - ratio * sizes.prompt_bulk(context.prompt).tokens, limit - rough(context)
+    if free > _LONGEST_LEAD * space:
+        return False
+    added = replies = 0
+    for entry in reversed(context.view):
+        if replies == _TREND or is_briefing(entry.item):
+            break
+        added += sizes.bulk(entry).tokens
+        replies += isinstance(entry.item, Reply)
+    return free <= steps * max(ratio * added / max(replies, 1), _LEAST_STEP * space)
 
 
 def heavy(bulk: Bulk, share: float = 1.0) -> bool:

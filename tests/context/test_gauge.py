@@ -193,3 +193,11 @@ def test_a_failed_download_is_no_error(tmp_path, monkeypatch):
     monkeypatch.setattr("tiktoken.load.read_file", unreachable)
     tokenizer.fetch_vocabulary()
     assert len(asked) == 1 and TOKENIZER.name().startswith("bytes")
+
+
+def test_states_follow_a_trigger_that_a_large_max_tokens_has_lowered():
+    session = Session(200_000, prompt=prompt(max_tokens=64_000))
+    session.say("Go.")
+    session.report(input=131_891)
+    found = gauge.measure(session.context)
+    assert (found.trigger, found.state) == (136_000, "critical")

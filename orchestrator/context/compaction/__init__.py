@@ -8,7 +8,7 @@ from orchestrator.context.compaction.records import CannotShrink, Job, Plan
 if TYPE_CHECKING:
     from orchestrator.context.compaction.assemble import extractive
     from orchestrator.context.compaction.room import ineligible
-    from orchestrator.context.compaction.summarise import finish, jobs, plan, preview, unusable
+    from orchestrator.context.compaction.summarise import caught_up, finish, jobs, plan, preview, unusable
 else:
     # Every command that reads the log imports `Plan`, and few of them compact.
     def __getattr__(name: str) -> object:
@@ -22,6 +22,7 @@ __all__ = [
     "CannotShrink",
     "Job",
     "Plan",
+    "caught_up",
     "extractive",
     "finish",
     "ineligible",

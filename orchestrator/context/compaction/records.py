@@ -33,6 +33,8 @@ class Plan(Record):
     max_tokens: int
     instructions: str = ""
     budget: int | None = None
+    ahead: bool = False
+    """It was made while the agent worked on, so everything after `last` stays as it is."""
 
 
 @dataclass(frozen=True, slots=True)

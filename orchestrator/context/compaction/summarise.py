@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -10,32 +10,36 @@ from orchestrator.context import gauge
 from orchestrator.context.clip import clip_tokens
 from orchestrator.context.compaction import chunks
 from orchestrator.context.compaction.assemble import assemble, extractive, require_gain
-from orchestrator.context.compaction.keep import keep
+from orchestrator.context.compaction.keep import Kept, keep
 from orchestrator.context.compaction.quoting import inert
 from orchestrator.context.compaction.records import CannotShrink, Job, Plan
-from orchestrator.context.compaction.room import CHUNK_TOKENS, PASS_GAIN, PASSES, room
+from orchestrator.context.compaction.room import CHUNK_TOKENS, PASS_GAIN, PASSES, Room, room
 from orchestrator.context.exchanges import is_pin
 from orchestrator.context.tokens import quick
 from orchestrator.context.view import Context, Receipt, Rewrite
-from orchestrator.model.items import Entry
+from orchestrator.model.items import Entry, Ref
 
 _MAX_TOKENS = 8192
 """Far more than is asked for, because thinking spends it too."""
 _ASKED_TOKENS = 2500
 _MARGIN = 1.5
 """Chunks are sized from bytes, for a model whose tokenizer may never have been measured."""
+_SINCE = 0.8
+"""The most of a result that may go to what came after a plan that was made ahead."""
 _LEAST_CHUNK = 100
 _TINY_MAX_TOKENS = 1000
 """Below this, the window is so small that the full instructions would crowd out the material."""
 
 
-def plan(context: Context, *, reason: str, instructions: str = "", budget: int | None = None) -> Plan:
+def plan(
+    context: Context, *, reason: str, instructions: str = "", budget: int | None = None, ahead: bool = False
+) -> Plan:
     space = room(context, budget, use_model=True)
     view, kept = space.view, keep(space, context.mid_turn)
     require_gain(space, kept)
     # What stays only in a shortened form is read in full as well.
     end = max([kept.start, *(at + 1 for at, entry in kept.entries.items() if entry is not view[at])])
-    covered = [entry for entry in view[:end] if not is_pin(entry.item)]
+    covered = [entry for entry in view[: kept.start if ahead else end] if not is_pin(entry.item)]
 
     window = context.summariser_window or context.window
     max_tokens, chunk_tokens = _MAX_TOKENS, CHUNK_TOKENS
@@ -59,7 +63,31 @@ def plan(context: Context, *, reason: str, instructions: str = "", budget: int |
         max_tokens=max_tokens,
         instructions=instructions,
         budget=budget,
+        ahead=ahead,
     )
+
+
+def caught_up(early: Plan, context: Context, reason: str) -> Plan:
+    """A plan that was made ahead, for now. If too much has come since to stay, that gets further chunks."""
+    if _verbatim(early, context, room(context, None, use_model=True)):
+        return early.model_copy(update={"reason": reason})
+    fresh = plan(context, reason=reason)
+    entries = [entry for entry in context.view if not is_pin(entry.item)]
+    since = entries[_after(early.last, entries) : _after(fresh.last, entries)]
+    cuts = early.cuts + chunks.cuts(since, early.chunk_tokens)
+    return fresh.model_copy(update={"cuts": cuts, "last": fresh.last if since else early.last})
+
+
+def _after(ref: Ref | None, entries: Sequence[Entry]) -> int:
+    return next((at + 1 for at, entry in enumerate(entries) if entry.ref == ref), 0)
+
+
+def _verbatim(early: Plan, context: Context, space: Room) -> Kept | None:
+    """All that the plan does not cover, if it leaves room for a briefing."""
+    start = _after(early.last, space.view)
+    kept = keep(replace(space, tail=int(_SINCE * space.most)), context.mid_turn, start)
+    whole = all(kept.entries.get(at) is space.view[at] for at in range(start, len(space.view)))
+    return kept if whole and kept.tokens <= _SINCE * space.most else None
 
 
 def jobs(plan: Plan, context: Context, summaries: Mapping[str, str]) -> list[Job]:
@@ -120,7 +148,10 @@ def preview(
 def _assembled(plan: Plan, context: Context, summary: str, receipt: Receipt) -> Rewrite:
     space = room(context, plan.budget, use_model=True)
     start = next((at for at, entry in enumerate(space.view) if entry.ref == plan.tail), len(space.view))
-    return assemble(context, space, keep(space, context.mid_turn, start), plan.reason, summary, receipt)
+    kept = _verbatim(plan, context, space) if plan.ahead else keep(space, context.mid_turn, start)
+    if kept is None:
+        raise CannotShrink("What came after the summarised part leaves no room for its summary.")
+    return assemble(context, space, kept, plan.reason, summary, receipt)
 
 
 @dataclass(frozen=True, slots=True)
