@@ -110,7 +110,7 @@ class Printer:
                 self._end_line()
                 if event.ongoing:
                     self._open, self._before = event.request, self._before + len(text)
-            case e.RequestFailed():
+            case e.RequestFailed(ahead=False):
                 self._end_line()
 
     def _end_line(self) -> None:
@@ -133,7 +133,7 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
             lines = result.text.rstrip("\n").count("\n") + 1
             shown = one_line(result.text, 120) if result.error or lines == 1 else f"{lines:,} lines"
             return [(f"  {'✗' if result.error else '←'} {shown}", "red" if result.error else "dim")]
-        case e.RequestFailed() if event.retry_in is not None:
+        case e.RequestFailed(ahead=False) if event.retry_in is not None:
             return [
                 (f"{one_line(event.failure.message, 200)} Trying again in {event.retry_in:.3g} s.", "yellow")
             ]

@@ -91,6 +91,7 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
             "output": _read_output(keys["structured_output"]),
             "prompt_files": keys["add_prompt_files"].names(),
             "session_compaction": keys["session_compaction"].flag(True),
+            "background_compaction": keys["background_compaction"].flag(True),
         }
         for item in keys["add_prompt_files"].items():
             item.template()

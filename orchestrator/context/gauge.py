@@ -30,7 +30,7 @@ _HIDDEN_TOKENS = 1000
 """What a provider may add to a request by itself, such as its instructions for tool use."""
 _MOST_IMAGE_TOKENS = 5000
 _LONGEST_LEAD = 0.4
-"""Of the space under the trigger. What comes in that stretch stays, and the next stretch must fit beside it."""
+"""Of the space under the trigger. What comes in that stretch stays, and the next must fit beside it."""
 _LEAST_STEP = 0.005
 """Of the same space. Steps are uneven, so a run of small ones promises little."""
 _TREND = 12

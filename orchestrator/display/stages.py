@@ -9,7 +9,7 @@ def stage(event: e.Event) -> str | None:
     match event:
         case e.CompactionStarted():
             return "Extracting context…"
-        case e.RequestSent() if event.label:
+        case e.RequestSent() if event.label and not event.ahead:
             return f"{event.label}…"
         case e.SummaryReceived() if event.problem:
             return event.problem

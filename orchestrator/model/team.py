@@ -257,6 +257,7 @@ class Agent(Record):
     max_iterations: int = 0
     max_consecutive_tool_calls: int = 0
     session_compaction: bool = True
+    background_compaction: bool = True
     max_tool_result_tokens: int = 0
     max_old_tool_call_tokens: int = 0
     num_history_items: int = 0

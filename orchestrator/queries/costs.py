@@ -1,7 +1,7 @@
 """What a session and its sub-agents have cost, call by call."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.model.items import Usage
 from orchestrator.model.text import usd
@@ -11,6 +11,7 @@ from orchestrator.session.fold import decode
 
 _KINDS = ("input", "cache_read", "cache_write", "output")
 _TYPES = {"request_sent", "reply_received", "summary_received", "request_failed"}
+_TYPES |= {"preparation_started", "preparation_dropped"}
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,20 @@ def costs(archive: Archive, session: str) -> Costs:
         own, children = archive.info(session).cost, archive.tree(session)
         events = [decode(stored) for stored in archive.reader.events(session) if stored.type in _TYPES]
     sent: dict[int, e.RequestSent] = {}
-    calls = []
+    calls: list[Paid] = []
+    prepared: list[int] = []
+    dropped: set[int] = set()
     for event in events:
         match event:
             case e.RequestSent():
                 sent[event.number] = event
+                prepared += [event.number] * event.ahead
+                continue
+            case e.PreparationStarted():
+                prepared = []
+                continue
+            case e.PreparationDropped():
+                dropped.update(prepared)
                 continue
             case e.RequestFailed(failure=failure):
                 outcome = "refused" if failure.refused else "failed" if failure.usage else "unknown"
@@ -94,6 +104,10 @@ def costs(archive: Archive, session: str) -> Costs:
         calls.append(
             Paid(request.model, purpose, usd=paid, request=request.number, outcome=outcome, **tokens)
         )
+    calls = [
+        replace(call, outcome="dropped") if call.request in dropped and call.outcome == "done" else call
+        for call in calls
+    ]
     return Costs(
         session,
         own,

@@ -43,8 +43,10 @@ def _words(event: e.Event) -> str:
             return f"request {event.request}, {usd(event.cost)}: {event.problem or event.text}"
         case e.RequestFailed():
             return f"request {event.request}, {event.failure.kind}: {event.failure.message}"
-        case e.ApprovalRequested() | e.CompactionStarted():
+        case e.ApprovalRequested() | e.CompactionStarted() | e.PreparationDropped():
             return event.reason
+        case e.PreparationStarted(plan=plan):
+            return f"{plan.reason} Chunks to summarise ahead: {len(plan.cuts)}"
         case e.ApprovalAnswered():
             by = " ".join(f"{name}={value}" for name, value in event.by or () if value not in (None, ""))
             return f"{'approved' if event.approved else 'denied'} {event.text} {by}"

@@ -17,6 +17,8 @@ def breach(state: State, event: e.Event) -> str | None:
         case e.RequestSent():
             if event.number != state.requests.sent + 1:
                 return f"is request {event.number}, where request {state.requests.sent + 1} was due"
+            if event.ahead and state.preparation is None:
+                return "asks for a summary ahead, with none in preparation"
             return _unfinished(state) if event.job is None else None
         case e.ReplyReceived() | e.SummaryReceived() | e.RequestFailed():
             return _outcome(state, event)
@@ -54,7 +56,7 @@ def _unknown_call(state: State, call: str) -> str | None:
 
 
 def _outcome(state: State, event: e.ReplyReceived | e.SummaryReceived | e.RequestFailed) -> str | None:
-    request = state.requests.open.get(event.request)
+    request = state.requests.unanswered(event.request)
     if request is None:
         past = "has an outcome already" if 0 < event.request <= state.requests.sent else "was never sent"
         return f"answers request {event.request}, which {past}"

@@ -11,6 +11,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.ports import Ticket
 from orchestrator.model.team import Budget, Model
+from orchestrator.providers import api
 from orchestrator.providers.price import worst_case
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.session.draft import caps
@@ -27,6 +28,12 @@ def reach(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
         return filled_in(model, active.env)
     except BadInput as error:
         raise Blocked("key", str(error)) from None
+
+
+async def describe(active: ActiveSession, model: Model) -> ModelFacts:
+    facts = await api.describe(*reach(active, model))
+    # The address that is stored keeps its placeholders, since their values may be secret.
+    return facts.model_copy(update={"model": model})
 
 
 def ticket(active: ActiveSession, model: Model) -> Ticket:
@@ -57,18 +64,27 @@ def within_budgets(facts: ModelFacts, budgets: Collection[Budget]) -> ModelFacts
     return facts.model_copy(update={"max_tokens": int(room)}) if room < facts.max_tokens else facts
 
 
-async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int, patient: bool = True) -> bool:
-    """Holds the next request's worst case. False means that other calls must settle first."""
+def _need(facts: ModelFacts, input_tokens: int) -> Amount:
+    return Amount(worst_case(input_tokens, facts.max_tokens, facts.price), input_tokens + facts.max_tokens)
+
+
+async def hold(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> Refusal | None:
+    """Holds the next request's worst case, if the budgets have room for it."""
     state, journal = active.state, active.journal
     # The last call's hold is released by the commit that records its cost.
     await journal.commit()
-    need = Amount(worst_case(input_tokens, facts.max_tokens, facts.price), input_tokens + facts.max_tokens)
+    need = _need(facts, input_tokens)
     pots = {name: caps(budget) for name, budget in state.budgets.items()}
-    refusal = await journal.store.reserve(state.id, journal.epoch, state.requests.sent + 1, pots, need)
+    return await journal.store.reserve(state.id, journal.epoch, state.requests.sent + 1, pots, need)
+
+
+async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> bool:
+    """`hold` for a request that must be made. False means that other calls must settle first."""
+    refusal = await hold(active, facts, input_tokens)
     if refusal is None:
         return True
     if refusal.kind == "wait":
-        await active.idle(refusal.retry_in if patient else 0)
+        await active.idle(refusal.retry_in)
         return False
     if refusal.kind == "unpriced":
         raise BadInput(
@@ -76,7 +92,7 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int, p
             "Give the model a `cost` in the agent file, or cap tokens."
         )
     _step_aside(active, refusal.budget)
-    raise Blocked("budget", _explain(refusal, need, facts))
+    raise Blocked("budget", _explain(refusal, _need(facts, input_tokens), facts))
 
 
 def _step_aside(active: ActiveSession, full: str) -> None:

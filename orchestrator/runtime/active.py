@@ -7,10 +7,11 @@ from pathlib import Path
 
 from orchestrator.config.keys import Keys
 from orchestrator.files.sandbox.confinement import Confinement
+from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Result
 from orchestrator.model.ports import Host
-from orchestrator.model.team import HookEvent
+from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Place, Verdict
 from orchestrator.runtime.bodies import Bodies
 from orchestrator.runtime.external.work import Work
@@ -39,6 +40,8 @@ class ActiveSession:
         self.env: Mapping[str, str] = {}
         self.bodies = Bodies()
         self.work: Work | None = None
+        self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}
+        """Those that are on their way, by request."""
         self.deadline: asyncio.Timeout | None = None
         self.pulse: asyncio.Future[None] | None = None
         """Beats while a checkpoint that this process took is open."""

@@ -4,7 +4,7 @@ import asyncio
 import math
 
 from orchestrator.context.compaction.room import CHUNK_TOKENS
-from orchestrator.context.gauge import ceiling, level, rough
+from orchestrator.context.gauge import ceiling, rough, trigger
 from orchestrator.model.answers import Failure, Piece
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
@@ -64,9 +64,9 @@ async def ask(active: ActiveSession) -> None:
 
 
 def _foresee_compaction(active: ActiveSession, tokens: int, *, resting: bool) -> None:
-    """Getting ready takes seconds of CPU, so a busy turn goes without until the gauge warns."""
+    """Getting ready takes seconds of CPU, so a busy turn goes without until half its trigger."""
     context = active.state.context()
-    near = level(context, tokens) != "normal"
+    near = tokens >= (trigger(context) or math.inf) / 2
     if tokens >= min(CHUNK_TOKENS, (context.summariser_window or math.inf) / 2) and (near or resting):
         active.host.expect_scatter()
     if near and tokens >= CHUNK_TOKENS:

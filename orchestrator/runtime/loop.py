@@ -28,6 +28,7 @@ class Stream(ABC, Generic[C]):
         self.epoch, self._seen, self._released = 0, 0, False
         self._tip: bytes | None = None
         self._writing = asyncio.Lock()
+        self._failure: Exception | None = None
 
     @abstractmethod
     def load(self, activation: Activation) -> None:
@@ -55,7 +56,7 @@ class Stream(ABC, Generic[C]):
         if not activation.resumed:
             self.load(activation)
             seq, self._tip = len(events), digest(self.name, events[-1]) if events else None
-        self.epoch, self.inbox, self._seen = activation.epoch, {}, 0
+        self.epoch, self.inbox, self._seen, self._failure = activation.epoch, {}, 0, None
         self.unsaved = Commit(self.name, self.epoch, seq)
         self.receive(activation.inbox)
 
@@ -88,6 +89,8 @@ class Stream(ABC, Generic[C]):
 
     async def _commit(self, tickets: Sequence[Ticket], release: bool) -> Sequence[float]:
         async with self._writing:
+            if self._failure:  # This caller's events may have been in the commit that failed.
+                raise self._failure
             commit = self.unsaved
             if not (commit.events or commit.settled or tickets or release):
                 return ()
@@ -95,7 +98,11 @@ class Stream(ABC, Generic[C]):
             commit.seen, commit.release = self._seen, release
             if commit.events:
                 commit.listing_row, self._tip = self.listing_row(), digest(self.name, commit.events[-1])
-            done = await self.store.commit(commit, tickets)
+            try:
+                done = await self.store.commit(commit, tickets)
+            except Exception as error:
+                self._failure = error
+                raise
             self.watched = done.watched
             self.receive(done.arrived)
             return done.delays

@@ -11,11 +11,11 @@ from orchestrator.files import worktree
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.team import Model
 from orchestrator.model.tools import Offer
-from orchestrator.providers import api
-from orchestrator.runtime.access import reach, within_budgets
+from orchestrator.runtime.access import describe, within_budgets
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
+from orchestrator.runtime.summaries import send_ahead
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.decide import pending
@@ -47,6 +47,7 @@ async def step(active: ActiveSession) -> None:
         await freeze(active)
     active.report(o.Ready())
     if pending(state) == "ask" and not state.prompting.stale:
+        await send_ahead(active)
         await responder(state.chosen.model).ask(active)
 
 
@@ -80,12 +81,6 @@ async def enter_directory(active: ActiveSession) -> None:
         await active.journal.commit()
         cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env)
         active.report(o.Entered(str(cwd)))
-
-
-async def describe(active: ActiveSession, model: Model) -> ModelFacts:
-    facts = await api.describe(*reach(active, model))
-    # The address that is stored keeps its placeholders, since their values may be secret.
-    return facts.model_copy(update={"model": model})
 
 
 async def freeze(active: ActiveSession) -> None:

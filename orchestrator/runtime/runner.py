@@ -13,6 +13,7 @@ from orchestrator.runtime.ending import wrap_up
 from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.prompt import step
+from orchestrator.runtime.summaries import collect, linger
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
 
@@ -24,6 +25,7 @@ EFFECTS: dict[Effect, Callable[[ActiveSession], Awaitable[None]]] = {
     "end": wrap_up,
     "checkpoint": after_writing,
     "rewind": rewind,
+    "linger": linger,
 }
 
 
@@ -59,17 +61,20 @@ class Runner:
             await self.journal.run(self._work)
         finally:
             active.stop_pulse()
+            while active.summaries:
+                active.summaries.popitem()[1][0].cancel()
 
     async def _work(self) -> bool:
         active, state = self._active, self._active.state
         active.env = self._env
         if active.work and not active.work.wanted(state):
             await active.dismiss()
+        collect(active)
         if (effect := pending(state)) is None:
             return False
         try:
             async with asyncio.timeout(
-                state.time_left if effect not in ("end", "checkpoint") else None
+                state.time_left if effect not in ("end", "checkpoint", "linger") else None
             ) as active.deadline:
                 await self._until_interrupted(effect)
         except TimeoutError:
@@ -90,11 +95,17 @@ class Runner:
     async def _until_interrupted(self, effect: Effect) -> None:
         journal, task = self.journal, asyncio.ensure_future(EFFECTS[effect](self._active))
         task.add_done_callback(lambda _: journal.knock.set())
+
+        def over() -> bool:
+            return task.done() or journal.interrupted or (effect == "linger" and bool(journal.next_command()))
+
         try:
-            while not task.done() and not journal.interrupted:
+            while not over():
                 await journal.knock.wait()
                 journal.knock.clear()
-                if not (task.done() or journal.interrupted):
+                if not over() and collect(self._active):
+                    await journal.commit()
+                if not over():
                     await journal.read_inbox()
                     while (name := journal.next_immediate()) is not None:
                         await journal.obey(name)

@@ -11,16 +11,15 @@ from orchestrator.context.view import Context
 from orchestrator.model.answers import Answer
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.session import events as e
-from orchestrator.session import external
+from orchestrator.session import external, preparation
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Compact
 from orchestrator.session.draft import Draft
 from orchestrator.session.ending import close
-from orchestrator.session.retries import retry_in
+from orchestrator.session.retries import past_mending, retry_in
 from orchestrator.session.state import State
 
 MAX_OVERFLOWS = 3
-_BAD_SUMMARIES = 2
 _PLANS = 3
 _USUAL_WINDOW = 200_000
 
@@ -45,6 +44,7 @@ def make_room(draft: Draft) -> None:
     if rewrite := trim(draft.context(), **limits):
         draft.record(e.ContextRewritten(rewrite=rewrite))
     if not (agent.session_compaction and crowded(draft.context())):
+        preparation.consider(draft)
         return
     gauge = measure(draft.context())
     must = gauge.window is not None and gauge.tokens >= gauge.window
@@ -94,14 +94,15 @@ def uses_model(state: State) -> bool:
 
 def summarised(draft: Draft, answered: o.Answered) -> None:
     state, (number, got, cost, _) = draft.state, answered
-    assert state.compaction
     if isinstance(got, Answer):
         text = got.reply.text
         flaw = compaction.unusable(text, got.stop)
         draft.record(e.SummaryReceived(request=number, text=text, usage=got.usage, cost=cost, problem=flaw))
     else:
-        wait = retry_in(state, state.compaction.attempts[state.requests.open[number].job or ""] + 1, got)
-        draft.record(e.RequestFailed(request=number, failure=got, cost=cost, retry_in=wait))
+        request, ahead = state.requests.unanswered(number), number in state.requests.ahead
+        work = (state.preparation and state.preparation.work) if ahead else state.compaction
+        wait = retry_in(state, work.attempts[request.job or ""] + 1, got) if work and request else None
+        draft.record(e.RequestFailed(request=number, failure=got, cost=cost, retry_in=wait, ahead=ahead))
 
 
 def advance(draft: Draft, gathered: o.Gathered) -> None:
@@ -115,31 +116,22 @@ def advance(draft: Draft, gathered: o.Gathered) -> None:
     if not uses_model(state):
         _extract(draft, context, started.reason)
         return
+    early = state.preparation.work.plan if state.preparation else None
     try:
-        if going.plan is None or (context.summariser_window != going.window and going.plans < _PLANS):
+        if early and going.plan is None and started.automatic and started.budget is None:
+            plan = compaction.caught_up(early, context, started.reason)
+            draft.record(e.CompactionPlanned(plan=plan, prepared=True))
+        elif going.plan is None or (context.summariser_window != going.window and going.plans < _PLANS):
             plan = compaction.plan(
                 context, reason=started.reason, instructions=started.instructions, budget=started.budget
             )
             draft.record(e.CompactionPlanned(plan=plan))
-        elif problem := _past_mending(state):
+        elif problem := past_mending(state, going):
             _do_without_model(draft, context, problem, Remedy("no_model"))
         elif not compaction.jobs(going.plan, context, going.summaries):
             draft.record(e.ContextRewritten(rewrite=compaction.finish(going.plan, context, going.summaries)))
     except CannotShrink as error:
         _do_without_model(draft, context, str(error))
-
-
-def _past_mending(state: State) -> str:
-    """What went wrong with a summary, if asking again will not help."""
-    assert state.compaction
-    for job, last in state.compaction.troubles.items():
-        attempts = state.compaction.attempts[job]
-        if isinstance(last, e.SummaryReceived):
-            if attempts >= _BAD_SUMMARIES:
-                return last.problem
-        elif last.retry_in is None and (last.failure.kind != "lost" or attempts >= state.agent.retries):
-            return f"{state.chosen.summariser.name} failed: {last.failure.message}"
-    return ""
 
 
 def _do_without_model(draft: Draft, context: Context, problem: str, remedy: Remedy | None = None) -> None:

@@ -7,26 +7,26 @@ from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.record import Record
-from orchestrator.session import approvals, compaction, rewinding, team, turn
+from orchestrator.session import approvals, compaction, preparation, rewinding, team, turn
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.adoption import adopt
 from orchestrator.session.draft import Draft, Facts
-from orchestrator.session.ending import close, end, ending, halt, lose_requests
+from orchestrator.session.ending import close, end, ending, halt, lose_requests, lose_summaries_ahead
 from orchestrator.session.evolve.external import at_work
 from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer
 from orchestrator.session.state import OpenCall, State
 
-Effect = Literal["compact", "tools", "end", "ask", "follow", "checkpoint", "rewind"]
+Effect = Literal["compact", "tools", "end", "ask", "follow", "checkpoint", "rewind", "linger"]
 _PIN_SHARE = 0.25
 
 
 def pending(state: State) -> Effect | None:
     if state.files.rewinding:
         return "rewind"
-    owed = _owed(state)
+    owed = _owed(state) or ("linger" if state.requests.ahead else None)
     return "checkpoint" if state.files.open and owed != "follow" else owed
 
 
@@ -78,6 +78,7 @@ def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
         _obey(draft, given)
     else:
         _learn(draft, given)
+    preparation.review(draft)
     return draft
 
 
@@ -125,7 +126,8 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
         case o.Measured():
             draft.record(e.ExternalMeasured(**outcome._asdict()))
         case o.Lost():
-            lose_requests(draft, "The process ended while this call was open.")
+            for lose in (lose_requests, lose_summaries_ahead):
+                lose(draft, "The process ended while this call was open.")
         case o.Broke():
             turn.broke(draft, outcome)
         case o.Judged(how):

@@ -59,10 +59,19 @@ def lose_requests(draft: Draft, message: str) -> None:
         draft.record(e.RequestFailed(request=number, failure=Failure(kind="lost", message=message)))
 
 
+def lose_summaries_ahead(draft: Draft, message: str) -> None:
+    """Those that have come are kept."""
+    for number in list(draft.state.requests.ahead):
+        draft.record(
+            e.RequestFailed(request=number, failure=Failure(kind="lost", message=message), ahead=True)
+        )
+
+
 def halt(draft: Draft, reason: str) -> None:
     """Closes whatever is open, which leaves the session at a safe point."""
     state = draft.state
     lose_requests(draft, reason)
+    lose_summaries_ahead(draft, reason)
     if state.compaction:
         draft.record(e.CompactionFailed(reason=reason))
     for call in list(state.calls.values()):

@@ -119,6 +119,8 @@ class RequestSent(Record):
     job: str | None = None
     """The summary that is asked for, or None for a step of the turn."""
     label: str = ""
+    ahead: bool = False
+    """The summary is for a later compaction, and the turn goes on meanwhile."""
 
 
 class ReplyReceived(Record):
@@ -161,6 +163,8 @@ class RequestFailed(Record):
     failure: Failure
     cost: float | None = None
     retry_in: float | None = None
+    ahead: bool = False
+    """Nothing was waiting for it."""
 
 
 class ApprovalRequested(Record):
@@ -244,6 +248,20 @@ class CompactionStarted(Record):
 
 class CompactionPlanned(Record):
     plan: Plan
+    prepared: bool = False
+    """It takes over the summaries that were asked for ahead."""
+
+
+class PreparationStarted(Record):
+    """The summaries of this plan are asked for while the turn goes on."""
+
+    plan: Plan
+
+
+class PreparationDropped(Record):
+    """They will not be used. Calls that are still open are answered and paid for all the same."""
+
+    reason: str
 
 
 class CompactionFailed(Record):
@@ -419,6 +437,8 @@ Event = (
     | CompactionStarted
     | CompactionPlanned
     | CompactionFailed
+    | PreparationStarted
+    | PreparationDropped
     | ContextRewritten
     | RewriteUndone
     | ContextAdopted
@@ -463,6 +483,8 @@ EVENTS = Catalogue[Event](
     compaction_started=CompactionStarted,
     compaction_planned=CompactionPlanned,
     compaction_failed=CompactionFailed,
+    preparation_started=PreparationStarted,
+    preparation_dropped=PreparationDropped,
     context_rewritten=ContextRewritten,
     rewrite_undone=RewriteUndone,
     context_adopted=ContextAdopted,

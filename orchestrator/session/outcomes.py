@@ -45,6 +45,7 @@ class Sending(NamedTuple):
     prefix: int = 0
     job: str | None = None
     label: str = ""
+    ahead: bool = False
 
 
 class Answered(NamedTuple):

@@ -4,8 +4,10 @@ import random
 
 from orchestrator.model.answers import Failure
 from orchestrator.model.team import DEFAULT_RETRIES
-from orchestrator.session.state import State
+from orchestrator.session.events import SummaryReceived
+from orchestrator.session.state import Compaction, State
 
+_BAD_SUMMARIES = 2
 MAX_WAIT = 120.0
 PATIENT_RETRIES = 24
 """About ten minutes of them."""
@@ -37,3 +39,15 @@ def _retries(state: State, failure: Failure) -> int:
     never_reached = failure.unreached and not (state.turn and state.turn.replies)
     hopeless = limited or has_fallback or never_reached or failure.kind == "lost"
     return agent.retries if hopeless else PATIENT_RETRIES
+
+
+def past_mending(state: State, work: Compaction) -> str:
+    """What went wrong with a summary, if asking again will not help."""
+    for job, last in work.troubles.items():
+        attempts = work.attempts[job]
+        if isinstance(last, SummaryReceived):
+            if attempts >= _BAD_SUMMARIES:
+                return last.problem
+        elif last.retry_in is None and (last.failure.kind != "lost" or attempts >= state.agent.retries):
+            return f"{state.chosen.summariser.name} failed: {last.failure.message}"
+    return ""

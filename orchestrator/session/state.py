@@ -93,6 +93,18 @@ class Compaction:
 
 
 @dataclass(slots=True)
+class Preparation:
+    """A compaction's summaries, begun before the context reached its trigger."""
+
+    work: Compaction
+    covered: list[Ref]
+    """What they are about: the start of the view, without the pins."""
+    asked: set[int] = field(default_factory=set)
+    """Its requests that have no outcome yet."""
+    retry_at: float = 0
+
+
+@dataclass(slots=True)
 class External:
     """An external agent's own session."""
 
@@ -157,9 +169,14 @@ class Prompting:
 class Requests:
     sent: int = 0
     open: dict[int, Request] = field(default_factory=dict)
+    ahead: dict[int, Request] = field(default_factory=dict)
+    """Open too, but nothing waits for them, so they do not keep the session from a safe point."""
     last_step: Request | None = None
     retry: RequestFailed | None = None
     """The failure that asks for the longest wait before the next request."""
+
+    def unanswered(self, number: int) -> Request | None:
+        return self.open.get(number) or self.ahead.get(number)
 
 
 @dataclass(slots=True)
@@ -210,6 +227,7 @@ class State:
     always: dict[str, int] = field(default_factory=dict)
     """The rules that the user added, each with the event that did."""
     compaction: Compaction | None = None
+    preparation: Preparation | None = None
     external: External | None = None
 
     @property

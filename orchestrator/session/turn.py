@@ -41,7 +41,7 @@ def ready(draft: Draft) -> None:
 
 def answered(draft: Draft, outcome: o.Answered) -> None:
     request, got, cost, warning = outcome
-    if draft.state.requests.open[request].job is not None:
+    if request in draft.state.requests.ahead or draft.state.requests.open[request].job is not None:
         compaction.summarised(draft, outcome)
     elif isinstance(got, Failure):
         _failed(draft, request, got, cost)

@@ -29,14 +29,14 @@ class Progress:
         match event:
             case e.RequestSent(job=None):
                 doing = "Thinking…"
-            case e.RequestSent():
+            case e.RequestSent(ahead=False):
                 summaries += ((event.number, doing),)
             case e.SummaryReceived():
                 summaries = tuple(each for each in summaries if each[0] != event.request)
             case e.ReplyReceived():
                 names = ", ".join(dict.fromkeys(call.name for call in event.reply.calls))
                 answered, doing = event.request, f"Running {names}…" if names else ""
-            case e.RequestFailed():
+            case e.RequestFailed(ahead=False):
                 answered = max(answered, event.request)
                 summaries = tuple(each for each in summaries if each[0] != event.request)
                 if event.retry_in is not None:

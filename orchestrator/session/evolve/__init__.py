@@ -85,9 +85,11 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.CompactionStarted():
             state.compaction = Compaction(event)
         case e.CompactionPlanned():
-            assert state.compaction
-            going, window = state.compaction, state.context().summariser_window
-            state.compaction = Compaction(going.started, event.plan, going.plans + 1, window)
+            compaction.planned(state, event)
+        case e.PreparationStarted():
+            compaction.preparation_started(state, event)
+        case e.PreparationDropped():
+            state.preparation = None
         case e.CompactionFailed():
             compaction.end_compaction(state, None if event.kind == "paused" else event.reason)
         case e.ContextRewritten():

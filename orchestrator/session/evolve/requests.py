@@ -2,6 +2,7 @@
 
 from orchestrator.context.view import Reading
 from orchestrator.session import events as e
+from orchestrator.session.evolve.compaction import summary_failed
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import close_request
 from orchestrator.session.state import OpenCall, Request, State
@@ -9,8 +10,13 @@ from orchestrator.session.state import OpenCall, Request, State
 
 def request_sent(state: State, event: e.RequestSent, at: float) -> None:
     request = Request(event.number, event.model, event.sha256, event.job, at, state.view, len(state.view))
-    state.requests.retry = None
-    state.requests.sent, state.requests.open[event.number] = event.number, request
+    state.requests.sent = event.number
+    if event.ahead:
+        assert state.preparation
+        state.requests.ahead[event.number] = request
+        state.preparation.asked.add(event.number)
+        return
+    state.requests.retry, state.requests.open[event.number] = None, request
     if event.job is None:
         state.requests.last_step = request
 
@@ -43,16 +49,18 @@ def reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
 def request_failed(state: State, event: e.RequestFailed, at: float) -> None:
     failure = event.failure
     lost = failure.kind == "lost"
+    if (asked := state.requests.unanswered(event.request)) and asked.job is not None:
+        summary_failed(state, event, asked.job, at)
     # The time until a lost call was noticed may be a whole night in which nothing ran.
     request = close_request(state, event.request, failure.usage, event.cost, None if lost else at)
     longest = state.requests.retry
-    if event.retry_in is not None and event.retry_in >= ((longest and longest.retry_in) or 0):
+    if (
+        event.retry_in is not None
+        and not event.ahead
+        and event.retry_in >= ((longest and longest.retry_in) or 0)
+    ):
         state.requests.retry = event
     if failure.window:
         state.prompting.learned_windows[request.model] = failure.window
-    if request.job is not None:
-        assert state.compaction
-        state.compaction.attempts[request.job] += not lost or event.retry_in is not None
-        state.compaction.troubles[request.job] = event
-    elif state.turn:
+    if request.job is None and state.turn:
         state.turn.failures[failure.kind] += 1

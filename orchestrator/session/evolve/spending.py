@@ -13,9 +13,10 @@ def add_work(state: State, start: float, end: float) -> None:
 def close_request(
     state: State, number: int, usage: Usage | None, cost: float | None, at: float | None
 ) -> Request:
-    request = state.requests.open.pop(number)
+    waited_for = number in state.requests.open
+    request = (state.requests.open if waited_for else state.requests.ahead).pop(number)
     state.spending.cost += cost or 0
     state.spending.unpriced |= usage is not None and cost is None
-    if at is not None:
+    if at is not None and waited_for:
         add_work(state, request.at, at)
     return request

@@ -1,0 +1,60 @@
+"""Summaries that are written ahead of a compaction, while the agent works on: when to start, and to drop."""
+
+from contextlib import suppress
+
+from orchestrator.context import compaction
+from orchestrator.context.compaction import CannotShrink, Job
+from orchestrator.context.exchanges import is_pin
+from orchestrator.context.gauge import nearly_crowded
+from orchestrator.session import events as e
+from orchestrator.session.draft import Draft
+from orchestrator.session.retries import past_mending
+from orchestrator.session.state import State
+
+_STEPS = 16
+"""How early to start. A summary is long, so it takes about as much time as ten steps."""
+_FIRST_STEPS = 2
+"""The same before a turn's first reply, which may well be its last."""
+
+
+def consider(draft: Draft) -> None:
+    """Before a request that still fits. Sizes come from bytes, so that no step waits for a tokenizer."""
+    state, turn = draft.state, draft.state.turn
+    assert turn
+    if state.preparation or turn.stuck or not _wanted(state):
+        return
+    context = state.context()
+    if nearly_crowded(context, _STEPS if turn.replies else _FIRST_STEPS):
+        with suppress(CannotShrink):
+            plan = compaction.plan(context, reason="The context is close to its trigger.", ahead=True)
+            if plan.cuts:
+                draft.record(e.PreparationStarted(plan=plan))
+
+
+def _wanted(state: State) -> bool:
+    agent, chosen = state.agent, state.chosen
+    external = chosen.model.external or chosen.summariser.external
+    return agent.session_compaction and agent.background_compaction and not external
+
+
+def owed(state: State, now: float) -> list[Job]:
+    """What to ask for before the next step. What cannot be had so is left to the compaction itself."""
+    early = state.preparation
+    if early is None or early.asked or now < early.retry_at or not _wanted(state):
+        return []
+    if past_mending(state, early.work):
+        return []
+    assert early.work.plan
+    return compaction.jobs(early.work.plan, state.context(), early.work.summaries)
+
+
+def review(draft: Draft) -> None:
+    """After every decision. The view tells what is outdated, whichever event it was that changed it."""
+    state, early = draft.state, draft.state.preparation
+    if early is None:
+        return
+    refs = [entry.ref for entry in state.view if not is_pin(entry.item)]
+    if refs[: len(early.covered)] != early.covered:
+        draft.record(e.PreparationDropped(reason="The context no longer starts with what was summarised."))
+    elif state.context().summariser_window != early.work.window:
+        draft.record(e.PreparationDropped(reason="The summariser has another window now."))
