@@ -268,4 +268,5 @@ def _read_output(value: Value) -> OutputSchema | None:
             json_text=json_text(schema),
             description=keys["description"].text(),
             strict=keys["strict"].flag(),
+            by_program=keys["by_program"].flag(),
         )

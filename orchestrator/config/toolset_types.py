@@ -14,7 +14,18 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Kit, Note, Place, Site
 
 GROUP = "segue.toolsets"
-OWN = ("filesystem", "shell", "background_jobs", "think", "todo", "memory", "fetch", "script", "mcp")
+OWN = (
+    "filesystem",
+    "shell",
+    "background_jobs",
+    "think",
+    "todo",
+    "memory",
+    "fetch",
+    "script",
+    "mcp",
+    "program",
+)
 """Each is the module of that name in tools/."""
 
 Fields = dict[str, object]

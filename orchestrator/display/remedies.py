@@ -57,6 +57,7 @@ _WORDS: dict[Action, _Words] = {
     "raise_budget": _Words("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),
     "repeat": _Words("The same command goes on from here.", program="The same call goes on from here."),
     "restart_engine": _Words("Run `segue down`, then try again."),
+    "run_program": _Words("Run that program again.", program="Wait for it with its `agent`, or serve that."),
     "set_key": _Words("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
     "start_session": _Words("Start one with `segue run`, or try `segue demo`.", "", ""),
     "verify": _Words("`segue replay --verify` finds it."),

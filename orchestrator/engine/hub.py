@@ -20,7 +20,7 @@ from eventstore.writer import Writer
 from orchestrator.engine import jobs
 from orchestrator.engine.group_commit import GroupCommit, Touches
 from orchestrator.engine.pacing import Pacing
-from orchestrator.model.engine import Delta, Job
+from orchestrator.model.engine import ATTENTION, Delta, Job
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.system.tasks import spawn
 
@@ -66,6 +66,8 @@ class Hub:
         def announce(result: tuple[list[Queued], list[str], list[float]]) -> None:
             self._wake(result[1])
             self._note_change(commit.stream, at_once=commit.release)
+            if commit.listing_row and commit.listing_row.attention:
+                self._note_change(ATTENTION, at_once=True)
 
         touches = Touches(
             [commit.stream, *_streams(commit.envelopes)],

@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple, Protocol, Self
 from eventstore.records import Envelope, ListingRow, Stored
 from orchestrator.model.record import Record
 
+ATTENTION = "attention"
+"""Watched like a stream, it changes when any session comes to need a user or a user's program."""
+
 
 class Delta(NamedTuple):
     """Text that a model is writing, from `offset` characters into its reply to `request`."""

@@ -32,6 +32,7 @@ Action = Literal[
     "raise_budget",
     "repeat",
     "restart_engine",
+    "run_program",
     "set_key",
     "start_session",
     "verify",

@@ -24,6 +24,17 @@ class Approval(TypedDict):
     question: bool
 
 
+class CallForProgram(TypedDict):
+    called: int
+    key: str
+    root: str
+    tool: str
+    """Empty for a check of the final reply."""
+    arguments: str
+    program: str
+    """Empty while it is on offer."""
+
+
 @dataclass(frozen=True)
 class Info:
     session: str
@@ -41,6 +52,7 @@ class Info:
     yolo: bool = False
     """Its tools run unasked, for the session or for this turn."""
     sandbox: bool = False
+    program_call: CallForProgram | None = None
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
     key: str | None = None
@@ -78,7 +90,7 @@ class Info:
         body["remedy"] = self.remedy and vars(self.remedy)
         # A database takes only well-formed text, and a title comes from a prompt.
         title = self.title.encode(errors="replace").decode()
-        return ListingRow(self.parent, title, self.status == "waiting", pack(body))
+        return ListingRow(self.parent, title, self.status == "waiting" or bool(self.program_call), pack(body))
 
 
 _STORED = {each.name for each in fields(Info)} - {"session", "due", "parked"}

@@ -225,6 +225,8 @@ class OutputSchema(Record):
     json_text: str
     description: str = ""
     strict: bool = False
+    by_program: bool = False
+    """The program that defined the agent has rules that the schema cannot say, so it does the checking."""
 
 
 class Agent(Record):

@@ -117,6 +117,8 @@ class Tool:
     remote_name: str | None = None
     """Its name on the server that runs it and checks its arguments."""
     deferred: bool = False
+    in_program: bool = False
+    """It runs in the user's program, so the runner offers the call there in place of `run`."""
 
 
 @dataclass(frozen=True)

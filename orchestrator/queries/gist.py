@@ -52,6 +52,10 @@ def _words(event: e.Event) -> str:
             return f"{'approved' if event.approved else 'denied'} {event.text} {by}"
         case e.ToolStarted():
             return " ".join([event.call, *event.waits_for])
+        case e.ProgramCalled():
+            return f"{event.call or 'check of the reply'}, for {event.program or 'any copy of the program'}"
+        case e.OutputChecked():
+            return event.problems or "fits"
         case e.NoteWritten(note=note):
             return f"{note.kind} {note.key} ({note.status}): {note.text}"
         case e.ChildFinished():

@@ -11,6 +11,7 @@ from orchestrator.model.tools import Output, Verdict
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.runtime.printing import Printing
+from orchestrator.runtime.programs import call_program
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.approvals import cleared
@@ -47,6 +48,8 @@ async def answer_calls(active: ActiveSession) -> None:
             break
     if ready and first.call.name in own:
         await _answer_own(active, ready[0], own[first.call.name])
+    elif ready and (handed := toolbox.for_program(ready[0])):
+        call_program(active, handed)
     elif ready:
         if writing := [call for call in ready if toolbox.writes(call)]:
             targets = [target for call in writing for target in toolbox.targets(call)]

@@ -31,6 +31,8 @@ class Journal(Stream[Command]):
         self.state = State(name)
         self.knock = asyncio.Event()
         """Set when a running effect may have to give way."""
+        self.arrival = asyncio.Event()
+        """Set when a command comes."""
 
     def load(self, activation: Activation) -> None:
         self._sources: dict[str, Sequence[Stored]] = dict(activation.sources)
@@ -75,7 +77,10 @@ class Journal(Stream[Command]):
         return any(isinstance(command, Interrupt) for command in self.inbox.values())
 
     def receive(self, arrived: Iterable[Queued]) -> None:
+        before = len(self.inbox)
         super().receive(arrived)
+        if len(self.inbox) > before:
+            self.arrival.set()
         if self.interrupted or self.next_immediate():
             self.knock.set()
 

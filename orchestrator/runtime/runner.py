@@ -12,6 +12,8 @@ from orchestrator.runtime.compact import compact
 from orchestrator.runtime.ending import wrap_up
 from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.journal import Journal
+from orchestrator.runtime.output import validate
+from orchestrator.runtime.programs import attend
 from orchestrator.runtime.prompt import step
 from orchestrator.runtime.summaries import collect, linger
 from orchestrator.session import outcomes as o
@@ -21,6 +23,8 @@ EFFECTS: dict[Effect, Callable[[ActiveSession], Awaitable[None]]] = {
     "ask": step,
     "follow": follow,
     "tools": answer_calls,
+    "program": attend,
+    "validate": validate,
     "compact": compact,
     "end": wrap_up,
     "checkpoint": after_writing,

@@ -1,5 +1,7 @@
 """What a session can be asked to do. Commands wait on disk, so these records are stored formats too."""
 
+from typing import Literal
+
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget
@@ -70,6 +72,24 @@ class Revoke(Record):
 
 class SetYolo(Record):
     on: bool
+
+
+class Take(Record):
+    """A program asks for a call that is on offer. From the one that has the call, it is a sign of life."""
+
+    called: int
+    """The event that called the program."""
+    program: str
+
+
+class Return(Record):
+    """What came of a call that a program was given."""
+
+    called: int
+    text: str = ""
+    error: bool = False
+    unfinished: Literal["declined", "lost"] | None = None
+    """It was not begun, or was cut off, because the program is closing."""
 
 
 class Resume(Record):
@@ -155,6 +175,8 @@ Command = (
     | Revoke
     | SetYolo
     | Withdraw
+    | Take
+    | Return
     | Resume
     | Compact
     | Undo
@@ -178,6 +200,8 @@ COMMANDS = Catalogue[Command](
     revoke=Revoke,
     set_yolo=SetYolo,
     withdraw=Withdraw,
+    take_call=Take,
+    return_call=Return,
     resume=Resume,
     compact=Compact,
     undo=Undo,

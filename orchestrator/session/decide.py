@@ -7,7 +7,7 @@ from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.record import Record
-from orchestrator.session import approvals, compaction, preparation, rewinding, team, turn
+from orchestrator.session import approvals, compaction, output, preparation, programs, rewinding, team, turn
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
@@ -19,7 +19,9 @@ from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer
 from orchestrator.session.state import OpenCall, State
 
-Effect = Literal["compact", "tools", "end", "ask", "follow", "checkpoint", "rewind", "linger"]
+Effect = Literal[
+    "compact", "tools", "program", "validate", "end", "ask", "follow", "checkpoint", "rewind", "linger"
+]
 _PIN_SHARE = 0.25
 
 
@@ -37,6 +39,10 @@ def _owed(state: State) -> Effect | None:
         return None
     if not state.safe and at_work(state):
         return None if state.approvals else "follow"
+    if state.turn.program_call:
+        return "program"
+    if output.unchecked(state):
+        return "validate"
     if state.calls:
         return "tools" if next_call(state) else None
     return "end" if ending(state) else "ask"
@@ -68,7 +74,9 @@ def immediate(command: c.Command) -> bool:
 def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Report):
         return team.awaited(state, command.child)
-    return isinstance(command, c.Interrupt | c.Approve)
+    if isinstance(command, c.Resume):
+        return bool(state.turn and state.turn.paused and state.turn.program_call)
+    return isinstance(command, c.Interrupt | c.Take | c.Approve)
 
 
 def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
@@ -94,12 +102,18 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
         case o.Starting(call):
             changed = call.arguments != state.calls[call.id].call.arguments
             draft.record(e.ToolStarted(call=call.id, arguments=call.arguments if changed else None))
-        case o.Ran(call, output, lost, limit):
-            answer(draft, call, output, lost=lost, limit=limit)
+        case o.Ran(call, result, lost, limit):
+            answer(draft, call, result, lost=lost, limit=limit)
         case o.Screened():
             approvals.screened(draft, *outcome)
         case o.Checked():
             team.perform(draft, *outcome)
+        case o.Calling():
+            programs.call(draft, *outcome)
+        case o.Unattended():
+            programs.wait(draft)
+        case o.Validated(problems):
+            output.judge(draft, problems)
         case o.Entered(worktree):
             draft.record(e.SessionChanged(cwd=worktree, worktree=True))
         case o.Prepared():
@@ -170,6 +184,10 @@ def _obey(draft: Draft, command: c.Command) -> None:
             approvals.set_yolo(draft, command)
         case c.Withdraw():
             pass  # It is about the inbox, and leaves nothing in the log.
+        case c.Take():
+            programs.take(draft, command)
+        case c.Return():
+            pass  # The effect that waited for it has read it, or it has come too late.
         case c.Resume():
             if state.turn and state.turn.paused:
                 draft.record(e.TurnResumed())

@@ -9,6 +9,7 @@ from orchestrator.session import events as e
 from orchestrator.session.commands import Interrupt, Report
 from orchestrator.session.draft import Draft
 from orchestrator.session.outcomes import Ending
+from orchestrator.session.output import MAX_TRIES, fits, wanted
 from orchestrator.session.results import answer
 from orchestrator.session.state import State
 from orchestrator.session.team import labelled
@@ -30,6 +31,8 @@ def ending(state: State) -> Ending | None:
     assert turn
     if closing := turn.closing:
         return Ending(closing.outcome, closing.reason, closing.remedy)
+    if turn.misfits >= MAX_TRIES and turn.checked:
+        return Ending("failed", f"{MAX_TRIES} replies did not fit the output schema. {turn.checked.problems}")
     match turn.final:
         case "refusal":
             return Ending("failed", "The model refused to go on. Reword the request, or try another model.")
@@ -37,7 +40,9 @@ def ending(state: State) -> Ending | None:
             return Ending("failed", "The model could not meet the structured_output schema.")
         case "length":
             reason = "The reply was cut off at max_tokens. Raise it in the agent file, or ask for the rest."
-            return Ending("done" if state.conversation.reply.strip() else "failed", reason)
+            return Ending(
+                "done" if state.conversation.reply.strip() and not wanted(state) else "failed", reason
+            )
         case "end" | "tools":
             return Ending("done")
     if 0 < agent.max_iterations <= turn.replies:
@@ -121,7 +126,7 @@ def end(draft: Draft, how: Ending, patch: bytes = b"", patch_file: str = "") -> 
         apply = f"`git apply {shlex.quote(patch_file)}` at the top of your repository applies them"
         parts.append(f"Changes in its worktree, not yet in yours. {apply}:\n{patch.decode(errors='replace')}")
     blob = draft.keep(patch) if patch else None
-    draft.record(e.TurnEnded(**how._asdict(), patch=blob))
+    draft.record(e.TurnEnded(**how._asdict(), patch=blob, typed=how.outcome == "done" and fits(state)))
     if listener:
         report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
         told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)

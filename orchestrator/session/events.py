@@ -13,7 +13,7 @@ from orchestrator.model.tools import Note
 
 Outcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""
-Need = Literal["key", "budget", "directory", "credit"]
+Need = Literal["key", "budget", "directory", "credit", "program"]
 Link = Literal["transfer", "background", "spawn"]
 Move = Literal["fork", "merge", "transfer"]
 
@@ -221,6 +221,20 @@ class ToolFinished(Record):
     """The process died while the tool ran."""
 
 
+class ProgramCalled(Record):
+    """A user's program is to run one of its own tools or, with no `call`, to check the final reply."""
+
+    call: str = ""
+    arguments: str | None = None
+    program: str = ""
+    """The one copy of the program that may do it. Empty: it is offered to all."""
+
+
+class OutputChecked(Record):
+    problems: str = ""
+    """How the final reply fails the agent's `structured_output`."""
+
+
 class NoteWritten(Record):
     note: Note
 
@@ -411,6 +425,8 @@ class TurnEnded(Record):
     patch: str | None = None
     """The blob with what the session changed in its worktree."""
     remedy: Remedy | None = None
+    typed: bool = False
+    """The final reply holds JSON that fits the agent's `structured_output`."""
 
 
 Event = (
@@ -431,6 +447,8 @@ Event = (
     | RuleRevoked
     | ToolStarted
     | ToolFinished
+    | ProgramCalled
+    | OutputChecked
     | NoteWritten
     | ChildStarted
     | ChildFinished
@@ -477,6 +495,8 @@ EVENTS = Catalogue[Event](
     rule_revoked=RuleRevoked,
     tool_started=ToolStarted,
     tool_finished=ToolFinished,
+    program_called=ProgramCalled,
+    output_checked=OutputChecked,
     note_written=NoteWritten,
     child_started=ChildStarted,
     child_finished=ChildFinished,

@@ -4,10 +4,11 @@ from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
 from orchestrator.model.listing import Approval, Info
 from orchestrator.session.events import Setup
+from orchestrator.session.programs import described
 from orchestrator.session.state import State
 
 ARGUMENTS_LISTED = 100_000
-_PLACELESS = {"think", "todo", "memory", "fetch", "user_prompt", "background_agents"}
+_PLACELESS = {"think", "todo", "memory", "fetch", "user_prompt", "background_agents", "program"}
 
 
 def uses_directory(setup: Setup) -> bool:
@@ -59,6 +60,7 @@ def info(state: State) -> Info:
         approvals=approvals,
         yolo=state.yolo,
         sandbox=state.confined,
+        program_call=described(state),
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,
         key=state.chosen.model.token_key if setup.team else None,

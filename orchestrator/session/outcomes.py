@@ -118,6 +118,22 @@ class NotRestored(NamedTuple):
     reason: str
 
 
+class Calling(NamedTuple):
+    """A call, or with None a check of the final reply, is for the user's program."""
+
+    call: Call | None
+    program: str = ""
+    """A copy that is known to be there."""
+
+
+class Unattended(NamedTuple):
+    """No program took the call that is on offer."""
+
+
+class Validated(NamedTuple):
+    problems: str
+
+
 class Gathered(NamedTuple):
     """All that a compaction has asked for so far is in."""
 
@@ -195,6 +211,9 @@ Outcome = (
     | Planned
     | Restored
     | NotRestored
+    | Calling
+    | Unattended
+    | Validated
     | Gathered
     | Opened
     | Heard

@@ -18,6 +18,7 @@ from orchestrator.session.events import (
     ChildFinished,
     ChildStarted,
     CompactionStarted,
+    OutputChecked,
     PromptFrozen,
     RequestFailed,
     Setup,
@@ -54,6 +55,17 @@ class OpenCall:
     waits_for: tuple[str, ...] = ()
 
 
+class ProgramCall(NamedTuple):
+    """What a user's program has been asked, and has yet to answer."""
+
+    call: str
+    """Empty for a check of the final reply."""
+    program: str
+    seq: int
+    first_seq: int
+    """The event that first asked. It stays the same when the call is repeated."""
+
+
 @dataclass(slots=True)
 class Turn:
     worked_before: float
@@ -63,6 +75,10 @@ class Turn:
     final: Stop | None = None
     """Set once the model has said its last word."""
     paused: TurnPaused | None = None
+    program_call: ProgramCall | None = None
+    checked: OutputChecked | None = None
+    """The verdict on the latest final reply."""
+    misfits: int = 0
     closing: TurnClosing | None = None
     failures: Counter[str] = field(default_factory=Counter)
     """By kind, since the last reply."""
@@ -229,6 +245,8 @@ class State:
     compaction: Compaction | None = None
     preparation: Preparation | None = None
     external: External | None = None
+    program: str = ""
+    """The copy of the user's program that had the last call, and gets the next while it is there."""
 
     @property
     def view(self) -> list[Entry]:

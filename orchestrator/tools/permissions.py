@@ -100,12 +100,12 @@ class _Call:
         given = self.arguments
         if given.get("outside_sandbox"):
             return None
-        keys = given.keys() & (_PATH_KEYS | {"url", "urls"})
+        keys = given.keys() & (PATH_KEYS | {"url", "urls"})
         if given.keys() & _COMMAND_KEYS:
             keys = given.keys() - _INCIDENTAL
         parts = [name]
         for key in sorted(keys):
-            paths = self._values(key) if key in _PATH_KEYS else []
+            paths = self._values(key) if key in PATH_KEYS else []
             values = [self._real(self._absolute(path)) for path in paths]
             value = values[0] if len(values) == 1 else values or given[key]
             label = key if key.isidentifier() else json.dumps(key)

@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+import json
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -53,6 +54,16 @@ class Toolbox:
     def repeatable(self, call: Call) -> bool:
         return (tool := self._inventory.tools.get(call.name)) is not None and tool.repeatable
 
+    def for_program(self, call: Call) -> Call | None:
+        """The call as the user's program gets it, if the tool runs there and the arguments can be read."""
+        tool = self._inventory.tools.get(call.name)
+        with suppress(ToolError):
+            if tool and tool.in_program:
+                arguments = self._arguments(call, tool)
+                same = call.arguments.strip() and arguments == parse_arguments(call.arguments)
+                return call if same else call.model_copy(update={"arguments": json.dumps(arguments)})
+        return None
+
     def parallel(self, call: Call) -> bool:
         return (tool := self._inventory.tools.get(call.name)) is not None and tool.parallel
 
@@ -89,8 +100,13 @@ class Toolbox:
         output = replace(output, text=self.scrubbed(call, output.text))
         if output.images:
             output = await asyncio.to_thread(_with_sound_images, output)
+        return await self.after(call, output)
+
+    async def after(self, call: Call, output: Output) -> Output:
+        """The output with what the hooks say of it."""
         if not self.agent.hooks:
             return output
+        tool = self._inventory.tools.get(call.name)
         hooked = await self._hook(
             "post_tool_use", call, tool, tool_response=output.text, tool_error=output.error
         )

@@ -4,10 +4,10 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from eventstore.codec import pack
 from orchestrator.batch import events as e
@@ -25,6 +25,7 @@ from orchestrator.session.events import Setup
 from orchestrator.verbs import caps, sessions
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.follow import standing
 from orchestrator.verbs.verb import Data, Notice, Update, Write
 
 CONCURRENCY = 8
@@ -58,6 +59,8 @@ class Row:
     outcome: str | None = None
     need: str | None = None
     remedy: Remedy | None = None
+    reply: str = ""
+    output: Any = None
 
 
 @dataclass(frozen=True)
@@ -364,7 +367,9 @@ def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> Row:
         return Row(name, None, stage, cost, "", tries)
     session = job.sessions[-1]
     if job.ended:
-        return Row(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
+        row = Row(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
+        result = standing(archive, session) if _kept(archive, [session]) else None
+        return replace(row, reply=result.reply, output=result.output) if result else row
     if _kept(archive, [session]) and (blocked := blocker(archive, session)):
         reason, remedy = explain(blocked)
         return Row(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)

@@ -8,6 +8,7 @@ from orchestrator.queries.archive import Archive, Info
 
 _REMEDIES: dict[str | None, Action] = {
     "key": "set_key",
+    "program": "run_program",
     "budget": "raise_budget",
     "directory": "give_directory",
     "credit": "wait",

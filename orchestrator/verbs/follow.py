@@ -1,7 +1,9 @@
 """Watching a session, and the sub-agents that it starts."""
 
+import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -14,6 +16,7 @@ from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
 from orchestrator.session.events import EVENTS, Event, ReplyReceived, TurnEnded
 from orchestrator.session.fold import decode
+from orchestrator.session.output import json_in
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.verb import Notice, SessionRequest, Tick, Update
@@ -94,6 +97,8 @@ class Result:
     remedy: Remedy | None = None
     cost_usd: float | None = 0
     """Of the session and its sub-agents so far. None if a model has no price."""
+    output: Any = None
+    """The reply as data, once it has been found to fit the agent's `structured_output`."""
 
 
 def _result(archive: Archive, session: str, reply_seq: int, status: str, **more: Any) -> Result:
@@ -108,9 +113,12 @@ def _ended(archive: Archive, session: str, reply_seq: int, stored: Stored) -> Re
     ended = decode(stored)
     assert isinstance(ended, TurnEnded)
     status = "failed" if ended.outcome in ("failed", "refused") else "idle"
-    return _result(
+    result = _result(
         archive, session, reply_seq, status, reason=ended.reason, outcome=ended.outcome, remedy=ended.remedy
     )
+    with suppress(ValueError):  # The reply has been taken back since.
+        return replace(result, output=json.loads(json_in(result.reply))) if ended.typed else result
+    return result
 
 
 def standing(archive: Archive, session: str) -> Result | None:

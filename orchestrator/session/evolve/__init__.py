@@ -72,6 +72,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.always[event.rule] = state.seq
         case e.RuleRevoked():
             del state.always[event.rule]
+        case e.ProgramCalled():
+            calls.program_called(state, event)
+        case e.OutputChecked():
+            calls.output_checked(state, event)
         case e.ExternalOpened():
             external.opened(state, event)
         case e.ExternalMeasured():
@@ -119,7 +123,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.turn.paused, state.output_seq = event, state.seq
         case e.TurnClosing():
             assert state.turn
-            state.turn.closing, state.turn.paused = event, None
+            state.turn.closing, state.turn.paused, state.turn.program_call = event, None, None
         case e.TurnResumed():
             assert state.turn
             state.turn.paused = None

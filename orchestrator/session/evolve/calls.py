@@ -3,7 +3,7 @@
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import add_work
-from orchestrator.session.state import OpenCall, State
+from orchestrator.session.state import OpenCall, ProgramCall, State
 
 
 def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
@@ -17,6 +17,8 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
 
 def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
     call = state.calls.pop(event.result.call)
+    if state.turn and state.turn.program_call and state.turn.program_call.call == event.result.call:
+        state.turn.program_call = None
     if call.stage == "running" and not event.lost:
         add_work(state, call.since, at)
     append(state, event.result)
@@ -41,6 +43,23 @@ def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> Non
     state.calls[event.call].stage = "approved"
     if state.requests.open:
         state.spending.worked_until = at  # An external agent's request was open, but only waited.
+
+
+def program_called(state: State, event: e.ProgramCalled) -> None:
+    assert state.turn
+    first = state.turn.program_call.first_seq if state.turn.program_call else state.seq
+    state.turn.program_call = ProgramCall(event.call, event.program, state.seq, first)
+    state.program = event.program
+    if event.call:
+        _replace_arguments(state.calls[event.call], event.arguments)
+
+
+def output_checked(state: State, event: e.OutputChecked) -> None:
+    turn = state.turn
+    assert turn
+    turn.program_call, turn.checked = None, event
+    if event.problems:
+        turn.final, turn.misfits = None, turn.misfits + 1
 
 
 def _replace_arguments(call: OpenCall, arguments: str | None) -> None:

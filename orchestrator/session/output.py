@@ -1,0 +1,41 @@
+"""Holding an agent's final reply to its `structured_output`."""
+
+from orchestrator.model.items import Message
+from orchestrator.model.team import OutputSchema
+from orchestrator.session.draft import Draft
+from orchestrator.session.events import MessageAdded, OutputChecked
+from orchestrator.session.state import State
+
+MAX_TRIES = 3
+_PROBLEMS_SHOWN = 4000
+
+
+def wanted(state: State) -> OutputSchema | None:
+    return None if state.chosen.model.external else state.agent.output
+
+
+def fits(state: State) -> bool:
+    return bool(state.turn and state.turn.checked and not state.turn.checked.problems)
+
+
+def unchecked(state: State) -> bool:
+    turn = state.turn
+    return bool(
+        turn and turn.final in ("end", "tools") and not turn.closing and wanted(state) and not fits(state)
+    )
+
+
+def json_in(reply: str) -> str:
+    """A server that does not enforce the schema lets the model put its JSON in a code block."""
+    text = reply.strip()
+    if text.startswith("```") and text.endswith("```"):
+        return text.partition("\n")[2].removesuffix("```")
+    return text
+
+
+def judge(draft: Draft, problems: str) -> None:
+    draft.record(OutputChecked(problems=(problems := problems[:_PROBLEMS_SHOWN])))
+    assert draft.state.turn
+    if problems and draft.state.turn.misfits < MAX_TRIES:
+        text = f"Your reply does not fit the output schema.\n{problems}\nReply again, with the JSON alone."
+        draft.record(MessageAdded(message=Message(origin="notice", text=text)))

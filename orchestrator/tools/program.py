@@ -1,0 +1,51 @@
+"""The `program` toolset: functions of the program that defined the agent. They run there, not here."""
+
+import json
+
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.values import Section, Value, json_text
+from orchestrator.model.team import Toolset
+from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.tools.tool import ToolError
+
+
+def read(keys: Section, source: Source) -> Fields:
+    return {
+        "options_json": json_text(
+            {name: _function(value) for name, value in keys["functions"].entries().items()}
+        )
+    }
+
+
+def _function(value: Value) -> dict[str, object]:
+    with value.section() as keys:
+        schema = {key: entry.data() for key, entry in keys["parameters"].entries().items()}
+        return {
+            "description": keys["description"].text(),
+            "parameters": {"type": "object", "properties": {}} | schema,
+            "approval": keys["approval"].flag(),
+            "repeatable": keys["repeatable"].flag(),
+        }
+
+
+async def _elsewhere(arguments: Arguments) -> Output:
+    raise ToolError("This tool runs only in the program that defined it.")
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    return Kit(
+        tuple(
+            Tool(
+                name,
+                function["description"],
+                function["parameters"],
+                _elsewhere,
+                writes=False,
+                free=not function["approval"],
+                repeatable=function["repeatable"],
+                remote_name=name,
+                in_program=True,
+            )
+            for name, function in json.loads(toolset.options_json).items()
+        )
+    )

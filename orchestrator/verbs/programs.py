@@ -1,0 +1,107 @@
+"""How a user's program hears of calls to its own tools, takes them, and answers them."""
+
+import time
+from contextlib import nullcontext, suppress
+from typing import Literal, Self
+
+from pydantic import Field
+
+from orchestrator.config.keys import Keys
+from orchestrator.model.engine import ATTENTION
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.queries.archive import Archive, Info
+from orchestrator.session import commands as c
+from orchestrator.system.presence import LEASE_SECONDS, presence
+from orchestrator.verbs.connection import POLL, Connection
+from orchestrator.verbs.sessions import MAX_TEXT, command
+from orchestrator.verbs.verb import Data, Request, SessionRequest, Tick, Update
+
+_RENEW_SECONDS = LEASE_SECONDS / 4
+
+
+class ProgramCall(Data):
+    session: str
+    agent: str
+    batch: str | None
+    """The batch that the session, or the top of its tree, is a task of."""
+    called: int
+    key: str
+    root: str
+    tool: str
+    arguments: str
+    program: str
+
+    @classmethod
+    def of(cls, archive: Archive, info: Info) -> Self | None:
+        if not (asked := info.program_call) or info.parked:
+            return None
+        with suppress(BadInput):  # The top of its tree is being purged.
+            batch = (archive.info(asked["root"]) if info.parent else info).batch
+            return cls(session=info.session, agent=info.agent, batch=batch, **asked)
+        return None
+
+
+class ProgramCalls(Update):
+    """All the calls that are on offer, and all that this program has been given."""
+
+    program: str
+    calls: list[ProgramCall]
+
+
+class WatchCalls(Request):
+    """Tells of calls until the observer ends it. For that long, the program counts as being there."""
+
+    program: str | None = Field(default=None, pattern="^[0-9a-z]{1,64}$")
+    """A remote program's name for itself, which it keeps if it has to connect again."""
+
+    def handle(self, connection: Connection) -> None:
+        archive, link, told, renewed = connection.archive, connection.link, None, time.monotonic()
+        here = nullcontext(self.program) if self.program else presence(connection.home / "scratch")
+        with here as program, link.watch([ATTENTION]) as watch:
+            while True:
+                found = (ProgramCall.of(archive, info) for info in archive.waiting())
+                calls = [call for call in found if call and call.program in ("", program)]
+                connection.tell(Tick() if calls == told else ProgramCalls(program=program, calls=calls))
+                told = calls
+                if time.monotonic() - renewed > _RENEW_SECONDS:
+                    renewed, held = time.monotonic(), [call for call in calls if call.program]
+                    signs = [
+                        command(each.session, c.Take(called=each.called, program=program)) for each in held
+                    ]
+                    with suppress(SegueError):
+                        if signs and link.running():
+                            connection.post(signs)
+                watch.poll(POLL)
+
+
+class FindCall(SessionRequest):
+    """What the session waits for a program to do."""
+
+    def handle(self, connection: Connection) -> ProgramCall | None:
+        archive = connection.archive
+        return ProgramCall.of(archive, archive.info(archive.resolve(self.session)))
+
+
+class TakeCall(SessionRequest):
+    """Asks for a call that is on offer. `WatchCalls` tells whether it was given. `session` is a whole id."""
+
+    called: int
+    program: str
+
+    def handle(self, connection: Connection) -> None:
+        order = command(self.session, c.Take(called=self.called, program=self.program))
+        connection.post([order], fallback_env=connection.env_for(self.session))
+
+
+class ReturnCall(SessionRequest):
+    """Returns once the answer is on disk. Sending it twice does no harm. `session` is a whole id."""
+
+    called: int
+    text: str = Field(default="", max_length=MAX_TEXT)
+    error: bool = False
+    unfinished: Literal["declined", "lost"] | None = None
+
+    def handle(self, connection: Connection) -> None:
+        text = Keys(None, connection.env, connection.archive.info(self.session).key).scrub(self.text)
+        answer = c.Return(called=self.called, text=text, error=self.error, unfinished=self.unfinished)
+        connection.post([command(self.session, answer)], fallback_env=connection.env_for(self.session))
