@@ -64,6 +64,7 @@ class Merge(SessionWrite):
     target: str
     clean: bool = False
     dry_run: bool = False
+    tab: bool = True
 
     def handle(self, connection: Connection) -> Moved:
         source, target = map(connection.archive.resolve, (self.session, self.target))
@@ -79,7 +80,9 @@ class Merge(SessionWrite):
                 move="merge", source=source, at=second.seq, label=label, clean=self.clean, room=_room(first)
             ),
         ]
-        moved = _carry_out(connection, State(connection.new_session()), orders, [first, second], self.dry_run)
+        moved = _carry_out(
+            connection, State(connection.new_session()), orders, [first, second], self.dry_run, tab=self.tab
+        )
         if moved.tokens_before < LARGE_MERGE:
             return moved
         advice = "" if self.clean else " Cleaning may make it smaller."
@@ -134,13 +137,16 @@ class TransferToAgent(_Transfer, Write):
     team: Team
     agent: str | None = None
     cwd: Path | None = None
+    tab: bool = True
 
     def handle(self, connection: Connection) -> Moved:
         giver, name = self._giver(connection), choose_agent(self.team, self.agent).name
         title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
         setup = Setup(title=title, cwd=_place(giver, self.cwd), team=self.team, agent=name)
         orders: list[Command] = [Start(setup=setup), self._order(giver, State("", setup))]
-        return _carry_out(connection, State(connection.new_session()), orders, [giver], self.dry_run)
+        return _carry_out(
+            connection, State(connection.new_session()), orders, [giver], self.dry_run, tab=self.tab
+        )
 
 
 class TransferToNative(_Transfer):
@@ -206,6 +212,7 @@ def _carry_out(
     sources: Sequence[State],
     dry_run: bool,
     detach: bool = False,
+    tab: bool = False,
 ) -> Moved:
     """The rehearsal also rejects what the session would, before any new session is made."""
     session, is_new = target.id, not target.seq
@@ -223,7 +230,7 @@ def _carry_out(
         connection.post([connection.named(each) for each in envelopes])
         return replace(_report(session, rehearsed, lost), queued=True)
     outcome = connection.apply(envelopes)
-    if is_new:
+    if tab:
         connection.apply([open_tab(session)])
     moved = _report(
         session, connection.archive.reader.events(session, outcome["after"], outcome["seq"]), lost

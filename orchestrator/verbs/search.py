@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from orchestrator.queries.search import Hit, search, unindexed
+from orchestrator.queries.search import Hit as Hit
+from orchestrator.queries.search import search, unindexed
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Notice, Request
 
