@@ -70,7 +70,7 @@ def write_source(directory: Path, count: int, size: int = 2000) -> None:
     modules = sorted(
         [*library.glob("*.py"), *library.glob("*/*.py")], key=lambda path: (len(path.parts), path)
     )
-    texts = (text for path in modules if len(text := path.read_bytes()) > 2 * size and text.isascii())
+    texts = (data for path in modules if len(data := path.read_bytes()) > 2 * size and data.isascii())
     for number in range(count):
         text = next(texts).decode()
         (directory / f"{number}.txt").write_text(

@@ -5,9 +5,9 @@ what they say. The tree is built from parser events, so a file is refused as soo
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import yaml
 
@@ -70,6 +70,26 @@ def _rejoined(events: Iterator[yaml.Event], problems: Problems) -> Iterator[yaml
                     _line(event), "a `\\u` escape is half of a character. Type the character itself."
                 )
         yield event
+
+
+def as_document(data: object, depth: int = 0) -> Node:
+    """Python's data as the tree of a file that says the same. It has no lines."""
+    if depth > MAX_NESTING:
+        raise BadInput(f"The agent's settings are {_TOO_DEEP}")
+    match data:
+        case None | str():
+            return Node(data, 0)
+        case bool() | int() | float():
+            return Node(str(data), 0, plain=True)
+        case PurePath():
+            return Node(str(data), 0)
+        case Mapping():
+            return Node({str(key): as_document(value, depth + 1) for key, value in data.items()}, 0)
+        case list() | tuple():
+            return Node([as_document(item, depth + 1) for item in data], 0)
+    raise BadInput(
+        f"An agent's settings cannot hold a {type(data).__name__}.", "Give what an agent file would."
+    )
 
 
 def _remedy(data: bytes, line: int) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.config.agents import Scope, read_agent
 from orchestrator.config.commands import read_commands
-from orchestrator.config.document import Node, read_document
+from orchestrator.config.document import Node, as_document, read_document
 from orchestrator.config.models import Models
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.rules import ToolNames, read_permissions
@@ -43,9 +43,18 @@ def check_team(path: Path) -> Checked:
     return _load(path, None, ())
 
 
-def _load(path: Path, env: Mapping[str, str] | None, overrides: Sequence[str]) -> Checked:
-    problems = Problems(str(path))
-    root = Value(read_document(path, problems), (), problems)
+def load_data(
+    document: Mapping[str, object], path: Path, *, env: Mapping[str, str], models: Sequence[str] = ()
+) -> Checked:
+    """`load_checked` for what a file would say. Relative paths in it start beside `path`."""
+    return _load(path, env, models, as_document(document))
+
+
+def _load(
+    path: Path, env: Mapping[str, str] | None, overrides: Sequence[str], given: Node | None = None
+) -> Checked:
+    problems = Problems(path.name if given else str(path))
+    root = Value(given or read_document(path, problems), (), problems)
     if not root.is_mapping:
         problems.stop(root.node.line, "not an agent file. Start it with `agents:`.")
     file = path.resolve()

@@ -1,0 +1,174 @@
+"""Agents in code. Each becomes what an agent file would say, and goes through the same reader."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.client.functions import Function, Untitled
+from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Team
+
+_SHARED = ("providers", "models", "mcps")
+_OF_THE_TEAM = ("permissions", "budget")
+_SAID_BY_SCHEMA = {
+    *("model", "model-fields", "model-field", "definitions", "definition-ref", "default", "nullable"),
+    *("union", "any", "none", "bool", "int", "float", "str", "literal", "enum", "list", "dict"),
+}
+
+
+class Model:
+    """A model with settings of its own. It takes the keys of an agent file's model."""
+
+    def __init__(
+        self,
+        *,
+        provider: str,
+        model: str = "",
+        base_url: str | None = None,
+        token_key: str | None = None,
+        **keys: Any,
+    ) -> None:
+        given = {"provider": provider, "model": model, "base_url": base_url, "token_key": token_key, **keys}
+        self._keys = {key: value for key, value in given.items() if value is not None}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._keys['provider']}/{self._keys['model']}>"
+
+
+class Agent:
+    """An agent, with the agents below it. It takes the keys of an agent in an agent file.
+
+    `tools` are functions, which run in this program. With `output`, the final reply is that model's JSON.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: str | Model = "auto",
+        instruction: str = "",
+        description: str = "",
+        tools: Sequence[Callable[..., Any]] = (),
+        output: type[BaseModel] | None = None,
+        sub_agents: Sequence["Agent"] = (),
+        handoffs: Sequence["Agent | str"] = (),
+        toolsets: Sequence[Mapping[str, Any]] = (),
+        **keys: Any,
+    ) -> None:
+        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise BadInput(f"The output of {name} is not a pydantic model.", "Put it in a field of one.")
+        self.name, self._output = name, output
+        self._functions: dict[str, Function] = {}
+        for function in map(Function, tools):
+            if (
+                self._functions.setdefault(function.name, function) is not function
+                or function.name in CORE_TOOLS
+            ):
+                remedy = "Give this one another, with `segue.tool(name=...)`."
+                raise BadInput(f"{name} already has a tool with the name {function.name}.", remedy)
+        self._below = [each for each in (*sub_agents, *handoffs) if isinstance(each, Agent)]
+        functions = {function.name: function.entry() for function in self._functions.values()}
+        self._keys: dict[str, Any] = {
+            "model": model,
+            "instruction": instruction,
+            "description": description,
+            "sub_agents": list(sub_agents),
+            "handoffs": list(handoffs),
+            # The program's tools come first, so that each keeps its name whatever a toolset offers.
+            "toolsets": [*([{"type": "program", "functions": functions}] if functions else []), *toolsets],
+            **({"structured_output": _structured(output)} if output else {}),
+            **keys,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+
+Source = Agent | str | os.PathLike[str]
+"""An agent, or the path of an agent file."""
+
+
+def members(top: Agent) -> dict[str, Agent]:
+    found, todo = dict[str, Agent](), [top]
+    for agent in todo:
+        if agent.name not in found:
+            found[agent.name] = agent
+            todo += agent._below
+        elif found[agent.name] is not agent:
+            raise BadInput(f"Two agents under {top.name} are named {agent.name}.", "Rename one.")
+    return found
+
+
+def team_of(source: Source, env: Mapping[str, str], models: Sequence[str] = ()) -> Team:
+    from orchestrator.config.load import load_data, load_team  # A program that only reads needs neither.
+
+    if not isinstance(source, Agent):
+        return load_team(Path(source), env=env, models=models)
+    checked = load_data(_document(source), Path(f"Agent {source.name}"), env=env, models=models)
+    for warning in checked.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return checked.team.model_copy(update={"default_agent": source.name})
+
+
+def _document(top: Agent) -> dict[str, Any]:
+    document: dict[str, Any] = {key: {} for key in ("agents", "budgets", *_SHARED)}
+    names: dict[Model, str] = {}
+
+    def plain(value: object) -> object:
+        """With each agent and model as its name."""
+        match value:
+            case Agent():
+                return value.name
+            case Model():
+                if value not in names:
+                    names[value] = f"model-{len(names) + 1}"
+                    document["models"][names[value]] = plain(value._keys)
+                return names[value]
+            case Mapping():
+                return {key: plain(each) for key, each in value.items()}
+            case list() | tuple():
+                return list(map(plain, value))
+        return value
+
+    for name, agent in members(top).items():
+        keys = {key: plain(value) for key, value in agent._keys.items()}
+        for key in (*_SHARED, "budgets"):
+            if isinstance(defined := keys.get(key), dict):
+                document[key] |= defined
+                del keys[key]
+                keys |= {key: list(defined)} if key == "budgets" else {}
+        if agent is top:
+            document |= {key: keys.pop(key) for key in _OF_THE_TEAM if key in keys}
+        document["agents"][name] = keys
+    return document
+
+
+def _structured(output: type[BaseModel]) -> dict[str, object]:
+    schema = output.model_json_schema(schema_generator=Untitled)
+    if "$ref" in schema:  # A model that contains itself.
+        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+    return {
+        "name": output.__name__,
+        "schema": schema,
+        "by_program": any(_rules(output.__pydantic_core_schema__)),
+    }
+
+
+def _rules(part: object) -> Iterator[bool]:
+    """True for each validator or type that can refuse what the JSON Schema allows."""
+    if isinstance(part, dict):
+        kind = part.get("type")
+        if isinstance(kind, str):
+            yield kind not in _SAID_BY_SCHEMA or any(
+                map(part.get, ("post_init", "custom_init", "strict", "pattern"))
+            )
+        yield part.get("strict") is True
+        part = [value for key, value in part.items() if not (isinstance(kind, str) and key == "metadata")]
+    if isinstance(part, list | tuple):
+        for each in part:
+            yield from _rules(each)

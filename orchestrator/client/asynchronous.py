@@ -1,0 +1,114 @@
+"""`Client` for asyncio. Each method is the plain one, run in a thread and awaited."""
+
+import asyncio
+import contextvars
+import functools
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from orchestrator.client.api import Client
+from orchestrator.client.base import CANCELLED, File
+from orchestrator.client.calls import LOOP
+from orchestrator.verbs.follow import Happened
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+async def _aside(work: Callable[[], R]) -> R:
+    """A thread of its own, since a call may wait for hours and the loop's few would run out.
+
+    Cancelling ends the wait, and not the session.
+    """
+    done, cancelled, context = Future[R](), threading.Event(), contextvars.copy_context()
+    context.run(LOOP.set, asyncio.get_running_loop())
+    context.run(CANCELLED.set, cancelled)
+
+    def run() -> None:
+        if done.set_running_or_notify_cancel():
+            try:
+                done.set_result(context.run(work))
+            except BaseException as error:
+                done.set_exception(error)
+
+    threading.Thread(target=run, name="segue-call", daemon=True).start()
+    try:
+        return await asyncio.wrap_future(done)
+    except asyncio.CancelledError:
+        cancelled.set()
+        raise
+
+
+def _awaited(
+    method: Callable[Concatenate[Client, P], R],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, R]]:
+    @functools.wraps(method)
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await _aside(lambda: method(self._client, *args, **kwargs))
+
+    return call
+
+
+class AsyncClient:
+    """`Client`, awaited. Async tools run on the loop of the call that brought their agent."""
+
+    def __init__(
+        self,
+        home: File | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        in_process: bool = False,
+    ) -> None:
+        self._client = Client(home, env=env, url=url, token=token, in_process=in_process)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def events(self, session: str, after: int = 0, follow: bool = True) -> AsyncIterator[Happened]:
+        """The events after number `after`. With `follow` it waits for more, until the loop is left."""
+        pages = self._client._pages(session, after, follow)
+        while page := await _aside(lambda: next(pages, None)):
+            for event in page:
+                yield event
+
+    run = _awaited(Client.run)
+    send = _awaited(Client.send)
+    spawn = _awaited(Client.spawn)
+    wait = _awaited(Client.wait)
+    serve = _awaited(Client.serve)
+    interrupt = _awaited(Client.interrupt)
+    approvals = _awaited(Client.approvals)
+    approve = _awaited(Client.approve)
+    deny = _awaited(Client.deny)
+    budget = _awaited(Client.budget)
+    batch = _awaited(Client.batch)
+    sessions = _awaited(Client.sessions)
+    history = _awaited(Client.history)
+    context = _awaited(Client.context)
+    cost = _awaited(Client.cost)
+    request = _awaited(Client.request)
+    verify = _awaited(Client.verify)
+    search = _awaited(Client.search)
+    why = _awaited(Client.why)
+    pin = _awaited(Client.pin)
+    unpin = _awaited(Client.unpin)
+    compact = _awaited(Client.compact)
+    undo_compaction = _awaited(Client.undo_compaction)
+    fork = _awaited(Client.fork)
+    merge = _awaited(Client.merge)
+    transfer = _awaited(Client.transfer)
+    import_file = _awaited(Client.import_file)
+    export = _awaited(Client.export)
+    purge = _awaited(Client.purge)
+    backup = _awaited(Client.backup)
+    status = _awaited(Client.status)
+    up = _awaited(Client.up)
+    down = _awaited(Client.down)
+    close = _awaited(Client.close)

@@ -1,0 +1,132 @@
+"""What every method of a client works with."""
+
+import contextvars
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from orchestrator.client.agents import Agent
+from orchestrator.client.calls import Calls
+from orchestrator.client.functions import problems_in
+from orchestrator.display.remedies import advised
+from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.transport.local import Local
+from orchestrator.verbs.follow import Began, Result
+from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.programs import FindCall
+from orchestrator.verbs.sessions import Wait
+from orchestrator.verbs.verb import Notice, Observer, Update, Verb
+
+R = TypeVar("R")
+File = str | os.PathLike[str]
+
+CANCELLED = contextvars.ContextVar[threading.Event | None]("cancelled", default=None)
+"""Set once the task that awaits this call has been cancelled."""
+
+log = logging.getLogger(__name__)
+
+
+class Base:
+    def __init__(
+        self,
+        home: File | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        in_process: bool = False,
+    ) -> None:
+        """`home` defaults to SEGUE_HOME, and `env`, which holds the keys and goes to toolsets, to our own.
+
+        With `url`, a server does the work. With `in_process`, this process does, with no Ray, until `close`.
+        """
+        if url and (home or in_process):
+            raise BadInput("A client of a server has no state directory or engine of its own.")
+        self._transport = Local(home, env, in_process=in_process)
+        self._calls = Calls(self._transport, remote=bool(url))
+        self._closed = False
+
+    def close(self) -> None:
+        """Waits for the tools that are running here. Sessions go on, unless the engine is in this process."""
+        self._calls.close()
+        self._closed = True
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, verb: Verb[R], observer: Observer | None = None) -> R:
+        def observe(update: Update) -> None:
+            self._require_open()
+            if isinstance(update, Notice):
+                log.warning("%s", update.text)
+            elif observer:
+                observer(update)
+
+        self._require_open()
+        with worded_for_programs():
+            return self._transport.call(verb, observe)
+
+    def _require_open(self) -> None:
+        if (cancelled := CANCELLED.get()) and cancelled.is_set():
+            raise SegueError("The call was cancelled.")
+        if self._closed:
+            raise SegueError("The client is closed.")
+
+    def _turn(self, verb: Verb[Result], agent: object = None) -> Result:
+        """Carries out a verb that waits for a session. If `agent` is code, its tools run here from now on."""
+
+        def observe(update: Update) -> None:
+            if isinstance(update, Began) and isinstance(agent, Agent):
+                self._calls.bind(update.session, agent)
+
+        result = self._call(verb, observe)
+        while self._is_ours(result.remedy):
+            result = self._call(Wait(session=result.session))
+        return self._finished(result)
+
+    def _is_ours(self, remedy: Remedy | None) -> bool:
+        """Whether a session only waits for a call that this program has been slow to take."""
+        if not remedy or remedy.action != "run_program" or self._calls.closing.is_set():
+            return False
+        call = self._call(FindCall(session=remedy.subject))
+        return call is None or self._calls.code_for(call) is not None
+
+    def _finished(self, result: Result) -> Result:
+        reason = advised(result.reason, result.remedy, "program")
+        return replace(result, reason=reason, output=self._typed(result.session, result.output))
+
+    def _typed(self, session: str | None, output: Any) -> Any:
+        """An instance of the agent's output type, if this program has the agent."""
+        if session is None or output is None:
+            return output
+        info = top = self._call(FindSession(session=session))
+        while top.session not in self._calls.bound and top.parent:
+            top = self._call(FindSession(session=top.parent))
+        agent = self._calls.agent(info.agent, top.session, top.batch)
+        try:
+            return agent._output.model_validate_json(to_json(output)) if agent and agent._output else output
+        except ValidationError as error:
+            raise SegueError(
+                f"The reply of {session} does not fit the output type as it is now:\n{problems_in(error)}"
+            ) from error
+
+
+@contextmanager
+def worded_for_programs() -> Iterator[None]:
+    """A program shows an error as `str` gives it, so its remedy becomes a sentence."""
+    try:
+        yield
+    except SegueError as error:
+        error.remedy = advised("", error.remedy, "program")
+        raise

@@ -1,0 +1,240 @@
+"""Running the calls that sessions make to this program."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import secrets
+import threading
+import traceback
+from collections.abc import Awaitable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from orchestrator.client.agents import Agent, members
+from orchestrator.client.functions import ToolCall, problems_in
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.verbs.programs import ProgramCall, ProgramCalls, ReturnCall, TakeCall, WatchCalls
+from orchestrator.verbs.sessions import MAX_TEXT
+from orchestrator.verbs.verb import Transport, Update
+
+LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("loop", default=None)
+"""The caller's, if it has one. Its async tools run there."""
+
+_MOST_AT_ONCE = 10_000
+_RETRY_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str, int]
+Answer = dict[str, Any]
+_DECLINED: Answer = {"unfinished": "declined"}
+
+
+class _Closed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Code:
+    """An agent and those below it, with the context of the caller that brought them."""
+
+    agents: dict[str, Agent]
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+
+    @property
+    def runs_here(self) -> bool:
+        return any(agent._functions or agent._output for agent in self.agents.values())
+
+    def has(self, call: ProgramCall) -> bool:
+        agent = self.agents.get(call.agent)
+        return bool(agent and (call.tool in agent._functions if call.tool else agent._output))
+
+    @property
+    def usable(self) -> bool:
+        return not ((loop := self.context.get(LOOP)) and loop.is_closed())
+
+
+class Calls:
+    """One thread watches for calls, and each call runs in another."""
+
+    def __init__(self, transport: Transport, *, remote: bool) -> None:
+        self._transport, self._name = transport, secrets.token_hex(8) if remote else None
+        self.bound: dict[str, Code] = {}
+        """By session or batch. Two sessions may have tools with one name and different closures."""
+        self._served: list[Code] = []
+        self._told = ProgramCalls(program="", calls=[])
+        self._seen: set[Key] = set()
+        self._running: dict[Key, Future[None]] = {}
+        self._awaited: dict[Key, Future[Any]] = {}
+        self._threads = ThreadPoolExecutor(_MOST_AT_ONCE, "segue-tool")
+        self._lock, self.closing = threading.Lock(), threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._own_loop: asyncio.AbstractEventLoop | None = None
+
+    def bind(self, name: str | None, agent: Agent) -> None:
+        """With no name, for every session that runs an agent with this one's name."""
+        code = Code(members(agent))
+        if name is None:
+            self._served.insert(0, code)
+        else:
+            self.bound[name] = code
+        with self._lock:
+            if code.runs_here and self._watcher is None:
+                self._watcher = threading.Thread(target=self._watch, name="segue-calls", daemon=True)
+                self._watcher.start()
+
+    def code_for(self, call: ProgramCall) -> Code | None:
+        own = (self.bound.get(name or "") for name in (call.session, call.root, call.batch))
+        found = (*own, *(code for code in self._served if code.has(call)))
+        return next((code for code in found if code and code.usable), None)
+
+    def agent(self, name: str, *owners: str | None) -> Agent | None:
+        found = (*(self.bound.get(owner or "") for owner in owners), *self._served)
+        return next((code.agents[name] for code in found if code and name in code.agents), None)
+
+    def share(self, source: str, copy: str | None) -> None:
+        """A session that takes over another's agent runs the same code."""
+        if copy and (code := self.bound.get(source)):
+            self.bound.setdefault(copy, code)
+
+    def close(self) -> None:
+        """Waits for the calls that have begun. Later ones are left for another program."""
+        self.closing.set()
+        self._threads.shutdown()
+        if self._watcher:
+            self._watcher.join()
+        if loop := self._own_loop:
+            loop.call_soon_threadsafe(loop.stop)
+
+    def _watch(self) -> None:
+        while True:
+            try:
+                self._transport.call(WatchCalls(program=self._name), self._observe)
+            except _Closed:
+                return
+            except (SegueError, OSError) as error:
+                log.warning("Calls to this program's tools cannot be watched: %s", error)
+                if self.closing.wait(_RETRY_SECONDS):
+                    return
+
+    def _observe(self, update: Update) -> None:
+        if isinstance(update, ProgramCalls):
+            self._told = update
+        now = {(call.session, call.called): call for call in self._told.calls}
+        self._seen &= now.keys()
+        self._running = {key: work for key, work in self._running.items() if not work.done()}
+        for key, awaited in list(self._awaited.items()):
+            if key not in now:  # Its turn was interrupted, or ran out of time.
+                awaited.cancel()
+        for key, call in now.items():
+            # What fails here is tried again at the next update.
+            with suppress(SegueError):
+                if key not in self._seen and self._begin(key, call):
+                    self._seen.add(key)
+        if self.closing.is_set() and not self._running:
+            raise _Closed
+
+    def _begin(self, key: Key, call: ProgramCall) -> bool:
+        code = None if self.closing.is_set() else self.code_for(call)
+        if not call.program:
+            if code:
+                self._transport.call(
+                    TakeCall(session=call.session, called=call.called, program=self._told.program)
+                )
+            return code is not None
+        if code:
+            try:
+                self._running[key] = self._threads.submit(code.context.copy().run, self._run, key, code, call)
+                return True
+            except RuntimeError:  # The interpreter is ending.
+                self.closing.set()
+        self._transport.call(ReturnCall(session=call.session, called=call.called, **_DECLINED))
+        return True
+
+    def _run(self, key: Key, code: Code, call: ProgramCall) -> None:
+        try:
+            answer = self._answer(key, code, call)
+        except BaseException as error:
+            answer = _failure(call, error)
+        while True:
+            try:
+                return self._transport.call(ReturnCall(session=call.session, called=call.called, **answer))
+            except (SegueError, OSError) as error:
+                log.warning("The result of %s cannot be stored: %s", call.tool or call.agent, error)
+                if isinstance(error, BadInput) or self.closing.wait(_RETRY_SECONDS):
+                    return None
+
+    def _answer(self, key: Key, code: Code, call: ProgramCall) -> Answer:
+        if not code.has(call):
+            return {"text": f"The program no longer has {call.tool or 'this output type'}.", "error": True}
+        agent = code.agents[call.agent]
+        try:
+            if agent._output and not call.tool:
+                agent._output.model_validate_json(call.arguments)
+                return {}
+            run = agent._functions[call.tool].prepared(call.arguments, ToolCall(call.key, call.session))
+        except ValidationError as error:
+            return {
+                "text": ("Not run. The arguments do not fit:\n" if call.tool else "") + problems_in(error),
+                "error": True,
+            }
+        result = run()
+        if not inspect.isawaitable(result):
+            return _result(result)
+        self._awaited[key] = asyncio.run_coroutine_threadsafe(_awaited(call, result), self._loop())
+        try:
+            return dict(self._awaited[key].result())
+        except CancelledError:
+            return {"unfinished": "lost"}
+        finally:
+            del self._awaited[key]
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """Without a caller's, all async tools share one loop, so that they can share connections."""
+        if loop := LOOP.get():
+            return loop
+        with self._lock:
+            if self._own_loop is None:
+                self._own_loop = asyncio.new_event_loop()
+                threading.Thread(
+                    target=_run_loop, args=[self._own_loop], name="segue-loop", daemon=True
+                ).start()
+            return self._own_loop
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    with closing(loop):
+        loop.run_forever()
+
+
+async def _awaited(call: ProgramCall, work: Awaitable[object]) -> Answer:
+    try:
+        return _result(await work)
+    except (Exception, SystemExit) as error:  # The second would end the loop.
+        return _failure(call, error)
+
+
+def _result(value: object) -> Answer:
+    text = (
+        value
+        if isinstance(value, str)
+        else "Done."
+        if value is None
+        else to_json(value, fallback=str, bytes_mode="base64").decode()
+    )
+    if len(text) > MAX_TEXT:
+        return {"text": f"The tool ran, but its result is over {MAX_TEXT:,} characters.", "error": True}
+    return {"text": text.encode(errors="replace").decode()}
+
+
+def _failure(call: ProgramCall, error: BaseException) -> Answer:
+    text, place = f"{type(error).__name__}: {error}", traceback.extract_tb(error.__traceback__)[-1]
+    log.warning("%s raised at %s:%s. %s", call.tool or call.agent, place.filename, place.lineno, text)
+    log.debug("Its traceback:", exc_info=error)
+    return _result(text) | {"error": True}

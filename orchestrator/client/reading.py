@@ -1,0 +1,110 @@
+"""A client's methods that only read. None needs an engine. Each imports its verb when first used."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from orchestrator.client.base import Base
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Message, Reply, Result
+from orchestrator.model.listing import Info
+from orchestrator.verbs.follow import Happened
+from orchestrator.verbs.listing import ListSessions
+
+if TYPE_CHECKING:
+    from orchestrator.context.gauge import Gauge
+    from orchestrator.verbs.reading import Costs
+    from orchestrator.verbs.replay import Story
+    from orchestrator.verbs.search import Hit
+
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of a session's history."""
+
+    seq: int
+    role: str
+    """`user`, `assistant` or `tool`. What no user typed has its origin, such as `pin` or `summary`."""
+    text: str
+    calls: list[tuple[str, str]] = field(default_factory=list)
+    """The tools that a reply calls, each with its arguments as JSON."""
+    error: bool = False
+    live: bool = True
+    """Whether the model still sees it."""
+
+
+class Reading(Base):
+    def sessions(self, *, limit: int | None = None) -> list[Info]:
+        """Oldest first, each followed by its sub-agents. `limit` keeps the newest."""
+        return [info for _, info in self._call(ListSessions(limit=limit)).rows]
+
+    def events(self, session: str, after: int = 0, follow: bool = True) -> Iterator[Happened]:
+        """The events after number `after`. With `follow` it waits for more, until the loop is left."""
+        for page in self._pages(session, after, follow):
+            yield from page
+
+    def _pages(self, session: str, after: int, follow: bool) -> Iterator[list[Happened]]:
+        from orchestrator.verbs.reading import ReadLog
+
+        while True:
+            log = self._call(ReadLog(session=session, after=after))
+            session, after = log.session, after + len(log.events)
+            if log.events:
+                yield log.events
+            elif not follow or self._calls.closing.wait(_POLL_SECONDS):
+                return
+
+    def history(self, session: str) -> list[Entry]:
+        """The whole conversation, with what was compacted away."""
+        from orchestrator.verbs.reading import ReadConversation
+
+        found = []
+        for line in self._call(ReadConversation(session=session)).lines:
+            match item := line.content:
+                case Message():
+                    found.append(Entry(line.seq, item.origin, item.text, live=line.live))
+                case Reply():
+                    calls = [(call.name, call.arguments) for call in item.calls]
+                    found.append(Entry(line.seq, "assistant", item.text, calls, live=line.live))
+                case Result():
+                    found.append(Entry(line.seq, "tool", item.text, error=item.error, live=line.live))
+        return found
+
+    def context(self, session: str) -> "Gauge":
+        """How full the context is."""
+        from orchestrator.verbs.context import MeasureContext
+
+        return self._call(MeasureContext(session=session)).gauge
+
+    def cost(self, session: str) -> "Costs":
+        """By model, call and sub-agent."""
+        from orchestrator.verbs.reading import ReadCosts
+
+        return self._call(ReadCosts(session=session))
+
+    def request(self, session: str, number: int) -> bytes:
+        """The exact body of a model request, counted from 1."""
+        from orchestrator.verbs.replay import ReadRequest
+
+        return self._call(ReadRequest(session=session, number=number)).body
+
+    def verify(self, session: str) -> None:
+        """Raises if the session's log is not sound."""
+        from orchestrator.verbs.replay import Verify
+
+        if problem := self._call(Verify(session=session)).problem:
+            raise SegueError(problem)
+
+    def search(self, text: str, *, session: str | None = None, limit: int = 20) -> "list[Hit]":
+        """The newest events that hold the text."""
+        from orchestrator.verbs.search import Search
+
+        return list(self._call(Search(text=text, session=session, limit=limit)).hits)
+
+    def why(self, session: str, text: str) -> "Story":
+        """When text entered the context, and what took it out."""
+        from orchestrator.verbs.replay import Why
+
+        return self._call(Why(session=session, text=text))

@@ -1,0 +1,134 @@
+"""A client's methods that change or move a context. Each imports its verb when it is first used."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.client.agents import Agent, Source, team_of
+from orchestrator.client.base import Base, File, worded_for_programs
+from orchestrator.verbs import compaction
+from orchestrator.verbs.compaction import Compacted
+from orchestrator.verbs.forks import Fork
+from orchestrator.verbs.listing import FindSession
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.exports import Exported
+    from orchestrator.verbs.imports import Imported
+    from orchestrator.verbs.moves import Moved
+
+
+class Shaping(Base):
+    def pin(self, session: str, text: str) -> None:
+        """Adds text that survives every compaction, word for word."""
+        self._call(compaction.Pin(session=session, text=text))
+
+    def unpin(self, session: str, text: str | None = None, *, all: bool = False) -> None:
+        """Removes the pin that holds the text, the only one, or all."""
+        self._call(compaction.Unpin(session=session, text=text, all=all))
+
+    def compact(
+        self,
+        session: str,
+        *,
+        use_model: bool = True,
+        instructions: str = "",
+        budget: int | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        id: str | None = None,
+    ) -> Compacted:
+        """Compacts the session at its next safe point."""
+        how: dict[str, Any] = {
+            "use_model": use_model,
+            "instructions": instructions,
+            "budget": budget,
+            "force": force,
+        }
+        if dry_run:
+            return self._call(compaction.PreviewCompaction(session=session, **how))
+        return self._call(compaction.Compact(id=id, session=session, **how))
+
+    def undo_compaction(self, session: str, *, id: str | None = None) -> Compacted:
+        """Undoes the latest compaction or trim."""
+        return self._call(compaction.UndoCompaction(id=id, session=session))
+
+    def fork(
+        self,
+        session: str,
+        *,
+        at: int | None = None,
+        title: str | None = None,
+        tab: bool = False,
+        id: str | None = None,
+    ) -> str:
+        """Returns a new session with the context after event `at`, or at the latest safe point."""
+        copy = self._call(Fork(id=id, session=session, at=at, title=title, tab=tab))
+        self._calls.share(self._call(FindSession(session=session)).session, copy)
+        return copy
+
+    def merge(
+        self, source: str, target: str, *, clean: bool = False, dry_run: bool = False, id: str | None = None
+    ) -> "Moved":
+        """Makes a new session with the target's agent and both histories."""
+        from orchestrator.verbs.moves import Merge
+
+        moved = self._call(
+            Merge(id=id, session=source, target=target, clean=clean, dry_run=dry_run, tab=False)
+        )
+        self._calls.share(self._call(FindSession(session=target)).session, moved.session)
+        return moved
+
+    def transfer(
+        self,
+        source: str,
+        to: Source,
+        *,
+        verbatim: bool = False,
+        budget: int | None = None,
+        dry_run: bool = False,
+        id: str | None = None,
+    ) -> "Moved":
+        """Hands a context to a session, an `Agent`, `FILE[:AGENT]`, `claude-code` or `codex`."""
+        from orchestrator.client.files import agent_file
+        from orchestrator.transcripts.native import FORMATS
+        from orchestrator.verbs.moves import TransferToAgent, TransferToNative, TransferToSession
+
+        how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
+        if to in FORMATS:
+            return self._call(TransferToNative(format=str(to), **how))
+        taker, name = (agent_file(to) or (None, None)) if isinstance(to, str) else (to, None)
+        if taker is None:
+            return self._call(TransferToSession(id=id, target=str(to), **how))
+        moved = self._call(
+            TransferToAgent(id=id, team=team_of(taker, self._transport.env), agent=name, tab=False, **how)
+        )
+        if moved.session and isinstance(to, Agent):
+            self._calls.bind(moved.session, to)
+        return moved
+
+    def import_file(self, path: File, *, agent: Source | None = None, cwd: File | None = None) -> "Imported":
+        """Reads another tool's transcript, or a bundle. With `agent`, the session is ready to go on."""
+        from orchestrator.client.files import import_file
+
+        team = None if agent is None else team_of(agent, self._transport.env)
+        with worded_for_programs():
+            done = import_file(self._transport, Path(path), team, cwd=Path(cwd) if cwd else None)
+        if isinstance(agent, Agent):
+            self._calls.bind(done.session, agent)
+        return done
+
+    def export(
+        self,
+        session: str,
+        path: File | None = None,
+        *,
+        format: str | None = None,
+        redact: bool = True,
+        overwrite: bool = False,
+    ) -> "Exported":
+        """Writes `html`, `markdown`, `json`, `claude-code`, `codex` or `bundle`, or as the path ends."""
+        from orchestrator.client.files import export, format_named
+
+        target = None if path is None else Path(path)
+        with worded_for_programs():
+            chosen = format_named(format, target)
+            return export(self._transport, session, chosen, path=target, redact=redact, overwrite=overwrite)

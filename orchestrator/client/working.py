@@ -1,0 +1,233 @@
+"""A client's methods that set agents to work."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.client.agents import Agent, Source, team_of
+from orchestrator.client.base import Base, File
+from orchestrator.display.remedies import advised
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Budget
+from orchestrator.verbs.approvals import Answer, ListApprovals
+from orchestrator.verbs.follow import Result
+from orchestrator.verbs.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.batches import Summary
+    from orchestrator.verbs.caps import Use
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A tool call that waits for a person or, if `question`, an agent's question in `reason`."""
+
+    id: str
+    session: str
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str
+    question: bool
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    with suppress(ValueError, TypeError, RecursionError):
+        return {**json.loads(text or "{}")}
+    return {"unparsed": text}
+
+
+class Working(Base):
+    def run(
+        self,
+        file: Source,
+        prompt: str,
+        *,
+        id: str | None = None,
+        agent: str | None = None,
+        models: Sequence[str] = (),
+        cwd: File = ".",
+        yolo: bool = False,
+        max_cost: float | None = None,
+        title: str | None = None,
+        tab: bool = False,
+        detach: bool = False,
+    ) -> Result:
+        """Starts a session from an `Agent` or an agent file, and the engine if need be.
+
+        With an `id` it happens once: the same call again carries on with that session, or returns its result.
+        """
+        team = team_of(file, self._transport.env, models)
+        how: dict[str, Any] = {
+            "yolo": yolo,
+            "max_cost": max_cost,
+            "title": title,
+            "tab": tab,
+            "detach": detach,
+        }
+        return self._turn(Start(id=id, team=team, prompt=prompt, agent=agent, cwd=Path(cwd), **how), file)
+
+    def send(
+        self,
+        session: str,
+        text: str,
+        *,
+        id: str | None = None,
+        agent: Source | None = None,
+        detach: bool = False,
+    ) -> Result:
+        """Queues a message for the session's next safe point. With `agent`, the session goes on with that."""
+        verb = Send(id=id, session=session, text=text, detach=detach)
+        if agent is not None:
+            verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport.env))
+        return self._turn(verb, agent)
+
+    def spawn(
+        self,
+        parent: str,
+        agent: str | Agent,
+        task: str,
+        *,
+        id: str | None = None,
+        worktree: bool = False,
+        detach: bool = False,
+    ) -> Result:
+        """Starts one of a session's agents as a sub-agent under it."""
+        name = agent.name if isinstance(agent, Agent) else agent
+        return self._turn(
+            Spawn(id=id, session=parent, agent=name, task=task, worktree=worktree, detach=detach), agent
+        )
+
+    def wait(self, session: str, *, agent: Agent | None = None, cwd: File | None = None) -> Result:
+        """Waits until the session is at rest, resuming it after a crash or a missing key.
+
+        `agent` supplies the tools of a session that another program started. `cwd` moves the session.
+        """
+        return self._turn(
+            Wait(session=session) if cwd is None else MoveAndWait(session=session, cwd=Path(cwd)), agent
+        )
+
+    def serve(self, agent: Agent, *, block: bool = True) -> None:
+        """Runs this agent's tools for every session of an agent with its name, until the client is closed."""
+        self._require_open()
+        self._calls.bind(None, agent)
+        while block and not self._calls.closing.wait(0.25):
+            self._require_open()
+
+    def interrupt(self, session: str) -> Result:
+        """Stops the current turn."""
+        return self._finished(self._call(Interrupt(session=session)))
+
+    def approvals(self, session: str | None = None) -> list[Approval]:
+        """What waits for a person: everywhere, or in a session and its sub-agents."""
+        return [
+            Approval(
+                each.id,
+                each.session,
+                each.agent,
+                each.tool,
+                _arguments(each.arguments),
+                each.reason,
+                each.question,
+            )
+            for each in self._call(ListApprovals(session=session))
+        ]
+
+    def approve(
+        self, request: str, answer: str = "", *, id: str | None = None, detach: bool = False
+    ) -> Result:
+        """Lets a call run, or answers a question, and waits for the session."""
+        return self._turn(Answer(id=id, request=request, text=answer, detach=detach))
+
+    def deny(self, request: str, reason: str = "", *, id: str | None = None, detach: bool = False) -> Result:
+        """Refuses a call. The agent is told, and goes on."""
+        return self._turn(Answer(id=id, request=request, approved=False, text=reason, detach=detach))
+
+    def budget(
+        self,
+        session: str,
+        *,
+        max_cost: float | None = None,
+        max_tokens: int | None = None,
+        max_time: float | None = None,
+        name: str | None = None,
+    ) -> "list[Use]":
+        """What each budget has used. A limit that is given is set first, which resumes what it had paused."""
+        from orchestrator.verbs.budgets import ChangeBudget, ReadBudgets
+
+        if (limits := Budget(max_cost=max_cost, max_tokens=max_tokens, max_time=max_time)) == Budget():
+            return self._call(ReadBudgets(session=session)).budgets
+        return self._call(ChangeBudget(session=session, limits=limits, name=name, detach=True)).budgets
+
+    def batch(
+        self,
+        agent: Source,
+        tasks: File | Mapping[str, str] | Iterable[Mapping[str, object]],
+        *,
+        name: str | None = None,
+        concurrency: int = 8,
+        sessions_per_actor: int = 1,
+        max_cost: float | None = None,
+        requests_per_minute: float | None = None,
+        timeout: float | None = None,
+        retry_failed: bool = False,
+        cwd: File = ".",
+        worktree: bool = False,
+        yolo: bool = False,
+        detach: bool = False,
+    ) -> "Summary":
+        """Runs each task as a session. The same batch again does only what is unfinished.
+
+        `tasks` is a task file, prompts by id, or a task file's lines as dicts. The last two need a `name`.
+        """
+        from orchestrator.config import task_file
+        from orchestrator.verbs.batches import RunBatch, identify
+
+        team = team_of(agent, self._transport.env)
+        if isinstance(tasks, str | os.PathLike):
+            lines = task_file.read(file := Path(tasks))
+        elif name is None:
+            raise BadInput("Tasks that are in no file need a `name`, by which the batch is found again.")
+        else:
+            rows = (
+                [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]
+                if isinstance(tasks, Mapping)
+                else tasks
+            )
+            file, text = Path("tasks"), "\n".join(json.dumps(row, default=str) for row in rows)
+            lines = task_file.parse(file.name, text.encode())
+        verb = RunBatch(
+            batch=identify(Path(team.path), file, name),
+            team=team,
+            tasks=lines,
+            file=file,
+            name=name,
+            concurrency=concurrency,
+            sessions_per_actor=sessions_per_actor,
+            max_cost=max_cost,
+            requests_per_minute=requests_per_minute,
+            timeout=None if timeout is None else task_file.seconds(timeout, "`timeout`"),
+            retry_failed=retry_failed,
+            cwd=Path(cwd),
+            worktree=worktree,
+            yolo=yolo,
+            detach=detach,
+        )
+        if isinstance(agent, Agent):
+            self._calls.bind(verb.batch, agent)
+        summary = self._call(verb)
+        while not detach and any(self._is_ours(row.remedy) for row in summary.tasks):
+            summary = self._call(verb.model_copy(update={"retry_failed": False}))
+        done = [
+            replace(
+                row,
+                reason=advised(row.reason, row.remedy, "program"),
+                output=self._typed(row.session, row.output),
+            )
+            for row in summary.tasks
+        ]
+        return replace(summary, tasks=done)

@@ -1,0 +1,41 @@
+"""The provider behind `segue.testing.ScriptedModel`. It needs no SDK, so that a test starts at once."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
+from orchestrator.model.items import ModelFacts, Prompt
+from orchestrator.model.team import Model
+from orchestrator.providers.chat import ChatBody
+
+
+class Scripted:
+    async def describe(self, model: Model, key: str | None) -> ModelFacts:
+        window, room = model.context_size, model.max_tokens or 1024
+        return ModelFacts(
+            model=model, max_tokens=room, window=window, window_source="settings", price=model.price
+        )
+
+    def encoder(self, prompt: Prompt, image: Callable[[str], bytes]) -> Encoder:
+        return ChatBody(prompt, image)
+
+    async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
+        try:
+            return await asyncio.to_thread(_ask, model.base_url or "", body)
+        except OSError:
+            return Failure(
+                kind="invalid", message="The program that holds its script has ended.", refused=True
+            )
+
+
+def _ask(url: str, body: bytes) -> Answer | Failure:
+    address = urlsplit(url)
+    with closing(HTTPConnection("127.0.0.1", address.port, timeout=600)) as connection:
+        connection.request("POST", address.path, body)
+        response = connection.getresponse()
+        if response.status == 200:
+            return Answer.model_validate_json(response.read())
+        return Failure(kind="invalid", message=response.read().decode(errors="replace"), refused=True)
