@@ -14,6 +14,7 @@ from orchestrator.engine import rpc
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.remote_hub import RemoteHub
+from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.wire import Method
 
 
@@ -26,7 +27,7 @@ class StoreActor:
 
     async def open(self, location: Location, socket: str) -> int:
         if not self._open.is_set():
-            self._hub = Hub(open_writer(location, patience=20))
+            self._hub = Hub(open_writer(location, patience=20), engine_name(location))
             self._server = await asyncio.start_unix_server(self._serve, socket)
             os.chmod(socket, 0o600)
             self._open.set()

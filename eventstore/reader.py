@@ -47,7 +47,8 @@ class Reader(Protocol):
     def streams(self, prefix: str = "", limit: int = -1) -> list[str]:
         """Streams that have events, by name."""
 
-    def due(self) -> list[str]: ...
+    def due(self, engine: str | None = None) -> list[str]:
+        """Streams that owe work. With an `engine`, only those that no other holds."""
 
     def parked(self) -> dict[str, str]: ...
 
@@ -93,11 +94,8 @@ class Reader(Protocol):
     def engines(self) -> list[Engine]:
         """Those whose lease runs, by the database's clock. In a file, only its writer knows of any."""
 
-    def holders(self) -> dict[str, str]:
-        """Each stream that one of `engines` has claimed, with that engine."""
-
-    def unclaimed(self) -> list[str]:
-        """The streams that are due and have no holder."""
+    def holder(self, stream: str) -> str | None:
+        """The one of `engines` that has claimed it."""
 
     def listing_row(self, stream: str) -> Listed | None: ...
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Stored(NamedTuple):
@@ -135,17 +135,17 @@ class Engine(NamedTuple):
 
     id: str
     seconds_left: float
-    about: bytes
-    """Whatever it said of itself when it last renewed."""
+    due: int
+    """How many of the streams that it holds owe work."""
 
 
 class Signal(NamedTuple):
     """A hint from one writer to the others. Any may be lost: the tables are the truth.
 
-    The store sends `woken`, with a stream that owes work, and `listening` whenever the hearer may have missed
-    some. Other kinds are the callers' own.
+    The store sends `listening` whenever the hearer may have missed some. Other kinds are the callers' own.
     """
 
     kind: str
     name: str
-    value: float = 0
+    value: Any = None
+    """Whatever JSON can hold. A signal of over 7,900 bytes is dropped."""

@@ -80,7 +80,7 @@ class Writer(Reader, Protocol):
     def scrub(self) -> None:
         """Removes from the database's files what was erased or redacted."""
 
-    def renew(self, engine: str, seconds: float, about: bytes = b"") -> bool:
+    def renew(self, engine: str, seconds: float) -> bool:
         """Extends the lease on all that the engine holds. False if it is new, or had run out.
 
         Then it keeps only the streams that no other has claimed meanwhile.
@@ -93,10 +93,10 @@ class Writer(Reader, Protocol):
         """
 
     def release(self, engine: str, streams: Collection[str]) -> None:
-        """Gives up those that it holds, and signals the ones that still owe work."""
+        """Gives up those that it holds."""
 
     def resign(self, engine: str) -> None:
-        """Releases all, and ends the lease."""
+        """Ends the lease now, as if it had run out."""
 
     def signal(self, signal: Signal) -> None:
         """The other writers hear it if the transaction lands."""

@@ -44,7 +44,7 @@ MIGRATIONS = (
             PRIMARY KEY (stream, number, pot)
         )""",
         "CREATE INDEX holds_pot ON holds (pot)",
-        f"CREATE TABLE engines (id {_NAME} PRIMARY KEY, expires float8 NOT NULL, about bytea NOT NULL)",
+        f"CREATE TABLE engines (id {_NAME} PRIMARY KEY, expires float8 NOT NULL)",
         f"CREATE TABLE leases (stream {_NAME} PRIMARY KEY, engine {_NAME} NOT NULL)",
         f"CREATE TABLE turns (id {_NAME} PRIMARY KEY, free float8 NOT NULL)",
         # Each writer's last transaction, by which it finds out about a commit whose answer was lost.

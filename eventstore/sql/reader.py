@@ -43,8 +43,8 @@ class SqlReader:
         named = "SELECT id FROM streams WHERE id >= ?1 AND id < ?2 AND seq > 0 ORDER BY id LIMIT ?3"
         return self.db.column(named, prefix, prefix + chr(0x10FFFF), _most(limit))
 
-    def due(self) -> list[str]:
-        return self.db.column("SELECT id FROM streams WHERE due")
+    def due(self, engine: str | None = None) -> list[str]:
+        return leases.due(self.db, engine) if engine else self.db.column("SELECT id FROM streams WHERE due")
 
     def parked(self) -> dict[str, str]:
         return dict(self.db.rows("SELECT id, parked FROM streams WHERE parked IS NOT NULL"))
@@ -133,11 +133,8 @@ class SqlReader:
     def engines(self) -> list[Engine]:
         return leases.engines(self.db)
 
-    def holders(self) -> dict[str, str]:
-        return leases.holders(self.db)
-
-    def unclaimed(self) -> list[str]:
-        return leases.unclaimed(self.db)
+    def holder(self, stream: str) -> str | None:
+        return leases.holder(self.db, stream)
 
     def listing_row(self, stream: str) -> Listed | None:
         return next(iter(self._listed("stream = ?1", stream)), None)

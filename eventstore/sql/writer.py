@@ -58,7 +58,6 @@ class SqlWriter(SqlReader):
                 self.db.send(wake, envelope.stream, sender)
                 if self.db.run(add, *envelope):
                     woken.append(envelope.stream)
-                    self.db.signal(Signal("woken", envelope.stream))
         return woken
 
     def activate(self, stream: str, known: bytes | None = None, engine: str | None = None) -> Activation:
@@ -166,8 +165,8 @@ class SqlWriter(SqlReader):
     def scrub(self) -> None:
         self.db.scrub()
 
-    def renew(self, engine: str, seconds: float, about: bytes = b"") -> bool:
-        return leases.renew(self.db, engine, seconds, about)
+    def renew(self, engine: str, seconds: float) -> bool:
+        return leases.renew(self.db, engine, seconds)
 
     def claim(self, engine: str, streams: Collection[str]) -> list[str]:
         return leases.claim(self.db, engine, streams)

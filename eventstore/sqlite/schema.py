@@ -7,7 +7,7 @@ from eventstore.sqlite.database import Sqlite
 migrations = sqlite_utils.Migrations("eventstore")
 
 TEMPORARY = {
-    "engines": "id TEXT PRIMARY KEY, expires REAL, about BLOB",
+    "engines": "id TEXT PRIMARY KEY, expires REAL",
     "leases": "stream TEXT PRIMARY KEY, engine TEXT",
     # `free`: when a rate limit next allows a turn.
     "turns": "id TEXT PRIMARY KEY, free REAL",

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -19,9 +20,11 @@ from orchestrator.config.settings import Settings
 from orchestrator.engine import rpc
 from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.environments import Environments
+from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pool import Pool
 from orchestrator.engine.service import Service
+from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.engine.viewers import Viewers
 from orchestrator.engine.wire import ANOTHER_RELEASE, PROTOCOL, Method
@@ -66,13 +69,16 @@ class Driver:
         opened = open_reader(location, patience=0)  # Waiting there would block the loop.
         assert opened
         reader = opened
-        supervisor = Supervisor(reader, hub, pool, cluster.sharing)
+        lease = Lease(name, reader, hub) if (name := engine_name(location)) else None
+        supervisor = Supervisor(reader, hub, pool, cluster.sharing, lease)
         if warning := None if isinstance(location, Server) else network_warning(self._files.home):
             log.warning("%s", warning)
         self._service = Service(cluster, hub, pool, supervisor, environments, Viewers(hub), warning)
         try:
             with closing(reader), closing(supervisor):
                 await supervisor.restore_listing()
+                if lease:
+                    await hub.renew()
                 path = socket_in(self._directory)
                 with closing(await asyncio.start_unix_server(self._converse, path, backlog=1024)):
                     os.chmod(path, 0o600)
@@ -82,6 +88,7 @@ class Driver:
                         self._keep_house(location),
                         cluster.follow(use_nodes),
                         self.stopping.wait(),
+                        *([lease.keep()] if lease else []),
                     ]
                     _, going = await asyncio.wait(map(spawn, work), return_when=asyncio.FIRST_COMPLETED)
                     self.stopping.set()
@@ -116,7 +123,9 @@ class Driver:
         """Ends when the engine has been idle for long enough, or is out of reach."""
         # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
         await asyncio.sleep(0.2)
-        while time.monotonic() - self._busy_at < self._settings.idle_minutes * 60 or self._busy():
+        # On a shared database an idle engine stands by for the others.
+        idle_minutes = math.inf if isinstance(location, Server) else self._settings.idle_minutes
+        while time.monotonic() - self._busy_at < idle_minutes * 60 or self._busy():
             if self._files.directory() != self._directory:
                 log.error("The state directory or the temporary one was removed, so no client can call.")
                 return

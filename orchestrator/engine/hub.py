@@ -1,10 +1,13 @@
 """The store as running streams see it: writes, wake-ups, live text and shared request limits."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from eventstore.errors import StoreError
 from eventstore.records import (
     Activation,
     Amount,
@@ -19,7 +22,9 @@ from eventstore.records import (
 from eventstore.writer import Writer
 from orchestrator.engine import jobs
 from orchestrator.engine.group_commit import GroupCommit, Touches
+from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
+from orchestrator.engine.sharing import LEASE_SECONDS, Sharing
 from orchestrator.model.engine import ATTENTION, Delta, Job
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.system.tasks import spawn
@@ -42,8 +47,13 @@ class Notices(NamedTuple):
 
 
 class Hub:
-    def __init__(self, writer: Writer, retry_seconds: float = 1) -> None:
-        self.writer = writer
+    def __init__(self, writer: Writer, engine: str | None = None, retry_seconds: float = 1) -> None:
+        """`engine` is this one's name, on a database that others may share."""
+        self.writer, self._engine = writer, engine
+        self._sharing = Sharing(writer, engine) if engine else None
+        self._watched_elsewhere: dict[str, float] = {}
+        """With the time until which that holds."""
+        self._unsent: list[Delta] = []
         self.problem: str | None = None
         self._group = GroupCommit(writer, self._report, retry_seconds)
         self._listening: asyncio.Task[None] | None = None
@@ -57,11 +67,18 @@ class Hub:
         self._next_frame = 0.0
 
     async def activate(self, stream: str, known: bytes | None = None) -> Activation:
-        return await self._group.write(lambda: self.writer.activate(stream, known), Touches([stream]))
+        return await self._group.write(
+            lambda: self.writer.activate(stream, known, self._engine), Touches([stream])
+        )
 
     async def commit(self, commit: Commit, tickets: Sequence[Ticket] = ()) -> Committed:
         def work() -> tuple[list[Queued], list[str], list[float]]:
-            return *self.writer.commit(commit), list(map(self._take_turn, tickets))
+            arrived, woken = self.writer.commit(commit)
+            if self._sharing and commit.release and not arrived:
+                self._sharing.rest(commit.stream)
+            if commit.stream in self._watched_elsewhere:
+                self.writer.signal(Signal("changed", commit.stream, commit.release))
+            return arrived, self._route(woken), list(map(self._take_turn, tickets))
 
         def announce(result: tuple[list[Queued], list[str], list[float]]) -> None:
             self._wake(result[1])
@@ -75,7 +92,11 @@ class Hub:
             [ticket.endpoint for ticket in tickets if ticket.per_minute],
         )
         arrived, _, delays = await self._group.write(work, touches, announce)
-        return Committed(arrived, delays, commit.stream in self._watched)
+        watched = commit.stream in self._watched or commit.stream in self._watched_elsewhere
+        return Committed(arrived, delays, watched)
+
+    def _route(self, woken: list[str]) -> list[str]:
+        return self._sharing.route(woken) if self._sharing else woken
 
     def _take_turn(self, ticket: Ticket) -> float:
         held = self._pacing.delay(Ticket(ticket.endpoint, None), asyncio.get_running_loop().time())
@@ -116,9 +137,28 @@ class Hub:
         await self._group.write(lambda: self.writer.signal(Signal("slow", endpoint, seconds)), Touches())
 
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
-        if stream in self._watched and len(self._deltas) < MAX_DELTAS:
-            self._deltas.append(Delta(stream, request, offset, text, call))
+        delta = Delta(stream, request, offset, text, call)
+        self._show_here(delta)
+        if self._sharing and stream in self._watched_elsewhere and len(self._unsent) < MAX_DELTAS:
+            self._unsent.append(delta)
+            if len(self._unsent) == 1:
+                spawn(self._show_elsewhere(self._sharing))
+
+    def _show_here(self, delta: Delta) -> None:
+        if delta.stream in self._watched and len(self._deltas) < MAX_DELTAS:
+            self._deltas.append(delta)
             self._schedule_frame()
+
+    async def _show_elsewhere(self, sharing: Sharing) -> None:
+        def work() -> None:
+            deltas, self._unsent = self._unsent, []
+            sharing.pass_on(deltas)
+
+        await self._hint(work)
+
+    async def _hint(self, work: Callable[[], None]) -> None:
+        with suppress(StoreError, StoreLost):
+            await self._group.write(work, Touches())
 
     async def show_all(self, deltas: Sequence[Delta]) -> None:
         for delta in deltas:
@@ -132,14 +172,18 @@ class Hub:
         def work() -> list[str]:
             if blobs:
                 self.writer.put_blobs(envelopes[0].stream, blobs)
-            return self.writer.enqueue(envelopes)
+            return self._route(self.writer.enqueue(envelopes))
 
         return await self._group.write(work, Touches(_streams(envelopes)), self._wake, patient=False)
 
     async def park(self, stream: str, reason: str, envelopes: Sequence[Envelope] = ()) -> None:
         def work() -> list[str]:
+            if self._engine and self.writer.holder(stream) != self._engine:
+                return []
             self.writer.park(stream, reason)
-            return self.writer.enqueue(envelopes, stream)
+            if self._sharing:
+                self._sharing.rest(stream)
+            return self._route(self.writer.enqueue(envelopes, stream))
 
         def announce(woken: list[str]) -> None:
             self._wake(woken)
@@ -161,6 +205,23 @@ class Hub:
 
         await self._group.write(work, Touches(listing_rows))
 
+    async def renew(self) -> bool:
+        """Extends the engine's lease, and says whether that was still running."""
+
+        def work() -> bool:
+            assert self._sharing
+            self._sharing.ask_for(self._watched)
+            return self._sharing.renew()
+
+        now = time.monotonic()
+        self._watched_elsewhere = {name: end for name, end in self._watched_elsewhere.items() if end > now}
+        return await self._group.write(work, Touches())
+
+    async def claim(self, stream: str) -> bool:
+        """Takes a stream that no living engine holds."""
+        assert self._sharing
+        return await self._group.write(partial(self._sharing.adopt, stream), Touches([stream]))
+
     async def maintain(self, job: Job) -> int:
         return jobs.perform(self.writer, job)
 
@@ -168,11 +229,16 @@ class Hub:
         if self._listening:
             self._listening.cancel()
         self._group.close()
+        if self._engine and not self.problem:  # Otherwise the lease runs out by itself.
+            with suppress(StoreError), self.writer.transaction():
+                self.writer.resign(self._engine)
         self.writer.close()
 
     async def watch(self, streams: Iterable[str]) -> None:
         """Names all the streams that anyone is watching."""
-        self._watched = frozenset(streams)
+        before, self._watched = self._watched, frozenset(streams)
+        if (sharing := self._sharing) and (new := self._watched - before):
+            spawn(self._hint(lambda: sharing.ask_for(new)))
 
     async def notices(self, timeout: float | None = None) -> Notices:
         """What happened since the last call, waiting up to `timeout` for something to. For one listener."""
@@ -213,6 +279,14 @@ class Hub:
             match signal.kind:
                 case "woken":
                     self._wake([signal.name])
+                case "listening":
+                    self._wake(await self._group.read(lambda: self.writer.due(self._engine)))
+                case "watched":
+                    self._watched_elsewhere |= dict.fromkeys(signal.value, time.monotonic() + LEASE_SECONDS)
+                case "changed":
+                    self._note_change(signal.name, at_once=signal.value)
+                case "wrote":
+                    self._show_here(Delta(signal.name, *signal.value))
                 case "slow":
                     self._pacing.slow(signal.name, asyncio.get_running_loop().time() + signal.value)
 

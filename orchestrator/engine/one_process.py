@@ -11,6 +11,7 @@ from orchestrator.engine.cluster import Node
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.outcomes import Ending, Kept
 from orchestrator.engine.pool import Died
+from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.worker import Worker, make_call
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.ports import ModelCall
@@ -24,7 +25,7 @@ class OneProcess:
     home = "here"
 
     def __init__(self, state: Path, location: Location) -> None:
-        self._hub = Hub(open_writer(location))
+        self._hub = Hub(open_writer(location), engine_name(location))
         self._scratch = state / "scratch"
         self._actors: set[_Actor] = set()
         self.store_pid = os.getpid()

@@ -50,6 +50,8 @@ class RemoteHub:
     park = _remote(Hub.park)
     forfeit = _remote(Hub.forfeit)
     put_rows = _remote(Hub.put_rows)
+    renew = _remote(Hub.renew)
+    claim = _remote(Hub.claim)
     maintain = _remote(Hub.maintain)
     watch = _remote(Hub.watch)
     notices = _remote(Hub.notices)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from eventstore.errors import Stale, Unavailable, Unreadable
 from eventstore.reader import Reader
 from orchestrator.engine import streams
+from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import Ending, StoreLost, Strikes
 from orchestrator.engine.pool import Need, Pool
 from orchestrator.engine.remote_hub import AnyHub
@@ -24,9 +25,11 @@ class Supervisor:
         store: AnyHub,
         pool: Pool,
         sharing: Callable[[str], Awaitable[frozenset[str]]],
+        lease: Lease | None = None,
     ) -> None:
         """`sharing` names the nodes that have a directory."""
         self._reader, self._store, self._pool, self._sharing = reader, store, pool, sharing
+        self._lease, self._engine = lease, lease.engine if lease else None
         self.active: dict[str, asyncio.Task[None]] = {}
 
     def wake(self, woken: Iterable[str]) -> None:
@@ -41,7 +44,7 @@ class Supervisor:
 
     def wake_all(self) -> None:
         with suppress(Unavailable):
-            self.wake(self._reader.due())
+            self.wake(self._reader.due(self._engine))
 
     def close(self) -> None:
         for task in self.active.values():
@@ -51,15 +54,17 @@ class Supervisor:
         return any(envelope.type == "interrupt" for _, envelope in self._reader.inbox(stream))
 
     def catch_up(self) -> None:
-        """A wake-up can be lost with the store actor. The log knows what is owed."""
+        """A wake-up can be lost, and an engine that dies sends none. The log knows what is owed."""
         with suppress(Unavailable):
-            self.wake([stream for stream in self._reader.due() if stream not in self.active])
+            self.wake([stream for stream in self._reader.due(self._engine) if stream not in self.active])
 
     async def _see_through(self, stream: str) -> None:
         strikes = Strikes()
         interrupted = False
         try:
             while (before := self._reader.head(stream)) and before.due:
+                if self._lease and not await self._lease.secure(stream):
+                    break
                 ending = await self._run(stream, alone=strikes.alone, first=interrupted)
                 after = self._reader.head(stream) or before
                 interrupted = ending.kind != "released"

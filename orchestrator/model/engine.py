@@ -84,6 +84,16 @@ class Queues(Record):
     queued: int
 
 
+class SharingEngine(Record):
+    """One of the engines on a PostgreSQL database."""
+
+    name: str
+    here: bool
+    """It is the engine of this state directory."""
+    streams: int
+    """The sessions and batches that it has work for."""
+
+
 class EngineStatus(Record):
     running: bool = False
     pid: int | None = None
@@ -96,6 +106,9 @@ class EngineStatus(Record):
     queues: Queues = Queues.model_construct(running=0, queued=0)
     problem: str | None = None
     warning: str | None = None
+    database: str | None = None
+    """The PostgreSQL database that holds the log, without its password."""
+    engines: tuple[SharingEngine, ...] = ()
 
 
 class Watch(Protocol):

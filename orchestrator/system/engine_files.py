@@ -41,6 +41,11 @@ class EngineFiles(NamedTuple):
         return self.home / "cluster"
 
     @property
+    def identity(self) -> Path:
+        """Tells this engine from the others on a shared database."""
+        return self.home / "engine.id"
+
+    @property
     def stopped(self) -> Path:
         """Exists from `segue down` until the next start, so that waiting commands do not undo it."""
         return self.home / "stopped"
