@@ -1,6 +1,7 @@
 import os
 import tempfile
-from contextlib import closing
+from collections import Counter
+from contextlib import closing, nullcontext
 
 import pytest
 
@@ -17,6 +18,10 @@ from tests.harness import Segue
 _forks = pytest.StashKey[Forks]()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep the tests' logs in PostgreSQL")
+
+
 def pytest_configure(config):
     os.environ.pop(DATABASE_URL, None)  # It would send the tests to the developer's own database.
     directory = tempfile.TemporaryDirectory(prefix="forks-", dir="/tmp")  # A socket's path must be short.
@@ -28,8 +33,25 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """This comes before any fixture, whatever its scope."""
+    if item.config.getoption("postgres"):
+        if item.get_closest_marker("sqlite"):
+            pytest.skip("It is about SQLite's files.")
+        if not servers.INSTALLED:
+            raise pytest.UsageError("--postgres needs SEGUE_POSTGRES. `just postgres` sets it.")
+        if servers.everywhere is None:
+            servers.everywhere = servers.Postgres()
+            item.config.add_cleanup(servers.everywhere.close)
     Segue.forks = None if item.get_closest_marker("ray") else item.config.stash[_forks]
     launch.launch = Segue.forks.launch if Segue.forks else real_launch
+
+
+def pytest_terminal_summary(terminalreporter):
+    faults = Counter()
+    for report in terminalreporter.stats.get("", ()):
+        faults.update(dict(report.user_properties).get("faults", {}))
+    if faults:
+        counts = ", ".join(f"{kind} {count:,}" for kind, count in faults.most_common())
+        terminalreporter.write_line(f"Simulated faults: {counts}")
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +101,7 @@ def writer(tmp_path):
 def postgres_server():
     if not servers.INSTALLED:
         pytest.skip("SEGUE_POSTGRES names no PostgreSQL. `just postgres` installs one.")
-    with closing(servers.Postgres()) as server:
+    with nullcontext(servers.everywhere) if servers.everywhere else closing(servers.Postgres()) as server:
         yield server
 
 

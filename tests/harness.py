@@ -17,6 +17,7 @@ import yaml
 
 from orchestrator.transport.link import Link
 from orchestrator.transport.local import Local
+from tests import servers
 
 COMMAND = str(Path(sys.executable).with_name("segue"))
 KEY_NAME, KEY = "TEST_MODEL_KEY", "dummy-key"
@@ -84,6 +85,7 @@ class Segue:
             "SEGUE_HOME": str(self.home),
             "SEGUE_OFFLINE": "1",
             KEY_NAME: KEY,
+            **servers.variables(self.home),
         }
 
     def _env(self, changes):

@@ -21,6 +21,20 @@ _NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() ==
 """The server refuses to run as root."""
 
 
+everywhere = None
+"""With `pytest --postgres`, the server on which each state directory of the tests gets a database."""
+_databases = {}
+
+
+def variables(home):
+    """What makes a state directory use its database."""
+    if everywhere is None:
+        return {}
+    if home not in _databases:
+        _databases[home] = everywhere.new_database()
+    return {"SEGUE_DATABASE_URL": _databases[home]}
+
+
 def program(name):
     return str(Path(INSTALLED, "env", "bin", name))
 

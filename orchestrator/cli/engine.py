@@ -64,7 +64,7 @@ def status(as_json: o.Json = False) -> None:
                     node["state"],
                     str(node["actors"]),
                     str(node["sessions"]),
-                    "log" * node["log"],
+                    "log" * (node["log"] and not found["database"]),
                 ]
                 for node in found["nodes"]
             ]
@@ -73,6 +73,14 @@ def status(as_json: o.Json = False) -> None:
             say()
             rows = [[actor["session"], str(actor["pid"]), actor["node"]] for actor in actors]
             table(["SESSION", "PID", "NODE"], rows, right={1})
+    if found["database"] and not as_json:
+        say()
+        say(f"The log is in {found['database']}.")
+        if engines := found["engines"]:
+            rows = [
+                [e["name"], str(e["streams"]), "this one" * (e["name"] == found["name"])] for e in engines
+            ]
+            table(["ENGINE", "AT WORK", ""], rows, right={1})
     _note_problems(found)
 
 

@@ -39,6 +39,38 @@ def backup(
 
 
 @app.command()
+def migrate(
+    to: Annotated[
+        str,
+        typer.Option(
+            metavar="URL", help="An empty PostgreSQL database, a new SQLite file, or a state directory."
+        ),
+    ],
+    as_json: o.Json = False,
+) -> None:
+    """Copy the whole log to another database, and check the copy. If it is cut short, run it again."""
+    from orchestrator.verbs.migration import Migrate
+
+    made = o.call(Migrate(to=to))
+    if as_json:
+        say_json(made)
+    else:
+        sessions = f"{made.sessions:,} session{'' if made.sessions == 1 else 's'}"
+        say(f"Copied {sessions} and {made.events:,} events to {made.target}, and checked every digest.")
+        how = (
+            "set SEGUE_DATABASE_URL to that URL"
+            if made.target.startswith("postgresql://")
+            else "unset SEGUE_DATABASE_URL, and keep that file as segue.db in SEGUE_HOME"
+        )
+        note(f"{made.source} is unchanged. To use the copy, {how}.")
+    if made.damage:
+        raise SegueError(
+            f"The source is damaged, and so is this copy: {made.damage}. "
+            "`segue replay SESSION --verify` says what can be saved."
+        )
+
+
+@app.command()
 def purge(
     session: o.Session,
     cascade: Annotated[

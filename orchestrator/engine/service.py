@@ -109,4 +109,5 @@ class Service:
             queues=Queues(running=sum(len(actor.runs) for actor in actors), queued=self.pool.queued),
             problem=next(filter(None, problems), None),
             warning=self.warning,
+            name=self.supervisor.engine,
         )

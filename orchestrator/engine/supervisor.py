@@ -29,7 +29,7 @@ class Supervisor:
     ) -> None:
         """`sharing` names the nodes that have a directory."""
         self._reader, self._store, self._pool, self._sharing = reader, store, pool, sharing
-        self._lease, self._engine = lease, lease.engine if lease else None
+        self._lease, self.engine = lease, lease.engine if lease else None
         self.active: dict[str, asyncio.Task[None]] = {}
 
     def wake(self, woken: Iterable[str]) -> None:
@@ -44,7 +44,7 @@ class Supervisor:
 
     def wake_all(self) -> None:
         with suppress(Unavailable):
-            self.wake(self._reader.due(self._engine))
+            self.wake(self._reader.due(self.engine))
 
     def close(self) -> None:
         for task in self.active.values():
@@ -56,7 +56,7 @@ class Supervisor:
     def catch_up(self) -> None:
         """A wake-up can be lost, and an engine that dies sends none. The log knows what is owed."""
         with suppress(Unavailable):
-            self.wake([stream for stream in self._reader.due(self._engine) if stream not in self.active])
+            self.wake([stream for stream in self._reader.due(self.engine) if stream not in self.active])
 
     async def _see_through(self, stream: str) -> None:
         strikes = Strikes()

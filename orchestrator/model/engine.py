@@ -88,8 +88,6 @@ class SharingEngine(Record):
     """One of the engines on a PostgreSQL database."""
 
     name: str
-    here: bool
-    """It is the engine of this state directory."""
     streams: int
     """The sessions and batches that it has work for."""
 
@@ -106,6 +104,8 @@ class EngineStatus(Record):
     queues: Queues = Queues.model_construct(running=0, queued=0)
     problem: str | None = None
     warning: str | None = None
+    name: str | None = None
+    """Among `engines`."""
     database: str | None = None
     """The PostgreSQL database that holds the log, without its password."""
     engines: tuple[SharingEngine, ...] = ()

@@ -38,6 +38,8 @@ class ActiveSession:
     def __init__(self, journal: Journal, host: Host) -> None:
         self.journal, self.host = journal, host
         self.env: Mapping[str, str] = {}
+        self.stranded = False
+        """It was taken over where its directory is not."""
         self.bodies = Bodies()
         self.work: Work | None = None
         self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}

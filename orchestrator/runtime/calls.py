@@ -25,9 +25,14 @@ from orchestrator.tools.toolbox import Toolbox
 
 async def answer_calls(active: ActiveSession) -> None:
     """Takes the next call, or the next several if they may run side by side."""
-    state, toolbox = active.state, await active.toolbox()
-    first = next_call(state)
+    state, first = active.state, next_call(active.state)
     assert first
+    if active.stranded:  # A session can wait for its directory only between rounds.
+        lost = first.stage == "running"
+        text = UNKNOWN.format("its node was lost") if lost else "Not run: the directory was out of reach."
+        active.report(o.Ran(first.call, Output(text, error=True), lost=lost))
+        return
+    toolbox = await active.toolbox()
     if first.stage == "running" and not toolbox.repeatable(first.call):
         died = Output(UNKNOWN.format("the process died while this tool ran"), error=True)
         active.report(o.Ran(first.call, died, lost=True))

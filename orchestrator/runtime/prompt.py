@@ -41,7 +41,7 @@ def responder(model: Model) -> Responder:
 async def step(active: ActiveSession) -> None:
     state = active.state
     assert state.turn
-    if state.prompting.stale or not state.turn.replies:
+    if state.prompting.stale or active.stranded or not state.turn.replies:
         await enter_directory(active)
     if state.prompting.stale or (active.tools_changed and await _offers_others(active)):
         await freeze(active)
@@ -73,10 +73,15 @@ async def _equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offe
     return Prompt(facts=facts, system=system, tools=tuple(tools), output=state.agent.output), offer
 
 
+def lacks_directory(active: ActiveSession) -> bool:
+    return uses_directory(active.state.setup) and not Path(active.state.setup.cwd).is_dir()
+
+
 async def enter_directory(active: ActiveSession) -> None:
     state, place = active.state, active.place
-    if uses_directory(state.setup) and not place.cwd.is_dir():
+    if lacks_directory(active):
         raise Blocked("directory", f"The session works in {place.cwd}, and no node has that directory.")
+    active.stranded = False
     if state.setup.worktree and not state.in_worktree:
         await active.journal.commit()
         cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env)

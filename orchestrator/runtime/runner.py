@@ -14,7 +14,7 @@ from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.output import validate
 from orchestrator.runtime.programs import attend
-from orchestrator.runtime.prompt import step
+from orchestrator.runtime.prompt import lacks_directory, step
 from orchestrator.runtime.summaries import collect, linger
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
@@ -57,6 +57,7 @@ class Runner:
         self._env, active = env, self._active
         self.journal.knock.clear()
         await self.journal.take_over()
+        active.stranded = bool(active.state.turn) and lacks_directory(active)
         # An external agent that waited here for an approval is still at its request.
         if not (active.work and active.work.request in active.state.requests.open):
             await active.dismiss()

@@ -1,6 +1,11 @@
 """Starting, stopping and examining the engine."""
 
-from orchestrator.model.engine import EngineStatus
+from contextlib import closing
+
+from eventstore.errors import StoreError
+from eventstore.location import Server
+from eventstore.opening import open_reader
+from orchestrator.model.engine import EngineStatus, SharingEngine
 from orchestrator.model.errors import BadInput
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Request
@@ -19,7 +24,7 @@ class StartEngine(Request):
             remedy = "Give its head as HOST:PORT, or `auto`, and run this on one of its nodes."
             raise BadInput(f"`{address}` is not a cluster's address.", remedy)
         connection.link.up(address)
-        return connection.link.status()
+        return _status(connection)
 
 
 class StopEngine(Request):
@@ -38,4 +43,21 @@ class ReadEngineStatus(Request):
     access = "read"
 
     def handle(self, connection: Connection) -> EngineStatus:
-        return connection.link.status()
+        return _status(connection)
+
+
+def _status(connection: Connection) -> EngineStatus:
+    status, location = connection.link.status(), connection.archive.location
+    if not isinstance(location, Server):
+        return status
+    found: dict[str, object] = {"database": str(location)}
+    try:
+        # The archive's own reader would wait for a server that is away.
+        if reader := open_reader(location, patience=0):
+            with closing(reader):
+                found["engines"] = tuple(
+                    SharingEngine(name=each.id, streams=each.due) for each in reader.engines()
+                )
+    except StoreError as error:
+        found["problem"] = status.problem or str(error)
+    return status.model_copy(update=found)

@@ -20,6 +20,8 @@ class Scene(World):
         super().__init__(directory, monkeypatch)
         self.monkeypatch, self.capture = monkeypatch, capture
         monkeypatch.setenv("SEGUE_HOME", str(self.home))
+        for name, value in self.variables.items():
+            monkeypatch.setenv(name, value)
 
     def cli(self, *arguments, code=0):
         """Standard output, or standard error if the command is to fail."""
@@ -54,7 +56,7 @@ class Scene(World):
         return [stored.seq for stored in self.writer.events(session) if stored.type == kind]
 
     def sql(self, statement, *parameters):
-        return self.writer.db.connection.execute(statement, parameters)
+        return self.writer.db.run(statement, *parameters)
 
     def forge(self, session, seq, change):
         """Changes an event and gives it a fitting digest, as a bug in a writer would.
@@ -69,7 +71,7 @@ class Scene(World):
             kind, _, body = e.EVENTS.encode(change)
             forged = stored._replace(type=kind, body=body)
         self.sql(
-            "UPDATE events SET type = ?, body = ?, digest = ? WHERE stream = ? AND seq = ?",
+            "UPDATE events SET type = ?1, body = ?2, digest = ?3 WHERE stream = ?4 AND seq = ?5",
             *(forged.type, forged.body, digest(session, forged), session, seq),
         )
 

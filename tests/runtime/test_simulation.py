@@ -1,13 +1,20 @@
-"""Seeded runs of a team through crashes, zombies, repeated commands and a bad model."""
+"""Seeded runs of a team through crashes, zombies, repeated commands and a bad model.
+
+Odd seeds have two engines, whose leases run out. With `--postgres`, the second also loses its connection.
+"""
 
 import asyncio
 import json
 import os
 import random
 from collections import Counter
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 
+from eventstore.opening import open_writer
+from orchestrator.engine import group_commit, sharing
 from orchestrator.model.items import Message, Result, ToolDef
 from orchestrator.model.tools import Offer, Output, Verdict
 from orchestrator.queries.archive import is_session
@@ -15,8 +22,10 @@ from orchestrator.runtime import active
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session.listing import listing_row
+from orchestrator.tools.toolbox import Toolbox
+from tests import servers
 from tests.fake_model import error, rate_limited, say, use
-from tests.runtime.world import SUMMARY, is_summary, ticks, user
+from tests.runtime.world import SUMMARY, World, is_summary, ticks, user
 
 SEEDS = range(int(os.environ.get("SEGUE_SEEDS", "12")))
 RULE = "Never touch migrations/, whatever else is said."
@@ -28,6 +37,7 @@ class Story:
         self.effects, self.calls, self.steps = Counter(), 0, 0
         self.sent, self.faults = {}, Counter()
         self.commands_left = 25
+        self.lapsed = None
 
     def reply(self, request):
         chance = self.random.random()
@@ -49,12 +59,7 @@ class Story:
         return use(name, n=self.calls, size=self.random.choice([100, 2000, 6000, 30_000]))
 
     def toolbox(story):
-        class Toolbox:
-            live = False
-
-            def __init__(self, agent, place, rules, yolo):
-                self.place = place
-
+        class Scripted(Toolbox):
             async def open(self, added):
                 names = ("look", "change", "risky")
                 schema = '{"type": "object"}'
@@ -68,7 +73,10 @@ class Story:
 
             parallel = repeatable
 
-            async def run(self, call):
+            def writes(self, call):
+                return False
+
+            async def run(self, call, *_):
                 given = json.loads(call.arguments)
                 started = story.world.events(self.place.session, e.ToolStarted)
                 assert call.id in {event.call for event in started}, (
@@ -80,21 +88,37 @@ class Story:
                 line = f"src/part_{given['n']}.py holds value_{given['n']} and more words\n"
                 return Output(line * (given["size"] // len(line) + 1))
 
-            async def close(self):
-                pass
-
-        return Toolbox
+        return Scripted
 
     def disturb(self):
         world, chance = self.world, self.random.random()
-        running = sorted(stream for stream, task in world.tasks.items() if not task.done())
+        engine = self.random.choice(world.engines)
+        running = sorted(stream for stream, task in engine.tasks.items() if not task.done())
         if chance < 0.012 and running:
             fault = self.random.choice(["crash", "crash", "abandon"])
             self.faults[fault] += 1
-            getattr(world, fault)(self.random.choice(running))
+            getattr(engine, fault)(self.random.choice(running))
         elif chance < 0.024 and self.commands_left:
             self.commands_left -= 1
             self.command(self.random.choice([self.root, *running]))
+        elif chance > 0.995 and running and engine.name and not self.lapsed:
+            # It does not know, and works on while the other takes over.
+            self.faults["lapse"] += 1
+            self.lapsed = engine
+            with world.writer.transaction():
+                world.writer.resign(engine.name)
+        elif chance > 0.97 and self.lapsed:
+            with world.writer.transaction():
+                world.writer.renew(self.lapsed.name, sharing.LEASE_SECONDS)
+            self.lapsed = None
+
+    def lose_a_packet(self, chances):
+        def fault(_):
+            if kind := chances.choices([None, "request", "answer"], [200, 1, 2])[0]:
+                self.faults[f"lost {kind}"] += 1
+            return kind
+
+        return fault
 
     def command(self, session):
         if self.sent and self.random.random() < 0.25:
@@ -113,9 +137,29 @@ class Story:
         return waiting
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_invariants_hold_through_faults(world, monkeypatch, seed):
-    story = Story(world, seed)
+@pytest.fixture(params=SEEDS)
+def story(request, tmp_path, monkeypatch, record_property):
+    two = request.param % 2
+    monkeypatch.setattr(sharing, "LEASE_SECONDS", 3600)  # It is the story that ends a lease.
+    monkeypatch.setattr(sharing, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(group_commit, "RECONNECT_SECONDS", 0)
+    with ExitStack() as stack:
+        world = stack.enter_context(closing(World(tmp_path, monkeypatch, name="first" if two else None)))
+        story = Story(world, request.param)
+        if two and servers.everywhere:
+            line = stack.enter_context(closing(servers.Line(servers.everywhere.port)))
+            faulty = world.location.url.replace(f":{servers.everywhere.port}/", f":{line.port}/")
+            world.add_engine("second", open_writer(replace(world.location, url=faulty)))
+            line.fault = story.lose_a_packet(random.Random(request.param))
+        elif two:
+            world.add_engine("second", world.writer)
+        yield story
+        record_property("faults", dict(story.faults))
+        world.check()
+
+
+def test_the_invariants_hold_through_faults(story, monkeypatch):
+    world = story.world
     monkeypatch.setattr(active, "Toolbox", story.toolbox())
     world.serve(story.reply, window=12_000, thinking=True)
     world.before_reply = lambda _: ticks(story.random.randrange(8))
@@ -155,7 +199,7 @@ def test_the_invariants_hold_through_faults(world, monkeypatch, seed):
         assert [text for text in texts if text.startswith("Note ")] == sent
         # The live state, which wrote the row, is the fold of the log.
         assert world.writer.listing_row(session).body == listing_row(state).body
-        if live := world.runners.get(session):
+        if (live := world.runners.get(session)) and live.journal.epoch == world.writer.head(session).epoch:
             assert live.journal.state.view == state.view
         for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
             assert isinstance(lost.result, Result) and "Outcome unknown" in lost.result.text

@@ -9,6 +9,7 @@ from eventstore.errors import Stale
 from eventstore.opening import open_writer
 from orchestrator.config.load import load_team
 from orchestrator.engine.hub import Hub
+from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import Ending
 from orchestrator.engine.pool import Died, Pool
 from orchestrator.engine.supervisor import Supervisor
@@ -23,6 +24,7 @@ from orchestrator.session import commands as c
 from orchestrator.session.events import Setup
 from orchestrator.session.fold import decode
 from orchestrator.system.home import database
+from tests import servers
 from tests.fake_model import FakeModel
 from tests.harness import KEY, KEY_NAME, agent_file
 
@@ -47,8 +49,8 @@ SUMMARY = (
 class Actor:
     """An actor's process, which a test can kill, or make the engine take for dead."""
 
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, engine):
+        self.engine, self.world = engine, engine.world
 
     async def ready(self, nodes):
         return 1
@@ -57,17 +59,17 @@ class Actor:
         pass
 
     async def run(self, stream, env):
-        world = self.world
-        runner = world.runners.setdefault(stream, Runner(stream, world.store, world))
-        task = world.tasks[stream] = asyncio.ensure_future(self._run(runner, unpack(env)))
-        death = world.deaths[stream] = asyncio.Future()
+        engine, world = self.engine, self.world
+        runner = engine.runners.setdefault(stream, Runner(stream, engine.hub, world))
+        task = engine.tasks[stream] = asyncio.ensure_future(self._run(runner, unpack(env)))
+        death = engine.deaths[stream] = asyncio.Future()
         await asyncio.wait([task, death], return_when=asyncio.FIRST_COMPLETED)
         if death.done():
             raise Died("its process was killed")
-        del world.tasks[stream]
+        del engine.tasks[stream]
         if task.exception():
             world.failure = task.exception()
-            return Ending("damaged", "The test has failed.")
+            return Ending("damaged", "The test has failed."), {}
         return task.result(), {}
 
     async def _run(self, runner, env):
@@ -79,32 +81,70 @@ class Actor:
         return Ending("released")
 
     def wake(self, stream, env):
-        if runner := self.world.runners.get(stream):
+        if runner := self.engine.runners.get(stream):
             runner.wake(env and unpack(env))
 
     def kill(self):
         pass
 
 
-class World:
-    """It has one node, and is the runners' host."""
+class Engine:
+    """It has one node. Only one that shares the log has a `name`."""
 
-    def __init__(self, directory, monkeypatch, pool_size=1000):
+    def __init__(self, world, writer, name, pool_size):
+        self.world, self.name, self.hub = world, name, Hub(writer, name)
+        self.runners, self.tasks, self.deaths = {}, {}, {}
+        self.pool = Pool(lambda _: Actor(self), lambda _: pack(world.env), pool_size, warm=0)
+        lease = Lease(name, world.writer, self.hub) if name else None
+        self.supervisor = Supervisor(world.writer, self.hub, self.pool, self._sharing, lease)
+        world.loop.call_soon(self.pool.use, {"here": 1000})
+        self.relay = world.loop.create_task(self._relay())
+        if name:
+            world.do(self.hub.renew())
+
+    async def _sharing(self, directory):
+        return frozenset(["here"])
+
+    async def _relay(self):
+        while True:
+            self.supervisor.wake((await self.hub.notices()).woken)
+
+    def crash(self, stream):
+        self.abandon(stream).cancel()
+
+    def abandon(self, stream):
+        """The engine thinks that the stream's actor is dead, and it is not."""
+        del self.runners[stream]
+        self.deaths.pop(stream).set_result(None)
+        self.world.zombies.append(self.tasks.pop(stream))
+        return self.world.zombies[-1]
+
+    def stop(self):
+        self.pool.close()
+        self.supervisor.close()
+        self.relay.cancel()
+        for stream in list(self.tasks):
+            self.crash(stream)
+
+
+class World(Engine):
+    """The first engine, its runners' host, and all that engines have in common."""
+
+    def __init__(self, directory, monkeypatch, pool_size=1000, name=None):
         self.cwd, self.home = directory / "project", directory / "state"
         self.cwd.mkdir(), self.home.mkdir()
         self.scratch = self.home / "scratch"
-        self.writer = open_writer(database(self.home))
-        self.writer.db.connection.execute("PRAGMA synchronous = OFF")
-        self.archive = Archive(self.home)
+        self.variables = servers.variables(self.home)
+        self.location = database(self.home, self.variables)
+        self.writer = open_writer(self.location)
+        if not self.variables:
+            self.writer.db.run("PRAGMA synchronous = OFF")
+        self.archive = Archive(self.home, self.location)
         self.env = {KEY_NAME: KEY, "PATH": "/usr/bin:/bin", "HOME": str(directory)}
         self.loop = asyncio.new_event_loop()
-        self.hub = self.store = Hub(self.writer)
-        self.runners, self.tasks, self.zombies = {}, {}, []
-        self.deaths, self.posted, self.failure = {}, [], None
-        self.pool = Pool(lambda _: Actor(self), lambda _: pack(self.env), pool_size, warm=0)
-        self.supervisor = Supervisor(self.writer, self.hub, self.pool, self._sharing)
-        self.loop.call_soon(self.pool.use, {"here": 1000})
-        self.relay = self.loop.create_task(self._relay())
+        self.zombies, self.posted, self.failure = [], [], None
+        self.engines = [self]
+        super().__init__(self, self.writer, name, pool_size)
         self.ids = itertools.count(1)
         self.scattered = []
         self.stale = 0
@@ -116,25 +156,22 @@ class World:
     def close(self):
         self.do(self._close())
         self.loop.close()
-        self.writer.close()
 
     async def _close(self):
-        self.pool.close()
-        self.supervisor.close()
-        self.relay.cancel()
-        for stream in list(self.tasks):
-            self.crash(stream)
+        for engine in self.engines:
+            engine.stop()
         await asyncio.gather(*self.zombies, return_exceptions=True)
         await ticks(5)
-        for runner in self.runners.values():
-            await runner.close()
+        for engine in reversed(self.engines):
+            for runner in engine.runners.values():
+                await runner.close()
+        for engine in reversed(self.engines):
+            if engine is self or engine.hub.writer is not self.writer:
+                await engine.hub.close()
+        await ticks(5)
 
-    async def _sharing(self, directory):
-        return frozenset(["here"])
-
-    async def _relay(self):
-        while True:
-            self.supervisor.wake((await self.hub.notices()).woken)
+    def add_engine(self, name, writer):
+        self.engines.append(Engine(self, writer, name, 1000))
 
     def serve(self, script, window=200_000, **options):
         self.model = FakeModel(script, window, **options)
@@ -206,24 +243,15 @@ class World:
             if self.failure:
                 raise self.failure
             posted, self.posted = self.posted, []
-            self.supervisor.wake(posted)
-            self.supervisor.catch_up()
-            if not self.supervisor.active:
+            for engine in self.engines:
+                engine.supervisor.wake(posted)
+                engine.supervisor.catch_up()
+            if not (any(engine.supervisor.active for engine in self.engines) or self.writer.due()):
                 assert until is None, "Everything came to rest first."
                 return
             if each_tick:
                 each_tick()
             await ticks(1)
-
-    def crash(self, stream):
-        self.abandon(stream).cancel()
-
-    def abandon(self, stream):
-        """The engine thinks that the stream's actor is dead, and it is not."""
-        del self.runners[stream]
-        self.deaths.pop(stream).set_result(None)
-        self.zombies.append(self.tasks.pop(stream))
-        return self.zombies[-1]
 
     def state(self, session):
         return self.archive.state(session)
