@@ -74,7 +74,7 @@ class Sharing:
             self._writer.signal(Signal("watched", "", some))
 
     def pass_on(self, deltas: Sequence[Delta]) -> None:
-        for stream, request, offset, text in deltas:
+        for stream, request, offset, text, call in deltas:
             for start in range(0, len(text), _CHARACTERS_A_SIGNAL):
                 piece = text[start : start + _CHARACTERS_A_SIGNAL]
-                self._writer.signal(Signal("wrote", stream, [request, offset + start, piece]))
+                self._writer.signal(Signal("wrote", stream, [request, offset + start, piece, call]))

@@ -98,8 +98,6 @@ class _Call:
         It is compared as text with what a later call comes to, so nothing in it is a wildcard.
         """
         given = self.arguments
-        if given.get("outside_sandbox"):
-            return None
         keys = given.keys() & (PATH_KEYS | {"url", "urls"})
         if given.keys() & _COMMAND_KEYS:
             keys = given.keys() - _INCIDENTAL

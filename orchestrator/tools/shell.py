@@ -10,13 +10,18 @@ from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.system.process import Finished
 from orchestrator.tools import background_jobs, launch
 from orchestrator.tools.background_jobs import CMD, CWD, ending_with, prepared
-from orchestrator.tools.tool import fields, seconds
+from orchestrator.tools.tool import fields, flag, seconds
 
 DEFAULT_SECONDS = 120
+OUTSIDE = "outside_sandbox"
 
 _INSTRUCTIONS = """\
 Shell: each command starts in a new shell with no terminal and no input, so `cd` and variables do not carry \
 over. Whatever a command leaves running is stopped when it exits; start servers with run_background_job."""
+_CONFINED = """ \
+Commands run in a sandbox. They can write only in the working directory and $TMPDIR, and reach only the \
+hosts that the user listed. Each has a loopback of its own, so start a server and its client in one command."""
+_LEAVE = flag("Ask the user to run this outside the sandbox. Use it only after the sandbox was in the way")
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -31,18 +36,20 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     async def run(arguments: Arguments) -> Output:
         argv, cwd = prepared(arguments, place)
         env, timeout = launch.environment(place, toolset.env), arguments.get("timeout") or usual
-        return report(await launch.run(place, argv, cwd=cwd, env=env, timeout=timeout), timeout)
+        where = replace(place, sandbox=None) if arguments.get(OUTSIDE) else place
+        return report(await launch.run(where, argv, cwd=cwd, env=env, timeout=timeout), timeout)
 
+    leave = {OUTSIDE: _LEAVE} if place.sandbox else {}
     shell = Tool(
         "shell",
         "Run a shell command, and get its output and exit status.",
-        fields(["cwd", "timeout"], cmd=CMD, cwd=CWD, timeout=seconds(usual)),
+        fields(["cwd", "timeout", OUTSIDE], cmd=CMD, cwd=CWD, timeout=seconds(usual), **leave),
         run,
         confined=True,
     )
     has_jobs = any(other.type == "background_jobs" for other in site.toolsets)
     jobs = Kit() if has_jobs else background_jobs.kit(toolset, site)
-    return replace(jobs, tools=(shell, *jobs.tools), instructions=_INSTRUCTIONS)
+    return replace(jobs, tools=(shell, *jobs.tools), instructions=_INSTRUCTIONS + _CONFINED * bool(leave))
 
 
 def report(ran: Finished, timeout: float) -> Output:

@@ -19,7 +19,13 @@ from orchestrator.tools import launch
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.permissions import decide
+from orchestrator.tools.shell import OUTSIDE
 from orchestrator.tools.tool import ToolError, checked, parse_arguments, unquoted
+
+_LEAVING = Verdict("ask", "This command asks to run OUTSIDE the sandbox, with all your rights.")
+_NO_ONE_TO_ASK = Verdict(
+    "deny", "Only a person can let a command out of the sandbox, and this session runs without approvals."
+)
 
 
 class Toolbox:
@@ -149,7 +155,11 @@ class Toolbox:
         free = False
         with suppress(ToolError, ValueError):
             free = tool.free(arguments) if callable(tool.free) else tool.free
-        return self._decide(call.name, arguments, free=free, tool=tool)
+        confined = tool.confined and self.place.sandbox is not None
+        verdict = self._decide(call.name, arguments, free=free or confined, tool=tool)
+        if confined and OUTSIDE in tool.parameters["properties"] and arguments.get(OUTSIDE):
+            return verdict if verdict.decision == "deny" else _NO_ONE_TO_ASK if self.yolo else _LEAVING
+        return verdict
 
     def _decide(self, name: str, arguments: Arguments, *, free: bool, tool: Tool | None = None) -> Verdict:
         return decide(

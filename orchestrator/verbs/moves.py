@@ -30,7 +30,7 @@ from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs import native
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.forks import at_safe_point, like
-from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
+from orchestrator.verbs.sessions import choose_agent, command, confinement, directory, open_tab
 from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000
@@ -142,7 +142,8 @@ class TransferToAgent(_Transfer, Write):
     def handle(self, connection: Connection) -> Moved:
         giver, name = self._giver(connection), choose_agent(self.team, self.agent).name
         title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
-        setup = Setup(title=title, cwd=_place(giver, self.cwd), team=self.team, agent=name)
+        sandbox = confinement(self.team, giver.confined or None)
+        setup = Setup(title=title, cwd=_place(giver, self.cwd), team=self.team, agent=name, sandbox=sandbox)
         orders: list[Command] = [Start(setup=setup), self._order(giver, State("", setup))]
         return _carry_out(
             connection, State(connection.new_session()), orders, [giver], self.dry_run, tab=self.tab
