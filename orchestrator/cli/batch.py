@@ -70,7 +70,7 @@ def batch(
         Path,
         typer.Argument(
             metavar="TASKS",
-            help="JSON Lines, or CSV with a header: `id`, `prompt`, optionally `cwd`, `check`, `timeout`.",
+            help="JSON, CSV, TSV or .xlsx, with `id`, `prompt`, optionally `cwd`, `check`, `timeout`.",
         ),
     ],
     concurrency: Annotated[int, typer.Option(metavar="N", help="How many tasks are under way at once.")] = 8,

@@ -1,6 +1,6 @@
-"""Reading tasks from JSON Lines, or from CSV with a header."""
+"""Reading tasks from JSON, or from a table with a header."""
 
-import csv
+import codecs
 import io
 import json
 import math
@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.batch.events import Task
+from orchestrator.config import task_table
+from orchestrator.config.task_table import Row, key_problem
 from orchestrator.config.values import span
 from orchestrator.model.errors import BadInput
-from orchestrator.model.text import one_line, visible
+from orchestrator.model.text import visible
 
 MAX_BYTES = 64_000_000
 MAX_TASKS = 100_000
 MAX_ID = 200
 MAX_FIELD = 8_000_000
 _PROBLEMS_SHOWN = 10
-_KEYS = tuple(Task.model_fields)
-
-Row = tuple[int, Sequence[tuple[str, object]] | str]
-"""A line's number, with its keys and values or with what is wrong with it."""
+# Objects become tuples of pairs, which keeps a key that is given twice. Numbers stay as they are written.
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str)
+_NEXT = re.compile(r"\s*[\[,]\s*")
 
 
 class Line(NamedTuple):
@@ -39,17 +40,12 @@ def read(path: Path) -> list[Line]:
 
 
 def parse(name: str, data: bytes) -> list[Line]:
-    """Every task, or BadInput that names the faulty lines. A name that ends in `.csv` means CSV."""
+    """Every task, or BadInput that names the faulty lines. The name's ending says if it is a table."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is over {MAX_BYTES // 10**6} MB. Split it into several batches.")
-    try:
-        text = io.StringIO(data.decode("utf-8-sig"), newline=None)
-    except UnicodeDecodeError as error:
-        number = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
     lines: dict[str, Line] = {}
     problems: list[tuple[int, str]] = []
-    for number, row in _csv_rows(text) if name.lower().endswith(".csv") else _json_rows(text):
+    for number, row in _rows(name, data):
         try:
             task = _task(row)
             if task.id in lines:
@@ -77,6 +73,8 @@ def refuse(name: str, problems: Sequence[tuple[int, str]]) -> None:
 def seconds(given: object, what: str) -> float:
     """A number of seconds, or a duration with its unit."""
     text = str(given).strip().lower()
+    text = re.sub(r"(?<=[\d ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r)s?\b\.?", r"\1\2\3", text)
+    text = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", text)
     try:
         found = span(text) or float(text)
     except ValueError:
@@ -86,15 +84,49 @@ def seconds(given: object, what: str) -> float:
     return found
 
 
+def _rows(name: str, data: bytes) -> Iterator[Row]:
+    ending = Path(name).suffix.lower()
+    if ending in (".xlsx", ".xlsm"):
+        return task_table.workbook_rows(name, data)
+    if ending in (".xls", ".ods", ".numbers"):
+        raise BadInput(f"{name} is in a format that Segue does not read. Save it as .xlsx or .csv.")
+    try:
+        text = data.decode(
+            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        )
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{name}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    lines = io.StringIO(text, newline=None)
+    if ending in (".csv", ".tsv", ".tab") or (ending == ".txt" and text.lstrip()[:1] not in "{["):
+        return task_table.delimited_rows(lines.readlines())
+    return _array_rows(lines.getvalue()) if text.lstrip().startswith("[") else _json_rows(lines)
+
+
+def _array_rows(text: str) -> Iterator[Row]:
+    at, line = text.index("["), 1 + text.count("\n", 0, text.index("["))
+    try:
+        _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        yield error.lineno, f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
+        return
+    except RecursionError:
+        yield line, "this is nested too deeply."
+        return
+    while (start := _NEXT.match(text, at)) and text[start.end()] != "]":
+        found, end = _DECODER.raw_decode(text, start.end())
+        line += text.count("\n", at, start.end())
+        yield line, found if isinstance(found, tuple) else "this item is not an object."
+        at, line = end, line + text.count("\n", start.end(), end)
+
+
 def _json_rows(text: io.StringIO) -> Iterator[Row]:
-    # Objects become tuples of pairs, which keeps a key that is given twice. Numbers stay as they are written.
-    decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str)
     shape = 'Each line is one object, such as {"id": "a", "prompt": "..."}. CSV needs a name ending in .csv.'
     for number, line in enumerate(text, 1):
         if not line.strip():
             continue
         try:
-            found = decoder.decode(line.rstrip())
+            found = _DECODER.decode(line.rstrip())
         except json.JSONDecodeError as error:
             yield (
                 number,
@@ -106,56 +138,15 @@ def _json_rows(text: io.StringIO) -> Iterator[Row]:
             yield number, found if isinstance(found, tuple) else f"this is not an object. {shape}"
 
 
-def _csv_rows(text: io.StringIO) -> Iterator[Row]:
-    csv.field_size_limit(MAX_BYTES)
-    # No column's name holds a separator, so the first one is the header's.
-    first = re.search("[,;\t]", text.getvalue().lstrip())
-    reader = csv.reader(text, delimiter=first[0] if first else ",", strict=True, skipinitialspace=True)
-    header: list[str] = []
-    number = 1
-    try:
-        for cells in reader:
-            if not "".join(cells).strip():
-                pass
-            elif not header:
-                header = [cell.strip().lower() for cell in cells]
-                if problem := _header_problem(header):
-                    yield number, problem
-                    return
-            elif any(cell.strip() for n, cell in enumerate(cells) if n >= len(header) or not header[n]):
-                yield number, "there are more values than named columns. Quote text that holds the separator."
-            else:
-                yield number, [(key, cell) for key, cell in zip(header, cells, strict=False) if key]
-            number = reader.line_num + 1
-    except csv.Error as error:
-        yield number, f"this is not CSV ({error}). Close each quote, and double those inside a value."
-
-
-def _header_problem(header: Sequence[str]) -> str | None:
-    if not {"id", "prompt"} <= set(header):
-        found = one_line(",".join(header), 60)
-        return f"the header must name `id` and `prompt`, and it reads `{found}`."
-    return _key_problem([key for key in header if key])
-
-
-def _key_problem(keys: Sequence[str]) -> str | None:
-    for n, key in enumerate(keys):
-        if key not in _KEYS:
-            return f"`{one_line(key, 40)}` is not one of: {', '.join(_KEYS)}."
-        if key in keys[:n]:
-            return f"`{key}` is given twice."
-    return None
-
-
 def _task(row: Sequence[tuple[str, object]] | str) -> Task:
     if isinstance(row, str):
         raise BadInput(row)
     keys = [key.strip().lower() for key, _ in row]
-    if problem := _key_problem(keys):
+    if problem := key_problem(keys):
         raise BadInput(problem)
     given: dict[str, str] = {}
     for key, (_, value) in zip(keys, row, strict=True):
-        if value is None:
+        if value is None or key not in Task.model_fields:
             continue
         if not isinstance(value, str):
             raise BadInput(f"`{key}` must be {'a number or text' if key in ('id', 'timeout') else 'text'}.")

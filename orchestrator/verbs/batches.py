@@ -30,6 +30,7 @@ from orchestrator.verbs.verb import Data, Notice, Update, Write
 
 CONCURRENCY = 8
 MAX_CONCURRENCY = 10_000
+_CHECKS_SHOWN = 50
 
 
 class BatchProgress(Update):
@@ -179,6 +180,7 @@ class RunBatch(Write):
             share=self.sessions_per_actor,
         )
         lines = _resolve(self.tasks, self.file, setup, batch, connection.env)
+        _show_checks(connection, batch, lines)
         order = e.Submit(
             settings=e.Configured(setup=setup, concurrency=self.concurrency),
             tasks=tuple(line.task for line in lines),
@@ -235,6 +237,19 @@ def _resolve(
         resolved.append(task_file.Line(number, task.model_copy(update=stored)))
     task_file.refuse(str(path), problems)
     return resolved
+
+
+def _show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file.Line]) -> None:
+    """They run with no approval, so each is shown before it first can."""
+    known, new = {job.task.check for job in batch.jobs.values()}, dict[str, int]()
+    for number, task in lines:
+        if task.check and task.check not in known:
+            new.setdefault(task.check, number)
+    shown = [f"  line {number}: {one_line(check, 300)}" for check, number in new.items()]
+    if len(shown) > _CHECKS_SHOWN:
+        shown[_CHECKS_SHOWN:] = [f"  and {len(shown) - _CHECKS_SHOWN:,} more"]
+    if shown:
+        connection.tell(Notice(text="\n".join(["These checks will run as shell commands:", *shown])))
 
 
 def _warnings(batch: Batch, lines: Sequence[task_file.Line], path: Path, retry_failed: bool) -> list[str]:
@@ -329,7 +344,7 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
     while below:
         parent = below.pop()
         listed = archive.reader.listing_row(parent)
-        # A sub-agent that waits for an actor has no card yet, but its parent names it.
+        # A sub-agent that waits for an actor is not listed yet, but its parent names it.
         children = {each.stream for each in archive.reader.rows_under(parent)}
         children.update(Info.of(listed).awaits if listed else ())
         yield from children

@@ -1,3 +1,7 @@
+import csv
+import io
+
+import openpyxl
 import pytest
 
 from orchestrator.batch.events import Task
@@ -58,7 +62,7 @@ def test_a_faulty_line_is_named_with_its_cause(line, cause):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id|prompt\na|One.\n", "line 1: the header must name"),
+        ("id prompt\na One.\n", "line 1: the header must name"),
         ('id,prompt\na,"One\nmore."\nb,Two, three.\n', "line 4: .*more values"),
         ('id,prompt\na,"One.\nb,Two.\n', "line 2: .*Close each quote"),
         ("id,prompt\n", "no tasks"),
@@ -97,3 +101,77 @@ def test_an_id_is_never_trusted_as_a_file_name():
     names = [patch_name(each) for each in ids]
     assert names[0] == "fix-1.patch" and len({name.lower() for name in names}) == len(ids)
     assert not [name for name in names if "/" in name or name[0] in ".-" or len(name) > 255]
+
+
+CLEAN = [("a", "Fix it, then test", 1200), ("7", "Añadir", None)]
+TABLE = [
+    ["Sprint 4"],
+    [],
+    ["ID", "Prompt", "Notes", "Timeout"],
+    ["a", "Fix it, then test", "soon", "20 min"],
+    [7, "Añadir"],
+]
+
+
+def delimited(separator, start=""):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(TABLE)
+    return start + text.getvalue()
+
+
+def workbook():
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    for row in TABLE:
+        book.active.append(row)
+    book.save(data)
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("t.csv", delimited(",").encode("utf-8-sig")),
+        ("t.CSV", delimited(";", "sep=;\r\n").encode()),
+        ("t.tsv", delimited("\t").encode()),
+        ("t.txt", delimited("\t").encode("utf-16")),
+        ("t.xlsx", workbook()),
+        (
+            "t.json",
+            b'[\n{"id": "a", "prompt": "Fix it, then test", "timeout": "0:20:00"} ,'
+            b'\n{"id": 7, "prompt": "A\\u00f1adir"}\n]',
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_list_as_a_spreadsheet_saves_it_gives_the_same_tasks(name, data):
+    assert [(task.id, task.prompt, task.timeout) for _, task in task_file.parse(name, data)] == CLEAN
+
+
+@pytest.mark.parametrize(
+    "column", ["chek", "Checks", "check command", "time out", "timeout (s)", "cdw", "command"]
+)
+def test_a_column_that_may_be_a_misspelt_key_is_refused(column):
+    with pytest.raises(BadInput, match=r"line 1: .* is not one of"):
+        task_file.parse("t.csv", f"id,prompt,{column}\na,Go,x".encode())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,prompt,check\na,Fix it, then test",
+        "id,prompt,check\na,Fix it, rm old files",
+        "id, prompt, check\na, Fix it, make sure it builds",
+        "id;prompt;check\na;Fix it;then test",
+        "id,prompt,notes\na,Fix it, then test",
+    ],
+)
+def test_a_prompt_that_runs_into_the_next_column_is_refused_by_line(text):
+    with pytest.raises(BadInput, match=r"line 2: .* rest of the prompt"):
+        task_file.parse("t.csv", text.encode())
+
+
+@pytest.mark.parametrize(
+    "row", ["a,Fix it,make test", "a, Fix it, make test", 'a,"Fix it", make test', 'a,Fix it,"make test"']
+)
+def test_a_row_that_leaves_no_doubt_is_taken(row):
+    assert task_file.parse("t.csv", f"id,prompt,check\n{row}".encode())[0].task.check == "make test"
