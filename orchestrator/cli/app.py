@@ -16,6 +16,7 @@ from orchestrator.cli import (
     engine,
     exchange,
     listing,
+    login,
     maintenance,
     moves,
     queue,
@@ -29,7 +30,7 @@ from orchestrator.cli.demo import command as demo
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, groups in {
-    "Run agents": (demo, talk, queue, batch, budget, approvals, check),
+    "Run agents": (demo, talk, queue, batch, budget, approvals, check, login),
     "Review changes to files": (changes,),
     "Look": (listing, replay),
     "Manage context": (context, cost, compact),

@@ -1,20 +1,21 @@
 """One entry under `agents`."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from orchestrator.config.commands import read_commands
 from orchestrator.config.document import Node
 from orchestrator.config.expand import expand_path
+from orchestrator.config.hooks import with_hooks
 from orchestrator.config.model_settings import EFFORTS, read_threshold
 from orchestrator.config.models import Models
 from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.rules import read_permissions
 from orchestrator.config.secrets import check_prompt
+from orchestrator.config.skills import Skills, read_skills, with_skills
 from orchestrator.config.text_files import read_text
 from orchestrator.config.toolset_types import Fields
 from orchestrator.config.toolsets import read_only, read_toolsets
@@ -23,8 +24,6 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.team import (
     Agent,
     Choice,
-    Hook,
-    HookEvent,
     Model,
     OutputSchema,
     Permissions,
@@ -44,7 +43,7 @@ _LIMITS = (
 )
 _NOT_EXTERNAL = (
     *("toolsets", "use_toolsets", "sub_agents", "handoffs", "structured_output", "add_description_parameter"),
-    *_LIMITS,
+    *("skills", "use_skills", *_LIMITS),
 )
 
 
@@ -61,15 +60,16 @@ class Scope:
     """None while the file is only being checked."""
     toolsets: Mapping[str, tuple[Toolset, ...]]
     commands: Mapping[str, Mapping[str, SlashCommand]]
+    skills: Mapping[str, Skills]
 
 
-def read_agent(name: str, value: Value, scope: Scope, override: Value | None) -> Agent:
+def read_agent(name: str, value: Value, scope: Scope, override: Value | None) -> dict[str, Agent]:
+    """The agent, and a sub-agent for each of its skills that runs apart."""
     if not name.strip() or not name.isprintable():
         value.error("not a name for an agent. Use printable text, such as `reviewer`.")
     with value.section() as keys:
         keys["rag"].lacking("RAG", "Use an MCP server for retrieval.")
         keys["code_mode_tools"].lacking("code mode")
-        keys["skills"].unsupported("loading skills", "Name their files in `add_prompt_files`.")
         with keys["cache"].section() as cache:
             cache["enabled"].lacking("answering from a cache of replies")
             cache["case_sensitive"].flag(), cache["trim_spaces"].flag(), cache["path"].text()
@@ -86,7 +86,6 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
             "force_handoff": "".join(_read_references([successor] * successor.given, scope.agents, "agent")),
             "budgets": _read_references(keys["budgets"].items(), scope.budgets, "budget"),
             "permissions": _read_own_rules(keys["permissions"], scope),
-            "hooks": _read_hooks(keys["hooks"]),
             "commands": tuple((commands | read_commands(keys["commands"], scope.agents)).values()),
             "output": _read_output(keys["structured_output"]),
             "prompt_files": keys["add_prompt_files"].names(),
@@ -99,11 +98,14 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
         # Both 0 and -1 switch a limit off.
         fields |= {key: max(keys.limit(key).integer(-1) or 0, 0) for key in _LIMITS}
         fields |= _read_models(keys, scope.models, override)
-    agent = Agent.model_validate(fields)
+        redact = keys["redact_secrets"]
+        fields["redaction"] = ("all" if redact.flag() else "off") if redact.given else "results"
+        skills = sum(_shared(keys, "skills", scope.skills), read_skills(keys["skills"], scope.toolsets))
+        agent = with_hooks(Agent.model_validate(fields), keys["hooks"])
     if not agent.sub_agents and any(toolset.type == "background_agents" for toolset in agent.toolsets):
         keys["toolsets"].warn("`background_agents` has no agent to start. List some in `sub_agents`.")
     _check_external(agent, keys)
-    return agent
+    return with_skills(agent, skills, readonly=keys["readonly"].flag())
 
 
 def _check_external(agent: Agent, keys: Section) -> None:
@@ -111,8 +113,17 @@ def _check_external(agent: Agent, keys: Section) -> None:
         if not choice.model.external:
             continue
         why = f"{choice.model.provider}, which has its own tools and context. Restrict it with `permissions`."
-        if keys["readonly"].flag():
-            keys["readonly"].error(f"cannot be enforced on {why}")
+        hooks = Section(keys["hooks"])
+        for value, given in (
+            (keys["readonly"], keys["readonly"].flag()),
+            (keys["redact_secrets"], agent.redaction == "all"),
+            *(
+                (hooks[event], agent.hooked(event))
+                for event in ("permission_request", "tool_response_transform")
+            ),
+        ):
+            if given:
+                value.error(f"cannot be enforced on {why}")
         for key in () if position else _NOT_EXTERNAL:
             if keys[key].node.content:
                 keys[key].warn(f"has no effect on {why}")
@@ -217,43 +228,6 @@ def _read_own_rules(value: Value, scope: Scope) -> Permissions | None:
             "grants nothing: an agent's own list only narrows what the top-level `permissions` allow."
         )
     return rules
-
-
-def _read_hooks(value: Value) -> list[Hook]:
-    hooks = []
-    with value.section() as events:
-        for event in get_args(HookEvent):
-            for item in events[event].items():
-                if event in ("pre_tool_use", "post_tool_use"):
-                    with item.section() as keys:
-                        matcher = _read_matcher(keys["matcher"])
-                        if not keys["hooks"].node.content:
-                            keys["hooks"].error("missing. List the commands to run for these tools.")
-                        hooks += [_read_hook(event, each, matcher) for each in keys["hooks"].items()]
-                else:
-                    hooks.append(_read_hook(event, item, "*"))
-    return hooks
-
-
-def _read_matcher(value: Value) -> str:
-    matcher = value.name() or "*"
-    if matcher != "*":
-        try:
-            re.compile(matcher)
-        except (re.error, RecursionError, OverflowError):
-            value.expected('a regular expression for tool names, such as `shell|edit_file`, or "*"')
-    return matcher
-
-
-def _read_hook(event: HookEvent, value: Value, matcher: str) -> Hook:
-    with value.section() as keys:
-        keys["type"].one_of(("command",), "hook type")
-        return Hook(
-            event=event,
-            command=keys["command"].required("the command to run"),
-            matcher=matcher,
-            timeout=keys["timeout"].timeout() or 60,
-        )
 
 
 def _read_output(value: Value) -> OutputSchema | None:

@@ -13,6 +13,7 @@ from orchestrator.config.models import Models
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.rules import ToolNames, read_permissions
 from orchestrator.config.secrets import check_secrets
+from orchestrator.config.skills import read_skills
 from orchestrator.config.toolsets import read_servers, read_toolsets
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
@@ -72,9 +73,12 @@ def _load(
         servers = read_servers(keys["mcps"])
         toolsets = {name: read_toolsets([v], servers, file) for name, v in keys["toolsets"].entries().items()}
         commands = {name: read_commands(v, entries) for name, v in keys["commands"].entries().items()}
-        scope = Scope(file, models, servers, entries, budgets, env, toolsets, commands)
+        skills = {name: read_skills(v, toolsets) for name, v in keys["skills"].entries().items()}
+        scope = Scope(file, models, servers, entries, budgets, env, toolsets, commands, skills)
         chosen = _read_overrides(overrides, entries, problems)
-        agents = {name: read_agent(name, value, scope, chosen.get(name)) for name, value in entries.items()}
+        agents: dict[str, Agent] = {}
+        for name, value in entries.items():
+            agents |= read_agent(name, value, scope, chosen.get(name))
         with keys.limit("runtime").section() as runtime:
             sandbox = runtime.limit("sandbox").flag()
             hosts = tuple(map(_read_host, runtime["network_allowlist"].items()))
@@ -94,7 +98,7 @@ def _load(
     for value in entries.values():
         tools.check_rules(Section(value)["permissions"])
         tools.check_hooks(Section(value)["hooks"])
-    for section in ("providers", "models", "mcps", "toolsets", "commands", "agents"):
+    for section in ("providers", "models", "mcps", "toolsets", "commands", "skills", "agents"):
         check_secrets(keys[section], team.key_names())
     used = {name for agent in agents.values() for name in agent.budgets}
     for name, value in keys["budgets"].entries().items():

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import PLACEHOLDER, expand_path
+from orchestrator.config.hooks import FOR_TOOLS
 from orchestrator.config.keys import Keys
 from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.toolset_types import OWN, preview
@@ -84,7 +85,7 @@ class ToolNames:
 
     @cached_property
     def _late(self) -> bool:
-        return any(preview(toolset).load for toolset in self.toolsets)
+        return any((kit := preview(toolset)).load and not kit.tools for toolset in self.toolsets)
 
     @cached_property
     def known(self) -> dict[str, tuple[str, ...] | None]:
@@ -113,12 +114,12 @@ class ToolNames:
                         report(f"{tool} has no argument {quoted(key)}. {suggest(key, arguments)}")
 
     def check_hooks(self, hooks: Value) -> None:
-        for event in ("pre_tool_use", "post_tool_use"):
+        for event in FOR_TOOLS:
             for item in Section(hooks)[event].items():
                 matcher = Section(item)["matcher"]
                 if re.fullmatch(r"[\w| -]+", matcher.name()):
                     for tool in matcher.name().split("|"):
-                        self._check_name(matcher, tool, restricts=event == "pre_tool_use")
+                        self._check_name(matcher, tool, restricts=event != "post_tool_use")
                         if event == "post_tool_use" and tool in CORE_TOOLS:
                             matcher.warn(f"has no effect for {quoted(tool)}, which has only `pre_tool_use`.")
 

@@ -15,16 +15,8 @@ from orchestrator.model.tools import Kit, Note, Place, Site
 
 GROUP = "segue.toolsets"
 OWN = (
-    "filesystem",
-    "shell",
-    "background_jobs",
-    "think",
-    "todo",
-    "memory",
-    "fetch",
-    "script",
-    "mcp",
-    "program",
+    *("filesystem", "shell", "background_jobs", "script", "git", "fetch", "api", "openapi", "mcp", "program"),
+    *("think", "todo", "memory", "tasks", "plan", "session_plan", "skills"),
 )
 """Each is the module of that name in tools/."""
 

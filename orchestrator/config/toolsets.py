@@ -12,13 +12,11 @@ from orchestrator.config.toolset_types import OWN, Fields, Source, installed, pr
 from orchestrator.config.values import Section, Value, read_url
 from orchestrator.config.withholding import settings, withheld
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Toolset
+from orchestrator.model.team import Lifecycle, OAuthClient, Toolset
 
 _LACKING = {
     "a2a": "Use `sub_agents`.",
-    "api": "Use a `script` that calls the API.",
-    "openapi": "Use an MCP server for the API.",
-    "tasks": "Use `todo`.",
+    "open_url": "Have the agent show the link.",
     "lsp": "Use an MCP server for the language.",
     "mcp_catalog": "Name each server in an `mcp` toolset.",
     "model_picker": "Use `handoffs` to agents with other models.",
@@ -35,7 +33,7 @@ _HOMES = {
     "working_dir": "mcp, and to each script",
     "env": "shell, background_jobs, script and mcp",
     "shared": "todo",
-    "path": "memory and tasks",
+    "path": "memory, tasks and plan",
     "shell": "script",
     "api_config": "api",
     "recall": "background_jobs",
@@ -226,7 +224,42 @@ def read_server(keys: Section, servers: Mapping[str, Fields]) -> Fields:
         fields["env"] = inherited | env if isinstance(inherited, dict) else env
     if (folder := keys["working_dir"].template().strip()) and "url" in fields:
         keys["working_dir"].error("applies only to a server that Segue starts. Remove it.")
-    return fields | _stated({"timeout": keys["timeout"].timeout(), "working_dir": folder or None})
+    if not keys["allow_private_ips"].flag(True):
+        keys["allow_private_ips"].error("cannot be enforced: Segue connects to the server that you name.")
+    lifecycle = _read_lifecycle(keys["lifecycle"]) if keys["lifecycle"].given else None
+    timeout = keys["timeout"].timeout()
+    return fields | _stated({"timeout": timeout, "working_dir": folder or None, "lifecycle": lifecycle})
+
+
+def _read_lifecycle(value: Value) -> Lifecycle:
+    with value.section() as keys, keys["backoff"].section() as backoff:
+        profile = keys["profile"].one_of(("resilient", "strict", "best-effort"), "profile") or "resilient"
+        restart = keys["restart"].one_of(("never", "on_failure", "always"), "policy")
+        restarts = restart != "never" if restart else profile == "resilient"
+        return Lifecycle(
+            required=keys["required"].flag(profile == "strict"),
+            startup_timeout=keys["startup_timeout"].duration(),
+            call_timeout=keys["call_timeout"].duration(),
+            max_restarts=(keys["max_restarts"].integer(-1) or 5) * restarts,
+            first_wait=backoff["initial"].duration() or 1,
+            longest_wait=backoff["max"].duration() or 32,
+            multiplier=backoff["multiplier"].number(1) or 2,
+            jitter=backoff["jitter"].number(0, 1) or 0,
+        )
+
+
+def _read_oauth(value: Value) -> OAuthClient:
+    with value.section() as keys:
+        keys["clientId"].required("the id under which the client is registered")
+        if (port := keys["callbackPort"].integer(0) or 0) > 65535:
+            keys["callbackPort"].expected("a port, at most 65535")
+        return OAuthClient(
+            client_id=keys["clientId"].template().strip(),
+            client_secret=keys["clientSecret"].template().strip() or None,
+            scopes=keys["scopes"].names(),
+            callback_port=port,
+            redirect_url=read_url(keys["callbackRedirectURL"]),
+        )
 
 
 def _read_remote(value: Value) -> Fields:
@@ -236,6 +269,7 @@ def _read_remote(value: Value) -> Fields:
             "url": read_url(keys["url"]),
             "transport": _TRANSPORTS[keys["transport_type"].one_of(_TRANSPORTS, "transport") or "streamable"],
             "headers": read_variables(keys["headers"]),
+            "oauth": _read_oauth(keys["oauth"]) if keys["oauth"].given else None,
         }
 
 

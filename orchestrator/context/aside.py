@@ -6,7 +6,7 @@ from orchestrator.context import gauge
 from orchestrator.context.exchanges import latest_reply
 from orchestrator.context.view import Context, Replacement, Rewrite
 from orchestrator.model.answers import Failure
-from orchestrator.model.items import Entry, Message, Result
+from orchestrator.model.items import Entry, Message, Ref, Result
 
 _NO_IMAGE = "[An image was set aside here, because the provider refused it.]"
 _NO_TEXT = "[Set aside, because the provider refused it.]"
@@ -44,6 +44,11 @@ def refused_turn(context: Context) -> Rewrite | None:
 
     changes = _changes(context.view[latest_reply(context.view) :], change)
     return _rewrite(context, changes, "The model refused what came after its last reply.")
+
+
+def blocked_message(context: Context, ref: Ref, reason: str) -> Rewrite | None:
+    blank = Message(origin="notice", text="A message was blocked here.")
+    return _rewrite(context, [Replacement(ref=ref, item=blank)], reason)
 
 
 def _emptied(item: Message | Result) -> Message | Result:

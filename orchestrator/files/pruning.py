@@ -22,7 +22,7 @@ def due(checkpoints: Path) -> bool:
     with suppress(OSError):
         known = stamp.exists()
         if not known or time.time() - stamp.stat().st_mtime > _EVERY_SECONDS:
-            stamp.touch()
+            stamp.touch(0o600)
             return known
     return False
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from orchestrator.model.errors import SegueError
+from orchestrator.system.engine_files import write_private
 
 GIT_SECONDS = 300
 
@@ -72,11 +73,11 @@ class Repository:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock"), mode=0o600):
             if not (self.path / "HEAD").exists():
-                for folder in ("objects", "refs", "info"):
-                    (self.path / folder).mkdir(parents=True, exist_ok=True)
-                (self.path / "config").write_text(_CONFIG)
-                (self.path / "info" / "attributes").write_text(_ATTRIBUTES)
-                (self.path / "HEAD").write_text("ref: refs/heads/none\n")
+                for folder in ("", "objects", "refs", "info"):
+                    (self.path / folder).mkdir(0o700, exist_ok=True)
+                texts = {"config": _CONFIG, "info/attributes": _ATTRIBUTES, "HEAD": "ref: refs/heads/none\n"}
+                for name, text in texts.items():
+                    write_private(self.path / name, text.encode())
             (self.path / "index.lock").unlink(missing_ok=True)  # Only a killed process leaves it.
             yield
 
@@ -103,6 +104,7 @@ class Repository:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
+                umask=0o077,
             )
         except OSError as error:
             remedy = "Install git." if error.filename == "git" else ""

@@ -52,6 +52,8 @@ class Info:
     yolo: bool = False
     """Its tools run unasked, for the session or for this turn."""
     sandbox: bool = False
+    redacts: bool = False
+    """Credentials are taken out of what the user sends."""
     program_call: CallForProgram | None = None
     awaits: list[str] = field(default_factory=list)
     model: str | None = None

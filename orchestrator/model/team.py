@@ -12,12 +12,30 @@ Api = Literal["anthropic", "responses", "chat", "acp", "plugin"]
 CloudKind = Literal["bedrock", "vertex", "azure", "federation"]
 HookEvent = Literal[
     "pre_tool_use",
+    "permission_request",
+    "on_tool_approval_decision",
+    "tool_response_transform",
     "post_tool_use",
+    "pre_compact",
     "before_compaction",
     "after_compaction",
     "session_start",
     "session_end",
+    "worktree_create",
+    "user_prompt_submit",
+    "user_steering_messages_submit",
+    "user_followup_submit",
+    "turn_start",
+    "before_llm_call",
+    "after_llm_call",
+    "turn_end",
+    "stop",
+    "subagent_stop",
+    "on_agent_switch",
     "on_user_input",
+    "on_error",
+    "on_max_iterations",
+    "notification",
 ]
 
 DEFAULT_RETRIES = 4
@@ -135,6 +153,7 @@ class OAuthClient(Record):
     scopes: tuple[str, ...] = ()
     callback_port: int = 0
     redirect_url: str | None = None
+    """Where the browser is sent, if that leads back to the port by way of another site."""
 
 
 class Lifecycle(Record):
@@ -199,6 +218,10 @@ class Hook(Record):
     command: str
     matcher: str = "*"
     timeout: float = 60
+    name: str = ""
+    env: dict[str, str] = {}
+    working_dir: str | None = None
+    on_error: Literal["warn", "ignore", "block"] = "warn"
 
 
 class Budget(Record):
@@ -249,6 +272,8 @@ class Agent(Record):
     permissions: Permissions | None = None
     """Further rules for this agent and everything below it."""
     hooks: tuple[Hook, ...] = ()
+    redaction: Literal["off", "results", "all"] = "off"
+    """`results`: vendors' tokens, in what tools give. `all`: any credential, in prompts and calls too."""
     commands: tuple[SlashCommand, ...] = ()
     output: OutputSchema | None = None
     welcome_message: str = ""
@@ -264,6 +289,9 @@ class Agent(Record):
     max_old_tool_call_tokens: int = 0
     num_history_items: int = 0
     budgets: tuple[str, ...] = ()
+
+    def hooked(self, *events: HookEvent) -> bool:
+        return any(hook.event in events for hook in self.hooks)
 
     @property
     def successors(self) -> set[str]:

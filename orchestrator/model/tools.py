@@ -13,10 +13,13 @@ Arguments = dict[str, Any]
 Schema = dict[str, Any]
 
 
-class Note(Record):
-    """The latest state of one todo or memory. A later note with the same key replaces it."""
+NoteKind = Literal["todo", "memory", "task", "plan"]
 
-    kind: Literal["todo", "memory"]
+
+class Note(Record):
+    """The latest state of one todo, memory, task or plan. A later note with the same key replaces it."""
+
+    kind: NoteKind
     scope: str
     """Empty for the session's own notes; otherwise the name under which sessions share them."""
     key: str
@@ -90,6 +93,10 @@ class Verdict:
     """The narrow rule that would let such calls run unasked. None if someone wants each one asked about."""
     diff: str | None = None
     """What the call would do to a file."""
+    granted: bool = False
+    """A hook said yes, which is more than having no objection."""
+    response: str | None = None
+    """What a hook put in place of a tool's result."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,8 @@ class Tool:
     """May change something that outlasts the session and is not a file, so `readonly` leaves it out."""
     targets: Callable[[Arguments], list[Path]] | None = None
     """The files that a call writes, where its arguments say."""
+    preview: Callable[[Arguments], str | None] | None = None
+    """What a call would do to a file, as a diff. It blocks."""
     confined: bool = False
     """It acts only through `launch` and `locate`, so a sandbox holds all that it does."""
     free: bool | Callable[[Arguments], bool] = False

@@ -54,12 +54,16 @@ def _words(event: e.Event) -> str:
             return " ".join([event.call, *event.waits_for])
         case e.ProgramCalled():
             return f"{event.call or 'check of the reply'}, for {event.program or 'any copy of the program'}"
+        case e.MessageVetted():
+            return f"{event.message} {'passed' if event.passed else 'blocked'}"
         case e.OutputChecked():
             return event.problems or "fits"
         case e.NoteWritten(note=note):
             return f"{note.kind} {note.key} ({note.status}): {note.text}"
         case e.ChildFinished():
             return f"{event.child} {event.outcome}: {event.report}"
+        case e.CostImported():
+            return usd(event.cost)
         case e.CapChanged():
             return " ".join([event.pot, *(f"{name}={value}" for name, value in event.budget if value)])
         case e.ContextExported():

@@ -162,9 +162,10 @@ class ActiveSession:
         events = map(decode, await self.journal.store.topic(scope))
         return [event.note for event in events if isinstance(event, NoteWritten)]
 
-    async def hook(self, event: HookEvent, **payload: object) -> Verdict:
-        if self.state.setup.team is None or all(hook.event != event for hook in self.state.agent.hooks):
+    async def hook(self, event: HookEvent, place: Place | None = None, /, **payload: object) -> Verdict:
+        if self.state.setup.team is None or not self.state.agent.hooked(event):
             return Verdict("allow")
         await self.journal.commit()
-        verdict = await run_hooks(self.state.agent, event, self.place, payload)
+        agent = self.state.agent
+        verdict = await run_hooks(agent, event, place or self.place, {"agent_name": agent.name} | payload)
         return Verdict(verdict.decision, self.keys.scrub(verdict.reason))

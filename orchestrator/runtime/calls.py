@@ -70,6 +70,8 @@ async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> Call |
     if active.state.agent.hooks:
         await active.journal.commit()
     verdict = await toolbox.screen(call)
+    if verdict.decision == "ask" and not cleared(active.state, verdict):
+        verdict = await toolbox.before_asking(call, verdict)
     if cleared(active.state, verdict):
         return call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
     active.report(o.Screened(call, scrubbed(active, verdict)))
@@ -108,7 +110,9 @@ async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> O
     try:
         return await toolbox.run(call, printout)
     except asyncio.CancelledError:
-        if printed := toolbox.scrubbed(call, printout.text):
+        # A hook that rewrites results has not seen this.
+        unseen = active.state.agent.hooked("tool_response_transform")
+        if not unseen and (printed := toolbox.scrubbed(call, printout.text)):
             why = "an interrupt" if active.journal.interrupted else "the end of its session's time or process"
             stopped = UNKNOWN.format(f"the tool was stopped while it ran, by {why}")
             _finish(active, call, Output(f"{stopped}\nIt had printed:\n{printed}", error=True))

@@ -71,7 +71,7 @@ async def _beat(pulse: Path) -> None:
     """After a crash, the file's time tells what the tools did from what others did later."""
     with suppress(OSError):
         while True:
-            pulse.touch()
+            pulse.touch(0o600)
             await asyncio.sleep(_BEAT_SECONDS)
 
 

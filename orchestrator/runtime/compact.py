@@ -18,10 +18,12 @@ async def compact(active: ActiveSession) -> None:
     assert going
     await active.journal.commit()
     if going.plan is None:
-        verdict = await active.hook("before_compaction", compaction_reason=going.started.reason)
-        if verdict.decision != "allow":
-            active.report(o.Gathered(veto=verdict.reason))
-            return
+        source = "auto" if going.started.automatic else "manual"
+        for hook in ("pre_compact", "before_compaction"):
+            verdict = await active.hook(hook, source=source, compaction_reason=going.started.reason)
+            if verdict.decision != "allow":
+                active.report(o.Gathered(veto=verdict.reason))
+                return
         if uses_model(state) and state.prompting.stale:
             await freeze(active)
     shares = state.setup.team and any(each.type == "todo" and each.shared for each in state.agent.toolsets)

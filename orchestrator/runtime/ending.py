@@ -33,7 +33,7 @@ async def wrap_up(active: ActiveSession) -> None:
     if hooks := last_hooks(state, how):
         active.report(o.Judged(how))
     for hook in hooks:
-        await active.hook(hook, **({"reason": how.outcome} if hook == "session_end" else {}))
+        await active.hook(hook, None, **({"reason": how.outcome} if hook == "session_end" else {}))
     active.report(o.WrappedUp(how, patch, patch_file))
 
 

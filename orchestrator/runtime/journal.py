@@ -33,6 +33,8 @@ class Journal(Stream[Command]):
         """Set when a running effect may have to give way."""
         self.arrival = asyncio.Event()
         """Set when a command comes."""
+        self.untold: list[tuple[Event, str]] = []
+        """What the agent's hooks have yet to hear of, each with the agent that had the conversation."""
 
     def load(self, activation: Activation) -> None:
         self._sources: dict[str, Sequence[Stored]] = dict(activation.sources)
@@ -63,7 +65,10 @@ class Journal(Stream[Command]):
 
     def decide(self, given: Command | Outcome) -> list[Event]:
         assert self.state.seq == self.seq, "A decision failed after it had recorded something."
+        agent = self.state.setup.agent
         draft = decide(self.state, given, Facts(time.time(), TOKENIZER, self._lineage.resolve))
+        if agent and self.state.setup.team and self.state.agent.hooks:
+            self.untold += [(event, agent) for event in draft.events]
         known = len(self.unsaved.events)
         draft.add_to(self.unsaved)
         self.quotes.note(self.unsaved.events[known:])

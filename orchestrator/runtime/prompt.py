@@ -2,15 +2,18 @@
 
 import datetime
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.config.expand import expand_prose
 from orchestrator.context.recall import RECALL
 from orchestrator.files import worktree
+from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.team import Model
 from orchestrator.model.tools import Offer
+from orchestrator.runtime import hooks
 from orchestrator.runtime.access import describe, within_budgets
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.ask import ask
@@ -45,8 +48,11 @@ async def step(active: ActiveSession) -> None:
         await enter_directory(active)
     if state.prompting.stale or (active.tools_changed and await _offers_others(active)):
         await freeze(active)
+    if not await hooks.vet_messages(active):
+        return
     active.report(o.Ready())
     if pending(state) == "ask" and not state.prompting.stale:
+        await hooks.before_request(active)
         await send_ahead(active)
         await responder(state.chosen.model).ask(active)
 
@@ -85,6 +91,10 @@ async def enter_directory(active: ActiveSession) -> None:
     if state.setup.worktree and not state.in_worktree:
         await active.journal.commit()
         cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env)
+        made = {"worktree_path": str(cwd), "worktree_source_dir": str(place.cwd)}
+        verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
+        if verdict.decision != "allow":
+            raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
         active.report(o.Entered(str(cwd)))
 
 

@@ -11,6 +11,7 @@ from orchestrator.runtime.checkpoints import after_writing, rewind
 from orchestrator.runtime.compact import compact
 from orchestrator.runtime.ending import wrap_up
 from orchestrator.runtime.external.turn import follow
+from orchestrator.runtime.hooks import tell
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.output import validate
 from orchestrator.runtime.programs import attend
@@ -19,7 +20,8 @@ from orchestrator.runtime.summaries import collect, linger
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
 
-EFFECTS: dict[Effect, Callable[[ActiveSession], Awaitable[None]]] = {
+Doing = Callable[[ActiveSession], Awaitable[None]]
+EFFECTS: dict[Effect, Doing] = {
     "ask": step,
     "follow": follow,
     "tools": answer_calls,
@@ -75,13 +77,16 @@ class Runner:
         if active.work and not active.work.wanted(state):
             await active.dismiss()
         collect(active)
+        if self.journal.untold:
+            await self._until_interrupted(tell)
+            return True
         if (effect := pending(state)) is None:
             return False
         try:
             async with asyncio.timeout(
                 state.time_left if effect not in ("end", "checkpoint", "linger") else None
             ) as active.deadline:
-                await self._until_interrupted(effect)
+                await self._until_interrupted(EFFECTS[effect])
         except TimeoutError:
             if not (active.deadline and active.deadline.expired()):
                 raise
@@ -97,12 +102,12 @@ class Runner:
             active.report(o.Broke(how, error.need if isinstance(error, Blocked) else None))
         return True
 
-    async def _until_interrupted(self, effect: Effect) -> None:
-        journal, task = self.journal, asyncio.ensure_future(EFFECTS[effect](self._active))
+    async def _until_interrupted(self, effect: Doing) -> None:
+        journal, task = self.journal, asyncio.ensure_future(effect(self._active))
         task.add_done_callback(lambda _: journal.knock.set())
 
         def over() -> bool:
-            return task.done() or journal.interrupted or (effect == "linger" and bool(journal.next_command()))
+            return task.done() or journal.interrupted or (effect is linger and bool(journal.next_command()))
 
         try:
             while not over():

@@ -8,6 +8,7 @@ from orchestrator.model.team import Budget
 from orchestrator.session.events import (
     Answerer,
     ContextExported,
+    CostImported,
     ItemImported,
     Move,
     Outcome,
@@ -158,7 +159,7 @@ class Cut(Record):
 
 class Import(Record):
     source: str
-    steps: tuple[ItemImported | Cut, ...]
+    steps: tuple[ItemImported | Cut | CostImported, ...]
 
 
 class Export(Record):

@@ -18,6 +18,7 @@ from orchestrator.session.evolve.external import at_work
 from orchestrator.session.importing import take_in
 from orchestrator.session.results import answer
 from orchestrator.session.state import OpenCall, State
+from orchestrator.session.vetting import vetted
 
 Effect = Literal[
     "compact", "tools", "program", "validate", "end", "ask", "follow", "checkpoint", "rewind", "linger"
@@ -28,11 +29,12 @@ _PIN_SHARE = 0.25
 def pending(state: State) -> Effect | None:
     if state.files.rewinding:
         return "rewind"
-    owed = _owed(state) or ("linger" if state.requests.ahead else None)
+    owed = owed_work(state) or ("linger" if state.requests.ahead else None)
     return "checkpoint" if state.files.open and owed != "follow" else owed
 
 
-def _owed(state: State) -> Effect | None:
+def owed_work(state: State) -> Effect | None:
+    """What the turn owes, apart from looking after the files."""
     if state.compaction:
         return "compact"
     if state.turn is None or state.turn.paused:
@@ -121,6 +123,8 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
         case o.Noticed(text):
             if text.strip():
                 draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
+        case o.Vetted():
+            vetted(draft, outcome)
         case o.Recorded():
             draft.record(e.CheckpointTaken(**outcome._asdict()))
         case o.Compared():

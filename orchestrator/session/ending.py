@@ -103,7 +103,7 @@ def last_hooks(state: State, how: Ending) -> list[HookEvent]:
     due: list[HookEvent] = ["session_end"]
     if not (state.setup.parent or state.setup.batch):
         due.append("on_user_input")
-    return [event for event in due if any(hook.event == event for hook in state.agent.hooks)]
+    return [event for event in due if state.agent.hooked(event)]
 
 
 def close(draft: Draft, how: Ending) -> None:

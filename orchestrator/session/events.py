@@ -92,6 +92,13 @@ class MessageAdded(Record):
     """Tools run unasked until the turn ends or the next message comes."""
 
 
+class MessageVetted(Record):
+    """The agent's hooks have seen a message of the user's."""
+
+    message: str
+    passed: bool
+
+
 class BlobPart(Record):
     blob: str
     base64: bool = False
@@ -324,6 +331,15 @@ class ItemImported(Record):
     said_at: float | None = None
     model: str | None = None
     usage: Usage | None = None
+    thinking: str = ""
+    """It is only shown."""
+
+
+class CostImported(Record):
+    """What the transcript's conversation has cost in all, in USD. None: it does not say."""
+
+    source: str
+    cost: float | None
 
 
 class ContextExported(Record):
@@ -435,6 +451,7 @@ Event = (
     | CapChanged
     | PromptFrozen
     | MessageAdded
+    | MessageVetted
     | RequestSent
     | ReplyReceived
     | ExternalOpened
@@ -461,6 +478,7 @@ Event = (
     | RewriteUndone
     | ContextAdopted
     | ItemImported
+    | CostImported
     | ContextExported
     | SessionRestored
     | CheckpointTaken
@@ -483,6 +501,7 @@ EVENTS = Catalogue[Event](
     cap_changed=CapChanged,
     prompt_frozen=PromptFrozen,
     message_added=MessageAdded,
+    message_vetted=MessageVetted,
     request_sent=RequestSent,
     reply_received=ReplyReceived,
     external_opened=ExternalOpened,
@@ -509,6 +528,7 @@ EVENTS = Catalogue[Event](
     rewrite_undone=RewriteUndone,
     context_adopted=ContextAdopted,
     item_imported=ItemImported,
+    cost_imported=CostImported,
     context_exported=ContextExported,
     session_restored=SessionRestored,
     checkpoint_taken=CheckpointTaken,

@@ -5,7 +5,7 @@ from orchestrator.context.view import Replacement, Rewrite, rewritten
 from orchestrator.model.items import CLEARED, Entry, Message, Ref, Reply, Result
 from orchestrator.session.commands import Cut, Import
 from orchestrator.session.draft import Draft
-from orchestrator.session.events import ContextRewritten, ItemImported
+from orchestrator.session.events import ContextRewritten, CostImported, ItemImported
 from orchestrator.session.evolve.conversation import as_history
 from orchestrator.session.state import State
 
@@ -15,7 +15,10 @@ _NO_SUMMARY = "The earlier conversation was compacted by another tool, whose sum
 def take_in(draft: Draft, command: Import) -> None:
     state, source = draft.state, command.source
     for step in command.steps:
-        if isinstance(step, Cut):
+        if isinstance(step, CostImported):
+            if (source, step.cost) not in state.spending.imported.items():
+                draft.record(step)
+        elif isinstance(step, Cut):
             if (source, step.key) not in state.imports.keys:
                 rewrite = _rewrite(state, source, step)
                 draft.record(ContextRewritten(rewrite=rewrite, key=step.key, source=source))
@@ -33,7 +36,7 @@ def _unseen(state: State, source: str, step: ItemImported) -> ItemImported | Non
         return None
     rest = Reply(blocks=step.item.blocks[-len(new) :])
     keys = {"key": new[0], "parts": tuple(new[1:]), "continues": step.continues or step.key}
-    return step.model_copy(update={**keys, "item": rest, "usage": None})
+    return step.model_copy(update={**keys, "item": rest, "usage": None, "thinking": ""})
 
 
 def _rewrite(state: State, source: str, cut: Cut) -> Rewrite:

@@ -8,7 +8,16 @@ from orchestrator.session.programs import described
 from orchestrator.session.state import State
 
 ARGUMENTS_LISTED = 100_000
-_PLACELESS = {"think", "todo", "memory", "fetch", "user_prompt", "background_agents", "program"}
+_PLACELESS = {
+    "think",
+    "todo",
+    "memory",
+    "session_plan",
+    "fetch",
+    "user_prompt",
+    "background_agents",
+    "program",
+}
 
 
 def uses_directory(setup: Setup) -> bool:
@@ -60,6 +69,7 @@ def info(state: State) -> Info:
         approvals=approvals,
         yolo=state.yolo,
         sandbox=state.confined,
+        redacts=bool(setup.team and state.agent.redaction == "all"),
         program_call=described(state),
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,
@@ -71,7 +81,7 @@ def info(state: State) -> Info:
         window=context.window,
         gauge=level(context, tokens, state.compaction is not None),
         compacting=state.compaction is not None,
-        cost=None if state.spending.unpriced else state.spending.cost,
+        cost=state.spending.total,
         entries=len(state.history),
         seq=state.seq,
         output_seq=state.output_seq,

@@ -33,6 +33,12 @@ class Noticed(NamedTuple):
     text: str
 
 
+class Vetted(NamedTuple):
+    message: str
+    said: str
+    passed: bool
+
+
 class Ready(NamedTuple):
     """The next request could be made, if the model is the right one and the context fits."""
 
@@ -199,6 +205,7 @@ Outcome = (
     Entered
     | Prepared
     | Noticed
+    | Vetted
     | Ready
     | Sending
     | Answered

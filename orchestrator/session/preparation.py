@@ -34,7 +34,8 @@ def consider(draft: Draft) -> None:
 def _wanted(state: State) -> bool:
     agent, chosen = state.agent, state.chosen
     external = chosen.model.external or chosen.summariser.external
-    return agent.session_compaction and agent.background_compaction and not external
+    vetoable = agent.hooked("pre_compact", "before_compaction")
+    return agent.session_compaction and agent.background_compaction and not (external or vetoable)
 
 
 def owed(state: State, now: float) -> list[Job]:

@@ -145,6 +145,7 @@ class Conversation:
     summary: str = ""
     undo_points: list[UndoPoint] = field(default_factory=list)
     unpinned: set[Ref] = field(default_factory=set)
+    vetted: set[Ref] = field(default_factory=set)
     aside: dict[Ref, tuple[Replacement, ...]] = field(default_factory=dict)
     """What stands for the items that a provider refused, by the event that set them aside."""
     notes: list[Note] = field(default_factory=list)
@@ -212,6 +213,14 @@ class Spending:
     worked: float = 0
     """Seconds spent in model calls and tools."""
     worked_until: float = 0
+    imported: dict[str, float | None] = field(default_factory=dict)
+    """What other tools spent, by transcript."""
+
+    @property
+    def total(self) -> float | None:
+        """None if any part is not known, which is not to say that it was free."""
+        known = not self.unpriced and None not in self.imported.values()
+        return self.cost + sum(filter(None, self.imported.values())) if known else None
 
 
 @dataclass(slots=True)

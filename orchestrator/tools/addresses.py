@@ -1,12 +1,27 @@
-"""Which network addresses `fetch` may reach. Pure."""
+"""Which hosts and network addresses the web toolsets may reach. Pure."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Older releases of Python call parts of the first global. The second is Azure's address for its own services.
 _SPECIAL = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+
+
+def covers(pattern: str, host: str) -> bool:
+    """A domain with its subdomains; after `.` or `*.`, only those; or a range of addresses."""
+    pattern, host = (text.strip().lower().rstrip(".").strip("[]") for text in (pattern, host))
+    with suppress(ValueError):
+        network = ip_network(pattern, strict=False)
+        try:
+            address = ip_address(host)
+        except ValueError:
+            return False
+        return address in network or (getattr(address, "ipv4_mapped", None) or address) in network
+    below_only, name = pattern.startswith((".", "*.")), pattern.lstrip("*.").encode("idna").decode()
+    return host.endswith(f".{name}") or (host == name and not below_only)
 
 
 def first_private(addresses: Iterable[str]) -> str | None:

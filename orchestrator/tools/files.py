@@ -1,20 +1,22 @@
 """Reading and changing single files. Everything here blocks, so it runs in a thread."""
 
 import codecs
+import difflib
 import hashlib
 import re
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.model.credentials import MARK, redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Arguments, Output
 from orchestrator.system import images
 from orchestrator.tools import edits
-from orchestrator.tools.saving import save
+from orchestrator.tools.saving import require_same, save
 from orchestrator.tools.tool import ToolError
 
 FILE_LIMIT = 10_000_000
@@ -27,6 +29,9 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _UNDECODED = re.compile("[\ud800-\udfff]")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_DIFF_WORK = 20_000**2
+Put = Callable[[Path, bytes], None]
 _PART = "~"
 """Marks the digest of a file of which the agent has seen only some lines."""
 _CHANGED = (
@@ -64,6 +69,7 @@ def load(path: Path, limit: int = FILE_LIMIT) -> bytes:
     if status.st_size > limit:
         raise ToolError(f"{path} is larger than the limit of {limit:,} bytes.")
     with path.open("rb") as file:
+        require_same(file.fileno(), path)
         return file.read(status.st_size or limit)  # Files in /proc claim to be empty.
 
 
@@ -129,7 +135,7 @@ def read(path: Path, known: Known, line: int = 1, limit: int | None = None, numb
     return Output(text, seen={str(path): seen})
 
 
-def write(path: Path, content: str, known: Known) -> Output:
+def write(path: Path, content: str, known: Known, put: Put | None = None) -> Output:
     """The text of the output is what the model should know besides that it worked."""
     with _changing:
         exists = path.exists()
@@ -144,8 +150,11 @@ def write(path: Path, content: str, known: Known) -> Output:
         data = bom + edits.with_line_ends(content, text).encode(encoding)
         if exists and data != old and known.outdated(old):
             raise ToolError(_CHANGED.format(path))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _save(path, data)
+        if MARK in content and MARK not in text and redacted(text, thorough=True) != text:
+            raise ToolError(
+                f"This would put {MARK} in place of a credential in {path}. Edit the other parts."
+            )
+        _save(path, data, put)
     remark = ""
     if old and old != data and known.digest != digest(old):
         lines = text.count("\n") + (not text.endswith("\n"))
@@ -156,7 +165,7 @@ def write(path: Path, content: str, known: Known) -> Output:
     return Output(remark, seen={str(path): digest(data)})
 
 
-def edit(path: Path, changes: Sequence[Arguments], known: Known) -> Output:
+def edit(path: Path, changes: Sequence[Arguments], known: Known, put: Put | None = None) -> Output:
     """Apply every edit or none. Bytes outside the edits stay as they are, valid text or not."""
     if not changes:
         raise ToolError("`edits` is empty. Give at least one oldText and newText.")
@@ -179,7 +188,7 @@ def edit(path: Path, changes: Sequence[Arguments], known: Known) -> Output:
                 told = f"Edit {number} of {len(changes)}: {error}{stale} No edit was made."
                 raise ToolError(told + _hint(error, known)) from None
             count += places
-        _save(path, data := bom + text.encode(encoding, "surrogateescape"))
+        _save(path, data := bom + text.encode(encoding, "surrogateescape"), put)
     remark = f"Made {count:,} replacements." if count > len(changes) else ""
     if outdated:
         # An edit overwrites only text that it quotes. The old digest stays, so a whole write is refused.
@@ -215,7 +224,18 @@ def _other_encoding(path: Path, why: str, harm: str) -> ToolError:
     )
 
 
-def _save(path: Path, data: bytes) -> None:
+def preview(path: Path, change: Callable[[Put], object]) -> str | None:
+    """What `write` or `edit` would do, as a diff. None where a diff would hide it, or take long."""
+    results: list[bytes] = []
+    change(lambda _, data: results.append(data))
+    old, new = as_text(load(path)) if path.exists() else "", as_text(results[0])
+    if "\0" in old or old.count("\n") * new.count("\n") > _DIFF_WORK:
+        return None
+    lines = list(difflib.unified_diff(_LINE.findall(old), _LINE.findall(new)))[2:]
+    return "".join(line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def _save(path: Path, data: bytes, put: Put | None) -> None:
     if len(data) > FILE_LIMIT:
         raise ToolError(f"The file would be larger than the limit of {FILE_LIMIT:,} bytes.")
-    save(path, data)
+    (put or save)(path, data)

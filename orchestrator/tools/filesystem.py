@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from orchestrator.config.expand import PLACEHOLDER, expand_path
@@ -18,6 +18,7 @@ from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import directories, files, launch
 from orchestrator.tools.paths import Reach, locate
+from orchestrator.tools.saving import held
 from orchestrator.tools.tool import ToolError, bound, fields, flag, joined, string, strings
 
 PATHS_LIMIT = 100
@@ -125,12 +126,14 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             "Create or replace a file, and any directories that it needs.",
             fields(path=_PATH, content=string("The whole text")),
             disk.write,
+            preview=disk.preview,
         ),
         Tool(
             "edit_file",
             "Replace pieces of a file, in order. If one edit fails, none is made.",
             fields(path=_PATH, edits={"type": "array", "items": _EDIT}),
             disk.edit,
+            preview=disk.preview,
         ),
         Tool(
             "create_directory", "Create a directory and its parents.", folders, disk.create, repeatable=True
@@ -230,6 +233,12 @@ class _Disk:
             arguments, lambda walk: directories.search(walk, query, is_regex, self._cwd, self.readable)
         )
 
+    def preview(self, arguments: Arguments) -> str | None:
+        [path] = self.targets(arguments)
+        if "edits" in arguments:
+            return files.preview(path, partial(files.edit, path, arguments["edits"], self._known(path)))
+        return files.preview(path, partial(files.write, path, arguments["content"], self._known(path)))
+
     async def write(self, arguments: Arguments) -> Output:
         [path] = self.targets(arguments)
         done = await asyncio.to_thread(files.write, path, arguments["content"], self._known(path))
@@ -275,10 +284,13 @@ class _Disk:
 
     async def create(self, arguments: Arguments) -> Output:
         for path in self.targets(arguments):
-            await asyncio.to_thread(path.mkdir, parents=True, exist_ok=True)
+            with held(path.parent) as parent:
+                (parent / path.name).mkdir(exist_ok=True)
         return Output(f"Created {', '.join(_paths(arguments))}.")
 
     async def remove(self, arguments: Arguments) -> Output:
         for path in self.targets(arguments):
-            await asyncio.to_thread(path.rmdir)
+            path.stat()
+            with held(path.parent) as parent:
+                (parent / path.name).rmdir()
         return Output(f"Removed {', '.join(_paths(arguments))}.")

@@ -5,14 +5,20 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import SegueError
 from orchestrator.model.team import Agent, Hook, HookEvent
 from orchestrator.model.tools import Place, Verdict
 from orchestrator.system.process import run_program, shell_argv
 from orchestrator.system.tool_processes import MARK
-from orchestrator.tools.tool import bound
+from orchestrator.tools.paths import directory
+from orchestrator.tools.tool import bound, variables
 
-_BEFORE = {"pre_tool_use", "before_compaction"}
+_BEFORE = {
+    *("pre_tool_use", "tool_response_transform", "pre_compact", "before_compaction", "before_llm_call"),
+    *("user_prompt_submit", "user_steering_messages_submit", "user_followup_submit"),
+}
+"""They guard something, so one that breaks is a veto."""
+_MAY_ASK = ("pre_tool_use", "permission_request")
 _VETO_STATUS = 2
 _DECISIONS: dict[str, Literal["allow", "ask", "deny"]] = {
     "": "allow",
@@ -40,7 +46,7 @@ async def run_hooks(
     names = [str(payload["tool_name"]), *aliases] if "tool_name" in payload else []
     context: list[str] = []
     asked: Verdict | None = None
-    arguments = None
+    arguments, response, granted = None, None, False
     for hook in agent.hooks:
         try:
             if hook.event != event or not _matches(hook, names):
@@ -48,7 +54,13 @@ async def run_hooks(
             verdict = await _run(hook, place, message)
         except _Broken as trouble:
             failure = f"The {event} hook `{_label(hook)}` {trouble}"
-            verdict = Verdict("deny" if event in _BEFORE else "allow", failure)
+            vetoes = event in _BEFORE or hook.on_error == "block"
+            verdict = (
+                Verdict("deny", failure) if vetoes else Verdict("allow", failure * (hook.on_error == "warn"))
+            )
+        granted |= verdict.granted
+        if verdict.response is not None:
+            response = message["tool_response"] = verdict.response
         if verdict.arguments is not None:
             arguments, message["tool_input"] = verdict.arguments, json.loads(verdict.arguments)
         match verdict.decision:
@@ -60,12 +72,12 @@ async def run_hooks(
                 context.append(verdict.reason)
     if asked:
         # Only a tool call can wait for an answer.
-        return Verdict("ask" if event == "pre_tool_use" else "deny", asked.reason, arguments)
-    return Verdict("allow", "\n".join(filter(None, context)), arguments)
+        return Verdict("ask" if event in _MAY_ASK else "deny", asked.reason, arguments)
+    return Verdict("allow", "\n".join(filter(None, context)), arguments, granted=granted, response=response)
 
 
 def _label(hook: Hook) -> str:
-    line = " ".join(hook.command.split())
+    line = " ".join((hook.name or hook.command).split())
     return line if len(line) <= 60 else line[:57] + "..."
 
 
@@ -79,17 +91,17 @@ def _matches(hook: Hook, names: Sequence[str]) -> bool:
 async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdict:
     stdin = json.dumps(message, default=str).encode() + b"\n"
     try:
-        command, env = bound(hook.command, place.env)
+        command, env = bound(hook.command, {**place.env, **variables(hook.env, place.env)})
         env.pop(MARK, None)  # A hook is the user's own, and may answer for them.
         ran = await run_program(
             shell_argv(command),
-            cwd=place.cwd,
+            cwd=directory(hook.working_dir, place) if hook.working_dir else place.cwd,
             env=env,
             timeout=hook.timeout,
             stdin=stdin,
             split=True,
         )
-    except (OSError, ValueError, BadInput) as error:
+    except (OSError, ValueError, SegueError) as error:
         raise _Broken(f"could not start: {error}") from None
     printed, errors = ran.text.removeprefix("\ufeff").strip(), ran.errors.strip()
     objection = f"The {hook.event} hook `{_label(hook)}` objected."
@@ -100,7 +112,8 @@ async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdi
     if ran.status:
         raise _Broken(f"failed with exit status {ran.status}. {errors}".strip())
     # A decision after a line of chatter must not pass for plain context.
-    if not (opening := re.search(r"^[ \t]*\{" if hook.event in _BEFORE else r"\A\{", printed, re.MULTILINE)):
+    guards = hook.event in _BEFORE or hook.event in _MAY_ASK
+    if not (opening := re.search(r"^[ \t]*\{" if guards else r"\A\{", printed, re.MULTILINE)):
         return Verdict("allow", printed)
     try:
         return _decision(json.loads(printed[opening.start() :]), objection)
@@ -116,7 +129,8 @@ def _snake_keys(answer: Mapping[str, Any]) -> dict[str, Any]:
 def _decision(printed: Mapping[str, Any], objection: str) -> Verdict:
     answer = _snake_keys(printed)
     answer |= _snake_keys(answer.get("hook_specific_output") or {})
-    said = {_DECISIONS[(answer.get(key) or "").lower()] for key in ("decision", "permission_decision")}
+    words = [(answer.get(key) or "").lower() for key in ("decision", "permission_decision")]
+    said = {_DECISIONS[word] for word in words}
     reason = answer.get("permission_decision_reason") or answer.get("reason") or answer.get("stop_reason")
     if "deny" in said or answer.get("continue") is False:
         return Verdict("deny", str(reason or objection))
@@ -127,4 +141,6 @@ def _decision(printed: Mapping[str, Any], objection: str) -> Verdict:
     if "ask" in said:
         return Verdict("ask", str(reason or objection), arguments)
     context = [str(answer[key]) for key in ("additional_context", "system_message") if answer.get(key)]
-    return Verdict("allow", "\n".join(context), arguments)
+    if not isinstance(response := answer.get("updated_tool_response"), str | None):
+        raise TypeError("updated_tool_response is not text")
+    return Verdict("allow", "\n".join(context), arguments, granted=any(words), response=response)

@@ -30,4 +30,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         if server:
             await server.close()
 
-    return Kit(load=load, close=close, changed=lambda: server is not None and server.changed)
+    required = toolset.lifecycle.required
+    return Kit(
+        load=load, close=close, changed=lambda: server is not None and server.changed, required=required
+    )

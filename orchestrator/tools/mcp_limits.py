@@ -39,7 +39,7 @@ def with_bounded_lines(argv: Sequence[str]) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", _RELAY, *argv]
 
 
-def bounded_client(headers: dict[str, str]) -> httpx2.AsyncClient:
+def bounded_client(headers: dict[str, str], auth: httpx2.Auth | None) -> httpx2.AsyncClient:
     async def bound(response: httpx2.Response) -> None:
         # An event stream has no end, and the SDK bounds each of its events.
         if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
@@ -47,7 +47,7 @@ def bounded_client(headers: dict[str, str]) -> httpx2.AsyncClient:
             response.stream = _Bounded(response.stream)
 
     headers = {"Accept-Encoding": "identity", **headers}
-    return httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [bound]})
+    return httpx2.AsyncClient(headers=headers, auth=auth, timeout=None, event_hooks={"response": [bound]})
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -22,6 +22,7 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Place
 from orchestrator.system.process import Capture, guarded
 from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
+from orchestrator.tools.mcp_login import signed_in
 from orchestrator.tools.paths import directory
 from orchestrator.tools.tool import ToolError, expanded, variables, word
 
@@ -69,7 +70,10 @@ class Link:
         return self._tools
 
     async def call(self, name: str, arguments: Arguments) -> types.CallToolResult:
-        client, seconds = await self.ready(), self._toolset.timeout or CALL_SECONDS
+        client, seconds = (
+            await self.ready(),
+            self._toolset.lifecycle.call_timeout or self._toolset.timeout or CALL_SECONDS,
+        )
         try:
             async with asyncio.timeout(seconds):
                 return await client.call_tool(name, arguments)
@@ -100,7 +104,7 @@ class Link:
         return False
 
     async def _hold(self) -> None:
-        seconds = self._toolset.timeout or START_SECONDS
+        seconds = self._toolset.lifecycle.startup_timeout or self._toolset.timeout or START_SECONDS
         try:
             async with asyncio.timeout(seconds) as limit, self._connect() as client:
                 self._tools, self.instructions = await _list_tools(client), client.instructions or ""
@@ -147,12 +151,18 @@ class Link:
                 transport = stdio_client(server, errlog)
             else:
                 url, headers = expand(toolset.url, env), expanded(toolset.headers, env)
+                auth = await signed_in(toolset, self._place.logins, env)
                 if toolset.transport == "sse":
                     transport = sse_client(
-                        url, headers, START_SECONDS, sse_read_timeout=86_400, max_sse_event_size=MESSAGE_LIMIT
+                        url,
+                        headers,
+                        START_SECONDS,
+                        auth=auth,
+                        sse_read_timeout=86_400,
+                        max_sse_event_size=MESSAGE_LIMIT,
                     )
                 else:
-                    http = await stack.enter_async_context(bounded_client(headers))
+                    http = await stack.enter_async_context(bounded_client(headers, auth))
                     transport = streamable_http_client(
                         url, http_client=http, max_sse_event_size=MESSAGE_LIMIT
                     )

@@ -1,7 +1,9 @@
 """An MCP server's tools under names that models accept, and its results as output."""
 
+import asyncio
 import base64
 import json
+import random
 from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
@@ -19,6 +21,14 @@ from orchestrator.tools.tool import ToolError, tool_name
 IMAGE_COUNT_LIMIT = 20
 
 
+def label_of(toolset: Toolset) -> str:
+    return (
+        toolset.name
+        or " ".join(toolset.command)[:80]
+        or urlsplit(toolset.url or "").netloc.rpartition("@")[2]
+    )
+
+
 class Server:
     """Connects when it is first needed, and again after a failure."""
 
@@ -26,6 +36,7 @@ class Server:
         self._toolset, self._place = toolset, place
         self._link: Link | None = None
         self._listed: Link | None = None
+        self._restarts, self._linking = 0, asyncio.Lock()
 
     @property
     def changed(self) -> bool:
@@ -33,15 +44,25 @@ class Server:
         link = self._link
         return link is not None and not link.over and (link.changed or link is not self._listed)
 
-    def _linked(self) -> Link:
-        if self._link is None or self._link.over:
-            toolset = self._toolset
-            label = toolset.name or " ".join(toolset.command)[:80] or urlsplit(toolset.url or "").netloc
-            self._link = Link(toolset, self._place, f"`{label.rpartition('@')[2] if toolset.url else label}`")
-        return self._link
+    async def _linked(self) -> Link:
+        toolset, policy = self._toolset, self._toolset.lifecycle
+        async with self._linking:
+            if self._link and self._link.over:
+                if 0 <= policy.max_restarts <= self._restarts:
+                    raise ToolError(
+                        f"The MCP server {self._link.label} has stopped for good, by its `lifecycle`."
+                    )
+                wait = min(
+                    policy.first_wait * policy.multiplier ** min(self._restarts, 30), policy.longest_wait
+                )
+                await asyncio.sleep(wait * (1 + random.uniform(-policy.jitter, policy.jitter)))
+                self._link, self._restarts = None, self._restarts + 1
+            if self._link is None:
+                self._link = Link(toolset, self._place, f"`{label_of(toolset)}`")
+            return self._link
 
     async def kit(self) -> Kit:
-        link = self._linked()
+        link = await self._linked()
         self._listed = link
         tools, warnings = [], []
         for remote in await link.list_tools():
@@ -68,7 +89,9 @@ class Server:
         )
 
     async def _call(self, name: str, adapted: Adapted, arguments: Arguments) -> Output:
-        return _output(await self._linked().call(name, adapted.restored(arguments)))
+        result = await (await self._linked()).call(name, adapted.restored(arguments))
+        self._restarts = 0
+        return _output(result)
 
     async def close(self) -> None:
         if self._link:

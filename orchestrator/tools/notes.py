@@ -1,17 +1,16 @@
-"""Todos and memories have no store of their own: they are the notes in the log, folded."""
+"""Todos, memories, tasks and plans have no store of their own: they are the notes in the log, folded."""
 
 import os
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from orchestrator.config.expand import expand_path
 from orchestrator.config.toolset_types import Fields
 from orchestrator.config.values import Value
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Note, Place
+from orchestrator.model.tools import Note, NoteKind, Place
 from orchestrator.tools.tool import ToolError
 
 TEXT_LIMIT = 10_000
@@ -21,7 +20,7 @@ COUNT_LIMIT = 1_000
 @dataclass(frozen=True)
 class Notebook:
     place: Place
-    kind: Literal["todo", "memory"]
+    kind: NoteKind
     scope: Callable[[], str]
     """Found at each call, since a path may hold a variable that is not set."""
 

@@ -5,6 +5,8 @@ import os
 import secrets
 import stat
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.tools.tool import ToolError
@@ -12,13 +14,41 @@ from orchestrator.tools.tool import ToolError
 _CANNOT_STAND_IN = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
 
 
+def require_same(opened: int, path: Path) -> None:
+    """A path is judged with its links resolved. A background job could put a link in it just after that."""
+    if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{opened}") != str(path):
+        raise ToolError(f"{path} was moved or replaced while it was being opened.")
+
+
+@contextmanager
+def held(directory: Path) -> Iterator[Path]:
+    """Makes the directory if need be, and gives a path that stays that very one, whatever is renamed."""
+    if not directory.exists():
+        with held(directory.parent) as parent:
+            (parent / directory.name).mkdir(exist_ok=True)
+    opened = os.open(directory, getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY)
+    try:
+        require_same(opened, directory)
+        yield Path(f"/proc/self/fd/{opened}") if sys.platform == "linux" else directory
+    except OSError as error:
+        error.filename, error.filename2 = directory, None
+        raise
+    finally:
+        os.close(opened)
+
+
 def save(path: Path, data: bytes) -> None:
     """By renaming, which a crash cannot leave half done, wherever a new file can stand in for the old."""
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ToolError(f"{path} is read-only.")
+    with held(path.parent) as directory:
+        _save(directory / path.name, data)
+
+
+def _save(path: Path, data: bytes) -> None:
     if not path.exists():
         _by_renaming(path, data, None)
         return
-    if not os.access(path, os.W_OK):
-        raise ToolError(f"{path} is read-only.")
     status = path.stat()
     if status.st_nlink == 1:
         try:
@@ -59,7 +89,7 @@ def _copy_attributes(source: Path, target: int) -> None:
 
 
 def _in_place(path: Path, data: bytes, size: int) -> None:
-    with path.open("r+b", buffering=0) as file:
+    with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
         # The growth goes first, so that a full disk leaves the old content whole.
         try:
             _put(file.fileno(), data[size:], size)

@@ -20,7 +20,7 @@ Shell: each command starts in a new shell with no terminal and no input, so `cd`
 over. Whatever a command leaves running is stopped when it exits; start servers with run_background_job."""
 _CONFINED = """ \
 Commands run in a sandbox. They can write only in the working directory and $TMPDIR, and reach only the \
-hosts that the user listed. Each has a loopback of its own, so start a server and its client in one command."""
+hosts that the user listed. Each has its own loopback, so start a server and its client in one command."""
 _LEAVE = flag("Ask the user to run this outside the sandbox. Use it only after the sandbox was in the way")
 
 

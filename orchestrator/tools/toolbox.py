@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
@@ -47,15 +48,40 @@ class Toolbox:
         if tool is None and call.name not in CORE_TOOLS and self._inventory.failures:
             # Its server may be back by the time the call runs, and nobody would have been asked.
             return Verdict("deny", self._unknown(call.name))
-        verdict = self._judge(call, tool)
+        arguments = self._without_credentials(call)
+        call = call if arguments is None else call.model_copy(update={"arguments": arguments})
+        verdict = replace(self._judge(call, tool), arguments=arguments)
         if verdict.decision == "deny" or not self.agent.hooks:
             return verdict
         hooked = await self._hook("pre_tool_use", call, tool)
         if hooked.arguments is not None:
-            verdict = self._judge(call.model_copy(update={"arguments": hooked.arguments}), tool)
+            call = call.model_copy(update={"arguments": (arguments := hooked.arguments)})
+            verdict = self._judge(call, tool)
         if verdict.decision == "deny":
             return verdict
-        return replace(verdict, arguments=hooked.arguments) if hooked.decision == "allow" else hooked
+        return replace(verdict if hooked.decision == "allow" else hooked, arguments=arguments)
+
+    async def before_asking(self, call: Call, verdict: Verdict) -> Verdict:
+        """A hook may answer in the user's place. If none does, the question gets its diff."""
+        call = call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+        tool = self._inventory.tools.get(call.name)
+        hooked = await self._hook("permission_request", call, tool)
+        if hooked.decision == "deny":
+            return hooked
+        # With no rule on offer, someone wants a person to see each such call.
+        if hooked.granted and verdict.rule:
+            return Verdict("allow", arguments=verdict.arguments)
+        with suppress(SegueError, OSError, ValueError):
+            if tool and tool.preview:
+                diff = await asyncio.to_thread(tool.preview, self._arguments(call, tool))
+                return replace(verdict, diff=diff and self.scrubbed(call, diff))
+        return verdict
+
+    def _without_credentials(self, call: Call) -> str | None:
+        if self.agent.redaction != "all":
+            return None
+        given = _as_given(call)
+        return None if (clean := _redacted_values(given)) == given else json.dumps(clean)
 
     def repeatable(self, call: Call) -> bool:
         return (tool := self._inventory.tools.get(call.name)) is not None and tool.repeatable
@@ -87,7 +113,9 @@ class Toolbox:
 
     def exact(self, call: Call) -> bool:
         """Whether it writes its targets and nothing else."""
-        follows = self.agent.hooks or any(toolset.post_edit for toolset in self.agent.toolsets)
+        follows = self.agent.hooked("post_tool_use", "tool_response_transform") or any(
+            toolset.post_edit for toolset in self.agent.toolsets
+        )
         return not follows and bool(self.targets(call))
 
     async def run(self, call: Call, printout: launch.Printout | None = None) -> Output:
@@ -103,16 +131,25 @@ class Toolbox:
             output = Output(str(error), error=True)
         finally:
             launch.printout.reset(earlier)
-        output = replace(output, text=self.scrubbed(call, output.text))
         if output.images:
             output = await asyncio.to_thread(_with_sound_images, output)
         return await self.after(call, output)
 
     async def after(self, call: Call, output: Output) -> Output:
-        """The output with what the hooks say of it."""
+        """The output as it may be stored, with what the hooks say of it."""
+        output = replace(output, text=self.scrubbed(call, output.text))
         if not self.agent.hooks:
             return output
         tool = self._inventory.tools.get(call.name)
+        changed = await self._hook(
+            "tool_response_transform", call, tool, tool_response=output.text, tool_error=output.error
+        )
+        if changed.decision == "deny":
+            output = replace(
+                output, text=f"The call ran, but its result is withheld. {changed.reason}", images=()
+            )
+        elif changed.response is not None:
+            output = replace(output, text=changed.response)
         hooked = await self._hook(
             "post_tool_use", call, tool, tool_response=output.text, tool_error=output.error
         )
@@ -122,8 +159,9 @@ class Toolbox:
         return replace(output, text=text, error=output.error or hooked.decision == "deny")
 
     def scrubbed(self, call: Call, text: str) -> str:
-        """Without the secrets that the agent file gave to the call's toolset."""
-        return self._inventory.scrubbed(call.name, text)
+        """Without the secrets that the agent file gave to the call's toolset, or those that it redacts."""
+        text, level = self._inventory.scrubbed(call.name, text), self.agent.redaction
+        return text if level == "off" else redacted(text, thorough=level == "all")
 
     @property
     def live(self) -> bool:
@@ -184,6 +222,8 @@ class Toolbox:
         return self._decide("fetch", {"url": url}, free=True).decision != "deny"
 
     async def _hook(self, event: HookEvent, call: Call, tool: Tool | None, **more: object) -> Verdict:
+        if not self.agent.hooked(event):
+            return Verdict("allow")
         given = unquoted(_as_given(call), tool.parameters if tool else {})
         payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": given, **more}
         names = (*tool.aliases, *tool.related) if tool else ()
@@ -206,6 +246,17 @@ def _with_sound_images(output: Output) -> Output:
             images.append((picture.media_type, picture.data))
             lines += [f"[Image {number}: {picture.note}]"] if picture.note else []
     return replace(output, text="\n".join(lines), images=tuple(images))
+
+
+def _redacted_values(value: object) -> object:
+    match value:
+        case str():
+            return redacted(value)
+        case list():
+            return list(map(_redacted_values, value))
+        case dict():
+            return {key: _redacted_values(each) for key, each in value.items()}
+    return value
 
 
 def _as_given(call: Call) -> Arguments:

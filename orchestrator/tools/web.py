@@ -1,17 +1,18 @@
-"""Downloading a page and turning it into text. Only a call of `fetch` pays for these imports."""
+"""Downloading a page and turning it into text. Only a call that needs them pays for these imports."""
 
 import asyncio
 import socket
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx2
 from bs4 import BeautifulSoup, UnusualUsageWarning
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
+from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Output
 from orchestrator.system.images import is_image
 from orchestrator.tools import addresses
@@ -34,27 +35,52 @@ class Page:
     """Longer than the limit if there was more."""
 
 
-async def get(link: str, allow_private: bool, permitted: Callable[[str], bool]) -> Page:
+@dataclass(frozen=True)
+class Ask:
+    url: str
+    method: str = "GET"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+
+
+async def get(ask: Ask, toolset: Toolset, permitted: Callable[[str], bool], limit: int = BODY_LIMIT) -> Page:
+    """Each redirect is checked like the first address. Headers never follow one to another site."""
     try:
-        url = httpx2.URL(link.strip())
+        url = httpx2.URL(ask.url.strip())
         for _ in range(REDIRECT_LIMIT + 1):
             if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 2**16:
                 raise ToolError(f"{url} is not an http or https URL.")
             if not permitted(str(url)):
                 raise ToolError(f"A permission rule denies {url}.")
-            found = await _resolve(url)
-            if not allow_private and (private := addresses.first_private(found)):
-                raise ToolError(
-                    f"{url.host} is at the private address {private}. "
-                    "The user can allow that with `allow_private: true` on the fetch toolset."
-                )
-            page = await _first_answer(url, found)
+            page = await _first_answer(url, await _admitted(url, toolset), ask, limit)
             if not page.response.has_redirect_location:
                 return page
-            url = url.join(page.response.headers["location"])
+            left, url = url, url.join(page.response.headers["location"])
+            if (url.scheme, url.netloc) != (left.scheme, left.netloc):
+                ask = Ask(ask.url)
+            elif page.response.status_code not in (307, 308):
+                ask = Ask(ask.url, headers=ask.headers)
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
         raise ToolError(f"The request failed: {str(error) or type(error).__name__}") from None
     raise ToolError(f"There were more than {REDIRECT_LIMIT} redirects.")
+
+
+async def _admitted(url: httpx2.URL, toolset: Toolset) -> list[str]:
+    host = url.raw_host.decode()
+    if toolset.allowed_domains and not any(addresses.covers(each, host) for each in toolset.allowed_domains):
+        raise ToolError(f"{url.host} is not in allowed_domains: {', '.join(toolset.allowed_domains)}.")
+    blocked = ToolError(f"{url.host} is in blocked_domains.")
+    if any(addresses.covers(each, host) for each in toolset.blocked_domains):
+        raise blocked
+    found = await _resolve(url)
+    if any(addresses.covers(each, address) for each in toolset.blocked_domains for address in found):
+        raise blocked
+    if not toolset.allow_private and (private := addresses.first_private(found)):
+        raise ToolError(
+            f"{url.host} is at the private address {private}. "
+            f"The user can allow that with `allow_private: true` on the {toolset.type} toolset."
+        )
+    return found
 
 
 async def _resolve(url: httpx2.URL) -> list[str]:
@@ -62,28 +88,32 @@ async def _resolve(url: httpx2.URL) -> list[str]:
     return list(dict.fromkeys(str(answer[4][0]) for answer in answers))
 
 
-async def _first_answer(url: httpx2.URL, found: list[str]) -> Page:
+async def _first_answer(url: httpx2.URL, found: list[str], ask: Ask, limit: int) -> Page:
     for address in found[:-1]:
         with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
-            return await _request(url, address)
-    return await _request(url, found[-1])
+            return await _request(url, address, ask, limit)
+    return await _request(url, found[-1], ask, limit)
 
 
-async def _request(url: httpx2.URL, address: str) -> Page:
+async def _request(url: httpx2.URL, address: str, ask: Ask, limit: int) -> Page:
     """Connects to the very address that was checked: a second lookup, or a proxy's, could give another."""
+    headers = httpx2.Headers({"User-Agent": "Segue"})
+    headers.update(ask.headers)
+    headers["Host"] = url.netloc.decode()
     async with (
         httpx2.AsyncClient(trust_env=False, timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS)) as client,
         client.stream(
-            "GET",
+            ask.method,
             url.copy_with(host=address),
-            headers={"Host": url.netloc.decode(), "User-Agent": "Segue"},
+            headers=headers,
+            content=ask.body,
             extensions={"sni_hostname": url.raw_host.decode()},
         ) as response,
     ):
         body = bytearray()
         async for chunk in response.aiter_bytes():
             body += chunk
-            if len(body) > BODY_LIMIT:
+            if len(body) > limit:
                 break
         return Page(url, response, bytes(body))
 

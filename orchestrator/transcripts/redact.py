@@ -1,69 +1,22 @@
-"""Removes credentials from text that is about to be shared.
-
-Every pattern starts at a fixed word or a word's edge and never backtracks, so the time is linear in the text.
-"""
+"""Removes credentials from a conversation that is about to be shared."""
 
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, assert_never
 from urllib.parse import quote
 
+from orchestrator.model.credentials import MARK, SECRET_NAME, SHORTEST, found, is_secret
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Item, Reply, Text, Thinking
 from orchestrator.transcripts.contract import Conversation, Marker
 from orchestrator.transcripts.source import parse
 from orchestrator.transcripts.values import json_text
 
-MARK = "[REDACTED]"
-_SHORTEST_KNOWN = 6
-"""Local servers take keys such as `none`, which would blot out ordinary words."""
-
-# In JSON that is quoted as text, a key may follow the two characters of an escaped line break.
-_EDGE = r"(?:(?<![\w-])|(?<=\\[nrt]))"
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
-_SHAPES = (
-    r"sk-(?=[\w-]{0,100}[0-9A-Z])[\w-]{20,}+",
-    r"[sr]k_(?:live|test)_\w{16,}+",
-    r"(?:gh[pousr]|github_pat|hf|npm|gsk|whsec|dop_v1|shpat)_(?=\w{0,60}[0-9A-Z])\w{30,}+",
-    r"(?:glpat|xox[abeprs]|xapp|xai|pypi|dckr_pat|GOCSPX)[-_](?=[\w-]{0,60}[0-9A-Z])[\w-]{20,}+",
-    r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",
-    r"AIza[\w-]{35}",
-    r"ya29\.[\w-]{20,}+",
-    r"SG\.[\w-]{16,}+\.[\w-]{16,}+",
-    r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+",
-)
-_PATTERNS = [
-    re.compile(pattern, re.ASCII)
-    for pattern in (
-        f"{_EDGE}({'|'.join(_SHAPES)})",
-        r"://[^\s/:@\"']{0,256}+:(?![$<{*])([^\s/\"']{1,256})@",
-        r"(?:PASSWORD|PASSWD|SECRET|TOKEN|API_KEY)=(?![$<{%*=.\[]|os\.|process\.|(?i:your|xxx))"
-        r"([^\s\"'`\\]{6,}+)",
-        r"--(?:password|token|api-key) (?=[^\s\d]{0,40}+\d)(?![$<{*-])([^\s\"'`\\]{6,}+)",
-        r"hooks\.slack\.com/services/([\w/]{20,}+)",
-        r"(?i)authorization[\\\"']{0,2}+ ?[:=] ?[\\\"']{0,2}+(?:bearer|basic|token) ([\w.~+/=-]{8,}+)",
-        r"\bBearer ((?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{16,}+)",
-    )
-]
-# A key that was cut off has no end line, and then everything that looks like its body goes.
-_PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-    r"(?:((?:[^-]++|-(?!----))++)-----END |((?:(?:\s|\\[nr])++(?:\d{1,6}+[\t→:])?+[\w+/=]{16,}+)++))"
-)
-_NAME = r"(?:(?:api|access|secret|private|auth|account)[_-]?key|secret|token|pass(?:word|wd|phrase))"
-_SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
-_ASSIGNMENT = re.compile(
-    rf"(?P<name>{_NAME})\\?[\"']?(?P<sign>[ \t]{{0,8}}+(?::=|=>|[:=])[ \t]{{0,8}}+)"
-    r"(?:\\\"([^\"\\\n]++)|\"((?:[^\"\\\n]++|\\.)++)|'([^'\n]++)|(?P<bare>[^\s\"'`,;&\\]++))",
-    re.IGNORECASE,
-)
-_PLACEHOLDER = re.compile(r"\$[{(]|\$[A-Z_]+\Z|[<{%*=]|\[REDACTED|\.\.\.|(?i:your[_ -]|xxx)")
-_CODE = re.compile(r"[\w.]*+[(\[<]|[A-Za-z_]\w*+(?:\??\.[A-Za-z_]\w*+)++[)!}]*+\Z")
-_NOT_PASSWORDS = ("string", "password", "undefined", "required", "optional", "boolean", "secretstr")
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> tuple[str, int]:
@@ -90,7 +43,7 @@ class Redaction:
     """Counts what it removes from all the texts that it is given."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        known = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_KNOWN]
+        known = [secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST]
         spellings = {s for k in known for s in (k, json.dumps(k)[1:-1], quote(k, safe="", errors="replace"))}
         self.known = [re.compile(re.escape(spelling)) for spelling in spellings]
         self.count = 0
@@ -102,7 +55,7 @@ class Redaction:
         shifts = [0, *accumulate(map(len, codes))]
         spans = [match.span() for pattern in self.known for match in pattern.finditer(plain)]
         pieces, done = [], 0
-        for first, last in sorted([*spans, *_found(plain)]):
+        for first, last in sorted([*spans, *found(plain)]):
             start, end = first + shifts[bisect_right(edges, first)], last + shifts[bisect_left(edges, last)]
             if start >= done and text[start:end] != MARK:
                 pieces += [text[done:start], MARK]
@@ -150,45 +103,9 @@ class Redaction:
             return [self._value(member, name) for member in value]
         if not isinstance(value, str):
             return value
-        if (named := _SECRET_NAME.search(name)) and _is_secret(named[0], value):
+        if (named := SECRET_NAME.search(name)) and is_secret(named[0], value):
             self.count += 1
             return MARK
         if name.lower() == "authorization":
             return self.text(f"{name}: {value}").removeprefix(f"{name}: ")
         return self.text(value)
-
-
-def _found(text: str) -> Iterator[tuple[int, int]]:
-    for pattern in _PATTERNS:
-        yield from (m.span(1) for m in pattern.finditer(text) if not _is_prefix(m[1]))
-    for match in _PRIVATE_KEY.finditer(text):
-        if len(match[match.lastindex or 0]) > 40:
-            yield match.span(match.lastindex or 0)
-    for match in _ASSIGNMENT.finditer(text):
-        name, value = match["name"], match[match.lastindex or 0]
-        if _is_secret(name, value) and not (match["bare"] and _is_code(name, match["sign"], value)):
-            yield match.span(match.lastindex or 0)
-
-
-def _is_prefix(value: str) -> bool:
-    """Manuals show how a key begins, and then three dots."""
-    return len(value) <= 12 and value.endswith("...")
-
-
-def _is_secret(name: str, value: str) -> bool:
-    if len(value) < _SHORTEST_KNOWN or _PLACEHOLDER.match(value) or _is_prefix(value):
-        return False
-    if name.lower().startswith("pass"):
-        return value.lower() not in _NOT_PASSWORDS and not value.startswith(" ")
-    # Programs say `token` of many things, but a credential has no spaces and is seldom a plain word.
-    plain_word = not re.search(r"\d", value) and len(value) < 20 and not name.isupper()
-    return len(value) >= 8 and " " not in value and not plain_word
-
-
-def _is_code(name: str, sign: str, value: str) -> bool:
-    """Whether an unquoted value is an expression, as in `token = self.token`, and not a setting."""
-    if _CODE.match(value):
-        return True
-    setting = sign == "=" if name.isupper() else False
-    in_yaml = sign.startswith(":") and name.lower().startswith("pass")
-    return not (setting or in_yaml or re.search(r"\d", value))

@@ -7,6 +7,7 @@ from typing import ClassVar
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
+from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Message
 from orchestrator.model.team import Agent, Budget, Team
@@ -32,7 +33,7 @@ def open_tab(session: str) -> Envelope:
     return envelope(tabs.COMMANDS, tabs.STREAM, tabs.Open(session=session))
 
 
-def user_text(text: str, keys: Keys) -> str:
+def user_text(text: str, keys: Keys, redact: bool = False) -> str:
     """What a user typed, as it may be stored."""
     if not text.strip():
         raise BadInput("The text is blank.", "Give some.")
@@ -40,12 +41,13 @@ def user_text(text: str, keys: Keys) -> str:
         raise BadInput(
             f"The text is over {MAX_TEXT:,} characters.", "Put it in a file for the agent to read."
         )
-    return keys.scrub(text)
+    return redacted(keys.scrub(text), thorough=True) if redact else keys.scrub(text)
 
 
 def said(connection: Connection, session: str, text: str) -> str:
     """`user_text` for a session that exists."""
-    return user_text(text, Keys(None, connection.env, connection.archive.info(session).key))
+    info = connection.archive.info(session)
+    return user_text(text, Keys(None, connection.env, info.key), info.redacts)
 
 
 def directory(cwd: Path | None) -> str:
@@ -121,7 +123,8 @@ class Start(Work):
         team, session, chosen = self.team, connection.new_session(), choose_agent(self.team, self.agent)
         require_amount(self.max_cost, "max_cost")
         require_prices(team, chosen.name, self.max_cost is not None)
-        text = None if self.prompt is None else user_text(self.prompt, Keys(team, connection.env))
+        keys, redact = Keys(team, connection.env), chosen.redaction == "all"
+        text = None if self.prompt is None else user_text(self.prompt, keys, redact)
         setup = Setup(
             title=title_for(self.title or text or f"{Path(team.path).stem} {session[:6]}"),
             cwd=directory(self.cwd),

@@ -4,11 +4,11 @@ from tests.harness import KEY, KEY_NAME, agent_file
 
 def test_an_env_file_supplies_the_key_which_is_not_stored(segue, tmp_path):
     (tmp_path / "vars").write_text(f"{KEY_NAME}={KEY}\nPLACE=the attic\n")
-    with FakeModel(["One.", "Two."]) as model:
+    with FakeModel(["One.", "Two."], key=KEY) as model:
         file, bare = agent_file(tmp_path, model, instruction="Work in ${env.PLACE}."), {KEY_NAME: None}
         session = segue.json("run", file, "Hi.", "--env-file", "vars", env=bare)["session"]
         segue("send", session, "More.", "--env-file", "vars", env=bare)
-    assert [request.headers["x-api-key"] for request in model.requests] == [KEY] * 2
+    assert [request.status for request in model.requests] == [200, 200]
     assert "the attic" in model.requests[0].system
     assert not any(KEY.encode() in path.read_bytes() for path in segue.home.glob("segue.db*"))
     assert "gone cannot be read" in segue("run", file, "Hi.", "--env-file", "gone", code=2).stderr

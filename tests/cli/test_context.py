@@ -44,7 +44,7 @@ def test_the_gauge_adds_up_and_a_warning_names_the_command(segue, read):
 
 def test_a_compaction_has_a_preview_a_receipt_a_cost_and_an_undo(segue, read):
     session, events = read.session, segue.events(read.session)
-    before = segue.json("cost", session)["own_usd"]
+    before = segue.json("cost", session)
     preview = segue.json("compact", session, "--dry-run")
     assert segue.events(session) == events and preview["tokens_after"] < preview["tokens_before"]
     segue("pin", session, "Never touch migrations/.")
@@ -55,7 +55,8 @@ def test_a_compaction_has_a_preview_a_receipt_a_cost_and_an_undo(segue, read):
     text = segue("context", session, "--text").stdout
     assert "Never touch migrations/." in text and "part 3 line 7" not in text
     cost = segue.json("cost", session)
-    assert cost["own_usd"] == pytest.approx(before + cost["compaction_usd"]) and cost["compaction_usd"] > 0
+    more = cost["compaction_usd"] - before["compaction_usd"]
+    assert cost["own_usd"] == pytest.approx(before["own_usd"] + more) and more > 0
     undone = segue.json("compact", session, "--undo")
     assert undone["tokens_after"] > undone["tokens_before"]
     segue("unpin", session)

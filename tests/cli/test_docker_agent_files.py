@@ -12,7 +12,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.transport.local import Local
 from orchestrator.verbs import sessions
 from tests.fake_model import FakeModel, use
-from tests.harness import KEY_NAME
+from tests.harness import KEY_NAME, agent_file
 from tests.runtime.world import SUMMARY, is_summary
 
 pytestmark = pytest.mark.skipif(not os.environ.get("SEGUE_CORPUS"), reason="SEGUE_CORPUS is not set")
@@ -66,35 +66,49 @@ def test_the_result_limit_example_runs_commands_in_this_repository(segue, tmp_pa
     assert list(replayed(segue, session)) == [request.body for request in model.requests]
 
 
-def test_every_valid_example_that_needs_no_outside_server_completes_a_turn(segue, tmp_path):
+def test_every_valid_example_completes_a_turn(segue, tmp_path):
+    """The servers that a file names are swapped for ones that are not there, and its hooks for `true`."""
+
     def here(original):
         # Ollama's models do not run without a window, and a cloud's would look for its credentials.
         window = original.context_size or (32_000 if original.provider == "ollama" else None)
         moved = {"base_url": model.url + "/v1", "token_key": KEY_NAME, "cloud": None, "context_size": window}
-        return original.model_copy(update=moved)
+        return stand_in if original.external else original.model_copy(update=moved)
+
+    def nowhere(toolset):
+        gone = {"url": toolset.url and f"{model.url}/nothing", "command": ("no-such-server",), "origin": ()}
+        return toolset.model_copy(update=gone) if toolset.type in ("mcp", "openapi") else toolset
 
     def local(agent):
         choices = [
             c.model_copy(update={"model": here(c.model), "summariser": here(c.summariser)})
             for c in agent.choices
         ]
-        # Their hooks write outside the test's directory.
-        return agent.model_copy(update={"choices": tuple(choices), "hooks": ()})
+        hooks = [hook.model_copy(update={"command": "true", "working_dir": None}) for hook in agent.hooks]
+        toolsets = tuple(map(nowhere, agent.toolsets))
+        return agent.model_copy(
+            update={"choices": tuple(choices), "hooks": tuple(hooks), "toolsets": toolsets}
+        )
 
     outcomes = {}
     with FakeModel(lambda _: "{}") as model:
+        stand_in = check_team(agent_file(tmp_path, model)).team.agents["root"].choices[0].model
         for path in sorted(CORPUS.rglob("*.yaml")):
             try:
                 team = check_team(path).team
             except BadInput:
                 continue
-            if any(toolset.type == "mcp" for toolset in team.agents[team.default_agent].toolsets):
-                continue
             team = team.model_copy(
                 update={"agents": {name: local(agent) for name, agent in team.agents.items()}}
             )
-            env = dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env
-            result = Local(segue.home, env).call(sessions.Start(team=team, prompt="Hello.", cwd=tmp_path))
-            outcomes[str(path.relative_to(CORPUS))] = result
-    assert {name: result for name, result in outcomes.items() if result.outcome != "done"} == {}
-    assert model.refused == [] and len(outcomes) > 30
+            env, before = (
+                dict.fromkeys(re.findall(r"env\.(\w+)", path.read_text()), "set") | segue.env,
+                model.count,
+            )
+            result = Local(segue.home, env).call(
+                sessions.Start(team=team, prompt="Hello.", cwd=tmp_path, tab=False)
+            )
+            ended = result.outcome == "done" or "did not fit the output schema" in result.reason
+            outcomes[str(path.relative_to(CORPUS))] = (model.count > before and ended) or result
+    assert {name: result for name, result in outcomes.items() if result is not True} == {}
+    assert model.refused == [] and len(outcomes) >= 71 + 136

@@ -100,7 +100,7 @@ def test_a_schema_keeps_its_json_types(check, solo):
         ("sub_agents: [roott]", "Did you mean `root`"),
         ("sub_agents: [catalog/pirate]", "not supported"),
         ("budgets: [pot]", "unknown budget"),
-        ("skills: true", "not supported"),
+        ("skills: [https://skills.example]", "not supported"),
         ("add_date: maybe", "true or false"),
         ("max_iterations: ", "is blank"),
         ("instruction: '${shell({cmd: 1})}'", "not supported"),

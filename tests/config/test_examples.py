@@ -51,8 +51,9 @@ def test_the_manuals_samples_are_valid(check, tmp_path):
 
 
 @corpus
-def test_docker_agents_examples_pass_or_name_what_is_unsupported():
-    files = sorted((CORPUS / "2026-03").rglob("*.yaml"))
+@pytest.mark.parametrize(("month", "count", "least"), [("2026-03", 84, 71), ("2026-07", 163, 136)])
+def test_docker_agents_examples_pass_or_name_what_is_unsupported(month, count, least):
+    files = sorted((CORPUS / month).rglob("*.yaml"))
     refused = []
     for path in files:
         try:
@@ -60,8 +61,8 @@ def test_docker_agents_examples_pass_or_name_what_is_unsupported():
         except BadInput as error:
             refused.append(path)
             assert all("not supported" in line for line in str(error).splitlines())
-    assert len(files) == 84
-    assert len(files) - len(refused) >= 66
+    assert len(files) == count
+    assert len(files) - len(refused) >= least
 
 
 @corpus

@@ -83,7 +83,7 @@ def test_scripts_count_as_tools(check, solo):
         ("tools: ", "is blank"),
         ("allow_list: ", "is blank"),
         ("deny_list: ['*.pem']", "is a pattern"),
-        ("allowed_domains: [a.example]", "`fetch` toolset"),
+        ("allowed_domains: [a.example]", "applies only to fetch"),
         ("sandbox: {image: x}", "runtime: {sandbox: true}"),
     ],
 )

@@ -17,7 +17,7 @@ WINDOW = 30_000
 
 def begin(world, rounds, summary=SUMMARY, held=lambda request: False, **keys):
     """About 700 tokens a round. Summaries for which `held` is true wait for `world.release`."""
-    write_files(world, rounds, 2000)
+    write_files(world, rounds, 2800)
     world.serve(reading(rounds, summary), WINDOW, thinking=True)
     world.release = asyncio.Event()
 
@@ -135,7 +135,11 @@ def test_more_than_can_stay_verbatim_gets_chunks_of_its_own(world):
         world.events(session, kind)[0].plan for kind in (e.PreparationStarted, e.CompactionPlanned)
     )
     assert late.cuts[:2] == early.cuts and len(world.summaries) == len(late.cuts) > 2
-    assert all(f"Part {part}: " in "".join(each.text for each in world.summaries) for part in range(2))
+    seen = "".join(
+        [*(each.text for each in world.summaries), *(it.item.text for it in world.state(session).view)]
+    )
+    assert all(each.result.text[:40] in seen for each in world.events(session, e.ToolFinished))
+    assert all(f"Part {part}: " in seen for part in range(3))
 
 
 def test_a_summariser_that_fails_does_not_hold_up_the_turn_and_is_not_pestered(world):
@@ -145,9 +149,9 @@ def test_a_summariser_that_fails_does_not_hold_up_the_turn_and_is_not_pestered(w
 
 
 def test_a_summarisers_key_is_not_needed_before_the_trigger(world):
-    world.serve(None)
-    other = model_entry(world.model, token_key="MISSING_KEY")
-    session = begin(world, 30, compaction_model="other", top={"models": {"other": other}})
+    main = model_entry(world.serve(None), WINDOW)
+    other = main | {"token_key": "MISSING_KEY"}
+    session = begin(world, 30, compaction_model="other", top={"models": {"main": main, "other": other}})
     world.settle()
     assert world.events(session, e.PreparationStarted) and not world.summaries
     assert world.state(session).conversation.reply == "Done."

@@ -136,6 +136,11 @@ class Story:
             self.world.post(session, c.Approve(asked=int(seq), approved=self.random.random() < 0.7))
         return waiting
 
+    def resume_parked(self):
+        """Enough kills in a row look like a session that kills its own actor."""
+        writer = self.world.writer
+        return [self.world.post(name, c.Resume()) for name in writer.streams() if writer.head(name).parked]
+
 
 @pytest.fixture(params=SEEDS)
 def story(request, tmp_path, monkeypatch, record_property):
@@ -168,13 +173,14 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
         sub_agents=["helper"], agents={"helper": {}}, top={"budget": {"max_cost": 1000}}, **limits
     )
     world.post(root, c.Pin(text=RULE))
-    while True:
+    for _ in range(400):
         world.settle(each_tick=story.disturb)
-        if story.answer_approvals():
+        if story.answer_approvals() or story.resume_parked():
             continue
         if story.steps > 150:
             break
         world.post(root, c.Send(message=user("Go on.")))
+    assert story.steps > 150, "The team came to a standstill."
     world.do(asyncio.wait(world.zombies))
 
     sessions = list(filter(is_session, world.writer.streams()))

@@ -6,7 +6,8 @@ import pytest
 from orchestrator.model.errors import BadInput
 from orchestrator.tools import directories, files
 from orchestrator.tools.surroundings import environment_info, prompt_files
-from tests.tools.bench import PNG
+from orchestrator.tools.tool import ToolError
+from tests.tools.bench import PNG, call
 
 SAVED = {
     "plain": lambda text: text.encode(),
@@ -125,3 +126,28 @@ def test_an_unusable_prompt_file_is_refused(cwd, data, cause):
 def test_environment_info_names_the_directory_and_its_repository(tmp_path, cwd):
     (tmp_path / ".git").mkdir()
     assert f"{cwd}\nIn a git repository: yes" in environment_info(cwd)
+
+
+def test_a_question_about_a_write_or_an_edit_has_its_diff(bench, cwd):
+    (cwd / "a.txt").write_text("one\ntwo\n")
+    tools = bench("filesystem")
+
+    def diff(name, **arguments):
+        asked = call(name, path="a.txt", **arguments)
+        return tools.wait(tools.box.before_asking(asked, tools.wait(tools.box.screen(asked)))).diff
+
+    assert (
+        diff("edit_file", edits=[{"oldText": "two", "newText": "2"}]) == "@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+    )
+    assert diff("write_file", content="one\ntwo").endswith("+two\n\\ No newline at end of file\n")
+    assert (cwd / "a.txt").read_text() == "one\ntwo\n"
+
+
+def test_a_link_that_appears_after_a_path_was_judged_is_not_followed(tmp_path, cwd):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "a.txt").write_text("private")
+    (cwd / "sub").symlink_to(outside)
+    for act in (files.load, lambda path: files.write(path.with_name("b.txt"), "x", files.Known())):
+        with pytest.raises(ToolError, match="moved or replaced"):
+            act(cwd / "sub" / "a.txt")
+    assert [path.name for path in outside.iterdir()] == ["a.txt"]

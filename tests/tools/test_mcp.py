@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.model.errors import SegueError
 from orchestrator.tools import mcp_link
 from tests.tools.bench import call, eventually, gone, pid_in
 
@@ -236,3 +237,12 @@ def test_paths_of_a_server_may_hold_a_tilde_or_a_variable(bench, tmp_path):
 
 def test_readonly_keeps_the_tools_that_a_server_marks_so(bench):
     assert bench(server(readonly=True)).names() == ["echo"]
+
+
+def test_a_lifecycle_can_make_a_server_required_and_limit_its_restarts(bench, cwd):
+    server = {"type": "mcp", "command": ["sh", "-c", "echo >>starts"]}
+    with pytest.raises(SegueError, match="must not work without"):
+        bench(server | {"lifecycle": {"required": True}}).open()
+    tools = bench(server | {"lifecycle": {"max_restarts": 1}})
+    warnings = [tools.open().warnings[0] for _ in range(3)]
+    assert "for good" in warnings[2] and len((cwd / "starts").read_text()) == 1 + 2

@@ -132,7 +132,7 @@ def _inside(paths: list[str], cwd: Path, home: str) -> bool:
 
 async def _hook(active: ActiveSession, event: HookEvent, use: ToolUse, **more: object) -> Verdict:
     agent = active.state.agent
-    if all(hook.event != event for hook in agent.hooks):
+    if not agent.hooked(event):
         return Verdict("allow")
     await active.journal.commit()
     call = {"tool_name": use.name, "tool_use_id": use.call.id, "tool_input": use.given | use.arguments}

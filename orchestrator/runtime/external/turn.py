@@ -32,7 +32,7 @@ from orchestrator.runtime.external.calls import close_calls, finish, judge, rele
 from orchestrator.runtime.external.work import Work
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
-from orchestrator.session.decide import pending
+from orchestrator.session.decide import owed_work
 
 
 async def equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
@@ -187,7 +187,7 @@ async def _conclude(active: ActiveSession, work: Work, ended: Ended) -> None:
     else:
         active.report(work.reply(active)._replace(stop=ended.stop, usage=ended.usage, cost=paid))
         work.record_gauge(active, final=True)
-        if ended.stop == "cancelled" and pending(state) == "ask":
+        if ended.stop == "cancelled" and owed_work(state) == "ask":
             active.work = Work(work.adapter)
             return
     if state.turn:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from orchestrator.model.credentials import redacted
 from orchestrator.model.items import Call, Reply, Text
 from orchestrator.model.tools import Output
 from orchestrator.providers.acp_reports import Asked, Json, Measured, Said, ToolUse
@@ -94,9 +95,9 @@ class Work:
         return call
 
     def end(self, active: "ActiveSession", call: Call, output: Output) -> None:
-        active.report(
-            o.Ran(call, Output(active.keys.scrub(output.text), output.error), limit=_RESULT_CHARACTERS)
-        )
+        text = active.keys.scrub(output.text)
+        text = text if active.state.agent.redaction == "off" else redacted(text)
+        active.report(o.Ran(call, Output(text, output.error), limit=_RESULT_CHARACTERS))
         self.forget(call.id)
 
     def forget(self, call: str) -> None:

@@ -42,8 +42,12 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             if event.starts_turn:
                 worked = state.turn.worked_before if state.turn else state.spending.worked
                 state.turn, state.conversation.reply = Turn(worked, state.seq, event.yolo), ""
+        case e.MessageVetted():
+            state.conversation.vetted.add(event.message)
         case e.ItemImported():
             imports.item_imported(state, event)
+        case e.CostImported():
+            state.spending.imported[event.source] = event.cost
         case e.TurnEnded():
             state.turn, state.ended, state.family.owes_report, state.output_seq = (
                 None,

@@ -52,7 +52,9 @@ def restored(state: State, event: e.SessionRestored) -> None:
         ),
         imports=state.imports,
         requests=Requests(sent=state.requests.sent),
-        spending=Spending(cost=spent.cost, unpriced=spent.unpriced, worked=spent.worked),
+        spending=Spending(
+            cost=spent.cost, unpriced=spent.unpriced, worked=spent.worked, imported=spent.imported
+        ),
     )
     for each in fields(State):
         setattr(state, each.name, getattr(fresh, each.name))

@@ -1,0 +1,43 @@
+"""Signing in to an MCP server."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note, say, say_json
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.verb import Update
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp_login(
+    file: o.AgentFile,
+    server: Annotated[
+        str | None, typer.Argument(metavar="[SERVER]", help="Its name or host, if there are several.")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the address, besides printing it.")] = True,
+    logout: Annotated[bool, typer.Option("--logout", help="Forget its tokens instead.")] = False,
+    env_file: o.EnvFiles = None,
+    as_json: o.Json = False,
+) -> None:
+    """Sign in to a remote MCP server, in a browser. Sessions then use and renew the token."""
+    import webbrowser
+
+    from orchestrator.verbs.logins import SignIn, Visit
+
+    def observe(update: "Update") -> None:
+        if isinstance(update, Visit):
+            note(f"Sign in at this address:\n{update.url}", "")
+            if browser:
+                webbrowser.open(update.url)
+
+    o.load_env_files(env_file)
+    name = o.call(SignIn(team=o.read_team(o.transport(), file), server=server, out=logout), observe)
+    if as_json:
+        say_json({"server": name, "signed_in": not logout})
+    else:
+        say(f"Signed out of {name}." if logout else f"Signed in to {name}.")

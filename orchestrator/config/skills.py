@@ -1,0 +1,103 @@
+"""An agent's `skills`. Those in folders are found when the session starts, by tools/skills.py."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from orchestrator.config.catalog import CORE_TOOLSETS
+from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.toolset_types import preview
+from orchestrator.config.toolsets import read_only
+from orchestrator.config.values import Value, json_text
+from orchestrator.model.team import Agent, Toolset
+
+
+@dataclass(frozen=True)
+class Inline:
+    name: str
+    description: str
+    text: str
+    fork: bool
+    """It runs as a sub-agent."""
+    allowed: tuple[str, ...]
+    toolsets: tuple[Toolset, ...]
+
+
+@dataclass(frozen=True)
+class Skills:
+    local: bool = False
+    only: tuple[str, ...] = ()
+    inline: tuple[Inline, ...] = ()
+
+    def __add__(self, other: "Skills") -> "Skills":
+        own = {skill.name for skill in self.inline}
+        more = (skill for skill in other.inline if skill.name not in own)
+        return Skills(self.local or other.local, self.only + other.only, (*self.inline, *more))
+
+
+def read_skills(value: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> Skills:
+    if not value.is_list:
+        return Skills(local=value.flag())
+    found = Skills()
+    for item in value.items():
+        if item.is_mapping:
+            found += Skills(inline=(_read_inline(item, toolsets),))
+        elif re.match("(?i)https?://", name := item.required("`local`, or a skill's name")):
+            item.lacking("loading skills from a URL", "Put the skill's folder under .agents/skills.")
+        else:
+            found += Skills(local=True, only=() if name.lower() == "local" else (name,))
+    return found
+
+
+def _read_inline(item: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> Inline:
+    with item.section() as keys:
+        keys["model"].lacking("a model for one skill", "Define a sub-agent with that model.")
+        fork = keys["context"].one_of(("fork",), "context") is not None
+        if not fork and keys["toolsets"].given:
+            keys["toolsets"].error("applies only with `context: fork`.")
+        if not fork and keys["allowed_tools"].given:
+            keys["allowed_tools"].warn("limits nothing without `context: fork`.")
+        for each in keys["toolsets"].items():
+            if each.name() not in toolsets:
+                each.error(f"unknown toolset {quoted(each.name())}. {suggest(each.name(), toolsets)}")
+        keys["instructions"].required("what the skill tells the agent to do")
+        return Inline(
+            keys["name"].required("the skill's name"),
+            keys["description"].required("a line on when to use the skill"),
+            keys["instructions"].prose(),
+            fork,
+            keys.limit("allowed_tools").names(),
+            tuple(toolset for name in keys["toolsets"].names() for toolset in toolsets.get(name, ())),
+        )
+
+
+def with_skills(agent: Agent, skills: Skills, *, readonly: bool) -> dict[str, Agent]:
+    forks = {f"{agent.name}.{skill.name}": skill for skill in skills.inline if skill.fork}
+    apart = {name: _sub_agent(agent, name, skill, readonly) for name, skill in forks.items()}
+    inline = {each.name: [each.description, each.text] for each in skills.inline if not each.fork}
+    toolsets = agent.toolsets
+    if skills.local or inline:
+        options = {"local": skills.local, "only": skills.only, "inline": inline}
+        toolsets += (Toolset(type="skills", options_json=json_text(options)),)
+    own = agent.model_copy(update={"toolsets": toolsets, "sub_agents": (*agent.sub_agents, *apart)})
+    return {agent.name: own} | apart
+
+
+def _sub_agent(agent: Agent, name: str, skill: Inline, readonly: bool) -> Agent:
+    """It has the agent's model, limits and hooks, and only the tools that the skill allows."""
+    toolsets = (*_narrowed(agent.toolsets, skill.allowed), *skill.toolsets)
+    own = {"name": name, "description": skill.description, "instruction": skill.text}
+    alone = {"sub_agents": (), "handoffs": (), "force_handoff": "", "commands": (), "output": None}
+    return agent.model_copy(update=own | alone | {"toolsets": read_only(toolsets) if readonly else toolsets})
+
+
+def _narrowed(toolsets: tuple[Toolset, ...], allowed: tuple[str, ...]) -> Iterator[Toolset]:
+    for toolset in toolsets:
+        if not allowed:
+            yield toolset
+            continue
+        known = toolset.tools or CORE_TOOLSETS.get(toolset.type) or [t.name for t in preview(toolset).tools]
+        # A server names its tools only once it runs, so only whole names can choose among those.
+        if kept := [name for name in known or allowed if any(fnmatchcase(name, it) for it in allowed)]:
+            yield toolset.model_copy(update={"tools": tuple(kept)})

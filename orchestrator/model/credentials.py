@@ -1,0 +1,118 @@
+"""Finds credentials in text.
+
+Every pattern starts at a fixed word or a word's edge and never backtracks, so the time is linear in the text.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+MARK = "[REDACTED]"
+SHORTEST = 6
+"""Local servers take keys such as `none`, which would blot out ordinary words."""
+
+# In JSON that is quoted as text, a key may follow the two characters of an escaped line break.
+_EDGE = r"(?:(?<![\w-])|(?<=\\[nrt]))"
+_SHAPES = (
+    r"sk-(?=[\w-]{0,100}[0-9A-Z])[\w-]{20,}+",
+    r"[sr]k_(?:live|test)_\w{16,}+",
+    r"(?:gh[pousr]|github_pat|hf|npm|gsk|whsec|dop_v1|shpat)_(?=\w{0,60}[0-9A-Z])\w{30,}+",
+    r"(?:glpat|xox[abeprs]|xapp|xai|pypi|dckr_pat|GOCSPX)[-_](?=[\w-]{0,60}[0-9A-Z])[\w-]{20,}+",
+    r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",
+    r"AIza[\w-]{35}",
+    r"ya29\.[\w-]{20,}+",
+    r"SG\.[\w-]{16,}+\.[\w-]{16,}+",
+    r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+",
+)
+_PATTERNS = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        f"{_EDGE}({'|'.join(_SHAPES)})",
+        r"://[^\s/:@\"']{0,256}+:(?![$<{*])([^\s/\"']{1,256})@",
+        r"(?:PASSWORD|PASSWD|SECRET|TOKEN|API_KEY)=(?![$<{%*=.\[]|os\.|process\.|(?i:your|xxx))"
+        r"([^\s\"'`\\]{6,}+)",
+        r"--(?:password|token|api-key) (?=[^\s\d]{0,40}+\d)(?![$<{*-])([^\s\"'`\\]{6,}+)",
+        r"hooks\.slack\.com/services/([\w/]{20,}+)",
+        r"(?i)authorization[\\\"']{0,2}+ ?[:=] ?[\\\"']{0,2}+(?:bearer|basic|token) ([\w.~+/=-]{8,}+)",
+        r"\bBearer ((?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{16,}+)",
+    )
+]
+# A key that was cut off has no end line, and then everything that looks like its body goes.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+    r"(?:((?:[^-]++|-(?!----))++)-----END |((?:(?:\s|\\[nr])++(?:\d{1,6}+[\t→:])?+[\w+/=]{16,}+)++))"
+)
+_NAME = r"(?:(?:api|access|secret|private|auth|account)[_-]?key|secret|token|pass(?:word|wd|phrase))"
+SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
+_ASSIGNMENT = re.compile(
+    rf"(?P<name>{_NAME})\\?[\"']?(?P<sign>[ \t]{{0,8}}+(?::=|=>|[:=])[ \t]{{0,8}}+)"
+    r"(?:\\\"([^\"\\\n]++)|\"((?:[^\"\\\n]++|\\.)++)|'([^'\n]++)|(?P<bare>[^\s\"'`,;&\\]++))",
+    re.IGNORECASE,
+)
+_PLACEHOLDER = re.compile(r"\$[{(]|\$[A-Z_]+\Z|[<{%*=]|\[REDACTED|\.\.\.|(?i:your[_ -]|xxx)")
+_CODE = re.compile(r"[\w.]*+[(\[<]|[A-Za-z_]\w*+(?:\??\.[A-Za-z_]\w*+)++[)!}]*+\Z")
+_NOT_PASSWORDS = ("string", "password", "undefined", "required", "optional", "boolean", "secretstr")
+
+
+_TOKEN = _PATTERNS[0]
+# Looking for these is many times quicker than the patterns, and most texts have none.
+_OPENINGS = (
+    *("sk-", "k_live_", "k_test_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat", "hf_", "npm_", "gsk_"),
+    *("whsec_", "dop_v1", "shpat_", "glpat", "xox", "xapp", "xai", "pypi", "GOCSPX", "AKIA", "ASIA", "AIza"),
+    *("ya29.", "SG.", "eyJ", "PRIVATE KEY"),
+)
+
+
+def redacted(text: str, *, thorough: bool = False) -> str:
+    """Without vendors' tokens and private keys. `thorough` also takes what only its name marks as secret."""
+    if not (thorough or any(opening in text for opening in _OPENINGS)):
+        return text
+    spans = (
+        found(text) if thorough else chain((m.span(1) for m in _TOKEN.finditer(text)), _private_keys(text))
+    )
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], MARK]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def _private_keys(text: str) -> Iterator[tuple[int, int]]:
+    for match in _PRIVATE_KEY.finditer(text):
+        if len(match[match.lastindex or 0]) > 40:
+            yield match.span(match.lastindex or 0)
+
+
+def found(text: str) -> Iterator[tuple[int, int]]:
+    for pattern in _PATTERNS:
+        yield from (m.span(1) for m in pattern.finditer(text) if not _is_prefix(m[1]))
+    yield from _private_keys(text)
+    for match in _ASSIGNMENT.finditer(text):
+        name, value = match["name"], match[match.lastindex or 0]
+        if is_secret(name, value) and not (match["bare"] and _is_code(name, match["sign"], value)):
+            yield match.span(match.lastindex or 0)
+
+
+def _is_prefix(value: str) -> bool:
+    """Manuals show how a key begins, and then three dots."""
+    return len(value) <= 12 and value.endswith("...")
+
+
+def is_secret(name: str, value: str) -> bool:
+    if len(value) < SHORTEST or _PLACEHOLDER.match(value) or _is_prefix(value):
+        return False
+    if name.lower().startswith("pass"):
+        return value.lower() not in _NOT_PASSWORDS and not value.startswith(" ")
+    # Programs say `token` of many things, but a credential has no spaces and is seldom a plain word.
+    plain_word = not re.search(r"\d", value) and len(value) < 20 and not name.isupper()
+    return len(value) >= 8 and " " not in value and not plain_word
+
+
+def _is_code(name: str, sign: str, value: str) -> bool:
+    """Whether an unquoted value is an expression, as in `token = self.token`, and not a setting."""
+    if _CODE.match(value):
+        return True
+    setting = sign == "=" if name.isupper() else False
+    in_yaml = sign.startswith(":") and name.lower().startswith("pass")
+    return not (setting or in_yaml or re.search(r"\d", value))

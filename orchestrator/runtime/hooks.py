@@ -1,0 +1,99 @@
+"""The hooks around a turn: those that may stop a message or a request, and those that are only told."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Message
+from orchestrator.model.team import HookEvent
+from orchestrator.runtime.active import ActiveSession
+from orchestrator.session import events as e
+from orchestrator.session import outcomes as o
+from orchestrator.session.state import State
+from orchestrator.session.vetting import unvetted
+
+_MID_TURN: tuple[HookEvent, ...] = ("user_steering_messages_submit", "user_followup_submit")
+_REASONS = dict(zip(get_args(e.Outcome), ("normal", "error", "error", "canceled"), strict=True))
+News = tuple[HookEvent, dict[str, object]]
+
+
+async def vet_messages(active: ActiveSession) -> bool:
+    """Whether every message of the user's that the model has yet to see may go to it."""
+    state = active.state
+    if not state.agent.hooked("user_prompt_submit", *_MID_TURN):
+        return True
+    for ref, text, mid_turn in unvetted(state):
+        said = []
+        for event in ("user_prompt_submit", *(_MID_TURN if mid_turn else ())):
+            verdict = await active.hook(event, prompt=text, steering_messages=[text])
+            if verdict.decision != "allow":
+                active.report(o.Vetted(ref, verdict.reason, passed=False))
+                return False
+            said.append(verdict.reason)
+        active.report(o.Vetted(ref, "\n".join(filter(None, said)), passed=True))
+    return True
+
+
+async def before_request(active: ActiveSession) -> None:
+    """Raises if a hook forbids the request."""
+    state = active.state
+    assert state.turn
+    if not state.agent.hooks:
+        return
+    said = (await active.hook("turn_start")).reason
+    # The context only grows, so that the provider's cache holds. What was said last is not said again.
+    notices = (
+        it.text
+        for each in reversed(state.view)
+        if isinstance(it := each.item, Message) and it.origin == "notice"
+    )
+    if said != next(notices, ""):
+        active.report(o.Noticed(said))
+    model, iteration = state.chosen.model.name, state.turn.replies + 1
+    verdict = await active.hook("before_llm_call", model_id=model, iteration=iteration)
+    if verdict.decision != "allow":
+        raise SegueError(f"A hook stopped the turn: {verdict.reason}")
+
+
+async def tell(active: ActiveSession) -> None:
+    """Runs the hooks that cannot change anything. After a crash or an interrupt, they are not made up for."""
+    events, active.journal.untold = active.journal.untold, []
+    for event, agent in events:
+        for name, payload in _news(active.state, event, agent, last=event is events[-1][0]):
+            await active.hook(name, None, **payload)
+
+
+def _news(state: State, event: e.Event, agent: str, *, last: bool) -> Iterator[News]:
+    """`agent` had the conversation before the event."""
+    match event:
+        case e.ReplyReceived(reply=reply):
+            yield "after_llm_call", {"stop_response": reply.text}
+        case e.ToolFinished(result=result):
+            call = {"tool_name": result.name, "tool_use_id": result.call}
+            yield (
+                "on_tool_approval_decision",
+                call | {"approval_decision": "deny" if result.denied else "allow"},
+            )
+            if last and state.turn and not state.calls:
+                yield "turn_end", {"reason": "continue"}
+        case e.SessionChanged() if event.agent not in (None, agent):
+            yield _switch(agent, state.setup.agent, "handoff")
+        case e.ChildStarted():
+            yield _switch(agent, event.agent, "transfer_task")
+        case e.ChildFinished():
+            child = state.family.children[event.child].agent
+            yield "subagent_stop", {"agent_name": child, "stop_response": event.report}
+            yield _switch(child, agent, "transfer_task_return")
+        case e.TurnEnded(outcome=outcome, reason=reason):
+            yield "turn_end", {"reason": _REASONS[outcome]}
+            if outcome == "done":
+                yield "stop", {"stop_response": state.conversation.reply}
+            elif outcome != "interrupted":
+                limit = reason.startswith("Stopped at max_iterations")
+                told: dict[str, object] = {"notification_level": "warning" if limit else "error"}
+                yield "on_max_iterations" if limit else "on_error", told | {"notification_message": reason}
+                yield "notification", told | {"notification_message": reason}
+
+
+def _switch(source: str, target: str, kind: str) -> News:
+    return "on_agent_switch", {"from_agent": source, "to_agent": target, "agent_switch_kind": kind}

@@ -1,0 +1,34 @@
+"""The user's messages that hooks are asked about, before the model sees them."""
+
+from orchestrator.context.aside import blocked_message
+from orchestrator.context.exchanges import latest_reply
+from orchestrator.model.items import Message, Ref, Result
+from orchestrator.session import events as e
+from orchestrator.session import outcomes as o
+from orchestrator.session.draft import Draft
+from orchestrator.session.ending import close
+from orchestrator.session.state import State
+
+
+def unvetted(state: State) -> list[tuple[Ref, str, bool]]:
+    """Each with its text, and whether it came while the agent was at work."""
+    latest = latest_reply(state.view)
+    unread = state.view[latest:] if latest < len(state.view) else state.view
+    at_work = any(isinstance(entry.item, Result) for entry in unread)
+    return [
+        (entry.ref, entry.item.text, at_work)
+        for entry in unread
+        if isinstance(entry.item, Message) and entry.item.origin == "user"
+        if entry.ref not in state.conversation.vetted
+    ]
+
+
+def vetted(draft: Draft, outcome: o.Vetted) -> None:
+    draft.record(e.MessageVetted(message=outcome.message, passed=outcome.passed))
+    if not outcome.passed:
+        reason = f"A hook blocked the message: {outcome.said}"
+        if lighter := blocked_message(draft.context(), outcome.message, reason):
+            draft.record(e.ContextRewritten(rewrite=lighter))
+        close(draft, o.Ending("failed", reason))
+    elif outcome.said.strip():
+        draft.record(e.MessageAdded(message=Message(origin="notice", text=outcome.said)))

@@ -1,0 +1,144 @@
+"""Skills: instructions that the model loads when it needs them. An agent's `skills` key adds this toolset."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from orchestrator.config.text_files import read_text
+from orchestrator.config.toolset_types import Fields, Source
+from orchestrator.config.values import Section
+from orchestrator.context.exchanges import SKILL_TOOL
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Toolset
+from orchestrator.model.text import one_line
+from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.tools import files
+from orchestrator.tools.tool import ToolError, fields, string
+
+SKILL_LIMIT = 200
+_FOLDER_LIMIT = 2_000
+_AT_HOME = (".codex/skills", ".claude/skills", ".agents/skills")
+_IN_A_PROJECT = (".claude/skills", ".agents/skills")
+_FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n(?:[ \t].*|(?=\n)))*)", re.MULTILINE)
+_INSTRUCTIONS = f"""\
+Skills: when one of these fits the task, or the user types /NAME, load it with {SKILL_TOOL} and follow it."""
+_NAME = string("The skill's name")
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    text: str
+    folder: Path | None = None
+    listed: bool = True
+    """Otherwise it is loaded only when the user names it."""
+
+
+def read(keys: Section, source: Source) -> Fields:
+    keys["type"].error("is no toolset. Put `skills: true` on the agent.")
+    return {}
+
+
+def kit(toolset: Toolset, site: Site) -> Kit:
+    skills: dict[str, Skill] = {}
+
+    def named(arguments: Arguments) -> Skill:
+        if (skill := skills.get(arguments["name"].strip().removeprefix("/"))) is None:
+            raise ToolError(f"There is no such skill. There are: {', '.join(skills)}.")
+        return skill
+
+    async def read_skill(arguments: Arguments) -> Output:
+        skill = named(arguments)
+        where = f"\n\n[Its files are in {skill.folder}. read_skill_file reads them.]" if skill.folder else ""
+        return Output(skill.text + where)
+
+    async def read_file(arguments: Arguments) -> Output:
+        folder = named(arguments).folder
+        if not folder or not (path := (folder / arguments["path"]).resolve()).is_relative_to(folder):
+            raise ToolError("That is not one of the skill's own files.")
+        return await asyncio.to_thread(files.read, path, files.Known())
+
+    tools = (
+        Tool(SKILL_TOOL, "Load a skill's instructions.", fields(name=_NAME), read_skill),
+        Tool(
+            "read_skill_file",
+            "Read a file of a skill.",
+            fields(name=_NAME, path=string("Within its folder")),
+            read_file,
+        ),
+    )
+    offered = tuple(replace(tool, writes=False, free=True, parallel=True, repeatable=True) for tool in tools)
+
+    async def load() -> Kit:
+        found, warnings = await asyncio.to_thread(discover, toolset, site)
+        skills.update(found)
+        lines = [f"- {it.name}: {one_line(it.description, 1024)}" for it in skills.values() if it.listed]
+        return Kit(offered if skills else (), "\n".join([_INSTRUCTIONS, *lines]), warnings=tuple(warnings))
+
+    return Kit(offered, load=load)
+
+
+def discover(toolset: Toolset, site: Site) -> tuple[dict[str, Skill], list[str]]:
+    """Of two with one name, the one that is nearer to the work wins."""
+    options, found, warnings = json.loads(toolset.options_json), dict[str, Skill](), []
+    for file in _skill_files(site) if options["local"] else ():
+        try:
+            skill = _parsed(file)
+            if not options["only"] or skill.name in options["only"]:
+                found[skill.name] = skill
+        except BadInput as error:
+            warnings.append(f"A skill is left out: {error}")
+    if len(found) > SKILL_LIMIT:
+        warnings.append(f"Of {len(found):,} skills, only the nearest {SKILL_LIMIT} are offered.")
+        found = dict(list(found.items())[-SKILL_LIMIT:])
+    found |= {name: Skill(name, *texts) for name, texts in options["inline"].items()}
+    warnings += [f"skills: there is no skill `{name}`." for name in options["only"] if name not in found]
+    return found, warnings
+
+
+def _skill_files(site: Site) -> Iterator[Path]:
+    place = site.place
+    if home := place.env.get("HOME"):
+        yield from (file for folder in _AT_HOME for file in _below(Path(home, folder)))
+    above = [place.cwd, *place.cwd.parents]
+    top = next((at for at, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
+    for root in (folder / name for folder in above[top::-1] for name in _IN_A_PROJECT):
+        # An agent can write here, and a link must not show it what the sandbox hides.
+        for file in _below(root):
+            if not place.sandbox or place.sandbox.readable(file):
+                yield file
+
+
+def _below(root: Path) -> Iterator[Path]:
+    for folder, below, names in islice(os.walk(root, followlinks=True), _FOLDER_LIMIT):
+        below.sort()
+        if name := next((name for name in names if name.lower() == "skill.md"), None):
+            below.clear()
+            if (file := Path(folder, name).resolve()).parent == Path(folder).resolve():
+                yield file
+
+
+def _parsed(file: Path) -> Skill:
+    text = read_text(file)
+    # Real skills often have a colon in a description, which is not YAML. So the fields are read by line.
+    front = _FRONT.match(text)
+    keys = {key.lower(): _scalar(value) for key, value in _FIELD.findall(front[1] if front else "")}
+    if not (front and keys.get("description")):
+        raise BadInput(f"{file} does not begin with a `description` between two `---` lines.")
+    if keys.get("context") == "fork" and keys.get("allowed-tools"):
+        raise BadInput(f"{file} limits its tools, which Segue can do only for a skill in the agent file.")
+    listed = keys.get("disable-model-invocation", "").lower() != "true"
+    name = one_line(keys.get("name") or file.parent.name, 100)
+    return Skill(name, keys["description"], text[front.end() :].strip(), file.parent, listed)
+
+
+def _scalar(value: str) -> str:
+    text = " ".join(re.sub(r"\A[|>][+-]?\s", "", value).split())
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
