@@ -89,7 +89,7 @@ def _list(cwd: Path | None, as_json: bool) -> None:
         table(["CHANGED", "FROM", "TITLE", "PATH"], rows)
         note("Import one with `segue import PATH`.")
     else:
-        note(f"Claude Code, Codex and pi have no transcript of {place}. Name a file: `segue import PATH`.")
+        note(f"No agent that Segue knows has a transcript of {place}. Name a file: `segue import PATH`.")
 
 
 @app.command()

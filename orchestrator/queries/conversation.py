@@ -3,7 +3,7 @@
 from eventstore.records import Stored
 from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
-from orchestrator.model.items import Item, Message, Ref, Reply, Result, Usage
+from orchestrator.model.items import Item, Message, Ref, Reply, Result, Thinking, Usage
 from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import unshared
@@ -129,12 +129,17 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
     found: list[tuple[int, Ref, Item | Marker]] = []
     usages: list[Usage] = []
     lines: list[Line] = []
+    thoughts: dict[Ref, Thinking] = {}
     with gc_paused():
         for stored in archive.reader.events(session):
             event = decode(stored)
             origin.note(session, stored, event)
             if isinstance(event, e.ReplyReceived | e.SummaryReceived | e.ItemImported) and event.usage:
                 usages.append(event.usage)
+            if isinstance(event, e.ItemImported) and event.thinking:
+                thoughts[f"{session}:{stored.seq}"] = Thinking(
+                    model="imported", block_json="{}", readable=event.thinking
+                )
             found += [
                 (stored.seq, *each) for each in _contents(state, f"{session}:{stored.seq}", event, lineage)
             ]
@@ -145,6 +150,8 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
             live = held.get(
                 ref, live
             )  # Markers, and the later parts of a reply, go with what is before them.
+            if isinstance(content, Reply) and ref in thoughts:
+                content = Reply(blocks=(thoughts[ref], *content.blocks))
             lines.append(Line(seq, origin.times[ref], content, live))
     setup, times = state.setup, [line.at for line in lines]
     whole = Conversation(
@@ -156,10 +163,10 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
         started=min([state.started, *times]),
         updated=max(times, default=state.updated),
         usage=Usage(**{name: sum(getattr(usage, name) for usage in usages) for name in Usage.model_fields}),
-        # What another tool spent is not known, which is not to say that it was free.
+        # An import in format 1 recorded no cost.
         cost_usd=None
-        if state.spending.unpriced or (origin.tools and not state.requests.sent)
-        else state.spending.cost,
+        if origin.tools and not (state.requests.sent or state.spending.imported)
+        else state.spending.total,
         lines=lines,
         blob=archive.reader.blob,
     )

@@ -200,7 +200,7 @@ def _check_row(reader: Reader, state: State) -> None:
         "parent": state.setup.parent,
         "status": state.status,
         "entries": len(state.history),
-        "cost": None if state.spending.unpriced else state.spending.cost,
+        "cost": state.spending.total,
     }
     for name, value in folded.items():
         if (shown := getattr(row, name)) != value:

@@ -45,6 +45,8 @@ class Exchange:
     live: bool
     model: str | None
     usage: Usage | None
+    thinking: str
+    cost: float | None
     blocks: list[Text | Call] = field(default_factory=list)
     waiting: dict[str, deque[Call]] = field(default_factory=dict)
     """Unanswered calls, by the id that the source gave them."""
@@ -102,12 +104,18 @@ class Assembly:
             self._emit(self.place, said)
 
     def reply(
-        self, blocks: Sequence[Text | Call], name: str = "", model: str = "", usage: Usage | None = None
+        self,
+        blocks: Sequence[Text | Call],
+        name: str = "",
+        model: str = "",
+        usage: Usage | None = None,
+        thinking: str = "",
+        cost: float | None = None,
     ) -> None:
         """Without a `name` from the source, the key comes from the first block, which growth leaves alone."""
         self._close()
         key = self._key("reply", name or "".join(block.model_dump_json() for block in blocks[:1]))
-        self.exchange = Exchange(key, self.place, self.at, self.live, model or None, usage)
+        self.exchange = Exchange(key, self.place, self.at, self.live, model or None, usage, thinking, cost)
         self.extend(blocks)
 
     def extend(self, blocks: Sequence[Text | Call]) -> None:
@@ -201,7 +209,10 @@ class Assembly:
         reply = Reply(blocks=tuple(held.blocks))
         # No API takes an empty reply, but its usage was paid for.
         live = held.live and bool(held.blocks)
-        self._emit(held.place, Said(held.key, reply, held.at, held.model, held.usage, live=live, parts=parts))
+        said = Said(
+            held.key, reply, held.at, held.model, held.usage, {}, live, parts, held.thinking, held.cost
+        )
+        self._emit(held.place, said)
         for result in held.results:
             self._emit(held.place, result)
         for place, said in held.later:

@@ -13,7 +13,17 @@ from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
 from orchestrator.transcripts.content import Content, plain, read_content, read_usage
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.source import Lines
-from orchestrator.transcripts.values import Json, fields, headline, listed, moment, text, warn, warn_unknown
+from orchestrator.transcripts.values import (
+    Json,
+    fields,
+    headline,
+    listed,
+    moment,
+    money,
+    text,
+    warn,
+    warn_unknown,
+)
 
 FORMAT = "claude-code"
 
@@ -127,6 +137,7 @@ def read(lines: Lines, *, with_children: bool = True) -> Transcript:
     thread_of: dict[str, str] = {}
     titles: dict[str, str] = {}
     first: Json = {}
+    cost = None
     for offset, record in lines.with_offsets():
         kind, uuid = text(record.get("type")), text(record.get("uuid"))
         if kind in _TITLES:
@@ -134,6 +145,8 @@ def read(lines: Lines, *, with_children: bool = True) -> Transcript:
             titles[text(record.get("leafUuid")) or kind] = text(record.get(_TITLES[kind]))
         elif kind in _CONVERSATION:
             first, uuid = first or record, uuid or f"@{offset}"
+        elif kind == "cost-state":
+            cost = money(record.get("totalCostUSD"))
         elif kind not in _BOOKKEEPING:
             warn_unknown(lines.warnings, "record", kind)
         if uuid and uuid not in thread_of:
@@ -156,7 +169,7 @@ def read(lines: Lines, *, with_children: bool = True) -> Transcript:
         children += _sub_agents(lines, session)
     names = ["custom-title", "ai-title", *(leaf for leaf in reversed(titles) if leaf in thread_of)]
     title = next((headline(titles[name]) for name in names if titles.get(name)), main.title)
-    return replace(main, title=title, children=children)
+    return replace(main, title=title, children=children, cost=cost)
 
 
 def _transcript(lines: Lines, thread: _Thread, source_id: str, cwd: str | None) -> Transcript:
@@ -194,7 +207,7 @@ def _events(lines: Lines, thread: _Thread) -> Iterator[Said | Boundary]:
             cleared = listed(fields(head.get("microcompactMetadata")).get("compactedToolIds"))
             out.clear(map(text, cleared), unit)
         else:
-            _reply(out, unit, [fields(r.get("message")) for r in records if r.get("type") == "assistant"])
+            _reply(out, unit, [record for record in records if record.get("type") == "assistant"])
             for record in records:
                 if record.get("type") != "assistant":
                     _input(out, record)
@@ -222,10 +235,12 @@ def _compaction(out: Assembly, thread: _Thread, unit: str, records: list[Json]) 
     out.compact(reason, summary, thread.units(kept).__contains__, unit)
 
 
-def _reply(out: Assembly, unit: str, messages: list[Json]) -> None:
+def _reply(out: Assembly, unit: str, records: list[Json]) -> None:
+    messages, cost = [fields(r.get("message")) for r in records], money(records and records[0].get("costUSD"))
     if not messages:
         return
-    blocks = [block for part in messages for block in read_content(part.get("content"), out.warnings).blocks]
+    contents = [read_content(part.get("content"), out.warnings) for part in messages]
+    blocks = [block for content in contents for block in content.blocks]
     model = text(messages[0].get("model"))
     if model == "<synthetic>":
         out.message("notice", Content(blocks), unit, live=False)
@@ -233,7 +248,8 @@ def _reply(out: Assembly, unit: str, messages: list[Json]) -> None:
     # Every line repeats the usage, and the output count grows from line to line.
     reported = filter(None, (read_usage(part.get("usage")) for part in messages))
     usage = max(reported, key=lambda usage: usage.output, default=None)
-    out.reply(blocks, unit, "" if model == "imported" else model, usage)
+    thinking = "\n\n".join(content.thinking for content in contents if content.thinking)
+    out.reply(blocks, unit, "" if model == "imported" else model, usage, thinking, cost)
 
 
 def _input(out: Assembly, record: Json) -> None:

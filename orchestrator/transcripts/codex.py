@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Text, Usage
@@ -35,7 +36,9 @@ _IMAGE_LABEL = re.compile(r"</?image\b[^>]*>")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 _BOOKKEEPING = ("world_state", "token_usage_record")
-_UNSPOKEN = ("reasoning", "ghost_snapshot", "web_search_call", "tool_search_call", "tool_search_output")
+_UNSPOKEN = ("ghost_snapshot", "web_search_call", "tool_search_call", "tool_search_output")
+_STORES = ("sessions", "archived_sessions")
+_MOST_BASES = 1000
 _COPYING_SECONDS = 2
 """A fork copies its parent's lines in one burst."""
 
@@ -55,16 +58,40 @@ def read(lines: Lines) -> Transcript:
         elif payload.get("type") == "thread_name_updated":
             title = headline(text(payload.get("thread_name")))
     source_id = text(meta.get("id")) or digest(json_text(next(iter(lines), {})))
-    events = partial(_events, lines, source_id)
+    events = partial(_events, lines, source_id, _bases(lines, meta))
     cwd = text(meta.get("cwd")) or None
     return Transcript(FORMAT, source_id, title or first_prompt(events()), cwd, events, lines.warnings)
 
 
-def _events(lines: Lines, session: str) -> Iterator[Said | Boundary]:
+def _bases(lines: Lines, meta: Json) -> list[Lines]:
+    """A fork, or a later page of a long thread, only refers to its history. Oldest first."""
+    stores = [each.parent for each in lines.path.absolute().parents if each.name in _STORES]
+    roots = [lines.path.parent, *(home / name for home in stores[:1] for name in _STORES)]
+    found, seen = list[Lines](), {lines.path.resolve()}
+    while (base := fields(meta.get("history_base"))) and len(found) < _MOST_BASES:
+        name = text(base.get("thread_id"))
+        pattern = f"*{name}.jsonl*" if re.fullmatch(r"[\w-]{8,}", name) else "-"
+        paths = chain(roots[0].glob(pattern), *(root.rglob(pattern) for root in roots[1:]))
+        if (path := next((path for path in paths if path.resolve() not in seen), None)) is None:
+            missing = f"Its earlier history is in the rollout {headline(name)}, which was not found."
+            warn(lines.warnings, f"{missing} Only what came later is imported.")
+            break
+        seen.add(path.resolve())
+        whole = Lines.of(path, lines.warnings)
+        found.insert(
+            0, replace(whole, size=min(whole.size, count(base.get("end_byte_offset")) or whole.size))
+        )
+        meta = fields(next(iter(whole), {}).get("payload"))
+    return found
+
+
+def _events(lines: Lines, session: str, bases: list[Lines]) -> Iterator[Said | Boundary]:
     rollout = Rollout(Assembly(lines.warnings), session)
-    for record in lines:
-        rollout.record(record)
-        yield from rollout.out.ready()
+    for part in (*bases, lines):
+        rollout.inherited, rollout.forked_at = part is not lines, None
+        for record in part:
+            rollout.record(record)
+            yield from rollout.out.ready()
     rollout.settle()
     yield from rollout.out.finish()
 
@@ -77,6 +104,9 @@ class Rollout:
         self.model = ""
         self.forked_at: float | None = None
         """Set while the lines are those inherited from a parent."""
+        self.inherited = False
+        """The lines are those of another file, which this one goes on from."""
+        self.thinking: list[str] = []
         self.total: object = None
         self.early_usage: Usage | None = None
         self.unconfirmed: Content | None = None
@@ -118,6 +148,9 @@ class Rollout:
             if flagged := content.text.startswith(FAILED + "\n"):
                 content.blocks = [Text(text=content.text.removeprefix(FAILED + "\n"))]
             self.out.result(call_id, content, error=flagged or _failed(content.text))
+        elif kind == "reasoning":
+            parts = [*listed(item.get("summary")), *listed(item.get("content"))]
+            self.thinking += [text(fields(part).get("text")) for part in parts]
         elif kind not in _UNSPOKEN:
             warn_unknown(self.out.warnings, "item", kind)
 
@@ -155,11 +188,13 @@ class Rollout:
         held = self.out.exchange
         if not blocks:
             return
+        thinking, self.thinking = "\n\n".join(filter(None, self.thinking)), []
         if held and not held.later and (held.waiting or (not held.results and isinstance(blocks[0], Call))):
             self.out.extend(blocks)
+            held.thinking = "\n\n".join(filter(None, (held.thinking, thinking)))
             return
         self.out.place = place
-        self.out.reply(blocks, model=self.model, usage=self.early_usage)
+        self.out.reply(blocks, model=self.model, usage=self.early_usage, thinking=thinking)
         self.early_usage = None
 
     def _event(self, event: Json, at: float | None) -> None:
@@ -196,7 +231,7 @@ class Rollout:
         usage = Usage(
             input=fresh, output=count(last.get("output_tokens")), cache_read=cached, cache_write=written
         )
-        if self.forked_at is not None or usage == Usage():
+        if self.inherited or self.forked_at is not None or usage == Usage():
             return
         # Early versions report usage before the items of the response, and later ones after them.
         held = self.out.exchange

@@ -14,7 +14,6 @@ _DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
 _TEXT = ("text", "input_text", "output_text", "refusal")
 _IMAGE = ("image", "image_url", "input_image")
 _CALL = ("tool_use", "toolCall")
-# Another program's thinking is signed for its own requests, so it could never be sent again.
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
 
 
@@ -25,6 +24,8 @@ class Content:
     blobs: dict[str, bytes] = field(default_factory=dict)
     results: list[Json] = field(default_factory=list)
     """Anthropic's `tool_result` blocks, unread."""
+    thinking: str = ""
+    """It is signed for another program's requests, so it can be shown but never sent again."""
 
     @property
     def text(self) -> str:
@@ -33,6 +34,9 @@ class Content:
     def add_text(self, value: object) -> None:
         if words := text(value):
             self.blocks.append(Text(text=words))
+
+    def add_thinking(self, value: object) -> None:
+        self.thinking = "\n\n".join(filter(None, (self.thinking, text(value).strip())))
 
 
 def plain(value: object) -> Content:
@@ -53,7 +57,7 @@ def read_content(value: object, warnings: list[str]) -> Content:
         if kind in _TEXT:
             content.add_text(block.get("text") or block.get("refusal"))
         elif kind in _IMAGE:
-            _add_image(content, block, warnings)
+            add_image(content, block, warnings)
         elif kind in _CALL:
             arguments = block.get("input", block.get("arguments"))
             content.blocks.append(call(block.get("id"), block.get("name"), arguments))
@@ -63,7 +67,9 @@ def read_content(value: object, warnings: list[str]) -> Content:
             content.add_text(f"[Tool made available: {text(block.get('tool_name'))}]")
         elif kind is None:
             content.add_text(json_text(block))
-        elif kind not in _THINKING:
+        elif kind in _THINKING:
+            content.add_thinking(block.get("thinking") or block.get("text"))
+        else:
             warn_unknown(warnings, "content block", kind)
     return content
 
@@ -76,7 +82,7 @@ def _blocks(value: object) -> Iterable[Json]:
             yield {"text": block if isinstance(block, str) else json_text(block)}
 
 
-def _add_image(content: Content, block: Json, warnings: list[str]) -> None:
+def add_image(content: Content, block: Json, warnings: list[str]) -> None:
     source = fields(block.get("source")) or block
     link = block.get("image_url")
     url = text(link) or text(fields(link).get("url")) or text(source.get("url"))

@@ -21,6 +21,8 @@ class Said:
     """False for what belongs in the log but not in the context, such as a rewound branch."""
     parts: Sequence[str] = ()
     """One key for each block of a reply, which may gain blocks under the same `key` as the file grows."""
+    thinking: str = ""
+    cost: float | None = None
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -56,6 +58,8 @@ class Transcript:
     warnings: list[str] = field(default_factory=list)
     """Complete once `read` is exhausted."""
     children: Sequence["Transcript"] = ()
+    cost: float | None = None
+    """In USD, where the file gives only a total."""
 
 
 @dataclass(frozen=True, slots=True)

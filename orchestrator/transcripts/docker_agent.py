@@ -10,7 +10,17 @@ from orchestrator.transcripts.content import read_content
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.messages import add_message
 from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import Json, count, digest, fields, headline, listed, text, warn_unknown
+from orchestrator.transcripts.values import (
+    Json,
+    count,
+    digest,
+    fields,
+    headline,
+    listed,
+    money,
+    text,
+    warn_unknown,
+)
 
 FORMAT = "docker-agent"
 
@@ -24,20 +34,20 @@ def recognises(document: Document) -> bool:
 
 def read(document: Document) -> Transcript:
     entries = partial(document.elements, "messages")
-    return _session(document.fields, entries, digest(str(document.path.resolve())), document.warnings)
+    return session_of(document.fields, entries, digest(str(document.path.resolve())), document.warnings)
 
 
-def _session(session: Json, entries: Entries, fallback_id: str, warnings: list[str]) -> Transcript:
+def session_of(session: Json, entries: Entries, fallback_id: str, warnings: list[str]) -> Transcript:
     source_id = text(session.get("id")) or fallback_id
     children = [
-        _session(child, partial(listed, child.get("messages")), f"{source_id}/{position}", warnings)
+        session_of(child, partial(listed, child.get("messages")), f"{source_id}/{position}", warnings)
         for position, entry in enumerate(entries())
         if (child := fields(fields(entry).get("sub_session")))
     ]
     events = partial(_events, entries, warnings)
     title = headline(text(session.get("title"))) or first_prompt(events())
     cwd = text(session.get("working_dir")) or None
-    return Transcript(FORMAT, source_id, title, cwd, events, warnings, children)
+    return Transcript(FORMAT, source_id, title, cwd, events, warnings, children, money(session.get("cost")))
 
 
 def _events(entries: Entries, warnings: list[str]) -> Iterator[Said | Boundary]:

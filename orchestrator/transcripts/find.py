@@ -1,13 +1,17 @@
 """Finds the transcripts that other agents keep for a directory."""
 
+import hashlib
+import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput
-from orchestrator.transcripts import claude_code, codex, pi
+from orchestrator.transcripts import claude_code, codex, databases, gemini, pi
 from orchestrator.transcripts.contract import Transcript
+from orchestrator.transcripts.read import open_transcript
 from orchestrator.transcripts.source import Lines
 from orchestrator.transcripts.values import fields, text
 
@@ -41,18 +45,39 @@ def find_transcripts(cwd: Path, env: Mapping[str, str]) -> list[Found]:
     for path, read in _candidates(spellings, env):
         try:
             status = path.stat()
-            lines = Lines(path, status.st_size, most=_RECORDS_FOR_A_TITLE)
+            lines = replace(Lines.of(path), most=_RECORDS_FOR_A_TITLE)
             # Codex files by date, so most of its sessions are ruled out by their first line.
             first = fields(next(iter(lines), {}).get("payload"))
             if "cwd" in first and text(first["cwd"]) not in spellings:
                 continue
             transcript = read(lines)
             # Folder names are lossy: /a/b and /a-b share one.
-            if transcript.cwd in spellings and next(transcript.read(), None):
+            here = transcript.cwd in spellings or (transcript.format == gemini.FORMAT and not transcript.cwd)
+            if here and next(transcript.read(), None):
                 found.append(Found(path, transcript.format, transcript.title or path.stem, status.st_mtime))
         except (BadInput, OSError):
             continue
+    for path in _databases(env):
+        with suppress(BadInput):
+            held = (each for each in databases.sessions(path) if each.cwd in spellings and not each.parent)
+            found += [Found(Path(f"{path}#{it.id}"), it.format, it.title, it.modified) for it in held]
     return sorted(found, key=lambda one: (-one.modified, one.path))
+
+
+def _databases(env: Mapping[str, str]) -> list[Path]:
+    if not (home := env.get("HOME")):
+        return []
+    data = Path(env.get("XDG_DATA_HOME") or Path(home, ".local/share"))
+    return list(filter(Path.is_file, [Path(home, ".cagent/session.db"), data / "opencode/opencode.db"]))
+
+
+def _gemini_chats(home: Path, spellings: set[str]) -> Iterator[Path]:
+    """A project's folder is named by the digest of its path or, since, says whose it is."""
+    digests = {hashlib.sha256(os.fsencode(cwd)).hexdigest() for cwd in spellings}
+    for folder in home.glob(".gemini/tmp/*"):
+        with suppress(OSError, UnicodeError):
+            if folder.name in digests or (folder / ".project_root").read_text().strip() in spellings:
+                yield from folder.glob("chats/session-*.json*")
 
 
 def _candidates(
@@ -64,7 +89,11 @@ def _candidates(
             if not path.name.startswith("agent-"):
                 yield path, partial(claude_code.read, with_children=False)
     if home := agent_home(codex.FORMAT, env):
-        yield from ((path, codex.read) for path in home.glob("sessions/**/rollout-*.jsonl"))
+        yield from ((path, codex.read) for path in home.glob("sessions/**/rollout-*.jsonl*"))
+    if base := env.get("GEMINI_CLI_HOME") or env.get("HOME"):
+        yield from (
+            (path, lambda lines: open_transcript(lines.path)) for path in _gemini_chats(Path(base), spellings)
+        )
     if home := agent_home(pi.FORMAT, env):
         names = {"--" + cwd.removeprefix("/").replace("/", "-").replace(":", "-") + "--" for cwd in spellings}
         yield from ((path, pi.read) for name in names for path in (home / "sessions" / name).glob("*.jsonl"))

@@ -1,12 +1,13 @@
 """Plain lists of Anthropic or OpenAI messages: alone, inside a request, or one to a line."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from orchestrator.model.items import Usage
+from orchestrator.model.items import Call, Usage
 from orchestrator.transcripts.assembly import Assembly, first_prompt
 from orchestrator.transcripts.codex import Rollout
 from orchestrator.transcripts.content import call, read_content, read_usage
@@ -19,6 +20,7 @@ from orchestrator.transcripts.values import (
     json_text,
     listed,
     moment,
+    money,
     text,
     warn_unknown,
 )
@@ -53,7 +55,9 @@ def read_document(document: Document, array: str) -> Transcript:
     system = document.fields.get("system", document.fields.get("instructions"))
     if "system" in document.first:
         system = list(document.elements("system"))
-    return read(document.path, partial(document.elements, array), document.warnings, system)
+    transcript = read(document.path, partial(document.elements, array), document.warnings, system)
+    stats = fields(fields(document.fields.get("info")).get("model_stats"))  # SWE-agent's.
+    return replace(transcript, cost=money(stats.get("instance_cost")))
 
 
 def conversation_in(value: object) -> list[Any]:
@@ -92,7 +96,21 @@ def add_message(out: Assembly, message: Json, usage: Usage | None = None) -> Non
             function = fields(made.get("function")) or made
             content.blocks.append(call(made.get("id"), function.get("name"), function.get("arguments")))
         usage = usage or read_usage(message.get("usage"))
-        out.reply(content.blocks, model=text(message.get("model")), usage=usage)
+        content.add_thinking(message.get("reasoning_content") or message.get("reasoning"))
+        held = out.exchange
+        if held and held.waiting and not held.later and any(isinstance(it, Call) for it in content.blocks):
+            # The results of both messages' calls may follow.
+            out.extend(content.blocks)
+            held.usage, held.cost = usage or held.usage, None
+        else:
+            out.reply(
+                content.blocks,
+                "",
+                text(message.get("model")),
+                usage,
+                content.thinking,
+                money(message.get("cost")),
+            )
     elif role in ("tool", "function"):
         call_id = message.get("tool_call_id") or next(iter(listed(message.get("tool_call_ids"))), "")
         out.result(text(call_id), content, error=message.get("is_error") is True)

@@ -16,6 +16,7 @@ from orchestrator.transcripts.values import (
     headline,
     json_text,
     moment,
+    money,
     text,
     warn_unknown,
 )
@@ -82,7 +83,9 @@ def _message(out: Assembly, message: Json, name: str) -> None:
     if role == "user":
         out.message("imported", content, name)
     elif role == "assistant":
-        out.reply(content.blocks, name, text(message.get("model")), _usage(fields(message.get("usage"))))
+        usage = fields(message.get("usage"))
+        cost = money(fields(usage.get("cost")).get("total"))
+        out.reply(content.blocks, name, text(message.get("model")), _usage(usage), content.thinking, cost)
     elif role == "toolResult":
         out.result(text(message.get("toolCallId")), content, error=message.get("isError") is True)
     elif role == "bashExecution":

@@ -10,25 +10,46 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput
-from orchestrator.transcripts import claude_code, codex, docker_agent, messages, pi, segue_json, swe_agent
+from orchestrator.model.items import Reply
+from orchestrator.transcripts import (
+    claude_code,
+    codex,
+    docker_agent,
+    gemini,
+    messages,
+    opencode,
+    pi,
+    qwen,
+    segue_json,
+    swe_agent,
+)
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, Lines, open_document
 from orchestrator.transcripts.values import fields, headline, text
 
-_KNOWN = "Claude Code, Codex, pi, SWE-agent, Docker Agent, a list of Anthropic or OpenAI messages, or Segue"
+_KNOWN = (
+    "Claude Code, Codex, Gemini CLI, Qwen Code, opencode, pi, SWE-agent, Docker Agent, "
+    "a list of Anthropic, OpenAI or Gemini messages, or Segue"
+)
 _RECORDS_TO_RECOGNISE = 200
 
 
 def open_transcript(path: Path) -> Transcript:
     """Checks the whole file against the limits, so that a refusal comes before anything is imported."""
     with _clear_errors(path):
-        transcript = _recognise(path)
-        if next(transcript.read(), None) is None:
+        name, _, session = str(path).rpartition("#")
+        transcript = _recognise(Path(name), session) if name and not path.exists() else _recognise(path, "")
+        if not any(map(_says_something, transcript.read())):
             raise BadInput(" ".join([f"{path} holds no messages.", *transcript.warnings[:1]]))
     return _finished(transcript, path)
 
 
-def _recognise(path: Path) -> Transcript:
+def _says_something(event: Said | Boundary) -> bool:
+    return not (isinstance(event, Said) and isinstance(event.item, Reply) and not event.item.blocks)
+
+
+def _recognise(path: Path, session: str) -> Transcript:
+    """`session` chooses among those of a database."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise BadInput(f"{path} is not a file. Name one transcript.")
@@ -40,9 +61,16 @@ def _recognise(path: Path) -> Transcript:
         one_long_line = status.st_size > MAX_RECORD_BYTES < len(file.readline(MAX_RECORD_BYTES + 1))
     if not start:
         raise BadInput(f"{path} is empty.")
+    if start.startswith(b"SQLite format 3\0"):
+        from orchestrator.transcripts import databases
+
+        return databases.read(path, session)
+    if (lines := Lines.of(path)).compressed:
+        if not any(map(codex.recognises, islice(lines, _RECORDS_TO_RECOGNISE))):
+            raise BadInput(f"{path} is compressed, and is no rollout of Codex. Decompress it first.")
+        return codex.read(lines)
     if b"\0" in start[:8]:
         raise UnicodeError
-    lines = Lines(path, status.st_size)
     spread_out = start.startswith(b"[") or start.partition(b"\n")[0].strip() == b"{"
     if not spread_out and not one_long_line and (transcript := _from_lines(lines)):
         return transcript
@@ -55,7 +83,19 @@ def _from_lines(lines: Lines) -> Transcript | None:
     records = 0
     for record in islice(lines, _RECORDS_TO_RECOGNISE):
         records += 1
-        if claude_code.recognises(record):
+        if qwen.recognises(record):
+            return qwen.read(lines)
+        if gemini.recognises(record):
+            return gemini.read(lines)
+        if gemini.is_stream(record):
+            return gemini.read_stream(lines)
+        if opencode.is_stream(record):
+            raise BadInput(
+                f"{lines.path} is opencode's stream, which lacks the prompts. Use `opencode export`."
+            )
+        if claude_code.recognises(record) and not (
+            record.get("type") == "system" and "systemPayload" in record
+        ):
             return claude_code.read(lines)
         if codex.recognises(record):
             return codex.read(lines)
@@ -83,6 +123,10 @@ def _from_document(path: Path) -> Transcript:
     document = open_document(path)
     if segue_json.recognises(document):
         return segue_json.read(document)
+    if opencode.recognises(document):
+        return opencode.read(document)
+    if (array := gemini.list_in(document)) is not None:
+        return gemini.read_document(document, array)
     if docker_agent.recognises(document):
         return docker_agent.read(document)
     if swe_agent.recognises(document):

@@ -13,7 +13,17 @@ from orchestrator.transcripts.assembly import IMPORTED_AS, Assembly
 from orchestrator.transcripts.content import plain, read_content
 from orchestrator.transcripts.contract import Boundary, Conversation, Marker, Said, Transcript
 from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import Json, count, fields, headline, iso, moment, text, warn_unknown
+from orchestrator.transcripts.values import (
+    Json,
+    count,
+    fields,
+    headline,
+    iso,
+    moment,
+    money,
+    text,
+    warn_unknown,
+)
 
 FORMAT = "segue-json"
 VERSION = 1
@@ -89,7 +99,15 @@ def read(document: Document) -> Transcript:
         raise BadInput(f"{document.path} was exported by a newer Segue. Upgrade to import it.")
     title, cwd = headline(text(facts.get("title"))), text(facts.get("cwd")) or None
     events = partial(_events, document)
-    return Transcript(FORMAT, text(facts.get("session")), title, cwd, events, document.warnings)
+    return Transcript(
+        FORMAT,
+        text(facts.get("session")),
+        title,
+        cwd,
+        events,
+        document.warnings,
+        cost=money(facts.get("cost_usd")),
+    )
 
 
 def _events(document: Document) -> Iterator[Said | Boundary]:
@@ -107,7 +125,7 @@ def _events(document: Document) -> Iterator[Said | Boundary]:
         elif kind == "message":
             out.message(origins.get(text(line.get("origin")), "notice"), content, name)
         elif kind == "reply":
-            out.reply(content.blocks, name)
+            out.reply(content.blocks, name, thinking=content.thinking)
         elif kind == "result":
             out.result(text(line.get("call")), content, error=line.get("error") is True)
         elif kind == "marker":

@@ -1,13 +1,15 @@
 """JSON Lines and JSON documents, read one record at a time and within fixed limits."""
 
+import io
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from orchestrator.model.errors import BadInput
 from orchestrator.transcripts.values import Json, warn
@@ -70,6 +72,28 @@ class Lines:
     warnings: list[str] = field(default_factory=list)
     most: int | None = None
     """Stop after this many records, for a quick look."""
+    compressed: bool = False
+    """Then `size` counts what it expands to, and it can be read only from start to end."""
+
+    @classmethod
+    def of(cls, path: Path, warnings: list[str] | None = None) -> "Lines":
+        with path.open("rb") as file:
+            compressed = file.read(4) == b"\x28\xb5\x2f\xfd"  # Zstandard's.
+        size = MAX_FILE_BYTES + 1 if compressed else path.stat().st_size
+        return cls(path, size, [] if warnings is None else warnings, compressed=compressed)
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[bytes]]:
+        with self.path.open("rb") as file:
+            if not self.compressed:
+                yield file
+                return
+            import zstandard
+
+            try:
+                yield io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file))
+            except zstandard.ZstdError as error:
+                raise BadInput(f"{self.path} cannot be decompressed: {error}.") from None
 
     def __iter__(self) -> Iterator[Json]:
         return (record for _, record in self.with_offsets())
@@ -92,7 +116,7 @@ class Lines:
 
     def _scan(self) -> Iterator[tuple[int, Json]]:
         offset = number = 0
-        with self.path.open("rb") as file:
+        with self._opened() as file:
             while line := file.readline(min(MAX_RECORD_BYTES + 1, self.size - offset)):
                 number += 1
                 if number > MAX_RECORDS:
@@ -104,7 +128,8 @@ class Lines:
                 elif line.strip(b"\xef\xbb\xbf \t\r\n"):
                     fault = "is not a JSON object in UTF-8" if line.endswith(b"\n") else "is cut off"
                     warn(self.warnings, f"Line {number} {fault}, and was skipped.")
-                offset += len(line)
+                if (offset := offset + len(line)) > MAX_FILE_BYTES:
+                    raise BadInput(f"{self.path} expands past the limit of {MAX_FILE_BYTES // 2**30} GiB.")
 
     def _record(self, line: bytes, where: str) -> Json | None:
         try:

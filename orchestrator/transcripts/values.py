@@ -37,6 +37,10 @@ def count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0
 
 
+def money(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e9 else None
+
+
 def json_text(value: object) -> str:
     return text(json.dumps(value, ensure_ascii=False))
 

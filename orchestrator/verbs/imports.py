@@ -15,9 +15,10 @@ from orchestrator.model.items import Call, Item, Reply, Text
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Team
 from orchestrator.queries.archive import SESSION_ID_LENGTH
+from orchestrator.queries.costs import total
 from orchestrator.session.commands import Change, Cut, Import, Start
 from orchestrator.session.draft import export_topic
-from orchestrator.session.events import ItemImported, SessionChanged, Setup
+from orchestrator.session.events import CostImported, ItemImported, SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.read import open_transcript
@@ -135,26 +136,34 @@ def _known(reader: Reader, session: str, source: str) -> set[str]:
     return keys
 
 
-_Batch = tuple[list[ItemImported | Cut], dict[str, bytes]]
+_Step = ItemImported | Cut | CostImported
+_Batch = tuple[list[_Step], dict[str, bytes]]
 
 
 def _batches(transcript: Transcript, known: set[str], scrub: Callable[[str], str]) -> Iterator[_Batch]:
-    steps: list[ItemImported | Cut] = []
+    steps: list[_Step] = []
     blobs: dict[str, bytes] = {}
-    size = 0
+    size, news, costs = 0, False, list[float | None]()
     for event in transcript.read():
         if isinstance(event, Boundary):
             if event.key not in known:
                 steps.append(_cut(event, scrub))
                 size += len(event.summary)
-        elif not known.issuperset(event.keys):
+            continue
+        if isinstance(event.item, Reply) and (event.usage or event.item.blocks):
+            costs.append(event.cost)
+        if not known.issuperset(event.keys):
             steps.append(_item(event, scrub))
             blobs.update(event.blobs)
             calls = event.item.calls if isinstance(event.item, Reply) else ()
             size += sum(map(len, [event.item.text, *(c.arguments for c in calls), *event.blobs.values()]))
         if len(steps) >= BATCH_STEPS or size >= BATCH_BYTES:
             yield steps, blobs
-            steps, blobs, size = [], {}, 0
+            steps, blobs, size, news = [], {}, 0, True
+    # Tools write 0 for a model whose price they do not know.
+    cost = total(costs) or transcript.cost or None
+    if costs and (news or steps):
+        steps.append(CostImported(source=f"{transcript.format}:{transcript.source_id}", cost=cost))
     if steps:
         yield steps, blobs
 
@@ -180,6 +189,7 @@ def _item(said: Said, scrub: Callable[[str], str]) -> ItemImported:
         said_at=said.at,
         model=said.model,
         usage=said.usage,
+        thinking=scrub(said.thinking),
     )
 
 
@@ -198,7 +208,7 @@ def _scrubbed(item: Item, scrub: Callable[[str], str]) -> Item:
 
 
 def _send(connection: Connection, session: str, source: str, batches: Iterator[_Batch]) -> int:
-    """Returns how many events the batches made."""
+    """Returns how many items and compactions were new."""
     waiting: deque[Envelope] = deque()
     added = 0
 
@@ -206,7 +216,9 @@ def _send(connection: Connection, session: str, source: str, batches: Iterator[_
         with connection.archive.reader.snapshot():
             if outcome := connection.outcome(waiting[0]):
                 waiting.popleft()
-                return int(outcome["seq"] - outcome["after"])
+                last = connection.archive.reader.last_of(session, "cost_imported")
+                priced = last is not None and outcome["after"] < last.seq <= outcome["seq"]
+                return int(outcome["seq"] - outcome["after"]) - priced
             connection.require_progress(session)
         return None
 

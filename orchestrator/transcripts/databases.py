@@ -1,0 +1,135 @@
+"""The SQLite files in which Docker Agent and opencode keep every session. They are only read."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from orchestrator.model.errors import BadInput
+from orchestrator.transcripts import docker_agent, opencode
+from orchestrator.transcripts.contract import Transcript
+from orchestrator.transcripts.source import parse
+from orchestrator.transcripts.values import Json, fields, headline, listed, moment, text, warn
+
+_DEEPEST = 20
+
+
+class Held(NamedTuple):
+    id: str
+    parent: str
+    format: str
+    title: str
+    cwd: str
+    modified: float
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Database]:
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+            connection.text_factory = partial(bytes.decode, errors="replace")
+            yield Database(connection, execute_plugins=False)
+    except sqlite3.Error as error:
+        raise BadInput(f"{path} cannot be read as a database of sessions: {error}.") from None
+
+
+def _rows(path: Path, table: str, order: str, **wanted: str) -> Iterator[Json]:
+    with _opened(path) as db:
+        where = " and ".join(f"{column} = :{column}" for column in wanted)
+        yield from db.table(table).rows_where(where or None, wanted, order_by=order)
+
+
+def sessions(path: Path) -> list[Held]:
+    """Newest first."""
+    with _opened(path) as db:
+        tables = set(db.table_names())
+        docker = "sessions" in tables and db.table("sessions").columns_dict.keys() >= {"id", "tools_approved"}
+    if docker:
+        rows, format, cwd = _rows(path, "sessions", "id"), docker_agent.FORMAT, "working_dir"
+    elif tables >= {"session", "message", "part"}:
+        rows, format, cwd = _rows(path, "session", "id"), opencode.FORMAT, "directory"
+    else:
+        raise BadInput(f"{path} is a database, but not Docker Agent's or opencode's.")
+    found = [
+        Held(
+            *(text(row.get("id")), text(row.get("parent_id")), format),
+            *(headline(text(row.get("title"))), text(row.get(cwd))),
+            moment(row.get("created_at")) or opencode.seconds(row.get("time_updated")) or 0,
+        )
+        for row in rows
+    ]
+    return sorted(found, key=lambda held: -held.modified)
+
+
+def read(path: Path, wanted: str) -> Transcript:
+    """The session whose id starts with `wanted`, or else the newest that has messages."""
+    every = sessions(path)
+    found = [held for held in every if held.id.startswith(wanted) and (wanted or not held.parent)]
+    if wanted and len(found) != 1:
+        raise BadInput(f"{len(found) or 'No'} sessions in {path} have an id that starts with `{wanted}`.")
+    for held in found:
+        transcript = _session(path, held, every, 0)
+        if wanted or next(transcript.read(), None):
+            if len(found) > 1:
+                others = ", ".join(
+                    f"{it.id} ({headline(it.title, 30)})" for it in found[:6] if it is not held
+                )
+                advice = f"Name another as {path}#ID: {others}{', …' * (len(found) > 6)}"
+                warn(transcript.warnings, f"This is the newest of {len(found):,} sessions. {advice}")
+            return transcript
+    raise BadInput(f"{path} holds no messages.")
+
+
+def _session(path: Path, held: Held, every: list[Held], depth: int) -> Transcript:
+    warnings: list[str] = []
+    if held.format == opencode.FORMAT:
+        [row] = _rows(path, "session", "id", id=held.id)
+        row["revert"] = _json(row.get("revert"), warnings)
+        transcript = opencode.session_of(row, partial(_opencode_messages, path, held.id, warnings), warnings)
+    else:
+        [row] = _rows(path, "sessions", "id", id=held.id)
+        transcript = docker_agent.session_of(
+            row, partial(_docker_entries, path, row, warnings), held.id, warnings
+        )
+    below = [
+        _session(path, it, every, depth + 1) for it in every if it.parent == held.id and depth < _DEEPEST
+    ]
+    return replace(transcript, children=[*transcript.children, *below])
+
+
+def _json(value: object, warnings: list[str]) -> object:
+    with suppress(ValueError):
+        return parse(text(value) or "null", "A row")
+    warn(warnings, "Skipped a row whose JSON is damaged.")
+    return None
+
+
+def _opencode_messages(path: Path, session: str, warnings: list[str]) -> Iterator[Json]:
+    for row in _rows(path, "message", "time_created, id", session_id=session):
+        parts = [_json(part["data"], warnings) for part in _rows(path, "part", "id", message_id=row["id"])]
+        yield {"info": fields(_json(row["data"], warnings)) | {"id": row["id"]}, "parts": parts}
+
+
+def _docker_entries(path: Path, session: Json, warnings: list[str]) -> Iterator[Json]:
+    """As its export has them. Early versions kept the whole list in one column."""
+    row = None
+    for row in _rows(path, "session_items", "position", session_id=session["id"]):
+        if row.get("item_type") == "message":
+            yield {
+                "message": {
+                    "message": _json(row.get("message_json"), warnings),
+                    "implicit": row.get("implicit"),
+                }
+            }
+        elif row.get("item_type") == "summary":
+            yield {"summary": row.get("summary_text"), "first_kept_entry": row.get("first_kept_entry")}
+        else:
+            yield {"sub_session": None} if row.get("subsession_id") else {text(row.get("item_type")): None}
+    if row is None:
+        for entry in map(fields, listed(_json(session.get("messages"), warnings))):
+            yield {"message": entry} if "role" in fields(entry.get("message")) else entry

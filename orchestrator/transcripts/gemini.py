@@ -1,0 +1,165 @@
+"""Gemini CLI's chats (one document, or lines that revise each other), its saved lists, and its stream."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from orchestrator.transcripts.assembly import Assembly, first_prompt
+from orchestrator.transcripts.content import call, plain
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_of
+from orchestrator.transcripts.source import Document, Lines
+from orchestrator.transcripts.values import Json, digest, fields, headline, listed, moment, text, warn_unknown
+
+FORMAT = "gemini-cli"
+_INJECTED = ("<session_context>", "This is the Gemini CLI. We are setting up the context")
+_SUMMARY = "<state_snapshot>"
+
+
+def recognises(record: Json) -> bool:
+    return "sessionId" in record and "projectHash" in record
+
+
+def is_stream(record: Json) -> bool:
+    return record.get("type") == "init" and "session_id" in record
+
+
+def list_in(document: Document) -> str | None:
+    """The array with the chat's messages, or with the API's own `contents`."""
+    if recognises(document.fields) and "messages" in document.first:
+        return "messages"
+    firsts = ((name, fields(document.first.get(name))) for name in ("", "history", "contents"))
+    return next((name for name, first in firsts if "role" in first and "parts" in first), None)
+
+
+def read_document(document: Document, array: str) -> Transcript:
+    return _transcript(document.path, document.fields, partial(document.elements, array), document.warnings)
+
+
+def read(lines: Lines) -> Transcript:
+    header: Json = {}
+    revisions: dict[str, list[int]] = {}
+    removed: set[str] = set()
+    for offset, record in lines.with_offsets():
+        patch = fields(record.get("$patch"))
+        if "$rewindTo" in record:
+            names = list(revisions)
+            removed.update(names[names.index(to) if (to := record["$rewindTo"]) in names else 0 :])
+        elif "id" not in record and not patch:
+            header |= fields(record.get("$set")) or record
+        for name in _revised(record):
+            revisions.setdefault(name, []).append(offset)
+        removed.update(map(text, listed(patch.get("removeIds"))))
+
+    def messages() -> Iterator[Json]:
+        for name, records in zip(revisions, lines.at(revisions.values()), strict=True):
+            latest: Json = {"removed": name in removed}
+            for record in records:
+                for key, value in _revised(record)[name].items():
+                    latest[key] = _merged(latest.get(key), value) if key == "toolCalls" else value
+            yield latest
+
+    return _transcript(lines.path, header, messages, lines.warnings)
+
+
+def _revised(record: Json) -> dict[str, Json]:
+    """The messages, whole or in part, that a line gives."""
+    patch, whole = fields(record.get("$patch")), fields(record.get("$set")) or record
+    given = map(fields, [patch or record, *listed(patch.get("updates")), *listed(whole.get("messages"))])
+    return {name: message for message in given if (name := text(message.get("id")))}
+
+
+def _merged(old: object, new: object) -> list[Json]:
+    calls: dict[str, Json] = {}
+    for made in map(fields, [*listed(old), *listed(new)]):
+        calls.setdefault(text(made.get("id")), {}).update(made)
+    return list(calls.values())
+
+
+def read_stream(lines: Lines) -> Transcript:
+    def events() -> Iterator[Said | Boundary]:
+        out = Assembly(lines.warnings)
+        for (kind, role), group in groupby(lines, lambda record: (record.get("type"), record.get("role"))):
+            records = list(group)
+            out.at = moment(records[0].get("timestamp"))
+            words = plain("".join(text(record.get("content")) for record in records))
+            if kind == "message" and role == "user":
+                out.message("imported", words)
+            elif kind == "message":
+                out.reply(words.blocks)
+            elif kind == "tool_use":
+                if not out.exchange or out.exchange.results or out.exchange.later:
+                    out.reply([], text(records[0].get("tool_id")))
+                out.extend([call(r.get("tool_id"), r.get("tool_name"), r.get("parameters")) for r in records])
+            elif kind == "tool_result":
+                for record in records:
+                    said = record.get("output") or fields(record.get("error")).get("message")
+                    out.result(
+                        text(record.get("tool_id")), plain(said), error=record.get("status") == "error"
+                    )
+            elif kind not in ("init", "result", "error"):
+                warn_unknown(out.warnings, "record", kind)
+            yield from out.ready()
+        yield from out.finish()
+
+    # The chat that it keeps of the same run has other keys, so the two must not be taken for one.
+    name = "stream/" + next((text(record["session_id"]) for record in lines if is_stream(record)), "")
+    return Transcript(FORMAT, name, first_prompt(events()), None, events, lines.warnings)
+
+
+def _transcript(
+    path: Path, header: Json, messages: Callable[[], Iterable[Any]], warnings: list[str]
+) -> Transcript:
+    events, cwd = partial(_events, messages, warnings), None
+    with suppress(OSError, UnicodeError):
+        cwd = (path.absolute().parent.parent / ".project_root").read_text().strip()
+    title = headline(text(header.get("summary"))) or first_prompt(events())
+    return Transcript(
+        FORMAT,
+        text(header.get("sessionId")) or digest(str(path.resolve()), title),
+        title,
+        cwd,
+        events,
+        warnings,
+    )
+
+
+def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Iterator[Said | Boundary]:
+    out = Assembly(warnings)
+    for message in map(fields, messages()):
+        kind, name = message.get("type") or message.get("role"), text(message.get("id"))
+        content = read_parts(message.get("content") or message.get("parts"), warnings)
+        out.at = moment(message.get("timestamp"))
+        out.follow(live=not message.get("removed"), reason="Gemini CLI took the messages just above back.")
+        if kind in ("gemini", "model"):
+            calls, tokens = list(map(fields, listed(message.get("toolCalls")))), fields(message.get("tokens"))
+            for thought in map(fields, listed(message.get("thoughts"))):
+                content.add_thinking(
+                    ": ".join(filter(None, map(text, map(thought.get, ("subject", "description")))))
+                )
+            made = [call(each.get("id"), each.get("name"), each.get("args")) for each in calls]
+            usage = usage_of(*map(tokens.get, ("input", "cached", "output", "thoughts")))
+            listed_twice = {block.id for block in made}
+            own = [block for block in content.blocks if getattr(block, "id", None) not in listed_twice]
+            out.reply([*own, *made], name, text(message.get("model")), usage, content.thinking)
+            for each in calls:
+                for answer in read_parts(each.get("result"), warnings).results[:1]:
+                    add_result(
+                        out, text(each.get("id")), answer, each.get("status") in ("error", "cancelled")
+                    )
+        elif kind == "user":
+            for answer in content.results:
+                if out.exchange and out.exchange.waiting:  # Otherwise its call has given it already.
+                    add_result(out, text(answer.get("id")), answer)
+            words = content.text.lstrip()
+            if words.startswith(_INJECTED):
+                out.message("notice", content, name, live=False)
+            else:
+                out.message("summary" if _SUMMARY in words else "imported", content, name)
+        else:
+            out.message("notice", content, name, live=False)
+        yield from out.ready()
+    yield from out.finish()

@@ -1,0 +1,138 @@
+"""opencode's sessions, as `opencode export` writes them: messages, each with its parts."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from orchestrator.model.items import Usage
+from orchestrator.transcripts.assembly import Assembly, first_prompt
+from orchestrator.transcripts.content import Content, add_image, call, plain
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.source import Document
+from orchestrator.transcripts.values import (
+    Json,
+    count,
+    fields,
+    headline,
+    listed,
+    moment,
+    money,
+    text,
+    warn_unknown,
+)
+
+FORMAT = "opencode"
+Messages = Callable[[], Iterable[Any]]
+_BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "compaction", "subtask")
+
+
+def recognises(document: Document) -> bool:
+    first = fields(document.first.get("messages"))
+    return "parts" in first and "role" in fields(first.get("info"))
+
+
+def is_stream(record: Json) -> bool:
+    return "sessionID" in record and "type" in record and ("part" in record or "error" in record)
+
+
+def seconds(milliseconds: object) -> float | None:
+    return moment(milliseconds / 1000) if isinstance(milliseconds, int | float) else None
+
+
+def read(document: Document) -> Transcript:
+    first = fields(fields(document.first.get("messages")).get("info"))
+    info = {"id": first.get("sessionID")} | fields(document.fields.get("info"))
+    return session_of(info, partial(document.elements, "messages"), document.warnings)
+
+
+def session_of(info: Json, messages: Messages, warnings: list[str]) -> Transcript:
+    events = partial(_events, messages, text(fields(info.get("revert")).get("messageID")), warnings)
+    title = headline(text(info.get("title"))) or first_prompt(events())
+    return Transcript(
+        FORMAT, text(info.get("id")), title, text(info.get("directory")) or None, events, warnings
+    )
+
+
+def _events(messages: Messages, reverted: str, warnings: list[str]) -> Iterator[Said | Boundary]:
+    out, kept_from = Assembly(warnings), ""
+    for message in map(fields, messages()):
+        info, parts = fields(message.get("info")), list(map(fields, listed(message.get("parts"))))
+        name = out.place = text(info.get("id"))
+        out.at = seconds(fields(info.get("time")).get("created"))
+        if reverted and name == reverted:
+            out.follow(live=False)
+        if info.get("role") == "user":
+            kept_from = next(
+                (text(p.get("tail_start_id")) for p in parts if p.get("type") == "compaction"), ""
+            )
+            out.message("imported", _content([p for p in parts if not p.get("synthetic")], warnings), name)
+            out.message("notice", _content([p for p in parts if p.get("synthetic")], warnings), f"{name}+")
+        elif info.get("summary") is True and not info.get("error"):
+            out.reply([], name, text(info.get("modelID")), _usage(info), cost=money(info.get("cost")))
+            # Its ids sort by time.
+            kept = {place for place in out.places() if kept_from and str(place) >= kept_from}
+            out.compact("Done by opencode.", _content(parts, warnings).text, kept.__contains__, name)
+        else:
+            _reply(out, name, info, parts)
+        yield from out.ready()
+    yield from out.finish()
+
+
+def _reply(out: Assembly, name: str, info: Json, parts: list[Json]) -> None:
+    content, cleared = _content(parts, out.warnings), []
+    out.reply(
+        content.blocks,
+        name,
+        text(info.get("modelID")),
+        _usage(info),
+        content.thinking,
+        money(info.get("cost")),
+    )
+    for part in parts:
+        state, call_id = fields(part.get("state")), text(part.get("callID"))
+        if part.get("type") == "tool" and state.get("status") in ("completed", "error"):
+            result = plain(state.get("output") or state.get("error"))
+            for attached in map(fields, listed(state.get("attachments"))):
+                _attach(result, attached, out.warnings)
+            out.result(call_id, result, error=state["status"] == "error")
+            cleared += [call_id] if fields(state.get("time")).get("compacted") else []
+    if cleared:
+        out.clear(cleared, "".join(cleared))
+
+
+def _content(parts: list[Json], warnings: list[str]) -> Content:
+    content = Content()
+    for part in parts:
+        match part.get("type"):
+            case "text":
+                content.add_text(None if part.get("ignored") else part.get("text"))
+            case "reasoning":
+                content.add_thinking(part.get("text"))
+            case "tool":
+                content.blocks.append(
+                    call(part.get("callID"), part.get("tool"), fields(part.get("state")).get("input"))
+                )
+            case "file":
+                _attach(content, part, warnings)
+            case kind if kind not in _BOOKKEEPING:
+                warn_unknown(warnings, "part", kind)
+    return content
+
+
+def _attach(content: Content, part: Json, warnings: list[str]) -> None:
+    if text(part.get("mime")).startswith("image/"):
+        add_image(content, {"image_url": part.get("url")}, warnings)
+    else:
+        content.add_text(f"[Attached: {text(part.get('filename'))}]")
+
+
+def _usage(info: Json) -> Usage | None:
+    tokens = fields(info.get("tokens"))
+    cache = fields(tokens.get("cache"))
+    usage = Usage(
+        input=count(tokens.get("input")),
+        output=count(tokens.get("output")) + count(tokens.get("reasoning")),
+        cache_read=count(cache.get("read")),
+        cache_write=count(cache.get("write")),
+    )
+    return usage if usage != Usage() else None

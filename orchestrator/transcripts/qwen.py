@@ -1,0 +1,50 @@
+"""Qwen Code's chats. Their records look like Claude Code's, and hold Gemini's parts."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
+from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_of
+from orchestrator.transcripts.source import Lines
+from orchestrator.transcripts.values import Json, fields, listed, moment, text
+
+FORMAT = "qwen-code"
+_COUNTS = ("promptTokenCount", "cachedContentTokenCount", "candidatesTokenCount")
+
+
+def recognises(record: Json) -> bool:
+    return "uuid" in record and "parts" in fields(record.get("message"))
+
+
+def read(lines: Lines) -> Transcript:
+    first = next(iter(lines))
+    parents = {text(record.get("uuid")): text(record.get("parentUuid")) or None for record in lines}
+    events = partial(_events, lines, ancestry(parents, next(reversed(parents))))
+    cwd = text(first.get("cwd")) or None
+    return Transcript(
+        FORMAT, text(first.get("sessionId")), first_prompt(events()), cwd, events, lines.warnings
+    )
+
+
+def _events(lines: Lines, live: set[str]) -> Iterator[Said | Boundary]:
+    out = Assembly(lines.warnings)
+    for record in lines:
+        name, content = (
+            text(record.get("uuid")),
+            read_parts(fields(record.get("message")).get("parts"), out.warnings),
+        )
+        out.at = moment(record.get("timestamp"))
+        out.follow(live=name in live)
+        if record.get("type") == "assistant":
+            usage = usage_of(*map(fields(record.get("usageMetadata")).get, _COUNTS))
+            out.reply(content.blocks, name, text(record.get("model")), usage, content.thinking)
+        elif kept := listed(fields(record.get("systemPayload")).get("compressedHistory")):
+            summary = "\n\n".join(read_parts(fields(each).get("parts"), out.warnings).text for each in kept)
+            out.compact("Done by Qwen Code.", summary, lambda _: False, name)
+        else:
+            for answer in content.results:
+                add_result(out, text(answer.get("id")), answer)
+            out.message("imported" if record.get("type") == "user" else "notice", content, name)
+        yield from out.ready()
+    yield from out.finish()
