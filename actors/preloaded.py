@@ -8,7 +8,7 @@ for _name in (
     "ray.dag.compiled_dag_node",
     "actors.session",
     "orchestrator.engine.worker",
-    "eventstore.sqlite.writer",
+    "eventstore.sqlite.writable",
 ):
     importlib.import_module(_name)
 api.warm()

@@ -40,8 +40,8 @@ class Model(FakeModel):  # type: ignore[misc]
         self._caller.node = connection.getpeername()[0]
         super()._serve(connection)
 
-    def answer(self, api: str, body: bytes, headers: dict[str, str] | None = None) -> Any:
-        response = super().answer(api, body, headers)
+    def answer(self, api: str, body: bytes, headers: dict[str, str] | None = None, path: str = "") -> Any:
+        response = super().answer(api, body, headers, path)
         with self._accounts:
             self.received.append((hashlib.sha256(body).hexdigest(), self._caller.node))
             if response.status == 200:

@@ -8,6 +8,7 @@ from eventstore.errors import DiskFull, Stale, StoreError
 from eventstore.records import Commit
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.pacing import Pacing
+from orchestrator.model.engine import Delta
 from orchestrator.model.ports import Ticket
 from tests.eventstore.samples import envelope, events
 
@@ -88,7 +89,7 @@ def test_notices_carry_wake_ups_and_only_watched_text(writer):
         hub.show("a", 1, 0, "seen")
         hub.show("b", 1, 0, "unseen")
         assert (await hub.commit(Commit("a", epoch, 0, envelopes=[envelope("1", "b")]))).watched
-        assert await hub.notices() == (["b"], ["a"], [("a", 1, 0, "seen")], None)
+        assert await hub.notices() == (["b"], ["a"], [Delta("a", 1, 0, "seen")], None)
         assert await hub.notices(0) == ([], [], [], None)
 
     asyncio.run(scenario())

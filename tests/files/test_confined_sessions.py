@@ -35,9 +35,7 @@ def test_a_confined_agent_works_unasked_and_cannot_get_out(segue, tmp_path, work
             use("shell", cmd=f"echo out > {tmp_path}/outside.txt; ln -s {tmp_path} link; echo x > /etc/x"),
             use("write_file", path="link/outside.txt", content="out"),
             use("read_file", path=str(tmp_path / "secret")),
-            use(
-                "shell", cmd=f"{PYTHON} -c \"import socket; socket.create_connection(('127.0.0.1', {port}))\""
-            ),
+            use("shell", cmd=f"echo hello >/dev/tcp/127.0.0.1/{port}"),
             use("shell", cmd=f"ls {segue.home}/segue.db"),
             "Done.",
         ]
@@ -46,7 +44,7 @@ def test_a_confined_agent_works_unasked_and_cannot_get_out(segue, tmp_path, work
                 "run", agent_file(tmp_path, model, toolsets=TOOLS), "Go", "--sandbox", "--cwd", work
             )
     assert [result.error for result in results(model)] == [False, False, True, True, True, True, True]
-    assert "ConnectionRefused" in results(model)[5].text
+    assert "Connection refused" in results(model)[5].text
     assert (work / "inside.txt").exists() and (work / "made.txt").exists()
     assert not (tmp_path / "outside.txt").exists()
     assert {row["session"]: row["sandbox"] for row in segue.json("ls")}[done["session"]]

@@ -34,7 +34,7 @@ def test_a_long_call_leaves_the_input_box_in_sight_and_says_how_much_is_not(segu
     with Window(segue, session, (80, 24)) as ui:
         assert "│ echo last" not in ui.see("Allow ^Y", "Message, or /", "more lines: PgDn")
         ui.until(lambda: ui.press("pagedown") or "│ echo last" in ui.text())
-        ui.lose("PgDn")
+        ui.until(lambda: "PgDn" not in ui.text() or ui.press("pagedown"))
 
 
 def test_a_long_result_opens_at_its_start_and_pasting_still_reaches_the_input_box(segue, tmp_path):

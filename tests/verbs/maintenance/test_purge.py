@@ -113,7 +113,7 @@ def test_a_sub_agent_that_its_parent_waits_for_is_refused(scene):
 
 def test_an_actor_that_remembers_the_session_cannot_bring_it_back(scene):
     session = scene.reading(SECRET)
-    [(epoch,)] = scene.sql("SELECT epoch FROM streams")
+    epoch = scene.writer.head(session).epoch
     events = scene.writer.events(session)
     purged(scene, session)
     for expected in (0, len(events)):

@@ -85,7 +85,8 @@ def test_cleaning_works_across_both_blocks_and_a_preview_gives_the_true_sizes(se
 
 def test_a_large_merge_warns_and_is_compacted_to_fit(segue, tmp_path):
     with FakeModel(["Fine."], window=32_000) as model:
-        target = imported(segue, claude_log("Small."), agent_file(tmp_path, model, window=32_000))
+        file = agent_file(tmp_path, model, window=32_000, background_compaction=False)
+        target = imported(segue, claude_log("Small."), file)
         source = imported(segue, busy_log(220))
         preview = segue.call(moves.Merge(session=source, target=target, dry_run=True))
         done = segue.call(moves.Merge(session=source, target=target))
