@@ -88,6 +88,10 @@ def batch(
         bool, typer.Option("--retry-failed", help="Run the tasks that failed again, as fresh sessions.")
     ] = False,
     worktree: Annotated[bool, typer.Option("--worktree", help="Give each task a git worktree.")] = False,
+    copy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Put these ignored files, such as .env, in each worktree too."),
+    ] = None,
     patches: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write what each task changed in its worktree here.")
     ] = None,
@@ -113,6 +117,8 @@ def batch(
     o.load_env_files(env_file)
     if patches and not worktree:
         raise BadInput("--patches collects what tasks change in their worktrees. Add --worktree.")
+    if copy and not worktree:
+        raise BadInput("--copy puts files in worktrees. Add --worktree.")
     if patches and patches.exists() and not patches.is_dir():
         raise BadInput(f"{patches} is not a directory.")
     stream = batches.identify(file, tasks, name)
@@ -141,6 +147,7 @@ def batch(
         requests_per_minute=requests_per_minute,
         timeout=None if timeout is None else task_file.seconds(timeout, "--timeout"),
         worktree=worktree,
+        worktree_files=tuple(copy or ()),
         yolo=yolo,
         sandbox=sandbox,
         retry_failed=retry_failed,

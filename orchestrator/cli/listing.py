@@ -2,7 +2,7 @@
 
 import time
 from itertools import zip_longest
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,9 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.listing import Tally
 
 app = typer.Typer()
 _NEWEST = 20
@@ -27,6 +30,7 @@ _KEYS = (
     "updated",
     "yolo",
     "sandbox",
+    "batch",
 )
 
 
@@ -44,19 +48,36 @@ def _row(depth: int, info: Info) -> list[Cell]:
     ]
 
 
+def _batch_row(newest: Info, tally: "Tally") -> list[Cell]:
+    status = next(each for each in ("waiting", "running", "failed", "idle") if each in tally.statuses)
+    counts = ", ".join(
+        f"{n:,} {'done' if name == 'idle' else name}" for name, n in sorted(tally.statuses.items())
+    )
+    title = f"[batch] {one_line(tally.name, 40)}: {counts}"
+    return [
+        (newest.batch or "")[-12:],
+        (status, STATUS_STYLES.get(status, "")),
+        one_line(newest.agent, 16),
+        "-",
+        usd(tally.cost),
+        title,
+    ]
+
+
 @app.command()
 def ls(
     everything: Annotated[bool, typer.Option("--all", "-a", help=f"Not just the newest {_NEWEST}.")] = False,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The newest N, with their sub-agents.")
     ] = None,
+    batch: Annotated[str | None, typer.Option(metavar="ID", help="The tasks of this batch.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """List sessions as a tree, with each one's gauge and cost."""
+    """List sessions as a tree, with each one's gauge and cost. A batch is one row, except in JSON."""
     from orchestrator.verbs.listing import ListSessions
 
-    most = limit or (None if everything else _NEWEST)
-    listing = o.call(ListSessions(limit=most))
+    most = limit or (None if everything or batch else _NEWEST)
+    listing = o.call(ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
     rows = listing.rows
     if as_json:
         say_json(
@@ -66,7 +87,14 @@ def ls(
             ]
         )
     elif rows:
-        table(("SESSION", "STATUS", "AGENT", "CONTEXT", "COST", "TITLE"), [_row(*row) for row in rows], {4})
+        tallies = listing.batches
+        cells = [
+            _batch_row(info, tallies[info.batch]) if info.batch in tallies else _row(depth, info)
+            for depth, info in rows
+        ]
+        table(("SESSION", "STATUS", "AGENT", "CONTEXT", "COST", "TITLE"), cells, {4})
+        if tallies:
+            note("--batch ID lists a batch's tasks.")
     else:
         say("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
     if not limit and sum(not depth for depth, _ in rows) == most:

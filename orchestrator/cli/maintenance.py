@@ -107,6 +107,27 @@ def purge(
 
 
 @app.command()
+def clean(
+    force: Annotated[
+        bool, typer.Option("--force", help="Also those with changes that the log lacks.")
+    ] = False,
+    dry_run: o.DryRun = False,
+    as_json: o.Json = False,
+) -> None:
+    """Remove the worktrees of sessions that have finished. Their patches stay in the log."""
+    from orchestrator.verbs.worktrees import CleanWorktrees
+
+    found = o.call(CleanWorktrees(force=force, dry_run=dry_run))
+    if as_json:
+        say_json(found)
+        return
+    for each in found:
+        if each.kept:
+            note(f"Kept {each.path}. {each.kept}", "yellow")
+    say(f"Worktrees {'to remove' if dry_run else 'removed'}: {sum(not each.kept for each in found):,}.")
+
+
+@app.command()
 def reindex(as_json: o.Json = False) -> None:
     """Rebuild the listing and the search index from the log."""
     from orchestrator.verbs.maintenance import Reindex

@@ -1,8 +1,10 @@
 """A git worktree for a sub-agent. The parent's files, index and branches are never touched."""
 
+import asyncio
+import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.system.process import run_program
 
 GIT_SECONDS = 600
+INCLUDE = ".worktreeinclude"
 DIFF_LIMIT = 100_000_000
 
 _BASE = "refs/worktree/segue-base"
@@ -23,11 +26,16 @@ _IDENTITY = {
 
 
 async def create(
-    cwd: Path, target: Path, env: Mapping[str, str], adjust: Callable[[Path], None] | None = None
+    cwd: Path,
+    target: Path,
+    env: Mapping[str, str],
+    adjust: Callable[[Path], None] | None = None,
+    extras: Sequence[str] = (),
 ) -> Path:
     """Copy the repository of `cwd` to `target`, as it is now, and return the place of `cwd` in the copy.
 
-    Ignored files are left out. A second call finds the first one's worktree, and leaves it as it is.
+    Ignored files are left out, but for those that `extras` or a `.worktreeinclude` file name, as patterns.
+    A second call finds the first one's worktree, and leaves it as it is.
     What `adjust` does in the place of `cwd` is part of the start.
     """
     try:
@@ -50,9 +58,20 @@ async def create(
             inside.mkdir(parents=True, exist_ok=True)
             adjust(inside)
             await _git(target, env, "reset", "--quiet", base := await _start(target, env, parent))
+        await _copy_extras(top, target, env, extras)
         await _git(target, env, "update-ref", _BASE, base)
     inside.mkdir(parents=True, exist_ok=True)  # Git keeps no empty directory.
     return inside
+
+
+async def _copy_extras(top: Path, target: Path, env: Mapping[str, str], extras: Sequence[str]) -> None:
+    patterns = [f"--exclude={pattern}" for pattern in extras]
+    patterns += [f"--exclude-from={INCLUDE}"] if (top / INCLUDE).is_file() else []
+    listed = await _git(top, env, "ls-files", "-z", "--others", "--ignored", *patterns) if patterns else ""
+    for name in filter(None, listed.split("\0")):
+        if not (name.endswith("/") or os.path.lexists(target / name)):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            await asyncio.to_thread(shutil.copy2, top / name, target / name, follow_symlinks=False)
 
 
 async def diff(cwd: Path, env: Mapping[str, str]) -> bytes:

@@ -90,7 +90,9 @@ async def enter_directory(active: ActiveSession) -> None:
     active.stranded = False
     if state.setup.worktree and not state.in_worktree:
         await active.journal.commit()
-        cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env)
+        cwd = await worktree.create(
+            place.cwd, place.scratch / "worktree", place.env, extras=state.setup.worktree_files
+        )
         made = {"worktree_path": str(cwd), "worktree_source_dir": str(place.cwd)}
         verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
         if verdict.decision != "allow":

@@ -37,6 +37,8 @@ class Setup(Record):
     batch: str | None = None
     """The stream of the batch that this session is a task of."""
     worktree: bool = False
+    worktree_files: tuple[str, ...] = ()
+    """Patterns of ignored files that the worktree gets too."""
     check: str | None = None
     """A command that must succeed for the task to count as done."""
     timeout: float | None = None

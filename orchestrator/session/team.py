@@ -93,6 +93,7 @@ def start_child(
         rules=state.rules,
         pots=state.budgets,
         worktree=worktree or setup.team.agents[agent].worktree,
+        worktree_files=setup.worktree_files,
         timeout=state.time_left,
         requests_per_minute=setup.requests_per_minute,
         share=setup.share,
@@ -114,8 +115,8 @@ def whereabouts(state: State) -> str:
         return ""
     return (
         f"You work in {state.setup.cwd}, a git worktree of your own that was copied from {state.came_from}. "
-        "Where your task names a path there, use the same path here, and change nothing there. Ignored "
-        "files were not copied. Your changes go back as a patch with your report."
+        "Where your task names a path there, use the same path here, and change nothing there. Most "
+        "ignored files were not copied. Your changes go back as a patch with your report."
     )
 
 

@@ -133,6 +133,7 @@ class RunBatch(Write):
     requests_per_minute: float | None = None
     timeout: float | None = None
     worktree: bool = False
+    worktree_files: tuple[str, ...] = ()
     yolo: bool = False
     sandbox: bool | None = None
     retry_failed: bool = False
@@ -175,6 +176,7 @@ class RunBatch(Write):
             yolo=self.yolo,
             sandbox=sessions.confinement(self.team, self.sandbox),
             worktree=self.worktree,
+            worktree_files=self.worktree_files,
             timeout=self.timeout,
             requests_per_minute=self.requests_per_minute,
             share=self.sessions_per_actor,

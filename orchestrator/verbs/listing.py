@@ -1,8 +1,18 @@
 """The sessions as a tree. It folds nothing, and imports little, so that it is quick."""
 
+from collections import Counter
+from itertools import pairwise
+
+from eventstore.codec import unpack
 from orchestrator.queries.archive import Info
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Request, SessionRequest
+
+
+class Tally(Data):
+    name: str
+    statuses: dict[str, int]
+    cost: float | None
 
 
 class Listing(Data):
@@ -10,6 +20,8 @@ class Listing(Data):
     """With their depths. Oldest first, each followed by its sub-agents."""
     stalled: bool
     """Some have work to do, and no engine is running."""
+    batches: dict[str, Tally] = {}
+    """With `fold`, each batch. Its newest task stands for it in `rows`."""
 
 
 class ListSessions(Request):
@@ -17,12 +29,66 @@ class ListSessions(Request):
     under: str | None = None
     limit: int | None = None
     """Only the newest so many, with their sub-agents."""
+    fold: bool = False
+    """Make one row of each batch."""
+    batch: str | None = None
+    """Only the tasks of the batch with this id."""
 
     def handle(self, connection: Connection) -> Listing:
-        archive = connection.archive
-        rows = archive.tree(self.under and archive.resolve(self.under), self.limit)
+        archive, most = connection.archive, None if self.batch else self.limit
+        under = self.under and archive.resolve(self.under)
+        families = _families(rows := archive.tree(under, most))
+        # Tasks may have crowded out the other sessions, and their batches go further back.
+        while self.fold and most and len(families) == most and _needs_more(families, self.limit or 0):
+            families = _families(rows := archive.tree(under, most := most * 10))
         stalled = any(info.status == "running" for _, info in rows) and not connection.link.running()
-        return Listing(rows=rows, stalled=stalled)
+        if self.batch:
+            chosen = [each for each in families if (each[0][1].batch or "").endswith(self.batch.strip())]
+            return Listing(
+                rows=[row for each in chosen[-(self.limit or 0) :] for row in each], stalled=stalled
+            )
+        if not self.fold:
+            return Listing(rows=rows, stalled=stalled)
+        groups = list(_grouped(families).values())[-(self.limit or 0) :]
+        tallies = {
+            batch: _tally(connection, batch, group) for group in groups if (batch := group[0][0][1].batch)
+        }
+        shown = [row for group in groups for row in (group[-1][:1] if group[0][0][1].batch else group[0])]
+        return Listing(rows=shown, stalled=stalled, batches=tallies)
+
+
+Family = list[tuple[int, Info]]
+
+
+def _families(rows: Family) -> list[Family]:
+    starts = [at for at, (depth, _) in enumerate(rows) if not depth]
+    return [rows[start:end] for start, end in pairwise([*starts, len(rows)])]
+
+
+def _grouped(families: list[Family]) -> dict[str, list[Family]]:
+    """A batch's tasks together, in the place of its newest."""
+    groups: dict[str, list[Family]] = {}
+    for family in families:
+        name = family[0][1].batch or family[0][1].session
+        groups[name] = groups.pop(name, [])
+        groups[name].append(family)
+    return groups
+
+
+def _needs_more(families: list[Family], limit: int) -> bool:
+    return any(group[0][0][1].batch for group in list(_grouped(families).values())[-limit:]) and (
+        families[0][0][1].batch is not None or len(_grouped(families)) < limit
+    )
+
+
+def _tally(connection: Connection, batch: str, tasks: list[Family]) -> Tally:
+    costs = [info.cost for family in tasks for _, info in family]
+    configured = connection.archive.reader.last_of(batch, "batch_configured")
+    return Tally(
+        name=unpack(configured.body)["setup"]["title"] if configured else "",
+        statuses=Counter(family[0][1].status for family in tasks),
+        cost=None if None in costs else sum(filter(None, costs)),
+    )
 
 
 class FindSession(SessionRequest):

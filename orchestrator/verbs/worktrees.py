@@ -1,0 +1,57 @@
+"""Clearing away the worktrees of sessions that have finished."""
+
+import asyncio
+from pathlib import Path
+
+from orchestrator.files import worktree
+from orchestrator.model.errors import SegueError
+from orchestrator.model.listing import Info
+from orchestrator.session.events import TurnEnded
+from orchestrator.session.fold import decode
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, Request
+
+
+class Worktree(Data):
+    session: str
+    path: str
+    kept: str
+    """Why it was not removed, or else empty."""
+
+
+class CleanWorktrees(Request):
+    """A worktree goes only if the log holds all that was changed in it."""
+
+    force: bool = False
+    """Also remove those with other changes."""
+    dry_run: bool = False
+
+    def handle(self, connection: Connection) -> list[Worktree]:
+        users: dict[Path, list[Info]] = {}
+        folders = {path.resolve(): path.parent.name for path in connection.home.glob("scratch/*/worktree")}
+        for _, info in connection.archive.tree() if folders else ():
+            for folder in folders.keys() & {Path(info.cwd), *Path(info.cwd).parents}:
+                users.setdefault(folder, []).append(info)
+        return [
+            Worktree(
+                session=session,
+                path=str(folder),
+                kept=self._clean(connection, session, folder, users.get(folder, [])),
+            )
+            for folder, session in sorted(folders.items())
+        ]
+
+    def _clean(self, connection: Connection, session: str, folder: Path, users: list[Info]) -> str:
+        if not users or any(info.due or info.status in ("running", "waiting") for info in users):
+            return "A session is at work in it."
+        reader = connection.archive.reader
+        ended = decode(last) if (last := reader.last_of(session, "turn_ended")) else None
+        stored = reader.blob(ended.patch) if isinstance(ended, TurnEnded) and ended.patch else b""
+        try:
+            if not self.force and asyncio.run(worktree.diff(folder, connection.env)) not in (stored, b""):
+                return "It has changes that the log has no patch for."
+            if not self.dry_run:
+                asyncio.run(worktree.remove(folder, connection.env))
+        except SegueError as error:
+            return str(error)
+        return ""

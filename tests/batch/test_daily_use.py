@@ -1,0 +1,47 @@
+import subprocess
+from pathlib import Path
+
+from tests.fake_model import FakeModel, use
+from tests.harness import agent_file
+
+
+def test_a_batch_is_one_row_until_it_is_expanded_and_its_checks_are_shown_first(own_segue, tmp_path):
+    (tmp_path / "chores.csv").write_text(
+        "id,prompt,check\n" + "".join(f"t{n},Go {n},test -d .\n" for n in range(25))
+    )
+    with FakeModel(lambda request: f"Did: {request.last_text}") as model:
+        file = agent_file(tmp_path, model)
+        own_segue("run", file, "Hello", "--title", "earlier")
+        assert "line 2: test -d ." in own_segue("batch", file, "chores.csv").stderr
+        again = own_segue.json("batch", file, "chores.csv")
+    assert again["tasks"][3]["reply"] == "Did: Go 3"
+    _, earlier, batch = own_segue("ls").stdout.splitlines()
+    assert earlier.endswith("earlier") and batch.endswith("[batch] chores: 25 done")
+    assert len(own_segue("ls", "--batch", batch.split()[0]).stdout.splitlines()) == 1 + 25
+    assert len(own_segue.json("ls", "--all")) == 26
+
+
+def test_worktrees_get_named_ignored_files_and_are_cleaned_up_unless_work_would_be_lost(own_segue, tmp_path):
+    files = {
+        ".gitignore": ".env\n*.db\nother\n",
+        ".worktreeinclude": "*.db\n",
+        ".env": "A",
+        "x.db": "B",
+        "other": "C",
+    }
+    for name, text in (files | {"tasks.csv": "id,prompt\na,Go\nb,Go\n"}).items():
+        (tmp_path / name).write_text(text)
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    with FakeModel(
+        lambda r: r.results[0].text if r.results else use("shell", cmd="cat .env x.db other | tee made")
+    ) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        done = own_segue.json("batch", file, "tasks.csv", "--worktree", "--copy", ".env", "--yolo")
+    assert all("AB" in task["reply"] and "No such file" in task["reply"] for task in done["tasks"])
+    first, second = (Path(each["path"]) for each in own_segue.json("clean", "--dry-run"))
+    (second / "by-hand").write_text("mine")
+    assert "no patch for" in own_segue("clean").stderr and not first.exists() and second.exists()
+    own_segue("clean", "--force")
+    assert str(own_segue.home) not in subprocess.check_output(
+        ["git", "worktree", "list"], cwd=tmp_path, text=True
+    )
