@@ -13,8 +13,9 @@ def main() -> None:
 
     from orchestrator.cli.app import app
 
+    alone = len(sys.argv) == 1 and all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr))
     try:
-        sys.exit(app(prog_name="segue", standalone_mode=False))
+        sys.exit(app(["chat"] if alone else None, prog_name="segue", standalone_mode=False))
     except typer.TyperException as error:
         # With no arguments at all, the help has been printed and there is no message.
         if message := error.format_message():

@@ -21,8 +21,10 @@ from orchestrator.cli import (
     moves,
     queue,
     replay,
+    serving,
     tabs,
     talk,
+    tokens,
     ui,
 )
 from orchestrator.cli.demo import command as demo
@@ -36,6 +38,7 @@ for panel, groups in {
     "Manage context": (context, cost, compact),
     "Move context": (moves, exchange),
     "Work in tabs": (ui,),
+    "Serve": (serving,),
     "Look after data": (maintenance,),
     "Run the engine": (engine,),
 }.items():
@@ -44,6 +47,7 @@ for panel, groups in {
             command.rich_help_panel = panel
         app.registered_commands += group.app.registered_commands
 app.add_typer(tabs.app, name="tab", rich_help_panel="Work in tabs")
+app.add_typer(tokens.app, name="token", rich_help_panel="Serve")
 
 
 def _version(wanted: bool) -> None:
@@ -62,5 +66,5 @@ def segue(
 ) -> None:
     """Run AI agents that survive crashes and full contexts, and replay exactly what they saw.
 
-    Start with `segue demo`. State lives in SEGUE_HOME.
+    `segue` alone starts a coding agent here, and `segue demo` needs no key. State lives in SEGUE_HOME.
     """

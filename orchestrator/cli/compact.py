@@ -1,12 +1,12 @@
 """Compacting a session, and pinning what a compaction must keep."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import say, say_json
+from orchestrator.display import shapes
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
 
@@ -63,8 +63,7 @@ def compact(
     else:
         done = o.call(compaction.Compact(session=session, new_tab=new_tab, **how), show_stages)
     if as_json:
-        receipt = done.receipt.model_dump() if done.receipt else None
-        say_json(asdict(done) | {"receipt": receipt, "dry_run": dry_run})
+        say_json(shapes.compacted(done, dry_run))
     else:
         _print_receipt(done, "Restored" if undo else "Would compact" if dry_run else "Compacted")
 

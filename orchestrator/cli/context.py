@@ -1,22 +1,22 @@
 """How full a session's context is, and what it holds."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, say, say_json, table, warn_full
+from orchestrator.display import shapes
 from orchestrator.display.window import window_line
 from orchestrator.model.text import fill, one_line
 
 if TYPE_CHECKING:
     from orchestrator.model.listing import Info
+    from orchestrator.transcripts.contract import Fill
     from orchestrator.verbs.context import Measured
 
 app = typer.Typer()
 _BAR = 40
-_CHILD_KEYS = ("session", "agent", "parent", "status", "tokens", "window")
 
 
 @app.command()
@@ -25,26 +25,27 @@ def context(
     text: Annotated[
         bool, typer.Option("--text", help="Print the messages that the model would see now.")
     ] = False,
+    history: Annotated[bool, typer.Option("--history", help="Draw the fill over its requests.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show how full the context is, by category."""
     from orchestrator.cli.items import print_passages, view_as_data
     from orchestrator.display.items import view_passages
-    from orchestrator.verbs.context import MeasureContext, ViewContext
+    from orchestrator.verbs.context import MeasureContext, ReadFills, ViewContext
 
     if text and not as_json:
         print_passages(view_passages(None, (), o.call(ViewContext(session=session)).items))
         return
     found = o.call(MeasureContext(session=session))
     if as_json:
-        data = asdict(found.gauge) | found.model_dump(exclude={"gauge", "children"})
-        data["children"] = [
-            {key: vars(info)[key] for key in _CHILD_KEYS} | {"state": info.gauge}
-            for _, info in found.children
-        ]
+        data = shapes.gauge(found)
         if text:
             data["items"] = view_as_data(o.call(ViewContext(session=found.session)).items)
+        if history:
+            data["history"] = o.call(ReadFills(session=found.session))
         say_json(data)
+    elif history:
+        _print_history(o.call(ReadFills(session=found.session)))
     else:
         _print_gauge(found)
         _print_children(found.children)
@@ -80,3 +81,23 @@ def _print_children(below: "list[tuple[int, Info]]") -> None:
         say()
         table(("SUB-AGENT", "AGENT", "STATUS", "CONTEXT"), rows)
         say("Each has a context of its own, which `segue compact SUB-AGENT` compacts.", "dim")
+
+
+def _print_history(fills: "list[Fill]") -> None:
+    from orchestrator.transcripts.contract import thinned
+
+    if not fills:
+        say("No request has reported its size yet.")
+        return
+    peak, rows = max(each.tokens for each in fills), list[list[Cell]]()
+    for each in (shown := thinned(fills, 40)):
+        if each.after:
+            rows.append(["", "", "", (f" {each.after} ".center(_BAR, "─"), "cyan")])
+        used, cached = (round(_BAR * tokens / peak) for tokens in (each.tokens, each.cached))
+        share = f"{each.tokens / each.window:.0%}" if each.window else ""
+        rows.append(
+            [str(each.request), f"{each.tokens:,}", share, "▒" * cached + "█" * (max(used, 1) - cached)]
+        )
+    table(("REQUEST", "TOKENS", "FULL", "▒ from the cache  █ not cached"), rows, {0, 1, 2})
+    if len(shown) < len(fills):
+        say(f"{len(shown)} of {len(fills):,} requests. --json has them all.", "dim")

@@ -101,7 +101,7 @@ def export(
             "--format",
             "-f",
             metavar="FORMAT",
-            help="html, markdown, json, claude-code, codex or bundle. By default, as PATH ends, or markdown.",
+            help="html, markdown, json, otlp, claude-code, codex or bundle. Else as PATH ends.",
         ),
     ] = None,
     output: Annotated[
@@ -111,6 +111,9 @@ def export(
     clipboard: Annotated[bool, typer.Option("--clipboard", help="Copy it to the clipboard.")] = False,
     gist: Annotated[bool, typer.Option("--gist", help="Publish it as a secret gist, through `gh`.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Make the gist public.")] = False,
+    send: Annotated[
+        bool, typer.Option("--send", help="Send `otlp` to the collector that OTEL_* name.")
+    ] = False,
     no_redact: Annotated[bool, typer.Option("--no-redact", help="Leave secrets in.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
     as_json: o.Json = False,
@@ -122,6 +125,9 @@ def export(
     chosen = files.format_named(format, output)
     if public and not gist:
         raise BadInput("--public is for a gist. Add --gist.")
+    if send:
+        _send_traces(session, chosen, as_json)
+        return
     dash, elsewhere = output == Path("-"), clipboard or gist
     if dash and (elsewhere or chosen not in exports.TEXTS):
         raise BadInput(f"`-o -` prints {', '.join(exports.TEXTS)}, and takes no other destination.")
@@ -156,9 +162,23 @@ def export(
                 say("\n  ".join(["Does not travel as it is:", *done.losses]))
             if done.resume:
                 say(f"Go on with:\n  {done.resume}")
+    if chosen == "otlp":
+        return
     if no_redact:
         note("Nothing was redacted.", "yellow")
     elif chosen == "bundle":
         note("No secret was found. A bundle holds everything: prompts, tool output and the agent file.")
     else:
         note(f"Redacted {done.redacted} secret{'s' * (done.redacted != 1)}.")
+
+
+def _send_traces(session: str, format: str, as_json: bool) -> None:
+    from orchestrator.verbs.otlp import SendTraces
+
+    if format != "otlp":
+        raise BadInput("--send is for traces. Add --format otlp.")
+    count = o.call(SendTraces(session=session))
+    if as_json:
+        say_json({"spans": count})
+    else:
+        say(f"Sent {count:,} spans.")

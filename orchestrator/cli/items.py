@@ -4,29 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.cli.output import Style, say
+from orchestrator.display import shapes
 from orchestrator.display.items import Passage, Role, item_passages
-from orchestrator.model.items import Item, Message, Reply, Result
+from orchestrator.model.items import Item, Result
 from orchestrator.transcripts.contract import Marker
 
 _RESULT_LINES = 12
 _STYLES: dict[Role, Style] = {"heading": "bold", "failure": "red", "text": "", "call": "cyan", "quiet": "dim"}
 
 
-def as_data(content: Item | Marker) -> dict[str, Any]:
-    match content:
-        case Marker():
-            return {"type": "marker", "kind": content.kind, "text": content.text}
-        case Message():
-            return {"type": "message", **content.model_dump()}
-        case Reply():
-            calls = [call.model_dump() for call in content.calls]
-            return {"type": "reply", "text": content.text, "calls": calls}
-        case Result():
-            return {"type": "result", **content.model_dump()}
-
-
 def view_as_data(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:
-    return [{"handle": label} | as_data(item) for label, item in items]
+    return [{"handle": label} | shapes.item(item) for label, item in items]
 
 
 def print_passages(passages: Iterable[Passage]) -> None:

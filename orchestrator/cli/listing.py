@@ -8,6 +8,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
+from orchestrator.display import shapes
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
 
@@ -16,22 +17,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _NEWEST = 20
-_KEYS = (
-    "session",
-    "title",
-    "agent",
-    "parent",
-    "status",
-    "reason",
-    "model",
-    "cwd",
-    "tokens",
-    "window",
-    "updated",
-    "yolo",
-    "sandbox",
-    "batch",
-)
 
 
 def _row(depth: int, info: Info) -> list[Cell]:
@@ -80,12 +65,7 @@ def ls(
     listing = o.call(ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
     rows = listing.rows
     if as_json:
-        say_json(
-            [
-                {k: vars(info)[k] for k in _KEYS} | {"state": info.gauge, "cost_usd": info.cost}
-                for _, info in rows
-            ]
-        )
+        say_json([shapes.listed(info) for _, info in rows])
     elif rows:
         tallies = listing.batches
         cells = [
@@ -110,15 +90,14 @@ def show(
     as_json: o.Json = False,
 ) -> None:
     """Print the whole conversation, with what was compacted away."""
-    from orchestrator.cli.items import as_data, print_item
+    from orchestrator.cli.items import print_item
     from orchestrator.verbs.reading import ReadConversation
     from orchestrator.verbs.tabs import MarkPrinted
 
     found = o.call(ReadConversation(session=session))
     info = found.info
     if as_json:
-        items = [{"seq": line.seq, "at": line.at} | as_data(line.content) for line in found.lines]
-        say_json({key: vars(info)[key] for key in _KEYS} | found.counts | {"items": items})
+        say_json(shapes.shown(found))
         return
     say(f"{info.session}  {info.title}", "bold")
     say("  ".join(filter(None, (info.status, info.agent, found.model, info.cwd, usd(info.cost)))), "dim")

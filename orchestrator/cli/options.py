@@ -13,11 +13,14 @@ from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
+    from orchestrator.verbs.attachments import Attachment
     from orchestrator.verbs.verb import Observer, Transport, Update, Verb
 
 R = TypeVar("R")
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
-AgentFile = Annotated[Path, typer.Argument(metavar="FILE", help="An agent file.")]
+AgentFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="An agent file, `coder`, or a name that the server has.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is on disk.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
@@ -47,13 +50,18 @@ EnvFiles = Annotated[
     typer.Option("--env-file", metavar="PATH", help="Read variables from this file too. Repeatable."),
 ]
 
+Attached = Annotated[
+    list[Path] | None,
+    typer.Option("--attach", metavar="PATH", help="Add a text file or an image. Repeatable.", readable=False),
+]
+
 _MAX_INPUT = 32_000_000
 
 
 def transport() -> "Transport":
-    from orchestrator.transport.local import Local
+    from orchestrator.transport.choice import open_transport
 
-    return Local()
+    return open_transport()
 
 
 def call(verb: "Verb[R]", observer: "Observer | None" = None) -> R:
@@ -72,6 +80,8 @@ def load_env_files(paths: Sequence[Path] | None) -> None:
     """The rest of the command runs as if the shell had set their variables."""
     from orchestrator.config.text_files import read_env_file
 
+    if paths and os.environ.get("SEGUE_URL", "").strip():
+        raise BadInput("--env-file cannot work through a server, whose sessions use its own variables.")
     for path in paths or ():
         os.environ.update(read_env_file(path, dict(os.environ)))
 
@@ -90,9 +100,15 @@ def text_or_input(text: str) -> str:
 
 
 def read_team(transport: "Transport", file: Path, models: Sequence[str] | None = None) -> "Team":
-    from orchestrator.config.load import load_checked
+    from orchestrator.client.teams import find_team
 
-    checked = load_checked(file, env=transport.env, models=models or ())
-    for warning in checked.warnings:
+    team, warnings = find_team(transport, file, models or ())
+    for warning in warnings:
         note(warning, "yellow")
-    return checked.team
+    return team
+
+
+def attachments(paths: Sequence[Path] | None) -> "tuple[Attachment, ...]":
+    from orchestrator.verbs.attachments import Attachment
+
+    return tuple(map(Attachment.read, paths or ()))

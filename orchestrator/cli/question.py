@@ -11,7 +11,7 @@ from orchestrator.cli.output import Style, note, say, write
 from orchestrator.display.question import SETTLE_SECONDS, Question, Role, question
 from orchestrator.verbs.approvals import Approval
 
-_STYLES: dict[Role, Style] = {
+STYLES: dict[Role, Style] = {
     "label": "cyan",
     "text": "",
     "added": "green",
@@ -92,7 +92,7 @@ def _typed_ahead() -> str:
 def print_body(shown: Question, *, to_error: bool = False) -> None:
     put = note if to_error else say
     for text, role in shown.lines:
-        put(f"  {text}", _STYLES[role])
+        put(f"  {text}", STYLES[role])
     if shown.reason:
         put(f"  {shown.reason}", "dim")
     if shown.always:

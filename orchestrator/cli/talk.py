@@ -1,5 +1,6 @@
 """Commands that start sessions and talk to them."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -24,13 +25,14 @@ def run(
     yolo: o.Yolo = False,
     sandbox: o.Sandbox = None,
     max_cost: o.MaxCost = None,
+    attach: o.Attached = None,
     title: Annotated[str | None, typer.Option(help="A name for the session.")] = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
     """Start a session. With no prompt, on a terminal, it is a chat."""
-    from orchestrator.cli import chat, live
+    from orchestrator.cli import live
     from orchestrator.verbs.sessions import Start, choose_agent
 
     o.load_env_files(env_file)
@@ -38,6 +40,7 @@ def run(
     team = o.read_team(transport, file, model)
     start = Start(
         team=team,
+        attachments=o.attachments(attach),
         agent=agent,
         cwd=cwd,
         yolo=yolo,
@@ -51,8 +54,9 @@ def run(
         chosen = choose_agent(team, agent)
         if as_json or not live.interactive():
             raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
-        chat.welcome(transport.env, chosen)
-        chat.converse(start, chosen)
+        from orchestrator.cli.chat.loop import converse
+
+        converse(transport, start, chosen)
         return
     start = start.model_copy(update={"prompt": prompt and o.text_or_input(prompt)})
     live.turn(start, live.Printer(as_json, announce=not (detach or as_json)), as_json, detach)
@@ -71,6 +75,7 @@ def send(
     yolo: Annotated[
         bool, typer.Option("--yolo", help="Run tools without asking, for this turn only.")
     ] = False,
+    attach: o.Attached = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
@@ -82,7 +87,13 @@ def send(
     o.load_env_files(env_file)
     if model and not agent_file:
         raise BadInput("--model changes a model of an agent file. Name the file with --agent-file.")
-    verb = Send(session=session, text=o.text_or_input(text), detach=detach, live=True)
+    verb = Send(
+        session=session,
+        text=o.text_or_input(text),
+        attachments=o.attachments(attach),
+        detach=detach,
+        live=True,
+    )
     if agent_file or agent is not None or cwd or yolo:
         team = o.read_team(o.transport(), agent_file, model) if agent_file else None
         verb = ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
@@ -138,16 +149,48 @@ def attach(session: o.Session, as_json: o.Json = False) -> None:
 
 
 @app.command()
-def chat(session: o.Session) -> None:
-    """Go on with a session as a chat."""
-    from orchestrator.cli import chat, live
-    from orchestrator.verbs.listing import FindSession
+def chat(
+    session: Annotated[
+        str | None, typer.Argument(metavar="[SESSION]", help="An id, a unique id prefix or a title.")
+    ] = None,
+    latest: Annotated[
+        bool, typer.Option("--continue", "-c", help="Go on with this folder's latest session.")
+    ] = False,
+) -> None:
+    """Go on with a session as a chat. With none, start the built-in coding agent."""
+    from orchestrator.cli import live
+    from orchestrator.cli.chat.loop import converse
+    from orchestrator.verbs.listing import FindLatest, FindSession
     from orchestrator.verbs.sessions import ReadAgent
 
-    name = o.call(FindSession(session=session)).session
+    transport = o.transport()
+    if session is not None and latest:
+        raise BadInput("Name a session, or give --continue, but not both.")
+    if session is None and not latest:
+        run(Path("coder"))
+        return
+    here = None if transport.remote else str(Path.cwd())
+    found = o.call(FindLatest(cwd=here)) if session is None else o.call(FindSession(session=session))
+    if found is None:
+        raise BadInput("No session has worked in this folder. `segue` starts one.")
     if not live.interactive():
         raise BadInput("A chat needs a terminal. Use `segue send`.")
-    chat.converse(name, o.call(ReadAgent(session=name)))
+    converse(transport, found.session, o.call(ReadAgent(session=found.session)))
+
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.")] = Path("agent.yaml"),
+) -> None:
+    """Write the built-in coding agent out, to edit."""
+    from orchestrator.config import coder
+
+    try:
+        with file.open("xb") as written:
+            written.write(coder.FILE.read_bytes())
+    except FileExistsError:
+        raise BadInput(f"{file} exists. Name another file.") from None
+    say(f"Wrote {file}. `segue run {shlex.quote(str(file))} --sandbox` starts it.")
 
 
 @app.command()

@@ -12,6 +12,7 @@ from orchestrator.client.functions import Function, Untitled
 from orchestrator.config.catalog import CORE_TOOLS
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
+from orchestrator.verbs.verb import Transport
 
 _SHARED = ("providers", "models", "mcps")
 _OF_THE_TEAM = ("permissions", "budget")
@@ -104,12 +105,14 @@ def members(top: Agent) -> dict[str, Agent]:
     return found
 
 
-def team_of(source: Source, env: Mapping[str, str], models: Sequence[str] = ()) -> Team:
-    from orchestrator.config.load import load_data, load_team  # A program that only reads needs neither.
+def team_of(source: Source, transport: Transport, models: Sequence[str] = ()) -> Team:
+    # A program that only reads needs neither.
+    from orchestrator.client.teams import find_team
+    from orchestrator.config.load import load_data
 
     if not isinstance(source, Agent):
-        return load_team(Path(source), env=env, models=models)
-    checked = load_data(_document(source), Path(f"Agent {source.name}"), env=env, models=models)
+        return find_team(transport, Path(source), models)[0]
+    checked = load_data(_document(source), Path(f"Agent {source.name}"), env=transport.env, models=models)
     for warning in checked.warnings:
         warnings.warn(warning, stacklevel=3)
     return checked.team.model_copy(update={"default_agent": source.name})

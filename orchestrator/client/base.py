@@ -17,7 +17,7 @@ from orchestrator.client.calls import Calls
 from orchestrator.client.functions import problems_in
 from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput, Remedy, SegueError
-from orchestrator.transport.local import Local
+from orchestrator.transport.choice import open_transport
 from orchestrator.verbs.follow import Began, Result
 from orchestrator.verbs.listing import FindSession
 from orchestrator.verbs.programs import FindCall
@@ -49,8 +49,8 @@ class Base:
         """
         if url and (home or in_process):
             raise BadInput("A client of a server has no state directory or engine of its own.")
-        self._transport = Local(home, env, in_process=in_process)
-        self._calls = Calls(self._transport, remote=bool(url))
+        self._transport = open_transport(home, env, url=url, token=token, in_process=in_process)
+        self._calls = Calls(self._transport, remote=self._transport.remote)
         self._closed = False
 
     def close(self) -> None:

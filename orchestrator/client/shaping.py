@@ -99,7 +99,7 @@ class Shaping(Base):
         if taker is None:
             return self._call(TransferToSession(id=id, target=str(to), **how))
         moved = self._call(
-            TransferToAgent(id=id, team=team_of(taker, self._transport.env), agent=name, tab=False, **how)
+            TransferToAgent(id=id, team=team_of(taker, self._transport), agent=name, tab=False, **how)
         )
         if moved.session and isinstance(to, Agent):
             self._calls.bind(moved.session, to)
@@ -109,7 +109,7 @@ class Shaping(Base):
         """Reads another tool's transcript, or a bundle. With `agent`, the session is ready to go on."""
         from orchestrator.client.files import import_file
 
-        team = None if agent is None else team_of(agent, self._transport.env)
+        team = None if agent is None else team_of(agent, self._transport)
         with worded_for_programs():
             done = import_file(self._transport, Path(path), team, cwd=Path(cwd) if cwd else None)
         if isinstance(agent, Agent):

@@ -14,6 +14,7 @@ from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Budget
 from orchestrator.verbs.approvals import Answer, ListApprovals
+from orchestrator.verbs.attachments import Attachment
 from orchestrator.verbs.follow import Result
 from orchestrator.verbs.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
 
@@ -41,6 +42,10 @@ def _arguments(text: str) -> dict[str, Any]:
     return {"unparsed": text}
 
 
+def _attached(paths: Sequence[File]) -> tuple[Attachment, ...]:
+    return tuple(Attachment.read(Path(path)) for path in paths)
+
+
 class Working(Base):
     def run(
         self,
@@ -52,6 +57,8 @@ class Working(Base):
         models: Sequence[str] = (),
         cwd: File = ".",
         yolo: bool = False,
+        sandbox: bool | None = None,
+        attach: Sequence[File] = (),
         max_cost: float | None = None,
         title: str | None = None,
         tab: bool = False,
@@ -61,9 +68,11 @@ class Working(Base):
 
         With an `id` it happens once: the same call again carries on with that session, or returns its result.
         """
-        team = team_of(file, self._transport.env, models)
+        team = team_of(file, self._transport, models)
         how: dict[str, Any] = {
             "yolo": yolo,
+            "sandbox": sandbox,
+            "attachments": _attached(attach),
             "max_cost": max_cost,
             "title": title,
             "tab": tab,
@@ -78,12 +87,13 @@ class Working(Base):
         *,
         id: str | None = None,
         agent: Source | None = None,
+        attach: Sequence[File] = (),
         detach: bool = False,
     ) -> Result:
         """Queues a message for the session's next safe point. With `agent`, the session goes on with that."""
-        verb = Send(id=id, session=session, text=text, detach=detach)
+        verb = Send(id=id, session=session, text=text, attachments=_attached(attach), detach=detach)
         if agent is not None:
-            verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport.env))
+            verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport))
         return self._turn(verb, agent)
 
     def spawn(
@@ -178,6 +188,7 @@ class Working(Base):
         cwd: File = ".",
         worktree: bool = False,
         yolo: bool = False,
+        sandbox: bool | None = None,
         detach: bool = False,
     ) -> "Summary":
         """Runs each task as a session. The same batch again does only what is unfinished.
@@ -187,7 +198,7 @@ class Working(Base):
         from orchestrator.config import task_file
         from orchestrator.verbs.batches import RunBatch, identify
 
-        team = team_of(agent, self._transport.env)
+        team = team_of(agent, self._transport)
         if isinstance(tasks, str | os.PathLike):
             lines = task_file.read(file := Path(tasks))
         elif name is None:
@@ -215,6 +226,7 @@ class Working(Base):
             cwd=Path(cwd),
             worktree=worktree,
             yolo=yolo,
+            sandbox=sandbox,
             detach=detach,
         )
         if isinstance(agent, Agent):

@@ -10,7 +10,15 @@ from orchestrator.config.services import KEY_NAMES
 from orchestrator.model.team import Team
 from orchestrator.system.home import DATABASE_URL, database
 
-_OTHER_NAMES = {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY", "RAY_AUTH_TOKEN"}
+_OTHER_NAMES = {
+    "ANTHROPIC_AUTH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CODEX_API_KEY",
+    "RAY_AUTH_TOKEN",
+    "SEGUE_TOKEN",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+}
 # Local servers take placeholders such as "x" or "none", which are also ordinary text.
 _SHORTEST = 8
 

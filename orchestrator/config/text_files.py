@@ -23,6 +23,10 @@ def read_text(path: Path, *, pipe: bool = False) -> str:
             data = file.read(MAX_TEXT_BYTES + 1)
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
+    return decoded(data, path)
+
+
+def decoded(data: bytes, path: Path | str) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
     marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -26,6 +26,7 @@ from orchestrator.engine.pool import Pool
 from orchestrator.engine.service import Service
 from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.supervisor import Supervisor
+from orchestrator.engine.tracer import Tracer
 from orchestrator.engine.viewers import Viewers
 from orchestrator.engine.wire import ANOTHER_RELEASE, PROTOCOL, Method
 from orchestrator.model.errors import SegueError
@@ -56,7 +57,12 @@ class Driver:
         environments = Environments(
             env, lambda stream: head.sender if (head := reader.head(stream)) else None
         )
-        pool = Pool(cluster.launch, environments.of, settings.pool_size, settings.warm_actors)
+
+        def env_to_run(stream: str) -> bytes:
+            tracer.follow(stream, found := environments.of(stream))
+            return found
+
+        pool = Pool(cluster.launch, env_to_run, settings.pool_size, settings.warm_actors)
 
         def use_nodes() -> None:
             pool.use({node.id: node.cpus for node in cluster.nodes.values() if node.state == "ready"})
@@ -69,13 +75,15 @@ class Driver:
         opened = open_reader(location, patience=0)  # Waiting there would block the loop.
         assert opened
         reader = opened
+        tracer = Tracer(Archive(self._files.home, location), reader)
+        tracer.follow("", pack(env))
         lease = Lease(name, reader, hub) if (name := engine_name(location)) else None
         supervisor = Supervisor(reader, hub, pool, cluster.sharing, lease)
         if warning := None if isinstance(location, Server) else network_warning(self._files.home):
             log.warning("%s", warning)
-        self._service = Service(cluster, hub, pool, supervisor, environments, Viewers(hub), warning)
+        self._service = Service(cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, warning)
         try:
-            with closing(reader), closing(supervisor):
+            with closing(reader), closing(tracer), closing(supervisor):
                 await supervisor.restore_listing()
                 if lease:
                     await hub.renew()

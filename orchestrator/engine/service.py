@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.engine.pool import Pool
     from orchestrator.engine.remote_hub import AnyHub
     from orchestrator.engine.supervisor import Supervisor
+    from orchestrator.engine.tracer import Tracer
     from orchestrator.engine.viewers import Viewers
 
 
@@ -30,6 +31,7 @@ class Service:
     supervisor: "Supervisor"
     environments: "Environments"
     viewers: "Viewers"
+    tracer: "Tracer"
     warning: str | None
     client: "StreamWriter | None" = None
 
@@ -108,6 +110,6 @@ class Service:
             ),
             queues=Queues(running=sum(len(actor.runs) for actor in actors), queued=self.pool.queued),
             problem=next(filter(None, problems), None),
-            warning=self.warning,
+            warning=self.warning or self.tracer.problem,
             name=self.supervisor.engine,
         )

@@ -9,9 +9,10 @@ from orchestrator.model.listing import Info
 from orchestrator.model.ports import Store
 from orchestrator.queries.archive import is_session as is_session
 from orchestrator.runtime.loop import Stream
-from orchestrator.runtime.plain import BATCH, TABS, Plain
+from orchestrator.runtime.plain import BATCH, TABS, TOKENS, Kind, Plain
 from orchestrator.session.commands import COMMANDS, Change, Report, Start
 from orchestrator.session.listing import uses_directory
+from orchestrator.tokens import register
 
 
 class Placement(NamedTuple):
@@ -52,11 +53,15 @@ _known: dict[str, Stream[Any]] = {}
 """Kept, so that a command does not fold the whole stream again."""
 
 
+def _kind_of(name: str) -> Kind[Any, Any, Any]:
+    return BATCH if name.startswith(batch.PREFIX) else TOKENS if name == register.STREAM else TABS
+
+
 async def settle(name: str, store: Store) -> None:
     """Applies the open commands of a stream that has no effects of its own."""
     stream = _known.pop(name, None)
     if stream is None:
-        stream = Plain(name, store, BATCH) if name.startswith(batch.PREFIX) else Plain(name, store, TABS)
+        stream = Plain(name, store, _kind_of(name))
     stream.store = store
     await stream.take_over()
     await stream.run()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchestrator.files.repository import Repository, finish, listed, names
 from orchestrator.model.errors import SegueError
+from orchestrator.system.engine_files import write_private
 
 MAX_FILE_BYTES = 10 * 2**20
 MAX_FILES = 200_000
@@ -84,7 +85,7 @@ def take(repository: Repository, directory: Path, session: str, named: Collectio
         if (now.commit, session) != (last.commit, last.session) or time.time() - last.kept > _YOUNG_SECONDS:
             repository.keep(session, now.commit)
             now = replace(now, session=session, kept=time.time())
-        record.write_text(json.dumps(vars(now) | {"notes": vars(now.notes)}))
+        write_private(record, json.dumps(vars(now) | {"notes": vars(now.notes)}).encode())
         return now.commit
 
 
@@ -110,7 +111,7 @@ def _begin(repository: Repository, directory: Path) -> _Last:
         rules = (top / ".git" / "info" / "exclude").read_bytes()
     if state != directory and state.is_relative_to(directory):
         rules += b"\n/" + os.fsencode(re.sub(r"([*?\[\\ ])", r"\\\1", str(state.relative_to(top)))) + b"/\n"
-    (repository.path / "info" / "exclude").write_bytes(rules)
+    write_private(repository.path / "info" / "exclude", rules)
     return _Last(str(top), Notes(usual=stat.S_IMODE((repository.path / "config").stat().st_mode)))
 
 

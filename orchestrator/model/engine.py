@@ -19,7 +19,10 @@ class Delta(NamedTuple):
     offset: int
     text: str
     call: str = ""
-    """If set, the text is instead what this tool call is printing."""
+    """If set, the text is instead what this tool call is printing, or else `THINKING` or `STALLED`."""
+
+
+THINKING, STALLED = ":thinking", ":stalled"
 
 
 class Erase(NamedTuple):

@@ -42,6 +42,8 @@ class Info:
     agent: str = ""
     parent: str | None = None
     batch: str | None = None
+    owner: str | None = None
+    """The network token that started it."""
     status: str = "running"
     outcome: str | None = None
     need: str | None = None

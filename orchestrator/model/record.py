@@ -23,6 +23,19 @@ class Record(BaseModel):
 
 R = TypeVar("R", bound=Record)
 
+SIGNATURE = "token"
+"""Stored beside the fields of a command that came with a network token, and of the events it caused."""
+
+
+def signed(body: bytes, token: str) -> bytes:
+    return pack(unpack(body) | {SIGNATURE: token})
+
+
+def signer(body: bytes) -> str | None:
+    token: str | None = unpack(body).get(SIGNATURE)
+    return token
+
+
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
 """Turns the stored fields of one version into those of the next. Fields at their default are absent."""
 
@@ -51,6 +64,7 @@ class Catalogue(Generic[R]):
         validate: Callable[..., R] = self.kinds[name].__pydantic_validator__.validate_python
         try:
             fields = unpack(body)
+            fields.pop(SIGNATURE, None)
             for upcast in steps[version - 1 :]:
                 fields = upcast(fields)
             try:

@@ -54,3 +54,12 @@ def shared_length(old: bytes, new: bytes) -> int:
         else:
             high = middle - 1
     return low
+
+
+_ATTACHED = re.compile(r'\n\n(?:<attached file=|\[Attached image )"((?:[^"\\\n]|\\.)*)"')
+
+
+def as_typed(message: str) -> tuple[str, list[str]]:
+    """A message without its attachments, and their names."""
+    typed, *rest = _ATTACHED.split(message)
+    return typed, rest[::2]

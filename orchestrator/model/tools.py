@@ -12,6 +12,8 @@ from orchestrator.model.team import Toolset
 Arguments = dict[str, Any]
 Schema = dict[str, Any]
 
+LEAVING = "This command asks to run OUTSIDE the sandbox, with all your rights."
+
 
 NoteKind = Literal["todo", "memory", "task", "plan"]
 

@@ -30,6 +30,18 @@ def _info(listed: Listed) -> Info:
     return info
 
 
+def no_session(name: str) -> BadInput:
+    return BadInput(f"There is no session `{name}`. `segue ls` lists them.", code="not_found")
+
+
+def only_match(name: str, sessions: list[str]) -> str:
+    if len(sessions) > 1:
+        raise BadInput(f"`{name}` matches several sessions: {', '.join(sessions)}. Give one id.")
+    if not sessions:
+        raise no_session(name)
+    return sessions[0]
+
+
 class Archive:
     def __init__(self, home: Path, location: Location | None = None) -> None:
         self.home, self.location = home, location or database(home)
@@ -67,11 +79,11 @@ class Archive:
         found += [session for session, title in renamed.items() if title == given]
         if not found and given:
             found = list(filter(is_session, reader.streams(as_id, 10)))
-        if len(found) > 1:
-            raise BadInput(f"`{given}` matches several sessions: {', '.join(found)}. Give one id.")
-        if not found:
-            raise BadInput(f"There is no session `{given}`. `segue ls` lists them.")
-        return found[0]
+        return only_match(given, found)
+
+    def shows(self, session: str) -> bool:
+        """Whether the caller may know of it."""
+        return True
 
     def _renamed(self) -> dict[str, str]:
         """Titles that busy sessions will take at their next safe point. They hold at once."""
@@ -85,7 +97,7 @@ class Archive:
             listed = reader.listing_row(session)
             info = _info(listed) if listed else self._unstarted(session)
         if info is None:
-            raise BadInput(f"There is no session `{session}`. `segue ls` lists them.")
+            raise no_session(session)
         return info
 
     def _unstarted(self, session: str) -> Info | None:

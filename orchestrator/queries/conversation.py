@@ -5,6 +5,7 @@ from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Item, Message, Ref, Reply, Result, Thinking, Usage
 from orchestrator.queries.archive import Archive
+from orchestrator.queries.fills import fills
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import unshared
 from orchestrator.session.fold import Lineage, decode
@@ -169,6 +170,7 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
         else state.spending.total,
         lines=lines,
         blob=archive.reader.blob,
+        fills=fills(archive, session),
     )
     return whole, state
 

@@ -73,7 +73,7 @@ def _hits(archive: Archive, needles: Sequence[str], session: str | None) -> Iter
     for stream, stored in index(archive).candidates(needles, within):
         source, text = texts.words(stored.type, stored.body, reader.blob)
         compared = texts.comparable(text)
-        if all(needle in compared for needle in needles):
+        if all(needle in compared for needle in needles) and (within or archive.shows(stream)):
             listed, excerpt = reader.listing_row(stream), texts.excerpt(text, max(needles, key=len))
             title = Info.of(listed).title if listed else ""
             yield Hit(stream, title, stored.seq, stored.type, source, stored.at, excerpt, len(needles) == 1)

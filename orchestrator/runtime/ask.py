@@ -2,10 +2,13 @@
 
 import asyncio
 import math
+from collections import Counter
+from itertools import groupby
 
 from orchestrator.context.compaction.room import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, rough, trigger
 from orchestrator.model.answers import Failure, Piece
+from orchestrator.model.engine import STALLED, THINKING
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
 from orchestrator.runtime.access import BUDGET_POLL, reach, reserve, take_turn
@@ -15,27 +18,30 @@ from orchestrator.session.outcomes import Answered
 from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _SHOW_EVERY = 0.05
+_CHANNELS = {"text": "", "thinking": THINKING, "notice": STALLED}
 
 
 class Typing:
-    """Passes a reply's text to viewers in few messages."""
+    """Passes a reply's text and thinking to viewers in few messages."""
 
     def __init__(self, journal: Journal, request: int) -> None:
         self._journal, self._request = journal, request
-        self._shown = 0
-        self._unshown: list[str] = []
+        self._shown = Counter[str]()
+        self._unshown: list[Piece] = []
 
     def add(self, piece: Piece) -> None:
-        if self._journal.watched and piece.kind == "text":
+        if self._journal.watched or piece.kind == "notice":
             if not self._unshown:
                 asyncio.get_running_loop().call_later(_SHOW_EVERY if self._shown else 0, self._show)
-            self._unshown.append(piece.text)
+            self._unshown.append(piece)
 
     def _show(self) -> None:
-        text, self._unshown = "".join(self._unshown), []
-        if self._request in self._journal.state.requests.open:
-            self._journal.store.show(self._journal.state.id, self._request, self._shown, text)
-        self._shown += len(text)
+        pieces, self._unshown, state = self._unshown, [], self._journal.state
+        for kind, run in groupby(pieces, lambda piece: piece.kind):
+            text = "".join(piece.text for piece in run)
+            if self._request in state.requests.open:
+                self._journal.store.show(state.id, self._request, self._shown[kind], text, _CHANNELS[kind])
+            self._shown[kind] += len(text)
 
 
 async def ask(active: ActiveSession) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from eventstore.codec import digest, pack
@@ -10,7 +10,7 @@ from eventstore.errors import Unreadable
 from eventstore.records import Activation, Commit, ListingRow, Queued
 from orchestrator.model.errors import BadInput
 from orchestrator.model.ports import Store, Ticket
-from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.record import Catalogue, Record, signed, signer
 from orchestrator.model.rejection import rejected
 
 C = TypeVar("C", bound=Record)
@@ -24,6 +24,7 @@ class Stream(ABC, Generic[C]):
         self.unsaved = Commit(name, 0, 0)
         self.inbox: dict[str, C] = {}
         """Open commands by id, in order of arrival."""
+        self._signers: dict[str, str | None] = {}
         self.watched = False
         self.epoch, self._seen, self._released = 0, 0, False
         self._tip: bytes | None = None
@@ -71,13 +72,24 @@ class Stream(ABC, Generic[C]):
                 self._released = self._seen == seen
 
     async def obey(self, name: str) -> None:
-        before = self.seq
+        before, token = self.seq, self._signers.get(name)
+        posted = {each.id for each in self.unsaved.envelopes} if token else set()
         try:
             await self.apply(self.inbox[name])
         except BadInput as error:
             self.settle(name, rejected(error))
         else:
+            if token:
+                self._sign(token, before, posted)
             self.settle(name, {"after": before, "seq": self.seq})
+
+    def _sign(self, token: str, after: int, posted: Container[str]) -> None:
+        """Marks what a command has just caused: its events, and its commands for other streams."""
+        events, envelopes = self.unsaved.events, self.unsaved.envelopes
+        events[:] = [it._replace(body=signed(it.body, token)) if it.seq > after else it for it in events]
+        envelopes[:] = [
+            it if it.id in posted else it._replace(body=signed(it.body, token)) for it in envelopes
+        ]
 
     async def read_inbox(self) -> None:
         self.receive(await self.store.inbox(self.name, self._seen))
@@ -115,9 +127,11 @@ class Stream(ABC, Generic[C]):
                     self.inbox[envelope.id] = self._commands.decode(
                         envelope.type, envelope.version, envelope.body
                     )
+                    self._signers[envelope.id] = signer(envelope.body)
                 except Unreadable as error:
                     self.settle(envelope.id, {"error": str(error)})
 
     def settle(self, command: str, outcome: Mapping[str, object]) -> None:
         self.inbox.pop(command, None)
+        self._signers.pop(command, None)
         self.unsaved.settled.append((command, pack(outcome)))

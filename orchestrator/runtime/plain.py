@@ -1,4 +1,4 @@
-"""The streams that have no effects of their own, and so need no actor: tabs and batches."""
+"""The streams that have no effects of their own, and so need no actor: tabs, batches and tokens."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -13,6 +13,7 @@ from orchestrator.model.ports import Store
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.runtime.loop import C, Stream
 from orchestrator.tabs import workspace as tabs
+from orchestrator.tokens import register as tokens
 
 S = TypeVar("S")
 E = TypeVar("E", bound=Record)
@@ -29,6 +30,7 @@ class Kind(Generic[S, E, C]):
 
 
 TABS = Kind(lambda _: tabs.Workspace(), tabs.EVENTS, tabs.COMMANDS, tabs.decide, tabs.evolve)
+TOKENS = Kind(lambda _: tokens.Register(), tokens.EVENTS, tokens.COMMANDS, tokens.decide, tokens.evolve)
 BATCH = Kind(Batch, batch.EVENTS, batch.COMMANDS, decide, evolve, follow_up)
 
 

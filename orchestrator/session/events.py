@@ -51,6 +51,8 @@ class Setup(Record):
     """None: as the agent file says."""
     tree: str | None = None
     """The user's turn that this session descends from, by which such sessions are counted."""
+    owner: str | None = None
+    """The network token that started this session, or the top of its tree."""
 
 
 class SessionStarted(Record):

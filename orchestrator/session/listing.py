@@ -61,6 +61,7 @@ def info(state: State) -> Info:
         agent=setup.agent,
         parent=setup.parent,
         batch=setup.batch,
+        owner=setup.owner,
         status=state.status,
         outcome=ended.outcome if ended else None,
         need=paused.need if paused else "approval" if approvals else None,

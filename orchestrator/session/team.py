@@ -97,6 +97,7 @@ def start_child(
         timeout=state.time_left,
         requests_per_minute=setup.requests_per_minute,
         share=setup.share,
+        owner=setup.owner,
         tree=None if link == "spawn" else state.tree,
     )
     draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))

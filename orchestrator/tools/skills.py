@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from orchestrator.context.exchanges import SKILL_TOOL
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 from orchestrator.model.text import one_line
-from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Sandbox, Site, Tool
 from orchestrator.tools import files
 from orchestrator.tools.tool import ToolError, fields, string
 
@@ -77,7 +77,9 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     offered = tuple(replace(tool, writes=False, free=True, parallel=True, repeatable=True) for tool in tools)
 
     async def load() -> Kit:
-        found, warnings = await asyncio.to_thread(discover, toolset, site)
+        found, warnings = await asyncio.to_thread(
+            discover, toolset, site.place.cwd, site.place.env, site.place.sandbox
+        )
         skills.update(found)
         lines = [f"- {it.name}: {one_line(it.description, 1024)}" for it in skills.values() if it.listed]
         return Kit(offered if skills else (), "\n".join([_INSTRUCTIONS, *lines]), warnings=tuple(warnings))
@@ -85,10 +87,12 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     return Kit(offered, load=load)
 
 
-def discover(toolset: Toolset, site: Site) -> tuple[dict[str, Skill], list[str]]:
+def discover(
+    toolset: Toolset, cwd: Path, env: Mapping[str, str], sandbox: Sandbox | None = None
+) -> tuple[dict[str, Skill], list[str]]:
     """Of two with one name, the one that is nearer to the work wins."""
     options, found, warnings = json.loads(toolset.options_json), dict[str, Skill](), []
-    for file in _skill_files(site) if options["local"] else ():
+    for file in _skill_files(cwd, env, sandbox) if options["local"] else ():
         try:
             skill = _parsed(file)
             if not options["only"] or skill.name in options["only"]:
@@ -103,16 +107,15 @@ def discover(toolset: Toolset, site: Site) -> tuple[dict[str, Skill], list[str]]
     return found, warnings
 
 
-def _skill_files(site: Site) -> Iterator[Path]:
-    place = site.place
-    if home := place.env.get("HOME"):
+def _skill_files(cwd: Path, env: Mapping[str, str], sandbox: Sandbox | None) -> Iterator[Path]:
+    if home := env.get("HOME"):
         yield from (file for folder in _AT_HOME for file in _below(Path(home, folder)))
-    above = [place.cwd, *place.cwd.parents]
+    above = [cwd, *cwd.parents]
     top = next((at for at, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
     for root in (folder / name for folder in above[top::-1] for name in _IN_A_PROJECT):
         # An agent can write here, and a link must not show it what the sandbox hides.
         for file in _below(root):
-            if not place.sandbox or place.sandbox.readable(file):
+            if not sandbox or sandbox.readable(file):
                 yield file
 
 

@@ -12,6 +12,9 @@ from orchestrator.config.text_files import read_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import PromptFile
 
+_CUSTOMARY = {"AGENTS.md", "CLAUDE.md"}
+"""Whoever names both wants whichever the project has, if any."""
+
 
 def prompt_files(
     names: Sequence[str], cwd: Path, env: Mapping[str, str], agent_file: Path
@@ -30,7 +33,7 @@ def prompt_files(
         ]
         for path in filter(None, nearest):
             found.setdefault(path.resolve(), path)
-        if not any(nearest):
+        if not any(nearest) and not (name in _CUSTOMARY and _CUSTOMARY.issubset(names)):
             warnings.append(_missing(name, cwd, agent_file.parent))
     return tuple(PromptFile(path=str(path), text=_text(path)) for path in found.values()), tuple(warnings)
 

@@ -14,7 +14,7 @@ from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
-from orchestrator.model.tools import Arguments, Offer, Output, Place, Site, Tool, Verdict
+from orchestrator.model.tools import LEAVING, Arguments, Offer, Output, Place, Site, Tool, Verdict
 from orchestrator.system.images import admit
 from orchestrator.tools import launch
 from orchestrator.tools.hooks import run_hooks
@@ -23,7 +23,7 @@ from orchestrator.tools.permissions import decide
 from orchestrator.tools.shell import OUTSIDE
 from orchestrator.tools.tool import ToolError, checked, parse_arguments, unquoted
 
-_LEAVING = Verdict("ask", "This command asks to run OUTSIDE the sandbox, with all your rights.")
+_LEAVING = Verdict("ask", LEAVING)
 _NO_ONE_TO_ASK = Verdict(
     "deny", "Only a person can let a command out of the sandbox, and this session runs without approvals."
 )
@@ -59,7 +59,8 @@ class Toolbox:
             verdict = self._judge(call, tool)
         if verdict.decision == "deny":
             return verdict
-        return replace(verdict if hooked.decision == "allow" else hooked, arguments=arguments)
+        stands = hooked.decision == "allow" or (hooked.decision == "ask" and verdict.reason == LEAVING)
+        return replace(verdict if stands else hooked, arguments=arguments)
 
     async def before_asking(self, call: Call, verdict: Verdict) -> Verdict:
         """A hook may answer in the user's place. If none does, the question gets its diff."""

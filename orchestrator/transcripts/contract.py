@@ -79,6 +79,24 @@ class Line:
     """Whether the context still holds it, whole or shortened."""
 
 
+@dataclass(frozen=True, slots=True)
+class Fill:
+    """The context at one request."""
+
+    request: int
+    tokens: int
+    cached: int
+    window: int | None
+    after: str = ""
+    """What shrank it since the request before: `compaction`, `trim` or `rewind`."""
+
+
+def thinned(fills: Sequence[Fill], most: int) -> list[Fill]:
+    """About `most` of them, evenly spread, and those on both sides of each shrinking."""
+    step, last = -(-len(fills) // most), len(fills) - 1
+    return [it for n, it in enumerate(fills) if n % step == 0 or n == last or it.after or fills[n + 1].after]
+
+
 @dataclass(frozen=True)
 class Conversation:
     """A whole session, ready to be shown or exported."""
@@ -94,3 +112,4 @@ class Conversation:
     cost_usd: float | None
     lines: Sequence[Line]
     blob: Callable[[str], bytes]
+    fills: Sequence[Fill] = ()

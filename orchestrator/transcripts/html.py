@@ -14,6 +14,7 @@ from orchestrator.model.items import Call, Image, Message, Reply, Result, Text, 
 from orchestrator.transcripts.content import IMAGE_TYPES
 from orchestrator.transcripts.contract import Conversation, Line, Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts
+from orchestrator.transcripts.fill_chart import fill_chart
 from orchestrator.transcripts.rendering import rendered, verbatim
 from orchestrator.transcripts.values import headline
 
@@ -65,7 +66,7 @@ style-src 'sha256-{allowed}'; base-uri 'none'; form-action 'none'">
 </head>
 <body>
 <header><p class="brand">Segue</p><h1 dir="auto">{title}</h1><dl>{rows}</dl>
-{_contents(conversation.lines)}</header>
+{fill_chart(conversation.fills)}{_contents(conversation.lines)}</header>
 <main>
 {body}
 </main>

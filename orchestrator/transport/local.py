@@ -1,7 +1,8 @@
 """Verbs carried out in the caller, which has the store at hand."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from eventstore.errors import StoreError
@@ -16,6 +17,8 @@ R = TypeVar("R")
 
 
 class Local:
+    remote = False
+
     def __init__(
         self,
         home: str | os.PathLike[str] | None = None,
@@ -39,7 +42,13 @@ class Local:
         self._link.close()
 
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        try:
+        with store_errors():
             return verb.handle(self.connection.serving(verb, observer))
-        except StoreError as error:
-            raise SegueError(error.reason, error.remedy) from error
+
+
+@contextmanager
+def store_errors() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise SegueError(error.reason, error.remedy) from error

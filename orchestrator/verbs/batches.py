@@ -26,7 +26,7 @@ from orchestrator.verbs import caps, sessions
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.follow import standing
-from orchestrator.verbs.verb import Data, Notice, Update, Write
+from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
 CONCURRENCY = 8
 MAX_CONCURRENCY = 10_000
@@ -180,6 +180,7 @@ class RunBatch(Write):
             timeout=self.timeout,
             requests_per_minute=self.requests_per_minute,
             share=self.sessions_per_actor,
+            owner=connection.token,
         )
         lines = _resolve(self.tasks, self.file, setup, batch, connection.env)
         _show_checks(connection, batch, lines)
@@ -282,6 +283,18 @@ def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
     connection.link.send(envelopes, env=connection.env)
 
 
+class ReadBatch(Request):
+    """How each task of a batch stands."""
+
+    access = "read"
+    batch: str
+
+    def handle(self, connection: Connection) -> Summary:
+        if (batch := _named(connection.archive, self.batch)).settings is None:
+            raise BadInput("No such batch has run.", code="not_found")
+        return _summary(connection.archive, batch, list(batch.jobs), [])
+
+
 class Halted(Data):
     withdrawn: int
     interrupted: int
@@ -295,7 +308,8 @@ class StopBatch(Write):
     def handle(self, connection: Connection) -> Halted:
         archive, before = connection.archive, _named(connection.archive, self.batch)
         if before.settings is None:
-            raise BadInput("No such batch has run.", "Give the files, or the name, that it was started with.")
+            remedy = "Give the files, or the name, that it was started with."
+            raise BadInput("No such batch has run.", remedy, code="not_found")
         connection.apply([envelope(e.COMMANDS, self.batch, e.Submit(settings=before.settings, tasks=()))])
         batch, halt = load(archive, self.batch), Interrupt(reason="Stopped with its batch.")
         busy = [info for info in at_work(archive, batch) if info.status in ("running", "waiting")]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from eventstore.records import Envelope
 from orchestrator.model.engine import Delta, Engine, Watch
@@ -16,6 +16,9 @@ from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
 from orchestrator.verbs.blockers import blocker, explain
 from orchestrator.verbs.once import Once
 from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
+
+if TYPE_CHECKING:
+    from orchestrator.model.team import Team
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -44,10 +47,14 @@ class Connection:
     observer: Observer | None = None
     once: Once | None = None
     token: str | None = None
-    """The name of the network token that the call came with."""
+    """The id of the network token that the call came with."""
+    served: Mapping[str, "Team"] = field(default_factory=dict)
+    """The agent files that a server offers, by name."""
 
     def serving(self, verb: object, observer: Observer | None) -> Self:
-        once = Once(self.archive, verb.id, verb) if isinstance(verb, Write) and verb.id is not None else None
+        once = None
+        if isinstance(verb, Write) and verb.id is not None:
+            once = Once(self.archive, verb.id, verb, self.token)
         return replace(self, observer=observer, once=once)
 
     @property
@@ -72,10 +79,19 @@ class Connection:
         return sent._replace(id=self.once.name(sent.type)[:24]) if self.once else sent
 
     def post(
-        self, named: Sequence[Envelope], env: Env | None = None, fallback_env: Env | None = None
+        self,
+        named: Sequence[Envelope],
+        env: Env | None = None,
+        fallback_env: Env | None = None,
+        blobs: Mapping[str, bytes] = {},
     ) -> None:
         """Returns once the commands are on disk."""
-        self.link.send(named, blobs=self.once.blobs if self.once else {}, env=env, fallback_env=fallback_env)
+        self.link.send(
+            named,
+            blobs={**blobs, **(self.once.blobs if self.once else {})},
+            env=env,
+            fallback_env=fallback_env,
+        )
 
     def outcome(self, sent: Envelope) -> dict[str, Any] | None:
         """`after` and `seq` bound the events that the command made. Raises BadInput if it was rejected."""

@@ -6,8 +6,10 @@ from orchestrator.config.settings import context_warning, load_settings
 from orchestrator.context.gauge import Gauge, measure
 from orchestrator.model.items import Item, Message, handle
 from orchestrator.model.listing import Info
+from orchestrator.queries.fills import fills
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
+from orchestrator.transcripts.contract import Fill
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, SessionRequest
 
@@ -85,3 +87,12 @@ class ViewContext(SessionRequest):
 
 def _framed(item: Item) -> Item:
     return item.model_copy(update={"text": item.framed}) if isinstance(item, Message) else item
+
+
+class ReadFills(SessionRequest):
+    """How full the context was at each request."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> list[Fill]:
+        return fills(connection.archive, connection.archive.resolve(self.session))

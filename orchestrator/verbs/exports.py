@@ -1,5 +1,6 @@
 """A session as a page, a document or another tool's session."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from orchestrator.queries.conversation import conversation
 from orchestrator.transcripts.contract import Conversation
 from orchestrator.transcripts.redact import Redaction, redact_conversation
 from orchestrator.transcripts.segue_json import to_json
-from orchestrator.verbs import native
+from orchestrator.verbs import native, otlp
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.forks import at_safe_point
 from orchestrator.verbs.verb import Data, SessionRequest
 
-TEXTS = {"html": ".html", "markdown": ".md", "json": ".json"}
+TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.json"}
 
 
 def file_name(session: str, format: str) -> str:
@@ -42,7 +43,7 @@ class Rendered(Data):
 
 
 class Render(SessionRequest):
-    """A session as HTML, Markdown or JSON."""
+    """A session as HTML, Markdown, JSON or OTLP."""
 
     access = "read"
     format: str
@@ -51,7 +52,13 @@ class Render(SessionRequest):
     """Of a page. By default, as the settings say."""
 
     def handle(self, connection: Connection) -> Rendered:
-        whole, state = conversation(connection.archive, connection.archive.resolve(self.session))
+        session = connection.archive.resolve(self.session)
+        if self.format == "otlp":
+            spans = otlp.spans_of_tree(connection.archive, session, connection.env)
+            return Rendered(
+                session=session, text=json.dumps(otlp.document(spans, connection.env)) + "\n", redacted=0
+            )
+        whole, state = conversation(connection.archive, session)
         count = 0
         if self.redact:
             whole, count = redact_conversation(whole, Keys(state.setup.team, connection.env).values)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from eventstore.codec import pack, unpack
 from eventstore.records import Envelope, Stored
 from orchestrator.config.settings import Settings, context_warning, load_settings
-from orchestrator.model.engine import Delta
+from orchestrator.model.engine import STALLED, THINKING, Delta
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
@@ -19,7 +19,7 @@ from orchestrator.session.fold import decode
 from orchestrator.session.output import json_in
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import POLL, Connection
-from orchestrator.verbs.verb import Notice, SessionRequest, Tick, Update
+from orchestrator.verbs.verb import Notice, Request, SessionRequest, Tick, Update
 
 
 class Began(Update):
@@ -55,6 +55,15 @@ class Happened(Update):
 
 class Wrote(Update):
     """Text that a model is writing, from `offset` characters into its reply to `request`."""
+
+    session: str
+    request: int
+    offset: int
+    text: str
+
+
+class Thought(Update):
+    """The same for what it thinks first, where its provider shows that."""
 
     session: str
     request: int
@@ -145,14 +154,24 @@ class Feed:
     """
 
     def __init__(
-        self, connection: Connection, session: str, live: bool, sent: Envelope | None = None
+        self,
+        connection: Connection,
+        session: str,
+        live: bool,
+        sent: Envelope | None = None,
+        *,
+        after: int | None = None,
+        below: bool = True,
     ) -> None:
         self._connection, self._session, self._live = connection, session, live
         reader = connection.archive.open()
         head = reader.head(session) if reader else None
         earlier = connection.outcome(sent) if sent and connection.repeated else None
         self._seen = {session: earlier["after"] if earlier else head.seq if head else 0}
-        if head and live:
+        self._below = below
+        if after is not None:
+            self._seen[session] = after
+        if head and live and below:
             self._seen |= {info.session: info.seq for _, info in connection.archive.tree(session)}
 
     def advance(self) -> list[Stored]:
@@ -165,13 +184,17 @@ class Feed:
             if stream == self._session:
                 own = events
             for update in (Happened.of(stream, stored) for stored in events if self._live):
-                if update.type == "child_started":
+                if update.type == "child_started" and self._below:
                     self._seen.setdefault(update.data["child"], 0)
                 self._connection.tell(update)
         return own
 
 
-def wrote(delta: Delta) -> Wrote | Printed:
+def wrote(delta: Delta) -> Wrote | Thought | Printed | Notice:
+    if delta.call == STALLED:
+        return Notice(text=delta.text)
+    if delta.call == THINKING:
+        return Thought(session=delta.stream, request=delta.request, offset=delta.offset, text=delta.text)
     if delta.call:
         return Printed(session=delta.stream, call=delta.call, offset=delta.offset, text=delta.text)
     return Wrote(session=delta.stream, request=delta.request, offset=delta.offset, text=delta.text)
@@ -240,18 +263,45 @@ class Follow(SessionRequest):
 
     access = "read"
     after: int = 0
+    sub_agents: bool = False
+    """Their new events too."""
 
     def handle(self, connection: Connection) -> None:
-        session, seen = connection.archive.resolve(self.session), max(self.after, 0)
+        session = connection.archive.resolve(self.session)
+        feed = Feed(connection, session, live=True, after=max(self.after, 0), below=self.sub_agents)
         deltas: list[Delta] = []
         with connection.link.watch([session]) as watch:
             while True:
-                events = connection.archive.reader.events(session, seen)
-                seen += len(events)
-                for stored in events:
-                    connection.tell(Happened.of(session, stored))
+                events = feed.advance()
                 # Text that its own reply has overtaken is no news.
                 for delta in () if any(each.type == "reply_received" for each in events) else deltas:
                     connection.tell(wrote(delta))
                 connection.tell(Tick())
                 deltas = watch.poll(POLL)
+
+
+class Advanced(Update):
+    heads: dict[str, int]
+    """The last event of each session that has a new one."""
+
+
+class WatchSessions(Request):
+    """`Follow` for many sessions at once, without the events themselves."""
+
+    access = "read"
+    sessions: list[str]
+    """Whole ids."""
+
+    def handle(self, connection: Connection) -> None:
+        reader, known, revision = connection.archive.reader, dict[str, int](), None
+        sessions = list(filter(connection.archive.shows, self.sessions))
+        with connection.link.watch(sessions) as watch:
+            while True:
+                deltas = watch.poll(POLL if revision else 0)
+                if revision != (revision := (reader.revision(),)):
+                    heads = {name: head.seq for name in sessions if (head := reader.head(name))}
+                    connection.tell(Advanced(heads=dict(heads.items() - known.items())))
+                    known = heads
+                for delta in deltas:
+                    connection.tell(wrote(delta))
+                connection.tell(Tick())

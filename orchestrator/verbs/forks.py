@@ -30,7 +30,7 @@ def at_safe_point(connection: Connection, session: str, at: int | None = None) -
     return state
 
 
-def like(source: State, title: str) -> Setup:
+def like(source: State, title: str, owner: str | None) -> Setup:
     """A session of its own with the source's agent, and with the rules and budgets that bound the source."""
     setup = source.setup
     return Setup(
@@ -42,6 +42,7 @@ def like(source: State, title: str) -> Setup:
         sandbox=setup.sandbox,
         rules=setup.rules,
         pots=source.budgets,
+        owner=owner,
     )
 
 
@@ -53,12 +54,12 @@ def fork(
     worktree: bool = False,
 ) -> str:
     source, copy = at_safe_point(connection, session, at), connection.new_session()
-    setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})")
+    setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})", connection.token)
     # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
     last = connection.archive.reader.last_of(session, "session_restored")
     restored = decode(last) if last and last.seq > source.seq else None
     if isinstance(restored, SessionRestored):
-        setup = Setup(title=setup.title, cwd=restored.cwd)
+        setup = Setup(title=setup.title, cwd=restored.cwd, owner=setup.owner)
     if worktree and not (connection.repeated and connection.archive.reader.head(copy)):
         setup = setup.model_copy(update={"cwd": _own_directory(connection, source, copy, at is None)})
     adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)

@@ -74,7 +74,7 @@ class Merge(SessionWrite):
         title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
         label = _label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated."
         orders: list[Command] = [
-            Start(setup=like(first, title)),
+            Start(setup=like(first, title, connection.token)),
             Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
             Adopt(
                 move="merge", source=source, at=second.seq, label=label, clean=self.clean, room=_room(first)

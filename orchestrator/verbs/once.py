@@ -31,12 +31,14 @@ def _stored(archive: Archive, blob: bytes) -> bool:
 class Once:
     """One call's use of an id. Raises BadInput if the id has served for something else."""
 
-    def __init__(self, archive: Archive, id: str, write: Write) -> None:
+    def __init__(self, archive: Archive, id: str, write: Write, token: str | None = None) -> None:
+        """Each network token has ids of its own."""
         if not id.strip() or len(id) > MAX_ID:
             raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
+        self._id = id if token is None else (token, id)
         used, used_for = (
-            f"id {_hash(id)}".encode(),
-            f"id {_hash(id, type(write).__name__, write.input())}".encode(),
+            f"id {_hash(self._id)}".encode(),
+            f"id {_hash(self._id, type(write).__name__, write.input())}".encode(),
         )
         self.repeated = _stored(archive, used)
         if self.repeated and not _stored(archive, used_for):
@@ -44,7 +46,7 @@ class Once:
                 f"The id `{id}` was used with other input.", "Give this a new id.", code="conflict"
             )
         self.blobs = {blob_name(blob): blob for blob in (used, used_for)}
-        self._id, self._named = id, Counter[str]()
+        self._named = Counter[str]()
 
     def name(self, kind: str) -> str:
         """For the next thing of this kind. A repeat gets the same names in the same order."""

@@ -1,6 +1,6 @@
 """Starting sessions, talking to them and waiting for them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,13 +9,13 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Message
 from orchestrator.model.team import Agent, Budget, Team
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.answerer import answerer
+from orchestrator.verbs.attachments import Attachment, message_with
 from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.caps import require_amount, require_prices
 from orchestrator.verbs.connection import Connection, envelope
@@ -84,13 +84,18 @@ class Work(Write):
     """Tell the observer of the events and the live text."""
 
     def deliver(
-        self, connection: Connection, session: str, envelopes: Sequence[Envelope], prompt: Envelope | None
+        self,
+        connection: Connection,
+        session: str,
+        envelopes: Sequence[Envelope],
+        prompt: Envelope | None,
+        blobs: Mapping[str, bytes],
     ) -> Result:
         def post() -> None:
             # A new message is enough to resume its own session, and a repeated one is dropped.
             stopped = _resumptions(connection, session) if connection.repeated or known else []
             others = [each for each in stopped if connection.repeated or each.stream != session]
-            connection.post([*envelopes, *others], connection.env)
+            connection.post([*envelopes, *others], connection.env, blobs=blobs)
             connection.tell(Began(session=session))
 
         known = envelopes[0].type != "start"
@@ -105,6 +110,7 @@ class Start(Work):
 
     team: Team
     prompt: str | None = None
+    attachments: tuple[Attachment, ...] = ()
     agent: str | None = None
     cwd: Path | None = None
     yolo: bool = False
@@ -117,7 +123,13 @@ class Start(Work):
     def input(self) -> object:
         """Not the model's address, the directory or the cap, which may differ when a script runs again."""
         chosen = choose_agent(self.team, self.agent)
-        return self.prompt, chosen.name, chosen.instruction, chosen.output and chosen.output.name
+        return (
+            self.prompt,
+            chosen.name,
+            chosen.instruction,
+            chosen.output and chosen.output.name,
+            *self.attachments,
+        )
 
     def handle(self, connection: Connection) -> Result:
         team, session, chosen = self.team, connection.new_session(), choose_agent(self.team, self.agent)
@@ -132,19 +144,25 @@ class Start(Work):
             agent=addressee(chosen, text or ""),
             yolo=self.yolo,
             sandbox=confinement(team, self.sandbox),
+            owner=connection.token,
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
         )
         text = text and expand_command(chosen, text, connection.env)
-        message = Message(origin="user", text=text) if text else None
-        first = connection.named(command(session, c.Start(setup=setup, message=message)))
+        message, blobs = message_with(
+            text or "", self.attachments, lambda whole: whole and user_text(whole, keys, redact)
+        )
+        first = connection.named(
+            command(session, c.Start(setup=setup, message=message if message.text else None))
+        )
         tab = [connection.named(open_tab(session))] if self.tab else []
-        return self.deliver(connection, session, [first, *tab], first if message else None)
+        return self.deliver(connection, session, [first, *tab], first if message.text else None, blobs)
 
 
 class Send(SessionWrite, Work):
     """Queues a message. A busy session takes it at its next safe point."""
 
     text: str
+    attachments: tuple[Attachment, ...] = ()
     entitle: bool = False
     """Name the session after this message."""
 
@@ -170,12 +188,11 @@ class Send(SessionWrite, Work):
                     change = change.model_copy(update={"agent": successor})
                 if typed_command(agent, text) and not (text := expand_command(agent, text, connection.env)):
                     return self._only_change(connection, session, change)
-        message = c.Send(
-            message=Message(origin="user", text=said(connection, session, text)), yolo=self.unasked()
-        )
+        whole, blobs = message_with(text, self.attachments, lambda it: said(connection, session, it))
+        message = c.Send(message=whole, yolo=self.unasked())
         orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
-        return self.deliver(connection, session, envelopes, envelopes[-1])
+        return self.deliver(connection, session, envelopes, envelopes[-1], blobs)
 
     def _only_change(self, connection: Connection, session: str, change: SessionChanged) -> Result:
         """A command that names an agent and has no prompt starts no turn."""
@@ -195,7 +212,7 @@ class ChangeAndSend(Send):
     """For this turn only."""
 
     def input(self) -> object:
-        return self.session, self.text, self.agent
+        return self.session, self.text, self.agent, *self.attachments
 
     def unasked(self) -> bool:
         return self.yolo

@@ -79,5 +79,9 @@ class Transport(Protocol):
     def env(self) -> Mapping[str, str]:
         """The caller's environment, with which it reads agent files."""
 
+    @property
+    def remote(self) -> bool:
+        """A server carries the verbs out, so their paths are those of its machine."""
+
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
         """The observer is called on this thread, and ends the call by raising."""

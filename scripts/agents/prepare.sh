@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # prepare.sh DIR
-# Installs the versions of Claude Code, Codex and their ACP adapters that Segue is tested with, in DIR alone.
+# Installs the versions of Claude Code, Codex, their ACP adapters and acpx that Segue is tested with, in DIR alone.
 # The tests that use them run when SEGUE_AGENTS names DIR. Needs micromamba.
 set -euo pipefail
 (($# == 1)) || { echo "usage: prepare.sh DIR" >&2; exit 2; }
@@ -11,6 +11,7 @@ packages=(
   @openai/codex@0.177.3
   @agentclientprotocol/claude-agent-acp@0.101.0
   @agentclientprotocol/codex-acp@2.13.0
+  acpx@0.19.1
 )
 
 mkdir -p "$1"

@@ -1,43 +1,218 @@
-import os
-import pty
-import select
+import re
+import subprocess
 
-from tests.fake_model import FakeModel, use
+import pytest
+import yaml
+
+from tests.fake_model import FakeModel, say, think, use
 from tests.harness import agent_file
+from tests.terminal import CTRL_C, CTRL_D, CTRL_G, CTRL_R, ENTER, UP, Terminal, pasted
 
-
-class Terminal:
-    def __init__(self, segue, *arguments):
-        self.screen, self.seen = "", 0
-        self.ours, theirs = pty.openpty()
-        self.process = segue.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs)
-        os.close(theirs)
-
-    def answer(self, prompt, text):
-        while (at := self.screen.find(prompt, self.seen)) < 0:
-            assert select.select([self.ours], [], [], 90)[0], self.screen
-            self.screen += os.read(self.ours, 4096).decode(errors="replace")
-        self.seen = at + len(prompt)
-        os.write(self.ours, text.encode())
+TOOLS = [{"type": "shell"}, {"type": "filesystem"}, {"type": "todo"}]
+BUGGY = "def add(a, b):\n    return a - b\n"
+FIX = use("edit_file", path="calc.py", edits=[{"oldText": "a - b", "newText": "a + b"}])
+SLOW_TESTS = use("shell", cmd="echo collected $((1 + 2)) tests; sleep 600")
 
 
 def test_with_no_prompt_on_a_terminal_it_is_a_chat(segue, tmp_path):
-    with FakeModel([use("shell", cmd="touch made"), "Made it.", "Fine.", "Gladly."]) as model:
-        keys = {
-            "welcome_message": "Welcome aboard.",
-            "commands": {"tidy": "Tidy up $1 now.", "help": "Explain."},
-        }
-        terminal = Terminal(segue, "run", agent_file(tmp_path, model, toolsets=[{"type": "shell"}], **keys))
-        terminal.answer("> ", "Make a file.\n")
-        terminal.answer("Allow?", "y\n")
-        terminal.answer("Made it.", "")
-        terminal.answer("> ", "/context\n")
-        terminal.answer("tool definitions", "")
-        terminal.answer("> ", "/tidy attic\n")
-        terminal.answer("Fine.", "")
-        terminal.answer("> ", "/help\n")
-        terminal.answer("> ", "/exit\n")
-        assert terminal.process.wait(60) == 0
-        os.close(terminal.ours)
-    assert "Welcome aboard." in terminal.screen and (tmp_path / "made").exists()
+    keys = {"welcome_message": "Welcome aboard.", "commands": {"tidy": "Tidy up $1 now.", "help": "Explain."}}
+    with (
+        FakeModel([use("shell", cmd="touch made"), "Made it.", "Fine.", "Gladly."]) as model,
+        Terminal(segue, "run", agent_file(tmp_path, model, toolsets=TOOLS, **keys)) as terminal,
+    ):
+        terminal.send("Make a file.")
+        terminal.see("Allow?")
+        terminal.type("y\n")
+        terminal.see("Made it.")
+        for typed, shown in [
+            ("/context", "tool definitions"),
+            ("/tidy attic", "Fine."),
+            ("/help", "Gladly."),
+        ]:
+            terminal.send(typed)
+            terminal.see(shown)
+        terminal.send("/exit")
+        assert terminal.exit_code() == 0
+    assert "Welcome aboard." in terminal.text and (tmp_path / "made").exists()
     assert [request.last_text for request in model.requests[2:]] == ["Tidy up attic now.", "Explain."]
+
+
+@pytest.mark.parametrize("size", [(80, 24), (200, 50)])
+def test_a_whole_bug_fix(segue, tmp_path, size):
+    (code := tmp_path / "calc.py").write_text(BUGGY)
+    (tmp_path / "failure.log").write_text("".join(f"line {n}: expected 5, got -1\n" for n in range(1500)))
+    todos = use("create_todos", descriptions=["Mend add", "Run the tests"])
+    steps = [
+        think("The sign looks wrong.") + use("read_file", path="calc.py") + use("list_directory", path="."),
+        todos,
+        FIX,
+        SLOW_TESTS,
+    ]
+
+    def script(request):
+        if not request.json.get("tools"):
+            return "The user wants add mended."
+        return steps.pop(0) if steps else f"You said: {request.last_text[-20:]}"
+
+    with FakeModel(script) as model:
+        with Terminal(segue, "run", agent_file(tmp_path, model, toolsets=TOOLS), size=size) as terminal:
+            terminal.ready()
+            terminal.type("Mend what @fail")
+            terminal.see("failure.log")
+            terminal.picture("chat-1-attach")
+            terminal.type("\t shows" + ENTER)
+            terminal.see("Allow?")
+            terminal.picture("chat-2-approve")
+            for shown in ("attached failure.log", "read_file calc.py: ", "☐ Mend add", "+    return a + b"):
+                assert shown in terminal.text
+            terminal.type("y\n")
+            terminal.see("Allow?", 2)
+            terminal.type("y\n")
+            terminal.see("│ collected 3 tests")
+            terminal.type("Never mind this" + ENTER)
+            terminal.see("queued: Never mind this")
+            terminal.picture("chat-3-running")
+            terminal.type("/withdraw" + ENTER)
+            terminal.see("Withdrawn: Never mind this")
+            terminal.type(CTRL_C)
+            terminal.send("/diff")
+            terminal.see("+++ b/calc.py")
+            assert "a + b" in code.read_text()
+            terminal.send("/compact")
+            terminal.see("Compacted:")
+            terminal.picture("chat-4-compacted")
+            terminal.send("/rewind")
+            terminal.until(lambda: code.read_text() == BUGGY)
+            terminal.send("Think again")
+            terminal.see("You said:")
+            terminal.ready()
+            terminal.picture("chat-5-rewound")
+            assert "$" in terminal.screen.split("\nready ")[1] and "░" in terminal.screen
+            terminal.type(CTRL_D)
+            assert terminal.exit_code() == 0
+        with Terminal(segue, "chat", "--continue", size=size) as terminal:
+            terminal.see("> Think again")
+            terminal.send("And on")
+            terminal.see("You said:", 2)
+            terminal.picture("chat-6-resumed")
+    assert "line 1499: expected 5" in model.requests[0].last_text and not model.refused
+    assert not any(b"Never mind" in request.body for request in model.requests)
+    assert "collected 3 tests" in segue("show", re.findall(r"Session (\w+):", terminal.text)[0]).stdout
+
+
+def test_a_paste_is_one_message_and_history_and_the_editor_bring_text_back(segue, tmp_path):
+    (editor := tmp_path / "editor").write_text('#!/bin/sh\nprintf " and more" >> "$1"\n')
+    editor.chmod(0o755)
+    with FakeModel(lambda request: "Noted.") as model:
+        file = agent_file(tmp_path, model)
+        segue("run", file, "An earlier prompt")
+        with Terminal(segue, "run", file, env={"EDITOR": str(editor)}) as terminal:
+            keys = [
+                pasted("one\r\ntwo\r\n@nofile"),
+                "first\\" + ENTER + "second",
+                UP,
+                CTRL_R + "earlier" + ENTER,
+            ]
+            for count, typed in enumerate(keys, 1):
+                terminal.send(typed)
+                terminal.see("Noted.", count)
+                terminal.ready()
+                for _ in range(4):
+                    terminal.read()
+            terminal.type("Some" + CTRL_G)
+            terminal.see("Some and more")
+            terminal.send("")
+            terminal.see("Noted.", 5)
+    said = [request.last_text for request in model.requests[1:]]
+    assert said == [
+        "one\ntwo\n@nofile",
+        "first\nsecond",
+        "first\nsecond",
+        "An earlier prompt",
+        "Some and more",
+    ]
+
+
+def test_a_misspelt_command_is_not_sent_and_a_models_escapes_stay_text(segue, tmp_path):
+    with (
+        FakeModel([say("Look \x1b]0;owned\x07 here.").slowly(0.05)]) as model,
+        Terminal(segue, "run", agent_file(tmp_path, model)) as terminal,
+    ):
+        terminal.send("Hello")
+        terminal.see("here.")
+        terminal.send("/compcat")
+        terminal.see("Did you mean /compact?")
+    assert model.count == 1 and b"\x1b]0" not in terminal.raw
+
+
+def test_a_spawned_sub_agent_can_be_told_more_and_its_parent_hears_of_it(segue, tmp_path):
+    def script(request):
+        if "You are helper" not in request.system:
+            return "Parent here."
+        if "Also the attic" in request.last_text:
+            return "Both searched."
+        return use("shell", cmd="echo waiting; until [ -e go ]; do sleep 0.1; done")
+
+    with FakeModel(script) as model:
+        file = agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": {"toolsets": TOOLS}})
+        with Terminal(segue, "run", file, "--yolo") as terminal:
+            terminal.send("Hello")
+            terminal.see("Parent here.")
+            terminal.send("/spawn helper Search the cellar")
+            terminal.see("[helper] → shell")
+            terminal.send("/tell helper Also the attic")
+            terminal.see("Sent to helper")
+            (tmp_path / "go").touch()
+            terminal.see("Both searched.")
+            terminal.send("And?")
+            terminal.see("Parent here.", 2)
+    assert b"Search the cellar" in model.requests[-1].body and b"Both searched." in model.requests[-1].body
+
+
+def test_segue_alone_starts_the_built_in_agent(segue, tmp_path):
+    (tmp_path / "CLAUDE.md").write_text("Tabs, never spaces.")
+    with FakeModel(["Hello there."]) as model:
+        env = {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}
+        with Terminal(segue, env=env) as terminal:
+            terminal.send("Hi")
+            terminal.see("Hello there.")
+    assert "Tabs, never spaces." in model.requests[0].system and "AGENTS.md" not in terminal.text
+    assert "ANTHROPIC_API_KEY" in segue("run", "coder", "Hi", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "asks"),
+    [
+        ("git status --short", False),
+        ("ls -la", False),
+        ("ls; touch made", True),
+        ("ls > made", True),
+        ("git diff --output=made", True),
+        ("git difftool -x 'touch made'", True),
+    ],
+)
+def test_the_built_in_agent_asks_unless_a_command_only_reads(segue, tmp_path, command, asks):
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    with FakeModel([use("shell", cmd=command), "Done."]) as model:
+        env = {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}
+        segue("run", "coder", "Go", "--no-sandbox", env=env, code=3 if asks else 0)
+    assert not (tmp_path / "made").exists()
+
+
+def test_init_writes_the_agent_and_never_overwrites(segue, tmp_path):
+    segue("init")
+    assert set(yaml.safe_load((tmp_path / "agent.yaml").read_text())["agents"]) == {"root", "explorer"}
+    segue("check", "agent.yaml", env={"ANTHROPIC_API_KEY": "dummy"})
+    assert "exists" in segue("init", code=2).stderr
+
+
+def test_attach_takes_text_and_images(segue, tmp_path):
+    from PIL import Image
+
+    Image.new("RGB", (8, 8)).save(tmp_path / "shot.png")
+    (tmp_path / "notes.txt").write_bytes("\ufeffпривет\r\n".encode())
+    with FakeModel(["Seen.", "Read."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model), "Look", "--attach", "shot.png")["session"]
+        segue("send", session, "Read", "--attach", "notes.txt")
+        assert "gone.txt" in segue("send", session, "Read", "--attach", "gone.txt", code=2).stderr
+    assert b"image/png" in model.requests[0].body and ">\nпривет\n</attached>" in model.requests[1].last_text

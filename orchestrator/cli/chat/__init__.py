@@ -1,0 +1,1 @@
+"""A conversation on the terminal. The keyboard stays live while the session works."""

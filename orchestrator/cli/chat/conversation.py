@@ -1,0 +1,213 @@
+"""What a typed line does, and what the session says back. Verbs block, so each runs in a thread."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import Queue
+
+from orchestrator.cli import options as o
+from orchestrator.cli.chat.editor import KEYS, mentioned
+from orchestrator.cli.output import Style, note, say
+from orchestrator.cli.printer import Printer, print_message
+from orchestrator.cli.question import Given
+from orchestrator.config.slash import typed_command
+from orchestrator.display.remedies import advised, worded
+from orchestrator.model.errors import SegueError
+from orchestrator.model.items import Message, Reply
+from orchestrator.model.listing import Info
+from orchestrator.model.team import Agent
+from orchestrator.model.text import one_line
+from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.follow import Began, Follow, Happened, Result
+from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.queued import ListQueued
+from orchestrator.verbs.sessions import Interrupt, ReadAgent, Send, Start, Wait
+from orchestrator.verbs.tabs import MarkPrinted
+from orchestrator.verbs.verb import Tick, Transport, Update, Verb
+
+_OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
+_RECENT_ITEMS, _RECENT_LINES = 6, 12
+_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def aside(work: Callable[[], object]) -> None:
+    def run() -> None:
+        with _reported():
+            work()
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except SegueError as error:
+        note(worded(error), "red")
+
+
+class Conversation:
+    def __init__(self, transport: Transport, session: str | Start, agent: Agent | None) -> None:
+        self._transport, self._start, self.agent = transport, session, agent
+        self._printer = Printer(False, chat=True)
+        self._looked_at, self._latest = 0.0, object()
+        self._answered: set[str] = set()
+        self.session: str | None = None
+        self.info: Info | None = None
+        self.typed = Queue[str]()
+        self.queued: list[str] = []
+        self.approvals: list[Approval] = []
+        self.unsent = ""
+        """A message that was refused, for the prompt to offer again."""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.typed.unfinished_tasks or (self.info and self.info.status == "running"))
+
+    def commands(self) -> list[tuple[str, str, str]]:
+        from orchestrator.client import slash
+
+        found = [*_OWN, *slash.offered(self.agent)]
+        return [*{each[0]: each for each in found}.values()]
+
+    def work(self) -> None:
+        """Takes the typed lines in order."""
+        if isinstance(self._start, str):
+            with _reported():
+                self._resume(self._start)
+        while True:
+            text = self.typed.get()
+            with _reported():
+                self._take(text)
+            self.typed.task_done()
+
+    def _resume(self, session: str) -> None:
+        from orchestrator.verbs.reading import ReadConversation
+
+        found = self._transport.call(ReadConversation(session=session))
+        note(f"Session {session}: {one_line(found.info.title, 100)}")
+        items = [line.content for line in found.lines if line.live]
+        said = [
+            it for it in items if (isinstance(it, Reply) and it.text) or getattr(it, "origin", "") == "user"
+        ]
+        for item in said[-_RECENT_ITEMS:]:
+            if isinstance(item, Message):
+                print_message(item)
+            elif isinstance(item, Reply):
+                lines = item.text.split("\n")
+                say("\n".join(["…"] * (len(lines) > _RECENT_LINES) + lines[-_RECENT_LINES:]))
+        self._watch(session, found.info.seq)
+        if found.info.due or found.info.status in ("running", "waiting"):
+            self._turn(Wait(session=session))
+
+    def _watch(self, session: str, after: int) -> None:
+        self.session = self._printer.session = session
+        news = True
+
+        def observe(update: Update) -> None:
+            nonlocal news
+            self._printer(update)
+            news = news or isinstance(update, Happened)
+            if isinstance(update, Happened) and update.session == session and "agent" in update.data:
+                self.agent = self._transport.call(ReadAgent(session=session))
+            if isinstance(update, Tick):
+                if news or self.queued or time.monotonic() - self._looked_at > 2:
+                    self._look(session)
+                news, self._looked_at = False, time.monotonic()
+
+        aside(lambda: self._transport.call(Follow(session=session, after=after, sub_agents=True), observe))
+
+    def _look(self, session: str) -> None:
+        call = self._transport.call
+        self.info = info = call(FindSession(session=session))
+        self.queued = [each.text for each in call(ListQueued(session=session))] if info.seq else []
+        self.approvals = [it for it in call(ListApprovals(session=session)) if it.id not in self._answered]
+
+    def _take(self, text: str) -> None:
+        if text.startswith("/") and self._command(text):
+            return
+        self.unsent = text
+        message = {"attachments": o.attachments(mentioned(text))}
+        if self.session:
+            self._turn(Send(session=self.session, text=text.strip()).model_copy(update=message))
+            self._look(self.session)
+        elif isinstance(self._start, Start):
+            given = (*self._start.attachments, *message["attachments"])
+            self._turn(
+                self._start.model_copy(update={"prompt": text.strip(), "attachments": given, "live": False})
+            )
+
+    def _command(self, text: str) -> bool:
+        from orchestrator.client import slash
+
+        if self.agent and typed_command(self.agent, text):
+            return False
+        if text.strip().lower() == "/help":
+            rows = (f"  {f'/{name} {takes}':<28} {about}" for name, takes, about in sorted(self.commands()))
+            say("\n".join([KEYS, *rows]))
+            return True
+        note(f"\n> {text}", "bold")
+        info = self._transport.call(FindSession(session=self.session)) if self.session else None
+        answer = slash.carry_out(self._transport, info, self.agent, text, ("help", "exit"))
+        for line in (answer or "").splitlines():
+            say(line, _DIFF_STYLES.get(line[:1], "") if text.lower().startswith("/diff") else "")
+        return answer is not None
+
+    def _turn(self, verb: Verb[Result]) -> None:
+        """Returns once the command is on disk. The latest verb to be given reports how the turn ended."""
+        posted, self._latest = threading.Event(), verb
+
+        def observe(update: Update) -> None:
+            if isinstance(update, Began):
+                self.unsent = ""
+                if self.session is None:
+                    note(f"Session {update.session}")
+                    self._watch(update.session, 0)
+                    self._look(update.session)
+                posted.set()
+            elif self._latest is verb:
+                self._printer(update)
+
+        def wait() -> None:
+            try:
+                result = self._transport.call(verb, observe)
+            finally:
+                posted.set()
+            if self._latest is verb:
+                self._conclude(result)
+
+        aside(wait)
+        posted.wait()
+
+    def _conclude(self, result: Result) -> None:
+        ended = time.monotonic()
+        while self._looked_at < ended + 0.05 and time.monotonic() < ended + 2:  # Its events come first.
+            time.sleep(0.02)
+        if result.reason and not self._transport.call(ListApprovals(session=result.session)):
+            note(advised(result.reason, result.remedy), "red" if result.status == "failed" else "yellow")
+        with suppress(SegueError):
+            self._transport.call(MarkPrinted(session=result.session))
+
+    def next_approval(self) -> Approval | None:
+        return next((each for each in self.approvals if each.id not in self._answered), None)
+
+    def answer(self, request: Approval, given: Given | None) -> None:
+        """None interrupts the session that asked."""
+        self._answered.add(request.id)
+        if given is None:
+            sessions = dict.fromkeys(filter(None, (self.session, request.session)))
+            aside(lambda: [self._transport.call(Interrupt(session=each)) for each in sessions])
+            note("Interrupted.", "yellow")
+        else:
+            aside(
+                lambda: self._turn(
+                    Answer(request=request.id, via="chat", top=self.session, **given._asdict())
+                )
+            )
+
+    def interrupt(self) -> bool:
+        if not (self.busy and (session := self.session)):
+            return False
+        aside(lambda: self._transport.call(Interrupt(session=session)))
+        return True

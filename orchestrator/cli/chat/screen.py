@@ -1,0 +1,67 @@
+"""Output above a prompt that is being typed in."""
+
+import asyncio
+import io
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prompt_toolkit.application import in_terminal
+
+
+class Screen(io.TextIOBase):
+    """Stands for standard output and error, in any thread. A line with no end yet is the prompt's to show."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._terminal, self._loop = sys.stderr, asyncio.get_running_loop()
+        self._lock, self._written = threading.Lock(), asyncio.Event()
+        self._lines = self.unended = ""
+        self._direct: int | None = None
+        self.held = asyncio.Lock()
+        """Whoever has it has the terminal."""
+
+    def isatty(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        if self._direct == threading.get_ident():
+            self._put(text)
+            return len(text)
+        with self._lock:
+            lines, end, self.unended = (self.unended + text).rpartition("\n")
+            self._lines += lines + end
+        if end and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._written.set)
+        return len(text)
+
+    def drain(self) -> None:
+        with self._lock:
+            lines, self._lines = self._lines, ""
+        self._put(lines)
+
+    @contextmanager
+    def direct(self) -> Iterator[None]:
+        """This thread writes straight to the terminal, and what the others write waits."""
+        self.drain()
+        self._direct = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._direct = None
+
+    def fileno(self) -> int:
+        return self._terminal.fileno()
+
+    def _put(self, text: str) -> None:
+        self._terminal.write(text.encode(self._terminal.encoding, "replace").decode(self._terminal.encoding))
+        self._terminal.flush()
+
+    async def keep_printing(self) -> None:
+        while await self._written.wait():
+            self._written.clear()
+            async with self.held, in_terminal():
+                self.drain()
+            await asyncio.sleep(0.03)

@@ -1,0 +1,115 @@
+"""Commands that serve agents to other programs."""
+
+import contextlib
+import resource
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note
+from orchestrator.model.errors import BadInput
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Each is served under its name without the suffix."),
+    ],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8765,
+    cert: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="Serve HTTPS with this certificate.")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="Its private key, if that is apart.")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow plain HTTP beyond loopback, as behind a proxy.")
+    ] = False,
+    admin_approves: Annotated[
+        bool, typer.Option("--admin-approves", help="Let only `admin` tokens approve tool calls.")
+    ] = False,
+    max_body_mb: Annotated[float, typer.Option(min=0.001, metavar="N", help="The largest request.")] = 32,
+    max_streams: Annotated[int, typer.Option(min=1, metavar="N", help="Open streams of events.")] = 1000,
+    max_calls: Annotated[int, typer.Option(min=2, metavar="N", help="Requests under way at once.")] = 200,
+    requests_per_minute: Annotated[int, typer.Option(min=1, metavar="N", help="For each token.")] = 6000,
+    env_file: o.EnvFiles = None,
+) -> None:
+    """Serve the network API, in the foreground. Sessions work in this directory, with this environment."""
+    from orchestrator.system.extras import require
+
+    require("serve", "The network API", "fastapi", "prometheus_client")
+    from orchestrator.serve import app as api
+    from orchestrator.serve.guard import is_loopback
+    from orchestrator.serve.limits import Limits
+    from orchestrator.transport.host import Host
+    from orchestrator.transport.local import Local
+    from orchestrator.verbs.engine import StartEngine
+
+    if key and not cert:
+        raise BadInput("--key goes with --cert.")
+    if not (cert or insecure or is_loopback(host)):
+        raise BadInput(f"On {host}, tokens would cross the network in the clear. Give --cert, or --insecure.")
+    if len({file.stem for file in files}) < len(files):
+        raise BadInput("Two of the files have one name, and it is by name that they are served. Rename one.")
+    o.load_env_files(env_file)
+    local = Local()
+    served = Host(
+        local, {file.stem: o.read_team(local, file) for file in files}, admin_approves=admin_approves
+    )
+    listener = api.listen(host, port)
+    with contextlib.suppress(ValueError, OSError):  # Each stream is a file, and the usual limit is 1,024.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))
+
+    def started() -> None:
+        local.call(StartEngine())
+        url = f"http{'s' * bool(cert)}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        note(f"Serving {', '.join(file.stem for file in files)} at {url}", "")
+        if not served.tokens():
+            note(
+                "Every request needs a token. Make one with `segue token create NAME --scope run`.", "yellow"
+            )
+
+    limits = Limits(int(max_body_mb * 10**6), max_streams, max_calls, requests_per_minute)
+    with contextlib.suppress(KeyboardInterrupt):
+        api.run(api.build(served, limits, host), listener, cert, key, started)
+
+
+@app.command()
+def acp(
+    file: o.AgentFile, model: o.Models = None, sandbox: o.Sandbox = None, env_file: o.EnvFiles = None
+) -> None:
+    """Be an agent for Zed, JetBrains or any ACP client, on standard input and output."""
+    from orchestrator.serve.acp_agent import serve_editor
+
+    o.load_env_files(env_file)
+    transport = o.transport()
+    serve_editor(transport, o.read_team(transport, file, model), sandbox)
+
+
+@app.command()
+def mcp(
+    file: o.AgentFile,
+    model: o.Models = None,
+    cwd: o.Directory = None,
+    yolo: o.Yolo = False,
+    sandbox: o.Sandbox = None,
+    max_cost: o.MaxCost = None,
+    env_file: o.EnvFiles = None,
+) -> None:
+    """Let Claude Code, Codex or any MCP client hand work to these agents, on standard input and output."""
+    from orchestrator.serve.mcp_tools import serve_agents
+    from orchestrator.verbs.sessions import Start
+
+    o.load_env_files(env_file)
+    transport = o.transport()
+    team = o.read_team(transport, file, model)
+    serve_agents(
+        transport, Start(team=team, cwd=cwd, yolo=yolo, sandbox=sandbox, max_cost=max_cost, detach=True)
+    )

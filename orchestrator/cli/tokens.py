@@ -1,0 +1,85 @@
+"""Commands for the tokens that `segue serve` accepts."""
+
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.model.errors import SegueError
+
+if TYPE_CHECKING:
+    from orchestrator.tokens.register import Token
+
+app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the tokens that a server accepts.")
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. Events record this.")]
+
+
+def _hand_over(token: "Token | None", secret: str, as_json: bool) -> None:
+    if token is None:
+        raise SegueError("The token was revoked just now.")
+    if as_json:
+        say_json(asdict(token) | {"token": secret})
+    else:
+        say(secret)
+        note(f"This is {token.name}'s SEGUE_TOKEN, with the scope `{token.scope}`. It is not shown again.")
+
+
+@app.command()
+def create(
+    name: Name,
+    scope: Annotated[
+        Literal["read", "run", "admin"],
+        typer.Option(
+            case_sensitive=False,
+            help="`read` reads every session. `run` starts the served agents and steers its own sessions. "
+            "`admin` may do all, which amounts to running code.",
+        ),
+    ],
+    as_json: o.Json = False,
+) -> None:
+    """Make a token, and print it. Only its hash is stored."""
+    from orchestrator.tokens.register import digest_of, new_secret
+    from orchestrator.verbs.tokens import CreateToken
+
+    secret = new_secret()
+    _hand_over(o.call(CreateToken(name=name, scope=scope, digest=digest_of(secret))), secret, as_json)
+
+
+@app.command()
+def ls(as_json: o.Json = False) -> None:
+    """List the tokens that are in force."""
+    from orchestrator.verbs.tokens import ListTokens
+
+    tokens = o.call(ListTokens())
+    if as_json:
+        say_json(tokens)
+    elif tokens:
+        rows = [
+            [each.name, each.scope, time.strftime("%Y-%m-%d %H:%M", time.localtime(each.created)), each.id]
+            for each in tokens
+        ]
+        table(("NAME", "SCOPE", "CREATED", "IN THE LOG"), rows)
+    else:
+        say("There are no tokens. Make one with `segue token create NAME --scope run`.")
+
+
+@app.command()
+def rotate(name: Name, as_json: o.Json = False) -> None:
+    """Replace a token's secret, and print the new one. It keeps its scope and its sessions."""
+    from orchestrator.tokens.register import digest_of, new_secret
+    from orchestrator.verbs.tokens import RotateToken
+
+    secret = new_secret()
+    _hand_over(o.call(RotateToken(name=name, digest=digest_of(secret))), secret, as_json)
+
+
+@app.command()
+def revoke(name: Name, as_json: o.Json = False) -> None:
+    """Refuse a token from now on, and close its streams. Its sessions go on."""
+    from orchestrator.verbs.tokens import RevokeToken
+
+    o.call(RevokeToken(name=name))
+    say_json({"name": name, "revoked": True}) if as_json else say(f"Revoked {name}.")

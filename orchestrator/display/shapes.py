@@ -1,0 +1,57 @@
+"""The JSON that `--json` and the network API have in common. Its keys are a promise."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.model.listing import Info
+
+if TYPE_CHECKING:
+    from orchestrator.model.items import Item
+    from orchestrator.transcripts.contract import Marker
+    from orchestrator.verbs.compaction import Compacted
+    from orchestrator.verbs.context import Measured
+    from orchestrator.verbs.reading import Conversed
+
+Json = dict[str, Any]
+_KEYS = (
+    *("session", "title", "agent", "parent", "batch", "status", "reason", "model", "cwd", "tokens", "window"),
+    *("updated", "yolo", "sandbox"),
+)
+_CHILD_KEYS = ("session", "agent", "parent", "status", "tokens", "window")
+
+
+def listed(info: Info) -> Json:
+    return {key: vars(info)[key] for key in _KEYS} | {"state": info.gauge, "cost_usd": info.cost}
+
+
+def shown(found: "Conversed") -> Json:
+    items = [{"seq": line.seq, "at": line.at} | item(line.content) for line in found.lines]
+    return listed(found.info) | found.counts | {"items": items}
+
+
+def item(content: "Item | Marker") -> Json:
+    from orchestrator.model.items import Message, Reply, Result  # Listing goes without them.
+
+    match content:
+        case Message():
+            return {"type": "message", **content.model_dump()}
+        case Reply():
+            return {
+                "type": "reply",
+                "text": content.text,
+                "calls": [call.model_dump() for call in content.calls],
+            }
+        case Result():
+            return {"type": "result", **content.model_dump()}
+    return {"type": "marker", "kind": content.kind, "text": content.text}
+
+
+def gauge(found: "Measured") -> Json:
+    children = [
+        {key: vars(info)[key] for key in _CHILD_KEYS} | {"state": info.gauge} for _, info in found.children
+    ]
+    return asdict(found.gauge) | found.model_dump(exclude={"gauge"}) | {"children": children}
+
+
+def compacted(done: "Compacted", dry_run: bool) -> Json:
+    return asdict(done) | {"receipt": done.receipt and done.receipt.model_dump(), "dry_run": dry_run}

@@ -1,0 +1,103 @@
+"""Sends the spans of traced sessions, from a thread that no session waits for.
+
+A file for each session says how far its spans were sent, so what a crash or a dead collector held up goes
+out later. The collector's address and headers are in memory only, like any part of an environment.
+"""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from eventstore.codec import unpack
+from eventstore.errors import StoreError
+from eventstore.reader import Reader
+from orchestrator.model.errors import SegueError
+from orchestrator.model.listing import is_session
+from orchestrator.queries.archive import Archive
+
+if TYPE_CHECKING:
+    from orchestrator.queries.traces import Span, Tracing
+
+_EVERY_SECONDS, _LONGEST_PAUSE, _PARTING_SECONDS = 1, 30, 3
+log = logging.getLogger("segue")
+
+
+@dataclass
+class _Followed:
+    env: bytes
+    tracing: "Tracing | None" = None
+    unsent: "list[Span]" = field(default_factory=list)
+
+
+class Tracer:
+    def __init__(self, archive: Archive, reader: Reader) -> None:
+        """`reader` is that of the thread which calls `follow`."""
+        self._archive, self._reader, self._marks = archive, reader, archive.home / "traces"
+        self._followed: dict[str, _Followed] = {}
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_sending, name="segue-traces", daemon=True)
+        self.problem: str | None = None
+
+    def follow(self, stream: str, env: bytes) -> None:
+        """Comes before each run of a stream. With no stream, only what an earlier engine left is sent."""
+        if b"OTEL_EXPORTER_OTLP" not in env:
+            return
+        from orchestrator.verbs.otlp import endpoint
+
+        if not endpoint(unpack(env)):
+            return
+        with self._lock, suppress(OSError):
+            self._marks.mkdir(mode=0o700, exist_ok=True)
+            if is_session(stream):
+                if not (mark := self._marks / stream).exists():
+                    mark.write_text(str(head.seq if (head := self._reader.head(stream)) else 0))
+                self._followed.setdefault(stream, _Followed(env)).env = env
+            if self._thread.ident is None:
+                left = {mark.name: _Followed(env) for mark in self._marks.iterdir() if is_session(mark.name)}
+                self._followed = left | self._followed
+                self._thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        if self._thread.ident:
+            self._thread.join(_PARTING_SECONDS)
+
+    def _keep_sending(self) -> None:
+        pause, last = _EVERY_SECONDS, False
+        while not last:
+            last, problem = self._stopping.wait(pause), None
+            failed: set[bytes] = set()
+            with self._lock:
+                followed = dict(self._followed)
+            for stream, each in followed.items():
+                try:
+                    if each.env not in failed:
+                        self._send(stream, each)
+                except (SegueError, StoreError, OSError) as error:
+                    failed.add(each.env)
+                    problem = f"Traces are held back. {error}"
+            if problem and problem != self.problem:
+                log.warning("%s", problem)
+            self.problem, pause = problem, min(2 * pause, _LONGEST_PAUSE) if problem else _EVERY_SECONDS
+
+    def _send(self, stream: str, each: _Followed) -> None:
+        from orchestrator.queries.traces import Tracing
+        from orchestrator.verbs.otlp import Collector, content_for
+
+        archive, mark, env = self._archive, self._marks / stream, unpack(each.env)
+        if (head := archive.reader.head(stream)) and head.seq:
+            if each.tracing is None:
+                each.tracing = Tracing(archive, stream, content_for(archive, stream, env))
+                each.tracing.advance(min(int(mark.read_text() or 0), head.seq))
+            each.unsent += each.tracing.advance()
+            if each.unsent:
+                Collector(env).send(each.unsent)
+                each.unsent = []
+                mark.write_text(str(each.tracing.seq))
+        with self._lock:
+            now = archive.reader.head(stream)
+            if not now or not (now.due or now.seq > (each.tracing.seq if each.tracing else 0)):
+                del self._followed[stream]
+                mark.unlink(missing_ok=True)

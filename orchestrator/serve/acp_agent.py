@@ -1,0 +1,266 @@
+"""Segue as an agent for editors, by the Agent Client Protocol. An editor's session is one of Segue's."""
+
+import asyncio
+import base64
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar, cast
+from urllib.parse import unquote, urlsplit
+
+import acp
+from acp import schema as s
+
+from orchestrator.client import slash
+from orchestrator.display.question import question
+from orchestrator.display.remedies import advised, worded
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.items import Call, Message, Reply, Result
+from orchestrator.model.team import Team, Toolset
+from orchestrator.serve.acp_updates import Translator, described, fenced, said
+from orchestrator.serve.threads import Replied, news_of
+from orchestrator.verbs import follow, sessions
+from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.attachments import Attachment
+from orchestrator.verbs.listing import FindSession, ListSessions
+from orchestrator.verbs.reading import ReadConversation
+from orchestrator.verbs.verb import Transport, Verb
+
+R = TypeVar("R")
+_VARIABLE = "SEGUE_EDITOR_{}"
+
+
+def serve_editor(transport: Transport, team: Team, sandbox: bool | None) -> None:
+    async def serve() -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(256))
+        await acp.run_agent(cast(acp.Agent, Editor(transport, team, sandbox)), use_unstable_protocol=True)
+
+    asyncio.run(serve())
+
+
+@contextmanager
+def _told() -> Iterator[None]:
+    try:
+        yield
+    except SegueError as error:
+        raise acp.RequestError(-32602 if isinstance(error, BadInput) else -32603, worded(error)) from None
+
+
+class Editor:
+    def __init__(self, transport: Transport, team: Team, sandbox: bool | None) -> None:
+        self._transport, self._team, self._sandbox = transport, team, sandbox
+        self._open: dict[str, Translator] = {}
+        self._cancelled: set[str] = set()
+        self._later: set[asyncio.Future[None]] = set()
+
+    def on_connect(self, conn: acp.Client) -> None:
+        self._client = conn
+
+    async def _do(self, verb: Verb[R]) -> R:
+        with _told():
+            return await asyncio.to_thread(self._transport.call, verb)
+
+    async def initialize(self, protocol_version: int, **_: Any) -> s.InitializeResponse:
+        able = s.AgentCapabilities(
+            load_session=True,
+            prompt_capabilities=s.PromptCapabilities(image=True, embedded_context=True),
+            session_capabilities=s.SessionCapabilities(list=s.SessionListCapabilities()),
+        )
+        me = s.Implementation(name="segue", title="Segue", version=version("segue"))
+        return s.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION, agent_capabilities=able, agent_info=me
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> s.NewSessionResponse:
+        team = self._with_servers(mcp_servers or ())
+        start = sessions.Start(team=team, cwd=self._here(cwd), sandbox=self._sandbox, tab=False)
+        session = (await self._do(start)).session
+        self._open[session] = Translator(session, cwd)
+        # The editor must know of the session before it hears of its commands.
+        self._later.add(offer := asyncio.ensure_future(self._offer_commands(session)))
+        offer.add_done_callback(self._later.discard)
+        return s.NewSessionResponse(session_id=session)
+
+    def _here(self, cwd: str) -> Path | None:
+        return None if self._transport.remote else Path(cwd)
+
+    def _with_servers(self, servers: Sequence[Any]) -> Team:
+        """The editor's own MCP servers. Their variables may be secret, so the log gets only placeholders."""
+        env, added = self._transport.env, list[Toolset]()
+        for server in (each for each in servers if isinstance(each, s.McpServerStdio)):
+            if not self._transport.remote and isinstance(env, dict):
+                names = {
+                    each.name: _VARIABLE.format(f"{len(added)}_{n}") for n, each in enumerate(server.env)
+                }
+                env.update({names[each.name]: each.value for each in server.env})
+                hidden = {name: f"${{env.{variable}}}" for name, variable in names.items()}
+                added.append(
+                    Toolset(type="mcp", name=server.name, command=(server.command, *server.args), env=hidden)
+                )
+        top = self._team.agents[self._team.default_agent]
+        top = top.model_copy(update={"toolsets": (*top.toolsets, *added)})
+        return self._team.model_copy(update={"agents": self._team.agents | {top.name: top}})
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> s.LoadSessionResponse:
+        self._with_servers(mcp_servers or ())
+        found = await self._do(ReadConversation(session=session_id))
+        translator = self._open[session_id] = Translator(found.info.session, found.info.cwd)
+        for line in found.lines:
+            if isinstance(line.content, Message | Reply | Result):
+                for update in translator.history(line.content):
+                    await self._client.session_update(session_id, update)
+        await self._offer_commands(session_id)
+        await self._show_usage(session_id)
+        return s.LoadSessionResponse()
+
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> s.ListSessionsResponse:
+        rows = (await self._do(ListSessions(limit=500))).rows
+        found = [
+            s.SessionInfo(
+                session_id=it.session,
+                cwd=it.cwd,
+                title=it.title,
+                updated_at=datetime.fromtimestamp(it.updated, UTC).isoformat(),
+            )
+            for depth, it in reversed(rows)
+            if not (depth or it.batch) and it.entries and (cwd is None or Path(cwd).resolve() == Path(it.cwd))
+        ]
+        return s.ListSessionsResponse(sessions=found)
+
+    async def _offer_commands(self, session: str) -> None:
+        agent = await self._do(sessions.ReadAgent(session=session))
+        offered = [
+            s.AvailableCommand(
+                name=name,
+                description=about,
+                input=s.AvailableCommandInput(s.UnstructuredCommandInput(hint=takes)) if takes else None,
+            )
+            for name, takes, about in slash.offered(agent)
+        ]
+        await self._client.session_update(session, s.AvailableCommandsUpdate(available_commands=offered))
+
+    async def _show_usage(self, session: str) -> None:
+        if (info := await self._do(FindSession(session=session))).window:
+            cost = None if info.cost is None else s.Cost(amount=info.cost, currency="USD")
+            await self._client.session_update(
+                session, s.UsageUpdate(used=info.tokens, size=info.window, cost=cost)
+            )
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        self._cancelled.add(session_id)
+        await self._do(sessions.Interrupt(session=session_id))
+
+    async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> s.PromptResponse:
+        if session_id not in self._open:
+            raise acp.RequestError(-32602, "That session is not open. Load it first.")
+        self._cancelled.discard(session_id)
+        text, attached = _message(prompt)
+        info = await self._do(FindSession(session=session_id))
+        agent = await self._do(sessions.ReadAgent(session=session_id)) if text.startswith("/") else None
+        with _told():
+            answer = await asyncio.to_thread(slash.carry_out, self._transport, info, agent, text)
+        if answer is not None:
+            await self._client.session_update(session_id, said(f"````\n{answer}\n````\n"))
+            await self._show_usage(session_id)
+            return s.PromptResponse(stop_reason="end_turn")
+        asked = await self._do(ListApprovals(session=session_id))
+        verb: Verb[follow.Result] = sessions.Send(
+            session=session_id, text=text, attachments=attached, entitle=not info.entries, live=True
+        )
+        if asked and asked[0].question:
+            verb = Answer(request=asked[0].id, text=text, via="editor", top=info.session, live=True)
+        return await self._see_through(session_id, verb)
+
+    async def _see_through(self, session: str, verb: Verb[follow.Result]) -> s.PromptResponse:
+        result = await self._follow(session, verb)
+        while session not in self._cancelled and result.status == "waiting":
+            asked = await self._do(ListApprovals(session=session))
+            if not asked or asked[0].question:
+                words = asked[0].reason if asked else advised(result.reason, result.remedy)
+                await self._client.session_update(session, said(f"\n\n{words}"))
+                break
+            if answer := await self._ask(session, asked[0]):
+                result = await self._follow(session, answer)
+            else:
+                await self.cancel(session)
+        if session in self._cancelled or result.outcome == "interrupted":
+            return s.PromptResponse(stop_reason="cancelled")
+        if result.status == "failed":
+            raise acp.RequestError(-32603, advised(result.reason, result.remedy))
+        return s.PromptResponse(stop_reason="end_turn")
+
+    async def _follow(self, session: str, verb: Verb[follow.Result]) -> follow.Result:
+        with _told():
+            async with aclosing(news_of(partial(self._transport.call, verb))) as news:
+                while not isinstance(each := await anext(news), Replied):
+                    for update in self._open[session].live(each):
+                        await self._client.session_update(session, update)
+                    if isinstance(each, follow.Happened) and each.type == "reply_received":
+                        await self._show_usage(session)
+        return each.reply
+
+    async def _ask(self, session: str, asked: Approval) -> Answer | None:
+        """None if the user cancelled the turn instead."""
+        translator, shown = self._open[session], question(asked)
+        call = described(Call(id="", name=asked.tool, arguments=asked.arguments), asked.cwd)
+        if not call["content"]:
+            whole = "\n".join([*(line for line, _ in shown.lines), shown.reason])
+            call["content"] = fenced(whole)
+        options = [
+            s.PermissionOption(option_id="once", name="Allow", kind="allow_once"),
+            *[
+                s.PermissionOption(
+                    option_id="always", name=f"Always allow {shown.always}", kind="allow_always"
+                )
+            ]
+            * bool(shown.always),
+            s.PermissionOption(option_id="deny", name="Deny", kind="reject_once"),
+        ]
+        id = translator.id_of(asked.session, asked.tool) or asked.id
+        given = await self._client.request_permission(
+            session, s.ToolCallUpdate(tool_call_id=id, **call), options
+        )
+        if not isinstance(given.outcome, s.AllowedOutcome):
+            return None
+        choice = given.outcome.option_id
+        return Answer(
+            request=asked.id,
+            approved=choice in ("once", "always"),
+            always=choice == "always",
+            via="editor",
+            top=translator.session,
+            live=True,
+        )
+
+
+def _message(blocks: Sequence[Any]) -> tuple[str, tuple[Attachment, ...]]:
+    words, attached = [], []
+    for block in blocks:
+        match block:
+            case s.TextContentBlock():
+                words.append(block.text)
+            case s.ImageContentBlock():
+                attached.append(
+                    Attachment(name=_path(block.uri or "pasted"), data=base64.b64decode(block.data))
+                )
+            case s.ResourceContentBlock():
+                words.append(_path(block.uri))
+            case s.EmbeddedResourceContentBlock(resource=it):
+                data = (
+                    it.text.encode() if isinstance(it, s.TextResourceContents) else base64.b64decode(it.blob)
+                )
+                words.append(_path(it.uri))
+                attached.append(Attachment(name=_path(it.uri), data=data))
+    return " ".join(words).strip(), tuple(attached)
+
+
+def _path(uri: str) -> str:
+    return unquote(urlsplit(uri).path) if uri.startswith("file:") else uri

@@ -1,0 +1,126 @@
+"""The network API, put together and run."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse, Response
+
+from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.serve import routes, verbs_route
+from orchestrator.serve.calls import Calls
+from orchestrator.serve.feeds import Feeds
+from orchestrator.serve.guard import Guard, is_loopback
+from orchestrator.serve.limits import Limits
+from orchestrator.serve.metrics import Metrics
+from orchestrator.serve.problems import Refused, invalid, problem
+from orchestrator.transport.host import Host
+
+
+def build(host: Host, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
+    """`name` is the address that it listens on."""
+    metrics = Metrics()
+    calls, feeds = Calls(host, limits, metrics), Feeds(host, limits.streams)
+    metrics.gauge("open_streams", "Streams of events that are open.", lambda: feeds.places.taken)
+    metrics.gauge("calls", "Verbs that are being carried out.", lambda: calls.places.taken)
+    metrics.gauge(
+        "engine_running", "1 while the engine runs. It stops when idle.", lambda: calls.engine.running
+    )
+    metrics.gauge("sessions_running", "Sessions that have an actor.", lambda: calls.engine.queues.running)
+    metrics.gauge("sessions_queued", "Sessions that wait for an actor.", lambda: calls.engine.queues.queued)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        duties = [asyncio.ensure_future(each.keep_watch()) for each in (calls, feeds)]
+        yield
+        for duty in duties:
+            duty.cancel()
+        await asyncio.wait(duties)
+
+    app = FastAPI(title="Segue", version=version("segue"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.state.calls, app.state.feeds = calls, feeds
+    for router in (routes.reading, routes.writing, verbs_route.router):
+        # The guard checks the token. This puts it in the document.
+        app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+    @app.get("/healthz", response_class=PlainTextResponse)
+    async def health() -> str:
+        return "ok"
+
+    @app.get("/readyz", response_class=PlainTextResponse)
+    async def readiness() -> Response:
+        """Whether the log can be read and written."""
+        return (
+            PlainTextResponse("ok")
+            if calls.ready and not calls.closing
+            else problem(Refused(503, "Not ready."))
+        )
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def figures() -> Response:
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    for kind in (SegueError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _as_problem)
+    names = ("localhost", "127.0.0.1", "[::1]") if is_loopback(name) else (name.lower(),)
+    app.add_middleware(Guard, host, limits, metrics, names)
+    return app
+
+
+async def _as_problem(_: Request, error: Exception) -> Response:
+    match error:
+        case RequestValidationError():
+            return problem(invalid(error.errors()))
+        case HTTPException():
+            return problem(Refused(error.status_code, f"{error.detail}."))
+    return problem(
+        error if isinstance(error, SegueError) else SegueError("The server failed. See its output.")
+    )
+
+
+def listen(name: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in name else socket.AF_INET
+        return socket.create_server((name.strip("[]"), port), family=family, backlog=2048)
+    except OSError as error:
+        raise BadInput(f"Cannot listen on {name}, port {port}: {error.strerror}.") from None
+
+
+def run(
+    app: FastAPI, listener: socket.socket, cert: Path | None, key: Path | None, started: Callable[[], None]
+) -> None:
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+        log_level="warning",
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_graceful_shutdown=3,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise BadInput(
+            f"The certificate or its key cannot be used: {error.strerror}.", "Give both as PEM."
+        ) from None
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            app.state.calls.closing = True
+            super().handle_exit(sig, frame)
+
+    started()
+    Server(config).run([listener])

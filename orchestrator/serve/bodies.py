@@ -1,0 +1,76 @@
+"""What the routes take and give, for the OpenAPI document."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestrator.verbs.attachments import Attachment
+from orchestrator.verbs.verb import Data
+
+ForAdmins = Field(description="Only for a token with the scope `admin`.")
+
+
+class Waiting(Data):
+    detach: bool = Field(default=False, description="Answer as soon as the command is on disk.")
+
+
+class NewSession(Waiting):
+    agent: str = Field(description="A served name.")
+    prompt: str
+    attachments: tuple[Attachment, ...] = ()
+    title: str | None = None
+    max_cost: float | None = None
+    sandbox: bool | None = None
+    cwd: Annotated[Path | None, ForAdmins] = None
+    yolo: Annotated[bool, ForAdmins] = False
+
+
+class NewMessage(Waiting):
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+
+
+class NewChild(Waiting):
+    agent: str = Field(description="An agent in the session's file.")
+    task: str
+
+
+class NewCompaction(Waiting):
+    instructions: str = ""
+    budget: int | None = None
+    use_model: bool = True
+    force: bool = False
+    dry_run: bool = False
+
+
+class Approving(Waiting):
+    answer: str = Field(default="", description="If it is a question.")
+    always: bool = False
+
+
+class Denying(Waiting):
+    reason: str = ""
+
+
+class NewBatch(Waiting):
+    agent: str = Field(description="A served name.")
+    name: str = Field(description="The same name again does only what is unfinished.")
+    tasks: list[dict[str, Any]] = Field(description="Each has `id` and `prompt`.")
+    concurrency: int = 8
+    max_cost: float | None = None
+    retry_failed: bool = False
+    cwd: Annotated[Path | None, ForAdmins] = None
+    yolo: Annotated[bool, ForAdmins] = False
+
+
+class Listed(BaseModel):
+    """As `segue ls --json` has it."""
+
+    model_config = ConfigDict(extra="allow")
+    session: str
+    title: str
+    agent: str
+    parent: str | None
+    status: str
+    cost_usd: float | None

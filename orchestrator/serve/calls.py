@@ -1,0 +1,73 @@
+"""Carrying a verb out for the holder of a request's token."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from functools import partial
+from typing import TypeVar
+
+from starlette.requests import Request
+
+from orchestrator.model.engine import EngineStatus
+from orchestrator.model.errors import SegueError
+from orchestrator.serve.limits import Limits, Places
+from orchestrator.serve.metrics import Metrics
+from orchestrator.serve.problems import Refused
+from orchestrator.serve.threads import Replied, news_of
+from orchestrator.transport.host import Host
+from orchestrator.verbs.catalogue import name_of
+from orchestrator.verbs.verb import Data, Tick, Update, Verb, Write
+
+R = TypeVar("R")
+
+
+class Calls:
+    def __init__(self, host: Host, limits: Limits, metrics: Metrics) -> None:
+        self.host, self._metrics = host, metrics
+        self.places = Places("calls under way", limits.calls)
+        self.engine, self.ready, self.closing = EngineStatus(), False, False
+        self._in_force: set[str] | None = None
+        self._threads = ThreadPoolExecutor(limits.calls, "segue-verb")
+        self._checked_at = 0.0
+
+    def require_wanted(self, request: Request, since: float) -> None:
+        """Ends a call or a stream that began at `since`, if the server is stopping or its token is gone."""
+        if self.closing:
+            raise Refused(503, "The server is stopping.", retry_after=1)
+        if self._checked_at > since and request.state.digest not in (self._in_force or ()):
+            raise Refused(401, "The token has been revoked.")
+
+    async def news(self, request: Request, verb: Verb[R]) -> AsyncGenerator[Update | Replied[R], None]:
+        assert isinstance(verb, Data)
+        began, timer = time.monotonic(), self._metrics.verbs.labels(name_of(type(verb))).time()
+        with self.places.take(), timer:
+            call = partial(self.host.call, request.state.token, verb)
+            async with aclosing(news_of(call, self._threads)) as news:
+                async for each in news:
+                    if not isinstance(each, Replied):
+                        self.require_wanted(request, began)
+                    yield each
+
+    async def reply(self, request: Request, verb: Verb[R]) -> R:
+        if isinstance(verb, Write) and (key := request.headers.get("idempotency-key")) is not None:
+            verb = verb.model_copy(update={"id": key})
+        async with aclosing(self.news(request, verb)) as news:
+            async for each in news:
+                if isinstance(each, Replied):
+                    return each.reply
+                if isinstance(each, Tick) and await request.is_disconnected():
+                    break
+        raise Refused(408, "The client left. The work goes on.")
+
+    async def keep_watch(self) -> None:
+        while True:
+            began = time.monotonic()
+            try:
+                self._in_force, self._checked_at = set(await asyncio.to_thread(self.host.tokens)), began
+                self.engine = await asyncio.to_thread(self.host.tend)
+                self.ready = self.engine.problem is None
+            except SegueError:
+                self.ready = False
+            await asyncio.sleep(1)

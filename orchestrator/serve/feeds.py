@@ -1,0 +1,142 @@
+"""Sessions' events as server-sent events. One thread watches for all streams, and each has only a cursor."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from orchestrator.model.errors import SegueError
+from orchestrator.serve.limits import Places
+from orchestrator.serve.threads import news_of
+from orchestrator.transport import wire
+from orchestrator.transport.host import Host
+from orchestrator.verbs.catalogue import name_of
+from orchestrator.verbs.follow import Advanced, Printed, Thought, WatchSessions, Wrote
+from orchestrator.verbs.reading import ReadLog
+from orchestrator.verbs.verb import Observer, Tick, Update
+
+PING_SECONDS = 15
+PING = b": ping\n\n"
+_PAGE = 200
+_FRAME, _FRAME_A_STREAM = 0.02, 0.001
+"""The more streams are open, the more each is sent at once, so that together they take little CPU."""
+_LIVE_PIECES = 1000
+"""A reader that is further behind misses live text. It still gets every event."""
+
+
+def frame(kind: str | None, data: object, id: int | None = None) -> bytes:
+    fields = ["" if id is None else f"id: {id}\n", f"event: {kind}\n" if kind else "", "data: "]
+    return "".join(fields).encode() + wire.to_json(data) + b"\n\n"
+
+
+@dataclass(eq=False)
+class _Reader:
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    live: deque[bytes] = field(default_factory=lambda: deque(maxlen=_LIVE_PIECES))
+
+
+@dataclass
+class _Feed:
+    head: int = 0
+    readers: set[_Reader] = field(default_factory=set)
+    pages: dict[int, asyncio.Future[tuple[bytes, int]]] = field(default_factory=dict)
+    """What is being read, by cursor. Readers that keep up have the same one."""
+
+
+class Feeds:
+    def __init__(self, host: Host, most: int) -> None:
+        self._host, self.places = host, Places("open streams", most)
+        self._feeds: dict[str, _Feed] = {}
+        self._wanted = asyncio.Event()
+
+    async def stream(
+        self, session: str, after: int, still_wanted: Callable[[], None]
+    ) -> AsyncIterator[bytes]:
+        feed, reader = self._feeds.setdefault(session, _Feed()), _Reader()
+        feed.readers.add(reader)
+        self._wanted.set()
+        try:
+            with self.places.take(), suppress(SegueError):
+                yield b"retry: 1000\n\n"
+                sent, more = time.monotonic(), True
+                while True:
+                    still_wanted()
+                    reader.woken.clear()
+                    # Live text is older than the events that are read now, one of which may be its reply.
+                    text = b"".join(reader.live)
+                    reader.live.clear()
+                    if more or feed.head > after:
+                        events, count = await self._page(session, feed, after)
+                        text, after, more = text + events, after + count, count == _PAGE
+                    if text or time.monotonic() - sent > PING_SECONDS:
+                        sent = time.monotonic()
+                        yield text or PING
+                    if not more:
+                        await reader.woken.wait()
+        finally:
+            feed.readers.remove(reader)
+            if not feed.readers:
+                del self._feeds[session]
+
+    async def _page(self, session: str, feed: _Feed, after: int) -> tuple[bytes, int]:
+        def read() -> tuple[bytes, int]:
+            events = self._host.read(ReadLog(session=session, after=after, limit=_PAGE)).events
+            frames = (frame(None, each.model_dump(exclude={"session"}), each.seq) for each in events)
+            return b"".join(frames), len(events)
+
+        if after not in feed.pages:
+            feed.pages[after] = asyncio.ensure_future(asyncio.to_thread(read))
+            feed.pages[after].add_done_callback(lambda _: feed.pages.pop(after))
+        return await asyncio.shield(feed.pages[after])
+
+    async def keep_watch(self) -> None:
+        beat = asyncio.ensure_future(self._beat())
+        try:
+            while await self._wanted.wait():
+                self._wanted.clear()
+                try:
+                    await self._watch(set(self._feeds))
+                except SegueError:
+                    await asyncio.sleep(1)
+                if self._feeds:
+                    self._wanted.set()
+        finally:
+            beat.cancel()
+
+    async def _beat(self) -> None:
+        """Each stream looks at its token now and then, and pings."""
+        while True:
+            await asyncio.sleep(1)
+            for reader in (reader for feed in self._feeds.values() for reader in feed.readers):
+                reader.woken.set()
+
+    async def _watch(self, sessions: set[str]) -> None:
+        """Returns when other sessions are wanted."""
+
+        def paced(observe: Observer, update: Update) -> None:
+            observe(update)
+            if isinstance(update, Tick):
+                time.sleep(_FRAME + _FRAME_A_STREAM * self.places.taken)
+
+        verb = WatchSessions(sessions=list(sessions))
+        async with aclosing(news_of(lambda observe: self._host.read(verb, partial(paced, observe)))) as news:
+            async for update in news:
+                if isinstance(update, Advanced):
+                    for feed, head in ((self._feeds.get(name), head) for name, head in update.heads.items()):
+                        self._tell(feed, head)
+                elif isinstance(update, Wrote | Thought | Printed):
+                    self._tell(
+                        self._feeds.get(update.session), 0, frame(name_of(type(update)), update.model_dump())
+                    )
+                elif self._feeds.keys() != sessions:
+                    return
+
+    def _tell(self, feed: _Feed | None, head: int, text: bytes = b"") -> None:
+        if feed:
+            feed.head = max(feed.head, head)
+            for reader in feed.readers:
+                reader.live += [text] if text else []
+                reader.woken.set()

@@ -1,0 +1,234 @@
+"""The routes under /v1. Each is a verb, and answers with the keys of the matching command's `--json`."""
+
+import json
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter, Depends, Header, Query, Request
+from pydantic_core import to_jsonable_python
+from starlette.responses import Response, StreamingResponse
+
+from orchestrator.config import task_file
+from orchestrator.display import shapes
+from orchestrator.display.remedies import advised
+from orchestrator.serve import bodies as b
+from orchestrator.serve.calls import Calls
+from orchestrator.serve.feeds import Feeds
+from orchestrator.transport import wire
+from orchestrator.verbs import approvals, batches, compaction, exports, replay, sessions
+from orchestrator.verbs.bundles import PackBundle
+from orchestrator.verbs.changes import ReadDiff
+from orchestrator.verbs.context import MeasureContext
+from orchestrator.verbs.follow import Result
+from orchestrator.verbs.listing import FindSession, ListSessions
+from orchestrator.verbs.reading import Costs, ReadConversation, ReadCosts
+from orchestrator.verbs.search import Matches, Search
+from orchestrator.verbs.served import ListServed, ReadServed, Served
+from orchestrator.verbs.verb import Verb
+
+R = TypeVar("R")
+Number = Annotated[int, Query(ge=0, lt=2**62)]
+_TYPES = {
+    "html": "text/html",
+    "markdown": "text/markdown",
+    "json": "application/json",
+    "otlp": "application/json",
+}
+
+
+def _once(
+    idempotency_key: Annotated[str | None, Header(description="Makes the write happen once.")] = None,
+) -> None:
+    """`Calls.reply` reads it. This puts it in the document."""
+
+
+reading = APIRouter(prefix="/v1")
+writing = APIRouter(prefix="/v1", dependencies=[Depends(_once)])
+
+
+async def _do(request: Request, verb: Verb[R]) -> R:
+    calls: Calls = request.app.state.calls
+    return await calls.reply(request, verb)
+
+
+def _json(data: object) -> Response:
+    return Response(
+        wire.to_json(to_jsonable_python(data, bytes_mode="base64")), media_type="application/json"
+    )
+
+
+async def _turn(request: Request, verb: Verb[Result]) -> Response:
+    result = await _do(request, verb)
+    return _json(asdict(result) | {"reason": advised(result.reason, result.remedy, "program")})
+
+
+@reading.get("/agents", response_model=list[Served])
+async def list_agents(request: Request) -> Response:
+    return _json(await _do(request, ListServed()))
+
+
+@writing.post("/sessions", response_model=Result)
+async def start_session(request: Request, body: b.NewSession) -> Response:
+    team = await _do(request, ReadServed(name=body.agent))
+    given: dict[str, Any] = dict(body) | {"agent": None}
+    return await _turn(request, sessions.Start(**given, team=team, tab=False))
+
+
+@reading.get("/sessions", response_model=list[b.Listed])
+async def list_sessions(request: Request, limit: Number = 100) -> Response:
+    """The newest, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
+    return _json(
+        [shapes.listed(info) for _, info in (await _do(request, ListSessions(limit=limit or None))).rows]
+    )
+
+
+@reading.get("/sessions/{session}", response_model=b.Listed)
+async def show_session(request: Request, session: str) -> Response:
+    """With its whole conversation in `items`, as `segue show --json` has it."""
+    return _json(shapes.shown(await _do(request, ReadConversation(session=session))))
+
+
+@writing.post("/sessions/{session}/messages", response_model=Result)
+async def send_message(request: Request, session: str, body: b.NewMessage) -> Response:
+    return await _turn(request, sessions.Send(session=session, **dict(body)))
+
+
+@writing.post("/sessions/{session}/children", response_model=Result)
+async def spawn_child(request: Request, session: str, body: b.NewChild) -> Response:
+    return await _turn(request, sessions.Spawn(session=session, **dict(body)))
+
+
+@writing.post("/sessions/{session}/wait", response_model=Result)
+async def wait(request: Request, session: str) -> Response:
+    """Waits for the session, and resumes it if it has stopped."""
+    return await _turn(request, sessions.Wait(session=session))
+
+
+@writing.post("/sessions/{session}/interrupt", response_model=Result)
+async def interrupt(request: Request, session: str) -> Response:
+    return await _turn(request, sessions.Interrupt(session=session))
+
+
+@writing.post("/sessions/{session}/compact", response_model=compaction.Compacted)
+async def compact(request: Request, session: str, body: b.NewCompaction = b.NewCompaction()) -> Response:
+    how: dict[str, Any] = body.model_dump(exclude={"detach", "dry_run"}) | {"session": session}
+    if body.detach and not body.dry_run:
+        return _json({"session": await _do(request, compaction.QueueCompaction(**how)), "queued": True})
+    verb = compaction.PreviewCompaction(**how) if body.dry_run else compaction.Compact(**how)
+    return _json(shapes.compacted(await _do(request, verb), body.dry_run))
+
+
+@writing.post("/sessions/{session}/compact/undo", response_model=compaction.Compacted)
+async def undo_compaction(request: Request, session: str) -> Response:
+    return _json(shapes.compacted(await _do(request, compaction.UndoCompaction(session=session)), False))
+
+
+@reading.get("/sessions/{session}/events", response_class=StreamingResponse)
+async def follow_events(
+    request: Request,
+    session: str,
+    after: Number = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None,
+) -> Response:
+    """Server-sent events. An event's `id` is its `seq`. Live text has a name, and no `id`."""
+    feeds: Feeds = request.app.state.feeds
+    wanted = partial(request.app.state.calls.require_wanted, request, time.monotonic())
+    found = await _do(request, FindSession(session=session))
+    feeds.places.require_one()
+    stream = feeds.stream(found.session, after if last_event_id is None else last_event_id, wanted)
+    return StreamingResponse(stream, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+@reading.get("/sessions/{session}/requests/{number}", response_class=Response)
+async def replay_request(request: Request, session: str, number: int) -> Response:
+    """The exact bytes of a model request, counted from 1."""
+    rebuilt = await _do(request, replay.ReadRequest(session=session, number=number))
+    return Response(rebuilt.body, media_type="application/json")
+
+
+@reading.get("/sessions/{session}/verify", response_model=replay.Soundness)
+async def verify(request: Request, session: str) -> Response:
+    return _json(await _do(request, replay.Verify(session=session)))
+
+
+@reading.get("/sessions/{session}/context")
+async def measure_context(request: Request, session: str) -> Response:
+    return _json(shapes.gauge(await _do(request, MeasureContext(session=session))))
+
+
+@reading.get("/sessions/{session}/cost", response_model=Costs)
+async def read_cost(request: Request, session: str) -> Response:
+    return _json(await _do(request, ReadCosts(session=session)))
+
+
+@reading.get("/sessions/{session}/diff", response_class=Response)
+async def read_diff(request: Request, session: str, since: Number = 0) -> Response:
+    """A patch for `git apply`."""
+    return Response(
+        (await _do(request, ReadDiff(session=session, since=since))).patch, media_type="text/x-diff"
+    )
+
+
+@reading.get("/sessions/{session}/export", response_class=Response)
+async def export(
+    request: Request, session: str, format: Literal["markdown", "html", "json", "otlp", "bundle"] = "markdown"
+) -> Response:
+    if format == "bundle":
+        packed = await _do(request, PackBundle(session=session))
+        name, data = packed.session, packed.data
+    else:
+        made = await _do(request, exports.Render(session=session, format=format))
+        name, data = made.session, made.text.encode()
+    saved = {"Content-Disposition": f'attachment; filename="{exports.file_name(name, format)}"'}
+    return Response(data, media_type=_TYPES.get(format, "application/octet-stream"), headers=saved)
+
+
+@reading.get("/search", response_model=Matches)
+async def search(request: Request, text: str, limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> Response:
+    return _json(await _do(request, Search(text=text, limit=limit)))
+
+
+@reading.get("/approvals", response_model=list[approvals.Approval])
+async def list_approvals(request: Request, session: str | None = None) -> Response:
+    return _json(await _do(request, approvals.ListApprovals(session=session)))
+
+
+@writing.post("/approvals/{id}/approve", response_model=Result)
+async def approve(request: Request, id: str, body: b.Approving = b.Approving()) -> Response:
+    return await _turn(
+        request,
+        approvals.Answer(request=id, text=body.answer, always=body.always, via="http", detach=body.detach),
+    )
+
+
+@writing.post("/approvals/{id}/deny", response_model=Result)
+async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Response:
+    return await _turn(
+        request,
+        approvals.Answer(request=id, approved=False, text=body.reason, via="http", detach=body.detach),
+    )
+
+
+@writing.post("/batches", response_model=batches.Summary)
+async def run_batch(request: Request, body: b.NewBatch) -> Response:
+    team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
+    lines = task_file.parse(file.name, "\n".join(map(json.dumps, body.tasks)).encode())
+    given: dict[str, Any] = dict(body) | {
+        "agent": None,
+        "tasks": lines,
+        "batch": batches.identify(file, file, body.name),
+    }
+    return _json(await _do(request, batches.RunBatch(**given, team=team, file=file)))
+
+
+@reading.get("/batches/{batch}", response_model=batches.Summary)
+async def read_batch(request: Request, batch: str) -> Response:
+    return _json(await _do(request, batches.ReadBatch(batch=batch)))
+
+
+@writing.post("/batches/{batch}/stop", response_model=batches.Halted)
+async def stop_batch(request: Request, batch: str) -> Response:
+    return _json(await _do(request, batches.StopBatch(batch=batch)))

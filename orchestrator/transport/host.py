@@ -1,0 +1,77 @@
+"""Verbs carried out on this machine for the holders of tokens."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
+
+from eventstore.records import Envelope
+from orchestrator.model.engine import Engine, EngineStatus
+from orchestrator.model.record import signed
+from orchestrator.model.team import Team
+from orchestrator.queries.archive import no_session
+from orchestrator.queries.owned import Owned
+from orchestrator.queries.tokens import Tokens
+from orchestrator.tokens.register import Token
+from orchestrator.transport import scopes
+from orchestrator.transport.local import Local, store_errors
+from orchestrator.verbs.verb import Observer, Request, Verb
+
+R = TypeVar("R")
+
+
+class Host:
+    def __init__(self, local: Local, served: Mapping[str, Team], *, admin_approves: bool = False) -> None:
+        """With `admin_approves`, a `run` token cannot let a tool call run."""
+        self.connection = replace(local.connection, served=served)
+        self.admin_approves = admin_approves
+        self._tokens = Tokens(self.connection.archive)
+
+    def tokens(self) -> Mapping[str, Token]:
+        """Those in force now, by digest."""
+        with store_errors():
+            return self._tokens.by_digest()
+
+    def call(self, token: Token, verb: Verb[R], observer: Observer | None = None) -> R:
+        """Raises unless the token's scope allows the verb, with the fields that it was given."""
+        assert isinstance(verb, Request)
+        whole = self.connection
+        owned = Owned(whole.archive, token.id) if token.scope == "run" else None
+        link = cast(Engine, _Signing(whole.link, token.id, owned))
+        connection = replace(whole, archive=owned or whole.archive, link=link, token=token.id)
+        with store_errors():
+            admitted = cast(Verb[R], scopes.admit(verb, token, connection, self.admin_approves))
+            return admitted.handle(connection.serving(admitted, observer))
+
+    def read(self, verb: Verb[R], observer: Observer | None = None) -> R:
+        """For the server's own use."""
+        with store_errors():
+            return verb.handle(self.connection.serving(verb, observer))
+
+    def tend(self) -> EngineStatus:
+        """Starts an engine that has died with work owed, since no client may be waiting to do that."""
+        link = self.connection.link
+        with store_errors():
+            reader, status = self.connection.archive.open(), link.status()
+            if not status.running and not link.stopped() and reader and (due := reader.due()):
+                link.resume(due[0], self.connection.env)
+                return link.status()
+        return status
+
+
+@dataclass(frozen=True)
+class _Signing:
+    """The engine, with the token's id on every command that is sent to it."""
+
+    link: Engine
+    token: str
+    owned: Owned | None
+
+    def send(self, envelopes: Sequence[Envelope], **more: Any) -> None:
+        # A second line of defence: a verb finds its session through `owned` in the first place.
+        for stream in {each.stream for each in envelopes}:
+            if self.owned and self.owned.hides(stream):
+                raise no_session(stream)
+        self.link.send([each._replace(body=signed(each.body, self.token)) for each in envelopes], **more)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.link, name)

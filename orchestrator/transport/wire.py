@@ -1,0 +1,53 @@
+"""Verbs, replies and errors as the JSON that goes between a remote client and a server."""
+
+import json
+from dataclasses import asdict
+from typing import Any, TypeVar, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from orchestrator.model.errors import Action, BadInput, Code, Remedy, SegueError, Stopped
+
+T = TypeVar("T")
+
+VERBS = "/v1/verbs"
+REPLY, PROBLEM = "reply", "problem"
+"""The last event of a call's stream. Those before it are named after their kind of update."""
+PROBLEM_TYPE = "application/problem+json"
+
+_KINDS = {kind.exit_code: kind for kind in (SegueError, BadInput, Stopped)}
+
+
+def to_json(data: object) -> bytes:
+    """pydantic's own writer and reader refuse a lone surrogate, which a model's text can hold."""
+    return json.dumps(data, separators=(",", ":")).encode()
+
+
+def from_server(adapter: TypeAdapter[T], text: str | bytes) -> T:
+    """What a later release has added is passed over."""
+    data = json.loads(text)
+    try:
+        return adapter.validate_python(data)
+    except ValidationError:
+        return adapter.validate_python(data, extra="ignore")
+
+
+def local_only() -> BadInput:
+    return BadInput(
+        "This cannot be done through a server, since it needs the files or processes of the log's machine.",
+        "Do it there, without SEGUE_URL.",
+        code="forbidden",
+    )
+
+
+def error_fields(error: SegueError) -> dict[str, Any]:
+    remedy = asdict(error.remedy) if isinstance(error.remedy, Remedy) else error.remedy
+    return {"code": error.code, "reason": error.reason, "remedy": remedy, "exit_code": error.exit_code}
+
+
+def error_from(fields: dict[str, Any]) -> SegueError:
+    remedy, code = fields["remedy"], fields["code"]
+    if isinstance(remedy, dict):
+        remedy = Remedy(remedy["action"], remedy["subject"]) if remedy["action"] in get_args(Action) else ""
+    kind = _KINDS.get(fields["exit_code"], SegueError)
+    return kind(fields["reason"], remedy, code=code if code in get_args(Code) else None)

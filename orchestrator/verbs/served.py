@@ -1,0 +1,42 @@
+"""The agent files that a server offers by name."""
+
+from orchestrator.model.errors import BadInput
+from orchestrator.model.team import Team
+from orchestrator.model.text import one_line
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Data, Request
+
+
+class Served(Data):
+    name: str
+    description: str
+    agents: list[str]
+    """Those in its file, any of which can be spawned."""
+
+
+class ListServed(Request):
+    """There are none but on a server."""
+
+    access = "read"
+
+    def handle(self, connection: Connection) -> list[Served]:
+        return [
+            Served(name=name, description=team.agents[team.default_agent].description, agents=[*team.agents])
+            for name, team in connection.served.items()
+        ]
+
+
+class ReadServed(Request):
+    """The team to start a served agent with."""
+
+    access = "read"
+    name: str
+
+    def handle(self, connection: Connection) -> Team:
+        if self.name not in connection.served:
+            raise BadInput(
+                f"No agent is served as `{one_line(self.name, 80)}`.",
+                f"The server has: {', '.join(connection.served) or 'none'}.",
+                code="not_found",
+            )
+        return connection.served[self.name]

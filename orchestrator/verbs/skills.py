@@ -1,0 +1,24 @@
+"""The skills that an agent would find."""
+
+from pathlib import Path
+
+from orchestrator.model.team import Agent
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.verb import Request
+
+
+class ListSkills(Request):
+    """Their names."""
+
+    access = "read"
+    agent: Agent
+    session: str | None = None
+    """Whose directory to look in. Otherwise that of whoever carries the verb out."""
+
+    def handle(self, connection: Connection) -> list[str]:
+        from orchestrator.tools.skills import discover
+
+        archive = connection.archive
+        cwd = Path(archive.info(archive.resolve(self.session)).cwd) if self.session else Path.cwd()
+        toolsets = (each for each in self.agent.toolsets if each.type == "skills")
+        return [name for toolset in toolsets for name in discover(toolset, cwd, connection.env)[0]]

@@ -1,0 +1,64 @@
+"""The tokens that a server accepts. The caller makes each secret, so no verb carries one."""
+
+import time
+import unicodedata
+
+from pydantic import Field
+
+from orchestrator.queries.tokens import Tokens
+from orchestrator.tokens import register as r
+from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.verb import Request, Write
+
+_DIGEST = "^[0-9a-f]{64}$"
+
+
+def _normal(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def _apply(connection: Connection, command: r.Event) -> r.Token | None:
+    """Returns the token of that name as it is afterwards."""
+    tokens = Tokens(connection.archive)
+    if not connection.repeated:
+        r.decide(tokens.register(), command)  # A refusal need not wait for an engine.
+    connection.apply([envelope(r.COMMANDS, r.STREAM, command)])
+    found = tokens.register().live.get(command.name)
+    return found[0] if found else None
+
+
+class CreateToken(Write):
+    name: str
+    scope: r.Scope
+    digest: str = Field(pattern=_DIGEST)
+
+    def handle(self, connection: Connection) -> r.Token | None:
+        """None if it has been revoked already."""
+        made = r.TokenCreated(
+            name=_normal(self.name), scope=self.scope, digest=self.digest, created=time.time()
+        )
+        return _apply(connection, made)
+
+
+class RotateToken(Write):
+    """Gives a token another secret. It keeps its scope and its sessions."""
+
+    name: str
+    digest: str = Field(pattern=_DIGEST)
+
+    def handle(self, connection: Connection) -> r.Token | None:
+        return _apply(connection, r.TokenRotated(name=_normal(self.name), digest=self.digest))
+
+
+class RevokeToken(Write):
+    name: str
+
+    def handle(self, connection: Connection) -> None:
+        _apply(connection, r.TokenRevoked(name=_normal(self.name)))
+
+
+class ListTokens(Request):
+    """Those that are in force, oldest first."""
+
+    def handle(self, connection: Connection) -> list[r.Token]:
+        return [token for token, _ in Tokens(connection.archive).register().live.values()]

@@ -1,0 +1,57 @@
+import re
+from contextlib import closing
+
+import httpx2
+import pytest
+
+from tests.harness import Segue
+
+
+class Server:
+    """`segue serve`, with a token of each scope and a second for `run`."""
+
+    def __init__(self, segue):
+        self.segue, self.process, self.url = segue, None, ":0"
+        scopes = {"read": "read", "run": "run", "other": "run", "admin": "admin"}
+        self.tokens = {
+            name: segue.json("token", "create", name, "--scope", scope)["token"]
+            for name, scope in scopes.items()
+        }
+        self.http = httpx2.Client(timeout=60)
+
+    def start(self, *arguments):
+        """On the port that it had before, if any."""
+        self.process = self.segue.start("serve", *arguments, "--port", self.url.rpartition(":")[2])
+        line = self.process.stderr.readline()
+        assert (found := re.search(r"at (http\S+)", line)), line + self.process.stderr.read()
+        self.url = found[1]
+
+    def close(self):
+        if self.process:
+            self.process.kill()
+            assert "Traceback" not in (said := self.process.communicate()[1]), said
+            self.process = None
+
+    def headers(self, token):
+        return {"Authorization": f"Bearer {self.tokens.get(token, token)}"} if token else {}
+
+    def __call__(self, token, method, path, body=None, headers=None, **more):
+        return self.http.request(
+            method, self.url + path, json=body, headers=self.headers(token) | (headers or {}), **more
+        )
+
+    def stream(self, token, path, headers=None):
+        return self.http.stream("GET", self.url + path, headers=self.headers(token) | (headers or {}))
+
+    def client(self, base, token="run"):
+        """The command elsewhere: with a state directory of its own, and no model's key."""
+        away = Segue(base, base)
+        away.env = {name: away.env[name] for name in ("PATH", "HOME", "LANG", "SEGUE_HOME")}
+        away.env |= {"SEGUE_URL": self.url, "SEGUE_TOKEN": self.tokens[token]}
+        return away
+
+
+@pytest.fixture
+def server(own_segue):
+    with closing(Server(own_segue)) as made, made.http:
+        yield made

@@ -1,0 +1,138 @@
+import asyncio
+import json
+import subprocess
+
+import acp
+from acp import schema
+from mcp import Client, StdioServerParameters
+
+from tests.fake_model import FakeModel, say, use
+from tests.harness import COMMAND, agent_file
+from tests.transcripts import real_agents
+
+TOOLS = [{"type": "shell"}, {"type": "filesystem"}]
+
+
+class Editor:
+    def __init__(self):
+        self.updates, self.asked = [], []
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update)
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.asked.append(tool_call)
+        return schema.RequestPermissionResponse(
+            outcome=schema.AllowedOutcome(outcome="selected", option_id="once")
+        )
+
+    def of(self, kind):
+        return [each for each in self.updates if each.session_update == kind]
+
+    @property
+    def said(self):
+        return "".join(each.content.text for each in self.of("agent_message_chunk"))
+
+
+def test_an_editor_approves_cancels_and_loads_the_session_again(segue, tmp_path):
+    script = [use("write_file", path="new.txt", content="Text\n"), "Written.", say("Never.").after(600)]
+    first, second = Editor(), Editor()
+
+    async def work(file):
+        async with acp.spawn_agent_process(first, COMMAND, "acp", str(file), env=segue.env) as (agent, _):
+            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            session = (await agent.new_session(cwd=str(tmp_path), mcp_servers=[])).session_id
+
+            def prompt(text):
+                return agent.prompt(session_id=session, prompt=[acp.text_block(text)])
+
+            assert (await prompt("Write it")).stop_reason == "end_turn"
+            await prompt("/cost")
+            slow = asyncio.ensure_future(prompt("Go on"))
+            while model.count < 3:
+                await asyncio.sleep(0.05)
+            await agent.cancel(session_id=session)
+            assert (await slow).stop_reason == "cancelled"
+        async with acp.spawn_agent_process(second, COMMAND, "acp", str(file), env=segue.env) as (agent, _):
+            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            await agent.load_session(cwd=str(tmp_path), session_id=session, mcp_servers=[])
+
+    segue.prepare()
+    with FakeModel(script) as model:
+        asyncio.run(asyncio.wait_for(work(agent_file(tmp_path, model, toolsets=TOOLS)), 90))
+    assert first.asked[0].content[0].new_text == (tmp_path / "new.txt").read_text() == "Text\n"
+    assert first.said.startswith("Written.") and "This session: $" in first.said
+    assert first.of("usage_update")[-1].size == 200_000
+    assert "compact" in [each.name for each in first.of("available_commands_update")[0].available_commands]
+    assert second.said == "Written." and second.of("user_message_chunk")[0].content.text == "Write it"
+
+
+def test_an_mcp_client_hands_work_over_and_cannot_approve(segue, tmp_path):
+    script = [say("The heron is in the attic.").after(2), use("shell", cmd="touch made")]
+
+    async def work(file):
+        server = StdioServerParameters(command=COMMAND, args=["mcp", str(file)], env=segue.env, cwd=tmp_path)
+        async with Client(server) as client:
+
+            async def call(name, **arguments):
+                return (await client.call_tool(name, arguments, progress_callback=note)).structured_content
+
+            async def note(*progress):
+                told.append(progress)
+
+            names = {tool.name for tool in (await client.list_tools()).tools}
+            assert names == {"start", "send", "wait", "interrupt", "compact", "search"}
+            began = await call("start", prompt="Where?", seconds=0)
+            assert began["status"] == "running"
+            session = began["session"]
+            assert (await call("wait", session=session))["reply"] == "The heron is in the attic."
+            assert (await call("search", text="heron", session=session))["result"][0]["session"] == session
+            assert (await call("send", session=session, text="Go"))["status"] == "waiting"
+            assert (await client.call_tool("wait", {"session": "nobody"})).is_error
+
+    told = []
+    segue.prepare()
+    with FakeModel(script) as model:
+        asyncio.run(asyncio.wait_for(work(agent_file(tmp_path, model, toolsets=TOOLS)), 90))
+    assert told and not (tmp_path / "made").exists()
+
+
+def run_real(arguments, cwd, env):
+    done = subprocess.run(arguments, cwd=cwd, env=env, input="", capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@real_agents.needs_agents
+def test_acpx(segue, tmp_path):
+    segue.prepare()
+    with FakeModel([use("shell", cmd="touch made"), "Made it."]) as model:
+        file = agent_file(tmp_path, model, toolsets=TOOLS)
+        env = segue.env | real_agents.environment(tmp_path / "home", model.url)
+        arguments = [
+            real_agents.program("acpx"),
+            "--agent",
+            f"{COMMAND} acp {file}",
+            "--approve-all",
+            "exec",
+            "Go",
+        ]
+        assert "Made it." in run_real(arguments, tmp_path, env)
+    assert (tmp_path / "made").exists()
+
+
+@real_agents.needs_agents
+def test_claude_code_hands_work_over(segue, tmp_path):
+    def claude(request):
+        if b"In the attic" in request.body:
+            return "Segue says: the attic."
+        return use("mcp__segue__start", prompt="Where?") if b"mcp__segue__start" in request.body else "Hm."
+
+    segue.prepare()
+    with FakeModel(["In the attic."]) as ours, FakeModel(claude, strict=False) as theirs:
+        server = {"command": COMMAND, "args": ["mcp", str(agent_file(tmp_path, ours))], "env": segue.env}
+        config = json.dumps({"mcpServers": {"segue": server}})
+        arguments = ["--print", "Ask Segue", "--mcp-config", config, "--allowedTools", "mcp__segue__start"]
+        env = real_agents.environment(tmp_path / "home", theirs.url)
+        assert "the attic" in run_real([real_agents.program("claude"), *arguments], tmp_path, env)
+    assert ours.requests[0].last_text == "Where?"

@@ -1,0 +1,240 @@
+import hashlib
+import json
+import ssl
+import subprocess
+from itertools import islice
+
+import httpx2
+import pytest
+
+from orchestrator.serve.guard import foreign, is_loopback
+from orchestrator.verbs.catalogue import all_verbs
+from tests.fake_model import FakeModel, say, use
+from tests.harness import KEY, agent_file, eventually
+
+NEW = {"agent": "agent", "prompt": "Hello"}
+BODIES = {
+    "/v1/sessions": NEW,
+    "/v1/sessions/{session}/messages": {"text": "More"},
+    "/v1/sessions/{session}/children": {"agent": "helper", "task": "Help"},
+    "/v1/batches": {"agent": "agent", "name": "b", "tasks": [{"id": "a", "prompt": "Go"}]},
+}
+
+
+def team(directory, model):
+    return agent_file(
+        directory, model, toolsets=[{"type": "shell"}], sub_agents=["helper"], agents={"helper": {}}
+    )
+
+
+def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
+    with FakeModel(lambda request: "Fine.") as model:
+        server.start(team(tmp_path, model))
+        session = server("run", "POST", "/v1/sessions", NEW).json()["session"]
+        batch = server("run", "POST", "/v1/batches", BODIES["/v1/batches"]).json()["batch"]
+        paths = server("read", "GET", "/openapi.json").json()["paths"]
+        routes = [(method.upper(), path) for path in paths for method in paths[path] if "/verbs/" not in path]
+        assert len(routes) > 25
+
+        def status(token, method, route):
+            path = route.format(session=session, number=1, id=f"{session}:1", batch=batch) + "?text=Fine"
+            headers, body = server.headers(token), BODIES.get(route)
+            with server.http.stream(method, server.url + path, headers=headers, json=body) as response:
+                if response.status_code >= 400:
+                    assert response.headers["content-type"] == "application/problem+json"
+                return response.status_code
+
+        for method, route in [*routes, ("GET", "/openapi.json")]:
+            got = {
+                token: status(token, method, route)
+                for token in (None, "wrong", "read", "other", "run", "admin")
+            }
+            if route in ("/healthz", "/readyz"):
+                assert set(got.values()) == {200}
+                continue
+            # Nothing waits for an approval, and there is nothing to compact or to undo.
+            fine = (
+                (400, 404, 409) if "/approvals/" in route else (200, 400) if "/compact" in route else (200,)
+            )
+            assert (got[None], got["wrong"]) == (401, 401), route
+            assert got["read"] == (200 if method == "GET" else 403), route
+            assert got["run"] in fine and got["admin"] in fine, (route, got)
+            assert got["other"] == (404 if "{" in route else 200), route
+        for name, kind in all_verbs().items():
+            assert server(None, "POST", f"/v1/verbs/{name}", {}).status_code == 401
+            if kind.access != "read":
+                body = {"session": session} if "session" in kind.model_fields else {}
+                assert server("read", "POST", f"/v1/verbs/{name}", body).status_code in (403, 422), name
+    assert session not in server("other", "GET", "/v1/sessions").text
+    assert session not in server("other", "GET", "/v1/search?text=Fine").text
+
+
+def test_a_run_token_has_no_say_over_where_and_how(server, tmp_path, tmp_path_factory):
+    with FakeModel(lambda request: "Fine.") as model:
+        server.start(file := team(tmp_path, model))
+        for more in ({"cwd": "/"}, {"yolo": True}, {"sandbox": False}):
+            assert server("run", "POST", "/v1/sessions", NEW | more).status_code == 403
+        checked = BODIES["/v1/batches"] | {"tasks": [{"id": "a", "prompt": "Go", "check": "touch made"}]}
+        assert server("run", "POST", "/v1/batches", checked).status_code == 403
+        away = server.client(tmp_path_factory.mktemp("away"))
+        own = agent_file(away.cwd, model, instruction="Mine.", name="mine.yaml")
+        assert "may not" in away("run", own, "Hi", code=2).stderr
+        assert model.count == 0
+        session = away.json("run", file.stem, "Hi")["session"]
+        for arguments in (("send", session, "Go", "--yolo"), ("purge", session, "--yes"), ("token", "ls")):
+            away(*arguments, code=2)
+        assert "server" in away("down", code=2).stderr
+    log = server.segue.json("log", session)
+    assert next(it for it in log if it["type"] == "message_added")["data"]["by_token"] == "run"
+
+
+def test_a_client_elsewhere_does_a_whole_job_across_a_restart(server, tmp_path, tmp_path_factory):
+    def script(request):
+        if "You are helper" in request.system:
+            return "A long report. " * 3000
+        if request.last_text == "Start":
+            return use("shell", cmd="echo ran >> ran; until [ -e go ]; do sleep 0.1; done")
+        return "Done."
+
+    with FakeModel(script) as model:
+        server.start(file := team(tmp_path, model))
+        away = server.client(tmp_path_factory.mktemp("away"))
+        session = away.json("run", "agent", "Start", code=3)["session"]
+        away.prepare = lambda: None
+        approving = away.start("approve", away.json("approvals")[0]["id"], "--json")
+        eventually((tmp_path / "ran").exists)
+        with server.stream("run", f"/v1/sessions/{session}/events") as response:
+            before = list(islice((it for it in httpx2.EventSource(response) if it.data), 3))
+        server.close()
+        server.start(file)
+        (tmp_path / "go").touch()
+        assert json.loads(approving.communicate(timeout=60)[0])["reply"] == "Done."
+        log = away.json("log", session)
+        with server.stream(
+            "run", f"/v1/sessions/{session}/events", {"Last-Event-ID": before[-1].id}
+        ) as response:
+            after = list(islice((it for it in httpx2.EventSource(response) if it.data), len(log) - 3))
+        assert [json.loads(each.data) for each in before + after] == log
+        assert [int(each.id) for each in before + after] == [each["seq"] for each in log]
+
+        child = away.json("spawn", session, "helper", "Report")["session"]
+        away("send", child, "More")
+        done = away.json("compact", child, "--no-model", "--force", "--budget", 1000)
+        assert done["tokens_after"] < done["tokens_before"]
+    assert (tmp_path / "ran").read_text() == "ran\n"
+    assert server("run", "GET", f"/v1/sessions/{session}/requests/1").content == model.requests[0].body
+    assert away("replay", session, "--request", 2, text=False).stdout == model.requests[1].body
+    assert not away.home.exists()
+
+
+def test_python_tools_run_in_a_remote_program(server, tmp_path):
+    import segue
+    from tests.harness import model_entry
+
+    def double(n: int) -> int:
+        """Double a number."""
+        return 2 * n
+
+    with FakeModel([use("double", n=21), lambda request: request.last_text]) as model:
+        server.start(agent_file(tmp_path, model))
+        agent = segue.Agent(
+            "sums", model=segue.Model(**model_entry(model)), instruction="Add.", tools=[double]
+        )
+        with segue.Client(url=server.url, token=server.tokens["admin"], env={}) as client:
+            assert client.run(agent, "Go").reply == "42"
+    assert model.requests[0].headers["x-api-key"] == KEY
+
+
+def test_live_text_has_no_id_and_a_revoked_token_loses_its_stream(server, tmp_path):
+    with FakeModel(["Hi.", say("One two three four.").after(0.5).slowly(0.2)]) as model:
+        server.start(agent_file(tmp_path, model))
+        session = server("run", "POST", "/v1/sessions", NEW).json()["session"]
+        with server.stream("read", f"/v1/sessions/{session}/events") as response:
+            server("run", "POST", f"/v1/sessions/{session}/messages", {"text": "Count", "detach": True})
+            text = ""
+            for piece in (pieces := response.iter_text()):
+                if (text := text + piece).count("turn_ended") == 2:
+                    break
+            server.segue("token", "revoke", "read")
+            assert "data" not in "".join(pieces)
+    live = [frame for frame in text.split("\n\n") if "event: wrote" in frame]
+    assert live and not any("id:" in frame for frame in live)
+    assert server("read", "GET", "/v1/sessions").status_code == 401
+
+
+def test_an_idempotency_key_makes_a_write_happen_once(server, tmp_path):
+    with FakeModel(lambda request: "Fine.") as model:
+        server.start(agent_file(tmp_path, model))
+        key = {"Idempotency-Key": "ticket-7"}
+        first, again, other = (
+            server(it, "POST", "/v1/sessions", NEW, key).json() for it in ("run", "run", "other")
+        )
+        changed = server("run", "POST", "/v1/sessions", NEW | {"prompt": "Else"}, key)
+    assert first == again and other["session"] != first["session"] and model.count == 2
+    assert changed.status_code == 409
+
+
+def test_limits_origins_and_bad_bodies(server, tmp_path):
+    with FakeModel(["Fine."]) as model:
+        limits = ("--max-body-mb", 0.01, "--max-streams", 1, "--requests-per-minute", 10)
+        server.start(agent_file(tmp_path, model), *limits)
+        events = f"/v1/sessions/{server('run', 'POST', '/v1/sessions', NEW).json()['session']}/events"
+    assert server("run", "POST", "/v1/sessions", NEW | {"prompt": "x" * 20_000}).status_code == 413
+    assert server("run", "POST", "/v1/sessions", content=iter([b"x" * 6000] * 2)).status_code == 413
+    for content in (b"{", b"[" * 9000, b"\xff", b"{}"):
+        for path in ("/v1/sessions", "/v1/verbs/send"):
+            assert server("admin", "POST", path, content=content).status_code in (400, 422)
+    assert server("run", "GET", "/v1/sessions", headers={"Origin": "http://pages.test"}).status_code == 403
+    with server.stream("run", events) as held:
+        next(pieces := held.iter_bytes())
+        assert server("run", "GET", events).status_code == 429
+        assert "segue_open_streams 1" in server("other", "GET", "/metrics").text
+        pieces.close()
+    answers = [server("read", "GET", "/v1/agents") for _ in range(14)]
+    assert (
+        answers[9].status_code == 200
+        and answers[-1].status_code == 429
+        and answers[-1].headers["retry-after"]
+    )
+
+
+def test_tokens_are_stored_hashed(server):
+    stored = b"".join(each.body for each in server.segue.connection().archive.reader.events("tokens"))
+    secret = server.tokens["admin"]
+    assert secret.encode() not in stored and hashlib.sha256(secret.encode()).hexdigest().encode() in stored
+    assert secret not in server.segue("token", "ls").stdout
+
+
+def test_plain_http_stays_on_loopback_and_a_certificate_is_taken(server, tmp_path, tmp_path_factory):
+    with FakeModel([]) as model:
+        file = agent_file(tmp_path, model)
+    assert "--cert" in server.segue("serve", file, "--host", "0.0.0.0", code=2).stderr
+    made = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=segue -addext"
+    subprocess.run(
+        [*made.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True
+    )
+    server.start(file, "--cert", "cert.pem", "--key", "key.pem")
+    trust = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+    assert httpx2.get(f"{server.url}/healthz", verify=trust).text == "ok"
+    away = server.client(tmp_path_factory.mktemp("away"))
+    assert "SSL_CERT_FILE" in away("ls", code=1).stderr
+    assert away.json("ls", env={"SSL_CERT_FILE": str(tmp_path / "cert.pem")}) == []
+
+
+@pytest.mark.parametrize(
+    ("origin", "refused"),
+    [
+        (None, False),
+        ("http://localhost:80", False),
+        ("http://localhost", False),
+        ("null", True),
+        ("http://localhost:81", True),
+    ],
+)
+def test_origins(origin, refused):
+    assert foreign(origin, "http", 80, ["localhost"]) == refused
+
+
+def test_what_counts_as_loopback():
+    assert all(map(is_loopback, ["127.0.0.9", "::1", "[::1]", "LocalHost"]))
+    assert not any(map(is_loopback, ["0.0.0.0", "::", "", "localhost.pages.test", "192.0.2.1"]))

@@ -1,0 +1,96 @@
+import json
+import os
+import signal
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from orchestrator.verbs.otlp import CAPTURE, endpoint
+from tests.fake_model import FakeModel, use
+from tests.harness import KEY, agent_file, eventually
+
+
+@pytest.fixture
+def collector():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
+            server.tries.append(self.headers["x-team"])
+            if server.status == 200:
+                server.spans += body.resource_spans[0].scope_spans[0].spans
+            self.send_response_only(server.status)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.spans, server.tries, server.status = [], [], 200
+        server.env = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "OTEL_EXPORTER_OTLP_HEADERS": "x-team=a%20b",
+        }
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def delegate(segue, tmp_path, env=None):
+    with FakeModel([use("transfer_task", agent="helper", task="Look"), "A heron.", "Found."]) as model:
+        file = agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": {}})
+        return segue.json("run", file, "Find the bird. " * 2000, env=env)["session"]
+
+
+def exported(segue, session, env=None):
+    text = segue("export", session, "--format", "otlp", env=env).stdout
+    return text, json.loads(text)["resourceSpans"][0]["scopeSpans"][0]["spans"]
+
+
+def test_an_old_session_becomes_a_tree_of_spans_with_no_content(segue, tmp_path):
+    session = delegate(segue, tmp_path)
+    segue("compact", session, "--no-model", "--force", "--budget", 1000)
+    text, spans = exported(segue, session)
+    names = {span["spanId"]: span["name"] for span in spans}
+    assert sorted((names.get(span["parentSpanId"], ""), span["name"]) for span in spans) == [
+        ("", "compact"),
+        ("", "invoke_agent root"),
+        ("execute_tool transfer_task", "invoke_agent helper"),
+        ("invoke_agent helper", "chat anthropic/scripted"),
+        ("invoke_agent root", "chat anthropic/scripted"),
+        ("invoke_agent root", "chat anthropic/scripted"),
+        ("invoke_agent root", "execute_tool transfer_task"),
+    ]
+    assert len({span["traceId"] for span in spans}) == 2
+    costs = [
+        it["value"]["doubleValue"]
+        for span in spans
+        for it in span["attributes"]
+        if it["key"].endswith("cost")
+    ]
+    assert sum(costs) == pytest.approx(segue.json("cost", session)["tree_usd"])
+    assert "heron" not in text and "bird" not in text and "cache_creation" in text and "cache_write" in text
+    text, _ = exported(segue, session, {CAPTURE: "true"})
+    assert "heron" in text and KEY not in text
+
+
+def test_spans_outlast_a_dead_collector_and_a_killed_engine(own_segue, tmp_path, collector):
+    collector.status = 503
+    session = delegate(own_segue, tmp_path, collector.env)
+    eventually(lambda: "HTTP 503" in (own_segue.json("status")["warning"] or ""))
+    os.kill(own_segue.json("status")["pid"], signal.SIGKILL)
+    collector.status = 200
+    later = delegate(own_segue, tmp_path, collector.env)
+    wanted = sorted(span["spanId"] for each in (session, later) for span in exported(own_segue, each)[1])
+    eventually(lambda: len(collector.spans) >= len(wanted) and not any((own_segue.home / "traces").iterdir()))
+    assert sorted(span.span_id.hex() for span in collector.spans) == wanted and set(collector.tries) == {
+        "a b"
+    }
+    assert own_segue.json("export", session, "-f", "otlp", "--send", env=collector.env) == {"spans": 6}
+
+
+def test_the_standard_variables_turn_it_on_and_off():
+    on = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector.test:4318/"}
+    assert endpoint(on) == "http://collector.test:4318/v1/traces"
+    assert endpoint(on | {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "http://a.test/x"}) == "http://a.test/x"
+    assert not any(
+        map(endpoint, [{}, on | {"OTEL_SDK_DISABLED": "True"}, on | {"OTEL_TRACES_EXPORTER": "none"}])
+    )
