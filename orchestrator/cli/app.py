@@ -21,6 +21,7 @@ from orchestrator.cli import (
     moves,
     queue,
     replay,
+    rerun,
     serving,
     tabs,
     talk,
@@ -34,7 +35,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for panel, groups in {
     "Run agents": (demo, talk, queue, batch, budget, approvals, check, login),
     "Review changes to files": (changes,),
-    "Look": (listing, replay),
+    "Look": (listing, replay, rerun),
     "Manage context": (context, cost, compact),
     "Move context": (moves, exchange),
     "Work in tabs": (ui,),

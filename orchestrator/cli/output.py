@@ -21,6 +21,7 @@ _CODES = {
     "green": "32",
     "cyan": "36",
 }
+DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 GAUGE_STYLES: dict[str, Style] = {"warning": "orange", "critical": "red", "compacting": "cyan"}
 STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
 

@@ -1,6 +1,7 @@
 """Printing a session's events and live text as they come."""
 
 import sys
+from typing import TextIO
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import Style, note, warn_full, write
@@ -29,7 +30,7 @@ class Printer:
         self._announce, self.chat = announce, chat
         self.replied = False
         self.asker = Asker()
-        self._out = sys.stderr if as_json else sys.stdout
+        self._as_json = as_json
         self._typed = ""
         self._before = 0
         """Characters in the open request's earlier replies."""
@@ -43,6 +44,10 @@ class Printer:
         self._reviewed: set[tuple[str, str]] = set()
         self._todos: dict[str, Note] = {}
         self._todos_changed = self._thinking = False
+
+    @property
+    def _out(self) -> TextIO:
+        return sys.stderr if self._as_json else sys.stdout
 
     def __call__(self, update: Update) -> None:
         match update:
@@ -179,7 +184,7 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
             return [(warning, "yellow") for warning in event.warnings]
         case e.FilesChanged() if event.problem:
             return [(event.problem, "yellow")]
-        case e.TurnPaused() | e.TurnEnded():
+        case e.TurnPaused() | e.TurnEnded() | e.Rewound():
             return []
     found = marker(event)
     return [(text, "dim") for text in (stage(event), found.text if found else None) if text]

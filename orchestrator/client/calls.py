@@ -26,6 +26,7 @@ from orchestrator.verbs.verb import Transport, Update
 LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("loop", default=None)
 """The caller's, if it has one. Its async tools run there."""
 
+NOT_RUN = "Not run. The arguments do not fit:\n"
 _MOST_AT_ONCE = 10_000
 _RETRY_SECONDS = 1.0
 
@@ -181,7 +182,7 @@ class Calls:
             run = agent._functions[call.tool].prepared(call.arguments, ToolCall(call.key, call.session))
         except ValidationError as error:
             return {
-                "text": ("Not run. The arguments do not fit:\n" if call.tool else "") + problems_in(error),
+                "text": (NOT_RUN if call.tool else "") + problems_in(error),
                 "error": True,
             }
         result = run()
@@ -220,14 +221,15 @@ async def _awaited(call: ProgramCall, work: Awaitable[object]) -> Answer:
         return _failure(call, error)
 
 
+def text_of(value: object) -> str:
+    """What the model is told that a tool returned."""
+    if value is None:
+        return "Done."
+    return value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
+
+
 def _result(value: object) -> Answer:
-    text = (
-        value
-        if isinstance(value, str)
-        else "Done."
-        if value is None
-        else to_json(value, fallback=str, bytes_mode="base64").decode()
-    )
+    text = text_of(value)
     if len(text) > MAX_TEXT:
         return {"text": f"The tool ran, but its result is over {MAX_TEXT:,} characters.", "error": True}
     return {"text": text.encode(errors="replace").decode()}

@@ -15,7 +15,11 @@ from orchestrator.verbs.imports import ImportBundle, Imported, ImportTranscript
 from orchestrator.verbs.verb import Transport
 
 _FORMATS = (*TEXTS, *NATIVE, "bundle")
-_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {".htm": "html", ".segue": "bundle"}
+_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {
+    ".htm": "html",
+    ".segue": "bundle",
+    ".bundle": "bundle",
+}
 _ENDINGS |= dict.fromkeys(("", ".markdown", ".txt"), "markdown")
 
 

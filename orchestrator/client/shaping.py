@@ -11,9 +11,12 @@ from orchestrator.verbs.forks import Fork
 from orchestrator.verbs.listing import FindSession
 
 if TYPE_CHECKING:
+    from orchestrator.verbs.changes import Diff
     from orchestrator.verbs.exports import Exported
     from orchestrator.verbs.imports import Imported
     from orchestrator.verbs.moves import Moved
+    from orchestrator.verbs.rerun.verb import Replayed
+    from orchestrator.verbs.rewinds import Rewound
 
 
 class Shaping(Base):
@@ -132,3 +135,35 @@ class Shaping(Base):
         with worded_for_programs():
             chosen = format_named(format, target)
             return export(self._transport, session, chosen, path=target, redact=redact, overwrite=overwrite)
+
+    def diff(self, session: str, *, since: int = 0) -> "Diff":
+        """What the session and its sub-agents changed. `patch` is for `git apply`."""
+        from orchestrator.verbs.changes import ReadDiff
+
+        return self._call(ReadDiff(session=session, since=since))
+
+    def rewind(
+        self,
+        session: str,
+        *,
+        turns: int | None = None,
+        to: int | None = None,
+        files: bool = True,
+        conversation: bool = True,
+        force: bool = False,
+        undo: bool = False,
+        dry_run: bool = False,
+        id: str | None = None,
+    ) -> "Rewound":
+        """Takes back the last turn, or `turns`, or all after event `to`. `undo` takes back a rewind."""
+        from orchestrator.verbs.rewinds import Rewind
+
+        how: dict[str, Any] = {"files": files, "conversation": conversation, "force": force, "undo": undo}
+        return self._call(Rewind(id=id, session=session, turns=turns, to=to, dry_run=dry_run, **how))
+
+    def rerun(self, recording: File, *, agent: Source | None = None, live_tools: bool = False) -> "Replayed":
+        """Plays a session or a bundle against today's agent, and finds the first request that differs."""
+        from orchestrator.client.reruns import rerun
+
+        with worded_for_programs():
+            return rerun(self._transport, recording, agent, live_tools)

@@ -148,9 +148,8 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
         held = {entry.ref: False for entry in state.history} | {entry.ref: True for entry in state.view}
         live = True
         for seq, ref, content in found:
-            live = held.get(
-                ref, live
-            )  # Markers, and the later parts of a reply, go with what is before them.
+            # Markers, and the later parts of a reply, go with what is before them.
+            live = held.get(ref, live and isinstance(content, Marker | Reply))
             if isinstance(content, Reply) and ref in thoughts:
                 content = Reply(blocks=(thoughts[ref], *content.blocks))
             lines.append(Line(seq, origin.times[ref], content, live))

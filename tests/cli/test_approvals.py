@@ -1,11 +1,10 @@
-import os
 import threading
 
 import pytest
 
-from tests.cli.test_chat import Terminal
 from tests.fake_model import FakeModel, use
 from tests.harness import COMMAND, agent_file
+from tests.terminal import Terminal
 
 SHELL = [{"type": "shell"}]
 
@@ -19,24 +18,29 @@ def test_what_is_typed_ahead_or_doubled_answers_nothing_and_stays_as_a_draft(seg
         typed.wait(60)
         return "Over to you." if request.results else calls
 
-    with FakeModel(script) as model:
-        terminal = Terminal(segue, "run", agent_file(tmp_path, model, toolsets=SHELL))
-        terminal.answer("> ", "Go.\n")
-        asked.wait(60)
-        os.write(terminal.ours, b"y\nthen run the\ntests, ")
+    with (
+        FakeModel(script) as model,
+        Terminal(segue, "run", agent_file(tmp_path, model, toolsets=SHELL)) as terminal,
+    ):
+        terminal.send("Go.")
+        terminal.until(asked.is_set)
+        terminal.type("y")
+        terminal.see("> y")
         typed.set()
-        terminal.answer("cmd: touch first", "yes?")
-        terminal.answer("Allow?", "maybe\n")
-        terminal.answer("no answer", "")
-        assert not (tmp_path / "first").exists()
-        terminal.answer("Allow?", "y\ny\n")
-        terminal.answer("cmd: touch second⟨U+200B⟩", "y\n")
-        terminal.answer("Allow?", "n too odd\n")
-        terminal.answer("denied", "")
-        terminal.answer("> then run the tests, yes? maybe", "\x15/exit\n")
-        assert terminal.process.wait(60) == 0
-        os.close(terminal.ours)
-    assert [path.name for path in tmp_path.glob("[fs]*")] == ["first"] and terminal.screen.count("\a") == 2
+        for shown, times, keys in [
+            ("cmd: touch first", 1, "\nes?"),
+            ("Allow?", 1, "maybe\n"),
+            ("Allow?", 2, "y\ny\n"),
+            ("cmd: touch second⟨U+200B⟩", 1, "y\n"),
+            ("Allow?", 3, "n too odd\n"),
+            ("Over to you.", 1, ""),
+            ("> yes? maybe", 1, "\x15/exit\r"),
+        ]:
+            terminal.see(shown, times)
+            assert (shown, times) != ("Allow?", 2) or not (tmp_path / "first").exists()
+            terminal.type(keys)
+        assert terminal.exit_code() == 0
+    assert [path.name for path in tmp_path.glob("[fs]*")] == ["first"] and terminal.raw.count(b"\a") == 2
     assert len(model.requests) == 2 and "too odd" in model.requests[1].results[1].text
 
 
@@ -45,12 +49,12 @@ def test_a_chat_asks_what_waits_and_always_can_be_listed_and_revoked(segue, tmp_
     with FakeModel([touch, touch, "Twice.", touch, "Left."]) as model:
         session = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", code=3)["session"]
         assert 'Always would allow, in this session: shell cmd="touch made"' in segue("approvals").stdout
-        terminal = Terminal(segue, "chat", session)
-        terminal.answer("Allow?", "a\n")
-        terminal.answer("Twice.", "")
-        terminal.answer("> ", "/exit\n")
-        assert terminal.process.wait(60) == 0
-        os.close(terminal.ours)
+        with Terminal(segue, "chat", session) as terminal:
+            terminal.see("Allow?")
+            terminal.type("a\n")
+            terminal.see("Twice.")
+            terminal.send("/exit")
+            assert terminal.exit_code() == 0
         [rule] = segue.json("rules", session)
         assert segue.json("revoke", rule["id"]) == [rule] and segue.json("rules", session) == []
         assert "segue rules" in segue("revoke", rule["id"], code=2).stderr

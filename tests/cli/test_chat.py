@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tests.fake_model import FakeModel, say, think, use
-from tests.harness import agent_file
+from tests.harness import KEY_NAME, agent_file
 from tests.terminal import CTRL_C, CTRL_D, CTRL_G, CTRL_R, ENTER, UP, Terminal, pasted
 
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}, {"type": "todo"}]
@@ -79,7 +79,7 @@ def test_a_whole_bug_fix(segue, tmp_path, size):
             terminal.see("+++ b/calc.py")
             assert "a + b" in code.read_text()
             terminal.send("/compact")
-            terminal.see("Compacted:")
+            terminal.see("Compacted from")
             terminal.picture("chat-4-compacted")
             terminal.send("/rewind")
             terminal.until(lambda: code.read_text() == BUGGY)
@@ -92,6 +92,7 @@ def test_a_whole_bug_fix(segue, tmp_path, size):
             assert terminal.exit_code() == 0
         with Terminal(segue, "chat", "--continue", size=size) as terminal:
             terminal.see("> Think again")
+            assert "attached failure.log" not in terminal.text
             terminal.send("And on")
             terminal.see("You said:", 2)
             terminal.picture("chat-6-resumed")
@@ -169,15 +170,25 @@ def test_a_spawned_sub_agent_can_be_told_more_and_its_parent_hears_of_it(segue, 
     assert b"Search the cellar" in model.requests[-1].body and b"Both searched." in model.requests[-1].body
 
 
-def test_segue_alone_starts_the_built_in_agent(segue, tmp_path):
+def coder_on(segue, model):
+    """The built-in agent, as `init` writes it, with its provider on loopback."""
+    segue("init")
+    with open(segue.cwd / "agent.yaml", "a") as file:
+        yaml.safe_dump({"providers": {"anthropic": {"base_url": model.url, "token_key": KEY_NAME}}}, file)
+    return "agent.yaml"
+
+
+def test_segue_alone_starts_the_built_in_agent_or_says_what_to_set(segue):
+    with Terminal(segue, env={"ANTHROPIC_API_KEY": "dummy"}) as terminal:
+        terminal.see("ready  anthropic/claude")
+    assert "ANTHROPIC_API_KEY" in segue("run", "coder", "Hi", code=2).stderr
+
+
+def test_the_built_in_agent_reads_the_projects_instructions(segue, tmp_path):
     (tmp_path / "CLAUDE.md").write_text("Tabs, never spaces.")
     with FakeModel(["Hello there."]) as model:
-        env = {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}
-        with Terminal(segue, env=env) as terminal:
-            terminal.send("Hi")
-            terminal.see("Hello there.")
-    assert "Tabs, never spaces." in model.requests[0].system and "AGENTS.md" not in terminal.text
-    assert "ANTHROPIC_API_KEY" in segue("run", "coder", "Hi", code=2).stderr
+        assert "AGENTS.md" not in segue("run", coder_on(segue, model), "Hi").stderr
+    assert "Tabs, never spaces." in model.requests[0].system
 
 
 @pytest.mark.parametrize(
@@ -194,8 +205,7 @@ def test_segue_alone_starts_the_built_in_agent(segue, tmp_path):
 def test_the_built_in_agent_asks_unless_a_command_only_reads(segue, tmp_path, command, asks):
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     with FakeModel([use("shell", cmd=command), "Done."]) as model:
-        env = {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}
-        segue("run", "coder", "Go", "--no-sandbox", env=env, code=3 if asks else 0)
+        segue("run", coder_on(segue, model), "Go", code=3 if asks else 0)
     assert not (tmp_path / "made").exists()
 
 

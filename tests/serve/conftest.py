@@ -23,14 +23,15 @@ class Server:
         """On the port that it had before, if any."""
         self.process = self.segue.start("serve", *arguments, "--port", self.url.rpartition(":")[2])
         line = self.process.stderr.readline()
-        assert (found := re.search(r"at (http\S+)", line)), line + self.process.stderr.read()
+        found = re.search(r"at (http\S+)", line)
+        assert found, line + self.process.stderr.read()
         self.url = found[1]
 
     def close(self):
         if self.process:
             self.process.kill()
-            assert "Traceback" not in (said := self.process.communicate()[1]), said
-            self.process = None
+            said, self.process = self.process.communicate()[1], None
+            assert "Traceback" not in said, said
 
     def headers(self, token):
         return {"Authorization": f"Bearer {self.tokens.get(token, token)}"} if token else {}

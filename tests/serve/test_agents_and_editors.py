@@ -44,7 +44,7 @@ def test_an_editor_approves_cancels_and_loads_the_session_again(segue, tmp_path)
             session = (await agent.new_session(cwd=str(tmp_path), mcp_servers=[])).session_id
 
             def prompt(text):
-                return agent.prompt(session_id=session, prompt=[acp.text_block(text)])
+                return agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text=text)])
 
             assert (await prompt("Write it")).stop_reason == "end_turn"
             await prompt("/cost")

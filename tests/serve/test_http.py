@@ -21,6 +21,10 @@ BODIES = {
 }
 
 
+def log_of(segue, session):
+    return [json.loads(line) for line in segue("log", session, "--json").stdout.splitlines()]
+
+
 def team(directory, model):
     return agent_file(
         directory, model, toolsets=[{"type": "shell"}], sub_agents=["helper"], agents={"helper": {}}
@@ -84,7 +88,7 @@ def test_a_run_token_has_no_say_over_where_and_how(server, tmp_path, tmp_path_fa
         for arguments in (("send", session, "Go", "--yolo"), ("purge", session, "--yes"), ("token", "ls")):
             away(*arguments, code=2)
         assert "server" in away("down", code=2).stderr
-    log = server.segue.json("log", session)
+    log = log_of(server.segue, session)
     assert next(it for it in log if it["type"] == "message_added")["data"]["by_token"] == "run"
 
 
@@ -109,7 +113,7 @@ def test_a_client_elsewhere_does_a_whole_job_across_a_restart(server, tmp_path, 
         server.start(file)
         (tmp_path / "go").touch()
         assert json.loads(approving.communicate(timeout=60)[0])["reply"] == "Done."
-        log = away.json("log", session)
+        log = log_of(away, session)
         with server.stream(
             "run", f"/v1/sessions/{session}/events", {"Last-Event-ID": before[-1].id}
         ) as response:
@@ -135,7 +139,7 @@ def test_python_tools_run_in_a_remote_program(server, tmp_path):
         """Double a number."""
         return 2 * n
 
-    with FakeModel([use("double", n=21), lambda request: request.last_text]) as model:
+    with FakeModel([use("double", n=21), lambda request: request.results[0].text]) as model:
         server.start(agent_file(tmp_path, model))
         agent = segue.Agent(
             "sums", model=segue.Model(**model_entry(model)), instruction="Add.", tools=[double]

@@ -8,7 +8,7 @@ from queue import Queue
 
 from orchestrator.cli import options as o
 from orchestrator.cli.chat.editor import KEYS, mentioned
-from orchestrator.cli.output import Style, note, say
+from orchestrator.cli.output import DIFF_STYLES, note, say
 from orchestrator.cli.printer import Printer, print_message
 from orchestrator.cli.question import Given
 from orchestrator.config.slash import typed_command
@@ -28,7 +28,6 @@ from orchestrator.verbs.verb import Tick, Transport, Update, Verb
 
 _OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
 _RECENT_ITEMS, _RECENT_LINES = 6, 12
-_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def aside(work: Callable[[], object]) -> None:
@@ -150,8 +149,10 @@ class Conversation:
         note(f"\n> {text}", "bold")
         info = self._transport.call(FindSession(session=self.session)) if self.session else None
         answer = slash.carry_out(self._transport, info, self.agent, text, ("help", "exit"))
+        if answer is not None and text.lower().startswith("/compact"):
+            return True  # Its events tell of it.
         for line in (answer or "").splitlines():
-            say(line, _DIFF_STYLES.get(line[:1], "") if text.lower().startswith("/diff") else "")
+            say(line, DIFF_STYLES.get(line[:1], "") if text.lower().startswith("/diff") else "")
         return answer is not None
 
     def _turn(self, verb: Verb[Result]) -> None:

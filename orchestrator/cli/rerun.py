@@ -1,0 +1,39 @@
+"""A recorded run as a regression test."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options as o
+from orchestrator.cli.output import DIFF_STYLES, note, say, say_json
+
+app = typer.Typer()
+
+
+@app.command()
+def rerun(
+    recording: Annotated[str, typer.Argument(metavar="SESSION|BUNDLE", help="What to play.")],
+    agent_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Today's agent, if not in the recorded file.")
+    ] = None,
+    live_tools: Annotated[
+        bool, typer.Option("--live-tools", help="Run the tools too, unasked, in a copy of the files.")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Play a recording against today's agent, with no key. Exit 1 at the first request that differs."""
+    from orchestrator.client import reruns
+
+    found = reruns.rerun(o.transport(), recording, agent_file, live_tools)
+    for text in found.notes:
+        note(text, "yellow")
+    if as_json:
+        say_json({key: value for key, value in vars(found).items() if key != "program_results"})
+    elif found.same:
+        say(f"The same: {found.requests:,} request{'s' * (found.requests != 1)}.")
+    else:
+        say(f"Request {found.first_difference} of session {found.session} differs.", "bold")
+        for line in found.diff.split("\n"):
+            say(line, DIFF_STYLES.get(line[:1], ""))
+    raise typer.Exit(0 if found.same else 1)

@@ -1,0 +1,97 @@
+"""Playing a session or a bundle against today's agent, whose Python tools only this program has."""
+
+import asyncio
+import inspect
+import os
+import tempfile
+from collections.abc import Awaitable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from orchestrator.client.agents import Agent, Source, members, team_of
+from orchestrator.client.base import File
+from orchestrator.client.calls import NOT_RUN, text_of
+from orchestrator.client.functions import ToolCall, problems_in
+from orchestrator.model.errors import BadInput
+from orchestrator.verbs.verb import Transport
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.rerun.verb import ProgramResult, Replayed
+
+
+def assert_rerun(agent: Source, recording: File, *, live_tools: bool = False) -> None:
+    """Fails with a diff at the first request that this agent would not make as it was recorded.
+
+    `recording` is a bundle, or a session. No model is asked, and no tool runs unless `live_tools` is set.
+    """
+    from orchestrator.transport.local import Local
+
+    __tracebackhide__ = True
+    with closing(Local()) as transport:
+        if not (found := rerun(transport, recording, agent, live_tools)).same:
+            raise AssertionError(
+                f"Request {found.first_difference} of {found.session} differs:\n{found.diff}"
+            )
+
+
+def rerun(transport: Transport, recording: File, agent: Source | None, live_tools: bool) -> "Replayed":
+    # It runs a loop of its own, and the caller's thread may have one.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_rerun, transport, recording, agent, live_tools).result()
+
+
+def _rerun(transport: Transport, recording: File, agent: Source | None, live_tools: bool) -> "Replayed":
+    from orchestrator.verbs.rerun.definitions import difference, timeless
+    from orchestrator.verbs.rerun.verb import ReadAgentFile, Rerun
+
+    with _opened(transport, recording) as (holder, session):
+        source = agent or holder.call(ReadAgentFile(session=session))
+        found = holder.call(Rerun(session=session, team=team_of(source, holder), live_tools=live_tools))
+    for each in found.program_results:
+        if not isinstance(source, Agent):
+            raise BadInput("Its tools are Python functions.", "Use `segue.testing.assert_rerun`.")
+        if diff := difference(timeless(each.text), timeless(_run(source, each))):
+            diff = f"{each.call.name} {each.call.arguments[:200]}\n{diff}"
+            return replace(found, same=False, first_difference=each.request, session=each.session, diff=diff)
+    return found
+
+
+@contextmanager
+def _opened(transport: Transport, recording: File) -> Iterator[tuple[Transport, str]]:
+    """A bundle is read into a store that is thrown away."""
+    from orchestrator.client.files import import_file
+    from orchestrator.system.home import DATABASE_URL
+    from orchestrator.transport.local import Local
+    from orchestrator.verbs.bundle_file import is_bundle
+
+    path = Path(recording).expanduser()
+    if isinstance(recording, str) and not os.path.isfile(path) and path.suffix not in (".bundle", ".segue"):
+        yield transport, recording
+        return
+    if not is_bundle(path):
+        raise BadInput(f"{path} is not a bundle.", "Make one with `segue export SESSION --format bundle`.")
+    with (
+        tempfile.TemporaryDirectory(prefix="segue-") as home,
+        closing(Local(home, {**transport.env, DATABASE_URL: ""}, in_process=True)) as own,
+    ):
+        yield own, import_file(own, path).session
+
+
+def _run(top: Agent, recorded: "ProgramResult") -> str:
+    async def awaited(work: Awaitable[object]) -> object:
+        return await work
+
+    call, key = recorded.call, f"rerun:{recorded.session}:{recorded.call.id}"
+    try:
+        function = members(top)[recorded.agent]._functions[call.name]
+        value = function.prepared(call.arguments, ToolCall(key, recorded.session))()
+        return text_of(asyncio.run(awaited(value)) if inspect.isawaitable(value) else value)
+    except ValidationError as error:
+        return NOT_RUN + problems_in(error)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
