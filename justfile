@@ -63,7 +63,12 @@ mcp dir=".cache/mcp": install
 # Pinned Claude Code and Codex, against a fake model (needs micromamba)
 agents dir=".cache/agents": install
     scripts/agents/prepare.sh "$1"
-    SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/verbs/moves tests/providers/acp
+    SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/verbs/moves tests/providers/acp tests/serve
+
+# The log on a real PostgreSQL (needs micromamba). `just postgres DIR tests` runs every test on it
+postgres dir=".cache/postgres" *tests: install
+    scripts/postgres/prepare.sh "$1"
+    SEGUE_POSTGRES="$(realpath "$1")" {{ run }} scripts/postgres/test {{ tests }}
 
 # Install the benchmarks' peers in SEGUE_PEERS, or in .cache/peers (one of them needs python3.12)
 peers:
@@ -73,6 +78,6 @@ peers:
 bench *args: install
     {{ run }} python -m benchmarks "$@"
 
-# A batch on three nodes through kills, freezes and restarts (needs root and iproute2)
+# A batch on three nodes through kills, freezes and restarts (needs root and iproute2). With --postgres, on two engines
 chaos *args: install
     {{ run }} python -m benchmarks.chaos "$@"

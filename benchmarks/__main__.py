@@ -8,7 +8,18 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import checkpoints, compaction, crowds, page, reports, startup, steps
+from benchmarks import (
+    checkpoints,
+    compaction,
+    crowds,
+    library,
+    page,
+    postgres,
+    reports,
+    startup,
+    steps,
+    streams,
+)
 from benchmarks.contenders import ROOT, Bench, pythons
 from benchmarks.model import Failed, serving
 from benchmarks.rows import Row
@@ -23,6 +34,10 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "start": startup.start,
     "idle": startup.idle,
     "compaction": compaction.compaction,
+    "pauses": compaction.pauses,
+    "library": library.library,
+    "streams": streams.streams,
+    "postgres": postgres.postgres,
     "checkpoints": checkpoints.checkpoints,
     "retention": reports.retention,
     "gauge": reports.gauge,
@@ -31,11 +46,12 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "search": reports.search,
     "import": reports.importing,
     "chaos": reports.chaos,
+    "failover": reports.failover,
 }
-ONLY_BY_NAME = ("thousands", "search", "import", "chaos")
-"""Each takes minutes."""
+ONLY_BY_NAME = ("thousands", "search", "import", "postgres", "chaos", "failover")
+"""Each takes minutes, or needs a server."""
 NEED_CORPUS = ("retention", "gauge")
-NEED_PEERS = ("steps", "crowd", "start")
+NEED_PEERS = ("steps", "crowd", "start", "library")
 PAGE = ROOT / "docs" / "benchmarks.md"
 
 

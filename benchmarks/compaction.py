@@ -1,6 +1,7 @@
 """How long a large compaction takes, against the one summary call that it cannot do without."""
 
 import json
+from itertools import pairwise
 
 from benchmarks.contenders import Bench, Segue
 from benchmarks.model import SUMMARY_SECONDS, Failed, write_files
@@ -48,3 +49,22 @@ def _compact(
         ),
         Row("Tokens left by that", "", done["tokens_after"], target=size),
     ]
+
+
+def pauses(bench: Bench) -> list[Row]:
+    """A step takes a tenth of a summary call, and the context crosses its trigger more than once."""
+    rounds, longest = 110, {}
+    write_files(bench.directory, rounds, _FILE_BYTES)
+    with bench.segue() as segue:
+        segue.warm()
+        for ahead in (True, False):
+            job, file = (
+                bench.model.job(rounds, SUMMARY_SECONDS / 10),
+                bench.agent_file(100_000, background_compaction=ahead),
+            )
+            if segue.json("show", segue.json("run", file, job.prompt)["session"])["compactions"] < 2:
+                raise Failed("The session was not compacted twice.")
+            made = bench.model.exchanges(job, compacted=True)
+            longest[ahead] = max(second.arrived - first.replied for first, second in pairwise(made))
+    beside = {_ONE_CALL: SUMMARY_SECONDS, "with `background_compaction: false`": longest[False]}
+    return [Row("The longest pause between two steps", "s", longest[True], beside, Target(0.2, (_ONE_CALL,)))]

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from benchmarks.peers import INSTRUCTION, KEY, MAX_TOKENS, MODEL
 from orchestrator.transport.link import Link
 
 ROOT = Path(__file__).parent.parent
+COMMAND = str(Path(sys.executable).with_name("segue"))
 LANGGRAPH, PYDANTIC_AI, DELTA, FLOOR = "LangGraph", "Pydantic AI", "LangGraph, delta channel", "bare loop"
 DBOS, OPENHANDS = "Pydantic AI on DBOS", "OpenHands SDK"
 PEERS = (LANGGRAPH, PYDANTIC_AI, DBOS, OPENHANDS)
@@ -79,6 +80,7 @@ class Bench:
     peers: Path | None
     """Where the peers' virtual environments are. None leaves them out."""
     scale: float = 1
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def sized(self, full: int, least: int = 2) -> int:
         return max(least, round(full * self.scale))
@@ -91,7 +93,7 @@ class Bench:
     def env(self) -> dict[str, str]:
         """None of the caller's keys, proxies or tracing settings."""
         kept = {name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}
-        return kept | {"HOME": str(self.directory), "LANG": "C.UTF-8", "SEGUE_OFFLINE": "1"}
+        return kept | {"HOME": str(self.directory), "LANG": "C.UTF-8", "SEGUE_OFFLINE": "1", **self.variables}
 
     def peer(
         self, name: str, jobs: Sequence[Job], at_once: int | None = None, *, sample: bool = False
@@ -186,7 +188,7 @@ class Segue:
     home: Path
 
     def __call__(self, *arguments: object, sample: bool = False) -> Ran:
-        command = [str(Path(sys.executable).with_name("segue")), *map(str, arguments)]
+        command = [COMMAND, *map(str, arguments)]
         env = {"SEGUE_HOME": str(self.home), "BENCHMARK_KEY": KEY}
         return self.bench.run(command, env, sample=sample, engine=self)
 

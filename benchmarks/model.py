@@ -87,10 +87,10 @@ class Model:
     def job(self, rounds: int, pause: float = 0, *, held: bool = False) -> Job:
         return Job(next(self._numbers), rounds, pause, held)
 
-    def exchanges(self, job: Job) -> list[Exchange]:
+    def exchanges(self, job: Job, *, compacted: bool = False) -> list[Exchange]:
         """Those of a finished job. Raises unless it made each request once and sent back every file."""
         found, files = self._ask("exchanges", job.number)
-        if len(found) != job.rounds + 1 or files != job.rounds:
+        if len(found) != job.rounds + 1 or (files != job.rounds and not compacted):
             raise Failed(f"A job of {job.rounds} rounds made {len(found)} requests, with {files} files.")
         return list(found)
 

@@ -141,6 +141,14 @@ def importing(bench: Bench) -> list[Row]:
 
 def chaos(bench: Bench) -> list[Row]:
     sizes = ["--tasks", str(bench.sized(200, 12)), "--kills", str(bench.sized(200, 4))]
+    return _chaos(sizes)
+
+
+def failover(bench: Bench) -> list[Row]:
+    return _chaos(["--postgres", "--tasks", str(bench.sized(400, 12)), "--kills", str(bench.sized(1000, 8))])
+
+
+def _chaos(sizes: list[str]) -> list[Row]:
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.chaos", *sizes], cwd=ROOT, capture_output=True, text=True
     )
@@ -167,7 +175,7 @@ def chaos_rows(report: dict[str, Any]) -> list[Row]:
                 "s",
                 seconds["95%"],
                 {"median": seconds["median"], "longest": seconds["most"]},
-                Target(3 if kind.startswith("actor") else 20),
+                Target(3 if kind.startswith("actor") else 15 if "killed primary" in report["kills"] else 20),
             )
             for kind, seconds in report["seconds to recover"].items()
         ),

@@ -100,3 +100,7 @@ def long(bench: Bench) -> list[Row]:
 
 def _growth(session: Session) -> float:
     return median(session.steps[-_ENDS:]) / median(session.steps[:_ENDS])
+
+
+def median_step(bench: Bench, job: Job) -> float:
+    return median(_measured(bench, job, 0).steps)

@@ -39,20 +39,21 @@ def program(name):
     return str(Path(INSTALLED, "env", "bin", name))
 
 
-def url(*ports, name="postgres"):
-    return f"postgresql://segue:{PASSWORD}@{','.join(f'127.0.0.1:{port}' for port in ports)}/{name}"
+def url(*ports, name="postgres", host="127.0.0.1"):
+    return f"postgresql://segue:{PASSWORD}@{','.join(f'{host}:{port}' for port in ports)}/{name}"
 
 
 class Postgres:
     """With a `primary`, it is that one's synchronous standby. Only a `durable` one syncs its disk."""
 
-    def __init__(self, primary=None, *, durable=False):
+    def __init__(self, primary=None, *, durable=False, port=0, host="127.0.0.1"):
+        self._addresses = ",".join({"127.0.0.1", host})
         self.folder = Path(tempfile.mkdtemp(prefix="postgres-", dir="/tmp"))
         self.data, self.durable, self._names = self.folder / "data", durable, itertools.count(1)
         (self.folder / "password").write_text(PASSWORD)
         if _NOBODY:
             os.chown(self.folder, 65534, 65534)
-        with socket.create_server(("127.0.0.1", 0)) as free:
+        with socket.create_server(("127.0.0.1", port)) as free:
             self.port = free.getsockname()[1]
         if primary:
             self._run("pg_basebackup", "-d", url(primary.port), "-R", "--checkpoint=fast")
@@ -60,6 +61,8 @@ class Postgres:
             self._run(
                 "initdb", "-U", "segue", "--pwfile=password", "--auth=password", "-E", "UTF8", "--locale=C"
             )
+            with open(self.data / "pg_hba.conf", "a") as file:
+                file.write("host all all samenet password\n")
         self.start()
         if primary:
             primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
@@ -76,7 +79,7 @@ class Postgres:
 
         settings = {
             "port": self.port,
-            "listen_addresses": "127.0.0.1",
+            "listen_addresses": self._addresses,
             "unix_socket_directories": "",
             "fsync": self.durable,
         }

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.chaos.cluster import HEAD, WORKERS
+from benchmarks.chaos.cluster import HEAD
 from benchmarks.chaos.trial import Trial
 from benchmarks.chaos.workload import KEY, needs_head
 from eventstore.codec import unpack
+from eventstore.errors import StoreError
 from orchestrator.model.listing import Info
+from orchestrator.queries.verify import verify
 
 _ANSWERS = ("reply_received", "summary_received", "request_failed")
 
@@ -52,17 +54,19 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
         "requests refused by the model": trial.model.refused,
         "commands run twice": [mark for mark, count in Counter(mark for mark, _ in ran).items() if count > 1],
         "commands run away from their files": [
-            mark for mark, node in ran if needs_head(int(mark.partition(".")[0])) and node != HEAD
+            mark
+            for mark, node in ran
+            if HEAD in trial.nodes and needs_head(int(mark.partition(".")[0])) and node != HEAD
         ],
         "nodes without work": [
-            (work, node) for work, seen in nodes.items() for node in (HEAD, *WORKERS) if not seen[node]
+            (work, node) for work, seen in nodes.items() for node in trial.nodes if not seen[node]
         ],
         "spending over the cap": [trial.overspent] if trial.overspent > 0 else [],
-        "another release not refused": [] if "0.0.1" in trial.refusal else [trial.refusal],
+        "another release not refused": []
+        if trial.refusal is None or "0.0.1" in trial.refusal
+        else [trial.refusal],
         "processes left over": left_over,
-        "failed replays": [
-            session for session in logs if trial.segue("replay", session, "--verify").returncode
-        ],
+        "failed replays": [problem for session in logs if (problem := _unsound(trial, session))],
         "files with the key": [
             str(file)
             for file in trial.cluster.root.rglob("*")
@@ -87,6 +91,14 @@ def audit(trial: Trial, table: Sequence[dict[str, Any]], marks: Path) -> dict[st
     }
 
 
+def _unsound(trial: Trial, session: str) -> str:
+    try:
+        verify(trial.reader, session)
+    except StoreError as error:
+        return f"{session}: {error}"
+    return ""
+
+
 def _done(trial: Trial, task: dict[str, Any]) -> bool:
     listed = trial.reader.listing_row(task["session"] or "")
     return listed is not None and not listed.parked and Info.of(listed).outcome == "done"
@@ -94,11 +106,11 @@ def _done(trial: Trial, task: dict[str, Any]) -> bool:
 
 def _stop(trial: Trial) -> list[str]:
     """Stops the engine, and returns whatever of Segue's or its tools' still runs on any node."""
-    trial.segue("down")
+    trial.stop()
     time.sleep(5)
     lines = [
         " ".join(process.as_dict(["cmdline"])["cmdline"] or ())
-        for address in (HEAD, *WORKERS)
+        for address in trial.nodes
         for process in trial.cluster.processes(address)
     ]
     ours = ("ray::Session", "ray::Store", "ray::Scout", "ray::_", "actors.engine", "sleep", "read -r")

@@ -77,7 +77,7 @@ class Cluster:
         _ip("link set lan up")
         for number, address in enumerate(WORKERS):
             self._plug_in(address, f"wire{number}")
-            subprocess.run([*self._inside(address), "mount", "-t", "tmpfs", "none", head_only], check=True)
+            subprocess.run([*self.inside(address), "mount", "-t", "tmpfs", "none", head_only], check=True)
 
     def _plug_in(self, address: str, wire: str) -> None:
         keeper = self._keepers[address] = subprocess.Popen(
@@ -87,12 +87,15 @@ class Cluster:
         _ip(f"link add name {wire} type veth peer name eth0 netns {keeper}")
         _ip(f"link set {wire} master lan up")
         for line in ("link set lo up", f"addr add {address}/24 dev eth0", "link set eth0 up"):
-            _ip(line, self._inside(address))
+            _ip(line, self.inside(address))
 
-    def _inside(self, address: str) -> list[str]:
+    def inside(self, address: str) -> list[str]:
         return (
             [] if address == HEAD else ["nsenter", f"--target={self._keepers[address]}", "--net", "--mount"]
         )
+
+    def wire(self, address: str, *, up: bool) -> None:
+        _ip(f"link set wire{WORKERS.index(address)} {'up' if up else 'down'}")
 
     def start(self, address: str, release: str | None = None) -> None:
         """With `release`, the node claims to have that release of Segue."""
@@ -105,7 +108,7 @@ class Cluster:
         with (self.root / "ray.log").open("a") as log:
             subprocess.run(
                 [
-                    *self._inside(address),
+                    *self.inside(address),
                     *(str(PROGRAMS / "ray"), "start", f"--node-ip-address={address}"),
                     *(role if address == HEAD else [f"--address={RAY_ADDRESS}"]),
                     f"--temp-dir={self.root}/{address[-1]}",

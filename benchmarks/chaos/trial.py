@@ -28,10 +28,14 @@ USD_A_TASK = 0.02
 
 
 class Trial:
+    nodes: Sequence[str] = (HEAD, *WORKERS)
+    calls_between = range(10, 40)
+
     def __init__(self, cluster: Cluster, model: Model, work: Path, tasks: int, seed: int) -> None:
         self.cluster, self.model, self.work, self.tasks = cluster, model, work, tasks
         self.home = cluster.root / "state"
         self.link = Link(self.home)
+        self.location = database(self.home)
         self.reader: Reader
         self.cap = tasks * USD_A_TASK
         self.caps_reached = 0
@@ -42,25 +46,45 @@ class Trial:
         """The session of each command that the engine said was on disk."""
         self.seen: dict[tuple[str, int], bytes | None] = {}
         """The digests of events that were in the log just before a kill."""
-        self.refusal = ""
+        self.refusal: str | None = ""
         self._env = {**cluster.env, "SEGUE_HOME": str(self.home), "CHAOS_KEY": KEY}
         self._random = random.Random(seed)
         self._batch: subprocess.Popen[bytes] | None = None
         self._finished = False
 
+    def _command(self, *arguments: str) -> list[str]:
+        return [str(PROGRAMS / "segue"), *arguments]
+
     def segue(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-        command = [str(PROGRAMS / "segue"), *arguments]
-        return subprocess.run(command, env=self._env, cwd=self.work, capture_output=True)
+        return subprocess.run(self._command(*arguments), env=self._env, cwd=self.work, capture_output=True)
+
+    def stop(self) -> None:
+        self.segue("down")
+
+    def stop_batch(self) -> None:
+        """Only the command. Its tasks go on."""
+        if self._batch:
+            self._batch.kill()
+            self._batch.wait()
+
+    def close(self) -> None:
+        self.stop_batch()
+
+    def _disasters(self, kills: int) -> list[Callable[[], None]]:
+        return [self._kill_worker, self._freeze_worker, self._restart_head]
+
+    def _running(self) -> list[dict[str, Any]]:
+        return [actor.model_dump() for actor in self.link.status().actors]
 
     def run(self, kills: int) -> list[dict[str, Any]]:
         """Returns the batch's table of tasks."""
         self._boot()
-        reader = open_reader(database(self.home))
+        reader = open_reader(self.location)
         assert reader
         self.reader = reader
-        disasters = [self._kill_worker, self._freeze_worker, self._restart_head]
+        parts = len(disasters := self._disasters(kills)) + 1
         for done in range(kills):
-            while disasters and done >= kills * (4 - len(disasters)) // 4:
+            while disasters and done >= kills * (parts - len(disasters)) // parts:
                 self._prepare()
                 disasters.pop(0)()
             self._prepare()
@@ -107,23 +131,21 @@ class Trial:
             "--json",
         ]
         with (self.work / "batch.json").open("w") as table, (self.work / "batch.log").open("a") as log:
-            command = [str(PROGRAMS / "segue"), "batch", "agent.yaml", "tasks.jsonl", *options]
+            command = self._command("batch", "agent.yaml", "tasks.jsonl", *options)
             self._batch = subprocess.Popen(command, env=self._env, cwd=self.work, stdout=table, stderr=log)
 
     def _actors(self, node: str | None = None) -> list[dict[str, Any]]:
         def look() -> list[dict[str, Any]]:
             assert not self._finished, "The batch ended early."
-            return [
-                actor for actor in self.link.status().model_dump()["actors"] if node in (None, actor["node"])
-            ]
+            return [actor for actor in self._running() if node in (None, actor["node"])]
 
         return list(self._until(look, f"a session on {node or 'any node'}"))
 
     def _prepare(self) -> None:
         """Lets work go on for a while, then sends a command and notes what the log holds."""
-        calls = len(self.model.received) + self._random.randrange(10, 40)
+        calls = len(self.model.received) + self._random.choice(self.calls_between)
         self._until(lambda: len(self.model.received) >= calls, "work to go on")
-        time.sleep(self._random.random())
+        time.sleep(self._random.random() * self.calls_between.stop / 40)
         sessions = [actor["session"] for actor in self._actors()]
         for session in sessions:
             if head := self.reader.head(session):
@@ -154,7 +176,9 @@ class Trial:
                 kind,
             )
 
-    def _time(self, kind: str, actors: Sequence[dict[str, Any]], harm: Callable[[], None]) -> None:
+    def _time(
+        self, kind: str, actors: Sequence[dict[str, Any]], harm: Callable[[], None], tend: bool = True
+    ) -> None:
         """From the harm until another actor has taken each of these sessions over."""
         harm()
         began = time.monotonic()
@@ -175,7 +199,7 @@ class Trial:
                     del cut_off[session]
             return not cut_off
 
-        self._until(all_back, f"sessions to recover from a lost {kind}")
+        (self._until if tend else until)(all_back, f"sessions to recover from a lost {kind}")
 
     def _node_becomes(self, address: str, state: str) -> dict[str, Any]:
         def look() -> dict[str, Any] | None:

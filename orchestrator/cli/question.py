@@ -54,8 +54,11 @@ class Asker:
             self._keep(typed)
             note("That is no answer, so nothing has been decided.", "yellow")
 
-    def _read(self, prompt: str) -> str:
+    def settle(self) -> None:
         self._keep(_typed_ahead())
+
+    def _read(self, prompt: str) -> str:
+        self.settle()
         write(prompt, "bold", sys.stderr, end="")
         # Not `input`, which would put the answer in the history of messages.
         if not (line := os.read(sys.stdin.fileno(), 65536)):

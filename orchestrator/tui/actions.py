@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from orchestrator.client.slash import COMMANDS
 from orchestrator.model.errors import BadInput
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.overview import Overview
@@ -121,6 +122,7 @@ PALETTE = (
     Action("context", "Context Usage (/context)", ("f4",), _session),
     Action("timeline", "Timeline (/timeline)", ("f5",), _session),
     Action("cost", "Cost (/cost)", ("f6",), _session),
+    Action("find", "Find in the Conversation (/find)", ("ctrl+f",), _entries(1)),
     *TAB_MENU,
     Action("filter", "Show Only Unread Tabs", ("f3",)),
     Action("previous", "Previous Tab", ("f7", "ctrl+pageup"), _tab),
@@ -140,6 +142,8 @@ PALETTE = (
 )
 ACTIONS = {action.name: action for action in (*PALETTE, Action("palette", "Commands", ("ctrl+k", "f1")))}
 
+SHARED = ("diff", "rewind", "model", "spawn", "tell", "withdraw")
+"""Slash commands that work as they do in chat."""
 SLASH = {
     "compact": "Summarise in place; add words to steer it",
     "context": "What fills the context, for each agent",
@@ -150,6 +154,8 @@ SLASH = {
     "fork": "Copy this session to a new tab",
     "resume": "Try again what stopped",
     "ask": "Switch yolo off, so that tools ask again",
+    "find": "Find text in this conversation",
+    **{name: COMMANDS[name][1] for name in SHARED},
     "help": "Every action with its key",
     "quit": "Leave; agents go on",
 }

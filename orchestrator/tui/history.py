@@ -22,13 +22,15 @@ class Progress:
     doing: str = ""
     summaries: tuple[tuple[int, str], ...] = ()
     """Those that are asked for, by request. They run at once, so the first that is left tells the most."""
+    under_way: tuple[int | str, ...] = ()
+    """The request that is being answered, or the calls that have no result."""
 
     def after(self, event: e.Event) -> "Progress":
         answered, doing = self.answered, stage(event) or self.doing
-        summaries = self.summaries
+        summaries, under_way = self.summaries, self.under_way
         match event:
             case e.RequestSent(job=None):
-                doing = "Thinking…"
+                doing, under_way = "Thinking…", (event.number,)
             case e.RequestSent(ahead=False):
                 summaries += ((event.number, doing),)
             case e.SummaryReceived():
@@ -36,6 +38,10 @@ class Progress:
             case e.ReplyReceived():
                 names = ", ".join(dict.fromkeys(call.name for call in event.reply.calls))
                 answered, doing = event.request, f"Running {names}…" if names else ""
+                under_way = tuple(call.id for call in event.reply.calls)
+            case e.ToolFinished():
+                under_way = tuple(each for each in under_way if each != event.result.call)
+                doing = doing if under_way else ""
             case e.RequestFailed(ahead=False):
                 answered = max(answered, event.request)
                 summaries = tuple(each for each in summaries if each[0] != event.request)
@@ -44,7 +50,7 @@ class Progress:
             case e.TurnEnded() | e.CompactionFailed():
                 doing, summaries = "", ()
         doing = summaries[0][1] if summaries else doing
-        return replace(self, answered=answered, doing=doing, summaries=summaries)
+        return replace(self, answered=answered, doing=doing, summaries=summaries, under_way=under_way)
 
 
 def advance(transport: Transport, session: str, progress: Progress, count: int) -> tuple[Progress, list[Row]]:

@@ -11,7 +11,7 @@ from textual.message import Message
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
 from orchestrator.model.errors import SegueError
 from orchestrator.tui.threads import FAILURES, explained
-from orchestrator.verbs.follow import Wrote
+from orchestrator.verbs.follow import Printed, Thought, Wrote
 from orchestrator.verbs.overview import Changed, KeepGoing, Overview, Survey, WatchTabs
 from orchestrator.verbs.verb import Tick, Transport, Update
 
@@ -31,7 +31,7 @@ class Surveyed(Message):
 
 @dataclass
 class Typed(Message):
-    deltas: list[Wrote]
+    deltas: list[Wrote | Thought | Printed]
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Pulse:
             return self._latest
 
     def _follow(self) -> None:
-        deltas: list[Wrote] = []
+        deltas: list[Wrote | Thought | Printed] = []
 
         def observe(update: Update) -> None:
             if self._stopped.is_set():
@@ -79,7 +79,7 @@ class Pulse:
                 case Changed():
                     self._post(self.survey())
                     self._unreadable = ""
-                case Wrote():
+                case Wrote() | Thought() | Printed():
                     deltas.append(update)
                 case Tick() if deltas:
                     self._post(Typed(deltas.copy()))
@@ -121,6 +121,8 @@ class Pulse:
         infos = [*(each.info for each in overview.tabs), *(info for _, info in overview.family)]
         if not (due := [info.session for info in infos if info.due]):
             return ""
+        # Work is shown as under way, so a change that was somehow missed must not leave it so.
+        self._post(self.survey())
         if overview.stopped:
             return "The engine was stopped. Choose Resume in the palette to go on."
         return self._transport.call(KeepGoing(session=due[0]))

@@ -9,7 +9,7 @@ from orchestrator.tui.widgets.composer import completions
 from orchestrator.tui.words import MUTED, dot, line, muted, plain
 from orchestrator.verbs.overview import Overview
 
-_QUEUED_SHOWN = 3
+_QUEUED_SHOWN, _GLIMPSED = 3, 5
 _REMEDIES = {
     "key": "Set it, start `segue ui` again and type /resume.",
     "budget": "Raise it with `segue budget {}`.",
@@ -54,7 +54,9 @@ def commands(text: str) -> list[Content]:
     return [plain(f"/{name:<10}", "$text-accent") + muted(SLASH[name]) for name in completions(text)]
 
 
-def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -> list[Content]:
+def activity(
+    overview: Overview, info: Info, progress: Progress, trouble: str, glimpse: tuple[int | str, str]
+) -> list[Content]:
     lines = []
     below = overview.below(info.session)
     stopped = [each for each in (info, *below) if each.parked or each.need in _REMEDIES]
@@ -67,6 +69,9 @@ def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -
     elif overview.status(info) == "running":
         awaited = ", ".join(dict.fromkeys(each.agent for each in below if each.session in info.awaits))
         doing = f"Waiting for {awaited}…" if awaited else progress.doing or "Starting…"
+        if glimpse[0] in progress.under_way:
+            last = glimpse[1].rstrip().split("\n")[-_GLIMPSED:]
+            lines += [line("│ " + text.rstrip().rpartition("\r")[2][-200:], 202, MUTED) for text in last]
         lines.append(Content.assemble(dot("running"), " ", line(doing), muted("  Esc interrupts")))
     if info.sandbox:
         lines.append(plain("sandbox", "bold $text-success") + muted(" Its commands are confined."))
@@ -80,5 +85,8 @@ def activity(overview: Overview, info: Info, progress: Progress, trouble: str) -
             dot("waiting") + muted(f" Waiting in sessions with no tab: {unseen}. Ctrl+O lists them.")
         )
     if overview.session == info.session:
-        lines += [line(f"Queued: {text}", 50, MUTED) for text in overview.queued[-_QUEUED_SHOWN:]]
+        lines += [
+            line(f"Queued: {text}", 50, MUTED) + muted("  /withdraw")
+            for text in overview.queued[-_QUEUED_SHOWN:]
+        ]
     return lines

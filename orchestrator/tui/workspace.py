@@ -16,7 +16,7 @@ from textual.screen import Screen
 from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.config.settings import Settings
-from orchestrator.tui import handlers, status
+from orchestrator.tui import desk, handlers, status
 from orchestrator.tui.actions import ACTIONS, Scene
 from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
 from orchestrator.tui.threads import FAILURES, aside, explained
@@ -28,6 +28,7 @@ from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import Label, TabBar
 from orchestrator.verbs import tabs
+from orchestrator.verbs.follow import Printed, Wrote
 from orchestrator.verbs.overview import Overview
 from orchestrator.verbs.tabs import OpenTab
 from orchestrator.verbs.verb import Observer, Transport, Verb
@@ -60,11 +61,14 @@ class Workspace(Screen[None]):
         """The stage of each compaction into a new tab, by its source."""
         self.sending = asyncio.Lock()
         """Messages leave in the order that they were typed in, and before the workspace does."""
-        self.drafts: dict[str | None, str] = {}
+        self._desk = desk.load(home)
+        self.drafts: dict[str | None, str] = dict(self._desk.drafts.items())
         self.composer, self.approval, self.tab_bar = Composer(), Approval(), TabBar()
         self.sidebar, self._banner = Sidebar(transport.env.get("HOME")), Banner()
         self._first, self._pulse = first, Pulse(transport, home, self.post_message)
         self._typing: dict[str, Typing] = {}
+        self._glimpse: tuple[int | str, str] = 0, ""
+        """The end of what a request is thinking, or a call is printing."""
         self._reported: dict[str, int] = {}
         self._surveys, self._trouble, self._resumed = 0, "", 0.0
 
@@ -83,6 +87,7 @@ class Workspace(Screen[None]):
 
     def on_mount(self) -> None:
         self._pulse.start()
+        self.set_interval(1, self._save_desk)
         if first := self._first:
             self.attempt(partial(self.open, first))
 
@@ -91,6 +96,16 @@ class Workspace(Screen[None]):
 
     def on_unmount(self) -> None:
         self._pulse.stop()
+        self._save_desk()
+
+    def _save_desk(self) -> None:
+        drafts = self.drafts | {self.session: self.composer.text}
+        now = desk.Desk(
+            front=self.session, drafts={name: text for name, text in drafts.items() if name and text}
+        )
+        if self.session and now != self._desk:
+            desk.save(self.home, self._desk, now)
+            self._desk = now
 
     @property
     def tab(self) -> OpenTab | None:
@@ -173,6 +188,7 @@ class Workspace(Screen[None]):
         self._report_read(leaving=True)
         self.drafts[self.session] = self.composer.text
         self.session = self._pulse.session = session
+        self._glimpse = 0, ""
         self.composer.fill(self.drafts.pop(session, ""))
         if self.conversation:
             self.conversation.display = False
@@ -206,7 +222,7 @@ class Workspace(Screen[None]):
         if self.overview.tabs and not self.tab and not (self._first and not self.session and not before):
             order = [each.session for each in before]
             at = order.index(self.session) if self.session in order else len(order)
-            near = filter(self.overview.tab, [*order[at:], *reversed(order[:at])])
+            near = filter(self.overview.tab, [*order[at:], *reversed(order[:at]), self._desk.front])
             self.select(next(near, max(self.overview.tabs, key=lambda each: each.info.updated).session))
         elif not self.tab:
             self.select(None)
@@ -243,7 +259,7 @@ class Workspace(Screen[None]):
     def _draw_activity(self) -> None:
         if self.tab and self.conversation:
             lines = status.commands(self.composer.text) or status.activity(
-                self.overview, self.tab.info, self.conversation.progress, self._trouble
+                self.overview, self.tab.info, self.conversation.progress, self._trouble, self._glimpse
             )
             activity = self.query_one("#activity", Static)
             activity.update(Content("\n").join(lines))
@@ -251,9 +267,15 @@ class Workspace(Screen[None]):
 
     def on_typed(self, event: Typed) -> None:
         for delta in event.deltas:
-            self._typing[delta.session] = typed(self._typing.get(delta.session), delta)
+            if isinstance(delta, Wrote):
+                self._typing[delta.session] = typed(self._typing.get(delta.session), delta)
+            elif delta.session == self.session:
+                source = delta.call if isinstance(delta, Printed) else delta.request
+                earlier = self._glimpse[1] if self._glimpse[0] == source else ""
+                self._glimpse = source, (earlier + delta.text)[-2000:]
         if self.conversation:
             self.conversation.nudge()
+            self._draw_activity()
 
     def on_settings_read(self, event: SettingsRead) -> None:
         self.settings = event.settings

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from queue import Queue
 
 from orchestrator.cli import options as o
-from orchestrator.cli.chat.editor import KEYS, mentioned
+from orchestrator.cli.chat.editor import KEYS
 from orchestrator.cli.output import DIFF_STYLES, note, say
 from orchestrator.cli.printer import Printer, print_message
 from orchestrator.cli.question import Given
+from orchestrator.client.mentions import mentioned
 from orchestrator.config.slash import typed_command
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import SegueError

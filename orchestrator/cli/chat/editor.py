@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
@@ -21,20 +20,10 @@ Enter sends. Alt-Enter, Ctrl-J or a final \\ starts a new line. Ctrl-G opens $ED
 Up and Ctrl-R go through earlier prompts. @PATH attaches a file or an image.
 Ctrl-C interrupts a turn, or clears the line. Ctrl-D leaves."""
 
-_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 _BEING_TYPED = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))$')
 _STYLE = Style.from_dict({"quiet": "ansibrightblack", "warning": "#ff8700", "critical": "ansired"})
 
 Commands = Callable[[], Iterable[tuple[str, str, str]]]
-
-
-def mentioned(text: str) -> list[Path]:
-    """The files that @ names. A name that is no file, such as a decorator, is only text."""
-    found = []
-    for quoted, bare in _MENTION.findall(text):
-        names = (quoted or bare, bare.rstrip(".,;:!?)"))
-        found += [Path(name) for name in names if os.path.isfile(os.path.expanduser(name))][:1]
-    return list(dict.fromkeys(found))
 
 
 class _Completions(Completer):

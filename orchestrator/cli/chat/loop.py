@@ -107,5 +107,6 @@ class _Prompt:
             asker, given = Asker(), None
             with self._screen.direct(), suppress(KeyboardInterrupt, EOFError):
                 given = asker.ask(request)
-            self._draft += asker.draft
             self._talk.answer(request, given)
+            asker.settle()  # A doubled key must not send the draft.
+            self._draft += asker.draft

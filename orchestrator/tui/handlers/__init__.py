@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import BadInput
-from orchestrator.tui.actions import SLASH, Scene
+from orchestrator.tui.actions import SHARED, SLASH, Scene
 from orchestrator.tui.handlers import context, sharing, tabs, talk
 from orchestrator.tui.handlers.sharing import offer_link
 from orchestrator.tui.handlers.talk import answer
@@ -54,6 +54,7 @@ _ON_TAB: dict[str, Callable[["Workspace", OpenTab], Awaitable[None]]] = {
     "timeline": context.timeline,
     "fork": context.fork,
     "undo": context.undo,
+    "find": talk.find,
     "interrupt": talk.interrupt,
     "ask": talk.stop_yolo,
     "resume": talk.resume,
@@ -68,7 +69,6 @@ async def perform(workspace: "Workspace", name: str, scene: Scene) -> None:
 
 
 async def submit(workspace: "Workspace", tab: OpenTab, text: str) -> None:
-    """Any other text that starts with a slash is for the agent, which may have commands of its own."""
     word, *rest = text.split(maxsplit=1)
     name, more = word.lower()[1:] if word.startswith("/") else "", "".join(rest).strip()
     if name == "compact":
@@ -77,6 +77,8 @@ async def submit(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         if not more:
             raise BadInput("Give the text to keep: /pin TEXT")
         await context.pin(workspace, tab, more)
+    elif name in SHARED or (name and name not in (*SLASH, "exit")):
+        await talk.command(workspace, tab, text, SLASH)
     elif name in (*SLASH, "exit") and not more:
         workspace.perform({"help": "palette", "exit": "quit"}.get(name, name))
     else:

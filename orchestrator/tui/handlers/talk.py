@@ -1,11 +1,15 @@
 """Talking to an agent."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from orchestrator.client import slash
+from orchestrator.client.mentions import mentioned
 from orchestrator.model.errors import BadInput
-from orchestrator.tui.threads import FAILURES
+from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.verbs import sessions
 from orchestrator.verbs.approvals import Answer, StopYolo
+from orchestrator.verbs.attachments import Attachment
 from orchestrator.verbs.listing import FindSession
 from orchestrator.verbs.overview import Asking
 from orchestrator.verbs.tabs import OpenTab
@@ -20,7 +24,10 @@ async def _send(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
     # A session that was started with no prompt is named after its id until the first one comes.
     unnamed = not (info.entries or info.due or tab.tab.title) and info.title.endswith(tab.session[:6])
-    await workspace.call(sessions.Send(session=tab.session, text=text, entitle=unnamed, detach=True))
+    attached = await aside(lambda: tuple(map(Attachment.read, mentioned(text))))
+    await workspace.call(
+        sessions.Send(session=tab.session, text=text, attachments=attached, entitle=unnamed, detach=True)
+    )
 
 
 async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
@@ -35,6 +42,27 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         else:
             workspace.drafts[tab.session] = f"{text}\n{workspace.drafts.get(tab.session, '')}".rstrip()
         raise
+
+
+async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable[str]) -> None:
+    """One that chat has too, or else the agent's own. A misspelt one is not sent."""
+    from orchestrator.tui.screens.reading import Sheet
+
+    agent = await workspace.call(sessions.ReadAgent(session=tab.session))
+    said = await aside(slash.carry_out, workspace.transport, tab.info, agent, text, own)
+    if said is None:
+        await say(workspace, tab, text)
+    elif "\n" in said:
+        await workspace.app.push_screen(Sheet(text.split()[0], said))
+    else:
+        workspace.notify(said)
+
+
+async def find(workspace: "Workspace", tab: OpenTab) -> None:
+    from orchestrator.tui.screens.reading import Find
+    from orchestrator.verbs.reading import ReadConversation
+
+    await workspace.app.push_screen(Find((await workspace.call(ReadConversation(session=tab.session))).lines))
 
 
 async def answer(workspace: "Workspace", request: Asking, approved: bool, text: str, always: bool) -> None:

@@ -87,7 +87,7 @@ class LiveTools:
             call.model_copy(update={"arguments": moved})
         )
         self._notes += [(state.id, note) for note in output.notes]
-        self._seen |= {(state.id, path): digest for path, digest in output.seen}
+        self._seen |= {(state.id, path): digest for path, digest in output.seen.items()}
         return replace(output, text=keys.scrub(output.text))
 
     async def close(self) -> None:

@@ -1,0 +1,37 @@
+"""The tab in front and the unsent drafts, which belong to this machine's window and not to the log."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+
+class Desk(BaseModel):
+    front: str | None = None
+    drafts: dict[str, str] = {}
+
+
+def _file(home: Path) -> Path:
+    return home / "drafts.json"
+
+
+def load(home: Path) -> Desk:
+    with suppress(OSError, ValueError):
+        return Desk.model_validate_json(_file(home).read_bytes())
+    return Desk()
+
+
+def save(home: Path, before: Desk, now: Desk) -> None:
+    """Only what has changed, since another window may have drafts too."""
+    kept = {
+        name: text
+        for name, text in load(home).drafts.items()
+        if name in now.drafts or name not in before.drafts
+    }
+    kept |= now.drafts.items() - before.drafts.items()
+    with suppress(OSError, ValueError):
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (new := _file(home).with_suffix(f".{os.getpid()}")).touch(0o600)
+        new.write_text(Desk(front=now.front, drafts=kept).model_dump_json(), encoding="utf-8")
+        new.replace(_file(home))

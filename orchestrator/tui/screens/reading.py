@@ -1,0 +1,88 @@
+"""Dialogs for reading: what a command answered, and what was found in the conversation."""
+
+import re
+from collections.abc import Sequence
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import Input, OptionList, Static
+from textual.widgets.option_list import Option
+
+from orchestrator.model.items import Message, Reply, Result
+from orchestrator.transcripts.contract import Line
+from orchestrator.tui.screens.dialog import Dialog, Frame
+from orchestrator.tui.words import clipped, line, muted, plain
+
+_MOST_FOUND, _BEFORE, _AFTER = 200, 3, 200
+_SIGNS = {"+": "$text-success", "-": "$text-error", "@": "$text-accent"}
+
+
+class Sheet(Dialog[None]):
+    def __init__(self, title: str, text: str) -> None:
+        super().__init__()
+        self._title, self._text = title, clipped(text)
+
+    def compose(self) -> ComposeResult:
+        rows = (plain(row, _SIGNS.get(row[:1], "")) for row in self._text.split("\n"))
+        with Frame(self._title), VerticalScroll():
+            yield Static(Content("\n").join(rows))
+
+
+def _spoken(said: Line) -> tuple[str, str]:
+    match item := said.content:
+        case Message():
+            return item.origin, item.text
+        case Reply():
+            return "assistant", "\n".join([item.text, *(f"{it.name} {it.arguments}" for it in item.calls)])
+    return item.name if isinstance(item, Result) else item.kind, item.text
+
+
+class Find(Dialog[None]):
+    """All of the conversation, with what is folded or was compacted away, newest first."""
+
+    BINDINGS = [
+        Binding("up", "step('cursor_up')"),
+        Binding("down,enter", "step('cursor_down')", priority=True),
+    ]
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        super().__init__()
+        self._said = [(each.seq, *_spoken(each)) for each in reversed(lines)]
+        self._found: list[re.Match[str]] = []
+        self._list, self._passage = OptionList(compact=True), Static()
+        self._list.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        with Frame("Find", "↑↓ step through what was found · Esc closes"):
+            yield Input(placeholder="Text to find", compact=True)
+            yield self._list
+            with VerticalScroll():
+                yield self._passage
+
+    async def action_step(self, action: str) -> None:
+        await self._list.run_action(action)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        wanted, rows, self._found = re.compile(re.escape(event.value), re.IGNORECASE), list[Option](), []
+        for seq, speaker, text in self._said if event.value else ():
+            if len(rows) < _MOST_FOUND and (found := wanted.search(text)):
+                self._found.append(found)
+                excerpt = text[max(0, found.start() - 15) : found.end() + 60]
+                rows.append(
+                    Option(muted(f"{seq:>5} ") + line(speaker, 16, "$text-accent") + " " + line(excerpt, 45))
+                )
+        self._list.set_options(rows).highlighted = 0 if rows else None
+        self._passage.update(muted("Nothing matches." if event.value and not rows else ""))
+        self._show()
+
+    def on_option_list_option_highlighted(self) -> None:
+        self._show()
+
+    def _show(self) -> None:
+        if (at := self._list.highlighted) is not None:
+            found = self._found[at]
+            before = "\n".join(found.string[: found.start()].split("\n")[-_BEFORE:])[-300:]
+            after = "\n".join(found.string[found.end() :][:20_000].split("\n")[:_AFTER])
+            self._passage.update(plain(before) + plain(found[0], "reverse") + plain(after))
