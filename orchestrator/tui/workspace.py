@@ -16,7 +16,7 @@ from textual.screen import Screen
 from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.config.settings import Settings
-from orchestrator.tui import desk, handlers, status
+from orchestrator.tui import handlers, saved, status
 from orchestrator.tui.actions import ACTIONS, Scene
 from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
 from orchestrator.tui.threads import FAILURES, aside, explained
@@ -61,8 +61,8 @@ class Workspace(Screen[None]):
         """The stage of each compaction into a new tab, by its source."""
         self.sending = asyncio.Lock()
         """Messages leave in the order that they were typed in, and before the workspace does."""
-        self._desk = desk.load(home)
-        self.drafts: dict[str | None, str] = dict(self._desk.drafts.items())
+        self._saved = saved.load(home)
+        self.drafts: dict[str | None, str] = dict(self._saved.drafts.items())
         self.composer, self.approval, self.tab_bar = Composer(), Approval(), TabBar()
         self.sidebar, self._banner = Sidebar(transport.env.get("HOME")), Banner()
         self._first, self._pulse = first, Pulse(transport, home, self.post_message)
@@ -87,7 +87,7 @@ class Workspace(Screen[None]):
 
     def on_mount(self) -> None:
         self._pulse.start()
-        self.set_interval(1, self._save_desk)
+        self.set_interval(1, self._save)
         if first := self._first:
             self.attempt(partial(self.open, first))
 
@@ -96,16 +96,16 @@ class Workspace(Screen[None]):
 
     def on_unmount(self) -> None:
         self._pulse.stop()
-        self._save_desk()
+        self._save()
 
-    def _save_desk(self) -> None:
+    def _save(self) -> None:
         drafts = self.drafts | {self.session: self.composer.text}
-        now = desk.Desk(
+        now = saved.Saved(
             front=self.session, drafts={name: text for name, text in drafts.items() if name and text}
         )
-        if self.session and now != self._desk:
-            desk.save(self.home, self._desk, now)
-            self._desk = now
+        if self.session and now != self._saved:
+            saved.save(self.home, self._saved, now)
+            self._saved = now
 
     @property
     def tab(self) -> OpenTab | None:
@@ -222,7 +222,7 @@ class Workspace(Screen[None]):
         if self.overview.tabs and not self.tab and not (self._first and not self.session and not before):
             order = [each.session for each in before]
             at = order.index(self.session) if self.session in order else len(order)
-            near = filter(self.overview.tab, [*order[at:], *reversed(order[:at]), self._desk.front])
+            near = filter(self.overview.tab, [*order[at:], *reversed(order[:at]), self._saved.front])
             self.select(next(near, max(self.overview.tabs, key=lambda each: each.info.updated).session))
         elif not self.tab:
             self.select(None)

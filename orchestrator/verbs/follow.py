@@ -233,8 +233,10 @@ def follow(
     # A turn that ended in an earlier call needs no engine.
     if connection.repeated:
         with archive.reader.snapshot():
-            if recorded := answer():
-                return recorded
+            recorded = answer()
+        if recorded:
+            connection.tell(Began(session=session))
+            return recorded
     with connection.link.watch([session]) as watch:
         send()
         result = connection.until(watch, session, look, show if live else None)

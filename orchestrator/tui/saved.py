@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 
-class Desk(BaseModel):
+class Saved(BaseModel):
     front: str | None = None
     drafts: dict[str, str] = {}
 
@@ -16,13 +16,13 @@ def _file(home: Path) -> Path:
     return home / "drafts.json"
 
 
-def load(home: Path) -> Desk:
+def load(home: Path) -> Saved:
     with suppress(OSError, ValueError):
-        return Desk.model_validate_json(_file(home).read_bytes())
-    return Desk()
+        return Saved.model_validate_json(_file(home).read_bytes())
+    return Saved()
 
 
-def save(home: Path, before: Desk, now: Desk) -> None:
+def save(home: Path, before: Saved, now: Saved) -> None:
     """Only what has changed, since another window may have drafts too."""
     kept = {
         name: text
@@ -33,5 +33,5 @@ def save(home: Path, before: Desk, now: Desk) -> None:
     with suppress(OSError, ValueError):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (new := _file(home).with_suffix(f".{os.getpid()}")).touch(0o600)
-        new.write_text(Desk(front=now.front, drafts=kept).model_dump_json(), encoding="utf-8")
+        new.write_text(Saved(front=now.front, drafts=kept).model_dump_json(), encoding="utf-8")
         new.replace(_file(home))
