@@ -74,7 +74,7 @@ def library(bench: Bench) -> list[Row]:
         return median(bench.run([sys.executable, *arguments], plain).seconds for _ in range(_RUNS))
 
     (bench.directory / "test_sums.py").write_text(_TEST)
-    bare = {"`import pydantic.main`": seconds("-c", "import pydantic.main")}
+    bare = {"with its names, which load on first use": seconds("-c", "from segue import *")}
     return [
         Row("A step with a Python tool", "ms", median_step(bench, ours), beside, Target(0.3, (DBOS,))),
         Row("`import segue`, with Python's start", "s", seconds("-c", "import segue"), bare, Target(0.3)),

@@ -1,13 +1,19 @@
 """Segue: durable AI agents from Python. Only `__all__`, here and in `segue.testing`, is public."""
 
-from orchestrator.client.agents import Agent, Model
-from orchestrator.client.api import Client
-from orchestrator.client.asynchronous import AsyncClient
-from orchestrator.client.functions import ToolCall, tool
-from orchestrator.client.working import Approval
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import orchestrator
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.verbs.compaction import Compacted
-from orchestrator.verbs.follow import Result
+
+if TYPE_CHECKING:
+    from orchestrator.client.agents import Agent, Model
+    from orchestrator.client.api import Client
+    from orchestrator.client.asynchronous import AsyncClient
+    from orchestrator.client.functions import ToolCall, tool
+    from orchestrator.client.working import Approval
+    from orchestrator.verbs.compaction import Compacted
+    from orchestrator.verbs.follow import Result
 
 __all__ = [
     "Agent",
@@ -22,3 +28,24 @@ __all__ = [
     "ToolCall",
     "tool",
 ]
+
+# A program that imports this and has no use for an agent in some run should not wait for pydantic.
+_ON_DEMAND = {
+    "Agent": "client.agents",
+    "Approval": "client.working",
+    "AsyncClient": "client.asynchronous",
+    "Model": "client.agents",
+    "ToolCall": "client.functions",
+    "tool": "client.functions",
+    **orchestrator._ON_DEMAND,
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one that this supplies.
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"orchestrator.{_ON_DEMAND[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

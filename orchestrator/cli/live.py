@@ -1,6 +1,5 @@
 """Seeing a turn through from a command: its approvals, Ctrl-C and its exit code."""
 
-import sys
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -13,7 +12,6 @@ from orchestrator.display.remedies import advised, worded
 from orchestrator.display.stages import QUEUED, stage
 from orchestrator.model.errors import BadInput
 from orchestrator.verbs.approvals import Answer, ListApprovals
-from orchestrator.verbs.compaction import Queued
 from orchestrator.verbs.follow import Happened, Result
 from orchestrator.verbs.sessions import Interrupt, Wait
 from orchestrator.verbs.tabs import MarkPrinted
@@ -23,15 +21,13 @@ INTERRUPTED = 130
 
 
 def show_stages(update: Update) -> None:
+    from orchestrator.verbs.compaction import Queued
+
     if isinstance(update, Queued):
         note(QUEUED)
     elif isinstance(update, Happened) and (text := stage(update.event)):
         note(text)
     o.show_notices(update)
-
-
-def interactive() -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def see_through(
@@ -89,7 +85,7 @@ def conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
 
 def turn(verb: Verb[Result], printer: Printer, as_json: bool = False, detach: bool = False) -> None:
     """Carries out a verb that starts a turn, and exits with the code for how it went."""
-    result = see_through(o.transport(), verb, printer, ask=interactive() and not as_json)
+    result = see_through(o.transport(), verb, printer, ask=o.interactive() and not as_json)
     if detach and not as_json:
         say(result.session)
     elif not as_json:

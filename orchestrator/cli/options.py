@@ -58,6 +58,10 @@ Attached = Annotated[
 _MAX_INPUT = 32_000_000
 
 
+def interactive() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def transport() -> "Transport":
     from orchestrator.transport.choice import open_transport
 

@@ -13,7 +13,6 @@ from orchestrator.model.text import as_typed, brief, one_line
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
 from orchestrator.verbs.follow import Began, Crowded, Happened, Printed, Thought, Wrote
-from orchestrator.verbs.pages import marker
 from orchestrator.verbs.verb import Update
 
 _OUTPUT_LINES = 20
@@ -186,6 +185,8 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
             return [(event.problem, "yellow")]
         case e.TurnPaused() | e.TurnEnded() | e.Rewound():
             return []
+    from orchestrator.verbs.pages import marker  # Not before the first request is on its way.
+
     found = marker(event)
     return [(text, "dim") for text in (stage(event), found.text if found else None) if text]
 

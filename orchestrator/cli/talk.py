@@ -3,13 +3,16 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import say, say_json
 from orchestrator.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.verbs.sessions import Start
 
 app = typer.Typer()
 _FROM_INPUT = "`-` reads it from standard input."
@@ -32,33 +35,35 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Start a session. With no prompt, on a terminal, it is a chat."""
-    from orchestrator.cli import live
-    from orchestrator.verbs.sessions import Start, choose_agent
 
-    o.load_env_files(env_file)
-    transport = o.transport()
-    team = o.read_team(transport, file, model)
-    start = Start(
-        team=team,
-        attachments=o.attachments(attach),
-        agent=agent,
-        cwd=cwd,
-        yolo=yolo,
-        sandbox=sandbox,
-        max_cost=max_cost,
-        title=title,
-        detach=detach,
-        live=True,
-    )
-    if prompt is None and not detach:
-        chosen = choose_agent(team, agent)
-        if as_json or not live.interactive():
-            raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
+    def prepared() -> "Start":
+        from orchestrator.verbs.sessions import Start
+
+        o.load_env_files(env_file)
+        return Start(
+            team=o.read_team(o.transport(), file, model),
+            prompt=prompt and o.text_or_input(prompt),
+            attachments=o.attachments(attach),
+            agent=agent,
+            cwd=cwd,
+            yolo=yolo,
+            sandbox=sandbox,
+            max_cost=max_cost,
+            title=title,
+            detach=detach,
+            live=True,
+        )
+
+    if prompt is None and not (detach or as_json) and o.interactive():
         from orchestrator.cli.chat.loop import converse
 
-        converse(transport, start, chosen)
+        converse(prepared)
         return
-    start = start.model_copy(update={"prompt": prompt and o.text_or_input(prompt)})
+    from orchestrator.cli import live
+
+    start = prepared()
+    if prompt is None and not detach:
+        raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
     live.turn(start, live.Printer(as_json, announce=not (detach or as_json)), as_json, detach)
 
 
@@ -123,7 +128,7 @@ def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> No
     from orchestrator.verbs.sessions import MoveAndWait, Wait
 
     verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
-    printer, ask = live.Printer(as_json), streaming and live.interactive() and not as_json
+    printer, ask = live.Printer(as_json), streaming and o.interactive() and not as_json
     result = live.see_through(o.transport(), verb, printer, ask=ask, owns=False)
     if result.reply and not (as_json or printer.replied):
         say(result.reply)
@@ -158,24 +163,24 @@ def chat(
     ] = False,
 ) -> None:
     """Go on with a session as a chat. With none, start the built-in coding agent."""
-    from orchestrator.cli import live
     from orchestrator.cli.chat.loop import converse
-    from orchestrator.verbs.listing import FindLatest, FindSession
-    from orchestrator.verbs.sessions import ReadAgent
 
-    transport = o.transport()
+    def find() -> str:
+        from orchestrator.verbs.listing import FindLatest, FindSession
+
+        found = o.call(FindLatest()) if session is None else o.call(FindSession(session=session))
+        if found is None:
+            raise BadInput("No session has worked in this folder. `segue` starts one.")
+        return found.session
+
     if session is not None and latest:
         raise BadInput("Name a session, or give --continue, but not both.")
+    if not o.interactive():
+        raise BadInput("A chat needs a terminal. Use `segue send`.")
     if session is None and not latest:
         run(Path("coder"))
-        return
-    here = None if transport.remote else str(Path.cwd())
-    found = o.call(FindLatest(cwd=here)) if session is None else o.call(FindSession(session=session))
-    if found is None:
-        raise BadInput("No session has worked in this folder. `segue` starts one.")
-    if not live.interactive():
-        raise BadInput("A chat needs a terminal. Use `segue send`.")
-    converse(transport, found.session, o.call(ReadAgent(session=found.session)))
+    else:
+        converse(find)
 
 
 @app.command()

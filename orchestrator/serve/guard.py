@@ -54,9 +54,8 @@ class Guard:
         try:
             unread = [await self._admit(scope, receive)]
         except SegueError as error:
-            response = problem(error)
-            response.headers["connection"] = "close"
-            await response(scope, receive, answer)
+            # Closing with a body unread would reset the connection, and the client might miss the answer.
+            await problem(error)(scope, receive, answer)
             return
 
         async def again() -> Message:

@@ -104,29 +104,27 @@ class FindLatest(Request):
     """The session in this directory that was last worked in. Sub-agents and batches' tasks do not count."""
 
     access = "read"
-    cwd: str | None = None
 
     def handle(self, connection: Connection) -> Info | None:
-        return next(iter(_recent(connection, self.cwd)), None)
+        return next(iter(_recent(connection)), None)
 
 
 class ListPrompts(Request):
     """What the user sent in this directory's latest sessions, newest first."""
 
     access = "read"
-    cwd: str | None = None
 
     def handle(self, connection: Connection) -> list[str]:
         found: list[str] = []
-        for info in _recent(connection, self.cwd)[:50]:
+        for info in _recent(connection)[:50]:
             events = connection.archive.reader.scan(info.session, ["message_added"])
             messages = [unpack(stored.body)["message"] for stored in events]
             found += [as_typed(it["text"])[0] for it in reversed(messages) if it["origin"] == "user"]
         return list(dict.fromkeys(text for text in found if len(text) < 20_000))[:1000]
 
 
-def _recent(connection: Connection, cwd: str | None) -> list[Info]:
-    here = str(Path(cwd or "").resolve())
+def _recent(connection: Connection) -> list[Info]:
+    here = str(Path.cwd())
     tops = [
         info for depth, info in connection.archive.tree() if not (depth or info.batch) and info.cwd == here
     ]

@@ -66,7 +66,7 @@ def test_a_script_killed_50_times_repeats_no_effect_and_no_finished_call(own_seg
 
 
 def test_importing_segue_loads_no_ray_and_no_sdk(segue):
-    loaded = python(segue, "-c", "import segue, sys; print(*sys.modules)").split()
+    loaded = python(segue, "-c", "from segue import *; import sys; print(*sys.modules)").split()
     assert not {"ray", "anthropic", "openai", "tiktoken", "mcp", "httpx2"} & set(loaded)
 
 

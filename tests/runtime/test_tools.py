@@ -2,6 +2,7 @@
 
 import sys
 
+from orchestrator.engine.hub import Hub
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from tests.fake_model import use
@@ -29,7 +30,7 @@ def test_what_was_read_is_known_after_a_restart(world):
 
 def test_output_reaches_viewers_while_a_command_runs_and_an_interrupt_keeps_it(world, monkeypatch):
     shown = []
-    monkeypatch.setattr(world.store, "show", lambda *delta, call="": shown.append((delta[-1], bool(call))))
+    monkeypatch.setattr(Hub, "show", lambda *delta, call="": shown.append((delta[-1], bool(call))))
     world.serve([use("shell", cmd="echo 3 passed; sleep 100")])
     session = world.begin(toolsets=[{"type": "shell"}])
     world.settle(until=lambda: ("3 passed\n", True) in shown)

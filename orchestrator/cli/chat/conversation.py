@@ -12,6 +12,8 @@ from orchestrator.cli.output import DIFF_STYLES, note, say
 from orchestrator.cli.printer import Printer, print_message
 from orchestrator.cli.question import Given
 from orchestrator.client.mentions import mentioned
+from orchestrator.config.expand import expand_prose
+from orchestrator.config.keys import Keys
 from orchestrator.config.slash import typed_command
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import SegueError
@@ -20,12 +22,13 @@ from orchestrator.model.listing import Info
 from orchestrator.model.team import Agent
 from orchestrator.model.text import one_line
 from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.engine import StartEngine
 from orchestrator.verbs.follow import Began, Follow, Happened, Result
-from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.listing import FindSession, ListPrompts
 from orchestrator.verbs.queued import ListQueued
-from orchestrator.verbs.sessions import Interrupt, ReadAgent, Send, Start, Wait
+from orchestrator.verbs.sessions import Interrupt, ReadAgent, Send, Start, Wait, choose_agent
 from orchestrator.verbs.tabs import MarkPrinted
-from orchestrator.verbs.verb import Tick, Transport, Update, Verb
+from orchestrator.verbs.verb import Tick, Update, Verb
 
 _OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
 _RECENT_ITEMS, _RECENT_LINES = 6, 12
@@ -48,14 +51,19 @@ def _reported() -> Iterator[None]:
 
 
 class Conversation:
-    def __init__(self, transport: Transport, session: str | Start, agent: Agent | None) -> None:
-        self._transport, self._start, self.agent = transport, session, agent
+    def __init__(self, session: str | Start, typed: Queue[str]) -> None:
+        self._transport, self._start = o.transport(), session
+        self.agent: Agent | None = (
+            choose_agent(session.team, session.agent)
+            if isinstance(session, Start)
+            else self._transport.call(ReadAgent(session=session))
+        )
         self._printer = Printer(False, chat=True)
         self._looked_at, self._latest = 0.0, object()
         self._answered: set[str] = set()
         self.session: str | None = None
         self.info: Info | None = None
-        self.typed = Queue[str]()
+        self.typed = typed
         self.queued: list[str] = []
         self.approvals: list[Approval] = []
         self.unsent = ""
@@ -71,11 +79,25 @@ class Conversation:
         found = [*_OWN, *slash.offered(self.agent)]
         return [*{each[0]: each for each in found}.values()]
 
+    def prompts(self) -> list[str]:
+        with suppress(SegueError):
+            return self._transport.call(ListPrompts())
+        return []
+
+    def _start_engine(self) -> None:
+        with suppress(SegueError):  # The first message reports it.
+            self._transport.call(StartEngine())
+
     def work(self) -> None:
         """Takes the typed lines in order."""
         if isinstance(self._start, str):
             with _reported():
                 self._resume(self._start)
+        elif self.agent and self.agent.welcome_message:
+            say(
+                expand_prose(self.agent.welcome_message, Keys(None, self._transport.env).env_without).rstrip()
+            )
+        aside(self._start_engine)
         while True:
             text = self.typed.get()
             with _reported():
