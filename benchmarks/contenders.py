@@ -110,28 +110,34 @@ class Bench:
         self,
         command: Sequence[str],
         env: Mapping[str, str] = {},
-        given: str | None = "",
+        given: str = "",
         *,
         sample: bool = False,
         engine: "Segue | None" = None,
     ) -> Ran:
         """`sample` watches the memory of the command and its `engine`, which takes CPU from them."""
         began, samples, pipe = time.monotonic(), list[float](), subprocess.PIPE
-        with subprocess.Popen(
-            command,
-            cwd=self.directory,
-            env={**self.env, **env},
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            text=True,
-        ) as process:
+        # After a timeout, `communicate` sends no more of its input, so a long one has to be a file.
+        orders = tempfile.TemporaryFile("w+", dir=self.directory)  # noqa: SIM115
+        orders.write(given)
+        orders.seek(0)
+        with (
+            orders,
+            subprocess.Popen(
+                command,
+                cwd=self.directory,
+                env={**self.env, **env},
+                stdin=orders,
+                stdout=pipe,
+                stderr=pipe,
+                text=True,
+            ) as process,
+        ):
             try:
                 while time.monotonic() - began < _PATIENCE_SECONDS:
                     with suppress(subprocess.TimeoutExpired):
-                        output, errors = process.communicate(given, _SAMPLE_SECONDS)
+                        output, errors = process.communicate(timeout=_SAMPLE_SECONDS)
                         break
-                    given = None
                     if sample:
                         others = engine.processes() if engine else []
                         samples.append(memory([psutil.Process(process.pid), *others]))

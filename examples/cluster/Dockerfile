@@ -1,4 +1,4 @@
-# One image for the head and the workers. From the repository's root:
+# One image for every node. From the repository's root:
 #   docker build -f examples/cluster/Dockerfile -t segue:0.1.0 .
 FROM python:3.12-slim
 
@@ -13,9 +13,10 @@ COPY pyproject.toml README.md ./
 COPY actors actors
 COPY eventstore eventstore
 COPY orchestrator orchestrator
+COPY segue segue
 # Segue pins Ray's version. The extra adds the endpoints that KubeRay probes.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir . "ray[default]" \
+RUN pip install --no-cache-dir ".[all]" "ray[default]" \
     && useradd --create-home --uid 1000 segue \
     && install --directory --owner segue --mode 700 /state /workspace \
     && echo '{}' > /home/segue/ray_bootstrap_config.yaml

@@ -1,7 +1,8 @@
-# A head and two workers. In this directory:
-#   export RAY_AUTH_TOKEN=$(openssl rand -hex 32) ANTHROPIC_API_KEY=...
+# Two engines on one PostgreSQL, each with the network API. The first also has two Ray workers. In this directory:
+#   export RAY_AUTH_TOKEN=$(openssl rand -hex 32) POSTGRES_PASSWORD=$(openssl rand -hex 16) ANTHROPIC_API_KEY=...
 #   docker compose up --build --detach
-#   docker compose exec head segue status
+#   export SEGUE_TOKEN=$(docker compose exec head segue token create me --scope run) SEGUE_URL=http://127.0.0.1:8765
+# The database here is one server. To survive its loss, give it a synchronous standby and list both in the URL.
 name: segue
 
 x-node: &node
@@ -14,18 +15,39 @@ x-node: &node
 x-token: &token
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?Set it to a long random string}
 
+x-engine: &engine
+  <<: *node
+  command: [segue-node, head]
+  depends_on: [database]
+  environment:
+    <<: *token
+    SEGUE_DATABASE_URL: postgresql://segue:${POSTGRES_PASSWORD:?Set it}@database/segue
+    SEGUE_SERVES: coder
+    # Only engines need keys. Workers get them with each session, in memory.
+    ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:?Set it}
+
 services:
+  database:
+    image: postgres:18
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: segue
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    volumes: ["log:/var/lib/postgresql"]
+
   head:
-    <<: *node
+    <<: *engine
     build:
       context: ../..
       dockerfile: examples/cluster/Dockerfile
-    command: [segue-node, head]
-    environment:
-      <<: *token
-      # Only the head needs keys. Workers get them with each session, in memory.
-      ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
-    volumes: ["log:/state", "workspace:/workspace"]
+    ports: ["127.0.0.1:8765:8765"]
+    volumes: ["first:/state", "workspace:/workspace"]
+
+  second:
+    <<: *engine
+    pull_policy: never
+    ports: ["127.0.0.1:8766:8765"]
+    volumes: ["second:/state", "workspace:/workspace"]
 
   worker:
     <<: *node
@@ -40,4 +62,6 @@ services:
 
 volumes:
   log:
+  first:
+  second:
   workspace:

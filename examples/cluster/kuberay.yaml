@@ -3,6 +3,8 @@
 #   kubectl create secret generic segue --from-literal=ray-token="$(openssl rand -hex 32)" \
 #     --from-literal=anthropic-api-key="$ANTHROPIC_API_KEY"
 #   kubectl apply -f kuberay.yaml
+# With `database-url` in the secret, the log is on that PostgreSQL. A copy of this file under other names is then
+# a second engine, which takes over if this head is lost.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -43,6 +45,9 @@ spec:
               - name: ANTHROPIC_API_KEY
                 valueFrom:
                   secretKeyRef: {name: segue, key: anthropic-api-key}
+              - name: SEGUE_DATABASE_URL
+                valueFrom:
+                  secretKeyRef: {name: segue, key: database-url, optional: true}
             lifecycle:
               postStart:
                 exec:

@@ -20,6 +20,8 @@ head)
         kill -0 "$ray"
         sleep 2
     done
+    # Its port is published on the host's loopback alone. Anywhere else, give it --cert.
+    [ -z "${SEGUE_SERVES:-}" ] || segue serve "$SEGUE_SERVES" --host 0.0.0.0 --insecure &
     wait "$ray"
     ;;
 *)

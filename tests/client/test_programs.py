@@ -108,3 +108,21 @@ def test_the_manuals_programs_pass_strict_mypy(tmp_path):
         (tmp_path / f"program{number}.py").write_text(block)
     done = subprocess.run([sys.executable, "-m", "mypy", tmp_path], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_guides_programs_run(own_segue, tmp_path):
+    program, test = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    )
+    script = [
+        use("find_order", number=7),
+        use("refund", number=7, cents=2400),
+        '{"refunded": true, "note": "Ok"}',
+    ]
+    own_segue.prepare()
+    with FakeModel(script) as model:
+        program = program.replace('"anthropic/claude-sonnet-5-5"', f"segue.Model(**{model_entry(model)})")
+        printed = [python(own_segue, "-c", program) for _ in range(2)]
+    assert printed[0] == printed[1] and printed[0].startswith("refunded=True note='Ok' 0.0")
+    (tmp_path / "test_sums.py").write_text(test)
+    assert "1 passed" in python(own_segue, "-m", "pytest", "test_sums.py")

@@ -38,3 +38,29 @@ def test_the_commands_and_options_on_a_page_exist(page):
         ) - known - {"--help"}:
             unknown.append(line)
     assert unknown == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_headings_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w/-]*\.md)?#([^)]+)\)", page.read_text(encoding="utf-8")):
+        headings = re.findall(
+            r"(?m)^#+ (.*)", (page.parent / target if target else page).read_text(encoding="utf-8")
+        )
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_agent_files_on_a_page_are_valid(page, segue, tmp_path):
+    for block in re.findall(r"(?s)```yaml\n(.*?)```", page.read_text(encoding="utf-8")):
+        if re.search(r"(?m)^agents:", block):
+            (tmp_path / "agent.yaml").write_text(block, encoding="utf-8")
+            segue("check", "agent.yaml")
+
+
+def test_the_files_that_the_architecture_names_are_those_on_disk():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text))
+    places = [ROOT, ROOT / "orchestrator", ROOT / "eventstore"]
+    assert [name for name in named if not any((place / name).exists() for place in places)] == []
+    packages = {f"{each.parent.name}/" for each in ROOT.glob("orchestrator/*/__init__.py")}
+    assert packages <= {name.removeprefix("orchestrator/") for name in named}

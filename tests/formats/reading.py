@@ -10,10 +10,13 @@ from orchestrator.queries.requests import recorded, request_body
 from orchestrator.session import commands
 from orchestrator.session import events as session
 from orchestrator.tabs import workspace as tabs
+from orchestrator.tokens import register as tokens
 
 
 def catalogue(stream):
-    return (session if is_session(stream) else tabs if stream == tabs.STREAM else batch).EVENTS
+    return (
+        session if is_session(stream) else {tabs.STREAM: tabs, tokens.STREAM: tokens}.get(stream, batch)
+    ).EVENTS
 
 
 def _whole(catalogue, stored):
