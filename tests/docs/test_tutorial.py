@@ -16,7 +16,7 @@ def scripted(request):
         return "Yes, unless tomorrow is a Friday."
     if not request.results:
         return use("read_file", path="NOTES.md")
-    return "Nothing says how to roll back." if "gap" in request.system else "On Tuesdays."
+    return "Nothing says how to roll back." if "important gap" in request.system else "On Tuesdays."
 
 
 def play(segue, commands):

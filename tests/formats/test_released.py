@@ -16,15 +16,13 @@ from tests.formats import reading
 from tests.harness import KEY, KEY_NAME, agent_file, model_entry
 
 HERE = Path(__file__).parent
-KINDS = {1: 41}
+KINDS = {1: 41, 2: 58}
 """How many kinds of event each format had when it was frozen."""
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def frozen(request, own_segue):
     """Restores that format's backup into `own_segue`, and gives what was read from it then."""
-    if request.param == FORMAT and not (HERE / str(FORMAT)).exists():
-        pytest.skip(f"Format {FORMAT} is not released yet.")
     own_segue.home.mkdir(mode=0o700)
     shutil.copy(HERE / str(request.param) / "segue.db", database(own_segue.home))
     expected = json.loads((HERE / str(request.param) / "expected.json").read_text(encoding="utf-8"))
