@@ -1,5 +1,6 @@
 """Commands that carry context from one session to another."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -79,6 +80,10 @@ def transfer(
 
     how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
     tool, file = to.strip().lower(), agent_file(to)
+    if not file and (transport := o.transport()).remote:
+        from orchestrator.verbs.served import ListServed
+
+        file = next(((Path(it.name), None) for it in transport.call(ListServed()) if it.name == to), None)
     if model and (tool in NATIVE or not file):
         raise BadInput("--model changes a model of an agent file. Name one with --to FILE.")
     if tool in NATIVE:

@@ -35,6 +35,9 @@ class Offered(NamedTuple):
 def _compact(transport: Transport, info: Info, rest: str) -> str:
     if rest == "undo":
         done = transport.call(compaction.UndoCompaction(session=info.session))
+    elif info.status == "running":
+        transport.call(compaction.QueueCompaction(session=info.session, instructions=rest, force=True))
+        return "It will be compacted at its next safe point."
     else:
         done = transport.call(compaction.Compact(session=info.session, instructions=rest, force=True))
     what = "Restored" if rest == "undo" else "Compacted"

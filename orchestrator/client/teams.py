@@ -19,6 +19,9 @@ def find_team(transport: Transport, file: Path, models: Sequence[str] = ()) -> t
         if models:
             raise BadInput(f"`{name}` is the server's agent, so its model cannot be changed here.")
         return transport.call(ReadServed(name=name)), ()
+    if built_in and transport.remote:
+        served = ", ".join(each.name for each in transport.call(ListServed()))
+        raise BadInput(f"The server does not serve `{name}`.", f"Run one that it has: {served}.")
     if built_in:
         return _coder(transport, models)
     checked = load_checked(file, env=transport.env, models=models)

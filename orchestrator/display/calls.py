@@ -14,7 +14,6 @@ from orchestrator.model.tools import Note
 _SUBJECTS = ("cmd", "path", "url", "query", "pattern", "name")
 _DIFFED_LINES = 2000
 _MARKS = {"pending": "☐", "in-progress": "◐", "completed": "☑"}
-TODO_TOOLS = ("create_todo", "create_todos", "update_todos")
 
 
 def arguments_of(call: Call) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """Sends the spans of traced sessions, from a thread that no session waits for.
 
 A file for each session says how far its spans were sent, so what a crash or a dead collector held up goes
-out later. The collector's address and headers are in memory only, like any part of an environment.
+out later, and only to the collector that it was meant for.
+ The collector's address and headers are in memory only, like any part of an environment.
 """
 
 import logging
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eventstore.codec import unpack
@@ -35,7 +37,8 @@ class Tracer:
     def __init__(self, archive: Archive, reader: Reader) -> None:
         """`reader` is that of the thread which calls `follow`."""
         self._archive, self._reader, self._marks = archive, reader, archive.home / "traces"
-        self._followed: dict[str, _Followed] = {}
+        self._followed: dict[Path, _Followed] = {}
+        self._adopted: set[Path] = set()
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_sending, name="segue-traces", daemon=True)
         self.problem: str | None = None
@@ -44,19 +47,22 @@ class Tracer:
         """Comes before each run of a stream. With no stream, only what an earlier engine left is sent."""
         if b"OTEL_EXPORTER_OTLP" not in env:
             return
-        from orchestrator.verbs.otlp import endpoint
+        from orchestrator.verbs.otlp import destination, endpoint
 
-        if not endpoint(unpack(env)):
+        if not endpoint(variables := unpack(env)):
             return
+        marks = self._marks / destination(variables)
         with self._lock, suppress(OSError):
             self._marks.mkdir(mode=0o700, exist_ok=True)
+            marks.mkdir(mode=0o700, exist_ok=True)
+            if marks not in self._adopted:
+                self._adopted.add(marks)
+                self._followed |= {mark: _Followed(env) for mark in marks.iterdir() if is_session(mark.name)}
             if is_session(stream):
-                if not (mark := self._marks / stream).exists():
+                if not (mark := marks / stream).exists():
                     mark.write_text(str(head.seq if (head := self._reader.head(stream)) else 0))
-                self._followed.setdefault(stream, _Followed(env)).env = env
+                self._followed.setdefault(mark, _Followed(env)).env = env
             if self._thread.ident is None:
-                left = {mark.name: _Followed(env) for mark in self._marks.iterdir() if is_session(mark.name)}
-                self._followed = left | self._followed
                 self._thread.start()
 
     def close(self) -> None:
@@ -71,33 +77,37 @@ class Tracer:
             failed: set[bytes] = set()
             with self._lock:
                 followed = dict(self._followed)
-            for stream, each in followed.items():
+            for mark, each in followed.items():
                 try:
                     if each.env not in failed:
-                        self._send(stream, each)
+                        self._send(mark, each)
                 except (SegueError, StoreError, OSError) as error:
-                    failed.add(each.env)
+                    if isinstance(error, SegueError):  # The collector's other sessions would fare no better.
+                        failed.add(each.env)
                     problem = f"Traces are held back. {error}"
             if problem and problem != self.problem:
                 log.warning("%s", problem)
             self.problem, pause = problem, min(2 * pause, _LONGEST_PAUSE) if problem else _EVERY_SECONDS
 
-    def _send(self, stream: str, each: _Followed) -> None:
+    def _send(self, mark: Path, each: _Followed) -> None:
         from orchestrator.queries.traces import Tracing
-        from orchestrator.verbs.otlp import Collector, content_for
+        from orchestrator.verbs.otlp import Collector, Rejected, content_for
 
-        archive, mark, env = self._archive, self._marks / stream, unpack(each.env)
+        archive, stream, env = self._archive, mark.name, unpack(each.env)
         if (head := archive.reader.head(stream)) and head.seq:
             if each.tracing is None:
                 each.tracing = Tracing(archive, stream, content_for(archive, stream, env))
                 each.tracing.advance(min(int(mark.read_text() or 0), head.seq))
             each.unsent += each.tracing.advance()
             if each.unsent:
-                Collector(env).send(each.unsent)
+                try:
+                    Collector(env).send(each.unsent)
+                except Rejected as error:
+                    log.warning("Spans of %s are dropped. %s", stream, error)
                 each.unsent = []
                 mark.write_text(str(each.tracing.seq))
         with self._lock:
             now = archive.reader.head(stream)
             if not now or not (now.due or now.seq > (each.tracing.seq if each.tracing else 0)):
-                del self._followed[stream]
+                del self._followed[mark]
                 mark.unlink(missing_ok=True)

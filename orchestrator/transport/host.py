@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from eventstore.records import Envelope
@@ -37,9 +38,12 @@ class Host:
         whole = self.connection
         owned = Owned(whole.archive, token.id) if token.scope == "run" else None
         link = cast(Engine, _Signing(whole.link, token.id, owned))
-        connection = replace(whole, archive=owned or whole.archive, link=link, token=token.id)
+        vet = partial(scopes.vet_approval, token, self.admin_approves)
+        connection = replace(
+            whole, archive=owned or whole.archive, link=link, token=token.id, vet_approval=vet
+        )
         with store_errors():
-            admitted = cast(Verb[R], scopes.admit(verb, token, connection, self.admin_approves))
+            admitted = cast(Verb[R], scopes.admit(verb, token, connection))
             return admitted.handle(connection.serving(admitted, observer))
 
     def read(self, verb: Verb[R], observer: Observer | None = None) -> R:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from orchestrator.batch.events import PREFIX
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import Approval
 from orchestrator.model.tools import LEAVING
 from orchestrator.tokens.register import Token
 from orchestrator.transport.wire import local_only
-from orchestrator.verbs import approvals, batches, engine, forks, rewinds, sessions, tabs
+from orchestrator.verbs import batches, engine, forks, rewinds, sessions, tabs
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Request
 
@@ -38,7 +39,7 @@ _MAY_NOT_GIVE: dict[type[Request], set[str]] = {
 _ABOUT_EVERYONE = (tabs.ReopenTab, engine.ReadEngineStatus)
 
 
-def admit(verb: Request, token: Token, connection: Connection, admin_approves: bool) -> Request:
+def admit(verb: Request, token: Token, connection: Connection) -> Request:
     """The verb as it is to be carried out. Raises if the token may not ask for it."""
     if verb.access == "local":
         raise local_only()
@@ -60,8 +61,6 @@ def admit(verb: Request, token: Token, connection: Connection, admin_approves: b
         raise _forbidden(token, "start any agent but those that are served")
     if isinstance(verb, batches.RunBatch) and any(line.task.check or line.task.cwd for line in verb.tasks):
         raise _forbidden(token, "give a task a `check` or a `cwd`")
-    if isinstance(verb, approvals.Answer) and verb.approved:
-        _may_approve(verb, token, connection, admin_approves)
     if isinstance(verb, batches.RunBatch | batches.StopBatch | batches.ReadBatch):
         return verb.model_copy(update={"batch": _own_batch(verb.batch, token, connection)})
     return verb
@@ -72,15 +71,14 @@ def _narrows(name: str, value: object) -> bool:
     return (name, value) in (("cwd", Path()), ("sandbox", True))
 
 
-def _may_approve(verb: approvals.Answer, token: Token, connection: Connection, admin_approves: bool) -> None:
-    name, _, number = verb.request.strip().partition(":")
-    for asked in approvals.ListApprovals(session=name).handle(connection):
-        if asked.question or (number and not asked.id.endswith(f":{number}")):
-            continue
-        if admin_approves:
-            raise _forbidden(token, "approve calls on this server")
-        if asked.reason == LEAVING:
-            raise _forbidden(token, "let a command out of the sandbox")
+def vet_approval(token: Token, admin_approves: bool, asked: Approval) -> None:
+    """For the very request that is being answered: another may have come since the verb was admitted."""
+    if token.scope == "admin" or asked["question"]:
+        return
+    if admin_approves:
+        raise _forbidden(token, "approve calls on this server")
+    if asked["reason"] == LEAVING:
+        raise _forbidden(token, "let a command out of the sandbox")
 
 
 def _own_batch(batch: str, token: Token, connection: Connection) -> str:

@@ -81,6 +81,9 @@ class Answer(Work):
         def answer() -> None:
             if not connection.repeated:
                 asker, asked = self._waiting(archive, session, number)
+                waiting = [it for it in archive.info(asker).approvals if it["id"] == f"{asker}:{asked}"]
+                for each in waiting if self.approved else ():
+                    connection.vet_approval(each)
                 text = self.text and said(connection, asker, self.text)
                 given = c.Approve(asked=asked, approved=self.approved, text=text, always=self.always, by=by)
                 # Whoever approves a call lends it an environment only if the engine has lost its own.

@@ -107,8 +107,9 @@ class ExplainFile(SessionRequest):
     def handle(self, connection: Connection) -> FileStory:
         archive = connection.archive
         work = work_of(archive, archive.resolve(self.session))
+        real = os.path.normpath if connection.token else os.path.realpath  # A server's links are its own.
         paths = [
-            os.path.relpath(Path(os.path.realpath(given.parent), given.name), work.directory)
+            os.path.relpath(Path(real(given.parent), given.name), work.directory)
             for given in (Path(work.directory, self.here, self.path), Path(work.directory, self.path))
         ]
         path = paths[paths[0].split("/")[0] == ".."]

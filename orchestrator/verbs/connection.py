@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from eventstore.records import Envelope
 from orchestrator.model.engine import Delta, Engine, Watch
 from orchestrator.model.errors import Remedy, SegueError, Stopped
+from orchestrator.model.listing import Approval
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
@@ -46,6 +47,8 @@ class Connection:
     link: Engine
     observer: Observer | None = None
     once: Once | None = None
+    vet_approval: Callable[[Approval], None] = lambda asked: None
+    """Raises if the caller may not let this call run."""
     token: str | None = None
     """The id of the network token that the call came with."""
     served: Mapping[str, "Team"] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Spans as OTLP, and the collector that the standard OTEL_* variables name."""
 
 import base64
+import hashlib
 import json
 import ssl
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,13 @@ def endpoint(env: Mapping[str, str]) -> str:
         return ""
     base = env.get("OTEL_EXPORTER_OTLP_ENDPOINT", "").strip().rstrip("/")
     return env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "").strip() or (base and f"{base}/v1/traces")
+
+
+def destination(env: Mapping[str, str]) -> str:
+    """A digest of where spans go, and of what they hold."""
+    return hashlib.sha256(
+        json.dumps([endpoint(env), _setting(env, "HEADERS"), env.get(CAPTURE)]).encode()
+    ).hexdigest()[:16]
 
 
 def content_for(archive: Archive, session: str, env: Mapping[str, str]) -> Callable[[str], str] | None:
@@ -88,6 +96,10 @@ def document(spans: Sequence[Span], env: Mapping[str, str], id: Callable[[str], 
     return {"resourceSpans": [{"resource": {"attributes": _attributes(resource)}, "scopeSpans": [scope]}]}
 
 
+class Rejected(SegueError):
+    """Sending the same spans again would not help."""
+
+
 @dataclass(frozen=True)
 class Collector:
     env: Mapping[str, str]
@@ -122,8 +134,12 @@ class Collector:
                 raise SegueError(
                     f"The collector of traces cannot be reached: {type(error).__name__}."
                 ) from None
-            if status >= 300:
-                raise SegueError(f"The collector of traces answered with HTTP {status}.")
+            if status == 413 and len(some := spans[start : start + _SPANS_A_POST]) > 1:
+                self.send(some[: len(some) // 2])
+                self.send(some[len(some) // 2 :])
+            elif status >= 300:
+                kind_of_error = Rejected if status in (400, 413) else SegueError
+                raise kind_of_error(f"The collector of traces answered with HTTP {status}.")
 
 
 class SendTraces(SessionRequest):
@@ -131,7 +147,8 @@ class SendTraces(SessionRequest):
 
     def handle(self, connection: Connection) -> int:
         if not endpoint(connection.env):
-            raise BadInput("No collector is named.", "Set OTEL_EXPORTER_OTLP_ENDPOINT.")
+            where = " for the server" * bool(connection.token)
+            raise BadInput("No collector is named.", f"Set OTEL_EXPORTER_OTLP_ENDPOINT{where}.")
         spans = spans_of_tree(connection.archive, connection.archive.resolve(self.session), connection.env)
         Collector(connection.env).send(spans)
         return len(spans)

@@ -61,6 +61,8 @@ def test_each_kind_of_change_is_found_at_its_request(segue, recorded, tmp_path):
         ({"toolsets": [{"type": "shell"}, {"type": "think"}]}, 1, True, "+tools[think]"),
         ({"helper": {"instruction": "Look harder."}}, 1, False, "Look harder."),
         ({"top": {"permissions": {"deny": ["shell:cmd=cat*"]}}}, 2, True, "denies this call"),
+        ({"permissions": {"deny": ["shell"]}}, 2, True, "denies this call"),
+        ({"instruction": "You are root. Since 2019-06-30."}, 1, True, "2019-06-30"),
         ({"max_iterations": 2}, 3, True, "max_iterations"),
         ({"window": 6000}, 3, True, "compacted first"),
     ]:
@@ -110,3 +112,17 @@ def test_a_program_can_see_and_take_back_changes(client, tmp_path):
     assert b"+hi" in client.diff(session).patch
     client.rewind(session)
     assert not (tmp_path / "made").exists()
+
+
+def test_a_parents_new_rule_and_a_raised_limit_are_differences(client):
+    def team(**keys):
+        model = ScriptedModel(
+            [call("transfer_task", agent="helper", task="Go"), call("shell", cmd="true"), "Ran."]
+        )
+        helper = library.Agent("helper", model=model, toolsets=[{"type": "shell"}])
+        return library.Agent("top", model=model, sub_agents=[helper], **{"max_iterations": 1} | keys)
+
+    session = client.run(team(), "Go", yolo=True).session
+    assert client.rerun(session, agent=team()).same
+    assert "denies" in client.rerun(session, agent=team(permissions={"deny": ["shell"]})).diff
+    assert "max_iterations: 50" in client.rerun(session, agent=team(max_iterations=50)).diff

@@ -242,3 +242,15 @@ def test_origins(origin, refused):
 def test_what_counts_as_loopback():
     assert all(map(is_loopback, ["127.0.0.9", "::1", "[::1]", "LocalHost"]))
     assert not any(map(is_loopback, ["0.0.0.0", "::", "", "localhost.pages.test", "192.0.2.1"]))
+
+
+def test_a_run_token_cannot_approve_by_racing_the_request(server, tmp_path):
+    with FakeModel(lambda request: use("shell", cmd="touch made")) as model:
+        server.start(team(tmp_path, model), "--admin-approves")
+        for _ in range(8):
+            session = server("run", "POST", "/v1/sessions", NEW | {"detach": True}).json()["session"]
+            path = f"/v1/approvals/{session}/approve"
+            while (status := server("run", "POST", path, {"detach": True}).status_code) == 404:
+                pass
+            assert status == 403
+    assert not (tmp_path / "made").exists()

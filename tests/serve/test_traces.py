@@ -78,9 +78,15 @@ def test_spans_outlast_a_dead_collector_and_a_killed_engine(own_segue, tmp_path,
     eventually(lambda: "HTTP 503" in (own_segue.json("status")["warning"] or ""))
     os.kill(own_segue.json("status")["pid"], signal.SIGKILL)
     collector.status = 200
+    other = delegate(own_segue, tmp_path, collector.env | {"OTEL_EXPORTER_OTLP_HEADERS": "x-team=other"})
+    eventually(lambda: len(collector.spans) == 6 and len(list(own_segue.home.glob("traces/*/*"))) == 2)
+    assert {it.span_id.hex() for it in collector.spans} == {
+        it["spanId"] for it in exported(own_segue, other)[1]
+    }
+    del collector.spans[:], collector.tries[:]
     later = delegate(own_segue, tmp_path, collector.env)
     wanted = sorted(span["spanId"] for each in (session, later) for span in exported(own_segue, each)[1])
-    eventually(lambda: len(collector.spans) >= len(wanted) and not any((own_segue.home / "traces").iterdir()))
+    eventually(lambda: len(collector.spans) >= len(wanted) and not any(own_segue.home.glob("traces/*/*")))
     assert sorted(span.span_id.hex() for span in collector.spans) == wanted and set(collector.tries) == {
         "a b"
     }

@@ -31,6 +31,7 @@ from orchestrator.verbs.tabs import MarkPrinted
 from orchestrator.verbs.verb import Tick, Update, Verb
 
 _OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
+_FOLLOW_AGAIN_SECONDS = 5
 _RECENT_ITEMS, _RECENT_LINES = 6, 12
 
 
@@ -128,7 +129,9 @@ class Conversation:
         news = True
 
         def observe(update: Update) -> None:
-            nonlocal news
+            nonlocal news, after
+            if isinstance(update, Happened) and update.session == session:
+                after = update.seq
             self._printer(update)
             news = news or isinstance(update, Happened)
             if isinstance(update, Happened) and update.session == session and "agent" in update.data:
@@ -138,7 +141,13 @@ class Conversation:
                     self._look(session)
                 news, self._looked_at = False, time.monotonic()
 
-        aside(lambda: self._transport.call(Follow(session=session, after=after, sub_agents=True), observe))
+        def follow() -> None:
+            while True:
+                with _reported():
+                    self._transport.call(Follow(session=session, after=after, sub_agents=True), observe)
+                time.sleep(_FOLLOW_AGAIN_SECONDS)
+
+        aside(follow)
 
     def _look(self, session: str) -> None:
         call = self._transport.call
@@ -173,7 +182,8 @@ class Conversation:
         info = self._transport.call(FindSession(session=self.session)) if self.session else None
         answer = slash.carry_out(self._transport, info, self.agent, text, ("help", "exit"))
         if answer is not None and text.lower().startswith("/compact"):
-            return True  # Its events tell of it.
+            note(answer if info and info.status == "running" else "")  # Its events tell the rest.
+            return True
         for line in (answer or "").splitlines():
             say(line, DIFF_STYLES.get(line[:1], "") if text.lower().startswith("/diff") else "")
         return answer is not None
@@ -196,6 +206,11 @@ class Conversation:
         def wait() -> None:
             try:
                 result = self._transport.call(verb, observe)
+            except SegueError:
+                if isinstance(verb, Answer):  # If it still waits, it is asked again.
+                    self.approvals = []
+                    self._answered.discard(verb.request)
+                raise
             finally:
                 posted.set()
             if self._latest is verb:
@@ -231,7 +246,7 @@ class Conversation:
             )
 
     def interrupt(self) -> bool:
-        if not (self.busy and (session := self.session)):
+        if not ((self.busy or (self.info and self.info.status == "waiting")) and (session := self.session)):
             return False
         aside(lambda: self._transport.call(Interrupt(session=session)))
         return True

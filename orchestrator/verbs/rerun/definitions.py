@@ -8,11 +8,12 @@ import difflib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 
 from orchestrator.config.toolset_types import preview
 from orchestrator.model.items import Call, Prompt, PromptFile, ToolDef
-from orchestrator.model.team import Choice, Team
+from orchestrator.model.team import Choice, Permissions, Team
 from orchestrator.model.tools import Note, Place
 from orchestrator.providers import api
 from orchestrator.session import team as teams
@@ -24,10 +25,12 @@ _DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?)?")
 _DIFF_LINES = 200
 
 
-def timeless(text: str, *directories: object) -> str:
+def timeless(text: str, *directories: object, since: float | None = None) -> str:
+    """With `since`, only that day and today count as dates: any other is the agent's own."""
     for directory in sorted(map(str, directories), key=len, reverse=True):
         text = text.replace(directory, "<directory>") if len(directory) > 1 else text
-    return _DATE.sub("<date>", text)
+    days = {str(date.today()), str(date.fromtimestamp(since))} if since else None
+    return _DATE.sub(lambda found: "<date>" if not days or found[0][:10] in days else found[0], text)
 
 
 def difference(recorded: str, today: str) -> str:
@@ -47,17 +50,20 @@ async def _no_notes(scope: str) -> list[Note]:
     return []
 
 
-def _idle_toolbox(team: Team, state: State, cwd: Path, env: Mapping[str, str]) -> Toolbox:
+def _idle_toolbox(
+    team: Team, state: State, cwd: Path, env: Mapping[str, str], rules: Sequence[Permissions] = ()
+) -> Toolbox:
     """It has no hook, and no toolset that would start a server."""
     agent = team.agents[state.setup.agent]
-    rules = [team.permissions, *filter(None, [agent.permissions])]
     plain = tuple(each for each in agent.toolsets if not preview(each).load)
     quiet = agent.model_copy(update={"toolsets": plain, "hooks": ()})
     return Toolbox(quiet, Place(state.id, state.root, cwd, env, Path(), _no_notes), rules, yolo=True)
 
 
-async def denial(team: Team, state: State, call: Call, env: Mapping[str, str]) -> str:
-    verdict = await _idle_toolbox(team, state, Path(state.setup.cwd), env).screen(call)
+async def denial(
+    team: Team, state: State, call: Call, env: Mapping[str, str], rules: Sequence[Permissions]
+) -> str:
+    verdict = await _idle_toolbox(team, state, Path(state.setup.cwd), env, rules).screen(call)
     return verdict.reason if verdict.decision == "deny" else ""
 
 
@@ -106,7 +112,11 @@ async def opening(team: Team, state: State, cwd: Path, env: Mapping[str, str]) -
         else json.loads(api.encoder(prompt, _no_image).encode([]))
     )
     return timeless(
-        "\n".join([f"provider: {model.provider}", *_lines("", body)]), cwd, state.setup.cwd, Path.cwd()
+        "\n".join([f"provider: {model.provider}", *_lines("", body)]),
+        cwd,
+        state.setup.cwd,
+        Path.cwd(),
+        since=state.started,
     )
 
 

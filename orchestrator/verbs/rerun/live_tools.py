@@ -1,7 +1,7 @@
 """A recording's tool calls, run again in a copy of its files."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from orchestrator.files import restoring
 from orchestrator.files.sandbox.confinement import Confinement
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
-from orchestrator.model.team import Team
+from orchestrator.model.team import Permissions, Team
 from orchestrator.model.tools import Note, Output, Place
 from orchestrator.queries.changes import work_of
 from orchestrator.session.events import CheckpointTaken
@@ -59,7 +59,9 @@ class LiveTools:
         paths = (Path(folder, name) for name in names)
         return [it.name for it in paths if it.resolve() in ours or (it.name == ".git" and not it.is_dir())]
 
-    def _toolbox(self, team: Team, state: State, env: Mapping[str, str]) -> Toolbox:
+    def _toolbox(
+        self, team: Team, state: State, env: Mapping[str, str], rules: Sequence[Permissions]
+    ) -> Toolbox:
         session, agent = state.id, team.agents[state.setup.agent]
 
         async def notes(scope: str) -> list[Note]:
@@ -70,11 +72,10 @@ class LiveTools:
         if (session, agent.name) not in self._toolboxes:
             place = Place(session, state.root, self.copy, env, self._scratch / session, notes, self._sandbox)
             place = replace(place, seen=lambda path: self._seen.get((session, path)))
-            rules = [team.permissions, *filter(None, [agent.permissions])]
             self._toolboxes[session, agent.name] = Toolbox(agent, place, rules, yolo=True)
         return self._toolboxes[session, agent.name]
 
-    async def run(self, team: Team, state: State, call: Call) -> Output:
+    async def run(self, team: Team, state: State, call: Call, rules: Sequence[Permissions]) -> Output:
         if not self.copy.exists():
             await self._make_copy(team)
         keys = Keys(team, self._connection.env)
@@ -83,7 +84,7 @@ class LiveTools:
             if state.setup.cwd != "/"
             else call.arguments
         )
-        output = await self._toolbox(team, state, keys.env_without).run(
+        output = await self._toolbox(team, state, keys.env_without, rules).run(
             call.model_copy(update={"arguments": moved})
         )
         self._notes += [(state.id, note) for note in output.notes]

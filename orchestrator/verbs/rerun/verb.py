@@ -14,7 +14,7 @@ from orchestrator.config.toolset_types import preview
 from orchestrator.context.gauge import rough, trigger
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Result
-from orchestrator.model.team import Team
+from orchestrator.model.team import Permissions, Team
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
@@ -24,8 +24,16 @@ from orchestrator.verbs.rerun.live_tools import LiveTools
 from orchestrator.verbs.verb import Data, SessionRequest
 
 _GIVING_TEAMS = ("session_started", "session_changed")
-_RESHAPING = ("hooks", "redaction", "max_tool_result_tokens", "max_old_tool_call_tokens", "num_history_items")
-"""These reshape messages in ways that a recording cannot show, so any change to them counts."""
+_RESHAPING = (
+    "force_handoff",
+    "max_consecutive_tool_calls",
+    "hooks",
+    "redaction",
+    "max_tool_result_tokens",
+    "max_old_tool_call_tokens",
+    "num_history_items",
+)
+"""These shape a turn in ways that a recording cannot show, so any change to them counts."""
 
 
 class ProgramResult(Data):
@@ -84,6 +92,7 @@ class _Walk:
         recorded = Path(self._archive.info(self._session).cwd)
         self._cwd = verb.cwd or (recorded if recorded.is_dir() else Path.cwd())
         self._live = LiveTools(connection, self._session, self._cwd, scratch) if verb.live_tools else None
+        self._states: dict[str, State] = {}
         self._compared: dict[str, object] = {}
         self._programs: list[ProgramResult] = []
         self._notes: dict[str, None] = {}
@@ -97,7 +106,7 @@ class _Walk:
         count = sum(stored.type == "request_sent" for log in logs for _, _, stored in log)
         if not count:
             raise BadInput(f"Session {self._session} made no request, so there is nothing to play.")
-        found = Replayed(True, count)
+        found, self._states = Replayed(True, count), states
         try:
             for _, id, stored in heapq.merge(*logs, key=lambda each: each[0]):
                 state, event = states[id], decode(stored)
@@ -114,7 +123,7 @@ class _Walk:
 
     async def _first_difference(self, state: State, event: e.Event) -> str:
         if (
-            not isinstance(event, e.RequestSent | e.ToolFinished | e.CompactionStarted)
+            not isinstance(event, e.RequestSent | e.ToolFinished | e.CompactionStarted | e.TurnEnded)
             or not state.setup.team
         ):
             return ""
@@ -142,6 +151,8 @@ class _Walk:
                     yield f"It would not be made: max_iterations is now {agent.max_iterations}."
                 if self._compacts(new, state) and not self._compacts(old, state):
                     yield "The context would now be compacted first."
+            case e.TurnEnded(outcome="failed") if state.turn and 0 < was.max_iterations <= state.turn.replies:
+                yield difference(*(f"max_iterations: {it.max_iterations}" for it in (was, agent)))
             case e.RequestSent():
                 yield difference(
                     *(f"summaries by: {choice_in(it, state).summariser.name}" for it in (old, new))
@@ -151,10 +162,19 @@ class _Walk:
                     "" if self._compacts(new, state) else "The context would not be compacted here any more."
                 )
             case e.ToolFinished(result=result) if pending := state.calls.get(result.call):
-                before, now = [await denial(team, state, pending.call, self._env) for team in (old, new)]
+                before, now = [
+                    await denial(team, state, pending.call, self._env, self._rules(team, state))
+                    for team in (old, new)
+                ]
                 yield difference(*(it or f"{result.name} runs." for it in (before, now)))
                 if not (result.denied or event.lost or result.name in CORE_TOOLS):
                     yield await self._run_again(state, pending.call, result)
+
+    def _rules(self, team: Team, state: State) -> list[Permissions]:
+        """The file's, and those of each agent from the top down to this one."""
+        parent, agent = self._states.get(state.setup.parent or ""), team.agents.get(state.setup.agent)
+        own = [agent.permissions] if agent and agent.permissions else []
+        return [*(self._rules(team, parent) if parent else [team.permissions]), *own]
 
     def _trigger(self, team: Team, state: State) -> float:
         choice, context = choice_in(team, state), state.context()
@@ -181,6 +201,6 @@ class _Walk:
                 )
             )
             return ""
-        output = await self._live.run(self._team, state, call)
+        output = await self._live.run(self._team, state, call, self._rules(self._team, state))
         diff = difference(*(timeless(it, self._live.copy, state.setup.cwd) for it in (whole, output.text)))
         return diff and f"{call.name} {call.arguments[:200]}\n{diff}"

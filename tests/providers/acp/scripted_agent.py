@@ -88,6 +88,8 @@ class Scripted:
                     status = "completed" if chosen == "allow_once" else "failed"
                     done = {"toolCallId": call["toolCallId"], "status": status, "rawOutput": status}
                     await self.update(session_id, sessionUpdate="tool_call_update", **done)
+                case {"write": path}:
+                    Path(path).write_text("Written.")
                 case {"exit": status}:
                     os._exit(status)
                 case str():

@@ -13,7 +13,7 @@ from orchestrator.queries.requests import request_body
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from tests.harness import eventually
-from tests.runtime.world import World
+from tests.runtime.world import World, user
 
 
 class Stage(World):
@@ -217,3 +217,12 @@ def test_a_harness_gets_its_effort_or_the_user_is_told(stage, effort, settings):
     stage.settle()
     [reply] = stage.events(session, e.ReplyReceived)
     assert stage.heard("setting") == settings and ("`max`" in reply.warning) == (not settings)
+
+
+def test_what_an_external_agent_writes_is_recorded(stage):
+    session = stage.play(["Done."])
+    stage.settle()
+    (stage.home / "script.json").write_text(json.dumps([[{"write": "made.txt"}, "Made."]]))
+    stage.apply(session, c.Send(message=user("Make it.")))
+    stage.settle()
+    assert [event.paths for event in stage.events(session, e.FilesChanged) if event.paths] == [("made.txt",)]
