@@ -19,10 +19,12 @@ from benchmarks.chaos.cluster import HEAD, PROGRAMS, RAY_ADDRESS, WORKERS, Clust
 from benchmarks.chaos.workload import KEY, Model
 from eventstore.opening import open_reader
 from eventstore.reader import Reader
+from eventstore.records import Head
 from orchestrator.session.commands import COMMANDS, Pin
 from orchestrator.system.home import database
 from orchestrator.transport.link import Link
 
+_EVENTS_OF_A_LIVE_ONE = 20
 USD_A_TASK = 0.02
 """Too little to finish with, so the cap is reached and raised several times."""
 
@@ -183,19 +185,20 @@ class Trial:
         harm()
         began = time.monotonic()
 
-        def state(session: str) -> tuple[int, bool]:
-            head = self.reader.head(session)
-            assert head
-            return head.epoch, head.due
+        def head(session: str) -> Head:
+            found = self.reader.head(session)
+            assert found
+            return found
 
-        cut_off = {each["session"]: state(each["session"])[0] for each in actors}
+        cut_off = {each["session"]: head(each["session"]) for each in actors}
 
         def all_back() -> bool:
             for session, before in list(cut_off.items()):
-                epoch, due = state(session)
-                if epoch > before:
+                now = head(session)
+                if now.epoch > before.epoch:
                     self.recoveries[kind].append(time.monotonic() - began)
-                if epoch > before or not due:
+                # If it goes on in the same epoch, another engine had it already, and the victim was a zombie.
+                if now.epoch > before.epoch or not now.due or now.seq > before.seq + _EVENTS_OF_A_LIVE_ONE:
                     del cut_off[session]
             return not cut_off
 
