@@ -1,6 +1,7 @@
 # Every recipe runs in .venv, which scripts/run makes on first use.
 
 set positional-arguments
+set shell := ["bash", "-cu"]
 
 # A command to put before whatever starts Ray or another agent, such as one that cuts off the network.
 isolate := env("SEGUE_ISOLATE", "")
@@ -22,9 +23,9 @@ demo: install
 test *args: install
     {{ run }} pytest -n 2 "$@"
 
-# The tests that need no Ray
+# The core's tests, which need no Ray. `just test -m "not ray"` has all such tests
 quick *args: install
-    {{ run }} pytest -n 2 -m "not ray" "$@"
+    {{ run }} pytest -n 2 -m "not ray" -k "not simulation and not five_hundred" tests/{config,display,engine,eventstore,model,runtime} "$@"
 
 # Style, types and import rules
 lint:
@@ -46,7 +47,7 @@ docs:
 pin:
     uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet -o constraints.txt
 
-# Run the demo from a wheel and from a git URL
+# Run the demo, the Python example and the server from a wheel and from a git URL
 check-install:
     scripts/check-install
 

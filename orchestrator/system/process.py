@@ -230,10 +230,3 @@ async def run_program(
         await child.stop()
     status = 128 + signal.SIGKILL if child.status is None else child.status
     return Finished(status, child.output.text, timed_out, child.errors.text)
-
-
-async def run_command(
-    command: str, *, cwd: Path, env: Mapping[str, str], timeout: float | None, stdin: bytes = b""
-) -> Finished:
-    """Run a shell command, with standard error mixed into its output."""
-    return await run_program(shell_argv(command), cwd=cwd, env=env, timeout=timeout, stdin=stdin)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from orchestrator.system.process import OUTPUT_LIMIT, Capture, run_command
+from orchestrator.system.process import OUTPUT_LIMIT, Capture, run_program, shell_argv
 from orchestrator.tools.launch import Printout
 from tests.tools.bench import call, eventually, gone, pid_in
 
@@ -49,8 +49,8 @@ def test_cancelling_a_call_kills_what_it_started(bench, cwd):
 
 def test_no_command_outlives_a_killed_session(cwd):
     code = (
-        "import asyncio, os, sys; from orchestrator.system.process import run_command;"
-        "asyncio.run(run_command(sys.argv[1], cwd=sys.argv[2], env=os.environ, timeout=None))"
+        "import asyncio, os, sys; from orchestrator.system.process import run_program, shell_argv;"
+        "asyncio.run(run_program(shell_argv(sys.argv[1]), cwd=sys.argv[2], env=os.environ, timeout=None))"
     )
     with subprocess.Popen([sys.executable, "-c", code, f"{LINGER}; true", cwd]) as holder:
         try:
@@ -76,7 +76,9 @@ def test_a_capture_is_the_same_however_the_stream_is_split(step):
 
 
 def test_a_command_need_not_read_its_input(cwd):
-    ran = asyncio.run(run_command("head -c 2", cwd=cwd, env={}, timeout=30, stdin=b"x" * 1_000_000))
+    ran = asyncio.run(
+        run_program(shell_argv("head -c 2"), cwd=cwd, env={}, timeout=30, stdin=b"x" * 1_000_000)
+    )
     assert (ran.status, ran.text, ran.timed_out) == (0, "xx", False)
 
 
