@@ -17,6 +17,6 @@ def load(env: Mapping[str, str], models: Sequence[str] = ()) -> Team:
     if not (models or any(env.get(key, "").strip() for key in keys)):
         raise BadInput(
             "The coding agent needs a model.",
-            f"Set one of {', '.join(keys)}, or run `segue run coder --model PROVIDER/NAME`. `segue demo` needs no key.",
+            f"Set one of {', '.join(keys)}, or run `segue run coder --model PROVIDER/NAME`.",
         )
     return load_team(FILE, env=env, models=models)
