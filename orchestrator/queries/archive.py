@@ -166,7 +166,8 @@ class Archive:
 
 def _stand_in_for_listing(reader: Reader) -> bool:
     """Only the engine may write, so until it has rebuilt the listing this connection makes one of its own."""
-    if not any(map(is_session, reader.streams())):
+    # A new store's first session may have come, with its row, since the listing was found empty.
+    if not any(map(is_session, reader.streams())) or reader.has_listing():
         return False
     from orchestrator.queries.listing import missing_rows
 

@@ -33,7 +33,7 @@ def test_worktrees_get_named_ignored_files_and_are_cleaned_up_unless_work_would_
         (tmp_path / name).write_text(text)
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     with FakeModel(
-        lambda r: r.results[0].text if r.results else use("shell", cmd="cat .env x.db other | tee made")
+        lambda r: r.results[0].text if r.results else use("shell", cmd="cat .env x.db other 2>&1 | tee made")
     ) as model:
         file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
         done = own_segue.json("batch", file, "tasks.csv", "--worktree", "--copy", ".env", "--yolo")

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.eventstore.samples import read_only_copy
 
 
+@pytest.mark.sqlite
 def test_commands_that_only_read_work_on_a_read_only_state_directory(scene, monkeypatch):
     monkeypatch.setattr("orchestrator.queries.search.BACKLOG", 0)
     session = scene.reading("plum")

@@ -113,6 +113,7 @@ def test_the_index_of_another_log_is_not_believed(scene):
     assert sources(scene, "quince") == ["user"]
 
 
+@pytest.mark.sqlite
 def test_a_damaged_event_does_not_end_the_search(scene, either_way):
     scene.reading("plum")
     scene.sql("UPDATE events SET body = CAST('a plum, torn' AS BLOB) WHERE seq = 2")

@@ -33,6 +33,7 @@ def test_a_sound_log_verifies_without_todays_encoder(scene, session, monkeypatch
 
 
 @pytest.mark.parametrize("change", ["body = x'80'", "at = at + 1", "at = 'noon'", "type = 'x'", "body = 7"])
+@pytest.mark.sqlite
 def test_the_first_altered_event_is_named(scene, session, change):
     scene.sql(f"UPDATE events SET {change} WHERE seq IN (9, 20)")
     assert f"Event 9 of {session}" in damage(scene, session)
@@ -49,6 +50,7 @@ def test_a_missing_last_event_and_an_extra_one_both_show(scene, session):
 @pytest.mark.parametrize(
     ("change", "word"), [("DELETE FROM blobs", "missing"), ("UPDATE blobs SET data = x'00'", "altered")]
 )
+@pytest.mark.sqlite
 def test_a_bad_blob_is_traced_to_its_event(scene, session, change, word):
     scene.sql(change)
     problem = damage(scene, session)
@@ -95,6 +97,7 @@ def test_a_rewrite_accounts_for_every_item(scene, session):
         assert f"Event {seq} " in (found := damage(scene, session)) and problem in found
 
 
+@pytest.mark.sqlite
 def test_damage_in_a_forks_source_counts_only_up_to_the_fork(scene, session):
     at = scene.seqs(session, "tool_finished")[1]
     copy = scene.fork(session, at)
@@ -104,6 +107,7 @@ def test_damage_in_a_forks_source_counts_only_up_to_the_fork(scene, session):
     assert f"Event 2 of {copy}" in (found := damage(scene, copy)) and f"Event 4 of {session}" in found
 
 
+@pytest.mark.sqlite
 def test_a_gap_is_reported_and_a_fork_from_before_it_goes_on_as_if_unbroken(scene):
     session = scene.reading("a", "b", "c")
     unbroken, safe = scene.model.requests[2].body, scene.seqs(session, "tool_finished")[1]
@@ -116,6 +120,7 @@ def test_a_gap_is_reported_and_a_fork_from_before_it_goes_on_as_if_unbroken(scen
     assert scene.model.requests[-1].body.startswith(unbroken.removesuffix(b"]}]}"))
 
 
+@pytest.mark.sqlite
 def test_a_listing_that_disagrees_with_the_log_is_reported(scene, session):
     other = scene.reading()
     scene.sql("UPDATE cards SET body = (SELECT body FROM cards WHERE stream = ?)", other)

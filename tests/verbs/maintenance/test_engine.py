@@ -7,6 +7,8 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
+
 from benchmarks import logs
 from eventstore.opening import open_writer
 from orchestrator.queries.search import BACKLOG, unindexed
@@ -15,6 +17,7 @@ from tests.harness import agent_file, eventually
 from tests.verbs.maintenance.traces import files_with
 
 
+@pytest.mark.sqlite
 def test_a_backup_taken_in_mid_turn_is_restored_and_goes_on(segue, own_segue, tmp_path):
     asked, gate = threading.Event(), threading.Event()
     with FakeModel(lambda _: asked.set() or (gate.wait(60) and say("Restored."))) as model:
@@ -35,6 +38,7 @@ def test_a_backup_taken_in_mid_turn_is_restored_and_goes_on(segue, own_segue, tm
     assert own_segue.json("reindex")["sessions"] and own_segue.json("replay", session, "--verify")["ok"]
 
 
+@pytest.mark.sqlite
 def test_a_purge_leaves_nothing_in_the_state_directory(segue, tmp_path):
     secret, title = "kumquat-" + os.urandom(6).hex(), "tab-" + os.urandom(6).hex()
     with FakeModel(lambda _: f"I know {secret}.") as model:
@@ -70,6 +74,7 @@ def test_a_purged_task_leaves_its_batch_whole_and_its_prompt_nowhere(segue, tmp_
     assert len(model.requests) == 2
 
 
+@pytest.mark.sqlite
 def test_an_idle_engine_indexes_what_is_new(own_segue):
     own_segue.home.mkdir()
     writer = open_writer(own_segue.home / "segue.db")

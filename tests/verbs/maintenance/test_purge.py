@@ -30,6 +30,7 @@ def delegating(scene):
     return parent, *scene.state(parent).family.children
 
 
+@pytest.mark.sqlite
 def test_no_byte_of_the_text_is_left_and_shared_blobs_stay(scene):
     # Some builds of SQLite overwrite what they delete, which must not be what passes this test.
     scene.sql("PRAGMA secure_delete = OFF")
