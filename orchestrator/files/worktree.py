@@ -54,10 +54,13 @@ async def create(
         parent = ["-p", head] if (head := await _commit(top, env, "HEAD")) else []
         base = await _start(top, env, parent)
         await _git(top, env, "worktree", "add", "--force", "--force", "--detach", str(target), base)
+        await _copy_submodules(top, target, env)
         if adjust:
             inside.mkdir(parents=True, exist_ok=True)
             adjust(inside)
             await _git(target, env, "reset", "--quiet", base := await _start(target, env, parent))
+        if await _inner_repositories(target, env):
+            base = await _start(target, env, parent, flat=True)
         await _copy_extras(top, target, env, extras)
         await _git(target, env, "update-ref", _BASE, base)
     inside.mkdir(parents=True, exist_ok=True)  # Git keeps no empty directory.
@@ -68,8 +71,12 @@ async def _copy_extras(top: Path, target: Path, env: Mapping[str, str], extras: 
     patterns = [f"--exclude={pattern}" for pattern in extras]
     patterns += [f"--exclude-from={INCLUDE}"] if (top / INCLUDE).is_file() else []
     listed = await _git(top, env, "ls-files", "-z", "--others", "--ignored", *patterns) if patterns else ""
+    await _copy(top, target, listed)
+
+
+async def _copy(top: Path, target: Path, listed: str) -> None:
     for name in filter(None, listed.split("\0")):
-        if not (name.endswith("/") or os.path.lexists(target / name)):
+        if ((top / name).is_file() or (top / name).is_symlink()) and not os.path.lexists(target / name):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             await asyncio.to_thread(shutil.copy2, top / name, target / name, follow_symlinks=False)
 
@@ -77,10 +84,20 @@ async def _copy_extras(top: Path, target: Path, env: Mapping[str, str], extras: 
 async def diff(cwd: Path, env: Mapping[str, str]) -> bytes:
     """Every change since `create`, committed or not, for `git apply` at the top of the repository."""
     top = await _own_top(cwd, env)
-    tree = await _snapshot(top, env)
+    tree = await _snapshot(top, env, flat=True)
     with tempfile.TemporaryDirectory() as folder:
         patch = Path(folder, "patch")
-        await _git(top, env, "diff-tree", "--patch", "--binary", f"--output={patch}", _BASE, tree)
+        await _git(
+            top,
+            env,
+            "diff-tree",
+            "--patch",
+            "--binary",
+            "--ignore-submodules",
+            f"--output={patch}",
+            _BASE,
+            tree,
+        )
         if patch.stat().st_size > DIFF_LIMIT:
             raise SegueError(f"The changes are larger than {DIFF_LIMIT:,} bytes. Take them from {top}.")
         return patch.read_bytes()
@@ -93,8 +110,8 @@ async def remove(cwd: Path, env: Mapping[str, str]) -> None:
         await _git(top, env, "worktree", "remove", "--force", "--force", str(top))
 
 
-async def _start(top: Path, env: Mapping[str, str], parent: list[str]) -> str:
-    tree = await _snapshot(top, env)
+async def _start(top: Path, env: Mapping[str, str], parent: list[str], flat: bool = False) -> str:
+    tree = await _snapshot(top, env, flat)
     return await _git(top, {**env, **_IDENTITY}, "commit-tree", tree, *parent, "-m", "Start a worktree")
 
 
@@ -102,7 +119,7 @@ async def _git(cwd: Path, env: Mapping[str, str], *arguments: str, index: Path |
     env = {name: value for name, value in env.items() if name not in _OTHER_REPOSITORY}
     if index:
         env["GIT_INDEX_FILE"] = str(index)
-    argv = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
+    argv = ["git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", *arguments]
     try:
         ran = await run_program(argv, cwd=cwd, env=env, timeout=GIT_SECONDS, split=True)
     except OSError as error:
@@ -129,12 +146,43 @@ async def _commit(top: Path, env: Mapping[str, str], name: str) -> str:
     return await _git(top, env, "rev-list", "--ignore-missing", "--max-count=1", name, "--")
 
 
-async def _snapshot(top: Path, env: Mapping[str, str]) -> str:
-    """A tree of the files as they are, staged in a copy of the index."""
+async def _snapshot(top: Path, env: Mapping[str, str], flat: bool = False) -> str:
+    """A tree of the files as they are, staged in a copy of the index.
+
+    `flat`: with the files of submodules and other inner repositories as plain files.
+    """
     real = top / await _git(top, env, "rev-parse", "--git-path", "index")
     with tempfile.TemporaryDirectory() as folder:
         index = Path(folder, "index")
         with suppress(FileNotFoundError):
             shutil.copy2(real, index)
+        while flat and (inner := await _inner_repositories(top, env, index)):
+            # Git enters one only if the index has a file under it. `add` then finds that this one is missing.
+            empty = await _git(top, env, "hash-object", "-w", os.devnull)
+            for path in inner:
+                stand_in = f"100644,{empty},{path}/.segue-entered"
+                await _git(
+                    top, env, "update-index", "--add", "--replace", "--cacheinfo", stand_in, index=index
+                )
         await _git(top, env, "add", "--all", index=index)
         return await _git(top, env, "write-tree", index=index)
+
+
+async def _inner_repositories(top: Path, env: Mapping[str, str], index: Path | None = None) -> list[str]:
+    staged = (await _git(top, env, "ls-files", "-z", "--stage", index=index)).split("\0")
+    others = (await _git(top, env, "ls-files", "-z", "--others", "--exclude-standard", index=index)).split(
+        "\0"
+    )
+    links = [line.partition("\t")[2] for line in staged if line.startswith("160000 ")]
+    return [*links, *(path[:-1] for path in others if path.endswith("/"))]
+
+
+async def _copy_submodules(top: Path, target: Path, env: Mapping[str, str]) -> None:
+    """As plain files. A new worktree has only their empty folders."""
+    for inner in await _inner_repositories(top, env):
+        if (top / inner / ".git").exists():
+            files = await _git(
+                top / inner, env, "ls-files", "-z", "--cached", "--others", "--exclude-standard"
+            )
+            await _copy(top / inner, target / inner, files)
+            await _copy_submodules(top / inner, target / inner, env)

@@ -91,3 +91,18 @@ def test_a_users_own_worktree_is_never_removed(repo, tmp_path):
     with pytest.raises(SegueError, match="not a worktree that Segue made"):
         asyncio.run(worktree.remove(tmp_path / "mine", ENV))
     assert (tmp_path / "mine/old.txt").exists()
+
+
+def test_a_submodule_s_files_are_in_the_worktree_and_its_changes_in_the_patch(repo, tmp_path):
+    git(tmp_path, "clone", repo, "lib")
+    (
+        git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "../lib"),
+        git(repo, "commit", "-m", "Lib"),
+    )
+    inside = asyncio.run(worktree.create(repo, tmp_path / "trees/child", ENV))
+    assert asyncio.run(worktree.diff(inside, ENV)) == b""
+    (inside / "lib/new.txt").write_text("new\n"), (inside / "lib/src/a.txt").write_text("changed\n")
+    git(inside, "init", "fresh"), (inside / "fresh/f").write_text("f\n")
+    git(repo, "apply", stdin=asyncio.run(worktree.diff(inside, ENV)))
+    assert git(repo / "lib", "status", "--porcelain") == b" M src/a.txt\n?? new.txt\n"
+    assert (repo / "fresh/f").exists()
