@@ -14,6 +14,9 @@ _SIMPLE = re.compile(
           | "(?: [^"\\`$] | \\. | \$(?![({\[]) )*+" )*+""",
     re.VERBOSE,
 )
+_LITERAL = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""")
+# A variable, braces that make several words, or a glob that could match a file which is named as an option.
+_EXPANDS = re.compile(r"\$|\{[^\s{,.]*+[,.]|\s(?:-[^\s*?\[]*+)?[*?\[]")
 _BARE = re.compile(r"""\\.|\$?'[^']*'|\$[("]|[<>]\(|\d*(?:&>|[<>])[<>&|]*|[^\s\\'"`$<>();&|]+|.""", re.DOTALL)
 _QUOTED = re.compile(r"""\\.|\$\(|[^\\"`$]+|.""", re.DOTALL)
 _REDIRECTION = re.compile(r"\d*&?[<>][<>&|]*")
@@ -34,6 +37,15 @@ class TooIntricate(Exception):
 def is_simple(line: str) -> bool:
     """One command, with no chain, substitution or redirection."""
     return len(line) <= COMMAND_LIMIT and "\n" not in line and _SIMPLE.fullmatch(line) is not None
+
+
+def expands(line: str) -> bool:
+    """Whether the shell may make an option of a word of this simple command that does not read as one."""
+
+    def masked(literal: re.Match[str]) -> str:
+        return "$" if literal[0][0] == '"' and "$" in literal[0] else "-" * (literal[0] not in ("''", '""'))
+
+    return bool(_EXPANDS.search(_LITERAL.sub(masked, line)))
 
 
 def commands_in(line: str) -> set[str]:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from posixpath import isabs, join, normpath
+from posixpath import basename, isabs, join, normpath
 
 from orchestrator.config.rules import PATH_KEYS
 from orchestrator.model.team import Permissions
 from orchestrator.model.tools import Verdict
-from orchestrator.tools.commands import TooIntricate, commands_in, is_simple
+from orchestrator.tools.commands import TooIntricate, commands_in, expands, is_simple
 
 _CONDITION = re.compile(r":\s*([\w-]+)=")
 _COMMAND_KEYS = {"cmd", "command"}
@@ -52,7 +52,12 @@ def decide(
         if call.touches(pattern, [*names, *related]):
             return Verdict("ask", f"The permission rule `{pattern}` asks for approval.")
     lists = [layer.allow for depth, layer in enumerate(rules) if layer.allow or depth == 0]
-    if free or (lists and all(any(call.within(pattern, names) for pattern in allow) for allow in lists)):
+    if free:
+        return Verdict("allow")
+    if lists and all(any(call.within(pattern, names) for pattern in allow) for allow in lists):
+        for pattern in (pattern for layer in rules for pattern in (*layer.deny, *layer.ask)):
+            if call.could_expand_to(pattern, [*names, *related]):
+                return Verdict("ask", f"Once the shell has expanded it, this may match `{pattern}`.")
         return Verdict("allow")
     return Verdict("ask", f"No permission rule allows this call of {name}.", rule=call.narrowest(name))
 
@@ -90,6 +95,16 @@ class _Call:
         return conditions is not None and all(
             (values := self._values(key)) and all(self._surely_matches(key, v, wanted) for v in values)
             for key, wanted in conditions
+        )
+
+    def could_expand_to(self, pattern: str, names: Sequence[str]) -> bool:
+        """Whether a rule restricts this program's arguments, and those are not all spelled out."""
+        return any(
+            fnmatchcase(basename(line.split()[0]), wanted.split()[0]) and expands(line)
+            for key, wanted in _conditions(pattern, names) or ()
+            if key in _COMMAND_KEYS and wanted.strip()
+            for line in self._values(key)
+            if line.strip() and is_simple(line)
         )
 
     def narrowest(self, name: str) -> str | None:

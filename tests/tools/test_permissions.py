@@ -47,6 +47,18 @@ def test_deny_does_not_catch_a_mere_mention(command):
     assert shell(command, {"deny": ["shell:cmd=rm *"]}, yolo=True) == "allow"
 
 
+@pytest.mark.parametrize(
+    ("rest", "decision"),
+    [
+        *((rest, "ask") for rest in ("{--output=x,}", "$X--output=x", '"$X"', "*", "--o[u]tput=x", "''*")),
+        *((rest, "allow") for rest in ("src/*.py", "'$X' '*'", "HEAD@{1}", "main..HEAD")),
+    ],
+)
+def test_an_expansion_does_not_get_around_a_rule_for_its_program(rest, decision):
+    rules = {"allow": ["shell:cmd=git diff *", "shell:cmd=echo *"], "ask": ["shell:cmd=git * --ou*"]}
+    assert (shell(f"git diff -p {rest}", rules), shell(f"echo {rest}", rules)) == (decision, "allow")
+
+
 def test_ask_beats_allow_and_yields_to_yolo():
     layer = {"allow": ["shell"], "ask": ["shell:cmd=git push*"]}
     assert [shell("ls", layer), shell("git push", layer)] == ["allow", "ask"]
