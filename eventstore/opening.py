@@ -61,4 +61,4 @@ def _writable(location: Location, patience: float) -> Writable:
 
 def _require_driver() -> None:
     if not find_spec("psycopg"):
-        raise StoreError("PostgreSQL needs psycopg.", "Install it with `pip install 'segue[postgres]'`.")
+        raise StoreError("PostgreSQL needs psycopg.", "In Segue's checkout, run `pip install '.[postgres]'`.")

@@ -20,6 +20,7 @@ from orchestrator.config.tuning import anthropic_version
 from orchestrator.model.errors import SegueError
 from orchestrator.model.team import Cloud, Model
 from orchestrator.providers import clients
+from orchestrator.system.extras import how_to_install
 
 _EXTRAS = {"bedrock": "botocore", "vertex": "google.auth"}
 _TOKEN_SECONDS = 30
@@ -155,9 +156,7 @@ def _anthropic_client(model: Model, cloud: Cloud, key: str | None, common: dict[
 def _require_extra(cloud: Cloud) -> None:
     module = _EXTRAS.get(cloud.kind)
     if module and not (find_spec(module.partition(".")[0]) and find_spec(module)):
-        raise SegueError(
-            f"{module} is not installed.", f"Run `pip install 'segue[{cloud.kind}]'` on every node."
-        )
+        raise SegueError(f"{module} is not installed.", f"{how_to_install(cloud.kind)} Do so on every node.")
 
 
 def _profile_region(profile: str | None) -> str | None:

@@ -5,6 +5,11 @@ from importlib.util import find_spec
 from orchestrator.model.errors import BadInput
 
 
+def how_to_install(extra: str) -> str:
+    """By path: the name `segue` in the package index is another project's."""
+    return f"In Segue's checkout, run `pip install '.[{extra}]'`."
+
+
 def require(extra: str, purpose: str, *packages: str) -> None:
     for package in packages:
         try:
@@ -12,4 +17,4 @@ def require(extra: str, purpose: str, *packages: str) -> None:
         except ModuleNotFoundError:
             found = None
         if found is None:
-            raise BadInput(f"{purpose} needs the extra `{extra}`.", f"Run `pip install 'segue[{extra}]'`.")
+            raise BadInput(f"{purpose} needs the extra `{extra}`.", how_to_install(extra))

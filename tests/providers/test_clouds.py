@@ -243,7 +243,7 @@ def test_what_a_platform_lacks_is_named(team, keys, missing):
 def test_a_missing_extra_is_named_with_its_command(reached, monkeypatch):
     monkeypatch.setattr(clouds, "find_spec", lambda _: None)
     with FakeModel() as server:
-        assert "pip install 'segue[bedrock]'" in ask(reached(BEDROCK, server, **AWS)[0], key=None).message
+        assert "pip install '.[bedrock]'" in ask(reached(BEDROCK, server, **AWS)[0], key=None).message
 
 
 def test_a_platforms_models_are_priced_and_its_secrets_kept_from_tools(team):
