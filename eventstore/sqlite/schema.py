@@ -72,7 +72,13 @@ def create_listing(db: Sqlite) -> None:
 
 def prepare(db: Sqlite) -> None:
     db.format()
-    for setting in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 16777216"):
+    # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore `fullfsync`.
+    for setting in (
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "fullfsync = ON",
+        "journal_size_limit = 16777216",
+    ):
         db.value(f"PRAGMA {setting}")
     migrations.apply(sqlite_utils.Database(db.connection))
     create_listing(db)
