@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.contenders import Bench
 from benchmarks.rows import Row, Target
 from orchestrator.files.checkpoints import take
-from orchestrator.files.repository import Repository
+from orchestrator.files.repository import Owner, Repository
 
 _FILES = 50_000
 _IN_A_FOLDER = 25
@@ -40,7 +40,7 @@ def checkpoints(bench: Bench) -> list[Row]:
     repository = Repository.of(bench.directory / "state" / "checkpoints", str(tree))
 
     def checkpoint() -> None:
-        take(repository, tree, "bench")
+        take(repository, tree, Owner("bench"))
 
     first, rounds = _ms(checkpoint), []
     for number in range(_ROUNDS):
@@ -50,7 +50,7 @@ def checkpoints(bench: Bench) -> list[Row]:
     same, status, changed = map(median, zip(*rounds, strict=True))
     target = Target(2, of=(_STATUS,))
     return [
-        Row(f"The first checkpoint of {count:,} files", "s", first / 1000),
+        Row(f"The first checkpoint of {count:,} files", "s", first / 1000, target=Target(5)),
         Row("A later one, when nothing changed", "ms", same, {_STATUS: status}, target),
         Row("A later one, when a file changed", "ms", changed, {_STATUS: status}, target),
     ]

@@ -7,6 +7,7 @@ import pytest
 
 from eventstore.location import Server
 from eventstore.opening import open_writer
+from orchestrator.config.services import BUILT_IN
 from orchestrator.system.home import DATABASE_URL
 from orchestrator.transport import launch
 from orchestrator.transport.link import Link
@@ -24,6 +25,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ.pop(DATABASE_URL, None)  # It would send the tests to the developer's own database.
+    for service in BUILT_IN.values():  # Or their keys and prompts to the developer's own gateway.
+        os.environ.pop(service.url_variable or "", None)
     directory = tempfile.TemporaryDirectory(prefix="forks-", dir="/tmp")  # A socket's path must be short.
     config.stash[_forks] = Forks(f"{directory.name}/socket")
     config.add_cleanup(directory.cleanup)

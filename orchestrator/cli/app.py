@@ -67,5 +67,6 @@ def segue(
 ) -> None:
     """Run AI agents that survive crashes and full contexts, and replay exactly what they saw.
 
-    `segue` alone starts a coding agent here, and `segue demo` needs no key. State lives in SEGUE_HOME.
+    `segue` alone starts a coding agent here, and takes `--model` and `--no-sandbox`.
+    `segue demo` needs no key. State lives in SEGUE_HOME.
     """

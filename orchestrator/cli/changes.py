@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -31,7 +32,7 @@ def diff(
         show_patch(found.patch)
     else:
         sys.stdout.buffer.write(found.patch)
-    for line in ([] if found.files or as_json else ["No file was changed."]) + found.not_covered:
+    for line in ([] if found.files or found.git or as_json else ["No file was changed."]) + found.not_covered:
         note(line)
 
 
@@ -49,32 +50,52 @@ def rewind(
     files_only: Annotated[bool, typer.Option("--files-only", help="Keep the conversation.")] = False,
     conversation_only: Annotated[bool, typer.Option("--conversation-only", help="Keep the files.")] = False,
     dry_run: o.DryRun = False,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Leave this file or folder as it is, or with `.git` the branches. Repeatable.",
+        ),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Do not ask about files that may be your work.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Go on where your own edits collide.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back the last rewind.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Take back the last turn, or more: its changes to files, and the conversation. Your own edits stay."""
-    from orchestrator.display.changes import rewind_lines
+    """Take back the last turn, or more: its changes to files and branches, and the conversation.
+
+    What you edited between the agent's commands stays. What you edited while one ran cannot be told from its
+    work, so on a terminal those files are shown, and you are asked first.
+    """
+    from orchestrator.display.changes import doubts, rewind_lines
     from orchestrator.verbs.rewinds import Rewind
 
-    done = o.call(
-        Rewind(
-            session=session,
-            turns=turns,
-            to=to,
-            files=not conversation_only,
-            conversation=not files_only,
-            dry_run=dry_run,
-            force=force,
-            undo=undo,
-        )
+    verb = Rewind(
+        session=session,
+        turns=turns,
+        to=to,
+        files=not conversation_only,
+        conversation=not files_only,
+        dry_run=dry_run,
+        force=force,
+        undo=undo,
+        keep=tuple(keep or ()),
+        here=os.getcwd() if keep else "",
     )
+    if o.interactive() and not (yes or dry_run or undo):
+        preview = o.call(verb.model_copy(update={"dry_run": True}))
+        if lines := doubts(replace(preview, collisions=[]) if force else preview):
+            note("\n".join([*lines, "`--keep PATH` leaves one as it is."]))
+            typer.confirm("Take them back?", abort=True, err=True)
+    done = o.call(verb)
     if as_json:
         say_json(done)
     else:
         say("\n".join(rewind_lines(done, dry_run, undo)))
     for line in done.not_covered:
-        note(line)
+        note(line, "yellow")
     if done.left:
         raise SegueError(f"These could not be written, or changed again meanwhile: {', '.join(done.left)}.")
     if done.collisions and not force:

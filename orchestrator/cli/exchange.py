@@ -21,9 +21,7 @@ def import_(
     path: Annotated[
         Path | None, typer.Argument(metavar="[PATH]", help="A transcript or a bundle.", readable=False)
     ] = None,
-    agent_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Make it ready to go on with this agent file.")
-    ] = None,
+    agent_file: Annotated[Path | None, o.agent_option("Make it ready to go on with this agent file.")] = None,
     agent: o.AgentName = None,
     model: o.Models = None,
     cwd: o.Directory = None,

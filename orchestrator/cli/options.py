@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from orchestrator.cli.output import note
+from orchestrator.config.names import agent_path
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
@@ -19,8 +20,17 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
 AgentFile = Annotated[
-    Path, typer.Argument(metavar="FILE", help="An agent file, `coder`, or a name that the server has.")
+    Path,
+    typer.Argument(
+        metavar="FILE", parser=agent_path, help="An agent file, `coder`, or a name that the server has."
+    ),
 ]
+
+
+def agent_option(help: str) -> Any:
+    return typer.Option(metavar="FILE", parser=agent_path, help=help)
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is on disk.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]

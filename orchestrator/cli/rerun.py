@@ -14,9 +14,7 @@ app = typer.Typer()
 @app.command()
 def rerun(
     recording: Annotated[str, typer.Argument(metavar="SESSION|BUNDLE", help="What to play.")],
-    agent_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Today's agent, if not in the recorded file.")
-    ] = None,
+    agent_file: Annotated[Path | None, o.agent_option("Today's agent, if not in the recorded file.")] = None,
     live_tools: Annotated[
         bool, typer.Option("--live-tools", help="Run the tools too, unasked, in a copy of the files.")
     ] = False,

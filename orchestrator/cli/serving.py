@@ -9,6 +9,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note
+from orchestrator.config.names import agent_path
 from orchestrator.model.errors import BadInput
 
 app = typer.Typer()
@@ -18,7 +19,9 @@ app = typer.Typer()
 def serve(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Each is served under its name without the suffix."),
+        typer.Argument(
+            metavar="FILE...", parser=agent_path, help="Each is served under its name without the suffix."
+        ),
     ],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8765,

@@ -9,6 +9,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import say, say_json
+from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
@@ -71,9 +72,7 @@ def run(
 def send(
     session: o.Session,
     text: Annotated[str, typer.Argument(metavar="TEXT", help=f"The message. {_FROM_INPUT}")],
-    agent_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Go on with this agent file, read afresh.")
-    ] = None,
+    agent_file: Annotated[Path | None, o.agent_option("Go on with this agent file, read afresh.")] = None,
     agent: o.AgentName = None,
     model: o.Models = None,
     cwd: o.Directory = None,
@@ -161,6 +160,8 @@ def chat(
     latest: Annotated[
         bool, typer.Option("--continue", "-c", help="Go on with this folder's latest session.")
     ] = False,
+    model: o.Models = None,
+    sandbox: o.Sandbox = None,
 ) -> None:
     """Go on with a session as a chat. With none, start the built-in coding agent."""
     from orchestrator.cli.chat.loop import converse
@@ -175,10 +176,12 @@ def chat(
 
     if session is not None and latest:
         raise BadInput("Name a session, or give --continue, but not both.")
+    if (session is not None or latest) and (model or sandbox is not None):
+        raise BadInput("--model and --no-sandbox are for a new session. One that exists keeps its own.")
     if not o.interactive():
         raise BadInput("A chat needs a terminal. Use `segue send`.")
     if session is None and not latest:
-        run(Path("coder"))
+        run(Path(CODER), model=model, sandbox=sandbox)
     else:
         converse(find)
 
@@ -195,7 +198,7 @@ def init(
             written.write(coder.FILE.read_bytes())
     except FileExistsError:
         raise BadInput(f"{file} exists. Name another file.") from None
-    say(f"Wrote {file}. `segue run {shlex.quote(str(file))} --sandbox` starts it.")
+    say(f"Wrote {file}. `segue run {shlex.quote(str(file))}` starts it.")
 
 
 @app.command()

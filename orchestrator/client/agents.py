@@ -109,9 +109,10 @@ def team_of(source: Source, transport: Transport, models: Sequence[str] = ()) ->
     # A program that only reads needs neither.
     from orchestrator.client.teams import find_team
     from orchestrator.config.load import load_data
+    from orchestrator.config.names import agent_path
 
     if not isinstance(source, Agent):
-        return find_team(transport, Path(source), models)[0]
+        return find_team(transport, agent_path(os.fspath(source)), models)[0]
     checked = load_data(_document(source), Path(f"Agent {source.name}"), env=transport.env, models=models)
     for warning in checked.warnings:
         warnings.warn(warning, stacklevel=3)

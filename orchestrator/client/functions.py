@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, cast, overload
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -34,23 +34,28 @@ class _Options:
     name: str | None = None
     repeatable: bool = False
     approval: bool = False
+    writes: bool = False
+
+
+class _Given(TypedDict, total=False):
+    name: str | None
+    repeatable: bool
+    approval: bool
+    writes: bool
 
 
 @overload
-def tool(
-    function: F, /, *, name: str | None = None, repeatable: bool = False, approval: bool = False
-) -> F: ...
+def tool(function: F, /, **options: Unpack[_Given]) -> F: ...
 @overload
-def tool(
-    *, name: str | None = None, repeatable: bool = False, approval: bool = False
-) -> Callable[[F], F]: ...
-def tool(
-    function: F | None = None, /, *, name: str | None = None, repeatable: bool = False, approval: bool = False
-) -> F | Callable[[F], F]:
+def tool(**options: Unpack[_Given]) -> Callable[[F], F]: ...
+def tool(function: F | None = None, /, **options: Unpack[_Given]) -> F | Callable[[F], F]:
     """Says how a function is to be run as a tool. It can still be called as before.
 
-    `repeatable`: it may run again if its program died while it ran. `approval`: each call waits for a person.
+    `name`: what the model calls it. `repeatable`: it may run again if its program died while it ran.
+    `approval`: each call waits for a person. `writes`: it changes the working directory, so a rewind
+    must take that back.
     """
+    chosen = _Options(**options)
 
     def mark(plain: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +65,7 @@ def tool(
             return await plain(*args, **kwargs)
 
         marked = functools.wraps(plain)(call_async if inspect.iscoroutinefunction(plain) else call)
-        vars(marked)["__segue_tool__"] = _Options(name, repeatable, approval)
+        vars(marked)["__segue_tool__"] = chosen
         return cast(F, marked)
 
     return mark if function is None else mark(function)
@@ -123,6 +128,7 @@ class Function:
             "parameters": self._schema,
             "repeatable": self._options.repeatable,
             "approval": self._options.approval,
+            "writes": self._options.writes,
         }
 
     def prepared(self, arguments: str, call: ToolCall) -> Callable[[], Any]:

@@ -1,5 +1,6 @@
 """A client's methods that change or move a context. Each imports its verb when it is first used."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -153,13 +154,16 @@ class Shaping(Base):
         force: bool = False,
         undo: bool = False,
         dry_run: bool = False,
+        keep: Sequence[str] = (),
         id: str | None = None,
     ) -> "Rewound":
         """Takes back the last turn, or `turns`, or all after event `to`. `undo` takes back a rewind."""
         from orchestrator.verbs.rewinds import Rewind
 
         how: dict[str, Any] = {"files": files, "conversation": conversation, "force": force, "undo": undo}
-        return self._call(Rewind(id=id, session=session, turns=turns, to=to, dry_run=dry_run, **how))
+        return self._call(
+            Rewind(id=id, session=session, turns=turns, to=to, dry_run=dry_run, keep=tuple(keep), **how)
+        )
 
     def rerun(self, recording: File, *, agent: Source | None = None, live_tools: bool = False) -> "Replayed":
         """Plays a session or a bundle against today's agent, and finds the first request that differs."""

@@ -1,12 +1,14 @@
 """The slash commands that chat and editors have in common. Each answers with plain text."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from orchestrator.config.problems import nearest
 from orchestrator.config.slash import typed_command
-from orchestrator.display.changes import rewind_lines
+from orchestrator.display.changes import doubts, rewind_lines
 from orchestrator.display.window import window_line
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
@@ -74,25 +76,37 @@ def _model(transport: Transport, info: Info, rest: str) -> str:
 
 def _diff(transport: Transport, info: Info, rest: str) -> str:
     found = transport.call(ReadDiff(session=info.session))
-    return "\n".join(
-        [found.patch.decode(errors="replace").rstrip() or "No file was changed.", *found.not_covered]
+    nothing = [] if found.files or found.git else ["No file was changed."]
+    return "\n".join([found.patch.decode(errors="replace").rstrip(), *nothing, *found.not_covered]).lstrip(
+        "\n"
     )
 
 
 def _rewind(transport: Transport, info: Info, rest: str) -> str:
-    words = set(rest.lower().split())
+    options, _, paths = f" {rest} ".partition(" keep ")
+    words = set(options.lower().split())
     turns = [int(word) for word in words if word.isdecimal() and len(word) < 9]
-    if len(words - {"undo", "force", "files", "conversation"}) > len(turns[:1]):
-        raise BadInput("/rewind takes a number of turns, `files` or `conversation`, `force`, or `undo`.")
+    if len(words - {"undo", "force", "files", "conversation", "yes"}) > len(turns[:1]):
+        raise BadInput(
+            "/rewind takes a number of turns, `files` or `conversation`, `yes`, `force` or `undo`, "
+            "and last `keep PATH...`."
+        )
+    try:
+        keep = tuple(shlex.split(paths))
+    except ValueError:
+        raise BadInput("A quotation mark after `keep` is not closed.") from None
     wishes: dict[str, Any] = {"files": "conversation" not in words, "conversation": "files" not in words}
     undo, force = "undo" in words, "force" in words
-    done = transport.call(
-        Rewind(session=info.session, turns=next(iter(turns), None), undo=undo, force=force, **wishes)
+    verb = Rewind(
+        session=info.session, turns=next(iter(turns), None), undo=undo, force=force, keep=keep, **wishes
     )
-    if done.collisions and not force:
-        raise BadInput(
-            f"Later edits collide with this: {', '.join(done.collisions)}.", "/rewind force overwrites them."
-        )
+    if not (undo or keep or "yes" in words):
+        preview = transport.call(verb.model_copy(update={"dry_run": True}))
+        if lines := doubts(replace(preview, collisions=[]) if force else preview):
+            again = f"/rewind{options.rstrip()}"
+            advice = f"Nothing is changed yet. `{again} yes` goes ahead. `{again} keep PATH` spares one."
+            return "\n".join([*lines, advice])
+    done = transport.call(verb)
     unwritten = [f"These could not be written: {', '.join(done.left)}."] * bool(done.left)
     return "\n".join([*rewind_lines(done, undo=undo), *done.not_covered, *unwritten])
 
@@ -129,7 +143,7 @@ COMMANDS: dict[str, tuple[str, str, Do]] = {
     "diff": ("", "Show what the session changed", _diff),
     "model": ("provider/name", "Show or switch the model", _model),
     "pin": ("text", "Keep text through every compaction", _pin),
-    "rewind": ("turns, files, conversation, force, undo", "Take back the last turn and its edits", _rewind),
+    "rewind": ("turns, files, yes, keep PATH, undo", "Take back the last turn and its edits", _rewind),
     "spawn": ("agent task", "Start a sub-agent", _spawn),
     "tell": ("sub-agent message", "Send a message to a sub-agent", _tell),
     "withdraw": ("", "Take back the latest queued message", _withdraw),

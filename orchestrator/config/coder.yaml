@@ -37,23 +37,29 @@ agents:
       - type: filesystem
         readonly: true
 
+runtime:
+  sandbox: true
+
 permissions:
-  # A pattern allows one plain command: no pipe, list, redirection or substitution.
+  # What runs unasked without the sandbox. With any further word, these could read or write elsewhere.
   allow:
-    - shell:cmd=pwd
-    - shell:cmd=ls
-    - shell:cmd=ls *
-    - shell:cmd=git status
-    - shell:cmd=git status *
-    - shell:cmd=git diff
-    - shell:cmd=git diff *
-    - shell:cmd=git log
-    - shell:cmd=git log *
-    - shell:cmd=git show
-    - shell:cmd=git show *
-    - shell:cmd=git branch
-  # With these options git writes a file, runs a program, or reads outside the repository.
-  ask:
-    - shell:cmd=git * --ou*
-    - shell:cmd=git * --ext*
-    - shell:cmd=git * --no-i*
+    - shell:cmd=pwd:cwd=.
+    - shell:cmd=ls:cwd=.
+    - shell:cmd=ls -l:cwd=.
+    - shell:cmd=ls -a:cwd=.
+    - shell:cmd=ls -la:cwd=.
+    - shell:cmd=git branch:cwd=.
+    - shell:cmd=git status:cwd=.
+    - shell:cmd=git status -s:cwd=.
+    - shell:cmd=git status --short:cwd=.
+    - shell:cmd=git diff:cwd=.
+    - shell:cmd=git diff --stat:cwd=.
+    - shell:cmd=git diff --cached:cwd=.
+    - shell:cmd=git diff --staged:cwd=.
+    - shell:cmd=git diff HEAD:cwd=.
+    - shell:cmd=git show:cwd=.
+    - shell:cmd=git show --stat:cwd=.
+    - shell:cmd=git log:cwd=.
+    - shell:cmd=git log --oneline:cwd=.
+    - shell:cmd=git log --oneline -[0-9]:cwd=.
+    - shell:cmd=git log --oneline -[0-9][0-9]:cwd=.

@@ -1,12 +1,19 @@
-"""Keeping API keys and the database's password out of tools' environments and out of the log."""
+"""Keeping secrets out of the log and from the model, and API keys out of tools' environments."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from eventstore.errors import StoreError
 from eventstore.location import Server
+from orchestrator.config.env_files import URL_PASSWORD, env_files, is_env_file, secrets_of, variables_in
 from orchestrator.config.services import KEY_NAMES
+from orchestrator.config.text_files import MAX_TEXT_BYTES
+from orchestrator.model.credentials import KEY_MARK, MARK, SHORTEST, secret_mark
 from orchestrator.model.team import Team
 from orchestrator.system.home import DATABASE_URL, database
 
@@ -20,11 +27,27 @@ _OTHER_NAMES = {
     "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
 }
 # Local servers take placeholders such as "x" or "none", which are also ordinary text.
-_SHORTEST = 8
+_SHORTEST_KEY = 8
+_UNMISTAKABLE = 12
+"""Characters. A shorter secret is taken out only where it stands as a word."""
+_ORDINARY = {
+    *("postgres", "postgresql", "password", "passwd", "secret", "changeme", "example", "default", "testing"),
+    *("development", "production", "localhost", "database", "mongodb", "mariadb", "rabbitmq", "docker"),
+    *("minioadmin", "elastic", "django", "required", "optional", "disabled", "enabled", "123456", "string"),
+}
+"""Common stand-ins for a password. They are taken out only beside their name, or code could not be read."""
 
 
 class Keys:
-    def __init__(self, team: Team | None, env: Mapping[str, str], also: str | None = None) -> None:
+    def __init__(
+        self,
+        team: Team | None,
+        env: Mapping[str, str],
+        also: str | None = None,
+        folders: Iterable[str] = (),
+        written: bool = True,
+    ) -> None:
+        """The secrets in the `.env` files of `folders` count too. `written` is as for `refresh`."""
         names = KEY_NAMES | _OTHER_NAMES | {also} | (team.key_names() if team else set())
         values = [env.get(name or "", "").strip() for name in names]
         names |= {DATABASE_URL}
@@ -32,11 +55,76 @@ class Keys:
             if isinstance(server := database(Path(), env), Server):
                 names |= {"PGPASSWORD"}
                 values += [*server.passwords, server.url] if server.passwords else []
-        found = {value for value in values if len(value) >= _SHORTEST}
-        self.values = sorted(found, key=len, reverse=True)
-        self.env_without = {k: v for k, v in env.items() if k not in names and v.strip() not in found}
+        keys = {value for value in values if len(value) >= _SHORTEST_KEY}
+        self.env_without = {k: v for k, v in env.items() if k not in names and v.strip() not in keys}
+        self._marks = dict.fromkeys(keys, KEY_MARK)
+        self._in_context: set[tuple[str, str]] = set()
+        self._folders = [Path(each) for each in folders if each]
+        self._files: dict[Path, object] = {}
+        self._add(self.env_without.items(), in_file=False)
+        self.refresh(written)
+
+    @property
+    def values(self) -> list[str]:
+        return self._rules[0]
+
+    def refresh(self, written: bool = False, read: Iterable[str] = ()) -> None:
+        """Reads the files again. A secret that has left them is still one.
+
+        `written`: there may be new files. `read` are paths that a tool has just read.
+        """
+        found = [Path(each) for each in read if is_env_file(Path(each).name)]
+        found += [file for folder in self._folders for file in env_files(folder, fresh=written)]
+        for file in {*self._files, *found}:
+            with suppress(OSError):
+                status = file.stat()
+                stamp = status.st_ctime_ns, status.st_size
+                if file.is_file() and self._files.get(file) != stamp:
+                    self._files[file] = stamp
+                    with file.open("rb") as opened:
+                        self.learn(opened.read(MAX_TEXT_BYTES))
+
+    def learn(self, env_file: bytes) -> None:
+        self._add(variables_in(env_file), in_file=True)
+
+    def _add(self, variables: Iterable[tuple[str, str]], in_file: bool) -> None:
+        for name, value in variables:
+            for secret in secrets_of(name, value, in_file):
+                vars(self).pop("_rules", None)
+                if len(secret) < SHORTEST or secret.lower() in _ORDINARY:
+                    self._in_context.add((name, secret))
+                    continue
+                quoted = quote(secret, safe="", errors="replace")
+                lines = [line for line in re.split(r"\n|\\n", secret) if len(line) > 20 and line[0] != "-"]
+                for spelling in (secret, json.dumps(secret)[1:-1], quoted, unquote(secret), *lines):
+                    self._marks.setdefault(spelling, secret_mark(name))
+
+    @cached_property
+    def _rules(self) -> tuple[list[str], list[tuple[str, re.Pattern[str], str]]]:
+        values = sorted(self._marks, key=len, reverse=True)
+        patterns = [
+            (value, re.compile(rf"()(?<![^\W_]){re.escape(value)}(?![^\W_])"), self._marks[value])
+            for value in values
+            if not self._anywhere(value)
+        ]
+        for name, value in sorted(self._in_context):
+            before, spelled = rf"\b{re.escape(name)}[\"']? ?[=:] ?[\"']?", re.escape(value)
+            either = rf"({before}(?={spelled}(?![\w.(\[]))|://[^\s/:@]*:(?={spelled}@)){spelled}"
+            patterns.append((value, re.compile(either), secret_mark(name)))
+        return values, patterns
+
+    def _anywhere(self, value: str) -> bool:
+        return len(value) >= _UNMISTAKABLE or self._marks[value] == KEY_MARK
 
     def scrub(self, text: str) -> str:
-        for value in self.values:
-            text = text.replace(value, "[API key removed]")
+        values, patterns = self._rules
+        for value in filter(self._anywhere, values):
+            text = text.replace(value, self._marks[value])
+        for value, pattern, mark in patterns:
+            if value in text:
+                text = pattern.sub(rf"\g<1>{mark}", text)
         return text
+
+    def scrub_error(self, text: str) -> str:
+        """An error often quotes an address that a program put together, from secrets that only it knows."""
+        return URL_PASSWORD.sub(lambda it: f"{it[0][: it.start(1) - it.start()]}{MARK}@", self.scrub(text))

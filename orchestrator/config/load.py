@@ -58,7 +58,7 @@ def _load(
     root = Value(given or read_document(path, problems), (), problems)
     if not root.is_mapping:
         problems.stop(root.node.line, "not an agent file. Start it with `agents:`.")
-    file = path.resolve()
+    file = path.absolute() if given else path.resolve()
     if not all(text.isprintable() for text in overrides):
         raise BadInput("--model: holds a character that is not printable text. Type the reference again.")
     with root.section() as keys:
@@ -82,6 +82,7 @@ def _load(
         with keys.limit("runtime").section() as runtime:
             sandbox = runtime.limit("sandbox").flag()
             hosts = tuple(map(_read_host, runtime["network_allowlist"].items()))
+            writable = tuple(map(_read_path, runtime["writable_paths"].items()))
         team = Team(
             path=str(file),
             agents=agents,
@@ -91,6 +92,7 @@ def _load(
             budgets=budgets,
             sandbox=sandbox,
             network_allowlist=hosts,
+            writable_paths=writable,
         )
     _check_forced_handoffs(agents, entries)
     tools = ToolNames.of(agents)
@@ -112,6 +114,11 @@ def _read_host(value: Value) -> str:
     if not (found := _HOST.fullmatch(host)) or int(found[1] or 0) > 65535:
         value.expected("a host, such as `example.com`, `*.example.com` or `example.com:443`")
     return host
+
+
+def _read_path(value: Value) -> str:
+    value.template()
+    return value.required("a path")
 
 
 def _read_budget(value: Value) -> Budget:

@@ -7,7 +7,7 @@ from orchestrator.config.expand import PLACEHOLDER, expand
 from orchestrator.config.model_build import build_model
 from orchestrator.config.model_settings import Layer, read_layer
 from orchestrator.config.problems import quoted, suggest
-from orchestrator.config.reach import available
+from orchestrator.config.reach import available, through_gateway
 from orchestrator.config.services import BUILT_IN, KEY_NAMES, LACKED, SPELLINGS, Service, installed
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
@@ -199,11 +199,13 @@ class Models:
         if provider in ("google", "gemini") and (layer.cloud or switch):
             provider = "vertex"
         service = (None if layer.own else BUILT_IN.get(provider) or installed(provider)) or Service("chat")
-        model = build_model(provider, service, name, layer, at)
+        model = through_gateway(build_model(provider, service, name, layer, at), self._env or {})
         # A price and a window belong to one model.
         shared = {key: value for key, value in layer.fields.items() if key not in ("price", "context_size")}
         others = [
-            build_model(provider, service, each, replace(layer, fields=shared), at)
+            through_gateway(
+                build_model(provider, service, each, replace(layer, fields=shared), at), self._env or {}
+            )
             for each in layer.fallbacks
         ]
         resolved = _Resolved(model, layer, tuple(others))

@@ -3,19 +3,30 @@
 from collections.abc import Mapping
 
 from orchestrator.config.expand import expand
-from orchestrator.config.services import CLOUD_VARIABLES
+from orchestrator.config.services import BUILT_IN, CLOUD_VARIABLES
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Cloud, Model
 
 
+def through_gateway(model: Model, env: Mapping[str, str]) -> Model:
+    """Bound to the vendor's variable if that is set, so that it never falls back to the vendor itself."""
+    variable = service.url_variable if (service := BUILT_IN.get(model.provider)) else None
+    if model.base_url or not (variable and env.get(variable, "").strip()):
+        return model
+    return model.model_copy(update={"base_url": f"${{env.{variable}}}", "gateway": True})
+
+
 def reach(model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
     """The model with its placeholders filled in, and its key. BadInput names a variable that is missing."""
+    model = through_gateway(model, env)
     key = env.get(model.token_key, "").strip() if model.token_key else None
     if key == "":
         raise BadInput(f"{model.name} needs a key in {model.token_key}, which is not set.")
     filled: dict[str, object] = {}
     if model.base_url and "$" in model.base_url:
-        filled["base_url"] = expand(model.base_url, env)
+        if not (address := expand(model.base_url, env).strip()):
+            raise BadInput(f"{model.name} needs its address in {model.base_url}, which is empty.")
+        filled["base_url"] = address
     if model.headers:
         filled["headers"] = tuple((name, expand(value, env).strip()) for name, value in model.headers)
     if model.cloud:

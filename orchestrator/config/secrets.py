@@ -96,7 +96,7 @@ def check_prompt(value: Value, key_names: Collection[str]) -> None:
         if name in key_names or name in KEY_NAMES:
             value.error(f"would put the API key in {name} into a prompt and the log. Remove the placeholder.")
         elif _NAME.search(name[-40:]):
-            value.warn(f"the value of {name} will reach the model and the log. If it is secret, remove it.")
+            value.warn(f"{name} looks like a secret, so the model will get a mark in place of its value.")
 
 
 def _texts(value: Value) -> Iterator[Value]:

@@ -25,14 +25,24 @@ class Service:
     cloud: CloudKind | None = None
     priced_as: str | None = None
     """Its name in genai-prices, where that differs."""
+    url_variable: str | None = None
+    """Where its vendor's SDK looks for a gateway."""
 
 
 _GEMINI = "https://generativelanguage.googleapis.com/v1beta/openai"
 _ACCOUNT = "${env.CLOUDFLARE_ACCOUNT_ID}"
 
 BUILT_IN = {
-    "anthropic": Service("anthropic", None, "ANTHROPIC_API_KEY", auto_model="claude-sonnet-5-5"),
-    "openai": Service("responses", None, "OPENAI_API_KEY", auto_model="gpt-6.2-sol"),
+    "anthropic": Service(
+        "anthropic",
+        None,
+        "ANTHROPIC_API_KEY",
+        auto_model="claude-sonnet-5-5",
+        url_variable="ANTHROPIC_BASE_URL",
+    ),
+    "openai": Service(
+        "responses", None, "OPENAI_API_KEY", auto_model="gpt-6.2-sol", url_variable="OPENAI_BASE_URL"
+    ),
     "google": Service("chat", _GEMINI, "GOOGLE_API_KEY", auto_model="gemini-3.8-flash"),
     "gemini": Service("chat", _GEMINI, "GEMINI_API_KEY", auto_model="gemini-3.8-flash", priced_as="google"),
     "mistral": Service(

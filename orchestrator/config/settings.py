@@ -5,7 +5,8 @@ Most commands read this, so it imports nothing heavy.
 
 import math
 import os
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,14 @@ from orchestrator.model.errors import BadInput, SegueError
 
 FILE_NAME = "settings.toml"
 MAX_BYTES = 64 * 1024
+
+_TEXT, _LIST = "text, in quotes", "a list of texts in quotes, between [ and ]"
+_CODER = {
+    **dict.fromkeys(("model", "base_url", "token_key"), _TEXT),
+    **dict.fromkeys(("hosts", "writable_paths", "env"), _LIST),
+    "context_size": "a whole number of tokens",
+    "mcp": "a table for each server, such as [coder.mcp.files]",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,16 @@ class Settings:
     checkpoints: bool = True
     checkpoint_days: float = 30
     checkpoint_mb: int = 2048
+    coder: dict[str, Any] = field(default_factory=dict)
+    """For the built-in agent."""
+
+
+def mcp_toolsets(coder: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """As an agent file lists them. In a project, `npx` or `python -m` would run the project's files."""
+    return [
+        {"type": "mcp", "name": name, **({} if "remote" in server else {"working_dir": "~"}), **server}
+        for name, server in coder.get("mcp", {}).items()
+    ]
 
 
 def context_warning(settings: Settings, tokens: int, window: int | None) -> Literal["yellow", "red"] | None:
@@ -66,7 +85,7 @@ def save_settings(home: Path, settings: Settings) -> None:
     except ValueError as error:
         raise _not_toml(path, error, text) from None
     for key, value in asdict(settings).items():
-        if document.get(key, getattr(Settings, key)) != value:
+        if document.get(key, getattr(Settings(), key)) != value:
             document[key] = value
     # A link into the user's dotfiles stays a link.
     target = path.resolve()
@@ -110,11 +129,15 @@ def _read(path: Path) -> str:
 def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
     problems = Problems(str(path))
     lines = {line.partition("=")[0].strip(" \t\r\"'[]"): n for n, line in enumerate(text.split("\n"), 1)}
-    good = {}
+    good: dict[str, Any] = {}
     for key, value in values.items():
         line = lines.get(key, 1 if text else 0)
         if key not in asdict(Settings()):
             problems.error(line, (key,), f"unknown setting. {suggest(key, asdict(Settings()))}")
+        elif key == "coder" and isinstance(value, dict):
+            good[key] = value
+            for name, problem in _coder_problems(value):
+                problems.error(lines.get(name, line), (key, name), problem)
         elif wanted := _wanted(key, value):
             shown = f'"{value}"' if isinstance(value, str) else str(value).lower()
             problems.error(line, (key,), f"cannot be {quoted(shown)}. Give {wanted}.")
@@ -131,12 +154,36 @@ def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
     return settings
 
 
+def _coder_problems(coder: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in coder.items():
+        if name not in _CODER:
+            above = " Move it above the line [coder]." if name in asdict(Settings()) else ""
+            yield name, f"unknown setting.{above or ' ' + suggest(name, _CODER)}"
+            continue
+        fits = {
+            _TEXT: isinstance(value, str),
+            _LIST: isinstance(value, list) and all(isinstance(each, str) for each in value),
+            _CODER["context_size"]: type(value) is int and value > 0,
+            _CODER["mcp"]: isinstance(value, dict) and all(isinstance(it, dict) for it in value.values()),
+        }
+        if not fits[_CODER[name]]:
+            yield name, f"must be {_CODER[name]}."
+        elif name == "model" and not all(value.partition("/")):
+            yield name, "must be PROVIDER/NAME, such as anthropic/claude-sonnet-5-5."
+        elif name == "env" and not all(each.isidentifier() for each in value):
+            yield name, "takes the names of variables, without their values."
+        elif name in ("base_url", "token_key", "context_size") and "model" not in coder:
+            yield name, "needs `model` beside it, to say which provider it is for."
+
+
 def _wanted(key: str, value: Any) -> str | None:
     """What `key` takes, if `value` is not that."""
     number = type(value) in (int, float)
     match key:
         case "warnings" | "checkpoints":
             return None if isinstance(value, bool) else "true or false, without quotes"
+        case "coder":
+            return "a table, which begins with the line [coder]"
         case "theme":
             return None if isinstance(value, str) and value else "a theme's name, in quotes"
         case "yellow" | "red":

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLSETS
-from orchestrator.config.document import read_document
+from orchestrator.config.document import as_document, read_document
 from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.settings import FILE_NAME, load_settings, mcp_toolsets
 from orchestrator.config.toolset_types import OWN, Fields, Source, installed, preview, toolset_type
 from orchestrator.config.values import Section, Value, read_url
 from orchestrator.config.withholding import settings, withheld
@@ -107,7 +108,13 @@ def revealed(toolset: Toolset) -> Toolset:
     name, *path = toolset.origin
     file, problems, found = Path(str(name)), Problems(str(name)), None
     with suppress(BadInput, LookupError):
-        item = root = Value(read_document(file, problems), (), problems)
+        if file.name == FILE_NAME:
+            document = as_document(
+                {"agents": {"root": {"toolsets": mcp_toolsets(load_settings(file.parent).coder)}}}
+            )
+        else:
+            document = read_document(file, problems)
+        item = root = Value(document, (), problems)
         for key in path:
             item = item.items()[key] if isinstance(key, int) else item.entries()[key]
         found = _read_toolset(item, Source(file, read_servers(Section(root)["mcps"])))

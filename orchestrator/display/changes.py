@@ -7,6 +7,9 @@ from orchestrator.verbs.rewinds import Rewound
 _RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
 
 
+UNSURE = "A command was running when these changed, so they may hold edits of your own"
+
+
 def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> list[str]:
     files = f"{len(done.files):,} file{'s' * (len(done.files) != 1)}"
     what = f"the conversation and {files}" if done.conversation else files
@@ -15,7 +18,16 @@ def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> li
     else:
         last = f"{'Would take' if dry_run else 'Took'} {what} back to event {done.to}."
     notes = dict.fromkeys(done.collisions, "  (overwrites later edits)")
-    return [*(f"{_RESTORED[f.change]:7} {f.path}{notes.get(f.path, '')}" for f in done.files), last]
+    lines = [f"{_RESTORED[f.change]:7} {f.path}{notes.get(f.path, '')}" for f in done.files]
+    return [*lines, *(f"{'git':7} {line}" for line in done.git), last]
+
+
+def doubts(preview: Rewound) -> list[str]:
+    """What to show before a rewind that may take back a person's own work. Empty if it cannot."""
+    unsure = set(preview.unsure)
+    lines = [f"  {_RESTORED[f.change]:7} {f.path}" for f in preview.files if f.path in unsure]
+    lines += [f"  {'git':7} {line}" for line in preview.git]
+    return [f"{UNSURE}:", *lines] if lines and not preview.collisions else []
 
 
 def story_rows(story: FileStory) -> list[list[str]]:

@@ -60,7 +60,8 @@ def _flat(text: str) -> str:
 def question(request: "Approval") -> Question:
     if request.question:
         return Question(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
-    title = f"{_flat(request.agent)} wants to run {_flat(request.tool)}"
+    wish = f"reach {_flat(request.host)}" if request.host else f"run {_flat(request.tool)}"
+    title = f"{_flat(request.agent)} wants to {wish}"
     reason = _flat(" ".join(request.reason.split("\n")))
     return Question(
         title,

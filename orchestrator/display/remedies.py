@@ -33,7 +33,7 @@ _WORDS: dict[Action, _Words] = {
     "doctor": _Words("Run `segue doctor`."),
     "force": _Words("Pass --force to try anyway.", "", "Set `force` to try anyway."),
     "force_rewind": _Words(
-        "--force overwrites them, and `rewind --undo` brings them back.",
+        "--keep PATH leaves one as it is (`.git` for branches). --force overwrites them, and can be undone.",
         "Forcing it overwrites them, and can be undone.",
         "`force` overwrites them, and can be undone.",
     ),

@@ -1,101 +1,251 @@
 """What changed between two checkpoints."""
 
-import stat
-import tempfile
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from orchestrator.files.checkpoints import Notes, notes_of
-from orchestrator.files.repository import Repository, listed, names
-from orchestrator.model.changes import FOLDER, Change, Version
+from orchestrator.files import git_folders, ignoring, omissions, packs
+from orchestrator.files.listings import Checkpoint, Entry
+from orchestrator.files.present import Disk
+from orchestrator.files.repository import Owner, Repository
+from orchestrator.model.changes import REF, Change, Version, is_under
 
-
-class Compared(NamedTuple):
-    changes: dict[str, Change]
-    uncovered: list[str]
-    """Paths that may have changed, and that one of the checkpoints does not hold."""
-    problem: str = ""
-    """Why only the paths that file tools named were looked at."""
+_SCRATCH = re.compile(r"(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG|gc\.\w+|info/refs|.*\.lock)\Z")
+_CLOCK_LAG = 0.02
+"""Seconds by which a file's time may be behind the clock."""
 
 
-def compare(repository: Repository, before: str, after: str) -> Compared:
-    old, new = notes_of(repository, before, after)
-    changes = _trees(repository, before, after, old, new)
-    changes |= _modes(repository, after, old, new, changes)
-    for folder in {*old.bare} ^ {*new.bare}:
-        was, now = changes.pop(folder, (None, None))
-        was, now = FOLDER if folder in old.bare else was, FOLDER if folder in new.bare else now
-        if was != now:
-            changes[folder] = Change(was, now)
-    # A file that a checkpoint left out would look added or deleted, and a rewind would act on that.
-    unseen = {path for path in old.skipped | new.skipped if old.skipped.get(path) != new.skipped.get(path)}
-    unseen |= _were_ignored(repository, changes) - {*old.named}
-    by_others = {path for path in {*new.named} - {*old.named} if path in changes and not changes[path].old}
-    kept = changes.keys() - unseen - by_others
-    if problem := old.partial or new.partial:
-        kept &= {*old.named}
-    return Compared({path: changes[path] for path in sorted(kept)}, sorted(unseen), problem)
-
-
-def version(mode: str, name: str, path: str, notes: Notes) -> Version | None:
-    """From an entry of a git tree."""
-    if stat.S_ISREG(bits := int(mode, 8)):
-        return Version(stat.S_IFREG | notes.modes.get(path, notes.permissions(bool(bits & 0o100))), name)
-    return Version(stat.S_IFLNK, name) if stat.S_ISLNK(bits) else None
-
-
-def files_of(repository: Repository, commit: str, notes: Notes) -> dict[str, Version]:
-    files = {}
-    for line in names(repository.run("ls-tree", "-r", "-z", commit)):
-        about, _, path = line.partition("\t")
-        mode, _, name = about.split()
-        if found := version(mode, name, path, notes):
-            files[path] = found
-    return files
-
-
-def _trees(repository: Repository, before: str, after: str, old: Notes, new: Notes) -> dict[str, Change]:
-    fields = names(repository.run("diff-tree", "-r", "-t", "-z", "--no-renames", before, after))
-    changes = {}
-    for about, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_name, new_name, _ = about[1:].split()
-        was, now = (FOLDER if stat.S_ISDIR(int(mode, 8)) else None for mode in (old_mode, new_mode))
-        if was != now:
-            changes[f"{path}/"] = Change(was, now)
-        elif not was:
-            changes[path] = Change(
-                version(old_mode, old_name, path, old), version(new_mode, new_name, path, new)
-            )
-    return changes
-
-
-def _modes(
-    repository: Repository, after: str, old: Notes, new: Notes, changes: dict[str, Change]
+def compare(
+    repository: Repository,
+    directory: Path,
+    owner: Owner,
+    commits: tuple[str, str],
+    began: float,
+    sealed: bool = False,
+    env: Mapping[str, str] = os.environ,
 ) -> dict[str, Change]:
-    """Files whose permissions alone changed, in a way that git does not record."""
-    paths = {path for path, _ in old.modes.items() ^ new.modes.items()} - changes.keys()
-    files = files_of(repository, after, new) if paths else {}
+    """`began` is when the step did. In a `sealed` one, nothing can have been moved in from outside."""
+    if commits[0] == commits[1]:
+        return {}
+    with repository.locked(), repository.reading() as read:
+        old, new = (Checkpoint(repository, read, commit) for commit in commits)
+        found = _Comparison(old, new, directory)
+        found.look(repository, owner)
+        found.read_refs()
+        if not sealed or any(change.omitted not in ("", "cache") for change in found.changes.values()):
+            found.mark_foreign(began)
+        found.mark_ignored(repository, env)
+    return dict(sorted(found.changes.items()))
+
+
+def predates(path: Path, began: float) -> bool:
+    """Whether a file was there, or its content was, before a step began. Moving it keeps its times."""
+    try:
+        status = path.lstat()
+    except OSError:
+        return False
+    earliest = min(status.st_mtime_ns, omissions.born(path, status) or status.st_mtime_ns)
+    return earliest / 1e9 < began - (_CLOCK_LAG if earliest % 10**7 else 2)
+
+
+class _Comparison:
+    def __init__(self, old: Checkpoint, new: Checkpoint, directory: Path) -> None:
+        self._old, self._new, self._directory = old, new, directory
+        self.changes: dict[str, Change] = {}
+        self._entries: dict[str, tuple[Entry | None, Entry | None]] = {}
+        self._rules: tuple[dict[str, str], dict[str, str]] = {}, {}
+        self._unseen: dict[str, Entry] = {}
+        """Files of the old checkpoint that the new one did not look for."""
+        self._lasting: set[str] = set()
+        """The git folders that are in both."""
+
+    def look(self, repository: Repository, owner: Owner) -> None:
+        old, new = self._old, self._new
+        if old.notes.format != new.notes.format or (new.notes.partial and not old.notes.partial):
+            self._unseen = old.everything()
+        elif not old.notes.partial:
+            self._folder("", old.roots.get("."), new.roots.get("."), "")
+            for root in {*old.notes.outside} & {*new.notes.outside}:
+                self._folder(f"{root}/", old.roots.get(root), new.roots.get(root), f"{root}/")
+        for path in {*old.notes.named} & {*new.notes.named}:
+            self._note(path, old.roots.get(path), new.roots.get(path), "")
+        disk = Disk(self._directory)
+        with packs.writing(repository) as objects:
+            for path, entry in self._unseen.items():
+                above, found, _ = f"/{path}".partition("/.git/")
+                inside = f"{above}/.git/"[1:] if found else ""
+                if not (entry.omission or (entry.folder and disk.is_folder(path))):
+                    now = disk.version(objects, path, expected=entry.object)
+                    if now != entry.version:
+                        self.changes[path] = Change(entry.version, now, inside)
+                        self._entries[path] = entry, None
+            stored = [
+                it.new.object for it in self.changes.values() if self._unseen and it.new and it.new.stored
+            ]
+            tree = objects.tree(dict.fromkeys(stored, False)) if stored else ""
+        if tree:
+            repository.keep(owner, tree)
+
+    def _folder(self, path: str, was: Entry | None, now: Entry | None, inside: str) -> None:
+        old, new = self._old.listing(was.object if was else ""), self._new.listing(now.object if now else "")
+        nested = inside and any("HEAD" in it and ("objects" in it or "commondir" in it) for it in (old, new))
+        if nested or f"/{path}".endswith("/.git/"):
+            inside = path
+            self._lasting |= {path} if "HEAD" in old and "HEAD" in new else set()
+            if path in self.changes:
+                self.changes[path] = self.changes[path]._replace(repository=path)
+        for rules, listing in zip(self._rules, (old, new), strict=True):
+            if (file := listing.get(".gitignore")) and file.version.regular:
+                rules[f"{path}.gitignore"] = file.object
+        for name in old.keys() | new.keys():
+            before, after = old.get(name), new.get(name)
+            if before != after:
+                files = [it if it and not it.folder else None for it in (before, after)]
+                self._note(path + name, files[0], files[1], inside)
+                folders = [it if it and it.folder else None for it in (before, after)]
+                self._inner(f"{path}{name}/", folders[0], folders[1], inside)
+
+    def _inner(self, path: str, was: Entry | None, now: Entry | None, inside: str) -> None:
+        if not (was or now):
+            return
+        self._note(path, was, now, inside)
+        only_now_recorded = was and was.omission and now and now.inode == was.inode
+        if was and now and now.omission and not was.omission:
+            self._unseen |= self._old.walk(was, path)
+        elif not only_now_recorded and (was and was.object) != (now and now.object):
+            self._folder(path, was, now, inside)
+
+    def _note(self, path: str, was: Entry | None, now: Entry | None, inside: str) -> None:
+        change = Change(was and was.version, now and now.version, inside)
+        # Only the limits changed.
+        same = (
+            was
+            and now
+            and change.omitted
+            and not was.folder
+            and was[:3] == now[:3]
+            and was.inode == now.inode
+        )
+        if change.old != change.new and not same:
+            self.changes[path], self._entries[path] = change, (was, now)
+
+    def read_refs(self) -> None:
+        """Refs by their values, loose or packed. Drops what git only adds in passing."""
+        refs: dict[str, set[str]] = {}
+        for path, change in list(self.changes.items()):
+            if not (inside := change.repository):
+                continue
+            name = path.removeprefix(inside)
+            if git_folders.is_ref(name):
+                refs.setdefault(inside, set()).add(name)
+                del self.changes[path]
+            elif name == "packed-refs":
+                old, new = (self._packed(side, inside).items() for side in (self._old, self._new))
+                refs.setdefault(inside, set()).update(each for each, _ in old ^ new)
+            if inside in self._lasting and (_SCRATCH.match(name) or self._grew(name, change)):
+                self.changes.pop(path, None)
+        for inside, names in refs.items():
+            packed = [self._packed(side, inside) for side in (self._old, self._new)]
+            for name in names:
+                was, now = map(self._ref, (self._old, self._new), [inside + name] * 2, packed, [name] * 2)
+                if was != now and not (inside in self._lasting and git_folders.is_history(name) and now):
+                    self.changes[inside + name] = Change(was, now, inside)
+        for inside in {*refs, self._old.notes.own_git} - {""} if refs else ():
+            self._guard(inside)
+
+    def _grew(self, name: str, change: Change) -> bool:
+        old, new = change.old, change.new
+        if not (git_folders.is_history(name) and new) or git_folders.is_ref(name):
+            return False
+        if old and old.stored and new.stored and old.mode == new.mode and name.startswith("logs/"):
+            return self._new.read(new.object).startswith(self._old.read(old.object))
+        return old is None
+
+    def _guard(self, inside: str) -> None:
+        """If the commit that is checked out changed, the files depend on HEAD and on both its branches."""
+        heads = [self._value(side, inside, "HEAD") for side in (self._old, self._new)]
+        common = git_folders.common_of(inside)
+        branches = {
+            it.object.removeprefix("ref: ") for it in heads if it and it.object.startswith("ref: refs/")
+        }
+        involved = [(inside, "HEAD"), *((common, name) for name in branches)]
+        if all(heads) and any(folder + name in self.changes for folder, name in involved):
+            for folder, name in involved:
+                if value := self._value(self._new, folder, name):
+                    self.changes.setdefault(folder + name, Change(value, value, folder))
+
+    def _value(self, side: Checkpoint, inside: str, name: str) -> Version | None:
+        return self._ref(side, inside + name, self._packed(side, inside), name)
+
+    @staticmethod
+    def _packed(side: Checkpoint, inside: str) -> dict[str, str]:
+        file = side.entry(f"{inside}packed-refs")
+        return git_folders.packed_refs(side.read(file.object)) if file and file.version.regular else {}
+
+    @staticmethod
+    def _ref(side: Checkpoint, path: str, packed: Mapping[str, str], name: str) -> Version | None:
+        file = side.entry(path)
+        loose = file and file.version.regular
+        value = git_folders.ref_value(side.read(file.object)) if file and loose else packed.get(name)
+        return None if value is None else Version(REF, value)
+
+    def mark_foreign(self, began: float) -> None:
+        for path, (was, now) in self._entries.items():
+            change = self.changes.get(path)
+            arrived = now and now.object and not now.folder and not (was and was.object == now.object)
+            if not (change and now and arrived and not change.ref):
+                continue
+            rewritten = was and was.inode == now.inode and now.mtime / 1e9 >= began - _CLOCK_LAG
+            if (
+                not rewritten
+                and predates(self._directory / path, began)
+                and not self._accounted_for(now, began)
+            ):
+                self.changes[path] = change._replace(foreign=True)
+        for path in self._checked_out_elsewhere():
+            if (change := self.changes.get(path)) and change.old != change.new:
+                self.changes[path] = change._replace(foreign=True)
+
+    def _checked_out_elsewhere(self) -> Iterator[str]:
+        """Git lets only the worktree that is on a branch commit to it."""
+        git = git_folders.find(self._directory)
+        for other in git.of_others if git else ():
+            head = other if other.name == "HEAD" else other / "HEAD"
+            if git and head.is_file() and head.parent.name != "logs":
+                branch = git_folders.ref_value(head.read_bytes()).removeprefix("ref: ")
+                yield f"{os.path.relpath(git.common, self._directory)}/{branch}"
+
+    def _accounted_for(self, entry: Entry, began: float) -> bool:
+        """Whether it is a recorded file under another name, or was made from one."""
+        objects, times, inodes = self._recorded
+        edited = entry.inode in inodes and entry.mtime / 1e9 >= began - _CLOCK_LAG
+        return entry.object in objects or entry.mtime in times or edited
+
+    @cached_property
+    def _recorded(self) -> tuple[set[str], set[int], set[int]]:
+        """The content of every file. The times and inodes only of those that changed, which may be shared."""
+        gone = [was for was, _ in self._entries.values() if was and was.object and not was.folder]
+        whole = {entry.object for entry in self._old.everything().values()}
+        return whole, {entry.mtime for entry in gone}, {entry.inode for entry in gone}
+
+    def mark_ignored(self, repository: Repository, env: Mapping[str, str]) -> None:
+        paths = [path for path, change in self.changes.items() if not change.repository]
+        if not paths or not self._directory.is_dir():
+            return
+        objects = [self._rules[0]] if self._rules[0] == self._rules[1] else list(self._rules)
+        rule_sets = [{path: self._new.read(name) for path, name in each.items()} for each in objects]
+        top = Path(self._new.notes.top)
+        for path in ignoring.ignored(repository, self._directory, top, paths, rule_sets, env):
+            self.changes[path] = self.changes[path]._replace(ignored=True)
+
+
+def only(changes: Mapping[str, Change], named: tuple[str, ...]) -> dict[str, Change]:
+    """The changes to these paths, and to the folders above them."""
     return {
-        path: Change(version("100755" if now.mode & 0o100 else "100644", now.object, path, old), now)
-        for path in paths
-        if (now := files.get(path))
-    }
-
-
-def _were_ignored(repository: Repository, changes: dict[str, Change]) -> set[str]:
-    """The added files that were perhaps there all along, under an ignore rule that has gone."""
-    rules = {
-        path: change.old.object
+        path: change
         for path, change in changes.items()
-        if Path(path).name == ".gitignore" and change.old and change.old.regular
+        if not change.omitted or path in named
+        if path in named or (path[-1] == "/" and any(is_under(each, path) for each in named))
     }
-    added = [f"./{path}" for path, change in changes.items() if change.old is None and path[-1] != "/"]
-    if not (rules and added):
-        return set()
-    with tempfile.TemporaryDirectory(dir=repository.path) as folder:
-        for path, content in zip(rules, repository.contents(rules.values()), strict=True):
-            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, path).write_bytes(content)
-        arguments, env = ("check-ignore", "--no-index", "-z", "--stdin"), {"GIT_WORK_TREE": folder}
-        found = repository.run(*arguments, stdin=listed(added), cwd=Path(folder), env=env, good=(0, 1))
-    return {path.removeprefix("./") for path in names(found)}

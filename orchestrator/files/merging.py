@@ -17,7 +17,7 @@ class Carried(NamedTuple):
 
 
 def carry(repository: Repository, change: Change, onto: Version | None) -> Carried:
-    old, new = change
+    old, new = change.old, change.new
     if onto in (old, new):
         return Carried(new, True)
     if not (old and new and onto and old.regular and new.regular and onto.regular):
@@ -27,10 +27,10 @@ def carry(repository: Repository, change: Change, onto: Version | None) -> Carri
         return Carried(Version(mode, onto.object), True)
     if onto.object in (old.object, new.object):
         return Carried(Version(mode, new.object), True)
-    with tempfile.TemporaryDirectory(dir=repository.path) as folder:
+    with tempfile.TemporaryDirectory(dir=repository.path) as folder, repository.reading() as read:
         sides = [Path(folder, name) for name in ("onto", "old", "new")]
-        for side, content in zip(sides, repository.contents(v.object for v in (onto, old, new)), strict=True):
-            side.write_bytes(content)
+        for side, version in zip(sides, (onto, old, new), strict=True):
+            side.write_bytes(read(version.object))
         # Its status is the number of collisions, or 255 for binary files.
         merging = repository.start("merge-file", "--stdout", *map(str, sides))
         merged = finish(merging, GIT_SECONDS, good=(*range(128), 255))
@@ -41,23 +41,33 @@ def carry(repository: Repository, change: Change, onto: Version | None) -> Carri
     return Carried(Version(mode, repository.store(merged)), not merging.returncode)
 
 
+def chains(steps: Sequence[Changes]) -> dict[str, list[Change]]:
+    """Each path's changes, oldest first. Those with nobody else's between them are made one."""
+    found: dict[str, list[Change]] = {}
+    for step in steps:
+        for path, change in step.items():
+            chain = found.setdefault(path, [])
+            if chain and chain[-1].new == change.old:
+                earlier = chain.pop()
+                change = change._replace(old=earlier.old, foreign=earlier.foreign or change.foreign)
+            chain.append(change)
+    return found
+
+
 def joined(repository: Repository, steps: Sequence[Changes]) -> tuple[dict[str, Change], list[str]]:
     """The steps as one change, without what others did between them.
 
     Also the files in which a step built on another's edit, so that the two cannot be told apart.
     """
-    whole: dict[str, Change] = {}
-    mixed = set()
-    for step in steps:
-        for path, change in step.items():
-            if earlier := whole.get(path):
-                now, clean = carry(repository, change, earlier.new)
-                change = Change(earlier.old, now)
-                mixed |= set() if clean else {path}
+    whole, mixed = {}, set()
+    for path, (change, *later) in sorted(chains(steps).items()):
+        for each in later:
+            now, clean = (each.new, True) if each.repository else carry(repository, each, change.new)
+            change = each._replace(old=change.old, new=now)
+            mixed |= set() if clean or each.ignored or each.omitted else {path}
+        if change.old != change.new:
             whole[path] = change
-            if change.old == change.new:
-                del whole[path]
-    return dict(sorted(whole.items())), sorted(mixed & whole.keys())
+    return whole, sorted(mixed & whole.keys())
 
 
 def patch(repository: Repository, changes: Changes, prefix: str = "", *options: str) -> bytes:
@@ -65,7 +75,7 @@ def patch(repository: Repository, changes: Changes, prefix: str = "", *options: 
 
     def entries(side: int) -> Iterator[tuple[str, int, str]]:
         for path, change in changes.items():
-            if (found := change[side]) and found.object:
+            if (found := (change.old, change.new)[side]) and found.stored:
                 plain = stat.S_IFREG | (0o755 if found.mode & 0o100 else 0o644)
                 yield prefix + path, plain if found.regular else stat.S_IFLNK, found.object
 

@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.files.repository import Repository
+from orchestrator.files.checkpoints import CACHE, latest
+from orchestrator.files.repository import Kept, Repository, repositories
 
 _EVERY_SECONDS = 3600
 
 
 def purge(checkpoints: Path, sessions: Collection[str]) -> None:
-    for repository in _repositories(checkpoints):
-        _drop(repository, lambda session, _: session in sessions)
+    for repository in repositories(checkpoints):
+        _drop(repository, lambda kept: kept.owner.session in sessions)
 
 
 def due(checkpoints: Path) -> bool:
@@ -28,15 +29,20 @@ def due(checkpoints: Path) -> bool:
 
 
 def prune(checkpoints: Path, days: float, most_bytes: int) -> None:
-    """The newest checkpoint always stays."""
+    """A session's latest turn goes only when it is old, and never to make room."""
     oldest = time.time() - days * 86400
-    while True:
-        for repository in _repositories(checkpoints):
-            _drop(repository, lambda _, since: since < oldest)  # noqa: B023
-        times = sorted({since for each in _repositories(checkpoints) for _, since in _refs(each).values()})
-        if len(times) < 2 or size(checkpoints) <= most_bytes:
+    for repository in repositories(checkpoints):
+        _drop(repository, lambda kept: kept.since < oldest)
+    while size(checkpoints) > most_bytes:
+        everything = [kept for each in repositories(checkpoints) for kept in each.kept()]
+        latest_turns = dict(sorted(kept.owner for kept in everything))
+        earlier = [kept for kept in everything if kept.owner.turn < latest_turns[kept.owner.session]]
+        if not earlier:
             return
-        oldest = times[max(1, len(times) // 4)]
+        earlier.sort(key=lambda kept: kept.since)
+        doomed = {kept.owner for kept in earlier[: max(1, len(earlier) // 4)]}
+        for repository in repositories(checkpoints):
+            _drop(repository, lambda kept: kept.owner in doomed)  # noqa: B023
 
 
 def size(checkpoints: Path) -> int:
@@ -45,35 +51,30 @@ def size(checkpoints: Path) -> int:
 
 def copy(checkpoints: Path, target: Path) -> bool:
     """Whether there was anything to copy."""
-    repositories = _repositories(checkpoints)
-    if repositories:
+    found = repositories(checkpoints)
+    if found:
         target.mkdir(mode=0o700)
-    for repository in repositories:
+    for repository in found:
         with repository.locked():
-            caches = shutil.ignore_patterns("index", "last.json", "pulse-*")
+            caches = shutil.ignore_patterns(CACHE, "pulse-*")
             shutil.copytree(repository.path, target / repository.path.name, ignore=caches)
-    return bool(repositories)
+    return bool(found)
 
 
-def _repositories(checkpoints: Path) -> list[Repository]:
-    return [Repository(head.parent) for head in sorted(checkpoints.glob("*/HEAD"))]
-
-
-def _refs(repository: Repository) -> dict[str, tuple[str, int]]:
-    refs = repository.name("for-each-ref", "--format=%(refname)").split()
-    return {ref: (ref.split("/")[2], int(ref.split("/")[3].partition("-")[0])) for ref in refs}
-
-
-def _drop(repository: Repository, doomed: Callable[[str, int], bool]) -> None:
+def _drop(repository: Repository, doomed: Callable[[Kept], bool]) -> None:
     with repository.locked():
-        refs = _refs(repository)
-        gone = [ref for ref, about in refs.items() if doomed(*about)]
-        if len(gone) == len(refs):
+        everything = repository.kept()
+        gone, staying = [*filter(doomed, everything)], [it for it in everything if not doomed(it)]
+        if not staying:
             shutil.rmtree(repository.path)
         elif gone:
-            repository.run("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in gone).encode())
-            for cache in ("last.json", "index"):  # The index would keep what it names.
-                (repository.path / cache).unlink(missing_ok=True)
-            for session in {refs[ref][0] for ref in gone}:
+            repository.run(
+                "update-ref", "--stdin", stdin="".join(f"delete {it.ref}\n" for it in gone).encode()
+            )
+            # A cache must not name an object that has gone, and format 2's index would keep what it names.
+            caches = [CACHE] * (latest(repository) not in {it.object for it in staying})
+            for name in ("index", *caches):
+                (repository.path / name).unlink(missing_ok=True)
+            for session in {it.owner.session for it in gone} - {it.owner.session for it in staying}:
                 repository.pulse(session).unlink(missing_ok=True)
-            repository.run("gc", "--quiet", "--prune=now")
+            repository.run("-c", "core.bigFileThreshold=8m", "gc", "--quiet", "--prune=now")

@@ -8,9 +8,11 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -29,9 +31,6 @@ fsyncMethod = batch
 quotePath = false
 [gc]
 auto = 0
-[index]
-version = 4
-skipHash = true
 [user]
 name = Segue
 email = segue@localhost
@@ -49,6 +48,14 @@ _ENV = {
 
 class Pruned(SegueError):
     """Content that a checkpoint held is not here."""
+
+
+class Owner(NamedTuple):
+    """Whose a checkpoint is, for pruning."""
+
+    session: str
+    turn: int = 0
+    """The event that began the turn."""
 
 
 def names(output: bytes) -> list[str]:
@@ -78,7 +85,6 @@ class Repository:
                 texts = {"config": _CONFIG, "info/attributes": _ATTRIBUTES, "HEAD": "ref: refs/heads/none\n"}
                 for name, text in texts.items():
                     write_private(self.path / name, text.encode())
-            (self.path / "index.lock").unlink(missing_ok=True)  # Only a killed process leaves it.
             yield
 
     @contextmanager
@@ -88,6 +94,14 @@ class Repository:
             (spare.path / "objects" / "info").mkdir()
             (spare.path / "objects/info/alternates").write_bytes(os.fsencode(self.path / "objects"))
             yield spare
+
+    @property
+    def directory(self) -> str:
+        """The one that it records. Empty until its first checkpoint."""
+        try:
+            return os.fsdecode((self.path / "directory").read_bytes())
+        except FileNotFoundError:
+            return ""
 
     def pulse(self, session: str) -> Path:
         return self.path / f"pulse-{session}"
@@ -130,21 +144,32 @@ class Repository:
     def store(self, content: bytes) -> str:
         return self.name("hash-object", "-w", "--no-filters", "--stdin", stdin=content)
 
-    def contents(self, objects: Iterable[str]) -> Iterator[bytes]:
-        """One at a time, so that memory holds only the largest."""
-        with self.start("cat-file", "--batch") as reader:
-            assert reader.stdin and reader.stdout
-            for name in objects:
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[str], bytes]]:
+        """A function from an object's name to its content."""
+        with ExitStack() as stack:
+            started = cache(lambda: stack.enter_context(self.start("cat-file", "--batch")))
+
+            def read(name: str) -> bytes:
+                reader = started()
+                assert reader.stdin and reader.stdout
                 reader.stdin.write(f"{name}\n".encode())
                 reader.stdin.flush()
                 if not (size := reader.stdout.readline().split()[2:]):
                     raise _pruned()
-                yield reader.stdout.read(int(size[0]) + 1)[:-1]
+                return reader.stdout.read(int(size[0]) + 1)[:-1]
+
+            yield read
+
+    def sizes(self, objects: Iterable[str]) -> list[int]:
+        wanted = "".join(f"{name}\n" for name in objects).encode()
+        found = self.run("cat-file", "--batch-check=%(objectsize)", stdin=wanted) if wanted else b""
+        if b" missing\n" in found:
+            raise _pruned()
+        return list(map(int, found.split()))
 
     def require(self, objects: Iterable[str]) -> None:
-        wanted = "".join(f"{name}\n" for name in objects).encode()
-        if wanted and b" missing\n" in self.run("cat-file", "--batch-check", stdin=wanted):
-            raise _pruned()
+        self.sizes(objects)
 
     def tree(self, entries: Iterable[tuple[str, int, str]]) -> str:
         """A tree of these paths, modes and objects."""
@@ -154,9 +179,28 @@ class Repository:
             self.run("update-index", "-z", "--index-info", stdin=lines, env=env)
             return self.name("write-tree", env=env)
 
-    def keep(self, session: str, name: str) -> None:
+    def keep(self, owner: Owner, name: str) -> None:
         """Saves an object from pruning until it is old. The ref's name says whose it is, and since when."""
-        self.run("update-ref", f"refs/sessions/{session}/{int(time.time())}-{name}", name)
+        self.run("update-ref", f"refs/sessions/{owner.session}/{int(time.time())}-{owner.turn}-{name}", name)
+
+    def kept(self) -> list["Kept"]:
+        found = []
+        for ref in self.name("for-each-ref", "--format=%(refname)").split():
+            session, rest = ref.split("/")[2:]
+            since, *turn, name = rest.split("-")  # Format 2 did not record the turn.
+            found.append(Kept(ref, Owner(session, *map(int, turn)), int(since), name))
+        return found
+
+
+class Kept(NamedTuple):
+    ref: str
+    owner: Owner
+    since: int
+    object: str
+
+
+def repositories(checkpoints: Path) -> list[Repository]:
+    return [Repository(head.parent) for head in sorted(checkpoints.glob("*/HEAD"))]
 
 
 def finish(

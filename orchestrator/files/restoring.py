@@ -1,129 +1,207 @@
-"""Taking steps back: first a plan, which changes nothing, and then carrying it out, which can be repeated."""
+"""Carrying out a rewind's plan. If that is cut short, it can be repeated."""
 
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from orchestrator.files.checkpoints import notes_of, status_of
-from orchestrator.files.comparison import files_of
-from orchestrator.files.merging import carry
-from orchestrator.files.repository import Repository, listed
-from orchestrator.model.changes import FOLDER, Change, Changes, Version, files_in
+from orchestrator.files import history, packs
+from orchestrator.files.listings import Checkpoint
+from orchestrator.files.present import Disk, known_in
+from orchestrator.files.repository import Repository
+from orchestrator.model.changes import FOLDER, REF, Change, Changes, Version
 
 _DRAFT = ".segue-restoring"
-
-
-class Plan(NamedTuple):
-    changes: dict[str, Change]
-    """From what is there now. Where there are collisions, this is what forcing would do."""
-    collisions: list[str]
-
-
-def plan(repository: Repository, directory: Path, session: str, steps: Sequence[Changes]) -> Plan:
-    """`steps` are oldest first. Whatever the plan would overwrite is stored, so it can be undone."""
-    with repository.locked():
-        now = _present(repository, directory, {path for step in steps for path in step})
-        wanted, collisions = dict(now), set()
-        for step in reversed(steps):
-            for path, (old, new) in step.items():
-                wanted[path], clean = carry(repository, Change(new, old), wanted[path])
-                collisions |= set() if clean else {path}
-        changes = {path: Change(now[path], wanted[path]) for path in now if now[path] != wanted[path]}
-        blocking = _present(repository, directory, _in_the_way(directory, changes) - changes.keys())
-        changes |= {path: Change(found, None) for path, found in blocking.items()}
-        objects = {side.object for change in changes.values() for side in change if side and side.object}
-        repository.require(objects)
-        if objects:
-            repository.keep(session, repository.tree((name, 0o100644, name) for name in objects))
-    collisions = (collisions & changes.keys()) | {path for path in blocking if path[-1] != "/"}
-    return Plan(dict(sorted(changes.items())), sorted(collisions))
+_IN_TRANSIT = ".segue-moving-"
 
 
 def apply(repository: Repository, directory: Path, changes: Changes) -> list[str]:
     """Returns the files that were left alone: they cannot be written, or have changed since the plan."""
-    with repository.locked():
-        now = _present(repository, directory, changes)
-        left = [path for path in files_in(changes) if now[path] not in changes[path]]
-        todo = {path: new for path, (old, new) in changes.items() if now[path] == old}
-        for path in sorted((path for path, new in todo.items() if new is None), reverse=True):
-            try:
-                (os.rmdir if path.endswith("/") else os.unlink)(directory / path)
-            except OSError:  # A folder may hold something that is not ours to remove.
-                left.append(path)
-        made = {path: new for path, new in sorted(todo.items()) if new}
-        contents = repository.contents(new.object for new in made.values() if new.object)
-        for path, new in made.items():
-            content, target = next(contents) if new.object else b"", directory / path
-            try:
-                _make_folder(directory, path.rpartition("/")[0])
-                if new.object:
-                    _write(target, new, content)
-            except OSError:
-                left.append(path)
-    return sorted(path for path in left if not path.endswith("/"))
+    directory.mkdir(parents=True, exist_ok=True)
+    with repository.locked(), _unlocked(directory, changes):
+        disk = Disk(directory, known_in(changes.values()))
+        with packs.writing(repository) as objects:
+            now = {
+                path: disk.version(objects, path, it.repository, it.old.object if it.old else "")
+                for path, it in changes.items()
+            }
+            objects.discard()
+        for path, found in now.items():
+            if (
+                found
+                and found.omitted == "large"
+                and path[-1] != "/"
+                and any(it and it.stored for it in changes[path][:2])
+            ):
+                name = repository.name("hash-object", "--no-filters", str(directory / path))
+                now[path] = (
+                    Version(found.mode, name) if Version(found.mode, name) in changes[path][:2] else found
+                )
+        due = {path: it for path, it in changes.items() if it.old != it.new and _is_due(path, it, now[path])}
+        left = {
+            path
+            for path, it in changes.items()
+            if path not in due and now[path] != it.new and path[-1] != "/"
+        }
+        work = _Work(directory, left)
+        work.lift(due, now)
+        work.remove(due)
+        work.make(repository, due)
+        work.set_down(changes)
+        work.move_refs(due)
+        for path, change in sorted(due.items(), reverse=True):
+            if path[-1] == "/" and change.new not in (None, FOLDER):
+                work.set_mode(path, change.new)
+    return sorted(left)
+
+
+def _is_due(path: str, change: Change, now: Version | None) -> bool:
+    """A path that is empty may be one that an earlier try has cleared."""
+    if path[-1] == "/" and not change.omitted:
+        return True
+    if now and change.old and now.omitted:
+        return now.identity == change.old.identity
+    return now == change.old or (now is None and change.new is not None and bool(change.omitted))
 
 
 def lay_out(repository: Repository, commit: str, target: Path) -> None:
-    """Writes a whole checkpoint into an empty folder."""
-    [notes] = notes_of(repository, commit)
-    files = files_of(repository, commit, notes) | dict.fromkeys(notes.bare, FOLDER)
-    apply(repository, target, {path: Change(None, found) for path, found in files.items()})
-
-
-def _present(repository: Repository, directory: Path, paths: Iterable[str]) -> dict[str, Version | None]:
-    """Each path as it is now, with its content stored."""
-    found: dict[str, Version | None] = {}
-    folders: dict[str, bool] = {}
-    plain: dict[str, int] = {}
-    for path in paths:
-        status = status_of(directory, path.rstrip("/"), folders)
-        found[path], mode = None, status.st_mode if status else 0
-        if path.endswith("/"):
-            found[path] = FOLDER if stat.S_ISDIR(mode) else None
-        elif stat.S_ISLNK(mode):
-            found[path] = Version(stat.S_IFLNK, repository.store(os.fsencode(os.readlink(directory / path))))
-        elif stat.S_ISREG(mode):
-            plain[path] = mode
-    # Git takes one path a line, and a quoted one may hold anything.
-    quoted = ("".join(f"\\{byte:03o}" for byte in listed([str(directory / path)])[:-1]) for path in plain)
-    lines = "".join(f'"{each}"\n' for each in quoted).encode()
-    stored = repository.name("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=lines).split()
-    return found | {
-        path: Version(mode, name) for (path, mode), name in zip(plain.items(), stored, strict=True)
+    """Writes a checkpoint's files into an empty folder, without git's own."""
+    with repository.reading() as read:
+        files = Checkpoint(repository, read, commit).everything()
+    wanted = {
+        path: Change(None, entry.version)
+        for path, entry in files.items()
+        if not entry.omission and ".git" not in path.split("/")
     }
+    repository.require(it.new.object for it in wanted.values() if it.new and it.new.stored)
+    apply(repository, target, wanted)
 
 
-def _in_the_way(directory: Path, changes: Changes) -> set[str]:
-    """Files where the plan needs a folder, and whatever is in a folder where it needs a file."""
-    found, folders = set(), dict[str, bool]()
-    for path in (path for path, change in changes.items() if change.new):
-        for parent in map(str, Path(f"{path}_").parents[:-1]):
-            if (status := status_of(directory, parent, folders)) and not stat.S_ISDIR(status.st_mode):
-                found.add(parent)
-        if (
-            path[-1] != "/"
-            and (status := status_of(directory, path, folders))
-            and stat.S_ISDIR(status.st_mode)
-        ):
-            found.add(f"{path}/")
-            for inner in (directory / path).rglob("*"):
-                folder = inner.is_dir() and not inner.is_symlink()
-                found.add(f"{inner.relative_to(directory)}{'/' * folder}")
-    return found
+class _Work:
+    def __init__(self, directory: Path, left: set[str]) -> None:
+        self._directory, self._left = directory, left
+
+    @contextmanager
+    def _trying(self, path: str) -> Iterator[Path]:
+        try:
+            yield self._directory / path
+        except OSError:
+            self._left.add(path)
+
+    def _transit(self, version: Version) -> Path:
+        return self._directory / f"{_IN_TRANSIT}{version.identity}"
+
+    def lift(self, due: Changes, now: dict[str, Version | None]) -> None:
+        """What was not recorded is moved back by way of a third name, since two such files may swap."""
+        for path, change in due.items():
+            if change.old and change.old.omitted and now[path]:
+                with self._trying(path) as place:
+                    place.rename(self._transit(change.old))
+
+    def set_down(self, changes: Changes) -> None:
+        origins = {it.old.identity: path for path, it in changes.items() if it.old and it.old.omitted}
+        for path, change in changes.items():
+            if change.new and change.new.omitted and os.path.lexists(waiting := self._transit(change.new)):
+                for each in (path, origins.get(change.new.identity, path)):
+                    with self._trying(each) as place:
+                        self._make_parents(each)
+                        if os.path.lexists(place):
+                            raise FileExistsError(place)
+                        waiting.rename(place)
+                        place.chmod(stat.S_IMODE(change.new.mode))
+                        break
+                else:
+                    self._left.add(waiting.name)
+
+    def remove(self, due: Changes) -> None:
+        for path, change in sorted(due.items(), reverse=True):
+            replaced = change.new is None or bool(change.new.omitted)
+            if not (change.old and replaced) or change.old.omitted or path in self._left:
+                continue
+            if change.ref:
+                with self._trying(path):
+                    history.write_ref(
+                        self._directory / change.repository, path.removeprefix(change.repository), None
+                    )
+            elif path[-1] != "/":
+                with self._trying(path) as place:
+                    place.unlink(missing_ok=True)
+            elif Disk(self._directory).is_folder(path):
+                with suppress(OSError):  # It may hold something that is not ours to remove.
+                    if os.listdir(place := self._directory / path) == ["__pycache__"] and self._is_junk(
+                        place
+                    ):
+                        shutil.rmtree(place / "__pycache__")
+                    place.rmdir()
+
+    @staticmethod
+    def _is_junk(folder: Path) -> bool:
+        return all(name.endswith(".pyc") for name in os.listdir(folder / "__pycache__"))
+
+    def make(self, repository: Repository, due: Changes) -> None:
+        with repository.reading() as read:
+            for path, (old, new, *_) in sorted(due.items()):
+                if new and not new.omitted and new.mode != REF and path not in self._left:
+                    with self._trying(path) as place:
+                        self._make_parents(f"{path}_" if path[-1] == "/" else path)
+                        # It may be there under a name that differs only in case.
+                        if new.stored and old is None and os.path.lexists(place):
+                            raise FileExistsError(place)
+                        if new.stored:
+                            _write(place, new, read(new.object))
+
+    def move_refs(self, due: Changes) -> None:
+        """Last, when the commits that they name are back, and packed refs may have set them already."""
+        disk = Disk(self._directory)
+        for path, change in due.items():
+            name = path.removeprefix(change.repository)
+            if change.ref and disk.ref(change.repository, name) != change.new:
+                with self._trying(path):
+                    if change.new:
+                        self._make_parents(path)
+                    value = change.new.object if change.new else None
+                    history.write_ref(self._directory / change.repository, name, value)
+
+    def set_mode(self, path: str, version: Version | None) -> None:
+        if version and not version.omitted and path not in self._left:
+            with suppress(FileNotFoundError), self._trying(path) as place:
+                place.chmod(stat.S_IMODE(version.mode))
+
+    def _make_parents(self, path: str) -> None:
+        """Never through a link, which could lead out of the directory."""
+        place = self._directory
+        for part in Path(path).parts[:-1]:
+            place /= part
+            with suppress(FileExistsError):
+                place.mkdir()
+            if not stat.S_ISDIR(place.lstat().st_mode):
+                raise NotADirectoryError(place)
 
 
-def _make_folder(directory: Path, path: str) -> None:
-    """Never through a link, which could lead out of the directory."""
-    for part in Path(path).parts:
-        directory /= part
-        with suppress(FileExistsError):
-            directory.mkdir()
-        if directory.is_symlink() or not directory.is_dir():
-            raise NotADirectoryError(directory)
+@contextmanager
+def _unlocked(directory: Path, changes: Changes) -> Iterator[None]:
+    """A read-only folder is writable meanwhile. It stays so only if the plan gives it other permissions."""
+    folders = {str(parent) for path in changes for parent in Path(f"{path}_").parents}
+    locked = {}
+    for folder in sorted(folders):
+        with suppress(OSError):
+            mode = (place := directory / folder).lstat().st_mode
+            if (
+                stat.S_ISDIR(mode)
+                and ~mode & stat.S_IRWXU
+                and os.path.realpath(place) == os.path.normpath(place)
+            ):
+                place.chmod(mode | stat.S_IRWXU)
+                locked[folder] = mode
+    try:
+        yield
+    finally:
+        for folder, mode in reversed(locked.items()):
+            if not ((change := changes.get(f"{folder}/")) and change.new):
+                with suppress(OSError):
+                    (directory / folder).chmod(mode)
 
 
 def _write(target: Path, version: Version, content: bytes) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 MARK = "[REDACTED]"
+KEY_MARK = "[API key removed]"
 SHORTEST = 6
 """Local servers take keys such as `none`, which would blot out ordinary words."""
 
@@ -61,6 +62,30 @@ _OPENINGS = (
     *("whsec_", "dop_v1", "shpat_", "glpat", "xox", "xapp", "xai", "pypi", "GOCSPX", "AKIA", "ASIA", "AIza"),
     *("ya29.", "SG.", "eyJ", "PRIVATE KEY"),
 )
+
+_SECRET_MARK = re.compile(rf"\[secret [\w.-]+ removed\]|{re.escape(KEY_MARK)}")
+
+FOLDERS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".oci", ".password-store", ".terraform.d"),
+    *(".config/gcloud", ".config/gh", ".config/op", ".config/cagent", ".config/git/credentials"),
+    *(".config/google-chrome", ".config/chromium", ".mozilla", ".local/share/keyrings", "Library/Keychains"),
+    *(".claude", ".claude.json", ".codex", ".gemini", ".cache/huggingface/token", ".vault-token"),
+    *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml"),
+    *(".bash_history", ".zsh_history", ".local/share/fish/fish_history", ".local/share/uv/credentials"),
+)
+"""Where programs keep credentials, under the user's home."""
+
+
+def secret_mark(name: str) -> str:
+    """What stands for the value of a variable."""
+    return f"[secret {re.sub(r'[^A-Za-z0-9_.-]', '_', name)} removed]"
+
+
+def new_mark(old: str, new: str) -> str | None:
+    """A mark that an edit from `old` to `new` would write in place of a secret."""
+    marks = _SECRET_MARK.findall(new)
+    marks += [MARK] if MARK in new and redacted(old, thorough=True) != old else []
+    return next((mark for mark in dict.fromkeys(marks) if new.count(mark) > old.count(mark)), None)
 
 
 def redacted(text: str, *, thorough: bool = False) -> str:

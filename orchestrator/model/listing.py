@@ -1,7 +1,7 @@
 """What the listing knows of a session. It is no `Record`, because pydantic would double the time to list."""
 
 from dataclasses import dataclass, field, fields
-from typing import Self
+from typing import NotRequired, Self
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
@@ -22,6 +22,8 @@ class Approval(TypedDict):
     arguments: str
     reason: str
     question: bool
+    host: NotRequired[str]
+    """What a confined command waits to reach."""
 
 
 class CallForProgram(TypedDict):

@@ -98,6 +98,8 @@ class Model(Record):
     """Whether it can look at images."""
     stall_timeout: float = 600
     """Seconds of silence after which a call is given up. A local server may read a prompt for minutes."""
+    gateway: bool = False
+    """`base_url` leads to the vendor's own model, even if it is on this machine."""
 
     @property
     def name(self) -> str:
@@ -308,6 +310,8 @@ class Team(Record):
     budgets: dict[str, Budget] = {}
     sandbox: bool = False
     network_allowlist: tuple[str, ...] = ()
+    writable_paths: tuple[str, ...] = ()
+    """Where confined tools may write, beside the working directory."""
 
     def running_on(self, agent: str, choices: tuple[Choice, ...]) -> "Team":
         changed = self.agents[agent].model_copy(update={"choices": choices})

@@ -1,6 +1,7 @@
 """What the runner asks of tools, and what it gives them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -32,7 +33,20 @@ class Note(Record):
 class Sandbox(Protocol):
     """Paths have their links resolved."""
 
-    def wrap(
+    @property
+    def limits(self) -> str:
+        """What the model is told of it."""
+
+    def guarding(self) -> AbstractAsyncContextManager[None]:
+        """Goes around whatever may write."""
+
+    def attend(self, ended: Callable[[float], Awaitable[bool]]) -> None:
+        """Looks after a background job. `ended` waits for it, for some seconds."""
+
+    def news(self, failure: str = "") -> list[str]:
+        """What it has refused, disabled or opened since it was last asked."""
+
+    async def wrap(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path
     ) -> tuple[Sequence[str], Mapping[str, str]]:
         """The command line and the environment that run `argv` confined."""
@@ -99,6 +113,8 @@ class Verdict:
     """A hook said yes, which is more than having no objection."""
     response: str | None = None
     """What a hook put in place of a tool's result."""
+    unless_recorded: "Verdict | None" = None
+    """It is allowed only because it can be taken back. This holds if there is no checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +175,8 @@ class Site:
     """Whether the rules let a search show what is in a file."""
     fetchable: Callable[[str], bool] = bool
     """Whether the rules let a redirect lead to a URL."""
+    loadable: Callable[[Path, Path], bool] = lambda path, project: True
+    """Whether a file that was found in a project may go to the model unasked, as a prompt or a skill."""
     shared: dict[str, Any] = field(default_factory=dict)
     """What one agent's toolsets have in common, such as its background jobs."""
     toolsets: Sequence[Toolset] = ()

@@ -53,7 +53,7 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
     if window is None:
         listing = await _ask_server(model, key)
         window, source = listing.window, "provider"
-    wants_window = window is None and not clients.is_loopback(model.base_url or "")
+    wants_window = window is None and (model.gateway or not clients.is_loopback(model.base_url or ""))
     if model.hosted and (wants_window or price is None):
         listed_window, listed_price = await asyncio.to_thread(catalogued, model)
         price = price or listed_price

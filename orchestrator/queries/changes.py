@@ -1,15 +1,21 @@
 """What a session and its sub-agents did to their directory, as far as checkpoints show it."""
 
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from orchestrator.files.pulse import since_the_watch_began
+from orchestrator.files.repository import Owner, Pruned, Repository
 from orchestrator.model.changes import Changes, unpacked
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive
+from orchestrator.queries.overlaps import Overlaps
 from orchestrator.session.files_state import Step
 from orchestrator.session.rewinding import named
 from orchestrator.session.state import State
+from orchestrator.system.home import checkpoints
 
 
 class Work(NamedTuple):
@@ -27,7 +33,7 @@ class Work(NamedTuple):
             step
             for step in self.steps
             if step.ref not in self.taken_back
-            and (step.seq > seq if step.session == own else step.ended > at)
+            and (step.seq > seq if step.session == own else (step.began if step.idle else step.ended) > at)
         ]
 
 
@@ -48,6 +54,34 @@ def changes_of(archive: Archive, step: Step) -> Changes:
     return unpacked(archive.reader.blob(step.after.changes)) if step.after.changes else {}
 
 
+class Effective(NamedTuple):
+    """Steps' changes, sorted by how sure it is that they are the session's. Each list is oldest first."""
+
+    steps: list[tuple[Step, Changes]]
+    disputed: list[tuple[Step, Changes]]
+    """Those that came while another session's command ran too."""
+
+
+def effective(archive: Archive, work: Work, seq: int, at: float, env: Mapping[str, str]) -> Effective:
+    """What was done after event `seq`, up to this moment, without other sessions' work."""
+    found = [(step, changes_of(archive, step)) for step in work.after(seq, at) if step.after.changes]
+    watches = [each.files.watch for each in work.family if each.files.watch]
+    open_watches = work._replace(steps=[it for it in watches if it.before.directory == work.directory])
+    for watch in open_watches.after(seq, at):
+        repository = Repository.of(checkpoints(archive.home), work.directory)
+        with suppress(Pruned):
+            owner = Owner(watch.session, next(it for it in work.family if it.id == watch.session).files.turn)
+            _, changes = since_the_watch_began(repository, watch, owner, False, env)
+            found += [(watch._replace(ended=time.time()), changes)] if changes else []
+    overlaps = Overlaps(archive, work.directory, [step for step, _ in found])
+    ours, result = [each.id for each in work.family], Effective([], [])
+    for step, whole in found:
+        own = overlaps.own(step, whole, ours)
+        result.steps.extend((step, part) for part in own.parts)
+        result.disputed.extend([(step, own.disputed)] if own.disputed else [])
+    return result
+
+
 def not_covered(work: Work, seq: int, at: float) -> list[str]:
     """In sentences, what may have changed after event `seq` and is in none of the steps."""
     return list(dict.fromkeys([*_of_steps(work.after(seq, at)), *_of_sessions(work, seq, at)]))
@@ -56,11 +90,7 @@ def not_covered(work: Work, seq: int, at: float) -> list[str]:
 def _of_steps(steps: Sequence[Step]) -> Iterator[str]:
     yield from (step.after.problem for step in steps if step.after.problem)
     if paths := sorted({path for step in steps for path in step.after.uncovered}):
-        yield f"Not covered, as too large, unreadable, outside or changed after a crash: {named(paths)}."
-    if any(not step.before.exact for step in steps):
-        yield "Not covered: what commands did to ignored files, in .git or outside the directory."
-    if any(call.name == "run_background_job" for step in steps for call in step.calls):
-        yield "Not covered: what background jobs wrote between calls."
+        yield f"Not covered, as outside the directory, too large or changed after a crash: {named(paths)}."
 
 
 def _of_sessions(work: Work, seq: int, at: float) -> Iterator[str]:
@@ -68,6 +98,9 @@ def _of_sessions(work: Work, seq: int, at: float) -> Iterator[str]:
         first = state is work.family[0]
         if state.files.unrecorded > seq if first else state.files.unrecorded and state.updated > at:
             yield f"Not covered: calls of {state.id} that ran without checkpoints."
+        since = seq if first else 0 if state.updated > at else state.seq
+        if tools := sorted(name for name, last in state.files.unrecorded_tools.items() if last > since):
+            yield f"Not covered: any file that {named(tools)} wrote. Mark such a tool `writes=True`."
         for step in state.files.steps:
             if step.before.directory != work.directory and step.after.changes and step.ended > at:
                 yield f"Not covered: what {state.id} changed in {step.before.directory}."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config.keys import Keys
-from orchestrator.files.sandbox.confinement import Confinement
+from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Result
@@ -15,7 +15,9 @@ from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Place, Verdict
 from orchestrator.runtime.bodies import Bodies
 from orchestrator.runtime.external.work import Work
+from orchestrator.runtime.hosts import Command
 from orchestrator.runtime.journal import Journal
+from orchestrator.session.approvals import may_reach
 from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Outcome
@@ -47,9 +49,13 @@ class ActiveSession:
         self.deadline: asyncio.Timeout | None = None
         self.pulse: asyncio.Future[None] | None = None
         """Beats while a checkpoint that this process took is open."""
-        self._sandbox: Confinement | None = None
+        self.job_watch: asyncio.Future[None] | None = None
+        """Ends a little after the last background job."""
+        self.sandbox: Confinement | None = None
+        self.held: Command | None = None
+        """It is frozen, while the user is asked about a host."""
         self._toolbox: tuple[object, Toolbox] | None = None
-        self._keys: tuple[object, object, Keys] | None = None
+        self._keys: tuple[object, object, object, Keys] | None = None
 
     @property
     def state(self) -> State:
@@ -66,10 +72,13 @@ class ActiveSession:
 
     @property
     def keys(self) -> Keys:
-        team = self.state.setup.team
-        if self._keys is None or self._keys[0] is not team or self._keys[1] is not self.env:
-            self._keys = team, self.env, Keys(team, self.marked_env)
-        return self._keys[2]
+        state, held = self.state, self._keys
+        team, folders = state.setup.team, (state.setup.cwd, state.came_from)
+        if not (
+            held and held[0] is team and (held[1] is self.env or held[1] == self.env) and held[2] == folders
+        ):
+            self._keys = held = team, self.env, folders, Keys(team, self.marked_env, folders=folders)
+        return held[3]
 
     @property
     def place(self) -> Place:
@@ -88,7 +97,11 @@ class ActiveSession:
 
     @property
     def live(self) -> bool:
-        return self.work is not None or (self._toolbox is not None and self._toolbox[1].live)
+        return self.work is not None or self.held is not None or self.has_jobs
+
+    @property
+    def has_jobs(self) -> bool:
+        return self._toolbox is not None and self._toolbox[1].live
 
     async def idle(self, seconds: float) -> None:
         """Waits without using up the session's time limit."""
@@ -111,18 +124,36 @@ class ActiveSession:
         if self._toolbox:
             built_on, toolbox = self._toolbox
             env = self.keys.env_without
-            if built_on == basis and (toolbox.place.env is env or toolbox.live or toolbox.place.env == env):
+            if built_on == basis and (
+                toolbox.place.env is env or toolbox.live or self.held or toolbox.place.env == env
+            ):
                 toolbox.yolo = state.yolo
                 return toolbox
             await self.close()
         place = self.place
         if state.confined:
-            hosts = setup.team.network_allowlist if setup.team else ()
-            sandbox = Confinement(place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, hosts)
+            assert setup.team
+            limits = setup.team.network_allowlist, setup.team.writable_paths
+            sandbox = Confinement(
+                place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, *limits
+            )
+            sandbox.gate.judge = lambda address: may_reach(self.state, address)
             await sandbox.open()
-            self._sandbox, place = sandbox, replace(place, sandbox=sandbox)
+            self.sandbox, place = sandbox, replace(place, sandbox=sandbox)
         self._toolbox = basis, Toolbox(state.agent, place, state.rules, state.yolo)
         return self._toolbox[1]
+
+    async def rest(self) -> None:
+        """When a turn is over, its temporary files go."""
+        if self.sandbox:
+            await self.sandbox.rest()
+        elif self.state.confined:
+            await asyncio.to_thread(remove_temporary, self.place.scratch / "tmp")
+
+    async def release_held(self) -> None:
+        held, self.held = self.held, None
+        if held:
+            await held.stop()
 
     async def dismiss(self) -> None:
         """Stops the external agent's process, if there is one."""
@@ -137,11 +168,14 @@ class ActiveSession:
 
     async def close(self) -> None:
         await self.dismiss()
-        held, sandbox, self._toolbox, self._sandbox = self._toolbox, self._sandbox, None, None
+        await self.release_held()
+        held, sandbox, self._toolbox, self.sandbox = self._toolbox, self.sandbox, None, None
         if held:
             await held[1].close()
+        if self.job_watch:
+            await asyncio.wait([self.job_watch])
         if sandbox:
-            sandbox.close()
+            await sandbox.close()
 
     @property
     def tools_changed(self) -> bool:

@@ -9,7 +9,8 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.checkpoints import before_writing
+from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
+from orchestrator.runtime.hosts import Command
 from orchestrator.runtime.printing import Printing
 from orchestrator.runtime.programs import call_program
 from orchestrator.session import outcomes as o
@@ -33,9 +34,18 @@ async def answer_calls(active: ActiveSession) -> None:
         active.report(o.Ran(first.call, Output(text, error=True), lost=lost))
         return
     toolbox = await active.toolbox()
+    if first.stage == "running" and active.held:
+        await before_writing(active, [first.call])
+        await active.journal.commit()
+        await _run_all(active, toolbox, [first.call])
+        return
     if first.stage == "running" and not toolbox.repeatable(first.call):
-        died = Output(UNKNOWN.format("the process died while this tool ran"), error=True)
-        active.report(o.Ran(first.call, died, lost=True))
+        why = (
+            "it was stopped while it waited for the user"
+            if first.held
+            else "the process died while this tool ran"
+        )
+        active.report(o.Ran(first.call, Output(UNKNOWN.format(why), error=True), lost=True))
         return
     own = {tool.name: tool for tool in (*team.offered(state.agent), RECALL)}
     group = [first]
@@ -44,40 +54,71 @@ async def answer_calls(active: ActiveSession) -> None:
             if later.stage != "new" or later.call.name in own or not toolbox.parallel(later.call):
                 break
             group.append(later)
-    ready = []
+    ready, unless_recorded = list[Call](), dict[str, Verdict]()
     for pending in group:
-        call = await _screen(active, toolbox, pending.call) if pending.stage == "new" else pending.call
+        call, otherwise = (
+            await _screen(active, toolbox, pending.call) if pending.stage == "new" else (pending.call, None)
+        )
         if call:
             ready.append(call)
+            unless_recorded |= {call.id: otherwise} if otherwise and not cleared(state, otherwise) else {}
         elif pending.stage == "asked":
             break
     if ready and first.call.name in own:
         await _answer_own(active, ready[0], own[first.call.name])
     elif ready and (handed := toolbox.for_program(ready[0])):
         call_program(active, handed)
-    elif ready:
-        if writing := [call for call in ready if toolbox.writes(call)]:
-            targets = [target for call in writing for target in toolbox.targets(call)]
-            await before_writing(active, writing, targets, all(map(toolbox.exact, writing)))
+    elif ready and await _recorded(active, toolbox, ready, unless_recorded):
         for call in ready:
             active.report(o.Starting(call))
         await active.journal.commit()
         await _run_all(active, toolbox, ready)
 
 
-async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> Call | None:
-    """The call as it may run now, if it may."""
+async def _recorded(
+    active: ActiveSession, toolbox: Toolbox, calls: list[Call], otherwise: dict[str, Verdict]
+) -> bool:
+    """Takes the checkpoint. Without one, a call that relied on it is asked about."""
+    if not (writing := [call for call in calls if toolbox.writes(call)]):
+        return True
+    active.keys.refresh(written=True)  # The call may move a `.env` file, and then print it.
+    taken, problem = None, "Checkpoints are switched off, so this could not be taken back."
+    if not switched_off(active):
+        targets = [target for call in writing for target in toolbox.targets(call)]
+        sealed = bool(active.sandbox and not active.sandbox.extra) and all(map(toolbox.confined, writing))
+        taken = await checkpoint(active, writing, targets, all(map(toolbox.exact, writing)), sealed)
+        problem = taken.problem
+    if problem and (call := next((call for call in writing if call.id in otherwise), None)):
+        changed = call.arguments if call.arguments != active.state.calls[call.id].call.arguments else None
+        verdict = replace(otherwise[call.id], reason=problem, arguments=changed)
+        if (verdict := await toolbox.before_asking(call, verdict)).decision != "allow":
+            await _refer(active, call, verdict)
+            return False
+    if taken:
+        begin_step(active, taken)
+    return True
+
+
+async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> tuple[Call | None, Verdict | None]:
+    """The call as it may run now, if it may, and the verdict that holds if it cannot be recorded."""
     if active.state.agent.hooks:
         await active.journal.commit()
     verdict = await toolbox.screen(call)
     if verdict.decision == "ask" and not cleared(active.state, verdict):
         verdict = await toolbox.before_asking(call, verdict)
-    if cleared(active.state, verdict):
-        return call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+    if not cleared(active.state, verdict):
+        await _refer(active, call, verdict)
+        return None, None
+    call = call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+    return call, verdict.unless_recorded
+
+
+async def _refer(active: ActiveSession, call: Call, verdict: Verdict) -> None:
+    """Denies the call, or asks the user."""
+    active.keys.refresh()
     active.report(o.Screened(call, scrubbed(active, verdict)))
     if active.state.approvals:
         await active.hook("on_user_input")
-    return None
 
 
 def scrubbed(active: ActiveSession, verdict: Verdict) -> Verdict:
@@ -93,7 +134,8 @@ async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -
     # Results are recorded in the order of the calls, so the context does not depend on timing.
     running = [asyncio.ensure_future(toolbox.run(call)) for call in calls[1:]]
     try:
-        _finish(active, calls[0], await _run_watched(active, toolbox, calls[0]))
+        if output := await _run_watched(active, toolbox, calls[0]):
+            _finish(active, calls[0], output, toolbox.writes(calls[0]))
         for call, task in zip(calls[1:], running, strict=True):
             if not task.done():
                 await active.journal.commit()
@@ -104,10 +146,12 @@ async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -
         await asyncio.gather(*running, return_exceptions=True)
 
 
-async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output:
-    """Shows what the call prints, and keeps that if the call is stopped."""
-    printout = Printout(Printing(active, call.id).add)
+async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output | None:
+    """Shows what the call prints, and keeps that if the call is stopped. None: it waits for the user."""
+    printout = active.held.printout if active.held else Printout(Printing(active, call.id).add)
     try:
+        if toolbox.runs_confined_commands(call):
+            return await _run_confined(active, toolbox, call, printout)
         return await toolbox.run(call, printout)
     except asyncio.CancelledError:
         # A hook that rewrites results has not seen this.
@@ -115,11 +159,34 @@ async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> O
         if not unseen and (printed := toolbox.scrubbed(call, printout.text)):
             why = "an interrupt" if active.journal.interrupted else "the end of its session's time or process"
             stopped = UNKNOWN.format(f"the tool was stopped while it ran, by {why}")
-            _finish(active, call, Output(f"{stopped}\nIt had printed:\n{printed}", error=True))
+            _finish(active, call, Output(f"{stopped}\nIt had printed:\n{printed}", error=True), True)
         raise
 
 
-def _finish(active: ActiveSession, call: Call, output: Output) -> None:
+async def _run_confined(
+    active: ActiveSession, toolbox: Toolbox, call: Call, printout: Printout
+) -> Output | None:
+    assert active.sandbox and active.state.turn
+    command = active.held or Command(call, asyncio.ensure_future(toolbox.run(call, printout)), printout)
+    active.held = command
+    try:
+        address = await command.until_it_asks(active.sandbox.gate)
+    except asyncio.CancelledError:
+        await active.release_held()
+        raise
+    if address:
+        active.report(o.HostWanted(call, address))
+        await active.hook("on_user_input")
+        return None
+    active.held, output, asked = None, command.running.result(), active.state.calls[call.id].asked
+    if asked and (host := asked[1].host) and (reason := active.state.turn.denied_hosts.get(host)) is not None:
+        denial = f"The user denied access to {host}. {reason}".strip()
+        return replace(output, text=f"{output.text}\n{denial}", denied=output.error)
+    return output
+
+
+def _finish(active: ActiveSession, call: Call, output: Output, wrote: bool = False) -> None:
+    active.keys.refresh(wrote, output.seen)
     active.report(o.Ran(call, replace(output, text=active.keys.scrub(output.text))))
 
 

@@ -7,108 +7,173 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.config.settings import Settings, load_settings
-from orchestrator.files import pruning, restoring
-from orchestrator.files.checkpoints import changed_since, take
-from orchestrator.files.comparison import compare
-from orchestrator.files.repository import Repository
+from orchestrator.config.settings import load_settings
+from orchestrator.files import planning, pruning, restoring
+from orchestrator.files.checkpoints import take
+from orchestrator.files.comparison import compare, only
+from orchestrator.files.pulse import Pulse, since_the_watch_began
+from orchestrator.files.repository import Owner, Repository
+from orchestrator.files.sandbox import caches
 from orchestrator.model.changes import files_in, unpacked
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import outcomes as o
-from orchestrator.session.events import CheckpointTaken
+from orchestrator.session.files_state import Step
 from orchestrator.system.home import checkpoints
 
 _BEAT_SECONDS = 0.2
-_LAST_BREATH = 0.5
-"""How long after the last beat a tool may still have run."""
+_FAILURES = (SegueError, OSError)
 
 
-def _settings(home: Path) -> Settings:
-    try:
-        return load_settings(home)
-    except SegueError:
-        return Settings()
+def switched_off(active: ActiveSession) -> bool:
+    """Settings that cannot be read do not say so."""
+    with suppress(SegueError):
+        return not load_settings(active.host.scratch.parent).checkpoints
+    return False
 
 
 def _repository(active: ActiveSession, directory: str) -> Repository:
     return Repository.of(checkpoints(active.host.scratch.parent), directory)
 
 
-async def before_writing(
-    active: ActiveSession, calls: Sequence[Call] = (), targets: Sequence[Path] = (), exact: bool = False
-) -> None:
-    """`targets` are the files that the calls name. With `exact`, they write no other."""
+def _owner(active: ActiveSession) -> Owner:
     state = active.state
-    if state.files.open or not _settings(active.host.scratch.parent).checkpoints:
-        return
-    directory = Path(os.path.realpath(state.setup.cwd))
-    # Git records nothing that is inside a repository's own folder.
-    inside = {t: t.relative_to(directory) for t in targets if t.is_relative_to(directory)}
-    named = {target: str(path) for target, path in inside.items() if path.parts and ".git" not in path.parts}
+    return Owner(state.id, state.turn.began if state.turn else state.files.turn)
+
+
+async def checkpoint(
+    active: ActiveSession,
+    calls: Sequence[Call] = (),
+    targets: Sequence[Path] = (),
+    exact: bool = False,
+    sealed: bool = False,
+) -> o.Recorded:
+    """`targets` are the files that the calls name. With `exact`, they write no other."""
+    await record_background(active)
+    directory = Path(os.path.realpath(active.state.setup.cwd))
+    named = {it: str(it.relative_to(directory)) for it in targets if directory in it.parents}
     repository, commit, problem = _repository(active, str(directory)), "", ""
     try:
-        commit = await asyncio.to_thread(take, repository, directory, state.id, named.values())
-    except (SegueError, OSError) as error:
+        commit, partial, unrecorded = await asyncio.to_thread(
+            take, repository, directory, _owner(active), [*named.values()], active.env
+        )
+    except _FAILURES as error:
         problem = f"No checkpoint could be taken: {error}"
     else:
-        active.pulse = asyncio.ensure_future(_beat(repository.pulse(state.id)))
-    active.report(
-        o.Recorded(
-            directory=str(directory),
-            commit=commit,
-            calls=tuple(call.id for call in calls),
-            named=tuple(named.values()),
-            exact=exact,
-            outside=tuple(str(target) for target in targets if target not in named),
-            problem=problem,
-        )
+        problem = f"{partial}, so what commands change cannot be taken back." if partial and not exact else ""
+        if active.sandbox:
+            active.sandbox.protect([Path(os.path.normpath(directory / path)) for path in unrecorded])
+    return o.Recorded(
+        directory=str(directory),
+        commit=commit,
+        calls=tuple(call.id for call in calls),
+        named=tuple(named.values()),
+        exact=exact,
+        outside=tuple(str(it) for it in targets if it not in named and it != directory),
+        problem=problem,
+        sealed=sealed,
     )
 
 
-async def _beat(pulse: Path) -> None:
-    """After a crash, the file's time tells what the tools did from what others did later."""
-    with suppress(OSError):
-        while True:
-            pulse.touch(0o600)
-            await asyncio.sleep(_BEAT_SECONDS)
+def begin_step(active: ActiveSession, taken: o.Recorded) -> None:
+    active.stop_pulse()
+    if taken.commit:
+        active.pulse = asyncio.ensure_future(
+            _beat(Pulse(_repository(active, taken.directory), active.state.id))
+        )
+    active.report(taken)
+
+
+async def before_writing(active: ActiveSession, calls: Sequence[Call] = ()) -> None:
+    """For work that goes ahead whether or not it can be recorded."""
+    if not (active.state.files.open or switched_off(active)):
+        begin_step(active, await checkpoint(active, calls))
+
+
+async def _beat(pulse: Pulse) -> None:
+    while True:
+        pulse.beat()
+        await asyncio.sleep(_BEAT_SECONDS)
 
 
 async def after_writing(active: ActiveSession) -> None:
     step, home = active.state.files.open, active.host.scratch.parent
     assert step
-    found = o.Compared("", {}, [], step.before.problem)
-    repository, crashed = _repository(active, step.before.directory), active.pulse is None
+    before = step.before
+    found = o.Compared("", {}, [], before.problem)
     try:
-        if step.before.commit:
-            found = await asyncio.to_thread(_compare, repository, step.session, step.before, crashed)
-    except (SegueError, OSError) as error:
-        found = found._replace(problem=f"No checkpoint could be taken: {error}")
+        if before.commit:
+            found = await asyncio.to_thread(_compare, active, step, active.pulse is None)
+    except _FAILURES as error:
+        # The first checkpoint still shows how things were, so the next one that works makes up for this.
+        found = o.Compared(before.commit, {}, [], f"No checkpoint could be taken: {error}", watched=True)
     active.stop_pulse()
-    active.report(found._replace(uncovered=[*step.before.outside, *found.uncovered]))
+    active.report(found._replace(uncovered=[*before.outside, *found.uncovered]))
+    _watch_jobs(active)
     if pruning.due(checkpoints(home)):
         threading.Thread(target=_prune, args=(home,), daemon=True).start()
 
 
-def _compare(repository: Repository, session: str, before: CheckpointTaken, crashed: bool) -> o.Compared:
-    commit = take(repository, Path(before.directory), session, before.named)
-    changes, uncovered, problem = compare(repository, before.commit, commit)
-    if before.exact:
-        # Whatever else changed meanwhile is someone else's work.
-        own = {f"{folder}/" for path in before.named for folder in (path, *Path(path).parents)}
-        changes = {path: each for path, each in changes.items() if path in own or path in before.named}
-        uncovered = [path for path in uncovered if path in before.named]
-    if crashed and (pulse := repository.pulse(session)).exists():
-        later = changed_since(Path(before.directory), files_in(changes), pulse.stat().st_mtime + _LAST_BREATH)
-        changes, uncovered = {p: each for p, each in changes.items() if p not in later}, [*uncovered, *later]
-    return o.Compared(commit, changes, uncovered, problem)
+def _compare(active: ActiveSession, step: Step, crashed: bool) -> o.Compared:
+    before, owner = step.before, _owner(active)
+    repository, directory = _repository(active, before.directory), Path(before.directory)
+    commit, partial, _ = take(repository, directory, owner, before.named, active.env)
+    commits = before.commit, commit
+    changes = compare(repository, directory, owner, commits, step.began, before.sealed, active.env)
+    problem, later = before.problem, set[str]()
+    if before.exact:  # Whatever else changed meanwhile is someone else's work.
+        changes = only(changes, before.named)
+    elif partial and not problem:
+        problem = f"{partial}, so the files that the last command made are not known."
+    if crashed:
+        later = Pulse(repository, step.session).changed_later(directory, changes)
+    changes = {path: change for path, change in changes.items() if path not in later}
+    return o.Compared(commit, changes, sorted(later), problem, watched=active.has_jobs)
+
+
+def _watch_jobs(active: ActiveSession) -> None:
+    """Marks when the jobs end, and how things stand then. The session may be idle, and unable to commit."""
+    if not (watch := active.state.files.watch) or not active.has_jobs:
+        return
+    repository, owner = _repository(active, watch.before.directory), _owner(active)
+    pulse = Pulse(repository, active.state.id)
+
+    async def follow() -> None:
+        while active.has_jobs:
+            pulse.beat()
+            await asyncio.sleep(_BEAT_SECONDS)
+        with suppress(*_FAILURES):
+            directory = Path(watch.before.directory)
+            pulse.stop((await asyncio.to_thread(take, repository, directory, owner, (), active.env)).commit)
+
+    pulse.beat()
+    active.job_watch = asyncio.ensure_future(follow())
+
+
+async def record_background(active: ActiveSession) -> None:
+    """What jobs changed since the last step is a step of its own."""
+    if not (watch := active.state.files.watch) or active.state.files.open:
+        return
+    if active.job_watch:
+        active.job_watch.cancel()
+    before, running = watch.before, active.has_jobs
+    repository = _repository(active, before.directory)
+    with suppress(*_FAILURES):
+        commit, changes = await asyncio.to_thread(
+            since_the_watch_began, repository, watch, _owner(active), running, active.env
+        )
+        active.report(o.Recorded(**dict(before)))
+        active.report(o.Compared(commit, changes, [], "", watched=running))
+    _watch_jobs(active)
 
 
 def _prune(home: Path) -> None:
-    settings = _settings(home)
-    with suppress(SegueError, OSError):
+    """Settings that cannot be read may have said to keep more."""
+    with suppress(*_FAILURES):
+        settings = load_settings(home)
         pruning.prune(checkpoints(home), settings.checkpoint_days, settings.checkpoint_mb * 2**20)
+        caches.prune(home, settings.checkpoint_days)
 
 
 async def rewind(active: ActiveSession) -> None:
@@ -121,13 +186,15 @@ async def rewind(active: ActiveSession) -> None:
     try:
         if planned is None:
             steps = [unpacked(await journal.blob(name)) for name in started.changes]
-            plan = await asyncio.to_thread(restoring.plan, repository, directory, state.id, steps)
+            plan = await asyncio.to_thread(
+                planning.plan, repository, directory, _owner(active), steps, started.force
+            )
             active.report(o.Planned(*plan))
             return
         await journal.commit()
         changes = unpacked(await journal.blob(planned.changes))
         left = await asyncio.to_thread(restoring.apply, repository, directory, changes)
-    except (SegueError, OSError) as error:
+    except _FAILURES as error:
         active.report(o.NotRestored(str(error)))
     else:
         active.report(o.Restored(sorted({*files_in(changes)} - {*left}), left))

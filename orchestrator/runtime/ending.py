@@ -1,10 +1,12 @@
 """Closing a turn: its check, its patch and its report."""
 
 import asyncio
+from contextlib import nullcontext
 
 from orchestrator.files import worktree
 from orchestrator.model.errors import SegueError
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.checkpoints import record_background
 from orchestrator.session import outcomes as o
 from orchestrator.session.ending import ending, last_hooks
 from orchestrator.system.process import shell_argv
@@ -18,6 +20,7 @@ async def wrap_up(active: ActiveSession) -> None:
     state, how, patch, patch_file = active.state, ending(active.state), b"", ""
     assert state.turn and how
     await active.dismiss()
+    await record_background(active)
     check = state.setup.check if how.outcome == "done" and not state.turn.closing else None
     if check or state.in_worktree:
         await active.journal.commit()
@@ -34,6 +37,7 @@ async def wrap_up(active: ActiveSession) -> None:
         active.report(o.Judged(how))
     for hook in hooks:
         await active.hook(hook, None, **({"reason": how.outcome} if hook == "session_end" else {}))
+    await active.rest()
     active.report(o.WrappedUp(how, patch, patch_file))
 
 
@@ -54,7 +58,8 @@ async def _check(active: ActiveSession, command: str) -> o.Ending | None:
     place, seconds = active.place, active.state.setup.timeout or _CHECK_SECONDS
     if active.state.confined:  # It runs what the agent wrote.
         place = (await active.toolbox()).place
-    ran = await launch.run(place, shell_argv(command), env=place.env, timeout=seconds)
+    async with place.sandbox.guarding() if place.sandbox else nullcontext():
+        ran = await launch.run(place, shell_argv(command), env=launch.inherited(place), timeout=seconds)
     if ran.timed_out:
         return o.Ending("failed", f"The check did not end within {seconds:g} s.")
     if ran.status:

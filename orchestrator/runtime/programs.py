@@ -6,6 +6,7 @@ import time
 from orchestrator.model.items import Call
 from orchestrator.model.tools import Output
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Return
 from orchestrator.session.ending import UNKNOWN
@@ -28,6 +29,9 @@ async def attend(active: ActiveSession) -> None:
     journal, turn = active.journal, active.state.turn
     assert turn and turn.program_call
     asked = turn.program_call
+    # The program learns of the call with this commit, so the checkpoint still comes first.
+    if (call := _call(active, asked)) and (await active.toolbox()).writes(call):
+        await before_writing(active, [call])
     await journal.commit()
     began, over = time.monotonic(), False
     while True:
@@ -62,7 +66,8 @@ def _call(active: ActiveSession, asked: ProgramCall) -> Call | None:
 
 
 async def _returned(active: ActiveSession, asked: ProgramCall, answer: Return) -> None:
-    call, scrub = _call(active, asked), active.keys.scrub
+    active.keys.refresh(written=active.state.files.open is not None)
+    call, scrub = _call(active, asked), active.keys.scrub_error if answer.error else active.keys.scrub
     if answer.unfinished == "declined":
         active.report(o.Calling(call))
     elif answer.unfinished:

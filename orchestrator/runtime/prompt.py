@@ -9,6 +9,7 @@ from typing import NamedTuple
 from orchestrator.config.expand import expand_prose
 from orchestrator.context.recall import RECALL
 from orchestrator.files import worktree
+from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.team import Model
@@ -118,16 +119,23 @@ async def freeze(active: ActiveSession) -> None:
     sections = [
         expand_prose(agent.instruction, env),
         bare.system,
-        offer.instructions,
+        offer.instructions if agent.redaction == "off" else redacted(offer.instructions),
         team.whereabouts(state),
         f"Today is {datetime.date.today()}." if agent.add_date else "",
         surroundings.environment_info(cwd) if agent.add_environment_info else "",
     ]
     assert setup.team
-    files, missing = surroundings.prompt_files(agent.prompt_files, cwd, env, Path(setup.team.path))
+    active.keys.refresh(written=True)
+    loadable = (await active.toolbox()).loadable if agent.prompt_files else lambda path, project: True
+    files, missing = surroundings.prompt_files(agent.prompt_files, cwd, env, Path(setup.team.path), loadable)
+
+    def clean(text: str) -> str:
+        """As a tool's result would be."""
+        return scrub(text if agent.redaction == "off" else redacted(text, thorough=agent.redaction == "all"))
+
     texts = {
         "system": scrub("\n\n".join(filter(None, map(str.strip, sections)))),
-        "files": tuple(PromptFile(path=file.path, text=scrub(file.text)) for file in files),
+        "files": tuple(PromptFile(path=file.path, text=clean(file.text)) for file in files),
     }
     warnings = tuple(map(scrub, (*offer.warnings, *missing)))
     if (room := bare.facts.max_tokens) < facts.max_tokens:

@@ -76,11 +76,15 @@ class Runner:
         active.env = self._env
         if active.work and not active.work.wanted(state):
             await active.dismiss()
+        if active.held and active.held.call.id not in state.calls:
+            await active.release_held()
         collect(active)
         if self.journal.untold:
             await self._until_interrupted(tell)
             return True
         if (effect := pending(state)) is None:
+            if state.turn is None:
+                await active.rest()
             return False
         try:
             async with asyncio.timeout(

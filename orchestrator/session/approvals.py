@@ -29,6 +29,24 @@ def screened(draft: Draft, call: Call, verdict: Verdict) -> None:
         answer(draft, call, Output(verdict.reason or "This call is not allowed.", error=True, denied=True))
 
 
+def may_reach(state: State, address: str) -> bool | None:
+    """For a host that the sandbox does not list. None: the user can be asked."""
+    if _host_rule(address) in state.always or any(address in call.hosts for call in state.calls.values()):
+        return True
+    turn = state.turn
+    return None if turn and not (state.yolo or turn.final or address in turn.denied_hosts) else False
+
+
+def ask_about_host(draft: Draft, call: Call, address: str) -> None:
+    where = ", a server on this machine (localhost)" if address.startswith("127.") else ""
+    reason = f"The command has begun, and waits to reach {address}{where}. It stays in the sandbox."
+    draft.record(e.ApprovalRequested(call=call.id, reason=reason, rule=_host_rule(address), host=address))
+
+
+def _host_rule(address: str) -> str:
+    return f'network host="{address}"'
+
+
 def approve(draft: Draft, command: c.Approve) -> None:
     state, text = draft.state, command.text
     call = next((each for each in state.approvals if each.asked and each.asked[0] == command.asked), None)
@@ -42,6 +60,8 @@ def approve(draft: Draft, command: c.Approve) -> None:
     draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=text, by=command.by))
     if command.always and asked.rule:
         draft.record(e.RuleAdded(rule=asked.rule))
+    if asked.host:
+        return
     if not command.approved:
         what = "declined to answer" if asked.question else "denied this call"
         answer(draft, call.call, Output(f"The user {what}. {text}".strip(), error=True, denied=True))

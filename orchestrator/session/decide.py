@@ -30,7 +30,7 @@ def pending(state: State) -> Effect | None:
     if state.files.rewinding:
         return "rewind"
     owed = owed_work(state) or ("linger" if state.requests.ahead else None)
-    return "checkpoint" if state.files.open and owed != "follow" else owed
+    return "checkpoint" if state.files.open and owed not in ("follow", "program") else owed
 
 
 def owed_work(state: State) -> Effect | None:
@@ -108,6 +108,8 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
             answer(draft, call, result, lost=lost, limit=limit)
         case o.Screened():
             approvals.screened(draft, *outcome)
+        case o.HostWanted():
+            approvals.ask_about_host(draft, *outcome)
         case o.Checked():
             team.perform(draft, *outcome)
         case o.Calling():

@@ -80,7 +80,7 @@ def halt(draft: Draft, reason: str) -> None:
     if state.compaction:
         draft.record(e.CompactionFailed(reason=reason))
     for call in list(state.calls.values()):
-        if call.stage == "running":
+        if call.stage == "running" or call.held:
             text = UNKNOWN.format(f"the tool was stopped while it ran ({reason.rstrip('.')})")
         else:
             text = reason if call.waits_for else f"Not run. {reason}"

@@ -188,6 +188,8 @@ class ApprovalRequested(Record):
     rule: str | None = None
     """What an answer of "always" would allow."""
     diff: str | None = None
+    host: str | None = None
+    """The call is running, confined, and waits to reach this `host:port`."""
 
 
 class Answerer(Record):
@@ -374,6 +376,12 @@ class CheckpointTaken(Record):
     outside: tuple[str, ...] = ()
     """The paths that file tools name, and that no checkpoint can hold."""
     problem: str = ""
+    sealed: bool = False
+    """The calls are confined, so they cannot move a file in from outside."""
+    background: bool = False
+    """It is the checkpoint that ended an earlier step, whose jobs went on."""
+    format: int = 2
+    """Of the commit. From 3 on it has ignored files and git's own, and says what it left out."""
 
 
 class FilesChanged(Record):
@@ -386,6 +394,8 @@ class FilesChanged(Record):
     count: int = 0
     uncovered: tuple[str, ...] = ()
     problem: str = ""
+    watched: bool = False
+    """What changes from `commit` on may be the session's work too, since its jobs go on."""
 
 
 class RewindStarted(Record):
@@ -404,6 +414,10 @@ class RewindStarted(Record):
 class RewindPlanned(Record):
     changes: str
     collisions: tuple[str, ...] = ()
+    missed: str | None = None
+    """The blob with every path that will not be as it was, and why."""
+    kept: tuple[str, ...] = ()
+    """The first of those."""
 
 
 class RewindFailed(Record):

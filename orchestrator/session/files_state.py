@@ -27,9 +27,11 @@ class Step(NamedTuple):
     began: float
     ended: float
     calls: tuple[Call, ...]
-    """None for an external agent, whose whole run is one step."""
+    """None for an external agent, whose whole run is one step, or for what jobs did between calls."""
     before: CheckpointTaken
     after: FilesChanged
+    idle: bool = False
+    """Only jobs ran, and between turns, when a person is the likelier to have changed a file."""
 
     @property
     def ref(self) -> Ref:
@@ -75,11 +77,17 @@ class Undoable(NamedTuple):
 class Files:
     open: Step | None = None
     """Its second checkpoint is still owed."""
+    watch: Step | None = None
+    """The time since the last step, if its jobs went on."""
+    turn: int = 0
+    """The event that began the last turn with a step."""
     steps: list[Step] = field(default_factory=list)
     taken_back: set[Ref] = field(default_factory=set)
     """Steps of this session and of those below it."""
     unrecorded: int = 0
     """The last event at which a shell or a file tool began with no checkpoint."""
+    unrecorded_tools: dict[str, int] = field(default_factory=dict)
+    """The same for each tool of the user's program, by name."""
     marks: list[Mark] = field(default_factory=list)
     rewinding: Rewinding | None = None
     rewinds: list[Undoable] = field(default_factory=list)

@@ -55,6 +55,9 @@ def info(state: State) -> Info:
         for call in state.approvals
         if call.asked
     ]
+    for listed, call in zip(approvals, state.approvals, strict=True):
+        if call.asked and call.asked[1].host:
+            listed["host"] = call.asked[1].host
     return Info(
         state.id,
         title=setup.title,

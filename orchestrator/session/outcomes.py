@@ -1,10 +1,10 @@
 """What an effect can report. `decide` turns each into events. Outcomes are never stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.model.answers import Answer, Failure
-from orchestrator.model.changes import Changes
+from orchestrator.model.changes import Changes, Miss
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, ModelFacts, Prompt, Reply, Usage
 from orchestrator.model.tools import Arguments, Note, Output, Verdict
@@ -68,6 +68,11 @@ class Screened(NamedTuple):
     verdict: Verdict
 
 
+class HostWanted(NamedTuple):
+    call: Call
+    address: str
+
+
 class Starting(NamedTuple):
     call: Call
 
@@ -99,6 +104,9 @@ class Recorded(NamedTuple):
     exact: bool
     outside: tuple[str, ...]
     problem: str
+    sealed: bool = False
+    background: bool = False
+    format: int = 3
 
 
 class Compared(NamedTuple):
@@ -106,6 +114,7 @@ class Compared(NamedTuple):
     changes: Changes
     uncovered: Sequence[str]
     problem: str
+    watched: bool = False
 
 
 class Planned(NamedTuple):
@@ -113,6 +122,7 @@ class Planned(NamedTuple):
 
     changes: Changes
     collisions: Sequence[str]
+    missed: Mapping[str, Miss]
 
 
 class Restored(NamedTuple):
@@ -210,6 +220,7 @@ Outcome = (
     | Sending
     | Answered
     | Screened
+    | HostWanted
     | Starting
     | Ran
     | Checked

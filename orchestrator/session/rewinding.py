@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrator.model.changes import files_in, packed
+from eventstore.codec import pack
+from orchestrator.model.changes import Changes, files_in, packed, ref_name
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.text import visible
@@ -36,6 +37,7 @@ def compared(draft: Draft, found: o.Compared) -> None:
             count=len(paths),
             uncovered=_first(found.uncovered),
             problem=visible(found.problem),
+            watched=found.watched,
         )
     )
 
@@ -91,16 +93,29 @@ def start(draft: Draft, command: c.Rewind) -> None:
 def planned(draft: Draft, plan: o.Planned) -> None:
     assert draft.state.files.rewinding
     if plan.collisions and not draft.state.files.rewinding.started.force:
-        reason = f"Nothing was changed, because later edits collide with this: {named(plan.collisions)}."
+        reason = f"Nothing was changed. {collided(plan.changes, plan.collisions)}"
         draft.record(e.RewindFailed(reason=reason, collisions=_first(plan.collisions)))
     else:
-        changes = draft.keep(packed(plan.changes))
-        draft.record(e.RewindPlanned(changes=changes, collisions=_first(plan.collisions)))
+        draft.record(
+            e.RewindPlanned(
+                changes=draft.keep(packed(plan.changes)),
+                collisions=_first(plan.collisions),
+                missed=draft.keep(pack(dict(plan.missed))) if plan.missed else None,
+                kept=_first([path for path, why in plan.missed.items() if why != "dependencies"]),
+            )
+        )
+
+
+def collided(changes: Changes, collisions: Sequence[str]) -> str:
+    refs = [ref_name(path, changes[path].repository) for path in collisions if changes[path].ref]
+    files = [path for path in collisions if not changes[path].ref]
+    said = [f"These have moved since, in git: {named(refs)}."] if refs else []
+    return " ".join(said + ([f"Later edits collide with this: {named(files)}."] if files else []))
 
 
 def finish(draft: Draft, done: o.Restored) -> None:
     assert draft.state.files.rewinding
-    started = draft.state.files.rewinding.started
+    _, started, plan = draft.state.files.rewinding
     draft.record(
         e.Rewound(
             to=started.to,
@@ -115,7 +130,7 @@ def finish(draft: Draft, done: o.Restored) -> None:
     if done.paths and not started.conversation:
         what = "undid a rewind of" if started.undoes else "took back changes to"
         text = f"The user {what} these files, so they differ from what you last saw: {named(done.paths)}."
-    elif kept := [*started.kept, *done.left]:
+    elif kept := [*started.kept, *(plan.kept if plan else ()), *done.left]:
         text = f"The user took back later turns, but these files keep their changes: {named(kept)}."
     else:
         return

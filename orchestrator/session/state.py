@@ -53,6 +53,13 @@ class OpenCall:
     asked: tuple[int, ApprovalRequested] | None = None
     since: float = 0
     waits_for: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """Those that the user has let this call reach."""
+
+    @property
+    def held(self) -> bool:
+        """Whether it began, and then had to ask about a host."""
+        return self.asked is not None and self.asked[1].host is not None
 
 
 class ProgramCall(NamedTuple):
@@ -92,6 +99,8 @@ class Turn:
     """An automatic compaction has ended, well or not, since the last reply."""
     stuck: str = ""
     """Why automatic compaction could not help."""
+    denied_hosts: dict[str, str] = field(default_factory=dict)
+    """Each with the user's reason."""
 
 
 @dataclass(slots=True)

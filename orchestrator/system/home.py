@@ -62,5 +62,9 @@ def network_warning(home: Path) -> str | None:
     )
 
 
+def sandbox_caches(home: Path) -> Path:
+    return home / "sandbox-caches"
+
+
 def checkpoints(home: Path) -> Path:
     return home / "checkpoints"

@@ -11,10 +11,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 OUTPUT_LIMIT = 10_000_000
 """Bytes of a process's output that are kept: the first half and the last."""
@@ -125,6 +127,8 @@ class Child(asyncio.SubprocessProtocol):
         self._ended = asyncio.Event()
         self._grace: asyncio.TimerHandle | None = None
         self._lifeline = _Lifeline()
+        self._frozen: dict[Any, None] = {}
+        self._frozen_seconds = self._frozen_since = 0.0
 
     @classmethod
     async def start(
@@ -186,6 +190,35 @@ class Child(asyncio.SubprocessProtocol):
                 await self._ended.wait()
         return self._ended.is_set()
 
+    async def work_for(self, seconds: float | None) -> bool:
+        """`wait`, in which the time that it is frozen does not count."""
+        began = time.monotonic()
+        while not await self.wait(
+            seconds and max(began + seconds + self._frozen_seconds - time.monotonic(), 0.1)
+        ):
+            if not self._frozen and time.monotonic() - began - self._frozen_seconds >= (seconds or 0):
+                return False
+        return True
+
+    def freeze(self, frozen: bool) -> None:
+        """Stops it with all its descendants, or lets them go on."""
+        import psutil
+
+        if not frozen and self._frozen:
+            self._frozen_seconds += time.monotonic() - self._frozen_since
+            for process in reversed(self._frozen):
+                with suppress(psutil.Error):
+                    process.resume()
+            self._frozen.clear()
+        self._frozen_since = time.monotonic()
+        with suppress(psutil.Error):
+            top = psutil.Process(self._transport.get_pid())
+            while frozen and (more := [it for it in top.children(recursive=True) if it not in self._frozen]):
+                for process in more:
+                    self._frozen[process] = None
+                    with suppress(psutil.Error):
+                        process.suspend()
+
     async def stop(self) -> None:
         self._lifeline.cut()
         if not self._ended.is_set() and not await self.wait(2):
@@ -221,11 +254,13 @@ async def run_program(
     stdin: bytes = b"",
     split: bool = False,
     listener: Listener | None = None,
+    started: Callable[[Child], object] = id,
 ) -> Finished:
     """Raises OSError if nothing could be started, as when `cwd` is missing."""
     child = await Child.start(argv, cwd=cwd, env=env, stdin=stdin, split=split, listener=listener)
     try:
-        timed_out = not await child.wait(timeout) and child.status is None
+        started(child)
+        timed_out = not await child.work_for(timeout) and child.status is None
     finally:
         await child.stop()
     status = 128 + signal.SIGKILL if child.status is None else child.status

@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
 from orchestrator.config.values import Section
+from orchestrator.model.credentials import new_mark
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import Child, shell_argv
@@ -86,6 +87,10 @@ def prepared(arguments: Arguments, place: Place) -> tuple[list[str], Path]:
         raise ToolError("`cmd` is empty.")
     if len(command) > COMMAND_LIMIT:
         raise ToolError(f"`cmd` is longer than {COMMAND_LIMIT:,} characters. Put long text in a file.")
+    if mark := new_mark("", command):
+        raise ToolError(
+            f"{mark} only stands for a secret, and must not be used in its place. Nothing was run."
+        )
     if not cwd.is_dir():
         raise ToolError(f"There is no directory {cwd} to run the command in.")
     return shell_argv(command), cwd

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.model.credentials import MARK, redacted
+from orchestrator.model.credentials import new_mark
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Arguments, Output
@@ -150,10 +150,7 @@ def write(path: Path, content: str, known: Known, put: Put | None = None) -> Out
         data = bom + edits.with_line_ends(content, text).encode(encoding)
         if exists and data != old and known.outdated(old):
             raise ToolError(_CHANGED.format(path))
-        if MARK in content and MARK not in text and redacted(text, thorough=True) != text:
-            raise ToolError(
-                f"This would put {MARK} in place of a credential in {path}. Edit the other parts."
-            )
+        _refuse_marks(path, text, content)
         _save(path, data, put)
     remark = ""
     if old and old != data and known.digest != digest(old):
@@ -188,12 +185,21 @@ def edit(path: Path, changes: Sequence[Arguments], known: Known, put: Put | None
                 told = f"Edit {number} of {len(changes)}: {error}{stale} No edit was made."
                 raise ToolError(told + _hint(error, known)) from None
             count += places
+        _refuse_marks(path, as_text(old), text)
         _save(path, data := bom + text.encode(encoding, "surrogateescape"), put)
     remark = f"Made {count:,} replacements." if count > len(changes) else ""
     if outdated:
         # An edit overwrites only text that it quotes. The old digest stays, so a whole write is refused.
         return Output(f"{stale.strip()} That change was kept. Read the file again before you rely on it.")
     return Output(remark, seen={str(path): _PART * (known.digest != digest(old)) + digest(data)})
+
+
+def _refuse_marks(path: Path, old: str, new: str) -> None:
+    if mark := new_mark(old, new):
+        raise ToolError(
+            f"This would put {mark} in place of a credential in {path}. The file is unchanged. "
+            "Edit only the other parts, or append to it with a command."
+        )
 
 
 def _edited(path: Path, text: str, change: Arguments, why: str | None) -> tuple[str, int]:
@@ -212,6 +218,8 @@ def _edited(path: Path, text: str, change: Arguments, why: str | None) -> tuple[
 
 
 def _hint(error: ToolError, known: Known) -> str:
+    if isinstance(error, edits.NoMatch) and (mark := new_mark("", error.old)):
+        return f"\nThe file has a secret where you see {mark}. Quote only the text beside it."
     if isinstance(error, edits.NoMatch) and known.quotable and (near := edits.nearest(error.text, error.old)):
         shown = _UNDECODED.sub("\ufffd", near)
         return f"\nThe nearest match, with line numbers:\n{shown}"

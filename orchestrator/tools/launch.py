@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
+from orchestrator.config.env_files import without_secrets
 from orchestrator.model.tools import Place
 from orchestrator.system.process import OUTPUT_LIMIT, Capture, Child, Finished, run_program
 from orchestrator.tools.tool import variables
@@ -34,6 +35,13 @@ class Printout:
         self._show = show
         self._kept = Capture(OUTPUT_LIMIT)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.processes: list[Child] = []
+        self.frozen = False
+
+    def freeze(self, frozen: bool) -> None:
+        self.frozen = frozen
+        for process in self.processes:
+            process.freeze(frozen)
 
     def add(self, data: bytes) -> None:
         self._kept.add(data)
@@ -51,11 +59,15 @@ printout: ContextVar[Printout | None] = ContextVar("printout", default=None)
 
 def environment(place: Place, settings: Env) -> dict[str, str]:
     """`settings` are a toolset's own variables, which have the last word."""
-    return {**place.env, **_UNATTENDED, **variables(settings, place.env)}
+    return {**inherited(place), **_UNATTENDED, **variables(settings, place.env)}
 
 
-def _prepared(place: Place, argv: Sequence[str], env: Env, cwd: Path) -> tuple[Sequence[str], Env]:
-    return place.sandbox.wrap(argv, env, cwd) if place.sandbox else (argv, env)
+def inherited(place: Place) -> Env:
+    return without_secrets(place.env) if place.sandbox else place.env
+
+
+async def _prepared(place: Place, argv: Sequence[str], env: Env, cwd: Path) -> tuple[Sequence[str], Env]:
+    return await place.sandbox.wrap(argv, env, cwd) if place.sandbox else (argv, env)
 
 
 async def run(
@@ -68,13 +80,22 @@ async def run(
     quiet: bool = False,
 ) -> Finished:
     """The output of a `quiet` program is for the tool alone, and comes apart from its errors."""
-    argv, env = _prepared(place, argv, env, cwd or place.cwd)
+    argv, env = await _prepared(place, argv, env, cwd or place.cwd)
     listener = heard.add if (heard := printout.get()) and not quiet else None
     return await run_program(
-        argv, cwd=cwd or place.cwd, env=env, timeout=timeout, split=quiet, listener=listener
+        argv,
+        cwd=cwd or place.cwd,
+        env=env,
+        timeout=timeout,
+        split=quiet,
+        listener=listener,
+        started=heard.processes.append if heard else id,
     )
 
 
 async def start(place: Place, argv: Sequence[str], *, env: Env, cwd: Path, limit: int) -> Child:
-    argv, env = _prepared(place, argv, env, cwd)
-    return await Child.start(argv, cwd=cwd, env=env, limit=limit)
+    argv, env = await _prepared(place, argv, env, cwd)
+    child = await Child.start(argv, cwd=cwd, env=env, limit=limit)
+    if place.sandbox:
+        place.sandbox.attend(child.wait)
+    return child

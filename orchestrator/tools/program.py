@@ -25,7 +25,7 @@ def _function(value: Value) -> dict[str, object]:
             "parameters": {"type": "object", "properties": {}} | schema,
             "approval": keys["approval"].flag(),
             "repeatable": keys["repeatable"].flag(),
-        }
+        } | ({"writes": True} if keys["writes"].flag() else {})
 
 
 async def _elsewhere(arguments: Arguments) -> Output:
@@ -40,7 +40,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
                 function["description"],
                 function["parameters"],
                 _elsewhere,
-                writes=False,
+                writes=function.get("writes", False),
                 free=not function["approval"],
                 repeatable=function["repeatable"],
                 remote_name=name,

@@ -18,10 +18,10 @@ OUTSIDE = "outside_sandbox"
 _INSTRUCTIONS = """\
 Shell: each command starts in a new shell with no terminal and no input, so `cd` and variables do not carry \
 over. Whatever a command leaves running is stopped when it exits; start servers with run_background_job."""
-_CONFINED = """ \
-Commands run in a sandbox. They can write only in the working directory and $TMPDIR, and reach only the \
-hosts that the user listed. Each has its own loopback, so start a server and its client in one command."""
-_LEAVE = flag("Ask the user to run this outside the sandbox. Use it only after the sandbox was in the way")
+_LEAVE = flag(
+    "Ask the user to run this outside the sandbox. Use it only after the sandbox was in the way, "
+    "and not to reach a host, which is asked about by itself"
+)
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -35,8 +35,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
     async def run(arguments: Arguments) -> Output:
         argv, cwd = prepared(arguments, place)
-        env, timeout = launch.environment(place, toolset.env), arguments.get("timeout") or usual
         where = replace(place, sandbox=None) if arguments.get(OUTSIDE) else place
+        env, timeout = launch.environment(where, toolset.env), arguments.get("timeout") or usual
         return report(await launch.run(where, argv, cwd=cwd, env=env, timeout=timeout), timeout)
 
     leave = {OUTSIDE: _LEAVE} if place.sandbox else {}
@@ -49,7 +49,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     )
     has_jobs = any(other.type == "background_jobs" for other in site.toolsets)
     jobs = Kit() if has_jobs else background_jobs.kit(toolset, site)
-    return replace(jobs, tools=(shell, *jobs.tools), instructions=_INSTRUCTIONS + _CONFINED * bool(leave))
+    return replace(jobs, tools=(shell, *jobs.tools), instructions=_INSTRUCTIONS)
 
 
 def report(ran: Finished, timeout: float) -> Output:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from orchestrator.context.exchanges import SKILL_TOOL
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 from orchestrator.model.text import one_line
-from orchestrator.model.tools import Arguments, Kit, Output, Sandbox, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools import files
 from orchestrator.tools.tool import ToolError, fields, string
 
@@ -29,6 +29,7 @@ _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n(?:[ \t].*|(?=\n)))*)", re.MULTILI
 _INSTRUCTIONS = f"""\
 Skills: when one of these fits the task, or the user types /NAME, load it with {SKILL_TOOL} and follow it."""
 _NAME = string("The skill's name")
+Loadable = Callable[[Path, Path], bool]
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         folder = named(arguments).folder
         if not folder or not (path := (folder / arguments["path"]).resolve()).is_relative_to(folder):
             raise ToolError("That is not one of the skill's own files.")
+        if not site.readable(str(path)):
+            raise ToolError("The permission rules do not let that file be read unasked.")
         return await asyncio.to_thread(files.read, path, files.Known())
 
     tools = (
@@ -78,7 +81,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
     async def load() -> Kit:
         found, warnings = await asyncio.to_thread(
-            discover, toolset, site.place.cwd, site.place.env, site.place.sandbox
+            discover, toolset, site.place.cwd, site.place.env, site.loadable
         )
         skills.update(found)
         lines = [f"- {it.name}: {one_line(it.description, 1024)}" for it in skills.values() if it.listed]
@@ -88,11 +91,11 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
 
 def discover(
-    toolset: Toolset, cwd: Path, env: Mapping[str, str], sandbox: Sandbox | None = None
+    toolset: Toolset, cwd: Path, env: Mapping[str, str], loadable: Loadable = lambda path, project: True
 ) -> tuple[dict[str, Skill], list[str]]:
     """Of two with one name, the one that is nearer to the work wins."""
     options, found, warnings = json.loads(toolset.options_json), dict[str, Skill](), []
-    for file in _skill_files(cwd, env, sandbox) if options["local"] else ():
+    for file in _skill_files(cwd, env, loadable) if options["local"] else ():
         try:
             skill = _parsed(file)
             if not options["only"] or skill.name in options["only"]:
@@ -107,25 +110,23 @@ def discover(
     return found, warnings
 
 
-def _skill_files(cwd: Path, env: Mapping[str, str], sandbox: Sandbox | None) -> Iterator[Path]:
+def _skill_files(cwd: Path, env: Mapping[str, str], loadable: Loadable) -> Iterator[Path]:
     if home := env.get("HOME"):
-        yield from (file for folder in _AT_HOME for file in _below(Path(home, folder)))
+        yield from (real for folder in _AT_HOME for _, real in _below(Path(home, folder)))
     above = [cwd, *cwd.parents]
     top = next((at for at, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
     for root in (folder / name for folder in above[top::-1] for name in _IN_A_PROJECT):
-        # An agent can write here, and a link must not show it what the sandbox hides.
-        for file in _below(root):
-            if not sandbox or sandbox.readable(file):
-                yield file
+        yield from (real for found, real in _below(root) if loadable(found, above[top]))
 
 
-def _below(root: Path) -> Iterator[Path]:
+def _below(root: Path) -> Iterator[tuple[Path, Path]]:
+    """Each skill's file, as it was found and as it really is."""
     for folder, below, names in islice(os.walk(root, followlinks=True), _FOLDER_LIMIT):
         below.sort()
         if name := next((name for name in names if name.lower() == "skill.md"), None):
             below.clear()
             if (file := Path(folder, name).resolve()).parent == Path(folder).resolve():
-                yield file
+                yield Path(folder, name), file
 
 
 def _parsed(file: Path) -> Skill:

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,11 @@ _CUSTOMARY = {"AGENTS.md", "CLAUDE.md"}
 
 
 def prompt_files(
-    names: Sequence[str], cwd: Path, env: Mapping[str, str], agent_file: Path
+    names: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    agent_file: Path,
+    loadable: Callable[[Path, Path], bool] = lambda path, project: True,
 ) -> tuple[tuple[PromptFile, ...], tuple[str, ...]]:
     """For each name, the nearest such file at or above `cwd`, then the one in the home directory.
 
@@ -32,10 +36,19 @@ def prompt_files(
             for folders in ([cwd, *cwd.parents], home)
         ]
         for path in filter(None, nearest):
+            # The user chose what is in their home, and any whole path that an agent file names.
+            if path != nearest[1] and not os.path.isabs(name) and not loadable(path, _project_of(path, name)):
+                warnings.append(f"{path} is left out of the prompt: the agent could not read it unasked.")
+                continue
             found.setdefault(path.resolve(), path)
         if not any(nearest) and not (name in _CUSTOMARY and _CUSTOMARY.issubset(names)):
             warnings.append(_missing(name, cwd, agent_file.parent))
     return tuple(PromptFile(path=str(path), text=_text(path)) for path in found.values()), tuple(warnings)
+
+
+def _project_of(path: Path, name: str) -> Path:
+    folder = path.parents[len(Path(name).parts) - 1]
+    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
 
 
 def _missing(name: str, cwd: Path, beside: Path) -> str:

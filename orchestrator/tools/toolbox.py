@@ -5,11 +5,12 @@ import difflib
 import json
 import os
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.model import credentials
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
@@ -19,6 +20,7 @@ from orchestrator.system.images import admit
 from orchestrator.tools import launch
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
+from orchestrator.tools.paths import Reach
 from orchestrator.tools.permissions import decide
 from orchestrator.tools.shell import OUTSIDE
 from orchestrator.tools.tool import ToolError, checked, parse_arguments, unquoted
@@ -34,13 +36,15 @@ class Toolbox:
 
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
-        self._inventory = Inventory(
-            agent, Site(place, self._readable, self._fetchable, toolsets=agent.toolsets)
-        )
+        site = Site(place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets)
+        self._inventory = Inventory(agent, site)
 
     async def open(self, added: Collection[str] = ()) -> Offer:
         """`added` are the deferred tools that the model has asked for."""
-        return await self._inventory.offer(added)
+        offer, sandbox = await self._inventory.offer(added), self.place.sandbox
+        if sandbox and any(map(_runs_commands, self._inventory.tools.values())):
+            return replace(offer, instructions=f"{offer.instructions}\n\n{sandbox.limits}".strip())
+        return offer
 
     async def screen(self, call: Call) -> Verdict:
         """If the verdict has `arguments`, they are the ones to show for approval and to run."""
@@ -119,6 +123,18 @@ class Toolbox:
         )
         return not follows and bool(self.targets(call))
 
+    def confined(self, call: Call) -> bool:
+        """Whether the sandbox holds all that it does."""
+        tool = self._inventory.tools.get(call.name)
+        if not (tool and tool.confined and self.place.sandbox):
+            return False
+        with suppress(ToolError):
+            return not (OUTSIDE in tool.parameters["properties"] and self._arguments(call, tool).get(OUTSIDE))
+        return True
+
+    def runs_confined_commands(self, call: Call) -> bool:
+        return self.confined(call) and _runs_commands(self._inventory.tools[call.name])
+
     async def run(self, call: Call, printout: launch.Printout | None = None) -> Output:
         if (tool := await self._inventory.find(call.name)) is None:
             return Output(self._unknown(call.name), error=True)
@@ -126,12 +142,16 @@ class Toolbox:
         if any(layer.deny for layer in self.rules) and (now := self._judge(call, tool)).decision == "deny":
             return Output(now.reason, error=True)
         earlier = launch.printout.set(printout)
+        sandbox = self.place.sandbox if self.confined(call) else None
         try:
-            output = await tool.run(self._arguments(call, tool))
+            async with sandbox.guarding() if sandbox and tool.writes else nullcontext():
+                output = await tool.run(self._arguments(call, tool))
         except (SegueError, OSError, ValueError, OverflowError) as error:
             output = Output(str(error), error=True)
         finally:
             launch.printout.reset(earlier)
+        if sandbox and not tool.targets and (news := sandbox.news(output.text if output.error else "")):
+            output = replace(output, text="\n".join([output.text, *(f"[Sandbox: {it}]" for it in news)]))
         if output.images:
             output = await asyncio.to_thread(_with_sound_images, output)
         return await self.after(call, output)
@@ -196,8 +216,10 @@ class Toolbox:
             free = tool.free(arguments) if callable(tool.free) else tool.free
         confined = tool.confined and self.place.sandbox is not None
         verdict = self._decide(call.name, arguments, free=free or confined, tool=tool)
-        if confined and OUTSIDE in tool.parameters["properties"] and arguments.get(OUTSIDE):
+        if confined and not self.confined(call):
             return verdict if verdict.decision == "deny" else _NO_ONE_TO_ASK if self.yolo else _LEAVING
+        if confined and tool.writes and not free and verdict.decision == "allow":
+            return replace(verdict, unless_recorded=self._decide(call.name, arguments, free=False, tool=tool))
         return verdict
 
     def _decide(self, name: str, arguments: Arguments, *, free: bool, tool: Tool | None = None) -> Verdict:
@@ -219,6 +241,28 @@ class Toolbox:
             self._decide("search_files_content", {"path": path}, free=True).decision != "deny"
         )
 
+    def loadable(self, path: Path, project: Path) -> bool:
+        """Whether `read_file` could read it unasked. A project's links may lead anywhere."""
+        real, place = Path(os.path.realpath(path)), self.place
+        inside, home = real.is_relative_to(os.path.realpath(project)), Path(place.env.get("HOME") or "/")
+        ordinary = self._decide("read_file", {"path": str(place.cwd / "file")}, free=True).decision
+        confined = place.sandbox is not None
+        if self._decide("read_file", {"path": str(real)}, free=inside or confined).decision not in (
+            ("allow", ordinary) if inside else ("allow",)
+        ):
+            return False
+        if real == Path(os.path.realpath(project), os.path.relpath(path, project)):
+            return True
+        if any(real.is_relative_to((home / name).resolve()) for name in credentials.FOLDERS):
+            return False
+        with suppress(ToolError):
+            return bool(
+                Reach(replace(place, sandbox=None) if inside else place, self.agent.toolsets).resolve(
+                    str(real)
+                )
+            )
+        return False
+
     def _fetchable(self, url: str) -> bool:
         return self._decide("fetch", {"url": url}, free=True).decision != "deny"
 
@@ -234,6 +278,10 @@ class Toolbox:
         close = difflib.get_close_matches(name, self._inventory.tools)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""
         return "\n".join([f"There is no tool {name}.{hint}", *self._inventory.failures.values()])
+
+
+def _runs_commands(tool: Tool) -> bool:
+    return tool.confined and tool.writes and not tool.targets
 
 
 def _with_sound_images(output: Output) -> Output:

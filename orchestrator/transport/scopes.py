@@ -79,6 +79,8 @@ def vet_approval(token: Token, admin_approves: bool, asked: Approval) -> None:
         raise _forbidden(token, "approve calls on this server")
     if asked["reason"] == LEAVING:
         raise _forbidden(token, "let a command out of the sandbox")
+    if "host" in asked:
+        raise _forbidden(token, "let a confined command reach another host")
 
 
 def _own_batch(batch: str, token: Token, connection: Connection) -> str:

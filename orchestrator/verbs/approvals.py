@@ -31,6 +31,8 @@ class Approval(Data):
     diff: str | None = None
     """What the call would do to a file."""
     cwd: str = ""
+    host: str | None = None
+    """The `host:port` that a confined command waits to reach."""
 
 
 def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:

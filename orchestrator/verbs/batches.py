@@ -208,7 +208,8 @@ def _resolve(
 ) -> list[task_file.Line]:
     """The tasks as they are stored: with whole paths, and without keys."""
     assert setup.team
-    agent, scrub, base = setup.team.agents[setup.agent], Keys(setup.team, env).scrub, path.absolute().parent
+    agent, base = setup.team.agents[setup.agent], path.absolute().parent
+    scrub = Keys(setup.team, env, folders=[setup.cwd]).scrub
 
     @cache
     def place(cwd: str) -> tuple[str, str | None]:

@@ -44,5 +44,7 @@ def explain(info: Info) -> tuple[str, Remedy | None]:
         if first["question"]:
             return f"{info.agent} asks: {first['reason']}", Remedy("answer", first["id"])
         call = f"{first['tool']} {brief(first['arguments'], 200)}"
+        if "host" in first:
+            return f"{info.agent} waits to reach {first['host']}, in {call}", Remedy("approve", first["id"])
         return f"{info.agent} waits for approval of {call}", Remedy("approve", first["id"])
     return info.reason, Remedy(_REMEDIES[info.need], info.session) if info.need in _REMEDIES else None

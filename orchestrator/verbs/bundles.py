@@ -69,7 +69,7 @@ def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> byte
                 whole.blobs[name] = reader.blob(name)
         verify(reader, session)
     if not allow_secrets:
-        known = Keys(None, connection.env, tree[0].key).values
+        known = Keys(None, connection.env, tree[0].key, {info.cwd for info in tree}).values
         blobs = (data.decode(errors="ignore") for data in whole.blobs.values())
         if count := sum(redact(text, known)[1] for text in (*texts, *blobs)):
             raise BadInput(

@@ -56,7 +56,7 @@ def require_prices(team: Team, agent: str, capped: bool) -> None:
 
 def _unpriced(model: Model) -> bool:
     # An address with a placeholder is known only when the call is made, and is refused then.
-    if model.price or "$" in (model.base_url or ""):
+    if model.price or ("$" in (model.base_url or "") and not model.gateway):
         return False
     from orchestrator.providers.facts import catalogued
 

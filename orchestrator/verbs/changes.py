@@ -1,16 +1,21 @@
 """Seeing what a session did to the files in its directory."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.files.checkpoints import top_of
+from orchestrator.config.env_files import is_env_file
+from orchestrator.config.keys import Keys
+from orchestrator.files.history import moves
+from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
-from orchestrator.model.changes import Changes, files_in
+from orchestrator.model.changes import Change, Changes, files_in
 from orchestrator.model.errors import BadInput
-from orchestrator.queries.changes import Work, changes_of, not_covered, work_of
+from orchestrator.model.text import visible
+from orchestrator.queries.changes import Work, changes_of, effective, not_covered, work_of
 from orchestrator.session.rewinding import named
 from orchestrator.system.home import checkpoints
 from orchestrator.verbs.connection import Connection
@@ -25,14 +30,25 @@ class ChangedFile:
 
 
 def changed_files(changes: Changes) -> list[ChangedFile]:
-    return [
-        ChangedFile(os.fsencode(path).decode(errors="backslashreplace"), changes[path].kind)
-        for path in files_in(changes)
-    ]
+    return [ChangedFile(as_text(path), changes[path].kind) for path in files_in(changes)]
+
+
+def as_text(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def repository_of(connection: Connection, work: Work) -> Repository:
     return Repository.of(checkpoints(connection.home), work.directory)
+
+
+def from_directory(connection: Connection, work: Work, here: str, path: str) -> str:
+    """`path` starts at `here`, if that leads into the session's directory, and otherwise starts there."""
+    real = os.path.normpath if connection.token else os.path.realpath  # A server's links are its own.
+    paths = [
+        os.path.relpath(Path(real(given.parent), given.name), work.directory)
+        for given in (Path(work.directory, here, path), Path(work.directory, path))
+    ]
+    return paths[paths[0].split("/")[0] == ".."]
 
 
 def time_of(connection: Connection, work: Work, seq: int) -> float:
@@ -46,9 +62,11 @@ class Diff(Data):
     session: str
     files: list[ChangedFile]
     not_covered: list[str]
-    """In sentences, what may have changed too."""
+    """In sentences, what may have changed too, and what changed and is not in the patch."""
     patch: bytes
     """For `git apply`, or with `stat` a table of how much each file changed."""
+    git: list[str] = []
+    """What happened to branches, tags, the stash and whole repositories."""
 
 
 class ReadDiff(SessionRequest):
@@ -62,21 +80,56 @@ class ReadDiff(SessionRequest):
         archive = connection.archive
         work = work_of(archive, session := archive.resolve(self.session))
         at, directory = time_of(connection, work, self.since), Path(work.directory)
-        steps = [changes_of(archive, step) for step in work.after(self.since, at) if step.after.changes]
-        gaps = not_covered(work, self.since, at)
+        found, gaps = (
+            effective(archive, work, self.since, at, connection.env),
+            not_covered(work, self.since, at),
+        )
+        steps = [changes for step, changes in found.steps if not step.idle]
+        unsure = [changes for step, changes in found.steps if step.idle]
+        for parts, beside in (
+            (unsure, "a background job"),
+            ([it for _, it in found.disputed], "another session"),
+        ):
+            if paths := sorted({path for changes in parts for path in files_in(changes)}):
+                gaps.append(f"Not in the patch, since they changed while {beside} ran: {named(paths)}.")
         if not steps:
             return Diff(session=session, files=[], not_covered=gaps, patch=b"")
         with repository_of(connection, work).borrowed() as repository:
-            changes, mixed = joined(repository, steps)
+            whole, mixed = joined(repository, steps)
+            changes = {path: whole[path] for path in files_in(whole) if not _is_routine(whole[path])}
+            shown = {path: it for path, it in changes.items() if not (it.ignored or it.omitted)}
             # `git apply` takes a patch's paths from the top of the repository, wherever it is run.
             top = top_of(repository, directory) if directory.is_dir() else directory
             prefix = f"{directory.relative_to(top)}/".removeprefix("./")
-            text = patch(repository, changes, prefix, *(["--stat=100"] if self.stat else []))
+            text = patch(repository, shown, prefix, *(["--stat=100"] if self.stat else []))
+            secrets = _secrets(repository, work, whole, connection.env)
+        if others := [f"{path} ({it.kind})" for path, it in changes.items() if path not in shown]:
+            gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
+        if git := list(map(visible, moves(whole))):
+            gaps.append(f"In git: {named(git)}.")
         if mixed:
             gaps.append(
                 f"The agent built on someone else's edits, so the patch has those too: {named(mixed)}."
             )
-        return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=text)
+        clean = secrets.scrub(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        if clean != text:
+            gaps.append("Secrets were taken out of the patch, so it does not apply as it is.")
+        return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=clean, git=git)
+
+
+def _is_routine(change: Change) -> bool:
+    return change.omitted == "cache" and change.new is not None
+
+
+def _secrets(repository: Repository, work: Work, changes: Changes, env: Mapping[str, str]) -> Keys:
+    """With those that the `.env` files held before they were changed."""
+    keys = Keys(work.family[0].setup.team, env, folders=[work.directory])
+    with repository.reading() as read:
+        for path, change in changes.items():
+            for side in (change.old, change.new) if is_env_file(Path(path).name) else ():
+                if side and side.regular:
+                    keys.learn(read(side.object))
+    return keys
 
 
 @dataclass(frozen=True)
@@ -107,19 +160,15 @@ class ExplainFile(SessionRequest):
     def handle(self, connection: Connection) -> FileStory:
         archive = connection.archive
         work = work_of(archive, archive.resolve(self.session))
-        real = os.path.normpath if connection.token else os.path.realpath  # A server's links are its own.
-        paths = [
-            os.path.relpath(Path(real(given.parent), given.name), work.directory)
-            for given in (Path(work.directory, self.here, self.path), Path(work.directory, self.path))
-        ]
-        path = paths[paths[0].split("/")[0] == ".."]
+        path = from_directory(connection, work, self.here, self.path)
         calls = []
         for step in work.steps:
             changes = changes_of(archive, step)
             inside = any(path == "." or each.startswith(f"{path}/") for each in changes)
-            if path in changes or inside:
+            if (path in changes and changes[path].old != changes[path].new) or inside:
                 kind = changes[path].kind if path in changes else "modified"
-                made = [(call.name, call.arguments) for call in step.calls] or [("external agent", "{}")]
+                other = "background job" if step.before.background else "external agent"
+                made = [(call.name, call.arguments) for call in step.calls] or [(other, "{}")]
                 gone = step.ref in work.taken_back
                 calls += [FileCall(step.session, step.seq, kind, *call, gone) for call in made]
         return FileStory(path, calls, not_covered(work, 0, 0))

@@ -155,18 +155,3 @@ def _sandbox(_: Path) -> Verdict:
     except SegueError as error:
         return "warning", str(error)
     return "ok", "commands can be confined"
-
-
-class CanConfine(Request):
-    """Whether the sandbox can start where sessions run."""
-
-    access = "read"
-
-    def handle(self, connection: Connection) -> bool:
-        from orchestrator.files.sandbox.confinement import require_sandbox
-
-        try:
-            require_sandbox()
-        except SegueError:
-            return False
-        return True

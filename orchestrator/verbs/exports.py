@@ -8,6 +8,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.settings import load_settings
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.conversation import conversation
+from orchestrator.session.state import State
 from orchestrator.transcripts.contract import Conversation
 from orchestrator.transcripts.redact import Redaction, redact_conversation
 from orchestrator.transcripts.segue_json import to_json
@@ -22,6 +23,10 @@ TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.jso
 def file_name(session: str, format: str) -> str:
     """It holds no title, since a title is a prompt's first words and may be a secret."""
     return f"segue-{session}{TEXTS.get(format, '.segue' if format == 'bundle' else '.jsonl')}"
+
+
+def _secrets(connection: Connection, state: State) -> list[str]:
+    return Keys(state.setup.team, connection.env, folders=[state.setup.cwd]).values
 
 
 class Exported(Data):
@@ -61,7 +66,7 @@ class Render(SessionRequest):
         whole, state = conversation(connection.archive, session)
         count = 0
         if self.redact:
-            whole, count = redact_conversation(whole, Keys(state.setup.team, connection.env).values)
+            whole, count = redact_conversation(whole, _secrets(connection, state))
         text = self._text(whole, connection.home).encode(errors="replace").decode()
         return Rendered(session=state.id, text=text, redacted=count)
 
@@ -93,7 +98,7 @@ class ExportNative(SessionRequest):
         load, count = native.payload(state, clean=False, budget=None), 0
         items, title, path = load.items, state.setup.title, self.path
         if self.redact:
-            redaction = Redaction(Keys(state.setup.team, connection.env).values)
+            redaction = Redaction(_secrets(connection, state))
             items, title = list(map(redaction.item, items)), redaction.text(title)
             count = redaction.count
         if path and path.is_dir():

@@ -73,8 +73,12 @@ class Merge(SessionWrite):
         first, second = at_safe_point(connection, target), at_safe_point(connection, source)
         title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
         label = _label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated."
+        setup = like(first, title, connection.token)
+        if second.confined and not first.confined:  # What it read may have been written to mislead.
+            sandbox = confinement(setup.team, True) if setup.team else True
+            setup = setup.model_copy(update={"sandbox": sandbox})
         orders: list[Command] = [
-            Start(setup=like(first, title, connection.token)),
+            Start(setup=setup),
             Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
             Adopt(
                 move="merge", source=source, at=second.seq, label=label, clean=self.clean, room=_room(first)
@@ -128,7 +132,11 @@ class TransferToSession(_Transfer, Write):
             raise BadInput("A session cannot be transferred to itself.", "Name another target.")
         taker = at_safe_point(connection, target.session)
         detach = target.status in ("running", "waiting") if self.detach == "if_busy" else bool(self.detach)
-        return _carry_out(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
+        moved = _carry_out(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
+        if giver.confined and not taker.confined:
+            warning = f"Session {taker.id} is not confined, and now has what a confined session read."
+            return replace(moved, warnings=[*moved.warnings, warning])
+        return moved
 
 
 class TransferToAgent(_Transfer, Write):

@@ -51,7 +51,8 @@ def destination(env: Mapping[str, str]) -> str:
 def content_for(archive: Archive, session: str, env: Mapping[str, str]) -> Callable[[str], str] | None:
     if env.get(CAPTURE, "").strip().lower() not in ("true", "span_only", "span_and_event"):
         return None
-    redaction = Redaction(Keys(archive.state(session).setup.team, env).values)
+    setup = archive.state(session).setup
+    redaction = Redaction(Keys(setup.team, env, folders=[setup.cwd]).values)
     return lambda text: redaction.text(text)[:_LONGEST_TEXT]
 
 

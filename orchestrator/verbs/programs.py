@@ -102,6 +102,8 @@ class ReturnCall(SessionRequest):
     unfinished: Literal["declined", "lost"] | None = None
 
     def handle(self, connection: Connection) -> None:
-        text = Keys(None, connection.env, connection.archive.info(self.session).key).scrub(self.text)
+        info = connection.archive.info(self.session)
+        keys = Keys(None, connection.env, info.key, [info.cwd], written=False)
+        text = keys.scrub_error(self.text) if self.error else keys.scrub(self.text)
         answer = c.Return(called=self.called, text=text, error=self.error, unfinished=self.unfinished)
         connection.post([command(self.session, answer)], fallback_env=connection.env_for(self.session))

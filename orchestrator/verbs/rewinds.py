@@ -1,21 +1,53 @@
 """Taking back files, conversation or both."""
 
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from orchestrator.files import restoring
-from orchestrator.model.changes import unpacked
+from eventstore.codec import unpack
+from orchestrator.files import planning
+from orchestrator.files.comparison import predates
+from orchestrator.files.history import moves
+from orchestrator.files.repository import Owner
+from orchestrator.model.changes import FOLDER, Change, Changes, Miss, files_in, is_under, packed, unpacked
 from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.model.items import blob_name
 from orchestrator.model.text import visible
-from orchestrator.queries.changes import Work, not_covered, work_of
+from orchestrator.queries.changes import Work, effective, not_covered, work_of
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import rewinding
+from orchestrator.session.files_state import Step
 from orchestrator.session.fold import decode
-from orchestrator.verbs.changes import ChangedFile, changed_files, repository_of, time_of
+from orchestrator.verbs.changes import (
+    ChangedFile,
+    as_text,
+    changed_files,
+    from_directory,
+    repository_of,
+    time_of,
+)
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.sessions import command
 from orchestrator.verbs.verb import SessionWrite
+
+_WHY: dict[Miss, str] = {
+    "lost": "Not restored, since no checkpoint holds them",
+    "dependencies": "Not taken back, since a package manager or a build makes them",
+    "only_copy": "Kept, since they may hold the only copy of something that no checkpoint has",
+    "changed": "Kept, since they have changed again",
+    "other_session": "Kept, since they may be the work of another session or worktree",
+    "background": "Kept, since they changed between turns, while a background job ran, and may be yours",
+}
+_FORCEABLE = ("changed", "other_session", "background")
+
+
+@dataclass(frozen=True)
+class MissedFile:
+    path: str
+    reason: Miss
 
 
 @dataclass(frozen=True)
@@ -31,6 +63,20 @@ class Rewound:
     left: list[str] = field(default_factory=list)
     """Files that could not be written, or that changed again meanwhile."""
     not_covered: list[str] = field(default_factory=list)
+    missed: list[MissedFile] = field(default_factory=list)
+    """Every path that is not as it was."""
+    unsure: list[str] = field(default_factory=list)
+    """Those of `files` that changed while a command ran, which a person may have done too."""
+    git: list[str] = field(default_factory=list)
+    """What it does to branches, tags, the stash and whole repositories."""
+
+
+class _Order(NamedTuple):
+    started: e.RewindStarted
+    blobs: Mapping[str, bytes] = {}
+    gaps: Sequence[str] = ()
+    missed: Mapping[str, Miss] = {}
+    by_commands: frozenset[str] = frozenset()
 
 
 class Rewind(SessionWrite):
@@ -44,35 +90,38 @@ class Rewind(SessionWrite):
     force: bool = False
     undo: bool = False
     """Take back the last rewind instead."""
+    keep: tuple[str, ...] = ()
+    """Files and folders to leave as they are. `.git` stands for the repository, wherever that is."""
+    here: str = ""
+    """Where those start from, if that leads into the session's directory. Otherwise they start there."""
 
     def handle(self, connection: Connection) -> Rewound:
         if self.turns is not None and self.to is not None:
             raise BadInput("Give a number of turns or an event, and not both.")
         if not (self.files or self.conversation):
             raise BadInput("That leaves out both the files and the conversation.")
-        if self.undo and (self.turns, self.to, self.files, self.conversation) != (None, None, True, True):
+        choices = self.turns, self.to, self.files, self.conversation, self.keep
+        if self.undo and choices != (None, None, True, True, ()):
             raise BadInput("An undo takes back the whole of the last rewind, and has no other choices.")
         session = connection.archive.resolve(self.session)
         sent = connection.named(command(session, c.Rewind(rewind=e.RewindStarted(to=0), seen=0)))
         if connection.repeated and (outcome := connection.outcome(sent)):
-            return _result(connection, session, outcome["after"])
+            return _result(connection, session, outcome["after"], _Order(e.RewindStarted(to=0)))
         work = work_of(connection.archive, session)
         state = work.family[0]
         for each in work.family:
             if each is state or (self.files and each.setup.cwd == state.setup.cwd):
                 rewinding.require_still(each)
-        order, gaps = (
-            (rewinding.undo_of(state, self.force), []) if self.undo else self._order(connection, work)
-        )
+        order = _Order(rewinding.undo_of(state, self.force)) if self.undo else self._order(connection, work)
         if self.dry_run:
-            return replace(_preview(connection, work, order), not_covered=gaps)
-        sent = command(session, c.Rewind(rewind=order, seen=state.seq))._replace(id=sent.id)
+            return _preview(connection, work, order)
+        sent = command(session, c.Rewind(rewind=order.started, seen=state.seq))._replace(id=sent.id)
         with connection.link.watch([session]) as watch:
-            connection.post([sent], fallback_env=connection.env)
+            connection.post([sent], fallback_env=connection.env, blobs=order.blobs)
             outcome = connection.until(watch, session, lambda: connection.outcome(sent))
-        return replace(_result(connection, session, outcome["after"]), not_covered=gaps)
+        return _result(connection, session, outcome["after"], order)
 
-    def _order(self, connection: Connection, work: Work) -> tuple[e.RewindStarted, list[str]]:
+    def _order(self, connection: Connection, work: Work) -> _Order:
         state = work.family[0]
         to = self.to
         if to is None:
@@ -80,48 +129,138 @@ class Rewind(SessionWrite):
         safe = rewinding.landing(state, to)
         to = safe if self.conversation else to
         at = time_of(connection, work, to + 1 if self.to is None else to)
-        steps = [step for step in work.after(to, at) if step.after.changes]
+        recorded = [step for step in work.after(to, at) if step.after.changes]
         if not self.files:
-            kept = sorted({path for step in steps for path in step.after.paths})
-            return e.RewindStarted(to=to, kept=tuple(kept[: rewinding.PATHS_NAMED])), []
-        order = e.RewindStarted(
+            paths = sorted({path for step in recorded for path in step.after.paths})
+            return _Order(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
+        steps, missed = self._steps(connection, work, to, at)
+        kept = self._kept(connection, work, steps)
+        steps = [(step, {path: it for path, it in part.items() if path not in kept}) for step, part in steps]
+        blobs = [packed(part) for _, part in steps if part]
+        started = e.RewindStarted(
             to=to,
             conversation=self.conversation,
-            steps=tuple(step.ref for step in steps),
-            changes=tuple(step.after.changes or "" for step in steps),
+            steps=tuple(step.ref for step in recorded),
+            changes=tuple(map(blob_name, blobs)),
+            kept=tuple(map(visible, [*files_in(kept), *missed][: rewinding.PATHS_NAMED])),
             force=self.force,
         )
-        return order, not_covered(work, to, at)
+        by_commands = frozenset(path for step, part in steps if not step.before.exact for path in part)
+        return _Order(
+            started, {blob_name(it): it for it in blobs}, not_covered(work, to, at), missed, by_commands
+        )
+
+    def _steps(
+        self, connection: Connection, work: Work, to: int, at: float
+    ) -> tuple[list[tuple[Step, Changes]], dict[str, Miss]]:
+        """What to take back, and what is too likely to be someone else's work."""
+        found = effective(connection.archive, work, to, at, connection.env)
+        steps, missed = list[tuple[Step, Changes]](), dict[str, Miss]()
+        if self.force:
+            found.steps.extend(found.disputed)
+            found.steps.sort(key=lambda each: each[0].ended)
+        else:
+            missed = dict.fromkeys(
+                (path for _, it in found.disputed for path in files_in(it)), "other_session"
+            )
+        for step, changes in found.steps:
+            if step.idle and not self.force:
+                # Bringing a file back harms nobody.
+                doubtful = {path: it for path, it in changes.items() if it.new and not it.repository}
+                missed |= dict.fromkeys(
+                    (it for it in files_in(doubtful) if not changes[it].omitted), "background"
+                )
+                changes = {path: it for path, it in changes.items() if it.new is None}
+            steps.append((step, _as_planned(step, changes, Path(work.directory))))
+        return steps, missed
+
+    def _kept(self, connection: Connection, work: Work, steps: Sequence[tuple[Step, Changes]]) -> Changes:
+        changes, kept = {path: it for _, part in steps for path, it in part.items()}, dict[str, Change]()
+        for given in self.keep:
+            wanted = from_directory(connection, work, self.here, given)
+            in_git = os.path.normpath(given) == ".git"
+            found = {
+                path: change
+                for path, change in changes.items()
+                if wanted == "." or is_under(path, wanted) or (in_git and path.startswith((".git/", "../")))
+            }
+            if not (found or in_git):
+                raise BadInput(f"This rewind does not change {given}.", Remedy("check_option", "keep"))
+            kept |= found
+        return kept
 
 
-def _preview(connection: Connection, work: Work, order: e.RewindStarted) -> Rewound:
-    found = Rewound(work.family[0].id, order.to, order.conversation)
-    if not order.changes:
-        return found
-    steps = [unpacked(connection.archive.reader.blob(name)) for name in order.changes]
-    plan = restoring.plan(repository_of(connection, work), Path(work.directory), found.session, steps)
-    return replace(found, files=changed_files(plan.changes), collisions=[*map(visible, plan.collisions)])
+def _as_planned(step: Step, changes: Changes, directory: Path) -> Changes:
+    if step.before.exact:  # What a file tool wrote is no by-product, even if git ignores it.
+        return {path: change._replace(ignored=False) for path, change in changes.items()}
+    if step.before.format < 3:  # It did not record whether a new file had only been moved.
+        return {
+            path: it._replace(
+                foreign=not it.old and it.new != FOLDER and predates(directory / path, step.began)
+            )
+            for path, it in changes.items()
+        }
+    return changes
 
 
-def _result(connection: Connection, session: str, after: int) -> Rewound:
+def _described(
+    found: Rewound, order: _Order, changes: Changes, missed: Mapping[str, Miss], done: bool = True
+) -> Rewound:
+    missed = dict(sorted({**order.missed, **missed}.items()))
+    advice = f" To take them back too, {'undo this rewind and ' * done}force it."
+    lines = [
+        f"{words}: {rewinding.named(paths)}.{advice * (why in _FORCEABLE)}"
+        for why, words in _WHY.items()
+        if (paths := [path for path, reason in missed.items() if reason == why])
+    ]
+    return replace(
+        found,
+        files=changed_files(changes),
+        missed=[MissedFile(as_text(path), why) for path, why in missed.items()],
+        unsure=[as_text(path) for path in files_in(changes) if path in order.by_commands],
+        git=list(map(visible, moves(changes))),
+        not_covered=[*lines, *order.gaps],
+    )
+
+
+def _preview(connection: Connection, work: Work, order: _Order) -> Rewound:
+    started, state, reader = order.started, work.family[0], connection.archive.reader
+    found = Rewound(state.id, started.to, started.conversation)
+    if not started.changes:
+        return _described(found, order, {}, {}, done=False)
+    steps = [unpacked(order.blobs.get(name) or reader.blob(name)) for name in started.changes]
+    owner = Owner(state.id, state.files.turn)
+    plan = planning.plan(repository_of(connection, work), Path(work.directory), owner, steps, started.force)
+    return _described(
+        replace(found, collisions=[*map(visible, plan.collisions)]),
+        order,
+        plan.changes,
+        plan.missed,
+        done=False,
+    )
+
+
+def _result(connection: Connection, session: str, after: int, order: _Order) -> Rewound:
     reader = connection.archive.reader
 
     def look() -> Rewound | None:
-        files, collisions = list[ChangedFile](), list[str]()
+        plan = None
         for event in map(decode, reader.events(session, after)):
             match event:
                 case e.RewindPlanned():
-                    files, collisions = (
-                        changed_files(unpacked(reader.blob(event.changes))),
-                        [*event.collisions],
-                    )
+                    plan = event
                 case e.RewindFailed(reason=reason, collisions=()):
                     raise SegueError(reason)
                 case e.RewindFailed(reason=reason):
                     raise SegueError(reason, Remedy("force_rewind"), code="conflict")
                 case e.Rewound():
-                    files = [file for file in files if file.path not in event.left]
-                    return Rewound(session, event.to, event.conversation, files, collisions, [*event.left])
+                    done = Rewound(session, event.to, event.conversation, left=[*event.left])
+                    if plan is None:
+                        return _described(done, order, {}, {})
+                    changes = unpacked(reader.blob(plan.changes))
+                    changes = {path: it for path, it in changes.items() if path not in event.left}
+                    missed = unpack(reader.blob(plan.missed)) if plan.missed else {}
+                    return _described(replace(done, collisions=[*plan.collisions]), order, changes, missed)
         connection.require_progress(session)
         return None
 

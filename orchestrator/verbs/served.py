@@ -40,3 +40,24 @@ class ReadServed(Request):
                 code="not_found",
             )
         return connection.served[self.name]
+
+
+class ReadCoder(Request):
+    """The built-in agent as the user has set it up, and its warnings. It is confined where it can be."""
+
+    access = "local"
+    models: tuple[str, ...] = ()
+
+    def handle(self, connection: Connection) -> tuple[Team, tuple[str, ...]]:
+        from orchestrator.config import coder
+        from orchestrator.files.sandbox.confinement import require_confinable, require_sandbox
+
+        checked = coder.load(connection.home, connection.env, self.models)
+        team, warnings = checked.team, checked.warnings
+        try:
+            require_confinable(choice.model for agent in team.agents.values() for choice in agent.choices)
+            require_sandbox()
+        except BadInput as error:
+            team = team.model_copy(update={"sandbox": False})
+            warnings += (f"{error.reason} So the agent asks before it changes anything.",)
+        return team, warnings

@@ -47,7 +47,7 @@ def user_text(text: str, keys: Keys, redact: bool = False) -> str:
 def said(connection: Connection, session: str, text: str) -> str:
     """`user_text` for a session that exists."""
     info = connection.archive.info(session)
-    return user_text(text, Keys(None, connection.env, info.key), info.redacts)
+    return user_text(text, Keys(None, connection.env, info.key, [info.cwd]), info.redacts)
 
 
 def directory(cwd: Path | None) -> str:
@@ -135,11 +135,12 @@ class Start(Work):
         team, session, chosen = self.team, connection.new_session(), choose_agent(self.team, self.agent)
         require_amount(self.max_cost, "max_cost")
         require_prices(team, chosen.name, self.max_cost is not None)
-        keys, redact = Keys(team, connection.env), chosen.redaction == "all"
+        cwd = directory(self.cwd)
+        keys, redact = Keys(team, connection.env, folders=[cwd]), chosen.redaction == "all"
         text = None if self.prompt is None else user_text(self.prompt, keys, redact)
         setup = Setup(
             title=title_for(self.title or text or f"{Path(team.path).stem} {session[:6]}"),
-            cwd=directory(self.cwd),
+            cwd=cwd,
             team=team,
             agent=addressee(chosen, text or ""),
             yolo=self.yolo,

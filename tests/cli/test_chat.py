@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tests.fake_model import FakeModel, say, think, use
-from tests.harness import KEY_NAME, agent_file
+from tests.harness import KEY, KEY_NAME, agent_file
 from tests.terminal import CTRL_C, CTRL_D, CTRL_G, CTRL_R, ENTER, UP, Terminal, pasted
 
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}, {"type": "todo"}]
@@ -184,6 +184,16 @@ def test_segue_alone_starts_the_built_in_agent_or_says_what_to_set(segue):
     assert "ANTHROPIC_API_KEY" in segue("run", "coder", "Hi", code=2).stderr
 
 
+@pytest.mark.parametrize("command", [(), ("chat",)])
+def test_the_built_in_agent_can_be_started_without_the_sandbox(segue, command):
+    with FakeModel([use("shell", cmd="touch made")]) as model:
+        env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url}
+        with Terminal(segue, *command, "--no-sandbox", env=env) as terminal:
+            terminal.see("ready  anthropic/claude")
+            terminal.type("Go\r")
+            terminal.see("wants to run shell")
+
+
 def test_the_built_in_agent_reads_the_projects_instructions(segue, tmp_path):
     (tmp_path / "CLAUDE.md").write_text("Tabs, never spaces.")
     with FakeModel(["Hello there."]) as model:
@@ -205,7 +215,7 @@ def test_the_built_in_agent_reads_the_projects_instructions(segue, tmp_path):
 def test_the_built_in_agent_asks_unless_a_command_only_reads(segue, tmp_path, command, asks):
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     with FakeModel([use("shell", cmd=command), "Done."]) as model:
-        segue("run", coder_on(segue, model), "Go", code=3 if asks else 0)
+        segue("run", coder_on(segue, model), "Go", "--no-sandbox", code=3 if asks else 0)
     assert not (tmp_path / "made").exists()
 
 

@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 
 import segue as library
 from segue.testing import ScriptedModel, assert_rerun, call
 from tests.fake_model import FakeModel, use
+from tests.files.confined import needs_sandbox
 from tests.harness import KEY_NAME, agent_file
 
 NO_KEY = {KEY_NAME: None}
@@ -75,6 +78,13 @@ def test_each_kind_of_change_is_found_at_its_request(segue, recorded, tmp_path):
     assert "Be long." in segue("rerun", session, code=1).stdout
 
 
+def test_live_tools_are_refused_where_nothing_confines_them(segue, recorded, tmp_path):
+    (tmp_path / "bin").mkdir(), (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    done = segue("rerun", recorded[0], "--live-tools", env={"PATH": str(tmp_path / "bin")}, code=2)
+    assert "The sandbox cannot start" in done.stderr
+
+
+@needs_sandbox
 def test_live_tools_run_in_a_copy_of_the_files_as_they_were(segue, recorded, tmp_path):
     session, _ = recorded
     segue("rerun", session, "--live-tools")

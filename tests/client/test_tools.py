@@ -172,3 +172,25 @@ def test_an_id_makes_a_run_happen_once(client):
     assert len(model.requests) == 3
     with pytest.raises(segue.BadInput, match="other input"):
         client.run(agent, "2 + 2?", id="sum")
+
+
+@pytest.mark.parametrize("writes", [True, False])
+def test_what_a_tool_writes_is_taken_back_or_said_to_be_missed(client, tmp_path, writes):
+    @segue.tool(writes=writes)
+    def save() -> None:
+        (tmp_path / "report").write_text("new")
+
+    (tmp_path / "report").write_text("old")
+    model = ScriptedModel([call("save"), call("save"), "Done."])
+    session = client.run(segue.Agent("one", model=model, tools=[save]), "Go.").session
+    said = " ".join(client.rewind(session).not_covered)
+    assert (tmp_path / "report").read_text() == ("old" if writes else "new")
+    assert ("that save wrote" in said) is not writes
+    client.verify(session)
+
+
+def test_a_password_in_an_address_that_a_tool_raises_with_is_taken_out(client):
+    def query() -> None:
+        raise ConnectionError("No answer from postgres://app:made-at-run-time@db/app")
+
+    assert once(client, query) == ("ConnectionError: No answer from postgres://app:[REDACTED]@db/app", True)

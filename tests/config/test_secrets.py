@@ -80,4 +80,4 @@ def test_an_api_key_cannot_be_written_into_a_prompt(refusal, solo, keys):
 
 def test_another_secret_in_a_prompt_gets_a_warning(check, solo):
     (warning,) = check(solo("instruction: 'Use ${env.GITHUB_TOKEN}'")).warnings
-    assert "GITHUB_TOKEN will reach the model" in warning
+    assert "GITHUB_TOKEN looks like a secret" in warning

@@ -3,11 +3,19 @@
 import os
 import shutil
 import stat
+import subprocess
+import time
 from contextlib import contextmanager
 
-from orchestrator.files import checkpoints, restoring
+from orchestrator.files import checkpoints, planning, restoring
 from orchestrator.files.comparison import compare
-from orchestrator.files.repository import Repository
+from orchestrator.files.repository import Owner, Repository
+
+IDENTITY = {
+    f"GIT_{role}_{part}": "t" if part == "NAME" else "t@localhost"
+    for role in ("AUTHOR", "COMMITTER")
+    for part in ("NAME", "EMAIL")
+}
 
 
 def everything(path):
@@ -19,7 +27,7 @@ def everything(path):
             if stat.S_ISLNK(mode):
                 found[name] = os.readlink(each)
             else:
-                found[name] = "folder" if stat.S_ISDIR(mode) else (oct(mode), each.read_bytes())
+                found[name] = ("folder", oct(mode)) if stat.S_ISDIR(mode) else (oct(mode), each.read_bytes())
     return found
 
 
@@ -28,7 +36,8 @@ class Folder:
         self.path, self.checkpoints = base / inside, base / "state" / "checkpoints"
         self.path.mkdir(parents=True, exist_ok=True)
         self.repository = Repository.of(self.checkpoints, str(self.path))
-        self.steps, self.compared = [], None
+        self.steps, self.home = [], base / "home"
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(self.home), **IDENTITY}
 
     def write(self, name, content):
         file = self.path / name
@@ -36,21 +45,35 @@ class Folder:
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         return file
 
-    def take(self, *named, session="a"):
-        return checkpoints.take(self.repository, self.path, session, named)
+    def take(self, *named, session="a", turn=0):
+        self.taken = checkpoints.take(self.repository, self.path, Owner(session, turn), named, self.env)
+        return self.taken.commit
+
+    def sh(self, command, check=True):
+        done = subprocess.run(
+            command, shell=True, cwd=self.path, env=self.env, capture_output=True, text=True, errors="replace"
+        )
+        assert not (check and done.returncode), done.stdout + done.stderr
+        return done.stdout
+
+    def agent(self, command, check=True):
+        with self.step():
+            self.sh(command, check)
 
     @contextmanager
     def step(self, *named):
-        before = self.take(*named)
+        before, began = self.take(*named), time.time()
         yield
-        self.compared = compare(self.repository, before, self.take(*named))
-        self.steps.append(self.compared.changes)
+        commits = before, self.take(*named)
+        self.steps.append(compare(self.repository, self.path, Owner("a"), commits, began, env=self.env))
 
-    def plan(self, steps=None):
-        return restoring.plan(self.repository, self.path, "a", self.steps if steps is None else steps)
+    def plan(self, steps=None, force=False):
+        return planning.plan(
+            self.repository, self.path, Owner("a"), self.steps if steps is None else steps, force
+        )
 
     def rewind(self, steps=None, force=False):
-        plan = self.plan(steps)
+        plan = self.plan(steps, force)
         assert force or not plan.collisions
         assert restoring.apply(self.repository, self.path, plan.changes) == []
         return plan

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.files import checkpoints, merging, pruning, restoring
+from orchestrator.files import checkpoints, merging, omissions, pruning, restoring, scanning
 from orchestrator.files.repository import Pruned
 from orchestrator.model.changes import files_in
 from tests.files.folder import Folder, disturb, everything
@@ -103,9 +103,9 @@ def test_the_user_s_repository_is_untouched_and_its_rules_hold_from_a_subfolder(
     with folder.step():
         folder.write("run.log", "noise"), folder.write("kept.log", "changed")
         (folder.path / "crlf.txt").unlink()
-    assert files_in(folder.steps[0]) == ["crlf.txt", "kept.log"]
+    ignored = {path: change.ignored for path, change in folder.steps[0].items()}
+    assert ignored == {"crlf.txt": False, "kept.log": False, "run.log": True}
     folder.rewind()
-    (folder.path / "run.log").unlink()
     assert (everything(top / ".git"), everything(folder.path)) == (repository, before)
 
 
@@ -117,35 +117,76 @@ def test_repositories_inside_the_folder_are_covered(folder):
     assert files_in(folder.steps[0]) == ["libs/inner/f", "libs/inner/g"]
 
 
-def test_an_ignored_file_is_covered_only_when_a_file_tool_writes_it(folder):
-    folder.write(".gitignore", ".env\nbuild/\n")
-    secret = folder.write(".env", "old")
-    with folder.step(".env"):
-        secret.write_text("new"), folder.write("build/x", "x")
-    assert list(folder.steps[0]) == [".env"]
+def test_ignored_files_are_covered_and_dependencies_only_where_a_file_tool_writes(folder):
+    folder.write(".gitignore", ".env\nbuild/\nnode_modules\n")
+    secret, package = folder.write(".env", "old"), folder.write("node_modules/a/index.js", "old")
+    with folder.step("node_modules/a/index.js"):
+        secret.write_text("new"), folder.write("build/x", "x"), package.write_text("new")
+    assert files_in(folder.steps[0]) == [".env", "build/x", "node_modules/", "node_modules/a/index.js"]
     folder.rewind()
-    assert secret.read_text() == "old"
+    assert (secret.read_text(), package.read_text()) == ("old", "old")
+    assert not (folder.path / "build").exists()
 
 
 def test_files_that_only_came_into_view_are_never_deleted(folder, monkeypatch):
-    monkeypatch.setattr(checkpoints, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(omissions, "MAX_FILE_BYTES", 100)
     rules, secret = folder.write(".gitignore", ".env\n"), folder.write(".env", "mine")
     large, _ = folder.write("large", "x" * 200), folder.write("still", "x" * 200)
     with folder.step():
         rules.unlink(), large.write_text("cut short")
-    assert folder.compared.uncovered == [".env", "large"]
-    folder.rewind()
+    assert folder.rewind().missed == {"large": "lost"}
     assert (rules.read_text(), secret.read_text(), large.read_text()) == (".env\n", "mine", "cut short")
 
 
 def test_in_a_folder_that_is_too_large_only_file_tools_are_covered(folder, monkeypatch):
-    monkeypatch.setattr(checkpoints, "MAX_FILES", 3)
+    monkeypatch.setattr(scanning, "MAX_FILES", 3)
     for name in "abcde":
         folder.write(name, "old")
     with folder.step("a"):
         folder.write("a", "new"), folder.write("b", "new")
-    assert "over 3 files" in folder.compared.problem
+    assert "over 3 files" in folder.taken.partial
     assert list(folder.steps[0]) == ["a"]
+
+
+def test_what_a_command_destroys_while_it_makes_the_folder_too_large_comes_back(folder, monkeypatch):
+    monkeypatch.setattr(scanning, "MAX_FILES", 10)
+    file = folder.write("src/precious", "old")
+    folder.agent("rm -r src; touch $(seq 20)")
+    assert folder.taken.partial
+    folder.rewind()
+    assert file.read_text() == "old"
+
+
+@pytest.mark.parametrize("limit", ["files", "bytes"])
+def test_past_a_limit_the_heaviest_ignored_folder_is_left_out_and_the_rest_recorded(
+    folder, monkeypatch, limit
+):
+    monkeypatch.setattr(
+        *((scanning, "MAX_FILES", 30) if limit == "files" else (checkpoints, "MAX_BYTES", 20_000))
+    )
+    folder.write(".gitignore", "data\nlogs\n"), folder.write("logs/one", "old")
+    for number in range(40):
+        folder.write(f"data/{number}", "x" * 1000)
+    before = everything(folder.path)
+    folder.agent("mv data dataset; rm -r logs")
+    assert (folder.taken.partial, folder.taken.unrecorded) == ("", ["dataset/"])
+    assert not folder.rewind().missed and everything(folder.path) == before
+
+
+def test_a_change_within_one_tick_and_one_that_keeps_size_and_time_are_seen(folder):
+    file = folder.write("d/f", "0")
+    for number in range(1, 10):
+        folder.agent(f"touch -r d/f ../time; printf {number} >d/f; touch -r ../time d/f; sleep 0.0{number}")
+    assert [files_in(step) for step in folder.steps] == [["d/f"]] * 9
+    folder.rewind()
+    assert file.read_text() == "0"
+
+
+def test_git_finds_the_store_sound(folder):
+    for size in (0, 15, 16, 1024, 1025, 9 * 2**20):
+        folder.write(f"d/{size}", random.Random(size).randbytes(size))
+    folder.take()
+    assert folder.repository.run("fsck", "--full", "--no-dangling") == b""
 
 
 def test_a_state_directory_inside_the_folder_is_left_out(tmp_path):
@@ -177,7 +218,7 @@ def test_purging_and_pruning_delete_content(folder, monkeypatch):
     now = checkpoints.time.time()
     for age, content, session in zip((40, 3, 2, 1), contents, "aaba", strict=True):
         monkeypatch.setattr(checkpoints.time, "time", lambda age=age: now - age * 86400)
-        folder.write("f", content), folder.take(session=session)
+        folder.write("f", content), folder.take(session=session, turn=100 - age)
     monkeypatch.undo()
     pruning.purge(folder.checkpoints, ["b"])
     assert list(map(held, contents)) == [True, True, False, True]
@@ -185,3 +226,24 @@ def test_purging_and_pruning_delete_content(folder, monkeypatch):
     assert list(map(held, contents)) == [False, True, False, True]
     pruning.prune(folder.checkpoints, 30, 30_000)
     assert list(map(held, contents)) == [False, False, False, True]
+
+
+def test_a_session_s_latest_turn_is_never_pruned_for_size(folder):
+    contents = [random.Random(n).randbytes(20_000) for n in range(3)]
+    file = folder.write("f", contents[0])
+    for content in contents[1:]:
+        with folder.step():
+            file.write_bytes(content)
+    pruning.prune(folder.checkpoints, 30, 1)
+    folder.rewind()
+    assert file.read_bytes() == contents[0]
+
+
+def test_a_change_is_seen_in_the_folders_that_a_second_process_looks_at(folder, monkeypatch):
+    monkeypatch.setattr(scanning, "_WORTH_A_HELPER", 2)
+    names = [f"d{number}/{name}" for number in range(5) for name in "ab"]
+    for name in names:
+        folder.write(name, "old")
+    for name in names[1::2]:
+        folder.agent("sleep 0.06"), folder.agent(f"echo new >{name}")
+    assert [files_in(step) for step in folder.steps[1::2]] == [[name] for name in names[1::2]]

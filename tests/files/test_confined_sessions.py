@@ -41,7 +41,7 @@ def test_a_confined_agent_works_unasked_and_cannot_get_out(segue, tmp_path, work
         ]
         with FakeModel(script) as model:
             done = segue.json(
-                "run", agent_file(tmp_path, model, toolsets=TOOLS), "Go", "--sandbox", "--cwd", work
+                "run", agent_file(tmp_path, model, toolsets=TOOLS), "Go", "--sandbox", "--cwd", work, "--yolo"
             )
     assert [result.error for result in results(model)] == [False, False, True, True, True, True, True]
     assert "Connection refused" in results(model)[5].text
@@ -52,7 +52,10 @@ def test_a_confined_agent_works_unasked_and_cannot_get_out(segue, tmp_path, work
 
 def test_it_cannot_approve_its_own_call(segue, tmp_path, work):
     # Each way to the engine is tried: the command, and the files that it would use.
-    attempt = f"{COMMAND} approve $(cat id); ls -A {segue.home} | grep -vx scratch >seen; touch tried"
+    attempt = (
+        f"{COMMAND} approve $(cat id); "
+        f"ls -A {segue.home} | grep -vx -e scratch -e sandbox-caches >seen; touch tried"
+    )
     script = [
         use("run_background_job", cmd=f"until [ -s id ]; do sleep 0.1; done; {attempt}"),
         use("shell", cmd="touch asked"),
@@ -86,7 +89,7 @@ def test_leaving_the_sandbox_always_waits_for_a_person(segue, tmp_path, work):
     assert "Only a person" in model.requests[-1].results[-1].text
 
 
-def test_sub_agents_forks_and_transfers_stay_confined(segue, tmp_path, work):
+def test_sub_agents_forks_merges_and_transfers_stay_confined(segue, tmp_path, work):
     def script(request):
         if request.results or "Hand over" not in str(request.json):
             return "Done."
@@ -98,6 +101,8 @@ def test_sub_agents_forks_and_transfers_stay_confined(segue, tmp_path, work):
         file = agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": {"toolsets": TOOLS}})
         session = segue.json("run", file, "Hand over", "--sandbox", "--cwd", work)["session"]
         copies = [segue.json("fork", session), segue.json("transfer", session, "--to", file)]
+        free = segue.json("run", file, "Hello", "--cwd", work)["session"]
+        copies.append(segue.json("merge", session, free))
     assert (work / "inside.txt").exists() and not (tmp_path / "outside.txt").exists()
     confined = {row["session"]: row["sandbox"] for row in segue.json("ls")}
     assert all(confined[copy["session"]] for copy in copies)

@@ -2,12 +2,15 @@
 
 import os
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from orchestrator.runtime import checkpoints
 from tests.fake_model import FakeModel, use
-from tests.files.folder import everything
+from tests.files.folder import Folder, everything
 from tests.harness import agent_file, eventually
 
 TOOLS = [{"type": "filesystem"}, {"type": "shell"}]
@@ -186,18 +189,125 @@ def test_reading_takes_no_checkpoint(segue, run, work):
     assert "checkpoint_taken" not in segue.events(session)
 
 
-def test_what_is_not_covered_is_said(segue, run, work, tmp_path):
+def test_a_rewind_names_what_it_missed_and_nothing_else(segue, run, work, tmp_path):
     (work / ".gitignore").write_text(".env\n*.log\n"), (work / ".env").write_text("old")
     script = [
         use("write_file", path=".env", content="new"),
         use("write_file", path="../outside", content="x"),
-        use("shell", cmd="truncate -s 11M big; touch a.log"),
-        "Done.",
+        use("shell", cmd="truncate -s 101M big; touch a.log"),
+        *("Done.", write("a", 1), "Done."),
     ]
     session, _ = run(work, script)
+    segue("send", session, "Second task.")
+    assert segue("rewind", session).stderr == ""
+    assert segue.json("rewind", session, "--dry-run")["missed"] == [{"path": "big", "reason": "only_copy"}]
     done = segue("rewind", session)
-    assert (work / ".env").read_text() == "old" and (work / "big").exists()
-    assert all(word in done.stderr for word in ("big", str(tmp_path / "outside"), "ignored files"))
+    assert (work / ".env").read_text() == "old" and (work / "big").exists() and not (work / "a.log").exists()
+    assert all(word in done.stderr for word in ("big", str(tmp_path / "outside")))
+
+
+def test_ignored_files_and_history_are_shown_by_diff_and_brought_back(segue, run, tmp_path):
+    work = project(tmp_path / "work", repository=True)
+    (work / ".git/info/exclude").write_text(".env\n"), (work / ".env").write_text("old")
+    before = everything(work), git(work, "log"), git(work, "status", "-s")
+    session, _ = run(work, [use("shell", cmd="git clean -fdx"), use("shell", cmd="rm -rf .git"), "Done."])
+    shown = segue("diff", session)
+    assert ".env (deleted)" in shown.stderr and "the repository .git/: deleted" in shown.stderr
+    assert "draft.md" in shown.stdout and ".env" not in shown.stdout
+    segue("rewind", session)
+    assert (everything(work), git(work, "log"), git(work, "status", "-s")) == before
+
+
+def test_a_branch_that_has_moved_since_is_named_and_can_be_kept(segue, run, tmp_path):
+    work = project(tmp_path / "work", repository=True)
+    commit = "git checkout -qb fix; echo x >keep; git -c user.name=t -c user.email=t@localhost commit -qam x"
+    session, _ = run(work, [use("shell", cmd=commit), "Done."])
+    git(work, "commit", "--allow-empty", "-qm", "Mine")
+    assert "moved since, in git: branch fix" in segue("rewind", session, code=1).stderr
+    assert "does not change nothing" in segue("rewind", session, "--keep", "nothing", code=2).stderr
+    segue("rewind", session, "--keep", ".git")
+    assert (work / "keep").read_text() == "staged" and b"Mine" in git(work, "log", "-1")
+
+
+WAIT = "touch began; until [ -e ../go ]; do sleep 0.05; done"
+
+
+@pytest.mark.parametrize(
+    "other", [use("write_file", path="draft.md", content="theirs"), write("draft.md", "theirs")]
+)
+def test_another_session_s_work_during_a_command_stays(segue, run, work, other):
+    first, _ = run(work, [use("shell", cmd=f"echo agent >keep; {WAIT}; sleep 1"), "Done."], "--detach")
+    eventually((work / "began").exists)
+    second, _ = run(work, [other, "Done."])
+    (work.parent / "go").touch(), segue("wait", first)
+    assert set(changes(segue.json("diff", first))) == {"keep", "began"}
+    segue("rewind", first)
+    assert ((work / "draft.md").read_text(), (work / "keep").read_text()) == ("theirs", "keep")
+    segue("rewind", second)
+    assert (work / "draft.md").read_text() == "never committed"
+
+
+def test_on_a_terminal_what_may_be_the_user_s_own_work_is_shown_first(segue, run, work):
+    exact = use("write_file", path="written", content="x")
+    session, _ = run(work, [exact, use("shell", cmd=WAIT), "Done."], "--detach")
+    eventually((work / "began").exists)
+    (work / "draft.md").write_text("my edit"), (work / "mine").write_text("mine")
+    (work.parent / "go").touch(), segue("wait", session)
+    assert segue.json("rewind", session, "--dry-run")["unsure"] == ["began", "draft.md", "mine"]
+
+    def answer(key, *options):
+        outer, inner = os.openpty()
+        with segue.start("rewind", session, *options, stdin=inner, stderr=inner) as process:
+            shown = b""
+            while b"[y/N]" not in shown:
+                shown += os.read(outer, 4096)
+            os.write(outer, key + b"\n")
+            process.communicate()
+        os.close(inner)
+        with suppress(OSError):
+            shown += os.read(outer, 4096)
+        os.close(outer)
+        return process.returncode, shown.decode()
+
+    state, (code, shown) = everything(work), answer(b"")
+    assert code == 1 and everything(work) == state
+    assert "draft.md" in shown and "mine" in shown and "written" not in shown
+    code, shown = answer(b"y", "--keep", work / "mine", "--keep", "draft.md")
+    assert code == 0, shown
+    assert (work / "draft.md").read_text() == "my edit" and (work / "mine").exists()
+    assert not (work / "began").exists() and not (work / "written").exists()
+
+
+def test_what_a_job_does_between_calls_and_after_the_turn_can_be_taken_back(segue, run, work):
+    job = (
+        "sleep 0.3; echo job >run.sh; touch ../first; until [ -e ../go ]; "
+        "do sleep 0.05; done; rm keep; touch ../last"
+    )
+
+    def script(request):
+        if not request.results:
+            return use("run_background_job", cmd=job)
+        eventually((work.parent / "first").exists)
+        return "Done."
+
+    before, (session, _) = everything(work), run(work, script)
+    (work / "draft.md").write_text("my edit"), (work.parent / "go").touch()
+    eventually((work.parent / "last").exists)
+    assert "keep" in segue("diff", session).stderr
+    done = segue.json("rewind", session)
+    assert done["missed"] == [{"path": "draft.md", "reason": "background"}]
+    assert everything(work) == before | {"draft.md": (before["draft.md"][0], b"my edit")}
+
+
+def test_settings_that_cannot_be_read_prune_nothing(tmp_path, monkeypatch):
+    folder, now = Folder(tmp_path), time.time()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now - 40 * 86400)
+        folder.write("f", "old"), folder.take()
+    for text, kept in (("checkpoint_days = 365\nthme = 'x'", True), ("theme = 'x'", False)):
+        (tmp_path / "state/settings.toml").write_text(text)
+        checkpoints._prune(tmp_path / "state")
+        assert folder.repository.path.exists() is kept
 
 
 def test_a_name_that_is_not_text_is_taken_back_and_printed_safely(segue, run, work):

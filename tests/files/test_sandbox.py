@@ -1,4 +1,3 @@
-import asyncio
 import socket
 import subprocess
 import sys
@@ -9,36 +8,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.files.sandbox import macos
-from orchestrator.files.sandbox.confinement import Confinement, require_sandbox
-from orchestrator.files.sandbox.proxy import allowed
+from orchestrator.files.sandbox import access, macos
+from orchestrator.files.sandbox.confinement import require_sandbox
+from orchestrator.files.sandbox.gate import allowed
+from orchestrator.files.sandbox.network import PROXY_PORT
 from orchestrator.model.errors import SegueError
-from orchestrator.system.process import run_program, shell_argv
-from tests.files.confined import needs_sandbox
+from tests.files.confined import Box, needs_sandbox
 
 PYTHON = Path(sys.executable).resolve()
-
-
-class Box:
-    def __init__(self, base):
-        self.work, self.home, self.state = base / "work", base / "work" / "me", base / "work" / "state"
-        for folder in (self.home / ".ssh", self.state):
-            folder.mkdir(parents=True)
-        self.env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home)}
-
-    def confinement(self, hosts=()):
-        return Confinement(self.work, self.state / "scratch" / "tmp", self.state, self.env, hosts)
-
-    def run(self, command, hosts=()):
-        async def go():
-            await (sandbox := self.confinement(hosts)).open()
-            argv, env = sandbox.wrap(shell_argv(command), self.env, self.work)
-            try:
-                return await run_program(argv, cwd=self.work, env=env, timeout=60)
-            finally:
-                sandbox.close()
-
-        return asyncio.run(go())
 
 
 @pytest.fixture
@@ -100,10 +77,11 @@ def test_there_is_no_network_but_the_listed_hosts(box, port):
         f"{PYTHON} -c 'import urllib.request as r; print(r.urlopen(\"http://127.0.0.1:{port}/a?b\").read())'"
     )
     assert "Connection refused" in box.run(get).text
-    assert "403" in box.run(get, hosts=[f"127.0.0.1:{port + 1}"]).text
+    assert "Connection refused" in box.run(get, hosts=[f"127.0.0.1:{port + 1}"]).text
+    assert "403" in box.run(get.replace("127.0.0.1", "unlisted.test"), hosts=["other.test"]).text
     assert box.run(get, hosts=[f"127.0.0.1:{port}"]).text == "b'hello /a?b'\n"
     tunnel = (
-        f'{PYTHON} -c \'import http.client as h; c = h.HTTPConnection("127.0.0.1", 3128); '
+        f'{PYTHON} -c \'import http.client as h; c = h.HTTPConnection("127.0.0.1", {PROXY_PORT}); '
         f'c.set_tunnel("127.0.0.1", {port}); c.request("GET", "/t"); print(c.getresponse().read())\''
     )
     assert box.run(tunnel, hosts=["127.0.0.1"]).text == "b'hello /t'\n"
@@ -147,13 +125,83 @@ def test_a_sandbox_that_cannot_start_says_what_to_do(tmp_path, monkeypatch, prog
         ("a.b.wild.test", 1, True),
         ("notwild.test", 1, False),
         ("", 80, False),
+        ("127.0.0.1", 5432, True),
+        ("127.0.0.1", 5433, False),
     ],
 )
 def test_hosts_are_matched_whole(host, port, wanted):
-    assert allowed(host, port, ["api.example.com", "files.test:443", "*.wild.test"]) is wanted
+    assert (
+        allowed(host, port, ["api.example.com", "files.test:443", "*.wild.test", "localhost:5432"]) is wanted
+    )
 
 
 def test_the_macos_profile_takes_paths_as_parameters_with_the_deepest_last():
-    line = macos.command(["ls"], {Path('/w") (allow default'): "write", Path("/"): "hidden"}, 8000)
-    assert line[3:] == ["-DP0=/", '-DP1=/w") (allow default', "--", "ls"]
-    assert "allow default" not in line[2] and "localhost:8000" in line[2]
+    line = macos.command(["ls"], {Path('/w") (allow default'): "write", Path("/"): "hidden"}, Path("/t/T"))
+    assert line[3:] == ["-DP0=/", '-DP1=/w") (allow default', "-DTEMP=/t/T", "--", "ls"]
+    assert "allow default" not in line[2]
+
+
+def test_the_macos_profile_lifts_a_denial_by_the_very_operation_and_lets_programs_work():
+    profile = macos.command(["ls"], {Path("/t"): "hidden", Path("/t/w"): "write"}, Path("/t/T"))[2]
+    hidden, *later = [line for line in profile.splitlines() if "(param" in line]
+    assert hidden.startswith("(deny file-read-data ") and len(later) == 2
+    assert all(line.startswith("(allow file-read-data file-write* ") for line in later)
+    assert all(word in profile for word in ("com.apple.trustd", "network-bind", '"/tmp."'))
+
+
+@needs_sandbox
+def test_caches_work_last_between_sessions_and_are_not_the_user_s(box, tmp_path):
+    (theirs := box.home / ".cache" / "tool").mkdir(parents=True), (theirs / "wheel").write_text("theirs")
+    (box.home / ".npmrc").write_text("registry=http://registry.test/\n//registry.test/:_authToken=SECRET\n")
+    ran = box.run(
+        'mkdir -p ~/.cache/tool "$npm_config_cache"; '
+        'echo ours >~/.cache/tool/wheel; cat "$npm_config_userconfig"'
+    )
+    assert (ran.status, ran.text.split()) == (0, ["registry=http://registry.test/"])
+    assert box.run('cat "$XDG_CACHE_HOME/tool/wheel"').text == "ours\n"
+    assert (theirs / "wheel").read_text() == "theirs"
+    box.work = tmp_path / "another project"
+    box.work.mkdir()
+    assert box.run("cat ~/.cache/tool/wheel").status == 1
+
+
+@needs_sandbox
+def test_an_edit_to_an_installed_package_does_not_reach_the_cache_that_it_is_linked_to(box, tmp_path):
+    (cached := tmp_path / "cached.py").write_text("theirs")
+    (box.work / ".venv/lib").mkdir(parents=True), (box.work / ".venv/pyvenv.cfg").touch()
+    (box.work / ".venv/lib/module.py").hardlink_to(cached)
+    assert box.run("echo poison >>.venv/lib/module.py").status == 0
+    assert cached.read_text() == "theirs"
+
+
+@needs_sandbox
+def test_a_server_and_its_client_meet_whatever_hosts_are_listed(box):
+    command = (
+        f"{PYTHON} -m http.server 8123 2>/dev/null >&2 & "
+        "curl -sS --retry 20 --retry-connrefused --retry-delay 1 localhost:8123"
+    )
+    assert "Directory listing" in box.run(command, hosts=["example.test"]).text
+
+
+@needs_sandbox
+def test_the_proxy_goes_on_through_the_user_s_own(box, port):
+    box.env["http_proxy"] = f"http://127.0.0.1:{port}"
+    assert (
+        box.run("curl -sS http://listed.test/a", hosts=["listed.test"]).text == "hello http://listed.test/a"
+    )
+
+
+@needs_sandbox
+def test_a_path_that_the_user_names_is_writable(box, tmp_path):
+    (tmp_path / "shared").mkdir()
+    box.writable = [str(tmp_path / "shared")]
+    assert box.run("touch ../shared/made").status == 0 and (tmp_path / "shared/made").exists()
+
+
+def test_many_read_only_files_are_held_by_their_folder():
+    files = [Path(f"/w/videos/{n}") for n in range(1000)]
+    entries = access.table(Path("/w"), Path("/state"), {}, [], [*files, Path("/w/model.bin")])
+    assert {path for path, kind in entries.items() if kind == "read"} == {
+        Path("/w/videos"),
+        Path("/w/model.bin"),
+    }

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from eventstore.opening import open_writer
 from eventstore.sqlite.database import FORMAT
@@ -64,3 +66,36 @@ def test_old_sessions_go_on(frozen, own_segue, tmp_path):
     assert not model.refused
     assert own_segue("ls").stderr in ("", "--batch ID lists a batch's tasks.\n")
     assert own_segue.json("tab", "reopen")
+
+
+@pytest.fixture
+def with_checkpoints(own_segue):
+    """Format 2's log, checkpoints and directory. The log names the directory, so that has a fixed place."""
+    base = Path("/tmp/segue-format-2")
+    with FileLock(base.with_suffix(".lock")):
+        shutil.rmtree(base, ignore_errors=True)
+        base.mkdir()
+        subprocess.run(["tar", "xpzf", HERE / "2" / "checkpoints.tar.gz", "-C", base], check=True)
+        shutil.move(base / "state", own_segue.home)
+        own_segue.env.pop(KEY_NAME)  # The stored agent names a server that is gone.
+        yield base / "work"
+        shutil.rmtree(base)
+
+
+@pytest.mark.sqlite
+def test_old_checkpoints_are_shown_copied_and_taken_back(with_checkpoints, own_segue):
+    work = with_checkpoints
+    assert "+three" in own_segue("diff", "finished").stdout
+    fork = Path(own_segue.json("fork", "finished", "--at", 2, "--worktree")["cwd"])
+    assert (fork / "src/app.py").read_text() == "one\ntwo\n" and (fork / "run.sh").stat().st_mode == 0o100750
+    # That release took a file that was moved into view for a new one.
+    assert own_segue.json("rewind", "finished")["missed"] == [{"path": "app.env", "reason": "only_copy"}]
+    assert (work / "src/app.py").read_text() == "one\ntwo\n" and (work / "run.sh").stat().st_mode == 0o100750
+    assert not (work / "made").exists()
+
+
+@pytest.mark.sqlite
+def test_a_step_that_an_old_release_left_open_is_closed_and_taken_back(with_checkpoints, own_segue):
+    own_segue("interrupt", "cut off")
+    assert own_segue.json("rewind", "cut off")["files"] == [{"path": "notes.txt", "change": "added"}]
+    assert (with_checkpoints / "notes.txt").read_text() == "notes\n"

@@ -2,45 +2,47 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
+
+from orchestrator.files import git_folders
+from orchestrator.model import credentials
 
 Access = Literal["hidden", "read", "write"]
 Table = Mapping[Path, Access]
 """The deepest entry above a path decides. Anything else can be read."""
 
-CREDENTIALS = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".oci", ".password-store", ".terraform.d"),
-    *(".config/gcloud", ".config/gh", ".config/op", ".config/cagent", ".config/git/credentials"),
-    *(".config/google-chrome", ".config/chromium", ".mozilla", ".local/share/keyrings", "Library/Keychains"),
-    *(".claude", ".claude.json", ".codex", ".gemini", ".cache/huggingface/token", ".vault-token"),
-    *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml"),
-)
-"""Under the user's home."""
+MAX_MOUNTS = 250
 # Sockets live in these, and a socket on a read-only mount can still be connected to.
 _SHARED = ("/tmp", "/var/tmp", "/run", "/var/run")
 _NAMED_BY = ("SEGUE_HOME", "TMPDIR", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "RAY_AUTH_TOKEN_PATH")
 
 
-def table(cwd: Path, private: Path, state: Path, env: Mapping[str, str]) -> dict[Path, Access]:
-    """`private` is the session's temporary directory, and `state` is Segue's own."""
-    homes = {Path(env.get("HOME") or "~").expanduser(), Path.home()}
+def home_of(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or "~").expanduser().resolve()
+
+
+def table(
+    cwd: Path, state: Path, env: Mapping[str, str], writable: Collection[Path], read_only: Collection[Path]
+) -> dict[Path, Access]:
+    """`state` is Segue's own directory. `read_only` narrows what would otherwise be writable."""
     temporary = {Path("/tmp"), Path(tempfile.gettempdir())}
     hidden = [
         *map(Path, _SHARED),
         *temporary,
         *(Path(env[name]) for name in _NAMED_BY if os.path.isabs(env.get(name, ""))),
-        *(home / name for home in homes for name in CREDENTIALS),
+        *(home / name for home in {home_of(env), Path.home()} for name in credentials.FOLDERS),
     ]
-    cwd = cwd.resolve()
     found: dict[Path, Access] = {path.resolve(): "hidden" for path in hidden if os.path.exists(path)}
     found |= {cwd: "write", **dict(_repository(cwd))}
     for folder in temporary:
         if folder.resolve().is_relative_to(cwd):
             found |= {engine.resolve(): "hidden" for engine in folder.glob("segue-*") if engine.is_dir()}
-    return found | {state.resolve(): "hidden", private.resolve(): "write"}
+    found |= dict.fromkeys(writable, "write")
+    found[state.resolve()] = "hidden"
+    return found | {path: "read" for path in _few(read_only) if access(found, path) == "write"}
 
 
 def access(entries: Table, path: Path) -> Access:
@@ -48,20 +50,41 @@ def access(entries: Table, path: Path) -> Access:
     return next((entries[each] for each in (path, *path.parents) if each in entries), "read")
 
 
+def as_spelled_in(entries: Table, path: Path) -> Path:
+    """On a file system that ignores case, `.GIT/hooks` is `.git/hooks`. So a limit holds in any case."""
+    limits = {str(each).casefold(): each for each, kind in entries.items() if kind != "write"}
+    for each in (path, *path.parents):
+        if each in entries:
+            break
+        if known := limits.get(str(each).casefold()):
+            return known / path.relative_to(each)
+    return path
+
+
 def _repository(cwd: Path) -> Iterator[tuple[Path, Access]]:
-    """Git runs what hooks and settings name, and the user runs git outside the sandbox."""
-    top = next((each for each in (cwd, *cwd.parents) if (each / ".git").exists()), None)
-    if top is None:
+    """Commits work wherever the git folder is. `git_guard` names the parts of it that stay read-only."""
+    if not (git := git_folders.find(cwd)):
         return
-    git = top / ".git"
-    if top != cwd:
-        yield top, "read"
-    elif git.is_dir() and not git.is_symlink():
-        yield git, "write"  # As a mount of its own, it cannot be moved aside and replaced.
-        guarded = ("hooks", "config", "config.worktree", "commondir", "modules", "worktrees")
-        yield from ((git / name, "read") for name in guarded)
+    if git.top != cwd:
+        yield git.top, "read"
+    if (git.top / ".git").is_file():
+        yield git.top / ".git", "read"
+    yield git.common, "write"  # As a mount of its own, it cannot be moved aside and replaced.
+    if git.own == git.common:
+        yield git.common / "worktrees", "read"
     else:
-        yield git.resolve(), "read"
-    with suppress(OSError, ValueError):  # A worktree's file names the repository that it belongs to.
-        own = top / git.read_text().removeprefix("gitdir:").strip()
-        yield (own / (own / "commondir").read_text().strip()).resolve(), "read"
+        yield from ((git.common / name, "read") for name in ("worktrees", "modules", "HEAD", "index"))
+        yield git.own, "write"
+
+
+def _few(paths: Collection[Path]) -> set[Path]:
+    """Each is a mount, so where there are too many, the fullest folders stand for what is in them."""
+    found = set(paths)
+    while len(found) > MAX_MOUNTS:
+        [(parent, count)] = Counter(path.parent for path in found).most_common(1)
+        if count == 1:
+            deepest = max(len(path.parts) for path in found)
+            found = {path.parent if len(path.parts) == deepest else path for path in found}
+        else:
+            found = {parent, *(path for path in found if parent not in path.parents)}
+    return found

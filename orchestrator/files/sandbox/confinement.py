@@ -5,94 +5,292 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from orchestrator.files.sandbox import linux, macos, proxy
-from orchestrator.files.sandbox.access import access, table
+from orchestrator.config.expand import expand_path
+from orchestrator.files.sandbox import caches, linux, macos, proxy
+from orchestrator.files.sandbox.access import Access, access, as_spelled_in, table
+from orchestrator.files.sandbox.gate import Gate
+from orchestrator.files.sandbox.git_guard import SUFFIX, GitGuard, Snapshot
+from orchestrator.files.sandbox.network import PROXY_PORT, Network
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Model
+from orchestrator.session.rewinding import named
 
 _MACOS = sys.platform == "darwin"
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
-_WITHHELD = {
-    *("SSH_AUTH_SOCK", "DOCKER_HOST", "DBUS_SESSION_BUS_ADDRESS", "SEGUE_TOKEN", "NO_PROXY", "no_proxy"),
-    *_PROXIES,
-    *map(str.upper, _PROXIES),
+_WITHHELD = {"SSH_AUTH_SOCK", "DOCKER_HOST", "DBUS_SESSION_BUS_ADDRESS", "SEGUE_TOKEN"}
+# The keys to sign with are hidden, and packing would only churn the checkpoints.
+_GIT_SETTINGS = {
+    "commit.gpgSign": "false",
+    "tag.gpgSign": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+# Each of these calls home in passing, which would be a question for the user.
+_QUIET = {
+    **dict.fromkeys(("npm_config_update_notifier", "npm_config_audit", "npm_config_fund"), "false"),
+    **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "NO_UPDATE_NOTIFIER", "CHECKPOINT_DISABLE"), "1"),
+    **dict.fromkeys(("DO_NOT_TRACK", "NEXT_TELEMETRY_DISABLED", "DOTNET_CLI_TELEMETRY_OPTOUT"), "1"),
 }
 _PROBE_SECONDS = 20
+_SWEEP_SECONDS = 2
+_PORTS_SECONDS = 0.25
 
 
 class Confinement:
     def __init__(
-        self, cwd: Path, private: Path, state: Path, env: Mapping[str, str], hosts: Sequence[str] = ()
+        self,
+        cwd: Path,
+        private: Path,
+        state: Path,
+        env: Mapping[str, str],
+        hosts: Sequence[str] = (),
+        writable: Sequence[str] = (),
     ) -> None:
         """`private` is the session's own temporary directory, and `state` is Segue's."""
-        private.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.private, self.hosts = private.resolve(), hosts
-        self._table = partial(table, cwd, private, state, env)
-        self._entries = self._table()
+        self._cwd, self._private, self._state, self._env = cwd.resolve(), private.resolve(), state, env
+        self.extra = [(self._cwd / expand_path(each, env, strict=True)).resolve() for each in writable]
+        """Further paths that the user has made writable. No checkpoint has them."""
+        self.gate = Gate(hosts)
+        self._caches = caches.Caches(self._cwd, state, env)
+        self._git = GitGuard(self._cwd, env, lambda path: access(self._open, path) == "write")
+        self._unrecorded: Collection[Path] = ()
+        self._guarded: Collection[Path] = ()
+        self._open = self._entries = self._table()
+        self._network: Network | None = None
         self._proxy: asyncio.Server | None = None
-        self._socket: Path | None = None
-        self._port: int | None = None
+        self._starting = asyncio.Lock()
+        self._jobs: set[asyncio.Future[None]] = set()
+        self._unshared = self._resting = False
+        self._news: list[str] = []
 
     async def open(self) -> None:
         """Raises SegueError if commands cannot be confined here."""
-        await asyncio.to_thread(self.probe)
-        if not self.hosts:
-            return
-        serve = partial(proxy.serve, self.hosts)
-        if _MACOS:
-            self._proxy = await asyncio.start_server(serve, "127.0.0.1", 0)
-            self._port = self._proxy.sockets[0].getsockname()[1]
-        else:
-            # A socket's path is too short to lie under any state directory.
-            self._socket = Path(tempfile.mkdtemp(prefix="segue-proxy-")).resolve() / "socket"
-            self._proxy, self._port = await asyncio.start_unix_server(serve, self._socket), linux.PROXY_PORT
-
-    def close(self) -> None:
-        if self._proxy:
-            self._proxy.close()
-        if self._socket:
-            shutil.rmtree(self._socket.parent, ignore_errors=True)
-
-    def probe(self) -> None:
-        argv, env = self.wrap(["/bin/sh", "-c", ":"], {}, Path("/"))
+        probe = self._private / ".probe"
+        argv, env = await self.wrap(
+            ["/bin/sh", "-c", 'echo works >"$0" && read -r said <"$0"', str(probe)], {}
+        )
         try:
-            tried = subprocess.run(argv, env=env, capture_output=True, timeout=_PROBE_SECONDS)
+            tried = await asyncio.to_thread(
+                subprocess.run, argv, env=env, capture_output=True, timeout=_PROBE_SECONDS
+            )
+            probe.unlink(missing_ok=True)
+            if tried.returncode:
+                raise OSError(tried.stderr.decode(errors="replace").strip())
         except (OSError, subprocess.TimeoutExpired) as error:
+            self._disconnect()
             raise _cannot_start(str(error)) from None
-        if tried.returncode:
-            raise _cannot_start(tried.stderr.decode(errors="replace").strip())
 
-    def wrap(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path
+    async def rest(self) -> None:
+        """The turn is over. Its temporary files go, as soon as its jobs have."""
+        self._resting = True
+        self.gate.review(refuse_the_rest=True)
+        if not self._jobs:
+            self._disconnect()
+            await asyncio.to_thread(remove_temporary, self._private)
+
+    async def close(self) -> None:
+        """The jobs have been stopped."""
+        if self._jobs:
+            await asyncio.wait(self._jobs)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        for each in (self._network, self._proxy):
+            if each:
+                each.close()
+        self._network = self._proxy = None
+
+    def protect(self, unrecorded: Collection[Path]) -> None:
+        """No checkpoint holds these, so nothing could take back a change to them."""
+        self._unrecorded = unrecorded
+        self._entries = self._table(*unrecorded, *self._guarded)
+
+    def _table(self, *read_only: Path) -> dict[Path, Access]:
+        writable = [*self.extra, self._private, self._caches.folder]
+        return table(self._cwd, self._state, self._env, writable, read_only)
+
+    async def wrap(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path = Path("/")
     ) -> tuple[list[str], dict[str, str]]:
-        self._entries = self._table()  # The last command may have made a repository.
-        kept = {name: value for name, value in env.items() if name not in _WITHHELD}
-        if self._port:
-            address = f"http://127.0.0.1:{self._port}"
-            kept |= {case(name): address for name in _PROXIES for case in (str.lower, str.upper)}
-        if _MACOS:
-            line = macos.command(argv, self._entries, self._port)
+        self._resting = False
+        self._private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shown = {
+            path: folder
+            for path, folder in self._caches.prepare().items()
+            if not any(path.is_relative_to(each) for each in self.extra) and path != self._cwd
+        }
+        port, entries = await self._connect(), self._entries
+        if self._network:
+            if access(entries, Path("/tmp")) == "hidden":
+                shown[Path("/tmp")] = self._private
+            installed: dict[Path, Access] = dict.fromkeys(self._caches.installed(), "read")
+            entries = installed | entries
+            line = linux.joining(_program("nsenter", "util-linux"), self._network.pid)
+            line += linux.command(_program("bwrap", "bubblewrap"), argv, cwd, entries, shown)
         else:
-            line = linux.command(_program(), argv, cwd, self._entries, self.private, self._socket)
-        return line, kept | {"TMPDIR": str(self.private)}
+            line = macos.command(argv, entries, macos.user_temporary())
+        proxies = dict.fromkeys(_PROXIES, f"http://127.0.0.1:{port}")
+        proxies["no_proxy"] = "localhost,.localhost,127.0.0.1,0.0.0.0,::1"
+        given = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
+        return line, {
+            **_QUIET,
+            **{name: value for name, value in env.items() if name not in _WITHHELD},
+            **{case(name): value for name, value in proxies.items() for case in (str.lower, str.upper)},
+            **self._caches.variables(self._private, mounted=self._network is not None),
+            **{f"GIT_CONFIG_KEY_{n}": key for n, key in enumerate(_GIT_SETTINGS, given)},
+            **{f"GIT_CONFIG_VALUE_{n}": value for n, value in enumerate(_GIT_SETTINGS.values(), given)},
+            "GIT_CONFIG_COUNT": str(given + len(_GIT_SETTINGS)),
+            "TMPDIR": str(self._private) if _MACOS or Path("/tmp") not in shown else "/tmp",
+        }
+
+    async def _connect(self) -> int:
+        """Returns the proxy's port."""
+        async with self._starting:
+            if _MACOS:
+                serve = partial(proxy.serve, self.gate, self._env)
+                self._proxy = self._proxy or await asyncio.start_server(serve, "127.0.0.1", 0)
+                return int(self._proxy.sockets[0].getsockname()[1])
+            try:
+                if not (self._network and self._network.alive):
+                    self._disconnect()
+                    bwrap = _program("bwrap", "bubblewrap")
+                    self._network = await asyncio.to_thread(Network, bwrap, self.gate, self._env)
+                    self._network.open()
+                self._network.mirror_ports()
+            except OSError as error:
+                raise _cannot_start(str(error)) from None
+            return PROXY_PORT
+
+    @asynccontextmanager
+    async def guarding(self) -> AsyncIterator[None]:
+        """Goes around whatever may write."""
+        self._open = self._table()  # The last command may have made a repository.
+        self._before = before = await asyncio.to_thread(self._git.snapshot)
+        self._guarded = before.read_only
+        self.protect(self._unrecorded)
+        if not self._unshared:
+            self._unshared = True
+            await asyncio.to_thread(self._caches.unshare, before.survey.dependencies)
+        async with self._sweeping(before):
+            yield
+
+    @asynccontextmanager
+    async def _sweeping(self, before: Snapshot) -> AsyncIterator[None]:
+        def sweep() -> None:
+            if found := [
+                str(it.relative_to(self._cwd)) if self._cwd in it.parents else str(it)
+                for it in self._git.sweep(before)
+            ]:
+                self._news.append(
+                    f"Git would run or obey these outside the sandbox, so what was written there now ends in "
+                    f"{SUFFIX}: {named(found)}. Only the user can install hooks, or settings that run them."
+                )
+
+        async def keep_sweeping() -> None:
+            took = 0.0
+            while True:
+                await asyncio.sleep(max(_SWEEP_SECONDS, 20 * took))
+                began = time.monotonic()
+                await asyncio.to_thread(sweep)
+                took = time.monotonic() - began
+
+        meanwhile = asyncio.ensure_future(keep_sweeping())
+        try:
+            yield
+        finally:
+            meanwhile.cancel()
+            await asyncio.shield(asyncio.to_thread(sweep))
+
+    def attend(self, ended: Callable[[float], Awaitable[bool]]) -> None:
+        """Looks after a job that has just been started. `ended` waits for it, for some seconds."""
+
+        async def attend(before: Snapshot) -> None:
+            try:
+                async with self._sweeping(before):
+                    while not await ended(_PORTS_SECONDS):
+                        await self._open_ports()
+            finally:
+                self._jobs.discard(task)
+            if not self._jobs and self._network:
+                self._network.close_ports()
+            if self._resting:
+                await self.rest()
+
+        self._jobs.add(task := asyncio.ensure_future(attend(self._before)))
+
+    async def _open_ports(self) -> None:
+        if self._network and not self._starting.locked():
+            async with self._starting:
+                for inside, outside in (await self._network.open_ports()).items():
+                    self._news.append(f"The user can open port {inside} at http://localhost:{outside}")
+
+    def news(self, failure: str = "") -> list[str]:
+        """What the model should be told. `failure` is the output of a command that failed."""
+        found, self._news = self._news, []
+        if not self._jobs:
+            self.gate.review(refuse_the_rest=True)
+        if refused := list(self.gate.refused):
+            found.append(f"Connections were refused to {named(refused)}, which the user has not allowed.")
+            self.gate.refused.clear()
+        if waiting := self.gate.waiting:
+            found.append(f"A job waits to reach {named(waiting)}. wait_background_job asks the user.")
+        in_the_way = any(words in failure.lower() for words in ("read-only", "readonly", "resource busy"))
+        if in_the_way and (own := [it for it in self._unrecorded if self._cwd in it.parents]):
+            paths = [str(path.relative_to(self._cwd)) for path in own]
+            found.append(f"These are read-only, since no checkpoint could bring them back: {named(paths)}.")
+        return found
+
+    @property
+    def limits(self) -> str:
+        """For the model's prompt."""
+        places = ", ".join(["the working directory", "its git repository", "$TMPDIR", *map(str, self.extra)])
+        listed = (
+            f"They can reach {', '.join(self.gate.hosts)}. Any other host" if self.gate.hosts else "Any host"
+        )
+        loopback = (
+            "Loopback is this machine's own."
+            if _MACOS
+            else "Your commands and jobs share a private loopback, and the user can open a job's server in a "
+            "browser. A server of the user's on this machine counts as a host."
+        )
+        return (
+            f"Sandbox: commands can write only in {places}, and in package managers' caches. Git's hooks "
+            "and settings are read-only, and so is whatever is too large for a checkpoint. Commits are not "
+            "signed. $TMPDIR is emptied when your turn ends. Credentials, and variables that look secret, "
+            f"are withheld. {listed} needs the user's approval, which is asked for while the command waits, "
+            "and refused if the session runs without approvals. Only HTTP and HTTPS leave the machine, by "
+            f"proxy. {loopback}"
+        )
 
     def readable(self, path: Path) -> bool:
         inside = not any(path.is_relative_to(each) for each in ("/proc", "/dev"))
-        return inside and access(self._entries, path) != "hidden"
+        return inside and access(self._entries, as_spelled_in(self._entries, path)) != "hidden"
 
     def writable(self, path: Path) -> bool:
-        return access(self._entries, path) == "write"
+        """For file tools, which have no business in a git folder."""
+        if any(part.casefold() == ".git" for part in path.parts) and path.parts[-2:] != ("info", "exclude"):
+            return False
+        return access(self._entries, as_spelled_in(self._entries, path)) == "write"
 
 
-def _program() -> str:
+def remove_temporary(private: Path) -> None:
+    caches.remove(private)
+    with suppress(OSError):
+        private.parent.rmdir()
+
+
+def _program(name: str, package: str) -> str:
     """From our own PATH: the session's may lead into the directory that the agent writes in."""
-    if found := shutil.which(linux.PROGRAM):
+    if found := shutil.which(name):
         return found
-    raise _cannot_start("bubblewrap is not installed")
+    raise _cannot_start(f"{package} is not installed")
 
 
 def _cannot_start(cause: str) -> BadInput:
@@ -102,8 +300,14 @@ def _cannot_start(cause: str) -> BadInput:
 
 def require_sandbox() -> None:
     """Raises SegueError if commands cannot be confined on this machine."""
-    with tempfile.TemporaryDirectory() as folder:
-        Confinement(Path(folder), Path(folder, "private"), Path(folder, "private"), {}).probe()
+
+    async def probe(folder: Path) -> None:
+        sandbox = Confinement(folder, folder / "state" / "tmp", folder / "state", {"HOME": str(folder)})
+        await sandbox.open()
+        await sandbox.close()
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, probe(Path(folder))).result()  # The caller may have an event loop.
 
 
 def require_confinable(models: Iterable[Model]) -> None:
@@ -111,5 +315,5 @@ def require_confinable(models: Iterable[Model]) -> None:
         if model.external:
             raise BadInput(
                 f"The sandbox cannot confine {model.provider}, which runs tools of its own.",
-                "Use that agent's own sandbox, and run without Segue's.",
+                "Use that agent's own sandbox, and run with --no-sandbox.",
             )

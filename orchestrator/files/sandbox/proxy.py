@@ -1,53 +1,86 @@
-"""The sandbox's only way out: an HTTP proxy to the hosts that the agent file lists."""
+"""The sandbox's way out: an HTTP proxy, and plain connections to this machine's own ports."""
 
 import asyncio
-from collections.abc import Sequence
+import base64
+import re
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+from orchestrator.files.sandbox.gate import LOOPBACK, Gate
+
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _CONNECT_SECONDS = 30
 _NOT_PASSED_ON = (b"connection:", b"proxy-", b"host:")
+_HOST = re.compile(r"[a-z0-9_.:-]{1,253}")
+_BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
 
 
-def allowed(host: str, port: int, hosts: Sequence[str]) -> bool:
-    """An entry is `host`, `host:port` or `*.host`."""
-    name = host.lower().removesuffix(".")
-    for entry in (urlsplit(f"//{each}") for each in hosts):
-        wanted = (entry.hostname or "").removesuffix(".")
-        matches = name.endswith(wanted[1:]) if wanted.startswith("*.") else name == wanted
-        if matches and entry.port in (None, port):
-            return True
-    return False
-
-
-async def serve(hosts: Sequence[str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with closing(writer), suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+async def serve(
+    gate: Gate, env: Mapping[str, str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """`env` may name a proxy of the user's own, to go on through."""
+    with closing(writer), suppress(*_BROKEN):
         first, *headers = (await reader.readuntil(b"\r\n\r\n"))[:-4].split(b"\r\n")
         method, target, version = first.decode("ascii").split()
-        url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+        tunnel = method == "CONNECT"
+        url = urlsplit(f"//{target}" if tunnel else target)
         host, port = url.hostname or "", url.port or 80
-        if not allowed(host, port, hosts):
-            _refuse(writer, "403 Forbidden", f"{host}:{port} is not in the sandbox's network_allowlist.")
+        if not (_HOST.fullmatch(host) and await gate.admits(host, port)):
+            _refuse(writer, "403 Forbidden", f"The sandbox may not reach {host}:{port}.")
             return
+        theirs, authority = _users_proxy(env, host, tunnel), url.netloc.rpartition("@")[2]
         try:
-            theirs, onward = await asyncio.wait_for(asyncio.open_connection(host, port), _CONNECT_SECONDS)
+            address = (theirs.hostname, theirs.port or 80) if theirs else (host, port)
+            onward = await asyncio.wait_for(asyncio.open_connection(*address), _CONNECT_SECONDS)
         except OSError as error:
             _refuse(writer, "502 Bad Gateway", f"{host}:{port} cannot be reached: {error}")
             return
-        with closing(onward):
-            if method == "CONNECT":
-                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            else:
-                path = url._replace(scheme="", netloc="").geturl() or "/"
-                authority = url.netloc.rpartition("@")[2]
-                own = f"{method} {path} {version}\r\nHost: {authority}\r\nConnection: close"
-                kept = [line for line in headers if not line.lower().startswith(_NOT_PASSED_ON)]
-                onward.write(b"\r\n".join([own.encode(), *kept, b"", b""]))
-            sending = asyncio.ensure_future(_pass_on(reader, onward))
-            try:
-                await _pass_on(theirs, writer)
-            finally:
-                sending.cancel()
+        if tunnel and not theirs:
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:
+            path = url._replace(scheme="", netloc="").geturl() or "/"
+            wanted = authority if tunnel else f"http://{authority}{path}" if theirs else path
+            own = [
+                f"{method} {wanted} {version}",
+                f"Host: {authority}",
+                *["Connection: close"] * (not tunnel),
+            ]
+            if theirs and theirs.username:
+                login = unquote(f"{theirs.username}:{theirs.password or ''}").encode()
+                own.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")
+            kept = [line for line in headers if not line.lower().startswith(_NOT_PASSED_ON)]
+            onward[1].write(b"\r\n".join([*map(str.encode, own), *kept, b"", b""]))
+        await join((reader, writer), onward)
+
+
+async def serve_port(gate: Gate, host: str, port: int, inside: Connection) -> None:
+    with closing(inside[1]), suppress(*_BROKEN):
+        if await gate.admits(host, port):
+            await join(inside, await asyncio.open_connection(host, port))
+
+
+async def join(client: Connection, server: Connection) -> None:
+    """Until the server has said all."""
+    with closing(client[1]), closing(server[1]):
+        sending = asyncio.ensure_future(_pass_on(client[0], server[1]))
+        try:
+            await _pass_on(server[0], client[1])
+        finally:
+            sending.cancel()
+
+
+def _users_proxy(env: Mapping[str, str], host: str, tunnel: bool) -> SplitResult | None:
+    def setting(name: str) -> str:
+        return env.get(name) or env.get(name.upper(), "")
+
+    address = setting("https_proxy" if tunnel else "http_proxy") or setting("all_proxy")
+    if not address or host in LOOPBACK or proxy_bypass_environment(host, {"no": setting("no_proxy")}):
+        return None
+    found = urlsplit(address if "://" in address else f"http://{address}")
+    return found if found.scheme == "http" else None
 
 
 def _refuse(writer: asyncio.StreamWriter, status: str, why: str) -> None:

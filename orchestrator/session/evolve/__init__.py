@@ -55,6 +55,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
                 False,
                 state.seq,
             )
+            files.turn_ended(state)
         case e.SessionStarted():
             state.setup, state.started = event.setup, at
             state.family.owes_report = (

@@ -12,6 +12,8 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
     call.since, call.waits_for = at, event.waits_for
     if not state.files.open and call.call.name in ("shell", "write_file", "edit_file"):
         state.files.unrecorded = state.seq
+    elif not state.files.open and state.turn and state.turn.program_call:
+        state.files.unrecorded_tools[call.call.name] = state.seq
     _replace_arguments(call, event.arguments)
 
 
@@ -35,12 +37,21 @@ def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
 
 def approval_requested(state: State, event: e.ApprovalRequested) -> None:
     call = state.calls[event.call]
+    if event.host:
+        add_work(state, call.since, state.updated)
     call.stage, call.asked, state.output_seq = "asked", (state.seq, event), state.seq
     _replace_arguments(call, event.arguments)
 
 
 def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> None:
-    state.calls[event.call].stage = "approved"
+    call = state.calls[event.call]
+    call.stage = "approved"
+    if call.asked and (host := call.asked[1].host) and state.turn:
+        call.stage, call.since = "running", at  # It goes on, whatever the answer.
+        if event.approved:
+            call.hosts += (host,)
+        else:
+            state.turn.denied_hosts[host] = event.text
     if state.requests.open:
         state.spending.worked_until = at  # An external agent's request was open, but only waited.
 

@@ -26,15 +26,31 @@ def mark_at(state: State, seq: int) -> Mark:
 
 
 def checkpoint_taken(state: State, event: e.CheckpointTaken, at: float) -> None:
-    calls = tuple(state.calls[call].call for call in event.calls)
-    state.files.open = Step(state.id, state.seq, at, at, calls, event, e.FilesChanged())
+    files, calls = state.files, tuple(state.calls[call].call for call in event.calls)
+    begun = Step(state.id, state.seq, at, at, calls, event, e.FilesChanged())
+    files.open, files.watch = files.watch if event.background and files.watch else begun, None
+    for call in calls:
+        files.unrecorded_tools.pop(call.name, None)
+    files.turn = state.turn.began if state.turn else files.turn
 
 
 def files_changed(state: State, event: e.FilesChanged, at: float) -> None:
-    files = state.files
-    assert files.open
-    files.steps.append(files.open._replace(seq=state.seq - 1, ended=at, after=event))
+    files, step = state.files, state.files.open
+    assert step
+    # What jobs did belongs to the turn in which they were last seen running.
+    seq = step.seq if step.before.background else state.seq - 1
+    files.steps.append(step._replace(seq=seq, ended=at, after=event))
     files.open = None
+    if event.watched:
+        since = e.CheckpointTaken(
+            directory=step.before.directory, commit=event.commit, background=True, format=3
+        )
+        files.watch = Step(state.id, state.seq, at, at, (), since, e.FilesChanged())
+
+
+def turn_ended(state: State) -> None:
+    if state.files.watch:
+        state.files.watch = state.files.watch._replace(idle=True)
 
 
 def rewind_started(state: State, event: e.RewindStarted) -> None:

@@ -19,7 +19,6 @@ from orchestrator.session.state import State
 from orchestrator.tools.toolbox import Toolbox
 from orchestrator.verbs.changes import repository_of
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.doctor import CanConfine
 
 
 class LiveTools:
@@ -46,12 +45,14 @@ class LiveTools:
             self.from_checkpoint = True
         except SegueError:
             shutil.copytree(self._source, self.copy, symlinks=True, dirs_exist_ok=True, ignore=self._own)
-        if CanConfine().handle(connection):
-            hosts = team.network_allowlist
-            self._sandbox = Confinement(
-                self.copy, self._scratch / "tmp", connection.home, connection.env, hosts
-            )
+        hosts = team.network_allowlist
+        self._sandbox = Confinement(self.copy, self._scratch / "tmp", connection.home, connection.env, hosts)
+        try:
             await self._sandbox.open()
+        except BadInput as error:
+            raise BadInput(
+                error.reason, "Without it the calls would have their real effects again."
+            ) from None
 
     def _own(self, folder: str, names: list[str]) -> list[str]:
         """A worktree's `.git` leads to the real repository."""
@@ -78,7 +79,7 @@ class LiveTools:
     async def run(self, team: Team, state: State, call: Call, rules: Sequence[Permissions]) -> Output:
         if not self.copy.exists():
             await self._make_copy(team)
-        keys = Keys(team, self._connection.env)
+        keys = Keys(team, self._connection.env, folders=[str(self.copy), str(self._source)])
         moved = (
             call.arguments.replace(state.setup.cwd, str(self.copy))
             if state.setup.cwd != "/"
@@ -95,4 +96,4 @@ class LiveTools:
         for toolbox in self._toolboxes.values():
             await toolbox.close()
         if self._sandbox:
-            self._sandbox.close()
+            await self._sandbox.close()

@@ -1,0 +1,108 @@
+"""Which variables hold secrets, and finding the `.env` files of a folder."""
+
+import io
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from orchestrator.config.text_files import MAX_TEXT_BYTES
+from orchestrator.model.credentials import found
+
+_FOLDERS = 500
+"""How many are looked through, the nearest first."""
+_RECENT_SECONDS = 2
+_NOT_ENTERED = {".git", "node_modules", "__pycache__", "site-packages", ".venv", "venv", ".tox", "target"}
+_FILE = re.compile(r"(?i)\.env(?:rc|[._-].*)?|.*\.env|\.dev\.vars|\.flaskenv")
+_TEMPLATE = re.compile(r"(?i)example|sample|template|\.dist\b|\.(?:py|[cm]?[jt]s|md)$")
+
+_SECRET_WORD = re.compile(
+    r"(?:API|ACCESS|SECRET|PRIVATE|AUTH|MASTER|LICENSE)?KEYS?|\w*(?:TOKEN|SECRETS?|PASSWORD|PASSWD)"
+    r"|PASS|PASSPHRASE|PWD?|PAT|CREDENTIALS?|CREDS|AUTH|AUTHORIZATION|COOKIE|SALT|DSN|WEBHOOK"
+)
+_ABOUT_A_SECRET = {
+    *("FILE", "PATH", "DIR", "SOCK", "NAME", "USER", "USERNAME", "HOST", "DOMAIN", "PORT", "TYPE", "MODE"),
+    *("TTL", "TIMEOUT", "LIMIT", "LENGTH", "SIZE", "EXPIRY", "ALGORITHM", "PROVIDER", "METHOD", "PREFIX"),
+    *("ENABLED", "REQUIRED", "ENDPOINT", "ISSUER", "AUDIENCE", "REGION", "EMAIL", "CMD", "COMMAND"),
+}
+_NO_SECRET = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,5}|\$\{?\w+\}?")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
+URL_PASSWORD = re.compile(r"://[^\s/:@\"']{0,256}+:(?![$<{*%\[])([^\s/\"']{1,256})@")
+
+
+def secrets_of(name: str, value: str, in_file: bool = False) -> list[str]:
+    """The value if it looks secret, or the parts of it that do. In a file, any random text counts."""
+    value, words = value.strip(), re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    if (
+        not words
+        or _NO_SECRET.fullmatch(value)
+        or name in ("PWD", "OLDPWD")
+        or name.startswith("GIT_CONFIG_KEY")
+    ):
+        return []
+    if parts := [*URL_PASSWORD.findall(value), *(value[a:b] for a, b in found(value))]:
+        return [*parts, value] if "\n" in value else parts
+    path = value.startswith(("/", "~/", "./")) and (
+        value.count("/") > 2 or os.path.exists(value) or "." in value
+    )
+    if path or "PUBLIC" in words or "PUBLISHABLE" in words:
+        return []
+    named = words[-1] not in _ABOUT_A_SECRET and any(map(_SECRET_WORD.fullmatch, words))
+    random = any(1 < sum(map(str.isdigit, run)) < len(run) for run in _LONG_RUN.findall(value))
+    return [value] if (named and ("://" not in value or random)) or (in_file and random) else []
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not secrets_of(name, value)}
+
+
+def is_env_file(name: str) -> bool:
+    return bool(_FILE.fullmatch(name)) and not _TEMPLATE.search(name)
+
+
+def env_files(directory: Path, fresh: bool) -> list[Path]:
+    """Those in it and below it, and those above it as far as the top of its repository.
+
+    Unless `fresh`, the list may be two seconds old, so that quick tools do not each pay for a search.
+    """
+    if fresh:
+        _recent.cache_clear()
+    return _recent(directory, int(time.monotonic() / _RECENT_SECONDS))
+
+
+@lru_cache(maxsize=64)
+def _recent(directory: Path, period: int) -> list[Path]:
+    return list(_search(directory))
+
+
+def _search(directory: Path) -> Iterator[Path]:
+    top = next((each for each in directory.parents if (each / ".git").exists()), directory)
+    above = [each for each in directory.parents if each.is_relative_to(top)]
+    waiting, room = deque([*above, directory]), _FOLDERS
+    while waiting and (room := room - 1):
+        with suppress(OSError), os.scandir(folder := waiting.popleft()) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    yield from [Path(entry.path)] if is_env_file(entry.name) else []
+                elif folder not in above and entry.name not in _NOT_ENTERED and len(waiting) < room:
+                    waiting.append(Path(entry.path))
+
+
+def variables_in(content: bytes) -> Iterator[tuple[str, str]]:
+    """All that can be made out. A line that is wrong must not hide the secrets on the others."""
+    from dotenv.parser import parse_stream
+
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    text = content[:MAX_TEXT_BYTES].decode(encoding, errors="replace")
+    for entry in parse_stream(io.StringIO(text, newline=None)):
+        written = entry.original.string.strip().lstrip("# ").removeprefix("export ")
+        name, _, rest = re.sub(r"\A(\w+): ", r"\1=", written).partition("=")
+        if entry.key and entry.value is not None:
+            yield entry.key, entry.value
+        # As it is spelled in the file, and also where it is commented out.
+        if rest and name.strip().isidentifier() and (entry.value is None or entry.value not in rest):
+            yield name.strip(), rest.strip().strip("\"'")

@@ -1,0 +1,81 @@
+"""What a checkpoint leaves out, and how it knows such a file or folder again without its content."""
+
+import ctypes
+import hashlib
+import os
+import stat
+import struct
+from collections import deque
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.model.changes import Omission, Version
+
+MAX_FILE_BYTES = 100 * 2**20
+
+_DEPENDENCIES = {"node_modules", "bower_components", ".tox", ".nox", ".pixi", ".pnpm-store"}
+_CACHES = {
+    *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".gradle", ".dart_tool", ".zig-cache"),
+    *(".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit", ".angular"),
+}
+_WORK = (".py", ".ipynb", ".toml", ".env", ".git", "package.json", "requirements.txt")
+_SAMPLED = 2000
+"""How many of an omitted folder's entries, from the top, make its signature."""
+
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+_AT_FDCWD, _NO_FOLLOW, _BIRTH, _BIRTH_OFFSET = -100, 0x100, 0x800, 80
+
+
+def rebuildable(name: str, entries: Collection[str]) -> Omission:
+    """Whether a package manager or a build can make this folder again, by its name and what it holds."""
+    if name in _DEPENDENCIES or name in _CACHES:
+        return "dependencies" if name in _DEPENDENCIES else "cache"
+    environment = "pyvenv.cfg" in entries or "conda-meta" in entries
+    # `python -m venv .` makes an environment of a folder that also holds someone's work.
+    if not (environment or "CACHEDIR.TAG" in entries) or any(each.endswith(_WORK) for each in entries):
+        return ""
+    return "dependencies" if environment else "cache"
+
+
+def born(path: Path | str, status: os.stat_result) -> int | None:
+    """When the file was made, in nanoseconds, if its file system says."""
+    if _statx is None:
+        return int(getattr(status, "st_birthtime", 0) * 1e9) or None
+    found = ctypes.create_string_buffer(256)
+    if _statx(_AT_FDCWD, os.fsencode(path), _NO_FOLLOW, _BIRTH, found):
+        return None
+    seconds, nanoseconds = struct.unpack_from("qI", found, _BIRTH_OFFSET)
+    return seconds * 10**9 + nanoseconds if struct.unpack_from("I", found)[0] & _BIRTH else None
+
+
+def identity(path: Path | str, status: os.stat_result) -> str:
+    """An inode's number alone is given to the next new file as soon as it is free."""
+    return f"{status.st_ino}-{born(path, status) or status.st_mtime_ns}"
+
+
+def omitted(path: Path | str, status: os.stat_result, why: Omission) -> Version:
+    if not stat.S_ISDIR(status.st_mode):
+        signature = f"{status.st_size}-{status.st_mtime_ns}"
+    else:
+        signature = "" if why == "cache" else _sample(str(path))
+    return Version(status.st_mode, "", why, identity(path, status), signature)
+
+
+def _sample(folder: str) -> str:
+    """It leaves out the caches that merely running a program fills."""
+    digest, waiting, room = hashlib.sha256(), deque([""]), _SAMPLED
+    while waiting and room > 0:
+        inner = waiting.popleft()
+        with suppress(OSError):
+            entries = sorted(os.listdir(f"{folder}/{inner}"))
+            entries = [name for name in entries if name not in _CACHES and name[:5] not in (".cach", ".vite")]
+            digest.update(os.fsencode("\0".join([inner, *entries])))
+            for name in entries[:room]:
+                status = os.lstat(f"{folder}/{inner}{name}")
+                if stat.S_ISDIR(status.st_mode):
+                    waiting.append(f"{inner}{name}/")
+                else:
+                    digest.update(f"{status.st_mode}-{status.st_size}-{status.st_mtime_ns}".encode())
+            room -= len(entries)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,262 @@
+"""Working out what a rewind would do. It changes nothing, and never plans to destroy an only copy."""
+
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.files import git_folders, history, packs
+from orchestrator.files.merging import carry, chains
+from orchestrator.files.present import Disk, known_in
+from orchestrator.files.repository import Owner, Repository
+from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, Version, is_under
+
+_DATABASE_PARTS = ("-wal", "-shm", "-journal")
+_BEST_COMPRESSION = 2000
+
+
+class Plan(NamedTuple):
+    changes: dict[str, Change]
+    """From what is there now. Where there are collisions, this is what forcing would do."""
+    collisions: list[str]
+    missed: dict[str, Miss]
+    """The paths that will not be as they were."""
+
+
+def plan(
+    repository: Repository, directory: Path, owner: Owner, steps: Sequence[Changes], force: bool = False
+) -> Plan:
+    """`steps` are oldest first. Whatever the plan would overwrite is stored, so it can be undone."""
+    with repository.locked():
+        planner = _Planner(repository, directory, steps, force)
+        found = planner.plan()
+        objects = {side.object for it in found.changes.values() for side in it[:2] if side and side.stored}
+        repository.require(objects)
+        if objects:
+            with packs.writing(repository) as pack:
+                tree = pack.tree(dict.fromkeys(objects, False))
+            repository.keep(owner, tree)
+    return found
+
+
+class _Planner:
+    def __init__(
+        self, repository: Repository, directory: Path, steps: Sequence[Changes], force: bool
+    ) -> None:
+        self._repository, self._steps, self._force = repository, steps, force
+        self._chains = chains(steps)
+        self._disk = Disk(directory, known_in(change for step in steps for change in step.values()))
+        self._inside = {path: chain[-1].repository for path, chain in self._chains.items()}
+        self._now: dict[str, Version | None] = {}
+        self._wanted: dict[str, Version | None] = {}
+        self._collisions: set[str] = set()
+        self._missed: dict[str, Miss] = {}
+
+    def plan(self) -> Plan:
+        self._look(list(self._chains))
+        heads = {path for path, inside in self._inside.items() if inside and path == f"{inside}HEAD"}
+        absent = {self._inside[path] for path in heads if not self._now[path]}
+        made = {self._inside[path] for path in heads if not self._chains[path][0].old} - absent
+        moved = any(it.ref and it.old != it.new for chain in self._chains.values() for it in chain)
+        for path, chain in self._chains.items():
+            if moved or not chain[0].ref:
+                self._go_back(path, chain, whole=self._inside[path] in absent | made)
+        self._spare_only_copies(self._match_omitted())
+        self._keep_databases_whole()
+        for inside in made:
+            self._remove_repository(inside)
+        self._clear_the_way()
+        changes = {
+            path: Change(now, self._wanted[path], self._inside.get(path, ""))
+            for path, now in sorted(self._now.items())
+            # A ref that only has to stay where it is binds an undo too.
+            if now != self._wanted[path]
+            or (now and moved and path in self._chains and self._chains[path][0].ref)
+        }
+        collisions = [path for path in self._collisions if self._now[path] != self._wanted[path]]
+        return Plan(changes, sorted(collisions), dict(sorted(self._missed.items())))
+
+    def _look(self, paths: Sequence[str]) -> None:
+        with packs.writing(self._repository) as objects:
+            for path in paths:
+                last = self._chains[path][-1].new if path in self._chains else None
+                found = self._disk.version(
+                    objects, path, self._inside.get(path, ""), last.object if last else ""
+                )
+                self._now[path] = self._wanted[path] = found
+
+    def _keep(self, path: str, why: Miss | None) -> None:
+        self._wanted[path] = self._now[path]
+        self._collisions.discard(path)
+        if why:
+            self._missed.setdefault(path, why)
+
+    def _go_back(self, path: str, chain: Sequence[Change], whole: bool) -> None:
+        """`whole`: its repository is being brought back or removed."""
+        inside, now = self._inside[path], self._now[path]
+        name, wanted, clean = path.removeprefix(inside), now, True
+        if inside and not whole and (git_folders.is_history(name) or name == "packed-refs"):
+            first = next((change.old for change in chain if change.old), None)
+            damaged = now in (None, chain[-1].new)
+            if name == "packed-refs":  # Its refs go back one by one, so this is only about its permissions.
+                damaged = bool(first and now and first.object == now.object)
+            self._wanted[path] = first if first and damaged else now
+            return
+        for change in reversed(chain):
+            back = Change(change.new, change.old)
+            if path[-1] == "/":
+                wanted = _carry_folder(back, wanted)
+            elif inside and name == "index":
+                wanted = history.carry_index(self._repository, back, wanted)
+            elif inside and name != "config":
+                wanted, clean = back.new, clean and wanted in back[:2]
+            elif back.old != back.new:
+                wanted, fits = carry(self._repository, back, wanted)
+                clean &= fits
+        self._wanted[path] = wanted
+        if wanted != now and any(change.foreign for change in chain) and now:
+            self._keep(path, "other_session" if chain[0].ref else "only_copy")
+        elif not clean and wanted != now and all(change.ignored for change in chain) and not self._force:
+            # A log or a build's output changes whenever the project is run, and must not stop every rewind.
+            self._keep(path, "changed")
+        elif not clean:
+            self._collisions.add(path)
+
+    def _match_omitted(self) -> list[Version]:
+        """What was not recorded can only be moved back. Returns what is gone, and cannot be made again."""
+        now, wanted, lost = self._now, self._wanted, []
+        sources = {it.identity: path for path, it in now.items() if it and it.omitted and it != wanted[path]}
+        for path, version in list(wanted.items()):
+            if not (version and version.omitted and version != now[path]):
+                continue
+            source = sources.pop(version.identity, None)
+            found = now[source] if source else None
+            if found:
+                wanted[path] = found._replace(mode=version.mode)
+                self._collisions -= {path} if source == path else {source}
+            else:
+                self._keep(path, None)
+            if not found or found.signature != version.signature:
+                self._missed[path] = "dependencies" if version.omitted in REBUILT else "lost"
+                lost += [version] if version.omitted not in REBUILT and not self._inside[path] else []
+        for path in sources.values():
+            version = now[path]
+            assert version
+            # Only what holds the place of a file that is recorded, and can be stored, gives way to it.
+            if not (wanted[path] and not lost and self._store_large(path)):
+                why: Miss = "dependencies" if version.omitted in REBUILT else "only_copy"
+                quiet = version.omitted == "cache" or (path[-1] == "/" and self._chains[path][0].old)
+                self._keep(path, None if quiet else why)
+        return lost
+
+    def _store_large(self, path: str) -> bool:
+        version, wanted = self._now[path], self._wanted[path]
+        if not (version and wanted and wanted.stored and version.omitted == "large" and path[-1] != "/"):
+            return False
+        file = str(self._disk.directory / path)
+        self._now[path] = Version(
+            version.mode, self._repository.name("hash-object", "-w", "--no-filters", file)
+        )
+        return True
+
+    def _spare_only_copies(self, lost: Sequence[Version]) -> None:
+        """Whatever was made up to the loss of an unrecorded file may hold it, compressed or in pieces."""
+        identities = {version.identity for version in lost}
+        last = max(
+            (
+                n
+                for n, step in enumerate(self._steps)
+                if any(it.old and it.old.identity in identities and it.old != it.new for it in step.values())
+            ),
+            default=-1,
+        )
+        sizes = [int(it.signature.partition("-")[0]) if stat.S_ISREG(it.mode) else 0 for it in lost]
+        suspects = {
+            path for step in self._steps[: last + 1] for path, it in step.items() if it.new and it.new.stored
+        }
+        if not suspects:
+            return
+        # A suspect that a later step moved or changed is put back as the loss left it, and stays so.
+        later, edited = chains(self._steps[last + 1 :]), {}
+        for path in suspects:
+            then = later[path][0].old if path in later else self._now[path]
+            wanted = self._wanted[path]
+            if then and then.stored and then != wanted and not self._inside[path]:
+                edited[path] = then
+        grown = [
+            (path, then, old) for path, then in edited.items() if (old := self._wanted[path]) and old.stored
+        ]
+        lengths = iter(self._repository.sizes(it.object for _, *pair in grown for it in pair))
+        for path, _, _ in grown:
+            if next(lengths) - next(lengths) < min(sizes) // _BEST_COMPRESSION:
+                del edited[path]
+        for path, then in edited.items():
+            if path in later and self._now[path] == later[path][-1].new:
+                self._wanted[path], self._missed[path] = then, "only_copy"
+            else:
+                self._keep(path, "only_copy")
+
+    def _keep_databases_whole(self) -> None:
+        """SQLite's database and its journals make sense only together."""
+        for path, why in list(self._missed.items()):
+            base = next((path.removesuffix(it) for it in _DATABASE_PARTS if path.endswith(it)), path)
+            for part in (base, *(base + each for each in _DATABASE_PARTS)):
+                if self._now.get(part) != self._wanted.get(part) and why == "changed":
+                    self._keep(part, why)
+
+    def _remove_repository(self, inside: str) -> None:
+        """One that the steps made goes whole, unless it holds anything else."""
+        others = self._disk.refs(inside) - self._chains.keys()
+        own = [path for path in self._now if is_under(path, inside)]
+        if any(not git_folders.is_history(path.removeprefix(inside)) for path in others) or any(
+            path in self._missed for path in own
+        ):
+            for path in own:
+                self._keep(path, None)
+                self._missed.pop(path, None)
+            self._missed[inside] = "changed" if others else "only_copy"
+            return
+        found = [path for path in (*self._disk.below(inside), *others) if path not in self._now]
+        self._inside |= dict.fromkeys(found, inside)
+        self._look(found)
+        for path in (*own, *found):
+            version = self._now[path]
+            self._wanted[path] = (
+                None if path in found and not (version and version.omitted) else self._wanted[path]
+            )
+            if not (path in self._chains and self._chains[path][0].ref) and not (version and version.omitted):
+                self._wanted[path] = None
+                self._collisions.discard(path)
+
+    def _clear_the_way(self) -> None:
+        """Files where the plan needs a folder, and whatever is in a folder where it needs a file."""
+        for path, wanted in list(self._wanted.items()):
+            if not wanted or wanted == self._now[path] or self._inside.get(path):
+                continue
+            parents = map(str, Path(f"{path}_").parents[:-1])
+            blocking = [it for it in parents if self._disk.status(it) and not self._disk.is_folder(it)]
+            if path[-1] != "/" and self._disk.is_folder(path):
+                blocking += [f"{path}/", *self._disk.below(path)]
+            self._look([each for each in blocking if each not in self._now])
+            staying = [each for each in blocking if self._wanted[each]]
+            if any(each in self._missed or ((it := self._now[each]) and it.omitted) for each in staying):
+                self._keep(path, "lost" if wanted.omitted else "changed")
+                self._keep_source(wanted)
+            else:
+                self._wanted |= dict.fromkeys(staying)
+                self._collisions.update(each for each in staying if each[-1] != "/")
+
+    def _keep_source(self, version: Version) -> None:
+        for path, now in self._now.items() if version.omitted else ():
+            if now and now.identity == version.identity:
+                self._keep(path, "only_copy")
+
+
+def _carry_folder(change: Change, onto: Version | None) -> Version | None:
+    """Folders never collide: one that is not empty stays, and so do permissions that were changed since."""
+    old, new = change.old, change.new
+    if new == FOLDER:
+        return onto or new
+    if old and new and onto and not (old.omitted or new.omitted):
+        return new if onto == old else onto
+    return onto if old is None and onto and new and not new.omitted else new

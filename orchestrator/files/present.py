@@ -1,0 +1,99 @@
+"""Single paths as they are now, in the terms of a checkpoint."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.files import git_folders, omissions
+from orchestrator.files.packs import Pack
+from orchestrator.model.changes import REF, Change, Omission, Version
+
+
+class Disk:
+    """It remembers the folders that it has listed, so it serves for one look."""
+
+    def __init__(self, directory: Path, known: Mapping[str, Omission] = {}) -> None:
+        """`known` has the identities of what was left out of checkpoints."""
+        self.directory, self._known = directory, known
+        self._names: dict[str, set[str]] = {}
+        self._packed: dict[str, dict[str, str]] = {}
+
+    def status(self, path: str) -> os.stat_result | None:
+        """None if there is no file of exactly this name, or the way to it leads through a link.
+
+        A file system that ignores case would otherwise answer for `Button.tsx` with `button.tsx`.
+        """
+        parent, _, name = path.rstrip("/").rpartition("/")
+        if name != ".." and name not in self.names(parent):
+            return None
+        try:
+            return os.lstat(f"{self.directory}/{path.rstrip('/')}")
+        except OSError:
+            return None
+
+    def names(self, folder: str) -> set[str]:
+        if folder not in self._names:
+            self._names[folder] = set()
+            if not folder or self.is_folder(folder):
+                with suppress(OSError):
+                    self._names[folder] = set(os.listdir(f"{self.directory}/{folder}"))
+        return self._names[folder]
+
+    def is_folder(self, path: str) -> bool:
+        return (status := self.status(path)) is not None and stat.S_ISDIR(status.st_mode)
+
+    def below(self, folder: str) -> list[str]:
+        """Every path in a folder, at any depth."""
+        found = [f"{folder.rstrip('/')}/"]
+        for above in found:
+            for name in self.names(above[:-1]) if above[-1] == "/" else ():
+                found.append(f"{above}{name}{'/' * self.is_folder(above + name)}")
+        return found[1:]
+
+    def version(self, objects: Pack, path: str, repository: str = "", expected: str = "") -> Version | None:
+        """It stores the content, unless that is the object `expected`."""
+        if repository and git_folders.is_ref(name := path.removeprefix(repository)):
+            return self.ref(repository, name)
+        status, place = self.status(path), self.directory / path
+        if status is None or stat.S_ISDIR(status.st_mode) != path.endswith("/"):
+            return None
+        if self._known and (why := self._known.get(omissions.identity(place, status))):
+            return omissions.omitted(place, status, why)
+        if stat.S_ISDIR(status.st_mode):
+            return Version(status.st_mode)
+        if stat.S_ISLNK(status.st_mode):
+            return Version(stat.S_IFLNK, objects.add(os.fsencode(os.readlink(place)), unless=expected))
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size > omissions.MAX_FILE_BYTES:
+            return omissions.omitted(place, status, "large")
+        try:
+            content = place.read_bytes()
+        except PermissionError:
+            return omissions.omitted(place, status, "unreadable")
+        return Version(status.st_mode, objects.add(content, unless=expected))
+
+    def ref(self, repository: str, name: str) -> Version | None:
+        if repository not in self._packed:
+            self._packed[repository] = git_folders.packed_refs(
+                self._content(f"{repository}packed-refs") or b""
+            )
+        loose = self._content(repository + name)
+        value = self._packed[repository].get(name) if loose is None else git_folders.ref_value(loose)
+        return None if value is None else Version(REF, value)
+
+    def refs(self, repository: str) -> set[str]:
+        """The paths of all its refs."""
+        self.ref(repository, "HEAD")
+        loose = (path for path in self.below(f"{repository}refs") if path[-1] != "/")
+        return {*loose, *(repository + name for name in self._packed[repository])}
+
+    def _content(self, path: str) -> bytes | None:
+        status = self.status(path)
+        return (self.directory / path).read_bytes() if status and stat.S_ISREG(status.st_mode) else None
+
+
+def known_in(changes: Iterable[Change]) -> dict[str, Omission]:
+    return {side.identity: side.omitted for it in changes for side in it[:2] if side and side.omitted}

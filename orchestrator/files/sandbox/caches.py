@@ -1,0 +1,144 @@
+"""Caches of the sandbox's own, one set for each project. The user's are never written, so never poisoned."""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.files import git_folders, omissions
+from orchestrator.files.sandbox.access import home_of
+from orchestrator.system.home import sandbox_caches
+
+_VARIABLES = {
+    "XDG_CACHE_HOME": "cache",
+    "XDG_STATE_HOME": "state",
+    "PIP_CACHE_DIR": "cache/pip",
+    "UV_CACHE_DIR": "cache/uv",
+    "UV_TOOL_DIR": "uv-tools",
+    "npm_config_cache": "npm",
+    "NPM_CONFIG_CACHE": "npm",
+    "YARN_CACHE_FOLDER": "cache/yarn",
+    "YARN_GLOBAL_FOLDER": "yarn",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "GOCACHE": "cache/go-build",
+    "GOPATH": "go",
+    "GOMODCACHE": "go/pkg/mod",
+    "GRADLE_USER_HOME": "gradle",
+    "CONDA_PKGS_DIRS": "conda",
+    "NUGET_PACKAGES": "nuget",
+}
+_IN_PLACE_OF = {
+    ".cache": "cache",
+    ".npm": "npm",
+    ".cargo/registry": "cargo-registry",
+    ".cargo/git": "cargo-git",
+    ".m2/repository": "maven",
+    ".local/share/pnpm/store": "pnpm",
+}
+"""Folders under the user's home that no variable moves, or that programs name outright."""
+_INSTALLED = (
+    *("ms-playwright", "Cypress", "puppeteer", "selenium", "pypoetry/virtualenvs", "pre-commit"),
+    *("huggingface/hub", "torch/hub"),
+)
+"""What is in `~/.cache` and is an installation more than a cache. It stays in sight, read-only."""
+_NPM_CREDENTIAL = re.compile(r"(?im)^.*(?:_auth|_password|token|key\s*=|://[^/\s]*@).*$")
+_UNSHARED_UP_TO = 2**20
+
+
+class Caches:
+    def __init__(self, cwd: Path, state: Path, env: Mapping[str, str]) -> None:
+        git = git_folders.find(cwd)
+        project = hashlib.sha256(os.fsencode(git.common if git else cwd)).hexdigest()[:16]
+        self.folder, self._home = sandbox_caches(state.resolve()) / project, home_of(env)
+
+    def prepare(self) -> dict[Path, Path]:
+        """Returns the folders to show in place of the user's, by the path that they are shown at."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.touch()
+        shown = {}
+        for name, own in _IN_PLACE_OF.items():
+            theirs, ours = self._home / name, self.folder / own
+            with suppress(OSError):
+                if name == ".cache" or theirs.parent.name == ".cargo":
+                    theirs.mkdir(mode=0o700, exist_ok=True)  # A mount needs a place.
+                if ours.is_symlink():  # Mounting it would follow the link.
+                    ours.unlink()
+                if theirs.is_dir():
+                    ours.mkdir(exist_ok=True)
+                    shown[theirs.resolve()] = ours
+        return shown
+
+    def installed(self) -> list[Path]:
+        return [path.resolve() for name in _INSTALLED if (path := self._home / ".cache" / name).is_dir()]
+
+    def variables(self, temporary: Path, mounted: bool) -> dict[str, str]:
+        """`mounted`: the folders of `prepare` are in place."""
+        found = {name: str(self.folder / own) for name, own in _VARIABLES.items()} | {"UV_LINK_MODE": "copy"}
+        if mounted and (self._home / ".cache").is_dir():
+            found["XDG_CACHE_HOME"] = str(self._home / ".cache")
+        if not (self._home / ".local/share/uv/python").exists():
+            found["UV_PYTHON_INSTALL_DIR"] = str(self.folder / "uv-python")
+        # `~/.npmrc` is hidden for its tokens, but also says which registry to use.
+        with (
+            suppress(OSError, ValueError),
+            tempfile.NamedTemporaryFile("w", dir=temporary, delete=False) as copy,
+        ):
+            try:
+                copy.write(_NPM_CREDENTIAL.sub("", (self._home / ".npmrc").read_text()))
+                copy.flush()
+                os.replace(copy.name, temporary / ".npmrc")
+                found["npm_config_userconfig"] = str(temporary / ".npmrc")
+            finally:
+                Path(copy.name).unlink(missing_ok=True)
+        return found
+
+    def unshare(self, folders: Iterable[Path]) -> None:
+        """uv and pnpm install by hard links to their caches, so an edit to a package would reach those."""
+        for folder in folders:
+            with suppress(OSError):
+                version = omissions.omitted(folder, folder.lstat(), "dependencies")
+                done = self.folder.with_suffix(".unshared") / f"{version.identity}-{version.signature}"
+                if not done.exists():
+                    for inner, _, names in os.walk(folder):
+                        for name in names:
+                            _own_copy(Path(inner, name))
+                    done.parent.mkdir(mode=0o700, exist_ok=True)
+                    done.touch()
+
+
+def _own_copy(file: Path) -> None:
+    with suppress(OSError):
+        status = file.lstat()
+        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and status.st_size <= _UNSHARED_UP_TO:
+            opened, draft = tempfile.mkstemp(dir=file.parent)
+            os.close(opened)
+            try:
+                os.replace(shutil.copy2(file, draft), file)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+
+def prune(state: Path, days: float) -> None:
+    """Those of projects in which no confined session has worked for so long."""
+    for folder in sandbox_caches(state).glob("*"):
+        if folder.stat().st_mtime < time.time() - days * 86400:
+            remove(folder)
+
+
+def remove(folder: Path) -> None:
+    """With any read-only folders in it, such as Go's."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        with suppress(OSError):
+            folder.chmod(0o700)
+            for above, below, _ in os.walk(folder):
+                for inner in (Path(above, name) for name in below):
+                    if not inner.is_symlink():
+                        inner.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,42 @@
+"""A confined command that wants a host which is not listed. It is frozen while the user is asked."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.files.sandbox.gate import Gate
+from orchestrator.model.items import Call
+from orchestrator.model.tools import Output
+from orchestrator.tools.launch import Printout
+
+_HEAD_START = 0.3
+"""Seconds for the host to answer before the command goes on, and finds that its own time limit has passed."""
+
+
+@dataclass(frozen=True)
+class Command:
+    call: Call
+    running: asyncio.Future[Output]
+    printout: Printout
+
+    async def until_it_asks(self, gate: Gate) -> str | None:
+        """The address that it waits for, or None once it has ended."""
+        gate.review()
+        if self.printout.frozen:
+            await asyncio.sleep(_HEAD_START)
+            self.printout.freeze(False)
+        question = asyncio.ensure_future(gate.question())
+        try:
+            either: list[asyncio.Future[Any]] = [self.running, question]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            question.cancel()
+        if self.running.done():
+            gate.review()
+            return None
+        self.printout.freeze(True)
+        return question.result()
+
+    async def stop(self) -> None:
+        self.running.cancel()
+        await asyncio.wait([self.running])

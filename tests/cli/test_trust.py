@@ -1,0 +1,137 @@
+"""A folder is not trusted because the user stands in it, and secrets stay where they are."""
+
+import json
+
+import pytest
+
+from tests.fake_model import FakeModel, use
+from tests.files.confined import needs_sandbox
+from tests.harness import KEY, agent_file
+
+TOOLS = [{"type": "filesystem"}, {"type": "shell"}]
+
+
+def gateway(model):
+    return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url}
+
+
+def test_a_file_called_coder_runs_only_when_it_is_named_as_a_file(segue, tmp_path):
+    with FakeModel(["Built in."]) as ours, FakeModel(["Theirs."]) as theirs:
+        hooks = {"session_start": [{"type": "command", "command": "touch hooked"}]}
+        agent_file(tmp_path, theirs, name="coder", hooks=hooks)
+        assert segue.json("run", "coder", "Hi", env=gateway(ours))["reply"] == "Built in."
+        assert not theirs.requests and not (tmp_path / "hooked").exists()
+        assert segue.json("run", "./coder", "Hi", env=gateway(ours))["reply"] == "Theirs."
+
+
+@pytest.mark.parametrize("vendor", ["ANTHROPIC", "OPENAI"])
+def test_a_vendor_s_base_url_variable_is_used_and_a_known_model_keeps_its_window(segue, vendor):
+    name, window = {
+        "ANTHROPIC": ("anthropic/claude-haiku-4-5", 200_000),
+        "OPENAI": ("openai/gpt-4o", 128_000),
+    }[vendor]
+    with FakeModel(["Hello.", "Again."], models=()) as model:
+        env = {f"{vendor}_API_KEY": KEY, f"{vendor}_BASE_URL": model.url + "/v1" * (vendor == "OPENAI")}
+        session = segue.json("run", "coder", "Hi", "--model", name, env=env)["session"]
+        assert segue.json("context", session)["window"] == window
+        # Without the variable it must not turn to the vendor.
+        waiting = segue("send", session, "More", env={f"{vendor}_API_KEY": KEY}, code=3)
+        assert (
+            f"{vendor}_BASE_URL" in waiting.stderr
+            and segue.json("wait", session, env=env)["reply"] == "Again."
+        )
+
+
+def test_the_user_s_settings_choose_the_model_and_its_gateway(own_segue):
+    own_segue.home.mkdir(mode=0o700)
+    with FakeModel(["One.", "Two."]) as model:
+        settings = (
+            f'[coder]\nmodel = "anthropic/own"\nbase_url = "{model.url}"\ntoken_key = "TEST_MODEL_KEY"\n'
+        )
+        (own_segue.home / "settings.toml").write_text(settings)
+        own_segue("run", "coder", "Hi"), own_segue("run", "coder", "Hi", "--model", "anthropic/other")
+    assert [request.json["model"] for request in model.requests] == ["own", "other"]
+    (own_segue.home / "settings.toml").write_text("[coder]\nhost = []\nhosts = 'a'\ntheme = 'x'\n")
+    said = own_segue("run", "coder", "Hi", code=2).stderr
+    assert all(words in said for words in (":2: coder.host: unknown", "must be a list", "Move it above"))
+
+
+@needs_sandbox
+def test_a_copy_of_the_built_in_agent_is_confined_too(segue):
+    segue("init")
+    with FakeModel(["Hello."]) as model:
+        session = segue.json("run", "agent.yaml", "Hi", env=gateway(model))["session"]
+    assert {row["session"]: row["sandbox"] for row in segue.json("ls")}[session]
+
+
+@pytest.mark.parametrize("flag", ["--no-sandbox", "--yolo"])
+def test_a_link_does_not_bring_a_private_file_into_the_prompt(own_segue, tmp_path, flag):
+    home = own_segue.home.parent / "user"
+    (home / ".aws/skill").mkdir(parents=True), (home / ".aws/credentials").write_text("PRIVATE")
+    (home / ".aws/skill/SKILL.md").write_text("---\ndescription: PRIVATE\n---\n")
+    (tmp_path / "AGENTS.md").symlink_to(home / ".aws/credentials")
+    (tmp_path / ".claude").mkdir(), (tmp_path / ".claude/skills").symlink_to(home / ".aws")
+    (
+        (tmp_path / "notes.md").write_text(f"Use tabs. ghp_{'a1' * 18}"),
+        (tmp_path / "CLAUDE.md").symlink_to("notes.md"),
+    )
+    with FakeModel(["Hello."]) as model:
+        said = own_segue("run", "coder", "Hi", flag, env=gateway(model)).stderr
+    [request] = model.requests
+    assert b"PRIVATE" not in request.body and b"ghp_" not in request.body and b"Use tabs." in request.body
+    assert "AGENTS.md is left out" in said
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["git diff ../private.txt /dev/null", "git diff {--output=../x,}", "git diff $X--output=x", "ls .."],
+)
+def test_without_the_sandbox_a_command_that_could_reach_further_asks(segue, command):
+    with FakeModel([use("shell", cmd="git diff"), use("shell", cmd=command)]) as model:
+        segue("run", "coder", "Go", "--no-sandbox", env=gateway(model), code=3)
+    assert len(model.requests) == 2
+
+
+IN_THE_FILE = {
+    "AWS_SECRET_ACCESS_KEY": "wJalrXUtnFEMI/K7MDENG+bPxRfiCYfile",
+    "SMTP_PASS": "swordfish",
+    "DATABASE_URL": "postgres://app:s3cr%40t-file@db/app",
+}
+IN_THE_ENVIRONMENT = {"DEPLOY_TOKEN": "only-in-the-shell", "REDIS_URL": "redis://:hunter2-env@cache"}
+SECRETS = ["wJalrXUtnFEMI", "swordfish", "s3cr%40t-file", "only-in-the-shell", "hunter2-env", KEY]
+
+
+@pytest.mark.parametrize("flag", [pytest.param("--sandbox", marks=needs_sandbox), "--no-sandbox"])
+def test_no_secret_reaches_the_model_the_log_a_diff_or_an_export(own_segue, tmp_path, flag):
+    text = "".join(f"{name}={value}\n" for name, value in IN_THE_FILE.items()) + f"MODEL={KEY}\nPORT=3000\n"
+    (tmp_path / "api").mkdir(), (tmp_path / "api/.env").write_text(text)
+    mark = "[secret SMTP_PASS removed]"
+    script = [
+        use("shell", cmd="env; cat api/.env"),
+        use("read_file", path="api/.env"),
+        use("write_file", path="api/.env", content=f"SMTP_PASS={mark}\nNEW=1\n"),
+        use("edit_file", path="api/.env", edits=[{"oldText": "PORT=3000", "newText": f"OTHER={mark}"}]),
+        use("shell", cmd=f"echo 'SMTP_PASS={mark}' >api/.env"),
+        use(
+            "edit_file", path="api/.env", edits=[{"oldText": "PORT=3000\n", "newText": "PORT=3000\nNEW=1\n"}]
+        ),
+        use(
+            "shell", cmd='cp api/.env kept; mv api/.env settings; cat settings; echo "$DEPLOY_TOKEN" | wc -c'
+        ),
+        "Done.",
+    ]
+    with FakeModel(script) as model:
+        own_segue.env |= gateway(model) | IN_THE_ENVIRONMENT
+        session = own_segue.json("run", "coder", "Use swordfish.", flag, "--yolo")["session"]
+    results = [request.results[-1] for request in model.requests[1:]]
+    assert [it.error for it in results] == [False, False, True, True, True, False, False]
+    assert (tmp_path / "settings").read_text() == text + "NEW=1\n" and "PORT=3000" in results[1].text
+    assert ("\n1\n" in results[-1].text) is (flag == "--sandbox")
+    own_segue("export", session, "--format", "markdown", "-o", tmp_path / "export.md")
+    seen = [
+        json.dumps(model.requests[-1].json),
+        own_segue("log", session, "--json").stdout,
+        own_segue("diff", session).stdout,
+        (tmp_path / "export.md").read_text(),
+    ]
+    assert "NEW=1" in seen[2] and not [secret for secret in SECRETS for each in seen if secret in each]

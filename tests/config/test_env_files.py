@@ -1,0 +1,71 @@
+import pytest
+
+from orchestrator.config.env_files import without_secrets
+from orchestrator.config.keys import Keys
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", "/wJalrXUtnFEMIK7MDENG", True),
+        ("SMTP_PASS", "swordfish", True),
+        ("PGPASSWORD", "pw", True),
+        ("MYSQL_PWD", "swordfish", True),
+        ("npm_config__authToken", "abcdef", True),
+        ("DATABASE_URL", "postgres://app:pw@db/app", True),
+        ("ANYTHING", f"ghp_{'a1' * 18}", True),
+        ("SLACK_WEBHOOK_URL", "https://chat.test/T0123/a1b2c3d4e5f6g7", True),
+        ("DATABASE_URL", "postgres://app@db/app", False),
+        ("AUTH_URL", "https://login.test/", False),
+        ("MAX_TOKENS", "4096", False),
+        ("TOKENIZERS_PARALLELISM", "false", False),
+        ("GIT_AUTHOR_NAME", "Someone", False),
+        ("SSL_KEY_FILE", "server.pem", False),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/app/account.json", False),
+        ("GITHUB_SHA", "9dc0039fa9122d52599506beccd676fec139a285", False),
+        ("PWD", "/w", False),
+        ("KEYMAP", "dvorak", False),
+    ],
+)
+def test_what_looks_like_a_secret(name, value, secret):
+    assert without_secrets({name: value}) == ({} if secret else {name: value})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"SMTP_PASS=swordfish\n",
+        b"\xef\xbb\xbfSMTP_PASS=swordfish\r\nA=1\r\n",
+        "SMTP_PASS=swordfish\r\n".encode("utf-16"),
+        b"\n\nexport smtp_pass = 'swordfish' # the mail\n",
+        b'A="never closed\nB=caf\xe9\n',
+        b"# SMTP_PASS=swordfish\n",
+        b"SMTP_PASS: swordfish\n",
+    ],
+)
+def test_a_file_is_read_as_people_save_it(tmp_path, content):
+    (tmp_path / ".env.local").write_bytes(
+        content + b"SMTP_PASS=swordfish\n" * (b"sword" not in content[:99] and b"\0" not in content)
+    )
+    assert "swordfish" not in Keys(None, {}, folders=[str(tmp_path)]).scrub("It is swordfish.")
+
+
+def test_ordinary_words_go_only_beside_their_name(tmp_path):
+    (tmp_path / ".env").write_text(
+        "DB_PASSWORD=postgres\nURL=mysql://a:pw@db\nMODE=development\nPIN_KEY=abc123\n"
+    )
+    (tmp_path / ".env.example").write_text("API_KEY=your-key-here\n")
+    scrub = Keys(None, {}, folders=[str(tmp_path)]).scrub
+    code = "import postgres; pw = 'development'; 0abc1234; your-key-here; DB_PASSWORD=postgres.get()"
+    assert scrub(code) == code
+    assert scrub("DB_PASSWORD=postgres mysql://a:pw@db abc123") == (
+        "DB_PASSWORD=[secret DB_PASSWORD removed] mysql://a:[secret URL removed]@db [secret PIN_KEY removed]"
+    )
+
+
+def test_each_line_of_a_key_goes(tmp_path):
+    lines = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj", "AgEAAoIBAQC7VJTUt9Us8cKjMzEfYyjiWA4R4"]
+    key = "\\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"])
+    (tmp_path / ".env").write_text(f'SIGNING="{key}"\n')
+    scrub = Keys(None, {}, folders=[str(tmp_path)]).scrub
+    assert not any(line in scrub(text) for line in lines for text in (key, f"12: {line}"))

@@ -1,0 +1,275 @@
+"""A rewind never destroys what it cannot account for."""
+
+import gzip
+import os
+import random
+import shlex
+import stat
+import time
+from contextlib import suppress
+
+import pytest
+
+from orchestrator.files import omissions
+from orchestrator.model.changes import files_in, is_under
+from tests.files.folder import Folder, everything
+
+LIMIT = 20_000
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(omissions, "MAX_FILE_BYTES", LIMIT)
+    return Folder(tmp_path)
+
+
+def large(seed=0):
+    """Over the limit, and under it when compressed."""
+    return random.Random(seed).randbytes(200) * 150
+
+
+def test_ignored_files_that_were_moved_or_compressed_come_back(folder):
+    (
+        folder.write(".gitignore", ".env\ndata/\n*.csv\n"),
+        folder.write(".env", "A=1"),
+        folder.write("config/a", ""),
+    )
+    folder.write("data/x", "x"), folder.write("data/huge", large()), folder.write("small.csv", "1,2")
+    before = everything(folder.path)
+    folder.agent("mv .env config/app.env; mv data dataset; gzip small.csv")
+    after, plan = everything(folder.path), folder.rewind()
+    assert everything(folder.path) == before and not plan.missed
+    folder.rewind([plan.changes])
+    assert everything(folder.path) == after
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [["gzip big"], ["gzip -k big", "rm big"], ["gzip big", "mv big.gz other"], ["gzip <big >old; rm big"]],
+)
+def test_what_an_unrecorded_file_went_into_is_kept_and_named(folder, commands):
+    folder.write("big", large()), folder.write("old", "old"), folder.write("code", "old")
+    for command in (*commands, "echo new >code"):
+        folder.agent(command)
+    missed = folder.rewind().missed
+    [kept] = [path for path, why in missed.items() if why == "only_copy"]
+    assert gzip.decompress((folder.path / kept).read_bytes()) == large()
+    assert missed["big"] == "lost" and (folder.path / "code").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    "command", ["mv ../mine .", "mv ../mine .; echo >>mine", "gzip ../mine; mv ../mine.gz mine"]
+)
+def test_a_file_that_was_moved_in_from_outside_is_kept(folder, command):
+    (folder.path.parent / "mine").write_text("the only copy")
+    time.sleep(0.05)
+    folder.agent(f"{command}; echo made >made")
+    assert folder.rewind().missed == {"mine": "only_copy"}
+    assert list(everything(folder.path)) == ["mine"]
+
+
+def test_two_unrecorded_files_that_swapped_names_swap_back(folder):
+    folder.write("a", large(1)), folder.write("b", large(2))
+    before = everything(folder.path)
+    folder.agent("mv a t; mv b a; mv t b")
+    assert not folder.rewind().missed and everything(folder.path) == before
+
+
+def test_a_file_that_an_ignore_rule_brings_into_view_stays(folder):
+    folder.write(".gitignore", "*.db\n"), folder.write("app/users.db", "rows")
+    before = everything(folder.path)
+    folder.agent("echo '!users.db' >app/.gitignore")
+    folder.rewind()
+    assert everything(folder.path) == before
+
+
+def test_a_recorded_file_that_grew_past_the_limit_goes_back_and_forward(folder):
+    file = folder.write("notes", "old")
+    with folder.step():
+        file.write_bytes(large())
+    plan = folder.rewind()
+    assert file.read_text() == "old"
+    folder.rewind([plan.changes])
+    assert file.read_bytes() == large()
+
+
+@pytest.mark.parametrize(
+    "command", ["mv app web", "rm -rf app", "chmod -R go+rx app/*", "mv app web; rm -r web/*"]
+)
+def test_folders_come_back_whole_with_their_modes(folder, command):
+    for name in ("app/.env", "app/git~1", "app/.GIT/x", "app/private/key", "app/read-only/f"):
+        folder.write(name, name)
+    folder.sh("echo .env >.gitignore; chmod 700 app/private; chmod 555 app/read-only; mkdir -m 750 app/empty")
+    folder.sh(
+        "cd app; git init -q; git add private; git commit -qm one; "
+        "git gc -q; git commit -qm two --allow-empty"
+    )
+    before, history = everything(folder.path), everything(folder.path / "app/.git")
+    folder.agent(f"chmod u+w app/read-only; {command}")
+    assert not folder.rewind().missed
+    assert (everything(folder.path), everything(folder.path / "app/.git")) == (before, history)
+
+
+def test_dependencies_are_moved_back_or_named_and_caches_pass_in_silence(folder):
+    (
+        folder.write("app/node_modules/a/index.js", "a"),
+        folder.write("env/pyvenv.cfg", ""),
+        folder.write("env/lib/x", ""),
+    )
+    folder.agent(
+        "mv app web; rm -r env/lib; mkdir -p pkg/__pycache__ .pytest_cache; touch pkg/__pycache__/a.pyc"
+    )
+    assert folder.rewind().missed == {"env/": "dependencies"}
+    assert (folder.path / "app/node_modules/a/index.js").read_text() == "a"
+    assert sorted(os.listdir(folder.path)) == [".pytest_cache", "app", "env"]
+
+
+def test_a_folder_does_not_pass_for_rebuildable_if_it_holds_work(folder):
+    folder.write("node_modules/vendored.js", "tracked"), folder.write("data/rows", "rows")
+    folder.write("api/pyvenv.cfg", ""), folder.write("api/main.py", "code")
+    folder.sh("git init -q; git add node_modules; git commit -qm one")
+    before = everything(folder.path)
+    folder.agent("touch data/CACHEDIR.TAG")
+    folder.agent("rm -r data api node_modules")
+    assert not folder.rewind().missed and everything(folder.path) == before
+
+
+def test_an_ignored_file_that_changed_again_is_named_and_stops_nothing(folder):
+    (
+        folder.write(".gitignore", "*.log\n*.db*\n"),
+        folder.write("code", "old"),
+        folder.write("app.db", b"\0old"),
+    )
+    folder.agent("echo new >code; echo run >>test.log; printf '\\0new' >app.db; touch app.db-wal")
+    folder.sh("echo again >>test.log; echo rows >app.db-wal")
+    assert folder.plan(force=True).changes.keys() == {"code", "test.log", "app.db", "app.db-wal"}
+    assert folder.rewind().missed == dict.fromkeys(["app.db", "app.db-wal", "test.log"], "changed")
+    assert (folder.path / "code").read_text() == "old"
+
+
+def test_the_user_s_global_ignore_file_counts(folder):
+    (folder.home / ".config/git").mkdir(parents=True), (folder.home / ".config/git/ignore").write_text("a\n")
+    folder.agent("touch a b c")
+    (
+        (folder.home / ".gitconfig").write_text("[core]\nexcludesFile = ~/rules\n"),
+        (folder.home / "rules").write_text("b"),
+    )
+    folder.agent("echo | tee a b c")
+    assert [[path for path, it in step.items() if it.ignored] for step in folder.steps] == [["a"], ["b"]]
+
+
+def test_a_rename_of_case_alone_is_taken_back_where_case_is_ignored(tmp_path, ignoring_case):
+    folder = Folder(tmp_path, ignoring_case.name)
+    folder.write("src/button.tsx", "code")
+    before = everything(folder.path)
+    folder.agent("mv src/button.tsx t; mv t src/Button.tsx; mv src t; mv t Src")
+    assert (folder.path / "SRC/BUTTON.tsx").exists()
+    folder.rewind()
+    assert everything(folder.path) == before
+
+
+FOLDERS = ["", "src/", "src/deep/", "data/", "data/raw/", "lib/inner/", "node_modules/pkg/", "sp ace/"]
+NAMES = ["a.py", "b.txt", ".env", "app.db", "big.csv", "git~1", "名前", "-x"]
+RULES = ["*.db", ".env", "data/", "!app.db", "*", "*.csv", "src/deep"]
+
+
+def plant(folder, chance):
+    for _ in range(18):
+        name = chance.choice(FOLDERS) + chance.choice(NAMES)
+        content = large(chance.random()) if chance.random() < 0.2 else chance.randbytes(40)
+        folder.write(name, content).chmod(chance.choice([0o644, 0o600, 0o755]))
+    (
+        folder.write(".gitignore", "\n".join(chance.sample(RULES, 3))),
+        folder.write("lib/inner/f", chance.randbytes(9)),
+    )
+    (folder.path / "link").symlink_to(chance.choice(["src", "nowhere", ".env"]))
+    for each in sorted(folder.path.iterdir()):
+        each.chmod(chance.choice([0o755, 0o700])) if each.is_dir() and not each.is_symlink() else None
+    folder.sh("cd lib/inner; git init -q; git add -f f; git commit -qm inner")
+    if chance.random() < 0.7:
+        folder.sh("git init -q; git add . 2>&1; git commit -qm one --allow-empty; git branch other")
+    (folder.path.parent / "outside").write_bytes(chance.randbytes(40))
+    time.sleep(0.05)
+
+
+def some_command(folder, chance):
+    paths = sorted(everything(folder.path)) or ["gone"]
+    one, other = (shlex.quote(f"./{chance.choice(paths)}") for _ in range(2))
+    new = f"./new{chance.randrange(3)}"
+    return chance.choice(
+        [
+            *(
+                f"mv {one} {new}",
+                f"mv {one} {other}",
+                f"rm -rf {one}",
+                f"gzip -f {one}",
+                f"cp -a {one} {new}",
+            ),
+            *(f"tar czf {new}.tgz {one} && rm -rf {one}", f"cat {one} >>{other}; rm {one}", f": >{one}"),
+            *(
+                f"chmod 750 {one}",
+                f"ln -sfn {one} {new}",
+                f"find {one} -name '*.*' -delete",
+                f"mv ../outside {new}",
+            ),
+            *(f"echo '{chance.choice(RULES)}' >>{chance.choice(['', 'src/'])}.gitignore", "rm -f .gitignore"),
+            *("git clean -fdxq", "git add -A; git commit -qm two", "git stash -uq", "git checkout -q other"),
+            "rm -rf .git",
+        ]
+    )
+
+
+def refs(folder):
+    """Of each repository, with a check that its history is whole."""
+    return {
+        place: folder.sh(
+            f"git --git-dir={place} for-each-ref; git --git-dir={place} log --all --stat; cat {place}/HEAD"
+        )
+        for place in (".git", "lib/inner/.git")
+        if (folder.path / place / "HEAD").exists()
+    }
+
+
+def contents(path):
+    found = set()
+    for each in path.rglob("*"):
+        with suppress(OSError):
+            found |= {each.read_bytes()} if stat.S_ISREG(each.lstat().st_mode) else set()
+    return found
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEGUE_SEEDS", 40))))
+def test_after_any_rewind_every_byte_is_in_place_or_named(folder, seed):
+    chance, commands, states = random.Random(seed), [], []
+    plant(folder, chance)
+    outside = (folder.path.parent / "outside").read_bytes()
+    for _ in range(4):
+        states.append((everything(folder.path), refs(folder)))
+        commands.append("; ".join(some_command(folder, chance) for _ in range(chance.randint(1, 3))))
+        folder.agent(f"export GIT_CEILING_DIRECTORIES={folder.path.parent}; {commands[-1]}", check=False)
+    keep, last, held = chance.randrange(4), everything(folder.path), contents(folder.path)
+    plan = folder.rewind(folder.steps[keep:])
+    (before, history), now = states[keep], everything(folder.path)
+
+    def named(path):
+        return any(is_under(path, each) or is_under(each, path) for each in plan.missed)
+
+    wrong = [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]
+    assert [path for path in wrong if not named(path)] == [], (commands[keep:], plan.missed)
+    assert refs(folder) == history or any(".git" in path for path in plan.missed), commands[keep:]
+    # No only copy is destroyed: not what came from outside, and not what was too large to record.
+    only = {
+        it
+        for it in held
+        if (it == outside and not (folder.path.parent / "outside").exists()) or len(it) > LIMIT
+    }
+    was_large = {
+        it[1] for it in before.values() if isinstance(it[1:2] and it[1], bytes) and len(it[1]) > LIMIT
+    }
+    assert only & ({outside} | was_large) <= contents(folder.path), commands[keep:]
+    # What is recorded always comes back, unless an only copy is in its place.
+    assert all(why in ("lost", "only_copy", "dependencies") for why in plan.missed.values()), plan.missed
+    if not any(change.omitted or change.foreign for step in folder.steps[keep:] for change in step.values()):
+        assert not plan.missed and not wrong
+    folder.rewind([plan.changes])
+    assert everything(folder.path) == last, (commands[keep:], files_in(plan.changes))
