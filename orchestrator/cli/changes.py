@@ -87,8 +87,16 @@ def rewind(
     if o.interactive() and not (yes or dry_run or undo):
         preview = o.call(verb.model_copy(update={"dry_run": True}))
         if lines := doubts(replace(preview, collisions=[]) if force else preview):
-            note("\n".join([*lines, "`--keep PATH` leaves one as it is."]))
-            typer.confirm("Take them back?", abort=True, err=True)
+            note(
+                "\n".join(
+                    [
+                        *lines,
+                        "`--keep PATH` leaves one as it "
+                        f"is{', and `--keep .git` the repository' * bool(preview.git)}.",
+                    ]
+                )
+            )
+            typer.confirm("Take all this back?", abort=True, err=True)
     done = o.call(verb)
     if as_json:
         say_json(done)

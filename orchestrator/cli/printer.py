@@ -10,7 +10,7 @@ from orchestrator.display.calls import diff_lines, headline, todo_lines, todos_a
 from orchestrator.display.stages import stage
 from orchestrator.model.items import Call, Message
 from orchestrator.model.text import as_typed, brief, one_line
-from orchestrator.model.tools import Note
+from orchestrator.model.tools import SANDBOX_NOTE, Note
 from orchestrator.session import events as e
 from orchestrator.verbs.follow import Began, Crowded, Happened, Printed, Thought, Wrote
 from orchestrator.verbs.verb import Update
@@ -137,6 +137,8 @@ class Printer:
                 lines.append(
                     (f"  {'✗' if result.error else '←'} {label}{shown}", "red" if result.error else "dim")
                 )
+                notes = [it for it in result.text[-2000:].split("\n")[1:] if it.startswith(SANDBOX_NOTE)]
+                lines += [(f"  {it}", "yellow") for it in notes]
         return lines
 
     def _end_thought(self) -> None:

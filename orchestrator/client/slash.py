@@ -100,12 +100,11 @@ def _rewind(transport: Transport, info: Info, rest: str) -> str:
     verb = Rewind(
         session=info.session, turns=next(iter(turns), None), undo=undo, force=force, keep=keep, **wishes
     )
-    if not (undo or keep or "yes" in words):
+    if not (undo or "yes" in words):
         preview = transport.call(verb.model_copy(update={"dry_run": True}))
         if lines := doubts(replace(preview, collisions=[]) if force else preview):
-            again = f"/rewind{options.rstrip()}"
-            advice = f"Nothing is changed yet. `{again} yes` goes ahead. `{again} keep PATH` spares one."
-            return "\n".join([*lines, advice])
+            again = f"`/rewind yes {rest}".rstrip() + "` goes ahead"
+            return "\n".join([*lines, f"Nothing is changed yet. {again}. Add `keep PATH...` to spare some."])
     done = transport.call(verb)
     unwritten = [f"These could not be written: {', '.join(done.left)}."] * bool(done.left)
     return "\n".join([*rewind_lines(done, undo=undo), *done.not_covered, *unwritten])

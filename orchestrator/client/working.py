@@ -34,6 +34,8 @@ class Approval:
     arguments: dict[str, Any]
     reason: str
     question: bool
+    host: str | None = None
+    """The `host:port` that a confined command waits to reach."""
 
 
 def _arguments(text: str) -> dict[str, Any]:
@@ -143,6 +145,7 @@ class Working(Base):
                 _arguments(each.arguments),
                 each.reason,
                 each.question,
+                each.host,
             )
             for each in self._call(ListApprovals(session=session))
         ]

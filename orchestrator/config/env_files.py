@@ -15,6 +15,8 @@ from orchestrator.model.credentials import found
 
 _FOLDERS = 500
 """How many are looked through, the nearest first."""
+_ARGUMENTS_READ = 10_000
+_PATH = re.compile(r"[\w./~-]+")
 _RECENT_SECONDS = 2
 _NOT_ENTERED = {".git", "node_modules", "__pycache__", "site-packages", ".venv", "venv", ".tox", "target"}
 _FILE = re.compile(r"(?i)\.env(?:rc|[._-].*)?|.*\.env|\.dev\.vars|\.flaskenv")
@@ -62,6 +64,19 @@ def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
 
 def is_env_file(name: str) -> bool:
     return bool(_FILE.fullmatch(name)) and not _TEMPLATE.search(name)
+
+
+def mentioned(arguments: str, directory: str) -> list[str]:
+    """The paths in a call that may be such files, wherever they are."""
+    words = _PATH.findall(arguments[:_ARGUMENTS_READ]) if "env" in arguments else []
+    return [os.path.join(directory, os.path.expanduser(word)) for word in words if "env" in word]
+
+
+def with_logins(directory: Path, home: str | None) -> list[Path]:
+    """Settings that routine commands print, such as `git remote -v`, and that often hold a password."""
+    own = [directory / name for name in (".git/config", ".npmrc", ".pypirc", "pip.conf", "uv.toml")]
+    personal = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".gitconfig") if home else ()
+    return [*own, *(Path(home or "", name) for name in personal)]
 
 
 def env_files(directory: Path, fresh: bool) -> list[Path]:

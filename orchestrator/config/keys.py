@@ -1,6 +1,7 @@
 """Keeping secrets out of the log and from the model, and API keys out of tools' environments."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,7 +11,14 @@ from urllib.parse import quote, unquote
 
 from eventstore.errors import StoreError
 from eventstore.location import Server
-from orchestrator.config.env_files import URL_PASSWORD, env_files, is_env_file, secrets_of, variables_in
+from orchestrator.config.env_files import (
+    URL_PASSWORD,
+    env_files,
+    is_env_file,
+    secrets_of,
+    variables_in,
+    with_logins,
+)
 from orchestrator.config.services import KEY_NAMES
 from orchestrator.config.text_files import MAX_TEXT_BYTES
 from orchestrator.model.credentials import KEY_MARK, MARK, SHORTEST, secret_mark
@@ -36,6 +44,13 @@ _ORDINARY = {
     *("minioadmin", "elastic", "django", "required", "optional", "disabled", "enabled", "123456", "string"),
 }
 """Common stand-ins for a password. They are taken out only beside their name, or code could not be read."""
+_URL_USER = re.compile(r"://([^\s/:@]{1,256}):")
+
+
+def _names_a_field(name: str, value: str) -> bool:
+    """As in `SORT_KEY=created_at`."""
+    weak = re.search(r"(?i)KEYS?$|AUTH|COOKIE", name) and not re.search(r"(?i)API|SECRET|PASS|TOKEN", name)
+    return bool(weak and re.fullmatch(r"[a-z]{2,12}(?:[_-][a-z]{2,12})?", value))
 
 
 class Keys:
@@ -60,9 +75,17 @@ class Keys:
         self._marks = dict.fromkeys(keys, KEY_MARK)
         self._in_context: set[tuple[str, str]] = set()
         self._folders = [Path(each) for each in folders if each]
+        self._plain = {part.lower() for folder in self._folders for part in folder.parts}
         self._files: dict[Path, object] = {}
         self._add(self.env_without.items(), in_file=False)
         self.refresh(written)
+        for file in (it for folder in self._folders for it in with_logins(folder, env.get("HOME"))):
+            with suppress(OSError):
+                if file.is_file() and file.stat().st_size < MAX_TEXT_BYTES:
+                    settings = variables_in(file.read_bytes())
+                    self._add(
+                        ((n, v) for n, v in settings if "@" in v or "_auth" in n.lower()), in_file=False
+                    )
 
     @property
     def values(self) -> list[str]:
@@ -88,16 +111,27 @@ class Keys:
         self._add(variables_in(env_file), in_file=True)
 
     def _add(self, variables: Iterable[tuple[str, str]], in_file: bool) -> None:
-        for name, value in variables:
-            for secret in secrets_of(name, value, in_file):
+        found = [(name, value, secrets_of(name, value, in_file)) for name, value in variables]
+        # A password for local use is often just the name of the project, its database or its user.
+        self._plain.update(value.lower() for _, value, secrets in found if in_file and not secrets)
+        self._plain.update(user.lower() for _, value, _ in found for user in _URL_USER.findall(value))
+        for name, _, secrets in found:
+            for secret in secrets:
                 vars(self).pop("_rules", None)
-                if len(secret) < SHORTEST or secret.lower() in _ORDINARY:
+                if len(secret) < SHORTEST or self._is_a_word(secret) or _names_a_field(name, secret):
                     self._in_context.add((name, secret))
                     continue
                 quoted = quote(secret, safe="", errors="replace")
                 lines = [line for line in re.split(r"\n|\\n", secret) if len(line) > 20 and line[0] != "-"]
-                for spelling in (secret, json.dumps(secret)[1:-1], quoted, unquote(secret), *lines):
+                escaped = json.dumps(secret)[1:-1], repr(secret)[1:-1]
+                for spelling in (secret, *escaped, quoted, unquote(secret), *lines):
                     self._marks.setdefault(spelling, secret_mark(name))
+
+    def _is_a_word(self, secret: str) -> bool:
+        if secret.lower() in _ORDINARY:
+            return True
+        named = secret.lower() in self._plain or any(os.path.isdir(it / secret) for it in self._folders)
+        return named and secret.replace("_", "").replace("-", "").isalpha()
 
     @cached_property
     def _rules(self) -> tuple[list[str], list[tuple[str, re.Pattern[str], str]]]:

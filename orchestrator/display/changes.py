@@ -7,9 +7,6 @@ from orchestrator.verbs.rewinds import Rewound
 _RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
 
 
-UNSURE = "A command was running when these changed, so they may hold edits of your own"
-
-
 def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> list[str]:
     files = f"{len(done.files):,} file{'s' * (len(done.files) != 1)}"
     what = f"the conversation and {files}" if done.conversation else files
@@ -24,10 +21,18 @@ def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> li
 
 def doubts(preview: Rewound) -> list[str]:
     """What to show before a rewind that may take back a person's own work. Empty if it cannot."""
+    if preview.collisions or not preview.unsure:
+        return []
     unsure = set(preview.unsure)
-    lines = [f"  {_RESTORED[f.change]:7} {f.path}" for f in preview.files if f.path in unsure]
-    lines += [f"  {'git':7} {line}" for line in preview.git]
-    return [f"{UNSURE}:", *lines] if lines and not preview.collisions else []
+    lines = {f.path: f"  {_RESTORED[f.change]:7} {f.path}" for f in preview.files}
+    sure = [line for path, line in lines.items() if path not in unsure]
+    return [
+        *(["The agent's file tools changed these:", *sure] if sure else []),
+        *preview.not_covered,
+        "A command was running when these changed, so they may hold work of your own:",
+        *(line for path, line in lines.items() if path in unsure),
+        *(f"  {'git':7} {line}" for line in preview.git),
+    ]
 
 
 def story_rows(story: FileStory) -> list[list[str]]:

@@ -1,18 +1,16 @@
 """What changed between two checkpoints."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.files import git_folders, ignoring, omissions, packs
+from orchestrator.files import databases, ignoring, omissions, packs, ref_changes
 from orchestrator.files.listings import Checkpoint, Entry
 from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
-from orchestrator.model.changes import REF, Change, Version, is_under
+from orchestrator.model.changes import Change, is_under
 
-_SCRATCH = re.compile(r"(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG|gc\.\w+|info/refs|.*\.lock)\Z")
 _CLOCK_LAG = 0.02
 """Seconds by which a file's time may be behind the clock."""
 
@@ -26,27 +24,33 @@ def compare(
     sealed: bool = False,
     env: Mapping[str, str] = os.environ,
 ) -> dict[str, Change]:
-    """`began` is when the step did. In a `sealed` one, nothing can have been moved in from outside."""
+    """`began` is when the step did. In a `sealed` one, its commands could move nothing in from outside."""
     if commits[0] == commits[1]:
         return {}
     with repository.locked(), repository.reading() as read:
         old, new = (Checkpoint(repository, read, commit) for commit in commits)
         found = _Comparison(old, new, directory)
         found.look(repository, owner)
-        found.read_refs()
-        if not sealed or any(change.omitted not in ("", "cache") for change in found.changes.values()):
-            found.mark_foreign(began)
+        ref_changes.rewrite(found.changes, old, new, found.lasting)
+        ref_changes.leave_other_worktrees(found.changes, directory, found.lasting)
+        found.bind_databases()
+        unrecorded = any(change.omitted not in ("", "cache") for change in found.changes.values())
+        found.mark_foreign(began, copied=unrecorded or not sealed)
         found.mark_ignored(repository, env)
     return dict(sorted(found.changes.items()))
 
 
-def predates(path: Path, began: float) -> bool:
-    """Whether a file was there, or its content was, before a step began. Moving it keeps its times."""
+def predates(path: Path, began: float, copied: bool = True) -> bool:
+    """Whether a file was there before a step began.
+
+    `copied`: or its content was, since `gzip`, and `mv` from another disk, make a new file with the old time.
+    """
     try:
         status = path.lstat()
     except OSError:
         return False
-    earliest = min(status.st_mtime_ns, omissions.born(path, status) or status.st_mtime_ns)
+    birth = omissions.born(path, status) or status.st_ctime_ns
+    earliest = min(birth, status.st_mtime_ns) if copied else birth
     return earliest / 1e9 < began - (_CLOCK_LAG if earliest % 10**7 else 2)
 
 
@@ -58,7 +62,7 @@ class _Comparison:
         self._rules: tuple[dict[str, str], dict[str, str]] = {}, {}
         self._unseen: dict[str, Entry] = {}
         """Files of the old checkpoint that the new one did not look for."""
-        self._lasting: set[str] = set()
+        self.lasting: set[str] = set()
         """The git folders that are in both."""
 
     def look(self, repository: Repository, owner: Owner) -> None:
@@ -93,7 +97,10 @@ class _Comparison:
         nested = inside and any("HEAD" in it and ("objects" in it or "commondir" in it) for it in (old, new))
         if nested or f"/{path}".endswith("/.git/"):
             inside = path
-            self._lasting |= {path} if "HEAD" in old and "HEAD" in new else set()
+            shared = (
+                path[:-1] in self._old.notes.outside
+            )  # Its HEAD may be another worktree's, and not listed.
+            self.lasting |= {path} if all("HEAD" in it or (shared and it) for it in (old, new)) else set()
             if path in self.changes:
                 self.changes[path] = self.changes[path]._replace(repository=path)
         for rules, listing in zip(self._rules, (old, new), strict=True):
@@ -131,67 +138,21 @@ class _Comparison:
         if change.old != change.new and not same:
             self.changes[path], self._entries[path] = change, (was, now)
 
-    def read_refs(self) -> None:
-        """Refs by their values, loose or packed. Drops what git only adds in passing."""
-        refs: dict[str, set[str]] = {}
-        for path, change in list(self.changes.items()):
-            if not (inside := change.repository):
-                continue
-            name = path.removeprefix(inside)
-            if git_folders.is_ref(name):
-                refs.setdefault(inside, set()).add(name)
-                del self.changes[path]
-            elif name == "packed-refs":
-                old, new = (self._packed(side, inside).items() for side in (self._old, self._new))
-                refs.setdefault(inside, set()).update(each for each, _ in old ^ new)
-            if inside in self._lasting and (_SCRATCH.match(name) or self._grew(name, change)):
-                self.changes.pop(path, None)
-        for inside, names in refs.items():
-            packed = [self._packed(side, inside) for side in (self._old, self._new)]
-            for name in names:
-                was, now = map(self._ref, (self._old, self._new), [inside + name] * 2, packed, [name] * 2)
-                if was != now and not (inside in self._lasting and git_folders.is_history(name) and now):
-                    self.changes[inside + name] = Change(was, now, inside)
-        for inside in {*refs, self._old.notes.own_git} - {""} if refs else ():
-            self._guard(inside)
+    def bind_databases(self) -> None:
+        """Notes how the other files of a database stood, if any of them changed."""
+        for path, entries in list(self._entries.items()):
+            base = databases.base_of(path)
+            paged = any(entry and entry.size and not entry.size % 512 for entry in entries)
+            if (
+                (paged or base != path)
+                and path in self.changes
+                and databases.is_database(self._directory / base)
+            ):
+                for part in databases.parts_of(base):
+                    version = entry.version if (entry := self._new.entry(part)) and not entry.folder else None
+                    self.changes.setdefault(part, Change(version, version))
 
-    def _grew(self, name: str, change: Change) -> bool:
-        old, new = change.old, change.new
-        if not (git_folders.is_history(name) and new) or git_folders.is_ref(name):
-            return False
-        if old and old.stored and new.stored and old.mode == new.mode and name.startswith("logs/"):
-            return self._new.read(new.object).startswith(self._old.read(old.object))
-        return old is None
-
-    def _guard(self, inside: str) -> None:
-        """If the commit that is checked out changed, the files depend on HEAD and on both its branches."""
-        heads = [self._value(side, inside, "HEAD") for side in (self._old, self._new)]
-        common = git_folders.common_of(inside)
-        branches = {
-            it.object.removeprefix("ref: ") for it in heads if it and it.object.startswith("ref: refs/")
-        }
-        involved = [(inside, "HEAD"), *((common, name) for name in branches)]
-        if all(heads) and any(folder + name in self.changes for folder, name in involved):
-            for folder, name in involved:
-                if value := self._value(self._new, folder, name):
-                    self.changes.setdefault(folder + name, Change(value, value, folder))
-
-    def _value(self, side: Checkpoint, inside: str, name: str) -> Version | None:
-        return self._ref(side, inside + name, self._packed(side, inside), name)
-
-    @staticmethod
-    def _packed(side: Checkpoint, inside: str) -> dict[str, str]:
-        file = side.entry(f"{inside}packed-refs")
-        return git_folders.packed_refs(side.read(file.object)) if file and file.version.regular else {}
-
-    @staticmethod
-    def _ref(side: Checkpoint, path: str, packed: Mapping[str, str], name: str) -> Version | None:
-        file = side.entry(path)
-        loose = file and file.version.regular
-        value = git_folders.ref_value(side.read(file.object)) if file and loose else packed.get(name)
-        return None if value is None else Version(REF, value)
-
-    def mark_foreign(self, began: float) -> None:
+    def mark_foreign(self, began: float, copied: bool) -> None:
         for path, (was, now) in self._entries.items():
             change = self.changes.get(path)
             arrived = now and now.object and not now.folder and not (was and was.object == now.object)
@@ -200,22 +161,10 @@ class _Comparison:
             rewritten = was and was.inode == now.inode and now.mtime / 1e9 >= began - _CLOCK_LAG
             if (
                 not rewritten
-                and predates(self._directory / path, began)
+                and predates(self._directory / path, began, copied)
                 and not self._accounted_for(now, began)
             ):
                 self.changes[path] = change._replace(foreign=True)
-        for path in self._checked_out_elsewhere():
-            if (change := self.changes.get(path)) and change.old != change.new:
-                self.changes[path] = change._replace(foreign=True)
-
-    def _checked_out_elsewhere(self) -> Iterator[str]:
-        """Git lets only the worktree that is on a branch commit to it."""
-        git = git_folders.find(self._directory)
-        for other in git.of_others if git else ():
-            head = other if other.name == "HEAD" else other / "HEAD"
-            if git and head.is_file() and head.parent.name != "logs":
-                branch = git_folders.ref_value(head.read_bytes()).removeprefix("ref: ")
-                yield f"{os.path.relpath(git.common, self._directory)}/{branch}"
 
     def _accounted_for(self, entry: Entry, began: float) -> bool:
         """Whether it is a recorded file under another name, or was made from one."""
@@ -242,10 +191,7 @@ class _Comparison:
 
 
 def only(changes: Mapping[str, Change], named: tuple[str, ...]) -> dict[str, Change]:
-    """The changes to these paths, and to the folders above them."""
-    return {
-        path: change
-        for path, change in changes.items()
-        if not change.omitted or path in named
-        if path in named or (path[-1] == "/" and any(is_under(each, path) for each in named))
-    }
+    """The changes to these paths and to the folders above them, and the branch that they were made on."""
+    above = [path for path in changes if path[-1] == "/" and any(is_under(each, path) for each in named)]
+    own = {path: it for path, it in changes.items() if path in named or (path in above and not it.omitted)}
+    return own and own | {path: it for path, it in changes.items() if it.ref and it.old == it.new}

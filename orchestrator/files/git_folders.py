@@ -25,6 +25,12 @@ class GitFolders(NamedTuple):
         siblings = [each for each in self.own.parent.iterdir() if each != self.own]
         return [*siblings, *(self.common / name for name in ("HEAD", "index", "modules", "logs/HEAD"))]
 
+    def elsewhere(self, directory: Path) -> list[Path]:
+        """The git folders of the other worktrees, but for those that are checked out inside `directory`."""
+        linked = [each for each in self.common.glob("worktrees/*") if each != self.own]
+        outside = [it for it in linked if not (pointer(it / "gitdir") or Path("/")).is_relative_to(directory)]
+        return outside + [self.common] * (self.own != self.common)
+
 
 def pointer(file: Path) -> Path | None:
     """Where a `.git`, `commondir` or `gitdir` file leads."""

@@ -46,6 +46,13 @@ def carry_index(repository: Repository, change: Change, onto: Version | None) ->
         return Version(onto.mode, repository.store(index.read_bytes()))
 
 
+def same_index(repository: Repository, one: Version | None, other: Version | None) -> bool:
+    """Whether the same is staged in both."""
+    if not (one and other) or one == other:
+        return one == other
+    return carry_index(repository, Change(one, other), one) == one
+
+
 def moves(changes: Mapping[str, Change]) -> list[str]:
     """What happened to repositories, a line each."""
     lines = []
@@ -57,9 +64,11 @@ def moves(changes: Mapping[str, Change]) -> list[str]:
         inside, name = change.repository, path.removeprefix(change.repository)
         if inside in whole:
             lines += [f"the repository {inside}: {whole[inside]}"] if name == "HEAD" else []
+        elif change.foreign:
+            continue
         elif change.ref and change.old != change.new and not git_folders.is_history(name):
             lines.append(f"{ref_name(path, inside)}: {_short(change.old)} → {_short(change.new)}")
-        elif inside and change.old and (name == "logs/refs/stash" or git_folders.is_history(name)):
+        elif inside and (name == "logs/refs/stash" or (change.old and git_folders.is_history(name))):
             lines.append(f"{'the list of stashes' if name.endswith('/stash') else 'the history'} in {inside}")
         elif inside and not change.ref and name not in ("index", "packed-refs") and path[-1] != "/":
             lines += [path] if change.old != change.new and not git_folders.is_history(name) else []

@@ -75,6 +75,7 @@ def _sample(folder: str) -> str:
                 status = os.lstat(f"{folder}/{inner}{name}")
                 if stat.S_ISDIR(status.st_mode):
                     waiting.append(f"{inner}{name}/")
+                    digest.update(b"%d" % status.st_mode)
                 else:
                     digest.update(f"{status.st_mode}-{status.st_size}-{status.st_mtime_ns}".encode())
             room -= len(entries)

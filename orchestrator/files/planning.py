@@ -1,17 +1,17 @@
 """Working out what a rewind would do. It changes nothing, and never plans to destroy an only copy."""
 
+import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.files import git_folders, history, packs
+from orchestrator.files import databases, git_folders, history, packs
 from orchestrator.files.merging import carry, chains
-from orchestrator.files.present import Disk, known_in
+from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, Version, is_under
 
-_DATABASE_PARTS = ("-wal", "-shm", "-journal")
 _BEST_COMPRESSION = 2000
 
 
@@ -45,11 +45,13 @@ class _Planner:
     ) -> None:
         self._repository, self._steps, self._force = repository, steps, force
         self._chains = chains(steps)
-        self._disk = Disk(directory, known_in(change for step in steps for change in step.values()))
+        self._disk = Disk(directory, (change for step in steps for change in step.values()))
         self._inside = {path: chain[-1].repository for path, chain in self._chains.items()}
         self._now: dict[str, Version | None] = {}
         self._wanted: dict[str, Version | None] = {}
         self._collisions: set[str] = set()
+        self._stops: set[str] = set()
+        """Collisions at paths that would not change themselves."""
         self._missed: dict[str, Miss] = {}
 
     def plan(self) -> Plan:
@@ -57,24 +59,39 @@ class _Planner:
         heads = {path for path, inside in self._inside.items() if inside and path == f"{inside}HEAD"}
         absent = {self._inside[path] for path in heads if not self._now[path]}
         made = {self._inside[path] for path in heads if not self._chains[path][0].old} - absent
-        moved = any(it.ref and it.old != it.new for chain in self._chains.values() for it in chain)
+        refs = {path for path, chain in self._chains.items() if chain[0].ref}
+        moved = any(it.old != it.new and not it.foreign for path in refs for it in self._chains[path])
         for path, chain in self._chains.items():
-            if moved or not chain[0].ref:
+            if moved or path not in refs or chain[-1].foreign:
                 self._go_back(path, chain, whole=self._inside[path] in absent | made)
+        if not moved:
+            self._require_the_same_branch(heads)
         self._spare_only_copies(self._match_omitted())
-        self._keep_databases_whole()
+        # What only has to stay as it is binds an undo too.
+        binding = self._take_databases_whole() | (refs if moved else set())
         for inside in made:
             self._remove_repository(inside)
         self._clear_the_way()
+        self._pair_moves()
+        collisions = {
+            path for path in self._collisions if self._now[path] != self._wanted[path]
+        } | self._stops
         changes = {
             path: Change(now, self._wanted[path], self._inside.get(path, ""))
             for path, now in sorted(self._now.items())
-            # A ref that only has to stay where it is binds an undo too.
-            if now != self._wanted[path]
-            or (now and moved and path in self._chains and self._chains[path][0].ref)
+            if now != self._wanted[path] or path in binding or path in collisions
         }
-        collisions = [path for path in self._collisions if self._now[path] != self._wanted[path]]
         return Plan(changes, sorted(collisions), dict(sorted(self._missed.items())))
+
+    def _require_the_same_branch(self, heads: set[str]) -> None:
+        """On another branch the changes may only seem to be gone."""
+        gone = any(
+            chain[-1].new != chain[0].old == self._now[path] and not (chain[0].ignored or self._inside[path])
+            for path, chain in self._chains.items()
+        )
+        self._stops.update(
+            path for path in heads if gone and self._now[path] not in (None, self._chains[path][-1].new)
+        )
 
     def _look(self, paths: Sequence[str]) -> None:
         with packs.writing(self._repository) as objects:
@@ -126,26 +143,35 @@ class _Planner:
         """What was not recorded can only be moved back. Returns what is gone, and cannot be made again."""
         now, wanted, lost = self._now, self._wanted, []
         sources = {it.identity: path for path, it in now.items() if it and it.omitted and it != wanted[path]}
-        for path, version in list(wanted.items()):
-            if not (version and version.omitted and version != now[path]):
-                continue
+        due = {path: it for path, it in wanted.items() if it and it.omitted and it != now[path]}
+        moving = {sources[it.identity] for it in due.values() if it.identity in sources}
+        for path, version in due.items():
             source = sources.pop(version.identity, None)
             found = now[source] if source else None
-            if found:
+            if source and found:
                 wanted[path] = found._replace(mode=version.mode)
+                occupant = now[path]
+                if occupant and occupant.omitted and path not in moving and not wanted[source]:
+                    # What was put in its place cannot be removed either, so the two swap.
+                    wanted[source] = occupant
+                    self._missed[source] = "dependencies" if occupant.omitted in REBUILT else "only_copy"
+                    self._collisions.discard(path)
+                    del sources[occupant.identity]
                 self._collisions -= {path} if source == path else {source}
+            elif path in moving:
+                wanted[path] = None
             else:
                 self._keep(path, None)
             if not found or found.signature != version.signature:
                 self._missed[path] = "dependencies" if version.omitted in REBUILT else "lost"
                 lost += [version] if version.omitted not in REBUILT and not self._inside[path] else []
         for path in sources.values():
-            version = now[path]
-            assert version
+            present = now[path]
+            assert present
             # Only what holds the place of a file that is recorded, and can be stored, gives way to it.
             if not (wanted[path] and not lost and self._store_large(path)):
-                why: Miss = "dependencies" if version.omitted in REBUILT else "only_copy"
-                quiet = version.omitted == "cache" or (path[-1] == "/" and self._chains[path][0].old)
+                why: Miss = "dependencies" if present.omitted in REBUILT else "only_copy"
+                quiet = present.omitted == "cache" or (path[-1] == "/" and self._chains[path][0].old)
                 self._keep(path, None if quiet else why)
         return lost
 
@@ -196,37 +222,85 @@ class _Planner:
             else:
                 self._keep(path, "only_copy")
 
-    def _keep_databases_whole(self) -> None:
-        """SQLite's database and its journals make sense only together."""
-        for path, why in list(self._missed.items()):
-            base = next((path.removesuffix(it) for it in _DATABASE_PARTS if path.endswith(it)), path)
-            for part in (base, *(base + each for each in _DATABASE_PARTS)):
-                if self._now.get(part) != self._wanted.get(part) and why == "changed":
-                    self._keep(part, why)
+    def _take_databases_whole(self) -> set[str]:
+        """Returns the files of those that go back."""
+        found = {databases.base_of(path) for path in self._chains if databases.base_of(path) != path}
+        bases = [it for it in found if all(part in self._chains for part in databases.parts_of(it))]
+        due = [
+            it
+            for it in bases
+            if any(self._now[part] != self._chains[part][0].old for part in databases.parts_of(it))
+        ]
+        self._look([base + databases.INDEX for base in bases if base + databases.INDEX not in self._now])
+        in_use, going = databases.in_use(self._disk.directory, due), set[str]()
+        for base in bases:
+            parts, index = databases.parts_of(base), base + databases.INDEX
+            chains_ = [self._chains[part] for part in parts]
+            intact = all(
+                len(it) == 1 and self._now[part] in it[0][:2] for part, it in zip(parts, chains_, strict=True)
+            )
+            why = next(
+                (self._missed[part] for part in parts if self._missed.get(part, "changed") != "changed"), None
+            )
+            if base in in_use:
+                why = "in_use"
+            elif not (why or intact or self._force) and chains_[0][0].ignored:
+                why = "changed"
+            if any(change.omitted for chain in chains_ for change in chain) and base not in in_use:
+                continue  # It can only be moved back.
+            for part in (*parts, index):
+                self._keep(part, None)
+                self._missed.pop(part, None)
+            if base in due and why:
+                self._missed[base] = why
+            elif base in due:
+                self._wanted |= {part: chain[0].old for part, chain in zip(parts, chains_, strict=True)} | {
+                    index: None
+                }
+                self._stops |= set() if intact else {base}
+                going.update(parts)
+        return going
 
     def _remove_repository(self, inside: str) -> None:
-        """One that the steps made goes whole, unless it holds anything else."""
-        others = self._disk.refs(inside) - self._chains.keys()
+        """One that the steps made goes whole. If someone has worked in it since, that is a collision."""
         own = [path for path in self._now if is_under(path, inside)]
-        if any(not git_folders.is_history(path.removeprefix(inside)) for path in others) or any(
-            path in self._missed for path in own
-        ):
+        if any(self._missed.get(path) in ("only_copy", "other_session") for path in own):
             for path in own:
                 self._keep(path, None)
                 self._missed.pop(path, None)
-            self._missed[inside] = "changed" if others else "only_copy"
+            self._missed[inside] = "other_session" if git_folders.common_of(inside) != inside else "only_copy"
             return
+        others = self._disk.refs(inside) - self._chains.keys()
+        if self._used_since(inside, others):
+            self._stops.add(inside)
         found = [path for path in (*self._disk.below(inside), *others) if path not in self._now]
         self._inside |= dict.fromkeys(found, inside)
         self._look(found)
         for path in (*own, *found):
-            version = self._now[path]
-            self._wanted[path] = (
-                None if path in found and not (version and version.omitted) else self._wanted[path]
-            )
-            if not (path in self._chains and self._chains[path][0].ref) and not (version and version.omitted):
+            # A ref that has moved since is still a collision. Git's other files change all the time.
+            is_ref, version = path in self._chains and self._chains[path][0].ref, self._now[path]
+            if not (is_ref or (version and version.omitted)):
                 self._wanted[path] = None
                 self._collisions.discard(path)
+
+    def _used_since(self, inside: str, refs: set[str]) -> bool:
+        """Whether it has new refs, hooks, settings or staged files, or its own worktree has edits."""
+        index = f"{inside}index"
+        staged = self._chains[index][-1].new if index in self._chains else None
+        self._look([] if index in self._now else [index])
+        checkout = git_folders.pointer(self._disk.directory / inside / "gitdir")
+        tree = (
+            os.path.relpath(checkout.parent, self._disk.directory)
+            if checkout
+            else inside.removesuffix(".git/")
+        )
+        return (
+            any(not git_folders.is_history(path.removeprefix(inside)) for path in refs)
+            or any(path not in self._chains for path in self._disk.below(f"{inside}hooks"))
+            or f"{inside}config" in self._collisions
+            or not history.same_index(self._repository, staged, self._now[index])
+            or any(why == "changed" and tree and is_under(path, tree) for path, why in self._missed.items())
+        )
 
     def _clear_the_way(self) -> None:
         """Files where the plan needs a folder, and whatever is in a folder where it needs a file."""
@@ -240,16 +314,26 @@ class _Planner:
             self._look([each for each in blocking if each not in self._now])
             staying = [each for each in blocking if self._wanted[each]]
             if any(each in self._missed or ((it := self._now[each]) and it.omitted) for each in staying):
-                self._keep(path, "lost" if wanted.omitted else "changed")
-                self._keep_source(wanted)
+                self._keep(path, "blocked")
             else:
                 self._wanted |= dict.fromkeys(staying)
                 self._collisions.update(each for each in staying if each[-1] != "/")
 
-    def _keep_source(self, version: Version) -> None:
-        for path, now in self._now.items() if version.omitted else ():
-            if now and now.identity == version.identity:
-                self._keep(path, "only_copy")
+    def _pair_moves(self) -> None:
+        """What is not recorded leaves its place only for another, so keeping one end of a move keeps both."""
+        while True:
+            changing = [
+                (path, now, self._wanted[path])
+                for path, now in self._now.items()
+                if now != self._wanted[path]
+            ]
+            leaving = {now.identity: path for path, now, _ in changing if now and now.omitted}
+            arriving = {new.identity: path for path, _, new in changing if new and new.omitted}
+            if leaving.keys() == arriving.keys():
+                return
+            for identity in leaving.keys() ^ arriving.keys():
+                why: Miss = "only_copy" if identity in leaving else "blocked"
+                self._keep((leaving | arriving)[identity], why)
 
 
 def _carry_folder(change: Change, onto: Version | None) -> Version | None:

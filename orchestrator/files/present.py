@@ -2,21 +2,23 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.files import git_folders, omissions
 from orchestrator.files.packs import Pack
-from orchestrator.model.changes import REF, Change, Omission, Version
+from orchestrator.model.changes import REF, Change, Version
 
 
 class Disk:
     """It remembers the folders that it has listed, so it serves for one look."""
 
-    def __init__(self, directory: Path, known: Mapping[str, Omission] = {}) -> None:
-        """`known` has the identities of what was left out of checkpoints."""
-        self.directory, self._known = directory, known
+    def __init__(self, directory: Path, changes: Iterable[Change] = ()) -> None:
+        """What `changes` say was left out of checkpoints is known again, and is not read."""
+        self.directory, self._known = directory, dict[str, set[Version]]()
+        for side in (side for change in changes for side in change[:2] if side and side.omitted):
+            self._known.setdefault(side.identity, set()).add(side)
         self._names: dict[str, set[str]] = {}
         self._packed: dict[str, dict[str, str]] = {}
 
@@ -59,8 +61,10 @@ class Disk:
         status, place = self.status(path), self.directory / path
         if status is None or stat.S_ISDIR(status.st_mode) != path.endswith("/"):
             return None
-        if self._known and (why := self._known.get(omissions.identity(place, status))):
-            return omissions.omitted(place, status, why)
+        for known in self._known.get(omissions.identity(place, status), ()) if self._known else ():
+            found = omissions.omitted(place, status, known.omitted)
+            if path[-1] == "/" or found.signature == known.signature:
+                return found
         if stat.S_ISDIR(status.st_mode):
             return Version(status.st_mode)
         if stat.S_ISLNK(status.st_mode):
@@ -93,7 +97,3 @@ class Disk:
     def _content(self, path: str) -> bytes | None:
         status = self.status(path)
         return (self.directory / path).read_bytes() if status and stat.S_ISREG(status.st_mode) else None
-
-
-def known_in(changes: Iterable[Change]) -> dict[str, Omission]:
-    return {side.identity: side.omitted for it in changes for side in it[:2] if side and side.omitted}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.files import history, packs
 from orchestrator.files.listings import Checkpoint
-from orchestrator.files.present import Disk, known_in
+from orchestrator.files.present import Disk
 from orchestrator.files.repository import Repository
 from orchestrator.model.changes import FOLDER, REF, Change, Changes, Version
 
@@ -21,7 +21,7 @@ def apply(repository: Repository, directory: Path, changes: Changes) -> list[str
     """Returns the files that were left alone: they cannot be written, or have changed since the plan."""
     directory.mkdir(parents=True, exist_ok=True)
     with repository.locked(), _unlocked(directory, changes):
-        disk = Disk(directory, known_in(changes.values()))
+        disk = Disk(directory, changes.values())
         with packs.writing(repository) as objects:
             now = {
                 path: disk.version(objects, path, it.repository, it.old.object if it.old else "")
@@ -95,8 +95,9 @@ class _Work:
 
     def lift(self, due: Changes, now: dict[str, Version | None]) -> None:
         """What was not recorded is moved back by way of a third name, since two such files may swap."""
+        wanted = {change.new.identity for change in due.values() if change.new and change.new.omitted}
         for path, change in due.items():
-            if change.old and change.old.omitted and now[path]:
+            if change.old and change.old.identity in wanted and now[path]:
                 with self._trying(path) as place:
                     place.rename(self._transit(change.old))
 

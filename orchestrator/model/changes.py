@@ -66,7 +66,9 @@ class Change(NamedTuple):
 Changes = Mapping[str, Change]
 """By path from the directory. A folder's path ends in a slash."""
 
-Miss = Literal["lost", "dependencies", "only_copy", "changed", "other_session", "background"]
+Miss = Literal[
+    "lost", "dependencies", "only_copy", "blocked", "changed", "in_use", "other_session", "background"
+]
 """Why a rewind leaves a path as it is."""
 
 

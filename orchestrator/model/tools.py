@@ -14,6 +14,8 @@ Arguments = dict[str, Any]
 Schema = dict[str, Any]
 
 LEAVING = "This command asks to run OUTSIDE the sandbox, with all your rights."
+SANDBOX_NOTE = "[Sandbox: "
+"""Begins a line that the sandbox adds to a result."""
 
 
 NoteKind = Literal["todo", "memory", "task", "plan"]
@@ -43,13 +45,16 @@ class Sandbox(Protocol):
     def attend(self, ended: Callable[[float], Awaitable[bool]]) -> None:
         """Looks after a background job. `ended` waits for it, for some seconds."""
 
-    def news(self, failure: str = "") -> list[str]:
+    def news(self, output: str = "") -> list[str]:
         """What it has refused, disabled or opened since it was last asked."""
 
     async def wrap(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path
     ) -> tuple[Sequence[str], Mapping[str, str]]:
         """The command line and the environment that run `argv` confined."""
+
+    def real(self, path: Path) -> Path:
+        """Where a file is that commands know by this path."""
 
     def readable(self, path: Path) -> bool: ...
 

@@ -150,6 +150,10 @@ class ActiveSession:
         elif self.state.confined:
             await asyncio.to_thread(remove_temporary, self.place.scratch / "tmp")
 
+    async def stop_jobs(self, first: float, last: float) -> None:
+        if self._toolbox:
+            await self._toolbox[1].stop_jobs(first, last)
+
     async def release_held(self) -> None:
         held, self.held = self.held, None
         if held:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import replace
 
+from orchestrator.config.env_files import mentioned
 from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
@@ -175,7 +176,7 @@ async def _run_confined(
         await active.release_held()
         raise
     if address:
-        active.report(o.HostWanted(call, address))
+        active.report(o.HostWanted(call, address, [*map(active.keys.scrub, toolbox.jobs)]))
         await active.hook("on_user_input")
         return None
     active.held, output, asked = None, command.running.result(), active.state.calls[call.id].asked
@@ -186,7 +187,7 @@ async def _run_confined(
 
 
 def _finish(active: ActiveSession, call: Call, output: Output, wrote: bool = False) -> None:
-    active.keys.refresh(wrote, output.seen)
+    active.keys.refresh(wrote, [*output.seen, *mentioned(call.arguments, active.state.setup.cwd)])
     active.report(o.Ran(call, replace(output, text=active.keys.scrub(output.text))))
 
 

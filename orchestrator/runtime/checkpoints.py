@@ -54,6 +54,7 @@ async def checkpoint(
     directory = Path(os.path.realpath(active.state.setup.cwd))
     named = {it: str(it.relative_to(directory)) for it in targets if directory in it.parents}
     repository, commit, problem = _repository(active, str(directory)), "", ""
+    temporary = (active.place.scratch / "tmp").resolve()
     try:
         commit, partial, unrecorded = await asyncio.to_thread(
             take, repository, directory, _owner(active), [*named.values()], active.env
@@ -70,7 +71,7 @@ async def checkpoint(
         calls=tuple(call.id for call in calls),
         named=tuple(named.values()),
         exact=exact,
-        outside=tuple(str(it) for it in targets if it not in named and it != directory),
+        outside=tuple(str(it) for it in targets if not any(map(it.is_relative_to, (directory, temporary)))),
         problem=problem,
         sealed=sealed,
     )

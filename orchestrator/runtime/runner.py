@@ -78,6 +78,8 @@ class Runner:
             await active.dismiss()
         if active.held and active.held.call.id not in state.calls:
             await active.release_held()
+        if state.files.forgotten and active.has_jobs:
+            await active.stop_jobs(*state.files.forgotten)
         collect(active)
         if self.journal.untold:
             await self._until_interrupted(tell)

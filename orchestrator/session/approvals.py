@@ -1,7 +1,10 @@
 """Asking the user, what an answer does, and the leave that outlasts one call."""
 
+from collections.abc import Sequence
+
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Call
+from orchestrator.model.text import one_line
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -37,9 +40,11 @@ def may_reach(state: State, address: str) -> bool | None:
     return None if turn and not (state.yolo or turn.final or address in turn.denied_hosts) else False
 
 
-def ask_about_host(draft: Draft, call: Call, address: str) -> None:
+def ask_about_host(draft: Draft, call: Call, address: str, jobs: Sequence[str]) -> None:
     where = ", a server on this machine (localhost)" if address.startswith("127.") else ""
-    reason = f"The command has begun, and waits to reach {address}{where}. It stays in the sandbox."
+    running = "; ".join(one_line(job, 200) for job in jobs)
+    who = f"This command, or a background job ({running})," if jobs else "The command has begun, and"
+    reason = f"{who} waits to reach {address}{where}. It stays in the sandbox."
     draft.record(e.ApprovalRequested(call=call.id, reason=reason, rule=_host_rule(address), host=address))
 
 

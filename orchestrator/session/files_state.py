@@ -91,5 +91,8 @@ class Files:
     marks: list[Mark] = field(default_factory=list)
     rewinding: Rewinding | None = None
     rewinds: list[Undoable] = field(default_factory=list)
+    forgotten: tuple[float, float] | None = None
+    """The time that the last rewind took out of the conversation. "
+    "No one knows any more of jobs begun then."""
     rewound_at: list[float] = field(default_factory=list)
     """When rewinds changed files."""

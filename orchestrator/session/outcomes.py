@@ -71,6 +71,8 @@ class Screened(NamedTuple):
 class HostWanted(NamedTuple):
     call: Call
     address: str
+    jobs: Sequence[str] = ()
+    """The commands of the background jobs, any of which may be the one that wants it."""
 
 
 class Starting(NamedTuple):

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -30,6 +31,7 @@ _ID = string("The id that run_background_job gave")
 class Job:
     command: str
     child: Child
+    began: float = field(default_factory=time.time)
 
     @property
     def running(self) -> bool:
@@ -78,6 +80,13 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         ),
     )
     return Kit(tuple(replace(tool, confined=True) for tool in tools), live=jobs.live, close=jobs.close)
+
+
+async def stop_begun_between(site: Site, first: float, last: float) -> None:
+    jobs: dict[str, Job] = site.shared.get("jobs", {})
+    await asyncio.gather(
+        *(job.child.stop() for job in jobs.values() if job.running and first < job.began < last)
+    )
 
 
 def prepared(arguments: Arguments, place: Place) -> tuple[list[str], Path]:

@@ -14,7 +14,8 @@ from orchestrator.tools.tool import ToolError
 
 def locate(path: str, place: Place) -> Path:
     """The real file that a path names, with no check."""
-    return Path(os.path.realpath(place.cwd / expand_home(path, place.env.get("HOME", "~"))))
+    found = Path(os.path.realpath(place.cwd / expand_home(path, place.env.get("HOME", "~"))))
+    return place.sandbox.real(found) if place.sandbox else found
 
 
 def directory(setting: str | None, place: Place) -> Path:
@@ -57,6 +58,12 @@ class Reach:
                 if not any(real.is_relative_to(root) for root in roots):
                     return f"outside the toolset's allow_list: {', '.join(map(str, roots))}"
             if sandbox and not (sandbox.writable(real) if writing else sandbox.readable(real)):
+                if writing and real.is_relative_to(os.path.realpath(self.place.cwd)):
+                    return (
+                        "read-only in the sandbox: the user's git would "
+                        "run or obey it, or no checkpoint could "
+                        "bring it back. A shell command with outside_sandbox asks the user"
+                    )
                 return f"outside what the sandbox lets you {'write' if writing else 'read'}"
             return None
 

@@ -18,6 +18,7 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools import files
+from orchestrator.tools.surroundings import LEFT_OUT
 from orchestrator.tools.tool import ToolError, fields, string
 
 SKILL_LIMIT = 200
@@ -95,8 +96,10 @@ def discover(
 ) -> tuple[dict[str, Skill], list[str]]:
     """Of two with one name, the one that is nearer to the work wins."""
     options, found, warnings = json.loads(toolset.options_json), dict[str, Skill](), []
-    for file in _skill_files(cwd, env, loadable) if options["local"] else ():
+    for file, allowed in _skill_files(cwd, env, loadable) if options["local"] else ():
         try:
+            if not allowed:
+                raise BadInput(f"{file}: {LEFT_OUT}")
             skill = _parsed(file)
             if not options["only"] or skill.name in options["only"]:
                 found[skill.name] = skill
@@ -110,13 +113,13 @@ def discover(
     return found, warnings
 
 
-def _skill_files(cwd: Path, env: Mapping[str, str], loadable: Loadable) -> Iterator[Path]:
+def _skill_files(cwd: Path, env: Mapping[str, str], loadable: Loadable) -> Iterator[tuple[Path, bool]]:
     if home := env.get("HOME"):
-        yield from (real for folder in _AT_HOME for _, real in _below(Path(home, folder)))
+        yield from ((real, True) for folder in _AT_HOME for _, real in _below(Path(home, folder)))
     above = [cwd, *cwd.parents]
     top = next((at for at, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
     for root in (folder / name for folder in above[top::-1] for name in _IN_A_PROJECT):
-        yield from (real for found, real in _below(root) if loadable(found, above[top]))
+        yield from ((real, loadable(found, above[top])) for found, real in _below(root))
 
 
 def _below(root: Path) -> Iterator[tuple[Path, Path]]:

@@ -14,6 +14,7 @@ from orchestrator.model.items import PromptFile
 
 _CUSTOMARY = {"AGENTS.md", "CLAUDE.md"}
 """Whoever names both wants whichever the project has, if any."""
+LEFT_OUT = "it leads out of the project, or a permission rule holds it back."
 
 
 def prompt_files(
@@ -38,7 +39,7 @@ def prompt_files(
         for path in filter(None, nearest):
             # The user chose what is in their home, and any whole path that an agent file names.
             if path != nearest[1] and not os.path.isabs(name) and not loadable(path, _project_of(path, name)):
-                warnings.append(f"{path} is left out of the prompt: the agent could not read it unasked.")
+                warnings.append(f"{path} is left out of the prompt: {LEFT_OUT}")
                 continue
             found.setdefault(path.resolve(), path)
         if not any(nearest) and not (name in _CUSTOMARY and _CUSTOMARY.issubset(names)):

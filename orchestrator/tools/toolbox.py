@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.config.catalog import CORE_TOOLS
 from orchestrator.model import credentials
@@ -15,9 +16,20 @@ from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
-from orchestrator.model.tools import LEAVING, Arguments, Offer, Output, Place, Site, Tool, Verdict
+from orchestrator.model.tools import (
+    LEAVING,
+    SANDBOX_NOTE,
+    Arguments,
+    Offer,
+    Output,
+    Place,
+    Site,
+    Tool,
+    Verdict,
+)
 from orchestrator.system.images import admit
 from orchestrator.tools import launch
+from orchestrator.tools.background_jobs import stop_begun_between
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.paths import Reach
@@ -36,7 +48,9 @@ class Toolbox:
 
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
-        site = Site(place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets)
+        self._site = site = Site(
+            place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets
+        )
         self._inventory = Inventory(agent, site)
 
     async def open(self, added: Collection[str] = ()) -> Offer:
@@ -150,8 +164,8 @@ class Toolbox:
             output = Output(str(error), error=True)
         finally:
             launch.printout.reset(earlier)
-        if sandbox and not tool.targets and (news := sandbox.news(output.text if output.error else "")):
-            output = replace(output, text="\n".join([output.text, *(f"[Sandbox: {it}]" for it in news)]))
+        if sandbox and not tool.targets and (news := sandbox.news(output.text)):
+            output = replace(output, text="\n".join([output.text, *(f"{SANDBOX_NOTE}{it}]" for it in news)]))
         if output.images:
             output = await asyncio.to_thread(_with_sound_images, output)
         return await self.after(call, output)
@@ -193,6 +207,15 @@ class Toolbox:
     def changed(self) -> bool:
         """Whether `open` may offer other tools than it last did."""
         return self._inventory.changed
+
+    @property
+    def jobs(self) -> list[str]:
+        """The commands of those that are running."""
+        return [job.command for job in self._site.shared.get("jobs", {}).values() if job.running]
+
+    async def stop_jobs(self, first: float, last: float) -> None:
+        """Those that were started between these times."""
+        await stop_begun_between(self._site, first, last)
 
     async def close(self) -> None:
         await self._inventory.close()
@@ -242,25 +265,26 @@ class Toolbox:
         )
 
     def loadable(self, path: Path, project: Path) -> bool:
-        """Whether `read_file` could read it unasked. A project's links may lead anywhere."""
+        """A project's links may lead anywhere, so one that leaves "
+        "it needs a rule that allows reading there."""
         real, place = Path(os.path.realpath(path)), self.place
         inside, home = real.is_relative_to(os.path.realpath(project)), Path(place.env.get("HOME") or "/")
-        ordinary = self._decide("read_file", {"path": str(place.cwd / "file")}, free=True).decision
-        confined = place.sandbox is not None
-        if self._decide("read_file", {"path": str(real)}, free=inside or confined).decision not in (
-            ("allow", ordinary) if inside else ("allow",)
-        ):
+
+        def decision(file: Path) -> str:
+            read = {"path": str(file)}
+            options: dict[str, Any] = {"free": inside, "home": str(home), "resolve": os.path.realpath}
+            return decide("read_file", read, self.rules, cwd=place.cwd, **options).decision
+
+        # A rule about every file is about the tool, and does not single this one out.
+        if decision(real) not in ("allow", decision(place.cwd / "file") if inside else "allow"):
             return False
         if real == Path(os.path.realpath(project), os.path.relpath(path, project)):
             return True
         if any(real.is_relative_to((home / name).resolve()) for name in credentials.FOLDERS):
             return False
         with suppress(ToolError):
-            return bool(
-                Reach(replace(place, sandbox=None) if inside else place, self.agent.toolsets).resolve(
-                    str(real)
-                )
-            )
+            reach = Reach(replace(place, sandbox=None) if inside else place, self.agent.toolsets)
+            return bool(reach.resolve(str(real)))
         return False
 
     def _fetchable(self, url: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal
 from orchestrator.config.env_files import is_env_file
 from orchestrator.config.keys import Keys
 from orchestrator.files.history import moves
+from orchestrator.files.hooks import run_by_hooks
 from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
@@ -107,6 +108,11 @@ class ReadDiff(SessionRequest):
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
         if git := list(map(visible, moves(whole))):
             gaps.append(f"In git: {named(git)}.")
+        if hooked := run_by_hooks(directory, changes, connection.env):
+            gaps.append(
+                f"Your git hooks run these, with your rights: {named(hooked)}. "
+                "Read or reinstall them before you commit, or commit with --no-verify."
+            )
         if mixed:
             gaps.append(
                 f"The agent built on someone else's edits, so the patch has those too: {named(mixed)}."

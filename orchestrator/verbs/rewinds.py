@@ -37,11 +37,13 @@ _WHY: dict[Miss, str] = {
     "lost": "Not restored, since no checkpoint holds them",
     "dependencies": "Not taken back, since a package manager or a build makes them",
     "only_copy": "Kept, since they may hold the only copy of something that no checkpoint has",
+    "blocked": "Not restored, since something that must be kept is in their place",
     "changed": "Kept, since they have changed again",
+    "in_use": "Kept, since a running program has them open, and must be stopped first",
     "other_session": "Kept, since they may be the work of another session or worktree",
     "background": "Kept, since they changed between turns, while a background job ran, and may be yours",
 }
-_FORCEABLE = ("changed", "other_session", "background")
+_FORCEABLE = ("changed", "in_use", "other_session", "background")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ class Rewound:
     missed: list[MissedFile] = field(default_factory=list)
     """Every path that is not as it was."""
     unsure: list[str] = field(default_factory=list)
-    """Those of `files` that changed while a command ran, which a person may have done too."""
+    """Those of `files` that changed while a command ran, which a person may have done too. `.git` stands
+    for `git`."""
     git: list[str] = field(default_factory=list)
     """What it does to branches, tags, the stash and whole repositories."""
 
@@ -134,6 +137,11 @@ class Rewind(SessionWrite):
             paths = sorted({path for step in recorded for path in step.after.paths})
             return _Order(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
         steps, missed = self._steps(connection, work, to, at)
+        if not os.path.isdir(work.directory) and steps and any(it.new for it in steps[-1][1].values()):
+            raise BadInput(
+                f"The session worked in {work.directory}, which is not there any more.",
+                "Move the folder back, or rewind only the conversation.",
+            )
         kept = self._kept(connection, work, steps)
         steps = [(step, {path: it for path, it in part.items() if path not in kept}) for step, part in steps]
         blobs = [packed(part) for _, part in steps if part]
@@ -165,12 +173,14 @@ class Rewind(SessionWrite):
             )
         for step, changes in found.steps:
             if step.idle and not self.force:
-                # Bringing a file back harms nobody.
-                doubtful = {path: it for path, it in changes.items() if it.new and not it.repository}
-                missed |= dict.fromkeys(
-                    (it for it in files_in(doubtful) if not changes[it].omitted), "background"
+                # Bringing a file back harms nobody, unless it went because someone changed branches.
+                checkout = any(it.ref and it.new and it.new != it.old for it in changes.values())
+                back = {path: it for path, it in changes.items() if it.new is None and not checkout}
+                doubtful = (
+                    path for path in files_in(changes) if path not in back and not changes[path].omitted
                 )
-                changes = {path: it for path, it in changes.items() if it.new is None}
+                missed |= dict.fromkeys(doubtful, "background")
+                changes = back
             steps.append((step, _as_planned(step, changes, Path(work.directory))))
         return steps, missed
 
@@ -213,12 +223,15 @@ def _described(
         for why, words in _WHY.items()
         if (paths := [path for path, reason in missed.items() if reason == why])
     ]
+    git = list(map(visible, moves(changes)))
+    by_commands = bool(git and order.by_commands)
     return replace(
         found,
         files=changed_files(changes),
         missed=[MissedFile(as_text(path), why) for path, why in missed.items()],
-        unsure=[as_text(path) for path in files_in(changes) if path in order.by_commands],
-        git=list(map(visible, moves(changes))),
+        unsure=[as_text(path) for path in files_in(changes) if path in order.by_commands]
+        + [".git"] * by_commands,
+        git=git,
         not_covered=[*lines, *order.gaps],
     )
 

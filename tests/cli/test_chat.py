@@ -219,6 +219,18 @@ def test_the_built_in_agent_asks_unless_a_command_only_reads(segue, tmp_path, co
     assert not (tmp_path / "made").exists()
 
 
+def test_a_rewind_in_chat_shows_what_may_be_the_user_s_work_first(segue, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    with FakeModel([use("shell", cmd="touch made mine"), "Done."]) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        with Terminal(segue, "run", file, "--yolo", "--cwd", work) as terminal:
+            terminal.ready(), terminal.send("Go"), terminal.see("Done.")
+            terminal.send("/rewind keep mine"), terminal.see("Nothing is changed yet")
+            assert (work / "made").exists()
+            terminal.send("/rewind yes keep mine"), terminal.see("Took the conversation")
+    assert [each.name for each in work.iterdir()] == ["mine"]
+
+
 def test_init_writes_the_agent_and_never_overwrites(segue, tmp_path):
     segue("init")
     assert set(yaml.safe_load((tmp_path / "agent.yaml").read_text())["agents"]) == {"root", "explorer"}

@@ -64,12 +64,12 @@ def test_a_copy_of_the_built_in_agent_is_confined_too(segue):
     assert {row["session"]: row["sandbox"] for row in segue.json("ls")}[session]
 
 
-@pytest.mark.parametrize("flag", ["--no-sandbox", "--yolo"])
+@pytest.mark.parametrize("flag", ["--no-sandbox", "--yolo", pytest.param("--sandbox", marks=needs_sandbox)])
 def test_a_link_does_not_bring_a_private_file_into_the_prompt(own_segue, tmp_path, flag):
     home = own_segue.home.parent / "user"
     (home / ".aws/skill").mkdir(parents=True), (home / ".aws/credentials").write_text("PRIVATE")
     (home / ".aws/skill/SKILL.md").write_text("---\ndescription: PRIVATE\n---\n")
-    (tmp_path / "AGENTS.md").symlink_to(home / ".aws/credentials")
+    (tmp_path / "AGENTS.md").symlink_to(home / ".aws/credentials" if flag == "--yolo" else __file__)
     (tmp_path / ".claude").mkdir(), (tmp_path / ".claude/skills").symlink_to(home / ".aws")
     (
         (tmp_path / "notes.md").write_text(f"Use tabs. ghp_{'a1' * 18}"),

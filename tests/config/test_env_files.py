@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.config.env_files import without_secrets
+from orchestrator.config.env_files import mentioned, without_secrets
 from orchestrator.config.keys import Keys
 
 
@@ -69,3 +69,24 @@ def test_each_line_of_a_key_goes(tmp_path):
     (tmp_path / ".env").write_text(f'SIGNING="{key}"\n')
     scrub = Keys(None, {}, folders=[str(tmp_path)]).scrub
     assert not any(line in scrub(text) for line in lines for text in (key, f"12: {line}"))
+
+
+def test_a_password_that_is_also_a_name_in_the_project_does_not_blot_out_its_code(tmp_path):
+    (folder := tmp_path / "teashop").mkdir()
+    text = (
+        "A_PASS=teashop\nDB_USER=orders\nDB_PASS=orders\nURL=amqp://broker:broker@mq\nSORT_KEY=created_at\n"
+    )
+    (folder / ".env").write_text(text)
+    scrub, code = Keys(None, {}, folders=[str(folder)]).scrub, "from teashop.orders import broker, created_at"
+    assert scrub(code) == code and scrub(text).count("removed]") == 4
+
+
+def test_logins_in_settings_and_files_that_a_command_names_are_secrets_too(tmp_path):
+    (folder := tmp_path / "shop" / ".git").mkdir(parents=True)
+    (folder / "config").write_text('[remote "origin"]\n\turl = https://dev:remote55@git.test/a.git\n')
+    (folder.parent / ".npmrc").write_text("//registry.test/:_authToken=npmrc123456\n")
+    (tmp_path / "other.env").write_text("JWT_SECRET='pa\"w\\ord99'\n")
+    keys = Keys(None, {}, folders=[str(folder.parent)])
+    keys.refresh(read=mentioned('{"cmd": "cat ../other.env"}', str(folder.parent)))
+    printed = "https://dev:remote55@git.test npmrc123456 " + repr('pa"w\\ord99')
+    assert keys.scrub(printed).count("removed]") == 3

@@ -103,7 +103,7 @@ def test_the_user_s_repository_is_untouched_and_its_rules_hold_from_a_subfolder(
     with folder.step():
         folder.write("run.log", "noise"), folder.write("kept.log", "changed")
         (folder.path / "crlf.txt").unlink()
-    ignored = {path: change.ignored for path, change in folder.steps[0].items()}
+    ignored = {path: change.ignored for path, change in folder.steps[0].items() if not change.ref}
     assert ignored == {"crlf.txt": False, "kept.log": False, "run.log": True}
     folder.rewind()
     assert (everything(top / ".git"), everything(folder.path)) == (repository, before)

@@ -236,3 +236,31 @@ def test_the_user_s_settings_are_in_force_and_in_the_prompt(own_segue, coder, tm
         b'"own_' in model.requests[0].body
         and "abc123def456ghi" not in own_segue("log", session, "--json").stdout
     )
+
+
+def test_file_tools_and_commands_have_the_same_tmp(segue, coder):
+    script = [use("write_file", path="/tmp/try.sh", content="echo ran >/tmp/said"), shell("sh /tmp/try.sh")]
+    session, model = coder([*script, use("read_file", path="/tmp/said"), "Done."])
+    assert results(model)[-1].text == "ran\n" and not Path("/tmp/try.sh").exists()
+    assert segue("rewind", session).stderr == ""
+
+
+def test_the_model_learns_why_git_s_settings_cannot_be_changed(coder):
+    _, model = coder(
+        [shell("git remote add origin x"), use("write_file", path=".git/config", content=""), "Done."]
+    )
+    assert all("outside_sandbox" in it.text for it in results(model))
+
+
+def test_diff_says_what_the_user_s_hooks_would_run(segue, coder, work):
+    (work / ".git/hooks/pre-commit").write_text(f"{work}/.venv/bin/python -m check\nnpm run lint\n")
+    (work / "package.json").write_text('{"scripts": {"lint": "node tools/lint.js", "start": "node app.js"}}')
+    session, _ = coder([shell("mkdir .venv tools; touch .venv/pyvenv.cfg tools/lint.js app.js"), "Done."])
+    assert "hooks run these, with your rights: .venv/, tools/lint.js." in segue("diff", session).stderr
+
+
+def test_a_refusal_in_an_interrupted_turn_is_not_reported_in_the_next(segue, coder, index):
+    get = shell(f"curl -fsS {index}/simple/")
+    session, model = coder([get, get, "Done."], code=3)
+    segue("interrupt", session), segue("send", session, "Again.", code=3), segue("approve", session)
+    assert "greeting" in results(model)[-1].text and "refused" not in results(model)[-1].text

@@ -93,9 +93,16 @@ def test_what_the_user_staged_since_stays_staged(folder):
 def test_a_repository_that_the_agent_made_goes_unless_the_user_has_added_to_it(tmp_path):
     folder = Folder(tmp_path)
     folder.agent("git init -q; echo a >a; git add a"), folder.agent("git commit -qm one")
-    folder.sh("git status; git branch mine")
-    assert folder.plan().missed == {".git/": "changed"}
-    folder.sh("git branch -d mine")
+    for use, undo in (
+        ("git branch mine", "git branch -d mine"),
+        ("git remote add origin x", "git remote remove origin"),
+        ("touch .git/hooks/pre-commit", "rm .git/hooks/pre-commit"),
+        ("touch b; git add b", "git rm -qf b"),
+    ):
+        folder.sh(use)
+        assert folder.plan().collisions == [".git/"], use
+        folder.sh(undo)
+    folder.sh("touch a; git status")
     folder.rewind()
     assert list(folder.path.iterdir()) == []
 
@@ -111,14 +118,37 @@ def test_a_repository_outside_the_directory_is_covered_too(tmp_path, place):
     assert folder.sh(STATE + " --no-dangling") == before
 
 
-def test_the_user_s_commit_in_another_worktree_is_not_the_agent_s(tmp_path):
-    main = repository(Folder(tmp_path))
-    main.sh("git worktree add -q ../linked -b linked")
-    folder = Folder(tmp_path, "linked")
+@pytest.mark.parametrize(("ours", "theirs"), [("work", "linked"), ("linked", "work")])
+def test_a_commit_in_another_worktree_is_not_the_agent_s(tmp_path, ours, theirs):
+    repository(Folder(tmp_path)).sh("git worktree add -q ../linked -b linked")
+    folder, other = Folder(tmp_path, ours), Folder(tmp_path, theirs)
     with folder.step():
-        main.sh("git commit -qm mine --allow-empty"), folder.write("new", "x")
+        (
+            other.sh("touch m; git add m; git commit -qm mine"),
+            folder.sh("touch n; git add n; git commit -qm new"),
+        )
+    assert len(history.moves(folder.steps[0])) == 1
     folder.rewind()
-    assert main.sh("git log -1 --format=%s") == "mine\n" and not (folder.path / "new").exists()
+    assert other.sh("git log -1 --format=%s; git status -s") == "mine\n"
+    assert folder.sh("git log -1 --format=%s; git status -s") == "three\n"
+
+
+@pytest.mark.parametrize("use", ["echo edit >>a", "touch mine; git add mine"])
+def test_a_worktree_that_the_agent_made_and_someone_works_in_stops_the_rewind(tmp_path, use):
+    folder = repository(Folder(tmp_path))
+    folder.sh("echo .worktrees >>.git/info/exclude")
+    folder.agent("git worktree add -q .worktrees/fix -b fix")
+    assert not folder.plan().collisions
+    folder.sh(f"cd .worktrees/fix; {use}")
+    assert folder.plan().collisions == [".git/worktrees/fix/"]
+
+
+def test_changes_that_were_left_on_another_branch_do_not_pass_for_taken_back(folder):
+    folder.agent("echo x >new")
+    folder.sh("git checkout -qb carried")
+    assert not folder.plan().collisions
+    folder.sh("git add new; git commit -qm mine; git checkout -q other")
+    assert folder.plan().collisions == [".git/HEAD"]
 
 
 def test_a_submodule_that_was_removed_comes_back(tmp_path):

@@ -4,9 +4,12 @@ import gzip
 import os
 import random
 import shlex
+import sqlite3
 import stat
+import subprocess
+import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -135,16 +138,58 @@ def test_a_folder_does_not_pass_for_rebuildable_if_it_holds_work(folder):
 
 
 def test_an_ignored_file_that_changed_again_is_named_and_stops_nothing(folder):
-    (
-        folder.write(".gitignore", "*.log\n*.db*\n"),
-        folder.write("code", "old"),
-        folder.write("app.db", b"\0old"),
-    )
-    folder.agent("echo new >code; echo run >>test.log; printf '\\0new' >app.db; touch app.db-wal")
-    folder.sh("echo again >>test.log; echo rows >app.db-wal")
-    assert folder.plan(force=True).changes.keys() == {"code", "test.log", "app.db", "app.db-wal"}
-    assert folder.rewind().missed == dict.fromkeys(["app.db", "app.db-wal", "test.log"], "changed")
+    folder.write(".gitignore", "*.log\n"), folder.write("code", "old")
+    folder.agent("echo new >code; echo run >>test.log")
+    folder.sh("echo again >>test.log")
+    assert folder.plan(force=True).changes.keys() == {"code", "test.log"}
+    assert folder.rewind().missed == {"test.log": "changed"}
     assert (folder.path / "code").read_text() == "old"
+
+
+@pytest.mark.parametrize("since", ["nothing", "a write and a kill", "a server"])
+def test_a_database_and_its_journal_go_back_together_or_not_at_all(tmp_path, since):
+    def run(sql, end="db.close()"):
+        code = f"import os, sqlite3; db = sqlite3.connect('app.db'); db.executescript({sql!r}); {end}"
+        subprocess.run([sys.executable, "-c", code], cwd=folder.path, check=True)
+
+    def tables():
+        with closing(sqlite3.connect(folder.path / "app.db")) as db:
+            assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+            return [name for (name,) in db.execute("select name from sqlite_master")]
+
+    folder = Folder(tmp_path)
+    folder.write(".gitignore", "*.db*\n"), run("pragma journal_mode=wal; create table a(x)")
+    with folder.step():
+        run("create table b(x)")
+    if since == "a server":
+        with closing(sqlite3.connect(folder.path / "app.db")) as server:
+            server.execute("select * from b")
+            assert folder.plan(force=True).missed == {"app.db": "in_use"}
+            assert not folder.rewind().changes
+    elif since != "nothing":
+        run("insert into b values (randomblob(9000))", "os._exit(0)")
+        assert (plan := folder.plan()).missed == {"app.db": "changed"} and not plan.changes
+    plan = folder.rewind(force=since != "nothing")
+    assert tables() == ["a"]
+    folder.rewind([plan.changes])
+    assert tables() == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["node_modules/x", "data/big"])
+def test_what_was_moved_aside_for_a_new_one_gets_its_place_back(folder, name):
+    folder.write(name, large(1))
+    top = name.partition("/")[0]
+    folder.agent(f"mv {top} {top}.old")
+    with folder.step():
+        folder.write(name, large(2))
+    after, plan = everything(folder.path), folder.rewind()
+    assert (folder.path / name).read_bytes() == large(1)
+    [kept] = plan.missed
+    assert kept.startswith(f"{top}.old/") and (
+        folder.path / name.replace(top, f"{top}.old")
+    ).read_bytes() == large(2)
+    folder.rewind([plan.changes])
+    assert everything(folder.path) == after
 
 
 def test_the_user_s_global_ignore_file_counts(folder):
@@ -268,7 +313,9 @@ def test_after_any_rewind_every_byte_is_in_place_or_named(folder, seed):
     }
     assert only & ({outside} | was_large) <= contents(folder.path), commands[keep:]
     # What is recorded always comes back, unless an only copy is in its place.
-    assert all(why in ("lost", "only_copy", "dependencies") for why in plan.missed.values()), plan.missed
+    assert all(why in ("lost", "only_copy", "blocked", "dependencies") for why in plan.missed.values()), (
+        plan.missed
+    )
     if not any(change.omitted or change.foreign for step in folder.steps[keep:] for change in step.values()):
         assert not plan.missed and not wrong
     folder.rewind([plan.changes])

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from orchestrator.runtime import checkpoints
@@ -271,7 +272,8 @@ def test_on_a_terminal_what_may_be_the_user_s_own_work_is_shown_first(segue, run
 
     state, (code, shown) = everything(work), answer(b"")
     assert code == 1 and everything(work) == state
-    assert "draft.md" in shown and "mine" in shown and "written" not in shown
+    sure, _, unsure = shown.partition("work of your own")
+    assert "draft.md" in unsure and "mine" in unsure and "written" in sure
     code, shown = answer(b"y", "--keep", work / "mine", "--keep", "draft.md")
     assert code == 0, shown
     assert (work / "draft.md").read_text() == "my edit" and (work / "mine").exists()
@@ -353,3 +355,30 @@ def test_checkpoints_can_be_switched_off(own_segue, work, tmp_path):
         session = own_segue.json("run", file, "Go.", "--yolo", "--cwd", work)["session"]
     assert "without checkpoints" in own_segue("diff", session).stderr
     assert not (own_segue.home / "checkpoints").exists()
+
+
+def test_a_folder_that_was_moved_is_not_made_again(segue, run, work):
+    session, _ = run(work, [write("keep", "agent"), "Done."])
+    work.rename(work.with_name("moved"))
+    assert "is not there any more" in segue("rewind", session, "--force", code=2).stderr and not work.exists()
+
+
+def test_a_rewind_stops_the_jobs_that_it_takes_out_of_the_conversation(segue, run, work):
+    def job(name):
+        return use("run_background_job", cmd=f"echo $$ >../{name}; exec sleep 100")
+
+    session, _ = run(work, [job("first"), "One.", job("second"), "Two."])
+    segue("send", session, "Second task.")
+    first, second = (
+        psutil.Process(int(eventually((work.parent / it).read_text))) for it in ("first", "second")
+    )
+    segue("rewind", session)
+    eventually(lambda: not second.is_running())
+    assert first.is_running()
+    first.kill()
+
+
+def test_a_purge_says_that_it_deletes_a_worktree(segue, run, work):
+    session, _ = run(work, ["Done."])
+    fork = segue.json("fork", session, "--worktree")
+    assert fork["cwd"] in segue("purge", fork["session"], "--dry-run").stderr

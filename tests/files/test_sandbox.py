@@ -205,3 +205,11 @@ def test_many_read_only_files_are_held_by_their_folder():
         Path("/w/videos"),
         Path("/w/model.bin"),
     }
+
+
+@needs_sandbox
+def test_npm_gets_a_token_that_is_a_variable_which_the_command_has(box):
+    lines = ["//a.test/:_authToken=${GIVEN}", "//b.test/:_authToken=${WITHHELD}"]
+    (box.home / ".npmrc").write_text("\n".join(lines))
+    box.env["GIVEN"] = "token"
+    assert box.run('cat "$npm_config_userconfig"').text.split() == lines[:1]

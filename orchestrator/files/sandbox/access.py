@@ -71,7 +71,8 @@ def _repository(cwd: Path) -> Iterator[tuple[Path, Access]]:
         yield git.top / ".git", "read"
     yield git.common, "write"  # As a mount of its own, it cannot be moved aside and replaced.
     if git.own == git.common:
-        yield git.common / "worktrees", "read"
+        others = git.elsewhere(cwd)
+        yield from ((each, "read") for each in (others if len(others) < 20 else [git.common / "worktrees"]))
     else:
         yield from ((git.common / name, "read") for name in ("worktrees", "modules", "HEAD", "index"))
         yield git.own, "write"

@@ -77,8 +77,8 @@ class Caches:
     def installed(self) -> list[Path]:
         return [path.resolve() for name in _INSTALLED if (path := self._home / ".cache" / name).is_dir()]
 
-    def variables(self, temporary: Path, mounted: bool) -> dict[str, str]:
-        """`mounted`: the folders of `prepare` are in place."""
+    def variables(self, temporary: Path, env: Mapping[str, str], mounted: bool) -> dict[str, str]:
+        """`env` is the command's. `mounted`: the folders of `prepare` are in place."""
         found = {name: str(self.folder / own) for name, own in _VARIABLES.items()} | {"UV_LINK_MODE": "copy"}
         if mounted and (self._home / ".cache").is_dir():
             found["XDG_CACHE_HOME"] = str(self._home / ".cache")
@@ -90,7 +90,7 @@ class Caches:
             tempfile.NamedTemporaryFile("w", dir=temporary, delete=False) as copy,
         ):
             try:
-                copy.write(_NPM_CREDENTIAL.sub("", (self._home / ".npmrc").read_text()))
+                copy.write(_without_tokens((self._home / ".npmrc").read_text(), env))
                 copy.flush()
                 os.replace(copy.name, temporary / ".npmrc")
                 found["npm_config_userconfig"] = str(temporary / ".npmrc")
@@ -110,6 +110,16 @@ class Caches:
                             _own_copy(Path(inner, name))
                     done.parent.mkdir(mode=0o700, exist_ok=True)
                     done.touch()
+
+
+def _without_tokens(npmrc: str, env: Mapping[str, str]) -> str:
+    """A line stays if its token is a variable that the user has let the command have."""
+
+    def kept(line: re.Match[str]) -> str:
+        variable = re.search(r"=\s*\"?\$\{(\w+)\??\}\"?\s*$", line[0])
+        return line[0] if variable and variable[1] in env else ""
+
+    return _NPM_CREDENTIAL.sub(kept, npmrc)
 
 
 def _own_copy(file: Path) -> None:

@@ -1,6 +1,8 @@
 """One session's sandbox."""
 
 import asyncio
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +40,7 @@ _QUIET = {
     **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "NO_UPDATE_NOTIFIER", "CHECKPOINT_DISABLE"), "1"),
     **dict.fromkeys(("DO_NOT_TRACK", "NEXT_TELEMETRY_DISABLED", "DOTNET_CLI_TELEMETRY_OPTOUT"), "1"),
 }
+_IN_THE_WAY = re.compile(r"(?i)read-only file system|readonly database|resource busy")
 _PROBE_SECONDS = 20
 _SWEEP_SECONDS = 2
 _PORTS_SECONDS = 0.25
@@ -119,6 +122,8 @@ class Confinement:
     async def wrap(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path = Path("/")
     ) -> tuple[list[str], dict[str, str]]:
+        if self._resting:  # What was refused in an earlier turn is no news.
+            self.gate.refused.clear()
         self._resting = False
         self._private.mkdir(mode=0o700, parents=True, exist_ok=True)
         shown = {
@@ -143,7 +148,7 @@ class Confinement:
             **_QUIET,
             **{name: value for name, value in env.items() if name not in _WITHHELD},
             **{case(name): value for name, value in proxies.items() for case in (str.lower, str.upper)},
-            **self._caches.variables(self._private, mounted=self._network is not None),
+            **self._caches.variables(self._private, env, mounted=self._network is not None),
             **{f"GIT_CONFIG_KEY_{n}": key for n, key in enumerate(_GIT_SETTINGS, given)},
             **{f"GIT_CONFIG_VALUE_{n}": value for n, value in enumerate(_GIT_SETTINGS.values(), given)},
             "GIT_CONFIG_COUNT": str(given + len(_GIT_SETTINGS)),
@@ -231,20 +236,26 @@ class Confinement:
                 for inside, outside in (await self._network.open_ports()).items():
                     self._news.append(f"The user can open port {inside} at http://localhost:{outside}")
 
-    def news(self, failure: str = "") -> list[str]:
-        """What the model should be told. `failure` is the output of a command that failed."""
+    def news(self, output: str = "") -> list[str]:
+        """What the model should be told. `output` is that of the command which has just ended."""
         found, self._news = self._news, []
-        if not self._jobs:
-            self.gate.review(refuse_the_rest=True)
-        if refused := list(self.gate.refused):
+        self.gate.settle(refuse_the_rest=not self._jobs)
+        if refused := [address for address in self.gate.refused if not self.gate.judge(address)]:
             found.append(f"Connections were refused to {named(refused)}, which the user has not allowed.")
-            self.gate.refused.clear()
+        self.gate.refused.clear()
         if waiting := self.gate.waiting:
             found.append(f"A job waits to reach {named(waiting)}. wait_background_job asks the user.")
-        in_the_way = any(words in failure.lower() for words in ("read-only", "readonly", "resource busy"))
-        if in_the_way and (own := [it for it in self._unrecorded if self._cwd in it.parents]):
-            paths = [str(path.relative_to(self._cwd)) for path in own]
-            found.append(f"These are read-only, since no checkpoint could bring them back: {named(paths)}.")
+        if errors := "\n".join(line for line in output.splitlines() if _IN_THE_WAY.search(line)):
+            inside = {it: str(it.relative_to(self._cwd)) for it in self._entries if self._cwd in it.parents}
+            if large := [name for path, name in inside.items() if path in self._unrecorded]:
+                found.append(
+                    f"These are read-only, since no checkpoint could bring them back: {named(large)}."
+                )
+            if held := [name for path, name in inside.items() if path in self._guarded and name in errors]:
+                found.append(
+                    f"These are read-only, since the user's git runs or obeys them: {named(held)}. "
+                    "Trying again will not help. If the change is needed, ask with outside_sandbox."
+                )
         return found
 
     @property
@@ -268,6 +279,13 @@ class Confinement:
             "and refused if the session runs without approvals. Only HTTP and HTTPS leave the machine, by "
             f"proxy. {loopback}"
         )
+
+    def real(self, path: Path) -> Path:
+        """`/tmp` is the session's own, but for the way to a working directory that lies under it."""
+        beside_us = path.parts[:3] == self._cwd.parts[:3]
+        if _MACOS or beside_us or not path.is_relative_to("/tmp") or access(self._entries, path) != "hidden":
+            return path
+        return Path(os.path.realpath(self._private / path.relative_to("/tmp")))
 
     def readable(self, path: Path) -> bool:
         inside = not any(path.is_relative_to(each) for each in ("/proc", "/dev"))

@@ -66,6 +66,10 @@ class Gate:
 
     def review(self, refuse_the_rest: bool = False) -> None:
         self._asked = ""
+        self.settle(refuse_the_rest)
+
+    def settle(self, refuse_the_rest: bool = False) -> None:
+        """Answers the connections for which there is a verdict by now."""
         for address in self.waiting:
             if (verdict := self.judge(address)) is not None or refuse_the_rest:
                 self._answer(address, bool(verdict))

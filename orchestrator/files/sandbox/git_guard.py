@@ -10,19 +10,16 @@ import shlex
 import subprocess
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.files import git_folders, omissions
+from orchestrator.files.sandbox.survey import TICK, Survey, Surveyor
 
 SUFFIX = ".disabled"
 
-_MAX_FOLDERS = 100_000
-_TICK = 0.05
 _HARMLESS = re.compile(
     r"core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks"
     r"|autocrlf|eol|sparsecheckout\w*)|user\.(?:name|email)|extensions\.(?:objectformat|refstorage)"
@@ -41,21 +38,12 @@ _HOOK_MANAGERS = (
 _TODO_EXEC = re.compile(rb"(?m)^[ \t]*(?:x|exec)[ \t].*$")
 
 
-class _Survey(NamedTuple):
-    repositories: list[Path]
-    """Git folders."""
-    pointers: list[Path]
-    """Files and links named `.git`."""
-    dependencies: list[Path]
-    whole: bool
-
-
 @dataclass(frozen=True)
 class Snapshot:
     """How things stood before a command."""
 
     began: float
-    survey: _Survey
+    survey: Survey
     trusted: set[str]
     """The identities of the git folders that the sandbox holds."""
     leads: dict[Path, Path | None]
@@ -78,14 +66,14 @@ class GitGuard:
         }
         self._env["PATH"] = os.environ.get("PATH", os.defpath)
         self._lock = threading.Lock()
-        self._folders: dict[str, tuple[int, list[str], str]] = {}
+        self._surveyor = Surveyor(cwd)
         self._settings: dict[tuple[Path, bool], tuple[object, list[tuple[Path, str, str]]]] = {}
         self._made: set[str] = set()
         """The agent's own repositories. It may set them up and remove them, and they are swept each time."""
 
     def snapshot(self) -> Snapshot:
         with self._lock:
-            began, survey = time.time(), self._survey()
+            began, survey = time.time(), self._surveyor.survey()
             leads = {pointer: _target(pointer) for pointer in survey.pointers}
             trees = {folder: pointer.parent for pointer, folder in leads.items()}
             if git := git_folders.find(self._cwd):
@@ -113,10 +101,10 @@ class GitGuard:
     def sweep(self, before: Snapshot) -> list[Path]:
         """Returns what it has disabled."""
         with self._lock:
-            survey, done = self._survey(), list[Path]()
+            survey, done = self._surveyor.survey(), list[Path]()
             for folder in survey.repositories:
                 with suppress(OSError):
-                    new = before.survey.whole or folder.stat().st_ctime > before.began - _TICK
+                    new = before.survey.whole or folder.stat().st_ctime > before.began - TICK
                     if new and _identity(folder) not in before.trusted:
                         self._made.add(_identity(folder))
                         done += self._disarm(folder, survey)
@@ -136,48 +124,8 @@ class GitGuard:
                         done += _put_back(file, before.copies.get(file))
             return done
 
-    def _covered(self, target: Path | None, survey: _Survey) -> bool:
+    def _covered(self, target: Path | None, survey: Survey) -> bool:
         return target is None or target in survey.repositories or not self._writable(target)
-
-    def _survey(self) -> _Survey:
-        git, found = git_folders.find(self._cwd), _Survey([], [], [], True)
-        seen: dict[str, tuple[int, list[str], str]] = {}
-        outside = [str(git.common)] if git and not git.common.is_relative_to(self._cwd) else []
-        waiting = deque((root, False) for root in (*outside, str(self._cwd)))
-        while waiting and len(seen) < _MAX_FOLDERS:
-            folder, installed = waiting.popleft()
-            try:
-                seen[folder] = _, below, kinds = self._list(folder)
-            except OSError:
-                continue
-            found.repositories.extend([Path(folder)] if "r" in kinds else [])
-            found.pointers.extend([Path(folder, ".git")] if "p" in kinds else [])
-            found.dependencies.extend([Path(folder)] if "d" in kinds and not installed else [])
-            waiting.extend((f"{folder}/{name}", installed or "d" in kinds) for name in below)
-        self._folders = seen
-        others = set(git.of_others) if git else set()
-        own = [folder for folder in found.repositories if folder not in others]
-        return found._replace(repositories=own, whole=not waiting)
-
-    def _list(self, folder: str) -> tuple[int, list[str], str]:
-        """Its time, its folders, and whether it is a repository, has a pointer, or holds dependencies."""
-        status = os.lstat(folder)
-        if (known := self._folders.get(folder)) and known[0] == status.st_ctime_ns:
-            return known
-        if status.st_uid == os.getuid() and ~status.st_mode & 0o500:  # Git needs no right to list it.
-            os.chmod(folder, status.st_mode | 0o500)
-        entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(folder)}
-        folded = {name.casefold(): is_folder for name, is_folder in entries.items()}
-        repository = "head" in folded and ("commondir" in folded or {"objects", "refs"} <= folded.keys())
-        installed = omissions.rebuildable(os.path.basename(folder), entries) == "dependencies"
-        below = [name for name, is_folder in entries.items() if is_folder]
-        return (
-            status.st_ctime_ns if status.st_ctime < time.time() - _TICK else 0,
-            [name for name in below if name in ("modules", "worktrees")]
-            if repository and _is_git(folder)
-            else below,
-            "r" * repository + "p" * (folded.get(".git") is False) + "d" * installed,
-        )
 
     def _obeyed(self, folder: Path, tree: Path | None) -> Iterator[Path]:
         common = git_folders.pointer(folder / "commondir") or folder
@@ -218,7 +166,7 @@ class GitGuard:
             self._settings[folder, effective] = known = stamp, found
         return known[1]
 
-    def _disarm(self, folder: Path, survey: _Survey) -> list[Path]:
+    def _disarm(self, folder: Path, survey: Survey) -> list[Path]:
         hooks, config, done = folder / "hooks", folder / "config", list[Path]()
         if not self._covered(git_folders.pointer(folder / "commondir"), survey):
             done += _put_aside(folder / "commondir")
@@ -235,11 +183,6 @@ class GitGuard:
         if config.is_symlink() or kept != settings:
             done += _put_back(config, os.fsencode("".join(_as_text(*each) for each in kept)))
         return done
-
-
-def _is_git(folder: str) -> bool:
-    """A work tree can be made to look like a git folder too, and must still be looked through."""
-    return folder.endswith("/.git")
 
 
 def _as_text(key: str, value: str) -> str:

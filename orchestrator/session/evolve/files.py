@@ -60,11 +60,19 @@ def rewind_started(state: State, event: e.RewindStarted) -> None:
 def rewind_planned(state: State, event: e.RewindPlanned) -> None:
     assert state.files.rewinding
     state.files.rewinding = state.files.rewinding._replace(planned=event)
+    _forget(state)
+
+
+def _forget(state: State) -> None:
+    assert state.files.rewinding
+    if (started := state.files.rewinding.started).conversation and not started.undoes:
+        state.files.forgotten = mark_at(state, started.to).at, state.updated
 
 
 def rewound(state: State, at: float) -> None:
     files = state.files
     assert files.rewinding
+    _forget(state)
     (began, started, planned), files.rewinding = files.rewinding, None
     flipped = frozenset(started.steps)
     if started.undoes:

@@ -1,0 +1,43 @@
+"""SQLite databases in a rewind. An old database under a newer journal is corrupt, so they go back as one."""
+
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+JOURNALS = ("-wal", "-journal")
+INDEX = "-shm"
+"""SQLite makes this file again from the others."""
+
+_HEADER = b"SQLite format 3\0"
+
+
+def base_of(path: str) -> str:
+    return next((path.removesuffix(each) for each in (*JOURNALS, INDEX) if path.endswith(each)), path)
+
+
+def parts_of(base: str) -> list[str]:
+    return [base, *(base + each for each in JOURNALS)]
+
+
+def is_database(file: Path) -> bool:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(len(_HEADER)) == _HEADER
+    return False
+
+
+def in_use(directory: Path, bases: Collection[str]) -> set[str]:
+    """Those that one of the user's programs has open. It would "
+    "go on writing to the files that were replaced."""
+    wanted = {os.path.realpath(directory / base): base for base in bases}
+    return {wanted[path] for path in (_open_files() if wanted else ()) if path in wanted}
+
+
+def _open_files() -> Iterable[str]:
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            yield from (file.path for file in process.open_files())

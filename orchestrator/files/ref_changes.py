@@ -1,0 +1,98 @@
+"""Reading a step's changes to git's own files as changes to refs, whether those are loose or packed."""
+
+import os
+import re
+from pathlib import Path
+
+from orchestrator.files import git_folders
+from orchestrator.files.listings import Checkpoint
+from orchestrator.model.changes import REF, Change, Version, is_under
+
+_SCRATCH = re.compile(r"(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG|gc\.\w+|info/refs|.*\.lock)\Z")
+
+
+class _Refs:
+    """Those of one checkpoint."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._packed = checkpoint, dict[str, dict[str, str]]()
+
+    def _content(self, path: str) -> bytes | None:
+        file = self._checkpoint.entry(path)
+        return self._checkpoint.read(file.object) if file and file.version.regular else None
+
+    def packed(self, inside: str) -> dict[str, str]:
+        if inside not in self._packed:
+            self._packed[inside] = git_folders.packed_refs(self._content(f"{inside}packed-refs") or b"")
+        return self._packed[inside]
+
+    def value(self, inside: str, name: str) -> Version | None:
+        loose = self._content(inside + name)
+        value = self.packed(inside).get(name) if loose is None else git_folders.ref_value(loose)
+        return None if value is None else Version(REF, value)
+
+
+def rewrite(changes: dict[str, Change], old: Checkpoint, new: Checkpoint, lasting: set[str]) -> None:
+    """It also drops what git only adds in passing. `lasting` are the git folders that are in both."""
+    before, after, refs = _Refs(old), _Refs(new), dict[str, set[str]]()
+    for path, change in list(changes.items()):
+        if not (inside := change.repository):
+            continue
+        name = path.removeprefix(inside)
+        if git_folders.is_ref(name):
+            refs.setdefault(inside, set()).add(name)
+            del changes[path]
+        elif inside in lasting and (_SCRATCH.match(name) or _grew(name, change, new)):
+            del changes[path]
+        elif name == "packed-refs":
+            differing = before.packed(inside).items() ^ after.packed(inside).items()
+            refs.setdefault(inside, set()).update(each for each, _ in differing)
+    for inside, names in refs.items():
+        for name in names:
+            was, now = before.value(inside, name), after.value(inside, name)
+            if was != now and not (inside in lasting and git_folders.is_history(name) and now):
+                changes[inside + name] = Change(was, now, inside)
+    for inside in {*refs, old.notes.own_git} - {""} if changes else ():
+        _bind(changes, inside, before, after, own=inside == old.notes.own_git)
+
+
+def _grew(name: str, change: Change, checkpoint: Checkpoint) -> bool:
+    old, new = change.old, change.new
+    if not (git_folders.is_history(name) and new):
+        return False
+    if old and old.stored and new.stored and old.mode == new.mode and name.startswith("logs/"):
+        return checkpoint.read(new.object).startswith(checkpoint.read(old.object))
+    return old is None
+
+
+def _bind(changes: dict[str, Change], inside: str, before: _Refs, after: _Refs, own: bool) -> None:
+    """The files belong to HEAD's branch. If another commit was "
+    "checked out, they depend on both branches too."""
+    heads, common = [before.value(inside, "HEAD"), after.value(inside, "HEAD")], git_folders.common_of(inside)
+    branches = {it.object.removeprefix("ref: ") for it in heads if it and it.object.startswith("ref: refs/")}
+    involved = [(inside, "HEAD"), *((common, name) for name in branches)]
+    moved = any(folder + name in changes for folder, name in involved)
+    for folder, name in (involved if moved else involved[:own]) if all(heads) else ():
+        if value := after.value(folder, name):
+            changes.setdefault(folder + name, Change(value, value, folder))
+
+
+def leave_other_worktrees(changes: dict[str, Change], directory: Path, lasting: set[str]) -> None:
+    """Only the worktree that is on a branch can commit to it, so one elsewhere has done its own work."""
+    if not (
+        any(it.repository and it.old != it.new for it in changes.values())
+        and (git := git_folders.find(directory))
+    ):
+        return
+    common = f"{os.path.relpath(git.common, directory)}/"
+    for other in git.elsewhere(directory):
+        inside = f"{os.path.relpath(other, directory)}/"
+        theirs = [path for path in changes if other != git.common and is_under(path, inside)]
+        if (other / "HEAD").is_file():
+            theirs.append(common + git_folders.ref_value((other / "HEAD").read_bytes()).removeprefix("ref: "))
+        for path in theirs:
+            if (change := changes.get(path)) and change.old != change.new and change.new:
+                if inside in lasting and not (change.ref and change.repository == common):
+                    del changes[path]
+                else:
+                    changes[path] = change._replace(foreign=True)
