@@ -97,9 +97,8 @@ class _Comparison:
         nested = inside and any("HEAD" in it and ("objects" in it or "commondir" in it) for it in (old, new))
         if nested or f"/{path}".endswith("/.git/"):
             inside = path
-            shared = (
-                path[:-1] in self._old.notes.outside
-            )  # Its HEAD may be another worktree's, and not listed.
+            # The HEAD of one outside may be another worktree's, and so not listed.
+            shared = path[:-1] in self._old.notes.outside
             self.lasting |= {path} if all("HEAD" in it or (shared and it) for it in (old, new)) else set()
             if path in self.changes:
                 self.changes[path] = self.changes[path]._replace(repository=path)

@@ -226,6 +226,12 @@ class _Planner:
         """Returns the files of those that go back."""
         found = {databases.base_of(path) for path in self._chains if databases.base_of(path) != path}
         bases = [it for it in found if all(part in self._chains for part in databases.parts_of(it))]
+        for base in found.difference(bases):  # A journal must never go back alone.
+            if self._now.get(base) == self._wanted.get(base) and databases.is_database(
+                self._disk.directory / base
+            ):
+                for part in self._now.keys() & {*databases.parts_of(base), base + databases.INDEX}:
+                    self._keep(part, None)
         due = [
             it
             for it in bases

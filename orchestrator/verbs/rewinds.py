@@ -9,6 +9,7 @@ from typing import NamedTuple
 from eventstore.codec import unpack
 from orchestrator.files import planning
 from orchestrator.files.comparison import predates
+from orchestrator.files.databases import base_of
 from orchestrator.files.history import moves
 from orchestrator.files.repository import Owner
 from orchestrator.model.changes import FOLDER, Change, Changes, Miss, files_in, is_under, packed, unpacked
@@ -137,7 +138,11 @@ class Rewind(SessionWrite):
             paths = sorted({path for step in recorded for path in step.after.paths})
             return _Order(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
         steps, missed = self._steps(connection, work, to, at)
-        if not os.path.isdir(work.directory) and steps and any(it.new for it in steps[-1][1].values()):
+        if (
+            not os.path.isdir(work.directory)
+            and steps
+            and any(it.new not in (None, it.old) for it in steps[-1][1].values())
+        ):
             raise BadInput(
                 f"The session worked in {work.directory}, which is not there any more.",
                 "Move the folder back, or rewind only the conversation.",
@@ -175,7 +180,10 @@ class Rewind(SessionWrite):
             if step.idle and not self.force:
                 # Bringing a file back harms nobody, unless it went because someone changed branches.
                 checkout = any(it.ref and it.new and it.new != it.old for it in changes.values())
-                back = {path: it for path, it in changes.items() if it.new is None and not checkout}
+                gone = {path for path, it in changes.items() if it.new is None and not checkout}
+                back = {
+                    path: changes[path] for path in gone if base_of(path) == path or base_of(path) in gone
+                }
                 doubtful = (
                     path for path in files_in(changes) if path not in back and not changes[path].omitted
                 )
@@ -192,7 +200,9 @@ class Rewind(SessionWrite):
             found = {
                 path: change
                 for path, change in changes.items()
-                if wanted == "." or is_under(path, wanted) or (in_git and path.startswith((".git/", "../")))
+                if wanted == "."
+                or is_under(base_of(path), base_of(wanted))
+                or (in_git and path.startswith((".git/", "../")))
             }
             if not (found or in_git):
                 raise BadInput(f"This rewind does not change {given}.", Remedy("check_option", "keep"))

@@ -175,6 +175,14 @@ def test_a_database_and_its_journal_go_back_together_or_not_at_all(tmp_path, sin
     assert tables() == ["a", "b"]
 
 
+def test_a_journal_is_not_put_back_under_a_database_that_stays(tmp_path):
+    folder = Folder(tmp_path)
+    folder.write("app.db", b"SQLite format 3\0".ljust(512)), folder.write("app.db-wal", "stale")
+    folder.agent("rm app.db-wal; echo >>app.db")
+    without_the_database = {path: it for path, it in folder.steps[0].items() if path != "app.db"}
+    assert "app.db-wal" in without_the_database and not folder.plan([without_the_database]).changes
+
+
 @pytest.mark.parametrize("name", ["node_modules/x", "data/big"])
 def test_what_was_moved_aside_for_a_new_one_gets_its_place_back(folder, name):
     folder.write(name, large(1))

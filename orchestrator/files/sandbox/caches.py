@@ -17,22 +17,23 @@ from orchestrator.system.home import sandbox_caches
 
 _VARIABLES = {
     "XDG_CACHE_HOME": "cache",
-    "XDG_STATE_HOME": "state",
+    "XDG_STATE_HOME": "other/state",
     "PIP_CACHE_DIR": "cache/pip",
     "UV_CACHE_DIR": "cache/uv",
-    "UV_TOOL_DIR": "uv-tools",
+    "UV_TOOL_DIR": "other/uv-tools",
     "npm_config_cache": "npm",
     "NPM_CONFIG_CACHE": "npm",
     "YARN_CACHE_FOLDER": "cache/yarn",
-    "YARN_GLOBAL_FOLDER": "yarn",
-    "BUN_INSTALL_CACHE_DIR": "bun",
+    "YARN_GLOBAL_FOLDER": "other/yarn",
+    "BUN_INSTALL_CACHE_DIR": "other/bun",
     "GOCACHE": "cache/go-build",
-    "GOPATH": "go",
-    "GOMODCACHE": "go/pkg/mod",
-    "GRADLE_USER_HOME": "gradle",
-    "CONDA_PKGS_DIRS": "conda",
-    "NUGET_PACKAGES": "nuget",
+    "GOPATH": "other/go",
+    "GOMODCACHE": "other/go/pkg/mod",
+    "GRADLE_USER_HOME": "other/gradle",
+    "CONDA_PKGS_DIRS": "other/conda",
+    "NUGET_PACKAGES": "other/nuget",
 }
+_UV_PYTHON = "other/uv-python"
 _IN_PLACE_OF = {
     ".cache": "cache",
     ".npm": "npm",
@@ -57,20 +58,26 @@ class Caches:
         project = hashlib.sha256(os.fsencode(git.common if git else cwd)).hexdigest()[:16]
         self.folder, self._home = sandbox_caches(state.resolve()) / project, home_of(env)
 
+    @property
+    def writable(self) -> list[Path]:
+        """Not the folder itself: a job could put a link in place "
+        "of one that the next command gets mounted."""
+        names = {own.partition("/")[0] for own in (*_VARIABLES.values(), *_IN_PLACE_OF.values(), _UV_PYTHON)}
+        return [self.folder / name for name in sorted(names)]
+
     def prepare(self) -> dict[Path, Path]:
         """Returns the folders to show in place of the user's, by the path that they are shown at."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.touch()
+        for each in self.writable:
+            each.mkdir(exist_ok=True)
         shown = {}
         for name, own in _IN_PLACE_OF.items():
             theirs, ours = self._home / name, self.folder / own
             with suppress(OSError):
                 if name == ".cache" or theirs.parent.name == ".cargo":
                     theirs.mkdir(mode=0o700, exist_ok=True)  # A mount needs a place.
-                if ours.is_symlink():  # Mounting it would follow the link.
-                    ours.unlink()
                 if theirs.is_dir():
-                    ours.mkdir(exist_ok=True)
                     shown[theirs.resolve()] = ours
         return shown
 
@@ -83,7 +90,7 @@ class Caches:
         if mounted and (self._home / ".cache").is_dir():
             found["XDG_CACHE_HOME"] = str(self._home / ".cache")
         if not (self._home / ".local/share/uv/python").exists():
-            found["UV_PYTHON_INSTALL_DIR"] = str(self.folder / "uv-python")
+            found["UV_PYTHON_INSTALL_DIR"] = str(self.folder / _UV_PYTHON)
         # `~/.npmrc` is hidden for its tokens, but also says which registry to use.
         with (
             suppress(OSError, ValueError),

@@ -116,7 +116,7 @@ class Confinement:
         self._entries = self._table(*unrecorded, *self._guarded)
 
     def _table(self, *read_only: Path) -> dict[Path, Access]:
-        writable = [*self.extra, self._private, self._caches.folder]
+        writable = [*self.extra, self._private, *self._caches.writable]
         return table(self._cwd, self._state, self._env, writable, read_only)
 
     async def wrap(
@@ -188,10 +188,10 @@ class Confinement:
 
     @asynccontextmanager
     async def _sweeping(self, before: Snapshot) -> AsyncIterator[None]:
-        def sweep() -> None:
+        def sweep(last: bool) -> None:
             if found := [
                 str(it.relative_to(self._cwd)) if self._cwd in it.parents else str(it)
-                for it in self._git.sweep(before)
+                for it in self._git.sweep(before, last)
             ]:
                 self._news.append(
                     f"Git would run or obey these outside the sandbox, so what was written there now ends in "
@@ -203,7 +203,7 @@ class Confinement:
             while True:
                 await asyncio.sleep(max(_SWEEP_SECONDS, 20 * took))
                 began = time.monotonic()
-                await asyncio.to_thread(sweep)
+                await asyncio.to_thread(sweep, False)
                 took = time.monotonic() - began
 
         meanwhile = asyncio.ensure_future(keep_sweeping())
@@ -211,7 +211,7 @@ class Confinement:
             yield
         finally:
             meanwhile.cancel()
-            await asyncio.shield(asyncio.to_thread(sweep))
+            await asyncio.shield(asyncio.to_thread(sweep, True))
 
     def attend(self, ended: Callable[[float], Awaitable[bool]]) -> None:
         """Looks after a job that has just been started. `ended` waits for it, for some seconds."""

@@ -98,8 +98,9 @@ class GitGuard:
                 {folder: _TODO_EXEC.findall(_read(_todo(folder))) for folder in survey.repositories},
             )
 
-    def sweep(self, before: Snapshot) -> list[Path]:
-        """Returns what it has disabled."""
+    def sweep(self, before: Snapshot, last: bool) -> list[Path]:
+        """Returns what it has disabled. Until the `last` time, an "
+        "open rebase may be the user's, still running."""
         with self._lock:
             survey, done = self._surveyor.survey(), list[Path]()
             for folder in survey.repositories:
@@ -108,7 +109,7 @@ class GitGuard:
                     if new and _identity(folder) not in before.trusted:
                         self._made.add(_identity(folder))
                         done += self._disarm(folder, survey)
-                    done += _without_commands(_todo(folder), before.todos.get(folder, []))
+                    done += _without_commands(_todo(folder), before.todos.get(folder, [])) if last else []
             for pointer in survey.pointers:
                 target = _target(pointer)
                 if target != before.leads.get(pointer) and not self._covered(target, survey):
