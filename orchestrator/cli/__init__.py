@@ -15,14 +15,9 @@ def main() -> None:
 
     alone = len(sys.argv) == 1 and all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr))
     for_chat = len(sys.argv) > 1 and sys.argv[1].partition("=")[0] in ("--no-sandbox", "--sandbox", "--model")
+    arguments = ["chat", *sys.argv[1:]] if alone or for_chat else None
     try:
-        sys.exit(
-            app(
-                ["chat", *sys.argv[1:]] if alone or for_chat else None,
-                prog_name="segue",
-                standalone_mode=False,
-            )
-        )
+        sys.exit(app(arguments, prog_name="segue", standalone_mode=False))
     except typer.TyperException as error:
         # With no arguments at all, the help has been printed and there is no message.
         if message := error.format_message():

@@ -87,15 +87,8 @@ def rewind(
     if o.interactive() and not (yes or dry_run or undo):
         preview = o.call(verb.model_copy(update={"dry_run": True}))
         if lines := doubts(replace(preview, collisions=[]) if force else preview):
-            note(
-                "\n".join(
-                    [
-                        *lines,
-                        "`--keep PATH` leaves one as it "
-                        f"is{', and `--keep .git` the repository' * bool(preview.git)}.",
-                    ]
-                )
-            )
+            repository = ", and `--keep .git` the repository" if preview.git else ""
+            note("\n".join([*lines, f"`--keep PATH` leaves one as it is{repository}."]))
             typer.confirm("Take all this back?", abort=True, err=True)
     done = o.call(verb)
     if as_json:

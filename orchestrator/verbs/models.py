@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from orchestrator.config import coder
 from orchestrator.config.load import load_team
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.team import Choice, Team
@@ -46,6 +47,8 @@ class SwitchModel(SessionWrite):
         """The file is read for its `models` alone. A team with no file takes `provider/model`."""
         if not (wanted := self.model.strip()) or "=" in wanted:
             raise BadInput("That is not a model.", "Give a name from the agent file, or `provider/model`.")
+        if Path(team.path).parts[-3:] == coder.FILE.parts[-3:]:  # The user's gateway serves this model too.
+            return coder.load(connection.home, connection.env, [wanted]).team.agents[agent].choices
         if Path(team.path).is_file():
             return load_team(Path(team.path), env=connection.env, models=[wanted]).agents[agent].choices
         for choice in (choice for each in team.agents.values() for choice in each.choices):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from orchestrator.verbs.models import SwitchModel
 from tests.fake_model import FakeModel, use
 from tests.files.confined import needs_sandbox
 from tests.harness import KEY, agent_file
@@ -44,13 +45,19 @@ def test_a_vendor_s_base_url_variable_is_used_and_a_known_model_keeps_its_window
 
 def test_the_user_s_settings_choose_the_model_and_its_gateway(own_segue):
     own_segue.home.mkdir(mode=0o700)
-    with FakeModel(["One.", "Two."]) as model:
+    with FakeModel(["One.", "Two.", "Three."]) as model:
         settings = (
             f'[coder]\nmodel = "anthropic/own"\nbase_url = "{model.url}"\ntoken_key = "TEST_MODEL_KEY"\n'
         )
         (own_segue.home / "settings.toml").write_text(settings)
-        own_segue("run", "coder", "Hi"), own_segue("run", "coder", "Hi", "--model", "anthropic/other")
-    assert [request.json["model"] for request in model.requests] == ["own", "other"]
+        session = own_segue.json("run", "coder", "Hi")["session"]
+        assert own_segue.json("rerun", session)["same"]
+        own_segue("run", "coder", "Hi", "--model", "anthropic/other")
+        (
+            own_segue.call(SwitchModel(session=session, model="anthropic/third")),
+            own_segue("send", session, "More"),
+        )
+    assert [request.json["model"] for request in model.requests] == ["own", "other", "third"]
     (own_segue.home / "settings.toml").write_text("[coder]\nhost = []\nhosts = 'a'\ntheme = 'x'\n")
     said = own_segue("run", "coder", "Hi", code=2).stderr
     assert all(words in said for words in (":2: coder.host: unknown", "must be a list", "Move it above"))

@@ -9,7 +9,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from orchestrator.config import coder
 from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.config.names import CODER
 from orchestrator.config.toolset_types import preview
 from orchestrator.context.gauge import rough, trigger
 from orchestrator.model.errors import BadInput
@@ -70,7 +72,7 @@ class ReadAgentFile(SessionRequest):
         paths = [it.team.path for it in given if isinstance(it, e.Setup | e.SessionChanged) and it.team]
         if not (paths and os.path.isfile(paths[-1])):
             raise BadInput("The file that its agent came from is not here.", "Name one with --agent-file.")
-        return paths[-1]
+        return CODER if paths[-1] == str(coder.FILE) else paths[-1]
 
 
 class Rerun(SessionRequest):
