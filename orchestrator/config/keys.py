@@ -107,6 +107,11 @@ class Keys:
                     with file.open("rb") as opened:
                         self.learn(opened.read(MAX_TEXT_BYTES))
 
+    def remember(self, earlier: "Keys") -> None:
+        """A secret that has since left its file or the environment is still one."""
+        self._marks, self._in_context = earlier._marks | self._marks, earlier._in_context | self._in_context
+        vars(self).pop("_rules", None)
+
     def learn(self, env_file: bytes) -> None:
         self._add(variables_in(env_file), in_file=True)
 

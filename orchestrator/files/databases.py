@@ -29,8 +29,7 @@ def is_database(file: Path) -> bool:
 
 
 def in_use(directory: Path, bases: Collection[str]) -> set[str]:
-    """Those that one of the user's programs has open. It would "
-    "go on writing to the files that were replaced."""
+    """Those that a program has open. It would go on writing to the files that were replaced."""
     wanted = {os.path.realpath(directory / base): base for base in bases}
     return {wanted[path] for path in (_open_files() if wanted else ()) if path in wanted}
 

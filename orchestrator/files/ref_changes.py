@@ -66,8 +66,7 @@ def _grew(name: str, change: Change, checkpoint: Checkpoint) -> bool:
 
 
 def _bind(changes: dict[str, Change], inside: str, before: _Refs, after: _Refs, own: bool) -> None:
-    """The files belong to HEAD's branch. If another commit was "
-    "checked out, they depend on both branches too."""
+    """The files belong to HEAD's branch. After a checkout they depend on the other branch too."""
     heads, common = [before.value(inside, "HEAD"), after.value(inside, "HEAD")], git_folders.common_of(inside)
     branches = {it.object.removeprefix("ref: ") for it in heads if it and it.object.startswith("ref: refs/")}
     involved = [(inside, "HEAD"), *((common, name) for name in branches)]

@@ -230,8 +230,7 @@ class Scan:
             self.seen[path] = folder.seen._replace(tree=listings.store(objects, listing))
 
     def read(self, objects: Pack, path: str, folder: Folder) -> None:
-        """Stores the files that have changed. A running job could "
-        "put a link in place of the folder, or of one."""
+        """Stores the files that have changed. It follows no link that a job has put there since."""
         listing, compress, opened = folder.listing, "objects/" not in path, -1
         with suppress(OSError):
             opened = (

@@ -77,7 +77,10 @@ class ActiveSession:
         if not (
             held and held[0] is team and (held[1] is self.env or held[1] == self.env) and held[2] == folders
         ):
-            self._keys = held = team, self.env, folders, Keys(team, self.marked_env, folders=folders)
+            keys = Keys(team, self.marked_env, folders=folders)
+            if held:
+                keys.remember(held[3])
+            self._keys = held = team, self.env, folders, keys
         return held[3]
 
     @property

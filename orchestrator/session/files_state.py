@@ -92,7 +92,6 @@ class Files:
     rewinding: Rewinding | None = None
     rewinds: list[Undoable] = field(default_factory=list)
     forgotten: tuple[float, float] | None = None
-    """The time that the last rewind took out of the conversation. "
-    "No one knows any more of jobs begun then."""
+    """The span of time that the last rewind took out of the conversation. Jobs begun in it are stopped."""
     rewound_at: list[float] = field(default_factory=list)
     """When rewinds changed files."""

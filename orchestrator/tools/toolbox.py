@@ -265,8 +265,7 @@ class Toolbox:
         )
 
     def loadable(self, path: Path, project: Path) -> bool:
-        """A project's links may lead anywhere, so one that leaves "
-        "it needs a rule that allows reading there."""
+        """A link that leaves the project may lead anywhere, so it needs a rule that allows it."""
         real, place = Path(os.path.realpath(path)), self.place
         inside, home = real.is_relative_to(os.path.realpath(project)), Path(place.env.get("HOME") or "/")
 

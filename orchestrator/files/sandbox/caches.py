@@ -60,8 +60,7 @@ class Caches:
 
     @property
     def writable(self) -> list[Path]:
-        """Not the folder itself: a job could put a link in place "
-        "of one that the next command gets mounted."""
+        """Not the folder itself, where a job could swap a link for one that the next command mounts."""
         names = {own.partition("/")[0] for own in (*_VARIABLES.values(), *_IN_PLACE_OF.values(), _UV_PYTHON)}
         return [self.folder / name for name in sorted(names)]
 

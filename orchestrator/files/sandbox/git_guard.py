@@ -99,8 +99,7 @@ class GitGuard:
             )
 
     def sweep(self, before: Snapshot, last: bool) -> list[Path]:
-        """Returns what it has disabled. Until the `last` time, an "
-        "open rebase may be the user's, still running."""
+        """Returns what it has disabled. Until the `last` time, an open rebase may be the user's own."""
         with self._lock:
             survey, done = self._surveyor.survey(), list[Path]()
             for folder in survey.repositories:
