@@ -1,9 +1,12 @@
 """Where the user's repository keeps its history, and reading that without running anything it names."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from orchestrator.model.changes import REF, Version
 
 _POINTER_BYTES = 4096
 
@@ -42,12 +45,16 @@ def pointer(file: Path) -> Path | None:
     return None
 
 
+def nearest_top(directory: Path) -> Path | None:
+    return next((each for each in (directory, *directory.parents) if (each / ".git").exists()), None)
+
+
 def find(directory: Path) -> GitFolders | None:
     """The repository that `directory` is in.
 
     A `.git` file may lead anywhere, and so may come with a download. It counts only if that place leads back.
     """
-    top = next((each for each in (directory, *directory.parents) if (each / ".git").exists()), None)
+    top = nearest_top(directory)
     if top is None:
         return None
     own = pointer(top / ".git") or Path(os.path.realpath(top / ".git"))
@@ -66,6 +73,23 @@ def packed_refs(content: bytes) -> dict[str, str]:
 
 def ref_value(content: bytes) -> str:
     return os.fsdecode(content[:_POINTER_BYTES]).strip()
+
+
+class Refs:
+    """Loose or packed. `content` reads a file by its path, and gives None if there is none."""
+
+    def __init__(self, content: Callable[[str], bytes | None]) -> None:
+        self._content, self._packed = content, dict[str, dict[str, str]]()
+
+    def packed(self, inside: str) -> dict[str, str]:
+        if inside not in self._packed:
+            self._packed[inside] = packed_refs(self._content(f"{inside}packed-refs") or b"")
+        return self._packed[inside]
+
+    def value(self, inside: str, name: str) -> Version | None:
+        loose = self._content(inside + name)
+        value = self.packed(inside).get(name) if loose is None else ref_value(loose)
+        return None if value is None else Version(REF, value)
 
 
 def is_ref(name: str) -> bool:

@@ -16,7 +16,7 @@ _CHECK = ("check-ignore", "--no-index", "-z", "--stdin")
 
 def top_of(repository: Repository, directory: Path) -> Path:
     """The folder whose ignore rules hold: the top of the user's repository, unless they hide all of this."""
-    top = next((each for each in (directory, *directory.parents) if (each / ".git").exists()), directory)
+    top = git_folders.nearest_top(directory) or directory
     if top == directory:
         return top
     inside, env = listed([f"./{directory.relative_to(top)}/"]), {"GIT_WORK_TREE": str(top)}

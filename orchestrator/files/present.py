@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.files import git_folders, omissions
 from orchestrator.files.packs import Pack
-from orchestrator.model.changes import REF, Change, Version
+from orchestrator.model.changes import Change, Version
 
 
 class Disk:
@@ -20,7 +20,7 @@ class Disk:
         for side in (side for change in changes for side in change[:2] if side and side.omitted):
             self._known.setdefault(side.identity, set()).add(side)
         self._names: dict[str, set[str]] = {}
-        self._packed: dict[str, dict[str, str]] = {}
+        self._refs = git_folders.Refs(self._content)
 
     def status(self, path: str) -> os.stat_result | None:
         """None if there is no file of exactly this name, or the way to it leads through a link.
@@ -80,19 +80,12 @@ class Disk:
         return Version(status.st_mode, objects.add(content, unless=expected))
 
     def ref(self, repository: str, name: str) -> Version | None:
-        if repository not in self._packed:
-            self._packed[repository] = git_folders.packed_refs(
-                self._content(f"{repository}packed-refs") or b""
-            )
-        loose = self._content(repository + name)
-        value = self._packed[repository].get(name) if loose is None else git_folders.ref_value(loose)
-        return None if value is None else Version(REF, value)
+        return self._refs.value(repository, name)
 
     def refs(self, repository: str) -> set[str]:
         """The paths of all its refs."""
-        self.ref(repository, "HEAD")
         loose = (path for path in self.below(f"{repository}refs") if path[-1] != "/")
-        return {*loose, *(repository + name for name in self._packed[repository])}
+        return {*loose, *(repository + name for name in self._refs.packed(repository))}
 
     def _content(self, path: str) -> bytes | None:
         status = self.status(path)

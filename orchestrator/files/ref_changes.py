@@ -5,36 +5,24 @@ import re
 from pathlib import Path
 
 from orchestrator.files import git_folders
+from orchestrator.files.git_folders import Refs
 from orchestrator.files.listings import Checkpoint
-from orchestrator.model.changes import REF, Change, Version, is_under
+from orchestrator.model.changes import Change, is_under
 
 _SCRATCH = re.compile(r"(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG|gc\.\w+|info/refs|.*\.lock)\Z")
 
 
-class _Refs:
-    """Those of one checkpoint."""
+def _refs_of(checkpoint: Checkpoint) -> Refs:
+    def content(path: str) -> bytes | None:
+        file = checkpoint.entry(path)
+        return checkpoint.read(file.object) if file and file.version.regular else None
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint, self._packed = checkpoint, dict[str, dict[str, str]]()
-
-    def _content(self, path: str) -> bytes | None:
-        file = self._checkpoint.entry(path)
-        return self._checkpoint.read(file.object) if file and file.version.regular else None
-
-    def packed(self, inside: str) -> dict[str, str]:
-        if inside not in self._packed:
-            self._packed[inside] = git_folders.packed_refs(self._content(f"{inside}packed-refs") or b"")
-        return self._packed[inside]
-
-    def value(self, inside: str, name: str) -> Version | None:
-        loose = self._content(inside + name)
-        value = self.packed(inside).get(name) if loose is None else git_folders.ref_value(loose)
-        return None if value is None else Version(REF, value)
+    return Refs(content)
 
 
 def rewrite(changes: dict[str, Change], old: Checkpoint, new: Checkpoint, lasting: set[str]) -> None:
     """It also drops what git only adds in passing. `lasting` are the git folders that are in both."""
-    before, after, refs = _Refs(old), _Refs(new), dict[str, set[str]]()
+    before, after, refs = _refs_of(old), _refs_of(new), dict[str, set[str]]()
     for path, change in list(changes.items()):
         if not (inside := change.repository):
             continue
@@ -65,7 +53,7 @@ def _grew(name: str, change: Change, checkpoint: Checkpoint) -> bool:
     return old is None
 
 
-def _bind(changes: dict[str, Change], inside: str, before: _Refs, after: _Refs, own: bool) -> None:
+def _bind(changes: dict[str, Change], inside: str, before: Refs, after: Refs, own: bool) -> None:
     """The files belong to HEAD's branch. After a checkout they depend on the other branch too."""
     heads, common = [before.value(inside, "HEAD"), after.value(inside, "HEAD")], git_folders.common_of(inside)
     branches = {it.object.removeprefix("ref: ") for it in heads if it and it.object.startswith("ref: refs/")}
