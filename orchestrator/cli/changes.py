@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -86,7 +85,7 @@ def rewind(
     )
     if o.interactive() and not (yes or dry_run or undo):
         preview = o.call(verb.model_copy(update={"dry_run": True}))
-        if lines := doubts(replace(preview, collisions=[]) if force else preview):
+        if lines := doubts(preview, force):
             repository = ", and `--keep .git` the repository" if preview.git else ""
             note("\n".join([*lines, f"`--keep PATH` leaves one as it is{repository}."]))
             typer.confirm("Take all this back?", abort=True, err=True)

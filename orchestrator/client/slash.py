@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from orchestrator.config.problems import nearest
@@ -102,7 +101,7 @@ def _rewind(transport: Transport, info: Info, rest: str) -> str:
     )
     if not (undo or "yes" in words):
         preview = transport.call(verb.model_copy(update={"dry_run": True}))
-        if lines := doubts(replace(preview, collisions=[]) if force else preview):
+        if lines := doubts(preview, force):
             again = f"`/rewind yes {rest}".rstrip() + "` goes ahead"
             return "\n".join([*lines, f"Nothing is changed yet. {again}. Add `keep PATH...` to spare some."])
     done = transport.call(verb)

@@ -19,9 +19,9 @@ def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> li
     return [*lines, *(f"{'git':7} {line}" for line in done.git), last]
 
 
-def doubts(preview: Rewound) -> list[str]:
+def doubts(preview: Rewound, force: bool = False) -> list[str]:
     """What to show before a rewind that may take back a person's own work. Empty if it cannot."""
-    if preview.collisions or not preview.unsure:
+    if (preview.collisions and not force) or not preview.unsure:
         return []
     unsure = set(preview.unsure)
     lines = {f.path: f"  {_RESTORED[f.change]:7} {f.path}" for f in preview.files}
