@@ -13,7 +13,7 @@ from benchmarks.rows import Row, Target
 from benchmarks.steps import median_step
 from orchestrator.config.load import load_team
 from orchestrator.transport.local import Local
-from orchestrator.verbs.sessions import Start
+from orchestrator.verbs.run.sessions import Start
 
 _NONE = "with none"
 

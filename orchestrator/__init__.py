@@ -7,13 +7,13 @@ from orchestrator.model.errors import BadInput, SegueError
 
 if TYPE_CHECKING:
     from orchestrator.client.api import Client
-    from orchestrator.verbs.compaction import Compacted
-    from orchestrator.verbs.follow import Result
+    from orchestrator.verbs.context.compaction import Compacted
+    from orchestrator.verbs.run.follow import Result
 
 __all__ = ["BadInput", "Client", "Compacted", "Result", "SegueError"]
 
 # Every command imports this package, and most have no use for these.
-_ON_DEMAND = {"Client": "client.api", "Compacted": "verbs.compaction", "Result": "verbs.follow"}
+_ON_DEMAND = {"Client": "client.api", "Compacted": "verbs.context.compaction", "Result": "verbs.run.follow"}
 
 
 def __getattr__(name: str) -> object:

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from orchestrator.client.asynchronous import AsyncClient
     from orchestrator.client.functions import ToolCall, tool
     from orchestrator.client.working import Approval
-    from orchestrator.verbs.compaction import Compacted
-    from orchestrator.verbs.follow import Result
+    from orchestrator.verbs.context.compaction import Compacted
+    from orchestrator.verbs.run.follow import Result
 
 __all__ = [
     "Agent",

@@ -22,7 +22,7 @@ def approvals(as_json: o.Json = False) -> None:
     """List the tool calls and questions that wait for you."""
     from orchestrator.cli.question import print_body
     from orchestrator.display.question import question
-    from orchestrator.verbs.approvals import ListApprovals
+    from orchestrator.verbs.run.approvals import ListApprovals
 
     waiting = o.call(ListApprovals())
     if as_json:
@@ -39,8 +39,8 @@ def _answer(
     request: str, approved: bool, text: str, detach: bool, as_json: bool, always: bool = False
 ) -> None:
     from orchestrator.cli.live import worded_result
-    from orchestrator.verbs.approvals import Answer
-    from orchestrator.verbs.follow import Began
+    from orchestrator.verbs.run.approvals import Answer
+    from orchestrator.verbs.run.follow import Began
 
     def observe(update: "Update") -> None:
         if isinstance(update, Began):
@@ -95,7 +95,7 @@ def deny(
 def rules(session: o.Session, as_json: o.Json = False) -> None:
     """List what you have allowed always, in a session and its sub-agents."""
     from orchestrator.display.question import revealed
-    from orchestrator.verbs.approvals import ListRules
+    from orchestrator.verbs.run.approvals import ListRules
 
     found = o.call(ListRules(session=session))
     if as_json:
@@ -115,7 +115,7 @@ def revoke(
 ) -> None:
     """Take back an answer of "always", so that such calls ask again."""
     from orchestrator.display.question import revealed
-    from orchestrator.verbs.approvals import Revoke
+    from orchestrator.verbs.run.approvals import Revoke
 
     found = o.call(Revoke(rule=rule))
     if as_json:
@@ -131,7 +131,7 @@ def yolo(
     as_json: o.Json = False,
 ) -> None:
     """Switch running tools without asking on or off, from the session's next call."""
-    from orchestrator.verbs.approvals import StartYolo, StopYolo
+    from orchestrator.verbs.run.approvals import StartYolo, StopYolo
 
     on = setting == "on"
     o.call(StartYolo(session=session) if on else StopYolo(session=session))

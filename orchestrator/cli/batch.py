@@ -22,7 +22,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.batches import BatchProgress, Summary
+    from orchestrator.verbs.run.batches import BatchProgress, Summary
     from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
@@ -112,7 +112,7 @@ def batch(
 ) -> None:
     """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
     from orchestrator.config import task_file
-    from orchestrator.verbs import batches
+    from orchestrator.verbs.run import batches
 
     o.load_env_files(env_file)
     if patches and not worktree:
@@ -210,7 +210,7 @@ def _print(summary: "Summary", brief: bool) -> None:
 
 def _conclude(summary: "Summary") -> int:
     """Says what to do next, and returns the exit code."""
-    from orchestrator.verbs.caps import stopped_by
+    from orchestrator.verbs.run.caps import stopped_by
 
     statuses, needs = {row.status for row in summary.tasks}, {row.need for row in summary.tasks}
     if summary.max_cost and (unknown := summary.counted_usd - (summary.cost_usd or 0)) > 0.00005:

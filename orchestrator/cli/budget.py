@@ -34,7 +34,7 @@ def budget(
     from orchestrator.cli import live
     from orchestrator.config.task_file import seconds
     from orchestrator.model.team import Budget
-    from orchestrator.verbs.budgets import ChangeBudget, ReadBudgets, Resumed
+    from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets, Resumed
 
     def observe(update: "Update") -> None:
         if isinstance(update, Resumed):

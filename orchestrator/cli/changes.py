@@ -22,7 +22,7 @@ def diff(
     as_json: o.Json = False,
 ) -> None:
     """Show what a session and its sub-agents changed, as a patch for `git apply`."""
-    from orchestrator.verbs.changes import ReadDiff
+    from orchestrator.verbs.files.changes import ReadDiff
 
     found = o.call(ReadDiff(session=session, since=since, stat=stat))
     if as_json:
@@ -69,7 +69,7 @@ def rewind(
     work, so on a terminal those files are shown, and you are asked first.
     """
     from orchestrator.display.changes import doubts, rewind_lines
-    from orchestrator.verbs.rewinds import Rewind
+    from orchestrator.verbs.files.rewinds import Rewind
 
     verb = Rewind(
         session=session,
@@ -106,7 +106,7 @@ def rewind(
 
 def why_file(session: str, path: str, as_json: bool) -> None:
     from orchestrator.display.changes import story_rows
-    from orchestrator.verbs.changes import ExplainFile
+    from orchestrator.verbs.files.changes import ExplainFile
 
     story = o.call(ExplainFile(session=session, path=path, here=os.getcwd()))
     if as_json:

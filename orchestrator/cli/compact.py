@@ -11,7 +11,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.compaction import Compacted
+    from orchestrator.verbs.context.compaction import Compacted
 
 app = typer.Typer()
 _NAMES_SHOWN = 12
@@ -38,7 +38,7 @@ def compact(
 ) -> None:
     """Compact a session at its next safe point, and print the receipt."""
     from orchestrator.cli.live import show_stages
-    from orchestrator.verbs import compaction
+    from orchestrator.verbs.context import compaction
 
     if undo and (dry_run or instructions or budget or no_model or new_tab or detach):
         raise BadInput("--undo takes no other option.")
@@ -99,7 +99,7 @@ def pin(
     as_json: o.Json = False,
 ) -> None:
     """Add text that survives every compaction, word for word."""
-    from orchestrator.verbs.compaction import Pin
+    from orchestrator.verbs.context.compaction import Pin
 
     name = o.call(Pin(session=session, text=o.text_or_input(text), detach=detach))
     say_json({"session": name, "queued": detach}) if as_json else say("Queued." if detach else "Pinned.")
@@ -113,7 +113,7 @@ def unpin(
     as_json: o.Json = False,
 ) -> None:
     """Remove a pin. The text may be left out if there is just one."""
-    from orchestrator.verbs.compaction import Unpin
+    from orchestrator.verbs.context.compaction import Unpin
 
     name = o.call(Unpin(session=session, text=text, all=everything))
     say_json({"session": name}) if as_json else say("Unpinned.")

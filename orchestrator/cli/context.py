@@ -13,7 +13,7 @@ from orchestrator.model.text import fill, one_line
 if TYPE_CHECKING:
     from orchestrator.model.listing import Info
     from orchestrator.transcripts.contract import Fill
-    from orchestrator.verbs.context import Measured
+    from orchestrator.verbs.context.usage import Measured
 
 app = typer.Typer()
 _BAR = 40
@@ -31,7 +31,7 @@ def context(
     """Show how full the context is, by category."""
     from orchestrator.cli.items import print_passages, view_as_data
     from orchestrator.display.items import view_passages
-    from orchestrator.verbs.context import MeasureContext, ReadFills, ViewContext
+    from orchestrator.verbs.context.usage import MeasureContext, ReadFills, ViewContext
 
     if text and not as_json:
         print_passages(view_passages(None, (), o.call(ViewContext(session=session)).items))

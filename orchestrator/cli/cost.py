@@ -18,7 +18,7 @@ def cost(
     as_json: o.Json = False,
 ) -> None:
     """Show what a session has cost, by model, call and sub-agent."""
-    from orchestrator.verbs.reading import ReadCosts
+    from orchestrator.verbs.read.conversation import ReadCosts
 
     found = o.call(ReadCosts(session=session))
     if as_json:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from orchestrator.cli.output import Style, say
 from orchestrator.model.text import one_line
-from orchestrator.verbs.replay import Cache, Change, Difference
+from orchestrator.verbs.read.replay import Cache, Change, Difference
 
 _SIGNS: dict[str, tuple[str, Style]] = {
     "added": ("+", "green"),

@@ -21,7 +21,7 @@ def up(
     as_json: o.Json = False,
 ) -> None:
     """Start the engine, and return when it is ready. Other commands start it when they need it."""
-    from orchestrator.verbs.engine import StartEngine
+    from orchestrator.verbs.admin.engine import StartEngine
 
     found = o.call(StartEngine(ray_address=ray_address)).model_dump()
     if as_json:
@@ -34,7 +34,7 @@ def up(
 @app.command()
 def down(as_json: o.Json = False) -> None:
     """Stop the engine. Work that is cut off goes on when it next starts."""
-    from orchestrator.verbs.engine import ReadEngineStatus, StopEngine
+    from orchestrator.verbs.admin.engine import ReadEngineStatus, StopEngine
 
     running = o.call(StopEngine())
     if as_json:
@@ -46,7 +46,7 @@ def down(as_json: o.Json = False) -> None:
 @app.command()
 def status(as_json: o.Json = False) -> None:
     """Show the engine's nodes, actors and queue. It starts nothing."""
-    from orchestrator.verbs.engine import ReadEngineStatus
+    from orchestrator.verbs.admin.engine import ReadEngineStatus
 
     found = o.call(ReadEngineStatus()).model_dump()
     if as_json:
@@ -102,7 +102,7 @@ def _note_problems(found: dict[str, Any]) -> None:
 @app.command()
 def doctor(as_json: o.Json = False) -> None:
     """Check the install, the state directory, the log and the engine. Exit 1 if something needs mending."""
-    from orchestrator.verbs.doctor import Doctor
+    from orchestrator.verbs.admin.doctor import Doctor
 
     health = o.call(Doctor())
     if as_json:

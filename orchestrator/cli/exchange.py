@@ -118,7 +118,7 @@ def export(
 ) -> None:
     """Write a session as a page, a document, a Claude Code or Codex session, or a bundle that replays."""
     from orchestrator.client import files
-    from orchestrator.verbs import exports
+    from orchestrator.verbs.share import exports
 
     chosen = files.format_named(format, output)
     if public and not gist:
@@ -171,7 +171,7 @@ def export(
 
 
 def _send_traces(session: str, format: str, as_json: bool) -> None:
-    from orchestrator.verbs.otlp import SendTraces
+    from orchestrator.verbs.share.otlp import SendTraces
 
     if format != "otlp":
         raise BadInput("--send is for traces. Add --format otlp.")

@@ -13,7 +13,7 @@ from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.listing import Tally
+    from orchestrator.verbs.read.listing import Tally
 
 app = typer.Typer()
 _NEWEST = 20
@@ -59,7 +59,7 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List sessions as a tree, with each one's gauge and cost. A batch is one row, except in JSON."""
-    from orchestrator.verbs.listing import ListSessions
+    from orchestrator.verbs.read.listing import ListSessions
 
     most = limit or (None if everything or batch else _NEWEST)
     listing = o.call(ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
@@ -91,8 +91,8 @@ def show(
 ) -> None:
     """Print the whole conversation, with what was compacted away."""
     from orchestrator.cli.items import print_item
-    from orchestrator.verbs.reading import ReadConversation
-    from orchestrator.verbs.tabs import MarkPrinted
+    from orchestrator.verbs.read.conversation import ReadConversation
+    from orchestrator.verbs.workspace.tabs import MarkPrinted
 
     found = o.call(ReadConversation(session=session))
     info = found.info
@@ -113,7 +113,7 @@ def log(
     as_json: o.Json = False,
 ) -> None:
     """Print a session's events. With --json, one object a line."""
-    from orchestrator.verbs.reading import ReadLog
+    from orchestrator.verbs.read.conversation import ReadLog
 
     transport, seen = o.transport(), 0
     while True:

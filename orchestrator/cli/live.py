@@ -11,17 +11,17 @@ from orchestrator.cli.printer import Printer as Printer
 from orchestrator.display.remedies import advised, worded
 from orchestrator.display.stages import QUEUED, stage
 from orchestrator.model.errors import BadInput
-from orchestrator.verbs.approvals import Answer, ListApprovals
-from orchestrator.verbs.follow import Happened, Result
-from orchestrator.verbs.sessions import Interrupt, Wait
-from orchestrator.verbs.tabs import MarkPrinted
+from orchestrator.verbs.run.approvals import Answer, ListApprovals
+from orchestrator.verbs.run.follow import Happened, Result
+from orchestrator.verbs.run.sessions import Interrupt, Wait
 from orchestrator.verbs.verb import Transport, Update, Verb
+from orchestrator.verbs.workspace.tabs import MarkPrinted
 
 INTERRUPTED = 130
 
 
 def show_stages(update: Update) -> None:
-    from orchestrator.verbs.compaction import Queued
+    from orchestrator.verbs.context.compaction import Queued
 
     if isinstance(update, Queued):
         note(QUEUED)

@@ -27,7 +27,7 @@ def mcp_login(
     """Sign in to a remote MCP server, in a browser. Sessions then use and renew the token."""
     import webbrowser
 
-    from orchestrator.verbs.logins import SignIn, Visit
+    from orchestrator.verbs.agents.mcp_logins import SignIn, Visit
 
     def observe(update: "Update") -> None:
         if isinstance(update, Visit):

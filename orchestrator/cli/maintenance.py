@@ -20,7 +20,7 @@ def backup(
     as_json: o.Json = False,
 ) -> None:
     """Copy every session to one file, and check the copy. Agents may go on running."""
-    from orchestrator.verbs.maintenance import BackUp
+    from orchestrator.verbs.admin.maintenance import BackUp
 
     made = o.call(BackUp(path=path))
     if as_json:
@@ -49,7 +49,7 @@ def migrate(
     as_json: o.Json = False,
 ) -> None:
     """Copy the whole log to another database, and check the copy. If it is cut short, run it again."""
-    from orchestrator.verbs.migration import Migrate
+    from orchestrator.verbs.admin.migration import Migrate
 
     made = o.call(Migrate(to=to))
     if as_json:
@@ -81,7 +81,7 @@ def purge(
     as_json: o.Json = False,
 ) -> None:
     """Delete a session and its sub-agents for good, down to the bytes in the state directory."""
-    from orchestrator.verbs.maintenance import Purge
+    from orchestrator.verbs.admin.maintenance import Purge
 
     planned = o.call(Purge(session=session, cascade=cascade, dry_run=True))
     asking = sys.stdin.isatty() and not (yes or dry_run)
@@ -115,7 +115,7 @@ def clean(
     as_json: o.Json = False,
 ) -> None:
     """Remove the worktrees of sessions that have finished. Their patches stay in the log."""
-    from orchestrator.verbs.worktrees import CleanWorktrees
+    from orchestrator.verbs.files.worktrees import CleanWorktrees
 
     found = o.call(CleanWorktrees(force=force, dry_run=dry_run))
     if as_json:
@@ -130,7 +130,7 @@ def clean(
 @app.command()
 def reindex(as_json: o.Json = False) -> None:
     """Rebuild the listing and the search index from the log."""
-    from orchestrator.verbs.maintenance import Reindex
+    from orchestrator.verbs.admin.maintenance import Reindex
 
     done = o.call(Reindex())
     if as_json:

@@ -10,7 +10,7 @@ from orchestrator.cli.output import note, say, say_json
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.moves import Moved
+    from orchestrator.verbs.context.moves import Moved
 
 app = typer.Typer()
 _Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session whose context is taken.")]
@@ -29,8 +29,8 @@ def fork(
     as_json: o.Json = False,
 ) -> None:
     """Start a new session from any safe point of another, and print its id."""
-    from orchestrator.verbs.forks import Fork
-    from orchestrator.verbs.listing import FindSession
+    from orchestrator.verbs.context.forks import Fork
+    from orchestrator.verbs.read.listing import FindSession
 
     copy = o.call(Fork(session=session, at=at, title=title, worktree=worktree))
     cwd = o.call(FindSession(session=copy)).cwd
@@ -51,7 +51,7 @@ def merge(
     as_json: o.Json = False,
 ) -> None:
     """Open a new tab with both histories. The two sessions stay as they are."""
-    from orchestrator.verbs.moves import Merge
+    from orchestrator.verbs.context.moves import Merge
 
     moved = o.call(Merge(session=source, target=target, clean=clean, dry_run=dry_run))
     _report(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
@@ -76,12 +76,12 @@ def transfer(
     """Hand a context to another session, another agent, Claude Code or Codex. No model is called."""
     from orchestrator.client.files import agent_file
     from orchestrator.transcripts.native import FORMATS as NATIVE
-    from orchestrator.verbs.moves import TransferToAgent, TransferToNative, TransferToSession
+    from orchestrator.verbs.context.moves import TransferToAgent, TransferToNative, TransferToSession
 
     how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
     tool, file = to.strip().lower(), agent_file(to)
     if not file and (transport := o.transport()).remote:
-        from orchestrator.verbs.served import ListServed
+        from orchestrator.verbs.agents.served import ListServed
 
         file = next(((Path(it.name), None) for it in transport.call(ListServed()) if it.name == to), None)
     if model and (tool in NATIVE or not file):

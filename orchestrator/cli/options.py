@@ -14,7 +14,7 @@ from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
-    from orchestrator.verbs.attachments import Attachment
+    from orchestrator.verbs.run.attachments import Attachment
     from orchestrator.verbs.verb import Observer, Transport, Update, Verb
 
 R = TypeVar("R")
@@ -123,6 +123,6 @@ def read_team(transport: "Transport", file: Path, models: Sequence[str] | None =
 
 
 def attachments(paths: Sequence[Path] | None) -> "tuple[Attachment, ...]":
-    from orchestrator.verbs.attachments import Attachment
+    from orchestrator.verbs.run.attachments import Attachment
 
     return tuple(map(Attachment.read, paths or ()))

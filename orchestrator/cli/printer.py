@@ -12,7 +12,7 @@ from orchestrator.model.items import Call, Message
 from orchestrator.model.text import as_typed, brief, one_line
 from orchestrator.model.tools import SANDBOX_NOTE, Note
 from orchestrator.session import events as e
-from orchestrator.verbs.follow import Began, Crowded, Happened, Printed, Thought, Wrote
+from orchestrator.verbs.run.follow import Began, Crowded, Happened, Printed, Thought, Wrote
 from orchestrator.verbs.verb import Update
 
 _OUTPUT_LINES = 20
@@ -187,7 +187,7 @@ def _progress(event: e.Event) -> list[tuple[str, Style]]:
             return [(event.problem, "yellow")]
         case e.TurnPaused() | e.TurnEnded() | e.Rewound():
             return []
-    from orchestrator.verbs.pages import marker  # Not before the first request is on its way.
+    from orchestrator.verbs.read.pages import marker  # Not before the first request is on its way.
 
     found = marker(event)
     return [(text, "dim") for text in (stage(event), found.text if found else None) if text]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.cli.output import Style, note, say, write
 from orchestrator.display.question import SETTLE_SECONDS, Question, Role, question
-from orchestrator.verbs.approvals import Approval
+from orchestrator.verbs.run.approvals import Approval
 
 STYLES: dict[Role, Style] = {
     "label": "cyan",

@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def queued(session: o.Session, as_json: o.Json = False) -> None:
     """List the messages that wait for a busy session's next safe point."""
-    from orchestrator.verbs.queued import ListQueued
+    from orchestrator.verbs.run.queued_messages import ListQueued
 
     found = o.call(ListQueued(session=session))
     if as_json:
@@ -34,7 +34,7 @@ def withdraw(
     as_json: o.Json = False,
 ) -> None:
     """Take a queued message back before the agent sees it, and print it."""
-    from orchestrator.verbs.queued import Withdraw
+    from orchestrator.verbs.run.queued_messages import Withdraw
 
     taken = o.call(Withdraw(session=session, message=message))
     if as_json:

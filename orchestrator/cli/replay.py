@@ -51,7 +51,7 @@ def replay(
 
 
 def _verify(session: str, as_json: bool) -> None:
-    from orchestrator.verbs.replay import Verify
+    from orchestrator.verbs.read.replay import Verify
 
     found = o.call(Verify(session=session))
     if as_json:
@@ -66,7 +66,7 @@ def _verify(session: str, as_json: bool) -> None:
 
 def _diff(session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
     from orchestrator.cli.differences import print_difference
-    from orchestrator.verbs.replay import DiffRequests
+    from orchestrator.verbs.read.replay import DiffRequests
 
     found = o.call(DiffRequests(session=session, first=numbers[0], second=numbers[1]))
     if as_json:
@@ -76,7 +76,7 @@ def _diff(session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> 
 
 
 def _request(session: str, number: int) -> None:
-    from orchestrator.verbs.replay import ReadRequest
+    from orchestrator.verbs.read.replay import ReadRequest
 
     body = o.call(ReadRequest(session=session, number=number)).body
     if sys.stdout.isatty():
@@ -90,7 +90,7 @@ def _request(session: str, number: int) -> None:
 def _context(session: str, at: int | None, as_json: bool) -> None:
     from orchestrator.cli.items import print_passages, view_as_data
     from orchestrator.display.items import view_passages
-    from orchestrator.verbs.context import ViewContext
+    from orchestrator.verbs.context.usage import ViewContext
 
     view = o.call(ViewContext(session=session, at=at))
     if as_json:
@@ -114,7 +114,7 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find text in any session: messages, replies, tool calls, whole results and summaries."""
-    from orchestrator.verbs.search import Search
+    from orchestrator.verbs.read.search import Search
 
     found = o.call(Search(text=o.text_or_input(text), session=session, limit=limit))
     hits = found.hits
@@ -145,7 +145,7 @@ def why(
 ) -> None:
     """Say when text entered a session's context, what took it out, and which requests held it."""
     from orchestrator.cli.stories import print_story
-    from orchestrator.verbs.replay import Why
+    from orchestrator.verbs.read.replay import Why
 
     if file is not None and text is None:
         why_file(session, file, as_json)

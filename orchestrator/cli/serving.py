@@ -52,7 +52,7 @@ def serve(
     from orchestrator.serve.limits import Limits
     from orchestrator.transport.host import Host
     from orchestrator.transport.local import Local
-    from orchestrator.verbs.engine import StartEngine
+    from orchestrator.verbs.admin.engine import StartEngine
 
     if key and not cert:
         raise BadInput("--key goes with --cert.")
@@ -108,7 +108,7 @@ def mcp(
 ) -> None:
     """Let Claude Code, Codex or any MCP client hand work to these agents, on standard input and output."""
     from orchestrator.serve.mcp_tools import serve_agents
-    from orchestrator.verbs.sessions import Start
+    from orchestrator.verbs.run.sessions import Start
 
     o.load_env_files(env_file)
     transport = o.transport()

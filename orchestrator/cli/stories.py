@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from orchestrator.cli.output import Style, say
-from orchestrator.verbs.replay import Step, Story
+from orchestrator.verbs.read.replay import Step, Story
 
 _SHOWN = 5
 

@@ -11,7 +11,7 @@ from orchestrator.model.text import one_line
 
 if TYPE_CHECKING:
     from orchestrator.tabs.workspace import Which
-    from orchestrator.verbs.tabs import OpenTab
+    from orchestrator.verbs.workspace.tabs import OpenTab
 
 app = typer.Typer(no_args_is_help=True, help="Arrange the tabs that `segue ui` shows.")
 
@@ -29,7 +29,7 @@ def _data(each: "OpenTab") -> dict[str, Any]:
 
 def _done(session: str, as_json: bool, words: str) -> None:
     """`words` may name the tab's `{session}` and `{title}`."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     found = next(
         (_data(each) for each in o.call(tabs.ListTabs()) if each.session == session), {"session": session}
@@ -43,7 +43,7 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List the tabs from left to right."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     found = [each for each in o.call(tabs.ListTabs()) if each.unread or not unread_only]
     if as_json:
@@ -67,7 +67,7 @@ def ls(
 @app.command("open")
 def open_(session: o.Session, as_json: o.Json = False) -> None:
     """Give a session a tab. Sub-agents and batch tasks have none until then."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.AddTab(session=session)), as_json, "Opened {session}.")
 
@@ -82,8 +82,8 @@ def close(
     as_json: o.Json = False,
 ) -> None:
     """Close tabs. Their sessions go on, and nothing is deleted."""
-    from orchestrator.verbs import tabs
-    from orchestrator.verbs.listing import FindSession
+    from orchestrator.verbs.read.listing import FindSession
+    from orchestrator.verbs.workspace import tabs
 
     if others + left + right > 1:
         raise BadInput("Give only one of --others, --left and --right.")
@@ -102,7 +102,7 @@ def close(
 @app.command()
 def reopen(as_json: o.Json = False) -> None:
     """Put the most recently closed tab back where it was. The last 25 are remembered."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.ReopenTab()), as_json, "Reopened {session}.")
 
@@ -114,7 +114,7 @@ def rename(
     as_json: o.Json = False,
 ) -> None:
     """Rename a tab and its session."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.RenameTab(session=session, title=title)), as_json, "Renamed {session} to {title}")
 
@@ -126,7 +126,7 @@ def star(
     as_json: o.Json = False,
 ) -> None:
     """Star a tab."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(
         o.call(tabs.MarkTab(session=session, starred=not off)),
@@ -138,7 +138,7 @@ def star(
 @app.command()
 def unread(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as unread. New output does so too."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.MarkTab(session=session, unread=True)), as_json, "Marked {session} as unread.")
 
@@ -146,7 +146,7 @@ def unread(session: o.Session, as_json: o.Json = False) -> None:
 @app.command()
 def read(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as read."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(
         o.call(tabs.MarkTab(session=session, unread=False, read="all")), as_json, "Marked {session} as read."
@@ -160,7 +160,7 @@ def move(
     as_json: o.Json = False,
 ) -> None:
     """Move a tab to one end."""
-    from orchestrator.verbs import tabs
+    from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.MoveTab(session=session, to=to)), as_json, f"Moved {{session}} to the {to} position.")
 
@@ -168,7 +168,7 @@ def move(
 @app.command("id")
 def id_(session: o.Session, as_json: o.Json = False) -> None:
     """Print a tab's session id, and nothing else."""
-    from orchestrator.verbs.listing import FindSession
+    from orchestrator.verbs.read.listing import FindSession
 
     name = o.call(FindSession(session=session)).session
     say_json({"session": name}) if as_json else say(name)

@@ -13,7 +13,7 @@ from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.sessions import Start
+    from orchestrator.verbs.run.sessions import Start
 
 app = typer.Typer()
 _FROM_INPUT = "`-` reads it from standard input."
@@ -38,7 +38,7 @@ def run(
     """Start a session. With no prompt, on a terminal, it is a chat."""
 
     def prepared() -> "Start":
-        from orchestrator.verbs.sessions import Start
+        from orchestrator.verbs.run.sessions import Start
 
         o.load_env_files(env_file)
         return Start(
@@ -86,7 +86,7 @@ def send(
 ) -> None:
     """Queue a message. A busy session takes it at its next safe point."""
     from orchestrator.cli import live
-    from orchestrator.verbs.sessions import ChangeAndSend, Send
+    from orchestrator.verbs.run.sessions import ChangeAndSend, Send
 
     o.load_env_files(env_file)
     if model and not agent_file:
@@ -115,7 +115,7 @@ def spawn(
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
     from orchestrator.cli import live
-    from orchestrator.verbs.sessions import Spawn
+    from orchestrator.verbs.run.sessions import Spawn
 
     text = o.text_or_input(task)
     verb = Spawn(session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True)
@@ -124,7 +124,7 @@ def spawn(
 
 def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
     from orchestrator.cli import live
-    from orchestrator.verbs.sessions import MoveAndWait, Wait
+    from orchestrator.verbs.run.sessions import MoveAndWait, Wait
 
     verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
     printer, ask = live.Printer(as_json), streaming and o.interactive() and not as_json
@@ -167,7 +167,7 @@ def chat(
     from orchestrator.cli.chat.loop import converse
 
     def find() -> str:
-        from orchestrator.verbs.listing import FindLatest, FindSession
+        from orchestrator.verbs.read.listing import FindLatest, FindSession
 
         found = o.call(FindLatest()) if session is None else o.call(FindSession(session=session))
         if found is None:
@@ -205,7 +205,7 @@ def init(
 def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
     from orchestrator.cli.live import worded_result
-    from orchestrator.verbs.sessions import Interrupt
+    from orchestrator.verbs.run.sessions import Interrupt
 
     result = worded_result(o.call(Interrupt(session=session)))
     if as_json:

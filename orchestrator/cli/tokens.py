@@ -42,7 +42,7 @@ def create(
 ) -> None:
     """Make a token, and print it. Only its hash is stored."""
     from orchestrator.tokens.register import digest_of, new_secret
-    from orchestrator.verbs.tokens import CreateToken
+    from orchestrator.verbs.admin.tokens import CreateToken
 
     secret = new_secret()
     _hand_over(o.call(CreateToken(name=name, scope=scope, digest=digest_of(secret))), secret, as_json)
@@ -51,7 +51,7 @@ def create(
 @app.command()
 def ls(as_json: o.Json = False) -> None:
     """List the tokens that are in force."""
-    from orchestrator.verbs.tokens import ListTokens
+    from orchestrator.verbs.admin.tokens import ListTokens
 
     tokens = o.call(ListTokens())
     if as_json:
@@ -70,7 +70,7 @@ def ls(as_json: o.Json = False) -> None:
 def rotate(name: Name, as_json: o.Json = False) -> None:
     """Replace a token's secret, and print the new one. It keeps its scope and its sessions."""
     from orchestrator.tokens.register import digest_of, new_secret
-    from orchestrator.verbs.tokens import RotateToken
+    from orchestrator.verbs.admin.tokens import RotateToken
 
     secret = new_secret()
     _hand_over(o.call(RotateToken(name=name, digest=digest_of(secret))), secret, as_json)
@@ -79,7 +79,7 @@ def rotate(name: Name, as_json: o.Json = False) -> None:
 @app.command()
 def revoke(name: Name, as_json: o.Json = False) -> None:
     """Refuse a token from now on, and close its streams. Its sessions go on."""
-    from orchestrator.verbs.tokens import RevokeToken
+    from orchestrator.verbs.admin.tokens import RevokeToken
 
     o.call(RevokeToken(name=name))
     say_json({"name": name, "revoked": True}) if as_json else say(f"Revoked {name}.")

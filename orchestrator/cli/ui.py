@@ -17,7 +17,7 @@ def ui(
     session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="The session to show.")] = None,
 ) -> None:
     """Open the terminal workspace. Quitting it stops no agent."""
-    from orchestrator.verbs.listing import FindSession
+    from orchestrator.verbs.read.listing import FindSession
 
     transport = o.transport()
     name = None if session is None else transport.call(FindSession(session=session)).session

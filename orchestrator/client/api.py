@@ -8,7 +8,7 @@ from orchestrator.client.shaping import Shaping
 from orchestrator.client.working import Working
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
-from orchestrator.verbs.engine import ReadEngineStatus, StartEngine, StopEngine
+from orchestrator.verbs.admin.engine import ReadEngineStatus, StartEngine, StopEngine
 
 
 class Client(Working, Reading, Shaping):
@@ -20,13 +20,13 @@ class Client(Working, Reading, Shaping):
 
     def purge(self, session: str, *, cascade: bool = False) -> list[str]:
         """Deletes a session for good, and returns every session that went with it."""
-        from orchestrator.verbs.maintenance import Purge
+        from orchestrator.verbs.admin.maintenance import Purge
 
         return self._call(Purge(session=session, cascade=cascade)).sessions
 
     def backup(self, path: File) -> None:
         """Copies one moment of the store to a new file."""
-        from orchestrator.verbs.maintenance import BackUp
+        from orchestrator.verbs.admin.maintenance import BackUp
 
         if damage := self._call(BackUp(path=Path(path))).damage:
             raise SegueError(f"The copy was made, and has the store's damage. {damage}")

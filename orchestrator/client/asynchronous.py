@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from orchestrator.client.api import Client
 from orchestrator.client.base import CANCELLED, File
 from orchestrator.client.calls import LOOP
-from orchestrator.verbs.follow import Happened
+from orchestrator.verbs.run.follow import Happened
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -18,10 +18,10 @@ from orchestrator.client.functions import problems_in
 from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.transport.choice import open_transport
-from orchestrator.verbs.follow import Began, Result
-from orchestrator.verbs.listing import FindSession
-from orchestrator.verbs.programs import FindCall
-from orchestrator.verbs.sessions import Wait
+from orchestrator.verbs.read.listing import FindSession
+from orchestrator.verbs.run.follow import Began, Result
+from orchestrator.verbs.run.python_tools import FindCall
+from orchestrator.verbs.run.sessions import Wait
 from orchestrator.verbs.verb import Notice, Observer, Update, Verb
 
 R = TypeVar("R")

@@ -19,8 +19,8 @@ from pydantic_core import to_json
 from orchestrator.client.agents import Agent, members
 from orchestrator.client.functions import ToolCall, problems_in
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.verbs.programs import ProgramCall, ProgramCalls, ReturnCall, TakeCall, WatchCalls
-from orchestrator.verbs.sessions import MAX_TEXT
+from orchestrator.verbs.run.python_tools import ProgramCall, ProgramCalls, ReturnCall, TakeCall, WatchCalls
+from orchestrator.verbs.run.sessions import MAX_TEXT
 from orchestrator.verbs.verb import Transport, Update
 
 LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("loop", default=None)

@@ -8,10 +8,10 @@ from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.team import Team
 from orchestrator.transcripts.gist import publish_gist
 from orchestrator.transcripts.native import FORMATS as NATIVE
-from orchestrator.verbs import bundle_file
-from orchestrator.verbs.bundles import PackBundle
-from orchestrator.verbs.exports import TEXTS, Exported, ExportNative, Render, file_name
-from orchestrator.verbs.imports import ImportBundle, Imported, ImportTranscript
+from orchestrator.verbs.share import bundle_file
+from orchestrator.verbs.share.bundles import PackBundle
+from orchestrator.verbs.share.exports import TEXTS, Exported, ExportNative, Render, file_name
+from orchestrator.verbs.share.imports import ImportBundle, Imported, ImportTranscript
 from orchestrator.verbs.verb import Transport
 
 _FORMATS = (*TEXTS, *NATIVE, "bundle")

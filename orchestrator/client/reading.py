@@ -8,14 +8,14 @@ from orchestrator.client.base import Base
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message, Reply, Result
 from orchestrator.model.listing import Info
-from orchestrator.verbs.follow import Happened
-from orchestrator.verbs.listing import ListSessions
+from orchestrator.verbs.read.listing import ListSessions
+from orchestrator.verbs.run.follow import Happened
 
 if TYPE_CHECKING:
     from orchestrator.context.gauge import Gauge
-    from orchestrator.verbs.reading import Costs
-    from orchestrator.verbs.replay import Story
-    from orchestrator.verbs.search import Hit
+    from orchestrator.verbs.read.conversation import Costs
+    from orchestrator.verbs.read.replay import Story
+    from orchestrator.verbs.read.search import Hit
 
 _POLL_SECONDS = 0.05
 
@@ -46,7 +46,7 @@ class Reading(Base):
             yield from page
 
     def _pages(self, session: str, after: int, follow: bool) -> Iterator[list[Happened]]:
-        from orchestrator.verbs.reading import ReadLog
+        from orchestrator.verbs.read.conversation import ReadLog
 
         while True:
             log = self._call(ReadLog(session=session, after=after))
@@ -58,7 +58,7 @@ class Reading(Base):
 
     def history(self, session: str) -> list[Entry]:
         """The whole conversation, with what was compacted away."""
-        from orchestrator.verbs.reading import ReadConversation
+        from orchestrator.verbs.read.conversation import ReadConversation
 
         found = []
         for line in self._call(ReadConversation(session=session)).lines:
@@ -74,37 +74,37 @@ class Reading(Base):
 
     def context(self, session: str) -> "Gauge":
         """How full the context is."""
-        from orchestrator.verbs.context import MeasureContext
+        from orchestrator.verbs.context.usage import MeasureContext
 
         return self._call(MeasureContext(session=session)).gauge
 
     def cost(self, session: str) -> "Costs":
         """By model, call and sub-agent."""
-        from orchestrator.verbs.reading import ReadCosts
+        from orchestrator.verbs.read.conversation import ReadCosts
 
         return self._call(ReadCosts(session=session))
 
     def request(self, session: str, number: int) -> bytes:
         """The exact body of a model request, counted from 1."""
-        from orchestrator.verbs.replay import ReadRequest
+        from orchestrator.verbs.read.replay import ReadRequest
 
         return self._call(ReadRequest(session=session, number=number)).body
 
     def verify(self, session: str) -> None:
         """Raises if the session's log is not sound."""
-        from orchestrator.verbs.replay import Verify
+        from orchestrator.verbs.read.replay import Verify
 
         if problem := self._call(Verify(session=session)).problem:
             raise SegueError(problem)
 
     def search(self, text: str, *, session: str | None = None, limit: int = 20) -> "list[Hit]":
         """The newest events that hold the text."""
-        from orchestrator.verbs.search import Search
+        from orchestrator.verbs.read.search import Search
 
         return list(self._call(Search(text=text, session=session, limit=limit)).hits)
 
     def why(self, session: str, text: str) -> "Story":
         """When text entered the context, and what took it out."""
-        from orchestrator.verbs.replay import Why
+        from orchestrator.verbs.read.replay import Why
 
         return self._call(Why(session=session, text=text))

@@ -67,7 +67,7 @@ def _opened(transport: Transport, recording: File) -> Iterator[tuple[Transport, 
     from orchestrator.client.files import import_file
     from orchestrator.system.home import DATABASE_URL
     from orchestrator.transport.local import Local
-    from orchestrator.verbs.bundle_file import is_bundle
+    from orchestrator.verbs.share.bundle_file import is_bundle
 
     path = Path(recording).expanduser()
     if isinstance(recording, str) and not os.path.isfile(path) and path.suffix not in (".bundle", ".segue"):

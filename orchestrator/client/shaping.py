@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.agents import Agent, Source, team_of
 from orchestrator.client.base import Base, File, worded_for_programs
-from orchestrator.verbs import compaction
-from orchestrator.verbs.compaction import Compacted
-from orchestrator.verbs.forks import Fork
-from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.context import compaction
+from orchestrator.verbs.context.compaction import Compacted
+from orchestrator.verbs.context.forks import Fork
+from orchestrator.verbs.read.listing import FindSession
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.changes import Diff
-    from orchestrator.verbs.exports import Exported
-    from orchestrator.verbs.imports import Imported
-    from orchestrator.verbs.moves import Moved
+    from orchestrator.verbs.context.moves import Moved
+    from orchestrator.verbs.files.changes import Diff
+    from orchestrator.verbs.files.rewinds import Rewound
     from orchestrator.verbs.rerun.verb import Replayed
-    from orchestrator.verbs.rewinds import Rewound
+    from orchestrator.verbs.share.exports import Exported
+    from orchestrator.verbs.share.imports import Imported
 
 
 class Shaping(Base):
@@ -73,7 +73,7 @@ class Shaping(Base):
         self, source: str, target: str, *, clean: bool = False, dry_run: bool = False, id: str | None = None
     ) -> "Moved":
         """Makes a new session with the target's agent and both histories."""
-        from orchestrator.verbs.moves import Merge
+        from orchestrator.verbs.context.moves import Merge
 
         moved = self._call(
             Merge(id=id, session=source, target=target, clean=clean, dry_run=dry_run, tab=False)
@@ -94,7 +94,7 @@ class Shaping(Base):
         """Hands a context to a session, an `Agent`, `FILE[:AGENT]`, `claude-code` or `codex`."""
         from orchestrator.client.files import agent_file
         from orchestrator.transcripts.native import FORMATS
-        from orchestrator.verbs.moves import TransferToAgent, TransferToNative, TransferToSession
+        from orchestrator.verbs.context.moves import TransferToAgent, TransferToNative, TransferToSession
 
         how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
         if to in FORMATS:
@@ -139,7 +139,7 @@ class Shaping(Base):
 
     def diff(self, session: str, *, since: int = 0) -> "Diff":
         """What the session and its sub-agents changed. `patch` is for `git apply`."""
-        from orchestrator.verbs.changes import ReadDiff
+        from orchestrator.verbs.files.changes import ReadDiff
 
         return self._call(ReadDiff(session=session, since=since))
 
@@ -158,7 +158,7 @@ class Shaping(Base):
         id: str | None = None,
     ) -> "Rewound":
         """Takes back the last turn, or `turns`, or all after event `to`. `undo` takes back a rewind."""
-        from orchestrator.verbs.rewinds import Rewind
+        from orchestrator.verbs.files.rewinds import Rewind
 
         how: dict[str, Any] = {"files": files, "conversation": conversation, "force": force, "undo": undo}
         return self._call(

@@ -13,14 +13,15 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Agent
 from orchestrator.model.text import fill, one_line, usd
-from orchestrator.verbs import compaction, sessions
-from orchestrator.verbs.changes import ReadDiff
-from orchestrator.verbs.context import MeasureContext
-from orchestrator.verbs.models import SwitchModel
-from orchestrator.verbs.queued import Withdraw
-from orchestrator.verbs.reading import ReadCosts
-from orchestrator.verbs.rewinds import Rewind
-from orchestrator.verbs.skills import ListSkills
+from orchestrator.verbs.agents.skills import ListSkills
+from orchestrator.verbs.context import compaction
+from orchestrator.verbs.context.usage import MeasureContext
+from orchestrator.verbs.files.changes import ReadDiff
+from orchestrator.verbs.files.rewinds import Rewind
+from orchestrator.verbs.read.conversation import ReadCosts
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.run.models import SwitchModel
+from orchestrator.verbs.run.queued_messages import Withdraw
 from orchestrator.verbs.verb import Transport
 
 Do = Callable[[Transport, Info, str], str]
@@ -118,7 +119,7 @@ def _spawn(transport: Transport, info: Info, rest: str) -> str:
 
 
 def _tell(transport: Transport, info: Info, rest: str) -> str:
-    from orchestrator.verbs.listing import ListSessions
+    from orchestrator.verbs.read.listing import ListSessions
 
     name, _, text = rest.partition(" ")
     below = [each for _, each in transport.call(ListSessions(under=info.session)).rows]

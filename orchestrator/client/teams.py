@@ -7,7 +7,7 @@ from orchestrator.config.load import load_checked
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
-from orchestrator.verbs.served import ListServed, ReadCoder, ReadServed
+from orchestrator.verbs.agents.served import ListServed, ReadCoder, ReadServed
 from orchestrator.verbs.verb import Transport
 
 

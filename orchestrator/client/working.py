@@ -13,14 +13,14 @@ from orchestrator.client.base import Base, File
 from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Budget
-from orchestrator.verbs.approvals import Answer, ListApprovals
-from orchestrator.verbs.attachments import Attachment
-from orchestrator.verbs.follow import Result
-from orchestrator.verbs.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
+from orchestrator.verbs.run.approvals import Answer, ListApprovals
+from orchestrator.verbs.run.attachments import Attachment
+from orchestrator.verbs.run.follow import Result
+from orchestrator.verbs.run.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.batches import Summary
-    from orchestrator.verbs.caps import Use
+    from orchestrator.verbs.run.batches import Summary
+    from orchestrator.verbs.run.caps import Use
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class Working(Base):
         name: str | None = None,
     ) -> "list[Use]":
         """What each budget has used. A limit that is given is set first, which resumes what it had paused."""
-        from orchestrator.verbs.budgets import ChangeBudget, ReadBudgets
+        from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets
 
         if (limits := Budget(max_cost=max_cost, max_tokens=max_tokens, max_time=max_time)) == Budget():
             return self._call(ReadBudgets(session=session)).budgets
@@ -199,7 +199,7 @@ class Working(Base):
         `tasks` is a task file, prompts by id, or a task file's lines as dicts. The last two need a `name`.
         """
         from orchestrator.config import task_file
-        from orchestrator.verbs.batches import RunBatch, identify
+        from orchestrator.verbs.run.batches import RunBatch, identify
 
         team = team_of(agent, self._transport)
         if isinstance(tasks, str | os.PathLike):

@@ -1,8 +1,8 @@
 """Wording for changes to files."""
 
 from orchestrator.model.text import one_line
-from orchestrator.verbs.changes import FileStory
-from orchestrator.verbs.rewinds import Rewound
+from orchestrator.verbs.files.changes import FileStory
+from orchestrator.verbs.files.rewinds import Rewound
 
 _RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.approvals import Approval
+    from orchestrator.verbs.run.approvals import Approval
 
 Role = Literal["label", "text", "added", "removed", "context"]
 Line = tuple[str, Role]

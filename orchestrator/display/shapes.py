@@ -8,9 +8,9 @@ from orchestrator.model.listing import Info
 if TYPE_CHECKING:
     from orchestrator.model.items import Item
     from orchestrator.transcripts.contract import Marker
-    from orchestrator.verbs.compaction import Compacted
-    from orchestrator.verbs.context import Measured
-    from orchestrator.verbs.reading import Conversed
+    from orchestrator.verbs.context.compaction import Compacted
+    from orchestrator.verbs.context.usage import Measured
+    from orchestrator.verbs.read.conversation import Conversed
 
 Json = dict[str, Any]
 _KEYS = (

@@ -47,7 +47,7 @@ class Tracer:
         """Comes before each run of a stream. With no stream, only what an earlier engine left is sent."""
         if b"OTEL_EXPORTER_OTLP" not in env:
             return
-        from orchestrator.verbs.otlp import destination, endpoint
+        from orchestrator.verbs.share.otlp import destination, endpoint
 
         if not endpoint(variables := unpack(env)):
             return
@@ -91,7 +91,7 @@ class Tracer:
 
     def _send(self, mark: Path, each: _Followed) -> None:
         from orchestrator.queries.traces import Tracing
-        from orchestrator.verbs.otlp import Collector, Rejected, content_for
+        from orchestrator.verbs.share.otlp import Collector, Rejected, content_for
 
         archive, stream, env = self._archive, mark.name, unpack(each.env)
         if (head := archive.reader.head(stream)) and head.seq:

@@ -23,11 +23,11 @@ from orchestrator.model.items import Call, Message, Reply, Result
 from orchestrator.model.team import Team, Toolset
 from orchestrator.serve.acp_updates import Translator, described, fenced, said
 from orchestrator.serve.threads import Replied, news_of
-from orchestrator.verbs import follow, sessions
-from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
-from orchestrator.verbs.attachments import Attachment
-from orchestrator.verbs.listing import FindSession, ListSessions
-from orchestrator.verbs.reading import ReadConversation
+from orchestrator.verbs.read.conversation import ReadConversation
+from orchestrator.verbs.read.listing import FindSession, ListSessions
+from orchestrator.verbs.run import follow, sessions
+from orchestrator.verbs.run.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.run.attachments import Attachment
 from orchestrator.verbs.verb import Transport, Verb
 
 R = TypeVar("R")

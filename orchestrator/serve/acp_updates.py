@@ -11,8 +11,8 @@ from orchestrator.display.calls import arguments_of, edits_in, headline, todos_a
 from orchestrator.model.items import Call, Item, Message, Reply, Result, Text, Thinking
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
-from orchestrator.verbs.follow import Happened, Printed, Thought, Wrote
-from orchestrator.verbs.pages import marker
+from orchestrator.verbs.read.pages import marker
+from orchestrator.verbs.run.follow import Happened, Printed, Thought, Wrote
 from orchestrator.verbs.verb import Notice, Update
 
 _KINDS: dict[str, Any] = {

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from orchestrator.verbs.attachments import Attachment
+from orchestrator.verbs.run.attachments import Attachment
 from orchestrator.verbs.verb import Data
 
 ForAdmins = Field(description="Only for a token with the scope `admin`.")

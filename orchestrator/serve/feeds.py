@@ -14,8 +14,8 @@ from orchestrator.serve.threads import news_of
 from orchestrator.transport import wire
 from orchestrator.transport.host import Host
 from orchestrator.verbs.catalogue import name_of
-from orchestrator.verbs.follow import Advanced, Printed, Thought, WatchSessions, Wrote
-from orchestrator.verbs.reading import ReadLog
+from orchestrator.verbs.read.conversation import ReadLog
+from orchestrator.verbs.run.follow import Advanced, Printed, Thought, WatchSessions, Wrote
 from orchestrator.verbs.verb import Observer, Tick, Update
 
 PING_SECONDS = 15

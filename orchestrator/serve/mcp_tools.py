@@ -18,11 +18,11 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.text import brief
 from orchestrator.serve.threads import Replied, news_of
 from orchestrator.session.events import ReplyReceived
-from orchestrator.verbs.compaction import Compact
-from orchestrator.verbs.follow import Happened, Result
-from orchestrator.verbs.listing import FindSession
-from orchestrator.verbs.search import Search
-from orchestrator.verbs.sessions import Interrupt, Send, Start, Wait
+from orchestrator.verbs.context.compaction import Compact
+from orchestrator.verbs.read.listing import FindSession
+from orchestrator.verbs.read.search import Search
+from orchestrator.verbs.run.follow import Happened, Result
+from orchestrator.verbs.run.sessions import Interrupt, Send, Start, Wait
 from orchestrator.verbs.verb import Transport, Verb
 
 R = TypeVar("R")

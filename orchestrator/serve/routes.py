@@ -18,15 +18,18 @@ from orchestrator.serve import bodies as b
 from orchestrator.serve.calls import Calls
 from orchestrator.serve.feeds import Feeds
 from orchestrator.transport import wire
-from orchestrator.verbs import approvals, batches, compaction, exports, replay, sessions
-from orchestrator.verbs.bundles import PackBundle
-from orchestrator.verbs.changes import ReadDiff
-from orchestrator.verbs.context import MeasureContext
-from orchestrator.verbs.follow import Result
-from orchestrator.verbs.listing import FindSession, ListSessions
-from orchestrator.verbs.reading import Costs, ReadConversation, ReadCosts
-from orchestrator.verbs.search import Matches, Search
-from orchestrator.verbs.served import ListServed, ReadServed, Served
+from orchestrator.verbs.agents.served import ListServed, ReadServed, Served
+from orchestrator.verbs.context import compaction
+from orchestrator.verbs.context.usage import MeasureContext
+from orchestrator.verbs.files.changes import ReadDiff
+from orchestrator.verbs.read import replay
+from orchestrator.verbs.read.conversation import Costs, ReadConversation, ReadCosts
+from orchestrator.verbs.read.listing import FindSession, ListSessions
+from orchestrator.verbs.read.search import Matches, Search
+from orchestrator.verbs.run import approvals, batches, sessions
+from orchestrator.verbs.run.follow import Result
+from orchestrator.verbs.share import exports
+from orchestrator.verbs.share.bundles import PackBundle
 from orchestrator.verbs.verb import Verb
 
 R = TypeVar("R")

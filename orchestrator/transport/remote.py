@@ -17,7 +17,7 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
 from orchestrator.verbs.catalogue import name_of, reply_of
-from orchestrator.verbs.follow import Happened
+from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Verb, Write
 
 R = TypeVar("R")

@@ -10,9 +10,13 @@ from orchestrator.model.listing import Approval
 from orchestrator.model.tools import LEAVING
 from orchestrator.tokens.register import Token
 from orchestrator.transport.wire import local_only
-from orchestrator.verbs import batches, engine, forks, rewinds, sessions, tabs
+from orchestrator.verbs.admin import engine
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.context import forks
+from orchestrator.verbs.files import rewinds
+from orchestrator.verbs.run import batches, sessions
 from orchestrator.verbs.verb import Request
+from orchestrator.verbs.workspace import tabs
 
 _ANY_WORK = {"id", "detach", "live", "team", "max_cost"}
 _MAY_GIVE: dict[type[Request], set[str]] = {

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from orchestrator.client.slash import COMMANDS
 from orchestrator.model.errors import BadInput
 from orchestrator.tabs import workspace as tabs
-from orchestrator.verbs.overview import Overview
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.workspace.overview import Overview
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 ENTRIES_TO_COMPACT = 5
 

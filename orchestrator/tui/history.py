@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from orchestrator.display.stages import stage
 from orchestrator.model.text import one_line
 from orchestrator.session import events as e
-from orchestrator.verbs.pages import Page, ReadPage, Row, rows_of
-from orchestrator.verbs.reading import ReadLog
+from orchestrator.verbs.read.conversation import ReadLog
+from orchestrator.verbs.read.pages import Page, ReadPage, Row, rows_of
 from orchestrator.verbs.verb import Transport
 
 _RECENT = 64

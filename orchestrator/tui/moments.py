@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 
 from orchestrator.display.items import Passage, view_passages
-from orchestrator.verbs.context import ViewContext
-from orchestrator.verbs.reading import ReadLog
-from orchestrator.verbs.replay import ReadRequest
-from orchestrator.verbs.timeline import Moment
+from orchestrator.verbs.context.usage import ViewContext
+from orchestrator.verbs.read.conversation import ReadLog
+from orchestrator.verbs.read.replay import ReadRequest
+from orchestrator.verbs.read.timeline import Moment
 from orchestrator.verbs.verb import Transport
 
 

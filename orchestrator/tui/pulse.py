@@ -11,9 +11,9 @@ from textual.message import Message
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
 from orchestrator.model.errors import SegueError
 from orchestrator.tui.threads import FAILURES, explained
-from orchestrator.verbs.follow import Printed, Thought, Wrote
-from orchestrator.verbs.overview import Changed, KeepGoing, Overview, Survey, WatchTabs
+from orchestrator.verbs.run.follow import Printed, Thought, Wrote
 from orchestrator.verbs.verb import Tick, Transport, Update
+from orchestrator.verbs.workspace.overview import Changed, KeepGoing, Overview, Survey, WatchTabs
 
 _RETRY = 0.5
 _CHECK_ENGINE = 2.0

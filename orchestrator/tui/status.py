@@ -7,7 +7,7 @@ from orchestrator.tui.actions import SLASH
 from orchestrator.tui.history import Progress
 from orchestrator.tui.widgets.composer import completions
 from orchestrator.tui.words import MUTED, dot, line, muted, plain
-from orchestrator.verbs.overview import Overview
+from orchestrator.verbs.workspace.overview import Overview
 
 _QUEUED_SHOWN, _GLIMPSED = 3, 5
 _REMEDIES = {

@@ -27,11 +27,11 @@ from orchestrator.tui.widgets.conversation import Conversation, Typing, typed
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import Label, TabBar
-from orchestrator.verbs import tabs
-from orchestrator.verbs.follow import Printed, Wrote
-from orchestrator.verbs.overview import Overview
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.run.follow import Printed, Wrote
 from orchestrator.verbs.verb import Observer, Transport, Verb
+from orchestrator.verbs.workspace import tabs
+from orchestrator.verbs.workspace.overview import Overview
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 R = TypeVar("R")
 _DOUBLE_PRESS = 0.4

@@ -15,7 +15,7 @@ from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
 from orchestrator.verbs.blockers import blocker, explain
-from orchestrator.verbs.once import Once
+from orchestrator.verbs.idempotency import Once
 from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
 
 if TYPE_CHECKING:

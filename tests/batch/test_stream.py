@@ -13,8 +13,8 @@ from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import COMMANDS, Report
 from orchestrator.session.events import Setup
 from orchestrator.system.home import database
-from orchestrator.verbs import batches
 from orchestrator.verbs.connection import envelope
+from orchestrator.verbs.run import batches
 
 STREAM = "batch-0"
 

@@ -10,7 +10,7 @@ import yaml
 from orchestrator.config.load import check_team
 from orchestrator.model.errors import BadInput
 from orchestrator.transport.local import Local
-from orchestrator.verbs import sessions
+from orchestrator.verbs.run import sessions
 from tests.fake_model import FakeModel, use
 from tests.harness import KEY_NAME, agent_file
 from tests.runtime.world import SUMMARY, is_summary

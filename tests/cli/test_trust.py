@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.verbs.models import SwitchModel
+from orchestrator.verbs.run.models import SwitchModel
 from tests.fake_model import FakeModel, use
 from tests.files.confined import needs_sandbox
 from tests.harness import KEY, agent_file

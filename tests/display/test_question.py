@@ -3,7 +3,7 @@ import json
 import pytest
 
 from orchestrator.display.question import question, revealed
-from orchestrator.verbs.approvals import Approval
+from orchestrator.verbs.run.approvals import Approval
 
 
 def lines(arguments, **more):

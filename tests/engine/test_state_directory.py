@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from orchestrator.system.home import network_warning
-from orchestrator.verbs.doctor import Doctor
+from orchestrator.verbs.admin.doctor import Doctor
 from tests.fake_model import FakeModel
 from tests.harness import agent_file
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from orchestrator.verbs.otlp import CAPTURE, endpoint
+from orchestrator.verbs.share.otlp import CAPTURE, endpoint
 from tests.fake_model import FakeModel, use
 from tests.harness import KEY, agent_file, eventually
 

@@ -1,7 +1,8 @@
 import threading
 
 from orchestrator.config.load import load_team
-from orchestrator.verbs import sessions, tabs
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.workspace import tabs
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, eventually
 

@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse
 
 from orchestrator.config.load import load_team
-from orchestrator.verbs.logins import SignIn, Visit
-from orchestrator.verbs.sessions import Start
+from orchestrator.verbs.agents.mcp_logins import SignIn, Visit
+from orchestrator.verbs.run.sessions import Start
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file
 

@@ -13,9 +13,9 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Reply, Result
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.read import open_transcript
-from orchestrator.verbs.exports import Render
-from orchestrator.verbs.imports import ImportTranscript
-from orchestrator.verbs.listing import FindSession
+from orchestrator.verbs.read.listing import FindSession
+from orchestrator.verbs.share.exports import Render
+from orchestrator.verbs.share.imports import ImportTranscript
 from tests.transcripts.importer import live_items
 
 STORY = ["Look.", ("Reading.", "read"), ("plum", False), ("It says plum.",)]

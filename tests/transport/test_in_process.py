@@ -12,7 +12,7 @@ from orchestrator.config.load import load_team
 from orchestrator.model.errors import SegueError
 from orchestrator.transport.link import Link
 from orchestrator.transport.local import Local
-from orchestrator.verbs import sessions
+from orchestrator.verbs.run import sessions
 from tests.actors.rig import alive
 from tests.fake_model import FakeModel, use
 from tests.harness import Segue, agent_file, eventually
@@ -22,7 +22,7 @@ from pathlib import Path
 import sys
 from orchestrator.config.load import load_team
 from orchestrator.transport.local import Local
-from orchestrator.verbs.sessions import Start
+from orchestrator.verbs.run.sessions import Start
 local = Local(in_process=True)
 team = load_team(Path(sys.argv[1]), env=local.env)
 print(local.call(Start(team=team, prompt="Go.")).reply, "ray" in sys.modules)

@@ -9,7 +9,8 @@ from textual.events import MouseDown, MouseMove, MouseUp, Paste
 
 from orchestrator.config.load import load_team
 from orchestrator.tui.app import SegueApp
-from orchestrator.verbs import sessions, tabs
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.workspace import tabs
 
 
 class Window:

@@ -6,8 +6,9 @@ import pytest
 
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.conversation import conversation
-from orchestrator.verbs import forks, moves, sessions
-from orchestrator.verbs.pages import PAGE, ReadPage, Stretch
+from orchestrator.verbs.context import forks, moves
+from orchestrator.verbs.read.pages import PAGE, ReadPage, Stretch
+from orchestrator.verbs.run import sessions
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, model_entry
 from tests.tui.driver import Window, alone, start

@@ -1,5 +1,5 @@
-from orchestrator.verbs import sessions
-from orchestrator.verbs.pages import PAGE
+from orchestrator.verbs.read.pages import PAGE
+from orchestrator.verbs.run import sessions
 from tests.fake_model import FakeModel, say, use
 from tests.harness import agent_file
 from tests.tui.driver import Window, start

@@ -4,7 +4,8 @@ from orchestrator.config.settings import load_settings
 from orchestrator.tui.actions import ACTIONS, TAB_MENU
 from orchestrator.tui.status import hints
 from orchestrator.tui.widgets.tab_bar import Label
-from orchestrator.verbs import sessions, tabs
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.workspace import tabs
 from tests.fake_model import FakeModel
 from tests.harness import agent_file
 from tests.tui.driver import Window, alone, start

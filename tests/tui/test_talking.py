@@ -1,6 +1,7 @@
 import threading
 
-from orchestrator.verbs import sessions, tabs
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.workspace import tabs
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY_NAME, Segue, agent_file, eventually
 from tests.tui.driver import Window, alone, start

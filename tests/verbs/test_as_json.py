@@ -3,30 +3,23 @@
 import pytest
 
 from orchestrator.transport.local import Local
-from orchestrator.verbs import (
-    bundles,
-    context,
-    exports,
-    maintenance,
-    overview,
-    pages,
-    reading,
-    replay,
-    search,
-    timeline,
-)
+from orchestrator.verbs.admin import maintenance
 from orchestrator.verbs.catalogue import all_verbs, name_of, reply_of
+from orchestrator.verbs.context import usage
+from orchestrator.verbs.read import conversation, pages, replay, search, timeline
+from orchestrator.verbs.share import bundles, exports
+from orchestrator.verbs.workspace import overview
 from tests.queries.conftest import scene as scene
 
 
 @pytest.mark.parametrize(
     ("verb", "given"),
     [
-        (reading.ReadConversation, {}),
-        (reading.ReadLog, {"gists": True}),
-        (reading.ReadCosts, {}),
-        (context.MeasureContext, {}),
-        (context.ViewContext, {}),
+        (conversation.ReadConversation, {}),
+        (conversation.ReadLog, {"gists": True}),
+        (conversation.ReadCosts, {}),
+        (usage.MeasureContext, {}),
+        (usage.ViewContext, {}),
         (replay.ReadRequest, {"number": 2}),
         (replay.DiffRequests, {"first": 1, "second": 2}),
         (replay.Verify, {}),

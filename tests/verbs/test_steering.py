@@ -2,10 +2,10 @@ import pytest
 
 from orchestrator.config.load import load_team
 from orchestrator.model.errors import BadInput
-from orchestrator.verbs.approvals import Answer, ListApprovals
-from orchestrator.verbs.models import SwitchModel
-from orchestrator.verbs.queued import ListQueued, Withdraw
-from orchestrator.verbs.sessions import Send, Start
+from orchestrator.verbs.run.approvals import Answer, ListApprovals
+from orchestrator.verbs.run.models import SwitchModel
+from orchestrator.verbs.run.queued_messages import ListQueued, Withdraw
+from orchestrator.verbs.run.sessions import Send, Start
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, model_entry
 

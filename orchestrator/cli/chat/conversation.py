@@ -21,14 +21,14 @@ from orchestrator.model.items import Message, Reply
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Agent
 from orchestrator.model.text import one_line
-from orchestrator.verbs.approvals import Answer, Approval, ListApprovals
-from orchestrator.verbs.engine import StartEngine
-from orchestrator.verbs.follow import Began, Follow, Happened, Result
-from orchestrator.verbs.listing import FindSession, ListPrompts
-from orchestrator.verbs.queued import ListQueued
-from orchestrator.verbs.sessions import Interrupt, ReadAgent, Send, Start, Wait, choose_agent
-from orchestrator.verbs.tabs import MarkPrinted
+from orchestrator.verbs.admin.engine import StartEngine
+from orchestrator.verbs.read.listing import FindSession, ListPrompts
+from orchestrator.verbs.run.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.run.follow import Began, Follow, Happened, Result
+from orchestrator.verbs.run.queued_messages import ListQueued
+from orchestrator.verbs.run.sessions import Interrupt, ReadAgent, Send, Start, Wait, choose_agent
 from orchestrator.verbs.verb import Tick, Update, Verb
+from orchestrator.verbs.workspace.tabs import MarkPrinted
 
 _OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
 _FOLLOW_AGAIN_SECONDS = 5
@@ -106,7 +106,7 @@ class Conversation:
             self.typed.task_done()
 
     def _resume(self, session: str) -> None:
-        from orchestrator.verbs.reading import ReadConversation
+        from orchestrator.verbs.read.conversation import ReadConversation
 
         found = self._transport.call(ReadConversation(session=session))
         note(f"Session {session}: {one_line(found.info.title, 100)}")

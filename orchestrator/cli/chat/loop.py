@@ -20,7 +20,7 @@ from orchestrator.cli.output import note
 
 if TYPE_CHECKING:
     from orchestrator.cli.chat.conversation import Conversation
-    from orchestrator.verbs.sessions import Start
+    from orchestrator.verbs.run.sessions import Start
 
 Subject = Callable[[], "str | Start"]
 """Finds a session's id, or how to start one from the first message."""

@@ -14,7 +14,7 @@ from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
     from orchestrator.cli.demo.script import Script
-    from orchestrator.verbs.follow import Result
+    from orchestrator.verbs.run.follow import Result
     from orchestrator.verbs.verb import Transport
 
 app = typer.Typer()
@@ -27,10 +27,10 @@ def demo(as_json: o.Json = False) -> None:
     from orchestrator.cli.demo.script import Script
     from orchestrator.cli.demo.server import serving
     from orchestrator.transport.local import Local
-    from orchestrator.verbs.context import ViewContext
-    from orchestrator.verbs.engine import StartEngine
-    from orchestrator.verbs.listing import ListSessions
-    from orchestrator.verbs.replay import ReadRequest, Verify
+    from orchestrator.verbs.admin.engine import StartEngine
+    from orchestrator.verbs.context.usage import ViewContext
+    from orchestrator.verbs.read.listing import ListSessions
+    from orchestrator.verbs.read.replay import ReadRequest, Verify
 
     tell, script = note if as_json else say, Script()
     tell(
@@ -77,9 +77,9 @@ def demo(as_json: o.Json = False) -> None:
 
 def _run(transport: "Transport", script: "Script", as_json: bool) -> "Result":
     from orchestrator.cli.live import Printer, see_through
-    from orchestrator.verbs.compaction import QueueCompaction
-    from orchestrator.verbs.listing import ListSessions
-    from orchestrator.verbs.sessions import Start
+    from orchestrator.verbs.context.compaction import QueueCompaction
+    from orchestrator.verbs.read.listing import ListSessions
+    from orchestrator.verbs.run.sessions import Start
 
     printer = Printer(as_json)
 

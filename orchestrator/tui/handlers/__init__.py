@@ -9,7 +9,7 @@ from orchestrator.tui.actions import SHARED, SLASH, Scene
 from orchestrator.tui.handlers import context, sharing, tabs, talk
 from orchestrator.tui.handlers.sharing import offer_link
 from orchestrator.tui.handlers.talk import answer
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
     from orchestrator.tui.workspace import Workspace

@@ -9,13 +9,13 @@ from orchestrator.tui.handlers.sharing import to_clipboard
 from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose
 from orchestrator.tui.threads import FAILURES, calling_back, explained
-from orchestrator.verbs import compaction, forks
-from orchestrator.verbs.follow import Happened
-from orchestrator.verbs.listing import FindSession
-from orchestrator.verbs.overview import ListFamilies
-from orchestrator.verbs.reading import ReadCosts
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.context import compaction, forks
+from orchestrator.verbs.read.conversation import ReadCosts
+from orchestrator.verbs.read.listing import FindSession
+from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Observer, Update
+from orchestrator.verbs.workspace.overview import ListFamilies
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
     from orchestrator.tui.screens.move import MoveDialog

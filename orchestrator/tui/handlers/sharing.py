@@ -6,7 +6,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.text import visible
 from orchestrator.tui.screens.dialog import Ask, Choose, typed_path
 from orchestrator.tui.threads import aside
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
     from orchestrator.tui.workspace import Workspace
@@ -33,7 +33,7 @@ async def copy_id(workspace: "Workspace", tab: OpenTab) -> None:
 
 
 async def copy_conversation(workspace: "Workspace", tab: OpenTab) -> None:
-    from orchestrator.verbs import exports
+    from orchestrator.verbs.share import exports
 
     made = await workspace.call(exports.Render(session=tab.session, format="markdown"))
     await to_clipboard(workspace, made.text, "the conversation", _removed(made.redacted))
@@ -41,7 +41,7 @@ async def copy_conversation(workspace: "Workspace", tab: OpenTab) -> None:
 
 async def export(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.client import files
-    from orchestrator.verbs import exports
+    from orchestrator.verbs.share import exports
 
     app, name = workspace.app, exports.file_name(tab.session, "html")
     if not (typed := await app.push_screen_wait(Ask("Export as HTML to", name))):

@@ -6,9 +6,9 @@ from orchestrator.tabs.workspace import Which
 from orchestrator.tui.pulse import SettingsRead
 from orchestrator.tui.screens.dialog import Ask
 from orchestrator.tui.screens.pickers import Palette, SessionList, TabMenu
-from orchestrator.verbs import tabs
-from orchestrator.verbs.listing import ListSessions
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.read.listing import ListSessions
+from orchestrator.verbs.workspace import tabs
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
     from orchestrator.tui.workspace import Workspace

@@ -7,12 +7,12 @@ from orchestrator.client import slash
 from orchestrator.client.mentions import mentioned
 from orchestrator.model.errors import BadInput
 from orchestrator.tui.threads import FAILURES, aside
-from orchestrator.verbs import sessions
-from orchestrator.verbs.approvals import Answer, StopYolo
-from orchestrator.verbs.attachments import Attachment
-from orchestrator.verbs.listing import FindSession
-from orchestrator.verbs.overview import Asking
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.read.listing import FindSession
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.run.approvals import Answer, StopYolo
+from orchestrator.verbs.run.attachments import Attachment
+from orchestrator.verbs.workspace.overview import Asking
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
     from orchestrator.tui.workspace import Workspace
@@ -60,7 +60,7 @@ async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable
 
 async def find(workspace: "Workspace", tab: OpenTab) -> None:
     from orchestrator.tui.screens.reading import Find
-    from orchestrator.verbs.reading import ReadConversation
+    from orchestrator.verbs.read.conversation import ReadConversation
 
     await workspace.app.push_screen(Find((await workspace.call(ReadConversation(session=tab.session))).lines))
 

@@ -15,9 +15,9 @@ from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
-from orchestrator.verbs.context import MeasureContext, Measured
-from orchestrator.verbs.overview import ListFamilies
+from orchestrator.verbs.context.usage import MeasureContext, Measured
 from orchestrator.verbs.verb import Transport
+from orchestrator.verbs.workspace.overview import ListFamilies
 
 Compact = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
 """Compacts a session, and reports how that goes."""

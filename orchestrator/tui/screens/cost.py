@@ -12,7 +12,7 @@ from textual.widgets import Static
 from orchestrator.model.text import one_line, usd
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.words import MUTED, branch, muted, plain
-from orchestrator.verbs.reading import Costs
+from orchestrator.verbs.read.conversation import Costs
 
 _LAST_CALLS = 10
 _WIDTH, _EDGES = 110, 6

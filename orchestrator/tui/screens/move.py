@@ -19,11 +19,11 @@ from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
-from orchestrator.verbs import moves
-from orchestrator.verbs.moves import Moved
-from orchestrator.verbs.overview import Overview
-from orchestrator.verbs.tabs import OpenTab
+from orchestrator.verbs.context import moves
+from orchestrator.verbs.context.moves import Moved
 from orchestrator.verbs.verb import Transport
+from orchestrator.verbs.workspace.overview import Overview
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 _TOOLS = {"claude-code": "Claude Code", "codex": "Codex"}
 _TYPING_PAUSE = 0.15

@@ -15,7 +15,7 @@ from orchestrator.model.text import visible
 from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
 from orchestrator.tui.threads import FAILURES, aside
 from orchestrator.tui.words import muted
-from orchestrator.verbs import sessions
+from orchestrator.verbs.run import sessions
 from orchestrator.verbs.verb import Transport
 
 

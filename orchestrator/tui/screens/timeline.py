@@ -20,9 +20,9 @@ from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
 from orchestrator.tui.words import MUTED, line, muted, plain
-from orchestrator.verbs.tabs import OpenTab
-from orchestrator.verbs.timeline import Moment, ReadTimeline
+from orchestrator.verbs.read.timeline import Moment, ReadTimeline
 from orchestrator.verbs.verb import Transport
+from orchestrator.verbs.workspace.tabs import OpenTab
 
 _VIEWS: dict[str, Callable[[Transport, str, Moment], Iterator[Passage]]] = {
     "context": context_at,

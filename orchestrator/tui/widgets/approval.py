@@ -13,7 +13,7 @@ from textual.widgets import Button, Input, Static
 from orchestrator.display.question import SETTLE_SECONDS, Role, question
 from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.tui.words import MUTED, line, muted, plain
-from orchestrator.verbs.overview import Asking
+from orchestrator.verbs.workspace.overview import Asking
 
 _STYLES: dict[Role, str] = {
     "label": "$text-primary",

@@ -10,7 +10,7 @@ from textual.widget import Widget
 
 from orchestrator.model.text import count
 from orchestrator.tui.words import muted, plain
-from orchestrator.verbs.timeline import Moment
+from orchestrator.verbs.read.timeline import Moment
 
 MARKS = {
     "compaction": ("C", "$text-warning"),

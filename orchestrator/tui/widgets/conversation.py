@@ -14,8 +14,8 @@ from orchestrator.tui.threads import FAILURES, aside, explained
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.rows import Fold, Step, widgets
 from orchestrator.tui.words import clipped, muted, plain
-from orchestrator.verbs.follow import Wrote
-from orchestrator.verbs.pages import ReadPage, Row, Stretch
+from orchestrator.verbs.read.pages import ReadPage, Row, Stretch
+from orchestrator.verbs.run.follow import Wrote
 from orchestrator.verbs.verb import Transport
 
 _MOST_ROWS = 150

@@ -15,7 +15,7 @@ from orchestrator.transcripts.display import SPEAKERS
 from orchestrator.tui.calls import describe, summary
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.words import MUTED, clipped, line, muted, plain
-from orchestrator.verbs.pages import Row
+from orchestrator.verbs.read.pages import Row
 
 _TYPED_LINES = 20
 _ALARMS = {"failed": "$text-error", "refused": "$text-error", "compaction failed": "$text-error"}

@@ -10,7 +10,7 @@ from orchestrator.model.listing import Info
 from orchestrator.model.text import count, usd
 from orchestrator.tui import words
 from orchestrator.tui.words import MUTED, apart, line, muted, plain
-from orchestrator.verbs.overview import Overview
+from orchestrator.verbs.workspace.overview import Overview
 
 _MOST_AGENTS = 100
 

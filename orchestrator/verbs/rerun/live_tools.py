@@ -17,8 +17,8 @@ from orchestrator.session.events import CheckpointTaken
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.tools.toolbox import Toolbox
-from orchestrator.verbs.changes import repository_of
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.files.changes import repository_of
 
 
 class LiveTools:

@@ -8,7 +8,7 @@ from orchestrator.queries import listing
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.verify import verify
 from orchestrator.transport.local import Local
-from orchestrator.verbs.maintenance import BackUp
+from orchestrator.verbs.admin.maintenance import BackUp
 from tests.fake_model import use
 from tests.queries.scene import FILES, filler
 

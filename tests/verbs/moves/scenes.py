@@ -5,7 +5,7 @@ import secrets
 from orchestrator.client.files import import_file
 from orchestrator.config.load import load_checked
 from orchestrator.queries.verify import verify
-from orchestrator.verbs import sessions
+from orchestrator.verbs.run import sessions
 from tests.transcripts.samples import ClaudeLog, outline, save
 
 FILES = [{"type": "filesystem"}]

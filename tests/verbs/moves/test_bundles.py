@@ -11,8 +11,10 @@ from orchestrator.client.files import import_file
 from orchestrator.model.errors import BadInput
 from orchestrator.session import events as e
 from orchestrator.transport.local import Local
-from orchestrator.verbs import bundle_file, forks, sessions
-from orchestrator.verbs.bundle_file import Bundle
+from orchestrator.verbs.context import forks
+from orchestrator.verbs.run import sessions
+from orchestrator.verbs.share import bundle_file
+from orchestrator.verbs.share.bundle_file import Bundle
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, eventually
 from tests.transcripts.samples import PNG_TEXT

@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.client.files import export, import_file
 from orchestrator.transcripts.html import theme_colours
-from orchestrator.verbs import exports, moves
+from orchestrator.verbs.context import moves
+from orchestrator.verbs.share import exports
 from tests.transcripts.samples import TIME
 from tests.verbs.moves.scenes import claude_log, imported, view
 

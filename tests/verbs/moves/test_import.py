@@ -8,7 +8,7 @@ from orchestrator.model.items import Reply
 from orchestrator.transcripts.claude_code import project_name
 from orchestrator.transcripts.history import CLEARED, fold
 from orchestrator.transcripts.read import open_transcript
-from orchestrator.verbs import imports
+from orchestrator.verbs.share import imports
 from tests.fake_model import FakeModel
 from tests.harness import KEY, agent_file
 from tests.transcripts.corpus import CORPUS, expected_rows

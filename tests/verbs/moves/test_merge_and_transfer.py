@@ -10,7 +10,8 @@ from orchestrator.model.items import Entry
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.native import FORMATS as NATIVE
 from orchestrator.transcripts.read import open_transcript
-from orchestrator.verbs import forks, moves, sessions
+from orchestrator.verbs.context import forks, moves
+from orchestrator.verbs.run import sessions
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY_NAME, agent_file, eventually, model_entry
 from tests.transcripts.importer import live_items

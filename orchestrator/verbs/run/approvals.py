@@ -9,11 +9,11 @@ from orchestrator.session import commands as c
 from orchestrator.session.events import ApprovalRequested
 from orchestrator.session.fold import decode
 from orchestrator.session.listing import ARGUMENTS_LISTED
-from orchestrator.verbs.answerer import answerer
 from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.follow import Began, Result, follow
-from orchestrator.verbs.sessions import Work, command, said
+from orchestrator.verbs.run.approver import answerer
+from orchestrator.verbs.run.follow import Began, Result, follow
+from orchestrator.verbs.run.sessions import Work, command, said
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 

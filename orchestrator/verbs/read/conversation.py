@@ -13,7 +13,7 @@ from orchestrator.queries.gist import gist
 from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Line
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.follow import Happened
+from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Data, SessionRequest
 
 

@@ -3,7 +3,7 @@
 from orchestrator.model.errors import BadInput
 from orchestrator.session import commands as c
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import command
+from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite
 
 

@@ -14,12 +14,12 @@ from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
-from orchestrator.verbs.answerer import answerer
-from orchestrator.verbs.attachments import Attachment, message_with
 from orchestrator.verbs.blockers import blockers
-from orchestrator.verbs.caps import require_amount, require_prices
 from orchestrator.verbs.connection import Connection, envelope
-from orchestrator.verbs.follow import Began, Result, follow, standing
+from orchestrator.verbs.run.approver import answerer
+from orchestrator.verbs.run.attachments import Attachment, message_with
+from orchestrator.verbs.run.caps import require_amount, require_prices
+from orchestrator.verbs.run.follow import Began, Result, follow, standing
 from orchestrator.verbs.verb import Access, Notice, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000

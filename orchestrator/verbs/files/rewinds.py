@@ -22,7 +22,8 @@ from orchestrator.session import events as e
 from orchestrator.session import rewinding
 from orchestrator.session.files_state import Step
 from orchestrator.session.fold import decode
-from orchestrator.verbs.changes import (
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.files.changes import (
     ChangedFile,
     as_text,
     changed_files,
@@ -30,8 +31,7 @@ from orchestrator.verbs.changes import (
     repository_of,
     time_of,
 )
-from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import command
+from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import SessionWrite
 
 _WHY: dict[Miss, str] = {

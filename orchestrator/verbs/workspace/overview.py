@@ -9,11 +9,11 @@ from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
-from orchestrator.verbs.approvals import Approval, in_full
 from orchestrator.verbs.connection import POLL, Connection
-from orchestrator.verbs.follow import wrote
-from orchestrator.verbs.tabs import OpenTab, described
+from orchestrator.verbs.run.approvals import Approval, in_full
+from orchestrator.verbs.run.follow import wrote
 from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
+from orchestrator.verbs.workspace.tabs import OpenTab, described
 
 _FRAME = 0.05
 

@@ -22,9 +22,9 @@ from orchestrator.session.events import CostImported, ItemImported, SessionChang
 from orchestrator.session.team import title_for
 from orchestrator.transcripts.contract import Boundary, Said, Transcript
 from orchestrator.transcripts.read import open_transcript
-from orchestrator.verbs.bundles import restore
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import choose_agent, command, directory, open_tab
+from orchestrator.verbs.run.sessions import choose_agent, command, directory, open_tab
+from orchestrator.verbs.share.bundles import restore
 from orchestrator.verbs.verb import Request
 
 BATCH_STEPS, BATCH_BYTES = 2000, 4_000_000

@@ -22,10 +22,10 @@ from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
 from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
-from orchestrator.verbs import caps, sessions
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
-from orchestrator.verbs.follow import standing
+from orchestrator.verbs.run import caps, sessions
+from orchestrator.verbs.run.follow import standing
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
 CONCURRENCY = 8

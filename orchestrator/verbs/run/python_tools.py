@@ -13,7 +13,7 @@ from orchestrator.queries.archive import Archive, Info
 from orchestrator.session import commands as c
 from orchestrator.system.presence import LEASE_SECONDS, presence
 from orchestrator.verbs.connection import POLL, Connection
-from orchestrator.verbs.sessions import MAX_TEXT, command
+from orchestrator.verbs.run.sessions import MAX_TEXT, command
 from orchestrator.verbs.verb import Data, Request, SessionRequest, Tick, Update
 
 _RENEW_SECONDS = LEASE_SECONDS / 4

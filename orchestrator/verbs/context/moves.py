@@ -27,10 +27,10 @@ from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
 from orchestrator.system.tokenizer import TOKENIZER
-from orchestrator.verbs import native
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.forks import at_safe_point, like
-from orchestrator.verbs.sessions import choose_agent, command, confinement, directory, open_tab
+from orchestrator.verbs.context import hand_over
+from orchestrator.verbs.context.forks import at_safe_point, like
+from orchestrator.verbs.run.sessions import choose_agent, command, confinement, directory, open_tab
 from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000
@@ -168,7 +168,7 @@ class TransferToNative(_Transfer):
     def handle(self, connection: Connection) -> Moved:
         state = self._giver(connection)
         place = _place(state, self.cwd)
-        load = native.payload(state, clean=self.clean, budget=self.budget or NATIVE_BUDGET)
+        load = hand_over.payload(state, clean=self.clean, budget=self.budget or NATIVE_BUDGET)
         lost = [*load.losses, *_left_out(load.fitting)]
         if load.cleaning or load.fitting:
             lost.append(f"{self.format} cannot recall what was shortened; the originals stay in Segue")
@@ -176,7 +176,7 @@ class TransferToNative(_Transfer):
         moved = Moved(state.id, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
         if self.dry_run:
             return moved
-        written = native.hand_over(
+        written = hand_over.hand_over(
             connection, state.id, self.format, load.items, title=state.setup.title, cwd=place
         )
         return replace(moved, path=str(written.path), resume=written.resume)

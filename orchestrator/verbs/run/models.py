@@ -9,9 +9,9 @@ from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.team import Choice, Team
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged
-from orchestrator.verbs.caps import require_prices
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import command
+from orchestrator.verbs.run.caps import require_prices
+from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import Data, SessionWrite
 
 

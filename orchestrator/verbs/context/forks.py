@@ -13,9 +13,9 @@ from orchestrator.session.events import SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
 from orchestrator.session.team import title_for
-from orchestrator.verbs.changes import repository_of
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import command, directory, open_tab
+from orchestrator.verbs.files.changes import repository_of
+from orchestrator.verbs.run.sessions import command, directory, open_tab
 from orchestrator.verbs.verb import SessionWrite
 
 

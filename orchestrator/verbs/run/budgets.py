@@ -7,12 +7,12 @@ from orchestrator.model.team import Budget
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.session.commands import COMMANDS, SetCap
 from orchestrator.session.state import State
-from orchestrator.verbs import batches
 from orchestrator.verbs.blockers import blocker, family
-from orchestrator.verbs.caps import Use, announcements, require_amount, require_prices, stopped_by, use_of
 from orchestrator.verbs.connection import Connection, envelope
-from orchestrator.verbs.follow import Result, follow
-from orchestrator.verbs.sessions import Work
+from orchestrator.verbs.run import batches
+from orchestrator.verbs.run.caps import Use, announcements, require_amount, require_prices, stopped_by, use_of
+from orchestrator.verbs.run.follow import Result, follow
+from orchestrator.verbs.run.sessions import Work
 from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite, Update
 
 

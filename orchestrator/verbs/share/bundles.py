@@ -26,9 +26,9 @@ from orchestrator.session.listing import listing_row
 from orchestrator.session.outcomes import Unpacked
 from orchestrator.session.state import State
 from orchestrator.transcripts.redact import redact
-from orchestrator.verbs import bundle_file
-from orchestrator.verbs.bundle_file import Bundle
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.share import bundle_file
+from orchestrator.verbs.share.bundle_file import Bundle
 from orchestrator.verbs.verb import Data, SessionRequest
 
 _BLOB_NAME = 64

@@ -12,9 +12,10 @@ from orchestrator.session.state import State
 from orchestrator.transcripts.contract import Conversation
 from orchestrator.transcripts.redact import Redaction, redact_conversation
 from orchestrator.transcripts.segue_json import to_json
-from orchestrator.verbs import native, otlp
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.forks import at_safe_point
+from orchestrator.verbs.context import hand_over
+from orchestrator.verbs.context.forks import at_safe_point
+from orchestrator.verbs.share import otlp
 from orchestrator.verbs.verb import Data, SessionRequest
 
 TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.json"}
@@ -95,7 +96,7 @@ class ExportNative(SessionRequest):
 
     def handle(self, connection: Connection) -> Exported:
         state = at_safe_point(connection, connection.archive.resolve(self.session))
-        load, count = native.payload(state, clean=False, budget=None), 0
+        load, count = hand_over.payload(state, clean=False, budget=None), 0
         items, title, path = load.items, state.setup.title, self.path
         if self.redact:
             redaction = Redaction(_secrets(connection, state))
@@ -103,7 +104,7 @@ class ExportNative(SessionRequest):
             count = redaction.count
         if path and path.is_dir():
             path /= file_name(state.id, self.format)
-        written = native.hand_over(
+        written = hand_over.hand_over(
             connection, state.id, self.format, items, title=title, cwd=state.setup.cwd, path=path
         )
         return Exported(

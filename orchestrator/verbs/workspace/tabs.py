@@ -138,7 +138,7 @@ class RenameTab(SessionWrite):
         # Listing tabs goes without the session's records, which are slow to import.
         from orchestrator.session.commands import Change
         from orchestrator.session.events import SessionChanged
-        from orchestrator.verbs.sessions import command, said
+        from orchestrator.verbs.run.sessions import command, said
 
         session = connection.archive.resolve(self.session)
         if not self.title.strip():

@@ -19,7 +19,7 @@ from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.native import Written, write_native
 from orchestrator.transcripts.portable import portable
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.sessions import command
+from orchestrator.verbs.run.sessions import command
 
 _HANDLE = r"(?:[0-9a-f]{6}:\d+|by query)"
 _PROMISES = {

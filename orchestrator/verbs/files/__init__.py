@@ -1,0 +1,1 @@
+"""Verbs that show or undo what a session did to files."""

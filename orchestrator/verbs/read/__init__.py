@@ -1,0 +1,1 @@
+"""Verbs that list, search and read stored sessions."""

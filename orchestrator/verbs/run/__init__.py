@@ -1,0 +1,1 @@
+"""Verbs that start agents, send them messages, answer them and wait for them."""

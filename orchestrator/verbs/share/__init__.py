@@ -1,0 +1,1 @@
+"""Verbs that export sessions and import them."""
