@@ -1,1 +1,1 @@
-"""What the model sees, purely: the gauge, trimming, compaction and cleaning."""
+"""This package measures, trims, compacts and cleans the context that a model sees. It does no I/O."""

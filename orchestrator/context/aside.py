@@ -1,4 +1,4 @@
-"""Takes out of the view what a provider refuses, so that the same request is not sent for ever."""
+"""Removes content that a provider refused from the context, so that the next request can succeed."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ Change = Callable[[Message | Result], Message | Result]
 
 
 def refused_item(context: Context, failure: Failure) -> Rewrite | None:
-    """What the server pointed at. Where it did not, the newest suspects go first."""
+    """Blanks the results or images that the error names. If it names none, the newest are blanked first."""
     view, newest = context.view, context.view[latest_reply(context.view) :]
 
     def named_result(item: Message | Result) -> Message | Result:
@@ -25,7 +25,7 @@ def refused_item(context: Context, failure: Failure) -> Rewrite | None:
         return _emptied(item) if isinstance(item, Result) else item
 
     if failure.results:
-        # An id may have been replaced on its way out.
+        # The provider may have been sent a rewritten call id, which matches no result here.
         changes = _changes(view, named_result) or _changes(newest, any_result)
     else:
         changes = (
@@ -37,7 +37,7 @@ def refused_item(context: Context, failure: Failure) -> Rewrite | None:
 
 
 def refused_turn(context: Context) -> Rewrite | None:
-    """All that came after the last request which the model did answer, but for pins and summaries."""
+    """Blanks everything after the model's last reply, except pins and summaries."""
 
     def change(item: Message | Result) -> Message | Result:
         return item if isinstance(item, Message) and item.origin in ("pin", "summary") else _emptied(item)

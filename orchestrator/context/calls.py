@@ -1,4 +1,4 @@
-"""Reads what a tool call did from its name and arguments, whichever agent's tool it was."""
+"""Works out what a tool call did (files read or changed, command run) from its name and arguments."""
 
 import json
 import re
@@ -28,17 +28,17 @@ COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x1b\x07\n]*(?:\x07|\x1b\\)"
 @dataclass(frozen=True, slots=True)
 class Action:
     text: str
-    """Every value in the arguments, without JSON's escapes."""
+    """All the argument values as plain text, without JSON escapes."""
     gist: str
-    """The tool and what it was pointed at, on one line."""
+    """A one-line description: the tool and its main argument."""
     read: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
     only_reads: bool = False
-    """The tool is one that returns a file."""
+    """Whether the tool's job is to return a file's contents."""
     todos: tuple[str, ...] | None = None
     """The items with their status, if the call wrote a whole list of todos."""
     fields: Mapping[str, object] = field(default_factory=dict)
-    """The arguments, under `plain_keys`."""
+    """The arguments, with keys normalised by `normalise_keys`."""
     command: str = ""
     script: shell.Script = field(default_factory=shell.Script)
 
@@ -83,13 +83,14 @@ def action(call: Call) -> Action:
 
 
 def plain_keys(value: object) -> dict[str, object]:
-    """An object's fields under keys such as `oldtext`, however the tool spells them."""
+    """Returns an object with its keys in lower case and without separators: `old_text` becomes `oldtext`."""
     given = value if isinstance(value, dict) else {}
     return {re.sub(r"[_-]", "", key).lower(): part for key, part in given.items()}
 
 
 def printed(output: str) -> tuple[str, int]:
-    """What a tool printed, without the wrapping that agents put around it, and the exit status if it says."""
+    """Returns a tool's output without the wrapper that agents add, and its exit status (0 if none is
+    given)."""
     if output.startswith('{"output":'):
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             wrapped = json.loads(output)
@@ -104,7 +105,7 @@ def printed(output: str) -> tuple[str, int]:
 
 
 def outline(text: str, limit: int) -> str:
-    """One line that is cut between words, since half a name would pass for a whole one."""
+    """Shortens text to one line, cutting between words so that half a name cannot pass for a whole one."""
     line = one_line(text, limit)
     whole = line.rpartition(" ")[0]
     return f"{whole}…" if line.endswith("…") and len(whole) > limit // 3 else line

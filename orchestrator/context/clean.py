@@ -1,4 +1,4 @@
-"""Removes what a reader of a conversation does not need twice, or at such length."""
+"""Shrinks a conversation without a model, by removing repeated content and shortening long tool output."""
 
 import re
 from collections import Counter
@@ -14,15 +14,17 @@ from orchestrator.context.view import Replacement, Rewrite, rewritten
 from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
 
 VERBOSE = 3000
-"""Characters of output that stay."""
+"""The most characters of a tool's output that are kept."""
 VERBOSE_FILE = 24_000
-"""The same for the latest reading of a file, which the next agent would otherwise have to repeat."""
+"""The same limit for the latest read of a file. It is higher so that the next agent need not read it
+again."""
 
 _WORTH_A_MARKER = 80
 
 
 def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
-    """Of things that repeat, the latest stays. Pins and results that the model has yet to read stay too."""
+    """Keeps the latest copy of anything repeated. Pins and results that the model has not read are left
+    alone."""
     latest: dict[Hashable, Ref] = {}
     counts: Counter[str] = Counter()
     drop: list[Ref] = []
@@ -67,7 +69,7 @@ def _identities(item: Item, read: Call | None) -> list[Hashable]:
             return [("reply", item.text)]
         case Result():
             same_text: list[Hashable] = [("result", item.text, item.images)]
-            # A later reading replaces an earlier one only if it really holds the file.
+            # A later read replaces an earlier one only if it really returned the file.
             whole = read is not None and not item.error and len(item.text) > 3 * _WORTH_A_MARKER
             return [*same_text, ("read", read.name, read.arguments)] if read and whole else same_text
 

@@ -1,4 +1,4 @@
-"""Shortens one text, keeping the parts that tell how it went and a handle to the rest."""
+"""Truncates long text, keeping its start, its end, its error lines and a handle for recalling the rest."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,10 +20,11 @@ _CHARACTERS_PER_TOKEN = 3
 
 
 def allowance(context: Context, calls: int, max_tool_result_tokens: int) -> int | None:
-    """The characters that each result of a reply with that many calls may take, or None for any number."""
+    """Returns the most characters allowed for each result of a reply with `calls` calls. None means no
+    limit."""
     limits = [4 * max_tool_result_tokens] if max_tool_result_tokens > 0 else []
     if (trigger := gauge.trigger(context)) is not None:
-        # A batch must survive a compaction whole, since the model has not read it yet.
+        # The results must fit whole after a compaction, since the model has not read them yet.
         room = trigger - sizes.prompt_bulk(context.prompt).tokens
         batch = max(0.3 * room, 0.6 * (trigger - gauge.rough(context)))
         limits.append(max(_LEAST, int(batch * _CHARACTERS_PER_TOKEN / max(calls, 1))))
@@ -31,7 +32,7 @@ def allowance(context: Context, calls: int, max_tool_result_tokens: int) -> int 
 
 
 def clip(text: str, limit: int, handle: str) -> str:
-    """At most `limit` characters: the head, the lines that report trouble, and the tail."""
+    """Truncates text to `limit` characters, keeping the head, the error lines and the tail."""
     if len(text) <= limit:
         return text
     marker = f"\n[... truncated: {len(text):,} characters in all; recall {handle} has them ...]\n"
@@ -62,7 +63,7 @@ def clip(text: str, limit: int, handle: str) -> str:
 
 
 def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int]) -> str:
-    """`clip` to a number of tokens."""
+    """Like `clip`, with the limit in tokens."""
     limit = min(len(text), max(tokens, 0) * 12)
     while True:
         shorter = clip(text, limit, handle)
@@ -73,7 +74,8 @@ def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int]
 
 
 def skeleton(text: str, limit: int, handle: str) -> str:
-    """A plan or a proposal within `limit` characters. Its code goes first, then its prose, then sub-items."""
+    """Shortens a plan to `limit` characters by dropping its code first, then its prose, then its
+    sub-items."""
     if len(text) <= limit:
         return text
     lines = re.sub(r"(?ms)^ *```.*?(?:^ *```$|\Z)", "", text).split("\n")
@@ -86,7 +88,7 @@ def skeleton(text: str, limit: int, handle: str) -> str:
 
 
 def error_lines(text: str, limit: int) -> str:
-    """What a failed command printed, within `limit` characters: the errors, then what stands around them."""
+    """Shortens a failed command's output to `limit` characters: error lines first, then their neighbours."""
     if len(text) <= limit:
         return text
     lines = [line[:_LINE] for line in dict.fromkeys(text.split("\n")) if re.search(r"\w", line)]
@@ -112,7 +114,7 @@ def error_lines(text: str, limit: int) -> str:
 
 
 def trouble(text: str) -> list[str]:
-    """Lines with an exit status or an error, the most telling first, and one of each shape."""
+    """Returns the lines with an exit status or an error, most informative first, without near-duplicates."""
     shapes: dict[str, tuple[int, str]] = {}
     for line, status in _troubled_lines(text):
         if not re.search(_HARMLESS, line, re.IGNORECASE):
@@ -124,7 +126,7 @@ def trouble(text: str) -> list[str]:
 
 
 def _troubled_lines(text: str) -> Iterator[tuple[str, bool]]:
-    # Searching lower-cased text is several times faster. The dotted I is the one letter that would grow.
+    # Searching lower-cased text is several times faster. Only the dotted I gets longer in lower case.
     lowered, search, at = text.replace("İ", "I").lower(), re.compile(_TROUBLE).search, 0
     while found := search(lowered, at):
         earliest = max(at, found.start() - _LINE // 2)

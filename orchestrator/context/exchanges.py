@@ -1,4 +1,4 @@
-"""The indivisible parts of a view: a message, or a reply with all its results."""
+"""Classifies a conversation's items and finds its exchanges: a message, or a reply with its tool results."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,7 +8,7 @@ SKILL_TOOL = "read_skill"
 
 
 def cut_points(view: Sequence[Entry]) -> list[int]:
-    """Every index at which the view can be cut without parting a call from its result."""
+    """Returns every index at which the view can be cut without separating a call from its result."""
     points, inside = [], False
     for at in range(len(view) - 1, -1, -1):
         item = view[at].item
@@ -19,7 +19,7 @@ def cut_points(view: Sequence[Entry]) -> list[int]:
 
 
 def latest_reply(view: Sequence[Entry]) -> int:
-    """Where the latest exchange starts, or the length of the view if the model has not spoken."""
+    """Returns the index of the model's latest reply, or the length of the view if there is none."""
     return next((at for at in range(len(view) - 1, -1, -1) if isinstance(view[at].item, Reply)), len(view))
 
 
@@ -36,12 +36,12 @@ def is_briefing(item: Item) -> bool:
 
 
 def is_skill(item: Item) -> bool:
-    """A loaded skill is instructions, which hold for the rest of the session."""
+    """Detects a loaded skill, whose instructions hold for the rest of the session."""
     return isinstance(item, Result) and item.name == SKILL_TOOL and not item.error
 
 
 def with_calls(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Call | None]]:
-    """Each entry, and for a result the call that it answers. Imported histories reuse call ids."""
+    """Pairs each result with the call that it answers, and other entries with None. Call ids may repeat."""
     waiting: list[Call] = []
     for entry in entries:
         item, call = entry.item, None

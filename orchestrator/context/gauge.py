@@ -1,7 +1,7 @@
-"""How full a context is: the provider's last count, plus a calibrated estimate of what came after.
+"""Measures how full a context is: the provider's last token count, plus an estimate of what was added since.
 
-`crowded`, `rough` and `ceiling` run on every step. They cost what the step added, and load no tokenizer
-until the context is near its trigger.
+`crowded`, `rough` and `ceiling` run on every step. They look only at what the step added, and load no
+tokenizer until the context nears the compaction trigger.
 """
 
 import math
@@ -18,37 +18,39 @@ from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Result
 State = Literal["normal", "warning", "critical", "compacting"]
 
 WARNING, CRITICAL = 0.75, 0.95
-"""Shares of the trigger."""
+"""The shares of the trigger at which these states begin."""
 
 REQUEST_BYTES = 24_000_000
 REQUEST_IMAGES = 90
-"""With a margin, the strictest limits of the hosted APIs: 32 MB and 100 images in one request."""
+"""The strictest limits of the hosted APIs (32 MB and 100 images in a request), less a margin."""
 
 _LEAST_RATIO, _MOST_RATIO = 0.25, 3.0
 _PRIOR_TOKENS = 200
 _HIDDEN_TOKENS = 1000
-"""What a provider may add to a request by itself, such as its instructions for tool use."""
+"""Tokens that a provider may add to a request itself, such as its instructions for tool use."""
 _MOST_IMAGE_TOKENS = 5000
 _LONGEST_LEAD = 0.4
-"""Of the space under the trigger. What comes in that stretch stays, and the next must fit beside it."""
+"""Background compaction starts only when less than this share of the space under the trigger is free. What is
+added meanwhile is kept, and must leave room for further work."""
 _LEAST_STEP = 0.005
-"""Of the same space. Steps are uneven, so a run of small ones promises little."""
+"""The smallest assumed step, as a share of that space. A run of small steps may be followed by a large
+one."""
 _TREND = 12
 
 
 @dataclass(frozen=True, slots=True)
 class Gauge:
     tokens: int
-    """The input of the next request: occupancy, not spend."""
+    """The size of the next request, not the tokens spent so far."""
     window: int | None
     threshold: float
     trigger: int | None
     """The size above which the context is compacted."""
     state: State
     categories: dict[str, int]
-    """They add up to `tokens`."""
+    """Tokens by category. They add up to `tokens`."""
     basis: str
-    """Where the figure comes from, in words."""
+    """A sentence that says how the figure was obtained."""
 
 
 def measure(context: Context, compacting: bool = False) -> Gauge:
@@ -74,7 +76,7 @@ def level(context: Context, used: int, compacting: bool = False) -> State:
 
 
 def tokens(context: Context) -> int:
-    """`measure(context).tokens`, without the breakdown."""
+    """Returns `measure(context).tokens` without computing the categories."""
     return _tokens(context, context.tokenizer)
 
 
@@ -83,17 +85,17 @@ def rough(context: Context) -> int:
 
 
 def calibration(context: Context) -> float:
-    """The model's tokens for each estimated one."""
+    """Returns the ratio of the model's token count to our estimate."""
     return _ratio(context, context.tokenizer)
 
 
 def rough_calibration(context: Context) -> float:
-    """The same for estimates from bytes."""
+    """Like `calibration`, for estimates made from bytes."""
     return _ratio(context, BYTES)
 
 
 def crowded(context: Context) -> bool:
-    """Whether the context must shrink before the next call."""
+    """Returns whether the context must be compacted before the next call."""
     if heavy(sizes.view_bulk(context.view) + sizes.prompt_bulk(context.prompt)):
         return True
     limit = trigger(context)
@@ -105,7 +107,7 @@ def crowded(context: Context) -> bool:
 
 
 def nearly_crowded(context: Context, steps: int) -> bool:
-    """Whether the trigger will be crossed within that many steps, if they are like the latest ones."""
+    """Returns whether the trigger will be crossed within `steps` steps, if they are like the latest ones."""
     limit = trigger(context)
     if limit is None:
         return False
@@ -123,13 +125,13 @@ def nearly_crowded(context: Context, steps: int) -> bool:
 
 
 def heavy(bulk: Bulk, share: float = 1.0) -> bool:
-    """Whether this is more than `share` of what one request can carry, whatever the window."""
+    """Returns whether this exceeds `share` of a request's byte or image limit, whatever the window."""
     sent = bulk.text_bytes + bulk.image_bytes * 4 / 3
     return sent > REQUEST_BYTES * share or bulk.images > REQUEST_IMAGES * share
 
 
 def ceiling(context: Context) -> int:
-    """No token is shorter than a byte, so the next request cannot be larger than this."""
+    """Returns an upper bound on the next request's tokens, given that no token is shorter than a byte."""
     reported, added = _unreported(context)
     hidden = 0 if reported else _HIDDEN_TOKENS
     return reported + hidden + added.text_bytes + added.images * _MOST_IMAGE_TOKENS
@@ -144,7 +146,7 @@ def trigger(context: Context) -> int | None:
 
 
 def after(context: Context, rewrite: Rewrite) -> Context:
-    """The context as it will be once `rewrite` is recorded."""
+    """Returns the context as it will be once `rewrite` is recorded."""
     return replace(context, view=rewritten(context.view, rewrite, "briefing:0"))
 
 
@@ -155,12 +157,12 @@ def _threshold_tokens(context: Context) -> int | None:
     if context.summariser_window is None or context.summariser_window >= context.window:
         return own
     lowered = round(context.threshold * context.summariser_window)
-    # Chunks fit any summariser, so one that is too small even for the prompt is no reason to stall.
+    # Chunks fit any summariser, so one too small even for the prompt does not lower the trigger.
     return lowered if lowered > 1.5 * sizes.prompt_bulk(context.prompt).tokens else own
 
 
 def _reading(context: Context) -> Reading | None:
-    """The last count, if it says anything about the model that is asked next."""
+    """Returns the provider's last count, unless it came from a different model."""
     reading = context.reading
     if reading is None or reading.usage.context <= 0:
         return None
@@ -180,7 +182,7 @@ def _fixed(prompt: Prompt | None, tokenizer: Tokenizer) -> int:
 
 def _ratio(context: Context, tokenizer: Tokenizer) -> float:
     reading = _reading(context)
-    # Another tool's count includes a system prompt that its transcript lacks, so it calibrates nothing.
+    # An imported count includes a system prompt that the transcript lacks, so it cannot calibrate.
     if reading is None or reading.prompt is None:
         return 1.0
     if tokenizer is BYTES:
@@ -191,12 +193,12 @@ def _ratio(context: Context, tokenizer: Tokenizer) -> float:
     ratio = (reading.usage.context + _PRIOR_TOKENS) / (
         seen + _fixed(reading.prompt, tokenizer) + _PRIOR_TOKENS
     )
-    # No tokenizer is that frugal: the server cut the request, or does not really count.
+    # No tokenizer gives so few tokens: the server truncated the request, or does not really count.
     return 1.0 if ratio < _LEAST_RATIO else min(ratio, _MOST_RATIO)
 
 
 def _thought(reading: Reading) -> bool:
-    """Whether the reply to the counted request holds thinking, whose size only the provider knows."""
+    """Returns whether the reply to the counted request has thinking, whose size only the provider knows."""
     reply = reading.entries[reading.count].item if reading.count < len(reading.entries) else None
     thinking = isinstance(reply, Reply) and any(isinstance(block, Thinking) for block in reply.blocks)
     return thinking and reading.usage.output > 0
@@ -218,7 +220,7 @@ def _tokens(context: Context, tokenizer: Tokenizer) -> int:
 
 
 def _unreported(context: Context) -> tuple[int, Bulk]:
-    """Tokens that the provider has counted, and at least everything that it has not."""
+    """Returns the tokens that the provider has counted, and an upper bound on what it has not."""
     anchor = _anchor(context)
     if anchor is None:
         return 0, sizes.prompt_bulk(context.prompt) + sizes.view_bulk(context.view)
@@ -248,7 +250,7 @@ def _categories(context: Context, used: int) -> dict[str, int]:
     parts |= {name: total(group, context.tokenizer) for name, group in groups.items()}
     whole = sum(parts.values())
     if context.prompt is None and used > whole:
-        return parts | {"system_prompt": used - whole}  # What the other tool sent beside the conversation.
+        return parts | {"system_prompt": used - whole}  # The difference is the other tool's system prompt.
     shares = {name: part * used // max(whole, 1) for name, part in parts.items()}
     shares[max(parts, key=parts.__getitem__)] += used - sum(shares.values())
     return shares

@@ -1,4 +1,4 @@
-"""The tool by which an agent searches and reads the originals of what left its context."""
+"""Implements the `recall` tool, which searches and reads messages that were compacted or trimmed away."""
 
 import json
 import re
@@ -28,7 +28,7 @@ RECALL = ToolDef(
 )
 
 PIECE = 8000
-"""Characters in one answer, at most."""
+"""The most characters in one answer."""
 
 _AROUND = 100
 _HITS_IN_AN_ITEM = 3
@@ -38,7 +38,7 @@ _FOOTER = 40
 def recall(
     history: Sequence[Entry], arguments_json: str, full_text: Callable[[str], str], limit: int
 ) -> tuple[str, bool]:
-    """The answer, of at most `limit` characters, and whether it is an error."""
+    """Returns the answer, of at most `limit` characters, and whether it is an error."""
     limit = min(limit, PIECE)
     text, error = _answer(history, arguments_json, full_text, limit)
     return utf8(text[:limit]).decode(), error

@@ -1,4 +1,7 @@
-"""Which files a shell command plainly shows and changes. What a program does by itself cannot be seen."""
+"""Parses a shell command to find the files that it prints or changes.
+
+It recognises redirections and common commands such as `cat` and `sed`, not what other programs do.
+"""
 
 import posixpath
 import re
@@ -28,7 +31,7 @@ class Shown:
 class Script:
     directory: str = ""
     outputs: list[Shown | None] = field(default_factory=list)
-    """What prints, in order. None is anything but the text of a file."""
+    """What each pipeline prints, in order. None stands for output that is not a file's text."""
     read: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
@@ -119,7 +122,7 @@ def _shown(pipeline: list[list[str]]) -> Shown | None:
             case "tail" if number and number[1]:
                 shown = _from_line(shown, lines, None)
             case "tail" if "c" not in flags:
-                # Counted from an end that the file may not have reached.
+                # The first line's number is unknown, because the file's length is.
                 shown = replace(shown, start=None, count=lines)
             case "sed" if span:
                 last = None if span[2] == "$" else int(span[2] or span[1])

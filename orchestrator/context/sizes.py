@@ -1,4 +1,4 @@
-"""Uncalibrated sizes of entries, views and prompts. Each is worked out once."""
+"""Estimates and caches the size of entries, views and prompts, before calibration against the provider."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -33,7 +33,7 @@ def images(item: Item) -> tuple[Image, ...]:
 
 
 def _contents(item: Item) -> tuple[str, int]:
-    """The text of an item, and the tokens that it costs beyond its text."""
+    """Returns an item's text, and the tokens that it costs beyond its text."""
     match item:
         case Message():
             return item.framed, _MESSAGE_TOKENS + IMAGE_TOKENS * len(item.images)
@@ -68,7 +68,7 @@ def exact(entries: Iterable[Entry], tokenizer: Tokenizer) -> int:
 
 
 def total(entries: Iterable[Entry], tokenizer: Tokenizer) -> int:
-    """Past a size where it would be felt, only a sample is tokenised, and it corrects the rest."""
+    """Counts tokens. For speed, a large list is estimated from bytes and corrected by tokenising a sample."""
     listed = list(entries)
     guess = sum(bulk(entry).tokens for entry in listed)
     if guess <= _SAMPLE_TOKENS:
@@ -97,7 +97,7 @@ def bulk_of(entries: Iterable[Entry]) -> Bulk:
 
 
 def view_bulk(view: Sequence[Entry]) -> Bulk:
-    """`bulk_of` for a list that only grows. It costs what was added since the last time."""
+    """Like `bulk_of`, for an append-only list. It measures only what was added since the last call."""
     start, so_far = 0, Bulk()
     for at in range(len(view) - 1, -1, -1):
         running = view[at].running

@@ -1,4 +1,4 @@
-"""Token estimates from bytes alone, and the shape of a tokenizer that a caller may pass in."""
+"""Estimates token counts from bytes without a vocabulary, and defines the interface of a tokenizer."""
 
 import math
 from collections.abc import Callable
@@ -54,7 +54,7 @@ def from_bytes(data: bytes) -> int:
 
 
 def quick(text: str) -> int:
-    """An estimate that needs no vocabulary, so it is the same on every machine."""
+    """Estimates tokens without a vocabulary, so the result is the same on every machine."""
     return from_bytes(utf8(text))
 
 

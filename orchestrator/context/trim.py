@@ -1,7 +1,7 @@
-"""Holds old tool calls and the number of messages under their limits.
+"""Trims old tool calls and messages to the agent's `max_old_tool_call_tokens` and `num_history_items`.
 
-A limit that is crossed is cut back to half, so the start of the request stays the same for many steps and
-the provider's prompt cache keeps working.
+When a limit is crossed, the context is cut back to half of it. The start of the request then stays the same
+for many steps, which keeps the provider's prompt cache valid.
 """
 
 import re
@@ -40,7 +40,7 @@ def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: 
 
 
 def trimmed_arguments(ref: Ref) -> str:
-    """What stands in for the arguments of a call. Providers want a JSON object there."""
+    """Returns the placeholder for a call's trimmed arguments. Providers require a JSON object."""
     return f'{{"trimmed": "recall {handle(ref)}"}}'
 
 

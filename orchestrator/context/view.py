@@ -1,4 +1,4 @@
-"""The view of a session that the context functions work on, and the edits that they propose."""
+"""Defines the view (the messages that a model sees) and the rewrites that change it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from orchestrator.model.team import DEFAULT_THRESHOLD
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """The provider's last count: `usage.context` tokens for `prompt` and `entries[:count]`."""
+    """The provider's last token count: `usage.context` tokens for `prompt` and `entries[:count]`."""
 
     model: str
     prompt: Prompt | None
@@ -23,16 +23,17 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """Everything that the gauge, trimming and compaction may look at."""
+    """The input of the gauge, trimming and compaction."""
 
     view: Sequence[Entry]
-    """What the model would see now. It only grows; a rewrite makes a new list."""
+    """What the model would see now. The list is append-only; a rewrite makes a new one."""
     history: Sequence[Entry]
-    """Every original that ever entered the view, in order of arrival. Briefings are among them."""
+    """Every original entry that was ever in the view, including briefings, in order of arrival."""
     prompt: Prompt | None = None
     """None before the first turn, and in an imported session."""
     reading: Reading | None = None
-    """It anchors the gauge while `reading.entries is view`; after a rewrite it only calibrates."""
+    """The gauge starts from this count while `reading.entries is view`. After a rewrite it only
+    calibrates."""
     window: int | None = None
     summariser_window: int | None = None
     threshold: float = DEFAULT_THRESHOLD
@@ -42,7 +43,7 @@ class Context:
     children: Sequence[str] = ()
     mid_turn: bool = False
     by_request: bool = False
-    """The user asked for the compaction that this context is for."""
+    """Whether the user asked for this compaction."""
     tokenizer: Tokenizer = BYTES
 
 
@@ -58,11 +59,11 @@ class Receipt(Record):
     chunks: int = 0
     passes: int = 0
     kept: dict[str, int] = {}
-    """How many of each kind of thing were carried verbatim."""
+    """The number of things of each kind that were kept verbatim."""
     lost_paths: tuple[str, ...] = ()
     lost_identifiers: tuple[str, ...] = ()
     lost_total: int = 0
-    """All names that left the context; the two lists may be cut short."""
+    """The number of names that left the context. The two lists above may be truncated."""
 
 
 class Rewrite(Record):
@@ -82,7 +83,8 @@ class Rewrite(Record):
 
 
 def without_thinking(entries: Iterable[Entry]) -> list[Entry]:
-    """A new view with no thinking blocks, which are signed against the prefix that they followed."""
+    """Returns the entries without thinking blocks, whose signatures are valid only for the original
+    prefix."""
     view = []
     for entry in entries:
         item = entry.item
@@ -94,7 +96,7 @@ def without_thinking(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def rewritten(view: Sequence[Entry], rewrite: Rewrite, ref: Ref) -> list[Entry]:
-    """The view after `rewrite`, whose briefing gets `ref`."""
+    """Returns the view after `rewrite`. Its briefing gets the ref `ref`."""
     dropped = set(rewrite.drop)
     shortened = {change.ref: Entry(change.ref, change.item) for change in rewrite.replace}
     kept = [shortened.get(entry.ref, entry) for entry in view if entry.ref not in dropped]

@@ -1,4 +1,4 @@
-"""Replaces the older part of a view with a briefing, written with a model or without one."""
+"""Compaction replaces the older part of a context with a briefing: a summary plus facts extracted by code."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

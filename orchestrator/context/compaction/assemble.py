@@ -1,4 +1,4 @@
-"""Puts a briefing and what is kept together as one rewrite, with its receipt."""
+"""Builds the result of a compaction from the briefing and the kept messages, and reports what was lost."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ _TOP_UPS = 3
 
 
 def extractive(context: Context, *, reason: str, budget: int | None = None) -> Rewrite:
-    """A compaction with no model. The same context always gives the same result."""
+    """Compacts without a model. The same context always gives the same result."""
     space = room(context, budget, use_model=False)
     earlier = [briefing.summary_in(entry.item.text) for entry in space.view if is_briefing(entry.item)]
     summary = "\n\n".join(filter(None, earlier)) or context.summary
@@ -31,7 +31,7 @@ def extractive(context: Context, *, reason: str, budget: int | None = None) -> R
 def assemble(
     context: Context, space: Room, kept: Kept, reason: str, summary: str, receipt: Receipt
 ) -> Rewrite:
-    """What the briefing leaves of a budget goes to a longer tail."""
+    """Builds the rewrite. If the user gave a budget, whatever the briefing leaves goes to a longer tail."""
     finder = Finder()
     rewrite = _with_briefing(context, space, kept, reason, summary, receipt, finder)
     for _ in range(_TOP_UPS if space.budgeted else 0):
@@ -77,7 +77,7 @@ def _with_briefing(
     count = context.tokenizer.count
     material = briefing.gather(context, found, finder, visible)
     written = count(summary) + 20 if summary else 0
-    # A new summary has room of its own. An earlier one may crowd the rest, so that it is passed on whole.
+    # A new summary gets extra room. An earlier one may squeeze the other sections, so that it stays whole.
     tokens = carried + written if by_model else max(carried, int(written / 0.6))
     tokens += sum(count(entry.item.text) + 30 for entry in material.skills.values())
     tokens = min(most, tokens)
@@ -87,7 +87,7 @@ def _with_briefing(
         rewrite = edit.model_copy(update={"briefing": message, "summary": brief.summary})
         result = gauge.after(context, rewrite)
         after = gauge.tokens(result)
-        # Lines are costed one by one, and their sum is not quite the cost of the whole.
+        # Lines are counted one by one, and their sum differs slightly from the count of the whole text.
         if space.limit is None or after <= space.limit:
             break
         tokens -= 2 * (after - space.limit) + 4

@@ -1,4 +1,4 @@
-"""Writes the message that stands in for what a compaction removes, within a number of tokens."""
+"""Writes the briefing, the message that replaces the compacted history, within a token budget."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,13 +35,13 @@ _ORDER = (
 )
 
 _BARE = 0.14
-"""The most of the whole result that the lists of files and names take together."""
+"""The largest share of the compacted context that the lists of files and names may take together."""
 _NAME_TOKENS = 4000
-"""More names than this would be a word list that nobody reads."""
+"""The most tokens spent on names. A longer list would not be read."""
 
 
 def summary_in(briefing: str) -> str:
-    """The part of a briefing that cannot be rebuilt from the history. Another tool's summary is all that."""
+    """Returns the model-written part of a briefing. A summary from another tool is returned whole."""
     if not briefing.startswith(OPENING):
         return briefing
     return briefing.partition("<model-summary>\n")[2].partition("\n</model-summary>")[0]
@@ -56,15 +56,15 @@ class Briefing:
 
 @dataclass(frozen=True, slots=True)
 class Material:
-    """All that a briefing could hold, whatever its size."""
+    """Everything that a briefing could include, before the budget is applied."""
 
     context: Context
     found: Digest
     finder: Finder
     visible: Sequence[Entry]
-    """What stays in the view."""
+    """The entries that stay in the view."""
     shown: Mapping[Ref, str]
-    """Its text, with that of the calls."""
+    """The text of each visible entry, including its calls' arguments."""
     skills: Mapping[str, Entry]
     turns: Sequence[dialogue.Turn]
     blocks: Sequence[working_set.Block]
@@ -93,7 +93,8 @@ def gather(context: Context, found: Digest, finder: Finder, visible: Sequence[En
 def write(
     material: Material, count: Callable[[str], int], tokens: int, summary: str, summary_tokens: int
 ) -> Briefing:
-    """Each part first gets a share, in the order of need. What one leaves goes to the next."""
+    """Fills the sections in order of priority. Each gets a share of the budget and passes on what it
+    leaves."""
     root = material.root if tokens > 500 else ""
     opening = OPENING + (f"\nIn the lists, $ROOT/ stands for {inert(root)}" if root else "")
     ending = _CARRY_ON if material.context.mid_turn else ""
@@ -123,7 +124,7 @@ def write(
     files = working_set.written(material.blocks, sheet.left - (bare - listed) - 20, count)
     sheet.fill(_WORKING_SET, reversed(list(enumerate(files))), sheet.left)
     _more(sheet, material, root, spare=bare - listed)
-    # There may have been too little to fill the room, and names must not make up for that.
+    # If there was too little material to fill the budget, names must not grow to take up the rest.
     used = tokens - sheet.left - listed + beside
     names = _names(sheet, material, root, min(bare, used * _BARE / (1 - _BARE)) - listed)
     _more(sheet, material, root, spare=0)
@@ -146,7 +147,7 @@ def write(
 
 
 def _skills(sheet: Sheet, newest_first: Mapping[str, Entry], tokens: int) -> None:
-    """The shortest first, so that only those are cut which exceed an even share."""
+    """Adds the loaded skills, shortest first, so that only those above an even share are truncated."""
     floor = sheet.left - tokens
     by_size = sorted(enumerate(newest_first.items()), key=lambda pair: len(pair[1][1].item.text))
     for done, (age, (name, entry)) in enumerate(by_size):
@@ -158,7 +159,8 @@ def _skills(sheet: Sheet, newest_first: Mapping[str, Entry], tokens: int) -> Non
 
 
 def _todos(still_open: Sequence[str], logged: Sequence[str]) -> list[tuple[int, str]]:
-    """The session knows best what is open, since others may share its list. Finished ones give way first."""
+    """Lists todos, open ones first. The session's list wins over the log's, since other sessions may share
+    it."""
     finished = ("(completed)", "(done)", "(cancelled)")
     todos = [*(todo for todo in logged if not still_open or todo.endswith(finished)), *still_open]
     return sorted(lists.bullets(todos), key=lambda line: any(mark in line[1] for mark in finished))
@@ -176,7 +178,7 @@ def _dialogue(sheet: Sheet, turns: Sequence[dialogue.Turn], space: int) -> None:
     sheet.fill(
         _REQUESTS, dialogue.excerpts(missing(turns[:1]), int(0.15 * space), sheet.estimate), 0.2 * space
     )
-    # Typed messages are short and nothing can stand in for them. A long one is mostly pasted.
+    # Typed messages are short and irreplaceable. A long message is mostly pasted text.
     sheet.fill(_REQUESTS, (line for line in whole if len(line[1]) < 700), 0.45 * space)
     answered = [turn for turn in turns if turn.place in sheet.sections[_REQUESTS]]
     sheet.fill(_REQUESTS, dialogue.questions(answered, options=False), 0.3 * space)
@@ -188,7 +190,7 @@ def _dialogue(sheet: Sheet, turns: Sequence[dialogue.Turn], space: int) -> None:
 
 
 def _progress(sheet: Sheet, material: Material, root: str, space: int) -> None:
-    """Where the work stands."""
+    """Adds the latest plan, the last failing command, the last answer and the latest steps."""
     found = material.found
 
     def part(entry: Entry, text: str, share: float) -> str:
@@ -200,7 +202,7 @@ def _progress(sheet: Sheet, material: Material, root: str, space: int) -> None:
 
     if found.plan and untold(*found.plan):
         entry, plan = found.plan
-        # After several more requests the work has probably moved on.
+        # After several more requests the plan is probably out of date.
         share = 0.1 if found.requests_since_plan <= 3 else 0.04
         plan = part(entry, skeleton(plan, int(4 * share * space), handle(entry.ref)), share)
         sheet.fill(_PLAN, [(0, said("agent", entry, plan))], sheet.left)
@@ -219,7 +221,7 @@ def _progress(sheet: Sheet, material: Material, root: str, space: int) -> None:
 
 
 def _more(sheet: Sheet, material: Material, root: str, spare: float) -> None:
-    """Spends all but `spare` on the rest of the dialogue, and then on ever more of the latest steps."""
+    """Spends all but `spare` tokens on the rest of the dialogue, then on more detail of the latest steps."""
     found, turns = material.found, material.turns
     steps = [step for step in found.steps if not step.failed]
     failed = [step for step in found.steps if step.failed]
@@ -235,7 +237,7 @@ def _more(sheet: Sheet, material: Material, root: str, spare: float) -> None:
     for characters in (1500, 6000):
         sheet.fill(_ATTEMPTS, lists.steps(failed, root, characters), (sheet.left - spare) / 4)
         sheet.fill(_STEPS, lists.steps(steps, root, characters), sheet.left - spare)
-    # What is left now can only go to the few texts that are longer still.
+    # Only the few texts that are still truncated can use what is left.
     for _ in range(4):
         room = int(sheet.left - spare)
         if room < 300:

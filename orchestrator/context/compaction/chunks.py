@@ -1,4 +1,4 @@
-"""Divides what a summariser must read into chunks that fit it. Nothing is left out."""
+"""Splits a conversation into chunks that each fit the summarising model's window, leaving nothing out."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,8 @@ def cuts(entries: Sequence[Entry], limit: int) -> tuple[Cut, ...]:
 
 
 def split(text: str, limit: int, offset: int = 0) -> Iterator[tuple[int, str]]:
-    """Parts of at most `limit` tokens with their offsets, cut between lines or words where there are any."""
+    """Yields (offset, part) for parts of at most `limit` tokens, cut between lines or words where
+    possible."""
     if len(text) < 8 or (len(text) <= 16 * limit and quick(text) <= limit):
         yield offset, text
         return
@@ -38,7 +39,7 @@ def split(text: str, limit: int, offset: int = 0) -> Iterator[tuple[int, str]]:
 
 
 def pack(weights: Sequence[int], limit: int) -> list[int]:
-    """Where each group starts. Groups run side by side, so even sizes finish soonest."""
+    """Returns the index at which each group starts. Sizes are kept even, because groups run in parallel."""
     left = sum(weights)
     starts: list[int] = []
     filled, even = 0, 0.0
@@ -52,7 +53,7 @@ def pack(weights: Sequence[int], limit: int) -> list[int]:
 
 
 def text(entries: Sequence[Entry], start: int, end: int | None) -> str:
-    """The entries as a transcript, from `start` in the first one to `end` in the last."""
+    """Renders the entries as a transcript, from offset `start` in the first to offset `end` in the last."""
     parts = []
     for at, entry in enumerate(entries):
         if end != 0 or at < len(entries) - 1:

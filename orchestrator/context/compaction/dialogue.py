@@ -1,4 +1,4 @@
-"""What the user said, and beside each short reply the words of the agent that it answers."""
+"""Selects the user's messages for a briefing, pairing short replies with the question that they answer."""
 
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -30,17 +30,17 @@ _OPTION = r"(?i)[\s#*>-]*(?:option \w+\b|\(?(?:\d{1,2}|[a-h])\**[.):])"
 _BULLET = r"\s*[-*•] "
 _ASKING_TOOL = r"(?i)ask_?user|request_user_input"
 _TERSE, _SHORT = 80, 240
-"""Characters of a reply that says nothing by itself, and of one that still leans on the question."""
+"""Up to these lengths, a reply means nothing without its question, or may still depend on it."""
 _ENDING, _LINE, _OPTIONS = 200, 400, 8
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
     place: int
-    """Even, so that what it answers can stand directly before it."""
+    """The sort key. It is even, so that the question can take the odd number before it."""
     entry: Entry
     answers: Entry | None
-    """The agent's words, if the message cannot be understood without them."""
+    """The agent's reply that this message answers, if the message makes no sense without it."""
 
     @property
     def whole(self) -> tuple[int, str]:
@@ -48,7 +48,8 @@ class Turn:
 
 
 def turns(history: Sequence[Entry], visible: Container[Ref]) -> list[Turn]:
-    """Those that the context no longer shows, by importance: the task, rules, the latest, the shortest."""
+    """Returns the user messages that leave the view, by priority: the task, rules, the latest, the
+    shortest."""
     found: dict[tuple[str, str], Turn] = {}
     spoke: Entry | None = None
     for at, entry in enumerate(history):
@@ -73,7 +74,8 @@ def turns(history: Sequence[Entry], visible: Container[Ref]) -> list[Turn]:
 
 
 def _relays_the_user(result: Result) -> bool:
-    """Some agents ask through a tool, and Claude Code passes on why the user refused a call."""
+    """Detects user text in a tool result: an answer to an asking tool, or Claude Code's reason for a
+    denial."""
     if result.error:
         return result.text.startswith("The user doesn't want") and "the user said:" in result.text
     return bool(re.search(_ASKING_TOOL, result.name))
@@ -91,7 +93,8 @@ def _leans(reply: str, spoke: Entry) -> bool:
 
 
 def questions(found: Sequence[Turn], *, options: bool) -> Iterator[tuple[int, str]]:
-    """The newest first. Options go with a reply that picks one, and with `options` wherever there are any."""
+    """Yields the questions, newest first. Options are included if the reply picks one, or if `options` is
+    set."""
     for turn in sorted(found, key=lambda turn: (len(turn.entry.item.text) > _TERSE, -turn.place)):
         if asked := turn.answers:
             chosen = bool(re.search(_CHOICE, turn.entry.item.text[:_TERSE]))
@@ -100,7 +103,7 @@ def questions(found: Sequence[Turn], *, options: bool) -> Iterator[tuple[int, st
 
 
 def proposals(found: Sequence[Turn], characters: int) -> Iterator[tuple[int, str]]:
-    """All that was put to the user, the newest first."""
+    """Yields the whole agent message that each reply answers, newest first, shortened to `characters`."""
     for turn in sorted(found, key=lambda turn: -turn.place):
         if asked := turn.answers:
             text = asked.item.text.strip()
@@ -112,7 +115,7 @@ def proposals(found: Sequence[Turn], characters: int) -> Iterator[tuple[int, str
 
 
 def _question(text: str, options: bool) -> str:
-    """The lines that ask and the ending, and the head of each option."""
+    """Extracts a message's questions and last lines, and with `options` the start of each option."""
     lines = text.strip().split("\n")
     asking = [at for at, line in enumerate(lines) if re.search(_ASKS, line)]
     kept = {at: _end(lines[at], _LINE) for at in asking[-(_OPTIONS if options else 2) :]}
@@ -140,7 +143,8 @@ def _end(line: str, characters: int) -> str:
 
 
 def excerpts(found: Sequence[Turn], tokens: int, count: Callable[[str], int]) -> Iterator[tuple[int, str]]:
-    """For messages that did not fit whole: the sentences that state a rule, and both ends."""
+    """Shortens messages that did not fit whole to their start, their end and any sentences that state a
+    rule."""
     for turn in found:
         entry, text = turn.entry, turn.entry.item.text
         sentences = dict.fromkeys(map(str.strip, re.split(r"(?<=[.!?。])\s+|\n", text)))

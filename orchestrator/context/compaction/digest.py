@@ -1,4 +1,7 @@
-"""Reads the facts that a briefing carries out of the originals, so that no compaction dilutes them."""
+"""Extracts a briefing's facts (files, steps, todos, plan, last failure) from the session's full history.
+
+It reads the originals each time, so repeated compactions do not erode the facts.
+"""
 
 import re
 from collections import defaultdict
@@ -13,19 +16,19 @@ from orchestrator.context.recall import RECALL
 from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Entry, Message, Ref, Reply, Result
 
-# What a mention counts for. A name that the agent or the user has typed is likely to be typed again.
+# The weight of a mention. A name that the agent or the user has typed is likely to be typed again.
 _TYPED, _DISCUSSED, _READ, _PRINTED = 3.0, 2.0, 1.0, 0.7
 _HALF_LIFE = 12
-"""Replies after which a mention counts for half. The decline is hyperbolic: old names never reach zero."""
+"""A mention's weight halves after this many replies. The decay is hyperbolic, so it never reaches zero."""
 _CROWD = 60
-"""The more names an output has beyond this, the less each is likely to matter."""
+"""Names count for less in an output that has many more than this."""
 _OLD_OUTPUT = 1_500_000
 """Characters of output that are searched for names, newest first."""
 _STEPS = 400
 _PLAN = r"(?im)<proposed_plan>|^(?:#+ |\*\*|here.s |here is |my |the ).{0,40}\bplan\b.{0,60}$|^plan:"
 _LISTED = r"(?m)^[\s#*]*(?:(?:Step |Phase )?\d+[.):]|[-*] )"
 _TODO = r"(?m)^(\S+) \[(pending|in-progress|completed|deleted)\] (.*)"
-"""How Segue's own tools report each todo that they touch."""
+"""Matches a todo in the output of Segue's own todo tools."""
 _REFUSED = r"The user doesn't want|\[Request interrupted"
 
 
@@ -35,7 +38,7 @@ class Step:
     text: str
     failed: bool = False
     detail: str = ""
-    """What was said or printed, for when there is room. The text of files has a section of its own."""
+    """The full message or output, shown if there is room. File contents go in the working set instead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Failed:
 
 @dataclass(slots=True)
 class Digest:
-    """Every collection has the newest first."""
+    """The facts extracted from a history. Every collection has the newest first."""
 
     changed: dict[str, None] = field(default_factory=dict)
     read: dict[str, None] = field(default_factory=dict)
@@ -58,16 +61,16 @@ class Digest:
     requests_since_plan: int = 0
     failure: Failed | None = None
     skills: dict[str, Entry] = field(default_factory=dict)
-    """The latest loading of each."""
+    """The latest result that loaded each skill."""
     last_words: Entry | None = None
     steps: list[Step] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     sources: dict[str, str] = field(default_factory=dict)
-    """For each name, the file or the call where it counted most."""
+    """For each name, the file or call where it scored highest."""
 
 
 def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Digest:
-    """`kept` is what stays in the view, and needs no retelling."""
+    """Extracts the facts. Entries in `kept` stay in the view, so they are not listed as steps."""
     found = Digest()
     strongest: dict[str, float] = {}
     succeeded: dict[str, Entry] = {}
@@ -123,7 +126,7 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
                     found.failure = Failed(entry, did.command, text, succeeded.get(did.command))
                 noted = re.findall(_TODO, text) if "todo" in item.name and not failed else []
                 for key, state, task in reversed(noted):
-                    # Taken out and put back, so that it ends up in the place where it was created.
+                    # Reinserted, so that the todos end up in order of creation.
                     todos[key] = todos.pop(key, (state, task))
                 if is_skill(item):
                     found.skills.setdefault(outline(did.text, 200), entry)
@@ -138,7 +141,8 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: Finder) -> Di
 
 
 def _plan(reply: Reply, finder: Finder) -> str:
-    """One that is put to the user through a tool, or a list of steps under a line that calls it a plan."""
+    """Returns the plan in a reply: a plan tool's argument, or a list of steps under a heading that says
+    "plan"."""
     for call in reply.calls:
         if "plan" in call.name.lower() and isinstance(plan := finder.action(call).fields.get("plan"), str):
             return utf8(plan).decode()
@@ -148,7 +152,8 @@ def _plan(reply: Reply, finder: Finder) -> str:
 
 
 def _outcome(output: str, failed: bool, did: Action) -> str:
-    """Programs end on their verdict, unless they fail: then it is the first error."""
+    """Returns the line that sums up a call: the first error if it failed, otherwise the last line of
+    output."""
     if not failed and (did.read or did.changed):
         return ""
     ending = output[-8000:]

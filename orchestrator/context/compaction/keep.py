@@ -1,4 +1,4 @@
-"""Chooses what stays in the view as it is: pins, the latest request and a tail of whole exchanges."""
+"""Chooses the messages that a compaction keeps: pins, the latest request and the most recent exchanges."""
 
 import json
 from collections.abc import Sequence
@@ -13,29 +13,29 @@ from orchestrator.context.trim import trimmed_arguments
 from orchestrator.model.items import Bulk, Call, Entry, Reply, Text, handle
 
 _BRIEFING = 80
-"""Tokens that are always left for the briefing's heading."""
+"""Tokens that are always reserved for the briefing's heading."""
 _LEAST_CHARACTERS = 60
 _BYTES_SHARE = 0.4
-"""Of the bytes and images that one call can carry, what the latest request and the tail may each take."""
+"""The share of a request's byte and image limits that the latest request and the tail may each take."""
 
 
 @dataclass(frozen=True, slots=True)
 class Kept:
     start: int
-    """Where the tail starts in the view."""
+    """The index in the view at which the tail starts."""
     entries: dict[int, Entry]
-    """What stays, by its place in the view. One that is not the view's own entry was shortened."""
+    """The kept entries by index in the view. A shortened entry is a different object from the view's."""
     tokens: int
     """Their size, without the pins."""
 
 
 def keep(room: Room, mid_turn: bool, earliest: int = 0, to_the_brim: bool = False) -> Kept:
-    """The tail starts no sooner than `earliest`. `to_the_brim` shortens an old exchange to make it fit."""
+    """The tail starts at `earliest` or later. With `fill`, an old exchange is shortened to make it fit."""
     view = room.view
     kept = {at: entry for at, entry in enumerate(view) if is_pin(entry.item)}
     free = room.most - _BRIEFING
     reply = latest_reply(view)
-    # What the model has yet to act on is cut only if nothing else can help.
+    # What the model has not acted on yet is truncated only as a last resort.
     unread = min(0.65 * room.most, 0.75 * room.now)
 
     used = 0
@@ -83,7 +83,7 @@ def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk, room: Room) -> 
 
 
 def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk, room: Room) -> list[Entry]:
-    """The entries with their longest texts cut until they fit, or none if they cannot."""
+    """Truncates the entries' longest texts until they fit. Returns an empty list if they cannot fit."""
     bulk = sizes.bulk_of(entries)
     pictures = Bulk(images=bulk.images, image_bytes=bulk.image_bytes)
     with_images = bulk.images * sizes.IMAGE_TOKENS < 0.7 * tokens
@@ -117,7 +117,7 @@ def _clipped(entry: Entry, limit: int, with_images: bool) -> Entry:
 
 
 def _arguments(call: Call, limit: int, entry: Entry) -> str:
-    """Shorter arguments that are still a JSON object."""
+    """Shortens a call's arguments, keeping them a valid JSON object."""
     if len(call.arguments) <= limit:
         return call.arguments
     try:

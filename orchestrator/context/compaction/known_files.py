@@ -1,4 +1,4 @@
-"""The text of files as a log last showed it, with later edits applied."""
+"""Reconstructs the current text of files from the reads and edits in a session's history."""
 
 import posixpath
 from collections import Counter
@@ -10,13 +10,13 @@ from orchestrator.context.compaction.sightings import Blamed, Edited, Outdated, 
 from orchestrator.model.items import Ref
 
 ADRIFT = 100_000_000
-"""Text whose place in its file is unknown is numbered from a multiple of this."""
+"""Text at an unknown position in its file gets line numbers that start from a multiple of this."""
 
 _DISTINCT = 16
-"""Characters from which a line that occurs once identifies a place."""
+"""A unique line of at least this many characters identifies a position."""
 _NEAR = 12
-"""Lines on each side that share the attention which an edit or an error gets."""
-# What each kind of attention counts for. The more lines a reading has, the less each is likely to matter.
+"""An edit or an error also raises the score of this many lines on each side."""
+# The score for each kind of use. The longer a read is, the less each of its lines scores.
 _READ, _FOUND, _EDITED, _BESIDE_EDIT, _BLAMED = 1.0, 0.4, 0.7, 0.25, 1.0
 _SCREEN = 60
 
@@ -34,24 +34,24 @@ class File:
     path: str
     lines: dict[int, Line] = field(default_factory=dict)
     drifted: bool = False
-    """Lines were added or removed at an unknown place, so the numbers are only near."""
+    """Whether lines were added or removed at an unknown position, which makes the numbers approximate."""
     pieces: int = 0
 
     def runs(self) -> Iterator[tuple[int, list[Line]]]:
-        """Each unbroken stretch, with the number of its first line."""
+        """Yields each run of consecutive lines, with the number of its first line."""
         for _, run in groupby(enumerate(sorted(self.lines)), lambda pair: pair[1] - pair[0]):
             numbers = [number for _, number in run]
             yield numbers[0], [self.lines[number] for number in numbers]
 
     def see(self, texts: Sequence[str], start: int | None, ref: Ref, heat: float, whole: bool = False) -> int:
-        """Takes a reading in the place of what it outdates. Returns the number that its first line got."""
+        """Stores the lines of a read, replacing those that it outdates. Returns its first line's number."""
         twins = self._twins(texts)
         placed = [(number, at) for number, at in twins if number < ADRIFT]
         if start is None:
             votes = Counter(number - at for number, at in placed or twins).most_common(1)
             start = votes[0][0] if votes and votes[0][0] > 0 else self._new_piece()
         elif len(placed) > 2 and len(moves := {start + at - number for number, at in placed[-3:]}) == 1:
-            # The same lines under other numbers: what follows them has moved as well.
+            # The same lines have new numbers, so the lines after them have moved too.
             self._shift(placed[-1][0], moves.pop())
             twins = self._twins(texts)
         earlier = {at: self.lines[number].heat for number, at in twins}
@@ -77,7 +77,7 @@ class File:
         if not change.old.strip():
             self.see(change.new.split("\n"), None, ref, _EDITED * weight)
         elif not self.replace(change, ref, weight):
-            # The edit worked, so its old text is a reading too.
+            # The edit succeeded, so the file must have contained its old text.
             start = self.see(change.old.split("\n"), None, ref, 0)
             self.drifted |= start >= ADRIFT and change.old.count("\n") != change.new.count("\n")
             self.replace(change, ref, weight)
@@ -89,7 +89,7 @@ class File:
 
     def replace(self, change: Edited, ref: Ref, weight: float) -> bool:
         done = False
-        # From the end, so that the numbers of what is still to do hold.
+        # Work backwards, so that an edit does not shift the runs that are still to do.
         for start, run in reversed(list(self.runs())):
             text = "\n".join(line.text for line in run) + "\n"
             at = text.rfind(change.old) if change.everywhere else text.find(change.old)
@@ -120,7 +120,7 @@ class File:
             self.lines.update({number + by: self.lines.pop(number) for number in moved})
 
     def _twins(self, texts: Sequence[str]) -> list[tuple[int, int]]:
-        """Known lines that are clearly among `texts`: the number of each, and its index there."""
+        """Returns (line number, index in `texts`) for each known line that matches one of them uniquely."""
         counts = Counter(texts)
         places = {text: at for at, text in enumerate(texts) if counts[text] == 1}
         same = [(number, line.text) for number, line in self.lines.items() if line.text in places]
@@ -147,7 +147,7 @@ class KnownFiles:
         self._outputs: list[File] = []
 
     def take(self, sighting: Sighting, ref: Ref, weight: float) -> None:
-        """`weight` is what attention at that moment counts for now."""
+        """Applies an observation. `weight` is lower for older ones."""
         file = self._file(sighting.path)
         match sighting:
             case Seen(lines=lines):
@@ -165,7 +165,8 @@ class KnownFiles:
                 file.warm(line, line, _BLAMED * weight)
 
     def _file(self, path: str) -> File:
-        """A relative path names the one known file whose path ends in it."""
+        """Finds or adds a file. A relative path means the known file whose path ends in it, if there is only
+        one."""
         if path.startswith("$ "):
             if path not in self.files:
                 self._outputs.append(self.files.setdefault(path, File(path)))

@@ -1,4 +1,4 @@
-"""The lists of a briefing: files, steps and names, with the folder that their paths share written once."""
+"""Formats a briefing's lists of files, steps and names, abbreviating the folder that their paths share."""
 
 import re
 from collections import Counter
@@ -16,7 +16,8 @@ _LEAST_ROOT = 10
 
 
 def shared_root(paths: Iterable[str]) -> str:
-    """The folder, with its last slash, that most absolute paths are in. Empty if it saves little."""
+    """Returns the folder that holds most of the absolute paths, with a trailing slash, or "" if it is
+    short."""
     split = [path.split("/") for path in paths if path.startswith("/") and path.isprintable()]
     folders = Counter("/".join(steps[:at]) + "/" for steps in split for at in range(2, len(steps)))
     shared = [folder for folder, count in folders.items() if count > 1 and len(folder) >= _LEAST_ROOT]
@@ -28,7 +29,7 @@ def relative(text: str, root: str) -> str:
 
 
 def once(paths: Sequence[str]) -> list[str]:
-    """Without the relative paths that end an absolute one, which name the same file."""
+    """Removes duplicates, including a relative path that is the end of an absolute one."""
     split = [path.split("/") for path in paths if path.startswith("/")]
     endings = {"/".join(path[at:]) for path in split for at in range(1, len(path))}
     return [path for path in dict.fromkeys(paths) if path not in endings]
@@ -39,7 +40,7 @@ def bullets(lines: Iterable[str], root: str = "") -> Lines:
 
 
 def steps(newest_first: Sequence[Step], root: str, characters: int = 0) -> Lines:
-    """A line for each, with as many characters of what was said or printed."""
+    """Yields a line for each step, with up to `characters` of its message or output."""
     told: set[str] = set()
     for age, step in enumerate(newest_first):
         identity, detail, entry = (
@@ -63,7 +64,7 @@ def steps(newest_first: Sequence[Step], root: str, characters: int = 0) -> Lines
 def names(
     found: Digest, finder: Finder, known: set[str], root: str, tokens: float, count: Callable[[str], int]
 ) -> list[tuple[str, list[str]]]:
-    """Those that are worth most for their tokens and are not `known`, by the file or call that had them."""
+    """Picks the names with the best score per token that are not `known`, grouped by their file or call."""
 
     def worth(name: str) -> float:
         # A path takes many tokens, but without it a file cannot be opened at all.
@@ -87,7 +88,8 @@ def names(
 
 
 def _short(source: str, root: str) -> str:
-    """A file by its last two steps, since the lists of files have the rest, and a call by its start."""
+    """Abbreviates a path to its last two components, which the file lists complete, and a call to its
+    start."""
     if " " not in source:
         return "/".join(source.split("/")[-2:])
     return outline(relative(source, root), 24)

@@ -1,6 +1,6 @@
-"""Finds the paths and identifiers in a history, and ranks them by how likely the work is to need them.
+"""Finds the file paths and code identifiers in a conversation, so that a briefing can list them.
 
-They are what a summary most often drops or misspells, and what an agent cannot guess.
+A summary often drops or misspells them, and an agent cannot guess them.
 """
 
 import re
@@ -25,7 +25,7 @@ _WEAK = r"^[A-Za-z@]*(?:[-/][A-Za-z]+)+$|^[A-Z]{4,}$|^\d{5,}$"
 _HASH = r"[0-9a-fA-F/-]{6,}"
 _PROSE = r"[A-Za-z]+(?:/[A-Za-z]+)+"
 _NOISE = r"(?:\d+[A-Za-z]+\W*){4}|^[\d_:TZ/-]+$"
-"""Keys, hashes and times."""
+"""Matches keys, hashes and timestamps."""
 _LONGEST = 160
 
 
@@ -33,11 +33,11 @@ _LONGEST = 160
 class Name:
     is_path: bool
     weak: bool = False
-    """It may be an ordinary word, such as `well-known`, or a hash that nobody will type."""
+    """Whether it may be an ordinary word, such as `well-known`, or a hash that nobody will type."""
 
 
 class Finder:
-    """Reads each word, text and call once."""
+    """Finds names, and caches the result for each word, text and call."""
 
     def __init__(self) -> None:
         self._words: dict[str, tuple[str, ...]] = {}
@@ -76,7 +76,7 @@ class Finder:
         return found
 
     def implied(self, names: Iterable[str]) -> set[str]:
-        """The names, and those that can be read off them, such as the folders and the file of a path."""
+        """Returns the names plus those that they contain, such as the folders and the file name of a path."""
         known = set(names)
         for name in [name for name in known if "/" in name or "." in name]:
             steps = name.split("/")
@@ -99,7 +99,7 @@ class Finder:
             if len(part) < 4 or re.fullmatch(_QUANTITY, part):
                 continue
             strong = re.search(_IDENTIFIER, part)
-            # Scripts without spaces run whole sentences together, and those are not names.
+            # Languages written without spaces run whole sentences together, and those are not names.
             if (strong or re.search(_WEAK, part)) and (part.isascii() or "_" in part) and len(part) <= 80:
                 weak = not strong or bool(re.fullmatch(_HASH, part) or re.search(_NOISE, part))
                 self.names[part] = Name(is_path=False, weak=weak)

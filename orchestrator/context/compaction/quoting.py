@@ -1,4 +1,5 @@
-"""Marks whose words are whose, in a way that the quoted text cannot imitate."""
+"""Wraps quoted text in tags that say who wrote it, and escapes the text so that it cannot forge those
+tags."""
 
 import re
 
@@ -28,7 +29,7 @@ def speaker(entry: Entry) -> str:
 
 
 def words(entry: Entry) -> str:
-    """An item as plain text."""
+    """Returns an entry as plain text, including its calls."""
     item = entry.item
     if isinstance(item, Reply):
         calls = (f"Calls {call.name}: {call.arguments}" for call in item.calls)

@@ -1,4 +1,4 @@
-"""What a compaction stores, asks for and raises."""
+"""Defines a compaction's stored plan, its summarising jobs and its error."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from orchestrator.model.record import Record
 
 
 class CannotShrink(SegueError):
-    """No rewrite can help. The message names what is in the way."""
+    """The context cannot be made small enough. The message says why."""
 
 
 class Cut(Record):
@@ -19,7 +19,7 @@ class Cut(Record):
 
 
 class Plan(Record):
-    """The decisions of one compaction by a model, so that it resumes with the same chunks."""
+    """The plan of a model compaction. It is stored so that the compaction resumes with the same chunks."""
 
     reason: str
     cuts: tuple[Cut, ...]
@@ -34,12 +34,12 @@ class Plan(Record):
     instructions: str = ""
     budget: int | None = None
     ahead: bool = False
-    """It was made while the agent worked on, so everything after `last` stays as it is."""
+    """Whether it was made in the background during a turn. Everything after `last` is then kept unchanged."""
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """One call of the summariser."""
+    """One call to the summarising model."""
 
     key: str
     label: str

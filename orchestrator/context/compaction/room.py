@@ -1,4 +1,4 @@
-"""The policy of a compaction: when it is worth it, and how large the result may be."""
+"""Decides whether a context is worth compacting, and how many tokens each part of the result may take."""
 
 from dataclasses import dataclass
 
@@ -16,17 +16,17 @@ PASSES = 3
 PASS_GAIN = 0.10
 
 _HEADROOM = 0.2
-"""The share of the space under the trigger that is free after any compaction, so that none can loop."""
+"""The share of the space under the trigger that a compaction must leave free, so that it cannot loop."""
 _LEAST_BRIEFING = 100
 _FULL_BRIEFING = 30_000
 _TAIL = 0.12
 _SMALL = 400
 _SHORT = 600
-"""Under this, a briefing may well be longer than what it replaces."""
+"""Below this many tokens, a briefing may be longer than what it replaces."""
 
 
 def ineligible(context: Context) -> str | None:
-    """Why a compaction that was asked for is not worth it, or None if it is."""
+    """Returns why a requested compaction is not worthwhile, or None if it is."""
     messages = sum(is_request(entry.item) or isinstance(entry.item, Reply) for entry in context.view)
     if (
         messages >= ELIGIBLE_MESSAGES
@@ -43,26 +43,26 @@ def ineligible(context: Context) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Room:
-    """Sizes in uncalibrated tokens, apart from the prompt and the pins."""
+    """The token limits of one compaction. They are uncalibrated, and exclude the prompt and the pins."""
 
     view: list[Entry]
-    """Without thinking, which no rewrite keeps."""
+    """The view without thinking blocks, which every rewrite drops."""
     now: int
-    """What the view takes. A short one counts as large enough for a briefing."""
+    """The view's current size, raised to the size of a briefing if `short` is set."""
     short: bool
-    """The user wants a very short conversation compacted, so the result need not be smaller."""
+    """Whether the user asked to compact a very short conversation. The result then need not be smaller."""
     most: int
-    """What the result may take at the very most."""
+    """The hard limit on the result."""
     aim: int
-    """What the tail and the material that is carried by code should take."""
+    """The target size of the tail plus the briefing's extracted sections."""
     tail: int
     summary: int
     bounded: bool
-    """A window or a budget is known."""
+    """Whether a window or a budget is known."""
     budgeted: bool
-    """The user named a size, so `aim` is to be used up."""
+    """Whether the user gave a budget, in which case `target` should be used up."""
     limit: int | None
-    """The whole context afterwards, as the gauge will count it, may not exceed this."""
+    """The limit on the whole context afterwards, as the gauge will count it."""
     tokenizer: Tokenizer
 
 
@@ -94,7 +94,7 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     if budget is not None:
         aim = min(most, 0.92 * now)
     aim = max(aim, min(most - summary, _SMALL))
-    # Token for token a briefing holds more than a tail, until it has all that is current.
+    # Per token, a briefing is more useful than a tail, until it holds everything that is current.
     tail = max(_TAIL * aim, min(aim - summary - _FULL_BRIEFING, 0.75 * aim))
     if short:
         work = (entry for entry in view if not (is_pin(entry.item) or is_request(entry.item)))

@@ -1,4 +1,4 @@
-"""The sections of a briefing while it is written, and the tokens that are left for more."""
+"""Fills the sections of a briefing line by line, keeping track of the tokens that are left."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from orchestrator.context.tokens import quick
 
 Lines = Iterable[tuple[int, str]]
-"""Offered by importance, and shown in the order of their numbers."""
+"""(position, text) pairs. They are offered in order of priority and shown in order of position."""
 
 MISSES = 20
-"""Lines in a row that do not fit, after which a section gives up."""
+"""A section stops filling after this many lines in a row do not fit."""
 
 
 @dataclass(slots=True)
@@ -19,7 +19,7 @@ class Sheet:
     sections: dict[str, dict[int, str]] = field(default_factory=dict)
 
     def fill(self, heading: str, lines: Lines, tokens: float) -> None:
-        """A line takes the place of a shorter one with its number."""
+        """Adds the lines that fit in `tokens`. A line replaces a shorter one at the same position."""
         section = self.sections.setdefault(heading, {})
         estimate = self.estimate
         floor, misses = max(0.0, self.left - tokens), 0

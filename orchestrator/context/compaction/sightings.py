@@ -1,4 +1,4 @@
-"""What one call and its result say about the text of files, whichever agent's tool it was."""
+"""Works out what a tool call and its result reveal about the contents of files, for any agent's tools."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ _GAP = (
     r"|--\n|.*(?:\.\.\.|…).{0,30}truncated.*\n)"
 )
 _UNNUMBERED_TOOLS = ("read", "read_file", "read_multiple_files")
-"""Segue's and pi's. A file that they return may itself start its lines with numbers."""
+"""Segue's and pi's read tools add no line numbers, so any numbers in their output belong to the file."""
 _MOST_POSITIONS = 20
 
 
@@ -28,9 +28,9 @@ class Seen:
     lines: Sequence[str]
     start: int | None = None
     whole: bool = False
-    """The file has no other lines."""
+    """Whether these lines are the whole file."""
     found: bool = False
-    """A search or an edit turned it up: the agent did not ask for these very lines."""
+    """Whether the lines came from a search or an edit's output, not from a read that asked for them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Outdated:
 
 @dataclass(frozen=True, slots=True)
 class Blamed:
-    """A compiler or a test named this line."""
+    """A compiler or a test reported this line."""
 
     path: str
     line: int
@@ -116,7 +116,7 @@ def _patch(text: str, script: Script) -> Iterator[Sighting]:
 def _reading(did: Action, tool: str, output: str) -> Iterator[Sighting]:
     if len(parts := re.split(r"(?m)^=== (.+) ===\n", output)) > 1 and "paths" in did.fields:
         for path, text in zip(parts[1::2], parts[2::2], strict=True):
-            if "\n" in text.strip():  # One line is the reason why it could not be read.
+            if "\n" in text.strip():  # A single line is an error message.
                 yield from _plain(Shown(path), text.rstrip("\n"))
         return
     numbered = [] if tool in _UNNUMBERED_TOOLS else list(_numbered(did.read[0], output))
@@ -147,13 +147,14 @@ def _command(did: Action, output: str, failed: bool) -> Iterator[Sighting]:
         for part, text in zip(shown, pieces, strict=True):
             yield from _numbered(part.path, text) if part.numbered else _plain(part, text)
     else:
-        # The text of files, but nothing tells where one ends and the next begins.
+        # The output is file contents, but nothing shows where one file ends and the next begins.
         search = all(part.search for part in shown)
         yield Seen(f"$ {outline(did.command, 200)}", _lines(output), whole=True, found=search)
 
 
 def _divided(shown: Sequence[Shown], lines: Sequence[str]) -> list[str]:
-    """The output of each pipeline, if each printed all the lines that it was asked for."""
+    """Splits the output by pipeline, which is possible only if each printed all the lines it was asked
+    for."""
     if any(part.search or not part.path for part in shown):
         return []
     if sum(part.count or len(lines) + 1 for part in shown) != len(lines):

@@ -1,4 +1,4 @@
-"""Compaction by a model: plan the chunks, ask for what is still owed, and finish."""
+"""Compacts with a model: plans the chunks, lists the summaries to request, and combines the results."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,15 +20,15 @@ from orchestrator.context.view import Context, Receipt, Rewrite
 from orchestrator.model.items import Entry, Ref
 
 _MAX_TOKENS = 8192
-"""Far more than is asked for, because thinking spends it too."""
+"""Much more than the summary's requested length, because thinking counts towards it too."""
 _ASKED_TOKENS = 2500
 _MARGIN = 1.5
-"""Chunks are sized from bytes, for a model whose tokenizer may never have been measured."""
+"""A safety factor: chunk sizes are estimated from bytes, and the model's tokenizer may be unknown."""
 _SINCE = 0.8
-"""The most of a result that may go to what came after a plan that was made ahead."""
+"""The largest share of the result that entries added after a background plan may take."""
 _LEAST_CHUNK = 100
 _TINY_MAX_TOKENS = 1000
-"""Below this, the window is so small that the full instructions would crowd out the material."""
+"""Below this, the window is so small that the full instructions would crowd out the conversation."""
 
 
 def plan(
@@ -37,7 +37,7 @@ def plan(
     space = room(context, budget, use_model=True)
     view, kept = space.view, keep(space, context.mid_turn)
     require_gain(space, kept)
-    # What stays only in a shortened form is read in full as well.
+    # An entry that is kept only in shortened form is summarised too.
     end = max([kept.start, *(at + 1 for at, entry in kept.entries.items() if entry is not view[at])])
     covered = [entry for entry in view[: kept.start if ahead else end] if not is_pin(entry.item)]
 
@@ -68,7 +68,7 @@ def plan(
 
 
 def caught_up(early: Plan, context: Context, reason: str) -> Plan:
-    """A plan that was made ahead, for now. If too much has come since to stay, that gets further chunks."""
+    """Updates a background plan. If too much was added since to keep it all, that gets further chunks."""
     if _verbatim(early, context, room(context, None, use_model=True)):
         return early.model_copy(update={"reason": reason})
     fresh = plan(context, reason=reason)
@@ -83,7 +83,7 @@ def _after(ref: Ref | None, entries: Sequence[Entry]) -> int:
 
 
 def _verbatim(early: Plan, context: Context, space: Room) -> Kept | None:
-    """All that the plan does not cover, if it leaves room for a briefing."""
+    """Returns everything that the plan does not cover, or None if that leaves no room for a briefing."""
     start = _after(early.last, space.view)
     kept = keep(replace(space, tail=int(_SINCE * space.most)), context.mid_turn, start)
     whole = all(kept.entries.get(at) is space.view[at] for at in range(start, len(space.view)))
@@ -91,7 +91,8 @@ def _verbatim(early: Plan, context: Context, space: Room) -> Kept | None:
 
 
 def jobs(plan: Plan, context: Context, summaries: Mapping[str, str]) -> list[Job]:
-    """The calls that are still owed, which can all run at once. Ask again when they are done."""
+    """Returns the summaries that are still needed, which can run in parallel. Call again when they are
+    done."""
     missing = [at for at in range(len(plan.cuts)) if _key(at) not in summaries]
     if not missing:
         return _consolidate(plan, summaries).owed
@@ -101,7 +102,7 @@ def jobs(plan: Plan, context: Context, summaries: Mapping[str, str]) -> list[Job
 
 
 def unusable(text: str, stop: str) -> str:
-    """Why a summary may not replace what it covers, or nothing if it may."""
+    """Returns why a summary cannot be used, or "" if it can."""
     if stop in ("length", "window"):
         return "the summary was cut off by its length limit"
     if stop == "refusal":
@@ -118,11 +119,11 @@ def unusable(text: str, stop: str) -> str:
 
 
 def finish(plan: Plan, context: Context, summaries: Mapping[str, str]) -> Rewrite:
-    """Needs the summary of every chunk. A consolidation that is still owed is done without."""
+    """Builds the rewrite. Every chunk must have its summary; an unfinished consolidation pass is skipped."""
     progress = _consolidate(plan, summaries)
     parts = progress.parts
     if sum(map(quick, parts)) > plan.summary_tokens:
-        # Each part gives up its share, so that no stretch of the conversation vanishes whole.
+        # Shorten every part in proportion, so that no part of the conversation is lost entirely.
         share = plan.summary_tokens / sum(map(quick, parts))
         parts = [clip_tokens(part, int(quick(part) * share), "by query", quick) for part in parts]
     receipt = Receipt(method="model", chunks=len(plan.cuts), passes=progress.passes)
@@ -132,7 +133,7 @@ def finish(plan: Plan, context: Context, summaries: Mapping[str, str]) -> Rewrit
 def preview(
     context: Context, *, use_model: bool, instructions: str = "", budget: int | None = None
 ) -> Rewrite:
-    """What a compaction would do. A model's summary is counted at the length that would be asked for."""
+    """Returns what a compaction would do. A model's summary is counted at its requested length."""
     if not use_model:
         return extractive(context, reason="preview", budget=budget)
     planned = plan(context, reason="preview", instructions=instructions, budget=budget)

@@ -1,4 +1,4 @@
-"""Chooses the regions of files that the work is most likely to need next, and writes them out."""
+"""Chooses the parts of files that the agent is most likely to need next, and formats them for a briefing."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,9 +14,10 @@ from orchestrator.model.items import Entry, Ref, Reply, Result, handle
 from orchestrator.model.text import one_line
 
 _HALF_LIFE = 6
-"""Calls after which attention counts for half. The decline is slow later on, since work comes back."""
+"""A line's score halves after this many calls. It decays slowly after that, since work returns to old
+files."""
 _CALLS = 600
-"""How far back the text of files is followed."""
+"""Only this many of the latest calls are examined."""
 _FOCUS_CALLS = 12
 _FOCUS = 3.0
 _LEAST_LINES, _MOST_LINES = 6, 14
@@ -27,7 +28,7 @@ _MISSES = 20
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A few lines that are kept or left together."""
+    """A few consecutive lines that are kept or dropped together."""
 
     file: File
     start: int
@@ -43,7 +44,8 @@ class Block:
 
 
 def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: Finder) -> list[Block]:
-    """The best first: by how lately and how often they were used, and by the words that the work is about."""
+    """Ranks blocks by how recently and how often they were used, and by the words they share with recent
+    work."""
     known, focus = KnownFiles(), defaultdict[str, float](float)
     age, asked = sum(isinstance(entry.item, Result) for entry in history), ""
     request = next((entry for entry in reversed(history) if is_request(entry.item)), None)
@@ -73,7 +75,7 @@ def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: Finder)
     def worth(at: int) -> float:
         block = blocks[at]
         heat = sum(line.heat for line in block.lines) / len(block.lines)
-        # A word that many blocks have points at none of them.
+        # A word that occurs in many blocks says little about any of them.
         about = sum(focus[word] / spread[word] ** 0.5 for word in sorted(wanted[at]))
         length = len(block.text) / len(block.lines)
         return float(heat * (1 + _FOCUS * min(about, 2)) / (1 + length / 200 + 1 / len(block.lines)))
@@ -86,7 +88,7 @@ def _is_found(sighting: Sighting) -> bool:
 
 
 def _blocks(file: File, visible: Mapping[Ref, str]) -> Iterator[Block]:
-    """Cut after blank lines where there are any, and without what the context still shows."""
+    """Splits a file into blocks, at blank lines where possible, and skips those that the view still shows."""
     for start, run in file.runs():
         first = 0
         for end, line in enumerate(run, 1):
@@ -100,7 +102,7 @@ def _blocks(file: File, visible: Mapping[Ref, str]) -> Iterator[Block]:
 
 
 def written(blocks: Sequence[Block], tokens: float, count: Callable[[str], int]) -> list[str]:
-    """As many of the blocks as fit: one text for each file, the most wanted file last."""
+    """Formats as many blocks as fit in `tokens`: one text for each file, with the most relevant file last."""
     chosen: dict[str, list[Block]] = {}
     seen: set[str] = set()
     edges: set[tuple[str, int]] = set()
