@@ -10,6 +10,7 @@ import typer
 
 from orchestrator.cli.output import note
 from orchestrator.config.names import agent_path
+from orchestrator.config.text_files import decode_text, read_env_file
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
@@ -92,8 +93,6 @@ def show_notices(update: "Update") -> None:
 
 def load_env_files(paths: Sequence[Path] | None) -> None:
     """The rest of the command runs as if the shell had set their variables."""
-    from orchestrator.config.text_files import read_env_file
-
     if paths and os.environ.get("SEGUE_URL", "").strip():
         raise BadInput("--env-file cannot work through a server, whose sessions use its own variables.")
     for path in paths or ():
@@ -107,10 +106,7 @@ def text_or_input(text: str) -> str:
     data = sys.stdin.buffer.read(_MAX_INPUT + 1)
     if len(data) > _MAX_INPUT:
         raise BadInput("Standard input is over 32 MB. Put it in a file for the agent to read.")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
-    except UnicodeDecodeError:
-        raise BadInput("Standard input is not UTF-8 text. Convert it first.") from None
+    return decode_text(data, "Standard input").replace("\r\n", "\n").strip("\n")
 
 
 def read_team(transport: "Transport", file: Path, models: Sequence[str] | None = None) -> "Team":

@@ -19,6 +19,7 @@ from pydantic_core import to_json
 from orchestrator.client.agents import Agent, members
 from orchestrator.client.functions import ToolCall, problems_in
 from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.text import without_surrogates
 from orchestrator.verbs.run.python_tools import ProgramCall, ProgramCalls, ReturnCall, TakeCall, WatchCalls
 from orchestrator.verbs.run.sessions import MAX_TEXT
 from orchestrator.verbs.verb import Transport, Update
@@ -232,7 +233,7 @@ def _result(value: object) -> Answer:
     text = text_of(value)
     if len(text) > MAX_TEXT:
         return {"text": f"The tool ran, but its result is over {MAX_TEXT:,} characters.", "error": True}
-    return {"text": text.encode(errors="replace").decode()}
+    return {"text": without_surrogates(text)}
 
 
 def _failure(call: ProgramCall, error: BaseException) -> Answer:

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 from orchestrator.client.agents import Model
 from orchestrator.model.answers import Answer
 from orchestrator.model.items import Call, Reply, Text, Usage
+from orchestrator.model.text import utf8
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, text = 400, f"{type(error).__name__}: {error}"
         self.send_response_only(status)
         self.end_headers()
-        self.wfile.write(text.encode(errors="replace"))
+        self.wfile.write(utf8(text))
 
 
 def _port() -> int:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrator.config.text_files import MAX_TEXT_BYTES
+from orchestrator.config.text_files import MAX_TEXT_BYTES, decode_text
 from orchestrator.model.credentials import found
 
 _FOLDERS = 500
@@ -111,8 +111,7 @@ def variables_in(content: bytes) -> Iterator[tuple[str, str]]:
     """All that can be made out. A line that is wrong must not hide the secrets on the others."""
     from dotenv.parser import parse_stream
 
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = content[:MAX_TEXT_BYTES].decode(encoding, errors="replace")
+    text = decode_text(content[:MAX_TEXT_BYTES], "", errors="replace")
     for entry in parse_stream(io.StringIO(text, newline=None)):
         written = entry.original.string.strip().lstrip("# ").removeprefix("export ")
         name, _, rest = re.sub(r"\A(\w+): ", r"\1=", written).partition("=")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator.config.problems import Problems, paste_damage, quoted, suggest
+from orchestrator.config.text_files import decode_text
 from orchestrator.model.errors import BadInput, SegueError
 
 FILE_NAME = "settings.toml"
@@ -117,13 +118,11 @@ def _read(path: Path) -> str:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise BadInput(f"{path}: larger than 64 KB. Remove what is not a setting.")
-        return data.decode("utf-8-sig")
+        return decode_text(data, path)
     except FileNotFoundError:
         return ""
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}. Mend or remove it.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:

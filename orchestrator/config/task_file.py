@@ -1,6 +1,5 @@
 """Reading tasks from JSON, or from a table with a header."""
 
-import codecs
 import io
 import json
 import math
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from orchestrator.batch.events import Task
 from orchestrator.config import task_table
 from orchestrator.config.task_table import Row, key_problem
+from orchestrator.config.text_files import decode_text
 from orchestrator.config.values import span
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
@@ -90,13 +90,7 @@ def _rows(name: str, data: bytes) -> Iterator[Row]:
         return task_table.workbook_rows(name, data)
     if ending in (".xls", ".ods", ".numbers"):
         raise BadInput(f"{name} is in a format that Segue does not read. Save it as .xlsx or .csv.")
-    try:
-        text = data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
-    except UnicodeDecodeError as error:
-        number = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    text = decode_text(data, name)
     lines = io.StringIO(text, newline=None)
     if ending in (".csv", ".tsv", ".tab") or (ending == ".txt" and text.lstrip()[:1] not in "{["):
         return task_table.delimited_rows(lines.readlines())

@@ -26,16 +26,21 @@ def read_text(path: Path, *, pipe: bool = False) -> str:
     return decoded(data, path)
 
 
-def decoded(data: bytes, path: Path | str) -> str:
-    if len(data) > MAX_TEXT_BYTES:
-        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
-    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def decode_text(data: bytes, source: Path | str, errors: str = "strict") -> str:
+    """Decodes a user's file: UTF-8 with or without a byte order mark, or UTF-16 with one."""
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if marked else "utf-8-sig")
+        return data.decode("utf-16" if utf16 else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
         cause = f"is not valid {error.encoding.upper()} (byte 0x{byte:02X} in line {line})"
-        raise BadInput(f"{path} {cause}.", _REMEDY) from None
+        raise BadInput(f"{source} {cause}.", _REMEDY) from None
+
+
+def decoded(data: bytes, path: Path | str) -> str:
+    if len(data) > MAX_TEXT_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
+    text = decode_text(data, path)
     if "\0" in text:
         raise BadInput(f"{path} is not a text file.", _REMEDY)
     return re.sub(r"\r\n?", "\n", text)

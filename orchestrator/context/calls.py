@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.context import shell
-from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Call
-from orchestrator.model.text import one_line
+from orchestrator.model.text import one_line, without_surrogates
 
 _PATH_KEYS = {"path", "paths", "filepath", "filename", "file", "notebookpath", "targetfile", "absolutepath"}
 _GIST_KEYS = ("pattern", "query", "url", "description", "task")
@@ -68,7 +67,7 @@ def action(call: Call) -> Action:
     if "patch" in name or (changed and "*** " in command):
         subject = changed
     todos = _todos(fields.get("todos", fields.get("plan")))
-    about = " ".join(subject) or (utf8(call.arguments).decode() if text and todos is None else "")
+    about = " ".join(subject) or (without_surrogates(call.arguments) if text and todos is None else "")
     return Action(
         text=text,
         gist=outline(f"{call.name} {about}", 160),
@@ -122,7 +121,7 @@ def _command(value: object) -> str:
 def _flat(value: object, between: str = "\n") -> str:
     match value:
         case str():
-            return utf8(value).decode()  # JSON can spell a lone surrogate, which the log cannot store.
+            return without_surrogates(value)
         case dict():
             return _flat(list(value.values()), between)
         case list():

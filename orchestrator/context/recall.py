@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator.context.calls import action
 from orchestrator.context.exchanges import is_briefing
-from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Entry, Message, Reply, Result, ToolDef, handle
+from orchestrator.model.text import without_surrogates
 
 RECALL = ToolDef(
     name="recall",
@@ -41,7 +41,7 @@ def recall(
     """Returns the answer, of at most `limit` characters, and whether it is an error."""
     limit = min(limit, PIECE)
     text, error = _answer(history, arguments_json, full_text, limit)
-    return utf8(text[:limit]).decode(), error
+    return without_surrogates(text[:limit]), error
 
 
 def _answer(

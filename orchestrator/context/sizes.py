@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from orchestrator.context.tokens import BYTES, Tokenizer, from_bytes, utf8
+from orchestrator.context.tokens import BYTES, Tokenizer, from_bytes
 from orchestrator.model.items import (
     Bulk,
     Call,
@@ -17,6 +17,7 @@ from orchestrator.model.items import (
     Text,
     Thinking,
 )
+from orchestrator.model.text import utf8
 
 IMAGE_TOKENS = 1600
 """About what providers charge for a screenshot, once they have scaled it down."""

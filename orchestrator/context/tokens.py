@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from orchestrator.model.text import utf8
+
 
 @dataclass(frozen=True, slots=True)
 class Tokenizer:
@@ -40,10 +42,6 @@ _WEIGHTS = {
     b" 0": 2.15,
     b"a.": 0.58,
 }
-
-
-def utf8(text: str) -> bytes:
-    return text.encode(errors="replace")
 
 
 def from_bytes(data: bytes) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.display.question import Line
 from orchestrator.model.items import Call
-from orchestrator.model.text import brief, one_line
+from orchestrator.model.text import brief, one_line, utf8
 from orchestrator.model.tools import Note
 
 _SUBJECTS = ("cmd", "path", "url", "query", "pattern", "name")
@@ -18,7 +18,7 @@ _MARKS = {"pending": "☐", "in-progress": "◐", "completed": "☑"}
 
 def arguments_of(call: Call) -> dict[str, Any]:
     with suppress(ValueError, TypeError, RecursionError):
-        return {**json.loads(call.arguments.encode(errors="replace"))}
+        return {**json.loads(utf8(call.arguments))}
     return {}
 
 

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads on
 from eventstore.codec import pack, unpack
 from eventstore.records import Listed, ListingRow
 from orchestrator.model.errors import Remedy
+from orchestrator.model.text import without_surrogates
 
 SESSION_ID_LENGTH = 12
 
@@ -95,7 +96,7 @@ class Info:
         body = {name: value for name, value in vars(self).items() if name in _STORED}
         body["remedy"] = self.remedy and vars(self.remedy)
         # A database takes only well-formed text, and a title comes from a prompt.
-        title = self.title.encode(errors="replace").decode()
+        title = without_surrogates(self.title)
         return ListingRow(self.parent, title, self.status == "waiting" or bool(self.program_call), pack(body))
 
 

@@ -8,6 +8,19 @@ _COLOURING = re.compile(r"\x1b\[[0-9;]{0,40}[mK]|\r(?=\n)")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def utf8(text: str) -> bytes:
+    """Encodes text, with `?` for each lone surrogate, which UTF-8 cannot hold.
+
+    JSON from a model, file names and command-line arguments can all contain one. The log stores them as
+    they came, so they are replaced where text leaves the program, not where it enters.
+    """
+    return text.encode(errors="replace")
+
+
+def without_surrogates(text: str) -> str:
+    return utf8(text).decode()
+
+
 def visible(text: str) -> str:
     """Control characters become their pictures, so that printed text cannot drive a terminal."""
     plain = _COLOURING.sub("", text)

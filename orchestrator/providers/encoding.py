@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from orchestrator.model.items import Call, Entry, Image, Prompt, Reply, Thinking, ToolDef
 from orchestrator.model.team import Model, OutputSchema
+from orchestrator.model.text import utf8
 from orchestrator.providers.turns import (
     Json,
     Mender,
@@ -32,7 +33,7 @@ def json_text(value: object) -> str:
 
 
 def _bytes(value: object) -> bytes:
-    return _json(value).encode(errors="replace")
+    return utf8(_json(value))
 
 
 class Body(ABC):

@@ -16,6 +16,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.model.text import utf8
 
 Json = dict[str, Any]
 Part = str | Image
@@ -84,7 +85,7 @@ def sendable(image: Image) -> bool:
 def arguments(call: Call) -> Json | None:
     """A call's arguments, or None unless they are an object that JSON can carry."""
     try:
-        value = from_json(call.arguments.encode(errors="replace").strip() or b"{}")
+        value = from_json(utf8(call.arguments).strip() or b"{}")
         json.dumps(value, allow_nan=False)
     except ValueError:
         return None
@@ -171,7 +172,7 @@ class Mender:
         id = call.id
         while id in self._ids or not self._rules.legal_id.fullmatch(id):
             # Nine letters and digits suit every API, Mistral's included.
-            id = hashlib.sha256(f"{len(self._ids)}:{id}".encode(errors="replace")).hexdigest()[:9]
+            id = hashlib.sha256(utf8(f"{len(self._ids)}:{id}")).hexdigest()[:9]
         self._ids.add(id)
         self._open.setdefault(call.id, deque()).append(len(self._outputs))
         self._outputs.append(Output(id, _UNANSWERED, error=True))

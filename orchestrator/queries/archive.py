@@ -15,6 +15,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import SESSION_ID_LENGTH as SESSION_ID_LENGTH
 from orchestrator.model.listing import Info as Info
 from orchestrator.model.listing import is_session as is_session
+from orchestrator.model.text import without_surrogates
 from orchestrator.system.home import database
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Archive:
 
     def resolve(self, name: str) -> str:
         """The session with this id, title or id prefix."""
-        reader, given = self.reader, name.strip().encode(errors="replace").decode()
+        reader, given = self.reader, without_surrogates(name.strip())
         as_id = given.lower()
         head = reader.head(as_id) if is_session(as_id) else None
         # A purged session leaves a head with nothing in it.

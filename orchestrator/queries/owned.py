@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
+from orchestrator.model.text import without_surrogates
 from orchestrator.queries.archive import Archive, Info, is_session, no_session, only_match
 from orchestrator.session.state import State
 from orchestrator.tabs.workspace import Workspace
@@ -30,7 +31,7 @@ class Owned(Archive):
         return []
 
     def resolve(self, name: str) -> str:
-        given = name.strip().encode(errors="replace").decode()
+        given = without_surrogates(name.strip())
         if is_session(given.lower()) and self.shows(given.lower()):
             return given.lower()
         own = [info for _, info in self.tree()]

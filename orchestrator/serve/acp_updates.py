@@ -9,6 +9,7 @@ from acp import schema as s
 
 from orchestrator.display.calls import arguments_of, edits_in, headline, todos_after
 from orchestrator.model.items import Call, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
 from orchestrator.verbs.read.pages import marker
@@ -30,7 +31,7 @@ _OUTPUT = 20_000
 
 
 def text(words: str) -> s.TextContentBlock:
-    return s.TextContentBlock(type="text", text=words.encode(errors="replace").decode())
+    return s.TextContentBlock(type="text", text=without_surrogates(words))
 
 
 def said(words: str) -> s.AgentMessageChunk:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from eventstore.codec import unpack
+from orchestrator.model.text import utf8
 from orchestrator.session.events import Quote, RequestSent
 
 _SHORTEST = 64
@@ -39,7 +40,7 @@ def _inside(text: str) -> list[str]:
 
 def spelled(text: str) -> bytes:
     """As it stands between the quotation marks of a JSON body."""
-    return json.encoder.encode_basestring(text)[1:-1].encode(errors="replace")
+    return utf8(json.encoder.encode_basestring(text)[1:-1])
 
 
 def spelled_out(request: RequestSent, bodies: Mapping[int, bytes]) -> RequestSent:

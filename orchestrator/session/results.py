@@ -2,6 +2,7 @@
 
 from orchestrator.context.clip import allowance, clip
 from orchestrator.model.items import Call, Image, Result, handle
+from orchestrator.model.text import utf8
 from orchestrator.model.tools import Output
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import NoteWritten, ToolFinished
@@ -18,7 +19,7 @@ def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limi
         draft.record(NoteWritten(note=note))
     text, full, limit = output.text, None, limit or room(draft.state)
     if limit is not None and len(text) > limit:
-        full = draft.keep(text.encode(errors="replace"))
+        full = draft.keep(utf8(text))
         text = clip(text, limit, handle(draft.next_ref))
     images = tuple(
         Image(blob=draft.keep(data), media_type=kind, size=len(data)) for kind, data in output.images

@@ -8,7 +8,7 @@ from typing import Literal, assert_never
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.record import Catalogue, Record
-from orchestrator.model.text import one_line
+from orchestrator.model.text import one_line, utf8
 
 STREAM = "tokens"
 Scope = Literal["read", "run", "admin"]
@@ -21,7 +21,7 @@ def new_secret() -> str:
 
 def digest_of(secret: str) -> str:
     """A secret is 256 random bits, so a slow hash would add nothing."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(utf8(secret)).hexdigest()
 
 
 class TokenCreated(Record):

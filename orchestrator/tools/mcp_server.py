@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from mcp import types
 
 from orchestrator.model.team import Toolset
+from orchestrator.model.text import utf8
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Tool
 from orchestrator.system.images import is_image
 from orchestrator.system.process import OUTPUT_LIMIT, Capture
@@ -122,7 +123,7 @@ def _output(result: types.CallToolResult) -> Output:
     if result.structured_content is not None and not _says(lines, result.structured_content):
         lines.append(json.dumps(result.structured_content, ensure_ascii=False))
     kept = Capture(OUTPUT_LIMIT)
-    kept.add("\n".join(lines).encode(errors="replace"))
+    kept.add(utf8("\n".join(lines)))
     return Output(kept.text or "(No output.)", error=bool(result.is_error), images=tuple(images))
 
 

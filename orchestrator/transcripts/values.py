@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from orchestrator.model.text import one_line, visible
+from orchestrator.model.text import one_line, utf8, visible
 
 Json = dict[str, Any]
 
@@ -61,7 +61,7 @@ def iso(seconds: float) -> str:
 
 
 def digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(utf8("\0".join(parts))).hexdigest()[:16]
 
 
 def headline(value: str, width: int = 80) -> str:

@@ -66,7 +66,7 @@ def test_a_faulty_line_is_named_with_its_cause(line, cause):
         ('id,prompt\na,"One\nmore."\nb,Two, three.\n', "line 4: .*more values"),
         ('id,prompt\na,"One.\nb,Two.\n', "line 2: .*Close each quote"),
         ("id,prompt\n", "no tasks"),
-        ("id,prompt\na,café\n".encode("cp1252"), "line 2: .*UTF-8"),
+        ("id,prompt\na,café\n".encode("cp1252"), "not valid UTF-8 .byte 0xE9 in line 2"),
     ],
 )
 def test_a_faulty_table_is_named_with_its_cause(text, message):

@@ -15,8 +15,9 @@ def test_warnings_come_at_60_and_80_percent_of_the_window():
     assert context_warning(Settings(), 99, None) is None
 
 
-def test_a_file_from_a_windows_editor_is_read(tmp_path):
-    (tmp_path / "settings.toml").write_bytes(b"\xef\xbb\xbfyellow = 0.5\r\n\r\nwarnings = false\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_a_windows_editor_is_read(tmp_path, encoding):
+    (tmp_path / "settings.toml").write_bytes("yellow = 0.5\r\n\r\nwarnings = false\r\n".encode(encoding))
     assert load_settings(tmp_path) == Settings(yellow=0.5, warnings=False)
 
 
@@ -32,7 +33,7 @@ def test_a_file_from_a_windows_editor_is_read(tmp_path):
         ("red =\u00a00.9".encode(), "U.00A0"),
         (b"theme: nord", "not valid TOML"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
-        ("red = 0.9".encode("utf-16"), "not UTF-8"),
+        ("# café".encode("latin-1"), "not valid UTF-8 .byte 0xE9 in line 1"),
         (b"#" * 70_000, "larger than 64 KB"),
     ],
     ids=lambda value: str(value)[:20],

@@ -13,8 +13,8 @@ from orchestrator.context.clip import EXIT, trouble
 from orchestrator.context.compaction.names import Finder
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request, is_skill, with_calls
 from orchestrator.context.recall import RECALL
-from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Entry, Message, Ref, Reply, Result
+from orchestrator.model.text import without_surrogates
 
 # The weight of a mention. A name that the agent or the user has typed is likely to be typed again.
 _TYPED, _DISCUSSED, _READ, _PRINTED = 3.0, 2.0, 1.0, 0.7
@@ -145,7 +145,7 @@ def _plan(reply: Reply, finder: Finder) -> str:
     "plan"."""
     for call in reply.calls:
         if "plan" in call.name.lower() and isinstance(plan := finder.action(call).fields.get("plan"), str):
-            return utf8(plan).decode()
+            return without_surrogates(plan)
     start = re.search(_PLAN, reply.text)
     plan = reply.text[start.start() :] if start else ""
     return plan if len(re.findall(_LISTED, plan)) >= 3 else ""

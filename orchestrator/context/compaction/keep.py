@@ -8,9 +8,9 @@ from orchestrator.context import gauge, sizes
 from orchestrator.context.clip import clip
 from orchestrator.context.compaction.room import Room
 from orchestrator.context.exchanges import cut_points, is_briefing, is_pin, is_request, latest_reply
-from orchestrator.context.tokens import utf8
 from orchestrator.context.trim import trimmed_arguments
 from orchestrator.model.items import Bulk, Call, Entry, Reply, Text, handle
+from orchestrator.model.text import without_surrogates
 
 _BRIEFING = 80
 """Tokens that are always reserved for the briefing's heading."""
@@ -127,7 +127,7 @@ def _arguments(call: Call, limit: int, entry: Entry) -> str:
             key: clip(value, each, handle(entry.ref)) if isinstance(value, str) else value
             for key, value in fields.items()
         }
-        text = utf8(json.dumps(shorter, ensure_ascii=False)).decode()
+        text = without_surrogates(json.dumps(shorter, ensure_ascii=False))
     except (ValueError, TypeError, AttributeError, RecursionError):
         return trimmed_arguments(entry.ref)
     return text if len(text) <= limit else trimmed_arguments(entry.ref)

@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 
 from orchestrator.context.calls import Action, outline, plain_keys, printed
 from orchestrator.context.shell import Script, Shown
-from orchestrator.context.tokens import utf8
 from orchestrator.model.items import Result
+from orchestrator.model.text import without_surrogates
 
 _NUMBERED = r" *(\d{1,7})(?:→|\t|[:-]|$)(.*)"
 _HIT = r"([^\s:]+?\.\w{1,10})([:-])(\d{1,7})\2(.*)"
@@ -81,7 +81,7 @@ def sightings(did: Action, result: Result) -> Iterator[Sighting]:
 
 def _text(fields: Mapping[str, object], *keys: str) -> str | None:
     value = next((fields[key] for key in keys if key in fields), None)
-    return utf8(value).decode().replace("\r\n", "\n") if isinstance(value, str) else None
+    return without_surrogates(value).replace("\r\n", "\n") if isinstance(value, str) else None
 
 
 def _lines(text: str) -> list[str]:

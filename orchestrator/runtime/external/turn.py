@@ -9,6 +9,7 @@ from orchestrator.files.sandbox.confinement import require_confinable
 from orchestrator.model.answers import Failure
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, ModelFacts, Prompt, Usage
+from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Offer, Output
 from orchestrator.providers import api
 from orchestrator.providers.acp_reports import (
@@ -71,7 +72,7 @@ async def prompt(active: ActiveSession) -> None:
 
 def _block(part: str | Image, images: dict[str, bytes]) -> Json:
     if isinstance(part, str):
-        return {"type": "text", "text": part.encode(errors="replace").decode()}
+        return {"type": "text", "text": without_surrogates(part)}
     if part.blob not in images:
         return {"type": "text", "text": "[An image, which this agent cannot take.]"}
     return {

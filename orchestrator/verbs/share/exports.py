@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.config.keys import Keys
 from orchestrator.config.settings import load_settings
 from orchestrator.model.errors import BadInput
+from orchestrator.model.text import without_surrogates
 from orchestrator.queries.conversation import conversation
 from orchestrator.session.state import State
 from orchestrator.transcripts.contract import Conversation
@@ -68,7 +69,7 @@ class Render(SessionRequest):
         count = 0
         if self.redact:
             whole, count = redact_conversation(whole, _secrets(connection, state))
-        text = self._text(whole, connection.home).encode(errors="replace").decode()
+        text = without_surrogates(self._text(whole, connection.home))
         return Rendered(session=state.id, text=text, redacted=count)
 
     def _text(self, whole: Conversation, home: Path) -> str:

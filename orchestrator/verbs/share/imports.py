@@ -14,6 +14,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.model.items import Call, Item, Reply, Text
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Team
+from orchestrator.model.text import utf8
 from orchestrator.queries.archive import SESSION_ID_LENGTH
 from orchestrator.queries.costs import total
 from orchestrator.session.commands import Change, Cut, Import, Start
@@ -94,7 +95,7 @@ def session_for(reader: Reader | None, source: str) -> str:
     """The session that wrote this transcript, or else the same id on every import and every machine."""
     if reader and (writers := reader.streams_on(export_topic(source))):
         return writers[0]
-    return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:SESSION_ID_LENGTH]
+    return hashlib.sha256(utf8(source)).hexdigest()[:SESSION_ID_LENGTH]
 
 
 def _import(

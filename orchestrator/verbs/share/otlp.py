@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from orchestrator.config.keys import Keys
 from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.text import without_surrogates
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.traces import Span, Tracing, Value
 from orchestrator.system.extras import require
@@ -68,7 +69,7 @@ def _value(value: Value) -> dict[str, Any]:
         case list():
             return {"arrayValue": {"values": [*map(_value, value)]}}
         case str():
-            return {"stringValue": value.encode(errors="replace").decode()}
+            return {"stringValue": without_surrogates(value)}
     return {"intValue": str(value)} if isinstance(value, int) else {"doubleValue": value}
 
 
@@ -84,7 +85,7 @@ def document(spans: Sequence[Span], env: Mapping[str, str], id: Callable[[str], 
             "traceId": id(span.context.trace),
             "spanId": id(span.context.span),
             "parentSpanId": id(span.parent),
-            "name": span.name.encode(errors="replace").decode(),
+            "name": without_surrogates(span.name),
             "kind": 3 if span.outgoing else 1,
             "startTimeUnixNano": str(int(span.start * 1e9)),
             "endTimeUnixNano": str(int(span.end * 1e9)),

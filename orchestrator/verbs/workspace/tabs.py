@@ -7,7 +7,7 @@ from typing import Literal
 
 from eventstore.records import Envelope
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.model.text import one_line
+from orchestrator.model.text import one_line, without_surrogates
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
@@ -145,7 +145,7 @@ class RenameTab(SessionWrite):
             raise BadInput("The title is blank.", "Give one.")
         if len(self.title) > MAX_TITLE:
             raise BadInput(f"A title can have {MAX_TITLE} characters.", "Shorten this one.")
-        title = one_line(said(connection, session, self.title), MAX_TITLE).encode(errors="replace").decode()
+        title = without_surrogates(one_line(said(connection, session, self.title), MAX_TITLE))
         relabel = tabs.Change(change=tabs.TabChanged(session=session, title=title))
         # A session with no tab is refused before either command is sent. Together they are on disk at once.
         tabs.decide(_current(connection.archive), relabel)
