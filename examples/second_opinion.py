@@ -5,7 +5,7 @@ python examples/second_opinion.py examples/long-research.yaml "How does this pro
 
 import sys
 
-from orchestrator import Client, SegueError
+from segue import Client, SegueError
 
 FOLLOW_UPS = ("What is the weakest point of that answer?", "Say it again in one sentence.")
 

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import orchestrator
 from orchestrator.model.errors import BadInput, SegueError
 
 if TYPE_CHECKING:
@@ -34,10 +33,12 @@ _ON_DEMAND = {
     "Agent": "client.agents",
     "Approval": "client.working",
     "AsyncClient": "client.asynchronous",
+    "Client": "client.api",
+    "Compacted": "verbs.context.compaction",
     "Model": "client.agents",
+    "Result": "verbs.run.follow",
     "ToolCall": "client.functions",
     "tool": "client.functions",
-    **orchestrator._ON_DEMAND,
 }
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one that this supplies.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-import orchestrator
+from segue import BadInput, Client, Compacted, Result
 from tests.fake_model import FakeModel, use
 from tests.harness import KEY_NAME, agent_file
 
@@ -43,17 +43,17 @@ def test_the_python_example_forks_and_replays(segue, tmp_path):
 
 
 def test_the_rest_of_the_python_api(segue, tmp_path):
-    client = orchestrator.Client(segue.home, env=segue.env)
+    client = Client(segue.home, env=segue.env)
     with FakeModel(lambda request: "Words and more words. " * 500) as model:
         file = agent_file(tmp_path, model, agents={"helper": {}})
         session = client.run(file, "Talk.", cwd=tmp_path).session
         client.pin(session, "Be kind.")
-        assert isinstance(client.spawn(session, "helper", "Talk too."), orchestrator.Result)
+        assert isinstance(client.spawn(session, "helper", "Talk too."), Result)
         client.send(session, "More.")
         done = client.compact(session, use_model=False, budget=2000)
-    assert isinstance(done, orchestrator.Compacted) and done.tokens_after <= 2000 < done.tokens_before
+    assert isinstance(done, Compacted) and done.tokens_after <= 2000 < done.tokens_before
     assert "Be kind." in model.requests[-1].text and client.interrupt(session).status == "idle"
-    with pytest.raises(orchestrator.BadInput):
+    with pytest.raises(BadInput):
         client.send("no such session", "Hello?")
 
 
