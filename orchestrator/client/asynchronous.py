@@ -1,41 +1,32 @@
 """`Client` for asyncio. Each method is the plain one, run in a thread and awaited."""
 
 import asyncio
-import contextvars
 import functools
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from orchestrator.client.api import Client
 from orchestrator.client.base import CANCELLED, File
 from orchestrator.client.calls import LOOP
+from orchestrator.system.threads import in_thread
 from orchestrator.verbs.run.follow import Happened
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-async def _aside(work: Callable[[], R]) -> R:
-    """A thread of its own, since a call may wait for hours and the loop's few would run out.
+async def _cancellable(work: Callable[[], R]) -> R:
+    """Runs a blocking client call. Cancelling ends the wait, and not the session."""
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
 
-    Cancelling ends the wait, and not the session.
-    """
-    done, cancelled, context = Future[R](), threading.Event(), contextvars.copy_context()
-    context.run(LOOP.set, asyncio.get_running_loop())
-    context.run(CANCELLED.set, cancelled)
+    def run() -> R:
+        LOOP.set(loop)
+        CANCELLED.set(cancelled)
+        return work()
 
-    def run() -> None:
-        if done.set_running_or_notify_cancel():
-            try:
-                done.set_result(context.run(work))
-            except BaseException as error:
-                done.set_exception(error)
-
-    threading.Thread(target=run, name="segue-call", daemon=True).start()
     try:
-        return await asyncio.wrap_future(done)
+        return await in_thread(run)
     except asyncio.CancelledError:
         cancelled.set()
         raise
@@ -46,7 +37,7 @@ def _awaited(
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)
     async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await _aside(lambda: method(self._client, *args, **kwargs))
+        return await _cancellable(lambda: method(self._client, *args, **kwargs))
 
     return call
 
@@ -74,7 +65,7 @@ class AsyncClient:
     async def events(self, session: str, after: int = 0, follow: bool = True) -> AsyncIterator[Happened]:
         """The events after number `after`. With `follow` it waits for more, until the loop is left."""
         pages = self._client._pages(session, after, follow)
-        while page := await _aside(lambda: next(pages, None)):
+        while page := await _cancellable(lambda: next(pages, None)):
             for event in page:
                 yield event
 

@@ -1,16 +1,13 @@
-"""Keeping slow work off the thread that draws."""
+"""These helpers bring the results and errors of background threads to the UI thread."""
 
 import asyncio
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
 from orchestrator.display.remedies import worded
 from orchestrator.model.errors import SegueError
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 FAILURES = (SegueError, OSError)
@@ -19,21 +16,6 @@ FAILURES = (SegueError, OSError)
 
 def explained(error: BaseException) -> str:
     return worded(error, "screen")
-
-
-async def aside(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like `asyncio.to_thread`, except that quitting need not wait for a thread that waits for an agent."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 def calling_back(callback: Callable[[T], None]) -> Callable[[T], None]:

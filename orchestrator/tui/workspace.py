@@ -16,10 +16,11 @@ from textual.screen import Screen
 from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.config.settings import Settings
+from orchestrator.system.threads import in_thread
 from orchestrator.tui import handlers, saved, status
 from orchestrator.tui.actions import ACTIONS, Scene
 from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
-from orchestrator.tui.threads import FAILURES, aside, explained
+from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.widgets.approval import Approval
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
@@ -122,7 +123,7 @@ class Workspace(Screen[None]):
         return Scene(self.overview, self.overview.tab(session or self.session), visible)
 
     async def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        return await aside(self.transport.call, verb, observer)
+        return await in_thread(self.transport.call, verb, observer)
 
     def attempt(self, work: Callable[[], Awaitable[object]]) -> None:
         """Runs in the background. What fails becomes a message."""
@@ -170,7 +171,7 @@ class Workspace(Screen[None]):
             self.conversation.anchor()
 
     async def look(self) -> None:
-        self.on_surveyed(await aside(self._pulse.survey))
+        self.on_surveyed(await in_thread(self._pulse.survey))
 
     async def open(self, session: str, continuing: str | None = None) -> None:
         """Shows a session, which gets a tab if it has none, and the draft of the one that it continues."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from queue import Queue
 
@@ -21,6 +21,7 @@ from orchestrator.model.items import Message, Reply
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Agent
 from orchestrator.model.text import one_line
+from orchestrator.system.threads import start_thread
 from orchestrator.verbs.admin.engine import StartEngine
 from orchestrator.verbs.read.listing import FindSession, ListPrompts
 from orchestrator.verbs.run.approvals import Answer, Approval, ListApprovals
@@ -33,14 +34,6 @@ from orchestrator.verbs.workspace.tabs import MarkPrinted
 _OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
 _FOLLOW_AGAIN_SECONDS = 5
 _RECENT_ITEMS, _RECENT_LINES = 6, 12
-
-
-def aside(work: Callable[[], object]) -> None:
-    def run() -> None:
-        with _reported():
-            work()
-
-    threading.Thread(target=run, daemon=True).start()
 
 
 @contextmanager
@@ -98,7 +91,7 @@ class Conversation:
             say(
                 expand_prose(self.agent.welcome_message, Keys(None, self._transport.env).env_without).rstrip()
             )
-        aside(self._start_engine)
+        start_thread(self._start_engine)
         while True:
             text = self.typed.get()
             with _reported():
@@ -147,7 +140,7 @@ class Conversation:
                     self._transport.call(Follow(session=session, after=after, sub_agents=True), observe)
                 time.sleep(_FOLLOW_AGAIN_SECONDS)
 
-        aside(follow)
+        start_thread(follow)
 
     def _look(self, session: str) -> None:
         call = self._transport.call
@@ -216,7 +209,7 @@ class Conversation:
             if self._latest is verb:
                 self._conclude(result)
 
-        aside(wait)
+        start_thread(_reported()(wait))
         posted.wait()
 
     def _conclude(self, result: Result) -> None:
@@ -236,17 +229,17 @@ class Conversation:
         self._answered.add(request.id)
         if given is None:
             sessions = dict.fromkeys(filter(None, (self.session, request.session)))
-            aside(lambda: [self._transport.call(Interrupt(session=each)) for each in sessions])
+            self._send(*(Interrupt(session=each) for each in sessions))
             note("Interrupted.", "yellow")
         else:
-            aside(
-                lambda: self._turn(
-                    Answer(request=request.id, via="chat", top=self.session, **given._asdict())
-                )
-            )
+            answer = Answer(request=request.id, via="chat", top=self.session, **given._asdict())
+            start_thread(lambda: self._turn(answer))
 
     def interrupt(self) -> bool:
         if not ((self.busy or (self.info and self.info.status == "waiting")) and (session := self.session)):
             return False
-        aside(lambda: self._transport.call(Interrupt(session=session)))
+        self._send(Interrupt(session=session))
         return True
+
+    def _send(self, *verbs: Interrupt) -> None:
+        start_thread(_reported()(lambda: [self._transport.call(verb) for verb in verbs]))

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import visible
+from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Ask, Choose, typed_path
-from orchestrator.tui.threads import aside
 from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ async def to_clipboard(workspace: "Workspace", text: str, what: str, more: str =
 
     workspace.app.copy_to_clipboard(text)
     try:
-        await aside(files.copy, text)
+        await in_thread(files.copy, text)
         workspace.notify(f"Copied {what}.{more}")
     except SegueError:
         workspace.notify(f"Gave {what} to the terminal's clipboard.{more}")
@@ -52,7 +52,7 @@ async def export(workspace: "Workspace", tab: OpenTab) -> None:
         Choose("Export as HTML", f"{path} exists.", {"replace": "Replace it"})
     ):
         return
-    done = await aside(
+    done = await in_thread(
         files.export, workspace.transport, tab.session, "html", path=path, overwrite=True, theme=app.theme
     )
     workspace.notify(f"Exported to {done.path}.{_removed(done.redacted)}")
@@ -67,7 +67,7 @@ async def gist(workspace: "Workspace", tab: OpenTab) -> None:
     )
     choice = Choose("Publish as GitHub Gist", warning, {"secret": "Secret gist", "public": "Public gist"})
     if kind := await workspace.app.push_screen_wait(choice):
-        done = await aside(
+        done = await in_thread(
             files.export, workspace.transport, tab.session, "markdown", gist=True, public=kind == "public"
         )
         await to_clipboard(workspace, done.url or "", done.url or "", _removed(done.redacted))

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from orchestrator.client import slash
 from orchestrator.client.mentions import mentioned
 from orchestrator.model.errors import BadInput
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.system.threads import in_thread
+from orchestrator.tui.threads import FAILURES
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.run.approvals import Answer, StopYolo
@@ -24,7 +25,7 @@ async def _send(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
     # A session that was started with no prompt is named after its id until the first one comes.
     unnamed = not (info.entries or info.due or tab.tab.title) and info.title.endswith(tab.session[:6])
-    attached = await aside(lambda: tuple(map(Attachment.read, mentioned(text))))
+    attached = await in_thread(lambda: tuple(map(Attachment.read, mentioned(text))))
     await workspace.call(
         sessions.Send(session=tab.session, text=text, attachments=attached, entitle=unnamed, detach=True)
     )
@@ -49,7 +50,7 @@ async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable
     from orchestrator.tui.screens.reading import Sheet
 
     agent = await workspace.call(sessions.ReadAgent(session=tab.session))
-    said = await aside(slash.carry_out, workspace.transport, tab.info, agent, text, own)
+    said = await in_thread(slash.carry_out, workspace.transport, tab.info, agent, text, own)
     if said is None:
         await say(workspace, tab, text)
     elif "\n" in said:

@@ -10,9 +10,10 @@ from textual.widgets import Static
 
 from orchestrator.display.window import window_line
 from orchestrator.model.listing import Info
+from orchestrator.system.threads import in_thread
 from orchestrator.tui import words
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.threads import FAILURES, aside, explained
+from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
 from orchestrator.verbs.context.usage import MeasureContext, Measured
@@ -62,7 +63,7 @@ class ContextDialog(Dialog[None]):
     async def _update(self) -> None:
         tops = [info.session for depth, info in self._sessions if not depth]
         try:
-            sessions = await aside(self._transport.call, ListFamilies(sessions=tops))
+            sessions = await in_thread(self._transport.call, ListFamilies(sessions=tops))
         except FAILURES as error:
             self._report(explained(error))
             return
@@ -83,7 +84,7 @@ class ContextDialog(Dialog[None]):
     @work(exclusive=True)
     async def _measure(self, session: str) -> None:
         try:
-            lines = list(_breakdown(await aside(self._transport.call, MeasureContext(session=session))))
+            lines = list(_breakdown(await in_thread(self._transport.call, MeasureContext(session=session))))
         except FAILURES as error:
             lines = [plain(explained(error), "$text-error")]
         self.query_one("#breakdown", Static).update(Content("\n").join(lines))

@@ -14,9 +14,10 @@ from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 
 from orchestrator.client.files import agent_file
 from orchestrator.config.load import load_checked
+from orchestrator.system.threads import in_thread
 from orchestrator.tui import words
 from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.widgets.finder import Choice, Finder
 from orchestrator.tui.words import line, muted, plain
 from orchestrator.verbs.context import moves
@@ -118,7 +119,7 @@ class MoveDialog(Dialog[Moved]):
         if target := self._target:
             clean = self._clean.value
             try:
-                self._preview.update(_figures(await aside(self.move, target, clean, True), clean))
+                self._preview.update(_figures(await in_thread(self.move, target, clean, True), clean))
             except FAILURES as error:
                 self.complain(error)
 
@@ -131,7 +132,7 @@ class MoveDialog(Dialog[Moved]):
     @work(exclusive=True)
     async def _carry_out(self, target: str) -> None:
         try:
-            self.finish(await aside(self.move, target, self._clean.value, False))
+            self.finish(await in_thread(self.move, target, self._clean.value, False))
         except FAILURES as error:
             self._moving = False
             self.complain(error)

@@ -12,8 +12,9 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.load import load_checked
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
+from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
-from orchestrator.tui.threads import FAILURES, aside
+from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.words import muted
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.verb import Transport
@@ -62,7 +63,7 @@ class NewSession(Dialog[str]):
         file, agent, directory = (box.value.strip() for box in self.query(Input))
         self.query_one(".problem", Static).update(muted("Starting…"))
         try:
-            session = await aside(self._start, file, agent, directory, self.query_one(Tick).value)
+            session = await in_thread(self._start, file, agent, directory, self.query_one(Tick).value)
         except FAILURES as error:
             self._starting = False
             self.complain(error)

@@ -13,10 +13,11 @@ from textual.widgets import Static, Tab, Tabs
 
 from orchestrator.display.items import Passage, Role
 from orchestrator.model.text import fill, visible
+from orchestrator.system.threads import in_thread
 from orchestrator.tui.moments import context_at, event_at, request_at
 from orchestrator.tui.screens.dialog import Choose, Dialog
 from orchestrator.tui.status import keys
-from orchestrator.tui.threads import FAILURES, aside, explained
+from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
 from orchestrator.tui.words import MUTED, line, muted, plain
@@ -99,18 +100,18 @@ class Timeline(Dialog[int]):
     async def _keep_up(self) -> None:
         """One fold at a time, however fast the keys come."""
         try:
-            self.moments = await aside(self._transport.call, ReadTimeline(session=self._tab.session))
+            self.moments = await in_thread(self._transport.call, ReadTimeline(session=self._tab.session))
         except FAILURES as error:
             self.detail.show(list(wrapped(explained(error), self.detail.size.width, "$text-error")))
             return
         self.chart.show(self.moments)
-        self._events.show(await aside(lambda: [_listed(moment) for moment in self.moments]))
+        self._events.show(await in_thread(lambda: [_listed(moment) for moment in self.moments]))
         self.call_after_refresh(self.action_go, -1)
         while await self._wanted.wait():
             await asyncio.sleep(_KEY_PAUSE)
             self._wanted.clear()
             view, width = self._views.active or "context", self.detail.size.width - 2
-            self.detail.show(await aside(self._read, view, self.moments[self.chart.cursor], width))
+            self.detail.show(await in_thread(self._read, view, self.moments[self.chart.cursor], width))
             # What an event has just added is at the end of the context.
             (self.detail.scroll_end if view == "context" else self.detail.scroll_home)(animate=False)
 

@@ -9,8 +9,9 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Static
 
+from orchestrator.system.threads import in_thread
 from orchestrator.tui.history import Progress, advance, latest
-from orchestrator.tui.threads import FAILURES, aside, explained
+from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.widgets.prose import Prose
 from orchestrator.tui.widgets.rows import Fold, Step, widgets
 from orchestrator.tui.words import clipped, muted, plain
@@ -109,7 +110,7 @@ class Conversation(VerticalScroll):
         return [widget for row in rows for widget in widgets(row, waiting)]
 
     async def _show_latest(self) -> None:
-        page, progress = await aside(latest, self._transport, self.session)
+        page, progress = await in_thread(latest, self._transport, self.session)
         rows, self._earlier = page.rows, page.earlier
         self._waiting, self._streamed = {}, None
         async with self.batch():
@@ -130,7 +131,7 @@ class Conversation(VerticalScroll):
             if self.is_vertical_scroll_end and (behind > _MOST_EVENTS or len(self.children) > _MOST_ROWS):
                 await self._show_latest()
                 continue
-            progress, rows = await aside(
+            progress, rows = await in_thread(
                 advance, self._transport, self.session, self.progress, min(behind, _MOST_EVENTS)
             )
             if progress.seq == self.progress.seq:
@@ -159,7 +160,9 @@ class Conversation(VerticalScroll):
 
     async def _show_earlier(self) -> None:
         while self._earlier and self.size.height and self.scroll_y < 3:
-            page = await aside(self._transport.call, ReadPage(session=self.session, earlier=self._earlier))
+            page = await in_thread(
+                self._transport.call, ReadPage(session=self.session, earlier=self._earlier)
+            )
             rows, self._earlier = page.rows, page.earlier
             # Rows that do not fill the view are held at its foot by a negative position.
             from_end = self.max_scroll_y - max(0, self.scroll_y)
