@@ -32,6 +32,14 @@ class Note(Record):
     status: Literal["pending", "in-progress", "completed", "deleted"] = "pending"
 
 
+class Supervised(Protocol):
+    """The process of a background job."""
+
+    async def wait(self, timeout: float | None) -> bool: ...
+
+    async def stop(self) -> None: ...
+
+
 class Sandbox(Protocol):
     """Paths have their links resolved."""
 
@@ -42,14 +50,14 @@ class Sandbox(Protocol):
     def guarding(self) -> AbstractAsyncContextManager[None]:
         """Goes around whatever may write."""
 
-    def attend(self, ended: Callable[[float], Awaitable[bool]]) -> None:
-        """Looks after a background job. `ended` waits for it, for some seconds."""
+    def supervise(self, job: Supervised) -> None:
+        """Guards git and forwards ports for as long as a background job runs."""
 
     def news(self, output: str = "") -> list[str]:
         """What it has refused, disabled or opened since it was last asked."""
 
     async def wrap(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, job: bool = False
     ) -> tuple[Sequence[str], Mapping[str, str]]:
         """The command line and the environment that run `argv` confined."""
 

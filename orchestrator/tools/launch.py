@@ -66,10 +66,6 @@ def inherited(place: Place) -> Env:
     return without_secrets(place.env) if place.sandbox else place.env
 
 
-async def _prepared(place: Place, argv: Sequence[str], env: Env, cwd: Path) -> tuple[Sequence[str], Env]:
-    return await place.sandbox.wrap(argv, env, cwd) if place.sandbox else (argv, env)
-
-
 async def run(
     place: Place,
     argv: Sequence[str],
@@ -80,7 +76,8 @@ async def run(
     quiet: bool = False,
 ) -> Finished:
     """The output of a `quiet` program is for the tool alone, and comes apart from its errors."""
-    argv, env = await _prepared(place, argv, env, cwd or place.cwd)
+    if place.sandbox:
+        argv, env = await place.sandbox.wrap(argv, env, cwd or place.cwd)
     listener = heard.add if (heard := printout.get()) and not quiet else None
     return await run_program(
         argv,
@@ -94,8 +91,9 @@ async def run(
 
 
 async def start(place: Place, argv: Sequence[str], *, env: Env, cwd: Path, limit: int) -> Child:
-    argv, env = await _prepared(place, argv, env, cwd)
+    if place.sandbox:
+        argv, env = await place.sandbox.wrap(argv, env, cwd, job=True)
     child = await Child.start(argv, cwd=cwd, env=env, limit=limit)
     if place.sandbox:
-        place.sandbox.attend(child.wait)
+        place.sandbox.supervise(child)
     return child

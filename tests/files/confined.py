@@ -1,11 +1,12 @@
 import asyncio
 import subprocess
+from contextlib import asynccontextmanager
 
 import pytest
 
 from orchestrator.files.sandbox.confinement import Confinement, require_sandbox
 from orchestrator.model.errors import SegueError
-from orchestrator.system.process import run_program, shell_argv
+from orchestrator.system.process import Child, run_program, shell_argv
 from tests.files.folder import IDENTITY
 
 
@@ -50,6 +51,22 @@ class Box:
                 await sandbox.close()
 
         return asyncio.run(go())
+
+    @asynccontextmanager
+    async def job(self, command):
+        """Yields the sandbox and the job's process, once the job has started."""
+        await (sandbox := self.confinement()).open()
+        async with sandbox.guarding():
+            argv, env = await sandbox.wrap(shell_argv(f"echo up; {command}"), self.env, self.work, job=True)
+            sandbox.supervise(child := await Child.start(argv, cwd=self.work, env=env))
+        try:
+            while not child.output.text:
+                await asyncio.sleep(0.02)
+            yield sandbox, child
+        finally:
+            await child.stop()
+            await sandbox.close()
+            self.news = sandbox.news()
 
     def outside(self, command, check=True):
         done = subprocess.run(

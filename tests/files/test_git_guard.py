@@ -1,5 +1,14 @@
 """Nothing that a confined agent writes runs through the user's git, and git still works for the agent."""
 
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
 import pytest
 
 from tests.files.confined import Box, needs_sandbox
@@ -148,3 +157,91 @@ def test_another_spelling_does_not_get_around_it_where_case_is_ignored(tmp_path,
     box.run(f"{hook('.GIT/HOOKS/pre-commit')}; {monitor('.GIT')}")
     box.outside(USE, check=False)
     assert not (box.work / "RAN").exists() and box.outside("git log --oneline").count("\n") == 2
+
+
+WAIT = "until [ -e go ]; do sleep 0.05; done"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_job_cannot_write_settings_that_the_user_has_rewritten_meanwhile(box):
+    async def go():
+        async with box.job(f"{WAIT}; {monitor('.git')}; git log --oneline") as (_, job):
+            box.outside(f"git config alias.x '!id'; {hook('.git/hooks/post-merge')}; touch go")
+            assert await job.wait(60) and "Read-only" in job.output.text and " one" in job.output.text
+
+    box.outside(START)
+    asyncio.run(go())
+    assert box.outside("git status -s a; git config alias.x; ls RAN .git/hooks/post-merge", check=False) == (
+        "!id\n.git/hooks/post-merge\n"
+    )
+
+
+def test_nor_can_a_command(box):
+    def meanwhile():
+        eventually((box.work / "up").exists)
+        box.outside("git config branch.main.remote origin; touch go")
+
+    box.outside(f"{START}; git config alias.x '!id'")
+    threading.Thread(target=meanwhile).start()
+    assert box.run(f"touch up; {WAIT}; {monitor('.git')}").status == 0
+    said = box.outside(
+        "git status -s a; git config alias.x; git config branch.main.remote; ls RAN", check=False
+    )
+    assert said == "!id\norigin\n"
+
+
+@pytest.mark.parametrize("cause", ["puts a hook back", "the script is replaced"])
+def test_a_job_that_could_get_around_the_guard_is_stopped(box, cause):
+    async def go():
+        insisting = f"git init -q inner; while sleep 0.1; do {hook('inner/.git/hooks/pre-commit')}; done"
+        async with box.job(insisting if cause == "puts a hook back" else "sleep 600") as (_, job):
+            box.outside(":" if cause == "puts a hook back" else "touch new; mv new lint.sh")
+            assert await job.wait(60)
+
+    box.outside(CASES["a script that a hook calls"][0])
+    asyncio.run(go())
+    assert any("job was stopped" in line for line in box.news)
+    assert not (box.work / "inner/.git/hooks/pre-commit").exists()
+
+
+def test_hooks_that_the_user_adds_to_the_agent_s_repository_stay(box):
+    async def go():
+        await (sandbox := box.confinement()).open()
+        async with sandbox.guarding():
+            box.outside(START)
+        box.outside(hook(".git/hooks/pre-commit"))
+        async with sandbox.guarding():
+            pass
+        await sandbox.close()
+
+    asyncio.run(go())
+    assert (box.work / ".git/hooks/pre-commit").exists()
+
+
+@pytest.mark.parametrize("watchdog_too", [False, True])
+def test_a_kill_does_not_skip_the_sweep(box, tmp_path, watchdog_too):
+    command = f"{START}; {hook('.git/hooks/pre-commit')}; touch up; sleep 600"
+    program = (
+        "import sys, pathlib; from tests.files.confined import Box; "
+        "from orchestrator.files.sandbox import confinement; confinement._SWEEP_SECONDS = 600; "
+        "base = pathlib.Path(sys.argv[1]); Box(base, base / 'project').run(sys.argv[2])"
+    )
+    planted = box.work / ".git/hooks/pre-commit"
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path, command]) as process:
+        eventually((box.work / "up").exists)
+        assert planted.exists()
+        [saved] = (box.state / "scratch").glob("git-guard-*")
+        for each in psutil.process_iter(["cmdline"]) if watchdog_too else ():
+            if str(saved) in (each.info["cmdline"] or ()):
+                os.kill(each.pid, signal.SIGKILL)
+        process.kill()
+    if watchdog_too:
+        box.run(":")
+    eventually(lambda: not saved.exists())
+    assert not planted.exists() and planted.with_suffix(".disabled").exists()

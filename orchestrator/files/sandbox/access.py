@@ -50,6 +50,12 @@ def access(entries: Table, path: Path) -> Access:
     return next((entries[each] for each in (path, *path.parents) if each in entries), "read")
 
 
+def narrowed(entries: Table, folders: Collection[Path]) -> dict[Path, Access]:
+    """Returns the table with these folders, and everything in them, read-only."""
+    inside = [path for path in entries if any(map(path.is_relative_to, folders))]
+    return {**entries, **{it: "read" for it in (*_few(folders), *inside) if access(entries, it) == "write"}}
+
+
 def as_spelled_in(entries: Table, path: Path) -> Path:
     """On a file system that ignores case, `.GIT/hooks` is `.git/hooks`. So a limit holds in any case."""
     limits = {str(each).casefold(): each for each, kind in entries.items() if kind != "write"}

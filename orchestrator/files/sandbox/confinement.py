@@ -8,20 +8,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from orchestrator.config.expand import expand_path
-from orchestrator.files.sandbox import caches, linux, macos, proxy
-from orchestrator.files.sandbox.access import Access, access, as_spelled_in, table
+from orchestrator.files.git_config import DISABLED
+from orchestrator.files.sandbox import caches, crash_sweep, linux, macos, proxy
+from orchestrator.files.sandbox.access import Access, access, as_spelled_in, narrowed, table
 from orchestrator.files.sandbox.gate import Gate
-from orchestrator.files.sandbox.git_guard import SUFFIX, GitGuard, Snapshot
+from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.files.sandbox.network import PROXY_PORT, Network
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Model
+from orchestrator.model.tools import Supervised
 from orchestrator.session.rewinding import named
 
 _MACOS = sys.platform == "darwin"
@@ -62,10 +64,10 @@ class Confinement:
         """Further paths that the user has made writable. No checkpoint has them."""
         self.gate = Gate(hosts)
         self._caches = caches.Caches(self._cwd, state, env)
-        self._git = GitGuard(self._cwd, env, lambda path: access(self._open, path) == "write")
+        self._git = GitGuard(self._cwd, env)
         self._unrecorded: Collection[Path] = ()
         self._guarded: Collection[Path] = ()
-        self._open = self._entries = self._table()
+        self._entries = self._table()
         self._network: Network | None = None
         self._proxy: asyncio.Server | None = None
         self._starting = asyncio.Lock()
@@ -75,6 +77,7 @@ class Confinement:
 
     async def open(self) -> None:
         """Raises SegueError if commands cannot be confined here."""
+        await asyncio.to_thread(crash_sweep.recover, self._private.parent)
         probe = self._private / ".probe"
         argv, env = await self.wrap(
             ["/bin/sh", "-c", 'echo works >"$0" && read -r said <"$0"', str(probe)], {}
@@ -120,7 +123,7 @@ class Confinement:
         return table(self._cwd, self._state, self._env, writable, read_only)
 
     async def wrap(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path = Path("/")
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path = Path("/"), job: bool = False
     ) -> tuple[list[str], dict[str, str]]:
         if self._resting:  # What was refused in an earlier turn is no news.
             self.gate.refused.clear()
@@ -132,6 +135,8 @@ class Confinement:
             if not any(path.is_relative_to(each) for each in self.extra) and path != self._cwd
         }
         port, entries = await self._connect(), self._entries
+        if job:
+            entries = narrowed(entries, self._before.for_a_job().sealed)
         if self._network:
             if access(entries, Path("/tmp")) == "hidden":
                 shown[Path("/tmp")] = self._private
@@ -176,8 +181,8 @@ class Confinement:
     @asynccontextmanager
     async def guarding(self) -> AsyncIterator[None]:
         """Goes around whatever may write."""
-        self._open = self._table()  # The last command may have made a repository.
-        self._before = before = await asyncio.to_thread(self._git.snapshot)
+        # The table is built again, since the last command may have made a repository.
+        self._before = before = await asyncio.to_thread(self._git.snapshot, self._table(), bool(self._jobs))
         self._guarded = before.read_only
         self.protect(self._unrecorded)
         if not self._unshared:
@@ -187,39 +192,41 @@ class Confinement:
             yield
 
     @asynccontextmanager
-    async def _sweeping(self, before: Snapshot) -> AsyncIterator[None]:
-        def sweep(last: bool) -> None:
-            if found := [
-                str(it.relative_to(self._cwd)) if self._cwd in it.parents else str(it)
-                for it in self._git.sweep(before, last)
-            ]:
+    async def _sweeping(self, before: Snapshot, job: Supervised | None = None) -> AsyncIterator[None]:
+        def sweep(last: bool) -> list[Path]:
+            if found := self._git.sweep(before, last):
+                names = [str(it.relative_to(self._cwd) if self._cwd in it.parents else it) for it in found]
                 self._news.append(
                     f"Git would run or obey these outside the sandbox, so what was written there now ends in "
-                    f"{SUFFIX}: {named(found)}. Only the user can install hooks, or settings that run them."
+                    f"{DISABLED}: {named(names)}. Only the user can install hooks, or settings that run them."
                 )
+            return found
 
         async def keep_sweeping() -> None:
-            took = 0.0
+            took, disabled = 0.0, set[Path]()
             while True:
                 await asyncio.sleep(max(_SWEEP_SECONDS, 20 * took))
                 began = time.monotonic()
-                await asyncio.to_thread(sweep, False)
+                found = await asyncio.to_thread(sweep, False)
                 took = time.monotonic() - began
+                if job and (before.mount_lost or not disabled.isdisjoint(found)):
+                    self._news.append("A job was stopped, since it could change what the user's git runs.")
+                    await job.stop()
+                disabled.update(found)
 
-        meanwhile = asyncio.ensure_future(keep_sweeping())
-        try:
-            yield
-        finally:
-            meanwhile.cancel()
-            await asyncio.shield(asyncio.to_thread(sweep, True))
-
-    def attend(self, ended: Callable[[float], Awaitable[bool]]) -> None:
-        """Looks after a job that has just been started. `ended` waits for it, for some seconds."""
-
-        async def attend(before: Snapshot) -> None:
+        with crash_sweep.sweep_if_killed(self._private.parent, self._git, before):
+            periodic = asyncio.ensure_future(keep_sweeping())
             try:
-                async with self._sweeping(before):
-                    while not await ended(_PORTS_SECONDS):
+                yield
+            finally:
+                periodic.cancel()
+                await asyncio.shield(asyncio.to_thread(sweep, True))
+
+    def supervise(self, job: Supervised) -> None:
+        async def supervise(before: Snapshot) -> None:
+            try:
+                async with self._sweeping(before, job):
+                    while not await job.wait(_PORTS_SECONDS):
                         await self._open_ports()
             finally:
                 self._jobs.discard(task)
@@ -228,7 +235,7 @@ class Confinement:
             if self._resting:
                 await self.rest()
 
-        self._jobs.add(task := asyncio.ensure_future(attend(self._before)))
+        self._jobs.add(task := asyncio.ensure_future(supervise(self._before.for_a_job())))
 
     async def _open_ports(self) -> None:
         if self._network and not self._starting.locked():
@@ -273,8 +280,9 @@ class Confinement:
         )
         return (
             f"Sandbox: commands can write only in {places}, and in package managers' caches. Git's hooks "
-            "and settings are read-only, and so is whatever is too large for a checkpoint. Commits are not "
-            "signed. $TMPDIR is emptied when your turn ends. Credentials, and variables that look secret, "
+            "and settings are read-only, and so is whatever is too large for a checkpoint. A background "
+            "job cannot write in the repository's git folder. Commits are not signed. "
+            "$TMPDIR is emptied when your turn ends. Credentials, and variables that look secret, "
             f"are withheld. {listed} needs the user's approval, which is asked for while the command waits, "
             "and refused if the session runs without approvals. Only HTTP and HTTPS leave the machine, by "
             f"proxy. {loopback}"

@@ -8,8 +8,8 @@ from typing import Literal
 
 from orchestrator.config.env_files import is_env_file
 from orchestrator.config.keys import Keys
+from orchestrator.files.git_config import run_by_hooks
 from orchestrator.files.history import moves
-from orchestrator.files.hooks import run_by_hooks
 from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
