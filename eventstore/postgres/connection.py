@@ -104,6 +104,10 @@ class Connection:
     def close(self) -> None:
         self._connection.close()
 
+    def forget_prepared(self) -> None:
+        """Makes every statement be prepared again when it is next sent."""
+        self._prepared.clear()
+
     def exchange(self, statements: Sequence[Statement], silence: float | None) -> pq.abc.PGresult:
         """The last one's result. The first that fails stops the rest. So much `silence` ends the line."""
         self._preparing.clear()

@@ -150,6 +150,9 @@ class Postgres(Database):
         try:
             yield
             self.commit()
+            # A table name may now mean another table, and PostgreSQL refuses to run a prepared statement
+            # whose result columns have changed.
+            self._connected().forget_prepared()
         finally:
             self.rollback()
 

@@ -113,10 +113,9 @@ def test_the_index_of_another_log_is_not_believed(scene):
     assert sources(scene, "quince") == ["user"]
 
 
-@pytest.mark.sqlite
 def test_a_damaged_event_does_not_end_the_search(scene, either_way):
     scene.reading("plum")
-    scene.sql("UPDATE events SET body = CAST('a plum, torn' AS BLOB) WHERE seq = 2")
+    scene.sql("UPDATE events SET body = ?1 WHERE seq = 2", b"a plum, torn")
     assert sources(scene, "plum") == ["read_file result", "damaged event"]
 
 

@@ -32,8 +32,17 @@ def test_a_sound_log_verifies_without_todays_encoder(scene, session, monkeypatch
     assert counts["events"] == scene.writer.head(session).seq and counts["blobs"] and counts["rewrites"] == 1
 
 
-@pytest.mark.parametrize("change", ["body = x'80'", "at = at + 1", "at = 'noon'", "type = 'x'", "body = 7"])
-@pytest.mark.sqlite
+@pytest.mark.parametrize(
+    "change",
+    [
+        "body = (SELECT body FROM events WHERE seq = 1)",
+        "at = at + 1",
+        "type = 'x'",
+        # Only SQLite stores a value of the wrong type.
+        pytest.param("at = 'noon'", marks=pytest.mark.sqlite),
+        pytest.param("body = 7", marks=pytest.mark.sqlite),
+    ],
+)
 def test_the_first_altered_event_is_named(scene, session, change):
     scene.sql(f"UPDATE events SET {change} WHERE seq IN (9, 20)")
     assert f"Event 9 of {session}" in damage(scene, session)
@@ -48,11 +57,11 @@ def test_a_missing_last_event_and_an_extra_one_both_show(scene, session):
 
 
 @pytest.mark.parametrize(
-    ("change", "word"), [("DELETE FROM blobs", "missing"), ("UPDATE blobs SET data = x'00'", "altered")]
+    ("change", "word"),
+    [(["DELETE FROM blobs"], "missing"), (["UPDATE blobs SET data = ?1", b"\0"], "altered")],
 )
-@pytest.mark.sqlite
 def test_a_bad_blob_is_traced_to_its_event(scene, session, change, word):
-    scene.sql(change)
+    scene.sql(*change)
     problem = damage(scene, session)
     assert f"Event {scene.seqs(session, 'tool_finished')[0]} " in problem and word in problem
 
@@ -97,21 +106,19 @@ def test_a_rewrite_accounts_for_every_item(scene, session):
         assert f"Event {seq} " in (found := damage(scene, session)) and problem in found
 
 
-@pytest.mark.sqlite
 def test_damage_in_a_forks_source_counts_only_up_to_the_fork(scene, session):
     at = scene.seqs(session, "tool_finished")[1]
     copy = scene.fork(session, at)
-    scene.sql("DELETE FROM events WHERE stream = ? AND seq = ?", session, at + 1)
+    scene.sql("DELETE FROM events WHERE stream = ?1 AND seq = ?2", session, at + 1)
     assert verify(scene.archive.reader, copy).references == 1
-    scene.sql("DELETE FROM events WHERE stream = ? AND seq = 4", session)
+    scene.sql("DELETE FROM events WHERE stream = ?1 AND seq = 4", session)
     assert f"Event 2 of {copy}" in (found := damage(scene, copy)) and f"Event 4 of {session}" in found
 
 
-@pytest.mark.sqlite
 def test_a_gap_is_reported_and_a_fork_from_before_it_goes_on_as_if_unbroken(scene):
     session = scene.reading("a", "b", "c")
     unbroken, safe = scene.model.requests[2].body, scene.seqs(session, "tool_finished")[1]
-    scene.sql("DELETE FROM events WHERE seq = ?", safe + 2)
+    scene.sql("DELETE FROM events WHERE seq = ?1", safe + 2)
     for command in ("show", "replay"):
         assert f"Event {safe + 2} of {session} is missing" in scene.cli(command, session, code=1)
     assert f"segue fork {session} --at {safe}`" in damage(scene, session)
@@ -120,10 +127,9 @@ def test_a_gap_is_reported_and_a_fork_from_before_it_goes_on_as_if_unbroken(scen
     assert scene.model.requests[-1].body.startswith(unbroken.removesuffix(b"]}]}"))
 
 
-@pytest.mark.sqlite
 def test_a_listing_that_disagrees_with_the_log_is_reported(scene, session):
     other = scene.reading()
-    scene.sql("UPDATE cards SET body = (SELECT body FROM cards WHERE stream = ?)", other)
+    scene.sql("UPDATE cards SET body = (SELECT body FROM cards WHERE stream = ?1)", other)
     assert "segue reindex" in damage(scene, session)
 
 

@@ -100,12 +100,14 @@ def test_a_reader_stands_in_for_a_lost_listing_until_it_is_back(writer, reader):
     with writer.transaction():
         writer.clear_listing()
     assert (reader.has_listing(), reader.unlisted()) == (False, ["a"])
+    assert not reader.rows_under(None)
     reader.stand_in({"a": row(title="meanwhile")})
     assert names(reader.rows_under(None)) == ["a"] and not writer.has_listing()
     assert not reader.stand_down()
     with writer.transaction():
         writer.put_row("a", row(title="back"))
     assert reader.stand_down() and names(reader.rows_titled("back")) == ["a"]
+    assert names(reader.rows_under(None)) == ["a"]
 
 
 def test_the_index_narrows_a_search_and_misses_nothing_new(writer, reader):

@@ -65,7 +65,6 @@ def test_a_dropped_listing_is_stood_in_for_and_rebuilt(scene):
     assert listing.rebuild(scene.writer) == 1 and scene.writer.has_listing() and scene.json("ls") == before
 
 
-@pytest.mark.sqlite
 def test_a_client_that_stood_in_for_the_listing_goes_back_to_the_real_one(scene):
     session = scene.reading("plum")
     scene.sql("DROP TABLE cards")
