@@ -7,7 +7,7 @@ import logging
 import secrets
 import threading
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ from orchestrator.client.agents import Agent, members
 from orchestrator.client.functions import ToolCall, problems_in
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import without_surrogates
+from orchestrator.model.tools import Output
 from orchestrator.verbs.run.python_tools import ProgramCall, ProgramCalls, ReturnCall, TakeCall, WatchCalls
 from orchestrator.verbs.run.sessions import MAX_TEXT
 from orchestrator.verbs.verb import Transport, Update
@@ -27,15 +28,12 @@ from orchestrator.verbs.verb import Transport, Update
 LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("loop", default=None)
 """The caller's, if it has one. Its async tools run there."""
 
-NOT_RUN = "Not run. The arguments do not fit:\n"
 _MOST_AT_ONCE = 10_000
 _RETRY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
 Key = tuple[str, int]
-Answer = dict[str, Any]
-_DECLINED: Answer = {"unfinished": "declined"}
 
 
 class _Closed(Exception):
@@ -73,7 +71,7 @@ class Calls:
         self._told = ProgramCalls(program="", calls=[])
         self._seen: set[Key] = set()
         self._running: dict[Key, Future[None]] = {}
-        self._awaited: dict[Key, Future[Any]] = {}
+        self._awaited: dict[Key, Future[Output]] = {}
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE, "segue-tool")
         self._lock, self.closing = threading.Lock(), threading.Event()
         self._watcher: threading.Thread | None = None
@@ -156,14 +154,17 @@ class Calls:
                 return True
             except RuntimeError:  # The interpreter is ending.
                 self.closing.set()
-        self._transport.call(ReturnCall(session=call.session, called=call.called, **_DECLINED))
+        self._transport.call(ReturnCall(session=call.session, called=call.called, unfinished="declined"))
         return True
 
     def _run(self, key: Key, code: Code, call: ProgramCall) -> None:
         try:
-            answer = self._answer(key, code, call)
+            output = self._answer(key, code, call)
         except BaseException as error:
-            answer = _failure(call, error)
+            output = _failure(call.tool or call.agent, error)
+        answer: dict[str, Any] = (
+            {"text": output.text, "error": output.error} if output else {"unfinished": "lost"}
+        )
         while True:
             try:
                 return self._transport.call(ReturnCall(session=call.session, called=call.called, **answer))
@@ -172,30 +173,28 @@ class Calls:
                 if isinstance(error, BadInput) or self.closing.wait(_RETRY_SECONDS):
                     return None
 
-    def _answer(self, key: Key, code: Code, call: ProgramCall) -> Answer:
+    def _answer(self, key: Key, code: Code, call: ProgramCall) -> Output | None:
+        """Returns None if the call was cancelled."""
         if not code.has(call):
-            return {"text": f"The program no longer has {call.tool or 'this output type'}.", "error": True}
+            return Output(f"The program no longer has {call.tool or 'this output type'}.", error=True)
         agent = code.agents[call.agent]
-        try:
-            if agent._output and not call.tool:
+        if agent._output and not call.tool:
+            try:
                 agent._output.model_validate_json(call.arguments)
-                return {}
-            run = agent._functions[call.tool].prepared(call.arguments, ToolCall(call.key, call.session))
-        except ValidationError as error:
-            return {
-                "text": (NOT_RUN if call.tool else "") + problems_in(error),
-                "error": True,
-            }
-        result = run()
-        if not inspect.isawaitable(result):
-            return _result(result)
-        self._awaited[key] = asyncio.run_coroutine_threadsafe(_awaited(call, result), self._loop())
+            except ValidationError as error:
+                return Output(problems_in(error), error=True)
+            return Output("")
+
+        def wait(work: Coroutine[Any, Any, Output]) -> Output:
+            self._awaited[key] = asyncio.run_coroutine_threadsafe(work, self._loop())
+            return self._awaited[key].result()
+
         try:
-            return dict(self._awaited[key].result())
+            return run_tool(agent, call.tool, call.arguments, ToolCall(call.key, call.session), wait)
         except CancelledError:
-            return {"unfinished": "lost"}
+            return None
         finally:
-            del self._awaited[key]
+            self._awaited.pop(key, None)
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         """Without a caller's, all async tools share one loop, so that they can share connections."""
@@ -215,29 +214,46 @@ def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
         loop.run_forever()
 
 
-async def _awaited(call: ProgramCall, work: Awaitable[object]) -> Answer:
+def run_tool(
+    agent: Agent,
+    name: str,
+    arguments: str,
+    call: ToolCall,
+    wait: Callable[[Coroutine[Any, Any, Output]], Output] = asyncio.run,
+) -> Output:
+    """Calls one of the agent's Python tools, and returns its result or error as the model sees it.
+
+    This blocks. If the tool is async, `wait` runs it to its end.
+    """
+
+    async def finish(work: Awaitable[object]) -> Output:
+        try:
+            return _result(await work)
+        except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
+            return _failure(name, error)
+
     try:
-        return _result(await work)
-    except (Exception, SystemExit) as error:  # The second would end the loop.
-        return _failure(call, error)
+        try:
+            run = agent._functions[name].prepared(arguments, call)
+        except ValidationError as error:
+            return Output(f"Not run. The arguments do not fit:\n{problems_in(error)}", error=True)
+        if not inspect.isawaitable(value := run()):
+            return _result(value)
+    except (Exception, SystemExit) as error:
+        return _failure(name, error)
+    return wait(finish(value))
 
 
-def text_of(value: object) -> str:
-    """What the model is told that a tool returned."""
-    if value is None:
-        return "Done."
-    return value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
-
-
-def _result(value: object) -> Answer:
-    text = text_of(value)
+def _result(value: object) -> Output:
+    value = "Done." if value is None else value
+    text = value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
     if len(text) > MAX_TEXT:
-        return {"text": f"The tool ran, but its result is over {MAX_TEXT:,} characters.", "error": True}
-    return {"text": without_surrogates(text)}
+        return Output(f"The tool ran, but its result is over {MAX_TEXT:,} characters.", error=True)
+    return Output(without_surrogates(text))
 
 
-def _failure(call: ProgramCall, error: BaseException) -> Answer:
+def _failure(name: str, error: BaseException) -> Output:
     text, place = f"{type(error).__name__}: {error}", traceback.extract_tb(error.__traceback__)[-1]
-    log.warning("%s raised at %s:%s. %s", call.tool or call.agent, place.filename, place.lineno, text)
+    log.warning("%s raised at %s:%s. %s", name, place.filename, place.lineno, text)
     log.debug("Its traceback:", exc_info=error)
-    return _result(text) | {"error": True}
+    return Output(_result(text).text, error=True)

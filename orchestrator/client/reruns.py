@@ -1,22 +1,18 @@
 """Playing a session or a bundle against today's agent, whose Python tools only this program has."""
 
-import asyncio
-import inspect
 import os
 import tempfile
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
 from orchestrator.client.agents import Agent, Source, members, team_of
 from orchestrator.client.base import File
-from orchestrator.client.calls import NOT_RUN, text_of
-from orchestrator.client.functions import ToolCall, problems_in
+from orchestrator.client.calls import run_tool
+from orchestrator.client.functions import ToolCall
 from orchestrator.model.errors import BadInput
 from orchestrator.verbs.verb import Transport
 
@@ -83,15 +79,7 @@ def _opened(transport: Transport, recording: File) -> Iterator[tuple[Transport, 
 
 
 def _run(top: Agent, recorded: "ProgramResult") -> str:
-    async def awaited(work: Awaitable[object]) -> object:
-        return await work
-
     call, key = recorded.call, f"rerun:{recorded.session}:{recorded.call.id}"
-    try:
-        function = members(top)[recorded.agent]._functions[call.name]
-        value = function.prepared(call.arguments, ToolCall(key, recorded.session))()
-        return text_of(asyncio.run(awaited(value)) if inspect.isawaitable(value) else value)
-    except ValidationError as error:
-        return NOT_RUN + problems_in(error)
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
+    return run_tool(
+        members(top)[recorded.agent], call.name, call.arguments, ToolCall(key, recorded.session)
+    ).text
