@@ -14,7 +14,7 @@ from orchestrator.cli import (
     context,
     cost,
     engine,
-    exchange,
+    import_export,
     listing,
     login,
     maintenance,
@@ -23,8 +23,8 @@ from orchestrator.cli import (
     replay,
     rerun,
     serving,
+    sessions,
     tabs,
-    talk,
     tokens,
     ui,
 )
@@ -33,11 +33,11 @@ from orchestrator.cli.demo import command as demo
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 for panel, groups in {
-    "Run agents": (demo, talk, queue, batch, budget, approvals, check, login),
+    "Run agents": (demo, sessions, queue, batch, budget, approvals, check, login),
     "Review changes to files": (changes,),
     "Look": (listing, replay, rerun),
     "Manage context": (context, cost, compact),
-    "Move context": (moves, exchange),
+    "Move context": (moves, import_export),
     "Work in tabs": (ui,),
     "Serve": (serving,),
     "Look after data": (maintenance,),

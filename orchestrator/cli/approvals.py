@@ -20,8 +20,8 @@ Request = Annotated[
 @app.command()
 def approvals(as_json: o.Json = False) -> None:
     """List the tool calls and questions that wait for you."""
-    from orchestrator.cli.question import print_body
-    from orchestrator.display.question import question
+    from orchestrator.cli.approval_prompt import print_body
+    from orchestrator.display.approvals import question
     from orchestrator.verbs.run.approvals import ListApprovals
 
     waiting = o.call(ListApprovals())
@@ -38,7 +38,7 @@ def approvals(as_json: o.Json = False) -> None:
 def _answer(
     request: str, approved: bool, text: str, detach: bool, as_json: bool, always: bool = False
 ) -> None:
-    from orchestrator.cli.live import worded_result
+    from orchestrator.cli.turns import worded_result
     from orchestrator.verbs.run.approvals import Answer
     from orchestrator.verbs.run.follow import Began
 
@@ -94,7 +94,7 @@ def deny(
 @app.command()
 def rules(session: o.Session, as_json: o.Json = False) -> None:
     """List what you have allowed always, in a session and its sub-agents."""
-    from orchestrator.display.question import revealed
+    from orchestrator.display.approvals import revealed
     from orchestrator.verbs.run.approvals import ListRules
 
     found = o.call(ListRules(session=session))
@@ -114,7 +114,7 @@ def revoke(
     as_json: o.Json = False,
 ) -> None:
     """Take back an answer of "always", so that such calls ask again."""
-    from orchestrator.display.question import revealed
+    from orchestrator.display.approvals import revealed
     from orchestrator.verbs.run.approvals import Revoke
 
     found = o.call(Revoke(rule=rule))

@@ -31,7 +31,7 @@ def budget(
     as_json: o.Json = False,
 ) -> None:
     """Show what each of a session's budgets has used, or change a cap and go on with what it paused."""
-    from orchestrator.cli import live
+    from orchestrator.cli import turns
     from orchestrator.config.task_file import seconds
     from orchestrator.model.team import Budget
     from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets, Resumed
@@ -49,7 +49,7 @@ def budget(
         found = o.call(ReadBudgets(session=session))
     else:
         raise BadInput("--name chooses a budget to change. Add --max-cost, --max-tokens or --max-time.")
-    result, uses = live.worded_result(found.result), found.budgets
+    result, uses = turns.worded_result(found.result), found.budgets
     if as_json:
         say_json(asdict(result) | {"budgets": [asdict(use) for use in uses]})
     elif uses:
@@ -68,7 +68,7 @@ def budget(
     else:
         say(f"Session {result.session} has no budget.")
     if found.resumed:
-        code = live.exit_code(result, own_turn=False)
+        code = turns.exit_code(result, own_turn=False)
         if result.reply and not (as_json or code):
             say(f"\n{result.reply}")
         if result.reason:

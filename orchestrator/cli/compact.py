@@ -37,7 +37,7 @@ def compact(
     as_json: o.Json = False,
 ) -> None:
     """Compact a session at its next safe point, and print the receipt."""
-    from orchestrator.cli.live import show_stages
+    from orchestrator.cli.turns import show_stages
     from orchestrator.verbs.context import compaction
 
     if undo and (dry_run or instructions or budget or no_model or new_tab or detach):

@@ -4,8 +4,8 @@ import sys
 from typing import TextIO
 
 from orchestrator.cli import options as o
+from orchestrator.cli.approval_prompt import STYLES, Asker
 from orchestrator.cli.output import Style, note, warn_full, write
-from orchestrator.cli.question import STYLES, Asker
 from orchestrator.display.calls import diff_lines, headline, todo_lines, todos_after
 from orchestrator.display.stages import stage
 from orchestrator.model.items import Call, Message

@@ -65,7 +65,7 @@ def _verify(session: str, as_json: bool) -> None:
 
 
 def _diff(session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
-    from orchestrator.cli.differences import print_difference
+    from orchestrator.cli.request_diff import print_difference
     from orchestrator.verbs.read.replay import DiffRequests
 
     found = o.call(DiffRequests(session=session, first=numbers[0], second=numbers[1]))
@@ -144,7 +144,7 @@ def why(
     as_json: o.Json = False,
 ) -> None:
     """Say when text entered a session's context, what took it out, and which requests held it."""
-    from orchestrator.cli.stories import print_story
+    from orchestrator.cli.why_report import print_story
     from orchestrator.verbs.read.replay import Why
 
     if file is not None and text is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.display.question import Line
+from orchestrator.display.approvals import Line
 from orchestrator.model.items import Call
 from orchestrator.model.text import brief, one_line, utf8
 from orchestrator.model.tools import Note

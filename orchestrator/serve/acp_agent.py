@@ -16,7 +16,7 @@ import acp
 from acp import schema as s
 
 from orchestrator.client import slash
-from orchestrator.display.question import question
+from orchestrator.display.approvals import question
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, Result

@@ -10,7 +10,7 @@ from textual.content import Content
 from orchestrator.model.items import Call
 from orchestrator.model.text import brief
 from orchestrator.transcripts.display import arguments
-from orchestrator.tui.words import clipped, muted, plain
+from orchestrator.tui.text import clipped, muted, plain
 
 _MOST_COMPARED = 200
 """Comparing lines is quadratic, so a longer passage is shown as removed and added whole."""

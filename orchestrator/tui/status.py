@@ -5,8 +5,8 @@ from textual.content import Content
 from orchestrator.model.listing import Info
 from orchestrator.tui.actions import SLASH
 from orchestrator.tui.history import Progress
+from orchestrator.tui.text import MUTED, dot, line, muted, plain
 from orchestrator.tui.widgets.composer import completions
-from orchestrator.tui.words import MUTED, dot, line, muted, plain
 from orchestrator.verbs.workspace.overview import Overview
 
 _QUEUED_SHOWN, _GLIMPSED = 3, 5

@@ -17,17 +17,18 @@ from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.config.settings import Settings
 from orchestrator.system.threads import in_thread
-from orchestrator.tui import handlers, saved, status
+from orchestrator.tui import handlers, status
 from orchestrator.tui.actions import ACTIONS, Scene
-from orchestrator.tui.pulse import Pulse, SettingsRead, Surveyed, Trouble, Typed
+from orchestrator.tui.drafts import Drafts, load_drafts, save_drafts
 from orchestrator.tui.threads import FAILURES, explained
-from orchestrator.tui.widgets.approval import Approval
+from orchestrator.tui.watcher import SettingsRead, Surveyed, Trouble, Typed, Watcher
+from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
-from orchestrator.tui.widgets.conversation import Conversation, Typing, typed
-from orchestrator.tui.widgets.prose import Prose
+from orchestrator.tui.widgets.conversation import ConversationView, Typing, typed
+from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.widgets.sidebar import Sidebar
-from orchestrator.tui.widgets.tab_bar import Label, TabBar
+from orchestrator.tui.widgets.tab_bar import TabBar, TabLabel
 from orchestrator.verbs.run.follow import Printed, Wrote
 from orchestrator.verbs.verb import Observer, Transport, Verb
 from orchestrator.verbs.workspace import tabs
@@ -56,17 +57,17 @@ class Workspace(Screen[None]):
         self.transport, self.home = transport, home
         self.overview, self.settings = Overview(), Settings()
         self.session: str | None = None
-        self.conversation: Conversation | None = None
+        self.conversation: ConversationView | None = None
         self.unread_only = False
         self.continuing: dict[str, str] = {}
         """The stage of each compaction into a new tab, by its source."""
         self.sending = asyncio.Lock()
         """Messages leave in the order that they were typed in, and before the workspace does."""
-        self._saved = saved.load(home)
+        self._saved = load_drafts(home)
         self.drafts: dict[str | None, str] = dict(self._saved.drafts.items())
-        self.composer, self.approval, self.tab_bar = Composer(), Approval(), TabBar()
+        self.composer, self.approval, self.tab_bar = Composer(), ApprovalPrompt(), TabBar()
         self.sidebar, self._banner = Sidebar(transport.env.get("HOME")), Banner()
-        self._first, self._pulse = first, Pulse(transport, home, self.post_message)
+        self._first, self._watcher = first, Watcher(transport, home, self.post_message)
         self._typing: dict[str, Typing] = {}
         self._glimpse: tuple[int | str, str] = 0, ""
         """The end of what a request is thinking, or a call is printing."""
@@ -87,7 +88,7 @@ class Workspace(Screen[None]):
         yield Static(id="keys")
 
     def on_mount(self) -> None:
-        self._pulse.start()
+        self._watcher.start()
         self.set_interval(1, self._save)
         if first := self._first:
             self.attempt(partial(self.open, first))
@@ -96,16 +97,16 @@ class Workspace(Screen[None]):
         self.query_one("#keys", Static).update(status.hints(event.size.width - 2))
 
     def on_unmount(self) -> None:
-        self._pulse.stop()
+        self._watcher.stop()
         self._save()
 
     def _save(self) -> None:
         drafts = self.drafts | {self.session: self.composer.text}
-        now = saved.Saved(
+        now = Drafts(
             front=self.session, drafts={name: text for name, text in drafts.items() if name and text}
         )
         if self.session and now != self._saved:
-            saved.save(self.home, self._saved, now)
+            save_drafts(self.home, self._saved, now)
             self._saved = now
 
     @property
@@ -171,7 +172,7 @@ class Workspace(Screen[None]):
             self.conversation.anchor()
 
     async def look(self) -> None:
-        self.on_surveyed(await in_thread(self._pulse.survey))
+        self.on_surveyed(await in_thread(self._watcher.survey))
 
     async def open(self, session: str, continuing: str | None = None) -> None:
         """Shows a session, which gets a tab if it has none, and the draft of the one that it continues."""
@@ -188,7 +189,7 @@ class Workspace(Screen[None]):
             return
         self._report_read(leaving=True)
         self.drafts[self.session] = self.composer.text
-        self.session = self._pulse.session = session
+        self.session = self._watcher.session = session
         self._glimpse = 0, ""
         self.composer.fill(self.drafts.pop(session, ""))
         if self.conversation:
@@ -196,7 +197,7 @@ class Workspace(Screen[None]):
             self.conversation.remove()
         self.conversation = None
         if tab := self.tab:
-            self.conversation = Conversation(self.transport, tab.session, self._typing)
+            self.conversation = ConversationView(self.transport, tab.session, self._typing)
             self.query_one("#conversation").mount(self.conversation)
             if tab.tab.marked:
                 self.attempt(partial(self.call, tabs.MarkTab(session=tab.session, unread=False)))
@@ -242,10 +243,12 @@ class Workspace(Screen[None]):
         self._draw_activity()
         self._report_read()
 
-    def _label(self, tab: OpenTab) -> Label:
+    def _label(self, tab: OpenTab) -> TabLabel:
         shown = tab.session == self.session
         unread = tab.tab.marked if shown else tab.unread
-        return Label(tab.session, tab.title, self.overview.status(tab.info), tab.tab.starred, unread, shown)
+        return TabLabel(
+            tab.session, tab.title, self.overview.status(tab.info), tab.tab.starred, unread, shown
+        )
 
     def _draw_approval(self) -> None:
         before, focused = self.approval.request, self.approval.has_focus_within
@@ -253,7 +256,7 @@ class Workspace(Screen[None]):
         if focused and self.approval.request != before:
             self.composer.focus()
 
-    def on_approval_armed(self) -> None:
+    def on_approval_prompt_armed(self) -> None:
         if (request := self.approval.request) and request.question and not self.composer.text:
             self.approval.query_one(Input).focus()
 
@@ -292,7 +295,7 @@ class Workspace(Screen[None]):
         if event.text and not self.tab:
             self.notify(event.text, severity="error", timeout=30)
 
-    def on_conversation_advanced(self) -> None:
+    def on_conversation_view_advanced(self) -> None:
         self._draw_activity()
         self._report_read()
 
@@ -314,7 +317,7 @@ class Workspace(Screen[None]):
         if self.tab:
             self.attempt(partial(handlers.submit, self, self.tab, event.text))
 
-    def on_approval_answered(self, event: Approval.Answered) -> None:
+    def on_approval_prompt_answered(self, event: ApprovalPrompt.Answered) -> None:
         self.attempt(partial(handlers.answer, self, event.request, event.approved, event.text, event.always))
 
     def on_tab_bar_chosen(self, event: TabBar.Chosen) -> None:
@@ -327,5 +330,5 @@ class Workspace(Screen[None]):
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.attempt(partial(self.open, event.option.id or ""))
 
-    def on_prose_link_clicked(self, event: Prose.LinkClicked) -> None:
+    def on_reply_text_link_clicked(self, event: ReplyText.LinkClicked) -> None:
         self.attempt(partial(handlers.offer_link, self, event.address))

@@ -3,7 +3,7 @@ import pytest
 from orchestrator.config.settings import load_settings
 from orchestrator.tui.actions import ACTIONS, TAB_MENU
 from orchestrator.tui.status import hints
-from orchestrator.tui.widgets.tab_bar import Label
+from orchestrator.tui.widgets.tab_bar import TabLabel
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.workspace import tabs
 from tests.fake_model import FakeModel
@@ -116,7 +116,7 @@ def test_the_menu_disables_what_does_not_apply_and_shows_the_keys(segue, four):
 
 
 def test_a_narrow_tab_keeps_the_start_of_its_title_and_a_sign_of_being_a_copy():
-    label = Label("id", "Fix invoice rounding (compacted)", "idle", False, False, False)
+    label = TabLabel("id", "Fix invoice rounding (compacted)", "idle", False, False, False)
     assert label.drawn(28).plain.strip() == "Fix invoice rou… (compacted)"
     assert label.drawn(12).plain.strip() == "Fix inv… (c)"
 

@@ -14,19 +14,19 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from orchestrator.cli.chat.editor import editor
-from orchestrator.cli.chat.screen import Screen
+from orchestrator.cli.chat.output import ChatOutput
 from orchestrator.cli.chat.status import above_the_prompt
 from orchestrator.cli.output import note
 
 if TYPE_CHECKING:
-    from orchestrator.cli.chat.conversation import Conversation
+    from orchestrator.cli.chat.session import ChatSession
     from orchestrator.verbs.run.sessions import Start
 
 Subject = Callable[[], "str | Start"]
 """Finds a session's id, or how to start one from the first message."""
 
 
-def converse(subject: Subject) -> None:
+def run_chat(subject: Subject) -> None:
     note("/help lists the keys and commands. @PATH attaches a file. Ctrl-D leaves.")
     prompt = _Prompt(subject)
     # Not `asyncio.run`, which would take Ctrl-C from an approval's question.
@@ -34,47 +34,47 @@ def converse(subject: Subject) -> None:
         loop.run_until_complete(prompt.run())
     if prompt.failure:
         raise prompt.failure
-    if (talk := prompt.talk) and talk.session:
-        note(f"{'It is still working. ' * talk.busy}`segue chat {talk.session}` goes on.")
+    if (chat := prompt.chat) and chat.session:
+        note(f"{'It is still working. ' * chat.busy}`segue chat {chat.session}` goes on.")
 
 
 class _Prompt:
     def __init__(self, subject: Subject) -> None:
-        self.talk: Conversation | None = None
+        self.chat: ChatSession | None = None
         self.failure: Exception | None = None
         self._subject, self._typed, self._prepared = subject, Queue[str](), threading.Event()
         self._editor = editor(
             self._above,
-            lambda: self.talk.commands() if self.talk else (),
+            lambda: self.chat.commands() if self.chat else (),
             self._prompts,
-            lambda: bool(self.talk and self.talk.interrupt()),
+            lambda: bool(self.chat and self.chat.interrupt()),
         )
         self._draft = ""
-        self._screen: Screen
+        self._screen: ChatOutput
 
     def _work(self) -> None:
-        from orchestrator.cli.chat.conversation import Conversation
+        from orchestrator.cli.chat.session import ChatSession
 
         try:
-            self.talk = Conversation(self._subject(), self._typed)
+            self.chat = ChatSession(self._subject(), self._typed)
             self._prepared.set()
-            self.talk.work()
+            self.chat.work()
         except Exception as error:
             self.failure = error
 
     def _above(self) -> StyleAndTextTuples:
-        talk, width = self.talk, max(self._editor.output.get_size().columns, 20)
-        if talk is None:
+        chat, width = self.chat, max(self._editor.output.get_size().columns, 20)
+        if chat is None:
             return [("class:quiet", "\nstarting\n"), ("bold", "> ")]
-        model = talk.agent.choices[0].model.name if talk.agent else ""
-        return above_the_prompt(self._screen.unended, talk.queued, talk.info, model, talk.busy, width)
+        model = chat.agent.choices[0].model.name if chat.agent else ""
+        return above_the_prompt(self._screen.unended, chat.queued, chat.info, model, chat.busy, width)
 
     def _prompts(self) -> Iterable[str]:
         self._prepared.wait()
-        return self.talk.prompts() if self.talk else ()
+        return self.chat.prompts() if self.chat else ()
 
     async def run(self) -> None:
-        self._screen = screen = Screen()
+        self._screen = screen = ChatOutput()
         duties = [asyncio.ensure_future(each) for each in (screen.keep_printing(), self._yield_to_news())]
         asyncio.get_running_loop().call_later(0.05, threading.Thread(target=self._work, daemon=True).start)
         stream = cast(TextIO, screen)
@@ -109,21 +109,21 @@ class _Prompt:
                 continue
             if self.failure:
                 app.exit(exception=EOFError)
-            elif (talk := self.talk) and talk.next_approval():
+            elif (chat := self.chat) and chat.next_approval():
                 self._draft = buffer.text
                 app.exit(result=None)
-            elif talk and talk.unsent and not self._typed.unfinished_tasks:
-                buffer.document, talk.unsent = Document(buffer.text or talk.unsent), ""
+            elif chat and chat.unsent and not self._typed.unfinished_tasks:
+                buffer.document, chat.unsent = Document(buffer.text or chat.unsent), ""
 
     async def _ask(self) -> None:
-        from orchestrator.cli.question import Asker
+        from orchestrator.cli.approval_prompt import Asker
 
-        if not (self.talk and (request := self.talk.next_approval())):
+        if not (self.chat and (request := self.chat.next_approval())):
             return
         async with self._screen.held:
             asker, given = Asker(), None
             with self._screen.direct(), suppress(KeyboardInterrupt, EOFError):
                 given = asker.ask(request)
-            self.talk.answer(request, given)
+            self.chat.answer(request, given)
             asker.settle()  # A doubled key must not send the draft.
             self._draft += asker.draft

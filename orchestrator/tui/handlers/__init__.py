@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import BadInput
 from orchestrator.tui.actions import SHARED, SLASH, Scene
-from orchestrator.tui.handlers import context, sharing, tabs, talk
+from orchestrator.tui.handlers import context, messages, sharing, tabs
+from orchestrator.tui.handlers.messages import answer
 from orchestrator.tui.handlers.sharing import offer_link
-from orchestrator.tui.handlers.talk import answer
 from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ _ON_WORKSPACE: dict[str, Callable[["Workspace"], Awaitable[None]]] = {
     "filter": tabs.filter_unread,
     "previous": partial(tabs.step, by=-1),
     "next": partial(tabs.step, by=1),
-    "allow": partial(talk.decide, approved=True),
-    "always": partial(talk.decide, approved=True, always=True),
-    "deny": partial(talk.decide, approved=False),
+    "allow": partial(messages.decide, approved=True),
+    "always": partial(messages.decide, approved=True, always=True),
+    "deny": partial(messages.decide, approved=False),
     "sidebar": tabs.sidebar,
     "settings": tabs.settings,
-    "quit": talk.leave,
+    "quit": messages.leave,
 }
 _ON_TAB: dict[str, Callable[["Workspace", OpenTab], Awaitable[None]]] = {
     "menu": tabs.menu,
@@ -54,10 +54,10 @@ _ON_TAB: dict[str, Callable[["Workspace", OpenTab], Awaitable[None]]] = {
     "timeline": context.timeline,
     "fork": context.fork,
     "undo": context.undo,
-    "find": talk.find,
-    "interrupt": talk.interrupt,
-    "ask": talk.stop_yolo,
-    "resume": talk.resume,
+    "find": messages.find,
+    "interrupt": messages.interrupt,
+    "ask": messages.stop_yolo,
+    "resume": messages.resume,
 }
 
 
@@ -78,8 +78,8 @@ async def submit(workspace: "Workspace", tab: OpenTab, text: str) -> None:
             raise BadInput("Give the text to keep: /pin TEXT")
         await context.pin(workspace, tab, more)
     elif name in SHARED or (name and name not in (*SLASH, "exit")):
-        await talk.command(workspace, tab, text, SLASH)
+        await messages.command(workspace, tab, text, SLASH)
     elif name in (*SLASH, "exit") and not more:
         workspace.perform({"help": "palette", "exit": "quit"}.get(name, name))
     else:
-        await talk.say(workspace, tab, text)
+        await messages.say(workspace, tab, text)

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.tabs.workspace import Which
-from orchestrator.tui.pulse import SettingsRead
 from orchestrator.tui.screens.dialog import Ask
 from orchestrator.tui.screens.pickers import Palette, SessionList, TabMenu
+from orchestrator.tui.watcher import SettingsRead
 from orchestrator.verbs.read.listing import ListSessions
 from orchestrator.verbs.workspace import tabs
 from orchestrator.verbs.workspace.tabs import OpenTab

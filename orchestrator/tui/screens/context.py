@@ -11,11 +11,10 @@ from textual.widgets import Static
 from orchestrator.display.window import window_line
 from orchestrator.model.listing import Info
 from orchestrator.system.threads import in_thread
-from orchestrator.tui import words
 from orchestrator.tui.screens.dialog import Dialog, Frame
+from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, gauge_label, line, muted, plain
 from orchestrator.tui.threads import FAILURES, explained
-from orchestrator.tui.widgets.finder import Choice, Finder
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context.usage import MeasureContext, Measured
 from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.overview import ListFamilies
@@ -24,19 +23,19 @@ Compact = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
 """Compacts a session, and reports how that goes."""
 
 
-def _choice(depth: int, info: Info) -> Choice:
+def _choice(depth: int, info: Info) -> FinderItem:
     name = line(info.agent, 20, "bold") + " " + line(info.title)
-    label = Content.assemble(muted(words.branch(depth)), words.dot(info.status), " ", name)
-    return Choice(info.session, label, words.gauge(info))
+    label = Content.assemble(muted(branch(depth)), dot(info.status), " ", name)
+    return FinderItem(info.session, label, gauge_label(info))
 
 
 def _breakdown(found: Measured) -> Iterator[Content]:
     gauge = found.gauge
-    whole, style = gauge.window or gauge.tokens or 1, words.GAUGE_STYLES.get(gauge.state, "")
+    whole, style = gauge.window or gauge.tokens or 1, GAUGE_STYLES.get(gauge.state, "")
     for name, size in (*gauge.categories.items(), ("total", gauge.tokens)):
         last = name == "total"
         figures = plain(f"{name.replace('_', ' ').capitalize():<16}{size:>10,}  ", "bold" * last)
-        yield figures + words.bar(size / whole, 30, style * last) + muted(f" {size / whole:>4.0%}")
+        yield figures + bar(size / whole, 30, style * last) + muted(f" {size / whole:>4.0%}")
     yield muted(window_line(gauge.window, found.window_source, found.automatic, gauge.trigger))
     yield muted(f"Basis: {gauge.basis}")
 

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from orchestrator.model.text import one_line, usd
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.words import MUTED, branch, muted, plain
+from orchestrator.tui.text import MUTED, branch, muted, plain
 from orchestrator.verbs.read.conversation import Costs
 
 _LAST_CALLS = 10

@@ -13,8 +13,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Checkbox, Input, Static
 
 from orchestrator.model.errors import BadInput
+from orchestrator.tui.text import line, plain
 from orchestrator.tui.threads import explained
-from orchestrator.tui.words import line, plain
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Frame(Vertical):
         self.border_title, self.border_subtitle = line(title), plain(keys)
 
 
-class Tick(Checkbox):
+class TickBox(Checkbox):
     """A checkbox whose state does not rest on colour alone."""
 
     def __init__(self, label: str, value: bool = False) -> None:

@@ -15,11 +15,10 @@ from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 from orchestrator.client.files import agent_file
 from orchestrator.config.load import load_checked
 from orchestrator.system.threads import in_thread
-from orchestrator.tui import words
-from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
+from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
+from orchestrator.tui.text import line, muted, plain, short_path, standing
 from orchestrator.tui.threads import FAILURES
-from orchestrator.tui.widgets.finder import Choice, Finder
-from orchestrator.tui.words import line, muted, plain
+from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context import moves
 from orchestrator.verbs.context.moves import Moved
 from orchestrator.verbs.verb import Transport
@@ -45,23 +44,23 @@ class MoveDialog(Dialog[Moved]):
         self.transport, self._overview, self.source = transport, overview, source
         self._finder = Finder(list(self.choices()), "Search by title, agent or directory")
         self._pasted = Input(placeholder=self.PASTE, id="pasted", compact=True)
-        self._clean = Tick("Clean context", self.CLEAN)
+        self._clean = TickBox("Clean context", self.CLEAN)
         self._preview = Static(classes="problem")
         self._moving = False
 
     def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
         raise NotImplementedError
 
-    def choices(self) -> Iterator[Choice]:
+    def choices(self) -> Iterator[FinderItem]:
         others = [each for each in self._overview.tabs if each.session != self.source.session]
         counts = Counter(each.info.agent for each in others)
         for each in others:
             info, many = each.info, counts[each.info.agent]
-            path = words.short_path(info.cwd, self.transport.env.get("HOME"), 26)
-            status = words.standing(self._overview.status(info)).truncate(9, pad=True)
+            path = short_path(info.cwd, self.transport.env.get("HOME"), 26)
+            status = standing(self._overview.status(info)).truncate(9, pad=True)
             group = f"{info.agent or 'imported'} · {many} tab{'s' * (many > 1)}"
             aside = muted(f"{path}  ") + status
-            yield Choice(each.session, line(each.title), aside, f"{info.session} {info.cwd}", group)
+            yield FinderItem(each.session, line(each.title), aside, f"{info.session} {info.cwd}", group)
 
     def compose(self) -> ComposeResult:
         keys = "^P list or id · ^L cleaning · Enter goes ahead · Esc cancels"
@@ -163,10 +162,10 @@ class SendDialog(MoveDialog):
     HEADING, BUTTON, CLEAN = "Send “{}” to", "Send to Session", True
     PASTE = "A session's id or title, or an agent file as FILE or FILE:AGENT"
 
-    def choices(self) -> Iterator[Choice]:
+    def choices(self) -> Iterator[FinderItem]:
         yield from super().choices()
         for name, label in _TOOLS.items():
-            yield Choice(name, plain(label), muted("a session that it can resume"), group="Other tools")
+            yield FinderItem(name, plain(label), muted("a session that it can resume"), group="Other tools")
 
     def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
         how: dict[str, Any] = {"session": self.source.session, "clean": clean, "dry_run": dry_run}

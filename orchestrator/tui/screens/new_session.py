@@ -13,9 +13,9 @@ from orchestrator.config.load import load_checked
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
-from orchestrator.tui.screens.dialog import Dialog, Frame, Tick, typed_path
+from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox, typed_path
+from orchestrator.tui.text import muted
 from orchestrator.tui.threads import FAILURES
-from orchestrator.tui.words import muted
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.verb import Transport
 
@@ -46,7 +46,7 @@ class NewSession(Dialog[str]):
             with Horizontal(classes="field"):
                 yield Label("Directory")
                 yield Input(placeholder="the current one", id="directory", compact=True)
-            yield Tick("Run tools without asking")
+            yield TickBox("Run tools without asking")
             yield Static(classes="problem")
             with Horizontal(classes="buttons"):
                 yield Button("Start", "primary", compact=True)
@@ -63,7 +63,7 @@ class NewSession(Dialog[str]):
         file, agent, directory = (box.value.strip() for box in self.query(Input))
         self.query_one(".problem", Static).update(muted("Starting…"))
         try:
-            session = await in_thread(self._start, file, agent, directory, self.query_one(Tick).value)
+            session = await in_thread(self._start, file, agent, directory, self.query_one(TickBox).value)
         except FAILURES as error:
             self._starting = False
             self.complain(error)

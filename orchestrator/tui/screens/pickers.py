@@ -6,17 +6,16 @@ from textual.app import ComposeResult
 from textual.content import Content
 
 from orchestrator.model.listing import Info
-from orchestrator.tui import words
 from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, Scene
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.widgets.finder import Choice, Finder
-from orchestrator.tui.words import MUTED, line, muted, plain
+from orchestrator.tui.text import MUTED, branch, dot, line, muted, plain
+from orchestrator.tui.widgets.finder import Finder, FinderItem
 
 _MENU_WIDTH = 50
 
 
 class Picker(Dialog[str]):
-    def __init__(self, title: str, choices: Sequence[Choice], placeholder: str | None) -> None:
+    def __init__(self, title: str, choices: Sequence[FinderItem], placeholder: str | None) -> None:
         super().__init__()
         self._frame, self._finder = Frame(title), Finder(choices, placeholder)
 
@@ -28,9 +27,11 @@ class Picker(Dialog[str]):
         self.finish(event.id)
 
 
-def _choices(actions: Iterable[Action], scene: Scene) -> list[Choice]:
+def _choices(actions: Iterable[Action], scene: Scene) -> list[FinderItem]:
     return [
-        Choice(each.name, plain(each.title(scene)), muted(each.shortcut), enabled=not each.obstacle(scene))
+        FinderItem(
+            each.name, plain(each.title(scene)), muted(each.shortcut), enabled=not each.obstacle(scene)
+        )
         for each in actions
     ]
 
@@ -49,16 +50,16 @@ class TabMenu(Picker):
 
 class SessionList(Picker):
     def __init__(self, sessions: Sequence[tuple[int, Info]], starred: Collection[str]) -> None:
-        trees: list[list[Choice]] = []
+        trees: list[list[FinderItem]] = []
         for depth, info in sessions:
             if not depth:
                 trees.append([])
             star = plain("★ " * (info.session in starred), "$text-warning")
-            label = Content.assemble(
-                muted(words.branch(depth)), words.dot(info.status), " ", star, line(info.title)
-            )
+            label = Content.assemble(muted(branch(depth)), dot(info.status), " ", star, line(info.title))
             aside = line(info.agent, 16, MUTED) + muted(f" {info.session[:6]}")
-            trees[-1].append(Choice(info.session, label, aside, f"{info.session} {info.agent} {info.cwd}"))
+            trees[-1].append(
+                FinderItem(info.session, label, aside, f"{info.session} {info.agent} {info.cwd}")
+            )
         # Starred first, and then newest first.
         trees.sort(key=lambda tree: any(each.id in starred for each in tree))
         choices = [choice for tree in reversed(trees) for choice in tree]

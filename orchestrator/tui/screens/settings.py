@@ -9,7 +9,7 @@ from textual.widgets import Button, Input, Label, Select, Static
 
 from orchestrator.config.settings import Settings, load_settings, save_settings
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.tui.screens.dialog import Dialog, Frame, Tick
+from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
 
 
 def _fraction(name: str, typed: str) -> float:
@@ -28,7 +28,7 @@ class SettingsDialog(Dialog[Settings]):
 
     def compose(self) -> ComposeResult:
         with Frame("Settings", "Tab moves · Esc cancels"):
-            yield Tick("Show context consumption warnings", self._settings.warnings)
+            yield TickBox("Show context consumption warnings", self._settings.warnings)
             for name, share in (("yellow", self._settings.yellow), ("red", self._settings.red)):
                 with Horizontal(classes="field"):
                     yield Label(f"{name.title()} at %")
@@ -56,7 +56,7 @@ class SettingsDialog(Dialog[Settings]):
             yellow, red = (_fraction(box.id or "", box.value) for box in self.query(Input))
             if yellow > red:
                 raise BadInput("The yellow threshold is above the red one. Change one of them.")
-            shown = self.query_one(Tick).value
+            shown = self.query_one(TickBox).value
             chosen = replace(
                 load_settings(self._home), warnings=shown, yellow=yellow, red=red, theme=self.app.theme
             )

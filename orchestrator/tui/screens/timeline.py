@@ -14,13 +14,13 @@ from textual.widgets import Static, Tab, Tabs
 from orchestrator.display.items import Passage, Role
 from orchestrator.model.text import fill, visible
 from orchestrator.system.threads import in_thread
-from orchestrator.tui.moments import context_at, event_at, request_at
 from orchestrator.tui.screens.dialog import Choose, Dialog
 from orchestrator.tui.status import keys
+from orchestrator.tui.text import MUTED, line, muted, plain
 from orchestrator.tui.threads import FAILURES, explained
+from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
-from orchestrator.tui.words import MUTED, line, muted, plain
 from orchestrator.verbs.read.timeline import Moment, ReadTimeline
 from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.tabs import OpenTab

@@ -10,9 +10,9 @@ from textual.message import Message
 from textual.timer import Timer
 from textual.widgets import Button, Input, Static
 
-from orchestrator.display.question import SETTLE_SECONDS, Role, question
+from orchestrator.display.approvals import SETTLE_SECONDS, Role, question
+from orchestrator.tui.text import MUTED, line, muted, plain
 from orchestrator.tui.widgets.capped import CappedScroll
-from orchestrator.tui.words import MUTED, line, muted, plain
 from orchestrator.verbs.workspace.overview import Asking
 
 _STYLES: dict[Role, str] = {
@@ -24,7 +24,7 @@ _STYLES: dict[Role, str] = {
 }
 
 
-class Approval(Vertical):
+class ApprovalPrompt(Vertical):
     """No letter answers it, and no key at all until it has been on screen for a moment with none pressed."""
 
     @dataclass

@@ -6,7 +6,7 @@ from textual.widgets import Button, Static
 
 from orchestrator.config.settings import Settings, context_warning
 from orchestrator.model.listing import Info
-from orchestrator.tui.words import line
+from orchestrator.tui.text import line
 
 
 class Banner(Horizontal):

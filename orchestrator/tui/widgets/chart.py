@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from orchestrator.model.text import count
-from orchestrator.tui.words import muted, plain
+from orchestrator.tui.text import muted, plain
 from orchestrator.verbs.read.timeline import Moment
 
 MARKS = {

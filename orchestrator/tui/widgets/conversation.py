@@ -11,10 +11,10 @@ from textual.widgets import Static
 
 from orchestrator.system.threads import in_thread
 from orchestrator.tui.history import Progress, advance, latest
+from orchestrator.tui.text import clipped, muted, plain
 from orchestrator.tui.threads import FAILURES, explained
-from orchestrator.tui.widgets.prose import Prose
-from orchestrator.tui.widgets.rows import Fold, Step, widgets
-from orchestrator.tui.words import clipped, muted, plain
+from orchestrator.tui.widgets.reply import ReplyText
+from orchestrator.tui.widgets.rows import CallRow, Fold, widgets
 from orchestrator.verbs.read.pages import ReadPage, Row, Stretch
 from orchestrator.verbs.run.follow import Wrote
 from orchestrator.verbs.verb import Transport
@@ -44,7 +44,7 @@ def typed(before: Typing | None, delta: Wrote) -> Typing:
     return Typing(delta.request, before.text + delta.text[before.end - delta.offset :], max(end, before.end))
 
 
-class Conversation(VerticalScroll):
+class ConversationView(VerticalScroll):
     class Advanced(Message):
         pass
 
@@ -53,8 +53,8 @@ class Conversation(VerticalScroll):
         self.session, self.progress = session, Progress()
         self._transport, self._typing = transport, typing
         self._earlier: list[Stretch] = []
-        self._waiting: dict[str, Step] = {}
-        self._streamed: tuple[Prose, Typing] | None = None
+        self._waiting: dict[str, CallRow] = {}
+        self._streamed: tuple[ReplyText, Typing] | None = None
         self._known_seq = 0
         self._news = asyncio.Event()
 
@@ -106,7 +106,7 @@ class Conversation(VerticalScroll):
         if self.call_after_refresh(done.set):
             await done.wait()
 
-    def _built(self, rows: Sequence[Row], waiting: dict[str, Step]) -> list[Widget]:
+    def _built(self, rows: Sequence[Row], waiting: dict[str, CallRow]) -> list[Widget]:
         return [widget for row in rows for widget in widgets(row, waiting)]
 
     async def _show_latest(self) -> None:
@@ -155,7 +155,7 @@ class Conversation(VerticalScroll):
             prose = self._streamed[0]
             prose.show(clipped(now.text))
         else:
-            await self.mount(prose := Prose(clipped(now.text)))
+            await self.mount(prose := ReplyText(clipped(now.text)))
         self._streamed = prose, now
 
     async def _show_earlier(self) -> None:

@@ -11,14 +11,14 @@ from textual.message import Message
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
+from orchestrator.tui.text import Apart, muted, plain
 from orchestrator.tui.widgets.capped import CappedList
-from orchestrator.tui.words import Apart, muted, plain
 
 _MOST_SHOWN = 200
 
 
 @dataclass(frozen=True)
-class Choice:
+class FinderItem:
     id: str
     label: Content
     aside: Content = field(default_factory=Content)
@@ -29,7 +29,7 @@ class Choice:
     enabled: bool = True
 
 
-def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
+def matching(choices: Sequence[FinderItem], query: str) -> list[FinderItem]:
     wanted = query.casefold().split()
     found = [
         each
@@ -40,7 +40,7 @@ def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
     return sorted(found, key=lambda each: each.label.plain.casefold().split() != wanted)
 
 
-def _row(choice: Choice) -> Apart:
+def _row(choice: FinderItem) -> Apart:
     sides = " " + choice.label, choice.aside + " "
     return Apart(*(side if choice.enabled else plain(side.plain) for side in sides))
 
@@ -62,7 +62,9 @@ class Finder(Vertical):
         id: str
         clicked: bool = False
 
-    def __init__(self, choices: Sequence[Choice], placeholder: str | None, first: str | None = None) -> None:
+    def __init__(
+        self, choices: Sequence[FinderItem], placeholder: str | None, first: str | None = None
+    ) -> None:
         """With no placeholder there is no search."""
         super().__init__()
         self._choices, self._placeholder, self._query = choices, placeholder, ""
@@ -83,12 +85,12 @@ class Finder(Vertical):
     def on_mount(self) -> None:
         self._fill(self._first)
 
-    def offer(self, choices: Sequence[Choice]) -> None:
+    def offer(self, choices: Sequence[FinderItem]) -> None:
         self._choices = choices
         self._fill(self.pointed)
 
     def _fill(self, keep: str | None) -> None:
-        groups: dict[str, list[Choice]] = {}
+        groups: dict[str, list[FinderItem]] = {}
         found = matching(self._choices, self._query)
         for choice in found[:_MOST_SHOWN]:
             groups.setdefault(choice.group, []).append(choice)

@@ -13,8 +13,8 @@ from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.display import SPEAKERS
 from orchestrator.tui.calls import describe, summary
-from orchestrator.tui.widgets.prose import Prose
-from orchestrator.tui.words import MUTED, clipped, line, muted, plain
+from orchestrator.tui.text import MUTED, clipped, line, muted, plain
+from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.verbs.read.pages import Row
 
 _TYPED_LINES = 20
@@ -67,7 +67,7 @@ class Fold(Static, can_focus=True):
             self.update(muted("▸ ") + self.heading())
 
 
-class Step(Fold):
+class CallRow(Fold):
     """A tool call with its result."""
 
     def __init__(self, call: Call, result: Result | None = None) -> None:
@@ -103,7 +103,7 @@ def _message(message: Message) -> Widget:
     return Static(label + plain(text), classes="said")
 
 
-def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
+def widgets(row: Row, waiting: dict[str, CallRow]) -> Iterator[Widget]:
     """`waiting` holds the calls that have no result yet. A result goes into its call's row."""
     match row:
         case Marker(kind="sub-agent"):
@@ -117,11 +117,11 @@ def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
             if step.is_mounted:
                 step.draw()
         case Result():
-            yield Step(Call(id=row.call, name=row.name, arguments="{}"), row)
+            yield CallRow(Call(id=row.call, name=row.name, arguments="{}"), row)
         case Reply():
             for block in row.blocks:
                 if isinstance(block, Call):
-                    waiting[block.id] = Step(block)
+                    waiting[block.id] = CallRow(block)
                     yield waiting[block.id]
                 elif not isinstance(block, Text):
                     if block.readable.strip():
@@ -129,4 +129,4 @@ def widgets(row: Row, waiting: dict[str, Step]) -> Iterator[Widget]:
                             line(f"Thought: {block.readable}", style=f"{MUTED} italic"), block.readable
                         )
                 elif block.text.strip():
-                    yield Prose(clipped(block.text))
+                    yield ReplyText(clipped(block.text))

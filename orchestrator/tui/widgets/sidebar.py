@@ -8,8 +8,7 @@ from textual.widgets.option_list import Option
 
 from orchestrator.model.listing import Info
 from orchestrator.model.text import count, usd
-from orchestrator.tui import words
-from orchestrator.tui.words import MUTED, apart, line, muted, plain
+from orchestrator.tui.text import GAUGE_STYLES, MUTED, apart, bar, branch, dot, line, muted, plain, short_path
 from orchestrator.verbs.workspace.overview import Overview
 
 _MOST_AGENTS = 100
@@ -33,12 +32,12 @@ class Sidebar(Vertical):
     def show(self, overview: Overview, info: Info) -> None:
         self._shown, width = (overview, info), self.size.width or 20
         below = overview.below(info.session)
-        style = words.GAUGE_STYLES.get(info.gauge, "")
+        style = GAUGE_STYLES.get(info.gauge, "")
         share = info.tokens / info.window if info.window else 0
         percent = "compacting…" if info.compacting else f"{share:.0%}" if info.window else "?"
         lines = [
             apart(plain("Context", "bold"), plain(percent, style), width),
-            words.bar(share, width, style),
+            bar(share, width, style),
             muted(f"{count(info.tokens)}{f' of {count(info.window)}' if info.window else ''} tokens"),
             Content(),
             apart(plain("Cost", "bold"), plain(usd(info.cost)), width),
@@ -48,7 +47,7 @@ class Sidebar(Vertical):
         lines += [
             Content(),
             line(info.model or "no model", width),
-            muted(words.short_path(info.cwd, self._home, width)),
+            muted(short_path(info.cwd, self._home, width)),
             muted(info.session),
             Content(),
             plain("Agents", "bold"),
@@ -69,8 +68,8 @@ class Sidebar(Vertical):
         name = line(info.agent or "imported", 40, "bold" * shown)
         size = f"{info.tokens / info.window:.0%}" if info.window else count(info.tokens)
         size = "…" if info.compacting else size
-        left = Content.assemble(muted(words.branch(depth)), words.dot(overview.status(info)), " ", name)
-        return apart(left, plain(size, words.GAUGE_STYLES.get(info.gauge, MUTED)), width)
+        left = Content.assemble(muted(branch(depth)), dot(overview.status(info)), " ", name)
+        return apart(left, plain(size, GAUGE_STYLES.get(info.gauge, MUTED)), width)
 
 
 def _same(new: list[tuple[str, Content]], old: list[tuple[str, Content]]) -> bool:

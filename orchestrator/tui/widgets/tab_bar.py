@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
-from orchestrator.tui.words import MUTED, dot, line, muted, plain
+from orchestrator.tui.text import MUTED, dot, line, muted, plain
 
 _WIDEST, _NARROWEST = 28, 12
 _EDGE = 5
@@ -27,7 +27,7 @@ def _shortened(title: str, width: int) -> Content:
 
 
 @dataclass(frozen=True)
-class Label:
+class TabLabel:
     session: str
     title: str
     status: str
@@ -57,12 +57,12 @@ class TabBar(Widget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.labels: Sequence[Label] = ()
+        self.labels: Sequence[TabLabel] = ()
         self.places: list[tuple[int, int, str | None, str | None]] = []
         """Each thing that can be clicked: its columns, its session and its action."""
         self._filtered = False
 
-    def show(self, labels: Sequence[Label], filtered: bool) -> None:
+    def show(self, labels: Sequence[TabLabel], filtered: bool) -> None:
         if (labels, filtered) != (self.labels, self._filtered):
             self.labels, self._filtered = labels, filtered
             self.refresh()
@@ -119,6 +119,6 @@ class TabBar(Widget):
                 self.post_message(self.Chosen(session, by_button or action))
 
 
-def _beyond(text: str, labels: Sequence[Label]) -> Content:
+def _beyond(text: str, labels: Sequence[TabLabel]) -> Content:
     calling = any(label.unread or label.status == "waiting" for label in labels)
     return plain(text, "bold $text-accent" if calling else MUTED)

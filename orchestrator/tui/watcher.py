@@ -46,7 +46,7 @@ class Trouble(Message):
     text: str
 
 
-class Pulse:
+class Watcher:
     def __init__(self, transport: Transport, home: Path, post: Callable[[Message], object]) -> None:
         self.session: str | None = None
         self._transport, self._home, self._post = transport, home, post

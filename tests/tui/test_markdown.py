@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from orchestrator.model.items import Call
 from orchestrator.tui.calls import describe, summary
-from orchestrator.tui.typeset import LONGEST_MARKDOWN, Typesetter
+from orchestrator.tui.markdown import LONGEST_MARKDOWN, Typesetter
 
 REPLY = """\
 ## Plan

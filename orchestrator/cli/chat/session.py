@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from queue import Queue
 
 from orchestrator.cli import options as o
+from orchestrator.cli.approval_prompt import Given
 from orchestrator.cli.chat.editor import KEYS
 from orchestrator.cli.output import DIFF_STYLES, note, say
 from orchestrator.cli.printer import Printer, print_message
-from orchestrator.cli.question import Given
 from orchestrator.client.mentions import mentioned
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
@@ -44,7 +44,7 @@ def _reported() -> Iterator[None]:
         note(worded(error), "red")
 
 
-class Conversation:
+class ChatSession:
     def __init__(self, session: str | Start, typed: Queue[str]) -> None:
         self._transport, self._start = o.transport(), session
         self.agent: Agent | None = (

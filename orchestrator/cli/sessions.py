@@ -56,16 +56,16 @@ def run(
         )
 
     if prompt is None and not (detach or as_json) and o.interactive():
-        from orchestrator.cli.chat.loop import converse
+        from orchestrator.cli.chat.loop import run_chat
 
-        converse(prepared)
+        run_chat(prepared)
         return
-    from orchestrator.cli import live
+    from orchestrator.cli import turns
 
     start = prepared()
     if prompt is None and not detach:
         raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
-    live.turn(start, live.Printer(as_json, announce=not (detach or as_json)), as_json, detach)
+    turns.turn(start, turns.Printer(as_json, announce=not (detach or as_json)), as_json, detach)
 
 
 @app.command()
@@ -85,7 +85,7 @@ def send(
     as_json: o.Json = False,
 ) -> None:
     """Queue a message. A busy session takes it at its next safe point."""
-    from orchestrator.cli import live
+    from orchestrator.cli import turns
     from orchestrator.verbs.run.sessions import ChangeAndSend, Send
 
     o.load_env_files(env_file)
@@ -101,7 +101,7 @@ def send(
     if agent_file or agent is not None or cwd or yolo:
         team = o.read_team(o.transport(), agent_file, model) if agent_file else None
         verb = ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
-    live.turn(verb, live.Printer(as_json), as_json, detach)
+    turns.turn(verb, turns.Printer(as_json), as_json, detach)
 
 
 @app.command()
@@ -114,24 +114,24 @@ def spawn(
     as_json: o.Json = False,
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
-    from orchestrator.cli import live
+    from orchestrator.cli import turns
     from orchestrator.verbs.run.sessions import Spawn
 
     text = o.text_or_input(task)
     verb = Spawn(session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True)
-    live.turn(verb, live.Printer(as_json), as_json, detach)
+    turns.turn(verb, turns.Printer(as_json), as_json, detach)
 
 
 def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
-    from orchestrator.cli import live
+    from orchestrator.cli import turns
     from orchestrator.verbs.run.sessions import MoveAndWait, Wait
 
     verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
-    printer, ask = live.Printer(as_json), streaming and o.interactive() and not as_json
-    result = live.see_through(o.transport(), verb, printer, ask=ask, owns=False)
+    printer, ask = turns.Printer(as_json), streaming and o.interactive() and not as_json
+    result = turns.see_through(o.transport(), verb, printer, ask=ask, owns=False)
     if result.reply and not (as_json or printer.replied):
         say(result.reply)
-    live.conclude(result, as_json, own_turn=False)
+    turns.conclude(result, as_json, own_turn=False)
 
 
 @app.command()
@@ -164,7 +164,7 @@ def chat(
     sandbox: o.Sandbox = None,
 ) -> None:
     """Go on with a session as a chat. With none, start the built-in coding agent."""
-    from orchestrator.cli.chat.loop import converse
+    from orchestrator.cli.chat.loop import run_chat
 
     def find() -> str:
         from orchestrator.verbs.read.listing import FindLatest, FindSession
@@ -183,7 +183,7 @@ def chat(
     if session is None and not latest:
         run(Path(CODER), model=model, sandbox=sandbox)
     else:
-        converse(find)
+        run_chat(find)
 
 
 @app.command()
@@ -204,7 +204,7 @@ def init(
 @app.command()
 def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
-    from orchestrator.cli.live import worded_result
+    from orchestrator.cli.turns import worded_result
     from orchestrator.verbs.run.sessions import Interrupt
 
     result = worded_result(o.call(Interrupt(session=session)))

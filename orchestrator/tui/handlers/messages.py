@@ -47,7 +47,7 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
 
 async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable[str]) -> None:
     """One that chat has too, or else the agent's own. A misspelt one is not sent."""
-    from orchestrator.tui.screens.reading import Sheet
+    from orchestrator.tui.screens.find import Sheet
 
     agent = await workspace.call(sessions.ReadAgent(session=tab.session))
     said = await in_thread(slash.carry_out, workspace.transport, tab.info, agent, text, own)
@@ -60,7 +60,7 @@ async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable
 
 
 async def find(workspace: "Workspace", tab: OpenTab) -> None:
-    from orchestrator.tui.screens.reading import Find
+    from orchestrator.tui.screens.find import Find
     from orchestrator.verbs.read.conversation import ReadConversation
 
     await workspace.app.push_screen(Find((await workspace.call(ReadConversation(session=tab.session))).lines))

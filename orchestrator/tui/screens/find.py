@@ -13,7 +13,7 @@ from textual.widgets.option_list import Option
 from orchestrator.model.items import Message, Reply, Result
 from orchestrator.transcripts.contract import Line
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.words import clipped, line, muted, plain
+from orchestrator.tui.text import clipped, line, muted, plain
 
 _MOST_FOUND, _BEFORE, _AFTER = 200, 3, 200
 _SIGNS = {"+": "$text-success", "-": "$text-error", "@": "$text-accent"}

@@ -16,7 +16,7 @@ from textual.highlight import highlight
 from textual.style import Style
 
 from orchestrator.model.text import visible
-from orchestrator.tui.words import MUTED, muted, plain
+from orchestrator.tui.text import MUTED, muted, plain
 
 LONGEST_MARKDOWN = 20_000
 """Parsing is slow on some texts, so a longer one is shown as it is."""
@@ -33,7 +33,7 @@ _LONGEST_COLOURED = 1000
 
 
 @dataclass(frozen=True)
-class Line:
+class WrappedLine:
     text: Content = field(default_factory=Content)
     margin: Content = field(default_factory=Content)
     joint: str = "\n"
@@ -41,7 +41,7 @@ class Line:
     code: bool = False
 
 
-_Known = dict[tuple[str, int, bool], list[Line]]
+_Known = dict[tuple[str, int, bool], list[WrappedLine]]
 """By source, width, and whether it was read as Markdown."""
 
 
@@ -51,7 +51,7 @@ class Typesetter:
     def __init__(self) -> None:
         self._known: _Known = {}
 
-    def lines(self, text: str, width: int) -> list[Line]:
+    def lines(self, text: str, width: int) -> list[WrappedLine]:
         text, width = visible(text), max(width, _NARROWEST)
         earlier, self._known = self._known, {}
         if len(text) <= LONGEST_MARKDOWN:
@@ -64,12 +64,12 @@ class Typesetter:
             lines += self._known[key]
         return lines
 
-    def _markdown(self, text: str, width: int, earlier: _Known) -> list[Line]:
+    def _markdown(self, text: str, width: int, earlier: _Known) -> list[WrappedLine]:
         source, lines = text.split("\n"), []
         for node in Node(_PARSER.parse(text)).children:
             key = "\n".join(source[slice(*node.map or (0, None))]), width, True
             self._known[key] = earlier.get(key) or list(_block(node, width))
-            lines += [Line(), *self._known[key]]
+            lines += [WrappedLine(), *self._known[key]]
         return lines[1:]
 
 
@@ -90,21 +90,21 @@ def _inline(node: Node) -> Content:
     return inside.stylize_before(_EMPHASES[node.type]) if node.type in _EMPHASES else inside
 
 
-def _wrapped(content: Content, width: int) -> Iterator[Line]:
+def _wrapped(content: Content, width: int) -> Iterator[WrappedLine]:
     for whole in content.split(allow_blank=True):
         at, joint = 0, "\n"
         for piece in whole.wrap(width) if whole.cell_length > width else [whole]:
-            yield Line(piece, joint=joint)
+            yield WrappedLine(piece, joint=joint)
             at = whole.plain.find(piece.plain, at) + len(piece)
             joint = " " * whole.plain[at : at + 1].isspace()
 
 
-def _block(node: Node, width: int) -> Iterator[Line]:
+def _block(node: Node, width: int) -> Iterator[WrappedLine]:
     match node.type:
         case "heading":
             yield from _wrapped(_inline(node).stylize_before("bold $text-primary"), width)
         case "hr":
-            yield Line(plain("─" * width, _RULE))
+            yield WrappedLine(plain("─" * width, _RULE))
         case "fence" | "code_block":
             yield from _code(node, width)
         case "blockquote":
@@ -122,30 +122,30 @@ def _block(node: Node, width: int) -> Iterator[Line]:
             yield from _wrapped(_inline(node), width)
 
 
-def _indented(node: Node, first: Content, rest: Content, width: int) -> Iterator[Line]:
+def _indented(node: Node, first: Content, rest: Content, width: int) -> Iterator[WrappedLine]:
     """Where there is no room left to indent, the text wins."""
     if width - first.cell_length < _NARROWEST:
         first = rest = Content()
-    lines: list[Line] = []
+    lines: list[WrappedLine] = []
     for child in node.children:
         if lines and child.type == "paragraph":
-            lines.append(Line())
+            lines.append(WrappedLine())
         lines += _block(child, width - first.cell_length)
-    for number, line in enumerate(lines or [Line()]):
+    for number, line in enumerate(lines or [WrappedLine()]):
         yield replace(line, margin=(rest if number else first) + line.margin)
 
 
-def _code(node: Node, width: int) -> Iterator[Line]:
+def _code(node: Node, width: int) -> Iterator[WrappedLine]:
     language = "".join(node.info.split()[:1]) or "text"
     code = highlight(node.content.rstrip("\n").expandtabs(4), language=language)
     for row in code.split(allow_blank=True):
         whole = row if len(row) <= _LONGEST_COLOURED else row.without_spans
         first, *rest = whole.fold(width - 2) if whole.cell_length > width else [whole]
-        yield Line(first, code=True)
-        yield from (Line(piece, muted("↳ "), "", True) for piece in rest)
+        yield WrappedLine(first, code=True)
+        yield from (WrappedLine(piece, muted("↳ "), "", True) for piece in rest)
 
 
-def _table(rows: Sequence[Sequence[Node]], width: int) -> Iterator[Line]:
+def _table(rows: Sequence[Sequence[Node]], width: int) -> Iterator[WrappedLine]:
     header, *body = ([_inline(cell) for cell in row] for row in rows)
     widths = [max(1, *(cell.cell_length for cell in column)) for column in zip(header, *body, strict=True)]
     room = width - len(_GAP) * (len(widths) - 1)
@@ -164,13 +164,15 @@ def _table(rows: Sequence[Sequence[Node]], width: int) -> Iterator[Line]:
                 cell.pad_left(n - cell.cell_length) if flush else cell.pad_right(n - cell.cell_length)
                 for cell, n, flush in zip(cells, widths, right, strict=True)
             )
-            yield Line(Content(_GAP).join(padded).rstrip())
+            yield WrappedLine(Content(_GAP).join(padded).rstrip())
 
 
-def _records(header: Sequence[Content], body: Sequence[Sequence[Content]], width: int) -> Iterator[Line]:
+def _records(
+    header: Sequence[Content], body: Sequence[Sequence[Content]], width: int
+) -> Iterator[WrappedLine]:
     """A table with too many columns, a row at a time."""
     for number, row in enumerate(body):
         if number:
-            yield Line()
+            yield WrappedLine()
         for name, cell in zip(header, row, strict=True):
             yield from _wrapped((name + ": ").stylize(MUTED) + cell, width)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.display.question import question, revealed
+from orchestrator.display.approvals import question, revealed
 from orchestrator.verbs.run.approvals import Approval
 
 

@@ -48,7 +48,7 @@ def standing(status: str) -> Content:
     return plain(f"{sign} {word}", style)
 
 
-def gauge(info: Info) -> Content:
+def gauge_label(info: Info) -> Content:
     return plain(fill(info.tokens, info.window, info.compacting), GAUGE_STYLES.get(info.gauge, ""))
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from prompt_toolkit.application import in_terminal
 
 
-class Screen(io.TextIOBase):
+class ChatOutput(io.TextIOBase):
     """Stands for standard output and error, in any thread. A line with no end yet is the prompt's to show."""
 
     encoding = "utf-8"

@@ -8,7 +8,7 @@ import termios
 from typing import NamedTuple
 
 from orchestrator.cli.output import Style, note, say, write
-from orchestrator.display.question import SETTLE_SECONDS, Question, Role, question
+from orchestrator.display.approvals import SETTLE_SECONDS, Question, Role, question
 from orchestrator.verbs.run.approvals import Approval
 
 STYLES: dict[Role, Style] = {

@@ -12,10 +12,10 @@ from textual.style import Style
 from textual.visual import Visual
 from textual.widget import Widget
 
-from orchestrator.tui.typeset import ADDRESS, Line, Typesetter
+from orchestrator.tui.markdown import ADDRESS, Typesetter, WrappedLine
 
 
-class Prose(Widget):
+class ReplyText(Widget):
     @dataclass
     class LinkClicked(Message):
         address: str
@@ -23,7 +23,7 @@ class Prose(Widget):
     def __init__(self, text: str) -> None:
         super().__init__()
         self._text, self._typesetter = text, Typesetter()
-        self._lines: list[Line] = []
+        self._lines: list[WrappedLine] = []
         self._width: int | None = None
 
     def show(self, text: str) -> None:
@@ -31,7 +31,7 @@ class Prose(Widget):
             self._text, self._width = text, None
             self.refresh(layout=True)
 
-    def _set(self, width: int) -> list[Line]:
+    def _set(self, width: int) -> list[WrappedLine]:
         if width != self._width:
             self._lines, self._width = self._typesetter.lines(self._text, width), width
         return self._lines
@@ -41,7 +41,7 @@ class Prose(Widget):
 
     def render_line(self, y: int) -> Strip:
         lines = self._set(width := self.size.width)
-        line = lines[y] if y < len(lines) else Line()
+        line = lines[y] if y < len(lines) else WrappedLine()
         text = line.text.truncate(width - line.margin.cell_length, pad=True)
         content = line.margin + (text.stylize_before("on $foreground 6%") if line.code else text)
         if (selection := self.text_selection) and (span := selection.get_span(y)):
