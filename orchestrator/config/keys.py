@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 
 from eventstore.errors import StoreError
 from eventstore.location import Server
+from orchestrator.config.encodings import encodings, without_encoded
 from orchestrator.config.env_files import (
     URL_PASSWORD,
     env_files,
@@ -139,7 +140,7 @@ class Keys:
         return named and secret.replace("_", "").replace("-", "").isalpha()
 
     @cached_property
-    def _rules(self) -> tuple[list[str], list[tuple[str, re.Pattern[str], str]]]:
+    def _rules(self) -> tuple[list[str], list[tuple[str, re.Pattern[str], str]], dict[str, str]]:
         values = sorted(self._marks, key=len, reverse=True)
         patterns = [
             (value, re.compile(rf"()(?<![^\W_]){re.escape(value)}(?![^\W_])"), self._marks[value])
@@ -150,19 +151,19 @@ class Keys:
             before, spelled = rf"\b{re.escape(name)}[\"']? ?[=:] ?[\"']?", re.escape(value)
             either = rf"({before}(?={spelled}(?![\w.(\[]))|://[^\s/:@]*:(?={spelled}@)){spelled}"
             patterns.append((value, re.compile(either), secret_mark(name)))
-        return values, patterns
+        return values, patterns, {form: self._marks[value] for value in values for form in encodings(value)}
 
     def _anywhere(self, value: str) -> bool:
         return len(value) >= _UNMISTAKABLE or self._marks[value] == KEY_MARK
 
     def scrub(self, text: str) -> str:
-        values, patterns = self._rules
+        values, patterns, encoded = self._rules
         for value in filter(self._anywhere, values):
             text = text.replace(value, self._marks[value])
         for value, pattern, mark in patterns:
             if value in text:
                 text = pattern.sub(rf"\g<1>{mark}", text)
-        return text
+        return without_encoded(text, encoded)
 
     def scrub_error(self, text: str) -> str:
         """An error often quotes an address that a program put together, from secrets that only it knows."""

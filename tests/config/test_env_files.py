@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from orchestrator.config.env_files import mentioned, without_secrets
@@ -90,3 +92,33 @@ def test_logins_in_settings_and_files_that_a_command_names_are_secrets_too(tmp_p
     keys.refresh(read=mentioned('{"cmd": "cat ../other.env"}', str(folder.parent)))
     printed = "https://dev:remote55@git.test npmrc123456 " + repr('pa"w\\ord99')
     assert keys.scrub(printed).count("removed]") == 3
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["base64", "base64 -w0", "od -c", "od -tx1", "od -x", "od -An -tx1", "basenc --base16", "fold -w9"],
+)
+@pytest.mark.parametrize("shift", range(3))
+def test_a_secret_is_found_in_an_encoded_file(tmp_path, command, shift):
+    def printed(value):
+        text = f"{'#' * (55 + shift)}\nSMTP_PASS={value}\nPORT=3000\n"
+        return subprocess.run(command.split(), input=text, capture_output=True, text=True, check=True).stdout
+
+    (tmp_path / ".env").write_text("SMTP_PASS=sword-fish-1234\n")
+    scrub = Keys(None, {}, folders=[str(tmp_path)]).scrub
+    assert "[secret SMTP_PASS removed]" in scrub(printed("sword-fish-1234"))
+    assert scrub(other := printed("sword-fist-1234")) == other
+
+
+@pytest.mark.parametrize(
+    "dump",
+    [
+        "00000000: 534d 5450 5f50 4153 533d 7377 6f72 6466  SMTP_PASS=swordf\n"
+        "00000010: 6973 680a                                ish.",
+        "00000000  53 4d 54 50 5f 50 41 53  53 3d 73 77 6f 72 64 66  |SMTP_PASS=swordf|\n"
+        "00000010  69 73 68 0a                                       |ish.|",
+    ],
+)
+def test_a_hex_dump_goes_with_its_column_of_text(dump):
+    scrub = Keys(None, {"SMTP_PASS": "swordfish"}).scrub
+    assert scrub(f"before\n{dump}\nafter") == "before\n[secret SMTP_PASS removed]\nafter"
