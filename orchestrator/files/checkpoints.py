@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventstore.codec import pack, unpack
-from orchestrator.files import git_folders, ignoring, listings, omissions, packs, scanning
+from orchestrator.files import env_history, git_folders, ignoring, listings, omissions, packs, scanning
 from orchestrator.files.listings import Entry, Listing, Notes
 from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
@@ -144,6 +144,7 @@ class _Recorder:
                 cache.measured = time.time()
         with packs.writing(self._repository) as objects:
             scan.store(objects)
+            env_history.record(self._repository, scan.changed)
             for name, entry in roots.items():
                 if not entry.omission:
                     roots[name] = entry._replace(object=scan.seen["" if name == "." else f"{name}/"].tree)

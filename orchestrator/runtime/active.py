@@ -1,11 +1,14 @@
 """What a session's effects work with: its journal, its caller's environment and its tools."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.config.keys import Keys
+from orchestrator.files import env_history
+from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.errors import SegueError
@@ -22,7 +25,7 @@ from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import State
-from orchestrator.system.home import mcp_logins
+from orchestrator.system.home import checkpoints, mcp_logins
 from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.toolbox import Toolbox
@@ -80,6 +83,12 @@ class ActiveSession:
             keys = Keys(team, self.marked_env, folders=folders)
             if held:
                 keys.remember(held[3])
+            else:
+                repository = Repository.of(
+                    checkpoints(self.host.scratch.parent), os.path.realpath(folders[0])
+                )
+                for content in env_history.contents(repository):
+                    keys.learn(content)
             self._keys = held = team, self.env, folders, keys
         return held[3]
 

@@ -144,13 +144,17 @@ def test_no_secret_reaches_the_model_the_log_a_diff_or_an_export(own_segue, tmp_
     assert "NEW=1" in seen[2] and not [secret for secret in SECRETS for each in seen if secret in each]
 
 
-def test_a_secret_that_was_moved_out_of_its_file_is_still_one_in_the_next_turn(own_segue, tmp_path):
+@pytest.mark.parametrize("later", ["turn", "session"])
+def test_a_secret_that_was_moved_out_of_its_file_is_still_one(own_segue, tmp_path, later):
     (tmp_path / ".env").write_text("SMTP_PASS=swordfish\n")
     with FakeModel(
         [use("shell", cmd="mv .env moved"), "One.", use("shell", cmd="cat moved"), "Two."]
     ) as model:
-        session = own_segue.json("run", agent_file(tmp_path, model, toolsets=TOOLS), "Go", "--yolo")[
-            "session"
-        ]
-        own_segue("send", session, "More", env={"FROM": "another shell"})
+        file = agent_file(tmp_path, model, toolsets=TOOLS)
+        session = own_segue.json("run", file, "Go", "--yolo")["session"]
+        if later == "turn":
+            own_segue("send", session, "More", env={"FROM": "another shell"})
+        else:
+            own_segue("run", file, "More", "--yolo")
+    assert "swordfish" not in own_segue("diff", session).stdout
     assert "SMTP_PASS=[secret" in model.requests[-1].results[-1].text

@@ -1,0 +1,34 @@
+"""Remembers which checkpointed files were `.env` files, so that their secrets stay known once they move."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from orchestrator.config.env_files import is_env_file
+from orchestrator.config.text_files import MAX_TEXT_BYTES
+from orchestrator.files.repository import Pruned, Repository
+from orchestrator.files.scanning import Folder
+from orchestrator.system.engine_files import write_private
+
+_INDEX = "env-files"
+_MOST = 200
+"""How many versions are remembered, the newest first."""
+
+
+def record(repository: Repository, changed: Mapping[str, Folder]) -> None:
+    """Adds the `.env` files that a scan has just stored. The caller holds the repository's lock."""
+    entries = (it.listing.get(name) for it in changed.values() for name in filter(is_env_file, it.unread))
+    if found := [it.object for it in entries if it and it.version.regular and it.size <= MAX_TEXT_BYTES]:
+        newest = [*dict.fromkeys([*found, *_objects(repository)])][:_MOST]
+        write_private(repository.path / _INDEX, "\n".join(newest).encode())
+
+
+def contents(repository: Repository) -> Iterator[bytes]:
+    with repository.reading() as read:
+        for name in _objects(repository):
+            with suppress(Pruned):
+                yield read(name)
+
+
+def _objects(repository: Repository) -> list[str]:
+    index = repository.path / _INDEX
+    return index.read_text().split() if index.exists() else []
