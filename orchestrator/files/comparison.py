@@ -11,7 +11,7 @@ from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import Change, is_under
 
-_CLOCK_LAG = 0.02
+CLOCK_LAG = 0.02
 """Seconds by which a file's time may be behind the clock."""
 
 
@@ -51,7 +51,7 @@ def predates(path: Path, began: float, copied: bool = True) -> bool:
         return False
     birth = omissions.born(path, status) or status.st_ctime_ns
     earliest = min(birth, status.st_mtime_ns) if copied else birth
-    return earliest / 1e9 < began - (_CLOCK_LAG if earliest % 10**7 else 2)
+    return earliest / 1e9 < began - (CLOCK_LAG if earliest % 10**7 else 2)
 
 
 class _Comparison:
@@ -157,7 +157,7 @@ class _Comparison:
             arrived = now and now.object and not now.folder and not (was and was.object == now.object)
             if not (change and now and arrived and not change.ref):
                 continue
-            rewritten = was and was.inode == now.inode and now.mtime / 1e9 >= began - _CLOCK_LAG
+            rewritten = was and was.inode == now.inode and now.mtime / 1e9 >= began - CLOCK_LAG
             if (
                 not rewritten
                 and predates(self._directory / path, began, copied)
@@ -168,7 +168,7 @@ class _Comparison:
     def _accounted_for(self, entry: Entry, began: float) -> bool:
         """Whether it is a recorded file under another name, or was made from one."""
         objects, times, inodes = self._recorded
-        edited = entry.inode in inodes and entry.mtime / 1e9 >= began - _CLOCK_LAG
+        edited = entry.inode in inodes and entry.mtime / 1e9 >= began - CLOCK_LAG
         return entry.object in objects or entry.mtime in times or edited
 
     @cached_property

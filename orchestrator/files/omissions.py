@@ -38,6 +38,11 @@ def rebuildable(name: str, entries: Collection[str]) -> Omission:
     return "dependencies" if environment else "cache"
 
 
+def is_cache(name: str) -> bool:
+    """Whether merely running a program fills a folder of this name."""
+    return name in _CACHES or name.startswith((".cach", ".vite"))
+
+
 def born(path: Path | str, status: os.stat_result) -> int | None:
     """When the file was made, in nanoseconds, if its file system says."""
     if _statx is None:
@@ -63,13 +68,12 @@ def omitted(path: Path | str, status: os.stat_result, why: Omission) -> Version:
 
 
 def _sample(folder: str) -> str:
-    """It leaves out the caches that merely running a program fills."""
     digest, waiting, room = hashlib.sha256(), deque([""]), _SAMPLED
     while waiting and room > 0:
         inner = waiting.popleft()
         with suppress(OSError):
             entries = sorted(os.listdir(f"{folder}/{inner}"))
-            entries = [name for name in entries if name not in _CACHES and name[:5] not in (".cach", ".vite")]
+            entries = [name for name in entries if not is_cache(name)]
             digest.update(os.fsencode("\0".join([inner, *entries])))
             for name in entries[:room]:
                 status = os.lstat(f"{folder}/{inner}{name}")

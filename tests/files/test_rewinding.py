@@ -382,3 +382,18 @@ def test_a_purge_says_that_it_deletes_a_worktree(segue, run, work):
     session, _ = run(work, ["Done."])
     fork = segue.json("fork", session, "--worktree")
     assert fork["cwd"] in segue("purge", fork["session"], "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [("rm {}/index.js", True), ("echo x >>{}/index.js", True), ("mkdir {}/__pycache__", False)],
+)
+def test_a_change_deep_in_a_folder_that_is_left_out_is_named(segue, run, work, command, named):
+    (deep := work / "node_modules/z/lib/deep").mkdir(parents=True)
+    (deep / "index.js").write_text("patched by the user")
+    for n in range(2100):
+        (work / f"node_modules/{n}").touch()
+    session, _ = run(work, [use("shell", cmd=command.format(deep)), "Done."])
+    assert ("node_modules/" in segue("diff", session).stderr) is named
+    missed = segue.json("rewind", session)["missed"]
+    assert missed == [{"path": "node_modules/", "reason": "dependencies"}] * named

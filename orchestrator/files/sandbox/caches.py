@@ -91,17 +91,13 @@ class Caches:
         if not (self._home / ".local/share/uv/python").exists():
             found["UV_PYTHON_INSTALL_DIR"] = str(self.folder / _UV_PYTHON)
         # `~/.npmrc` is hidden for its tokens, but also says which registry to use.
-        with (
-            suppress(OSError, ValueError),
-            tempfile.NamedTemporaryFile("w", dir=temporary, delete=False) as copy,
-        ):
-            try:
-                copy.write(_without_tokens((self._home / ".npmrc").read_text(), env))
-                copy.flush()
-                os.replace(copy.name, temporary / ".npmrc")
-                found["npm_config_userconfig"] = str(temporary / ".npmrc")
-            finally:
-                Path(copy.name).unlink(missing_ok=True)
+        with suppress(OSError, ValueError):
+            text = _without_tokens((self._home / ".npmrc").read_text(), env)
+            # It is renamed into place, since a command may have left a link there.
+            with tempfile.NamedTemporaryFile("w", dir=temporary, delete=False) as copy:
+                copy.write(text)
+            os.replace(copy.name, temporary / ".npmrc")
+            found["npm_config_userconfig"] = str(temporary / ".npmrc")
         return found
 
     def unshare(self, folders: Iterable[Path]) -> None:
@@ -112,8 +108,13 @@ class Caches:
                 done = self.folder.with_suffix(".unshared") / f"{version.identity}-{version.signature}"
                 if not done.exists():
                     for inner, _, names in os.walk(folder):
+                        was = os.stat(inner)
                         for name in names:
                             _own_copy(Path(inner, name))
+                        if (
+                            os.stat(inner).st_mtime_ns != was.st_mtime_ns
+                        ):  # Or a rewind would report a change.
+                            os.utime(inner, ns=(was.st_atime_ns, was.st_mtime_ns))
                     done.parent.mkdir(mode=0o700, exist_ok=True)
                     done.touch()
 

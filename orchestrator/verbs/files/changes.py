@@ -1,13 +1,12 @@
 """Seeing what a session did to the files in its directory."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.config.env_files import is_env_file
 from orchestrator.config.keys import Keys
+from orchestrator.files import env_history, omitted_folders
 from orchestrator.files.git_config import run_by_hooks
 from orchestrator.files.history import moves
 from orchestrator.files.ignoring import top_of
@@ -93,6 +92,9 @@ class ReadDiff(SessionRequest):
         ):
             if paths := sorted({path for changes in parts for path in files_in(changes)}):
                 gaps.append(f"Not in the patch, since they changed while {beside} ran: {named(paths)}.")
+        deep = omitted_folders.changed_during(repository_of(connection, work), work.after(self.since, at))
+        if paths := [path for path in deep if not any(path in changes for changes in steps)]:
+            gaps.append(f"Not in the patch, as changed but not recorded: {named(paths)}.")
         if not steps:
             return Diff(session=session, files=[], not_covered=gaps, patch=b"")
         with repository_of(connection, work).borrowed() as repository:
@@ -103,7 +105,7 @@ class ReadDiff(SessionRequest):
             top = top_of(repository, directory) if directory.is_dir() else directory
             prefix = f"{directory.relative_to(top)}/".removeprefix("./")
             text = patch(repository, shown, prefix, *(["--stat=100"] if self.stat else []))
-            secrets = _secrets(repository, work, whole, connection.env)
+            secrets = _secrets(connection, work)
         if others := [f"{path} ({it.kind})" for path, it in changes.items() if path not in shown]:
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
         if git := list(map(visible, moves(whole))):
@@ -127,14 +129,10 @@ def _is_routine(change: Change) -> bool:
     return change.omitted == "cache" and change.new is not None
 
 
-def _secrets(repository: Repository, work: Work, changes: Changes, env: Mapping[str, str]) -> Keys:
-    """With those that the `.env` files held before they were changed."""
-    keys = Keys(work.family[0].setup.team, env, folders=[work.directory])
-    with repository.reading() as read:
-        for path, change in changes.items():
-            for side in (change.old, change.new) if is_env_file(Path(path).name) else ():
-                if side and side.regular:
-                    keys.learn(read(side.object))
+def _secrets(connection: Connection, work: Work) -> Keys:
+    keys = Keys(work.family[0].setup.team, connection.env, folders=[work.directory])
+    for content in env_history.contents(repository_of(connection, work)):
+        keys.learn(content)
     return keys
 
 

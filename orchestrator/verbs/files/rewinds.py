@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventstore.codec import unpack
-from orchestrator.files import planning
+from orchestrator.files import omitted_folders, planning
 from orchestrator.files.comparison import predates
 from orchestrator.files.databases import base_of
 from orchestrator.files.history import moves
@@ -147,6 +147,7 @@ class Rewind(SessionWrite):
                 f"The session worked in {work.directory}, which is not there any more.",
                 "Move the folder back, or rewind only the conversation.",
             )
+        missed |= omitted_folders.changed_during(repository_of(connection, work), work.after(to, at))
         kept = self._kept(connection, work, steps)
         steps = [(step, {path: it for path, it in part.items() if path not in kept}) for step, part in steps]
         blobs = [packed(part) for _, part in steps if part]
