@@ -1,1 +1,1 @@
-"""Everything that is a Ray process."""
+"""This package runs the engine on Ray. It is the only one that imports Ray."""

@@ -1,4 +1,4 @@
-"""Ray, as the engine's `Cluster`."""
+"""`RayCluster` gives the engine its store actor, its session actors and its list of nodes, on Ray."""
 
 import asyncio
 import logging
@@ -60,14 +60,14 @@ class RayCluster:
     async def follow(self, changed: Callable[[], None]) -> None:
         self._nodes.changed = changed
         changed()
-        while await self._intact():
+        while await self._ray_is_alive():
             log_files.sweep_ray_logs()
         log.error("Ray has gone.")
 
-    async def _intact(self) -> bool:
+    async def _ray_is_alive(self) -> bool:
         if not self.address:
             await asyncio.sleep(0.5)
-            return private_ray.intact()
+            return private_ray.is_running()
         refreshed = spawn(self._nodes.refresh())
         for _ in range(RAY_SILENT_SECONDS):
             await asyncio.sleep(1)
@@ -76,4 +76,4 @@ class RayCluster:
         return False
 
     async def close(self) -> None:
-        """An actor's tools end with its process."""
+        """Does nothing, because an actor's tools end with its process."""

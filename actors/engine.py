@@ -1,6 +1,7 @@
-"""The engine's entry point. `orchestrator.transport.launch` runs it in the state directory.
+"""This module is the main program of the engine, the background process that runs sessions on Ray.
 
-It reads its orders from standard input, and writes to standard output once: nil, or why it cannot start.
+`orchestrator.transport.launch` runs it in the state directory. It reads its options from standard input, and
+writes to standard output once: nil, or why it cannot start.
 """
 
 import logging
@@ -25,7 +26,7 @@ from orchestrator.system.home import database
 
 # However the engine ends, this shell's input closes. It inherits the engine lock, so the next engine starts
 # only once this one's processes and files are gone.
-_JANITOR = """
+_CLEANUP_SCRIPT = """
 read -r _
 for _ in 1 2 3 4 5 6 7 8 9 10; do kill -s KILL -- "-$0" 2>/dev/null || break; sleep 0.05; done
 rm -rf -- "$1"
@@ -37,7 +38,7 @@ log = logging.getLogger("segue")
 
 
 def main() -> None:
-    orders = unpack(sys.stdin.buffer.read())
+    options = unpack(sys.stdin.buffer.read())
     if os.fork():  # So that a long-lived client is not left with a child to reap.
         os._exit(0)
     os.setsid()
@@ -57,15 +58,15 @@ def main() -> None:
     log_to(sys.stderr)
     log.setLevel(logging.INFO)
     files = EngineFiles(Path.cwd())
-    # The block is never left: the lock and the directory are the janitor's to give up.
-    with ExitStack() as never:
+    # The block is held left: the cleanup script releases the lock and removes the directory.
+    with ExitStack() as held:
         try:
             settings = load_settings(files.home)
-            lock, directory = never.enter_context(files.occupied())
+            lock, directory = held.enter_context(files.occupied())
             os.write(lock, str(os.getpid()).encode())
-            janitor = ["/bin/sh", "-c", _JANITOR, str(os.getpid()), str(directory)]
-            subprocess.Popen(janitor, stdin=os.pipe()[0], pass_fds=[lock], cwd="/", start_new_session=True)
-            _run(files, directory, settings, orders["env"], orders["ray_address"], report)
+            cleanup = ["/bin/sh", "-c", _CLEANUP_SCRIPT, str(os.getpid()), str(directory)]
+            subprocess.Popen(cleanup, stdin=os.pipe()[0], pass_fds=[lock], cwd="/", start_new_session=True)
+            _run(files, directory, settings, options["env"], options["ray_address"], report)
         except SegueError as error:
             report(worded(error))
         except StoreError as error:

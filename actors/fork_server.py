@@ -1,7 +1,7 @@
-"""Ray's workers as forks of a process that has done their imports.
+"""The fork server starts Ray workers quickly, by forking a process that has already done their imports.
 
-A worker then starts in milliseconds rather than a second or two, and most of its memory is shared. The raylet
-still starts each one, by running this file, which passes its arguments on and exits. So it imports little.
+A worker then starts in milliseconds instead of a second or two, and shares most of its memory. The raylet
+starts each one by running this file, which forwards its arguments and exits, so the file imports little.
 """
 
 import _socket
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def start(path: str, modules: tuple[str, ...]) -> list[str]:
-    """Forks the server, so no thread may be running. Returns the command that asks it for a worker."""
+    """Forks the server, and returns the command that requests a worker. No thread may be running."""
     import socket
 
     with socket.create_server(path, family=socket.AF_UNIX, backlog=128) as listener:
@@ -33,7 +33,7 @@ def start(path: str, modules: tuple[str, ...]) -> list[str]:
 
 
 def _serve(listener: "socket.socket", modules: tuple[str, ...]) -> None:
-    """Returns in a worker that has ended."""
+    """Forks a worker for each request. It returns only in a worker that has ended."""
     import gc
     import importlib
     import signal
@@ -46,8 +46,8 @@ def _serve(listener: "socket.socket", modules: tuple[str, ...]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         connection, _ = listener.accept()
-        with connection, connection.makefile("rb") as order:
-            sys.argv, env = marshal.load(order)
+        with connection, connection.makefile("rb") as request:
+            sys.argv, env = marshal.load(request)
         if not os.fork():
             break
     listener.close()
@@ -61,8 +61,8 @@ def _serve(listener: "socket.socket", modules: tuple[str, ...]) -> None:
         signal.pause()
 
 
-def _ask(path: str, setup: str, script: str, *arguments: str) -> None:
-    """`setup` would prepare a runtime environment, of which there is none, and run `script`."""
+def _request_worker(path: str, setup: str, script: str, *arguments: str) -> None:
+    """Skips `setup`, which would only prepare a runtime environment and then run `script`."""
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(path)
@@ -73,4 +73,4 @@ def _ask(path: str, setup: str, script: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    _ask(*sys.argv[1:])
+    _request_worker(*sys.argv[1:])

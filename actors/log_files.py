@@ -1,4 +1,4 @@
-"""Keeps Ray's logs small. It rotates some of its own, but leaves three files behind for every worker."""
+"""These functions keep Ray's log folder small, since Ray leaves three files behind for every worker."""
 
 import re
 import time
@@ -11,13 +11,13 @@ import ray
 from orchestrator.system.engine_files import trim
 
 KEPT_WORKERS = 20
-"""Dead workers whose logs stay, for finding out why they died."""
+"""How many dead workers' logs are kept, to find out why they died."""
 
 _next_sweep = 0.0
 
 
 def sweep(logs: Path, job: str) -> None:
-    """Touches only the files of this job's workers: the cluster may have other users."""
+    """Trims or deletes the logs of this job's workers only, since the cluster may have other users."""
     dead = []
     with suppress(OSError):
         for output in logs.glob("worker-*.out"):
@@ -33,7 +33,7 @@ def sweep(logs: Path, job: str) -> None:
 
 
 def sweep_ray_logs() -> None:
-    """May be called often, and acts twice a minute."""
+    """Sweeps at most twice a minute, however often it is called."""
     global _next_sweep
     if time.monotonic() > _next_sweep:
         _next_sweep = time.monotonic() + 30

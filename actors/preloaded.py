@@ -1,14 +1,10 @@
-"""What every worker needs. Importing this does it once, before the workers are forked."""
+"""The fork server imports this module, so that every Ray worker starts with its libraries loaded."""
 
-import importlib
+import ray.dag.compiled_dag_node  # noqa: F401
 
+import actors.session  # noqa: F401
+import eventstore.sqlite.writable  # noqa: F401
+import orchestrator.engine.worker  # noqa: F401
 from orchestrator.providers import api
 
-for _name in (
-    "ray.dag.compiled_dag_node",
-    "actors.session",
-    "orchestrator.engine.worker",
-    "eventstore.sqlite.writable",
-):
-    importlib.import_module(_name)
 api.warm()

@@ -1,6 +1,7 @@
-"""Starts a Ray that only this user can reach and that contacts nobody, or joins the user's cluster.
+"""These functions start a private Ray that contacts no other host, or join the user's Ray cluster.
 
-Ray reads its switches when it is imported, so nothing may import it before one of these functions runs.
+Only this user can reach the private Ray. Ray reads its settings on import, so nothing may import it before
+`start` or `join` runs.
 """
 
 import importlib
@@ -27,7 +28,7 @@ _QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 
-_WORKERS_IMPORT = ("actors.preloaded",)
+_PRELOADED = ("actors.preloaded",)
 
 _AGENTS = ("--dashboard_agent_command", "--runtime_env_agent_command")
 _AGENT_PORTS = {
@@ -42,7 +43,7 @@ _SYSTEM = {
     "task_events_report_interval_ms": 0,
     # Every process stays in the engine's group, which is killed as one.
     "process_group_cleanup_enabled": False,
-    # Ray's own cure for a busy machine is to kill a worker, even if other programs are the cause.
+    # Ray would kill a worker when memory is low, even if other programs are the cause.
     "memory_monitor_refresh_ms": 0,
     # There is no other node to go to, so a slow or sleeping machine must not be declared dead.
     "health_check_failure_threshold": 1000,
@@ -55,7 +56,7 @@ _SYSTEM = {
 
 
 def start(directory: Path, meanwhile: Callable[[], object]) -> None:
-    """`meanwhile` runs while Ray's own processes start."""
+    """Starts Ray on this machine. `meanwhile` is called while Ray's processes start."""
     token = directory / "token"
     write_private(token, secrets.token_hex(32).encode())
     os.environ.update(
@@ -68,10 +69,10 @@ def start(directory: Path, meanwhile: Callable[[], object]) -> None:
     os.chdir(directory)  # Ray puts this directory first on its workers' import path.
     import ray
 
-    # Elsewhere a fork of a process that has loaded system frameworks is not safe.
-    forked = fork_server.start(str(directory / "forks"), _WORKERS_IMPORT) if sys.platform == "linux" else None
-    _leave_out_services(forked)
-    _use_the_wait(meanwhile)
+    # On macOS it is not safe to fork a process that has loaded system frameworks.
+    forked = fork_server.start(str(directory / "forks"), _PRELOADED) if sys.platform == "linux" else None
+    _disable_services(forked)
+    _overlap_startup(meanwhile)
     ray.init(
         "local",
         _node_ip_address="127.0.0.1",
@@ -87,8 +88,8 @@ def start(directory: Path, meanwhile: Callable[[], object]) -> None:
     )
 
 
-def intact() -> bool:
-    """Whether the processes that `start` made are still there."""
+def is_running() -> bool:
+    """Returns whether all the processes that `start` made are alive."""
     worker: Any = importlib.import_module("ray._private.worker")
     return not worker._global_node.dead_processes()
 
@@ -112,14 +113,14 @@ def join(address: str) -> None:
 
 
 def find_own_address_towards(peer: str) -> None:
-    """Ray learns its own address by connecting towards a public resolver. A known peer serves as well."""
+    """Makes Ray find its own address by connecting towards `peer`, instead of a public resolver."""
     services: Any = importlib.import_module("ray._private.services")
     perspective = services.node_ip_address_from_perspective
     services.node_ip_address_from_perspective = lambda given=None: perspective(given or peer)
 
 
-def _use_the_wait(meanwhile: Callable[[], object]) -> None:
-    """Ray looks for its raylet once a second, so it had better be there at the first look."""
+def _overlap_startup(meanwhile: Callable[[], object]) -> None:
+    """Runs `meanwhile`, then polls for the raylet, because Ray itself checks only once a second."""
     node_class: Any = importlib.import_module("ray._private.node").Node
     start_processes = node_class.start_ray_processes
 
@@ -134,8 +135,8 @@ def _use_the_wait(meanwhile: Callable[[], object]) -> None:
     node_class.start_ray_processes = start_and_wait
 
 
-def _leave_out_services(worker_command: list[str] | None) -> None:
-    """Ray has no switch for any of these, which is why its version is pinned."""
+def _disable_services(worker_command: list[str] | None) -> None:
+    """Patches out services that Ray has no setting for. This is why Ray's version is pinned."""
     from ray._private import services
     from ray._private.node import Node
     from ray._raylet import persist_port  # type: ignore[attr-defined]
@@ -151,7 +152,7 @@ def _leave_out_services(worker_command: list[str] | None) -> None:
     # The dashboard's agent opens ports if aiohttp happens to be installed, and no worker has a runtime
     # environment. Each agent costs a second of CPU. The raylet insists on some process in the place of each,
     # and on being told which ports it chose.
-    def start_leaner(command: list[str], *arguments: Any, **options: Any) -> Any:
+    def start_without_agents(command: list[str], *arguments: Any, **options: Any) -> Any:
         flags = dict(word.partition("=")[::2] for word in command)
         if worker := flags.get("--python_worker_command"):
             changed = dict.fromkeys(_AGENTS, '/bin/sh -c "read -r _"')
@@ -164,4 +165,4 @@ def _leave_out_services(worker_command: list[str] | None) -> None:
                 persist_port(flags["--session_dir"], flags["--node_id"], name, port)
         return start_process(command, *arguments, **options)
 
-    services.start_ray_process = start_leaner
+    services.start_ray_process = start_without_agents

@@ -1,4 +1,4 @@
-"""A session actor, as the pool sees it."""
+"""`RayProcess` is the pool's handle on one session actor. It turns Ray's failures into `Died`."""
 
 from collections.abc import Awaitable
 from pathlib import Path
@@ -17,8 +17,8 @@ from orchestrator.engine.pool import Died
 _actor_class: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0)(SessionActor)
 
 
-def pieces(env: bytes) -> list[bytes]:
-    """Ray carries an argument of under 100 kB inside the call. A larger one could spill to disk."""
+def env_chunks(env: bytes) -> list[bytes]:
+    """Splits the environment, because Ray may spill an argument of over 100 kB to disk, keys and all."""
     return [env[start : start + 2**16] for start in range(0, len(env), 2**16)]
 
 
@@ -33,14 +33,14 @@ class RayProcess:
         await _answer(self._actor.warm.remote())
 
     async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
-        ending, kept = await _answer(self._actor.run.remote(stream, *pieces(env)))
+        ending, kept = await _answer(self._actor.run.remote(stream, *env_chunks(env)))
         return ending, kept
 
     async def ping(self, nodes: list[str]) -> Kept:
         return dict(await _answer(self._actor.ping.remote(nodes)))
 
     def wake(self, stream: str, env: bytes | None) -> None:
-        self._actor.wake.remote(stream, *pieces(env or b""))
+        self._actor.wake.remote(stream, *env_chunks(env or b""))
 
     def kill(self) -> None:
         ray.kill(self._actor)
@@ -52,6 +52,6 @@ async def _answer(call: Awaitable[Any]) -> Any:
     except OutOfMemoryError:
         raise Died("its node ran out of memory") from None
     except RayError as error:
-        # Of Ray's long accounts, only a traceback ends in something that a person can act on.
+        # Ray's messages are long, and only a traceback ends in something that a person can act on.
         text = str(error).strip()
         raise Died(text.splitlines()[-1][:300] if 'File "' in text else "its process was killed") from None

@@ -1,4 +1,7 @@
-"""Model calls made in parallel by Ray tasks. A worker is costly, so each task carries several at once."""
+"""`RayHost` runs a session's model calls, such as compaction summaries, in parallel as Ray tasks.
+
+A Ray worker is expensive, so each task makes several calls at once.
+"""
 
 import asyncio
 import itertools
@@ -30,7 +33,7 @@ _runner = asyncio.Runner()
 """One loop for all of a worker's tasks, so that its HTTP clients can be used again."""
 
 
-def _carry(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Result]]:
+def _make_calls(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Result]]:
     from orchestrator.engine.worker import make_call
 
     loop = _runner.get_loop()
@@ -54,7 +57,7 @@ def _warm() -> None:
     api.warm()
 
 
-_carry_task: Any = ray.remote(**_OPTIONS)(_carry)
+_calls_task: Any = ray.remote(**_OPTIONS)(_make_calls)
 _warm_task: Any = ray.remote(**_OPTIONS)(_warm)
 
 
@@ -62,8 +65,8 @@ class RayHost:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._nodes: list[str] = []
-        self._turns = itertools.count(os.getpid())
-        self._loads: dict[asyncio.Task[None], str] = {}
+        self._round_robin = itertools.count(os.getpid())
+        self._collectors: dict[asyncio.Task[None], str] = {}
         self._warm_until = 0.0
 
     @property
@@ -72,35 +75,35 @@ class RayHost:
         return self._scratch
 
     def use(self, nodes: list[str]) -> None:
-        """Names the nodes that may get tasks. The engine gives a node up sooner than Ray does."""
+        """Sets the nodes that may get tasks, and cancels tasks on others without waiting for Ray."""
         self._nodes = nodes
-        for load, node in self._loads.items():
+        for collector, node in self._collectors.items():
             if node not in nodes:
-                load.cancel()
+                collector.cancel()
 
     def expect_scatter(self) -> None:
         if time.monotonic() > self._warm_until:
             self._warm_until = time.monotonic() + _WARM_SECONDS
-            for node in self._places():
+            for node in self._task_nodes():
                 _warm_task.options(**on_node(node)).remote()
 
     def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Result]]:
         loop = asyncio.get_running_loop()
         results: list[asyncio.Future[Result]] = [loop.create_future() for _ in calls]
-        places = self._places()
-        count = min(len(places), len(calls))
+        nodes = self._task_nodes()
+        count = min(len(nodes), len(calls))
         for first in range(count):
-            node = places[next(self._turns) % len(places)]
+            node = nodes[next(self._round_robin) % len(nodes)]
             self._send(node, calls[first::count], results[first::count])
         return results
 
-    def _places(self) -> list[str]:
+    def _task_nodes(self) -> list[str]:
         return self._nodes * TASKS_ON_ONE_NODE if len(self._nodes) == 1 else self._nodes
 
     def _send(self, node: str, calls: Sequence[ModelCall], results: Sequence[asyncio.Future[Result]]) -> None:
         # The bodies may be large enough for Ray's object store, so the keys travel apart from them.
         bare = [call._replace(key=None) for call in calls]
-        task = _carry_task.options(**on_node(node)).remote(bare, *(call.key for call in calls))
+        task = _calls_task.options(**on_node(node)).remote(bare, *(call.key for call in calls))
 
         async def collect() -> None:
             with suppress(RayError):
@@ -111,11 +114,11 @@ class RayHost:
 
         def abandon(_: object) -> None:
             if all(result.done() for result in results) and any(result.cancelled() for result in results):
-                load.cancel()
+                collector.cancel()
 
         def finish(_: object) -> None:
-            del self._loads[load]
-            if load.cancelled():
+            del self._collectors[collector]
+            if collector.cancelled():
                 ray.cancel(task)
             for result in results:
                 if not result.done():
@@ -123,8 +126,8 @@ class RayHost:
                         Failure(kind="lost", message="The worker that made this call was lost.")
                     )
 
-        load = spawn(collect())
-        self._loads[load] = node
-        load.add_done_callback(finish)
+        collector = spawn(collect())
+        self._collectors[collector] = node
+        collector.add_done_callback(finish)
         for result in results:
             result.add_done_callback(abandon)

@@ -1,4 +1,4 @@
-"""The session actor: a process for one `Worker`."""
+"""`SessionActor` is the Ray actor that runs sessions, by passing each call to a `Worker`."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from orchestrator.engine.outcomes import Ending, Kept
 
 
 class SessionActor:
-    """An environment comes in pieces, for the reason given at `pieces`."""
+    """An environment arrives in chunks, for the reason given at `process.env_chunks`."""
 
     def __init__(self, store: StoreAddress, scratch: Path | None) -> None:
         # The driver imports this module too, and has no use for the runner.

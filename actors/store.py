@@ -1,4 +1,4 @@
-"""The store actor: the one process of an engine that writes the log."""
+"""`StoreActor` is the Ray actor that makes all of an engine's writes to the event store."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from orchestrator.engine.wire import Method
 
 
 class StoreActor:
-    """Serves a `Hub` through Ray to other nodes, and on a socket to its own, which is ten times quicker."""
+    """Serves a `Hub` to other nodes through Ray, and to its own on a socket, which is ten times faster."""
 
     def __init__(self) -> None:
         self._hub: Hub
@@ -27,7 +27,7 @@ class StoreActor:
 
     async def open(self, location: Location, socket: str) -> int:
         if not self._open.is_set():
-            self._hub = Hub(open_writer(location, patience=20), engine_name(location))
+            self._hub = Hub(open_writer(location, timeout=20), engine_name(location))
             self._server = await asyncio.start_unix_server(self._serve, socket)
             os.chmod(socket, 0o600)
             self._open.set()

@@ -1,1 +1,4 @@
-"""Streams, inboxes, blobs and budgets behind `Reader` and `Writer`. Knows nothing of agents."""
+"""The event store keeps event streams, command inboxes, blobs and budgets in SQLite or PostgreSQL.
+
+It knows nothing about agents.
+"""

@@ -1,4 +1,4 @@
-"""Bytes for bodies, and the digests that show them unaltered."""
+"""These functions serialise event bodies as msgpack, and compute the digest that detects changes."""
 
 import hashlib
 from typing import Any
@@ -21,6 +21,6 @@ def unpack(body: bytes) -> Any:
 
 
 def digest(stream: str, event: Stored) -> bytes:
-    """Covers the event's place too, so that a moved event shows as well as a changed one."""
+    """Hashes the event with its stream and number, so that moving it is detected too."""
     header = pack([stream, event.seq, event.type, event.version, float(event.at), event.topic])
     return hashlib.sha256(header + event.body).digest()[:16]

@@ -1,4 +1,7 @@
-"""What the SQL in `sql/` needs of a database. Parameters are `?1`, `?2`, and `clock()` gives seconds."""
+"""These base classes are the interface that the SQLite and PostgreSQL back ends implement.
+
+SQL parameters are written `?1`, `?2`, and the SQL function `clock()` returns the time in seconds.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterator
@@ -10,15 +13,15 @@ from eventstore.records import Signal
 
 
 class Database(ABC):
-    """A connection whose failures are the store's own errors. What shares a name with `Reader` is that."""
+    """A connection that raises only `StoreError`. See `Reader` for the methods that it shares."""
 
     SCHEMA: ClassVar[str]
     TEMPORARY: ClassVar[str]
-    """The schema of tables that only this connection sees. They hide those of the same name."""
+    """The schema of this connection's temporary tables, which shadow tables of the same name."""
     name: str
-    """For messages."""
+    """How error messages refer to the database."""
     folder: Path
-    """Where this machine keeps what it derives from the store."""
+    """The local folder for derived files, such as the search index."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -28,14 +31,14 @@ class Database(ABC):
         """Returns the number of rows changed."""
 
     def send(self, statement: str, *parameters: object) -> None:
-        """Inside a transaction, it may travel with the next statement, and fail with that."""
+        """Runs a statement. In a transaction it may be batched with the next one, and fail only then."""
         self.run(statement, *parameters)
 
     @abstractmethod
     def rows(self, query: str, *parameters: object) -> list[Any]: ...
 
     def each(self, query: str, *parameters: object) -> Iterator[Any]:
-        """Where the database can, it reads only as many rows as are taken."""
+        """Yields the rows, lazily if the database allows it."""
         return iter(self.rows(query, *parameters))
 
     def column(self, query: str, *parameters: object) -> list[Any]:
@@ -50,12 +53,12 @@ class Database(ABC):
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]: ...
 
-    def scratch(self) -> AbstractContextManager[None]:
-        """Inside, even a reader may change its temporary tables."""
+    def temporary_writes(self) -> AbstractContextManager[None]:
+        """Lets a read-only connection change its temporary tables inside the block."""
         return nullcontext()
 
-    def patiently(self) -> AbstractContextManager[None]:
-        """Inside, a statement may take any time."""
+    def without_timeout(self) -> AbstractContextManager[None]:
+        """Lifts the statement timeout inside the block."""
         return nullcontext()
 
     @abstractmethod
@@ -64,18 +67,18 @@ class Database(ABC):
     @abstractmethod
     def revision(self) -> object: ...
 
-    def settled(self) -> int:
-        """A position of the log at or below which no event is still to become visible."""
+    def stable_position(self) -> int:
+        """Returns a log position at or below which every event is already visible."""
         return int(self.value("SELECT max(position) FROM events") or 0)
 
     @abstractmethod
     def check(self) -> int: ...
 
 
-class Writable(Database):
-    """Its tables are of this release. What shares a name with `Writer` is that.
+class WritableDatabase(Database):
+    """A connection that can write, to a migrated schema. See `Writer` for the methods that it shares.
 
-    The methods that do nothing are for a database with several writers.
+    The empty methods matter only to a database with several writers.
     """
 
     @abstractmethod
@@ -100,20 +103,20 @@ class Writable(Database):
 
     @abstractmethod
     def savepoint(self) -> AbstractContextManager[None]:
-        """A failure inside undoes only what was done inside."""
+        """Undoes only the block's own changes if the block fails."""
 
     @abstractmethod
     def create_listing(self) -> None:
-        """The listing is derived, so it is made whenever it is missing rather than by a migration."""
+        """Creates the listing table if it is missing. It is derived, so no migration creates it."""
 
     @abstractmethod
     def scrub(self) -> None: ...
 
-    def renumber(self) -> None:
-        """Rows came with their own positions, and new ones are to follow them."""
+    def reset_sequences(self) -> None:
+        """Makes new rows get higher positions than the rows that were copied in."""
 
     def landed(self, transaction: int) -> bool:
-        raise AssertionError("This database is never in doubt.")
+        raise AssertionError("This database never raises InDoubt.")
 
     def lock(self, table: str, ids: Collection[str]) -> None: ...
 

@@ -1,8 +1,8 @@
-"""What can go wrong with the store. No error of a database's own gets out of this package."""
+"""These are the event store's exceptions. A database driver's own errors never leave this package."""
 
 
 class StoreError(Exception):
-    """`reason` names the cause. `remedy` is a sentence that holds in every front end."""
+    """The base error. `reason` says what went wrong, and `remedy` what to do, in any front end."""
 
     def __init__(self, reason: str = "", remedy: str = "") -> None:
         super().__init__(reason)
@@ -13,32 +13,32 @@ class StoreError(Exception):
 
 
 class Stale(StoreError):
-    """Another writer has taken the stream over. The one that gets this must stop."""
+    """Another writer has taken over the stream, so this writer must stop."""
 
 
 class DiskFull(StoreError):
-    """Nothing was written, and the same write can be tried again when there is room."""
+    """The disk is full. Nothing was written, and the write can be retried."""
 
 
 class Unavailable(StoreError):
-    """No server answers, or it gave up on a lock. Nothing was written, and the work can be tried again."""
+    """The server is unreachable, or a lock timed out. Nothing was written, and the work can be retried."""
 
 
 class InDoubt(StoreError):
-    """The answer to a commit was lost. `Writer.landed` finds out whether it took effect."""
+    """The connection was lost during a commit. `Writer.landed` finds out whether it took effect."""
 
     def __init__(self, reason: str = "", transaction: int = 0) -> None:
-        super().__init__(reason, "Look before you try again.")
+        super().__init__(reason, "Check whether it was, before you try again.")
         self.transaction = transaction
 
 
 class Unreadable(StoreError):
-    """Reading it again would not help."""
+    """Stored data cannot be read, and a retry would not help."""
 
 
 class Damaged(Unreadable):
-    """Something that was stored is missing or altered."""
+    """Stored data is missing or altered."""
 
 
 class TooNew(Unreadable):
-    """A newer release stored it. It is not damaged."""
+    """The data was written by a newer release."""

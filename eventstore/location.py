@@ -1,4 +1,4 @@
-"""Where a store is: a SQLite file, or a PostgreSQL server."""
+"""A `Location` says where an event store is: in a SQLite file, or on a PostgreSQL server."""
 
 import re
 from collections.abc import Mapping
@@ -17,17 +17,17 @@ _URL = re.compile(
 
 @dataclass(frozen=True)
 class Server:
-    """Printed in any way, it shows no password."""
+    """A PostgreSQL URL. Neither `str` nor `repr` shows its password."""
 
     url: str = field(repr=False)
     folder: Path
-    """Where this machine keeps its search index."""
+    """The local folder for the search index."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The caller's `PGPASSWORD`, `PGSSLMODE` and so on, which the engine's processes do not inherit."""
 
     def __post_init__(self) -> None:
         if not _URL.fullmatch(self.url):
-            raise malformed()
+            raise malformed_url()
 
     def __str__(self) -> str:
         parts = _URL.fullmatch(self.url)
@@ -36,7 +36,7 @@ class Server:
 
     @property
     def passwords(self) -> set[str]:
-        """Each as it was written and as it is meant."""
+        """Returns every password, both percent-encoded and decoded."""
         parts = _URL.fullmatch(self.url)
         assert parts
         written = [parts["password"], *re.findall(r"password=([^&]*)", parts["query"] or "")]
@@ -47,7 +47,7 @@ class Server:
 Location = Path | Server
 
 
-def malformed() -> StoreError:
+def malformed_url() -> StoreError:
     return StoreError(
         "The database's URL cannot be read. It is not shown, because it may hold a password.",
         "Write postgresql://USER:PASSWORD@HOST:PORT/NAME, with any @, /, & or % in a value percent-encoded.",

@@ -1,62 +1,60 @@
-"""The one place that chooses a database for a location."""
+"""These functions open an event store for reading or writing, with the back end that its location needs."""
 
 from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
 
-from eventstore.dialect import Database, Writable
+from eventstore import copying
+from eventstore.dialect import Database, WritableDatabase
 from eventstore.errors import StoreError
 from eventstore.location import Location, Server
 from eventstore.reader import Reader
 from eventstore.records import Copied
-from eventstore.sql import copying
-from eventstore.sql.reader import SqlReader
-from eventstore.sql.writer import SqlWriter
 from eventstore.sqlite.database import Sqlite
 from eventstore.writer import Writer
 
 
-def open_reader(location: Location, patience: float = 30) -> Reader | None:
-    """A read-only view of the store, or None if nothing was stored yet.
+def open_reader(location: Location, timeout: float = 30) -> Reader | None:
+    """Opens the store read-only. Returns None if nothing is stored yet.
 
-    If its server is lost later, a read waits up to `patience` seconds for one to answer again.
+    If the connection is lost later, a read waits up to `timeout` seconds to reconnect.
     """
-    db = _readable(location, patience)
-    return SqlReader(copying.whole(db)) if db else None
+    db = _readable(location, timeout)
+    return Reader(copying.require_complete(db)) if db else None
 
 
-def open_writer(location: Location, patience: float = 0) -> Writer:
-    """Makes or migrates the store. Waits up to `patience` seconds for it to be free, or to answer."""
-    return SqlWriter(copying.whole(_writable(location, patience)))
+def open_writer(location: Location, timeout: float = 0) -> Writer:
+    """Creates or migrates the store. Waits up to `timeout` seconds for its lock or its server."""
+    return Writer(copying.require_complete(_writable(location, timeout)))
 
 
 def copy_store(source: Location, target: Location, progress: Callable[[str, int], None]) -> Copied:
-    """Into an empty store, or on into one that it left half filled. `progress` hears of rows by table."""
+    """Copies into an empty store, or resumes a copy. `progress` gets a table's name and a row count."""
     if (readable := _readable(source, 0)) is None:
         raise StoreError(f"Nothing is stored in {source}.")
-    with closing(copying.whole(readable)), closing(_writable(target, 0)) as writable:
-        return copying.move(readable, writable, progress)
+    with closing(copying.require_complete(readable)), closing(_writable(target, 0)) as writable:
+        return copying.copy(readable, writable, progress)
 
 
-def _readable(location: Location, patience: float) -> Database | None:
+def _readable(location: Location, timeout: float) -> Database | None:
     if not isinstance(location, Server):
         return Sqlite.for_reading(location)
     _require_driver()
     from eventstore.postgres.database import Postgres
 
-    return Postgres.for_reading(location, patience)
+    return Postgres.for_reading(location, timeout)
 
 
-def _writable(location: Location, patience: float) -> Writable:
-    """Each one's libraries would slow every listing."""
+def _writable(location: Location, timeout: float) -> WritableDatabase:
+    """Imports the back end late, because its libraries would slow down commands that only read."""
     if not isinstance(location, Server):
         from eventstore.sqlite.writable import WritableSqlite
 
-        return WritableSqlite(location, patience)
+        return WritableSqlite(location, timeout)
     _require_driver()
     from eventstore.postgres.writable import WritablePostgres
 
-    return WritablePostgres(location, patience)
+    return WritablePostgres(location, timeout)
 
 
 def _require_driver() -> None:

@@ -1,132 +1,231 @@
-"""What any store can be asked. `tests/eventstore/contract/` holds each implementation to it."""
+"""`Reader` has every read-only query of the event store: events, inboxes, blobs, budgets and the listing."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from eventstore import backup, budgets
+from eventstore.codec import unpack
+from eventstore.compression import Compressor
+from eventstore.dialect import Database
+from eventstore.errors import Damaged, StoreError
 from eventstore.records import Balance, Copied, Engine, Envelope, Head, Listed, ListingRow, Queued, Stored
+from eventstore.search_index import SearchIndex
 
-TextOf = Callable[[str, bytes], str]
-"""The searchable text of an event, from its type and body."""
-
-
-class Index(Protocol):
-    """Narrows a search down. It is derived: without it a search is slower, and still right."""
-
-    def behind(self) -> int:
-        """About how many events are not indexed yet."""
-
-    def catch_up(self, text_of: TextOf, stop: Callable[[], bool] = ...) -> None:
-        """Indexes what is new, unless another process is at it already."""
-
-    def candidates(
-        self, words: Sequence[str], within: Mapping[str, int] | None = None
-    ) -> Iterator[tuple[str, Stored]]:
-        """Every event that has all the words, and maybe others, newest first, each with its stream.
-
-        `within` names the only streams to look in, with the last event of each.
-        """
-
-    def drop(self) -> None: ...
+_EVENTS = "SELECT seq, type, version, at, body, topic FROM events"
+_OPEN = "id, stream, type, version, body FROM inbox WHERE outcome IS NULL"
+_LEASED = "FROM leases JOIN engines ON engines.id = leases.engine AND expires > clock()"
+_LAST = 2**62
 
 
-class Reader(Protocol):
-    """For one thread at a time. A `limit` of -1 is none."""
+def _row_limit(limit: int) -> int:
+    return _LAST if limit < 0 else min(limit, _LAST)
 
-    def close(self) -> None: ...
+
+class Reader:
+    """Is not thread-safe. A `limit` of -1 means no limit."""
+
+    def __init__(self, db: Database) -> None:
+        self.db, self.compressor = db, Compressor()
+
+    def close(self) -> None:
+        self.db.close()
 
     def snapshot(self) -> AbstractContextManager[None]:
-        """Reads inside see the store as it was at one moment."""
+        """Makes all reads in the block see the store as it was at one moment."""
+        return self.db.snapshot()
 
     def revision(self) -> object:
-        """A cheap value that changes when a writer elsewhere commits."""
+        """Returns a cheap value that changes when another connection commits."""
+        return self.db.revision()
 
-    def head(self, stream: str) -> Head | None: ...
+    def head(self, stream: str) -> Head | None:
+        found = self.db.rows("SELECT seq, due, parked, sender, epoch FROM streams WHERE id = ?1", stream)
+        return next((Head(seq, bool(due), *rest) for seq, due, *rest in found), None)
 
     def streams(self, prefix: str = "", limit: int = -1) -> list[str]:
-        """Streams that have events, by name."""
+        """Returns the sorted names of the streams that have events."""
+        named = "SELECT id FROM streams WHERE id >= ?1 AND id < ?2 AND seq > 0 ORDER BY id LIMIT ?3"
+        return self.db.column(named, prefix, prefix + chr(0x10FFFF), _row_limit(limit))
 
     def due(self, engine: str | None = None) -> list[str]:
-        """Streams that owe work. With an `engine`, only those that no other holds."""
+        """Returns the streams with work to do, except those leased to an engine other than `engine`."""
+        if not engine:
+            return self.db.column("SELECT id FROM streams WHERE due")
+        elsewhere = f"SELECT 1 {_LEASED} WHERE stream = streams.id AND engine != ?1"
+        return self.db.column(f"SELECT id FROM streams WHERE due AND NOT EXISTS ({elsewhere})", engine)
 
-    def parked(self) -> dict[str, str]: ...
+    def parked(self) -> dict[str, str]:
+        return dict(self.db.rows("SELECT id, parked FROM streams WHERE parked IS NOT NULL"))
 
     def events(self, stream: str, after: int = 0, upto: int | None = None) -> list[Stored]:
-        """Events in order. A missing one raises `Damaged`, and is never skipped."""
+        """Returns the events in order. Raises `Damaged` if one is missing."""
+        with self.snapshot():
+            head = self.head(stream)
+            last = min(head.seq if head else 0, _LAST if upto is None else max(upto, 0))
+            events = list(self.scan(stream, (), after, last))
+        if len(events) < last - after:
+            missing = min(set(range(after + 1, last + 1)) - {event.seq for event in events})
+            raise Damaged(
+                f"Event {missing} of {stream} is missing from the log.",
+                "Restore a backup, or fork the session from before that event.",
+            )
+        return events
 
     def scan(
         self, stream: str, types: Collection[str] = (), after: int = 0, upto: int | None = None
     ) -> Iterator[Stored]:
-        """The events that are there, in order, whatever is missing. No `types` means all."""
+        """Yields the events in order, without checking for gaps. Empty `types` means all types."""
+        wanted = f"AND type IN ({', '.join(f'?{n + 4}' for n in range(len(types)))})" if types else ""
+        query = f"{_EVENTS} WHERE stream = ?1 AND seq > ?2 AND seq <= ?3 {wanted} ORDER BY seq"
+        return self._stored(self.db.each(query, stream, after, _LAST if upto is None else upto, *types))
 
-    def last_of(self, stream: str, type: str) -> Stored | None: ...
+    def _stored(self, rows: Iterable[Any]) -> Iterator[Stored]:
+        plain, make = self.compressor.decompress, Stored._make
+        return (
+            make((seq, kind, version, at, plain(body), topic)) for seq, kind, version, at, body, topic in rows
+        )
 
-    def digest(self, stream: str, seq: int) -> bytes | None: ...
+    def last_of(self, stream: str, type: str) -> Stored | None:
+        found = self.db.rows(
+            f"{_EVENTS} WHERE stream = ?1 AND type = ?2 ORDER BY seq DESC LIMIT 1", stream, type
+        )
+        return next(self._stored(found), None)
 
-    def digests(self, stream: str) -> dict[int, bytes]: ...
+    def digest(self, stream: str, seq: int) -> bytes | None:
+        found: bytes | None = self.db.value(
+            "SELECT digest FROM events WHERE stream = ?1 AND seq = ?2", stream, seq
+        )
+        return found
+
+    def digests(self, stream: str) -> dict[int, bytes]:
+        return dict(self.db.rows("SELECT seq, digest FROM events WHERE stream = ?1", stream))
 
     def topic(self, topic: str) -> list[Stored]:
-        """Its events from every stream, in the order of their commits."""
+        """Returns a topic's events from all streams, in commit order."""
+        return list(self._stored(self.db.rows(f"{_EVENTS} WHERE topic = ?1 ORDER BY position", topic)))
 
-    def streams_on(self, topic: str) -> list[str]: ...
+    def streams_on(self, topic: str) -> list[str]:
+        return self.db.column("SELECT DISTINCT stream FROM events WHERE topic = ?1", topic)
 
     def sources(self, stream: str) -> dict[str, int]:
-        """Every stream that this one refers to, directly or not, with the last event that it needs."""
+        """Maps each stream that this one refers to, even indirectly, to the last event it needs."""
+        reached = """WITH RECURSIVE reached(id, upto) AS (
+                SELECT source, upto FROM sources WHERE stream = ?1
+                UNION SELECT source, sources.upto FROM sources JOIN reached ON stream = reached.id
+            ) SELECT id, max(upto) FROM reached GROUP BY id"""
+        return dict(self.db.rows(reached, stream))
 
     def references(self) -> list[tuple[str, str]]:
-        """Each stream with each source that it refers to directly."""
+        """Returns every direct reference, as a stream and its source."""
+        return self.db.rows("SELECT stream, source FROM sources")
 
-    def blob(self, name: str) -> bytes: ...
+    def blob(self, name: str) -> bytes:
+        data: bytes | None = self.db.value("SELECT data FROM blobs WHERE name = ?1", name)
+        if data is None:
+            raise Damaged(f"Blob {name} is missing from the log.", "Restore a backup.")
+        return self.compressor.decompress(data)
 
     def inbox(self, stream: str, after: int = 0) -> list[Queued]:
-        """The stream's open commands, in order."""
+        """Returns the stream's unsettled commands, in order."""
+        query = f"SELECT position, {_OPEN} AND stream = ?1 AND position > ?2 ORDER BY position"
+        return [Queued(row[0], Envelope._make(row[1:])) for row in self.db.rows(query, stream, after)]
 
     def open_commands(self, type: str) -> list[Envelope]:
-        """Those of every stream, each stream's in order."""
+        """Returns all streams' unsettled commands of one type, in order within each stream."""
+        query = f"SELECT {_OPEN} AND type = ?1 ORDER BY stream, position"
+        return list(map(Envelope._make, self.db.rows(query, type)))
 
-    def outcome(self, command: str) -> dict[str, Any] | None: ...
+    def outcome(self, command: str) -> dict[str, Any] | None:
+        found = self.db.value("SELECT outcome FROM inbox WHERE id = ?1", command)
+        return None if found is None else unpack(found)
 
-    def budget(self, name: str) -> Balance | None: ...
+    def budget(self, name: str) -> Balance | None:
+        return budgets.balance(self.db, name)
 
-    def has_holds(self, stream: str) -> bool: ...
+    def has_holds(self, stream: str) -> bool:
+        return bool(self.db.value("SELECT 1 FROM holds WHERE stream = ?1 LIMIT 1", stream))
 
     def engines(self) -> list[Engine]:
-        """Those whose lease runs, by the database's clock. In a file, only its writer knows of any."""
+        """Returns the engines whose lease is unexpired. With SQLite, only the writer sees any."""
+        if not self.db.has_table("engines"):
+            return []
+        busy = "SELECT engine, count(*) FROM streams JOIN leases ON stream = id WHERE due GROUP BY engine"
+        due = dict(self.db.rows(busy))
+        live = self.db.rows("SELECT id, expires - clock() FROM engines WHERE expires > clock() ORDER BY id")
+        return [Engine(name, left, due.get(name, 0)) for name, left in live]
 
     def holder(self, stream: str) -> str | None:
-        """The one of `engines` that has claimed it."""
+        """Returns the live engine that has claimed the stream."""
+        found: str | None = self.db.value(f"SELECT engine {_LEASED} WHERE stream = ?1", stream)
+        return found
 
-    def listing_row(self, stream: str) -> Listed | None: ...
+    def listing_row(self, stream: str) -> Listed | None:
+        return next(iter(self._listed("stream = ?1", stream)), None)
 
     def rows_under(self, parent: str | None, limit: int = -1) -> list[Listed]:
-        """The newest `limit` rows with this parent, oldest first."""
+        """Returns the newest `limit` listing rows with this parent, oldest first."""
+        newest = "ORDER BY cards.rowid DESC LIMIT ?1"
+        if parent is None:
+            return self._listed(f"parent IS NULL {newest}", _row_limit(limit))[::-1]
+        return self._listed(f"parent = ?2 {newest}", _row_limit(limit), parent)[::-1]
 
     def rows_titled(self, title: str) -> list[Listed]:
-        """At most ten."""
+        return self._listed("title = ?1 LIMIT 10", title)
 
-    def rows_for_attention(self) -> list[Listed]: ...
+    def rows_for_attention(self) -> list[Listed]:
+        return self._listed("attention")
+
+    def _listed(self, condition: str, *parameters: object) -> list[Listed]:
+        query = "SELECT stream, due, parked, body FROM cards CROSS JOIN streams WHERE id = stream AND"
+        rows = self.db.rows(f"{query} {condition}", *parameters)
+        return [Listed(stream, bool(due), *rest) for stream, due, *rest in rows]
 
     def parents(self) -> dict[str, str]:
-        """The parent of each listed stream that has one."""
+        """Maps each listed stream that has a parent to that parent."""
+        return dict(self.db.rows("SELECT stream, parent FROM cards WHERE parent IS NOT NULL"))
 
     def has_listing(self) -> bool:
-        """False if the listing was dropped or emptied."""
+        """Returns False if the listing was dropped or emptied."""
+        return self.db.has_table("cards") and bool(self.db.value("SELECT 1 FROM cards LIMIT 1"))
 
     def unlisted(self) -> list[str]:
-        """Streams with events and no row, oldest first."""
+        """Returns the streams that have events but no listing row, oldest first."""
+        lacking = "WHERE NOT EXISTS (SELECT 1 FROM cards WHERE cards.stream = id)"
+        started = "SELECT id FROM streams JOIN events ON events.stream = id AND events.seq = 1"
+        query = f"{started} {lacking if self.db.has_table('cards') else ''} ORDER BY position"
+        with self.db.without_timeout():
+            return self.db.column(query)
 
     def stand_in(self, rows: Mapping[str, ListingRow]) -> None:
-        """Gives this reader alone a listing, in place of one that was lost."""
+        """Gives this connection a temporary listing, in place of one that was lost."""
+        with self.db.temporary_writes():
+            self.db.run("""CREATE TEMP TABLE cards (
+                rowid INTEGER, stream TEXT PRIMARY KEY, parent TEXT, title TEXT, attention BOOLEAN, body BYTEA
+            )""")
+            for number, (stream, row) in enumerate(rows.items()):
+                self.db.send("INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5, ?6)", number, stream, *row)
 
     def stand_down(self) -> bool:
-        """Goes back to the store's own listing, if that has those rows by now."""
+        """Drops the temporary listing if the real one has its rows by now. Returns whether it did."""
+        lacking = f"""SELECT 1 FROM {self.db.TEMPORARY}.cards AS own JOIN streams ON id = stream WHERE seq > 0
+            AND NOT EXISTS (SELECT 1 FROM {self.db.SCHEMA}.cards WHERE stream = id) LIMIT 1"""
+        with suppress(StoreError):  # There is no listing yet, or a query is still reading the temporary one.
+            if not (self.db.in_transaction() or self.db.value(lacking)):
+                with self.db.temporary_writes():
+                    self.db.run(f"DROP TABLE {self.db.TEMPORARY}.cards")
+                return True
+        return False
 
-    def index(self, edition: int) -> Index:
-        """An index of another `edition` holds other text, and is made again."""
+    def index(self, edition: int) -> SearchIndex:
+        """Returns the search index. One that was built for another `edition` is rebuilt."""
+        return SearchIndex(self.db, self.compressor, edition)
 
     def backup(self, target: Path) -> Copied:
-        """Copies one moment of the store to a new SQLite file. It never overwrites: FileExistsError."""
+        """Copies a snapshot to a new SQLite file. Raises `FileExistsError` if `target` exists."""
+        return backup.copy(self.db, target)
 
     def check(self) -> int:
-        """The store's size in bytes. Raises `Damaged` if the database finds its own files unsound."""
+        """Returns the store's size in bytes. Raises `Damaged` if the database's own check fails."""
+        return self.db.check()

@@ -1,4 +1,4 @@
-"""What goes into the store and what comes out. Bodies are opaque msgpack."""
+"""These are the records that the event store takes and returns. It treats their bodies as opaque bytes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,15 +28,19 @@ class Envelope(NamedTuple):
 
 
 class Queued(NamedTuple):
+    """A command that waits in an inbox."""
+
     position: int
     envelope: Envelope
 
 
 class Head(NamedTuple):
+    """A stream's current position and status. `due` means that it has work to do."""
+
     seq: int
     due: bool
     parked: str | None
-    """Why the stream was set aside. Its next command brings it back."""
+    """Why the stream was suspended. Its next command resumes it."""
     sender: str | None
     epoch: int
 
@@ -52,6 +56,8 @@ class ListingRow(NamedTuple):
 
 
 class Listed(NamedTuple):
+    """A listing row's body, with its stream's current status."""
+
     stream: str
     due: bool
     parked: str | None
@@ -72,8 +78,10 @@ class Balance(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """Says which budget refused a reservation, and why."""
+
     kind: Literal["wait", "full", "unpriced"]
-    """`wait`: it would fit but for other reservations, which may cost less than they hold."""
+    """`wait` means that only other reservations are in the way, and they may yet cost less."""
     budget: str
     limit: Literal["cost", "tokens", "seconds"]
     cap: float
@@ -91,7 +99,7 @@ class Charge(NamedTuple):
 
 @dataclass(slots=True)
 class Commit:
-    """Everything that one step of a stream changes. It lands whole or not at all."""
+    """Everything that one step of a stream changes. It is applied atomically."""
 
     stream: str
     epoch: int
@@ -114,14 +122,18 @@ class Commit:
 
 
 class Copied(NamedTuple):
+    """The result of a backup or a migration."""
+
     streams: list[str]
     events: int
     blobs: int
     damage: str | None
-    """The first thing that is wrong in the copy, and so in the store. The rest is still worth having."""
+    """The first damage found in the copy, and therefore in the source. The rest is still usable."""
 
 
 class Activation(NamedTuple):
+    """What a writer gets when it takes over a stream."""
+
     epoch: int
     events: Sequence[Stored]
     resumed: bool
@@ -131,21 +143,22 @@ class Activation(NamedTuple):
 
 
 class Engine(NamedTuple):
-    """An engine whose lease runs."""
+    """An engine with an unexpired lease."""
 
     id: str
     seconds_left: float
     due: int
-    """How many of the streams that it holds owe work."""
+    """How many of the streams that it holds have work to do."""
 
 
 class Signal(NamedTuple):
-    """A hint from one writer to the others. Any may be lost: the tables are the truth.
+    """A notification from one writer to the others. It may be lost, so it is only a hint.
 
-    The store sends `listening` whenever the hearer may have missed some. Other kinds are the callers' own.
+    The store sends the kind `listening` whenever a listener may have missed some. Callers define the other
+    kinds.
     """
 
     kind: str
     name: str
     value: Any = None
-    """Whatever JSON can hold. A signal of over 7,900 bytes is dropped."""
+    """Any JSON value. A signal of over 7,900 bytes is dropped."""

@@ -1,1 +1,1 @@
-"""The dialect for a cluster: a PostgreSQL server, with any number of writers."""
+"""This package is the event store's PostgreSQL back end, which allows several engines to write."""

@@ -1,6 +1,6 @@
-"""A line to the primary that sends many statements in one round trip, and never waits for ever.
+"""`Pipeline` is a PostgreSQL connection that sends many statements in one round trip, with a timeout.
 
-It uses psycopg's wrapper of libpq, and no cursors: a commit is a dozen small statements, and a cursor spends
+It uses psycopg's libpq wrapper directly. A commit is a dozen small statements, and a cursor would spend
 longer on each than the server does.
 """
 
@@ -16,7 +16,7 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
 from eventstore.errors import Damaged, DiskFull, StoreError, Unavailable
-from eventstore.location import Server, malformed
+from eventstore.location import Server, malformed_url
 
 Statement = tuple[str, Sequence[object]]
 
@@ -28,8 +28,8 @@ _DEFAULTS = {
     "keepalives_interval": "1",
     "tcp_user_timeout": "5000",
 }
-_PASSING = ("08", "25P03", "40", "53300", "55P03", "57")
-"""Classes of error after which the same work may succeed: a lost server, a deadlock, a lock held too long."""
+_TRANSIENT = ("08", "25P03", "40", "53300", "55P03", "57")
+"""SQLSTATE prefixes that are worth a retry: a lost server, a deadlock or a lock timeout."""
 _ESCAPED = re.compile("\uffff([01])")
 
 
@@ -63,7 +63,7 @@ def settings(server: Server, name: str) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(server.url)
     except (psycopg.Error, UnicodeError):
-        raise malformed() from None
+        raise malformed_url() from None
     keys = {each.envvar.decode(): each.keyword.decode() for each in pq.Conninfo.get_defaults() if each.envvar}
     inherited = {keys[variable]: value for variable, value in server.variables.items() if variable in keys}
     return (
@@ -83,7 +83,7 @@ def rows(result: pq.abc.PGresult) -> list[Any]:
     ]
 
 
-class Connection:
+class Pipeline:
     def __init__(self, server: Server, name: str) -> None:
         self._server = server
         self._prepared: dict[str, bytes] = {}
@@ -92,9 +92,9 @@ class Connection:
         try:
             self._connection = psycopg.connect(**settings(server, name))
         except psycopg.Error as error:
-            raise self._lost(error) from None
-        self._line = self._connection.pgconn
-        self._line.enter_pipeline_mode()
+            raise self._unavailable(error) from None
+        self._pgconn = self._connection.pgconn
+        self._pgconn.enter_pipeline_mode()
         self._poll = select.poll()
 
     @property
@@ -108,71 +108,74 @@ class Connection:
         """Makes every statement be prepared again when it is next sent."""
         self._prepared.clear()
 
-    def exchange(self, statements: Sequence[Statement], silence: float | None) -> pq.abc.PGresult:
-        """The last one's result. The first that fails stops the rest. So much `silence` ends the line."""
+    def exchange(self, statements: Sequence[Statement], timeout: float | None) -> pq.abc.PGresult:
+        """Runs the statements until one fails, and returns the last one's result.
+
+        Closes the connection if the server sends nothing for `timeout` seconds.
+        """
         self._preparing.clear()
         try:
             expected = [each for statement in statements for each in self._queue(*statement)]
-            self._line.pipeline_sync()
-            results = self._results(silence)
+            self._pgconn.pipeline_sync()
+            results = self._results(timeout)
         except BaseException as error:
-            self.close()  # What is still on its way would be taken for the next answer.
+            self.close()  # Late results would be mistaken for the next exchange's.
             if isinstance(error, psycopg.Error | TimeoutError):
-                raise self._lost(error) from None
+                raise self._unavailable(error) from None
             raise
         for prepared, result in zip(expected, results, strict=False):
             if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise self._refusal(result)
+                raise self._store_error(result)
             if prepared:
                 self._prepared[prepared] = self._preparing[prepared]
         return results[-1]
 
     def _queue(self, text: str, parameters: Sequence[object]) -> list[str | None]:
-        """What each result to come stands for: a statement that is being prepared, or None for a run."""
+        """Queues a statement. For each result to expect, returns the text being prepared, or None."""
         values = list(map(_dumped, parameters))
         formats = [isinstance(value, bytes) for value in parameters]
         name = self._prepared.get(text) or self._preparing.get(text, b"")
         if new := not name:
             name = self._preparing[text] = b"s%d" % next(self._names)
-            self._line.send_prepare(name, text.replace("?", "$").encode())
-        self._line.send_query_prepared(name, values, formats, pq.Format.BINARY)
+            self._pgconn.send_prepare(name, text.replace("?", "$").encode())
+        self._pgconn.send_query_prepared(name, values, formats, pq.Format.BINARY)
         return [text, None] if new else [None]
 
-    def _results(self, silence: float | None) -> list[pq.abc.PGresult]:
-        line, results = self._line, list[pq.abc.PGresult]()
+    def _results(self, timeout: float | None) -> list[pq.abc.PGresult]:
+        line, results = self._pgconn, list[pq.abc.PGresult]()
         while line.flush():
-            self._wait(select.POLLIN | select.POLLOUT, silence)
+            self._wait(select.POLLIN | select.POLLOUT, timeout)
         while line.status == pq.ConnStatus.OK:
             if line.is_busy():
-                self._wait(select.POLLIN, silence)
+                self._wait(select.POLLIN, timeout)
             elif result := line.get_result():
                 if result.status == pq.ExecStatus.PIPELINE_SYNC:
                     return results
                 results.append(result)
         raise psycopg.OperationalError(line.get_error_message())
 
-    def _wait(self, events: int, silence: float | None) -> None:
-        self._poll.register(self._line.socket, events)
-        if not self._poll.poll(silence and silence * 1000):
-            raise TimeoutError(f"silent for {silence:g} s")
-        self._line.consume_input()
+    def _wait(self, events: int, timeout: float | None) -> None:
+        self._poll.register(self._pgconn.socket, events)
+        if not self._poll.poll(timeout and timeout * 1000):
+            raise TimeoutError(f"silent for {timeout:g} s")
+        self._pgconn.consume_input()
 
-    def _lost(self, error: Exception) -> Unavailable:
-        cause = self._plain(str(error).removeprefix("connection failed: "))
+    def _unavailable(self, error: Exception) -> Unavailable:
+        cause = self._redacted(str(error).removeprefix("connection failed: "))
         return Unavailable(f"{self._server} cannot be reached ({cause}).", "Check the server and its URL.")
 
-    def _refusal(self, result: pq.abc.PGresult) -> StoreError:
+    def _store_error(self, result: pq.abc.PGresult) -> StoreError:
         state = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"08").decode()
         # The details may quote a row, so they are left out.
         message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-        reason = f"{self._server} cannot be used ({self._plain(message.decode(errors='replace'))})."
+        reason = f"{self._server} cannot be used ({self._redacted(message.decode(errors='replace'))})."
         if state == "53100":
             return DiskFull(f"The disk that holds {self._server} is full.", "Make room, then try again.")
         if state in ("XX001", "XX002"):
             return Damaged(reason, "Restore it from a backup.")
-        return Unavailable(reason, "Try again.") if state.startswith(_PASSING) else StoreError(reason)
+        return Unavailable(reason, "Try again.") if state.startswith(_TRANSIENT) else StoreError(reason)
 
-    def _plain(self, message: str) -> str:
+    def _redacted(self, message: str) -> str:
         line = " ".join(message.partition("\n")[0].split())
         for password in self._server.passwords:
             line = line.replace(password, "***")

@@ -1,4 +1,4 @@
-"""A PostgreSQL database that reconnects by itself, though never in the middle of a transaction."""
+"""`Postgres` reads the event store from PostgreSQL. It reconnects, but never inside a transaction."""
 
 import secrets
 import time
@@ -12,10 +12,10 @@ from eventstore.dialect import Database
 from eventstore.errors import StoreError, Unavailable
 from eventstore.location import Server
 from eventstore.postgres import schema
-from eventstore.postgres.connection import Connection, Statement, rows
+from eventstore.postgres.connection import Pipeline, Statement, rows
 
-SILENCE_SECONDS = 8.0
-"""A server that says nothing for so long counts as lost. It is more than any lock is waited for."""
+RESPONSE_TIMEOUT = 8.0
+"""Seconds without a response before the server counts as lost. It is longer than the lock timeout."""
 _SETTLE_SECONDS = 1
 _RECONNECT_SECONDS = 0.15
 _SETTINGS = {
@@ -31,27 +31,27 @@ _SETTINGS = {
 class Postgres(Database):
     SCHEMA, TEMPORARY = schema.NAME, "pg_temp"
 
-    def __init__(self, server: Server, patience: float) -> None:
+    def __init__(self, server: Server, timeout: float) -> None:
         self.server, self.name, self.folder = server, str(server), server.folder
         self.id = f"segue {secrets.token_hex(8)}"
-        self.patience = patience
-        self._connection: Connection | None = None
-        self._silence: float | None = SILENCE_SECONDS
+        self.timeout = timeout
+        self._connection: Pipeline | None = None
+        self._response_timeout: float | None = RESPONSE_TIMEOUT
         self._queued: list[Statement] = []
         self._refusal, self._refused_until = ("", ""), 0.0
-        """An attempt to connect can take seconds, so a crowd of callers shares the outcome of one."""
+        """The last failure to connect. It is cached briefly, because each attempt can take seconds."""
         self.exchanges = 0
         self._open = False
         """A transaction has begun here, though the server may not know it yet."""
         self._begun = False
-        """The server knows, so the transaction ends with the connection."""
+        """The server has begun the transaction, so losing the connection ends it."""
 
     @classmethod
-    def for_reading(cls, server: Server, patience: float) -> Self | None:
-        """None while the tables have yet to be made."""
+    def for_reading(cls, server: Server, timeout: float) -> Self | None:
+        """Returns None if the tables do not exist yet."""
         db = cls(server, 0)
         if schema.version(db):
-            db.patience = patience
+            db.timeout = timeout
             return db
         db.close()
         return None
@@ -60,8 +60,8 @@ class Postgres(Database):
         if self._connection:
             self._connection.close()
 
-    def greeting(self) -> list[Statement]:
-        """What each new connection is told first."""
+    def setup_statements(self) -> list[Statement]:
+        """Returns the statements to run on each new connection."""
         return [("SET default_transaction_read_only = on", ())]
 
     def run(self, statement: str, *parameters: object) -> int:
@@ -76,39 +76,39 @@ class Postgres(Database):
         return rows(self._exchange((query, parameters)))
 
     def _exchange(self, *last: Statement) -> PGresult:
-        """Tries again on a new connection as long as nothing of the transaction was answered."""
+        """Sends the queued statements. Retries on a new connection unless a transaction had begun."""
         statements, self._queued = [*self._queued, *last], []
         self.exchanges += 1
-        # One that was there already may have died long ago, so it gets a successor whatever the patience.
-        deadline, spare = time.monotonic() + self.patience, self._alive()
+        # An existing connection may have died while idle, so it gets one retry whatever the timeout.
+        deadline, free_retry = time.monotonic() + self.timeout, self._alive()
         while True:
             try:
-                return self._connected().exchange(statements, self._silence)
+                return self._connected().exchange(statements, self._response_timeout)
             except Unavailable:
-                if self._begun or self._alive() or not (spare or time.monotonic() < deadline):
+                if self._begun or self._alive() or not (free_retry or time.monotonic() < deadline):
                     raise
             finally:
                 self._begun = self._begun or (self._open and self._alive())
-            time.sleep(0 if spare else _RECONNECT_SECONDS)
-            spare = False
+            time.sleep(0 if free_retry else _RECONNECT_SECONDS)
+            free_retry = False
 
     def _alive(self) -> bool:
         return self._connection is not None and not self._connection.closed
 
-    def _connected(self) -> Connection:
+    def _connected(self) -> Pipeline:
         if self._connection is None or self._connection.closed:
             if self._begun:
                 raise Unavailable(f"The connection to {self.name} was lost.", "Try again.")
             if time.monotonic() < self._refused_until:
                 raise Unavailable(*self._refusal)
             try:
-                connection = Connection(self.server, self.id)
+                connection = Pipeline(self.server, self.id)
             except Unavailable as error:
                 self._refusal = error.reason, error.remedy
                 self._refused_until = time.monotonic() + _RECONNECT_SECONDS
                 raise
             chosen = [("SELECT set_config(?1, ?2, false)", each) for each in _SETTINGS.items()]
-            connection.exchange([*chosen, *self.greeting()], SILENCE_SECONDS)
+            connection.exchange([*chosen, *self.setup_statements()], RESPONSE_TIMEOUT)
             self._connection = connection
         return self._connection
 
@@ -145,7 +145,7 @@ class Postgres(Database):
             self.rollback()
 
     @contextmanager
-    def scratch(self) -> Iterator[None]:
+    def temporary_writes(self) -> Iterator[None]:
         self.start("READ WRITE")
         try:
             yield
@@ -157,12 +157,12 @@ class Postgres(Database):
             self.rollback()
 
     @contextmanager
-    def patiently(self) -> Iterator[None]:
-        before, self._silence = self._silence, None
+    def without_timeout(self) -> Iterator[None]:
+        before, self._response_timeout = self._response_timeout, None
         try:
             yield
         finally:
-            self._silence = before
+            self._response_timeout = before
 
     def has_table(self, name: str) -> bool:
         listed = "SELECT 1 FROM pg_tables WHERE schemaname = ?1 AND tablename = ?2"
@@ -171,9 +171,9 @@ class Postgres(Database):
     def revision(self) -> object:
         return self.value("SELECT pg_current_snapshot()::text")
 
-    def settled(self) -> int:
-        """A position is drawn before its commit, so a lower one may be on its way, with the table locked."""
-        last = super().settled()
+    def stable_position(self) -> int:
+        """Waits for running inserts, since a position is assigned before its commit makes it visible."""
+        last = super().stable_position()
         appending = """SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass
             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
             AND mode = 'RowExclusiveLock'"""

@@ -1,6 +1,6 @@
-"""The tables, as numbered migrations. They mirror SQLite's, where each is explained."""
+"""These migrations create the event store's PostgreSQL tables. `sqlite/schema.py` explains the tables."""
 
-from eventstore.dialect import Database, Writable
+from eventstore.dialect import Database, WritableDatabase
 from eventstore.errors import TooNew
 
 NAME = "segue"
@@ -70,8 +70,8 @@ def version(db: Database) -> int:
     return found
 
 
-def migrate(db: Writable) -> None:
-    """Inside a transaction. Of two engines that start at once, the second waits and finds nothing to do."""
+def migrate(db: WritableDatabase) -> None:
+    """Must run in a transaction. If two engines start at once, the second waits and has nothing to do."""
     db.run("SET LOCAL lock_timeout = 0")
     db.run("SELECT pg_advisory_xact_lock(?1::bigint)", _LOCK)
     if not db.value("SELECT 1 FROM pg_namespace WHERE nspname = ?1", NAME):

@@ -1,4 +1,7 @@
-"""One of several writers: its locks, its signals to the others, and commits whose answer was lost."""
+"""`WritablePostgres` writes to a PostgreSQL store, with row locks and notifications for other writers.
+
+It also finds out whether a commit took effect when the connection was lost during it.
+"""
 
 import asyncio
 import json
@@ -8,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-from eventstore.dialect import Writable
+from eventstore.dialect import WritableDatabase
 from eventstore.errors import InDoubt, StoreError, Unavailable
 from eventstore.location import Server
 from eventstore.postgres import schema
@@ -18,51 +21,51 @@ from eventstore.records import Signal
 
 _CHANNEL = "segue"
 _MAX_PAYLOAD = 7999
-_FROZEN = "5s"
-"""A writer that is silent for so long inside a transaction is cut off, and its locks are freed."""
-_READERS_SECONDS = 5
-_FORGOTTEN_SECONDS = 30 * 86_400
+_IDLE_TIMEOUT = "5s"
+"""The server disconnects a writer that idles this long in a transaction, which frees its locks."""
+_READER_TIMEOUT = 5
+_RETENTION_SECONDS = 30 * 86_400
 _MARK = "INSERT INTO writers VALUES (?1, ?2, clock()) ON CONFLICT (id) DO UPDATE SET at = excluded.at"
 _PURGED = "events, inbox, blobs, cards, streams"
 
 
-class WritablePostgres(Postgres, Writable):
-    def __init__(self, server: Server, patience: float = 0) -> None:
-        super().__init__(server, patience)
+class WritablePostgres(Postgres, WritableDatabase):
+    def __init__(self, server: Server, timeout: float = 0) -> None:
+        super().__init__(server, timeout)
         self._transaction = 0
         self._doubted = False
         self._landed: set[int] = set()
         try:
             if schema.version(self) < len(schema.MIGRATIONS) or not self.has_table("cards"):
-                with self.patiently():
+                with self.without_timeout():
                     self.start("ISOLATION LEVEL READ COMMITTED")
                     schema.migrate(self)
                     Postgres.commit(self)
-            self.run("DELETE FROM writers WHERE at < clock() - ?1", _FORGOTTEN_SECONDS)
+            self.run("DELETE FROM writers WHERE at < clock() - ?1", _RETENTION_SECONDS)
         except BaseException:
             self.close()
             raise
-        self.patience = 0  # From here on the caller waits, where it need not block.
+        self.timeout = 0  # From now on the caller retries, because it can wait without blocking.
 
-    def greeting(self) -> list[Statement]:
+    def setup_statements(self) -> list[Statement]:
         earlier = "FROM pg_stat_activity WHERE application_name = ?1 AND pid <> pg_backend_pid()"
         lax = "current_setting('synchronous_commit') = 'off'"
         return [
-            (f"SET idle_in_transaction_session_timeout = '{_FROZEN}'", ()),
+            (f"SET idle_in_transaction_session_timeout = '{_IDLE_TIMEOUT}'", ()),
             (f"SELECT set_config('synchronous_commit', 'on', false) WHERE {lax}", ()),
             # The server may not have noticed that this writer's last connection is dead.
             (f"SELECT pg_terminate_backend(pid) {earlier}", (self.id,)),
         ]
 
     def begin(self) -> None:
-        self._end_doubt()
+        self._resolve_doubt()
         self._transaction += 1
         self.start("ISOLATION LEVEL READ COMMITTED")
         self.send(f"{_MARK}, transaction = ?2", self.id, self._transaction)
 
     def commit(self) -> None:
         if not self._begun:
-            # The mark must be locked before the commit sets out, or a look-up could overtake both.
+            # This writer's row must be locked before COMMIT is sent, or `landed` could overtake both.
             self._exchange()
         try:
             super().commit()
@@ -71,11 +74,11 @@ class WritablePostgres(Postgres, Writable):
             raise InDoubt(f"{error.reason} The last change may have been made.", self._transaction) from None
 
     def landed(self, transaction: int) -> bool:
-        self._end_doubt()
+        self._resolve_doubt()
         return transaction in self._landed
 
-    def _end_doubt(self) -> None:
-        """Being a write, it waits for the doubted transaction to end, and for the standby to have it."""
+    def _resolve_doubt(self) -> None:
+        """Uses a write, so that it waits until the doubtful transaction has ended and been replicated."""
         if self._doubted:
             self._landed.add(self.value(f"{_MARK} RETURNING transaction", self.id, 0))
             self._doubted = False
@@ -86,7 +89,7 @@ class WritablePostgres(Postgres, Writable):
         start, exchanges = len(self._queued) - 1, self.exchanges
         try:
             yield
-            # A statement that still waits may fail, and must do so while it can be undone alone.
+            # A queued statement may fail, so it must run while the savepoint can still undo it.
             (self.run if self._queued else self.send)("RELEASE step")
         except Unavailable:
             raise  # The whole transaction is to be tried again.
@@ -110,24 +113,24 @@ class WritablePostgres(Postgres, Writable):
     def create_listing(self) -> None:
         schema.create_listing(self)
 
-    def renumber(self) -> None:
+    def reset_sequences(self) -> None:
         for table, column in (("events", "position"), ("inbox", "position"), ("cards", "rowid")):
             self.run(
                 f"SELECT setval(pg_get_serial_sequence('{table}', '{column}'), max({column})) FROM {table}"
             )
 
     def scrub(self) -> None:
-        """Rewrites the tables. That would keep any deleted row that an older snapshot can still see."""
+        """Waits for older snapshots to end, since VACUUM FULL keeps the deleted rows that they see."""
         older = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
             AND pid <> pg_backend_pid() AND backend_type = 'client backend'
             AND greatest(age(backend_xmin), age(backend_xid)) > age(?1::text::xid8::xid) LIMIT 1"""
         now = self.value("SELECT pg_snapshot_xmax(pg_current_snapshot())::text")
-        deadline = time.monotonic() + _READERS_SECONDS
+        deadline = time.monotonic() + _READER_TIMEOUT
         while self.value(older, now):
             if time.monotonic() > deadline:
                 raise StoreError(f"Another program is still reading an earlier state of {self.name}.")
             time.sleep(0.05)
-        with self.patiently():
+        with self.without_timeout():
             self.run(f"VACUUM FULL {_PURGED}")
 
     def signal(self, signal: Signal) -> None:
@@ -142,7 +145,7 @@ class WritablePostgres(Postgres, Writable):
                 try:
                     await connection.execute(f"LISTEN {_CHANNEL}")
                     yield Signal("listening", "")
-                    # The writer is the one to notice a frozen server, and this connection then follows it.
+                    # Only the main connection detects a frozen server, so reconnect whenever it does.
                     known = self._connection
                     while known is self._connection:
                         async for notice in connection.notifies(timeout=1):

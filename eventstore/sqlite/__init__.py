@@ -1,1 +1,1 @@
-"""The dialect for one machine: a file, with one writer."""
+"""This package is the event store's SQLite back end: one file on one machine, with one writer."""

@@ -1,4 +1,4 @@
-"""A connection whose failures are the store's own errors. It needs only the standard library."""
+"""`Sqlite` is the event store's connection to a SQLite file. It needs only the standard library."""
 
 import errno
 import os
@@ -26,11 +26,11 @@ class Sqlite(Database):
                 uri, uri=True, isolation_level=None, check_same_thread=False, timeout=timeout
             )
         except sqlite3.Error as error:
-            raise translated(error, path) from None
+            raise store_error(error, path) from None
 
     @classmethod
     def for_reading(cls, path: Path) -> Self | None:
-        """None while the tables have yet to be made."""
+        """Returns None if the tables do not exist yet."""
         if not path.exists():
             return None
         db = cls(path, "ro")
@@ -38,7 +38,7 @@ class Sqlite(Database):
             db.connection.execute("PRAGMA user_version")
         except sqlite3.Error as error:
             if error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
-                # Even a reader makes an index of the write-ahead log beside it, and here it cannot.
+                # Even a reader creates an index file for the write-ahead log, and this folder is read-only.
                 db.close()
                 logged = path.with_name(f"{path.name}-wal").exists()
                 db = cls(path, "ro&vfs=unix-none" if logged else "ro&immutable=1")
@@ -52,13 +52,13 @@ class Sqlite(Database):
         try:
             return self.connection.execute(statement, parameters).rowcount
         except sqlite3.Error as error:
-            raise translated(error, self.path) from None
+            raise store_error(error, self.path) from None
 
     def rows(self, query: str, *parameters: object) -> list[Any]:
         try:
             return self.connection.execute(query, parameters).fetchall()
         except sqlite3.Error as error:
-            raise translated(error, self.path) from None
+            raise store_error(error, self.path) from None
 
     def each(self, query: str, *parameters: object) -> Iterator[Any]:
         try:
@@ -66,7 +66,7 @@ class Sqlite(Database):
             for row in self.connection.execute(query, parameters):  # noqa: UP028
                 yield row
         except sqlite3.Error as error:
-            raise translated(error, self.path) from None
+            raise store_error(error, self.path) from None
 
     def in_transaction(self) -> bool:
         return self.connection.in_transaction
@@ -92,7 +92,7 @@ class Sqlite(Database):
         return self.path.stat().st_size
 
     def format(self) -> int:
-        """0 while the tables have yet to be made."""
+        """Returns the file's format number, or 0 if the tables do not exist yet."""
         found: int = self.value("PRAGMA user_version")
         if found > FORMAT:
             raise TooNew(
@@ -101,12 +101,12 @@ class Sqlite(Database):
         return found
 
 
-def translated(error: sqlite3.Error | OSError, path: Path) -> StoreError:
+def store_error(error: sqlite3.Error | OSError, path: Path) -> StoreError:
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return Damaged(f"{path} cannot be read ({error}).", "Restore it from a backup.")
     of_files = isinstance(error, OSError) or name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN"))
-    if name == "SQLITE_FULL" or (of_files and _no_room(path.parent)):
+    if name == "SQLITE_FULL" or (of_files and _is_full(path.parent)):
         return DiskFull(f"The disk that holds {path} is full.", "Make room, then try again.")
     if name.startswith("SQLITE_IOERR"):
         return StoreError(f"{path} cannot be used ({error}, {name}).", "Check the disk and the system's log.")
@@ -114,8 +114,8 @@ def translated(error: sqlite3.Error | OSError, path: Path) -> StoreError:
     return StoreError(f"{path} cannot be used ({error}).", remedy)
 
 
-def _no_room(folder: Path) -> bool:
-    """SQLite gives a full quota and a failing disk the same code, so a write of our own tells them apart."""
+def _is_full(folder: Path) -> bool:
+    """Tries a write, because SQLite reports a full quota and a failing disk with the same code."""
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
             probe.write(os.urandom(2**16))

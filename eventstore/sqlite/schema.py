@@ -1,4 +1,4 @@
-"""The tables, as numbered migrations. A migration may add to the schema but never rewrites an event."""
+"""These migrations create the event store's SQLite tables. They may add, but never rewrite an event."""
 
 import sqlite_utils
 
@@ -9,16 +9,16 @@ migrations = sqlite_utils.Migrations("eventstore")
 TEMPORARY = {
     "engines": "id TEXT PRIMARY KEY, expires REAL",
     "leases": "stream TEXT PRIMARY KEY, engine TEXT",
-    # `free`: when a rate limit next allows a turn.
+    # `free`: when a rate limit next allows a request.
     "turns": "id TEXT PRIMARY KEY, free REAL",
 }
-"""What writers share while they run. Here there is one, so these end with it and cost no sync."""
+"""Tables that coordinate writers. SQLite has only one writer, so they are temporary and need no fsync."""
 
 
 @migrations()
 def m001_format_1(db: sqlite_utils.Database) -> None:
     for statement in (
-        # `due`: the stream owes work. `sender`: the stream whose command created it.
+        # `due`: the stream has work to do. `sender`: the stream whose command created it.
         """CREATE TABLE streams (
             id TEXT PRIMARY KEY, seq INTEGER NOT NULL DEFAULT 0, epoch INTEGER NOT NULL DEFAULT 0,
             due INTEGER NOT NULL DEFAULT 0, parked TEXT, sender TEXT
@@ -41,6 +41,7 @@ def m001_format_1(db: sqlite_utils.Database) -> None:
         """CREATE TABLE sources (
             stream TEXT, source TEXT, upto INTEGER NOT NULL, PRIMARY KEY (stream, source)
         ) WITHOUT ROWID""",
+        # `pots` are budgets, and `holds` are reservations against them.
         """CREATE TABLE pots (
             id TEXT PRIMARY KEY, max_cost REAL, max_tokens INTEGER, max_seconds REAL,
             cost REAL NOT NULL DEFAULT 0, tokens INTEGER NOT NULL DEFAULT 0, seconds REAL NOT NULL DEFAULT 0
@@ -56,11 +57,12 @@ def m001_format_1(db: sqlite_utils.Database) -> None:
 
 @migrations()
 def m002_format_2(db: sqlite_utils.Database) -> None:
-    """New bodies and blobs may be compressed, which an earlier release would take for damage."""
+    """Raises the format number, because an earlier release would take compressed data for damage."""
     db.execute("PRAGMA user_version = 2")
 
 
 def create_listing(db: Sqlite) -> None:
+    """Creates `cards`, which holds the listing."""
     db.run("""CREATE TABLE IF NOT EXISTS cards (
         stream TEXT PRIMARY KEY, parent TEXT, title TEXT NOT NULL, attention INTEGER NOT NULL,
         body BLOB NOT NULL

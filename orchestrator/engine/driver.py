@@ -72,7 +72,7 @@ class Driver:
         location = database(self._files.home, env)
         if isinstance(location, Server):
             server_in(self._directory).write_text(str(location))
-        opened = open_reader(location, patience=0)  # Waiting there would block the loop.
+        opened = open_reader(location, timeout=0)  # Waiting there would block the loop.
         assert opened
         reader = opened
         tracer = Tracer(Archive(self._files.home, location), reader)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from eventstore.errors import StoreError
-from eventstore.reader import Index
+from eventstore.search_index import SearchIndex
 from orchestrator.model.listing import Info
 from orchestrator.queries import texts
 from orchestrator.queries.archive import Archive
@@ -29,7 +29,7 @@ class Hit:
     """False if the event has all the words, but not side by side."""
 
 
-def index(archive: Archive) -> Index:
+def index(archive: Archive) -> SearchIndex:
     return archive.reader.index(texts.EDITION)
 
 

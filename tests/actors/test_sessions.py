@@ -144,7 +144,7 @@ def test_chunks_are_summarised_at_once_by_ray_tasks(shared):
         before = shared.finish(session)["tokens"]
         shared.command(session, Compact())
         assert shared.finish(session)["tokens"] < before / 2
-    assert "ray::_carry" in callers
+    assert "ray::_make_calls" in callers
 
 
 def test_a_running_engine_is_not_moved_to_a_cluster(shared):

@@ -3,8 +3,8 @@
 import os
 
 from actors import log_files
-from actors.nodes import refusal
-from actors.process import pieces
+from actors.nodes import version_mismatch
+from actors.process import env_chunks
 from eventstore.codec import unpack
 from orchestrator.engine.environments import Environments
 from orchestrator.engine.outcomes import PARK_AFTER, PROGRESS_EVENTS, Ending, Strikes
@@ -56,7 +56,7 @@ def test_equal_environments_are_held_once_and_old_ones_are_forgotten():
 
 def test_a_large_environment_travels_in_pieces_too_small_for_rays_object_store():
     env = {"LARGE": "x" * 300_000, "ODD": "\udcff"}
-    parts = pieces(Environments(env, lambda _: None).of("a"))
+    parts = env_chunks(Environments(env, lambda _: None).of("a"))
     assert max(map(len, parts)) < 100_000
     assert unpack(b"".join(parts)) == env
 
@@ -68,9 +68,9 @@ def test_rays_settings_pass_only_to_a_cluster_and_keys_never():
 
 
 def test_a_node_with_another_release_is_refused_by_name():
-    assert refusal("10.0.0.2", "1.0", "1.0") is None
-    assert "10.0.0.2 has Segue 0.9, and the engine is 1.0" in refusal("10.0.0.2", "0.9", "1.0")
-    assert "does not have Segue" in refusal("10.0.0.2", None, "1.0")
+    assert version_mismatch("10.0.0.2", "1.0", "1.0") is None
+    assert "10.0.0.2 has Segue 0.9, and the engine is 1.0" in version_mismatch("10.0.0.2", "0.9", "1.0")
+    assert "does not have Segue" in version_mismatch("10.0.0.2", None, "1.0")
 
 
 def test_logs_of_dead_workers_go_and_those_of_other_jobs_stay(tmp_path):

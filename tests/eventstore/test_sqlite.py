@@ -10,7 +10,7 @@ import pytest
 from eventstore.codec import pack, unpack
 from eventstore.errors import Damaged, DiskFull, StoreError
 from eventstore.opening import open_reader, open_writer
-from eventstore.sqlite.database import translated
+from eventstore.sqlite.database import store_error
 from tests.eventstore.samples import append, events, read_only_copy
 
 
@@ -60,14 +60,14 @@ def test_a_kill_in_mid_append_tears_nothing_and_loses_nothing_acknowledged(tmp_p
 def test_a_failing_disk_is_not_a_full_one(tmp_path, monkeypatch):
     error = sqlite3.OperationalError("disk I/O error")
     error.sqlite_errorname = "SQLITE_IOERR_WRITE"
-    failure = translated(error, tmp_path / "segue.db")
+    failure = store_error(error, tmp_path / "segue.db")
     assert not isinstance(failure, DiskFull) and "SQLITE_IOERR_WRITE" in str(failure)
 
     def over_quota(_):
         raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
     monkeypatch.setattr(os, "fsync", over_quota)
-    assert isinstance(translated(error, tmp_path / "segue.db"), DiskFull)
+    assert isinstance(store_error(error, tmp_path / "segue.db"), DiskFull)
 
 
 @pytest.mark.parametrize("left", ["", "-wal", "-wal -shm"])

@@ -53,7 +53,7 @@ def _status(connection: Connection) -> EngineStatus:
     found: dict[str, object] = {"database": str(location)}
     try:
         # The archive's own reader would wait for a server that is away.
-        if reader := open_reader(location, patience=0):
+        if reader := open_reader(location, timeout=0):
             with closing(reader):
                 found["engines"] = tuple(
                     SharingEngine(name=each.id, streams=each.due) for each in reader.engines()

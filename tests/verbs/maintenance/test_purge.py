@@ -134,7 +134,7 @@ def test_shared_memories_are_explained(scene):
 
 
 def test_a_purge_that_a_reader_holds_up_says_so_and_can_be_finished(scene, monkeypatch):
-    monkeypatch.setattr("eventstore.sqlite.writable._READERS_SECONDS", 0)
+    monkeypatch.setattr("eventstore.sqlite.writable._READER_TIMEOUT", 0)
     session, reader = scene.reading(SECRET), open_reader(database(scene.home))
     with reader.snapshot():
         reader.events(session)

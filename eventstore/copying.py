@@ -1,13 +1,13 @@
-"""Copying a store row by row, between any two databases, and checking what arrived."""
+"""These functions copy an event store between two databases, row by row, and verify the copy."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from eventstore.codec import digest
-from eventstore.dialect import Database, Writable
+from eventstore.compression import Compressor
+from eventstore.dialect import Database, WritableDatabase
 from eventstore.errors import Damaged, StoreError
-from eventstore.packing import Packing
 from eventstore.records import Copied, Stored
 
 D = TypeVar("D", bound=Database)
@@ -17,13 +17,13 @@ class _Table(NamedTuple):
     name: str
     key: str
     rest: str
-    packed: bool = False
-    """The last column is."""
+    compressed: bool = False
+    """Whether the last column is compressed."""
     page: int = 1000
 
 
-_EVENTS = _Table("events", "position", "stream, digest, seq, type, version, at, topic, body", packed=True)
-_BLOBS = _Table("blobs", "name", "data", packed=True, page=20)
+_EVENTS = _Table("events", "position", "stream, digest, seq, type, version, at, topic, body", compressed=True)
+_BLOBS = _Table("blobs", "name", "data", compressed=True, page=20)
 _TABLES = (
     _EVENTS,
     _BLOBS,
@@ -37,46 +37,46 @@ _TABLES = (
 )
 
 
-def whole(db: D) -> D:
-    """A copy has the table `arriving` until it is checked, and is of no other use until then."""
+def require_complete(db: D) -> D:
+    """Refuses an unfinished copy, which is marked by the table `arriving`."""
     if db.has_table("arriving"):
         db.close()
         raise StoreError(f"{db.name} is a copy that was not finished.", "Migrate to it again to finish it.")
     return db
 
 
-def move(source: Database, target: Writable, progress: Callable[[str, int], None]) -> Copied:
+def copy(source: Database, target: WritableDatabase, progress: Callable[[str, int], None]) -> Copied:
     with source.snapshot():
-        state = _state(source)
+        state = _fingerprint(source)
         _prepare(target, state)
-        fill(source, target, progress)
-    copied = examine(target)
-    if copied.damage and copied.damage != examine(source).damage:
+        copy_rows(source, target, progress)
+    copied = verify(target)
+    if copied.damage and copied.damage != verify(source).damage:
         raise Damaged(f"The copy does not read back: {copied.damage}.", "Migrate to another place.")
-    if _state(source) != state:
+    if _fingerprint(source) != state:
         raise StoreError(f"{source.name} was written to meanwhile.", "Stop its engines, and migrate again.")
-    if _state(target) != state:
+    if _fingerprint(target) != state:
         raise StoreError(f"{target.name} was written to meanwhile.", "Migrate to another place.")
     with target.transaction():
         target.send("DROP TABLE arriving")
     return copied
 
 
-def _state(db: Database) -> bytes:
-    """It differs after any write that matters: each adds a command, settles one, or moves a stream."""
+def _fingerprint(db: Database) -> bytes:
+    """Returns a hash that changes whenever a command is added or settled, or a stream advances."""
     queries = (
         "SELECT count(*), CAST(sum(seq) AS BIGINT), CAST(sum(epoch) AS BIGINT) FROM streams",
         "SELECT count(*), count(outcome), max(position) FROM inbox",
         "SELECT position, digest FROM events ORDER BY position DESC LIMIT 1",
         *(f"SELECT count(*) FROM {table}" for table in ("events", "blobs", "holds")),
     )
-    with db.patiently():
+    with db.without_timeout():
         return hashlib.sha256(repr([db.rows(query) for query in queries]).encode()).digest()
 
 
-def _prepare(target: Writable, state: bytes) -> None:
-    """An unfinished copy is kept only if it is of the source as it is now."""
-    with target.transaction(), target.patiently():
+def _prepare(target: WritableDatabase, state: bytes) -> None:
+    """Marks the target as unfinished. Keeps an earlier partial copy only if the source is unchanged."""
+    with target.transaction(), target.without_timeout():
         target.lock_all()
         if not target.has_table("arriving"):
             if target.value("SELECT 1 FROM streams LIMIT 1"):
@@ -88,33 +88,37 @@ def _prepare(target: Writable, state: bytes) -> None:
             target.send("INSERT INTO arriving VALUES (?1)", state.hex())
 
 
-def fill(source: Database, target: Writable, progress: Callable[[str, int], None]) -> None:
-    """Copies the rows after the last that `target` has. What format 1 left plain is compressed."""
-    packing = Packing()
+def copy_rows(source: Database, target: WritableDatabase, progress: Callable[[str, int], None]) -> None:
+    """Copies the rows after the last that `target` has, and compresses format 1's plain data."""
+    compressor = Compressor()
     for table in _TABLES:
         if not source.has_table(table.name):
             continue  # The listing can be lost.
         backwards = ", ".join(f"{column} DESC" for column in table.key.split(", "))
         [last] = target.rows(f"SELECT {table.key} FROM {table.name} ORDER BY {backwards} LIMIT 1") or [()]
         for page in _pages(source, table, last):
-            insert = f"INSERT INTO {table.name} ({_columns(table)}) VALUES ({_places(page[0])})"
+            insert = f"INSERT INTO {table.name} ({_columns(table)}) VALUES ({_placeholders(page[0])})"
             with target.transaction():
                 for *row, end in page:
-                    target.send(insert, *row, packing.pack(packing.unpack(end)) if table.packed else end)
+                    target.send(
+                        insert,
+                        *row,
+                        compressor.compress(compressor.decompress(end)) if table.compressed else end,
+                    )
             progress(table.name, len(page))
-    target.renumber()
+    target.reset_sequences()
 
 
-def examine(store: Database) -> Copied:
+def verify(store: Database) -> Copied:
     """Reads every event and blob, and compares it with its digest."""
-    with store.snapshot(), store.patiently():
+    with store.snapshot(), store.without_timeout():
         [(events, blobs)] = store.rows("SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM blobs)")
         streams = store.column("SELECT id FROM streams WHERE seq > 0 ORDER BY id")
         return Copied(streams, events, blobs, next(_damage(store), None))
 
 
 def _damage(store: Database) -> Iterator[str]:
-    unpack = Packing().unpack
+    unpack = Compressor().decompress
     gaps = "SELECT min(id) FROM streams WHERE seq != (SELECT count(*) FROM events WHERE stream = id)"
     if stream := store.value(gaps):
         yield f"an event of {stream} is missing"
@@ -133,7 +137,7 @@ def _damage(store: Database) -> Iterator[str]:
 def _pages(db: Database, table: _Table, after: Sequence[Any] = ()) -> Iterator[list[Any]]:
     while page := db.rows(
         f"SELECT {_columns(table)} FROM {table.name} "
-        f"{f'WHERE ({table.key}) > ({_places(after)})' if after else ''} "
+        f"{f'WHERE ({table.key}) > ({_placeholders(after)})' if after else ''} "
         f"ORDER BY {table.key} LIMIT {table.page}",
         *after,
     ):
@@ -145,5 +149,5 @@ def _columns(table: _Table) -> str:
     return f"{table.key}, {table.rest}".rstrip(", ")
 
 
-def _places(values: Sequence[object]) -> str:
+def _placeholders(values: Sequence[object]) -> str:
     return ", ".join(f"?{number}" for number in range(1, len(values) + 1))

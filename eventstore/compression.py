@@ -1,4 +1,7 @@
-"""Compression of bodies and blobs on their way to the database. Digests are of the plain bytes."""
+"""`Compressor` compresses event bodies and blobs with zstd before they are stored.
+
+Digests are always computed from the uncompressed bytes.
+"""
 
 from functools import cached_property
 from importlib.resources import files
@@ -8,23 +11,23 @@ if TYPE_CHECKING:
     import zstandard
 
 _MARK = b"\xc1Sg2"
-"""Neither msgpack nor UTF-8 has the first byte, so nothing that format 1 stored begins like this."""
+"""Marks compressed data. Its first byte is invalid in msgpack and UTF-8, so no format 1 data has it."""
 _SHORT = 32
 _LEVEL = 3
 
 
-class Packing:
-    """For one thread at a time. A listing reads no body, so it never loads the library."""
+class Compressor:
+    """Is not thread-safe. It imports zstd on first use, so a listing never pays for that."""
 
-    def pack(self, data: bytes) -> bytes:
+    def compress(self, data: bytes) -> bytes:
         marked = data.startswith(_MARK)
         if len(data) < _SHORT and not marked:
             return data
         packed = _MARK + self._compressor.compress(data)
         return packed if marked or len(packed) < len(data) else data
 
-    def unpack(self, stored: bytes) -> bytes:
-        """What is damaged comes back as it is, and its digest tells."""
+    def decompress(self, stored: bytes) -> bytes:
+        """Returns damaged data unchanged, so that the digest check reports it."""
         if type(stored) is not bytes:
             return str(stored).encode()  # SQLite keeps whatever another program puts there.
         if stored[:4] != _MARK:
@@ -52,7 +55,7 @@ class Packing:
 
 
 def _phrases() -> "zstandard.ZstdCompressionDict":
-    """A short body has no past of its own to repeat, so each starts from these. They can never change."""
+    """Loads the dictionary that makes short bodies compress well. Its content must never change."""
     import zstandard
 
     data = files("eventstore").joinpath("phrases.bin").read_bytes()

@@ -1,7 +1,7 @@
-"""A search index in a SQLite file of its own, so that it never holds up a commit and can be deleted.
+"""`SearchIndex` is a trigram index that narrows a text search to the events that might match.
 
-It only narrows a search down: it names the events that hold every three-byte piece of the words, and the
-caller reads those to be sure. So it keeps no text and no positions, which makes it small.
+The caller reads those events to confirm, so the index stores no text or offsets and stays small. It has its
+own SQLite file, so it never delays a commit. Without that file a search is slower, but still correct.
 """
 
 import time
@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from typing import Any
 
+from eventstore.compression import Compressor
 from eventstore.dialect import Database
 from eventstore.errors import StoreError
-from eventstore.packing import Packing
-from eventstore.reader import TextOf
 from eventstore.records import Stored
 from eventstore.sqlite.database import Sqlite
 
+TextOf = Callable[[str, bytes], str]
+"""Returns an event's searchable text, given its type and body."""
+
 _BATCH_EVENTS = 20_000
 _BATCH_CHARACTERS = 4_000_000
-_MOST_PIECES = 32
+_MAX_TRIGRAMS = 32
 _FEW_EVENTS = 500
 _PAGE = 200
 _EVENTS = "SELECT position, stream, seq, type, version, at, body, topic FROM events"
@@ -27,25 +29,26 @@ _PIECES = """CREATE VIRTUAL TABLE IF NOT EXISTS pieces USING fts5(
 )"""
 
 
-def _spelled(text: str) -> str:
-    """One character for each byte, so that a single Chinese character is a whole piece."""
+def _as_latin1(text: str) -> str:
+    """Maps each UTF-8 byte to one character, so that a single Chinese character is a whole trigram."""
     return text.encode(errors="replace").replace(b"\0", b" ").decode("latin-1")
 
 
 def _query(words: Sequence[str]) -> str:
-    """Empty if the words are too short to look up."""
-    spelled = list(map(_spelled, words))
+    """Returns the FTS5 query, which is empty if the words are too short to look up."""
+    spelled = list(map(_as_latin1, words))
     pieces = list(dict.fromkeys(word[at : at + 3] for word in spelled for at in range(len(word) - 2)))
-    quoted = (piece.replace('"', '""') for piece in pieces[:: len(pieces) // _MOST_PIECES + 1])
+    quoted = (piece.replace('"', '""') for piece in pieces[:: len(pieces) // _MAX_TRIGRAMS + 1])
     return " ".join(f'"{piece}"' for piece in quoted)
 
 
-class TrigramIndex:
-    def __init__(self, log: Database, packing: Packing, edition: int) -> None:
+class SearchIndex:
+    def __init__(self, log: Database, compressor: Compressor, edition: int) -> None:
         self._path, self._log, self._edition = log.folder / "search.db", log, edition
-        self._plain = packing.unpack
+        self._plain = compressor.decompress
 
     def behind(self) -> int:
+        """Returns about how many events are not indexed yet."""
         return int(self._log.value("SELECT max(position) FROM events") or 0) - self._reached()
 
     def _open(self, mode: str = "ro") -> closing[Sqlite]:
@@ -57,7 +60,7 @@ class TrigramIndex:
         return 0
 
     def _last_in(self, index: Database) -> int:
-        """The last position indexed. It is 0 if the index is of another log, as it is after a restore."""
+        """Returns the last indexed position, or 0 if the index is of another log, as after a restore."""
         for edition, position, digest in index.rows("SELECT edition, position, digest FROM reached"):
             if self._log.value("SELECT 1 FROM events WHERE position = ?1 AND digest = ?2", position, digest):
                 return int(position) if edition == self._edition else 0
@@ -66,6 +69,10 @@ class TrigramIndex:
     def candidates(
         self, words: Sequence[str], within: Mapping[str, int] | None = None
     ) -> Iterator[tuple[str, Stored]]:
+        """Yields every event with all the words, and maybe others, newest first, with its stream.
+
+        `within` limits the search to some streams, and gives the last event to search in each.
+        """
         span = "SELECT position FROM events WHERE stream = ?1 AND seq <= ?2"
         only = {position for each in (within or {}).items() for position in self._log.column(span, *each)}
         query = _query(words) if within is None or len(only) > _FEW_EVENTS else ""
@@ -92,6 +99,7 @@ class TrigramIndex:
         return stream, Stored(seq, kind, version, at, self._plain(body), topic)
 
     def catch_up(self, text_of: TextOf, stop: Callable[[], bool] = lambda: False) -> None:
+        """Indexes new events, unless another process is already doing so."""
         with suppress(TimeoutError):
             while not stop():
                 with self._locked(timeout=0):
@@ -105,10 +113,12 @@ class TrigramIndex:
         new = """SELECT position, type, body, digest FROM events
             WHERE position > ?1 AND position <= ?2 ORDER BY position LIMIT ?3"""
         texts, size, last = [], 0, None
-        for position, kind, body, digest in self._log.each(new, reached, self._log.settled(), _BATCH_EVENTS):
+        for position, kind, body, digest in self._log.each(
+            new, reached, self._log.stable_position(), _BATCH_EVENTS
+        ):
             last = (self._edition, position, digest)
             if text := text_of(kind, self._plain(body)):
-                texts.append((position, _spelled(text)))
+                texts.append((position, _as_latin1(text)))
                 if (size := size + len(text)) > _BATCH_CHARACTERS or stop():
                     break
         if last is None:

@@ -1,1 +1,0 @@
-"""`Reader` and `Writer` as one body of SQL, over any `Database`."""
