@@ -11,7 +11,7 @@ from benchmarks.model import Failed, write_source
 from benchmarks.peers import KEY
 from benchmarks.rows import Row, Target
 from benchmarks.steps import median_step
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.transport.local import Local
 from orchestrator.verbs.run.sessions import Start
 

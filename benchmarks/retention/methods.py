@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.retention.cuts import text_of
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.context import compaction, sizes
 from orchestrator.context.view import Context, rewritten
 from orchestrator.model.answers import Failure

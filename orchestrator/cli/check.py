@@ -32,9 +32,9 @@ def _prompt_files(team: "Team") -> list[str]:
 @app.command()
 def check(file: o.AgentFile, as_json: o.Json = False) -> None:
     """Validate an agent file, with no key or network. Exit 2 names what is unsupported."""
-    from orchestrator.config.load import check_team
+    from orchestrator.agent_file.load import load_agent_file
 
-    checked = check_team(file)
+    checked = load_agent_file(file)
     warnings = [*checked.warnings, *_prompt_files(checked.team)]
     for warning in warnings:
         note(warning, "yellow")

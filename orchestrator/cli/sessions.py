@@ -191,7 +191,7 @@ def init(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.")] = Path("agent.yaml"),
 ) -> None:
     """Write the built-in coding agent out, to edit."""
-    from orchestrator.config import coder
+    from orchestrator.agent_file import coder
 
     try:
         with file.open("xb") as written:

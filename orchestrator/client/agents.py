@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.client.functions import Function, Untitled
-from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
 from orchestrator.verbs.verb import Transport
@@ -107,13 +107,15 @@ def members(top: Agent) -> dict[str, Agent]:
 
 def team_of(source: Source, transport: Transport, models: Sequence[str] = ()) -> Team:
     # A program that only reads needs neither.
+    from orchestrator.agent_file.load import load_agent_file
     from orchestrator.client.teams import find_team
-    from orchestrator.config.load import load_data
     from orchestrator.config.names import agent_path
 
     if not isinstance(source, Agent):
         return find_team(transport, agent_path(os.fspath(source)), models)[0]
-    checked = load_data(_document(source), Path(f"Agent {source.name}"), env=transport.env, models=models)
+    checked = load_agent_file(
+        Path(f"Agent {source.name}"), env=transport.env, models=models, data=_document(source)
+    )
     for warning in checked.warnings:
         warnings.warn(warning, stacklevel=3)
     return checked.team.model_copy(update={"default_agent": source.name})

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.config.load import load_checked
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
@@ -22,5 +22,5 @@ def find_team(transport: Transport, file: Path, models: Sequence[str] = ()) -> t
         if models:
             raise BadInput(f"`{name}` is the server's agent, so its model cannot be changed here.")
         return transport.call(ReadServed(name=name)), ()
-    checked = load_checked(file, env=transport.env, models=models)
+    checked = load_agent_file(file, env=transport.env, models=models)
     return checked.team, checked.warnings

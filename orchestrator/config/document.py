@@ -26,8 +26,8 @@ _HALVES = {0x100000 + code: code for code in range(0xD800, 0xE000)}
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
-    content: "str | list[Node] | dict[str, Node] | None"
+class YamlNode:
+    content: "str | list[YamlNode] | dict[str, YamlNode] | None"
     line: int
     plain: bool = False
     """An unquoted scalar, which may be a number or a truth value."""
@@ -36,7 +36,7 @@ class Node:
     height: int = 0
 
 
-def read_document(path: Path, problems: Problems) -> Node:
+def read_document(path: Path, problems: Problems) -> YamlNode:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -72,21 +72,21 @@ def _rejoined(events: Iterator[yaml.Event], problems: Problems) -> Iterator[yaml
         yield event
 
 
-def as_document(data: object, depth: int = 0) -> Node:
+def as_document(data: object, depth: int = 0) -> YamlNode:
     """Python's data as the tree of a file that says the same. It has no lines."""
     if depth > MAX_NESTING:
         raise BadInput(f"The agent's settings are {_TOO_DEEP}")
     match data:
         case None | str():
-            return Node(data, 0)
+            return YamlNode(data, 0)
         case bool() | int() | float():
-            return Node(str(data), 0, plain=True)
+            return YamlNode(str(data), 0, plain=True)
         case PurePath():
-            return Node(str(data), 0)
+            return YamlNode(str(data), 0)
         case Mapping():
-            return Node({str(key): as_document(value, depth + 1) for key, value in data.items()}, 0)
+            return YamlNode({str(key): as_document(value, depth + 1) for key, value in data.items()}, 0)
         case list() | tuple():
-            return Node([as_document(item, depth + 1) for item in data], 0)
+            return YamlNode([as_document(item, depth + 1) for item in data], 0)
     raise BadInput(
         f"An agent's settings cannot hold a {type(data).__name__}.", "Give what an agent file would."
     )
@@ -110,11 +110,11 @@ class _Builder:
     def __init__(self, events: Iterator[yaml.Event], problems: Problems) -> None:
         self.events = events
         self.problems = problems
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, YamlNode] = {}
         self.size = 0
 
-    def document(self) -> Node:
-        root = Node(None, 1)
+    def document(self) -> YamlNode:
+        root = YamlNode(None, 1)
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
                 node = self.node(next(self.events), ())
@@ -124,7 +124,7 @@ class _Builder:
                     self.problems.stop(_line(event), "a second YAML document starts here. Remove the `---`.")
         return root
 
-    def node(self, event: yaml.Event, path: tuple[str | int, ...]) -> Node:
+    def node(self, event: yaml.Event, path: tuple[str | int, ...]) -> YamlNode:
         assert isinstance(event, yaml.NodeEvent)
         line, start = _line(event), self.size
         if isinstance(event, yaml.AliasEvent):
@@ -144,25 +144,25 @@ class _Builder:
             self.grow(line, size, len(path))
             plain = not event.style and tag is None
             null = plain and event.value in ("", "~", "null", "Null", "NULL")
-            node = Node(None if null else event.value, line, plain, size)
+            node = YamlNode(None if null else event.value, line, plain, size)
         else:
             self.grow(line, 1, len(path))
             content = self.items(path) if isinstance(event, yaml.SequenceStartEvent) else self.entries(path)
             children = content.values() if isinstance(content, dict) else content
             height = 1 + max((child.height for child in children), default=0)
-            node = Node(content, line, size=self.size - start, height=height)
+            node = YamlNode(content, line, size=self.size - start, height=height)
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
 
-    def items(self, path: tuple[str | int, ...]) -> list[Node]:
-        items: list[Node] = []
+    def items(self, path: tuple[str | int, ...]) -> list[YamlNode]:
+        items: list[YamlNode] = []
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             items.append(self.node(event, (*path, len(items))))
         return items
 
-    def entries(self, path: tuple[str | int, ...]) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
+    def entries(self, path: tuple[str | int, ...]) -> dict[str, YamlNode]:
+        entries: dict[str, YamlNode] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key, line = self.node(event, (*path, "?")).content, _line(event)
             if not isinstance(key, str):

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, field
-from importlib import import_module
 from importlib.metadata import entry_points
 from urllib.parse import urlsplit
 
@@ -163,8 +162,7 @@ def serves(provider: str, model: Model) -> bool:
 def installed(name: str) -> Service | None:
     """The service that a package adds under this name, through the entry point group `segue.providers`."""
     if name == "scripted":  # Segue's own, for `segue.testing`.
-        return Service(provider=import_module("orchestrator.providers.scripted").Scripted())
-
+        return Service()
     for entry in entry_points(group="segue.providers", name=name):
         remedy = f"Mend or remove the package that has {entry.value}."
         try:

@@ -26,12 +26,12 @@ _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=
 _NEXT = re.compile(r"\s*[\[,]\s*")
 
 
-class Line(NamedTuple):
+class TaskLine(NamedTuple):
     number: int
     task: Task
 
 
-def read(path: Path) -> list[Line]:
+def read(path: Path) -> list[TaskLine]:
     try:
         with path.open("rb") as file:
             return parse(str(path), file.read(MAX_BYTES + 1))
@@ -39,18 +39,18 @@ def read(path: Path) -> list[Line]:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def parse(name: str, data: bytes) -> list[Line]:
+def parse(name: str, data: bytes) -> list[TaskLine]:
     """Every task, or BadInput that names the faulty lines. The name's ending says if it is a table."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is over {MAX_BYTES // 10**6} MB. Split it into several batches.")
-    lines: dict[str, Line] = {}
+    lines: dict[str, TaskLine] = {}
     problems: list[tuple[int, str]] = []
     for number, row in _rows(name, data):
         try:
             task = _task(row)
             if task.id in lines:
                 raise BadInput(f"the id `{task.id}` is already on line {lines[task.id].number}.")
-            lines[task.id] = Line(number, task)
+            lines[task.id] = TaskLine(number, task)
         except BadInput as error:
             problems.append((number, str(error)))
         if len(lines) > MAX_TASKS:

@@ -23,7 +23,7 @@ def read_text(path: Path, *, pipe: bool = False) -> str:
             data = file.read(MAX_TEXT_BYTES + 1)
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
-    return decoded(data, path)
+    return checked_text(data, path)
 
 
 def decode_text(data: bytes, source: Path | str, errors: str = "strict") -> str:
@@ -37,7 +37,7 @@ def decode_text(data: bytes, source: Path | str, errors: str = "strict") -> str:
         raise BadInput(f"{source} {cause}.", _REMEDY) from None
 
 
-def decoded(data: bytes, path: Path | str) -> str:
+def checked_text(data: bytes, path: Path | str) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
     text = decode_text(data, path)

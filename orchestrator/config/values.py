@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from orchestrator.config.document import MAX_BYTES, Node
+from orchestrator.config.document import MAX_BYTES, YamlNode
 from orchestrator.config.expand import CODE, ENV_PLACEHOLDER, PLACEHOLDER
 from orchestrator.config.problems import KeyPath, Problems, quoted, suggest
 
@@ -31,7 +31,7 @@ _TOOL_CALL = re.compile(r"\$\{\s*(?:shell|fetch|read_file|list_directory)\(\{[^}
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    node: Node
+    node: YamlNode
     path: KeyPath
     problems: Problems
 
@@ -224,7 +224,7 @@ class Section:
         self.asked[key] = None
         if key in self.entries:
             return self.entries[key]
-        return Value(Node(None, self.value.node.line), (*self.value.path, key), self.value.problems)
+        return Value(YamlNode(None, self.value.node.line), (*self.value.path, key), self.value.problems)
 
     def limit(self, key: str) -> Value:
         """A key that restricts. Left blank it would restrict nothing, which is seldom what was meant."""
@@ -262,3 +262,7 @@ def span(text: str) -> float | None:
     if not text or _SPAN.sub("", text):
         return None
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(text))
+
+
+def without_none(fields: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in fields.items() if value is not None}

@@ -12,6 +12,7 @@ from orchestrator.files.listings import Checkpoint
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import is_under
 from orchestrator.model.errors import BadInput
+from orchestrator.system.git_root import git_root
 
 
 def copy_as_it_was(
@@ -40,7 +41,7 @@ def copy_as_it_was(
                     (os.rmdir if entry.is_dir() and not entry.is_symlink() else os.unlink)(entry)
         restoring.lay_out(repository, commit, inside)
 
-    if any((each / ".git").exists() for each in (directory, *directory.parents)):
+    if git_root(directory):
         return asyncio.run(worktree.create(directory, target, env, fill))
     target.mkdir(parents=True, exist_ok=True)
     fill(target)

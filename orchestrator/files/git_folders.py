@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.model.changes import REF, Version
+from orchestrator.system.git_root import git_root
 
 _POINTER_BYTES = 4096
 
@@ -45,16 +46,12 @@ def pointer(file: Path) -> Path | None:
     return None
 
 
-def nearest_top(directory: Path) -> Path | None:
-    return next((each for each in (directory, *directory.parents) if (each / ".git").exists()), None)
-
-
 def find(directory: Path) -> GitFolders | None:
     """The repository that `directory` is in.
 
     A `.git` file may lead anywhere, and so may come with a download. It counts only if that place leads back.
     """
-    top = nearest_top(directory)
+    top = git_root(directory)
     if top is None:
         return None
     own = pointer(top / ".git") or Path(os.path.realpath(top / ".git"))

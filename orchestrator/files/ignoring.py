@@ -10,13 +10,14 @@ from pathlib import Path
 from orchestrator.files import git_folders
 from orchestrator.files.repository import GIT_SECONDS, Repository, listed, names
 from orchestrator.model.errors import SegueError
+from orchestrator.system.git_root import git_root
 
 _CHECK = ("check-ignore", "--no-index", "-z", "--stdin")
 
 
 def top_of(repository: Repository, directory: Path) -> Path:
     """The folder whose ignore rules hold: the top of the user's repository, unless they hide all of this."""
-    top = git_folders.nearest_top(directory) or directory
+    top = git_root(directory) or directory
     if top == directory:
         return top
     inside, env = listed([f"./{directory.relative_to(top)}/"]), {"GIT_WORK_TREE": str(top)}

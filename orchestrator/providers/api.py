@@ -17,6 +17,7 @@ from orchestrator.providers.chat import ChatBody, ChatStream
 from orchestrator.providers.clients import warm as warm
 from orchestrator.providers.http_api import HttpApi
 from orchestrator.providers.responses import ResponsesBody, ResponsesStream
+from orchestrator.providers.scripted import Scripted
 
 if TYPE_CHECKING:
     from orchestrator.providers.acp import Adapter
@@ -48,6 +49,8 @@ PROVIDERS: dict[Api, Provider] = {**_DIALECTS, "acp": AgentProvider()}
 def provider(model: Model) -> Provider:
     if found := PROVIDERS.get(model.api):
         return found
+    if model.provider == "scripted":
+        return Scripted()
     if (service := installed(model.provider)) and service.provider:
         return service.provider
     raise SegueError(f"No installed package adds the provider {model.provider}.", "Install it on every node.")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from eventstore.records import Amount, Refusal
 from orchestrator.batch import events as batch
-from orchestrator.config.reach import reach as filled_in
+from orchestrator.config.endpoints import with_credentials
 from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
@@ -25,7 +25,7 @@ _LEAST_REPLY = 512
 def reach(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
     """The model with its address filled in, and its key."""
     try:
-        return filled_in(model, active.env)
+        return with_credentials(model, active.env)
     except BadInput as error:
         raise Blocked("key", str(error)) from None
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
+from orchestrator.system.git_root import folders_from_git_root
 from orchestrator.tools.files import as_text, load
 from orchestrator.tools.tool import ToolError
 
@@ -49,9 +50,8 @@ class Walk:
                     pending += self._children(entry.path, level + 1, ignores)
 
     def _inherited(self) -> _Ignores:
-        chain = [self.root, *self.root.parents]
-        top = next((index for index, folder in enumerate(chain) if (folder / ".git").exists()), 0)
-        ignores = tuple(item for folder in reversed(chain[1 : top + 1]) for item in self._rules(str(folder)))
+        above = folders_from_git_root(self.root)[:-1]
+        ignores = tuple(item for folder in above for item in self._rules(str(folder)))
         # Whoever names an ignored directory wants to see what is in it.
         return () if _ignored(f"{self.root}/", ignores) else ignores
 

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
+from orchestrator.config.core_tools import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import expand_prose
-from orchestrator.config.toolset_types import preview, toolset_type
-from orchestrator.config.toolsets import revealed
 from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolDef
 from orchestrator.model.team import Agent
 from orchestrator.model.tools import Kit, Offer, Site, Tool
 from orchestrator.tools import deferred
+from orchestrator.tools.definitions import revealed
+from orchestrator.tools.registry import preview, toolset_type
 from orchestrator.tools.tool import string
 
 _PURPOSE = string("What this call is for, in a few words that the user will see")

@@ -10,12 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import basename, isabs, join, normpath
 
-from orchestrator.config.rules import PATH_KEYS
 from orchestrator.model.team import Permissions
 from orchestrator.model.tools import Verdict
 from orchestrator.tools.commands import TooIntricate, commands_in, expands, is_simple
 
-_CONDITION = re.compile(r":\s*([\w-]+)=")
+CONDITION = re.compile(r":\s*([\w-]+)=")
+PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
+"""The arguments that rules match as paths."""
 _COMMAND_KEYS = {"cmd", "command"}
 _INCIDENTAL = {"description", "timeout"}
 _LONGEST_RULE = 2000
@@ -68,7 +69,7 @@ def expand_home(path: str, home: str) -> str:
 
 def _conditions(pattern: str, names: Sequence[str]) -> list[tuple[str, str]] | None:
     """A pattern's conditions on arguments, or None if it is about another tool."""
-    tool, *rest = _CONDITION.split(pattern.strip())
+    tool, *rest = CONDITION.split(pattern.strip())
     if not any(fnmatchcase(name.lower(), tool.strip().lower()) for name in names):
         return None
     return list(zip(rest[::2], rest[1::2], strict=True))

@@ -17,6 +17,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.system.git_root import folders_from_git_root
 from orchestrator.tools import files
 from orchestrator.tools.surroundings import LEFT_OUT
 from orchestrator.tools.tool import ToolError, fields, string
@@ -116,10 +117,9 @@ def discover(
 def _skill_files(cwd: Path, env: Mapping[str, str], loadable: Loadable) -> Iterator[tuple[Path, bool]]:
     if home := env.get("HOME"):
         yield from ((real, True) for folder in _AT_HOME for _, real in _below(Path(home, folder)))
-    above = [cwd, *cwd.parents]
-    top = next((at for at, folder in enumerate(above) if os.path.exists(folder / ".git")), 0)
-    for root in (folder / name for folder in above[top::-1] for name in _IN_A_PROJECT):
-        yield from ((real, loadable(found, above[top])) for found, real in _below(root))
+    folders = folders_from_git_root(cwd)
+    for root in (folder / name for folder in folders for name in _IN_A_PROJECT):
+        yield from ((real, loadable(found, folders[0])) for found, real in _below(root))
 
 
 def _below(root: Path) -> Iterator[tuple[Path, Path]]:

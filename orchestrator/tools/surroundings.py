@@ -11,6 +11,7 @@ from orchestrator.config.expand import expand_path
 from orchestrator.config.text_files import read_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import PromptFile
+from orchestrator.system.git_root import git_root
 
 _CUSTOMARY = {"AGENTS.md", "CLAUDE.md"}
 """Whoever names both wants whichever the project has, if any."""
@@ -37,7 +38,7 @@ def prompt_files(
             for folders in ([cwd, *cwd.parents], home)
         ]
         for path in filter(None, nearest):
-            # The user chose what is in their home, and any whole path that an agent file names.
+            # The user chose what is in their home directory, and any absolute path in an agent file.
             if path != nearest[1] and not os.path.isabs(name) and not loadable(path, _project_of(path, name)):
                 warnings.append(f"{path} is left out of the prompt: {LEFT_OUT}")
                 continue
@@ -49,7 +50,7 @@ def prompt_files(
 
 def _project_of(path: Path, name: str) -> Path:
     folder = path.parents[len(Path(name).parts) - 1]
-    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
+    return git_root(folder) or folder
 
 
 def _missing(name: str, cwd: Path, beside: Path) -> str:
@@ -74,9 +75,8 @@ def _text(path: Path) -> str:
 
 
 def environment_info(cwd: Path) -> str:
-    in_git = any(os.path.exists(folder / ".git") for folder in (cwd, *cwd.parents))
     return (
         f"Working directory: {cwd}\n"
-        f"In a git repository: {'yes' if in_git else 'no'}\n"
+        f"In a git repository: {'yes' if git_root(cwd) else 'no'}\n"
         f"System: {platform.system()} on {platform.machine()}"
     )

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model import credentials
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError

@@ -11,7 +11,7 @@ import pytest
 
 from eventstore.codec import unpack
 from eventstore.opening import open_reader
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.model.items import Message
 from orchestrator.model.listing import Info
 from orchestrator.session.commands import COMMANDS, Send, Start

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from orchestrator.config.load import check_team
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
 from orchestrator.transport.local import Local
 from orchestrator.verbs.run import sessions
@@ -60,7 +60,7 @@ def test_the_result_limit_example_runs_commands_in_this_repository(segue, tmp_pa
         session = segue.json("run", file, "Look around.", "--yolo", "--cwd", Path(__file__).parents[2])[
             "session"
         ]
-    limit = check_team(file).team.agents["root"].max_tool_result_tokens
+    limit = load_agent_file(file).team.agents["root"].max_tool_result_tokens
     clipped, listed = (request.results[0].text for request in model.requests[1:])
     assert limit * 2 < len(clipped) <= limit * 4 and "recall" in clipped and "pyproject.toml" in listed
     assert list(replayed(segue, session)) == [request.body for request in model.requests]
@@ -92,10 +92,10 @@ def test_every_valid_example_completes_a_turn(segue, tmp_path):
 
     outcomes = {}
     with FakeModel(lambda _: "{}") as model:
-        stand_in = check_team(agent_file(tmp_path, model)).team.agents["root"].choices[0].model
+        stand_in = load_agent_file(agent_file(tmp_path, model)).team.agents["root"].choices[0].model
         for path in sorted(CORPUS.rglob("*.yaml")):
             try:
-                team = check_team(path).team
+                team = load_agent_file(path).team
             except BadInput:
                 continue
             team = team.model_copy(

@@ -2,7 +2,7 @@ from textwrap import dedent
 
 import pytest
 
-from orchestrator.config.load import check_team
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
 
 
@@ -18,7 +18,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def check(write):
-    return lambda text: check_team(write(text))
+    return lambda text: load_agent_file(write(text))
 
 
 @pytest.fixture

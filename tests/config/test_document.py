@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.config.load import check_team
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
 
 CLEAN = "agents:\n  root:\n    model: openai/gpt-5\n    instruction: |\n      Grüße,\n      世界\n"
@@ -100,12 +100,12 @@ def test_a_bad_document_is_refused_with_its_cause(refusal, case):
 def test_a_path_that_is_not_a_file_is_refused(tmp_path):
     for path in (tmp_path, tmp_path / "absent.yaml"):
         with pytest.raises(BadInput, match="cannot be read"):
-            check_team(path)
+            load_agent_file(path)
 
 
 def test_loading_imports_nothing_heavy(write):
     script = (
-        "import sys, pathlib; from orchestrator.config.load import load_team;"
+        "import sys, pathlib; from orchestrator.agent_file.load import load_team;"
         "load_team(pathlib.Path(sys.argv[1]), env={}); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script, write(CLEAN)], text=True).split()
@@ -184,7 +184,7 @@ def test_any_value_in_any_place_gives_a_team_or_a_located_message(write, data):
     parent[key] = data.draw(st.sampled_from(ODD))
     path = write(yaml.dump(tree, Dumper=yaml.CSafeDumper))
     try:
-        team = check_team(path).team
+        team = load_agent_file(path).team
     except BadInput as error:
         assert all(line.startswith(f"{path}:") for line in str(error).splitlines())
     else:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from eventstore.codec import pack, unpack
-from orchestrator.config.load import check_team
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.config.settings import Settings, load_settings
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
@@ -18,7 +18,7 @@ corpus = pytest.mark.skipif(not os.environ.get("SEGUE_CORPUS"), reason="SEGUE_CO
 
 @pytest.mark.parametrize("name", ["coding-team", "long-research", "local-model"])
 def test_an_example_is_clean_and_survives_storage(name):
-    checked = check_team(ROOT / "examples" / f"{name}.yaml")
+    checked = load_agent_file(ROOT / "examples" / f"{name}.yaml")
     assert checked.warnings == ()
     assert Team.model_validate(unpack(pack(checked.team.model_dump(exclude_defaults=True)))) == checked.team
 
@@ -36,7 +36,7 @@ def test_an_example_is_clean_and_survives_storage(name):
     ],
 )
 def test_the_examples_rules_do_what_their_comments_say(name, tool, arguments, decision):
-    rules = check_team(ROOT / "examples" / f"{name}.yaml").team.permissions
+    rules = load_agent_file(ROOT / "examples" / f"{name}.yaml").team.permissions
     assert decide(tool, arguments, [rules], cwd=Path("/project")).decision == decision
 
 
@@ -57,7 +57,7 @@ def test_docker_agents_examples_pass_or_name_what_is_unsupported(month, count, l
     refused = []
     for path in files:
         try:
-            check_team(path)
+            load_agent_file(path)
         except BadInput as error:
             refused.append(path)
             assert all("not supported" in line for line in str(error).splitlines())
@@ -67,7 +67,7 @@ def test_docker_agents_examples_pass_or_name_what_is_unsupported(month, count, l
 
 @corpus
 def test_docker_agents_later_examples_pass():
-    checked = {path.stem: check_team(path) for path in (CORPUS / "later").glob("*.yaml")}
+    checked = {path.stem: load_agent_file(path) for path in (CORPUS / "later").glob("*.yaml")}
     assert [each.warnings for each in checked.values()] == [()] * 4
     agents = checked["compaction_model"].team.agents.values()
     assert {agent.choices[0].summariser.model for agent in agents} == {"claude-haiku-4-5"}

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from orchestrator.agent_file.load import load_agent_file, load_team
+from orchestrator.config.endpoints import with_credentials
 from orchestrator.config.keys import Keys
-from orchestrator.config.load import load_checked, load_team
-from orchestrator.config.reach import reach
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Price
 
@@ -59,8 +59,8 @@ def test_the_openai_key_does_not_go_to_another_server(check, solo):
 
 def test_an_override_to_an_external_agent_says_which_restrictions_it_loses(write, solo):
     path = write(solo("toolsets: [{type: filesystem, tools: [read_file]}], max_iterations: 3"))
-    assert load_checked(path, env={}).warnings == ()
-    warnings = load_checked(path, env={}, models=["claude-code"]).warnings
+    assert load_agent_file(path, env={}).warnings == ()
+    warnings = load_agent_file(path, env={}, models=["claude-code"]).warnings
     assert [warning.split(": ")[1] for warning in warnings] == [
         "agents.root.toolsets",
         "agents.root.max_iterations",
@@ -184,7 +184,7 @@ models: {m: {provider: gate, model: x, provider_opts: {http_headers: {x-team: "$
 """
     env = {"GATE": "gate-secret", "TEAM": "platform-team", "GITHUB_TOKEN": "github-secret"}
     team = load_team(write(solo(model="m", top=top)), env=env)
-    model, key = reach(team.agents["root"].choices[0].model, env)
+    model, key = with_credentials(team.agents["root"].choices[0].model, env)
     assert key == "github-secret" and dict(model.headers) == {
         "copilot-integration-id": "copilot-developer-cli",
         "x-team": "platform-team",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.config.load import load_data
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
 
 pytestmark = pytest.mark.skipif(not os.environ.get("SEGUE_CORPUS"), reason="SEGUE_CORPUS is not set")
@@ -61,7 +61,7 @@ def complaints(path, keys):
     for kind, toolset in document.get("toolsets", {}).items() if path else ():
         toolset["type"] = kind
     try:
-        load_data(document, Path("agent.yaml"), env={})
+        load_agent_file(Path("agent.yaml"), env={}, data=document)
     except BadInput as error:
         return str(error)
     return ""

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.config.load import load_checked
+from orchestrator.agent_file.load import load_agent_file
 
 DUMMY = "not-a-real-value"
 SHAPED = "sk-" + "dummy0" * 5
@@ -15,7 +15,7 @@ def test_no_variables_value_reaches_the_team(write, solo):
         "remote: {url: 'https://a.test/?token=${env.T}', headers: {Authorization: 'Bearer ${env.T}'}}"
     )
     env = dict.fromkeys(("WHO", "T", "ANTHROPIC_API_KEY"), DUMMY)
-    checked = load_checked(write(solo(keys, model="auto")), env=env)
+    checked = load_agent_file(write(solo(keys, model="auto")), env=env)
     stored = checked.team.model_dump_json()
     assert DUMMY not in stored
     assert "Bearer ${env.T}" in stored

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.config.slash import expand_command
 from orchestrator.config.text_files import read_env_file
 from orchestrator.model.errors import BadInput

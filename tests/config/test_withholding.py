@@ -1,8 +1,8 @@
 import pytest
 
-from orchestrator.config.load import check_team
-from orchestrator.config.toolsets import revealed
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
+from orchestrator.tools.definitions import revealed
 
 REMOTE = "{type: mcp, remote: {url: 'https://%s.example/mcp', headers: {%s}}}"
 
@@ -12,7 +12,7 @@ def toolsets(tmp_path):
     def load(*texts, more=""):
         file = tmp_path / "agent.yaml"
         file.write_text(f"agents: {{root: {{model: openai/gpt-5, toolsets: [{', '.join(texts)}]}}}}\n{more}")
-        return check_team(file).team.agents["root"].toolsets
+        return load_agent_file(file).team.agents["root"].toolsets
 
     return load
 

@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 import pytest
 
+from orchestrator.agent_file.load import load_team
+from orchestrator.config.endpoints import with_credentials
 from orchestrator.config.keys import Keys
-from orchestrator.config.load import load_team
-from orchestrator.config.reach import reach
 from orchestrator.model.errors import BadInput
 from orchestrator.providers import clouds
 from orchestrator.providers.api import call, describe
@@ -52,7 +52,7 @@ def reached(team):
     def reached(keys, server, **env):
         loaded = team(f"{keys}, base_url: '{server.url}'", env)
         assert not any(value in loaded.model_dump_json() for name, value in env.items() if "KEY" in name)
-        return reach(loaded.agents["root"].choices[0].model, env)
+        return with_credentials(loaded.agents["root"].choices[0].model, env)
 
     return reached
 
@@ -237,7 +237,7 @@ def test_federation_trades_an_identity_token_for_access(reached, tmp_path, sourc
 )
 def test_what_a_platform_lacks_is_named(team, keys, missing):
     with pytest.raises(BadInput, match=missing):
-        reach(team(keys, {}).agents["root"].choices[0].model, {})
+        with_credentials(team(keys, {}).agents["root"].choices[0].model, {})
 
 
 def test_a_missing_extra_is_named_with_its_command(reached, monkeypatch):
@@ -248,7 +248,7 @@ def test_a_missing_extra_is_named_with_its_command(reached, monkeypatch):
 
 def test_a_platforms_models_are_priced_and_its_secrets_kept_from_tools(team):
     loaded = team(BEDROCK, {})
-    facts = asyncio.run(describe(*reach(loaded.agents["root"].choices[0].model, AWS)))
+    facts = asyncio.run(describe(*with_credentials(loaded.agents["root"].choices[0].model, AWS)))
     assert (facts.window, facts.price.input) == (200_000, 5)
     assert Keys(loaded, AWS).env_without == {"AWS_ACCESS_KEY_ID": "AKIDDUMMY"}
     assert Keys(None, AWS).env_without == AWS

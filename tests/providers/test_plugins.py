@@ -3,7 +3,7 @@ from textwrap import dedent
 
 import pytest
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.config.services import installed
 from orchestrator.model.errors import BadInput
 from tests.providers.scenes import ask, user

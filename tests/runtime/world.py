@@ -7,7 +7,7 @@ from collections import Counter
 from eventstore.codec import pack, unpack
 from eventstore.errors import Stale
 from eventstore.opening import open_writer
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import Ending

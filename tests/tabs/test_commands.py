@@ -1,6 +1,6 @@
 import threading
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.workspace import tabs
 from tests.fake_model import FakeModel, use

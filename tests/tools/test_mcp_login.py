@@ -14,7 +14,7 @@ from mcp.server import MCPServer
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.verbs.agents.mcp_logins import SignIn, Visit
 from orchestrator.verbs.run.sessions import Start
 from tests.fake_model import FakeModel, use

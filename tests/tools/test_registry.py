@@ -1,8 +1,8 @@
 import pytest
 
-from orchestrator.config.load import check_team
-from orchestrator.config.toolset_types import toolset_type
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
+from orchestrator.tools.registry import toolset_type
 from tests.tools.bench import call
 
 PLUGIN = """
@@ -34,7 +34,7 @@ def checked(tmp_path, monkeypatch):
         (file := tmp_path / "a.yaml").write_text(
             f"agents: {{root: {{model: openai/gpt-5, toolsets: [{toolset}]}}}}\n{top}"
         )
-        return check_team(file)
+        return load_agent_file(file)
 
     yield check
     toolset_type.cache_clear()

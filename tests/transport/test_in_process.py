@@ -8,7 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import SegueError
 from orchestrator.transport.link import Link
 from orchestrator.transport.local import Local
@@ -20,7 +20,7 @@ from tests.harness import Segue, agent_file, eventually
 PROGRAM = """
 from pathlib import Path
 import sys
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.transport.local import Local
 from orchestrator.verbs.run.sessions import Start
 local = Local(in_process=True)

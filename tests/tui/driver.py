@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from textual.events import MouseDown, MouseMove, MouseUp, Paste
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.tui.app import SegueApp
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.workspace import tabs

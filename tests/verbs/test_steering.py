@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.config.load import load_team
+from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import BadInput
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.models import SwitchModel

@@ -12,8 +12,8 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.client.files import agent_file
-from orchestrator.config.load import load_checked
 from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
 from orchestrator.tui.text import line, muted, plain, short_path, standing
@@ -172,6 +172,6 @@ class SendDialog(MoveDialog):
         if target in _TOOLS:
             return self.transport.call(moves.TransferToNative(format=target, **how))
         if named := agent_file(target):
-            team = load_checked(named[0], env=self.transport.env).team
+            team = load_agent_file(named[0], env=self.transport.env).team
             return self.transport.call(moves.TransferToAgent(team=team, agent=named[1], **how))
         return self.transport.call(moves.TransferToSession(target=target, detach="if_busy", **how))

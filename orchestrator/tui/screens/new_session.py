@@ -7,9 +7,9 @@ from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
 from textual.widgets import Button, Input, Label, Static
 
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
-from orchestrator.config.load import load_checked
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
@@ -74,7 +74,7 @@ class NewSession(Dialog[str]):
         if not file:
             raise BadInput("Name an agent file.")
         transport = self._transport
-        checked = load_checked(typed_path(file), env=transport.env)
+        checked = load_agent_file(typed_path(file), env=transport.env)
         chosen, cwd = sessions.choose_agent(checked.team, agent or None), typed_path(directory)
         started = transport.call(sessions.Start(team=checked.team, agent=chosen.name, cwd=cwd, yolo=yolo))
         for warning in checked.warnings:

@@ -25,7 +25,7 @@ class SignIn(Request):
     def handle(self, connection: Connection) -> str:
         import asyncio
 
-        from orchestrator.config.toolsets import revealed
+        from orchestrator.tools.definitions import revealed
         from orchestrator.tools.mcp_login import sign_in, sign_out
         from orchestrator.tools.mcp_server import label_of
 

@@ -49,7 +49,7 @@ class ReadCoder(Request):
     models: tuple[str, ...] = ()
 
     def handle(self, connection: Connection) -> tuple[Team, tuple[str, ...]]:
-        from orchestrator.config import coder
+        from orchestrator.agent_file import coder
         from orchestrator.files.sandbox.confinement import require_confinable, require_sandbox
 
         checked = coder.load(connection.home, connection.env, self.models)

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
-from orchestrator.config.toolset_types import preview
 from orchestrator.model.items import Call, Prompt, PromptFile, ToolDef
 from orchestrator.model.team import Choice, Permissions, Team
 from orchestrator.model.tools import Note, Place
 from orchestrator.providers import api
 from orchestrator.session import team as teams
 from orchestrator.session.state import State
+from orchestrator.tools.registry import preview
 from orchestrator.tools.surroundings import prompt_files
 from orchestrator.tools.toolbox import Toolbox
 

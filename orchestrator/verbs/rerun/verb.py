@@ -9,10 +9,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrator.config import coder
-from orchestrator.config.catalog import CORE_TOOLS
+from orchestrator.agent_file import coder
+from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.config.names import CODER
-from orchestrator.config.toolset_types import preview
 from orchestrator.context.gauge import rough, trigger
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Result
@@ -20,6 +19,7 @@ from orchestrator.model.team import Permissions, Team
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State
+from orchestrator.tools.registry import preview
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.rerun.definitions import choice_in, denial, difference, opening, timeless
 from orchestrator.verbs.rerun.live_tools import LiveTools

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from orchestrator.config.text_files import decoded
+from orchestrator.config.text_files import checked_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, Message, blob_name
 from orchestrator.system.images import admit, is_image
@@ -45,7 +45,7 @@ def message_with(
     for each in attachments:
         name = json.dumps(each.name, ensure_ascii=False)
         if not is_image(each.data):
-            body = decoded(each.data, each.name).removesuffix("\n").replace("</attached", "<\\/attached")
+            body = checked_text(each.data, each.name).removesuffix("\n").replace("</attached", "<\\/attached")
             parts.append(f"<attached file={name}>\n{body}\n</attached>")
             continue
         try:

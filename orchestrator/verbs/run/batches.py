@@ -22,6 +22,7 @@ from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
 from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
+from orchestrator.system.git_root import git_root
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.run import caps, sessions
@@ -121,7 +122,7 @@ class RunBatch(Write):
     batch: str
     """From `identify`."""
     team: Team
-    tasks: Sequence[task_file.Line]
+    tasks: Sequence[task_file.TaskLine]
     file: Path
     """Where the caller read the tasks. Messages name it, and a task's relative directory starts beside it."""
     name: str | None = None
@@ -204,8 +205,8 @@ def _named(archive: Archive, stream: str) -> Batch:
 
 
 def _resolve(
-    lines: Sequence[task_file.Line], path: Path, setup: Setup, batch: Batch, env: Mapping[str, str]
-) -> list[task_file.Line]:
+    lines: Sequence[task_file.TaskLine], path: Path, setup: Setup, batch: Batch, env: Mapping[str, str]
+) -> list[task_file.TaskLine]:
     """The tasks as they are stored: with whole paths, and without keys."""
     assert setup.team
     agent, base = setup.team.agents[setup.agent], path.absolute().parent
@@ -219,7 +220,7 @@ def _resolve(
                 return str(found), f"{found} is not a directory. A relative `cwd` starts at the task file's."
         except (OSError, RuntimeError, ValueError):
             return cwd, f"`{one_line(cwd, 60)}` cannot be a directory."
-        if setup.worktree and not any((each / ".git").exists() for each in (found, *found.parents)):
+        if setup.worktree and not git_root(found):
             return str(found), f"A worktree needs a git repository, and {found} is in none."
         return str(found), None
 
@@ -238,12 +239,12 @@ def _resolve(
             "check": task.check and scrub(task.check),
             "cwd": task.cwd and directory,
         }
-        resolved.append(task_file.Line(number, task.model_copy(update=stored)))
+        resolved.append(task_file.TaskLine(number, task.model_copy(update=stored)))
     task_file.refuse(str(path), problems)
     return resolved
 
 
-def _show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file.Line]) -> None:
+def _show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file.TaskLine]) -> None:
     """They run with no approval, so each is shown before it first can."""
     known, new = {job.task.check for job in batch.jobs.values()}, dict[str, int]()
     for number, task in lines:
@@ -256,7 +257,7 @@ def _show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file
         connection.tell(Notice(text="\n".join(["These checks will run as shell commands:", *shown])))
 
 
-def _warnings(batch: Batch, lines: Sequence[task_file.Line], path: Path, retry_failed: bool) -> list[str]:
+def _warnings(batch: Batch, lines: Sequence[task_file.TaskLine], path: Path, retry_failed: bool) -> list[str]:
     remedies = {
         "done": "is done, and is not run again. Give it a new id to run the new line.",
         "running": "is under way, and goes on as it was. Give it a new id to run the new line.",

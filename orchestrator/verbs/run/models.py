@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from orchestrator.config import coder
-from orchestrator.config.load import load_team
+from orchestrator.agent_file import coder
+from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.team import Choice, Team
 from orchestrator.session import commands as c

@@ -2,8 +2,8 @@
 
 import secrets
 
+from orchestrator.agent_file.load import load_agent_file
 from orchestrator.client.files import import_file
-from orchestrator.config.load import load_checked
 from orchestrator.queries.verify import verify
 from orchestrator.verbs.run import sessions
 from tests.transcripts.samples import ClaudeLog, outline, save
@@ -38,7 +38,7 @@ def imported(segue, log, file=None):
 
 
 def team(segue, file):
-    return load_checked(file, env=segue.env).team
+    return load_agent_file(file, env=segue.env).team
 
 
 def run(segue, file, prompt, **options):

@@ -16,7 +16,7 @@ def through_gateway(model: Model, env: Mapping[str, str]) -> Model:
     return model.model_copy(update={"base_url": f"${{env.{variable}}}", "gateway": True})
 
 
-def reach(model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
+def with_credentials(model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
     """The model with its placeholders filled in, and its key. BadInput names a variable that is missing."""
     model = through_gateway(model, env)
     key = env.get(model.token_key, "").strip() if model.token_key else None
@@ -40,7 +40,7 @@ def reach(model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
 def available(model: Model, env: Mapping[str, str]) -> bool:
     """Whether its credentials are configured. Nothing is asked of a server or a metadata service."""
     try:
-        reached, key = reach(model, env)
+        reached, key = with_credentials(model, env)
     except BadInput:
         return False
     if reached.cloud and reached.cloud.kind == "bedrock":

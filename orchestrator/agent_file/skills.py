@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from orchestrator.config.catalog import CORE_TOOLSETS
+from orchestrator.config.core_tools import CORE_TOOLSETS
 from orchestrator.config.problems import quoted, suggest
-from orchestrator.config.toolset_types import preview
-from orchestrator.config.toolsets import read_only
 from orchestrator.config.values import Value, json_text
 from orchestrator.model.team import Agent, Toolset
+from orchestrator.tools.definitions import read_only
+from orchestrator.tools.registry import preview
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from orchestrator.config.expand import PLACEHOLDER
 from orchestrator.config.problems import nearest, quoted
 from orchestrator.config.secrets import looks_like_key
 from orchestrator.config.services import API_TYPES
-from orchestrator.config.values import Section, Value, json_text, read_url
+from orchestrator.config.values import Section, Value, json_text, read_url, without_none
 from orchestrator.model.team import Api, Price
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -108,7 +108,7 @@ def read_layer(keys: Section) -> Layer:
         cloud = {key: opts[key].template().strip() for key in _CLOUD_OPTIONS if opts[key].given}
         fallbacks = opts["fallbacks"].names()
         options = _read_options(opts)
-    fields = {key: value for key, value in fields.items() if value is not None}
+    fields = without_none(fields)
     if keys["token_key"].given:
         fields["token_key"] = _read_key_name(keys["token_key"])
     return Layer(

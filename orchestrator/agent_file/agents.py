@@ -6,19 +6,18 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.config.commands import read_commands
-from orchestrator.config.document import Node
+from orchestrator.agent_file.commands import read_commands
+from orchestrator.agent_file.hooks import with_hooks
+from orchestrator.agent_file.model_settings import EFFORTS, read_threshold
+from orchestrator.agent_file.models import Models
+from orchestrator.agent_file.permissions import read_permissions
+from orchestrator.agent_file.skills import Skills, read_skills, with_skills
+from orchestrator.config.document import YamlNode
 from orchestrator.config.expand import expand_path
-from orchestrator.config.hooks import with_hooks
-from orchestrator.config.model_settings import EFFORTS, read_threshold
-from orchestrator.config.models import Models
 from orchestrator.config.problems import quoted, suggest
-from orchestrator.config.rules import read_permissions
 from orchestrator.config.secrets import check_prompt
-from orchestrator.config.skills import Skills, read_skills, with_skills
 from orchestrator.config.text_files import read_text
 from orchestrator.config.toolset_types import Fields
-from orchestrator.config.toolsets import read_only, read_toolsets
 from orchestrator.config.values import Section, Value, json_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import (
@@ -30,6 +29,7 @@ from orchestrator.model.team import (
     SlashCommand,
     Toolset,
 )
+from orchestrator.tools.definitions import read_only, read_toolsets
 
 Shared = TypeVar("Shared")
 
@@ -159,7 +159,7 @@ def _read_instruction(keys: Section, scope: Scope) -> str:
             item.error(f"{error} A relative path starts at the agent file's folder.")
             continue
         item.copies(len(text))
-        content = replace(item, node=Node(text, item.node.line))
+        content = replace(item, node=YamlNode(text, item.node.line))
         check_prompt(content, ())
         texts.append(content.prose().strip("\n"))
     return "\n\n".join(texts)
@@ -176,7 +176,7 @@ def _read_harness(value: Value, models: Models) -> Model | None:
     if kind in ("pi", "opencode"):
         keys["type"].lacking(f"the {kind} harness", "Use claude-code or codex.")
     elif kind:
-        reference = replace(value, node=Node(f"{kind}/{name}" if name else kind, value.node.line))
+        reference = replace(value, node=YamlNode(f"{kind}/{name}" if name else kind, value.node.line))
         for choice in models.choices(reference, None, None):
             return choice.model.model_copy(update={"thinking_budget": effort})
     return None

@@ -6,60 +6,52 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from orchestrator.config.agents import Scope, read_agent
-from orchestrator.config.commands import read_commands
-from orchestrator.config.document import Node, as_document, read_document
-from orchestrator.config.models import Models
+from orchestrator.agent_file.agents import Scope, read_agent
+from orchestrator.agent_file.commands import read_commands
+from orchestrator.agent_file.models import Models
+from orchestrator.agent_file.permissions import ToolNames, read_permissions
+from orchestrator.agent_file.skills import read_skills
+from orchestrator.config.document import YamlNode, as_document, read_document
 from orchestrator.config.problems import Problems, quoted, suggest
-from orchestrator.config.rules import ToolNames, read_permissions
 from orchestrator.config.secrets import check_secrets
-from orchestrator.config.skills import read_skills
-from orchestrator.config.toolsets import read_servers, read_toolsets
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Agent, Budget, Team
+from orchestrator.tools.definitions import read_servers, read_toolsets
 
 _HOST = re.compile(r"(?:(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?")
 
 
 @dataclass(frozen=True)
-class Checked:
+class LoadedTeam:
     team: Team
     warnings: tuple[str, ...]
     """One line each, as `file:line: key.path: cause. remedy`."""
 
 
 def load_team(path: Path, *, env: Mapping[str, str], models: Sequence[str] = ()) -> Team:
-    """Raises BadInput with a line for each problem. `models` holds overrides: `REF` or `AGENT=REF`."""
-    return load_checked(path, env=env, models=models).team
+    return load_agent_file(path, env=env, models=models).team
 
 
-def load_checked(path: Path, *, env: Mapping[str, str], models: Sequence[str] = ()) -> Checked:
-    """`load_team`, with the warnings."""
-    return _load(path, env, models)
+def load_agent_file(
+    path: Path,
+    *,
+    env: Mapping[str, str] | None = None,
+    models: Sequence[str] = (),
+    data: Mapping[str, object] | None = None,
+) -> LoadedTeam:
+    """Raises BadInput with a line for each problem. `models` holds overrides: `REF` or `AGENT=REF`.
 
-
-def check_team(path: Path) -> Checked:
-    """Validate a file with no key and no network. `model: auto` stands for its first candidate."""
-    return _load(path, None, ())
-
-
-def load_data(
-    document: Mapping[str, object], path: Path, *, env: Mapping[str, str], models: Sequence[str] = ()
-) -> Checked:
-    """`load_checked` for what a file would say. Relative paths in it start beside `path`."""
-    return _load(path, env, models, as_document(document))
-
-
-def _load(
-    path: Path, env: Mapping[str, str] | None, overrides: Sequence[str], given: Node | None = None
-) -> Checked:
+    Without `env` the file is only validated: no key is needed, and `model: auto` is its first candidate.
+    `data` replaces the file's content, and relative paths in it start beside `path`.
+    """
+    given = None if data is None else as_document(data)
     problems = Problems(path.name if given else str(path))
     root = Value(given or read_document(path, problems), (), problems)
     if not root.is_mapping:
         problems.stop(root.node.line, "not an agent file. Start it with `agents:`.")
     file = path.absolute() if given else path.resolve()
-    if not all(text.isprintable() for text in overrides):
+    if not all(text.isprintable() for text in models):
         raise BadInput("--model: holds a character that is not printable text. Type the reference again.")
     with root.section() as keys:
         keys["version"].integer(0)
@@ -69,13 +61,13 @@ def _load(
         if not keys["agents"].node.content:
             keys["agents"].error("missing. Define at least one agent, usually called `root`.")
         budgets = {name: _read_budget(value) for name, value in keys["budgets"].entries().items()}
-        models = Models(keys["providers"], keys["models"], env)
+        defined = Models(keys["providers"], keys["models"], env)
         servers = read_servers(keys["mcps"])
         toolsets = {name: read_toolsets([v], servers, file) for name, v in keys["toolsets"].entries().items()}
         commands = {name: read_commands(v, entries) for name, v in keys["commands"].entries().items()}
         skills = {name: read_skills(v, toolsets) for name, v in keys["skills"].entries().items()}
-        scope = Scope(file, models, servers, entries, budgets, env, toolsets, commands, skills)
-        chosen = _read_overrides(overrides, entries, problems)
+        scope = Scope(file, defined, servers, entries, budgets, env, toolsets, commands, skills)
+        chosen = _read_overrides(models, entries, problems)
         agents: dict[str, Agent] = {}
         for name, value in entries.items():
             agents |= read_agent(name, value, scope, chosen.get(name))
@@ -106,7 +98,7 @@ def _load(
     for name, value in keys["budgets"].entries().items():
         if name not in used:
             value.warn("limits nothing, because no agent names it. Add it to an agent's `budgets`.")
-    return Checked(team, problems.finish())
+    return LoadedTeam(team, problems.finish())
 
 
 def _read_host(value: Value) -> str:
@@ -144,7 +136,7 @@ def _read_overrides(
     for override in overrides:
         for part in override.split(",") if "=" in override else [override]:
             agent, equals, reference = (word.strip() for word in part.rpartition("="))
-            value = Value(Node(reference, 0), ("--model",), problems)
+            value = Value(YamlNode(reference, 0), ("--model",), problems)
             if not equals:
                 general = dict.fromkeys(agents, value)
             elif agent in agents:

@@ -6,15 +6,16 @@ from typing import Any
 
 import yaml
 
-from orchestrator.config.load import Checked, load_data
+from orchestrator.agent_file.load import LoadedTeam, load_agent_file
 from orchestrator.config.services import BUILT_IN
 from orchestrator.config.settings import FILE_NAME, load_settings, mcp_toolsets
 from orchestrator.model.errors import BadInput
 
-FILE = Path(__file__).with_name("coder.yaml")
+FILE = Path(__file__).parents[1] / "config" / "coder.yaml"
+"""Stored sessions identify the built-in agent by this path, so the file must not move."""
 
 
-def load(home: Path, env: Mapping[str, str], models: Sequence[str] = ()) -> Checked:
+def load(home: Path, env: Mapping[str, str], models: Sequence[str] = ()) -> LoadedTeam:
     own = load_settings(home).coder
     keys = [service.token_key for service in BUILT_IN.values() if service.auto_model and service.token_key]
     if not (models or "model" in own or any(env.get(key, "").strip() for key in keys)):
@@ -31,11 +32,11 @@ def load(home: Path, env: Mapping[str, str], models: Sequence[str] = ()) -> Chec
     root["toolsets"][:0] = mcp_toolsets(own)  # Secrets in them are read again by their place in this list.
     models = _choose_model(document, own, models)
     try:
-        checked = load_data(document, home / FILE_NAME, env=env, models=models)
+        checked = load_agent_file(home / FILE_NAME, env=env, models=models, data=document)
     except BadInput as error:
         raise BadInput(_in_the_settings(error.reason, own, home), error.remedy) from None
     warnings = tuple(_in_the_settings(each, own, home) for each in checked.warnings)
-    return Checked(checked.team.model_copy(update={"path": str(FILE)}), warnings)
+    return LoadedTeam(checked.team.model_copy(update={"path": str(FILE)}), warnings)
 
 
 def _in_the_settings(problems: str, own: Mapping[str, Any], home: Path) -> str:

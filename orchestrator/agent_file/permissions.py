@@ -6,21 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from orchestrator.config.catalog import CORE_TOOLS, CORE_TOOLSETS
+from orchestrator.agent_file.hooks import FOR_TOOLS
+from orchestrator.config.core_tools import CORE_TOOLS, CORE_TOOLSETS
 from orchestrator.config.expand import PLACEHOLDER, expand_path
-from orchestrator.config.hooks import FOR_TOOLS
 from orchestrator.config.keys import Keys
 from orchestrator.config.problems import nearest, quoted, suggest
-from orchestrator.config.toolset_types import OWN, preview
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Agent, Permissions, Toolset
 from orchestrator.model.tools import Tool
+from orchestrator.tools.permissions import CONDITION, PATH_KEYS
+from orchestrator.tools.registry import OWN, preview
 
-_CONDITION = re.compile(r":\s*([\w-]+)=")
 _TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")
-PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
-"""The arguments that rules match as paths."""
 _ELSEWHERE = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
 
 
@@ -34,7 +32,7 @@ def read_permissions(value: Value, env: Mapping[str, str] | None) -> Permissions
 
 def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
     rule = item.required("a name, or remove the item")
-    tool, *conditions = _CONDITION.split(rule)
+    tool, *conditions = CONDITION.split(rule)
     if rule and not (_TOOL.fullmatch(tool.strip()) and all(conditions)):
         item.expected("one rule, as `tool` or `tool:argument=pattern`, such as `shell:cmd=git push*`")
     pairs = list(zip(conditions[::2], conditions[1::2], strict=True))
@@ -103,7 +101,7 @@ class ToolNames:
     def check_rules(self, permissions: Value) -> None:
         for kind in ("allow", "ask", "deny"):
             for item in Section(permissions)[kind].items():
-                tool, *conditions = _CONDITION.split(item.name())
+                tool, *conditions = CONDITION.split(item.name())
                 tool = self._spelling.get(tool.strip().lower(), tool.strip())
                 self._check_server(item, tool)
                 self._check_name(item, tool, restricts=kind != "allow")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from orchestrator.agent_file.model_build import build_model
+from orchestrator.agent_file.model_settings import Layer, read_layer
+from orchestrator.config.endpoints import available, through_gateway
 from orchestrator.config.expand import PLACEHOLDER, expand
-from orchestrator.config.model_build import build_model
-from orchestrator.config.model_settings import Layer, read_layer
 from orchestrator.config.problems import quoted, suggest
-from orchestrator.config.reach import available, through_gateway
 from orchestrator.config.services import BUILT_IN, KEY_NAMES, LACKED, SPELLINGS, Service, installed
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput

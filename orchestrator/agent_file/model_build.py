@@ -2,8 +2,8 @@
 
 import re
 
+from orchestrator.agent_file.model_settings import Layer, secret_variables
 from orchestrator.config.claude import claude
-from orchestrator.config.model_settings import Layer, secret_variables
 from orchestrator.config.services import CLOUD_OPTIONS, CLOUD_SECRETS, Service
 from orchestrator.config.tuning import SAMPLING, adjustments, reasons
 from orchestrator.config.values import Value, json_text
