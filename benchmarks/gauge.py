@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.context import gauge
-from orchestrator.context.view import Context, Reading
+from orchestrator.context.view import Context, TokenCount
 from orchestrator.model.items import Entry, Item, Reply
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.contract import Boundary
@@ -33,7 +33,7 @@ def run(corpus: Path) -> dict[str, Any]:
 def _errors(path: Path) -> Iterator[dict[str, float]]:
     """A transcript lacks the system prompt, so the first request after each rewrite cannot be foretold."""
     view: list[Entry] = []
-    reading: Reading | None = None
+    reading: TokenCount | None = None
     characters = counted = 0
     for event in open_transcript(path).read():
         if isinstance(event, Boundary):
@@ -54,7 +54,7 @@ def _errors(path: Path) -> Iterator[dict[str, float]]:
                     "len4": characters / 4,
                 }
                 yield {name: abs(guess - reported) / reported for name, guess in guesses.items()}
-            reading, counted = Reading(event.model or "", None, view, len(view), event.usage), characters
+            reading, counted = TokenCount(event.model or "", None, view, len(view), event.usage), characters
         view.append(Entry(f"source:{len(view)}", event.item))
         characters += _length(event.item)
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from benchmarks.retention.cuts import text_of
 from orchestrator.agent_file.load import load_team
-from orchestrator.context import compaction, sizes
+from orchestrator.context import sizes
+from orchestrator.context.compaction import assemble, summarise
+from orchestrator.context.compaction.records import CannotShrink, SummaryJob
 from orchestrator.context.view import Context, rewritten
 from orchestrator.model.answers import Failure
 from orchestrator.model.errors import SegueError
@@ -50,9 +52,9 @@ def extractive(entries: Sequence[Entry], budget: int, times: int = 1) -> tuple[s
     view: list[Entry] = []
     for start, end in zip([0, *ends], [*ends, len(entries)], strict=True):
         view = [*view, *entries[start:end]]
-        with suppress(compaction.CannotShrink):
+        with suppress(CannotShrink):
             context = Context(view=view, history=entries[:end], mid_turn=True, tokenizer=TOKENIZER)
-            rewrite = compaction.extractive(context, reason="benchmark", budget=budget)
+            rewrite = assemble.extractive(context, reason="benchmark", budget=budget)
             view = rewritten(view, rewrite, f"briefing:{end}")
     return _seen(view, budget)
 
@@ -70,25 +72,25 @@ def by_model(agent_file: Path) -> Iterator[Method]:
         context = Context(
             view=entries, history=entries, summariser_window=facts.window, mid_turn=True, tokenizer=TOKENIZER
         )
-        plan = compaction.plan(context, reason="benchmark", budget=budget)
+        plan = summarise.plan(context, reason="benchmark", budget=budget)
         summaries: dict[str, str] = {}
-        while owed := compaction.jobs(plan, context, summaries):
+        while owed := summarise.jobs(plan, context, summaries):
             for job in owed:
                 summaries[job.key] = runner.run(_summary(job, facts, key))
-        return _seen(rewritten(entries, compaction.finish(plan, context, summaries), "briefing:0"), budget)
+        return _seen(rewritten(entries, summarise.finish(plan, context, summaries), "briefing:0"), budget)
 
     with runner:
         yield method
 
 
-async def _summary(job: compaction.Job, facts: ModelFacts, key: str | None) -> str:
+async def _summary(job: SummaryJob, facts: ModelFacts, key: str | None) -> str:
     limited = facts.model_copy(update={"max_tokens": min(job.max_tokens, facts.max_tokens)})
     encoder = api.encoder(Prompt(facts=limited, system=job.system), lambda _: b"")
     body = encoder.encode([Entry("job:1", Message(origin="user", text=job.text))])
     answer = await api.call(facts.model, body, key, lambda _: None)
     if isinstance(answer, Failure):
         raise SegueError(answer.message)
-    if problem := compaction.unusable(answer.reply.text, answer.stop):
+    if problem := summarise.unusable(answer.reply.text, answer.stop):
         raise SegueError(f"{job.label}: {problem}.")
     return answer.reply.text
 

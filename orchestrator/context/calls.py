@@ -16,7 +16,7 @@ _CHANGES = r"write|edit|create|patch|insert|replace|remove|delete|append|move|sa
 _READS = r"read|view|open|\bcat\b"
 _PATCHED = r"(?m)^\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)$"
 _HEADER = r"(?:(?:Chunk ID|Exit code|Wall time|Process|Original token|Total output|Command)\b.*\n)+Output:\n"
-_ENDING = (
+_TRAILER = (
     r"(?:^|\n+)(?:\[?(?:exit status|Command exited with code) (\d{1,3})\]?"
     r"|\[(?:Showing lines|\d+ more lines).*\]|\(no output\))\s*$"
 )
@@ -25,7 +25,7 @@ COLOURS = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x1b\x07\n]*(?:\x07|\x1b\\)"
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class CallInfo:
     text: str
     """All the argument values as plain text, without JSON escapes."""
     gist: str
@@ -39,17 +39,19 @@ class Action:
     fields: Mapping[str, object] = field(default_factory=dict)
     """The arguments, with keys normalised by `normalise_keys`."""
     command: str = ""
-    script: shell.Script = field(default_factory=shell.Script)
+    script: shell.ShellEffects = field(default_factory=shell.ShellEffects)
 
 
-def action(call: Call) -> Action:
+def action(call: Call) -> CallInfo:
     try:
         parsed = json.loads(call.arguments)
-        text = _flat(parsed)
+        text = _flatten(parsed)
     except (ValueError, RecursionError):
         parsed, text = None, call.arguments
-    fields = plain_keys(parsed)
-    paths = [path for key in fields if key in _PATH_KEYS for path in _flat(fields[key]).split("\n") if path]
+    fields = normalise_keys(parsed)
+    paths = [
+        path for key in fields if key in _PATH_KEYS for path in _flatten(fields[key]).split("\n") if path
+    ]
     command = _command(fields.get("command", fields.get("cmd", "")))
 
     name = call.name.lower()
@@ -57,18 +59,18 @@ def action(call: Call) -> Action:
     verb = command if paths and command.isidentifier() else name
     changes = bool(re.search(_CHANGES, verb))
     reads = not changes and bool(re.search(_READS, verb))
-    script = shell.parse(command, _flat(fields.get("workdir", fields.get("cwd", ""))))
+    script = shell.parse(command, _flatten(fields.get("workdir", fields.get("cwd", ""))))
     patched = (script.locate(path.strip()) for path in re.findall(_PATCHED, text))
     changed = [*script.changed, *(paths if changes else ()), *patched]
     read = [*script.read, *(paths if reads else ())]
 
     subject = [re.sub(r"^cd \S+ && ", "", command)] if command else []
-    subject = (subject or [_flat(fields[key], " ") for key in _GIST_KEYS if key in fields][:1]) + paths
+    subject = (subject or [_flatten(fields[key], " ") for key in _GIST_KEYS if key in fields][:1]) + paths
     if "patch" in name or (changed and "*** " in command):
         subject = changed
     todos = _todos(fields.get("todos", fields.get("plan")))
     about = " ".join(subject) or (without_surrogates(call.arguments) if text and todos is None else "")
-    return Action(
+    return CallInfo(
         text=text,
         gist=outline(f"{call.name} {about}", 160),
         read=tuple(path for path in read if len(path) < 400),
@@ -81,25 +83,24 @@ def action(call: Call) -> Action:
     )
 
 
-def plain_keys(value: object) -> dict[str, object]:
+def normalise_keys(value: object) -> dict[str, object]:
     """Returns an object with its keys in lower case and without separators: `old_text` becomes `oldtext`."""
     given = value if isinstance(value, dict) else {}
     return {re.sub(r"[_-]", "", key).lower(): part for key, part in given.items()}
 
 
-def printed(output: str) -> tuple[str, int]:
-    """Returns a tool's output without the wrapper that agents add, and its exit status (0 if none is
-    given)."""
+def unwrap_output(output: str) -> tuple[str, int]:
+    """Returns a tool's output without the wrapper that agents add, and its exit status, or 0."""
     if output.startswith('{"output":'):
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             wrapped = json.loads(output)
-            return _flat(wrapped["output"]), int(wrapped["metadata"]["exit_code"])
+            return _flatten(wrapped["output"]), int(wrapped["metadata"]["exit_code"])
     output = re.sub(COLOURS, "", output).replace("\r\n", "\n")
     if header := re.match(_HEADER, output):
         status = re.search(r"code:? (\d{1,3})", header[0])
         return output[header.end() :], int(status[1]) if status else 0
     output = output.partition("\n<system-reminder>")[0]
-    ending = re.search(_ENDING, output[-200:])
+    ending = re.search(_TRAILER, output[-200:])
     return (output.removesuffix(ending[0]), int(ending[1] or 0)) if ending else (output, 0)
 
 
@@ -113,19 +114,19 @@ def outline(text: str, limit: int) -> str:
 def _command(value: object) -> str:
     match value:
         case [str(), "-c" | "-lc", script]:
-            return _flat(script)
+            return _flatten(script)
         case _:
-            return _flat(value, " ")
+            return _flatten(value, " ")
 
 
-def _flat(value: object, between: str = "\n") -> str:
+def _flatten(value: object, between: str = "\n") -> str:
     match value:
         case str():
             return without_surrogates(value)
         case dict():
-            return _flat(list(value.values()), between)
+            return _flatten(list(value.values()), between)
         case list():
-            return between.join(_flat(part, between) for part in value)
+            return between.join(_flatten(part, between) for part in value)
         case _:
             return json.dumps(value)
 
@@ -134,6 +135,6 @@ def _todos(value: object) -> tuple[str, ...] | None:
     if not isinstance(value, list) or not all(isinstance(todo, dict) and "status" in todo for todo in value):
         return None
     return tuple(
-        f"{_flat(todo.get('content', todo.get('step', todo)), ' ')} ({_flat(todo['status'])})"
+        f"{_flatten(todo.get('content', todo.get('step', todo)), ' ')} ({_flatten(todo['status'])})"
         for todo in value
     )

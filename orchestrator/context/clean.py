@@ -16,15 +16,13 @@ from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Res
 VERBOSE = 3000
 """The most characters of a tool's output that are kept."""
 VERBOSE_FILE = 24_000
-"""The same limit for the latest read of a file. It is higher so that the next agent need not read it
-again."""
+"""A higher limit for the latest read of a file, so that the next agent need not read it again."""
 
 _WORTH_A_MARKER = 80
 
 
 def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
-    """Keeps the latest copy of anything repeated. Pins and results that the model has not read are left
-    alone."""
+    """Keeps the latest copy of anything repeated. Pins and unread results are left alone."""
     latest: dict[Hashable, Ref] = {}
     counts: Counter[str] = Counter()
     drop: list[Ref] = []
@@ -39,18 +37,18 @@ def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
             counts["repeated messages"] += 1
             continue
         read = call if call is not None and action(call).only_reads else None
-        later = [latest.setdefault(key, entry.ref) for key in _identities(item, read)]
+        later = [latest.setdefault(key, entry.ref) for key in _duplicate_keys(item, read)]
         if at >= unread and not isinstance(item, Message):
             continue
         twin = next((ref for ref in later if ref != entry.ref), None)
         if twin is not None and (len(item.text) > _WORTH_A_MARKER or images(item)):
             kind = "file reads" if read else "output" if isinstance(item, Result) else "messages"
             marker = f"[Repeated later, at {handle(twin)}. This one: recall {handle(entry.ref)}]"
-            changes.append(Replacement(ref=entry.ref, item=_saying(item, marker)))
+            changes.append(Replacement(ref=entry.ref, item=_with_marker(item, marker)))
             counts[f"repeated {kind}"] += 1
         elif is_skill(item):
             continue
-        elif isinstance(item, Result) and (text := _quieter(item.text, entry.ref, bool(read))) != item.text:
+        elif isinstance(item, Result) and (text := _shortened(item.text, entry.ref, bool(read))) != item.text:
             changes.append(Replacement(ref=entry.ref, item=item.model_copy(update={"text": text})))
             counts["verbose output"] += 1
     if not counts:
@@ -61,7 +59,7 @@ def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
     return rewrite.model_copy(update={"tokens_before": total(entries, tokenizer), "tokens_after": after})
 
 
-def _identities(item: Item, read: Call | None) -> list[Hashable]:
+def _duplicate_keys(item: Item, read: Call | None) -> list[Hashable]:
     match item:
         case Message():
             return [(item.origin, item.text, item.images)]
@@ -74,13 +72,13 @@ def _identities(item: Item, read: Call | None) -> list[Hashable]:
             return [*same_text, ("read", read.name, read.arguments)] if read and whole else same_text
 
 
-def _saying(item: Item, marker: str) -> Item:
+def _with_marker(item: Item, marker: str) -> Item:
     if isinstance(item, Reply):
         return Reply(blocks=(Text(text=marker), *item.calls))
     return item.model_copy(update={"text": marker, "images": ()})
 
 
-def _quieter(text: str, ref: Ref, is_file: bool) -> str:
+def _shortened(text: str, ref: Ref, is_file: bool) -> str:
     if is_file:
         return clip(text, VERBOSE_FILE, handle(ref))
     lines: list[str] = []

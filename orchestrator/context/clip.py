@@ -8,26 +8,25 @@ from orchestrator.context.view import Context
 
 EXIT = r"exit(?:ed with)? (?:status|code)"
 
-_TROUBLE = (
+_ERROR = (
     rf"(?P<status>{EXIT})|error|exception|fail|fatal|panic|traceback|denied"
     r"|not found|no such|timed out|segmentation fault|错误|失败|エラー|ошибка"
 )
 _HARMLESS = r"\b(?:0|no|without) (?:error|fail)|(?:errors?|failed|failures)\W{1,3}0\b|\b(?:passed|ok)\W*$"
 _POSITION = r"\w\.[A-Za-z]{1,5}(?:[:(]|\", line )\d"
 _LINE = 240
-_LEAST = 200
+_MIN_CHARACTERS = 200
 _CHARACTERS_PER_TOKEN = 3
 
 
 def allowance(context: Context, calls: int, max_tool_result_tokens: int) -> int | None:
-    """Returns the most characters allowed for each result of a reply with `calls` calls. None means no
-    limit."""
+    """Returns the character limit, if any, for each result of a reply that made `calls` calls."""
     limits = [4 * max_tool_result_tokens] if max_tool_result_tokens > 0 else []
     if (trigger := gauge.trigger(context)) is not None:
         # The results must fit whole after a compaction, since the model has not read them yet.
         room = trigger - sizes.prompt_bulk(context.prompt).tokens
         batch = max(0.3 * room, 0.6 * (trigger - gauge.rough(context)))
-        limits.append(max(_LEAST, int(batch * _CHARACTERS_PER_TOKEN / max(calls, 1))))
+        limits.append(max(_MIN_CHARACTERS, int(batch * _CHARACTERS_PER_TOKEN / max(calls, 1))))
     return min(limits, default=None)
 
 
@@ -46,7 +45,7 @@ def clip(text: str, limit: int, handle: str) -> str:
     edge = room // 3
     picked: list[str] = []
     spare = room - 2 * edge - len(resume)
-    for line in trouble(text[edge : len(text) - edge]) if spare > 20 else ():
+    for line in find_errors(text[edge : len(text) - edge]) if spare > 20 else ():
         if len(line) >= spare and picked:
             break
         picked.append(line[: spare - 1] + "\n")
@@ -73,9 +72,8 @@ def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int]
         limit = int(limit * min(0.95, tokens / used))
 
 
-def skeleton(text: str, limit: int, handle: str) -> str:
-    """Shortens a plan to `limit` characters by dropping its code first, then its prose, then its
-    sub-items."""
+def shorten_plan(text: str, limit: int, handle: str) -> str:
+    """Shortens a plan to `limit` characters by dropping its code, then its prose, then its sub-items."""
     if len(text) <= limit:
         return text
     lines = re.sub(r"(?ms)^ *```.*?(?:^ *```$|\Z)", "", text).split("\n")
@@ -93,7 +91,7 @@ def error_lines(text: str, limit: int) -> str:
         return text
     lines = [line[:_LINE] for line in dict.fromkeys(text.split("\n")) if re.search(r"\w", line)]
     places = {line.strip(): at for at, line in enumerate(lines)}
-    errors = [places[line] for line in trouble("\n".join(lines)) if line in places]
+    errors = [places[line] for line in find_errors("\n".join(lines)) if line in places]
     located = [at for at, line in enumerate(lines) if re.search(_POSITION, line)]
     near = [at + step for step in (1, -1, 2, 3) for at in (*errors, *located)]
     both = sorted({*errors} & {*located})
@@ -113,10 +111,10 @@ def error_lines(text: str, limit: int) -> str:
     return "\n".join(("[...]\n" if at and at - 1 not in kept else "") + lines[at] for at in sorted(kept))
 
 
-def trouble(text: str) -> list[str]:
+def find_errors(text: str) -> list[str]:
     """Returns the lines with an exit status or an error, most informative first, without near-duplicates."""
     shapes: dict[str, tuple[int, str]] = {}
-    for line, status in _troubled_lines(text):
+    for line, status in _matching_lines(text):
         if not re.search(_HARMLESS, line, re.IGNORECASE):
             loud = re.search(
                 r"ERROR|FAIL|FATAL|Error\b|Exception\b|Traceback|(?:error|panic|fatal)[:\[]", line
@@ -125,9 +123,9 @@ def trouble(text: str) -> list[str]:
     return [line for _, line in sorted(shapes.values(), key=lambda ranked: ranked[0])]
 
 
-def _troubled_lines(text: str) -> Iterator[tuple[str, bool]]:
+def _matching_lines(text: str) -> Iterator[tuple[str, bool]]:
     # Searching lower-cased text is several times faster. Only the dotted I gets longer in lower case.
-    lowered, search, at = text.replace("İ", "I").lower(), re.compile(_TROUBLE).search, 0
+    lowered, search, at = text.replace("İ", "I").lower(), re.compile(_ERROR).search, 0
     while found := search(lowered, at):
         earliest = max(at, found.start() - _LINE // 2)
         start = max(earliest, text.rfind("\n", earliest, found.start()) + 1)

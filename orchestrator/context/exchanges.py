@@ -31,6 +31,10 @@ def is_pin(item: Item) -> bool:
     return isinstance(item, Message) and item.origin == "pin"
 
 
+def without_pins(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not is_pin(entry.item)]
+
+
 def is_briefing(item: Item) -> bool:
     return isinstance(item, Message) and item.origin == "summary"
 

@@ -1,6 +1,6 @@
 """Measures how full a context is: the provider's last token count, plus an estimate of what was added since.
 
-`crowded`, `rough` and `ceiling` run on every step. They look only at what the step added, and load no
+`must_compact`, `rough` and `ceiling` run on every step. They look only at what the step added, and load no
 tokenizer until the context nears the compaction trigger.
 """
 
@@ -12,7 +12,7 @@ from orchestrator.context import sizes
 from orchestrator.context.exchanges import is_briefing
 from orchestrator.context.sizes import total
 from orchestrator.context.tokens import BYTES, Tokenizer
-from orchestrator.context.view import Context, Reading, Rewrite, rewritten
+from orchestrator.context.view import Context, Rewrite, TokenCount, rewritten
 from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Result, Thinking
 
 State = Literal["normal", "warning", "critical", "compacting"]
@@ -24,18 +24,17 @@ REQUEST_BYTES = 24_000_000
 REQUEST_IMAGES = 90
 """The strictest limits of the hosted APIs (32 MB and 100 images in a request), less a margin."""
 
-_LEAST_RATIO, _MOST_RATIO = 0.25, 3.0
+_MIN_RATIO, _MAX_RATIO = 0.25, 3.0
 _PRIOR_TOKENS = 200
 _HIDDEN_TOKENS = 1000
 """Tokens that a provider may add to a request itself, such as its instructions for tool use."""
-_MOST_IMAGE_TOKENS = 5000
-_LONGEST_LEAD = 0.4
+_MAX_IMAGE_TOKENS = 5000
+_MAX_LEAD = 0.4
 """Background compaction starts only when less than this share of the space under the trigger is free. What is
 added meanwhile is kept, and must leave room for further work."""
-_LEAST_STEP = 0.005
-"""The smallest assumed step, as a share of that space. A run of small steps may be followed by a large
-one."""
-_TREND = 12
+_MIN_STEP = 0.005
+"""The smallest assumed step, as a share of that space. A large step may follow many small ones."""
+_TREND_STEPS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,9 +93,9 @@ def rough_calibration(context: Context) -> float:
     return _ratio(context, BYTES)
 
 
-def crowded(context: Context) -> bool:
+def must_compact(context: Context) -> bool:
     """Returns whether the context must be compacted before the next call."""
-    if heavy(sizes.view_bulk(context.view) + sizes.prompt_bulk(context.prompt)):
+    if exceeds_request_limit(sizes.view_bulk(context.view) + sizes.prompt_bulk(context.prompt)):
         return True
     limit = trigger(context)
     if limit is None:
@@ -106,25 +105,25 @@ def crowded(context: Context) -> bool:
     return reported + pessimistic > limit and tokens(context) > limit
 
 
-def nearly_crowded(context: Context, steps: int) -> bool:
+def will_compact_soon(context: Context, steps: int) -> bool:
     """Returns whether the trigger will be crossed within `steps` steps, if they are like the latest ones."""
     limit = trigger(context)
     if limit is None:
         return False
     ratio = rough_calibration(context)
     space, free = limit - ratio * sizes.prompt_bulk(context.prompt).tokens, limit - rough(context)
-    if free > _LONGEST_LEAD * space:
+    if free > _MAX_LEAD * space:
         return False
     added = replies = 0
     for entry in reversed(context.view):
-        if replies == _TREND or is_briefing(entry.item):
+        if replies == _TREND_STEPS or is_briefing(entry.item):
             break
         added += sizes.bulk(entry).tokens
         replies += isinstance(entry.item, Reply)
-    return free <= steps * max(ratio * added / max(replies, 1), _LEAST_STEP * space)
+    return free <= steps * max(ratio * added / max(replies, 1), _MIN_STEP * space)
 
 
-def heavy(bulk: Bulk, share: float = 1.0) -> bool:
+def exceeds_request_limit(bulk: Bulk, share: float = 1.0) -> bool:
     """Returns whether this exceeds `share` of a request's byte or image limit, whatever the window."""
     sent = bulk.text_bytes + bulk.image_bytes * 4 / 3
     return sent > REQUEST_BYTES * share or bulk.images > REQUEST_IMAGES * share
@@ -134,7 +133,7 @@ def ceiling(context: Context) -> int:
     """Returns an upper bound on the next request's tokens, given that no token is shorter than a byte."""
     reported, added = _unreported(context)
     hidden = 0 if reported else _HIDDEN_TOKENS
-    return reported + hidden + added.text_bytes + added.images * _MOST_IMAGE_TOKENS
+    return reported + hidden + added.text_bytes + added.images * _MAX_IMAGE_TOKENS
 
 
 def trigger(context: Context) -> int | None:
@@ -150,6 +149,12 @@ def after(context: Context, rewrite: Rewrite) -> Context:
     return replace(context, view=rewritten(context.view, rewrite, "briefing:0"))
 
 
+def with_sizes(context: Context, rewrite: Rewrite) -> Rewrite:
+    """Returns the rewrite with the context's rough size before and after it."""
+    sized = {"tokens_before": rough(context), "tokens_after": rough(after(context, rewrite))}
+    return rewrite.model_copy(update=sized)
+
+
 def _threshold_tokens(context: Context) -> int | None:
     if context.window is None:
         return None
@@ -161,7 +166,7 @@ def _threshold_tokens(context: Context) -> int | None:
     return lowered if lowered > 1.5 * sizes.prompt_bulk(context.prompt).tokens else own
 
 
-def _reading(context: Context) -> Reading | None:
+def _reading(context: Context) -> TokenCount | None:
     """Returns the provider's last count, unless it came from a different model."""
     reading = context.reading
     if reading is None or reading.usage.context <= 0:
@@ -171,7 +176,7 @@ def _reading(context: Context) -> Reading | None:
     return reading if reading.prompt.facts.model.name == context.prompt.facts.model.name else None
 
 
-def _anchor(context: Context) -> Reading | None:
+def _anchor(context: Context) -> TokenCount | None:
     reading = _reading(context)
     return reading if reading is not None and reading.entries is context.view else None
 
@@ -194,10 +199,10 @@ def _ratio(context: Context, tokenizer: Tokenizer) -> float:
         seen + _fixed(reading.prompt, tokenizer) + _PRIOR_TOKENS
     )
     # No tokenizer gives so few tokens: the server truncated the request, or does not really count.
-    return 1.0 if ratio < _LEAST_RATIO else min(ratio, _MOST_RATIO)
+    return 1.0 if ratio < _MIN_RATIO else min(ratio, _MAX_RATIO)
 
 
-def _thought(reading: Reading) -> bool:
+def _has_thinking(reading: TokenCount) -> bool:
     """Returns whether the reply to the counted request has thinking, whose size only the provider knows."""
     reply = reading.entries[reading.count].item if reading.count < len(reading.entries) else None
     thinking = isinstance(reply, Reply) and any(isinstance(block, Thinking) for block in reply.blocks)
@@ -211,7 +216,7 @@ def _tokens(context: Context, tokenizer: Tokenizer) -> int:
         view = sizes.view_bulk(context.view).tokens if tokenizer is BYTES else total(context.view, tokenizer)
         return math.ceil(ratio * (_fixed(context.prompt, tokenizer) + view))
     reported, start = anchor.usage.context, anchor.count
-    if _thought(anchor):
+    if _has_thinking(anchor):
         reported, start = reported + anchor.usage.output, start + 1
     added = total(context.view[start:], tokenizer)
     if anchor.prompt is not context.prompt:
@@ -227,7 +232,7 @@ def _unreported(context: Context) -> tuple[int, Bulk]:
     added = sizes.bulk_of(context.view[anchor.count :])
     if anchor.prompt is not context.prompt:
         added += sizes.prompt_bulk(context.prompt)
-    return anchor.usage.context + (anchor.usage.output if _thought(anchor) else 0), added
+    return anchor.usage.context + (anchor.usage.output if _has_thinking(anchor) else 0), added
 
 
 def _category(entry: Entry) -> str:

@@ -16,7 +16,7 @@ _LONGEST_SCRIPT = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
+class PrintedRange:
     """The part of a file that one pipeline prints."""
 
     path: str
@@ -28,9 +28,9 @@ class Shown:
 
 
 @dataclass(slots=True)
-class Script:
+class ShellEffects:
     directory: str = ""
-    outputs: list[Shown | None] = field(default_factory=list)
+    outputs: list[PrintedRange | None] = field(default_factory=list)
     """What each pipeline prints, in order. None stands for output that is not a file's text."""
     read: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
@@ -43,8 +43,8 @@ class Script:
         return posixpath.normpath(posixpath.join("" if path.startswith("~") else self.directory, path))
 
 
-def parse(command: str, directory: str = "") -> Script:
-    script = Script(directory)
+def parse(command: str, directory: str = "") -> ShellEffects:
+    script = ShellEffects(directory)
     documents = [found[4] for found in re.finditer(_HERE_DOCUMENT, command)]
     bare = re.sub(_HERE_DOCUMENT, r"<< END \3\n", command)
     bare = re.sub(r"\d?>&\d|\d?> ?/dev/null|\\\n|(?m:^\s*#.*)", " ", bare).replace("\n", " ; ")
@@ -60,7 +60,7 @@ def parse(command: str, directory: str = "") -> Script:
         elif document is not None and changed and words[0] == "cat" and ">" in words:
             script.written[changed[0]] = document
         elif not changed and words[0] not in _SILENT:
-            shown = _shown(pipeline)
+            shown = _printed_range(pipeline)
             if shown and shown.path:
                 shown = replace(shown, path=script.locate(shown.path))
             script.outputs.append(shown)
@@ -99,11 +99,11 @@ def _changed(words: list[str]) -> list[str]:
     return _files(["", *(words[at + 1] for at, word in enumerate(words[:-1]) if word in (">", ">>"))])
 
 
-def _shown(pipeline: list[list[str]]) -> Shown | None:
+def _printed_range(pipeline: list[list[str]]) -> PrintedRange | None:
     first = pipeline[0]
     files = _files(first)
     alone = len(files) == 1 and files[0] == first[-1]
-    shown = Shown(files[0]) if alone else Shown("", None)
+    shown = PrintedRange(files[0]) if alone else PrintedRange("", None)
     if not files and first[0] not in ("grep", "rg"):
         return None
     for program, *arguments in pipeline:
@@ -134,5 +134,5 @@ def _shown(pipeline: list[list[str]]) -> Shown | None:
     return shown
 
 
-def _from_line(shown: Shown, line: int, count: int | None) -> Shown:
+def _from_line(shown: PrintedRange, line: int, count: int | None) -> PrintedRange:
     return replace(shown, start=shown.start and shown.start + line - 1, count=count)

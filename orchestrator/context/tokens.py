@@ -51,9 +51,9 @@ def from_bytes(data: bytes) -> int:
     return math.ceil(max(fitted, len(data) / 6))
 
 
-def quick(text: str) -> int:
+def estimate_tokens(text: str) -> int:
     """Estimates tokens without a vocabulary, so the result is the same on every machine."""
     return from_bytes(utf8(text))
 
 
-BYTES = Tokenizer(quick, lambda: "bytes")
+BYTES = Tokenizer(estimate_tokens, lambda: "bytes")

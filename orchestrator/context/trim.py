@@ -35,8 +35,7 @@ def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: 
     if not reasons:
         return None
     rewrite = Rewrite(kind="trim", reason=" and ".join(reasons), drop=tuple(drop), replace=tuple(replace))
-    before, after = gauge.rough(context), gauge.rough(gauge.after(context, rewrite))
-    return rewrite.model_copy(update={"tokens_before": before, "tokens_after": after})
+    return gauge.with_sizes(context, rewrite)
 
 
 def trimmed_arguments(ref: Ref) -> str:

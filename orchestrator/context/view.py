@@ -11,7 +11,7 @@ from orchestrator.model.team import DEFAULT_THRESHOLD
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class TokenCount:
     """The provider's last token count: `usage.context` tokens for `prompt` and `entries[:count]`."""
 
     model: str
@@ -31,9 +31,8 @@ class Context:
     """Every original entry that was ever in the view, including briefings, in order of arrival."""
     prompt: Prompt | None = None
     """None before the first turn, and in an imported session."""
-    reading: Reading | None = None
-    """The gauge starts from this count while `reading.entries is view`. After a rewrite it only
-    calibrates."""
+    reading: TokenCount | None = None
+    """The gauge starts from this while `reading.entries is view`. After a rewrite it only calibrates."""
     window: int | None = None
     summariser_window: int | None = None
     threshold: float = DEFAULT_THRESHOLD
@@ -83,8 +82,7 @@ class Rewrite(Record):
 
 
 def without_thinking(entries: Iterable[Entry]) -> list[Entry]:
-    """Returns the entries without thinking blocks, whose signatures are valid only for the original
-    prefix."""
+    """Drops thinking blocks, whose signatures are valid only after the original prefix."""
     view = []
     for entry in entries:
         item = entry.item

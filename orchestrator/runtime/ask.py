@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from itertools import groupby
 
-from orchestrator.context.compaction.room import CHUNK_TOKENS
+from orchestrator.context.compaction.limits import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, rough, trigger
 from orchestrator.model.answers import Failure, Piece
 from orchestrator.model.engine import STALLED, THINKING

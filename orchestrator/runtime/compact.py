@@ -2,7 +2,8 @@
 
 import asyncio
 
-from orchestrator.context.compaction import Job, jobs
+from orchestrator.context.compaction.records import SummaryJob
+from orchestrator.context.compaction.summarise import jobs
 from orchestrator.runtime import summaries
 from orchestrator.runtime.access import BUDGET_POLL, describe
 from orchestrator.runtime.active import ActiveSession
@@ -40,7 +41,7 @@ async def compact(active: ActiveSession) -> None:
         await active.back_off(state.chosen.summariser.endpoint)
 
 
-async def _summarise(active: ActiveSession, wanted: list[Job]) -> None:
+async def _summarise(active: ActiveSession, wanted: list[SummaryJob]) -> None:
     """Some may have been asked for ahead, and be on their way."""
     state = active.state
     coming = {request.job for request in state.requests.open.values()}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from orchestrator.context.compaction import Job
+from orchestrator.context.compaction.records import SummaryJob
 from orchestrator.context.gauge import ceiling
 from orchestrator.context.view import Context
 from orchestrator.model.answers import Answer, Failure
@@ -37,7 +37,9 @@ async def send_ahead(active: ActiveSession) -> None:
             await send(active, facts, wanted, ahead=True)
 
 
-async def send(active: ActiveSession, facts: ModelFacts, wanted: Sequence[Job], ahead: bool = False) -> None:
+async def send(
+    active: ActiveSession, facts: ModelFacts, wanted: Sequence[SummaryJob], ahead: bool = False
+) -> None:
     """Asks once for each summary that the budgets allow."""
     state = active.state
     model, key = reach(active, facts.model)

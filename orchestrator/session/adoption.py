@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from orchestrator.context.clean import clean
-from orchestrator.context.compaction import CannotShrink, extractive
+from orchestrator.context.compaction.assemble import extractive
+from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.sizes import total
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context, Rewrite, rewritten, without_thinking

@@ -3,9 +3,12 @@
 `context/compaction` does the work of a compaction, and `runtime/compact.py` asks for its summaries.
 """
 
-from orchestrator.context import compaction, sizes
-from orchestrator.context.compaction import CannotShrink
-from orchestrator.context.gauge import crowded, measure
+from orchestrator.context import sizes
+from orchestrator.context.compaction import summarise
+from orchestrator.context.compaction.assemble import extractive
+from orchestrator.context.compaction.limits import ineligible
+from orchestrator.context.compaction.records import CannotShrink
+from orchestrator.context.gauge import measure, must_compact
 from orchestrator.context.trim import trim
 from orchestrator.context.view import Context
 from orchestrator.model.answers import Answer
@@ -25,7 +28,7 @@ _USUAL_WINDOW = 200_000
 
 
 def request(draft: Draft, command: Compact) -> None:
-    if not command.force and (reason := compaction.ineligible(draft.context())):
+    if not command.force and (reason := ineligible(draft.context())):
         raise BadInput(reason, Remedy("force"))
     if command.use_model and draft.state.setup.team is None:
         raise BadInput("This session has no model to write a summary.", Remedy("no_model"))
@@ -43,7 +46,7 @@ def make_room(draft: Draft) -> None:
     limits = {name: getattr(agent, name) for name in ("max_old_tool_call_tokens", "num_history_items")}
     if rewrite := trim(draft.context(), **limits):
         draft.record(e.ContextRewritten(rewrite=rewrite))
-    if not (agent.session_compaction and crowded(draft.context())):
+    if not (agent.session_compaction and must_compact(draft.context())):
         preparation.consider(draft)
         return
     gauge = measure(draft.context())
@@ -82,7 +85,7 @@ def overflowed(draft: Draft, message: str) -> None:
         close(draft, o.Ending("failed", reason.strip()))
     else:
         # If the gauge saw no trouble, it reads low, so the usual target would not be small enough.
-        trusted = turn.failures["overflow"] == 1 and crowded(draft.context())
+        trusted = turn.failures["overflow"] == 1 and must_compact(draft.context())
         budget = None if trusted else measure(draft.context()).tokens // 2
         draft.record(e.CompactionStarted(reason=f"Overflow: {message}", automatic=True, budget=budget))
 
@@ -96,7 +99,7 @@ def summarised(draft: Draft, answered: o.Answered) -> None:
     state, (number, got, cost, _) = draft.state, answered
     if isinstance(got, Answer):
         text = got.reply.text
-        flaw = compaction.unusable(text, got.stop)
+        flaw = summarise.unusable(text, got.stop)
         draft.record(e.SummaryReceived(request=number, text=text, usage=got.usage, cost=cost, problem=flaw))
     else:
         request, ahead = state.requests.unanswered(number), number in state.requests.ahead
@@ -119,17 +122,17 @@ def advance(draft: Draft, gathered: o.Gathered) -> None:
     early = state.preparation.work.plan if state.preparation else None
     try:
         if early and going.plan is None and started.automatic and started.budget is None:
-            plan = compaction.caught_up(early, context, started.reason)
+            plan = summarise.caught_up(early, context, started.reason)
             draft.record(e.CompactionPlanned(plan=plan, prepared=True))
         elif going.plan is None or (context.summariser_window != going.window and going.plans < _PLANS):
-            plan = compaction.plan(
+            plan = summarise.plan(
                 context, reason=started.reason, instructions=started.instructions, budget=started.budget
             )
             draft.record(e.CompactionPlanned(plan=plan))
         elif problem := past_mending(state, going):
             _do_without_model(draft, context, problem, Remedy("no_model"))
-        elif not compaction.jobs(going.plan, context, going.summaries):
-            draft.record(e.ContextRewritten(rewrite=compaction.finish(going.plan, context, going.summaries)))
+        elif not summarise.jobs(going.plan, context, going.summaries):
+            draft.record(e.ContextRewritten(rewrite=summarise.finish(going.plan, context, going.summaries)))
     except CannotShrink as error:
         _do_without_model(draft, context, str(error))
 
@@ -150,7 +153,7 @@ def _extract(draft: Draft, context: Context, reason: str) -> None:
     # After an overflow the budget is a guess, which must not rule out a smaller gain.
     for budget in dict.fromkeys([started.budget, None] if started.automatic else [started.budget]):
         try:
-            rewrite = compaction.extractive(context, reason=reason, budget=budget)
+            rewrite = extractive(context, reason=reason, budget=budget)
         except CannotShrink as error:
             problem = str(error)
         else:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from orchestrator.context.compaction import Plan
+from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.errors import Remedy
@@ -274,7 +274,7 @@ class CompactionStarted(Record):
 
 
 class CompactionPlanned(Record):
-    plan: Plan
+    plan: CompactionPlan
     prepared: bool = False
     """It takes over the summaries that were asked for ahead."""
 
@@ -282,7 +282,7 @@ class CompactionPlanned(Record):
 class PreparationStarted(Record):
     """The summaries of this plan are asked for while the turn goes on."""
 
-    plan: Plan
+    plan: CompactionPlan
 
 
 class PreparationDropped(Record):

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from orchestrator.context import compaction
-from orchestrator.context.compaction import CannotShrink, Job
+from orchestrator.context.compaction import summarise
+from orchestrator.context.compaction.records import CannotShrink, SummaryJob
 from orchestrator.context.exchanges import is_pin
-from orchestrator.context.gauge import nearly_crowded
+from orchestrator.context.gauge import will_compact_soon
 from orchestrator.session import events as e
 from orchestrator.session.draft import Draft
 from orchestrator.session.retries import past_mending
@@ -24,9 +24,9 @@ def consider(draft: Draft) -> None:
     if state.preparation or turn.stuck or not _wanted(state):
         return
     context = state.context()
-    if nearly_crowded(context, _STEPS if turn.replies else _FIRST_STEPS):
+    if will_compact_soon(context, _STEPS if turn.replies else _FIRST_STEPS):
         with suppress(CannotShrink):
-            plan = compaction.plan(context, reason="The context is close to its trigger.", ahead=True)
+            plan = summarise.plan(context, reason="The context is close to its trigger.", ahead=True)
             if plan.cuts:
                 draft.record(e.PreparationStarted(plan=plan))
 
@@ -38,7 +38,7 @@ def _wanted(state: State) -> bool:
     return agent.session_compaction and agent.background_compaction and not (external or vetoable)
 
 
-def owed(state: State, now: float) -> list[Job]:
+def owed(state: State, now: float) -> list[SummaryJob]:
     """What to ask for before the next step. What cannot be had so is left to the compaction itself."""
     early = state.preparation
     if early is None or early.asked or now < early.retry_at or not _wanted(state):
@@ -46,7 +46,7 @@ def owed(state: State, now: float) -> list[Job]:
     if past_mending(state, early.work):
         return []
     assert early.work.plan
-    return compaction.jobs(early.work.plan, state.context(), early.work.summaries)
+    return summarise.jobs(early.work.plan, state.context(), early.work.summaries)
 
 
 def review(draft: Draft) -> None:

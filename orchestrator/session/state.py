@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from orchestrator.context.compaction import Plan
+from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.tokens import BYTES, Tokenizer
-from orchestrator.context.view import Context, Reading, Replacement
+from orchestrator.context.view import Context, Replacement, TokenCount
 from orchestrator.model.answers import Stop
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.model.team import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
@@ -106,7 +106,7 @@ class Turn:
 @dataclass(slots=True)
 class Compaction:
     started: CompactionStarted
-    plan: Plan | None = None
+    plan: CompactionPlan | None = None
     plans: int = 0
     window: int | None = None
     """The summariser's, as it was known when the plan was made."""
@@ -188,7 +188,7 @@ class Prompting:
     choice_since: float = 0
     choice_seq: int = 0
     learned_windows: dict[str, int] = field(default_factory=dict)
-    reading: Reading | None = None
+    reading: TokenCount | None = None
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """What a model's answer or failure means for the turn."""
 
-from orchestrator.context import aside
+from orchestrator.context import refusals
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Answer, Failure, Stop
 from orchestrator.model.items import Call, Message, Reply, Result
@@ -108,7 +108,7 @@ def _failed(draft: Draft, request: int, failure: Failure, cost: float | None) ->
     elif failure.kind == "thinking" and turn.failures["thinking"] == 1:
         rewrite = Rewrite(kind="thinking", reason="The server refused an earlier thinking block.")
         draft.record(e.ContextRewritten(rewrite=rewrite))
-    elif failure.kind == "item" and (lighter := aside.refused_item(draft.context(), failure)):
+    elif failure.kind == "item" and (lighter := refusals.refused_item(draft.context(), failure)):
         draft.record(e.ContextRewritten(rewrite=lighter))
     elif state.prompting.choice + 1 < len(state.agent.choices):
         draft.record(e.SessionChanged(choice=state.prompting.choice + 1))
@@ -127,7 +127,7 @@ def _failed(draft: Draft, request: int, failure: Failure, cost: float | None) ->
 
 def _refused(draft: Draft, reason: str) -> None:
     """Every later request would hold what was refused, and be refused too."""
-    if lighter := aside.refused_turn(draft.context()):
+    if lighter := refusals.refused_turn(draft.context()):
         draft.record(e.ContextRewritten(rewrite=lighter))
         reason += " What it refused is set aside, and will not be sent again."
     close(draft, o.Ending("failed", f"{reason} Reword the request, or try another model."))

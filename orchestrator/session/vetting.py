@@ -1,7 +1,7 @@
 """The user's messages that hooks are asked about, before the model sees them."""
 
-from orchestrator.context.aside import blocked_message
 from orchestrator.context.exchanges import latest_reply
+from orchestrator.context.refusals import blocked_message
 from orchestrator.model.items import Message, Ref, Result
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o

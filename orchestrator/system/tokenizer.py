@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.context.tokens import Tokenizer, quick
+from orchestrator.context.tokens import Tokenizer, estimate_tokens
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
@@ -23,7 +23,7 @@ _SLICE = 8000
 def _count(text: str) -> int:
     encoding = _encoding()
     if encoding is None:
-        return quick(text)
+        return estimate_tokens(text)
     return sum(len(encoding.encode_ordinary(text[at : at + _SLICE])) for at in range(0, len(text), _SLICE))
 
 

@@ -3,8 +3,10 @@
 import json
 from dataclasses import replace
 
-from orchestrator.context import compaction, gauge
-from orchestrator.context.view import Context, Reading, rewritten
+from orchestrator.context import gauge
+from orchestrator.context.compaction import summarise
+from orchestrator.context.compaction.assemble import extractive
+from orchestrator.context.view import Context, TokenCount, rewritten
 from orchestrator.model.items import (
     Call,
     Entry,
@@ -108,7 +110,7 @@ class Session:
         """The provider counts the request, with a tokenizer that needs `ratio` times as many tokens."""
         counted = round(ratio * gauge.tokens(replace(self.context, reading=None)))
         usage = Usage(**(usage or {"input": counted}))
-        self.set(reading=Reading("small", self.context.prompt, self.view, len(self.view), usage))
+        self.set(reading=TokenCount("small", self.context.prompt, self.view, len(self.view), usage))
         return usage.context
 
     def apply(self, rewrite):
@@ -120,12 +122,12 @@ class Session:
         return rewrite
 
     def summarise(self, summariser=lambda job: "Things happened.", **options):
-        plan = compaction.plan(self.context, reason="test", **options)
+        plan = summarise.plan(self.context, reason="test", **options)
         summaries, self.asked = {}, []
-        while owed := compaction.jobs(plan, self.context, summaries):
+        while owed := summarise.jobs(plan, self.context, summaries):
             self.asked += owed
             summaries |= {job.key: summariser(job) for job in owed}
-        return self.apply(compaction.finish(plan, self.context, summaries))
+        return self.apply(summarise.finish(plan, self.context, summaries))
 
     def extract(self, **options):
-        return self.apply(compaction.extractive(self.context, reason="test", **options))
+        return self.apply(extractive(self.context, reason="test", **options))

@@ -2,8 +2,10 @@
 
 import pytest
 
-from orchestrator.context import compaction, gauge
-from orchestrator.context.compaction import CannotShrink
+from orchestrator.context import gauge
+from orchestrator.context.compaction import summarise
+from orchestrator.context.compaction.limits import ineligible
+from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.model.items import Image, Message, Reply, Thinking, ToolDef, handle
 from tests.context.session import Session, assert_paired, prompt, prose
 
@@ -24,7 +26,7 @@ def test_one_prompt_and_many_rounds_are_cut_between_rounds_and_the_prompt_stays(
     task = session.say("Port the parser to the new grammar.")
     session.work(120, 150)
     latest = session.view[-2:]
-    assert gauge.crowded(session.context)
+    assert gauge.must_compact(session.context)
     rewrite = compact(session)
     assert session.view[0] is task
     assert session.view[1].item == rewrite.briefing
@@ -49,7 +51,7 @@ def test_a_tail_that_does_not_fit_beside_the_prompt_is_cut_and_compaction_does_n
     session.say("Read the log.")
     (result,) = session.round(f"first line\n{prose(9000)}\nlast line")
     compact(session)
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
     assert_paired(session.view)
     text = session.view[-1].item.text
     assert text.startswith("first line") and text.endswith("last line") and handle(result.ref) in text
@@ -59,7 +61,7 @@ def test_a_request_larger_than_the_window_is_cut_with_its_handle(compact):
     session = Session(8000)
     request = session.say(f"Review this:\n{prose(20_000)}\nAnswer in French.")
     compact(session)
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
     assert session.view[-1].item.origin == "user"
     assert "Answer in French." in session.text and handle(request.ref) in session.text
 
@@ -70,7 +72,7 @@ def test_a_large_request_that_fits_stays_whole(compact):
     session.work(30)
     compact(session)
     assert session.view[0] is request
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
 
 
 def test_results_that_the_model_has_not_read_stay_whole(compact):
@@ -140,7 +142,7 @@ def test_screenshots_are_budgeted_by_bytes_whatever_the_window(compact):
     for shot in range(40):
         image = Image(blob=f"blob{shot}", media_type="image/png", size=3_000_000)
         session.round("Shot.", images=(image,))
-        if gauge.crowded(session.context):
+        if gauge.must_compact(session.context):
             compact(session)
             compactions += 1
         shown = [image for entry in session.view for image in getattr(entry.item, "images", ())]
@@ -223,7 +225,7 @@ def test_the_extractive_method_is_deterministic_and_its_preview_is_true():
     session = Session()
     session.say("Go.")
     session.work(40)
-    preview = compaction.preview(session.context, use_model=False, budget=3000)
+    preview = summarise.preview(session.context, use_model=False, budget=3000)
     assert session.extract(budget=3000) == preview.model_copy(update={"reason": "test"})
 
 
@@ -246,5 +248,5 @@ def test_any_one_condition_makes_a_session_eligible(window, messages, tokens, el
     session = Session(window)
     for _ in range(messages):
         session.say(prose(tokens))
-    reason = compaction.ineligible(session.context)
+    reason = ineligible(session.context)
     assert reason is None if eligible else "too small" in reason

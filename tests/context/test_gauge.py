@@ -39,7 +39,7 @@ def test_unknown_is_not_zero():
     shown = gauge.measure(session.context)
     assert shown.tokens > 400 and shown.basis.startswith("estimated")
     assert (shown.window, shown.trigger, shown.state) == (None, None, "normal")
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
 
 
 def test_cached_tokens_occupy_the_window():
@@ -98,14 +98,14 @@ def test_states_scale_with_the_threshold(used, state):
         ({"prompt": prompt(prose(3000)), "summariser_window": 2000}, 18_000),
     ],
 )
-def test_the_context_is_crowded_just_past_its_trigger(settings, trigger):
+def test_the_context_must_be_compacted_just_past_its_trigger(settings, trigger):
     session = Session(**settings)
     session.say("Go.")
     session.report(input=trigger)
     assert gauge.measure(session.context).trigger == trigger
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
     session.say("More.")
-    assert gauge.crowded(session.context)
+    assert gauge.must_compact(session.context)
 
 
 def test_another_models_count_is_not_trusted_and_new_tools_are_added():
@@ -143,7 +143,7 @@ def test_a_step_looks_only_at_what_it_added_and_loads_no_tokenizer(monkeypatch):
     looked, bulk = set(), sizes.bulk
     monkeypatch.setattr(sizes, "bulk", lambda entry: looked.add(entry.ref) or bulk(entry))
     monkeypatch.setattr(tokenizer, "_encoding", lambda: pytest.fail("The tokenizer was asked for."))
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
     assert gauge.rough(session.context) <= gauge.ceiling(session.context)
     assert looked == {entry.ref for entry in session.view[-2:]}
 

@@ -107,10 +107,10 @@ def test_every_request_is_valid_and_fits_and_every_item_is_accounted_for(seed):
             rng.random() < 0.03 and clean(session.view, TOKENIZER)
         ):
             session.apply(rewrite)
-        if gauge.crowded(session.context):
+        if gauge.must_compact(session.context):
             compact(session, rng, window, ratio)
             compactions += 1
-        assert not gauge.crowded(session.context)
+        assert not gauge.must_compact(session.context)
         assert gauge.tokens(session.context) + session.context.prompt.facts.max_tokens <= window
         assert_paired(session.view)
         assert pin in session.view

@@ -3,7 +3,9 @@
 import pytest
 
 from eventstore.codec import pack, unpack
-from orchestrator.context import compaction, gauge
+from orchestrator.context import gauge
+from orchestrator.context.compaction import summarise
+from orchestrator.context.compaction.records import CannotShrink, CompactionPlan
 from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, prose
 
@@ -50,20 +52,20 @@ def test_chunks_fit_the_summariser_and_nothing_is_dropped_unread(summariser_wind
 
 def test_a_killed_compaction_repeats_only_its_missing_chunks():
     context = long_session(40, window=20_000).context
-    plan = compaction.plan(context, reason="test")
-    jobs = compaction.jobs(plan, context, {})
+    plan = summarise.plan(context, reason="test")
+    jobs = summarise.jobs(plan, context, {})
     stored = pack(plan.model_dump(exclude_defaults=True))
     assert len(jobs) > 3 and len(stored) < 500
     done = {jobs[0].key: "One.", jobs[2].key: "Three."}
-    resumed = compaction.jobs(compaction.Plan.model_validate(unpack(stored)), context, done)
+    resumed = summarise.jobs(CompactionPlan.model_validate(unpack(stored)), context, done)
     assert resumed == [jobs[1], *jobs[3:]]
 
 
 def test_summaries_stand_in_the_order_of_their_chunks_whenever_they_arrive():
     context = long_session(30, window=20_000).context
-    plan = compaction.plan(context, reason="test")
-    jobs = compaction.jobs(plan, context, {})
-    summary = compaction.finish(plan, context, {job.key: job.label for job in reversed(jobs)}).summary
+    plan = summarise.plan(context, reason="test")
+    jobs = summarise.jobs(plan, context, {})
+    summary = summarise.finish(plan, context, {job.key: job.label for job in reversed(jobs)}).summary
     assert [line for line in summary.split("\n") if line.startswith("Summ")] == [job.label for job in jobs]
 
 
@@ -97,12 +99,12 @@ def test_a_consolidation_pass_counts_only_for_a_gain_of_a_tenth(gain, asked, acc
     ],
 )
 def test_a_blank_failed_or_cut_summary_is_unusable(text, stop, problem):
-    assert problem in compaction.unusable(text, stop)
+    assert problem in summarise.unusable(text, stop)
 
 
 @pytest.mark.parametrize("text", ["Error handling was added.", "## Goal\nError: E42 must go", "修复了登录。"])
 def test_a_summary_may_speak_of_errors(text):
-    assert compaction.unusable(text, "end") == ""
+    assert summarise.unusable(text, "end") == ""
 
 
 def test_a_summary_cannot_pass_for_the_user():
@@ -145,12 +147,12 @@ def test_instructions_and_the_fixed_sections_reach_the_summariser():
 
 def test_a_preview_counts_the_chunks_that_the_compaction_takes():
     session = long_session(40, window=20_000)
-    preview = compaction.preview(session.context, use_model=True, budget=5000)
+    preview = summarise.preview(session.context, use_model=True, budget=5000)
     rewrite = session.summarise(budget=5000)
     assert (preview.receipt.chunks, preview.drop) == (len(session.asked), rewrite.drop)
     assert rewrite.tokens_after <= preview.tokens_after <= 5000
 
 
 def test_a_summariser_with_no_room_is_named():
-    with pytest.raises(compaction.CannotShrink, match="summariser's window of 300"):
+    with pytest.raises(CannotShrink, match="summariser's window of 300"):
         long_session(10, summariser_window=300).summarise()

@@ -44,9 +44,9 @@ def test_ten_large_parallel_results_are_capped_as_a_batch(compact):
     limit = allowance(session.context, 10, 0)
     results = session.round(*[clip(prose(4000), limit, "a:1")] * 10)
     assert gauge.tokens(session.context) < 42_000
-    assert gauge.crowded(session.context)
+    assert gauge.must_compact(session.context)
     compact(session)
-    assert not gauge.crowded(session.context)
+    assert not gauge.must_compact(session.context)
     assert session.view[-10:] == results
 
 

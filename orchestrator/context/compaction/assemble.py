@@ -6,10 +6,10 @@ from dataclasses import replace
 from orchestrator.context import gauge, sizes
 from orchestrator.context.compaction import briefing
 from orchestrator.context.compaction.digest import Digest, digest
-from orchestrator.context.compaction.keep import Kept, keep
-from orchestrator.context.compaction.names import Finder
+from orchestrator.context.compaction.keep import KeptEntries, keep
+from orchestrator.context.compaction.limits import SizeLimits, size_limits
+from orchestrator.context.compaction.names import NameFinder
 from orchestrator.context.compaction.records import CannotShrink
-from orchestrator.context.compaction.room import Room, room
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request
 from orchestrator.context.view import Context, Receipt, Replacement, Rewrite
 from orchestrator.model.items import Entry, Message
@@ -21,42 +21,48 @@ _TOP_UPS = 3
 
 def extractive(context: Context, *, reason: str, budget: int | None = None) -> Rewrite:
     """Compacts without a model. The same context always gives the same result."""
-    space = room(context, budget, use_model=False)
-    earlier = [briefing.summary_in(entry.item.text) for entry in space.view if is_briefing(entry.item)]
+    limits = size_limits(context, budget, use_model=False)
+    earlier = [briefing.summary_in(entry.item.text) for entry in limits.view if is_briefing(entry.item)]
     summary = "\n\n".join(filter(None, earlier)) or context.summary
-    kept = keep(space, context.mid_turn)
-    return assemble(context, space, kept, reason, summary, Receipt(method="extractive"))
+    kept = keep(limits, context.mid_turn)
+    return assemble(context, limits, kept, reason, summary, Receipt(method="extractive"))
 
 
 def assemble(
-    context: Context, space: Room, kept: Kept, reason: str, summary: str, receipt: Receipt
+    context: Context, limits: SizeLimits, kept: KeptEntries, reason: str, summary: str, receipt: Receipt
 ) -> Rewrite:
     """Builds the rewrite. If the user gave a budget, whatever the briefing leaves goes to a longer tail."""
-    finder = Finder()
-    rewrite = _with_briefing(context, space, kept, reason, summary, receipt, finder)
-    for _ in range(_TOP_UPS if space.budgeted else 0):
+    finder = NameFinder()
+    rewrite = _with_briefing(context, limits, kept, reason, summary, receipt, finder)
+    for _ in range(_TOP_UPS if limits.budgeted else 0):
         assert rewrite.briefing
-        spare = space.aim - kept.tokens - space.tokenizer.count(rewrite.briefing.text)
-        if spare < 0.08 * space.aim:
+        spare = limits.target - kept.tokens - limits.tokenizer.count(rewrite.briefing.text)
+        if spare < 0.08 * limits.target:
             break
-        tail = sizes.exact((kept.entries[at] for at in kept.entries if at >= kept.start), space.tokenizer)
-        longer = keep(replace(space, tail=tail + spare - 50), context.mid_turn, to_the_brim=True)
+        tail = sizes.exact((kept.entries[at] for at in kept.entries if at >= kept.start), limits.tokenizer)
+        longer = keep(replace(limits, tail=tail + spare - 50), context.mid_turn, fill=True)
         if longer.tokens <= kept.tokens or longer.start > kept.start:
             break
         try:
-            kept, rewrite = longer, _with_briefing(context, space, longer, reason, summary, receipt, finder)
+            kept, rewrite = longer, _with_briefing(context, limits, longer, reason, summary, receipt, finder)
         except CannotShrink:
             break
     return rewrite
 
 
 def _with_briefing(
-    context: Context, space: Room, kept: Kept, reason: str, summary: str, receipt: Receipt, finder: Finder
+    context: Context,
+    limits: SizeLimits,
+    kept: KeptEntries,
+    reason: str,
+    summary: str,
+    receipt: Receipt,
+    finder: NameFinder,
 ) -> Rewrite:
-    view = space.view
-    require_gain(space, kept)
+    view = limits.view
+    require_gain(limits, kept)
     visible = [kept.entries[at] for at in sorted(kept.entries)]
-    found = digest(context.history, {entry.ref for entry in visible}, finder)
+    facts = digest(context.history, {entry.ref for entry in visible}, finder)
     edit = Rewrite(
         kind="compaction",
         reason=reason,
@@ -71,16 +77,16 @@ def _with_briefing(
     )
 
     frame = sizes.size(Entry("", Message(origin="summary", text="")), context.tokenizer)
-    most = min(space.most, int(0.95 * space.now)) - kept.tokens - frame
-    carried = max(space.aim - kept.tokens, space.aim // 2)
+    maximum = min(limits.maximum, int(0.95 * limits.current)) - kept.tokens - frame
+    carried = max(limits.target - kept.tokens, limits.target // 2)
     by_model = receipt.method == "model"
     count = context.tokenizer.count
-    material = briefing.gather(context, found, finder, visible)
+    material = briefing.gather(context, facts, finder, visible)
     written = count(summary) + 20 if summary else 0
     # A new summary gets extra room. An earlier one may squeeze the other sections, so that it stays whole.
     tokens = carried + written if by_model else max(carried, int(written / 0.6))
     tokens += sum(count(entry.item.text) + 30 for entry in material.skills.values())
-    tokens = min(most, tokens)
+    tokens = min(maximum, tokens)
     for _ in range(_ATTEMPTS):
         brief = briefing.write(material, count, tokens, summary, int(tokens * (0.85 if by_model else 0.6)))
         message = Message(origin="summary", text=brief.text)
@@ -88,12 +94,12 @@ def _with_briefing(
         result = gauge.after(context, rewrite)
         after = gauge.tokens(result)
         # Lines are counted one by one, and their sum differs slightly from the count of the whole text.
-        if space.limit is None or after <= space.limit:
+        if limits.limit is None or after <= limits.limit:
             break
-        tokens -= 2 * (after - space.limit) + 4
+        tokens -= 2 * (after - limits.limit) + 4
     else:
-        raise CannotShrink(f"The context cannot be cut to {space.limit:,} tokens.", "Give it more room.")
-    no_smaller = not space.short and sizes.total(result.view, context.tokenizer) >= sizes.total(
+        raise CannotShrink(f"The context cannot be cut to {limits.limit:,} tokens.", "Give it more room.")
+    no_smaller = not limits.short and sizes.total(result.view, context.tokenizer) >= sizes.total(
         context.view, context.tokenizer
     )
     if no_smaller or (by_model and summary and not brief.summary):
@@ -105,7 +111,7 @@ def _with_briefing(
         "pins": sum(map(is_pin, whole)),
         "recent_items": len(view) - kept.start,
     }
-    receipt = _with_losses(receipt, view, result.view, found, finder)
+    receipt = _with_losses(receipt, view, result.view, facts, finder)
     receipt = receipt.model_copy(update={"kept": {kind: count for kind, count in counts.items() if count}})
     return rewrite.model_copy(update={"tokens_after": after, "receipt": receipt})
 
@@ -116,22 +122,22 @@ _NO_GAIN = (
 )
 
 
-def require_gain(space: Room, kept: Kept) -> None:
-    if space.short:
-        gains = any(kept.entries.get(at) is not entry for at, entry in enumerate(space.view))
+def require_gain(limits: SizeLimits, kept: KeptEntries) -> None:
+    if limits.short:
+        gains = any(kept.entries.get(at) is not entry for at, entry in enumerate(limits.view))
     else:
-        gains = space.now - kept.tokens > space.tokenizer.count(briefing.OPENING) + 30
+        gains = limits.current - kept.tokens > limits.tokenizer.count(briefing.OPENING) + 30
     if not gains:
         raise CannotShrink(_NO_GAIN)
 
 
 def _with_losses(
-    receipt: Receipt, before: Sequence[Entry], after: Sequence[Entry], found: Digest, finder: Finder
+    receipt: Receipt, before: Sequence[Entry], after: Sequence[Entry], facts: Digest, finder: NameFinder
 ) -> Receipt:
     still = finder.implied(name for entry in after for name in finder.in_entry(entry))
     were = {name for entry in before for name in finder.in_entry(entry)}
     lost = [name for name in were - still if not finder.names[name].weak]
-    lost.sort(key=lambda name: (-found.scores.get(name, 0), name))
+    lost.sort(key=lambda name: (-facts.scores.get(name, 0), name))
     paths = [name for name in lost if finder.names[name].is_path]
     identifiers = [name for name in lost if not finder.names[name].is_path]
     return receipt.model_copy(

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from orchestrator.context import sizes
 from orchestrator.context.calls import outline
-from orchestrator.context.clip import clip_tokens, error_lines, skeleton
+from orchestrator.context.clip import clip_tokens, error_lines, shorten_plan
 from orchestrator.context.compaction import dialogue, lists, working_set
 from orchestrator.context.compaction.digest import Digest
-from orchestrator.context.compaction.names import Finder
-from orchestrator.context.compaction.quoting import inert, output, said
-from orchestrator.context.compaction.sheet import Sheet
+from orchestrator.context.compaction.names import NameFinder
+from orchestrator.context.compaction.quoting import escape_tags, output, said
+from orchestrator.context.compaction.sections import SectionWriter
 from orchestrator.context.exchanges import is_request
-from orchestrator.context.tokens import quick
+from orchestrator.context.tokens import estimate_tokens
 from orchestrator.context.view import Context
-from orchestrator.model.items import Entry, Ref, Reply, handle
+from orchestrator.model.items import Entry, Ref, handle
 
 OPENING = (
     "Briefing on the earlier conversation. Segue's `recall` tool has every original, by search or handle."
@@ -34,7 +34,7 @@ _ORDER = (
     *(_ATTEMPTS, _ANSWER, _STEPS, _FAILURE, _PLAN, _TODOS, _CHILDREN),
 )
 
-_BARE = 0.14
+_LISTS_SHARE = 0.14
 """The largest share of the compacted context that the lists of files and names may take together."""
 _NAME_TOKENS = 4000
 """The most tokens spent on names. A longer list would not be read."""
@@ -59,207 +59,212 @@ class Material:
     """Everything that a briefing could include, before the budget is applied."""
 
     context: Context
-    found: Digest
-    finder: Finder
+    facts: Digest
+    finder: NameFinder
     visible: Sequence[Entry]
     """The entries that stay in the view."""
     shown: Mapping[Ref, str]
     """The text of each visible entry, including its calls' arguments."""
     skills: Mapping[str, Entry]
-    turns: Sequence[dialogue.Turn]
+    messages: Sequence[dialogue.UserMessage]
     blocks: Sequence[working_set.Block]
     root: str
 
 
-def gather(context: Context, found: Digest, finder: Finder, visible: Sequence[Entry]) -> Material:
+def gather(context: Context, facts: Digest, finder: NameFinder, visible: Sequence[Entry]) -> Material:
     def text(entry: Entry) -> str:
-        calls = entry.item.calls if isinstance(entry.item, Reply) else []
-        return "\n".join([entry.item.text, *(finder.action(call).text for call in calls)])
+        return "\n".join(finder.texts(entry))
 
     shown = {entry.ref: text(entry) for entry in visible}
     return Material(
         context=context,
-        found=found,
+        facts=facts,
         finder=finder,
         visible=visible,
         shown=shown,
-        skills={name: entry for name, entry in found.skills.items() if shown.get(entry.ref) != text(entry)},
-        turns=dialogue.turns(context.history, shown),
+        skills={name: entry for name, entry in facts.skills.items() if shown.get(entry.ref) != text(entry)},
+        messages=dialogue.messages(context.history, shown),
         blocks=working_set.ranked(context.history, shown, finder),
-        root=lists.shared_root([*found.changed, *found.read]),
+        root=lists.shared_root([*facts.changed, *facts.read]),
     )
 
 
 def write(
     material: Material, count: Callable[[str], int], tokens: int, summary: str, summary_tokens: int
 ) -> Briefing:
-    """Fills the sections in order of priority. Each gets a share of the budget and passes on what it
-    leaves."""
+    """Fills the sections by priority. Each gets a share of the budget and passes on what it leaves."""
     root = material.root if tokens > 500 else ""
-    opening = OPENING + (f"\nIn the lists, $ROOT/ stands for {inert(root)}" if root else "")
+    opening = OPENING + (f"\nIn the lists, $ROOT/ stands for {escape_tags(root)}" if root else "")
     ending = _CARRY_ON if material.context.mid_turn else ""
-    sheet = Sheet(tokens - count(opening) - count(ending) - 2, count)
+    writer = SectionWriter(tokens - count(opening) - count(ending) - 2, count)
 
-    _skills(sheet, material.skills, int((0.5 if summary else 0.7) * sheet.left))
-    summary = clip_tokens(inert(summary.strip()), min(summary_tokens, sheet.left - 20), "by query", count)
+    _skills(writer, material.skills, int((0.5 if summary else 0.7) * writer.left))
+    summary = clip_tokens(
+        escape_tags(summary.strip()), min(summary_tokens, writer.left - 20), "by query", count
+    )
     if summary:
-        sheet.fill(_SUMMARY, [(0, f"<model-summary>\n{summary}\n</model-summary>")], sheet.left)
-    space = sheet.left
+        writer.fill(_SUMMARY, [(0, f"<model-summary>\n{summary}\n</model-summary>")], writer.left)
+    space = writer.left
 
-    sheet.fill(_CHILDREN, lists.bullets(material.context.children), 0.15 * space)
-    sheet.fill(_TODOS, _todos(material.context.todos, material.found.todos or ()), 0.1 * space)
-    _dialogue(sheet, material.turns, space)
-    _progress(sheet, material, root, space)
+    writer.fill(_CHILDREN, lists.bullets(material.context.children), 0.15 * space)
+    writer.fill(_TODOS, _todos(material.context.todos, material.facts.todos or ()), 0.1 * space)
+    _dialogue(writer, material.messages, space)
+    _progress(writer, material, root, space)
 
     beside = sizes.exact(material.visible, material.context.tokenizer)
-    bare, before = min(_BARE * (tokens + beside), _NAME_TOKENS, 0.4 * sheet.left), sheet.left
-    changed = lists.once(list(material.found.changed))
+    bare, before = min(_LISTS_SHARE * (tokens + beside), _NAME_TOKENS, 0.4 * writer.left), writer.left
+    changed = lists.unique_paths(list(material.facts.changed))
     read = [
-        path for path in lists.once([*changed, *material.found.read]) if path not in material.found.changed
+        path
+        for path in lists.unique_paths([*changed, *material.facts.read])
+        if path not in material.facts.changed
     ]
-    sheet.fill(_CHANGED, lists.bullets(changed, root), 0.7 * bare)
-    sheet.fill(_READ, lists.bullets(read, root), 0.15 * bare)
-    listed = before - sheet.left
+    writer.fill(_CHANGED, lists.bullets(changed, root), 0.7 * bare)
+    writer.fill(_READ, lists.bullets(read, root), 0.15 * bare)
+    listed = before - writer.left
 
-    files = working_set.written(material.blocks, sheet.left - (bare - listed) - 20, count)
-    sheet.fill(_WORKING_SET, reversed(list(enumerate(files))), sheet.left)
-    _more(sheet, material, root, spare=bare - listed)
+    files = working_set.render(material.blocks, writer.left - (bare - listed) - 20, count)
+    writer.fill(_WORKING_SET, reversed(list(enumerate(files))), writer.left)
+    _fill_remainder(writer, material, root, spare=bare - listed)
     # If there was too little material to fill the budget, names must not grow to take up the rest.
-    used = tokens - sheet.left - listed + beside
-    names = _names(sheet, material, root, min(bare, used * _BARE / (1 - _BARE)) - listed)
-    _more(sheet, material, root, spare=0)
+    used = tokens - writer.left - listed + beside
+    names = _names(writer, material, root, min(bare, used * _LISTS_SHARE / (1 - _LISTS_SHARE)) - listed)
+    _fill_remainder(writer, material, root, spare=0)
 
-    quoted = sheet.sections[_REQUESTS]
-    told = [turn for turn in material.turns if turn.entry.ref not in material.shown]
+    quoted = writer.sections[_REQUESTS]
+    told = [message for message in material.messages if message.entry.ref not in material.shown]
     kept = {
         "user_messages": sum(is_request(t.entry.item) and quoted.get(t.place) == t.whole[1] for t in told),
-        "questions": sum(turn.place - 1 in quoted for turn in material.turns),
-        "skills": sheet.count(_SKILLS),
-        "files_in_working_set": sheet.count(_WORKING_SET),
-        "files_changed": sheet.count(_CHANGED),
-        "files_read": sheet.count(_READ),
-        "todos": sheet.count(_TODOS),
-        "children": sheet.count(_CHILDREN),
+        "questions": sum(message.place - 1 in quoted for message in material.messages),
+        "skills": writer.count(_SKILLS),
+        "files_in_working_set": writer.count(_WORKING_SET),
+        "files_changed": writer.count(_CHANGED),
+        "files_read": writer.count(_READ),
+        "todos": writer.count(_TODOS),
+        "children": writer.count(_CHILDREN),
         "names": names,
     }
-    text = "\n\n".join(filter(None, [opening, *sheet.parts(_ORDER), ending]))
-    return Briefing(text, summary if sheet.count(_SUMMARY) else "", kept)
+    text = "\n\n".join(filter(None, [opening, *writer.parts(_ORDER), ending]))
+    return Briefing(text, summary if writer.count(_SUMMARY) else "", kept)
 
 
-def _skills(sheet: Sheet, newest_first: Mapping[str, Entry], tokens: int) -> None:
+def _skills(writer: SectionWriter, newest_first: Mapping[str, Entry], tokens: int) -> None:
     """Adds the loaded skills, shortest first, so that only those above an even share are truncated."""
-    floor = sheet.left - tokens
+    floor = writer.left - tokens
     by_size = sorted(enumerate(newest_first.items()), key=lambda pair: len(pair[1][1].item.text))
     for done, (age, (name, entry)) in enumerate(by_size):
         at = handle(entry.ref)
-        opening = f'<skill-text name="{inert(name)}" at="{at}">'
-        share = (sheet.left - floor) // (len(by_size) - done) - sheet.estimate(opening) - 15
-        text = clip_tokens(inert(entry.item.text), share, at, sheet.estimate)
-        sheet.fill(_SKILLS, [(-age, f"{opening}\n{text}\n</skill-text>")], sheet.left)
+        opening = f'<skill-text name="{escape_tags(name)}" at="{at}">'
+        share = (writer.left - floor) // (len(by_size) - done) - writer.estimate(opening) - 15
+        text = clip_tokens(escape_tags(entry.item.text), share, at, writer.estimate)
+        writer.fill(_SKILLS, [(-age, f"{opening}\n{text}\n</skill-text>")], writer.left)
 
 
 def _todos(still_open: Sequence[str], logged: Sequence[str]) -> list[tuple[int, str]]:
-    """Lists todos, open ones first. The session's list wins over the log's, since other sessions may share
-    it."""
+    """Lists todos, open ones first. The live list overrides the log, as other sessions may share it."""
     finished = ("(completed)", "(done)", "(cancelled)")
     todos = [*(todo for todo in logged if not still_open or todo.endswith(finished)), *still_open]
     return sorted(lists.bullets(todos), key=lambda line: any(mark in line[1] for mark in finished))
 
 
-def _dialogue(sheet: Sheet, turns: Sequence[dialogue.Turn], space: int) -> None:
-    def missing(among: Sequence[dialogue.Turn]) -> list[dialogue.Turn]:
-        return [turn for turn in among if turn.place not in sheet.sections[_REQUESTS]]
+def _dialogue(writer: SectionWriter, messages: Sequence[dialogue.UserMessage], space: int) -> None:
+    def missing(among: Sequence[dialogue.UserMessage]) -> list[dialogue.UserMessage]:
+        return [message for message in among if message.place not in writer.sections[_REQUESTS]]
 
-    start, whole = sheet.left, [turn.whole for turn in turns]
-    if sum(quick(line) for _, line in whole) < space:
-        fit = sum(sheet.estimate(line) for _, line in whole) <= 0.5 * space
-        sheet.fill(_REQUESTS, whole if fit else (), space)
-    sheet.fill(_REQUESTS, whole[:1], 0.25 * space)
-    sheet.fill(
-        _REQUESTS, dialogue.excerpts(missing(turns[:1]), int(0.15 * space), sheet.estimate), 0.2 * space
+    start, whole = writer.left, [message.whole for message in messages]
+    if sum(estimate_tokens(line) for _, line in whole) < space:
+        fit = sum(writer.estimate(line) for _, line in whole) <= 0.5 * space
+        writer.fill(_REQUESTS, whole if fit else (), space)
+    writer.fill(_REQUESTS, whole[:1], 0.25 * space)
+    writer.fill(
+        _REQUESTS, dialogue.excerpts(missing(messages[:1]), int(0.15 * space), writer.estimate), 0.2 * space
     )
     # Typed messages are short and irreplaceable. A long message is mostly pasted text.
-    sheet.fill(_REQUESTS, (line for line in whole if len(line[1]) < 700), 0.45 * space)
-    answered = [turn for turn in turns if turn.place in sheet.sections[_REQUESTS]]
-    sheet.fill(_REQUESTS, dialogue.questions(answered, options=False), 0.3 * space)
-    sheet.fill(_REQUESTS, whole, 0.35 * space - (start - sheet.left))
-    sheet.fill(_REQUESTS, dialogue.excerpts(missing(turns), 100, sheet.estimate), 0.05 * space)
-    latest = sorted((turn for turn in answered if turn.answers), key=lambda turn: turn.place)[-1:]
-    sheet.fill(_REQUESTS, dialogue.proposals(latest, space // 5), 0.07 * space)
-    sheet.fill(_REQUESTS, dialogue.questions(answered, options=True), 0.03 * space)
+    writer.fill(_REQUESTS, (line for line in whole if len(line[1]) < 700), 0.45 * space)
+    answered = [message for message in messages if message.place in writer.sections[_REQUESTS]]
+    writer.fill(_REQUESTS, dialogue.questions(answered, options=False), 0.3 * space)
+    writer.fill(_REQUESTS, whole, 0.35 * space - (start - writer.left))
+    writer.fill(_REQUESTS, dialogue.excerpts(missing(messages), 100, writer.estimate), 0.05 * space)
+    latest = sorted((message for message in answered if message.answers), key=lambda message: message.place)[
+        -1:
+    ]
+    writer.fill(_REQUESTS, dialogue.proposals(latest, space // 5), 0.07 * space)
+    writer.fill(_REQUESTS, dialogue.questions(answered, options=True), 0.03 * space)
 
 
-def _progress(sheet: Sheet, material: Material, root: str, space: int) -> None:
+def _progress(writer: SectionWriter, material: Material, root: str, space: int) -> None:
     """Adds the latest plan, the last failing command, the last answer and the latest steps."""
-    found = material.found
+    facts = material.facts
 
     def part(entry: Entry, text: str, share: float) -> str:
-        return clip_tokens(text.strip(), int(share * space), handle(entry.ref), sheet.estimate)
+        return clip_tokens(text.strip(), int(share * space), handle(entry.ref), writer.estimate)
 
-    def untold(entry: Entry, text: str) -> bool:
-        told = [material.shown.get(entry.ref, ""), *sheet.sections[_REQUESTS].values()]
+    def is_missing(entry: Entry, text: str) -> bool:
+        told = [material.shown.get(entry.ref, ""), *writer.sections[_REQUESTS].values()]
         return space > 500 and not any(text.strip() in words for words in told)
 
-    if found.plan and untold(*found.plan):
-        entry, plan = found.plan
+    if facts.plan and is_missing(*facts.plan):
+        entry, plan = facts.plan
         # After several more requests the plan is probably out of date.
-        share = 0.1 if found.requests_since_plan <= 3 else 0.04
-        plan = part(entry, skeleton(plan, int(4 * share * space), handle(entry.ref)), share)
-        sheet.fill(_PLAN, [(0, said("agent", entry, plan))], sheet.left)
-    if (failure := found.failure) and failure.entry.ref not in material.shown and space > 500:
-        later = f" (it succeeded later, at {handle(failure.mended.ref)})" if failure.mended else ""
-        command = inert(outline(lists.relative(failure.command, root), 160 if failure.mended else 400))
+        share = 0.1 if facts.requests_since_plan <= 3 else 0.04
+        plan = part(entry, shorten_plan(plan, int(4 * share * space), handle(entry.ref)), share)
+        writer.fill(_PLAN, [(0, said("agent", entry, plan))], writer.left)
+    if (failure := facts.failure) and failure.entry.ref not in material.shown and space > 500:
+        later = f" (it succeeded later, at {handle(failure.fixed.ref)})" if failure.fixed else ""
+        command = escape_tags(outline(lists.relative(failure.command, root), 160 if failure.fixed else 400))
         errors = error_lines(
-            failure.output.strip(), 400 if failure.mended else min(max(space // 6, 300), 3000)
+            failure.output.strip(), 400 if failure.fixed else min(max(space // 6, 300), 3000)
         )
         line = f"[{handle(failure.entry.ref)}] {command}{later}\n{output(errors)}"
-        sheet.fill(_FAILURE, [(0, line)], sheet.left)
-    if (last := found.last_words) and not sheet.count(_SUMMARY) and untold(last, last.item.text):
-        sheet.fill(_ANSWER, [(0, said("agent", last, part(last, last.item.text, 0.03)))], sheet.left)
-    sheet.fill(_ATTEMPTS, lists.steps([step for step in found.steps if step.failed], root), 0.02 * space)
-    sheet.fill(_STEPS, lists.steps([step for step in found.steps if not step.failed], root), 0.05 * space)
+        writer.fill(_FAILURE, [(0, line)], writer.left)
+    if (last := facts.last_answer) and not writer.count(_SUMMARY) and is_missing(last, last.item.text):
+        writer.fill(_ANSWER, [(0, said("agent", last, part(last, last.item.text, 0.03)))], writer.left)
+    writer.fill(_ATTEMPTS, lists.steps([step for step in facts.steps if step.failed], root), 0.02 * space)
+    writer.fill(_STEPS, lists.steps([step for step in facts.steps if not step.failed], root), 0.05 * space)
 
 
-def _more(sheet: Sheet, material: Material, root: str, spare: float) -> None:
+def _fill_remainder(writer: SectionWriter, material: Material, root: str, spare: float) -> None:
     """Spends all but `spare` tokens on the rest of the dialogue, then on more detail of the latest steps."""
-    found, turns = material.found, material.turns
-    steps = [step for step in found.steps if not step.failed]
-    failed = [step for step in found.steps if step.failed]
-    sheet.fill(_REQUESTS, (turn.whole for turn in turns), sheet.left - spare)
-    answered = [turn for turn in turns if turn.place in sheet.sections[_REQUESTS]]
-    sheet.fill(_REQUESTS, dialogue.questions(answered, options=True), sheet.left - spare)
-    sheet.fill(_REQUESTS, dialogue.proposals(answered, 4000), (sheet.left - spare) / 2)
-    for heading, told in (_PLAN, found.plan), (_ANSWER, found.last_words and (found.last_words, "")):
-        if told and sheet.count(heading):
+    facts, messages = material.facts, material.messages
+    steps = [step for step in facts.steps if not step.failed]
+    failed = [step for step in facts.steps if step.failed]
+    writer.fill(_REQUESTS, (message.whole for message in messages), writer.left - spare)
+    answered = [message for message in messages if message.place in writer.sections[_REQUESTS]]
+    writer.fill(_REQUESTS, dialogue.questions(answered, options=True), writer.left - spare)
+    writer.fill(_REQUESTS, dialogue.proposals(answered, 4000), (writer.left - spare) / 2)
+    for heading, told in (_PLAN, facts.plan), (_ANSWER, facts.last_answer and (facts.last_answer, "")):
+        if told and writer.count(heading):
             whole = said("agent", told[0], (told[1] or told[0].item.text).strip())
-            sheet.fill(heading, [(0, whole)], sheet.left - spare)
-    sheet.fill(_STEPS, lists.steps(steps, root), (sheet.left - spare) / 3)
+            writer.fill(heading, [(0, whole)], writer.left - spare)
+    writer.fill(_STEPS, lists.steps(steps, root), (writer.left - spare) / 3)
     for characters in (1500, 6000):
-        sheet.fill(_ATTEMPTS, lists.steps(failed, root, characters), (sheet.left - spare) / 4)
-        sheet.fill(_STEPS, lists.steps(steps, root, characters), sheet.left - spare)
+        writer.fill(_ATTEMPTS, lists.steps(failed, root, characters), (writer.left - spare) / 4)
+        writer.fill(_STEPS, lists.steps(steps, root, characters), writer.left - spare)
     # Only the few texts that are still truncated can use what is left.
     for _ in range(4):
-        room = int(sheet.left - spare)
+        room = int(writer.left - spare)
         if room < 300:
             break
-        sheet.fill(_STEPS, lists.steps(steps, root, _longest(sheet, _STEPS) + 2 * room), room)
-        room = int(sheet.left - spare)
-        sheet.fill(_ATTEMPTS, lists.steps(failed, root, _longest(sheet, _ATTEMPTS) + 2 * room), room)
-    cut = [turn for turn in turns if sheet.sections[_REQUESTS].get(turn.place) != turn.whole[1]]
-    if (room := int(sheet.left - spare)) >= 300 and cut:
-        sheet.fill(_REQUESTS, dialogue.excerpts(cut, max(room // len(cut), 200), sheet.estimate), room)
+        writer.fill(_STEPS, lists.steps(steps, root, _longest(writer, _STEPS) + 2 * room), room)
+        room = int(writer.left - spare)
+        writer.fill(_ATTEMPTS, lists.steps(failed, root, _longest(writer, _ATTEMPTS) + 2 * room), room)
+    cut = [
+        message for message in messages if writer.sections[_REQUESTS].get(message.place) != message.whole[1]
+    ]
+    if (room := int(writer.left - spare)) >= 300 and cut:
+        writer.fill(_REQUESTS, dialogue.excerpts(cut, max(room // len(cut), 200), writer.estimate), room)
 
 
-def _longest(sheet: Sheet, heading: str) -> int:
-    return max(map(len, sheet.sections[heading].values()), default=0)
+def _longest(writer: SectionWriter, heading: str) -> int:
+    return max(map(len, writer.sections[heading].values()), default=0)
 
 
-def _names(sheet: Sheet, material: Material, root: str, tokens: float) -> int:
+def _names(writer: SectionWriter, material: Material, root: str, tokens: float) -> int:
     finder = material.finder
-    texts = [*material.shown.values(), *(line for part in sheet.sections.values() for line in part.values())]
+    texts = [*material.shown.values(), *(line for part in writer.sections.values() for line in part.values())]
     known = finder.implied(name for text in texts for name in finder.in_text(text))
     known |= {root + name for name in known} if root else set()
-    tokens = min(tokens, sheet.left) - sheet.estimate(_NAMES) - 5
-    rows = lists.names(material.found, finder, known, root, tokens, sheet.estimate)
-    sheet.fill(_NAMES, enumerate(f"- {source}: {' '.join(names)}" for source, names in rows), sheet.left)
-    return sum(len(rows[place][1]) for place in sheet.sections[_NAMES])
+    tokens = min(tokens, writer.left) - writer.estimate(_NAMES) - 5
+    rows = lists.names(material.facts, finder, known, root, tokens, writer.estimate)
+    writer.fill(_NAMES, enumerate(f"- {source}: {' '.join(names)}" for source, names in rows), writer.left)
+    return sum(len(rows[place][1]) for place in writer.sections[_NAMES])

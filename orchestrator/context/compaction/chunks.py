@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.context import sizes
 from orchestrator.context.compaction.quoting import said, speaker, words
-from orchestrator.context.compaction.records import Cut
-from orchestrator.context.tokens import quick
+from orchestrator.context.compaction.records import ChunkStart
+from orchestrator.context.tokens import estimate_tokens
 from orchestrator.model.items import Entry
 
 _TAG_TOKENS = 20
 
 
-def cuts(entries: Sequence[Entry], limit: int) -> tuple[Cut, ...]:
+def cuts(entries: Sequence[Entry], limit: int) -> tuple[ChunkStart, ...]:
     pieces: list[tuple[Entry, int, int]] = []
     for entry in entries:
         bulk = sizes.bulk(entry)
@@ -21,15 +21,14 @@ def cuts(entries: Sequence[Entry], limit: int) -> tuple[Cut, ...]:
             pieces.append((entry, 0, tokens))
         else:
             parts = split(words(entry), max(limit // 8, 2 * _TAG_TOKENS))
-            pieces += [(entry, offset, quick(part) + _TAG_TOKENS) for offset, part in parts]
+            pieces += [(entry, offset, estimate_tokens(part) + _TAG_TOKENS) for offset, part in parts]
     starts = pack([tokens for _, _, tokens in pieces], limit)
-    return tuple(Cut(ref=pieces[at][0].ref, offset=pieces[at][1]) for at in starts)
+    return tuple(ChunkStart(ref=pieces[at][0].ref, offset=pieces[at][1]) for at in starts)
 
 
 def split(text: str, limit: int, offset: int = 0) -> Iterator[tuple[int, str]]:
-    """Yields (offset, part) for parts of at most `limit` tokens, cut between lines or words where
-    possible."""
-    if len(text) < 8 or (len(text) <= 16 * limit and quick(text) <= limit):
+    """Yields (offset, part) for parts of at most `limit` tokens, preferably cut between lines or words."""
+    if len(text) < 8 or (len(text) <= 16 * limit and estimate_tokens(text) <= limit):
         yield offset, text
         return
     low, high = len(text) // 4, len(text) // 2

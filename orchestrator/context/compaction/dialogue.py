@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.context.clip import clip_tokens, skeleton
+from orchestrator.context.clip import clip_tokens, shorten_plan
 from orchestrator.context.compaction.quoting import said, speaker
 from orchestrator.context.exchanges import is_request
-from orchestrator.context.tokens import quick
+from orchestrator.context.tokens import estimate_tokens
 from orchestrator.model.items import Entry, Ref, Reply, Result, handle
 
 _RULE = (
@@ -17,7 +17,7 @@ _RULE = (
 _ASKS = r"(?m)[^\s?]\?[*_)\"'`]*(?:\s|$)| \?$|[？؟]"
 _ALTERNATIVES = r"(?i)\b(?:which|options?|prefer\w*|approach|these|or)\b[^?\n]{0,200}\?"
 _OFFERS = r"(?i)\b(?:let me know|if you(?:['’]d)? (?:want|like|prefer)|say the word|please confirm)\b"
-_VERDICT = (
+_YES_OR_NO = (
     r"(?i)^\W*(?:y|n|yes|yeah|yep|yup|no|nope|nah|ok|okay|sure|fine|go|do (?:it|that|so|both|all)|please do"
     r"|proceed|agreed?|approved?|correct|sounds good|looks good|lgtm|both|neither|let['’]?s|ja|nein|oui|non"
     r"|s[ií]|да|нет)\b|^\W*(?:好|是|不|可以|はい|いいえ)"
@@ -35,7 +35,7 @@ _ENDING, _LINE, _OPTIONS = 200, 400, 8
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class UserMessage:
     place: int
     """The sort key. It is even, so that the question can take the odd number before it."""
     entry: Entry
@@ -47,71 +47,72 @@ class Turn:
         return self.place, said(speaker(self.entry), self.entry, self.entry.item.text)
 
 
-def turns(history: Sequence[Entry], visible: Container[Ref]) -> list[Turn]:
-    """Returns the user messages that leave the view, by priority: the task, rules, the latest, the
-    shortest."""
-    found: dict[tuple[str, str], Turn] = {}
-    spoke: Entry | None = None
+def messages(history: Sequence[Entry], visible: Container[Ref]) -> list[UserMessage]:
+    """Ranks the user messages that leave the view: the task, then rules, the latest, the shortest."""
+    found: dict[tuple[str, str], UserMessage] = {}
+    last_reply: Entry | None = None
     for at, entry in enumerate(history):
         item = entry.item
         if isinstance(item, Reply):
-            spoke = entry if item.text.strip() else None
+            last_reply = entry if item.text.strip() else None
         elif is_request(item) or (isinstance(item, Result) and _relays_the_user(item)):
-            answers = spoke if spoke and spoke.ref not in visible and _leans(item.text, spoke) else None
+            answers = (
+                last_reply
+                if last_reply and last_reply.ref not in visible and _needs_question(item.text, last_reply)
+                else None
+            )
             if answers or entry.ref not in visible:
                 # "yes" is a new message each time that it answers something else.
                 key = item.text, answers.item.text if answers else ""
-                found.setdefault(key, Turn(2 * at, entry, answers))
-            spoke = None
+                found.setdefault(key, UserMessage(2 * at, entry, answers))
+            last_reply = None
 
-    def rank(pair: tuple[int, Turn]) -> tuple[int, int]:
+    def rank(pair: tuple[int, UserMessage]) -> tuple[int, int]:
         number, text = pair[0], pair[1].entry.item.text
         rule = len(text) < 600 and re.search(_RULE, text)
         latest = number >= len(found) - 3 and len(text) < 2000
         return 0 if number == 0 else 1 if rule else 2 if latest else 3, len(text)
 
-    return [turn for _, turn in sorted(enumerate(found.values()), key=rank)]
+    return [message for _, message in sorted(enumerate(found.values()), key=rank)]
 
 
 def _relays_the_user(result: Result) -> bool:
-    """Detects user text in a tool result: an answer to an asking tool, or Claude Code's reason for a
-    denial."""
+    """Detects the user's words in a result: an answer to a tool's question, or a reason for a denial."""
     if result.error:
         return result.text.startswith("The user doesn't want") and "the user said:" in result.text
     return bool(re.search(_ASKING_TOOL, result.name))
 
 
-def _leans(reply: str, spoke: Entry) -> bool:
-    reply, words = reply.strip(), spoke.item.text
+def _needs_question(reply: str, last_reply: Entry) -> bool:
+    reply, words = reply.strip(), last_reply.item.text
     if len(reply) <= _TERSE:
         return (
             len(reply) <= 12
             or "?" in words[-_ENDING:]
-            or any(map(re.search, (_ASKS, _OFFERS, _VERDICT), (words, words, reply)))
+            or any(map(re.search, (_ASKS, _OFFERS, _YES_OR_NO), (words, words, reply)))
         )
     return len(reply) <= _SHORT and bool(re.search(_ASKS, words[-_LINE:]))
 
 
-def questions(found: Sequence[Turn], *, options: bool) -> Iterator[tuple[int, str]]:
-    """Yields the questions, newest first. Options are included if the reply picks one, or if `options` is
-    set."""
-    for turn in sorted(found, key=lambda turn: (len(turn.entry.item.text) > _TERSE, -turn.place)):
-        if asked := turn.answers:
-            chosen = bool(re.search(_CHOICE, turn.entry.item.text[:_TERSE]))
+def questions(found: Sequence[UserMessage], *, options: bool) -> Iterator[tuple[int, str]]:
+    """Yields the questions, newest first, with their options if the reply picks one or `options` is set."""
+    for message in sorted(found, key=lambda message: (len(message.entry.item.text) > _TERSE, -message.place)):
+        if asked := message.answers:
+            chosen = bool(re.search(_CHOICE, message.entry.item.text[:_TERSE]))
             chosen |= options and bool(re.search(_ALTERNATIVES, asked.item.text[-_LINE:]))
-            yield turn.place - 1, said("agent", asked, _question(asked.item.text, chosen))
+            yield message.place - 1, said("agent", asked, _question(asked.item.text, chosen))
 
 
-def proposals(found: Sequence[Turn], characters: int) -> Iterator[tuple[int, str]]:
+def proposals(found: Sequence[UserMessage], characters: int) -> Iterator[tuple[int, str]]:
     """Yields the whole agent message that each reply answers, newest first, shortened to `characters`."""
-    for turn in sorted(found, key=lambda turn: -turn.place):
-        if asked := turn.answers:
+    for message in sorted(found, key=lambda message: -message.place):
+        if asked := message.answers:
             text = asked.item.text.strip()
             if len(text) > characters:
                 question = _question(text, options=True)
-                opening = skeleton(text, characters, handle(asked.ref))
+                opening = shorten_plan(text, characters, handle(asked.ref))
                 text = f"{opening}\n[...]\n{question}" if question[-_ENDING:] not in opening else opening
-            yield turn.place - 1, said("agent", asked, text)
+            yield message.place - 1, said("agent", asked, text)
 
 
 def _question(text: str, options: bool) -> str:
@@ -142,18 +143,23 @@ def _end(line: str, characters: int) -> str:
     return line if len(line) <= characters else f"[...] {line[-characters:]}"
 
 
-def excerpts(found: Sequence[Turn], tokens: int, count: Callable[[str], int]) -> Iterator[tuple[int, str]]:
-    """Shortens messages that did not fit whole to their start, their end and any sentences that state a
-    rule."""
-    for turn in found:
-        entry, text = turn.entry, turn.entry.item.text
+def excerpts(
+    found: Sequence[UserMessage], tokens: int, count: Callable[[str], int]
+) -> Iterator[tuple[int, str]]:
+    """Shortens messages that did not fit to their start, their end and sentences that state a rule."""
+    for message in found:
+        entry, text = message.entry, message.entry.item.text
         sentences = dict.fromkeys(map(str.strip, re.split(r"(?<=[.!?。])\s+|\n", text)))
         rules, room = [], tokens
         for sentence in sentences:
-            if len(sentence) < 300 and re.search(_RULE, sentence) and quick(sentence) < room - tokens / 2:
+            if (
+                len(sentence) < 300
+                and re.search(_RULE, sentence)
+                and estimate_tokens(sentence) < room - tokens / 2
+            ):
                 rules.append(sentence)
-                room -= quick(sentence)
+                room -= estimate_tokens(sentence)
         ends = clip_tokens(text, room, handle(entry.ref), count)
         excerpt = "\n[...] ".join([ends, *(rule for rule in rules if rule not in ends)])
         if len(excerpt) < len(text):
-            yield turn.place, said(speaker(entry), entry, excerpt)
+            yield message.place, said(speaker(entry), entry, excerpt)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.context import gauge, sizes
 from orchestrator.context.clip import clip
-from orchestrator.context.compaction.room import Room
+from orchestrator.context.compaction.limits import SizeLimits
 from orchestrator.context.exchanges import cut_points, is_briefing, is_pin, is_request, latest_reply
 from orchestrator.context.trim import trimmed_arguments
 from orchestrator.model.items import Bulk, Call, Entry, Reply, Text, handle
@@ -14,13 +14,13 @@ from orchestrator.model.text import without_surrogates
 
 _BRIEFING = 80
 """Tokens that are always reserved for the briefing's heading."""
-_LEAST_CHARACTERS = 60
+_MIN_CHARACTERS = 60
 _BYTES_SHARE = 0.4
 """The share of a request's byte and image limits that the latest request and the tail may each take."""
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class KeptEntries:
     start: int
     """The index in the view at which the tail starts."""
     entries: dict[int, Entry]
@@ -29,30 +29,30 @@ class Kept:
     """Their size, without the pins."""
 
 
-def keep(room: Room, mid_turn: bool, earliest: int = 0, to_the_brim: bool = False) -> Kept:
+def keep(limits: SizeLimits, mid_turn: bool, earliest: int = 0, fill: bool = False) -> KeptEntries:
     """The tail starts at `earliest` or later. With `fill`, an old exchange is shortened to make it fit."""
-    view = room.view
+    view = limits.view
     kept = {at: entry for at, entry in enumerate(view) if is_pin(entry.item)}
-    free = room.most - _BRIEFING
+    free = limits.maximum - _BRIEFING
     reply = latest_reply(view)
     # What the model has not acted on yet is truncated only as a last resort.
-    unread = min(0.65 * room.most, 0.75 * room.now)
+    unread = min(0.65 * limits.maximum, 0.75 * limits.current)
 
     used = 0
     request = next((at for at in range(len(view) - 1, -1, -1) if is_request(view[at].item)), None)
     if request is not None:
-        cap = max(room.tail, 0.4 * room.aim)
+        cap = max(limits.tail, 0.4 * limits.target)
         if mid_turn or request > reply or reply == len(view):
-            cap = 0.8 * room.most if room.bounded else max(cap, unread)
+            cap = 0.8 * limits.maximum if limits.bounded else max(cap, unread)
         cap = min(cap, free)
         whole = [view[request]]
         fitted = (
             whole
-            if _fits(whole, cap, Bulk(), room)
-            else _shortened(whole, min(cap, room.most / 2), Bulk(), room)
+            if _fits(whole, cap, Bulk(), limits)
+            else _shortened(whole, min(cap, limits.maximum / 2), Bulk(), limits)
         )
         if fitted:
-            kept[request], used = fitted[0], sizes.size(fitted[0], room.tokenizer)
+            kept[request], used = fitted[0], sizes.size(fitted[0], limits.tokenizer)
 
     start, tail = len(view), Bulk()
     spent = 0
@@ -62,36 +62,36 @@ def keep(room: Room, mid_turn: bool, earliest: int = 0, to_the_brim: bool = Fals
         if point < earliest or request in places or any(is_briefing(entry.item) for entry in exchange):
             break
         waiting = mid_turn and (point >= reply or reply == len(view))
-        cap = min(max(room.tail, unread) if waiting else room.tail, free - used) - spent
-        if exchange and not _fits(exchange, cap, tail, room):
-            if spent and not waiting and not to_the_brim:
+        cap = min(max(limits.tail, unread) if waiting else limits.tail, free - used) - spent
+        if exchange and not _fits(exchange, cap, tail, limits):
+            if spent and not waiting and not fill:
                 break
-            exchange = _shortened(exchange, min(cap, max(room.tail, room.most / 3)), tail, room)
+            exchange = _shortened(exchange, min(cap, max(limits.tail, limits.maximum / 3)), tail, limits)
             if not exchange:
                 break
         kept.update(zip(places, exchange, strict=True))
         start, tail = point, tail + sizes.bulk_of(exchange)
-        spent += sizes.exact(exchange, room.tokenizer)
-    return Kept(start, kept, used + spent)
+        spent += sizes.exact(exchange, limits.tokenizer)
+    return KeptEntries(start, kept, used + spent)
 
 
-def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk, room: Room) -> bool:
+def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk, limits: SizeLimits) -> bool:
     bulk = sizes.bulk_of(entries)
-    if bulk.tokens > 3 * tokens + 100 or gauge.heavy(bulk + beside, _BYTES_SHARE):
+    if bulk.tokens > 3 * tokens + 100 or gauge.exceeds_request_limit(bulk + beside, _BYTES_SHARE):
         return False
-    return sizes.exact(entries, room.tokenizer) <= tokens
+    return sizes.exact(entries, limits.tokenizer) <= tokens
 
 
-def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk, room: Room) -> list[Entry]:
+def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk, limits: SizeLimits) -> list[Entry]:
     """Truncates the entries' longest texts until they fit. Returns an empty list if they cannot fit."""
     bulk = sizes.bulk_of(entries)
     pictures = Bulk(images=bulk.images, image_bytes=bulk.image_bytes)
     with_images = bulk.images * sizes.IMAGE_TOKENS < 0.7 * tokens
-    with_images = with_images and not gauge.heavy(pictures + beside, _BYTES_SHARE)
+    with_images = with_images and not gauge.exceeds_request_limit(pictures + beside, _BYTES_SHARE)
     limit = int(tokens * 6)
-    while limit >= _LEAST_CHARACTERS:
+    while limit >= _MIN_CHARACTERS:
         shorter = [_clipped(entry, limit, with_images) for entry in entries]
-        if _fits(shorter, tokens, beside, room):
+        if _fits(shorter, tokens, beside, limits):
             return shorter
         limit = int(limit * 0.75)
     return []
@@ -122,7 +122,7 @@ def _arguments(call: Call, limit: int, entry: Entry) -> str:
         return call.arguments
     try:
         fields = json.loads(call.arguments)
-        each = max(limit // (len(fields) + 1), _LEAST_CHARACTERS)
+        each = max(limit // (len(fields) + 1), _MIN_CHARACTERS)
         shorter = {
             key: clip(value, each, handle(entry.ref)) if isinstance(value, str) else value
             for key, value in fields.items()

@@ -6,10 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from orchestrator.context.compaction.sightings import Blamed, Edited, Outdated, Seen, Sighting
+from orchestrator.context.compaction.observations import (
+    ErrorLocation,
+    FileEdit,
+    FileRead,
+    Observation,
+    UnknownEdit,
+)
 from orchestrator.model.items import Ref
 
-ADRIFT = 100_000_000
+UNPLACED = 100_000_000
 """Text at an unknown position in its file gets line numbers that start from a multiple of this."""
 
 _DISTINCT = 16
@@ -17,77 +23,79 @@ _DISTINCT = 16
 _NEAR = 12
 """An edit or an error also raises the score of this many lines on each side."""
 # The score for each kind of use. The longer a read is, the less each of its lines scores.
-_READ, _FOUND, _EDITED, _BESIDE_EDIT, _BLAMED = 1.0, 0.4, 0.7, 0.25, 1.0
+_READ, _FOUND, _EDITED, _BESIDE_EDIT, _ERROR = 1.0, 0.4, 0.7, 0.25, 1.0
 _SCREEN = 60
 
 
 @dataclass(slots=True)
-class Line:
+class KnownLine:
     text: str
     ref: Ref
     """The entry that last showed it."""
-    heat: float = 0
+    score: float = 0
 
 
 @dataclass(slots=True)
-class File:
+class KnownFile:
     path: str
-    lines: dict[int, Line] = field(default_factory=dict)
-    drifted: bool = False
+    lines: dict[int, KnownLine] = field(default_factory=dict)
+    approximate: bool = False
     """Whether lines were added or removed at an unknown position, which makes the numbers approximate."""
     pieces: int = 0
 
-    def runs(self) -> Iterator[tuple[int, list[Line]]]:
+    def runs(self) -> Iterator[tuple[int, list[KnownLine]]]:
         """Yields each run of consecutive lines, with the number of its first line."""
         for _, run in groupby(enumerate(sorted(self.lines)), lambda pair: pair[1] - pair[0]):
             numbers = [number for _, number in run]
             yield numbers[0], [self.lines[number] for number in numbers]
 
-    def see(self, texts: Sequence[str], start: int | None, ref: Ref, heat: float, whole: bool = False) -> int:
+    def store(
+        self, texts: Sequence[str], start: int | None, ref: Ref, score: float, whole: bool = False
+    ) -> int:
         """Stores the lines of a read, replacing those that it outdates. Returns its first line's number."""
-        twins = self._twins(texts)
-        placed = [(number, at) for number, at in twins if number < ADRIFT]
+        matches = self._matches(texts)
+        placed = [(number, at) for number, at in matches if number < UNPLACED]
         if start is None:
-            votes = Counter(number - at for number, at in placed or twins).most_common(1)
+            votes = Counter(number - at for number, at in placed or matches).most_common(1)
             start = votes[0][0] if votes and votes[0][0] > 0 else self._new_piece()
         elif len(placed) > 2 and len(moves := {start + at - number for number, at in placed[-3:]}) == 1:
             # The same lines have new numbers, so the lines after them have moved too.
             self._shift(placed[-1][0], moves.pop())
-            twins = self._twins(texts)
-        earlier = {at: self.lines[number].heat for number, at in twins}
-        repeated = {number // ADRIFT for number, _ in twins} - {0, start // ADRIFT}
+            matches = self._matches(texts)
+        earlier = {at: self.lines[number].score for number, at in matches}
+        repeated = {number // UNPLACED for number, _ in matches} - {0, start // UNPLACED}
         shown = set(texts)
         if repeated:
             self.lines = {
                 number: line
                 for number, line in self.lines.items()
-                if number // ADRIFT not in repeated or line.text not in shown
+                if number // UNPLACED not in repeated or line.text not in shown
             }
-        for number, _ in twins if len(twins) > 2 else ():
+        for number, _ in matches if len(matches) > 2 else ():
             self.lines.pop(number, None)
         if whole:
-            self.lines, self.drifted = {}, False
+            self.lines, self.approximate = {}, False
         before = 0.0
         for at, text in enumerate(texts):
             before = earlier.get(at, before)
-            self.lines[start + at] = Line(text, ref, heat + before)
+            self.lines[start + at] = KnownLine(text, ref, score + before)
         return start
 
-    def edit(self, change: Edited, ref: Ref, weight: float) -> None:
+    def edit(self, change: FileEdit, ref: Ref, weight: float) -> None:
         if not change.old.strip():
-            self.see(change.new.split("\n"), None, ref, _EDITED * weight)
+            self.store(change.new.split("\n"), None, ref, _EDITED * weight)
         elif not self.replace(change, ref, weight):
             # The edit succeeded, so the file must have contained its old text.
-            start = self.see(change.old.split("\n"), None, ref, 0)
-            self.drifted |= start >= ADRIFT and change.old.count("\n") != change.new.count("\n")
+            start = self.store(change.old.split("\n"), None, ref, 0)
+            self.approximate |= start >= UNPLACED and change.old.count("\n") != change.new.count("\n")
             self.replace(change, ref, weight)
 
-    def warm(self, first: int, last: int, heat: float) -> None:
+    def boost(self, first: int, last: int, score: float) -> None:
         for number in range(first - _NEAR, last + _NEAR + 1):
             if line := self.lines.get(number):
-                line.heat += heat * (1 - max(0, first - number, number - last) / (_NEAR + 1))
+                line.score += score * (1 - max(0, first - number, number - last) / (_NEAR + 1))
 
-    def replace(self, change: Edited, ref: Ref, weight: float) -> bool:
+    def replace(self, change: FileEdit, ref: Ref, weight: float) -> bool:
         done = False
         # Work backwards, so that an edit does not shift the runs that are still to do.
         for start, run in reversed(list(self.runs())):
@@ -107,33 +115,33 @@ class File:
 
     def _splice(self, first: int, count: int, texts: Sequence[str], ref: Ref, weight: float) -> None:
         old = [self.lines.pop(number, None) for number in range(first, first + count)]
-        heat = max(line.heat if line else 0 for line in old) / 2 + _EDITED * weight * _share(len(texts))
+        score = max(line.score if line else 0 for line in old) / 2 + _EDITED * weight * _share(len(texts))
         self._shift(first + count, len(texts) - count)
-        self.lines.update((first + at, Line(text, ref, heat)) for at, text in enumerate(texts))
-        self.warm(first, first + len(texts) - 1, _BESIDE_EDIT * weight)
+        self.lines.update((first + at, KnownLine(text, ref, score)) for at, text in enumerate(texts))
+        self.boost(first, first + len(texts) - 1, _BESIDE_EDIT * weight)
 
     def _shift(self, first: int, by: int) -> None:
         if by:
             moved = [
-                number for number in self.lines if number >= first and number // ADRIFT == first // ADRIFT
+                number for number in self.lines if number >= first and number // UNPLACED == first // UNPLACED
             ]
             self.lines.update({number + by: self.lines.pop(number) for number in moved})
 
-    def _twins(self, texts: Sequence[str]) -> list[tuple[int, int]]:
+    def _matches(self, texts: Sequence[str]) -> list[tuple[int, int]]:
         """Returns (line number, index in `texts`) for each known line that matches one of them uniquely."""
         counts = Counter(texts)
         places = {text: at for at, text in enumerate(texts) if counts[text] == 1}
         same = [(number, line.text) for number, line in self.lines.items() if line.text in places]
-        known = Counter((number < ADRIFT, text) for number, text in same)
+        known = Counter((number < UNPLACED, text) for number, text in same)
         return sorted(
             (number, places[text])
             for number, text in same
-            if known[number < ADRIFT, text] == 1 and len(text.strip()) >= _DISTINCT
+            if known[number < UNPLACED, text] == 1 and len(text.strip()) >= _DISTINCT
         )
 
     def _new_piece(self) -> int:
         self.pieces += 1
-        return self.pieces * ADRIFT + ADRIFT // 2
+        return self.pieces * UNPLACED + UNPLACED // 2
 
 
 def _share(lines: int) -> float:
@@ -142,45 +150,44 @@ def _share(lines: int) -> float:
 
 class KnownFiles:
     def __init__(self) -> None:
-        self.files: dict[str, File] = {}
-        self._by_name: dict[str, list[File]] = {}
-        self._outputs: list[File] = []
+        self.files: dict[str, KnownFile] = {}
+        self._by_name: dict[str, list[KnownFile]] = {}
+        self._outputs: list[KnownFile] = []
 
-    def take(self, sighting: Sighting, ref: Ref, weight: float) -> None:
+    def apply(self, observation: Observation, ref: Ref, weight: float) -> None:
         """Applies an observation. `weight` is lower for older ones."""
-        file = self._file(sighting.path)
-        match sighting:
-            case Seen(lines=lines):
-                heat = weight * (_FOUND if sighting.found else _READ) * _share(len(lines))
-                file.see(lines, sighting.start, ref, heat, sighting.whole)
-            case Edited():
-                file.edit(sighting, ref, weight)
+        file = self._file(observation.path)
+        match observation:
+            case FileRead(lines=lines):
+                score = weight * (_FOUND if observation.found else _READ) * _share(len(lines))
+                file.store(lines, observation.start, ref, score, observation.whole)
+            case FileEdit():
+                file.edit(observation, ref, weight)
                 for output in self._outputs:
-                    output.replace(sighting, ref, weight)
-            case Outdated():
+                    output.replace(observation, ref, weight)
+            case UnknownEdit():
                 name = posixpath.basename(file.path)
                 for outdated in (file, *(output for output in self._outputs if name in output.path)):
                     outdated.lines.clear()
-            case Blamed(line=line):
-                file.warm(line, line, _BLAMED * weight)
+            case ErrorLocation(line=line):
+                file.boost(line, line, _ERROR * weight)
 
-    def _file(self, path: str) -> File:
-        """Finds or adds a file. A relative path means the known file whose path ends in it, if there is only
-        one."""
+    def _file(self, path: str) -> KnownFile:
+        """Finds or adds a file. A relative path matches the one known path that ends in it."""
         if path.startswith("$ "):
             if path not in self.files:
-                self._outputs.append(self.files.setdefault(path, File(path)))
+                self._outputs.append(self.files.setdefault(path, KnownFile(path)))
             return self.files[path]
         path = posixpath.normpath(path)
-        namesakes = self._by_name.setdefault(posixpath.basename(path), [])
-        same = [file for file in namesakes if file.path == path] or [
+        same_name = self._by_name.setdefault(posixpath.basename(path), [])
+        same = [file for file in same_name if file.path == path] or [
             file
-            for file in namesakes
+            for file in same_name
             if (file.path.startswith("/") and file.path.endswith(f"/{path}"))
             or (path.startswith("/") and path.endswith(f"/{file.path}"))
         ]
         if len(same) == 1:
             same[0].path = max(same[0].path, path, key=len)
             return same[0]
-        namesakes.append(self.files.setdefault(path, File(path)))
-        return namesakes[-1]
+        same_name.append(self.files.setdefault(path, KnownFile(path)))
+        return same_name[-1]

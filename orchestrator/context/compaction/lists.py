@@ -6,21 +6,20 @@ from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.context.calls import outline
 from orchestrator.context.clip import clip
-from orchestrator.context.compaction.digest import Digest, Step
-from orchestrator.context.compaction.names import Finder
-from orchestrator.context.compaction.quoting import inert, output, said, speaker
-from orchestrator.context.compaction.sheet import MISSES, Lines
+from orchestrator.context.compaction.digest import Digest, StepNote
+from orchestrator.context.compaction.names import NameFinder
+from orchestrator.context.compaction.quoting import escape_tags, output, said, speaker
+from orchestrator.context.compaction.sections import MAX_MISSES, Lines
 from orchestrator.model.items import Result, handle
 
-_LEAST_ROOT = 10
+_MIN_ROOT = 10
 
 
 def shared_root(paths: Iterable[str]) -> str:
-    """Returns the folder that holds most of the absolute paths, with a trailing slash, or "" if it is
-    short."""
+    """Returns the folder, with a trailing slash, that holds most absolute paths, or "" if it is short."""
     split = [path.split("/") for path in paths if path.startswith("/") and path.isprintable()]
     folders = Counter("/".join(steps[:at]) + "/" for steps in split for at in range(2, len(steps)))
-    shared = [folder for folder, count in folders.items() if count > 1 and len(folder) >= _LEAST_ROOT]
+    shared = [folder for folder, count in folders.items() if count > 1 and len(folder) >= _MIN_ROOT]
     return max(shared, key=lambda folder: folders[folder] ** 3 * len(folder), default="")
 
 
@@ -28,7 +27,7 @@ def relative(text: str, root: str) -> str:
     return re.sub(rf"(?<![\w./-]){re.escape(root)}(?=[\w.@])", "$ROOT/", text) if root else text
 
 
-def once(paths: Sequence[str]) -> list[str]:
+def unique_paths(paths: Sequence[str]) -> list[str]:
     """Removes duplicates, including a relative path that is the end of an absolute one."""
     split = [path.split("/") for path in paths if path.startswith("/")]
     endings = {"/".join(path[at:]) for path in split for at in range(1, len(path))}
@@ -36,10 +35,12 @@ def once(paths: Sequence[str]) -> list[str]:
 
 
 def bullets(lines: Iterable[str], root: str = "") -> Lines:
-    return ((place, f"- {inert(outline(relative(line, root), 600))}") for place, line in enumerate(lines))
+    return (
+        (place, f"- {escape_tags(outline(relative(line, root), 600))}") for place, line in enumerate(lines)
+    )
 
 
-def steps(newest_first: Sequence[Step], root: str, characters: int = 0) -> Lines:
+def steps(newest_first: Sequence[StepNote], root: str, characters: int = 0) -> Lines:
     """Yields a line for each step, with up to `characters` of its message or output."""
     told: set[str] = set()
     for age, step in enumerate(newest_first):
@@ -51,7 +52,7 @@ def steps(newest_first: Sequence[Step], root: str, characters: int = 0) -> Lines
         if identity in told:
             continue
         told.add(identity)
-        line = f"- [{handle(entry.ref)}] {inert(relative(step.text, root))}"
+        line = f"- [{handle(entry.ref)}] {escape_tags(relative(step.text, root))}"
         if characters and detail not in step.text:
             detail = clip(detail, characters, handle(entry.ref))
             if isinstance(entry.item, Result):
@@ -62,7 +63,7 @@ def steps(newest_first: Sequence[Step], root: str, characters: int = 0) -> Lines
 
 
 def names(
-    found: Digest, finder: Finder, known: set[str], root: str, tokens: float, count: Callable[[str], int]
+    found: Digest, finder: NameFinder, known: set[str], root: str, tokens: float, count: Callable[[str], int]
 ) -> list[tuple[str, list[str]]]:
     """Picks the names with the best score per token that are not `known`, grouped by their file or call."""
 
@@ -73,11 +74,11 @@ def names(
     groups: dict[str, list[str]] = {}
     misses = 0
     for name in sorted(found.scores, key=worth, reverse=True):
-        if misses > MISSES:
+        if misses > MAX_MISSES:
             break
         if name in known or finder.names[name].weak:
             continue
-        source, short = inert(_short(found.sources[name], root)), relative(name, root)
+        source, short = escape_tags(_short(found.sources[name], root)), relative(name, root)
         cost = count(f" {short}") + (0 if source in groups else count(f"- {source}:\n"))
         misses = misses + 1 if cost > tokens else 0
         if cost <= tokens:
@@ -88,8 +89,7 @@ def names(
 
 
 def _short(source: str, root: str) -> str:
-    """Abbreviates a path to its last two components, which the file lists complete, and a call to its
-    start."""
+    """Abbreviates a call to its start, and a path to its last two parts (the file lists have the rest)."""
     if " " not in source:
         return "/".join(source.split("/")[-2:])
     return outline(relative(source, root), 24)

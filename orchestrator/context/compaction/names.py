@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from orchestrator.context.calls import COLOURS, Action, action
+from orchestrator.context.calls import COLOURS, CallInfo, action
 from orchestrator.model.items import Call, Entry, Reply
 
 _WORD = r"[\w@~./+-]{3,}(?:://[\w@~./+-]+)?"
@@ -26,7 +26,7 @@ _HASH = r"[0-9a-fA-F/-]{6,}"
 _PROSE = r"[A-Za-z]+(?:/[A-Za-z]+)+"
 _NOISE = r"(?:\d+[A-Za-z]+\W*){4}|^[\d_:TZ/-]+$"
 """Matches keys, hashes and timestamps."""
-_LONGEST = 160
+_MAX_LENGTH = 160
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,25 +36,27 @@ class Name:
     """Whether it may be an ordinary word, such as `well-known`, or a hash that nobody will type."""
 
 
-class Finder:
+class NameFinder:
     """Finds names, and caches the result for each word, text and call."""
 
     def __init__(self) -> None:
         self._words: dict[str, tuple[str, ...]] = {}
         self._texts: dict[str, list[str]] = {}
-        self._actions: dict[tuple[str, str], Action] = {}
+        self._actions: dict[tuple[str, str], CallInfo] = {}
         self.names: dict[str, Name] = {}
 
-    def action(self, call: Call) -> Action:
+    def action(self, call: Call) -> CallInfo:
         key = call.name, call.arguments
         if key not in self._actions:
             self._actions[key] = action(call)
         return self._actions[key]
 
-    def in_entry(self, entry: Entry) -> list[str]:
+    def texts(self, entry: Entry) -> list[str]:
         calls = entry.item.calls if isinstance(entry.item, Reply) else []
-        texts = [entry.item.text, *(self.action(call).text for call in calls)]
-        return [name for text in texts for name in self.in_text(text)]
+        return [entry.item.text, *(self.action(call).text for call in calls)]
+
+    def in_entry(self, entry: Entry) -> list[str]:
+        return [name for text in self.texts(entry) for name in self.in_text(text)]
 
     def in_text(self, text: str) -> list[str]:
         if text not in self._texts:
@@ -87,7 +89,7 @@ class Finder:
 
     def _split(self, word: str) -> Iterable[str]:
         word = word.rstrip("./+-@~").lstrip("+-")
-        if not 3 <= len(word) <= _LONGEST:
+        if not 3 <= len(word) <= _MAX_LENGTH:
             return
         if re.search(_PATH, word):
             self.names[word] = Name(

@@ -1,17 +1,16 @@
-"""Wraps quoted text in tags that say who wrote it, and escapes the text so that it cannot forge those
-tags."""
+"""Wraps quoted text in tags that say who wrote it, escaping the text so that it cannot forge them."""
 
 import re
 
 from orchestrator.model.items import Entry, Message, Reply, Result, handle
 
 
-def inert(text: str) -> str:
+def escape_tags(text: str) -> str:
     return re.sub(r"<(?=/?(?i:said|model-summary|file-text|skill-text|tool-output)\b)", "‹", text)
 
 
 def said(by: str, entry: Entry, text: str) -> str:
-    return f'<said by="{by}" at="{handle(entry.ref)}">{inert(text)}</said>'
+    return f'<said by="{by}" at="{handle(entry.ref)}">{escape_tags(text)}</said>'
 
 
 def speaker(entry: Entry) -> str:
@@ -38,4 +37,4 @@ def words(entry: Entry) -> str:
 
 
 def output(text: str) -> str:
-    return f"<tool-output>\n{inert(text)}\n</tool-output>"
+    return f"<tool-output>\n{escape_tags(text)}\n</tool-output>"

@@ -11,18 +11,18 @@ class CannotShrink(SegueError):
     """The context cannot be made small enough. The message says why."""
 
 
-class Cut(Record):
+class ChunkStart(Record):
     """Where a chunk starts. An item that is larger than a chunk is cut inside its text."""
 
     ref: Ref
     offset: int = 0
 
 
-class Plan(Record):
+class CompactionPlan(Record):
     """The plan of a model compaction. It is stored so that the compaction resumes with the same chunks."""
 
     reason: str
-    cuts: tuple[Cut, ...]
+    cuts: tuple[ChunkStart, ...]
     last: Ref | None
     """Where the last chunk ends. It lies in the tail if the tail has to be shortened."""
     tail: Ref | None
@@ -38,7 +38,7 @@ class Plan(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class SummaryJob:
     """One call to the summarising model."""
 
     key: str

@@ -10,12 +10,12 @@ from orchestrator.context import gauge
 from orchestrator.context.clip import clip_tokens
 from orchestrator.context.compaction import chunks
 from orchestrator.context.compaction.assemble import assemble, extractive, require_gain
-from orchestrator.context.compaction.keep import Kept, keep
-from orchestrator.context.compaction.quoting import inert
-from orchestrator.context.compaction.records import CannotShrink, Job, Plan
-from orchestrator.context.compaction.room import CHUNK_TOKENS, PASS_GAIN, PASSES, Room, room
-from orchestrator.context.exchanges import is_pin
-from orchestrator.context.tokens import quick
+from orchestrator.context.compaction.keep import KeptEntries, keep
+from orchestrator.context.compaction.limits import CHUNK_TOKENS, PASS_GAIN, PASSES, SizeLimits, size_limits
+from orchestrator.context.compaction.quoting import escape_tags
+from orchestrator.context.compaction.records import CannotShrink, CompactionPlan, SummaryJob
+from orchestrator.context.exchanges import without_pins
+from orchestrator.context.tokens import estimate_tokens
 from orchestrator.context.view import Context, Receipt, Rewrite
 from orchestrator.model.items import Entry, Ref
 
@@ -26,40 +26,40 @@ _MARGIN = 1.5
 """A safety factor: chunk sizes are estimated from bytes, and the model's tokenizer may be unknown."""
 _SINCE = 0.8
 """The largest share of the result that entries added after a background plan may take."""
-_LEAST_CHUNK = 100
+_MIN_CHUNK = 100
 _TINY_MAX_TOKENS = 1000
 """Below this, the window is so small that the full instructions would crowd out the conversation."""
 
 
 def plan(
     context: Context, *, reason: str, instructions: str = "", budget: int | None = None, ahead: bool = False
-) -> Plan:
-    space = room(context, budget, use_model=True)
-    view, kept = space.view, keep(space, context.mid_turn)
-    require_gain(space, kept)
+) -> CompactionPlan:
+    limits = size_limits(context, budget, use_model=True)
+    view, kept = limits.view, keep(limits, context.mid_turn)
+    require_gain(limits, kept)
     # An entry that is kept only in shortened form is summarised too.
     end = max([kept.start, *(at + 1 for at, entry in kept.entries.items() if entry is not view[at])])
-    covered = [entry for entry in view[: kept.start if ahead else end] if not is_pin(entry.item)]
+    covered = without_pins(view[: kept.start if ahead else end])
 
     window = context.summariser_window or context.window
     max_tokens, chunk_tokens = _MAX_TOKENS, CHUNK_TOKENS
     if window is not None:
         max_tokens = min(max_tokens, window // 4)
         margin = max(_MARGIN, 1.2 * gauge.rough_calibration(context))
-        framing = quick(_system("summarise", instructions, max_tokens)) + 40
+        framing = estimate_tokens(_system("summarise", instructions, max_tokens)) + 40
         chunk_tokens = min(chunk_tokens, int((window - max_tokens) / margin) - framing)
-    if chunk_tokens < _LEAST_CHUNK:
+    if chunk_tokens < _MIN_CHUNK:
         raise CannotShrink(
             f"The summariser's window of {window:,} tokens has no room beside its instructions.",
             "Choose another compaction_model, or compact without a model.",
         )
-    return Plan(
+    return CompactionPlan(
         reason=reason,
         cuts=chunks.cuts(covered, chunk_tokens),
         last=covered[-1].ref if covered else None,
         tail=view[kept.start].ref if kept.start < len(view) else None,
         chunk_tokens=chunk_tokens,
-        summary_tokens=space.summary,
+        summary_tokens=limits.summary,
         max_tokens=max_tokens,
         instructions=instructions,
         budget=budget,
@@ -67,12 +67,12 @@ def plan(
     )
 
 
-def caught_up(early: Plan, context: Context, reason: str) -> Plan:
+def caught_up(early: CompactionPlan, context: Context, reason: str) -> CompactionPlan:
     """Updates a background plan. If too much was added since to keep it all, that gets further chunks."""
-    if _verbatim(early, context, room(context, None, use_model=True)):
+    if _verbatim(early, context, size_limits(context, None, use_model=True)):
         return early.model_copy(update={"reason": reason})
     fresh = plan(context, reason=reason)
-    entries = [entry for entry in context.view if not is_pin(entry.item)]
+    entries = without_pins(context.view)
     since = entries[_after(early.last, entries) : _after(fresh.last, entries)]
     cuts = early.cuts + chunks.cuts(since, early.chunk_tokens)
     return fresh.model_copy(update={"cuts": cuts, "last": fresh.last if since else early.last})
@@ -82,21 +82,20 @@ def _after(ref: Ref | None, entries: Sequence[Entry]) -> int:
     return next((at + 1 for at, entry in enumerate(entries) if entry.ref == ref), 0)
 
 
-def _verbatim(early: Plan, context: Context, space: Room) -> Kept | None:
+def _verbatim(early: CompactionPlan, context: Context, limits: SizeLimits) -> KeptEntries | None:
     """Returns everything that the plan does not cover, or None if that leaves no room for a briefing."""
-    start = _after(early.last, space.view)
-    kept = keep(replace(space, tail=int(_SINCE * space.most)), context.mid_turn, start)
-    whole = all(kept.entries.get(at) is space.view[at] for at in range(start, len(space.view)))
-    return kept if whole and kept.tokens <= _SINCE * space.most else None
+    start = _after(early.last, limits.view)
+    kept = keep(replace(limits, tail=int(_SINCE * limits.maximum)), context.mid_turn, start)
+    whole = all(kept.entries.get(at) is limits.view[at] for at in range(start, len(limits.view)))
+    return kept if whole and kept.tokens <= _SINCE * limits.maximum else None
 
 
-def jobs(plan: Plan, context: Context, summaries: Mapping[str, str]) -> list[Job]:
-    """Returns the summaries that are still needed, which can run in parallel. Call again when they are
-    done."""
+def jobs(plan: CompactionPlan, context: Context, summaries: Mapping[str, str]) -> list[SummaryJob]:
+    """Returns the summaries still needed, which can run in parallel. Call again when they are done."""
     missing = [at for at in range(len(plan.cuts)) if _key(at) not in summaries]
     if not missing:
-        return _consolidate(plan, summaries).owed
-    entries = [entry for entry in context.view if not is_pin(entry.item)]
+        return _consolidate(plan, summaries).pending
+    entries = without_pins(context.view)
     places = {entry.ref: at for at, entry in enumerate(entries)}
     return [_chunk_job(plan, at, entries, places) for at in missing]
 
@@ -118,14 +117,17 @@ def unusable(text: str, stop: str) -> str:
     return ""
 
 
-def finish(plan: Plan, context: Context, summaries: Mapping[str, str]) -> Rewrite:
+def finish(plan: CompactionPlan, context: Context, summaries: Mapping[str, str]) -> Rewrite:
     """Builds the rewrite. Every chunk must have its summary; an unfinished consolidation pass is skipped."""
     progress = _consolidate(plan, summaries)
     parts = progress.parts
-    if sum(map(quick, parts)) > plan.summary_tokens:
+    if sum(map(estimate_tokens, parts)) > plan.summary_tokens:
         # Shorten every part in proportion, so that no part of the conversation is lost entirely.
-        share = plan.summary_tokens / sum(map(quick, parts))
-        parts = [clip_tokens(part, int(quick(part) * share), "by query", quick) for part in parts]
+        share = plan.summary_tokens / sum(map(estimate_tokens, parts))
+        parts = [
+            clip_tokens(part, int(estimate_tokens(part) * share), "by query", estimate_tokens)
+            for part in parts
+        ]
     receipt = Receipt(method="model", chunks=len(plan.cuts), passes=progress.passes)
     return _assembled(plan, context, _numbered(parts), receipt)
 
@@ -141,63 +143,67 @@ def preview(
     rewrite = _assembled(
         planned, context, "(A model would write this.)", Receipt(method="model", chunks=count)
     )
-    asked = min(_asked(planned, count) * count, (rewrite.tokens_before - rewrite.tokens_after) // 2)
+    asked = min(
+        _requested_tokens(planned, count) * count, (rewrite.tokens_before - rewrite.tokens_after) // 2
+    )
     after = rewrite.tokens_after + max(asked, 0)
     return rewrite.model_copy(update={"tokens_after": min(after, budget or after), "summary": ""})
 
 
-def _assembled(plan: Plan, context: Context, summary: str, receipt: Receipt) -> Rewrite:
-    space = room(context, plan.budget, use_model=True)
-    start = next((at for at, entry in enumerate(space.view) if entry.ref == plan.tail), len(space.view))
-    kept = _verbatim(plan, context, space) if plan.ahead else keep(space, context.mid_turn, start)
+def _assembled(plan: CompactionPlan, context: Context, summary: str, receipt: Receipt) -> Rewrite:
+    limits = size_limits(context, plan.budget, use_model=True)
+    start = next((at for at, entry in enumerate(limits.view) if entry.ref == plan.tail), len(limits.view))
+    kept = _verbatim(plan, context, limits) if plan.ahead else keep(limits, context.mid_turn, start)
     if kept is None:
         raise CannotShrink("What came after the summarised part leaves no room for its summary.")
-    return assemble(context, space, kept, plan.reason, summary, receipt)
+    return assemble(context, limits, kept, plan.reason, summary, receipt)
 
 
 @dataclass(frozen=True, slots=True)
 class _Progress:
     parts: list[str]
     passes: int
-    owed: list[Job]
+    pending: list[SummaryJob]
 
 
-def _consolidate(plan: Plan, summaries: Mapping[str, str]) -> _Progress:
+def _consolidate(plan: CompactionPlan, summaries: Mapping[str, str]) -> _Progress:
     # Sizes come from bytes, so the same summaries lead to the same jobs on every machine.
     parts = [summaries[_key(at)] for at in range(len(plan.cuts))]
     for done in range(PASSES):
-        size = sum(map(quick, parts))
+        size = sum(map(estimate_tokens, parts))
         if size <= plan.summary_tokens:
             return _Progress(parts, done, [])
         pieces = [piece for part in parts for _, piece in chunks.split(part, plan.chunk_tokens - 10)]
-        starts = chunks.pack([quick(piece) + 10 for piece in pieces], plan.chunk_tokens)
+        starts = chunks.pack([estimate_tokens(piece) + 10 for piece in pieces], plan.chunk_tokens)
         asked = [
-            Job(
+            SummaryJob(
                 key=f"pass-{done + 1}-{number}",
                 label=f"Consolidation pass {done + 1}/{PASSES}",
                 system=_system("consolidate", plan.instructions, plan.max_tokens),
-                text=_request(inert(_numbered(pieces[start:end])), plan, len(starts)),
+                text=_request(escape_tags(_numbered(pieces[start:end])), plan, len(starts)),
                 max_tokens=plan.max_tokens,
             )
             for number, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True), 1)
         ]
-        if owed := [job for job in asked if job.key not in summaries]:
-            return _Progress(parts, done, owed)
+        if pending := [job for job in asked if job.key not in summaries]:
+            return _Progress(parts, done, pending)
         shorter = [summaries[job.key] for job in asked]
-        if sum(map(quick, shorter)) > (1 - PASS_GAIN) * size:
+        if sum(map(estimate_tokens, shorter)) > (1 - PASS_GAIN) * size:
             return _Progress(parts, done, [])
         parts = shorter
     return _Progress(parts, PASSES, [])
 
 
-def _chunk_job(plan: Plan, at: int, entries: Sequence[Entry], places: Mapping[str, int]) -> Job:
+def _chunk_job(
+    plan: CompactionPlan, at: int, entries: Sequence[Entry], places: Mapping[str, int]
+) -> SummaryJob:
     cut, count = plan.cuts[at], len(plan.cuts)
     following = plan.cuts[at + 1] if at + 1 < count else None
     last = places[following.ref if following else plan.last or cut.ref]
     text = chunks.text(
         entries[places[cut.ref] : last + 1], cut.offset, following.offset if following else None
     )
-    return Job(
+    return SummaryJob(
         key=_key(at),
         label=f"Summarizing chunk {at + 1}/{count}",
         system=_system("summarise", plan.instructions, plan.max_tokens),
@@ -210,12 +216,12 @@ def _key(at: int) -> str:
     return f"chunk-{at + 1}"
 
 
-def _asked(plan: Plan, count: int) -> int:
+def _requested_tokens(plan: CompactionPlan, count: int) -> int:
     return min(_ASKED_TOKENS, plan.max_tokens // 2, int(0.8 * plan.summary_tokens / max(count, 1)))
 
 
-def _request(material: str, plan: Plan, count: int) -> str:
-    words = max(30, _asked(plan, count) // 2)  # Notes full of identifiers take two tokens a word.
+def _request(material: str, plan: CompactionPlan, count: int) -> str:
+    words = max(30, _requested_tokens(plan, count) // 2)  # Notes full of identifiers take two tokens a word.
     return f"{material}\n\nThat is the end of the material. Write the summary now, in at most {words} words."
 
 

@@ -5,34 +5,33 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.context.compaction.known_files import ADRIFT, File, KnownFiles, Line
-from orchestrator.context.compaction.names import Finder
-from orchestrator.context.compaction.quoting import inert
-from orchestrator.context.compaction.sightings import Seen, Sighting, sightings
+from orchestrator.context.compaction.known_files import UNPLACED, KnownFile, KnownFiles, KnownLine
+from orchestrator.context.compaction.names import NameFinder
+from orchestrator.context.compaction.observations import FileRead, observe
+from orchestrator.context.compaction.quoting import escape_tags
+from orchestrator.context.compaction.sections import MAX_MISSES
 from orchestrator.context.exchanges import is_request, with_calls
 from orchestrator.model.items import Entry, Ref, Reply, Result, handle
 from orchestrator.model.text import one_line
 
 _HALF_LIFE = 6
-"""A line's score halves after this many calls. It decays slowly after that, since work returns to old
-files."""
+"""A line's score halves after this many calls, then decays slowly, since work returns to old files."""
 _CALLS = 600
 """Only this many of the latest calls are examined."""
 _FOCUS_CALLS = 12
 _FOCUS = 3.0
-_LEAST_LINES, _MOST_LINES = 6, 14
+_MIN_LINES, _MAX_LINES = 6, 14
 _LONGEST_LINE = 1000
 _WORD = r"[^\W\d]\w{3,}"
-_MISSES = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
     """A few consecutive lines that are kept or dropped together."""
 
-    file: File
+    file: KnownFile
     start: int
-    lines: Sequence[Line]
+    lines: Sequence[KnownLine]
 
     @property
     def text(self) -> str:
@@ -43,9 +42,8 @@ class Block:
         return self.start + len(self.lines)
 
 
-def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: Finder) -> list[Block]:
-    """Ranks blocks by how recently and how often they were used, and by the words they share with recent
-    work."""
+def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: NameFinder) -> list[Block]:
+    """Ranks blocks by how recently and often they were used, and by words shared with recent work."""
     known, focus = KnownFiles(), defaultdict[str, float](float)
     age, asked = sum(isinstance(entry.item, Result) for entry in history), ""
     request = next((entry for entry in reversed(history) if is_request(entry.item)), None)
@@ -54,11 +52,11 @@ def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: Finder)
         age -= isinstance(item, Result)
         weight = (1 + age / (1.7 * _HALF_LIFE)) ** -1.5
         if isinstance(item, Result) and call and age < _CALLS:
-            did = finder.action(call)
-            for sighting in sightings(did, item):
-                by_call = did.changed and not _is_found(sighting)
-                known.take(sighting, asked if by_call else entry.ref, weight)
-            said = f"{did.text}\n{item.text[:2000] if item.error else ''}"
+            info = finder.action(call)
+            for observation in observe(info, item):
+                by_call = info.changed and not (isinstance(observation, FileRead) and observation.found)
+                known.apply(observation, asked if by_call else entry.ref, weight)
+            said = f"{info.text}\n{item.text[:2000] if item.error else ''}"
         elif isinstance(item, Reply):
             asked, said = entry.ref, item.text
         elif is_request(item):
@@ -74,25 +72,21 @@ def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: Finder)
 
     def worth(at: int) -> float:
         block = blocks[at]
-        heat = sum(line.heat for line in block.lines) / len(block.lines)
+        score = sum(line.score for line in block.lines) / len(block.lines)
         # A word that occurs in many blocks says little about any of them.
         about = sum(focus[word] / spread[word] ** 0.5 for word in sorted(wanted[at]))
         length = len(block.text) / len(block.lines)
-        return float(heat * (1 + _FOCUS * min(about, 2)) / (1 + length / 200 + 1 / len(block.lines)))
+        return float(score * (1 + _FOCUS * min(about, 2)) / (1 + length / 200 + 1 / len(block.lines)))
 
     return [blocks[at] for at in sorted(range(len(blocks)), key=worth, reverse=True)]
 
 
-def _is_found(sighting: Sighting) -> bool:
-    return isinstance(sighting, Seen) and sighting.found
-
-
-def _blocks(file: File, visible: Mapping[Ref, str]) -> Iterator[Block]:
+def _blocks(file: KnownFile, visible: Mapping[Ref, str]) -> Iterator[Block]:
     """Splits a file into blocks, at blank lines where possible, and skips those that the view still shows."""
     for start, run in file.runs():
         first = 0
         for end, line in enumerate(run, 1):
-            pause = end - first >= (_MOST_LINES if line.text.strip() else _LEAST_LINES)
+            pause = end - first >= (_MAX_LINES if line.text.strip() else _MIN_LINES)
             if pause or end == len(run):
                 lines = run[first:end]
                 news = (x.text not in visible.get(x.ref, "") and re.search(r"\w", x.text) for x in lines)
@@ -101,7 +95,7 @@ def _blocks(file: File, visible: Mapping[Ref, str]) -> Iterator[Block]:
                 first = end
 
 
-def written(blocks: Sequence[Block], tokens: float, count: Callable[[str], int]) -> list[str]:
+def render(blocks: Sequence[Block], tokens: float, count: Callable[[str], int]) -> list[str]:
     """Formats as many blocks as fit in `tokens`: one text for each file, with the most relevant file last."""
     chosen: dict[str, list[Block]] = {}
     seen: set[str] = set()
@@ -109,7 +103,7 @@ def written(blocks: Sequence[Block], tokens: float, count: Callable[[str], int])
     misses = 0
     for block in blocks:
         path, text = block.file.path, block.text
-        if misses > _MISSES:
+        if misses > MAX_MISSES:
             break
         if text in seen and len(text) > 200:
             continue
@@ -139,11 +133,11 @@ def _regions(blocks: Sequence[Block]) -> Iterator[str]:
 def _heading(region: Sequence[Block]) -> str:
     first, last = region[0], region[-1]
     source = Counter(line.ref for block in region for line in block.lines).most_common(1)[0][0]
-    lines = "?" if first.start >= ADRIFT else f"{'~' * first.file.drifted}{first.start}-{last.end - 1}"
+    lines = "?" if first.start >= UNPLACED else f"{'~' * first.file.approximate}{first.start}-{last.end - 1}"
     return f"@@ lines {lines} [{handle(source)}]"
 
 
 def _framed(path: str, text: str) -> str:
-    name = inert(one_line(path, 400))
+    name = escape_tags(one_line(path, 400))
     source = f'printed-by="{name[2:]}"' if path.startswith("$ ") else f'path="{name}"'
-    return f"<file-text {source}>\n{inert(text)}\n</file-text>"
+    return f"<file-text {source}>\n{escape_tags(text)}\n</file-text>"

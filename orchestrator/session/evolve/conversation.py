@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.context.view import Reading, Rewrite, rewritten, without_thinking
+from orchestrator.context.view import Rewrite, TokenCount, rewritten, without_thinking
 from orchestrator.model.items import Entry, Item, Message
 from orchestrator.session import events as e
 from orchestrator.session.files_state import UndoPoint
@@ -88,7 +88,7 @@ def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
         said.notes = [note for note in source.conversation.notes if not note.scope]
         if reading := source.prompting.reading:
             entries = said.view if reading.entries is source.view else reading.entries
-            state.prompting.reading = Reading(
+            state.prompting.reading = TokenCount(
                 reading.model, reading.prompt, entries, reading.count, reading.usage
             )
     else:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.context.view import Reading
+from orchestrator.context.view import TokenCount
 from orchestrator.model.items import Entry, Reply, Usage
 from orchestrator.session import events as e
 from orchestrator.session.evolve.spending import add_work, close_request
@@ -27,7 +27,7 @@ def measured(state: State, event: e.ExternalMeasured) -> None:
     model = state.prompting.frozen.prompt.facts.model.name
     if event.size > 0:
         state.prompting.learned_windows[model] = event.size
-    state.prompting.reading = Reading(
+    state.prompting.reading = TokenCount(
         model, state.prompting.frozen.prompt, state.view, len(state.view), Usage(input=event.used)
     )
     if event.spent is not None:

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from orchestrator.context.view import Reading, without_thinking
+from orchestrator.context.view import TokenCount, without_thinking
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append, as_history
 from orchestrator.session.state import (
@@ -21,7 +21,7 @@ def item_imported(state: State, event: e.ItemImported) -> None:
             f"{state.id}:{state.conversation.undo_points[-1].seq}" if state.conversation.undo_points else None
         )
         if not state.conversation.lineage and (last is None or last in state.imports.brought_by):
-            state.prompting.reading = Reading(
+            state.prompting.reading = TokenCount(
                 event.model or "", None, state.conversation.view, len(state.conversation.view), usage
             )
     append(state, event.item, event.live)

@@ -1,6 +1,6 @@
 """A step's request, and its reply or failure."""
 
-from orchestrator.context.view import Reading
+from orchestrator.context.view import TokenCount
 from orchestrator.session import events as e
 from orchestrator.session.evolve.compaction import summary_failed
 from orchestrator.session.evolve.conversation import append
@@ -27,7 +27,9 @@ def reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
     state.spending.unpriced |= event.cost is None
     if event.usage and event.usage.context and not event.warning:
         prompt = state.prompting.frozen.prompt if state.prompting.frozen else None
-        state.prompting.reading = Reading(request.model, prompt, request.entries, request.length, event.usage)
+        state.prompting.reading = TokenCount(
+            request.model, prompt, request.entries, request.length, event.usage
+        )
     append(state, event.reply)
     calls = event.reply.calls
     state.calls = {call.id: OpenCall(call) for call in calls}

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from orchestrator.context.compaction import CannotShrink, ineligible, preview
+from orchestrator.context.compaction.limits import ineligible
+from orchestrator.context.compaction.records import CannotShrink
+from orchestrator.context.compaction.summarise import preview
 from orchestrator.context.gauge import measure
 from orchestrator.context.view import Receipt, Rewrite
 from orchestrator.model.errors import BadInput, Remedy, SegueError, Stopped

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.context import gauge, sizes
 from orchestrator.context.compaction.records import CannotShrink
-from orchestrator.context.exchanges import is_pin, is_request
+from orchestrator.context.exchanges import is_pin, is_request, without_pins
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context, without_thinking
 from orchestrator.model.items import Entry, Reply
@@ -17,7 +17,7 @@ PASS_GAIN = 0.10
 
 _HEADROOM = 0.2
 """The share of the space under the trigger that a compaction must leave free, so that it cannot loop."""
-_LEAST_BRIEFING = 100
+_MIN_BRIEFING = 100
 _FULL_BRIEFING = 30_000
 _TAIL = 0.12
 _SMALL = 400
@@ -42,18 +42,18 @@ def ineligible(context: Context) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class SizeLimits:
     """The token limits of one compaction. They are uncalibrated, and exclude the prompt and the pins."""
 
     view: list[Entry]
     """The view without thinking blocks, which every rewrite drops."""
-    now: int
+    current: int
     """The view's current size, raised to the size of a briefing if `short` is set."""
     short: bool
     """Whether the user asked to compact a very short conversation. The result then need not be smaller."""
-    most: int
+    maximum: int
     """The hard limit on the result."""
-    aim: int
+    target: int
     """The target size of the tail plus the briefing's extracted sections."""
     tail: int
     summary: int
@@ -66,45 +66,45 @@ class Room:
     tokenizer: Tokenizer
 
 
-def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
+def size_limits(context: Context, budget: int | None, *, use_model: bool) -> SizeLimits:
     view = without_thinking(context.view)
     ratio = gauge.calibration(context)
     parts = sizes.prompt_sizes(context.prompt, context.tokenizer)
     parts["pins"] = sizes.total((entry for entry in view if is_pin(entry.item)), context.tokenizer)
     fixed = sum(parts.values())
-    now = sizes.total((entry for entry in view if not is_pin(entry.item)), context.tokenizer)
-    if short := context.by_request and now < _SHORT:
-        now = _SHORT
+    current = sizes.total(without_pins(view), context.tokenizer)
+    if short := context.by_request and current < _SHORT:
+        current = _SHORT
 
     trigger = gauge.trigger(context)
-    limits = [] if budget is None else [budget]
+    bounds = [] if budget is None else [budget]
     if trigger is not None:
-        limits.append(int(trigger - _HEADROOM * max(0, trigger - fixed * ratio)))
-    limit = min(limits, default=None)
-    most = max(now, _SMALL) if limit is None else int((limit - 1) / ratio) - fixed
-    if most < _LEAST_BRIEFING:
-        raise _in_the_way(parts, ratio, budget if limit == budget else None, trigger)
+        bounds.append(int(trigger - _HEADROOM * max(0, trigger - fixed * ratio)))
+    limit = min(bounds, default=None)
+    maximum = max(current, _SMALL) if limit is None else int((limit - 1) / ratio) - fixed
+    if maximum < _MIN_BRIEFING:
+        raise _cannot_shrink(parts, ratio, budget if limit == budget else None, trigger)
 
     if use_model:
-        summary = min(SUMMARY_TOKENS, most * (0.3 if budget is None else 0.45))
-        aim = min(most * 0.3, 20_000, 0.35 * now)
+        summary = min(SUMMARY_TOKENS, maximum * (0.3 if budget is None else 0.45))
+        target = min(maximum * 0.3, 20_000, 0.35 * current)
     else:
         summary = 0
-        aim = min(most / 2, 24_000, now / 2)
+        target = min(maximum / 2, 24_000, current / 2)
     if budget is not None:
-        aim = min(most, 0.92 * now)
-    aim = max(aim, min(most - summary, _SMALL))
+        target = min(maximum, 0.92 * current)
+    target = max(target, min(maximum - summary, _SMALL))
     # Per token, a briefing is more useful than a tail, until it holds everything that is current.
-    tail = max(_TAIL * aim, min(aim - summary - _FULL_BRIEFING, 0.75 * aim))
+    tail = max(_TAIL * target, min(target - summary - _FULL_BRIEFING, 0.75 * target))
     if short:
         work = (entry for entry in view if not (is_pin(entry.item) or is_request(entry.item)))
         tail = min(tail, sizes.total(work, context.tokenizer) // 2)
-    return Room(
+    return SizeLimits(
         view=view,
-        now=now,
+        current=current,
         short=short,
-        most=most,
-        aim=int(aim),
+        maximum=maximum,
+        target=int(target),
         tail=int(tail),
         summary=int(summary),
         bounded=limit is not None,
@@ -114,10 +114,12 @@ def room(context: Context, budget: int | None, *, use_model: bool) -> Room:
     )
 
 
-def _in_the_way(parts: dict[str, int], ratio: float, budget: int | None, trigger: int | None) -> CannotShrink:
+def _cannot_shrink(
+    parts: dict[str, int], ratio: float, budget: int | None, trigger: int | None
+) -> CannotShrink:
     taken = [f"{name.replace('_', ' ')} {round(size * ratio):,}" for name, size in parts.items() if size]
     if budget is not None:
-        least = round((sum(parts.values()) + _LEAST_BRIEFING + 2) * ratio) + 1
+        least = round((sum(parts.values()) + _MIN_BRIEFING + 2) * ratio) + 1
         cause = f" These tokens cannot shrink: {', '.join(taken)}." if taken else ""
         return CannotShrink(
             f"A budget of {budget:,} tokens is too small.{cause}", f"Give at least {least:,}."

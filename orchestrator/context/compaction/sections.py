@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.context.tokens import quick
+from orchestrator.context.tokens import estimate_tokens
 
 Lines = Iterable[tuple[int, str]]
 """(position, text) pairs. They are offered in order of priority and shown in order of position."""
 
-MISSES = 20
+MAX_MISSES = 20
 """A section stops filling after this many lines in a row do not fit."""
 
 
 @dataclass(slots=True)
-class Sheet:
+class SectionWriter:
     left: int
     estimate: Callable[[str], int]
     sections: dict[str, dict[int, str]] = field(default_factory=dict)
@@ -24,12 +24,12 @@ class Sheet:
         estimate = self.estimate
         floor, misses = max(0.0, self.left - tokens), 0
         for place, line in lines:
-            if misses > MISSES:
+            if misses > MAX_MISSES:
                 break
             if len(section.get(place, "")) >= len(line):
                 continue
             credit = estimate(section[place] + "\n") if place in section else 0
-            if quick(line) < 3 * (self.left - floor + credit):
+            if estimate_tokens(line) < 3 * (self.left - floor + credit):
                 cost = estimate(line + "\n") - credit + (0 if section else estimate(heading) + 3)
                 if self.left - cost >= floor:
                     section[place], self.left, misses = line, self.left - cost, 0

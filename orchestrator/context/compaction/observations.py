@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from orchestrator.context.calls import Action, outline, plain_keys, printed
-from orchestrator.context.shell import Script, Shown
+from orchestrator.context.calls import CallInfo, normalise_keys, outline, unwrap_output
+from orchestrator.context.shell import PrintedRange, ShellEffects
 from orchestrator.model.items import Result
 from orchestrator.model.text import without_surrogates
 
@@ -19,11 +19,11 @@ _GAP = (
 )
 _UNNUMBERED_TOOLS = ("read", "read_file", "read_multiple_files")
 """Segue's and pi's read tools add no line numbers, so any numbers in their output belong to the file."""
-_MOST_POSITIONS = 20
+_MAX_POSITIONS = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class FileRead:
     path: str
     lines: Sequence[str]
     start: int | None = None
@@ -34,7 +34,7 @@ class Seen:
 
 
 @dataclass(frozen=True, slots=True)
-class Edited:
+class FileEdit:
     path: str
     old: str
     new: str
@@ -42,41 +42,41 @@ class Edited:
 
 
 @dataclass(frozen=True, slots=True)
-class Outdated:
+class UnknownEdit:
     """The file changed in a way that the log does not show."""
 
     path: str
 
 
 @dataclass(frozen=True, slots=True)
-class Blamed:
+class ErrorLocation:
     """A compiler or a test reported this line."""
 
     path: str
     line: int
 
 
-Sighting = Seen | Edited | Outdated | Blamed
+Observation = FileRead | FileEdit | UnknownEdit | ErrorLocation
 
 
-def sightings(did: Action, result: Result) -> Iterator[Sighting]:
-    output, status = printed(result.text)
+def observe(info: CallInfo, result: Result) -> Iterator[Observation]:
+    output, status = unwrap_output(result.text)
     failed = result.error or status != 0
-    if did.changed and "*** Begin Patch" in did.text:
+    if info.changed and "*** Begin Patch" in info.text:
         if not failed and not re.match(r"apply_patch\b.*failed|.*Failed to find", output):
-            yield from _patch(did.text, did.script)
-    elif did.command:
-        yield from _command(did, output, failed)
+            yield from _patch(info.text, info.script)
+    elif info.command:
+        yield from _command(info, output, failed)
     elif failed or result.images:
         return
-    elif did.changed:
-        yield from _change(did.changed[-1], did.fields)
+    elif info.changed:
+        yield from _change(info.changed[-1], info.fields)
         # Some tools answer with the lines around the change.
-        yield from _numbered(did.changed[-1], output, found=True)
-    elif did.only_reads:
-        yield from _reading(did, result.name, output)
+        yield from _numbered(info.changed[-1], output, found=True)
+    elif info.only_reads:
+        yield from _reading(info, result.name, output)
     elif re.search(r"grep|search", result.name.lower()):
-        yield from _hits(output, did.script, _text(did.fields, "path") or "")
+        yield from _hits(output, info.script, _text(info.fields, "path") or "")
 
 
 def _text(fields: Mapping[str, object], *keys: str) -> str | None:
@@ -88,55 +88,57 @@ def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n")
 
 
-def _change(path: str, fields: Mapping[str, object]) -> Iterator[Sighting]:
+def _change(path: str, fields: Mapping[str, object]) -> Iterator[Observation]:
     if (content := _text(fields, "content", "filetext")) is not None:
-        yield Seen(path, _lines(content), 1, whole=True)
+        yield FileRead(path, _lines(content), 1, whole=True)
         return
     edits = fields.get("edits")
-    for edit in map(plain_keys, edits) if isinstance(edits, list) else [fields]:
+    for edit in map(normalise_keys, edits) if isinstance(edits, list) else [fields]:
         old, new = (_text(edit, f"{age}string", f"{age}text", f"{age}str") for age in ("old", "new"))
-        yield Edited(path, old, new or "", edit.get("replaceall") is True) if old else Outdated(path)
+        yield FileEdit(path, old, new or "", edit.get("replaceall") is True) if old else UnknownEdit(path)
 
 
-def _patch(text: str, script: Script) -> Iterator[Sighting]:
+def _patch(text: str, script: ShellEffects) -> Iterator[Observation]:
     parts = re.split(r"(?m)^\*\*\* (Add File|Update File|Delete File|Move to|End Patch):? ?(.*)\n?", text)
     path = ""
     for verb, name, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         earlier, path = path, script.locate(name.strip())
         if verb == "Add File":
-            yield Seen(path, [line[1:] for line in _lines(body)], 1, whole=True)
+            yield FileRead(path, [line[1:] for line in _lines(body)], 1, whole=True)
         elif verb != "End Patch":
             if verb != "Update File":
-                yield Outdated(path if verb == "Delete File" else earlier)
+                yield UnknownEdit(path if verb == "Delete File" else earlier)
             for hunk in filter(None, re.split(r"(?m)^(?:@@|\*\*\* End of File).*\n?", body)):
                 old, new = ("\n".join(x[1:] for x in _lines(hunk) if x[:1] != sign) for sign in "+-")
-                yield Edited(path, old, new)
+                yield FileEdit(path, old, new)
 
 
-def _reading(did: Action, tool: str, output: str) -> Iterator[Sighting]:
-    if len(parts := re.split(r"(?m)^=== (.+) ===\n", output)) > 1 and "paths" in did.fields:
+def _reading(info: CallInfo, tool: str, output: str) -> Iterator[Observation]:
+    if len(parts := re.split(r"(?m)^=== (.+) ===\n", output)) > 1 and "paths" in info.fields:
         for path, text in zip(parts[1::2], parts[2::2], strict=True):
             if "\n" in text.strip():  # A single line is an error message.
-                yield from _plain(Shown(path), text.rstrip("\n"))
+                yield from _plain(PrintedRange(path), text.rstrip("\n"))
         return
-    numbered = [] if tool in _UNNUMBERED_TOOLS else list(_numbered(did.read[0], output))
-    first, limit = did.fields.get("line", did.fields.get("offset", 1)), did.fields.get("limit")
+    numbered = [] if tool in _UNNUMBERED_TOOLS else list(_numbered(info.read[0], output))
+    first, limit = info.fields.get("line", info.fields.get("offset", 1)), info.fields.get("limit")
     if numbered or (tool not in _UNNUMBERED_TOOLS and "\n" not in output.strip()):
         yield from numbered
     else:
         start = max(first, 1) if isinstance(first, int) else None
-        yield from _plain(Shown(did.read[0], start, limit if isinstance(limit, int) else None), output)
+        yield from _plain(
+            PrintedRange(info.read[0], start, limit if isinstance(limit, int) else None), output
+        )
 
 
-def _command(did: Action, output: str, failed: bool) -> Iterator[Sighting]:
-    script = did.script
+def _command(info: CallInfo, output: str, failed: bool) -> Iterator[Observation]:
+    script = info.script
     for path in (*script.changed, *script.replaced):
         written = None if failed else script.written.get(path)
-        yield Outdated(path) if written is None else Seen(path, _lines(written), 1, whole=True)
+        yield UnknownEdit(path) if written is None else FileRead(path, _lines(written), 1, whole=True)
     shown = [part for part in script.outputs if part]
     if not shown:
-        for path, line in list(dict.fromkeys(re.findall(_POSITION, output[-20_000:])))[:_MOST_POSITIONS]:
-            yield Blamed(path, int(line))
+        for path, line in list(dict.fromkeys(re.findall(_POSITION, output[-20_000:])))[:_MAX_POSITIONS]:
+            yield ErrorLocation(path, int(line))
     elif failed or not output.strip():
         return
     elif all(part.numbered for part in shown) and len({part.path for part in shown}) == 1:
@@ -149,12 +151,11 @@ def _command(did: Action, output: str, failed: bool) -> Iterator[Sighting]:
     else:
         # The output is file contents, but nothing shows where one file ends and the next begins.
         search = all(part.search for part in shown)
-        yield Seen(f"$ {outline(did.command, 200)}", _lines(output), whole=True, found=search)
+        yield FileRead(f"$ {outline(info.command, 200)}", _lines(output), whole=True, found=search)
 
 
-def _divided(shown: Sequence[Shown], lines: Sequence[str]) -> list[str]:
-    """Splits the output by pipeline, which is possible only if each printed all the lines it was asked
-    for."""
+def _divided(shown: Sequence[PrintedRange], lines: Sequence[str]) -> list[str]:
+    """Splits the output by pipeline, provided that each printed all the lines it was asked for."""
     if any(part.search or not part.path for part in shown):
         return []
     if sum(part.count or len(lines) + 1 for part in shown) != len(lines):
@@ -163,20 +164,20 @@ def _divided(shown: Sequence[Shown], lines: Sequence[str]) -> list[str]:
     return ["\n".join(lines[start:end]) for start, end in pairwise(ends)]
 
 
-def _plain(shown: Shown, output: str) -> Iterator[Seen]:
+def _plain(shown: PrintedRange, output: str) -> Iterator[FileRead]:
     first, *others = re.split(_GAP, output)
     whole = shown.start == 1 and shown.count is None and not others
-    yield Seen(shown.path, _lines(first), shown.start, whole, shown.search)
+    yield FileRead(shown.path, _lines(first), shown.start, whole, shown.search)
     for text in others:
-        yield Seen(shown.path, _lines(text), found=shown.search)
+        yield FileRead(shown.path, _lines(text), found=shown.search)
 
 
-def _numbered(path: str, output: str, found: bool = False) -> Iterator[Seen]:
+def _numbered(path: str, output: str, found: bool = False) -> Iterator[FileRead]:
     matches = filter(None, map(re.compile(_NUMBERED).fullmatch, output.split("\n")))
     return _runs([(path, int(match[1]), match[2]) for match in matches], found)
 
 
-def _hits(output: str, script: Script, path: str, found: bool = True) -> Iterator[Seen]:
+def _hits(output: str, script: ShellEffects, path: str, found: bool = True) -> Iterator[FileRead]:
     matches = filter(None, map(re.compile(_HIT).fullmatch, output.split("\n") if found else ()))
     rows = [
         (script.locate(hit[1]), int(hit[3]), hit[4]) for hit in matches if not re.match(_NUMBERED, hit[0])
@@ -184,7 +185,7 @@ def _hits(output: str, script: Script, path: str, found: bool = True) -> Iterato
     return _runs(rows, found) if rows or not path else _numbered(path, output, found)
 
 
-def _runs(rows: Sequence[tuple[str, int, str]], found: bool) -> Iterator[Seen]:
+def _runs(rows: Sequence[tuple[str, int, str]], found: bool) -> Iterator[FileRead]:
     for (path, _), group in groupby(enumerate(rows), lambda row: (row[1][0], row[1][1] - row[0])):
         run = [row for _, row in group]
-        yield Seen(path, [text for _, _, text in run], run[0][1], found=found)
+        yield FileRead(path, [text for _, _, text in run], run[0][1], found=found)

@@ -73,6 +73,4 @@ def _changes(entries: Sequence[Entry], change: Change) -> list[Replacement]:
 def _rewrite(context: Context, changes: Sequence[Replacement], reason: str) -> Rewrite | None:
     if not changes:
         return None
-    rewrite = Rewrite(kind="aside", reason=reason, replace=tuple(changes))
-    before, after = gauge.rough(context), gauge.rough(gauge.after(context, rewrite))
-    return rewrite.model_copy(update={"tokens_before": before, "tokens_after": after})
+    return gauge.with_sizes(context, Rewrite(kind="aside", reason=reason, replace=tuple(changes)))
