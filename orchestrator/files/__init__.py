@@ -1,1 +1,1 @@
-"""A session's working directory: worktrees, checkpoints and the sandbox."""
+"""Manages a session's working directory: checkpoints, rewinds, git worktrees and the sandbox."""

@@ -1,4 +1,4 @@
-"""Recording a directory as it is: ignored files and git's own too, and what had to be left out."""
+"""Takes a checkpoint: a snapshot of a directory, with ignored files and `.git`, in a private git store."""
 
 import json
 import os
@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from eventstore.codec import pack, unpack
 from orchestrator.files import env_history, git_folders, ignoring, listings, omissions, packs, scanning
+from orchestrator.files.disk import Disk
 from orchestrator.files.listings import Entry, Listing, Notes
-from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
-from orchestrator.files.scanning import Rules, Scan, Seen, TooLarge
+from orchestrator.files.scanning import FolderState, Rules, Scan, TooLarge
 from orchestrator.model.changes import REBUILT, Omission, is_under
 from orchestrator.model.errors import SegueError
 from orchestrator.model.gc_pause import gc_paused
@@ -27,35 +27,35 @@ MAX_BYTES = 2**30
 MAX_LEFT_OUT = 200
 """How many files and folders may be left out to stay within the limits."""
 TRY_AGAIN_SECONDS = 3600
-"""How long what was too large is not looked through again."""
+"""How long to wait before scanning again a directory that was too large."""
 CACHE = "cache"
 
 _YOUNG_SECONDS = 3600
 _MANY_PACKS = 200
 
 
-class Taken(NamedTuple):
+class NewCheckpoint(NamedTuple):
     commit: str
     partial: str
-    """Why only the named files are recorded."""
+    """The reason that only the named files were recorded, if so."""
     unrecorded: list[str]
-    """The files and folders that it left out, and that nothing could make again."""
+    """The omitted files and folders that no package manager could rebuild."""
 
 
 @dataclass
 class _Cache:
-    """What the last checkpoint found. Everything that it names is in that commit."""
+    """The result of the last scan, which lets the next one skip unchanged folders."""
 
     top: str
     commit: str = ""
     owner: Owner = Owner("")  # noqa: RUF009
     kept: float = 0
-    """When its age for pruning began."""
+    """When the commit was last protected from pruning."""
     partial: str = ""
     measured: float = 0
     """When it was last found too large to record whole."""
     known: dict[str, Omission] = field(default_factory=dict)
-    folders: dict[str, Seen] = field(default_factory=dict)
+    folders: dict[str, FolderState] = field(default_factory=dict)
 
 
 def take(
@@ -64,8 +64,11 @@ def take(
     owner: Owner,
     named: Collection[str] = (),
     env: Mapping[str, str] = os.environ,
-) -> Taken:
-    """`named` are paths from `directory` that a file tool writes. `env` leads to the user's git settings."""
+) -> NewCheckpoint:
+    """Records the directory.
+
+    `named` are paths from `directory` that a file tool writes. `env` locates the user's git settings.
+    """
     with repository.locked(), repository.reading() as read, gc_paused():
         last = _load(repository) or _begin(repository, directory)
         now = _Cache(**vars(last))
@@ -78,7 +81,7 @@ def take(
             (repository.path / CACHE).unlink(missing_ok=True)  # Some file systems sync what replaces a file.
             write_private(repository.path / CACHE, pack(vars(now)))
             _tidy(repository)
-        return Taken(now.commit, now.partial, recorder.unrecorded)
+        return NewCheckpoint(now.commit, now.partial, recorder.unrecorded)
 
 
 def latest(repository: Repository) -> str:
@@ -91,7 +94,7 @@ def _load(repository: Repository) -> _Cache | None:
     except (FileNotFoundError, ValueError, TypeError):  # It is not synced, so a power cut can tear it.
         return None
     cache.owner = Owner(*cache.owner)
-    cache.folders = {path: Seen._make(row) for path, row in cache.folders.items()}
+    cache.folders = {path: FolderState._make(row) for path, row in cache.folders.items()}
     return cache
 
 
@@ -103,14 +106,14 @@ def _begin(repository: Repository, directory: Path) -> _Cache:
 
 
 def _tidy(repository: Repository) -> None:
-    """Git opens every pack to look for an object."""
+    """Merges packs once there are many, since git opens each one to look for an object."""
     if len(os.listdir(repository.path / "objects" / "pack")) > 2 * _MANY_PACKS:
         with suppress(SegueError):
             repository.run("repack", "-d", "-n", "--quiet", "--geometric=4", "--window=0")
 
 
 class _Recorder:
-    """It brings `cache` up to date."""
+    """Scans the directory, stores what changed, and updates `cache`."""
 
     def __init__(
         self,
@@ -203,7 +206,7 @@ class _Recorder:
         self._cache.known = self._cache.known | {omissions.identity(place, status): "large"}
 
     def _leave_out_the_largest(self) -> None:
-        """Ignored folders while there are too many files, and then any files or such folders by size."""
+        """Omits the largest ignored folders, and then the largest files, until the rest fits the limits."""
         cache, top = self._cache, Path(self._cache.top)
         ignored = ignoring.ignored_folders(self._repository, self._directory, top, self._env)
         ignored += [f"{self._relative(self._git.common)}/lfs/"] if self._git else []
@@ -230,7 +233,7 @@ class _Recorder:
         cache.folders = {path: seen._replace(stamps=0) for path, seen in cache.folders.items()}
 
     def _sizes(self, folder: str, but: Collection[str]) -> Iterator[tuple[str, int]]:
-        """What a scan would record below a folder, until that is too much."""
+        """Yields the size of each file that a scan would record below a folder, up to the scan's limits."""
         waiting, count, deadline = [folder], 0, time.monotonic() + scanning.SCAN_SECONDS / 3
         while waiting and count <= scanning.MAX_FILES:
             inner = waiting.pop()

@@ -1,4 +1,4 @@
-"""What changed between two checkpoints."""
+"""Compares two checkpoints, and lists the files and git refs that changed between them."""
 
 import os
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.files import databases, ignoring, omissions, packs, ref_changes
+from orchestrator.files.disk import Disk
 from orchestrator.files.listings import Checkpoint, Entry
-from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import Change, is_under
 
@@ -24,7 +24,10 @@ def compare(
     sealed: bool = False,
     env: Mapping[str, str] = os.environ,
 ) -> dict[str, Change]:
-    """`began` is when the step did. In a `sealed` one, its commands could move nothing in from outside."""
+    """Returns the changes between two checkpoints.
+
+    `began` is the step's start. A `sealed` step ran in the sandbox, so it moved nothing in from outside.
+    """
     if commits[0] == commits[1]:
         return {}
     with repository.locked(), repository.reading() as read:
@@ -41,9 +44,9 @@ def compare(
 
 
 def predates(path: Path, began: float, copied: bool = True) -> bool:
-    """Whether a file was there before a step began.
+    """Whether a file existed before `began`.
 
-    `copied`: or its content was, since `gzip`, and `mv` from another disk, make a new file with the old time.
+    With `copied`, an old modification time counts too: `gzip`, and `mv` across disks, keep it in a new file.
     """
     try:
         status = path.lstat()
@@ -138,7 +141,7 @@ class _Comparison:
             self.changes[path], self._entries[path] = change, (was, now)
 
     def bind_databases(self) -> None:
-        """Notes how the other files of a database stood, if any of them changed."""
+        """Adds a database's unchanged files if one of them changed, so that they are restored together."""
         for path, entries in list(self._entries.items()):
             base = databases.base_of(path)
             paged = any(entry and entry.size and not entry.size % 512 for entry in entries)
@@ -173,7 +176,7 @@ class _Comparison:
 
     @cached_property
     def _recorded(self) -> tuple[set[str], set[int], set[int]]:
-        """The content of every file. The times and inodes only of those that changed, which may be shared."""
+        """The objects of all recorded files, and the times and inodes of those that changed."""
         gone = [was for was, _ in self._entries.values() if was and was.object and not was.folder]
         whole = {entry.object for entry in self._old.everything().values()}
         return whole, {entry.mtime for entry in gone}, {entry.inode for entry in gone}
@@ -190,7 +193,7 @@ class _Comparison:
 
 
 def only(changes: Mapping[str, Change], named: tuple[str, ...]) -> dict[str, Change]:
-    """The changes to these paths and to the folders above them, and the branch that they were made on."""
+    """Keeps the changes to these paths and their parent folders, and the branch that they were made on."""
     above = [path for path in changes if path[-1] == "/" and any(is_under(each, path) for each in named)]
     own = {path: it for path, it in changes.items() if path in named or (path in above and not it.omitted)}
     return own and own | {path: it for path, it in changes.items() if it.ref and it.old == it.new}

@@ -1,4 +1,4 @@
-"""SQLite databases in a rewind. An old database under a newer journal is corrupt, so they go back as one."""
+"""Recognises SQLite databases, so that a rewind restores each together with its journal, or not at all."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 
 JOURNALS = ("-wal", "-journal")
 INDEX = "-shm"
-"""SQLite makes this file again from the others."""
+"""SQLite rebuilds this file from the others."""
 
 _HEADER = b"SQLite format 3\0"
 
@@ -29,7 +29,7 @@ def is_database(file: Path) -> bool:
 
 
 def in_use(directory: Path, bases: Collection[str]) -> set[str]:
-    """Those that a program has open. It would go on writing to the files that were replaced."""
+    """Returns the databases that a program has open. It would go on writing to the replaced files."""
     wanted = {os.path.realpath(directory / base): base for base in bases}
     return {wanted[path] for path in (_open_files() if wanted else ()) if path in wanted}
 

@@ -1,4 +1,4 @@
-"""Where the user's repository keeps its history, and reading that without running anything it names."""
+"""Locates the user's git folders and reads their refs, without running git."""
 
 import os
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _POINTER_BYTES = 4096
 
 
 class GitFolders(NamedTuple):
-    """Paths have their links resolved."""
+    """The locations of one repository, with links resolved."""
 
     top: Path
     own: Path
@@ -23,21 +23,21 @@ class GitFolders(NamedTuple):
 
     @property
     def of_others(self) -> list[Path]:
-        """What a linked worktree shares a folder with, and has no business in."""
+        """The paths in the shared git folder that belong to other worktrees."""
         if self.own == self.common:
             return []
         siblings = [each for each in self.own.parent.iterdir() if each != self.own]
         return [*siblings, *(self.common / name for name in ("HEAD", "index", "modules", "logs/HEAD"))]
 
     def elsewhere(self, directory: Path) -> list[Path]:
-        """The git folders of the other worktrees, but for those that are checked out inside `directory`."""
+        """Returns the git folders of the worktrees that are checked out outside `directory`."""
         linked = [each for each in self.common.glob("worktrees/*") if each != self.own]
         outside = [it for it in linked if not (pointer(it / "gitdir") or Path("/")).is_relative_to(directory)]
         return outside + [self.common] * (self.own != self.common)
 
 
 def pointer(file: Path) -> Path | None:
-    """Where a `.git`, `commondir` or `gitdir` file leads."""
+    """Returns the path that a `.git`, `commondir` or `gitdir` file points to."""
     if not file.is_file():
         return None
     with suppress(OSError, ValueError), file.open("rb") as opened:
@@ -47,9 +47,9 @@ def pointer(file: Path) -> Path | None:
 
 
 def find(directory: Path) -> GitFolders | None:
-    """The repository that `directory` is in.
+    """Returns the repository that `directory` is in.
 
-    A `.git` file may lead anywhere, and so may come with a download. It counts only if that place leads back.
+    A downloaded `.git` file could point anywhere, so it counts only if its target points back.
     """
     top = git_root(directory)
     if top is None:
@@ -73,7 +73,7 @@ def ref_value(content: bytes) -> str:
 
 
 class Refs:
-    """Loose or packed. `content` reads a file by its path, and gives None if there is none."""
+    """Reads loose and packed refs. `content` returns a file's bytes, or None if there is no such file."""
 
     def __init__(self, content: Callable[[str], bytes | None]) -> None:
         self._content, self._packed = content, dict[str, dict[str, str]]()
@@ -90,17 +90,17 @@ class Refs:
 
 
 def is_ref(name: str) -> bool:
-    """`name` is a path inside a git folder."""
+    """Whether a path inside a git folder is a ref."""
     return name == "HEAD" or (name.startswith("refs/") and not name.endswith(("/", ".lock")))
 
 
 def is_history(name: str) -> bool:
-    """Whether a rewind may put it back but never takes it away: it only grows, or tells of other machines."""
+    """Whether a path holds objects, reflogs or remote refs, which a rewind restores but never removes."""
     growing = name.startswith(("objects/", "logs/", "lfs/", "rr-cache/", "refs/remotes/"))
     return (growing and name != "logs/refs/stash") or (name.startswith("refs/") and name.endswith("/"))
 
 
 def common_of(repository: str) -> str:
-    """From a git folder's path, that of the one with its branches."""
+    """Returns the git folder that holds the branches of this one, which may be a worktree's."""
     above, found, name = repository.rpartition("/worktrees/")
     return f"{above}/" if found and name.count("/") == 1 else repository

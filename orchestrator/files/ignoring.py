@@ -1,4 +1,4 @@
-"""What git ignores or tracks in the user's directory. Git is asked through Segue's own repository."""
+"""Finds which of the user's files git ignores or tracks."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ _CHECK = ("check-ignore", "--no-index", "-z", "--stdin")
 
 
 def top_of(repository: Repository, directory: Path) -> Path:
-    """The folder whose ignore rules hold: the top of the user's repository, unless they hide all of this."""
+    """Returns the folder whose ignore rules apply: the repository's top, unless they ignore `directory`."""
     top = git_root(directory) or directory
     if top == directory:
         return top
@@ -25,7 +25,7 @@ def top_of(repository: Repository, directory: Path) -> Path:
 
 
 def tracked(repository: Repository, directory: Path) -> list[str]:
-    """The paths in the user's index, from `directory`."""
+    """Lists the paths in the user's index, relative to `directory`."""
     if found := git_folders.find(directory):
         env = {"GIT_INDEX_FILE": str(found.own / "index"), "GIT_WORK_TREE": str(found.top)}
         with suppress(SegueError):  # An index in a format that only its own repository can read.
@@ -34,7 +34,7 @@ def tracked(repository: Repository, directory: Path) -> list[str]:
 
 
 def ignored_folders(repository: Repository, directory: Path, top: Path, env: Mapping[str, str]) -> list[str]:
-    """The topmost ones, but for those that hold a tracked file."""
+    """Lists the topmost ignored folders that hold no tracked file."""
     own = {"GIT_WORK_TREE": str(top)}
     if found := git_folders.find(directory):
         own["GIT_INDEX_FILE"] = str(found.own / "index")
@@ -53,7 +53,7 @@ def ignored(
     rule_sets: Collection[Mapping[str, bytes]],
     env: Mapping[str, str],
 ) -> set[str]:
-    """Those of `paths` that any of the sets ignores. A set has `.gitignore` files, by path."""
+    """Returns the paths that any rule set ignores. A set has the content of `.gitignore` files, by path."""
     prefix, found = f"{directory.relative_to(top)}/".removeprefix("./"), set[str]()
     above = {
         str(file.relative_to(top)): file.read_bytes()
@@ -75,7 +75,7 @@ def ignored(
 
 @contextmanager
 def _personal_rules(repository: Repository, directory: Path, env: Mapping[str, str]) -> Iterator[list[str]]:
-    """Options that give git the user's global ignore file, and their repository's `info/exclude`."""
+    """Yields git options for the user's global ignore file and their repository's `info/exclude`."""
     home = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME") or Path.home(), ".config"))
     files = [home / "git" / "ignore"]
     with suppress(OSError, subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""A checkpoint as it is stored: a commit with notes, and for each folder a listing of all that was there.
+"""Defines the stored format of a checkpoint: a git commit, with a listing of entries for each folder.
 
 A listing is a blob, and not a git tree, which could hold neither permissions nor a name such as `.git`.
 """
@@ -51,7 +51,7 @@ def store(objects: Pack, listing: Listing) -> str:
 
 @dataclass(frozen=True)
 class Notes:
-    """A stored format, as JSON."""
+    """A checkpoint's metadata, stored as JSON in the commit message."""
 
     top: str = ""
     """The folder whose ignore rules hold."""
@@ -67,7 +67,7 @@ class Notes:
 
 
 class Checkpoint:
-    """Its commit's listing has the directory under `.`, and beside it those of `outside` and `named`."""
+    """Reads one checkpoint. Its root listing has the directory under `.`, beside `outside` and `named`."""
 
     def __init__(self, repository: Repository, read: Callable[[str], bytes], commit: str) -> None:
         self.read, self._listings = read, dict[str, Listing]()
@@ -94,7 +94,7 @@ class Checkpoint:
         return found
 
     def walk(self, folder: Entry | None, prefix: str = "") -> Iterator[tuple[str, Entry]]:
-        """Everything below a folder. A folder's path ends in a slash."""
+        """Yields everything below a folder. A folder's path ends in a slash."""
         waiting = [(prefix, folder)] if folder and folder.folder else []
         while waiting:
             above, inner = waiting.pop()
@@ -103,13 +103,13 @@ class Checkpoint:
                 waiting += [(path, entry)] if entry.folder else []
 
     def everything(self) -> Listing:
-        """What was in the directory."""
+        """Lists every entry that was in the directory."""
         named = {path: self.roots[path] for path in self.notes.named if path in self.roots}
         return dict(self.walk(self.roots.get("."))) | named
 
 
 def _format_2(repository: Repository, commit: str, notes: Mapping[str, object]) -> Listing:
-    """It was a plain git tree, with nothing on the files that it left out."""
+    """Reads a format 2 checkpoint: a plain git tree, with no record of omitted files."""
     usual, modes, bare = notes["usual"], notes["modes"], notes["bare"]
     assert isinstance(usual, int) and isinstance(modes, dict) and isinstance(bare, list)
     found = dict.fromkeys(bare, Entry(FOLDER.mode))

@@ -1,4 +1,4 @@
-"""Carrying a change over to a file that someone else has changed too, and joining steps into one patch."""
+"""Merges file changes three ways for a rewind, and joins a session's changes into one patch for `diff`."""
 
 import stat
 import tempfile
@@ -13,10 +13,11 @@ from orchestrator.model.changes import Change, Changes, Version
 class Carried(NamedTuple):
     version: Version | None
     clean: bool
-    """False if the two collided. Where they did, the change has won."""
+    """False if there was a conflict. The change wins each conflict."""
 
 
 def carry(repository: Repository, change: Change, onto: Version | None) -> Carried:
+    """Applies a change to a version that someone else may have edited too."""
     old, new = change.old, change.new
     if onto in (old, new):
         return Carried(new, True)
@@ -42,7 +43,7 @@ def carry(repository: Repository, change: Change, onto: Version | None) -> Carri
 
 
 def chains(steps: Sequence[Changes]) -> dict[str, list[Change]]:
-    """Each path's changes, oldest first. Those with nobody else's between them are made one."""
+    """Lists each path's changes, oldest first, joining those that nobody else's edit came between."""
     found: dict[str, list[Change]] = {}
     for step in steps:
         for path, change in step.items():
@@ -55,9 +56,9 @@ def chains(steps: Sequence[Changes]) -> dict[str, list[Change]]:
 
 
 def joined(repository: Repository, steps: Sequence[Changes]) -> tuple[dict[str, Change], list[str]]:
-    """The steps as one change, without what others did between them.
+    """Returns the steps as one change, without other people's edits between them.
 
-    Also the files in which a step built on another's edit, so that the two cannot be told apart.
+    It also returns the files in which a step built on such an edit, so that the two cannot be separated.
     """
     whole, mixed = {}, set()
     for path, (change, *later) in sorted(chains(steps).items()):
@@ -71,7 +72,7 @@ def joined(repository: Repository, steps: Sequence[Changes]) -> tuple[dict[str, 
 
 
 def patch(repository: Repository, changes: Changes, prefix: str = "", *options: str) -> bytes:
-    """For `git apply`. `prefix` is the directory's place in the user's repository."""
+    """Returns a patch for `git apply`. `prefix` is the directory's path in the user's repository."""
 
     def entries(side: int) -> Iterator[tuple[str, int, str]]:
         for path, change in changes.items():

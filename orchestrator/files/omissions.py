@@ -1,4 +1,4 @@
-"""What a checkpoint leaves out, and how it knows such a file or folder again without its content."""
+"""Decides which files and folders a checkpoint omits, and identifies them later without their content."""
 
 import ctypes
 import hashlib
@@ -28,7 +28,7 @@ _AT_FDCWD, _NO_FOLLOW, _BIRTH, _BIRTH_OFFSET = -100, 0x100, 0x800, 80
 
 
 def rebuildable(name: str, entries: Collection[str]) -> Omission:
-    """Whether a package manager or a build can make this folder again, by its name and what it holds."""
+    """Says whether a folder holds dependencies or a cache, by its name and its entries."""
     if name in _DEPENDENCIES or name in _CACHES:
         return "dependencies" if name in _DEPENDENCIES else "cache"
     environment = "pyvenv.cfg" in entries or "conda-meta" in entries
@@ -44,7 +44,7 @@ def is_cache(name: str) -> bool:
 
 
 def born(path: Path | str, status: os.stat_result) -> int | None:
-    """When the file was made, in nanoseconds, if its file system says."""
+    """Returns the file's creation time in nanoseconds, if its file system records one."""
     if _statx is None:
         return int(getattr(status, "st_birthtime", 0) * 1e9) or None
     found = ctypes.create_string_buffer(256)
@@ -55,7 +55,7 @@ def born(path: Path | str, status: os.stat_result) -> int | None:
 
 
 def identity(path: Path | str, status: os.stat_result) -> str:
-    """An inode's number alone is given to the next new file as soon as it is free."""
+    """Identifies a file across renames. The inode number alone is reused as soon as it is free."""
     return f"{status.st_ino}-{born(path, status) or status.st_mtime_ns}"
 
 

@@ -1,4 +1,4 @@
-"""Writing git objects, all of one checkpoint in one pack. A file for each would take ten times as long."""
+"""Writes all of a checkpoint's git objects as one pack file, ten times faster than a file for each."""
 
 import hashlib
 import os
@@ -26,14 +26,14 @@ _FAR = 2**31
 
 
 class Pack:
-    """The format is git's: see gitformat-pack(5)."""
+    """Builds a pack in git's format: see gitformat-pack(5)."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._end = file, file.write(bytes(12))
         self._places: dict[str, tuple[int, int]] = {}
 
     def add(self, content: bytes, kind: Kind = b"blob", *, unless: str = "", compress: bool = True) -> str:
-        """The object's name. If that is `unless`, it is known to be stored already."""
+        """Adds an object and returns its name. `unless` names an object that is already stored."""
         size = len(content)
         digest = hashlib.sha1(b"%s %d\0" % (kind, size), usedforsecurity=False)
         digest.update(content)
@@ -62,7 +62,7 @@ class Pack:
         self._places.clear()
 
     def save(self, folder: Path) -> None:
-        """Git finds a pack by its index, so that comes last."""
+        """Writes the pack, and then its index, which is what makes git see it."""
         if not self._places:
             return
         file = self._file
@@ -107,13 +107,13 @@ def _header(kind: Kind, size: int) -> bytes:
 
 @cache
 def _start_of_small(kind: Kind, size: int) -> bytes:
-    """With the start of a zlib stream that has one block, not compressed."""
+    """Returns an object's header and the start of an uncompressed zlib stream."""
     return _header(kind, size) + b"\x78\x01\x01" + struct.pack("<HH", size, size ^ 0xFFFF)
 
 
 @contextmanager
 def writing(repository: Repository) -> Iterator[Pack]:
-    """What is added can be read once the block has ended."""
+    """Yields a new pack, whose objects can be read once the block has ended."""
     folder = repository.path / "objects" / "pack"
     folder.mkdir(0o700, exist_ok=True)
     with _draft(folder) as file:

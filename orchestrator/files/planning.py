@@ -1,4 +1,4 @@
-"""Working out what a rewind would do. It changes nothing, and never plans to destroy an only copy."""
+"""Plans a rewind: which files to restore, merge, move or keep. It never plans to destroy an only copy."""
 
 import os
 import stat
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.files import databases, git_folders, history, packs
+from orchestrator.files import databases, git_folders, git_restore, packs
+from orchestrator.files.disk import Disk
 from orchestrator.files.merging import carry, chains
-from orchestrator.files.present import Disk
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, Version, is_under
 
@@ -17,7 +17,7 @@ _BEST_COMPRESSION = 2000
 
 class Plan(NamedTuple):
     changes: dict[str, Change]
-    """From what is there now. Where there are collisions, this is what forcing would do."""
+    """From the current files to the wanted ones. With conflicts, this is what `--force` would do."""
     collisions: list[str]
     missed: dict[str, Miss]
     """The paths that will not be as they were."""
@@ -26,7 +26,7 @@ class Plan(NamedTuple):
 def plan(
     repository: Repository, directory: Path, owner: Owner, steps: Sequence[Changes], force: bool = False
 ) -> Plan:
-    """`steps` are oldest first. Whatever the plan would overwrite is stored, so it can be undone."""
+    """Plans taking back `steps`, oldest first. It stores whatever would be overwritten, for an undo."""
     with repository.locked():
         planner = _Planner(repository, directory, steps, force)
         found = planner.plan()
@@ -51,7 +51,7 @@ class _Planner:
         self._wanted: dict[str, Version | None] = {}
         self._collisions: set[str] = set()
         self._stops: set[str] = set()
-        """Collisions at paths that would not change themselves."""
+        """Conflicts at paths that would not change themselves."""
         self._missed: dict[str, Miss] = {}
 
     def plan(self) -> Plan:
@@ -84,7 +84,7 @@ class _Planner:
         return Plan(changes, sorted(collisions), dict(sorted(self._missed.items())))
 
     def _require_the_same_branch(self, heads: set[str]) -> None:
-        """On another branch the changes may only seem to be gone."""
+        """Reports a conflict if the changes only seem to be gone because the user switched branches."""
         gone = any(
             chain[-1].new != chain[0].old == self._now[path] and not (chain[0].ignored or self._inside[path])
             for path, chain in self._chains.items()
@@ -109,7 +109,7 @@ class _Planner:
             self._missed.setdefault(path, why)
 
     def _go_back(self, path: str, chain: Sequence[Change], whole: bool) -> None:
-        """`whole`: its repository is being brought back or removed."""
+        """Works out one path's earlier version. `whole` means that its repository is restored or removed."""
         inside, now = self._inside[path], self._now[path]
         name, wanted, clean = path.removeprefix(inside), now, True
         if inside and not whole and (git_folders.is_history(name) or name == "packed-refs"):
@@ -124,7 +124,7 @@ class _Planner:
             if path[-1] == "/":
                 wanted = _carry_folder(back, wanted)
             elif inside and name == "index":
-                wanted = history.carry_index(self._repository, back, wanted)
+                wanted = git_restore.carry_index(self._repository, back, wanted)
             elif inside and name != "config":
                 wanted, clean = back.new, clean and wanted in back[:2]
             elif back.old != back.new:
@@ -140,7 +140,7 @@ class _Planner:
             self._collisions.add(path)
 
     def _match_omitted(self) -> list[Version]:
-        """What was not recorded can only be moved back. Returns what is gone, and cannot be made again."""
+        """Plans moving omitted files back. Returns those that are gone and cannot be rebuilt."""
         now, wanted, lost = self._now, self._wanted, []
         sources = {it.identity: path for path, it in now.items() if it and it.omitted and it != wanted[path]}
         due = {path: it for path, it in wanted.items() if it and it.omitted and it != now[path]}
@@ -186,7 +186,7 @@ class _Planner:
         return True
 
     def _spare_only_copies(self, lost: Sequence[Version]) -> None:
-        """Whatever was made up to the loss of an unrecorded file may hold it, compressed or in pieces."""
+        """Keeps the files made before an omitted file was lost, since they may be archives of it."""
         identities = {version.identity for version in lost}
         last = max(
             (
@@ -223,7 +223,7 @@ class _Planner:
                 self._keep(path, "only_copy")
 
     def _take_databases_whole(self) -> set[str]:
-        """Returns the files of those that go back."""
+        """Restores each database with its journals or not at all. Returns the files that are restored."""
         found = {databases.base_of(path) for path in self._chains if databases.base_of(path) != path}
         bases = [it for it in found if all(part in self._chains for part in databases.parts_of(it))]
         for base in found.difference(bases):  # A journal must never go back alone.
@@ -268,7 +268,7 @@ class _Planner:
         return going
 
     def _remove_repository(self, inside: str) -> None:
-        """One that the steps made goes whole. If someone has worked in it since, that is a collision."""
+        """Removes a repository that the steps made. Later work in it is a conflict."""
         own = [path for path in self._now if is_under(path, inside)]
         if any(self._missed.get(path) in ("only_copy", "other_session") for path in own):
             for path in own:
@@ -304,7 +304,7 @@ class _Planner:
             any(not git_folders.is_history(path.removeprefix(inside)) for path in refs)
             or any(path not in self._chains for path in self._disk.below(f"{inside}hooks"))
             or f"{inside}config" in self._collisions
-            or not history.same_index(self._repository, staged, self._now[index])
+            or not git_restore.same_index(self._repository, staged, self._now[index])
             or any(why == "changed" and tree and is_under(path, tree) for path, why in self._missed.items())
         )
 
@@ -343,7 +343,7 @@ class _Planner:
 
 
 def _carry_folder(change: Change, onto: Version | None) -> Version | None:
-    """Folders never collide: one that is not empty stays, and so do permissions that were changed since."""
+    """Applies a change to a folder. A non-empty one stays, and so do permissions that changed since."""
     old, new = change.old, change.new
     if new == FOLDER:
         return onto or new

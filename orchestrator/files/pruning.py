@@ -1,4 +1,4 @@
-"""Deleting checkpoints: those of purged sessions, the old ones, and the oldest when there are too many."""
+"""Deletes checkpoints: those of purged sessions, old ones, and the oldest when they take too much space."""
 
 import shutil
 import time
@@ -29,7 +29,7 @@ def due(checkpoints: Path) -> bool:
 
 
 def prune(checkpoints: Path, days: float, most_bytes: int) -> None:
-    """A session's latest turn goes only when it is old, and never to make room."""
+    """Deletes by age and then by size. A session's latest turn is never deleted for size."""
     oldest = time.time() - days * 86400
     for repository in repositories(checkpoints):
         _drop(repository, lambda kept: kept.since < oldest)
@@ -50,7 +50,7 @@ def size(checkpoints: Path) -> int:
 
 
 def copy(checkpoints: Path, target: Path) -> bool:
-    """Whether there was anything to copy."""
+    """Copies all checkpoints for a backup. Returns whether there were any."""
     found = repositories(checkpoints)
     if found:
         target.mkdir(mode=0o700)

@@ -1,4 +1,4 @@
-"""Telling when a session's processes last ran, so that what came later is not taken for their work."""
+"""Records when a session's processes last ran, so that later edits are not taken for the agent's."""
 
 import os
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from orchestrator.files.checkpoints import take
 from orchestrator.files.comparison import compare
-from orchestrator.files.present import Disk
+from orchestrator.files.disk import Disk
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import Change, Changes
 from orchestrator.session.files_state import Step
 
-_LAST_BREATH = 0.5
-"""How long after the last beat a tool may still have run."""
+_GRACE_SECONDS = 0.5
+"""Seconds after the last heartbeat in which a tool may still have run."""
 
 
 class Pulse:
@@ -36,7 +36,7 @@ class Pulse:
     def changed_later(self, directory: Path, changes: Changes) -> set[str]:
         if not self._file.exists():
             return set()
-        disk, last = Disk(directory), self._file.stat().st_mtime + _LAST_BREATH
+        disk, last = Disk(directory), self._file.stat().st_mtime + _GRACE_SECONDS
         files = (path for path, change in changes.items() if path[-1] != "/" and change.old != change.new)
         return {path for path in files if (status := disk.status(path)) and status.st_ctime > last}
 
@@ -44,7 +44,7 @@ class Pulse:
 def since_the_watch_began(
     repository: Repository, watch: Step, owner: Owner, running: bool, env: Mapping[str, str]
 ) -> tuple[str, dict[str, Change]]:
-    """What changed while background jobs ran, and the commit that shows it. `running`: they still do."""
+    """Returns a new checkpoint, and what changed while background jobs ran. `running` if they still do."""
     directory, pulse = Path(watch.before.directory), Pulse(repository, watch.session)
     final = "" if running else pulse.final_commit
     commit = final or take(repository, directory, owner, (), env).commit

@@ -1,4 +1,4 @@
-"""Reading a step's changes to git's own files as changes to refs, whether those are loose or packed."""
+"""Turns changes to the files in `.git` into changes to branches and tags, whether loose or packed."""
 
 import os
 import re
@@ -21,7 +21,7 @@ def _refs_of(checkpoint: Checkpoint) -> Refs:
 
 
 def rewrite(changes: dict[str, Change], old: Checkpoint, new: Checkpoint, lasting: set[str]) -> None:
-    """It also drops what git only adds in passing. `lasting` are the git folders that are in both."""
+    """Rewrites `changes` in place, dropping git's scratch files. `lasting` are the git folders in both."""
     before, after, refs = _refs_of(old), _refs_of(new), dict[str, set[str]]()
     for path, change in list(changes.items()):
         if not (inside := change.repository):
@@ -54,7 +54,7 @@ def _grew(name: str, change: Change, checkpoint: Checkpoint) -> bool:
 
 
 def _bind(changes: dict[str, Change], inside: str, before: Refs, after: Refs, own: bool) -> None:
-    """The files belong to HEAD's branch. After a checkout they depend on the other branch too."""
+    """Adds HEAD and its branches, unchanged, since a rewind of the files depends on where they point."""
     heads, common = [before.value(inside, "HEAD"), after.value(inside, "HEAD")], git_folders.common_of(inside)
     branches = {it.object.removeprefix("ref: ") for it in heads if it and it.object.startswith("ref: refs/")}
     involved = [(inside, "HEAD"), *((common, name) for name in branches)]
@@ -65,7 +65,7 @@ def _bind(changes: dict[str, Change], inside: str, before: Refs, after: Refs, ow
 
 
 def leave_other_worktrees(changes: dict[str, Change], directory: Path, lasting: set[str]) -> None:
-    """Only the worktree that is on a branch can commit to it, so one elsewhere has done its own work."""
+    """Drops or marks changes that another worktree made to its own files and branch."""
     if not (
         any(it.repository and it.old != it.new for it in changes.values())
         and (git := git_folders.find(directory))

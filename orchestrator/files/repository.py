@@ -1,4 +1,4 @@
-"""The private git repository that holds one directory's checkpoints. Everything here blocks.
+"""Runs git on the private repository that stores one directory's checkpoints. Every call blocks.
 
 It reads none of the user's git settings, and writes nothing in the directory.
 """
@@ -47,11 +47,11 @@ _ENV = {
 
 
 class Pruned(SegueError):
-    """Content that a checkpoint held is not here."""
+    """A checkpoint's content has been deleted, or is on another machine."""
 
 
 class Owner(NamedTuple):
-    """Whose a checkpoint is, for pruning."""
+    """The session and turn that a checkpoint belongs to, for pruning."""
 
     session: str
     turn: int = 0
@@ -76,7 +76,7 @@ class Repository:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Sessions that share a directory take turns, and pruning waits for them."""
+        """Holds the repository's lock, and creates the repository if needed."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock"), mode=0o600):
             if not (self.path / "HEAD").exists():
@@ -89,7 +89,7 @@ class Repository:
 
     @contextmanager
     def borrowed(self) -> Iterator["Repository"]:
-        """A throwaway repository with this one's objects, for work that must leave nothing here."""
+        """Yields a temporary repository that shares this one's objects, for work that must store nothing."""
         with tempfile.TemporaryDirectory() as folder, (spare := Repository(Path(folder, "git"))).locked():
             (spare.path / "objects" / "info").mkdir()
             (spare.path / "objects/info/alternates").write_bytes(os.fsencode(self.path / "objects"))
@@ -97,7 +97,7 @@ class Repository:
 
     @property
     def directory(self) -> str:
-        """The one that it records. Empty until its first checkpoint."""
+        """The directory that it records. Empty until the first checkpoint."""
         try:
             return os.fsdecode((self.path / "directory").read_bytes())
         except FileNotFoundError:
@@ -146,7 +146,7 @@ class Repository:
 
     @contextmanager
     def reading(self) -> Iterator[Callable[[str], bytes]]:
-        """A function from an object's name to its content."""
+        """Yields a function that returns an object's content."""
         with ExitStack() as stack:
             started = cache(lambda: stack.enter_context(self.start("cat-file", "--batch")))
 
@@ -172,7 +172,7 @@ class Repository:
         self.sizes(objects)
 
     def tree(self, entries: Iterable[tuple[str, int, str]]) -> str:
-        """A tree of these paths, modes and objects."""
+        """Stores a tree of these paths, modes and objects."""
         lines = listed(f"{mode:o} {name}\t{path}" for path, mode, name in entries)
         with tempfile.TemporaryDirectory(dir=self.path) as folder:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
@@ -180,7 +180,7 @@ class Repository:
             return self.name("write-tree", env=env)
 
     def keep(self, owner: Owner, name: str) -> None:
-        """Saves an object from pruning until it is old. The ref's name says whose it is, and since when."""
+        """Protects an object from pruning with a ref, whose name has the owner and the time."""
         self.run("update-ref", f"refs/sessions/{owner.session}/{int(time.time())}-{owner.turn}-{name}", name)
 
     def kept(self) -> list["Kept"]:

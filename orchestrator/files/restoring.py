@@ -1,4 +1,4 @@
-"""Carrying out a rewind's plan. If that is cut short, it can be repeated."""
+"""Applies a rewind's plan to the files on disk. It is safe to run again after an interruption."""
 
 import os
 import shutil
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.files import history, packs
+from orchestrator.files import git_restore, packs
+from orchestrator.files.disk import Disk
 from orchestrator.files.listings import Checkpoint
-from orchestrator.files.present import Disk
 from orchestrator.files.repository import Repository
 from orchestrator.model.changes import FOLDER, REF, Change, Changes, Version
 
@@ -18,7 +18,7 @@ _IN_TRANSIT = ".segue-moving-"
 
 
 def apply(repository: Repository, directory: Path, changes: Changes) -> list[str]:
-    """Returns the files that were left alone: they cannot be written, or have changed since the plan."""
+    """Returns the files that it skipped, because they are not writable or have changed since the plan."""
     directory.mkdir(parents=True, exist_ok=True)
     with repository.locked(), _unlocked(directory, changes):
         disk = Disk(directory, changes.values())
@@ -45,11 +45,11 @@ def apply(repository: Repository, directory: Path, changes: Changes) -> list[str
             for path, it in changes.items()
             if path not in due and now[path] != it.new and path[-1] != "/"
         }
-        work = _Work(directory, left)
-        work.lift(due, now)
+        work = _Restorer(directory, left)
+        work.move_aside(due, now)
         work.remove(due)
         work.make(repository, due)
-        work.set_down(changes)
+        work.move_back(changes)
         work.move_refs(due)
         for path, change in sorted(due.items(), reverse=True):
             if path[-1] == "/" and change.new not in (None, FOLDER):
@@ -58,7 +58,7 @@ def apply(repository: Repository, directory: Path, changes: Changes) -> list[str
 
 
 def _is_due(path: str, change: Change, now: Version | None) -> bool:
-    """A path that is empty may be one that an earlier try has cleared."""
+    """Whether the change still has to be made. An interrupted run may have emptied the path already."""
     if path[-1] == "/" and not change.omitted:
         return True
     if now and change.old and now.omitted:
@@ -79,7 +79,7 @@ def lay_out(repository: Repository, commit: str, target: Path) -> None:
     apply(repository, target, wanted)
 
 
-class _Work:
+class _Restorer:
     def __init__(self, directory: Path, left: set[str]) -> None:
         self._directory, self._left = directory, left
 
@@ -93,15 +93,15 @@ class _Work:
     def _transit(self, version: Version) -> Path:
         return self._directory / f"{_IN_TRANSIT}{version.identity}"
 
-    def lift(self, due: Changes, now: dict[str, Version | None]) -> None:
-        """What was not recorded is moved back by way of a third name, since two such files may swap."""
+    def move_aside(self, due: Changes, now: dict[str, Version | None]) -> None:
+        """Moves omitted files to temporary names first, since two of them may swap places."""
         wanted = {change.new.identity for change in due.values() if change.new and change.new.omitted}
         for path, change in due.items():
             if change.old and change.old.identity in wanted and now[path]:
                 with self._trying(path) as place:
                     place.rename(self._transit(change.old))
 
-    def set_down(self, changes: Changes) -> None:
+    def move_back(self, changes: Changes) -> None:
         origins = {it.old.identity: path for path, it in changes.items() if it.old and it.old.omitted}
         for path, change in changes.items():
             if change.new and change.new.omitted and os.path.lexists(waiting := self._transit(change.new)):
@@ -123,7 +123,7 @@ class _Work:
                 continue
             if change.ref:
                 with self._trying(path):
-                    history.write_ref(
+                    git_restore.write_ref(
                         self._directory / change.repository, path.removeprefix(change.repository), None
                     )
             elif path[-1] != "/":
@@ -154,7 +154,7 @@ class _Work:
                             _write(place, new, read(new.object))
 
     def move_refs(self, due: Changes) -> None:
-        """Last, when the commits that they name are back, and packed refs may have set them already."""
+        """Sets refs last, once their commits are back. Restoring `packed-refs` may have set them already."""
         disk = Disk(self._directory)
         for path, change in due.items():
             name = path.removeprefix(change.repository)
@@ -163,7 +163,7 @@ class _Work:
                     if change.new:
                         self._make_parents(path)
                     value = change.new.object if change.new else None
-                    history.write_ref(self._directory / change.repository, name, value)
+                    git_restore.write_ref(self._directory / change.repository, name, value)
 
     def set_mode(self, path: str, version: Version | None) -> None:
         if version and not version.omitted and path not in self._left:
@@ -171,7 +171,7 @@ class _Work:
                 place.chmod(stat.S_IMODE(version.mode))
 
     def _make_parents(self, path: str) -> None:
-        """Never through a link, which could lead out of the directory."""
+        """Creates a path's folders, but never through a link, which could lead out of the directory."""
         place = self._directory
         for part in Path(path).parts[:-1]:
             place /= part
@@ -183,7 +183,7 @@ class _Work:
 
 @contextmanager
 def _unlocked(directory: Path, changes: Changes) -> Iterator[None]:
-    """A read-only folder is writable meanwhile. It stays so only if the plan gives it other permissions."""
+    """Makes read-only folders writable for the length of the block."""
     folders = {str(parent) for path in changes for parent in Path(f"{path}_").parents}
     locked = {}
     for folder in sorted(folders):

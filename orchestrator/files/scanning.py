@@ -1,4 +1,4 @@
-"""Looking through a directory for what changed since its last checkpoint, and then storing that."""
+"""Scans a directory for files that changed since its last checkpoint, and stores them."""
 
 import marshal
 import os
@@ -38,15 +38,15 @@ class TooLarge(Exception):
     pass
 
 
-class Seen(NamedTuple):
-    """A folder at the last checkpoint. A stamp of 0 is not to be trusted."""
+class FolderState(NamedTuple):
+    """A folder's state at the last checkpoint. A stamp of 0 means that it must be scanned again."""
 
     stamp: int
-    """Of the folder itself, which changes with its list of names."""
+    """A hash of the folder's own status, which changes with its list of names."""
     names: str
     """Joined by slashes."""
     stamps: int
-    """Of everything in it."""
+    """A hash of the status of every entry in it."""
     folders: list[str]
     size: int
     """The bytes that are recorded of its own files."""
@@ -56,9 +56,9 @@ class Seen(NamedTuple):
 
 @dataclass
 class Folder:
-    """One that has changed, or has a change below it."""
+    """A folder that has changed, or has a change below it."""
 
-    seen: Seen
+    seen: FolderState
     """It has no tree yet."""
     inode: int
     listing: Listing
@@ -69,9 +69,9 @@ class Folder:
 @dataclass
 class Rules:
     skipped: Collection[str]
-    """Paths that are not the user's work at all."""
+    """Paths to leave out entirely, such as Segue's own state."""
     known: Mapping[str, Omission]
-    """By identity, what is left out wherever it is moved."""
+    """Omitted files by identity, so that they stay omitted after a move."""
     tracked: Callable[[str], bool]
     """Whether git tracks anything in a folder."""
     listing: Callable[[str], Listing]
@@ -79,23 +79,23 @@ class Rules:
 
 
 class Scan:
-    """Paths start at the directory. A folder's ends in a slash, and the directory's own is empty."""
+    """One scan. Paths are relative to the directory, and a folder's ends in a slash."""
 
-    def __init__(self, directory: str, last: Mapping[str, Seen], rules: Rules) -> None:
+    def __init__(self, directory: str, last: Mapping[str, FolderState], rules: Rules) -> None:
         self._directory, self._last, self._rules = directory, last, rules
         self._began, self._deadline = time.time_ns(), time.monotonic() + SCAN_SECONDS
         self._inodes = {int(each.partition("-")[0]) for each in rules.known}
         self._skipped_in = {path[: path.rfind("/") + 1] for path in rules.skipped}
-        self.seen: dict[str, Seen] = {}
+        self.seen: dict[str, FolderState] = {}
         self.changed: dict[str, Folder] = {}
-        """Each after those below it."""
+        """The changed folders, children before parents."""
         self.omitted: dict[str, Entry] = {}
         self.files = self.size = 0
         self._helped: Callable[[str], int | None] = lambda path: None
 
     @contextmanager
     def with_a_helper(self) -> Iterator[None]:
-        """A second process stamps the folders that the scan will come to last."""
+        """Starts a second process to stamp the folders that the scan will reach last."""
         leaves = [
             (path, it.names)
             for path, it in self._last.items()
@@ -120,7 +120,7 @@ class Scan:
                     helper.kill()
 
     def folder(self, path: str, status: os.stat_result, depth: int = 0) -> Entry:
-        """Its entry has no object yet, if it is among those that changed."""
+        """Scans a folder. If it has changed, its entry has no object until `store`."""
         if depth and (why := self._known(path, status)):
             return self._omit(path, status, why)
         last, stamp = (
@@ -163,11 +163,11 @@ class Scan:
             folders = [name for name, each in found.items() if stat.S_ISDIR(each.st_mode)]
             inner = self._folders(path, folders, found, depth)
         tree = self._list(
-            path, status.st_ino, found, inner, Seen(stamp, joined, stamps, [*inner], 0, False, "")
+            path, status.st_ino, found, inner, FolderState(stamp, joined, stamps, [*inner], 0, False, "")
         )
         return Entry(status.st_mode, inode=status.st_ino, object=tree)
 
-    def _unchanged(self, path: str, status: os.stat_result, last: Seen) -> Entry:
+    def _unchanged(self, path: str, status: os.stat_result, last: FolderState) -> Entry:
         self.seen[path] = last
         self.size += last.size
         return Entry(status.st_mode, inode=status.st_ino, object=last.tree)
@@ -182,9 +182,9 @@ class Scan:
         return inner
 
     def _list(
-        self, path: str, inode: int, found: Mapping[str, os.stat_result], inner: Listing, seen: Seen
+        self, path: str, inode: int, found: Mapping[str, os.stat_result], inner: Listing, seen: FolderState
     ) -> str:
-        """Returns its tree, if that is the same as before."""
+        """Lists a folder's files. Returns its old tree if nothing has changed."""
         last = self._last.get(path)
         before = self._rules.listing(last.tree) if last else {}
         listing, unread, size, omits, stamps = dict(inner), {}, 0, False, seen.stamps
@@ -208,7 +208,7 @@ class Scan:
         return ""
 
     def file(self, path: str, status: os.stat_result, old: Entry | None = None) -> Entry:
-        """Its entry has no object yet, unless that is known to be the old one."""
+        """Returns a file's entry, which has an object only if the file is unchanged."""
         ctime, mtime, size, inode = stamping.STAMP(status)
         if size > omissions.MAX_FILE_BYTES:
             return self._omit(path, status, "large")
@@ -260,7 +260,10 @@ class Scan:
         above, name = path[: path.rfind("/") + 1], path[path.rfind("/") + 1 :]
         inode, entry = os.stat(f"{self._directory}/{above}").st_ino, self.file(path, status)
         folder = Folder(
-            Seen(0, "", 0, [], 0, False, ""), inode, {name: entry}, {} if entry.omission else {name: ""}
+            FolderState(0, "", 0, [], 0, False, ""),
+            inode,
+            {name: entry},
+            {} if entry.omission else {name: ""},
         )
         self.read(objects, above, folder)
         return folder.listing.get(name)
@@ -272,7 +275,7 @@ class Scan:
         return "/".join(names)
 
     def _settled(self, status: os.stat_result, exact: bool = False) -> bool:
-        """A file system that counts in seconds may not update a folder's time at all."""
+        """Whether the file's time is old enough that a further change would give it a new one."""
         if status.st_ctime_ns % 10**7:
             return status.st_ctime_ns < self._began - _TICK
         return not exact and max(status.st_ctime_ns, status.st_mtime_ns) < self._began - _COARSE_TICK

@@ -1,4 +1,4 @@
-"""One number that changes whenever any of a folder's files does.
+"""Hashes the status of a folder's files into a stamp, which changes whenever one of them does.
 
 Asking for each file's status is most of a checkpoint's time, and threads cannot share that work. So for a
 large directory this file also runs as a second process. It needs only the standard library.
@@ -18,7 +18,7 @@ def of(statuses: Iterable[os.stat_result]) -> int:
 
 
 def _main() -> None:
-    """From folders' paths, each with its names joined by slashes, to their stamps."""
+    """Reads folders' paths and names from standard input, and writes their stamps."""
     found = {}
     for path, names in marshal.loads(sys.stdin.buffer.read()).items():
         try:

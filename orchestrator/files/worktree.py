@@ -1,4 +1,4 @@
-"""A git worktree for a sub-agent. The parent's files, index and branches are never touched."""
+"""Creates, diffs and removes a sub-agent's git worktree, without touching the parent's files or branches."""
 
 import asyncio
 import os
@@ -142,7 +142,7 @@ async def _own_top(cwd: Path, env: Mapping[str, str]) -> Path:
 
 
 async def _commit(top: Path, env: Mapping[str, str], name: str) -> str:
-    """The commit that a name stands for, or nothing."""
+    """Returns the commit that a name stands for, or an empty string."""
     return await _git(top, env, "rev-list", "--ignore-missing", "--max-count=1", name, "--")
 
 
@@ -178,7 +178,7 @@ async def _inner_repositories(top: Path, env: Mapping[str, str], index: Path | N
 
 
 async def _copy_submodules(top: Path, target: Path, env: Mapping[str, str]) -> None:
-    """As plain files. A new worktree has only their empty folders."""
+    """Copies submodules as plain files, since a new worktree has only their empty folders."""
     for inner in await _inner_repositories(top, env):
         if (top / inner / ".git").exists():
             files = await _git(

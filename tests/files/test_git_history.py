@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.files import history, restoring
+from orchestrator.files import git_restore, restoring
 from tests.files.folder import Folder, everything
 
 STATE = (
@@ -65,7 +65,7 @@ def test_packing_and_fetching_since_are_no_move(folder):
     before = folder.sh("git rev-parse main")
     folder.agent("echo new >>a; git commit -qam four")
     folder.sh("git gc -q; git update-ref refs/remotes/origin/main other; git branch mine")
-    assert history.moves(folder.rewind().changes)[0].startswith("branch main: ")
+    assert git_restore.moves(folder.rewind().changes)[0].startswith("branch main: ")
     assert folder.sh("git rev-parse main") == before and folder.sh("git status -s") == ""
     assert folder.sh("git rev-parse origin/main mine").split()[0] == folder.sh("git rev-parse other").strip()
 
@@ -127,7 +127,7 @@ def test_a_commit_in_another_worktree_is_not_the_agent_s(tmp_path, ours, theirs)
             other.sh("touch m; git add m; git commit -qm mine"),
             folder.sh("touch n; git add n; git commit -qm new"),
         )
-    assert len(history.moves(folder.steps[0])) == 1
+    assert len(git_restore.moves(folder.steps[0])) == 1
     folder.rewind()
     assert other.sh("git log -1 --format=%s; git status -s") == "mine\n"
     assert folder.sh("git log -1 --format=%s; git status -s") == "three\n"

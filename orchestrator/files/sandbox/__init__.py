@@ -1,1 +1,1 @@
-"""Confining a session's tools to its directory."""
+"""The sandbox, which confines a session's commands and file tools to its working directory."""

@@ -1,4 +1,4 @@
-"""What confined tools may see and change. One table serves the file tools, Linux and macOS."""
+"""Builds the table of paths that sandboxed tools may read or write, for file tools, Linux and macOS alike."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from orchestrator.model import credentials
 
 Access = Literal["hidden", "read", "write"]
 Table = Mapping[Path, Access]
-"""The deepest entry above a path decides. Anything else can be read."""
+"""The deepest entry above a path decides its access. A path with no entry can be read."""
 
 MAX_MOUNTS = 250
 # Sockets live in these, and a socket on a read-only mount can still be connected to.
@@ -27,7 +27,7 @@ def home_of(env: Mapping[str, str]) -> Path:
 def table(
     cwd: Path, state: Path, env: Mapping[str, str], writable: Collection[Path], read_only: Collection[Path]
 ) -> dict[Path, Access]:
-    """`state` is Segue's own directory. `read_only` narrows what would otherwise be writable."""
+    """Builds the table. `state` is Segue's own directory, and `read_only` narrows what is writable."""
     temporary = {Path("/tmp"), Path(tempfile.gettempdir())}
     hidden = [
         *map(Path, _SHARED),
@@ -46,7 +46,7 @@ def table(
 
 
 def access(entries: Table, path: Path) -> Access:
-    """`path` has its links resolved."""
+    """Looks up a path whose links are resolved."""
     return next((entries[each] for each in (path, *path.parents) if each in entries), "read")
 
 
@@ -57,7 +57,7 @@ def narrowed(entries: Table, folders: Collection[Path]) -> dict[Path, Access]:
 
 
 def as_spelled_in(entries: Table, path: Path) -> Path:
-    """On a file system that ignores case, `.GIT/hooks` is `.git/hooks`. So a limit holds in any case."""
+    """Respells a path as the table does, since `.GIT/hooks` is `.git/hooks` where case is ignored."""
     limits = {str(each).casefold(): each for each, kind in entries.items() if kind != "write"}
     for each in (path, *path.parents):
         if each in entries:
@@ -68,7 +68,7 @@ def as_spelled_in(entries: Table, path: Path) -> Path:
 
 
 def _repository(cwd: Path) -> Iterator[tuple[Path, Access]]:
-    """Commits work wherever the git folder is. `git_guard` names the parts of it that stay read-only."""
+    """Makes the git folder writable wherever it is. `git_guard` names the parts that stay read-only."""
     if not (git := git_folders.find(cwd)):
         return
     if git.top != cwd:
@@ -85,7 +85,7 @@ def _repository(cwd: Path) -> Iterator[tuple[Path, Access]]:
 
 
 def _few(paths: Collection[Path]) -> set[Path]:
-    """Each is a mount, so where there are too many, the fullest folders stand for what is in them."""
+    """Replaces paths by their parent folders until there are few enough to mount."""
     found = set(paths)
     while len(found) > MAX_MOUNTS:
         [(parent, count)] = Counter(path.parent for path in found).most_common(1)

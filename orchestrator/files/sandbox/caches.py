@@ -1,4 +1,4 @@
-"""Caches of the sandbox's own, one set for each project. The user's are never written, so never poisoned."""
+"""Gives sandboxed package managers their own caches, one set per project, so the user's are never written."""
 
 import hashlib
 import os
@@ -47,7 +47,7 @@ _INSTALLED = (
     *("ms-playwright", "Cypress", "puppeteer", "selenium", "pypoetry/virtualenvs", "pre-commit"),
     *("huggingface/hub", "torch/hub"),
 )
-"""What is in `~/.cache` and is an installation more than a cache. It stays in sight, read-only."""
+"""Folders in `~/.cache` that hold installed programs or models. They stay visible, read-only."""
 _NPM_CREDENTIAL = re.compile(r"(?im)^.*(?:_auth|_password|token|key\s*=|://[^/\s]*@).*$")
 _UNSHARED_UP_TO = 2**20
 
@@ -60,12 +60,12 @@ class Caches:
 
     @property
     def writable(self) -> list[Path]:
-        """Not the folder itself, where a job could swap a link for one that the next command mounts."""
+        """The cache folders. Not their parent, or a job could swap one for a link that gets mounted."""
         names = {own.partition("/")[0] for own in (*_VARIABLES.values(), *_IN_PLACE_OF.values(), _UV_PYTHON)}
         return [self.folder / name for name in sorted(names)]
 
     def prepare(self) -> dict[Path, Path]:
-        """Returns the folders to show in place of the user's, by the path that they are shown at."""
+        """Creates the caches. Returns each by the path of the user's cache that it is mounted over."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.touch()
         for each in self.writable:
@@ -84,7 +84,7 @@ class Caches:
         return [path.resolve() for name in _INSTALLED if (path := self._home / ".cache" / name).is_dir()]
 
     def variables(self, temporary: Path, env: Mapping[str, str], mounted: bool) -> dict[str, str]:
-        """`env` is the command's. `mounted`: the folders of `prepare` are in place."""
+        """Returns the variables that point programs at the caches. `mounted` if those of `prepare` are."""
         found = {name: str(self.folder / own) for name, own in _VARIABLES.items()} | {"UV_LINK_MODE": "copy"}
         if mounted and (self._home / ".cache").is_dir():
             found["XDG_CACHE_HOME"] = str(self._home / ".cache")
@@ -101,7 +101,7 @@ class Caches:
         return found
 
     def unshare(self, folders: Iterable[Path]) -> None:
-        """uv and pnpm install by hard links to their caches, so an edit to a package would reach those."""
+        """Copies files that uv or pnpm hard-linked, so that editing one cannot change the user's cache."""
         for folder in folders:
             with suppress(OSError):
                 version = omissions.omitted(folder, folder.lstat(), "dependencies")
@@ -120,7 +120,7 @@ class Caches:
 
 
 def _without_tokens(npmrc: str, env: Mapping[str, str]) -> str:
-    """A line stays if its token is a variable that the user has let the command have."""
+    """Drops lines with credentials, unless the token is a variable that the command may have."""
 
     def kept(line: re.Match[str]) -> str:
         variable = re.search(r"=\s*\"?\$\{(\w+)\??\}\"?\s*$", line[0])
@@ -142,14 +142,14 @@ def _own_copy(file: Path) -> None:
 
 
 def prune(state: Path, days: float) -> None:
-    """Those of projects in which no confined session has worked for so long."""
+    """Deletes the caches of projects that no sandboxed session has used for `days`."""
     for folder in sandbox_caches(state).glob("*"):
         if folder.stat().st_mtime < time.time() - days * 86400:
             remove(folder)
 
 
 def remove(folder: Path) -> None:
-    """With any read-only folders in it, such as Go's."""
+    """Deletes a folder, even with read-only folders in it, such as Go's."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():
         with suppress(OSError):

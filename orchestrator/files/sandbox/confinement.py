@@ -1,4 +1,4 @@
-"""One session's sandbox."""
+"""Runs one session's commands in the sandbox, with its file limits, private network and git guard."""
 
 import asyncio
 import os
@@ -94,7 +94,7 @@ class Confinement:
             raise _cannot_start(str(error)) from None
 
     async def rest(self) -> None:
-        """The turn is over. Its temporary files go, as soon as its jobs have."""
+        """Ends the turn: its temporary files are deleted as soon as its jobs have ended."""
         self._resting = True
         self.gate.review(refuse_the_rest=True)
         if not self._jobs:
@@ -102,7 +102,7 @@ class Confinement:
             await asyncio.to_thread(remove_temporary, self._private)
 
     async def close(self) -> None:
-        """The jobs have been stopped."""
+        """Releases the network. Stop the jobs first."""
         if self._jobs:
             await asyncio.wait(self._jobs)
         self._disconnect()
@@ -114,7 +114,7 @@ class Confinement:
         self._network = self._proxy = None
 
     def protect(self, unrecorded: Collection[Path]) -> None:
-        """No checkpoint holds these, so nothing could take back a change to them."""
+        """Makes these paths read-only, since no checkpoint could take back a change to them."""
         self._unrecorded = unrecorded
         self._entries = self._table(*unrecorded, *self._guarded)
 
@@ -180,7 +180,7 @@ class Confinement:
 
     @asynccontextmanager
     async def guarding(self) -> AsyncIterator[None]:
-        """Goes around whatever may write."""
+        """Wraps a call that may write, and afterwards disables any git hooks or settings that it added."""
         # The table is built again, since the last command may have made a repository.
         self._before = before = await asyncio.to_thread(self._git.snapshot, self._table(), bool(self._jobs))
         self._guarded = before.read_only
@@ -244,7 +244,7 @@ class Confinement:
                     self._news.append(f"The user can open port {inside} at http://localhost:{outside}")
 
     def news(self, output: str = "") -> list[str]:
-        """What the model should be told. `output` is that of the command which has just ended."""
+        """Returns notices for the model. `output` is that of the command which has just ended."""
         found, self._news = self._news, []
         self.gate.settle(refuse_the_rest=not self._jobs)
         if refused := [address for address in self.gate.refused if not self.gate.judge(address)]:
@@ -267,7 +267,7 @@ class Confinement:
 
     @property
     def limits(self) -> str:
-        """For the model's prompt."""
+        """Describes the limits, for the model's prompt."""
         places = ", ".join(["the working directory", "its git repository", "$TMPDIR", *map(str, self.extra)])
         listed = (
             f"They can reach {', '.join(self.gate.hosts)}. Any other host" if self.gate.hosts else "Any host"
@@ -289,7 +289,7 @@ class Confinement:
         )
 
     def real(self, path: Path) -> Path:
-        """`/tmp` is the session's own, but for the way to a working directory that lies under it."""
+        """Maps a path under the sandbox's private `/tmp` to its real location."""
         beside_us = path.parts[:3] == self._cwd.parts[:3]
         if _MACOS or beside_us or not path.is_relative_to("/tmp") or access(self._entries, path) != "hidden":
             return path
@@ -300,7 +300,7 @@ class Confinement:
         return inside and access(self._entries, as_spelled_in(self._entries, path)) != "hidden"
 
     def writable(self, path: Path) -> bool:
-        """For file tools, which have no business in a git folder."""
+        """Whether a file tool may write here. File tools never write in a git folder."""
         if any(part.casefold() == ".git" for part in path.parts) and path.parts[-2:] != ("info", "exclude"):
             return False
         return access(self._entries, as_spelled_in(self._entries, path)) == "write"
@@ -313,7 +313,7 @@ def remove_temporary(private: Path) -> None:
 
 
 def _program(name: str, package: str) -> str:
-    """From our own PATH: the session's may lead into the directory that the agent writes in."""
+    """Finds a program on Segue's own PATH. The session's may include a folder that the agent can write."""
     if found := shutil.which(name):
         return found
     raise _cannot_start(f"{package} is not installed")

@@ -1,4 +1,4 @@
-"""Which hosts a confined command may reach, and holding a connection while a person is asked."""
+"""Decides which hosts a sandboxed command may reach, and holds a connection while the user is asked."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _UNASKED_SECONDS = 120
-"""How long a job's connection waits for a call with which to ask."""
+"""How long a job's connection waits for a tool call, during which the user can be asked."""
 
 
 def allowed(host: str, port: int, hosts: Sequence[str]) -> bool:
-    """An entry is `host`, `host:port` or `*.host`."""
+    """Whether a host is on the list. An entry is `host`, `host:port` or `*.host`."""
     name = canonical(host)
     for entry in (urlsplit(f"//{each}") for each in hosts):
         wanted = canonical(entry.hostname or "")
@@ -30,7 +30,7 @@ class Gate:
     def __init__(self, hosts: Sequence[str]) -> None:
         self.hosts = hosts
         self.judge: Callable[[str], bool | None] = lambda address: False
-        """For a `host:port` that is not listed. None: a person can be asked."""
+        """Decides on a `host:port` that is not listed. None means that the user must be asked."""
         self.refused: dict[str, None] = {}
         self._waiting: dict[str, asyncio.Future[bool]] = {}
         self._asked = ""
@@ -57,7 +57,7 @@ class Gate:
         return verdict
 
     async def question(self) -> str:
-        """The next address to ask about. Its connections wait from then on, until `review`."""
+        """Waits for the next address to ask about. Its connections then wait until `review`."""
         while not self._waiting:
             self._arrival.clear()
             await self._arrival.wait()

@@ -1,4 +1,4 @@
-"""The command line that confines a program on Linux, with bubblewrap."""
+"""Builds the bubblewrap command line that runs a program in the sandbox on Linux."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -19,14 +19,14 @@ _ISOLATION = (
 
 
 def joining(nsenter: str, holder: int) -> list[str]:
-    """Goes before `command`, which has no network of its own."""
+    """Returns the prefix that runs `command` in the session's network namespace."""
     return [nsenter, f"--target={holder}", "--user", "--net", "--preserve-credentials", "--"]
 
 
 def command(
     bwrap: str, argv: Sequence[str], cwd: Path, entries: Table, shown: Mapping[Path, Path]
 ) -> list[str]:
-    """`shown` has, by path, the folders that are mounted there in place of the real ones."""
+    """Returns the command line. `shown` has the folders to mount over the real ones, by path."""
     options, sealed = list[str](), list[str]()
     for path in sorted({*entries, *shown}, key=lambda each: len(each.parts)):
         name, kind = str(path), entries.get(path)
@@ -50,7 +50,7 @@ def _in_sight(entries: Table, shown: Mapping[Path, Path], path: Path) -> bool:
 
 
 def _sockets() -> set[Path]:
-    """Every socket of the user's that has a name, wherever it lies."""
+    """Lists the user's Unix sockets, which a read-only mount does not protect."""
     found = set()
     with suppress(OSError):
         for line in Path("/proc/net/unix").read_bytes().splitlines():

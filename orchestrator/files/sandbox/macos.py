@@ -1,4 +1,4 @@
-"""The command line that confines a program on macOS, with Seatbelt. It has never been run on a Mac."""
+"""Builds the Seatbelt command line that runs a program in the sandbox on macOS. It has never run on a Mac."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A session's own network on Linux: one loopback for all its commands, and the ways in and out of it."""
+"""Gives a sandboxed session a private loopback on Linux, and forwards connections into and out of it."""
 
 import asyncio
 import ipaddress
@@ -41,7 +41,7 @@ class Network:
             socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in range(2)
         )
         isolation = ("--unshare-user", "--unshare-net", "--cap-drop", "ALL", "--dev-bind", "/", "/")
-        holder = (sys.executable, "-I", "-S", str(Path(__file__).with_name("holder.py")))
+        holder = (sys.executable, "-I", "-S", str(Path(__file__).with_name("namespace_holder.py")))
         with asked, passed:
             self._holder = subprocess.Popen(
                 [bwrap, *isolation, "--", *holder],
@@ -60,7 +60,7 @@ class Network:
                 self.close()
                 raise OSError(cause)
         self.pid = int(said)
-        """Of the process whose namespaces a command joins."""
+        """The process whose namespaces a command joins."""
 
     @property
     def alive(self) -> bool:
@@ -82,7 +82,7 @@ class Network:
             self._holder.wait(2)
 
     def mirror_ports(self) -> None:
-        """Listens inside wherever a server of the user's does outside, to learn when a command wants one."""
+        """Listens inside on each port of the user's own servers, to learn when a command connects to one."""
         claimed = set(map(int, re.findall(rf"@{_CLAIM}(\d+)", Path("/proc/net/unix").read_text("latin-1"))))
         theirs = [
             it for it in _listening("self") if it[1] not in claimed and self._gate.verdict(*it) is not False
@@ -96,9 +96,9 @@ class Network:
         if not said:
             self._loop.remove_reader(self._accepted)
         for file in files:
-            self._run(partial(self._lead_out, socket.socket(fileno=file), *json.loads(said)))
+            self._run(partial(self._forward_out, socket.socket(fileno=file), *json.loads(said)))
 
-    async def _lead_out(self, connection: socket.socket, host: str, port: int) -> None:
+    async def _forward_out(self, connection: socket.socket, host: str, port: int) -> None:
         connection.set_inheritable(False)
         inside = await asyncio.open_connection(sock=connection)
         if port == PROXY_PORT:
@@ -126,7 +126,7 @@ class Network:
                 claim, outside = undo.enter_context(socket.socket(socket.AF_UNIX)), listener.getsockname()[1]
                 claim.bind(f"\0{_CLAIM}{outside}")
                 server = await asyncio.start_server(
-                    partial(self._let_in, (servers[port], port)), sock=listener
+                    partial(self._forward_in, (servers[port], port)), sock=listener
                 )
                 self._opened[port], new[port] = (server, claim), outside
                 undo.pop_all()
@@ -140,8 +140,10 @@ class Network:
         for each in self._opened.pop(port):
             each.close()
 
-    def _let_in(self, address: Address, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def lead_in() -> None:
+    def _forward_in(
+        self, address: Address, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        async def forward() -> None:
             with closing(writer), suppress(OSError):
                 self._requests.send(b"%d" % (socket.AF_INET6 if ":" in address[0] else socket.AF_INET))
                 with socket.socket(fileno=socket.recv_fds(self._requests, 1, 1)[1][0]) as inside:
@@ -150,11 +152,11 @@ class Network:
                     await self._loop.sock_connect(inside, address)
                     await proxy.join((reader, writer), await asyncio.open_connection(sock=inside.dup()))
 
-        self._run(lead_in)
+        self._run(forward)
 
 
 def _listening(process: int | str) -> list[Address]:
-    """The loopback addresses at which something listens, in a process's network. IPv4's come first."""
+    """Lists the loopback addresses with a listener in a process's network, IPv4 first."""
     found: list[Address] = []
     for table in ("tcp", "tcp6"):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The sandbox's way out: an HTTP proxy, and plain connections to this machine's own ports."""
+"""Proxies a sandboxed command's HTTP and HTTPS connections, and those to local ports, if they are allowed."""
 
 import asyncio
 import base64
@@ -21,7 +21,7 @@ _BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
 async def serve(
     gate: Gate, env: Mapping[str, str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """`env` may name a proxy of the user's own, to go on through."""
+    """Serves one connection. If `env` names the user's own proxy, the request goes on through it."""
     with closing(writer), suppress(*_BROKEN):
         first, *headers = (await reader.readuntil(b"\r\n\r\n"))[:-4].split(b"\r\n")
         method, target, version = first.decode("ascii").split()
@@ -63,7 +63,7 @@ async def serve_port(gate: Gate, host: str, port: int, inside: Connection) -> No
 
 
 async def join(client: Connection, server: Connection) -> None:
-    """Until the server has said all."""
+    """Copies data both ways until the server closes its side."""
     with closing(client[1]), closing(server[1]):
         sending = asyncio.ensure_future(_pass_on(client[0], server[1]))
         try:

@@ -1,4 +1,4 @@
-"""Finding every git repository and folder of dependencies in a directory, quickly enough for each command."""
+"""Finds every git repository and dependency folder in a directory, quickly enough to run for each command."""
 
 import os
 import time
@@ -23,7 +23,7 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """It lists again only the folders that have changed."""
+    """Repeats a survey, listing again only the folders that have changed."""
 
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd
@@ -50,7 +50,7 @@ class Surveyor:
         return found._replace(repositories=own, whole=not waiting)
 
     def _list(self, folder: str) -> tuple[int, list[str], str]:
-        """Its time, its folders, and whether it is a repository, has a pointer, or holds dependencies."""
+        """Returns a folder's time, its subfolders, and flags: repository, `.git` pointer, dependencies."""
         status = os.lstat(folder)
         if (known := self._folders.get(folder)) and known[0] == status.st_ctime_ns:
             return known

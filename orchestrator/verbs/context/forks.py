@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from orchestrator.files.copying import copy_as_it_was
+from orchestrator.files.fork_directory import copy_as_it_was
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 from orchestrator.queries.changes import checkpoint_near, work_of

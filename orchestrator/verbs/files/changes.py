@@ -8,7 +8,7 @@ from typing import Literal
 from orchestrator.config.keys import Keys
 from orchestrator.files import env_history, omitted_folders
 from orchestrator.files.git_config import run_by_hooks
-from orchestrator.files.history import moves
+from orchestrator.files.git_restore import moves
 from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository

@@ -10,7 +10,7 @@ from eventstore.codec import unpack
 from orchestrator.files import omitted_folders, planning
 from orchestrator.files.comparison import predates
 from orchestrator.files.databases import base_of
-from orchestrator.files.history import moves
+from orchestrator.files.git_restore import moves
 from orchestrator.files.repository import Owner
 from orchestrator.model.changes import FOLDER, Change, Changes, Miss, files_in, is_under, packed, unpacked
 from orchestrator.model.errors import BadInput, Remedy, SegueError

@@ -1,4 +1,4 @@
-"""What a rewind does inside the user's git folders. Refs and the index go back, and no commit is lost."""
+"""Restores the user's git refs and index in a rewind, and describes what changed in git."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ _KEPT_PLAIN = ("-c", "index.skipHash=false")
 
 
 def carry_index(repository: Repository, change: Change, onto: Version | None) -> Version | None:
-    """Entry by entry, since `git status` alone rewrites the file. What was staged since stays staged."""
+    """Applies a change to the index entry by entry, so that what was staged since stays staged."""
     old, new = change.old, change.new
     if not (old and onto and old.regular and onto.regular) or (new and not new.regular):
         return new if onto is None or onto == old else onto
@@ -47,14 +47,14 @@ def carry_index(repository: Repository, change: Change, onto: Version | None) ->
 
 
 def same_index(repository: Repository, one: Version | None, other: Version | None) -> bool:
-    """Whether the same is staged in both."""
+    """Whether two versions of the index stage the same files."""
     if not (one and other) or one == other:
         return one == other
     return carry_index(repository, Change(one, other), one) == one
 
 
 def moves(changes: Mapping[str, Change]) -> list[str]:
-    """What happened to repositories, a line each."""
+    """Describes each change to a branch, tag, stash or repository in one line."""
     lines = []
     whole = {
         it.repository: it.kind for path, it in changes.items() if path == f"{it.repository}HEAD" and it.ref
@@ -85,7 +85,7 @@ def _short(version: Version | None) -> str:
 
 
 def write_ref(folder: Path, name: str, value: str | None) -> None:
-    """As git does it, under git's locks. Git itself would run the repository's hooks."""
+    """Sets or deletes a ref under git's own locks. `git update-ref` would run the repository's hooks."""
     file = folder / name
     for each in (file, folder / "logs" / name):
         if os.path.realpath(each.parent) != os.path.normpath(each.parent):  # It could lead anywhere.

@@ -1,4 +1,4 @@
-"""Single paths as they are now, in the terms of a checkpoint."""
+"""Reads the current state of single paths on disk, in the form that checkpoints use."""
 
 import os
 import stat
@@ -12,10 +12,10 @@ from orchestrator.model.changes import Change, Version
 
 
 class Disk:
-    """It remembers the folders that it has listed, so it serves for one look."""
+    """A view of a directory. It caches folder listings, so make a new one after any change."""
 
     def __init__(self, directory: Path, changes: Iterable[Change] = ()) -> None:
-        """What `changes` say was left out of checkpoints is known again, and is not read."""
+        """Files that `changes` list as omitted are recognised by identity, and are not read."""
         self.directory, self._known = directory, dict[str, set[Version]]()
         for side in (side for change in changes for side in change[:2] if side and side.omitted):
             self._known.setdefault(side.identity, set()).add(side)
@@ -23,7 +23,7 @@ class Disk:
         self._refs = git_folders.Refs(self._content)
 
     def status(self, path: str) -> os.stat_result | None:
-        """None if there is no file of exactly this name, or the way to it leads through a link.
+        """Returns None if no file has exactly this name, or if the path goes through a link.
 
         A file system that ignores case would otherwise answer for `Button.tsx` with `button.tsx`.
         """
@@ -47,7 +47,7 @@ class Disk:
         return (status := self.status(path)) is not None and stat.S_ISDIR(status.st_mode)
 
     def below(self, folder: str) -> list[str]:
-        """Every path in a folder, at any depth."""
+        """Lists every path in a folder, at any depth."""
         found = [f"{folder.rstrip('/')}/"]
         for above in found:
             for name in self.names(above[:-1]) if above[-1] == "/" else ():
@@ -55,7 +55,7 @@ class Disk:
         return found[1:]
 
     def version(self, objects: Pack, path: str, repository: str = "", expected: str = "") -> Version | None:
-        """It stores the content, unless that is the object `expected`."""
+        """Returns the path's current version, and stores its content unless that is the object `expected`."""
         if repository and git_folders.is_ref(name := path.removeprefix(repository)):
             return self.ref(repository, name)
         status, place = self.status(path), self.directory / path
@@ -83,7 +83,7 @@ class Disk:
         return self._refs.value(repository, name)
 
     def refs(self, repository: str) -> set[str]:
-        """The paths of all its refs."""
+        """Returns the paths of all the repository's refs."""
         loose = (path for path in self.below(f"{repository}refs") if path[-1] != "/")
         return {*loose, *(repository + name for name in self._refs.packed(repository))}
 

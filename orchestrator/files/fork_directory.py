@@ -1,4 +1,4 @@
-"""A directory of its own for a fork, with the files of a checkpoint."""
+"""Gives a forked session its own copy of the working directory, as a checkpoint recorded it."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ def copy_as_it_was(
     target: Path,
     env: Mapping[str, str],
 ) -> Path:
-    """A git worktree if `directory` is in a repository, or else a plain folder. No commit means now."""
+    """Makes a git worktree if `directory` is in a repository, or else a plain folder. No commit means now."""
     commit = commit or take(repository, directory, Owner(session), env=env).commit
     with repository.reading() as read:
         checkpoint = Checkpoint(repository, read, commit)

@@ -1,4 +1,4 @@
-"""Holds a session's network namespace open, and hands sockets in it to Segue.
+"""A small process that keeps a session's network namespace open, and passes sockets from it to Segue.
 
 It needs only the standard library.
 It reads requests on standard input and answers there. Each connection that it accepts goes out on standard
