@@ -134,8 +134,9 @@ def _says(lines: list[str], structured: object) -> bool:
         with suppress(ValueError, RecursionError):
             texts[position] = json.loads(line)
     # The SDKs wrap what is not an object, and give each item of a list a block of its own.
+    # The reference filesystem server wraps its text as `content`.
     values = [*texts, *lines, texts, lines] if lines else []
-    return any(structured in (value, {"result": value}) for value in values)
+    return any(structured in (value, {"result": value}, {"content": value}) for value in values)
 
 
 def _image(encoded: str) -> bytes | None:

@@ -27,7 +27,7 @@ def test_it_streams_and_reports_usage(model):
     question = user("What is the capital of France?")
     answer = ask(model, question, key=None, on_delta=deltas.append, tools=(), max_tokens=40)
     assert "Paris" in answer.reply.text
-    assert len(deltas) > 1 and "".join(deltas) == answer.reply.text
+    assert len(deltas) > 1 and "".join(each.text for each in deltas) == answer.reply.text
     assert 15 < answer.usage.context < 60 and len(deltas) <= answer.usage.output <= 40
 
 

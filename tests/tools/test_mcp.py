@@ -218,6 +218,7 @@ def test_changed_tools_are_taken_up_and_an_awkward_one_never_stops_the_others(be
         (["Found 1."], {"ids": [7]}, 'Found 1.\n{"ids": [7]}'),
         (['{ "ids": [7] }'], {"ids": [7]}, '{ "ids": [7] }'),
         (["7", "8"], {"result": [7, 8]}, "7\n8"),
+        (["a file"], {"content": "a file"}, "a file"),
         ([], {"result": []}, '{"result": []}'),
     ],
 )
