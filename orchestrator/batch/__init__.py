@@ -1,1 +1,1 @@
-"""Many tasks run as one job. Pure: the task file, the events, and what each command does."""
+"""This package holds the state machine of a batch, which runs many tasks as sessions. It does no I/O."""

@@ -1,4 +1,4 @@
-"""What each command does to a batch, and what its events ask of others."""
+"""Turns a batch's commands into events, and starts queued tasks up to the concurrency limit."""
 
 import hashlib
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ from orchestrator.session.events import CapChanged
 
 
 def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
-    """The caller folds each event before it takes the next. Raises BadInput before the first, to reject."""
+    """Yields events, each of which the caller must apply before taking the next. Rejects with BadInput."""
     if batch.settings is None and not isinstance(command, e.Submit):
         raise BadInput(f"There is no batch {batch.id}.")
     match command:
         case e.Submit():
             yield from _submit(batch, command)
         case Report():
-            # A parked session that is brought back reports again. That counts, unless a retry replaced it.
+            # A parked session reports again when it is resumed. That counts, unless a retry replaced it.
             job = batch.by_session.get(command.child)
             if (
                 job
@@ -47,7 +47,7 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
 
 
 def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
-    # The pot is there from the start, so that a cap that comes later counts what was spent before it.
+    # The budget is created at once, so that a limit set later counts what was spent before it.
     cap = batch.cap.changed(Budget(max_cost=command.max_cost))
     if batch.settings is None or cap != batch.cap:
         yield CapChanged(pot=batch.pot, budget=cap)
@@ -68,7 +68,7 @@ def _wanted(batch: Batch, task: e.Task, retry_failed: bool) -> bool:
 
 
 def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
-    """Adds to the commit what must land together with an event that was just folded."""
+    """Adds the budget update or session start that must be committed with an event just applied."""
     if isinstance(event, CapChanged):
         commit.caps[event.pot] = caps(event.budget)
     elif isinstance(event, e.TaskStarted):

@@ -1,4 +1,4 @@
-"""What a batch is asked, and what happens to it. These records are the stored format."""
+"""Defines the commands and events of a batch. These records are the stored format."""
 
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.session.commands import Report, SetCap
@@ -16,15 +16,15 @@ class Task(Record):
 
 
 class Configured(Record):
-    """How tasks start from now on."""
+    """The settings for tasks that start from now on."""
 
     setup: Setup
-    """What their sessions have in common. Its title is the batch's name."""
+    """The setup that their sessions share. Its title is the batch's name."""
     concurrency: int
 
 
 class TasksQueued(Record):
-    """New tasks, new wordings of those that have not started, and further tries of those that failed."""
+    """Queues new tasks, edits of tasks that have not started, and retries of failed ones."""
 
     tasks: tuple[Task, ...]
 
@@ -46,7 +46,7 @@ class TaskEnded(Record):
 
 
 class TaskSetAside(Record):
-    """It was paused by a budget of its own, and gives its place to the next task."""
+    """The task's own budget paused it, so it no longer counts towards the concurrency limit."""
 
     session: str
 
@@ -56,7 +56,7 @@ class SetAside(Record):
 
 
 class Submit(Record):
-    """The whole task file, as it now is."""
+    """Submits the current contents of the task file."""
 
     settings: Configured
     tasks: tuple[Task, ...]

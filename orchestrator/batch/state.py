@@ -1,4 +1,4 @@
-"""A batch as the fold of its events. Each event costs the same, however many tasks there are."""
+"""Builds a batch's state from its events. Applying an event takes the same time however many tasks exist."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -10,14 +10,12 @@ from orchestrator.session.events import CapChanged
 
 
 @dataclass(slots=True)
-class Job:
-    """A task, and what has become of it."""
-
+class TaskState:
     task: e.Task
     sessions: tuple[str, ...] = ()
-    """One for each try, the latest last."""
+    """The session of each attempt, latest last."""
     ended: e.TaskEnded | None = None
-    """How the latest try ended."""
+    """How the latest attempt ended."""
 
 
 Stage = Literal["queued", "running", "done", "failed"]
@@ -29,14 +27,14 @@ class Batch:
     seq: int = 0
     settings: e.Configured | None = None
     cap: Budget = field(default_factory=Budget)
-    jobs: dict[str, Job] = field(default_factory=dict)
-    by_session: dict[str, Job] = field(default_factory=dict)
+    jobs: dict[str, TaskState] = field(default_factory=dict)
+    by_session: dict[str, TaskState] = field(default_factory=dict)
     # A plain dict takes longer to find its first key with each key that is removed.
     queue: OrderedDict[str, None] = field(default_factory=OrderedDict)
     running: dict[str, None] = field(default_factory=dict)
-    """Sessions that have not reported. One that waits for the user keeps its place."""
+    """Sessions that have not reported. One that waits for the user still takes a concurrency slot."""
     aside: set[str] = field(default_factory=set)
-    """Those of `running` that gave up their places."""
+    """The running sessions that gave up their slots."""
 
     @property
     def pot(self) -> str:
@@ -66,7 +64,7 @@ def evolve(batch: Batch, event: e.Event) -> None:
             batch.aside.add(event.session)
         case e.TasksQueued():
             for task in event.tasks:
-                batch.jobs.setdefault(task.id, Job(task)).task = task
+                batch.jobs.setdefault(task.id, TaskState(task)).task = task
                 batch.queue[task.id] = None
         case e.TasksWithdrawn():
             for name in event.ids:

@@ -1,1 +1,1 @@
-"""One module per model API or external agent."""
+"""This package calls model APIs (Anthropic, OpenAI and compatible servers) and runs external agents."""

@@ -1,4 +1,4 @@
-"""An external agent's process, spoken to through the Agent Client Protocol's SDK."""
+"""Runs an external agent, such as Claude Code or Codex, and talks to it over the Agent Client Protocol."""
 
 import asyncio
 import logging
@@ -41,9 +41,9 @@ _LOG_IN = {
     "claude-code": "Set ANTHROPIC_API_KEY, or log in with `claude`.",
     "codex": "Run `codex login`, or `codex login --with-api-key`.",
 }
-# Left alone, both agents start in a mode in which they approve their own calls.
+# By default both agents start in a mode in which they approve their own calls.
 _ASKING_MODES = ("read-only", "default")
-# Claude Code would not ask about reads, or about what its own settings allow, so no rule could deny those.
+# Claude Code does not ask about reads or what its own settings allow, so our rules could not deny those.
 _ASK_ABOUT = [
     "Bash",
     "Read",
@@ -70,8 +70,8 @@ def _json(message: BaseModel) -> Json:
     return message.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-class _Ear:
-    """The client's side of the protocol. It queues what is said during a prompt, in order."""
+class _Listener:
+    """Handles the agent's ACP calls, queueing the updates and permission requests of a prompt in order."""
 
     def __init__(self) -> None:
         self.reports: asyncio.Queue[Report] = asyncio.Queue()
@@ -79,7 +79,7 @@ class _Ear:
         self.unanswered: set[asyncio.Future[Choice]] = set()
 
     async def session_update(self, session_id: str, update: BaseModel, **_: object) -> None:
-        # Loading a session plays its history back, and the log has that already.
+        # Loading a session replays its history, which the log already has.
         if self.listening:
             fields = _json(update)
             self.failed |= marks_failure(fields)
@@ -96,7 +96,7 @@ class _Ear:
             answer.add_done_callback(self.unanswered.discard)
             self.reports.put_nowait(Asked(_json(tool_call), answer))
             choice = await answer
-        # Never "always": the next such call must come to the rules again.
+        # Never answer "always": the next such call must be checked against the rules again.
         for option in options:
             if option.kind == f"{choice}_once":
                 chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
@@ -105,14 +105,14 @@ class _Ear:
 
 
 class Adapter:
-    """`close` must follow `start`, even a failed one."""
+    """One external agent's process. `close` must follow `start`, even if that failed."""
 
     _agent: ClientSideConnection
-    _offers: schema.AgentCapabilities
+    _capabilities: schema.AgentCapabilities
 
     def __init__(self, model: Model, cwd: Path, env: Mapping[str, str]) -> None:
         self._model, self._cwd, self._env = model, cwd, env
-        self._ear = _Ear()
+        self._listener = _Listener()
         self._exits, self._guard = AsyncExitStack(), AsyncExitStack()
         self._process: asyncio.subprocess.Process | None = None
         self._errors = Capture(4000)
@@ -122,46 +122,46 @@ class Adapter:
 
     @property
     def reports(self) -> asyncio.Queue[Report]:
-        return self._ear.reports
+        return self._listener.reports
 
     @property
     def takes_images(self) -> bool:
-        return bool(self._offers.prompt_capabilities and self._offers.prompt_capabilities.image)
+        return bool(self._capabilities.prompt_capabilities and self._capabilities.prompt_capabilities.image)
 
     async def start(self, session: str | None) -> str:
-        """Loads `session`, or else makes a new one. Returns why it could not be loaded, if so."""
+        """Loads `session`, or creates a new one. Returns the error if loading failed, otherwise ""."""
         async with self._explained():
             await self._spawn()
             notices = schema.ClientSessionCapabilities(notices=schema.NoticeCapabilities())
             hello = await self._agent.initialize(PROTOCOL_VERSION, schema.ClientCapabilities(session=notices))
-            self._offers = hello.agent_capabilities or schema.AgentCapabilities()
+            self._capabilities = hello.agent_capabilities or schema.AgentCapabilities()
             meta = _SESSION_META.get(self._model.provider, {})
             where: dict[str, Any] = {"cwd": str(self._cwd), "mcp_servers": [], **meta}
-            opened, trouble = None, ""
+            opened, problem = None, ""
             try:
                 opened = await self._load(session, where) if session else None
             except RequestError as error:
                 if error.code == _AUTH_REQUIRED:
                     raise
-                trouble = _said(error)
+                problem = _error_text(error)
             if opened is None:
                 opened = await self._agent.new_session(**where)
                 session = opened.session_id
             assert session
             self.session = session
             await self._configure(opened)
-            return trouble
+            return problem
 
     def prompt(self, blocks: Sequence[Json]) -> None:
-        """What follows comes through `reports`, with `Ended` last."""
-        self._ear.listening, self._ear.failed = True, False
+        """Sends a prompt. The response arrives through `reports`, ending with `Ended`."""
+        self._listener.listening, self._listener.failed = True, False
         self._prompting = asyncio.ensure_future(self._prompt(blocks))
 
     async def cancel(self) -> None:
-        self._ear.listening = False
+        self._listener.listening = False
         with suppress(ConnectionError, TimeoutError):
             await asyncio.wait_for(self._agent.cancel(self.session), _STOP_SECONDS)
-        for answer in list(self._ear.unanswered):
+        for answer in list(self._listener.unanswered):
             if not answer.done():
                 answer.set_result("cancel")
 
@@ -189,14 +189,14 @@ class Adapter:
             remedy = (
                 f"Install it with `npm install -g {_PACKAGES[program]}`, under Node 22 or later."
                 if program in _PACKAGES
-                else "Mend `provider_opts.command`."
+                else "Check `provider_opts.command`."
             )
             raise SegueError(
                 f"{self._model.provider} needs the program `{program}`, which was not found. {remedy}"
             )
         argv = self._guard.enter_context(guarded([found, *arguments]))
         spawning = spawn_agent_process(
-            cast(Client, self._ear), *argv, env=self._env, cwd=self._cwd, use_unstable_protocol=True
+            cast(Client, self._listener), *argv, env=self._env, cwd=self._cwd, use_unstable_protocol=True
         )
         self._agent, self._process = await self._exits.enter_async_context(spawning)
         self._draining = asyncio.ensure_future(self._drain(self._process))
@@ -206,10 +206,10 @@ class Adapter:
             self._errors.add(data)
 
     async def _load(self, session: str, where: dict[str, Any]) -> Opened:
-        offered = self._offers.session_capabilities
+        offered = self._capabilities.session_capabilities
         if offered and offered.resume:
             return await self._agent.resume_session(session_id=session, **where)
-        if not self._offers.load_session:
+        if not self._capabilities.load_session:
             raise RequestError.method_not_found("session/load")
         return await self._agent.load_session(session_id=session, **where)
 
@@ -230,13 +230,13 @@ class Adapter:
                 offered = ", ".join(_models(opened)) or "its own"
                 remedy = f"Name one of {offered}, or write just `{model.provider}`."
                 raise SegueError(
-                    f"{model.provider} does not take the model `{model.model}` ({_said(error)}). {remedy}"
+                    f"{model.provider} rejected the model `{model.model}` ({_error_text(error)}). {remedy}"
                 ) from None
         if model.thinking_budget:
             await self._set_effort(str(model.thinking_budget), settings)
 
     async def _set_effort(self, effort: str, settings: Json) -> None:
-        """Which levels there are depends on the model. One that it lacks is a warning, as with any model."""
+        """The available levels depend on the model. An unsupported one gives a warning, not an error."""
         for setting in settings.get("configOptions", ()):
             if setting.get("category") == "thought_level":
                 with suppress(RequestError):
@@ -250,12 +250,12 @@ class Adapter:
         try:
             request = schema.PromptRequest.model_validate({"sessionId": self.session, "prompt": blocks})
             answer = await self._agent.prompt(session_id=self.session, prompt=request.prompt)
-            ended = Ended("error" if self._ear.failed else answer.stop_reason, _usage(answer.usage))
+            ended = Ended("error" if self._listener.failed else answer.stop_reason, _usage(answer.usage))
         except (RequestError, ValidationError) as error:
             ended = Ended("error", problem=await self._why(error))
         except OSError as error:
             ended = Ended("died", problem=await self._why(error))
-        self._ear.listening = False
+        self._listener.listening = False
         self.reports.put_nowait(ended)
 
     @asynccontextmanager
@@ -269,7 +269,7 @@ class Adapter:
     async def _why(self, error: Exception) -> str:
         if isinstance(error, RequestError):
             remedy = _LOG_IN.get(self._model.provider, "") if error.code == _AUTH_REQUIRED else ""
-            return f"{_said(error).rstrip('.')}. {remedy}".strip()
+            return f"{_error_text(error).rstrip('.')}. {remedy}".strip()
         if isinstance(error, ValidationError):
             return "Its answer does not follow the Agent Client Protocol."
         if self._draining:
@@ -279,13 +279,13 @@ class Adapter:
 
 
 def _models(opened: Opened) -> list[str]:
-    """The choices may come in groups."""
+    """Lists the models that the agent offers, flattening any groups."""
     settings = [each for each in _json(opened).get("configOptions", ()) if each["id"] == "model"]
     groups = [group for setting in settings for group in setting.get("options", ())]
     return [choice["value"] for group in groups for choice in group.get("options", [group])]
 
 
-def _said(error: RequestError) -> str:
+def _error_text(error: RequestError) -> str:
     match error.data:
         case {"details": str(more)} | {"message": str(more)} | str(more) if more not in str(error):
             return one_line(f"{error}: {more}", 600)

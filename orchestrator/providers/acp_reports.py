@@ -1,4 +1,4 @@
-"""What an ACP agent tells its client, in Segue's terms. It reads the protocol's JSON and needs no SDK."""
+"""Converts the updates that an external agent sends over ACP (text, tool calls, usage) to typed reports."""
 
 import asyncio
 import json
@@ -20,9 +20,9 @@ _NAMES = {
     "search": "search_files_content",
     "fetch": "fetch",
 }
-# A rule against one way to read or change a file holds for the others too.
+# A permission rule for one way of reading or changing a file applies to the others too.
 _WRITERS = ("write_file", "edit_file")
-_KIN = {
+_RELATED_TOOLS = {
     "execute": ("shell",),
     "search": ("read_file",),
     "edit": _WRITERS,
@@ -65,7 +65,7 @@ class Measured:
     used: int
     size: int
     spent: float | None
-    """USD, for the whole ACP session."""
+    """The cost in USD of the whole ACP session."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def report(update: Json) -> Report | None:
 
 
 def marks_failure(update: Json) -> bool:
-    """Codex ends a failed turn, an overflow included, as if it were done. Only this tells them apart."""
+    """Codex reports a failed turn, even an overflow, as `end_turn`. Only this field shows the failure."""
     match update:
         case {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}:
             return True
@@ -112,7 +112,7 @@ def _words(block: Json) -> str:
 
 @dataclass
 class ToolUse:
-    """One tool call, as all that was said about it adds up."""
+    """One tool call of the agent, accumulated from its updates."""
 
     fields: dict[str, Any] = field(default_factory=dict)
     printed: list[str] = field(default_factory=list)
@@ -149,7 +149,7 @@ class ToolUse:
 
     @property
     def name(self) -> str:
-        """The built-in tool that does the same, so that one rule serves every agent."""
+        """The name of the equivalent built-in tool, so that one permission rule covers every agent."""
         if self.kind == "execute" and "command" in self.given:
             return "shell"
         diffs = self._content("diff")
@@ -168,7 +168,7 @@ class ToolUse:
     @property
     def related(self) -> list[str]:
         served = [name.rpartition(":")[2] for name in self.aliases if name.startswith("mcp:")]
-        return [*_KIN.get(self.kind, ()), *served]
+        return [*_RELATED_TOOLS.get(self.kind, ()), *served]
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Encodes requests for Anthropic's Messages API and parses its streamed replies."""
 
 import json
 from collections import defaultdict
@@ -9,8 +9,8 @@ from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body
-from orchestrator.providers.stream import Block, Stream, whole
-from orchestrator.providers.turns import Json, ModelTurn, Output, Part, Use, UserTurn
+from orchestrator.providers.stream import Block, ReplyStream, fix_surrogates
+from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, ResultBlock, UserTurn
 
 _CACHE = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {
@@ -26,13 +26,13 @@ _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta
 
 
 def _enforceable(schema: Json) -> Json:
-    """The API takes only closed objects and few keywords. The SDK moves the rest into descriptions."""
+    """The API accepts only closed objects and a few keywords. The SDK moves the rest into descriptions."""
     from anthropic import transform_schema
 
     try:
         return transform_schema(schema)
     except Exception:
-        # The API explains a schema that it cannot take better than the SDK's assertions do.
+        # The API's error for an unsupported schema is clearer than the SDK's assertions.
         return schema
 
 
@@ -42,7 +42,7 @@ class MessagesBody(Body):
     def fields(self) -> Json:
         prompt, limit = self.prompt, self.prompt.facts.max_tokens
         fields: Json = {"model": self.model.model, "max_tokens": limit, "stream": True}
-        # At the top level the marker follows the conversation's end, with no change to earlier bytes.
+        # A top-level cache marker moves with the conversation's end without changing earlier bytes.
         fields["cache_control"] = _CACHE
         if prompt.tools:
             fields["tools"] = [
@@ -61,12 +61,12 @@ class MessagesBody(Body):
             # A second marker keeps tools and system prompt cached through a compaction.
             fields["system"][0]["cache_control"] = marker
         cloud = self.model.cloud.kind if self.model.cloud else ""
-        # The clouds take the marker only on a block.
+        # Bedrock and Vertex accept the marker only on a block.
         self._marker = marker if cloud in _CLOUDS else None
         if self._marker or not marker:
             del fields["cache_control"]
         if cloud in _CLOUDS:
-            # What their SDK clients would change in a body is changed here, so that the log has what is sent.
+            # Make the changes that their SDK clients would make, so that the log has exactly what is sent.
             del fields["model"]
             fields["anthropic_version"] = anthropic_version(self.model)
         if cloud == "bedrock":
@@ -91,12 +91,12 @@ class MessagesBody(Body):
     def assistant(self, turn: ModelTurn) -> list[Json]:
         content = []
         for block in turn.blocks:
-            if isinstance(block, Use):
+            if isinstance(block, CallBlock):
                 block = {"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments}
             content.append(self._part(block.text) if isinstance(block, Text) else block)
         return [{"role": "assistant", "content": content}]
 
-    def _result(self, output: Output) -> Json:
+    def _result(self, output: ResultBlock) -> Json:
         parts: list[Part] = [output.text, *output.images]
         block: Json = {"type": "tool_result", "tool_use_id": output.id}
         if output.error:
@@ -111,7 +111,7 @@ class MessagesBody(Body):
         return {"type": "image", "source": source}
 
 
-class MessagesStream(Stream):
+class MessagesStream(ReplyStream):
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._blocks: dict[int, Json] = {}
@@ -152,7 +152,7 @@ class MessagesStream(Stream):
             text = "".join(self._pieces[index])
             match block["type"]:
                 case "text" if text := block.get("text", "") + text:
-                    yield Text(text=whole(text))
+                    yield Text(text=fix_surrogates(text))
                 case "tool_use":
                     given = json.dumps(block["input"]) if block.get("input") else ""
                     yield self.call(block.get("id"), block.get("name"), text or given)

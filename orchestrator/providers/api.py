@@ -1,4 +1,4 @@
-"""The registry of providers, and the runner's way to each. No SDK is imported until it is needed."""
+"""Routes a model call to the code for its provider. No SDK is imported until it is needed."""
 
 import asyncio
 import importlib
@@ -10,7 +10,7 @@ from orchestrator.config.services import installed
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Entry, ModelFacts, Prompt
-from orchestrator.model.provider import ModelProvider, Provider
+from orchestrator.model.provider import ModelProvider
 from orchestrator.model.team import Api, Model
 from orchestrator.providers.anthropic import MessagesBody, MessagesStream
 from orchestrator.providers.chat import ChatBody, ChatStream
@@ -23,32 +23,18 @@ if TYPE_CHECKING:
     from orchestrator.providers.acp import Adapter
 
 
-class AgentProvider:
-    """A provider whose models are whole agents, which speak the Agent Client Protocol."""
-
-    async def describe(self, model: Model, key: str | None) -> ModelFacts:
-        window = model.context_size
-        source = "settings" if window else "unknown"
-        return ModelFacts(model=model, max_tokens=0, window=window, window_source=source, price=model.price)
-
-    async def connect(self, model: Model, cwd: Path, env: Mapping[str, str]) -> "Adapter":
-        # The SDK takes a second to import, and other sessions share this process.
-        acp = await asyncio.to_thread(importlib.import_module, "orchestrator.providers.acp")
-        adapter: Adapter = acp.Adapter(model, cwd, env)
-        return adapter
-
-
 _DIALECTS: dict[Api, HttpApi] = {
     "anthropic": HttpApi("/messages", MessagesBody, MessagesStream),
     "responses": HttpApi("/responses", ResponsesBody, ResponsesStream),
     "chat": HttpApi("/chat/completions", ChatBody, ChatStream),
 }
-PROVIDERS: dict[Api, Provider] = {**_DIALECTS, "acp": AgentProvider()}
 
 
-def provider(model: Model) -> Provider:
-    if found := PROVIDERS.get(model.api):
+def _provider(model: Model) -> ModelProvider:
+    if found := _DIALECTS.get(model.api):
         return found
+    if model.api == "acp":
+        raise SegueError(f"{model.name} does not answer single requests.", "Name another model.")
     if model.provider == "scripted":
         return Scripted()
     if (service := installed(model.provider)) and service.provider:
@@ -56,36 +42,35 @@ def provider(model: Model) -> Provider:
     raise SegueError(f"No installed package adds the provider {model.provider}.", "Install it on every node.")
 
 
-def _answering(model: Model) -> ModelProvider:
-    found = _DIALECTS.get(model.api) or provider(model)
-    if not isinstance(found, HttpApi | ModelProvider):
-        raise SegueError(f"{model.name} does not answer single requests.", "Name another model.")
-    return found
-
-
 async def describe(model: Model, key: str | None) -> ModelFacts:
-    return await provider(model).describe(model, key)
+    if model.api != "acp":
+        return await _provider(model).describe(model, key)
+    window = model.context_size
+    source = "settings" if window else "unknown"
+    return ModelFacts(model=model, max_tokens=0, window=window, window_source=source, price=model.price)
 
 
 def encoder(prompt: Prompt, image: Callable[[str], bytes]) -> Encoder:
-    return _answering(prompt.facts.model).encoder(prompt, image)
+    return _provider(prompt.facts.model).encoder(prompt, image)
 
 
 async def call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
     try:
-        return await _answering(model).call(model, body, key, on_delta)
+        return await _provider(model).call(model, body, key, on_delta)
     except Exception as error:
-        # A fault in somebody's provider fails one request, not the process that other sessions share.
+        # A bug in a plug-in fails one request, not the process that other sessions share.
         cause = f"{type(error).__name__}: {error}"
         return Failure(kind="invalid", message=cause.replace(key, "[key]") if key else cause)
 
 
 async def connect(model: Model, cwd: Path, env: Mapping[str, str]) -> "Adapter":
-    found = provider(model)
-    assert isinstance(found, AgentProvider)
-    return await found.connect(model, cwd, env)
+    """Returns the adapter for an external agent, not yet started."""
+    # The SDK takes a second to import, and other sessions share this process.
+    acp = await asyncio.to_thread(importlib.import_module, "orchestrator.providers.acp")
+    adapter: Adapter = acp.Adapter(model, cwd, env)
+    return adapter
 
 
 def losses(view: Sequence[Entry], model: Model) -> list[str]:
-    """What `model` would not get as it stands in `view`. Any other provider counts as the plainest API."""
+    """Describes what in `view` cannot be sent to `model` unchanged. Plug-ins count as Chat Completions."""
     return _DIALECTS.get(model.api, _DIALECTS["chat"]).body.losses(view, model)

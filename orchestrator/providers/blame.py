@@ -1,4 +1,4 @@
-"""Finds what in a request a server refused, so that the session can go on without it."""
+"""Works out from an API error which image or tool result was rejected, so that it can be removed."""
 
 import base64
 import io
@@ -16,11 +16,11 @@ _TOO_LONG = re.compile(r"(?i)string too long|string_above_max_length")
 _PATH = re.compile(r"\b(?:messages|input)(?:\.\[?\d+\]?|\[\d+\])(?:\.\[?\w+\]?|\[\d+\])*")
 _MANY_PIXELS = 2000
 _FEW = 10
-"""Half of the 20 images from which the lower limit holds, so that the next ones do not cross it at once."""
+"""How many images to keep: half of the 20 at which the lower size limit starts, to leave room for more."""
 
 
 def blamed(failure: Failure, body: bytes) -> Failure:
-    """`failure` as the refusal of an item, if it is one."""
+    """Returns the failure with kind `item` and the rejected content, if the error points to any."""
     message = failure.message
     path = _PATH.search(message)
     if failure.kind != "invalid" or not (path or _IMAGE.search(message)):
@@ -46,7 +46,7 @@ def blamed(failure: Failure, body: bytes) -> Failure:
 
 
 def _walk(node: Any, path: str) -> Iterator[Any]:
-    """What lies along a path. Servers put the names of types in it too, which lead nowhere."""
+    """Yields the nodes along a JSON path, skipping the type names that some servers put in it."""
     for at, step in enumerate(re.findall(r"\w+", path)):
         if isinstance(node, list) and step.isdigit() and int(step) < len(node):
             node = node[int(step)]
@@ -57,7 +57,7 @@ def _walk(node: Any, path: str) -> Iterator[Any]:
 
 
 def _images(node: Any) -> Iterator[str]:
-    """Each image below `node`, in base64."""
+    """Yields the base64 data of each image under `node`."""
     match node:
         case {"type": "image", "source": {"data": str(data)}}:
             yield data

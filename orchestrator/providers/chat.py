@@ -1,4 +1,4 @@
-"""Chat Completions, as compatible servers speak it."""
+"""Encodes requests for OpenAI-compatible Chat Completions servers and parses their streamed replies."""
 
 import re
 from collections.abc import Iterator
@@ -11,22 +11,22 @@ from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Image, Text, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body, json_text
-from orchestrator.providers.stream import Block, Stream, openai_usage, whole
-from orchestrator.providers.turns import Json, ModelTurn, Part, Use, UserTurn
+from orchestrator.providers.stream import Block, ReplyStream, fix_surrogates, openai_usage
+from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, UserTurn
 
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "window", "content_filter": "refusal"}
-# Gemini wants a signature on each reply's first call. This is its word for a call that has none.
+# Gemini requires a signature on each reply's first call. This is its placeholder for a missing one.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _CLAUDE_CACHING: dict[str, Json] = {
     "openrouter": {"cache_control": {"type": "ephemeral"}},
     "vercel": {"providerOptions": {"gateway": {"caching": "auto"}}},
 }
-"""Claude caches only when it is asked to, and each gateway has its own words for that."""
+"""Claude caches only on request, and each gateway has its own field for that."""
 
 
 def _demands_reasoning(model: Model) -> bool:
-    """Whether a reply is refused without `reasoning_content`. Most other servers refuse the field itself."""
+    """Returns whether replies must have `reasoning_content`. Most other servers reject that field."""
     relayed = model.provider not in BUILT_IN or model.provider.startswith(("openai", "opencode"))
     named = relayed and any(name in model.model.lower() for name in ("deepseek", "kimi"))
     return named or serves("deepseek", model) or serves("moonshot", model)
@@ -54,7 +54,7 @@ class ChatBody(Body):
         for gateway, asking in _CLAUDE_CACHING.items():
             if claude(name) and serves(gateway, model) and caches(model):
                 fields |= asking
-        # Mistral reports usage unasked, and refuses fields that it does not know.
+        # Mistral always reports usage, and rejects unknown fields.
         if model.track_usage and model.provider != "mistral":
             fields["stream_options"] = {"include_usage": True}
         if prompt.tools:
@@ -93,7 +93,7 @@ class ChatBody(Body):
             message["reasoning_content"] = " "
         for block in turn.blocks:
             match block:
-                case Use():
+                case CallBlock():
                     function = {"name": block.name, "arguments": json_text(block.arguments)}
                     call: Json = {"id": block.id, "type": "function", "function": function}
                     if extra:
@@ -112,21 +112,21 @@ class ChatBody(Body):
 
 
 @dataclass
-class _Call:
+class _PartialCall:
     id: str | None
     name: str | None = None
     extra: Json | None = None
     arguments: list[str] = field(default_factory=list)
 
 
-class ChatStream(Stream):
+class ChatStream(ReplyStream):
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {"reasoning_content": [], "reasoning": []}
         self._details: list[Json] = []
-        self._calls: list[_Call] = []
-        self._at: dict[int | None, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._at: dict[int | None, _PartialCall] = {}
         self._refused = False
         self._counts: Json | None = None
 
@@ -165,7 +165,7 @@ class ChatStream(Stream):
             call = self._at.get(index)
             # Gemini gives every call the same index, or none.
             if call is None or (function.get("name") and call.name and (not id or id != call.id)):
-                call = self._at[index] = _Call(id)
+                call = self._at[index] = _PartialCall(id)
                 self._calls.append(call)
             call.name = call.name or function.get("name")
             call.extra = call.extra or part.get("extra_content")
@@ -173,7 +173,7 @@ class ChatStream(Stream):
             call.arguments.append(arguments if isinstance(arguments, str) else json_text(arguments))
 
     def _take_detail(self, detail: Json) -> None:
-        """OpenRouter streams a signed block in parts, and wants it back whole."""
+        """Reassembles a signed reasoning block, which OpenRouter streams in parts and wants back whole."""
         last = self._details[-1] if self._details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         if key and not last.get("signature") and all(last.get(n) == detail.get(n) for n in ("type", "index")):
@@ -186,13 +186,13 @@ class ChatStream(Stream):
         if self._details:
             yield self.thinking({"type": "reasoning_details", "value": self._details})
         for key, pieces in self._reasoning.items():
-            if reasoning := whole("".join(pieces)):
+            if reasoning := fix_surrogates("".join(pieces)):
                 # Servers that send `reasoning_content` may insist on getting it back. The others never do.
                 kind = key if key in ChatBody.THINKING else "shown_only"
                 yield self.thinking({"type": kind, "value": reasoning}, reasoning)
                 break
         if text := "".join(self._text):
-            yield Text(text=whole(text))
+            yield Text(text=fix_surrogates(text))
         for call in self._calls:
             if call.extra:
                 yield self.thinking({"type": "extra_content", "value": call.extra})

@@ -1,11 +1,12 @@
-"""Connections to model servers. A request is ready-made bytes, so sending it needs no SDK."""
+"""Keeps a pool of HTTP clients for model servers, and builds each request's URL and headers."""
 
 import asyncio
 import functools
 import importlib
 import ipaddress
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -19,33 +20,25 @@ if TYPE_CHECKING:
     from httpx2 import AsyncClient, Timeout
 
 _CONNECT_SECONDS = 10
-# A client walks all its connections at every request, so a large batch is spread over many clients.
+# A client scans all its connections on every request, so a large batch is spread over many clients.
 _CALLS_PER_CLIENT = 16
 
 
 @dataclass
-class Lease:
-    """A share in a client, given back by leaving a `with` block."""
-
+class _PooledClient:
     client: "AsyncClient"
     calls: int = 0
 
-    def __enter__(self) -> "AsyncClient":
-        return self.client
 
-    def __exit__(self, *_: object) -> None:
-        self.calls -= 1
-
-
-_clients: dict[asyncio.AbstractEventLoop, dict[str, list[Lease]]] = {}
+_clients: dict[asyncio.AbstractEventLoop, dict[str, list[_PooledClient]]] = {}
 
 
 def warm() -> None:
-    """Imports what the first call would otherwise wait for."""
+    """Imports the HTTP libraries in advance, so that the first call does not wait for them."""
     with gc_paused():
         for module in ("httpx2", "httpcore2"):
             importlib.import_module(module)
-    with suppress(ImportError):  # The name is anyio's own affair.
+    with suppress(ImportError):  # A private module, which anyio may rename.
         importlib.import_module("anyio._backends._asyncio")
 
 
@@ -61,7 +54,7 @@ def url(model: Model, path: str) -> str:
 
 
 def headers(model: Model, key: str | None) -> dict[str, str]:
-    """What the official SDKs would send, and then the file's own."""
+    """Returns the headers that the official SDKs would send, plus those from the agent file."""
     sent = {"accept": "application/json", "content-type": "application/json", "user-agent": "segue"}
     if model.api == "anthropic":
         sent["anthropic-version"] = anthropic_version(model)
@@ -89,7 +82,8 @@ def is_loopback(url: str) -> bool:
         return False
 
 
-def lease(model: Model) -> Lease:
+@contextmanager
+def borrow(model: Model) -> Iterator["AsyncClient"]:
     loop, address = asyncio.get_running_loop(), base_url(model)
     if loop not in _clients:
         for closed in [old for old in list(_clients) if old.is_closed()]:
@@ -97,14 +91,17 @@ def lease(model: Model) -> Lease:
     known = _clients.setdefault(loop, {}).setdefault(address, [])
     free = next((one for one in known if one.calls < _CALLS_PER_CLIENT), None)
     if free is None:
-        known.append(free := Lease(_build(address)))
+        known.append(free := _PooledClient(_build(address)))
     free.calls += 1
-    return free
+    try:
+        yield free.client
+    finally:
+        free.calls -= 1
 
 
 @functools.cache
 def _certificates(needed: bool) -> ssl.SSLContext:
-    """Loading them takes most of the time that a new client does."""
+    """Cached, because loading certificates is most of the cost of a new client."""
     import httpx2
 
     return httpx2.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -128,7 +125,7 @@ def _build(address: str) -> "AsyncClient":
     return httpx2.AsyncClient(
         # A redirect would carry the conversation to a host that nobody configured.
         follow_redirects=False,
-        # Sessions with different keys share the client.
+        # Store no cookies, because sessions with different keys share the client.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         verify=_certificates(urlsplit(address).scheme == "https"),
         trust_env=not is_loopback(address),

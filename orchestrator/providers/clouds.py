@@ -1,6 +1,6 @@
-"""Bedrock, Vertex AI, Azure OpenAI and Anthropic's identity federation, through the vendors' SDK clients.
+"""Sends requests to Bedrock, Vertex AI, Azure OpenAI and Anthropic's identity federation through their SDKs.
 
-The clients sign a request and send the body as it is given. Only a model that needs one imports this module.
+The SDK clients sign a request and send its body unchanged. This module is imported only when needed.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class NoCredentials(Exception):
 async def post(
     http: httpx2.AsyncClient, model: Model, key: str | None, path: str, body: bytes
 ) -> httpx2.Response:
-    """`path` is the API's usual one. Raises the SDK's errors, which carry the response."""
+    """`path` is the API's standard path. Raises the SDK's errors, which carry the response."""
     assert model.cloud
     known = _built.setdefault(http, {})
     if (model, key) not in known:
@@ -67,7 +67,7 @@ async def post(
 
 
 async def events(response: httpx2.Response) -> AsyncIterator[bytes]:
-    """Bedrock's binary frames, as server-sent events."""
+    """Converts Bedrock's binary frames to server-sent events."""
     from anthropic._cloud_clients.bedrock._stream_decoder import AWSEventStreamDecoder
 
     async for event in AWSEventStreamDecoder().aiter_bytes(response.aiter_bytes()):
@@ -100,7 +100,7 @@ def _location(cloud: Cloud) -> str:
 
 
 def _dated(cloud: Cloud) -> bool:
-    """Azure's older API has a date for a version, and the deployment in its path."""
+    """Detects Azure's older API, whose version is a date and whose path includes the deployment."""
     return cloud["api_version"][:1].isdigit()
 
 
@@ -119,7 +119,7 @@ def _client(http: httpx2.AsyncClient, model: Model, cloud: Cloud, key: str | Non
         client.organization = client.project = None
     else:
         client = _anthropic_client(model, cloud, key, common | {"open_telemetry": False})
-    # Both SDKs read headers from the environment, where another program's key may be, and have no switch.
+    # Both SDKs always read headers from the environment, which may hold another program's key.
     client._custom_headers = {}
     return client
 
@@ -196,7 +196,7 @@ def _google_token(file: str) -> str:
 
 
 def _identity_token(cloud: Cloud) -> str:
-    """Read afresh for each exchange, since such tokens are rotated."""
+    """Reads the token again for each exchange, since such tokens are rotated."""
     try:
         if cloud["token_file"]:
             return Path(cloud["token_file"]).expanduser().read_text().strip()

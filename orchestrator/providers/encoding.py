@@ -1,4 +1,4 @@
-"""Request bodies that grow at their end."""
+"""Encodes a conversation as a JSON request body, reusing the bytes of the previous request where it can."""
 
 import base64
 import json
@@ -14,41 +14,37 @@ from orchestrator.model.team import Model, OutputSchema
 from orchestrator.model.text import utf8
 from orchestrator.providers.turns import (
     Json,
-    Mender,
     ModelTurn,
-    Rules,
     Turn,
+    TurnBuilder,
+    TurnRules,
     UserTurn,
     arguments,
     legal_name,
     sendable,
 )
 
-_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+json_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 
 
-def json_text(value: object) -> str:
-    return _json(value)
-
-
 def _bytes(value: object) -> bytes:
-    return utf8(_json(value))
+    return utf8(json_text(value))
 
 
 class Body(ABC):
-    """An `Encoder`. Each API says how it spells the fixed fields and the two kinds of turn."""
+    """The base `Encoder`. A subclass for each API formats the fixed fields and the two kinds of turn."""
 
     LIST: ClassVar[str] = "messages"
     THINKING: ClassVar[tuple[str, ...]]
-    """The `type` of the thinking blocks that this API takes back."""
+    """The `type` values of the thinking blocks that this API accepts."""
 
     def __init__(self, prompt: Prompt, image: Callable[[str], bytes]) -> None:
         self.prompt = prompt
         self.model = prompt.facts.model
         self._image = image
         fields = self.fields()
-        self._rules = Rules(
+        self._rules = TurnRules(
             lambda block: self.own(block, self.model),
             self.legal_id(self.model),
             has_tools=bool(prompt.tools),
@@ -69,7 +65,7 @@ class Body(ABC):
     def assistant(self, turn: ModelTurn) -> list[Json]: ...
 
     def last(self, turn: UserTurn) -> list[Json]:
-        """The turn that ends a request."""
+        """Formats the final turn of a request."""
         return self.user(turn)
 
     def loops_need_thinking(self, fields: Json) -> bool:
@@ -81,7 +77,7 @@ class Body(ABC):
 
     @classmethod
     def own(cls, thinking: Thinking, model: Model) -> Json | None:
-        """The block, if `model` wrote it through this API."""
+        """Returns the thinking block if `model` wrote it through this API, otherwise None."""
         if thinking.model != model.name:
             return None
         try:
@@ -92,7 +88,7 @@ class Body(ABC):
 
     @classmethod
     def losses(cls, view: Sequence[Entry], model: Model) -> list[str]:
-        """What `model` would not get as it stands in `view`, one phrase for each kind of thing."""
+        """Describes what in `view` cannot be sent to `model` unchanged, in one phrase for each kind."""
         legal, ids = cls.legal_id(model), set[str]()
         lost: Counter[tuple[str, str]] = Counter()
         for entry in view:
@@ -136,19 +132,19 @@ class Body(ABC):
             self._restart()
         try:
             for entry in view[len(self._seen) :]:
-                for turn in self._mender.add(entry.item):
-                    self._done += self._spell(turn) + b","
+                for turn in self._builder.add(entry.item):
+                    self._done += self._encode_turn(turn) + b","
                 self._seen.append(entry)
         except BaseException:
             # An image that could not be read has left a turn half added.
             self._restart()
             raise
-        return b"".join((self._done, _bytes(self.last(self._mender.last()))[1:-1], b"]}"))
+        return b"".join((self._done, _bytes(self.last(self._builder.last()))[1:-1], b"]}"))
 
     def _restart(self) -> None:
         self._seen: list[Entry] = []
-        self._mender = Mender(self._rules)
+        self._builder = TurnBuilder(self._rules)
         self._done = bytearray(self._head)
 
-    def _spell(self, turn: Turn) -> bytes:
+    def _encode_turn(self, turn: Turn) -> bytes:
         return _bytes(self.user(turn) if isinstance(turn, UserTurn) else self.assistant(turn))[1:-1]

@@ -1,4 +1,4 @@
-"""Learns a model's window and price: from the settings, then its server, then genai-prices."""
+"""Looks up a model's context window and price in the settings, then at its server, then in genai-prices."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,16 +12,16 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.team import Model, Price
 from orchestrator.providers import clients
-from orchestrator.providers.price import by_the_hour
+from orchestrator.providers.price import with_hourly_cache
 
 _LOOKUP_SECONDS = 3
 _REPLY_TOKENS = 32_000
-_MODEST_REPLY_TOKENS = 8192
+_SMALL_REPLY_TOKENS = 8192
 _WINDOW_KEYS = ("max_input_tokens", "max_model_len", "context_length", "max_context_length", "context_window")
 _RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
 _known: dict[tuple[Model, str | None], ModelFacts] = {}
-_asking: dict[tuple[asyncio.AbstractEventLoop, Model, str | None], asyncio.Task[ModelFacts]] = {}
+_lookups: dict[tuple[asyncio.AbstractEventLoop, Model, str | None], asyncio.Task[ModelFacts]] = {}
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ async def describe(model: Model, key: str | None) -> ModelFacts:
         )
     # Sessions that start together share one look-up.
     asker = (asyncio.get_running_loop(), model, key)
-    if asker not in _asking:
-        _asking[asker] = asyncio.create_task(_learn(model, key))
-        _asking[asker].add_done_callback(lambda _: _asking.pop(asker))
-    return await asyncio.shield(_asking[asker])
+    if asker not in _lookups:
+        _lookups[asker] = asyncio.create_task(_learn(model, key))
+        _lookups[asker].add_done_callback(lambda _: _lookups.pop(asker))
+    return await asyncio.shield(_lookups[asker])
 
 
 async def _learn(model: Model, key: str | None) -> ModelFacts:
@@ -64,28 +64,28 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
         max_tokens=model.max_tokens or _max_tokens(model, window, listing.max_tokens),
         window=window,
         window_source=source if window else "unknown",
-        price=by_the_hour(price) if price and caches_for_an_hour(model) else price,
+        price=with_hourly_cache(price) if price and caches_for_an_hour(model) else price,
     )
-    # A server that was still starting gets asked again.
+    # Not cached if the server did not answer: it may still be starting.
     if window or listing.answered:
         _known[model, key] = facts
     return facts
 
 
 def _max_tokens(model: Model, window: int | None, limit: int | None) -> int:
-    """Room for thinking and a long edit, within the model's limit and a small share of its window."""
+    """Picks a reply limit with room for thinking and a long edit, within the model's limit and window."""
     modest = model.api == "chat" or model.model.startswith(("gpt-3", "gpt-4", "claude-3"))
-    tokens = _MODEST_REPLY_TOKENS if modest else _REPLY_TOKENS
+    tokens = _SMALL_REPLY_TOKENS if modest else _REPLY_TOKENS
     if window:
         tokens = min(tokens, max(window // 10, min(window // 4, 1024), 1))
     if thinking := thinking_tokens(model):
-        tokens = max(tokens, thinking + _MODEST_REPLY_TOKENS)
+        tokens = max(tokens, thinking + _SMALL_REPLY_TOKENS)
     return min(tokens, limit or tokens, max(window // 4, 1) if window else tokens)
 
 
 async def _ask_server(model: Model, key: str | None) -> _Listing:
     if model.cloud or (model.api == "responses" and model.base_url is None):
-        # The clouds' lists, and OpenAI's own, have no windows.
+        # The model lists of the clouds and of OpenAI do not include windows.
         return _Listing()
     if model.api == "anthropic":
         listing = await _look_up(model, key, f"/models/{quote(model.model, safe='')}")
@@ -97,14 +97,14 @@ async def _ask_server(model: Model, key: str | None) -> _Listing:
 
 async def _look_up(model: Model, key: str | None, path: str) -> _Listing:
     try:
-        with clients.lease(model) as client:
+        with clients.borrow(model) as client:
             async with asyncio.timeout(_LOOKUP_SECONDS):
                 response = await client.get(clients.url(model, path), headers=clients.headers(model, key))
         if response.is_success:
             return _listing(model, response.json())
         return _Listing(answered=response.status_code in (403, 404, 405))
     except Exception:
-        # Whatever is wrong with the server, the first real call reports it better.
+        # If the server has a problem, the first real call will report it better.
         return _Listing(answered=False)
 
 
@@ -115,7 +115,7 @@ def _listing(model: Model, answer: dict[str, Any]) -> _Listing:
     if not named and len(entries) == 1 and ("data" not in answer or "meta" in entries[0]):
         named = entries
     for entry in named:
-        # `n_ctx` is what llama.cpp was started with. Its `n_ctx_train` is only what the model could do.
+        # `n_ctx` is the window that llama.cpp runs with. `n_ctx_train` is only the model's maximum.
         sizes = [(entry.get("meta") or {}).get("n_ctx"), *map(entry.get, _WINDOW_KEYS)]
         limits = [entry.get("max_tokens"), (entry.get("top_provider") or {}).get("max_completion_tokens")]
         return _Listing(_first_count(sizes), _first_count(limits))
@@ -127,7 +127,7 @@ def _first_count(values: list[Any]) -> int | None:
 
 
 def catalogued(model: Model) -> tuple[int | None, Price | None]:
-    """The window and the price in the data that ships with genai-prices."""
+    """Returns the window and the price from the data that ships with genai-prices."""
     from genai_prices.data_snapshot import get_snapshot
 
     service = BUILT_IN.get(model.provider)

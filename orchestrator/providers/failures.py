@@ -1,4 +1,4 @@
-"""Sorts the errors of every API by what the runner can do about them."""
+"""Classifies the errors of model APIs (rate limit, overflow, bad key, transient) and reads retry delays."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 from orchestrator.model.answers import Failure, FailureKind
 
-_LONGEST_WAIT = 300.0
+_MAX_DELAY = 300.0
 _OVERFLOW = re.compile(
     r"prompt is too long|context_length_exceeded|exceed_context_size|maximum (context|prompt) length"
     r"|exceeds? (the )?(available )?context (window|size|limit)|context size has been exceeded"
@@ -46,7 +46,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def refusal(status: int, text: str, headers: Mapping[str, str]) -> Failure:
-    """An answer with an error status."""
+    """Classifies a response with an HTTP error status."""
     kind: FailureKind
     if status == 402 or (status < 500 and _NO_CREDIT.search(text)):
         kind = "spend_limit"
@@ -59,7 +59,7 @@ def refusal(status: int, text: str, headers: Mapping[str, str]) -> Failure:
     else:
         passing = (status >= 500 and status not in (501, 505)) or status in (408, 409, 425, 499)
         again = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
-        kind = _named(text) or ("transient" if again else "invalid")
+        kind = _kind_in(text) or ("transient" if again else "invalid")
     delay = _retry_after(headers)
     return Failure(
         kind=kind,
@@ -71,9 +71,9 @@ def refusal(status: int, text: str, headers: Mapping[str, str]) -> Failure:
 
 
 def in_stream(error: object) -> Failure:
-    """An error event, which arrives after status 200."""
+    """Classifies an error event, which arrives in the stream after status 200."""
     text = json.dumps(error)
-    kind = _named(text)
+    kind = _kind_in(text)
     if kind is None and re.search(r'rate_limit|throttlingException|"code": 429', text):
         kind = "rate_limit"
     elif kind is None:
@@ -82,7 +82,7 @@ def in_stream(error: object) -> Failure:
     return Failure(kind=kind, message=_message(text), window=window, retry_after=_delay_in(text))
 
 
-def _named(text: str) -> FailureKind | None:
+def _kind_in(text: str) -> FailureKind | None:
     if _OVERFLOW.search(text):
         return "overflow"
     if _THINKING.search(text):
@@ -95,13 +95,13 @@ def _named(text: str) -> FailureKind | None:
 
 
 def _delay_in(text: str) -> float | None:
-    """Google, OpenAI, Azure and Groq each say in the body how long to wait."""
+    """Reads the retry delay that Google, OpenAI, Azure and Groq put in the body."""
     if field := re.search(r'"retry_?after(?:_seconds)?": ?(\d{1,9}(?:\.\d+)?)', text, re.IGNORECASE):
-        return min(float(field[1]), _LONGEST_WAIT)
+        return min(float(field[1]), _MAX_DELAY)
     if not (found := _DELAY.search(text)):
         return None
     amounts = re.findall(r"([\d.]+) ?(ms|[hms])", found[1].lower())
-    return min(sum(float(amount) * _SECONDS[unit] for amount, unit in amounts), _LONGEST_WAIT)
+    return min(sum(float(amount) * _SECONDS[unit] for amount, unit in amounts), _MAX_DELAY)
 
 
 def _window(text: str) -> int | None:
@@ -133,4 +133,4 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = float(value)
     except ValueError:
         return None
-    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_WAIT)
+    return None if math.isnan(seconds) else min(max(seconds, 0), _MAX_DELAY)

@@ -1,4 +1,4 @@
-"""A model API that is reached over HTTP, and answers with a stream of events."""
+"""Sends one request to a model API over HTTP, streams the reply, and turns any error into a `Failure`."""
 
 import asyncio
 import ssl
@@ -15,23 +15,23 @@ from orchestrator.providers import clients, failures
 from orchestrator.providers.blame import blamed
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.facts import describe
-from orchestrator.providers.stream import Stream, whole
+from orchestrator.providers.stream import ReplyStream, fix_surrogates
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient, Response
 
 STALL_SECONDS = 30.0
-"""How long a server may be silent before watchers are told."""
-_LONGEST_MESSAGE = 1000
-_SHORTEST_SECRET = 8
+"""How long a server may send nothing before the user is told."""
+_MAX_MESSAGE = 1000
+_MIN_SECRET = 8
 _ADVICE = {
     "anthropic-workspace-id": "Give the model that header under `headers`.",
     "verified to generate reasoning summaries": "Or set `provider_opts.thinking_display` to `omitted`.",
 }
 
 
-class Silence:
-    """Tells watchers when a server has said nothing for long. One timer serves a whole reply."""
+class StallTimer:
+    """Sends a notice when a server has sent nothing for a long time. One timer serves a whole reply."""
 
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
         self._model, self._on_delta = model, on_delta
@@ -39,19 +39,19 @@ class Silence:
         self._since = self._loop.time()
         self._timer = self._loop.call_later(STALL_SECONDS, self._check)
 
-    def __enter__(self) -> "Silence":
+    def __enter__(self) -> "StallTimer":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._timer.cancel()
 
-    def broken(self) -> None:
+    def reset(self) -> None:
         self._since = self._loop.time()
 
     def _check(self) -> None:
         silent = self._loop.time() - self._since
         if silent >= STALL_SECONDS:
-            limit = f"The call is given up after {self._model.stall_timeout:g} s."
+            limit = f"The call times out after {self._model.stall_timeout:g} s."
             self._on_delta(Piece(f"{self._model.name} has been silent for {silent:.0f} s. {limit}", "notice"))
         self._timer = self._loop.call_later(
             silent if silent >= STALL_SECONDS else STALL_SECONDS - silent, self._check
@@ -62,7 +62,7 @@ class Silence:
 class HttpApi:
     path: str
     body: type[Body]
-    stream: type[Stream]
+    stream: type[ReplyStream]
 
     async def describe(self, model: Model, key: str | None) -> ModelFacts:
         return await describe(model, key)
@@ -74,18 +74,20 @@ class HttpApi:
         key = (key or "").strip()
         for name, value in ((model.token_key or "The key", key), *model.headers):
             if not (value.isascii() and value.isprintable()):
-                message = f"{name} holds characters that no key or header has. Copy it again."
+                message = f"{name} contains characters that are not valid in a key or header. Copy it again."
                 return Failure(kind="auth", message=message, refused=True)
         try:
-            with clients.lease(model) as client, Silence(model, on_delta) as silence:
-                outcome = await self._send(
-                    client, model, key or None, body, self.stream(model, on_delta), silence
-                )
+            with clients.borrow(model) as client, StallTimer(model, on_delta) as timer:
+                stream = self.stream(model, on_delta)
+                outcome = await self._send(client, model, key or None, body, stream, timer)
         except Exception as error:
-            outcome = Failure(
-                kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True
-            )
-        return outcome if isinstance(outcome, Answer) else _worded(blamed(outcome, body), model, key)
+            message = f"Cannot call {model.name}: {_cause(error)}"
+            outcome = Failure(kind="invalid", message=message, refused=True)
+        return (
+            outcome
+            if isinstance(outcome, Answer)
+            else _redacted_with_advice(blamed(outcome, body), model, key)
+        )
 
     async def _send(
         self,
@@ -93,8 +95,8 @@ class HttpApi:
         model: Model,
         key: str | None,
         body: bytes,
-        stream: Stream,
-        silence: Silence,
+        stream: ReplyStream,
+        timer: StallTimer,
     ) -> Answer | Failure:
         response = await self._post(client, model, key, body)
         if isinstance(response, Failure):
@@ -112,7 +114,7 @@ class HttpApi:
                 else:
                     chunks = response.aiter_bytes()
                 async for chunk in chunks:
-                    silence.broken()
+                    timer.reset()
                     stream.feed(chunk)
             except Exception as error:
                 return stream.outcome(_stalled(model, error) or f"The reply broke off: {_cause(error)}")
@@ -140,7 +142,7 @@ class HttpApi:
         try:
             return await client.send(request, stream=True)
         except (httpx2.HTTPError, OSError) as error:
-            return _unanswered(model, error)
+            return _connection_failure(model, error)
 
     async def _post_signed(
         self, client: "AsyncClient", model: Model, key: str | None, body: bytes
@@ -154,25 +156,25 @@ class HttpApi:
         except Exception as error:
             causes = list(_causes(error))
             if lost := next((each for each in causes if isinstance(each, httpx2.TransportError)), None):
-                return _unanswered(model, lost)
+                return _connection_failure(model, lost)
             if any(isinstance(each, clouds.NoCredentials) for each in causes):
                 return Failure(kind="auth", message=_cause(error), refused=True)
             if isinstance(response := getattr(error, "response", None), httpx2.Response):
                 return failures.refusal(response.status_code, response.text, response.headers)
             if any(isinstance(each, OSError) for each in causes):
-                return _unanswered(model, error)
+                return _connection_failure(model, error)
             raise
 
 
-def _worded(failure: Failure, model: Model, key: str) -> Failure:
+def _redacted_with_advice(failure: Failure, model: Model, key: str) -> Failure:
     message = failure.message
     others = [value for _, value in model.headers if model.other_keys]
     others += [model.cloud[name] for name in SECRET_SETTINGS] if model.cloud else []
-    secrets = [word for value in others for word in value.split() if len(word) >= _SHORTEST_SECRET]
-    # Servers quote the key that they refuse. It is removed before the cut could leave half of it.
+    secrets = [word for value in others for word in value.split() if len(word) >= _MIN_SECRET]
+    # Servers quote a rejected key. Redact it before truncating, which could leave half of it.
     for secret in filter(None, (key, *secrets)):
         message = message.replace(secret, "[key]")
-    message = " ".join(whole(message[:_LONGEST_MESSAGE]).split())
+    message = " ".join(fix_surrogates(message[:_MAX_MESSAGE]).split())
     advice = next((text for sign, text in _ADVICE.items() if sign in message), None)
     if failure.kind == "auth" and not advice:
         source = model.token_key or ("the credentials" if model.cloud else ", ".join(model.other_keys))
@@ -180,7 +182,7 @@ def _worded(failure: Failure, model: Model, key: str) -> Failure:
     return failure.model_copy(update={"message": f"{message.rstrip('.')}. {advice}" if advice else message})
 
 
-def _unanswered(model: Model, error: BaseException) -> Failure:
+def _connection_failure(model: Model, error: BaseException) -> Failure:
     import httpx2
 
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
@@ -202,7 +204,7 @@ def _stalled(model: Model, error: BaseException) -> str:
 
 
 def _host(model: Model) -> str:
-    """The rest of the URL may hold a secret."""
+    """Returns only the host, because the rest of the URL may hold a secret."""
     if model.cloud and not model.base_url:
         return model.provider
     return urlsplit(clients.base_url(model)).netloc.rpartition("@")[2]

@@ -1,4 +1,4 @@
-"""What calls cost, in USD. An unknown price gives None, never zero."""
+"""Computes the cost of a model call in USD. An unknown price gives None, never zero."""
 
 from orchestrator.model.items import Usage
 from orchestrator.model.team import Model, Price
@@ -23,7 +23,7 @@ def cost(usage: Usage | None, price: Price | None) -> float | None:
 
 
 def worst_case(input_tokens: int, max_tokens: int, price: Price | None) -> float | None:
-    """The cost if all input is billed at its dearest rate and the reply runs to its limit."""
+    """Returns the cost if all input is billed at its highest rate and the reply reaches its limit."""
     if price is None:
         return None
     price = _tier(price, input_tokens)
@@ -31,9 +31,9 @@ def worst_case(input_tokens: int, max_tokens: int, price: Price | None) -> float
     return (input_tokens * dearest + max_tokens * price.output) / _MILLION
 
 
-def by_the_hour(price: Price) -> Price:
-    """The price for a model whose every cache write is kept for an hour."""
-    tiers = tuple((start, by_the_hour(tier)) for start, tier in price.tiers)
+def with_hourly_cache(price: Price) -> Price:
+    """Returns the price with every cache write billed at the one-hour rate."""
+    tiers = tuple((start, with_hourly_cache(tier)) for start, tier in price.tiers)
     write = price.cache_write if price.cache_write_1h is None else price.cache_write_1h
     return price.model_copy(update={"cache_write": write, "tiers": tiers})
 
@@ -43,7 +43,7 @@ def _tier(price: Price, input_tokens: int) -> Price:
 
 
 def undercounted(model: Model, estimated: int, usage: Usage | None) -> str:
-    """A warning when a server read far less than was sent, as Ollama does in place of refusing."""
+    """Returns a warning if the server read far less than was sent. Ollama truncates without an error."""
     if usage is None or model.api != "chat" or not usage.context:
         return ""
     if usage.context >= estimated * _SUSPECT_RATIO or estimated - usage.context < _SUSPECT_GAP:

@@ -1,4 +1,7 @@
-"""OpenAI's Responses API. Nothing is stored there, so reasoning comes back to us encrypted."""
+"""Encodes requests for OpenAI's Responses API and parses its streamed replies.
+
+OpenAI is told to store nothing, so reasoning comes back encrypted and is sent again with each request.
+"""
 
 from collections.abc import Iterator
 
@@ -7,10 +10,10 @@ from orchestrator.model.answers import OnDelta
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
 from orchestrator.providers.encoding import Body, json_text
-from orchestrator.providers.stream import Block, Stream, openai_usage, whole
-from orchestrator.providers.turns import Json, ModelTurn, Output, Part, Use, UserTurn
+from orchestrator.providers.stream import Block, ReplyStream, fix_surrogates, openai_usage
+from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, ResultBlock, UserTurn
 
-_LEAST_OUTPUT = 16
+_MIN_OUTPUT = 16
 
 
 class ResponsesBody(Body):
@@ -18,7 +21,7 @@ class ResponsesBody(Body):
     THINKING = ("reasoning",)
 
     def fields(self) -> Json:
-        prompt, limit = self.prompt, max(self.prompt.facts.max_tokens, _LEAST_OUTPUT)
+        prompt, limit = self.prompt, max(self.prompt.facts.max_tokens, _MIN_OUTPUT)
         fields: Json = {"model": self.model.model, "max_output_tokens": limit, "stream": True, "store": False}
         if prompt.tools:
             # Strict is the default here, and it makes every optional argument a required one.
@@ -44,7 +47,7 @@ class ResponsesBody(Body):
                 content = [{"type": "output_text", "text": block.text}]
                 phase = {"phase": block.phase} if block.phase else {}
                 block = {"type": "message", "role": "assistant", "content": content, **phase}
-            elif isinstance(block, Use):
+            elif isinstance(block, CallBlock):
                 arguments = json_text(block.arguments)
                 block = {
                     "type": "function_call",
@@ -55,7 +58,7 @@ class ResponsesBody(Body):
             items.append(block)
         return items
 
-    def _result(self, output: Output) -> Json:
+    def _result(self, output: ResultBlock) -> Json:
         parts: list[Part] = [output.marked, *output.images]
         content = [self._part(part) for part in parts] if output.images else output.marked
         return {"type": "function_call_output", "call_id": output.id, "output": content}
@@ -66,7 +69,7 @@ class ResponsesBody(Body):
         return {"type": "input_image", "detail": "auto", "image_url": self.data_url(part)}
 
 
-class ResponsesStream(Stream):
+class ResponsesStream(ReplyStream):
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._items: list[Json] = []
@@ -107,11 +110,11 @@ class ResponsesStream(Stream):
                 case "message":
                     parts = (part.get("text") or part.get("refusal") or "" for part in item["content"])
                     if text := "".join(parts):
-                        yield Text(text=whole(text), phase=item.get("phase"))
+                        yield Text(text=fix_surrogates(text), phase=item.get("phase"))
                 case "function_call":
                     yield self.call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
                 case "reasoning" if item.get("encrypted_content"):
-                    # With its id, the item would demand the ids of the items that followed it.
+                    # The id is left out: with it, the API would require the ids of the following items too.
                     summary = item.get("summary") or []
                     block = {"type": "reasoning", "summary": summary}
                     block["encrypted_content"] = item["encrypted_content"]

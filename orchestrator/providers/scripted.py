@@ -1,4 +1,4 @@
-"""The provider behind `segue.testing.ScriptedModel`. It needs no SDK, so that a test starts at once."""
+"""Implements the provider behind `segue.testing.ScriptedModel`. It imports no SDK, so tests start quickly."""
 
 import asyncio
 from collections.abc import Callable

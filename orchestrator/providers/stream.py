@@ -1,4 +1,4 @@
-"""Gathers a stream of events into one answer."""
+"""Reads a model's server-sent events and collects them into one answer. Each API has a subclass."""
 
 import json
 import uuid
@@ -17,8 +17,8 @@ Block = Text | Call | Thinking
 _LIMIT_WITHIN = 500
 
 
-def whole(text: str) -> str:
-    """Text that can be stored: surrogates that came in two deltas are joined, and lone ones replaced."""
+def fix_surrogates(text: str) -> str:
+    """Makes text storable: joins surrogate pairs that arrived in two deltas, and replaces lone ones."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -30,7 +30,7 @@ def openai_usage(total: int | None, output: int | None, details: Json | None) ->
     return Usage(input=fresh, output=output or 0, cache_read=read, cache_write=write)
 
 
-class Stream(ABC):
+class ReplyStream(ABC):
     """Reads server-sent events as plain JSON, at a fraction of the cost of the SDKs' typed events."""
 
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
@@ -63,29 +63,35 @@ class Stream(ABC):
                 self.take(json.loads(data.decode(errors="replace")))
 
     def check_limit(self, body: bytes) -> None:
-        """llama.cpp calls a Responses reply complete when it was cut at the limit that `body` set."""
+        """Detects a Responses reply cut at the token limit, which llama.cpp reports as complete."""
         if self.stop == "end" and (usage := self.usage()):
             limit = b'"max_output_tokens":%d,' % usage.output
             self.stop = "length" if limit in body[:_LIMIT_WITHIN] else "end"
 
     def show(self, text: str) -> None:
         if text:
-            self._on_delta(Piece(whole(text)))
+            self._on_delta(Piece(fix_surrogates(text)))
 
     def show_thinking(self, text: str) -> None:
         if text:
-            self._on_delta(Piece(whole(text), "thinking"))
+            self._on_delta(Piece(fix_surrogates(text), "thinking"))
 
     def fail(self, error: object) -> None:
         self._failure = self._failure or failures.in_stream(error)
 
     def thinking(self, block: Json, readable: str = "") -> Thinking:
-        return Thinking(model=self.model.name, block_json=json.dumps(block), readable=whole(readable))
+        return Thinking(
+            model=self.model.name, block_json=json.dumps(block), readable=fix_surrogates(readable)
+        )
 
     def call(self, id: str | None, name: str | None, arguments: str) -> Call:
-        # A call that was cut before its first byte must not pass for one with no arguments.
+        # A call cut off before its first byte must not look like a call with no arguments.
         blank = "{}" if self.stop in ("end", "tools") else "{"
-        return Call(id=whole(id or ""), name=whole(name or ""), arguments=whole(arguments.strip() or blank))
+        return Call(
+            id=fix_surrogates(id or ""),
+            name=fix_surrogates(name or ""),
+            arguments=fix_surrogates(arguments.strip() or blank),
+        )
 
     def outcome(self, why: str = "The stream ended before the reply did.") -> Answer | Failure:
         if self._failure:
@@ -105,5 +111,8 @@ class Stream(ABC):
         if stop in ("end", "tools"):
             stop = "tools" if ids else "end"
         return Answer(
-            reply=Reply(blocks=tuple(blocks)), stop=stop, usage=self.usage(), detail=whole(self.detail)
+            reply=Reply(blocks=tuple(blocks)),
+            stop=stop,
+            usage=self.usage(),
+            detail=fix_surrogates(self.detail),
         )

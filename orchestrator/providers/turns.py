@@ -1,8 +1,8 @@
-"""Mends any view into turns that every API accepts.
+"""Normalises any conversation into alternating user and model turns that every API accepts.
 
-The turns start and end with the user's side, nothing in them is blank, and each call has a legal id of its
-own and one result directly after it. Whatever was made up to end one request is made up again, in the same
-place, once the reply has joined the view: caches and thinking signatures depend on it.
+The turns start and end with the user, nothing in them is blank, and each call has a unique, legal id and one
+result directly after it. Filler added to end one request is added again in the same place in later requests,
+because caches and thinking signatures depend on an unchanged prefix.
 """
 
 import hashlib
@@ -31,14 +31,14 @@ _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
+class CallBlock:
     id: str
     name: str
     arguments: Json
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class ResultBlock:
     id: str
     text: str
     error: bool = False
@@ -52,15 +52,15 @@ class Output:
 
 @dataclass(frozen=True, slots=True)
 class UserTurn:
-    """The results of the preceding calls, then everything else that the model is told."""
+    """The results of the preceding calls, followed by any other input."""
 
-    outputs: list[Output]
+    outputs: list[ResultBlock]
     parts: list[Part]
 
 
 @dataclass(frozen=True, slots=True)
 class ModelTurn:
-    blocks: list[Text | Use | Json]
+    blocks: list[Text | CallBlock | Json]
     """Text, calls and this model's own thinking blocks."""
 
 
@@ -68,14 +68,14 @@ Turn = UserTurn | ModelTurn
 
 
 @dataclass(frozen=True)
-class Rules:
+class TurnRules:
     """What one model accepts."""
 
     thinking: Callable[[Thinking], Json | None]
     legal_id: re.Pattern[str]
-    has_tools: bool = True
-    loops_need_thinking: bool = False
-    sees_images: bool = True
+    has_tools: bool
+    loops_need_thinking: bool
+    sees_images: bool
 
 
 def sendable(image: Image) -> bool:
@@ -83,7 +83,7 @@ def sendable(image: Image) -> bool:
 
 
 def arguments(call: Call) -> Json | None:
-    """A call's arguments, or None unless they are an object that JSON can carry."""
+    """Parses a call's arguments. Returns None unless they are a valid JSON object."""
     try:
         value = from_json(utf8(call.arguments).strip() or b"{}")
         json.dumps(value, allow_nan=False)
@@ -92,20 +92,20 @@ def arguments(call: Call) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-class Mender:
-    """Takes the items of a view in order."""
+class TurnBuilder:
+    """Builds turns from the items of a view, which must be added in order."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: TurnRules) -> None:
         self._rules = rules
         self._ids: set[str] = set()
-        self._outputs: list[Output] = []
+        self._outputs: list[ResultBlock] = []
         self._open: dict[str, deque[int]] = {}
         self._parts: list[Part] = []
         self._filler = _RESUMED
         self._thought = False
 
     def add(self, item: Item) -> list[Turn]:
-        """The turns that `item` makes final."""
+        """Adds an item, and returns the turns that it completes."""
         match item:
             case Message():
                 if item.text.strip() or item.images:
@@ -118,7 +118,7 @@ class Mender:
         return []
 
     def last(self) -> UserTurn:
-        """The turn that ends a request made now."""
+        """Returns the turn that would end a request made now."""
         return UserTurn(self._outputs, self._parts if self._parts or self._outputs else [self._filler])
 
     def _add_result(self, result: Result) -> None:
@@ -126,7 +126,7 @@ class Mender:
         text = text if text.strip() else "(no output)"
         if waiting := self._open.get(result.call):
             at = waiting.popleft()
-            self._outputs[at] = Output(self._outputs[at].id, text, result.error, images)
+            self._outputs[at] = ResultBlock(self._outputs[at].id, text, result.error, images)
         else:
             kind = "Error from" if result.error else "Output of"
             self._parts += [
@@ -142,7 +142,7 @@ class Mender:
                     kept.append(own)
             elif isinstance(block, Call) or block.text.strip():
                 kept.append(block)
-        # Thinking that led to nothing is refused.
+        # APIs reject a reply that ends with thinking.
         while kept and isinstance(kept[-1], dict):
             kept.pop()
         if not kept:
@@ -151,33 +151,33 @@ class Mender:
         self._outputs, self._open, self._parts, self._filler = [], {}, [], _GO_ON
         self._thought = isinstance(kept[0], dict) or (self._thought and bool(before.outputs))
         quote = not self._rules.has_tools or (self._rules.loops_need_thinking and not self._thought)
-        blocks: list[Text | Use | Json] = []
+        blocks: list[Text | CallBlock | Json] = []
         for part in kept:
             if isinstance(part, Call):
                 quoted = f"[Called the tool {legal_name(part.name)} with {part.arguments}]"
-                blocks.append(Text(text=quoted) if quote else self._use(part))
+                blocks.append(Text(text=quoted) if quote else self._tool_use(part))
             else:
                 blocks.append(part)
         return [before, ModelTurn(blocks)]
 
     def _split(self, text: str, images: tuple[Image, ...]) -> tuple[str, tuple[Image, ...]]:
-        """The images that can travel, and the text with a line for each that cannot."""
+        """Returns the text, with a note for each image that cannot be sent, and the other images."""
         sent = tuple(filter(sendable, images)) if self._rules.sees_images else ()
         for image in images:
             if image not in sent:
                 text += f"\n[An image that cannot be sent: {image.media_type}, {image.size} bytes.]"
         return text, sent
 
-    def _use(self, call: Call) -> Use:
+    def _tool_use(self, call: Call) -> CallBlock:
         id = call.id
         while id in self._ids or not self._rules.legal_id.fullmatch(id):
             # Nine letters and digits suit every API, Mistral's included.
             id = hashlib.sha256(utf8(f"{len(self._ids)}:{id}")).hexdigest()[:9]
         self._ids.add(id)
         self._open.setdefault(call.id, deque()).append(len(self._outputs))
-        self._outputs.append(Output(id, _UNANSWERED, error=True))
+        self._outputs.append(ResultBlock(id, _UNANSWERED, error=True))
         parsed = arguments(call)
-        return Use(
+        return CallBlock(
             id, legal_name(call.name), {"malformed_arguments": call.arguments} if parsed is None else parsed
         )
 

@@ -1,4 +1,7 @@
-"""The tabs, as the fold of their events. A tab points to a session, so closing one deletes nothing."""
+"""Defines the commands, events and state of the user's tabs: open, close, reopen, move, star, mark unread.
+
+A tab only points to a session, so closing one deletes nothing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -59,7 +62,7 @@ class Close(Record):
     session: str
     which: Which = "this"
     visible: tuple[str, ...] | None = None
-    """The tabs that the user could see, if a filter hid others."""
+    """The visible tabs, if a filter hid others."""
 
 
 class Reopen(Record):
@@ -67,7 +70,7 @@ class Reopen(Record):
 
 
 class Forget(Record):
-    """The session was purged."""
+    """Removes the tab of a session that was purged."""
 
     session: str
 
@@ -99,7 +102,7 @@ class Workspace:
     tabs: dict[str, Tab] = field(default_factory=dict)
     """By session, from left to right."""
     closed: list[tuple[int, Tab]] = field(default_factory=list)
-    """With the position that each had, most recent last."""
+    """Closed tabs with their former positions, most recent last."""
     starred: set[str] = field(default_factory=set)
     """A star is a bookmark, so it outlives its tab."""
 
@@ -180,7 +183,7 @@ def _require(workspace: Workspace, session: str) -> None:
 
 
 def closing(order: Sequence[str], command: Close) -> list[str]:
-    """The tabs that a command closes. Raises BadInput if it does not apply."""
+    """Returns the tabs that the command closes. Raises BadInput if there are none."""
     shown = set(order if command.visible is None else (*command.visible, command.session))
     visible = [name for name in order if name in shown]
     at = visible.index(command.session)

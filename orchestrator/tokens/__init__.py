@@ -1,1 +1,1 @@
-"""Who may call a server. Pure logic."""
+"""This package holds the state machine of the access tokens for `segue serve`. It does no I/O."""

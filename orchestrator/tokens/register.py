@@ -1,4 +1,4 @@
-"""The network tokens, as the fold of their events. Only a secret's digest is ever stored."""
+"""Creates, rotates and revokes the access tokens for `segue serve`, storing only a hash of each secret."""
 
 import hashlib
 import re
@@ -43,13 +43,13 @@ class TokenRevoked(Record):
 Event = TokenCreated | TokenRotated | TokenRevoked
 EVENTS = Catalogue[Event](token_created=TokenCreated, token_rotated=TokenRotated, token_revoked=TokenRevoked)
 COMMANDS = Catalogue[Event](create_token=TokenCreated, rotate_token=TokenRotated, revoke_token=TokenRevoked)
-"""A command is the event that it asks for."""
+"""Each command has the same record as the event that it produces."""
 
 
 @dataclass(frozen=True)
 class Token:
     id: str
-    """What events and sessions record. It is the name, and `name#2` for the second token of that name."""
+    """The id recorded in events and sessions: the name, or `name#2` for the second token of that name."""
     name: str
     scope: Scope
     created: float
@@ -58,7 +58,7 @@ class Token:
 @dataclass
 class Register:
     live: dict[str, tuple[Token, str]] = field(default_factory=dict)
-    """By name, each with its digest."""
+    """Each valid token and its secret's digest, by name."""
     issued: dict[str, int] = field(default_factory=dict)
     """How many tokens have had each name."""
 

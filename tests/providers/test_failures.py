@@ -75,7 +75,7 @@ def test_a_silent_server_is_shown_and_then_given_up(monkeypatch, silent):
     with FakeModel([silent]) as server:
         failure = ask(model_for("anthropic", server, stall_timeout=0.3), on_delta=pieces.append)
     assert failure.kind == "transient" and "silent for 0.3 s" in failure.message
-    assert pieces[0].kind == "notice" and "given up after 0.3 s" in pieces[0].text
+    assert pieces[0].kind == "notice" and "times out after 0.3 s" in pieces[0].text
 
 
 def test_a_refusal_comes_with_its_details():
