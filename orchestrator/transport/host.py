@@ -13,7 +13,7 @@ from orchestrator.queries.archive import no_session
 from orchestrator.queries.owned import Owned
 from orchestrator.queries.tokens import Tokens
 from orchestrator.tokens.register import Token
-from orchestrator.transport import scopes
+from orchestrator.verbs.permission import Caller, authorize
 from orchestrator.transport.local import Local, store_errors
 from orchestrator.verbs.verb import Observer, Request, Verb
 
@@ -23,8 +23,7 @@ R = TypeVar("R")
 class Host:
     def __init__(self, local: Local, served: Mapping[str, Team], *, admin_approves: bool = False) -> None:
         """With `admin_approves`, a `run` token cannot let a tool call run."""
-        self.connection = replace(local.connection, served=served)
-        self.admin_approves = admin_approves
+        self.connection, self._served, self._admin_approves = local.connection, served, admin_approves
         self._tokens = Tokens(self.connection.archive)
 
     def tokens(self) -> Mapping[str, Token]:
@@ -38,12 +37,10 @@ class Host:
         whole = self.connection
         owned = Owned(whole.archive, token.id) if token.scope == "run" else None
         link = cast(Engine, _Signing(whole.link, token.id, owned))
-        vet = partial(scopes.vet_approval, token, self.admin_approves)
-        connection = replace(
-            whole, archive=owned or whole.archive, link=link, token=token.id, vet_approval=vet
-        )
+        caller = Caller(token, owned or whole.archive, self._served, self._admin_approves)
+        connection = replace(whole, archive=caller.archive, link=link, caller=caller)
         with store_errors():
-            admitted = cast(Verb[R], scopes.admit(verb, token, connection))
+            admitted = cast(Verb[R], authorize(verb, verb.access, caller))
             return admitted.handle(connection.serving(admitted, observer))
 
     def read(self, verb: Verb[R], observer: Observer | None = None) -> R:

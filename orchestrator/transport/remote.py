@@ -17,6 +17,7 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
 from orchestrator.verbs.catalogue import name_of, reply_of
+from orchestrator.verbs.permission import local_only
 from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Verb, Write
 
@@ -62,7 +63,7 @@ class Remote:
         assert isinstance(verb, Request)
         request: Request = verb
         if request.access == "local":
-            raise wire.local_only()
+            raise local_only()
         if isinstance(request, Write) and request.id is None:
             request = request.model_copy(update={"id": secrets.token_hex(16)})
         tell, seen = observer or (lambda _: None), dict[str, int]()

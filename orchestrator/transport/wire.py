@@ -32,14 +32,6 @@ def from_server(adapter: TypeAdapter[T], text: str | bytes) -> T:
         return adapter.validate_python(data, extra="ignore")
 
 
-def local_only() -> BadInput:
-    return BadInput(
-        "This cannot be done through a server, since it needs the files or processes of the log's machine.",
-        "Do it there, without SEGUE_URL.",
-        code="forbidden",
-    )
-
-
 def error_fields(error: SegueError) -> dict[str, Any]:
     remedy = asdict(error.remedy) if isinstance(error.remedy, Remedy) else error.remedy
     return {"code": error.code, "reason": error.reason, "remedy": remedy, "exit_code": error.exit_code}

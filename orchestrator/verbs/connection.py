@@ -16,10 +16,8 @@ from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
 from orchestrator.verbs.blockers import blocker, explain
 from orchestrator.verbs.idempotency import Once
+from orchestrator.verbs.permission import Caller
 from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
-
-if TYPE_CHECKING:
-    from orchestrator.model.team import Team
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -47,12 +45,13 @@ class Connection:
     link: Engine
     observer: Observer | None = None
     once: Once | None = None
-    vet_approval: Callable[[Approval], None] = lambda asked: None
-    """Raises if the caller may not let this call run."""
-    token: str | None = None
-    """The id of the network token that the call came with."""
-    served: Mapping[str, "Team"] = field(default_factory=dict)
-    """The agent files that a server offers, by name."""
+    caller: Caller | None = None
+    """Set if the call came through a server."""
+
+    @property
+    def token(self) -> str | None:
+        """The id of the caller's API token."""
+        return self.caller.token.id if self.caller else None
 
     def serving(self, verb: object, observer: Observer | None) -> Self:
         once = None
@@ -77,9 +76,14 @@ class Connection:
         key = self.archive.info(session).key
         return self.env if key is None or self.env.get(key) else None
 
-    def named(self, sent: Envelope) -> Envelope:
-        """Under the name that makes it happen once, if the write has an id."""
-        return sent._replace(id=self.once.name(sent.type)[:24]) if self.once else sent
+    def named(self, sent: Envelope, subject: str = "") -> Envelope:
+        """Returns the command under an id that is derived from the write's, if the write has one."""
+        return sent._replace(id=self.once.name(sent.type + subject)[:24]) if self.once else sent
+
+    def was_posted(self, sent: Envelope) -> bool:
+        reader = self.archive.reader
+        with reader.snapshot():
+            return bool(reader.outcome(sent.id)) or any(it.id == sent.id for _, it in reader.inbox(sent.stream))
 
     def post(
         self,
@@ -107,7 +111,12 @@ class Connection:
         self, envelopes: Sequence[Envelope], env: Env | None = None, fallback_env: Env | None = None
     ) -> dict[str, Any]:
         """Sends commands to one stream, and returns the last one's outcome once it is applied."""
-        named, stream = [self.named(each) for each in envelopes], envelopes[-1].stream
+        return self.apply_named([self.named(each) for each in envelopes], env, fallback_env)
+
+    def apply_named(
+        self, named: Sequence[Envelope], env: Env | None = None, fallback_env: Env | None = None
+    ) -> dict[str, Any]:
+        stream = named[-1].stream
 
         def applied() -> dict[str, Any] | None:
             with self.archive.reader.snapshot():

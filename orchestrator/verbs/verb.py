@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from orchestrator.verbs.permission import Access, Allowed
+
 if TYPE_CHECKING:
     from orchestrator.verbs.connection import Connection
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
-
-Access = Literal["read", "steer", "admin", "local"]
-"""`read` changes nothing. `steer` acts on a session and picks no code to run. `admin` may run anything.
-`local` touches the caller's own files or processes, and so cannot be sent to a server."""
 
 
 class Data(BaseModel):
@@ -32,14 +30,18 @@ class Request(Data):
 
     access: ClassVar[Access] = "admin"
 
+    def __init_subclass__(cls) -> None:
+        # A subclass may do more than its base, so it does not inherit the base's access.
+        cls.access = vars(cls).get("access", "admin")
+
 
 class SessionRequest(Request):
-    session: str
+    session: Allowed[str]
     """An id, a unique id prefix or a title."""
 
 
 class Write(Request):
-    id: str | None = None
+    id: Allowed[str | None] = None
     """Makes the write happen once. The same request again returns what the first one did."""
 
     def input(self) -> object:
@@ -48,7 +50,7 @@ class Write(Request):
 
 
 class SessionWrite(SessionRequest, Write):
-    access: ClassVar[Access] = "steer"
+    """A write to one session."""
 
 
 class Update(Data):

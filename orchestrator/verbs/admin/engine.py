@@ -40,7 +40,7 @@ class StopEngine(Request):
 
 
 class ReadEngineStatus(Request):
-    access = "read"
+    access = "read_all"
 
     def handle(self, connection: Connection) -> EngineStatus:
         return _status(connection)

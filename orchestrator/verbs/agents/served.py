@@ -1,10 +1,17 @@
 """The agent files that a server offers by name."""
 
+from collections.abc import Mapping
+
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request
+
+
+def _served(connection: Connection) -> Mapping[str, Team]:
+    return connection.caller.served if connection.caller else {}
 
 
 class Served(Data):
@@ -22,7 +29,7 @@ class ListServed(Request):
     def handle(self, connection: Connection) -> list[Served]:
         return [
             Served(name=name, description=team.agents[team.default_agent].description, agents=[*team.agents])
-            for name, team in connection.served.items()
+            for name, team in _served(connection).items()
         ]
 
 
@@ -30,16 +37,16 @@ class ReadServed(Request):
     """The team to start a served agent with."""
 
     access = "read"
-    name: str
+    name: Allowed[str]
 
     def handle(self, connection: Connection) -> Team:
-        if self.name not in connection.served:
+        if self.name not in _served(connection):
             raise BadInput(
                 f"No agent is served as `{one_line(self.name, 80)}`.",
-                f"The server has: {', '.join(connection.served) or 'none'}.",
+                f"The server has: {', '.join(_served(connection)) or 'none'}.",
                 code="not_found",
             )
-        return connection.served[self.name]
+        return _served(connection)[self.name]
 
 
 class ReadCoder(Request):

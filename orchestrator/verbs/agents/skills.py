@@ -4,6 +4,7 @@ from pathlib import Path
 
 from orchestrator.model.team import Agent
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Request
 
 
@@ -11,8 +12,8 @@ class ListSkills(Request):
     """Their names."""
 
     access = "read"
-    agent: Agent
-    session: str | None = None
+    agent: Allowed[Agent]
+    session: Allowed[str | None] = None
     """Whose directory to look in. Otherwise that of whoever carries the verb out."""
 
     def handle(self, connection: Connection) -> list[str]:

@@ -17,6 +17,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context.forks import fork
 from orchestrator.verbs.run.follow import Feed
 from orchestrator.verbs.run.sessions import command, open_tab, said
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import SessionWrite, Update
 
 
@@ -42,10 +43,10 @@ def _compacted(session: str, rewrite: Rewrite, cost: float | None, seq: int | No
 
 
 class Compaction(SessionWrite):
-    use_model: bool = True
-    instructions: str = ""
-    budget: int | None = None
-    force: bool = False
+    use_model: Allowed[bool] = True
+    instructions: Allowed[str] = ""
+    budget: Allowed[int | None] = None
+    force: Allowed[bool] = False
 
     def order(self, connection: Connection) -> tuple[str, c.Compact]:
         if self.budget is not None and self.budget < 1:
@@ -65,6 +66,8 @@ class PreviewCompaction(Compaction):
 
 
 class QueueCompaction(Compaction):
+    access = "run"
+
     def handle(self, connection: Connection) -> str:
         """The session's id, once the command is on disk."""
         session, order = self.order(connection)
@@ -75,7 +78,8 @@ class QueueCompaction(Compaction):
 class Compact(Compaction):
     """Compacts at the next safe point, and tells the observer of the events on the way."""
 
-    new_tab: bool = False
+    access = "run"
+    new_tab: Allowed[bool] = False
     """Leave the session alone, and compact a copy. The copy gets a tab only if that works."""
 
     def handle(self, connection: Connection) -> Compacted:
@@ -137,6 +141,8 @@ def _compact(connection: Connection, session: str, order: c.Compact) -> Compacte
 class UndoCompaction(SessionWrite):
     """Undoes the latest compaction or trim."""
 
+    access = "run"
+
     def handle(self, connection: Connection) -> Compacted:
         archive, session = connection.archive, connection.archive.resolve(self.session)
         outcome = connection.apply([command(session, c.Undo())])
@@ -149,8 +155,9 @@ class UndoCompaction(SessionWrite):
 class Pin(SessionWrite):
     """Adds text that survives every compaction, and replies with the session's id."""
 
-    text: str
-    detach: bool = False
+    access = "run"
+    text: Allowed[str]
+    detach: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> str:
         session = connection.archive.resolve(self.session)
@@ -163,9 +170,10 @@ class Pin(SessionWrite):
 
 
 class Unpin(SessionWrite):
-    text: str | None = None
+    access = "run"
+    text: Allowed[str | None] = None
     """The pin, or a part of it. It may be left out if there is just one."""
-    all: bool = False
+    all: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> str:
         session = connection.archive.resolve(self.session)

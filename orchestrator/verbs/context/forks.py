@@ -16,6 +16,7 @@ from orchestrator.session.team import title_for
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import repository_of
 from orchestrator.verbs.run.sessions import command, directory, open_tab
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import SessionWrite
 
 
@@ -83,10 +84,11 @@ def _own_directory(connection: Connection, source: State, copy: str, latest: boo
 class Fork(SessionWrite):
     """Replies with the new session's id."""
 
-    at: int | None = None
+    access = "run"
+    at: Allowed[int | None] = None
     """Start after this event, not at the latest safe point."""
-    title: str | None = None
-    tab: bool = True
+    title: Allowed[str | None] = None
+    tab: Allowed[bool] = True
     worktree: bool = False
     """Give it a directory of its own, with the files as they were at that point."""
 

@@ -31,6 +31,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context import hand_over
 from orchestrator.verbs.context.forks import at_safe_point, like
 from orchestrator.verbs.run.sessions import choose_agent, command, confinement, directory, open_tab
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000
@@ -61,10 +62,11 @@ class Moved:
 class Merge(SessionWrite):
     """A new session with the target's agent, the target's history and then this session's."""
 
-    target: str
-    clean: bool = False
-    dry_run: bool = False
-    tab: bool = True
+    access = "run"
+    target: Allowed[str]
+    clean: Allowed[bool] = False
+    dry_run: Allowed[bool] = False
+    tab: Allowed[bool] = True
 
     def handle(self, connection: Connection) -> Moved:
         source, target = map(connection.archive.resolve, (self.session, self.target))
@@ -94,9 +96,9 @@ class Merge(SessionWrite):
 
 
 class _Transfer(SessionRequest):
-    clean: bool = True
-    budget: int | None = Field(default=None, ge=1)
-    dry_run: bool = False
+    clean: Allowed[bool] = True
+    budget: Allowed[int | None] = Field(default=None, ge=1)
+    dry_run: Allowed[bool] = False
 
     def _giver(self, connection: Connection) -> State:
         return at_safe_point(connection, connection.archive.resolve(self.session))
@@ -117,9 +119,9 @@ class _Transfer(SessionRequest):
 class TransferToSession(_Transfer, Write):
     """A busy target takes it at its next safe point. With `detach` that is not waited for."""
 
-    access = "steer"
-    target: str
-    detach: bool | Literal["if_busy"] = False
+    access = "run"
+    target: Allowed[str]
+    detach: Allowed[bool | Literal["if_busy"]] = False
 
     def handle(self, connection: Connection) -> Moved:
         giver = self._giver(connection)

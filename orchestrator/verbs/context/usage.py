@@ -11,6 +11,7 @@ from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.contract import Fill
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 Automatic = Literal["on", "off", "external"]
@@ -69,7 +70,7 @@ class ViewContext(SessionRequest):
     """What the model would see now, or after event `at`."""
 
     access = "read"
-    at: int | None = None
+    at: Allowed[int | None] = None
 
     def handle(self, connection: Connection) -> Viewed:
         state = connection.archive.state(connection.archive.resolve(self.session), self.at)

@@ -19,6 +19,7 @@ from orchestrator.queries.changes import Work, changes_of, effective, not_covere
 from orchestrator.session.rewinding import named
 from orchestrator.system.home import checkpoints
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 
@@ -73,8 +74,8 @@ class ReadDiff(SessionRequest):
     """What the session and its sub-agents changed, and have not had taken back."""
 
     access = "read"
-    since: int = 0
-    stat: bool = False
+    since: Allowed[int] = 0
+    stat: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> Diff:
         archive = connection.archive
@@ -157,8 +158,8 @@ class ExplainFile(SessionRequest):
     """The calls that changed a file, or anything in a folder."""
 
     access = "read"
-    path: str
-    here: str = ""
+    path: Allowed[str]
+    here: Allowed[str] = ""
     """Where `path` starts from, if that leads into the session's directory. Otherwise it starts there."""
 
     def handle(self, connection: Connection) -> FileStory:

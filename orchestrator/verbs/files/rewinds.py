@@ -32,6 +32,7 @@ from orchestrator.verbs.files.changes import (
     time_of,
 )
 from orchestrator.verbs.run.sessions import command
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import SessionWrite
 
 _WHY: dict[Miss, str] = {
@@ -86,17 +87,18 @@ class _Order(NamedTuple):
 class Rewind(SessionWrite):
     """Takes back the last turn, unless `turns` or `to` says more."""
 
-    turns: int | None = None
-    to: int | None = None
-    files: bool = True
-    conversation: bool = True
-    dry_run: bool = False
+    access = "run"
+    turns: Allowed[int | None] = None
+    to: Allowed[int | None] = None
+    files: Allowed[bool] = True
+    conversation: Allowed[bool] = True
+    dry_run: Allowed[bool] = False
     force: bool = False
-    undo: bool = False
+    undo: Allowed[bool] = False
     """Take back the last rewind instead."""
-    keep: tuple[str, ...] = ()
+    keep: Allowed[tuple[str, ...]] = ()
     """Files and folders to leave as they are. `.git` stands for the repository, wherever that is."""
-    here: str = ""
+    here: Allowed[str] = ""
     """Where those start from, if that leads into the session's directory. Otherwise they start there."""
 
     def handle(self, connection: Connection) -> Rewound:

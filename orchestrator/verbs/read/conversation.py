@@ -14,6 +14,7 @@ from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Line
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.follow import Happened
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 
@@ -47,9 +48,9 @@ class ReadLog(SessionRequest):
     """Events as they are stored. A reply stops before an unreadable one, and the next call fails."""
 
     access = "read"
-    after: int = Field(default=0, ge=0)
-    limit: int = Field(default=2000, ge=0)
-    gists: bool = False
+    after: Allowed[int] = Field(default=0, ge=0)
+    limit: Allowed[int] = Field(default=2000, ge=0)
+    gists: Allowed[bool] = False
     """Also say each event in one line."""
 
     def handle(self, connection: Connection) -> Log:

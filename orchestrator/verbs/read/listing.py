@@ -8,6 +8,7 @@ from eventstore.codec import unpack
 from orchestrator.model.text import as_typed
 from orchestrator.queries.archive import Info
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request, SessionRequest
 
 
@@ -28,12 +29,12 @@ class Listing(Data):
 
 class ListSessions(Request):
     access = "read"
-    under: str | None = None
-    limit: int | None = None
+    under: Allowed[str | None] = None
+    limit: Allowed[int | None] = None
     """Only the newest so many, with their sub-agents."""
-    fold: bool = False
+    fold: Allowed[bool] = False
     """Make one row of each batch."""
-    batch: str | None = None
+    batch: Allowed[str | None] = None
     """Only the tasks of the batch with this id."""
 
     def handle(self, connection: Connection) -> Listing:

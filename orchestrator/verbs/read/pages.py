@@ -11,6 +11,7 @@ from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Marker
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 Row = Item | Marker
@@ -53,7 +54,7 @@ class ReadPage(SessionRequest):
     """The last rows of a conversation, with those of the sessions that it was forked or merged from."""
 
     access = "read"
-    earlier: list[Stretch] | None = None
+    earlier: Allowed[list[Stretch] | None] = None
 
     def handle(self, connection: Connection) -> Page:
         session, reader = connection.archive.resolve(self.session), connection.archive.reader

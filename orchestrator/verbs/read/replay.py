@@ -11,6 +11,7 @@ from orchestrator.queries.why import Step as Step
 from orchestrator.queries.why import Story as Story
 from orchestrator.queries.why import why
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 
@@ -24,7 +25,7 @@ class ReadRequest(SessionRequest):
     """The exact body of a model request, checked against its digest."""
 
     access = "read"
-    number: int
+    number: Allowed[int]
 
     def handle(self, connection: Connection) -> Rebuilt:
         session, reader = connection.archive.resolve(self.session), connection.archive.reader
@@ -37,8 +38,8 @@ class DiffRequests(SessionRequest):
     """How two requests differ, and where the prompt cache broke."""
 
     access = "read"
-    first: int
-    second: int
+    first: Allowed[int]
+    second: Allowed[int]
 
     def handle(self, connection: Connection) -> Difference:
         archive = connection.archive
@@ -69,7 +70,7 @@ class Why(SessionRequest):
     """When text entered a context, what took it out, and which requests held it."""
 
     access = "read"
-    text: str
+    text: Allowed[str]
 
     def handle(self, connection: Connection) -> Story:
         return why(connection.archive.reader, connection.archive.resolve(self.session), self.text)

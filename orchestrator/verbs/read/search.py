@@ -5,6 +5,7 @@ from pydantic import Field
 from orchestrator.queries.search import Hit as Hit
 from orchestrator.queries.search import search, unindexed
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Notice, Request
 
 _SLOW_BACKLOG = 20_000
@@ -20,10 +21,10 @@ class Search(Request):
     """The newest events that hold the text or, if none does, all of its words."""
 
     access = "read"
-    text: str
-    session: str | None = None
+    text: Allowed[str]
+    session: Allowed[str | None] = None
     """Only this one, with the history that it took over."""
-    limit: int = Field(default=20, ge=1, le=1_000_000)
+    limit: Allowed[int] = Field(default=20, ge=1, le=1_000_000)
 
     def handle(self, connection: Connection) -> Matches:
         archive = connection.archive

@@ -6,7 +6,8 @@ from orchestrator.model import listing
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.session import commands as c
-from orchestrator.session.events import ApprovalRequested
+from orchestrator.session.events import ApprovalRequested, RuleAdded
+from eventstore.records import Envelope
 from orchestrator.session.fold import decode
 from orchestrator.session.listing import ARGUMENTS_LISTED
 from orchestrator.verbs.blockers import blockers, family
@@ -14,6 +15,8 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.approver import answerer
 from orchestrator.verbs.run.follow import Began, Result, follow
 from orchestrator.verbs.run.sessions import Work, command, said
+from orchestrator.verbs.permission import Allowed, Caller
+from orchestrator.model.tools import LEAVING
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 
@@ -35,10 +38,25 @@ class Approval(Data):
     """The `host:port` that a confined command waits to reach."""
 
 
-def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
-    seq = int(listed["id"].partition(":")[2])
-    asked = decode(archive.reader.events(info.session, seq - 1, seq)[0])
+def _requested(archive: Archive, session: str, seq: int) -> ApprovalRequested:
+    asked = decode(archive.reader.events(session, seq - 1, seq)[0])
     assert isinstance(asked, ApprovalRequested)
+    return asked
+
+
+def _require_may_approve(caller: Caller, asked: ApprovalRequested) -> None:
+    if caller.token.scope == "admin" or asked.question:
+        return
+    if caller.admin_approves:
+        raise caller.forbidden("approve calls on this server")
+    if asked.reason == LEAVING:
+        raise caller.forbidden("let a command out of the sandbox")
+    if asked.host:
+        raise caller.forbidden("let a sandboxed command reach another host")
+
+
+def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
+    asked = _requested(archive, info.session, seq := int(listed["id"].partition(":")[2]))
     if len(listed["arguments"]) >= ARGUMENTS_LISTED:
         listed["arguments"] = archive.state(info.session, seq).calls[asked.call].call.arguments
     return Approval(
@@ -48,7 +66,7 @@ def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
 
 class ListApprovals(Request):
     access = "read"
-    session: str | None = None
+    session: Allowed[str | None] = None
     """Only those of this session and its sub-agents."""
 
     def handle(self, connection: Connection) -> list[Approval]:
@@ -60,17 +78,17 @@ class ListApprovals(Request):
 class Answer(Work):
     """Approves or denies a call. The result is that of the topmost session that waited for it."""
 
-    access = "steer"
-    request: str
+    access = "run"
+    request: Allowed[str]
     """Its id, or a session that waits for just one."""
-    approved: bool = True
-    text: str = ""
+    approved: Allowed[bool] = True
+    text: Allowed[str] = ""
     """The answer to a question, or the reason for a denial."""
-    always: bool = False
+    always: Allowed[bool] = False
     """Also add the rule that the request offers."""
-    via: str = "program"
+    via: Allowed[str] = "program"
     """The front end, for the record."""
-    top: str | None = None
+    top: Allowed[str | None] = None
     """Wait for this session, and none above it."""
 
     def handle(self, connection: Connection) -> Result:
@@ -83,9 +101,9 @@ class Answer(Work):
         def answer() -> None:
             if not connection.repeated:
                 asker, asked = self._waiting(archive, session, number)
-                waiting = [it for it in archive.info(asker).approvals if it["id"] == f"{asker}:{asked}"]
-                for each in waiting if self.approved else ():
-                    connection.vet_approval(each)
+                # The check is on this very request, since another may arrive at any moment.
+                if self.approved and connection.caller:
+                    _require_may_approve(connection.caller, _requested(archive, asker, asked))
                 text = self.text and said(connection, asker, self.text)
                 given = c.Approve(asked=asked, approved=self.approved, text=text, always=self.always, by=by)
                 # Whoever approves a call lends it an environment only if the engine has lost its own.
@@ -135,26 +153,50 @@ class ListRules(SessionRequest):
 class Revoke(Write):
     """Takes rules back, and returns them. Their calls are asked about again."""
 
-    access = "steer"
-    rule: str
+    access = "run"
+    rule: Allowed[str]
     """Its id, or a session for all of its rules and its sub-agents'."""
 
     def handle(self, connection: Connection) -> list[Rule]:
         name, _, number = self.rule.strip().partition(":")
         session = connection.archive.resolve(name)
-        held = ListRules(session=session).handle(connection)
-        found = [each for each in held if not number or each.id == f"{session}:{number}"]
-        if not found and not connection.repeated:
-            raise BadInput("There is no such rule.", Remedy("list_rules", session), code="not_found")
-        for each in found:
-            order = command(each.session, c.Revoke(added=int(each.id.partition(":")[2])))
-            # Under a write's id, every command of one type would be the same command.
-            replace(connection, once=None).apply([order])
-        return found
+        if connection.repeated:
+            # The reply is what the first call revoked. Rules that were added since then stay.
+            orders = [
+                (rule, order)
+                for rule, order in _with_orders(connection, _ever_added(connection.archive, session))
+                if connection.was_posted(order)
+            ]
+        else:
+            held = ListRules(session=session).handle(connection)
+            orders = _with_orders(connection, [it for it in held if not number or it.id == f"{session}:{number}"])
+            if not orders:
+                raise BadInput("There is no such rule.", Remedy("list_rules", session), code="not_found")
+            connection.post([order for _, order in orders])
+        for _, order in orders:
+            connection.apply_named([order])
+        return [rule for rule, _ in orders]
+
+
+def _ever_added(archive: Archive, session: str) -> list[Rule]:
+    return [
+        Rule(id=f"{info.session}:{stored.seq}", session=info.session, rule=event.rule)
+        for info in family(archive, session)
+        for stored in archive.reader.scan(info.session, ["rule_added"])
+        if isinstance(event := decode(stored), RuleAdded)
+    ]
+
+
+def _with_orders(connection: Connection, rules: list[Rule]) -> list[tuple[Rule, Envelope]]:
+    """Pairs each rule with the command that revokes it, whose id a repeat of the write derives again."""
+    orders = (command(it.session, c.Revoke(added=int(it.id.partition(":")[2]))) for it in rules)
+    return [(rule, connection.named(order, rule.id)) for rule, order in zip(rules, orders, strict=True)]
 
 
 class StopYolo(SessionWrite):
     """From its next call on, the session asks again, and so do its sub-agents."""
+
+    access = "run"
 
     def handle(self, connection: Connection) -> None:
         connection.apply([command(connection.archive.resolve(self.session), c.SetYolo(on=False))])

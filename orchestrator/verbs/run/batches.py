@@ -1,13 +1,14 @@
 """Submitting a batch, watching it and reading how it went."""
 
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from eventstore.codec import pack
 from orchestrator.batch import events as e
@@ -27,6 +28,7 @@ from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.run import caps, sessions
 from orchestrator.verbs.run.follow import standing
+from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
 CONCURRENCY = 8
@@ -113,34 +115,55 @@ def _kept(archive: Archive, names: Iterable[str]) -> list[str]:
     return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
 
 
+def _own_batch(batch: str, caller: Caller) -> str:
+    """Gives each `run` token its own batch ids, so that it can neither see nor change another's."""
+    if caller.token.scope != "run":
+        return batch
+    settings = load(caller.archive, batch).settings if batch.startswith(e.PREFIX) else None
+    if settings and settings.setup.owner == caller.token.id:
+        return batch
+    return e.PREFIX + hashlib.sha256(json.dumps([caller.token.id, batch]).encode()).hexdigest()[:12]
+
+
+def _only_prompts(lines: Sequence[task_file.Line], caller: Caller) -> Sequence[task_file.Line]:
+    given = {name for line in lines for name, value in line.task if value}
+    if extra := given - {"id", "prompt", "timeout"}:
+        raise caller.forbidden(f"give a task a `{min(extra)}`")
+    return lines
+
+
+OwnBatch = Annotated[str, Permit(check=_own_batch)]
+
+
 class RunBatch(Write):
     """Starts a batch, or brings it up to date and resumes it. It then goes on by itself.
 
     It returns when no task can go on: each has ended, waits for the user, or is queued behind those.
     """
 
-    batch: str
+    access = "run"
+    batch: OwnBatch
     """From `identify`."""
     team: Team
     tasks: Sequence[task_file.TaskLine]
-    file: Path
+    file: Allowed[Path]
     """Where the caller read the tasks. Messages name it, and a task's relative directory starts beside it."""
-    name: str | None = None
+    name: Allowed[str | None] = None
     agent: str | None = None
-    cwd: Path | None = None
-    concurrency: int = CONCURRENCY
+    cwd: sessions.ServerDirectory = None
+    concurrency: Allowed[int] = CONCURRENCY
     sessions_per_actor: int = 1
-    max_cost: float | None = None
+    max_cost: Allowed[float | None] = None
     requests_per_minute: float | None = None
-    timeout: float | None = None
+    timeout: Allowed[float | None] = None
     worktree: bool = False
     worktree_files: tuple[str, ...] = ()
     yolo: bool = False
-    sandbox: bool | None = None
-    retry_failed: bool = False
+    sandbox: sessions.SandboxOn = None
+    retry_failed: Allowed[bool] = False
     patches: bool = False
     """Tell the observer what each task that has ended changed in its worktree."""
-    detach: bool = False
+    detach: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> Summary:
         archive, ids = connection.archive, [line.task.id for line in self.tasks]
@@ -289,7 +312,7 @@ class ReadBatch(Request):
     """How each task of a batch stands."""
 
     access = "read"
-    batch: str
+    batch: OwnBatch
 
     def handle(self, connection: Connection) -> Summary:
         if (batch := _named(connection.archive, self.batch)).settings is None:
@@ -305,7 +328,8 @@ class Halted(Data):
 class StopBatch(Write):
     """Withdraws the queued tasks, and interrupts those under way."""
 
-    batch: str
+    access = "run"
+    batch: OwnBatch
 
     def handle(self, connection: Connection) -> Halted:
         archive, before = connection.archive, _named(connection.archive, self.batch)

@@ -19,6 +19,7 @@ from orchestrator.session.fold import decode
 from orchestrator.session.output import json_in
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import POLL, Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Notice, Request, SessionRequest, Tick, Update
 
 
@@ -264,8 +265,8 @@ class Follow(SessionRequest):
     """
 
     access = "read"
-    after: int = 0
-    sub_agents: bool = False
+    after: Allowed[int] = 0
+    sub_agents: Allowed[bool] = False
     """Their new events too."""
 
     def handle(self, connection: Connection) -> None:
@@ -291,7 +292,7 @@ class WatchSessions(Request):
     """`Follow` for many sessions at once, without the events themselves."""
 
     access = "read"
-    sessions: list[str]
+    sessions: Allowed[list[str]]
     """Whole ids."""
 
     def handle(self, connection: Connection) -> None:

@@ -4,6 +4,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.session import commands as c
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.sessions import command
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite
 
 
@@ -28,7 +29,8 @@ class ListQueued(SessionRequest):
 class Withdraw(SessionWrite):
     """Takes a queued message back before the model sees it, and returns it."""
 
-    message: str | None = None
+    access = "run"
+    message: Allowed[str | None] = None
     """Its id, or the start of that. None is the latest."""
 
     def handle(self, connection: Connection) -> QueuedMessage:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
@@ -20,9 +20,22 @@ from orchestrator.verbs.run.approver import answerer
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
 from orchestrator.verbs.run.follow import Began, Result, follow, standing
-from orchestrator.verbs.verb import Access, Notice, SessionRequest, SessionWrite, Write
+from orchestrator.verbs.permission import Access, Allowed, Caller, Permit
+from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000
+
+
+def _require_served(team: Team, caller: Caller) -> Team:
+    if team not in caller.served.values():
+        raise caller.forbidden("start any agent but those that are served")
+    return team
+
+
+# A `run` token chooses no code and no directory, and may only turn the sandbox on.
+ServedTeam = Annotated[Team, Permit(check=_require_served)]
+ServerDirectory = Annotated[Path | None, Permit(only=(Path(),))]
+SandboxOn = Annotated[bool | None, Permit(only=(True,))]
 
 
 def command(session: str, what: c.Command) -> Envelope:
@@ -78,9 +91,9 @@ def confinement(team: Team, wanted: bool | None) -> bool | None:
 class Work(Write):
     """A write that sets a session going, and then waits for it."""
 
-    detach: bool = False
+    detach: Allowed[bool] = False
     """Return as soon as the command is on disk."""
-    live: bool = False
+    live: Allowed[bool] = False
     """Tell the observer of the events and the live text."""
 
     def deliver(
@@ -108,17 +121,18 @@ class Work(Write):
 class Start(Work):
     """Starts a session. The caller reads the agent file, since the file is on the caller's machine."""
 
-    team: Team
-    prompt: str | None = None
-    attachments: tuple[Attachment, ...] = ()
+    access = "run"
+    team: ServedTeam
+    prompt: Allowed[str | None] = None
+    attachments: Allowed[tuple[Attachment, ...]] = ()
     agent: str | None = None
-    cwd: Path | None = None
+    cwd: ServerDirectory = None
     yolo: bool = False
-    sandbox: bool | None = None
+    sandbox: SandboxOn = None
     """None: as the agent file says."""
-    max_cost: float | None = None
-    title: str | None = None
-    tab: bool = True
+    max_cost: Allowed[float | None] = None
+    title: Allowed[str | None] = None
+    tab: Allowed[bool] = True
 
     def input(self) -> object:
         """Not the model's address, the directory or the cap, which may differ when a script runs again."""
@@ -162,9 +176,10 @@ class Start(Work):
 class Send(SessionWrite, Work):
     """Queues a message. A busy session takes it at its next safe point."""
 
-    text: str
-    attachments: tuple[Attachment, ...] = ()
-    entitle: bool = False
+    access: ClassVar[Access] = "run"
+    text: Allowed[str]
+    attachments: Allowed[tuple[Attachment, ...]] = ()
+    entitle: Allowed[bool] = False
     """Name the session after this message."""
 
     def change(self) -> SessionChanged:
@@ -229,8 +244,9 @@ class ChangeAndSend(Send):
 class Spawn(SessionWrite, Work):
     """Starts a sub-agent under the session. The result is the sub-agent's."""
 
-    agent: str
-    task: str
+    access = "run"
+    agent: Allowed[str]
+    task: Allowed[str]
     worktree: bool = False
 
     def handle(self, connection: Connection) -> Result:
@@ -251,8 +267,8 @@ class Spawn(SessionWrite, Work):
 class Wait(SessionRequest):
     """Waits for a session, and tries again what stopped for a key, a budget, a directory or a crash."""
 
-    access: ClassVar[Access] = "steer"
-    live: bool = False
+    access: ClassVar[Access] = "run"
+    live: Allowed[bool] = False
 
     def changes(self) -> list[c.Command]:
         return []
@@ -285,7 +301,7 @@ class MoveAndWait(Wait):
 class Resume(SessionRequest):
     """Tries again what stopped, and does not wait."""
 
-    access = "steer"
+    access = "run"
 
     def handle(self, connection: Connection) -> None:
         session = connection.archive.resolve(self.session)
@@ -297,6 +313,8 @@ class Resume(SessionRequest):
 
 class Interrupt(SessionWrite):
     """Stops the current turn, and the sub-agents that it waits for."""
+
+    access = "run"
 
     def handle(self, connection: Connection) -> Result:
         session = connection.archive.resolve(self.session)

@@ -29,6 +29,7 @@ from orchestrator.transcripts.redact import redact
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.share import bundle_file
 from orchestrator.verbs.share.bundle_file import Bundle
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 _BLOB_NAME = 64
@@ -43,7 +44,7 @@ class PackBundle(SessionRequest):
     """A session as a bundle that replays. It holds the agent file, and cannot be redacted."""
 
     access = "read"
-    allow_secrets: bool = False
+    allow_secrets: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> Packed:
         session = connection.archive.resolve(self.session)

@@ -17,6 +17,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context import hand_over
 from orchestrator.verbs.context.forks import at_safe_point
 from orchestrator.verbs.share import otlp
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.json"}
@@ -53,9 +54,9 @@ class Render(SessionRequest):
     """A session as HTML, Markdown, JSON or OTLP."""
 
     access = "read"
-    format: str
-    redact: bool = True
-    theme: str | None = None
+    format: Allowed[str]
+    redact: Allowed[bool] = True
+    theme: Allowed[str | None] = None
     """Of a page. By default, as the settings say."""
 
     def handle(self, connection: Connection) -> Rendered:

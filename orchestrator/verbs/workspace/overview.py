@@ -12,6 +12,7 @@ from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.run.approvals import Approval, in_full
 from orchestrator.verbs.run.follow import wrote
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
 from orchestrator.verbs.workspace.tabs import OpenTab, described
 
@@ -74,7 +75,7 @@ def _family(archive: Archive, info: Info) -> tuple[tuple[int, Info], ...]:
 
 class Survey(Request):
     access = "read"
-    session: str | None = None
+    session: Allowed[str | None] = None
     """The id of the session in front."""
 
     def handle(self, connection: Connection) -> Overview:
@@ -110,7 +111,7 @@ class ListFamilies(Request):
     """The whole trees that these sessions are in, with depths."""
 
     access = "read"
-    sessions: list[str]
+    sessions: Allowed[list[str]]
 
     def handle(self, connection: Connection) -> list[tuple[int, Info]]:
         archive = connection.archive
@@ -154,7 +155,7 @@ class WatchTabs(Request):
 class KeepGoing(SessionRequest):
     """Starts an engine that has died with this session's work owed. Replies with what else is in its way."""
 
-    access = "steer"
+    access = "run"
 
     def handle(self, connection: Connection) -> str:
         if (status := connection.link.status()).running:

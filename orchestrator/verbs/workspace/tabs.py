@@ -11,6 +11,7 @@ from orchestrator.model.text import one_line, without_surrogates
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Request, SessionRequest, SessionWrite, Write
 
 MAX_TITLE = 200
@@ -78,14 +79,17 @@ class ListTabs(Request):
 class AddTab(SessionWrite):
     """Like each verb that changes one tab, it replies with the session's id."""
 
+    access = "run"
+
     def handle(self, connection: Connection) -> str:
         _apply(connection, tabs.Open(session=(session := connection.archive.resolve(self.session))))
         return session
 
 
 class CloseTabs(SessionWrite):
+    access = "run"
     which: tabs.Which = "this"
-    visible: tuple[str, ...] | None = None
+    visible: Allowed[tuple[str, ...] | None] = None
     """The tabs that a filter shows."""
 
     def handle(self, connection: Connection) -> list[str]:
@@ -95,7 +99,7 @@ class CloseTabs(SessionWrite):
 
 
 class ReopenTab(Write):
-    access = "steer"
+    access = "admin"
 
     def handle(self, connection: Connection) -> str:
         if not connection.archive.open():
@@ -104,7 +108,8 @@ class ReopenTab(Write):
 
 
 class MoveTab(SessionWrite):
-    to: Literal["first", "last"]
+    access = "run"
+    to: Allowed[Literal["first", "last"]]
 
     def handle(self, connection: Connection) -> str:
         _apply(
@@ -116,9 +121,10 @@ class MoveTab(SessionWrite):
 class MarkTab(SessionWrite):
     """Only what is given changes."""
 
-    starred: bool | None = None
-    unread: bool | None = None
-    read: int | Literal["all"] | None = None
+    access = "run"
+    starred: Allowed[bool | None] = None
+    unread: Allowed[bool | None] = None
+    read: Allowed[int | Literal["all"] | None] = None
     """Output up to this event has been seen."""
 
     def handle(self, connection: Connection) -> str:
@@ -132,7 +138,8 @@ class MarkTab(SessionWrite):
 class RenameTab(SessionWrite):
     """The session takes the title too, at its next safe point, which this does not wait for."""
 
-    title: str
+    access = "run"
+    title: Allowed[str]
 
     def handle(self, connection: Connection) -> str:
         # Listing tabs goes without the session's records, which are slow to import.
@@ -157,7 +164,7 @@ class RenameTab(SessionWrite):
 class MarkPrinted(SessionRequest):
     """A command has just shown the session's output. Saying so neither starts the engine nor waits for it."""
 
-    access = "steer"
+    access = "run"
 
     def handle(self, connection: Connection) -> None:
         with suppress(SegueError):
