@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar, cast
 
 from eventstore.records import Envelope
@@ -13,8 +12,8 @@ from orchestrator.queries.archive import no_session
 from orchestrator.queries.owned import Owned
 from orchestrator.queries.tokens import Tokens
 from orchestrator.tokens.register import Token
-from orchestrator.verbs.permission import Caller, authorize
 from orchestrator.transport.local import Local, store_errors
+from orchestrator.verbs.permission import Caller, authorize
 from orchestrator.verbs.verb import Observer, Request, Verb
 
 R = TypeVar("R")

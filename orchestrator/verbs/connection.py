@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from eventstore.records import Envelope
 from orchestrator.model.engine import Delta, Engine, Watch
 from orchestrator.model.errors import Remedy, SegueError, Stopped
-from orchestrator.model.listing import Approval
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import SESSION_ID_LENGTH, Archive
@@ -83,7 +82,9 @@ class Connection:
     def was_posted(self, sent: Envelope) -> bool:
         reader = self.archive.reader
         with reader.snapshot():
-            return bool(reader.outcome(sent.id)) or any(it.id == sent.id for _, it in reader.inbox(sent.stream))
+            return bool(reader.outcome(sent.id)) or any(
+                it.id == sent.id for _, it in reader.inbox(sent.stream)
+            )
 
     def post(
         self,

@@ -8,7 +8,6 @@ import httpx2
 import pytest
 
 from orchestrator.serve.guard import foreign, is_loopback
-from orchestrator.verbs.catalogue import all_verbs
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY, agent_file, eventually
 
@@ -64,11 +63,6 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
             assert got["read"] == (200 if method == "GET" else 403), route
             assert got["run"] in fine and got["admin"] in fine, (route, got)
             assert got["other"] == (404 if "{" in route else 200), route
-        for name, kind in all_verbs().items():
-            assert server(None, "POST", f"/v1/verbs/{name}", {}).status_code == 401
-            if kind.access != "read":
-                body = {"session": session} if "session" in kind.model_fields else {}
-                assert server("read", "POST", f"/v1/verbs/{name}", body).status_code in (403, 422), name
     assert session not in server("other", "GET", "/v1/sessions").text
     assert session not in server("other", "GET", "/v1/search?text=Fine").text
 

@@ -2,10 +2,10 @@ import pytest
 
 from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import BadInput
-from orchestrator.verbs.run.approvals import Answer, ListApprovals
+from orchestrator.verbs.run.approvals import Answer, ListApprovals, ListRules, Revoke
 from orchestrator.verbs.run.models import SwitchModel
 from orchestrator.verbs.run.queued_messages import ListQueued, Withdraw
-from orchestrator.verbs.run.sessions import Send, Start
+from orchestrator.verbs.run.sessions import ChangeAndSend, Send, Start
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, model_entry
 
@@ -32,3 +32,27 @@ def test_a_waiting_session_lists_and_gives_back_its_messages_and_switches_model(
     file.unlink()
     assert local.call(SwitchModel(session=session, model="openai/gpt-x")).model == "openai/gpt-x"
     assert local.connection.archive.info(session).model == "openai/gpt-x"
+
+
+def test_revoking_again_under_one_id_gives_the_same_reply_and_spares_newer_rules(local, tmp_path):
+    script = [use("shell", cmd="touch a"), use("shell", cmd="mkdir b"), use("shell", cmd="touch a"), "Done."]
+    with FakeModel(script) as model:
+        team = load_team(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]), env=local.env)
+        session = local.call(Start(team=team, prompt="Go.", cwd=tmp_path)).session
+        local.call(Answer(request=session, always=True))
+        [first] = local.call(ListRules(session=session))
+        one, every = Revoke(id="one", rule=first.id), Revoke(id="every", rule=session)
+        assert local.call(one) == local.call(one) == [first]
+        for _ in range(2):
+            local.call(Answer(request=session, always=True))
+    held = local.call(ListRules(session=session))
+    assert len(held) == 2 and local.call(every) == held and local.call(ListRules(session=session)) == []
+    with FakeModel([use("shell", cmd="touch a"), "Done."]) as model:
+        team = load_team(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]), env=local.env)
+        local.call(ChangeAndSend(session=session, text="Again.", team=team))
+        local.call(Answer(request=session, always=True))
+    [newer] = local.call(ListRules(session=session))
+    assert local.call(every) == held and local.call(one) == [first]
+    assert local.call(ListRules(session=session)) == [newer]
+    with pytest.raises(BadInput, match="other input"):
+        local.call(Revoke(id="one", rule=session))

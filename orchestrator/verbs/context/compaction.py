@@ -15,9 +15,9 @@ from orchestrator.session.fold import decode
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context.forks import fork
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.follow import Feed
 from orchestrator.verbs.run.sessions import command, open_tab, said
-from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import SessionWrite, Update
 
 

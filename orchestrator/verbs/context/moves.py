@@ -30,8 +30,8 @@ from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context import hand_over
 from orchestrator.verbs.context.forks import at_safe_point, like
-from orchestrator.verbs.run.sessions import choose_agent, command, confinement, directory, open_tab
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.run.sessions import choose_agent, command, confinement, directory, open_tab
 from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000

@@ -31,8 +31,8 @@ from orchestrator.verbs.files.changes import (
     repository_of,
     time_of,
 )
-from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import SessionWrite
 
 _WHY: dict[Miss, str] = {

@@ -13,8 +13,8 @@ from orchestrator.queries.gist import gist
 from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Line
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Data, SessionRequest
 
 

@@ -1,22 +1,20 @@
 """The tool calls and questions that wait for the user."""
 
-from dataclasses import replace
-
+from eventstore.records import Envelope
 from orchestrator.model import listing
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.tools import LEAVING
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.session import commands as c
 from orchestrator.session.events import ApprovalRequested, RuleAdded
-from eventstore.records import Envelope
 from orchestrator.session.fold import decode
 from orchestrator.session.listing import ARGUMENTS_LISTED
 from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed, Caller
 from orchestrator.verbs.run.approver import answerer
 from orchestrator.verbs.run.follow import Began, Result, follow
 from orchestrator.verbs.run.sessions import Work, command, said
-from orchestrator.verbs.permission import Allowed, Caller
-from orchestrator.model.tools import LEAVING
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 
@@ -169,7 +167,9 @@ class Revoke(Write):
             ]
         else:
             held = ListRules(session=session).handle(connection)
-            orders = _with_orders(connection, [it for it in held if not number or it.id == f"{session}:{number}"])
+            orders = _with_orders(
+                connection, [it for it in held if not number or it.id == f"{session}:{number}"]
+            )
             if not orders:
                 raise BadInput("There is no such rule.", Remedy("list_rules", session), code="not_found")
             connection.post([order for _, order in orders])

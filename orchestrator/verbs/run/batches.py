@@ -17,7 +17,6 @@ from orchestrator.config import task_file
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command
 from orchestrator.model.errors import BadInput, Remedy, SegueError
-from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
@@ -26,9 +25,9 @@ from orchestrator.session.events import Setup
 from orchestrator.system.git_root import git_root
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, sessions
 from orchestrator.verbs.run.follow import standing
-from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
 CONCURRENCY = 8
@@ -125,7 +124,7 @@ def _own_batch(batch: str, caller: Caller) -> str:
     return e.PREFIX + hashlib.sha256(json.dumps([caller.token.id, batch]).encode()).hexdigest()[:12]
 
 
-def _only_prompts(lines: Sequence[task_file.Line], caller: Caller) -> Sequence[task_file.Line]:
+def _only_prompts(lines: Sequence[task_file.TaskLine], caller: Caller) -> Sequence[task_file.TaskLine]:
     given = {name for line in lines for name, value in line.task if value}
     if extra := given - {"id", "prompt", "timeout"}:
         raise caller.forbidden(f"give a task a `{min(extra)}`")
@@ -144,8 +143,8 @@ class RunBatch(Write):
     access = "run"
     batch: OwnBatch
     """From `identify`."""
-    team: Team
-    tasks: Sequence[task_file.TaskLine]
+    team: sessions.ServedTeam
+    tasks: Annotated[Sequence[task_file.TaskLine], Permit(check=_only_prompts)]
     file: Allowed[Path]
     """Where the caller read the tasks. Messages name it, and a task's relative directory starts beside it."""
     name: Allowed[str | None] = None

@@ -3,8 +3,8 @@
 from orchestrator.model.errors import BadInput
 from orchestrator.session import commands as c
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite
 
 

@@ -16,11 +16,11 @@ from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.permission import Access, Allowed, Caller, Permit
 from orchestrator.verbs.run.approver import answerer
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
 from orchestrator.verbs.run.follow import Began, Result, follow, standing
-from orchestrator.verbs.permission import Access, Allowed, Caller, Permit
 from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000

@@ -27,9 +27,9 @@ from orchestrator.session.outcomes import Unpacked
 from orchestrator.session.state import State
 from orchestrator.transcripts.redact import redact
 from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.share import bundle_file
 from orchestrator.verbs.share.bundle_file import Bundle
-from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 _BLOB_NAME = 64

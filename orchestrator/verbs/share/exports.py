@@ -16,8 +16,8 @@ from orchestrator.transcripts.segue_json import to_json
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context import hand_over
 from orchestrator.verbs.context.forks import at_safe_point
-from orchestrator.verbs.share import otlp
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.share import otlp
 from orchestrator.verbs.verb import Data, SessionRequest
 
 TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.json"}

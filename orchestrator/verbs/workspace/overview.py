@@ -10,9 +10,9 @@ from orchestrator.queries.archive import Archive, Info
 from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import POLL, Connection
+from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.approvals import Approval, in_full
 from orchestrator.verbs.run.follow import wrote
-from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
 from orchestrator.verbs.workspace.tabs import OpenTab, described
 

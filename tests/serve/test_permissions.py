@@ -1,0 +1,324 @@
+"""Who may call each verb. The tables here are written from docs/serving.md, and read no declaration."""
+
+import json
+from itertools import takewhile
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from orchestrator.model.errors import BadInput
+from orchestrator.tokens.register import Token
+from orchestrator.verbs.catalogue import all_verbs
+from orchestrator.verbs.permission import Allowed, Caller, authorize
+from orchestrator.verbs.run.sessions import Send
+from orchestrator.verbs.verb import Request
+from tests.fake_model import FakeModel, use
+from tests.files.confined import needs_sandbox
+from tests.harness import agent_file
+
+# In a body, these stand for the session under test, a second one of the same token, and so on.
+SESSION, SECOND, BATCH, TEAM, AGENT = "<session>", "<second>", "<batch>", "<team>", "<agent>"
+ON = {"session": SESSION}
+TASKS = [[1, {"id": "a", "prompt": "Go"}]]
+
+ANY_TOKEN = {
+    "diff_requests": ON | {"first": 1, "second": 1},
+    "explain_file": ON | {"path": "a.txt"},
+    "find_latest": {},
+    "find_session": ON,
+    "follow": ON,
+    "list_approvals": ON,
+    "list_families": {"sessions": [SESSION]},
+    "list_prompts": {},
+    "list_queued": ON,
+    "list_rules": ON,
+    "list_served": {},
+    "list_sessions": {"under": SESSION},
+    "list_skills": ON | {"agent": AGENT},
+    "list_tabs": {},
+    "measure_context": ON,
+    "pack_bundle": ON,
+    "preview_compaction": ON | {"force": True, "use_model": False},
+    "read_agent": ON,
+    "read_agent_file": ON,
+    "read_batch": {"batch": BATCH},
+    "read_budgets": ON,
+    "read_conversation": ON,
+    "read_costs": ON,
+    "read_diff": ON,
+    "read_fills": ON,
+    "read_log": ON,
+    "read_page": ON,
+    "read_request": ON | {"number": 1},
+    "read_served": {"name": "agent"},
+    "read_timeline": ON,
+    "render": ON | {"format": "markdown"},
+    "search": ON | {"text": "heron"},
+    "survey": ON,
+    "verify": ON,
+    "view_context": ON,
+    "watch_sessions": {"sessions": [SESSION]},
+    "watch_tabs": {},
+    "why": ON | {"text": "heron"},
+}
+READ_OR_ADMIN = {"read_engine_status": {}}
+RUN_OR_ADMIN = {
+    "add_tab": ON,
+    "answer": {"request": SESSION},
+    "close_tabs": ON,
+    "compact": ON | {"force": True, "use_model": False},
+    "fork": ON,
+    "interrupt": ON,
+    "keep_going": ON,
+    "mark_printed": ON,
+    "mark_tab": ON | {"starred": True},
+    "merge": ON | {"target": SECOND},
+    "move_tab": ON | {"to": "first"},
+    "pin": ON | {"text": "Be kind."},
+    "queue_compaction": ON | {"use_model": False},
+    "rename_tab": ON | {"title": "New"},
+    "resume": ON,
+    "revoke": {"rule": SESSION},
+    "rewind": ON,
+    "run_batch": {"batch": "batch-0123456789ab", "team": TEAM, "tasks": TASKS, "file": "tasks"},
+    "send": ON | {"text": "More"},
+    "spawn": ON | {"agent": "helper", "task": "Help"},
+    "start": {"team": TEAM, "prompt": "Hello"},
+    "stop_batch": {"batch": BATCH},
+    "stop_yolo": ON,
+    "transfer_to_session": ON | {"target": SECOND},
+    "undo_compaction": ON,
+    "unpin": ON,
+    "wait": ON,
+    "withdraw": ON,
+}
+ADMIN = {
+    "change_and_send": ON | {"text": "More"},
+    "change_budget": ON | {"limits": {"max_cost": 5}},
+    "clean_worktrees": {},
+    "create_token": {"name": "spare", "scope": "read", "digest": "a" * 64},
+    "doctor": {},
+    "find_call": ON,
+    "import_bundle": {"data": ""},
+    "list_tokens": {},
+    "move_and_wait": ON | {"cwd": "."},
+    "purge": ON | {"dry_run": True},
+    "reindex": {},
+    "reopen_tab": {},
+    "return_call": ON | {"called": 1},
+    "rotate_token": {"name": "spare", "digest": "b" * 64},
+    "revoke_token": {"name": "spare"},
+    "send_traces": ON,
+    "start_yolo": ON,
+    "switch_model": ON | {"model": "main"},
+    "take_call": ON | {"called": 1, "program": "p"},
+    "transfer_to_agent": ON | {"team": TEAM},
+    "watch_calls": {},
+}
+NO_TOKEN = {
+    "back_up": {"path": "copy.db"},
+    "export_native": ON | {"format": "codex"},
+    "import_transcript": {"path": "a.jsonl"},
+    "migrate": {"to": "other.db"},
+    "read_coder": {},
+    "rerun": ON | {"team": TEAM},
+    "sign_in": {"team": TEAM},
+    "start_engine": {},
+    "stop_engine": {},
+    "transfer_to_native": ON | {"format": "codex"},
+}
+EXPECTED = {
+    name: (scopes, body)
+    for scopes, table in [
+        ({"read", "run", "admin"}, ANY_TOKEN),
+        ({"read", "admin"}, READ_OR_ADMIN),
+        ({"run", "admin"}, RUN_OR_ADMIN),
+        ({"admin"}, ADMIN),
+        (set(), NO_TOKEN),
+    ]
+    for name, body in table.items()
+}
+# These get as far as their handlers, which find nothing to work on in a short, idle session.
+HANDLER_SAYS = {
+    "answer": "No request",
+    "import_bundle": "damaged bundle",
+    "resume": "Nothing here has stopped",
+    "revoke": "no such rule",
+    "send_traces": "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "undo_compaction": "undo",
+    "unpin": "pin",
+    "withdraw": "No such message",
+}
+ADMIN_FIELDS = {
+    "close_tabs": {"which": "others"},
+    "fork": {"worktree": True},
+    "rewind": {"force": True},
+    "run_batch": {
+        "agent": "helper",
+        "cwd": "/",
+        "patches": True,
+        "requests_per_minute": 5,
+        "sandbox": False,
+        "sessions_per_actor": 2,
+        "worktree": True,
+        "worktree_files": [".env"],
+        "yolo": True,
+    },
+    "spawn": {"worktree": True},
+    "start": {"agent": "helper", "cwd": "/", "sandbox": False, "yolo": True},
+}
+
+
+class Scene:
+    """A server, and sessions and a batch that belong to the token `run`."""
+
+    def __init__(self, server):
+        self.server = server
+        team = server("run", "POST", "/v1/verbs/read_served", {"name": "agent"}).json()
+        self.values = {TEAM: team, AGENT: team["agents"]["root"]}
+        self.values[SECOND] = self.start()
+        batch = {"agent": "agent", "name": "heron", "tasks": [{"id": "a", "prompt": "Find the heron."}]}
+        assert (ran := server("run", "POST", "/v1/batches", batch)).status_code == 200, ran.text
+        self.values[BATCH] = ran.json()["batch"]
+        self.values[SESSION] = self.start()
+
+    def start(self, token="run"):
+        body = {"team": TEAM, "prompt": "Find the heron.", "max_cost": 9}
+        return json.loads(self.call(token, "start", body)[1].splitlines()[-1])["session"]
+
+    def call(self, token, name, body, values=None):
+        """Returns the status and the answer. A verb that never ends is read up to its first tick."""
+        text = json.dumps(body)
+        for mark, value in (self.values | (values or {})).items():
+            text = text.replace(json.dumps(mark), json.dumps(value))
+        url, headers = f"{self.server.url}/v1/verbs/{name}", self.server.headers(token)
+        with self.server.http.stream("POST", url, content=text, headers=headers) as response:
+            if "event-stream" not in response.headers["content-type"]:
+                return response.status_code, response.read().decode()
+            endless = name.startswith(("follow", "watch_"))
+            events = list(
+                takewhile(lambda it: not endless or it.event != "tick", httpx2.EventSource(response))
+            )
+        failed = events and events[-1].event == "problem"
+        status = json.loads(events[-1].data)["status"] if failed else 200
+        return status, "\n".join(each.data for each in events if each.event != "tick")
+
+    def heads(self):
+        reader = self.server.segue.connection().archive.reader
+        streams = [self.values[mark] for mark in (SESSION, SECOND, BATCH)] + ["tokens"]
+        return [(reader.head(each).seq, list(reader.inbox(each))) for each in streams]
+
+
+@pytest.fixture
+def scene(server, tmp_path):
+    with FakeModel(lambda request: f"You said: {request.last_text}") as model:
+        server.start(agent_file(tmp_path, model, sub_agents=["helper"], agents={"helper": {}}))
+        yield Scene(server)
+
+
+def test_every_verb_with_no_token_and_with_each_scope(scene):
+    assert set(EXPECTED) == set(all_verbs())
+    before = scene.heads()
+    for name, (scopes, body) in EXPECTED.items():
+        assert scene.call(None, name, body)[0] == 401, name
+        for scope in {"read", "run", "admin"} - scopes:
+            status, text = scene.call(scope, name, body)
+            assert status == 403 and ("may not" if scopes else "through a server") in text, (
+                name,
+                scope,
+                text,
+            )
+    assert scene.heads() == before
+    for name, (scopes, body) in EXPECTED.items():
+        for scope in sorted(scopes):
+            own = {} if "read" in scopes else {SESSION: scene.start()}
+            status, text = scene.call(scope, name, body, own)
+            if name in HANDLER_SAYS:
+                assert status in (400, 404, 409) and HANDLER_SAYS[name] in text, (name, scope, text)
+            else:
+                assert status == 200, (name, scope, text)
+
+
+def test_a_run_token_finds_no_sign_of_another_tokens_work(scene):
+    theirs = {mark: scene.values[mark] for mark in (SESSION, SECOND, BATCH)}
+    absent = {SESSION: "0" * 12, SECOND: "1" * 12, BATCH: "batch-" + "2" * 12}
+    before = scene.heads()
+    for name, body in (ANY_TOKEN | RUN_OR_ADMIN).items():
+        status, text = scene.call("other", name, body)
+        assert "heron" not in text, name
+        if any(mark in json.dumps(body) for mark in theirs):
+            for mark in theirs:
+                text = text.replace(theirs[mark], absent[mark])
+            assert (status, text) == scene.call("other", name, body, absent), name
+        else:
+            assert status == 200 and not any(each in text for each in theirs.values()), name
+    own = scene.start("other")
+    for name in ("merge", "transfer_to_session"):
+        assert scene.call("other", name, {"session": own, "target": SESSION})[0] == 404
+        assert scene.call("other", name, {"session": SESSION, "target": own})[0] == 404
+    assert scene.call("other", "run_batch", RUN_OR_ADMIN["run_batch"] | {"batch": BATCH})[0] == 200
+    assert scene.heads() == before
+
+
+def test_a_run_token_may_not_set_the_fields_that_choose_code_or_reach_other_work(scene):
+    for name, fields in ADMIN_FIELDS.items():
+        for field, value in fields.items():
+            status, text = scene.call("run", name, RUN_OR_ADMIN[name] | {field: value})
+            assert status == 403 and f"`{field}`" in text, (name, field, text)
+    for field in ("check", "cwd"):
+        tasks = [[1, {"id": "a", "prompt": "Go", field: "."}]]
+        status, text = scene.call("run", "run_batch", RUN_OR_ADMIN["run_batch"] | {"tasks": tasks})
+        assert status == 403 and f"`{field}`" in text
+    changed = json.loads(json.dumps(scene.values[TEAM]).replace("You are root.", "Mine."))
+    for name in ("start", "run_batch"):
+        assert scene.call("run", name, RUN_OR_ADMIN[name], {TEAM: changed})[0] == 403
+        assert scene.call("run", name, RUN_OR_ADMIN[name] | {"cwd": "."})[0] == 200
+
+
+def admits(verb, scope):
+    try:
+        return bool(authorize(verb, verb.access, Caller(Token("t", "t", scope, 0), None, {}, False)))
+    except BadInput as error:
+        assert error.code == "forbidden"
+        return False
+
+
+def test_every_other_field_of_a_verb_is_open_to_the_tokens_that_may_call_it():
+    for name in ANY_TOKEN | RUN_OR_ADMIN:
+        kind = all_verbs()[name]
+        defaults = {field: about.default for field, about in kind.model_fields.items()}
+        # What these three may hold is tested through the server.
+        for field in defaults.keys() - {"team", "tasks", "batch"}:
+            verb = kind.model_construct(**defaults | {field: object()})
+            assert admits(verb, "run") == (field not in ADMIN_FIELDS.get(name, {})), (name, field)
+
+
+def test_a_new_verb_or_field_is_for_admins_until_it_is_declared():
+    class Undeclared(Request):
+        pass
+
+    class Derived(Send):
+        pass
+
+    class Grown(Request):
+        access = "read"
+        declared: Allowed[int] = 0
+        added: Path | None = None
+
+    for verb in (Undeclared(), Derived(session="a", text="b"), Grown(added=Path("/"))):
+        assert [admits(verb, scope) for scope in ("read", "run", "admin")] == [False, False, True]
+    assert admits(Grown(declared=1), "read") and admits(Grown(declared=1), "run")
+
+
+@needs_sandbox
+def test_only_an_admin_lets_a_command_out_of_the_sandbox(server, tmp_path):
+    with FakeModel([use("shell", cmd="touch made", outside_sandbox=True), "Done."]) as model:
+        server.start(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]))
+        server("run", "POST", "/v1/sessions", {"agent": "agent", "prompt": "Go", "sandbox": True})
+        [request] = server("run", "GET", "/v1/approvals").json()
+        refused = server("run", "POST", f"/v1/approvals/{request['id']}/approve")
+        assert refused.status_code == 403 and "out of the sandbox" in refused.text
+        assert not (tmp_path / "made").exists()
+        assert server("admin", "POST", f"/v1/approvals/{request['id']}/approve").json()["reply"] == "Done."
+    assert (tmp_path / "made").exists()
