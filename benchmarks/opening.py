@@ -68,7 +68,7 @@ async def _trials(home: Path, sizes: dict[str, int], trials: int) -> dict[str, l
     async def shown(session: str) -> float:
         began = time.perf_counter()
         workspace.select(session)
-        while not ((talk := workspace.conversation) and talk.session == session and talk.progress.seq):
+        while not ((talk := workspace.conversation) and talk.session == session and talk.seq):
             await asyncio.sleep(0.002)
         return time.perf_counter() - began
 

@@ -7,17 +7,10 @@ import sys
 import termios
 from typing import NamedTuple
 
-from orchestrator.cli.output import Style, note, say, write
-from orchestrator.display.approvals import SETTLE_SECONDS, Question, Role, question
+from orchestrator.cli.output import ROLE_STYLES, note, say, write
+from orchestrator.display.approvals import SETTLE_SECONDS, Question, question
 from orchestrator.verbs.run.approvals import Approval
 
-STYLES: dict[Role, Style] = {
-    "label": "cyan",
-    "text": "",
-    "added": "green",
-    "removed": "red",
-    "context": "dim",
-}
 _ANSWER = re.compile(r"(?P<once>y|yes)|(?P<always>a|always)|(?:n|no)(?:[\s,:.]+(?P<why>.*))?|", re.IGNORECASE)
 _STRAY = re.compile(r"y+|a+|n+|yes|no|always", re.IGNORECASE)
 _KEY_CODE = re.compile(r"\x1b(?:[\[O][0-9;]*[ -~])?")
@@ -95,7 +88,7 @@ def _typed_ahead() -> str:
 def print_body(shown: Question, *, to_error: bool = False) -> None:
     put = note if to_error else say
     for text, role in shown.lines:
-        put(f"  {text}", STYLES[role])
+        put(f"  {text}", ROLE_STYLES[role])
     if shown.reason:
         put(f"  {shown.reason}", "dim")
     if shown.always:

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import Style, note, say, say_json, table
+from orchestrator.cli.output import note, print_passages, say, say_json, table
 from orchestrator.model.errors import Remedy, SegueError
 
 app = typer.Typer()
-_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @app.command()
@@ -22,23 +21,18 @@ def diff(
     as_json: o.Json = False,
 ) -> None:
     """Show what a session and its sub-agents changed, as a patch for `git apply`."""
+    from orchestrator.display.diffs import patch_lines
     from orchestrator.verbs.files.changes import ReadDiff
 
     found = o.call(ReadDiff(session=session, since=since, stat=stat))
     if as_json:
         say_json(found.model_dump(mode="json", exclude={"patch"}))
     elif sys.stdout.isatty():
-        show_patch(found.patch)
+        print_passages(patch_lines(found.patch.decode(errors="replace")))
     else:
         sys.stdout.buffer.write(found.patch)
     for line in ([] if found.files or found.git or as_json else ["No file was changed."]) + found.not_covered:
         note(line)
-
-
-def show_patch(patch: bytes) -> None:
-    for line in patch.splitlines():
-        text = line.decode(errors="replace")
-        say(text, "bold" if text.startswith(("diff ", "+++ ", "--- ")) else _STYLES.get(text[:1], ""))
 
 
 @app.command()

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, say, say_json, table, warn_full
+from orchestrator.cli.output import (
+    GAUGE_STYLES,
+    STATUS_STYLES,
+    Cell,
+    print_passages,
+    say,
+    say_json,
+    table,
+    warn_full,
+)
 from orchestrator.display import shapes
 from orchestrator.display.window import window_line
 from orchestrator.model.text import fill, one_line
@@ -29,7 +38,7 @@ def context(
     as_json: o.Json = False,
 ) -> None:
     """Show how full the context is, by category."""
-    from orchestrator.cli.items import print_passages, view_as_data
+    from orchestrator.cli.items import view_as_data
     from orchestrator.display.items import view_passages
     from orchestrator.verbs.context.usage import MeasureContext, ReadFills, ViewContext
 

@@ -3,23 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from orchestrator.cli.output import Style, say
+from orchestrator.cli.output import print_passages, say
 from orchestrator.display import shapes
-from orchestrator.display.items import Passage, Role, item_passages
+from orchestrator.display.items import item_passages
 from orchestrator.model.items import Item, Result
 from orchestrator.transcripts.contract import Marker
 
 _RESULT_LINES = 12
-_STYLES: dict[Role, Style] = {"heading": "bold", "failure": "red", "text": "", "call": "cyan", "quiet": "dim"}
 
 
 def view_as_data(items: Iterable[tuple[str, Item]]) -> list[dict[str, Any]]:
     return [{"handle": label} | shapes.item(item) for label, item in items]
-
-
-def print_passages(passages: Iterable[Passage]) -> None:
-    for text, role in passages:
-        say(text, _STYLES[role])
 
 
 def print_item(label: str, content: Item | Marker, full: bool) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, TextIO
 
@@ -21,7 +21,15 @@ _CODES = {
     "green": "32",
     "cyan": "36",
 }
-DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+ROLE_STYLES: dict[str, Style] = {
+    "heading": "bold",
+    "failure": "red",
+    "text": "",
+    "label": "cyan",
+    "quiet": "dim",
+    "added": "green",
+    "removed": "red",
+}
 GAUGE_STYLES: dict[str, Style] = {"warning": "orange", "critical": "red", "compacting": "cyan"}
 STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
 
@@ -49,6 +57,11 @@ def say(text: str = "", style: Style = "") -> None:
 def note(text: str, style: Style = "dim") -> None:
     """Progress and warnings, which stay out of a pipe."""
     write(text, style, sys.stderr)
+
+
+def print_passages(passages: Iterable[tuple[str, str]]) -> None:
+    for text, role in passages:
+        say(text, ROLE_STYLES[role])
 
 
 def warn_full(session: str, tokens: int, window: int | None, level: Style | None) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.changes import why_file
-from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.cli.output import note, print_passages, say, say_json, table
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 
@@ -88,7 +88,7 @@ def _request(session: str, number: int) -> None:
 
 
 def _context(session: str, at: int | None, as_json: bool) -> None:
-    from orchestrator.cli.items import print_passages, view_as_data
+    from orchestrator.cli.items import view_as_data
     from orchestrator.display.items import view_passages
     from orchestrator.verbs.context.usage import ViewContext
 

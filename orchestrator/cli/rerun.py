@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import DIFF_STYLES, note, say, say_json
+from orchestrator.cli.output import note, print_passages, say, say_json
 
 app = typer.Typer()
 
@@ -22,6 +22,7 @@ def rerun(
 ) -> None:
     """Play a recording against today's agent, with no key. Exit 1 at the first request that differs."""
     from orchestrator.client import reruns
+    from orchestrator.display.diffs import patch_lines
 
     found = reruns.rerun(o.transport(), recording, agent_file, live_tools)
     for text in found.notes:
@@ -32,6 +33,5 @@ def rerun(
         say(f"The same: {found.requests:,} request{'s' * (found.requests != 1)}.")
     else:
         say(f"Request {found.first_difference} of session {found.session} differs.", "bold")
-        for line in found.diff.split("\n"):
-            say(line, DIFF_STYLES.get(line[:1], ""))
+        print_passages(patch_lines(found.diff))
     raise typer.Exit(0 if found.same else 1)

@@ -61,11 +61,12 @@ def run(
         run_chat(prepared)
         return
     from orchestrator.cli import turns
+    from orchestrator.cli.printer import Printer
 
     start = prepared()
     if prompt is None and not detach:
         raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
-    turns.turn(start, turns.Printer(as_json, announce=not (detach or as_json)), as_json, detach)
+    turns.turn(start, Printer(as_json, announce=not (detach or as_json)), as_json, detach)
 
 
 @app.command()
@@ -86,6 +87,7 @@ def send(
 ) -> None:
     """Queue a message. A busy session takes it at its next safe point."""
     from orchestrator.cli import turns
+    from orchestrator.cli.printer import Printer
     from orchestrator.verbs.run.sessions import ChangeAndSend, Send
 
     o.load_env_files(env_file)
@@ -101,7 +103,7 @@ def send(
     if agent_file or agent is not None or cwd or yolo:
         team = o.read_team(o.transport(), agent_file, model) if agent_file else None
         verb = ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
-    turns.turn(verb, turns.Printer(as_json), as_json, detach)
+    turns.turn(verb, Printer(as_json), as_json, detach)
 
 
 @app.command()
@@ -115,19 +117,21 @@ def spawn(
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
     from orchestrator.cli import turns
+    from orchestrator.cli.printer import Printer
     from orchestrator.verbs.run.sessions import Spawn
 
     text = o.text_or_input(task)
     verb = Spawn(session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True)
-    turns.turn(verb, turns.Printer(as_json), as_json, detach)
+    turns.turn(verb, Printer(as_json), as_json, detach)
 
 
 def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
     from orchestrator.cli import turns
+    from orchestrator.cli.printer import Printer
     from orchestrator.verbs.run.sessions import MoveAndWait, Wait
 
     verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
-    printer, ask = turns.Printer(as_json), streaming and o.interactive() and not as_json
+    printer, ask = Printer(as_json), streaming and o.interactive() and not as_json
     result = turns.see_through(o.transport(), verb, printer, ask=ask, owns=False)
     if result.reply and not (as_json or printer.replied):
         say(result.reply)

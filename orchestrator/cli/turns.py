@@ -7,9 +7,10 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
-from orchestrator.cli.printer import Printer as Printer
+from orchestrator.cli.printer import Printer
+from orchestrator.display.events import CompactionStage
+from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.display.remedies import advised, worded
-from orchestrator.display.stages import QUEUED, stage
 from orchestrator.model.errors import BadInput
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.follow import Happened, Result
@@ -25,8 +26,9 @@ def show_stages(update: Update) -> None:
 
     if isinstance(update, Queued):
         note(QUEUED)
-    elif isinstance(update, Happened) and (text := stage(update.event)):
-        note(text)
+    for event in Projection().apply(update) if isinstance(update, Happened) else ():
+        if isinstance(event, CompactionStage):
+            note(event.text)
     o.show_notices(update)
 
 

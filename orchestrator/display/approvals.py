@@ -5,19 +5,15 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
 
-if TYPE_CHECKING:
-    from orchestrator.verbs.run.approvals import Approval
-
-Role = Literal["label", "text", "added", "removed", "context"]
-Line = tuple[str, Role]
+from orchestrator.display.diffs import patch_lines
+from orchestrator.display.items import Passage, Role
+from orchestrator.verbs.run.approvals import Approval
 
 SETTLE_SECONDS = 0.4
 """A question takes no answer until the keyboard has been still this long, so that no earlier key meets it."""
 
 _IN_THE_DIFF = ("content", "edits")
-_SIGNS: dict[str, Role] = {"+": "added", "-": "removed"}
 _NOT_PLAIN = re.compile(r"[^\n\x20-\x7e]")
 # Letters and marks that draw nothing: fillers, the blank Braille cell, joiners and variation selectors.
 _BLANK = re.compile(
@@ -31,7 +27,7 @@ class Question:
     """Each text is safe to print, and none holds a line break."""
 
     title: str
-    lines: tuple[Line, ...]
+    lines: tuple[Passage, ...]
     reason: str = ""
     always: str | None = None
     """The rule that an answer of "always" adds, if that is on offer."""
@@ -57,7 +53,7 @@ def _flat(text: str) -> str:
     return revealed(text).replace("\n", "⟨U+000A⟩")
 
 
-def question(request: "Approval") -> Question:
+def question(request: Approval) -> Question:
     if request.question:
         return Question(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
     wish = f"reach {_flat(request.host)}" if request.host else f"run {_flat(request.tool)}"
@@ -65,13 +61,13 @@ def question(request: "Approval") -> Question:
     reason = _flat(" ".join(request.reason.split("\n")))
     return Question(
         title,
-        ((f"in {_flat(request.cwd)}", "context"), *_call(request)),
+        ((f"in {_flat(request.cwd)}", "quiet"), *_call(request)),
         reason,
         request.rule and _flat(request.rule),
     )
 
 
-def _call(request: "Approval") -> Iterator[Line]:
+def _call(request: Approval) -> Iterator[Passage]:
     try:
         given = dict(json.loads(request.arguments).items())
     except (ValueError, AttributeError, RecursionError):
@@ -91,10 +87,9 @@ def _call(request: "Approval") -> Iterator[Line]:
         else:
             yield f"{_flat(name)}: {revealed(text)}", "text"
     if request.diff is not None:
-        for line in revealed(request.diff.removesuffix("\n")).split("\n"):
-            yield line, "label" if line.startswith("@@") else _SIGNS.get(line[:1], "context")
+        yield from patch_lines(revealed(request.diff.removesuffix("\n")))
 
 
-def _quoted(text: str, margin: str = "│ ", role: Role = "text") -> Iterator[Line]:
+def _quoted(text: str, margin: str = "│ ", role: Role = "text") -> Iterator[Passage]:
     """The margin keeps a line of it from passing for a part of the question."""
     return ((margin + line, role) for line in revealed(text).split("\n"))

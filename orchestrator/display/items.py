@@ -5,8 +5,9 @@ from typing import Literal
 
 from orchestrator.model.items import Call, Item, Message, Reply, Result, Text
 
-Role = Literal["heading", "failure", "text", "call", "quiet"]
+Role = Literal["heading", "failure", "text", "label", "quiet", "added", "removed"]
 Passage = tuple[str, Role]
+"""A piece of text, and the role by which a front end chooses its colour."""
 
 
 def item_passages(label: str, item: Item) -> Iterator[Passage]:
@@ -19,7 +20,7 @@ def item_passages(label: str, item: Item) -> Iterator[Passage]:
             yield f"{label} assistant", "heading"
             for block in item.blocks:
                 if isinstance(block, Call):
-                    yield f"→ {block.name} {block.arguments}", "call"
+                    yield f"→ {block.name} {block.arguments}", "label"
                 elif isinstance(block, Text):
                     yield block.text, "text"
                 else:

@@ -1,93 +1,20 @@
-"""A session's whole history as a person reads it."""
+"""This module rebuilds a session's whole conversation from its log, for `segue show` and for exports."""
 
 from eventstore.records import Stored
-from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
-from orchestrator.model.items import Item, Message, Ref, Reply, Result, Thinking, Usage
+from orchestrator.model.items import Message, Ref, Reply, Result, Thinking, Usage
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.fills import fills
+from orchestrator.queries.rows import Row, rows_of
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import unshared
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
 from orchestrator.transcripts.contract import Conversation, Line, Marker
 
-_MOVED = {"fork": "Forked", "merge": "Merged", "transfer": "Transferred"}
-_REWRITTEN = {"compaction": "Compacted", "trim": "Trimmed", "clean": "Cleaned"}
-
-
-def describe(rewrite: Rewrite) -> str:
-    if rewrite.kind == "aside":
-        return f"Set {len(rewrite.replace)} of the context's items aside. {rewrite.reason}"
-    if rewrite.kind not in _REWRITTEN:
-        return rewrite.reason
-    sizes = (
-        f" from {rewrite.tokens_before:,} to {rewrite.tokens_after:,} tokens" if rewrite.tokens_before else ""
-    )
-    return f"{_REWRITTEN[rewrite.kind]}{sizes}. {rewrite.reason}".strip()
-
-
-def marker(event: e.Event) -> Marker | None:
-    """What a reader should be told about an event that is no message."""
-    match event:
-        case e.ContextRewritten(key=str(), rewrite=Rewrite(kind="trim", drop=(), replace=()) as rewrite):
-            return Marker("note", rewrite.reason)  # What the other tool dropped was never in this context.
-        case e.ContextRewritten(rewrite=rewrite):
-            return Marker(rewrite.kind, describe(rewrite))
-        case e.CompactionFailed():
-            return Marker("compaction failed", event.reason)
-        case e.RewriteUndone():
-            return Marker("undo", f"The change made by event {event.seq} was undone.")
-        case e.Rewound():
-            files = f"{event.count:,} file{'s' * (event.count != 1)}"
-            what = f"the conversation and {files}" if event.conversation else files
-            text = (
-                f"Undid the last rewind: {what}." if event.undo else f"Took {what} back to event {event.to}."
-            )
-            return Marker("rewind", text)
-        case e.ContextAdopted():
-            return Marker(event.move, f"{_MOVED[event.move]} from {event.source} at event {event.at}.")
-        case e.ChildStarted():
-            return Marker("sub-agent", f"Started {event.agent} as session {event.child}.")
-        case e.SessionChanged() if event.agent:
-            return Marker("agent", f"The agent is now {event.agent}.")
-        case e.SessionChanged() if event.choice is not None:
-            return Marker(
-                "model",
-                f"Using fallback model {event.choice}." if event.choice else "Back on the first model.",
-            )
-        case e.SessionChanged() if event.choices:
-            return Marker("model", f"The model is now {event.choices[0].model.name}.")
-        case e.SessionChanged() if event.yolo is not None:
-            return Marker("yolo", "Tools now run unasked." if event.yolo else "Tools now need approval.")
-        case e.RuleAdded():
-            return Marker("rule", f"Always allowed: {event.rule}")
-        case e.RuleRevoked():
-            return Marker("rule", f"No longer allowed: {event.rule}")
-        case e.ExternalOpened() if event.note:
-            return Marker("note", event.note)
-        case e.TurnPaused():
-            return Marker("paused", event.reason)
-        case e.TurnEnded() if event.reason:
-            return Marker(event.outcome if event.outcome != "done" else "note", event.reason)
-    return None
-
-
-def item_of(event: e.Event) -> Message | Reply | Result | None:
-    match event:
-        case e.MessageAdded():
-            return event.message
-        case e.ReplyReceived():
-            return event.reply
-        case e.ToolFinished():
-            return event.result
-        case e.ItemImported():
-            return event.item
-    return None
-
 
 class _Provenance:
-    """When each item was said, and by which tool and model if it was imported."""
+    """Tracks when each item was written and, for imported items, by which tool and model."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
@@ -112,12 +39,11 @@ class _Provenance:
         self.times[f"{stream}:{stored.seq}"] = at
 
 
-def _contents(state: State, ref: Ref, event: e.Event, lineage: Lineage) -> list[tuple[Ref, Item | Marker]]:
-    """What an event adds to the conversation. `state` is the session before it."""
-    briefing = event.rewrite.briefing if isinstance(event, e.ContextRewritten) else None
-    own = [(ref, each) for each in (item_of(event), marker(event), briefing) if each]
+def _contents(state: State, ref: Ref, event: e.Event, lineage: Lineage) -> list[tuple[Ref, Row]]:
+    """Returns the rows that an event adds, without warnings. `state` is the session before the event."""
+    own = [(ref, row) for row in rows_of(event) if not (isinstance(row, Marker) and row.kind == "warning")]
     if not isinstance(event, e.ContextAdopted):
-        return [*own]
+        return own
     history = unshared(state, lineage.resolve(event.source, event.at).history)
     adopted = [(entry.ref, entry.item) for entry in history]
     # A fork happens after its history, and a merge or transfer heads the block that it brings.
@@ -125,9 +51,9 @@ def _contents(state: State, ref: Ref, event: e.Event, lineage: Lineage) -> list[
 
 
 def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
-    """Items that came from other sessions stand where they were adopted, with the times that they had."""
+    """Returns the conversation and the final state. Items from other sessions keep their original times."""
     lineage, state, origin = archive.lineage(), State(session), _Provenance(archive)
-    found: list[tuple[int, Ref, Item | Marker]] = []
+    found: list[tuple[int, Ref, Row]] = []
     usages: list[Usage] = []
     lines: list[Line] = []
     thoughts: dict[Ref, Thinking] = {}

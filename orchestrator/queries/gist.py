@@ -2,7 +2,7 @@
 
 from orchestrator.model.items import Item, Message, Reply
 from orchestrator.model.text import one_line, usd
-from orchestrator.queries.conversation import item_of, marker
+from orchestrator.queries.rows import item_of, marker
 from orchestrator.session import events as e
 
 

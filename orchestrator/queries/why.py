@@ -9,8 +9,8 @@ from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Call, Entry, Item, Message, Prompt, Ref, Reply, Result, Text, handle
 from orchestrator.queries import texts
-from orchestrator.queries.conversation import item_of, marker
 from orchestrator.queries.requests import tail
+from orchestrator.queries.rows import item_of, marker
 from orchestrator.session import events as e
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State

@@ -224,9 +224,8 @@ class Editor:
             * bool(shown.always),
             s.PermissionOption(option_id="deny", name="Deny", kind="reject_once"),
         ]
-        id = translator.id_of(asked.session, asked.tool) or asked.id
         given = await self._client.request_permission(
-            session, s.ToolCallUpdate(tool_call_id=id, **call), options
+            session, s.ToolCallUpdate(tool_call_id=translator.call_id(asked), **call), options
         )
         if not isinstance(given.outcome, s.AllowedOutcome):
             return None

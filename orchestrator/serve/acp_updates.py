@@ -1,19 +1,21 @@
-"""A session's events and items as the updates that an editor draws."""
+"""This module translates a session's display events into Agent Client Protocol updates for an editor."""
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, assert_never
 
 from acp import schema as s
 
-from orchestrator.display.calls import arguments_of, edits_in, headline, todos_after
-from orchestrator.model.items import Call, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.display import events as d
+from orchestrator.display.calls import arguments_of, headline
+from orchestrator.display.diffs import edits_in
+from orchestrator.display.projection import OUTPUT_TAIL, Projection, SessionUpdate
+from orchestrator.model.items import Call, Item, Message, Reply
 from orchestrator.model.text import without_surrogates
-from orchestrator.model.tools import Note
-from orchestrator.session import events as e
-from orchestrator.verbs.read.pages import marker
-from orchestrator.verbs.run.follow import Happened, Printed, Thought, Wrote
+from orchestrator.transcripts.contract import Marker
+from orchestrator.verbs.run.approvals import Approval
 from orchestrator.verbs.verb import Notice, Update
 
 _KINDS: dict[str, Any] = {
@@ -27,7 +29,6 @@ _KINDS: dict[str, Any] = {
     "think": "think",
 }
 _STATUS: dict[str, Any] = {"pending": "pending", "in-progress": "in_progress", "completed": "completed"}
-_OUTPUT = 20_000
 
 
 def text(words: str) -> s.TextContentBlock:
@@ -61,80 +62,69 @@ def described(call: Call, cwd: str) -> dict[str, Any]:
 
 
 class Translator:
-    """For one session, whose sub-agents' calls show among its own."""
+    """Translates one session. The tool calls of its sub-agents appear among its own."""
 
     def __init__(self, session: str, cwd: str) -> None:
         self.session, self.cwd = session, cwd
-        self._typed = self._thought = ""
-        self._calls: dict[tuple[str, str], tuple[str, Call]] = {}
-        self._printed: dict[str, str] = {}
-        self._todos: dict[str, Note] = {}
-        self._count = 0
+        self._projections = defaultdict[str, Projection](Projection)
 
-    def id_of(self, session: str, tool: str) -> str | None:
-        """That of the session's first open call to the tool."""
-        return next(
-            (id for (of, _), (id, call) in self._calls.items() if (of, call.name) == (session, tool)), None
-        )
+    def call_id(self, asked: Approval) -> str:
+        """Returns the id by which the editor knows the call that waits for approval."""
+        calls = [it for it in self._projections[asked.session].calls.values() if it.call.name == asked.tool]
+        # A loaded history does not say which of them asked, so there it is the first.
+        calls.sort(key=lambda it: not asked.id.endswith(f":{it.approval}"))
+        return f"{asked.session}-{calls[0].number}" if calls else asked.id
 
     def history(self, item: Item) -> Iterator[Any]:
         if isinstance(item, Message) and item.origin in ("user", "imported", "parent"):
             yield s.UserMessageChunk(content=text(item.text))
-        elif not isinstance(item, Message):
-            yield from self._item(self.session, item)
+        for event in self._projections[self.session].apply_row(item):
+            yield from self._draw(self.session, event)
 
     def live(self, update: Update) -> Iterator[Any]:
-        match update:
-            case Wrote() if update.session == self.session and update.offset == len(self._typed):
-                self._typed += update.text
-                yield said(update.text)
-            case Thought() if update.session == self.session and update.offset == len(self._thought):
-                self._thought += update.text
-                yield s.AgentThoughtChunk(content=text(update.text))
-            case Printed() if known := self._calls.get((update.session, update.call)):
-                shown = self._printed[known[0]] = (self._printed.get(known[0], "") + update.text)[-_OUTPUT:]
-                yield s.ToolCallProgress(tool_call_id=known[0], content=fenced(shown))
-            case Notice():
-                yield s.AgentThoughtChunk(content=text(f"{update.text}\n"))
-            case Happened():
-                yield from self._event(update.session, update.event)
+        if isinstance(update, Notice):
+            yield s.AgentThoughtChunk(content=text(f"{update.text}\n"))
+        elif isinstance(update, SessionUpdate):
+            for event in self._projections[update.session].apply(update):
+                yield from self._draw(update.session, event)
 
-    def _event(self, session: str, event: e.Event) -> Iterator[Any]:
+    def _draw(self, session: str, event: d.DisplayEvent) -> Iterator[Any]:
         match event:
-            case e.ReplyReceived(reply=item) | e.ToolFinished(result=item):
-                yield from self._item(session, item)
-            case e.ToolStarted() if known := self._calls.get((session, event.call)):
-                yield s.ToolCallProgress(tool_call_id=known[0], status="in_progress")
-            case e.RequestFailed(ahead=False) if session == self.session:
-                self._typed = self._thought = ""
-            case e.NoteWritten(note=note) if note.kind == "todo" and session == self.session:
-                todos = todos_after(self._todos, note)
+            case d.CallRequested() | d.CallStarted() | d.CallOutput() | d.CallFinished():
+                if event.open:
+                    yield self._call_update(f"{session}-{event.open.number}", event.open.call, event)
+            case _ if session != self.session:
+                pass
+            case d.TextAdded():
+                yield said(event.text)
+            case d.TextDiscarded():
+                yield said("\n\n")  # The protocol cannot take text back.
+            case d.ThinkingAdded():
+                yield s.AgentThoughtChunk(content=text(event.text))
+            case Marker() | d.Retrying():
+                yield s.AgentThoughtChunk(content=text(f"{event.text}\n"))
+            case d.TodosChanged(todos=todos):
                 entries = [
                     s.PlanEntry(content=it.text, priority="medium", status=_STATUS[it.status]) for it in todos
                 ]
                 yield s.AgentPlanUpdate(entries=entries)
-            case e.ContextRewritten() if session == self.session and (found := marker(event)):
-                yield s.AgentThoughtChunk(content=text(f"{found.text}\n"))
+            case Message() | Reply() | d.SubAgentStarted() | d.CompactionStage() | d.TurnStopped():
+                pass
+            case _:
+                assert_never(event)
 
-    def _item(self, session: str, item: Reply | Result) -> Iterator[Any]:
-        if isinstance(item, Result):
-            if known := self._calls.pop((session, item.call), None):
-                self._printed.pop(known[0], None)
-                content = None if edits_in(known[1]) and not item.error else fenced(item.text[:_OUTPUT])
-                yield s.ToolCallProgress(
-                    tool_call_id=known[0], status="failed" if item.error else "completed", content=content
+    def _call_update(
+        self, id: str, call: Call, event: d.CallRequested | d.CallStarted | d.CallOutput | d.CallFinished
+    ) -> Any:
+        match event:
+            case d.CallRequested():
+                return s.ToolCallStart(tool_call_id=id, status="pending", **described(call, self.cwd))
+            case d.CallStarted():
+                return s.ToolCallProgress(tool_call_id=id, status="in_progress")
+            case d.CallOutput():
+                return s.ToolCallProgress(tool_call_id=id, content=fenced(event.tail))
+            case d.CallFinished(result=result):
+                content = None if edits_in(call) and not result.error else fenced(result.text[:OUTPUT_TAIL])
+                return s.ToolCallProgress(
+                    tool_call_id=id, status="failed" if result.error else "completed", content=content
                 )
-            return
-        if session == self.session:
-            thinking = "".join(block.readable for block in item.blocks if isinstance(block, Thinking))
-            if rest := thinking[len(self._thought) :]:
-                yield s.AgentThoughtChunk(content=text(rest))
-            if any(isinstance(block, Text) for block in item.blocks) and (
-                rest := item.text[len(self._typed) :]
-            ):
-                yield said(rest)
-            self._typed = self._thought = ""
-        for call in item.calls:
-            self._count += 1  # Models reuse their ids.
-            self._calls[session, call.id] = (id := f"{session}-{self._count}"), call
-            yield s.ToolCallStart(tool_call_id=id, status="pending", **described(call, self.cwd))

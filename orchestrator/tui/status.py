@@ -2,14 +2,14 @@
 
 from textual.content import Content
 
+from orchestrator.display.projection import Projection
 from orchestrator.model.listing import Info
 from orchestrator.tui.actions import SLASH
-from orchestrator.tui.history import Progress
 from orchestrator.tui.text import MUTED, dot, line, muted, plain
 from orchestrator.tui.widgets.composer import completions
 from orchestrator.verbs.workspace.overview import Overview
 
-_QUEUED_SHOWN, _GLIMPSED = 3, 5
+_QUEUED_SHOWN, _TAIL_LINES = 3, 5
 _REMEDIES = {
     "key": "Set it, start `segue ui` again and type /resume.",
     "budget": "Raise it with `segue budget {}`.",
@@ -54,9 +54,7 @@ def commands(text: str) -> list[Content]:
     return [plain(f"/{name:<10}", "$text-accent") + muted(SLASH[name]) for name in completions(text)]
 
 
-def activity(
-    overview: Overview, info: Info, progress: Progress, trouble: str, glimpse: tuple[int | str, str]
-) -> list[Content]:
+def activity(overview: Overview, info: Info, projection: Projection, trouble: str) -> list[Content]:
     lines = []
     below = overview.below(info.session)
     stopped = [each for each in (info, *below) if each.parked or each.need in _REMEDIES]
@@ -68,9 +66,9 @@ def activity(
         lines.append(dot(first.status) + plain(f" {first.agent}: {first.reason} {remedy}", "$text-warning"))
     elif overview.status(info) == "running":
         awaited = ", ".join(dict.fromkeys(each.agent for each in below if each.session in info.awaits))
-        doing = f"Waiting for {awaited}…" if awaited else progress.doing or "Starting…"
-        if glimpse[0] in progress.under_way:
-            last = glimpse[1].rstrip().split("\n")[-_GLIMPSED:]
+        doing = f"Waiting for {awaited}…" if awaited else projection.activity or "Starting…"
+        if tail := projection.tail[-2000:].rstrip():
+            last = tail.split("\n")[-_TAIL_LINES:]
             lines += [line("│ " + text.rstrip().rpartition("\r")[2][-200:], 202, MUTED) for text in last]
         lines.append(Content.assemble(dot("running"), " ", line(doing), muted("  Esc interrupts")))
     if info.sandbox:

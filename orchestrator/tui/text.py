@@ -1,16 +1,28 @@
 """Stored text as something to draw. Textual reads markup in a plain string, so none is ever given one."""
 
+from collections.abc import Iterable
+
 from textual.content import Content
 from textual.css.styles import RulesMap
 from textual.strip import Strip
 from textual.style import Style
 from textual.visual import RenderOptions, Visual
 
+from orchestrator.display.items import Passage, Role
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, visible
 
 ORANGE, MUTED = "#ff8700", "$foreground 60%"
 GAUGE_STYLES = {"warning": ORANGE, "critical": "$text-error", "compacting": "$text-primary"}
+ROLE_STYLES: dict[Role, str] = {
+    "heading": "bold $text-accent",
+    "failure": "bold $text-error",
+    "text": "",
+    "label": "$text-primary",
+    "quiet": MUTED,
+    "added": "$text-success",
+    "removed": "$text-error",
+}
 _SHOWN = 100_000
 _STATUS = {
     "running": ("●", "busy", "$text-success"),
@@ -36,6 +48,12 @@ def clipped(text: str) -> str:
     if len(text) <= _SHOWN:
         return text
     return f"{text[:_SHOWN]}\n… {len(text) - _SHOWN:,} more characters. `segue show --full` prints them."
+
+
+def passages(lines: Iterable[Passage]) -> Content:
+    """Returns the lines in the colours of their roles, clipped like any other long text."""
+    whole = Content("\n").join(plain(text, ROLE_STYLES[role]) for text, role in lines)
+    return whole if len(whole) <= _SHOWN else whole[:_SHOWN] + muted(clipped(whole.plain)[_SHOWN:])
 
 
 def dot(status: str) -> Content:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from textual.screen import Screen
 from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.config.settings import Settings
+from orchestrator.display.projection import Projection
 from orchestrator.system.threads import in_thread
 from orchestrator.tui import handlers, status
 from orchestrator.tui.actions import ACTIONS, Scene
@@ -25,11 +27,11 @@ from orchestrator.tui.watcher import SettingsRead, Surveyed, Trouble, Typed, Wat
 from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
-from orchestrator.tui.widgets.conversation import ConversationView, Typing, typed
+from orchestrator.tui.widgets.conversation import ConversationView
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import TabBar, TabLabel
-from orchestrator.verbs.run.follow import Printed, Wrote
+from orchestrator.verbs.run.follow import Wrote
 from orchestrator.verbs.verb import Observer, Transport, Verb
 from orchestrator.verbs.workspace import tabs
 from orchestrator.verbs.workspace.overview import Overview
@@ -68,9 +70,7 @@ class Workspace(Screen[None]):
         self.composer, self.approval, self.tab_bar = Composer(), ApprovalPrompt(), TabBar()
         self.sidebar, self._banner = Sidebar(transport.env.get("HOME")), Banner()
         self._first, self._watcher = first, Watcher(transport, home, self.post_message)
-        self._typing: dict[str, Typing] = {}
-        self._glimpse: tuple[int | str, str] = 0, ""
-        """The end of what a request is thinking, or a call is printing."""
+        self._projections = defaultdict[str, Projection](Projection)
         self._reported: dict[str, int] = {}
         self._surveys, self._trouble, self._resumed = 0, "", 0.0
 
@@ -190,14 +190,13 @@ class Workspace(Screen[None]):
         self._report_read(leaving=True)
         self.drafts[self.session] = self.composer.text
         self.session = self._watcher.session = session
-        self._glimpse = 0, ""
         self.composer.fill(self.drafts.pop(session, ""))
         if self.conversation:
             self.conversation.display = False
             self.conversation.remove()
         self.conversation = None
         if tab := self.tab:
-            self.conversation = ConversationView(self.transport, tab.session, self._typing)
+            self.conversation = ConversationView(self.transport, tab.session, self._projections[tab.session])
             self.query_one("#conversation").mount(self.conversation)
             if tab.tab.marked:
                 self.attempt(partial(self.call, tabs.MarkTab(session=tab.session, unread=False)))
@@ -210,7 +209,7 @@ class Workspace(Screen[None]):
         tab, shown = self.tab, self.conversation
         if not (tab and shown) or (tab.info.status == "running" and not leaving):
             return
-        seen = min(shown.progress.seq, tab.info.output_seq)
+        seen = min(shown.seq, tab.info.output_seq)
         known = max(tab.tab.read_seq, self._reported.get(tab.session, 0))
         # Reading is no reason to start an engine that the user has stopped.
         if seen > known and not self.overview.stopped:
@@ -263,7 +262,7 @@ class Workspace(Screen[None]):
     def _draw_activity(self) -> None:
         if self.tab and self.conversation:
             lines = status.commands(self.composer.text) or status.activity(
-                self.overview, self.tab.info, self.conversation.progress, self._trouble, self._glimpse
+                self.overview, self.tab.info, self.conversation.projection, self._trouble
             )
             activity = self.query_one("#activity", Static)
             activity.update(Content("\n").join(lines))
@@ -271,12 +270,9 @@ class Workspace(Screen[None]):
 
     def on_typed(self, event: Typed) -> None:
         for delta in event.deltas:
-            if isinstance(delta, Wrote):
-                self._typing[delta.session] = typed(self._typing.get(delta.session), delta)
-            elif delta.session == self.session:
-                source = delta.call if isinstance(delta, Printed) else delta.request
-                earlier = self._glimpse[1] if self._glimpse[0] == source else ""
-                self._glimpse = source, (earlier + delta.text)[-2000:]
+            # A tab in the background reads no events, so it could never drop the output of finished calls.
+            if isinstance(delta, Wrote) or delta.session == self.session:
+                self._projections[delta.session].apply(delta)
         if self.conversation:
             self.conversation.nudge()
             self._draw_activity()

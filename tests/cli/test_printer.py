@@ -1,5 +1,5 @@
 from eventstore.records import Stored
-from orchestrator.cli.turns import Printer
+from orchestrator.cli.printer import Printer
 from orchestrator.model.items import ModelFacts, Prompt, Result
 from orchestrator.model.team import Model
 from orchestrator.session.events import EVENTS, PromptFrozen, ToolFinished

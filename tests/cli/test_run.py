@@ -101,7 +101,7 @@ def test_closing_the_terminal_stops_nothing(segue, tmp_path):
 def test_retries_are_visible_and_bounded(segue, tmp_path):
     with FakeModel(lambda _: error(529)) as model:
         done = segue("run", agent_file(tmp_path, model, fallback={"retries": 1}), "Go", code=1)
-    assert len(model.requests) == 2 and "Trying again" in done.stderr
+    assert len(model.requests) == 2 and "Retrying in" in done.stderr
 
 
 def test_model_text_cannot_drive_the_terminal(segue, tmp_path):

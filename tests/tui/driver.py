@@ -46,7 +46,7 @@ class Window:
         threading.Thread(target=self._main, daemon=True).start()
         self._loop = self._ready.result(60)
         if session := self._arguments[2]:
-            self.until(lambda: self.workspace.session == session and self.workspace.conversation.progress.seq)
+            self.until(lambda: self.workspace.session == session and self.workspace.conversation.seq)
         return self
 
     def __exit__(self, *_):

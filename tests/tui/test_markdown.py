@@ -110,7 +110,7 @@ def edit(edits):
 
 def test_an_edit_is_shown_as_a_diff():
     call = edit([{"oldText": "keep\nold", "newText": "keep\nnew"}, {"oldText": "gone", "newText": ""}])
-    assert describe(call).plain == "path: a.py\n  keep\n- old\n+ new\n⋯\n- gone"
+    assert describe(call).plain == "path: a.py\n keep\n-old\n+new\n⋯\n-gone"
     assert summary(call) == "path=a.py edits=2"
 
 

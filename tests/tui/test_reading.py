@@ -22,7 +22,7 @@ def test_the_end_is_followed_in_a_tall_window_and_after_paging_down_to_it(segue,
             ui.press("pageup")
             segue.call(sessions.Send(session=session, text="Three"))
             seq = ui.connection.archive.info(session).seq
-            ui.until(lambda: ui.workspace.conversation.progress.seq == seq)
+            ui.until(lambda: ui.workspace.conversation.seq == seq)
             assert "End of three." not in ui.text()
             ui.press("ctrl+end")
             ui.see("End of three.")

@@ -9,12 +9,13 @@ from queue import Queue
 from orchestrator.cli import options as o
 from orchestrator.cli.approval_prompt import Given
 from orchestrator.cli.chat.editor import KEYS
-from orchestrator.cli.output import DIFF_STYLES, note, say
+from orchestrator.cli.output import note, print_passages, say
 from orchestrator.cli.printer import Printer, print_message
 from orchestrator.client.mentions import mentioned
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import typed_command
+from orchestrator.display.diffs import patch_lines
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message, Reply
@@ -177,8 +178,10 @@ class ChatSession:
         if answer is not None and text.lower().startswith("/compact"):
             note(answer if info and info.status == "running" else "")  # Its events tell the rest.
             return True
-        for line in (answer or "").splitlines():
-            say(line, DIFF_STYLES.get(line[:1], "") if text.lower().startswith("/diff") else "")
+        if answer and text.lower().startswith("/diff"):
+            print_passages(patch_lines(answer))
+        elif answer:
+            say(answer)
         return answer is not None
 
     def _turn(self, verb: Verb[Result]) -> None:

@@ -76,7 +76,8 @@ def demo(as_json: o.Json = False) -> None:
 
 
 def _run(transport: "Transport", script: "Script", as_json: bool) -> "Result":
-    from orchestrator.cli.turns import Printer, see_through
+    from orchestrator.cli.printer import Printer
+    from orchestrator.cli.turns import see_through
     from orchestrator.verbs.context.compaction import QueueCompaction
     from orchestrator.verbs.read.listing import ListSessions
     from orchestrator.verbs.run.sessions import Start

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.display.stages import QUEUED
+from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.tui.handlers.sharing import to_clipboard
-from orchestrator.tui.history import Progress
 from orchestrator.tui.screens.dialog import Choose
 from orchestrator.tui.threads import FAILURES, calling_back, explained
 from orchestrator.verbs.context import compaction, forks
@@ -23,16 +22,16 @@ if TYPE_CHECKING:
 
 
 def _stages(report: Callable[[str], None], every: bool = True) -> Observer:
-    tell, progress = calling_back(report), Progress()
+    tell, projection = calling_back(report), Projection()
 
     def observe(update: Update) -> None:
-        nonlocal progress
         if isinstance(update, compaction.Queued):
             tell(QUEUED)
         elif every and isinstance(update, Happened):
-            before, progress = progress, progress.after(update.event)
-            if progress.doing not in ("", before.doing):
-                tell(progress.doing)
+            before = projection.activity
+            projection.apply(update)
+            if projection.activity not in ("", before):
+                tell(projection.activity)
 
     return observe
 

@@ -47,14 +47,16 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
 
 async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable[str]) -> None:
     """One that chat has too, or else the agent's own. A misspelt one is not sent."""
-    from orchestrator.tui.screens.find import Sheet
+    from orchestrator.display.diffs import patch_lines
+    from orchestrator.tui.screens.dialog import Sheet
+    from orchestrator.tui.text import passages
 
     agent = await workspace.call(sessions.ReadAgent(session=tab.session))
     said = await in_thread(slash.carry_out, workspace.transport, tab.info, agent, text, own)
     if said is None:
         await say(workspace, tab, text)
     elif "\n" in said:
-        await workspace.app.push_screen(Sheet(text.split()[0], said))
+        await workspace.app.push_screen(Sheet(text.split()[0], passages(patch_lines(said))))
     else:
         workspace.notify(said)
 

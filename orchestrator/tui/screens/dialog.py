@@ -7,7 +7,7 @@ from typing import TypeVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Button, Checkbox, Input, Static
@@ -65,6 +65,18 @@ class Dialog(ModalScreen[T | None]):
 
     def complain(self, problem: Exception) -> None:
         self.query_one(".problem", Static).update(plain(explained(problem), "$text-error"))
+
+
+class Sheet(Dialog[None]):
+    """Shows the output of a slash command that is too long for a notification."""
+
+    def __init__(self, title: str, text: Content) -> None:
+        super().__init__()
+        self._title, self._text = title, text
+
+    def compose(self) -> ComposeResult:
+        with Frame(self._title), VerticalScroll():
+            yield Static(self._text)
 
 
 class Ask(Dialog[str]):

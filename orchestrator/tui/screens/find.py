@@ -6,28 +6,15 @@ from collections.abc import Sequence
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
-from textual.content import Content
 from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
 from orchestrator.model.items import Message, Reply, Result
 from orchestrator.transcripts.contract import Line
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.text import clipped, line, muted, plain
+from orchestrator.tui.text import line, muted, plain
 
 _MOST_FOUND, _BEFORE, _AFTER = 200, 3, 200
-_SIGNS = {"+": "$text-success", "-": "$text-error", "@": "$text-accent"}
-
-
-class Sheet(Dialog[None]):
-    def __init__(self, title: str, text: str) -> None:
-        super().__init__()
-        self._title, self._text = title, clipped(text)
-
-    def compose(self) -> ComposeResult:
-        rows = (plain(row, _SIGNS.get(row[:1], "")) for row in self._text.split("\n"))
-        with Frame(self._title), VerticalScroll():
-            yield Static(Content("\n").join(rows))
 
 
 def _spoken(said: Line) -> tuple[str, str]:

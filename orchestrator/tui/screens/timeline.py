@@ -11,12 +11,12 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Static, Tab, Tabs
 
-from orchestrator.display.items import Passage, Role
+from orchestrator.display.items import Passage
 from orchestrator.model.text import fill, visible
 from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Choose, Dialog
 from orchestrator.tui.status import keys
-from orchestrator.tui.text import MUTED, line, muted, plain
+from orchestrator.tui.text import MUTED, ROLE_STYLES, line, muted, plain
 from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
@@ -30,13 +30,6 @@ _VIEWS: dict[str, Callable[[Transport, str, Moment], Iterator[Passage]]] = {
     "request": partial(request_at, indented=True),
     "exact": request_at,
     "event": event_at,
-}
-_STYLES: dict[Role, str] = {
-    "heading": "bold $text-accent",
-    "failure": "bold $text-error",
-    "text": "",
-    "call": "$text-primary",
-    "quiet": MUTED,
 }
 _KEY_PAUSE = 0.05
 _SPOKEN = ("message_added", "reply_received", "item_imported")
@@ -120,7 +113,7 @@ class Timeline(Dialog[int]):
             passages = list(_VIEWS[view](self._transport, self._tab.session, moment))
         except FAILURES as error:
             passages = [(explained(error), "failure")]
-        return [each for text, role in passages for each in wrapped(text, width, _STYLES[role])]
+        return [each for text, role in passages for each in wrapped(text, width, ROLE_STYLES[role])]
 
     def action_go(self, number: int) -> None:
         if not self.moments:

@@ -10,18 +10,10 @@ from textual.message import Message
 from textual.timer import Timer
 from textual.widgets import Button, Input, Static
 
-from orchestrator.display.approvals import SETTLE_SECONDS, Role, question
-from orchestrator.tui.text import MUTED, line, muted, plain
+from orchestrator.display.approvals import SETTLE_SECONDS, question
+from orchestrator.tui.text import ROLE_STYLES, line, muted, plain
 from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.verbs.workspace.overview import Asking
-
-_STYLES: dict[Role, str] = {
-    "label": "$text-primary",
-    "text": "",
-    "added": "$text-success",
-    "removed": "$text-error",
-    "context": MUTED,
-}
 
 
 class ApprovalPrompt(Vertical):
@@ -91,7 +83,7 @@ class ApprovalPrompt(Vertical):
         self.border_title = line(shown.title)
         notes = [shown.reason, shown.always and f"Always would allow, in this session: {shown.always}"]
         lines = [
-            *(plain(text, _STYLES[role]) for text, role in shown.lines),
+            *(plain(text, ROLE_STYLES[role]) for text, role in shown.lines),
             *map(muted, filter(None, notes)),
         ]
         self.query_one("#asked", Static).update(Content("\n").join(lines))

@@ -1,60 +1,73 @@
 """A session's conversation: its last page at first, what comes next, and earlier pages on demand."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import assert_never
 
 from textual.containers import VerticalScroll
-from textual.message import Message
+from textual.message import Message as Signal
 from textual.widget import Widget
 from textual.widgets import Static
 
+from orchestrator.display import events as d
+from orchestrator.display.projection import Projection
+from orchestrator.model.items import Message, Reply
 from orchestrator.system.threads import in_thread
-from orchestrator.tui.history import Progress, advance, latest
+from orchestrator.transcripts.contract import Marker
 from orchestrator.tui.text import clipped, muted, plain
 from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.widgets.rows import CallRow, Fold, widgets
+from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.read.pages import ReadPage, Row, Stretch
-from orchestrator.verbs.run.follow import Wrote
+from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Transport
 
 _MOST_ROWS = 150
 _MOST_EVENTS = 300
-"""Past either, a reader who is at the end gets the last page afresh."""
+"""Past either limit, a view that is scrolled to the end reloads just the last page."""
+_RECENT_EVENTS = 64
+"""This many events are projected when a page is loaded, to learn what the session is doing."""
 
 
-@dataclass(frozen=True)
-class Typing:
-    """A reply as far as it has come."""
-
-    request: int
-    text: str
-    end: int
-
-
-def typed(before: Typing | None, delta: Wrote) -> Typing:
-    if before and before.request > delta.request:
-        return before
-    end = delta.offset + len(delta.text)
-    if before is None or before.request != delta.request:
-        before = Typing(delta.request, "", 0)
-    if delta.offset > before.end:
-        return Typing(delta.request, f"{before.text}… {delta.text}", end)
-    return Typing(delta.request, before.text + delta.text[before.end - delta.offset :], max(end, before.end))
+def _row(event: d.DisplayEvent) -> Row | None:
+    match event:
+        case Message() | Reply() | Marker():
+            return event
+        case d.CallFinished():
+            return event.result
+        case d.TurnStopped():
+            return event.marker
+        # The rest is drawn from the projection's `draft`, `activity` and `tail`, or is a part of a row.
+        case (
+            d.TextAdded()
+            | d.ThinkingAdded()
+            | d.TextDiscarded()
+            | d.CallRequested()
+            | d.CallStarted()
+            | d.CallOutput()
+            | d.TodosChanged()
+            | d.SubAgentStarted()
+            | d.CompactionStage()
+            | d.Retrying()
+        ):
+            return None
+        case _:
+            assert_never(event)
 
 
 class ConversationView(VerticalScroll):
-    class Advanced(Message):
+    class Advanced(Signal):
         pass
 
-    def __init__(self, transport: Transport, session: str, typing: Mapping[str, Typing]) -> None:
+    def __init__(self, transport: Transport, session: str, projection: Projection) -> None:
         super().__init__()
-        self.session, self.progress = session, Progress()
-        self._transport, self._typing = transport, typing
+        self._transport, self.session, self.projection = transport, session, projection
+        self.seq = 0
+        """The last event that is on screen."""
         self._earlier: list[Stretch] = []
         self._waiting: dict[str, CallRow] = {}
-        self._streamed: tuple[ReplyText, Typing] | None = None
+        self._draft: ReplyText | None = None
         self._known_seq = 0
         self._news = asyncio.Event()
 
@@ -94,7 +107,7 @@ class ConversationView(VerticalScroll):
             await self._show_latest()
             while True:
                 await self._show_new()
-                await self._show_typing()
+                await self._show_draft()
                 await self._show_earlier()
                 await self._news.wait()
                 self._news.clear()
@@ -109,10 +122,17 @@ class ConversationView(VerticalScroll):
     def _built(self, rows: Sequence[Row], waiting: dict[str, CallRow]) -> list[Widget]:
         return [widget for row in rows for widget in widgets(row, waiting)]
 
+    async def _read(self, after: int, count: int) -> list[Happened]:
+        log = await in_thread(self._transport.call, ReadLog(session=self.session, after=after, limit=count))
+        return log.events
+
     async def _show_latest(self) -> None:
-        page, progress = await in_thread(latest, self._transport, self.session)
+        page = await in_thread(self._transport.call, ReadPage(session=self.session))
+        count = min(page.seq, _RECENT_EVENTS)
+        for update in await self._read(page.seq - count, count):
+            self.projection.apply(update)
         rows, self._earlier = page.rows, page.earlier
-        self._waiting, self._streamed = {}, None
+        self._waiting, self._draft = {}, None
         async with self.batch():
             await self.remove_children()
             await self.mount_all(self._built(rows, self._waiting))
@@ -120,43 +140,39 @@ class ConversationView(VerticalScroll):
                 await self.mount(Static(muted("Say what you want done."), classes="marker empty"))
             self.anchor()
         await self._laid_out()
-        self._reach(progress)
+        self._reach(page.seq)
 
-    def _reach(self, progress: Progress) -> None:
-        self.progress = progress
+    def _reach(self, seq: int) -> None:
+        self.seq = seq
         self.post_message(self.Advanced())
 
     async def _show_new(self) -> None:
-        while (behind := self._known_seq - self.progress.seq) > 0:
+        while (behind := self._known_seq - self.seq) > 0:
             if self.is_vertical_scroll_end and (behind > _MOST_EVENTS or len(self.children) > _MOST_ROWS):
                 await self._show_latest()
                 continue
-            progress, rows = await in_thread(
-                advance, self._transport, self.session, self.progress, min(behind, _MOST_EVENTS)
-            )
-            if progress.seq == self.progress.seq:
+            if not (updates := await self._read(self.seq, min(behind, _MOST_EVENTS))):
                 return
+            rows = [
+                row for update in updates for event in self.projection.apply(update) if (row := _row(event))
+            ]
             async with self.batch():
                 if rows:
                     await self.remove_children(".empty")
-                if self._streamed and self._streamed[1].request <= progress.answered:
-                    await self._streamed[0].remove()
-                    self._streamed = None
-                await self.mount_all(
-                    self._built(rows, self._waiting), before=self._streamed and self._streamed[0]
-                )
-            self._reach(progress)
+                await self.mount_all(self._built(rows, self._waiting), before=self._draft)
+                await self._show_draft()
+            self._reach(updates[-1].seq)
 
-    async def _show_typing(self) -> None:
-        now = self._typing.get(self.session)
-        if now is None or now.request <= self.progress.answered:
-            return
-        if self._streamed:
-            prose = self._streamed[0]
-            prose.show(clipped(now.text))
-        else:
-            await self.mount(prose := ReplyText(clipped(now.text)))
-        self._streamed = prose, now
+    async def _show_draft(self) -> None:
+        text = clipped(self.projection.draft)
+        if text and self._draft:
+            self._draft.show(text)
+        elif text:
+            self._draft = ReplyText(text)
+            await self.mount(self._draft)
+        elif self._draft:
+            await self._draft.remove()
+            self._draft = None
 
     async def _show_earlier(self) -> None:
         while self._earlier and self.size.height and self.scroll_y < 3:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Item, Result
-from orchestrator.queries.conversation import item_of
-from orchestrator.queries.conversation import marker as marker
+from orchestrator.model.items import Result
+from orchestrator.queries.rows import Row as Row
+from orchestrator.queries.rows import rows_of as rows_of
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 from orchestrator.transcripts.contract import Marker
@@ -14,22 +14,8 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
-Row = Item | Marker
 PAGE = 24
 _BATCH = 64
-
-
-def rows_of(event: e.Event) -> list[Row]:
-    match event:
-        case e.ContextRewritten(rewrite=rewrite) if rewrite.briefing:
-            more: list[Row] = [rewrite.briefing]
-        case e.PromptFrozen():
-            more = [Marker("warning", warning) for warning in event.warnings]
-        case e.ReplyReceived() if event.warning:
-            more = [Marker("warning", event.warning)]
-        case _:
-            more = []
-    return [*filter(None, (item_of(event), marker(event))), *more]
 
 
 class Stretch(Data):
