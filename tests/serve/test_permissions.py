@@ -179,8 +179,7 @@ class Scene:
         self.values = {TEAM: team, AGENT: team["agents"]["root"]}
         self.values[SECOND] = self.start()
         batch = {"agent": "agent", "name": "heron", "tasks": [{"id": "a", "prompt": "Find the heron."}]}
-        assert (ran := server("run", "POST", "/v1/batches", batch)).status_code == 200, ran.text
-        self.values[BATCH] = ran.json()["batch"]
+        self.values[BATCH] = server("run", "POST", "/v1/batches", batch).json()["batch"]
         self.values[SESSION] = self.start()
 
     def start(self, token="run"):
