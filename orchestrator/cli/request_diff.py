@@ -5,7 +5,7 @@ from itertools import groupby
 
 from orchestrator.cli.output import Style, say
 from orchestrator.model.text import one_line
-from orchestrator.verbs.read.replay import Cache, Change, Difference
+from orchestrator.verbs.read.replay import Cache, Difference, RequestChange
 
 _SIGNS: dict[str, tuple[str, Style]] = {
     "added": ("+", "green"),
@@ -36,7 +36,7 @@ def print_difference(found: Difference, full: bool) -> None:
     _print_cache(found.cache, *sorted(found.requests))
 
 
-def _print_change(change: Change, full: bool) -> None:
+def _print_change(change: RequestChange, full: bool) -> None:
     sign, style = _SIGNS[change.change]
     label = f"  {sign} {f'{change.number} ' if change.number else ''}{change.name}"
     if change.change != "changed":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from orchestrator.cli.output import Style, say
-from orchestrator.verbs.read.replay import Step, Story
+from orchestrator.verbs.read.replay import Story, StoryStep
 
 _SHOWN = 5
 
@@ -19,7 +19,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if names[_SHOWN:] else "")
 
 
-def _sentence(step: Step, item: str) -> tuple[str, Style]:
+def _sentence(step: StoryStep, item: str) -> tuple[str, Style]:
     match step.what:
         case "entered":
             return f"entered in {item}", "green"
@@ -37,13 +37,13 @@ def _sentence(step: Step, item: str) -> tuple[str, Style]:
             return f"came with {item}, by {step.by}", "green"
 
 
-def _occasion(step: Step) -> tuple[str, str, tuple[int, str] | None]:
+def _occasion(step: StoryStep) -> tuple[str, str, tuple[int, str] | None]:
     """One rewrite, undo or move can take many items at once, and is told once."""
     at_once = step.what in ("left", "restored", "inherited")
     return step.session, step.what, (step.seq, step.by) if at_once else None
 
 
-def _print_step(step: Step, where: str, item: str) -> None:
+def _print_step(step: StoryStep, where: str, item: str) -> None:
     sentence, style = _sentence(step, item)
     say(f"Event {step.seq}{where}: {sentence}", style)
     say(f"    {step.detail}", "dim")

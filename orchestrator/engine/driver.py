@@ -31,7 +31,7 @@ from orchestrator.engine.viewers import Viewers
 from orchestrator.engine.wire import ANOTHER_RELEASE, PROTOCOL, Method
 from orchestrator.model.errors import SegueError
 from orchestrator.queries.archive import Archive
-from orchestrator.queries.search import index_at_leisure
+from orchestrator.queries.search import index_in_background
 from orchestrator.system.engine_files import EngineFiles, server_in, socket_in, trim
 from orchestrator.system.home import database, network_warning
 from orchestrator.system.tasks import spawn
@@ -144,7 +144,9 @@ class Driver:
                 self._busy_at = time.monotonic()
             elif self._indexed_at < self._busy_at < time.monotonic() - INDEX_AFTER_SECONDS:
                 self._indexed_at = time.monotonic()
-                spawn(asyncio.to_thread(index_at_leisure, Archive(self._files.home, location), self._needed))
+                spawn(
+                    asyncio.to_thread(index_in_background, Archive(self._files.home, location), self._needed)
+                )
             await asyncio.sleep(1)
         log.info("The engine is idle.")
 

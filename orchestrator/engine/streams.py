@@ -6,8 +6,8 @@ from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.batch import events as batch
 from orchestrator.model.listing import Info
+from orchestrator.model.listing import is_session as is_session
 from orchestrator.model.ports import Store
-from orchestrator.queries.archive import is_session as is_session
 from orchestrator.runtime.loop import Stream
 from orchestrator.runtime.plain import BATCH, TABS, TOKENS, Kind, Plain
 from orchestrator.session.commands import COMMANDS, Change, Report, Start

@@ -38,6 +38,7 @@ class Tracer:
         """`reader` is that of the thread which calls `follow`."""
         self._archive, self._reader, self._marks = archive, reader, archive.home / "traces"
         self._followed: dict[Path, _Followed] = {}
+        self._parents: dict[str, Tracing] = {}
         self._adopted: set[Path] = set()
         self._lock, self._stopping = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_sending, name="segue-traces", daemon=True)
@@ -77,6 +78,7 @@ class Tracer:
             failed: set[bytes] = set()
             with self._lock:
                 followed = dict(self._followed)
+            self._parents.clear()  # Kept for one round, so that it cannot grow without limit.
             for mark, each in followed.items():
                 try:
                     if each.env not in failed:
@@ -96,7 +98,7 @@ class Tracer:
         archive, stream, env = self._archive, mark.name, unpack(each.env)
         if (head := archive.reader.head(stream)) and head.seq:
             if each.tracing is None:
-                each.tracing = Tracing(archive, stream, content_for(archive, stream, env))
+                each.tracing = Tracing(archive, stream, content_for(archive, stream, env), self._parents)
                 each.tracing.advance(min(int(mark.read_text() or 0), head.seq))
             each.unsent += each.tracing.advance()
             if each.unsent:

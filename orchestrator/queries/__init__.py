@@ -1,1 +1,1 @@
-"""Reading the log back: listing, replay, diff, why, search and cost."""
+"""Answers questions from the event log: listing, replay, diff, why, search and cost."""

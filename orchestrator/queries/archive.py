@@ -1,4 +1,4 @@
-"""Reading what is stored, with the engine up or down. Listing imports nothing heavy."""
+"""Finds and reads stored sessions straight from the database, whether or not the engine is running."""
 
 import threading
 from collections.abc import Iterator
@@ -12,9 +12,7 @@ from eventstore.opening import open_reader
 from eventstore.reader import Reader
 from eventstore.records import Listed
 from orchestrator.model.errors import BadInput
-from orchestrator.model.listing import SESSION_ID_LENGTH as SESSION_ID_LENGTH
-from orchestrator.model.listing import Info as Info
-from orchestrator.model.listing import is_session as is_session
+from orchestrator.model.listing import Info, is_session
 from orchestrator.model.text import without_surrogates
 from orchestrator.system.home import database
 
@@ -48,10 +46,10 @@ class Archive:
         self.home, self.location = home, location or database(home)
         self._local = threading.local()
         self._tabs: tuple[int, Workspace] | None = None
-        """As far as they were folded. It is replaced and never changed, so threads can share it."""
+        """The last folded event and its result. It is replaced, never mutated, so threads can share it."""
 
     def open(self) -> Reader | None:
-        """This thread's reader, or None while nothing is stored."""
+        """Returns this thread's reader, or None while nothing is stored."""
         reader: Reader | None = getattr(self._local, "reader", None)
         if reader is None and (reader := open_reader(self.location)):
             self._local.reader = reader
@@ -68,7 +66,7 @@ class Archive:
         raise BadInput("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
 
     def resolve(self, name: str) -> str:
-        """The session with this id, title or id prefix."""
+        """Returns the id of the session with this id, title or id prefix."""
         reader, given = self.reader, without_surrogates(name.strip())
         as_id = given.lower()
         head = reader.head(as_id) if is_session(as_id) else None
@@ -83,11 +81,11 @@ class Archive:
         return only_match(given, found)
 
     def shows(self, session: str) -> bool:
-        """Whether the caller may know of it."""
+        """Returns whether the caller may see the session."""
         return True
 
     def _renamed(self) -> dict[str, str]:
-        """Titles that busy sessions will take at their next safe point. They hold at once."""
+        """Returns the renames that still wait in busy sessions' inboxes, so that they show at once."""
         commands = (each for each in self.reader.open_commands("change") if is_session(each.stream))
         changes = ((each.stream, unpack(each.body)["change"]) for each in commands)
         return {stream: change["title"] for stream, change in changes if "title" in change}
@@ -102,7 +100,7 @@ class Archive:
         return info
 
     def _unstarted(self, session: str) -> Info | None:
-        """A session that waits for an actor has only its first command."""
+        """Describes a queued session from its start command, as it has no events yet."""
         head = self.reader.head(session)
         for _, envelope in self.reader.inbox(session):
             if envelope.type == "start" and head:
@@ -111,7 +109,7 @@ class Archive:
         return None
 
     def tree(self, under: str | None = None, limit: int | None = None) -> list[tuple[int, Info]]:
-        """The newest `limit` sessions below `under`, oldest first, each followed by its own, with depths."""
+        """Lists the newest `limit` sessions below `under`, with descendants and depths, oldest first."""
         if (reader := self.open()) is None:
             return []
         with reader.snapshot():
@@ -144,7 +142,7 @@ class Archive:
         return Lineage(lambda stream, at: self.reader.events(stream, upto=at))
 
     def state(self, session: str, at: int | None = None) -> "State":
-        """The session now, or after event `at`."""
+        """Returns the session's state now, or after event `at`."""
         from orchestrator.session.state import State
 
         events = self.reader.events(session, upto=at)
@@ -166,7 +164,7 @@ class Archive:
 
 
 def _stand_in_for_listing(reader: Reader) -> bool:
-    """Only the engine may write, so until it has rebuilt the listing this connection makes one of its own."""
+    """Builds a temporary listing for this connection, until the engine rebuilds the stored one."""
     # A new store's first session may have come, with its row, since the listing was found empty.
     if not any(map(is_session, reader.streams())) or reader.has_listing():
         return False

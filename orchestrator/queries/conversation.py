@@ -4,7 +4,7 @@ from eventstore.records import Stored
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Message, Ref, Reply, Result, Thinking, Usage
 from orchestrator.queries.archive import Archive
-from orchestrator.queries.fills import fills
+from orchestrator.queries.context_usage import fills
 from orchestrator.queries.rows import Row, rows_of
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import unshared

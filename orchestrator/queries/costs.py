@@ -1,4 +1,4 @@
-"""What a session and its sub-agents have cost, call by call."""
+"""Adds up what a session and its sub-agents have cost, by model call and by model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ _TYPES |= {"preparation_started", "preparation_dropped"}
 
 
 @dataclass(frozen=True)
-class Spent:
+class TokenCost:
     model: str
     purpose: str
     """`turn` or `compaction`."""
@@ -31,18 +31,18 @@ class Spent:
 
 
 @dataclass(frozen=True)
-class Paid(Spent):
+class CallCost(TokenCost):
     request: int
     outcome: str
 
 
 @dataclass(frozen=True)
-class Subtotal(Spent):
+class Subtotal(TokenCost):
     calls: int
 
 
 @dataclass(frozen=True)
-class Child:
+class SubAgentCost:
     session: str
     agent: str
     parent: str | None
@@ -59,12 +59,12 @@ class Costs:
     unknown_calls: int
     """Calls that were cut off before the provider said what they cost."""
     models: list[Subtotal]
-    calls: list[Paid]
-    children: list[Child]
+    calls: list[CallCost]
+    children: list[SubAgentCost]
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
-    """None if any part is unpriced: a sum that left it out would read as the whole."""
+    """Returns None if any part is unpriced, because a partial sum would be read as the total."""
     amounts = list(amounts)
     return None if None in amounts else sum(filter(None, amounts), 0.0)
 
@@ -74,7 +74,7 @@ def costs(archive: Archive, session: str) -> Costs:
         own, children = archive.info(session).cost, archive.tree(session)
         events = [decode(stored) for stored in archive.reader.events(session) if stored.type in _TYPES]
     sent: dict[int, e.RequestSent] = {}
-    calls: list[Paid] = []
+    calls: list[CallCost] = []
     prepared: list[int] = []
     dropped: set[int] = set()
     for event in events:
@@ -102,7 +102,7 @@ def costs(archive: Archive, session: str) -> Costs:
         purpose = "turn" if request.job is None else "compaction"
         tokens = (usage or Usage()).model_dump(exclude={"cache_write_1h"})
         calls.append(
-            Paid(request.model, purpose, usd=paid, request=request.number, outcome=outcome, **tokens)
+            CallCost(request.model, purpose, usd=paid, request=request.number, outcome=outcome, **tokens)
         )
     calls = [
         replace(call, outcome="dropped") if call.request in dropped and call.outcome == "done" else call
@@ -116,12 +116,14 @@ def costs(archive: Archive, session: str) -> Costs:
         unknown_calls=sum(call.outcome == "unknown" for call in calls),
         models=_by_model(calls),
         calls=calls,
-        children=[Child(info.session, info.agent, info.parent, info.cost, depth) for depth, info in children],
+        children=[
+            SubAgentCost(info.session, info.agent, info.parent, info.cost, depth) for depth, info in children
+        ],
     )
 
 
-def _by_model(calls: Iterable[Paid]) -> list[Subtotal]:
-    groups: dict[tuple[str, str], list[Paid]] = {}
+def _by_model(calls: Iterable[CallCost]) -> list[Subtotal]:
+    groups: dict[tuple[str, str], list[CallCost]] = {}
     for call in calls:
         groups.setdefault((call.model, call.purpose), []).append(call)
     return [

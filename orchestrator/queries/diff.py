@@ -1,4 +1,4 @@
-"""How two requests differ, and what that did to the provider's prompt cache."""
+"""Compares two model requests, and explains what broke the provider's prompt cache between them."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,8 +11,8 @@ from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Entry, Prompt, Usage
 from orchestrator.model.text import shared_length
-from orchestrator.queries.anatomy import Anatomy, Part, dissect
 from orchestrator.queries.gist import gist
+from orchestrator.queries.request_parts import MessagePart, RequestParts, split_request
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.session import events as e
 from orchestrator.session.fold import Lineage, decode
@@ -24,7 +24,7 @@ _OUTSIDE_CACHE = {"max_tokens", "max_completion_tokens", "max_output_tokens", "t
 
 
 @dataclass(frozen=True)
-class Change:
+class RequestChange:
     section: Section
     change: Literal["added", "removed", "changed"]
     name: str
@@ -32,7 +32,7 @@ class Change:
     before: str
     after: str
     number: int | None = None
-    """A message's place: in the second request if it was added, or else in the first."""
+    """A message's position: in the second request if it was added, otherwise in the first."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Cause:
 
 @dataclass(frozen=True)
 class Cache:
-    """What the later of the two requests could reuse of the earlier."""
+    """Describes how much of the earlier request the later one could reuse."""
 
     broke_at: str | None
-    """None if the earlier request is wholly the start of the later."""
+    """None if the earlier request is a prefix of the later."""
     cause: Cause | None
     shared_messages: int
     shared_bytes: int
@@ -62,34 +62,34 @@ class Difference:
     session: str
     requests: tuple[int, int]
     sizes: tuple[int, int]
-    changes: list[Change]
+    changes: list[RequestChange]
     cache: Cache
 
 
 def diff(reader: Reader, session: str, first: int, second: int) -> Difference:
     requests = recorded(reader, session)
     bodies = {number: rebuild(requests, number, reader.blob) for number in (first, second)}
-    taken = {number: dissect(body) for number, body in bodies.items()}
+    parts = {number: split_request(body) for number, body in bodies.items()}
     early, late = sorted((first, second))
-    known = not (taken[early].external or taken[late].external)
-    broke_at, shared = _first_break(taken[early], taken[late]) if known else (None, 0)
+    known = not (parts[early].external or parts[late].external)
+    broke_at, shared = _first_break(parts[early], parts[late]) if known else (None, 0)
     cause = _cause(reader, session, early, late) if broke_at else None
     usage = _usage(reader, session, late)
     cache = Cache(broke_at, cause, shared, shared_length(bodies[early], bodies[late]), usage, known)
     sizes = len(bodies[first]), len(bodies[second])
-    return Difference(session, (first, second), sizes, changes(taken[first], taken[second]), cache)
+    return Difference(session, (first, second), sizes, changes(parts[first], parts[second]), cache)
 
 
-def changes(old: Anatomy, new: Anatomy) -> list[Change]:
-    def settings(request: Anatomy) -> dict[str, str]:
+def changes(old: RequestParts, new: RequestParts) -> list[RequestChange]:
+    def settings(request: RequestParts) -> dict[str, str]:
         return {name: json.dumps(value, ensure_ascii=False) for name, value in request.settings.items()}
 
-    def system(request: Anatomy) -> dict[str, str]:
+    def system(request: RequestParts) -> dict[str, str]:
         return {"system prompt": request.system} if request.system else {}
 
     tools = list(_by_name("tools", old.tools, new.tools))
     if not tools and list(old.tools) != list(new.tools):
-        tools = [Change("tools", "changed", "order", ", ".join(old.tools), ", ".join(new.tools))]
+        tools = [RequestChange("tools", "changed", "order", ", ".join(old.tools), ", ".join(new.tools))]
     return [
         *_by_name("settings", settings(old), settings(new)),
         *tools,
@@ -98,37 +98,43 @@ def changes(old: Anatomy, new: Anatomy) -> list[Change]:
     ]
 
 
-def _by_name(section: Section, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
+def _by_name(section: Section, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[RequestChange]:
     for name in {**old, **new}:
         if name not in new:
-            yield Change(section, "removed", name, old[name], "")
+            yield RequestChange(section, "removed", name, old[name], "")
         elif name not in old:
-            yield Change(section, "added", name, "", new[name])
+            yield RequestChange(section, "added", name, "", new[name])
         elif old[name] != new[name]:
-            yield Change(section, "changed", name, old[name], new[name])
+            yield RequestChange(section, "changed", name, old[name], new[name])
 
 
-def _shared(old: Sequence[Part], new: Sequence[Part]) -> int:
+def _shared(old: Sequence[MessagePart], new: Sequence[MessagePart]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
     return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
-def _messages(old: Sequence[Part], new: Sequence[Part]) -> Iterator[Change]:
+def _messages(old: Sequence[MessagePart], new: Sequence[MessagePart]) -> Iterator[RequestChange]:
     start = _shared(old, new)
     one, other = ([(p.kind, p.call) if p.call else p for p in parts[start:]] for parts in (old, new))
     for tag, *span in SequenceMatcher(None, one, other).get_opcodes():
-        gone, come = range(start + span[0], start + span[1]), range(start + span[2], start + span[3])
-        if tag == "equal" or [old[at].kind for at in gone] == [new[at].kind for at in come]:
-            for at, to in zip(gone, come, strict=True):
+        removed, added = range(start + span[0], start + span[1]), range(start + span[2], start + span[3])
+        if tag == "equal" or [old[at].kind for at in removed] == [new[at].kind for at in added]:
+            for at, to in zip(removed, added, strict=True):
                 if old[at] != new[to]:
-                    yield Change("messages", "changed", old[at].kind, old[at].text, new[to].text, at + 1)
+                    yield RequestChange(
+                        "messages", "changed", old[at].kind, old[at].text, new[to].text, at + 1
+                    )
         else:
-            yield from (Change("messages", "removed", old[at].kind, old[at].text, "", at + 1) for at in gone)
-            yield from (Change("messages", "added", new[to].kind, "", new[to].text, to + 1) for to in come)
+            yield from (
+                RequestChange("messages", "removed", old[at].kind, old[at].text, "", at + 1) for at in removed
+            )
+            yield from (
+                RequestChange("messages", "added", new[to].kind, "", new[to].text, to + 1) for to in added
+            )
 
 
-def _first_break(early: Anatomy, late: Anatomy) -> tuple[str | None, int]:
-    """Providers cache a prompt from its start, in this order. Returns the messages shared too."""
+def _first_break(early: RequestParts, late: RequestParts) -> tuple[str | None, int]:
+    """Returns the first difference, in the order that providers cache, and the count of shared messages."""
     if early.settings.get("model") != late.settings.get("model"):
         return "the model", 0
     if list(early.tools.items()) != list(late.tools.items()):
@@ -157,7 +163,7 @@ def _usage(reader: Reader, session: str, request: int) -> Usage | None:
 
 
 def _cause(reader: Reader, session: str, early: int, late: int) -> Cause | None:
-    """The event since which the earlier request has not been the start of the context."""
+    """Finds the event after which the earlier request stopped being a prefix of the context."""
     lineage, state = Lineage(lambda stream, at: reader.events(stream, upto=at)), State(session)
     sent: tuple[Prompt | None, list[Entry]] | None = None
     cause, trigger = None, ""

@@ -1,4 +1,4 @@
-"""An event in one line."""
+"""Summarises a session event in one line, for event listings and the timeline."""
 
 from orchestrator.model.items import Item, Message, Reply
 from orchestrator.model.text import one_line, usd

@@ -1,4 +1,4 @@
-"""The rules that every session's log obeys, as far as the log itself can show them."""
+"""Checks that each event in a session's log may follow the ones before it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from orchestrator.session import events as e
 from orchestrator.session.state import State
 
 
-def breach(state: State, event: e.Event) -> str | None:
-    """Why `event` cannot follow `state`, as the rest of a sentence about it, or None if it can."""
+def violation(state: State, event: e.Event) -> str | None:
+    """Returns why `event` cannot follow `state`, as a phrase that follows "Event N", or None."""
     if isinstance(event, e.SessionStarted) != (state.seq == 0):
         return "starts the session a second time" if state.seq else "comes before the session started"
     match event:
@@ -18,7 +18,7 @@ def breach(state: State, event: e.Event) -> str | None:
             if event.number != state.requests.sent + 1:
                 return f"is request {event.number}, where request {state.requests.sent + 1} was due"
             if event.ahead and state.preparation is None:
-                return "asks for a summary ahead, with none in preparation"
+                return "asks for a background summary, but no background compaction is running"
             return _unfinished(state) if event.job is None else None
         case e.ReplyReceived() | e.SummaryReceived() | e.RequestFailed():
             return _outcome(state, event)
@@ -38,7 +38,7 @@ def breach(state: State, event: e.Event) -> str | None:
         case e.ContextAdopted() | e.RewindStarted():
             return _unfinished(state)
         case e.CheckpointTaken() if state.files.open:
-            return "comes while an earlier checkpoint still lacks its second"
+            return "comes before the changes since the previous checkpoint were recorded"
     return None
 
 
@@ -78,12 +78,12 @@ def _rewrite(view: Sequence[Entry], rewrite: Rewrite) -> str | None:
     if rewrite.kind == "compaction" and rewrite.drop and rewrite.briefing is None:
         return "drops items that no briefing covers"
     if split := _unpaired(rewritten(view, rewrite, "")) - _unpaired(view):
-        return f"parts tool call {next(iter(split))} from its result"
+        return f"separates tool call {next(iter(split))} from its result"
     return None
 
 
 def _unpaired(view: Sequence[Entry]) -> Counter[str]:
-    """Calls with no result right after their reply, and results with no call."""
+    """Counts calls with no result right after their reply, and results with no call."""
     unpaired: Counter[str] = Counter()
     waiting: list[str] = []
     for entry in view:

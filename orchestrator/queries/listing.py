@@ -1,4 +1,4 @@
-"""Making the listing again from the log."""
+"""Rebuilds the table of sessions that `segue ls` shows from the event log."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +15,7 @@ from orchestrator.session.state import State
 
 
 def rebuild_row(reader: Reader, stream: str) -> ListingRow | None:
-    """A session is listed as far as it can be read. Opening it reports any damage."""
+    """Lists a damaged session as far as it can be read. Opening it reports the damage."""
     if not is_session(stream):
         return None
     state = State(stream)

@@ -1,4 +1,4 @@
-"""Taking out of a step what other sessions did in the same folder while it ran. Their logs say what."""
+"""Separates a session's file changes from those that other sessions made in the same folder meanwhile."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -19,8 +19,8 @@ _SLACK = 0.2
 _MUCH_SHORTER = 4
 
 
-class _Writing(NamedTuple):
-    """A step, or a rewind."""
+class _WritePeriod(NamedTuple):
+    """A period in which a session's step or rewind wrote files."""
 
     session: str
     directory: str
@@ -31,11 +31,11 @@ class _Writing(NamedTuple):
     rewind: bool = False
 
 
-class Own(NamedTuple):
+class OwnChanges(NamedTuple):
     parts: list[Changes]
-    """A file that another session changed in the middle of the step is in two of them."""
+    """A file that another session changed in the middle of the step appears in two parts."""
     disputed: dict[str, Change]
-    """Changes that came while commands of two sessions ran."""
+    """Changes made while commands of two sessions ran, so that either could have made them."""
 
 
 class Overlaps:
@@ -50,12 +50,14 @@ class Overlaps:
                 other = repository.directory
                 if other and (is_under(other, directory) or is_under(directory, other)):
                     sessions.update(it.owner.session for it in repository.kept() if it.since >= since - 1)
-        self._writings = sorted((it for each in sessions for it in self._of(each)), key=lambda it: it.ended)
+        self._periods = sorted(
+            (it for each in sessions for it in self._periods_of(each)), key=lambda it: it.ended
+        )
 
-    def own(self, step: Step, changes: Changes, ours: Sequence[str]) -> Own:
-        """`ours` are the sessions whose work is being looked at, so that either may be given a change."""
+    def own(self, step: Step, changes: Changes, ours: Sequence[str]) -> OwnChanges:
+        """Returns the step's own changes. Overlaps among the sessions in `ours` are not disputed."""
         parts, disputed = [dict(changes)], {}
-        for other in () if step.before.exact else self._writings:
+        for other in () if step.before.exact else self._periods:
             apart = other.ended < step.began - _SLACK or other.began > step.ended
             if apart or (other.session == step.session and not other.rewind):
                 continue
@@ -78,9 +80,9 @@ class Overlaps:
                     after = next(n for n, part in enumerate(parts) if part is last) + 1
                     parts += [{}] if after == len(parts) else []
                     parts[after][path] = whole._replace(old=change.new)
-        return Own([part for part in parts if part], disputed)
+        return OwnChanges([part for part in parts if part], disputed)
 
-    def _of(self, session: str) -> Iterator[_Writing]:
+    def _periods_of(self, session: str) -> Iterator[_WritePeriod]:
         before: e.CheckpointTaken | None = None
         planned, began = "", 0.0
         for stored in self._reader.scan(session, _TYPES):
@@ -88,27 +90,29 @@ class Overlaps:
                 case e.CheckpointTaken() as taken:
                     before, began = taken, stored.at
                 case e.FilesChanged(changes=changes) if before:
-                    # What changed beside a job is as likely to be anyone's.
+                    # Anyone could have made a change seen while a background job ran.
                     if changes and not before.background:
-                        yield _Writing(session, before.directory, began, stored.at, before.exact, changes)
+                        yield _WritePeriod(session, before.directory, began, stored.at, before.exact, changes)
                 case e.RewindPlanned(changes=planned):
                     began = stored.at
                 case e.Rewound() if planned and before:
-                    yield _Writing(session, before.directory, began, stored.at, True, planned, rewind=True)
+                    yield _WritePeriod(
+                        session, before.directory, began, stored.at, True, planned, rewind=True
+                    )
                     planned = ""
 
-    def _read(self, writing: _Writing) -> Changes:
-        """With paths from our directory."""
-        found = unpacked(self._reader.blob(writing.changes))
-        if writing.directory == self._directory:
+    def _read(self, period: _WritePeriod) -> Changes:
+        """Returns its changes, with paths relative to this directory."""
+        found = unpacked(self._reader.blob(period.changes))
+        if period.directory == self._directory:
             return found
         return {
-            os.path.relpath(f"{writing.directory}/{path}", self._directory) + "/" * path.endswith("/"): change
+            os.path.relpath(f"{period.directory}/{path}", self._directory) + "/" * path.endswith("/"): change
             for path, change in found.items()
         }
 
 
-def _inside(change: Change, whole: Change, step: Step, other: _Writing) -> bool:
-    """Whether `change` is a part of `whole`, and not just before or after it."""
+def _inside(change: Change, whole: Change, step: Step, other: _WritePeriod) -> bool:
+    """Returns whether `change` happened during `whole`, and not just before or after it."""
     within = step.began <= other.began and other.ended <= step.ended
     return within or (change.new != whole.old and change.old != whole.new)

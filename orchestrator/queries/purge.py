@@ -1,4 +1,4 @@
-"""What purging a session takes with it, what stands in its way, and the store's part in it."""
+"""Permanently deletes a session with its sub-agents and files, after checking what depends on it."""
 
 import os
 import shutil
@@ -15,40 +15,40 @@ from eventstore.writer import Writer
 from orchestrator.files import pruning
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.listing import Info
-from orchestrator.queries.texts import EDITION
+from orchestrator.queries.event_text import INDEX_VERSION
 from orchestrator.system.home import checkpoints, engine_log
 from orchestrator.tabs import workspace as tabs
 
 _NAMED = 10
 
 
-class Purge(NamedTuple):
+class PurgePlan(NamedTuple):
     sessions: list[str]
     """The session itself first."""
     sub_agents: list[str]
     dependants: list[str]
     """Forks, merges and transfers, which hold its history by reference."""
     notes: list[str]
-    """What stays elsewhere or changes for others, and what to do about it."""
+    """Tells the user what remains elsewhere or changes for other sessions."""
 
 
-def plan(reader: Reader, session: str, cascade: bool = False) -> Purge:
-    """Raises BadInput if the session cannot be purged as things stand."""
+def plan(reader: Reader, session: str, cascade: bool = False) -> PurgePlan:
+    """Raises BadInput if the session cannot be purged now."""
     with reader.snapshot():
-        below, drawing = _below(reader), _drawing(reader)
-        family = _reach(session, below)
-        sessions = _reach(session, below, drawing)
+        below, referrers = _sub_agents(reader), _dependants(reader)
+        family = _reachable(session, below)
+        sessions = _reachable(session, below, referrers)
         dependants = [each for each in sessions if each not in family]
         if dependants and not cascade:
             raise BadInput(
-                f"Other sessions draw on {session} by a fork, merge or transfer, and would still show its "
+                f"Other sessions depend on {session} by a fork, merge or transfer, and would still show its "
                 f"text: {_listed(dependants)}. Add --cascade to purge them too. To keep one, export it as "
                 "JSON, take out what must go, and import that first."
             )
         for each in sessions:
-            _require_rest(reader, each, sessions)
+            _require_idle(reader, each, sessions)
         notes = [note for each in sessions for note in _notes(reader, each, sessions)]
-    return Purge(list(sessions), list(family)[1:], dependants, list(dict.fromkeys(notes)))
+    return PurgePlan(list(sessions), list(family)[1:], dependants, list(dict.fromkeys(notes)))
 
 
 def _listed(sessions: Sequence[str]) -> str:
@@ -56,7 +56,7 @@ def _listed(sessions: Sequence[str]) -> str:
     return ", ".join(sessions[:_NAMED]) + more
 
 
-def _reach(start: str, *edges: dict[str, list[str]]) -> dict[str, None]:
+def _reachable(start: str, *edges: dict[str, list[str]]) -> dict[str, None]:
     reached, pending = {start: None}, [start]
     while pending:
         here = pending.pop()
@@ -75,8 +75,8 @@ def _info(reader: Reader, session: str) -> Info:
     return Info.of(listed) if listed else Info(session, status="idle")
 
 
-def _below(reader: Reader) -> dict[str, list[str]]:
-    """Each session's sub-agents, those that have yet to start among them."""
+def _sub_agents(reader: Reader) -> dict[str, list[str]]:
+    """Maps each session to its sub-agents, queued ones included."""
     children: dict[str, list[str]] = {}
     queued = (
         (stream, body.get("setup", {}).get("parent")) for stream, body in _open_commands(reader, "start")
@@ -86,8 +86,8 @@ def _below(reader: Reader) -> dict[str, list[str]]:
     return children
 
 
-def _drawing(reader: Reader) -> dict[str, list[str]]:
-    """Those who refer to each session, or are about to."""
+def _dependants(reader: Reader) -> dict[str, list[str]]:
+    """Maps each session to those that fork, merge or transfer from it, or are queued to."""
     users: dict[str, list[str]] = {}
     queued = ((stream, body["source"]) for stream, body in _open_commands(reader, "adopt"))
     for stream, source in (*reader.references(), *queued):
@@ -95,12 +95,12 @@ def _drawing(reader: Reader) -> dict[str, list[str]]:
     return users
 
 
-def _require_rest(reader: Reader, session: str, going: dict[str, None]) -> None:
+def _require_idle(reader: Reader, session: str, purged: dict[str, None]) -> None:
     head, info = reader.head(session), _info(reader, session)
     if head and not head.parked and (head.due or info.status == "running"):
         raise BadInput(f"Session {session} is running. Stop it with `segue interrupt {session}`, then purge.")
     listener = info.parent or info.batch
-    if not listener or listener in going:
+    if not listener or listener in purged:
         return
     if info.status == "waiting" or session in _info(reader, listener).awaits:
         raise BadInput(
@@ -108,14 +108,14 @@ def _require_rest(reader: Reader, session: str, going: dict[str, None]) -> None:
         )
 
 
-def _notes(reader: Reader, session: str, going: dict[str, None]) -> Iterator[str]:
+def _notes(reader: Reader, session: str, purged: dict[str, None]) -> Iterator[str]:
     info = _info(reader, session)
-    if (parent := info.parent) and parent not in going:
+    if (parent := info.parent) and parent not in purged:
         yield f"Its parent {parent} still holds its task and report. `segue purge {parent}` removes those."
     if batch := info.batch:
         yield (
             f"It was a task of {batch}, which keeps the task's id and outcome. "
-            "The task file and any other try of that task still hold its prompt."
+            "The task file and any other attempt at that task still hold its prompt."
         )
     for stored in reader.scan(session):
         kind, _, scope = (stored.topic or "").partition(":")
@@ -130,22 +130,22 @@ def _notes(reader: Reader, session: str, going: dict[str, None]) -> Iterator[str
 
 
 def perform(writer: Writer, sessions: Sequence[str], home: Path) -> None:
-    """A job for the store actor. It can be run again, and then finishes what was left."""
-    going = set(sessions)
+    """Runs in the store actor. Running it again finishes an interrupted purge."""
+    purged = set(sessions)
     with writer.transaction():
         writer.lock_all()
         now = plan(writer, sessions[0], cascade=True).sessions
-        if others := [each for each in now if each not in going]:
-            raise BadInput(f"{_listed(others)} began to draw on {sessions[0]} just now. Run purge again.")
+        if others := [each for each in now if each not in purged]:
+            raise BadInput(f"{_listed(others)} began to depend on {sessions[0]} just now. Run purge again.")
         for batch in filter(None, {_info(writer, each).batch for each in sessions}):
-            _forget_tasks(writer, batch, going)
-        _forget_titles(writer, going)
+            _forget_tasks(writer, batch, purged)
+        _forget_titles(writer, purged)
         writer.erase(sessions)
     try:
         _remove_files(home, sessions)
         writer.scrub()
-        # Last, because until then a search could still index the state before.
-        writer.index(EDITION).drop()
+        # Last, because until now a search could still index the deleted text.
+        writer.index(INDEX_VERSION).drop()
     except (StoreError, OSError) as error:
         raise SegueError(
             f"The session is deleted, but some of its bytes may still be on disk: {error} "
@@ -154,7 +154,7 @@ def perform(writer: Writer, sessions: Sequence[str], home: Path) -> None:
 
 
 def _records(writer: Writer, stream: str) -> list[tuple[Stored, Any]]:
-    """It passes over a gap: damage elsewhere must not keep text from being deleted."""
+    """Skips gaps, because damage elsewhere must not keep text from being deleted."""
     return [(each, unpack(each.body)) for each in writer.scan(stream)]
 
 
@@ -173,15 +173,15 @@ def _forget_titles(writer: Writer, sessions: Collection[str]) -> None:
 
 
 def _forget_tasks(writer: Writer, batch: str, sessions: Collection[str]) -> None:
-    """Blanks the wordings that led to these sessions. A later try of the same task has its own."""
+    """Blanks the prompts that started these sessions. A later attempt at the same task has its own."""
     records = _records(writer, batch)
-    wordings: dict[str, list[dict[str, str]]] = {}
+    queued: dict[str, list[dict[str, str]]] = {}
     for stored, fields in records:
         if stored.type == "tasks_queued":
             for task in fields["tasks"]:
-                wordings.setdefault(task["id"], []).append(task)
+                queued.setdefault(task["id"], []).append(task)
         elif stored.type == "task_started":
-            tasks = wordings.pop(fields["id"], [])
+            tasks = queued.pop(fields["id"], [])
             for task in tasks if fields["session"] in sessions else ():
                 task["prompt"] = ""
                 task.pop("check", None)

@@ -1,4 +1,4 @@
-"""Rebuilding the exact bytes of a request from its delta."""
+"""Rebuilds the exact bytes of a model request from the deltas stored in the log."""
 
 import base64
 import hashlib
@@ -13,7 +13,7 @@ from orchestrator.session.quotes import spelled_out
 
 
 def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
-    """With quotes spelled out. Damage elsewhere in the log does no harm: a request has its own digest."""
+    """Returns the requests with their quotes resolved. Each has a digest, so other damage is harmless."""
     bodies: dict[int, bytes] = {}
     requests: dict[int, RequestSent] = {}
     for stored in reader.scan(session):
@@ -25,7 +25,7 @@ def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
 
 
 def tail(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
-    """The bytes that a request adds to its base."""
+    """Returns the bytes that a request adds to its base."""
     return b"".join(_bytes(part, blob) for part in request.parts)
 
 
@@ -36,11 +36,11 @@ def _bytes(part: Part, blob: Callable[[str], bytes]) -> bytes:
         case BlobPart():
             return base64.b64encode(blob(part.blob)) if part.base64 else blob(part.blob)
         case Quote():
-            return b""  # It could not be spelled out.
+            return b""  # The quote could not be resolved.
 
 
 def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
-    """A request's body, unchecked."""
+    """Returns a request's body without checking its digest."""
     request = requests[number]
     pieces, missing = [tail(request, blob)], request.prefix
     while missing and request.base and request.base in requests and request.base < request.number:
@@ -61,7 +61,3 @@ def rebuild(requests: Mapping[int, RequestSent], number: int, blob: Callable[[st
     if hashlib.sha256(body).hexdigest() != requests[number].sha256:
         raise Damaged(f"Request {number} does not match its digest. `segue replay --verify` finds the cause.")
     return body
-
-
-def request_body(reader: Reader, session: str, number: int) -> bytes:
-    return rebuild(recorded(reader, session), number, reader.blob)

@@ -1,4 +1,4 @@
-"""Storing the sessions of a bundle."""
+"""Writes the sessions of an imported bundle into the store."""
 
 from collections.abc import Mapping, Sequence
 

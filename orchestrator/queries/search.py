@@ -1,4 +1,4 @@
-"""Finding text in any session. Nothing here decodes an event, which would slow the command."""
+"""Searches the text of all sessions, without the slow step of decoding events into their classes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -8,11 +8,11 @@ from itertools import islice
 from eventstore.errors import StoreError
 from eventstore.search_index import SearchIndex
 from orchestrator.model.listing import Info
-from orchestrator.queries import texts
+from orchestrator.queries import event_text
 from orchestrator.queries.archive import Archive
 
 BACKLOG = 500
-"""So many events are read quickly enough without an index."""
+"""Up to this many unindexed events are scanned directly."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Hit:
 
 
 def index(archive: Archive) -> SearchIndex:
-    return archive.reader.index(texts.EDITION)
+    return archive.reader.index(event_text.INDEX_VERSION)
 
 
 def unindexed(archive: Archive) -> int:
@@ -39,28 +39,30 @@ def unindexed(archive: Archive) -> int:
 
 def update_index(archive: Archive, stop: Callable[[], bool] = lambda: False) -> None:
     blob = archive.reader.blob
-    index(archive).catch_up(lambda kind, body: texts.comparable(texts.words(kind, body, blob)[1]), stop)
+    index(archive).catch_up(
+        lambda kind, body: event_text.normalised(event_text.source_and_text(kind, body, blob)[1]), stop
+    )
 
 
-def keep_up(archive: Archive, stop: Callable[[], bool] = lambda: False) -> None:
-    """Updates the index if that is worth it and can be done: a search is right without it, only slower."""
+def update_if_behind(archive: Archive, stop: Callable[[], bool] = lambda: False) -> None:
+    """Updates the index if it is far behind. Failure is ignored, as it only slows a search."""
     with suppress(OSError, StoreError):
         if unindexed(archive) > BACKLOG:
             update_index(archive, stop)
 
 
-def index_at_leisure(archive: Archive, stop: Callable[[], bool]) -> None:
-    """For a thread of the engine, so that the first search after a night's work is quick."""
+def index_in_background(archive: Archive, stop: Callable[[], bool]) -> None:
+    """Runs in an engine thread, so that the first search after a long run is quick."""
     with suppress(StoreError), closing(archive.reader):
-        keep_up(archive, stop)
+        update_if_behind(archive, stop)
 
 
 def search(archive: Archive, text: str, *, limit: int = 20, session: str | None = None) -> list[Hit]:
-    """The newest events that hold `text` or, if none does, all of its words."""
-    needle = texts.wanted(text)
+    """Returns the newest events that contain `text` or, if none does, all of its words."""
+    needle = event_text.search_term(text)
     if archive.open() is None:
         return []
-    keep_up(archive)
+    update_if_behind(archive)
     words = list(dict.fromkeys(needle.split()))
     found = list(islice(_hits(archive, [needle], session), limit))
     return found if found or len(words) < 2 else list(islice(_hits(archive, words, session), limit))
@@ -71,9 +73,9 @@ def _hits(archive: Archive, needles: Sequence[str], session: str | None) -> Iter
     # A session has its own events, and those that it took over by a fork, merge or transfer.
     within = reader.sources(session) | {session: 2**62} if session else None
     for stream, stored in index(archive).candidates(needles, within):
-        source, text = texts.words(stored.type, stored.body, reader.blob)
-        compared = texts.comparable(text)
+        source, text = event_text.source_and_text(stored.type, stored.body, reader.blob)
+        compared = event_text.normalised(text)
         if all(needle in compared for needle in needles) and (within or archive.shows(stream)):
-            listed, excerpt = reader.listing_row(stream), texts.excerpt(text, max(needles, key=len))
+            listed, excerpt = reader.listing_row(stream), event_text.excerpt(text, max(needles, key=len))
             title = Info.of(listed).title if listed else ""
             yield Hit(stream, title, stored.seq, stored.type, source, stored.at, excerpt, len(needles) == 1)

@@ -1,11 +1,11 @@
-"""The tokens as they stand in the store."""
+"""Reads the API tokens of `segue serve` from the store."""
 
 from orchestrator.queries.archive import Archive
 from orchestrator.tokens.register import EVENTS, STREAM, Register, Token, evolve
 
 
 class Tokens:
-    """Each look reads only what is new, so a revocation holds from the next one. Threads can share this."""
+    """Reads new events at each lookup, so a revocation takes effect at once. Threads can share this."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive

@@ -1,4 +1,4 @@
-"""A session's events as spans, by OpenTelemetry's conventions for generative AI.
+"""Converts a session's events into OpenTelemetry spans, by the conventions for generative AI.
 
 Ids come from the log, so a span that is sent twice is the same span.
 """
@@ -19,7 +19,7 @@ Value = str | int | float | list[str]
 _PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "azure": "azure.ai.openai"}
 
 
-class Context(NamedTuple):
+class SpanContext(NamedTuple):
     trace: str
     span: str
 
@@ -27,7 +27,7 @@ class Context(NamedTuple):
 @dataclass
 class Span:
     name: str
-    context: Context
+    context: SpanContext
     parent: str
     start: float
     attributes: dict[str, Value]
@@ -38,12 +38,14 @@ class Span:
 
 @dataclass
 class Tracing:
-    """Reads on from where it stopped. Each turn of a session that has no parent is a trace."""
+    """Converts one session incrementally. Each turn of a top-level session is one trace."""
 
     archive: Archive
     session: str
     content: Callable[[str], str] | None = None
-    """Makes a text fit to leave the machine. Without it, spans hold none."""
+    """Redacts text for export. Without it, spans hold no text."""
+    parents: dict[str, "Tracing"] = field(default_factory=dict)
+    """Share it among sub-agents, so that their parent's events are read once."""
     seq: int = 0
     _setup: e.Setup | None = None
     _agent: str = ""
@@ -53,22 +55,22 @@ class Tracing:
     _requests: dict[int, Span] = field(default_factory=dict)
     _tools: dict[str, Span] = field(default_factory=dict)
     _calls: dict[str, Call] = field(default_factory=dict)
-    _above: dict[str, Context] = field(default_factory=dict)
-    """What each child's turns stand under."""
-    _parent: Context | None = None
+    _child_parents: dict[str, SpanContext] = field(default_factory=dict)
+    """The parent span of each sub-agent's turns."""
+    _parent: SpanContext | None = None
 
     def advance(self, upto: int | None = None) -> list[Span]:
-        """The spans that have ended since."""
+        """Returns the spans that have ended since the last call."""
         ended: list[Span] = []
         for stored in self.archive.reader.events(self.session, self.seq, upto):
-            for span, error in self._take(stored, decode(stored)):
+            for span, error in self._apply(stored, decode(stored)):
                 if span:
                     span.end, span.error = stored.at, error
                     ended.append(span)
             self.seq = stored.seq
         return ended
 
-    def _open(self, stored: Stored, operation: str, subject: str, under: Context | None) -> Span:
+    def _open(self, stored: Stored, operation: str, subject: str, under: SpanContext | None) -> Span:
         digest = hashlib.sha256(f"{self.session}:{stored.seq}:{operation}".encode()).hexdigest()
         attributes: dict[str, Value] = {
             "gen_ai.operation.name": operation,
@@ -77,46 +79,46 @@ class Tracing:
             "session.id": (self._setup and self._setup.root) or self.session,
             "segue.seq": stored.seq,
         }
-        context = Context(under.trace if under else digest[:32], digest[-16:])
+        context = SpanContext(under.trace if under else digest[:32], digest[-16:])
         name = f"{operation} {subject}".strip()
         return Span(name, context, under.span if under else "", stored.at, attributes)
 
-    def _within(self, stored: Stored) -> Context:
+    def _turn_context(self, stored: Stored) -> SpanContext:
         if self._turn is None:
             self._turn = self._open(stored, "invoke_agent", self._agent, self._parent)
         return self._turn.context
 
-    def _say(self, span: Span | None, key: str, text: str, role: str = "") -> None:
+    def _record_text(self, span: Span | None, key: str, text: str, role: str = "") -> None:
         if span and self.content and text:
             text = self.content(text)
             message = {"role": role, "parts": [{"type": "text", "content": text}]}
             span.attributes[key] = json.dumps([message], ensure_ascii=False) if role else text
 
-    def _take(self, stored: Stored, event: e.Event) -> Iterator[tuple[Span | None, str]]:
-        """The spans that this event ends, each with the kind of its error."""
+    def _apply(self, stored: Stored, event: e.Event) -> Iterator[tuple[Span | None, str]]:
+        """Yields the spans that this event ends, each with its error type."""
         match event:
             case e.SessionStarted(setup=setup):
                 self._setup, self._agent = setup, setup.agent
-                self._parent = self._under(setup.parent) if setup.parent else None
+                self._parent = self._parent_span(setup.parent) if setup.parent else None
             case e.SessionChanged() if event.agent:
                 self._agent = event.agent
             case e.PromptFrozen():
                 self._provider = event.prompt.facts.model.provider
             case e.MessageAdded() if event.starts_turn:
-                self._within(stored)
-                self._say(self._turn, "gen_ai.input.messages", event.message.text, "user")
+                self._turn_context(stored)
+                self._record_text(self._turn, "gen_ai.input.messages", event.message.text, "user")
             case e.RequestSent():
                 self._request(stored, event)
             case e.ReplyReceived():
                 self._calls |= {call.id: call for call in event.reply.calls}
                 span = self._requests.get(event.request)
                 for each in (span, self._turn):
-                    self._say(each, "gen_ai.output.messages", event.reply.text, "assistant")
+                    self._record_text(each, "gen_ai.output.messages", event.reply.text, "assistant")
                 if span and not event.ongoing:
                     span.attributes["gen_ai.response.finish_reasons"] = [event.stop]
                     yield self._answered(event.request, event.usage, event.cost), ""
             case e.SummaryReceived():
-                self._say(
+                self._record_text(
                     self._requests.get(event.request), "gen_ai.output.messages", event.text, "assistant"
                 )
                 yield self._answered(event.request, event.usage, event.cost), event.problem and "unusable"
@@ -124,13 +126,13 @@ class Tracing:
                 yield self._answered(event.request, None, event.cost), event.failure.kind
             case e.ToolStarted():
                 span = self._tool(stored, event.call)
-                self._above |= dict.fromkeys(event.waits_for, span.context)
+                self._child_parents |= dict.fromkeys(event.waits_for, span.context)
             case e.ToolFinished(result=result):
-                self._say(self._tool(stored, result.call), "gen_ai.tool.call.result", result.text)
+                self._record_text(self._tool(stored, result.call), "gen_ai.tool.call.result", result.text)
                 self._calls.pop(result.call, None)
                 yield self._tools.pop(result.call), result.verdict if result.error else ""
             case e.ChildStarted() if self._turn:
-                self._above.setdefault(event.child, self._turn.context)
+                self._child_parents.setdefault(event.child, self._turn.context)
             case e.CompactionStarted():
                 under = self._turn.context if self._turn else self._parent
                 self._compaction = self._open(stored, "compact", "", under)
@@ -144,15 +146,15 @@ class Tracing:
                 span, self._turn = self._turn, None
                 yield span, "" if event.outcome == "done" else event.outcome
 
-    def _under(self, parent: str) -> Context | None:
+    def _parent_span(self, parent: str) -> SpanContext | None:
         if self.archive.reader.head(parent) is None:
             return None
-        above = Tracing(self.archive, parent)
+        above = self.parents.setdefault(parent, Tracing(self.archive, parent, None, self.parents))
         above.advance()
-        return above._above.get(self.session)
+        return above._child_parents.get(self.session)
 
     def _request(self, stored: Stored, event: e.RequestSent) -> None:
-        under = self._compaction.context if event.job and self._compaction else self._within(stored)
+        under = self._compaction.context if event.job and self._compaction else self._turn_context(stored)
         span = self._requests[event.number] = self._open(stored, "chat", event.model, under)
         span.outgoing = True
         span.attributes |= {
@@ -180,7 +182,7 @@ class Tracing:
         """A call that was denied ends without having started."""
         if id not in self._tools:
             call = self._calls.get(id) or Call(id=id, name="", arguments="")
-            span = self._tools[id] = self._open(stored, "execute_tool", call.name, self._within(stored))
+            span = self._tools[id] = self._open(stored, "execute_tool", call.name, self._turn_context(stored))
             span.attributes |= {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": id}
-            self._say(span, "gen_ai.tool.call.arguments", call.arguments)
+            self._record_text(span, "gen_ai.tool.call.arguments", call.arguments)
         return self._tools[id]

@@ -1,4 +1,4 @@
-"""Checking a log against its own digests and rules. Nothing is encoded again, so old logs stay checkable."""
+"""Checks a session's log against its stored digests and the invariants, for `segue replay --verify`."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Item, Reply, Result, blob_name
 from orchestrator.model.listing import Info
-from orchestrator.queries.invariants import breach
+from orchestrator.queries.invariants import violation
 from orchestrator.queries.requests import assemble, tail
 from orchestrator.session import events as e
 from orchestrator.session.evolve import evolve
@@ -27,12 +27,12 @@ class Verified(NamedTuple):
     blobs: int
     rewrites: int
     references: int
-    """Other sessions that this one draws on. They were checked too, as far as it needs them."""
+    """The sessions that this one forked or merged from, which were checked up to that point."""
 
 
 def verify(reader: Reader, session: str) -> Verified:
-    """Raises `Damaged`, naming the first bad event."""
-    check = _Check(reader)
+    """Raises `Damaged`, naming the first bad event. Nothing is encoded again, so old logs can be checked."""
+    check = _Verifier(reader)
     with reader.snapshot(), gc_paused():
         head = reader.head(session)
         if head is None:
@@ -52,11 +52,11 @@ def _bad(state: State, seq: int, kind: str, problem: str) -> Damaged:
     return Damaged(f"{event} {problem}.", f"Restore a backup{fork if state.safe_seq else ''}.")
 
 
-class _Flaw(Exception):
-    """What is wrong with the event in hand, as the rest of a sentence about it."""
+class _BadEvent(Exception):
+    """Says what is wrong with an event, as a phrase that follows "Event N"."""
 
 
-class _Check:
+class _Verifier:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self.blobs: set[str] = set()
@@ -64,7 +64,7 @@ class _Check:
         self.rewrites: dict[str, int] = {}
 
     def fold(self, session: str, upto: int) -> State:
-        state, chain, rewrites = State(session), _Chain(), 0
+        state, hasher, rewrites = State(session), _RequestHasher(), 0
         digests, bodies = self._reader.digests(session), dict[int, bytes]()
         for stored in self._reader.scan(session, upto=upto):
             if stored.seq != state.seq + 1:
@@ -75,9 +75,9 @@ class _Check:
                     event = spelled_out(event, bodies)
                 else:
                     bodies[stored.seq] = stored.body
-                self._check(state, event, chain)
+                self._check(state, event, hasher)
                 evolve(state, event, stored.at, lambda stream, at: self.states[stream, at])
-            except _Flaw as flaw:
+            except _BadEvent as flaw:
                 raise _bad(state, stored.seq, stored.type, str(flaw)) from None
             except (AssertionError, LookupError):
                 raise _bad(state, stored.seq, stored.type, "does not follow from those before it") from None
@@ -87,12 +87,12 @@ class _Check:
         self.rewrites[session] = rewrites
         return state
 
-    def _check(self, state: State, event: e.Event, chain: "_Chain") -> None:
-        if problem := breach(state, event):
-            raise _Flaw(problem)
+    def _check(self, state: State, event: e.Event, hasher: "_RequestHasher") -> None:
+        if problem := violation(state, event):
+            raise _BadEvent(problem)
         if isinstance(event, e.RequestSent):
-            if chain.add(event, self._reader, tail(event, self._blob)) != event.sha256:
-                raise _Flaw(f"rebuilds to other bytes than request {event.number} had")
+            if hasher.add(event, self._reader, tail(event, self._blob)) != event.sha256:
+                raise _BadEvent(f"rebuilds to other bytes than request {event.number} had")
             return
         for name in _blobs(event):
             if name not in self.blobs:
@@ -102,20 +102,20 @@ class _Check:
 
     def _refer(self, session: str, source: str, at: int) -> None:
         if self._reader.sources(session).get(source, 0) < at:
-            raise _Flaw(f"refers to event {at} of {source}, and the store does not list that reference")
+            raise _BadEvent(f"refers to event {at} of {source}, and the store does not list that reference")
         if (source, at) not in self.states:
             try:
                 self.states[source, at] = self.fold(source, at)
             except Damaged as error:
-                raise _Flaw(f"refers to a damaged session: {error.reason.removesuffix('.')}") from None
+                raise _BadEvent(f"refers to a damaged session: {error.reason.removesuffix('.')}") from None
 
     def _blob(self, name: str) -> bytes:
         try:
             data = self._reader.blob(name)
         except Damaged:
-            raise _Flaw(f"needs blob {name}, which is missing") from None
+            raise _BadEvent(f"needs blob {name}, which is missing") from None
         if name not in self.blobs and blob_name(data) != name:
-            raise _Flaw(f"needs blob {name}, which was altered")
+            raise _BadEvent(f"needs blob {name}, which was altered")
         self.blobs.add(name)
         return data
 
@@ -126,15 +126,15 @@ def _intact(session: str, stored: Stored, recorded: bytes) -> e.Event:
     except (TypeError, ValueError):
         same = False
     if not same:
-        raise _Flaw("was altered: it does not match its digest")
+        raise _BadEvent("was altered: it does not match its digest")
     try:
         return decode(stored)
     except Damaged:
-        raise _Flaw("cannot be read") from None
+        raise _BadEvent("cannot be read") from None
 
 
-class _Chain:
-    """One body and a hash of its settled part, so that a request costs what it adds."""
+class _RequestHasher:
+    """Hashes successive requests, reusing the hash of their shared prefix."""
 
     def __init__(self) -> None:
         self._requests: dict[int, e.RequestSent] = {}
@@ -145,7 +145,7 @@ class _Chain:
     def add(self, request: e.RequestSent, reader: Reader, added: bytes) -> str:
         """Returns the SHA-256 of the request's whole body."""
         if request.prefix and request.base not in self._requests:
-            raise _Flaw(f"builds on request {request.base}, which does not come before it")
+            raise _BadEvent(f"builds on request {request.base}, which does not come before it")
         self._requests[request.number] = request
         if not request.prefix and request.job is not None:
             return hashlib.sha256(added).hexdigest()
@@ -169,14 +169,13 @@ def _blobs(event: e.Event) -> Iterator[str]:
         case e.ContextRewritten():
             yield from _rewrite_blobs(event.rewrite)
         case e.ContextAdopted():
-            for rewrite in filter(None, (event.cleaning, event.fitting)):
-                yield from _rewrite_blobs(rewrite)
+            yield from _rewrite_blobs(event.cleaning, event.fitting)
         case e.TurnEnded(patch=str(patch)):
             yield patch
 
 
-def _rewrite_blobs(rewrite: Rewrite) -> Iterator[str]:
-    for change in rewrite.replace:
+def _rewrite_blobs(*rewrites: Rewrite | None) -> Iterator[str]:
+    for change in (change for rewrite in rewrites if rewrite for change in rewrite.replace):
         yield from _item_blobs(change.item)
 
 
@@ -205,7 +204,7 @@ def _check_row(reader: Reader, state: State) -> None:
     for name, value in folded.items():
         if (shown := getattr(row, name)) != value:
             raise Damaged(
-                f"The log of {state.id} is sound, but the listing has {name} {shown!r} "
+                f"The log of {state.id} is intact, but the listing has {name} {shown!r} "
                 f"where the log gives {value!r}.",
                 "`segue reindex` rebuilds the listing.",
             )

@@ -1,4 +1,4 @@
-"""The story of a piece of text: how it came into a context, what took it out, and which requests held it."""
+"""Traces a piece of text for `segue why`: how it entered the context, what removed it, and when."""
 
 import json
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Literal
 from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Call, Entry, Item, Message, Prompt, Ref, Reply, Result, Text, handle
-from orchestrator.queries import texts
+from orchestrator.queries import event_text
 from orchestrator.queries.requests import tail
 from orchestrator.queries.rows import item_of, marker
 from orchestrator.session import events as e
@@ -16,21 +16,21 @@ from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
 
 What = Literal["entered", "clipped", "logged", "left", "carried", "restored", "inherited"]
-"""`clipped` and `logged` text is in the log without having been in the context. `carried`: by a briefing."""
+"""`clipped` and `logged` text never entered the context. `carried` means that a briefing repeated it."""
 
 _PROMPT = "prompt"
-"""Stands for the system prompt and the tools among refs."""
+"""The ref used for the system prompt and the tool definitions."""
 
 
 @dataclass(frozen=True)
-class Step:
+class StoryStep:
     session: str
     seq: int
     what: What
     source: str
     """The kind of item that holds the text."""
     handle: str | None
-    """What `recall` takes to give that item back."""
+    """The argument with which `recall` returns that item."""
     by: str
     """The kind of change: `compaction`, `trim`, `clean`, `undo`, `fork` and so on."""
     detail: str
@@ -39,22 +39,22 @@ class Step:
 @dataclass(frozen=True)
 class Story:
     session: str
-    steps: list[Step]
+    steps: list[StoryStep]
     in_context: bool
     holders: list[str]
     """The handles of the items that hold it now, and `prompt` if the system prompt or a tool does."""
     requests: list[int]
-    """The steps' requests that held it."""
+    """The turn requests that contained it."""
     summary_requests: list[int]
     missed_requests: list[int]
-    """The steps' requests that came after it was first logged, and lacked it."""
+    """The turn requests that lacked it after it was first logged."""
 
 
 def why(reader: Reader, session: str, text: str) -> Story:
-    needle = texts.wanted(text)
+    needle = event_text.search_term(text)
     lineage = Lineage(lambda stream, at: reader.events(stream, upto=at))
     with reader.snapshot(), gc_paused():
-        return _Trail(reader, lineage, needle, {}, session).follow(None)
+        return _TextTracker(reader, lineage, needle, {}, session).follow(None)
 
 
 def _source(item: Item) -> str:
@@ -71,7 +71,7 @@ def _text(item: Item) -> str:
     if not isinstance(item, Reply):
         return item.text
     return "\n".join(
-        texts.call_text(block.name, block.arguments)
+        event_text.call_text(block.name, block.arguments)
         if isinstance(block, Call)
         else block.text
         if isinstance(block, Text)
@@ -85,7 +85,7 @@ def _prompt_text(prompt: Prompt) -> str:
     return "\n".join([prompt.system_text, *tools])
 
 
-class _Trail:
+class _TextTracker:
     def __init__(
         self,
         reader: Reader,
@@ -94,12 +94,12 @@ class _Trail:
         stories: dict[tuple[str, int], Story],
         session: str,
     ) -> None:
-        """`stories` holds those of the sessions that were forked or merged on the way."""
+        """`stories` caches the results for forked and merged sessions."""
         self._reader, self._lineage, self._needle, self._stories = reader, lineage, needle, stories
         self._state = State(session)
-        self._steps: dict[Step, None] = {}
+        self._steps: dict[StoryStep, None] = {}
         self._holders: dict[Ref, str] = {}
-        self._judged: dict[int, tuple[Item, bool]] = {}
+        self._matches: dict[int, tuple[Item, bool]] = {}
 
     def follow(self, upto: int | None) -> Story:
         state = self._state
@@ -124,20 +124,20 @@ class _Trail:
         return Story(state.id, list(self._steps), bool(holders), holders, held, summaries, missed)
 
     def _has(self, text: str) -> bool:
-        return self._needle in texts.comparable(text)
+        return self._needle in event_text.normalised(text)
 
     def _holds(self, item: Item) -> bool:
-        # Every rewrite looks at the whole view again. The item is kept so that its id stays its own.
-        if id(item) not in self._judged:
-            self._judged[id(item)] = item, self._has(_text(item))
-        return self._judged[id(item)][1]
+        # Cached, as every rewrite checks the whole view. Keeping the item stops its id from being reused.
+        if id(item) not in self._matches:
+            self._matches[id(item)] = item, self._has(_text(item))
+        return self._matches[id(item)][1]
 
     def _in_request(self, request: e.RequestSent) -> bool:
-        return any(map(self._has, texts.strings(json.loads(tail(request, self._reader.blob)))))
+        return any(map(self._has, event_text.strings(json.loads(tail(request, self._reader.blob)))))
 
     def _note(self, what: What, source: str, ref: Ref, by: str, detail: str) -> None:
         name = None if ref == _PROMPT else handle(ref)
-        self._steps[Step(self._state.id, self._state.seq, what, source, name, by, detail)] = None
+        self._steps[StoryStep(self._state.id, self._state.seq, what, source, name, by, detail)] = None
 
     def _arrived(self, item: Item, live: bool) -> None:
         ref, source = self._state.history[-1].ref, _source(item)
@@ -151,10 +151,10 @@ class _Trail:
                 self._note("clipped", source, ref, "clip", self._excerpt(whole))
 
     def _excerpt(self, text: str) -> str:
-        return texts.excerpt(text, self._needle)
+        return event_text.excerpt(text, self._needle)
 
     def _look(self, entries: Iterable[Entry], prompt: Prompt | None) -> dict[Ref, tuple[str, str]]:
-        """The source and text of whatever holds the needle."""
+        """Returns the source and text of everything that contains the needle."""
         found = {e.ref: (_source(e.item), _text(e.item)) for e in entries if self._holds(e.item)}
         if prompt and self._has(text := _prompt_text(prompt)):
             found[_PROMPT] = "system prompt" if self._has(prompt.system_text) else "tool definition", text
@@ -183,7 +183,7 @@ class _Trail:
     def _adopted(self, event: e.ContextAdopted) -> None:
         key = event.source, event.at
         if key not in self._stories:
-            trail = _Trail(self._reader, self._lineage, self._needle, self._stories, event.source)
+            trail = _TextTracker(self._reader, self._lineage, self._needle, self._stories, event.source)
             self._stories[key] = trail.follow(event.at)
         self._steps.update(dict.fromkeys(self._stories[key].steps))
         offered = self._look(self._lineage.resolve(*key).view, None)

@@ -1,1 +1,1 @@
-"""What Segue needs of the operating system: processes, locks and its state directory."""
+"""Wraps the operating system: child processes, threads, locks and Segue's state directory."""

@@ -1,4 +1,4 @@
-"""The files by which a client finds the engine, and by which an engine keeps others out."""
+"""Manages the lock and pointer files that let clients find the engine and keep a second one out."""
 
 import logging
 import os
@@ -16,8 +16,6 @@ _MAX_TEMP_PATH = 18
 
 
 class EngineFiles(NamedTuple):
-    """What the engine keeps in the state directory."""
-
     home: Path
 
     @property
@@ -32,7 +30,7 @@ class EngineFiles(NamedTuple):
 
     @property
     def pointer(self) -> Path:
-        """Names the engine's temporary directory. A socket's path is too short to lie under any home."""
+        """Points to the engine's temporary directory. The home's path may be too long for a socket."""
         return self.home / "engine.path"
 
     @property
@@ -42,7 +40,7 @@ class EngineFiles(NamedTuple):
 
     @property
     def identity(self) -> Path:
-        """Tells this engine from the others on a shared database."""
+        """Identifies this engine among those that share a database."""
         return self.home / "engine.id"
 
     @property
@@ -55,7 +53,7 @@ class EngineFiles(NamedTuple):
         return engine_log(self.home)
 
     def directory(self) -> Path | None:
-        """The engine's temporary directory, if it is really this home's.
+        """Returns the engine's temporary directory, if it belongs to this home.
 
         A copied home points at the original's, and after a reboot another user could take the name.
         """
@@ -67,7 +65,7 @@ class EngineFiles(NamedTuple):
         return directory if ours else None
 
     def server(self) -> str | None:
-        """The running engine's database server, without its password. Empty if it has none."""
+        """Returns the engine's database URL without its password: empty for SQLite, None if it is down."""
         with suppress(OSError):
             if directory := self.directory():
                 return server_in(directory).read_text() if server_in(directory).exists() else ""
@@ -75,7 +73,7 @@ class EngineFiles(NamedTuple):
 
     @contextmanager
     def occupied(self) -> Iterator[tuple[int, Path]]:
-        """Takes the engine lock, and makes the temporary directory. Gives the lock's descriptor and that."""
+        """Takes the engine lock and makes the temporary directory. Yields the descriptor and the path."""
         import shutil
         import tempfile
 
@@ -84,18 +82,18 @@ class EngineFiles(NamedTuple):
         held: list[int] = []
         lock = FileLock(self.engine_lock, mode=0o600, on_acquired=held.append)
         try:
-            lock.acquire(timeout=0.5, poll_interval=0.01)  # A client that only looks holds it for an instant.
+            lock.acquire(timeout=0.5, poll_interval=0.01)  # A client's probe holds it briefly.
         except Timeout:
             reason = f"Another engine is running on {self.home}."
             raise SegueError(reason, Remedy("restart_engine"), code="conflict") from None
-        with ExitStack() as leaving:
-            leaving.callback(lock.release)
+        with ExitStack() as cleanup:
+            cleanup.callback(lock.release)
             os.ftruncate(held[0], 0)
             if earlier := self.directory():
                 shutil.rmtree(earlier, ignore_errors=True)
             short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMP_PATH
             directory = Path(tempfile.mkdtemp(prefix="segue-", dir=None if short else "/tmp"))
-            leaving.callback(shutil.rmtree, directory, ignore_errors=True)
+            cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
             (directory / "home").symlink_to(self.home)
             write_private(self.pointer, os.fsencode(directory))
             yield held[0], directory
@@ -126,7 +124,7 @@ def log_to(file: TextIO) -> logging.Handler:
 
 
 def trim(log: Path) -> None:
-    """Drops the older part of a log that has grown too large. Its writers append, so they lose no place."""
+    """Drops the older part of an oversized log. This is safe while others append to it."""
     with suppress(OSError):
         if log.stat().st_size > MAX_LOG_BYTES:
             with log.open("r+b") as file:

@@ -1,4 +1,4 @@
-"""What only some users need is an extra of the package."""
+"""Checks that an optional dependency (a pip extra) is installed, and says how to install it."""
 
 from importlib.util import find_spec
 
@@ -6,7 +6,7 @@ from orchestrator.model.errors import BadInput
 
 
 def how_to_install(extra: str) -> str:
-    """By path: the name `segue` in the package index is another project's."""
+    """Installs by path, because the name `segue` on PyPI belongs to another project."""
     return f"In Segue's checkout, run `pip install '.[{extra}]'`."
 
 

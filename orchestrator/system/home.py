@@ -1,4 +1,4 @@
-"""Where Segue keeps its state."""
+"""Locates Segue's state directory (SEGUE_HOME), its database and the folders inside it."""
 
 import os
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def database(home: Path, env: Mapping[str, str] = os.environ) -> Location:
 
 
 def with_database(env: Mapping[str, str], location: Location) -> dict[str, str]:
-    """`env`, changed so that `database` finds this location in it."""
+    """Returns a copy of `env` that selects this database."""
     others = {name: value for name, value in env.items() if name != DATABASE_URL}
     return (
         others | {DATABASE_URL: location.url, **location.variables}
@@ -47,12 +47,12 @@ def engine_log(home: Path) -> Path:
 
 
 def network_warning(home: Path) -> str | None:
-    """SQLite's locks and shared memory hold only among the processes of one machine."""
+    """Warns about a network file system, because SQLite's locks only work within one machine."""
     import psutil
 
     path = home.resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
-    # Of several mounts on one point, the last is on top.
+    # When mounts share a mount point, the last one wins.
     kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
     if kind.removeprefix("fuse.") not in _NETWORK_FILE_SYSTEMS:
         return None

@@ -1,4 +1,4 @@
-"""Images on their way to a model. An API refuses a whole request over one, so none gets in unchecked."""
+"""Validates and resizes images for model APIs, which reject a whole request over one bad image."""
 
 import io
 import re
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SIDE_LIMIT = 2_000
-"""Pixels. APIs take more only while a request has few images, and any session can grow past that."""
+"""In pixels. APIs accept more only while a request has few images, and a session can outgrow that."""
 BYTE_LIMIT = 3_750_000
 """In base64 that is the 5 MB that APIs accept."""
 SOURCE_BYTE_LIMIT = 50_000_000
@@ -30,16 +30,16 @@ class Picture:
     media_type: str
     data: bytes
     note: str = ""
-    """What was changed, for the model to know."""
+    """Tells the model how the image was changed."""
 
 
 def is_image(data: bytes) -> bool:
-    """Whether it begins as one. The first 16 bytes are enough."""
+    """Checks the file signature. The first 16 bytes are enough."""
     return _SIGNATURE.match(data) is not None
 
 
-def admit(data: bytes) -> Picture:
-    """The image as every API takes it: the same bytes if they will do. Blocks, and raises BadInput."""
+def prepare_image(data: bytes) -> Picture:
+    """Returns an image that every API accepts, unchanged if possible. Blocks, and raises BadInput."""
     from PIL import Image
 
     if not (signature := _SIGNATURE.match(data)) or not (kind := signature.lastgroup):
@@ -57,14 +57,14 @@ def admit(data: bytes) -> Picture:
             if small and kind in _ACCEPTED and image.mode != "CMYK" and not frames:
                 image.load()
                 return Picture(f"image/{kind.lower()}", data)
-            return _redrawn(image, lossy=kind == "JPEG", frames=frames)
+            return _converted(image, lossy=kind == "JPEG", frames=frames)
     except Image.DecompressionBombError:
         raise BadInput(f"The image is larger than the limit of {SOURCE_PIXEL_LIMIT:,} pixels.") from None
     except Exception:  # Pillow's decoders raise errors of many kinds.
         raise BadInput(f"The {kind} image is damaged or cut short.") from None
 
 
-def _redrawn(image: "Image", *, lossy: bool, frames: bool) -> Picture:
+def _converted(image: "Image", *, lossy: bool, frames: bool) -> Picture:
     from PIL import ImageOps
 
     width, height = image.size
@@ -76,7 +76,7 @@ def _redrawn(image: "Image", *, lossy: bool, frames: bool) -> Picture:
     notes = ["Only its first frame is shown."] if frames else []
     if image.size != (width, height):
         notes.append(f"Scaled from {width}×{height} to {image.width}×{image.height} pixels.")
-    # The tag that says which way is up does not survive saving.
+    # Saving drops the EXIF orientation.
     image = ImageOps.exif_transpose(image)
     if not lossy and len(data := _saved(image, "PNG")) <= BYTE_LIMIT:
         return Picture("image/png", data, " ".join(notes))

@@ -1,7 +1,7 @@
-"""Whether a user's program is still there.
+"""Detects whether a Python program that serves tools to an agent is still running.
 
-A program on this machine holds a lock on a file. That shows its death at once, and holds through a stop in a
-debugger and a restart of the engine. Any other program has to keep giving signs of life.
+A program on this machine holds a file lock, which shows its exit at once and survives a pause in a
+debugger or a restart of the engine. A remote program must renew a lease instead.
 """
 
 import fcntl
@@ -19,24 +19,24 @@ LEASE_SECONDS = 20.0
 _held: set[BufferedWriter] = set()
 
 
-def _let_go() -> None:
+def _release_locks() -> None:
     """A forked child would otherwise keep the lock after the program has died."""
     while _held:
         _held.pop().close()
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_release_locks)
 
 
 @cache
-def _place(scratch: Path) -> str:
+def _host_id(scratch: Path) -> str:
     return f"{zlib.crc32(os.fsencode(f'{os.uname().nodename}:{scratch.resolve()}')):08x}"
 
 
 def present(scratch: Path, program: str) -> bool | None:
-    """None if the program is not of this machine and state directory."""
+    """Returns whether the program is running, or None if it uses another machine or state directory."""
     place, _, name = program.partition("-")
-    if place != _place(scratch) or not name.isalnum():
+    if place != _host_id(scratch) or not name.isalnum():
         return None
     try:
         with (scratch / "programs" / program).open("rb") as file:
@@ -50,15 +50,15 @@ def present(scratch: Path, program: str) -> bool | None:
 
 @contextmanager
 def presence(scratch: Path) -> Iterator[str]:
-    """A new name, which is present until the block or the process ends."""
+    """Yields a new program id, which counts as running until the block or the process ends."""
     folder = scratch / "programs"
     for each in (scratch.parent, scratch, folder):
         each.mkdir(mode=0o700, parents=True, exist_ok=True)
     for other in folder.iterdir():
         if present(scratch, other.name) is False:
             other.unlink(missing_ok=True)
-    name = f"{_place(scratch)}-{secrets.token_hex(6)}"
-    # It gets its name once it is locked, or another program could clear it away as dead.
+    name = f"{_host_id(scratch)}-{secrets.token_hex(6)}"
+    # Lock before renaming, or another program could delete it as stale.
     with (folder / f".{name}").open("wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         (folder / f".{name}").rename(folder / name)

@@ -1,7 +1,7 @@
-"""Child processes that cannot outlive us.
+"""Runs child processes that are killed when Segue exits, even after `kill -9`.
 
-Each child leads a session of its own, in which a small shell waits on a pipe that only we hold open. However
-we end, `kill -9` included, the pipe closes and that shell kills the session.
+Each child leads its own process session, in which a small guard shell waits on a pipe that only Segue holds
+open. When the pipe closes, the guard kills the session.
 """
 
 import asyncio
@@ -19,10 +19,9 @@ from pathlib import Path
 from typing import Any
 
 OUTPUT_LIMIT = 10_000_000
-"""Bytes of a process's output that are kept: the first half and the last."""
+"""Longer output keeps only its start and its end, this many bytes in all."""
 
 Listener = Callable[[bytes], None]
-"""Hears a process's output as it comes."""
 
 # Opening the pipe for writing first keeps the open from blocking if we are already dead. The scan of /proc
 # finds programs such as `timeout` that move to a process group of their own. After an orderly end, which a
@@ -52,8 +51,8 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-class _Lifeline:
-    """The pipe. It has a name because SDKs that start a process for us pass on no file descriptors."""
+class _GuardPipe:
+    """The guard's pipe. It is a named pipe because SDKs that start a process pass on no file descriptors."""
 
     def __init__(self) -> None:
         self._path = os.path.join(tempfile.gettempdir(), f"segue-{secrets.token_hex(12)}")
@@ -67,7 +66,7 @@ class _Lifeline:
     def wrap(self, argv: Sequence[str]) -> list[str]:
         return ["/bin/sh", "-c", _GUARD, self._path, *argv]
 
-    def cut(self, *, orderly: bool = False) -> None:
+    def close(self, *, orderly: bool = False) -> None:
         if self._end is None:
             return
         with suppress(FileNotFoundError):
@@ -80,19 +79,19 @@ class _Lifeline:
 
 @contextmanager
 def guarded(argv: Sequence[str]) -> Iterator[list[str]]:
-    """A command line for any launcher to run once in place of `argv`.
+    """Yields a command line that runs `argv` under a guard. Use it once.
 
     The program and its descendants are killed when the block ends or this process dies.
     """
-    lifeline = _Lifeline()
+    pipe = _GuardPipe()
     try:
-        yield [sys.executable, "-I", "-S", "-c", _NEW_SESSION, *lifeline.wrap(argv)]
+        yield [sys.executable, "-I", "-S", "-c", _NEW_SESSION, *pipe.wrap(argv)]
     finally:
-        lifeline.cut()
+        pipe.close()
 
 
 class Capture:
-    """The head and tail of a stream, in bounded memory."""
+    """Keeps the start and the end of a stream, in bounded memory."""
 
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
@@ -126,7 +125,7 @@ class Child(asyncio.SubprocessProtocol):
         self.status: int | None = None
         self._ended = asyncio.Event()
         self._grace: asyncio.TimerHandle | None = None
-        self._lifeline = _Lifeline()
+        self._pipe = _GuardPipe()
         self._frozen: dict[Any, None] = {}
         self._frozen_seconds = self._frozen_since = 0.0
 
@@ -146,7 +145,7 @@ class Child(asyncio.SubprocessProtocol):
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: child,
-                *child._lifeline.wrap(argv),
+                *child._pipe.wrap(argv),
                 stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
                 stderr=subprocess.PIPE if split else subprocess.STDOUT,
                 cwd=cwd,
@@ -154,7 +153,7 @@ class Child(asyncio.SubprocessProtocol):
                 start_new_session=True,
             )
         except BaseException:
-            child._lifeline.cut()
+            child._pipe.close()
             raise
         if isinstance(pipe := child._transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(stdin)
@@ -173,7 +172,7 @@ class Child(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         code = self._transport.get_returncode() or 0
         self.status = code if code >= 0 else 128 - code
-        self._lifeline.cut(orderly=True)
+        self._pipe.close(orderly=True)
         # A daemon that left the session may hold our end of the output open for ever.
         self._grace = asyncio.get_running_loop().call_later(1, self._transport.close)
 
@@ -184,14 +183,14 @@ class Child(asyncio.SubprocessProtocol):
         self._ended.set()
 
     async def wait(self, timeout: float | None) -> bool:
-        """Whether the process ended, and its output was read, in time."""
+        """Returns whether the process ended, and its output was read, within the timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._ended.wait()
         return self._ended.is_set()
 
-    async def work_for(self, seconds: float | None) -> bool:
-        """`wait`, in which the time that it is frozen does not count."""
+    async def wait_unfrozen(self, seconds: float | None) -> bool:
+        """Like `wait`, but time spent frozen does not count."""
         began = time.monotonic()
         while not await self.wait(
             seconds and max(began + seconds + self._frozen_seconds - time.monotonic(), 0.1)
@@ -201,7 +200,7 @@ class Child(asyncio.SubprocessProtocol):
         return True
 
     def freeze(self, frozen: bool) -> None:
-        """Stops it with all its descendants, or lets them go on."""
+        """Suspends or resumes the process and all its descendants."""
         import psutil
 
         if not frozen and self._frozen:
@@ -220,7 +219,7 @@ class Child(asyncio.SubprocessProtocol):
                         process.suspend()
 
     async def stop(self) -> None:
-        self._lifeline.cut()
+        self._pipe.close()
         if not self._ended.is_set() and not await self.wait(2):
             # The command stopped or killed its own guard.
             with suppress(ProcessLookupError, PermissionError):
@@ -231,11 +230,11 @@ class Child(asyncio.SubprocessProtocol):
 @dataclass(frozen=True)
 class Finished:
     status: int
-    """As a shell reports it: 128 plus the number of a fatal signal."""
+    """The exit status, or 128 plus the number of a fatal signal."""
     text: str
     timed_out: bool = False
     errors: str = ""
-    """Standard error, if it was asked for apart from `text`."""
+    """Standard error, if `split` was set."""
 
 
 def shell_argv(command: str) -> list[str]:
@@ -260,7 +259,7 @@ async def run_program(
     child = await Child.start(argv, cwd=cwd, env=env, stdin=stdin, split=split, listener=listener)
     try:
         started(child)
-        timed_out = not await child.work_for(timeout) and child.status is None
+        timed_out = not await child.wait_unfrozen(timeout) and child.status is None
     finally:
         await child.stop()
     status = 128 + signal.SIGKILL if child.status is None else child.status

@@ -1,4 +1,4 @@
-"""Tasks that nobody awaits."""
+"""Starts background asyncio tasks, keeps them from being garbage collected, and logs their failures."""
 
 import asyncio
 import logging
@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# The event loop itself holds tasks only weakly.
 _tasks: set[asyncio.Task[Any]] = set()
 
 

@@ -1,4 +1,4 @@
-"""Counts tokens with tiktoken, if its vocabulary is on this machine. It is loaded at the first count."""
+"""Counts tokens with tiktoken, or estimates them from bytes if its vocabulary is not on this machine."""
 
 import hashlib
 import os
@@ -47,7 +47,7 @@ def fetch_vocabulary() -> None:
 
 @cache
 def load_vocabulary_soon() -> None:
-    """It takes 0.4 s and 85 MB, once in a process."""
+    """Loads it in the background, which takes 0.4 s and 85 MB once per process."""
     threading.Thread(target=_encoding, daemon=True).start()
 
 
@@ -79,7 +79,7 @@ def _stamp() -> tuple[Path, int] | None:
 
 @cache
 def _load(stamp: tuple[Path, int] | None) -> "Encoding | None":
-    # tiktoken downloads a vocabulary that is missing or damaged, and nobody may wait for that.
+    # tiktoken would download a missing or damaged vocabulary, with no timeout.
     try:
         if stamp is None or hashlib.sha256(stamp[0].read_bytes()).hexdigest() != _SHA256:
             return None

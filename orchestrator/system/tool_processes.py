@@ -1,6 +1,6 @@
-"""Telling whether this process was started by an agent's tool.
+"""Detects whether an agent's tool started this process, so that an agent cannot approve its own calls.
 
-It stops an agent that tries the obvious. One that is set on it can hide, unless a sandbox confines it.
+This stops obvious attempts. A determined agent can evade it unless it runs in the sandbox.
 """
 
 import os
@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 MARK = "SEGUE_TOOL_OF"
-"""In the environment of a tool's processes, the session that they work for."""
+"""Holds the session's id in the environment of its tools' processes."""
 
 
 def sessions_behind(env: Mapping[str, str]) -> set[str]:
-    """A command can drop the mark from its own environment, so on Linux those around it are read too."""
+    """Returns the calling sessions. A command can unset the variable, so Linux checks its relatives too."""
     found = {env.get(MARK, "")}
     for process in _relatives():
         with suppress(OSError):
@@ -23,7 +23,7 @@ def sessions_behind(env: Mapping[str, str]) -> set[str]:
 
 
 def _relatives() -> Iterator[Path]:
-    """This process, its ancestors, and the shells in their sessions: each tool's guard is one of those."""
+    """Yields this process, its ancestors, and the shells in their sessions, which include the guards."""
     table: dict[str, tuple[str, str, bool]] = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):

@@ -104,7 +104,7 @@ def flaw(data: bytes) -> str | None:
 def read_image(path: Path) -> Output:
     data = load(path, images.SOURCE_BYTE_LIMIT)
     try:
-        picture = images.admit(data)
+        picture = images.prepare_image(data)
     except BadInput as error:
         raise ToolError(f"{path} cannot be shown. {error}") from None
     return Output(

@@ -27,7 +27,7 @@ from orchestrator.model.tools import (
     Tool,
     Verdict,
 )
-from orchestrator.system.images import admit
+from orchestrator.system.images import prepare_image
 from orchestrator.tools import launch
 from orchestrator.tools.background_jobs import stop_begun_between
 from orchestrator.tools.hooks import run_hooks
@@ -311,7 +311,7 @@ def _with_sound_images(output: Output) -> Output:
     lines, images = [output.text], []
     for number, (_, data) in enumerate(output.images, 1):
         try:
-            picture = admit(data)
+            picture = prepare_image(data)
         except BadInput as error:
             lines.append(f"[Left out: image {number}. {error}]")
         else:

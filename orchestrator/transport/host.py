@@ -9,7 +9,7 @@ from orchestrator.model.engine import Engine, EngineStatus
 from orchestrator.model.record import signed
 from orchestrator.model.team import Team
 from orchestrator.queries.archive import no_session
-from orchestrator.queries.owned import Owned
+from orchestrator.queries.owned_archive import OwnedArchive
 from orchestrator.queries.tokens import Tokens
 from orchestrator.tokens.register import Token
 from orchestrator.transport.local import Local, store_errors
@@ -34,7 +34,7 @@ class Host:
         """Raises unless the token's scope allows the verb, with the fields that it was given."""
         assert isinstance(verb, Request)
         whole = self.connection
-        owned = Owned(whole.archive, token.id) if token.scope == "run" else None
+        owned = OwnedArchive(whole.archive, token.id) if token.scope == "run" else None
         link = cast(Engine, _Signing(whole.link, token.id, owned))
         caller = Caller(token, owned or whole.archive, self._served, self._admin_approves)
         connection = replace(whole, archive=caller.archive, link=link, caller=caller)
@@ -64,7 +64,7 @@ class _Signing:
 
     link: Engine
     token: str
-    owned: Owned | None
+    owned: OwnedArchive | None
 
     def send(self, envelopes: Sequence[Envelope], **more: Any) -> None:
         # A second line of defence: a verb finds its session through `owned` in the first place.

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from orchestrator.model.errors import Action, Remedy
+from orchestrator.model.listing import Info
 from orchestrator.model.text import brief
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.archive import Archive
 
 _REMEDIES: dict[str | None, Action] = {
     "key": "set_key",

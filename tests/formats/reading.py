@@ -6,7 +6,7 @@ import json
 from orchestrator.batch import events as batch
 from orchestrator.model.listing import is_session
 from orchestrator.queries.archive import Archive
-from orchestrator.queries.requests import recorded, request_body
+from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.session import commands
 from orchestrator.session import events as session
 from orchestrator.tabs import workspace as tabs
@@ -47,7 +47,7 @@ def sessions(home):
         name: {
             "view": [entry.item.model_dump(mode="json") for entry in archive.state(name).view],
             "requests": [
-                _digest(request_body(archive.reader, name, number))
+                _digest(rebuild(recorded(archive.reader, name), number, archive.reader.blob))
                 for number in recorded(archive.reader, name)
             ],
             "cost": archive.info(name).cost,

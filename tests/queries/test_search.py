@@ -6,8 +6,8 @@ from filelock import FileLock
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from orchestrator.queries import event_text
 from orchestrator.queries import search as finder
-from orchestrator.queries import texts
 from orchestrator.queries.search import search, unindexed, update_index
 from orchestrator.session import commands as c
 from tests.fake_model import say, use
@@ -126,7 +126,7 @@ def test_the_index_misses_no_part_of_a_text(scene, start, length):
         scene.serve(["."])
         scene.run(SAID)
         update_index(scene.archive)
-    part = texts.comparable(SAID)[start : start + length]
+    part = event_text.normalised(SAID)[start : start + length]
     assert not part.strip() or "user" in sources(scene, part)
 
 

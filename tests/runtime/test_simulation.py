@@ -16,8 +16,8 @@ import pytest
 from eventstore.opening import open_writer
 from orchestrator.engine import group_commit, sharing
 from orchestrator.model.items import Message, Result, ToolDef
+from orchestrator.model.listing import is_session
 from orchestrator.model.tools import Offer, Output, Verdict
-from orchestrator.queries.archive import is_session
 from orchestrator.runtime import active
 from orchestrator.session import commands as c
 from orchestrator.session import events as e

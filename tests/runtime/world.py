@@ -14,9 +14,10 @@ from orchestrator.engine.outcomes import Ending
 from orchestrator.engine.pool import Died, Pool
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.model.items import Message
+from orchestrator.model.listing import is_session
 from orchestrator.providers import api, failures
 from orchestrator.providers.blame import blamed
-from orchestrator.queries.archive import Archive, is_session
+from orchestrator.queries.archive import Archive
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.queries.verify import verify
 from orchestrator.runtime.runner import Runner

@@ -26,10 +26,10 @@ def noise(side, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sound_image_keeps_its_bytes_and_a_cut_one_is_refused(kind):
     data = noise(64, kind)
-    assert images.admit(data) == images.Picture(f"image/{kind.lower()}", data)
+    assert images.prepare_image(data) == images.Picture(f"image/{kind.lower()}", data)
     for length in (16, 40, len(data) // 2):
         with pytest.raises(BadInput, match="damaged"):
-            images.admit(data[:length])
+            images.prepare_image(data[:length])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_sound_image_keeps_its_bytes_and_a_cut_one_is_refused(kind):
     ],
 )
 def test_any_image_comes_out_in_a_size_and_a_format_that_apis_take(kind, mode, size, fitted):
-    admitted = images.admit(picture(size, kind, mode))
+    admitted = images.prepare_image(picture(size, kind, mode))
     image = opened(admitted)
     assert (image.size, image.format in KINDS, image.mode != "CMYK") == (fitted, True, True)
     assert ("Scaled" in admitted.note) == (size != fitted)
@@ -55,17 +55,17 @@ def test_any_image_comes_out_in_a_size_and_a_format_that_apis_take(kind, mode, s
 def test_a_scaled_photograph_stays_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert opened(images.admit(picture((4000, 20), "JPEG", exif=exif))).size == (10, 2000)
+    assert opened(images.prepare_image(picture((4000, 20), "JPEG", exif=exif))).size == (10, 2000)
 
 
 def test_an_animation_gives_its_first_frame():
     data = picture((4, 4), "GIF", save_all=True, append_images=[Image.new("RGB", (4, 4), "red")])
-    assert opened(images.admit(data)).convert("RGB").getpixel((0, 0)) == (0, 0, 0)
-    assert "first frame" in images.admit(data).note
+    assert opened(images.prepare_image(data)).convert("RGB").getpixel((0, 0)) == (0, 0, 0)
+    assert "first frame" in images.prepare_image(data).note
 
 
 def test_a_heavy_image_is_compressed_and_a_vast_one_refused(monkeypatch):
-    assert len(images.admit(noise(1200, "BMP")).data) <= images.BYTE_LIMIT
+    assert len(images.prepare_image(noise(1200, "BMP")).data) <= images.BYTE_LIMIT
     monkeypatch.setattr(images, "SOURCE_PIXEL_LIMIT", 99)
     with pytest.raises(BadInput, match="limit of 99 pixels"):
-        images.admit(picture((10, 10)))
+        images.prepare_image(picture((10, 10)))

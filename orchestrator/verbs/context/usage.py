@@ -6,7 +6,7 @@ from orchestrator.config.settings import context_warning, load_settings
 from orchestrator.context.gauge import Gauge, measure
 from orchestrator.model.items import Item, Message, handle
 from orchestrator.model.listing import Info
-from orchestrator.queries.fills import fills
+from orchestrator.queries.context_usage import fills
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.transcripts.contract import Fill

@@ -5,8 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from eventstore.codec import unpack
+from orchestrator.model.listing import Info
 from orchestrator.model.text import as_typed
-from orchestrator.queries.archive import Info
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request, SessionRequest

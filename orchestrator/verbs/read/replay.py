@@ -2,13 +2,13 @@
 
 from eventstore.errors import Unreadable
 from orchestrator.queries.diff import Cache as Cache
-from orchestrator.queries.diff import Change as Change
 from orchestrator.queries.diff import Difference as Difference
+from orchestrator.queries.diff import RequestChange as RequestChange
 from orchestrator.queries.diff import diff
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.queries.verify import verify
-from orchestrator.queries.why import Step as Step
 from orchestrator.queries.why import Story as Story
+from orchestrator.queries.why import StoryStep as StoryStep
 from orchestrator.queries.why import why
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed

@@ -9,7 +9,7 @@ from typing import Self
 from orchestrator.config.text_files import checked_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, Message, blob_name
-from orchestrator.system.images import admit, is_image
+from orchestrator.system.images import is_image, prepare_image
 from orchestrator.verbs.verb import Data
 
 MAX_FILES = 20
@@ -49,7 +49,7 @@ def message_with(
             parts.append(f"<attached file={name}>\n{body}\n</attached>")
             continue
         try:
-            picture = admit(each.data)
+            picture = prepare_image(each.data)
         except BadInput as error:
             raise BadInput(f"{each.name} cannot be attached. {error}") from None
         blobs[blob := blob_name(picture.data)] = picture.data

@@ -18,7 +18,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.text import one_line
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
 from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
@@ -29,6 +29,7 @@ from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, sessions
 from orchestrator.verbs.run.follow import standing
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
+from orchestrator.model.listing import Info
 
 CONCURRENCY = 8
 MAX_CONCURRENCY = 10_000

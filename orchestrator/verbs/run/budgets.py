@@ -3,8 +3,9 @@
 from eventstore.records import Envelope
 from orchestrator.batch.events import PREFIX
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.listing import Info
 from orchestrator.model.team import Budget
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import COMMANDS, SetCap
 from orchestrator.session.state import State
 from orchestrator.verbs.blockers import blocker, family

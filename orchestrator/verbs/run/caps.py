@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from eventstore.records import Amount, Envelope
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.listing import Info
 from orchestrator.model.team import Budget, Model, Team
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import COMMANDS, Resume, SetCap
 from orchestrator.session.draft import caps
 from orchestrator.verbs.connection import envelope

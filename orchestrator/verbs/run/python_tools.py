@@ -9,7 +9,8 @@ from pydantic import Field
 from orchestrator.config.keys import Keys
 from orchestrator.model.engine import ATTENTION
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.model.listing import Info
+from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.system.presence import LEASE_SECONDS, presence
 from orchestrator.verbs.connection import POLL, Connection

@@ -12,10 +12,9 @@ from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
 from orchestrator.model.items import Call, Item, Reply, Text
-from orchestrator.model.listing import Info
+from orchestrator.model.listing import SESSION_ID_LENGTH, Info
 from orchestrator.model.team import Team
 from orchestrator.model.text import utf8
-from orchestrator.queries.archive import SESSION_ID_LENGTH
 from orchestrator.queries.costs import total
 from orchestrator.session.commands import Change, Cut, Import, Start
 from orchestrator.session.draft import export_topic

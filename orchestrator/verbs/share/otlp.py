@@ -59,9 +59,9 @@ def content_for(archive: Archive, session: str, env: Mapping[str, str]) -> Calla
 
 def spans_of_tree(archive: Archive, session: str, env: Mapping[str, str]) -> list[Span]:
     family = [session, *(info.session for _, info in archive.tree(session) if info.seq)]
-    return [
-        span for each in family for span in Tracing(archive, each, content_for(archive, each, env)).advance()
-    ]
+    parents: dict[str, Tracing] = {}
+    tracings = (Tracing(archive, each, content_for(archive, each, env), parents) for each in family)
+    return [span for tracing in tracings for span in tracing.advance()]
 
 
 def _value(value: Value) -> dict[str, Any]:

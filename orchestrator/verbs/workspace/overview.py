@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from eventstore.codec import unpack
 from orchestrator.model.errors import BadInput
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.model.listing import Info
+from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import POLL, Connection

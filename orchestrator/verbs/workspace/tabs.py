@@ -7,8 +7,9 @@ from typing import Literal
 
 from eventstore.records import Envelope
 from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.listing import Info
 from orchestrator.model.text import one_line, without_surrogates
-from orchestrator.queries.archive import Archive, Info
+from orchestrator.queries.archive import Archive
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.permission import Allowed

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.model.items import Reply, Result
 from orchestrator.queries.costs import costs
 from orchestrator.queries.diff import diff
-from orchestrator.queries.requests import request_body
+from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from tests.harness import eventually
@@ -77,7 +77,7 @@ def test_what_is_reported_is_logged_and_a_later_turn_sends_only_what_is_new(stag
     assert [type(entry.item) for entry in state.view[3:]] == [Reply, Result, Result, Reply]
     assert stage.heard("key") == ["the-agents-own-key"]
     assert "You are root." in stage.told(0)
-    sent = json.loads(request_body(stage.archive.reader, session, 1))
+    sent = json.loads(rebuild(recorded(stage.archive.reader, session), 1, stage.archive.reader.blob))
     assert [block["text"] for block in sent["prompt"]] == stage.heard("prompt")[0]
 
     stage.apply(session, c.Pin(text="Use tabs."))

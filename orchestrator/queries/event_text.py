@@ -1,4 +1,4 @@
-"""The words in a stored event, read without the event's class so that a search starts quickly."""
+"""Extracts and normalises the searchable text of stored events."""
 
 import json
 import unicodedata
@@ -11,8 +11,8 @@ from eventstore.codec import unpack
 from eventstore.errors import Damaged
 from orchestrator.model.errors import BadInput
 
-EDITION = 1
-"""Raise it when this module gives other text for the same event, so that indexes are made again."""
+INDEX_VERSION = 1
+"""Increase it when this module gives other text for the same event, so that indexes are rebuilt."""
 MAX_QUERY = 10_000
 _AROUND = 50
 
@@ -29,22 +29,22 @@ def _flat(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def comparable(text: str) -> str:
-    """Letter case, line breaks and the way that an accent is encoded make no difference."""
+def normalised(text: str) -> str:
+    """Normalises letter case, white space and the encoding of accents."""
     return _flat(text).casefold()
 
 
-def wanted(text: str) -> str:
-    """What a user typed, as `comparable`."""
+def search_term(text: str) -> str:
+    """Validates and normalises what a user searches for."""
     if len(text) > MAX_QUERY:
         raise BadInput(f"The text is over {MAX_QUERY:,} characters. Look for a part of it.")
-    if needle := comparable(text.removeprefix("\ufeff")):
+    if needle := normalised(text.removeprefix("\ufeff")):
         return needle
     raise BadInput("The text is blank. Give something to look for.")
 
 
 def excerpt(text: str, needle: str) -> str:
-    """One line around the first `needle`."""
+    """Returns one line around the first `needle`."""
     flat = _flat(text)
     folded = flat.casefold()
     at = max(folded.find(needle), 0)
@@ -57,7 +57,7 @@ def excerpt(text: str, needle: str) -> str:
 
 
 def strings(value: object) -> Iterator[str]:
-    """Every string in a JSON value."""
+    """Yields every string in a JSON value."""
     pending = [value]
     while pending:
         match pending.pop():
@@ -70,7 +70,7 @@ def strings(value: object) -> Iterator[str]:
 
 
 def call_text(name: str, arguments: str) -> str:
-    """A call as it was written and, if it has escapes, as it was meant."""
+    """Returns a call's name and raw arguments, and also the unescaped strings if they differ."""
     parts = [name, arguments]
     if "\\" in arguments:
         with suppress(ValueError, RecursionError):
@@ -78,8 +78,8 @@ def call_text(name: str, arguments: str) -> str:
     return " ".join(parts)
 
 
-def words(kind: str, body: bytes, blob: Callable[[str], bytes]) -> tuple[str, str]:
-    """Who or what spoke in an event, and the text. A clipped result counts with its whole original."""
+def source_and_text(kind: str, body: bytes, blob: Callable[[str], bytes]) -> tuple[str, str]:
+    """Returns an event's source and text. A clipped result gives its whole original."""
     if kind not in SEARCHED:
         return "", ""
     try:

@@ -1,4 +1,4 @@
-"""How full the context was at each of a session's requests."""
+"""Reports how full the context window was at each of a session's model requests."""
 
 from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
@@ -9,7 +9,7 @@ _TYPES = ("prompt_frozen", "reply_received", "item_imported", "context_rewritten
 
 
 def fills(archive: Archive, session: str) -> list[Fill]:
-    """By the provider's own count, so a reply that reported no usage is left out."""
+    """Uses the provider's token counts, so a reply that reported none is left out."""
     found: list[Fill] = []
     window, after = None, ""
     for stored in archive.reader.scan(session, _TYPES):

@@ -1,16 +1,17 @@
-"""The store as one token sees it: the sessions that it started, and no sign of any other."""
+"""Restricts the stored sessions that an API token can see to those that it started."""
 
 from contextlib import suppress
 
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
+from orchestrator.model.listing import Info, is_session
 from orchestrator.model.text import without_surrogates
-from orchestrator.queries.archive import Archive, Info, is_session, no_session, only_match
+from orchestrator.queries.archive import Archive, no_session, only_match
 from orchestrator.session.state import State
 from orchestrator.tabs.workspace import Workspace
 
 
-class Owned(Archive):
+class OwnedArchive(Archive):
     def __init__(self, whole: Archive, owner: str) -> None:
         super().__init__(whole.home, whole.location)
         self._whole, self._owner = whole, owner
@@ -22,7 +23,7 @@ class Owned(Archive):
         return self._owner_of(session) == [self._owner]
 
     def hides(self, session: str) -> bool:
-        """There is such a session, and it is another's."""
+        """Returns whether the session exists and has another owner."""
         return self._owner_of(session) not in ([], [self._owner])
 
     def _owner_of(self, session: str) -> list[str | None]:
