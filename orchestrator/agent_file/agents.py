@@ -1,4 +1,4 @@
-"""One entry under `agents`."""
+"""Reads and validates one agent's entry under `agents` in an agent file."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -49,7 +49,7 @@ _NOT_EXTERNAL = (
 
 @dataclass(frozen=True)
 class Scope:
-    """What an agent's references may point to."""
+    """The definitions that an agent can refer to by name."""
 
     file: Path
     models: Models
@@ -64,7 +64,7 @@ class Scope:
 
 
 def read_agent(name: str, value: Value, scope: Scope, override: Value | None) -> dict[str, Agent]:
-    """The agent, and a sub-agent for each of its skills that runs apart."""
+    """Returns the agent, and a sub-agent for each of its skills with `context: fork`."""
     if not name.strip() or not name.isprintable():
         value.error("not a name for an agent. Use printable text, such as `reviewer`.")
     with value.section() as keys:
@@ -130,7 +130,7 @@ def _check_external(agent: Agent, keys: Section) -> None:
 
 
 def _shared(keys: Section, kind: str, defined: Mapping[str, Shared]) -> list[Shared]:
-    """The top-level definitions that `use_<kind>` names."""
+    """Returns the top-level definitions that `use_<kind>` names."""
     value = keys[f"use_{kind}"]
     found = [defined[name] for name in _read_references(value.items(), defined, kind.removesuffix("s"))]
     value.copies(sum(len(str(each)) for each in found))

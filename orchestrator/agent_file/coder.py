@@ -1,4 +1,4 @@
-"""The built-in coding agent, with the user's own settings for it. Nothing in the folder has a say."""
+"""Loads the built-in coding agent with the user's `[coder]` settings. Project files cannot change it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,7 +40,7 @@ def load(home: Path, env: Mapping[str, str], models: Sequence[str] = ()) -> Load
 
 
 def _in_the_settings(problems: str, own: Mapping[str, Any], home: Path) -> str:
-    """With each place in the agent file as the setting that it came from."""
+    """Rewrites each problem's location to the setting that caused it."""
     places = {f"agents.root.toolsets[{n}]": f"mcp.{name}" for n, name in enumerate(own.get("mcp", ()))}
     places |= {
         "runtime.network_allowlist": "hosts",

@@ -1,4 +1,4 @@
-"""An agent's `commands`, and the shared groups of them."""
+"""Reads the slash commands that an agent file defines under `commands`."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""An agent's `hooks`. Each of Docker Agent's built-in ones is a setting here, or a command."""
+"""Reads an agent's `hooks`, and turns Docker Agent's built-in hooks into settings or commands."""
 
 import re
 from typing import get_args
@@ -34,7 +34,7 @@ def with_hooks(agent: Agent, value: Value) -> Agent:
 
 def _read_matcher(item: Value) -> tuple[str, list[Value]]:
     with item.section() as keys:
-        keys["preempt_yolo"].flag()  # Every hook does.
+        keys["preempt_yolo"].flag()  # Every hook runs under --yolo anyway.
         matcher = keys["matcher"].name() or "*"
         try:
             re.compile("" if matcher == "*" else matcher)

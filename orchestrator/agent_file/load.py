@@ -1,4 +1,4 @@
-"""Docker Agent's agent.yaml, read into a `Team`."""
+"""Loads an agent file, in Docker Agent's `agent.yaml` format, into a validated `Team`."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -130,7 +130,7 @@ def _read_budget(value: Value) -> Budget:
 def _read_overrides(
     overrides: Sequence[str], agents: Collection[str], problems: Problems
 ) -> dict[str, Value]:
-    """The model reference for each agent that has an override. One that names the agent wins."""
+    """Returns each agent's `--model` override. One that names the agent wins over a general one."""
     general: dict[str, Value] = {}
     named: dict[str, Value] = {}
     for override in overrides:
@@ -153,5 +153,5 @@ def _check_forced_handoffs(agents: Mapping[str, Agent], entries: Mapping[str, Va
         cycle = error.args[1][::-1]
         route = " -> ".join(quoted(name) for name in cycle[:12]) + (" …" if len(cycle) > 12 else "")
         Section(entries[cycle[0]])["force_handoff"].error(
-            f"goes in a circle, so no turn would end: {route}. Remove one link, or use `handoffs`."
+            f"forms a cycle, so no turn would end: {route}. Remove one link, or use `handoffs`."
         )

@@ -1,4 +1,4 @@
-"""A model from its provider's row and the settings that the file gives it."""
+"""Builds a `Model` from its provider's defaults and the agent file's settings."""
 
 import re
 
@@ -11,7 +11,7 @@ from orchestrator.model.team import Api, Cloud, CloudKind, Model
 
 _LOCAL = re.compile(r"(?i)https?://(localhost|127(\.\d+){3}|\[::1\])([:/]|$)")
 _PENALTIES = ("frequency_penalty", "presence_penalty")
-_NOT_TAKEN: dict[Api, tuple[str, ...]] = {
+_UNSUPPORTED: dict[Api, tuple[str, ...]] = {
     "anthropic": _PENALTIES,
     "responses": (*_PENALTIES, "task_budget"),
     "chat": ("task_budget",),
@@ -25,7 +25,7 @@ def build_model(provider: str, service: Service, name: str, layer: Layer, at: Va
     api, token_key = _api(provider, service, name, layer), None if cloud else service.token_key
     base_url = layer.fields.get("base_url")
     if provider == "openai" and base_url and not str(base_url).startswith("https://api.openai.com/"):
-        # Here `openai` names only the protocol, and another server has no business with OpenAI's key.
+        # Here `openai` names only the protocol, so OpenAI's key must not be sent.
         api, token_key = "chat", None
         if "token_key" not in layer.fields and not layer.headers and not _LOCAL.match(str(base_url)):
             at.warn('no key is sent to this server. Name one with `token_key`, or write `token_key: ""`.')
@@ -33,7 +33,7 @@ def build_model(provider: str, service: Service, name: str, layer: Layer, at: Va
         at.error(f"`api_type` does not apply to {provider}. Remove it, or use `provider: openai`.")
     api = layer.api or api
     fields = dict(layer.fields)
-    for key in _NOT_TAKEN[api]:
+    for key in _UNSUPPORTED[api]:
         if fields.pop(key, None) is not None:
             at.warn(f"`{key}` has no effect, because {provider} does not take it. Remove it.")
     if service.command:
@@ -49,7 +49,7 @@ def build_model(provider: str, service: Service, name: str, layer: Layer, at: Va
             "Set `provider_opts.context_size` under `models`."
         )
     headers = service.headers | layer.headers
-    # To a provider that is no cloud, `region` and the like are fields as any others are.
+    # For other providers, `region` and the like are ordinary request fields.
     options = layer.options if cloud else layer.cloud | layer.options
     identity = {
         "api": api,
@@ -71,7 +71,7 @@ def build_model(provider: str, service: Service, name: str, layer: Layer, at: Va
 
 
 def _api(provider: str, service: Service, name: str, layer: Layer) -> Api:
-    """Some providers speak each model's own API."""
+    """Picks the API, which for some providers depends on the model."""
     if service.cloud == "bedrock":
         return "anthropic" if claude(name) or name.startswith("arn:") else "chat"
     if service.cloud == "vertex":

@@ -1,10 +1,10 @@
-"""The settings that an entry under `providers` or `models` may have."""
+"""Reads the settings of one entry under `providers` or `models` in an agent file."""
 
 import re
 import shlex
 from dataclasses import dataclass, field
 
-from orchestrator.config.expand import PLACEHOLDER
+from orchestrator.config.expand import PLACEHOLDER, variable_of
 from orchestrator.config.problems import nearest, quoted
 from orchestrator.config.secrets import looks_like_key
 from orchestrator.config.services import API_TYPES
@@ -22,7 +22,7 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#%&'*+.^_`|~-]+")
 _OUR_HEADERS = ("content-length", "content-type", "transfer-encoding", "content-encoding")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-_LACKED = "has no effect: Segue lacks this feature of Docker Agent's."
+_NO_EFFECT = "has no effect: Segue lacks this feature of Docker Agent's."
 _WITHOUT_EFFECT = {
     # These set up the server when Docker Agent starts it. Segue only talks to one that is running.
     **dict.fromkeys(
@@ -31,16 +31,16 @@ _WITHOUT_EFFECT = {
     ),
     **dict.fromkeys(
         ("google_search", "google_maps", "code_execution"),
-        f"{_LACKED} Gemini's own tools are not offered: give the agent a toolset.",
+        f"{_NO_EFFECT} Gemini's own tools are not offered: give the agent a toolset.",
     ),
-    "unload_api": f"{_LACKED} The server decides when to unload a model.",
-    "supports_pdf": f"{_LACKED} Segue attaches no PDF files.",
+    "unload_api": f"{_NO_EFFECT} The server decides when to unload a model.",
+    "supports_pdf": f"{_NO_EFFECT} Segue attaches no PDF files.",
 }
 
 
 @dataclass(frozen=True)
 class Layer:
-    """What a provider or a model says. A model's layer goes over its provider's."""
+    """The settings of a provider or a model. A model's override its provider's."""
 
     fields: dict[str, object] = field(default_factory=dict)
     options: dict[str, object] = field(default_factory=dict)
@@ -53,9 +53,9 @@ class Layer:
     compaction_model: Value | None = None
     threshold: float | None = None
     default_threshold: float | None = None
-    """The provider's, which holds only if neither the model nor the agent has one."""
+    """The provider's threshold, used if neither the model nor the agent has one."""
     own: bool = False
-    """The file defines the provider, and extends none."""
+    """True if the file defines the provider without extending a built-in one."""
 
     def over(self, base: "Layer") -> "Layer":
         return Layer(
@@ -93,7 +93,7 @@ def read_layer(keys: Section) -> Layer:
     if keys["unload_api"].name():
         keys["unload_api"].warn(_WITHOUT_EFFECT["unload_api"])
     if keys["title_model"].name():
-        keys["title_model"].warn(f"{_LACKED} A title is taken from the first prompt, with no model call.")
+        keys["title_model"].warn(f"{_NO_EFFECT} A title is taken from the first prompt, with no model call.")
     with keys["capabilities"].section() as capabilities, keys["provider_opts"].section() as opts:
         images = next((each for each in (capabilities["image"], opts["supports_images"]) if each.given), None)
         fields["images"] = images and images.flag()
@@ -136,7 +136,7 @@ def _read_options(opts: Section) -> dict[str, object]:
         if opts[key].given:
             options[key] = opts[key].flag()
     if opts["transport"].one_of(("sse", "websocket"), "transport") == "websocket":
-        opts["transport"].warn(f"{_LACKED} The same reply comes over HTTP, on a connection that is kept.")
+        opts["transport"].warn(f"{_NO_EFFECT} The same reply comes over HTTP, on a connection that is kept.")
     for key in ("role_arn", "role_session_name", "external_id"):
         opts[key].lacking("assuming a role", "Put it in an AWS `profile`.")
     ours = tuple(opts.asked)
@@ -158,7 +158,7 @@ def _read_options(opts: Section) -> dict[str, object]:
 
 
 def _read_headers(value: Value) -> dict[str, str]:
-    """By their names in lower case, so that a model's replace its provider's however they are spelt."""
+    """Lowercases the names, so that a model's headers replace its provider's in any spelling."""
     headers = {}
     for name, entry in value.entries().items():
         entry.required("the header's value, or `${env.NAME}`")
@@ -196,14 +196,13 @@ def _read_auth(value: Value) -> dict[str, str]:
 
 
 def secret_variables(templates: dict[str, str]) -> list[str]:
-    """The variables in headers or settings that hold secrets, going by either's name."""
+    """Returns the variables that hold secrets, judged by their own name or by the setting's."""
     secret = re.compile(r"(?i)auth|cookie|key|token|secret|passw").search
     return [
         variable
         for name, text in templates.items()
         for match in PLACEHOLDER.finditer(text)
-        if secret(variable := match["env"] or match["braced"] or match["bare"])
-        or (secret(name) and name != "token_file")
+        if secret(variable := variable_of(match)) or (secret(name) and name != "token_file")
     ]
 
 
@@ -220,7 +219,7 @@ def _read_thinking(value: Value) -> int | str | None:
         return value.integer(-1)
     if value.name().lower() in ("off", "false", "no"):
         return "none"
-    # Every level is adaptive, on a model that can be.
+    # Every level is adaptive on a model that supports it.
     level = value.one_of(_BUDGETS, "level")
     return level and level.removeprefix("adaptive/")
 

@@ -1,4 +1,4 @@
-"""The `providers` and `models` sections, and the references that point into them."""
+"""Resolves an agent file's model references, using its `providers` and `models` sections."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from orchestrator.agent_file.model_build import build_model
 from orchestrator.agent_file.model_settings import Layer, read_layer
 from orchestrator.config.endpoints import available, through_gateway
-from orchestrator.config.expand import PLACEHOLDER, expand
+from orchestrator.config.expand import PLACEHOLDER, expand, variable_of
 from orchestrator.config.problems import quoted, suggest
-from orchestrator.config.services import BUILT_IN, KEY_NAMES, LACKED, SPELLINGS, Service, installed
+from orchestrator.config.services import BUILT_IN, KEY_NAMES, SPELLINGS, UNSUPPORTED, Service, installed
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import DEFAULT_THRESHOLD, Choice, Model
@@ -19,7 +19,7 @@ _ALWAYS_BUILT_IN = (
     *("anthropic", "openai", "google", "gemini", "mistral", "openrouter", "xai", "nebius"),
     *("dmr", "llama.cpp", "ollama", "vllm", "claude-code", "codex"),
 )
-"""Under any other name a file may define a server of its own, which gets no key that it does not name."""
+"""Under any other name a file may define its own server, which gets only a key that the file names."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class _Resolved:
 
 
 @dataclass(frozen=True)
-class _Absent:
-    """A model that this environment cannot give. That is an error only where an agent needs it."""
+class _Unavailable:
+    """A model that this environment cannot supply. It is an error only if an agent uses it."""
 
     cause: str
 
 
-_Found = _Resolved | _Absent | None
+_Found = _Resolved | _Unavailable | None
 """None stands for a mistake in the file, which has been reported by then."""
 
 
@@ -59,7 +59,7 @@ class Models:
                 self.summariser(layer.compaction_model)
 
     def choices(self, reference: Value, summariser: Model | None, threshold: float | None) -> list[Choice]:
-        """The models that `reference` names, given the agent's own compaction settings."""
+        """Returns the models that `reference` names, with the agent's compaction settings."""
         text = reference.required(_REFERENCE)
         whole = text in self._entries or "$" in text
         names = [text] if whole else [name.strip() for name in text.split(",") if name.strip()]
@@ -93,14 +93,14 @@ class Models:
             case _Resolved() as resolved:
                 at.copies(resolved.size)
                 return resolved
-            case _Absent(cause):
+            case _Unavailable(cause):
                 at.error(cause)
         return None
 
     def _find(self, name: str, at: Value) -> _Found:
         if name not in self._entries and "$" in name:
             filled = self._filled(at)
-            if isinstance(filled, _Absent):
+            if isinstance(filled, _Unavailable):
                 return filled
             provider, slash, _ = filled.partition("/")
             name = "auto" if self._env is None and "$" in (provider if slash else filled) else filled
@@ -117,24 +117,24 @@ class Models:
         at.error(f"unknown model {quoted(name)}. {suggest(name, known, remedy)}")
         return None
 
-    def _filled(self, value: Value) -> str | _Absent:
-        """A name is no secret, and decides how the model is spoken to, so it is filled in once, here."""
+    def _filled(self, value: Value) -> str | _Unavailable:
+        """Expands a name at load time, because it is not secret and decides which API is used."""
         text = value.template().strip()
         for match in PLACEHOLDER.finditer(text):
-            if (variable := match["env"] or match["braced"] or match["bare"]) in KEY_NAMES:
+            if (variable := variable_of(match)) in KEY_NAMES:
                 value.error(f"would put the API key in {variable} into the log. Remove the placeholder.")
                 return text
         try:
             filled = expand(text, self._env or {}).strip()
         except BadInput as error:
-            return text if self._env is None else _Absent(str(error))
+            return text if self._env is None else _Unavailable(str(error))
         if self._env is not None and text and (not filled or "$" in filled):
-            return _Absent(f"{quoted(text)} names nothing here. Set the variable.")
+            return _Unavailable(f"{quoted(text)} expands to nothing here. Set the variable.")
         return filled
 
     def _entry(self, name: str, at: Value) -> _Found:
         if name in self._reading or len(self._reading) > _DEEPEST:
-            at.error(f"`first_available` goes in a circle, or over {_DEEPEST} deep, at {quoted(name)}.")
+            at.error(f"`first_available` forms a cycle, or nests over {_DEEPEST} deep, at {quoted(name)}.")
             return None
         if name not in self._named:
             self._reading.append(name)
@@ -151,7 +151,9 @@ class Models:
                 if self._env is None or key is None or self._env.get(str(key), "").strip():
                     return self._build(provider, service.auto_model, Layer(), at, at)
                 keys.append(str(key))
-        return _Absent(f"`auto` found no key. Set one of {', '.join(keys)}, or name a model with --model.")
+        return _Unavailable(
+            f"`auto` found no key. Set one of {', '.join(keys)}, or name a model with --model."
+        )
 
     def _read_model(self, value: Value) -> _Found:
         with value.section() as keys:
@@ -161,9 +163,9 @@ class Models:
             provider, model = self._filled(keys["provider"]), self._filled(keys["model"])
             keys["routing"].lacking("routing by example", "Use `handoffs` to agents with other models.")
             layer = read_layer(keys)
-        if isinstance(provider, _Absent):
+        if isinstance(provider, _Unavailable):
             return provider
-        if isinstance(model, _Absent):
+        if isinstance(model, _Unavailable):
             return model
         if "$" in provider:
             return self._auto(value) if self._env is None else None
@@ -184,7 +186,7 @@ class Models:
                 return each
         needs = dict.fromkeys(each.model.token_key or f"those of {each.model.name}" for each in candidates)
         remedy = f"Set one of {', '.join(needs)}." if needs else "Set the variables that they use."
-        return _Absent(f"none of the models in `first_available` has its credentials. {remedy}")
+        return _Unavailable(f"none of the models in `first_available` has its credentials. {remedy}")
 
     def _build(self, provider: str, name: str, layer: Layer, at: Value, named_at: Value) -> _Resolved | None:
         if provider in self._providers:
@@ -199,15 +201,12 @@ class Models:
         if provider in ("google", "gemini") and (layer.cloud or switch):
             provider = "vertex"
         service = (None if layer.own else BUILT_IN.get(provider) or installed(provider)) or Service("chat")
-        model = through_gateway(build_model(provider, service, name, layer, at), self._env or {})
-        # A price and a window belong to one model.
+        # A price and a window belong to one model, so its fallbacks do not inherit them.
         shared = {key: value for key, value in layer.fields.items() if key not in ("price", "context_size")}
-        others = [
-            through_gateway(
-                build_model(provider, service, each, replace(layer, fields=shared), at), self._env or {}
-            )
-            for each in layer.fallbacks
-        ]
+        wanted = [(name, layer), *((each, replace(layer, fields=shared)) for each in layer.fallbacks)]
+        model, *others = (
+            through_gateway(build_model(provider, service, *each, at), self._env or {}) for each in wanted
+        )
         resolved = _Resolved(model, layer, tuple(others))
         at.copies(resolved.size)
         return resolved
@@ -217,8 +216,8 @@ def _built_in_name(name: str, at: Value, defined: tuple[str, ...] = ()) -> str |
     known = SPELLINGS.get(name.lower(), name.lower())
     if known in BUILT_IN or installed(known):
         return known
-    if known in LACKED:
-        at.error(LACKED[known])
+    if known in UNSUPPORTED:
+        at.error(UNSUPPORTED[known])
     else:
         remedy = suggest(name, [*defined, *BUILT_IN], "Define it under `providers`, with its `base_url`.")
         at.error(f"unknown provider {quoted(name)}. {remedy}")
@@ -226,11 +225,11 @@ def _built_in_name(name: str, at: Value, defined: tuple[str, ...] = ()) -> str |
 
 
 def _read_provider(name: str, value: Value) -> tuple[str, Layer] | None:
-    """The name that its models carry (the built-in provider's, if it extends one) and its settings."""
+    """Returns the provider's name (the built-in one's, if it extends one) and its settings."""
     with value.section() as keys:
         extends = keys["provider"].name()
         layer = read_layer(keys)
-    # A file that gives a whole definition of its own means that, whatever the table has under its name.
+    # A full definition in the file wins over a built-in provider of that name.
     own = name not in _ALWAYS_BUILT_IN and "base_url" in layer.fields
     if extends or (not own and (name in BUILT_IN or installed(name))):
         known = _built_in_name(extends or name, keys["provider"])

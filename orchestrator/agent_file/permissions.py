@@ -1,4 +1,4 @@
-"""`permissions`, and the other places that name tools. A rule that can never match protects nothing."""
+"""Reads an agent file's `permissions`, and reports rules and hook matchers that can never match a tool."""
 
 import glob
 import re
@@ -19,7 +19,7 @@ from orchestrator.tools.permissions import CONDITION, PATH_KEYS
 from orchestrator.tools.registry import OWN, preview
 
 _TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")
-_ELSEWHERE = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
+_CLAUDE_CODE_NAMES = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
 
 
 def read_permissions(value: Value, env: Mapping[str, str] | None) -> Permissions:
@@ -46,7 +46,7 @@ def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
         return rule
 
     def fill(match: re.Match[str]) -> str:
-        """Once, here, so that a later shell cannot move what a rule protects."""
+        """Expands at load time, so that a later environment cannot change what a rule protects."""
         if match["bare"] and match["bare"] not in env:
             item.warn(f"{quoted(match[0])} is not set, so it is taken as part of the name.")
             return match[0]
@@ -62,7 +62,7 @@ def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
 
 @dataclass(frozen=True)
 class ToolNames:
-    """The tools that a team's rules and hooks can mean."""
+    """The tools that a team's rules and hooks can name."""
 
     toolsets: tuple[Toolset, ...]
     servers: tuple[str, ...]
@@ -72,7 +72,7 @@ class ToolNames:
     @property
     def complete(self) -> bool:
         """False if an MCP server or an external agent adds names that are known only once it runs."""
-        return not self.external and not self._late
+        return not self.external and not self._has_dynamic_tools
 
     @staticmethod
     def of(agents: Mapping[str, Agent]) -> "ToolNames":
@@ -82,7 +82,7 @@ class ToolNames:
         return ToolNames(tuple(t for t in toolsets if t.type not in CORE_TOOLSETS), tuple(servers), external)
 
     @cached_property
-    def _late(self) -> bool:
+    def _has_dynamic_tools(self) -> bool:
         return any((kit := preview(toolset)).load and not kit.tools for toolset in self.toolsets)
 
     @cached_property
@@ -131,7 +131,7 @@ class ToolNames:
         if tool in self.known or not re.fullmatch(r"[\w -]+", tool) or at.problems.enough_warnings:
             return
         report = at.error if self.complete and restricts else at.warn
-        close = None if self.external else _ELSEWHERE.get(tool.lower())
+        close = None if self.external else _CLAUDE_CODE_NAMES.get(tool.lower())
         if tool.lower() not in self.known and (names := _tools_of(tool.lower())):
             report(f"{quoted(tool)} is a toolset. Name its tools: {', '.join(names)}.")
         elif close := close or nearest(tool, self.known, cutoff=0.8 if self.complete else 0.88):

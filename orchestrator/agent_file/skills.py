@@ -1,4 +1,4 @@
-"""An agent's `skills`. Those in folders are found when the session starts, by tools/skills.py."""
+"""Reads an agent's `skills` setting. tools/skills.py finds skill folders when the session starts."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,12 +14,12 @@ from orchestrator.tools.registry import preview
 
 
 @dataclass(frozen=True)
-class Inline:
+class InlineSkill:
     name: str
     description: str
     text: str
     fork: bool
-    """It runs as a sub-agent."""
+    """True if it runs as a sub-agent."""
     allowed: tuple[str, ...]
     toolsets: tuple[Toolset, ...]
 
@@ -28,7 +28,7 @@ class Inline:
 class Skills:
     local: bool = False
     only: tuple[str, ...] = ()
-    inline: tuple[Inline, ...] = ()
+    inline: tuple[InlineSkill, ...] = ()
 
     def __add__(self, other: "Skills") -> "Skills":
         own = {skill.name for skill in self.inline}
@@ -50,7 +50,7 @@ def read_skills(value: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> Sk
     return found
 
 
-def _read_inline(item: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> Inline:
+def _read_inline(item: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> InlineSkill:
     with item.section() as keys:
         keys["model"].lacking("a model for one skill", "Define a sub-agent with that model.")
         fork = keys["context"].one_of(("fork",), "context") is not None
@@ -62,7 +62,7 @@ def _read_inline(item: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> In
             if each.name() not in toolsets:
                 each.error(f"unknown toolset {quoted(each.name())}. {suggest(each.name(), toolsets)}")
         keys["instructions"].required("what the skill tells the agent to do")
-        return Inline(
+        return InlineSkill(
             keys["name"].required("the skill's name"),
             keys["description"].required("a line on when to use the skill"),
             keys["instructions"].prose(),
@@ -84,8 +84,8 @@ def with_skills(agent: Agent, skills: Skills, *, readonly: bool) -> dict[str, Ag
     return {agent.name: own} | apart
 
 
-def _sub_agent(agent: Agent, name: str, skill: Inline, readonly: bool) -> Agent:
-    """It has the agent's model, limits and hooks, and only the tools that the skill allows."""
+def _sub_agent(agent: Agent, name: str, skill: InlineSkill, readonly: bool) -> Agent:
+    """Builds a sub-agent with the agent's model, limits and hooks, and only the skill's tools."""
     toolsets = (*_narrowed(agent.toolsets, skill.allowed), *skill.toolsets)
     own = {"name": name, "description": skill.description, "instruction": skill.text}
     alone = {"sub_agents": (), "handoffs": (), "force_handoff": "", "commands": (), "output": None}
@@ -98,6 +98,6 @@ def _narrowed(toolsets: tuple[Toolset, ...], allowed: tuple[str, ...]) -> Iterat
             yield toolset
             continue
         known = toolset.tools or CORE_TOOLSETS.get(toolset.type) or [t.name for t in preview(toolset).tools]
-        # A server names its tools only once it runs, so only whole names can choose among those.
+        # A server lists its tools only once it runs, so only exact names can select among them.
         if kept := [name for name in known or allowed if any(fnmatchcase(name, it) for it in allowed)]:
             yield toolset.model_copy(update={"tools": tuple(kept)})

@@ -1,1 +1,1 @@
-"""Agent files and user settings, validated and resolved."""
+"""Reads settings, task files and YAML, and knows the model providers and which values are secret."""

@@ -1,4 +1,4 @@
-"""What each Claude takes, told from its name in any platform's spelling."""
+"""Works out from a Claude model's name which thinking and sampling settings it accepts."""
 
 import math
 import re
@@ -14,7 +14,7 @@ class Claude:
 
     @property
     def takes_budget(self) -> bool:
-        """It thinks only when it is given a number of tokens. Later models take a level."""
+        """Whether thinking takes a token budget. Later models take an effort level."""
         return self.version <= 4.5
 
     @property
@@ -23,16 +23,16 @@ class Claude:
 
     @property
     def hides_thinking(self) -> bool:
-        """Its thinking, and what it says between tool calls, comes back blank unless that is asked for."""
+        """Whether thinking, and text between tool calls, come back blank unless requested."""
         return self.version >= 4.7
 
     @property
-    def thinks_unasked(self) -> bool:
+    def thinks_by_default(self) -> bool:
         return self.version >= 5
 
     @property
     def off(self) -> str | None:
-        """The type of thinking that switches it off, for a model that takes a level and allows that."""
+        """The thinking type that turns thinking off, if the model takes a level and allows that."""
         if (self.family, self.version) == ("sonnet", 5.5):
             return "between_tools"
         latest = {"haiku": 5.5, "sonnet": 5, "opus": 5}.get(self.family, 0)
@@ -40,7 +40,7 @@ class Claude:
 
 
 def claude(name: str) -> Claude | None:
-    """A Claude whose name has no version is taken for the newest."""
+    """Accepts any platform's spelling. A name with no version counts as the newest model."""
     if found := _NAME.search(name.lower()):
         return Claude(found[1] or "", float(f"{found[2]}.{found[3] or 0}"))
     return Claude("", math.inf) if "claude" in name.lower() else None

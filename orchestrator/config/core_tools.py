@@ -1,4 +1,4 @@
-"""The tools that need no definition in an agent file."""
+"""Names the tools that the session runner provides itself, such as `transfer_task` and `recall`."""
 
 CORE_TOOLSETS = {
     "user_prompt": ("user_prompt",),
@@ -8,4 +8,4 @@ CORE_TOOLSETS = {
     ),
 }
 CORE_TOOLS = frozenset(["transfer_task", "handoff", "recall"]).union(*CORE_TOOLSETS.values())
-"""The runner offers and runs these itself, so no toolset may take their names."""
+"""No toolset may use these names."""

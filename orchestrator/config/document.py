@@ -1,4 +1,4 @@
-"""YAML as a tree that remembers its lines, read within fixed limits.
+"""Parses YAML into a tree that keeps line numbers, with limits on size and nesting.
 
 Scalars stay text until a key's reader asks for a type, so `model: 4.10` and an agent called `no` mean
 what they say. The tree is built from parser events, so a file is refused as soon as it passes a limit.
@@ -19,7 +19,7 @@ MAX_NESTING = 64
 
 _TOO_DEEP = f"nested more than {MAX_NESTING} levels deep. Flatten it."
 _STRING_TAG = "tag:yaml.org,2002:str"
-# JSON writes an emoji as two escapes, which libyaml refuses. They pass it as private characters.
+# JSON writes an emoji as two surrogate escapes, which libyaml refuses. Private-use characters stand in.
 _HALF = re.compile(rb"\\u([dD][89a-fA-F][0-9a-fA-F]{2})")
 _DISGUISED = re.compile(r"\\U0010([dD][89a-fA-F][0-9a-fA-F]{2})")
 _HALVES = {0x100000 + code: code for code in range(0xD800, 0xE000)}
@@ -30,9 +30,9 @@ class YamlNode:
     content: "str | list[YamlNode] | dict[str, YamlNode] | None"
     line: int
     plain: bool = False
-    """An unquoted scalar, which may be a number or a truth value."""
+    """True for an unquoted scalar, which may be a number or a boolean."""
     size: int = 1
-    """About how many characters it would take with every alias written out."""
+    """The approximate length with every alias expanded."""
     height: int = 0
 
 
@@ -73,7 +73,7 @@ def _rejoined(events: Iterator[yaml.Event], problems: Problems) -> Iterator[yaml
 
 
 def as_document(data: object, depth: int = 0) -> YamlNode:
-    """Python's data as the tree of a file that says the same. It has no lines."""
+    """Converts Python data into the same tree, without line numbers."""
     if depth > MAX_NESTING:
         raise BadInput(f"The agent's settings are {_TOO_DEEP}")
     match data:
@@ -130,7 +130,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 self.problems.stop(
-                    line, f"*{event.anchor} names no anchor that ends above it. If it is text, quote it."
+                    line, f"*{event.anchor} refers to no complete anchor above it. If it is text, quote it."
                 )
             node = self.anchors[event.anchor]
             self.grow(line, node.size, len(path) + node.height)

@@ -1,4 +1,4 @@
-"""What a model needs from the caller's environment. The result holds secrets, and is never stored."""
+"""Fills in a model's API key, URL and cloud credentials from the environment. They are never stored."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from orchestrator.model.team import Cloud, Model
 
 
 def through_gateway(model: Model, env: Mapping[str, str]) -> Model:
-    """Bound to the vendor's variable if that is set, so that it never falls back to the vendor itself."""
+    """Pins the model to the vendor's URL variable if that is set, so it never bypasses the gateway."""
     variable = service.url_variable if (service := BUILT_IN.get(model.provider)) else None
     if model.base_url or not (variable and env.get(variable, "").strip()):
         return model
@@ -17,7 +17,7 @@ def through_gateway(model: Model, env: Mapping[str, str]) -> Model:
 
 
 def with_credentials(model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
-    """The model with its placeholders filled in, and its key. BadInput names a variable that is missing."""
+    """Returns the model with placeholders filled in, and its key. Raises BadInput for an unset variable."""
     model = through_gateway(model, env)
     key = env.get(model.token_key, "").strip() if model.token_key else None
     if key == "":
@@ -38,7 +38,7 @@ def with_credentials(model: Model, env: Mapping[str, str]) -> tuple[Model, str |
 
 
 def available(model: Model, env: Mapping[str, str]) -> bool:
-    """Whether its credentials are configured. Nothing is asked of a server or a metadata service."""
+    """Returns whether its credentials are configured, without using the network."""
     try:
         reached, key = with_credentials(model, env)
     except BadInput:
@@ -56,7 +56,7 @@ def _settings(cloud: Cloud, env: Mapping[str, str]) -> dict[str, str]:
         if (value := next(filter(None, (env.get(name, "").strip() for name in names)), ""))
     }
     if written.get("profile"):
-        # As with AWS's own tools, a profile that is named wins over keys that lie about.
+        # As in AWS's own tools, a named profile wins over keys in the environment.
         found = {"region": found.get("region", "")}
     return {name: value for name, value in (found | written).items() if value}
 

@@ -1,4 +1,4 @@
-"""Placeholders for environment variables. They are filled in at the moment of use, so no value is stored."""
+"""Expands `${env.NAME}` placeholders at the moment of use, so that their values are never stored."""
 
 import os
 import re
@@ -12,11 +12,11 @@ _ENV = rf"""\$\{{\s*env\.(?P<env>{_NAME})\s*(?:\|\|\s*(?P<default>"[^"\n]*"|'[^'
 ENV_PLACEHOLDER = re.compile(_ENV)
 PLACEHOLDER = re.compile(rf"{_ENV}|\$\{{(?P<braced>{_NAME})\}}|\$(?P<bare>{_NAME})")
 CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
-"""Code in Markdown."""
+"""Matches code in Markdown."""
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
-    """Fill in `${env.X}`, `${env.X || "default"}`, `${X}` and `$X` in a URL, a header or a variable's value.
+    """Expands `${env.X}`, `${env.X || "default"}`, `${X}` and `$X` in a URL, a header or a variable.
 
     An unset variable is BadInput, except that an unset `$X` stays as it is: it may be plain text.
     """
@@ -24,12 +24,12 @@ def expand(text: str, env: Mapping[str, str]) -> str:
 
 
 def expand_prose(text: str, env: Mapping[str, str]) -> str:
-    """Fill in only the `${env.X}` forms, for instructions, where `$HOME` and `${x}` are likely to be code."""
+    """Expands only `${env.X}`, for instructions, where `$HOME` and `${x}` are likely to be code."""
     return ENV_PLACEHOLDER.sub(lambda match: value_of(match, env), text)
 
 
 def expand_path(text: str, env: Mapping[str, str], *, strict: bool = False) -> str:
-    """`expand`, and a leading `~` or `~user`.
+    """Like `expand`, and also expands a leading `~` or `~user`.
 
     In a `strict` path, which restricts something, every variable must have a value.
     """
@@ -46,9 +46,14 @@ def value_of(placeholder: re.Match[str], env: Mapping[str, str]) -> str:
     parts = placeholder.groupdict()
     if bare := parts.get("bare"):
         return env.get(bare, placeholder[0])
-    name = parts["env"] or parts["braced"]
+    name = variable_of(placeholder)
     if default := parts["default"]:
         return env.get(name) or default[1:-1]
     if name not in env:
         raise BadInput(f"The agent file uses the variable {name}, which is not set. Set it and try again.")
     return env[name]
+
+
+def variable_of(placeholder: re.Match[str]) -> str:
+    parts = placeholder.groupdict()
+    return parts["env"] or parts.get("braced") or parts["bare"]

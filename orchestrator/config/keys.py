@@ -1,4 +1,4 @@
-"""Keeping secrets out of the log and from the model, and API keys out of tools' environments."""
+"""Collects API keys and other secrets, and redacts them from text and from tools' environments."""
 
 import json
 import os
@@ -37,19 +37,19 @@ _OTHER_NAMES = {
 }
 # Local servers take placeholders such as "x" or "none", which are also ordinary text.
 _SHORTEST_KEY = 8
-_UNMISTAKABLE = 12
-"""Characters. A shorter secret is taken out only where it stands as a word."""
-_ORDINARY = {
+_LONG_SECRET = 12
+"""A secret with fewer characters is redacted only as a whole word."""
+_COMMON_WORDS = {
     *("postgres", "postgresql", "password", "passwd", "secret", "changeme", "example", "default", "testing"),
     *("development", "production", "localhost", "database", "mongodb", "mariadb", "rabbitmq", "docker"),
     *("minioadmin", "elastic", "django", "required", "optional", "disabled", "enabled", "123456", "string"),
 }
-"""Common stand-ins for a password. They are taken out only beside their name, or code could not be read."""
+"""Common placeholder passwords. They are redacted only beside their name, so that code stays readable."""
 _URL_USER = re.compile(r"://([^\s/:@]{1,256}):")
 
 
 def _names_a_field(name: str, value: str) -> bool:
-    """As in `SORT_KEY=created_at`."""
+    """Recognises harmless settings such as `SORT_KEY=created_at`."""
     weak = re.search(r"(?i)KEYS?$|AUTH|COOKIE", name) and not re.search(r"(?i)API|SECRET|PASS|TOKEN", name)
     return bool(weak and re.fullmatch(r"[a-z]{2,12}(?:[_-][a-z]{2,12})?", value))
 
@@ -134,7 +134,7 @@ class Keys:
                     self._marks.setdefault(spelling, secret_mark(name))
 
     def _is_a_word(self, secret: str) -> bool:
-        if secret.lower() in _ORDINARY:
+        if secret.lower() in _COMMON_WORDS:
             return True
         named = secret.lower() in self._plain or any(os.path.isdir(it / secret) for it in self._folders)
         return named and secret.replace("_", "").replace("-", "").isalpha()
@@ -154,7 +154,7 @@ class Keys:
         return values, patterns, {form: self._marks[value] for value in values for form in encodings(value)}
 
     def _anywhere(self, value: str) -> bool:
-        return len(value) >= _UNMISTAKABLE or self._marks[value] == KEY_MARK
+        return len(value) >= _LONG_SECRET or self._marks[value] == KEY_MARK
 
     def scrub(self, text: str) -> str:
         values, patterns, encoded = self._rules
@@ -166,5 +166,5 @@ class Keys:
         return without_encoded(text, encoded)
 
     def scrub_error(self, text: str) -> str:
-        """An error often quotes an address that a program put together, from secrets that only it knows."""
+        """Also redacts passwords in URLs, which a program may have built from secrets unknown here."""
         return URL_PASSWORD.sub(lambda it: f"{it[0][: it.start(1) - it.start()]}{MARK}@", self.scrub(text))

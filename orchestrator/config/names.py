@@ -1,4 +1,4 @@
-"""Telling the built-in agent's name from a file's."""
+"""Tells the built-in agent's name, `coder`, from a file called `./coder`."""
 
 from pathlib import Path
 
@@ -6,5 +6,5 @@ CODER = "coder"
 
 
 def agent_path(text: str) -> Path:
-    """`coder` is the built-in agent and `./coder` is a file, but as paths the two are equal."""
+    """Makes `./coder` absolute, because as a relative path it would equal `coder`."""
     return Path(text).absolute() if text != CODER and Path(text) == Path(CODER) else Path(text)

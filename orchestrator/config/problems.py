@@ -1,4 +1,4 @@
-"""What is wrong with a file, gathered so that one run reports all of it."""
+"""Collects a configuration file's errors and warnings, and suggests fixes for misspelt words."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -19,7 +19,7 @@ class Problems:
         self._errors: dict[str, int] = {}
         self._warnings: dict[str, int] = {}
         self.copied = 0
-        """How many characters of definitions the file's references have stood for so far."""
+        """The total size of the definitions that references have copied so far."""
 
     def error(self, line: int, path: KeyPath, message: str) -> None:
         self._errors[self._format(line, path, message)] = line
@@ -35,12 +35,12 @@ class Problems:
         return len(self._warnings) >= MAX_PROBLEMS
 
     def stop(self, line: int, message: str) -> NoReturn:
-        """Report a problem past which the file cannot be read."""
+        """Reports a problem that stops the file from being read any further."""
         self.error(line, (), message)
         raise BadInput("\n".join(_in_order(self._errors))) from None
 
     def finish(self) -> tuple[str, ...]:
-        """Raise the errors if there are any, and otherwise give the warnings."""
+        """Raises the errors if there are any, and otherwise returns the warnings."""
         if self._errors:
             raise BadInput("\n".join(_in_order(self._errors)))
         more = [f"{self.file}: only the first {MAX_PROBLEMS} warnings are shown."] * self.enough_warnings
@@ -58,7 +58,7 @@ def _in_order(messages: dict[str, int]) -> tuple[str, ...]:
 
 
 def _shown(text: str) -> str:
-    """The file's own text, made short and safe for one line of a terminal."""
+    """Shortens and escapes text from the file for one line of a terminal."""
     short = text if len(text) <= 60 else text[:59] + "…"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short)
 
@@ -68,7 +68,7 @@ def quoted(text: str) -> str:
 
 
 def paste_damage(line: str) -> str | None:
-    """The remedy for a line that does not parse because of how it was copied, which the eye may not see."""
+    """Returns the fix for a line that copying and pasting has damaged, often invisibly."""
     if line.lstrip("\ufeff").startswith("```"):
         return "Remove the Markdown fence (```) around the text."
     if odd := next((char for char in line if not char.isprintable() and char not in "\t\r\n\ufeff"), None):
@@ -83,7 +83,7 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A remedy for an unknown word: the nearest known one, else `otherwise`, else the choices."""
+    """Suggests the nearest known word, else `otherwise`, else lists the choices."""
     names = list(islice(known, 200))
     if close := nearest(word, names):
         return f"Did you mean {quoted(close)}?"

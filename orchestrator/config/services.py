@@ -1,4 +1,4 @@
-"""The providers that an agent file can name without defining them."""
+"""Lists the built-in model providers with their URLs and key variables, and loads plug-in providers."""
 
 import functools
 from dataclasses import dataclass, field
@@ -19,13 +19,13 @@ class Service:
     auto_model: str | None = None
     """What `model: auto` picks when this is the first provider with a key."""
     provider: ModelProvider | None = None
-    """The code behind a service that speaks none of the built-in APIs."""
+    """The implementation, for a service that speaks none of the built-in APIs."""
     headers: dict[str, str] = field(default_factory=dict)
     cloud: CloudKind | None = None
     priced_as: str | None = None
     """Its name in genai-prices, where that differs."""
     url_variable: str | None = None
-    """Where its vendor's SDK looks for a gateway."""
+    """The variable in which its vendor's SDK looks for a gateway URL."""
 
 
 _GEMINI = "https://generativelanguage.googleapis.com/v1beta/openai"
@@ -104,7 +104,9 @@ SPELLINGS = {
     "azure-openai": "azure",
 }
 
-LACKED = {"chatgpt": "Docker Agent's ChatGPT sign-in is not supported. Use `openai` with a key, or `codex`."}
+UNSUPPORTED = {
+    "chatgpt": "Docker Agent's ChatGPT sign-in is not supported. Use `openai` with a key, or `codex`."
+}
 
 API_TYPES: dict[str, Api] = {"openai_chatcompletions": "chat", "openai_responses": "responses"}
 
@@ -135,7 +137,7 @@ CLOUD_VARIABLES: dict[CloudKind, dict[str, tuple[str, ...]]] = {
     },
     "federation": {},
 }
-"""Where each setting is looked for, if the file does not give it."""
+"""The variables that supply each setting, if the file does not."""
 
 SECRET_SETTINGS = ("key", "secret_key", "session_token", "entra_token", "token")
 
@@ -149,22 +151,22 @@ KEY_NAMES = frozenset(
     for service in BUILT_IN.values()
     if service.token_key and "_API_KEY" in service.token_key
 )
-"""Kept from every tool. A token with other uses, such as GitHub's, is kept only if a model uses it."""
+"""Hidden from every tool. A token with other uses, such as GitHub's, is hidden only if a model uses it."""
 
 
 def serves(provider: str, model: Model) -> bool:
-    """Whether `model` is at this provider, named as such or only by its address."""
+    """Returns whether this provider serves `model`, going by its name or its URL."""
     host = urlsplit(BUILT_IN[provider].base_url or "").netloc
     return model.provider == provider or f"//{host}" in (model.base_url or "")
 
 
 @functools.cache
 def installed(name: str) -> Service | None:
-    """The service that a package adds under this name, through the entry point group `segue.providers`."""
+    """Returns the provider that a package registers in the entry point group `segue.providers`."""
     if name == "scripted":  # Segue's own, for `segue.testing`.
         return Service()
     for entry in entry_points(group="segue.providers", name=name):
-        remedy = f"Mend or remove the package that has {entry.value}."
+        remedy = f"Fix or remove the package that has {entry.value}."
         try:
             service = entry.load()
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The user's own preferences, in `settings.toml` in the state directory.
+"""Reads and writes the user's preferences in `settings.toml`.
 
 Most commands read this, so it imports nothing heavy.
 """
@@ -40,11 +40,11 @@ class Settings:
     checkpoint_days: float = 30
     checkpoint_mb: int = 2048
     coder: dict[str, Any] = field(default_factory=dict)
-    """For the built-in agent."""
+    """The settings of the built-in coding agent."""
 
 
 def mcp_toolsets(coder: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """As an agent file lists them. In a project, `npx` or `python -m` would run the project's files."""
+    """Returns its MCP toolsets. They start in `~`, or `npx` and `python -m` could run a project's files."""
     return [
         {"type": "mcp", "name": name, **({} if "remote" in server else {"working_dir": "~"}), **server}
         for name, server in coder.get("mcp", {}).items()
@@ -73,7 +73,7 @@ def load_settings(home: Path) -> Settings:
 
 
 def save_settings(home: Path, settings: Settings) -> None:
-    """Write what differs from the file, and leave its comments and layout alone."""
+    """Writes only what differs from the file, keeping its comments and layout."""
     import tempfile
 
     import tomlkit
@@ -122,7 +122,7 @@ def _read(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}. Mend or remove it.") from None
+        raise BadInput(f"{path}: cannot be read: {error.strerror}. Fix or remove it.") from None
 
 
 def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
@@ -137,7 +137,7 @@ def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
             good[key] = value
             for name, problem in _coder_problems(value):
                 problems.error(lines.get(name, line), (key, name), problem)
-        elif wanted := _wanted(key, value):
+        elif wanted := _expected(key, value):
             shown = f'"{value}"' if isinstance(value, str) else str(value).lower()
             problems.error(line, (key,), f"cannot be {quoted(shown)}. Give {wanted}.")
         else:
@@ -175,8 +175,8 @@ def _coder_problems(coder: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield name, "needs `model` beside it, to say which provider it is for."
 
 
-def _wanted(key: str, value: Any) -> str | None:
-    """What `key` takes, if `value` is not that."""
+def _expected(key: str, value: Any) -> str | None:
+    """Describes what `key` expects, or returns None if `value` is valid."""
     number = type(value) in (int, float)
     match key:
         case "warnings" | "checkpoints":

@@ -1,4 +1,4 @@
-"""An agent's `commands`: `/name arguments` stands for a longer prompt."""
+"""Expands an agent's own slash command, `/name arguments`, into the prompt that it stands for."""
 
 import re
 from collections.abc import Mapping
@@ -21,12 +21,12 @@ def typed_command(agent: Agent, text: str) -> SlashCommand | None:
 
 
 def addressee(agent: Agent, text: str) -> str:
-    """The agent that `text` is for, since a command may pass the conversation on."""
+    """Returns the agent that should get `text`, since a command may name another."""
     return (command.agent if (command := typed_command(agent, text)) else "") or agent.name
 
 
 def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
-    """The prompt that `text` stands for. Text that names none of the agent's commands is unchanged."""
+    """Text that names none of the agent's commands is returned unchanged."""
     if (command := typed_command(agent, text)) is None:
         return text
     arguments = "".join(text.split(maxsplit=1)[1:]).rstrip()
@@ -56,7 +56,7 @@ def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
 
 
 def _words(arguments: str) -> list[str]:
-    """Split at spaces, keeping what is in double quotes together. Apostrophes and backslashes are text."""
+    """Splits at spaces, except inside double quotes. Apostrophes and backslashes are plain text."""
     if arguments.count('"') % 2:
         return arguments.split()
     return [word.replace('"', "") for word in re.findall(r'(?:[^\s"]+|"[^"]*")+', arguments)]

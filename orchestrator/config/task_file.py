@@ -1,4 +1,4 @@
-"""Reading tasks from JSON, or from a table with a header."""
+"""Reads and validates a batch's task file: JSON Lines, a JSON array, CSV or Excel."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from orchestrator.batch.events import Task
 from orchestrator.config import task_table
 from orchestrator.config.task_table import Row, key_problem
 from orchestrator.config.text_files import decode_text
-from orchestrator.config.values import span
+from orchestrator.config.values import duration_seconds
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 
@@ -40,7 +40,7 @@ def read(path: Path) -> list[TaskLine]:
 
 
 def parse(name: str, data: bytes) -> list[TaskLine]:
-    """Every task, or BadInput that names the faulty lines. The name's ending says if it is a table."""
+    """Returns every task, or raises BadInput that names the bad lines. The extension gives the format."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is over {MAX_BYTES // 10**6} MB. Split it into several batches.")
     lines: dict[str, TaskLine] = {}
@@ -66,17 +66,17 @@ def parse(name: str, data: bytes) -> list[TaskLine]:
 def refuse(name: str, problems: Sequence[tuple[int, str]]) -> None:
     if problems:
         shown = [f"{name}, line {number}: {what}" for number, what in problems[:_PROBLEMS_SHOWN]]
-        more = "Later lines have faults too. " if len(problems) > _PROBLEMS_SHOWN else ""
+        more = "Later lines have errors too. " if len(problems) > _PROBLEMS_SHOWN else ""
         raise BadInput("\n".join([*shown, f"{more}Nothing was started."]))
 
 
 def seconds(given: object, what: str) -> float:
-    """A number of seconds, or a duration with its unit."""
+    """Parses a number of seconds, or a duration with its unit."""
     text = str(given).strip().lower()
     text = re.sub(r"(?<=[\d ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r)s?\b\.?", r"\1\2\3", text)
     text = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", text)
     try:
-        found = span(text) or float(text)
+        found = duration_seconds(text) or float(text)
     except ValueError:
         found = 0
     if not 0 < found < math.inf:
@@ -97,12 +97,16 @@ def _rows(name: str, data: bytes) -> Iterator[Row]:
     return _array_rows(lines.getvalue()) if text.lstrip().startswith("[") else _json_rows(lines)
 
 
+def _not_json(error: json.JSONDecodeError) -> str:
+    return f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
+
+
 def _array_rows(text: str) -> Iterator[Row]:
     at, line = text.index("["), 1 + text.count("\n", 0, text.index("["))
     try:
         _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        yield error.lineno, f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
+        yield error.lineno, _not_json(error)
         return
     except RecursionError:
         yield line, "this is nested too deeply."
@@ -122,10 +126,7 @@ def _json_rows(text: io.StringIO) -> Iterator[Row]:
         try:
             found = _DECODER.decode(line.rstrip())
         except json.JSONDecodeError as error:
-            yield (
-                number,
-                f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno}). {shape}",
-            )
+            yield number, f"{_not_json(error)} {shape}"
         except RecursionError:
             yield number, f"this is nested too deeply. {shape}"
         else:

@@ -1,4 +1,4 @@
-"""Tasks as a spreadsheet saves them: delimited text, or a workbook."""
+"""Reads a batch's tasks from a spreadsheet: CSV, TSV or an Excel workbook."""
 
 import csv
 import io
@@ -19,20 +19,10 @@ MAX_EXPANDED = 200_000_000
 _MOST_ROWS, _MOST_COLUMNS = 200_000, 200
 _TITLE_ROWS = 20
 _KEYS = tuple(Task.model_fields)
-# A column with one of these names was meant to do something, so it cannot pass for a note.
-_MEANT = (
-    *(
-        "command",
-        "cmd",
-        "test",
-        "verify",
-        "dir",
-        "directory",
-        "folder",
-        "workdir",
-        "working_dir",
-        "time_limit",
-    ),
+# A column with one of these names is probably a misnamed setting, so it is refused and not ignored.
+_MISNAMED = (
+    *("command", "cmd", "test", "verify", "time_limit"),
+    *("dir", "directory", "folder", "workdir", "working_dir"),
     *("agent", "model", "yolo", "sandbox", "worktree", "max_cost", "env"),
 )
 _OPENS_PROSE = re.compile(r"(?i)(?:then|and|but|or|so|also|please|not|which|because|if you|do not|don't)\b")
@@ -49,13 +39,13 @@ def key_problem(keys: Sequence[str]) -> str | None:
         near = get_close_matches(plain, _KEYS, cutoff=0.66) or any(
             word in _KEYS[2:] for word in plain.split("_")
         )
-        if key not in _KEYS and (near or plain in _MEANT):
-            return f"`{one_line(key, 40)}` is not one of: {', '.join(_KEYS)}. Call a mere note `notes`."
+        if key not in _KEYS and (near or plain in _MISNAMED):
+            return f"`{one_line(key, 40)}` is not one of: {', '.join(_KEYS)}. Name a column of notes `notes`."
     return None
 
 
 def workbook_rows(name: str, data: bytes) -> Iterator[Row]:
-    """Of the sheet that was in front when it was saved."""
+    """Reads the sheet that was active when the workbook was saved."""
     from openpyxl import load_workbook
 
     try:
@@ -104,7 +94,7 @@ def delimited_rows(lines: list[str]) -> Iterator[Row]:
 
 
 def _under_header(rows: Iterable[tuple[int, list[str], str]], separator: str = "") -> Iterator[Row]:
-    """Each row comes with its number and, from a text file, as it was written."""
+    """Finds the header and pairs each row with it. A row is its number, its cells and its raw text."""
     filled = (row for row in rows if "".join(row[1]).strip())
     above = []
     for number, cells, _ in islice(filled, _TITLE_ROWS):
@@ -129,7 +119,7 @@ def _under_header(rows: Iterable[tuple[int, list[str], str]], separator: str = "
 
 
 def _spilled(header: list[str], cells: list[str], written: str, separator: str) -> str | None:
-    """A prompt with a separator in it and no quotes runs on into the next column, which may be a command."""
+    """Detects an unquoted prompt that runs on into the next column, which may hold a command."""
     at = header.index("prompt") + 1
     if separator == "\t" or at >= len(cells) or not (rest := cells[at].strip()):
         return None
@@ -140,7 +130,7 @@ def _spilled(header: list[str], cells: list[str], written: str, separator: str) 
     checks = [cell.strip() for key, cell in zip(header[at:], cells[at:], strict=False) if key == "check"]
     if as_in_prose or any(_OPENS_PROSE.match(it) or _PROSE.fullmatch(it[:300]) for it in checks):
         return (
-            f"`{one_line(rest, 40)}` reads like the rest of the prompt, but stands under `{header[at]}`. "
+            f"`{one_line(rest, 40)}` reads like the rest of the prompt, but is in the column `{header[at]}`. "
             "Put the prompt in double quotes."
         )
     return None

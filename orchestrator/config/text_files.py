@@ -1,4 +1,4 @@
-"""The text files that come with an agent file: instructions, prompt files, skills and variables."""
+"""Reads users' text files, such as instructions, skills and `.env` files, in UTF-8 or UTF-16."""
 
 import codecs
 import io
@@ -14,7 +14,7 @@ _REMEDY = "Save it as UTF-8."
 
 
 def read_text(path: Path, *, pipe: bool = False) -> str:
-    """UTF-8, or UTF-16 with its mark, with plain line ends. Anything else is refused with the cause."""
+    """Returns the text with Unix line ends, or raises BadInput with the cause."""
     try:
         mode = path.stat().st_mode
         if not (stat.S_ISREG(mode) or (pipe and stat.S_ISFIFO(mode))):
@@ -47,7 +47,7 @@ def checked_text(data: bytes, path: Path | str) -> str:
 
 
 def read_env_file(path: Path, env: dict[str, str]) -> dict[str, str]:
-    """`env` with the file's variables over it. No message repeats a line, which may hold a secret."""
+    """Returns `env` updated from the file. Errors never quote a line, which may hold a secret."""
     from dotenv.parser import parse_stream
     from dotenv.variables import parse_variables
 

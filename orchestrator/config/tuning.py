@@ -1,4 +1,4 @@
-"""A model's settings as request fields, with a note for each that cannot be sent as written."""
+"""Converts a model's settings (thinking, sampling, caching) into request fields that its API accepts."""
 
 import json
 import re
@@ -16,13 +16,13 @@ _OPENAI_REASONS = re.compile(r"o\d|gpt-([5-9]|[12]\d)|codex")
 _OPENAI_PLAIN = re.compile(r"gpt-[34]|chatgpt")
 SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _LOCAL_SAMPLING = ("top_k", "min_p", "repetition_penalty")
-_OURS = (
+_RESERVED = (
     *("model", "messages", "input", "system", "instructions", "tools", "stream", "store", "background"),
     *("previous_response_id", "conversation", "n"),
     *("max_tokens", "max_output_tokens", "max_completion_tokens"),
 )
 _SWITCHES = ("thinking_display", "interleaved_thinking", "disable_prompt_caching")
-"""Options that say what to do, and are no fields of any API."""
+"""Options that Segue interprets itself, and that no API has as fields."""
 
 
 @dataclass
@@ -35,13 +35,13 @@ class Tuning:
 
 
 def adjustments(model: Model) -> list[str]:
-    """Warnings for the settings that this model does not take as they were written."""
+    """Returns a warning for each setting that cannot be sent as written."""
     most = model.max_tokens or (model.context_size and model.context_size // 4)
     return [] if model.external or model.api == "plugin" else tuning(model, most).notes
 
 
 def thinking_tokens(model: Model) -> int:
-    """How many tokens of a reply the settings give to thinking."""
+    """Returns how many tokens of a reply the settings reserve for thinking."""
     budget = model.thinking_budget
     if budget in (-1, "adaptive"):
         return _LEVELS["medium"]
@@ -49,7 +49,7 @@ def thinking_tokens(model: Model) -> int:
 
 
 def reasons(name: str) -> bool:
-    """Whether this is the name of one of OpenAI's reasoning models."""
+    """Returns whether this names one of OpenAI's reasoning models."""
     return bool(_OPENAI_REASONS.match(name))
 
 
@@ -63,7 +63,7 @@ def caches_for_an_hour(model: Model) -> bool:
 
 
 def betas(model: Model) -> list[str]:
-    """The features of Anthropic's API that the settings need, and those that a header asks for."""
+    """Returns the Anthropic beta features that the settings need or that a header requests."""
     if model.api != "anthropic":
         return []
     written = ",".join(value for name, value in model.headers if name.lower() == "anthropic-beta")
@@ -128,7 +128,7 @@ def _options(model: Model, notes: list[str]) -> dict[str, Any]:
     options = {}
     known = claude(model.model)
     for key, value in json.loads(model.options_json).items():
-        if key in _OURS:
+        if key in _RESERVED:
             notes.append(f"`provider_opts.{key}` is not sent, because Segue decides that field.")
         elif key in _SWITCHES:
             works = {
@@ -151,7 +151,7 @@ def _is_openai(model: Model) -> bool:
 
 
 def _refused_sampling(model: Model, fields: dict[str, Any]) -> dict[str, str]:
-    """The fields that would be refused beside the others in `fields`, each with the circumstance."""
+    """Returns the fields that the API would refuse, each with the condition under which it does."""
     if model.api == "anthropic":
         known = claude(model.model)
         return _refused_by_claude(known, fields) if known else {}
@@ -186,7 +186,7 @@ def _level(model: Model, notes: list[str]) -> str:
 
 
 def _nearest_level(model: Model, instead: dict[str, str], notes: list[str]) -> str:
-    """`instead` has the levels that the model lacks."""
+    """`instead` maps each level that the model lacks to its substitute."""
     level = _level(model, notes)
     if level in instead:
         notes.append(f"`thinking_budget` is sent as `{instead[level]}`, the nearest that {model.name} takes.")
@@ -202,7 +202,7 @@ def _claude_thinking(model: Model, max_tokens: int | None, result: Tuning) -> No
             result.fields["thinking"] = {"type": "enabled", "budget_tokens": tokens, **shown}
     elif budget in (0, "none") and (off := known.off if known else "disabled"):
         result.fields["thinking"] = {"type": off}
-    elif budget is not None or (known and known.thinks_unasked):
+    elif budget is not None or (known and known.thinks_by_default):
         result.fields["thinking"] = {"type": "adaptive", **shown}
         if budget not in (None, -1, "adaptive"):
             instead = {"none": "low", "minimal": "low"}

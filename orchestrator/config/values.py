@@ -1,4 +1,4 @@
-"""Typed reading of a YAML tree. A bad value is reported and read as absent, so reading goes on."""
+"""Reads typed values from a YAML tree. A bad value is reported and treated as absent, so reading goes on."""
 
 import json
 import math
@@ -58,18 +58,14 @@ class Value:
         found = quoted(content) if isinstance(content, str) else "a list" if self.is_list else "a mapping"
         self.error(f"cannot be {found}. Give {what}.")
 
-    def unsupported(self, feature: str, remedy: str = "Remove it.") -> None:
-        """Refuse a feature, unless the file only says that it is off."""
+    def lacking(self, feature: str, remedy: str = "Remove it.") -> None:
+        """Refuses a Docker Agent feature that Segue lacks, unless the file turns it off."""
         content = self.node.content
         if content and not (isinstance(content, str) and _FLAGS.get(content.lower()) is False):
-            self.error(f"{feature} is not supported. {remedy}")
-
-    def lacking(self, feature: str, remedy: str = "Remove it.") -> None:
-        """`unsupported`, for what Docker Agent has."""
-        self.unsupported(f"{feature}, a Docker Agent feature that Segue lacks,", remedy)
+            self.error(f"{feature}, a Docker Agent feature that Segue lacks, is not supported. {remedy}")
 
     def copies(self, size: int) -> None:
-        """Count a reference. A team holds a copy for each, so they can swell a file just as aliases can."""
+        """Counts a reference's size, because references can expand a file just as aliases can."""
         self.problems.copied += size
         if self.problems.copied > MAX_BYTES:
             cause = "references expand the file past 1 MB."
@@ -86,13 +82,6 @@ class Value:
     def name(self) -> str:
         return self.text().strip()
 
-    def literal(self) -> str:
-        """A name in a place where nothing is filled in."""
-        name = self.name()
-        if "${" in name:
-            self.error("placeholders are not filled in here. Write the value out.")
-        return name
-
     def required(self, what: str) -> str:
         content = self.node.content
         if content is None or (isinstance(content, str) and not content.strip()):
@@ -106,16 +95,15 @@ class Value:
         return word if word in known else None
 
     def template(self, evaluated: re.Pattern[str] = PLACEHOLDER, *, quotes_code: bool = False) -> str:
-        """Text in which every `${...}` must be a form that Segue fills in, or be in quoted code."""
+        """Returns text in which every `${...}` must be a supported placeholder or quoted code."""
         text = self.text()
         rest = evaluated.sub("", text)
-        forms = [*_TEMPLATE.findall(CODE.sub("", rest) if quotes_code else rest), *_TOOL_CALL.findall(rest)]
-        for form in forms:
+        for form in _TEMPLATE.findall(CODE.sub("", rest) if quotes_code else rest) + _TOOL_CALL.findall(rest):
             self.lacking(f"the JavaScript template {quoted(form)}", "Use `${env.NAME}` or plain text.")
         return text
 
     def prose(self) -> str:
-        """Text that may quote code, so only a `${...}` that is plainly meant for us is checked."""
+        """Returns text that may quote code, so only what is clearly a placeholder is checked."""
         text = self.text()
         for form in _TEMPLATE.findall(CODE.sub("", ENV_PLACEHOLDER.sub("", text))):
             if re.match(r"\$\{\s*env\b", form) or _TOOL_CALL.match(form):
@@ -150,16 +138,16 @@ class Value:
         return None
 
     def duration(self) -> float | None:
-        """Seconds, from a duration as Go writes them. A bare number is refused: its unit would be a guess."""
+        """Parses a Go-style duration into seconds. A bare number is refused, as its unit is unclear."""
         content = self.node.content
-        if isinstance(content, str) and (seconds := span(content)) is not None:
+        if isinstance(content, str) and (seconds := duration_seconds(content)) is not None:
             return seconds
         if self.given:
             self.expected("a duration with its unit, such as 90s, 10m or 1h30m")
         return None
 
     def timeout(self) -> float | None:
-        """Docker Agent's timeouts are seconds, and people also write them with a unit."""
+        """Accepts plain seconds, as Docker Agent does, or a duration with a unit."""
         content = self.node.content
         if isinstance(content, str) and _SPAN.match(content) and (seconds := self.duration()):
             return seconds
@@ -186,7 +174,7 @@ class Value:
 
     @contextmanager
     def section(self) -> Iterator["Section"]:
-        """Read a mapping. Every key that the block did not ask for is an error, so none is ever ignored."""
+        """Reads a mapping. Any key that the block does not ask for is an error."""
         section = Section(self)
         yield section
         for key, value in section.entries.items():
@@ -196,14 +184,14 @@ class Value:
                 value.error(f"unknown key. {remedy}")
 
     def data(self) -> object:
-        """The value as JSON data, typed as YAML 1.2 does."""
+        """Returns the value as JSON data, with YAML 1.2's types."""
         content = self.node.content
         if self.is_mapping:
             return {key: value.data() for key, value in self.entries().items()}
         if self.is_list:
             return [item.data() for item in self.items()]
         if isinstance(content, str) and ENV_PLACEHOLDER.search(content):
-            self.literal()
+            self.error("placeholders are not filled in here. Write the value out.")
         if isinstance(content, str) and self.node.plain:
             if content.lower() in ("true", "false"):
                 return content.lower() == "true"
@@ -227,14 +215,14 @@ class Section:
         return Value(YamlNode(None, self.value.node.line), (*self.value.path, key), self.value.problems)
 
     def limit(self, key: str) -> Value:
-        """A key that restricts. Left blank it would restrict nothing, which is seldom what was meant."""
+        """Reads a key that restricts something. A blank value is an error, as it would restrict nothing."""
         value = self[key]
         if key in self.entries and not value.given:
             value.error("is blank, so it would limit nothing. Give it a value, or remove it.")
         return value
 
     def rest(self, among: Collection[str] | None = None) -> dict[str, Value]:
-        """Take over the keys that nothing has asked for."""
+        """Returns the keys that nothing has asked for, and marks them as read."""
         left = [key for key in self.entries if key not in self.asked]
         return {key: self[key] for key in left if among is None or key in among}
 
@@ -257,8 +245,8 @@ def read_url(value: Value) -> str | None:
     return url
 
 
-def span(text: str) -> float | None:
-    """The seconds in a duration such as 1h30m, or None if the text is not one."""
+def duration_seconds(text: str) -> float | None:
+    """Returns the seconds in a duration such as 1h30m, or None if the text is not one."""
     if not text or _SPAN.sub("", text):
         return None
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(text))

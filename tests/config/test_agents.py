@@ -13,7 +13,7 @@ def test_a_circle_of_forced_handoffs_is_refused_with_its_route(refusal):
     message = refusal(team_of(a="force_handoff: b", b="force_handoff: c", c="force_handoff: a"))
     assert "agent.yaml:2: agents.a.force_handoff" in message
     assert "`a` -> `b` -> `c` -> `a`" in message
-    assert "circle" in refusal(team_of(a="force_handoff: a"))
+    assert "cycle" in refusal(team_of(a="force_handoff: a"))
 
 
 def test_shared_toolsets_and_commands_come_after_and_under_an_agents_own(check):

@@ -79,7 +79,7 @@ REFUSED = {
         ":9: permissions.deny: given twice",
     ),
     "tag": ("agents: !!python/object:os.system {}", "YAML tag"),
-    "own alias": ("agents: &a [*a]", "names no anchor"),
+    "own alias": ("agents: &a [*a]", "refers to no complete anchor"),
     "large": ("#" * (1024 * 1024 + 1), "larger than 1 MB"),
     "aliases": (BOMB, "aliases expand the file past 1 MB"),
     "model references": (MANY_MODELS, "expand the file past 1 MB"),

@@ -250,7 +250,7 @@ def test_a_bad_override_is_blamed_on_the_flag(write, override, cause):
         ('provider: openai, model: x, headers: {a: "b\\nc: d"}', "line break"),
         ("provider: openai, model: x, headers: {Content-Length: 1}", "Segue makes"),
         ("provider: openai, model: x, provider_opts: {thinking_display: loud}", "unknown display"),
-        ("first_available: [m]", "circle"),
+        ("first_available: [m]", "cycle"),
         ("first_available: []", "is empty"),
         ("first_available: [opnai/x]", "Did you mean `openai`"),
         ("first_available: [openai/x], temperature: 1", "cannot go with"),

@@ -6,9 +6,11 @@ import subprocess
 import pytest
 
 from orchestrator.context.gauge import measure
+from orchestrator.queries import traces
 from orchestrator.queries.costs import costs
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
+from orchestrator.session.fold import decode
 from tests.fake_model import use
 from tests.harness import model_entry
 from tests.runtime.world import SUMMARY, is_summary
@@ -77,6 +79,17 @@ def test_a_small_child_has_its_own_window(world):
     models = {"main": model_entry(world.model, 1_000_000), "small": model_entry(world.model, 32_000)}
     world.run(sub_agents=["helper"], agents={"helper": {"model": "small"}}, top={"models": models})
     assert [info.window for _, info in world.archive.tree()] == [1_000_000, 32_000]
+
+
+def test_tracing_several_children_reads_their_parent_once(world, monkeypatch):
+    world.serve(cast(root=[[DELEGATE] * 3, "Done."], helper=["One.", "Two.", "Three."]))
+    root = world.run(sub_agents=["helper"], agents={"helper": {}})
+    read, parents = [], {}
+    monkeypatch.setattr(traces, "decode", lambda stored: read.append(stored) or decode(stored))
+    children = [info for _, info in world.archive.tree(root)]
+    turns = [traces.Tracing(world.archive, it.session, None, parents).advance()[-1] for it in children]
+    assert len(read) == world.state(root).seq + sum(it.seq for it in children)
+    assert len({turn.parent for turn in turns} - {""}) == 3
 
 
 def test_several_tasks_in_one_reply_run_at_once_and_the_parent_holds_no_actor(world):
