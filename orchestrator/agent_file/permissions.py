@@ -16,7 +16,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Agent, Permissions, Toolset
 from orchestrator.model.tools import Tool
 from orchestrator.tools.permissions import CONDITION, PATH_KEYS
-from orchestrator.tools.registry import OWN, preview
+from orchestrator.tools.registry import BUILT_IN_TOOLSETS, preview
 
 _TOOL = re.compile(r"(?i)(mcp:([\w*?\[\]!./ -]+:)?)?[\w*?\[\]!./-]+")
 _CLAUDE_CODE_NAMES = {"bash": "shell", "read": "read_file", "write": "write_file", "edit": "edit_file"}
@@ -89,7 +89,11 @@ class ToolNames:
     def known(self) -> dict[str, tuple[str, ...] | None]:
         """Each tool's arguments, or None where they are not checked."""
         given = {tool.name: None for toolset in self.toolsets for tool in preview(toolset).tools}
-        own = {tool.name: _arguments(tool) for kind in OWN for tool in preview(Toolset(type=kind)).tools}
+        own = {
+            tool.name: _arguments(tool)
+            for kind in BUILT_IN_TOOLSETS
+            for tool in preview(Toolset(type=kind)).tools
+        }
         scripts = {script.name: None for toolset in self.toolsets for script in toolset.scripts}
         return dict.fromkeys([*sorted(CORE_TOOLS), "search_tool", "add_tool"]) | given | own | scripts
 
@@ -149,6 +153,6 @@ def _arguments(tool: Tool) -> tuple[str, ...] | None:
 
 
 def _tools_of(kind: str) -> tuple[str, ...]:
-    if kind in OWN:
+    if kind in BUILT_IN_TOOLSETS:
         return tuple(tool.name for tool in preview(Toolset(type=kind)).tools)
     return CORE_TOOLSETS.get(kind, ())

@@ -245,6 +245,14 @@ def read_url(value: Value) -> str | None:
     return url
 
 
+def read_required(keys: Section, arguments: Collection[str]) -> tuple[str, ...]:
+    """Reads a tool's `required` list, whose names must be among its `args`."""
+    for item in keys["required"].items():
+        if item.name() not in arguments:
+            item.error(f"{quoted(item.name())} is not in `args`. {suggest(item.name(), arguments)}")
+    return keys["required"].names()
+
+
 def duration_seconds(text: str) -> float | None:
     """Returns the seconds in a duration such as 1h30m, or None if the text is not one."""
     if not text or _SPAN.sub("", text):

@@ -1,1 +1,1 @@
-"""One module per toolset, and the rules that say which calls may run."""
+"""Implements the toolsets that agents can use, and the permission rules and hooks around their calls."""

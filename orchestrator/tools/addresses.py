@@ -1,4 +1,4 @@
-"""Which hosts and network addresses the web toolsets may reach. Pure."""
+"""Matches hosts against domain lists, and detects private IP addresses, for the web toolsets."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +11,7 @@ _SPECIAL = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 
 def covers(pattern: str, host: str) -> bool:
-    """A domain with its subdomains; after `.` or `*.`, only those; or a range of addresses."""
+    """A pattern is a domain with its subdomains, only subdomains (after `.` or `*.`), or an IP range."""
     pattern, host = (text.strip().lower().rstrip(".").strip("[]") for text in (pattern, host))
     with suppress(ValueError):
         network = ip_network(pattern, strict=False)
@@ -25,7 +25,7 @@ def covers(pattern: str, host: str) -> bool:
 
 
 def first_private(addresses: Iterable[str]) -> str | None:
-    """The first address that is not on the public internet. One is enough to refuse a host."""
+    """Returns the first address that is not on the public internet."""
     return next((address for address in addresses if not _is_public(ip_address(address))), None)
 
 

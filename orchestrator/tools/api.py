@@ -1,4 +1,4 @@
-"""The `api` toolset: one HTTP endpoint as one tool."""
+"""Implements the `api` toolset, which exposes one HTTP endpoint as one tool."""
 
 import asyncio
 import json
@@ -9,41 +9,38 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
 from orchestrator.config.expand import PLACEHOLDER, value_of
-from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, json_text, read_url
+from orchestrator.config.values import Section, json_text, read_required, read_url
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.fetch import DEFAULT_SECONDS, read_reach
+from orchestrator.tools.fetch import DEFAULT_SECONDS, read_web_settings
 from orchestrator.tools.tool import ToolError, expanded, tool_name
 
 if TYPE_CHECKING:
-    from orchestrator.tools.web import Ask
+    from orchestrator.tools.web import WebRequest
 
 READING = ("GET", "HEAD")
 
 
 def read(keys: Section, source: Source) -> Fields:
     with keys["api_config"].section() as api:
-        api["output_schema"].entries()  # It only describes.
+        api["output_schema"].entries()  # Accepted, but not used.
         api["endpoint"].required("the URL to call")
         arguments = {
             name: schema.data() for name, schema in api["args"].entries().items() if schema.entries()
         }
-        for item in api["required"].items():
-            if item.name() not in arguments:
-                item.error(f"{quoted(item.name())} is not in `args`. {suggest(item.name(), arguments)}")
+        required = read_required(api, arguments)
         options = {
             "name": tool_name(api["name"].required("the tool's name")),
             "description": api["instruction"].text(),
             "method": (
                 api["method"].one_of(("get", "post", "put", "patch", "delete"), "method") or "get"
             ).upper(),
-            "parameters": {"type": "object", "properties": arguments, "required": api["required"].names()},
+            "parameters": {"type": "object", "properties": arguments, "required": required},
         }
         own = {"url": read_url(api["endpoint"]), "headers": read_variables(api["headers"])}
-    return read_reach(keys) | own | {"options_json": json_text(options)}
+    return read_web_settings(keys) | own | {"options_json": json_text(options)}
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
@@ -53,7 +50,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     method, declared = options["method"], options["parameters"]["properties"]
 
     async def run(arguments: Arguments) -> Output:
-        from orchestrator.tools.web import Ask
+        from orchestrator.tools.web import WebRequest
 
         rest = dict(arguments)
 
@@ -65,9 +62,9 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
         url, headers = PLACEHOLDER.sub(fill, toolset.url or ""), expanded(toolset.headers, env)
         if method in ("GET", "DELETE"):
-            return await send(Ask(with_query(url, rest), method, headers), toolset, site)
+            return await send(WebRequest(with_query(url, rest), method, headers), toolset, site)
         headers = {"Content-Type": "application/json"} | headers
-        return await send(Ask(url, method, headers, json.dumps(arguments).encode()), toolset, site)
+        return await send(WebRequest(url, method, headers, json.dumps(arguments).encode()), toolset, site)
 
     about = options["description"] or f"Call {options['name']}."
     return Kit((by_method(Tool(options["name"], about, options["parameters"], run), method),))
@@ -83,7 +80,7 @@ def plain(value: object) -> str:
 
 
 def segment(value: object) -> str:
-    """A model's value as a part of a URL. It cannot lead to another path."""
+    """Escapes a model's value as a URL path segment, so that it cannot lead to another path."""
     if (text := plain(value)) in (".", ".."):
         raise ToolError(f"`{text}` cannot be part of an address.")
     return quote(text, safe="")
@@ -94,15 +91,15 @@ def with_query(url: str, values: Mapping[str, object]) -> str:
     return f"{url}{'&' if '?' in url else '?'}{urlencode(pairs)}" if pairs else url
 
 
-async def send(ask: "Ask", toolset: Toolset, site: Site) -> Output:
+async def send(request: "WebRequest", toolset: Toolset, site: Site) -> Output:
     from orchestrator.tools import web
 
     seconds = toolset.timeout or DEFAULT_SECONDS
     try:
         async with asyncio.timeout(seconds):
-            page = await web.get(ask, toolset, site.fetchable)
+            page = await web.get(request, toolset, site.fetchable)
     except TimeoutError:
-        unknown = "" if ask.method in READING else " The call may have taken effect."
+        unknown = "" if request.method in READING else " The call may have taken effect."
         raise ToolError(f"No whole answer came in {seconds:g} s.{unknown}") from None
     # The query may hold a key from the environment, which the model is not to see.
     return await asyncio.to_thread(web.render, replace(page, url=page.url.copy_with(query=None)), "markdown")

@@ -1,4 +1,4 @@
-"""Reading a shell command line for permission rules. Every doubt is settled against the command."""
+"""Finds every command in a shell command line, so that permission rules can check each one."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from posixpath import basename
 
 COMMAND_LIMIT = 100_000
-"""Characters. Linux refuses a single argument not much longer."""
+"""In characters. Linux refuses a single argument that is not much longer."""
 _DEPTH_LIMIT = 8
 
 _SIMPLE = re.compile(
@@ -30,17 +30,17 @@ _RUN_TEXT = {"bash", "dash", "eval", "ksh", "sh", "su", "trap", "watch", "zsh"}
 _FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
 
 
-class TooIntricate(Exception):
+class TooComplex(Exception):
     """The line is too long or too deeply nested to say what it runs."""
 
 
 def is_simple(line: str) -> bool:
-    """One command, with no chain, substitution or redirection."""
+    """Returns whether this is one command, with no chain, substitution or redirection."""
     return len(line) <= COMMAND_LIMIT and "\n" not in line and _SIMPLE.fullmatch(line) is not None
 
 
 def expands(line: str) -> bool:
-    """Whether the shell may make an option of a word of this simple command that does not read as one."""
+    """Returns whether shell expansion could turn a word of this simple command into an option."""
 
     def masked(literal: re.Match[str]) -> str:
         return "$" if literal[0][0] == '"' and "$" in literal[0] else "-" * (literal[0] not in ("''", '""'))
@@ -49,9 +49,9 @@ def expands(line: str) -> bool:
 
 
 def commands_in(line: str) -> set[str]:
-    """Every command that the line may run, unquoted and with single spaces."""
+    """Returns every command that the line may run, unquoted. When in doubt, it includes one."""
     if len(line) > COMMAND_LIMIT:
-        raise TooIntricate
+        raise TooComplex
     found = {line.strip()}
     texts, seen = {line}, set[str]()
     for _ in range(_DEPTH_LIMIT):
@@ -68,7 +68,7 @@ def commands_in(line: str) -> set[str]:
             return found
         if sum(map(len, texts)) > 2 * COMMAND_LIMIT:
             break
-    raise TooIntricate
+    raise TooComplex
 
 
 @dataclass
@@ -125,7 +125,7 @@ def _split(text: str) -> Iterator[list[str]]:
 
 
 def _unwrap(words: list[str]) -> Iterator[list[str]]:
-    """The command itself, and those that it may start."""
+    """Yields the command itself, and those that it may start."""
     start = 0
     while start < len(words) and (words[start] in _KEYWORDS or _ASSIGNMENT.match(words[start])):
         start += 1
@@ -141,5 +141,5 @@ def _unwrap(words: list[str]) -> Iterator[list[str]]:
     else:
         return
     if len(starts) * sum(map(len, words)) > 10 * COMMAND_LIMIT:
-        raise TooIntricate
+        raise TooComplex
     yield from (words[index:] for index in starts)

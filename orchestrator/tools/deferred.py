@@ -1,11 +1,11 @@
-"""`search_tool` and `add_tool`, which keep rarely used tools out of the context until they are wanted."""
+"""Implements `search_tool` and `add_tool`, which load rarely used tools only when the model needs them."""
 
 import difflib
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from orchestrator.model.tools import Arguments, Kit, Output, Tool
-from orchestrator.tools.tool import ToolError, fields, string
+from orchestrator.tools.tool import ToolError, fields, harmless, string
 
 RESULT_LIMIT = 20
 _SUMMARY = 200
@@ -41,23 +41,10 @@ def kit(every_tool: Callable[[], Awaitable[Mapping[str, Tool]]]) -> Kit:
             "Find tools that are not loaded yet.",
             fields(["query"], query=string("Words for what the tool should do")),
             search,
-            writes=False,
-            free=True,
-            parallel=True,
-            repeatable=True,
         ),
-        Tool(
-            "add_tool",
-            "Load a tool that search_tool found.",
-            fields(name=string("Its name")),
-            add,
-            writes=False,
-            free=True,
-            parallel=True,
-            repeatable=True,
-        ),
+        Tool("add_tool", "Load a tool that search_tool found.", fields(name=string("Its name")), add),
     )
-    return Kit(tools, _INSTRUCTIONS)
+    return Kit(harmless(*tools, parallel=True), _INSTRUCTIONS)
 
 
 def _score(tool: Tool, words: set[str]) -> int:

@@ -1,4 +1,4 @@
-"""An agent's `toolsets`, and the shared MCP servers under `mcps`."""
+"""Reads an agent file's `toolsets` and `mcps` entries into `Toolset` records."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -14,7 +14,7 @@ from orchestrator.config.withholding import settings, withheld
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 from orchestrator.tools import mcp
-from orchestrator.tools.registry import OWN, installed, preview, toolset_type
+from orchestrator.tools.registry import BUILT_IN_TOOLSETS, installed, preview, toolset_type
 
 _LACKING = {
     "a2a": "Use `sub_agents`.",
@@ -27,7 +27,7 @@ _LACKING = {
     "session_context": "Merge the earlier session into this one, or use `memory`.",
 }
 # Docker Agent's schema has one set of keys for all types.
-_HOMES = {
+_KEY_OWNERS = {
     **dict.fromkeys(("ref", "config", "command", "remote", "args", "version", "lifecycle"), "mcp"),
     **dict.fromkeys(("post_edit", "ignore_vcs", "allow_list", "deny_list"), "filesystem"),
     **dict.fromkeys(("allowed_domains", "blocked_domains"), "fetch"),
@@ -88,16 +88,18 @@ def _read_toolset(item: Value, source: Source) -> Toolset | None:
             own = {} if kind in CORE_TOOLSETS else toolset_type(kind).read(keys, source)
             toolset = Toolset.model_validate(own | common | {"type": kind})
             _check_filters(toolset, keys)
-            for key, stray in keys.rest(_HOMES).items():
-                stray.error(f"applies only to {_HOMES[key]}. Remove it.{_INSTEAD * (key in _RESTRICTING)}")
+            for key, stray in keys.rest(_KEY_OWNERS).items():
+                stray.error(
+                    f"applies only to {_KEY_OWNERS[key]}. Remove it.{_INSTEAD * (key in _RESTRICTING)}"
+                )
             return toolset
         if keys["type"].given:
             keys.rest()  # Its other keys would only repeat the complaint.
     return None
 
 
-def revealed(toolset: Toolset) -> Toolset:
-    """With the values that were withheld from the log, read from the agent file again."""
+def with_secrets(toolset: Toolset) -> Toolset:
+    """Restores the secret values that were kept out of the log, by reading the agent file again."""
     if not toolset.origin:
         return toolset
     name, *path = toolset.origin
@@ -113,7 +115,7 @@ def revealed(toolset: Toolset) -> Toolset:
         for key in path:
             item = item.items()[key] if isinstance(key, int) else item.entries()[key]
         found = _read_toolset(item, Source(file, read_servers(Section(root)["mcps"])))
-    # Another server may stand in its place by now, and must not lend this one its secrets.
+    # Another server may have taken its place in the file, and its secrets must not be used here.
     if found is None or settings(withheld(found)) != settings(toolset):
         raise BadInput(
             f"The {toolset.name or toolset.type} toolset has values that may be secret, which only {file} "
@@ -124,7 +126,7 @@ def revealed(toolset: Toolset) -> Toolset:
 
 
 def read_only(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
-    """The same, with only their tools that change nothing."""
+    """Restricts the toolsets to their tools that change nothing."""
     kept = []
     for toolset in toolsets:
         tools = toolset.tools
@@ -152,11 +154,11 @@ def _check_filters(toolset: Toolset, keys: Section) -> None:
 
 
 def _read_type(value: Value) -> str | None:
-    kind = value.required(f"one of: {', '.join([*OWN, *CORE_TOOLSETS])}").lower()
+    kind = value.required(f"one of: {', '.join([*BUILT_IN_TOOLSETS, *CORE_TOOLSETS])}").lower()
     if kind in _LACKING:
         value.lacking(f"the {kind} toolset", _LACKING[kind])
         return None
-    if kind in OWN or kind in CORE_TOOLSETS:
+    if kind in BUILT_IN_TOOLSETS or kind in CORE_TOOLSETS:
         return kind
     try:
         return (

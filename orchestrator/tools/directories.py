@@ -1,4 +1,4 @@
-"""Listing and searching directories. Everything here blocks, so it runs in a thread."""
+"""Lists, globs and searches directories for the `filesystem` toolset. These functions block."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _GLOB_LIMIT = 100
 _STAR_LIMIT = 8
 
 _Ignores = tuple[tuple[str, "GitIgnoreSpec"], ...]
-"""The patterns of each .gitignore in force, outermost first, with the directory that they start from."""
+"""Each .gitignore's directory and patterns, outermost first."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Walk:
     cancelled: Event = field(default_factory=Event)
 
     def entries(self, depth: int | None = None) -> Iterator[tuple[int, os.DirEntry[str]]]:
-        """Entries with their depth, in name order. Links to directories are not followed."""
+        """Yields entries with their depth, in name order. Links to directories are not followed."""
         pending = self._children(str(self.root), 1, self._inherited())
         while pending and not self.cancelled.is_set():
             level, entry, ignores = pending.pop()
@@ -52,7 +52,7 @@ class Walk:
     def _inherited(self) -> _Ignores:
         above = folders_from_git_root(self.root)[:-1]
         ignores = tuple(item for folder in above for item in self._rules(str(folder)))
-        # Whoever names an ignored directory wants to see what is in it.
+        # An ignored directory is still listed when it is asked for by name.
         return () if _ignored(f"{self.root}/", ignores) else ignores
 
     def _rules(self, folder: str) -> _Ignores:
@@ -106,7 +106,7 @@ def tree(walk: Walk, depth: int | None) -> str:
 
 
 def find(walk: Walk, pattern: str, cwd: Path) -> str:
-    """Patterns read as in a .gitignore, with `{a,b}` for a choice."""
+    """Patterns use .gitignore syntax, plus `{a,b}` for a choice."""
     from pathspec import GitIgnoreSpec
 
     globs = [pattern.strip().removeprefix(f"{walk.root}/").removeprefix("./")]
@@ -135,7 +135,7 @@ def find(walk: Walk, pattern: str, cwd: Path) -> str:
 
 
 def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable[[str], bool]) -> str:
-    # Unlike `re`, this can time out and lets go of the interpreter, so a bad pattern stalls no other session.
+    # Unlike `re`, this can time out and releases the GIL, so a bad pattern stalls no other session.
     import regex
 
     try:

@@ -1,4 +1,4 @@
-"""Changing a file's text, and keeping the line ends of what does not change. Pure."""
+"""Replaces text in a file's content for `edit_file`, keeping its line endings."""
 
 import difflib
 import re
@@ -20,7 +20,7 @@ class NoMatch(ToolError):
 
 
 def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, list[int]]:
-    """The new text, and where in the old one each replacement began."""
+    """Returns the new text, and the offset in the old text of each replacement."""
     plain, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
     if not old:
         raise ToolError("oldText is empty.")
@@ -45,7 +45,7 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, l
 
 
 def with_line_ends(content: str, old: str) -> str:
-    """A line that the old text has keeps its ending, and any other gets the usual one."""
+    """Unchanged lines keep their ending, and new lines get the file's usual one."""
     if "\r\n" not in old:
         return content
     if content == old.replace("\r\n", "\n"):
@@ -67,7 +67,7 @@ def numbered(lines: list[str], first: int) -> str:
 
 
 def nearest(text: str, old: str) -> str:
-    """The lines that are most like `old`, with their numbers, or nothing if none is much like it."""
+    """Returns the numbered lines most similar to `old`, or nothing if none is close."""
     lines, wanted = text.split("\n"), old.strip("\n").split("\n")
     # Each line that shares rare words with a wanted one votes for the place where the passage would begin.
     offsets: dict[str, list[int]] = defaultdict(list)

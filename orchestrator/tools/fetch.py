@@ -1,4 +1,4 @@
-"""The `fetch` toolset."""
+"""Implements the `fetch` toolset, which downloads web pages and images."""
 
 import asyncio
 import re
@@ -9,7 +9,16 @@ from orchestrator.config.toolsets import read_variables
 from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.tool import ToolError, expanded, fields, joined, string, strings
+from orchestrator.tools.tool import (
+    ToolError,
+    expanded,
+    fields,
+    joined,
+    one_or_many,
+    seconds,
+    string,
+    strings,
+)
 
 DEFAULT_SECONDS = 30
 URL_LIMIT = 10
@@ -30,17 +39,17 @@ def read(keys: Section, source: Source) -> Fields:
             "an empty list would allow every domain. Name some, or remove the toolset."
         )
     fields = {key: value.names() for key, value in lists.items()}
-    return read_reach(keys) | fields | {"headers": read_variables(keys["headers"])}
+    return read_web_settings(keys) | fields | {"headers": read_variables(keys["headers"])}
 
 
-def read_reach(keys: Section) -> Fields:
-    """What every web toolset takes."""
+def read_web_settings(keys: Section) -> Fields:
+    """Reads the settings that every web toolset takes."""
     allowed = [keys[key].flag() for key in ("allow_private", "allow_private_ips")]
     return {"timeout": keys["timeout"].timeout(), "allow_private": any(allowed)}
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    seconds = toolset.timeout or DEFAULT_SECONDS
+    usual = toolset.timeout or DEFAULT_SECONDS
 
     async def fetch_one(url: str, form: str, timeout: float) -> Output:
         from orchestrator.tools import web
@@ -48,7 +57,9 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         try:
             async with asyncio.timeout(timeout):
                 page = await web.get(
-                    web.Ask(url, headers=expanded(toolset.headers, site.place.env)), toolset, site.fetchable
+                    web.WebRequest(url, headers=expanded(toolset.headers, site.place.env)),
+                    toolset,
+                    site.fetchable,
                 )
             output = await asyncio.to_thread(web.render, page, form)
         except TimeoutError:
@@ -58,19 +69,16 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         return replace(output, text=f"=== {url} ===\n{output.text}")
 
     async def fetch(arguments: Arguments) -> Output:
-        urls = [*([arguments["url"]] if "url" in arguments else []), *arguments.get("urls", [])]
-        if not 0 < len(urls) <= URL_LIMIT:
-            raise ToolError(f"Give from 1 to {URL_LIMIT} URLs.")
-        form, timeout = arguments.get("format", "markdown"), arguments.get("timeout") or seconds
-        parts = await asyncio.gather(*(fetch_one(url, form, timeout) for url in urls))
-        return joined(parts)
+        urls = one_or_many(arguments, "url", URL_LIMIT, "URLs")
+        form, timeout = arguments.get("format", "markdown"), arguments.get("timeout") or usual
+        return joined(await asyncio.gather(*(fetch_one(url, form, timeout) for url in urls)))
 
     parameters = fields(
         ["url", "urls", "format", "timeout"],
         url=string("An http or https URL"),
         urls=strings("Several URLs, in place of url"),
         format=string("How to show HTML; by default markdown") | {"enum": ["markdown", "text", "html"]},
-        timeout={"type": "number", "minimum": 0, "description": f"Seconds; by default {seconds:g}"},
+        timeout=seconds(usual),
     )
     tool = Tool(
         "fetch", "Get web pages or images.", parameters, fetch, writes=False, parallel=True, repeatable=True

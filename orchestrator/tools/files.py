@@ -1,4 +1,4 @@
-"""Reading and changing single files. Everything here blocks, so it runs in a thread."""
+"""Reads, writes and edits single files for the `filesystem` toolset. These functions block."""
 
 import codecs
 import difflib
@@ -44,13 +44,11 @@ _changing = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Known:
-    """What an agent may know of a file."""
-
+class LastSeen:
     digest: str | None = None
-    """Of its content when the agent last read or wrote it."""
+    """The file's digest when the agent last read or wrote it."""
     quotable: bool = False
-    """Whether it could read the file unasked, so that a message may quote it."""
+    """Whether the agent may read the file without approval, so that a message may quote it."""
 
     def outdated(self, data: bytes) -> bool:
         return self.digest is not None and self.digest.removeprefix(_PART) != digest(data)
@@ -85,13 +83,13 @@ def _encoding(data: bytes) -> tuple[bytes, str]:
 
 
 def as_text(data: bytes) -> str:
-    """The text as a model sees it, with no BOM and with plain line ends."""
+    """Decodes a file as the model sees it, with no BOM and with Unix line endings."""
     bom, encoding = _encoding(data)
     return data[len(bom) :].decode(encoding, errors="replace").replace("\r\n", "\n")
 
 
-def flaw(data: bytes) -> str | None:
-    """Why the bytes are not text that Segue can write back, if they are not."""
+def encoding_error(data: bytes) -> str | None:
+    """Returns why the bytes are not valid text, or None if they are."""
     bom, encoding = _encoding(data)
     try:
         data[len(bom) :].decode(encoding)
@@ -114,7 +112,9 @@ def read_image(path: Path) -> Output:
     )
 
 
-def read(path: Path, known: Known, line: int = 1, limit: int | None = None, numbers: bool = False) -> Output:
+def read(
+    path: Path, known: LastSeen, line: int = 1, limit: int | None = None, numbers: bool = False
+) -> Output:
     data = load(path)
     text, seen = as_text(data), digest(data)
     if "\0" in text:
@@ -130,13 +130,13 @@ def read(path: Path, known: Known, line: int = 1, limit: int | None = None, numb
         if len(shown) < len(lines):
             seen = seen if known.digest == seen else _PART + seen
             text += f"\n[Lines {line} to {line + len(shown) - 1} of {len(lines)}.]" * numbers
-    if "\ufffd" in text and (why := flaw(data)):
+    if "\ufffd" in text and (why := encoding_error(data)):
         text += f"\n[This file {why}. Each \ufffd stands for bytes that cannot be shown.]"
     return Output(text, seen={str(path): seen})
 
 
-def write(path: Path, content: str, known: Known, put: Put | None = None) -> Output:
-    """The text of the output is what the model should know besides that it worked."""
+def write(path: Path, content: str, known: LastSeen, put: Put | None = None) -> Output:
+    """The output's text is only an extra remark for the model, and may be empty."""
     with _changing:
         exists = path.exists()
         old = load(path) if exists else b""
@@ -144,7 +144,7 @@ def write(path: Path, content: str, known: Known, put: Put | None = None) -> Out
         text = old[len(bom) :].decode(encoding, errors="replace")
         if binary := "\0" in text or images.is_image(old):
             bom, encoding, text = b"", "utf-8", ""
-        elif why := flaw(old):
+        elif why := encoding_error(old):
             raise _other_encoding(path, why, "writing it whole would change its encoding")
         content = content.removeprefix("\ufeff") if bom else content
         data = bom + edits.with_line_ends(content, text).encode(encoding)
@@ -162,14 +162,14 @@ def write(path: Path, content: str, known: Known, put: Put | None = None) -> Out
     return Output(remark, seen={str(path): digest(data)})
 
 
-def edit(path: Path, changes: Sequence[Arguments], known: Known, put: Put | None = None) -> Output:
-    """Apply every edit or none. Bytes outside the edits stay as they are, valid text or not."""
+def edit(path: Path, changes: Sequence[Arguments], known: LastSeen, put: Put | None = None) -> Output:
+    """Applies every edit or none. Bytes outside the edits stay as they are, valid text or not."""
     if not changes:
         raise ToolError("`edits` is empty. Give at least one oldText and newText.")
     with _changing:
         old = load(path)
         bom, encoding = _encoding(old)
-        why, outdated = flaw(old), known.outdated(old)
+        why, outdated = encoding_error(old), known.outdated(old)
         if "\0" in as_text(old):
             raise ToolError(f"{path} is a binary file of {len(old):,} bytes.")
         if why and encoding != "utf-8":
@@ -217,7 +217,7 @@ def _edited(path: Path, text: str, change: Arguments, why: str | None) -> tuple[
     return result, len(places)
 
 
-def _hint(error: ToolError, known: Known) -> str:
+def _hint(error: ToolError, known: LastSeen) -> str:
     if isinstance(error, edits.NoMatch) and (mark := new_mark("", error.old)):
         return f"\nThe file has a secret where you see {mark}. Quote only the text beside it."
     if isinstance(error, edits.NoMatch) and known.quotable and (near := edits.nearest(error.text, error.old)):
@@ -233,7 +233,7 @@ def _other_encoding(path: Path, why: str, harm: str) -> ToolError:
 
 
 def preview(path: Path, change: Callable[[Put], object]) -> str | None:
-    """What `write` or `edit` would do, as a diff. None where a diff would hide it, or take long."""
+    """Returns what `write` or `edit` would do as a diff, or None for a binary or very long file."""
     results: list[bytes] = []
     change(lambda _, data: results.append(data))
     old, new = as_text(load(path)) if path.exists() else "", as_text(results[0])

@@ -1,4 +1,4 @@
-"""The `filesystem` toolset."""
+"""Implements the `filesystem` toolset: tools that read, search, write and edit files."""
 
 import asyncio
 import os
@@ -18,13 +18,22 @@ from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import directories, files, launch
 from orchestrator.tools.paths import Reach, locate
-from orchestrator.tools.saving import held
-from orchestrator.tools.tool import ToolError, bound, fields, flag, joined, string, strings
+from orchestrator.tools.saving import open_directory
+from orchestrator.tools.tool import (
+    ToolError,
+    bind_placeholders,
+    fields,
+    flag,
+    joined,
+    one_or_many,
+    string,
+    strings,
+)
 
 PATHS_LIMIT = 100
 POST_EDIT_SECONDS = 60
 _SMALL_FILE = 256_000
-"""Bytes that take less time to read than to hand to a thread."""
+"""A file of up to this many bytes is quicker to read directly than in a thread."""
 
 _INSTRUCTIONS = """\
 Files: relative paths start at the working directory. Read a file before you change it, and prefer \
@@ -66,7 +75,7 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    disk = _Disk(toolset, site.place, site.readable)
+    disk = _FileTools(toolset, site.place, site.readable)
     reading = (
         Tool(
             "read_file",
@@ -140,22 +149,19 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         ),
         Tool("remove_directory", "Remove an empty directory.", folders, disk.remove),
     )
-    harmless = [
+    lookups = [
         replace(tool, writes=False, free=disk.inside, parallel=True, repeatable=True) for tool in reading
     ]
-    tools = (*harmless, *(replace(tool, targets=disk.targets) for tool in changing))
+    tools = (*lookups, *(replace(tool, targets=disk.targets) for tool in changing))
     return Kit(tuple(replace(tool, confined=True) for tool in tools), _INSTRUCTIONS)
 
 
 def _paths(arguments: Arguments) -> list[str]:
-    paths = [*([arguments["path"]] if "path" in arguments else []), *arguments.get("paths", [])]
-    if not 0 < len(paths) <= PATHS_LIMIT:
-        raise ToolError(f"Give from 1 to {PATHS_LIMIT} paths.")
-    return paths
+    return one_or_many(arguments, "path", PATHS_LIMIT, "paths")
 
 
 @dataclass(frozen=True)
-class _Disk:
+class _FileTools:
     toolset: Toolset
     place: Place
     readable: Callable[[str], bool]
@@ -168,9 +174,9 @@ class _Disk:
     def _reach(self) -> Reach:
         return Reach(self.place, [self.toolset])
 
-    def _known(self, path: Path) -> files.Known:
+    def _known(self, path: Path) -> files.LastSeen:
         seen = self.place.seen(str(path))
-        return files.Known(seen, path.is_relative_to(self._cwd) and self.readable(str(path)))
+        return files.LastSeen(seen, path.is_relative_to(self._cwd) and self.readable(str(path)))
 
     def targets(self, arguments: Arguments) -> list[Path]:
         return [self._reach.resolve(path, writing=True) for path in _paths(arguments)]
@@ -183,7 +189,7 @@ class _Disk:
         path = self._reach.resolve(arguments["path"])
         if files.holds_image(path):
             return await asyncio.to_thread(files.read_image, path)
-        known = files.Known(self.place.seen(str(path)) if arguments.keys() & {"line", "limit"} else None)
+        known = files.LastSeen(self.place.seen(str(path)) if arguments.keys() & {"line", "limit"} else None)
         part = arguments.get("line", 1), arguments.get("limit"), arguments.get("line_numbers", False)
         if path.stat().st_size <= _SMALL_FILE:
             return files.read(path, known, *part)
@@ -268,13 +274,13 @@ class _Disk:
                 done = replace(done, text=text, error=True)
                 break
         if ran_any and done.seen:
-            # What the agent file's own formatter did is no change by someone else.
+            # The agent's own formatter must not count as an outside change.
             with suppress(OSError, ToolError):
                 done = replace(done, seen={str(path): files.digest(files.load(path))})
         return done
 
     async def _run_step(self, step: PostEdit, path: Path) -> None:
-        command, env = bound(step.cmd, launch.environment(self.place, {}))
+        command, env = bind_placeholders(step.cmd, launch.environment(self.place, {}))
         env["path"] = env["file"] = str(path)
         # Agent files write a bare $path, which must stay one word whatever the file is called.
         argv = shell_argv(f"IFS=; set -f; {command}")
@@ -284,13 +290,13 @@ class _Disk:
 
     async def create(self, arguments: Arguments) -> Output:
         for path in self.targets(arguments):
-            with held(path.parent) as parent:
+            with open_directory(path.parent) as parent:
                 (parent / path.name).mkdir(exist_ok=True)
         return Output(f"Created {', '.join(_paths(arguments))}.")
 
     async def remove(self, arguments: Arguments) -> Output:
         for path in self.targets(arguments):
             path.stat()
-            with held(path.parent) as parent:
+            with open_directory(path.parent) as parent:
                 (parent / path.name).rmdir()
         return Output(f"Removed {', '.join(_paths(arguments))}.")

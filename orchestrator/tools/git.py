@@ -1,4 +1,4 @@
-"""The `git` toolset. It only reads."""
+"""Implements the read-only `git` toolset: status, branches, log, show and blame."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools import launch
 from orchestrator.tools.paths import Reach
-from orchestrator.tools.tool import ToolError, fields, string
+from orchestrator.tools.tool import ToolError, fields, harmless, string
 
 _SECONDS = 60
 # A repository's own settings could name programs for git to run.
@@ -71,11 +71,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             related=("read_file",),
         ),
     )
-    return Kit(
-        tuple(
-            replace(t, writes=False, free=True, confined=True, parallel=True, repeatable=True) for t in tools
-        )
-    )
+    return Kit(tuple(replace(tool, confined=True) for tool in harmless(*tools, parallel=True)))
 
 
 def _revision(arguments: Arguments) -> str:

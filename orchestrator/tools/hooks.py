@@ -1,4 +1,4 @@
-"""Commands that an agent file runs around events, in Docker Agent's protocol."""
+"""Runs the hook commands that an agent file attaches to events, using Docker Agent's protocol."""
 
 import json
 import re
@@ -11,13 +11,13 @@ from orchestrator.model.tools import Place, Verdict
 from orchestrator.system.process import run_program, shell_argv
 from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.paths import directory
-from orchestrator.tools.tool import bound, variables
+from orchestrator.tools.tool import bind_placeholders, variables
 
 _BEFORE = {
     *("pre_tool_use", "tool_response_transform", "pre_compact", "before_compaction", "before_llm_call"),
     *("user_prompt_submit", "user_steering_messages_submit", "user_followup_submit"),
 }
-"""They guard something, so one that breaks is a veto."""
+"""A hook that fails on one of these events blocks the action."""
 _MAY_ASK = ("pre_tool_use", "permission_request")
 _VETO_STATUS = 2
 _DECISIONS: dict[str, Literal["allow", "ask", "deny"]] = {
@@ -30,14 +30,14 @@ _DECISIONS: dict[str, Literal["allow", "ask", "deny"]] = {
 }
 
 
-class _Broken(Exception):
+class _HookFailed(Exception):
     """The hook gave no usable answer."""
 
 
 async def run_hooks(
     agent: Agent, event: HookEvent, place: Place, payload: Mapping[str, object], aliases: Sequence[str] = ()
 ) -> Verdict:
-    """Run an event's hooks in order, each seeing the arguments that the one before it left.
+    """Runs an event's hooks in order. Each sees the arguments that the one before it left.
 
     On "allow", `reason` is the context that they printed. A hook that breaks vetoes a "before" event; for any
     other event its failure is added to that context. `aliases` are further names for matchers to try.
@@ -52,7 +52,7 @@ async def run_hooks(
             if hook.event != event or not _matches(hook, names):
                 continue
             verdict = await _run(hook, place, message)
-        except _Broken as trouble:
+        except _HookFailed as trouble:
             failure = f"The {event} hook `{_label(hook)}` {trouble}"
             vetoes = event in _BEFORE or hook.on_error == "block"
             verdict = (
@@ -85,14 +85,14 @@ def _matches(hook: Hook, names: Sequence[str]) -> bool:
     try:
         return hook.matcher in ("", "*") or not names or any(re.fullmatch(hook.matcher, n) for n in names)
     except re.error as error:
-        raise _Broken(f"has a matcher that is not a regular expression: {error}.") from None
+        raise _HookFailed(f"has a matcher that is not a regular expression: {error}.") from None
 
 
 async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdict:
     stdin = json.dumps(message, default=str).encode() + b"\n"
     try:
-        command, env = bound(hook.command, {**place.env, **variables(hook.env, place.env)})
-        env.pop(MARK, None)  # A hook is the user's own, and may answer for them.
+        command, env = bind_placeholders(hook.command, {**place.env, **variables(hook.env, place.env)})
+        env.pop(MARK, None)  # A hook acts for the user, so it may approve calls.
         ran = await run_program(
             shell_argv(command),
             cwd=directory(hook.working_dir, place) if hook.working_dir else place.cwd,
@@ -102,23 +102,23 @@ async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdi
             split=True,
         )
     except (OSError, ValueError, SegueError) as error:
-        raise _Broken(f"could not start: {error}") from None
+        raise _HookFailed(f"could not start: {error}") from None
     printed, errors = ran.text.removeprefix("\ufeff").strip(), ran.errors.strip()
     objection = f"The {hook.event} hook `{_label(hook)}` objected."
     if ran.timed_out:
-        raise _Broken(f"timed out after {hook.timeout:g} s.")
+        raise _HookFailed(f"timed out after {hook.timeout:g} s.")
     if ran.status == _VETO_STATUS:
         return Verdict("deny", errors or printed or objection)
     if ran.status:
-        raise _Broken(f"failed with exit status {ran.status}. {errors}".strip())
-    # A decision after a line of chatter must not pass for plain context.
+        raise _HookFailed(f"failed with exit status {ran.status}. {errors}".strip())
+    # A decision printed after other output must not be mistaken for context.
     guards = hook.event in _BEFORE or hook.event in _MAY_ASK
     if not (opening := re.search(r"^[ \t]*\{" if guards else r"\A\{", printed, re.MULTILINE)):
         return Verdict("allow", printed)
     try:
         return _decision(json.loads(printed[opening.start() :]), objection)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise _Broken(f"printed JSON that is not a valid answer: {error}.") from None
+        raise _HookFailed(f"printed JSON that is not a valid answer: {error}.") from None
 
 
 def _snake_keys(answer: Mapping[str, Any]) -> dict[str, Any]:

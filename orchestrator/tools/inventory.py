@@ -1,4 +1,4 @@
-"""Which tools an agent has, and which of them the model is offered."""
+"""Starts an agent's toolsets, resolves name clashes, and decides which tools the model is offered."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from orchestrator.model.items import ToolDef
 from orchestrator.model.team import Agent
 from orchestrator.model.tools import Kit, Offer, Site, Tool
 from orchestrator.tools import deferred
-from orchestrator.tools.definitions import revealed
+from orchestrator.tools.definitions import with_secrets
 from orchestrator.tools.registry import preview, toolset_type
 from orchestrator.tools.tool import string
 
@@ -22,7 +22,7 @@ _PURPOSE = string("What this call is for, in a few words that the user will see"
 
 
 class Inventory:
-    """Built-in tools are there at once. MCP servers start only when a name or the offer needs them."""
+    """Built-in tools are ready at once. MCP servers start only when their tools are needed."""
 
     def __init__(self, agent: Agent, site: Site) -> None:
         self._agent, self._place = agent, site.place
@@ -39,14 +39,14 @@ class Inventory:
     def _make(self, position: int, site: Site) -> Kit:
         stored = self._toolsets[position]
         try:
-            toolset = revealed(stored)
+            toolset = with_secrets(stored)
         except SegueError as error:
             return Kit(load=partial(_fail, error), required=preview(stored).required)
         self._secrets[position] = secrets_in(toolset)
         return toolset_type(toolset.type).kit(toolset, site)
 
     def scrubbed(self, name: str, text: str) -> str:
-        """Only of its own toolset's secrets: one that is also a word must not vanish from every file read."""
+        """Redacts only the tool's own toolset's secrets, as one may also be a common word in files."""
         owners = [position for position, names in self._names.items() if name in names]
         return scrub(text, [secret for position in owners for secret in self._secrets.get(position, ())])
 
@@ -117,7 +117,7 @@ class Inventory:
         return self.tools.get(name)
 
     def explained(self, tool: Tool) -> bool:
-        """Whether its calls carry a `description` that is for the user, and not for the tool."""
+        """Returns whether its calls carry a `description` that is for the user, and not for the tool."""
         return self._agent.add_description_parameter and "description" not in tool.parameters["properties"]
 
     async def offer(self, added: Collection[str]) -> Offer:

@@ -1,4 +1,4 @@
-"""The one way in which a tool starts a process. MCP servers and hooks are the user's, not a tool's."""
+"""Starts the processes of tool calls, in the sandbox if there is one. MCP servers and hooks do not use it."""
 
 import codecs
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +29,7 @@ _UNATTENDED = {
 
 
 class Printout:
-    """What one call's processes have printed so far. It outlasts the call's cancellation."""
+    """Collects one call's output as it is printed, and keeps it if the call is cancelled."""
 
     def __init__(self, show: Callable[[str], None] | None = None) -> None:
         self._show = show
@@ -54,11 +54,11 @@ class Printout:
 
 
 printout: ContextVar[Printout | None] = ContextVar("printout", default=None)
-"""That of the call which the current task runs."""
+"""The output of the call that the current task is running."""
 
 
 def environment(place: Place, settings: Env) -> dict[str, str]:
-    """`settings` are a toolset's own variables, which have the last word."""
+    """`settings` are a toolset's own variables, which override the others."""
     return {**inherited(place), **_UNATTENDED, **variables(settings, place.env)}
 
 
@@ -75,7 +75,7 @@ async def run(
     cwd: Path | None = None,
     quiet: bool = False,
 ) -> Finished:
-    """The output of a `quiet` program is for the tool alone, and comes apart from its errors."""
+    """With `quiet`, output is not streamed to the user, and standard error is kept separately."""
     if place.sandbox:
         argv, env = await place.sandbox.wrap(argv, env, cwd or place.cwd)
     listener = heard.add if (heard := printout.get()) and not quiet else None

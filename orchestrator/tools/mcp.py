@@ -1,4 +1,4 @@
-"""The `mcp` toolset. The SDK takes a second to import, so that waits until a server is wanted."""
+"""Implements the `mcp` toolset, which gives an agent the tools of an MCP server."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from orchestrator.model.team import Lifecycle, OAuthClient, Toolset
 from orchestrator.model.tools import Kit, Site
 
 if TYPE_CHECKING:
-    from orchestrator.tools.mcp_server import Server
+    from orchestrator.tools.mcp_server import McpServer
 
 _TRANSPORTS = {
     "streamable": "streamable",
@@ -23,13 +23,13 @@ _TRANSPORTS = {
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    server: Server | None = None
+    server: McpServer | None = None
 
     async def load() -> Kit:
-        from orchestrator.tools.mcp_server import Server
+        from orchestrator.tools.mcp_server import McpServer  # The SDK takes a second to import.
 
         nonlocal server
-        server = server or Server(toolset, site.place)
+        server = server or McpServer(toolset, site.place)
         return await server.kit()
 
     async def close() -> None:

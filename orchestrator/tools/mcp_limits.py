@@ -1,4 +1,4 @@
-"""Bounds on what an MCP server sends. The SDK holds each message whole, however long it is."""
+"""Limits the size of an MCP server's messages, because the SDK holds each one whole in memory."""
 
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -8,7 +8,6 @@ import httpx2
 from orchestrator.tools.tool import ToolError
 
 MESSAGE_LIMIT = 20_000_000
-"""Bytes."""
 _TOO_LONG = f"A message was longer than the limit of {MESSAGE_LIMIT:,} bytes"
 
 # The server keeps the process id that the SDK knows, and a fork passes its output on.
@@ -35,7 +34,7 @@ while data := os.read(source, 65536):
 
 
 def with_bounded_lines(argv: Sequence[str]) -> list[str]:
-    """A command line whose output ends at the first line that is too long."""
+    """Wraps a command line so that its output ends at the first line that is too long."""
     return [sys.executable, "-I", "-S", "-c", _RELAY, *argv]
 
 

@@ -1,4 +1,4 @@
-"""Signing in to a remote MCP server, by OAuth. The tokens are in a private file, and never in the log."""
+"""Signs in to a remote MCP server with OAuth. Tokens are kept in a private file, never in the log."""
 
 import asyncio
 import secrets

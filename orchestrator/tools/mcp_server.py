@@ -1,4 +1,4 @@
-"""An MCP server's tools under names that models accept, and its results as output."""
+"""Exposes an MCP server's tools to the model, converts their results, and restarts the server if it fails."""
 
 import asyncio
 import base64
@@ -15,7 +15,7 @@ from orchestrator.model.text import utf8
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Tool
 from orchestrator.system.images import is_image
 from orchestrator.system.process import OUTPUT_LIMIT, Capture
-from orchestrator.tools.mcp_link import AS_SENT, Link
+from orchestrator.tools.mcp_connection import AS_SENT, McpConnection
 from orchestrator.tools.schemas import Adapted, adapt
 from orchestrator.tools.tool import ToolError, tool_name
 
@@ -30,50 +30,54 @@ def label_of(toolset: Toolset) -> str:
     )
 
 
-class Server:
+class McpServer:
     """Connects when it is first needed, and again after a failure."""
 
     def __init__(self, toolset: Toolset, place: Place) -> None:
         self._toolset, self._place = toolset, place
-        self._link: Link | None = None
-        self._listed: Link | None = None
-        self._restarts, self._linking = 0, asyncio.Lock()
+        self._connection: McpConnection | None = None
+        self._listed: McpConnection | None = None
+        self._restarts, self._connecting = 0, asyncio.Lock()
 
     @property
     def changed(self) -> bool:
         """A server that started again may have other tools, and need not say so."""
-        link = self._link
-        return link is not None and not link.over and (link.changed or link is not self._listed)
+        connection = self._connection
+        return (
+            connection is not None
+            and not connection.over
+            and (connection.changed or connection is not self._listed)
+        )
 
-    async def _linked(self) -> Link:
+    async def _connected(self) -> McpConnection:
         toolset, policy = self._toolset, self._toolset.lifecycle
-        async with self._linking:
-            if self._link and self._link.over:
+        async with self._connecting:
+            if self._connection and self._connection.over:
                 if 0 <= policy.max_restarts <= self._restarts:
                     raise ToolError(
-                        f"The MCP server {self._link.label} has stopped for good, by its `lifecycle`."
+                        f"The MCP server {self._connection.label} has stopped for good, by its `lifecycle`."
                     )
                 wait = min(
                     policy.first_wait * policy.multiplier ** min(self._restarts, 30), policy.longest_wait
                 )
                 await asyncio.sleep(wait * (1 + random.uniform(-policy.jitter, policy.jitter)))
-                self._link, self._restarts = None, self._restarts + 1
-            if self._link is None:
-                self._link = Link(toolset, self._place, f"`{label_of(toolset)}`")
-            return self._link
+                self._connection, self._restarts = None, self._restarts + 1
+            if self._connection is None:
+                self._connection = McpConnection(toolset, self._place, f"`{label_of(toolset)}`")
+            return self._connection
 
     async def kit(self) -> Kit:
-        link = await self._linked()
-        self._listed = link
+        connection = await self._connected()
+        self._listed = connection
         tools, warnings = [], []
-        for remote in await link.list_tools():
+        for remote in await connection.list_tools():
             try:
                 tools.append(self._tool(remote, adapt(remote.input_schema[AS_SENT])))
             except ToolError as error:
                 warnings.append(
-                    f"The tool {remote.name} of the MCP server {link.label} is left out: {error}."
+                    f"The tool {remote.name} of the MCP server {connection.label} is left out: {error}."
                 )
-        return Kit(tuple(tools), link.instructions, warnings=tuple(warnings))
+        return Kit(tuple(tools), connection.instructions, warnings=tuple(warnings))
 
     def _tool(self, remote: types.Tool, adapted: Adapted) -> Tool:
         server = self._toolset.name
@@ -90,13 +94,13 @@ class Server:
         )
 
     async def _call(self, name: str, adapted: Adapted, arguments: Arguments) -> Output:
-        result = await (await self._linked()).call(name, adapted.restored(arguments))
+        result = await (await self._connected()).call(name, adapted.restored(arguments))
         self._restarts = 0
         return _output(result)
 
     async def close(self) -> None:
-        if self._link:
-            await self._link.close()
+        if self._connection:
+            await self._connection.close()
 
 
 def _output(result: types.CallToolResult) -> Output:
@@ -120,15 +124,15 @@ def _output(result: types.CallToolResult) -> Output:
                     lines.append(f"[Image {len(images)}]")
                 else:
                     lines.append(f"[Left out: {claimed or 'binary'} data that cannot be shown to a model.]")
-    if result.structured_content is not None and not _says(lines, result.structured_content):
+    if result.structured_content is not None and not _repeats(lines, result.structured_content):
         lines.append(json.dumps(result.structured_content, ensure_ascii=False))
     kept = Capture(OUTPUT_LIMIT)
     kept.add(utf8("\n".join(lines)))
     return Output(kept.text or "(No output.)", error=bool(result.is_error), images=tuple(images))
 
 
-def _says(lines: list[str], structured: object) -> bool:
-    """Whether the text only repeats the structured content, as servers are told to make it."""
+def _repeats(lines: list[str], structured: object) -> bool:
+    """Returns whether the text already repeats the structured content, as the MCP spec recommends."""
     texts: list[object] = [*lines]
     for position, line in enumerate(lines):
         with suppress(ValueError, RecursionError):
@@ -140,7 +144,7 @@ def _says(lines: list[str], structured: object) -> bool:
 
 
 def _image(encoded: str) -> bytes | None:
-    """Judged by its bytes, since servers mislabel them."""
+    """Checks the bytes, because servers mislabel media types."""
     try:
         data = base64.b64decode(encoded)
     except ValueError:

@@ -1,4 +1,4 @@
-"""The `memory` toolset."""
+"""Implements the `memory` toolset, whose notes last from one session to the next."""
 
 from dataclasses import replace
 
@@ -6,8 +6,8 @@ from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.notes import Notebook, read_path, shared_as, worded
-from orchestrator.tools.tool import fields, string
+from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
+from orchestrator.tools.tool import fields, harmless, string
 
 _INSTRUCTIONS = """\
 Memory: memories last from one session to the next. Look through them before you start. Add lasting facts \
@@ -22,7 +22,7 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    book = Notebook(site.place, "memory", lambda: shared_as("memory", toolset, site.place))
+    book = Notebook(site.place, "memory", lambda: shared_scope("memory", toolset, site.place))
 
     async def add(arguments: Arguments) -> Output:
         note = book.new(arguments["memory"], await book.current())
@@ -36,13 +36,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
     async def update(arguments: Arguments) -> Output:
         note = book.find(arguments["id"], await book.current())
-        changed = note.model_copy(update={"text": worded(arguments["memory"])})
+        changed = note.model_copy(update={"text": checked_note(arguments["memory"])})
         return Output(f"Updated {note.key}.", notes=(changed,))
-
-    async def delete(arguments: Arguments) -> Output:
-        note = book.find(arguments["id"], await book.current())
-        gone = note.model_copy(update={"text": "", "status": "deleted"})
-        return Output(f"Deleted {note.key}.", notes=(gone,))
 
     tools = (
         Tool("add_memory", "Remember something for later sessions.", fields(memory=_TEXT), add),
@@ -55,12 +50,6 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             parallel=True,
         ),
         Tool("update_memory", "Replace the text of a memory.", fields(id=_ID, memory=_TEXT), update),
-        Tool("delete_memory", "Forget a memory.", fields(id=_ID), delete),
+        Tool("delete_memory", "Forget a memory.", fields(id=_ID), book.delete),
     )
-    return Kit(
-        tuple(
-            replace(tool, writes=False, mutates=not tool.parallel, free=True, repeatable=True)
-            for tool in tools
-        ),
-        _INSTRUCTIONS,
-    )
+    return Kit(harmless(*(replace(tool, mutates=not tool.parallel) for tool in tools)), _INSTRUCTIONS)

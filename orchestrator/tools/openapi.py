@@ -1,4 +1,4 @@
-"""The `openapi` toolset: a tool for each operation of an OpenAPI 3 document."""
+"""Implements the `openapi` toolset, which makes a tool of each operation in an OpenAPI 3 document."""
 
 import asyncio
 import json
@@ -15,8 +15,8 @@ from orchestrator.config.values import Section, read_url
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Schema, Site, Tool
 from orchestrator.tools import api
-from orchestrator.tools.fetch import DEFAULT_SECONDS, read_reach
-from orchestrator.tools.tool import ToolError, expanded, pointed_at, tool_name
+from orchestrator.tools.fetch import DEFAULT_SECONDS, read_web_settings
+from orchestrator.tools.tool import ToolError, expanded, resolve_ref, tool_name
 
 DOCUMENT_LIMIT = 10_000_000
 OPERATION_LIMIT = 1_000
@@ -29,7 +29,10 @@ _KEPT = ("type", "description", "enum", "format", "default", "minimum", "maximum
 
 def read(keys: Section, source: Source) -> Fields:
     keys["url"].required("the URL of the OpenAPI document")
-    return read_reach(keys) | {"url": read_url(keys["url"]), "headers": read_variables(keys["headers"])}
+    return read_web_settings(keys) | {
+        "url": read_url(keys["url"]),
+        "headers": read_variables(keys["headers"]),
+    }
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
@@ -39,8 +42,10 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         env = site.place.env
         try:
             async with asyncio.timeout(toolset.timeout or DEFAULT_SECONDS):
-                ask = web.Ask(expand(toolset.url or "", env), headers=expanded(toolset.headers, env))
-                page = await web.get(ask, toolset, site.fetchable, DOCUMENT_LIMIT)
+                request = web.WebRequest(
+                    expand(toolset.url or "", env), headers=expanded(toolset.headers, env)
+                )
+                page = await web.get(request, toolset, site.fetchable, DOCUMENT_LIMIT)
             if page.response.is_error or len(page.body) > DOCUMENT_LIMIT:
                 raise ToolError(f"It came with HTTP {page.response.status_code}, and must be under 10 MB.")
             document = await asyncio.to_thread(_parse, page.body)
@@ -85,7 +90,7 @@ class _Document:
     def _followed(self, part: Any) -> Any:
         for _ in range(_DEPTH):
             if isinstance(part, dict) and "$ref" in part:
-                part = pointed_at(part["$ref"], self.data) or {}
+                part = resolve_ref(part["$ref"], self.data) or {}
         return part
 
     def _schema(self, given: Any, depth: int = 0) -> Schema:
@@ -122,7 +127,7 @@ class _Document:
         base = self._server(operation.get("servers") or item.get("servers") or self.data.get("servers"))
 
         async def run(arguments: Arguments) -> Output:
-            from orchestrator.tools.web import Ask
+            from orchestrator.tools.web import WebRequest
 
             def given(place: str) -> Arguments:
                 return {k: v for k, v in arguments.items() if parameters.get(k, {}).get("in") == place}
@@ -132,8 +137,8 @@ class _Document:
             content = json.dumps(arguments["body"]).encode() if kind and "body" in arguments else None
             headers |= {"Content-Type": kind} if kind and content else {}
             headers |= expanded(self.toolset.headers, self.site.place.env)
-            ask = Ask(api.with_query(url, given("query")), method.upper(), headers, content)
-            return await api.send(ask, self.toolset, self.site)
+            request = WebRequest(api.with_query(url, given("query")), method.upper(), headers, content)
+            return await api.send(request, self.toolset, self.site)
 
         name = operation.get("operationId") or re.sub(r"\W+", "_", f"{method}_{path}").strip("_")
         about = operation.get("summary") or operation.get("description") or f"{method.upper()} {path}"

@@ -1,4 +1,4 @@
-"""From a path that a model gives to the real file, if the tool may have it. File tools open no other."""
+"""Resolves a path from a model, and enforces the sandbox, `allow_list` and `deny_list` on it."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -13,13 +13,13 @@ from orchestrator.tools.tool import ToolError
 
 
 def locate(path: str, place: Place) -> Path:
-    """The real file that a path names, with no check."""
+    """Resolves a path without checking access."""
     found = Path(os.path.realpath(place.cwd / expand_home(path, place.env.get("HOME", "~"))))
     return place.sandbox.real(found) if place.sandbox else found
 
 
 def directory(setting: str | None, place: Place) -> Path:
-    """The folder that a `working_dir` names."""
+    """Resolves a `working_dir` setting."""
     if not (found := locate(expand_path(setting or ".", place.env), place)).is_dir():
         raise ToolError(f"There is no directory {found} to run in.")
     return found
@@ -27,7 +27,7 @@ def directory(setting: str | None, place: Place) -> Path:
 
 @dataclass(frozen=True)
 class Reach:
-    """The files that the sandbox and some toolsets' `allow_list` and `deny_list` leave to a tool."""
+    """Decides which files a tool may use, by the sandbox and the toolsets' lists."""
 
     place: Place
     toolsets: Iterable[Toolset] = ()
@@ -39,7 +39,7 @@ class Reach:
         return real
 
     def visible(self) -> Callable[[str], bool] | None:
-        """A test for each real path that a walk comes to, or None if all would pass."""
+        """Returns a filter for the paths of a directory walk, or None if all would pass."""
         if not self.place.sandbox and not any(each.allow_list or each.deny_list for each in self.toolsets):
             return None
         judge = self._judge(writing=False)

@@ -1,4 +1,4 @@
-"""Which calls may run. Pure: the file system is seen only through the `resolve` that a caller passes."""
+"""Decides whether a tool call is allowed, denied or needs approval, by the permission rules."""
 
 import glob
 import json
@@ -12,7 +12,7 @@ from posixpath import basename, isabs, join, normpath
 
 from orchestrator.model.team import Permissions
 from orchestrator.model.tools import Verdict
-from orchestrator.tools.commands import TooIntricate, commands_in, expands, is_simple
+from orchestrator.tools.commands import TooComplex, commands_in, expands, is_simple
 
 CONDITION = re.compile(r":\s*([\w-]+)=")
 PATH_KEYS = {"path", "paths", "cwd", "file_path", "source", "destination"}
@@ -36,7 +36,7 @@ def decide(
     home: str = "~",
     resolve: Callable[[str], str] = normpath,
 ) -> Verdict:
-    """Judge a call by layers of rules, outermost first.
+    """Checks a call against layers of rules, outermost first.
 
     Any layer can deny or ask. To run unasked, a call must be `free`, or be allowed by the first layer and by
     each later one that has an allow list, so a layer can only narrow those above it. Rules for `aliases` hold
@@ -68,7 +68,7 @@ def expand_home(path: str, home: str) -> str:
 
 
 def _conditions(pattern: str, names: Sequence[str]) -> list[tuple[str, str]] | None:
-    """A pattern's conditions on arguments, or None if it is about another tool."""
+    """Returns a pattern's conditions on arguments, or None if it is about another tool."""
     tool, *rest = CONDITION.split(pattern.strip())
     if not any(fnmatchcase(name.lower(), tool.strip().lower()) for name in names):
         return None
@@ -83,7 +83,7 @@ class _Call:
     resolve: Callable[[str], str]
 
     def touches(self, pattern: str, names: Sequence[str]) -> bool:
-        """For rules that restrict: any reading of any value is enough, in any letter case."""
+        """For `deny` and `ask`: any interpretation of any value is enough, in any letter case."""
         conditions = _conditions(pattern, names)
         return conditions is not None and all(
             any(self._may_match(key, value, wanted) for value in self._values(key))
@@ -91,7 +91,7 @@ class _Call:
         )
 
     def within(self, pattern: str, names: Sequence[str]) -> bool:
-        """For rules that allow: every value must match, as it will really be used."""
+        """For `allow`: every value must match, as it will really be used."""
         conditions = _conditions(pattern, names)
         return conditions is not None and all(
             (values := self._values(key)) and all(self._surely_matches(key, v, wanted) for v in values)
@@ -99,7 +99,7 @@ class _Call:
         )
 
     def could_expand_to(self, pattern: str, names: Sequence[str]) -> bool:
-        """Whether a rule restricts this program's arguments, and those are not all spelled out."""
+        """Returns whether a rule restricts this program's arguments, and the shell will expand some."""
         return any(
             fnmatchcase(basename(line.split()[0]), wanted.split()[0]) and expands(line)
             for key, wanted in _conditions(pattern, names) or ()
@@ -109,9 +109,9 @@ class _Call:
         )
 
     def narrowest(self, name: str) -> str | None:
-        """What "always" would allow: this command line, these files or addresses, or else the whole tool.
+        """Returns the rule that "always allow" saves: this command, these files or URLs, or the whole tool.
 
-        It is compared as text with what a later call comes to, so nothing in it is a wildcard.
+        It is compared as plain text with a later call's, so nothing in it is a wildcard.
         """
         given = self.arguments
         keys = given.keys() & (PATH_KEYS | {"url", "urls"})
@@ -138,7 +138,7 @@ class _Call:
         try:
             lines = [line for key in _COMMAND_KEYS for line in self._values(key)]
             return {command.lower() for line in lines for command in commands_in(line)}
-        except TooIntricate:
+        except TooComplex:
             return None
 
     def _may_match(self, key: str, value: str, wanted: str) -> bool:

@@ -1,4 +1,4 @@
-"""The `plan` toolset: named documents that agents and sessions share, each with a revision."""
+"""Implements the `plan` toolset: named, versioned documents that agents and sessions share."""
 
 import asyncio
 import json
@@ -11,9 +11,9 @@ from orchestrator.config.values import Section, json_text
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools import files
-from orchestrator.tools.notes import COUNT_LIMIT, Notebook, read_path, shared_as
+from orchestrator.tools.notes import COUNT_LIMIT, Notebook, read_path, shared_scope
 from orchestrator.tools.paths import Reach
-from orchestrator.tools.tool import ToolError, fields, string
+from orchestrator.tools.tool import ToolError, fields, harmless, string
 
 PLAN_LIMIT = 100_000
 _INSTRUCTIONS = """\
@@ -29,7 +29,7 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    plans = _Plans(Notebook(site.place, "plan", lambda: shared_as("plan", toolset, site.place)), site)
+    plans = _Plans(Notebook(site.place, "plan", lambda: shared_scope("plan", toolset, site.place)), site)
     changing = (
         Tool(
             "write_plan",
@@ -72,9 +72,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             confined=True,
         ),
     )
-    return Kit(
-        (*(replace(t, writes=False, free=True, repeatable=True) for t in noted), *with_files), _INSTRUCTIONS
-    )
+    return Kit((*harmless(*noted), *with_files), _INSTRUCTIONS)
 
 
 def within_limit(content: str) -> str:
@@ -125,13 +123,13 @@ class _Plans:
     async def export(self, arguments: Arguments) -> Output:
         plan, [path] = await self._plan(arguments), self.targets(arguments)
         done = await asyncio.to_thread(
-            files.write, path, plan["content"], files.Known(self._place.seen(str(path)))
+            files.write, path, plan["content"], files.LastSeen(self._place.seen(str(path)))
         )
         return replace(done, text=f"Wrote {arguments['path']} from {_heading(plan)} {done.text}".strip())
 
     async def take(self, arguments: Arguments) -> Output:
         data = files.load(self._reach.resolve(arguments["path"]), 4 * PLAN_LIMIT)
-        if why := files.flaw(data):
+        if why := files.encoding_error(data):
             raise ToolError(f"{arguments['path']} {why}.")
         return await self.write(arguments | {"content": files.as_text(data)})
 

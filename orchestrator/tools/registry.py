@@ -1,4 +1,4 @@
-"""The registry of toolset types. Segue's own and other packages' are plug-ins alike, loaded on first use."""
+"""Looks up a toolset type's module by name, whether built in or added by another package."""
 
 from functools import cache
 from importlib import import_module
@@ -13,30 +13,30 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Kit, Note, Place, Site
 
 GROUP = "segue.toolsets"
-OWN = (
+BUILT_IN_TOOLSETS = (
     *("filesystem", "shell", "background_jobs", "script", "git", "fetch", "api", "openapi", "mcp", "program"),
     *("think", "todo", "memory", "tasks", "plan", "session_plan", "skills"),
 )
-"""Each is the module of that name in tools/."""
+"""Each is the name of a module in this package."""
 
 
 class ToolsetType(Protocol):
-    """Usually a module."""
+    """What a toolset's module must define."""
 
     def read(self, keys: Section, source: Source) -> Fields:
-        """The fields of its `Toolset`. A key that this does not ask for is refused."""
+        """Returns the fields of its `Toolset`. A key that this does not read is refused."""
 
     def kit(self, toolset: Toolset, site: Site) -> Kit:
-        """Its tools. This must start and touch nothing, because checking a file calls it for their names."""
+        """Returns its tools. It must have no side effects, because validating a file calls it."""
 
 
 def installed() -> tuple[str, ...]:
-    return (*OWN, *sorted(entry_points(group=GROUP).names - set(OWN)))
+    return (*BUILT_IN_TOOLSETS, *sorted(entry_points(group=GROUP).names - set(BUILT_IN_TOOLSETS)))
 
 
 @cache
 def toolset_type(name: str) -> ToolsetType:
-    if name in OWN:
+    if name in BUILT_IN_TOOLSETS:
         return import_module(f"orchestrator.tools.{name}")
     try:
         found: ToolsetType = entry_points(group=GROUP)[name].load()
@@ -47,7 +47,7 @@ def toolset_type(name: str) -> ToolsetType:
 
 
 def preview(toolset: Toolset) -> Kit:
-    """A toolset's tools, to look at and not to run."""
+    """Returns a toolset's tools for inspection only. They cannot be run."""
 
     async def no_notes(scope: str) -> list[Note]:
         return []

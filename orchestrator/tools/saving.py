@@ -1,4 +1,4 @@
-"""Putting new content in a file that stays the same file: its links, owner, mode and attributes."""
+"""Writes a file atomically where possible, keeping its links, owner, mode and attributes."""
 
 import errno
 import os
@@ -11,20 +11,20 @@ from pathlib import Path
 
 from orchestrator.tools.tool import ToolError
 
-_CANNOT_STAND_IN = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
+_CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
 
 
 def require_same(opened: int, path: Path) -> None:
-    """A path is judged with its links resolved. A background job could put a link in it just after that."""
+    """Guards against a background job swapping in a link after the path was checked."""
     if sys.platform == "linux" and os.readlink(f"/proc/self/fd/{opened}") != str(path):
         raise ToolError(f"{path} was moved or replaced while it was being opened.")
 
 
 @contextmanager
-def held(directory: Path) -> Iterator[Path]:
-    """Makes the directory if need be, and gives a path that stays that very one, whatever is renamed."""
+def open_directory(directory: Path) -> Iterator[Path]:
+    """Creates the directory if needed, and yields a path that follows it through any rename."""
     if not directory.exists():
-        with held(directory.parent) as parent:
+        with open_directory(directory.parent) as parent:
             (parent / directory.name).mkdir(exist_ok=True)
     opened = os.open(directory, getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY)
     try:
@@ -38,27 +38,24 @@ def held(directory: Path) -> Iterator[Path]:
 
 
 def save(path: Path, data: bytes) -> None:
-    """By renaming, which a crash cannot leave half done, wherever a new file can stand in for the old."""
+    """Renames a new file over the old one, or writes in place if that would lose links or fail."""
     if path.exists() and not os.access(path, os.W_OK):
         raise ToolError(f"{path} is read-only.")
-    with held(path.parent) as directory:
+    with open_directory(path.parent) as directory:
         _save(directory / path.name, data)
 
 
 def _save(path: Path, data: bytes) -> None:
     if not path.exists():
-        _by_renaming(path, data, None)
-        return
+        return _by_renaming(path, data, None)
     status = path.stat()
     if status.st_nlink == 1:
         try:
-            _by_renaming(path, data, status)
+            return _by_renaming(path, data, status)
         except OSError as error:
-            if error.errno not in _CANNOT_STAND_IN:
+            if error.errno not in _CANNOT_REPLACE:
                 raise
-        else:
-            return
-    _in_place(path, data, status.st_size)
+    return _in_place(path, data, status.st_size)
 
 
 def _by_renaming(path: Path, data: bytes, old: os.stat_result | None) -> None:
@@ -82,7 +79,7 @@ def _by_renaming(path: Path, data: bytes, old: os.stat_result | None) -> None:
 
 
 def _copy_attributes(source: Path, target: int) -> None:
-    """Access lists and security labels are among them."""
+    """Copies extended attributes, which include ACLs and security labels."""
     if sys.platform == "linux":
         for name in os.listxattr(source):
             os.setxattr(target, name, os.getxattr(source, name))

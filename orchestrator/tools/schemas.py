@@ -1,4 +1,4 @@
-"""Other people's JSON schemas, in the form that every model API takes for a tool. Pure."""
+"""Rewrites the JSON schemas of MCP tools into a form that every model API accepts."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.model.tools import Arguments, Schema
-from orchestrator.tools.tool import ToolError, pointed_at
+from orchestrator.tools.tool import ToolError, resolve_ref
 
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_TOP = ("enum", "const", "not", "$schema", "$id", "$ref", *_COMBINERS)
@@ -21,9 +21,9 @@ _STEP_LIMIT = 20_000
 class Adapted:
     schema: Schema
     remark: str = ""
-    """What the schema can no longer say, for the tool's description."""
+    """The constraints that the schema no longer expresses, for the tool's description."""
     renamed: tuple[tuple[str, str], ...] = ()
-    """Each parameter whose name APIs refuse: as it is offered, and as it was."""
+    """The new and the original name of each parameter that had to be renamed."""
 
     def restored(self, arguments: Arguments) -> Arguments:
         names = dict(self.renamed)
@@ -31,15 +31,15 @@ class Adapted:
 
 
 def adapt(schema: Schema) -> Adapted:
-    """Raises ToolError with the reason if no API would take it. Whoever runs the tool checks its calls."""
+    """Raises ToolError if no API would accept it. The tool's server still validates the calls."""
     from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.exceptions import SchemaError
 
     try:
-        root = _mended(schema, schema)
+        root = _normalised(schema, schema)
         flattener = _Flattener(root)
         flat = {"type": "object", "properties": {}} | flattener.flat(root, ()) | {"type": "object"}
-        flat = _mended(flat, flat)
+        flat = _normalised(flat, flat)
         # Patterns are in JavaScript's dialect, which a format check would hold to Python's.
         Draft202012Validator.check_schema(flat, format_checker=FormatChecker(()))
         json.dumps(flat, allow_nan=False)
@@ -57,35 +57,35 @@ def adapt(schema: Schema) -> Adapted:
     return Adapted(flat, " ".join(flattener.remarks), renamed)
 
 
-def _mended(schema: Any, root: Schema) -> Any:
-    """Older drafts' and OpenAPI's spellings as today's draft has them, and no `$ref` to nowhere."""
+def _normalised(schema: Any, root: Schema) -> Any:
+    """Converts older drafts and OpenAPI's dialect to draft 2020-12, and drops dangling `$ref`s."""
     if not isinstance(schema, dict):
         return schema
-    mended = {key: value for key, value in schema.items() if value is not None or key in ("default", "const")}
-    if "$ref" in mended and pointed_at(mended["$ref"], root) is None:
-        del mended["$ref"]
-    if isinstance(mended.get("items"), list):
-        mended["prefixItems"], mended["items"] = mended["items"], {}
+    normal = {key: value for key, value in schema.items() if value is not None or key in ("default", "const")}
+    if "$ref" in normal and resolve_ref(normal["$ref"], root) is None:
+        del normal["$ref"]
+    if isinstance(normal.get("items"), list):
+        normal["prefixItems"], normal["items"] = normal["items"], {}
     for key, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(mended.get(key), bool) and mended.pop(key) and bound in mended:
-            mended[key] = mended.pop(bound)
+        if isinstance(normal.get(key), bool) and normal.pop(key) and bound in normal:
+            normal[key] = normal.pop(bound)
     for key in ("required", "examples"):
-        if not isinstance(mended.get(key, []), list):
-            del mended[key]
-    if "required" in mended:
-        mended["required"] = list(dict.fromkeys(mended["required"]))
-    if isinstance(kind := mended.get("type"), str):
-        mended["type"] = _TYPES.get(kind.lower(), kind.lower())
-    if "array" in _types(mended):
-        mended.setdefault("items", {})
-    for key, value in mended.items():
+        if not isinstance(normal.get(key, []), list):
+            del normal[key]
+    if "required" in normal:
+        normal["required"] = list(dict.fromkeys(normal["required"]))
+    if isinstance(kind := normal.get("type"), str):
+        normal["type"] = _TYPES.get(kind.lower(), kind.lower())
+    if "array" in _types(normal):
+        normal.setdefault("items", {})
+    for key, value in normal.items():
         if key in _NAMED and isinstance(value, dict):
-            mended[key] = {name: _mended(each, root) for name, each in value.items()}
+            normal[key] = {name: _normalised(each, root) for name, each in value.items()}
         elif key in (*_COMBINERS, "prefixItems") and isinstance(value, list):
-            mended[key] = [_mended(each, root) for each in value]
+            normal[key] = [_normalised(each, root) for each in value]
         elif key in _SINGLE:
-            mended[key] = _mended(value, root)
-    return mended
+            normal[key] = _normalised(value, root)
+    return normal
 
 
 def _types(schema: Schema) -> list[str]:
@@ -110,27 +110,27 @@ class _Flattener:
             raise ToolError("its arguments are not an object")
         parts = [self.flat(part, inside) for part in schema.get("allOf", ())]
         if (reference := schema.get("$ref")) and reference not in inside:
-            parts.append(self.flat(pointed_at(reference, self._root), (*inside, reference)))
+            parts.append(self.flat(resolve_ref(reference, self._root), (*inside, reference)))
         parts += [self._either(schema[key], inside) for key in ("anyOf", "oneOf") if key in schema]
         own = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP}
         if not parts:
             return own
         required = [name for part in (own, *parts) for name in part.get("required", ())]
-        properties = _gathered([own, *parts], "allOf")
+        properties = _merged_properties([own, *parts], "allOf")
         return own | {"properties": properties, "required": list(dict.fromkeys(required))}
 
     def _either(self, choices: list[Any], inside: tuple[str, ...]) -> Schema:
         objects = [each for each in choices if not isinstance(each, dict) or "object" in _types(each)]
         if not (forms := [self.flat(each, inside) for each in objects]):
             raise ToolError("its arguments are not an object")
-        if len(told := list(dict.fromkeys(map(_form, forms)))) > 1:
-            self.remarks.append(f"Give the arguments in one of these forms: {'; '.join(told)}.")
+        if len(described := list(dict.fromkeys(map(_form, forms)))) > 1:
+            self.remarks.append(f"Give the arguments in one of these forms: {'; '.join(described)}.")
         needs = [form.get("required", ()) for form in forms]
         required = [name for name in needs[0] if all(name in need for need in needs)]
-        return {"properties": _gathered(forms, "anyOf"), "required": required}
+        return {"properties": _merged_properties(forms, "anyOf"), "required": required}
 
 
-def _gathered(parts: list[Schema], combiner: str) -> Schema:
+def _merged_properties(parts: list[Schema], combiner: str) -> Schema:
     found: dict[str, dict[str, Any]] = {}
     for part in parts:
         for name, schema in part.get("properties", {}).items():
@@ -144,14 +144,14 @@ def _gathered(parts: list[Schema], combiner: str) -> Schema:
 def _form(schema: Schema) -> str:
     required, properties = schema.get("required", ()), schema.get("properties", {})
 
-    def told(name: str) -> str:
+    def described(name: str) -> str:
         own = properties.get(name)
         fixed = [own["const"]] if isinstance(own, dict) and "const" in own else []
         if isinstance(own, dict) and len(own.get("enum", ())) == 1:
             fixed = own["enum"]
         return name + "".join(f"={json.dumps(value)}" for value in fixed) + "?" * (name not in required)
 
-    return f"({', '.join(map(told, dict.fromkeys([*required, *properties])))})"
+    return f"({', '.join(map(described, dict.fromkeys([*required, *properties])))})"
 
 
 def _acceptable(names: list[str]) -> dict[str, str]:

@@ -1,19 +1,18 @@
-"""The `script` toolset: fixed commands, whose arguments travel as environment variables."""
+"""Implements the `script` toolset: fixed commands that take their arguments as environment variables."""
 
 import json
 import re
 
-from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, Value, json_text
+from orchestrator.config.values import Section, Value, json_text, read_required
 from orchestrator.model.team import Script, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import launch
 from orchestrator.tools.paths import directory
 from orchestrator.tools.shell import DEFAULT_SECONDS, report
-from orchestrator.tools.tool import bound
+from orchestrator.tools.tool import bind_placeholders
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -28,9 +27,6 @@ def _read_script(name: str, value: Value) -> Script:
                 schema.error("cannot name an environment variable. Use only A-Z, a-z, 0-9 and _.")
             if not schema.is_mapping:
                 schema.error("not a schema. Describe the argument, as in `{type: string}`.")
-        for item in keys["required"].items():
-            if item.name() not in arguments:
-                item.error(f"{quoted(item.name())} is not in `args`. {suggest(item.name(), arguments)}")
         return Script(
             name=name,
             cmd=keys["cmd"].required("the command to run"),
@@ -38,7 +34,7 @@ def _read_script(name: str, value: Value) -> Script:
             args_json=json_text(
                 {key: schema.data() for key, schema in arguments.items() if schema.is_mapping}
             ),
-            required=keys["required"].names(),
+            required=read_required(keys, arguments),
             env=read_variables(keys["env"]),
             working_dir=keys["working_dir"].template().strip() or None,
         )
@@ -64,7 +60,7 @@ def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
 
     async def run(arguments: Arguments) -> Output:
         cwd = directory(script.working_dir, place)
-        command, env = bound(script.cmd, launch.environment(place, toolset.env | script.env))
+        command, env = bind_placeholders(script.cmd, launch.environment(place, toolset.env | script.env))
         # An argument that was left out must not pick up the caller's variable of the same name.
         for name in declared.keys() - toolset.env.keys() - script.env.keys():
             env.pop(name, None)

@@ -1,6 +1,4 @@
-"""The `session_plan` toolset: one plan, which the agents of a session pass to each other."""
-
-from dataclasses import replace
+"""Implements the `session_plan` toolset: one plan that the agents of a session share."""
 
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section
@@ -8,7 +6,7 @@ from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools.notes import Notebook
 from orchestrator.tools.plan import within_limit
-from orchestrator.tools.tool import ToolError, fields, string
+from orchestrator.tools.tool import ToolError, fields, harmless, string
 
 _KEY = "plan"
 
@@ -43,4 +41,4 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         Tool("read_session_plan", "Read the plan.", fields(), show),
         Tool("exit_plan_mode", "Say that the plan is ready.", fields(), finish),
     )
-    return Kit(tuple(replace(tool, writes=False, free=True, repeatable=True) for tool in tools))
+    return Kit(harmless(*tools))

@@ -1,4 +1,4 @@
-"""The `shell` toolset: commands that are waited for."""
+"""Implements the `shell` toolset, which runs a command and waits for its output."""
 
 from dataclasses import replace
 

@@ -1,11 +1,11 @@
-"""Skills: instructions that the model loads when it needs them. An agent's `skills` key adds this toolset."""
+"""Finds skills (`SKILL.md` instructions), and gives the model tools to load them on demand."""
 
 import asyncio
 import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.system.git_root import folders_from_git_root
 from orchestrator.tools import files
 from orchestrator.tools.surroundings import LEFT_OUT
-from orchestrator.tools.tool import ToolError, fields, string
+from orchestrator.tools.tool import ToolError, fields, harmless, string
 
 SKILL_LIMIT = 200
 _FOLDER_LIMIT = 2_000
@@ -41,7 +41,7 @@ class Skill:
     text: str
     folder: Path | None = None
     listed: bool = True
-    """Otherwise it is loaded only when the user names it."""
+    """If false, it is loaded only when the user names it."""
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -68,7 +68,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             raise ToolError("That is not one of the skill's own files.")
         if not site.readable(str(path)):
             raise ToolError("The permission rules do not let that file be read unasked.")
-        return await asyncio.to_thread(files.read, path, files.Known())
+        return await asyncio.to_thread(files.read, path, files.LastSeen())
 
     tools = (
         Tool(SKILL_TOOL, "Load a skill's instructions.", fields(name=_NAME), read_skill),
@@ -79,7 +79,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             read_file,
         ),
     )
-    offered = tuple(replace(tool, writes=False, free=True, parallel=True, repeatable=True) for tool in tools)
+    offered = harmless(*tools, parallel=True)
 
     async def load() -> Kit:
         found, warnings = await asyncio.to_thread(
@@ -95,7 +95,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 def discover(
     toolset: Toolset, cwd: Path, env: Mapping[str, str], loadable: Loadable = lambda path, project: True
 ) -> tuple[dict[str, Skill], list[str]]:
-    """Of two with one name, the one that is nearer to the work wins."""
+    """Returns the skills and any warnings. Of two with the same name, the one nearer to `cwd` wins."""
     options, found, warnings = json.loads(toolset.options_json), dict[str, Skill](), []
     for file, allowed in _skill_files(cwd, env, loadable) if options["local"] else ():
         try:
@@ -123,7 +123,7 @@ def _skill_files(cwd: Path, env: Mapping[str, str], loadable: Loadable) -> Itera
 
 
 def _below(root: Path) -> Iterator[tuple[Path, Path]]:
-    """Each skill's file, as it was found and as it really is."""
+    """Yields each skill file's path, as found and with links resolved."""
     for folder, below, names in islice(os.walk(root, followlinks=True), _FOLDER_LIMIT):
         below.sort()
         if name := next((name for name in names if name.lower() == "skill.md"), None):

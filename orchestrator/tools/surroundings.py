@@ -1,4 +1,4 @@
-"""What an agent is told about the place where it runs."""
+"""Gathers prompt files, such as AGENTS.md, and facts about the machine for an agent's system prompt."""
 
 import os
 import platform
@@ -14,7 +14,7 @@ from orchestrator.model.items import PromptFile
 from orchestrator.system.git_root import git_root
 
 _CUSTOMARY = {"AGENTS.md", "CLAUDE.md"}
-"""Whoever names both wants whichever the project has, if any."""
+"""If an agent names both, it is normal for either to be missing."""
 LEFT_OUT = "it leads out of the project, or a permission rule holds it back."
 
 
@@ -25,7 +25,7 @@ def prompt_files(
     agent_file: Path,
     loadable: Callable[[Path, Path], bool] = lambda path, project: True,
 ) -> tuple[tuple[PromptFile, ...], tuple[str, ...]]:
-    """For each name, the nearest such file at or above `cwd`, then the one in the home directory.
+    """Finds, for each name, the nearest such file at or above `cwd`, then the one in the home directory.
 
     A missing file is only a warning, because one agent file serves projects with and without an AGENTS.md.
     """

@@ -1,4 +1,4 @@
-"""The `tasks` toolset: work with priorities and dependencies, which outlasts a session."""
+"""Implements the `tasks` toolset: a task list with priorities and dependencies that outlasts a session."""
 
 import json
 from dataclasses import replace
@@ -9,8 +9,8 @@ from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section, json_text
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
-from orchestrator.tools.notes import Notebook, read_path, shared_as, worded
-from orchestrator.tools.tool import ToolError, fields, string, strings
+from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
+from orchestrator.tools.tool import ToolError, fields, harmless, string, strings
 
 Task = dict[str, Any]
 _INSTRUCTIONS = """\
@@ -35,7 +35,8 @@ def read(keys: Section, source: Source) -> Fields:
 
 def kit(toolset: Toolset, site: Site) -> Kit:
     place = site.place
-    tasks = _Tasks(Notebook(place, "task", lambda: shared_as("task", toolset, place) or f"task:{place.cwd}"))
+    book = Notebook(place, "task", lambda: shared_scope("task", toolset, place) or f"task:{place.cwd}")
+    tasks = _Tasks(book)
     link = fields(taskId=_ID, dependsOnId=string("The id of the task that comes first"))
     changing = (
         Tool("create_task", "Add a task.", fields(_NEW, **_FIELDS), tasks.create),
@@ -45,7 +46,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             fields([*_NEW, "title"], id=_ID, status=_STATUS, **_FIELDS),
             tasks.update,
         ),
-        Tool("delete_task", "Remove a task.", fields(id=_ID), tasks.delete),
+        Tool("delete_task", "Remove a task.", fields(id=_ID), book.delete),
         Tool("add_dependency", "Make a task wait for another.", link, lambda given: tasks.link(given, True)),
         Tool(
             "remove_dependency",
@@ -64,10 +65,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         ),
         Tool("next_task", "Give the most urgent task that can be worked on.", fields(), tasks.next),
     )
-    tools = (*(replace(tool, mutates=True) for tool in changing), *reading)
-    return Kit(
-        tuple(replace(tool, writes=False, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS
-    )
+    return Kit(harmless(*(replace(tool, mutates=True) for tool in changing), *reading), _INSTRUCTIONS)
 
 
 class _Tasks:
@@ -89,15 +87,9 @@ class _Tasks:
         others = [key for key in json.loads(note.text)["dependencies"] if key != other and key in current]
         return _saved(note, {"dependencies": others + [other] * wanted}, current)
 
-    async def delete(self, arguments: Arguments) -> Output:
-        note = self._book.find(arguments["id"], await self._book.current())
-        return Output(
-            f"Deleted {note.key}.", notes=(note.model_copy(update={"text": "", "status": "deleted"}),)
-        )
-
     async def get(self, arguments: Arguments) -> Output:
         current = await self._book.current()
-        return Output(json_text(_standing(current)[self._book.find(arguments["id"], current).key]))
+        return Output(json_text(_with_blocked(current)[self._book.find(arguments["id"], current).key]))
 
     async def find(self, arguments: Arguments) -> Output:
         found = [task for task in await self._ranked() if arguments.items() <= task.items()]
@@ -108,11 +100,11 @@ class _Tasks:
         return Output(next(map(json_text, ready), "No task can be worked on."))
 
     async def _ranked(self) -> list[Task]:
-        tasks = _standing(await self._book.current()).values()
+        tasks = _with_blocked(await self._book.current()).values()
         return sorted(tasks, key=lambda task: _PRIORITIES.index(task["priority"]))
 
 
-def _standing(current: dict[str, Note]) -> dict[str, Task]:
+def _with_blocked(current: dict[str, Note]) -> dict[str, Task]:
     tasks = {key: {"id": key} | json.loads(note.text) for key, note in current.items()}
     for task in tasks.values():
         task["dependencies"] = [key for key in task["dependencies"] if key in tasks]
@@ -124,8 +116,10 @@ def _standing(current: dict[str, Note]) -> dict[str, Task]:
 def _saved(note: Note, changes: Arguments, current: dict[str, Note]) -> Output:
     if unknown := [key for key in changes.get("dependencies", ()) if key not in current]:
         raise ToolError(f"There is no task with the id {', '.join(unknown)}.")
-    current[note.key] = note.model_copy(update={"text": worded(json_text(json.loads(note.text) | changes))})
-    tasks = _standing(current)
+    current[note.key] = note.model_copy(
+        update={"text": checked_note(json_text(json.loads(note.text) | changes))}
+    )
+    tasks = _with_blocked(current)
     try:
         TopologicalSorter({key: task["dependencies"] for key, task in tasks.items()}).prepare()
     except CycleError:

@@ -1,10 +1,12 @@
-"""The `think` toolset. The call itself is the record, so there is nothing to keep."""
+"""Implements the `think` toolset, which lets the model write down its reasoning and has no other effect."""
 
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.tool import fields, string
+from orchestrator.tools.tool import fields, harmless, string
+
+_INSTRUCTIONS = "Use think to weigh a result or plan the next steps before a difficult action."
 
 
 async def _think(arguments: Arguments) -> Output:
@@ -21,9 +23,5 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         "Write down your reasoning. It changes nothing and fetches nothing.",
         fields(thought=string("What you are working out")),
         _think,
-        writes=False,
-        free=True,
-        parallel=True,
-        repeatable=True,
     )
-    return Kit((tool,), "Use think to weigh a result or plan the next steps before a difficult action.")
+    return Kit(harmless(tool, parallel=True), _INSTRUCTIONS)

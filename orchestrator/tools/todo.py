@@ -1,14 +1,13 @@
-"""The `todo` toolset."""
+"""Implements the `todo` toolset, a checklist that the model keeps for work of several steps."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools.notes import Notebook
-from orchestrator.tools.tool import fields, string, strings
+from orchestrator.tools.tool import fields, harmless, string, strings
 
 _INSTRUCTIONS = """\
 Todos: for work of several steps, list the steps first, and update each one as you start and finish it. \
@@ -58,9 +57,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         Tool("list_todos", "List the todos with their ids and status.", fields(), list_all, parallel=True),
     )
     # A note is committed with its call's result, so a call that a crash cut short left nothing behind.
-    return Kit(
-        tuple(replace(tool, writes=False, free=True, repeatable=True) for tool in tools), _INSTRUCTIONS
-    )
+    return Kit(harmless(*tools), _INSTRUCTIONS)
 
 
 def _listing(notes: Iterable[Note]) -> str:

@@ -1,16 +1,17 @@
-"""What toolsets are written with: schemas, errors and placeholders."""
+"""Provides what toolsets share: JSON schema builders, argument validation and placeholder expansion."""
 
 import hashlib
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 from orchestrator.config.expand import ENV_PLACEHOLDER, expand, expand_path, value_of
 from orchestrator.model.errors import SegueError
-from orchestrator.model.tools import Arguments, Output, Schema
+from orchestrator.model.tools import Arguments, Output, Schema, Tool
 
 _NAME_LIMIT = 64
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
@@ -23,7 +24,7 @@ _JSON_TYPES: dict[type, tuple[str, ...]] = {
 
 
 class ToolError(SegueError):
-    """Trouble that the model is told about, in words that help it to do better."""
+    """An error that is returned to the model, worded to help it correct the call."""
 
 
 def string(description: str) -> Schema:
@@ -47,8 +48,24 @@ def fields(optional: Collection[str] = (), /, **properties: Schema) -> Schema:
     return {"type": "object", "properties": properties, "required": required}
 
 
+def harmless(*tools: Tool, parallel: bool = False) -> tuple[Tool, ...]:
+    """Marks tools that write no files, need no approval and are safe to run again after a crash."""
+    return tuple(
+        replace(tool, writes=False, free=True, repeatable=True, parallel=parallel or tool.parallel)
+        for tool in tools
+    )
+
+
+def one_or_many(arguments: Arguments, key: str, limit: int, noun: str) -> list[str]:
+    """Joins an argument such as `path` with its plural, `paths`."""
+    values = [*([arguments[key]] if key in arguments else []), *arguments.get(f"{key}s", [])]
+    if not 0 < len(values) <= limit:
+        raise ToolError(f"Give from 1 to {limit} {noun}.")
+    return values
+
+
 def tool_name(name: str) -> str:
-    """As model APIs take it. Names that differ stay apart."""
+    """Returns a name that model APIs accept. Different names stay different."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and 0 < len(name) <= _NAME_LIMIT:
         return name
@@ -56,7 +73,7 @@ def tool_name(name: str) -> str:
 
 
 def joined(parts: Sequence[Output]) -> Output:
-    """One output for several things that a call asked for. It fails only if they all did."""
+    """Combines several outputs into one, which is an error only if they all are."""
     return Output(
         "\n\n".join(part.text for part in parts),
         error=all(part.error for part in parts),
@@ -76,7 +93,7 @@ def parse_arguments(text: str) -> Arguments:
 
 
 def checked(arguments: Arguments, schema: Schema) -> Arguments:
-    """The arguments without null fields, if they fit the schema."""
+    """Validates the arguments against the schema, and returns them without null fields."""
     # Imported at the first call, so that a session without one never pays for it.
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import UnknownType
@@ -97,7 +114,7 @@ def checked(arguments: Arguments, schema: Schema) -> Arguments:
 
 
 def unquoted(value: Any, schema: Any, root: Any = None) -> Any:
-    """Models often send a list, an object or a number as a string that holds its JSON. This reads those."""
+    """Decodes lists, objects and numbers that a model sent as JSON strings, as models often do."""
     root = root or schema
     forms = _forms(schema, root)
     kinds = [form.get("type") for form in forms if not form.keys() & {"$ref", "anyOf", "oneOf", "allOf"}]
@@ -117,20 +134,20 @@ def unquoted(value: Any, schema: Any, root: Any = None) -> Any:
 
 
 def _forms(schema: Any, root: Any) -> list[Schema]:
-    """A schema, and those that it refers to or offers a choice of."""
+    """Returns a schema with those that it refers to or combines."""
     forms = [schema] if isinstance(schema, dict) else []
     for form in forms:
         more = [
             each for key in ("anyOf", "oneOf", "allOf") if type(form.get(key)) is list for each in form[key]
         ]
-        for other in (*more, pointed_at(form.get("$ref"), root)):
+        for other in (*more, resolve_ref(form.get("$ref"), root)):
             if isinstance(other, dict) and not any(other is known for known in forms):
                 forms.append(other)
     return forms
 
 
-def pointed_at(reference: object, document: object) -> Any:
-    """What a `$ref` names in its own document, or None."""
+def resolve_ref(reference: object, document: object) -> Any:
+    """Resolves a `$ref` within its own document, or returns None."""
     if not isinstance(reference, str) or not re.match(r"#(/|$)", reference):
         return None
     for part in unquote(reference).split("/")[1:]:
@@ -153,24 +170,23 @@ def _tidied(value: Any, schema: Any) -> Any:
 
 
 def expanded(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """Settings with `${env.X}` filled in."""
     return {name: expand(value, env) for name, value in values.items()}
 
 
 def variables(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """`expanded`, for a process's environment, where a value may be a path that begins with `~/`."""
-    return {name: word(value, env) for name, value in values.items()}
+    """Expands a process's variables, whose values may be paths that begin with `~/`."""
+    return {name: expand_word(value, env) for name, value in values.items()}
 
 
-def word(text: str, env: Mapping[str, str]) -> str:
-    """A variable's value or a program's argument, in which `~` is the home where a path would begin."""
+def expand_word(text: str, env: Mapping[str, str]) -> str:
+    """Expands placeholders in a value or an argument, and `~` where a path would begin."""
     if found := re.fullmatch(r"(--?[\w-]+=)?(~(?:[\w.-]*/.*)?)", text):
         return (found[1] or "") + expand_path(found[2], env)
     return expand(text, env)
 
 
-def bound(command: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """A command and its environment, with each `${env.X}` made a shell variable, so no value is run."""
+def bind_placeholders(command: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """Turns each `${env.X}` in a command into a shell variable, so that no value is run as code."""
     variables = dict(env)
 
     def bind(placeholder: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Downloading a page and turning it into text. Only a call that needs them pays for these imports."""
+"""Makes HTTP requests for the web toolsets, blocking private addresses, and converts pages to text."""
 
 import asyncio
 import socket
@@ -20,7 +20,7 @@ from orchestrator.tools.files import as_text
 from orchestrator.tools.tool import ToolError
 
 BODY_LIMIT = 2_000_000
-"""Bytes, after decompression."""
+"""In bytes, after decompression."""
 REDIRECT_LIMIT = 10
 _CONNECT_SECONDS = 10
 
@@ -28,7 +28,7 @@ warnings.filterwarnings("ignore", category=UnusualUsageWarning)
 
 
 @dataclass(frozen=True)
-class Page:
+class WebPage:
     url: httpx2.URL
     response: httpx2.Response
     body: bytes
@@ -36,36 +36,38 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Ask:
+class WebRequest:
     url: str
     method: str = "GET"
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
 
 
-async def get(ask: Ask, toolset: Toolset, permitted: Callable[[str], bool], limit: int = BODY_LIMIT) -> Page:
+async def get(
+    request: WebRequest, toolset: Toolset, permitted: Callable[[str], bool], limit: int = BODY_LIMIT
+) -> WebPage:
     """Each redirect is checked like the first address. Headers never follow one to another site."""
     try:
-        url = httpx2.URL(ask.url.strip())
+        url = httpx2.URL(request.url.strip())
         for _ in range(REDIRECT_LIMIT + 1):
             if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 2**16:
                 raise ToolError(f"{url} is not an http or https URL.")
             if not permitted(str(url)):
                 raise ToolError(f"A permission rule denies {url}.")
-            page = await _first_answer(url, await _admitted(url, toolset), ask, limit)
+            page = await _first_answer(url, await _allowed_addresses(url, toolset), request, limit)
             if not page.response.has_redirect_location:
                 return page
             left, url = url, url.join(page.response.headers["location"])
             if (url.scheme, url.netloc) != (left.scheme, left.netloc):
-                ask = Ask(ask.url)
+                request = WebRequest(request.url)
             elif page.response.status_code not in (307, 308):
-                ask = Ask(ask.url, headers=ask.headers)
+                request = WebRequest(request.url, headers=request.headers)
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
         raise ToolError(f"The request failed: {str(error) or type(error).__name__}") from None
     raise ToolError(f"There were more than {REDIRECT_LIMIT} redirects.")
 
 
-async def _admitted(url: httpx2.URL, toolset: Toolset) -> list[str]:
+async def _allowed_addresses(url: httpx2.URL, toolset: Toolset) -> list[str]:
     host = url.raw_host.decode()
     if toolset.allowed_domains and not any(addresses.covers(each, host) for each in toolset.allowed_domains):
         raise ToolError(f"{url.host} is not in allowed_domains: {', '.join(toolset.allowed_domains)}.")
@@ -88,25 +90,25 @@ async def _resolve(url: httpx2.URL) -> list[str]:
     return list(dict.fromkeys(str(answer[4][0]) for answer in answers))
 
 
-async def _first_answer(url: httpx2.URL, found: list[str], ask: Ask, limit: int) -> Page:
+async def _first_answer(url: httpx2.URL, found: list[str], request: WebRequest, limit: int) -> WebPage:
     for address in found[:-1]:
         with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
-            return await _request(url, address, ask, limit)
-    return await _request(url, found[-1], ask, limit)
+            return await _request(url, address, request, limit)
+    return await _request(url, found[-1], request, limit)
 
 
-async def _request(url: httpx2.URL, address: str, ask: Ask, limit: int) -> Page:
-    """Connects to the very address that was checked: a second lookup, or a proxy's, could give another."""
+async def _request(url: httpx2.URL, address: str, request: WebRequest, limit: int) -> WebPage:
+    """Connects to the address that was checked, because a second lookup or a proxy could give another."""
     headers = httpx2.Headers({"User-Agent": "Segue"})
-    headers.update(ask.headers)
+    headers.update(request.headers)
     headers["Host"] = url.netloc.decode()
     async with (
         httpx2.AsyncClient(trust_env=False, timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS)) as client,
         client.stream(
-            ask.method,
+            request.method,
             url.copy_with(host=address),
             headers=headers,
-            content=ask.body,
+            content=request.body,
             extensions={"sni_hostname": url.raw_host.decode()},
         ) as response,
     ):
@@ -115,10 +117,10 @@ async def _request(url: httpx2.URL, address: str, ask: Ask, limit: int) -> Page:
             body += chunk
             if len(body) > limit:
                 break
-        return Page(url, response, bytes(body))
+        return WebPage(url, response, bytes(body))
 
 
-def render(page: Page, form: str) -> Output:
+def render(page: WebPage, form: str) -> Output:
     response, body, cut = page.response, page.body[:BODY_LIMIT], len(page.body) > BODY_LIMIT
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     heading = f"HTTP {response.status_code}, {kind or 'no content type'}, from {page.url}"

@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.agent_file.load import load_agent_file
 from orchestrator.model.errors import BadInput
-from orchestrator.tools.definitions import revealed
+from orchestrator.tools.definitions import with_secrets
 
 REMOTE = "{type: mcp, remote: {url: 'https://%s.example/mcp', headers: {%s}}}"
 
@@ -36,7 +36,7 @@ def toolsets(tmp_path):
 def test_a_literal_secret_is_not_in_the_team_and_is_read_again_for_use(toolsets, toolset):
     [stored] = toolsets(toolset, more="mcps: {shared: {command: x, env: {KEY: hunter2}}}")
     assert "hunter2" not in stored.model_dump_json()
-    assert "hunter2" in revealed(stored).model_dump_json()
+    assert "hunter2" in with_secrets(stored).model_dump_json()
 
 
 def test_variables_and_plain_settings_need_no_file(toolsets):
@@ -48,10 +48,10 @@ def test_variables_and_plain_settings_need_no_file(toolsets):
 def test_a_new_secret_is_taken_up_but_never_another_servers(toolsets, tmp_path):
     [stored] = toolsets(REMOTE % ("a", "Key: one"))
     toolsets(REMOTE % ("a", "Key: two"))
-    assert revealed(stored).headers == {"Key": "two"}
+    assert with_secrets(stored).headers == {"Key": "two"}
     toolsets(REMOTE % ("b", "Key: three"))
     with pytest.raises(BadInput, match="has changed"):
-        revealed(stored)
+        with_secrets(stored)
     (tmp_path / "agent.yaml").unlink()
     with pytest.raises(BadInput, match="missing"):
-        revealed(stored)
+        with_secrets(stored)

@@ -147,7 +147,7 @@ def test_a_link_that_appears_after_a_path_was_judged_is_not_followed(tmp_path, c
     (outside := tmp_path / "outside").mkdir()
     (outside / "a.txt").write_text("private")
     (cwd / "sub").symlink_to(outside)
-    for act in (files.load, lambda path: files.write(path.with_name("b.txt"), "x", files.Known())):
+    for act in (files.load, lambda path: files.write(path.with_name("b.txt"), "x", files.LastSeen())):
         with pytest.raises(ToolError, match="moved or replaced"):
             act(cwd / "sub" / "a.txt")
     assert [path.name for path in outside.iterdir()] == ["a.txt"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.model.errors import SegueError
-from orchestrator.tools import mcp_link
+from orchestrator.tools import mcp_connection
 from tests.tools.bench import call, eventually, gone, pid_in
 
 SCRIPT = str(Path(__file__).with_name("scripted_server.py"))
@@ -87,7 +87,7 @@ def test_a_long_result_is_cut_and_an_overlong_one_is_never_held(bench):
 
 
 def test_an_unanswered_call_keeps_the_server_and_a_frozen_server_is_replaced(bench, monkeypatch):
-    monkeypatch.setattr(mcp_link, "CALL_SECONDS", 0.5)
+    monkeypatch.setattr(mcp_connection, "CALL_SECONDS", 0.5)
     tools = bench(server())
     first = tools.text("pid")
     assert "no answer in 0.5 s" in tools.error("ignore")

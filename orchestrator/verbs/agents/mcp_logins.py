@@ -25,7 +25,7 @@ class SignIn(Request):
     def handle(self, connection: Connection) -> str:
         import asyncio
 
-        from orchestrator.tools.definitions import revealed
+        from orchestrator.tools.definitions import with_secrets
         from orchestrator.tools.mcp_login import sign_in, sign_out
         from orchestrator.tools.mcp_server import label_of
 
@@ -36,7 +36,7 @@ class SignIn(Request):
         if (name := self.server or "".join(remote)) not in remote:
             raise BadInput(f"Name one of the file's remote MCP servers: {', '.join(remote)}.")
         connection.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        given = revealed(remote[name]), mcp_logins(connection.home), connection.env
+        given = with_secrets(remote[name]), mcp_logins(connection.home), connection.env
         asyncio.run(
             sign_out(*given) if self.out else sign_in(*given, lambda url: connection.tell(Visit(url=url)))
         )

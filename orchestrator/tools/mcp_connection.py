@@ -1,4 +1,4 @@
-"""One connection to an MCP server.
+"""Keeps one connection to an MCP server, over stdio or HTTP.
 
 The SDK's connection must be opened and closed by the same task, and its failure cancels that task. So each
 has a task of its own, and callers from any other task only send requests through it.
@@ -24,7 +24,7 @@ from orchestrator.system.process import Capture, guarded
 from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
 from orchestrator.tools.mcp_login import signed_in
 from orchestrator.tools.paths import directory
-from orchestrator.tools.tool import ToolError, expanded, variables, word
+from orchestrator.tools.tool import ToolError, expand_word, expanded, variables
 
 START_SECONDS = 60
 CALL_SECONDS = 120
@@ -35,18 +35,18 @@ _PROBE_SECONDS = 2
 _CLOSE_SECONDS = 6
 
 
-class Link:
+class McpConnection:
     def __init__(self, toolset: Toolset, place: Place, label: str) -> None:
         self._toolset, self._place, self.label = toolset, place, label
         self._tools: list[types.Tool] = []
         self.changed = False
-        """The server has said that its tools are not those that were last listed."""
+        """True once the server announces that its tool list has changed."""
         self.instructions = ""
         self._client: Client | None = None
-        self._trouble = ""
+        self._failure = ""
         self._stderr = Capture(2_000)
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
-        self._task = asyncio.create_task(self._hold())
+        self._task = asyncio.create_task(self._stay_connected())
 
     @property
     def over(self) -> bool:
@@ -55,7 +55,7 @@ class Link:
     async def ready(self) -> Client:
         await self._settled.wait()
         if self._client is None:
-            raise self._error(f"could not start: {self._trouble or 'it was stopped'}")
+            raise self._error(f"could not start: {self._failure or 'it was stopped'}")
         return self._client
 
     async def list_tools(self) -> list[types.Tool]:
@@ -80,9 +80,9 @@ class Link:
         except TimeoutError:
             trouble = f"gave no answer in {seconds:g} s"
         except Exception as error:
-            trouble = f"failed the call: {self._trouble or _cause(error)}"
+            trouble = f"failed the call: {self._failure or _cause(error)}"
         if not self.over and await self._responds(client, min(seconds, _PROBE_SECONDS)):
-            raise ToolError(self._told(f"{trouble}."))
+            raise ToolError(self._message(f"{trouble}."))
         await self.close()
         raise self._error(f"{trouble}. The call's outcome is unknown. The next call connects afresh.")
 
@@ -96,14 +96,14 @@ class Link:
         self._settled.set()
 
     async def _responds(self, client: Client, seconds: float) -> bool:
-        """Tells one bad call from a stuck or restarted server, so that a sound one keeps its state."""
+        """Tells one bad call from a stuck or restarted server, so that a healthy one keeps its state."""
         with suppress(Exception):
             async with asyncio.timeout(seconds):
                 await client.list_tools(cache_mode="bypass")
                 return True
         return False
 
-    async def _hold(self) -> None:
+    async def _stay_connected(self) -> None:
         seconds = self._toolset.lifecycle.startup_timeout or self._toolset.timeout or START_SECONDS
         try:
             async with asyncio.timeout(seconds) as limit, self._connect() as client:
@@ -117,18 +117,18 @@ class Link:
                 finally:
                     listening.cancel()
         except TimeoutError:
-            self._trouble = f"it gave no answer in {seconds:g} s"
+            self._failure = f"it gave no answer in {seconds:g} s"
         except Exception as error:
-            self._trouble = _cause(error)
+            self._failure = _cause(error)
         finally:
             self._closing.set()
             self._settled.set()
 
-    async def _heard(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         self.changed |= isinstance(message, types.ToolListChangedNotification)
 
     async def _listen(self, client: Client) -> None:
-        """Servers of the newer protocol tell only those who ask. Older ones refuse, and tell everyone."""
+        """Subscribes to tool list changes. Older servers refuse, but notify without a subscription."""
         if (tools := client.server_capabilities.tools) and tools.list_changed:
             with suppress(Exception):
                 async with client.listen(tools_list_changed=True) as changes:
@@ -140,7 +140,7 @@ class Link:
         toolset, env = self._toolset, self._place.env
         async with AsyncExitStack() as stack:
             if toolset.url is None:
-                argv = [word(part, env) for part in toolset.command]
+                argv = [expand_word(part, env) for part in toolset.command]
                 env = {**env, **variables(toolset.env, env)}
                 if "/" not in argv[0] and not shutil.which(argv[0], path=env.get("PATH")):
                     raise ToolError(f"`{argv[0]}` is not on PATH. Install it, or give its full path")
@@ -168,16 +168,19 @@ class Link:
                     )
             yield await stack.enter_async_context(
                 Client(
-                    transport, validate_tool_results=False, message_handler=self._heard, middleware=[_lenient]
+                    transport,
+                    validate_tool_results=False,
+                    message_handler=self._on_message,
+                    middleware=[_lenient],
                 )
             )
 
     def _error(self, trouble: str) -> ToolError:
         printed = self._stderr.text.strip()
-        return ToolError(self._told(f"{trouble}\nIt printed: {printed}" if printed else trouble))
+        return ToolError(self._message(f"{trouble}\nIt printed: {printed}" if printed else trouble))
 
-    def _told(self, trouble: str) -> str:
-        """Errors quote URLs and headers, and go into the log, so each placeholder takes its value's place."""
+    def _message(self, trouble: str) -> str:
+        """Replaces variables' values with their placeholders, because errors are stored in the log."""
         toolset = self._toolset
         for setting in (
             toolset.url or "",
@@ -204,7 +207,7 @@ async def _list_tools(client: Client) -> list[types.Tool]:
 
 
 async def _lenient(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """The SDK refuses a whole list of tools over one schema, so each gets past it inside a sound one."""
+    """Wraps each schema in a valid one, because the SDK rejects a whole list over one bad schema."""
     result = await send(message)
     for tool in result.get("tools", ()) if message.method == "tools/list" else ():
         sent = tool.get("inputSchema") or {}
@@ -225,7 +228,7 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def _piped_to(capture: Capture) -> Iterator[TextIO]:
-    """A file for a child to write to. A real one would fill the disk under a talkative server."""
+    """Yields a pipe for a child's standard error. With a real file, a noisy server could fill the disk."""
     loop = asyncio.get_running_loop()
     source, sink = os.pipe()
     os.set_blocking(source, False)
