@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from eventstore.records import Envelope
 from orchestrator.model.engine import Delta, Engine, Watch
 from orchestrator.model.errors import Remedy, SegueError, Stopped
+from orchestrator.model.listing import SESSION_ID_LENGTH
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import Archive
@@ -17,7 +18,6 @@ from orchestrator.verbs.blockers import blocker, explain
 from orchestrator.verbs.idempotency import Once
 from orchestrator.verbs.permission import Caller
 from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
-from orchestrator.model.listing import SESSION_ID_LENGTH
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")

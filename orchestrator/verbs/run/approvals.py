@@ -3,8 +3,8 @@
 from eventstore.records import Envelope
 from orchestrator.model import listing
 from orchestrator.model.errors import BadInput, Remedy
-from orchestrator.model.tools import LEAVING
 from orchestrator.model.listing import Info
+from orchestrator.model.tools import LEAVING
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.session.events import ApprovalRequested, RuleAdded

@@ -17,6 +17,7 @@ from orchestrator.config import task_file
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command
 from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.model.listing import Info
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
@@ -29,7 +30,6 @@ from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, sessions
 from orchestrator.verbs.run.follow import standing
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
-from orchestrator.model.listing import Info
 
 CONCURRENCY = 8
 MAX_CONCURRENCY = 10_000
