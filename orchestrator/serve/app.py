@@ -24,7 +24,7 @@ from orchestrator.serve.feeds import Feeds
 from orchestrator.serve.guard import Guard, is_loopback
 from orchestrator.serve.limits import Limits
 from orchestrator.serve.metrics import Metrics
-from orchestrator.serve.problems import Refused, invalid, problem
+from orchestrator.serve.problems import SERVER_FAILED, Refused, invalid, problem
 from orchestrator.transport.host import Host
 
 
@@ -84,9 +84,7 @@ async def _as_problem(_: Request, error: Exception) -> Response:
             return problem(invalid(error.errors()))
         case HTTPException():
             return problem(Refused(error.status_code, f"{error.detail}."))
-    return problem(
-        error if isinstance(error, SegueError) else SegueError("The server failed. See its output.")
-    )
+    return problem(error if isinstance(error, SegueError) else SegueError(SERVER_FAILED))
 
 
 def listen(name: str, port: int) -> socket.socket:

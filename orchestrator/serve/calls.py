@@ -1,6 +1,7 @@
 """Carrying a verb out for the holder of a request's token."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +12,12 @@ from typing import TypeVar
 from starlette.requests import Request
 
 from orchestrator.model.engine import EngineStatus
-from orchestrator.model.errors import SegueError
 from orchestrator.serve.limits import Limits, Places
 from orchestrator.serve.metrics import Metrics
 from orchestrator.serve.problems import Refused
 from orchestrator.serve.threads import Replied, news_of
 from orchestrator.transport.host import Host
-from orchestrator.verbs.catalogue import name_of
+from orchestrator.transport.wire import name_of
 from orchestrator.verbs.verb import Data, Tick, Update, Verb, Write
 
 R = TypeVar("R")
@@ -68,6 +68,8 @@ class Calls:
                 self._in_force, self._checked_at = set(await asyncio.to_thread(self.host.tokens)), began
                 self.engine = await asyncio.to_thread(self.host.tend)
                 self.ready = self.engine.problem is None
-            except SegueError:
+            except Exception as error:  # If this loop ended, revoked tokens would keep their streams.
+                if self.ready:
+                    logging.getLogger("segue").warning("The server is not ready: %r", error)
                 self.ready = False
             await asyncio.sleep(1)

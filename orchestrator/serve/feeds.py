@@ -1,25 +1,25 @@
 """Sessions' events as server-sent events. One thread watches for all streams, and each has only a cursor."""
 
 import asyncio
+import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 
-from orchestrator.model.errors import SegueError
+from sse_starlette import ServerSentEvent
+
+from orchestrator.serve import sse
 from orchestrator.serve.limits import Places
 from orchestrator.serve.threads import news_of
-from orchestrator.transport import wire
 from orchestrator.transport.host import Host
-from orchestrator.verbs.catalogue import name_of
+from orchestrator.transport.wire import name_of
 from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.run.follow import Advanced, Printed, Thought, WatchSessions, Wrote
 from orchestrator.verbs.verb import Observer, Tick, Update
 
-PING_SECONDS = 15
-PING = b": ping\n\n"
 _PAGE = 200
 _FRAME, _FRAME_A_STREAM = 0.02, 0.001
 """The more streams are open, the more each is sent at once, so that together they take little CPU."""
@@ -27,9 +27,7 @@ _LIVE_PIECES = 1000
 """A reader that is further behind misses live text. It still gets every event."""
 
 
-def frame(kind: str | None, data: object, id: int | None = None) -> bytes:
-    fields = ["" if id is None else f"id: {id}\n", f"event: {kind}\n" if kind else "", "data: "]
-    return "".join(fields).encode() + wire.to_json(data) + b"\n\n"
+log = logging.getLogger("segue")
 
 
 @dataclass(eq=False)
@@ -51,29 +49,30 @@ class Feeds:
         self._host, self.places = host, Places("open streams", most)
         self._feeds: dict[str, _Feed] = {}
         self._wanted = asyncio.Event()
+        self._failing = False
+        """The watcher is down, so each stream polls the log, and meets any error in it for itself."""
 
     async def stream(
         self, session: str, after: int, still_wanted: Callable[[], None]
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes | ServerSentEvent, None]:
         feed, reader = self._feeds.setdefault(session, _Feed()), _Reader()
         feed.readers.add(reader)
         self._wanted.set()
         try:
-            with self.places.take(), suppress(SegueError):
-                yield b"retry: 1000\n\n"
-                sent, more = time.monotonic(), True
+            with self.places.take():
+                yield ServerSentEvent(retry=1000, sep="\n")
+                more = True
                 while True:
                     still_wanted()
                     reader.woken.clear()
                     # Live text is older than the events that are read now, one of which may be its reply.
                     text = b"".join(reader.live)
                     reader.live.clear()
-                    if more or feed.head > after:
+                    if more or feed.head > after or self._failing:
                         events, count = await self._page(session, feed, after)
                         text, after, more = text + events, after + count, count == _PAGE
-                    if text or time.monotonic() - sent > PING_SECONDS:
-                        sent = time.monotonic()
-                        yield text or PING
+                    if text:
+                        yield text
                     if not more:
                         await reader.woken.wait()
         finally:
@@ -84,7 +83,7 @@ class Feeds:
     async def _page(self, session: str, feed: _Feed, after: int) -> tuple[bytes, int]:
         def read() -> tuple[bytes, int]:
             events = self._host.read(ReadLog(session=session, after=after, limit=_PAGE)).events
-            frames = (frame(None, each.model_dump(exclude={"session"}), each.seq) for each in events)
+            frames = (sse.event(None, each.model_dump(exclude={"session"}), each.seq) for each in events)
             return b"".join(frames), len(events)
 
         if after not in feed.pages:
@@ -99,7 +98,10 @@ class Feeds:
                 self._wanted.clear()
                 try:
                     await self._watch(set(self._feeds))
-                except SegueError:
+                except Exception as error:
+                    if not self._failing:
+                        log.warning("Sessions cannot be watched, so event streams poll: %r", error)
+                    self._failing = True
                     await asyncio.sleep(1)
                 if self._feeds:
                     self._wanted.set()
@@ -107,7 +109,7 @@ class Feeds:
             beat.cancel()
 
     async def _beat(self) -> None:
-        """Each stream looks at its token now and then, and pings."""
+        """Wakes every stream each second, so that it checks its token."""
         while True:
             await asyncio.sleep(1)
             for reader in (reader for feed in self._feeds.values() for reader in feed.readers):
@@ -125,11 +127,14 @@ class Feeds:
         async with aclosing(news_of(lambda observe: self._host.read(verb, partial(paced, observe)))) as news:
             async for update in news:
                 if isinstance(update, Advanced):
+                    self._failing = False
                     for feed, head in ((self._feeds.get(name), head) for name, head in update.heads.items()):
                         self._tell(feed, head)
                 elif isinstance(update, Wrote | Thought | Printed):
                     self._tell(
-                        self._feeds.get(update.session), 0, frame(name_of(type(update)), update.model_dump())
+                        self._feeds.get(update.session),
+                        0,
+                        sse.event(name_of(type(update)), update.model_dump()),
                     )
                 elif self._feeds.keys() != sessions:
                     return

@@ -11,6 +11,7 @@ from orchestrator.model.errors import BadInput, Code, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
 
+SERVER_FAILED = "The server failed. See its output."
 _STATUS: dict[Code, int] = {
     "bad_input": 400,
     "forbidden": 403,

@@ -15,6 +15,7 @@ from orchestrator.config import task_file
 from orchestrator.display import shapes
 from orchestrator.display.remedies import advised
 from orchestrator.serve import bodies as b
+from orchestrator.serve import sse
 from orchestrator.serve.calls import Calls
 from orchestrator.serve.feeds import Feeds
 from orchestrator.transport import wire
@@ -141,8 +142,7 @@ async def follow_events(
     wanted = partial(request.app.state.calls.require_wanted, request, time.monotonic())
     found = await _do(request, FindSession(session=session))
     feeds.places.require_one()
-    stream = feeds.stream(found.session, after if last_event_id is None else last_event_id, wanted)
-    return StreamingResponse(stream, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+    return sse.respond(feeds.stream(found.session, after if last_event_id is None else last_event_id, wanted))
 
 
 @reading.get("/sessions/{session}/requests/{number}", response_class=Response)

@@ -2,22 +2,23 @@
 
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 from fastapi import APIRouter, Request
 from pydantic import ValidationError
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
+from orchestrator.serve import sse
 from orchestrator.serve.calls import Calls
-from orchestrator.serve.feeds import frame
-from orchestrator.serve.problems import body_of, invalid
+from orchestrator.serve.catalogue import VERBS
+from orchestrator.serve.problems import invalid
 from orchestrator.serve.threads import Replied
 from orchestrator.transport import wire
-from orchestrator.verbs.catalogue import all_verbs, name_of, reply_of
+from orchestrator.transport.wire import name_of, reply_of
 from orchestrator.verbs.verb import Tick, Update
 
 router = APIRouter(tags=["verbs"])
@@ -28,7 +29,7 @@ _TICK_SECONDS = 0.2
 async def carry_out(name: str, request: Request) -> Response:
     """What Segue's own clients use. Its names and fields may change from one release to the next."""
     calls: Calls = request.app.state.calls
-    if (kind := all_verbs().get(name)) is None:
+    if (kind := VERBS.get(name)) is None:
         raise BadInput(
             f"The server has no verb `{one_line(name, 60)}`.", "Use its release.", code="not_found"
         )
@@ -46,18 +47,15 @@ async def carry_out(name: str, request: Request) -> Response:
             wire.to_json(reply_of(kind).dump_python(first.reply, mode="json")), media_type="application/json"
         )
 
-    async def frames() -> AsyncIterator[bytes]:
+    async def events() -> AsyncGenerator[bytes, None]:
         each: Update | Replied[Any] = first
         ticked, told = 0.0, True
         async with aclosing(news):
-            try:
-                while not isinstance(each, Replied):
-                    if not isinstance(each, Tick) or told or time.monotonic() - ticked > _TICK_SECONDS:
-                        yield frame(name_of(type(each)), each.model_dump(mode="json"))
-                        ticked, told = time.monotonic(), not isinstance(each, Tick)
-                    each = await anext(news)
-                yield frame(wire.REPLY, reply_of(kind).dump_python(each.reply, mode="json"))
-            except SegueError as error:
-                yield frame(wire.PROBLEM, body_of(error))
+            while not isinstance(each, Replied):
+                if not isinstance(each, Tick) or told or time.monotonic() - ticked > _TICK_SECONDS:
+                    yield sse.event(name_of(type(each)), each.model_dump(mode="json"))
+                    ticked, told = time.monotonic(), not isinstance(each, Tick)
+                each = await anext(news)
+            yield sse.event(wire.REPLY, reply_of(kind).dump_python(each.reply, mode="json"))
 
-    return StreamingResponse(frames(), media_type="text/event-stream")
+    return sse.respond(events())

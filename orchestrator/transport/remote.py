@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
-from orchestrator.verbs.catalogue import name_of, reply_of
+from orchestrator.transport.wire import name_of, reply_of
 from orchestrator.verbs.permission import local_only
 from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Verb, Write

@@ -2,11 +2,14 @@
 
 import json
 from dataclasses import asdict
-from typing import Any, TypeVar, get_args
+from functools import cache
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic.alias_generators import to_snake
 
 from orchestrator.model.errors import Action, BadInput, Code, Remedy, SegueError, Stopped
+from orchestrator.verbs.verb import Data, Request
 
 T = TypeVar("T")
 
@@ -16,6 +19,18 @@ REPLY, PROBLEM = "reply", "problem"
 PROBLEM_TYPE = "application/problem+json"
 
 _KINDS = {kind.exit_code: kind for kind in (SegueError, BadInput, Stopped)}
+
+
+def name_of(kind: type[Data]) -> str:
+    """Returns the name that a verb or an update has on the wire."""
+    return to_snake(kind.__name__)
+
+
+@cache
+def reply_of(verb: type[Request]) -> TypeAdapter[Any]:
+    """Returns the adapter that reads and writes the verb's reply."""
+    handle = next(vars(kind)["handle"] for kind in verb.__mro__ if "handle" in vars(kind))
+    return TypeAdapter(get_type_hints(handle)["return"])
 
 
 def to_json(data: object) -> bytes:

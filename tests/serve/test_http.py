@@ -154,7 +154,8 @@ def test_live_text_has_no_id_and_a_revoked_token_loses_its_stream(server, tmp_pa
                 if (text := text + piece).count("turn_ended") == 2:
                     break
             server.segue("token", "revoke", "read")
-            assert "data" not in "".join(pieces)
+            last, data = "".join(pieces).strip().splitlines()
+            assert last == "event: problem" and json.loads(data.removeprefix("data:"))["status"] == 401
     live = [frame for frame in text.split("\n\n") if "event: wrote" in frame]
     assert live and not any("id:" in frame for frame in live)
     assert server("read", "GET", "/v1/sessions").status_code == 401

@@ -8,8 +8,8 @@ import httpx2
 import pytest
 
 from orchestrator.model.errors import BadInput
+from orchestrator.serve.catalogue import VERBS
 from orchestrator.tokens.register import Token
-from orchestrator.verbs.catalogue import all_verbs
 from orchestrator.verbs.permission import Allowed, Caller, authorize
 from orchestrator.verbs.run.sessions import Send
 from orchestrator.verbs.verb import Request
@@ -217,7 +217,7 @@ def scene(server, tmp_path):
 
 
 def test_every_verb_with_no_token_and_with_each_scope(scene):
-    assert set(EXPECTED) == set(all_verbs())
+    assert set(EXPECTED) == set(VERBS)
     before = scene.heads()
     for name, (scopes, body) in EXPECTED.items():
         assert scene.call(None, name, body)[0] == 401, name
@@ -285,7 +285,7 @@ def admits(verb, scope):
 
 def test_every_other_field_of_a_verb_is_open_to_the_tokens_that_may_call_it():
     for name in ANY_TOKEN | RUN_OR_ADMIN:
-        kind = all_verbs()[name]
+        kind = VERBS[name]
         defaults = {field: about.default for field, about in kind.model_fields.items()}
         # What these three may hold is tested through the server.
         for field in defaults.keys() - {"team", "tasks", "batch"}:

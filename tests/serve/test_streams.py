@@ -1,0 +1,99 @@
+"""An event stream reports its errors, and outlasts those of the server's background work."""
+
+import json
+import threading
+from contextlib import contextmanager
+
+import httpx2
+import pytest
+import uvicorn
+
+from orchestrator.agent_file.load import load_team
+from orchestrator.model.errors import SegueError
+from orchestrator.serve import app
+from orchestrator.serve.limits import Limits
+from orchestrator.tokens.register import digest_of
+from orchestrator.transport.host import Host
+from orchestrator.transport.remote import Remote
+from orchestrator.verbs.admin.tokens import CreateToken, RevokeToken
+from orchestrator.verbs.context.compaction import Pin
+from orchestrator.verbs.read.conversation import ReadLog
+from orchestrator.verbs.run.follow import Follow, WatchSessions
+from orchestrator.verbs.run.sessions import Start
+from orchestrator.verbs.verb import Tick
+from tests.fake_model import FakeModel
+from tests.harness import agent_file, eventually
+
+
+@pytest.fixture
+def session(local, tmp_path):
+    with FakeModel(["Hello."]) as model:
+        team = load_team(agent_file(tmp_path, model), env=local.env)
+        return local.call(Start(team=team, prompt="Go.", cwd=tmp_path)).session
+
+
+@pytest.fixture
+def url(local):
+    """A server in this process, so that a test can make its parts fail."""
+    local.call(CreateToken(name="reader", scope="read", digest=digest_of("secret")))
+    server = uvicorn.Server(uvicorn.Config(app.build(Host(local, {}), Limits()), log_config=None))
+    with app.listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def events(url, session):
+    headers = {"Authorization": "Bearer secret"}
+    with httpx2.stream("GET", f"{url}/v1/sessions/{session}/events", headers=headers, timeout=60) as response:
+        yield (each for each in httpx2.EventSource(response) if each.data)
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(SegueError("The log is damaged."), "The log is damaged."), (KeyError("bug"), "The server failed.")],
+)
+def test_a_stream_that_fails_ends_with_the_reason(url, session, monkeypatch, caplog, error, reason):
+    monkeypatch.setattr(ReadLog, "handle", failing(error))
+    with events(url, session) as stream:
+        [last] = stream
+    assert last.event == "problem" and json.loads(last.data)["reason"].startswith(reason)
+    assert ("KeyError" in caplog.text) == isinstance(error, KeyError)
+
+
+def test_a_remote_call_that_fails_midway_raises_and_is_not_retried(url, session, monkeypatch):
+    calls = []
+
+    def handle(self, connection) -> None:
+        calls.append(self)
+        assert len(calls) == 1
+        connection.tell(Tick())
+        raise KeyError("bug")
+
+    monkeypatch.setattr(Follow, "handle", handle)
+    with pytest.raises(SegueError, match="The server failed"):
+        Remote(url, "secret").call(Follow(session=session))
+    assert len(calls) == 1
+
+
+def test_events_and_revocation_arrive_though_the_watchers_fail(local, url, session, monkeypatch, caplog):
+    eventually(lambda: httpx2.get(f"{url}/readyz").status_code == 200)
+    monkeypatch.setattr(WatchSessions, "handle", failing(KeyError("watching")))
+    monkeypatch.setattr(Host, "tend", failing(KeyError("tending")))
+    with events(url, session) as stream:
+        assert any("turn_ended" in each.data for each in stream)
+        eventually(lambda: "watching" in caplog.text and "tending" in caplog.text)
+        local.call(Pin(session=session, text="Be kind."))
+        assert any("Be kind." in each.data for each in stream)
+        local.call(RevokeToken(name="reader"))
+        assert json.loads(list(stream)[-1].data)["status"] == 401
