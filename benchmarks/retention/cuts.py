@@ -8,8 +8,9 @@ from pathlib import Path
 from benchmarks.retention import scorer
 from orchestrator.model.items import Entry, Item, Reply, Result
 from orchestrator.transcripts.contract import Boundary, Said
-from orchestrator.transcripts.history import fold, paired
+from orchestrator.transcripts.portable import paired
 from orchestrator.transcripts.read import open_transcript
+from tests.transcripts.importer import fold
 
 NEXT_CALLS = 20
 CUTS_IN_A_FILE = 10

@@ -1,9 +1,10 @@
 """What a conversation is made of, in no provider's terms."""
 
+import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -24,6 +25,13 @@ _FRAMES: dict[Origin, str] = {
 }
 
 
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+MAX_IMAGE_BYTES = 5 * 2**20 * 3 // 4
+"""Anthropic's limit is 5 MiB of base64, and one image over it fails every later request."""
+
+ReadBlob = Callable[[str], bytes]
+
+
 def blob_name(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -32,6 +40,16 @@ class Image(Record):
     blob: str
     media_type: str
     size: int
+
+    def base64(self, read: ReadBlob) -> str:
+        return base64.b64encode(read(self.blob)).decode()
+
+    def data_url(self, read: ReadBlob) -> str:
+        return f"data:{self.media_type};base64,{self.base64(read)}"
+
+    def anthropic_block(self, read: ReadBlob) -> dict[str, Any]:
+        source = {"type": "base64", "media_type": self.media_type, "data": self.base64(read)}
+        return {"type": "image", "source": source}
 
 
 class Message(Record):

@@ -1,10 +1,9 @@
 """Defines the interface of a model provider. `docs/providers.md` shows how a package adds one."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
-from orchestrator.model.items import ModelFacts, Prompt
+from orchestrator.model.items import ModelFacts, Prompt, ReadBlob
 from orchestrator.model.team import Model
 
 
@@ -14,7 +13,7 @@ class ModelProvider(Protocol):
     async def describe(self, model: Model, key: str | None) -> ModelFacts:
         """Returns the model's window, reply limit and price, as far as they are known."""
 
-    def encoder(self, prompt: Prompt, image: Callable[[str], bytes]) -> Encoder:
+    def encoder(self, prompt: Prompt, image: ReadBlob) -> Encoder:
         """`image` returns the bytes of a blob, given its name."""
 
     async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:

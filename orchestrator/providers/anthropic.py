@@ -107,8 +107,7 @@ class MessagesBody(Body):
     def _part(self, part: Part) -> Json:
         if isinstance(part, str):
             return {"type": "text", "text": part}
-        source = {"type": "base64", "media_type": part.media_type, "data": self.base64(part)}
-        return {"type": "image", "source": source}
+        return part.anthropic_block(self.read_image)
 
 
 class MessagesStream(ReplyStream):

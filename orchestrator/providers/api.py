@@ -2,14 +2,14 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.config.services import installed
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
 from orchestrator.model.errors import SegueError
-from orchestrator.model.items import Entry, ModelFacts, Prompt
+from orchestrator.model.items import Entry, ModelFacts, Prompt, ReadBlob
 from orchestrator.model.provider import ModelProvider
 from orchestrator.model.team import Api, Model
 from orchestrator.providers.anthropic import MessagesBody, MessagesStream
@@ -50,7 +50,7 @@ async def describe(model: Model, key: str | None) -> ModelFacts:
     return ModelFacts(model=model, max_tokens=0, window=window, window_source=source, price=model.price)
 
 
-def encoder(prompt: Prompt, image: Callable[[str], bytes]) -> Encoder:
+def encoder(prompt: Prompt, image: ReadBlob) -> Encoder:
     return _provider(prompt.facts.model).encoder(prompt, image)
 
 

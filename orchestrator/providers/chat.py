@@ -108,7 +108,7 @@ class ChatBody(Body):
     def _part(self, part: Part) -> Json:
         if isinstance(part, str):
             return {"type": "text", "text": part}
-        return {"type": "image_url", "image_url": {"url": self.data_url(part)}}
+        return {"type": "image_url", "image_url": {"url": part.data_url(self.read_image)}}
 
 
 @dataclass

@@ -1,15 +1,14 @@
 """Encodes a conversation as a JSON request body, reusing the bytes of the previous request where it can."""
 
-import base64
 import json
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import is_
 from typing import ClassVar
 
-from orchestrator.model.items import Call, Entry, Image, Prompt, Reply, Thinking, ToolDef
+from orchestrator.model.items import Call, Entry, Prompt, ReadBlob, Reply, Thinking, ToolDef
 from orchestrator.model.team import Model, OutputSchema
 from orchestrator.model.text import utf8
 from orchestrator.providers.turns import (
@@ -39,10 +38,10 @@ class Body(ABC):
     THINKING: ClassVar[tuple[str, ...]]
     """The `type` values of the thinking blocks that this API accepts."""
 
-    def __init__(self, prompt: Prompt, image: Callable[[str], bytes]) -> None:
+    def __init__(self, prompt: Prompt, image: ReadBlob) -> None:
         self.prompt = prompt
         self.model = prompt.facts.model
-        self._image = image
+        self.read_image = image
         fields = self.fields()
         self._rules = TurnRules(
             lambda block: self.own(block, self.model),
@@ -120,12 +119,6 @@ class Body(ABC):
         if output.description:
             named["description"] = output.description
         return named | {"schema": json.loads(output.json_text)}
-
-    def base64(self, image: Image) -> str:
-        return base64.b64encode(self._image(image.blob)).decode()
-
-    def data_url(self, image: Image) -> str:
-        return f"data:{image.media_type};base64,{self.base64(image)}"
 
     def encode(self, view: Sequence[Entry]) -> bytes:
         if len(view) < len(self._seen) or not all(map(is_, view, self._seen)):

@@ -2,14 +2,14 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from orchestrator.config.services import SECRET_SETTINGS
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta, Piece
-from orchestrator.model.items import ModelFacts, Prompt
+from orchestrator.model.items import ModelFacts, Prompt, ReadBlob
 from orchestrator.model.team import Model
 from orchestrator.providers import clients, failures
 from orchestrator.providers.blame import blamed
@@ -67,7 +67,7 @@ class HttpApi:
     async def describe(self, model: Model, key: str | None) -> ModelFacts:
         return await describe(model, key)
 
-    def encoder(self, prompt: Prompt, image: Callable[[str], bytes]) -> Encoder:
+    def encoder(self, prompt: Prompt, image: ReadBlob) -> Encoder:
         return self.body(prompt, image)
 
     async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:

@@ -66,7 +66,7 @@ class ResponsesBody(Body):
     def _part(self, part: Part) -> Json:
         if isinstance(part, str):
             return {"type": "input_text", "text": part}
-        return {"type": "input_image", "detail": "auto", "image_url": self.data_url(part)}
+        return {"type": "input_image", "detail": "auto", "image_url": part.data_url(self.read_image)}
 
 
 class ResponsesStream(ReplyStream):

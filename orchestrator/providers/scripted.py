@@ -1,13 +1,12 @@
 """Implements the provider behind `segue.testing.ScriptedModel`. It imports no SDK, so tests start quickly."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
-from orchestrator.model.items import ModelFacts, Prompt
+from orchestrator.model.items import ModelFacts, Prompt, ReadBlob
 from orchestrator.model.team import Model
 from orchestrator.providers.chat import ChatBody
 
@@ -19,7 +18,7 @@ class Scripted:
             model=model, max_tokens=room, window=window, window_source="settings", price=model.price
         )
 
-    def encoder(self, prompt: Prompt, image: Callable[[str], bytes]) -> Encoder:
+    def encoder(self, prompt: Prompt, image: ReadBlob) -> Encoder:
         return ChatBody(prompt, image)
 
     async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:

@@ -15,15 +15,23 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.model.items import (
+    IMAGE_TYPES,
+    MAX_IMAGE_BYTES,
+    Call,
+    Image,
+    Item,
+    Message,
+    Reply,
+    Result,
+    Text,
+    Thinking,
+)
 from orchestrator.model.text import utf8
 
 Json = dict[str, Any]
 Part = str | Image
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-# Anthropic allows 5 MB after base64.
-_IMAGE_BYTES = 5 * 2**20 * 3 // 4
 _GO_ON = Message(origin="notice", text="Continue.").framed
 _RESUMED = Message(origin="notice", text="The conversation so far follows.").framed
 _UNANSWERED = "No result was recorded for this call. It may or may not have run."
@@ -79,7 +87,7 @@ class TurnRules:
 
 
 def sendable(image: Image) -> bool:
-    return image.media_type in _IMAGE_TYPES and 0 < image.size <= _IMAGE_BYTES
+    return image.media_type in IMAGE_TYPES and 0 < image.size <= MAX_IMAGE_BYTES
 
 
 def arguments(call: Call) -> Json | None:

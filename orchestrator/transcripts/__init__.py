@@ -1,1 +1,1 @@
-"""Conversations in other formats: one module per format."""
+"""This package imports other agents' transcripts, and exports sessions for people and other agents."""

@@ -1,4 +1,4 @@
-"""Claude Code's sessions: a tree of records, in which one API message spans several lines."""
+"""Reads Claude Code's session files: trees of JSON records, in which one API message spans several lines."""
 
 import re
 import string
@@ -9,25 +9,25 @@ from pathlib import Path
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Text
-from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
 from orchestrator.transcripts.content import Content, plain, read_content, read_usage
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
-from orchestrator.transcripts.source import Lines
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, ancestry, new_transcript
+from orchestrator.transcripts.source import JsonLines
 from orchestrator.transcripts.values import (
     Json,
     fields,
     headline,
     listed,
-    moment,
     money,
     text,
+    timestamp,
     warn,
     warn_unknown,
 )
 
 FORMAT = "claude-code"
 
-_LONGEST_NAME = 200
+_MAX_NAME = 200
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INJECTED = re.compile(
     r"\s*(\[Request interrupted by user|Caveat: The messages below"
@@ -52,10 +52,10 @@ def recognises(record: Json) -> bool:
 
 
 def project_name(cwd: str) -> str:
-    """The folder that Claude Code keeps a directory's sessions in. It counts and hashes UTF-16 units."""
+    """Returns the name of Claude Code's folder for a directory. It counts and hashes UTF-16 units."""
     units = memoryview(cwd.encode("utf-16", "surrogatepass")).cast("H")[1:]
     name = re.sub("[^a-zA-Z0-9]", "-", "".join(map(chr, units)))
-    if len(name) <= _LONGEST_NAME:
+    if len(name) <= _MAX_NAME:
         return name
     code = 0
     for unit in units:
@@ -64,28 +64,28 @@ def project_name(cwd: str) -> str:
     while code:
         code, digit = divmod(code, 36)
         suffix = (string.digits + string.ascii_lowercase)[digit] + suffix
-    return f"{name[:_LONGEST_NAME]}-{suffix}"
+    return f"{name[:_MAX_NAME]}-{suffix}"
 
 
 @dataclass
 class _Thread:
-    """Where the records of one agent lie. A unit is an API message with its results, or any other record."""
+    """An index of one agent's records. A unit is an API message with its results, or any other record."""
 
     offsets: dict[str, list[int]] = field(default_factory=dict)
     unit_of: dict[str, str] = field(default_factory=dict)
     unit_of_call: dict[str, str] = field(default_factory=dict)
     parents: dict[str, str | None] = field(default_factory=dict)
     moved: dict[str, str] = field(default_factory=dict)
-    """The tail that a compaction kept stands after its summary from then on."""
+    """Maps the end of a compaction's kept tail to its summary, which becomes the parent of later records."""
     previous: str | None = None
     leaf: str | None = None
     boundary: Json = field(default_factory=dict)
-    """A compaction that still waits for its summary."""
+    """A compaction record whose summary has not been seen yet."""
 
     def add(self, uuid: str, offset: int, record: Json) -> None:
         parent: str | None = text(record.get("parentUuid")) or None
         restarts = record.get("subtype") == "compact_boundary" or record.get("isCompactSummary")
-        # Only an explicit null starts afresh. A parent lost with a damaged line must not cut history off.
+        # Only an explicit null starts a new tree. A parent lost in a damaged line must not cut off history.
         if restarts or (parent not in self.parents and record.get("parentUuid", "") is not None):
             logical = text(record.get("logicalParentUuid"))
             parent = logical if logical in self.parents else self.previous
@@ -117,7 +117,7 @@ class _Thread:
         return self.unit_of_call.get(next(calls, uuid), uuid)
 
     def between(self, head: str, tail: str | None) -> set[str]:
-        """The branch from `tail` back to `head`, or back to the head's time if that is on another fork."""
+        """Returns the branch from `tail` back to `head`, or to where `head` is if on another fork."""
         if head not in self.unit_of:
             return set()
         start, branch = self.offsets[self.unit_of[head]][0], set()
@@ -132,7 +132,7 @@ class _Thread:
         return {self.unit_of[uuid] for uuid in uuids if uuid in self.unit_of}
 
 
-def read(lines: Lines, *, with_children: bool = True) -> Transcript:
+def read(lines: JsonLines, *, with_children: bool = True) -> Transcript:
     threads: dict[str, _Thread] = {}
     thread_of: dict[str, str] = {}
     titles: dict[str, str] = {}
@@ -172,17 +172,16 @@ def read(lines: Lines, *, with_children: bool = True) -> Transcript:
     return replace(main, title=title, children=children, cost=cost)
 
 
-def _transcript(lines: Lines, thread: _Thread, source_id: str, cwd: str | None) -> Transcript:
-    events = partial(_events, lines, thread)
-    return Transcript(FORMAT, source_id, first_prompt(events()), cwd or None, events, lines.warnings)
+def _transcript(lines: JsonLines, thread: _Thread, source_id: str, cwd: str | None) -> Transcript:
+    return new_transcript(FORMAT, source_id, "", cwd, partial(_events, lines, thread), lines.warnings)
 
 
-def _sub_agents(parent: Lines, session: str) -> Iterator[Transcript]:
+def _sub_agents(parent: JsonLines, session: str) -> Iterator[Transcript]:
     own = sorted((parent.path.with_suffix("") / "subagents").rglob("agent-*.jsonl"))
     beside = sorted(parent.path.parent.glob("agent-*.jsonl"))
     for path in filter(Path.is_file, own + beside):
         try:
-            lines = Lines(path, path.stat().st_size)
+            lines = JsonLines(path, path.stat().st_size)
             head = next(iter(lines), {})
             if path in own or (head.get("isSidechain") and head.get("sessionId") == session):
                 yield read(lines, with_children=False)
@@ -190,16 +189,16 @@ def _sub_agents(parent: Lines, session: str) -> Iterator[Transcript]:
             warn(parent.warnings, f"Skipped a sub-agent: {error}")
 
 
-def _events(lines: Lines, thread: _Thread) -> Iterator[Said | Boundary]:
-    out = Assembly(lines.warnings)
+def _events(lines: JsonLines, thread: _Thread) -> Events:
+    out = EventBuilder(lines.warnings)
     # Parallel calls fork the tree too, so a unit is live if any one of its records is on the last branch.
     live = thread.units(ancestry(thread.parents, thread.leaf))
     last = max((thread.offsets[unit][0] for unit in live), default=0)
     for unit, records in zip(thread.offsets, lines.at(thread.offsets.values()), strict=True):
         head = records[0]
-        if head.get("type") in ("system", "attachment") and not _speaks(head):
+        if head.get("type") in ("system", "attachment") and not _is_relevant(head):
             continue
-        out.at, out.place = moment(head.get("timestamp")), unit
+        out.at, out.place = timestamp(head.get("timestamp")), unit
         out.follow(live=unit in live or thread.offsets[unit][0] > last)
         if head.get("subtype") == "compact_boundary" or head.get("isCompactSummary"):
             _compaction(out, thread, unit, records)
@@ -215,13 +214,13 @@ def _events(lines: Lines, thread: _Thread) -> Iterator[Said | Boundary]:
     yield from out.finish()
 
 
-def _speaks(record: Json) -> bool:
-    """Other system records and attachments are for the screen, or are made anew in every session."""
+def _is_relevant(record: Json) -> bool:
+    """Other system records and attachments are only for display, or are recreated in every session."""
     kinds = ("compact_boundary", "microcompact_boundary", "local_command", "queued_command")
     return record.get("subtype", fields(record.get("attachment")).get("type")) in kinds
 
 
-def _compaction(out: Assembly, thread: _Thread, unit: str, records: list[Json]) -> None:
+def _compaction(out: EventBuilder, thread: _Thread, unit: str, records: list[Json]) -> None:
     if not records[-1].get("isCompactSummary"):
         # Reporting it now would use up its key, and the summary could never be imported.
         warn(out.warnings, "Skipped a compaction whose summary is not in the file.")
@@ -235,7 +234,7 @@ def _compaction(out: Assembly, thread: _Thread, unit: str, records: list[Json]) 
     out.compact(reason, summary, thread.units(kept).__contains__, unit)
 
 
-def _reply(out: Assembly, unit: str, records: list[Json]) -> None:
+def _reply(out: EventBuilder, unit: str, records: list[Json]) -> None:
     messages, cost = [fields(r.get("message")) for r in records], money(records and records[0].get("costUSD"))
     if not messages:
         return
@@ -252,8 +251,8 @@ def _reply(out: Assembly, unit: str, records: list[Json]) -> None:
     out.reply(blocks, unit, "" if model == "imported" else model, usage, thinking, cost)
 
 
-def _input(out: Assembly, record: Json) -> None:
-    out.at, uuid = moment(record.get("timestamp")), text(record.get("uuid"))
+def _input(out: EventBuilder, record: Json) -> None:
+    out.at, uuid = timestamp(record.get("timestamp")), text(record.get("uuid"))
     if record.get("type") == "system":
         out.message("notice", plain(record.get("content")), uuid)
         return

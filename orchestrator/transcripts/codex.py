@@ -1,7 +1,6 @@
-"""Codex's rollouts: Responses API items, mixed with the events that its interface showed."""
+"""Reads Codex's session files (rollouts), which mix Responses API items with user interface events."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,10 +8,10 @@ from itertools import chain
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Text, Usage
-from orchestrator.transcripts.assembly import REWOUND, Assembly, first_prompt
-from orchestrator.transcripts.content import Content, call, plain, read_content
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
-from orchestrator.transcripts.source import Lines, parse
+from orchestrator.transcripts.content import Content, call, plain, read_content, usage_from
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import REWOUND, EventBuilder, new_transcript
+from orchestrator.transcripts.source import JsonLines, parse
 from orchestrator.transcripts.values import (
     Json,
     count,
@@ -21,8 +20,8 @@ from orchestrator.transcripts.values import (
     headline,
     json_text,
     listed,
-    moment,
     text,
+    timestamp,
     warn,
     warn_unknown,
 )
@@ -36,11 +35,11 @@ _IMAGE_LABEL = re.compile(r"</?image\b[^>]*>")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
 _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 _BOOKKEEPING = ("world_state", "token_usage_record")
-_UNSPOKEN = ("ghost_snapshot", "web_search_call", "tool_search_call", "tool_search_output")
+_SKIPPED_ITEMS = ("ghost_snapshot", "web_search_call", "tool_search_call", "tool_search_output")
 _STORES = ("sessions", "archived_sessions")
-_MOST_BASES = 1000
+_MAX_BASES = 1000
 _COPYING_SECONDS = 2
-"""A fork copies its parent's lines in one burst."""
+"""A fork copies its parent's lines within this time."""
 
 
 def recognises(record: Json) -> bool:
@@ -48,7 +47,7 @@ def recognises(record: Json) -> bool:
     return record.get("type") in kinds and "payload" in record
 
 
-def read(lines: Lines) -> Transcript:
+def read(lines: JsonLines) -> Transcript:
     meta: Json = {}
     title = ""
     for record in lines:
@@ -56,19 +55,18 @@ def read(lines: Lines) -> Transcript:
         if record.get("type") == "session_meta":
             meta = meta or payload
         elif payload.get("type") == "thread_name_updated":
-            title = headline(text(payload.get("thread_name")))
+            title = text(payload.get("thread_name"))
     source_id = text(meta.get("id")) or digest(json_text(next(iter(lines), {})))
     events = partial(_events, lines, source_id, _bases(lines, meta))
-    cwd = text(meta.get("cwd")) or None
-    return Transcript(FORMAT, source_id, title or first_prompt(events()), cwd, events, lines.warnings)
+    return new_transcript(FORMAT, source_id, title, meta.get("cwd"), events, lines.warnings)
 
 
-def _bases(lines: Lines, meta: Json) -> list[Lines]:
-    """A fork, or a later page of a long thread, only refers to its history. Oldest first."""
+def _bases(lines: JsonLines, meta: Json) -> list[JsonLines]:
+    """Returns the earlier files that a fork or a continued thread refers to, oldest first."""
     stores = [each.parent for each in lines.path.absolute().parents if each.name in _STORES]
     roots = [lines.path.parent, *(home / name for home in stores[:1] for name in _STORES)]
-    found, seen = list[Lines](), {lines.path.resolve()}
-    while (base := fields(meta.get("history_base"))) and len(found) < _MOST_BASES:
+    found, seen = list[JsonLines](), {lines.path.resolve()}
+    while (base := fields(meta.get("history_base"))) and len(found) < _MAX_BASES:
         name = text(base.get("thread_id"))
         pattern = f"*{name}.jsonl*" if re.fullmatch(r"[\w-]{8,}", name) else "-"
         paths = chain(roots[0].glob(pattern), *(root.rglob(pattern) for root in roots[1:]))
@@ -77,7 +75,7 @@ def _bases(lines: Lines, meta: Json) -> list[Lines]:
             warn(lines.warnings, f"{missing} Only what came later is imported.")
             break
         seen.add(path.resolve())
-        whole = Lines.of(path, lines.warnings)
+        whole = JsonLines.of(path, lines.warnings)
         found.insert(
             0, replace(whole, size=min(whole.size, count(base.get("end_byte_offset")) or whole.size))
         )
@@ -85,47 +83,47 @@ def _bases(lines: Lines, meta: Json) -> list[Lines]:
     return found
 
 
-def _events(lines: Lines, session: str, bases: list[Lines]) -> Iterator[Said | Boundary]:
-    rollout = Rollout(Assembly(lines.warnings), session)
+def _events(lines: JsonLines, session: str, bases: list[JsonLines]) -> Events:
+    rollout = Rollout(EventBuilder(lines.warnings), session)
     for part in (*bases, lines):
         rollout.inherited, rollout.forked_at = part is not lines, None
         for record in part:
             rollout.record(record)
             yield from rollout.out.ready()
-    rollout.settle()
+    rollout.flush()
     yield from rollout.out.finish()
 
 
 class Rollout:
-    """What must be remembered from one line to the next."""
+    """Parses a rollout line by line."""
 
-    def __init__(self, out: Assembly, session: str = "") -> None:
+    def __init__(self, out: EventBuilder, session: str = "") -> None:
         self.out, self.session = out, session
         self.model = ""
         self.forked_at: float | None = None
         """Set while the lines are those inherited from a parent."""
         self.inherited = False
-        """The lines are those of another file, which this one goes on from."""
+        """Whether the lines come from an earlier file that this one continues."""
         self.thinking: list[str] = []
         self.total: object = None
         self.early_usage: Usage | None = None
         self.unconfirmed: Content | None = None
-        """A message in the user's role, which was typed if an event now says so."""
+        """A message with the user role. It counts as typed if an event confirms that."""
         self.announced: str | None = None
         """A prompt whose event came first."""
 
     def record(self, record: Json) -> None:
         kind, payload = record.get("type"), fields(record.get("payload"))
-        at = moment(record.get("timestamp"))
+        at = timestamp(record.get("timestamp"))
         self._track_inheritance(kind, payload, at or 0)
         if kind == "event_msg":
             self._event(payload, at)
         elif kind == "response_item":
-            self.settle()
+            self.flush()
             self.out.at = at
             self.item(payload)
         elif kind == "compacted":
-            self.settle()
+            self.flush()
             self.out.at = at
             self._compacted(payload)
         elif kind == "turn_context":
@@ -151,11 +149,11 @@ class Rollout:
         elif kind == "reasoning":
             parts = [*listed(item.get("summary")), *listed(item.get("content"))]
             self.thinking += [text(fields(part).get("text")) for part in parts]
-        elif kind not in _UNSPOKEN:
+        elif kind not in _SKIPPED_ITEMS:
             warn_unknown(self.out.warnings, "item", kind)
 
-    def settle(self) -> None:
-        """No event came for the last message in the user's role, so its looks decide."""
+    def flush(self) -> None:
+        """Emits a user message that no event confirmed, guessing from its text whether it was typed."""
         content, self.unconfirmed = self.unconfirmed, None
         if content:
             self._say(content, typed=not _INJECTED.match(content.text))
@@ -174,7 +172,7 @@ class Rollout:
         if message.get("role") == "assistant":
             self._blocks(content.blocks, digest(content.text))
         elif message.get("role") != "user":
-            # Codex's instructions to its own model, about a sandbox and tools that do not travel.
+            # Codex's instructions to its own model, about a sandbox and tools that do not apply here.
             self.out.message("notice", content, live=False)
         elif content.text.strip() == self.announced:
             self.announced = None
@@ -183,15 +181,15 @@ class Rollout:
             self.unconfirmed = content
 
     def _blocks(self, blocks: list[Text | Call], place: str) -> None:
-        """Nothing marks where a response ends: calls join the text before them until results come."""
+        """Nothing marks the end of a response, so calls join the text before them until results arrive."""
         self.announced = None
-        held = self.out.exchange
+        last = self.out.exchange
         if not blocks:
             return
         thinking, self.thinking = "\n\n".join(filter(None, self.thinking)), []
-        if held and not held.later and (held.waiting or (not held.results and isinstance(blocks[0], Call))):
+        if last and not last.later and (last.waiting or (not last.results and isinstance(blocks[0], Call))):
             self.out.extend(blocks)
-            held.thinking = "\n\n".join(filter(None, (held.thinking, thinking)))
+            last.thinking = "\n\n".join(filter(None, (last.thinking, thinking)))
             return
         self.out.place = place
         self.out.reply(blocks, model=self.model, usage=self.early_usage, thinking=thinking)
@@ -202,7 +200,7 @@ class Rollout:
         if kind == "token_count":
             self._usage(fields(event.get("info")))
         elif kind == "thread_rolled_back":
-            self.settle()
+            self.flush()
             self.out.at = at
             self.out.roll_back(REWOUND, count(event.get("num_turns")))
         elif kind == "user_message":
@@ -211,13 +209,13 @@ class Rollout:
             self._typed("\n".join(text(fields(part).get("text")) for part in listed(item.get("content"))), at)
 
     def _typed(self, words: str, at: float | None) -> None:
-        # The item is what the model got. The event may spell the same prompt differently.
-        held = self.unconfirmed
-        if held and (words.strip() in held.text or not _INJECTED.match(held.text)):
-            self._say(held, typed=True)
+        # Prefer the item, which is what the model got. The event may word the same prompt differently.
+        message = self.unconfirmed
+        if message and (words.strip() in message.text or not _INJECTED.match(message.text)):
+            self._say(message, typed=True)
             self.unconfirmed = None
             return
-        self.settle()
+        self.flush()
         self.out.at, self.announced = at, words.strip()
         self._say(plain(words), typed=True)
 
@@ -228,15 +226,13 @@ class Rollout:
         self.total = total
         cached, written = count(last.get("cached_input_tokens")), count(last.get("cache_write_input_tokens"))
         fresh = max(0, count(last.get("input_tokens")) - cached - written)
-        usage = Usage(
-            input=fresh, output=count(last.get("output_tokens")), cache_read=cached, cache_write=written
-        )
-        if self.inherited or self.forked_at is not None or usage == Usage():
+        usage = usage_from(fresh, last.get("output_tokens"), cached, written)
+        if self.inherited or self.forked_at is not None or usage is None:
             return
         # Early versions report usage before the items of the response, and later ones after them.
-        held = self.out.exchange
-        if held and held.usage is None and not held.later and not self.unconfirmed:
-            held.usage = usage
+        reply = self.out.exchange
+        if reply and reply.usage is None and not reply.later and not self.unconfirmed:
+            reply.usage = usage
         else:
             self.early_usage = usage
 
@@ -245,7 +241,7 @@ class Rollout:
         if kind == "session_meta" and payload.get("id") != self.session:
             self.forked_at = at
         elif self.forked_at is not None:
-            # Ids of version 7 sort by time, so the session's own turns sort after its id.
+            # Version 7 UUIDs sort by time, so the session's own turns sort after its id.
             own_turn = _UUID7.match(turn) and _UUID7.match(self.session) and turn > self.session
             if own_turn or at > self.forked_at + _COPYING_SECONDS:
                 self.forked_at = None

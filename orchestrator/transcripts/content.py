@@ -1,14 +1,12 @@
-"""Message content as the model APIs and the agents built on them spell it."""
+"""Parses message content (text, images, calls, thinking) and usage in Anthropic's and OpenAI's formats."""
 
 import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from orchestrator.model.items import Call, Image, Text, Usage, blob_name
+from orchestrator.model.items import IMAGE_TYPES, Call, Image, Text, Usage, blob_name
 from orchestrator.transcripts.values import Json, count, fields, json_text, text, warn, warn_unknown
-
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 _DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
 _TEXT = ("text", "input_text", "output_text", "refusal")
@@ -23,9 +21,9 @@ class Content:
     images: list[Image] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
     results: list[Json] = field(default_factory=list)
-    """Anthropic's `tool_result` blocks, unread."""
+    """Anthropic's `tool_result` blocks, not yet parsed."""
     thinking: str = ""
-    """It is signed for another program's requests, so it can be shown but never sent again."""
+    """It was signed for another program's requests, so it can be shown but never sent."""
 
     @property
     def text(self) -> str:
@@ -106,7 +104,7 @@ def add_image(content: Content, block: Json, warnings: list[str]) -> None:
 
 
 def read_usage(value: object) -> Usage | None:
-    """Anthropic counts cached tokens beside `input_tokens`; OpenAI counts them inside `prompt_tokens`."""
+    """Anthropic's `input_tokens` excludes cached tokens; OpenAI's `prompt_tokens` includes them."""
     usage = fields(value)
     if not usage:
         return None
@@ -118,3 +116,11 @@ def read_usage(value: object) -> Usage | None:
         cached, fresh = count(usage.get("cache_read_input_tokens")), count(usage.get("input_tokens"))
     output = count(usage.get("output_tokens", usage.get("completion_tokens")))
     return Usage(input=fresh, output=output, cache_read=cached, cache_write=written)
+
+
+def usage_from(fresh: object, output: object, cache_read: object, cache_write: object = 0) -> Usage | None:
+    """Returns None if every count is zero or missing."""
+    usage = Usage(
+        input=count(fresh), output=count(output), cache_read=count(cache_read), cache_write=count(cache_write)
+    )
+    return usage if usage != Usage() else None

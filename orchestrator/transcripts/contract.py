@@ -1,14 +1,14 @@
-"""What readers give to the importer, and what writers get from the log."""
+"""Defines the data that transcript readers produce and that exporters and front ends take."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.model.items import Item, Usage
+from orchestrator.model.items import Item, ReadBlob, Usage
 
 
 @dataclass(frozen=True, slots=True)
 class Said:
-    """One item of a foreign conversation."""
+    """One message, reply or result of an imported transcript."""
 
     key: str
     """Unique in the transcript, and the same when the file is read again after it has grown."""
@@ -26,13 +26,13 @@ class Said:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """What an importer must remember of this item, to be given only what is new next time."""
+        """The keys that an importer stores, to recognise this item in a later import."""
         return (self.key, *self.parts)
 
 
 @dataclass(frozen=True, slots=True)
 class Boundary:
-    """The source changed its own context here."""
+    """A point at which the source compacted, rewound or cleared part of its context."""
 
     key: str
     reason: str
@@ -46,14 +46,17 @@ class Boundary:
     at: float | None = None
 
 
+Events = Iterator[Said | Boundary]
+
+
 @dataclass(frozen=True)
 class Transcript:
     format: str
     source_id: str
-    """Names the conversation within its format, and stays the same as the file grows."""
+    """Identifies the conversation within its format, and stays the same as the file grows."""
     title: str
     cwd: str | None
-    read: Callable[[], Iterator[Said | Boundary]]
+    read: Callable[[], Events]
     """Streams the conversation. Each reply is followed by its results, if the source has them."""
     warnings: list[str] = field(default_factory=list)
     """Complete once `read` is exhausted."""
@@ -81,18 +84,18 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Fill:
-    """The context at one request."""
+    """The size of the context at one request."""
 
     request: int
     tokens: int
     cached: int
     window: int | None
     after: str = ""
-    """What shrank it since the request before: `compaction`, `trim` or `rewind`."""
+    """What shrank the context since the previous request: `compaction`, `trim` or `rewind`."""
 
 
 def thinned(fills: Sequence[Fill], most: int) -> list[Fill]:
-    """About `most` of them, evenly spread, and those on both sides of each shrinking."""
+    """Samples about `most` points evenly, plus those on both sides of each shrinking."""
     step, last = -(-len(fills) // most), len(fills) - 1
     return [it for n, it in enumerate(fills) if n % step == 0 or n == last or it.after or fills[n + 1].after]
 
@@ -111,5 +114,5 @@ class Conversation:
     usage: Usage
     cost_usd: float | None
     lines: Sequence[Line]
-    blob: Callable[[str], bytes]
+    blob: ReadBlob
     fills: Sequence[Fill] = ()

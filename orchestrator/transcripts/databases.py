@@ -1,4 +1,4 @@
-"""The SQLite files in which Docker Agent and opencode keep every session. They are only read."""
+"""Reads sessions from the SQLite databases of Docker Agent and opencode, without writing to them."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ from orchestrator.model.errors import BadInput
 from orchestrator.transcripts import docker_agent, opencode
 from orchestrator.transcripts.contract import Transcript
 from orchestrator.transcripts.source import parse
-from orchestrator.transcripts.values import Json, fields, headline, listed, moment, text, warn
+from orchestrator.transcripts.values import Json, fields, headline, listed, text, timestamp, warn
 
-_DEEPEST = 20
+_MAX_DEPTH = 20
 
 
-class Held(NamedTuple):
+class SessionRow(NamedTuple):
     id: str
     parent: str
     format: str
@@ -44,8 +44,8 @@ def _rows(path: Path, table: str, order: str, **wanted: str) -> Iterator[Json]:
         yield from db.table(table).rows_where(where or None, wanted, order_by=order)
 
 
-def sessions(path: Path) -> list[Held]:
-    """Newest first."""
+def sessions(path: Path) -> list[SessionRow]:
+    """Lists the database's sessions, newest first."""
     with _opened(path) as db:
         tables = set(db.table_names())
         docker = "sessions" in tables and db.table("sessions").columns_dict.keys() >= {"id", "tools_approved"}
@@ -56,28 +56,28 @@ def sessions(path: Path) -> list[Held]:
     else:
         raise BadInput(f"{path} is a database, but not Docker Agent's or opencode's.")
     found = [
-        Held(
+        SessionRow(
             *(text(row.get("id")), text(row.get("parent_id")), format),
             *(headline(text(row.get("title"))), text(row.get(cwd))),
-            moment(row.get("created_at")) or opencode.seconds(row.get("time_updated")) or 0,
+            timestamp(row.get("created_at")) or opencode.seconds(row.get("time_updated")) or 0,
         )
         for row in rows
     ]
-    return sorted(found, key=lambda held: -held.modified)
+    return sorted(found, key=lambda info: -info.modified)
 
 
 def read(path: Path, wanted: str) -> Transcript:
-    """The session whose id starts with `wanted`, or else the newest that has messages."""
+    """Reads the session whose id starts with `wanted`, or else the newest that has messages."""
     every = sessions(path)
-    found = [held for held in every if held.id.startswith(wanted) and (wanted or not held.parent)]
+    found = [info for info in every if info.id.startswith(wanted) and (wanted or not info.parent)]
     if wanted and len(found) != 1:
         raise BadInput(f"{len(found) or 'No'} sessions in {path} have an id that starts with `{wanted}`.")
-    for held in found:
-        transcript = _session(path, held, every, 0)
+    for info in found:
+        transcript = _session(path, info, every, 0)
         if wanted or next(transcript.read(), None):
             if len(found) > 1:
                 others = ", ".join(
-                    f"{it.id} ({headline(it.title, 30)})" for it in found[:6] if it is not held
+                    f"{it.id} ({headline(it.title, 30)})" for it in found[:6] if it is not info
                 )
                 advice = f"Name another as {path}#ID: {others}{', …' * (len(found) > 6)}"
                 warn(transcript.warnings, f"This is the newest of {len(found):,} sessions. {advice}")
@@ -85,19 +85,19 @@ def read(path: Path, wanted: str) -> Transcript:
     raise BadInput(f"{path} holds no messages.")
 
 
-def _session(path: Path, held: Held, every: list[Held], depth: int) -> Transcript:
+def _session(path: Path, info: SessionRow, every: list[SessionRow], depth: int) -> Transcript:
     warnings: list[str] = []
-    if held.format == opencode.FORMAT:
-        [row] = _rows(path, "session", "id", id=held.id)
+    if info.format == opencode.FORMAT:
+        [row] = _rows(path, "session", "id", id=info.id)
         row["revert"] = _json(row.get("revert"), warnings)
-        transcript = opencode.session_of(row, partial(_opencode_messages, path, held.id, warnings), warnings)
+        transcript = opencode.session_of(row, partial(_opencode_messages, path, info.id, warnings), warnings)
     else:
-        [row] = _rows(path, "sessions", "id", id=held.id)
+        [row] = _rows(path, "sessions", "id", id=info.id)
         transcript = docker_agent.session_of(
-            row, partial(_docker_entries, path, row, warnings), held.id, warnings
+            row, partial(_docker_entries, path, row, warnings), info.id, warnings
         )
     below = [
-        _session(path, it, every, depth + 1) for it in every if it.parent == held.id and depth < _DEEPEST
+        _session(path, it, every, depth + 1) for it in every if it.parent == info.id and depth < _MAX_DEPTH
     ]
     return replace(transcript, children=[*transcript.children, *below])
 
@@ -116,7 +116,7 @@ def _opencode_messages(path: Path, session: str, warnings: list[str]) -> Iterato
 
 
 def _docker_entries(path: Path, session: Json, warnings: list[str]) -> Iterator[Json]:
-    """As its export has them. Early versions kept the whole list in one column."""
+    """Yields entries in the format of its JSON export. Early versions kept them all in one column."""
     row = None
     for row in _rows(path, "session_items", "position", session_id=session["id"]):
         if row.get("item_type") == "message":

@@ -1,4 +1,4 @@
-"""What the HTML and Markdown exports both show, in plain text."""
+"""Provides the labels, header facts and call arguments that the HTML and Markdown exports share."""
 
 import json
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ SPEAKERS: dict[Origin, str] = {
     "child": "Report from a sub-agent",
     "notice": "Notice",
 }
-LONGEST_MARKDOWN = 100_000
-"""Longer texts are shown as they are, because parsing is slow on some of them."""
+MAX_MARKDOWN = 100_000
+"""Longer texts are shown unformatted, because some are slow to parse."""
 
 
 def clock(seconds: float) -> str:
@@ -45,7 +45,7 @@ def facts(conversation: Conversation) -> list[tuple[str, str]]:
 
 
 def arguments(call: Call) -> Iterator[tuple[str, str]]:
-    """Each argument by name, with strings unescaped so that a script or a file reads as one."""
+    """Yields each argument's name and value. Strings are unescaped, so that scripts are readable."""
     value = None
     with suppress(ValueError, BadInput):
         value = parse(call.arguments, "A call")

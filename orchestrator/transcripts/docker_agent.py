@@ -1,13 +1,12 @@
-"""Docker Agent's sessions, as it exports them to JSON: messages, summaries and whole sub-sessions."""
+"""Reads Docker Agent's JSON session exports, including summaries and nested sub-sessions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from orchestrator.model.items import Usage
-from orchestrator.transcripts.assembly import Assembly, first_prompt
-from orchestrator.transcripts.content import read_content
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.content import read_content, usage_from
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, first_prompt
 from orchestrator.transcripts.messages import add_message
 from orchestrator.transcripts.source import Document
 from orchestrator.transcripts.values import (
@@ -25,6 +24,7 @@ from orchestrator.transcripts.values import (
 FORMAT = "docker-agent"
 
 Entries = Callable[[], Iterable[Any]]
+_COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cached_write_tokens")
 
 
 def recognises(document: Document) -> bool:
@@ -50,8 +50,8 @@ def session_of(session: Json, entries: Entries, fallback_id: str, warnings: list
     return Transcript(FORMAT, source_id, title, cwd, events, warnings, children, money(session.get("cost")))
 
 
-def _events(entries: Entries, warnings: list[str]) -> Iterator[Said | Boundary]:
-    out = Assembly(warnings)
+def _events(entries: Entries, warnings: list[str]) -> Events:
+    out = EventBuilder(warnings)
     for position, entry in enumerate(map(fields, entries())):
         out.place = position
         if envelope := fields(entry.get("message")):
@@ -60,7 +60,7 @@ def _events(entries: Entries, warnings: list[str]) -> Iterator[Said | Boundary]:
             if envelope.get("implicit") and message.get("role") == "user":
                 out.message("notice", read_content(message["content"], warnings))
             else:
-                add_message(out, message, _usage(fields(message.get("usage"))))
+                add_message(out, message, usage_from(*map(fields(message.get("usage")).get, _COUNTS)))
         elif summary := text(entry.get("summary")):
             start = count(entry.get("first_kept_entry")) or position
             out.compact("Done by Docker Agent.", summary, range(start, position).__contains__)
@@ -68,14 +68,3 @@ def _events(entries: Entries, warnings: list[str]) -> Iterator[Said | Boundary]:
             warn_unknown(warnings, "entry", next(iter(entry), ""))
         yield from out.ready()
     yield from out.finish()
-
-
-def _usage(reported: Json) -> Usage | None:
-    if not reported:
-        return None
-    return Usage(
-        input=count(reported.get("input_tokens")),
-        output=count(reported.get("output_tokens")),
-        cache_read=count(reported.get("cached_input_tokens")),
-        cache_write=count(reported.get("cached_write_tokens")),
-    )

@@ -12,7 +12,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.transcripts import claude_code, codex, databases, gemini, pi
 from orchestrator.transcripts.contract import Transcript
 from orchestrator.transcripts.read import open_transcript
-from orchestrator.transcripts.source import Lines
+from orchestrator.transcripts.source import JsonLines
 from orchestrator.transcripts.values import fields, text
 
 _RECORDS_FOR_A_TITLE = 60
@@ -27,7 +27,7 @@ class Found:
 
 
 def agent_home(format: str, env: Mapping[str, str]) -> Path | None:
-    """Where an agent keeps its files, judging by `env` alone."""
+    """Returns the folder where an agent keeps its files, using only `env`."""
     variable, default = {
         claude_code.FORMAT: ("CLAUDE_CONFIG_DIR", ".claude"),
         codex.FORMAT: ("CODEX_HOME", ".codex"),
@@ -39,13 +39,13 @@ def agent_home(format: str, env: Mapping[str, str]) -> Path | None:
 
 
 def find_transcripts(cwd: Path, env: Mapping[str, str]) -> list[Found]:
-    """Newest first. Only the start of each file is read, and one that cannot be read is left out."""
+    """Returns them newest first. Only the start of each file is read, and unreadable files are skipped."""
     spellings = {str(cwd.absolute()), str(cwd.resolve())}
     found = []
     for path, read in _candidates(spellings, env):
         try:
             status = path.stat()
-            lines = replace(Lines.of(path), most=_RECORDS_FOR_A_TITLE)
+            lines = replace(JsonLines.of(path), most=_RECORDS_FOR_A_TITLE)
             # Codex files by date, so most of its sessions are ruled out by their first line.
             first = fields(next(iter(lines), {}).get("payload"))
             if "cwd" in first and text(first["cwd"]) not in spellings:
@@ -59,8 +59,8 @@ def find_transcripts(cwd: Path, env: Mapping[str, str]) -> list[Found]:
             continue
     for path in _databases(env):
         with suppress(BadInput):
-            held = (each for each in databases.sessions(path) if each.cwd in spellings and not each.parent)
-            found += [Found(Path(f"{path}#{it.id}"), it.format, it.title, it.modified) for it in held]
+            rows = (each for each in databases.sessions(path) if each.cwd in spellings and not each.parent)
+            found += [Found(Path(f"{path}#{it.id}"), it.format, it.title, it.modified) for it in rows]
     return sorted(found, key=lambda one: (-one.modified, one.path))
 
 
@@ -72,7 +72,7 @@ def _databases(env: Mapping[str, str]) -> list[Path]:
 
 
 def _gemini_chats(home: Path, spellings: set[str]) -> Iterator[Path]:
-    """A project's folder is named by the digest of its path or, since, says whose it is."""
+    """A project's folder is named by the hash of its path or, in later versions, has a `.project_root`."""
     digests = {hashlib.sha256(os.fsencode(cwd)).hexdigest() for cwd in spellings}
     for folder in home.glob(".gemini/tmp/*"):
         with suppress(OSError, UnicodeError):
@@ -82,7 +82,7 @@ def _gemini_chats(home: Path, spellings: set[str]) -> Iterator[Path]:
 
 def _candidates(
     spellings: set[str], env: Mapping[str, str]
-) -> Iterator[tuple[Path, Callable[[Lines], Transcript]]]:
+) -> Iterator[tuple[Path, Callable[[JsonLines], Transcript]]]:
     if home := agent_home(claude_code.FORMAT, env):
         names = {claude_code.project_name(cwd) for cwd in spellings}
         for path in (path for name in names for path in home.glob(f"projects/{name}/*.jsonl")):

@@ -1,4 +1,4 @@
-"""Gemini CLI's chats (one document, or lines that revise each other), its saved lists, and its stream."""
+"""Reads Gemini CLI's transcripts: chats (JSON or JSON Lines), saved message lists and streamed output."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -7,12 +7,21 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from orchestrator.transcripts.assembly import Assembly, first_prompt
 from orchestrator.transcripts.content import call, plain
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, first_prompt, new_transcript
 from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_of
-from orchestrator.transcripts.source import Document, Lines
-from orchestrator.transcripts.values import Json, digest, fields, headline, listed, moment, text, warn_unknown
+from orchestrator.transcripts.source import Document, JsonLines
+from orchestrator.transcripts.values import (
+    Json,
+    digest,
+    fields,
+    headline,
+    listed,
+    text,
+    timestamp,
+    warn_unknown,
+)
 
 FORMAT = "gemini-cli"
 _INJECTED = ("<session_context>", "This is the Gemini CLI. We are setting up the context")
@@ -28,7 +37,7 @@ def is_stream(record: Json) -> bool:
 
 
 def list_in(document: Document) -> str | None:
-    """The array with the chat's messages, or with the API's own `contents`."""
+    """Returns the name of the array that holds the chat's messages or the API's `contents`."""
     if recognises(document.fields) and "messages" in document.first:
         return "messages"
     firsts = ((name, fields(document.first.get(name))) for name in ("", "history", "contents"))
@@ -39,7 +48,7 @@ def read_document(document: Document, array: str) -> Transcript:
     return _transcript(document.path, document.fields, partial(document.elements, array), document.warnings)
 
 
-def read(lines: Lines) -> Transcript:
+def read(lines: JsonLines) -> Transcript:
     header: Json = {}
     revisions: dict[str, list[int]] = {}
     removed: set[str] = set()
@@ -66,7 +75,7 @@ def read(lines: Lines) -> Transcript:
 
 
 def _revised(record: Json) -> dict[str, Json]:
-    """The messages, whole or in part, that a line gives."""
+    """Returns the messages, whole or partial, that a line sets, by id."""
     patch, whole = fields(record.get("$patch")), fields(record.get("$set")) or record
     given = map(fields, [patch or record, *listed(patch.get("updates")), *listed(whole.get("messages"))])
     return {name: message for message in given if (name := text(message.get("id")))}
@@ -79,12 +88,12 @@ def _merged(old: object, new: object) -> list[Json]:
     return list(calls.values())
 
 
-def read_stream(lines: Lines) -> Transcript:
-    def events() -> Iterator[Said | Boundary]:
-        out = Assembly(lines.warnings)
+def read_stream(lines: JsonLines) -> Transcript:
+    def events() -> Events:
+        out = EventBuilder(lines.warnings)
         for (kind, role), group in groupby(lines, lambda record: (record.get("type"), record.get("role"))):
             records = list(group)
-            out.at = moment(records[0].get("timestamp"))
+            out.at = timestamp(records[0].get("timestamp"))
             words = plain("".join(text(record.get("content")) for record in records))
             if kind == "message" and role == "user":
                 out.message("imported", words)
@@ -105,9 +114,9 @@ def read_stream(lines: Lines) -> Transcript:
             yield from out.ready()
         yield from out.finish()
 
-    # The chat that it keeps of the same run has other keys, so the two must not be taken for one.
+    # The saved chat of the same run has different keys, so the two need different ids.
     name = "stream/" + next((text(record["session_id"]) for record in lines if is_stream(record)), "")
-    return Transcript(FORMAT, name, first_prompt(events()), None, events, lines.warnings)
+    return new_transcript(FORMAT, name, "", None, events, lines.warnings)
 
 
 def _transcript(
@@ -127,12 +136,12 @@ def _transcript(
     )
 
 
-def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Iterator[Said | Boundary]:
-    out = Assembly(warnings)
+def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Events:
+    out = EventBuilder(warnings)
     for message in map(fields, messages()):
         kind, name = message.get("type") or message.get("role"), text(message.get("id"))
         content = read_parts(message.get("content") or message.get("parts"), warnings)
-        out.at = moment(message.get("timestamp"))
+        out.at = timestamp(message.get("timestamp"))
         out.follow(live=not message.get("removed"), reason="Gemini CLI took the messages just above back.")
         if kind in ("gemini", "model"):
             calls, tokens = list(map(fields, listed(message.get("toolCalls")))), fields(message.get("tokens"))
@@ -152,7 +161,7 @@ def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Itera
                     )
         elif kind == "user":
             for answer in content.results:
-                if out.exchange and out.exchange.waiting:  # Otherwise its call has given it already.
+                if out.exchange and out.exchange.waiting:  # Otherwise its call already included the result.
                     add_result(out, text(answer.get("id")), answer)
             words = content.text.lstrip()
             if words.startswith(_INJECTED):

@@ -1,8 +1,8 @@
-"""Message content as Gemini's API spells it. Gemini CLI and Qwen Code store it so."""
+"""Parses message content and usage in the Gemini API's format, which Gemini CLI and Qwen Code store."""
 
 from orchestrator.model.items import Usage
-from orchestrator.transcripts.assembly import Assembly
-from orchestrator.transcripts.content import Content, add_image, call, plain
+from orchestrator.transcripts.content import Content, add_image, call, plain, usage_from
+from orchestrator.transcripts.event_builder import EventBuilder
 from orchestrator.transcripts.values import Json, count, fields, json_text, listed, warn_unknown
 
 
@@ -24,7 +24,7 @@ def read_parts(value: object, warnings: list[str]) -> Content:
     return content
 
 
-def add_result(out: Assembly, call_id: str, answer: Json, failed: bool = False) -> None:
+def add_result(out: EventBuilder, call_id: str, answer: Json, failed: bool = False) -> None:
     response = fields(answer.get("response"))
     said = response.get("error") or response.get("output", response)
     out.result(
@@ -35,8 +35,5 @@ def add_result(out: Assembly, call_id: str, answer: Json, failed: bool = False) 
 
 
 def usage_of(prompt: object, cached: object, *output: object) -> Usage | None:
-    """The prompt's count includes what was cached."""
-    usage = Usage(
-        input=max(0, count(prompt) - count(cached)), cache_read=count(cached), output=sum(map(count, output))
-    )
-    return usage if usage != Usage() else None
+    """Gemini's prompt count includes cached tokens."""
+    return usage_from(max(0, count(prompt) - count(cached)), sum(map(count, output)), cached)

@@ -1,4 +1,4 @@
-"""Publishes text as a GitHub gist, through the user's own `gh`."""
+"""Publishes text as a GitHub gist, using the user's `gh` command."""
 
 import shutil
 import subprocess
@@ -29,9 +29,7 @@ def publish_gist(text: str, filename: str, *, public: bool, env: Mapping[str, st
             timeout=_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise SegueError(
-            f"gh gave no answer in {_SECONDS} s. Check `gh gist list` before retrying."
-        ) from None
+        raise SegueError(f"gh timed out after {_SECONDS} s. Check `gh gist list` before retrying.") from None
     except OSError as error:
         raise SegueError(f"Cannot run {program}: {error.strerror}.") from None
     if done.returncode:

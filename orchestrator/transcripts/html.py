@@ -1,34 +1,41 @@
-"""A conversation as one HTML file that makes no request and has no script."""
+"""Exports a conversation as one self-contained HTML file, with no scripts or network requests."""
 
 import base64
 import hashlib
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from typing import assert_never
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Image, Message, Reply, Result, Text, Thinking
-from orchestrator.transcripts.content import IMAGE_TYPES
+from orchestrator.model.items import (
+    IMAGE_TYPES,
+    Call,
+    Image,
+    Message,
+    ReadBlob,
+    Reply,
+    Result,
+    Text,
+    Thinking,
+)
+from orchestrator.transcripts.context_chart import fill_chart
 from orchestrator.transcripts.contract import Conversation, Line, Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts
-from orchestrator.transcripts.fill_chart import fill_chart
 from orchestrator.transcripts.rendering import rendered, verbatim
 from orchestrator.transcripts.values import headline
 
-Blob = Callable[[str], bytes]
-
 DEFAULT_THEME = "textual-dark"
 _ROLES = ("background", "foreground", "surface", "primary", "accent", "success", "warning", "error")
-_WORTH_CONTENTS = 6
-"""From this many prompts and compactions, the page lists them at its top."""
+_MIN_CONTENTS = 6
+"""With this many prompts and compactions, the page gets a table of contents."""
 _HEX = re.compile(r"#[0-9a-fA-F]{6}")
 
 
 def theme_colours(name: str | None = None) -> dict[str, str]:
-    """The colours of one of Textual's themes, by role."""
+    """Returns the colours of a Textual theme, by role."""
     from textual.color import Color
     from textual.theme import BUILTIN_THEMES
 
@@ -86,8 +93,8 @@ def _style(colours: Mapping[str, str]) -> str:
     return f":root {{ color-scheme: {scheme};{variables} }}\n{sheet}"
 
 
-def _landmarks(lines: Sequence[Line]) -> dict[int, str]:
-    """The words for each prompt and compaction, by line. A short conversation needs none."""
+def _contents_labels(lines: Sequence[Line]) -> dict[int, str]:
+    """Returns the table of contents: a label for each prompt and compaction, by line."""
     found = {}
     for position, line in enumerate(lines):
         match line.content:
@@ -95,17 +102,17 @@ def _landmarks(lines: Sequence[Line]) -> dict[int, str]:
                 found[position] = _label(words, 160) or "An image"
             case Marker(kind="compaction" | "merge" | "transfer", text=words):
                 found[position] = f"<em>{_label(words, 160)}</em>"
-    return found if len(found) >= _WORTH_CONTENTS else {}
+    return found if len(found) >= _MIN_CONTENTS else {}
 
 
 def _contents(lines: Sequence[Line]) -> str:
-    links = "".join(f'<a href="#line-{at}">{words}</a>' for at, words in _landmarks(lines).items())
-    return links and _fold("", "Contents", "", f"<nav>{links}</nav>")
+    links = "".join(f'<a href="#line-{at}">{words}</a>' for at, words in _contents_labels(lines).items())
+    return links and _details("", "Contents", "", f"<nav>{links}</nav>")
 
 
-def _sections(lines: Sequence[Line], blob: Blob) -> Iterator[str]:
+def _sections(lines: Sequence[Line], blob: ReadBlob) -> Iterator[str]:
     answers = _answers(lines)
-    shown, landmarks = set(answers.values()), _landmarks(lines)
+    shown, landmarks = set(answers.values()), _contents_labels(lines)
     replying = False
     for position, line in enumerate(lines):
         if position in shown:
@@ -116,7 +123,7 @@ def _sections(lines: Sequence[Line], blob: Blob) -> Iterator[str]:
             case Message(origin="notice" | "summary"):
                 inside = (rendered if content.origin == "summary" else verbatim)(content.text)
                 inside += _images(content.images, blob)
-                yield _section(line, "aside", _fold("", SPEAKERS[content.origin], content.text, inside))
+                yield _section(line, "aside", _details("", SPEAKERS[content.origin], content.text, inside))
             case Message():
                 inside = _prose(content.text) + _images(content.images, blob)
                 kind = "report" if content.origin == "child" else "prompt"
@@ -128,7 +135,9 @@ def _sections(lines: Sequence[Line], blob: Blob) -> Iterator[str]:
                     inside += _block(block, answer if isinstance(answer, Result) else None, blob)
                 yield _section(line, "reply more" if replying else "reply", inside)
             case Result():
-                yield _section(line, "aside", _fold("", content.name, content.text, _result(content, blob)))
+                yield _section(
+                    line, "aside", _details("", content.name, content.text, _result(content, blob))
+                )
             case Marker():
                 yield _section(line, "marker", _heading(content.kind, line) + _prose(content.text))
             case _:
@@ -137,7 +146,7 @@ def _sections(lines: Sequence[Line], blob: Blob) -> Iterator[str]:
 
 
 def _answers(lines: Sequence[Line]) -> dict[tuple[int, int], int]:
-    """The line that answers each call, by the call's line and block. Ids may repeat between replies."""
+    """Maps each call's (line, block) to the line of its result. Call ids may repeat between replies."""
     answers: dict[tuple[int, int], int] = {}
     waiting: dict[str, deque[tuple[int, int]]] = {}
     for position, line in enumerate(lines):
@@ -151,39 +160,39 @@ def _answers(lines: Sequence[Line]) -> dict[tuple[int, int], int]:
     return answers
 
 
-def _block(block: Text | Call | Thinking, result: Result | None, blob: Blob) -> str:
+def _block(block: Text | Call | Thinking, result: Result | None, blob: ReadBlob) -> str:
     match block:
         case Text():
             return _prose(block.text)
         case Thinking():
-            return block.readable and _fold("", "Thinking", block.readable, verbatim(block.readable))
+            return block.readable and _details("", "Thinking", block.readable, verbatim(block.readable))
         case Call():
             named = list(arguments(block))
             inside = "".join(f"<h3>{_label(name, 1000)}</h3>{verbatim(value)}" for name, value in named)
             inside += _result(result, blob) if result else "<h3>No result was recorded</h3>"
             state = "unanswered" if result is None else result.verdict
-            return _fold(state, block.name, named[0][1] if named else "", inside)
+            return _details(state, block.name, named[0][1] if named else "", inside)
         case _:
             assert_never(block)
 
 
-def _result(result: Result, blob: Blob) -> str:
+def _result(result: Result, blob: ReadBlob) -> str:
     label = ("Denied" if result.denied else "Error" if result.error else "Result") + (
         ", clipped" if result.full else ""
     )
     return f'<h3 class="result">{label}</h3>{verbatim(result.text)}{_images(result.images, blob)}'
 
 
-def _images(images: Sequence[Image], blob: Blob) -> str:
+def _images(images: Sequence[Image], blob: ReadBlob) -> str:
     return "".join(
-        f'<img alt="Image" src="data:{i.media_type};base64,{base64.b64encode(blob(i.blob)).decode()}">'
+        f'<img alt="Image" src="{i.data_url(blob)}">'
         if i.media_type in IMAGE_TYPES
         else f"<p>[Image of type {_label(i.media_type)}]</p>"
         for i in images
     )
 
 
-def _fold(state: str, name: str, preview: str, inside: str) -> str:
+def _details(state: str, name: str, preview: str, inside: str) -> str:
     flag = f"<em>{state}</em>" if state in ("failed", "denied", "unanswered") else ""
     summary = f"<summary><b>{_label(name)}</b><span>{_label(preview, 160)}</span>{flag}</summary>"
     return f'<details class="{state}">{summary}<div>{inside}</div></details>'

@@ -1,4 +1,4 @@
-"""A conversation as Markdown, for files, gists and the clipboard."""
+"""Exports a conversation as Markdown, for files, gists and the clipboard."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
 from orchestrator.model.text import visible
 from orchestrator.transcripts.contract import Conversation, Marker
-from orchestrator.transcripts.display import LONGEST_MARKDOWN, SPEAKERS, arguments, facts
+from orchestrator.transcripts.display import MAX_MARKDOWN, SPEAKERS, arguments, facts
 from orchestrator.transcripts.values import headline
 
 _PARSER = MarkdownIt("commonmark")
@@ -71,9 +71,9 @@ def _images(images: Sequence[Image]) -> Iterator[str]:
 
 
 def _prose(words: str) -> str:
-    """Markdown stays Markdown, unless it holds HTML or an image, or would swallow what follows it."""
+    """Fences text that has HTML or an image, or would swallow what follows it. Other text is unchanged."""
     words = visible(words).strip("\n")
-    if len(words) <= LONGEST_MARKDOWN:
+    if len(words) <= MAX_MARKDOWN:
         seen: dict[str, object] = {}
         blocks = _PARSER.parse(words + "\n\n---", seen)
         kinds = {token.type for block in blocks for token in [block, *(block.children or [])]}

@@ -1,6 +1,6 @@
-"""Plain lists of Anthropic or OpenAI messages: alone, inside a request, or one to a line."""
+"""Reads plain lists of Anthropic or OpenAI messages: a JSON array, a request body, or JSON Lines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.model.items import Call, Usage
-from orchestrator.transcripts.assembly import Assembly, first_prompt
 from orchestrator.transcripts.codex import Rollout
 from orchestrator.transcripts.content import call, read_content, read_usage
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, first_prompt
 from orchestrator.transcripts.source import Document
 from orchestrator.transcripts.values import (
     Json,
@@ -19,9 +19,9 @@ from orchestrator.transcripts.values import (
     fields,
     json_text,
     listed,
-    moment,
     money,
     text,
+    timestamp,
     warn_unknown,
 )
 
@@ -36,7 +36,7 @@ def recognises(value: object) -> bool:
 
 
 def list_in(document: Document) -> str | None:
-    """The array that holds messages, or records that each hold a conversation."""
+    """Returns the name of the array that holds messages, or records that each hold a conversation."""
     firsts = ((name, document.first.get(name)) for name in ("", *_LISTS))
     return next((name for name, first in firsts if recognises(first) or conversation_in(first)), None)
 
@@ -46,7 +46,7 @@ def read(
 ) -> Transcript:
     events = partial(_events, elements, warnings, system)
     title = first_prompt(events())
-    # A list has no id. Runs of one task begin alike, and a path is reused for other runs: it takes both.
+    # A list has no id. Runs of one task start alike and paths are reused, so the id hashes both.
     start = json_text(list(islice(elements(), 1)))
     return Transcript(FORMAT, digest(str(path.resolve()), start, title), title, None, events, warnings)
 
@@ -65,10 +65,8 @@ def conversation_in(value: object) -> list[Any]:
     return next((found for found in map(listed, lists) if found and recognises(found[0])), [])
 
 
-def _events(
-    elements: Callable[[], Iterable[Any]], warnings: list[str], system: object
-) -> Iterator[Said | Boundary]:
-    out = Assembly(warnings)
+def _events(elements: Callable[[], Iterable[Any]], warnings: list[str], system: object) -> Events:
+    out = EventBuilder(warnings)
     responses = Rollout(out)
     out.message("notice", read_content(system, warnings), live=False)
     for element in elements():
@@ -83,9 +81,9 @@ def _events(
     yield from out.finish()
 
 
-def add_message(out: Assembly, message: Json, usage: Usage | None = None) -> None:
+def add_message(out: EventBuilder, message: Json, usage: Usage | None = None) -> None:
     role = text(message.get("role")).strip().lower()
-    out.at = moment(message.get("created_at", message.get("timestamp")))
+    out.at = timestamp(message.get("created_at", message.get("timestamp")))
     content = read_content(message.get("content") or message.get("refusal"), out.warnings)
     if role == "user":
         out.result_blocks(content.results)
@@ -97,11 +95,11 @@ def add_message(out: Assembly, message: Json, usage: Usage | None = None) -> Non
             content.blocks.append(call(made.get("id"), function.get("name"), function.get("arguments")))
         usage = usage or read_usage(message.get("usage"))
         content.add_thinking(message.get("reasoning_content") or message.get("reasoning"))
-        held = out.exchange
-        if held and held.waiting and not held.later and any(isinstance(it, Call) for it in content.blocks):
+        last = out.exchange
+        if last and last.waiting and not last.later and any(isinstance(it, Call) for it in content.blocks):
             # The results of both messages' calls may follow.
             out.extend(content.blocks)
-            held.usage, held.cost = usage or held.usage, None
+            last.usage, last.cost = usage or last.usage, None
         else:
             out.reply(
                 content.blocks,
@@ -115,7 +113,7 @@ def add_message(out: Assembly, message: Json, usage: Usage | None = None) -> Non
         call_id = message.get("tool_call_id") or next(iter(listed(message.get("tool_call_ids"))), "")
         out.result(text(call_id), content, error=message.get("is_error") is True)
     elif role in ("system", "developer"):
-        # The agent that carries on has instructions of its own.
+        # The agent that continues the conversation has its own instructions.
         out.message("notice", content, live=False)
     else:
         warn_unknown(out.warnings, "message", role)

@@ -1,16 +1,16 @@
-"""Writes sessions that Claude Code and Codex resume as their own."""
+"""Writes a conversation as a session file that Claude Code or Codex can resume."""
 
 import json
 import os
 import shlex
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.model.items import Item
+from orchestrator.model.items import Item, ReadBlob
 from orchestrator.transcripts import claude_code, codex
 from orchestrator.transcripts.contract import Said
 from orchestrator.transcripts.find import agent_home
@@ -27,10 +27,10 @@ class Written:
     path: Path
     source_id: str
     resume: str
-    """A shell command that carries the conversation on."""
+    """The shell command that resumes the session."""
     losses: Sequence[str]
     keys: Sequence[str]
-    """What an import must know already, to bring back only what the other agent adds."""
+    """The keys of the written items, so that a later import adds only what the other agent added."""
 
 
 def write_native(
@@ -39,18 +39,18 @@ def write_native(
     *,
     cwd: str | Path,
     env: Mapping[str, str],
-    blob: Callable[[str], bytes],
+    blob: ReadBlob,
     now: float,
     title: str,
     path: Path | None = None,
 ) -> Written:
-    """Makes one new file, at `path` or else where the agent looks for its sessions."""
+    """Creates one new file, at `path` or else where the agent looks for its sessions."""
     if format not in FORMATS:
         raise BadInput(f"Segue cannot write sessions for '{headline(format)}'. Use {' or '.join(FORMATS)}.")
     history, lost = portable(items)
     if not history:
         raise BadInput("There is nothing to hand over: the context is empty.")
-    # Both agents know a directory by its real path.
+    # Both agents identify a directory by its real path.
     header = Header(_session_id(now), str(Path(cwd).resolve()), headline(title), now)
     home = agent_home(format, env)
     usual = home and home / _place(format, header)
@@ -60,7 +60,7 @@ def write_native(
     records = claude_code_records if format == claude_code.FORMAT else codex_records
     _create(target, records(history, header, blob))
     try:
-        # Reading it back proves the file, and gives the very keys that a later import will see.
+        # Reading it back validates the file, and gives exactly the keys that a later import will see.
         transcript = open_transcript(target)
         keys = [key for e in transcript.read() for key in (e.keys if isinstance(e, Said) else [e.key])]
     except BadInput:
@@ -70,7 +70,7 @@ def write_native(
 
 
 def _session_id(now: float) -> str:
-    """A UUID of version 7: Codex orders sessions and turns by the time in their ids."""
+    """Returns a version 7 UUID, because Codex orders sessions and turns by the time in their ids."""
     random = uuid.uuid4().hex
     return str(uuid.UUID(f"{int(now * 1000):012x}7{random[13:]}"))
 
@@ -88,7 +88,7 @@ def _resume(format: str, header: Header, path: Path, usual: Path | None) -> str:
         steps.append(shlex.join(["claude", "--resume", header.session if path == usual else str(path)]))
         return " && ".join(steps)
     if path != usual:
-        # Codex resumes only what lies in its own folder, and the file may be meant for another machine.
+        # Codex resumes only files in its own folder, and this file may be meant for another machine.
         place, home = Path(_place(format, header)), '"${CODEX_HOME:-$HOME/.codex}"'
         steps += [f"mkdir -p {home}/{place.parent}", f"cp -n {shlex.quote(str(path))} {home}/{place}"]
     return " && ".join([*steps, f"codex resume {header.session}"])

@@ -1,20 +1,16 @@
-"""The lines of a Claude Code session and of a Codex rollout, for a history that is already portable."""
+"""Formats a history that `portable` has prepared as the records of a Claude Code or Codex session file."""
 
-import base64
 import json
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text
+from orchestrator.model.items import Call, Image, Item, Message, ReadBlob, Reply, Result, Text
 from orchestrator.transcripts.codex import FAILED
-from orchestrator.transcripts.segue_json import image_block
 from orchestrator.transcripts.values import Json, iso
 
-Blob = Callable[[str], bytes]
-
 _CODEX_VERSION = "0.177.3"
-"""The release whose rollouts these lines were checked against."""
+"""The Codex release that this format was checked against."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +21,7 @@ class Header:
     now: float
 
 
-def claude_code_records(history: Sequence[Item], header: Header, blob: Blob) -> Iterator[Json]:
+def claude_code_records(history: Sequence[Item], header: Header, blob: ReadBlob) -> Iterator[Json]:
     parent = None
     for position, item in enumerate(history):
         name, message = str(uuid.uuid4()), _anthropic_message(item, blob)
@@ -35,7 +31,7 @@ def claude_code_records(history: Sequence[Item], header: Header, blob: Blob) -> 
             "type": message["role"],
             "message": message,
             "uuid": name,
-            # Claude Code resumes from the latest record, so times rise and none lies in the future.
+            # Claude Code resumes from the latest record, so times must increase and not be in the future.
             "timestamp": iso(header.now - (len(history) - position) / 1000),
             "userType": "external",
             "cwd": header.cwd,
@@ -46,7 +42,7 @@ def claude_code_records(history: Sequence[Item], header: Header, blob: Blob) -> 
         yield {"type": "custom-title", "customTitle": header.title, "sessionId": header.session}
 
 
-def _anthropic_message(item: Item, blob: Blob) -> Json:
+def _anthropic_message(item: Item, blob: ReadBlob) -> Json:
     if isinstance(item, Reply):
         return {
             "id": f"msg_{uuid.uuid4().hex}",
@@ -60,7 +56,7 @@ def _anthropic_message(item: Item, blob: Blob) -> Json:
         }
     words = item.framed if isinstance(item, Message) else item.text
     content = [{"type": "text", "text": words}] if words.strip() else []
-    content += [image_block(image, blob) for image in item.images]
+    content += [image.anthropic_block(blob) for image in item.images]
     if isinstance(item, Message):
         return {"role": "user", "content": content}
     result = {"type": "tool_result", "tool_use_id": item.call, "is_error": item.error}
@@ -74,7 +70,7 @@ def _anthropic_block(block: Text | Call) -> Json:
     return {"type": "tool_use", "id": block.id, "name": block.name, "input": json.loads(block.arguments)}
 
 
-def codex_records(history: Sequence[Item], header: Header, blob: Blob) -> Iterator[Json]:
+def codex_records(history: Sequence[Item], header: Header, blob: ReadBlob) -> Iterator[Json]:
     at = iso(header.now)
     meta = {"id": header.session, "timestamp": at, "cwd": header.cwd, "originator": "segue"}
     meta |= {"cli_version": _CODEX_VERSION, "source": "cli"}
@@ -84,7 +80,7 @@ def codex_records(history: Sequence[Item], header: Header, blob: Blob) -> Iterat
             yield {"timestamp": at, "type": kind, "payload": payload}
 
 
-def _codex_payloads(item: Item, blob: Blob) -> Iterator[tuple[str, Json]]:
+def _codex_payloads(item: Item, blob: ReadBlob) -> Iterator[tuple[str, Json]]:
     """Items go to the model. Events are what Codex shows on the screen and in its list of sessions."""
     if isinstance(item, Message):
         content = _codex_input(item.framed, item.images, blob)
@@ -104,9 +100,6 @@ def _codex_payloads(item: Item, blob: Blob) -> Iterator[tuple[str, Json]]:
             yield "response_item", {"type": "function_call", **facts}
 
 
-def _codex_input(words: str, images: Sequence[Image], blob: Blob) -> list[Json]:
+def _codex_input(words: str, images: Sequence[Image], blob: ReadBlob) -> list[Json]:
     content = [{"type": "input_text", "text": words}] if words.strip() else []
-    for image in images:
-        data = base64.b64encode(blob(image.blob)).decode()
-        content.append({"type": "input_image", "image_url": f"data:{image.media_type};base64,{data}"})
-    return content
+    return content + [{"type": "input_image", "image_url": image.data_url(blob)} for image in images]

@@ -1,23 +1,22 @@
-"""opencode's sessions, as `opencode export` writes them: messages, each with its parts."""
+"""Reads opencode's sessions in the format of `opencode export`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from orchestrator.model.items import Usage
-from orchestrator.transcripts.assembly import Assembly, first_prompt
-from orchestrator.transcripts.content import Content, add_image, call, plain
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.content import Content, add_image, call, plain, usage_from
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.source import Document
 from orchestrator.transcripts.values import (
     Json,
     count,
     fields,
-    headline,
     listed,
-    moment,
     money,
     text,
+    timestamp,
     warn_unknown,
 )
 
@@ -36,7 +35,7 @@ def is_stream(record: Json) -> bool:
 
 
 def seconds(milliseconds: object) -> float | None:
-    return moment(milliseconds / 1000) if isinstance(milliseconds, int | float) else None
+    return timestamp(milliseconds / 1000) if isinstance(milliseconds, int | float) else None
 
 
 def read(document: Document) -> Transcript:
@@ -47,14 +46,12 @@ def read(document: Document) -> Transcript:
 
 def session_of(info: Json, messages: Messages, warnings: list[str]) -> Transcript:
     events = partial(_events, messages, text(fields(info.get("revert")).get("messageID")), warnings)
-    title = headline(text(info.get("title"))) or first_prompt(events())
-    return Transcript(
-        FORMAT, text(info.get("id")), title, text(info.get("directory")) or None, events, warnings
-    )
+    id = text(info.get("id"))
+    return new_transcript(FORMAT, id, info.get("title"), info.get("directory"), events, warnings)
 
 
-def _events(messages: Messages, reverted: str, warnings: list[str]) -> Iterator[Said | Boundary]:
-    out, kept_from = Assembly(warnings), ""
+def _events(messages: Messages, reverted: str, warnings: list[str]) -> Events:
+    out, kept_from = EventBuilder(warnings), ""
     for message in map(fields, messages()):
         info, parts = fields(message.get("info")), list(map(fields, listed(message.get("parts"))))
         name = out.place = text(info.get("id"))
@@ -78,7 +75,7 @@ def _events(messages: Messages, reverted: str, warnings: list[str]) -> Iterator[
     yield from out.finish()
 
 
-def _reply(out: Assembly, name: str, info: Json, parts: list[Json]) -> None:
+def _reply(out: EventBuilder, name: str, info: Json, parts: list[Json]) -> None:
     content, cleared = _content(parts, out.warnings), []
     out.reply(
         content.blocks,
@@ -129,10 +126,5 @@ def _attach(content: Content, part: Json, warnings: list[str]) -> None:
 def _usage(info: Json) -> Usage | None:
     tokens = fields(info.get("tokens"))
     cache = fields(tokens.get("cache"))
-    usage = Usage(
-        input=count(tokens.get("input")),
-        output=count(tokens.get("output")) + count(tokens.get("reasoning")),
-        cache_read=count(cache.get("read")),
-        cache_write=count(cache.get("write")),
-    )
-    return usage if usage != Usage() else None
+    output = count(tokens.get("output")) + count(tokens.get("reasoning"))
+    return usage_from(tokens.get("input"), output, cache.get("read"), cache.get("write"))

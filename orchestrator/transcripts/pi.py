@@ -1,23 +1,20 @@
-"""pi's sessions: a header and then entries, which form a list in version 1 and a tree since."""
+"""Reads the session files of the pi coding agent, whose entries form a list in version 1 and a tree later."""
 
-from collections.abc import Iterator
 from functools import partial
 
-from orchestrator.model.items import Usage
-from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
-from orchestrator.transcripts.content import plain, read_content
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
-from orchestrator.transcripts.source import Lines
+from orchestrator.transcripts.content import plain, read_content, usage_from
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, ancestry, new_transcript
+from orchestrator.transcripts.source import JsonLines
 from orchestrator.transcripts.values import (
     Json,
     count,
     digest,
     fields,
-    headline,
     json_text,
-    moment,
     money,
     text,
+    timestamp,
     warn_unknown,
 )
 
@@ -32,7 +29,7 @@ def recognises(record: Json) -> bool:
     return record.get("type") == "message" and "role" in fields(record.get("message"))
 
 
-def read(lines: Lines) -> Transcript:
+def read(lines: JsonLines) -> Transcript:
     header: Json = {}
     title = ""
     parents: dict[str, str | None] = {}
@@ -48,21 +45,20 @@ def read(lines: Lines) -> Transcript:
             )
             positions[name], leaf = position, name
         if entry.get("type") == "session_info":
-            title = headline(text(entry.get("name")))
+            title = text(entry.get("name"))
     events = partial(_events, lines, parents.keys() - ancestry(parents, leaf), positions)
     source_id = text(header.get("id")) or digest(json_text(next(iter(lines), {})))
-    cwd = text(header.get("cwd")) or None
-    return Transcript(FORMAT, source_id, title or first_prompt(events()), cwd, events, lines.warnings)
+    return new_transcript(FORMAT, source_id, title, header.get("cwd"), events, lines.warnings)
 
 
-def _events(lines: Lines, abandoned: set[str], positions: dict[str, int]) -> Iterator[Said | Boundary]:
-    out = Assembly(lines.warnings)
+def _events(lines: JsonLines, abandoned: set[str], positions: dict[str, int]) -> Events:
+    out = EventBuilder(lines.warnings)
     for position, entry in enumerate(lines):
         kind = entry.get("type")
-        out.at, out.place = moment(entry.get("timestamp")), position
+        out.at, out.place = timestamp(entry.get("timestamp")), position
         out.follow(live=text(entry.get("id")) not in abandoned)
         if kind == "message":
-            # Entry ids are made up when pi upgrades a file; the times stay.
+            # pi generates new entry ids when it upgrades a file, but keeps the timestamps.
             _message(out, fields(entry.get("message")), text(entry.get("timestamp")))
         elif kind == "compaction":
             start = positions.get(text(entry.get("firstKeptEntryId"))) or count(
@@ -78,14 +74,15 @@ def _events(lines: Lines, abandoned: set[str], positions: dict[str, int]) -> Ite
     yield from out.finish()
 
 
-def _message(out: Assembly, message: Json, name: str) -> None:
+def _message(out: EventBuilder, message: Json, name: str) -> None:
     role, content = message.get("role"), read_content(message.get("content"), out.warnings)
     if role == "user":
         out.message("imported", content, name)
     elif role == "assistant":
         usage = fields(message.get("usage"))
         cost = money(fields(usage.get("cost")).get("total"))
-        out.reply(content.blocks, name, text(message.get("model")), _usage(usage), content.thinking, cost)
+        tokens = usage_from(*map(usage.get, ("input", "output", "cacheRead", "cacheWrite")))
+        out.reply(content.blocks, name, text(message.get("model")), tokens, content.thinking, cost)
     elif role == "toolResult":
         out.result(text(message.get("toolCallId")), content, error=message.get("isError") is True)
     elif role == "bashExecution":
@@ -95,13 +92,3 @@ def _message(out: Assembly, message: Json, name: str) -> None:
         out.message("notice", content, name)
     else:
         warn_unknown(out.warnings, "message", role)
-
-
-def _usage(reported: Json) -> Usage | None:
-    usage = Usage(
-        input=count(reported.get("input")),
-        output=count(reported.get("output")),
-        cache_read=count(reported.get("cacheRead")),
-        cache_write=count(reported.get("cacheWrite")),
-    )
-    return usage if usage != Usage() else None

@@ -1,4 +1,4 @@
-"""Reduces a history to what any model API accepts, and says what that cost."""
+"""Converts a history to a form that any model API accepts, for hand-over, and lists what was lost."""
 
 import re
 from collections import Counter
@@ -6,15 +6,23 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
-from orchestrator.transcripts.content import IMAGE_TYPES
-from orchestrator.transcripts.history import UNANSWERED, paired
+from orchestrator.model.items import (
+    IMAGE_TYPES,
+    MAX_IMAGE_BYTES,
+    Call,
+    Image,
+    Item,
+    Message,
+    Reply,
+    Result,
+    Text,
+    Thinking,
+)
 from orchestrator.transcripts.source import MAX_DEPTH, parse
 from orchestrator.transcripts.values import json_text
 
 _VALID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_MAX_IMAGE_BYTES = 5 * 2**20 * 3 // 4
-"""Anthropic's limit is 5 MiB of base64, and one image over it fails every later request."""
+UNANSWERED = "[No result was recorded for this call. Its outcome is unknown.]"
 _OPENING = Message(origin="notice", text="The conversation began before this point.")
 
 _THINKING = "Thinking blocks left out, because only the model that wrote them can read them"
@@ -27,7 +35,7 @@ _IMAGES = "Images left out for their size or type"
 
 
 def portable(items: Iterable[Item]) -> tuple[list[Item], list[str]]:
-    """The history, which is empty or opens with a message, and a line for each kind of loss."""
+    """Returns the history, which is empty or starts with a message, and a line for each kind of loss."""
     lost: Counter[str] = Counter()
     history: list[Item] = []
     taken: set[str] = set()
@@ -62,6 +70,39 @@ def portable(items: Iterable[Item]) -> tuple[list[Item], list[str]]:
     return history, [f"{kind}: {number}" for kind, number in lost.items() if number]
 
 
+def paired(items: Iterable[Item]) -> list[Item]:
+    """Puts one result directly after every call. A missing one is made up; a stray one becomes a notice."""
+    history: list[Item] = []
+    waiting: dict[str, list[Call]] = {}
+    later: list[Item] = []
+
+    def close() -> None:
+        for calls in waiting.values():
+            history.extend(
+                Result(call=call.id, name=call.name, text=UNANSWERED, error=True) for call in calls
+            )
+        history.extend(later)
+        waiting.clear()
+        later.clear()
+
+    for item in items:
+        if isinstance(item, Reply):
+            close()
+            history.append(item)
+            for call in item.calls:
+                waiting.setdefault(call.id, []).append(call)
+        elif isinstance(item, Message):
+            later.append(item)
+        elif waiting.get(item.call):
+            waiting[item.call].pop()
+            history.append(item)
+        else:
+            words = f"Output of an earlier call of {item.name}:\n{item.text}"
+            later.append(Message(origin="notice", text=words, images=item.images))
+    close()
+    return history
+
+
 def _call(call: Call, taken: set[str], lost: Counter[str]) -> Call:
     call_id, number = call.id, len(taken)
     while call_id in taken or not _VALID.fullmatch(call_id):
@@ -80,7 +121,7 @@ def _call(call: Call, taken: set[str], lost: Counter[str]) -> Call:
 
 
 def _body(item: Message | Result, lost: Counter[str]) -> tuple[str, tuple[Image, ...]]:
-    images = tuple(i for i in item.images if i.media_type in IMAGE_TYPES and i.size <= _MAX_IMAGE_BYTES)
+    images = tuple(i for i in item.images if i.media_type in IMAGE_TYPES and i.size <= MAX_IMAGE_BYTES)
     missing = len(item.images) - len(images)
     lost[_IMAGES] += missing
     return item.text + "\n[An image was left out here.]" * missing, images

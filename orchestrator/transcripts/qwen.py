@@ -1,13 +1,12 @@
-"""Qwen Code's chats. Their records look like Claude Code's, and hold Gemini's parts."""
+"""Reads Qwen Code's chats, whose records look like Claude Code's but hold content in Gemini's format."""
 
-from collections.abc import Iterator
 from functools import partial
 
-from orchestrator.transcripts.assembly import Assembly, ancestry, first_prompt
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.contract import Events, Transcript
+from orchestrator.transcripts.event_builder import EventBuilder, ancestry, new_transcript
 from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_of
-from orchestrator.transcripts.source import Lines
-from orchestrator.transcripts.values import Json, fields, listed, moment, text
+from orchestrator.transcripts.source import JsonLines
+from orchestrator.transcripts.values import Json, fields, listed, text, timestamp
 
 FORMAT = "qwen-code"
 _COUNTS = ("promptTokenCount", "cachedContentTokenCount", "candidatesTokenCount")
@@ -17,24 +16,21 @@ def recognises(record: Json) -> bool:
     return "uuid" in record and "parts" in fields(record.get("message"))
 
 
-def read(lines: Lines) -> Transcript:
+def read(lines: JsonLines) -> Transcript:
     first = next(iter(lines))
     parents = {text(record.get("uuid")): text(record.get("parentUuid")) or None for record in lines}
     events = partial(_events, lines, ancestry(parents, next(reversed(parents))))
-    cwd = text(first.get("cwd")) or None
-    return Transcript(
-        FORMAT, text(first.get("sessionId")), first_prompt(events()), cwd, events, lines.warnings
-    )
+    return new_transcript(FORMAT, text(first.get("sessionId")), "", first.get("cwd"), events, lines.warnings)
 
 
-def _events(lines: Lines, live: set[str]) -> Iterator[Said | Boundary]:
-    out = Assembly(lines.warnings)
+def _events(lines: JsonLines, live: set[str]) -> Events:
+    out = EventBuilder(lines.warnings)
     for record in lines:
         name, content = (
             text(record.get("uuid")),
             read_parts(fields(record.get("message")).get("parts"), out.warnings),
         )
-        out.at = moment(record.get("timestamp"))
+        out.at = timestamp(record.get("timestamp"))
         out.follow(live=name in live)
         if record.get("type") == "assistant":
             usage = usage_of(*map(fields(record.get("usageMetadata")).get, _COUNTS))

@@ -1,4 +1,4 @@
-"""Opens a transcript in whichever format its content shows."""
+"""Detects a transcript's format from its content, and opens it with that format's reader."""
 
 import codecs
 import stat
@@ -23,8 +23,8 @@ from orchestrator.transcripts import (
     segue_json,
     swe_agent,
 )
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
-from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, Lines, open_document
+from orchestrator.transcripts.contract import Boundary, Events, Said, Transcript
+from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, JsonLines, open_document
 from orchestrator.transcripts.values import fields, headline, text
 
 _KNOWN = (
@@ -35,21 +35,21 @@ _RECORDS_TO_RECOGNISE = 200
 
 
 def open_transcript(path: Path) -> Transcript:
-    """Checks the whole file against the limits, so that a refusal comes before anything is imported."""
-    with _clear_errors(path):
+    """Checks the whole file against the limits first, so that a refused file imports nothing."""
+    with _as_bad_input(path):
         name, _, session = str(path).rpartition("#")
         transcript = _recognise(Path(name), session) if name and not path.exists() else _recognise(path, "")
-        if not any(map(_says_something, transcript.read())):
+        if not any(map(_has_content, transcript.read())):
             raise BadInput(" ".join([f"{path} holds no messages.", *transcript.warnings[:1]]))
     return _finished(transcript, path)
 
 
-def _says_something(event: Said | Boundary) -> bool:
+def _has_content(event: Said | Boundary) -> bool:
     return not (isinstance(event, Said) and isinstance(event.item, Reply) and not event.item.blocks)
 
 
 def _recognise(path: Path, session: str) -> Transcript:
-    """`session` chooses among those of a database."""
+    """`session` selects a session if the file is a database."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise BadInput(f"{path} is not a file. Name one transcript.")
@@ -65,9 +65,9 @@ def _recognise(path: Path, session: str) -> Transcript:
         from orchestrator.transcripts import databases
 
         return databases.read(path, session)
-    if (lines := Lines.of(path)).compressed:
+    if (lines := JsonLines.of(path)).compressed:
         if not any(map(codex.recognises, islice(lines, _RECORDS_TO_RECOGNISE))):
-            raise BadInput(f"{path} is compressed, and is no rollout of Codex. Decompress it first.")
+            raise BadInput(f"{path} is compressed, and is not a Codex rollout. Decompress it first.")
         return codex.read(lines)
     if b"\0" in start[:8]:
         raise UnicodeError
@@ -79,7 +79,7 @@ def _recognise(path: Path, session: str) -> Transcript:
     return _from_document(path)
 
 
-def _from_lines(lines: Lines) -> Transcript | None:
+def _from_lines(lines: JsonLines) -> Transcript | None:
     records = 0
     for record in islice(lines, _RECORDS_TO_RECOGNISE):
         records += 1
@@ -113,9 +113,9 @@ def _from_lines(lines: Lines) -> Transcript | None:
     return None
 
 
-def _message_lines(lines: Lines) -> Transcript:
+def _message_lines(lines: JsonLines) -> Transcript:
     for _ in lines:
-        pass  # A line past the limits is refused now, and not halfway through the import.
+        pass  # Refuse an oversized line now, not halfway through the import.
     return messages.read(lines.path, lines.__iter__, lines.warnings)
 
 
@@ -151,13 +151,13 @@ def _finished(transcript: Transcript, path: Path) -> Transcript:
     )
 
 
-def _read(events: Callable[[], Iterator[Said | Boundary]], path: Path) -> Iterator[Said | Boundary]:
-    with _clear_errors(path):
+def _read(events: Callable[[], Events], path: Path) -> Events:
+    with _as_bad_input(path):
         yield from events()
 
 
 @contextmanager
-def _clear_errors(path: Path) -> Iterator[None]:
+def _as_bad_input(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -20,7 +20,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> tuple[str, int]:
-    """The text without credentials or any of the known `secrets`, and how many were removed."""
+    """Returns the text without credentials or the known `secrets`, and how many were removed."""
     redaction = Redaction(secrets)
     return redaction.text(text), redaction.count
 
@@ -40,7 +40,7 @@ def redact_conversation(conversation: Conversation, secrets: Iterable[str] = ())
 
 
 class Redaction:
-    """Counts what it removes from all the texts that it is given."""
+    """Redacts texts, and counts the secrets removed from all of them."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         known = [secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST]
@@ -49,7 +49,7 @@ class Redaction:
         self.count = 0
 
     def text(self, text: str) -> str:
-        # A coloured grep splits a key from its name, or in two, and the exports show it whole again.
+        # Match without colour codes: coloured grep output can split a key, which exports would rejoin.
         parts, codes = _COLOUR.split(text), _COLOUR.findall(text)
         plain, edges = "".join(parts), list(accumulate(map(len, parts[:-1])))
         shifts = [0, *accumulate(map(len, codes))]

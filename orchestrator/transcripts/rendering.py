@@ -1,4 +1,4 @@
-"""Markdown that anyone may have written, as HTML that loads nothing and runs nothing."""
+"""Renders untrusted Markdown as HTML that loads nothing and runs nothing."""
 
 from collections.abc import Sequence
 from html import escape
@@ -11,7 +11,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from orchestrator.model.text import visible
-from orchestrator.transcripts.display import LONGEST_MARKDOWN
+from orchestrator.transcripts.display import MAX_MARKDOWN
 
 # Lexers are regular expressions, and some take very long on odd input: only common ones run, on short code.
 _LONGEST_CODE = 8_000
@@ -30,7 +30,7 @@ def verbatim(words: str) -> str:
 
 
 def rendered(words: str) -> str:
-    if len(words) > LONGEST_MARKDOWN:
+    if len(words) > MAX_MARKDOWN:
         return verbatim(words)
     tokens = _PARSER.parse(visible(words))
     for token in tokens:

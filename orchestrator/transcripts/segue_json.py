@@ -1,17 +1,16 @@
-"""Segue's own JSON export, written and read."""
+"""Writes and reads Segue's own JSON export format."""
 
-import base64
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import assert_never
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
-from orchestrator.transcripts.assembly import IMPORTED_AS, Assembly
+from orchestrator.model.items import Call, Item, Message, ReadBlob, Reply, Result, Text, Thinking
 from orchestrator.transcripts.content import plain, read_content
-from orchestrator.transcripts.contract import Boundary, Conversation, Marker, Said, Transcript
+from orchestrator.transcripts.contract import Conversation, Events, Marker, Transcript
+from orchestrator.transcripts.event_builder import IMPORTED_AS, EventBuilder
 from orchestrator.transcripts.source import Document
 from orchestrator.transcripts.values import (
     Json,
@@ -19,9 +18,9 @@ from orchestrator.transcripts.values import (
     fields,
     headline,
     iso,
-    moment,
     money,
     text,
+    timestamp,
     warn_unknown,
 )
 
@@ -53,7 +52,7 @@ def to_json(conversation: Conversation) -> str:
     return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", written) + "\n"
 
 
-def _line(content: Item | Marker, blob: Callable[[str], bytes]) -> Json:
+def _line(content: Item | Marker, blob: ReadBlob) -> Json:
     match content:
         case Message():
             return {"type": "message", "origin": content.origin, "content": _body(content, blob)}
@@ -68,13 +67,8 @@ def _line(content: Item | Marker, blob: Callable[[str], bytes]) -> Json:
             assert_never(content)
 
 
-def _body(item: Message | Result, blob: Callable[[str], bytes]) -> Sequence[Json]:
-    return [{"type": "text", "text": item.text}, *(image_block(image, blob) for image in item.images)]
-
-
-def image_block(image: Image, blob: Callable[[str], bytes]) -> Json:
-    data = base64.b64encode(blob(image.blob)).decode()
-    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": data}}
+def _body(item: Message | Result, blob: ReadBlob) -> Sequence[Json]:
+    return [{"type": "text", "text": item.text}, *(image.anthropic_block(blob) for image in item.images)]
 
 
 def _block(block: Text | Call | Thinking) -> Json:
@@ -110,17 +104,17 @@ def read(document: Document) -> Transcript:
     )
 
 
-def _events(document: Document) -> Iterator[Said | Boundary]:
-    out = Assembly(document.warnings)
+def _events(document: Document) -> Events:
+    out = EventBuilder(document.warnings)
     origins = {str(old): new for old, new in IMPORTED_AS.items()}
     compacted = False
     for line in map(fields, document.elements("lines")):
-        out.at, name = moment(line.get("at")), str(count(line.get("seq")))
+        out.at, name = timestamp(line.get("at")), str(count(line.get("seq")))
         kind, content = line.get("type"), read_content(line.get("content"), out.warnings)
         if kind in ("message", "reply"):
             out.follow(live=line.get("live") is not False, reason=_LEFT)
         if compacted and out.live and line.get("origin") == "summary":
-            # It was logged after the tail that it keeps, and stands before it in the context.
+            # A summary is logged after the tail that it keeps, but comes before it in the context.
             out.compact("Done in the exported session.", content.text, lambda _: True, name)
         elif kind == "message":
             out.message(origins.get(text(line.get("origin")), "notice"), content, name)

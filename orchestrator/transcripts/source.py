@@ -1,4 +1,4 @@
-"""JSON Lines and JSON documents, read one record at a time and within fixed limits."""
+"""Reads large JSON and JSON Lines files one record at a time, within limits on size and nesting."""
 
 import io
 import json
@@ -39,7 +39,7 @@ def _too_many(path: Path) -> BadInput:
 
 
 def _decode(source: str, start: int, where: str, depth: int = MAX_DEPTH) -> tuple[Any, int]:
-    """The value at `start`, and where it ends."""
+    """Returns the value at `start`, and the position where it ends."""
     try:
         value, end = _DECODER.raw_decode(source, start)
     except RecursionError:
@@ -55,7 +55,7 @@ def _decode(source: str, start: int, where: str, depth: int = MAX_DEPTH) -> tupl
 
 
 def parse(source: str, where: str, depth: int = MAX_DEPTH) -> Any:
-    """One whole JSON text. Raises ValueError if it is malformed."""
+    """Parses a whole JSON text. Raises ValueError if it is malformed."""
     source = source.strip()
     value, end = _decode(source, 0, where, depth)
     if end != len(source):
@@ -64,19 +64,19 @@ def parse(source: str, where: str, depth: int = MAX_DEPTH) -> Any:
 
 
 @dataclass(frozen=True)
-class Lines:
+class JsonLines:
     """The first `size` bytes of a JSON Lines file, so that every pass sees the same lines while it grows."""
 
     path: Path
     size: int
     warnings: list[str] = field(default_factory=list)
     most: int | None = None
-    """Stop after this many records, for a quick look."""
+    """Stop after this many records."""
     compressed: bool = False
-    """Then `size` counts what it expands to, and it can be read only from start to end."""
+    """If set, `size` is the decompressed size, and the file can only be read sequentially."""
 
     @classmethod
-    def of(cls, path: Path, warnings: list[str] | None = None) -> "Lines":
+    def of(cls, path: Path, warnings: list[str] | None = None) -> "JsonLines":
         with path.open("rb") as file:
             compressed = file.read(4) == b"\x28\xb5\x2f\xfd"  # Zstandard's.
         size = MAX_FILE_BYTES + 1 if compressed else path.stat().st_size
@@ -102,7 +102,7 @@ class Lines:
         return islice(self._scan(), self.most)
 
     def at(self, groups: Iterable[Iterable[int]]) -> Iterator[list[Json]]:
-        """The records at each group of offsets."""
+        """Yields the records at each group of offsets."""
         with self.path.open("rb") as file:
             for offsets in groups:
                 records = []
@@ -140,7 +140,7 @@ class Lines:
 
 
 class _Cursor:
-    """A window that slides over a JSON text. Streaming parsers refuse lone surrogates and huge integers."""
+    """A sliding window over a JSON text. Streaming parsers refuse lone surrogates and huge integers."""
 
     def __init__(self, file: TextIO, path: Path) -> None:
         self.file, self.path = file, path
@@ -203,7 +203,7 @@ class _Cursor:
 
 
 def _walk(path: Path) -> Iterator[tuple[str, bool, Any]]:
-    """Each top-level field as (name, False, value), except that arrays come as (name, True, element)."""
+    """Yields (name, False, value) for each top-level field, but (name, True, element) for arrays."""
     with path.open(encoding="utf-8-sig") as file:
         cursor = _Cursor(file, path)
         if cursor.peek() == "[":
@@ -222,7 +222,7 @@ def _walk(path: Path) -> Iterator[tuple[str, bool, Any]]:
 
 @dataclass(frozen=True)
 class Document:
-    """A JSON file whose top-level arrays stay on disk. A file that is itself an array has one, named ""."""
+    """A JSON file whose top-level arrays are read lazily. A file that is an array has one, named ""."""
 
     path: Path
     fields: Json

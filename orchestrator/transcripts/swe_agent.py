@@ -1,4 +1,4 @@
-"""SWE-agent's trajectories. `history` has the messages; `trajectory` repeats them at every step."""
+"""Reads SWE-agent's `.traj` files from their `history` field. (`trajectory` repeats it at every step.)"""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Typed access to JSON that another program wrote. A value of the wrong type reads as empty."""
+"""Reads typed values from untrusted JSON, treating a value of the wrong type as empty."""
 
 import hashlib
 import json
@@ -45,8 +45,8 @@ def json_text(value: object) -> str:
     return text(json.dumps(value, ensure_ascii=False))
 
 
-def moment(value: object) -> float | None:
-    """Seconds since 1970, from a number or an ISO time. A time with no zone is UTC."""
+def timestamp(value: object) -> float | None:
+    """Converts a number or an ISO time to seconds since 1970. A time with no zone is UTC."""
     if isinstance(value, str):
         try:
             when = datetime.fromisoformat(value)
@@ -65,12 +65,12 @@ def digest(*parts: str) -> str:
 
 
 def headline(value: str, width: int = 80) -> str:
-    """The start of a text on one line, safe to print in a terminal."""
+    """Returns the start of a text on one line, safe to print in a terminal."""
     return one_line(visible(value.lstrip()[: width * 8]), width)
 
 
 def warn(warnings: list[str], warning: str) -> None:
-    """Each warning stands once, however often the file is read, and a ruined file cannot flood the list."""
+    """Adds a warning once, however often the file is read, up to `MAX_WARNINGS`."""
     if len(warnings) >= MAX_WARNINGS:
         warning = "There are more warnings than these."
     if warning not in warnings:

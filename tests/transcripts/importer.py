@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from orchestrator.model.items import Reply
+from orchestrator.model.items import CLEARED, Message, Reply, Result
 from orchestrator.transcripts.contract import Said
-from orchestrator.transcripts.history import fold, paired
+from orchestrator.transcripts.portable import paired
 
 
 def news(transcript, known):
@@ -20,6 +20,25 @@ def news(transcript, known):
             if parts := event.parts[seen:]:
                 rest = Reply(blocks=event.item.blocks[seen:])
                 yield replace(event, key=parts[0], item=rest, usage=None, parts=parts[1:])
+
+
+def fold(events):
+    """Returns the items that are still in the context at the end of a transcript."""
+    view = {}
+    for event in events:
+        if isinstance(event, Said):
+            if event.live:
+                view[event.key] = event.item
+        elif event.compaction:
+            kept = {key: view[key] for key in event.keep if key in view}
+            view = {event.key: Message(origin="summary", text=event.summary), **kept}
+        else:
+            for key in event.drop:
+                view.pop(key, None)
+            for key in event.clear:
+                if isinstance(result := view.get(key), Result):
+                    view[key] = result.model_copy(update={"text": CLEARED, "images": ()})
+    return list(view.values())
 
 
 def live_items(transcript):

@@ -6,12 +6,11 @@ import pytest
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Reply, Result
-from orchestrator.transcripts.assembly import is_prompt
 from orchestrator.transcripts.contract import Boundary, Said
-from orchestrator.transcripts.history import fold
+from orchestrator.transcripts.event_builder import is_prompt
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.corpus import CORPUS, corpus_files, expected_rows
-from tests.transcripts.importer import news
+from tests.transcripts.importer import fold, news
 from tests.transcripts.samples import keys
 
 

@@ -14,11 +14,11 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, Result, Text, Thinking
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.gist import publish_gist
-from orchestrator.transcripts.history import fold
 from orchestrator.transcripts.html import theme_colours, to_html
 from orchestrator.transcripts.markdown import to_markdown
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.transcripts.segue_json import to_json
+from tests.transcripts.importer import fold
 from tests.transcripts.samples import AWKWARD, COMPACTION, IMAGE, PNG_TEXT, conversation, outline
 
 COLOURS = theme_colours("nord")

@@ -6,9 +6,8 @@ import pytest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Message, Reply, Result, Text
 from orchestrator.transcripts.find import find_transcripts
-from orchestrator.transcripts.history import UNANSWERED
 from orchestrator.transcripts.native import FORMATS, write_native
-from orchestrator.transcripts.portable import portable
+from orchestrator.transcripts.portable import UNANSWERED, portable
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.importer import live_items, news
 from tests.transcripts.samples import AWKWARD, BLOB, IMAGE, LONG_ID, NOW, codex_turn, keys, outline

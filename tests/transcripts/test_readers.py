@@ -3,14 +3,14 @@ import os
 
 import pytest
 
-from orchestrator.model.items import Usage
+from orchestrator.model.items import CLEARED, Usage
 from orchestrator.transcripts.claude_code import project_name
 from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.find import find_transcripts
-from orchestrator.transcripts.history import CLEARED, UNANSWERED, fold
+from orchestrator.transcripts.portable import UNANSWERED
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts import samples
-from tests.transcripts.importer import live_items, news
+from tests.transcripts.importer import fold, live_items, news
 from tests.transcripts.samples import (
     ClaudeLog,
     codex_line,

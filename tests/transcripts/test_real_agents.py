@@ -5,12 +5,12 @@ import pytest
 from orchestrator.model.items import Message, Reply, Result
 from orchestrator.transcripts.contract import Said
 from orchestrator.transcripts.find import find_transcripts
-from orchestrator.transcripts.history import UNANSWERED, fold
 from orchestrator.transcripts.native import FORMATS, write_native
+from orchestrator.transcripts.portable import UNANSWERED
 from orchestrator.transcripts.read import open_transcript
 from tests.fake_model import FakeModel, use
 from tests.transcripts.corpus import CORPUS, corpus_files
-from tests.transcripts.importer import live_items, news
+from tests.transcripts.importer import fold, live_items, news
 from tests.transcripts.real_agents import Agent, environment, needs_agents
 from tests.transcripts.samples import AWKWARD, BLOB, NOW, keys, outline
 

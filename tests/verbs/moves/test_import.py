@@ -4,14 +4,14 @@ import pytest
 
 from orchestrator.client.files import import_file
 from orchestrator.context.gauge import measure
-from orchestrator.model.items import Reply
+from orchestrator.model.items import CLEARED, Reply
 from orchestrator.transcripts.claude_code import project_name
-from orchestrator.transcripts.history import CLEARED, fold
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs.share import imports
 from tests.fake_model import FakeModel
 from tests.harness import KEY, agent_file
 from tests.transcripts.corpus import CORPUS, expected_rows
+from tests.transcripts.importer import fold
 from tests.transcripts.samples import PNG, PNG_TEXT, ClaudeLog, outline, save
 from tests.verbs.moves.scenes import FILES, claude_log, imported, state, tabs, view
 

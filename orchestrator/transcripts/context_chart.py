@@ -1,4 +1,4 @@
-"""The fill of the context over a session's requests, as SVG. `page.css` colours it."""
+"""Draws the context's size at each request as an SVG bar chart for the HTML export. `page.css` colours it."""
 
 from collections.abc import Sequence
 

@@ -1,12 +1,12 @@
-"""Turns what a reader finds into the stream that the contract promises: keyed, paired and in order."""
+"""Builds an import's event stream for every format: gives items stable keys and pairs calls with results."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.model.items import Call, Message, Origin, Reply, Result, Text, Usage
 from orchestrator.transcripts.content import Content, plain, read_content
-from orchestrator.transcripts.contract import Boundary, Said
+from orchestrator.transcripts.contract import Boundary, Events, Said, Transcript
 from orchestrator.transcripts.values import Json, digest, headline, text
 
 IMPORTED_AS: dict[Origin, Origin] = {
@@ -18,14 +18,14 @@ IMPORTED_AS: dict[Origin, Origin] = {
     "child": "notice",
     "notice": "notice",
 }
-"""What each origin becomes when Segue's own text comes back from outside, where anyone could edit it."""
+"""The origin that each message gets when it is imported again, since anyone could have edited it."""
 
 _FRAMES = {frame: new for old, new in IMPORTED_AS.items() if (frame := Message(origin=old, text="").framed)}
 
 REWOUND = "The conversation was rewound here, and the turns just above were abandoned."
 
 Place = int | str
-"""How a format's own compaction records refer to a message: by position, id or content."""
+"""How a format's compaction records refer to a message: by position, id or content."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class _InContext:
 
 @dataclass(slots=True)
 class Exchange:
-    """A reply that may still gain blocks, usage and results."""
+    """A reply that may still get more blocks, usage and results."""
 
     key: str
     place: Place
@@ -52,11 +52,11 @@ class Exchange:
     """Unanswered calls, by the id that the source gave them."""
     results: list[Said] = field(default_factory=list)
     later: list[tuple[Place, Said]] = field(default_factory=list)
-    """Messages since the reply. They follow its results, whichever came first in the file."""
+    """Messages since the reply. They are emitted after its results, whatever their order in the file."""
 
 
-class Assembly:
-    """A reader sets `at`, `place` and `live` for each record, reports what is in it, and drains `ready`."""
+class EventBuilder:
+    """For each record, a reader sets `at` and `place`, reports the contents, and takes what is `ready`."""
 
     def __init__(self, warnings: list[str]) -> None:
         self.warnings = warnings
@@ -81,7 +81,7 @@ class Assembly:
         return self.ready()
 
     def follow(self, *, live: bool, reason: str = REWOUND) -> None:
-        """Enters or leaves an abandoned branch. An earlier import may hold it as live: drop it too."""
+        """Enters or leaves an abandoned branch. It is also dropped, as an earlier import may have it live."""
         if live != self.live:
             self._close()
             self.live = live
@@ -112,7 +112,7 @@ class Assembly:
         thinking: str = "",
         cost: float | None = None,
     ) -> None:
-        """Without a `name` from the source, the key comes from the first block, which growth leaves alone."""
+        """Starts a reply. Without a `name`, it is keyed by its first block, which is stable as files grow."""
         self._close()
         key = self._key("reply", name or "".join(block.model_dump_json() for block in blocks[:1]))
         self.exchange = Exchange(key, self.place, self.at, self.live, model or None, usage, thinking, cost)
@@ -130,7 +130,7 @@ class Assembly:
             self.exchange.blocks.append(block)
 
     def result(self, call_id: str, content: Content, *, error: bool = False) -> None:
-        """A result that names no call answers the oldest open one."""
+        """Adds a result. One without a call id answers the oldest open call."""
         waiting = self.exchange.waiting if self.exchange else {}
         call_id = call_id or next(iter(waiting), "")
         if not self.exchange or call_id not in waiting:
@@ -168,7 +168,7 @@ class Assembly:
             self._ready.append(Boundary(key, reason, compaction=False, clear=keys, at=self.at))
 
     def roll_back(self, reason: str, prompts: int | None = None) -> None:
-        """Drops the last `prompts` prompts with all that followed them, or else the whole context."""
+        """Drops the last `prompts` prompts and everything after them. None drops the whole context."""
         self._close()
         dropped: list[str] = []
         while self._context and prompts != 0:
@@ -188,7 +188,7 @@ class Assembly:
             self._ready.append(Boundary(key, reason, compaction=False, drop=keys, at=self.at))
 
     def _key(self, kind: str, name: str) -> str:
-        """Keys follow content and not line numbers, because agents rewrite their files when they upgrade."""
+        """Keys depend on content, not line numbers, because agents rewrite their files when they upgrade."""
         key = digest(kind, name)
         self._keys[key] += 1
         return key if self._keys[key] == 1 else f"{key}.{self._keys[key]}"
@@ -202,20 +202,29 @@ class Assembly:
         return call_id
 
     def _close(self) -> None:
-        held, self.exchange = self.exchange, None
-        if held is None:
+        exchange, self.exchange = self.exchange, None
+        if exchange is None:
             return
-        parts = tuple(f"{held.key}+{index}" for index in range(len(held.blocks)))
-        reply = Reply(blocks=tuple(held.blocks))
-        # No API takes an empty reply, but its usage was paid for.
-        live = held.live and bool(held.blocks)
+        parts = tuple(f"{exchange.key}+{index}" for index in range(len(exchange.blocks)))
+        reply = Reply(blocks=tuple(exchange.blocks))
+        # No API accepts an empty reply, but its usage still counts.
+        live = exchange.live and bool(exchange.blocks)
         said = Said(
-            held.key, reply, held.at, held.model, held.usage, {}, live, parts, held.thinking, held.cost
+            exchange.key,
+            reply,
+            exchange.at,
+            exchange.model,
+            exchange.usage,
+            {},
+            live,
+            parts,
+            exchange.thinking,
+            exchange.cost,
         )
-        self._emit(held.place, said)
-        for result in held.results:
-            self._emit(held.place, result)
-        for place, said in held.later:
+        self._emit(exchange.place, said)
+        for result in exchange.results:
+            self._emit(exchange.place, result)
+        for place, said in exchange.later:
             self._emit(place, said)
 
     def _emit(self, place: Place, said: Said) -> None:
@@ -230,16 +239,24 @@ def is_prompt(event: Said | Boundary) -> bool:
     return isinstance(event, Said) and isinstance(event.item, Message) and event.item.origin == "imported"
 
 
-def first_prompt(events: Iterator[Said | Boundary]) -> str:
-    """A title for a transcript that has none."""
+def first_prompt(events: Events) -> str:
+    """Returns the start of the first prompt, as a title for a transcript that has none."""
     for event in events:
         if isinstance(event, Said) and isinstance(event.item, Message) and is_prompt(event):
             return headline(event.item.text)
     return ""
 
 
+def new_transcript(
+    format: str, id: str, title: object, cwd: object, events: Callable[[], Events], warnings: list[str]
+) -> Transcript:
+    """Builds a transcript from a file's raw `title` and `cwd`, either of which may be missing."""
+    name = headline(text(title)) or first_prompt(events())
+    return Transcript(format, id, name, text(cwd) or None, events, warnings)
+
+
 def ancestry(parents: dict[str, str | None], leaf: str | None) -> set[str]:
-    """The records on the branch that ends at `leaf`."""
+    """Returns the records on the branch that ends at `leaf`."""
     branch: set[str] = set()
     while leaf in parents and leaf not in branch:
         branch.add(leaf)
