@@ -13,7 +13,6 @@ from orchestrator.model.team import Toolset
 Arguments = dict[str, Any]
 Schema = dict[str, Any]
 
-LEAVING = "This command asks to run OUTSIDE the sandbox, with all your rights."
 SANDBOX_NOTE = "[Sandbox: "
 """Begins a line that the sandbox adds to a result."""
 
@@ -128,6 +127,7 @@ class Verdict:
     """What a hook put in place of a tool's result."""
     unless_recorded: "Verdict | None" = None
     """It is allowed only because it can be taken back. This holds if there is no checkpoint."""
+    leaves_sandbox: bool = False
 
 
 @dataclass(frozen=True)

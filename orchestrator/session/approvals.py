@@ -26,6 +26,7 @@ def screened(draft: Draft, call: Call, verdict: Verdict) -> None:
             arguments=verdict.arguments,
             rule=verdict.rule,
             diff=verdict.diff,
+            leaves_sandbox=verdict.leaves_sandbox,
         )
         draft.record(asked)
     else:

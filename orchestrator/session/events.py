@@ -1,6 +1,6 @@
 """What can happen to a session. These records are the stored format: add to them, never change them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.view import Rewrite
@@ -190,6 +190,8 @@ class ApprovalRequested(Record):
     diff: str | None = None
     host: str | None = None
     """The call is running, confined, and waits to reach this `host:port`."""
+    leaves_sandbox: bool = False
+    """The command asks to run outside the sandbox."""
 
 
 class Answerer(Record):
@@ -511,9 +513,19 @@ Event = (
     | TurnEnded
 )
 
+
+def _add_leaves_sandbox(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 of `approval_requested` showed this only by its reason, which was always this sentence."""
+    leaves = fields["reason"] == "This command asks to run OUTSIDE the sandbox, with all your rights."
+    return fields | {"leaves_sandbox": leaves and not fields.get("question")}
+
+
 EVENTS = Catalogue[Event](
-    # Version 2 may quote. By its number, an earlier release knows that it is new and not damaged.
-    {"request_sent": [lambda fields: fields]},
+    {
+        # Version 2 may quote. By its number, an earlier release knows that it is new and not damaged.
+        "request_sent": [lambda fields: fields],
+        "approval_requested": [_add_leaves_sandbox],
+    },
     session_started=SessionStarted,
     session_changed=SessionChanged,
     cap_changed=CapChanged,

@@ -17,7 +17,6 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
 from orchestrator.model.tools import (
-    LEAVING,
     SANDBOX_NOTE,
     Arguments,
     Offer,
@@ -37,7 +36,9 @@ from orchestrator.tools.permissions import decide
 from orchestrator.tools.shell import OUTSIDE
 from orchestrator.tools.tool import ToolError, checked, parse_arguments, unquoted
 
-_LEAVING = Verdict("ask", LEAVING)
+_LEAVING = Verdict(
+    "ask", "This command asks to run OUTSIDE the sandbox, with all your rights.", leaves_sandbox=True
+)
 _NO_ONE_TO_ASK = Verdict(
     "deny", "Only a person can let a command out of the sandbox, and this session runs without approvals."
 )
@@ -77,7 +78,7 @@ class Toolbox:
             verdict = self._judge(call, tool)
         if verdict.decision == "deny":
             return verdict
-        stands = hooked.decision == "allow" or (hooked.decision == "ask" and verdict.reason == LEAVING)
+        stands = hooked.decision == "allow" or (hooked.decision == "ask" and verdict.leaves_sandbox)
         return replace(verdict if stands else hooked, arguments=arguments)
 
     async def before_asking(self, call: Call, verdict: Verdict) -> Verdict:

@@ -7,11 +7,16 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from eventstore.codec import pack, unpack
+from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import BadInput
 from orchestrator.serve.catalogue import VERBS
+from orchestrator.session.events import EVENTS, ApprovalRequested
 from orchestrator.tokens.register import Token
+from orchestrator.transport.host import Host
 from orchestrator.verbs.permission import Allowed, Caller, authorize
-from orchestrator.verbs.run.sessions import Send
+from orchestrator.verbs.run.approvals import Answer
+from orchestrator.verbs.run.sessions import Send, Start
 from orchestrator.verbs.verb import Request
 from tests.fake_model import FakeModel, use
 from tests.files.confined import needs_sandbox
@@ -316,8 +321,46 @@ def test_only_an_admin_lets_a_command_out_of_the_sandbox(server, tmp_path):
         server.start(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]))
         server("run", "POST", "/v1/sessions", {"agent": "agent", "prompt": "Go", "sandbox": True})
         [request] = server("run", "GET", "/v1/approvals").json()
+        assert request["leaves_sandbox"]
         refused = server("run", "POST", f"/v1/approvals/{request['id']}/approve")
         assert refused.status_code == 403 and "out of the sandbox" in refused.text
         assert not (tmp_path / "made").exists()
         assert server("admin", "POST", f"/v1/approvals/{request['id']}/approve").json()["reply"] == "Done."
     assert (tmp_path / "made").exists()
+
+
+LEAVING_IN_VERSION_1 = "This command asks to run OUTSIDE the sandbox, with all your rights."
+
+
+@pytest.mark.parametrize(
+    ("version", "more", "leaves"),
+    [
+        (1, {}, True),
+        (1, {"reason": "A rule asks."}, False),
+        (1, {"question": True}, False),
+        (2, {}, False),
+        (2, {"reason": "In other words.", "leaves_sandbox": True}, True),
+    ],
+)
+def test_the_sentence_means_leaving_the_sandbox_only_in_version_1(version, more, leaves):
+    stored = pack({"call": "c", "reason": LEAVING_IN_VERSION_1} | more)
+    assert EVENTS.decode("approval_requested", version, stored).leaves_sandbox is leaves
+
+
+def test_a_run_token_cannot_approve_a_request_to_leave_that_the_last_release_stored(
+    local, tmp_path, monkeypatch
+):
+    def as_released(event, encode=EVENTS.encode):
+        name, version, body = encode(event)
+        if isinstance(event, ApprovalRequested):
+            return name, 1, pack(unpack(body) | {"reason": LEAVING_IN_VERSION_1})
+        return name, version, body
+
+    monkeypatch.setattr(EVENTS, "encode", as_released)
+    with FakeModel([use("shell", cmd="true"), "Denied."]) as model:
+        team = load_team(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]), env=local.env)
+        host, token = Host(local, {"agent": team}), Token("ci", "ci", "run", 0)
+        session = host.call(token, Start(team=team, prompt="Go")).session
+        with pytest.raises(BadInput, match="out of the sandbox"):
+            host.call(token, Answer(request=session))
+        assert host.call(token, Answer(request=session, approved=False)).reply == "Denied."

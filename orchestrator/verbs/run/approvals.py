@@ -4,7 +4,6 @@ from eventstore.records import Envelope
 from orchestrator.model import listing
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.listing import Info
-from orchestrator.model.tools import LEAVING
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.session.events import ApprovalRequested, RuleAdded
@@ -35,6 +34,7 @@ class Approval(Data):
     cwd: str = ""
     host: str | None = None
     """The `host:port` that a confined command waits to reach."""
+    leaves_sandbox: bool = False
 
 
 def _requested(archive: Archive, session: str, seq: int) -> ApprovalRequested:
@@ -48,7 +48,7 @@ def _require_may_approve(caller: Caller, asked: ApprovalRequested) -> None:
         return
     if caller.admin_approves:
         raise caller.forbidden("approve calls on this server")
-    if asked.reason == LEAVING:
+    if asked.leaves_sandbox:
         raise caller.forbidden("let a command out of the sandbox")
     if asked.host:
         raise caller.forbidden("let a sandboxed command reach another host")
@@ -59,7 +59,13 @@ def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
     if len(listed["arguments"]) >= ARGUMENTS_LISTED:
         listed["arguments"] = archive.state(info.session, seq).calls[asked.call].call.arguments
     return Approval(
-        session=info.session, agent=info.agent, rule=asked.rule, diff=asked.diff, cwd=info.cwd, **listed
+        session=info.session,
+        agent=info.agent,
+        rule=asked.rule,
+        diff=asked.diff,
+        leaves_sandbox=asked.leaves_sandbox,
+        cwd=info.cwd,
+        **listed,
     )
 
 
