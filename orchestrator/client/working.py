@@ -212,8 +212,7 @@ class Working(Base):
                 if isinstance(tasks, Mapping)
                 else tasks
             )
-            file, text = Path("tasks"), "\n".join(json.dumps(row, default=str) for row in rows)
-            lines = task_file.parse(file.name, text.encode())
+            file, lines = Path("tasks"), task_file.from_mappings("tasks", rows)
         verb = RunBatch(
             batch=identify(Path(team.path), file, name),
             team=team,

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,9 +43,27 @@ def parse(name: str, data: bytes) -> list[TaskLine]:
     """Returns every task, or raises BadInput that names the bad lines. The extension gives the format."""
     if len(data) > MAX_BYTES:
         raise BadInput(f"{name} is over {MAX_BYTES // 10**6} MB. Split it into several batches.")
+    return _validated(name, _rows(name, data))
+
+
+def from_mappings(name: str, rows: Iterable[Mapping[str, object]]) -> list[TaskLine]:
+    """Like `parse`, for tasks that a program gives. A number or a path counts as its text."""
+
+    def pairs(row: Mapping[str, object]) -> Sequence[tuple[str, object]] | str:
+        if not isinstance(row, Mapping):
+            return "this is not a mapping."
+        return [
+            (str(key), it if isinstance(it, bool | dict | list | tuple | None) else str(it))
+            for key, it in row.items()
+        ]
+
+    return _validated(name, enumerate(map(pairs, rows), 1))
+
+
+def _validated(name: str, rows: Iterable[Row]) -> list[TaskLine]:
     lines: dict[str, TaskLine] = {}
     problems: list[tuple[int, str]] = []
-    for number, row in _rows(name, data):
+    for number, row in rows:
         try:
             task = _task(row)
             if task.id in lines:

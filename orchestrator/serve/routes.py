@@ -1,6 +1,5 @@
 """The routes under /v1. Each is a verb, and answers with the keys of the matching command's `--json`."""
 
-import json
 import time
 from dataclasses import asdict
 from functools import partial
@@ -218,7 +217,7 @@ async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Resp
 @writing.post("/batches", response_model=batches.Summary)
 async def run_batch(request: Request, body: b.NewBatch) -> Response:
     team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
-    lines = task_file.parse(file.name, "\n".join(map(json.dumps, body.tasks)).encode())
+    lines = task_file.from_mappings(file.name, body.tasks)
     given: dict[str, Any] = dict(body) | {
         "agent": None,
         "tasks": lines,

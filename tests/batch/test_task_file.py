@@ -175,3 +175,13 @@ def test_a_prompt_that_runs_into_the_next_column_is_refused_by_line(text):
 )
 def test_a_row_that_leaves_no_doubt_is_taken(row):
     assert task_file.parse("t.csv", f"id,prompt,check\n{row}".encode())[0].task.check == "make test"
+
+
+def test_tasks_from_a_program_are_checked_like_those_of_a_file(tmp_path):
+    rows = [{"ID": 7, "prompt": " Go ", "timeout": 1.5, "cwd": tmp_path, "check": None}]
+    expected = Task(id="7", prompt="Go", timeout=1.5, cwd=str(tmp_path))
+    assert task_file.from_mappings("tasks", rows) == [(1, expected)]
+    with pytest.raises(
+        BadInput, match=r"(?s)line 2: the id `7`.*line 3: `prompt` must be.*line 4: this is not"
+    ):
+        task_file.from_mappings("tasks", [*rows, *rows, {"id": "b", "prompt": ["Go"]}, "Go"])
