@@ -14,7 +14,7 @@ from orchestrator.agent_file.permissions import read_permissions
 from orchestrator.agent_file.skills import Skills, read_skills, with_skills
 from orchestrator.config.document import YamlNode
 from orchestrator.config.expand import expand_path
-from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.problems import quoted
 from orchestrator.config.secrets import check_prompt
 from orchestrator.config.text_files import read_text
 from orchestrator.config.toolset_types import Fields
@@ -130,7 +130,7 @@ def _check_external(agent: Agent, keys: Section) -> None:
 
 
 def _shared(keys: Section, kind: str, defined: Mapping[str, Shared]) -> list[Shared]:
-    """Returns the top-level definitions that `use_<kind>` names."""
+    """Returns the definitions that `use_<kind>` names."""
     value = keys[f"use_{kind}"]
     found = [defined[name] for name in _read_references(value.items(), defined, kind.removesuffix("s"))]
     value.copies(sum(len(str(each)) for each in found))
@@ -213,9 +213,7 @@ def _read_references(items: Iterable[Value], known: Collection[str], kind: str) 
         elif kind == "agent" and "/" in name:
             item.lacking("loading agents from a registry or URL", f"Define {quoted(name)} in this file.")
         elif name:
-            item.error(
-                f"unknown {kind} {quoted(name)}. {suggest(name, known, f'Define it under `{kind}s`.')}"
-            )
+            item.unknown(kind, name, known, f"Define it under `{kind}s`.")
     return tuple(names)
 
 

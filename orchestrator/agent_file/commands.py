@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.problems import quoted
 from orchestrator.config.slash import COMMAND_PLACEHOLDER
 from orchestrator.config.values import Value
 from orchestrator.model.team import SlashCommand
@@ -32,7 +32,7 @@ def _read_command(name: str, entry: Value, agents: Collection[str]) -> SlashComm
             keys["url"].lacking("opening a browser from a command", "Put the link in `welcome_message`.")
             link = bool(keys["url"].name())
             if agent and agent not in agents:
-                keys["agent"].error(f"unknown agent {quoted(agent)}. {suggest(agent, agents)}")
+                keys["agent"].unknown("agent", agent, agents)
     if not (agent or link):
         prompt.required("the prompt that the command stands for")
     instruction = prompt.template(COMMAND_PLACEHOLDER, quotes_code=True)

@@ -12,7 +12,7 @@ from orchestrator.agent_file.models import Models
 from orchestrator.agent_file.permissions import ToolNames, read_permissions
 from orchestrator.agent_file.skills import read_skills
 from orchestrator.config.document import YamlNode, as_document, read_document
-from orchestrator.config.problems import Problems, quoted, suggest
+from orchestrator.config.problems import Problems, quoted
 from orchestrator.config.secrets import check_secrets
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
@@ -142,7 +142,7 @@ def _read_overrides(
             elif agent in agents:
                 named[agent] = value
             else:
-                value.error(f"unknown agent {quoted(agent)}. {suggest(agent, agents)}")
+                value.unknown("agent", agent, agents)
     return general | named
 
 

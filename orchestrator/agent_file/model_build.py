@@ -5,7 +5,7 @@ import re
 from orchestrator.agent_file.model_settings import Layer, secret_variables
 from orchestrator.config.claude import claude
 from orchestrator.config.services import CLOUD_OPTIONS, CLOUD_SECRETS, Service
-from orchestrator.config.tuning import SAMPLING, adjustments, reasons
+from orchestrator.config.tuning import SAMPLING, adjustments, is_reasoning_model
 from orchestrator.config.values import Value, json_text
 from orchestrator.model.team import Api, Cloud, CloudKind, Model
 
@@ -80,7 +80,7 @@ def _api(provider: str, service: Service, name: str, layer: Layer) -> Api:
         return service.api
     if provider.startswith("opencode") and claude(name):
         return "anthropic"
-    if provider in ("azure", "github-copilot", "opencode-zen") and reasons(name):
+    if provider in ("azure", "github-copilot", "opencode-zen") and is_reasoning_model(name):
         return "responses"
     return service.api
 

@@ -7,7 +7,7 @@ from orchestrator.agent_file.model_build import build_model
 from orchestrator.agent_file.model_settings import Layer, read_layer
 from orchestrator.config.endpoints import available, through_gateway
 from orchestrator.config.expand import PLACEHOLDER, expand, variable_of
-from orchestrator.config.problems import quoted, suggest
+from orchestrator.config.problems import quoted
 from orchestrator.config.services import BUILT_IN, KEY_NAMES, SPELLINGS, UNSUPPORTED, Service, installed
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
@@ -113,8 +113,7 @@ class Models:
         if model or ((added := installed(provider)) and added.command) or provider.lower() in external:
             return self._build(provider, model, Layer(), at, at)
         remedy = "Define it under `models`, or write `provider/model`."
-        known = [*self._entries, "auto", *external]
-        at.error(f"unknown model {quoted(name)}. {suggest(name, known, remedy)}")
+        at.unknown("model", name, [*self._entries, "auto", *external], remedy)
         return None
 
     def _filled(self, value: Value) -> str | _Unavailable:
@@ -219,8 +218,9 @@ def _built_in_name(name: str, at: Value, defined: tuple[str, ...] = ()) -> str |
     if known in UNSUPPORTED:
         at.error(UNSUPPORTED[known])
     else:
-        remedy = suggest(name, [*defined, *BUILT_IN], "Define it under `providers`, with its `base_url`.")
-        at.error(f"unknown provider {quoted(name)}. {remedy}")
+        at.unknown(
+            "provider", name, [*defined, *BUILT_IN], "Define it under `providers`, with its `base_url`."
+        )
     return None
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from orchestrator.config.core_tools import CORE_TOOLSETS
-from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.values import Value, json_text
 from orchestrator.model.team import Agent, Toolset
 from orchestrator.tools.definitions import read_only
@@ -19,7 +18,7 @@ class InlineSkill:
     description: str
     text: str
     fork: bool
-    """True if it runs as a sub-agent."""
+    """It runs as a sub-agent."""
     allowed: tuple[str, ...]
     toolsets: tuple[Toolset, ...]
 
@@ -60,7 +59,7 @@ def _read_inline(item: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> In
             keys["allowed_tools"].warn("limits nothing without `context: fork`.")
         for each in keys["toolsets"].items():
             if each.name() not in toolsets:
-                each.error(f"unknown toolset {quoted(each.name())}. {suggest(each.name(), toolsets)}")
+                each.unknown("toolset", each.name(), toolsets)
         keys["instructions"].required("what the skill tells the agent to do")
         return InlineSkill(
             keys["name"].required("the skill's name"),

@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 import yaml
 
 from orchestrator.config.problems import Problems, paste_damage, quoted
+from orchestrator.config.text_files import read_bytes
 from orchestrator.model.errors import BadInput
 
 MAX_BYTES = 1024 * 1024
@@ -37,11 +38,7 @@ class YamlNode:
 
 
 def read_document(path: Path, problems: Problems) -> YamlNode:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: cannot be read: {error.strerror}. Give the path of an agent file.") from None
+    data = read_bytes(path, MAX_BYTES)
     if len(data) > MAX_BYTES:
         raise BadInput(f"{path}: larger than 1 MB. Move long instructions to `instruction_file`.")
     try:

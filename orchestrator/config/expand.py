@@ -11,8 +11,7 @@ _ENV = rf"""\$\{{\s*env\.(?P<env>{_NAME})\s*(?:\|\|\s*(?P<default>"[^"\n]*"|'[^'
 
 ENV_PLACEHOLDER = re.compile(_ENV)
 PLACEHOLDER = re.compile(rf"{_ENV}|\$\{{(?P<braced>{_NAME})\}}|\$(?P<bare>{_NAME})")
-CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
-"""Matches code in Markdown."""
+MARKDOWN_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:

@@ -155,7 +155,7 @@ KEY_NAMES = frozenset(
 
 
 def serves(provider: str, model: Model) -> bool:
-    """Returns whether this provider serves `model`, going by its name or its URL."""
+    """Goes by the model's provider name or its URL."""
     host = urlsplit(BUILT_IN[provider].base_url or "").netloc
     return model.provider == provider or f"//{host}" in (model.base_url or "")
 

@@ -40,7 +40,6 @@ class Settings:
     checkpoint_days: float = 30
     checkpoint_mb: int = 2048
     coder: dict[str, Any] = field(default_factory=dict)
-    """The settings of the built-in coding agent."""
 
 
 def mcp_toolsets(coder: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from orchestrator.config.expand import CODE, PLACEHOLDER, value_of
+from orchestrator.config.expand import MARKDOWN_CODE, PLACEHOLDER, value_of
 from orchestrator.config.services import KEY_NAMES
 from orchestrator.model.team import Agent, SlashCommand
 
@@ -35,7 +35,7 @@ def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
     keys = {name for each in agent.choices for name in each.model.key_names | each.summariser.key_names}
     visible = {name: value for name, value in env.items() if name not in keys and name not in KEY_NAMES}
     unplaced = set(range(len(words)))
-    code = CODE.sub(lambda found: "\0" * len(found[0]), command.instruction)
+    code = MARKDOWN_CODE.sub(lambda found: "\0" * len(found[0]), command.instruction)
 
     def fill(match: re.Match[str]) -> str:
         if match["all"]:

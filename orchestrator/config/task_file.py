@@ -11,7 +11,7 @@ from typing import NamedTuple
 from orchestrator.batch.events import Task
 from orchestrator.config import task_table
 from orchestrator.config.task_table import Row, key_problem
-from orchestrator.config.text_files import decode_text
+from orchestrator.config.text_files import decode_text, read_bytes
 from orchestrator.config.values import duration_seconds
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
@@ -32,11 +32,7 @@ class TaskLine(NamedTuple):
 
 
 def read(path: Path) -> list[TaskLine]:
-    try:
-        with path.open("rb") as file:
-            return parse(str(path), file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    return parse(str(path), read_bytes(path, MAX_BYTES))
 
 
 def parse(name: str, data: bytes) -> list[TaskLine]:

@@ -2,8 +2,8 @@
 
 import codecs
 import io
+import os
 import re
-import stat
 from pathlib import Path
 
 from orchestrator.model.errors import BadInput
@@ -13,17 +13,20 @@ MAX_TEXT_BYTES = 1_000_000
 _REMEDY = "Save it as UTF-8."
 
 
-def read_text(path: Path, *, pipe: bool = False) -> str:
-    """Returns the text with Unix line ends, or raises BadInput with the cause."""
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Reads one byte more than `limit`, so that the caller can tell if the file is too large."""
     try:
-        mode = path.stat().st_mode
-        if not (stat.S_ISREG(mode) or (pipe and stat.S_ISFIFO(mode))):
-            raise BadInput(f"{path} is {'a directory' if stat.S_ISDIR(mode) else 'not a regular file'}.")
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            return file.read(limit + 1)
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
-    return checked_text(data, path)
+
+
+def read_text(path: Path, *, pipe: bool = False) -> str:
+    """Returns the text with Unix line ends, or raises BadInput with the cause."""
+    if os.path.exists(path) and not (path.is_file() or (pipe and path.is_fifo())):
+        raise BadInput(f"{path} is {'a directory' if path.is_dir() else 'not a regular file'}.")
+    return checked_text(read_bytes(path, MAX_TEXT_BYTES), path)
 
 
 def decode_text(data: bytes, source: Path | str, errors: str = "strict") -> str:

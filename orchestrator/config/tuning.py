@@ -48,8 +48,7 @@ def thinking_tokens(model: Model) -> int:
     return budget if isinstance(budget, int) else _LEVELS.get(budget or "", 0)
 
 
-def reasons(name: str) -> bool:
-    """Returns whether this names one of OpenAI's reasoning models."""
+def is_reasoning_model(name: str) -> bool:
     return bool(_OPENAI_REASONS.match(name))
 
 
@@ -159,7 +158,7 @@ def _refused_sampling(model: Model, fields: dict[str, Any]) -> dict[str, str]:
     if model.provider == "azure" or (model.provider == "openai" and model.api == "responses"):
         refused += _LOCAL_SAMPLING + ("seed",) * (model.api == "responses")
     effort = fields.get("reasoning_effort") or (fields.get("reasoning") or {}).get("effort")
-    if _is_openai(model) and reasons(model.model) and effort != "none":
+    if _is_openai(model) and is_reasoning_model(model.model) and effort != "none":
         refused += SAMPLING
     return dict.fromkeys(refused, "")
 
@@ -229,7 +228,7 @@ def _missing_levels(model: Model) -> dict[str, str]:
     if name.startswith("gemini") and model.provider != "openrouter":
         off = {} if name.startswith("gemini-2") and "pro" not in name else {"none": "low"}
         return {**off, "xhigh": "high", "max": "high"}
-    if not (_is_openai(model) and reasons(name)):
+    if not (_is_openai(model) and is_reasoning_model(name)):
         return {}
     version = float(found[1]) if (found := _GPT.match(name)) else 0
     if version < 5.1:
@@ -251,7 +250,9 @@ def _openai_thinking(model: Model, result: Tuning) -> None:
     if model.api == "responses":
         result.fields["include"] = ["reasoning.encrypted_content"]
         reasoning = {} if decides else {"effort": _nearest_level(model, _missing_levels(model), result.notes)}
-        display = _option(model, "thinking_display") or ("summarized" if reasons(model.model) else None)
+        display = _option(model, "thinking_display") or (
+            "summarized" if is_reasoning_model(model.model) else None
+        )
         if display == "summarized" and reasoning.get("effort") != "none":
             reasoning["summary"] = "auto"
         result.fields |= {"reasoning": reasoning} if reasoning else {}

@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestrator.config.document import MAX_BYTES, YamlNode
-from orchestrator.config.expand import CODE, ENV_PLACEHOLDER, PLACEHOLDER
+from orchestrator.config.expand import ENV_PLACEHOLDER, MARKDOWN_CODE, PLACEHOLDER
 from orchestrator.config.problems import KeyPath, Problems, quoted, suggest
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -58,6 +58,9 @@ class Value:
         found = quoted(content) if isinstance(content, str) else "a list" if self.is_list else "a mapping"
         self.error(f"cannot be {found}. Give {what}.")
 
+    def unknown(self, kind: str, name: str, known: Iterable[str], otherwise: str = "") -> None:
+        self.error(f"unknown {kind} {quoted(name)}. {suggest(name, known, otherwise)}")
+
     def lacking(self, feature: str, remedy: str = "Remove it.") -> None:
         """Refuses a Docker Agent feature that Segue lacks, unless the file turns it off."""
         content = self.node.content
@@ -91,21 +94,23 @@ class Value:
     def one_of(self, known: Collection[str], kind: str) -> str | None:
         word = self.name().lower()
         if word and word not in known:
-            self.error(f"unknown {kind} {quoted(word)}. {suggest(word, known)}")
+            self.unknown(kind, word, known)
         return word if word in known else None
 
     def template(self, evaluated: re.Pattern[str] = PLACEHOLDER, *, quotes_code: bool = False) -> str:
         """Returns text in which every `${...}` must be a supported placeholder or quoted code."""
         text = self.text()
         rest = evaluated.sub("", text)
-        for form in _TEMPLATE.findall(CODE.sub("", rest) if quotes_code else rest) + _TOOL_CALL.findall(rest):
+        for form in _TEMPLATE.findall(
+            MARKDOWN_CODE.sub("", rest) if quotes_code else rest
+        ) + _TOOL_CALL.findall(rest):
             self.lacking(f"the JavaScript template {quoted(form)}", "Use `${env.NAME}` or plain text.")
         return text
 
     def prose(self) -> str:
         """Returns text that may quote code, so only what is clearly a placeholder is checked."""
         text = self.text()
-        for form in _TEMPLATE.findall(CODE.sub("", ENV_PLACEHOLDER.sub("", text))):
+        for form in _TEMPLATE.findall(MARKDOWN_CODE.sub("", ENV_PLACEHOLDER.sub("", text))):
             if re.match(r"\$\{\s*env\b", form) or _TOOL_CALL.match(form):
                 self.lacking(f"the JavaScript template {quoted(form)}", "Use `${env.NAME}` or plain text.")
         return text
@@ -184,7 +189,7 @@ class Value:
                 value.error(f"unknown key. {remedy}")
 
     def data(self) -> object:
-        """Returns the value as JSON data, with YAML 1.2's types."""
+        """Returns the value as JSON data, typed as in YAML 1.2."""
         content = self.node.content
         if self.is_mapping:
             return {key: value.data() for key, value in self.entries().items()}

@@ -81,7 +81,7 @@ class Archive:
         return only_match(given, found)
 
     def shows(self, session: str) -> bool:
-        """Returns whether the caller may see the session."""
+        """Whether the caller may see the session."""
         return True
 
     def _renamed(self) -> dict[str, str]:

@@ -35,7 +35,6 @@ def normalised(text: str) -> str:
 
 
 def search_term(text: str) -> str:
-    """Validates and normalises what a user searches for."""
     if len(text) > MAX_QUERY:
         raise BadInput(f"The text is over {MAX_QUERY:,} characters. Look for a part of it.")
     if needle := normalised(text.removeprefix("\ufeff")):
@@ -56,8 +55,7 @@ def excerpt(text: str, needle: str) -> str:
     return ("…" if start else "") + flat[start:end] + ("…" if end < len(flat) else "")
 
 
-def strings(value: object) -> Iterator[str]:
-    """Yields every string in a JSON value."""
+def json_strings(value: object) -> Iterator[str]:
     pending = [value]
     while pending:
         match pending.pop():
@@ -74,7 +72,7 @@ def call_text(name: str, arguments: str) -> str:
     parts = [name, arguments]
     if "\\" in arguments:
         with suppress(ValueError, RecursionError):
-            parts += strings(json.loads(arguments))
+            parts += json_strings(json.loads(arguments))
     return " ".join(parts)
 
 
@@ -98,14 +96,14 @@ def _item(item: Mapping[str, Any], blob: Callable[[str], bytes]) -> tuple[str, s
     if "origin" in item:
         return item["origin"], item["text"]
     if "blocks" in item:
-        return "assistant", "\n".join(map(_block, item["blocks"]))
+        return "assistant", "\n".join(map(block_text, item["blocks"]))
     if "full" in item:
         with suppress(Damaged):
             return f"{item['name']} result", blob(item["full"]).decode(errors="replace")
     return f"{item['name']} result", item["text"]
 
 
-def _block(block: Mapping[str, str]) -> str:
+def block_text(block: Mapping[str, str]) -> str:
     if "arguments" in block:
         return call_text(block["name"], block["arguments"])
     return block.get("text") or block.get("readable", "")

@@ -16,10 +16,10 @@ from orchestrator.files import pruning
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.listing import Info
 from orchestrator.queries.event_text import INDEX_VERSION
-from orchestrator.system.home import checkpoints, engine_log
+from orchestrator.session.rewinding import named
+from orchestrator.system.engine_files import EngineFiles
+from orchestrator.system.home import checkpoints
 from orchestrator.tabs import workspace as tabs
-
-_NAMED = 10
 
 
 class PurgePlan(NamedTuple):
@@ -33,7 +33,7 @@ class PurgePlan(NamedTuple):
 
 
 def plan(reader: Reader, session: str, cascade: bool = False) -> PurgePlan:
-    """Raises BadInput if the session cannot be purged now."""
+    """Raises BadInput if it cannot be purged now."""
     with reader.snapshot():
         below, referrers = _sub_agents(reader), _dependants(reader)
         family = _reachable(session, below)
@@ -42,18 +42,13 @@ def plan(reader: Reader, session: str, cascade: bool = False) -> PurgePlan:
         if dependants and not cascade:
             raise BadInput(
                 f"Other sessions depend on {session} by a fork, merge or transfer, and would still show its "
-                f"text: {_listed(dependants)}. Add --cascade to purge them too. To keep one, export it as "
+                f"text: {named(dependants)}. Add --cascade to purge them too. To keep one, export it as "
                 "JSON, take out what must go, and import that first."
             )
         for each in sessions:
             _require_idle(reader, each, sessions)
         notes = [note for each in sessions for note in _notes(reader, each, sessions)]
     return PurgePlan(list(sessions), list(family)[1:], dependants, list(dict.fromkeys(notes)))
-
-
-def _listed(sessions: Sequence[str]) -> str:
-    more = f" and {len(sessions) - _NAMED:,} more" if sessions[_NAMED:] else ""
-    return ", ".join(sessions[:_NAMED]) + more
 
 
 def _reachable(start: str, *edges: dict[str, list[str]]) -> dict[str, None]:
@@ -136,7 +131,7 @@ def perform(writer: Writer, sessions: Sequence[str], home: Path) -> None:
         writer.lock_all()
         now = plan(writer, sessions[0], cascade=True).sessions
         if others := [each for each in now if each not in purged]:
-            raise BadInput(f"{_listed(others)} began to depend on {sessions[0]} just now. Run purge again.")
+            raise BadInput(f"{named(others)} began to depend on {sessions[0]} just now. Run purge again.")
         for batch in filter(None, {_info(writer, each).batch for each in sessions}):
             _forget_tasks(writer, batch, purged)
         _forget_titles(writer, purged)
@@ -197,7 +192,7 @@ def _remove_files(home: Path, sessions: Sequence[str]) -> None:
             shutil.rmtree(scratch)
     pruning.purge(checkpoints(home), sessions)
     # The report of a crash can quote what the session was working on.
-    log = engine_log(home)
+    log = EngineFiles(home).log
     written = log.read_bytes() if log.exists() else b""
     if any(session.encode() in written for session in sessions):
         os.truncate(log, 0)

@@ -24,8 +24,7 @@ def recorded(reader: Reader, session: str) -> dict[int, RequestSent]:
     return requests
 
 
-def tail(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
-    """Returns the bytes that a request adds to its base."""
+def added_bytes(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
     return b"".join(_bytes(part, blob) for part in request.parts)
 
 
@@ -42,11 +41,11 @@ def _bytes(part: Part, blob: Callable[[str], bytes]) -> bytes:
 def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
     """Returns a request's body without checking its digest."""
     request = requests[number]
-    pieces, missing = [tail(request, blob)], request.prefix
+    pieces, missing = [added_bytes(request, blob)], request.prefix
     while missing and request.base and request.base in requests and request.base < request.number:
         request = requests[request.base]
         if request.prefix < missing:
-            pieces.append(tail(request, blob)[: missing - request.prefix])
+            pieces.append(added_bytes(request, blob)[: missing - request.prefix])
             missing = request.prefix
     return b"".join(reversed(pieces))
 

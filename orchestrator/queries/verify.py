@@ -13,7 +13,7 @@ from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Item, Reply, Result, blob_name
 from orchestrator.model.listing import Info
 from orchestrator.queries.invariants import violation
-from orchestrator.queries.requests import assemble, tail
+from orchestrator.queries.requests import added_bytes, assemble
 from orchestrator.session import events as e
 from orchestrator.session.evolve import evolve
 from orchestrator.session.fold import decode
@@ -91,7 +91,7 @@ class _Verifier:
         if problem := violation(state, event):
             raise _BadEvent(problem)
         if isinstance(event, e.RequestSent):
-            if hasher.add(event, self._reader, tail(event, self._blob)) != event.sha256:
+            if hasher.add(event, self._reader, added_bytes(event, self._blob)) != event.sha256:
                 raise _BadEvent(f"rebuilds to other bytes than request {event.number} had")
             return
         for name in _blobs(event):

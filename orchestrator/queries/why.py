@@ -7,9 +7,9 @@ from typing import Literal
 
 from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
-from orchestrator.model.items import Call, Entry, Item, Message, Prompt, Ref, Reply, Result, Text, handle
+from orchestrator.model.items import Entry, Item, Message, Prompt, Ref, Reply, Result, handle
 from orchestrator.queries import event_text
-from orchestrator.queries.requests import tail
+from orchestrator.queries.requests import added_bytes
 from orchestrator.queries.rows import item_of, marker
 from orchestrator.session import events as e
 from orchestrator.session.fold import Lineage, decode
@@ -70,14 +70,7 @@ def _source(item: Item) -> str:
 def _text(item: Item) -> str:
     if not isinstance(item, Reply):
         return item.text
-    return "\n".join(
-        event_text.call_text(block.name, block.arguments)
-        if isinstance(block, Call)
-        else block.text
-        if isinstance(block, Text)
-        else block.readable
-        for block in item.blocks
-    )
+    return "\n".join(event_text.block_text(vars(block)) for block in item.blocks)
 
 
 def _prompt_text(prompt: Prompt) -> str:
@@ -133,7 +126,9 @@ class _TextTracker:
         return self._matches[id(item)][1]
 
     def _in_request(self, request: e.RequestSent) -> bool:
-        return any(map(self._has, event_text.strings(json.loads(tail(request, self._reader.blob)))))
+        return any(
+            map(self._has, event_text.json_strings(json.loads(added_bytes(request, self._reader.blob))))
+        )
 
     def _note(self, what: What, source: str, ref: Ref, by: str, detail: str) -> None:
         name = None if ref == _PROMPT else handle(ref)

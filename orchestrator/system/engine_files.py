@@ -5,52 +5,30 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from orchestrator.model.errors import Remedy, SegueError
-from orchestrator.system.home import engine_log
 
 MAX_LOG_BYTES = 4 * 2**20
 # Ray adds some 70 characters for its sockets, and a socket's path holds about 104.
 _MAX_TEMP_PATH = 18
 
 
-class EngineFiles(NamedTuple):
-    home: Path
-
-    @property
-    def start_lock(self) -> Path:
-        """Held by the one command that is starting or stopping the engine."""
-        return self.home / "start.lock"
-
-    @property
-    def engine_lock(self) -> Path:
-        """Held until the last of the engine's processes is gone."""
-        return self.home / "engine.lock"
-
-    @property
-    def pointer(self) -> Path:
-        """Points to the engine's temporary directory. The home's path may be too long for a socket."""
-        return self.home / "engine.path"
-
-    @property
-    def cluster(self) -> Path:
-        """The address of the Ray cluster to join, kept until `segue down`."""
-        return self.home / "cluster"
-
-    @property
-    def identity(self) -> Path:
-        """Identifies this engine among those that share a database."""
-        return self.home / "engine.id"
-
-    @property
-    def stopped(self) -> Path:
-        """Exists from `segue down` until the next start, so that waiting commands do not undo it."""
-        return self.home / "stopped"
-
-    @property
-    def log(self) -> Path:
-        return engine_log(self.home)
+class EngineFiles:
+    def __init__(self, home: Path) -> None:
+        self.home, self.log = home, home / "engine.log"
+        # Held by the one command that is starting or stopping the engine.
+        self.start_lock = home / "start.lock"
+        # Held until the last of the engine's processes is gone.
+        self.engine_lock = home / "engine.lock"
+        # Points to the engine's temporary directory. The home's path may be too long for a socket.
+        self.pointer = home / "engine.path"
+        # The address of the Ray cluster to join, kept until `segue down`.
+        self.cluster = home / "cluster"
+        # Identifies this engine among those that share a database.
+        self.identity = home / "engine.id"
+        # Exists from `segue down` until the next start, so that waiting commands do not restart the engine.
+        self.stopped = home / "stopped"
 
     def directory(self) -> Path | None:
         """Returns the engine's temporary directory, if it belongs to this home.

@@ -42,10 +42,6 @@ def mcp_logins(home: Path) -> Path:
     return home / "mcp-logins"
 
 
-def engine_log(home: Path) -> Path:
-    return home / "engine.log"
-
-
 def network_warning(home: Path) -> str | None:
     """Warns about a network file system, because SQLite's locks only work within one machine."""
     import psutil

@@ -52,7 +52,10 @@ def load_vocabulary_soon() -> None:
 
 
 def _encoding() -> "Encoding | None":
-    return _load(_stamp())
+    with suppress(OSError):
+        if path := _cached_at():
+            return _load(path, path.stat().st_mtime_ns)
+    return None
 
 
 def _cached_at() -> Path | None:
@@ -69,21 +72,10 @@ def _file_in(folder: str) -> Path:
     return Path(folder, hashlib.sha1(_URL.encode()).hexdigest())
 
 
-def _stamp() -> tuple[Path, int] | None:
-    path = _cached_at()
-    try:
-        return (path, path.stat().st_mtime_ns) if path else None
-    except OSError:
-        return None
-
-
 @cache
-def _load(stamp: tuple[Path, int] | None) -> "Encoding | None":
+def _load(path: Path, modified: int) -> "Encoding | None":
     # tiktoken would download a missing or damaged vocabulary, with no timeout.
-    try:
-        if stamp is None or hashlib.sha256(stamp[0].read_bytes()).hexdigest() != _SHA256:
-            return None
-    except OSError:
+    if hashlib.sha256(path.read_bytes()).hexdigest() != _SHA256:
         return None
     import tiktoken
 

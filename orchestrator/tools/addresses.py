@@ -25,7 +25,6 @@ def covers(pattern: str, host: str) -> bool:
 
 
 def first_private(addresses: Iterable[str]) -> str | None:
-    """Returns the first address that is not on the public internet."""
     return next((address for address in addresses if not _is_public(ip_address(address))), None)
 
 

@@ -1,4 +1,4 @@
-"""Implements the `api` toolset, which exposes one HTTP endpoint as one tool."""
+"""The `api` toolset exposes one HTTP endpoint as one tool."""
 
 import asyncio
 import json

@@ -35,7 +35,7 @@ class TooComplex(Exception):
 
 
 def is_simple(line: str) -> bool:
-    """Returns whether this is one command, with no chain, substitution or redirection."""
+    """A simple command has no chain, substitution or redirection."""
     return len(line) <= COMMAND_LIMIT and "\n" not in line and _SIMPLE.fullmatch(line) is not None
 
 

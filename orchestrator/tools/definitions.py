@@ -26,6 +26,7 @@ _LACKING = {
     "scheduler": "Let cron send the session a message.",
     "session_context": "Merge the earlier session into this one, or use `memory`.",
 }
+_LACKED = "a Docker Agent feature that Segue lacks"
 # Docker Agent's schema has one set of keys for all types.
 _KEY_OWNERS = {
     **dict.fromkeys(("ref", "config", "command", "remote", "args", "version", "lifecycle"), "mcp"),
@@ -43,16 +44,10 @@ _KEY_OWNERS = {
     "headers": "fetch and openapi, and under `remote` or `api_config`",
     "timeout": "shell, script, fetch, api, openapi and mcp",
     "allow_private_ips": "fetch, api, openapi and mcp",
-    **{
-        key: f"{kind}, a Docker Agent feature that Segue lacks"
-        for key, kind in {
-            "rag_config": "rag",
-            "file_types": "lsp",
-            "allowed_servers": "mcp_catalog",
-            "blocked_servers": "mcp_catalog",
-            "models": "model_picker",
-        }.items()
-    },
+    "rag_config": f"rag, {_LACKED}",
+    "file_types": f"lsp, {_LACKED}",
+    "models": f"model_picker, {_LACKED}",
+    **dict.fromkeys(("allowed_servers", "blocked_servers"), f"mcp_catalog, {_LACKED}"),
 }
 _RESTRICTING = ("allow_list", "deny_list", "allowed_domains", "blocked_domains")
 _INSTEAD = " Restrict this toolset with `tools` and `permissions`."
@@ -85,7 +80,8 @@ def _read_toolset(item: Value, source: Source) -> Toolset | None:
     with item.section() as keys:
         if kind := _read_type(keys["type"]):
             common = _common(keys)
-            own = {} if kind in CORE_TOOLSETS else toolset_type(kind).read(keys, source)
+            read = None if kind in CORE_TOOLSETS else getattr(toolset_type(kind), "read", None)
+            own = read(keys, source) if read else {}
             toolset = Toolset.model_validate(own | common | {"type": kind})
             _check_filters(toolset, keys)
             for key, stray in keys.rest(_KEY_OWNERS).items():
@@ -126,7 +122,7 @@ def with_secrets(toolset: Toolset) -> Toolset:
 
 
 def read_only(toolsets: Iterable[Toolset]) -> tuple[Toolset, ...]:
-    """Restricts the toolsets to their tools that change nothing."""
+    """Keeps only the tools that change nothing."""
     kept = []
     for toolset in toolsets:
         tools = toolset.tools
@@ -172,7 +168,7 @@ def _read_type(value: Value) -> str | None:
 def _common(keys: Section) -> Fields:
     keys["model"].lacking("routing a toolset's results to another model", "Use a sub-agent.")
     if keys["toon"].text():
-        keys["toon"].warn("has no effect: TOON is a Docker Agent feature that Segue lacks. Remove it.")
+        keys["toon"].warn(f"has no effect: TOON is {_LACKED}. Remove it.")
     tools, defer = keys.limit("tools"), keys["defer"]
     if tools.node.content == []:
         tools.error("an empty list would offer every tool. Name some, or remove the toolset.")

@@ -1,4 +1,4 @@
-"""Implements the `fetch` toolset, which downloads web pages and images."""
+"""The `fetch` toolset downloads web pages and images."""
 
 import asyncio
 import re
@@ -43,7 +43,6 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def read_web_settings(keys: Section) -> Fields:
-    """Reads the settings that every web toolset takes."""
     allowed = [keys[key].flag() for key in ("allow_private", "allow_private_ips")]
     return {"timeout": keys["timeout"].timeout(), "allow_private": any(allowed)}
 

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools import launch
@@ -16,10 +14,6 @@ _GIT = ("git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonit
 _PLAIN = ("--no-ext-diff", "--no-textconv", "--no-show-signature")
 _REVISION = string("A commit, branch or tag; by default HEAD")
 _PATH = string("A file, relative to the working directory")
-
-
-def read(keys: Section, source: Source) -> Fields:
-    return {}
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:

@@ -10,7 +10,7 @@ from orchestrator.model.team import Agent, Hook, HookEvent
 from orchestrator.model.tools import Place, Verdict
 from orchestrator.system.process import run_program, shell_argv
 from orchestrator.system.tool_processes import MARK
-from orchestrator.tools.paths import directory
+from orchestrator.tools.paths import working_directory
 from orchestrator.tools.tool import bind_placeholders, variables
 
 _BEFORE = {
@@ -95,7 +95,7 @@ async def _run(hook: Hook, place: Place, message: Mapping[str, object]) -> Verdi
         env.pop(MARK, None)  # A hook acts for the user, so it may approve calls.
         ran = await run_program(
             shell_argv(command),
-            cwd=directory(hook.working_dir, place) if hook.working_dir else place.cwd,
+            cwd=working_directory(hook.working_dir, place) if hook.working_dir else place.cwd,
             env=env,
             timeout=hook.timeout,
             stdin=stdin,

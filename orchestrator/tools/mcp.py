@@ -1,10 +1,9 @@
-"""Implements the `mcp` toolset, which gives an agent the tools of an MCP server."""
+"""The `mcp` toolset gives an agent the tools of an MCP server."""
 
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from orchestrator.config.problems import quoted, suggest
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
 from orchestrator.config.values import Section, Value, read_url, without_none
@@ -128,7 +127,6 @@ def _read_reference(value: Value, servers: Mapping[str, Fields]) -> Fields:
     if docker := re.fullmatch(r"docker:(\w[\w./-]*)", reference):
         return {"name": docker[1], "command": ["docker", "mcp", "gateway", "run", "--servers", docker[1]]}
     if reference not in servers:
-        remedy = suggest(reference, servers, "Write `docker:NAME`, or define it under `mcps`.")
-        value.error(f"unknown MCP server {quoted(reference)}. {remedy}")
+        value.unknown("MCP server", reference, servers, "Write `docker:NAME`, or define it under `mcps`.")
     value.copies(len(str(servers.get(reference))))
     return servers.get(reference, {})

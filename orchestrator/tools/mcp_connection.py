@@ -23,7 +23,7 @@ from orchestrator.model.tools import Arguments, Place
 from orchestrator.system.process import Capture, guarded
 from orchestrator.tools.mcp_limits import MESSAGE_LIMIT, bounded_client, with_bounded_lines
 from orchestrator.tools.mcp_login import signed_in
-from orchestrator.tools.paths import directory
+from orchestrator.tools.paths import working_directory
 from orchestrator.tools.tool import ToolError, expand_word, expanded, variables
 
 START_SECONDS = 60
@@ -144,7 +144,7 @@ class McpConnection:
                 env = {**env, **variables(toolset.env, env)}
                 if "/" not in argv[0] and not shutil.which(argv[0], path=env.get("PATH")):
                     raise ToolError(f"`{argv[0]}` is not on PATH. Install it, or give its full path")
-                cwd = directory(toolset.working_dir, self._place)
+                cwd = working_directory(toolset.working_dir, self._place)
                 errlog = stack.enter_context(_piped_to(self._stderr))
                 command, *args = stack.enter_context(guarded(with_bounded_lines(argv)))
                 server = StdioServerParameters(command=command, args=args, env=env, cwd=cwd)

@@ -34,7 +34,7 @@ while data := os.read(source, 65536):
 
 
 def with_bounded_lines(argv: Sequence[str]) -> list[str]:
-    """Wraps a command line so that its output ends at the first line that is too long."""
+    """Ends the command's output at the first line that is too long."""
     return [sys.executable, "-I", "-S", "-c", _RELAY, *argv]
 
 

@@ -31,8 +31,6 @@ def label_of(toolset: Toolset) -> str:
 
 
 class McpServer:
-    """Connects when it is first needed, and again after a failure."""
-
     def __init__(self, toolset: Toolset, place: Place) -> None:
         self._toolset, self._place = toolset, place
         self._connection: McpConnection | None = None

@@ -1,4 +1,4 @@
-"""Implements the `openapi` toolset, which makes a tool of each operation in an OpenAPI 3 document."""
+"""The `openapi` toolset makes a tool of each operation in an OpenAPI 3 document."""
 
 import asyncio
 import json

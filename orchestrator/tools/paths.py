@@ -18,8 +18,7 @@ def locate(path: str, place: Place) -> Path:
     return place.sandbox.real(found) if place.sandbox else found
 
 
-def directory(setting: str | None, place: Place) -> Path:
-    """Resolves a `working_dir` setting."""
+def working_directory(setting: str | None, place: Place) -> Path:
     if not (found := locate(expand_path(setting or ".", place.env), place)).is_dir():
         raise ToolError(f"There is no directory {found} to run in.")
     return found

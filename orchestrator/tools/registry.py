@@ -21,7 +21,7 @@ BUILT_IN_TOOLSETS = (
 
 
 class ToolsetType(Protocol):
-    """What a toolset's module must define."""
+    """What a toolset's module defines. One with no settings may leave out `read`."""
 
     def read(self, keys: Section, source: Source) -> Fields:
         """Returns the fields of its `Toolset`. A key that this does not read is refused."""

@@ -10,7 +10,7 @@ from orchestrator.model.team import Script, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import launch
-from orchestrator.tools.paths import directory
+from orchestrator.tools.paths import working_directory
 from orchestrator.tools.shell import DEFAULT_SECONDS, report
 from orchestrator.tools.tool import bind_placeholders
 
@@ -59,7 +59,7 @@ def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
     defaults = {name: schema["default"] for name, schema in declared.items() if "default" in schema}
 
     async def run(arguments: Arguments) -> Output:
-        cwd = directory(script.working_dir, place)
+        cwd = working_directory(script.working_dir, place)
         command, env = bind_placeholders(script.cmd, launch.environment(place, toolset.env | script.env))
         # An argument that was left out must not pick up the caller's variable of the same name.
         for name in declared.keys() - toolset.env.keys() - script.env.keys():

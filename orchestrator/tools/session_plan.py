@@ -1,7 +1,5 @@
 """Implements the `session_plan` toolset: one plan that the agents of a session share."""
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools.notes import Notebook
@@ -9,10 +7,6 @@ from orchestrator.tools.plan import within_limit
 from orchestrator.tools.tool import ToolError, fields, harmless, string
 
 _KEY = "plan"
-
-
-def read(keys: Section, source: Source) -> Fields:
-    return {}
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:

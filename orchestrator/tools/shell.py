@@ -1,4 +1,4 @@
-"""Implements the `shell` toolset, which runs a command and waits for its output."""
+"""The `shell` toolset runs a command and waits for its output."""
 
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
-"""Implements the `think` toolset, which lets the model write down its reasoning and has no other effect."""
+"""The `think` toolset lets the model write down its reasoning and has no other effect."""
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.tool import fields, harmless, string
@@ -11,10 +9,6 @@ _INSTRUCTIONS = "Use think to weigh a result or plan the next steps before a dif
 
 async def _think(arguments: Arguments) -> Output:
     return Output("Noted.")
-
-
-def read(keys: Section, source: Source) -> Fields:
-    return {}
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
