@@ -75,22 +75,11 @@ def level(context: Context, used: int, compacting: bool = False) -> State:
 
 
 def tokens(context: Context) -> int:
-    """Returns `measure(context).tokens` without computing the categories."""
     return _tokens(context, context.tokenizer)
 
 
 def rough(context: Context) -> int:
     return _tokens(context, BYTES)
-
-
-def calibration(context: Context) -> float:
-    """Returns the ratio of the model's token count to our estimate."""
-    return _ratio(context, context.tokenizer)
-
-
-def rough_calibration(context: Context) -> float:
-    """Like `calibration`, for estimates made from bytes."""
-    return _ratio(context, BYTES)
 
 
 def must_compact(context: Context) -> bool:
@@ -101,7 +90,7 @@ def must_compact(context: Context) -> bool:
     if limit is None:
         return False
     reported, added = _unreported(context)
-    pessimistic = max(2 * added.tokens, added.text_bytes / 3) * max(1.0, rough_calibration(context))
+    pessimistic = max(2 * added.tokens, added.text_bytes / 3) * max(1.0, calibration(context, BYTES))
     return reported + pessimistic > limit and tokens(context) > limit
 
 
@@ -110,7 +99,7 @@ def will_compact_soon(context: Context, steps: int) -> bool:
     limit = trigger(context)
     if limit is None:
         return False
-    ratio = rough_calibration(context)
+    ratio = calibration(context, BYTES)
     space, free = limit - ratio * sizes.prompt_bulk(context.prompt).tokens, limit - rough(context)
     if free > _MAX_LEAD * space:
         return False
@@ -185,8 +174,9 @@ def _fixed(prompt: Prompt | None, tokenizer: Tokenizer) -> int:
     return sum(sizes.prompt_sizes(prompt, tokenizer).values())
 
 
-def _ratio(context: Context, tokenizer: Tokenizer) -> float:
-    reading = _reading(context)
+def calibration(context: Context, tokenizer: Tokenizer | None = None) -> float:
+    """Returns the ratio of the model's token count to our estimate."""
+    tokenizer, reading = tokenizer or context.tokenizer, _reading(context)
     # An imported count includes a system prompt that the transcript lacks, so it cannot calibrate.
     if reading is None or reading.prompt is None:
         return 1.0
@@ -210,7 +200,7 @@ def _has_thinking(reading: TokenCount) -> bool:
 
 
 def _tokens(context: Context, tokenizer: Tokenizer) -> int:
-    ratio = _ratio(context, tokenizer)
+    ratio = calibration(context, tokenizer)
     anchor = _anchor(context)
     if anchor is None:
         view = sizes.view_bulk(context.view).tokens if tokenizer is BYTES else total(context.view, tokenizer)

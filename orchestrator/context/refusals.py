@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from orchestrator.context import gauge
-from orchestrator.context.exchanges import latest_reply
+from orchestrator.context.exchanges import is_briefing, latest_reply, without_pins
 from orchestrator.context.view import Context, Replacement, Rewrite
 from orchestrator.model.answers import Failure
 from orchestrator.model.items import Entry, Message, Ref, Result
@@ -11,22 +11,18 @@ from orchestrator.model.items import Entry, Message, Ref, Result
 _NO_IMAGE = "[An image was set aside here, because the provider refused it.]"
 _NO_TEXT = "[Set aside, because the provider refused it.]"
 
-Change = Callable[[Message | Result], Message | Result]
+Input = Message | Result
 
 
 def refused_item(context: Context, failure: Failure) -> Rewrite | None:
     """Blanks the results or images that the error names. If it names none, the newest are blanked first."""
     view, newest = context.view, context.view[latest_reply(context.view) :]
 
-    def named_result(item: Message | Result) -> Message | Result:
-        return _emptied(item) if isinstance(item, Result) and item.call in failure.results else item
-
-    def any_result(item: Message | Result) -> Message | Result:
-        return _emptied(item) if isinstance(item, Result) else item
-
     if failure.results:
         # The provider may have been sent a rewritten call id, which matches no result here.
-        changes = _changes(view, named_result) or _changes(newest, any_result)
+        named = [it for it in view if isinstance(it.item, Result) and it.item.call in failure.results]
+        results = [it for it in newest if isinstance(it.item, Result)]
+        changes = _changes(named, _emptied) or _changes(results, _emptied)
     else:
         changes = (
             _changes(view, lambda item: _without_images(item, failure.images.__contains__))
@@ -38,11 +34,8 @@ def refused_item(context: Context, failure: Failure) -> Rewrite | None:
 
 def refused_turn(context: Context) -> Rewrite | None:
     """Blanks everything after the model's last reply, except pins and summaries."""
-
-    def change(item: Message | Result) -> Message | Result:
-        return item if isinstance(item, Message) and item.origin in ("pin", "summary") else _emptied(item)
-
-    changes = _changes(context.view[latest_reply(context.view) :], change)
+    newest = context.view[latest_reply(context.view) :]
+    changes = _changes([entry for entry in without_pins(newest) if not is_briefing(entry.item)], _emptied)
     return _rewrite(context, changes, "The model refused what came after its last reply.")
 
 
@@ -51,22 +44,22 @@ def blocked_message(context: Context, ref: Ref, reason: str) -> Rewrite | None:
     return _rewrite(context, [Replacement(ref=ref, item=blank)], reason)
 
 
-def _emptied(item: Message | Result) -> Message | Result:
+def _emptied(item: Input) -> Input:
     return item.model_copy(update={"text": _NO_TEXT, "images": ()})
 
 
-def _without_images(item: Message | Result, refused: Callable[[str], bool]) -> Message | Result:
+def _without_images(item: Input, refused: Callable[[str], bool]) -> Input:
     kept = tuple(image for image in item.images if not refused(image.blob))
     if kept == item.images:
         return item
     return item.model_copy(update={"text": f"{item.text}\n{_NO_IMAGE}".lstrip(), "images": kept})
 
 
-def _changes(entries: Sequence[Entry], change: Change) -> list[Replacement]:
+def _changes(entries: Sequence[Entry], change: Callable[[Input], Input]) -> list[Replacement]:
     return [
         Replacement(ref=entry.ref, item=changed)
         for entry in entries
-        if isinstance(entry.item, Message | Result) and (changed := change(entry.item)) != entry.item
+        if isinstance(entry.item, Input) and (changed := change(entry.item)) != entry.item
     ]
 
 

@@ -21,6 +21,11 @@ def without_surrogates(text: str) -> str:
     return utf8(text).decode()
 
 
+def fix_surrogates(text: str) -> str:
+    """Joins surrogate pairs that a stream split, and replaces lone surrogates with U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def visible(text: str) -> str:
     """Control characters become their pictures, so that printed text cannot drive a terminal."""
     plain = _COLOURING.sub("", text)

@@ -113,16 +113,13 @@ class Adapter:
     def __init__(self, model: Model, cwd: Path, env: Mapping[str, str]) -> None:
         self._model, self._cwd, self._env = model, cwd, env
         self._listener = _Listener()
+        self.reports = self._listener.reports
         self._exits, self._guard = AsyncExitStack(), AsyncExitStack()
         self._process: asyncio.subprocess.Process | None = None
         self._errors = Capture(4000)
         self._draining: asyncio.Task[None] | None = None
         self._prompting: asyncio.Task[None] | None = None
         self.session = ""
-
-    @property
-    def reports(self) -> asyncio.Queue[Report]:
-        return self._listener.reports
 
     @property
     def takes_images(self) -> bool:

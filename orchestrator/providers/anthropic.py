@@ -8,8 +8,9 @@ from orchestrator.config.tuning import anthropic_version, betas, caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
+from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body
-from orchestrator.providers.stream import Block, ReplyStream, fix_surrogates
+from orchestrator.providers.stream import Block, ReplyStream
 from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, ResultBlock, UserTurn
 
 _CACHE = {"type": "ephemeral"}
@@ -115,7 +116,6 @@ class MessagesStream(ReplyStream):
         super().__init__(model, on_delta)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[int, list[str]] = defaultdict(list)
-        self._counts: Json = {}
 
     def take(self, event: Json) -> None:
         match event.get("type"):
@@ -144,7 +144,7 @@ class MessagesStream(ReplyStream):
                 self.fail(event["error"])
 
     def _count(self, holder: Json) -> None:
-        self._counts |= {key: count for key, count in (holder.get("usage") or {}).items() if count}
+        self.counts |= {key: count for key, count in (holder.get("usage") or {}).items() if count}
 
     def blocks(self) -> Iterator[Block]:
         for index, block in self._blocks.items():
@@ -162,12 +162,12 @@ class MessagesStream(ReplyStream):
                     yield self.thinking(block)
 
     def usage(self) -> Usage | None:
-        if not self._counts:
+        if not self.counts:
             return None
         return Usage(
-            input=self._counts.get("input_tokens", 0),
-            output=self._counts.get("output_tokens", 0),
-            cache_read=self._counts.get("cache_read_input_tokens", 0),
-            cache_write=self._counts.get("cache_creation_input_tokens", 0),
-            cache_write_1h=self._counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0,
+            input=self.counts.get("input_tokens", 0),
+            output=self.counts.get("output_tokens", 0),
+            cache_read=self.counts.get("cache_read_input_tokens", 0),
+            cache_write=self.counts.get("cache_creation_input_tokens", 0),
+            cache_write_1h=self.counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0,
         )

@@ -10,8 +10,9 @@ from orchestrator.config.tuning import caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Image, Text, Usage
 from orchestrator.model.team import Model
+from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body, json_text
-from orchestrator.providers.stream import Block, ReplyStream, fix_surrogates, openai_usage
+from orchestrator.providers.stream import Block, ReplyStream, openai_usage
 from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, UserTurn
 
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
@@ -128,12 +129,11 @@ class ChatStream(ReplyStream):
         self._calls: list[_PartialCall] = []
         self._at: dict[int | None, _PartialCall] = {}
         self._refused = False
-        self._counts: Json | None = None
 
     def take(self, event: Json) -> None:
         if event.get("error"):
             self.fail(event["error"])
-        self._counts = event.get("usage") or self._counts
+        self.counts = event.get("usage") or self.counts
         for choice in event.get("choices") or ():
             self._take_delta(choice.get("delta") or {})
             if (reason := choice.get("finish_reason")) == "error":
@@ -199,7 +199,7 @@ class ChatStream(ReplyStream):
             yield self.call(call.id, call.name, "".join(call.arguments))
 
     def usage(self) -> Usage | None:
-        if not (counts := self._counts):
+        if not (counts := self.counts):
             return None
         total = counts.get("prompt_tokens") or 0
         # Gemini and xAI bill reasoning, but count it only in the total.

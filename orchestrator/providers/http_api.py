@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 
 from orchestrator.config.services import SECRET_SETTINGS
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta, Piece
-from orchestrator.model.items import ModelFacts, Prompt, ReadBlob
+from orchestrator.model.items import Prompt, ReadBlob
 from orchestrator.model.team import Model
+from orchestrator.model.text import fix_surrogates
 from orchestrator.providers import clients, failures
 from orchestrator.providers.blame import blamed
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.facts import describe
-from orchestrator.providers.stream import ReplyStream, fix_surrogates
+from orchestrator.providers.stream import ReplyStream
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient, Response
@@ -64,8 +65,7 @@ class HttpApi:
     body: type[Body]
     stream: type[ReplyStream]
 
-    async def describe(self, model: Model, key: str | None) -> ModelFacts:
-        return await describe(model, key)
+    describe = staticmethod(describe)
 
     def encoder(self, prompt: Prompt, image: ReadBlob) -> Encoder:
         return self.body(prompt, image)
@@ -98,7 +98,7 @@ class HttpApi:
         stream: ReplyStream,
         timer: StallTimer,
     ) -> Answer | Failure:
-        response = await self._post(client, model, key, body)
+        response = await (self._post_signed if model.cloud else self._post)(client, model, key, body)
         if isinstance(response, Failure):
             return response
         kind = response.headers.get("content-type", "")
@@ -133,8 +133,6 @@ class HttpApi:
     ) -> "Response | Failure":
         import httpx2
 
-        if model.cloud:
-            return await self._post_signed(client, model, key, body)
         url, headers = clients.url(model, self.path), clients.headers(model, key)
         request = client.build_request(
             "POST", url, content=body, headers=headers, timeout=clients.timeout(model)

@@ -9,8 +9,9 @@ from orchestrator.config.tuning import tuning
 from orchestrator.model.answers import OnDelta
 from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import Model
+from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body, json_text
-from orchestrator.providers.stream import Block, ReplyStream, fix_surrogates, openai_usage
+from orchestrator.providers.stream import Block, ReplyStream, openai_usage
 from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, ResultBlock, UserTurn
 
 _MIN_OUTPUT = 16
@@ -73,7 +74,6 @@ class ResponsesStream(ReplyStream):
     def __init__(self, model: Model, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._items: list[Json] = []
-        self._counts: Json | None = None
 
     def take(self, event: Json) -> None:
         match event.get("type"):
@@ -88,14 +88,14 @@ class ResponsesStream(ReplyStream):
             case "response.completed" | "response.incomplete":
                 self._finish(event["response"])
             case "response.failed":
-                self._counts = event["response"].get("usage")
+                self.counts = event["response"].get("usage") or {}
                 self.fail(event["response"].get("error"))
             case kind if kind == "error" or event.get("error"):
                 self.fail(event)
 
     def _finish(self, response: Json) -> None:
         self._items = response.get("output") or self._items
-        self._counts = response.get("usage")
+        self.counts = response.get("usage") or {}
         reason = (response.get("incomplete_details") or {}).get("reason")
         parts = [part for item in self._items for part in item.get("content") or ()]
         if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
@@ -125,7 +125,7 @@ class ResponsesStream(ReplyStream):
                         yield self.thinking({"type": "shown_only"}, text)
 
     def usage(self) -> Usage | None:
-        if not (counts := self._counts):
+        if not (counts := self.counts):
             return None
         details = counts.get("input_tokens_details")
         return openai_usage(counts.get("input_tokens"), counts.get("output_tokens"), details)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from orchestrator.model.answers import Answer, Failure, OnDelta, Piece, Stop
 from orchestrator.model.items import Call, Reply, Text, Thinking, Usage
 from orchestrator.model.team import Model
+from orchestrator.model.text import fix_surrogates
 from orchestrator.providers import failures
 from orchestrator.providers.turns import Json
 
@@ -15,11 +16,6 @@ Block = Text | Call | Thinking
 
 # The limit is the second field of a request, after the name of the model.
 _LIMIT_WITHIN = 500
-
-
-def fix_surrogates(text: str) -> str:
-    """Makes text storable: joins surrogate pairs that arrived in two deltas, and replaces lone ones."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def openai_usage(total: int | None, output: int | None, details: Json | None) -> Usage:
@@ -38,6 +34,7 @@ class ReplyStream(ABC):
         self.stop: Stop | None = None
         self.detail = ""
         self.events = 0
+        self.counts: Json = {}
         self._on_delta = on_delta
         self._failure: Failure | None = None
         self._unfinished: list[bytes] = []

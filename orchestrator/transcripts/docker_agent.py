@@ -1,25 +1,16 @@
 """Reads Docker Agent's JSON session exports, including summaries and nested sub-sessions."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from orchestrator.transcripts.content import read_content, usage_from
 from orchestrator.transcripts.contract import Events, Transcript
-from orchestrator.transcripts.event_builder import EventBuilder, first_prompt
+from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.messages import add_message
 from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import (
-    Json,
-    count,
-    digest,
-    fields,
-    headline,
-    listed,
-    money,
-    text,
-    warn_unknown,
-)
+from orchestrator.transcripts.values import Json, count, digest, fields, listed, money, text, warn_unknown
 
 FORMAT = "docker-agent"
 
@@ -44,10 +35,9 @@ def session_of(session: Json, entries: Entries, fallback_id: str, warnings: list
         for position, entry in enumerate(entries())
         if (child := fields(fields(entry).get("sub_session")))
     ]
-    events = partial(_events, entries, warnings)
-    title = headline(text(session.get("title"))) or first_prompt(events())
-    cwd = text(session.get("working_dir")) or None
-    return Transcript(FORMAT, source_id, title, cwd, events, warnings, children, money(session.get("cost")))
+    title, cwd = session.get("title"), session.get("working_dir")
+    transcript = new_transcript(FORMAT, source_id, title, cwd, partial(_events, entries, warnings), warnings)
+    return replace(transcript, children=children, cost=money(session.get("cost")))
 
 
 def _events(entries: Entries, warnings: list[str]) -> Events:

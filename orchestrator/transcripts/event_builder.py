@@ -240,11 +240,8 @@ def is_prompt(event: Said | Boundary) -> bool:
 
 
 def first_prompt(events: Events) -> str:
-    """Returns the start of the first prompt, as a title for a transcript that has none."""
-    for event in events:
-        if isinstance(event, Said) and isinstance(event.item, Message) and is_prompt(event):
-            return headline(event.item.text)
-    return ""
+    prompts = (event.item.text for event in events if isinstance(event, Said) and is_prompt(event))
+    return headline(next(prompts, ""))
 
 
 def new_transcript(

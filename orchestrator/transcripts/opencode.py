@@ -9,16 +9,7 @@ from orchestrator.transcripts.content import Content, add_image, call, plain, us
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import (
-    Json,
-    count,
-    fields,
-    listed,
-    money,
-    text,
-    timestamp,
-    warn_unknown,
-)
+from orchestrator.transcripts.values import Json, count, fields, listed, money, text, timestamp, warn_unknown
 
 FORMAT = "opencode"
 Messages = Callable[[], Iterable[Any]]

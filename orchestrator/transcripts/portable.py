@@ -51,15 +51,12 @@ def portable(items: Iterable[Item]) -> tuple[list[Item], list[str]]:
                     waiting.setdefault(block.id, []).append(call)
                 elif block.text.strip():
                     blocks.append(block)
-            # Results pop from the end, and answer calls that share an id in order.
-            for source_id in {call.id for call in item.calls}:
-                waiting[source_id].reverse()
             if blocks:
                 history.append(Reply(blocks=tuple(blocks)))
             continue
         words, images = _body(item, lost)
         if isinstance(item, Result):
-            call = waiting[item.call].pop()
+            call = waiting[item.call].pop(0)
             lost[_UNANSWERED] += item.text == UNANSWERED
             lost[_CLIPPED] += item.full is not None
             history.append(Result(call=call.id, name=call.name, text=words, error=item.error, images=images))

@@ -2,24 +2,19 @@
 
 import hashlib
 import json
-import re
 from datetime import UTC, datetime
 from typing import Any
 
-from orchestrator.model.text import one_line, utf8, visible
+from orchestrator.model.text import fix_surrogates, one_line, utf8, visible
 
 Json = dict[str, Any]
 
 MAX_WARNINGS = 40
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _YEAR_3000 = 32_503_680_000
 
 
 def text(value: object) -> str:
-    """Lone surrogates are replaced, because neither UTF-8 nor the log can hold them."""
-    if not isinstance(value, str):
-        return ""
-    return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    return fix_surrogates(value) if isinstance(value, str) else ""
 
 
 def fields(value: object) -> Json:

@@ -103,7 +103,7 @@ def write(
         escape_tags(summary.strip()), min(summary_tokens, writer.left - 20), "by query", count
     )
     if summary:
-        writer.fill(_SUMMARY, [(0, f"<model-summary>\n{summary}\n</model-summary>")], writer.left)
+        writer.fill(_SUMMARY, [(0, f"<model-summary>\n{summary}\n</model-summary>")])
     space = writer.left
 
     writer.fill(_CHILDREN, lists.bullets(material.context.children), 0.15 * space)
@@ -124,7 +124,7 @@ def write(
     listed = before - writer.left
 
     files = working_set.render(material.blocks, writer.left - (bare - listed) - 20, count)
-    writer.fill(_WORKING_SET, reversed(list(enumerate(files))), writer.left)
+    writer.fill(_WORKING_SET, reversed(list(enumerate(files))))
     _fill_remainder(writer, material, root, spare=bare - listed)
     # If there was too little material to fill the budget, names must not grow to take up the rest.
     used = tokens - writer.left - listed + beside
@@ -157,7 +157,7 @@ def _skills(writer: SectionWriter, newest_first: Mapping[str, Entry], tokens: in
         opening = f'<skill-text name="{escape_tags(name)}" at="{at}">'
         share = (writer.left - floor) // (len(by_size) - done) - writer.estimate(opening) - 15
         text = clip_tokens(escape_tags(entry.item.text), share, at, writer.estimate)
-        writer.fill(_SKILLS, [(-age, f"{opening}\n{text}\n</skill-text>")], writer.left)
+        writer.fill(_SKILLS, [(-age, f"{opening}\n{text}\n</skill-text>")])
 
 
 def _todos(still_open: Sequence[str], logged: Sequence[str]) -> list[tuple[int, str]]:
@@ -208,7 +208,7 @@ def _progress(writer: SectionWriter, material: Material, root: str, space: int) 
         # After several more requests the plan is probably out of date.
         share = 0.1 if facts.requests_since_plan <= 3 else 0.04
         plan = part(entry, shorten_plan(plan, int(4 * share * space), handle(entry.ref)), share)
-        writer.fill(_PLAN, [(0, said("agent", entry, plan))], writer.left)
+        writer.fill(_PLAN, [(0, said("agent", entry, plan))])
     if (failure := facts.failure) and failure.entry.ref not in material.shown and space > 500:
         later = f" (it succeeded later, at {handle(failure.fixed.ref)})" if failure.fixed else ""
         command = escape_tags(outline(lists.relative(failure.command, root), 160 if failure.fixed else 400))
@@ -216,42 +216,46 @@ def _progress(writer: SectionWriter, material: Material, root: str, space: int) 
             failure.output.strip(), 400 if failure.fixed else min(max(space // 6, 300), 3000)
         )
         line = f"[{handle(failure.entry.ref)}] {command}{later}\n{output(errors)}"
-        writer.fill(_FAILURE, [(0, line)], writer.left)
+        writer.fill(_FAILURE, [(0, line)])
     if (last := facts.last_answer) and not writer.count(_SUMMARY) and is_missing(last, last.item.text):
-        writer.fill(_ANSWER, [(0, said("agent", last, part(last, last.item.text, 0.03)))], writer.left)
+        writer.fill(_ANSWER, [(0, said("agent", last, part(last, last.item.text, 0.03)))])
     writer.fill(_ATTEMPTS, lists.steps([step for step in facts.steps if step.failed], root), 0.02 * space)
     writer.fill(_STEPS, lists.steps([step for step in facts.steps if not step.failed], root), 0.05 * space)
 
 
 def _fill_remainder(writer: SectionWriter, material: Material, root: str, spare: float) -> None:
     """Spends all but `spare` tokens on the rest of the dialogue, then on more detail of the latest steps."""
+
+    def free() -> float:
+        return writer.left - spare
+
     facts, messages = material.facts, material.messages
     steps = [step for step in facts.steps if not step.failed]
     failed = [step for step in facts.steps if step.failed]
-    writer.fill(_REQUESTS, (message.whole for message in messages), writer.left - spare)
+    writer.fill(_REQUESTS, (message.whole for message in messages), free())
     answered = [message for message in messages if message.place in writer.sections[_REQUESTS]]
-    writer.fill(_REQUESTS, dialogue.questions(answered, options=True), writer.left - spare)
-    writer.fill(_REQUESTS, dialogue.proposals(answered, 4000), (writer.left - spare) / 2)
+    writer.fill(_REQUESTS, dialogue.questions(answered, options=True), free())
+    writer.fill(_REQUESTS, dialogue.proposals(answered, 4000), free() / 2)
     for heading, told in (_PLAN, facts.plan), (_ANSWER, facts.last_answer and (facts.last_answer, "")):
         if told and writer.count(heading):
             whole = said("agent", told[0], (told[1] or told[0].item.text).strip())
-            writer.fill(heading, [(0, whole)], writer.left - spare)
-    writer.fill(_STEPS, lists.steps(steps, root), (writer.left - spare) / 3)
+            writer.fill(heading, [(0, whole)], free())
+    writer.fill(_STEPS, lists.steps(steps, root), free() / 3)
     for characters in (1500, 6000):
-        writer.fill(_ATTEMPTS, lists.steps(failed, root, characters), (writer.left - spare) / 4)
-        writer.fill(_STEPS, lists.steps(steps, root, characters), writer.left - spare)
+        writer.fill(_ATTEMPTS, lists.steps(failed, root, characters), free() / 4)
+        writer.fill(_STEPS, lists.steps(steps, root, characters), free())
     # Only the few texts that are still truncated can use what is left.
     for _ in range(4):
-        room = int(writer.left - spare)
+        room = int(free())
         if room < 300:
             break
         writer.fill(_STEPS, lists.steps(steps, root, _longest(writer, _STEPS) + 2 * room), room)
-        room = int(writer.left - spare)
+        room = int(free())
         writer.fill(_ATTEMPTS, lists.steps(failed, root, _longest(writer, _ATTEMPTS) + 2 * room), room)
     cut = [
         message for message in messages if writer.sections[_REQUESTS].get(message.place) != message.whole[1]
     ]
-    if (room := int(writer.left - spare)) >= 300 and cut:
+    if (room := int(free())) >= 300 and cut:
         writer.fill(_REQUESTS, dialogue.excerpts(cut, max(room // len(cut), 200), writer.estimate), room)
 
 
@@ -266,5 +270,5 @@ def _names(writer: SectionWriter, material: Material, root: str, tokens: float) 
     known |= {root + name for name in known} if root else set()
     tokens = min(tokens, writer.left) - writer.estimate(_NAMES) - 5
     rows = lists.names(material.facts, finder, known, root, tokens, writer.estimate)
-    writer.fill(_NAMES, enumerate(f"- {source}: {' '.join(names)}" for source, names in rows), writer.left)
+    writer.fill(_NAMES, enumerate(f"- {source}: {' '.join(names)}" for source, names in rows))
     return sum(len(rows[place][1]) for place in writer.sections[_NAMES])

@@ -1,5 +1,6 @@
 """Fills the sections of a briefing line by line, keeping track of the tokens that are left."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +19,7 @@ class SectionWriter:
     estimate: Callable[[str], int]
     sections: dict[str, dict[int, str]] = field(default_factory=dict)
 
-    def fill(self, heading: str, lines: Lines, tokens: float) -> None:
+    def fill(self, heading: str, lines: Lines, tokens: float = math.inf) -> None:
         """Adds the lines that fit in `tokens`. A line replaces a shorter one at the same position."""
         section = self.sections.setdefault(heading, {})
         estimate = self.estimate

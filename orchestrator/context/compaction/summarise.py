@@ -15,7 +15,7 @@ from orchestrator.context.compaction.limits import CHUNK_TOKENS, PASS_GAIN, PASS
 from orchestrator.context.compaction.quoting import escape_tags
 from orchestrator.context.compaction.records import CannotShrink, CompactionPlan, SummaryJob
 from orchestrator.context.exchanges import without_pins
-from orchestrator.context.tokens import estimate_tokens
+from orchestrator.context.tokens import BYTES, estimate_tokens
 from orchestrator.context.view import Context, Receipt, Rewrite
 from orchestrator.model.items import Entry, Ref
 
@@ -45,7 +45,7 @@ def plan(
     max_tokens, chunk_tokens = _MAX_TOKENS, CHUNK_TOKENS
     if window is not None:
         max_tokens = min(max_tokens, window // 4)
-        margin = max(_MARGIN, 1.2 * gauge.rough_calibration(context))
+        margin = max(_MARGIN, 1.2 * gauge.calibration(context, BYTES))
         framing = estimate_tokens(_system("summarise", instructions, max_tokens)) + 40
         chunk_tokens = min(chunk_tokens, int((window - max_tokens) / margin) - framing)
     if chunk_tokens < _MIN_CHUNK:
