@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eventstore.codec import unpack
-from eventstore.errors import StoreError
 from eventstore.reader import Reader
 from orchestrator.model.errors import SegueError
 from orchestrator.model.listing import is_session
@@ -83,17 +82,19 @@ class Tracer:
                 try:
                     if each.env not in failed:
                         self._send(mark, each)
-                except (SegueError, StoreError, OSError) as error:
-                    if isinstance(error, SegueError):  # The collector's other sessions would fare no better.
-                        failed.add(each.env)
+                except SegueError as error:
+                    failed.add(each.env)  # The collector's other sessions would fail in the same way.
                     problem = f"Traces are held back. {error}"
+                except Exception as error:
+                    each.tracing, each.unsent = None, []  # The next try starts again from the mark.
+                    problem = f"Traces are held back. {type(error).__name__}: {error}"
             if problem and problem != self.problem:
                 log.warning("%s", problem)
             self.problem, pause = problem, min(2 * pause, _LONGEST_PAUSE) if problem else _EVERY_SECONDS
 
     def _send(self, mark: Path, each: _Followed) -> None:
         from orchestrator.queries.traces import Tracing
-        from orchestrator.verbs.share.otlp import Collector, Rejected, content_for
+        from orchestrator.verbs.share.otlp import SpansRejected, content_for, send
 
         archive, stream, env = self._archive, mark.name, unpack(each.env)
         if (head := archive.reader.head(stream)) and head.seq:
@@ -103,8 +104,8 @@ class Tracer:
             each.unsent += each.tracing.advance()
             if each.unsent:
                 try:
-                    Collector(env).send(each.unsent)
-                except Rejected as error:
+                    send(each.unsent, env)
+                except SpansRejected as error:
                     log.warning("Spans of %s are dropped. %s", stream, error)
                 each.unsent = []
                 mark.write_text(str(each.tracing.seq))

@@ -2,11 +2,18 @@ import json
 import os
 import signal
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from eventstore.codec import pack
+from orchestrator.engine.tracer import Tracer
+from orchestrator.model.errors import SegueError
+from orchestrator.model.text import without_surrogates
+from orchestrator.queries.traces import Span, SpanContext, Tracing
+from orchestrator.verbs.share import otlp
 from orchestrator.verbs.share.otlp import CAPTURE, endpoint
 from tests.fake_model import FakeModel, use
 from tests.harness import KEY, agent_file, eventually
@@ -16,15 +23,19 @@ from tests.harness import KEY, agent_file, eventually
 def collector():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
+            body = self.rfile.read(int(self.headers["content-length"]))
             server.tries.append(self.headers["x-team"])
-            if server.status == 200:
-                server.spans += body.resource_spans[0].scope_spans[0].spans
+            if self.headers["content-type"] == "application/json":
+                server.documents.append(json.loads(body))
+            elif server.status == 200:
+                server.spans += (
+                    ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans
+                )
             self.send_response_only(server.status)
             self.end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.spans, server.tries, server.status = [], [], 200
+        server.spans, server.documents, server.tries, server.status = [], [], [], 200
         server.env = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "OTEL_EXPORTER_OTLP_HEADERS": "x-team=a%20b",
@@ -100,3 +111,46 @@ def test_the_standard_variables_turn_it_on_and_off():
     assert not any(
         map(endpoint, [{}, on | {"OTEL_SDK_DISABLED": "True"}, on | {"OTEL_TRACES_EXPORTER": "none"}])
     )
+
+
+def test_an_unexpected_exception_holds_spans_back_and_loses_none(own_segue, tmp_path, collector, monkeypatch):
+    session, advance = delegate(own_segue, tmp_path), Tracing.advance
+
+    def failing_midway(self, upto=None):
+        if advance(self, upto):
+            raise KeyError("a bug")
+        return []
+
+    archive = own_segue.connection().archive
+    (marks := own_segue.home / "traces" / otlp.destination(collector.env)).mkdir(parents=True)
+    (marks / session).write_text("0")
+    monkeypatch.setattr(Tracing, "advance", failing_midway)
+    with closing(Tracer(archive, archive.reader)) as tracer:
+        tracer.follow("", pack(collector.env))
+        assert "a bug" in eventually(lambda: tracer.problem)
+        monkeypatch.undo()
+        eventually(lambda: tracer.problem is None)
+    assert len(collector.spans) == 4
+
+
+def test_json_is_sent_as_otlp_spells_it_and_a_redirect_is_no_success(collector):
+    attributes = {"text": "half \ud83d", "tokens": 3, "cost": 0.5, "reasons": ["stop"]}
+    span = Span("chat", SpanContext("0a" * 16, "0b" * 8), "0c" * 8, 1, attributes, 2, "timeout", True)
+    env = collector.env | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json", "OTEL_SERVICE_NAME": "shop"}
+    otlp.send([span], env)
+    [group] = collector.documents[0]["resourceSpans"]
+    [sent] = group["scopeSpans"][0]["spans"]
+    assert group["resource"]["attributes"] == [{"key": "service.name", "value": {"stringValue": "shop"}}]
+    assert (sent["traceId"], sent["spanId"], sent["parentSpanId"]) == ("0a" * 16, "0b" * 8, "0c" * 8)
+    assert (sent["kind"], sent["endTimeUnixNano"]) == (3, "2000000000")
+    assert sent["status"] == {"code": 2, "message": "timeout"}
+    assert {each["key"]: each["value"] for each in sent["attributes"]} == {
+        "text": {"stringValue": without_surrogates("half \ud83d")},
+        "tokens": {"intValue": "3"},
+        "cost": {"doubleValue": 0.5},
+        "reasons": {"arrayValue": {"values": [{"stringValue": "stop"}]}},
+        "error.type": {"stringValue": "timeout"},
+    }
+    collector.status = 308
+    with pytest.raises(SegueError, match="HTTP 308"):
+        otlp.send([span], env)

@@ -1,6 +1,5 @@
 """A session as a page, a document or another tool's session."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -63,9 +62,8 @@ class Render(SessionRequest):
         session = connection.archive.resolve(self.session)
         if self.format == "otlp":
             spans = otlp.spans_of_tree(connection.archive, session, connection.env)
-            return Rendered(
-                session=session, text=json.dumps(otlp.document(spans, connection.env)) + "\n", redacted=0
-            )
+            text = otlp.encode(spans, connection.env, as_json=True).decode()
+            return Rendered(session=session, text=f"{text}\n", redacted=0)
         whole, state = conversation(connection.archive, session)
         count = 0
         if self.redact:
