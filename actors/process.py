@@ -10,7 +10,7 @@ from ray.exceptions import OutOfMemoryError, RayError
 from actors.nodes import on_node
 from actors.session import SessionActor
 from actors.store import StoreAddress
-from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.engine.pool import Died
 
 # A session mostly waits, so it claims no CPU. Ray must not restart it or repeat a call: the engine decides.
@@ -32,11 +32,11 @@ class RayProcess:
     async def warm(self) -> None:
         await _answer(self._actor.warm.remote())
 
-    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
+    async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
         ending, kept = await _answer(self._actor.run.remote(stream, *env_chunks(env)))
         return ending, kept
 
-    async def ping(self, nodes: list[str]) -> Kept:
+    async def ping(self, nodes: list[str]) -> CachedSessions:
         return dict(await _answer(self._actor.ping.remote(nodes)))
 
     def wake(self, stream: str, env: bytes | None) -> None:

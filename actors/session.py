@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 
 from actors.scatter import RayHost
 from actors.store import StoreAddress
-from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.engine.outcomes import CachedSessions, RunResult
 
 
 class SessionActor:
@@ -32,12 +32,12 @@ class SessionActor:
     async def warm(self) -> None:
         self._worker.warm()
 
-    async def run(self, stream: str, *env: bytes) -> tuple[Ending, Kept]:
+    async def run(self, stream: str, *env: bytes) -> tuple[RunResult, CachedSessions]:
         return await self._worker.run(stream, b"".join(env))
 
     async def wake(self, stream: str, *env: bytes) -> None:
         self._worker.wake(stream, b"".join(env))
 
-    async def ping(self, nodes: list[str]) -> Kept:
+    async def ping(self, nodes: list[str]) -> CachedSessions:
         self._host.use(nodes)
         return self._worker.kept()

@@ -51,7 +51,7 @@ class StoreAddress(NamedTuple):
     """None on other nodes."""
 
     def hub(self) -> RemoteHub:
-        return RemoteHub(rpc.Line(self.socket, StoreLost).perform if self.socket else self._through_ray)
+        return RemoteHub(rpc.RpcClient(self.socket, StoreLost).perform if self.socket else self._through_ray)
 
     async def _through_ray(self, method: Method, arguments: tuple[Any, ...]) -> Any:
         try:

@@ -22,7 +22,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.run.batches import BatchProgress, Summary
+    from orchestrator.verbs.run.batches import BatchProgress, BatchSummary
     from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
@@ -190,7 +190,7 @@ def batch(
         raise typer.Exit(_conclude(summary))
 
 
-def _print(summary: "Summary", brief: bool) -> None:
+def _print(summary: "BatchSummary", brief: bool) -> None:
     if not brief:
         rows: list[list[Cell]] = [
             [
@@ -208,7 +208,7 @@ def _print(summary: "Summary", brief: bool) -> None:
     say(f"{summary.name}: {counts}. Cost: {usd(summary.cost_usd)}{cap}.", "bold")
 
 
-def _conclude(summary: "Summary") -> int:
+def _conclude(summary: "BatchSummary") -> int:
     """Says what to do next, and returns the exit code."""
     from orchestrator.verbs.run.caps import stopped_by
 

@@ -22,7 +22,7 @@ from orchestrator.model.text import fill, one_line
 if TYPE_CHECKING:
     from orchestrator.model.listing import Info
     from orchestrator.transcripts.contract import Fill
-    from orchestrator.verbs.context.usage import Measured
+    from orchestrator.verbs.context.usage import ContextUsage
 
 app = typer.Typer()
 _BAR = 40
@@ -61,7 +61,7 @@ def context(
     warn_full(found.session, found.gauge.tokens, found.gauge.window, found.warning)
 
 
-def _print_gauge(found: "Measured") -> None:
+def _print_gauge(found: "ContextUsage") -> None:
     gauge = found.gauge
     used = min(_BAR, round(_BAR * gauge.tokens / gauge.window)) if gauge.window else 0
     bar = "█" * used + "░" * (_BAR - used) + " " if gauge.window else ""

@@ -13,7 +13,7 @@ from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.read.listing import Tally
+    from orchestrator.verbs.read.listing import BatchTotals
 
 app = typer.Typer()
 _NEWEST = 20
@@ -33,7 +33,7 @@ def _row(depth: int, info: Info) -> list[Cell]:
     ]
 
 
-def _batch_row(newest: Info, tally: "Tally") -> list[Cell]:
+def _batch_row(newest: Info, tally: "BatchTotals") -> list[Cell]:
     status = next(each for each in ("waiting", "running", "failed", "idle") if each in tally.statuses)
     counts = ", ".join(
         f"{n:,} {'done' if name == 'idle' else name}" for name, n in sorted(tally.statuses.items())

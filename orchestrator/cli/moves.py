@@ -10,7 +10,7 @@ from orchestrator.cli.output import note, say, say_json
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.context.moves import Moved
+    from orchestrator.verbs.context.moves import MoveResult
 
 app = typer.Typer()
 _Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session whose context is taken.")]
@@ -101,7 +101,7 @@ def transfer(
     _report(moved, "Would transfer" if dry_run else done, as_json)
 
 
-def _report(moved: "Moved", what: str, as_json: bool) -> None:
+def _report(moved: "MoveResult", what: str, as_json: bool) -> None:
     for warning in moved.warnings:
         note(warning, "yellow")
     if as_json:

@@ -50,7 +50,7 @@ def serve(
     from orchestrator.serve import app as api
     from orchestrator.serve.guard import is_loopback
     from orchestrator.serve.limits import Limits
-    from orchestrator.transport.host import Host
+    from orchestrator.transport.host import VerbServer
     from orchestrator.transport.local import Local
     from orchestrator.verbs.admin.engine import StartEngine
 
@@ -62,7 +62,7 @@ def serve(
         raise BadInput("Two of the files have one name, and it is by name that they are served. Rename one.")
     o.load_env_files(env_file)
     local = Local()
-    served = Host(
+    served = VerbServer(
         local, {file.stem: o.read_team(local, file) for file in files}, admin_approves=admin_approves
     )
     listener = api.listen(host, port)

@@ -12,9 +12,9 @@ from orchestrator.verbs.context.forks import Fork
 from orchestrator.verbs.read.listing import FindSession
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.context.moves import Moved
+    from orchestrator.verbs.context.moves import MoveResult
     from orchestrator.verbs.files.changes import Diff
-    from orchestrator.verbs.files.rewinds import Rewound
+    from orchestrator.verbs.files.rewinds import RewindReport
     from orchestrator.verbs.rerun.verb import Replayed
     from orchestrator.verbs.share.exports import Exported
     from orchestrator.verbs.share.imports import Imported
@@ -71,7 +71,7 @@ class Shaping(Base):
 
     def merge(
         self, source: str, target: str, *, clean: bool = False, dry_run: bool = False, id: str | None = None
-    ) -> "Moved":
+    ) -> "MoveResult":
         """Makes a new session with the target's agent and both histories."""
         from orchestrator.verbs.context.moves import Merge
 
@@ -90,7 +90,7 @@ class Shaping(Base):
         budget: int | None = None,
         dry_run: bool = False,
         id: str | None = None,
-    ) -> "Moved":
+    ) -> "MoveResult":
         """Hands a context to a session, an `Agent`, `FILE[:AGENT]`, `claude-code` or `codex`."""
         from orchestrator.client.files import agent_file
         from orchestrator.transcripts.native import FORMATS
@@ -156,7 +156,7 @@ class Shaping(Base):
         dry_run: bool = False,
         keep: Sequence[str] = (),
         id: str | None = None,
-    ) -> "Rewound":
+    ) -> "RewindReport":
         """Takes back the last turn, or `turns`, or all after event `to`. `undo` takes back a rewind."""
         from orchestrator.verbs.files.rewinds import Rewind
 

@@ -19,8 +19,8 @@ from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.run.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.run.batches import Summary
-    from orchestrator.verbs.run.caps import Use
+    from orchestrator.verbs.run.batches import BatchSummary
+    from orchestrator.verbs.run.caps import BudgetUse
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ class Working(Base):
         max_tokens: int | None = None,
         max_time: float | None = None,
         name: str | None = None,
-    ) -> "list[Use]":
+    ) -> "list[BudgetUse]":
         """What each budget has used. A limit that is given is set first, which resumes what it had paused."""
         from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets
 
@@ -193,7 +193,7 @@ class Working(Base):
         yolo: bool = False,
         sandbox: bool | None = None,
         detach: bool = False,
-    ) -> "Summary":
+    ) -> "BatchSummary":
         """Runs each task as a session. The same batch again does only what is unfinished.
 
         `tasks` is a task file, prompts by id, or a task file's lines as dicts. The last two need a `name`.

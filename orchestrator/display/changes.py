@@ -1,13 +1,13 @@
 """Wording for changes to files."""
 
 from orchestrator.model.text import one_line
-from orchestrator.verbs.files.changes import FileStory
-from orchestrator.verbs.files.rewinds import Rewound
+from orchestrator.verbs.files.changes import FileHistory
+from orchestrator.verbs.files.rewinds import RewindReport
 
 _RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
 
 
-def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> list[str]:
+def rewind_lines(done: RewindReport, dry_run: bool = False, undo: bool = False) -> list[str]:
     files = f"{len(done.files):,} file{'s' * (len(done.files) != 1)}"
     what = f"the conversation and {files}" if done.conversation else files
     if undo:
@@ -19,7 +19,7 @@ def rewind_lines(done: Rewound, dry_run: bool = False, undo: bool = False) -> li
     return [*lines, *(f"{'git':7} {line}" for line in done.git), last]
 
 
-def doubts(preview: Rewound, force: bool = False) -> list[str]:
+def doubts(preview: RewindReport, force: bool = False) -> list[str]:
     """What to show before a rewind that may take back a person's own work. Empty if it cannot."""
     if (preview.collisions and not force) or not preview.unsure:
         return []
@@ -35,7 +35,7 @@ def doubts(preview: Rewound, force: bool = False) -> list[str]:
     ]
 
 
-def story_rows(story: FileStory) -> list[list[str]]:
+def story_rows(story: FileHistory) -> list[list[str]]:
     return [
         [
             f"{call.session}:{call.seq}",

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from orchestrator.model.items import Item
     from orchestrator.transcripts.contract import Marker
     from orchestrator.verbs.context.compaction import Compacted
-    from orchestrator.verbs.context.usage import Measured
-    from orchestrator.verbs.read.conversation import Conversed
+    from orchestrator.verbs.context.usage import ContextUsage
+    from orchestrator.verbs.read.conversation import ConversationReport
 
 Json = dict[str, Any]
 _KEYS = (
@@ -24,7 +24,7 @@ def listed(info: Info) -> Json:
     return {key: vars(info)[key] for key in _KEYS} | {"state": info.gauge, "cost_usd": info.cost}
 
 
-def shown(found: "Conversed") -> Json:
+def shown(found: "ConversationReport") -> Json:
     items = [{"seq": line.seq, "at": line.at} | item(line.content) for line in found.lines]
     return listed(found.info) | found.counts | {"items": items}
 
@@ -46,7 +46,7 @@ def item(content: "Item | Marker") -> Json:
     return {"type": "marker", "kind": content.kind, "text": content.text}
 
 
-def gauge(found: "Measured") -> Json:
+def gauge(found: "ContextUsage") -> Json:
     children = [
         {key: vars(info)[key] for key in _CHILD_KEYS} | {"state": info.gauge} for _, info in found.children
     ]

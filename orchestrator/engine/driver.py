@@ -88,12 +88,12 @@ class Driver:
                 if lease:
                     await hub.renew()
                 path = socket_in(self._directory)
-                with closing(await asyncio.start_unix_server(self._converse, path, backlog=1024)):
+                with closing(await asyncio.start_unix_server(self._serve_client, path, backlog=1024)):
                     os.chmod(path, 0o600)
                     started()
                     work = [
                         self._relay(),
-                        self._keep_house(location),
+                        self._housekeeping(location),
                         cluster.follow(use_nodes),
                         self.stopping.wait(),
                         *([lease.keep()] if lease else []),
@@ -127,7 +127,7 @@ class Driver:
             service.supervisor.wake(notices.woken)
             service.viewers.tell(notices)
 
-    async def _keep_house(self, location: Location) -> None:
+    async def _housekeeping(self, location: Location) -> None:
         """Ends when the engine has been idle for long enough, or is out of reach."""
         # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
         await asyncio.sleep(0.2)
@@ -156,7 +156,7 @@ class Driver:
     def _busy(self) -> bool:
         return bool(self._requests or self._service.supervisor.active)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_client(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         requests = rpc.frames(reader)
         self._clients.add(writer)
         # Python 3.11 logs a connection's task as an error if it ends by being cancelled.

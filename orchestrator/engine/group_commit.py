@@ -18,7 +18,7 @@ T = TypeVar("T")
 RECONNECT_SECONDS = 0.2
 
 
-class Touches(NamedTuple):
+class Locks(NamedTuple):
     """What a write changes that another engine's may change too."""
 
     streams: Collection[str] = ()
@@ -28,7 +28,7 @@ class Touches(NamedTuple):
 
 class _Write(NamedTuple):
     work: Callable[[], Any]
-    touches: Touches
+    touches: Locks
     done: asyncio.Future[Any]
     patient: bool
     """It waits for room on a full disk, instead of failing."""
@@ -37,7 +37,7 @@ class _Write(NamedTuple):
 _Outcome = tuple[Any, Exception | None]
 
 
-class _Doubt(NamedTuple):
+class _UncertainCommit(NamedTuple):
     transaction: int
     group: list[_Write]
     outcomes: list[_Outcome]
@@ -48,14 +48,14 @@ class GroupCommit:
         """`report` hears why nothing can be written, and then None."""
         self._writer, self._report, self._retry_seconds = writer, report, retry_seconds
         self._writes: list[_Write] = []
-        self._doubt: _Doubt | None = None
+        self._doubt: _UncertainCommit | None = None
         self._due: asyncio.Handle | None = None
         self._closed = False
 
     async def write(
         self,
         work: Callable[[], T],
-        touches: Touches,
+        touches: Locks,
         announce: Callable[[T], None] | None = None,
         *,
         patient: bool = True,
@@ -90,7 +90,7 @@ class GroupCommit:
     def _flush(self) -> None:
         self._due = None
         try:
-            self._end_doubt()
+            self._resolve_uncertain()
         except StoreError as error:
             self._wait(error)
             return
@@ -102,7 +102,7 @@ class GroupCommit:
                     self._writer.lock(*map(_all, zip(*(write.touches for write in group), strict=True)))
                 outcomes = [self._attempt(write.work) for write in group]
         except InDoubt as error:
-            self._doubt = _Doubt(error.transaction, group, outcomes)
+            self._doubt = _UncertainCommit(error.transaction, group, outcomes)
             self._due = asyncio.get_running_loop().call_soon(self._flush)
             return
         except (DiskFull, Unavailable) as error:
@@ -114,7 +114,7 @@ class GroupCommit:
         self._report(None)
         _deliver(group, outcomes)
 
-    def _end_doubt(self) -> None:
+    def _resolve_uncertain(self) -> None:
         if doubt := self._doubt:
             if self._writer.landed(doubt.transaction):
                 _deliver(doubt.group, doubt.outcomes)

@@ -21,7 +21,7 @@ from eventstore.records import (
 )
 from eventstore.writer import Writer
 from orchestrator.engine import jobs
-from orchestrator.engine.group_commit import GroupCommit, Touches
+from orchestrator.engine.group_commit import GroupCommit, Locks
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
 from orchestrator.engine.sharing import LEASE_SECONDS, Sharing
@@ -68,7 +68,7 @@ class Hub:
 
     async def activate(self, stream: str, known: bytes | None = None) -> Activation:
         return await self._group.write(
-            lambda: self.writer.activate(stream, known, self._engine), Touches([stream])
+            lambda: self.writer.activate(stream, known, self._engine), Locks([stream])
         )
 
     async def commit(self, commit: Commit, tickets: Sequence[Ticket] = ()) -> Committed:
@@ -86,7 +86,7 @@ class Hub:
             if commit.listing_row and commit.listing_row.attention:
                 self._note_change(ATTENTION, at_once=True)
 
-        touches = Touches(
+        touches = Locks(
             [commit.stream, *_streams(commit.envelopes)],
             [*commit.caps, *(name for charge in commit.charges for name in charge.budgets)],
             [ticket.endpoint for ticket in tickets if ticket.per_minute],
@@ -108,7 +108,7 @@ class Hub:
         self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
     ) -> Refusal | None:
         refusal = await self._group.write(
-            lambda: self.writer.reserve(stream, epoch, number, budgets, need), Touches([stream], budgets)
+            lambda: self.writer.reserve(stream, epoch, number, budgets, need), Locks([stream], budgets)
         )
         if refusal and refusal.kind == "wait":
             turn = Ticket(refusal.budget, BUDGET_TRIES_PER_MINUTE)
@@ -134,7 +134,7 @@ class Hub:
 
     async def slow(self, endpoint: str, seconds: float) -> None:
         self._pacing.slow(endpoint, asyncio.get_running_loop().time() + seconds)
-        await self._group.write(lambda: self.writer.signal(Signal("slow", endpoint, seconds)), Touches())
+        await self._group.write(lambda: self.writer.signal(Signal("slow", endpoint, seconds)), Locks())
 
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         delta = Delta(stream, request, offset, text, call)
@@ -158,7 +158,7 @@ class Hub:
 
     async def _hint(self, work: Callable[[], None]) -> None:
         with suppress(StoreError, StoreLost):
-            await self._group.write(work, Touches())
+            await self._group.write(work, Locks())
 
     async def show_all(self, deltas: Sequence[Delta]) -> None:
         for delta in deltas:
@@ -174,7 +174,7 @@ class Hub:
                 self.writer.put_blobs(envelopes[0].stream, blobs)
             return self._route(self.writer.enqueue(envelopes))
 
-        return await self._group.write(work, Touches(_streams(envelopes)), self._wake, patient=False)
+        return await self._group.write(work, Locks(_streams(envelopes)), self._wake, patient=False)
 
     async def park(self, stream: str, reason: str, envelopes: Sequence[Envelope] = ()) -> None:
         def work() -> list[str]:
@@ -189,11 +189,11 @@ class Hub:
             self._wake(woken)
             self._note_change(stream, at_once=True)
 
-        await self._group.write(work, Touches([stream, *_streams(envelopes)]), announce)
+        await self._group.write(work, Locks([stream, *_streams(envelopes)]), announce)
 
     async def forfeit(self, stream: str) -> None:
         """Counts the reservations of a stream whose process is gone as spent."""
-        await self._group.write(lambda: self.writer.forfeit(stream), Touches([stream]))
+        await self._group.write(lambda: self.writer.forfeit(stream), Locks([stream]))
 
     async def put_rows(self, listing_rows: Mapping[str, ListingRow]) -> None:
         """Restores lines of the listing. One that a commit has written meanwhile is newer, and stays."""
@@ -203,7 +203,7 @@ class Hub:
                 if self.writer.listing_row(stream) is None:
                     self.writer.put_row(stream, listing_row)
 
-        await self._group.write(work, Touches(listing_rows))
+        await self._group.write(work, Locks(listing_rows))
 
     async def renew(self) -> bool:
         """Extends the engine's lease, and says whether that was still running."""
@@ -215,12 +215,12 @@ class Hub:
 
         now = time.monotonic()
         self._watched_elsewhere = {name: end for name, end in self._watched_elsewhere.items() if end > now}
-        return await self._group.write(work, Touches())
+        return await self._group.write(work, Locks())
 
     async def claim(self, stream: str) -> bool:
         """Takes a stream that no living engine holds."""
         assert self._sharing
-        return await self._group.write(partial(self._sharing.adopt, stream), Touches([stream]))
+        return await self._group.write(partial(self._sharing.adopt, stream), Locks([stream]))
 
     async def maintain(self, job: Job) -> int:
         return jobs.perform(self.writer, job)

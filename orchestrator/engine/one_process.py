@@ -9,7 +9,7 @@ from eventstore.location import Location
 from eventstore.opening import open_writer
 from orchestrator.engine.cluster import Node
 from orchestrator.engine.hub import Hub
-from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.engine.pool import Died
 from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.worker import Worker, make_call
@@ -62,7 +62,7 @@ class _Actor:
     def __init__(self, worker: Worker, living: set["_Actor"]) -> None:
         self._worker, self._living = worker, living
         living.add(self)
-        self._runs: set[asyncio.Task[tuple[Ending, Kept]]] = set()
+        self._runs: set[asyncio.Task[tuple[RunResult, CachedSessions]]] = set()
 
     async def ready(self, nodes: list[str]) -> int:
         return os.getpid()
@@ -70,7 +70,7 @@ class _Actor:
     async def warm(self) -> None:
         """The program that this process belongs to may never need an SDK."""
 
-    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
+    async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
         if self in self._living:
             self._runs.add(run := spawn(self._worker.run(stream, env)))
             await asyncio.wait([run])
@@ -79,7 +79,7 @@ class _Actor:
                 return run.result()
         raise Died("it was stopped")
 
-    async def ping(self, nodes: list[str]) -> Kept:
+    async def ping(self, nodes: list[str]) -> CachedSessions:
         return self._worker.kept()
 
     def wake(self, stream: str, env: bytes | None) -> None:

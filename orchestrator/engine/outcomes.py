@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Kept = dict[str, bool]
+CachedSessions = dict[str, bool]
 """The released sessions that an actor remembers, and whether each still has processes there."""
 
 ALONE_AFTER = 2
@@ -18,20 +18,20 @@ class StoreLost(Exception):
     """The store actor died, so nobody knows whether the write landed. Only a new activation can tell."""
 
 
-class Ending(NamedTuple):
+class RunResult(NamedTuple):
     kind: Literal["released", "dropped", "damaged", "failed", "crashed"]
     """`dropped`: cut short through no fault of its own, as by the loss of a node."""
     reason: str = ""
 
     @classmethod
-    def failure(cls, error: BaseException) -> "Ending":
+    def failure(cls, error: BaseException) -> "RunResult":
         places = traceback.extract_tb(error.__traceback__)
         place = f" at {Path(places[-1].filename).name}:{places[-1].lineno}" if places else ""
         return cls("failed", f"{type(error).__name__}{place}: {str(error)[:300]}")
 
 
 @dataclass
-class Strikes:
+class FailureCount:
     """A stream's bad endings in a row."""
 
     count: int = 0
@@ -41,7 +41,7 @@ class Strikes:
         """It must not share an actor, so that its neighbours are neither hurt nor blamed."""
         return self.count >= ALONE_AFTER
 
-    def verdict(self, ending: Ending, events_written: int) -> str | None:
+    def verdict(self, ending: RunResult, events_written: int) -> str | None:
         """Records an ending, and returns the reason to park the stream if there is one now."""
         if events_written >= PROGRESS_EVENTS:
             self.count = 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from eventstore.errors import Unavailable
-from orchestrator.engine.outcomes import Ending, Kept
+from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.system.tasks import spawn
 
 RETIRE_SECONDS = 20
@@ -28,16 +28,16 @@ class Process(Protocol):
 
     async def warm(self) -> None: ...
 
-    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]: ...
+    async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]: ...
 
-    async def ping(self, nodes: list[str]) -> Kept: ...
+    async def ping(self, nodes: list[str]) -> CachedSessions: ...
 
     def wake(self, stream: str, env: bytes | None) -> None: ...
 
     def kill(self) -> None: ...
 
 
-class Need(NamedTuple):
+class Requirements(NamedTuple):
     share: int = 1
     nodes: frozenset[str] | None = None
     """None: any node will do."""
@@ -51,8 +51,8 @@ class Need(NamedTuple):
 @dataclass(eq=False)
 class Run:
     stream: str
-    need: Need
-    ended: asyncio.Future[Ending]
+    need: Requirements
+    ended: asyncio.Future[RunResult]
     env: bytes | None = None
     """The environment that its actor was last given."""
 
@@ -65,7 +65,7 @@ class Actor:
     """None while it starts."""
     runs: dict[str, Run] = field(default_factory=dict)
     share: int = 1
-    kept: Kept = field(default_factory=dict)
+    kept: CachedSessions = field(default_factory=dict)
     warming: asyncio.Task[None] | None = None
     idle_since: float = field(default_factory=time.monotonic)
     unanswered: int = 0
@@ -87,7 +87,7 @@ class Pool:
         self._launch, self._env_of = launch, env_of
         self._size, self._warm = size, warm
         self._nodes: Mapping[str, int] = {}
-        self._queues: dict[Need, dict[str, Run]] = {}
+        self._queues: dict[Requirements, dict[str, Run]] = {}
         self._placed: dict[str, Actor] = {}
         self._resting: dict[str, float] = {}
         self._arranging = False
@@ -113,7 +113,7 @@ class Pool:
         self._queues.setdefault(run.need, {})[stream] = run
         self._arrange_soon()
 
-    async def run(self, stream: str, need: Need, *, first: bool = False) -> Ending:
+    async def run(self, stream: str, need: Requirements, *, first: bool = False) -> RunResult:
         """Waits for an actor, and runs the session there. `first` puts it at the head of its queue."""
         run = Run(stream, need, asyncio.get_running_loop().create_future())
         queue = self._queues.setdefault(need, {})
@@ -136,12 +136,12 @@ class Pool:
         """Names the usable nodes, with their CPUs. Sessions on any other are dropped, to run again."""
         self._nodes = nodes
         for actor in [actor for actor in self.actors if actor.node not in nodes]:
-            self._remove(actor, Ending("dropped"))
+            self._remove(actor, RunResult("dropped"))
         # Which nodes have a session's files was asked of the old ones.
         for need in [need for need in self._queues if need.nodes is not None]:
             for run in self._queues.pop(need).values():
                 if not run.ended.done():
-                    run.ended.set_result(Ending("dropped"))
+                    run.ended.set_result(RunResult("dropped"))
         self._arrange_soon()
 
     def tick(self) -> None:
@@ -149,7 +149,7 @@ class Pool:
         for actor in list(self.actors):
             actor.unanswered += 1
             if actor.unanswered > STUCK_TICKS:
-                self._remove(actor, Ending("crashed", f"it did not respond for {STUCK_TICKS} seconds"))
+                self._remove(actor, RunResult("crashed", f"it did not respond for {STUCK_TICKS} seconds"))
             elif actor.unanswered == 1 and actor.pid:
                 spawn(self._ping(actor))
         for node in self._nodes:
@@ -157,7 +157,7 @@ class Pool:
             spares.sort(key=lambda actor: (any(actor.kept.values()), actor.idle_since), reverse=True)
             for actor in spares[self._warm :]:
                 if not any(actor.kept.values()) and time.monotonic() - actor.idle_since > RETIRE_SECONDS:
-                    self._remove(actor, Ending("dropped"))
+                    self._remove(actor, RunResult("dropped"))
         self._arrange_soon()
 
     def close(self) -> None:
@@ -186,7 +186,7 @@ class Pool:
             if actor.spare and actor.warming is None:
                 actor.warming = spawn(self._preload(actor))
 
-    def _place_next(self, need: Need) -> bool:
+    def _place_next(self, need: Requirements) -> bool:
         queue = self._queues[need]
         if not queue:
             del self._queues[need]
@@ -222,7 +222,7 @@ class Pool:
         actor.share = min(actor.share, run.need.share) if actor.runs else run.need.share
         actor.runs[run.stream] = run
         self._placed[run.stream] = actor
-        spawn(self._attend(run, actor))
+        spawn(self._run_on(run, actor))
 
     def _grow(self) -> None:
         starting = [actor for actor in self.actors if actor.pid is None]
@@ -254,16 +254,16 @@ class Pool:
     def _start(self, node: str) -> None:
         actor = Actor(self._launch(node), node)
         self.actors.append(actor)
-        spawn(self._greet(actor))
+        spawn(self._await_start(actor))
 
-    async def _greet(self, actor: Actor) -> None:
+    async def _await_start(self, actor: Actor) -> None:
         try:
             actor.pid = await actor.process.ready(list(self._nodes))
         except Died as death:
             if actor in self.actors:
                 self.problem = f"A session actor could not start ({death}). Run `segue doctor`."
                 self._resting[actor.node] = time.monotonic() + 1
-            self._remove(actor, Ending("dropped"))
+            self._remove(actor, RunResult("dropped"))
         else:
             self.problem, actor.unanswered, actor.idle_since = None, 0, time.monotonic()
             self._arrange_soon()
@@ -277,27 +277,27 @@ class Pool:
         try:
             await actor.process.warm()
         except Died as death:
-            self._remove(actor, Ending("crashed", str(death)))
+            self._remove(actor, RunResult("crashed", str(death)))
 
     async def _ping(self, actor: Actor) -> None:
         try:
             actor.kept = await actor.process.ping(list(self._nodes))
         except Died as death:
-            self._remove(actor, Ending("crashed", str(death)))
+            self._remove(actor, RunResult("crashed", str(death)))
         actor.unanswered = -1
 
-    async def _attend(self, run: Run, actor: Actor) -> None:
+    async def _run_on(self, run: Run, actor: Actor) -> None:
         try:
             run.env = self._env_of(run.stream)
             ending, actor.kept = await actor.process.run(run.stream, run.env)
         except Died as death:
-            self._remove(actor, Ending("crashed", str(death)))
+            self._remove(actor, RunResult("crashed", str(death)))
         except Unavailable:
-            self._end(run, actor, Ending("dropped"))
+            self._end(run, actor, RunResult("dropped"))
         else:
             self._end(run, actor, ending)
 
-    def _end(self, run: Run, actor: Actor, ending: Ending) -> None:
+    def _end(self, run: Run, actor: Actor, ending: RunResult) -> None:
         if actor.runs.get(run.stream) is run:
             del actor.runs[run.stream], self._placed[run.stream]
             actor.idle_since = time.monotonic()
@@ -307,7 +307,7 @@ class Pool:
                 run.ended.set_result(ending)
             self._arrange_soon()
 
-    def _remove(self, actor: Actor, ending: Ending) -> None:
+    def _remove(self, actor: Actor, ending: RunResult) -> None:
         if actor in self.actors:
             self.actors.remove(actor)
             actor.process.kill()

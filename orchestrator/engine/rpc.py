@@ -46,7 +46,7 @@ async def serve(perform: Perform, requests: AsyncIterator[bytes], writer: asynci
         spawn(reply(request))
 
 
-class Line:
+class RpcClient:
     """Many calls at once over one socket. It waits for a server that is not there, or is coming back."""
 
     def __init__(self, path: str, lost: type[Exception]) -> None:

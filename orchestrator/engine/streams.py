@@ -39,7 +39,7 @@ def placement(reader: Reader, stream: str) -> Placement:
     return found
 
 
-def parting_commands(reader: Reader, stream: str, reason: str) -> list[Envelope]:
+def commands_on_parking(reader: Reader, stream: str, reason: str) -> list[Envelope]:
     """What must be sent for a stream that is being parked: a batch would wait for its report for ever."""
     head = reader.head(stream)
     if not (head and head.sender and head.sender.startswith(batch.PREFIX)):
@@ -57,7 +57,7 @@ def _kind_of(name: str) -> Kind[Any, Any, Any]:
     return BATCH if name.startswith(batch.PREFIX) else TOKENS if name == register.STREAM else TABS
 
 
-async def settle(name: str, store: Store) -> None:
+async def apply_commands(name: str, store: Store) -> None:
     """Applies the open commands of a stream that has no effects of its own."""
     stream = _known.pop(name, None)
     if stream is None:

@@ -9,8 +9,8 @@ from eventstore.errors import Stale, Unavailable, Unreadable
 from eventstore.reader import Reader
 from orchestrator.engine import streams
 from orchestrator.engine.lease import Lease
-from orchestrator.engine.outcomes import Ending, StoreLost, Strikes
-from orchestrator.engine.pool import Need, Pool
+from orchestrator.engine.outcomes import FailureCount, RunResult, StoreLost
+from orchestrator.engine.pool import Pool, Requirements
 from orchestrator.engine.remote_hub import AnyHub
 from orchestrator.queries.listing import rebuild_row
 from orchestrator.system.tasks import spawn
@@ -40,7 +40,7 @@ class Supervisor:
                     if self._pool.is_queued(stream) and self._interrupted(stream):
                         self._pool.hurry(stream)
             else:
-                self.active[stream] = spawn(self._see_through(stream))
+                self.active[stream] = spawn(self._run_until_idle(stream))
 
     def wake_all(self) -> None:
         with suppress(Unavailable):
@@ -58,8 +58,8 @@ class Supervisor:
         with suppress(Unavailable):
             self.wake([stream for stream in self._reader.due(self.engine) if stream not in self.active])
 
-    async def _see_through(self, stream: str) -> None:
-        strikes = Strikes()
+    async def _run_until_idle(self, stream: str) -> None:
+        strikes = FailureCount()
         interrupted = False
         try:
             while (before := self._reader.head(stream)) and before.due:
@@ -72,10 +72,10 @@ class Supervisor:
                     log.warning("%s %s: %s", stream, ending.kind, ending.reason)
                 if reason := strikes.verdict(ending, after.seq - before.seq):
                     log.warning("%s is parked. %s", stream, reason)
-                    envelopes = streams.parting_commands(self._reader, stream, reason)
+                    envelopes = streams.commands_on_parking(self._reader, stream, reason)
                     with suppress(StoreLost):
                         await self._store.park(stream, reason, envelopes)
-                    strikes = Strikes()
+                    strikes = FailureCount()
                 elif after.due and after.seq == before.seq and ending.kind != "crashed":
                     await asyncio.sleep(0.05)
         except Unavailable:
@@ -83,24 +83,24 @@ class Supervisor:
         finally:
             del self.active[stream]
 
-    async def _run(self, stream: str, *, alone: bool, first: bool) -> Ending:
+    async def _run(self, stream: str, *, alone: bool, first: bool) -> RunResult:
         try:
             if not streams.is_session(stream):
-                await streams.settle(stream, self._store)
-                return Ending("released")
+                await streams.apply_commands(stream, self._store)
+                return RunResult("released")
             # Sessions that wait for these to settle could fill every actor, and keep this one from running.
             if self._reader.has_holds(stream):
                 await self._store.forfeit(stream)
             directory, share = streams.placement(self._reader, stream)
         except (Stale, StoreLost, Unavailable):
-            return Ending("dropped")
+            return RunResult("dropped")
         except Unreadable as error:
-            return Ending("damaged", str(error))
+            return RunResult("damaged", str(error))
         except Exception as error:
             log.exception("%s failed.", stream)
-            return Ending.failure(error)
+            return RunResult.failure(error)
         nodes = await self._sharing(directory) if directory else None
-        need = Need(1 if alone else max(share, 1), nodes, urgent=self._interrupted(stream))
+        need = Requirements(1 if alone else max(share, 1), nodes, urgent=self._interrupted(stream))
         return await self._pool.run(stream, need, first=first)
 
     async def restore_listing(self) -> None:

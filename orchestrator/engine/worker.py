@@ -7,7 +7,7 @@ import time
 
 from eventstore.codec import unpack
 from eventstore.errors import Stale, Unreadable
-from orchestrator.engine.outcomes import Ending, Kept, StoreLost
+from orchestrator.engine.outcomes import CachedSessions, RunResult, StoreLost
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.ports import Host, ModelCall, Store
 from orchestrator.providers import api
@@ -35,7 +35,7 @@ class Worker:
             api.warm()
             gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.
 
-    async def run(self, stream: str, env: bytes) -> tuple[Ending, Kept]:
+    async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
         if stream in self._released:
             runner, _ = self._released.pop(stream)
         else:
@@ -46,7 +46,7 @@ class Worker:
         except Exception as error:
             ending = _ending(stream, error)
         else:
-            ending = Ending("released")
+            ending = RunResult("released")
             self._released[stream] = runner, time.monotonic()
         finally:
             if stream not in self._released:
@@ -63,7 +63,7 @@ class Worker:
         released, self._released = self._released, {}
         await asyncio.gather(*(runner.close() for runner, _ in released.values()))
 
-    def kept(self) -> Kept:
+    def kept(self) -> CachedSessions:
         room = {False: KEPT_IDLE, True: KEPT_LIVE}
         kept = {}
         for stream, (runner, since) in reversed(list(self._released.items())):
@@ -82,14 +82,14 @@ async def make_call(call: ModelCall) -> Answer | Failure:
     return await api.call(call.model, call.body, call.key, lambda _: None)
 
 
-def _ending(stream: str, error: BaseException) -> Ending:
+def _ending(stream: str, error: BaseException) -> RunResult:
     match error:
         case BaseExceptionGroup():
             return _ending(stream, error.exceptions[0])
         case Stale() | StoreLost():
-            return Ending("dropped")
+            return RunResult("dropped")
         case Unreadable():
-            return Ending("damaged", str(error))
+            return RunResult("damaged", str(error))
         case _:
             logging.getLogger("segue").error("%s failed.", stream, exc_info=error)
-            return Ending.failure(error)
+            return RunResult.failure(error)

@@ -19,19 +19,19 @@ from starlette.responses import PlainTextResponse, Response
 
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.serve import routes, verbs_route
-from orchestrator.serve.calls import Calls
+from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.feeds import Feeds
 from orchestrator.serve.guard import Guard, is_loopback
 from orchestrator.serve.limits import Limits
 from orchestrator.serve.metrics import Metrics
 from orchestrator.serve.problems import SERVER_FAILED, Refused, invalid, problem
-from orchestrator.transport.host import Host
+from orchestrator.transport.host import VerbServer
 
 
-def build(host: Host, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
+def build(host: VerbServer, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
     """`name` is the address that it listens on."""
     metrics = Metrics()
-    calls, feeds = Calls(host, limits, metrics), Feeds(host, limits.streams)
+    calls, feeds = VerbRunner(host, limits, metrics), Feeds(host, limits.streams)
     metrics.gauge("open_streams", "Streams of events that are open.", lambda: feeds.places.taken)
     metrics.gauge("calls", "Verbs that are being carried out.", lambda: calls.places.taken)
     metrics.gauge(

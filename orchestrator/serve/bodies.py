@@ -11,11 +11,11 @@ from orchestrator.verbs.verb import Data
 ForAdmins = Field(description="Only for a token with the scope `admin`.")
 
 
-class Waiting(Data):
+class _Detachable(Data):
     detach: bool = Field(default=False, description="Answer as soon as the command is on disk.")
 
 
-class NewSession(Waiting):
+class SessionBody(_Detachable):
     agent: str = Field(description="A served name.")
     prompt: str
     attachments: tuple[Attachment, ...] = ()
@@ -26,17 +26,17 @@ class NewSession(Waiting):
     yolo: Annotated[bool, ForAdmins] = False
 
 
-class NewMessage(Waiting):
+class MessageBody(_Detachable):
     text: str
     attachments: tuple[Attachment, ...] = ()
 
 
-class NewChild(Waiting):
+class ChildBody(_Detachable):
     agent: str = Field(description="An agent in the session's file.")
     task: str
 
 
-class NewCompaction(Waiting):
+class NewCompaction(_Detachable):
     instructions: str = ""
     budget: int | None = None
     use_model: bool = True
@@ -44,16 +44,16 @@ class NewCompaction(Waiting):
     dry_run: bool = False
 
 
-class Approving(Waiting):
+class Approving(_Detachable):
     answer: str = Field(default="", description="If it is a question.")
     always: bool = False
 
 
-class Denying(Waiting):
+class Denying(_Detachable):
     reason: str = ""
 
 
-class NewBatch(Waiting):
+class BatchBody(_Detachable):
     agent: str = Field(description="A served name.")
     name: str = Field(description="The same name again does only what is unfinished.")
     tasks: list[dict[str, Any]] = Field(description="Each has `id` and `prompt`.")
@@ -64,7 +64,7 @@ class NewBatch(Waiting):
     yolo: Annotated[bool, ForAdmins] = False
 
 
-class Listed(BaseModel):
+class SessionRow(BaseModel):
     """As `segue ls --json` has it."""
 
     model_config = ConfigDict(extra="allow")

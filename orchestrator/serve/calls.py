@@ -12,21 +12,21 @@ from typing import TypeVar
 from starlette.requests import Request
 
 from orchestrator.model.engine import EngineStatus
-from orchestrator.serve.limits import Limits, Places
+from orchestrator.serve.limits import Limits, Slots
 from orchestrator.serve.metrics import Metrics
 from orchestrator.serve.problems import Refused
 from orchestrator.serve.threads import Replied, news_of
-from orchestrator.transport.host import Host
+from orchestrator.transport.host import VerbServer
 from orchestrator.transport.wire import name_of
 from orchestrator.verbs.verb import Data, Tick, Update, Verb, Write
 
 R = TypeVar("R")
 
 
-class Calls:
-    def __init__(self, host: Host, limits: Limits, metrics: Metrics) -> None:
+class VerbRunner:
+    def __init__(self, host: VerbServer, limits: Limits, metrics: Metrics) -> None:
         self.host, self._metrics = host, metrics
-        self.places = Places("calls under way", limits.calls)
+        self.places = Slots("calls under way", limits.calls)
         self.engine, self.ready, self.closing = EngineStatus(), False, False
         self._in_force: set[str] | None = None
         self._threads = ThreadPoolExecutor(limits.calls, "segue-verb")

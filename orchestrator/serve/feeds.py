@@ -12,9 +12,9 @@ from functools import partial
 from sse_starlette import ServerSentEvent
 
 from orchestrator.serve import sse
-from orchestrator.serve.limits import Places
+from orchestrator.serve.limits import Slots
 from orchestrator.serve.threads import news_of
-from orchestrator.transport.host import Host
+from orchestrator.transport.host import VerbServer
 from orchestrator.transport.wire import name_of
 from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.run.follow import Advanced, Printed, Thought, WatchSessions, Wrote
@@ -45,8 +45,8 @@ class _Feed:
 
 
 class Feeds:
-    def __init__(self, host: Host, most: int) -> None:
-        self._host, self.places = host, Places("open streams", most)
+    def __init__(self, host: VerbServer, most: int) -> None:
+        self._host, self.places = host, Slots("open streams", most)
         self._feeds: dict[str, _Feed] = {}
         self._wanted = asyncio.Event()
         self._failing = False

@@ -8,11 +8,11 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.model.errors import SegueError
-from orchestrator.serve.limits import Limits, Rate
+from orchestrator.serve.limits import Limits, RateLimit
 from orchestrator.serve.metrics import Metrics
 from orchestrator.serve.problems import Refused, problem
 from orchestrator.tokens.register import digest_of
-from orchestrator.transport.host import Host
+from orchestrator.transport.host import VerbServer
 
 OPEN = ("/healthz", "/readyz")
 _BODY_SECONDS = 120
@@ -26,7 +26,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def foreign(origin: str | None, scheme: str, port: int, names: Collection[str]) -> bool:
+def is_foreign_origin(origin: str | None, scheme: str, port: int, names: Collection[str]) -> bool:
     """The Host header is no guide: a page can point a name of its own at this address."""
     own = {f"{scheme}://{name}:{port}" for name in names}
     own |= {f"{scheme}://{name}" for name in names if port == {"http": 80, "https": 443}.get(scheme)}
@@ -35,10 +35,10 @@ def foreign(origin: str | None, scheme: str, port: int, names: Collection[str]) 
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, host: Host, limits: Limits, metrics: Metrics, names: Collection[str]
+        self, app: ASGIApp, host: VerbServer, limits: Limits, metrics: Metrics, names: Collection[str]
     ) -> None:
         self._app, self._host, self._limits, self._metrics, self._names = app, host, limits, metrics, names
-        self._rate = Rate(limits.requests_per_minute)
+        self._rate = RateLimit(limits.requests_per_minute)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -66,7 +66,7 @@ class Guard:
     async def _admit(self, scope: Scope, receive: Receive) -> Message:
         """Returns the whole body."""
         headers = Headers(scope=scope)
-        if foreign(headers.get("origin"), scope["scheme"], scope["server"][1], self._names):
+        if is_foreign_origin(headers.get("origin"), scope["scheme"], scope["server"][1], self._names):
             raise Refused(403, "Pages from other origins may not call this server.")
         if scope["path"] in OPEN:
             return {"type": "http.request"}

@@ -20,7 +20,7 @@ class Limits:
 
 
 @dataclass
-class Places:
+class Slots:
     what: str
     most: int
     taken: int = 0
@@ -40,7 +40,7 @@ class Places:
 
 
 @dataclass
-class Rate:
+class RateLimit:
     """A minute's requests may come at once."""
 
     per_minute: int

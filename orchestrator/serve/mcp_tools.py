@@ -51,7 +51,7 @@ def _standing(result: Result) -> Standing:
 
 
 @contextmanager
-def _told() -> Iterator[None]:
+def _as_tool_errors() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
@@ -68,7 +68,7 @@ def serve_agents(transport: Transport, template: Start) -> None:
     )
 
     async def do(verb: Verb[R]) -> R:
-        with _told():
+        with _as_tool_errors():
             return await asyncio.to_thread(transport.call, verb)
 
     async def steerable(session: str) -> str:
@@ -99,7 +99,7 @@ def serve_agents(transport: Transport, template: Start) -> None:
     async def wait(session: Session, context: Context[Any], seconds: Seconds = _USUAL_WAIT) -> Standing:
         """Wait for a session's answer. While its status is `running`, call this again."""
         session, deadline, steps = await steerable(session), time.monotonic() + seconds, 0
-        with _told():
+        with _as_tool_errors():
             async with aclosing(news_of(partial(transport.call, Wait(session=session, live=True)))) as news:
                 async for each in news:
                     if isinstance(each, Replied):

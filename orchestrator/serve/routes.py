@@ -15,10 +15,10 @@ from orchestrator.display import shapes
 from orchestrator.display.remedies import advised
 from orchestrator.serve import bodies as b
 from orchestrator.serve import sse
-from orchestrator.serve.calls import Calls
+from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.feeds import Feeds
 from orchestrator.transport import wire
-from orchestrator.verbs.agents.served import ListServed, ReadServed, Served
+from orchestrator.verbs.agents.served import ListServed, ReadServed, ServedAgent
 from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.usage import MeasureContext
 from orchestrator.verbs.files.changes import ReadDiff
@@ -53,7 +53,7 @@ writing = APIRouter(prefix="/v1", dependencies=[Depends(_once)])
 
 
 async def _do(request: Request, verb: Verb[R]) -> R:
-    calls: Calls = request.app.state.calls
+    calls: VerbRunner = request.app.state.calls
     return await calls.reply(request, verb)
 
 
@@ -68,19 +68,19 @@ async def _turn(request: Request, verb: Verb[Result]) -> Response:
     return _json(asdict(result) | {"reason": advised(result.reason, result.remedy, "program")})
 
 
-@reading.get("/agents", response_model=list[Served])
+@reading.get("/agents", response_model=list[ServedAgent])
 async def list_agents(request: Request) -> Response:
     return _json(await _do(request, ListServed()))
 
 
 @writing.post("/sessions", response_model=Result)
-async def start_session(request: Request, body: b.NewSession) -> Response:
+async def start_session(request: Request, body: b.SessionBody) -> Response:
     team = await _do(request, ReadServed(name=body.agent))
     given: dict[str, Any] = dict(body) | {"agent": None}
     return await _turn(request, sessions.Start(**given, team=team, tab=False))
 
 
-@reading.get("/sessions", response_model=list[b.Listed])
+@reading.get("/sessions", response_model=list[b.SessionRow])
 async def list_sessions(request: Request, limit: Number = 100) -> Response:
     """The newest, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
     return _json(
@@ -88,19 +88,19 @@ async def list_sessions(request: Request, limit: Number = 100) -> Response:
     )
 
 
-@reading.get("/sessions/{session}", response_model=b.Listed)
+@reading.get("/sessions/{session}", response_model=b.SessionRow)
 async def show_session(request: Request, session: str) -> Response:
     """With its whole conversation in `items`, as `segue show --json` has it."""
     return _json(shapes.shown(await _do(request, ReadConversation(session=session))))
 
 
 @writing.post("/sessions/{session}/messages", response_model=Result)
-async def send_message(request: Request, session: str, body: b.NewMessage) -> Response:
+async def send_message(request: Request, session: str, body: b.MessageBody) -> Response:
     return await _turn(request, sessions.Send(session=session, **dict(body)))
 
 
 @writing.post("/sessions/{session}/children", response_model=Result)
-async def spawn_child(request: Request, session: str, body: b.NewChild) -> Response:
+async def spawn_child(request: Request, session: str, body: b.ChildBody) -> Response:
     return await _turn(request, sessions.Spawn(session=session, **dict(body)))
 
 
@@ -151,7 +151,7 @@ async def replay_request(request: Request, session: str, number: int) -> Respons
     return Response(rebuilt.body, media_type="application/json")
 
 
-@reading.get("/sessions/{session}/verify", response_model=replay.Soundness)
+@reading.get("/sessions/{session}/verify", response_model=replay.Verification)
 async def verify(request: Request, session: str) -> Response:
     return _json(await _do(request, replay.Verify(session=session)))
 
@@ -214,8 +214,8 @@ async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Resp
     )
 
 
-@writing.post("/batches", response_model=batches.Summary)
-async def run_batch(request: Request, body: b.NewBatch) -> Response:
+@writing.post("/batches", response_model=batches.BatchSummary)
+async def run_batch(request: Request, body: b.BatchBody) -> Response:
     team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
     lines = task_file.from_mappings(file.name, body.tasks)
     given: dict[str, Any] = dict(body) | {
@@ -226,11 +226,11 @@ async def run_batch(request: Request, body: b.NewBatch) -> Response:
     return _json(await _do(request, batches.RunBatch(**given, team=team, file=file)))
 
 
-@reading.get("/batches/{batch}", response_model=batches.Summary)
+@reading.get("/batches/{batch}", response_model=batches.BatchSummary)
 async def read_batch(request: Request, batch: str) -> Response:
     return _json(await _do(request, batches.ReadBatch(batch=batch)))
 
 
-@writing.post("/batches/{batch}/stop", response_model=batches.Halted)
+@writing.post("/batches/{batch}/stop", response_model=batches.BatchStopped)
 async def stop_batch(request: Request, batch: str) -> Response:
     return _json(await _do(request, batches.StopBatch(batch=batch)))

@@ -19,7 +19,7 @@ class Replied(Generic[R]):
     reply: R
 
 
-class _Left(Exception):
+class _Abandoned(Exception):
     """Nobody waits for the verb any more."""
 
 
@@ -39,7 +39,7 @@ async def news_of(
             with suppress(RuntimeError):  # The loop is closed.
                 loop.call_soon_threadsafe(news.put_nowait, update)
         if left.is_set():
-            raise _Left
+            raise _Abandoned
 
     def ended(work: "asyncio.Future[R]") -> None:
         news.put_nowait(None)

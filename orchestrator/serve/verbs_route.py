@@ -13,7 +13,7 @@ from starlette.responses import Response
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 from orchestrator.serve import sse
-from orchestrator.serve.calls import Calls
+from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.catalogue import VERBS
 from orchestrator.serve.problems import invalid
 from orchestrator.serve.threads import Replied
@@ -28,7 +28,7 @@ _TICK_SECONDS = 0.2
 @router.post(wire.VERBS + "/{name}")
 async def carry_out(name: str, request: Request) -> Response:
     """What Segue's own clients use. Its names and fields may change from one release to the next."""
-    calls: Calls = request.app.state.calls
+    calls: VerbRunner = request.app.state.calls
     if (kind := VERBS.get(name)) is None:
         raise BadInput(
             f"The server has no verb `{one_line(name, 60)}`.", "Use its release.", code="not_found"

@@ -19,7 +19,7 @@ from orchestrator.verbs.verb import Observer, Request, Verb
 R = TypeVar("R")
 
 
-class Host:
+class VerbServer:
     def __init__(self, local: Local, served: Mapping[str, Team], *, admin_approves: bool = False) -> None:
         """With `admin_approves`, a `run` token cannot let a tool call run."""
         self.connection, self._served, self._admin_approves = local.connection, served, admin_approves
@@ -35,7 +35,7 @@ class Host:
         assert isinstance(verb, Request)
         whole = self.connection
         owned = OwnedArchive(whole.archive, token.id) if token.scope == "run" else None
-        link = cast(Engine, _Signing(whole.link, token.id, owned))
+        link = cast(Engine, _SigningEngine(whole.link, token.id, owned))
         caller = Caller(token, owned or whole.archive, self._served, self._admin_approves)
         connection = replace(whole, archive=caller.archive, link=link, caller=caller)
         with store_errors():
@@ -59,7 +59,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class _Signing:
+class _SigningEngine:
     """The engine, with the token's id on every command that is sent to it."""
 
     link: Engine

@@ -45,7 +45,9 @@ class InProcess(Link):
                 self._thread = None
                 atexit.unregister(self.close)
 
-    def _reach(self, env: Mapping[str, str] | None, ray_address: str | None = None) -> socket.socket | None:
+    def _connect_or_start(
+        self, env: Mapping[str, str] | None, ray_address: str | None = None
+    ) -> socket.socket | None:
         if ray_address:
             raise BadInput("An engine in the caller's process cannot join a Ray cluster.")
         with self._guard:
@@ -54,7 +56,7 @@ class InProcess(Link):
             self.close()
             started: Future[Callable[[], object]] = Future()
             arguments = (self.files, self._for_engine(env), started)
-            with self._starting():
+            with self._start_lock():
                 self._thread = threading.Thread(target=run, args=arguments, name="segue-engine", daemon=True)
                 self._thread.start()
                 atexit.register(self.close)

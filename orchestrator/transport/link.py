@@ -24,7 +24,7 @@ from orchestrator.system.home import with_database
 R = TypeVar("R")
 
 _ATTEMPTS = 4
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class Link:
@@ -33,7 +33,7 @@ class Link:
     def __init__(self, home: Path, location: Location | None = None) -> None:
         """With a `location`, it hands no work to an engine that keeps the log elsewhere."""
         self.files, self._location = EngineFiles(home.absolute()), location
-        self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+        self._watches: weakref.WeakSet[SocketWatch] = weakref.WeakSet()
         self._watches_lock = threading.Lock()
 
     def send(
@@ -46,26 +46,26 @@ class Link:
     ) -> None:
         if envelopes:
             given, fallback = (None if each is None else dict(each) for each in (env, fallback_env))
-            self._insist(
+            self._call_with_retries(
                 lambda line: ask(line, Service.send, list(envelopes), dict(blobs), given, fallback),
                 fallback if given is None else given,
             )
 
     def resume(self, stream: str, env: Mapping[str, str]) -> None:
-        self._insist(lambda line: ask(line, Service.resume, stream, dict(env)), env)
+        self._call_with_retries(lambda line: ask(line, Service.resume, stream, dict(env)), env)
 
     def maintain(self, job: Job) -> int:
-        return self._insist(lambda line: ask(line, Service.maintain, job), patience=None)
+        return self._call_with_retries(lambda line: ask(line, Service.maintain, job), patience=None)
 
     def up(self, ray_address: str | None = None) -> None:
-        self._insist(lambda line: ask(line, Service.up, ray_address), ray_address=ray_address)
+        self._call_with_retries(lambda line: ask(line, Service.up, ray_address), ray_address=ray_address)
 
     def down(self) -> None:
         if not self.files.home.is_dir():
             return
-        with self._starting():
+        with self._start_lock():
             write_private(self.files.stopped, b"")
-            if connection := self._settled():
+            if connection := self._wait_until_stable():
                 with connection, suppress(OSError):
                     connection.settimeout(15)
                     greet(connection, "down")
@@ -79,7 +79,7 @@ class Link:
 
     def status(self) -> EngineStatus:
         if connection := connect(self.files):
-            with connection, suppress(ConnectionError), self._answering():
+            with connection, suppress(ConnectionError), self._timeouts():
                 connection.settimeout(30)
                 return ask(connection, Service.status)
         return EngineStatus(ray_address=self._cluster())
@@ -87,8 +87,8 @@ class Link:
     def stopped(self) -> bool:
         return self.files.stopped.exists()
 
-    def watch(self, streams: Iterable[str]) -> "Watch":
-        watch = Watch(self.files, streams)
+    def watch(self, streams: Iterable[str]) -> "SocketWatch":
+        watch = SocketWatch(self.files, streams)
         with self._watches_lock:
             self._watches.add(watch)
         return watch
@@ -96,16 +96,16 @@ class Link:
     def close(self) -> None:
         """The engine outlives its clients."""
 
-    def _insist(
+    def _call_with_retries(
         self,
         call: Callable[[socket.socket], R],
         env: Mapping[str, str] | None = None,
         *,
         ray_address: str | None = None,
-        patience: float | None = _PATIENCE_SECONDS,
+        patience: float | None = _TIMEOUT_SECONDS,
     ) -> R:
         for _ in range(_ATTEMPTS):
-            connection = self._reach(env, ray_address)
+            connection = self._connect_or_start(env, ray_address)
             if connection is None:
                 continue
             # Viewers go first, or they would miss the opening words of a reply after a cold start.
@@ -113,7 +113,7 @@ class Link:
                 watches = list(self._watches)
             for watch in watches:
                 watch.attach()
-            with connection, suppress(ConnectionError), self._answering():
+            with connection, suppress(ConnectionError), self._timeouts():
                 self._require_same_database()
                 connection.settimeout(patience)
                 return call(connection)
@@ -121,20 +121,22 @@ class Link:
         raise SegueError(f"The engine keeps stopping. See {self.files.log}.", Remedy("doctor"))
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _timeouts(self) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
             raise SegueError("The engine does not answer.", Remedy("restart_engine")) from None
 
-    def _reach(self, env: Mapping[str, str] | None, ray_address: str | None = None) -> socket.socket | None:
+    def _connect_or_start(
+        self, env: Mapping[str, str] | None, ray_address: str | None = None
+    ) -> socket.socket | None:
         """Starts the engine if it must."""
         if connection := connect(self.files):
             return connection
         from orchestrator.transport.launch import launch
 
-        with self._starting():
-            if connection := self._settled():
+        with self._start_lock():
+            if connection := self._wait_until_stable():
                 return connection
             self.files.stopped.unlink(missing_ok=True)
             launch(self.files, self._for_engine(env), ray_address or self._cluster())
@@ -157,7 +159,7 @@ class Link:
         return self.files.cluster.read_text() or None if self.files.cluster.exists() else None
 
     @contextmanager
-    def _starting(self) -> Iterator[None]:
+    def _start_lock(self) -> Iterator[None]:
         from filelock import FileLock
 
         try:
@@ -170,9 +172,9 @@ class Link:
                 f"Mend that, or set SEGUE_HOME to another."
             ) from None
 
-    def _settled(self) -> socket.socket | None:
+    def _wait_until_stable(self) -> socket.socket | None:
         """Waits out an engine that is starting or stopping. None: there is no engine."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             if connection := connect(self.files):
                 return connection
@@ -201,7 +203,7 @@ class Link:
         raise SegueError(f"The engine did not stop. End the process that holds {self.files.engine_lock}.")
 
 
-class Watch:
+class SocketWatch:
     """Live text and signs of change for some streams. The log stays the truth: these are only hints."""
 
     def __init__(self, files: EngineFiles, streams: Iterable[str]) -> None:

@@ -23,13 +23,13 @@ from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Ver
 
 R = TypeVar("R")
 
-PATIENCE_SECONDS = 60.0
+RETRY_SECONDS = 60.0
 """How long a server that has answered before may be away."""
 _TIMEOUT = httpx2.Timeout(60, connect=10)  # A waiting server sends something every 15 seconds.
-_PASSING = (429, 502, 503, 504)
+_TRANSIENT = (429, 502, 503, 504)
 
 
-class _Away(Exception):
+class _Retry(Exception):
     """Trying again may work."""
 
     def __init__(self, error: SegueError, wait: float = 0) -> None:
@@ -78,8 +78,8 @@ class Remote:
                         update = self._read(adapter, text) if (adapter := _update_named(kind)) else None
                         if update and _is_new(update, seen):
                             tell(update)
-            except _Away as away:
-                if not self._reached or (lost_at and time.monotonic() - lost_at > PATIENCE_SECONDS):
+            except _Retry as away:
+                if not self._reached or (lost_at and time.monotonic() - lost_at > RETRY_SECONDS):
                     raise away.error from None
                 if lost_at is None:
                     lost_at = time.monotonic()
@@ -102,19 +102,19 @@ class Remote:
                     yield wire.REPLY, response.read()
                 for event in httpx2.EventSource(response, max_event_size=None):
                     if event.event == wire.PROBLEM:
-                        raise _raised(json.loads(event.data))
+                        raise _exception_for(json.loads(event.data))
                     yield event.event, event.data
         except httpx2.HTTPError as error:
-            raise _Away(self._unreachable(str(error) or type(error).__name__)) from None
-        raise _Away(self._unreachable("it ended the call early"))
+            raise _Retry(self._unreachable(str(error) or type(error).__name__)) from None
+        raise _Retry(self._unreachable("it ended the call early"))
 
     def _refusal(self, response: httpx2.Response, kind: str) -> Exception:
         status, wait = response.status_code, response.headers.get("Retry-After", "")
         if kind == wire.PROBLEM_TYPE and "reason" in (fields := json.loads(response.read())):
             self._reached = True
-            return _raised(fields, min(int(wait), 10) if wait.isdecimal() else 0)
-        if status in _PASSING:
-            return _Away(self._unreachable(f"HTTP {status}"))
+            return _exception_for(fields, min(int(wait), 10) if wait.isdecimal() else 0)
+        if status in _TRANSIENT:
+            return _Retry(self._unreachable(f"HTTP {status}"))
         return SegueError(
             f"{self._url} answered with HTTP {status}, and not as Segue does.", "Check the URL."
         )
@@ -151,10 +151,10 @@ def _trust(env: Mapping[str, str]) -> ssl.SSLContext | bool:
         raise BadInput(f"SSL_CERT_FILE cannot be used: {error.strerror}.") from None
 
 
-def _raised(fields: dict[str, Any], wait: float = 0) -> Exception:
+def _exception_for(fields: dict[str, Any], wait: float = 0) -> Exception:
     """Only what the server asks to have tried again is: an engine that the user stopped stays stopped."""
     error = wire.error_from(fields)
-    return _Away(error, wait) if fields.get("retry") else error
+    return _Retry(error, wait) if fields.get("retry") else error
 
 
 def _kinds(base: type[Update]) -> Iterator[type[Update]]:

@@ -7,11 +7,11 @@ from orchestrator.display.items import Passage, view_passages
 from orchestrator.verbs.context.usage import ViewContext
 from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.read.replay import ReadRequest
-from orchestrator.verbs.read.timeline import Moment
+from orchestrator.verbs.read.timeline import TimelineEntry
 from orchestrator.verbs.verb import Transport
 
 
-def context_at(transport: Transport, session: str, moment: Moment) -> Iterator[Passage]:
+def context_at(transport: Transport, session: str, moment: TimelineEntry) -> Iterator[Passage]:
     view = transport.call(ViewContext(session=session, at=moment.seq))
     if view.system is None and not view.items:
         yield "The context is empty.", "quiet"
@@ -19,7 +19,7 @@ def context_at(transport: Transport, session: str, moment: Moment) -> Iterator[P
 
 
 def request_at(
-    transport: Transport, session: str, moment: Moment, indented: bool = False
+    transport: Transport, session: str, moment: TimelineEntry, indented: bool = False
 ) -> Iterator[Passage]:
     if not moment.request:
         yield "No request had been sent yet.", "quiet"
@@ -31,7 +31,7 @@ def request_at(
     yield json.dumps(json.loads(text), indent=1, ensure_ascii=False) if indented else text, "text"
 
 
-def event_at(transport: Transport, session: str, moment: Moment) -> Iterator[Passage]:
+def event_at(transport: Transport, session: str, moment: TimelineEntry) -> Iterator[Passage]:
     yield f"{moment.type} {moment.seq}", "heading"
     for each in transport.call(ReadLog(session=session, after=moment.seq - 1, limit=1)).events:
         yield json.dumps(each.data, indent=1, ensure_ascii=False, default=str), "text"

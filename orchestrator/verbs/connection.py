@@ -15,7 +15,7 @@ from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import Archive
 from orchestrator.verbs.blockers import blocker, explain
-from orchestrator.verbs.idempotency import Once
+from orchestrator.verbs.idempotency import IdempotencyKey
 from orchestrator.verbs.permission import Caller
 from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
 
@@ -44,7 +44,7 @@ class Connection:
     archive: Archive
     link: Engine
     observer: Observer | None = None
-    once: Once | None = None
+    once: IdempotencyKey | None = None
     caller: Caller | None = None
     """Set if the call came through a server."""
 
@@ -56,7 +56,7 @@ class Connection:
     def serving(self, verb: object, observer: Observer | None) -> Self:
         once = None
         if isinstance(verb, Write) and verb.id is not None:
-            once = Once(self.archive, verb.id, verb, self.token)
+            once = IdempotencyKey(self.archive, verb.id, verb, self.token)
         return replace(self, observer=observer, once=once)
 
     @property

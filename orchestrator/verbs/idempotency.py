@@ -28,7 +28,7 @@ def _stored(archive: Archive, blob: bytes) -> bool:
     return False
 
 
-class Once:
+class IdempotencyKey:
     """One call's use of an id. Raises BadInput if the id has served for something else."""
 
     def __init__(self, archive: Archive, id: str, write: Write, token: str | None = None) -> None:

@@ -28,7 +28,7 @@ class Rig:
         async def both():
             hub = Hub(self.writer)
             await work(hub)
-            await streams.settle(STREAM, hub)
+            await streams.apply_commands(STREAM, hub)
 
         asyncio.run(both())
         return batches.load(self.archive, STREAM)
@@ -83,7 +83,7 @@ def test_an_edited_file_changes_only_the_tasks_that_have_not_started(rig):
 
 def test_a_parked_task_fails_and_frees_its_place_and_counts_if_it_is_revived(rig):
     [first] = rig.submit("ab", concurrency=1).running
-    envelopes = streams.parting_commands(rig.writer, first, "It keeps crashing.")
+    envelopes = streams.commands_on_parking(rig.writer, first, "It keeps crashing.")
     batch = rig.do(lambda hub: hub.park(first, "It keeps crashing.", envelopes))
     assert stages(batch) == ["failed", "running"] and batch.jobs["a"].ended.reason == "It keeps crashing."
     assert stages(rig.end(first)) == ["done", "running"]

@@ -7,28 +7,28 @@ from actors.nodes import version_mismatch
 from actors.process import env_chunks
 from eventstore.codec import unpack
 from orchestrator.engine.environments import Environments
-from orchestrator.engine.outcomes import PARK_AFTER, PROGRESS_EVENTS, Ending, Strikes
+from orchestrator.engine.outcomes import PARK_AFTER, PROGRESS_EVENTS, FailureCount, RunResult
 from orchestrator.system.engine_files import MAX_LOG_BYTES
 from orchestrator.transport.launch import scrubbed
 
-KILLED = Ending("crashed", "its process was killed")
+KILLED = RunResult("crashed", "its process was killed")
 
 
 def test_a_session_that_keeps_crashing_runs_alone_and_then_is_parked():
-    strikes = Strikes()
+    strikes = FailureCount()
     history = [(strikes.verdict(KILLED, 4), strikes.alone) for _ in range(PARK_AFTER)]
     assert history[:-1] == [(None, False)] + [(None, True)] * (PARK_AFTER - 2)
     assert "keeps crashing its actor" in history[-1][0]
 
 
 def test_a_session_that_makes_progress_between_kills_is_never_parked():
-    strikes = Strikes()
+    strikes = FailureCount()
     assert not any(strikes.verdict(KILLED, written) for written in [0, 1, 2, PROGRESS_EVENTS] * 50)
-    assert not any(strikes.verdict(Ending("dropped"), 0) for _ in range(50))
+    assert not any(strikes.verdict(RunResult("dropped"), 0) for _ in range(50))
 
 
 def test_a_damaged_log_parks_at_once():
-    assert Strikes().verdict(Ending("damaged", "Event 3 is missing."), 0) == "Event 3 is missing."
+    assert FailureCount().verdict(RunResult("damaged", "Event 3 is missing."), 0) == "Event 3 is missing."
 
 
 def test_a_stream_inherits_the_latest_environment_of_its_nearest_ancestor():

@@ -5,8 +5,8 @@ import functools
 import itertools
 
 from orchestrator.engine import pool as policy
-from orchestrator.engine.outcomes import Ending
-from orchestrator.engine.pool import Died, Need, Pool
+from orchestrator.engine.outcomes import RunResult
+from orchestrator.engine.pool import Died, Pool, Requirements
 
 PIDS = itertools.count(1)
 
@@ -28,7 +28,7 @@ class Process:
             self.kept[stream] = await self.runs[stream]
         finally:
             del self.runs[stream]
-        return Ending("released"), dict(self.kept)
+        return RunResult("released"), dict(self.kept)
 
     async def ping(self, nodes):
         if self.frozen:
@@ -59,7 +59,7 @@ class World:
 
     async def start(self, *streams, share=1, nodes=None):
         for stream in streams:
-            self.endings[stream] = asyncio.create_task(self.pool.run(stream, Need(share, nodes)))
+            self.endings[stream] = asyncio.create_task(self.pool.run(stream, Requirements(share, nodes)))
         await self.settle()
 
     async def release(self, stream, live=False):

@@ -10,7 +10,7 @@ from eventstore.opening import open_writer
 from orchestrator.agent_file.load import load_team
 from orchestrator.engine.hub import Hub
 from orchestrator.engine.lease import Lease
-from orchestrator.engine.outcomes import Ending
+from orchestrator.engine.outcomes import RunResult
 from orchestrator.engine.pool import Died, Pool
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.model.items import Message
@@ -70,7 +70,7 @@ class Actor:
         del engine.tasks[stream]
         if task.exception():
             world.failure = task.exception()
-            return Ending("damaged", "The test has failed."), {}
+            return RunResult("damaged", "The test has failed."), {}
         return task.result(), {}
 
     async def _run(self, runner, env):
@@ -78,8 +78,8 @@ class Actor:
             await runner.run(env)
         except Stale:
             self.world.stale += 1
-            return Ending("dropped")
-        return Ending("released")
+            return RunResult("dropped")
+        return RunResult("released")
 
     def wake(self, stream, env):
         if runner := self.engine.runners.get(stream):

@@ -7,7 +7,7 @@ from itertools import islice
 import httpx2
 import pytest
 
-from orchestrator.serve.guard import foreign, is_loopback
+from orchestrator.serve.guard import is_foreign_origin, is_loopback
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY, agent_file, eventually
 
@@ -231,7 +231,7 @@ def test_plain_http_stays_on_loopback_and_a_certificate_is_taken(server, tmp_pat
     ],
 )
 def test_origins(origin, refused):
-    assert foreign(origin, "http", 80, ["localhost"]) == refused
+    assert is_foreign_origin(origin, "http", 80, ["localhost"]) == refused
 
 
 def test_what_counts_as_loopback():

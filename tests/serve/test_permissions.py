@@ -13,7 +13,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.serve.catalogue import VERBS
 from orchestrator.session.events import EVENTS, ApprovalRequested
 from orchestrator.tokens.register import Token
-from orchestrator.transport.host import Host
+from orchestrator.transport.host import VerbServer
 from orchestrator.verbs.permission import Allowed, Caller, authorize
 from orchestrator.verbs.run.approvals import Answer
 from orchestrator.verbs.run.sessions import Send, Start
@@ -359,7 +359,7 @@ def test_a_run_token_cannot_approve_a_request_to_leave_that_the_last_release_sto
     monkeypatch.setattr(EVENTS, "encode", as_released)
     with FakeModel([use("shell", cmd="true"), "Denied."]) as model:
         team = load_team(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]), env=local.env)
-        host, token = Host(local, {"agent": team}), Token("ci", "ci", "run", 0)
+        host, token = VerbServer(local, {"agent": team}), Token("ci", "ci", "run", 0)
         session = host.call(token, Start(team=team, prompt="Go")).session
         with pytest.raises(BadInput, match="out of the sandbox"):
             host.call(token, Answer(request=session))

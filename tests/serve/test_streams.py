@@ -13,7 +13,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.serve import app
 from orchestrator.serve.limits import Limits
 from orchestrator.tokens.register import digest_of
-from orchestrator.transport.host import Host
+from orchestrator.transport.host import VerbServer
 from orchestrator.transport.remote import Remote
 from orchestrator.verbs.admin.tokens import CreateToken, RevokeToken
 from orchestrator.verbs.context.compaction import Pin
@@ -36,7 +36,7 @@ def session(local, tmp_path):
 def url(local):
     """A server in this process, so that a test can make its parts fail."""
     local.call(CreateToken(name="reader", scope="read", digest=digest_of("secret")))
-    server = uvicorn.Server(uvicorn.Config(app.build(Host(local, {}), Limits()), log_config=None))
+    server = uvicorn.Server(uvicorn.Config(app.build(VerbServer(local, {}), Limits()), log_config=None))
     with app.listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
@@ -89,7 +89,7 @@ def test_a_remote_call_that_fails_midway_raises_and_is_not_retried(url, session,
 def test_events_and_revocation_arrive_though_the_watchers_fail(local, url, session, monkeypatch, caplog):
     eventually(lambda: httpx2.get(f"{url}/readyz").status_code == 200)
     monkeypatch.setattr(WatchSessions, "handle", failing(KeyError("watching")))
-    monkeypatch.setattr(Host, "tend", failing(KeyError("tending")))
+    monkeypatch.setattr(VerbServer, "tend", failing(KeyError("tending")))
     with events(url, session) as stream:
         assert any("turn_ended" in each.data for each in stream)
         eventually(lambda: "watching" in caplog.text and "tending" in caplog.text)

@@ -15,7 +15,7 @@ from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, gauge_label, line, muted, plain
 from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.widgets.finder import Finder, FinderItem
-from orchestrator.verbs.context.usage import MeasureContext, Measured
+from orchestrator.verbs.context.usage import ContextUsage, MeasureContext
 from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.overview import ListFamilies
 
@@ -29,7 +29,7 @@ def _choice(depth: int, info: Info) -> FinderItem:
     return FinderItem(info.session, label, gauge_label(info))
 
 
-def _breakdown(found: Measured) -> Iterator[Content]:
+def _breakdown(found: ContextUsage) -> Iterator[Content]:
     gauge = found.gauge
     whole, style = gauge.window or gauge.tokens or 1, GAUGE_STYLES.get(gauge.state, "")
     for name, size in (*gauge.categories.items(), ("total", gauge.tokens)):

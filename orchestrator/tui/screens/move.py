@@ -20,7 +20,7 @@ from orchestrator.tui.text import line, muted, plain, short_path, standing
 from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context import moves
-from orchestrator.verbs.context.moves import Moved
+from orchestrator.verbs.context.moves import MoveResult
 from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.overview import Overview
 from orchestrator.verbs.workspace.tabs import OpenTab
@@ -29,7 +29,7 @@ _TOOLS = {"claude-code": "Claude Code", "codex": "Codex"}
 _TYPING_PAUSE = 0.15
 
 
-class MoveDialog(Dialog[Moved]):
+class MoveDialog(Dialog[MoveResult]):
     """The figures come from a dry run of the very move, for the target and the switch as they stand."""
 
     AUTO_FOCUS = "Finder Input"
@@ -48,7 +48,7 @@ class MoveDialog(Dialog[Moved]):
         self._preview = Static(classes="problem")
         self._moving = False
 
-    def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
+    def move(self, target: str, clean: bool, dry_run: bool) -> MoveResult:
         raise NotImplementedError
 
     def choices(self) -> Iterator[FinderItem]:
@@ -137,7 +137,7 @@ class MoveDialog(Dialog[Moved]):
             self.complain(error)
 
 
-def _figures(moved: Moved, clean: bool) -> Content:
+def _figures(moved: MoveResult, clean: bool) -> Content:
     if moved.tokens_before == moved.tokens_after:
         sizes = plain(f"{moved.tokens_after:,} tokens", "bold")
         sizes += muted(", with nothing to clean" if clean else ", without cleaning")
@@ -152,7 +152,7 @@ def _figures(moved: Moved, clean: bool) -> Content:
 class MergeDialog(MoveDialog):
     HEADING, BUTTON, PASTE, CLEAN = "Merge “{}” into", "Merge Into", "A session's id or title", False
 
-    def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
+    def move(self, target: str, clean: bool, dry_run: bool) -> MoveResult:
         return self.transport.call(
             moves.Merge(session=self.source.session, target=target, clean=clean, dry_run=dry_run)
         )
@@ -167,7 +167,7 @@ class SendDialog(MoveDialog):
         for name, label in _TOOLS.items():
             yield FinderItem(name, plain(label), muted("a session that it can resume"), group="Other tools")
 
-    def move(self, target: str, clean: bool, dry_run: bool) -> Moved:
+    def move(self, target: str, clean: bool, dry_run: bool) -> MoveResult:
         how: dict[str, Any] = {"session": self.source.session, "clean": clean, "dry_run": dry_run}
         if target in _TOOLS:
             return self.transport.call(moves.TransferToNative(format=target, **how))

@@ -21,11 +21,11 @@ from orchestrator.tui.threads import FAILURES, explained
 from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
-from orchestrator.verbs.read.timeline import Moment, ReadTimeline
+from orchestrator.verbs.read.timeline import ReadTimeline, TimelineEntry
 from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.tabs import OpenTab
 
-_VIEWS: dict[str, Callable[[Transport, str, Moment], Iterator[Passage]]] = {
+_VIEWS: dict[str, Callable[[Transport, str, TimelineEntry], Iterator[Passage]]] = {
     "context": context_at,
     "request": partial(request_at, indented=True),
     "exact": request_at,
@@ -40,7 +40,7 @@ _SELF_EVIDENT = (
 """The line of any other event starts with its type."""
 
 
-def _listed(moment: Moment) -> Line:
+def _listed(moment: TimelineEntry) -> Line:
     quiet = moment.type not in _SPOKEN
     style = MARKS[moment.mark][1] if moment.mark in MARKS else MUTED * quiet
     named = [] if moment.gist and moment.type in _SELF_EVIDENT else [moment.type.replace("_", " ")]
@@ -69,7 +69,7 @@ class Timeline(Dialog[int]):
     def __init__(self, transport: Transport, tab: OpenTab) -> None:
         super().__init__()
         self._transport, self._tab = transport, tab
-        self.moments: Sequence[Moment] = ()
+        self.moments: Sequence[TimelineEntry] = ()
         self.chart, self.detail, self._events = Chart(), Lines(id="detail"), Lines(id="events")
         self._views = Tabs(*(Tab(f"{n} {name.title()}", id=name) for n, name in enumerate(_VIEWS, 1)))
         self._views.can_focus = False
@@ -108,7 +108,7 @@ class Timeline(Dialog[int]):
             # What an event has just added is at the end of the context.
             (self.detail.scroll_end if view == "context" else self.detail.scroll_home)(animate=False)
 
-    def _read(self, view: str, moment: Moment, width: int) -> list[Line]:
+    def _read(self, view: str, moment: TimelineEntry, width: int) -> list[Line]:
         try:
             passages = list(_VIEWS[view](self._transport, self._tab.session, moment))
         except FAILURES as error:

@@ -10,7 +10,7 @@ from textual.widget import Widget
 
 from orchestrator.model.text import count
 from orchestrator.tui.text import muted, plain
-from orchestrator.verbs.read.timeline import Moment
+from orchestrator.verbs.read.timeline import TimelineEntry
 
 MARKS = {
     "compaction": ("C", "$text-warning"),
@@ -32,11 +32,11 @@ class Chart(Widget):
     class Clicked(Message):
         number: int
 
-    moments: Sequence[Moment] = ()
+    moments: Sequence[TimelineEntry] = ()
     cursor = 0
     _columns: Sequence[tuple[range, int, str | None]] = ()
 
-    def show(self, moments: Sequence[Moment]) -> None:
+    def show(self, moments: Sequence[TimelineEntry]) -> None:
         self.moments = moments
         self.on_resize()
 

@@ -64,10 +64,10 @@ def _examine(connection: Connection) -> Iterator[Finding]:
         yield Finding(check=name, level=level, detail=detail)
 
 
-Verdict = tuple[Literal["ok", "warning", "problem"], str]
+_CheckResult = tuple[Literal["ok", "warning", "problem"], str]
 
 
-def _install(_: Path) -> Verdict:
+def _install(_: Path) -> _CheckResult:
     [wanted] = [line[5:] for line in metadata.requires("segue") or () if line.startswith("ray==")]
     found = next((each.version for each in metadata.distributions(name="ray")), "missing")
     if found != wanted:
@@ -79,7 +79,7 @@ def _nearest(home: Path) -> Path:
     return next(path for path in (home, *home.parents) if path.exists())
 
 
-def _state(home: Path) -> Verdict:
+def _state(home: Path) -> _CheckResult:
     nearest = _nearest(home)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return "problem", f"{nearest} is not a directory that you can write to. Set SEGUE_HOME to one."
@@ -92,7 +92,7 @@ def _state(home: Path) -> Verdict:
     return "ok", str(home)
 
 
-def _disk(home: Path) -> Verdict:
+def _disk(home: Path) -> _CheckResult:
     for path in (Path(tempfile.gettempdir()), _nearest(home)):
         free = shutil.disk_usage(path).free
         if free < _LOW_BYTES:
@@ -101,7 +101,7 @@ def _disk(home: Path) -> Verdict:
     return "ok", f"{free / 2**30:,.1f} GB free"
 
 
-def _settings(home: Path) -> Verdict:
+def _settings(home: Path) -> _CheckResult:
     settings = load_settings(home)
     return (
         "ok",
@@ -109,7 +109,7 @@ def _settings(home: Path) -> Verdict:
     )
 
 
-def _log(location: Location) -> Verdict:
+def _log(location: Location) -> _CheckResult:
     if (reader := open_reader(location)) is None:
         return "ok", "empty"
     with closing(reader):
@@ -122,7 +122,7 @@ def _log(location: Location) -> Verdict:
     return "ok", f"{size / 2**20:,.1f} MB{where}"
 
 
-def _engine(status: EngineStatus) -> Verdict:
+def _engine(status: EngineStatus) -> _CheckResult:
     if not status.running:
         return "ok", "stopped; the next command that writes starts it"
     if status.problem:
@@ -135,11 +135,11 @@ def _engine(status: EngineStatus) -> Verdict:
     return "ok", f"running as process {status.pid}"
 
 
-def _tokens(_: Path) -> Verdict:
+def _tokens(_: Path) -> _CheckResult:
     return "ok", f"estimated by {TOKENIZER.name()} until a model reports usage"
 
 
-def _checkpoints(home: Path) -> Verdict:
+def _checkpoints(home: Path) -> _CheckResult:
     settings = load_settings(home)
     if not settings.checkpoints:
         return "ok", "off, by the settings"
@@ -149,7 +149,7 @@ def _checkpoints(home: Path) -> Verdict:
     return "ok", f"{used:,.1f} of {settings.checkpoint_mb:,} MB, kept for {settings.checkpoint_days:g} days"
 
 
-def _sandbox(_: Path) -> Verdict:
+def _sandbox(_: Path) -> _CheckResult:
     try:
         require_sandbox()
     except SegueError as error:

@@ -14,7 +14,7 @@ def _served(connection: Connection) -> Mapping[str, Team]:
     return connection.caller.served if connection.caller else {}
 
 
-class Served(Data):
+class ServedAgent(Data):
     name: str
     description: str
     agents: list[str]
@@ -26,9 +26,11 @@ class ListServed(Request):
 
     access = "read"
 
-    def handle(self, connection: Connection) -> list[Served]:
+    def handle(self, connection: Connection) -> list[ServedAgent]:
         return [
-            Served(name=name, description=team.agents[team.default_agent].description, agents=[*team.agents])
+            ServedAgent(
+                name=name, description=team.agents[team.default_agent].description, agents=[*team.agents]
+            )
             for name, team in _served(connection).items()
         ]
 

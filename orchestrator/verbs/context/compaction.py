@@ -17,7 +17,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context.forks import fork
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.follow import Feed
-from orchestrator.verbs.run.sessions import command, open_tab, said
+from orchestrator.verbs.run.sessions import command, open_tab, storable_text
 from orchestrator.verbs.verb import SessionWrite, Update
 
 
@@ -42,7 +42,7 @@ def _compacted(session: str, rewrite: Rewrite, cost: float | None, seq: int | No
     return Compacted(session, rewrite.tokens_before, rewrite.tokens_after, chunks, cost, rewrite.receipt, seq)
 
 
-class Compaction(SessionWrite):
+class _CompactionOptions(SessionWrite):
     use_model: Allowed[bool] = True
     instructions: Allowed[str] = ""
     budget: Allowed[int | None] = None
@@ -52,20 +52,20 @@ class Compaction(SessionWrite):
         if self.budget is not None and self.budget < 1:
             raise BadInput("A budget is a number of tokens above 0.")
         session = connection.archive.resolve(self.session)
-        steer = self.instructions and said(connection, session, self.instructions)
+        steer = self.instructions and storable_text(connection, session, self.instructions)
         return session, c.Compact(
             use_model=self.use_model, instructions=steer, budget=self.budget, force=self.force
         )
 
 
-class PreviewCompaction(Compaction):
+class PreviewCompaction(_CompactionOptions):
     access = "read"
 
     def handle(self, connection: Connection) -> Compacted:
         return _preview(connection, *self.order(connection))
 
 
-class QueueCompaction(Compaction):
+class QueueCompaction(_CompactionOptions):
     access = "run"
 
     def handle(self, connection: Connection) -> str:
@@ -75,7 +75,7 @@ class QueueCompaction(Compaction):
         return session
 
 
-class Compact(Compaction):
+class Compact(_CompactionOptions):
     """Compacts at the next safe point, and tells the observer of the events on the way."""
 
     access = "run"
@@ -161,7 +161,7 @@ class Pin(SessionWrite):
 
     def handle(self, connection: Connection) -> str:
         session = connection.archive.resolve(self.session)
-        order = command(session, c.Pin(text=said(connection, session, self.text)))
+        order = command(session, c.Pin(text=storable_text(connection, session, self.text)))
         if self.detach:
             connection.post([connection.named(order)])
         else:

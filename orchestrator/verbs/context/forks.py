@@ -31,7 +31,7 @@ def at_safe_point(connection: Connection, session: str, at: int | None = None) -
     return state
 
 
-def like(source: State, title: str, owner: str | None) -> Setup:
+def setup_from(source: State, title: str, owner: str | None) -> Setup:
     """A session of its own with the source's agent, and with the rules and budgets that bound the source."""
     setup = source.setup
     return Setup(
@@ -55,7 +55,9 @@ def fork(
     worktree: bool = False,
 ) -> str:
     source, copy = at_safe_point(connection, session, at), connection.new_session()
-    setup = like(source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})", connection.token)
+    setup = setup_from(
+        source, title or f"{one_line(source.setup.title, 40)} (fork {copy[:4]})", connection.token
+    )
     # Going back to before a bundle arrived must not bring back the agent and the permissions that it had.
     last = connection.archive.reader.last_of(session, "session_restored")
     restored = decode(last) if last and last.seq > source.seq else None

@@ -22,7 +22,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.sessions import command
 
 _HANDLE = r"(?:[0-9a-f]{6}:\d+|by query)"
-_PROMISES = {
+_RECALL_MARKERS = {
     re.escape(OPENING): "Briefing on the earlier conversation.",
     rf"\[Repeated later, at {_HANDLE}\. This one: recall {_HANDLE}\]": "[Repeated later.]",
     rf"\[(Cleaned|Trimmed): recall {_HANDLE}\]": r"[\1.]",
@@ -49,7 +49,7 @@ def payload(state: State, *, clean: bool, budget: int | None) -> Payload:
         raise BadInput(f"There is nothing to hand over: the context of {state.id} is empty.")
 
     def written(view: Sequence[Entry]) -> tuple[list[Item], int]:
-        items, _ = portable(_without_promises([entry.item for entry in view], state.id))
+        items, _ = portable(_without_recall([entry.item for entry in view], state.id))
         return items, total((Entry("", item) for item in items), TOKENIZER)
 
     ref, aim, source = f"{state.id}:{state.seq + 1}", budget, without_thinking(state.view)
@@ -66,7 +66,7 @@ def payload(state: State, *, clean: bool, budget: int | None) -> Payload:
         aim = min(aim, total(view, TOKENIZER)) - (tokens - budget)
 
 
-def _without_promises(items: list[Item], session: str) -> list[Item]:
+def _without_recall(items: list[Item], session: str) -> list[Item]:
     plain = [_plain(item) for item in items]
     if plain == items:
         return items
@@ -93,7 +93,7 @@ def _plain(item: Item) -> Item:
 
 def _reworded(text: str) -> str:
     if "recall" in text:
-        for promise, plain in _PROMISES.items():
+        for promise, plain in _RECALL_MARKERS.items():
             text = re.sub(promise, plain, text)
     return text
 

@@ -29,9 +29,9 @@ from orchestrator.session.team import title_for
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context import hand_over
-from orchestrator.verbs.context.forks import at_safe_point, like
+from orchestrator.verbs.context.forks import at_safe_point, setup_from
 from orchestrator.verbs.permission import Allowed
-from orchestrator.verbs.run.sessions import choose_agent, command, confinement, directory, open_tab
+from orchestrator.verbs.run.sessions import choose_agent, command, directory, open_tab, sandbox_setting
 from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000
@@ -42,7 +42,7 @@ _TOOLS_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Moved:
+class MoveResult:
     session: str | None
     """The session that holds the result. For Claude Code and Codex, the source. None if none was made."""
     tokens_before: int
@@ -68,25 +68,30 @@ class Merge(SessionWrite):
     dry_run: Allowed[bool] = False
     tab: Allowed[bool] = True
 
-    def handle(self, connection: Connection) -> Moved:
+    def handle(self, connection: Connection) -> MoveResult:
         source, target = map(connection.archive.resolve, (self.session, self.target))
         if source == target:
             raise BadInput("A session cannot be merged into itself.", Remedy("fork"))
         first, second = at_safe_point(connection, target), at_safe_point(connection, source)
         title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
         label = _label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated."
-        setup = like(first, title, connection.token)
+        setup = setup_from(first, title, connection.token)
         if second.confined and not first.confined:  # What it read may have been written to mislead.
-            sandbox = confinement(setup.team, True) if setup.team else True
+            sandbox = sandbox_setting(setup.team, True) if setup.team else True
             setup = setup.model_copy(update={"sandbox": sandbox})
         orders: list[Command] = [
             Start(setup=setup),
             Adopt(move="merge", source=target, at=first.seq, label=_label("Merged, part 1 of 2", first)),
             Adopt(
-                move="merge", source=source, at=second.seq, label=label, clean=self.clean, room=_room(first)
+                move="merge",
+                source=source,
+                at=second.seq,
+                label=label,
+                clean=self.clean,
+                room=_token_room(first),
             ),
         ]
-        moved = _carry_out(
+        moved = _execute(
             connection, State(connection.new_session()), orders, [first, second], self.dry_run, tab=self.tab
         )
         if moved.tokens_before < LARGE_MERGE:
@@ -100,11 +105,11 @@ class _Transfer(SessionRequest):
     budget: Allowed[int | None] = Field(default=None, ge=1)
     dry_run: Allowed[bool] = False
 
-    def _giver(self, connection: Connection) -> State:
+    def _source(self, connection: Connection) -> State:
         return at_safe_point(connection, connection.archive.resolve(self.session))
 
     def _order(self, giver: State, taker: State) -> Adopt:
-        label, room = _label("Transferred", giver), _room(taker)
+        label, room = _label("Transferred", giver), _token_room(taker)
         return Adopt(
             move="transfer",
             source=giver.id,
@@ -123,8 +128,8 @@ class TransferToSession(_Transfer, Write):
     target: Allowed[str]
     detach: Allowed[bool | Literal["if_busy"]] = False
 
-    def handle(self, connection: Connection) -> Moved:
-        giver = self._giver(connection)
+    def handle(self, connection: Connection) -> MoveResult:
+        giver = self._source(connection)
         try:
             target = connection.archive.info(connection.archive.resolve(self.target))
         except BadInput as error:
@@ -134,7 +139,7 @@ class TransferToSession(_Transfer, Write):
             raise BadInput("A session cannot be transferred to itself.", "Name another target.")
         taker = at_safe_point(connection, target.session)
         detach = target.status in ("running", "waiting") if self.detach == "if_busy" else bool(self.detach)
-        moved = _carry_out(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
+        moved = _execute(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
         if giver.confined and not taker.confined:
             warning = f"Session {taker.id} is not confined, and now has what a confined session read."
             return replace(moved, warnings=[*moved.warnings, warning])
@@ -149,13 +154,15 @@ class TransferToAgent(_Transfer, Write):
     cwd: Path | None = None
     tab: bool = True
 
-    def handle(self, connection: Connection) -> Moved:
-        giver, name = self._giver(connection), choose_agent(self.team, self.agent).name
+    def handle(self, connection: Connection) -> MoveResult:
+        giver, name = self._source(connection), choose_agent(self.team, self.agent).name
         title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
-        sandbox = confinement(self.team, giver.confined or None)
-        setup = Setup(title=title, cwd=_place(giver, self.cwd), team=self.team, agent=name, sandbox=sandbox)
+        sandbox = sandbox_setting(self.team, giver.confined or None)
+        setup = Setup(
+            title=title, cwd=_directory_for(giver, self.cwd), team=self.team, agent=name, sandbox=sandbox
+        )
         orders: list[Command] = [Start(setup=setup), self._order(giver, State("", setup))]
-        return _carry_out(
+        return _execute(
             connection, State(connection.new_session()), orders, [giver], self.dry_run, tab=self.tab
         )
 
@@ -167,15 +174,15 @@ class TransferToNative(_Transfer):
     format: str
     cwd: Path | None = None
 
-    def handle(self, connection: Connection) -> Moved:
-        state = self._giver(connection)
-        place = _place(state, self.cwd)
+    def handle(self, connection: Connection) -> MoveResult:
+        state = self._source(connection)
+        place = _directory_for(state, self.cwd)
         load = hand_over.payload(state, clean=self.clean, budget=self.budget or NATIVE_BUDGET)
         lost = [*load.losses, *_left_out(load.fitting)]
         if load.cleaning or load.fitting:
             lost.append(f"{self.format} cannot recall what was shortened; the originals stay in Segue")
         cleaned = load.cleaning.reason if load.cleaning else ""
-        moved = Moved(state.id, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
+        moved = MoveResult(state.id, load.tokens_whole, load.tokens, cleaned, load.fitting is not None, lost)
         if self.dry_run:
             return moved
         written = hand_over.hand_over(
@@ -184,7 +191,7 @@ class TransferToNative(_Transfer):
         return replace(moved, path=str(written.path), resume=written.resume)
 
 
-def _place(source: State, cwd: Path | None) -> str:
+def _directory_for(source: State, cwd: Path | None) -> str:
     return source.setup.cwd if cwd is None and Path(source.setup.cwd).is_dir() else directory(cwd)
 
 
@@ -194,7 +201,7 @@ def _label(what: str, source: State) -> str:
     return f"{what}: the history of session {source.id}{agent}, whose directory is {source.setup.cwd}."
 
 
-def _room(target: State) -> int | None:
+def _token_room(target: State) -> int | None:
     """The tokens that the target's view can take before it would be compacted. No server is asked."""
     context = target.context(TOKENIZER)
     if target.setup.team is None:
@@ -216,7 +223,7 @@ def _room(target: State) -> int | None:
     return room
 
 
-def _carry_out(
+def _execute(
     connection: Connection,
     target: State,
     orders: Sequence[Command],
@@ -224,7 +231,7 @@ def _carry_out(
     dry_run: bool,
     detach: bool = False,
     tab: bool = False,
-) -> Moved:
+) -> MoveResult:
     """The rehearsal also rejects what the session would, before any new session is made."""
     session, is_new = target.id, not target.seq
     known = {source.id: source for source in sources}
@@ -259,13 +266,13 @@ def _losses(target: State, incoming: Sequence[Entry]) -> list[str]:
     return [*lost[:thoughts], *rest]
 
 
-def _report(session: str | None, events: Iterable[Stored], lost: Sequence[str]) -> Moved:
+def _report(session: str | None, events: Iterable[Stored], lost: Sequence[str]) -> MoveResult:
     decoded = [decode(stored) for stored in events]
     adopted = [event for event in decoded if isinstance(event, ContextAdopted)][-1]
     rewrites = [event.rewrite for event in decoded if isinstance(event, ContextRewritten)]
     rewrites += filter(None, (adopted.cleaning, adopted.fitting))
     compactions = [rewrite for rewrite in rewrites if rewrite.kind == "compaction"]
-    return Moved(
+    return MoveResult(
         session,
         adopted.tokens_before,
         adopted.tokens_after,

@@ -17,7 +17,7 @@ from orchestrator.verbs.verb import Data, SessionRequest
 Automatic = Literal["on", "off", "external"]
 
 
-class Measured(Data):
+class ContextUsage(Data):
     session: str
     gauge: Gauge
     window_source: str
@@ -34,11 +34,11 @@ class MeasureContext(SessionRequest):
 
     access = "read"
 
-    def handle(self, connection: Connection) -> Measured:
+    def handle(self, connection: Connection) -> ContextUsage:
         archive = connection.archive
         state = archive.state(archive.resolve(self.session))
         gauge = measure(state.context(TOKENIZER), state.compaction is not None)
-        return Measured(
+        return ContextUsage(
             session=state.id,
             gauge=gauge,
             window_source=state.window_source,
@@ -55,7 +55,7 @@ def _automatic(state: State, gauge: Gauge) -> Automatic:
     return "on" if state.setup.team and state.agent.session_compaction and gauge.trigger else "off"
 
 
-class Viewed(Data):
+class ContextView(Data):
     session: str
     seq: int
     status: str
@@ -72,10 +72,10 @@ class ViewContext(SessionRequest):
     access = "read"
     at: Allowed[int | None] = None
 
-    def handle(self, connection: Connection) -> Viewed:
+    def handle(self, connection: Connection) -> ContextView:
         state = connection.archive.state(connection.archive.resolve(self.session), self.at)
         prompt = state.context().prompt
-        return Viewed(
+        return ContextView(
             session=state.id,
             seq=state.seq,
             status=state.status,

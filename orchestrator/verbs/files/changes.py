@@ -148,7 +148,7 @@ class FileCall:
 
 
 @dataclass(frozen=True)
-class FileStory:
+class FileHistory:
     path: str
     calls: list[FileCall]
     not_covered: list[str]
@@ -162,7 +162,7 @@ class ExplainFile(SessionRequest):
     here: Allowed[str] = ""
     """Where `path` starts from, if that leads into the session's directory. Otherwise it starts there."""
 
-    def handle(self, connection: Connection) -> FileStory:
+    def handle(self, connection: Connection) -> FileHistory:
         archive = connection.archive
         work = work_of(archive, archive.resolve(self.session))
         path = from_directory(connection, work, self.here, self.path)
@@ -176,4 +176,4 @@ class ExplainFile(SessionRequest):
                 made = [(call.name, call.arguments) for call in step.calls] or [(other, "{}")]
                 gone = step.ref in work.taken_back
                 calls += [FileCall(step.session, step.seq, kind, *call, gone) for call in made]
-        return FileStory(path, calls, not_covered(work, 0, 0))
+        return FileHistory(path, calls, not_covered(work, 0, 0))

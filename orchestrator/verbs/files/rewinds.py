@@ -35,7 +35,7 @@ from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import SessionWrite
 
-_WHY: dict[Miss, str] = {
+_MISS_REASONS: dict[Miss, str] = {
     "lost": "Not restored, since no checkpoint holds them",
     "dependencies": "Not taken back, since a package manager or a build makes them",
     "only_copy": "Kept, since they may hold the only copy of something that no checkpoint has",
@@ -55,7 +55,7 @@ class MissedFile:
 
 
 @dataclass(frozen=True)
-class Rewound:
+class RewindReport:
     session: str
     to: int
     """The event after which everything was taken back."""
@@ -76,7 +76,7 @@ class Rewound:
     """What it does to branches, tags, the stash and whole repositories."""
 
 
-class _Order(NamedTuple):
+class RewindOrder(NamedTuple):
     started: e.RewindStarted
     blobs: Mapping[str, bytes] = {}
     gaps: Sequence[str] = ()
@@ -101,7 +101,7 @@ class Rewind(SessionWrite):
     here: Allowed[str] = ""
     """Where those start from, if that leads into the session's directory. Otherwise they start there."""
 
-    def handle(self, connection: Connection) -> Rewound:
+    def handle(self, connection: Connection) -> RewindReport:
         if self.turns is not None and self.to is not None:
             raise BadInput("Give a number of turns or an event, and not both.")
         if not (self.files or self.conversation):
@@ -112,13 +112,15 @@ class Rewind(SessionWrite):
         session = connection.archive.resolve(self.session)
         sent = connection.named(command(session, c.Rewind(rewind=e.RewindStarted(to=0), seen=0)))
         if connection.repeated and (outcome := connection.outcome(sent)):
-            return _result(connection, session, outcome["after"], _Order(e.RewindStarted(to=0)))
+            return _result(connection, session, outcome["after"], RewindOrder(e.RewindStarted(to=0)))
         work = work_of(connection.archive, session)
         state = work.family[0]
         for each in work.family:
             if each is state or (self.files and each.setup.cwd == state.setup.cwd):
                 rewinding.require_still(each)
-        order = _Order(rewinding.undo_of(state, self.force)) if self.undo else self._order(connection, work)
+        order = (
+            RewindOrder(rewinding.undo_of(state, self.force)) if self.undo else self._order(connection, work)
+        )
         if self.dry_run:
             return _preview(connection, work, order)
         sent = command(session, c.Rewind(rewind=order.started, seen=state.seq))._replace(id=sent.id)
@@ -127,7 +129,7 @@ class Rewind(SessionWrite):
             outcome = connection.until(watch, session, lambda: connection.outcome(sent))
         return _result(connection, session, outcome["after"], order)
 
-    def _order(self, connection: Connection, work: Work) -> _Order:
+    def _order(self, connection: Connection, work: Work) -> RewindOrder:
         state = work.family[0]
         to = self.to
         if to is None:
@@ -138,7 +140,7 @@ class Rewind(SessionWrite):
         recorded = [step for step in work.after(to, at) if step.after.changes]
         if not self.files:
             paths = sorted({path for step in recorded for path in step.after.paths})
-            return _Order(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
+            return RewindOrder(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
         steps, missed = self._steps(connection, work, to, at)
         if (
             not os.path.isdir(work.directory)
@@ -162,7 +164,7 @@ class Rewind(SessionWrite):
             force=self.force,
         )
         by_commands = frozenset(path for step, part in steps if not step.before.exact for path in part)
-        return _Order(
+        return RewindOrder(
             started, {blob_name(it): it for it in blobs}, not_covered(work, to, at), missed, by_commands
         )
 
@@ -227,13 +229,13 @@ def _as_planned(step: Step, changes: Changes, directory: Path) -> Changes:
 
 
 def _described(
-    found: Rewound, order: _Order, changes: Changes, missed: Mapping[str, Miss], done: bool = True
-) -> Rewound:
+    found: RewindReport, order: RewindOrder, changes: Changes, missed: Mapping[str, Miss], done: bool = True
+) -> RewindReport:
     missed = dict(sorted({**order.missed, **missed}.items()))
     advice = f" To take them back too, {'undo this rewind and ' * done}force it."
     lines = [
         f"{words}: {rewinding.named(paths)}.{advice * (why in _FORCEABLE)}"
-        for why, words in _WHY.items()
+        for why, words in _MISS_REASONS.items()
         if (paths := [path for path, reason in missed.items() if reason == why])
     ]
     git = list(map(visible, moves(changes)))
@@ -249,9 +251,9 @@ def _described(
     )
 
 
-def _preview(connection: Connection, work: Work, order: _Order) -> Rewound:
+def _preview(connection: Connection, work: Work, order: RewindOrder) -> RewindReport:
     started, state, reader = order.started, work.family[0], connection.archive.reader
-    found = Rewound(state.id, started.to, started.conversation)
+    found = RewindReport(state.id, started.to, started.conversation)
     if not started.changes:
         return _described(found, order, {}, {}, done=False)
     steps = [unpacked(order.blobs.get(name) or reader.blob(name)) for name in started.changes]
@@ -266,10 +268,10 @@ def _preview(connection: Connection, work: Work, order: _Order) -> Rewound:
     )
 
 
-def _result(connection: Connection, session: str, after: int, order: _Order) -> Rewound:
+def _result(connection: Connection, session: str, after: int, order: RewindOrder) -> RewindReport:
     reader = connection.archive.reader
 
-    def look() -> Rewound | None:
+    def look() -> RewindReport | None:
         plan = None
         for event in map(decode, reader.events(session, after)):
             match event:
@@ -280,7 +282,7 @@ def _result(connection: Connection, session: str, after: int, order: _Order) -> 
                 case e.RewindFailed(reason=reason):
                     raise SegueError(reason, Remedy("force_rewind"), code="conflict")
                 case e.Rewound():
-                    done = Rewound(session, event.to, event.conversation, left=[*event.left])
+                    done = RewindReport(session, event.to, event.conversation, left=[*event.left])
                     if plan is None:
                         return _described(done, order, {}, {})
                     changes = unpacked(reader.blob(plan.changes))

@@ -18,7 +18,7 @@ from orchestrator.verbs.run.follow import Happened
 from orchestrator.verbs.verb import Data, SessionRequest
 
 
-class Conversed(Data):
+class ConversationReport(Data):
     info: Info
     model: str | None
     """The session's own, or the last that an imported transcript names."""
@@ -31,11 +31,13 @@ class ReadConversation(SessionRequest):
 
     access = "read"
 
-    def handle(self, connection: Connection) -> Conversed:
+    def handle(self, connection: Connection) -> ConversationReport:
         archive = connection.archive
         info = archive.info(archive.resolve(self.session))
         whole, state = conversation(archive, info.session)
-        return Conversed(info=info, model=whole.model, counts=counts(whole, state), lines=whole.lines)
+        return ConversationReport(
+            info=info, model=whole.model, counts=counts(whole, state), lines=whole.lines
+        )
 
 
 class Log(Data):

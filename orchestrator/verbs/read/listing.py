@@ -12,7 +12,7 @@ from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request, SessionRequest
 
 
-class Tally(Data):
+class BatchTotals(Data):
     name: str
     statuses: dict[str, int]
     cost: float | None
@@ -23,7 +23,7 @@ class Listing(Data):
     """With their depths. Oldest first, each followed by its sub-agents."""
     stalled: bool
     """Some have work to do, and no engine is running."""
-    batches: dict[str, Tally] = {}
+    batches: dict[str, BatchTotals] = {}
     """With `fold`, each batch. Its newest task stands for it in `rows`."""
 
 
@@ -54,7 +54,7 @@ class ListSessions(Request):
             return Listing(rows=rows, stalled=stalled)
         groups = list(_grouped(families).values())[-(self.limit or 0) :]
         tallies = {
-            batch: _tally(connection, batch, group) for group in groups if (batch := group[0][0][1].batch)
+            batch: _totals(connection, batch, group) for group in groups if (batch := group[0][0][1].batch)
         }
         shown = [row for group in groups for row in (group[-1][:1] if group[0][0][1].batch else group[0])]
         return Listing(rows=shown, stalled=stalled, batches=tallies)
@@ -84,10 +84,10 @@ def _needs_more(families: list[Family], limit: int) -> bool:
     )
 
 
-def _tally(connection: Connection, batch: str, tasks: list[Family]) -> Tally:
+def _totals(connection: Connection, batch: str, tasks: list[Family]) -> BatchTotals:
     costs = [info.cost for family in tasks for _, info in family]
     configured = connection.archive.reader.last_of(batch, "batch_configured")
-    return Tally(
+    return BatchTotals(
         name=unpack(configured.body)["setup"]["title"] if configured else "",
         statuses=Counter(family[0][1].status for family in tasks),
         cost=None if None in costs else sum(filter(None, costs)),

@@ -63,7 +63,7 @@ class ReadPage(SessionRequest):
                 )
                 if isinstance(event, e.ContextAdopted):
                     held = dict(stretch.held)
-                    _hold(reader, stretch.session, number - 1, held)
+                    _mark_shown(reader, stretch.session, number - 1, held)
                     unread.append(stretch.model_copy(update={"upto": number - 1}))
                     unread.append(Stretch(session=event.source, upto=event.at, held=held))
                     break
@@ -78,10 +78,10 @@ def _backwards(reader: Reader, stretch: Stretch) -> Iterator[tuple[int, e.Event]
                 yield stored.seq, decode(stored)
 
 
-def _hold(reader: Reader, stream: str, upto: int, held: dict[str, int]) -> None:
+def _mark_shown(reader: Reader, stream: str, upto: int, held: dict[str, int]) -> None:
     if upto <= (floor := held.get(stream, 0)):
         return
     held[stream] = upto
     for stored in reader.scan(stream, ["context_adopted"], floor, upto):
         if isinstance(event := decode(stored), e.ContextAdopted):
-            _hold(reader, event.source, event.at, held)
+            _mark_shown(reader, event.source, event.at, held)

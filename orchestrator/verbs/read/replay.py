@@ -15,7 +15,7 @@ from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
 
-class Rebuilt(Data):
+class RebuiltRequest(Data):
     session: str
     model: str
     body: bytes
@@ -27,11 +27,11 @@ class ReadRequest(SessionRequest):
     access = "read"
     number: Allowed[int]
 
-    def handle(self, connection: Connection) -> Rebuilt:
+    def handle(self, connection: Connection) -> RebuiltRequest:
         session, reader = connection.archive.resolve(self.session), connection.archive.reader
         requests = recorded(reader, session)
         body = rebuild(requests, self.number, reader.blob)
-        return Rebuilt(session=session, model=requests[self.number].model, body=body)
+        return RebuiltRequest(session=session, model=requests[self.number].model, body=body)
 
 
 class DiffRequests(SessionRequest):
@@ -46,7 +46,7 @@ class DiffRequests(SessionRequest):
         return diff(archive.reader, archive.resolve(self.session), self.first, self.second)
 
 
-class Soundness(Data):
+class Verification(Data):
     session: str
     checked: dict[str, int] = {}
     """How many events, requests, blobs, rewrites and references."""
@@ -58,12 +58,12 @@ class Verify(SessionRequest):
 
     access = "read"
 
-    def handle(self, connection: Connection) -> Soundness:
+    def handle(self, connection: Connection) -> Verification:
         session = connection.archive.resolve(self.session)
         try:
-            return Soundness(session=session, checked=verify(connection.archive.reader, session)._asdict())
+            return Verification(session=session, checked=verify(connection.archive.reader, session)._asdict())
         except Unreadable as error:
-            return Soundness(session=session, problem=str(error))
+            return Verification(session=session, problem=str(error))
 
 
 class Why(SessionRequest):

@@ -12,7 +12,7 @@ from orchestrator.verbs.verb import SessionRequest
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class TimelineEntry:
     seq: int
     type: str
     at: float
@@ -40,7 +40,7 @@ def _mark(event: e.Event) -> str | None:
 class ReadTimeline(SessionRequest):
     access = "read"
 
-    def handle(self, connection: Connection) -> list[Moment]:
+    def handle(self, connection: Connection) -> list[TimelineEntry]:
         archive, session = connection.archive, connection.archive.resolve(self.session)
         lineage, state, found = archive.lineage(), State(session), []
         for stored in archive.reader.events(session):
@@ -48,5 +48,5 @@ class ReadTimeline(SessionRequest):
             lineage.apply(state, stored, event)
             context = state.context()
             about = rough(context), context.window, _mark(event), state.requests.sent, state.safe_seq
-            found.append(Moment(stored.seq, stored.type, stored.at, gist(event, 160), *about))
+            found.append(TimelineEntry(stored.seq, stored.type, stored.at, gist(event, 160), *about))
         return found

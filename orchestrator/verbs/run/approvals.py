@@ -12,9 +12,9 @@ from orchestrator.session.listing import ARGUMENTS_LISTED
 from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed, Caller
-from orchestrator.verbs.run.approver import answerer
+from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.follow import Began, Result, follow
-from orchestrator.verbs.run.sessions import Work, command, said
+from orchestrator.verbs.run.sessions import WaitingWrite, command, storable_text
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 
@@ -54,7 +54,7 @@ def _require_may_approve(caller: Caller, asked: ApprovalRequested) -> None:
         raise caller.forbidden("let a sandboxed command reach another host")
 
 
-def in_full(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
+def full_request(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
     asked = _requested(archive, info.session, seq := int(listed["id"].partition(":")[2]))
     if len(listed["arguments"]) >= ARGUMENTS_LISTED:
         listed["arguments"] = archive.state(info.session, seq).calls[asked.call].call.arguments
@@ -77,10 +77,10 @@ class ListApprovals(Request):
     def handle(self, connection: Connection) -> list[Approval]:
         archive = connection.archive
         asking = archive.waiting() if self.session is None else family(archive, archive.resolve(self.session))
-        return [in_full(archive, info, each) for info in asking for each in info.approvals]
+        return [full_request(archive, info, each) for info in asking for each in info.approvals]
 
 
-class Answer(Work):
+class Answer(WaitingWrite):
     """Approves or denies a call. The result is that of the topmost session that waited for it."""
 
     access = "run"
@@ -98,7 +98,7 @@ class Answer(Work):
 
     def handle(self, connection: Connection) -> Result:
         archive, (name, _, number) = connection.archive, self.request.strip().partition(":")
-        by = answerer(connection, self.via[:40])
+        by = identify_approver(connection, self.via[:40])
         session = top = archive.resolve(name)
         while top != self.top and (parent := archive.info(top).parent) and top in archive.info(parent).awaits:
             top = parent
@@ -109,7 +109,7 @@ class Answer(Work):
                 # The check is on this very request, since another may arrive at any moment.
                 if self.approved and connection.caller:
                     _require_may_approve(connection.caller, _requested(archive, asker, asked))
-                text = self.text and said(connection, asker, self.text)
+                text = self.text and storable_text(connection, asker, self.text)
                 given = c.Approve(asked=asked, approved=self.approved, text=text, always=self.always, by=by)
                 # Whoever approves a call lends it an environment only if the engine has lost its own.
                 connection.apply([command(asker, given)], fallback_env=connection.env_for(asker))
@@ -215,5 +215,5 @@ class StartYolo(SessionWrite):
     access = "admin"
 
     def handle(self, connection: Connection) -> None:
-        answerer(connection)
+        identify_approver(connection)
         connection.apply([command(connection.archive.resolve(self.session), c.SetYolo(on=True))])

@@ -9,7 +9,7 @@ from orchestrator.system.tool_processes import sessions_behind
 from orchestrator.verbs.connection import Connection
 
 
-def answerer(connection: Connection, via: str = "") -> Answerer:
+def identify_approver(connection: Connection, via: str = "") -> Answerer:
     """Raises if it is a tool of one of this store's sessions. Those of another store are no concern here."""
     if connection.token:
         return Answerer(via=via, token=connection.token)

@@ -28,7 +28,7 @@ from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, sessions
-from orchestrator.verbs.run.follow import standing
+from orchestrator.verbs.run.follow import current_result
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
 CONCURRENCY = 8
@@ -52,7 +52,7 @@ class TaskPatch(Update):
 
 
 @dataclass(frozen=True)
-class Row:
+class TaskStatus:
     id: str
     session: str | None
     status: Stage | Literal["waiting"]
@@ -68,10 +68,10 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Summary:
+class BatchSummary:
     batch: str
     name: str
-    tasks: Sequence[Row]
+    tasks: Sequence[TaskStatus]
     cost_usd: float | None
     """Of every task that the batch ever ran."""
     max_cost: float | None
@@ -90,12 +90,12 @@ def identify(agent_file: Path, tasks: Path, name: str | None = None) -> str:
 
 def load(archive: Archive, stream: str) -> Batch:
     batch = Batch(stream)
-    for _ in _advance(archive, batch):
+    for _ in _catch_up(archive, batch):
         pass
     return batch
 
 
-def _advance(archive: Archive, batch: Batch) -> Iterator[e.Event]:
+def _catch_up(archive: Archive, batch: Batch) -> Iterator[e.Event]:
     reader = archive.open()
     for stored in reader.events(batch.id, batch.seq) if reader else ():
         event = e.EVENTS.decode(stored.type, stored.version, stored.body)
@@ -103,13 +103,13 @@ def _advance(archive: Archive, batch: Batch) -> Iterator[e.Event]:
         yield event
 
 
-def at_work(archive: Archive, batch: Batch) -> list[Info]:
+def running_sessions(archive: Archive, batch: Batch) -> list[Info]:
     """The sessions of the tasks that are under way, with their sub-agents."""
     with archive.reader.snapshot():
-        return [info for session in _kept(archive, batch.running) for info in family(archive, session)]
+        return [info for session in unpurged(archive, batch.running) for info in family(archive, session)]
 
 
-def _kept(archive: Archive, names: Iterable[str]) -> list[str]:
+def unpurged(archive: Archive, names: Iterable[str]) -> list[str]:
     """Those that were not purged."""
     heads = ((name, archive.reader.head(name)) for name in names)
     return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
@@ -165,9 +165,9 @@ class RunBatch(Write):
     """Tell the observer what each task that has ended changed in its worktree."""
     detach: Allowed[bool] = False
 
-    def handle(self, connection: Connection) -> Summary:
+    def handle(self, connection: Connection) -> BatchSummary:
         archive, ids = connection.archive, [line.task.id for line in self.tasks]
-        warnings = self._submit(connection, _named(archive, self.batch))
+        warnings = self._submit(connection, _load_by_id(archive, self.batch))
         for warning in warnings:
             connection.tell(Notice(text=warning))
         if not self.detach:
@@ -175,7 +175,7 @@ class RunBatch(Write):
         batch = load(archive, self.batch)
         for name in ids if self.patches else ():
             ended = batch.jobs[name].ended if name in batch.jobs else None
-            if ended and ended.patch and _kept(archive, [ended.session]):
+            if ended and ended.patch and unpurged(archive, [ended.session]):
                 connection.tell(TaskPatch(task=name, patch=archive.reader.blob(ended.patch)))
         return _summary(archive, batch, ids, warnings)
 
@@ -198,7 +198,7 @@ class RunBatch(Write):
             team=self.team,
             agent=chosen.name,
             yolo=self.yolo,
-            sandbox=sessions.confinement(self.team, self.sandbox),
+            sandbox=sessions.sandbox_setting(self.team, self.sandbox),
             worktree=self.worktree,
             worktree_files=self.worktree_files,
             timeout=self.timeout,
@@ -221,7 +221,7 @@ class RunBatch(Write):
         return _warnings(batch, lines, self.file, self.retry_failed)
 
 
-def _named(archive: Archive, stream: str) -> Batch:
+def _load_by_id(archive: Archive, stream: str) -> Batch:
     if not re.fullmatch(f"{e.PREFIX}[0-9a-f]{{12}}", stream):
         raise BadInput(f"`{one_line(stream, 40)}` is not the id of a batch.")
     return load(archive, stream)
@@ -298,9 +298,9 @@ def _warnings(batch: Batch, lines: Sequence[task_file.TaskLine], path: Path, ret
 
 
 def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
-    members = at_work(connection.archive, batch)
+    members = running_sessions(connection.archive, batch)
     stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
-    envelopes = caps.announcements(members, cap) if cap else []
+    envelopes = caps.cap_notifications(members, cap) if cap else []
     envelopes += [sessions.command(info.session, Resume()) for info in stopped if info.parked or not cap]
     for purged in batch.running.keys() - {info.session for info in members}:
         report = Report(child=purged, outcome="failed", report="", reason="Its session was purged.")
@@ -314,13 +314,13 @@ class ReadBatch(Request):
     access = "read"
     batch: OwnBatch
 
-    def handle(self, connection: Connection) -> Summary:
-        if (batch := _named(connection.archive, self.batch)).settings is None:
+    def handle(self, connection: Connection) -> BatchSummary:
+        if (batch := _load_by_id(connection.archive, self.batch)).settings is None:
             raise BadInput("No such batch has run.", code="not_found")
         return _summary(connection.archive, batch, list(batch.jobs), [])
 
 
-class Halted(Data):
+class BatchStopped(Data):
     withdrawn: int
     interrupted: int
 
@@ -331,17 +331,17 @@ class StopBatch(Write):
     access = "run"
     batch: OwnBatch
 
-    def handle(self, connection: Connection) -> Halted:
-        archive, before = connection.archive, _named(connection.archive, self.batch)
+    def handle(self, connection: Connection) -> BatchStopped:
+        archive, before = connection.archive, _load_by_id(connection.archive, self.batch)
         if before.settings is None:
             remedy = "Give the files, or the name, that it was started with."
             raise BadInput("No such batch has run.", remedy, code="not_found")
         connection.apply([envelope(e.COMMANDS, self.batch, e.Submit(settings=before.settings, tasks=()))])
         batch, halt = load(archive, self.batch), Interrupt(reason="Stopped with its batch.")
-        busy = [info for info in at_work(archive, batch) if info.status in ("running", "waiting")]
+        busy = [info for info in running_sessions(archive, batch) if info.status in ("running", "waiting")]
         connection.post([connection.named(sessions.command(info.session, halt)) for info in busy])
         started_meanwhile = len(batch.by_session) - len(before.by_session)
-        return Halted(withdrawn=len(before.queue) - started_meanwhile, interrupted=len(batch.running))
+        return BatchStopped(withdrawn=len(before.queue) - started_meanwhile, interrupted=len(batch.running))
 
 
 def _wait(connection: Connection, stream: str, ids: Sequence[str]) -> None:
@@ -358,7 +358,7 @@ def _wait(connection: Connection, stream: str, ids: Sequence[str]) -> None:
         nonlocal busy
         ended = []
         with archive.reader.snapshot():
-            for event in _advance(archive, batch):
+            for event in _catch_up(archive, batch):
                 if isinstance(event, e.TaskStarted | e.TaskEnded):
                     name = batch.by_session[event.session].task.id
                     if name in stage_of:
@@ -393,18 +393,18 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
         below += children
 
 
-def _summary(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequence[str]) -> Summary:
+def _summary(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequence[str]) -> BatchSummary:
     with archive.reader.snapshot():
         spent = {
             name: total(
-                info.cost for session in _kept(archive, job.sessions) for info in family(archive, session)
+                info.cost for session in unpurged(archive, job.sessions) for info in family(archive, session)
             )
             for name, job in batch.jobs.items()
         }
         rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in ids]
         use = caps.use_of(archive, batch.pot, batch.cap)
     assert batch.settings
-    return Summary(
+    return BatchSummary(
         batch.id,
         batch.settings.setup.title,
         rows,
@@ -415,19 +415,19 @@ def _summary(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Seque
     )
 
 
-def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> Row:
+def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskStatus:
     if name not in batch.jobs:
-        return Row(name, None, "queued", cost, "Withdrawn by another command.", 0)
+        return TaskStatus(name, None, "queued", cost, "Withdrawn by another command.", 0)
     job, stage = batch.jobs[name], batch.stage(name)
     tries = len(job.sessions)
     if stage == "queued":
-        return Row(name, None, stage, cost, "", tries)
+        return TaskStatus(name, None, stage, cost, "", tries)
     session = job.sessions[-1]
     if job.ended:
-        row = Row(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
-        result = standing(archive, session) if _kept(archive, [session]) else None
+        row = TaskStatus(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
+        result = current_result(archive, session) if unpurged(archive, [session]) else None
         return replace(row, reply=result.reply, output=result.output) if result else row
-    if _kept(archive, [session]) and (blocked := blocker(archive, session)):
+    if unpurged(archive, [session]) and (blocked := blocker(archive, session)):
         reason, remedy = explain(blocked)
-        return Row(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)
-    return Row(name, session, stage, cost, "", tries)
+        return TaskStatus(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)
+    return TaskStatus(name, session, stage, cost, "", tries)

@@ -11,9 +11,16 @@ from orchestrator.session.state import State
 from orchestrator.verbs.blockers import blocker, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.run import batches
-from orchestrator.verbs.run.caps import Use, announcements, require_amount, require_prices, stopped_by, use_of
+from orchestrator.verbs.run.caps import (
+    BudgetUse,
+    cap_notifications,
+    require_amount,
+    require_prices,
+    stopped_by,
+    use_of,
+)
 from orchestrator.verbs.run.follow import Result, follow
-from orchestrator.verbs.run.sessions import Work
+from orchestrator.verbs.run.sessions import WaitingWrite
 from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite, Update
 
 
@@ -24,7 +31,7 @@ def _root(archive: Archive, session: str) -> State:
     return root
 
 
-def uses(archive: Archive, session: str) -> list[Use]:
+def uses(archive: Archive, session: str) -> list[BudgetUse]:
     """Every budget of the tree that the session is in."""
     root = _root(archive, session)
     named = root.setup.team.budgets if root.setup.team else {}
@@ -36,29 +43,29 @@ class Resumed(Update):
     sessions: int
 
 
-class Budgeted(Data):
+class BudgetReport(Data):
     result: Result
     """Of the session or, if the change resumed any, of the top of its tree."""
     resumed: int = 0
     paused: str = ""
     """Why a budget holds the session up."""
-    budgets: list[Use]
+    budgets: list[BudgetUse]
 
 
 class ReadBudgets(SessionRequest):
     access = "read"
 
-    def handle(self, connection: Connection) -> Budgeted:
+    def handle(self, connection: Connection) -> BudgetReport:
         archive, session = connection.archive, connection.archive.resolve(self.session)
         stopped = blocker(archive, session)
-        return Budgeted(
+        return BudgetReport(
             result=Result(session, archive.info(session).status),
             paused=stopped.reason if stopped and stopped.need == "budget" else "",
             budgets=uses(archive, session),
         )
 
 
-class ChangeBudget(SessionWrite, Work):
+class ChangeBudget(SessionWrite, WaitingWrite):
     """Sets the limits that are given, and goes on with what they paused."""
 
     access = "admin"
@@ -66,14 +73,14 @@ class ChangeBudget(SessionWrite, Work):
     name: str | None = None
     """The budget to change, if there are several."""
 
-    def handle(self, connection: Connection) -> Budgeted:
+    def handle(self, connection: Connection) -> BudgetReport:
         archive, session = connection.archive, connection.archive.resolve(self.session)
         if not (resumed := _change(connection, session, self.limits, self.name)):
             return ReadBudgets(session=session).handle(connection)
         root = archive.state(session).root
         connection.tell(Resumed(sessions=len(resumed)))
         result = Result(root, "running") if self.detach else follow(connection, root, self.live)
-        return Budgeted(result=result, resumed=len(resumed), budgets=uses(archive, session))
+        return BudgetReport(result=result, resumed=len(resumed), budgets=uses(archive, session))
 
 
 def _change(connection: Connection, session: str, budget: Budget, name: str | None) -> list[str]:
@@ -89,7 +96,7 @@ def _change(connection: Connection, session: str, budget: Budget, name: str | No
     tree = list(family(archive, root.id))
     changes: dict[str, Budget] = {}
     for limit, value in budget.model_dump(exclude_none=True).items():
-        use = _named(known, name) if name is not None else _meant(known, limit, tree)
+        use = _by_name(known, name) if name is not None else _implied_budget(known, limit, tree)
         changes[use.pot] = changes.get(use.pot, Budget()).changed(Budget(**{limit: value}))
         if limit == "max_cost" and root.setup.team and not use.name.startswith("budgets."):
             require_prices(root.setup.team, root.setup.agent, True)
@@ -103,21 +110,21 @@ def _change(connection: Connection, session: str, budget: Budget, name: str | No
             keeper = pot.partition("/")[0]
         connection.apply([envelope(COMMANDS, keeper, order)], env)
         if pot.startswith(PREFIX):
-            sharing = batches.at_work(archive, batches.load(archive, keeper))
+            sharing = batches.running_sessions(archive, batches.load(archive, keeper))
         paused |= {info.session: info for info in sharing if info.need == "budget"}
-        envelopes += announcements(sharing, order)
+        envelopes += cap_notifications(sharing, order)
     connection.link.send(envelopes, env=env)
     return list(paused)
 
 
-def _named(known: list[Use], name: str) -> Use:
+def _by_name(known: list[BudgetUse], name: str) -> BudgetUse:
     by_name = {use.name: use for use in known}
     if found := by_name.get(name) or by_name.get(f"budgets.{name}"):
         return found
     raise BadInput(f"There is no budget `{name}`. This session has: {', '.join(by_name)}.")
 
 
-def _meant(known: list[Use], limit: str, tree: list[Info]) -> Use:
+def _implied_budget(known: list[BudgetUse], limit: str, tree: list[Info]) -> BudgetUse:
     """The budget that has this kind of limit or, of several, the one that paused the work."""
     found = [use for use in known if vars(use)[limit] is not None] or known
     found = [use for use in found if any(stopped_by(use.name, i.need, i.reason) for i in tree)] or found

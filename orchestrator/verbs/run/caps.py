@@ -15,7 +15,7 @@ from orchestrator.verbs.connection import envelope
 
 
 @dataclass(frozen=True)
-class Use:
+class BudgetUse:
     name: str
     """`max-cost`, `budget`, or `budgets.NAME`."""
     pot: str
@@ -27,9 +27,9 @@ class Use:
     seconds: float
 
 
-def use_of(archive: Archive, pot: str, budget: Budget) -> Use:
+def use_of(archive: Archive, pot: str, budget: Budget) -> BudgetUse:
     cap, spent = archive.reader.budget(pot) or (caps(budget), Amount())
-    return Use(pot.partition("/")[2], pot, *cap, spent.cost or 0, spent.tokens or 0, spent.seconds or 0)
+    return BudgetUse(pot.partition("/")[2], pot, *cap, spent.cost or 0, spent.tokens or 0, spent.seconds or 0)
 
 
 def require_amount(value: float | None, field: str) -> None:
@@ -64,7 +64,7 @@ def _unpriced(model: Model) -> bool:
     return not model.hosted or model.external or catalogued(model)[1] is None
 
 
-def announcements(sessions: Iterable[Info], order: SetCap) -> list[Envelope]:
+def cap_notifications(sessions: Iterable[Info], order: SetCap) -> list[Envelope]:
     """Sessions reserve and size their replies by their caps, so those at work are told of a new one."""
     at_work = (info for info in sessions if info.status in ("running", "waiting"))
     # One that is running may be about to pause under the old cap, so each is resumed, paused or not.

@@ -119,7 +119,7 @@ def _result(archive: Archive, session: str, reply_seq: int, status: str, **more:
     )
 
 
-def _ended(archive: Archive, session: str, reply_seq: int, stored: Stored) -> Result:
+def _turn_result(archive: Archive, session: str, reply_seq: int, stored: Stored) -> Result:
     ended = decode(stored)
     assert isinstance(ended, TurnEnded)
     status = "failed" if ended.outcome in ("failed", "refused") else "idle"
@@ -131,7 +131,7 @@ def _ended(archive: Archive, session: str, reply_seq: int, stored: Stored) -> Re
     return result
 
 
-def standing(archive: Archive, session: str) -> Result | None:
+def current_result(archive: Archive, session: str) -> Result | None:
     """The session's result, or None while it works."""
     with archive.reader.snapshot():
         info = archive.info(session)
@@ -144,7 +144,7 @@ def standing(archive: Archive, session: str) -> Result | None:
         if info.due or info.status == "running":
             return None
         if info.outcome and (last := archive.reader.last_of(session, "turn_ended")):
-            return _ended(archive, session, info.reply_seq, last)
+            return _turn_result(archive, session, info.reply_seq, last)
         return _result(archive, session, info.reply_seq, info.status)
 
 
@@ -191,7 +191,7 @@ class Feed:
         return own
 
 
-def wrote(delta: Delta) -> Wrote | Thought | Printed | Notice:
+def live_update(delta: Delta) -> Wrote | Thought | Printed | Notice:
     if delta.call == STALLED:
         return Notice(text=delta.text)
     if delta.call == THINKING:
@@ -221,15 +221,15 @@ def follow(
             if stored.type == "reply_received":
                 reply_seq = stored.seq
             elif stored.type == "turn_ended":
-                return _ended(archive, session, reply_seq, stored)
+                return _turn_result(archive, session, reply_seq, stored)
         return None
 
     def look() -> Result | None:
         with archive.reader.snapshot():
-            return answer() or standing(archive, session)
+            return answer() or current_result(archive, session)
 
     def show(delta: Delta) -> None:
-        connection.tell(wrote(delta))
+        connection.tell(live_update(delta))
 
     # A turn that ended in an earlier call needs no engine.
     if connection.repeated:
@@ -278,7 +278,7 @@ class Follow(SessionRequest):
                 events = feed.advance()
                 # Text that its own reply has overtaken is no news.
                 for delta in () if any(each.type == "reply_received" for each in events) else deltas:
-                    connection.tell(wrote(delta))
+                    connection.tell(live_update(delta))
                 connection.tell(Tick())
                 deltas = watch.poll(POLL)
 
@@ -306,5 +306,5 @@ class WatchSessions(Request):
                     connection.tell(Advanced(heads=dict(heads.items() - known.items())))
                     known = heads
                 for delta in deltas:
-                    connection.tell(wrote(delta))
+                    connection.tell(live_update(delta))
                 connection.tell(Tick())

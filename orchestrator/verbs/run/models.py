@@ -15,7 +15,7 @@ from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import Data, SessionWrite
 
 
-class Switched(Data):
+class ModelSwitched(Data):
     session: str
     model: str
     queued: bool
@@ -29,7 +29,7 @@ class SwitchModel(SessionWrite):
     model: str
     """A name from the agent file's `models`, or `provider/model`."""
 
-    def handle(self, connection: Connection) -> Switched:
+    def handle(self, connection: Connection) -> ModelSwitched:
         state = connection.archive.state(connection.archive.resolve(self.session))
         if (team := state.setup.team) is None:
             raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
@@ -41,7 +41,7 @@ class SwitchModel(SessionWrite):
             connection.post([connection.named(order)])
         else:
             connection.apply([order])
-        return Switched(session=state.id, model=choices[0].model.name, queued=busy)
+        return ModelSwitched(session=state.id, model=choices[0].model.name, queued=busy)
 
     def _choices(self, connection: Connection, team: Team, agent: str) -> tuple[Choice, ...]:
         """The file is read for its `models` alone. A team with no file takes `provider/model`."""

@@ -17,10 +17,10 @@ from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.permission import Access, Allowed, Caller, Permit
-from orchestrator.verbs.run.approver import answerer
+from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
-from orchestrator.verbs.run.follow import Began, Result, follow, standing
+from orchestrator.verbs.run.follow import Began, Result, current_result, follow
 from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000
@@ -57,7 +57,7 @@ def user_text(text: str, keys: Keys, redact: bool = False) -> str:
     return redacted(keys.scrub(text), thorough=True) if redact else keys.scrub(text)
 
 
-def said(connection: Connection, session: str, text: str) -> str:
+def storable_text(connection: Connection, session: str, text: str) -> str:
     """`user_text` for a session that exists."""
     info = connection.archive.info(session)
     return user_text(text, Keys(None, connection.env, info.key, [info.cwd]), info.redacts)
@@ -77,7 +77,7 @@ def choose_agent(team: Team, name: str | None) -> Agent:
     return team.agents[name or team.default_agent]
 
 
-def confinement(team: Team, wanted: bool | None) -> bool | None:
+def sandbox_setting(team: Team, wanted: bool | None) -> bool | None:
     """Once a session is confined it stays so, whatever agent file it is given later."""
     if not (team.sandbox if wanted is None else wanted):
         return wanted
@@ -88,7 +88,7 @@ def confinement(team: Team, wanted: bool | None) -> bool | None:
     return True
 
 
-class Work(Write):
+class WaitingWrite(Write):
     """A write that sets a session going, and then waits for it."""
 
     detach: Allowed[bool] = False
@@ -106,7 +106,7 @@ class Work(Write):
     ) -> Result:
         def post() -> None:
             # A new message is enough to resume its own session, and a repeated one is dropped.
-            stopped = _resumptions(connection, session) if connection.repeated or known else []
+            stopped = _resume_commands(connection, session) if connection.repeated or known else []
             others = [each for each in stopped if connection.repeated or each.stream != session]
             connection.post([*envelopes, *others], connection.env, blobs=blobs)
             connection.tell(Began(session=session))
@@ -118,7 +118,7 @@ class Work(Write):
         return follow(connection, session, self.live, post, prompt)
 
 
-class Start(Work):
+class Start(WaitingWrite):
     """Starts a session. The caller reads the agent file, since the file is on the caller's machine."""
 
     access = "run"
@@ -158,7 +158,7 @@ class Start(Work):
             team=team,
             agent=addressee(chosen, text or ""),
             yolo=self.yolo,
-            sandbox=confinement(team, self.sandbox),
+            sandbox=sandbox_setting(team, self.sandbox),
             owner=connection.token,
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
         )
@@ -173,7 +173,7 @@ class Start(Work):
         return self.deliver(connection, session, [first, *tab], first if message.text else None, blobs)
 
 
-class Send(SessionWrite, Work):
+class Send(SessionWrite, WaitingWrite):
     """Queues a message. A busy session takes it at its next safe point."""
 
     access: ClassVar[Access] = "run"
@@ -190,10 +190,10 @@ class Send(SessionWrite, Work):
 
     def handle(self, connection: Connection) -> Result:
         if self.unasked():
-            answerer(connection)
+            identify_approver(connection)
         session, text, change = connection.archive.resolve(self.session), self.text, self.change()
         if self.entitle:
-            change = change.model_copy(update={"title": title_for(said(connection, session, text))})
+            change = change.model_copy(update={"title": title_for(storable_text(connection, session, text))})
         # Finding the agent takes a fold, which a plain message goes without. Its name is checked here,
         # since the message would still be delivered if the session refused the change.
         if text.lstrip().startswith("/") or change.agent:
@@ -204,7 +204,7 @@ class Send(SessionWrite, Work):
                     change = change.model_copy(update={"agent": successor})
                 if typed_command(agent, text) and not (text := expand_command(agent, text, connection.env)):
                     return self._only_change(connection, session, change)
-        whole, blobs = message_with(text, self.attachments, lambda it: said(connection, session, it))
+        whole, blobs = message_with(text, self.attachments, lambda it: storable_text(connection, session, it))
         message = c.Send(message=whole, yolo=self.unasked())
         orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
@@ -241,7 +241,7 @@ class ChangeAndSend(Send):
         )
 
 
-class Spawn(SessionWrite, Work):
+class Spawn(SessionWrite, WaitingWrite):
     """Starts a sub-agent under the session. The result is the sub-agent's."""
 
     access = "run"
@@ -251,7 +251,7 @@ class Spawn(SessionWrite, Work):
 
     def handle(self, connection: Connection) -> Result:
         parent, child = connection.archive.resolve(self.session), connection.new_session()
-        task = said(connection, parent, self.task)
+        task = storable_text(connection, parent, self.task)
         order = c.Spawn(child=child, agent=self.agent, task=task, worktree=self.worktree)
 
         def start() -> None:
@@ -275,13 +275,13 @@ class Wait(SessionRequest):
 
     def handle(self, connection: Connection) -> Result:
         session, changes = connection.archive.resolve(self.session), self.changes()
-        stopped = _resumptions(connection, session)
+        stopped = _resume_commands(connection, session)
         streams = dict.fromkeys([session, *(each.stream for each in stopped)])
         envelopes = [*(command(stream, each) for stream in streams for each in changes), *stopped]
 
         def resume() -> None:
             connection.post(envelopes, connection.env)
-            if not connection.link.running() and standing(connection.archive, session) is None:
+            if not connection.link.running() and current_result(connection.archive, session) is None:
                 connection.link.resume(session, connection.env)
 
         connection.tell(Began(session=session))
@@ -305,7 +305,7 @@ class Resume(SessionRequest):
 
     def handle(self, connection: Connection) -> None:
         session = connection.archive.resolve(self.session)
-        if not (stopped := _resumptions(connection, session)) and connection.link.running():
+        if not (stopped := _resume_commands(connection, session)) and connection.link.running():
             raise BadInput("Nothing here has stopped.")
         connection.post(stopped, connection.env)
         connection.link.resume(session, connection.env)
@@ -319,7 +319,7 @@ class Interrupt(SessionWrite):
     def handle(self, connection: Connection) -> Result:
         session = connection.archive.resolve(self.session)
         connection.apply([command(session, c.Interrupt())])
-        return standing(connection.archive, session) or Result(session, "running")
+        return current_result(connection.archive, session) or Result(session, "running")
 
 
 class ReadAgent(SessionRequest):
@@ -332,6 +332,6 @@ class ReadAgent(SessionRequest):
         return state.agent if state.setup.team else None
 
 
-def _resumptions(connection: Connection, session: str) -> list[Envelope]:
+def _resume_commands(connection: Connection, session: str) -> list[Envelope]:
     stopped = blockers(connection.archive, session)
     return [command(info.session, c.Resume()) for info in stopped if info.parked or not info.approvals]

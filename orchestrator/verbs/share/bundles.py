@@ -35,7 +35,7 @@ from orchestrator.verbs.verb import Data, SessionRequest
 _BLOB_NAME = 64
 
 
-class Packed(Data):
+class PackedBundle(Data):
     session: str
     data: bytes
 
@@ -46,9 +46,11 @@ class PackBundle(SessionRequest):
     access = "read"
     allow_secrets: Allowed[bool] = False
 
-    def handle(self, connection: Connection) -> Packed:
+    def handle(self, connection: Connection) -> PackedBundle:
         session = connection.archive.resolve(self.session)
-        return Packed(session=session, data=bundle(connection, session, allow_secrets=self.allow_secrets))
+        return PackedBundle(
+            session=session, data=bundle(connection, session, allow_secrets=self.allow_secrets)
+        )
 
 
 def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> bytes:
@@ -107,7 +109,7 @@ def restore(connection: Connection, content: bytes, path: str, cwd: str) -> tupl
     whole = bundle_file.decode(content, path)
     # The real store is touched only by what a scratch one has taken and verified.
     with tempfile.TemporaryDirectory() as scratch, closing(open_writer(Path(scratch, "trial.db"))) as trial:
-        arrivals = _tried(trial, whole, cwd)
+        arrivals = _trial_import(trial, whole, cwd)
     if isinstance(arrivals, str):
         raise BadInput(f"{path} was not imported. {arrivals}")
     added = connection.link.maintain(Install(arrivals, whole.blobs))
@@ -115,7 +117,7 @@ def restore(connection: Connection, content: bytes, path: str, cwd: str) -> tupl
     return first, added, others
 
 
-def _tried(trial: Writer, whole: Bundle, cwd: str) -> list[Arrival] | str:
+def _trial_import(trial: Writer, whole: Bundle, cwd: str) -> list[Arrival] | str:
     """What is wrong comes back as text: an error's traceback would keep a query of the store open."""
     try:
         arrivals = _arrivals(whole, cwd)

@@ -53,7 +53,7 @@ class _Import(Request):
     agent: str | None = None
     cwd: Path | None = None
 
-    def _carry_out(self, connection: Connection, bring_in: Callable[[str], Imported]) -> Imported:
+    def _run_import(self, connection: Connection, bring_in: Callable[[str], Imported]) -> Imported:
         agent = choose_agent(self.team, self.agent).name if self.team else None
         change = SessionChanged(team=self.team, agent=agent, cwd=directory(self.cwd) if self.cwd else None)
         done = bring_in(directory(self.cwd))
@@ -71,7 +71,7 @@ class ImportTranscript(_Import):
     path: Path
 
     def handle(self, connection: Connection) -> Imported:
-        return self._carry_out(
+        return self._run_import(
             connection, lambda here: _import(connection, open_transcript(self.path), self.team, here, None)
         )
 
@@ -87,7 +87,7 @@ class ImportBundle(_Import):
             session, added, children = restore(connection, self.data, self.name, here)
             return Imported(session, added, "bundle", children)
 
-        return self._carry_out(connection, bring_in)
+        return self._run_import(connection, bring_in)
 
 
 def session_for(reader: Reader | None, source: str) -> str:

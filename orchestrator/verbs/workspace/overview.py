@@ -12,10 +12,10 @@ from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
-from orchestrator.verbs.run.approvals import Approval, in_full
-from orchestrator.verbs.run.follow import wrote
+from orchestrator.verbs.run.approvals import Approval, full_request
+from orchestrator.verbs.run.follow import live_update
 from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
-from orchestrator.verbs.workspace.tabs import OpenTab, described
+from orchestrator.verbs.workspace.tabs import OpenTab, open_tabs
 
 _FRAME = 0.05
 
@@ -85,11 +85,11 @@ class Survey(Request):
             return Overview()
         with reader.snapshot():
             workspace = archive.workspace()
-            shown = described(archive, workspace.tabs.values())
+            shown = open_tabs(archive, workspace.tabs.values())
             requests = [
                 Asking(
                     concerns=tuple(each.session for each in _ancestry(archive, info)),
-                    **dict(in_full(archive, info, asked)),
+                    **dict(full_request(archive, info, asked)),
                 )
                 for info in archive.waiting()
                 for asked in info.approvals
@@ -146,7 +146,7 @@ class WatchTabs(Request):
                         deltas = earlier.poll(0)
                 # Sub-agents are not watched, so their changes are found by looking.
                 for delta in deltas or watch.poll(POLL):
-                    connection.tell(wrote(delta))
+                    connection.tell(live_update(delta))
                 connection.tell(Tick())
                 time.sleep(_FRAME)
         finally:

@@ -36,7 +36,7 @@ class OpenTab:
         return self.tab.marked or self.info.output_seq > self.tab.read_seq
 
 
-def described(archive: Archive, found: Iterable[tabs.Tab]) -> list[OpenTab]:
+def open_tabs(archive: Archive, found: Iterable[tabs.Tab]) -> list[OpenTab]:
     shown = []
     for tab in found:
         # A purged session is gone a moment before its tab.
@@ -74,7 +74,7 @@ class ListTabs(Request):
 
     def handle(self, connection: Connection) -> list[OpenTab]:
         archive = connection.archive
-        return described(archive, _current(archive).tabs.values()) if archive.open() else []
+        return open_tabs(archive, _current(archive).tabs.values()) if archive.open() else []
 
 
 class AddTab(SessionWrite):
@@ -146,14 +146,14 @@ class RenameTab(SessionWrite):
         # Listing tabs goes without the session's records, which are slow to import.
         from orchestrator.session.commands import Change
         from orchestrator.session.events import SessionChanged
-        from orchestrator.verbs.run.sessions import command, said
+        from orchestrator.verbs.run.sessions import command, storable_text
 
         session = connection.archive.resolve(self.session)
         if not self.title.strip():
             raise BadInput("The title is blank.", "Give one.")
         if len(self.title) > MAX_TITLE:
             raise BadInput(f"A title can have {MAX_TITLE} characters.", "Shorten this one.")
-        title = without_surrogates(one_line(said(connection, session, self.title), MAX_TITLE))
+        title = without_surrogates(one_line(storable_text(connection, session, self.title), MAX_TITLE))
         relabel = tabs.Change(change=tabs.TabChanged(session=session, title=title))
         # A session with no tab is refused before either command is sent. Together they are on disk at once.
         tabs.decide(_current(connection.archive), relabel)
