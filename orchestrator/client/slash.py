@@ -1,8 +1,8 @@
-"""The slash commands that chat and editors have in common. Each answers with plain text."""
+"""This module holds the one table of slash commands, which chat, the workspace and editors all use."""
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from orchestrator.config.problems import nearest
@@ -15,35 +15,48 @@ from orchestrator.model.team import Agent
 from orchestrator.model.text import fill, one_line, usd
 from orchestrator.verbs.agents.skills import ListSkills
 from orchestrator.verbs.context import compaction
+from orchestrator.verbs.context.forks import Fork
 from orchestrator.verbs.context.usage import MeasureContext
 from orchestrator.verbs.files.changes import ReadDiff
 from orchestrator.verbs.files.rewinds import Rewind
-from orchestrator.verbs.read.conversation import ReadCosts
+from orchestrator.verbs.read.conversation import ReadCosts, ReadLog
+from orchestrator.verbs.read.listing import FindSession, ListSessions
+from orchestrator.verbs.read.search import Search
 from orchestrator.verbs.run import sessions
+from orchestrator.verbs.run.approvals import StopYolo
 from orchestrator.verbs.run.models import SwitchModel
 from orchestrator.verbs.run.queued_messages import Withdraw
 from orchestrator.verbs.verb import Transport
 
-Do = Callable[[Transport, Info, str], str]
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)
+_LISTED = 20
+EXITS = ("exit", "quit")
+"""An agent file cannot override these, so that there is always a way out."""
 
 
-class Offered(NamedTuple):
-    name: str
+class Command(NamedTuple):
     takes: str
+    """A hint at its arguments. Empty if it takes none."""
     about: str
+    run: Callable[[Transport, Info, str], str] | None = None
+    """Runs it and returns its output. None if only the front end itself can, or if it is a prompt."""
 
 
 def _compact(transport: Transport, info: Info, rest: str) -> str:
     if rest == "undo":
-        done = transport.call(compaction.UndoCompaction(session=info.session))
-    elif info.status == "running":
-        transport.call(compaction.QueueCompaction(session=info.session, instructions=rest, force=True))
+        return _undo(transport, info, "")
+    # An imported session has no model to write a summary, so its briefing is extracted by code.
+    how: dict[str, Any] = {"instructions": rest, "force": True, "use_model": info.model is not None}
+    if info.status in ("running", "waiting"):
+        transport.call(compaction.QueueCompaction(session=info.session, **how))
         return "It will be compacted at its next safe point."
-    else:
-        done = transport.call(compaction.Compact(session=info.session, instructions=rest, force=True))
-    what = "Restored" if rest == "undo" else "Compacted"
-    return f"{what}: {done.tokens_before:,} → {done.tokens_after:,} tokens."
+    done = transport.call(compaction.Compact(session=info.session, **how))
+    return f"Compacted: {done.tokens_before:,} → {done.tokens_after:,} tokens."
+
+
+def _undo(transport: Transport, info: Info, rest: str) -> str:
+    done = transport.call(compaction.UndoCompaction(session=info.session))
+    return f"Restored: {done.tokens_before:,} → {done.tokens_after:,} tokens."
 
 
 def _context(transport: Transport, info: Info, rest: str) -> str:
@@ -63,6 +76,8 @@ def _cost(transport: Transport, info: Info, rest: str) -> str:
 
 
 def _pin(transport: Transport, info: Info, rest: str) -> str:
+    if not rest:
+        raise BadInput("/pin takes the text to keep.")
     transport.call(compaction.Pin(session=info.session, text=rest, detach=info.status != "idle"))
     return "Pinned."
 
@@ -119,8 +134,6 @@ def _spawn(transport: Transport, info: Info, rest: str) -> str:
 
 
 def _tell(transport: Transport, info: Info, rest: str) -> str:
-    from orchestrator.verbs.read.listing import ListSessions
-
     name, _, text = rest.partition(" ")
     below = [each for _, each in transport.call(ListSessions(under=info.session)).rows]
     named = [each for each in below if name and (each.agent == name or each.session.startswith(name))]
@@ -135,45 +148,90 @@ def _withdraw(transport: Transport, info: Info, rest: str) -> str:
     return f"Withdrawn: {one_line(transport.call(Withdraw(session=info.session)).text, 200)}"
 
 
-COMMANDS: dict[str, tuple[str, str, Do]] = {
-    "compact": ("what to attend to, or undo", "Shrink the context to a briefing", _compact),
-    "context": ("", "Show how full the context is", _context),
-    "cost": ("", "Show what the session has cost", _cost),
-    "diff": ("", "Show what the session changed", _diff),
-    "model": ("provider/name", "Show or switch the model", _model),
-    "pin": ("text", "Keep text through every compaction", _pin),
-    "rewind": ("turns, files, yes, keep PATH, undo", "Take back the last turn and its edits", _rewind),
-    "spawn": ("agent task", "Start a sub-agent", _spawn),
-    "tell": ("sub-agent message", "Send a message to a sub-agent", _tell),
-    "withdraw": ("", "Take back the latest queued message", _withdraw),
+def _fork(transport: Transport, info: Info, rest: str) -> str:
+    copy = transport.call(Fork(session=info.session))
+    return f"Forked as session {copy}. `segue chat {copy}` opens it."
+
+
+def _resume(transport: Transport, info: Info, rest: str) -> str:
+    transport.call(sessions.Resume(session=info.session))
+    return "Resumed."
+
+
+def _ask(transport: Transport, info: Info, rest: str) -> str:
+    transport.call(StopYolo(session=info.session))
+    return "Yolo is off."
+
+
+def _find(transport: Transport, info: Info, rest: str) -> str:
+    if not rest:
+        raise BadInput("/find takes the text to look for.")
+    found = transport.call(Search(text=rest, session=info.session, limit=_LISTED))
+    rows = [f"{hit.seq:>5}  {one_line(hit.source, 24)}: {hit.excerpt}" for hit in found.hits]
+    return "\n".join(rows + ["`segue search` lists older matches."] * found.more) or "Nothing matches."
+
+
+def _timeline(transport: Transport, info: Info, rest: str) -> str:
+    log = transport.call(ReadLog(session=info.session, after=max(0, info.seq - _LISTED), gists=True))
+    rows = (f"{it.seq:>5}  {it.type:<19} {gist}" for it, gist in zip(log.events, log.gists, strict=True))
+    return "\n".join(rows)
+
+
+COMMANDS = {
+    "compact": Command("instructions, or undo", "Replace the older context with a summary", _compact),
+    "context": Command("", "Show what fills the context", _context),
+    "cost": Command("", "Show what the session has cost", _cost),
+    "diff": Command("", "Show the session's changes to files", _diff),
+    "rewind": Command("turns, files, yes, keep PATH, undo", "Undo the last turn and its edits", _rewind),
+    "model": Command("provider/name", "Show or switch the model", _model),
+    "pin": Command("text", "Keep text through every compaction", _pin),
+    "undo": Command("", "Undo the latest compaction or trim", _undo),
+    "fork": Command("", "Copy this session to a new one", _fork),
+    "find": Command("text", "Find text in this conversation", _find),
+    "timeline": Command("", "Show the session's events", _timeline),
+    "spawn": Command("agent task", "Start a sub-agent", _spawn),
+    "tell": Command("sub-agent message", "Send a message to a sub-agent", _tell),
+    "withdraw": Command("", "Withdraw the latest queued message", _withdraw),
+    "resume": Command("", "Retry work that paused or stopped", _resume),
+    "ask": Command("", "Switch yolo off, so that tools ask for approval", _ask),
+    "help": Command("", "List the keys and commands"),
+    **dict.fromkeys(EXITS, Command("", "Exit. Agents keep running")),
 }
 
 
-def offered(agent: Agent | None) -> Iterator[Offered]:
-    """The agent file's commands win over Segue's."""
-    own = {each.name: each for each in (agent.commands if agent else ())}
-    yield from (
-        Offered(name, takes, about) for name, (takes, about, _) in COMMANDS.items() if name not in own
-    )
-    yield from (
-        Offered(name, "…", one_line(it.description or it.instruction, 60)) for name, it in own.items()
-    )
+def offered(agent: Agent | None) -> dict[str, Command]:
+    """Returns the table with the agent file's commands, which override those of the same name."""
+    own = (each for each in (agent.commands if agent else ()) if each.name not in EXITS)
+    return COMMANDS | {it.name: Command("…", one_line(it.description or it.instruction, 60)) for it in own}
 
 
-def carry_out(
-    transport: Transport, info: Info | None, agent: Agent | None, text: str, more: Iterable[str] = ()
-) -> str | None:
-    """None if the text is for the model. `more` are the front end's own commands, for a suggestion."""
-    if not (typed := _COMMAND.fullmatch(text.rstrip())) or (agent and typed_command(agent, text)):
+def parse(
+    transport: Transport, session: str | None, agent: Agent | None, text: str
+) -> tuple[str, str] | None:
+    """Returns a built-in command's name and arguments, or None if the text should go to the model."""
+    if not (typed := _COMMAND.fullmatch(text.rstrip())):
         return None
     name, rest = typed[1], (typed[2] or "").strip()
-    if name.lower() in COMMANDS:
-        if info is None:
-            raise BadInput("Send a message first.")
-        return COMMANDS[name.lower()][2](transport, info, rest)
-    skills = transport.call(ListSkills(agent=agent, session=info.session if info else None)) if agent else []
+    if agent and name not in EXITS and typed_command(agent, text):
+        return None
+    as_text = "To send it as it is, begin with a space."
+    if command := COMMANDS.get(name.lower()):
+        if rest and not command.takes:
+            raise BadInput(f"/{name} takes no arguments, so nothing was done.", as_text)
+        return name.lower(), rest
+    skills = transport.call(ListSkills(agent=agent, session=session)) if agent else []
     if name in skills:
         return None
-    close = nearest(name, [*(each.name for each in offered(agent)), *skills, *more])
-    advice = f"Did you mean /{close}?" if close else "To send it as it is, begin with a space."
-    raise BadInput(f"There is no command /{name}, so nothing was sent.", advice)
+    close = nearest(name, [*offered(agent), *skills])
+    raise BadInput(
+        f"There is no command /{name}, so nothing was sent.", f"Did you mean /{close}?" if close else as_text
+    )
+
+
+def run(transport: Transport, session: str | None, name: str, rest: str = "") -> str:
+    """Runs a built-in command, and returns its output as plain text."""
+    if (action := COMMANDS[name].run) is None:
+        raise BadInput(f"/{name} works only in chat and the workspace.")
+    if session is None:
+        raise BadInput("Send a message first.")
+    return action(transport, transport.call(FindSession(session=session)), rest)

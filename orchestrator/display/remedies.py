@@ -1,79 +1,86 @@
-"""How each front end words a remedy."""
+"""This module words the advice that follows an error, such as "Run `segue doctor`.", for each front end."""
 
 from typing import Literal, NamedTuple
 
 from orchestrator.model.errors import Action, Remedy, SegueError
 
-FrontEnd = Literal["command", "screen", "program"]
+FrontEnd = Literal["command", "screen", "program", "chat"]
 
 
-class _Words(NamedTuple):
-    """`{0}` is the subject, and `{flag}` its flag. None: as on the command line. Empty: nothing to say."""
+class _Advice(NamedTuple):
+    """One text for each front end. None means the same as `command`, and an empty text means no advice.
+
+    `{0}` is the remedy's subject, and `{flag}` is that subject as a command-line flag.
+    """
 
     command: str
     screen: str | None = None
     program: str | None = None
+    chat: str | None = None
 
 
-_WORDS: dict[Action, _Words] = {
-    "allow_secrets": _Words(
+_ADVICE: dict[Action, _Advice] = {
+    "allow_secrets": _Advice(
         "Share `--format json`, which is redacted, or pass --no-redact.",
         program="Export it as JSON, which is redacted, or allow secrets.",
     ),
-    "answer": _Words("Answer with `segue approve {0} --answer TEXT`.", "", "Approve {0} with an answer."),
-    "approve": _Words("Run `segue approve {0}`, or `segue deny {0}`.", "", "Approve or deny {0}."),
-    "back_up": _Words("Export it as JSON, or use `segue backup`."),
-    "cascade": _Words("Pass --cascade to purge them too.", program="Set `cascade` to purge them too."),
-    "check_option": _Words("Check {flag}.", "", "Check `{0}`."),
-    "compact": _Words(
+    "answer": _Advice("Answer with `segue approve {0} --answer TEXT`.", "", "Approve {0} with an answer."),
+    "approve": _Advice("Run `segue approve {0}`, or `segue deny {0}`.", "", "Approve or deny {0}."),
+    "back_up": _Advice("Export it as JSON, or use `segue backup`."),
+    "cascade": _Advice("Pass --cascade to purge them too.", program="Set `cascade` to purge them too."),
+    "check_option": _Advice("Check {flag}.", "", "Check `{0}`."),
+    "compact": _Advice(
         "Run `segue compact {0}`, then send a message.",
+        "Type /compact, then send a message.",
         "Compact it, then send a message.",
-        "Compact it, then send a message.",
+        "Type /compact, then send a message.",
     ),
-    "doctor": _Words("Run `segue doctor`."),
-    "force": _Words("Pass --force to try anyway.", "", "Set `force` to try anyway."),
-    "force_rewind": _Words(
+    "doctor": _Advice("Run `segue doctor`."),
+    "force": _Advice("Pass --force to try anyway.", "", "Set `force` to try anyway."),
+    "force_rewind": _Advice(
         "--keep PATH leaves one as it is (`.git` for branches). --force overwrites them, and can be undone.",
-        "Forcing it overwrites them, and can be undone.",
+        "`/rewind force` overwrites them, and can be undone.",
         "`force` overwrites them, and can be undone.",
+        "`/rewind force` overwrites them, and can be undone.",
     ),
-    "fork": _Words("`segue fork` makes a copy.", "A fork makes a copy.", "A fork makes a copy."),
-    "give_agent": _Words("Give it one with --agent-file.", program="Send it a message with an agent file."),
-    "give_directory": _Words("Give it another with `segue wait {0} --cwd DIR`."),
-    "give_option": _Words("Add {flag}.", "", "Set `{0}`."),
-    "give_format": _Words("Add --format: {0}.", "Use one of {0}.", "Give one of {0}."),
-    "interrupt": _Words(
+    "fork": _Advice("`segue fork` makes a copy.", "A fork makes a copy.", "A fork makes a copy."),
+    "give_agent": _Advice("Give it one with --agent-file.", program="Send it a message with an agent file."),
+    "give_directory": _Advice("Give it another with `segue wait {0} --cwd DIR`."),
+    "give_option": _Advice("Add {flag}.", "", "Set `{0}`."),
+    "give_format": _Advice("Add --format: {0}.", "Use one of {0}.", "Give one of {0}."),
+    "interrupt": _Advice(
         "Let it finish, or run `segue interrupt {0}`.",
-        "Let it finish, or interrupt it.",
+        "Let it finish, or press Esc to interrupt it.",
         "Interrupt it first.",
+        "Let it finish, or press Ctrl-C to interrupt it.",
     ),
-    "list_approvals": _Words("`segue approvals` lists those that are.", "", ""),
-    "list_rules": _Words("`segue rules {0}` lists them.", "", ""),
-    "list_sessions": _Words("`segue ls` lists them.", "", ""),
-    "no_model": _Words("--no-model needs no summary.", "", "With `use_model` off it needs no summary."),
-    "overwrite": _Words("Name another file, or pass --force to replace it.", "", "Name another file."),
-    "open_tab": _Words("`segue tab open {0}` gives it one.", "", ""),
-    "or_option": _Words("Or pass {flag}.", "", "Or set `{0}`."),
-    "raise_budget": _Words("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),
-    "repeat": _Words("The same command goes on from here.", program="The same call goes on from here."),
-    "restart_engine": _Words("Run `segue down`, then try again."),
-    "run_program": _Words("Run that program again.", program="Wait for it with its `agent`, or serve that."),
-    "set_key": _Words("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
-    "start_session": _Words("Start one with `segue run`, or try `segue demo`.", "", ""),
-    "verify": _Words("`segue replay --verify` finds it."),
-    "wait": _Words("`segue wait {0}` goes on from here.", program="Waiting for {0} goes on from here."),
+    "list_approvals": _Advice("`segue approvals` lists those that are.", "", ""),
+    "list_rules": _Advice("`segue rules {0}` lists them.", "", ""),
+    "list_sessions": _Advice("`segue ls` lists them.", "", ""),
+    "no_model": _Advice("--no-model needs no summary.", "", "With `use_model` off it needs no summary.", ""),
+    "overwrite": _Advice("Name another file, or pass --force to replace it.", "", "Name another file."),
+    "open_tab": _Advice("`segue tab open {0}` gives it one.", "", ""),
+    "or_option": _Advice("Or pass {flag}.", "", "Or set `{0}`."),
+    "raise_budget": _Advice("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),
+    "repeat": _Advice("The same command goes on from here.", program="The same call goes on from here."),
+    "restart_engine": _Advice("Run `segue down`, then try again."),
+    "run_program": _Advice("Run that program again.", program="Wait for it with its `agent`, or serve that."),
+    "set_key": _Advice("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
+    "start_session": _Advice("Start one with `segue run`, or try `segue demo`.", "", ""),
+    "verify": _Advice("`segue replay --verify` finds it."),
+    "wait": _Advice("`segue wait {0}` goes on from here.", program="Waiting for {0} goes on from here."),
 }
 
 
 def advised(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "command") -> str:
     """The reason, and then what to do about it."""
     if isinstance(remedy, Remedy):
-        words = _WORDS[remedy.action]
-        own = {"command": words.command, "screen": words.screen, "program": words.program}[front_end]
+        advice = _ADVICE[remedy.action]
+        own = getattr(advice, front_end)
         flag = "--" + remedy.subject.replace("_", "-")
-        advice = (words.command if own is None else own).format(remedy.subject, flag=flag)
+        text = (advice.command if own is None else own).format(remedy.subject, flag=flag)
         # These two follow a model's own words, which end in no full stop.
-        return f"{reason}{chr(10) if remedy.action in ('answer', 'approve') else ' '}{advice}".strip()
+        return f"{reason}{chr(10) if remedy.action in ('answer', 'approve') else ' '}{text}".strip()
     return f"{reason} {remedy or ''}".strip()
 
 

@@ -143,7 +143,8 @@ class Editor:
                 description=about,
                 input=s.AvailableCommandInput(s.UnstructuredCommandInput(hint=takes)) if takes else None,
             )
-            for name, takes, about in slash.offered(agent)
+            for name, (takes, about, run) in slash.offered(agent).items()
+            if run or takes  # An editor has its own help, and its own way to exit.
         ]
         await self._client.session_update(session, s.AvailableCommandsUpdate(available_commands=offered))
 
@@ -166,10 +167,14 @@ class Editor:
         info = await self._do(FindSession(session=session_id))
         agent = await self._do(sessions.ReadAgent(session=session_id)) if text.startswith("/") else None
         with _told():
-            answer = await asyncio.to_thread(slash.carry_out, self._transport, info, agent, text)
-        if answer is not None:
-            await self._client.session_update(session_id, said(f"````\n{answer}\n````\n"))
+            command = await asyncio.to_thread(slash.parse, self._transport, session_id, agent, text)
+        if command:
+            with _told():
+                output = await asyncio.to_thread(slash.run, self._transport, session_id, *command)
+            await self._client.session_update(session_id, said(f"````\n{output}\n````\n"))
             await self._show_usage(session_id)
+            if command[0] == "resume":
+                return await self._see_through(session_id, sessions.Wait(session=session_id, live=True))
             return s.PromptResponse(stop_reason="end_turn")
         asked = await self._do(ListApprovals(session=session_id))
         verb: Verb[follow.Result] = sessions.Send(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator.client.slash import COMMANDS
 from orchestrator.model.errors import BadInput
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.workspace.overview import Overview
@@ -141,21 +140,3 @@ PALETTE = (
     Action("quit", "Quit (agents go on)", ("ctrl+q",)),
 )
 ACTIONS = {action.name: action for action in (*PALETTE, Action("palette", "Commands", ("ctrl+k", "f1")))}
-
-SHARED = ("diff", "rewind", "model", "spawn", "tell", "withdraw")
-"""Slash commands that work as they do in chat."""
-SLASH = {
-    "compact": "Summarise in place; add words to steer it",
-    "context": "What fills the context, for each agent",
-    "cost": "What this session has cost",
-    "timeline": "Step through the events",
-    "pin": "Keep some words through every compaction",
-    "undo": "Undo the latest compaction or trim",
-    "fork": "Copy this session to a new tab",
-    "resume": "Try again what stopped",
-    "ask": "Switch yolo off, so that tools ask again",
-    "find": "Find text in this conversation",
-    **{name: COMMANDS[name][1] for name in SHARED},
-    "help": "Every action with its key",
-    "quit": "Leave; agents go on",
-}

@@ -1,5 +1,7 @@
 """The application: one workspace, and the dialogs over it."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from rich.traceback import Traceback
@@ -7,7 +9,12 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 
 from orchestrator.model.text import visible
+from orchestrator.tui import handlers
 from orchestrator.tui.actions import ACTIONS
+from orchestrator.tui.handlers import messages, sharing
+from orchestrator.tui.widgets.approval import ApprovalPrompt
+from orchestrator.tui.widgets.composer import Composer
+from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.workspace import Workspace
 from orchestrator.verbs.verb import Transport
 
@@ -37,6 +44,22 @@ class SegueApp(App[None]):
     ) -> None:
         """Messages quote titles, paths and replies, so none is read as markup."""
         super().notify(visible(message), severity=severity, timeout=timeout, markup=False)
+
+    def _handle(self, handler: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        self.workspace.attempt(partial(handler, self.workspace, *arguments))
+
+    def on_workspace_action_chosen(self, event: Workspace.ActionChosen) -> None:
+        self._handle(handlers.perform, event.name, event.scene)
+
+    def on_composer_submitted(self, event: Composer.Submitted) -> None:
+        if tab := self.workspace.tab:
+            self._handle(handlers.submit, tab, event.text)
+
+    def on_approval_prompt_answered(self, event: ApprovalPrompt.Answered) -> None:
+        self._handle(messages.answer, event.request, event.approved, event.text, event.always)
+
+    def on_reply_text_link_clicked(self, event: ReplyText.LinkClicked) -> None:
+        self._handle(sharing.offer_link, event.address)
 
     async def action_quit(self) -> None:
         self.workspace.perform("quit")

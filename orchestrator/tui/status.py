@@ -2,9 +2,9 @@
 
 from textual.content import Content
 
+from orchestrator.client.slash import COMMANDS
 from orchestrator.display.projection import Projection
 from orchestrator.model.listing import Info
-from orchestrator.tui.actions import SLASH
 from orchestrator.tui.text import MUTED, dot, line, muted, plain
 from orchestrator.tui.widgets.composer import completions
 from orchestrator.verbs.workspace.overview import Overview
@@ -51,7 +51,7 @@ def hints(width: int) -> Content:
 
 
 def commands(text: str) -> list[Content]:
-    return [plain(f"/{name:<10}", "$text-accent") + muted(SLASH[name]) for name in completions(text)]
+    return [plain(f"/{name:<10}", "$text-accent") + muted(COMMANDS[name].about) for name in completions(text)]
 
 
 def activity(overview: Overview, info: Info, projection: Projection, trouble: str) -> list[Content]:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,13 +14,14 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Horizontal, Vertical
 from textual.content import Content
+from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Button, Input, OptionList, Static
 
 from orchestrator.config.settings import Settings
 from orchestrator.display.projection import Projection
 from orchestrator.system.threads import in_thread
-from orchestrator.tui import handlers, status
+from orchestrator.tui import status
 from orchestrator.tui.actions import ACTIONS, Scene
 from orchestrator.tui.drafts import Drafts, load_drafts, save_drafts
 from orchestrator.tui.threads import FAILURES, explained
@@ -28,7 +30,6 @@ from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
 from orchestrator.tui.widgets.conversation import ConversationView
-from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import TabBar, TabLabel
 from orchestrator.verbs.run.follow import Wrote
@@ -42,6 +43,13 @@ _DOUBLE_PRESS = 0.4
 
 
 class Workspace(Screen[None]):
+    """Draws the state and reads keys. It posts actions as messages, which the app passes to `handlers`."""
+
+    @dataclass
+    class ActionChosen(Message):
+        name: str
+        scene: Scene
+
     AUTO_FOCUS = "Composer"
     BINDINGS = [
         *(
@@ -142,7 +150,7 @@ class Workspace(Screen[None]):
         if reason := ACTIONS[name].obstacle(scene):
             self.notify(reason, severity="warning", timeout=3)
         else:
-            self.attempt(partial(handlers.perform, self, name, scene))
+            self.post_message(self.ActionChosen(name, scene))
 
     def action_perform(self, name: str) -> None:
         if name == "interrupt" and (not self._means_interrupt or ACTIONS[name].obstacle(self.scene())):
@@ -309,22 +317,12 @@ class Workspace(Screen[None]):
         if self.tab and not isinstance(self.focused, Composer | Input):
             self.composer.focus().insert(event.text)
 
-    def on_composer_submitted(self, event: Composer.Submitted) -> None:
-        if self.tab:
-            self.attempt(partial(handlers.submit, self, self.tab, event.text))
-
-    def on_approval_prompt_answered(self, event: ApprovalPrompt.Answered) -> None:
-        self.attempt(partial(handlers.answer, self, event.request, event.approved, event.text, event.always))
-
     def on_tab_bar_chosen(self, event: TabBar.Chosen) -> None:
         self.perform(event.action, event.session) if event.action else self.select(event.session)
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.composer.focus()
-        self.attempt(partial(handlers.perform, self, "compact", self.scene()))
+        self.post_message(self.ActionChosen("compact", self.scene()))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.attempt(partial(self.open, event.option.id or ""))
-
-    def on_reply_text_link_clicked(self, event: ReplyText.LinkClicked) -> None:
-        self.attempt(partial(handlers.offer_link, self, event.address))

@@ -146,6 +146,33 @@ def test_a_misspelt_command_is_not_sent_and_a_models_escapes_stay_text(segue, tm
     assert model.count == 1 and b"\x1b]0" not in terminal.raw
 
 
+def test_chat_has_the_commands_of_the_workspace(segue, tmp_path):
+    steps = ["The heron is in the attic.", SLOW_TESTS]
+    with (
+        FakeModel(lambda request: steps.pop(0) if request.json.get("tools") else "A summary.") as model,
+        Terminal(segue, "run", agent_file(tmp_path, model, toolsets=TOOLS), "--yolo") as terminal,
+    ):
+        for typed, shown in [
+            ("Where?", "in the attic."),
+            ("/find HERON", "assistant: "),
+            ("/timeline", "turn_ended"),
+            ("/fork", "Forked as session"),
+            ("/undo the last edit", "takes no arguments"),
+            ("/compact", "Compacted from"),
+            ("/undo", "Restored: "),
+            ("/resume", "Nothing here has stopped."),
+            ("Test it", "collected 3 tests"),
+        ]:
+            terminal.send(typed)
+            terminal.see(shown)
+        terminal.type("/rewind" + ENTER)
+        terminal.see("press Ctrl-C")
+        terminal.type(CTRL_C)
+        terminal.send("/ask")
+        terminal.see("Tools now need approval.")
+        terminal.picture("chat-7-commands")
+
+
 def test_a_spawned_sub_agent_can_be_told_more_and_its_parent_hears_of_it(segue, tmp_path):
     def script(request):
         if "You are helper" not in request.system:

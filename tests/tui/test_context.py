@@ -75,7 +75,7 @@ def test_context_compacts_a_sub_agent_and_slash_commands_work_on_the_tab(segue, 
             segue.call(sessions.Send(session=child.session, text="More"))
         with Window(segue, session, (80, 40)) as ui:
             ui.type("/cont")
-            ui.see("What fills the context")
+            ui.see("Show what fills the context")
             ui.press("enter", "enter")
             ui.see("Total", "Automatic compaction starts at")
             ui.press("down", "enter")

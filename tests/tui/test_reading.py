@@ -52,6 +52,19 @@ def test_a_long_result_opens_at_its_start_and_pasting_still_reaches_the_input_bo
             ui.see("The end.")
 
 
+def test_slash_commands_are_those_of_chat_and_the_agent_file_overrides_them(segue, tmp_path):
+    with FakeModel(["The heron is in the attic.", "Nothing."]) as model:
+        session = start(segue, agent_file(tmp_path, model, commands={"cost": "Guess the cost."}), "Where?")
+        with Window(segue, session) as ui:
+            ui.enter("/cost")
+            ui.see("Nothing.")
+            assert model.requests[-1].last_text == "Guess the cost."
+            ui.enter("/compact undo")
+            ui.see("no compaction")
+            ui.enter("/find HERON")
+            ui.see("step through", "assistant The heron")
+
+
 def test_a_reply_is_one_widget_and_its_wrapped_code_is_copied_whole(segue, tmp_path):
     code = "start = [" + "1234567, " * 12 + "]\n    finish"
     with FakeModel(["- a\n" * 30 + f"\n```python\n{code}\n```"]) as model:

@@ -14,7 +14,6 @@ from orchestrator.cli.printer import Printer, print_message
 from orchestrator.client.mentions import mentioned
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
-from orchestrator.config.slash import typed_command
 from orchestrator.display.diffs import patch_lines
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import SegueError
@@ -32,7 +31,6 @@ from orchestrator.verbs.run.sessions import Interrupt, ReadAgent, Send, Start, W
 from orchestrator.verbs.verb import Tick, Update, Verb
 from orchestrator.verbs.workspace.tabs import MarkPrinted
 
-_OWN = (("help", "", "Show the keys and the commands"), ("exit", "", "Leave. Work that is under way goes on"))
 _FOLLOW_AGAIN_SECONDS = 5
 _RECENT_ITEMS, _RECENT_LINES = 6, 12
 
@@ -42,7 +40,7 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
-        note(worded(error), "red")
+        note(worded(error, "chat"), "red")
 
 
 class ChatSession:
@@ -71,8 +69,7 @@ class ChatSession:
     def commands(self) -> list[tuple[str, str, str]]:
         from orchestrator.client import slash
 
-        found = [*_OWN, *slash.offered(self.agent)]
-        return [*{each[0]: each for each in found}.values()]
+        return [(name, takes, about) for name, (takes, about, _) in slash.offered(self.agent).items()]
 
     def prompts(self) -> list[str]:
         with suppress(SegueError):
@@ -166,23 +163,22 @@ class ChatSession:
     def _command(self, text: str) -> bool:
         from orchestrator.client import slash
 
-        if self.agent and typed_command(self.agent, text):
+        if not (command := slash.parse(self._transport, self.session, self.agent, text)):
             return False
-        if text.strip().lower() == "/help":
+        if (name := command[0]) == "help":
             rows = (f"  {f'/{name} {takes}':<28} {about}" for name, takes, about in sorted(self.commands()))
             say("\n".join([KEYS, *rows]))
             return True
         note(f"\n> {text}", "bold")
-        info = self._transport.call(FindSession(session=self.session)) if self.session else None
-        answer = slash.carry_out(self._transport, info, self.agent, text, ("help", "exit"))
-        if answer is not None and text.lower().startswith("/compact"):
-            note(answer if info and info.status == "running" else "")  # Its events tell the rest.
-            return True
-        if answer and text.lower().startswith("/diff"):
-            print_passages(patch_lines(answer))
-        elif answer:
-            say(answer)
-        return answer is not None
+        at_rest = self.info and self.info.status in ("idle", "failed")
+        output = slash.run(self._transport, self.session, *command)
+        if name == "diff":
+            print_passages(patch_lines(output))
+        elif not (name == "compact" and at_rest):  # A finished compaction is reported by its own event.
+            say(output)
+        if name == "resume" and self.session:
+            self._turn(Wait(session=self.session))
+        return True
 
     def _turn(self, verb: Verb[Result]) -> None:
         """Returns once the command is on disk. The latest verb to be given reports how the turn ended."""
@@ -220,7 +216,10 @@ class ChatSession:
         while self._looked_at < ended + 0.05 and time.monotonic() < ended + 2:  # Its events come first.
             time.sleep(0.02)
         if result.reason and not self._transport.call(ListApprovals(session=result.session)):
-            note(advised(result.reason, result.remedy), "red" if result.status == "failed" else "yellow")
+            note(
+                advised(result.reason, result.remedy, "chat"),
+                "red" if result.status == "failed" else "yellow",
+            )
         with suppress(SegueError):
             self._transport.call(MarkPrinted(session=result.session))
 

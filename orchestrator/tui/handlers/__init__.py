@@ -1,22 +1,20 @@
-"""What each action does. Dialogs are imported when they are first opened, for a quicker start."""
+"""This package maps the workspace's actions and slash commands to the functions that perform them.
+
+Large dialogs are imported when they are first opened, for a quicker start.
+"""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from orchestrator.model.errors import BadInput
-from orchestrator.tui.actions import SHARED, SLASH, Scene
+from orchestrator.client import slash
+from orchestrator.system.threads import in_thread
+from orchestrator.tui.actions import Scene
 from orchestrator.tui.handlers import context, messages, sharing, tabs
-from orchestrator.tui.handlers.messages import answer
-from orchestrator.tui.handlers.sharing import offer_link
+from orchestrator.tui.workspace import Workspace
+from orchestrator.verbs.run.sessions import ReadAgent
 from orchestrator.verbs.workspace.tabs import OpenTab
 
-if TYPE_CHECKING:
-    from orchestrator.tui.workspace import Workspace
-
-__all__ = ["answer", "offer_link", "perform", "submit"]
-
-_ON_WORKSPACE: dict[str, Callable[["Workspace"], Awaitable[None]]] = {
+_ON_WORKSPACE: dict[str, Callable[[Workspace], Awaitable[None]]] = {
     "palette": tabs.palette,
     "new": tabs.new,
     "open": tabs.open_any,
@@ -31,7 +29,7 @@ _ON_WORKSPACE: dict[str, Callable[["Workspace"], Awaitable[None]]] = {
     "settings": tabs.settings,
     "quit": messages.leave,
 }
-_ON_TAB: dict[str, Callable[["Workspace", OpenTab], Awaitable[None]]] = {
+_ON_TAB: dict[str, Callable[[Workspace, OpenTab], Awaitable[None]]] = {
     "menu": tabs.menu,
     "star": tabs.star,
     "rename": tabs.rename,
@@ -53,33 +51,34 @@ _ON_TAB: dict[str, Callable[["Workspace", OpenTab], Awaitable[None]]] = {
     "cost": context.cost,
     "timeline": context.timeline,
     "fork": context.fork,
-    "undo": context.undo,
     "find": messages.find,
     "interrupt": messages.interrupt,
-    "ask": messages.stop_yolo,
-    "resume": messages.resume,
+    **{name: partial(messages.run_command, name=name) for name in ("undo", "ask", "resume")},
 }
+_AS_ACTIONS = {"help": "palette", "exit": "quit"} | {
+    name: name for name in ("quit", "context", "cost", "timeline", "fork")
+}
+"""The slash commands for which the workspace has something better than their plain-text output."""
 
 
-async def perform(workspace: "Workspace", name: str, scene: Scene) -> None:
+async def perform(workspace: Workspace, name: str, scene: Scene) -> None:
     if name in _ON_WORKSPACE:
         await _ON_WORKSPACE[name](workspace)
     elif scene.tab:
         await _ON_TAB[name](workspace, scene.tab)
 
 
-async def submit(workspace: "Workspace", tab: OpenTab, text: str) -> None:
-    word, *rest = text.split(maxsplit=1)
-    name, more = word.lower()[1:] if word.startswith("/") else "", "".join(rest).strip()
-    if name == "compact":
-        await context.compact_in_place(workspace, tab.session, instructions=more)
-    elif name == "pin":
-        if not more:
-            raise BadInput("Give the text to keep: /pin TEXT")
-        await context.pin(workspace, tab, more)
-    elif name in SHARED or (name and name not in (*SLASH, "exit")):
-        await messages.command(workspace, tab, text, SLASH)
-    elif name in (*SLASH, "exit") and not more:
-        workspace.perform({"help": "palette", "exit": "quit"}.get(name, name))
-    else:
-        await messages.say(workspace, tab, text)
+async def submit(workspace: Workspace, tab: OpenTab, text: str) -> None:
+    command = None
+    if text.startswith("/"):
+        agent = await workspace.call(ReadAgent(session=tab.session)) if tab.info.seq else None
+        command = await in_thread(slash.parse, workspace.transport, tab.session, agent, text)
+    match command:
+        case None:
+            await messages.send(workspace, tab, text)
+        case ("find", wanted):
+            await messages.find(workspace, tab, wanted)
+        case (name, _) if name in _AS_ACTIONS:
+            workspace.perform(_AS_ACTIONS[name], tab.session)
+        case (name, rest):
+            await messages.run_command(workspace, tab, name, rest)

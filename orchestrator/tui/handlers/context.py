@@ -8,6 +8,7 @@ from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.tui.handlers.sharing import to_clipboard
 from orchestrator.tui.screens.dialog import Choose
 from orchestrator.tui.threads import FAILURES, calling_back, explained
+from orchestrator.tui.workspace import Workspace
 from orchestrator.verbs.context import compaction, forks
 from orchestrator.verbs.read.conversation import ReadCosts
 from orchestrator.verbs.read.listing import FindSession
@@ -18,16 +19,15 @@ from orchestrator.verbs.workspace.tabs import OpenTab
 
 if TYPE_CHECKING:
     from orchestrator.tui.screens.move import MoveDialog
-    from orchestrator.tui.workspace import Workspace
 
 
-def _stages(report: Callable[[str], None], every: bool = True) -> Observer:
+def _stages(report: Callable[[str], None]) -> Observer:
     tell, projection = calling_back(report), Projection()
 
     def observe(update: Update) -> None:
         if isinstance(update, compaction.Queued):
             tell(QUEUED)
-        elif every and isinstance(update, Happened):
+        elif isinstance(update, Happened):
             before = projection.activity
             projection.apply(update)
             if projection.activity not in ("", before):
@@ -36,21 +36,20 @@ def _stages(report: Callable[[str], None], every: bool = True) -> Observer:
     return observe
 
 
-async def _order(
-    workspace: "Workspace", session: str, instructions: str = "", new_tab: bool = False
-) -> compaction.Compact:
-    """An imported session has no model to write a summary, so its briefing is extracted."""
+async def _compact(
+    workspace: Workspace, session: str, report: Callable[[str], None], new_tab: bool = False
+) -> compaction.Compacted:
+    """An imported session has no model to write a summary, so its briefing is extracted by code."""
     has_model = (await workspace.call(FindSession(session=session))).model is not None
-    return compaction.Compact(
-        session=session, use_model=has_model, instructions=instructions, new_tab=new_tab
-    )
+    verb = compaction.Compact(session=session, use_model=has_model, new_tab=new_tab)
+    return await workspace.call(verb, _stages(report))
 
 
 def _sizes(done: compaction.Compacted) -> str:
     return f"{done.tokens_before:,} → {done.tokens_after:,} tokens"
 
 
-async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
+async def compact_and_continue(workspace: Workspace, tab: OpenTab) -> None:
     session = tab.session
     if session in workspace.continuing:
         return
@@ -61,8 +60,7 @@ async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
 
     report("Extracting context…")
     try:
-        order = await _order(workspace, session, new_tab=True)
-        done = await workspace.call(order, _stages(report))
+        done = await _compact(workspace, session, report, new_tab=True)
     finally:
         del workspace.continuing[session]
         if workspace.is_running:
@@ -73,32 +71,18 @@ async def compact_and_continue(workspace: "Workspace", tab: OpenTab) -> None:
         await workspace.open(done.session, continuing=session)
 
 
-async def compact_in_place(
-    workspace: "Workspace", session: str, report: Callable[[str], None] | None = None, instructions: str = ""
-) -> None:
-    tell = report or workspace.notify
+async def compact_in_place(workspace: Workspace, session: str, report: Callable[[str], None]) -> None:
     try:
-        order = await _order(workspace, session, instructions)
-        done = await workspace.call(order, _stages(tell, every=report is not None))
-        tell(f"Compacted: {_sizes(done)}.")
+        report(f"Compacted: {_sizes(await _compact(workspace, session, report))}.")
     except FAILURES as error:
-        tell(explained(error))
+        report(explained(error))
 
 
-async def undo(workspace: "Workspace", tab: OpenTab) -> None:
-    done = await workspace.call(compaction.UndoCompaction(session=tab.session))
-    workspace.notify(f"Restored: {_sizes(done)}.")
-
-
-async def pin(workspace: "Workspace", tab: OpenTab, text: str) -> None:
-    await workspace.call(compaction.Pin(session=tab.session, text=text))
-
-
-async def fork(workspace: "Workspace", tab: OpenTab, at: int | None = None) -> None:
+async def fork(workspace: Workspace, tab: OpenTab, at: int | None = None) -> None:
     await workspace.open(await workspace.call(forks.Fork(session=tab.session, at=at)))
 
 
-async def usage(workspace: "Workspace", tab: OpenTab) -> None:
+async def usage(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.tui.screens.context import ContextDialog
 
     order = [each.session for each in workspace.overview.tabs]
@@ -108,33 +92,33 @@ async def usage(workspace: "Workspace", tab: OpenTab) -> None:
     )
 
 
-async def cost(workspace: "Workspace", tab: OpenTab) -> None:
+async def cost(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.tui.screens.cost import CostDialog
 
     found = await workspace.call(ReadCosts(session=tab.session))
     await workspace.app.push_screen(CostDialog(tab.title, found))
 
 
-async def timeline(workspace: "Workspace", tab: OpenTab) -> None:
+async def timeline(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.tui.screens.timeline import Timeline
 
     if at := await workspace.app.push_screen_wait(Timeline(workspace.transport, tab)):
         await fork(workspace, tab, at)
 
 
-async def merge(workspace: "Workspace", tab: OpenTab) -> None:
+async def merge(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.tui.screens.move import MergeDialog
 
     await _move(workspace, MergeDialog(workspace.transport, workspace.overview, tab), "Merged")
 
 
-async def send(workspace: "Workspace", tab: OpenTab) -> None:
+async def send(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.tui.screens.move import SendDialog
 
     await _move(workspace, SendDialog(workspace.transport, workspace.overview, tab), "Sent")
 
 
-async def _move(workspace: "Workspace", dialog: "MoveDialog", verb: str) -> None:
+async def _move(workspace: Workspace, dialog: "MoveDialog", verb: str) -> None:
     if not (moved := await workspace.app.push_screen_wait(dialog)):
         return
     before = f"{moved.tokens_before:,} → " * (moved.tokens_before != moved.tokens_after)

@@ -1,25 +1,24 @@
 """Talking to an agent."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
 from orchestrator.client import slash
 from orchestrator.client.mentions import mentioned
+from orchestrator.display.diffs import patch_lines
 from orchestrator.model.errors import BadInput
 from orchestrator.system.threads import in_thread
+from orchestrator.tui.screens.dialog import Sheet
+from orchestrator.tui.text import passages
 from orchestrator.tui.threads import FAILURES
+from orchestrator.tui.workspace import Workspace
+from orchestrator.verbs.read.conversation import ReadConversation
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run import sessions
-from orchestrator.verbs.run.approvals import Answer, StopYolo
+from orchestrator.verbs.run.approvals import Answer
 from orchestrator.verbs.run.attachments import Attachment
 from orchestrator.verbs.workspace.overview import Asking
 from orchestrator.verbs.workspace.tabs import OpenTab
 
-if TYPE_CHECKING:
-    from orchestrator.tui.workspace import Workspace
 
-
-async def _send(workspace: "Workspace", tab: OpenTab, text: str) -> None:
+async def _send(workspace: Workspace, tab: OpenTab, text: str) -> None:
     info = await workspace.call(FindSession(session=tab.session))
     if info.seq and info.model is None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
@@ -31,7 +30,7 @@ async def _send(workspace: "Workspace", tab: OpenTab, text: str) -> None:
     )
 
 
-async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
+async def send(workspace: Workspace, tab: OpenTab, text: str) -> None:
     if workspace.conversation:
         workspace.conversation.anchor()
     try:
@@ -45,53 +44,38 @@ async def say(workspace: "Workspace", tab: OpenTab, text: str) -> None:
         raise
 
 
-async def command(workspace: "Workspace", tab: OpenTab, text: str, own: Iterable[str]) -> None:
-    """One that chat has too, or else the agent's own. A misspelt one is not sent."""
-    from orchestrator.display.diffs import patch_lines
-    from orchestrator.tui.screens.dialog import Sheet
-    from orchestrator.tui.text import passages
-
-    agent = await workspace.call(sessions.ReadAgent(session=tab.session))
-    said = await in_thread(slash.carry_out, workspace.transport, tab.info, agent, text, own)
-    if said is None:
-        await say(workspace, tab, text)
-    elif "\n" in said:
-        await workspace.app.push_screen(Sheet(text.split()[0], passages(patch_lines(said))))
+async def run_command(workspace: Workspace, tab: OpenTab, name: str, rest: str = "") -> None:
+    output = await in_thread(slash.run, workspace.transport, tab.session, name, rest)
+    if "\n" in output:
+        text = passages(patch_lines(output) if name == "diff" else [(output, "text")])
+        await workspace.app.push_screen(Sheet(f"/{name}", text))
     else:
-        workspace.notify(said)
+        workspace.notify(output)
 
 
-async def find(workspace: "Workspace", tab: OpenTab) -> None:
+async def find(workspace: Workspace, tab: OpenTab, wanted: str = "") -> None:
     from orchestrator.tui.screens.find import Find
-    from orchestrator.verbs.read.conversation import ReadConversation
 
-    await workspace.app.push_screen(Find((await workspace.call(ReadConversation(session=tab.session))).lines))
+    found = await workspace.call(ReadConversation(session=tab.session))
+    await workspace.app.push_screen(Find(found.lines, wanted))
 
 
-async def answer(workspace: "Workspace", request: Asking, approved: bool, text: str, always: bool) -> None:
+async def answer(workspace: Workspace, request: Asking, approved: bool, text: str, always: bool) -> None:
     async with workspace.sending:
         await workspace.call(
             Answer(request=request.id, approved=approved, text=text, always=always, via="ui", detach=True)
         )
 
 
-async def decide(workspace: "Workspace", approved: bool, always: bool = False) -> None:
+async def decide(workspace: Workspace, approved: bool, always: bool = False) -> None:
     workspace.approval.answer(approved, always)
 
 
-async def stop_yolo(workspace: "Workspace", tab: OpenTab) -> None:
-    await workspace.call(StopYolo(session=tab.session))
-
-
-async def interrupt(workspace: "Workspace", tab: OpenTab) -> None:
+async def interrupt(workspace: Workspace, tab: OpenTab) -> None:
     await workspace.call(sessions.Interrupt(session=tab.session))
 
 
-async def resume(workspace: "Workspace", tab: OpenTab) -> None:
-    await workspace.call(sessions.Resume(session=tab.session))
-
-
-async def leave(workspace: "Workspace") -> None:
+async def leave(workspace: Workspace) -> None:
     if workspace.sending.locked():
         workspace.notify("Leaving once your message is on disk…")
     async with workspace.sending:

@@ -1,22 +1,18 @@
 """Taking things out of the workspace. Secrets are removed from a conversation on the way."""
 
-from typing import TYPE_CHECKING
-
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Ask, Choose, typed_path
+from orchestrator.tui.workspace import Workspace
 from orchestrator.verbs.workspace.tabs import OpenTab
-
-if TYPE_CHECKING:
-    from orchestrator.tui.workspace import Workspace
 
 
 def _removed(secrets: int) -> str:
     return f" Secrets removed: {secrets}." if secrets else ""
 
 
-async def to_clipboard(workspace: "Workspace", text: str, what: str, more: str = "") -> None:
+async def to_clipboard(workspace: Workspace, text: str, what: str, more: str = "") -> None:
     """The terminal's clipboard works over SSH, and the desktop's in terminals that have none."""
     from orchestrator.client import files
 
@@ -28,18 +24,18 @@ async def to_clipboard(workspace: "Workspace", text: str, what: str, more: str =
         workspace.notify(f"Gave {what} to the terminal's clipboard.{more}")
 
 
-async def copy_id(workspace: "Workspace", tab: OpenTab) -> None:
+async def copy_id(workspace: Workspace, tab: OpenTab) -> None:
     await to_clipboard(workspace, tab.session, tab.session)
 
 
-async def copy_conversation(workspace: "Workspace", tab: OpenTab) -> None:
+async def copy_conversation(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.verbs.share import exports
 
     made = await workspace.call(exports.Render(session=tab.session, format="markdown"))
     await to_clipboard(workspace, made.text, "the conversation", _removed(made.redacted))
 
 
-async def export(workspace: "Workspace", tab: OpenTab) -> None:
+async def export(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.client import files
     from orchestrator.verbs.share import exports
 
@@ -58,7 +54,7 @@ async def export(workspace: "Workspace", tab: OpenTab) -> None:
     workspace.notify(f"Exported to {done.path}.{_removed(done.redacted)}")
 
 
-async def gist(workspace: "Workspace", tab: OpenTab) -> None:
+async def gist(workspace: Workspace, tab: OpenTab) -> None:
     from orchestrator.client import files
 
     warning = (
@@ -73,7 +69,7 @@ async def gist(workspace: "Workspace", tab: OpenTab) -> None:
         await to_clipboard(workspace, done.url or "", done.url or "", _removed(done.redacted))
 
 
-async def offer_link(workspace: "Workspace", address: str) -> None:
+async def offer_link(workspace: Workspace, address: str) -> None:
     """A link's words need not say where it goes, so its address is shown, and never opened."""
     if await workspace.app.push_screen_wait(Choose("Link", address[:1000], {"copy": "Copy the address"})):
         await to_clipboard(workspace, visible(address), "the address")

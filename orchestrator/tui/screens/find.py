@@ -34,8 +34,9 @@ class Find(Dialog[None]):
         Binding("down,enter", "step('cursor_down')", priority=True),
     ]
 
-    def __init__(self, lines: Sequence[Line]) -> None:
+    def __init__(self, lines: Sequence[Line], wanted: str) -> None:
         super().__init__()
+        self._wanted = wanted
         self._said = [(each.seq, *_spoken(each)) for each in reversed(lines)]
         self._found: list[re.Match[str]] = []
         self._list, self._passage = OptionList(compact=True), Static()
@@ -43,7 +44,7 @@ class Find(Dialog[None]):
 
     def compose(self) -> ComposeResult:
         with Frame("Find", "↑↓ step through what was found · Esc closes"):
-            yield Input(placeholder="Text to find", compact=True)
+            yield Input(self._wanted, placeholder="Text to find", compact=True)
             yield self._list
             with VerticalScroll():
                 yield self._passage

@@ -6,11 +6,11 @@ from textual import events
 from textual.message import Message
 from textual.widgets import TextArea
 
-from orchestrator.tui.actions import SLASH
+from orchestrator.client.slash import COMMANDS
 
 
 def completions(text: str) -> list[str]:
-    return [name for name in SLASH if text.startswith("/") and name.startswith(text[1:].lower())]
+    return [name for name in COMMANDS if text.startswith("/") and name.startswith(text[1:].lower())]
 
 
 class Composer(TextArea):
