@@ -33,11 +33,10 @@ class CallInfo:
     read: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
     only_reads: bool = False
-    """Whether the tool's job is to return a file's contents."""
+    """Whether the tool returns a file."""
     todos: tuple[str, ...] | None = None
     """The items with their status, if the call wrote a whole list of todos."""
     fields: Mapping[str, object] = field(default_factory=dict)
-    """The arguments, with keys normalised by `normalise_keys`."""
     command: str = ""
     script: shell.ShellEffects = field(default_factory=shell.ShellEffects)
 
@@ -84,7 +83,7 @@ def action(call: Call) -> CallInfo:
 
 
 def normalise_keys(value: object) -> dict[str, object]:
-    """Returns an object with its keys in lower case and without separators: `old_text` becomes `oldtext`."""
+    """Lower-cases an object's keys and removes separators: `old_text` becomes `oldtext`."""
     given = value if isinstance(value, dict) else {}
     return {re.sub(r"[_-]", "", key).lower(): part for key, part in given.items()}
 

@@ -14,7 +14,7 @@ from orchestrator.context.view import Replacement, Rewrite, rewritten
 from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
 
 VERBOSE = 3000
-"""The most characters of a tool's output that are kept."""
+"""The most characters of output that are kept."""
 VERBOSE_FILE = 24_000
 """A higher limit for the latest read of a file, so that the next agent need not read it again."""
 

@@ -31,7 +31,7 @@ def allowance(context: Context, calls: int, max_tool_result_tokens: int) -> int 
 
 
 def clip(text: str, limit: int, handle: str) -> str:
-    """Truncates text to `limit` characters, keeping the head, the error lines and the tail."""
+    """Truncates text to at most `limit` characters."""
     if len(text) <= limit:
         return text
     marker = f"\n[... truncated: {len(text):,} characters in all; recall {handle} has them ...]\n"
@@ -62,7 +62,6 @@ def clip(text: str, limit: int, handle: str) -> str:
 
 
 def clip_tokens(text: str, tokens: int, handle: str, count: Callable[[str], int]) -> str:
-    """Like `clip`, with the limit in tokens."""
     limit = min(len(text), max(tokens, 0) * 12)
     while True:
         shorter = clip(text, limit, handle)

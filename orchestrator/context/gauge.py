@@ -47,7 +47,7 @@ class Gauge:
     """The size above which the context is compacted."""
     state: State
     categories: dict[str, int]
-    """Tokens by category. They add up to `tokens`."""
+    """They add up to `tokens`."""
     basis: str
     """A sentence that says how the figure was obtained."""
 
@@ -83,7 +83,6 @@ def rough(context: Context) -> int:
 
 
 def must_compact(context: Context) -> bool:
-    """Returns whether the context must be compacted before the next call."""
     if exceeds_request_limit(sizes.view_bulk(context.view) + sizes.prompt_bulk(context.prompt)):
         return True
     limit = trigger(context)
@@ -95,7 +94,7 @@ def must_compact(context: Context) -> bool:
 
 
 def will_compact_soon(context: Context, steps: int) -> bool:
-    """Returns whether the trigger will be crossed within `steps` steps, if they are like the latest ones."""
+    """Assumes that the next `steps` steps will be like the latest ones."""
     limit = trigger(context)
     if limit is None:
         return False
@@ -113,7 +112,7 @@ def will_compact_soon(context: Context, steps: int) -> bool:
 
 
 def exceeds_request_limit(bulk: Bulk, share: float = 1.0) -> bool:
-    """Returns whether this exceeds `share` of a request's byte or image limit, whatever the window."""
+    """Checks against `share` of a request's byte and image limits, whatever the window."""
     sent = bulk.text_bytes + bulk.image_bytes * 4 / 3
     return sent > REQUEST_BYTES * share or bulk.images > REQUEST_IMAGES * share
 
@@ -139,7 +138,6 @@ def after(context: Context, rewrite: Rewrite) -> Context:
 
 
 def with_sizes(context: Context, rewrite: Rewrite) -> Rewrite:
-    """Returns the rewrite with the context's rough size before and after it."""
     sized = {"tokens_before": rough(context), "tokens_after": rough(after(context, rewrite))}
     return rewrite.model_copy(update=sized)
 
@@ -193,7 +191,7 @@ def calibration(context: Context, tokenizer: Tokenizer | None = None) -> float:
 
 
 def _has_thinking(reading: TokenCount) -> bool:
-    """Returns whether the reply to the counted request has thinking, whose size only the provider knows."""
+    """Checks the reply to the counted request. Only the provider knows the size of thinking."""
     reply = reading.entries[reading.count].item if reading.count < len(reading.entries) else None
     thinking = isinstance(reply, Reply) and any(isinstance(block, Thinking) for block in reply.blocks)
     return thinking and reading.usage.output > 0

@@ -52,7 +52,7 @@ def from_bytes(data: bytes) -> int:
 
 
 def estimate_tokens(text: str) -> int:
-    """Estimates tokens without a vocabulary, so the result is the same on every machine."""
+    """The result is the same on every machine."""
     return from_bytes(utf8(text))
 
 

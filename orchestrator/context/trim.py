@@ -39,7 +39,7 @@ def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: 
 
 
 def trimmed_arguments(ref: Ref) -> str:
-    """Returns the placeholder for a call's trimmed arguments. Providers require a JSON object."""
+    """Providers require a JSON object as a call's arguments."""
     return f'{{"trimmed": "recall {handle(ref)}"}}'
 
 

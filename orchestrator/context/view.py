@@ -23,8 +23,6 @@ class TokenCount:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """The input of the gauge, trimming and compaction."""
-
     view: Sequence[Entry]
     """What the model would see now. The list is append-only; a rewrite makes a new one."""
     history: Sequence[Entry]
@@ -82,7 +80,7 @@ class Rewrite(Record):
 
 
 def without_thinking(entries: Iterable[Entry]) -> list[Entry]:
-    """Drops thinking blocks, whose signatures are valid only after the original prefix."""
+    """Thinking blocks are signed, and valid only after their original prefix."""
     view = []
     for entry in entries:
         item = entry.item

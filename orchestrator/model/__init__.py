@@ -1,1 +1,1 @@
-"""The nouns that every layer shares. Pure."""
+"""This package defines the data types and interfaces that every layer shares. It does no I/O."""

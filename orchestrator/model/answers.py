@@ -1,4 +1,4 @@
-"""What the runner asks of a model API."""
+"""Defines the outcomes of a model call: streamed text, an answer or a failure."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -7,7 +7,7 @@ from orchestrator.model.items import Entry, Reply, Usage
 from orchestrator.model.record import Record
 
 Stop = Literal["end", "tools", "length", "pause", "refusal", "schema", "window"]
-"""`length`: cut by max_tokens. `pause`: call again to go on. `window`: the context filled in mid-reply."""
+"""`length`: cut by max_tokens. `pause`: call again to continue. `window`: the context filled mid-reply."""
 
 FailureKind = Literal[
     "overflow",
@@ -22,13 +22,13 @@ FailureKind = Literal[
     "invalid",
     "lost",
 ]
-"""`thinking`: a signature was refused. `item`: an image or a result was. `refusal`: the model or a filter
-would not go on. `empty`: the reply held nothing. `spend_limit`: the account may spend no more. `lost`: the
-call was open at an interrupt or crash."""
+"""`thinking`: a signature was rejected. `item`: an image or a result was. `refusal`: the model or a filter
+declined. `empty`: the reply was blank. `spend_limit`: the account is out of credit. `lost`: an interrupt or
+crash ended the call."""
 
 
 class Piece(NamedTuple):
-    """For watchers, while a call is open. A `notice` is Segue's own word, such as that it stalls."""
+    """Streamed text of a call in progress. A `notice` comes from Segue, such as a stall warning."""
 
     text: str
     kind: Literal["text", "thinking", "notice"] = "text"
@@ -42,20 +42,20 @@ class Answer(Record):
     stop: Stop
     usage: Usage | None = None
     detail: str = ""
-    """What the provider said of why it stopped."""
+    """The provider's explanation of why it stopped."""
 
 
 class Failure(Record):
     kind: FailureKind
     message: str
     refused: bool = False
-    """The server certainly did no billable work: it answered with an error status, or was never reached."""
+    """Whether the call was certainly not billed: it got an error status, or never reached the server."""
     usage: Usage | None = None
     retry_after: float | None = None
     window: int | None = None
     """The limit that an overflow message named."""
     unreached: bool = False
-    """No connection could be made."""
+    """Whether connecting failed."""
     images: tuple[str, ...] = ()
     """The blobs of the images that were refused, if the server said which."""
     results: tuple[str, ...] = ()
@@ -63,6 +63,6 @@ class Failure(Record):
 
 
 class Encoder(Protocol):
-    """Turns views into request bodies for one frozen prompt. A view that only grew costs what it added."""
+    """Encodes request bodies for one fixed prompt. If the view only grew, only new entries are encoded."""
 
     def encode(self, view: Sequence[Entry]) -> bytes: ...

@@ -1,4 +1,4 @@
-"""What happened to the files in a session's directory."""
+"""Defines the record of how files changed between two checkpoints."""
 
 import stat
 from collections.abc import Mapping
@@ -17,13 +17,13 @@ class Version(NamedTuple):
     mode: int
     """The file's type and permissions, as `stat` gives them."""
     object: str = ""
-    """Git's name for its content or for a link's target. For a ref, its value."""
+    """Git's hash of its content or link target. For a ref, its value."""
     omitted: Omission = ""
-    """Why its content was not recorded. A folder is omitted with all that it holds."""
+    """Why its content was not recorded. A folder is omitted with all its contents."""
     identity: str = ""
-    """If it was omitted: the same after a rename, and different for any other file."""
+    """For an omitted file: an id that survives a rename."""
     signature: str = ""
-    """If it was omitted: changes when its content does."""
+    """For an omitted file: changes when its content does."""
 
     @property
     def regular(self) -> bool:
@@ -39,16 +39,16 @@ FOLDER = Version(stat.S_IFDIR)
 
 
 class Change(NamedTuple):
-    """None: there was no such file. If both sides are equal, other changes depend on its staying so."""
+    """None means no such file. Equal sides mean that other changes need the file to stay unchanged."""
 
     old: Version | None
     new: Version | None
     repository: str = ""
     """The git folder that it is in, such as `.git/`."""
     ignored: bool = False
-    """By git."""
+    """Whether git ignores it."""
     foreign: bool = False
-    """Its new content came from somewhere that was not recorded, so this may be the only copy."""
+    """Whether its new content has no recorded source, so that this may be the only copy."""
 
     @property
     def kind(self) -> Literal["added", "modified", "deleted"]:
@@ -64,7 +64,7 @@ class Change(NamedTuple):
 
 
 Changes = Mapping[str, Change]
-"""By path from the directory. A folder's path ends in a slash."""
+"""Keyed by relative path. A folder's path ends in a slash."""
 
 Miss = Literal[
     "lost", "dependencies", "only_copy", "blocked", "changed", "in_use", "other_session", "background"
@@ -73,7 +73,7 @@ Miss = Literal[
 
 
 def files_in(changes: Changes) -> list[str]:
-    """The paths that a person would list: no git internals, and a folder only if it stands for its files."""
+    """Lists the paths to show: no git internals, and a folder only if its files were omitted."""
     return sorted(
         path
         for path, change in changes.items()
@@ -82,7 +82,7 @@ def files_in(changes: Changes) -> list[str]:
 
 
 def ref_name(path: str, inside: str) -> str:
-    """A ref as a person would say it. `inside` is its git folder."""
+    """Returns a readable name, such as `branch main`. `inside` is the ref's git folder."""
     name = path.removeprefix(inside)
     for prefix, word in (("refs/heads/", "branch "), ("refs/tags/", "tag "), ("refs/stash", "the stash")):
         name = word + name.removeprefix(prefix) if name.startswith(prefix) else name
@@ -90,7 +90,7 @@ def ref_name(path: str, inside: str) -> str:
 
 
 def is_under(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or inside it. Either may end in a slash."""
+    """Also true for `folder` itself. Either may end in a slash."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 

@@ -1,6 +1,6 @@
-"""Finds credentials in text.
+"""Finds and redacts credentials in text.
 
-Every pattern starts at a fixed word or a word's edge and never backtracks, so the time is linear in the text.
+Every pattern starts at a fixed word or a word boundary and never backtracks, so it runs in linear time.
 """
 
 import re
@@ -10,7 +10,7 @@ from itertools import chain
 MARK = "[REDACTED]"
 KEY_MARK = "[API key removed]"
 SHORTEST = 6
-"""Local servers take keys such as `none`, which would blot out ordinary words."""
+"""Local servers accept keys such as `none`, which would redact ordinary words."""
 
 # In JSON that is quoted as text, a key may follow the two characters of an escaped line break.
 _EDGE = r"(?:(?<![\w-])|(?<=\\[nrt]))"
@@ -38,7 +38,7 @@ _PATTERNS = [
         r"\bBearer ((?=[\w.~+/=-]{0,40}\d)[\w.~+/=-]{16,}+)",
     )
 ]
-# A key that was cut off has no end line, and then everything that looks like its body goes.
+# A truncated key has no end line, so everything that looks like its body is matched.
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:((?:[^-]++|-(?!----))++)-----END |((?:(?:\s|\\[nr])++(?:\d{1,6}+[\t→:])?+[\w+/=]{16,}+)++))"
@@ -56,7 +56,7 @@ _NOT_PASSWORDS = ("string", "password", "undefined", "required", "optional", "bo
 
 
 _TOKEN = _PATTERNS[0]
-# Looking for these is many times quicker than the patterns, and most texts have none.
+# Searching for these is much faster than the patterns, and most texts have none.
 _OPENINGS = (
     *("sk-", "k_live_", "k_test_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "_pat", "hf_", "npm_", "gsk_"),
     *("whsec_", "dop_v1", "shpat_", "glpat", "xox", "xapp", "xai", "pypi", "GOCSPX", "AKIA", "ASIA", "AIza"),
@@ -77,19 +77,19 @@ FOLDERS = (
 
 
 def secret_mark(name: str) -> str:
-    """What stands for the value of a variable."""
+    """Returns the placeholder for a variable's value."""
     return f"[secret {re.sub(r'[^A-Za-z0-9_.-]', '_', name)} removed]"
 
 
 def new_mark(old: str, new: str) -> str | None:
-    """A mark that an edit from `old` to `new` would write in place of a secret."""
+    """Returns a placeholder that an edit from `old` to `new` would write over a secret."""
     marks = _SECRET_MARK.findall(new)
     marks += [MARK] if MARK in new and redacted(old, thorough=True) != old else []
     return next((mark for mark in dict.fromkeys(marks) if new.count(mark) > old.count(mark)), None)
 
 
 def redacted(text: str, *, thorough: bool = False) -> str:
-    """Without vendors' tokens and private keys. `thorough` also takes what only its name marks as secret."""
+    """Redacts vendors' tokens and private keys. `thorough` adds values whose names suggest a secret."""
     if not (thorough or any(opening in text for opening in _OPENINGS)):
         return text
     spans = (
@@ -120,7 +120,7 @@ def found(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _is_prefix(value: str) -> bool:
-    """Manuals show how a key begins, and then three dots."""
+    """Detects an example in a manual: the start of a key, then three dots."""
     return len(value) <= 12 and value.endswith("...")
 
 
@@ -129,13 +129,13 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if name.lower().startswith("pass"):
         return value.lower() not in _NOT_PASSWORDS and not value.startswith(" ")
-    # Programs say `token` of many things, but a credential has no spaces and is seldom a plain word.
+    # Code calls many things `token`, but a credential has no spaces and is seldom a plain word.
     plain_word = not re.search(r"\d", value) and len(value) < 20 and not name.isupper()
     return len(value) >= 8 and " " not in value and not plain_word
 
 
 def _is_code(name: str, sign: str, value: str) -> bool:
-    """Whether an unquoted value is an expression, as in `token = self.token`, and not a setting."""
+    """Tells an unquoted expression, as in `token = self.token`, from a setting."""
     if _CODE.match(value):
         return True
     setting = sign == "=" if name.isupper() else False

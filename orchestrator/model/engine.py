@@ -1,4 +1,4 @@
-"""What verbs need of the engine, whether it is a process of its own or a thread of the caller."""
+"""Defines the interface through which verbs use the engine, and the status that it reports."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from eventstore.records import Envelope, ListingRow, Stored
 from orchestrator.model.record import Record
 
 ATTENTION = "attention"
-"""Watched like a stream, it changes when any session comes to need a user or a user's program."""
+"""A pseudo-stream that changes when any session starts waiting for a user or a user's program."""
 
 
 class Delta(NamedTuple):
@@ -26,7 +26,7 @@ THINKING, STALLED = ":thinking", ":stalled"
 
 
 class Erase(NamedTuple):
-    """Deletes sessions for good. The one that was asked for comes first."""
+    """Deletes sessions permanently. The requested one comes first."""
 
     sessions: Sequence[str]
     home: Path
@@ -34,11 +34,11 @@ class Erase(NamedTuple):
 
 
 class Relist(NamedTuple):
-    """Makes the listing again from the log, and counts its rows."""
+    """Rebuilds the listing from the log, and counts its rows."""
 
 
 class Arrival(NamedTuple):
-    """A session from a bundle, as it is to be stored. Its last event is the one that disarms it."""
+    """A session from a bundle, ready to store. Its last event disables its agent and pending work."""
 
     session: str
     events: Sequence[Stored]
@@ -55,7 +55,7 @@ class Install(NamedTuple):
 
 
 Job = Erase | Relist | Install
-"""Work that needs the writer itself. Doing one twice does no harm."""
+"""A maintenance job that needs the store's writer. Each is idempotent."""
 
 NodeState = Literal["joining", "ready", "silent", "refused"]
 
@@ -92,7 +92,7 @@ class SharingEngine(Record):
 
     name: str
     streams: int
-    """The sessions and batches that it has work for."""
+    """The number of sessions and batches that it has work for."""
 
 
 class EngineStatus(Record):
@@ -108,17 +108,17 @@ class EngineStatus(Record):
     problem: str | None = None
     warning: str | None = None
     name: str | None = None
-    """Among `engines`."""
+    """This engine's name in `engines`."""
     database: str | None = None
     """The PostgreSQL database that holds the log, without its password."""
     engines: tuple[SharingEngine, ...] = ()
 
 
 class Watch(Protocol):
-    """Live text and signs of change for some streams. The log stays the truth: these are only hints."""
+    """Delivers live text and change notifications for some streams. They are hints: rely on the log."""
 
     problem: str | None
-    """Why the engine can write nothing at present, as of the last poll."""
+    """Why the engine could not write, as of the last poll."""
 
     def poll(self, timeout: float) -> list[Delta]:
         """Returns early when text comes, a watched stream commits, or the engine comes or goes."""
@@ -131,7 +131,7 @@ class Watch(Protocol):
 
 
 class Engine(Protocol):
-    """Threads can share one. `send`, `resume`, `maintain` and `up` start the engine if they must."""
+    """It is thread-safe. `send`, `resume`, `maintain` and `up` start the engine if needed."""
 
     def send(
         self,
@@ -143,22 +143,22 @@ class Engine(Protocol):
     ) -> None:
         """Returns once the commands are on disk. The blobs belong to the first command's stream.
 
-        `env` replaces the environment of the commands' streams. `fallback_env` serves only those for which
-        the engine has none, neither their own nor an ancestor's.
+        `env` replaces the environment of the commands' streams. `fallback_env` is used only for streams that
+        have none, of their own or from an ancestor.
         """
 
     def resume(self, stream: str, env: Mapping[str, str]) -> None:
-        """Replaces a stream's environment, and wakes the stream if it owes work."""
+        """Replaces a stream's environment, and wakes the stream if it has pending work."""
 
     def maintain(self, job: Job) -> int:
-        """Does a job between commits, and returns its count. It is done again if the engine dies in it."""
+        """Runs a job between commits and returns its count. It is retried if the engine dies."""
 
     def watch(self, streams: Iterable[str]) -> Watch: ...
 
     def running(self) -> bool: ...
 
     def stopped(self) -> bool:
-        """Whether `down` came after the last start. Those who only wait must not undo that."""
+        """Whether `down` came after the last start. Callers that only wait must not restart it."""
 
     def status(self) -> EngineStatus: ...
 
@@ -166,4 +166,4 @@ class Engine(Protocol):
         """Returns when a session could start at once."""
 
     def down(self) -> None:
-        """Returns when the engine is gone. Interrupted work goes on at its next start."""
+        """Returns when the engine has exited. Interrupted work resumes at its next start."""

@@ -1,4 +1,4 @@
-"""Errors that reach users as a message, never as a traceback."""
+"""Defines the errors that users see as a message, never as a traceback."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -42,18 +42,18 @@ Action = Literal[
 
 @dataclass(frozen=True)
 class Remedy:
-    """Something to do that each front end offers in its own way. Events store these too."""
+    """A suggested fix, which each front end words in its own way. Events store these too."""
 
     action: Action
     subject: str = ""
-    """The session, the request or the field of a verb to do it to."""
+    """The session, request or verb field that the action applies to."""
 
 
 class SegueError(Exception):
     """The work failed.
 
-    `reason` names the cause, and no command, flag or key. `remedy` is a `Remedy`, or a sentence that holds in
-    every front end.
+    `reason` gives the cause without naming a command, flag or key. `remedy` is a `Remedy`, or a sentence that
+    suits every front end.
     """
 
     code: Code = "failed"
@@ -68,7 +68,7 @@ class SegueError(Exception):
 
 
 class Stopped(SegueError):
-    """The work is stopped, and goes on once the user supplies something."""
+    """The work is paused until the user supplies something."""
 
     code: Code = "stopped"
     exit_code = 3

@@ -1,4 +1,4 @@
-"""Python's garbage collector, kept out of work that makes many objects and little garbage."""
+"""Pauses Python's garbage collector during work that creates many objects and little garbage."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """The collector would double the time of a fold, and add a fifth to that of a large import."""
+    """The collector would double the time of a replay, and add a fifth to that of a large import."""
     enabled = gc.isenabled()
     gc.disable()
     try:

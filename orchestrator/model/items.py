@@ -1,4 +1,4 @@
-"""What a conversation is made of, in no provider's terms."""
+"""Defines the provider-independent parts of a conversation: messages, replies, tool calls and results."""
 
 import base64
 import hashlib
@@ -59,7 +59,7 @@ class Message(Record):
 
     @property
     def framed(self) -> str:
-        """The text as a model gets it: anything but the user's own words says where it came from."""
+        """The text as the model sees it, labelled with its origin unless the user wrote it."""
         return _FRAMES[self.origin] + self.text
 
 
@@ -85,7 +85,7 @@ class Call(Record):
 
 
 class Reply(Record):
-    # No block fits two of these, so the first that fits is the one, and replay need not try the rest.
+    # No block matches two of these, so validation can stop at the first match.
     blocks: tuple[Annotated[Text | Call | Thinking, Field(union_mode="left_to_right")], ...]
 
     @property
@@ -106,9 +106,9 @@ class Result(Record):
     full: str | None = None
     """The blob with the whole output, when `text` is a clipped form of it."""
     seen: tuple[tuple[str, str], ...] = ()
-    """The real path and the digest of each file, as the agent knows it from this call."""
+    """The real path and digest of each file that this call showed the agent."""
     denied: bool = False
-    """The user, a rule or a hook kept the call from running. To the model it is an error like any other."""
+    """Whether the user, a rule or a hook blocked the call. The model sees an ordinary error."""
 
     @property
     def verdict(self) -> Literal["done", "failed", "denied"]:
@@ -118,15 +118,15 @@ class Result(Record):
 Item = Message | Reply | Result
 
 CLEARED = "[This result was cleared from the context.]"
-"""Stands for a result that another tool had cleared before its transcript was imported."""
+"""Replaces a result that another tool had cleared before its transcript was imported."""
 
 Ref = str
-"""`stream:seq` of the event that brought an item. A shortened item keeps the ref of its original."""
+"""`stream:seq` of the event that added an item. A shortened item keeps its original's ref."""
 
 
 @dataclass(frozen=True, slots=True)
 class Bulk:
-    """What can be said of a size from bytes alone."""
+    """A size estimated from bytes, without a tokenizer."""
 
     tokens: int = 0
     text_bytes: int = 0
@@ -153,11 +153,11 @@ class Entry:
     bulk: "Bulk | None" = field(default=None, compare=False, repr=False)
     """The same without a tokenizer."""
     running: "tuple[Sequence[Entry], Bulk] | None" = field(default=None, compare=False, repr=False)
-    """A view that this entry once ended, with its bulk up to here, so that a step costs what it adds."""
+    """A view that once ended at this entry, and its bulk so far: a cached running total."""
 
 
 def handle(ref: Ref) -> str:
-    """The short form of a ref that markers carry and `recall` takes."""
+    """Returns the short form of a ref, which markers show and `recall` takes."""
     stream, _, seq = ref.partition(":")
     return f"{stream[:6]}:{seq}"
 
@@ -189,7 +189,7 @@ class PromptFile(Record):
 
 
 class ModelFacts(Record):
-    """A model with what could be learned about it. Unknown is None, never zero."""
+    """A model's limits and price. Unknown is None, never zero."""
 
     model: Model
     max_tokens: int

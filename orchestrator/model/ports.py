@@ -1,4 +1,4 @@
-"""What a running stream needs from the processes around it. `actors` provides both, over Ray."""
+"""Defines the interfaces through which a running session reaches the store and its host process."""
 
 from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from orchestrator.model.team import Model
 
 
 class Ticket(NamedTuple):
-    """Asks for a turn to make one request to an endpoint."""
+    """Reserves a slot under an endpoint's rate limit for one request."""
 
     endpoint: str
     per_minute: float | None
@@ -18,15 +18,15 @@ class Ticket(NamedTuple):
 
 class Committed(NamedTuple):
     arrived: Sequence[Queued]
-    """Letters that came after `Commit.seen`."""
+    """Commands that came after `Commit.seen`."""
     delays: Sequence[float]
     """Seconds to wait before each ticket's request."""
     watched: bool
-    """Someone wants this stream's text as it is written."""
+    """Whether anyone is watching this stream's live text."""
 
 
 class Store(Protocol):
-    """The log, wherever it is. A write waits while the disk is full, and raises `Stale` for a zombie."""
+    """A write waits while the disk is full, and raises `Stale` if another process took the stream over."""
 
     async def activate(self, stream: str, known: bytes | None = None) -> Activation: ...
 
@@ -39,14 +39,14 @@ class Store(Protocol):
     ) -> Refusal | None: ...
 
     async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[Stored]]:
-        """The stream's events up to `upto`, and those of every stream that it refers to."""
+        """Returns the stream's events up to `upto`, and those of every stream that it refers to."""
 
     async def blob(self, name: str) -> bytes: ...
 
     async def topic(self, name: str) -> Sequence[Stored]: ...
 
     async def slow(self, endpoint: str, seconds: float) -> None:
-        """Holds back every session's next request to an endpoint that answered 429."""
+        """Delays every session's next request to an endpoint that answered 429."""
 
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         """Passes streaming text to viewers, without waiting. It is not stored."""
@@ -65,10 +65,10 @@ class Host(Protocol):
 
     @property
     def scratch(self) -> Path:
-        """A private directory on this node, under which each session may keep a directory of its own."""
+        """A private directory on this node, in which each session may have a subdirectory."""
 
     def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Answer | Failure]]:
-        """Makes the calls in parallel elsewhere. Each ends on its own; a dead worker is a `lost` failure."""
+        """Makes the calls in parallel on other workers. A dead worker gives a `lost` failure."""
 
     def expect_scatter(self) -> None:
         """A hint that a context is large enough for `scatter` to be needed soon."""

@@ -1,4 +1,4 @@
-"""The base of everything that is stored in the log."""
+"""Defines `Record`, the base class of everything stored in the log, and its versioned encoding."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -11,10 +11,10 @@ from eventstore.records import Envelope
 
 
 class Record(BaseModel):
-    """Frozen data that outlives releases.
+    """Immutable data that later releases must be able to read.
 
-    Fields that equal their default are not stored, so a released default never changes and a new field
-    needs one. JSON from outside is held as text, because msgpack cannot carry every JSON value.
+    Fields that equal their default are not stored, so a released default never changes and a new field needs
+    one. JSON from outside is held as text, because msgpack cannot carry every JSON value.
     """
 
     # Schemas are built on first use, so a command pays only for the records that it touches.
@@ -24,7 +24,7 @@ class Record(BaseModel):
 R = TypeVar("R", bound=Record)
 
 SIGNATURE = "token"
-"""Stored beside the fields of a command that came with a network token, and of the events it caused."""
+"""The extra field that names the access token behind a command and the events that it caused."""
 
 
 def signed(body: bytes, token: str) -> bytes:
@@ -41,10 +41,10 @@ Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Catalogue(Generic[R]):
-    """The names under which one kind of stream stores its records. No class path is ever stored."""
+    """Maps a stream's record classes to their stored names. No class path is ever stored."""
 
     def __init__(self, upcasters: Mapping[str, Sequence[Upcaster]] = {}, /, **kinds: type[R]) -> None:
-        """A kind starts at version 1, and each of its upcasters adds one. What is stored never changes."""
+        """A kind starts at version 1, and each upcaster adds one. Stored data is never rewritten."""
         self.kinds = kinds
         self._upcasters = {name: upcasters.get(name, ()) for name in kinds}
         self._names = {kind: name for name, kind in kinds.items()}
@@ -60,7 +60,7 @@ class Catalogue(Generic[R]):
         steps = self._upcasters.get(name)
         if steps is None or version > len(steps) + 1:
             raise _too_new(f"`{name}` version {version}")
-        # `model_validate` is this call, behind checks of its options that a long replay would feel.
+        # This is `model_validate` without its option checks, which would slow a long replay.
         validate: Callable[..., R] = self.kinds[name].__pydantic_validator__.validate_python
         try:
             fields = unpack(body)

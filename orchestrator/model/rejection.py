@@ -1,4 +1,4 @@
-"""The outcome of a command that a stream rejected. It waits on disk until its sender reads it."""
+"""Stores a rejected command's error as its outcome, and restores it for the sender."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -13,7 +13,7 @@ def rejected(error: BadInput) -> dict[str, object]:
 
 
 def rejection(outcome: Mapping[str, Any]) -> BadInput | None:
-    """The error again, if the command was rejected. Format 1 stored only its text."""
+    """Returns the error if the command was rejected. Format 1 stored only its text."""
     if "error" not in outcome:
         return None
     remedy = outcome.get("remedy")

@@ -1,4 +1,4 @@
-"""An agent file with every reference resolved.
+"""Defines a loaded agent file (`Team`): its agents, models, toolsets, hooks and budgets, fully resolved.
 
 A session stores its `Team`, so it resumes on any node and after the file has changed. Nothing here holds a
 secret: keys are named by variable, and `${env.X}` stays unexpanded until it is used.
@@ -58,7 +58,7 @@ class Price(Record):
 
 
 class Cloud(Record):
-    """A platform with its own way to sign a request, which its vendor's SDK knows."""
+    """A cloud platform whose requests are signed by its vendor's SDK."""
 
     kind: CloudKind
     settings: tuple[tuple[str, str], ...] = ()
@@ -73,7 +73,7 @@ class Model(Record):
     model: str
     base_url: str | None = None
     token_key: str | None = None
-    """The variable that holds the key, or None for a server that wants no key."""
+    """The variable that holds the key, or None if the server needs none."""
     context_size: int | None = None
     max_tokens: int | None = None
     price: Price | None = None
@@ -95,9 +95,9 @@ class Model(Record):
     """The variables with secrets for `headers` and `cloud`."""
     task_budget: int | None = None
     images: bool = True
-    """Whether it can look at images."""
+    """Whether it accepts images."""
     stall_timeout: float = 600
-    """Seconds of silence after which a call is given up. A local server may read a prompt for minutes."""
+    """The timeout in seconds for a silent server. A local one may read a prompt for minutes."""
     gateway: bool = False
     """`base_url` leads to the vendor's own model, even if it is on this machine."""
 
@@ -107,12 +107,12 @@ class Model(Record):
 
     @property
     def external(self) -> bool:
-        """Whether it is a whole agent: it has its own tools and context, and says its cost afterwards."""
+        """Whether it is a whole agent, which has its own tools and context and reports its cost."""
         return bool(self.command)
 
     @property
     def hosted(self) -> bool:
-        """A server that wants no credentials is somebody's own: its model shares only a name with others."""
+        """A server without credentials is self-hosted: its model may share only a name with others."""
         return bool(self.token_key or self.cloud)
 
     @property
@@ -155,17 +155,17 @@ class OAuthClient(Record):
     scopes: tuple[str, ...] = ()
     callback_port: int = 0
     redirect_url: str | None = None
-    """Where the browser is sent, if that leads back to the port by way of another site."""
+    """Where the browser is sent, if the callback goes through another site."""
 
 
 class Lifecycle(Record):
-    """How an MCP server is started, and started again. Times are in seconds."""
+    """How an MCP server is started and restarted. Times are in seconds."""
 
     required: bool = False
     startup_timeout: float | None = None
     call_timeout: float | None = None
     max_restarts: int = -1
-    """In a row, without a call that worked. Below 0, there is no limit."""
+    """Consecutive restarts without a successful call. Negative means no limit."""
     first_wait: float = 0
     longest_wait: float = 32
     multiplier: float = 2
@@ -194,7 +194,7 @@ class Toolset(Record):
     transport: Literal["streamable", "sse"] = "streamable"
     headers: dict[str, str] = {}
     options_json: str = "{}"
-    """The settings that only its own type knows."""
+    """The settings specific to its type."""
     readonly: bool = False
     """Offer only the tools that change nothing."""
     allow_list: tuple[str, ...] = ()
@@ -204,7 +204,7 @@ class Toolset(Record):
     oauth: OAuthClient | None = None
     lifecycle: Lifecycle = Lifecycle()
     origin: tuple[str | int, ...] = ()
-    """If values were withheld from the log: the file that has them, then the keys that lead here."""
+    """If values were withheld from the log: their file, then the key path within it."""
     working_dir: str | None = None
     """Where an MCP server runs, or where a relative `path` starts."""
 
@@ -233,7 +233,7 @@ class Budget(Record):
     """Seconds."""
 
     def changed(self, given: "Budget") -> "Budget":
-        """With the limits that are given in place of its own."""
+        """Returns a copy with the limits that `given` sets."""
         return self.model_copy(update=given.model_dump(exclude_none=True))
 
 
@@ -251,7 +251,7 @@ class OutputSchema(Record):
     description: str = ""
     strict: bool = False
     by_program: bool = False
-    """The program that defined the agent has rules that the schema cannot say, so it does the checking."""
+    """Whether the program that defined the agent validates the output, with rules beyond the schema."""
 
 
 class Agent(Record):
@@ -275,7 +275,7 @@ class Agent(Record):
     """Further rules for this agent and everything below it."""
     hooks: tuple[Hook, ...] = ()
     redaction: Literal["off", "results", "all"] = "off"
-    """`results`: vendors' tokens, in what tools give. `all`: any credential, in prompts and calls too."""
+    """`results`: vendors' tokens in tool results. `all`: any credential, in prompts and calls too."""
     commands: tuple[SlashCommand, ...] = ()
     output: OutputSchema | None = None
     welcome_message: str = ""

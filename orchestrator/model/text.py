@@ -1,10 +1,10 @@
-"""Text that is safe to print, and figures as every screen shows them."""
+"""Makes text safe to print, and formats costs, token counts and call arguments for display."""
 
 import json
 import re
 
 _COLOURING = re.compile(r"\x1b\[[0-9;]{0,40}[mK]|\r(?=\n)")
-# Controls, the marks that reverse a line's direction, and halves of surrogate pairs.
+# Control characters, bidirectional overrides and surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -27,7 +27,7 @@ def fix_surrogates(text: str) -> str:
 
 
 def visible(text: str) -> str:
-    """Control characters become their pictures, so that printed text cannot drive a terminal."""
+    """Replaces control characters with symbols, so that printed text cannot control a terminal."""
     plain = _COLOURING.sub("", text)
     return _UNSAFE.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", plain)
 
@@ -38,7 +38,7 @@ def one_line(text: str, width: int) -> str:
 
 
 def brief(arguments: str, width: int) -> str:
-    """A call's arguments on one line."""
+    """Formats a call's arguments on one line."""
     try:
         given = json.loads(arguments)
         line = " ".join(f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in given.items())
@@ -58,7 +58,7 @@ def count(tokens: int) -> str:
 
 
 def fill(tokens: int, window: int | None, compacting: bool = False) -> str:
-    """The gauge in a few characters."""
+    """Formats the context gauge, such as `12k/200k 6%`."""
     share = "compacting…" if compacting else f"{tokens / window:.0%}" if window else ""
     return f"{count(tokens)}/{count(window) if window else '?'} {share}".strip()
 
@@ -78,6 +78,6 @@ _ATTACHED = re.compile(r'\n\n(?:<attached file=|\[Attached image )"((?:[^"\\\n]|
 
 
 def as_typed(message: str) -> tuple[str, list[str]]:
-    """A message without its attachments, and their names."""
+    """Returns a message without its attachments, and their names."""
     typed, *rest = _ATTACHED.split(message)
     return typed, rest[::2]

@@ -1,4 +1,4 @@
-"""What the runner asks of tools, and what it gives them."""
+"""Defines tools, their results and permission decisions, and the interface of the sandbox."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -40,28 +40,28 @@ class Supervised(Protocol):
 
 
 class Sandbox(Protocol):
-    """Paths have their links resolved."""
+    """All paths have their symbolic links resolved."""
 
     @property
     def limits(self) -> str:
-        """What the model is told of it."""
+        """The description that the model is given."""
 
     def guarding(self) -> AbstractAsyncContextManager[None]:
-        """Goes around whatever may write."""
+        """Must enclose anything that may write."""
 
     def supervise(self, job: Supervised) -> None:
         """Guards git and forwards ports for as long as a background job runs."""
 
     def news(self, output: str = "") -> list[str]:
-        """What it has refused, disabled or opened since it was last asked."""
+        """Returns what it has refused, disabled or opened since the last call."""
 
     async def wrap(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, job: bool = False
     ) -> tuple[Sequence[str], Mapping[str, str]]:
-        """The command line and the environment that run `argv` confined."""
+        """Returns the command line and environment that run `argv` in the sandbox."""
 
     def real(self, path: Path) -> Path:
-        """Where a file is that commands know by this path."""
+        """Maps a path inside the sandbox to the path outside it."""
 
     def readable(self, path: Path) -> bool: ...
 
@@ -74,7 +74,7 @@ class Place:
 
     session: str
     root: str
-    """The session at the top of this one's tree."""
+    """The root session of this one's tree."""
     cwd: Path
     env: Mapping[str, str]
     """The caller's environment without API keys."""
@@ -84,9 +84,9 @@ class Place:
     """Every note written in a scope, oldest first."""
     sandbox: Sandbox | None = None
     seen: Callable[[str], str | None] = lambda path: None
-    """What the session's outputs last said of a file in their `seen`."""
+    """Returns a file's latest digest from the session's `Output.seen`."""
     logins: Path | None = None
-    """The folder with the tokens of MCP servers that the user has signed in to."""
+    """The folder with the user's OAuth tokens for MCP servers."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Output:
     add_tools: tuple[str, ...] = ()
     """Deferred tools to offer from the next request on."""
     seen: Mapping[str, str] = field(default_factory=dict)
-    """By real path, the digest of each file as the agent now knows it."""
+    """The digest of each file that the agent was shown, by real path."""
 
 
 @dataclass(frozen=True)
@@ -118,15 +118,15 @@ class Verdict:
     arguments: str | None = None
     """Arguments that a hook put in place of the model's."""
     rule: str | None = None
-    """The narrow rule that would let such calls run unasked. None if someone wants each one asked about."""
+    """The narrow rule that would allow such calls. None if each one must be asked about."""
     diff: str | None = None
     """What the call would do to a file."""
     granted: bool = False
-    """A hook said yes, which is more than having no objection."""
+    """Whether a hook explicitly approved the call."""
     response: str | None = None
     """What a hook put in place of a tool's result."""
     unless_recorded: "Verdict | None" = None
-    """It is allowed only because it can be taken back. This holds if there is no checkpoint."""
+    """The verdict to use instead if there is no checkpoint, without which the call cannot be undone."""
     leaves_sandbox: bool = False
 
 
@@ -141,36 +141,36 @@ class Tool:
     mutates: bool = False
     """May change something that outlasts the session and is not a file, so `readonly` leaves it out."""
     targets: Callable[[Arguments], list[Path]] | None = None
-    """The files that a call writes, where its arguments say."""
+    """Returns the files that a call writes, if its arguments name them."""
     preview: Callable[[Arguments], str | None] | None = None
-    """What a call would do to a file, as a diff. It blocks."""
+    """Returns what a call would do to a file, as a diff. It blocks."""
     confined: bool = False
-    """It acts only through `launch` and `locate`, so a sandbox holds all that it does."""
+    """It acts only through `launch` and `locate`, so a sandbox contains all that it does."""
     free: bool | Callable[[Arguments], bool] = False
     """Runs without approval unless a rule says otherwise."""
     parallel: bool = False
     repeatable: bool = False
     aliases: tuple[str, ...] = ()
-    """Other names by which rules and hooks know it."""
+    """Other names that rules and hooks may use for it."""
     related: tuple[str, ...] = ()
     """Tools whose restrictions hold for this one too."""
     remote_name: str | None = None
     """Its name on the server that runs it and checks its arguments."""
     deferred: bool = False
     in_program: bool = False
-    """It runs in the user's program, so the runner offers the call there in place of `run`."""
+    """It runs in the user's program, so the runner sends the call there instead of to `run`."""
 
 
 @dataclass(frozen=True)
 class Kit:
-    """The tools of one toolset, and what the model is told about them."""
+    """The tools of one toolset, and the model's instructions for them."""
 
     tools: tuple[Tool, ...] = ()
     instructions: str = ""
     load: Callable[[], Awaitable["Kit"]] | None = None
-    """Fetches the tools, where only a server can name them."""
+    """Fetches the tools, if only a server can list them."""
     live: Callable[[], bool] = bool
-    """Whether work is going on that `close` would end."""
+    """Whether `close` would end work in progress."""
     close: Callable[[], Awaitable[None]] | None = None
     changed: Callable[[], bool] = bool
     """Whether `load` would now give other tools than it last did."""
@@ -181,7 +181,7 @@ class Kit:
 
 @dataclass(frozen=True)
 class Site:
-    """What a toolset is given to work with."""
+    """The environment and permission checks that a toolset is built with."""
 
     place: Place
     readable: Callable[[str], bool] = bool

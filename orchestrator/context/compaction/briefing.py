@@ -62,9 +62,8 @@ class Material:
     facts: Digest
     finder: NameFinder
     visible: Sequence[Entry]
-    """The entries that stay in the view."""
     shown: Mapping[Ref, str]
-    """The text of each visible entry, including its calls' arguments."""
+    """The text of each entry that stays in the view, including its calls' arguments."""
     skills: Mapping[str, Entry]
     messages: Sequence[dialogue.UserMessage]
     blocks: Sequence[working_set.Block]
@@ -193,7 +192,6 @@ def _dialogue(writer: SectionWriter, messages: Sequence[dialogue.UserMessage], s
 
 
 def _progress(writer: SectionWriter, material: Material, root: str, space: int) -> None:
-    """Adds the latest plan, the last failing command, the last answer and the latest steps."""
     facts = material.facts
 
     def part(entry: Entry, text: str, share: float) -> str:

@@ -52,7 +52,7 @@ class FailedCommand:
 
 @dataclass(slots=True)
 class Digest:
-    """The facts extracted from a history. Every collection has the newest first."""
+    """Every collection has the newest first."""
 
     changed: dict[str, None] = field(default_factory=dict)
     read: dict[str, None] = field(default_factory=dict)
@@ -61,7 +61,6 @@ class Digest:
     requests_since_plan: int = 0
     failure: FailedCommand | None = None
     skills: dict[str, Entry] = field(default_factory=dict)
-    """The latest result that loaded each skill."""
     last_answer: Entry | None = None
     steps: list[StepNote] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -70,7 +69,7 @@ class Digest:
 
 
 def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -> Digest:
-    """Extracts the facts. Entries in `kept` stay in the view, so they are not listed as steps."""
+    """Entries in `kept` stay in the view, so they are not listed as steps."""
     found = Digest()
     strongest: dict[str, float] = {}
     succeeded: dict[str, Entry] = {}

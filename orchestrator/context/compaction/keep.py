@@ -83,7 +83,7 @@ def _fits(entries: Sequence[Entry], tokens: float, beside: Bulk, limits: SizeLim
 
 
 def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk, limits: SizeLimits) -> list[Entry]:
-    """Truncates the entries' longest texts until they fit. Returns an empty list if they cannot fit."""
+    """Truncates the longest texts until the entries fit. Returns [] if they cannot."""
     bulk = sizes.bulk_of(entries)
     pictures = Bulk(images=bulk.images, image_bytes=bulk.image_bytes)
     with_images = bulk.images * sizes.IMAGE_TOKENS < 0.7 * tokens
@@ -117,7 +117,7 @@ def _clipped(entry: Entry, limit: int, with_images: bool) -> Entry:
 
 
 def _arguments(call: Call, limit: int, entry: Entry) -> str:
-    """Shortens a call's arguments, keeping them a valid JSON object."""
+    """The shortened arguments are still a JSON object."""
     if len(call.arguments) <= limit:
         return call.arguments
     try:

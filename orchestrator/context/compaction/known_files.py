@@ -40,7 +40,7 @@ class KnownFile:
     path: str
     lines: dict[int, KnownLine] = field(default_factory=dict)
     approximate: bool = False
-    """Whether lines were added or removed at an unknown position, which makes the numbers approximate."""
+    """Set when lines were added or removed at an unknown position."""
     pieces: int = 0
 
     def runs(self) -> Iterator[tuple[int, list[KnownLine]]]:
@@ -155,7 +155,7 @@ class KnownFiles:
         self._outputs: list[KnownFile] = []
 
     def apply(self, observation: Observation, ref: Ref, weight: float) -> None:
-        """Applies an observation. `weight` is lower for older ones."""
+        """`weight` is lower for older observations."""
         file = self._file(observation.path)
         match observation:
             case FileRead(lines=lines):

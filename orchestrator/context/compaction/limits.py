@@ -43,7 +43,7 @@ def ineligible(context: Context) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class SizeLimits:
-    """The token limits of one compaction. They are uncalibrated, and exclude the prompt and the pins."""
+    """The sizes are in uncalibrated tokens, and exclude the prompt and the pins."""
 
     view: list[Entry]
     """The view without thinking blocks, which every rewrite drops."""

@@ -37,7 +37,7 @@ class Name:
 
 
 class NameFinder:
-    """Finds names, and caches the result for each word, text and call."""
+    """Caches the names found in each word, text and call."""
 
     def __init__(self) -> None:
         self._words: dict[str, tuple[str, ...]] = {}

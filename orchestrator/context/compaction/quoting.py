@@ -28,7 +28,6 @@ def speaker(entry: Entry) -> str:
 
 
 def words(entry: Entry) -> str:
-    """Returns an entry as plain text, including its calls."""
     item = entry.item
     if isinstance(item, Reply):
         calls = (f"Calls {call.name}: {call.arguments}" for call in item.calls)

@@ -8,7 +8,7 @@ from orchestrator.model.record import Record
 
 
 class CannotShrink(SegueError):
-    """The context cannot be made small enough. The message says why."""
+    """The context cannot be made small enough."""
 
 
 class ChunkStart(Record):
@@ -19,7 +19,7 @@ class ChunkStart(Record):
 
 
 class CompactionPlan(Record):
-    """The plan of a model compaction. It is stored so that the compaction resumes with the same chunks."""
+    """It is stored so that an interrupted compaction resumes with the same chunks."""
 
     reason: str
     cuts: tuple[ChunkStart, ...]
@@ -39,8 +39,6 @@ class CompactionPlan(Record):
 
 @dataclass(frozen=True, slots=True)
 class SummaryJob:
-    """One call to the summarising model."""
-
     key: str
     label: str
     system: str

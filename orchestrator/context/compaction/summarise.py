@@ -135,7 +135,7 @@ def finish(plan: CompactionPlan, context: Context, summaries: Mapping[str, str])
 def preview(
     context: Context, *, use_model: bool, instructions: str = "", budget: int | None = None
 ) -> Rewrite:
-    """Returns what a compaction would do. A model's summary is counted at its requested length."""
+    """A model's summary is counted at its requested length."""
     if not use_model:
         return extractive(context, reason="preview", budget=budget)
     planned = plan(context, reason="preview", instructions=instructions, budget=budget)

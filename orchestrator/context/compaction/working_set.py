@@ -17,7 +17,6 @@ from orchestrator.model.text import one_line
 _HALF_LIFE = 6
 """A line's score halves after this many calls, then decays slowly, since work returns to old files."""
 _CALLS = 600
-"""Only this many of the latest calls are examined."""
 _FOCUS_CALLS = 12
 _FOCUS = 3.0
 _MIN_LINES, _MAX_LINES = 6, 14
