@@ -15,26 +15,26 @@ default:
 install:
     @scripts/run true
 
-# The whole story, with no key
+# Run the demo, which needs no API key
 demo: install
     {{ run }} segue demo
 
-# The tests. SEGUE_SEEDS=200 runs more stories in the simulation
+# Run the tests. `--slow` adds the slow ones, and SEGUE_SEEDS=200 runs more seeds of the simulation
 test *args: install
     {{ run }} pytest -n 2 "$@"
 
-# The core's tests, which need no Ray. `just test -m "not ray"` has all such tests
+# Run the core's tests, which need no Ray. `just test -m "not ray"` has all such tests
 quick *args: install
-    {{ run }} pytest -n 2 -m "not ray" -k "not simulation and not five_hundred" tests/{config,display,engine,eventstore,model,runtime} "$@"
+    {{ run }} pytest -n 2 -m "not ray" -k "not simulation" tests/{config,display,engine,eventstore,model,runtime} "$@"
 
-# Style, types and import rules
+# Check style, types and import rules
 lint:
     scripts/run ruff check
     scripts/run ruff format --check
     scripts/run mypy
     scripts/run lint-imports
 
-# Format, and mend what ruff can
+# Format, and fix what ruff can
 format:
     scripts/run ruff format
     scripts/run ruff check --fix
@@ -43,7 +43,7 @@ format:
 docs:
     scripts/run python scripts/cli_reference.py
 
-# Pin the dependencies afresh (needs uv)
+# Update the pinned dependencies (needs uv)
 pin:
     uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade --no-header --no-annotate --quiet -o constraints.txt
 
@@ -51,22 +51,22 @@ pin:
 check-install:
     scripts/check-install
 
-# Whole sessions on real llama.cpp (needs micromamba)
+# Test against real llama.cpp (needs micromamba)
 llama dir=".cache/llama": install
     scripts/llama/prepare.sh "$1"
     SEGUE_LLAMA="$(realpath "$1")" {{ run }} pytest tests/providers/test_llama.py tests/cli/test_llama.py
 
-# The tools against real MCP servers (needs npm)
+# Test the tools against real MCP servers (needs npm)
 mcp dir=".cache/mcp": install
     scripts/mcp/prepare.sh "$1"
     SEGUE_MCP="$(realpath "$1")" {{ run }} pytest tests/tools
 
-# Pinned Claude Code and Codex, against a fake model (needs micromamba)
+# Test pinned copies of Claude Code and Codex against a fake model (needs micromamba)
 agents dir=".cache/agents": install
     scripts/agents/prepare.sh "$1"
     SEGUE_AGENTS="$(realpath "$1")" {{ run }} pytest tests/transcripts/test_real_agents.py tests/verbs/moves tests/providers/acp tests/serve
 
-# The log on a real PostgreSQL (needs micromamba). `just postgres DIR tests` runs every test on it
+# Test the event store on a real PostgreSQL (needs micromamba). `just postgres DIR tests` runs every test on it
 postgres dir=".cache/postgres" *tests: install
     scripts/postgres/prepare.sh "$1"
     SEGUE_POSTGRES="$(realpath "$1")" {{ run }} scripts/postgres/test {{ tests }}
@@ -75,10 +75,10 @@ postgres dir=".cache/postgres" *tests: install
 peers:
     scripts/peers
 
-# Segue and its peers, measured in one run (after `just peers`)
+# Benchmark Segue and its peers (after `just peers`)
 bench *args: install
     {{ run }} python -m benchmarks "$@"
 
-# A batch on three nodes through kills, freezes and restarts (needs root and iproute2). With --postgres, on two engines
+# Run a batch on three nodes through kills, freezes and restarts (needs root and iproute2). With --postgres, on two engines
 chaos *args: install
     {{ run }} python -m benchmarks.chaos "$@"

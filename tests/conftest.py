@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 import tempfile
 from collections import Counter
 from contextlib import closing, nullcontext
@@ -21,9 +23,14 @@ _forks = pytest.StashKey[Forks]()
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep the tests' logs in PostgreSQL")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked `slow`")
 
 
 def pytest_configure(config):
+    Segue.thorough = config.getoption("slow")
+    # `nohup` and `&` ignore these, and the commands that tests signal would inherit that.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.pop(DATABASE_URL, None)  # It would send the tests to the developer's own database.
     for service in BUILT_IN.values():  # Or their keys and prompts to the developer's own gateway.
         os.environ.pop(service.url_variable or "", None)
@@ -33,9 +40,22 @@ def pytest_configure(config):
     config.add_cleanup(config.stash[_forks].close)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collection imports everything. The garbage collector would scan all of it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """This comes before any fixture, whatever its scope."""
+    if item.get_closest_marker("slow") and not Segue.thorough:
+        pytest.skip("It is slow. `--slow` runs it.")
     if item.config.getoption("postgres"):
         if item.get_closest_marker("sqlite"):
             pytest.skip("It is about SQLite's files.")

@@ -3,11 +3,13 @@
 A copy starts in milliseconds. Its engine has no Ray, and is otherwise the real one behind the usual socket.
 """
 
+import functools
 import gc
 import importlib
 import os
 import pickle
 import pkgutil
+import runpy
 import select
 import signal
 import socket
@@ -24,19 +26,20 @@ from pathlib import Path
 from orchestrator.transport import launch
 
 real_launch = launch.launch
-_SLOW_AND_RARE = (
-    "orchestrator.tui",
-    "orchestrator.serve",
-    "orchestrator.tools.mcp",
-    "orchestrator.providers.acp",
-)
+_ON_DEMAND = {
+    "orchestrator.tui": ("ui",),
+    "orchestrator.serve": ("serve", "acp", "mcp"),
+    "orchestrator.tools.mcp": (),
+    "orchestrator.providers.acp": (),
+}
+"""Packages that are slow to import, with the commands that make the server import them."""
 
 
 class Forks:
     def __init__(self, path):
         self.path, self._server = path, None
 
-    def _ask(self, order, descriptors):
+    def _start(self):
         if self._server is None and not os.path.exists(self.path):
             with socket.create_server(self.path, family=socket.AF_UNIX, backlog=128) as listener:
                 self._server = subprocess.Popen(
@@ -45,6 +48,14 @@ class Forks:
                     stdin=subprocess.PIPE,
                     pass_fds=[listener.fileno()],
                 )
+
+    def program(self, kind):
+        """Returns a command line that acts as `segue` (kind "command") or as `python` (kind "script")."""
+        self._start()
+        return [sys.executable, "-I", "-S", str(Path(__file__).with_name("fork_proxy.py")), self.path, kind]
+
+    def _ask(self, order, descriptors):
+        self._start()
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(self.path)
         connection.settimeout(180)
@@ -87,16 +98,15 @@ class Forks:
             self._server.communicate()
 
 
-def _import_everything():
+def _import_modules(wanted):
     import pydantic
 
     import orchestrator
 
     for module in pkgutil.walk_packages(orchestrator.__path__, "orchestrator."):
-        if not module.name.endswith("__main__") and not module.name.startswith(_SLOW_AND_RARE):
+        if not module.name.endswith("__main__") and wanted(module.name):
             with suppress(Exception):  # Whatever needs it will say so.
                 importlib.import_module(module.name)
-    importlib.import_module("eventstore.sqlite.writable")
     models = [pydantic.BaseModel]
     for model in models:
         models += model.__subclasses__()
@@ -104,15 +114,27 @@ def _import_everything():
             model.model_rebuild(raise_errors=False)
 
 
-def _import_for_engines():
-    from orchestrator.providers import api
-    from orchestrator.system.tokenizer import TOKENIZER
-
-    api.warm()
-    TOKENIZER.name()
+@functools.cache
+def _import_package(package):
+    _import_modules(lambda name: name.startswith(package))
 
 
-def _command(arguments, descriptors, answer):
+def _import_for(kind, arguments):
+    if kind == "engine":
+        from orchestrator.providers import api
+        from orchestrator.system.tokenizer import TOKENIZER
+
+        api.warm()
+        TOKENIZER.name()
+    elif kind == "script":
+        importlib.import_module("acp")  # For the scripted agent.
+    elif arguments:
+        for package, commands in _ON_DEMAND.items():
+            if arguments[0] in commands:
+                _import_package(package)
+
+
+def _command(arguments, descriptors, answer, script):
     from orchestrator.cli import main
 
     for number, descriptor in enumerate(descriptors):
@@ -120,9 +142,11 @@ def _command(arguments, descriptors, answer):
     sys.stdin = open(0, encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
     sys.stdout = open(1, "w", encoding="utf-8", errors="surrogateescape")  # noqa: SIM115
     sys.stderr = open(2, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
-    sys.argv, code = ["segue", *arguments], 0
+    sys.__stdin__, sys.__stdout__, sys.__stderr__ = sys.stdin, sys.stdout, sys.stderr
+    sys.stderr.reconfigure(line_buffering=True)
+    sys.argv, code = arguments if script else ["segue", *arguments], 0
     try:
-        main()
+        runpy.run_path(arguments[0], run_name="__main__") if script else main()
     except SystemExit as exit:
         code = exit.code or 0
     except BaseException:
@@ -138,14 +162,16 @@ def _engine(env, answer):
     from orchestrator.transport.in_process import run
 
     os.setsid()
-    threading.Thread(target=_end_with_input, daemon=True).start()
+    threading.Thread(target=_end_with, args=[0], daemon=True).start()
     started = Future()
     started.add_done_callback(lambda _: answer(started.exception()))
     run(EngineFiles(Path.cwd()), env, started)
 
 
-def _end_with_input():
-    os.read(0, 1)
+def _end_with(descriptor):
+    """Exits when the other end closes."""
+    with suppress(OSError):
+        os.read(descriptor, 1)
     os._exit(0)
 
 
@@ -156,21 +182,24 @@ def _be(order, descriptors, connection):
         connection.sendall(pickle.dumps(value))
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     answer(os.getpid())
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     time.tzset()
     tempfile.tempdir = None
-    if kind == "command":
-        _command(rest, descriptors, answer)
-    else:
+    if kind == "engine":
         _engine(rest, answer)
+    else:
+        threading.Thread(target=_end_with, args=[connection.fileno()], daemon=True).start()
+        _command(rest, descriptors, answer, script=kind == "script")
 
 
 def _serve(listener):
     gc.disable()
-    _import_everything()
+    _import_modules(lambda name: not name.startswith(tuple(_ON_DEMAND)))
+    importlib.import_module("eventstore.sqlite.writable")
     launch.launch = Forks(listener.getsockname()).launch
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while listener in select.select([listener, 0], [], [])[0]:
@@ -178,8 +207,7 @@ def _serve(listener):
         with connection, connection.makefile("rb") as orders:
             descriptors = socket.recv_fds(connection, 1, 3)[1]
             order = pickle.load(orders)
-            if order[0] == "engine":
-                _import_for_engines()
+            _import_for(order[0], order[3])
             gc.freeze()
             if not os.fork():
                 try:

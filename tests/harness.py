@@ -74,6 +74,8 @@ def disposed(disposition, *signals):
 class Segue:
     forks = None
     """Set while a test runs that is not marked `ray`."""
+    thorough = False
+    """Set by `--slow`. Then `program` is always the installed command."""
 
     def __init__(self, base, cwd):
         self.home, self.cwd = base / "state", cwd
@@ -91,6 +93,14 @@ class Segue:
     def _env(self, changes):
         return {name: value for name, value in (self.env | (changes or {})).items() if value is not None}
 
+    def _can_fork(self, changes):
+        """Python reads its own variables and the locale only when it starts."""
+        return self.forks and not any(name.startswith(("PYTHON", "L")) for name in changes or ())
+
+    def program(self, env=None):
+        """Returns the command line that runs `segue` as a process."""
+        return self.forks.program("command") if self._can_fork(env) and not self.thorough else [COMMAND]
+
     def __call__(self, *arguments, code=0, env=None, input=None, text=True, fresh=False):
         """`env` holds changes, where None unsets. `code=None` accepts any exit code.
 
@@ -98,7 +108,7 @@ class Segue:
         """
         arguments = [os.fsdecode(each) if isinstance(each, bytes) else str(each) for each in arguments]
         input = input or ("" if text else b"")
-        if self.forks and not fresh and not any(name.startswith(("PYTHON", "L")) for name in env or ()):
+        if not fresh and self._can_fork(env):
             exit_code, *output = self.forks.run(
                 arguments, self.cwd, self._env(env), input.encode() if text else input
             )
@@ -123,7 +133,7 @@ class Segue:
         return json.loads(self(*arguments, "--json", **options).stdout)
 
     def start(self, *arguments, env=None, **options):
-        """The installed command, as a process to signal or to give a terminal."""
+        """Starts the command as a process to signal or to give a terminal."""
         self.prepare()
         pipes = {
             "stdin": subprocess.DEVNULL,
@@ -132,7 +142,7 @@ class Segue:
             "text": True,
         }
         return subprocess.Popen(
-            [COMMAND, *map(str, arguments)], cwd=self.cwd, env=self._env(env), **pipes | options
+            [*self.program(env), *map(str, arguments)], cwd=self.cwd, env=self._env(env), **pipes | options
         )
 
     def prepare(self):

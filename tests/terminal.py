@@ -1,4 +1,4 @@
-"""The installed command on a pseudo-terminal, read through an emulator.
+"""The command on a pseudo-terminal, read through an emulator.
 
 With SEGUE_PICTURES naming a folder, `picture` saves each screen there.
 """
@@ -29,6 +29,7 @@ class Terminal:
         self.emulator = pyte.HistoryScreen(*size, history=10_000)
         self.emulator.write_process_input = self.type
         self._stream, self.raw = pyte.ByteStream(self.emulator), b""
+        self._drawn = None, ""
         self.process = segue.start(
             *arguments,
             env={"TERM": "xterm-256color"} | (env or {}),
@@ -50,7 +51,9 @@ class Terminal:
 
     @property
     def screen(self):
-        return "\n".join(line.rstrip() for line in self.emulator.display).rstrip()
+        if self._drawn[0] is not self.raw:  # The emulator is slow to draw.
+            self._drawn = self.raw, "\n".join(line.rstrip() for line in self.emulator.display).rstrip()
+        return self._drawn[1]
 
     @property
     def text(self):
@@ -77,6 +80,9 @@ class Terminal:
         while not look():
             assert time.monotonic() < deadline, self.text
             self.read()
+            for _ in range(50):  # A terminal hands over only 4 kB at a time.
+                if not self.read(0):
+                    break
 
     def see(self, words, times=1):
         self.until(lambda: self.text.count(words) >= times)

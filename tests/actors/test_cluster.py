@@ -21,6 +21,7 @@ def test_an_address_where_nothing_listens_is_refused_and_not_remembered(own_segu
     assert "HOST:PORT" in own_segue("up", "--ray-address", "ray://head:10001", code=2).stderr
 
 
+@pytest.mark.slow
 @needs_namespaces
 def test_a_batch_survives_kills_a_lost_node_a_frozen_node_and_a_restart_of_the_head():
     command = [sys.executable, "-m", "benchmarks.chaos", "--tasks=12", "--kills=4", "--seed=1"]

@@ -42,6 +42,7 @@ def python(segue, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_script_killed_50_times_repeats_no_effect_and_no_finished_call(own_segue, tmp_path):
     def script(request):
         number = int(re.search(r"Order (\d+)", request.text)[1])
@@ -99,6 +100,7 @@ def test_the_example_test_file_passes(segue):
     assert "1 passed" in python(segue, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "examples")
 
 
+@pytest.mark.slow
 def test_the_manuals_programs_pass_strict_mypy(tmp_path):
     pytest.importorskip("mypy")
     pages = [(ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "docs/python.md")]

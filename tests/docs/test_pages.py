@@ -23,11 +23,11 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_and_options_on_a_page_exist(page):
-    unknown = []
+    unknown, root = [], get_command(app)
     for line in re.findall(
         r"(?:^|`|\$ )segue ([a-z][^`\n#|]*)", page.read_text(encoding="utf-8"), re.MULTILINE
     ):
-        command, words = get_command(app), line.split()
+        command, words = root, line.split()
         while words and hasattr(command, "commands"):
             command = command.commands.get(words.pop(0))
         known = {

@@ -51,6 +51,7 @@ def compactions(world, session):
     ]
 
 
+@pytest.mark.slow
 def test_five_hundred_rounds_in_a_small_window_keep_the_task_the_pin_and_the_originals(world):
     write_files(world, 500, 2000)
     recall = use("recall", query="token_2_7")

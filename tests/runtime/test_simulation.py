@@ -27,7 +27,11 @@ from tests import servers
 from tests.fake_model import error, rate_limited, say, use
 from tests.runtime.world import SUMMARY, World, is_summary, ticks, user
 
-SEEDS = range(int(os.environ.get("SEGUE_SEEDS", "12")))
+SEEDS = (
+    range(int(os.environ["SEGUE_SEEDS"]))
+    if "SEGUE_SEEDS" in os.environ
+    else [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12))]
+)
 RULE = "Never touch migrations/, whatever else is said."
 
 

@@ -1,6 +1,5 @@
 import json
 import shlex
-import sys
 from pathlib import Path
 
 import psutil
@@ -12,14 +11,16 @@ from orchestrator.queries.diff import diff
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
-from tests.harness import eventually
+from tests.harness import Segue, eventually
 from tests.runtime.world import World, user
+
+AGENT = str(Path(__file__).with_name("scripted_agent.py"))
 
 
 class Stage(World):
     def play(self, *prompts, top=None, setup=None, program=None, **keys):
         (self.home / "script.json").write_text(json.dumps(prompts))
-        argv = program or [sys.executable, str(Path(__file__).with_name("scripted_agent.py")), str(self.home)]
+        argv = program or [*Segue.forks.program("script"), AGENT, str(self.home)]
         outside = {"provider": "codex", "provider_opts": {"command": shlex.join(argv)}}
         return self.begin(setup=setup, top={"models": {"main": outside}} | (top or {}), **keys)
 
@@ -211,7 +212,7 @@ def test_a_cap_that_cannot_hold_is_refused_before_anything_runs(stage, budget):
 
 @pytest.mark.parametrize(("effort", "settings"), [("high", [["depth", "high"]]), ("max", [])])
 def test_a_harness_gets_its_effort_or_the_user_is_told(stage, effort, settings):
-    argv = [sys.executable, str(Path(__file__).with_name("scripted_agent.py")), str(stage.home)]
+    argv = [*Segue.forks.program("script"), AGENT, str(stage.home)]
     top = {"providers": {"codex": {"provider_opts": {"command": argv}}}}
     session = stage.play(["Done."], top=top, harness={"type": "codex", "effort": effort})
     stage.settle()
