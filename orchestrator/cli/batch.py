@@ -22,7 +22,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.run.batches import BatchProgress, BatchSummary
+    from orchestrator.verbs.run.batch_status import BatchProgress, BatchSummary
     from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
@@ -112,7 +112,7 @@ def batch(
 ) -> None:
     """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
     from orchestrator.config import task_file
-    from orchestrator.verbs.run import batches
+    from orchestrator.verbs.run import batch_status, batches
 
     o.load_env_files(env_file)
     if patches and not worktree:
@@ -159,7 +159,7 @@ def batch(
     ticker, files = _Ticker(), dict[str, str]()
 
     def observe(update: "Update") -> None:
-        if isinstance(update, batches.BatchProgress):
+        if isinstance(update, batch_status.BatchProgress):
             ticker(update)
         elif patches and isinstance(update, batches.TaskPatch):
             path = patches / patch_name(update.task)

@@ -14,7 +14,7 @@ from orchestrator.verbs.read.listing import FindSession
 if TYPE_CHECKING:
     from orchestrator.verbs.context.moves import MoveResult
     from orchestrator.verbs.files.changes import Diff
-    from orchestrator.verbs.files.rewinds import RewindReport
+    from orchestrator.verbs.files.rewind_report import RewindReport
     from orchestrator.verbs.rerun.verb import Replayed
     from orchestrator.verbs.share.exports import Exported
     from orchestrator.verbs.share.imports import Imported

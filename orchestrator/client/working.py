@@ -19,7 +19,7 @@ from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.run.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.run.batches import BatchSummary
+    from orchestrator.verbs.run.batch_status import BatchSummary
     from orchestrator.verbs.run.caps import BudgetUse
 
 

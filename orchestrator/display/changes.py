@@ -2,7 +2,7 @@
 
 from orchestrator.model.text import one_line
 from orchestrator.verbs.files.changes import FileHistory
-from orchestrator.verbs.files.rewinds import RewindReport
+from orchestrator.verbs.files.rewind_report import RewindReport
 
 _RESTORED = {"added": "restore", "modified": "revert", "deleted": "remove"}
 

@@ -27,6 +27,7 @@ from orchestrator.verbs.read.conversation import Costs, ReadConversation, ReadCo
 from orchestrator.verbs.read.listing import FindSession, ListSessions
 from orchestrator.verbs.read.search import Matches, Search
 from orchestrator.verbs.run import approvals, batches, sessions
+from orchestrator.verbs.run.batch_status import BatchSummary
 from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.share import exports
 from orchestrator.verbs.share.bundles import PackBundle
@@ -214,7 +215,7 @@ async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Resp
     )
 
 
-@writing.post("/batches", response_model=batches.BatchSummary)
+@writing.post("/batches", response_model=BatchSummary)
 async def run_batch(request: Request, body: b.BatchBody) -> Response:
     team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
     lines = task_file.from_mappings(file.name, body.tasks)
@@ -226,7 +227,7 @@ async def run_batch(request: Request, body: b.BatchBody) -> Response:
     return _json(await _do(request, batches.RunBatch(**given, team=team, file=file)))
 
 
-@reading.get("/batches/{batch}", response_model=batches.BatchSummary)
+@reading.get("/batches/{batch}", response_model=BatchSummary)
 async def read_batch(request: Request, batch: str) -> Response:
     return _json(await _do(request, batches.ReadBatch(batch=batch)))
 

@@ -14,7 +14,7 @@ from orchestrator.session.commands import COMMANDS, Report
 from orchestrator.session.events import Setup
 from orchestrator.system.home import database
 from orchestrator.verbs.connection import envelope
-from orchestrator.verbs.run import batches
+from orchestrator.verbs.run import batch_status
 
 STREAM = "batch-0"
 
@@ -31,7 +31,7 @@ class Rig:
             await streams.apply_commands(STREAM, hub)
 
         asyncio.run(both())
-        return batches.load(self.archive, STREAM)
+        return batch_status.load(self.archive, STREAM)
 
     def send(self, *commands):
         return self.do(lambda hub: hub.enqueue([envelope(e.COMMANDS, STREAM, each) for each in commands]))

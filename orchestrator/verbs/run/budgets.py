@@ -10,7 +10,7 @@ from orchestrator.session.commands import COMMANDS, SetCap
 from orchestrator.session.state import State
 from orchestrator.verbs.blockers import blocker, family
 from orchestrator.verbs.connection import Connection, envelope
-from orchestrator.verbs.run import batches
+from orchestrator.verbs.run import batch_status
 from orchestrator.verbs.run.caps import (
     BudgetUse,
     cap_notifications,
@@ -110,7 +110,7 @@ def _change(connection: Connection, session: str, budget: Budget, name: str | No
             keeper = pot.partition("/")[0]
         connection.apply([envelope(COMMANDS, keeper, order)], env)
         if pot.startswith(PREFIX):
-            sharing = batches.running_sessions(archive, batches.load(archive, keeper))
+            sharing = batch_status.running_sessions(archive, batch_status.load(archive, keeper))
         paused |= {info.session: info for info in sharing if info.need == "budget"}
         envelopes += cap_notifications(sharing, order)
     connection.link.send(envelopes, env=env)

@@ -1,0 +1,171 @@
+"""These functions read a batch from the log, wait for its tasks and summarize their results."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from orchestrator.batch import events as e
+from orchestrator.batch.state import Batch, Stage, evolve
+from orchestrator.model.errors import Remedy, SegueError
+from orchestrator.model.listing import Info
+from orchestrator.queries.archive import Archive
+from orchestrator.queries.costs import total
+from orchestrator.verbs.blockers import blocker, explain, family
+from orchestrator.verbs.connection import Connection
+from orchestrator.verbs.run import caps
+from orchestrator.verbs.run.follow import current_result
+from orchestrator.verbs.verb import Update
+
+
+class BatchProgress(Update):
+    stages: dict[Stage, int]
+    spent: float
+    """What counts against the cap."""
+    ended: list[tuple[str, e.TaskEnded]]
+    """The tasks that ended since the last update."""
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    id: str
+    session: str | None
+    status: Stage | Literal["waiting"]
+    cost_usd: float | None
+    """With its sub-agents and its earlier tries."""
+    reason: str
+    tries: int
+    outcome: str | None = None
+    need: str | None = None
+    remedy: Remedy | None = None
+    reply: str = ""
+    output: Any = None
+
+
+@dataclass(frozen=True)
+class BatchSummary:
+    batch: str
+    name: str
+    tasks: Sequence[TaskStatus]
+    cost_usd: float | None
+    """Of every task that the batch ever ran."""
+    max_cost: float | None
+    counted_usd: float
+    """What counts against the cap: the cost, and the worst case of each call whose outcome is unknown."""
+    warnings: Sequence[str]
+
+
+def load(archive: Archive, stream: str) -> Batch:
+    batch = Batch(stream)
+    for _ in _catch_up(archive, batch):
+        pass
+    return batch
+
+
+def _catch_up(archive: Archive, batch: Batch) -> Iterator[e.Event]:
+    reader = archive.open()
+    for stored in reader.events(batch.id, batch.seq) if reader else ():
+        event = e.EVENTS.decode(stored.type, stored.version, stored.body)
+        evolve(batch, event)
+        yield event
+
+
+def running_sessions(archive: Archive, batch: Batch) -> list[Info]:
+    """The sessions of the tasks that are under way, with their sub-agents."""
+    with archive.reader.snapshot():
+        return [info for session in unpurged(archive, batch.running) for info in family(archive, session)]
+
+
+def unpurged(archive: Archive, names: Iterable[str]) -> list[str]:
+    """Those that were not purged."""
+    heads = ((name, archive.reader.head(name)) for name in names)
+    return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
+
+
+def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str]) -> None:
+    archive = connection.archive
+    batch = load(archive, stream)
+    stage_of = {name: batch.stage(name) for name in ids if name in batch.jobs}
+    stages, busy = Counter(stage_of.values()), batch.id
+
+    def due(stream: str) -> bool:
+        head = archive.reader.head(stream)
+        return bool(head and head.due)
+
+    def look() -> bool | None:
+        nonlocal busy
+        ended = []
+        with archive.reader.snapshot():
+            for event in _catch_up(archive, batch):
+                if isinstance(event, e.TaskStarted | e.TaskEnded):
+                    name = batch.by_session[event.session].task.id
+                    if name in stage_of:
+                        stages[stage_of[name]] -= 1
+                        stage_of[name] = batch.stage(name)
+                        stages[stage_of[name]] += 1
+                        ended += [(name, event)] if isinstance(event, e.TaskEnded) else []
+            if (head := archive.reader.head(batch.id)) and head.parked:
+                raise SegueError(f"The batch cannot go on. {head.parked}")
+            # One stream at work is enough to know, and the one found last time usually still is.
+            busy = busy if due(busy) else next(filter(due, _streams(archive, batch)), "")
+            spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
+        connection.tell(BatchProgress(stages=stages, spent=spent, ended=ended))
+        return None if busy else True
+
+    with connection.link.watch([batch.id]) as watch:
+        connection.until(watch, batch.id, look, remedy=Remedy("repeat"))
+
+
+def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
+    """Every stream whose work could end a task, the likeliest to be busy first."""
+    yield batch.id
+    yield from reversed(batch.running)
+    below = list(batch.running)
+    while below:
+        parent = below.pop()
+        listed = archive.reader.listing_row(parent)
+        # A sub-agent that waits for an actor is not listed yet, but its parent names it.
+        children = {each.stream for each in archive.reader.rows_under(parent)}
+        children.update(Info.of(listed).awaits if listed else ())
+        yield from children
+        below += children
+
+
+def summarize(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequence[str]) -> BatchSummary:
+    with archive.reader.snapshot():
+        spent = {
+            name: total(
+                info.cost for session in unpurged(archive, job.sessions) for info in family(archive, session)
+            )
+            for name, job in batch.jobs.items()
+        }
+        rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in ids]
+        use = caps.use_of(archive, batch.pot, batch.cap)
+    assert batch.settings
+    return BatchSummary(
+        batch.id,
+        batch.settings.setup.title,
+        rows,
+        total(spent.values()),
+        use.max_cost,
+        use.cost_usd,
+        warnings,
+    )
+
+
+def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskStatus:
+    if name not in batch.jobs:
+        return TaskStatus(name, None, "queued", cost, "Withdrawn by another command.", 0)
+    job, stage = batch.jobs[name], batch.stage(name)
+    tries = len(job.sessions)
+    if stage == "queued":
+        return TaskStatus(name, None, stage, cost, "", tries)
+    session = job.sessions[-1]
+    if job.ended:
+        row = TaskStatus(name, session, stage, cost, job.ended.reason, tries, job.ended.outcome)
+        result = current_result(archive, session) if unpurged(archive, [session]) else None
+        return replace(row, reply=result.reply, output=result.output) if result else row
+    if unpurged(archive, [session]) and (blocked := blocker(archive, session)):
+        reason, remedy = explain(blocked)
+        return TaskStatus(name, session, "waiting", cost, reason, tries, need=blocked.need, remedy=remedy)
+    return TaskStatus(name, session, stage, cost, "", tries)
