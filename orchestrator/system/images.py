@@ -2,6 +2,7 @@
 
 import io
 import re
+import zlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,8 @@ def prepare_image(data: bytes) -> Picture:
         raise BadInput("It is not a PNG, JPEG, GIF, WebP, BMP or TIFF image.")
     if len(data) > SOURCE_BYTE_LIMIT:
         raise BadInput(f"The image is larger than the limit of {SOURCE_BYTE_LIMIT:,} bytes.")
+    if kind == "PNG":
+        data = _without_corrupt_metadata(data)
     try:
         with Image.open(io.BytesIO(data), formats=[kind]) as image:
             if image.width * image.height > SOURCE_PIXEL_LIMIT:
@@ -62,6 +65,16 @@ def prepare_image(data: bytes) -> Picture:
         raise BadInput(f"The image is larger than the limit of {SOURCE_PIXEL_LIMIT:,} pixels.") from None
     except Exception:  # Pillow's decoders raise errors of many kinds.
         raise BadInput(f"The {kind} image is damaged or cut short.") from None
+
+
+def _without_corrupt_metadata(png: bytes) -> bytes:
+    """Drops optional chunks whose checksum is wrong. Browsers skip those, but Pillow refuses the file."""
+    kept, at = bytearray(png[:8]), 8
+    while chunk := png[at : at + 12 + int.from_bytes(png[at : at + 4])]:
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            kept += chunk
+        at += len(chunk)
+    return bytes(kept)
 
 
 def _converted(image: "Image", *, lossy: bool, frames: bool) -> Picture:

@@ -69,3 +69,11 @@ def test_a_heavy_image_is_compressed_and_a_vast_one_refused(monkeypatch):
     monkeypatch.setattr(images, "SOURCE_PIXEL_LIMIT", 99)
     with pytest.raises(BadInput, match="limit of 99 pixels"):
         images.prepare_image(picture((10, 10)))
+
+
+def test_a_png_loses_corrupt_metadata_but_corrupt_pixels_are_refused():
+    data = noise(64, "PNG")
+    corrupt = data[:33] + b"\0\0\0\3tEXta\0b" + b"oops" + data[33:]
+    assert images.prepare_image(corrupt).data == data
+    with pytest.raises(BadInput, match="damaged"):
+        images.prepare_image(data[:100] + b"oops" + data[104:])
