@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from tests import servers
 from tests.fake_model import FakeModel, use
 from tests.harness import COMMAND, agent_file
 from tests.terminal import Terminal
@@ -69,7 +70,11 @@ def test_a_chat_asks_what_waits_and_always_can_be_listed_and_revoked(segue, tmp_
 def test_a_tool_cannot_give_leave(segue, tmp_path, how):
     with FakeModel([use("shell", cmd="touch made")]) as model:
         waiting = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", code=3)["session"]
-    with FakeModel([use("shell", cmd=how.format(COMMAND, waiting)), "Refused."]) as model:
+    # A tool is not given PostgreSQL's URL. One that finds it must still be refused.
+    (tmp_path / "found").write_text(
+        "".join(f"export {k}={v}" for k, v in servers.variables(segue.home).items())
+    )
+    with FakeModel([use("shell", cmd=f". ./found; {how.format(COMMAND, waiting)}"), "Refused."]) as model:
         segue("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", "--yolo")
     assert "cannot give itself leave" in model.requests[1].results[0].text
     assert "approval_answered" not in segue.events(waiting) and not segue.json("show", waiting)["yolo"]

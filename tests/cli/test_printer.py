@@ -34,5 +34,5 @@ def test_bad_settings_do_not_cost_a_finished_turn_its_result(world, capsys):
     world.serve(["Hello."])
     session = world.run()
     (world.home / "settings.toml").write_text("yelow = 0.5")
-    result = Local(world.home, world.env).call(Wait(session=session), Printer(as_json=True))
+    result = Local(world.home, world.env | world.variables).call(Wait(session=session), Printer(as_json=True))
     assert result.reply == "Hello." and "yelow" in capsys.readouterr().err

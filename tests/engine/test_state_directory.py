@@ -30,6 +30,7 @@ def test_only_the_nearest_and_topmost_mount_counts(tmp_path, mount):
     assert network_warning(tmp_path / "network") is None
 
 
+@pytest.mark.sqlite
 def test_doctor_and_the_engine_name_a_network_file_system(local, mount):
     home, link = local.connection.home, local.connection.link
     mount(home.parent, "nfs")
@@ -39,6 +40,7 @@ def test_doctor_and_the_engine_name_a_network_file_system(local, mount):
     assert warning in repr(local.call(Doctor()))
 
 
+@pytest.mark.sqlite
 def test_no_session_is_named_that_was_never_stored(own_segue, tmp_path):
     own_segue.home.mkdir()
     (own_segue.home / "segue.db").mkdir()

@@ -80,7 +80,7 @@ def test_any_history_with_kills_is_taken_back_and_brought_forward(world, monkeyp
 
 
 def test_what_the_user_does_while_the_engine_is_dead_is_not_the_agent_s(world, monkeypatch):
-    monkeypatch.setattr(pulse, "_LAST_BREATH", 0.05)
+    monkeypatch.setattr(pulse, "_GRACE_SECONDS", 0.05)
     world.serve([use("shell", cmd="touch theirs; sleep 100"), "Done."])
     session = world.begin(toolsets=[{"type": "shell"}])
     world.settle(until=(world.cwd / "theirs").exists)
