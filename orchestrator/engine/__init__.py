@@ -1,1 +1,1 @@
-"""Who runs what: the pool, its supervision, group commit and pacing. No Ray."""
+"""This package is the engine, which schedules sessions on actors and writes the log. It imports no Ray."""

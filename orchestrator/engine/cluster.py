@@ -1,4 +1,4 @@
-"""What the engine runs on: Ray's processes, or its own one."""
+"""The `Cluster` protocol is what the engine needs from its host: Ray, or a single process."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Node:
 
 class Cluster(Protocol):
     address: str | None
-    """Where its head is, if the user started it."""
+    """The address of Ray's head node, if the user started the cluster."""
     home: str
     """The node that has the state directory."""
     store_pid: int
@@ -29,15 +29,15 @@ class Cluster(Protocol):
     def nodes(self) -> Mapping[str, Node]: ...
 
     async def open_store(self) -> AnyHub:
-        """Called again whenever the store was lost, and returns the same hub."""
+        """Starts the store actor, or restarts it after it was lost. Always returns the same hub."""
 
     def launch(self, node: str) -> Process: ...
 
     async def sharing(self, directory: str) -> frozenset[str]:
-        """The nodes that see this very directory, and not only one of the same name."""
+        """Returns the nodes that see this very directory, and not only one of the same name."""
 
     async def follow(self, changed: Callable[[], None]) -> None:
-        """Tells of each change in the nodes, and returns when the cluster has gone."""
+        """Calls `changed` at each change in the nodes, and returns when the cluster has gone."""
 
     async def close(self) -> None:
         """Ends the actors and what they started, unless that ends with the engine anyway."""

@@ -1,4 +1,4 @@
-"""The engine itself: it answers clients, and keeps the store and the pool going."""
+"""`Driver` is the engine's main loop. It answers clients, and keeps the store and the actor pool running."""
 
 import asyncio
 import logging
@@ -52,7 +52,7 @@ class Driver:
         self.stopping = asyncio.Event()
 
     async def serve(self, env: Mapping[str, str], started: Callable[[], None]) -> None:
-        """Returns when the engine has stopped. `env` serves the sessions that have no caller's."""
+        """Runs until the engine stops. `env` is for the sessions that no caller has given one."""
         cluster, settings = self._cluster, self._settings
         environments = Environments(
             env, lambda stream: head.sender if (head := reader.head(stream)) else None
@@ -111,7 +111,7 @@ class Driver:
                 client.close()
 
     async def _relay(self) -> None:
-        """Passes on what the store has to tell, and brings the store back if it dies."""
+        """Forwards the store's notices, and restarts the store if it dies."""
         service = self._service
         while True:
             try:
@@ -128,7 +128,7 @@ class Driver:
             service.viewers.tell(notices)
 
     async def _housekeeping(self, location: Location) -> None:
-        """Ends when the engine has been idle for long enough, or is out of reach."""
+        """Does periodic upkeep. Returns when the engine has idled for too long, or has lost its socket."""
         # Sessions that were cut off wait a moment for the command that started the engine to bring its keys.
         await asyncio.sleep(0.2)
         # On a shared database an idle engine stands by for the others.

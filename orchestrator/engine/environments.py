@@ -1,4 +1,7 @@
-"""Callers' environments. They hold keys, so they live in memory and nowhere else."""
+"""`Environments` remembers the environment variables that callers sent for each session.
+
+They hold API keys, so they are kept only in memory.
+"""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +10,7 @@ from eventstore.codec import pack
 
 
 class Environments:
-    """The latest environment given for each stream, packed. The least recently used are forgotten."""
+    """An LRU cache of the latest environment for each stream, packed."""
 
     def __init__(
         self,
@@ -37,14 +40,14 @@ class Environments:
             self._forget(next(iter(self._given)))
 
     def offer(self, streams: Sequence[str], env: Mapping[str, str]) -> None:
-        """Gives it only to the streams that have none."""
+        """Like `give`, but only for the streams that have no environment."""
         self.give([stream for stream in streams if self._inherited(stream) is None], env)
 
     def of(self, stream: str) -> bytes:
         return self._inherited(stream) or self._fallback
 
     def _inherited(self, stream: str) -> bytes | None:
-        """The stream's own, or else that of the nearest stream that it descends from."""
+        """Returns the stream's own environment, or else that of its nearest ancestor that has one."""
         passed = set()
         ancestor: str | None = stream
         while ancestor and ancestor not in passed:

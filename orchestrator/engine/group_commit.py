@@ -1,7 +1,8 @@
-"""Many writes under one sync, seen through a full disk, a lost server and a lost answer.
+"""`GroupCommit` batches concurrent writes into one transaction, and retries when the database fails.
 
-It runs on one event loop, with no threads. While a sync blocks that loop, further writes pile up behind it
-and become the next group, so a lone write never waits for company.
+It survives a full disk, a lost server and a lost reply to a commit. It runs on one event loop, with no
+threads. While a sync blocks that loop, further writes queue up and become the next group, so a lone write is
+never delayed.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ RECONNECT_SECONDS = 0.2
 
 
 class Locks(NamedTuple):
-    """What a write changes that another engine's may change too."""
+    """The rows that a write must lock, because another engine may change them too."""
 
     streams: Collection[str] = ()
     budgets: Collection[str] = ()
@@ -45,7 +46,7 @@ class _UncertainCommit(NamedTuple):
 
 class GroupCommit:
     def __init__(self, writer: Writer, report: Callable[[str | None], None], retry_seconds: float) -> None:
-        """`report` hears why nothing can be written, and then None."""
+        """`report` is called with the reason when writes are blocked, and with None when they work."""
         self._writer, self._report, self._retry_seconds = writer, report, retry_seconds
         self._writes: list[_Write] = []
         self._doubt: _UncertainCommit | None = None
@@ -60,7 +61,7 @@ class GroupCommit:
         *,
         patient: bool = True,
     ) -> T:
-        """`work` may run again, if its transaction did not land. `announce` runs once it has."""
+        """`work` runs again if its transaction did not commit. `announce` runs once it has."""
         if self._closed:
             raise StoreLost
         loop = asyncio.get_running_loop()
@@ -80,7 +81,7 @@ class GroupCommit:
         raise StoreLost
 
     def close(self) -> None:
-        """From now on, to those who write, the store is lost."""
+        """Fails the pending writes, and all later ones, with `StoreLost`."""
         self._closed = True
         if self._due:
             self._due.cancel()

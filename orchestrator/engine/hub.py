@@ -1,4 +1,7 @@
-"""The store as running streams see it: writes, wake-ups, live text and shared request limits."""
+"""`Hub` is the store actor's interface: it commits writes, wakes sessions and relays live text.
+
+It also applies the request rate limits that sessions share.
+"""
 
 import asyncio
 import time
@@ -30,10 +33,10 @@ from orchestrator.model.ports import Committed, Ticket
 from orchestrator.system.tasks import spawn
 
 FRAME_SECONDS = 0.04
-"""Viewers hear of a busy stream at most this often, so that watching does not slow it."""
+"""Viewers are notified of a busy stream at most this often, so that watching does not slow it."""
 MAX_DELTAS = 10_000
 BUDGET_TRIES_PER_MINUTE = 2400
-"""Sessions that wait for room in a budget take turns to ask, or a crowd would starve those at work."""
+"""Limits the retries of sessions that wait for a budget, which would otherwise starve the running ones."""
 
 
 class Notices(NamedTuple):
@@ -48,11 +51,11 @@ class Notices(NamedTuple):
 
 class Hub:
     def __init__(self, writer: Writer, engine: str | None = None, retry_seconds: float = 1) -> None:
-        """`engine` is this one's name, on a database that others may share."""
+        """`engine` is this engine's name, if the database may be shared with others."""
         self.writer, self._engine = writer, engine
         self._sharing = Sharing(writer, engine) if engine else None
         self._watched_elsewhere: dict[str, float] = {}
-        """With the time until which that holds."""
+        """The streams that other engines' clients watch, each with its expiry time."""
         self._unsent: list[Delta] = []
         self.problem: str | None = None
         self._group = GroupCommit(writer, self._report, retry_seconds)
@@ -196,7 +199,7 @@ class Hub:
         await self._group.write(lambda: self.writer.forfeit(stream), Locks([stream]))
 
     async def put_rows(self, listing_rows: Mapping[str, ListingRow]) -> None:
-        """Restores lines of the listing. One that a commit has written meanwhile is newer, and stays."""
+        """Restores rows of the listing. A row that a commit has written meanwhile is newer, and stays."""
 
         def work() -> None:
             for stream, listing_row in listing_rows.items():
@@ -206,7 +209,7 @@ class Hub:
         await self._group.write(work, Locks(listing_rows))
 
     async def renew(self) -> bool:
-        """Extends the engine's lease, and says whether that was still running."""
+        """Extends the engine's lease, and returns whether it was still valid."""
 
         def work() -> bool:
             assert self._sharing
@@ -235,13 +238,13 @@ class Hub:
         self.writer.close()
 
     async def watch(self, streams: Iterable[str]) -> None:
-        """Names all the streams that anyone is watching."""
+        """Sets the complete list of streams that clients are watching."""
         before, self._watched = self._watched, frozenset(streams)
         if (sharing := self._sharing) and (new := self._watched - before):
             spawn(self._hint(lambda: sharing.ask_for(new)))
 
     async def notices(self, timeout: float | None = None) -> Notices:
-        """What happened since the last call, waiting up to `timeout` for something to. For one listener."""
+        """Returns what happened since the last call, waiting up to `timeout`. Only one caller may use it."""
         self._listening = self._listening or spawn(self._listen())
         if not self._news.is_set():
             with suppress(TimeoutError):
@@ -274,7 +277,7 @@ class Hub:
             self._frame_due = asyncio.get_running_loop().call_at(self._next_frame, self._news.set)
 
     async def _listen(self) -> None:
-        """To the other engines on this database."""
+        """Handles signals from the other engines on this database."""
         async for signal in self.writer.signals():
             match signal.kind:
                 case "woken":

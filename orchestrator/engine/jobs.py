@@ -1,4 +1,4 @@
-"""Jobs that need the writer itself, done between commits."""
+"""This module runs the maintenance jobs that need the database writer: purge, reindex and bundle import."""
 
 from eventstore.writer import Writer
 from orchestrator.model.engine import Erase, Install, Job, Relist

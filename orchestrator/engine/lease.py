@@ -1,4 +1,7 @@
-"""The driver's side of a lease. It is the driver that renews, so the lease ends if either process hangs."""
+"""`Lease` renews this engine's lease on a shared database, and claims sessions for it.
+
+The driver renews it through the store actor, so the lease expires if either process hangs.
+"""
 
 import asyncio
 import logging
@@ -26,7 +29,7 @@ class Lease:
                     log.warning("This engine's lease ran out. Others may have taken its sessions over.")
 
     async def secure(self, stream: str) -> bool:
-        """Whether this engine is to run the stream. It takes one that no living engine holds."""
+        """Returns whether this engine may run the stream, claiming it if no live engine holds it."""
         if holder := self._reader.holder(stream):
             return holder == self.engine
         with suppress(StoreLost):

@@ -1,4 +1,4 @@
-"""A cluster with no Ray: the store and every actor share the engine's own event loop."""
+"""`OneProcess` hosts the engine without Ray: the store and all actors share one event loop."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from orchestrator.system.tasks import spawn
 
 
 class OneProcess:
-    """It is its sessions' `Host` too."""
+    """Implements `Cluster`, and also its sessions' `Host`."""
 
     address: str | None = None
     home = "here"
@@ -68,7 +68,7 @@ class _Actor:
         return os.getpid()
 
     async def warm(self) -> None:
-        """The program that this process belongs to may never need an SDK."""
+        """Preloads nothing, since the calling program may never need a model SDK."""
 
     async def run(self, stream: str, env: bytes) -> tuple[RunResult, CachedSessions]:
         if self in self._living:

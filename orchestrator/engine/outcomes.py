@@ -1,4 +1,4 @@
-"""How a run of a stream ends, and when a stream that keeps ending badly is set aside."""
+"""These classes record how a session's run ended, and decide when repeated failures park it."""
 
 import traceback
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 CachedSessions = dict[str, bool]
-"""The released sessions that an actor remembers, and whether each still has processes there."""
+"""The idle sessions that an actor keeps in memory, and whether each still has processes there."""
 
 ALONE_AFTER = 2
 PARK_AFTER = 8
 PROGRESS_EVENTS = 12
-"""Recovering and walking into the same crash again writes a few events too, so those are not progress."""
+"""A run must write this many events to count as progress, since recovering from a crash writes a few."""
 
 
 class StoreLost(Exception):
@@ -32,13 +32,13 @@ class RunResult(NamedTuple):
 
 @dataclass
 class FailureCount:
-    """A stream's bad endings in a row."""
+    """Counts a stream's consecutive failed runs."""
 
     count: int = 0
 
     @property
     def alone(self) -> bool:
-        """It must not share an actor, so that its neighbours are neither hurt nor blamed."""
+        """Whether it needs its own actor, so that its crashes neither hurt others nor are blamed on them."""
         return self.count >= ALONE_AFTER
 
     def verdict(self, ending: RunResult, events_written: int) -> str | None:
@@ -53,7 +53,7 @@ class FailureCount:
             case "damaged":
                 return ending.reason
             case "failed":
-                # An exception is never another's doing, so it needs less proof.
+                # Unlike a crash, an exception cannot come from a neighbour, so it counts for more.
                 self.count += 3
                 if self.count >= PARK_AFTER:
                     return f"It keeps failing with {ending.reason}. Send it a message to try again."

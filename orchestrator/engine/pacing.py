@@ -1,4 +1,4 @@
-"""Turns to call a model endpoint, shared by every session."""
+"""`Pacing` spaces out requests to each model endpoint, for rate limits that all sessions share."""
 
 from orchestrator.model.ports import Ticket
 
@@ -9,9 +9,9 @@ class Pacing:
         self._held_until: dict[str, float] = {}
 
     def delay(self, ticket: Ticket, now: float) -> float:
-        """Takes the endpoint's next turn, and says how many seconds away it is.
+        """Reserves the endpoint's next slot, and returns how many seconds away it is.
 
-        A ticket with no limit takes no turn, and waits only while a 429 holds the endpoint back.
+        A ticket with no limit reserves nothing, and waits only while a 429 holds the endpoint back.
         """
         turn = max(now, self._held_until.get(ticket.endpoint, now))
         if ticket.per_minute:

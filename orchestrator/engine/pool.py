@@ -1,4 +1,7 @@
-"""Which actor runs which session. This is policy alone: `Process` hides Ray."""
+"""`Pool` starts and retires actors, and assigns sessions to them.
+
+It is only the scheduling policy. The `Process` protocol hides Ray.
+"""
 
 import asyncio
 import math
@@ -40,9 +43,9 @@ class Process(Protocol):
 class Requirements(NamedTuple):
     share: int = 1
     nodes: frozenset[str] | None = None
-    """None: any node will do."""
+    """The nodes that it may run on. None allows any."""
     urgent: bool = False
-    """It has been told to stop, so it joins a busy actor rather than wait while its children work on."""
+    """It was interrupted, so it may join a busy actor. Waiting would let its children run on."""
 
     def allows(self, node: str) -> bool:
         return self.nodes is None or node in self.nodes
@@ -100,7 +103,7 @@ class Pool:
 
     @property
     def ready(self) -> bool:
-        """Whether it has got as far as it will with no work."""
+        """Whether start-up is complete: an actor is warm or busy, or none is wanted."""
         return not self._warm or any(actor.warm or actor.runs for actor in self.actors)
 
     def is_queued(self, stream: str) -> bool:
@@ -133,11 +136,11 @@ class Pool:
                 run.env = env
 
     def use(self, nodes: Mapping[str, int]) -> None:
-        """Names the usable nodes, with their CPUs. Sessions on any other are dropped, to run again."""
+        """Sets the usable nodes, with their CPU counts. Sessions on any other node are rescheduled."""
         self._nodes = nodes
         for actor in [actor for actor in self.actors if actor.node not in nodes]:
             self._remove(actor, RunResult("dropped"))
-        # Which nodes have a session's files was asked of the old ones.
+        # These were matched against the old set of nodes, so they must be matched again.
         for need in [need for need in self._queues if need.nodes is not None]:
             for run in self._queues.pop(need).values():
                 if not run.ended.done():
@@ -145,7 +148,7 @@ class Pool:
         self._arrange_soon()
 
     def tick(self) -> None:
-        """Once a second: notices dead and stuck actors, and retires those that are not needed."""
+        """Removes dead, stuck and surplus actors. The driver calls it once a second."""
         for actor in list(self.actors):
             actor.unanswered += 1
             if actor.unanswered > STUCK_TICKS:
@@ -161,7 +164,7 @@ class Pool:
         self._arrange_soon()
 
     def close(self) -> None:
-        """Starts and places nothing more."""
+        """Stops starting actors and assigning sessions."""
         self._nodes, self._queues = {}, {}
 
     def _arrange_soon(self) -> None:
@@ -245,7 +248,7 @@ class Pool:
         return [actor for actor in self.actors if actor.node == node]
 
     def _has_room(self, node: str) -> bool:
-        """Starting is CPU work, and a short session often frees an actor before a new one is ready."""
+        """Limits concurrent starts, which use CPU. A short session often frees an actor sooner anyway."""
         actors = self._on(node)
         starting = sum(actor.pid is None for actor in actors)
         rested = time.monotonic() >= self._resting.get(node, 0)

@@ -1,4 +1,7 @@
-"""The hub, as other processes call it. Any call may raise `StoreLost`."""
+"""`RemoteHub` is a proxy through which other processes call the store actor's `Hub`.
+
+Any call may raise `StoreLost`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -20,7 +23,7 @@ _SHOW_SECONDS = 0.02
 def _remote(
     method: Callable[Concatenate[Hub, P], Awaitable[R]],
 ) -> Callable[Concatenate["RemoteHub", P], Coroutine[Any, Any, R]]:
-    """The same method, of the hub at the other end. Its arguments go by position."""
+    """Returns a proxy for a method of `Hub`. It takes only positional arguments."""
 
     async def call(self: "RemoteHub", /, *arguments: P.args, **named: P.kwargs) -> R:
         assert not named

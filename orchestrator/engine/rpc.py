@@ -1,4 +1,7 @@
-"""Both ends of the calls that `wire` describes, on an event loop."""
+"""This module is the asyncio server and client for calls between the engine's processes.
+
+`wire` describes the protocol.
+"""
 
 import asyncio
 import itertools
@@ -14,7 +17,7 @@ Perform = Callable[[Method, tuple[Any, ...]], Awaitable[Any]]
 
 
 async def frames(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
-    """Ends when the other side goes, however it goes."""
+    """Yields each frame, until the peer disconnects for any reason."""
     try:
         while True:
             size = int.from_bytes(await reader.readexactly(HEADER), "big")
@@ -37,7 +40,7 @@ async def answer(perform: Perform, request: bytes) -> bytes:
 
 
 async def serve(perform: Perform, requests: AsyncIterator[bytes], writer: asyncio.StreamWriter) -> None:
-    """Answers each request as soon as it is done. One whose caller has gone is still seen through."""
+    """Answers each request as soon as it is done. A request is completed even if its caller has gone."""
 
     async def reply(request: bytes) -> None:
         put(writer, await answer(perform, request))
@@ -47,10 +50,10 @@ async def serve(perform: Perform, requests: AsyncIterator[bytes], writer: asynci
 
 
 class RpcClient:
-    """Many calls at once over one socket. It waits for a server that is not there, or is coming back."""
+    """Makes concurrent calls over one socket. It waits for a server that is starting or restarting."""
 
     def __init__(self, path: str, lost: type[Exception]) -> None:
-        """`lost` is raised by the calls that were open when the server went."""
+        """`lost` is raised by the calls that are open when the connection breaks."""
         self._path, self._lost = path, lost
         self._numbers = itertools.count()
         self._connecting = asyncio.Lock()

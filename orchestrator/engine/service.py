@@ -1,4 +1,7 @@
-"""What a client can ask of the engine. Clients import this to name a call, so it imports little itself."""
+"""`Service` has the methods that clients call on the engine's socket.
+
+Clients import it to name a method, so it imports little itself.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Service:
-    """`model.engine.Engine` describes these methods, as the client has them."""
+    """The `Engine` protocol in `model.engine` documents these methods."""
 
     cluster: "Cluster"
     hub: "AnyHub"
@@ -57,7 +60,7 @@ class Service:
         return await self.hub.maintain(job)
 
     async def watch(self, streams: Sequence[str]) -> str | None:
-        """News follows on this connection until it closes. Returns why nothing can be written, if so."""
+        """Subscribes this connection until it closes. Returns the reason if writes are blocked."""
         assert self.client
         await self.viewers.add(self.client, streams)
         return self.viewers.problem

@@ -1,4 +1,4 @@
-"""One engine's part in a database that several share: what it holds, and what it tells the others.
+"""This module coordinates several engines on one PostgreSQL database, through leases and signals.
 
 The engine that wakes a free stream takes it, since that one has the caller's keys. A session then stays,
 because its checkpoints, worktree and background jobs are there. It moves when that engine's lease ends.
@@ -19,15 +19,15 @@ from orchestrator.model.listing import Info, is_session
 from orchestrator.system.engine_files import EngineFiles, write_private
 
 LEASE_SECONDS = 9.0
-"""It is renewed every second, and outlasts a wait for the locks of an engine that froze."""
+"""A lease is renewed every second. This outlasts a wait for the locks of a frozen engine."""
 GRACE_SECONDS = 4.0
-"""When the database was away, every lease has run out. The first engine back leaves the others this long."""
+"""After a database outage every lease has expired. The first engine back gives the others this long."""
 _NAMES_A_SIGNAL = 100
 _CHARACTERS_A_SIGNAL = 500
 
 
 def engine_name(location: Location) -> str | None:
-    """None for a file, which has one engine. It lasts through a restart, and a copied home has another."""
+    """Returns a name that survives restarts, and differs in a copied home. SQLite's one engine has None."""
     if not isinstance(location, Server):
         return None
     file = EngineFiles(location.folder).identity
@@ -38,7 +38,7 @@ def engine_name(location: Location) -> str | None:
 
 
 class Sharing:
-    """Each method is part of one of the hub's writes."""
+    """Each method runs inside one of the hub's transactions."""
 
     def __init__(self, writer: Writer, engine: str) -> None:
         self._writer, self.engine = writer, engine
@@ -56,14 +56,14 @@ class Sharing:
         return time.monotonic() >= (self._grace_ends or 0) and bool(self._writer.claim(self.engine, [stream]))
 
     def route(self, woken: Collection[str]) -> list[str]:
-        """Returns the streams that are this engine's to run. The holders of the rest are told."""
+        """Returns the streams that this engine must run, and signals the holders of the rest."""
         ours = self._writer.claim(self.engine, woken) if woken else []
         for stream in set(woken).difference(ours):
             self._writer.signal(Signal("woken", stream))
         return ours
 
     def rest(self, stream: str) -> None:
-        """Gives up a stream that has come to rest, unless it is a session that can go on here."""
+        """Releases a stream that has stopped, unless it is a session that can continue on this engine."""
         listed = self._writer.listing_row(stream) if is_session(stream) else None
         if listed is None or listed.parked or Info.of(listed).need in ("key", "directory"):
             self._writer.release(self.engine, [stream])

@@ -1,4 +1,4 @@
-"""The kinds of stream, as far as the engine must tell them apart."""
+"""These functions tell the engine where a session may run, and run the tab, batch and token streams."""
 
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ def placement(reader: Reader, stream: str) -> Placement:
 
 
 def commands_on_parking(reader: Reader, stream: str, reason: str) -> list[Envelope]:
-    """What must be sent for a stream that is being parked: a batch would wait for its report for ever."""
+    """Returns a failure report for a parked task's batch, which would otherwise wait for ever."""
     head = reader.head(stream)
     if not (head and head.sender and head.sender.startswith(batch.PREFIX)):
         return []
@@ -50,7 +50,7 @@ def commands_on_parking(reader: Reader, stream: str, reason: str) -> list[Envelo
 
 _REMEMBERED = 64
 _known: dict[str, Stream[Any]] = {}
-"""Kept, so that a command does not fold the whole stream again."""
+"""A cache of stream states, so that each command does not replay the whole stream."""
 
 
 def _kind_of(name: str) -> Kind[Any, Any, Any]:

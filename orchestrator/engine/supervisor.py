@@ -1,4 +1,4 @@
-"""Runs every stream that owes work until it owes none, whatever dies on the way."""
+"""`Supervisor` runs every stream that has pending work, and restarts it after a crash."""
 
 import asyncio
 import logging
@@ -54,7 +54,7 @@ class Supervisor:
         return any(envelope.type == "interrupt" for _, envelope in self._reader.inbox(stream))
 
     def catch_up(self) -> None:
-        """A wake-up can be lost, and an engine that dies sends none. The log knows what is owed."""
+        """Wakes the streams that the log shows as due, since a wake-up can be lost or never sent."""
         with suppress(Unavailable):
             self.wake([stream for stream in self._reader.due(self.engine) if stream not in self.active])
 
@@ -88,7 +88,7 @@ class Supervisor:
             if not streams.is_session(stream):
                 await streams.apply_commands(stream, self._store)
                 return RunResult("released")
-            # Sessions that wait for these to settle could fill every actor, and keep this one from running.
+            # Settle leftover budget reservations now. Sessions waiting on them could fill every actor.
             if self._reader.has_holds(stream):
                 await self._store.forfeit(stream)
             directory, share = streams.placement(self._reader, stream)

@@ -1,8 +1,8 @@
-"""Sends the spans of traced sessions, from a thread that no session waits for.
+"""`Tracer` sends sessions' trace spans to a collector, from a thread that no session waits for.
 
-A file for each session says how far its spans were sent, so what a crash or a dead collector held up goes
-out later, and only to the collector that it was meant for.
- The collector's address and headers are in memory only, like any part of an environment.
+A mark file for each session records how far its spans were sent. So spans that a crash or a dead collector
+delayed go out later, and only to the collector that they were meant for. The collector's address and headers
+are kept only in memory, like the rest of an environment.
 """
 
 import logging
@@ -21,7 +21,7 @@ from orchestrator.queries.archive import Archive
 if TYPE_CHECKING:
     from orchestrator.queries.traces import Span, Tracing
 
-_EVERY_SECONDS, _LONGEST_PAUSE, _PARTING_SECONDS = 1, 30, 3
+_EVERY_SECONDS, _LONGEST_PAUSE, _FLUSH_SECONDS = 1, 30, 3
 log = logging.getLogger("segue")
 
 
@@ -34,7 +34,7 @@ class _Followed:
 
 class Tracer:
     def __init__(self, archive: Archive, reader: Reader) -> None:
-        """`reader` is that of the thread which calls `follow`."""
+        """`reader` belongs to the thread that calls `follow`."""
         self._archive, self._reader, self._marks = archive, reader, archive.home / "traces"
         self._followed: dict[Path, _Followed] = {}
         self._parents: dict[str, Tracing] = {}
@@ -44,7 +44,7 @@ class Tracer:
         self.problem: str | None = None
 
     def follow(self, stream: str, env: bytes) -> None:
-        """Comes before each run of a stream. With no stream, only what an earlier engine left is sent."""
+        """Call it before each run of a stream. With no stream, it sends only what an earlier engine left."""
         if b"OTEL_EXPORTER_OTLP" not in env:
             return
         from orchestrator.verbs.share.otlp import destination, endpoint
@@ -68,7 +68,7 @@ class Tracer:
     def close(self) -> None:
         self._stopping.set()
         if self._thread.ident:
-            self._thread.join(_PARTING_SECONDS)
+            self._thread.join(_FLUSH_SECONDS)
 
     def _keep_sending(self) -> None:
         pause, last = _EVERY_SECONDS, False

@@ -1,4 +1,4 @@
-"""Clients that are watching streams."""
+"""`Viewers` pushes live text and change notices to the clients that are watching sessions."""
 
 import asyncio
 import pickle

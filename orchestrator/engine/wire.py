@@ -1,4 +1,4 @@
-"""How one process calls a method of an object in another. A client needs nothing else, so this is light.
+"""This module defines the protocol of the engine's sockets, and has its blocking client.
 
 A frame is a four-byte length and a pickle. A request is `(number, method, arguments)`, where `method` is the
 function itself, so that a call is typed like any other. Its answer is `(number, error, result)`. Every socket
@@ -29,7 +29,7 @@ def frame(body: bytes) -> bytes:
 
 
 def greet(connection: socket.socket, purpose: str) -> None:
-    """Opens a client's connection, in the one form that every release has spoken and must go on speaking.
+    """Does the handshake that opens a client's connection. Its form must never change between releases.
 
     `[protocol, purpose, {}]` in msgpack is answered by `[exit_code, message]`. The purpose `down` stops an
     engine of any release.
@@ -55,7 +55,7 @@ def ask(
     connection.sendall(frame(request))
     result: R
     number = None
-    while number is None:  # News for a viewer has no number, and may overtake the answer.
+    while number is None:  # A notice for a watcher has no number, and may overtake the answer.
         number, error, result = pickle.loads(receive(connection))
     if error:
         raise error

@@ -1,4 +1,4 @@
-"""Runs whichever sessions the pool gives an actor, and remembers the latest ones."""
+"""`Worker` runs sessions inside one actor, and keeps the most recent ones in memory."""
 
 import asyncio
 import gc
@@ -15,14 +15,14 @@ from orchestrator.runtime.runner import Runner
 from orchestrator.system.tasks import spawn
 
 KEPT_IDLE = 4
-"""Released sessions whose state stays in memory, so that their next turn need not read the log."""
+"""How many idle sessions keep their state in memory, so that their next turn need not read the log."""
 KEPT_LIVE = 32
-"""Released sessions whose MCP servers and background jobs keep running."""
+"""How many idle sessions keep their MCP servers and background jobs running."""
 KEPT_SECONDS = 30 * 60
 
 
 class Worker:
-    """An environment is given as `Environments` packs it."""
+    """Each `env` argument is an environment as `Environments` packs it."""
 
     def __init__(self, store: Store, host: Host) -> None:
         self._store, self._host = store, host
@@ -30,7 +30,7 @@ class Worker:
         self._released: dict[str, tuple[Runner, float]] = {}
 
     def warm(self) -> None:
-        """Blocks the process for seconds, so the pool asks only when there is nothing else to do."""
+        """Imports the model SDKs. That blocks for seconds, so the pool asks only an idle actor."""
         if not self._running:
             api.warm()
             gc.freeze()  # Otherwise every full collection walks the SDK's classes, in mid-step.

@@ -1,1 +1,1 @@
-"""Front ends for other programs: the network API, editors by ACP, and other agents by MCP."""
+"""This package serves Segue to other programs: over HTTP, to editors by ACP, and to agents by MCP."""

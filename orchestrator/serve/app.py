@@ -1,4 +1,4 @@
-"""The network API, put together and run."""
+"""This module builds the HTTP API's FastAPI application, and runs it with uvicorn."""
 
 import asyncio
 import socket
@@ -33,7 +33,7 @@ def build(host: VerbServer, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
     metrics = Metrics()
     calls, feeds = VerbRunner(host, limits, metrics), Feeds(host, limits.streams)
     metrics.gauge("open_streams", "Streams of events that are open.", lambda: feeds.places.taken)
-    metrics.gauge("calls", "Verbs that are being carried out.", lambda: calls.places.taken)
+    metrics.gauge("calls", "Verbs that are running.", lambda: calls.places.taken)
     metrics.gauge(
         "engine_running", "1 while the engine runs. It stops when idle.", lambda: calls.engine.running
     )
@@ -51,7 +51,7 @@ def build(host: VerbServer, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
     app = FastAPI(title="Segue", version=version("segue"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.calls, app.state.feeds = calls, feeds
     for router in (routes.reading, routes.writing, verbs_route.router):
-        # The guard checks the token. This puts it in the document.
+        # The guard checks the token. This adds it to the OpenAPI document.
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
 
     @app.get("/healthz", response_class=PlainTextResponse)

@@ -1,4 +1,4 @@
-"""What the routes take and give, for the OpenAPI document."""
+"""These models describe the HTTP routes' request and response bodies, for validation and OpenAPI."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +16,7 @@ class _Detachable(Data):
 
 
 class SessionBody(_Detachable):
-    agent: str = Field(description="A served name.")
+    agent: str = Field(description="The name of a served agent.")
     prompt: str
     attachments: tuple[Attachment, ...] = ()
     title: str | None = None
@@ -45,7 +45,7 @@ class NewCompaction(_Detachable):
 
 
 class Approving(_Detachable):
-    answer: str = Field(default="", description="If it is a question.")
+    answer: str = Field(default="", description="The answer, if the request is a question.")
     always: bool = False
 
 
@@ -54,8 +54,8 @@ class Denying(_Detachable):
 
 
 class BatchBody(_Detachable):
-    agent: str = Field(description="A served name.")
-    name: str = Field(description="The same name again does only what is unfinished.")
+    agent: str = Field(description="The name of a served agent.")
+    name: str = Field(description="Reusing a name runs only the unfinished tasks.")
     tasks: list[dict[str, Any]] = Field(description="Each has `id` and `prompt`.")
     concurrency: int = 8
     max_cost: float | None = None
@@ -65,7 +65,7 @@ class BatchBody(_Detachable):
 
 
 class SessionRow(BaseModel):
-    """As `segue ls --json` has it."""
+    """A session, with the keys of `segue ls --json`."""
 
     model_config = ConfigDict(extra="allow")
     session: str

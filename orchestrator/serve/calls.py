@@ -1,4 +1,4 @@
-"""Carrying a verb out for the holder of a request's token."""
+"""`VerbRunner` runs each HTTP request's verb in a thread, and ends it if its token is revoked."""
 
 import asyncio
 import logging
@@ -26,17 +26,17 @@ R = TypeVar("R")
 class VerbRunner:
     def __init__(self, host: VerbServer, limits: Limits, metrics: Metrics) -> None:
         self.host, self._metrics = host, metrics
-        self.places = Slots("calls under way", limits.calls)
+        self.places = Slots("concurrent calls", limits.calls)
         self.engine, self.ready, self.closing = EngineStatus(), False, False
-        self._in_force: set[str] | None = None
+        self._valid_digests: set[str] | None = None
         self._threads = ThreadPoolExecutor(limits.calls, "segue-verb")
         self._checked_at = 0.0
 
     def require_wanted(self, request: Request, since: float) -> None:
-        """Ends a call or a stream that began at `since`, if the server is stopping or its token is gone."""
+        """Ends a call or stream that began at `since`, if the server is stopping or its token is revoked."""
         if self.closing:
             raise Refused(503, "The server is stopping.", retry_after=1)
-        if self._checked_at > since and request.state.digest not in (self._in_force or ()):
+        if self._checked_at > since and request.state.digest not in (self._valid_digests or ()):
             raise Refused(401, "The token has been revoked.")
 
     async def news(self, request: Request, verb: Verb[R]) -> AsyncGenerator[Update | Replied[R], None]:
@@ -65,7 +65,7 @@ class VerbRunner:
         while True:
             began = time.monotonic()
             try:
-                self._in_force, self._checked_at = set(await asyncio.to_thread(self.host.tokens)), began
+                self._valid_digests, self._checked_at = set(await asyncio.to_thread(self.host.tokens)), began
                 self.engine = await asyncio.to_thread(self.host.tend)
                 self.ready = self.engine.problem is None
             except Exception as error:  # If this loop ended, revoked tokens would keep their streams.

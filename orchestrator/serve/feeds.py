@@ -1,4 +1,7 @@
-"""Sessions' events as server-sent events. One thread watches for all streams, and each has only a cursor."""
+"""`Feeds` streams sessions' events to HTTP clients as server-sent events.
+
+One thread watches for all the streams, and each stream keeps only a cursor.
+"""
 
 import asyncio
 import logging
@@ -22,9 +25,9 @@ from orchestrator.verbs.verb import Observer, Tick, Update
 
 _PAGE = 200
 _FRAME, _FRAME_A_STREAM = 0.02, 0.001
-"""The more streams are open, the more each is sent at once, so that together they take little CPU."""
+"""The pause between sends grows with the number of open streams, which bounds their CPU use."""
 _LIVE_PIECES = 1000
-"""A reader that is further behind misses live text. It still gets every event."""
+"""A reader that is further behind than this misses live text. It still gets every event."""
 
 
 log = logging.getLogger("segue")
@@ -41,7 +44,7 @@ class _Feed:
     head: int = 0
     readers: set[_Reader] = field(default_factory=set)
     pages: dict[int, asyncio.Future[tuple[bytes, int]]] = field(default_factory=dict)
-    """What is being read, by cursor. Readers that keep up have the same one."""
+    """The reads in progress, by cursor. Readers that keep up share one."""
 
 
 class Feeds:
@@ -116,7 +119,7 @@ class Feeds:
                 reader.woken.set()
 
     async def _watch(self, sessions: set[str]) -> None:
-        """Returns when other sessions are wanted."""
+        """Passes on changes and live text, and returns when the set of streamed sessions changes."""
 
         def paced(observe: Observer, update: Update) -> None:
             observe(update)

@@ -1,4 +1,4 @@
-"""What every request passes first: its origin, its token, its rate and its size."""
+"""This middleware checks every HTTP request's origin, token, rate and size before any route sees it."""
 
 import asyncio
 from collections.abc import Collection
@@ -27,7 +27,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_foreign_origin(origin: str | None, scheme: str, port: int, names: Collection[str]) -> bool:
-    """The Host header is no guide: a page can point a name of its own at this address."""
+    """Ignores the Host header, since a web page can point its own DNS name at this address."""
     own = {f"{scheme}://{name}:{port}" for name in names}
     own |= {f"{scheme}://{name}" for name in names if port == {"http": 80, "https": 443}.get(scheme)}
     return origin is not None and origin.lower() not in own

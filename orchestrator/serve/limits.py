@@ -1,4 +1,4 @@
-"""What one server takes, and what it has taken."""
+"""These classes hold the HTTP server's limits on body size, concurrency and request rate."""
 
 import math
 import time
@@ -14,9 +14,9 @@ class Limits:
     body_bytes: int = 32_000_000
     streams: int = 1_000
     calls: int = 200
-    """That are being carried out, each in a thread."""
+    """The most verbs that run at once, each in a thread."""
     requests_per_minute: int = 6_000
-    """For each token."""
+    """The limit for each token."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Slots:
 
 @dataclass
 class RateLimit:
-    """A minute's requests may come at once."""
+    """Limits each token's request rate, and allows a burst of one minute's requests."""
 
     per_minute: int
     _paid_until: dict[str, float] = field(default_factory=dict)

@@ -1,4 +1,7 @@
-"""Segue's agents as the tools of an MCP server. None of them approves a call: that is for a person."""
+"""This module offers Segue's agents as the tools of an MCP server.
+
+No tool approves a call: that is left to a person.
+"""
 
 import asyncio
 import time
@@ -29,7 +32,7 @@ R = TypeVar("R")
 Session = Annotated[str, Field(description="From `start`")]
 Seconds = Annotated[float, Field(ge=0, le=3600, description="How long to wait. The work goes on after that")]
 _USUAL_WAIT = 45
-"""Clients commonly give a call up after a minute."""
+"""Clients commonly time a call out after a minute."""
 _READS = ToolAnnotations(read_only_hint=True)
 
 
@@ -72,7 +75,7 @@ def serve_agents(transport: Transport, template: Start) -> None:
             return await asyncio.to_thread(transport.call, verb)
 
     async def steerable(session: str) -> str:
-        """Another file's session may run with leave that this server was not given."""
+        """Refuses another agent file's session, which may have permissions that this server lacks."""
         info = await do(FindSession(session=session))
         if info.agent not in team.agents or (info.yolo and not template.yolo):
             raise ToolError(f"Session {info.session} is not one that this server may steer.")

@@ -1,4 +1,4 @@
-"""The server's figures, for Prometheus. None names a session or a token."""
+"""`Metrics` collects the HTTP server's Prometheus metrics, none of which names a session or a token."""
 
 from collections.abc import Callable
 

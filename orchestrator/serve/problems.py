@@ -1,4 +1,4 @@
-"""Errors as `application/problem+json`."""
+"""These functions turn errors into `application/problem+json` HTTP responses."""
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -24,7 +24,7 @@ _STATUS: dict[Code, int] = {
 
 
 class Refused(BadInput):
-    """By the server itself, before any verb."""
+    """An error from the HTTP server itself, with its status, raised before any verb runs."""
 
     def __init__(self, status: int, reason: str, retry_after: int | None = None) -> None:
         super().__init__(reason, code="forbidden" if status in (401, 403) else None)
@@ -50,6 +50,6 @@ def problem(error: SegueError) -> Response:
 
 
 def invalid(errors: Sequence[Mapping[str, Any]]) -> Refused:
-    """It does not repeat what was sent."""
+    """Describes validation errors without echoing the input."""
     said = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in errors[:5])
     return Refused(422, one_line(" ".join(said), 1000))

@@ -1,4 +1,7 @@
-"""The routes under /v1. Each is a verb, and answers with the keys of the matching command's `--json`."""
+"""This module defines the REST routes under /v1. Each calls a verb.
+
+A response has the keys of the matching command's `--json`.
+"""
 
 import time
 from dataclasses import asdict
@@ -46,7 +49,7 @@ _TYPES = {
 def _once(
     idempotency_key: Annotated[str | None, Header(description="Makes the write happen once.")] = None,
 ) -> None:
-    """`Calls.reply` reads it. This puts it in the document."""
+    """Adds the header to the OpenAPI document. `VerbRunner.reply` reads it."""
 
 
 reading = APIRouter(prefix="/v1")
@@ -83,7 +86,7 @@ async def start_session(request: Request, body: b.SessionBody) -> Response:
 
 @reading.get("/sessions", response_model=list[b.SessionRow])
 async def list_sessions(request: Request, limit: Number = 100) -> Response:
-    """The newest, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
+    """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
     return _json(
         [shapes.listed(info) for _, info in (await _do(request, ListSessions(limit=limit or None))).rows]
     )
@@ -91,7 +94,7 @@ async def list_sessions(request: Request, limit: Number = 100) -> Response:
 
 @reading.get("/sessions/{session}", response_model=b.SessionRow)
 async def show_session(request: Request, session: str) -> Response:
-    """With its whole conversation in `items`, as `segue show --json` has it."""
+    """Returns the session with its whole conversation in `items`, as `segue show --json` does."""
     return _json(shapes.shown(await _do(request, ReadConversation(session=session))))
 
 
@@ -137,7 +140,7 @@ async def follow_events(
     after: Number = 0,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None,
 ) -> Response:
-    """Server-sent events. An event's `id` is its `seq`. Live text has a name, and no `id`."""
+    """Streams server-sent events. An event's `id` is its `seq`. Live text has a name, and no `id`."""
     feeds: Feeds = request.app.state.feeds
     wanted = partial(request.app.state.calls.require_wanted, request, time.monotonic())
     found = await _do(request, FindSession(session=session))
@@ -147,7 +150,7 @@ async def follow_events(
 
 @reading.get("/sessions/{session}/requests/{number}", response_class=Response)
 async def replay_request(request: Request, session: str, number: int) -> Response:
-    """The exact bytes of a model request, counted from 1."""
+    """Returns the exact bytes of a model request, counted from 1."""
     rebuilt = await _do(request, replay.ReadRequest(session=session, number=number))
     return Response(rebuilt.body, media_type="application/json")
 
@@ -169,7 +172,7 @@ async def read_cost(request: Request, session: str) -> Response:
 
 @reading.get("/sessions/{session}/diff", response_class=Response)
 async def read_diff(request: Request, session: str, since: Number = 0) -> Response:
-    """A patch for `git apply`."""
+    """Returns a patch for `git apply`."""
     return Response(
         (await _do(request, ReadDiff(session=session, since=since))).patch, media_type="text/x-diff"
     )

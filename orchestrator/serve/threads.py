@@ -1,4 +1,4 @@
-"""Verbs block, so an event loop carries each out in a thread."""
+"""This module runs a blocking verb in a thread, and yields its updates to asyncio code."""
 
 import asyncio
 import threading
@@ -26,7 +26,7 @@ class _Abandoned(Exception):
 async def news_of(
     call: Callable[[Observer], R], threads: Executor | None = None
 ) -> AsyncGenerator[Update | Replied[R], None]:
-    """Its updates, and then its reply. Closing this ends the wait, and never the work.
+    """Yields the verb's updates, and then its reply. Closing this ends the wait, but not the session.
 
     A slow reader holds up only its own thread, which then finds what it missed in the log.
     """

@@ -1,4 +1,4 @@
-"""Any verb by its name. The command, the workspace and the Python clients call this."""
+"""This HTTP route executes any verb by name, for the remote command, workspace and Python clients."""
 
 import json
 import time
@@ -26,12 +26,14 @@ _TICK_SECONDS = 0.2
 
 
 @router.post(wire.VERBS + "/{name}")
-async def carry_out(name: str, request: Request) -> Response:
-    """What Segue's own clients use. Its names and fields may change from one release to the next."""
+async def call_verb(name: str, request: Request) -> Response:
+    """Segue's own clients use this route. Its names and fields may change from one release to the next."""
     calls: VerbRunner = request.app.state.calls
     if (kind := VERBS.get(name)) is None:
         raise BadInput(
-            f"The server has no verb `{one_line(name, 60)}`.", "Use its release.", code="not_found"
+            f"The server has no verb `{one_line(name, 60)}`.",
+            "Use the same release as the server.",
+            code="not_found",
         )
     try:
         verb: Any = kind.model_validate(json.loads(await request.body() or b"{}"))

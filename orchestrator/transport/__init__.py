@@ -1,1 +1,1 @@
-"""Carries a verb and its reply, and finds or starts the engine."""
+"""This package gets a verb to its handler, in this process or on a server, and connects to the engine."""

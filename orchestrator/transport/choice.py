@@ -1,4 +1,4 @@
-"""The one place that chooses between this machine and a server."""
+"""`open_transport` chooses whether verbs run on this machine or on a server."""
 
 import os
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ def open_transport(
     token: str | None = None,
     in_process: bool = False,
 ) -> "Local | Remote":
-    """SEGUE_URL counts unless the caller asks for something on this machine."""
+    """Uses SEGUE_URL, unless the caller gives a `home` or asks for `in_process`."""
     if url is None and not (home or in_process):
         url = (os.environ if env is None else env).get("SEGUE_URL", "").strip()
-    # Each one's imports would slow the other's start.
+    # Import only the one that is needed, for a quick start.
     if url:
         from orchestrator.transport.remote import Remote
 

@@ -1,4 +1,4 @@
-"""Verbs carried out on this machine for the holders of tokens."""
+"""`VerbServer` executes verbs for remote callers, within the permissions of their API tokens."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class VerbServer:
         self._tokens = Tokens(self.connection.archive)
 
     def tokens(self) -> Mapping[str, Token]:
-        """Those in force now, by digest."""
+        """Returns the valid tokens, by digest."""
         with store_errors():
             return self._tokens.by_digest()
 
@@ -43,12 +43,12 @@ class VerbServer:
             return admitted.handle(connection.serving(admitted, observer))
 
     def read(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        """For the server's own use."""
+        """Executes a verb for the server itself, with no permission check."""
         with store_errors():
             return verb.handle(self.connection.serving(verb, observer))
 
     def tend(self) -> EngineStatus:
-        """Starts an engine that has died with work owed, since no client may be waiting to do that."""
+        """Restarts an engine that died with work pending, since no client may be waiting to do that."""
         link = self.connection.link
         with store_errors():
             reader, status = self.connection.archive.open(), link.status()
@@ -60,7 +60,7 @@ class VerbServer:
 
 @dataclass(frozen=True)
 class _SigningEngine:
-    """The engine, with the token's id on every command that is sent to it."""
+    """Wraps the engine, and adds the token's id to every command that is sent to it."""
 
     link: Engine
     token: str

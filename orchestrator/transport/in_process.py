@@ -1,4 +1,7 @@
-"""The engine as a thread of the caller. It needs no Ray, starts at once, and ends with the caller."""
+"""`InProcess` runs the engine as a thread of the calling program, with no Ray.
+
+It starts at once, and ends with the program.
+"""
 
 import asyncio
 import atexit
@@ -24,7 +27,7 @@ from orchestrator.transport.link import Link, connect
 
 
 class InProcess(Link):
-    """It holds the engine lock and serves the usual socket, so other clients can follow and steer its work.
+    """Holds the engine lock and serves the usual socket, so other clients can follow and steer its work.
 
     It refuses to start beside another engine, and never hands work to one.
     """
@@ -36,7 +39,7 @@ class InProcess(Link):
         self._stop: Callable[[], object] = lambda: None
 
     def close(self) -> None:
-        """Stops the engine if it is this one. Interrupted work goes on at the next start of any."""
+        """Stops this engine, if it runs. Interrupted work resumes when any engine next starts."""
         with self._guard:
             if self._thread:
                 with suppress(RuntimeError):  # It has stopped already.
@@ -66,7 +69,7 @@ class InProcess(Link):
 
 
 def run(files: EngineFiles, env: Mapping[str, str], started: Future[Callable[[], object]]) -> None:
-    """Returns when the engine has stopped. `started` gets the way to stop it, or why it cannot start."""
+    """Runs the engine until it stops. `started` gets a function that stops it, or its start-up error."""
 
     async def serve(directory: Path) -> None:
         driver, loop = (

@@ -1,4 +1,4 @@
-"""Starts the engine as a process of its own, which outlives the command and its terminal."""
+"""`launch` starts the engine as a background process, which outlives the command and its terminal."""
 
 import os
 import select
@@ -30,16 +30,16 @@ _KEPT = {
 
 
 def scrubbed(env: Mapping[str, str], *, cluster: bool) -> dict[str, str]:
-    """The environment of the engine's own processes, which anyone with the user's rights can read.
+    """Returns the environment for the engine's processes. Other programs can read it, so it has no keys.
 
-    Ray's settings pass only on the way to the user's cluster. A private Ray takes none from outside.
+    RAY_* variables are kept only for joining the user's cluster. Segue's private Ray takes none from outside.
     """
     prefixes = ("LC_", "RAY_") if cluster else ("LC_",)
     return {name: value for name, value in env.items() if name in _KEPT or name.startswith(prefixes)}
 
 
 def launch(files: EngineFiles, env: Mapping[str, str], ray_address: str | None) -> None:
-    """Returns when the engine takes commands. `env` serves the sessions that have no caller's."""
+    """Returns when the engine accepts commands. `env` is for the sessions that no caller has given one."""
     log = open_private(files.log, os.O_APPEND)
     try:
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""A client's line to the engine. Every request has a connection of its own, so threads can share a link."""
+"""`Link` is the client of the engine's Unix socket, and starts the engine when a command needs it."""
 
 import os
 import pickle
@@ -28,10 +28,10 @@ _TIMEOUT_SECONDS = 120
 
 
 class Link:
-    """The `Engine` that is a process of its own. That protocol describes the methods."""
+    """Implements the `Engine` protocol. Each request has its own connection, so threads can share a link."""
 
     def __init__(self, home: Path, location: Location | None = None) -> None:
-        """With a `location`, it hands no work to an engine that keeps the log elsewhere."""
+        """With a `location`, it refuses to use an engine that keeps the log elsewhere."""
         self.files, self._location = EngineFiles(home.absolute()), location
         self._watches: weakref.WeakSet[SocketWatch] = weakref.WeakSet()
         self._watches_lock = threading.Lock()
@@ -108,7 +108,7 @@ class Link:
             connection = self._connect_or_start(env, ray_address)
             if connection is None:
                 continue
-            # Viewers go first, or they would miss the opening words of a reply after a cold start.
+            # Watches subscribe first, or they would miss the start of a reply after a cold start.
             with self._watches_lock:
                 watches = list(self._watches)
             for watch in watches:
@@ -130,7 +130,6 @@ class Link:
     def _connect_or_start(
         self, env: Mapping[str, str] | None, ray_address: str | None = None
     ) -> socket.socket | None:
-        """Starts the engine if it must."""
         if connection := connect(self.files):
             return connection
         from orchestrator.transport.launch import launch
@@ -169,11 +168,11 @@ class Link:
         except OSError as error:
             raise SegueError(
                 f"The state directory {self.files.home} cannot be used: {error.strerror}. "
-                f"Mend that, or set SEGUE_HOME to another."
+                f"Fix that, or set SEGUE_HOME to another."
             ) from None
 
     def _wait_until_stable(self) -> socket.socket | None:
-        """Waits out an engine that is starting or stopping. None: there is no engine."""
+        """Waits while an engine is starting or stopping. Returns None if there is no engine."""
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             if connection := connect(self.files):
@@ -194,7 +193,7 @@ class Link:
         for waited in range(600):
             if self._ended():
                 return
-            # It listened a moment ago and still holds the lock, so the number in the lock is still its own.
+            # It listened a moment ago and still holds the lock, so the pid in the lock file is its own.
             # An engine that is a thread of some other program puts none there.
             if waited == 100 and (pid := self.files.engine_lock.read_text()).isdigit():
                 with suppress(ProcessLookupError):
@@ -204,7 +203,7 @@ class Link:
 
 
 class SocketWatch:
-    """Live text and signs of change for some streams. The log stays the truth: these are only hints."""
+    """Implements the `Watch` protocol on a connection to the engine. It reconnects after a restart."""
 
     def __init__(self, files: EngineFiles, streams: Iterable[str]) -> None:
         self._files = files
@@ -230,7 +229,6 @@ class SocketWatch:
                 self._connection = connection
 
     def poll(self, timeout: float) -> list[Delta]:
-        """Returns early when text comes, a watched stream commits, or the engine comes or goes."""
         deadline = time.monotonic() + timeout
         connection = self._connection
         if connection is None:

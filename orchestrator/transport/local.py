@@ -1,4 +1,4 @@
-"""Verbs carried out in the caller, which has the store at hand."""
+"""The `Local` transport executes verbs in the calling process, which reads the store directly."""
 
 import os
 from collections.abc import Iterator, Mapping

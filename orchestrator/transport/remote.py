@@ -1,4 +1,7 @@
-"""Verbs carried out by a server. A call outlasts a restart of the server, and its write happens once."""
+"""The `Remote` transport sends verbs to a Segue server over HTTP.
+
+It retries a call through a restart of the server, and an idempotency key makes a write happen once.
+"""
 
 import json
 import os
@@ -24,13 +27,13 @@ from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Ver
 R = TypeVar("R")
 
 RETRY_SECONDS = 60.0
-"""How long a server that has answered before may be away."""
+"""How long to keep retrying a server that has answered before."""
 _TIMEOUT = httpx2.Timeout(60, connect=10)  # A waiting server sends something every 15 seconds.
 _TRANSIENT = (429, 502, 503, 504)
 
 
 class _Retry(Exception):
-    """Trying again may work."""
+    """The call failed in a way that a retry may fix."""
 
     def __init__(self, error: SegueError, wait: float = 0) -> None:
         self.error, self.wait = error, wait
@@ -89,7 +92,7 @@ class Remote:
                 pause = min(2 * pause, 1)
 
     def _exchange(self, request: Request) -> Generator[tuple[str, str | bytes], None, None]:
-        """Each update, and then the reply, by kind."""
+        """Yields the name and JSON text of each update, and then of the reply."""
         body = wire.to_json(request.model_dump(mode="json", exclude_defaults=True))
         path, accept = f"{wire.VERBS}/{name_of(type(request))}", {"Accept": "text/event-stream"}
         try:
@@ -116,7 +119,8 @@ class Remote:
         if status in _TRANSIENT:
             return _Retry(self._unreachable(f"HTTP {status}"))
         return SegueError(
-            f"{self._url} answered with HTTP {status}, and not as Segue does.", "Check the URL."
+            f"{self._url} answered with HTTP {status}, and does not look like a Segue server.",
+            "Check the URL.",
         )
 
     def _unreachable(self, cause: str) -> SegueError:
@@ -152,7 +156,7 @@ def _trust(env: Mapping[str, str]) -> ssl.SSLContext | bool:
 
 
 def _exception_for(fields: dict[str, Any], wait: float = 0) -> Exception:
-    """Only what the server asks to have tried again is: an engine that the user stopped stays stopped."""
+    """Retries only if the server asks for it, so an engine that the user stopped stays stopped."""
     error = wire.error_from(fields)
     return _Retry(error, wait) if fields.get("retry") else error
 
@@ -168,12 +172,12 @@ def _adapter(kind: type[Update]) -> TypeAdapter[Update]:
 
 
 def _update_named(name: str) -> TypeAdapter[Update] | None:
-    """Of the kinds that are imported, since an observer can know no other."""
+    """Looks only among the imported kinds of update, since an observer can know no other."""
     return next((_adapter(kind) for kind in _kinds(Update) if name_of(kind) == name), None)
 
 
 def _is_new(update: Update, seen: dict[str, int]) -> bool:
-    """A call that is made again tells its events again."""
+    """Filters out the events that a retried call sends again."""
     if isinstance(update, Happened):
         if update.seq <= seen.get(update.session, 0):
             return False

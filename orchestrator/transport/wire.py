@@ -1,4 +1,4 @@
-"""Verbs, replies and errors as the JSON that goes between a remote client and a server."""
+"""These functions convert verbs, replies and errors to and from the JSON that a server exchanges."""
 
 import json
 from dataclasses import asdict
@@ -34,12 +34,12 @@ def reply_of(verb: type[Request]) -> TypeAdapter[Any]:
 
 
 def to_json(data: object) -> bytes:
-    """pydantic's own writer and reader refuse a lone surrogate, which a model's text can hold."""
+    """Uses `json`, because pydantic refuses a lone surrogate, which a model's text can hold."""
     return json.dumps(data, separators=(",", ":")).encode()
 
 
 def from_server(adapter: TypeAdapter[T], text: str | bytes) -> T:
-    """What a later release has added is passed over."""
+    """Parses a server's answer, ignoring the fields that a later release has added."""
     data = json.loads(text)
     try:
         return adapter.validate_python(data)

@@ -1,1 +1,1 @@
-"""Each thing that a user can do: request, reply and handler, by topic."""
+"""This package holds the verbs: one request class, with its handler, for each thing that a user can do."""

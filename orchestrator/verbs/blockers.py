@@ -1,4 +1,4 @@
-"""Who in a tree of sessions needs something from the user, and what."""
+"""These functions find the sessions in a tree that are blocked on the user, and say what each needs."""
 
 from collections.abc import Iterator
 
@@ -17,14 +17,14 @@ _REMEDIES: dict[str | None, Action] = {
 
 
 def family(archive: Archive, session: str) -> Iterator[Info]:
-    """A session and all below it that have started."""
+    """Yields a session and all of its descendants that have started."""
     yield archive.info(session)
     for listed in archive.reader.rows_under(session):
         yield from family(archive, listed.stream)
 
 
 def blockers(archive: Archive, session: str) -> list[Info]:
-    """The sessions, this one or those that it waits for, that cannot go on without the user."""
+    """Returns the sessions, this one or those that it waits for, that cannot go on without the user."""
     with archive.reader.snapshot():
         info = archive.info(session)
         if info.due:
@@ -39,7 +39,7 @@ def blocker(archive: Archive, session: str) -> Info | None:
 
 
 def explain(info: Info) -> tuple[str, Remedy | None]:
-    """What a blocked session needs, and how to supply it."""
+    """Returns what a blocked session needs, and how to supply it."""
     if info.approvals and not info.parked:
         first = info.approvals[0]
         if first["question"]:

@@ -1,4 +1,4 @@
-"""Sending commands to the engine, and waiting for what they do."""
+"""A verb's handler uses a `Connection` to read the log, send commands to the engine and wait for them."""
 
 import secrets
 import time
@@ -36,11 +36,11 @@ def envelope(catalogue: Catalogue[R], stream: str, command: R) -> Envelope:
 
 @dataclass(frozen=True)
 class Connection:
-    """What a verb's handler works with, for the length of one call."""
+    """Everything that a verb's handler needs, for the length of one call."""
 
     home: Path
     env: Env = field(repr=False)
-    """That of the process that carries verbs out: the caller's, or a server's. No request holds one."""
+    """The environment of the process that executes verbs: the caller's or a server's. No request has one."""
     archive: Archive
     link: Engine
     observer: Observer | None = None
@@ -61,7 +61,7 @@ class Connection:
 
     @property
     def repeated(self) -> bool:
-        """This write was sent before, under the same id."""
+        """Whether this write was sent before, under the same id."""
         return bool(self.once and self.once.repeated)
 
     def tell(self, update: Update) -> None:
@@ -72,7 +72,7 @@ class Connection:
         return self.once.name("session")[:SESSION_ID_LENGTH] if self.once else new_session_id()
 
     def env_for(self, session: str) -> Env | None:
-        """This environment, unless it would take its key away from a session that others started."""
+        """Returns this environment, or None if it lacks the API key that the session's model needs."""
         key = self.archive.info(session).key
         return self.env if key is None or self.env.get(key) else None
 
@@ -103,7 +103,10 @@ class Connection:
         )
 
     def outcome(self, sent: Envelope) -> dict[str, Any] | None:
-        """`after` and `seq` bound the events that the command made. Raises BadInput if it was rejected."""
+        """Returns the command's outcome, or None while it is queued. Raises BadInput if it was rejected.
+
+        The outcome's `after` and `seq` bound the events that the command made.
+        """
         outcome = self.archive.reader.outcome(sent.id)
         if outcome and (error := rejection(outcome)):
             raise error
@@ -140,7 +143,7 @@ class Connection:
             raise SegueError(head.parked)
         if self.archive.reader.listing_row(stream) and (blocked := blocker(self.archive, stream)):
             reason, remedy = explain(blocked)
-            raise Stopped(f"The command is queued until this is settled: {reason}", remedy or "")
+            raise Stopped(f"The command is queued until this is resolved: {reason}", remedy or "")
 
     def until(
         self,
@@ -150,7 +153,7 @@ class Connection:
         on_delta: Callable[[Delta], None] | None = None,
         remedy: Remedy | None = None,
     ) -> T:
-        """Calls `look` at each sign of change until it finds something, and restarts an engine that dies."""
+        """Calls `look` after each change until it returns a value. Restarts the engine if that dies."""
         checked, problem = time.monotonic() - _CHECK_ENGINE, None
         while (found := look()) is None:
             if watch.problem != problem and (problem := watch.problem):
@@ -161,7 +164,7 @@ class Connection:
                 checked = time.monotonic()
             for delta in watch.poll(POLL):
                 if on_delta:
-                    # The events before a delta come first, such as the request that it belongs to.
+                    # Report earlier events first, such as the request that the delta belongs to.
                     if (found := look()) is not None:
                         return found
                     on_delta(delta)

@@ -1,8 +1,8 @@
-"""Making a write with an id happen once.
+"""An idempotency key makes a write happen once, however often its request is repeated.
 
-The store keeps the id of every command, and drops one that it has had. So a write's commands, and a session
-that it starts, are named after its id. Two small blobs go to disk with them: one shows that the id was used,
-and the other with what input.
+The store keeps the id of every command, and drops duplicates. So the ids of a write's commands, and of a
+session that it starts, are derived from the key. Two small blobs are stored with them: one records that the
+key was used, and the other with what input.
 """
 
 import json
@@ -29,10 +29,10 @@ def _stored(archive: Archive, blob: bytes) -> bool:
 
 
 class IdempotencyKey:
-    """One call's use of an id. Raises BadInput if the id has served for something else."""
+    """One call's use of a key. Raises BadInput if the key was used with other input."""
 
     def __init__(self, archive: Archive, id: str, write: Write, token: str | None = None) -> None:
-        """Each network token has ids of its own."""
+        """Keys are scoped to the API token."""
         if not id.strip() or len(id) > MAX_ID:
             raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
         self._id = id if token is None else (token, id)
@@ -49,6 +49,6 @@ class IdempotencyKey:
         self._named = Counter[str]()
 
     def name(self, kind: str) -> str:
-        """For the next thing of this kind. A repeat gets the same names in the same order."""
+        """Derives the next id of this kind. A repeat gets the same ids in the same order."""
         self._named[kind] += 1
         return _hash(self._id, kind, self._named[kind])

@@ -1,6 +1,7 @@
-"""What a verb is: a request that knows how to carry itself out, its reply, and its updates on the way.
+"""These are the base classes of verbs. A verb is a user's request, with a method that executes it.
 
-All are plain data that survive JSON, so the same verb runs in the caller or behind a server.
+Requests, replies and progress updates are all plain data that survive JSON, so the same verb runs in the
+caller or behind a server.
 """
 
 from collections.abc import Callable, Mapping
@@ -42,10 +43,10 @@ class SessionRequest(Request):
 
 class Write(Request):
     id: Allowed[str | None] = None
-    """Makes the write happen once. The same request again returns what the first one did."""
+    """An idempotency key. A repeat of the request returns the first one's result, and changes nothing."""
 
     def input(self) -> object:
-        """What a repeat under the same id must have in common with the first."""
+        """Returns what a repeat under the same id must have in common with the first request."""
         return self.model_dump(exclude_defaults=True, exclude={"id", "detach", "live"})
 
 
@@ -54,7 +55,7 @@ class SessionWrite(SessionRequest, Write):
 
 
 class Update(Data):
-    """News for whoever waits for a verb. An observer passes over the kinds that it does not know."""
+    """A progress report to the caller of a verb. An observer ignores the kinds that it does not know."""
 
 
 class Notice(Update):
@@ -64,7 +65,7 @@ class Notice(Update):
 
 
 class Tick(Update):
-    """Comes every second or so while a verb waits, so that an observer can end a wait with no news."""
+    """A heartbeat, sent about once a second while a verb waits, so that an observer can end the wait."""
 
 
 Observer = Callable[[Update], None]

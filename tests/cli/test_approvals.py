@@ -76,7 +76,7 @@ def test_a_tool_cannot_give_leave(segue, tmp_path, how):
     )
     with FakeModel([use("shell", cmd=f". ./found; {how.format(COMMAND, waiting)}"), "Refused."]) as model:
         segue("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", "--yolo")
-    assert "cannot give itself leave" in model.requests[1].results[0].text
+    assert "cannot grant permissions" in model.requests[1].results[0].text
     assert "approval_answered" not in segue.events(waiting) and not segue.json("show", waiting)["yolo"]
     segue("interrupt", waiting)
 

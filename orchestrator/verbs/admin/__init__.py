@@ -1,1 +1,1 @@
-"""Verbs that administer an installation: its engine, its database and its API tokens."""
+"""These verbs administer an installation: its engine, its database and its API tokens."""

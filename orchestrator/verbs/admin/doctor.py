@@ -1,4 +1,4 @@
-"""Looks for what would stop Segue from working here. It starts nothing and changes nothing."""
+"""The `Doctor` verb checks this machine for problems that would stop Segue from working."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ class Health(Data):
 
 
 class Doctor(Request):
-    """Checks the install, the state directory, the log and the engine."""
+    """Checks the install, the state directory, the log and the engine. It starts and changes nothing."""
 
     def handle(self, connection: Connection) -> Health:
         checks = list(_examine(connection))

@@ -1,4 +1,4 @@
-"""Starting, stopping and examining the engine."""
+"""These verbs start the engine, stop it and report its status."""
 
 from contextlib import closing
 
@@ -12,7 +12,7 @@ from orchestrator.verbs.verb import Request
 
 
 class StartEngine(Request):
-    """Returns when a session could start at once."""
+    """Starts the engine, and returns when it is ready to run a session."""
 
     access = "local"
     ray_address: str | None = None
@@ -28,12 +28,12 @@ class StartEngine(Request):
 
 
 class StopEngine(Request):
-    """Work that is cut off goes on at the next start."""
+    """Stops the engine. Interrupted work resumes at its next start."""
 
     access = "local"
 
     def handle(self, connection: Connection) -> bool:
-        """Whether it was running."""
+        """Returns whether it was running."""
         running = connection.link.running()
         connection.link.down()
         return running
@@ -52,7 +52,7 @@ def _status(connection: Connection) -> EngineStatus:
         return status
     found: dict[str, object] = {"database": str(location)}
     try:
-        # The archive's own reader would wait for a server that is away.
+        # The archive's own reader would wait for an unreachable database.
         if reader := open_reader(location, timeout=0):
             with closing(reader):
                 found["engines"] = tuple(

@@ -1,4 +1,4 @@
-"""Looking after what is stored: backups, real deletion and rebuilding what is derived."""
+"""These verbs back up the database, delete sessions permanently and rebuild the indexes."""
 
 import time
 from pathlib import Path
@@ -22,7 +22,7 @@ class BackedUp(Data):
     blobs: int
     bytes: int
     damage: str | None
-    """What is wrong in the store, and so in its copy."""
+    """Describes any corruption in the store, which the copy has too."""
     checkpoints: str | None = None
     """The folder beside the file that holds the checkpoints, if there are any."""
 
@@ -70,7 +70,7 @@ class Purged(Data):
 
 
 class Purge(SessionRequest):
-    """Deletes a session for good. The whole id of a purged one is taken too, to finish a purge cut short."""
+    """Deletes a session permanently. It also takes a purged session's full id, to finish a failed purge."""
 
     cascade: bool = False
     dry_run: bool = False
@@ -105,7 +105,7 @@ class Reindexed(Data):
 
 
 class Reindex(Request):
-    """Makes the listing and the search index again from the log."""
+    """Rebuilds the session listing and the search index from the log."""
 
     def handle(self, connection: Connection) -> Reindexed:
         if connection.archive.open() is None:

@@ -1,4 +1,4 @@
-"""Copying the whole log to another database."""
+"""The `Migrate` verb copies the whole log to another database."""
 
 import time
 from collections import Counter
@@ -21,16 +21,16 @@ _TELL_SECONDS = 5
 class Migrated(Data):
     source: str
     target: str
-    """Neither has a password."""
+    """Neither location includes a password."""
     sessions: int
     events: int
     blobs: int
     damage: str | None
-    """What is wrong in the source, and so in its copy."""
+    """Describes any corruption in the source, which the copy has too."""
 
 
 class Migrate(Request):
-    """Copies the log to an empty database and checks every digest. Called again, it goes on where it was."""
+    """Copies the log to an empty database and checks every digest. A second call resumes the copy."""
 
     access = "local"
     to: str = Field(repr=False)
@@ -41,9 +41,9 @@ class Migrate(Request):
         if str(source) == str(target):
             raise BadInput(f"The log is in {target} already.")
         if connection.link.running():
-            raise BadInput("The engine is running, and the log must rest. Run `segue down` first.")
+            raise BadInput("The log cannot be copied while the engine is running. Run `segue down` first.")
         if others := [engine.id for engine in connection.archive.reader.engines()]:
-            raise BadInput(f"The log must rest. Run `segue down` for each engine: {', '.join(others)}.")
+            raise BadInput(f"Engines are using the log. Run `segue down` for each: {', '.join(others)}.")
         rows, told = Counter[str](), time.monotonic()
 
         def progress(table: str, count: int) -> None:
@@ -71,7 +71,7 @@ def _target(given: str, connection: Connection) -> Location:
         except StoreError as error:
             raise BadInput(error.reason, error.remedy) from None
     name = given.removeprefix("sqlite://")
-    # What was meant for a server must not become a file named after its password.
+    # A mistyped database URL must not become a file with the password in its name.
     if not name or any(sign in name for sign in ("://", "password=")) or (":" in name and "@" in name):
         raise BadInput("Give the target as postgresql://USER@HOST:PORT/NAME, a file, or a state directory.")
     path = Path(name).expanduser().resolve()

@@ -1,4 +1,7 @@
-"""The tokens that a server accepts. The caller makes each secret, so no verb carries one."""
+"""These verbs create, rotate, revoke and list the API tokens that a server accepts.
+
+The caller generates each secret and sends only its digest.
+"""
 
 import time
 import unicodedata
@@ -21,7 +24,7 @@ def _apply(connection: Connection, command: r.Event) -> r.Token | None:
     """Returns the token of that name as it is afterwards."""
     tokens = Tokens(connection.archive)
     if not connection.repeated:
-        r.decide(tokens.register(), command)  # A refusal need not wait for an engine.
+        r.decide(tokens.register(), command)  # Reject a bad command without an engine.
     connection.apply([envelope(r.COMMANDS, r.STREAM, command)])
     found = tokens.register().live.get(command.name)
     return found[0] if found else None
@@ -33,7 +36,7 @@ class CreateToken(Write):
     digest: str = Field(pattern=_DIGEST)
 
     def handle(self, connection: Connection) -> r.Token | None:
-        """None if it has been revoked already."""
+        """Returns the token, or None if it has been revoked already."""
         made = r.TokenCreated(
             name=_normal(self.name), scope=self.scope, digest=self.digest, created=time.time()
         )
@@ -58,7 +61,7 @@ class RevokeToken(Write):
 
 
 class ListTokens(Request):
-    """Those that are in force, oldest first."""
+    """Lists the valid tokens, oldest first."""
 
     def handle(self, connection: Connection) -> list[r.Token]:
         return [token for token, _ in Tokens(connection.archive).register().live.values()]

@@ -1,1 +1,1 @@
-"""Verbs about agent files: their skills, their MCP logins, and which ones a server offers."""
+"""These verbs deal with agent files: their skills, their MCP logins, and which ones a server offers."""

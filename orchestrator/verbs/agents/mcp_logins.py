@@ -1,4 +1,4 @@
-"""Signing in to the remote MCP servers of an agent file."""
+"""The `SignIn` verb signs in to, or out of, a remote MCP server that an agent file names."""
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
@@ -19,7 +19,7 @@ class SignIn(Request):
     access = "local"
     team: Team
     server: str | None = None
-    """Its name or host. It may be left out if there is only one."""
+    """The server's name or host. It may be left out if there is only one."""
     out: bool = False
 
     def handle(self, connection: Connection) -> str:

@@ -1,4 +1,4 @@
-"""The agent files that a server offers by name."""
+"""These verbs look up agents by name: those that a server offers, and the built-in coder."""
 
 from collections.abc import Mapping
 
@@ -18,11 +18,11 @@ class ServedAgent(Data):
     name: str
     description: str
     agents: list[str]
-    """Those in its file, any of which can be spawned."""
+    """The agents in its file, any of which can be spawned."""
 
 
 class ListServed(Request):
-    """There are none but on a server."""
+    """Lists the agents that the server offers. Without a server the list is empty."""
 
     access = "read"
 
@@ -36,7 +36,7 @@ class ListServed(Request):
 
 
 class ReadServed(Request):
-    """The team to start a served agent with."""
+    """Returns the loaded agent file of a served agent, to pass to `Start`."""
 
     access = "read"
     name: Allowed[str]
@@ -52,7 +52,7 @@ class ReadServed(Request):
 
 
 class ReadCoder(Request):
-    """The built-in agent as the user has set it up, and its warnings. It is confined where it can be."""
+    """Returns the built-in agent with the user's settings, and warnings. It is sandboxed if possible."""
 
     access = "local"
     models: tuple[str, ...] = ()

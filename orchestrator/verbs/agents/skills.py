@@ -1,4 +1,4 @@
-"""The skills that an agent would find."""
+"""The `ListSkills` verb lists the names of the skills that an agent can use."""
 
 from pathlib import Path
 
@@ -9,12 +9,10 @@ from orchestrator.verbs.verb import Request
 
 
 class ListSkills(Request):
-    """Their names."""
-
     access = "read"
     agent: Allowed[Agent]
     session: Allowed[str | None] = None
-    """Whose directory to look in. Otherwise that of whoever carries the verb out."""
+    """The session whose directory is searched. The default is the current directory."""
 
     def handle(self, connection: Connection) -> list[str]:
         from orchestrator.tools.skills import discover

@@ -1,1 +1,1 @@
-"""Verbs that measure a session's context, compact it, or copy it to another session."""
+"""These verbs measure a session's context, compact it, or copy it to another session."""

@@ -1,4 +1,4 @@
-"""Compacting a session, previewing that, undoing it, and pinning what it must keep."""
+"""These verbs compact a session's context, preview or undo that, and pin text that must survive it."""
 
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ class QueueCompaction(_CompactionOptions):
     access = "run"
 
     def handle(self, connection: Connection) -> str:
-        """The session's id, once the command is on disk."""
+        """Returns the session's id, once the command is on disk."""
         session, order = self.order(connection)
         connection.post([connection.named(command(session, order))], connection.env_for(session))
         return session
@@ -127,7 +127,7 @@ def _compact(connection: Connection, session: str, order: c.Compact) -> Compacte
                     case e.ContextRewritten(rewrite=rewrite):
                         return _compacted(session, rewrite, total(costs), stored.seq)
                     case e.CompactionFailed(kind="paused", reason=reason):
-                        raise Stopped(f"{reason} Mend that and compact again.", Remedy("no_model"))
+                        raise Stopped(f"{reason} Fix that and compact again.", Remedy("no_model"))
                     case e.CompactionFailed(reason=reason, remedy=remedy):
                         raise SegueError(reason, remedy or "")
             connection.require_progress(session)

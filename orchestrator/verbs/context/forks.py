@@ -1,4 +1,4 @@
-"""A new session that starts from another's context."""
+"""The `Fork` verb starts a new session with a copy of another session's context."""
 
 import time
 from pathlib import Path
@@ -21,7 +21,7 @@ from orchestrator.verbs.verb import SessionWrite
 
 
 def at_safe_point(connection: Connection, session: str, at: int | None = None) -> State:
-    """The session after event `at`, or at its latest safe point."""
+    """Returns the session's state after event `at`, or at its latest safe point."""
     state = connection.archive.state(session, at)
     if not state.seq:
         raise BadInput(f"Session {session} has not started yet. Try again in a moment.")
@@ -32,7 +32,7 @@ def at_safe_point(connection: Connection, session: str, at: int | None = None) -
 
 
 def setup_from(source: State, title: str, owner: str | None) -> Setup:
-    """A session of its own with the source's agent, and with the rules and budgets that bound the source."""
+    """Returns the setup for a new top-level session with the source's agent, rules and budgets."""
     setup = source.setup
     return Setup(
         title=title_for(title),
@@ -84,7 +84,7 @@ def _own_directory(connection: Connection, source: State, copy: str, latest: boo
 
 
 class Fork(SessionWrite):
-    """Replies with the new session's id."""
+    """Returns the new session's id."""
 
     access = "run"
     at: Allowed[int | None] = None

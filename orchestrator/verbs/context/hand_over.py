@@ -1,4 +1,7 @@
-"""Handing a context to Claude Code or Codex, which have no `recall` to follow Segue's markers with."""
+"""These functions write a session's context as a session file that Claude Code or Codex can resume.
+
+Those tools have no `recall`, so Segue's markers that point to it are reworded.
+"""
 
 import re
 import time
@@ -36,7 +39,7 @@ _RECALL_MARKERS = {
 class Payload:
     items: list[Item]
     tokens_whole: int
-    """What would be written with no cleaning and no budget."""
+    """The size with no cleaning and no budget."""
     tokens: int
     losses: list[str]
     cleaning: Rewrite | None
@@ -44,7 +47,7 @@ class Payload:
 
 
 def payload(state: State, *, clean: bool, budget: int | None) -> Payload:
-    """Exactly what is written, within `budget`."""
+    """Returns exactly the items to write, shrunk to fit `budget` tokens."""
     if not state.view:
         raise BadInput(f"There is nothing to hand over: the context of {state.id} is empty.")
 
@@ -124,7 +127,7 @@ def hand_over(
         session, Export(written=ContextExported(source=source, path=str(written.path), keys=keys))
     )
     try:
-        # A busy session takes it at its next safe point, and nobody need wait for that.
+        # A busy session records it at its next safe point. Do not wait for that.
         if connection.archive.info(session).status in ("idle", "failed"):
             connection.apply([record])
         else:

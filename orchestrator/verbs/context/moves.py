@@ -1,4 +1,7 @@
-"""Merging and transferring context. A preview runs the very decision that the session will."""
+"""These verbs merge two sessions, or transfer one's context to another session, agent or tool.
+
+A preview runs the same `decide` that the session will, so the two cannot differ.
+"""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -36,9 +39,9 @@ from orchestrator.verbs.verb import SessionRequest, SessionWrite, Write
 
 LARGE_MERGE = 100_000
 NATIVE_BUDGET = 120_000
-"""Their windows cannot be asked for. This leaves room for their own prompt in one of 200,000 tokens."""
+"""Claude Code and Codex do not report their windows. This leaves room for their prompt in 200,000 tokens."""
 _TOOLS_SHARE = 0.15
-"""Of a window, what is left for the tools of an agent that has not started yet."""
+"""The share of a window that is reserved for the tools of an agent that has not started yet."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,14 @@ class MoveResult:
     losses: Sequence[str] = ()
     warnings: Sequence[str] = ()
     queued: bool = False
-    """The target has yet to take it, so the sizes are those of a preview."""
+    """The target has not applied it yet, so the sizes are those of a preview."""
     path: str | None = None
     resume: str | None = None
-    """The command that carries on."""
+    """The shell command that continues the conversation."""
 
 
 class Merge(SessionWrite):
-    """A new session with the target's agent, the target's history and then this session's."""
+    """Starts a session with the target's agent, the target's history and then this session's history."""
 
     access = "run"
     target: Allowed[str]
@@ -76,7 +79,7 @@ class Merge(SessionWrite):
         title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
         label = _label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated."
         setup = setup_from(first, title, connection.token)
-        if second.confined and not first.confined:  # What it read may have been written to mislead.
+        if second.confined and not first.confined:  # What it read may hold a prompt injection.
             sandbox = sandbox_setting(setup.team, True) if setup.team else True
             setup = setup.model_copy(update={"sandbox": sandbox})
         orders: list[Command] = [
@@ -108,12 +111,12 @@ class _Transfer(SessionRequest):
     def _source(self, connection: Connection) -> State:
         return at_safe_point(connection, connection.archive.resolve(self.session))
 
-    def _order(self, giver: State, taker: State) -> Adopt:
-        label, room = _label("Transferred", giver), _token_room(taker)
+    def _order(self, source: State, receiver: State) -> Adopt:
+        label, room = _label("Transferred", source), _token_room(receiver)
         return Adopt(
             move="transfer",
-            source=giver.id,
-            at=giver.seq,
+            source=source.id,
+            at=source.seq,
             label=label,
             clean=self.clean,
             budget=self.budget,
@@ -122,32 +125,34 @@ class _Transfer(SessionRequest):
 
 
 class TransferToSession(_Transfer, Write):
-    """A busy target takes it at its next safe point. With `detach` that is not waited for."""
+    """Adds the context to another session, at its next safe point. `detach` does not wait for that."""
 
     access = "run"
     target: Allowed[str]
     detach: Allowed[bool | Literal["if_busy"]] = False
 
     def handle(self, connection: Connection) -> MoveResult:
-        giver = self._source(connection)
+        source = self._source(connection)
         try:
             target = connection.archive.info(connection.archive.resolve(self.target))
         except BadInput as error:
             others = "A target is a session, an agent file, claude-code or codex."
             raise BadInput(error.reason, others, code=error.code) from None
-        if giver.id == target.session:
+        if source.id == target.session:
             raise BadInput("A session cannot be transferred to itself.", "Name another target.")
-        taker = at_safe_point(connection, target.session)
+        receiver = at_safe_point(connection, target.session)
         detach = target.status in ("running", "waiting") if self.detach == "if_busy" else bool(self.detach)
-        moved = _execute(connection, taker, [self._order(giver, taker)], [giver], self.dry_run, detach)
-        if giver.confined and not taker.confined:
-            warning = f"Session {taker.id} is not confined, and now has what a confined session read."
+        moved = _execute(
+            connection, receiver, [self._order(source, receiver)], [source], self.dry_run, detach
+        )
+        if source.confined and not receiver.confined:
+            warning = f"Session {receiver.id} has no sandbox, and now has what a sandboxed session read."
             return replace(moved, warnings=[*moved.warnings, warning])
         return moved
 
 
 class TransferToAgent(_Transfer, Write):
-    """A new session, which waits for its first message. It works where the source does, unless told."""
+    """Starts an idle session that has the context. Its directory defaults to the source's."""
 
     team: Team
     agent: str | None = None
@@ -155,15 +160,15 @@ class TransferToAgent(_Transfer, Write):
     tab: bool = True
 
     def handle(self, connection: Connection) -> MoveResult:
-        giver, name = self._source(connection), choose_agent(self.team, self.agent).name
-        title = title_for(f"{one_line(giver.setup.title, 36)} (to {name})")
-        sandbox = sandbox_setting(self.team, giver.confined or None)
+        source, name = self._source(connection), choose_agent(self.team, self.agent).name
+        title = title_for(f"{one_line(source.setup.title, 36)} (to {name})")
+        sandbox = sandbox_setting(self.team, source.confined or None)
         setup = Setup(
-            title=title, cwd=_directory_for(giver, self.cwd), team=self.team, agent=name, sandbox=sandbox
+            title=title, cwd=_directory_for(source, self.cwd), team=self.team, agent=name, sandbox=sandbox
         )
-        orders: list[Command] = [Start(setup=setup), self._order(giver, State("", setup))]
+        orders: list[Command] = [Start(setup=setup), self._order(source, State("", setup))]
         return _execute(
-            connection, State(connection.new_session()), orders, [giver], self.dry_run, tab=self.tab
+            connection, State(connection.new_session()), orders, [source], self.dry_run, tab=self.tab
         )
 
 
@@ -202,7 +207,7 @@ def _label(what: str, source: State) -> str:
 
 
 def _token_room(target: State) -> int | None:
-    """The tokens that the target's view can take before it would be compacted. No server is asked."""
+    """Returns how many tokens the target's context can take before it is compacted. It asks no server."""
     context = target.context(TOKENIZER)
     if target.setup.team is None:
         return None
@@ -232,12 +237,12 @@ def _execute(
     detach: bool = False,
     tab: bool = False,
 ) -> MoveResult:
-    """The rehearsal also rejects what the session would, before any new session is made."""
+    """Tries the commands on a copy of the state first, so that a rejected one creates no session."""
     session, is_new = target.id, not target.seq
     known = {source.id: source for source in sources}
     incoming = unshared(target, sources[-1].view)
     facts = Facts(time.time(), TOKENIZER, lambda stream, _: known[stream])
-    # A repeat would be rejected for bringing what its first try has brought. It waits for that one's outcome.
+    # A repeat would be rejected as a duplicate of the first try, so it only waits for that try's outcome.
     tried = orders if dry_run or not connection.repeated else ()
     rehearsed = [event for order in tried for event in decide(target, order, facts).commit.events]
     lost = _losses(target, incoming)

@@ -1,4 +1,4 @@
-"""How full a session's context is, and what it holds."""
+"""These verbs report how full a session's context window is, and what it holds."""
 
 from typing import Literal
 
@@ -30,7 +30,7 @@ class ContextUsage(Data):
 
 
 class MeasureContext(SessionRequest):
-    """How full the context is, by category."""
+    """Counts the context's tokens, by category."""
 
     access = "read"
 
@@ -63,11 +63,11 @@ class ContextView(Data):
     system: str | None
     tools: list[str]
     items: list[tuple[str, Item]]
-    """Each by its handle, with the framing that a model gets."""
+    """Each item with its handle, framed as the model sees it."""
 
 
 class ViewContext(SessionRequest):
-    """What the model would see now, or after event `at`."""
+    """Returns what the model would see now, or after event `at`."""
 
     access = "read"
     at: Allowed[int | None] = None
@@ -91,7 +91,7 @@ def _framed(item: Item) -> Item:
 
 
 class ReadFills(SessionRequest):
-    """How full the context was at each request."""
+    """Returns how full the context was at each request."""
 
     access = "read"
 

@@ -1,1 +1,1 @@
-"""Verbs that show or undo what a session did to files."""
+"""These verbs show or undo what a session did to files."""

@@ -47,25 +47,26 @@ class MissedFile:
 class RewindReport:
     session: str
     to: int
-    """The event after which everything was taken back."""
+    """The event after which everything was undone."""
     conversation: bool
     files: list[ChangedFile] = field(default_factory=list)
-    """What the rewind does to each."""
+    """The files that the rewind changes, and how."""
     collisions: list[str] = field(default_factory=list)
     """Files in which it overwrites later edits. Without force, only a dry run has any."""
     left: list[str] = field(default_factory=list)
     """Files that could not be written, or that changed again meanwhile."""
     not_covered: list[str] = field(default_factory=list)
     missed: list[MissedFile] = field(default_factory=list)
-    """Every path that is not as it was."""
+    """Every path that was not restored."""
     unsure: list[str] = field(default_factory=list)
-    """Those of `files` that changed while a command ran, which a person may have done too. `.git` stands
-    for `git`."""
+    """The `files` that changed during a shell command, perhaps by a person. `.git` stands for `git`."""
     git: list[str] = field(default_factory=list)
     """What it does to branches, tags, the stash and whole repositories."""
 
 
 class RewindOrder(NamedTuple):
+    """The event that starts a rewind, with its blobs and what the report needs to know about it."""
+
     started: e.RewindStarted
     blobs: Mapping[str, bytes] = {}
     gaps: Sequence[str] = ()

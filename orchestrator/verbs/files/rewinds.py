@@ -1,4 +1,4 @@
-"""Taking back files, conversation or both."""
+"""The `Rewind` verb undoes a session's latest turns: its file changes, its conversation or both."""
 
 import os
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ from orchestrator.verbs.verb import SessionWrite
 
 
 class Rewind(SessionWrite):
-    """Takes back the last turn, unless `turns` or `to` says more."""
+    """Undoes the last turn, unless `turns` or `to` goes further back."""
 
     access = "run"
     turns: Allowed[int | None] = None
@@ -39,11 +39,11 @@ class Rewind(SessionWrite):
     dry_run: Allowed[bool] = False
     force: bool = False
     undo: Allowed[bool] = False
-    """Take back the last rewind instead."""
+    """Undo the last rewind instead."""
     keep: Allowed[tuple[str, ...]] = ()
     """Files and folders to leave as they are. `.git` stands for the repository, wherever that is."""
     here: Allowed[str] = ""
-    """Where those start from, if that leads into the session's directory. Otherwise they start there."""
+    """The caller's directory, from which `from_directory` resolves the paths in `keep`."""
 
     def handle(self, connection: Connection) -> RewindReport:
         if self.turns is not None and self.to is not None:
@@ -52,7 +52,7 @@ class Rewind(SessionWrite):
             raise BadInput("That leaves out both the files and the conversation.")
         choices = self.turns, self.to, self.files, self.conversation, self.keep
         if self.undo and choices != (None, None, True, True, ()):
-            raise BadInput("An undo takes back the whole of the last rewind, and has no other choices.")
+            raise BadInput("An undo reverses the whole of the last rewind, and takes no other options.")
         session = connection.archive.resolve(self.session)
         sent = connection.named(command(session, c.Rewind(rewind=e.RewindStarted(to=0), seen=0)))
         if connection.repeated and (outcome := connection.outcome(sent)):
@@ -115,7 +115,7 @@ class Rewind(SessionWrite):
     def _steps(
         self, connection: Connection, work: Work, to: int, at: float
     ) -> tuple[list[tuple[Step, Changes]], dict[str, Miss]]:
-        """What to take back, and what is too likely to be someone else's work."""
+        """Returns the changes to undo, and the paths to keep because they may be someone else's work."""
         found = effective(connection.archive, work, to, at, connection.env)
         steps, missed = list[tuple[Step, Changes]](), dict[str, Miss]()
         if self.force:
@@ -127,7 +127,7 @@ class Rewind(SessionWrite):
             )
         for step, changes in found.steps:
             if step.idle and not self.force:
-                # Bringing a file back harms nobody, unless it went because someone changed branches.
+                # Restoring a deleted file is harmless, unless a switch of branches deleted it.
                 checkout = any(it.ref and it.new and it.new != it.old for it in changes.values())
                 gone = {path for path, it in changes.items() if it.new is None and not checkout}
                 back = {
@@ -160,7 +160,7 @@ class Rewind(SessionWrite):
 
 
 def _as_planned(step: Step, changes: Changes, directory: Path) -> Changes:
-    if step.before.exact:  # What a file tool wrote is no by-product, even if git ignores it.
+    if step.before.exact:  # A file tool's write is deliberate, even if git ignores the file.
         return {path: change._replace(ignored=False) for path, change in changes.items()}
     if step.before.format < 3:  # It did not record whether a new file had only been moved.
         return {

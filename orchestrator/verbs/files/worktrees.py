@@ -1,4 +1,4 @@
-"""Clearing away the worktrees of sessions that have finished."""
+"""The `CleanWorktrees` verb removes the git worktrees of sessions that have finished."""
 
 import asyncio
 from pathlib import Path
@@ -20,7 +20,7 @@ class Worktree(Data):
 
 
 class CleanWorktrees(Request):
-    """A worktree goes only if the log holds all that was changed in it."""
+    """Removes a worktree only if the log has a patch of all its changes."""
 
     force: bool = False
     """Also remove those with other changes."""
@@ -43,7 +43,7 @@ class CleanWorktrees(Request):
 
     def _clean(self, connection: Connection, session: str, folder: Path, users: list[Info]) -> str:
         if not users or any(info.due or info.status in ("running", "waiting") for info in users):
-            return "A session is at work in it."
+            return "A session is running in it."
         reader = connection.archive.reader
         ended = decode(last) if (last := reader.last_of(session, "turn_ended")) else None
         stored = reader.blob(ended.patch) if isinstance(ended, TurnEnded) and ended.patch else b""

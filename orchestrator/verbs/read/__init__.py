@@ -1,1 +1,1 @@
-"""Verbs that list, search and read stored sessions."""
+"""These verbs list, search and read stored sessions."""

@@ -1,4 +1,4 @@
-"""Reading a session whole: its conversation, its events, and what it has cost."""
+"""These verbs read a whole session: its conversation, its events or its costs."""
 
 from collections.abc import Sequence
 
@@ -21,13 +21,13 @@ from orchestrator.verbs.verb import Data, SessionRequest
 class ConversationReport(Data):
     info: Info
     model: str | None
-    """The session's own, or the last that an imported transcript names."""
+    """The session's model, or the last one that an imported transcript names."""
     counts: dict[str, int]
     lines: Sequence[Line]
 
 
 class ReadConversation(SessionRequest):
-    """The whole conversation, with what was compacted away."""
+    """Returns the whole conversation, including what was compacted away."""
 
     access = "read"
 
@@ -47,13 +47,13 @@ class Log(Data):
 
 
 class ReadLog(SessionRequest):
-    """Events as they are stored. A reply stops before an unreadable one, and the next call fails."""
+    """Returns events as they are stored. It stops before an unreadable one, and the next call fails."""
 
     access = "read"
     after: Allowed[int] = Field(default=0, ge=0)
     limit: Allowed[int] = Field(default=2000, ge=0)
     gists: Allowed[bool] = False
-    """Also say each event in one line."""
+    """Also summarize each event in one line."""
 
     def handle(self, connection: Connection) -> Log:
         session = connection.archive.resolve(self.session)
@@ -69,7 +69,7 @@ class ReadLog(SessionRequest):
 
 
 class ReadCosts(SessionRequest):
-    """What a session and its sub-agents have cost, call by call."""
+    """Returns what a session and its sub-agents have cost, call by call."""
 
     access = "read"
 

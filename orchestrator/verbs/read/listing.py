@@ -1,4 +1,7 @@
-"""The sessions as a tree. It folds nothing, and imports little, so that it is quick."""
+"""These verbs list and find sessions.
+
+They replay no events and import little, so that `segue ls` is quick.
+"""
 
 from collections import Counter
 from itertools import pairwise
@@ -20,18 +23,18 @@ class BatchTotals(Data):
 
 class Listing(Data):
     rows: list[tuple[int, Info]]
-    """With their depths. Oldest first, each followed by its sub-agents."""
+    """Each session with its depth. The oldest comes first, and each is followed by its sub-agents."""
     stalled: bool
-    """Some have work to do, and no engine is running."""
+    """Some sessions have work to do, and no engine is running."""
     batches: dict[str, BatchTotals] = {}
-    """With `fold`, each batch. Its newest task stands for it in `rows`."""
+    """With `fold`, the totals of each batch. Its newest task represents it in `rows`."""
 
 
 class ListSessions(Request):
     access = "read"
     under: Allowed[str | None] = None
     limit: Allowed[int | None] = None
-    """Only the newest so many, with their sub-agents."""
+    """List only this many of the newest, with their sub-agents."""
     fold: Allowed[bool] = False
     """Make one row of each batch."""
     batch: Allowed[str | None] = None
@@ -69,7 +72,7 @@ def _families(rows: Family) -> list[Family]:
 
 
 def _grouped(families: list[Family]) -> dict[str, list[Family]]:
-    """A batch's tasks together, in the place of its newest."""
+    """Groups each batch's tasks at the position of its newest one."""
     groups: dict[str, list[Family]] = {}
     for family in families:
         name = family[0][1].batch or family[0][1].session
@@ -102,7 +105,7 @@ class FindSession(SessionRequest):
 
 
 class FindLatest(Request):
-    """The session in this directory that was last worked in. Sub-agents and batches' tasks do not count."""
+    """Finds the most recently active session in this directory, ignoring sub-agents and batch tasks."""
 
     access = "read"
 
@@ -111,7 +114,7 @@ class FindLatest(Request):
 
 
 class ListPrompts(Request):
-    """What the user sent in this directory's latest sessions, newest first."""
+    """Lists the user's messages in this directory's latest sessions, newest first."""
 
     access = "read"
 

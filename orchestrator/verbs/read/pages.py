@@ -1,4 +1,4 @@
-"""A conversation read from its end, a page at a time, so that its length costs nothing."""
+"""The `ReadPage` verb reads a conversation backwards, one page at a time, however long it is."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ _BATCH = 64
 
 
 class Stretch(Data):
-    """Events of one session that have yet to be read."""
+    """A range of one session's events that has not been read yet."""
 
     session: str
     upto: int
@@ -33,11 +33,11 @@ class Page(Data):
     rows: list[Row]
     """Oldest first. A result is never parted from its call."""
     earlier: list[Stretch]
-    """Asks for the page before this one. It is empty at the start of the conversation."""
+    """The cursor for the previous page. It is empty at the start of the conversation."""
 
 
 class ReadPage(SessionRequest):
-    """The last rows of a conversation, with those of the sessions that it was forked or merged from."""
+    """Returns a conversation's last rows, including those that it inherited by a fork or a merge."""
 
     access = "read"
     earlier: Allowed[list[Stretch] | None] = None

@@ -1,4 +1,4 @@
-"""Rebuilding past requests from the log, and checking it. No model or tool is called."""
+"""These verbs rebuild past model requests from the log, and verify the log. They call no model or tool."""
 
 from eventstore.errors import Unreadable
 from orchestrator.queries.diff import Cache as Cache
@@ -22,7 +22,7 @@ class RebuiltRequest(Data):
 
 
 class ReadRequest(SessionRequest):
-    """The exact body of a model request, checked against its digest."""
+    """Returns the exact body of a model request, checked against its digest."""
 
     access = "read"
     number: Allowed[int]
@@ -35,7 +35,7 @@ class ReadRequest(SessionRequest):
 
 
 class DiffRequests(SessionRequest):
-    """How two requests differ, and where the prompt cache broke."""
+    """Reports how two requests differ, and where the prompt cache broke."""
 
     access = "read"
     first: Allowed[int]
@@ -49,7 +49,7 @@ class DiffRequests(SessionRequest):
 class Verification(Data):
     session: str
     checked: dict[str, int] = {}
-    """How many events, requests, blobs, rewrites and references."""
+    """How many events, requests, blobs, rewrites and references were checked."""
     problem: str | None = None
 
 
@@ -67,7 +67,7 @@ class Verify(SessionRequest):
 
 
 class Why(SessionRequest):
-    """When text entered a context, what took it out, and which requests held it."""
+    """Reports when a text entered the context, what removed it, and which requests held it."""
 
     access = "read"
     text: Allowed[str]

@@ -1,4 +1,4 @@
-"""Finding text in any session. It is taken literally, in any letter case."""
+"""The `Search` verb finds literal text in stored sessions, ignoring case."""
 
 from pydantic import Field
 
@@ -14,16 +14,16 @@ _SLOW_BACKLOG = 20_000
 class Matches(Data):
     hits: list[Hit]
     more: bool
-    """There are older ones."""
+    """There are older matches too."""
 
 
 class Search(Request):
-    """The newest events that hold the text or, if none does, all of its words."""
+    """Finds the newest events that contain the text or, if none does, all of its words."""
 
     access = "read"
     text: Allowed[str]
     session: Allowed[str | None] = None
-    """Only this one, with the history that it took over."""
+    """Search only this session, with the history that it inherited."""
     limit: Allowed[int] = Field(default=20, ge=1, le=1_000_000)
 
     def handle(self, connection: Connection) -> Matches:

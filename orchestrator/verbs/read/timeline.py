@@ -1,4 +1,4 @@
-"""A session event by event, with the size of its context after each."""
+"""The `ReadTimeline` verb lists a session's events, with the size of its context after each."""
 
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""Verbs that start agents, send them messages, answer them and wait for them."""
+"""These verbs start agents, send them messages, answer them and wait for them."""

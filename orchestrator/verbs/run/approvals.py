@@ -1,4 +1,4 @@
-"""The tool calls and questions that wait for the user."""
+"""These verbs list and answer the tool calls that wait for approval, and manage what runs without it."""
 
 from eventstore.records import Envelope
 from orchestrator.model import listing
@@ -72,7 +72,7 @@ def full_request(archive: Archive, info: Info, listed: listing.Approval) -> Appr
 class ListApprovals(Request):
     access = "read"
     session: Allowed[str | None] = None
-    """Only those of this session and its sub-agents."""
+    """List only the requests of this session and its sub-agents."""
 
     def handle(self, connection: Connection) -> list[Approval]:
         archive = connection.archive
@@ -85,14 +85,14 @@ class Answer(WaitingWrite):
 
     access = "run"
     request: Allowed[str]
-    """Its id, or a session that waits for just one."""
+    """The request's id, or a session that has exactly one waiting."""
     approved: Allowed[bool] = True
     text: Allowed[str] = ""
     """The answer to a question, or the reason for a denial."""
     always: Allowed[bool] = False
     """Also add the rule that the request offers."""
     via: Allowed[str] = "program"
-    """The front end, for the record."""
+    """The front end that took the answer, which is logged."""
     top: Allowed[str | None] = None
     """Wait for this session, and none above it."""
 
@@ -111,7 +111,7 @@ class Answer(WaitingWrite):
                     _require_may_approve(connection.caller, _requested(archive, asker, asked))
                 text = self.text and storable_text(connection, asker, self.text)
                 given = c.Approve(asked=asked, approved=self.approved, text=text, always=self.always, by=by)
-                # Whoever approves a call lends it an environment only if the engine has lost its own.
+                # The approver's environment is used only if the engine has lost the session's.
                 connection.apply([command(asker, given)], fallback_env=connection.env_for(asker))
             connection.tell(Began(session=top))
 
@@ -141,7 +141,7 @@ class Rule(Data):
 
 
 class ListRules(SessionRequest):
-    """The rules that answers of "always" added, in a session and its sub-agents."""
+    """Lists the rules that answers of "always" added, in a session and its sub-agents."""
 
     access = "read"
 
@@ -156,11 +156,11 @@ class ListRules(SessionRequest):
 
 
 class Revoke(Write):
-    """Takes rules back, and returns them. Their calls are asked about again."""
+    """Removes rules, and returns them. The calls that they allowed need approval again."""
 
     access = "run"
     rule: Allowed[str]
-    """Its id, or a session for all of its rules and its sub-agents'."""
+    """The rule's id, or a session for all of its rules and its sub-agents' rules."""
 
     def handle(self, connection: Connection) -> list[Rule]:
         name, _, number = self.rule.strip().partition(":")
@@ -201,7 +201,7 @@ def _with_orders(connection: Connection, rules: list[Rule]) -> list[tuple[Rule, 
 
 
 class StopYolo(SessionWrite):
-    """From its next call on, the session asks again, and so do its sub-agents."""
+    """Makes the session and its sub-agents ask for approval again, from their next call on."""
 
     access = "run"
 
@@ -210,7 +210,7 @@ class StopYolo(SessionWrite):
 
 
 class StartYolo(SessionWrite):
-    """From its next call on, the session runs tools unasked. What waits already still needs its answer."""
+    """Lets the session run tools without approval. A request that already waits still needs an answer."""
 
     access = "admin"
 

@@ -1,4 +1,4 @@
-"""Who is giving an agent leave."""
+"""This module identifies who approves a tool call, and stops an agent from approving its own."""
 
 import os
 from contextlib import suppress
@@ -10,14 +10,14 @@ from orchestrator.verbs.connection import Connection
 
 
 def identify_approver(connection: Connection, via: str = "") -> Answerer:
-    """Raises if it is a tool of one of this store's sessions. Those of another store are no concern here."""
+    """Raises if the caller is a tool process of one of this store's sessions."""
     if connection.token:
         return Answerer(via=via, token=connection.token)
     reader = connection.archive.open()
     for session in sorted(sessions_behind(connection.env)):
         if reader and reader.head(session):
             raise SegueError(
-                f"This was started by a tool of session {session}, and an agent cannot give itself leave.",
+                f"This was started by a tool of session {session}, and an agent cannot grant permissions.",
                 "A person has to answer, from a terminal of their own.",
                 code="forbidden",
             )

@@ -1,4 +1,7 @@
-"""Files and images that go with a message. The caller reads them, since they are on its machine."""
+"""These helpers attach files and images to a user's message.
+
+The caller reads the files, since they are on its machine.
+"""
 
 import json
 import stat
@@ -38,7 +41,7 @@ class Attachment(Data):
 def message_with(
     text: str, attachments: Sequence[Attachment], storable: Callable[[str], str]
 ) -> tuple[Message, dict[str, bytes]]:
-    """The user's message, and the blobs of its images."""
+    """Returns the user's message, and the blobs of its images."""
     if len(attachments) > MAX_FILES:
         raise BadInput(f"A message takes at most {MAX_FILES} attachments.")
     parts, images, blobs = [text], [], {}

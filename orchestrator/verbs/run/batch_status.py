@@ -21,7 +21,7 @@ from orchestrator.verbs.verb import Update
 class BatchProgress(Update):
     stages: dict[Stage, int]
     spent: float
-    """What counts against the cap."""
+    """The dollars that count against the cap."""
     ended: list[tuple[str, e.TaskEnded]]
     """The tasks that ended since the last update."""
 
@@ -32,7 +32,7 @@ class TaskStatus:
     session: str | None
     status: Stage | Literal["waiting"]
     cost_usd: float | None
-    """With its sub-agents and its earlier tries."""
+    """Includes its sub-agents and its earlier tries."""
     reason: str
     tries: int
     outcome: str | None = None
@@ -48,7 +48,7 @@ class BatchSummary:
     name: str
     tasks: Sequence[TaskStatus]
     cost_usd: float | None
-    """Of every task that the batch ever ran."""
+    """The cost of every task that the batch ever ran."""
     max_cost: float | None
     counted_usd: float
     """What counts against the cap: the cost, and the worst case of each call whose outcome is unknown."""
@@ -71,13 +71,12 @@ def _catch_up(archive: Archive, batch: Batch) -> Iterator[e.Event]:
 
 
 def running_sessions(archive: Archive, batch: Batch) -> list[Info]:
-    """The sessions of the tasks that are under way, with their sub-agents."""
+    """Returns the sessions of the running tasks, with their sub-agents."""
     with archive.reader.snapshot():
         return [info for session in unpurged(archive, batch.running) for info in family(archive, session)]
 
 
 def unpurged(archive: Archive, names: Iterable[str]) -> list[str]:
-    """Those that were not purged."""
     heads = ((name, archive.reader.head(name)) for name in names)
     return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
 
@@ -106,7 +105,7 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str]) -> N
                         ended += [(name, event)] if isinstance(event, e.TaskEnded) else []
             if (head := archive.reader.head(batch.id)) and head.parked:
                 raise SegueError(f"The batch cannot go on. {head.parked}")
-            # One stream at work is enough to know, and the one found last time usually still is.
+            # One busy stream is enough to keep waiting, and the last one found is usually still busy.
             busy = busy if due(busy) else next(filter(due, _streams(archive, batch)), "")
             spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
         connection.tell(BatchProgress(stages=stages, spent=spent, ended=ended))
@@ -117,7 +116,7 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str]) -> N
 
 
 def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
-    """Every stream whose work could end a task, the likeliest to be busy first."""
+    """Yields every stream whose work could end a task, starting with those most likely to be busy."""
     yield batch.id
     yield from reversed(batch.running)
     below = list(batch.running)

@@ -20,7 +20,7 @@ _CHECKS_SHOWN = 50
 def resolve_tasks(
     lines: Sequence[task_file.TaskLine], path: Path, setup: Setup, batch: Batch, env: Mapping[str, str]
 ) -> list[task_file.TaskLine]:
-    """The tasks as they are stored: with whole paths, and without keys."""
+    """Returns the tasks as they are stored: with absolute paths, and with API keys removed."""
     assert setup.team
     agent, base = setup.team.agents[setup.agent], path.absolute().parent
     scrub = Keys(setup.team, env, folders=[setup.cwd]).scrub
@@ -40,7 +40,7 @@ def resolve_tasks(
     resolved, problems = [], []
     for number, task in lines:
         directory, problem = place(task.cwd or setup.cwd)
-        # The directory of a task that is done may well have been cleared away.
+        # The directory of a task that is done may have been deleted since.
         if problem and not (task.id in batch.jobs and batch.stage(task.id) == "done"):
             problems.append((number, problem))
         if (other := addressee(agent, task.prompt)) != agent.name:
@@ -58,7 +58,7 @@ def resolve_tasks(
 
 
 def show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file.TaskLine]) -> None:
-    """They run with no approval, so each is shown before it first can."""
+    """Shows each new `check` command before it can run, since checks need no approval."""
     known, new = {job.task.check for job in batch.jobs.values()}, dict[str, int]()
     for number, task in lines:
         if task.check and task.check not in known:
@@ -75,7 +75,7 @@ def change_warnings(
 ) -> list[str]:
     remedies = {
         "done": "is done, and is not run again. Give it a new id to run the new line.",
-        "running": "is under way, and goes on as it was. Give it a new id to run the new line.",
+        "running": "is running, and continues with its old line. Give it a new id to run the new line.",
     } | ({} if retry_failed else {"failed": "failed. Retrying what failed runs the new line."})
     found = [
         f"{path}, line {number} has changed, but task `{task.id}` {remedies[batch.stage(task.id)]}"

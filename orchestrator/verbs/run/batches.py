@@ -1,4 +1,4 @@
-"""Submitting a batch, watching it and reading how it went."""
+"""These verbs run a batch of tasks, report on it and stop it."""
 
 import hashlib
 import json
@@ -42,7 +42,7 @@ class TaskPatch(Update):
 
 
 def identify(agent_file: Path, tasks: Path, name: str | None = None) -> str:
-    """The batch's stream. It depends on the paths and not their contents, so the files can be edited."""
+    """Returns the batch's id. It depends on the files' paths, not their contents, so they can be edited."""
     if name is not None and not name.strip():
         raise BadInput("The name is blank.", Remedy("check_option", "name"))
     identity = name.strip() if name else [str(agent_file.resolve()), str(tasks.resolve())]
@@ -70,18 +70,18 @@ OwnBatch = Annotated[str, Permit(check=_own_batch)]
 
 
 class RunBatch(Write):
-    """Starts a batch, or brings it up to date and resumes it. It then goes on by itself.
+    """Starts a batch, or updates and resumes it. The engine then runs it, with or without the caller.
 
-    It returns when no task can go on: each has ended, waits for the user, or is queued behind those.
+    It returns when no task can make progress: each has ended, waits for the user, or is queued behind those.
     """
 
     access = "run"
     batch: OwnBatch
-    """From `identify`."""
+    """The id from `identify`."""
     team: sessions.ServedTeam
     tasks: Annotated[Sequence[task_file.TaskLine], Permit(check=_only_prompts)]
     file: Allowed[Path]
-    """Where the caller read the tasks. Messages name it, and a task's relative directory starts beside it."""
+    """The task file's path. Messages name it, and a task's relative `cwd` starts at its directory."""
     name: Allowed[str | None] = None
     agent: str | None = None
     cwd: sessions.ServerDirectory = None
@@ -96,7 +96,7 @@ class RunBatch(Write):
     sandbox: sessions.SandboxOn = None
     retry_failed: Allowed[bool] = False
     patches: bool = False
-    """Tell the observer what each task that has ended changed in its worktree."""
+    """Send the observer a `TaskPatch` for each finished task."""
     detach: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> BatchSummary:
@@ -173,7 +173,7 @@ def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
 
 
 class ReadBatch(Request):
-    """How each task of a batch stands."""
+    """Returns the status of each task of a batch."""
 
     access = "read"
     batch: OwnBatch
@@ -190,7 +190,7 @@ class BatchStopped(Data):
 
 
 class StopBatch(Write):
-    """Withdraws the queued tasks, and interrupts those under way."""
+    """Withdraws the queued tasks, and interrupts the running ones."""
 
     access = "run"
     batch: OwnBatch

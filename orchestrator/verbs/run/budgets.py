@@ -1,4 +1,4 @@
-"""Seeing what budgets have left, and changing their caps."""
+"""These verbs show what a session's budgets have used, and change their limits."""
 
 from eventstore.records import Envelope
 from orchestrator.batch.events import PREFIX
@@ -32,11 +32,11 @@ def _root(archive: Archive, session: str) -> State:
 
 
 def uses(archive: Archive, session: str) -> list[BudgetUse]:
-    """Every budget of the tree that the session is in."""
+    """Returns every budget of the tree that the session is in."""
     root = _root(archive, session)
     named = root.setup.team.budgets if root.setup.team else {}
-    pots = {f"{root.id}/budgets.{name}": budget for name, budget in named.items()} | root.budgets
-    return sorted((use_of(archive, *each) for each in pots.items()), key=lambda use: use.name)
+    budgets = {f"{root.id}/budgets.{name}": budget for name, budget in named.items()} | root.budgets
+    return sorted((use_of(archive, *each) for each in budgets.items()), key=lambda use: use.name)
 
 
 class Resumed(Update):
@@ -45,10 +45,10 @@ class Resumed(Update):
 
 class BudgetReport(Data):
     result: Result
-    """Of the session or, if the change resumed any, of the top of its tree."""
+    """The session's result or, if the change resumed any session, that of the root of its tree."""
     resumed: int = 0
     paused: str = ""
-    """Why a budget holds the session up."""
+    """Why a budget has paused the session."""
     budgets: list[BudgetUse]
 
 
@@ -66,7 +66,7 @@ class ReadBudgets(SessionRequest):
 
 
 class ChangeBudget(SessionWrite, WaitingWrite):
-    """Sets the limits that are given, and goes on with what they paused."""
+    """Sets the given limits, and resumes the sessions that they had paused."""
 
     access = "admin"
     limits: Budget
@@ -125,7 +125,7 @@ def _by_name(known: list[BudgetUse], name: str) -> BudgetUse:
 
 
 def _implied_budget(known: list[BudgetUse], limit: str, tree: list[Info]) -> BudgetUse:
-    """The budget that has this kind of limit or, of several, the one that paused the work."""
+    """Returns the budget that has this kind of limit or, of several, the one that paused the work."""
     found = [use for use in known if vars(use)[limit] is not None] or known
     found = [use for use in found if any(stopped_by(use.name, i.need, i.reason) for i in tree)] or found
     if len(found) > 1:

@@ -1,4 +1,4 @@
-"""Checking, reading and announcing the caps of budgets."""
+"""These helpers validate budget limits, read how much is used, and notify sessions of a new limit."""
 
 import math
 from collections.abc import Iterable
@@ -19,6 +19,7 @@ class BudgetUse:
     name: str
     """`max-cost`, `budget`, or `budgets.NAME`."""
     pot: str
+    """The budget's key in the store."""
     max_cost: float | None
     max_tokens: int | None
     max_time: float | None
@@ -65,7 +66,7 @@ def _unpriced(model: Model) -> bool:
 
 
 def cap_notifications(sessions: Iterable[Info], order: SetCap) -> list[Envelope]:
-    """Sessions reserve and size their replies by their caps, so those at work are told of a new one."""
+    """Returns commands that tell active sessions of a new cap, by which they size their reservations."""
     at_work = (info for info in sessions if info.status in ("running", "waiting"))
     # One that is running may be about to pause under the old cap, so each is resumed, paused or not.
     return [envelope(COMMANDS, info.session, each) for info in at_work for each in (order, Resume())]

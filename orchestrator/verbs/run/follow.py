@@ -1,4 +1,4 @@
-"""Watching a session, and the sub-agents that it starts."""
+"""These verbs and helpers stream a session's events and live text, and wait for its result."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -64,7 +64,7 @@ class Wrote(Update):
 
 
 class Thought(Update):
-    """The same for what it thinks first, where its provider shows that."""
+    """Like `Wrote`, for the model's reasoning, if its provider shows that."""
 
     session: str
     request: int
@@ -82,7 +82,7 @@ class Printed(Update):
 
 
 class Crowded(Update):
-    """The context is as full as the settings want a warning for."""
+    """The context has passed the warning threshold in the settings."""
 
     session: str
     tokens: int
@@ -92,7 +92,7 @@ class Crowded(Update):
 
 @dataclass(frozen=True)
 class Result:
-    """Where a session stands."""
+    """A session's status and latest reply."""
 
     session: str
     status: str
@@ -106,9 +106,9 @@ class Result:
     """The session, this one or a sub-agent, that needs something from the user."""
     remedy: Remedy | None = None
     cost_usd: float | None = 0
-    """Of the session and its sub-agents so far. None if a model has no price."""
+    """The cost of the session and its sub-agents so far. None if a model has no price."""
     output: Any = None
-    """The reply as data, once it has been found to fit the agent's `structured_output`."""
+    """The reply as data, if it is valid for the agent's `structured_output`."""
 
 
 def _result(archive: Archive, session: str, reply_seq: int, status: str, **more: Any) -> Result:
@@ -126,13 +126,13 @@ def _turn_result(archive: Archive, session: str, reply_seq: int, stored: Stored)
     result = _result(
         archive, session, reply_seq, status, reason=ended.reason, outcome=ended.outcome, remedy=ended.remedy
     )
-    with suppress(ValueError):  # The reply has been taken back since.
+    with suppress(ValueError):  # The reply has been rewound since.
         return replace(result, output=json.loads(json_in(result.reply))) if ended.typed else result
     return result
 
 
 def current_result(archive: Archive, session: str) -> Result | None:
-    """The session's result, or None while it works."""
+    """Returns the session's result, or None while it runs."""
     with archive.reader.snapshot():
         info = archive.info(session)
         if blocked := blocker(archive, session):
@@ -149,9 +149,9 @@ def current_result(archive: Archive, session: str) -> Result | None:
 
 
 class Feed:
-    """A session's events from now on, or from those that a command made in an earlier call.
+    """A cursor over a session's new events. For a repeated write it starts at the first call's events.
 
-    If `live`, the observer is told of them, and of its sub-agents' too.
+    If `live`, it sends them to the observer, with those of the sub-agents.
     """
 
     def __init__(
@@ -178,7 +178,7 @@ class Feed:
     def advance(self) -> list[Stored]:
         """Returns the session's own new events."""
         reader, own = self._connection.archive.reader, []
-        # Children go first, so that their last words are shown before the result that they become.
+        # Children go first, so that a child's last reply is shown before the parent's tool result.
         for stream in reversed(list(self._seen)):
             events = reader.events(stream, self._seen[stream])
             self._seen[stream] += len(events)
@@ -208,7 +208,7 @@ def follow(
     send: Callable[[], object] = lambda: None,
     prompt: Envelope | None = None,
 ) -> Result:
-    """Calls `send`, then waits until the turn that `prompt` starts has ended, or the session is at rest."""
+    """Calls `send`, then waits until the turn that `prompt` starts has ended, or the session has stopped."""
     feed, archive = Feed(connection, session, live, prompt), connection.archive
     reply_seq = 0
 
@@ -250,7 +250,7 @@ def _warnings(connection: Connection, session: str) -> Iterator[Update]:
     try:
         settings = load_settings(connection.home)
     except BadInput as error:
-        # The turn's work is done, so a slip in the settings must not cost the caller its result.
+        # The turn is done, so an error in the settings must not lose the caller its result.
         yield Notice(text=str(error))
         settings = Settings()
     info = connection.archive.info(session)
@@ -259,15 +259,15 @@ def _warnings(connection: Connection, session: str) -> Iterator[Update]:
 
 
 class Follow(SessionRequest):
-    """Tells of each event after number `after`, and of live text, until the observer ends the call.
+    """Streams each event after number `after`, and live text, until the observer ends the call.
 
-    It starts nothing, and outlasts restarts of the engine.
+    It starts nothing, and survives restarts of the engine.
     """
 
     access = "read"
     after: Allowed[int] = 0
     sub_agents: Allowed[bool] = False
-    """Their new events too."""
+    """Include the sub-agents' new events."""
 
     def handle(self, connection: Connection) -> None:
         session = connection.archive.resolve(self.session)
@@ -276,7 +276,7 @@ class Follow(SessionRequest):
         with connection.link.watch([session]) as watch:
             while True:
                 events = feed.advance()
-                # Text that its own reply has overtaken is no news.
+                # Drop live text if its complete reply has already been sent.
                 for delta in () if any(each.type == "reply_received" for each in events) else deltas:
                     connection.tell(live_update(delta))
                 connection.tell(Tick())
@@ -285,15 +285,15 @@ class Follow(SessionRequest):
 
 class Advanced(Update):
     heads: dict[str, int]
-    """The last event of each session that has a new one."""
+    """The latest event number of each session that has a new event."""
 
 
 class WatchSessions(Request):
-    """`Follow` for many sessions at once, without the events themselves."""
+    """Like `Follow` for many sessions at once, but it sends event numbers in place of the events."""
 
     access = "read"
     sessions: Allowed[list[str]]
-    """Whole ids."""
+    """Full session ids."""
 
     def handle(self, connection: Connection) -> None:
         reader, known, revision = connection.archive.reader, dict[str, int](), None

@@ -1,4 +1,4 @@
-"""Switching a session's model."""
+"""The `SwitchModel` verb changes the model of an existing session."""
 
 import tempfile
 from pathlib import Path
@@ -44,7 +44,7 @@ class SwitchModel(SessionWrite):
         return ModelSwitched(session=state.id, model=choices[0].model.name, queued=busy)
 
     def _choices(self, connection: Connection, team: Team, agent: str) -> tuple[Choice, ...]:
-        """The file is read for its `models` alone. A team with no file takes `provider/model`."""
+        """Reads only `models` from the agent file. An agent with no file takes `provider/model`."""
         if not (wanted := self.model.strip()) or "=" in wanted:
             raise BadInput("That is not a model.", "Give a name from the agent file, or `provider/model`.")
         if Path(team.path).parts[-3:] == coder.FILE.parts[-3:]:  # The user's gateway serves this model too.

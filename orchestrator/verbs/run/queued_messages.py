@@ -1,4 +1,4 @@
-"""Messages that wait for a busy session's next safe point."""
+"""These verbs list and withdraw the messages that are queued for a busy session."""
 
 from orchestrator.model.errors import BadInput
 from orchestrator.session import commands as c
@@ -14,7 +14,7 @@ class QueuedMessage(Data):
 
 
 class ListQueued(SessionRequest):
-    """Oldest first."""
+    """Lists the queued messages, oldest first."""
 
     access = "read"
 
@@ -27,18 +27,18 @@ class ListQueued(SessionRequest):
 
 
 class Withdraw(SessionWrite):
-    """Takes a queued message back before the model sees it, and returns it."""
+    """Removes a queued message before the model sees it, and returns it."""
 
     access = "run"
     message: Allowed[str | None] = None
-    """Its id, or the start of that. None is the latest."""
+    """The message's id, or a prefix of it. None means the latest."""
 
     def handle(self, connection: Connection) -> QueuedMessage:
         session = connection.archive.resolve(self.session)
         queued = ListQueued(session=session).handle(connection)
         found = [each for each in queued if each.id.startswith(self.message)] if self.message else queued[-1:]
         if len(found) > 1:
-            raise BadInput(f"{len(found)} queued messages have an id that starts so.", "Give more of it.")
+            raise BadInput(f"{len(found)} queued messages have an id with that prefix.", "Give more of it.")
         if not found:
             raise BadInput("No such message is queued. It may have been delivered.", code="not_found")
         connection.apply([command(session, c.Withdraw(message=found[0].id))])

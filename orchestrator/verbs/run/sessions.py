@@ -1,4 +1,4 @@
-"""Starting sessions, talking to them and waiting for them."""
+"""These verbs start sessions, send them messages, wait for them and interrupt them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -47,7 +47,7 @@ def open_tab(session: str) -> Envelope:
 
 
 def user_text(text: str, keys: Keys, redact: bool = False) -> str:
-    """What a user typed, as it may be stored."""
+    """Validates a user's text, and returns it with API keys removed."""
     if not text.strip():
         raise BadInput("The text is blank.", "Give some.")
     if len(text) > MAX_TEXT:
@@ -58,13 +58,13 @@ def user_text(text: str, keys: Keys, redact: bool = False) -> str:
 
 
 def storable_text(connection: Connection, session: str, text: str) -> str:
-    """`user_text` for a session that exists."""
+    """Applies `user_text` with an existing session's keys and redaction setting."""
     info = connection.archive.info(session)
     return user_text(text, Keys(None, connection.env, info.key, [info.cwd]), info.redacts)
 
 
 def directory(cwd: Path | None) -> str:
-    """A path is one of the machine that carries the verb out, where the tools will run."""
+    """Resolves a directory on the machine that executes the verb, where the tools will run."""
     path = (cwd or Path()).expanduser()
     if not path.is_dir():
         raise BadInput(f"{path} is not a directory.")
@@ -78,7 +78,7 @@ def choose_agent(team: Team, name: str | None) -> Agent:
 
 
 def sandbox_setting(team: Team, wanted: bool | None) -> bool | None:
-    """Once a session is confined it stays so, whatever agent file it is given later."""
+    """Returns the `sandbox` value to store. True is permanent, whatever agent file the session gets later."""
     if not (team.sandbox if wanted is None else wanted):
         return wanted
     from orchestrator.files.sandbox.confinement import require_confinable, require_sandbox
@@ -89,12 +89,12 @@ def sandbox_setting(team: Team, wanted: bool | None) -> bool | None:
 
 
 class WaitingWrite(Write):
-    """A write that sets a session going, and then waits for it."""
+    """A write that makes a session run, and then waits for its result."""
 
     detach: Allowed[bool] = False
     """Return as soon as the command is on disk."""
     live: Allowed[bool] = False
-    """Tell the observer of the events and the live text."""
+    """Stream the events and the live text to the observer."""
 
     def deliver(
         self,
@@ -129,13 +129,13 @@ class Start(WaitingWrite):
     cwd: ServerDirectory = None
     yolo: bool = False
     sandbox: SandboxOn = None
-    """None: as the agent file says."""
+    """None leaves it to the agent file."""
     max_cost: Allowed[float | None] = None
     title: Allowed[str | None] = None
     tab: Allowed[bool] = True
 
     def input(self) -> object:
-        """Not the model's address, the directory or the cap, which may differ when a script runs again."""
+        """Leaves out the model's address, the directory and the cap, which may differ in a rerun script."""
         chosen = choose_agent(self.team, self.agent)
         return (
             self.prompt,
@@ -185,16 +185,16 @@ class Send(SessionWrite, WaitingWrite):
     def change(self) -> SessionChanged:
         return SessionChanged()
 
-    def unasked(self) -> bool:
+    def skips_approval(self) -> bool:
         return False
 
     def handle(self, connection: Connection) -> Result:
-        if self.unasked():
+        if self.skips_approval():
             identify_approver(connection)
         session, text, change = connection.archive.resolve(self.session), self.text, self.change()
         if self.entitle:
             change = change.model_copy(update={"title": title_for(storable_text(connection, session, text))})
-        # Finding the agent takes a fold, which a plain message goes without. Its name is checked here,
+        # Finding the agent replays the log, so a plain message skips it. The name is checked here,
         # since the message would still be delivered if the session refused the change.
         if text.lstrip().startswith("/") or change.agent:
             setup = connection.archive.state(session).setup
@@ -205,7 +205,7 @@ class Send(SessionWrite, WaitingWrite):
                 if typed_command(agent, text) and not (text := expand_command(agent, text, connection.env)):
                     return self._only_change(connection, session, change)
         whole, blobs = message_with(text, self.attachments, lambda it: storable_text(connection, session, it))
-        message = c.Send(message=whole, yolo=self.unasked())
+        message = c.Send(message=whole, yolo=self.skips_approval())
         orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
         return self.deliver(connection, session, envelopes, envelopes[-1], blobs)
@@ -218,19 +218,19 @@ class Send(SessionWrite, WaitingWrite):
 
 
 class ChangeAndSend(Send):
-    """`Send`, after giving the session another agent, directory or leave to run tools."""
+    """Like `Send`, but first changes the session's agent, directory or need for approvals."""
 
     access = "admin"
     team: Team | None = None
     agent: str | None = None
     cwd: Path | None = None
     yolo: bool = False
-    """For this turn only."""
+    """Run tools without approval, for this turn only."""
 
     def input(self) -> object:
         return self.session, self.text, self.agent, *self.attachments
 
-    def unasked(self) -> bool:
+    def skips_approval(self) -> bool:
         return self.yolo
 
     def change(self) -> SessionChanged:
@@ -265,7 +265,7 @@ class Spawn(SessionWrite, WaitingWrite):
 
 
 class Wait(SessionRequest):
-    """Waits for a session, and tries again what stopped for a key, a budget, a directory or a crash."""
+    """Waits for a session, and retries whatever stopped for a key, a budget, a directory or a crash."""
 
     access: ClassVar[Access] = "run"
     live: Allowed[bool] = False
@@ -289,7 +289,7 @@ class Wait(SessionRequest):
 
 
 class MoveAndWait(Wait):
-    """`Wait`, after giving the session another directory."""
+    """Like `Wait`, but first changes the session's directory."""
 
     access = "admin"
     cwd: Path
@@ -299,7 +299,7 @@ class MoveAndWait(Wait):
 
 
 class Resume(SessionRequest):
-    """Tries again what stopped, and does not wait."""
+    """Retries whatever stopped, and does not wait."""
 
     access = "run"
 
@@ -323,7 +323,7 @@ class Interrupt(SessionWrite):
 
 
 class ReadAgent(SessionRequest):
-    """The agent that the session runs. An imported session may have none."""
+    """Returns the session's agent. An imported session may have none."""
 
     access = "read"
 

@@ -1,1 +1,1 @@
-"""Verbs that export sessions and import them."""
+"""These verbs export sessions and import them."""

@@ -1,8 +1,9 @@
-"""The bundle's bytes. This is a stored format: every later release reads version 1.
+"""This module encodes and decodes bundle files, which carry sessions between machines.
 
-A line `segue bundle VERSION`, the SHA-256 of the rest, and then one zlib stream of msgpack arrays:
-`["session", id]`, its events as `["event", type, version, at, body]`, and `["blob", data]`.
-The first session is the one that was exported, and a sub-agent comes after its parent.
+This is a stored format: every later release reads version 1. A file is a line `segue bundle VERSION`, the
+SHA-256 of the rest, and then one zlib stream of msgpack arrays: `["session", id]`, its events as
+`["event", type, version, at, body]`, and `["blob", data]`. The first session is the one that was exported,
+and a sub-agent comes after its parent.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from orchestrator.model.listing import is_session
 
 VERSION = 1
 MAX_BYTES = 256 * 2**20
-"""Of the file, and of what it unpacks to."""
+"""The limit for the file, and for its decompressed content."""
 MAX_RECORDS = 1_000_000
 _MAGIC = b"segue bundle "
 _LATEST_TIME = 2**37
@@ -35,7 +36,7 @@ class Bundle:
 
 
 def is_bundle(path: Path) -> bool:
-    """What cannot be read is left to the transcript reader, which says why."""
+    """An unreadable file counts as no bundle, so that the transcript reader reports the error."""
     try:
         if not path.is_file():
             return False
@@ -60,7 +61,7 @@ def encode(bundle: Bundle) -> bytes:
 
 
 def load(path: Path) -> bytes:
-    """No more of the file than `decode` needs to refuse it."""
+    """Reads the file, but only slightly past the size limit, which `decode` enforces."""
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 128)
 

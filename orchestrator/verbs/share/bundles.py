@@ -1,4 +1,4 @@
-"""Carrying a session to another machine, event for event."""
+"""This module packs a session's events into a bundle, and restores a bundle on another machine."""
 
 import tempfile
 import time
@@ -41,7 +41,7 @@ class PackedBundle(Data):
 
 
 class PackBundle(SessionRequest):
-    """A session as a bundle that replays. It holds the agent file, and cannot be redacted."""
+    """Packs a session as a bundle that replays exactly. It holds the agent file, and cannot be redacted."""
 
     access = "read"
     allow_secrets: Allowed[bool] = False
@@ -54,7 +54,7 @@ class PackBundle(SessionRequest):
 
 
 def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> bytes:
-    """The session, its sub-agents, and as much of other sessions as they refer to."""
+    """Packs the session, its sub-agents, and the parts of other sessions that they refer to."""
     reader, whole = connection.archive.reader, Bundle()
     with reader.snapshot():
         tree = [connection.archive.info(session), *(info for _, info in connection.archive.tree(session))]
@@ -89,7 +89,7 @@ def _references(events: Sequence[Stored]) -> list[tuple[str, int]]:
 
 
 def _texts(events: Sequence[Stored]) -> Iterator[str]:
-    """Every string in the events, so that no kind of event can hide a blob's name or a secret."""
+    """Yields every string in the events, so that no kind of event can hide a blob's name or a secret."""
     for stored in events:
         values = [unpack(stored.body)]
         while values:
@@ -105,9 +105,9 @@ def _texts(events: Sequence[Stored]) -> Iterator[str]:
 
 
 def restore(connection: Connection, content: bytes, path: str, cwd: str) -> tuple[str, int, list[str]]:
-    """The session, the number of new events, and the other sessions that came with it."""
+    """Imports a bundle. Returns its session, the number of new events, and its other sessions."""
     whole = bundle_file.decode(content, path)
-    # The real store is touched only by what a scratch one has taken and verified.
+    # Import into a scratch store and verify it there, before touching the real one.
     with tempfile.TemporaryDirectory() as scratch, closing(open_writer(Path(scratch, "trial.db"))) as trial:
         arrivals = _trial_import(trial, whole, cwd)
     if isinstance(arrivals, str):
@@ -118,7 +118,7 @@ def restore(connection: Connection, content: bytes, path: str, cwd: str) -> tupl
 
 
 def _trial_import(trial: Writer, whole: Bundle, cwd: str) -> list[Arrival] | str:
-    """What is wrong comes back as text: an error's traceback would keep a query of the store open."""
+    """Returns an error as text, because an exception's traceback would keep a query of the store open."""
     try:
         arrivals = _arrivals(whole, cwd)
         install(trial, arrivals, whole.blobs)

@@ -1,4 +1,4 @@
-"""A session as a page, a document or another tool's session."""
+"""These verbs export a session as HTML, Markdown, JSON, OTLP or a Claude Code or Codex session."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ TEXTS = {"html": ".html", "markdown": ".md", "json": ".json", "otlp": ".otlp.jso
 
 
 def file_name(session: str, format: str) -> str:
-    """It holds no title, since a title is a prompt's first words and may be a secret."""
+    """The name leaves out the title, which is a prompt's first words and may be a secret."""
     return f"segue-{session}{TEXTS.get(format, '.segue' if format == 'bundle' else '.jsonl')}"
 
 
@@ -50,13 +50,13 @@ class Rendered(Data):
 
 
 class Render(SessionRequest):
-    """A session as HTML, Markdown, JSON or OTLP."""
+    """Returns a session as HTML, Markdown, JSON or OTLP text."""
 
     access = "read"
     format: Allowed[str]
     redact: Allowed[bool] = True
     theme: Allowed[str | None] = None
-    """Of a page. By default, as the settings say."""
+    """The theme of an HTML page. The default is in the settings."""
 
     def handle(self, connection: Connection) -> Rendered:
         session = connection.archive.resolve(self.session)

@@ -1,4 +1,4 @@
-"""Reading another tool's transcript, or a bundle, into the log."""
+"""These verbs import another tool's transcript, or a bundle, into the log."""
 
 import hashlib
 import os.path
@@ -29,7 +29,7 @@ from orchestrator.verbs.verb import Request
 
 BATCH_STEPS, BATCH_BYTES = 2000, 4_000_000
 _AHEAD = 2
-"""Batches that may wait for the session, so that it works while the next one is read."""
+"""How many batches may be queued, so that the session applies one while the next is read."""
 _PAGE = 500
 
 
@@ -37,7 +37,7 @@ _PAGE = 500
 class Imported:
     session: str
     added: int
-    """Items and compactions that were new, with those of sub-agents. For a bundle, events."""
+    """The number of new items and compactions, including sub-agents'. For a bundle, of new events."""
     format: str
     children: Sequence[str] = ()
     warnings: Sequence[str] = ()
@@ -49,7 +49,7 @@ class Imported:
 
 class _Import(Request):
     team: Team | None = None
-    """Makes the session ready to go on with that agent. Nothing starts by itself."""
+    """The agent file to continue the session with. The import starts no turn."""
     agent: str | None = None
     cwd: Path | None = None
 
@@ -91,7 +91,7 @@ class ImportBundle(_Import):
 
 
 def session_for(reader: Reader | None, source: str) -> str:
-    """The session that wrote this transcript, or else the same id on every import and every machine."""
+    """Returns the session that exported this transcript, or else an id that is derived from its source."""
     if reader and (writers := reader.streams_on(export_topic(source))):
         return writers[0]
     return hashlib.sha256(utf8(source)).hexdigest()[:SESSION_ID_LENGTH]
@@ -125,7 +125,7 @@ def _is_directory(name: str | None) -> bool:
 
 
 def _known(reader: Reader, session: str, source: str) -> set[str]:
-    """It only saves sending: the session itself decides what is new. Pages keep the memory small."""
+    """Returns the keys that were imported already, to save sending them. The session checks again."""
     head, keys = reader.head(session), set[str]()
     for after in range(0, head.seq if head else 0, _PAGE):
         for stored in reader.events(session, after, after + _PAGE):

@@ -1,4 +1,4 @@
-"""Spans as OTLP, and the collector that the standard OTEL_* variables name."""
+"""This module sends a session's trace spans to the collector that the standard OTEL_* variables name."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ def _setting(env: Mapping[str, str], name: str) -> str:
 
 
 def endpoint(env: Mapping[str, str]) -> str:
-    """Empty if traces are not wanted."""
+    """Returns the collector's URL, or an empty string if tracing is off."""
     off = env.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
     if off or "otlp" not in (env.get("OTEL_TRACES_EXPORTER") or "otlp").lower():
         return ""
@@ -39,7 +39,7 @@ def endpoint(env: Mapping[str, str]) -> str:
 
 
 def destination(env: Mapping[str, str]) -> str:
-    """A digest of where spans go, and of what they hold."""
+    """Returns a digest of the settings that decide where spans go and what they hold."""
     return hashlib.sha256(
         json.dumps([endpoint(env), _setting(env, "HEADERS"), env.get(CAPTURE)]).encode()
     ).hexdigest()[:16]
@@ -108,7 +108,7 @@ class SendTraces(SessionRequest):
     def handle(self, connection: Connection) -> int:
         if not endpoint(connection.env):
             where = " for the server" * bool(connection.token)
-            raise BadInput("No collector is named.", f"Set OTEL_EXPORTER_OTLP_ENDPOINT{where}.")
+            raise BadInput("No trace collector is configured.", f"Set OTEL_EXPORTER_OTLP_ENDPOINT{where}.")
         spans = spans_of_tree(connection.archive, connection.archive.resolve(self.session), connection.env)
         send(spans, connection.env)
         return len(spans)

@@ -1,1 +1,1 @@
-"""Verbs behind the terminal workspace: its tabs and its overview of all sessions."""
+"""These verbs serve the terminal workspace: its tabs and its overview of all sessions."""

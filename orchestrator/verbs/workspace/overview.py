@@ -1,4 +1,7 @@
-"""Everything that the workspace shows apart from the conversation, read without folding any session."""
+"""These verbs give the terminal workspace its overview of tabs, approvals and sub-agents.
+
+They read only the listing, and replay no session's events.
+"""
 
 import time
 from contextlib import suppress
@@ -34,7 +37,7 @@ class Overview:
     session: str | None = None
     """The session that `family` and `queued` are about."""
     family: tuple[tuple[int, Info], ...] = ()
-    """Its whole tree from the top, with depths."""
+    """That session's whole tree from the root, with depths."""
     queued: tuple[str, ...] = ()
     stopped: bool = False
     """The user has stopped the engine."""
@@ -61,7 +64,7 @@ class Overview:
 
 
 def _ancestry(archive: Archive, info: Info) -> list[Info]:
-    """The session, then each one above it."""
+    """Returns the session, and then each of its ancestors."""
     chain = [info]
     with suppress(BadInput):
         while parent := chain[-1].parent:
@@ -77,7 +80,7 @@ def _family(archive: Archive, info: Info) -> tuple[tuple[int, Info], ...]:
 class Survey(Request):
     access = "read"
     session: Allowed[str | None] = None
-    """The id of the session in front."""
+    """The id of the session in the selected tab."""
 
     def handle(self, connection: Connection) -> Overview:
         archive = connection.archive
@@ -109,7 +112,7 @@ class Survey(Request):
 
 
 class ListFamilies(Request):
-    """The whole trees that these sessions are in, with depths."""
+    """Lists the whole trees that these sessions are in, with depths."""
 
     access = "read"
     sessions: Allowed[list[str]]
@@ -121,11 +124,11 @@ class ListFamilies(Request):
 
 
 class Changed(Update):
-    """A survey may now give something else."""
+    """The result of `Survey` may have changed."""
 
 
 class WatchTabs(Request):
-    """Tells of changes and of the tabs' live text, with a tick after each lot, until the observer raises."""
+    """Streams changes and the tabs' live text, with a tick after each group, until the observer raises."""
 
     access = "read"
 
@@ -144,7 +147,7 @@ class WatchTabs(Request):
                     earlier, watch, streams = watch, link.watch(wanted), wanted
                     with earlier:
                         deltas = earlier.poll(0)
-                # Sub-agents are not watched, so their changes are found by looking.
+                # Sub-agents are not watched, so their changes are found by polling.
                 for delta in deltas or watch.poll(POLL):
                     connection.tell(live_update(delta))
                 connection.tell(Tick())
@@ -154,7 +157,7 @@ class WatchTabs(Request):
 
 
 class KeepGoing(SessionRequest):
-    """Starts an engine that has died with this session's work owed. Replies with what else is in its way."""
+    """Restarts an engine that died while this session had work. Returns any other problem that blocks it."""
 
     access = "run"
 

@@ -1,4 +1,4 @@
-"""The tabs with their sessions, and what can be done to them."""
+"""These verbs list, open, close, move, mark and rename the workspace's tabs."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -46,7 +46,7 @@ def open_tabs(archive: Archive, found: Iterable[tabs.Tab]) -> list[OpenTab]:
 
 
 def _current(archive: Archive) -> tabs.Workspace:
-    """Commands that are on disk count, though the engine has yet to apply them."""
+    """Returns the tabs, including the effect of commands that the engine has not applied yet."""
     with archive.reader.snapshot():
         workspace = archive.workspace()
         for _, sent in archive.reader.inbox(tabs.STREAM):
@@ -68,7 +68,7 @@ def _apply(connection: Connection, command: tabs.Command) -> list[str]:
 
 
 class ListTabs(Request):
-    """From left to right."""
+    """Lists the open tabs from left to right."""
 
     access = "read"
 
@@ -78,7 +78,7 @@ class ListTabs(Request):
 
 
 class AddTab(SessionWrite):
-    """Like each verb that changes one tab, it replies with the session's id."""
+    """Opens a tab. Like each verb that changes one tab, it returns the session's id."""
 
     access = "run"
 
@@ -94,7 +94,7 @@ class CloseTabs(SessionWrite):
     """The tabs that a filter shows."""
 
     def handle(self, connection: Connection) -> list[str]:
-        """The sessions whose tabs were closed."""
+        """Returns the sessions whose tabs were closed."""
         session = connection.archive.resolve(self.session)
         return _apply(connection, tabs.Close(session=session, which=self.which, visible=self.visible))
 
@@ -120,7 +120,7 @@ class MoveTab(SessionWrite):
 
 
 class MarkTab(SessionWrite):
-    """Only what is given changes."""
+    """Changes only the marks that are given."""
 
     access = "run"
     starred: Allowed[bool | None] = None
@@ -137,13 +137,13 @@ class MarkTab(SessionWrite):
 
 
 class RenameTab(SessionWrite):
-    """The session takes the title too, at its next safe point, which this does not wait for."""
+    """Renames the tab now, and the session at its next safe point, which this does not wait for."""
 
     access = "run"
     title: Allowed[str]
 
     def handle(self, connection: Connection) -> str:
-        # Listing tabs goes without the session's records, which are slow to import.
+        # These are slow to import, and listing tabs does not need them.
         from orchestrator.session.commands import Change
         from orchestrator.session.events import SessionChanged
         from orchestrator.verbs.run.sessions import command, storable_text
@@ -163,7 +163,7 @@ class RenameTab(SessionWrite):
 
 
 class MarkPrinted(SessionRequest):
-    """A command has just shown the session's output. Saying so neither starts the engine nor waits for it."""
+    """Marks a session's output as read after a command printed it. It neither starts the engine nor waits."""
 
     access = "run"
 
