@@ -345,7 +345,8 @@ def test_a_backup_has_the_checkpoints_and_a_purge_leaves_none(own_segue, work, t
     assert not list(own_segue.home.glob("checkpoints/*/objects"))
     (restored := tmp_path / "restored").mkdir()
     os.rename(made["path"], restored / "segue.db"), os.rename(made["checkpoints"], restored / "checkpoints")
-    assert "-keep" in own_segue("diff", session, env={"SEGUE_HOME": str(restored)}).stdout
+    there = {"SEGUE_HOME": str(restored), "SEGUE_DATABASE_URL": None}
+    assert "-keep" in own_segue("diff", session, env=there).stdout
 
 
 def test_checkpoints_can_be_switched_off(own_segue, work, tmp_path):

@@ -51,7 +51,13 @@ def test_events_views_and_requests_read_as_they_did(frozen, own_segue):
         assert verify(reader, session).requests == len(then["requests"])
 
 
+def migrate_if_on_postgres(segue):
+    if url := segue.env.get("SEGUE_DATABASE_URL"):
+        segue("migrate", "--to", url, env={"SEGUE_DATABASE_URL": None})
+
+
 def test_old_sessions_go_on(frozen, own_segue, tmp_path):
+    migrate_if_on_postgres(own_segue)
     assert "engine is not running" in own_segue("ls").stderr
     # The stored agent files name a server that is gone. Without their key, nothing is sent there.
     own_segue.env = {name: value for name, value in own_segue.env.items() if name != KEY_NAME}
@@ -77,12 +83,12 @@ def with_checkpoints(own_segue):
         base.mkdir()
         subprocess.run(["tar", "xpzf", HERE / "2" / "checkpoints.tar.gz", "-C", base], check=True)
         shutil.move(base / "state", own_segue.home)
+        migrate_if_on_postgres(own_segue)
         own_segue.env.pop(KEY_NAME)  # The stored agent names a server that is gone.
         yield base / "work"
         shutil.rmtree(base)
 
 
-@pytest.mark.sqlite
 def test_old_checkpoints_are_shown_copied_and_taken_back(with_checkpoints, own_segue):
     work = with_checkpoints
     assert "+three" in own_segue("diff", "finished").stdout
@@ -94,7 +100,6 @@ def test_old_checkpoints_are_shown_copied_and_taken_back(with_checkpoints, own_s
     assert not (work / "made").exists()
 
 
-@pytest.mark.sqlite
 def test_a_step_that_an_old_release_left_open_is_closed_and_taken_back(with_checkpoints, own_segue):
     own_segue("interrupt", "cut off")
     assert own_segue.json("rewind", "cut off")["files"] == [{"path": "notes.txt", "change": "added"}]

@@ -12,6 +12,7 @@ import pytest
 from benchmarks import logs
 from eventstore.opening import open_writer
 from orchestrator.queries.search import BACKLOG, unindexed
+from orchestrator.system.home import database
 from tests.fake_model import FakeModel, say
 from tests.harness import agent_file, eventually
 from tests.verbs.maintenance.traces import files_with
@@ -74,10 +75,9 @@ def test_a_purged_task_leaves_its_batch_whole_and_its_prompt_nowhere(segue, tmp_
     assert len(model.requests) == 2
 
 
-@pytest.mark.sqlite
 def test_an_idle_engine_indexes_what_is_new(own_segue):
     own_segue.home.mkdir()
-    writer = open_writer(own_segue.home / "segue.db")
+    writer = open_writer(database(own_segue.home, own_segue.env))
     logs.write(writer, "a" * 12, 2 * BACKLOG, logs.Prose(), "A plum.")
     writer.close()
     archive = own_segue.connection().archive
