@@ -1,4 +1,4 @@
-"""Which variables hold secrets, and finding the `.env` files of a folder."""
+"""Finds and reads a project's `.env` files, and decides which variables hold secrets."""
 
 import io
 import os
@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from orchestrator.config.text_files import MAX_TEXT_BYTES, decode_text
-from orchestrator.model.credentials import found
+from orchestrator.model.credentials import SHORTEST, found
 
 _FOLDERS = 500
 """How many are looked through, the nearest first."""
@@ -20,6 +20,7 @@ _PATH = re.compile(r"[\w./~-]+")
 _RECENT_SECONDS = 2
 _NOT_ENTERED = {".git", "node_modules", "__pycache__", "site-packages", ".venv", "venv", ".tox", "target"}
 _FILE = re.compile(r"(?i)\.env(?:rc|[._-].*)?|.*\.env|\.dev\.vars|\.flaskenv")
+_IN_ENVS = re.compile(r"(?:^|/)\.envs/(?:[^/]+/)?\.[^/]+$")
 _TEMPLATE = re.compile(r"(?i)example|sample|template|\.dist\b|\.(?:py|[cm]?[jt]s|md)$")
 
 _SECRET_WORD = re.compile(
@@ -33,6 +34,12 @@ _ABOUT_A_SECRET = {
 }
 _NO_SECRET = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,5}|\$\{?\w+\}?")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
+# Also a line that is commented out. As a lookahead, a quote that is never closed hides no later line.
+_ASSIGNMENT = re.compile(
+    r"(?m)^(?=[ \t#]*+(?:export[ \t]+)?(?P<name>[\w.-]++)(?:[ \t]*=|: )[ \t]*+"
+    r"(?:(?P<quote>[\"'`])(?P<quoted>(?s:\\.|(?!(?P=quote)).)*+)(?P=quote)[ \t]*(?:#.*)?$|(?P<bare>.*)))"
+)
+_HEADER = re.compile(r"([\w-]+): *(?:\w+ +)?(\S+)")
 URL_PASSWORD = re.compile(r"://[^\s/:@\"']{0,256}+:(?![$<{*%\[])([^\s/\"']{1,256})@")
 
 
@@ -62,8 +69,9 @@ def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if not secrets_of(name, value)}
 
 
-def is_env_file(name: str) -> bool:
-    return bool(_FILE.fullmatch(name)) and not _TEMPLATE.search(name)
+def is_env_file(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return bool(_FILE.fullmatch(name) or _IN_ENVS.search(path)) and not _TEMPLATE.search(name)
 
 
 def mentioned(arguments: str, directory: str) -> list[str]:
@@ -74,7 +82,8 @@ def mentioned(arguments: str, directory: str) -> list[str]:
 
 def with_logins(directory: Path, home: str | None) -> list[Path]:
     """Settings that routine commands print, such as `git remote -v`, and that often hold a password."""
-    own = [directory / name for name in (".git/config", ".npmrc", ".pypirc", "pip.conf", "uv.toml")]
+    names = (".git/config", ".npmrc", ".pypirc", "pip.conf", "uv.toml")
+    own = [folder / name for folder in {directory, _top(directory)} for name in names]
     personal = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".gitconfig") if home else ()
     return [*own, *(Path(home or "", name) for name in personal)]
 
@@ -94,29 +103,40 @@ def _recent(directory: Path, period: int) -> list[Path]:
     return list(_search(directory))
 
 
+def _top(directory: Path) -> Path:
+    return next((each for each in directory.parents if (each / ".git").exists()), directory)
+
+
 def _search(directory: Path) -> Iterator[Path]:
-    top = next((each for each in directory.parents if (each / ".git").exists()), directory)
+    top = _top(directory)
     above = [each for each in directory.parents if each.is_relative_to(top)]
     waiting, room = deque([*above, directory]), _FOLDERS
     while waiting and (room := room - 1):
         with suppress(OSError), os.scandir(folder := waiting.popleft()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
-                    yield from [Path(entry.path)] if is_env_file(entry.name) else []
+                    yield from [Path(entry.path)] if is_env_file(entry.path) else []
                 elif folder not in above and entry.name not in _NOT_ENTERED and len(waiting) < room:
                     waiting.append(Path(entry.path))
 
 
 def variables_in(content: bytes) -> Iterator[tuple[str, str]]:
-    """All that can be made out. A line that is wrong must not hide the secrets on the others."""
+    """Yields each value as python-dotenv reads it, and as it is spelled, which is what other readers keep."""
     from dotenv.parser import parse_stream
 
-    text = decode_text(content[:MAX_TEXT_BYTES], "", errors="replace")
-    for entry in parse_stream(io.StringIO(text, newline=None)):
-        written = entry.original.string.strip().lstrip("# ").removeprefix("export ")
-        name, _, rest = re.sub(r"\A(\w+): ", r"\1=", written).partition("=")
-        if entry.key and entry.value is not None:
-            yield entry.key, entry.value
-        # As it is spelled in the file, and also where it is commented out.
-        if rest and name.strip().isidentifier() and (entry.value is None or entry.value not in rest):
-            yield name.strip(), rest.strip().strip("\"'")
+    text = io.StringIO(decode_text(content[:MAX_TEXT_BYTES], "", errors="replace"), newline=None).read()
+    yield from ((it.key, it.value) for it in parse_stream(io.StringIO(text)) if it.key and it.value)
+    for line in _ASSIGNMENT.finditer(text):
+        bare = re.split(r"\s#", line["bare"] or "")[0].strip().strip("\"'")
+        yield line["name"], line["quoted"] or bare
+        if len(start := bare.partition("#")[0]) >= SHORTEST:  # Node's dotenv ends a value at any `#`.
+            yield line["name"], start
+
+
+def logins_in(content: bytes) -> Iterator[tuple[str, str]]:
+    """Yields the settings that may be logins, from one of the files that `with_logins` lists."""
+    for name, value in variables_in(content):
+        if name.lower() == "extraheader" and (header := _HEADER.fullmatch(value)):
+            yield header[1], header[2]
+        elif "@" in value or "_auth" in name.lower():
+            yield name, value

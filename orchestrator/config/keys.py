@@ -1,13 +1,14 @@
 """Collects API keys and other secrets, and redacts them from text and from tools' environments."""
 
+import html
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from eventstore.errors import StoreError
 from eventstore.location import Server
@@ -16,6 +17,7 @@ from orchestrator.config.env_files import (
     URL_PASSWORD,
     env_files,
     is_env_file,
+    logins_in,
     secrets_of,
     variables_in,
     with_logins,
@@ -54,6 +56,16 @@ def _names_a_field(name: str, value: str) -> bool:
     return bool(weak and re.fullmatch(r"[a-z]{2,12}(?:[_-][a-z]{2,12})?", value))
 
 
+def _spellings(secret: str) -> Iterator[str]:
+    """Yields the secret as it is, escaped as programs print it, and each long line of it."""
+    yield from (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"), unquote(secret))
+    yield quote_plus(secret, errors="replace")
+    yield from (json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False))
+    yield from (html.escape(secret, quote=False), escaped := html.escape(secret))
+    yield from (escaped.replace("&#x27;", "&#39;").replace("&quot;", it) for it in ("&quot;", "&#34;"))
+    yield from (line for line in re.split(r"\n|\\n", secret) if len(line) > 20 and line[0] != "-")
+
+
 class Keys:
     def __init__(
         self,
@@ -83,10 +95,7 @@ class Keys:
         for file in (it for folder in self._folders for it in with_logins(folder, env.get("HOME"))):
             with suppress(OSError):
                 if file.is_file() and file.stat().st_size < MAX_TEXT_BYTES:
-                    settings = variables_in(file.read_bytes())
-                    self._add(
-                        ((n, v) for n, v in settings if "@" in v or "_auth" in n.lower()), in_file=False
-                    )
+                    self._add(logins_in(file.read_bytes()), in_file=False)
 
     @property
     def values(self) -> list[str]:
@@ -97,7 +106,7 @@ class Keys:
 
         `written`: there may be new files. `read` are paths that a tool has just read.
         """
-        found = [Path(each) for each in read if is_env_file(Path(each).name)]
+        found = [Path(each) for each in read if is_env_file(each)]
         found += [file for folder in self._folders for file in env_files(folder, fresh=written)]
         for file in {*self._files, *found}:
             with suppress(OSError):
@@ -127,10 +136,7 @@ class Keys:
                 if len(secret) < SHORTEST or self._is_a_word(secret) or _names_a_field(name, secret):
                     self._in_context.add((name, secret))
                     continue
-                quoted = quote(secret, safe="", errors="replace")
-                lines = [line for line in re.split(r"\n|\\n", secret) if len(line) > 20 and line[0] != "-"]
-                escaped = json.dumps(secret)[1:-1], repr(secret)[1:-1]
-                for spelling in (secret, *escaped, quoted, unquote(secret), *lines):
+                for spelling in _spellings(secret):
                     self._marks.setdefault(spelling, secret_mark(name))
 
     def _is_a_word(self, secret: str) -> bool:
@@ -164,6 +170,11 @@ class Keys:
             if value in text:
                 text = pattern.sub(rf"\g<1>{mark}", text)
         return without_encoded(text, encoded)
+
+    def found_in(self, data: bytes) -> bool:
+        """Whether binary data holds a secret. It has no word boundaries, and its text may be UTF-16."""
+        text = data.replace(b"\0", b"").decode(errors="surrogateescape")
+        return any(value in text for value in self.values) or self.scrub(text) != text
 
     def scrub_error(self, text: str) -> str:
         """Also redacts passwords in URLs, which a program may have built from secrets unknown here."""

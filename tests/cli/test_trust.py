@@ -158,3 +158,20 @@ def test_a_secret_that_was_moved_out_of_its_file_is_still_one(own_segue, tmp_pat
             own_segue("run", file, "More", "--yolo")
     assert "swordfish" not in own_segue("diff", session).stdout
     assert "SMTP_PASS=[secret" in model.requests[-1].results[-1].text
+
+
+def test_diff_leaves_out_a_binary_file_that_holds_a_secret(segue, tmp_path):
+    (tmp_path / ".env").write_text("SMTP_PASS=swordfish\n")
+    (tmp_path / "old.db").write_bytes(b"\0rootswordfish1")
+    command = (
+        "tar cf 'a b.tar' .env; tar czf b.tgz .env; python3 -m zipfile -c c.zip .env; rm old.db; "
+        r"printf '\0plain' >plain.bin"
+    )
+    with FakeModel([use("shell", cmd=command), "Done."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model, toolsets=TOOLS), "Go", "--yolo")["session"]
+    shown = segue("diff", session)
+    assert shown.stdout.count("diff --git") == 1 and "plain.bin" in shown.stdout
+    assert (
+        shown.stderr
+        == "Not in the patch, as binary files that hold a secret: a b.tar, b.tgz, c.zip, old.db.\n"
+    )

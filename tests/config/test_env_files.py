@@ -122,3 +122,37 @@ def test_a_secret_is_found_in_an_encoded_file(tmp_path, command, shift):
 def test_a_hex_dump_goes_with_its_column_of_text(dump):
     scrub = Keys(None, {"SMTP_PASS": "swordfish"}).scrub
     assert scrub(f"before\n{dump}\nafter") == "before\n[secret SMTP_PASS removed]\nafter"
+
+
+@pytest.mark.parametrize(
+    ("line", "printed"),
+    [
+        ("A_PASSWORD=`backtick12345`", "backtick12345"),
+        ("A_PASSWORD=`first half\nsecond half`", r"first half\nsecond half"),
+        (r'export A_PASSWORD="p@ss w0rd\"q#1x"   # prod', r"p@ss w0rd\\\"q#1x"),
+        (r'export A_PASSWORD="p@ss w0rd\"q#1x"   # prod', r'p@ss w0rd\\"q#1x'),
+        ("A_PASSWORD=swordfish#tag", "swordfish"),
+        ("# A_PASSWORD=swordfish # the old one", "swordfish"),
+        ('A_PASSWORD="Tr0ub4dor&3<x>"', "Tr0ub4dor&amp;3&lt;x&gt;"),
+        ('A_PASSWORD="it\'s <mine>"', "it&#39;s &lt;mine&gt;"),
+    ],
+)
+def test_a_value_is_found_as_other_programs_read_and_print_it(tmp_path, line, printed):
+    (tmp_path / ".env").write_text(f"{line}\n")
+    assert Keys(None, {}, folders=[str(tmp_path)]).scrub(f"({printed})") == "([secret A_PASSWORD removed])"
+
+
+def test_the_quotes_and_the_comment_around_a_value_stay(tmp_path):
+    (tmp_path / ".env").write_text(line := r'export A_PASS="p@ss w0rd\"q#1x"   # prod')
+    scrub = Keys(None, {}, folders=[str(tmp_path)]).scrub
+    assert scrub(line) == 'export A_PASS="[secret A_PASS removed]"   # prod'
+
+
+def test_git_s_extra_header_and_a_folder_of_env_files_are_read(tmp_path):
+    for folder in (".git", "app/.envs/.local"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / ".git/config").write_text("[http]\n\textraheader = AUTHORIZATION: basic eC1hY2Nlc3M6aGU=\n")
+    (tmp_path / "app/.envs/.local/.postgres").write_text("POSTGRES_PASSWORD=cookieCutter4433\n")
+    assert Keys(None, {}, folders=[str(tmp_path / "app")]).scrub(
+        "basic eC1hY2Nlc3M6aGU= cookieCutter4433"
+    ) == ("basic [secret AUTHORIZATION removed] [secret POSTGRES_PASSWORD removed]")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from orchestrator.config.keys import Keys
 from orchestrator.files import env_history, omitted_folders
+from orchestrator.files.clean_patch import cleaned
 from orchestrator.files.git_config import run_by_hooks
 from orchestrator.files.git_restore import moves
 from orchestrator.files.ignoring import top_of
@@ -106,7 +107,7 @@ class ReadDiff(SessionRequest):
             top = top_of(repository, directory) if directory.is_dir() else directory
             prefix = f"{directory.relative_to(top)}/".removeprefix("./")
             text = patch(repository, shown, prefix, *(["--stat=100"] if self.stat else []))
-            secrets = _secrets(connection, work)
+            clean, left_out, redacted = cleaned(text, _secrets(connection, work), repository)
         if others := [f"{path} ({it.kind})" for path, it in changes.items() if path not in shown]:
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
         if git := list(map(visible, moves(whole))):
@@ -120,8 +121,9 @@ class ReadDiff(SessionRequest):
             gaps.append(
                 f"The agent built on someone else's edits, so the patch has those too: {named(mixed)}."
             )
-        clean = secrets.scrub(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        if clean != text:
+        if left_out:
+            gaps.append(f"Not in the patch, as binary files that hold a secret: {named(left_out)}.")
+        if redacted:
             gaps.append("Secrets were taken out of the patch, so it does not apply as it is.")
         return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=clean, git=git)
 
