@@ -19,7 +19,7 @@ class Configured(Record):
     """The settings for tasks that start from now on."""
 
     setup: Setup
-    """The setup that their sessions share. Its title is the batch's name."""
+    """Shared by their sessions. Its title is the batch's name."""
     concurrency: int
 
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from orchestrator.context.calls import COLOURS, action
 from orchestrator.context.clip import clip
 from orchestrator.context.exchanges import is_pin, is_skill, latest_reply, with_calls
-from orchestrator.context.sizes import images, total
+from orchestrator.context.sizes import total
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Replacement, Rewrite, rewritten
 from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
@@ -41,7 +41,7 @@ def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
         if at >= unread and not isinstance(item, Message):
             continue
         twin = next((ref for ref in later if ref != entry.ref), None)
-        if twin is not None and (len(item.text) > _WORTH_A_MARKER or images(item)):
+        if twin is not None and (len(item.text) > _WORTH_A_MARKER or item.images):
             kind = "file reads" if read else "output" if isinstance(item, Result) else "messages"
             marker = f"[Repeated later, at {handle(twin)}. This one: recall {handle(entry.ref)}]"
             changes.append(Replacement(ref=entry.ref, item=_with_marker(item, marker)))

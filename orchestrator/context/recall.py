@@ -100,8 +100,7 @@ def _read(found: list[Entry], offset: int, full_text: Callable[[str], str], limi
     text = "\n".join(_original(entry, full_text) for entry in found)
     if offset and offset >= len(text):
         return f"`offset` is past the end: there are {len(text)} characters.", True
-    item = found[0].item
-    unseen = "" if isinstance(item, Reply) or not item.images else f"; {len(item.images)} images not shown"
+    unseen = f"; {len(images)} images not shown" if (images := found[0].item.images) else ""
     header = f"[{_label(found[0])}, {len(text)} characters{unseen}]\n"
     if limit < 2 * (len(header) + _FOOTER):
         header = ""

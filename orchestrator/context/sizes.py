@@ -4,19 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from orchestrator.context.tokens import BYTES, Tokenizer, from_bytes
-from orchestrator.model.items import (
-    Bulk,
-    Call,
-    Entry,
-    Image,
-    Item,
-    Message,
-    Prompt,
-    Reply,
-    Result,
-    Text,
-    Thinking,
-)
+from orchestrator.model.items import Bulk, Call, Entry, Item, Message, Prompt, Reply, Result, Text, Thinking
 from orchestrator.model.text import utf8
 
 IMAGE_TOKENS = 1600
@@ -27,10 +15,6 @@ _CALL_TOKENS = 20
 _RESULT_TOKENS = 12
 _TOOL_TOKENS = 12
 _SAMPLE_TOKENS = 60_000
-
-
-def images(item: Item) -> tuple[Image, ...]:
-    return () if isinstance(item, Reply) else item.images
 
 
 def _contents(item: Item) -> tuple[str, int]:
@@ -83,7 +67,7 @@ def total(entries: Iterable[Entry], tokenizer: Tokenizer) -> int:
 def bulk(entry: Entry) -> Bulk:
     if entry.bulk is None:
         text, beyond = _contents(entry.item)
-        data, shown = utf8(text), images(entry.item)
+        data, shown = utf8(text), entry.item.images
         entry.bulk = Bulk(
             tokens=from_bytes(data) + beyond,
             text_bytes=len(data) + 2 * (beyond - IMAGE_TOKENS * len(shown)),

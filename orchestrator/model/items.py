@@ -93,6 +93,10 @@ class Reply(Record):
         return "\n".join(block.text for block in self.blocks if isinstance(block, Text))
 
     @property
+    def images(self) -> tuple[Image, ...]:
+        return ()
+
+    @property
     def calls(self) -> list[Call]:
         return [block for block in self.blocks if isinstance(block, Call)]
 

@@ -71,7 +71,7 @@ def _json(message: BaseModel) -> Json:
 
 
 class _Listener:
-    """Handles the agent's ACP calls, queueing the updates and permission requests of a prompt in order."""
+    """Queues the updates and permission requests that the agent sends during a prompt."""
 
     def __init__(self) -> None:
         self.reports: asyncio.Queue[Report] = asyncio.Queue()
@@ -105,7 +105,7 @@ class _Listener:
 
 
 class Adapter:
-    """One external agent's process. `close` must follow `start`, even if that failed."""
+    """`close` must follow `start`, even if that failed."""
 
     _agent: ClientSideConnection
     _capabilities: schema.AgentCapabilities
@@ -276,7 +276,7 @@ class Adapter:
 
 
 def _models(opened: Opened) -> list[str]:
-    """Lists the models that the agent offers, flattening any groups."""
+    """The choices may come in groups."""
     settings = [each for each in _json(opened).get("configOptions", ()) if each["id"] == "model"]
     groups = [group for setting in settings for group in setting.get("options", ())]
     return [choice["value"] for group in groups for choice in group.get("options", [group])]

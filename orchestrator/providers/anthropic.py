@@ -75,7 +75,7 @@ class MessagesBody(Body):
             fields |= {"anthropic_beta": names} if (names := betas(self.model)) else {}
         return fields
 
-    def last(self, turn: UserTurn) -> list[Json]:
+    def last_user(self, turn: UserTurn) -> list[Json]:
         messages = self.user(turn)
         if self._marker:
             messages[-1]["content"][-1]["cache_control"] = self._marker

@@ -64,7 +64,6 @@ async def call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) ->
 
 
 async def connect(model: Model, cwd: Path, env: Mapping[str, str]) -> "Adapter":
-    """Returns the adapter for an external agent, not yet started."""
     # The SDK takes a second to import, and other sessions share this process.
     acp = await asyncio.to_thread(importlib.import_module, "orchestrator.providers.acp")
     adapter: Adapter = acp.Adapter(model, cwd, env)
@@ -72,5 +71,5 @@ async def connect(model: Model, cwd: Path, env: Mapping[str, str]) -> "Adapter":
 
 
 def losses(view: Sequence[Entry], model: Model) -> list[str]:
-    """Describes what in `view` cannot be sent to `model` unchanged. Plug-ins count as Chat Completions."""
+    """External agents and plug-ins count as Chat Completions."""
     return _DIALECTS.get(model.api, _DIALECTS["chat"]).body.losses(view, model)

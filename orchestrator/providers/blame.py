@@ -57,7 +57,6 @@ def _walk(node: Any, path: str) -> Iterator[Any]:
 
 
 def _images(node: Any) -> Iterator[str]:
-    """Yields the base64 data of each image under `node`."""
     match node:
         case {"type": "image", "source": {"data": str(data)}}:
             yield data

@@ -63,8 +63,7 @@ class Body(ABC):
     @abstractmethod
     def assistant(self, turn: ModelTurn) -> list[Json]: ...
 
-    def last(self, turn: UserTurn) -> list[Json]:
-        """Formats the final turn of a request."""
+    def last_user(self, turn: UserTurn) -> list[Json]:
         return self.user(turn)
 
     def loops_need_thinking(self, fields: Json) -> bool:
@@ -132,7 +131,7 @@ class Body(ABC):
             # An image that could not be read has left a turn half added.
             self._restart()
             raise
-        return b"".join((self._done, _bytes(self.last(self._builder.last()))[1:-1], b"]}"))
+        return b"".join((self._done, _bytes(self.last_user(self._builder.last()))[1:-1], b"]}"))
 
     def _restart(self) -> None:
         self._seen: list[Entry] = []

@@ -127,7 +127,7 @@ def _first_count(values: list[Any]) -> int | None:
 
 
 def catalogued(model: Model) -> tuple[int | None, Price | None]:
-    """Returns the window and the price from the data that ships with genai-prices."""
+    """Looks up the window and price in genai-prices' offline data."""
     from genai_prices.data_snapshot import get_snapshot
 
     service = BUILT_IN.get(model.provider)

@@ -46,7 +46,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def refusal(status: int, text: str, headers: Mapping[str, str]) -> Failure:
-    """Classifies a response with an HTTP error status."""
+    """Classifies an HTTP error response."""
     kind: FailureKind
     if status == 402 or (status < 500 and _NO_CREDIT.search(text)):
         kind = "spend_limit"
@@ -95,7 +95,7 @@ def _kind_in(text: str) -> FailureKind | None:
 
 
 def _delay_in(text: str) -> float | None:
-    """Reads the retry delay that Google, OpenAI, Azure and Groq put in the body."""
+    """Google, OpenAI, Azure and Groq put a retry delay in the body."""
     if field := re.search(r'"retry_?after(?:_seconds)?": ?(\d{1,9}(?:\.\d+)?)', text, re.IGNORECASE):
         return min(float(field[1]), _MAX_DELAY)
     if not (found := _DELAY.search(text)):

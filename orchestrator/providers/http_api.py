@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from httpx2 import AsyncClient, Response
 
 STALL_SECONDS = 30.0
-"""How long a server may send nothing before the user is told."""
 _MAX_MESSAGE = 1000
 _MIN_SECRET = 8
 _ADVICE = {
@@ -202,7 +201,7 @@ def _stalled(model: Model, error: BaseException) -> str:
 
 
 def _host(model: Model) -> str:
-    """Returns only the host, because the rest of the URL may hold a secret."""
+    """The rest of the URL may hold a secret."""
     if model.cloud and not model.base_url:
         return model.provider
     return urlsplit(clients.base_url(model)).netloc.rpartition("@")[2]

@@ -101,7 +101,7 @@ def arguments(call: Call) -> Json | None:
 
 
 class TurnBuilder:
-    """Builds turns from the items of a view, which must be added in order."""
+    """Items must be added in order."""
 
     def __init__(self, rules: TurnRules) -> None:
         self._rules = rules
@@ -113,7 +113,7 @@ class TurnBuilder:
         self._thought = False
 
     def add(self, item: Item) -> list[Turn]:
-        """Adds an item, and returns the turns that it completes."""
+        """Returns the turns that `item` completes."""
         match item:
             case Message():
                 if item.text.strip() or item.images:

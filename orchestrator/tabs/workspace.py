@@ -173,8 +173,6 @@ def decide(workspace: Workspace, command: Command) -> list[Event]:
             return [TabReopened(session=workspace.closed[-1][1].session)]
         case Forget():
             return [TabClosed(session=command.session, reopenable=False)]
-        case _:
-            assert_never(command)
 
 
 def _require(workspace: Workspace, session: str) -> None:
@@ -183,7 +181,7 @@ def _require(workspace: Workspace, session: str) -> None:
 
 
 def closing(order: Sequence[str], command: Close) -> list[str]:
-    """Returns the tabs that the command closes. Raises BadInput if there are none."""
+    """Returns the tabs to close. Raises BadInput if there are none."""
     shown = set(order if command.visible is None else (*command.visible, command.session))
     visible = [name for name in order if name in shown]
     at = visible.index(command.session)

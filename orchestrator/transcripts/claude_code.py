@@ -248,7 +248,7 @@ def _reply(out: EventBuilder, unit: str, records: list[Json]) -> None:
     reported = filter(None, (read_usage(part.get("usage")) for part in messages))
     usage = max(reported, key=lambda usage: usage.output, default=None)
     thinking = "\n\n".join(content.thinking for content in contents if content.thinking)
-    out.reply(blocks, unit, "" if model == "imported" else model, usage, thinking, cost)
+    out.reply(Content(blocks, thinking=thinking), unit, "" if model == "imported" else model, usage, cost)
 
 
 def _input(out: EventBuilder, record: Json) -> None:

@@ -1,17 +1,15 @@
 """Reads Codex's session files (rollouts), which mix Responses API items with user interface events."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Text, Usage
 from orchestrator.transcripts.content import Content, call, plain, read_content, usage_from
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import REWOUND, EventBuilder, new_transcript
-from orchestrator.transcripts.source import JsonLines, parse
+from orchestrator.transcripts.source import JsonLines, parse_object
 from orchestrator.transcripts.values import (
     Json,
     count,
@@ -95,8 +93,6 @@ def _events(lines: JsonLines, session: str, bases: list[JsonLines]) -> Events:
 
 
 class Rollout:
-    """Parses a rollout line by line."""
-
     def __init__(self, out: EventBuilder, session: str = "") -> None:
         self.out, self.session = out, session
         self.model = ""
@@ -192,7 +188,7 @@ class Rollout:
             last.thinking = "\n\n".join(filter(None, (last.thinking, thinking)))
             return
         self.out.place = place
-        self.out.reply(blocks, model=self.model, usage=self.early_usage, thinking=thinking)
+        self.out.reply(Content(blocks, thinking=thinking), "", self.model, self.early_usage)
         self.early_usage = None
 
     def _event(self, event: Json, at: float | None) -> None:
@@ -268,8 +264,7 @@ class Rollout:
 
 def _failed(output: str) -> bool:
     """Codex has no error flag: a command's exit code is part of its output."""
-    if output.startswith('{"output":'):
-        with suppress(ValueError, BadInput):
-            return bool(fields(parse(output, "An output").get("metadata")).get("exit_code"))
+    if output.startswith('{"output":') and (wrapped := parse_object(output)):
+        return bool(fields(wrapped.get("metadata")).get("exit_code"))
     code = _EXIT_CODE.search(output[:300])
     return bool(code and int(code[1]))

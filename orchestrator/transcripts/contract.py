@@ -8,8 +8,6 @@ from orchestrator.model.items import Item, ReadBlob, Usage
 
 @dataclass(frozen=True, slots=True)
 class Said:
-    """One message, reply or result of an imported transcript."""
-
     key: str
     """Unique in the transcript, and the same when the file is read again after it has grown."""
     item: Item

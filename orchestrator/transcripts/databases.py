@@ -45,7 +45,7 @@ def _rows(path: Path, table: str, order: str, **wanted: str) -> Iterator[Json]:
 
 
 def sessions(path: Path) -> list[SessionRow]:
-    """Lists the database's sessions, newest first."""
+    """Newest first."""
     with _opened(path) as db:
         tables = set(db.table_names())
         docker = "sessions" in tables and db.table("sessions").columns_dict.keys() >= {"id", "tools_approved"}

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 
-from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Origin, Usage
 from orchestrator.model.text import usd
 from orchestrator.transcripts.contract import Conversation
-from orchestrator.transcripts.source import parse
+from orchestrator.transcripts.source import parse_object
 from orchestrator.transcripts.values import headline
 
 SPEAKERS: dict[Origin, str] = {
@@ -46,10 +44,7 @@ def facts(conversation: Conversation) -> list[tuple[str, str]]:
 
 def arguments(call: Call) -> Iterator[tuple[str, str]]:
     """Yields each argument's name and value. Strings are unescaped, so that scripts are readable."""
-    value = None
-    with suppress(ValueError, BadInput):
-        value = parse(call.arguments, "A call")
-    if not isinstance(value, dict):
+    if (value := parse_object(call.arguments)) is None:
         yield "arguments", call.arguments
         return
     for name, member in value.items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.model.items import Call, Message, Origin, Reply, Result, Text, Usage
 from orchestrator.transcripts.content import Content, plain, read_content
 from orchestrator.transcripts.contract import Boundary, Events, Said, Transcript
-from orchestrator.transcripts.values import Json, digest, headline, text
+from orchestrator.transcripts.values import Json, digest, headline, money, text
 
 IMPORTED_AS: dict[Origin, Origin] = {
     "user": "imported",
@@ -105,18 +105,18 @@ class EventBuilder:
 
     def reply(
         self,
-        blocks: Sequence[Text | Call],
+        content: Content,
         name: str = "",
-        model: str = "",
+        model: object = "",
         usage: Usage | None = None,
-        thinking: str = "",
-        cost: float | None = None,
+        cost: object = None,
     ) -> None:
         """Starts a reply. Without a `name`, it is keyed by its first block, which is stable as files grow."""
         self._close()
-        key = self._key("reply", name or "".join(block.model_dump_json() for block in blocks[:1]))
-        self.exchange = Exchange(key, self.place, self.at, self.live, model or None, usage, thinking, cost)
-        self.extend(blocks)
+        key = self._key("reply", name or "".join(block.model_dump_json() for block in content.blocks[:1]))
+        model, cost = text(model) or None, money(cost)
+        self.exchange = Exchange(key, self.place, self.at, self.live, model, usage, content.thinking, cost)
+        self.extend(content.blocks)
 
     def extend(self, blocks: Sequence[Text | Call]) -> None:
         assert self.exchange
@@ -247,7 +247,7 @@ def first_prompt(events: Events) -> str:
 def new_transcript(
     format: str, id: str, title: object, cwd: object, events: Callable[[], Events], warnings: list[str]
 ) -> Transcript:
-    """Builds a transcript from a file's raw `title` and `cwd`, either of which may be missing."""
+    """`title` and `cwd` are raw values, which may be missing."""
     name = headline(text(title)) or first_prompt(events())
     return Transcript(format, id, name, text(cwd) or None, events, warnings)
 

@@ -27,7 +27,6 @@ class Found:
 
 
 def agent_home(format: str, env: Mapping[str, str]) -> Path | None:
-    """Returns the folder where an agent keeps its files, using only `env`."""
     variable, default = {
         claude_code.FORMAT: ("CLAUDE_CONFIG_DIR", ".claude"),
         codex.FORMAT: ("CODEX_HOME", ".codex"),

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from orchestrator.transcripts.content import call, plain
+from orchestrator.transcripts.content import Content, call, plain
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, first_prompt, new_transcript
 from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_of
@@ -98,10 +98,10 @@ def read_stream(lines: JsonLines) -> Transcript:
             if kind == "message" and role == "user":
                 out.message("imported", words)
             elif kind == "message":
-                out.reply(words.blocks)
+                out.reply(words)
             elif kind == "tool_use":
                 if not out.exchange or out.exchange.results or out.exchange.later:
-                    out.reply([], text(records[0].get("tool_id")))
+                    out.reply(Content(), text(records[0].get("tool_id")))
                 out.extend([call(r.get("tool_id"), r.get("tool_name"), r.get("parameters")) for r in records])
             elif kind == "tool_result":
                 for record in records:
@@ -153,7 +153,7 @@ def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Event
             usage = usage_of(*map(tokens.get, ("input", "cached", "output", "thoughts")))
             listed_twice = {block.id for block in made}
             own = [block for block in content.blocks if getattr(block, "id", None) not in listed_twice]
-            out.reply([*own, *made], name, text(message.get("model")), usage, content.thinking)
+            out.reply(Content([*own, *made], thinking=content.thinking), name, message.get("model"), usage)
             for each in calls:
                 for answer in read_parts(each.get("result"), warnings).results[:1]:
                     add_result(

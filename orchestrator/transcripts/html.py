@@ -35,7 +35,6 @@ _HEX = re.compile(r"#[0-9a-fA-F]{6}")
 
 
 def theme_colours(name: str | None = None) -> dict[str, str]:
-    """Returns the colours of a Textual theme, by role."""
     from textual.color import Color
     from textual.theme import BUILTIN_THEMES
 
@@ -94,7 +93,6 @@ def _style(colours: Mapping[str, str]) -> str:
 
 
 def _contents_labels(lines: Sequence[Line]) -> dict[int, str]:
-    """Returns the table of contents: a label for each prompt and compaction, by line."""
     found = {}
     for position, line in enumerate(lines):
         match line.content:
@@ -172,8 +170,6 @@ def _block(block: Text | Call | Thinking, result: Result | None, blob: ReadBlob)
             inside += _result(result, blob) if result else "<h3>No result was recorded</h3>"
             state = "unanswered" if result is None else result.verdict
             return _details(state, block.name, named[0][1] if named else "", inside)
-        case _:
-            assert_never(block)
 
 
 def _result(result: Result, blob: ReadBlob) -> str:

@@ -1,4 +1,4 @@
-"""Reads plain lists of Anthropic or OpenAI messages: a JSON array, a request body, or JSON Lines."""
+"""Reads lists of Anthropic or OpenAI messages from JSON, JSON Lines, a request body or a SWE-agent run."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -60,6 +60,11 @@ def read_document(document: Document, array: str) -> Transcript:
     return replace(transcript, cost=money(stats.get("instance_cost")))
 
 
+def read_swe_agent(document: Document) -> Transcript:
+    # `trajectory` repeats `history` at every step. Prompts start alike, so the file's name is the title.
+    return replace(read_document(document, "history"), format="swe-agent", title="")
+
+
 def conversation_in(value: object) -> list[Any]:
     lists = [value, *(fields(value).get(name) for name in _LISTS)]
     return next((found for found in map(listed, lists) if found and recognises(found[0])), [])
@@ -101,14 +106,7 @@ def add_message(out: EventBuilder, message: Json, usage: Usage | None = None) ->
             out.extend(content.blocks)
             last.usage, last.cost = usage or last.usage, None
         else:
-            out.reply(
-                content.blocks,
-                "",
-                text(message.get("model")),
-                usage,
-                content.thinking,
-                money(message.get("cost")),
-            )
+            out.reply(content, "", message.get("model"), usage, message.get("cost"))
     elif role in ("tool", "function"):
         call_id = message.get("tool_call_id") or next(iter(listed(message.get("tool_call_ids"))), "")
         out.result(text(call_id), content, error=message.get("is_error") is True)

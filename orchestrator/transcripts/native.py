@@ -27,7 +27,7 @@ class Written:
     path: Path
     source_id: str
     resume: str
-    """The shell command that resumes the session."""
+    """A shell command."""
     losses: Sequence[str]
     keys: Sequence[str]
     """The keys of the written items, so that a later import adds only what the other agent added."""

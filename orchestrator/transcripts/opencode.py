@@ -9,7 +9,7 @@ from orchestrator.transcripts.content import Content, add_image, call, plain, us
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import Json, count, fields, listed, money, text, timestamp, warn_unknown
+from orchestrator.transcripts.values import Json, count, fields, listed, text, timestamp, warn_unknown
 
 FORMAT = "opencode"
 Messages = Callable[[], Iterable[Any]]
@@ -56,7 +56,7 @@ def _events(messages: Messages, reverted: str, warnings: list[str]) -> Events:
             out.message("imported", _content([p for p in parts if not p.get("synthetic")], warnings), name)
             out.message("notice", _content([p for p in parts if p.get("synthetic")], warnings), f"{name}+")
         elif info.get("summary") is True and not info.get("error"):
-            out.reply([], name, text(info.get("modelID")), _usage(info), cost=money(info.get("cost")))
+            out.reply(Content(), name, info.get("modelID"), _usage(info), info.get("cost"))
             # Its ids sort by time.
             kept = {place for place in out.places() if kept_from and str(place) >= kept_from}
             out.compact("Done by opencode.", _content(parts, warnings).text, kept.__contains__, name)
@@ -67,15 +67,8 @@ def _events(messages: Messages, reverted: str, warnings: list[str]) -> Events:
 
 
 def _reply(out: EventBuilder, name: str, info: Json, parts: list[Json]) -> None:
-    content, cleared = _content(parts, out.warnings), []
-    out.reply(
-        content.blocks,
-        name,
-        text(info.get("modelID")),
-        _usage(info),
-        content.thinking,
-        money(info.get("cost")),
-    )
+    out.reply(_content(parts, out.warnings), name, info.get("modelID"), _usage(info), info.get("cost"))
+    cleared = []
     for part in parts:
         state, call_id = fields(part.get("state")), text(part.get("callID"))
         if part.get("type") == "tool" and state.get("status") in ("completed", "error"):

@@ -12,7 +12,6 @@ from orchestrator.transcripts.values import (
     digest,
     fields,
     json_text,
-    money,
     text,
     timestamp,
     warn_unknown,
@@ -80,9 +79,8 @@ def _message(out: EventBuilder, message: Json, name: str) -> None:
         out.message("imported", content, name)
     elif role == "assistant":
         usage = fields(message.get("usage"))
-        cost = money(fields(usage.get("cost")).get("total"))
         tokens = usage_from(*map(usage.get, ("input", "output", "cacheRead", "cacheWrite")))
-        out.reply(content.blocks, name, text(message.get("model")), tokens, content.thinking, cost)
+        out.reply(content, name, message.get("model"), tokens, fields(usage.get("cost")).get("total"))
     elif role == "toolResult":
         out.result(text(message.get("toolCallId")), content, error=message.get("isError") is True)
     elif role == "bashExecution":

@@ -3,9 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 
-from orchestrator.model.errors import BadInput
 from orchestrator.model.items import (
     IMAGE_TYPES,
     MAX_IMAGE_BYTES,
@@ -18,7 +16,7 @@ from orchestrator.model.items import (
     Text,
     Thinking,
 )
-from orchestrator.transcripts.source import MAX_DEPTH, parse
+from orchestrator.transcripts.source import MAX_DEPTH, parse_object
 from orchestrator.transcripts.values import json_text
 
 _VALID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -108,13 +106,12 @@ def _call(call: Call, taken: set[str], lost: Counter[str]) -> Call:
     name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name[:64]) or "unknown"
     lost[_IDS] += call_id != call.id
     lost[_NAMES] += name != call.name
-    with suppress(ValueError, BadInput):
-        # The record around the arguments needs a few levels of its own.
-        arguments = parse(call.arguments.strip() or "{}", "A call", depth=MAX_DEPTH // 2)
-        if isinstance(arguments, dict):
-            return Call(id=call_id, name=name, arguments=json_text(arguments))
-    lost[_ARGUMENTS] += 1
-    return Call(id=call_id, name=name, arguments=json_text({"arguments": call.arguments}))
+    # The record around the arguments needs a few levels of its own.
+    arguments = parse_object(call.arguments.strip() or "{}", MAX_DEPTH // 2)
+    if arguments is None:
+        lost[_ARGUMENTS] += 1
+        arguments = {"arguments": call.arguments}
+    return Call(id=call_id, name=name, arguments=json_text(arguments))
 
 
 def _body(item: Message | Result, lost: Counter[str]) -> tuple[str, tuple[Image, ...]]:

@@ -34,7 +34,7 @@ def _events(lines: JsonLines, live: set[str]) -> Events:
         out.follow(live=name in live)
         if record.get("type") == "assistant":
             usage = usage_of(*map(fields(record.get("usageMetadata")).get, _COUNTS))
-            out.reply(content.blocks, name, text(record.get("model")), usage, content.thinking)
+            out.reply(content, name, record.get("model"), usage)
         elif kept := listed(fields(record.get("systemPayload")).get("compressedHistory")):
             summary = "\n\n".join(read_parts(fields(each).get("parts"), out.warnings).text for each in kept)
             out.compact("Done by Qwen Code.", summary, lambda _: False, name)

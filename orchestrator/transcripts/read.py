@@ -21,7 +21,6 @@ from orchestrator.transcripts import (
     pi,
     qwen,
     segue_json,
-    swe_agent,
 )
 from orchestrator.transcripts.contract import Boundary, Events, Said, Transcript
 from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, JsonLines, open_document
@@ -129,8 +128,8 @@ def _from_document(path: Path) -> Transcript:
         return gemini.read_document(document, array)
     if docker_agent.recognises(document):
         return docker_agent.read(document)
-    if swe_agent.recognises(document):
-        return swe_agent.read(document)
+    if messages.recognises(document.first.get("history")):
+        return messages.read_swe_agent(document)
     if (array := messages.list_in(document)) is not None:
         return messages.read_document(document, array)
     if any(agent.recognises(fields(document.first.get(""))) for agent in (claude_code, codex, pi)):

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, assert_never
+from typing import Any
 from urllib.parse import quote
 
 from orchestrator.model.credentials import MARK, SECRET_NAME, SHORTEST, found, is_secret
@@ -40,7 +40,7 @@ def redact_conversation(conversation: Conversation, secrets: Iterable[str] = ())
 
 
 class Redaction:
-    """Redacts texts, and counts the secrets removed from all of them."""
+    """Counts the secrets removed from all the texts that it is given."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         known = [secret.strip() for secret in secrets if len(secret.strip()) >= SHORTEST]
@@ -84,8 +84,6 @@ class Redaction:
             case Thinking():
                 # The opaque block repeats the readable text.
                 return Thinking(model=block.model, block_json="{}", readable=self.text(block.readable))
-            case _:
-                assert_never(block)
 
     def _arguments(self, arguments: str) -> str:
         """Strings are searched unescaped, and the result is still JSON."""

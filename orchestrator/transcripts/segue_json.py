@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import assert_never
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Item, Message, ReadBlob, Reply, Result, Text, Thinking
@@ -63,8 +62,6 @@ def _line(content: Item | Marker, blob: ReadBlob) -> Json:
             return {"type": "result", **facts, "content": _body(content, blob)}
         case Marker():
             return {"type": "marker", "kind": content.kind, "text": content.text}
-        case _:
-            assert_never(content)
 
 
 def _body(item: Message | Result, blob: ReadBlob) -> Sequence[Json]:
@@ -79,8 +76,6 @@ def _block(block: Text | Call | Thinking) -> Json:
             return {"type": "tool_use", "id": block.id, "name": block.name, "arguments": block.arguments}
         case Thinking():
             return {"type": "thinking", "thinking": block.readable}
-        case _:
-            assert_never(block)
 
 
 def recognises(document: Document) -> bool:
@@ -119,7 +114,7 @@ def _events(document: Document) -> Events:
         elif kind == "message":
             out.message(origins.get(text(line.get("origin")), "notice"), content, name)
         elif kind == "reply":
-            out.reply(content.blocks, name, thinking=content.thinking)
+            out.reply(content, name)
         elif kind == "result":
             out.result(text(line.get("call")), content, error=line.get("error") is True)
         elif kind == "marker":

@@ -55,12 +55,21 @@ def _decode(source: str, start: int, where: str, depth: int = MAX_DEPTH) -> tupl
 
 
 def parse(source: str, where: str, depth: int = MAX_DEPTH) -> Any:
-    """Parses a whole JSON text. Raises ValueError if it is malformed."""
+    """Raises ValueError if the text is malformed."""
     source = source.strip()
     value, end = _decode(source, 0, where, depth)
     if end != len(source):
         raise ValueError("text follows the value")
     return value
+
+
+def parse_object(source: str, depth: int = MAX_DEPTH) -> Json | None:
+    """Returns None unless the text is a JSON object within the limits."""
+    try:
+        value = parse(source, "", depth)
+    except (ValueError, BadInput):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 @dataclass(frozen=True)
@@ -102,7 +111,6 @@ class JsonLines:
         return islice(self._scan(), self.most)
 
     def at(self, groups: Iterable[Iterable[int]]) -> Iterator[list[Json]]:
-        """Yields the records at each group of offsets."""
         with self.path.open("rb") as file:
             for offsets in groups:
                 records = []

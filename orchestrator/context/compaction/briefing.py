@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from orchestrator.context import sizes
 from orchestrator.context.calls import outline
@@ -10,7 +11,7 @@ from orchestrator.context.compaction import dialogue, lists, working_set
 from orchestrator.context.compaction.digest import Digest
 from orchestrator.context.compaction.names import NameFinder
 from orchestrator.context.compaction.quoting import escape_tags, output, said
-from orchestrator.context.compaction.sections import SectionWriter
+from orchestrator.context.compaction.sections import Lines, SectionWriter
 from orchestrator.context.exchanges import is_request
 from orchestrator.context.tokens import estimate_tokens
 from orchestrator.context.view import Context
@@ -92,9 +93,10 @@ def write(
     material: Material, count: Callable[[str], int], tokens: int, summary: str, summary_tokens: int
 ) -> Briefing:
     """Fills the sections by priority. Each gets a share of the budget and passes on what it leaves."""
+    facts, context = material.facts, material.context
     root = material.root if tokens > 500 else ""
     opening = OPENING + (f"\nIn the lists, $ROOT/ stands for {escape_tags(root)}" if root else "")
-    ending = _CARRY_ON if material.context.mid_turn else ""
+    ending = _CARRY_ON if context.mid_turn else ""
     writer = SectionWriter(tokens - count(opening) - count(ending) - 2, count)
 
     _skills(writer, material.skills, int((0.5 if summary else 0.7) * writer.left))
@@ -105,19 +107,15 @@ def write(
         writer.fill(_SUMMARY, [(0, f"<model-summary>\n{summary}\n</model-summary>")])
     space = writer.left
 
-    writer.fill(_CHILDREN, lists.bullets(material.context.children), 0.15 * space)
-    writer.fill(_TODOS, _todos(material.context.todos, material.facts.todos or ()), 0.1 * space)
+    writer.fill(_CHILDREN, lists.bullets(context.children), 0.15 * space)
+    writer.fill(_TODOS, _todos(context.todos, facts.todos or ()), 0.1 * space)
     _dialogue(writer, material.messages, space)
     _progress(writer, material, root, space)
 
-    beside = sizes.exact(material.visible, material.context.tokenizer)
+    beside = sizes.exact(material.visible, context.tokenizer)
     bare, before = min(_LISTS_SHARE * (tokens + beside), _NAME_TOKENS, 0.4 * writer.left), writer.left
-    changed = lists.unique_paths(list(material.facts.changed))
-    read = [
-        path
-        for path in lists.unique_paths([*changed, *material.facts.read])
-        if path not in material.facts.changed
-    ]
+    changed = lists.unique_paths(list(facts.changed))
+    read = [path for path in lists.unique_paths([*changed, *facts.read]) if path not in facts.changed]
     writer.fill(_CHANGED, lists.bullets(changed, root), 0.7 * bare)
     writer.fill(_READ, lists.bullets(read, root), 0.15 * bare)
     listed = before - writer.left
@@ -167,28 +165,27 @@ def _todos(still_open: Sequence[str], logged: Sequence[str]) -> list[tuple[int, 
 
 
 def _dialogue(writer: SectionWriter, messages: Sequence[dialogue.UserMessage], space: int) -> None:
-    def missing(among: Sequence[dialogue.UserMessage]) -> list[dialogue.UserMessage]:
-        return [message for message in among if message.place not in writer.sections[_REQUESTS]]
+    fill, quoted = partial(writer.fill, _REQUESTS), writer.sections[_REQUESTS]
+
+    def excerpts(among: Sequence[dialogue.UserMessage], tokens: int) -> Lines:
+        return dialogue.excerpts(
+            [each for each in among if each.place not in quoted], tokens, writer.estimate
+        )
 
     start, whole = writer.left, [message.whole for message in messages]
     if sum(estimate_tokens(line) for _, line in whole) < space:
         fit = sum(writer.estimate(line) for _, line in whole) <= 0.5 * space
-        writer.fill(_REQUESTS, whole if fit else (), space)
-    writer.fill(_REQUESTS, whole[:1], 0.25 * space)
-    writer.fill(
-        _REQUESTS, dialogue.excerpts(missing(messages[:1]), int(0.15 * space), writer.estimate), 0.2 * space
-    )
+        fill(whole if fit else (), space)
+    fill(whole[:1], 0.25 * space)
+    fill(excerpts(messages[:1], int(0.15 * space)), 0.2 * space)
     # Typed messages are short and irreplaceable. A long message is mostly pasted text.
-    writer.fill(_REQUESTS, (line for line in whole if len(line[1]) < 700), 0.45 * space)
-    answered = [message for message in messages if message.place in writer.sections[_REQUESTS]]
-    writer.fill(_REQUESTS, dialogue.questions(answered, options=False), 0.3 * space)
-    writer.fill(_REQUESTS, whole, 0.35 * space - (start - writer.left))
-    writer.fill(_REQUESTS, dialogue.excerpts(missing(messages), 100, writer.estimate), 0.05 * space)
-    latest = sorted((message for message in answered if message.answers), key=lambda message: message.place)[
-        -1:
-    ]
-    writer.fill(_REQUESTS, dialogue.proposals(latest, space // 5), 0.07 * space)
-    writer.fill(_REQUESTS, dialogue.questions(answered, options=True), 0.03 * space)
+    fill((line for line in whole if len(line[1]) < 700), 0.45 * space)
+    answered = [message for message in messages if message.place in quoted and message.answers]
+    fill(dialogue.questions(answered, options=False), 0.3 * space)
+    fill(whole, 0.35 * space - (start - writer.left))
+    fill(excerpts(messages, 100), 0.05 * space)
+    fill(dialogue.proposals(sorted(answered, key=lambda each: each.place)[-1:], space // 5), 0.07 * space)
+    fill(dialogue.questions(answered, options=True), 0.03 * space)
 
 
 def _progress(writer: SectionWriter, material: Material, root: str, space: int) -> None:
@@ -217,8 +214,8 @@ def _progress(writer: SectionWriter, material: Material, root: str, space: int) 
         writer.fill(_FAILURE, [(0, line)])
     if (last := facts.last_answer) and not writer.count(_SUMMARY) and is_missing(last, last.item.text):
         writer.fill(_ANSWER, [(0, said("agent", last, part(last, last.item.text, 0.03)))])
-    writer.fill(_ATTEMPTS, lists.steps([step for step in facts.steps if step.failed], root), 0.02 * space)
-    writer.fill(_STEPS, lists.steps([step for step in facts.steps if not step.failed], root), 0.05 * space)
+    writer.fill(_ATTEMPTS, lists.steps(facts.failures, root), 0.02 * space)
+    writer.fill(_STEPS, lists.steps(facts.steps, root), 0.05 * space)
 
 
 def _fill_remainder(writer: SectionWriter, material: Material, root: str, spare: float) -> None:
@@ -227,11 +224,10 @@ def _fill_remainder(writer: SectionWriter, material: Material, root: str, spare:
     def free() -> float:
         return writer.left - spare
 
-    facts, messages = material.facts, material.messages
-    steps = [step for step in facts.steps if not step.failed]
-    failed = [step for step in facts.steps if step.failed]
+    facts, messages, quoted = material.facts, material.messages, writer.sections[_REQUESTS]
+    steps, failed = facts.steps, facts.failures
     writer.fill(_REQUESTS, (message.whole for message in messages), free())
-    answered = [message for message in messages if message.place in writer.sections[_REQUESTS]]
+    answered = [message for message in messages if message.place in quoted]
     writer.fill(_REQUESTS, dialogue.questions(answered, options=True), free())
     writer.fill(_REQUESTS, dialogue.proposals(answered, 4000), free() / 2)
     for heading, told in (_PLAN, facts.plan), (_ANSWER, facts.last_answer and (facts.last_answer, "")):
@@ -250,9 +246,7 @@ def _fill_remainder(writer: SectionWriter, material: Material, root: str, spare:
         writer.fill(_STEPS, lists.steps(steps, root, _longest(writer, _STEPS) + 2 * room), room)
         room = int(free())
         writer.fill(_ATTEMPTS, lists.steps(failed, root, _longest(writer, _ATTEMPTS) + 2 * room), room)
-    cut = [
-        message for message in messages if writer.sections[_REQUESTS].get(message.place) != message.whole[1]
-    ]
+    cut = [message for message in messages if quoted.get(message.place) != message.whole[1]]
     if (room := int(free())) >= 300 and cut:
         writer.fill(_REQUESTS, dialogue.excerpts(cut, max(room // len(cut), 200), writer.estimate), room)
 

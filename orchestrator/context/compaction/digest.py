@@ -63,6 +63,7 @@ class Digest:
     skills: dict[str, Entry] = field(default_factory=dict)
     last_answer: Entry | None = None
     steps: list[StepNote] = field(default_factory=list)
+    failures: list[StepNote] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     sources: dict[str, str] = field(default_factory=dict)
     """For each name, the file or call where it scored highest."""
@@ -84,7 +85,7 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -
                 strongest[name], found.sources[name] = weight, source
 
     for entry, call in reversed(list(with_calls(history))):
-        item, told = entry.item, entry.ref not in kept and len(found.steps) < _STEPS
+        item, told = entry.item, entry.ref not in kept and len(found.steps) + len(found.failures) < _STEPS
         if is_pin(item) or is_briefing(item):
             continue
         match item:
@@ -134,9 +135,8 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -
                 elif told and info.todos is None and not noted and item.name != RECALL.name:
                     brief = len(text) < 100 and "\n" not in text.strip()
                     detail = "" if brief or (files and not failed) else text
-                    found.steps.append(
-                        StepNote(entry, info.gist + _outcome(text, failed, info), failed, detail)
-                    )
+                    step = StepNote(entry, info.gist + _outcome(text, failed, info), failed, detail)
+                    (found.failures if failed else found.steps).append(step)
     if todos:
         listed = reversed(todos.items())
         found.todos = [f"{key} {task} ({state})" for key, (state, task) in listed if state != "deleted"]

@@ -1,6 +1,7 @@
 """Fills the sections of a briefing line by line, keeping track of the tokens that are left."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -17,12 +18,11 @@ MAX_MISSES = 20
 class SectionWriter:
     left: int
     estimate: Callable[[str], int]
-    sections: dict[str, dict[int, str]] = field(default_factory=dict)
+    sections: dict[str, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
 
     def fill(self, heading: str, lines: Lines, tokens: float = math.inf) -> None:
         """Adds the lines that fit in `tokens`. A line replaces a shorter one at the same position."""
-        section = self.sections.setdefault(heading, {})
-        estimate = self.estimate
+        section, estimate = self.sections[heading], self.estimate
         floor, misses = max(0.0, self.left - tokens), 0
         for place, line in lines:
             if misses > MAX_MISSES:
@@ -38,7 +38,7 @@ class SectionWriter:
             misses += 1
 
     def count(self, heading: str) -> int:
-        return len(self.sections.get(heading, ()))
+        return len(self.sections[heading])
 
     def parts(self, headings: Sequence[str]) -> list[str]:
         return [

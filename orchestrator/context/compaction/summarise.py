@@ -121,9 +121,9 @@ def finish(plan: CompactionPlan, context: Context, summaries: Mapping[str, str])
     """Builds the rewrite. Every chunk must have its summary; an unfinished consolidation pass is skipped."""
     progress = _consolidate(plan, summaries)
     parts = progress.parts
-    if sum(map(estimate_tokens, parts)) > plan.summary_tokens:
+    if (size := sum(map(estimate_tokens, parts))) > plan.summary_tokens:
         # Shorten every part in proportion, so that no part of the conversation is lost entirely.
-        share = plan.summary_tokens / sum(map(estimate_tokens, parts))
+        share = plan.summary_tokens / size
         parts = [
             clip_tokens(part, int(estimate_tokens(part) * share), "by query", estimate_tokens)
             for part in parts
