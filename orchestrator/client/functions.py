@@ -35,6 +35,7 @@ class _Options:
     repeatable: bool = False
     approval: bool = False
     writes: bool = False
+    sequential: bool = False
 
 
 class _Given(TypedDict, total=False):
@@ -42,6 +43,7 @@ class _Given(TypedDict, total=False):
     repeatable: bool
     approval: bool
     writes: bool
+    sequential: bool
 
 
 @overload
@@ -53,7 +55,8 @@ def tool(function: F | None = None, /, **options: Unpack[_Given]) -> F | Callabl
 
     `name`: what the model calls it. `repeatable`: it may run again if its program died while it ran.
     `approval`: each call waits for a person. `writes`: it changes the working directory, so a rewind
-    must take that back.
+    must take that back. `sequential`: it never runs together with the reply's other calls, as
+    `writes` also implies.
     """
     chosen = _Options(**options)
 
@@ -129,6 +132,7 @@ class Function:
             "repeatable": self._options.repeatable,
             "approval": self._options.approval,
             "writes": self._options.writes,
+            "sequential": self._options.sequential,
         }
 
     def prepared(self, arguments: str, call: ToolCall) -> Callable[[], Any]:

@@ -59,7 +59,7 @@ class Info:
     sandbox: bool = False
     redacts: bool = False
     """Credentials are taken out of what the user sends."""
-    program_call: CallForProgram | None = None
+    program_calls: list[CallForProgram] = field(default_factory=list)
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
     key: str | None = None
@@ -87,7 +87,10 @@ class Info:
     @classmethod
     def of(cls, listed: Listed) -> Self:
         """As it was stored. What a newer release added to the row is passed over."""
-        known = {name: value for name, value in unpack(listed.body).items() if name in _STORED}
+        body = unpack(listed.body)
+        known = {name: value for name, value in body.items() if name in _STORED}
+        if call := body.get("program_call"):  # Earlier releases stored a single call.
+            known["program_calls"] = [call]
         if remedy := known.get("remedy"):
             known["remedy"] = Remedy(**remedy)
         return cls(listed.stream, due=listed.due, parked=bool(listed.parked), **known)
@@ -97,7 +100,9 @@ class Info:
         body["remedy"] = self.remedy and vars(self.remedy)
         # A database takes only well-formed text, and a title comes from a prompt.
         title = without_surrogates(self.title)
-        return ListingRow(self.parent, title, self.status == "waiting" or bool(self.program_call), pack(body))
+        return ListingRow(
+            self.parent, title, self.status == "waiting" or bool(self.program_calls), pack(body)
+        )
 
 
 _STORED = {each.name for each in fields(Info)} - {"session", "due", "parked"}

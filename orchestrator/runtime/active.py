@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,16 +15,16 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Result
 from orchestrator.model.ports import Host
 from orchestrator.model.team import HookEvent, Price
-from orchestrator.model.tools import Note, Place, Verdict
+from orchestrator.model.tools import Note, Output, Place, Verdict
 from orchestrator.runtime.bodies import Bodies
-from orchestrator.runtime.external.work import Work
+from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.runtime.hosts import Command
 from orchestrator.runtime.journal import Journal
 from orchestrator.session.approvals import may_reach
 from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Outcome
-from orchestrator.session.state import State
+from orchestrator.session.state import OpenCall, State
 from orchestrator.system.home import checkpoints, mcp_logins
 from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.hooks import run_hooks
@@ -46,7 +46,7 @@ class ActiveSession:
         self.stranded = False
         """It was taken over where its directory is not."""
         self.bodies = Bodies()
-        self.work: Work | None = None
+        self.external_run: ExternalRun | None = None
         self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}
         """Those that are on their way, by request."""
         self.deadline: asyncio.Timeout | None = None
@@ -57,6 +57,12 @@ class ActiveSession:
         self.sandbox: Confinement | None = None
         self.held: Command | None = None
         """It is frozen, while the user is asked about a host."""
+        self.running: dict[str, asyncio.Future[Output]] = {}
+        """Tool calls that run alongside an earlier one, by id."""
+        self.screened: tuple[OpenCall, Verdict] | None = None
+        """A denied or unapproved call, whose verdict is recorded after the earlier calls' results."""
+        self.lease = 0, 0.0
+        """The awaited `ProgramCalled` event, and when its program was last heard from."""
         self._toolbox: tuple[object, Toolbox] | None = None
         self._keys: tuple[object, object, object, Keys] | None = None
 
@@ -109,16 +115,19 @@ class ActiveSession:
 
     @property
     def live(self) -> bool:
-        return self.work is not None or self.held is not None or self.has_jobs
+        return self.external_run is not None or self.held is not None or self.has_jobs
 
     @property
     def has_jobs(self) -> bool:
         return self._toolbox is not None and self._toolbox[1].live
 
-    async def idle(self, seconds: float) -> None:
-        """Waits without using up the session's time limit."""
+    def extend_deadline(self, seconds: float) -> None:
         if self.deadline and not self.deadline.expired() and (when := self.deadline.when()):
             self.deadline.reschedule(when + seconds)
+
+    async def idle(self, seconds: float) -> None:
+        """Waits without using up the session's time limit."""
+        self.extend_deadline(seconds)
         await asyncio.sleep(seconds)
 
     async def back_off(self, endpoint: str) -> None:
@@ -137,7 +146,11 @@ class ActiveSession:
             built_on, toolbox = self._toolbox
             env = self.keys.env_without
             if built_on == basis and (
-                toolbox.place.env is env or toolbox.live or self.held or toolbox.place.env == env
+                toolbox.place.env is env
+                or toolbox.live
+                or self.held
+                or self.running
+                or toolbox.place.env == env
             ):
                 toolbox.yolo = state.yolo
                 return toolbox
@@ -166,6 +179,12 @@ class ActiveSession:
         if self._toolbox:
             await self._toolbox[1].stop_jobs(first, last)
 
+    async def stop_calls(self, keep: Container[str] = ()) -> None:
+        if stopped := [self.running.pop(call) for call in list(self.running) if call not in keep]:
+            for task in stopped:
+                task.cancel()
+            await asyncio.gather(*stopped, return_exceptions=True)
+
     async def release_held(self) -> None:
         held, self.held = self.held, None
         if held:
@@ -173,9 +192,9 @@ class ActiveSession:
 
     async def dismiss(self) -> None:
         """Stops the external agent's process, if there is one."""
-        work, self.work = self.work, None
-        if work:
-            await work.adapter.close()
+        run, self.external_run = self.external_run, None
+        if run:
+            await run.adapter.close()
 
     def stop_pulse(self) -> None:
         pulse, self.pulse = self.pulse, None
@@ -208,14 +227,25 @@ class ActiveSession:
     async def notes(self, scope: str) -> list[Note]:
         if not scope:
             return [note for note in self.state.conversation.notes if not note.scope]
-        await self.journal.commit()
-        events = map(decode, await self.journal.store.topic(scope))
+        events = map(decode, await self.journal.topic(scope))
         return [event.note for event in events if isinstance(event, NoteWritten)]
 
     async def hook(self, event: HookEvent, place: Place | None = None, /, **payload: object) -> Verdict:
-        if self.state.setup.team is None or not self.state.agent.hooked(event):
+        """Runs the agent's hooks for an event of the session. The verdict's reason is safe to store."""
+        if self.state.setup.team is None:
+            return Verdict("allow")
+        verdict = await self.run_hooks(event, {"agent_name": self.state.agent.name} | payload, place)
+        return Verdict(verdict.decision, verdict.reason and self.keys.scrub(verdict.reason))
+
+    async def run_hooks(
+        self,
+        event: HookEvent,
+        payload: dict[str, object],
+        place: Place | None = None,
+        names: Sequence[str] = (),
+    ) -> Verdict:
+        """Commits first, since a hook can do anything. `names` are a tool's other names."""
+        if not self.state.agent.hooked(event):
             return Verdict("allow")
         await self.journal.commit()
-        agent = self.state.agent
-        verdict = await run_hooks(agent, event, place or self.place, {"agent_name": agent.name} | payload)
-        return Verdict(verdict.decision, self.keys.scrub(verdict.reason))
+        return await run_hooks(self.state.agent, event, place or self.place, payload, names)

@@ -12,6 +12,7 @@ from orchestrator.model.engine import STALLED, THINKING
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
 from orchestrator.runtime.access import BUDGET_POLL, reach, reserve, take_turn
+from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.journal import Journal
 from orchestrator.session.outcomes import Answered
@@ -44,7 +45,7 @@ class Typing:
             self._shown[kind] += len(text)
 
 
-async def ask(active: ActiveSession) -> None:
+async def ask(active: ActiveSession) -> Action | None:
     state, journal = active.state, active.journal
     assert state.prompting.frozen
     facts = state.prompting.frozen.prompt.facts
@@ -52,21 +53,22 @@ async def ask(active: ActiveSession) -> None:
     body = await active.bodies.encode(journal, state.prompting.frozen.prompt)
     if state.capped and not await reserve(active, facts, ceiling(state.context())):
         await asyncio.sleep(BUDGET_POLL)
-        return
+        return None
     estimated = rough(state.context())
     ticket = await take_turn(active, facts.model)
     number = active.bodies.record(journal, body, model.name)
-    [delay] = await journal.commit([ticket])
-    if delay:
-        await asyncio.sleep(delay)
-    got = await api.call(model, body, key, Typing(journal, number).add)
-    paid = cost(got.usage, facts.price) if got.usage else None
-    warning = ""
-    if not isinstance(got, Failure):
-        _foresee_compaction(active, estimated, resting=got.stop != "tools")
-        warning = undercounted(model, estimated, got.usage) if got.usage else ""
-    active.report(Answered(number, got, paid, warning))
-    await active.back_off(facts.model.endpoint)
+
+    async def send() -> None:
+        got = await api.call(model, body, key, Typing(journal, number).add)
+        paid = cost(got.usage, facts.price) if got.usage else None
+        warning = ""
+        if not isinstance(got, Failure):
+            _foresee_compaction(active, estimated, resting=got.stop != "tools")
+            warning = undercounted(model, estimated, got.usage) if got.usage else ""
+        active.report(Answered(number, got, paid, warning))
+        await active.back_off(facts.model.endpoint)
+
+    return Action(send, ticket)
 
 
 def _foresee_compaction(active: ActiveSession, tokens: int, *, resting: bool) -> None:

@@ -3,12 +3,14 @@
 import asyncio
 import json
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.config.env_files import mentioned
 from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output, Verdict
+from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
 from orchestrator.runtime.hosts import Command
@@ -20,26 +22,27 @@ from orchestrator.session.approvals import cleared
 from orchestrator.session.decide import next_call
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.session.results import room
+from orchestrator.session.state import OpenCall
 from orchestrator.tools.launch import Printout
 from orchestrator.tools.tool import checked, parse_arguments
 from orchestrator.tools.toolbox import Toolbox
 
 
-async def answer_calls(active: ActiveSession) -> None:
-    """Takes the next call, or the next several if they may run side by side."""
+async def answer_calls(active: ActiveSession) -> Action | None:
+    """Starts the next call and those that may run with it, or collects the next result."""
     state, first = active.state, next_call(active.state)
     assert first
+    if task := active.running.get(first.call.id):
+        return await _collect(active, first.call, task)
     if active.stranded:  # A session can wait for its directory only between rounds.
         lost = first.stage == "running"
         text = UNKNOWN.format("its node was lost") if lost else "Not run: the directory was out of reach."
         active.report(o.Ran(first.call, Output(text, error=True), lost=lost))
-        return
+        return None
     toolbox = await active.toolbox()
     if first.stage == "running" and active.held:
         await before_writing(active, [first.call])
-        await active.journal.commit()
-        await _run_all(active, toolbox, [first.call])
-        return
+        return Action(partial(_run, active, toolbox, [first.call]))
     if first.stage == "running" and not toolbox.repeatable(first.call):
         why = (
             "it was stopped while it waited for the user"
@@ -47,7 +50,7 @@ async def answer_calls(active: ActiveSession) -> None:
             else "the process died while this tool ran"
         )
         active.report(o.Ran(first.call, Output(UNKNOWN.format(why), error=True), lost=True))
-        return
+        return None
     own = {tool.name: tool for tool in (*team.offered(state.agent), RECALL)}
     group = [first]
     if first.call.name not in own and toolbox.parallel(first.call):
@@ -55,25 +58,19 @@ async def answer_calls(active: ActiveSession) -> None:
             if later.stage != "new" or later.call.name in own or not toolbox.parallel(later.call):
                 break
             group.append(later)
-    ready, unless_recorded = list[Call](), dict[str, Verdict]()
-    for pending in group:
-        call, otherwise = (
-            await _screen(active, toolbox, pending.call) if pending.stage == "new" else (pending.call, None)
-        )
-        if call:
-            ready.append(call)
-            unless_recorded |= {call.id: otherwise} if otherwise and not cleared(state, otherwise) else {}
-        elif pending.stage == "asked":
-            break
+    ready, unless_recorded = await _screen(active, toolbox, group)
     if ready and first.call.name in own:
         await _answer_own(active, ready[0], own[first.call.name])
-    elif ready and (handed := toolbox.for_program(ready[0])):
-        call_program(active, handed)
     elif ready and await _recorded(active, toolbox, ready, unless_recorded):
+        here = []
         for call in ready:
-            active.report(o.Starting(call))
-        await active.journal.commit()
-        await _run_all(active, toolbox, ready)
+            if handed := toolbox.for_program(call):
+                call_program(active, handed)
+            else:
+                active.report(o.Starting(call))
+                here.append(call)
+        return Action(partial(_run, active, toolbox, here))
+    return None
 
 
 async def _recorded(
@@ -100,18 +97,31 @@ async def _recorded(
     return True
 
 
-async def _screen(active: ActiveSession, toolbox: Toolbox, call: Call) -> tuple[Call | None, Verdict | None]:
-    """The call as it may run now, if it may, and the verdict that holds if it cannot be recorded."""
-    if active.state.agent.hooks:
-        await active.journal.commit()
-    verdict = await toolbox.screen(call)
-    if verdict.decision == "ask" and not cleared(active.state, verdict):
-        verdict = await toolbox.before_asking(call, verdict)
-    if not cleared(active.state, verdict):
-        await _refer(active, call, verdict)
-        return None, None
-    call = call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
-    return call, verdict.unless_recorded
+async def _screen(
+    active: ActiveSession, toolbox: Toolbox, group: list[OpenCall]
+) -> tuple[list[Call], dict[str, Verdict]]:
+    """Returns the leading calls that may run now, and the verdicts that apply if no checkpoint is taken."""
+    ready, unless_recorded = list[Call](), dict[str, Verdict]()
+    for pending in group:
+        call, verdict = pending.call, Verdict("allow")
+        if active.screened and active.screened[0] is pending:  # Its hooks must not run twice.
+            verdict, active.screened = active.screened[1], None
+        elif pending.stage == "new":
+            verdict = await toolbox.screen(call)
+            if verdict.decision == "ask" and not cleared(active.state, verdict):
+                verdict = await toolbox.before_asking(call, verdict)
+        if not cleared(active.state, verdict):
+            if ready:
+                active.screened = pending, verdict
+            else:
+                await _refer(active, call, verdict)
+            break
+        ready.append(
+            call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+        )
+        if verdict.unless_recorded and not cleared(active.state, verdict.unless_recorded):
+            unless_recorded[call.id] = verdict.unless_recorded
+    return ready, unless_recorded
 
 
 async def _refer(active: ActiveSession, call: Call, verdict: Verdict) -> None:
@@ -131,20 +141,24 @@ def scrubbed(active: ActiveSession, verdict: Verdict) -> Verdict:
     )
 
 
-async def _run_all(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> None:
-    # Results are recorded in the order of the calls, so the context does not depend on timing.
-    running = [asyncio.ensure_future(toolbox.run(call)) for call in calls[1:]]
-    try:
-        if output := await _run_watched(active, toolbox, calls[0]):
-            _finish(active, calls[0], output, toolbox.writes(calls[0]))
-        for call, task in zip(calls[1:], running, strict=True):
-            if not task.done():
-                await active.journal.commit()
-            _finish(active, call, await task)
-    finally:
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+async def _run(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> None:
+    """Results are recorded in the reply's order, so that the context does not depend on timing."""
+    first = next(iter(active.state.calls))
+    active.running |= {
+        call.id: asyncio.ensure_future(toolbox.run(call)) for call in calls if call.id != first
+    }
+    if calls and calls[0].id == first and (output := await _run_watched(active, toolbox, calls[0])):
+        _finish(active, calls[0], output, toolbox.writes(calls[0]))
+
+
+async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Output]) -> Action | None:
+    async def finish() -> None:
+        _finish(active, call, await task)
+
+    if not task.done():
+        return Action(finish)  # The commit keeps the earlier results through a crash.
+    await finish()
+    return None
 
 
 async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output | None:
@@ -204,10 +218,7 @@ async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
             child = team.known_child(active.state, arguments["task_id"])
             active.report(o.Ran(call, await _view(active, child)))
         elif call.name in team.DELEGATING:
-            await active.journal.commit()
-            active.report(
-                o.Checked(call, arguments, len(await active.journal.store.topic(active.state.tree)))
-            )
+            active.report(o.Checked(call, arguments, len(await active.journal.topic(active.state.tree))))
         else:
             active.report(o.Checked(call, arguments))
     except SegueError as error:

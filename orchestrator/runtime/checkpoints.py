@@ -192,7 +192,6 @@ async def rewind(active: ActiveSession) -> None:
             )
             active.report(o.Planned(*plan))
             return
-        await journal.commit()
         changes = unpacked(await journal.blob(planned.changes))
         left = await asyncio.to_thread(restoring.apply, repository, directory, changes)
     except _FAILURES as error:

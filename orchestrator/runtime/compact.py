@@ -17,7 +17,6 @@ from orchestrator.system.tokenizer import TOKENIZER
 async def compact(active: ActiveSession) -> None:
     state, going = active.state, active.state.compaction
     assert going
-    await active.journal.commit()
     if going.plan is None:
         source = "auto" if going.started.automatic else "manual"
         for hook in ("pre_compact", "before_compaction"):

@@ -2,9 +2,11 @@
 
 import asyncio
 from contextlib import nullcontext
+from functools import partial
 
 from orchestrator.files import worktree
 from orchestrator.model.errors import SegueError
+from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import record_background
 from orchestrator.session import outcomes as o
@@ -16,14 +18,20 @@ _CHECK_SECONDS = 600
 _CHECK_SHOWN = 600
 
 
-async def wrap_up(active: ActiveSession) -> None:
-    state, how, patch, patch_file = active.state, ending(active.state), b"", ""
+async def wrap_up(active: ActiveSession) -> Action | None:
+    state, how = active.state, ending(active.state)
     assert state.turn and how
     await active.dismiss()
     await record_background(active)
     check = state.setup.check if how.outcome == "done" and not state.turn.closing else None
     if check or state.in_worktree:
-        await active.journal.commit()
+        return Action(partial(_end, active, how, check))
+    await _end(active, how, None)
+    return None
+
+
+async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
+    state, patch, patch_file = active.state, b"", ""
     try:
         # The patch comes first, so that it holds the agent's work and not the check's leavings.
         if state.in_worktree:

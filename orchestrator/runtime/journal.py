@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from eventstore.records import Activation, ListingRow, Queued, Stored
 from orchestrator.model.errors import BadInput
@@ -11,13 +12,14 @@ from orchestrator.model.ports import Store
 from orchestrator.model.rejection import rejected
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
-from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt, Send, Withdraw
+from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt, Return, Send, Take, Withdraw
 from orchestrator.session.decide import decide, immediate, jumps_queue, takes_commands
 from orchestrator.session.draft import Facts
 from orchestrator.session.events import Event
 from orchestrator.session.fold import Lineage
 from orchestrator.session.listing import listing_row
 from orchestrator.session.outcomes import Outcome
+from orchestrator.session.programs import is_awaited
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 
@@ -31,8 +33,7 @@ class Journal(Stream[Command]):
         self.state = State(name)
         self.knock = asyncio.Event()
         """Set when a running effect may have to give way."""
-        self.arrival = asyncio.Event()
-        """Set when a command comes."""
+        self._arrival = asyncio.Event()
         self.untold: list[tuple[Event, str]] = []
         """What the agent's hooks have yet to hear of, each with the agent that had the conversation."""
 
@@ -45,13 +46,36 @@ class Journal(Stream[Command]):
 
     def next_immediate(self) -> str | None:
         """A session's first command is its start, and nothing goes before that."""
-        return next((name for name, it in self.inbox.items() if self.state.seq and immediate(it)), None)
+        return next(
+            (name for name, it in self.inbox.items() if self.state.seq and immediate(self.state, it)), None
+        )
 
     def next_command(self) -> str | None:
         if (name := self.next_immediate()) is not None:
             return name
         free = self.inbox and takes_commands(self.state)
-        return next((name for name, it in self.inbox.items() if free or jumps_queue(self.state, it)), None)
+        ready = (name for name, it in self.inbox.items() if free or jumps_queue(self.state, it))
+        return next((name for name in ready if not is_awaited(self.state, self.inbox[name])), None)
+
+    def next_from_program(self) -> tuple[str, Take | Return] | None:
+        """Returns a command for the awaited call. The runner applies it, since it may need I/O first."""
+        for name, command in self.inbox.items():
+            if isinstance(command, Take | Return) and is_awaited(self.state, command):
+                return name, command
+        return None
+
+    @property
+    def has_command(self) -> bool:
+        """Whether any command can be applied now."""
+        return bool(self.next_command() or self.next_from_program())
+
+    async def wait_for_command(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self.has_command:
+                    self._arrival.clear()
+                    await self._arrival.wait()
+        return self.has_command
 
     async def apply(self, command: Command) -> None:
         if isinstance(command, Adopt):
@@ -85,7 +109,7 @@ class Journal(Stream[Command]):
         before = len(self.inbox)
         super().receive(arrived)
         if len(self.inbox) > before:
-            self.arrival.set()
+            self._arrival.set()
         if self.interrupted or self.next_immediate():
             self.knock.set()
 
@@ -96,6 +120,11 @@ class Journal(Stream[Command]):
 
     async def blob(self, name: str) -> bytes:
         return self.unsaved.blobs.get(name) or await self.store.blob(name)
+
+    async def topic(self, name: str) -> Sequence[Stored]:
+        """Returns a topic's events. It commits first, so that they include this session's latest."""
+        await self.commit()
+        return await self.store.topic(name)
 
     async def peek(self, stream: str) -> State:
         """Another session as it is now."""

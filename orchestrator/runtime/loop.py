@@ -71,11 +71,12 @@ class Stream(ABC, Generic[C]):
                 await self.commit(release=True)
                 self._released = self._seen == seen
 
-    async def obey(self, name: str) -> None:
+    async def obey(self, name: str, command: C | None = None) -> None:
+        """Applies and settles a command of the inbox. `command` is a redacted copy to use instead."""
         before, token = self.seq, self._signers.get(name)
         posted = {each.id for each in self.unsaved.envelopes} if token else set()
         try:
-            await self.apply(self.inbox[name])
+            await self.apply(command or self.inbox[name])
         except BadInput as error:
             self.settle(name, rejected(error))
         else:

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from orchestrator.model.team import Model
 from orchestrator.model.tools import Offer
 from orchestrator.runtime import hooks
 from orchestrator.runtime.access import describe, within_budgets
+from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
@@ -33,7 +35,7 @@ _RECALL_WINDOW = 4096
 class Responder(NamedTuple):
     """What answers a session's requests: a model, or a whole agent that brings its own tools."""
 
-    ask: Callable[[ActiveSession], Awaitable[None]]
+    ask: Callable[[ActiveSession], Awaitable[Action | None]]
     equip: Callable[[ActiveSession, ModelFacts], Awaitable[tuple[Prompt, Offer]]]
     """The prompt without its text, and what is to be said of its tools."""
 
@@ -42,20 +44,37 @@ def responder(model: Model) -> Responder:
     return Responder(external.prompt, external.equip) if model.external else Responder(ask, _equip)
 
 
-async def step(active: ActiveSession) -> None:
+async def step(active: ActiveSession) -> Action | None:
     state = active.state
     assert state.turn
     if state.prompting.stale or active.stranded or not state.turn.replies:
-        await enter_directory(active)
+        if lacks_directory(active):
+            raise Blocked(
+                "directory", f"The session works in {active.place.cwd}, and no node has that directory."
+            )
+        active.stranded = False
+        if state.setup.worktree and not state.in_worktree:
+            return Action(partial(_enter_worktree, active))
     if state.prompting.stale or (active.tools_changed and await _offers_others(active)):
-        await freeze(active)
+        return Action(partial(_freeze_and_request, active))
+    return await _request(active)
+
+
+async def _freeze_and_request(active: ActiveSession) -> Action | None:
+    await freeze(active)
+    return await _request(active)
+
+
+async def _request(active: ActiveSession) -> Action | None:
+    state = active.state
     if not await hooks.vet_messages(active):
-        return
+        return None
     active.report(o.Ready())
-    if pending(state) == "ask" and not state.prompting.stale:
-        await hooks.before_request(active)
-        await send_ahead(active)
-        await responder(state.chosen.model).ask(active)
+    if pending(state) != "ask" or state.prompting.stale:
+        return None
+    await hooks.before_request(active)
+    await send_ahead(active)
+    return await responder(state.chosen.model).ask(active)
 
 
 async def _offers_others(active: ActiveSession) -> bool:
@@ -84,27 +103,20 @@ def lacks_directory(active: ActiveSession) -> bool:
     return uses_directory(active.state.setup) and not Path(active.state.setup.cwd).is_dir()
 
 
-async def enter_directory(active: ActiveSession) -> None:
-    state, place = active.state, active.place
-    if lacks_directory(active):
-        raise Blocked("directory", f"The session works in {place.cwd}, and no node has that directory.")
-    active.stranded = False
-    if state.setup.worktree and not state.in_worktree:
-        await active.journal.commit()
-        cwd = await worktree.create(
-            place.cwd, place.scratch / "worktree", place.env, extras=state.setup.worktree_files
-        )
-        made = {"worktree_path": str(cwd), "worktree_source_dir": str(place.cwd)}
-        verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
-        if verdict.decision != "allow":
-            raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
-        active.report(o.Entered(str(cwd)))
+async def _enter_worktree(active: ActiveSession) -> Action:
+    place, extras = active.place, active.state.setup.worktree_files
+    cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env, extras=extras)
+    made = {"worktree_path": str(cwd), "worktree_source_dir": str(place.cwd)}
+    verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
+    if verdict.decision != "allow":
+        raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
+    active.report(o.Entered(str(cwd)))
+    return Action(partial(_freeze_and_request, active))
 
 
 async def freeze(active: ActiveSession) -> None:
     state = active.state
     agent, chosen, setup = state.agent, state.chosen, state.setup
-    await active.journal.commit()
     facts = await describe(active, chosen.model)
     try:
         summariser = facts if chosen.summariser == chosen.model else await describe(active, chosen.summariser)

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.ports import Host, Store
+from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.calls import answer_calls
 from orchestrator.runtime.checkpoints import after_writing, rewind
@@ -14,18 +16,19 @@ from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.hooks import tell
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.output import validate
-from orchestrator.runtime.programs import attend
+from orchestrator.runtime.programs import receive, wait_for_program
 from orchestrator.runtime.prompt import lacks_directory, step
 from orchestrator.runtime.summaries import collect, linger
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
+from orchestrator.session.state import State
 
-Doing = Callable[[ActiveSession], Awaitable[None]]
+Doing = Callable[[ActiveSession], Awaitable[Action | None]]
 EFFECTS: dict[Effect, Doing] = {
     "ask": step,
     "follow": follow,
     "tools": answer_calls,
-    "program": attend,
+    "program": wait_for_program,
     "validate": validate,
     "compact": compact,
     "end": wrap_up,
@@ -33,6 +36,14 @@ EFFECTS: dict[Effect, Doing] = {
     "rewind": rewind,
     "linger": linger,
 }
+
+
+def _only_prepares(effect: Effect, state: State) -> bool:
+    """Whether the effect may start without a commit, because it acts only through the `Action` it returns.
+
+    This keeps a tool round at two commits. Screening a tool call is not harmless if it runs hooks.
+    """
+    return effect in ("ask", "validate", "checkpoint", "end") or (effect == "tools" and not state.agent.hooks)
 
 
 class Runner:
@@ -61,7 +72,7 @@ class Runner:
         await self.journal.take_over()
         active.stranded = bool(active.state.turn) and lacks_directory(active)
         # An external agent that waited here for an approval is still at its request.
-        if not (active.work and active.work.request in active.state.requests.open):
+        if not (active.external_run and active.external_run.request in active.state.requests.open):
             await active.dismiss()
             active.report(o.Lost())
         try:
@@ -70,29 +81,33 @@ class Runner:
             active.stop_pulse()
             while active.summaries:
                 active.summaries.popitem()[1][0].cancel()
+            await active.stop_calls()
 
     async def _work(self) -> bool:
         active, state = self._active, self._active.state
         active.env = self._env
-        if active.work and not active.work.wanted(state):
+        if active.external_run and not active.external_run.wanted(state):
             await active.dismiss()
         if active.held and active.held.call.id not in state.calls:
             await active.release_held()
+        await active.stop_calls(keep=state.calls)
         if state.files.forgotten and active.has_jobs:
             await active.stop_jobs(*state.files.forgotten)
         collect(active)
         if self.journal.untold:
-            await self._until_interrupted(tell)
+            await self._until_interrupted(partial(tell, active))
             return True
-        if (effect := pending(state)) is None:
+        from_program = self.journal.next_from_program()
+        if (effect := "program" if from_program else pending(state)) is None:
             if state.turn is None:
                 await active.rest()
             return False
+        start = partial(receive, active, *from_program) if from_program else partial(EFFECTS[effect], active)
         try:
             async with asyncio.timeout(
                 state.time_left if effect not in ("end", "checkpoint", "linger") else None
             ) as active.deadline:
-                await self._until_interrupted(EFFECTS[effect])
+                await self._until_interrupted(partial(self._perform, effect, start), effect == "linger")
         except TimeoutError:
             if not (active.deadline and active.deadline.expired()):
                 raise
@@ -108,12 +123,21 @@ class Runner:
             active.report(o.Broke(how, error.need if isinstance(error, Blocked) else None))
         return True
 
-    async def _until_interrupted(self, effect: Doing) -> None:
-        journal, task = self.journal, asyncio.ensure_future(effect(self._active))
+    async def _perform(self, effect: Effect, start: Callable[[], Awaitable[Action | None]]) -> None:
+        """Commits before each step of an effect, so that its intent is on disk before anything happens."""
+        action = await start() if _only_prepares(effect, self.journal.state) else Action(start)
+        while action:
+            for delay in filter(None, await self.journal.commit([action.ticket] if action.ticket else [])):
+                await asyncio.sleep(delay)
+            action = await action.perform()
+
+    async def _until_interrupted(self, work: Callable[[], Awaitable[None]], yields: bool = False) -> None:
+        """Runs `work` until it ends or is interrupted. With `yields`, any applicable command stops it."""
+        journal, task = self.journal, asyncio.ensure_future(work())
         task.add_done_callback(lambda _: journal.knock.set())
 
         def over() -> bool:
-            return task.done() or journal.interrupted or (effect is linger and bool(journal.next_command()))
+            return task.done() or journal.interrupted or (yields and journal.has_command)
 
         try:
             while not over():
@@ -125,7 +149,8 @@ class Runner:
                     await journal.read_inbox()
                     while (name := journal.next_immediate()) is not None:
                         await journal.obey(name)
-                        await journal.commit()
+                        if journal.next_immediate() is None:
+                            await journal.commit()
         finally:
             if not task.done():
                 task.cancel()

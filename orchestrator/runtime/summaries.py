@@ -99,6 +99,5 @@ async def await_next(active: ActiveSession) -> None:
 
 async def linger(active: ActiveSession) -> None:
     """Nothing else is owed, but what was asked for ahead is paid for, and the next turn can use it."""
-    await active.journal.commit()
-    if active.journal.next_command() is None:
+    if not active.journal.has_command:
         await await_next(active)

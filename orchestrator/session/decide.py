@@ -41,7 +41,7 @@ def owed_work(state: State) -> Effect | None:
         return None
     if not state.safe and at_work(state):
         return None if state.approvals else "follow"
-    if state.turn.program_call:
+    if programs.awaited(state):
         return "program"
     if output.unchecked(state):
         return "validate"
@@ -68,8 +68,10 @@ def takes_commands(state: State) -> bool:
     )
 
 
-def immediate(command: c.Command) -> bool:
-    """Whether it is applied before any other, and even while an effect runs. None of these disturbs one."""
+def immediate(state: State, command: c.Command) -> bool:
+    """Whether the command is applied first, even while an effect runs. None of these disturbs one."""
+    if isinstance(command, c.Take):  # A later call of the reply starts while an earlier one runs.
+        return not programs.is_awaited(state, command)
     return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo)
 
 
@@ -77,8 +79,8 @@ def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Report):
         return team.awaited(state, command.child)
     if isinstance(command, c.Resume):
-        return bool(state.turn and state.turn.paused and state.turn.program_call)
-    return isinstance(command, c.Interrupt | c.Take | c.Approve)
+        return bool(state.turn and state.turn.paused and programs.awaited(state))
+    return isinstance(command, c.Interrupt | c.Approve)
 
 
 def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
@@ -112,10 +114,10 @@ def _learn(draft: Draft, outcome: o.Outcome) -> None:
             approvals.ask_about_host(draft, *outcome)
         case o.Checked():
             team.perform(draft, *outcome)
-        case o.Calling():
-            programs.call(draft, *outcome)
-        case o.Unattended():
-            programs.wait(draft)
+        case o.ForProgram():
+            programs.assign(draft, *outcome)
+        case o.ProgramGone():
+            programs.program_gone(draft)
         case o.Validated(problems):
             output.judge(draft, problems)
         case o.Entered(worktree):
@@ -193,7 +195,7 @@ def _obey(draft: Draft, command: c.Command) -> None:
         case c.Take():
             programs.take(draft, command)
         case c.Return():
-            pass  # The effect that waited for it has read it, or it has come too late.
+            programs.returned(draft, command)
         case c.Resume():
             if state.turn and state.turn.paused:
                 draft.record(e.TurnResumed())

@@ -3,8 +3,8 @@
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
 from orchestrator.model.listing import Approval, Info
+from orchestrator.session import programs
 from orchestrator.session.events import Setup
-from orchestrator.session.programs import described
 from orchestrator.session.state import State
 
 ARGUMENTS_LISTED = 100_000
@@ -74,7 +74,7 @@ def info(state: State) -> Info:
         yolo=state.yolo,
         sandbox=state.confined,
         redacts=bool(setup.team and state.agent.redaction == "all"),
-        program_call=described(state),
+        program_calls=programs.listed(state),
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,
         key=state.chosen.model.token_key if setup.team else None,

@@ -136,7 +136,7 @@ class NotRestored(NamedTuple):
     reason: str
 
 
-class Calling(NamedTuple):
+class ForProgram(NamedTuple):
     """A call, or with None a check of the final reply, is for the user's program."""
 
     call: Call | None
@@ -144,8 +144,8 @@ class Calling(NamedTuple):
     """A copy that is known to be there."""
 
 
-class Unattended(NamedTuple):
-    """No program took the call that is on offer."""
+class ProgramGone(NamedTuple):
+    """No program took the awaited call, or the one that took it has ended."""
 
 
 class Validated(NamedTuple):
@@ -231,8 +231,8 @@ Outcome = (
     | Planned
     | Restored
     | NotRestored
-    | Calling
-    | Unattended
+    | ForProgram
+    | ProgramGone
     | Validated
     | Gathered
     | Opened

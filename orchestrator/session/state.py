@@ -44,33 +44,36 @@ class Request(NamedTuple):
     length: int
 
 
+class Assignment(NamedTuple):
+    """A tool call or an output check that the user's program has to answer."""
+
+    program: str
+    """The copy of the program that has it. Empty while it is offered to all."""
+    seq: int
+    """The latest `ProgramCalled` event, which `Take` and `Return` name."""
+    first_seq: int
+    """The first such event. It stays the same on a retry."""
+
+
 @dataclass(slots=True)
 class OpenCall:
-    """A tool call with no result yet. It is `waiting` when children's reports will be that result."""
+    """A tool call that has no result yet."""
 
     call: Call
-    stage: Literal["new", "asked", "approved", "running", "waiting"] = "new"
+    stage: Literal["new", "asked", "approved", "offered", "running", "waiting"] = "new"
+    """`offered`: no copy of the user's program has taken it yet. `waiting`: it waits for sub-agents."""
     asked: tuple[int, ApprovalRequested] | None = None
     since: float = 0
     waits_for: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
-    """Those that the user has let this call reach."""
+    """The hosts that the user has allowed this call to reach."""
+    assignment: Assignment | None = None
+    """Set for a call to a Python tool."""
 
     @property
     def held(self) -> bool:
-        """Whether it began, and then had to ask about a host."""
+        """Whether the call started, and then needed permission to reach a host."""
         return self.asked is not None and self.asked[1].host is not None
-
-
-class ProgramCall(NamedTuple):
-    """What a user's program has been asked, and has yet to answer."""
-
-    call: str
-    """Empty for a check of the final reply."""
-    program: str
-    seq: int
-    first_seq: int
-    """The event that first asked. It stays the same when the call is repeated."""
 
 
 @dataclass(slots=True)
@@ -82,7 +85,8 @@ class Turn:
     final: Stop | None = None
     """Set once the model has said its last word."""
     paused: TurnPaused | None = None
-    program_call: ProgramCall | None = None
+    output_check: Assignment | None = None
+    """Set while the user's program validates the final reply."""
     checked: OutputChecked | None = None
     """The verdict on the latest final reply."""
     misfits: int = 0

@@ -25,7 +25,7 @@ def _function(value: Value) -> dict[str, object]:
             "parameters": {"type": "object", "properties": {}} | schema,
             "approval": keys["approval"].flag(),
             "repeatable": keys["repeatable"].flag(),
-        } | ({"writes": True} if keys["writes"].flag() else {})
+        } | {name: True for name in ("writes", "sequential") if keys[name].flag()}
 
 
 async def _elsewhere(arguments: Arguments) -> Output:
@@ -42,6 +42,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
                 _elsewhere,
                 writes=function.get("writes", False),
                 free=not function["approval"],
+                parallel=not (function.get("writes") or function.get("sequential")),
                 repeatable=function["repeatable"],
                 remote_name=name,
                 in_program=True,

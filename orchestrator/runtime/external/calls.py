@@ -8,25 +8,24 @@ from orchestrator.model.tools import Output, Verdict
 from orchestrator.providers.acp_reports import Asked, Choice, ToolUse
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.calls import scrubbed
-from orchestrator.runtime.external.work import Work
+from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
 from orchestrator.session.approvals import cleared
 from orchestrator.session.ending import UNKNOWN
-from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.permissions import decide, expand_home
 
 _NOT_RUN = "Not run: the user approved this call, but by then {}. Make the same call again."
 _NO_REWRITING = "A hook changed this call's arguments, and an external agent can run only its own."
 
 
-async def judge(active: ActiveSession, work: Work, asked: Asked) -> None:
+async def judge(active: ActiveSession, run: ExternalRun, asked: Asked) -> None:
     if asked.answer.done():
         return
-    state, use = active.state, work.update(asked.fields)
+    state, use = active.state, run.update(asked.fields)
     assert state.external
-    call, verdict = work.begin(active, use), _by_rules(active, use)
-    work.judged.add(call.id)
+    call, verdict = run.begin(use), _by_rules(active, use)
+    run.judged.add(call.id)
     explain = False
     if verdict.decision != "deny":
         hooked = await _hook(active, "pre_tool_use", use)
@@ -35,43 +34,43 @@ async def judge(active: ActiveSession, work: Work, asked: Asked) -> None:
         if hooked.decision != "allow":
             verdict, explain = hooked, True
     if verdict.decision == "deny":
-        await _refuse(active, work, asked, verdict.reason, explain=explain)
+        await _refuse(active, run, asked, verdict.reason, explain=explain)
     elif not cleared(state, verdict) and external.gist(call) not in state.external.granted:
-        work.asking, reason = asked, active.keys.scrub(verdict.reason)
+        run.asking, reason = asked, active.keys.scrub(verdict.reason)
         active.report(
             o.Screened(call, Verdict("ask", reason, call.arguments, scrubbed(active, verdict).rule))
         )
         await active.hook("on_user_input")
     else:
-        await _allow(active, work, asked)
+        await _allow(active, run, asked)
 
 
-async def release(active: ActiveSession, work: Work) -> None:
+async def release(active: ActiveSession, run: ExternalRun) -> None:
     """Passes the user's answer on."""
-    asked, work.asking = work.asking, None
+    asked, run.asking = run.asking, None
     if asked is None:
         return
     if asked.fields["toolCallId"] not in active.state.calls:
-        await _refuse(active, work, asked, "", explain=True)
+        await _refuse(active, run, asked, "", explain=True)
     # An approval can wait long, and a link can be pointed elsewhere meanwhile.
-    elif (now := _by_rules(active, work.update(asked.fields))).decision == "deny":
-        await _refuse(active, work, asked, now.reason, explain=False)
+    elif (now := _by_rules(active, run.update(asked.fields))).decision == "deny":
+        await _refuse(active, run, asked, now.reason, explain=False)
     else:
-        await _allow(active, work, asked)
+        await _allow(active, run, asked)
 
 
-async def finish(active: ActiveSession, work: Work, use: ToolUse) -> None:
+async def finish(active: ActiveSession, run: ExternalRun, use: ToolUse) -> None:
     text, error = use.output, use.status == "failed"
     hooked = await _hook(
         active, "post_tool_use", use, tool_response=active.keys.scrub(text), tool_error=error
     )
-    if use.call.id not in work.judged and (verdict := _by_rules(active, use)).decision == "deny":
+    if use.call.id not in run.judged and (verdict := _by_rules(active, use)).decision == "deny":
         warning = f"{active.state.chosen.model.provider} ran {use.name} without asking. {verdict.reason}"
-        work.warnings.append(warning)
+        run.warnings.append(warning)
         text = f"{text}\n[{warning}]"
     if hooked.reason:
         text = f"{text}\n[From a hook, after the call ran]\n{hooked.reason}"
-    work.end(active, active.state.calls[use.fields["toolCallId"]].call, Output(text, error))
+    run.end(active.state.calls[use.fields["toolCallId"]].call, Output(text, error))
 
 
 def close_calls(active: ActiveSession, why: str) -> None:
@@ -81,23 +80,25 @@ def close_calls(active: ActiveSession, why: str) -> None:
         active.report(o.Ran(call.call, Output(text, error=True), lost=True))
 
 
-async def _allow(active: ActiveSession, work: Work, asked: Asked) -> None:
-    active.report(o.Starting(work.begin(active, work.update(asked.fields))))
+async def _allow(active: ActiveSession, run: ExternalRun, asked: Asked) -> None:
+    active.report(o.Starting(run.begin(run.update(asked.fields))))
     await active.journal.commit()
     _answer(asked, "allow")
 
 
-async def _refuse(active: ActiveSession, work: Work, asked: Asked, reason: str, *, explain: bool) -> None:
+async def _refuse(
+    active: ActiveSession, run: ExternalRun, asked: Asked, reason: str, *, explain: bool
+) -> None:
     """ACP's refusal carries no words. To `explain`, the prompt is stopped, and the next one has them."""
     name, calls = asked.fields["toolCallId"], active.state.calls
     if name in calls:
         result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True, denied=True)
         active.report(o.Ran(calls[name].call, result, lost=calls[name].stage == "running"))
-    work.forget(name)
-    work.denied = True
+    run.forget(name)
+    run.denied = True
     await active.journal.commit()
     if explain and not calls:
-        await work.adapter.cancel()
+        await run.adapter.cancel()
     _answer(asked, "reject")
 
 
@@ -131,9 +132,5 @@ def _inside(paths: list[str], cwd: Path, home: str) -> bool:
 
 
 async def _hook(active: ActiveSession, event: HookEvent, use: ToolUse, **more: object) -> Verdict:
-    agent = active.state.agent
-    if not agent.hooked(event):
-        return Verdict("allow")
-    await active.journal.commit()
     call = {"tool_name": use.name, "tool_use_id": use.call.id, "tool_input": use.given | use.arguments}
-    return await run_hooks(agent, event, active.place, call | more, (*use.aliases, *use.related))
+    return await active.run_hooks(event, call | more, names=(*use.aliases, *use.related))

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import json
+from functools import partial
 
 from orchestrator.files.sandbox.confinement import require_confinable
 from orchestrator.model.answers import Failure
@@ -27,10 +28,11 @@ from orchestrator.providers.acp_reports import (
 from orchestrator.providers.price import cost
 from orchestrator.runtime import delta
 from orchestrator.runtime.access import BUDGET_POLL, reserve, take_turn
+from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.runtime.external.calls import close_calls, finish, judge, release
-from orchestrator.runtime.external.work import Work
+from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import owed_work
@@ -40,34 +42,41 @@ async def equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer
     return Prompt(facts=facts, system=""), Offer((), "")
 
 
-async def prompt(active: ActiveSession) -> None:
-    state, model = active.state, active.state.chosen.model
+async def prompt(active: ActiveSession) -> Action | None:
+    state, known = active.state, external.resumable(active.state)
     if state.confined:
-        require_confinable([model])
+        require_confinable([state.chosen.model])
     if state.capped and not await _within_budget(active):
         await asyncio.sleep(BUDGET_POLL)
-        return
-    work = await _start(active)
+        return None
+    if active.external_run and known and active.external_run.adapter.session == known.session:
+        return await _record_prompt(active, active.external_run)
+    return Action(partial(_start, active))
+
+
+async def _record_prompt(active: ActiveSession, run: ExternalRun) -> Action | None:
+    state, model = active.state, active.state.chosen.model
     if active.report(o.Ready()):  # A new session needs the whole history, which may not fit.
-        return
+        return None
     ticket = await take_turn(active, model)
     await before_writing(active)
     parts = external.prompt(state)
     images = {
         part.blob: await active.journal.blob(part.blob)
         for part in parts
-        if isinstance(part, Image) and work.adapter.takes_images
+        if isinstance(part, Image) and run.adapter.takes_images
     }
     blocks = [_block(part, images) for part in parts]
-    body = json.dumps({"sessionId": work.adapter.session, "prompt": blocks}).encode()
+    body = json.dumps({"sessionId": run.adapter.session, "prompt": blocks}).encode()
     number, digest = state.requests.sent + 1, hashlib.sha256(body).hexdigest()
     stored = delta.parts([body], images, active.journal.keep)
     active.report(o.Sending(model.name, digest, stored))
-    [delay] = await active.journal.commit([ticket])
-    if delay:
-        await asyncio.sleep(delay)
-    work.request = number
-    work.adapter.prompt(blocks)
+
+    async def send() -> None:
+        run.request = number
+        run.adapter.prompt(blocks)
+
+    return Action(send, ticket)
 
 
 def _block(part: str | Image, images: dict[str, bytes]) -> Json:
@@ -94,102 +103,97 @@ async def _within_budget(active: ActiveSession) -> bool:
     return await reserve(active, state.prompting.frozen.prompt.facts.model_copy(update={"max_tokens": 0}), 0)
 
 
-async def _start(active: ActiveSession) -> Work:
-    state, known = active.state, external.resumable(active.state)
-    if active.work and known and active.work.adapter.session == known.session:
-        return active.work
+async def _start(active: ActiveSession) -> Action | None:
+    model, known = active.state.chosen.model, external.resumable(active.state)
     await active.dismiss()
-    await active.journal.commit()
-    model = state.chosen.model
-    work = active.work = Work(await api.connect(model, active.place.cwd, active.marked_env))
-    trouble = await work.adapter.start(known.session if known else None)
+    adapter = await api.connect(model, active.place.cwd, active.marked_env)
+    run = active.external_run = ExternalRun(adapter, active.journal, lambda text: active.keys.scrub(text))
+    trouble = await run.adapter.start(known.session if known else None)
     if trouble or not known:
         note = (
             f"{model.provider} could not load its session ({trouble}), so it gets the history from the log."
         )
-        active.report(o.Opened(work.adapter.session, active.keys.scrub(note) if trouble else ""))
-    return work
+        active.report(o.Opened(run.adapter.session, active.keys.scrub(note) if trouble else ""))
+    return await _record_prompt(active, run)
 
 
 async def follow(active: ActiveSession) -> None:
     """Records what the agent reports, until its prompt ends or a call waits for the user."""
-    state, work = active.state, active.work
-    if work is None or work.request not in state.requests.open:
+    state, run = active.state, active.external_run
+    if run is None or run.request not in state.requests.open:
         active.report(o.Lost())
         close_calls(active, "the agent's process ended")
         return None
-    reports = work.adapter.reports
-    if not state.files.open:
-        await before_writing(active)
-        await active.journal.commit()
+    reports = run.adapter.reports
+    await before_writing(active)
     try:
-        await release(active, work)
+        await release(active, run)
         while not state.approvals:
             if reports.empty():
                 await active.journal.commit()
             found = await reports.get()
             if isinstance(found, Ended):
-                return await _conclude(active, work, found)
-            await _take(active, work, found)
+                return await _conclude(active, run, found)
+            await _take(active, run, found)
     except asyncio.CancelledError:
-        if work.request in state.requests.open:
-            work.flush(active)
+        if run.request in state.requests.open:
+            run.flush()
         raise
 
 
-async def _take(active: ActiveSession, work: Work, found: Report) -> None:
+async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
     match found:
         case Said():
-            work.hear(active, found)
+            run.hear(found)
         case Warned():
-            work.warnings.append(found.text)
+            run.warnings.append(found.text)
         case Measured():
-            work.measure(active, found)
+            run.measure(found)
         case Planned():
             name = f"plan_{active.state.seq}"
             plan = ToolUse({"toolCallId": name, "name": "plan", "rawInput": {"steps": found.steps}})
-            call = work.begin(active, plan)
+            call = run.begin(plan)
             active.report(o.Starting(call))
-            work.end(active, call, Output("\n".join(f"[{s['status']}] {s['step']}" for s in found.steps)))
+            run.end(call, Output("\n".join(f"[{s['status']}] {s['step']}" for s in found.steps)))
         case Asked():
-            await judge(active, work, found)
-        case Progress() if found.fields["toolCallId"] not in work.closed:
-            use = work.update(found.fields)
+            await judge(active, run, found)
+        case Progress() if found.fields["toolCallId"] not in run.closed:
+            use = run.update(found.fields)
             # A pending call's arguments may still be on their way.
             if use.status != "pending" and found.fields["toolCallId"] not in active.state.calls:
-                active.report(o.Starting(work.begin(active, use)))
+                active.report(o.Starting(run.begin(use)))
             if use.status in ("completed", "failed"):
-                await finish(active, work, use)
+                await finish(active, run, use)
 
 
-async def _conclude(active: ActiveSession, work: Work, ended: Ended) -> None:
-    state, request = active.state, work.request
+async def _conclude(active: ActiveSession, run: ExternalRun, ended: Ended) -> None:
+    state, request = active.state, run.request
     assert state.external and state.turn and request
-    model, spent, before = state.chosen.model, work.spent, state.external.spent
+    model, spent, before = state.chosen.model, run.spent, state.external.spent
     if spent is not None:
         # A process that was killed may not have saved its running total.
         paid: float | None = spent - before if spent >= before else spent
     else:
         paid = cost(ended.usage, model.price) if ended.usage else None
     close_calls(active, "the agent stopped without reporting it")
-    if ended.stop == "cancelled" and not work.denied:
+    if ended.stop == "cancelled" and not run.denied:
         ended = Ended("error", ended.usage, "It cancelled its own turn.")
     if ended.stop in ("error", "died"):
         # Codex gives the cause as its last words or as a warning.
-        problem = ended.problem or " ".join([*work.warnings[-1:], work.text]).strip() or "It gave no cause."
-        work.flush(active)
+        problem = ended.problem or " ".join([*run.warnings[-1:], run.text]).strip() or "It gave no cause."
+        run.flush()
         failure = Failure(
             kind="transient" if ended.stop == "died" else "invalid",
             message=active.keys.scrub(problem),
             usage=ended.usage or (None if paid is None else Usage()),
         )
-        work.record_gauge(active, final=True)
+        run.record_gauge(final=True)
         active.report(o.Answered(request, failure, paid))
     else:
-        active.report(work.reply(active)._replace(stop=ended.stop, usage=ended.usage, cost=paid))
-        work.record_gauge(active, final=True)
+        active.report(run.reply()._replace(stop=ended.stop, usage=ended.usage, cost=paid))
+        run.record_gauge(final=True)
         if ended.stop == "cancelled" and owed_work(state) == "ask":
-            active.work = Work(work.adapter)
+            active.external_run = run.next_run()
             return
     if state.turn:
         await active.journal.commit()

@@ -128,7 +128,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.turn.paused, state.output_seq = event, state.seq
         case e.TurnClosing():
             assert state.turn
-            state.turn.closing, state.turn.paused, state.turn.program_call = event, None, None
+            state.turn.closing, state.turn.paused, state.turn.output_check = event, None, None
         case e.TurnResumed():
             assert state.turn
             state.turn.paused = None

@@ -3,7 +3,7 @@
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import add_work
-from orchestrator.session.state import OpenCall, ProgramCall, State
+from orchestrator.session.state import Assignment, OpenCall, State
 
 
 def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
@@ -12,15 +12,13 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
     call.since, call.waits_for = at, event.waits_for
     if not state.files.open and call.call.name in ("shell", "write_file", "edit_file"):
         state.files.unrecorded = state.seq
-    elif not state.files.open and state.turn and state.turn.program_call:
+    elif not state.files.open and call.assignment:
         state.files.unrecorded_tools[call.call.name] = state.seq
     _replace_arguments(call, event.arguments)
 
 
 def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
     call = state.calls.pop(event.result.call)
-    if state.turn and state.turn.program_call and state.turn.program_call.call == event.result.call:
-        state.turn.program_call = None
     if call.stage == "running" and not event.lost:
         add_work(state, call.since, at)
     append(state, event.result)
@@ -58,17 +56,21 @@ def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> Non
 
 def program_called(state: State, event: e.ProgramCalled) -> None:
     assert state.turn
-    first = state.turn.program_call.first_seq if state.turn.program_call else state.seq
-    state.turn.program_call = ProgramCall(event.call, event.program, state.seq, first)
+    call = state.calls[event.call] if event.call else None
+    earlier = call.assignment if call else state.turn.output_check
+    assignment = Assignment(event.program, state.seq, earlier.first_seq if earlier else state.seq)
     state.program = event.program
-    if event.call:
-        _replace_arguments(state.calls[event.call], event.arguments)
+    if call:
+        call.assignment, call.stage = assignment, "running" if call.stage == "running" else "offered"
+        _replace_arguments(call, event.arguments)
+    else:
+        state.turn.output_check = assignment
 
 
 def output_checked(state: State, event: e.OutputChecked) -> None:
     turn = state.turn
     assert turn
-    turn.program_call, turn.checked = None, event
+    turn.output_check, turn.checked = None, event
     if event.problems:
         turn.final, turn.misfits = None, turn.misfits + 1
 

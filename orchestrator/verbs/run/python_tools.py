@@ -33,13 +33,12 @@ class ProgramCall(Data):
     program: str
 
     @classmethod
-    def of(cls, archive: Archive, info: Info) -> Self | None:
-        if not (asked := info.program_call) or info.parked:
-            return None
-        with suppress(BadInput):  # The top of its tree is being purged.
-            batch = (archive.info(asked["root"]) if info.parent else info).batch
-            return cls(session=info.session, agent=info.agent, batch=batch, **asked)
-        return None
+    def of(cls, archive: Archive, info: Info) -> list[Self]:
+        with suppress(BadInput):  # The root session is being purged.
+            if (calls := info.program_calls) and not info.parked:
+                batch = (archive.info(calls[0]["root"]) if info.parent else info).batch
+                return [cls(session=info.session, agent=info.agent, batch=batch, **call) for call in calls]
+        return []
 
 
 class ProgramCalls(Update):
@@ -60,8 +59,8 @@ class WatchCalls(Request):
         here = nullcontext(self.program) if self.program else presence(connection.home / "scratch")
         with here as program, link.watch([ATTENTION]) as watch:
             while True:
-                found = (ProgramCall.of(archive, info) for info in archive.waiting())
-                calls = [call for call in found if call and call.program in ("", program)]
+                found = (call for info in archive.waiting() for call in ProgramCall.of(archive, info))
+                calls = [call for call in found if call.program in ("", program)]
                 connection.tell(Tick() if calls == told else ProgramCalls(program=program, calls=calls))
                 told = calls
                 if time.monotonic() - renewed > _RENEW_SECONDS:
@@ -80,7 +79,7 @@ class FindCall(SessionRequest):
 
     def handle(self, connection: Connection) -> ProgramCall | None:
         archive = connection.archive
-        return ProgramCall.of(archive, archive.info(archive.resolve(self.session)))
+        return next(iter(ProgramCall.of(archive, archive.info(archive.resolve(self.session)))), None)
 
 
 class TakeCall(SessionRequest):

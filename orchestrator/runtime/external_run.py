@@ -1,24 +1,25 @@
-"""One prompt in progress: the agent's process, and what it reported that the log does not hold yet."""
+"""Tracks one prompt to an external agent, and buffers what the agent reports until it is recorded."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from orchestrator.model.credentials import redacted
 from orchestrator.model.items import Call, Reply, Text
 from orchestrator.model.tools import Output
 from orchestrator.providers.acp_reports import Asked, Json, Measured, Said, ToolUse
+from orchestrator.runtime.journal import Journal
 from orchestrator.session import outcomes as o
 from orchestrator.session.state import State
 
 if TYPE_CHECKING:
     from orchestrator.providers.acp import Adapter
-    from orchestrator.runtime.active import ActiveSession
 
 _RESULT_CHARACTERS = 50_000
 
 
-class Work:
-    def __init__(self, adapter: "Adapter") -> None:
-        self.adapter = adapter
+class ExternalRun:
+    def __init__(self, adapter: "Adapter", journal: Journal, scrub: Callable[[str], str]) -> None:
+        self.adapter, self._journal, self._scrub = adapter, journal, scrub
         self.request: int | None = None
         self.asking: Asked | None = None
         self.closed: set[str] = set()
@@ -44,60 +45,63 @@ class Work:
             return bool(self.adapter.session and state.turn and not state.turn.paused)
         return self.request in state.requests.open
 
-    def hear(self, active: "ActiveSession", said: Said) -> None:
+    def hear(self, said: Said) -> None:
         assert self.request
         text = "\n\n" + said.text if self._words and said.message != self._message else said.text
         self._words.append(text)
         self._message = said.message
-        if active.journal.watched:
-            active.journal.store.show(active.state.id, self.request, self._typed, text)
+        if self._journal.watched:
+            self._journal.store.show(self._journal.state.id, self.request, self._typed, text)
         self._typed += len(text)
 
-    def measure(self, active: "ActiveSession", gauge: Measured) -> None:
+    def measure(self, gauge: Measured) -> None:
         self._gauge = gauge
         if gauge.spent is not None:
             self.spent = gauge.spent
         if not self._words:
-            self.record_gauge(active)
+            self.record_gauge()
 
-    def record_gauge(self, active: "ActiveSession", *, final: bool = False) -> None:
+    def record_gauge(self, *, final: bool = False) -> None:
         """The agent's count covers its own words, so it is recorded after them."""
         gauge, self._gauge = self._gauge, None
-        reading, spent = active.state.prompting.reading, self.spent if final else None
+        reading, spent = self._journal.state.prompting.reading, self.spent if final else None
         if gauge:
-            active.report(o.Measured(gauge.used, gauge.size, spent))
+            self._journal.decide(o.Measured(gauge.used, gauge.size, spent))
         elif spent is not None and reading:
-            active.report(o.Measured(reading.usage.context, 0, spent))
+            self._journal.decide(o.Measured(reading.usage.context, 0, spent))
+
+    def next_run(self) -> "ExternalRun":
+        return ExternalRun(self.adapter, self._journal, self._scrub)
 
     def update(self, fields: Json) -> ToolUse:
         use = self._uses.setdefault(fields["toolCallId"], ToolUse())
         use.add(fields)
         return use
 
-    def reply(self, active: "ActiveSession", *calls: Call) -> o.Heard:
+    def reply(self, *calls: Call) -> o.Heard:
         """Takes the words so far."""
         assert self.request
-        text, warning = active.keys.scrub(self.text), active.keys.scrub("\n".join(self.warnings))
+        text, warning = self._scrub(self.text), self._scrub("\n".join(self.warnings))
         self._words, self.warnings = [], []
         return o.Heard(self.request, Reply(blocks=(Text(text=text), *calls) if text else calls), warning)
 
-    def flush(self, active: "ActiveSession") -> None:
+    def flush(self) -> None:
         if self._words:
-            active.report(self.reply(active))
+            self._journal.decide(self.reply())
 
-    def begin(self, active: "ActiveSession", use: ToolUse) -> Call:
+    def begin(self, use: ToolUse) -> Call:
         call = use.call
-        call = call.model_copy(update={"arguments": active.keys.scrub(call.arguments)})
-        if call.id not in active.state.calls:
+        call = call.model_copy(update={"arguments": self._scrub(call.arguments)})
+        if call.id not in self._journal.state.calls:
             self.closed.discard(call.id)
-            active.report(self.reply(active, call))
-            self.record_gauge(active)
+            self._journal.decide(self.reply(call))
+            self.record_gauge()
         return call
 
-    def end(self, active: "ActiveSession", call: Call, output: Output) -> None:
-        text = active.keys.scrub(output.text)
-        text = text if active.state.agent.redaction == "off" else redacted(text)
-        active.report(o.Ran(call, Output(text, output.error), limit=_RESULT_CHARACTERS))
+    def end(self, call: Call, output: Output) -> None:
+        text = self._scrub(output.text)
+        text = text if self._journal.state.agent.redaction == "off" else redacted(text)
+        self._journal.decide(o.Ran(call, Output(text, output.error), limit=_RESULT_CHARACTERS))
         self.forget(call.id)
 
     def forget(self, call: str) -> None:
