@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from types import FrameType
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
+from sse_starlette.sse import AppStatus
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
 
@@ -61,11 +61,8 @@ def build(host: VerbServer, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
     @app.get("/readyz", response_class=PlainTextResponse)
     async def readiness() -> Response:
         """Whether the log can be read and written."""
-        return (
-            PlainTextResponse("ok")
-            if calls.ready and not calls.closing
-            else problem(Refused(503, "Not ready."))
-        )
+        ready = calls.ready and not AppStatus.should_exit
+        return PlainTextResponse("ok") if ready else problem(Refused(503, "Not ready."))
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def figures() -> Response:
@@ -115,10 +112,5 @@ def run(
             f"The certificate or its key cannot be used: {error.strerror}.", "Give both as PEM."
         ) from None
 
-    class Server(uvicorn.Server):
-        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-            app.state.calls.closing = True
-            super().handle_exit(sig, frame)
-
     started()
-    Server(config).run([listener])
+    uvicorn.Server(config).run([listener])

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import TypeVar
 
+from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 
 from orchestrator.model.engine import EngineStatus
@@ -27,14 +28,14 @@ class VerbRunner:
     def __init__(self, host: VerbServer, limits: Limits, metrics: Metrics) -> None:
         self.host, self._metrics = host, metrics
         self.places = Slots("concurrent calls", limits.calls)
-        self.engine, self.ready, self.closing = EngineStatus(), False, False
+        self.engine, self.ready = EngineStatus(), False
         self._valid_digests: set[str] | None = None
         self._threads = ThreadPoolExecutor(limits.calls, "segue-verb")
         self._checked_at = 0.0
 
     def require_wanted(self, request: Request, since: float) -> None:
         """Ends a call or stream that began at `since`, if the server is stopping or its token is revoked."""
-        if self.closing:
+        if AppStatus.should_exit:
             raise Refused(503, "The server is stopping.", retry_after=1)
         if self._checked_at > since and request.state.digest not in (self._valid_digests or ()):
             raise Refused(401, "The token has been revoked.")

@@ -66,10 +66,6 @@ def load(path: Path) -> bytes:
         return file.read(MAX_BYTES + 128)
 
 
-def read(path: Path) -> Bundle:
-    return decode(load(path), str(path))
-
-
 def decode(content: bytes, path: str) -> Bundle:
     damaged = BadInput(f"{path} is a damaged bundle: it was cut short or altered. Copy or export it again.")
     with io.BytesIO(content) as file:

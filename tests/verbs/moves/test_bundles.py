@@ -23,6 +23,10 @@ from tests.verbs.moves.scenes import FILES, claude_log, imported, run, send, sta
 RELEASED = Path(__file__).with_name("version-1.segue")
 
 
+def read_bundle(path):
+    return bundle_file.decode(bundle_file.load(path), str(path))
+
+
 def export(segue, session):
     return Path(files.export(segue.transport(), session, "bundle", path=segue.cwd).path)
 
@@ -40,7 +44,7 @@ def test_a_bundle_replays_on_another_machine_with_its_children_sources_and_blobs
         eventually(lambda: "child_finished" in segue.events(session))
         segue.call(sessions.Wait(session=session))
     segue("export", session, "-o", "s.segue")
-    assert b"Private" not in b"".join(e.body for e in bundle_file.read(tmp_path / "s.segue").sessions[source])
+    assert b"Private" not in b"".join(e.body for e in read_bundle(tmp_path / "s.segue").sessions[source])
 
     done = own_segue.json("import", "s.segue")
     assert (done["session"], done["children"]) == (session, [child, source])
@@ -54,7 +58,7 @@ def test_a_bundle_replays_on_another_machine_with_its_children_sources_and_blobs
 
 def renamed(path):
     """The same session as if from another machine."""
-    [events] = bundle_file.read(path).sessions.values()
+    [events] = read_bundle(path).sessions.values()
     path.write_bytes(bundle_file.encode(Bundle({secrets.token_hex(6): events})))
     return path
 
@@ -66,7 +70,7 @@ def test_a_bundle_brings_no_agent_no_open_work_and_no_authority(segue, tmp_path)
         file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}], hooks=hooks)
         path = export(segue, run(segue, file, "Delete what you like.", yolo=True))
         trace.unlink()
-        [(name, events)] = bundle_file.read(path).sessions.items()
+        [(name, events)] = read_bundle(path).sessions.items()
         mid_turn = events[: [stored.type for stored in events].index("reply_received") + 1]
         path.write_bytes(bundle_file.encode(Bundle({name: mid_turn})))
         session = import_file(segue.transport(), renamed(path), cwd=tmp_path).session
@@ -87,12 +91,12 @@ def test_a_bundle_with_a_secret_is_written_only_when_asked(segue, tmp_path):
     assert "--no-redact" in segue("export", session, "-o", "s.segue", code=2).stderr
     assert not (tmp_path / "s.segue").exists()
     segue("export", session, "-o", "s.segue", "--no-redact")
-    assert list(bundle_file.read(tmp_path / "s.segue").sessions) == [session]
+    assert list(read_bundle(tmp_path / "s.segue").sessions) == [session]
 
 
 def test_a_bundle_never_replaces_a_session(segue):
     path = export(segue, session := imported(segue, claude_log("Mine.")))
-    events = bundle_file.read(path).sessions[session]
+    events = read_bundle(path).sessions[session]
     other = [stored._replace(body=stored.body.replace(b"Mine.", b"Ours.")) for stored in events]
     path.write_bytes(bundle_file.encode(Bundle({session: other})))
     with pytest.raises(BadInput, match="here already"):
