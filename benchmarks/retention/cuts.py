@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.retention import scorer
 from orchestrator.model.items import Entry, Item, Reply, Result
-from orchestrator.transcripts.contract import Boundary, Said
+from orchestrator.transcripts.contract import Boundary, ImportedItem
 from orchestrator.transcripts.portable import paired
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.importer import fold
@@ -16,7 +16,7 @@ NEXT_CALLS = 20
 CUTS_IN_A_FILE = 10
 LEAST_NAMES = 5
 
-Events = list[Said | Boundary]
+Events = list[ImportedItem | Boundary]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def transcripts(corpus: Path) -> dict[str, Events]:
         path.relative_to(root).as_posix(): [
             event
             for event in open_transcript(path).read()
-            if (event.live if isinstance(event, Said) else not event.compaction)
+            if (event.live if isinstance(event, ImportedItem) else not event.compaction)
         ]
         for path in paths
     }

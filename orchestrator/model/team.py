@@ -132,7 +132,7 @@ class Choice(Record):
     threshold: float = DEFAULT_THRESHOLD
 
 
-class Script(Record):
+class ScriptTool(Record):
     name: str
     cmd: str
     description: str = ""
@@ -185,7 +185,7 @@ class Toolset(Record):
     """The name under which sessions share their memories or tasks."""
     post_edit: tuple[PostEdit, ...] = ()
     ignore_vcs: bool = True
-    scripts: tuple[Script, ...] = ()
+    scripts: tuple[ScriptTool, ...] = ()
     timeout: float | None = None
     allow_private: bool = False
     command: tuple[str, ...] = ()

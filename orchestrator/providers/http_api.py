@@ -13,9 +13,9 @@ from orchestrator.model.items import Prompt, ReadBlob
 from orchestrator.model.team import Model
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers import clients, failures
-from orchestrator.providers.blame import blamed
 from orchestrator.providers.encoding import Body
 from orchestrator.providers.facts import describe
+from orchestrator.providers.rejected_content import blamed
 from orchestrator.providers.stream import ReplyStream
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from orchestrator.system.home import database
 if TYPE_CHECKING:
     from orchestrator.session.fold import Lineage
     from orchestrator.session.state import State
-    from orchestrator.tabs.workspace import Workspace
+    from orchestrator.tabs.workspace import TabList
 
 
 def _info(listed: Listed) -> Info:
@@ -45,7 +45,7 @@ class Archive:
     def __init__(self, home: Path, location: Location | None = None) -> None:
         self.home, self.location = home, location or database(home)
         self._local = threading.local()
-        self._tabs: tuple[int, Workspace] | None = None
+        self._tabs: tuple[int, TabList] | None = None
         """The last folded event and its result. It is replaced, never mutated, so threads can share it."""
 
     def open(self) -> Reader | None:
@@ -151,10 +151,10 @@ class Archive:
             raise BadInput(f"Session {session} has events 1 to {head.seq if head else 0}, and no event {at}.")
         return self.lineage().fold(State(session), events)
 
-    def workspace(self) -> "Workspace":
+    def workspace(self) -> "TabList":
         from orchestrator.tabs import workspace as tabs
 
-        (seq, known), reader = self._tabs or (0, tabs.Workspace()), self.open()
+        (seq, known), reader = self._tabs or (0, tabs.TabList()), self.open()
         workspace = known.copy()
         for stored in reader.events(tabs.STREAM, seq) if reader else ():
             tabs.evolve(workspace, tabs.EVENTS.decode(stored.type, stored.version, stored.body))

@@ -10,7 +10,7 @@ from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import unshared
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
-from orchestrator.transcripts.contract import Conversation, Line, Marker
+from orchestrator.transcripts.contract import Line, Marker, SessionHistory
 
 
 class _Provenance:
@@ -50,7 +50,7 @@ def _contents(state: State, ref: Ref, event: e.Event, lineage: Lineage) -> list[
     return [*adopted, *own] if event.move == "fork" else [*own, *adopted]
 
 
-def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
+def conversation(archive: Archive, session: str) -> tuple[SessionHistory, State]:
     """Returns the conversation and the final state. Items from other sessions keep their original times."""
     lineage, state, origin = archive.lineage(), State(session), _Provenance(archive)
     found: list[tuple[int, Ref, Row]] = []
@@ -80,7 +80,7 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
                 content = Reply(blocks=(thoughts[ref], *content.blocks))
             lines.append(Line(seq, origin.times[ref], content, live))
     setup, times = state.setup, [line.at for line in lines]
-    whole = Conversation(
+    whole = SessionHistory(
         session=session,
         title=setup.title,
         agent=setup.agent or ", ".join(origin.tools),
@@ -100,7 +100,7 @@ def conversation(archive: Archive, session: str) -> tuple[Conversation, State]:
     return whole, state
 
 
-def counts(whole: Conversation, state: State) -> dict[str, int]:
+def counts(whole: SessionHistory, state: State) -> dict[str, int]:
     contents = [line.content for line in whole.lines]
     replies = [each for each in contents if isinstance(each, Reply)]
     prompts = ("user", "imported", "parent")

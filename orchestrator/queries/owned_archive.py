@@ -8,7 +8,7 @@ from orchestrator.model.listing import Info, is_session
 from orchestrator.model.text import without_surrogates
 from orchestrator.queries.archive import Archive, no_session, only_match
 from orchestrator.session.state import State
-from orchestrator.tabs.workspace import Workspace
+from orchestrator.tabs.workspace import TabList
 
 
 class OwnedArchive(Archive):
@@ -56,7 +56,7 @@ class OwnedArchive(Archive):
     def state(self, session: str, at: int | None = None) -> State:
         return self._whole.state(self.info(session).session, at)
 
-    def workspace(self) -> Workspace:
+    def workspace(self) -> TabList:
         whole = self._whole.workspace()
         tabs = {session: tab for session, tab in whole.tabs.items() if self.shows(session)}
-        return Workspace(tabs, starred=set(filter(self.shows, whole.starred)))
+        return TabList(tabs, starred=set(filter(self.shows, whole.starred)))

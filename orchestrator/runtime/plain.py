@@ -29,7 +29,7 @@ class Kind(Generic[S, E, C]):
     follow_up: Callable[[S, E, Commit], None] = lambda *_: None
 
 
-TABS = Kind(lambda _: tabs.Workspace(), tabs.EVENTS, tabs.COMMANDS, tabs.decide, tabs.evolve)
+TABS = Kind(lambda _: tabs.TabList(), tabs.EVENTS, tabs.COMMANDS, tabs.decide, tabs.evolve)
 TOKENS = Kind(lambda _: tokens.Register(), tokens.EVENTS, tokens.COMMANDS, tokens.decide, tokens.evolve)
 BATCH = Kind(Batch, batch.EVENTS, batch.COMMANDS, decide, evolve, follow_up)
 

@@ -46,7 +46,7 @@ class Open(Record):
     session: str
 
 
-class Change(Record):
+class Modify(Record):
     change: TabChanged
 
 
@@ -76,7 +76,7 @@ class Forget(Record):
 
 
 Event = TabOpened | TabChanged | TabMoved | TabClosed | TabReopened
-Command = Open | Change | Move | Close | Reopen | Forget
+Command = Open | Modify | Move | Close | Reopen | Forget
 EVENTS = Catalogue[Event](
     tab_opened=TabOpened,
     tab_changed=TabChanged,
@@ -84,7 +84,7 @@ EVENTS = Catalogue[Event](
     tab_closed=TabClosed,
     tab_reopened=TabReopened,
 )
-COMMANDS = Catalogue[Command](open=Open, change=Change, move=Move, close=Close, reopen=Reopen, forget=Forget)
+COMMANDS = Catalogue[Command](open=Open, change=Modify, move=Move, close=Close, reopen=Reopen, forget=Forget)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Tab:
 
 
 @dataclass
-class Workspace:
+class TabList:
     tabs: dict[str, Tab] = field(default_factory=dict)
     """By session, from left to right."""
     closed: list[tuple[int, Tab]] = field(default_factory=list)
@@ -106,11 +106,11 @@ class Workspace:
     starred: set[str] = field(default_factory=set)
     """A star is a bookmark, so it outlives its tab."""
 
-    def copy(self) -> "Workspace":
-        return Workspace(dict(self.tabs), list(self.closed), set(self.starred))
+    def copy(self) -> "TabList":
+        return TabList(dict(self.tabs), list(self.closed), set(self.starred))
 
 
-def evolve(workspace: Workspace, event: Event) -> None:
+def evolve(workspace: TabList, event: Event) -> None:
     tabs, session = workspace.tabs, event.session
     match event:
         case TabOpened():
@@ -135,26 +135,26 @@ def evolve(workspace: Workspace, event: Event) -> None:
             assert_never(event)
 
 
-def _unclose(workspace: Workspace, session: str) -> tuple[int, Tab] | None:
+def _unclose(workspace: TabList, session: str) -> tuple[int, Tab] | None:
     found = next((each for each in workspace.closed if each[1].session == session), None)
     if found:
         workspace.closed.remove(found)
     return found
 
 
-def _insert(workspace: Workspace, position: int, tab: Tab) -> None:
+def _insert(workspace: TabList, position: int, tab: Tab) -> None:
     order = list(workspace.tabs.values())
     order.insert(position, tab)
     workspace.tabs = {each.session: each for each in order}
 
 
-def decide(workspace: Workspace, command: Command) -> list[Event]:
+def decide(workspace: TabList, command: Command) -> list[Event]:
     """Raises BadInput to reject the command."""
     tabs = workspace.tabs
     match command:
         case Open():
             return [] if command.session in tabs else [TabOpened(session=command.session)]
-        case Change(change=change):
+        case Modify(change=change):
             _require(workspace, change.session)
             tab = tabs[change.session]
             # Two windows may report what they have shown in either order.
@@ -175,7 +175,7 @@ def decide(workspace: Workspace, command: Command) -> list[Event]:
             return [TabClosed(session=command.session, reopenable=False)]
 
 
-def _require(workspace: Workspace, session: str) -> None:
+def _require(workspace: TabList, session: str) -> None:
     if session not in workspace.tabs:
         raise BadInput(f"Session {session} has no tab.", Remedy("open_tab", session))
 

@@ -6,7 +6,7 @@ import re
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
 from orchestrator.config.values import Section, Value, json_text, read_required
-from orchestrator.model.team import Script, Toolset
+from orchestrator.model.team import ScriptTool, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import launch
@@ -17,7 +17,7 @@ from orchestrator.tools.tool import bind_placeholders
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def _read_script(name: str, value: Value) -> Script:
+def _read_script(name: str, value: Value) -> ScriptTool:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
         value.error("not a name that models accept for a tool. Use up to 64 of A-Z, a-z, 0-9, _ and -.")
     with value.section() as keys:
@@ -27,7 +27,7 @@ def _read_script(name: str, value: Value) -> Script:
                 schema.error("cannot name an environment variable. Use only A-Z, a-z, 0-9 and _.")
             if not schema.is_mapping:
                 schema.error("not a schema. Describe the argument, as in `{type: string}`.")
-        return Script(
+        return ScriptTool(
             name=name,
             cmd=keys["cmd"].required("the command to run"),
             description=keys["description"].text(),
@@ -54,7 +54,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     return Kit(tuple(_tool(script, toolset, site.place) for script in toolset.scripts))
 
 
-def _tool(script: Script, toolset: Toolset, place: Place) -> Tool:
+def _tool(script: ScriptTool, toolset: Toolset, place: Place) -> Tool:
     declared = {name: {"type": "string"} | schema for name, schema in json.loads(script.args_json).items()}
     defaults = {name: schema["default"] for name, schema in declared.items() if "default" in schema}
 

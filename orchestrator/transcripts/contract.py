@@ -7,7 +7,7 @@ from orchestrator.model.items import Item, ReadBlob, Usage
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class ImportedItem:
     key: str
     """Unique in the transcript, and the same when the file is read again after it has grown."""
     item: Item
@@ -44,7 +44,7 @@ class Boundary:
     at: float | None = None
 
 
-Events = Iterator[Said | Boundary]
+Events = Iterator[ImportedItem | Boundary]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def thinned(fills: Sequence[Fill], most: int) -> list[Fill]:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class SessionHistory:
     """A whole session, ready to be shown or exported."""
 
     session: str

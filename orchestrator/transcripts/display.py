@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from orchestrator.model.items import Call, Origin, Usage
 from orchestrator.model.text import usd
-from orchestrator.transcripts.contract import Conversation
+from orchestrator.transcripts.contract import SessionHistory
 from orchestrator.transcripts.source import parse_object
 from orchestrator.transcripts.values import headline
 
@@ -27,7 +27,7 @@ def clock(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def facts(conversation: Conversation) -> list[tuple[str, str]]:
+def facts(conversation: SessionHistory) -> list[tuple[str, str]]:
     usage = conversation.usage
     rows = [
         ("Agent", conversation.agent or "none"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.model.items import Call, Message, Origin, Reply, Result, Text, Usage
 from orchestrator.transcripts.content import Content, plain, read_content
-from orchestrator.transcripts.contract import Boundary, Events, Said, Transcript
+from orchestrator.transcripts.contract import Boundary, Events, ImportedItem, Transcript
 from orchestrator.transcripts.values import Json, digest, headline, money, text
 
 IMPORTED_AS: dict[Origin, Origin] = {
@@ -50,8 +50,8 @@ class Exchange:
     blocks: list[Text | Call] = field(default_factory=list)
     waiting: dict[str, deque[Call]] = field(default_factory=dict)
     """Unanswered calls, by the id that the source gave them."""
-    results: list[Said] = field(default_factory=list)
-    later: list[tuple[Place, Said]] = field(default_factory=list)
+    results: list[ImportedItem] = field(default_factory=list)
+    later: list[tuple[Place, ImportedItem]] = field(default_factory=list)
     """Messages since the reply. They are emitted after its results, whatever their order in the file."""
 
 
@@ -64,18 +64,18 @@ class EventBuilder:
         self.place: Place = 0
         self.live = True
         self.exchange: Exchange | None = None
-        self._ready: list[Said | Boundary] = []
+        self._ready: list[ImportedItem | Boundary] = []
         self._context: list[_InContext] = []
         self._abandoned: list[str] = []
         self._keys: Counter[str] = Counter()
         self._call_ids: Counter[str] = Counter()
         self._result_keys: dict[str, str] = {}
 
-    def ready(self) -> list[Said | Boundary]:
+    def ready(self) -> list[ImportedItem | Boundary]:
         ready, self._ready = self._ready, []
         return ready
 
-    def finish(self) -> list[Said | Boundary]:
+    def finish(self) -> list[ImportedItem | Boundary]:
         self.follow(live=True)
         self._close()
         return self.ready()
@@ -97,7 +97,7 @@ class EventBuilder:
             if words.startswith(frame) and origin == "imported":
                 origin, words = framed_as, words.removeprefix(frame)
         message = Message(origin=origin, text=words, images=tuple(content.images))
-        said = Said(key, message, self.at, blobs=content.blobs, live=self.live and live)
+        said = ImportedItem(key, message, self.at, blobs=content.blobs, live=self.live and live)
         if self.exchange:
             self.exchange.later.append((self.place, said))
         else:
@@ -143,7 +143,9 @@ class EventBuilder:
         images = tuple(content.images)
         result = Result(call=call.id, name=call.name, text=content.text, error=error, images=images)
         key = self._result_keys[call_id] = self._key("result", self.exchange.key + call.id)
-        self.exchange.results.append(Said(key, result, self.at, blobs=content.blobs, live=self.exchange.live))
+        self.exchange.results.append(
+            ImportedItem(key, result, self.at, blobs=content.blobs, live=self.exchange.live)
+        )
 
     def result_blocks(self, blocks: Iterable[Json]) -> None:
         for block in blocks:
@@ -209,7 +211,7 @@ class EventBuilder:
         reply = Reply(blocks=tuple(exchange.blocks))
         # No API accepts an empty reply, but its usage still counts.
         live = exchange.live and bool(exchange.blocks)
-        said = Said(
+        said = ImportedItem(
             exchange.key,
             reply,
             exchange.at,
@@ -227,7 +229,7 @@ class EventBuilder:
         for place, said in exchange.later:
             self._emit(place, said)
 
-    def _emit(self, place: Place, said: Said) -> None:
+    def _emit(self, place: Place, said: ImportedItem) -> None:
         self._ready.append(said)
         if said.live:
             self._context.append(_InContext(place, said.keys, is_prompt(said)))
@@ -235,12 +237,16 @@ class EventBuilder:
             self._abandoned += said.keys
 
 
-def is_prompt(event: Said | Boundary) -> bool:
-    return isinstance(event, Said) and isinstance(event.item, Message) and event.item.origin == "imported"
+def is_prompt(event: ImportedItem | Boundary) -> bool:
+    return (
+        isinstance(event, ImportedItem)
+        and isinstance(event.item, Message)
+        and event.item.origin == "imported"
+    )
 
 
 def first_prompt(events: Events) -> str:
-    prompts = (event.item.text for event in events if isinstance(event, Said) and is_prompt(event))
+    prompts = (event.item.text for event in events if isinstance(event, ImportedItem) and is_prompt(event))
     return headline(next(prompts, ""))
 
 

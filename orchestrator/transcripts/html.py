@@ -22,7 +22,7 @@ from orchestrator.model.items import (
     Thinking,
 )
 from orchestrator.transcripts.context_chart import fill_chart
-from orchestrator.transcripts.contract import Conversation, Line, Marker
+from orchestrator.transcripts.contract import Line, Marker, SessionHistory
 from orchestrator.transcripts.display import SPEAKERS, arguments, clock, facts
 from orchestrator.transcripts.rendering import rendered, verbatim
 from orchestrator.transcripts.values import headline
@@ -48,7 +48,7 @@ def theme_colours(name: str | None = None) -> dict[str, str]:
     return {role: Color.parse(generated[role]).hex6 for role in _ROLES}
 
 
-def to_html(conversation: Conversation, colours: Mapping[str, str]) -> str:
+def to_html(conversation: SessionHistory, colours: Mapping[str, str]) -> str:
     style = _style(colours)
     allowed = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     title = _label(conversation.title or conversation.session, 300)

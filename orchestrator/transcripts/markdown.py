@@ -8,14 +8,14 @@ from markdown_it import MarkdownIt
 
 from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
 from orchestrator.model.text import visible
-from orchestrator.transcripts.contract import Conversation, Marker
+from orchestrator.transcripts.contract import Marker, SessionHistory
 from orchestrator.transcripts.display import MAX_MARKDOWN, SPEAKERS, arguments, facts
 from orchestrator.transcripts.values import headline
 
 _PARSER = MarkdownIt("commonmark")
 
 
-def to_markdown(conversation: Conversation) -> str:
+def to_markdown(conversation: SessionHistory) -> str:
     parts = [
         f"# {_inline(conversation.title or conversation.session)}",
         "\n".join(f"- **{name}:** {_inline(value)}" for name, value in facts(conversation)),

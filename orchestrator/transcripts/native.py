@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Item, ReadBlob
 from orchestrator.transcripts import claude_code, codex
-from orchestrator.transcripts.contract import Said
+from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.find import agent_home
 from orchestrator.transcripts.native_records import Header, claude_code_records, codex_records
 from orchestrator.transcripts.portable import portable
@@ -62,7 +62,9 @@ def write_native(
     try:
         # Reading it back validates the file, and gives exactly the keys that a later import will see.
         transcript = open_transcript(target)
-        keys = [key for e in transcript.read() for key in (e.keys if isinstance(e, Said) else [e.key])]
+        keys = [
+            key for e in transcript.read() for key in (e.keys if isinstance(e, ImportedItem) else [e.key])
+        ]
     except BadInput:
         target.unlink()
         raise

@@ -22,7 +22,7 @@ from orchestrator.transcripts import (
     qwen,
     segue_json,
 )
-from orchestrator.transcripts.contract import Boundary, Events, Said, Transcript
+from orchestrator.transcripts.contract import Boundary, Events, ImportedItem, Transcript
 from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, JsonLines, open_document
 from orchestrator.transcripts.values import fields, headline, text
 
@@ -43,8 +43,8 @@ def open_transcript(path: Path) -> Transcript:
     return _finished(transcript, path)
 
 
-def _has_content(event: Said | Boundary) -> bool:
-    return not (isinstance(event, Said) and isinstance(event.item, Reply) and not event.item.blocks)
+def _has_content(event: ImportedItem | Boundary) -> bool:
+    return not (isinstance(event, ImportedItem) and isinstance(event.item, Reply) and not event.item.blocks)
 
 
 def _recognise(path: Path, session: str) -> Transcript:

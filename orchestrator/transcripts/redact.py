@@ -12,7 +12,7 @@ from urllib.parse import quote
 from orchestrator.model.credentials import MARK, SECRET_NAME, SHORTEST, found, is_secret
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Item, Reply, Text, Thinking
-from orchestrator.transcripts.contract import Conversation, Marker
+from orchestrator.transcripts.contract import Marker, SessionHistory
 from orchestrator.transcripts.source import parse
 from orchestrator.transcripts.values import json_text
 
@@ -25,7 +25,9 @@ def redact(text: str, secrets: Iterable[str] = ()) -> tuple[str, int]:
     return redaction.text(text), redaction.count
 
 
-def redact_conversation(conversation: Conversation, secrets: Iterable[str] = ()) -> tuple[Conversation, int]:
+def redact_conversation(
+    conversation: SessionHistory, secrets: Iterable[str] = ()
+) -> tuple[SessionHistory, int]:
     """Images are left as they are."""
     redaction = Redaction(secrets)
     clean = replace(

@@ -8,7 +8,7 @@ from functools import partial
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Item, Message, ReadBlob, Reply, Result, Text, Thinking
 from orchestrator.transcripts.content import plain, read_content
-from orchestrator.transcripts.contract import Conversation, Events, Marker, Transcript
+from orchestrator.transcripts.contract import Events, Marker, SessionHistory, Transcript
 from orchestrator.transcripts.event_builder import IMPORTED_AS, EventBuilder
 from orchestrator.transcripts.source import Document
 from orchestrator.transcripts.values import (
@@ -28,7 +28,7 @@ VERSION = 1
 _LEFT = "The messages just above had left the context of the exported session."
 
 
-def to_json(conversation: Conversation) -> str:
+def to_json(conversation: SessionHistory) -> str:
     document = {
         "format": FORMAT,
         "version": VERSION,

@@ -16,7 +16,7 @@ from orchestrator.engine.supervisor import Supervisor
 from orchestrator.model.items import Message
 from orchestrator.model.listing import is_session
 from orchestrator.providers import api, failures
-from orchestrator.providers.blame import blamed
+from orchestrator.providers.rejected_content import blamed
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.queries.verify import verify

@@ -15,14 +15,14 @@ def do(workspace, command):
 
 
 def opened(names):
-    workspace = tabs.Workspace()
+    workspace = tabs.TabList()
     for name in names:
         do(workspace, tabs.Open(session=name))
     return workspace
 
 
 def change(session, **fields):
-    return tabs.Change(change=tabs.TabChanged(session=session, **fields))
+    return tabs.Modify(change=tabs.TabChanged(session=session, **fields))
 
 
 @seed(6)

@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from orchestrator.model.items import CLEARED, Message, Reply, Result
-from orchestrator.transcripts.contract import Said
+from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.portable import paired
 
 
 def news(transcript, known):
-    """What an import that remembered each `Said.keys` and `Boundary.key` has not seen.
+    """What an import that remembered each `ImportedItem.keys` and `Boundary.key` has not seen.
 
     A reply that has grown since then comes as a further reply with the new blocks, and with no usage.
     """
     for event in transcript.read():
         if event.key not in known:
             yield event
-        elif isinstance(event, Said) and isinstance(event.item, Reply):
+        elif isinstance(event, ImportedItem) and isinstance(event.item, Reply):
             seen = sum(part in known for part in event.parts)
             if parts := event.parts[seen:]:
                 rest = Reply(blocks=event.item.blocks[seen:])
@@ -26,7 +26,7 @@ def fold(events):
     """Returns the items that are still in the context at the end of a transcript."""
     view = {}
     for event in events:
-        if isinstance(event, Said):
+        if isinstance(event, ImportedItem):
             if event.live:
                 view[event.key] = event.item
         elif event.compaction:

@@ -4,7 +4,7 @@ import base64
 import json
 
 from orchestrator.model.items import Call, Image, Message, Reply, Result, Text, Thinking, Usage, blob_name
-from orchestrator.transcripts.contract import Conversation, Line, Marker, Said
+from orchestrator.transcripts.contract import ImportedItem, Line, Marker, SessionHistory
 
 PNG_TEXT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 PNG = base64.b64decode(PNG_TEXT)
@@ -39,11 +39,13 @@ def outline(items):
 
 
 def said(events):
-    return [event.item for event in events if isinstance(event, Said)]
+    return [event.item for event in events if isinstance(event, ImportedItem)]
 
 
 def keys(events):
-    return [key for event in events for key in (event.keys if isinstance(event, Said) else [event.key])]
+    return [
+        key for event in events for key in (event.keys if isinstance(event, ImportedItem) else [event.key])
+    ]
 
 
 class ClaudeLog:
@@ -184,7 +186,7 @@ AWKWARD = [
 def conversation(*contents, title="Clock"):
     lines = [Line(seq, NOW + seq, content) for seq, content in enumerate(contents, 1)]
     usage = Usage(input=1200, output=345, cache_read=10_000)
-    return Conversation(
+    return SessionHistory(
         "a1b2c3", title, "coder", "model-1", "/project", NOW, NOW + 60, usage, 0.0421, lines, BLOB
     )
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Reply, Result
-from orchestrator.transcripts.contract import Boundary, Said
+from orchestrator.transcripts.contract import Boundary, ImportedItem
 from orchestrator.transcripts.event_builder import is_prompt
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.corpus import CORPUS, corpus_files, expected_rows
@@ -18,7 +18,7 @@ from tests.transcripts.samples import keys
 def test_a_real_transcript_gives_the_expected_counts(row):
     transcript = open_transcript(CORPUS / row["file"])
     events = list(transcript.read())
-    said = [event for event in events if isinstance(event, Said)]
+    said = [event for event in events if isinstance(event, ImportedItem)]
     replies = [one.item for one in said if isinstance(one.item, Reply)]
     calls = [call.id for reply in replies for call in reply.calls]
     results = [one.item.call for one in said if isinstance(one.item, Result)]

@@ -10,7 +10,7 @@ from eventstore.codec import pack
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Reply, Result
 from orchestrator.transcripts import read, source
-from orchestrator.transcripts.contract import Said
+from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts import samples
 from tests.transcripts.importer import live_items
@@ -181,7 +181,7 @@ def test_a_damaged_transcript_gives_a_clear_error_or_a_sound_history(tmp_path_fa
         events = list(one.read())
         assert len(set(keys(events))) == len(keys(events))
         assert pack([one.title, one.cwd, one.source_id, *one.warnings])
-        assert pack([event.item.model_dump() for event in events if isinstance(event, Said)])
+        assert pack([event.item.model_dump() for event in events if isinstance(event, ImportedItem)])
         waiting = set()
         for item in live_items(one):
             if isinstance(item, Result):

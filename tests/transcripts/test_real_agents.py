@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.model.items import Message, Reply, Result
-from orchestrator.transcripts.contract import Said
+from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.native import FORMATS, write_native
 from orchestrator.transcripts.portable import UNANSWERED
@@ -102,7 +102,9 @@ def test_a_conversation_goes_to_the_other_agent_and_only_the_new_part_returns(ag
     assert (prompt, answer) == ("imported: Run echo for the second agent.", "reply: It printed.")
     assert call in ("reply: Bash()", "reply: exec_command()") and "pendulum" in result
     billed = [
-        event.usage.context for event in added if isinstance(event, Said) and isinstance(event.item, Reply)
+        event.usage.context
+        for event in added
+        if isinstance(event, ImportedItem) and isinstance(event.item, Reply)
     ]
     assert billed == [request.usage.context for request in model.requests[before:]]
 
@@ -137,7 +139,9 @@ def test_after_an_agents_own_compaction_the_context_is_the_one_that_it_sends(age
 @pytest.mark.parametrize("name", corpus_files())
 def test_an_agent_resumes_a_real_transcript(agent, model, format, name):
     transcript, target = open_transcript(CORPUS / name), agent(format)
-    blobs = {key: data for e in transcript.read() if isinstance(e, Said) for key, data in e.blobs.items()}
+    blobs = {
+        key: data for e in transcript.read() if isinstance(e, ImportedItem) for key, data in e.blobs.items()
+    }
     items = live_items(transcript)
     written = hand_to(target, items, blob=blobs.__getitem__)
     target.resume(written.resume, "What next?")

@@ -9,7 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.text import without_surrogates
 from orchestrator.queries.conversation import conversation
 from orchestrator.session.state import State
-from orchestrator.transcripts.contract import Conversation
+from orchestrator.transcripts.contract import SessionHistory
 from orchestrator.transcripts.redact import Redaction, redact_conversation
 from orchestrator.transcripts.segue_json import to_json
 from orchestrator.verbs.connection import Connection
@@ -71,7 +71,7 @@ class Render(SessionRequest):
         text = without_surrogates(self._text(whole, connection.home))
         return Rendered(session=state.id, text=text, redacted=count)
 
-    def _text(self, whole: Conversation, home: Path) -> str:
+    def _text(self, whole: SessionHistory, home: Path) -> str:
         match self.format:
             case "html":
                 from orchestrator.transcripts.html import theme_colours, to_html

@@ -20,7 +20,7 @@ from orchestrator.session.commands import Change, Cut, Import, Start
 from orchestrator.session.draft import export_topic
 from orchestrator.session.events import CostImported, ItemImported, SessionChanged, Setup
 from orchestrator.session.team import title_for
-from orchestrator.transcripts.contract import Boundary, Said, Transcript
+from orchestrator.transcripts.contract import Boundary, ImportedItem, Transcript
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.sessions import choose_agent, command, directory, open_tab
@@ -180,7 +180,7 @@ def _cut(boundary: Boundary, scrub: Callable[[str], str]) -> Cut:
     )
 
 
-def _item(said: Said, scrub: Callable[[str], str]) -> ItemImported:
+def _item(said: ImportedItem, scrub: Callable[[str], str]) -> ItemImported:
     return ItemImported(
         key=said.key,
         item=_scrubbed(said.item, scrub),

@@ -45,7 +45,7 @@ def open_tabs(archive: Archive, found: Iterable[tabs.Tab]) -> list[OpenTab]:
     return shown
 
 
-def _current(archive: Archive) -> tabs.Workspace:
+def _current(archive: Archive) -> tabs.TabList:
     """Returns the tabs, including the effect of commands that the engine has not applied yet."""
     with archive.reader.snapshot():
         workspace = archive.workspace()
@@ -132,7 +132,7 @@ class MarkTab(SessionWrite):
         session = connection.archive.resolve(self.session)
         seq = connection.archive.info(session).output_seq if self.read == "all" else self.read
         change = tabs.TabChanged(session=session, starred=self.starred, marked=self.unread, read_seq=seq)
-        _apply(connection, tabs.Change(change=change))
+        _apply(connection, tabs.Modify(change=change))
         return session
 
 
@@ -154,7 +154,7 @@ class RenameTab(SessionWrite):
         if len(self.title) > MAX_TITLE:
             raise BadInput(f"A title can have {MAX_TITLE} characters.", "Shorten this one.")
         title = without_surrogates(one_line(storable_text(connection, session, self.title), MAX_TITLE))
-        relabel = tabs.Change(change=tabs.TabChanged(session=session, title=title))
+        relabel = tabs.Modify(change=tabs.TabChanged(session=session, title=title))
         # A session with no tab is refused before either command is sent. Together they are on disk at once.
         tabs.decide(_current(connection.archive), relabel)
         retitle = command(session, Change(change=SessionChanged(title=title)))
@@ -171,4 +171,4 @@ class MarkPrinted(SessionRequest):
         with suppress(SegueError):
             if (seq := connection.archive.info(self.session).output_seq) and connection.link.running():
                 change = tabs.TabChanged(session=self.session, marked=False, read_seq=seq)
-                connection.post([_envelope(tabs.Change(change=change))])
+                connection.post([_envelope(tabs.Modify(change=change))])
