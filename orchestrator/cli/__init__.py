@@ -1,4 +1,4 @@
-"""The `segue` command. Each module holds a group of commands, and imports what is heavy only inside them."""
+"""This package is the `segue` command line. Commands import heavy modules only when they run."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ def main() -> None:
     except SegueError as error:
         _fail(worded(error), error.exit_code)
     except BrokenPipeError:
-        # The reader has what it wanted. Python would complain again when it flushes at exit.
+        # The reader closed the pipe. Without this, Python reports the error again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", 1)

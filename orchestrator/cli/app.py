@@ -1,4 +1,4 @@
-"""Every command, in the order that `--help` lists them."""
+"""This module registers every `segue` command, in the order that `--help` lists them."""
 
 from typing import Annotated
 
@@ -35,12 +35,12 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for panel, groups in {
     "Run agents": (demo, sessions, queue, batch, budget, approvals, check, login),
     "Review changes to files": (changes,),
-    "Look": (listing, replay, rerun),
+    "Inspect sessions": (listing, replay, rerun),
     "Manage context": (context, cost, compact),
     "Move context": (moves, import_export),
     "Work in tabs": (ui,),
     "Serve": (serving,),
-    "Look after data": (maintenance,),
+    "Maintain data": (maintenance,),
     "Run the engine": (engine,),
 }.items():
     for group in groups:

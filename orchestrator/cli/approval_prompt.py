@@ -1,4 +1,4 @@
-"""Asking for an approval on the terminal. What was typed before the prompt appeared never answers it."""
+"""This module asks the user on the terminal to approve a tool call. Keys typed earlier never answer it."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import termios
 from typing import NamedTuple
 
 from orchestrator.cli.output import ROLE_STYLES, note, say, write
-from orchestrator.display.approvals import SETTLE_SECONDS, Question, question
+from orchestrator.display.approvals import SETTLE_SECONDS, ApprovalText, approval_text
 from orchestrator.verbs.run.approvals import Approval
 
 _ANSWER = re.compile(r"(?P<once>y|yes)|(?P<always>a|always)|(?:n|no)(?:[\s,:.]+(?P<why>.*))?|", re.IGNORECASE)
@@ -16,19 +16,19 @@ _STRAY = re.compile(r"y+|a+|n+|yes|no|always", re.IGNORECASE)
 _KEY_CODE = re.compile(r"\x1b(?:[\[O][0-9;]*[ -~])?")
 
 
-class Given(NamedTuple):
+class TypedAnswer(NamedTuple):
     approved: bool
     text: str = ""
     always: bool = False
 
 
-class Asker:
+class TerminalPrompt:
     def __init__(self, draft: str = "") -> None:
         self.draft = draft
-        """What the user typed that was no answer."""
+        """What the user typed that was not an answer."""
 
-    def ask(self, request: Approval) -> Given:
-        shown = question(request)
+    def ask(self, request: Approval) -> TypedAnswer:
+        shown = approval_text(request)
         note("")
         note(shown.title, "bold")
         print_body(shown, to_error=True)
@@ -36,16 +36,16 @@ class Asker:
             os.write(sys.stderr.fileno(), b"\a")
         if request.question:
             text = self._read("Answer (empty to decline): ")
-            return Given(bool(text), text)
+            return TypedAnswer(bool(text), text)
         keys = "y once, a always, n [REASON] deny" if shown.always else "y once, n [REASON] deny"
         while True:
             typed = self._read(f"Allow? ({keys}) ")
             if (found := _ANSWER.fullmatch(typed)) and (shown.always or not found["always"]):
-                return Given(
+                return TypedAnswer(
                     bool(found["once"] or found["always"]), found["why"] or "", bool(found["always"])
                 )
             self._keep(typed)
-            note("That is no answer, so nothing has been decided.", "yellow")
+            note("That is not one of the choices. The call is still waiting.", "yellow")
 
     def settle(self) -> None:
         self._keep(_typed_ahead())
@@ -59,7 +59,7 @@ class Asker:
         return line.decode(errors="replace").strip()
 
     def _keep(self, typed: str) -> None:
-        """A line that is only an answer came from a doubled key, and is worth nothing as a draft."""
+        """Adds text to the draft. A line that is only an answer came from a repeated key, and is dropped."""
         kept: list[str] = []
         for character in _KEY_CODE.sub("", typed):
             if character in "\x7f\b":
@@ -71,7 +71,7 @@ class Asker:
 
 
 def _typed_ahead() -> str:
-    """All that is typed until the keyboard is still. A line with no end yet is readable only unbuffered."""
+    """Returns everything typed until the user pauses. An unfinished line can only be read unbuffered."""
     terminal, typed = sys.stdin.fileno(), b""
     usual, unbuffered = termios.tcgetattr(terminal), termios.tcgetattr(terminal)
     unbuffered[3] &= ~(termios.ICANON | termios.ECHO)
@@ -85,7 +85,7 @@ def _typed_ahead() -> str:
     return typed.decode(errors="replace")
 
 
-def print_body(shown: Question, *, to_error: bool = False) -> None:
+def print_body(shown: ApprovalText, *, to_error: bool = False) -> None:
     put = note if to_error else say
     for text, role in shown.lines:
         put(f"  {text}", ROLE_STYLES[role])

@@ -1,4 +1,4 @@
-"""The inbox of tool calls that wait for the user, and the leave that lets them run unasked."""
+"""These commands list, approve and deny waiting tool calls, and manage "always allow" rules and yolo."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,15 +13,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 Request = Annotated[
-    str, typer.Argument(metavar="ID", help="From `segue approvals`, or the session that waits.")
+    str, typer.Argument(metavar="ID", help="An id from `segue approvals`, or a waiting session.")
 ]
 
 
 @app.command()
 def approvals(as_json: o.Json = False) -> None:
-    """List the tool calls and questions that wait for you."""
+    """List the tool calls that need approval, and the questions that need an answer."""
     from orchestrator.cli.approval_prompt import print_body
-    from orchestrator.display.approvals import question
+    from orchestrator.display.approvals import approval_text
     from orchestrator.verbs.run.approvals import ListApprovals
 
     waiting = o.call(ListApprovals())
@@ -30,7 +30,7 @@ def approvals(as_json: o.Json = False) -> None:
         return
     for request in waiting:
         say(f"{request.id}  {request.agent}  {request.tool}", "bold")
-        print_body(question(request))
+        print_body(approval_text(request))
     if not waiting:
         say("Nothing is waiting.")
 
@@ -38,7 +38,7 @@ def approvals(as_json: o.Json = False) -> None:
 def _answer(
     request: str, approved: bool, text: str, detach: bool, as_json: bool, always: bool = False
 ) -> None:
-    from orchestrator.cli.turns import worded_result
+    from orchestrator.cli.turns import result_with_advice
     from orchestrator.verbs.run.approvals import Answer
     from orchestrator.verbs.run.follow import Began
 
@@ -55,8 +55,8 @@ def _answer(
         via="command",
         detach=detach,
     )
-    result = worded_result(o.call(verb, observe))
-    # The answer was delivered, so what the session does next is news and not this command's failure.
+    result = result_with_advice(o.call(verb, observe))
+    # The answer was delivered, so a later failure of the session is not this command's failure.
     if result.reason:
         note(result.reason, "yellow")
     if as_json:
@@ -71,12 +71,12 @@ def approve(
     answer: Annotated[str, typer.Option(metavar="TEXT", help="The answer, if it is a question.")] = "",
     always: Annotated[
         bool,
-        typer.Option("--always", help="Also add the rule that `segue approvals` shows, for this session."),
+        typer.Option("--always", help="Also allow such calls for the rest of this session."),
     ] = False,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Let a waiting tool call run, or answer a question."""
+    """Approve a waiting tool call, or answer a question."""
     _answer(request, True, answer, detach, as_json, always)
 
 
@@ -87,41 +87,41 @@ def deny(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Refuse a waiting tool call. The agent is told, and goes on."""
+    """Deny a waiting tool call. The agent is told, and continues."""
     _answer(request, False, reason, detach, as_json)
 
 
 @app.command()
 def rules(session: o.Session, as_json: o.Json = False) -> None:
-    """List what you have allowed always, in a session and its sub-agents."""
-    from orchestrator.display.approvals import revealed
+    """List the "always allow" rules of a session and its sub-agents."""
+    from orchestrator.display.approvals import reveal_hidden
     from orchestrator.verbs.run.approvals import ListRules
 
     found = o.call(ListRules(session=session))
     if as_json:
         say_json(found)
     elif found:
-        table(("ID", "ALWAYS ALLOWED"), [(each.id, revealed(each.rule)) for each in found])
+        table(("ID", "ALWAYS ALLOWED"), [(each.id, reveal_hidden(each.rule)) for each in found])
     else:
-        say("Nothing has been allowed always.")
+        say('There are no "always allow" rules.')
 
 
 @app.command()
 def revoke(
     rule: Annotated[
-        str, typer.Argument(metavar="ID", help="From `segue rules`, or a session for all of them.")
+        str, typer.Argument(metavar="ID", help="An id from `segue rules`, or a session, for all its rules.")
     ],
     as_json: o.Json = False,
 ) -> None:
-    """Take back an answer of "always", so that such calls ask again."""
-    from orchestrator.display.approvals import revealed
+    """Remove an "always allow" rule, so that such calls need approval again."""
+    from orchestrator.display.approvals import reveal_hidden
     from orchestrator.verbs.run.approvals import Revoke
 
     found = o.call(Revoke(rule=rule))
     if as_json:
         say_json(found)
     else:
-        say("\n".join(f"No longer allowed: {revealed(each.rule)}" for each in found))
+        say("\n".join(f"No longer allowed: {reveal_hidden(each.rule)}" for each in found))
 
 
 @app.command()
@@ -130,7 +130,7 @@ def yolo(
     setting: Annotated[Literal["on", "off"], typer.Argument(metavar="on|off", case_sensitive=False)],
     as_json: o.Json = False,
 ) -> None:
-    """Switch running tools without asking on or off, from the session's next call."""
+    """Turn yolo mode (tools run without approval) on or off, from the session's next call."""
     from orchestrator.verbs.run.approvals import StartYolo, StopYolo
 
     on = setting == "on"

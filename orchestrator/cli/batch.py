@@ -1,4 +1,4 @@
-"""The command that runs a file of tasks."""
+"""The `segue batch` command runs a file of tasks, shows their progress and prints a summary."""
 
 import hashlib
 import math
@@ -35,7 +35,7 @@ def _tally(counts: Mapping[Any, int]) -> str:
 
 
 class _Ticker:
-    """One line that is redrawn on a terminal, and a line every few seconds in a log."""
+    """Shows progress: one line that is redrawn on a terminal, or a line every few seconds in a log."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
@@ -73,33 +73,33 @@ def batch(
             help="JSON, CSV, TSV or .xlsx, with `id`, `prompt`, optionally `cwd`, `check`, `timeout`.",
         ),
     ],
-    concurrency: Annotated[int, typer.Option(metavar="N", help="How many tasks are under way at once.")] = 8,
+    concurrency: Annotated[int, typer.Option(metavar="N", help="How many tasks run at once.")] = 8,
     max_cost: o.MaxCost = None,
     sessions_per_actor: Annotated[
         int, typer.Option(metavar="N", help="Let this many sessions share a process.")
     ] = 1,
     requests_per_minute: Annotated[
-        float | None, typer.Option(metavar="N", help="The most requests to each endpoint, over all tasks.")
+        float | None, typer.Option(metavar="N", help="Rate limit for each endpoint, across all tasks.")
     ] = None,
     timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Working time for each task, such as 90 or 10m.")
+        str | None, typer.Option(metavar="TIME", help="Time limit for each task, such as 90 or 10m.")
     ] = None,
     retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Run the tasks that failed again, as fresh sessions.")
+        bool, typer.Option("--retry-failed", help="Run the failed tasks again, as new sessions.")
     ] = False,
     worktree: Annotated[bool, typer.Option("--worktree", help="Give each task a git worktree.")] = False,
     copy: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Put these ignored files, such as .env, in each worktree too."),
+        typer.Option(metavar="PATTERN", help="Copy these ignored files, such as .env, to each worktree."),
     ] = None,
     patches: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write what each task changed in its worktree here.")
+        Path | None, typer.Option(metavar="DIR", help="Write each task's changes here, as a patch.")
     ] = None,
     name: Annotated[
-        str | None, typer.Option(help="Know the batch by this name, and not by the paths of its files.")
+        str | None, typer.Option(help="Identify the batch by this name, not by the paths of its files.")
     ] = None,
     stop: Annotated[
-        bool, typer.Option("--stop", help="Start no more tasks, and interrupt those under way.")
+        bool, typer.Option("--stop", help="Start no more tasks, and interrupt the running ones.")
     ] = False,
     agent: o.AgentName = None,
     model: o.Models = None,
@@ -110,7 +110,7 @@ def batch(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Run a file of tasks, each as a session. The same command again does only what is unfinished."""
+    """Run a file of tasks, each as a session. Repeating the command runs only the unfinished ones."""
     from orchestrator.config import task_file
     from orchestrator.verbs.run import batch_status, batches
 
@@ -163,7 +163,7 @@ def batch(
             ticker(update)
         elif patches and isinstance(update, batches.TaskPatch):
             path = patches / patch_name(update.task)
-            path.unlink(missing_ok=True)  # Whatever is there may be a link to a file elsewhere.
+            path.unlink(missing_ok=True)  # An existing file may be a link to a file elsewhere.
             path.write_bytes(update.patch)
             files[update.task] = str(path)
         else:
@@ -172,7 +172,7 @@ def batch(
     try:
         summary = o.call(verb, observe)
     except KeyboardInterrupt:
-        note("\nThe batch goes on. The same command watches it again, and --stop halts it.")
+        note("\nThe batch keeps running. The same command watches it again, and --stop stops it.")
         raise typer.Exit(_INTERRUPTED) from None
     finally:
         ticker.clear()
@@ -220,19 +220,19 @@ def _conclude(summary: "BatchSummary") -> int:
     if statuses <= {"done", "failed"}:
         return 2 if any(row.outcome == "refused" for row in summary.tasks) else int("failed" in statuses)
     if any(stopped_by("max-cost", row.need, row.reason) for row in summary.tasks):
-        note("The cap is reached. The same command with a higher --max-cost goes on.", "yellow")
+        note("The cap is reached. The same command with a higher --max-cost continues.", "yellow")
     elif "approval" in needs:
         note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")
     else:
         first = next(
             (f"{advised(row.reason, row.remedy)} " for row in summary.tasks if row.status == "waiting"), ""
         )
-        note(f"{first}The same command goes on with what is unfinished.", "yellow")
+        note(f"{first}The same command continues the unfinished tasks.", "yellow")
     return 3
 
 
 def patch_name(task: str) -> str:
-    """A plain file name, distinct for each id even where file names ignore letter case."""
+    """Returns a safe file name that is distinct for each id, even on a case-insensitive file system."""
     plain = re.sub(r"[^a-z0-9_-]+", "_", task.lower()).lstrip("-")[:100]
     mark = hashlib.sha256(msgpack.packb(task, unicode_errors="surrogatepass")).hexdigest()[:12]
     return f"{plain}.patch" if plain == task else f"{plain or '_'}.{mark}.patch"

@@ -1,4 +1,4 @@
-"""The command that shows budgets and changes their caps."""
+"""The `segue budget` command shows a session's budgets and changes their limits."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -19,18 +19,18 @@ app = typer.Typer()
 @app.command()
 def budget(
     session: o.Session,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="The new cap on cost.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="The new cost limit.")] = None,
     max_tokens: Annotated[
-        int | None, typer.Option(metavar="N", max=10**15, help="The new cap on tokens.")
+        int | None, typer.Option(metavar="N", max=10**15, help="The new token limit.")
     ] = None,
     max_time: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The new cap on working time, such as 90 or 10m.")
+        str | None, typer.Option(metavar="TIME", help="The new limit on working time, such as 90 or 10m.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The budget to change, if there are several.")] = None,
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Show what each of a session's budgets has used, or change a cap and go on with what it paused."""
+    """Show how much of each budget a session has used, or change a limit and resume what it paused."""
     from orchestrator.cli import turns
     from orchestrator.config.task_file import seconds
     from orchestrator.model.team import Budget
@@ -49,7 +49,7 @@ def budget(
         found = o.call(ReadBudgets(session=session))
     else:
         raise BadInput("--name chooses a budget to change. Add --max-cost, --max-tokens or --max-time.")
-    result, uses = turns.worded_result(found.result), found.budgets
+    result, uses = turns.result_with_advice(found.result), found.budgets
     if as_json:
         say_json(asdict(result) | {"budgets": [asdict(use) for use in uses]})
     elif uses:

@@ -1,4 +1,4 @@
-"""Seeing and taking back what an agent did to files."""
+"""These commands show an agent's changes to files (`diff`) and undo them (`rewind`)."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def diff(
     session: o.Session,
-    since: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only what came after this event.")] = 0,
+    since: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only changes after this event.")] = 0,
     stat: Annotated[bool, typer.Option("--stat", help="Show how much each file changed.")] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -38,8 +38,8 @@ def diff(
 @app.command()
 def rewind(
     session: o.Session,
-    turns: Annotated[int | None, typer.Option(metavar="N", min=1, help="Take back N turns.")] = None,
-    to: Annotated[int | None, typer.Option(metavar="SEQ", help="Take back all after this event.")] = None,
+    turns: Annotated[int | None, typer.Option(metavar="N", min=1, help="Undo N turns.")] = None,
+    to: Annotated[int | None, typer.Option(metavar="SEQ", help="Undo everything after this event.")] = None,
     files_only: Annotated[bool, typer.Option("--files-only", help="Keep the conversation.")] = False,
     conversation_only: Annotated[bool, typer.Option("--conversation-only", help="Keep the files.")] = False,
     dry_run: o.DryRun = False,
@@ -47,22 +47,22 @@ def rewind(
         list[str] | None,
         typer.Option(
             metavar="PATH",
-            help="Leave this file or folder as it is, or with `.git` the branches. Repeatable.",
+            help="Do not restore this file or folder. `.git` keeps the branches. Repeatable.",
         ),
     ] = None,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Do not ask about files that may be your work.")
+        bool, typer.Option("--yes", "-y", help="Do not ask about files that you may have edited.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Go on where your own edits collide.")] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Take back the last rewind.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite your conflicting edits.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Undo the last rewind.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Take back the last turn, or more: its changes to files and branches, and the conversation.
+    """Undo the last turn, or several: the changes to files and branches, and the conversation.
 
-    What you edited between the agent's commands stays. What you edited while one ran cannot be told from its
-    work, so on a terminal those files are shown, and you are asked first.
+    Edits that you made between the agent's commands are kept. Edits that you made while a command ran look
+    like the agent's, so on a terminal those files are listed and you are asked first.
     """
-    from orchestrator.display.changes import doubts, rewind_lines
+    from orchestrator.display.changes import rewind_lines, rewind_warning
     from orchestrator.verbs.files.rewinds import Rewind
 
     verb = Rewind(
@@ -79,10 +79,10 @@ def rewind(
     )
     if o.interactive() and not (yes or dry_run or undo):
         preview = o.call(verb.model_copy(update={"dry_run": True}))
-        if lines := doubts(preview, force):
+        if lines := rewind_warning(preview, force):
             repository = ", and `--keep .git` the repository" if preview.git else ""
             note("\n".join([*lines, f"`--keep PATH` leaves one as it is{repository}."]))
-            typer.confirm("Take all this back?", abort=True, err=True)
+            typer.confirm("Undo all of this?", abort=True, err=True)
     done = o.call(verb)
     if as_json:
         say_json(done)
@@ -94,7 +94,7 @@ def rewind(
         raise SegueError(f"These could not be written, or changed again meanwhile: {', '.join(done.left)}.")
     if done.collisions and not force:
         raise SegueError(
-            f"Later edits collide with this: {', '.join(done.collisions)}.", Remedy("force_rewind")
+            f"Later edits conflict with this: {', '.join(done.collisions)}.", Remedy("force_rewind")
         )
 
 

@@ -1,4 +1,4 @@
-"""Validating an agent file."""
+"""The `segue check` command validates an agent file without running it."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ app = typer.Typer()
 
 
 def _prompt_files(team: "Team") -> list[str]:
-    """What a run in this directory would say of them. A run elsewhere may find others."""
+    """Returns the warnings about prompt files that a run in this directory would give."""
     from orchestrator.tools.surroundings import prompt_files
 
     warnings: list[str] = []
@@ -31,7 +31,7 @@ def _prompt_files(team: "Team") -> list[str]:
 
 @app.command()
 def check(file: o.AgentFile, as_json: o.Json = False) -> None:
-    """Validate an agent file, with no key or network. Exit 2 names what is unsupported."""
+    """Validate an agent file, with no key or network. Exits 2 and names anything unsupported."""
     from orchestrator.agent_file.load import load_agent_file
 
     checked = load_agent_file(file)

@@ -1,4 +1,4 @@
-"""Compacting a session, and pinning what a compaction must keep."""
+"""These commands compact a session's context, and pin text that compaction must keep."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,14 +21,12 @@ _NAMES_SHOWN = 12
 def compact(
     session: o.Session,
     dry_run: o.DryRun = False,
-    instructions: Annotated[
-        str, typer.Option(metavar="TEXT", help="What the summary should attend to.")
-    ] = "",
+    instructions: Annotated[str, typer.Option(metavar="TEXT", help="What the summary should focus on.")] = "",
     budget: Annotated[
-        int | None, typer.Option(min=1, metavar="TOKENS", help="The most that the result may take.")
+        int | None, typer.Option(min=1, metavar="TOKENS", help="The maximum size of the compacted context.")
     ] = None,
     no_model: Annotated[
-        bool, typer.Option("--no-model", help="Extract a briefing by code, with no key.")
+        bool, typer.Option("--no-model", help="Extract a summary by code. Needs no key.")
     ] = False,
     new_tab: Annotated[bool, typer.Option("--new-tab", help="Compact into a new session.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Compact even a short conversation.")] = False,
@@ -36,7 +34,7 @@ def compact(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Compact a session at its next safe point, and print the receipt."""
+    """Replace a session's older context with a summary, and report what was kept and lost."""
     from orchestrator.cli.turns import show_stages
     from orchestrator.verbs.context import compaction
 
@@ -45,7 +43,7 @@ def compact(
     if no_model and instructions:
         raise BadInput("--instructions steers a model's summary, and --no-model asks for none. Drop one.")
     if detach and (dry_run or new_tab):
-        raise BadInput("--detach does not go with --dry-run or --new-tab.")
+        raise BadInput("--detach cannot be used with --dry-run or --new-tab.")
     how: dict[str, Any] = {
         "use_model": not no_model,
         "instructions": instructions,
@@ -84,7 +82,7 @@ def _print_receipt(done: "Compacted", verb: str) -> None:
         if names:
             say(f"    {kind}: {', '.join(names[:_NAMES_SHOWN])}{', …' * (len(names) > _NAMES_SHOWN)}")
     if done.tokens_after >= done.tokens_before:
-        say("  This conversation is too short for a briefing to save room.")
+        say("  This conversation is too short for compaction to save space.")
     if done.seq is not None:
         say(
             f"The agent can recall the originals. `segue compact {done.session} --undo` restores them.", "dim"
@@ -98,7 +96,7 @@ def pin(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Add text that survives every compaction, word for word."""
+    """Add text that every compaction keeps word for word."""
     from orchestrator.verbs.context.compaction import Pin
 
     name = o.call(Pin(session=session, text=o.text_or_input(text), detach=detach))
@@ -112,7 +110,7 @@ def unpin(
     everything: Annotated[bool, typer.Option("--all", help="Remove every pin.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Remove a pin. The text may be left out if there is just one."""
+    """Remove a pin. TEXT may be omitted if there is only one."""
     from orchestrator.verbs.context.compaction import Unpin
 
     name = o.call(Unpin(session=session, text=text, all=everything))

@@ -1,4 +1,4 @@
-"""How full a session's context is, and what it holds."""
+"""The `segue context` command shows how full a session's context window is, and what fills it."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,7 +34,9 @@ def context(
     text: Annotated[
         bool, typer.Option("--text", help="Print the messages that the model would see now.")
     ] = False,
-    history: Annotated[bool, typer.Option("--history", help="Draw the fill over its requests.")] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="Chart the context size of each request.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show how full the context is, by category."""

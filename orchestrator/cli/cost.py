@@ -1,4 +1,4 @@
-"""What a session has cost."""
+"""The `segue cost` command shows what a session has cost, by model, call and sub-agent."""
 
 from typing import Annotated
 
@@ -38,4 +38,4 @@ def cost(
         rows = [["  " * each.depth + each.session, each.agent, usd(each.own_usd)] for each in found.children]
         table(("SUB-AGENT", "AGENT", "COST"), rows, {2})
     if found.unknown_calls:
-        note(f"{found.unknown_calls} of the calls broke off before reporting a cost, and are not counted.")
+        note(f"{found.unknown_calls} of the calls ended before reporting a cost, and are not counted.")

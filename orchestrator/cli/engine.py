@@ -1,4 +1,4 @@
-"""Starting, stopping and examining the engine."""
+"""These commands start, stop and inspect the engine: `up`, `down`, `status` and `doctor`."""
 
 from typing import Annotated, Any
 
@@ -33,7 +33,7 @@ def up(
 
 @app.command()
 def down(as_json: o.Json = False) -> None:
-    """Stop the engine. Work that is cut off goes on when it next starts."""
+    """Stop the engine. Unfinished work resumes when it next starts."""
     from orchestrator.verbs.admin.engine import ReadEngineStatus, StopEngine
 
     running = o.call(StopEngine())
@@ -45,7 +45,7 @@ def down(as_json: o.Json = False) -> None:
 
 @app.command()
 def status(as_json: o.Json = False) -> None:
-    """Show the engine's nodes, actors and queue. It starts nothing."""
+    """Show the engine's nodes, actors and queue, without starting it."""
     from orchestrator.verbs.admin.engine import ReadEngineStatus
 
     found = o.call(ReadEngineStatus()).model_dump()
@@ -101,7 +101,7 @@ def _note_problems(found: dict[str, Any]) -> None:
 
 @app.command()
 def doctor(as_json: o.Json = False) -> None:
-    """Check the install, the state directory, the log and the engine. Exit 1 if something needs mending."""
+    """Check the install, the state directory, the log and the engine. Exits 1 if there is a problem."""
     from orchestrator.verbs.admin.doctor import Doctor
 
     health = o.call(Doctor())

@@ -1,4 +1,4 @@
-"""Commands that bring conversations in from files and write them out."""
+"""These commands import other tools' transcripts and export sessions to files."""
 
 import os
 import sys
@@ -21,21 +21,21 @@ def import_(
     path: Annotated[
         Path | None, typer.Argument(metavar="[PATH]", help="A transcript or a bundle.", readable=False)
     ] = None,
-    agent_file: Annotated[Path | None, o.agent_option("Make it ready to go on with this agent file.")] = None,
+    agent_file: Annotated[Path | None, o.agent_option("The agent file to continue it with.")] = None,
     agent: o.AgentName = None,
     model: o.Models = None,
     cwd: o.Directory = None,
     as_json: o.Json = False,
 ) -> None:
-    """Read another tool's transcript, or a bundle. With no path, list this directory's transcripts.
+    """Import another tool's transcript, or a bundle. With no path, list this directory's transcripts.
 
-    A file that has grown since its last import adds only what is new.
+    Importing a file again adds only what is new in it.
     """
     if (agent or model) and not agent_file:
         raise BadInput("--agent and --model choose from an agent file. Name it with --agent-file.")
     if path is None:
         if agent_file:
-            raise BadInput("Name the transcript to go on with. `segue import` alone lists them.")
+            raise BadInput("Name the transcript to import. `segue import` alone lists them.")
         _list(cwd, as_json)
         return
     from orchestrator.client.files import import_file
@@ -54,12 +54,10 @@ def import_(
     news = f"{done.added:,} new {unit}{'s' * (done.added != 1)}" if done.added else "nothing new"
     note(f"Imported {news} ({done.format}){others}.")
     if not cwd and done.source_cwd not in (None, done.cwd):
-        note(f"It began in {done.source_cwd}, and goes on in {done.cwd}. --cwd chooses another directory.")
+        note(f"It began in {done.source_cwd}, and continues in {done.cwd}. --cwd chooses another directory.")
     say(done.session)
     needs = "" if done.agent else "--agent-file FILE "
-    note(
-        f"Go on with `segue send {done.session} {needs}TEXT` or `segue transfer {done.session} --to TARGET`."
-    )
+    note(f"Next: `segue send {done.session} {needs}TEXT` or `segue transfer {done.session} --to TARGET`.")
 
 
 def _list(cwd: Path | None, as_json: bool) -> None:
@@ -99,7 +97,7 @@ def export(
             "--format",
             "-f",
             metavar="FORMAT",
-            help="html, markdown, json, otlp, claude-code, codex or bundle. Else as PATH ends.",
+            help="html, markdown, json, otlp, claude-code, codex or bundle. Default: PATH's suffix.",
         ),
     ] = None,
     output: Annotated[
@@ -110,13 +108,13 @@ def export(
     gist: Annotated[bool, typer.Option("--gist", help="Publish it as a secret gist, through `gh`.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Make the gist public.")] = False,
     send: Annotated[
-        bool, typer.Option("--send", help="Send `otlp` to the collector that OTEL_* name.")
+        bool, typer.Option("--send", help="Send `otlp` to the collector set in OTEL_* variables.")
     ] = False,
-    no_redact: Annotated[bool, typer.Option("--no-redact", help="Leave secrets in.")] = False,
+    no_redact: Annotated[bool, typer.Option("--no-redact", help="Do not remove secrets.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write a session as a page, a document, a Claude Code or Codex session, or a bundle that replays."""
+    """Export a session as HTML, Markdown, JSON, traces, a Claude Code or Codex session, or a bundle."""
     from orchestrator.client import files
     from orchestrator.verbs.share import exports
 
@@ -157,9 +155,9 @@ def export(
             for line in filter(None, (done.path, done.url, done.copied and "Copied to the clipboard.")):
                 say(str(line))
             if done.losses:
-                say("\n  ".join(["Does not travel as it is:", *done.losses]))
+                say("\n  ".join(["Changed or left out:", *done.losses]))
             if done.resume:
-                say(f"Go on with:\n  {done.resume}")
+                say(f"Continue with:\n  {done.resume}")
     if chosen == "otlp":
         return
     if no_redact:

@@ -1,4 +1,4 @@
-"""Messages, replies and tool results, as text and as JSON."""
+"""This module prints messages, replies and tool results for `segue show`, `context` and `replay`."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Commands that show sessions and their events."""
+"""These commands list sessions (`ls`), and print one's conversation (`show`) or events (`log`)."""
 
 import time
 from itertools import zip_longest
@@ -51,14 +51,16 @@ def _batch_row(newest: Info, tally: "BatchTotals") -> list[Cell]:
 
 @app.command()
 def ls(
-    everything: Annotated[bool, typer.Option("--all", "-a", help=f"Not just the newest {_NEWEST}.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help=f"List all, not the newest {_NEWEST}.")
+    ] = False,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The newest N, with their sub-agents.")
     ] = None,
     batch: Annotated[str | None, typer.Option(metavar="ID", help="The tasks of this batch.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """List sessions as a tree, with each one's gauge and cost. A batch is one row, except in JSON."""
+    """List sessions as a tree, with context usage and cost. A batch is one row, except in JSON."""
     from orchestrator.verbs.read.listing import ListSessions
 
     most = limit or (None if everything or batch else _NEWEST)
@@ -80,16 +82,16 @@ def ls(
     if not limit and sum(not depth for depth, _ in rows) == most:
         note(f"These are the newest {most}. --all lists every session.")
     if listing.stalled:
-        note("The engine is not running, so nothing moves. `segue wait SESSION` goes on.", "yellow")
+        note("The engine is not running, so work is paused. `segue wait SESSION` resumes it.", "yellow")
 
 
 @app.command()
 def show(
     session: o.Session,
-    full: Annotated[bool, typer.Option("--full", help="Print tool results whole.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Print tool results in full.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Print the whole conversation, with what was compacted away."""
+    """Print the whole conversation, including what compaction removed from the context."""
     from orchestrator.cli.items import print_item
     from orchestrator.verbs.read.conversation import ReadConversation
     from orchestrator.verbs.workspace.tabs import MarkPrinted
@@ -112,7 +114,7 @@ def log(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Print a session's events. With --json, one object a line."""
+    """Print a session's events. With --json, print one object per line."""
     from orchestrator.verbs.read.conversation import ReadLog
 
     transport, seen = o.transport(), 0

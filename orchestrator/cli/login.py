@@ -1,4 +1,4 @@
-"""Signing in to an MCP server."""
+"""The `segue mcp-login` command signs in to a remote MCP server with OAuth."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,8 +19,8 @@ def mcp_login(
     server: Annotated[
         str | None, typer.Argument(metavar="[SERVER]", help="Its name or host, if there are several.")
     ] = None,
-    browser: Annotated[bool, typer.Option(help="Open the address, besides printing it.")] = True,
-    logout: Annotated[bool, typer.Option("--logout", help="Forget its tokens instead.")] = False,
+    browser: Annotated[bool, typer.Option(help="Also open the sign-in URL in a browser.")] = True,
+    logout: Annotated[bool, typer.Option("--logout", help="Delete its tokens instead.")] = False,
     env_file: o.EnvFiles = None,
     as_json: o.Json = False,
 ) -> None:

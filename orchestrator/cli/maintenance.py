@@ -1,4 +1,4 @@
-"""Commands that look after what is stored."""
+"""These commands maintain the stored data: `backup`, `migrate`, `purge`, `clean` and `reindex`."""
 
 import sys
 from pathlib import Path
@@ -19,7 +19,7 @@ def backup(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A new file, or a directory to make one in.")],
     as_json: o.Json = False,
 ) -> None:
-    """Copy every session to one file, and check the copy. Agents may go on running."""
+    """Copy every session to one file, and verify the copy. Agents can keep running."""
     from orchestrator.verbs.admin.maintenance import BackUp
 
     made = o.call(BackUp(path=path))
@@ -48,7 +48,7 @@ def migrate(
     ],
     as_json: o.Json = False,
 ) -> None:
-    """Copy the whole log to another database, and check the copy. If it is cut short, run it again."""
+    """Copy the whole log to another database, and verify the copy. If interrupted, run it again."""
     from orchestrator.verbs.admin.migration import Migrate
 
     made = o.call(Migrate(to=to))
@@ -74,13 +74,13 @@ def migrate(
 def purge(
     session: o.Session,
     cascade: Annotated[
-        bool, typer.Option("--cascade", help="Also purge the forks, merges and transfers that draw on it.")
+        bool, typer.Option("--cascade", help="Also purge the forks, merges and transfers that depend on it.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
-    """Delete a session and its sub-agents for good, down to the bytes in the state directory."""
+    """Permanently delete a session and its sub-agents, and erase their bytes from the state directory."""
     from orchestrator.verbs.admin.maintenance import Purge
 
     planned = o.call(Purge(session=session, cascade=cascade, dry_run=True))
@@ -92,7 +92,7 @@ def purge(
     if asking:
         for line in [*(f"Will purge {line}" for line in lines), *planned.notes]:
             note(line, "yellow")
-        typer.confirm("This cannot be undone. Go on?", abort=True, err=True)
+        typer.confirm("This cannot be undone. Continue?", abort=True, err=True)
     if not dry_run:
         planned = o.call(Purge(session=planned.session, cascade=cascade, confirmed=planned.sessions))
     if as_json:
@@ -109,7 +109,7 @@ def purge(
 @app.command()
 def clean(
     force: Annotated[
-        bool, typer.Option("--force", help="Also those with changes that the log lacks.")
+        bool, typer.Option("--force", help="Also remove those with changes that are not in the log.")
     ] = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,

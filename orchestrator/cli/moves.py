@@ -1,4 +1,4 @@
-"""Commands that carry context from one session to another."""
+"""These commands copy context between sessions: `fork`, `merge` and `transfer`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from orchestrator.verbs.context.moves import MoveResult
 
 app = typer.Typer()
-_Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session whose context is taken.")]
+_Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session to copy context from.")]
 
 
 @app.command()
@@ -24,11 +24,11 @@ def fork(
     ] = None,
     title: Annotated[str | None, typer.Option(help="A name for the new session.")] = None,
     worktree: Annotated[
-        bool, typer.Option("--worktree", help="Give it a directory of its own, with the files as they were.")
+        bool, typer.Option("--worktree", help="Give it its own worktree, with the files as they were then.")
     ] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Start a new session from any safe point of another, and print its id."""
+    """Copy a session, as it is now or at an earlier event, and print the new id."""
     from orchestrator.verbs.context.forks import Fork
     from orchestrator.verbs.read.listing import FindSession
 
@@ -45,12 +45,12 @@ def fork(
 @app.command()
 def merge(
     source: _Source,
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="The session whose agent goes on.")],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="The session whose agent continues.")],
     clean: Annotated[bool, typer.Option("--clean", help="Remove repeats and verbose output.")] = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
-    """Open a new tab with both histories. The two sessions stay as they are."""
+    """Create a session, in a new tab, with both histories. The originals are unchanged."""
     from orchestrator.verbs.context.moves import Merge
 
     moved = o.call(Merge(session=source, target=target, clean=clean, dry_run=dry_run))
@@ -65,7 +65,7 @@ def transfer(
     ],
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Keep repeats and verbose output.")] = False,
     budget: Annotated[
-        int | None, typer.Option(metavar="TOKENS", min=1, help="Compact what travels to this size.")
+        int | None, typer.Option(metavar="TOKENS", min=1, help="Compact the copied context to this size.")
     ] = None,
     cwd: o.Directory = None,
     model: o.Models = None,
@@ -73,7 +73,7 @@ def transfer(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Hand a context to another session, another agent, Claude Code or Codex. No model is called."""
+    """Copy a session's context to another session, an agent, Claude Code or Codex. No model is called."""
     from orchestrator.client.files import agent_file
     from orchestrator.transcripts.native import FORMATS as NATIVE
     from orchestrator.verbs.context.moves import TransferToAgent, TransferToNative, TransferToSession
@@ -111,7 +111,7 @@ def _report(moved: "MoveResult", what: str, as_json: bool) -> None:
     if moved.cleaned:
         say(f"Cleaned: {moved.cleaned}.")
     if moved.losses:
-        say("\n  ".join(["Does not travel as it is:", *moved.losses]))
+        say("\n  ".join(["Changed or left out:", *moved.losses]))
     if moved.resume:
-        say("Go on with:")
+        say("Continue with:")
         say(f"  {moved.resume}", "bold")

@@ -1,4 +1,4 @@
-"""The arguments and first steps that commands share."""
+"""This module defines the arguments, options and helpers that the `segue` commands share."""
 
 import os
 import sys
@@ -33,9 +33,9 @@ def agent_option(help: str) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is on disk.")]
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is stored.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
-Yolo = Annotated[bool, typer.Option("--yolo", help="Run tools without asking. Deny rules still hold.")]
+Yolo = Annotated[bool, typer.Option("--yolo", help="Run tools without asking. Deny rules still apply.")]
 Sandbox = Annotated[
     bool | None,
     typer.Option(
@@ -80,7 +80,7 @@ def transport() -> "Transport":
 
 
 def call(verb: "Verb[R]", observer: "Observer | None" = None) -> R:
-    """Carries out a verb, and prints its notices."""
+    """Runs a verb, and prints its notices."""
     return transport().call(verb, observer or show_notices)
 
 
@@ -92,7 +92,7 @@ def show_notices(update: "Update") -> None:
 
 
 def load_env_files(paths: Sequence[Path] | None) -> None:
-    """The rest of the command runs as if the shell had set their variables."""
+    """Adds the files' variables to the environment, as if the shell had set them."""
     if paths and os.environ.get("SEGUE_URL", "").strip():
         raise BadInput("--env-file cannot work through a server, whose sessions use its own variables.")
     for path in paths or ():
@@ -100,7 +100,7 @@ def load_env_files(paths: Sequence[Path] | None) -> None:
 
 
 def text_or_input(text: str) -> str:
-    """`-` stands for standard input."""
+    """Returns the text, or standard input if the text is `-`."""
     if text != "-":
         return text
     data = sys.stdin.buffer.read(_MAX_INPUT + 1)

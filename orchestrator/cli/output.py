@@ -1,4 +1,4 @@
-"""Printing. Everything goes through here, so that no stored text reaches a terminal as an escape."""
+"""This module prints all command-line output, and neutralises terminal escapes in stored text."""
 
 import json
 import os
@@ -55,7 +55,7 @@ def say(text: str = "", style: Style = "") -> None:
 
 
 def note(text: str, style: Style = "dim") -> None:
-    """Progress and warnings, which stay out of a pipe."""
+    """Prints progress or a warning to standard error, so that it stays out of a pipe."""
     write(text, style, sys.stderr)
 
 
@@ -84,7 +84,7 @@ def _width(text: str) -> int:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = ()) -> None:
-    """Plain columns, which `grep` and `awk` can read. `right` holds the numbers of those that are figures."""
+    """Prints plain columns, which `grep` and `awk` can read. `right` lists the right-aligned ones."""
     lines: list[list[tuple[str, Style]]] = [[(name, "dim") for name in header]] if header else []
     lines += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     lines = [[(visible(text).replace("\n", " "), style) for text, style in line] for line in lines]

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import assert_never
 
 from orchestrator.cli import options as o
-from orchestrator.cli.approval_prompt import Asker
+from orchestrator.cli.approval_prompt import TerminalPrompt
 from orchestrator.cli.output import ROLE_STYLES, Style, note, warn_full, write
 from orchestrator.display import events as d
 from orchestrator.display.calls import headline, todo_lines
@@ -33,7 +33,7 @@ class Printer:
     def __init__(self, as_json: bool, announce: bool = False, chat: bool = False) -> None:
         self.session: str | None = None
         self.replied = False
-        self.asker = Asker()
+        self.asker = TerminalPrompt()
         self._as_json, self._announce, self._chat = as_json, announce, chat
         self._projections = defaultdict[str, Projection](Projection)
         self._agents: dict[str, str] = {}
@@ -77,7 +77,7 @@ class Printer:
             case Message(origin="user" | "child") if own and self._chat:
                 self._end_reply()
                 print_message(event)
-            case d.CallRequested(open=d.OpenCall(call=call)):
+            case d.CallRequested(open=d.TrackedCall(call=call)):
                 yield (
                     f"→ {headline(call) if self._chat else f'{call.name} {brief(call.arguments, 120)}'}",
                     "cyan",

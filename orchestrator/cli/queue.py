@@ -1,4 +1,4 @@
-"""Commands for the messages that a busy session has not taken yet."""
+"""These commands list and withdraw the messages that are queued for a busy session."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def queued(session: o.Session, as_json: o.Json = False) -> None:
-    """List the messages that wait for a busy session's next safe point."""
+    """List the messages that are queued for a busy session."""
     from orchestrator.verbs.run.queued_messages import ListQueued
 
     found = o.call(ListQueued(session=session))
@@ -29,11 +29,11 @@ def queued(session: o.Session, as_json: o.Json = False) -> None:
 def withdraw(
     session: o.Session,
     message: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="From `segue queued`. The latest, if left out.")
+        str | None, typer.Argument(metavar="[ID]", help="From `segue queued`. By default, the latest.")
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Take a queued message back before the agent sees it, and print it."""
+    """Withdraw a queued message before the agent sees it, and print it."""
     from orchestrator.verbs.run.queued_messages import Withdraw
 
     taken = o.call(Withdraw(session=session, message=message))

@@ -1,4 +1,4 @@
-"""Commands that rebuild the past from the log. They need no engine and no key."""
+"""These commands debug a session from its log, with no engine or key: `replay`, `search` and `why`."""
 
 import sys
 from typing import Annotated
@@ -13,33 +13,33 @@ from orchestrator.model.text import one_line
 
 app = typer.Typer()
 Text = Annotated[
-    str, typer.Argument(metavar="TEXT", help="Taken literally, in any letter case. `-` reads standard input.")
+    str, typer.Argument(metavar="TEXT", help="Literal and case-insensitive. `-` reads standard input.")
 ]
 
 
 @app.command()
 def replay(
     session: o.Session,
-    at: Annotated[int | None, typer.Option(metavar="SEQ", help="The context after this event.")] = None,
+    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Show the context after this event.")] = None,
     request: Annotated[
         int | None, typer.Option(metavar="N", help="Write the exact body of the Nth model request.")
     ] = None,
     diff: Annotated[
         tuple[int, int] | None,
-        typer.Option(metavar="A B", help="How two requests differ, and where the prompt cache broke."),
+        typer.Option(metavar="A B", help="Compare two requests, and show where the prompt cache broke."),
     ] = None,
     verify: Annotated[
         bool, typer.Option("--verify", help="Check the log, and name the first bad event.")
     ] = False,
-    full: Annotated[bool, typer.Option("--full", help="With --diff: every change, and whole texts.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="With --diff, print every change in full.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Rebuild what the model saw. No model or tool is called."""
     modes = {"--at": at, "--request": request, "--diff": diff, "--verify": verify or None}
     if len(given := [name for name, value in modes.items() if value is not None]) > 1:
-        raise BadInput(f"{' and '.join(given)} do not go together. Give one of them.")
+        raise BadInput(f"{' and '.join(given)} cannot be used together. Give one of them.")
     if full and not diff:
-        raise BadInput("--full goes with --diff. Everything else is always printed whole.")
+        raise BadInput("--full needs --diff. Everything else is always printed whole.")
     if verify:
         _verify(session, as_json)
     elif diff:
@@ -59,7 +59,7 @@ def _verify(session: str, as_json: bool) -> None:
         say_json({"session": found.session, "ok": not found.problem, **details})
     elif not found.problem:
         checked = (f"{n:,} {name[:-1] if n == 1 else name}" for name, n in found.checked.items())
-        say(f"Session {found.session} is sound. Checked {', '.join(checked)}.")
+        say(f"Session {found.session} is intact. Checked {', '.join(checked)}.")
     if found.problem:
         raise SegueError(found.problem)
 
@@ -108,7 +108,9 @@ def search(
     text: Text,
     session: Annotated[
         str | None,
-        typer.Option("--session", metavar="SESSION", help="Only this one, with the history it took over."),
+        typer.Option(
+            "--session", metavar="SESSION", help="Search only this one and the history it inherited."
+        ),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The newest N matches.")] = 20,
     as_json: o.Json = False,
@@ -127,9 +129,9 @@ def search(
         ]
         table(["SESSION", "EVENT", "TITLE", "FROM", "TEXT"], rows, right=[1])
     if not hits:
-        note("Nothing holds that text.")
+        note("No matches.")
     elif not hits[0].exact:
-        note("Nothing holds that exact text. These hold all of its words.")
+        note("No exact matches. These contain all of the words.")
     if found.more:
         note("There are older matches. Raise --limit to see them.")
 
@@ -139,11 +141,11 @@ def why(
     session: o.Session,
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="`-` reads standard input.")] = None,
     file: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Name the calls that changed this file instead.")
+        str | None, typer.Option(metavar="PATH", help="List the calls that changed this file instead.")
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Say when text entered a session's context, what took it out, and which requests held it."""
+    """Show when text entered a session's context, what removed it, and which requests contained it."""
     from orchestrator.cli.why_report import print_story
     from orchestrator.verbs.read.replay import Why
 

@@ -1,4 +1,4 @@
-"""How two requests differ, as text."""
+"""This module prints how two model requests differ, for `segue replay --diff`."""
 
 from collections import Counter
 from itertools import groupby

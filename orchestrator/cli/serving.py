@@ -1,4 +1,4 @@
-"""Commands that serve agents to other programs."""
+"""These commands serve agents to other programs over HTTP, ACP or MCP."""
 
 import contextlib
 import resource
@@ -24,12 +24,12 @@ def serve(
         ),
     ],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8765,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8765,
     cert: Annotated[
         Path | None, typer.Option(metavar="PEM", help="Serve HTTPS with this certificate.")
     ] = None,
     key: Annotated[
-        Path | None, typer.Option(metavar="PEM", help="Its private key, if that is apart.")
+        Path | None, typer.Option(metavar="PEM", help="Its private key, if in a separate file.")
     ] = None,
     insecure: Annotated[
         bool, typer.Option("--insecure", help="Allow plain HTTP beyond loopback, as behind a proxy.")
@@ -37,13 +37,17 @@ def serve(
     admin_approves: Annotated[
         bool, typer.Option("--admin-approves", help="Let only `admin` tokens approve tool calls.")
     ] = False,
-    max_body_mb: Annotated[float, typer.Option(min=0.001, metavar="N", help="The largest request.")] = 32,
-    max_streams: Annotated[int, typer.Option(min=1, metavar="N", help="Open streams of events.")] = 1000,
-    max_calls: Annotated[int, typer.Option(min=2, metavar="N", help="Requests under way at once.")] = 200,
-    requests_per_minute: Annotated[int, typer.Option(min=1, metavar="N", help="For each token.")] = 6000,
+    max_body_mb: Annotated[
+        float, typer.Option(min=0.001, metavar="N", help="The largest request body.")
+    ] = 32,
+    max_streams: Annotated[int, typer.Option(min=1, metavar="N", help="The most open event streams.")] = 1000,
+    max_calls: Annotated[int, typer.Option(min=2, metavar="N", help="The most concurrent requests.")] = 200,
+    requests_per_minute: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The limit for each token.")
+    ] = 6000,
     env_file: o.EnvFiles = None,
 ) -> None:
-    """Serve the network API, in the foreground. Sessions work in this directory, with this environment."""
+    """Serve the HTTP API in the foreground. Sessions use this directory and this environment."""
     from orchestrator.system.extras import require
 
     require("serve", "The network API", "fastapi", "prometheus_client")
@@ -55,18 +59,18 @@ def serve(
     from orchestrator.verbs.admin.engine import StartEngine
 
     if key and not cert:
-        raise BadInput("--key goes with --cert.")
+        raise BadInput("--key needs --cert.")
     if not (cert or insecure or is_loopback(host)):
         raise BadInput(f"On {host}, tokens would cross the network in the clear. Give --cert, or --insecure.")
     if len({file.stem for file in files}) < len(files):
-        raise BadInput("Two of the files have one name, and it is by name that they are served. Rename one.")
+        raise BadInput("Two of the files would be served under the same name. Rename one.")
     o.load_env_files(env_file)
     local = Local()
     served = VerbServer(
         local, {file.stem: o.read_team(local, file) for file in files}, admin_approves=admin_approves
     )
     listener = api.listen(host, port)
-    with contextlib.suppress(ValueError, OSError):  # Each stream is a file, and the usual limit is 1,024.
+    with contextlib.suppress(ValueError, OSError):  # Each stream takes one of about 1,024 descriptors.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))
 
@@ -88,7 +92,7 @@ def serve(
 def acp(
     file: o.AgentFile, model: o.Models = None, sandbox: o.Sandbox = None, env_file: o.EnvFiles = None
 ) -> None:
-    """Be an agent for Zed, JetBrains or any ACP client, on standard input and output."""
+    """Serve an agent to Zed, JetBrains or any ACP client, over standard input and output."""
     from orchestrator.serve.acp_agent import serve_editor
 
     o.load_env_files(env_file)
@@ -106,7 +110,7 @@ def mcp(
     max_cost: o.MaxCost = None,
     env_file: o.EnvFiles = None,
 ) -> None:
-    """Let Claude Code, Codex or any MCP client hand work to these agents, on standard input and output."""
+    """Serve agents to Claude Code, Codex or any MCP client, over standard input and output."""
     from orchestrator.serve.mcp_tools import serve_agents
     from orchestrator.verbs.run.sessions import Start
 

@@ -1,4 +1,4 @@
-"""Commands that start sessions and talk to them."""
+"""These commands start sessions and talk to them: `run`, `send`, `spawn`, `wait`, `chat` and others."""
 
 import shlex
 from dataclasses import asdict
@@ -35,7 +35,7 @@ def run(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Start a session. With no prompt, on a terminal, it is a chat."""
+    """Start a session. With no prompt, on a terminal, start a chat."""
 
     def prepared() -> "Start":
         from orchestrator.verbs.run.sessions import Start
@@ -73,7 +73,7 @@ def run(
 def send(
     session: o.Session,
     text: Annotated[str, typer.Argument(metavar="TEXT", help=f"The message. {_FROM_INPUT}")],
-    agent_file: Annotated[Path | None, o.agent_option("Go on with this agent file, read afresh.")] = None,
+    agent_file: Annotated[Path | None, o.agent_option("Reload the agent from this file.")] = None,
     agent: o.AgentName = None,
     model: o.Models = None,
     cwd: o.Directory = None,
@@ -85,7 +85,7 @@ def send(
     detach: o.Detach = False,
     as_json: o.Json = False,
 ) -> None:
-    """Queue a message. A busy session takes it at its next safe point."""
+    """Send a message to a session. A busy session reads it after its current step."""
     from orchestrator.cli import turns
     from orchestrator.cli.printer import Printer
     from orchestrator.verbs.run.sessions import ChangeAndSend, Send
@@ -110,7 +110,7 @@ def send(
 def spawn(
     parent: Annotated[str, typer.Argument(metavar="PARENT", help="The session to start it under.")],
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent in the parent's file.")],
-    task: Annotated[str, typer.Argument(metavar="TASK", help=f"What it is to do. {_FROM_INPUT}")],
+    task: Annotated[str, typer.Argument(metavar="TASK", help=f"Its task. {_FROM_INPUT}")],
     worktree: Annotated[bool, typer.Option("--worktree", help="Give it a git worktree of its own.")] = False,
     detach: o.Detach = False,
     as_json: o.Json = False,
@@ -132,7 +132,7 @@ def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> No
 
     verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
     printer, ask = Printer(as_json), streaming and o.interactive() and not as_json
-    result = turns.see_through(o.transport(), verb, printer, ask=ask, owns=False)
+    result = turns.follow_turn(o.transport(), verb, printer, ask=ask, owns=False)
     if result.reply and not (as_json or printer.replied):
         say(result.reply)
     turns.conclude(result, as_json, own_turn=False)
@@ -162,12 +162,12 @@ def chat(
         str | None, typer.Argument(metavar="[SESSION]", help="An id, a unique id prefix or a title.")
     ] = None,
     latest: Annotated[
-        bool, typer.Option("--continue", "-c", help="Go on with this folder's latest session.")
+        bool, typer.Option("--continue", "-c", help="Continue this folder's latest session.")
     ] = False,
     model: o.Models = None,
     sandbox: o.Sandbox = None,
 ) -> None:
-    """Go on with a session as a chat. With none, start the built-in coding agent."""
+    """Continue a session as a chat. With no session, start the built-in coding agent."""
     from orchestrator.cli.chat.loop import run_chat
 
     def find() -> str:
@@ -181,7 +181,7 @@ def chat(
     if session is not None and latest:
         raise BadInput("Name a session, or give --continue, but not both.")
     if (session is not None or latest) and (model or sandbox is not None):
-        raise BadInput("--model and --no-sandbox are for a new session. One that exists keeps its own.")
+        raise BadInput("--model and --no-sandbox are for a new session. An existing one keeps its settings.")
     if not o.interactive():
         raise BadInput("A chat needs a terminal. Use `segue send`.")
     if session is None and not latest:
@@ -194,7 +194,7 @@ def chat(
 def init(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.")] = Path("agent.yaml"),
 ) -> None:
-    """Write the built-in coding agent out, to edit."""
+    """Write the built-in coding agent to a file that you can edit."""
     from orchestrator.agent_file import coder
 
     try:
@@ -208,10 +208,10 @@ def init(
 @app.command()
 def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
-    from orchestrator.cli.turns import worded_result
+    from orchestrator.cli.turns import result_with_advice
     from orchestrator.verbs.run.sessions import Interrupt
 
-    result = worded_result(o.call(Interrupt(session=session)))
+    result = result_with_advice(o.call(Interrupt(session=session)))
     if as_json:
         say_json(asdict(result))
     else:

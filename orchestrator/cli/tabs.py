@@ -1,4 +1,4 @@
-"""Commands that arrange the workspace's tabs."""
+"""The `segue tab` commands list, open, close and arrange the workspace's tabs."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -28,7 +28,7 @@ def _data(each: "OpenTab") -> dict[str, Any]:
 
 
 def _done(session: str, as_json: bool, words: str) -> None:
-    """`words` may name the tab's `{session}` and `{title}`."""
+    """Prints the tab as JSON, or else `words`, in which `{session}` and `{title}` are filled in."""
     from orchestrator.verbs.workspace import tabs
 
     found = next(
@@ -66,7 +66,7 @@ def ls(
 
 @app.command("open")
 def open_(session: o.Session, as_json: o.Json = False) -> None:
-    """Give a session a tab. Sub-agents and batch tasks have none until then."""
+    """Open a tab for a session. Sub-agents and batch tasks have none by default."""
     from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.AddTab(session=session)), as_json, "Opened {session}.")
@@ -81,7 +81,7 @@ def close(
     unread_only: Annotated[bool, typer.Option("--unread-only", help="Leave read tabs open.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Close tabs. Their sessions go on, and nothing is deleted."""
+    """Close tabs. Their sessions keep running, and nothing is deleted."""
     from orchestrator.verbs.read.listing import FindSession
     from orchestrator.verbs.workspace import tabs
 
@@ -122,7 +122,7 @@ def rename(
 @app.command()
 def star(
     session: o.Session,
-    off: Annotated[bool, typer.Option("--off", help="Take the star away.")] = False,
+    off: Annotated[bool, typer.Option("--off", help="Remove the star.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Star a tab."""
@@ -137,7 +137,7 @@ def star(
 
 @app.command()
 def unread(session: o.Session, as_json: o.Json = False) -> None:
-    """Mark a tab as unread. New output does so too."""
+    """Mark a tab as unread, as new output does."""
     from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.MarkTab(session=session, unread=True)), as_json, "Marked {session} as unread.")
@@ -159,7 +159,7 @@ def move(
     to: Annotated[Literal["first", "last"], typer.Argument(metavar="first|last", case_sensitive=False)],
     as_json: o.Json = False,
 ) -> None:
-    """Move a tab to one end."""
+    """Move a tab to the first or last position."""
     from orchestrator.verbs.workspace import tabs
 
     _done(o.call(tabs.MoveTab(session=session, to=to)), as_json, f"Moved {{session}} to the {to} position.")

@@ -1,4 +1,4 @@
-"""Commands for the tokens that `segue serve` accepts."""
+"""The `segue token` commands manage the access tokens that `segue serve` accepts."""
 
 import time
 from dataclasses import asdict
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from orchestrator.tokens.register import Token
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the tokens that a server accepts.")
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. Events record this.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Its owner. Events record this name.")]
 
 
-def _hand_over(token: "Token | None", secret: str, as_json: bool) -> None:
+def _print_token(token: "Token | None", secret: str, as_json: bool) -> None:
     if token is None:
         raise SegueError("The token was revoked just now.")
     if as_json:
@@ -34,23 +34,23 @@ def create(
         Literal["read", "run", "admin"],
         typer.Option(
             case_sensitive=False,
-            help="`read` reads every session. `run` starts the served agents and steers its own sessions. "
-            "`admin` may do all, which amounts to running code.",
+            help="`read` reads every session. `run` starts the served agents and controls its own sessions. "
+            "`admin` can do everything, including running code.",
         ),
     ],
     as_json: o.Json = False,
 ) -> None:
-    """Make a token, and print it. Only its hash is stored."""
+    """Create a token, and print it. Only its hash is stored."""
     from orchestrator.tokens.register import digest_of, new_secret
     from orchestrator.verbs.admin.tokens import CreateToken
 
     secret = new_secret()
-    _hand_over(o.call(CreateToken(name=name, scope=scope, digest=digest_of(secret))), secret, as_json)
+    _print_token(o.call(CreateToken(name=name, scope=scope, digest=digest_of(secret))), secret, as_json)
 
 
 @app.command()
 def ls(as_json: o.Json = False) -> None:
-    """List the tokens that are in force."""
+    """List the active tokens."""
     from orchestrator.verbs.admin.tokens import ListTokens
 
     tokens = o.call(ListTokens())
@@ -73,12 +73,12 @@ def rotate(name: Name, as_json: o.Json = False) -> None:
     from orchestrator.verbs.admin.tokens import RotateToken
 
     secret = new_secret()
-    _hand_over(o.call(RotateToken(name=name, digest=digest_of(secret))), secret, as_json)
+    _print_token(o.call(RotateToken(name=name, digest=digest_of(secret))), secret, as_json)
 
 
 @app.command()
 def revoke(name: Name, as_json: o.Json = False) -> None:
-    """Refuse a token from now on, and close its streams. Its sessions go on."""
+    """Revoke a token, and close its event streams. Its sessions keep running."""
     from orchestrator.verbs.admin.tokens import RevokeToken
 
     o.call(RevokeToken(name=name))

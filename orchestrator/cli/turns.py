@@ -1,4 +1,4 @@
-"""Seeing a turn through from a command: its approvals, Ctrl-C and its exit code."""
+"""This module follows a turn for a `segue` command, and handles approvals, Ctrl-C and the exit code."""
 
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -32,10 +32,10 @@ def show_stages(update: Update) -> None:
     o.show_notices(update)
 
 
-def see_through(
+def follow_turn(
     transport: Transport, verb: Verb[Result], printer: Printer, *, ask: bool, owns: bool = True
 ) -> Result:
-    """Follows a turn, asking the user what it waits for. Ctrl-C interrupts the turn, if it is ours."""
+    """Follows a turn and prompts for its approvals. Ctrl-C interrupts the turn if `owns` is set."""
     try:
         result = transport.call(verb, printer)
         while ask and result.waiting_on:
@@ -54,18 +54,18 @@ def see_through(
     except (KeyboardInterrupt, EOFError):
         note("")
         if owns and printer.session:
-            with suppress(BadInput):  # It may not have reached the disk.
+            with suppress(BadInput):  # The session may not be stored yet.
                 transport.call(Interrupt(session=printer.session))
-                note(f"Interrupted. `segue send {printer.session} TEXT` goes on.")
+                note(f"Interrupted. `segue send {printer.session} TEXT` continues.")
         raise typer.Exit(INTERRUPTED) from None
     finally:
         if printer.asker.draft:
             note(f"You typed this, and it was not sent: {printer.asker.draft}", "yellow")
-    return worded_result(result)
+    return result_with_advice(result)
 
 
-def worded_result(result: Result) -> Result:
-    """With the command that helps, after its reason."""
+def result_with_advice(result: Result) -> Result:
+    """Returns the result with advice appended to its reason."""
     return replace(result, reason=advised(result.reason, result.remedy))
 
 
@@ -76,7 +76,7 @@ def exit_code(result: Result, own_turn: bool) -> int:
 
 
 def conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
-    """Prints how things stand, and exits with the code for it."""
+    """Prints the result, and exits with its code."""
     code = exit_code(result, own_turn)
     if result.reason:
         note(result.reason, "red" if code in (1, 2) else "yellow")
@@ -86,8 +86,8 @@ def conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
 
 
 def turn(verb: Verb[Result], printer: Printer, as_json: bool = False, detach: bool = False) -> None:
-    """Carries out a verb that starts a turn, and exits with the code for how it went."""
-    result = see_through(o.transport(), verb, printer, ask=o.interactive() and not as_json)
+    """Runs a verb that starts a turn, and exits with the turn's exit code."""
+    result = follow_turn(o.transport(), verb, printer, ask=o.interactive() and not as_json)
     if detach and not as_json:
         say(result.session)
     elif not as_json:

@@ -1,4 +1,4 @@
-"""The command that opens the terminal workspace."""
+"""The `segue ui` command opens the full-screen terminal workspace."""
 
 import sys
 from typing import Annotated
@@ -16,7 +16,7 @@ app = typer.Typer()
 def ui(
     session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="The session to show.")] = None,
 ) -> None:
-    """Open the terminal workspace. Quitting it stops no agent."""
+    """Open the terminal workspace. Agents keep running when you quit it."""
     from orchestrator.verbs.read.listing import FindSession
 
     transport = o.transport()

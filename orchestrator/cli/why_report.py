@@ -1,4 +1,4 @@
-"""What `why` found, as text."""
+"""This module prints the report of `segue why`: when a text entered and left the model's context."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -10,7 +10,7 @@ _SHOWN = 5
 
 
 def spans(numbers: Sequence[int]) -> str:
-    """`1-3, 7` for 1, 2, 3 and 7."""
+    """Returns the numbers as ranges, such as `1-3, 7` for 1, 2, 3 and 7."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
@@ -37,8 +37,8 @@ def _sentence(step: StoryStep, item: str) -> tuple[str, Style]:
             return f"came with {item}, by {step.by}", "green"
 
 
-def _occasion(step: StoryStep) -> tuple[str, str, tuple[int, str] | None]:
-    """One rewrite, undo or move can take many items at once, and is told once."""
+def _group_key(step: StoryStep) -> tuple[str, str, tuple[int, str] | None]:
+    """Returns a grouping key, so that a rewrite, undo or move of many items is reported once."""
     at_once = step.what in ("left", "restored", "inherited")
     return step.session, step.what, (step.seq, step.by) if at_once else None
 
@@ -54,7 +54,7 @@ def print_story(story: Story) -> None:
     if not story.steps:
         say(f"That text was never in the context of {session}. `segue search` looks in every session.")
         return
-    for (stream, _, together), group in groupby(story.steps, _occasion):
+    for (stream, _, together), group in groupby(story.steps, _group_key):
         run, where = list(group), "" if stream == session else f" of {stream}"
         if together and run[1:]:
             handles = [step.handle or step.source for step in run]
@@ -65,9 +65,9 @@ def print_story(story: Story) -> None:
         if run[_SHOWN:]:
             say(f"… and {len(run) - _SHOWN:,} more, up to event {run[-1].seq} (--json lists them)", "dim")
     say()
-    say(f"Requests that held it: {spans(story.requests) or 'none'}")
+    say(f"Requests that contained it: {spans(story.requests) or 'none'}")
     if story.summary_requests:
-        say(f"Summary requests that held it: {spans(story.summary_requests)}")
+        say(f"Summary requests that contained it: {spans(story.summary_requests)}")
     if story.missed_requests:
         say(f"Later requests without it: {spans(story.missed_requests)}")
     if story.in_context:

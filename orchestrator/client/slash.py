@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.config.problems import nearest
 from orchestrator.config.slash import typed_command
-from orchestrator.display.changes import doubts, rewind_lines
+from orchestrator.display.changes import rewind_lines, rewind_warning
 from orchestrator.display.window import window_line
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
@@ -34,7 +34,7 @@ EXITS = ("exit", "quit")
 """An agent file cannot override these, so that there is always a way out."""
 
 
-class Command(NamedTuple):
+class CommandSpec(NamedTuple):
     takes: str
     """A hint at its arguments. Empty if it takes none."""
     about: str
@@ -117,7 +117,7 @@ def _rewind(transport: Transport, info: Info, rest: str) -> str:
     )
     if not (undo or "yes" in words):
         preview = transport.call(verb.model_copy(update={"dry_run": True}))
-        if lines := doubts(preview, force):
+        if lines := rewind_warning(preview, force):
             again = f"`/rewind yes {rest}".rstrip() + "` goes ahead"
             return "\n".join([*lines, f"Nothing is changed yet. {again}. Add `keep PATH...` to spare some."])
     done = transport.call(verb)
@@ -178,31 +178,33 @@ def _timeline(transport: Transport, info: Info, rest: str) -> str:
 
 
 COMMANDS = {
-    "compact": Command("instructions, or undo", "Replace the older context with a summary", _compact),
-    "context": Command("", "Show what fills the context", _context),
-    "cost": Command("", "Show what the session has cost", _cost),
-    "diff": Command("", "Show the session's changes to files", _diff),
-    "rewind": Command("turns, files, yes, keep PATH, undo", "Undo the last turn and its edits", _rewind),
-    "model": Command("provider/name", "Show or switch the model", _model),
-    "pin": Command("text", "Keep text through every compaction", _pin),
-    "undo": Command("", "Undo the latest compaction or trim", _undo),
-    "fork": Command("", "Copy this session to a new one", _fork),
-    "find": Command("text", "Find text in this conversation", _find),
-    "timeline": Command("", "Show the session's events", _timeline),
-    "spawn": Command("agent task", "Start a sub-agent", _spawn),
-    "tell": Command("sub-agent message", "Send a message to a sub-agent", _tell),
-    "withdraw": Command("", "Withdraw the latest queued message", _withdraw),
-    "resume": Command("", "Retry work that paused or stopped", _resume),
-    "ask": Command("", "Switch yolo off, so that tools ask for approval", _ask),
-    "help": Command("", "List the keys and commands"),
-    **dict.fromkeys(EXITS, Command("", "Exit. Agents keep running")),
+    "compact": CommandSpec("instructions, or undo", "Replace the older context with a summary", _compact),
+    "context": CommandSpec("", "Show what fills the context", _context),
+    "cost": CommandSpec("", "Show what the session has cost", _cost),
+    "diff": CommandSpec("", "Show the session's changes to files", _diff),
+    "rewind": CommandSpec("turns, files, yes, keep PATH, undo", "Undo the last turn and its edits", _rewind),
+    "model": CommandSpec("provider/name", "Show or switch the model", _model),
+    "pin": CommandSpec("text", "Keep text through every compaction", _pin),
+    "undo": CommandSpec("", "Undo the latest compaction or trim", _undo),
+    "fork": CommandSpec("", "Copy this session to a new one", _fork),
+    "find": CommandSpec("text", "Find text in this conversation", _find),
+    "timeline": CommandSpec("", "Show the session's events", _timeline),
+    "spawn": CommandSpec("agent task", "Start a sub-agent", _spawn),
+    "tell": CommandSpec("sub-agent message", "Send a message to a sub-agent", _tell),
+    "withdraw": CommandSpec("", "Withdraw the latest queued message", _withdraw),
+    "resume": CommandSpec("", "Retry work that paused or stopped", _resume),
+    "ask": CommandSpec("", "Switch yolo off, so that tools ask for approval", _ask),
+    "help": CommandSpec("", "List the keys and commands"),
+    **dict.fromkeys(EXITS, CommandSpec("", "Exit. Agents keep running")),
 }
 
 
-def offered(agent: Agent | None) -> dict[str, Command]:
+def offered(agent: Agent | None) -> dict[str, CommandSpec]:
     """Returns the table with the agent file's commands, which override those of the same name."""
     own = (each for each in (agent.commands if agent else ()) if each.name not in EXITS)
-    return COMMANDS | {it.name: Command("…", one_line(it.description or it.instruction, 60)) for it in own}
+    return COMMANDS | {
+        it.name: CommandSpec("…", one_line(it.description or it.instruction, 60)) for it in own
+    }
 
 
 def parse(

@@ -1,1 +1,1 @@
-"""Wording and formatting that the front ends share."""
+"""This package holds the formatting that the command line, the workspace and the servers share."""

@@ -1,4 +1,4 @@
-"""What a request for approval shows, in every front end: all of what will run, with nothing hidden."""
+"""This module builds the text of an approval prompt: the whole call, with invisible characters shown."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from orchestrator.display.items import Passage, Role
 from orchestrator.verbs.run.approvals import Approval
 
 SETTLE_SECONDS = 0.4
-"""A question takes no answer until the keyboard has been still this long, so that no earlier key meets it."""
+"""A prompt accepts no answer until typing has paused this long, so that a stray key cannot answer it."""
 
 _IN_THE_DIFF = ("content", "edits")
 _NOT_PLAIN = re.compile(r"[^\n\x20-\x7e]")
@@ -23,18 +23,18 @@ _GAP = re.compile(r"[ \t]{80,}|\n(?:[ \t]*+\n){5,}")
 
 
 @dataclass(frozen=True)
-class Question:
+class ApprovalText:
     """Each text is safe to print, and none holds a line break."""
 
     title: str
     lines: tuple[Passage, ...]
     reason: str = ""
     always: str | None = None
-    """The rule that an answer of "always" adds, if that is on offer."""
+    """The rule that an answer of "always" would add, if that answer is offered."""
 
 
-def revealed(text: str) -> str:
-    """With what would not be seen, or would push the rest out of sight, spelled out."""
+def reveal_hidden(text: str) -> str:
+    """Returns the text with invisible characters and long runs of whitespace spelled out."""
     return _NOT_PLAIN.sub(_spelled, _GAP.sub(_counted, text))
 
 
@@ -50,16 +50,16 @@ def _spelled(found: re.Match[str]) -> str:
 
 
 def _flat(text: str) -> str:
-    return revealed(text).replace("\n", "⟨U+000A⟩")
+    return reveal_hidden(text).replace("\n", "⟨U+000A⟩")
 
 
-def question(request: Approval) -> Question:
+def approval_text(request: Approval) -> ApprovalText:
     if request.question:
-        return Question(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
+        return ApprovalText(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
     wish = f"reach {_flat(request.host)}" if request.host else f"run {_flat(request.tool)}"
     title = f"{_flat(request.agent)} wants to {wish}"
     reason = _flat(" ".join(request.reason.split("\n")))
-    return Question(
+    return ApprovalText(
         title,
         ((f"in {_flat(request.cwd)}", "quiet"), *_call(request)),
         reason,
@@ -85,11 +85,11 @@ def _call(request: Approval) -> Iterator[Passage]:
             yield f"{_flat(name)}:", "label"
             yield from _quoted(text)
         else:
-            yield f"{_flat(name)}: {revealed(text)}", "text"
+            yield f"{_flat(name)}: {reveal_hidden(text)}", "text"
     if request.diff is not None:
-        yield from patch_lines(revealed(request.diff.removesuffix("\n")))
+        yield from patch_lines(reveal_hidden(request.diff.removesuffix("\n")))
 
 
 def _quoted(text: str, margin: str = "│ ", role: Role = "text") -> Iterator[Passage]:
-    """The margin keeps a line of it from passing for a part of the question."""
-    return ((margin + line, role) for line in revealed(text).split("\n"))
+    """Adds a margin, so that a line of the text cannot pass for a part of the prompt."""
+    return ((margin + line, role) for line in reveal_hidden(text).split("\n"))

@@ -1,4 +1,4 @@
-"""Tool calls as people follow them: a line for each, its edits as a diff, and todos as a list."""
+"""This module formats a tool call, or a todo, as one line of text."""
 
 import json
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def arguments_of(call: Call) -> dict[str, Any]:
 
 
 def headline(call: Call, width: int = 100) -> str:
-    """The tool, and what it is called on."""
+    """Returns the tool's name and its main argument."""
     given = arguments_of(call)
     subject = next((given[key] for key in _SUBJECTS if isinstance(given.get(key), str)), None)
     return f"{call.name} {one_line(subject, width) if subject else brief(call.arguments, width)}".strip()

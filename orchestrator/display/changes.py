@@ -1,4 +1,4 @@
-"""Wording for changes to files."""
+"""This module formats the results of a rewind, and the history of a changed file."""
 
 from orchestrator.model.text import one_line
 from orchestrator.verbs.files.changes import FileHistory
@@ -19,8 +19,8 @@ def rewind_lines(done: RewindReport, dry_run: bool = False, undo: bool = False) 
     return [*lines, *(f"{'git':7} {line}" for line in done.git), last]
 
 
-def doubts(preview: RewindReport, force: bool = False) -> list[str]:
-    """What to show before a rewind that may take back a person's own work. Empty if it cannot."""
+def rewind_warning(preview: RewindReport, force: bool = False) -> list[str]:
+    """Returns the lines to show before a rewind that may undo the user's own edits, or else nothing."""
     if (preview.collisions and not force) or not preview.unsure:
         return []
     unsure = set(preview.unsure)

@@ -8,7 +8,7 @@ from orchestrator.transcripts.contract import Marker
 
 
 @dataclass(frozen=True)
-class OpenCall:
+class TrackedCall:
     """A tool call that has no result yet. Several can be open at once."""
 
     number: int
@@ -39,17 +39,17 @@ class TextDiscarded:
 
 @dataclass(frozen=True)
 class CallRequested:
-    open: OpenCall
+    open: TrackedCall
 
 
 @dataclass(frozen=True)
 class CallStarted:
-    open: OpenCall
+    open: TrackedCall
 
 
 @dataclass(frozen=True)
 class CallOutput:
-    open: OpenCall | None
+    open: TrackedCall | None
     """None if the call was made before the projection began."""
     lines: tuple[str, ...]
     """The lines that have just been completed."""
@@ -59,7 +59,7 @@ class CallOutput:
 
 @dataclass(frozen=True)
 class CallFinished:
-    open: OpenCall | None
+    open: TrackedCall | None
     result: Result
 
 

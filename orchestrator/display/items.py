@@ -1,4 +1,4 @@
-"""Messages, replies and tool results as passages of text, which each front end styles in its own way."""
+"""This module splits messages, replies and tool results into passages that a front end can colour."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal

@@ -51,7 +51,7 @@ class Projection:
     """
 
     def __init__(self) -> None:
-        self.calls: dict[str, d.OpenCall] = {}
+        self.calls: dict[str, d.TrackedCall] = {}
         self._call_count = 0
         self._output: dict[str, str] = {}
         """The end of each call's output, with the call that printed last at the end."""
@@ -195,7 +195,7 @@ class Projection:
         yield reply
         for call in (calls := reply.calls):
             self._call_count += 1
-            self.calls[call.id] = d.OpenCall(self._call_count, call, parallel=len(calls) > 1)
+            self.calls[call.id] = d.TrackedCall(self._call_count, call, parallel=len(calls) > 1)
             yield d.CallRequested(self.calls[call.id])
 
 

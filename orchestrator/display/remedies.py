@@ -62,18 +62,18 @@ _ADVICE: dict[Action, _Advice] = {
     "open_tab": _Advice("`segue tab open {0}` gives it one.", "", ""),
     "or_option": _Advice("Or pass {flag}.", "", "Or set `{0}`."),
     "raise_budget": _Advice("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),
-    "repeat": _Advice("The same command goes on from here.", program="The same call goes on from here."),
+    "repeat": _Advice("Run the same command to continue.", program="Repeat the call to continue."),
     "restart_engine": _Advice("Run `segue down`, then try again."),
     "run_program": _Advice("Run that program again.", program="Wait for it with its `agent`, or serve that."),
     "set_key": _Advice("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
     "start_session": _Advice("Start one with `segue run`, or try `segue demo`.", "", ""),
     "verify": _Advice("`segue replay --verify` finds it."),
-    "wait": _Advice("`segue wait {0}` goes on from here.", program="Waiting for {0} goes on from here."),
+    "wait": _Advice("Run `segue wait {0}` to continue.", program="Wait for {0} to continue."),
 }
 
 
 def advised(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "command") -> str:
-    """The reason, and then what to do about it."""
+    """Returns the reason, followed by advice on what to do about it."""
     if isinstance(remedy, Remedy):
         advice = _ADVICE[remedy.action]
         own = getattr(advice, front_end)

@@ -1,4 +1,4 @@
-"""The JSON that `--json` and the network API have in common. Its keys are a promise."""
+"""This module builds the JSON that both `--json` and the HTTP API return. Its keys must not change."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ def shown(found: "ConversationReport") -> Json:
 
 
 def item(content: "Item | Marker") -> Json:
-    from orchestrator.model.items import Message, Reply, Result  # Listing goes without them.
+    from orchestrator.model.items import Message, Reply, Result  # Keeps `segue ls` fast.
 
     match content:
         case Message():

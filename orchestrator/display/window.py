@@ -1,4 +1,4 @@
-"""A context window in words."""
+"""This module describes a model's context window, and when compaction starts, in one sentence."""
 
 
 def window_line(window: int | None, source: str, automatic: str, trigger: int | None) -> str:

@@ -1,4 +1,4 @@
-"""Segue as an agent for editors, by the Agent Client Protocol. An editor's session is one of Segue's."""
+"""This module serves an agent to editors over the Agent Client Protocol (ACP), for `segue acp`."""
 
 import asyncio
 import base64
@@ -16,7 +16,7 @@ import acp
 from acp import schema as s
 
 from orchestrator.client import slash
-from orchestrator.display.approvals import question
+from orchestrator.display.approvals import approval_text
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, Result
@@ -43,7 +43,7 @@ def serve_editor(transport: Transport, team: Team, sandbox: bool | None) -> None
 
 
 @contextmanager
-def _told() -> Iterator[None]:
+def _as_rpc_error() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
@@ -61,7 +61,7 @@ class Editor:
         self._client = conn
 
     async def _do(self, verb: Verb[R]) -> R:
-        with _told():
+        with _as_rpc_error():
             return await asyncio.to_thread(self._transport.call, verb)
 
     async def initialize(self, protocol_version: int, **_: Any) -> s.InitializeResponse:
@@ -91,7 +91,7 @@ class Editor:
         return None if self._transport.remote else Path(cwd)
 
     def _with_servers(self, servers: Sequence[Any]) -> Team:
-        """The editor's own MCP servers. Their variables may be secret, so the log gets only placeholders."""
+        """Adds the editor's MCP servers. Their variables may be secret, so the log gets placeholders."""
         env, added = self._transport.env, list[Toolset]()
         for server in (each for each in servers if isinstance(each, s.McpServerStdio)):
             if not self._transport.remote and isinstance(env, dict):
@@ -166,15 +166,15 @@ class Editor:
         text, attached = _message(prompt)
         info = await self._do(FindSession(session=session_id))
         agent = await self._do(sessions.ReadAgent(session=session_id)) if text.startswith("/") else None
-        with _told():
+        with _as_rpc_error():
             command = await asyncio.to_thread(slash.parse, self._transport, session_id, agent, text)
         if command:
-            with _told():
+            with _as_rpc_error():
                 output = await asyncio.to_thread(slash.run, self._transport, session_id, *command)
             await self._client.session_update(session_id, said(f"````\n{output}\n````\n"))
             await self._show_usage(session_id)
             if command[0] == "resume":
-                return await self._see_through(session_id, sessions.Wait(session=session_id, live=True))
+                return await self._finish_turn(session_id, sessions.Wait(session=session_id, live=True))
             return s.PromptResponse(stop_reason="end_turn")
         asked = await self._do(ListApprovals(session=session_id))
         verb: Verb[follow.Result] = sessions.Send(
@@ -182,9 +182,9 @@ class Editor:
         )
         if asked and asked[0].question:
             verb = Answer(request=asked[0].id, text=text, via="editor", top=info.session, live=True)
-        return await self._see_through(session_id, verb)
+        return await self._finish_turn(session_id, verb)
 
-    async def _see_through(self, session: str, verb: Verb[follow.Result]) -> s.PromptResponse:
+    async def _finish_turn(self, session: str, verb: Verb[follow.Result]) -> s.PromptResponse:
         result = await self._follow(session, verb)
         while session not in self._cancelled and result.status == "waiting":
             asked = await self._do(ListApprovals(session=session))
@@ -203,7 +203,7 @@ class Editor:
         return s.PromptResponse(stop_reason="end_turn")
 
     async def _follow(self, session: str, verb: Verb[follow.Result]) -> follow.Result:
-        with _told():
+        with _as_rpc_error():
             async with aclosing(news_of(partial(self._transport.call, verb))) as news:
                 while not isinstance(each := await anext(news), Replied):
                     for update in self._open[session].live(each):
@@ -213,8 +213,8 @@ class Editor:
         return each.reply
 
     async def _ask(self, session: str, asked: Approval) -> Answer | None:
-        """None if the user cancelled the turn instead."""
-        translator, shown = self._open[session], question(asked)
+        """Asks the editor for permission. Returns None if the user cancelled the turn instead."""
+        translator, shown = self._open[session], approval_text(asked)
         call = described(Call(id="", name=asked.tool, arguments=asked.arguments), asked.cwd)
         if not call["content"]:
             whole = "\n".join([*(line for line, _ in shown.lines), shown.reason])

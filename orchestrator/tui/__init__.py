@@ -1,1 +1,1 @@
-"""The terminal workspace. It is only a client: whatever it shows or does is a verb."""
+"""This package is the full-screen terminal workspace (`segue ui`). It is only a client of the verbs."""

@@ -1,4 +1,4 @@
-"""Every action, with its keys and the conditions under which it applies."""
+"""This module lists the workspace's actions, with their keys and the conditions that disable them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ ENTRIES_TO_COMPACT = 5
 
 
 @dataclass(frozen=True)
-class Scene:
-    """The tab that an action would apply to, among the others."""
+class ActionState:
+    """The state that decides whether an action is enabled: its tab, and the other tabs."""
 
     overview: Overview
     tab: OpenTab | None
@@ -21,58 +21,58 @@ class Scene:
     """The tabs that the unread filter shows, or None while it is off."""
 
 
-Obstacle = Callable[[Scene], str | None]
-"""Why an action does not apply, or None if it does."""
+DisabledReason = Callable[[ActionState], str | None]
+"""Returns why an action is disabled, or None if it is enabled."""
 
 
-def _tab(scene: Scene) -> str | None:
-    return None if scene.tab else "No tab is open."
+def _tab(state: ActionState) -> str | None:
+    return None if state.tab else "No tab is open."
 
 
-def _session(scene: Scene) -> str | None:
-    return "The session has not started yet." if scene.tab and not scene.tab.info.seq else _tab(scene)
+def _session(state: ActionState) -> str | None:
+    return "The session has not started yet." if state.tab and not state.tab.info.seq else _tab(state)
 
 
-def _entries(least: int) -> Obstacle:
-    def obstacle(scene: Scene) -> str | None:
-        if scene.tab and scene.tab.info.entries < least:
-            return f"It takes {least} or more entries." if least > 1 else "The conversation is empty."
-        return _tab(scene)
+def _entries(least: int) -> DisabledReason:
+    def disabled_reason(state: ActionState) -> str | None:
+        if state.tab and state.tab.info.entries < least:
+            return f"It needs {least} or more entries." if least > 1 else "The conversation is empty."
+        return _tab(state)
 
-    return obstacle
+    return disabled_reason
 
 
-def _closing(which: tabs.Which) -> Obstacle:
-    def obstacle(scene: Scene) -> str | None:
-        if scene.tab:
-            order = [each.session for each in scene.overview.tabs]
+def _closing(which: tabs.Which) -> DisabledReason:
+    def disabled_reason(state: ActionState) -> str | None:
+        if state.tab:
+            order = [each.session for each in state.overview.tabs]
             try:
-                tabs.closing(order, tabs.Close(session=scene.tab.session, which=which, visible=scene.visible))
+                tabs.closing(order, tabs.Close(session=state.tab.session, which=which, visible=state.visible))
             except BadInput as error:
                 return str(error)
-        return _tab(scene)
+        return _tab(state)
 
-    return obstacle
+    return disabled_reason
 
 
-def _elsewhere(position: int) -> Obstacle:
-    return lambda scene: (
-        _tab(scene) or ("The tab is there already." if scene.overview.tabs[position] == scene.tab else None)
+def _elsewhere(position: int) -> DisabledReason:
+    return lambda state: (
+        _tab(state) or ("The tab is there already." if state.overview.tabs[position] == state.tab else None)
     )
 
 
-def _closed(scene: Scene) -> str | None:
-    return None if scene.overview.reopenable else "There is no closed tab to reopen."
+def _closed(state: ActionState) -> str | None:
+    return None if state.overview.reopenable else "There is no closed tab to reopen."
 
 
-def _busy(scene: Scene) -> str | None:
-    idle = scene.tab and scene.tab.info.status not in ("running", "waiting")
-    return "The agent is not working." if idle else _tab(scene)
+def _busy(state: ActionState) -> str | None:
+    idle = state.tab and state.tab.info.status not in ("running", "waiting")
+    return "The agent is not working." if idle else _tab(state)
 
 
-def _asked(scene: Scene) -> str | None:
-    asked = scene.overview.requests_for(scene.tab.session if scene.tab else None)
-    return None if asked else "Nothing waits for an answer."
+def _asked(state: ActionState) -> str | None:
+    asked = state.overview.requests_for(state.tab.session if state.tab else None)
+    return None if asked else "Nothing is waiting for an answer."
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ class Action:
     name: str
     label: str
     keys: tuple[str, ...] = ()
-    obstacle: Obstacle = lambda _: None
+    disabled_reason: DisabledReason = lambda _: None
 
-    def title(self, scene: Scene) -> str:
-        if self.name == "star" and scene.tab and scene.tab.tab.starred:
+    def title(self, state: ActionState) -> str:
+        if self.name == "star" and state.tab and state.tab.tab.starred:
             return "Unstar Session"
-        if self.name == "filter" and scene.visible is not None:
+        if self.name == "filter" and state.visible is not None:
             return "Show All Tabs"
         return self.label
 
@@ -137,6 +137,6 @@ PALETTE = (
     Action("undo", "Undo Compaction or Trim (/undo)", (), _entries(1)),
     Action("sidebar", "Show or Hide the Sidebar", ("f9",)),
     Action("settings", "Settings", ("ctrl+comma", "f12")),
-    Action("quit", "Quit (agents go on)", ("ctrl+q",)),
+    Action("quit", "Quit (agents keep running)", ("ctrl+q",)),
 )
 ACTIONS = {action.name: action for action in (*PALETTE, Action("palette", "Commands", ("ctrl+k", "f1")))}

@@ -1,4 +1,4 @@
-"""The application: one workspace, and the dialogs over it."""
+"""`SegueApp` is the Textual application. It shows the workspace and routes its actions to handlers."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -15,7 +15,7 @@ from orchestrator.tui.handlers import messages, sharing
 from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.composer import Composer
 from orchestrator.tui.widgets.reply import ReplyText
-from orchestrator.tui.workspace import Workspace
+from orchestrator.tui.workspace import WorkspaceScreen
 from orchestrator.verbs.verb import Transport
 
 
@@ -26,11 +26,11 @@ class SegueApp(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-tiny"), (70, "-narrow"), (110, "-wide")]
 
     def __init__(self, transport: Transport, home: Path, session: str | None = None) -> None:
-        """`home` is where the user's settings are."""
+        """`home` is the directory with the user's settings."""
         super().__init__()
-        self.workspace = Workspace(transport, home, session)
+        self.workspace = WorkspaceScreen(transport, home, session)
 
-    def get_default_screen(self) -> Workspace:
+    def get_default_screen(self) -> WorkspaceScreen:
         return self.workspace
 
     def notify(
@@ -42,14 +42,14 @@ class SegueApp(App[None]):
         timeout: float | None = None,
         markup: bool = False,
     ) -> None:
-        """Messages quote titles, paths and replies, so none is read as markup."""
+        """Shows a notification as plain text, because it may quote titles, paths and replies."""
         super().notify(visible(message), severity=severity, timeout=timeout, markup=False)
 
     def _handle(self, handler: Callable[..., Awaitable[None]], *arguments: object) -> None:
         self.workspace.attempt(partial(handler, self.workspace, *arguments))
 
-    def on_workspace_action_chosen(self, event: Workspace.ActionChosen) -> None:
-        self._handle(handlers.perform, event.name, event.scene)
+    def on_workspace_screen_action_chosen(self, event: WorkspaceScreen.ActionChosen) -> None:
+        self._handle(handlers.perform, event.name, event.state)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         if tab := self.workspace.tab:
@@ -65,11 +65,13 @@ class SegueApp(App[None]):
         self.workspace.perform("quit")
 
     def action_help_quit(self) -> None:
-        """Ctrl+C, with no text selected."""
-        if self.screen is self.workspace and not ACTIONS["interrupt"].obstacle(self.workspace.scene()):
+        """Handles Ctrl+C when no text is selected."""
+        if self.screen is self.workspace and not ACTIONS["interrupt"].disabled_reason(
+            self.workspace.state_for()
+        ):
             self.workspace.perform("interrupt")
         else:
-            self.notify("Ctrl+Q quits. Agents go on.")
+            self.notify("Ctrl+Q quits. Agents keep running.")
 
     def _fatal_error(self) -> None:
         """Textual's own report prints local variables, which may hold the environment's keys."""

@@ -1,4 +1,4 @@
-"""The tab in front and the unsent drafts, which belong to this machine's window and not to the log."""
+"""This module saves the workspace's active tab and unsent messages to a local file between runs."""
 
 import os
 from contextlib import suppress
@@ -23,7 +23,7 @@ def load_drafts(home: Path) -> Drafts:
 
 
 def save_drafts(home: Path, before: Drafts, now: Drafts) -> None:
-    """Only what has changed, since another window may have drafts too."""
+    """Writes only what has changed, since another window may have drafts too."""
     kept = {
         name: text
         for name, text in load_drafts(home).drafts.items()

@@ -1,4 +1,4 @@
-"""Markdown as styled lines of a given width.
+"""This module renders Markdown as styled terminal lines of a given width.
 
 Textual's own Markdown makes a widget of every paragraph, bullet and cell, which takes seconds for a page of
 replies. These lines need one widget for a whole reply.
@@ -21,15 +21,15 @@ from orchestrator.tui.text import MUTED, muted, plain
 LONGEST_MARKDOWN = 20_000
 """Parsing is slow on some texts, so a longer one is shown as it is."""
 ADDRESS = "address"
-"""The key under which a link's style holds where it leads."""
+"""The key in a link's style metadata that holds its URL."""
 _PARSER = MarkdownIt("gfm-like", {"html": False})
-# Left to guess, it takes `setup.py` for a site in Paraguay.
+# Fuzzy matching would turn `setup.py` into a link to a .py domain.
 _PARSER.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]
 _EMPHASES = {"strong": "bold", "em": "italic", "s": "strike"}
 _RULE, _GAP = "$foreground 25%", "  "
 _NARROWEST = 8
 _LONGEST_COLOURED = 1000
-"""Folding a line of code takes time in the square of its colours."""
+"""Wrapping a highlighted line is quadratic in its spans, so a longer line is not highlighted."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,16 @@ class WrappedLine:
     text: Content = field(default_factory=Content)
     margin: Content = field(default_factory=Content)
     joint: str = "\n"
-    """What stood between the line before and this one, so that a copy can undo the wrapping."""
+    """The text between the previous line and this one, so that copying can undo the wrapping."""
     code: bool = False
 
 
 _Known = dict[tuple[str, int, bool], list[WrappedLine]]
-"""By source, width, and whether it was read as Markdown."""
+"""A cache of lines, keyed by source text, width, and whether the text was parsed as Markdown."""
 
 
-class Typesetter:
-    """Keeps the blocks of its last text, so that a growing reply costs only its last one."""
+class MarkdownRenderer:
+    """Caches the blocks of its previous text, so that only the last block of a growing reply is rendered."""
 
     def __init__(self) -> None:
         self._known: _Known = {}
@@ -123,7 +123,7 @@ def _block(node: Node, width: int) -> Iterator[WrappedLine]:
 
 
 def _indented(node: Node, first: Content, rest: Content, width: int) -> Iterator[WrappedLine]:
-    """Where there is no room left to indent, the text wins."""
+    """Indents a block, unless that would leave too little room for its text."""
     if width - first.cell_length < _NARROWEST:
         first = rest = Content()
     lines: list[WrappedLine] = []
@@ -170,7 +170,7 @@ def _table(rows: Sequence[Sequence[Node]], width: int) -> Iterator[WrappedLine]:
 def _records(
     header: Sequence[Content], body: Sequence[Sequence[Content]], width: int
 ) -> Iterator[WrappedLine]:
-    """A table with too many columns, a row at a time."""
+    """Renders a table that is too wide as one record per row."""
     for number, row in enumerate(body):
         if number:
             yield WrappedLine()

@@ -1,4 +1,4 @@
-"""The lines that say what is going on, and which keys help."""
+"""This module builds the workspace's status lines: current activity, key hints and command completions."""
 
 from textual.content import Content
 
@@ -45,7 +45,7 @@ WELCOME = Content("\n\n").join(
 
 
 def hints(width: int) -> Content:
-    """As many whole ones as fit, the most needed first."""
+    """Returns as many key hints as fit, the most useful first."""
     rows = (keys(*_HINTS[:many]) for many in range(len(_HINTS), 0, -1))
     return next((row for row in rows if row.cell_length <= width), Content())
 
@@ -54,12 +54,12 @@ def commands(text: str) -> list[Content]:
     return [plain(f"/{name:<10}", "$text-accent") + muted(COMMANDS[name].about) for name in completions(text)]
 
 
-def activity(overview: Overview, info: Info, projection: Projection, trouble: str) -> list[Content]:
+def activity(overview: Overview, info: Info, projection: Projection, problem: str) -> list[Content]:
     lines = []
     below = overview.below(info.session)
     stopped = [each for each in (info, *below) if each.parked or each.need in _REMEDIES]
-    if trouble:
-        lines.append(plain(trouble, "$text-error"))
+    if problem:
+        lines.append(plain(problem, "$text-error"))
     elif stopped:
         first = stopped[0]
         remedy = _REMEDIES.get(first.need or "", "/resume tries again.").format(first.session)

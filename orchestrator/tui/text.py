@@ -1,4 +1,4 @@
-"""Stored text as something to draw. Textual reads markup in a plain string, so none is ever given one."""
+"""These helpers turn text into styled Textual content, so that it is never parsed as markup."""
 
 from collections.abc import Iterable
 
@@ -61,7 +61,7 @@ def dot(status: str) -> Content:
     return plain(sign, style)
 
 
-def standing(status: str) -> Content:
+def status_label(status: str) -> Content:
     sign, word, style = _STATUS[status]
     return plain(f"{sign} {word}", style)
 
@@ -80,18 +80,18 @@ def branch(depth: int) -> str:
 
 
 def short_path(path: str, home: str | None, width: int) -> str:
-    """The end of a path says the most."""
+    """Shortens a path from the left, because its end says the most."""
     if home and home != "/" and (path + "/").startswith(home + "/"):
         path = "~" + path[len(home) :]
     return path if len(path) <= width else "…" + path[1 - width :]
 
 
-def apart(left: Content, right: Content, width: int) -> Content:
+def justified(left: Content, right: Content, width: int) -> Content:
     return left.truncate(max(1, width - right.cell_length - 1), ellipsis=True, pad=True) + " " + right
 
 
-class Apart(Visual):
-    """`apart`, at whatever width it is given."""
+class Justified(Visual):
+    """Draws `justified` text at whatever width the widget has."""
 
     def __init__(self, left: Content, right: Content) -> None:
         self._left, self._right = left, right
@@ -99,7 +99,7 @@ class Apart(Visual):
     def render_strips(
         self, width: int, height: int | None, style: Style, options: RenderOptions
     ) -> list[Strip]:
-        return apart(self._left, self._right, width).render_strips(width, 1, style, options)
+        return justified(self._left, self._right, width).render_strips(width, 1, style, options)
 
     def get_optimal_width(self, rules: RulesMap, container_width: int) -> int:
         return container_width

@@ -11,15 +11,15 @@ from orchestrator.model.errors import SegueError
 T = TypeVar("T")
 
 FAILURES = (SegueError, OSError)
-"""What is shown as a message. Anything else is a bug."""
+"""The errors that are shown as a message. Any other is a bug."""
 
 
-def explained(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     return worded(error, "screen")
 
 
-def calling_back(callback: Callable[[T], None]) -> Callable[[T], None]:
-    """A function for other threads, which has `callback` called on this one."""
+def on_ui_thread(callback: Callable[[T], None]) -> Callable[[T], None]:
+    """Wraps `callback`, so that any thread can have it called on this one."""
     loop = asyncio.get_running_loop()
 
     def call(value: T) -> None:

@@ -1,4 +1,4 @@
-"""What the timeline shows of one moment."""
+"""These functions load the timeline's detail views: the context, request or event at one point."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The threads that notice changes, whoever makes them."""
+"""`Watcher` runs the background threads that tell the workspace of changes to sessions and settings."""
 
 import threading
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from textual.message import Message
 
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
 from orchestrator.model.errors import SegueError
-from orchestrator.tui.threads import FAILURES, explained
+from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.verbs.run.follow import Printed, Thought, Wrote
 from orchestrator.verbs.verb import Tick, Transport, Update
 from orchestrator.verbs.workspace.overview import Changed, KeepGoing, Overview, Survey, WatchTabs
@@ -24,13 +24,13 @@ class _Quit(Exception):
 
 
 @dataclass
-class Surveyed(Message):
+class OverviewRead(Message):
     number: int
     overview: Overview
 
 
 @dataclass
-class Typed(Message):
+class TextStreamed(Message):
     deltas: list[Wrote | Thought | Printed]
 
 
@@ -40,8 +40,8 @@ class SettingsRead(Message):
 
 
 @dataclass
-class Trouble(Message):
-    """What keeps work from going on. Empty once it is over."""
+class ProblemChanged(Message):
+    """Reports a problem that blocks work. The text is empty once it is solved."""
 
     text: str
 
@@ -51,20 +51,20 @@ class Watcher:
         self.session: str | None = None
         self._transport, self._home, self._post = transport, home, post
         self._lock, self._stopped = threading.Lock(), threading.Event()
-        self._latest = Surveyed(0, Overview())
+        self._latest = OverviewRead(0, Overview())
         self._unreadable = ""
 
     def start(self) -> None:
-        for loop in (self._follow, self._tend):
+        for loop in (self._follow, self._check_health):
             threading.Thread(target=loop, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def survey(self) -> Surveyed:
-        """Any thread may look. The numbers tell which look was the later one."""
+    def survey(self) -> OverviewRead:
+        """Reads the overview, from any thread. Results are numbered, so that a stale one can be ignored."""
         with self._lock:
-            self._latest = Surveyed(
+            self._latest = OverviewRead(
                 self._latest.number + 1, self._transport.call(Survey(session=self.session))
             )
             return self._latest
@@ -82,7 +82,7 @@ class Watcher:
                 case Wrote() | Thought() | Printed():
                     deltas.append(update)
                 case Tick() if deltas:
-                    self._post(Typed(deltas.copy()))
+                    self._post(TextStreamed(deltas.copy()))
                     deltas.clear()
 
         with suppress(_Quit):
@@ -90,30 +90,30 @@ class Watcher:
                 try:
                     self._transport.call(WatchTabs(), observe)
                 except FAILURES as error:
-                    self._unreadable = explained(error)
+                    self._unreadable = error_text(error)
                 self._stopped.wait(_RETRY)
 
-    def _tend(self) -> None:
-        """Apart from `_follow`, because starting an engine takes seconds."""
+    def _check_health(self) -> None:
+        """Checks the settings and the engine. It has its own thread, as starting an engine takes seconds."""
         stamp, told, bad_settings = None, "", ""
         while not self._stopped.is_set():
             with suppress(OSError):
                 if stamp != (now := (self._home / FILE_NAME).stat().st_mtime_ns):
                     stamp, bad_settings = now, self._read_settings()
             try:
-                trouble = self._unreadable or self._keep_going() or bad_settings
+                problem = self._unreadable or self._keep_going() or bad_settings
             except FAILURES as error:
-                trouble = explained(error)
-            if trouble != told:
-                told = trouble
-                self._post(Trouble(trouble))
+                problem = error_text(error)
+            if problem != told:
+                told = problem
+                self._post(ProblemChanged(problem))
             self._stopped.wait(_CHECK_ENGINE)
 
     def _read_settings(self) -> str:
         try:
             self._post(SettingsRead(load_settings(self._home)))
         except SegueError as error:
-            return explained(error)
+            return error_text(error)
         return ""
 
     def _keep_going(self) -> str:
@@ -121,8 +121,8 @@ class Watcher:
         infos = [*(each.info for each in overview.tabs), *(info for _, info in overview.family)]
         if not (due := [info.session for info in infos if info.due]):
             return ""
-        # Work is shown as under way, so a change that was somehow missed must not leave it so.
+        # Read again, so that a missed notification cannot leave a session shown as running.
         self._post(self.survey())
         if overview.stopped:
-            return "The engine was stopped. Choose Resume in the palette to go on."
+            return "The engine was stopped. Type /resume to start it."
         return self._transport.call(KeepGoing(session=due[0]))

@@ -1,4 +1,4 @@
-"""The main screen: tabs, a conversation, the input box and the sidebar."""
+"""This module is the workspace's main screen: tabs, a conversation, the input box and the sidebar."""
 
 import asyncio
 import time
@@ -22,10 +22,10 @@ from orchestrator.config.settings import Settings
 from orchestrator.display.projection import Projection
 from orchestrator.system.threads import in_thread
 from orchestrator.tui import status
-from orchestrator.tui.actions import ACTIONS, Scene
+from orchestrator.tui.actions import ACTIONS, ActionState
 from orchestrator.tui.drafts import Drafts, load_drafts, save_drafts
-from orchestrator.tui.threads import FAILURES, explained
-from orchestrator.tui.watcher import SettingsRead, Surveyed, Trouble, Typed, Watcher
+from orchestrator.tui.threads import FAILURES, error_text
+from orchestrator.tui.watcher import OverviewRead, ProblemChanged, SettingsRead, TextStreamed, Watcher
 from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.banner import Banner
 from orchestrator.tui.widgets.composer import Composer
@@ -42,13 +42,13 @@ R = TypeVar("R")
 _DOUBLE_PRESS = 0.4
 
 
-class Workspace(Screen[None]):
+class WorkspaceScreen(Screen[None]):
     """Draws the state and reads keys. It posts actions as messages, which the app passes to `handlers`."""
 
     @dataclass
     class ActionChosen(Message):
         name: str
-        scene: Scene
+        state: ActionState
 
     AUTO_FOCUS = "Composer"
     BINDINGS = [
@@ -72,15 +72,15 @@ class Workspace(Screen[None]):
         self.continuing: dict[str, str] = {}
         """The stage of each compaction into a new tab, by its source."""
         self.sending = asyncio.Lock()
-        """Messages leave in the order that they were typed in, and before the workspace does."""
+        """Ensures that messages are sent in the order typed, and before the workspace exits."""
         self._saved = load_drafts(home)
         self.drafts: dict[str | None, str] = dict(self._saved.drafts.items())
         self.composer, self.approval, self.tab_bar = Composer(), ApprovalPrompt(), TabBar()
         self.sidebar, self._banner = Sidebar(transport.env.get("HOME")), Banner()
         self._first, self._watcher = first, Watcher(transport, home, self.post_message)
         self._projections = defaultdict[str, Projection](Projection)
-        self._reported: dict[str, int] = {}
-        self._surveys, self._trouble, self._resumed = 0, "", 0.0
+        self._marked_read: dict[str, int] = {}
+        self._surveys, self._problem, self._resumed = 0, "", 0.0
 
     def compose(self) -> ComposeResult:
         yield self.tab_bar
@@ -127,40 +127,42 @@ class Workspace(Screen[None]):
             t for t in self.overview.tabs if t.unread or not self.unread_only or t.session == self.session
         ]
 
-    def scene(self, session: str | None = None) -> Scene:
+    def state_for(self, session: str | None = None) -> ActionState:
         visible = tuple(each.session for each in self.visible_tabs) if self.unread_only else None
-        return Scene(self.overview, self.overview.tab(session or self.session), visible)
+        return ActionState(self.overview, self.overview.tab(session or self.session), visible)
 
     async def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
         return await in_thread(self.transport.call, verb, observer)
 
     def attempt(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Runs in the background. What fails becomes a message."""
+        """Runs `work` in the background, and shows a failure as a notification."""
 
         async def guarded() -> None:
             try:
                 await work()
             except FAILURES as error:
-                self.notify(explained(error), severity="error", timeout=10)
+                self.notify(error_text(error), severity="error", timeout=10)
 
         self.run_worker(guarded())
 
     def perform(self, name: str, session: str | None = None) -> None:
-        scene = self.scene(session)
-        if reason := ACTIONS[name].obstacle(scene):
+        state = self.state_for(session)
+        if reason := ACTIONS[name].disabled_reason(state):
             self.notify(reason, severity="warning", timeout=3)
         else:
-            self.post_message(self.ActionChosen(name, scene))
+            self.post_message(self.ActionChosen(name, state))
 
     def action_perform(self, name: str) -> None:
-        if name == "interrupt" and (not self._means_interrupt or ACTIONS[name].obstacle(self.scene())):
+        if name == "interrupt" and (
+            not self._means_interrupt or ACTIONS[name].disabled_reason(self.state_for())
+        ):
             self.composer.focus()
         else:
             self.perform(name)
 
     @property
     def _means_interrupt(self) -> bool:
-        """Esc also leaves dialogs and rows, and one press too many there should not stop the work."""
+        """Esc also closes dialogs and rows, and an extra press there should not interrupt the agent."""
         return self.focused is self.composer and time.monotonic() - self._resumed > _DOUBLE_PRESS
 
     def on_screen_resume(self) -> None:
@@ -169,7 +171,7 @@ class Workspace(Screen[None]):
             self.approval.settle()
 
     def action_page(self, by: int) -> None:
-        """A call that waits is read as the conversation's last lines."""
+        """Scrolls the conversation and the approval prompt as if they were one page."""
         if self.conversation:
             first, second = (self.conversation.page, self.approval.page)[::by]
             if not first(by):
@@ -179,15 +181,15 @@ class Workspace(Screen[None]):
         if self.conversation:
             self.conversation.anchor()
 
-    async def look(self) -> None:
-        self.on_surveyed(await in_thread(self._watcher.survey))
+    async def refresh_overview(self) -> None:
+        self.on_overview_read(await in_thread(self._watcher.survey))
 
     async def open(self, session: str, continuing: str | None = None) -> None:
-        """Shows a session, which gets a tab if it has none, and the draft of the one that it continues."""
-        await self.look()
+        """Shows a session, opening a tab if needed, and moves the draft from the session `continuing`."""
+        await self.refresh_overview()
         if not self.overview.tab(session):
             await self.call(tabs.AddTab(session=session))
-            await self.look()
+            await self.refresh_overview()
         if continuing and continuing == self.session and self.overview.tab(session):
             self.drafts[session], self.composer.text = self.composer.text, ""
         self.select(session)
@@ -208,23 +210,23 @@ class Workspace(Screen[None]):
             self.query_one("#conversation").mount(self.conversation)
             if tab.tab.marked:
                 self.attempt(partial(self.call, tabs.MarkTab(session=tab.session, unread=False)))
-            self.attempt(self.look)
+            self.attempt(self.refresh_overview)
         self.draw()
         self.composer.focus()
 
     def _report_read(self, leaving: bool = False) -> None:
-        """A turn is reported once it rests, so that watching it does not write an event for each step."""
+        """Marks output as read once the turn stops, so that watching does not write an event per step."""
         tab, shown = self.tab, self.conversation
         if not (tab and shown) or (tab.info.status == "running" and not leaving):
             return
         seen = min(shown.seq, tab.info.output_seq)
-        known = max(tab.tab.read_seq, self._reported.get(tab.session, 0))
-        # Reading is no reason to start an engine that the user has stopped.
+        known = max(tab.tab.read_seq, self._marked_read.get(tab.session, 0))
+        # Marking a tab as read must not start an engine that the user has stopped.
         if seen > known and not self.overview.stopped:
-            self._reported[tab.session] = seen
+            self._marked_read[tab.session] = seen
             self.attempt(partial(self.call, tabs.MarkTab(session=tab.session, read=seen)))
 
-    def on_surveyed(self, event: Surveyed) -> None:
+    def on_overview_read(self, event: OverviewRead) -> None:
         if event.number <= self._surveys:
             return
         before, self._surveys, self.overview = self.overview.tabs, event.number, event.overview
@@ -243,7 +245,7 @@ class Workspace(Screen[None]):
         self.tab_bar.show([self._label(each) for each in self.visible_tabs], self.unread_only)
         if tab is None or self.conversation is None:
             return
-        self.conversation.nudge(tab.info.seq)
+        self.conversation.wake(tab.info.seq)
         self.sidebar.show(overview, tab.info)
         self._banner.show(self.settings, tab.info, self.continuing.get(tab.session))
         self._draw_approval()
@@ -270,19 +272,19 @@ class Workspace(Screen[None]):
     def _draw_activity(self) -> None:
         if self.tab and self.conversation:
             lines = status.commands(self.composer.text) or status.activity(
-                self.overview, self.tab.info, self.conversation.projection, self._trouble
+                self.overview, self.tab.info, self.conversation.projection, self._problem
             )
             activity = self.query_one("#activity", Static)
             activity.update(Content("\n").join(lines))
             activity.display = bool(lines)
 
-    def on_typed(self, event: Typed) -> None:
+    def on_text_streamed(self, event: TextStreamed) -> None:
         for delta in event.deltas:
             # A tab in the background reads no events, so it could never drop the output of finished calls.
             if isinstance(delta, Wrote) or delta.session == self.session:
                 self._projections[delta.session].apply(delta)
         if self.conversation:
-            self.conversation.nudge()
+            self.conversation.wake()
             self._draw_activity()
 
     def on_settings_read(self, event: SettingsRead) -> None:
@@ -293,8 +295,8 @@ class Workspace(Screen[None]):
             self.notify(f"There is no theme `{self.settings.theme}`. F12 lists them.", severity="warning")
         self.draw()
 
-    def on_trouble(self, event: Trouble) -> None:
-        self._trouble = event.text
+    def on_problem_changed(self, event: ProblemChanged) -> None:
+        self._problem = event.text
         self._draw_activity()
         if event.text and not self.tab:
             self.notify(event.text, severity="error", timeout=30)
@@ -309,7 +311,7 @@ class Workspace(Screen[None]):
         self._draw_activity()
 
     def on_key(self, event: events.Key) -> None:
-        """Typing goes to the input box, wherever the last click was."""
+        """Sends typing to the input box, whichever widget has the focus."""
         if self.tab and event.is_printable and event.character and event.key != "space":
             self.composer.focus().insert(event.character)
 
@@ -322,7 +324,7 @@ class Workspace(Screen[None]):
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.composer.focus()
-        self.post_message(self.ActionChosen("compact", self.scene()))
+        self.post_message(self.ActionChosen("compact", self.state_for()))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.attempt(partial(self.open, event.option.id or ""))

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from orchestrator.display.approvals import question, revealed
+from orchestrator.display.approvals import approval_text, reveal_hidden
 from orchestrator.verbs.run.approvals import Approval
 
 
 def lines(arguments, **more):
     given = {"session": "s", "agent": "root", "id": "s:1", "tool": "shell", "reason": "", "question": False}
-    shown = question(Approval(arguments=json.dumps(arguments), cwd="/work", **given | more))
+    shown = approval_text(Approval(arguments=json.dumps(arguments), cwd="/work", **given | more))
     return [text for text, _ in shown.lines[1:]]
 
 
@@ -17,11 +17,11 @@ def lines(arguments, **more):
     ["\x1b", "\r", "\0", "\x08", "\x9b", "\xa0", "\u200b", "\u202e", "\u2028", "\u3164", "\U000e0041"],
 )
 def test_what_would_not_be_seen_is_spelled_out(hidden):
-    assert revealed(f"rm{hidden}[0m x") == f"rm⟨U+{ord(hidden):04X}⟩[0m x"
+    assert reveal_hidden(f"rm{hidden}[0m x") == f"rm⟨U+{ord(hidden):04X}⟩[0m x"
 
 
 def test_other_scripts_and_tabs_are_left_as_they_are():
-    assert revealed(text := "é\t日本語 שלום ü") == text
+    assert reveal_hidden(text := "é\t日本語 שלום ü") == text
 
 
 def test_a_command_is_whole_and_cannot_push_itself_out_of_sight():

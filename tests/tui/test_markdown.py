@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from orchestrator.model.items import Call
 from orchestrator.tui.calls import describe, summary
-from orchestrator.tui.markdown import LONGEST_MARKDOWN, Typesetter
+from orchestrator.tui.markdown import LONGEST_MARKDOWN, MarkdownRenderer
 
 REPLY = """\
 ## Plan
@@ -29,7 +29,7 @@ total = sum(line.price for line in lines)
 
 
 def drawn(text, width, typesetter=None):
-    return [(line.margin + line.text).plain for line in (typesetter or Typesetter()).lines(text, width)]
+    return [(line.margin + line.text).plain for line in (typesetter or MarkdownRenderer()).lines(text, width)]
 
 
 def test_blocks_are_set_apart_and_wrap_under_their_own_start():
@@ -61,12 +61,12 @@ def test_a_table_with_too_many_columns_is_shown_a_row_at_a_time():
 
 
 def test_a_file_name_is_no_link():
-    [line] = Typesetter().lines("See setup.py and notes.md", 80)
+    [line] = MarkdownRenderer().lines("See setup.py and notes.md", 80)
     assert not line.text.spans
 
 
 def test_a_growing_reply_is_set_as_if_it_had_come_whole():
-    typesetter = Typesetter()
+    typesetter = MarkdownRenderer()
     for end in range(0, len(REPLY) + 1, 3):
         assert drawn(REPLY[:end], 32, typesetter) == drawn(REPLY[:end], 32)
 
@@ -99,7 +99,7 @@ PIECES = [
 @settings(max_examples=150, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=60).map("".join), st.integers(10, 40))
 def test_any_text_fits_its_width_and_holds_no_control_character(text, width):
-    for line in Typesetter().lines(text, width):
+    for line in MarkdownRenderer().lines(text, width):
         whole = line.margin + line.text
         assert whole.rstrip().cell_length <= width and whole.plain.isprintable()
 

@@ -1,1 +1,1 @@
-"""A conversation on the terminal. The keyboard stays live while the session works."""
+"""This package is the interactive terminal chat. The user can keep typing while the agent works."""

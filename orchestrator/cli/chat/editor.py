@@ -1,4 +1,4 @@
-"""Typing a message: its keys, its history, its completions and the files that it names."""
+"""This module builds chat's input line: its key bindings, history and completion of commands and paths."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from orchestrator.model.text import one_line
 KEYS = """\
 Enter sends. Alt-Enter, Ctrl-J or a final \\ starts a new line. Ctrl-G opens $EDITOR.
 Up and Ctrl-R go through earlier prompts. @PATH attaches a file or an image.
-Ctrl-C interrupts a turn, or clears the line. Ctrl-D leaves."""
+Ctrl-C interrupts a turn, or clears the line. Ctrl-D exits."""
 
 _BEING_TYPED = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))$')
 _STYLE = Style.from_dict({"quiet": "ansibrightblack", "warning": "#ff8700", "critical": "ansired"})
@@ -45,7 +45,7 @@ class _Completions(Completer):
 
 
 class _Prompts(History):
-    """The log is the history, so a purged session leaves none."""
+    """Reads the prompt history from the log, so that purging a session also removes its prompts."""
 
     def __init__(self, load: Callable[[], Iterable[str]]) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ def editor(
     prompts: Callable[[], Iterable[str]],
     interrupt: Callable[[], bool],
 ) -> PromptSession[str | None]:
-    """`interrupt` says whether there was anything to interrupt."""
+    """Builds the input line. `interrupt` returns whether there was a turn to interrupt."""
     keys, typing = KeyBindings(), has_focus("DEFAULT_BUFFER")
 
     @keys.add("enter", filter=typing)

@@ -1,6 +1,6 @@
-"""The prompt, which gives the keyboard up only for an approval.
+"""This module runs chat's input loop, which pauses only to ask for an approval.
 
-It is drawn first. The rest of Segue is imported, and the agent read, while the user types.
+The prompt is drawn first. The rest of Segue is imported, and the agent file read, while the user types.
 """
 
 import asyncio
@@ -22,27 +22,27 @@ if TYPE_CHECKING:
     from orchestrator.cli.chat.session import ChatSession
     from orchestrator.verbs.run.sessions import Start
 
-Subject = Callable[[], "str | Start"]
-"""Finds a session's id, or how to start one from the first message."""
+FindTarget = Callable[[], "str | Start"]
+"""Returns an existing session's id, or the request that will start one with the first message."""
 
 
-def run_chat(subject: Subject) -> None:
-    note("/help lists the keys and commands. @PATH attaches a file. Ctrl-D leaves.")
-    prompt = _Prompt(subject)
-    # Not `asyncio.run`, which would take Ctrl-C from an approval's question.
+def run_chat(find_target: FindTarget) -> None:
+    note("/help lists the keys and commands. @PATH attaches a file. Ctrl-D exits.")
+    prompt = _Prompt(find_target)
+    # Not `asyncio.run`, which would intercept Ctrl-C at an approval prompt.
     with closing(asyncio.new_event_loop()) as loop:
         loop.run_until_complete(prompt.run())
     if prompt.failure:
         raise prompt.failure
     if (chat := prompt.chat) and chat.session:
-        note(f"{'It is still working. ' * chat.busy}`segue chat {chat.session}` goes on.")
+        note(f"{'It is still working. ' * chat.busy}`segue chat {chat.session}` continues it.")
 
 
 class _Prompt:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, find_target: FindTarget) -> None:
         self.chat: ChatSession | None = None
         self.failure: Exception | None = None
-        self._subject, self._typed, self._prepared = subject, Queue[str](), threading.Event()
+        self._find_target, self._typed, self._prepared = find_target, Queue[str](), threading.Event()
         self._editor = editor(
             self._above,
             lambda: self.chat.commands() if self.chat else (),
@@ -56,7 +56,7 @@ class _Prompt:
         from orchestrator.cli.chat.session import ChatSession
 
         try:
-            self.chat = ChatSession(self._subject(), self._typed)
+            self.chat = ChatSession(self._find_target(), self._typed)
             self._prepared.set()
             self.chat.work()
         except Exception as error:
@@ -67,7 +67,7 @@ class _Prompt:
         if chat is None:
             return [("class:quiet", "\nstarting\n"), ("bold", "> ")]
         model = chat.agent.choices[0].model.name if chat.agent else ""
-        return above_the_prompt(self._screen.unended, chat.queued, chat.info, model, chat.busy, width)
+        return above_the_prompt(self._screen.partial_line, chat.queued, chat.info, model, chat.busy, width)
 
     def _prompts(self) -> Iterable[str]:
         self._prepared.wait()
@@ -75,7 +75,9 @@ class _Prompt:
 
     async def run(self) -> None:
         self._screen = screen = ChatOutput()
-        duties = [asyncio.ensure_future(each) for each in (screen.keep_printing(), self._yield_to_news())]
+        duties = [
+            asyncio.ensure_future(each) for each in (screen.keep_printing(), self._watch_for_approvals())
+        ]
         asyncio.get_running_loop().call_later(0.05, threading.Thread(target=self._work, daemon=True).start)
         stream = cast(TextIO, screen)
         with redirect_stdout(stream), redirect_stderr(stream), suppress(EOFError, KeyboardInterrupt):
@@ -89,7 +91,7 @@ class _Prompt:
         for duty in (left := asyncio.all_tasks() - {asyncio.current_task()} | {*duties}):
             duty.cancel()
         await asyncio.wait(left)
-        screen.write("\n" * bool(screen.unended))
+        screen.write("\n" * bool(screen.partial_line))
         screen.drain()
 
     async def _finish(self) -> None:
@@ -100,7 +102,7 @@ class _Prompt:
         draft, self._draft = self._draft, ""
         return await self._editor.prompt_async(default=draft, handle_sigint=False)
 
-    async def _yield_to_news(self) -> None:
+    async def _watch_for_approvals(self) -> None:
         app, buffer = self._editor.app, self._editor.default_buffer
         while True:
             await asyncio.sleep(0.05)
@@ -116,14 +118,14 @@ class _Prompt:
                 buffer.document, chat.unsent = Document(buffer.text or chat.unsent), ""
 
     async def _ask(self) -> None:
-        from orchestrator.cli.approval_prompt import Asker
+        from orchestrator.cli.approval_prompt import TerminalPrompt
 
         if not (self.chat and (request := self.chat.next_approval())):
             return
         async with self._screen.held:
-            asker, given = Asker(), None
+            asker, given = TerminalPrompt(), None
             with self._screen.direct(), suppress(KeyboardInterrupt, EOFError):
                 given = asker.ask(request)
             self.chat.answer(request, given)
-            asker.settle()  # A doubled key must not send the draft.
+            asker.settle()  # A repeated Enter must not send the draft.
             self._draft += asker.draft

@@ -1,4 +1,4 @@
-"""Output above a prompt that is being typed in."""
+"""`ChatOutput` prints output from any thread above chat's input line, without disturbing the typing."""
 
 import asyncio
 import io
@@ -11,17 +11,17 @@ from prompt_toolkit.application import in_terminal
 
 
 class ChatOutput(io.TextIOBase):
-    """Stands for standard output and error, in any thread. A line with no end yet is the prompt's to show."""
+    """Replaces standard output and error. The prompt shows the last line until that line is complete."""
 
     encoding = "utf-8"
 
     def __init__(self) -> None:
         self._terminal, self._loop = sys.stderr, asyncio.get_running_loop()
         self._lock, self._written = threading.Lock(), asyncio.Event()
-        self._lines = self.unended = ""
+        self._lines = self.partial_line = ""
         self._direct: int | None = None
         self.held = asyncio.Lock()
-        """Whoever has it has the terminal."""
+        """The lock on the terminal."""
 
     def isatty(self) -> bool:
         return True
@@ -31,7 +31,7 @@ class ChatOutput(io.TextIOBase):
             self._put(text)
             return len(text)
         with self._lock:
-            lines, end, self.unended = (self.unended + text).rpartition("\n")
+            lines, end, self.partial_line = (self.partial_line + text).rpartition("\n")
             self._lines += lines + end
         if end and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._written.set)
@@ -44,7 +44,7 @@ class ChatOutput(io.TextIOBase):
 
     @contextmanager
     def direct(self) -> Iterator[None]:
-        """This thread writes straight to the terminal, and what the others write waits."""
+        """Lets this thread write straight to the terminal, and buffers the output of the others."""
         self.drain()
         self._direct = threading.get_ident()
         try:

@@ -1,4 +1,4 @@
-"""What a typed line does, and what the session says back. Verbs block, so each runs in a thread."""
+"""`ChatSession` sends chat's messages and slash commands to a session, and prints what happens."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from queue import Queue
 
 from orchestrator.cli import options as o
-from orchestrator.cli.approval_prompt import Given
+from orchestrator.cli.approval_prompt import TypedAnswer
 from orchestrator.cli.chat.editor import KEYS
 from orchestrator.cli.output import note, print_passages, say
 from orchestrator.cli.printer import Printer, print_message
@@ -36,7 +36,7 @@ _RECENT_ITEMS, _RECENT_LINES = 6, 12
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _printing_errors() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
@@ -52,7 +52,7 @@ class ChatSession:
             else self._transport.call(ReadAgent(session=session))
         )
         self._printer = Printer(False, chat=True)
-        self._looked_at, self._latest = 0.0, object()
+        self._refreshed_at, self._latest = 0.0, object()
         self._answered: set[str] = set()
         self.session: str | None = None
         self.info: Info | None = None
@@ -60,7 +60,7 @@ class ChatSession:
         self.queued: list[str] = []
         self.approvals: list[Approval] = []
         self.unsent = ""
-        """A message that was refused, for the prompt to offer again."""
+        """A message that was refused, which the prompt offers again."""
 
     @property
     def busy(self) -> bool:
@@ -81,9 +81,9 @@ class ChatSession:
             self._transport.call(StartEngine())
 
     def work(self) -> None:
-        """Takes the typed lines in order."""
+        """Handles the typed lines in order. It runs in a thread, because verbs block."""
         if isinstance(self._start, str):
-            with _reported():
+            with _printing_errors():
                 self._resume(self._start)
         elif self.agent and self.agent.welcome_message:
             say(
@@ -92,7 +92,7 @@ class ChatSession:
         start_thread(self._start_engine)
         while True:
             text = self.typed.get()
-            with _reported():
+            with _printing_errors():
                 self._take(text)
             self.typed.task_done()
 
@@ -128,19 +128,19 @@ class ChatSession:
             if isinstance(update, Happened) and update.session == session and "agent" in update.data:
                 self.agent = self._transport.call(ReadAgent(session=session))
             if isinstance(update, Tick):
-                if news or self.queued or time.monotonic() - self._looked_at > 2:
-                    self._look(session)
-                news, self._looked_at = False, time.monotonic()
+                if news or self.queued or time.monotonic() - self._refreshed_at > 2:
+                    self._refresh(session)
+                news, self._refreshed_at = False, time.monotonic()
 
         def follow() -> None:
             while True:
-                with _reported():
+                with _printing_errors():
                     self._transport.call(Follow(session=session, after=after, sub_agents=True), observe)
                 time.sleep(_FOLLOW_AGAIN_SECONDS)
 
         start_thread(follow)
 
-    def _look(self, session: str) -> None:
+    def _refresh(self, session: str) -> None:
         call = self._transport.call
         self.info = info = call(FindSession(session=session))
         self.queued = [each.text for each in call(ListQueued(session=session))] if info.seq else []
@@ -153,7 +153,7 @@ class ChatSession:
         message = {"attachments": o.attachments(mentioned(text))}
         if self.session:
             self._turn(Send(session=self.session, text=text.strip()).model_copy(update=message))
-            self._look(self.session)
+            self._refresh(self.session)
         elif isinstance(self._start, Start):
             given = (*self._start.attachments, *message["attachments"])
             self._turn(
@@ -181,7 +181,7 @@ class ChatSession:
         return True
 
     def _turn(self, verb: Verb[Result]) -> None:
-        """Returns once the command is on disk. The latest verb to be given reports how the turn ended."""
+        """Returns once the command is stored. Only the most recent verb reports how the turn ended."""
         posted, self._latest = threading.Event(), verb
 
         def observe(update: Update) -> None:
@@ -190,7 +190,7 @@ class ChatSession:
                 if self.session is None:
                     note(f"Session {update.session}")
                     self._watch(update.session, 0)
-                    self._look(update.session)
+                    self._refresh(update.session)
                 posted.set()
             elif self._latest is verb:
                 self._printer(update)
@@ -199,7 +199,7 @@ class ChatSession:
             try:
                 result = self._transport.call(verb, observe)
             except SegueError:
-                if isinstance(verb, Answer):  # If it still waits, it is asked again.
+                if isinstance(verb, Answer):  # If the call still waits, the user is asked again.
                     self.approvals = []
                     self._answered.discard(verb.request)
                 raise
@@ -208,12 +208,12 @@ class ChatSession:
             if self._latest is verb:
                 self._conclude(result)
 
-        start_thread(_reported()(wait))
+        start_thread(_printing_errors()(wait))
         posted.wait()
 
     def _conclude(self, result: Result) -> None:
         ended = time.monotonic()
-        while self._looked_at < ended + 0.05 and time.monotonic() < ended + 2:  # Its events come first.
+        while self._refreshed_at < ended + 0.05 and time.monotonic() < ended + 2:  # Let its events print.
             time.sleep(0.02)
         if result.reason and not self._transport.call(ListApprovals(session=result.session)):
             note(
@@ -226,8 +226,8 @@ class ChatSession:
     def next_approval(self) -> Approval | None:
         return next((each for each in self.approvals if each.id not in self._answered), None)
 
-    def answer(self, request: Approval, given: Given | None) -> None:
-        """None interrupts the session that asked."""
+    def answer(self, request: Approval, given: TypedAnswer | None) -> None:
+        """Sends the user's answer. None interrupts the session that asked."""
         self._answered.add(request.id)
         if given is None:
             sessions = dict.fromkeys(filter(None, (self.session, request.session)))
@@ -244,4 +244,4 @@ class ChatSession:
         return True
 
     def _send(self, *verbs: Interrupt) -> None:
-        start_thread(_reported()(lambda: [self._transport.call(verb) for verb in verbs]))
+        start_thread(_printing_errors()(lambda: [self._transport.call(verb) for verb in verbs]))

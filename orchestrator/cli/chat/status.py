@@ -1,4 +1,4 @@
-"""What stands between the conversation and the message that is being typed."""
+"""This module draws chat's status line: queued messages, context usage, model and cost."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,12 @@ _GAUGES = {"warning": "class:warning", "critical": "class:critical", "compacting
 
 
 def above_the_prompt(
-    unended: str, queued: Sequence[str], info: Info | None, model: str, busy: bool, width: int
+    partial_line: str, queued: Sequence[str], info: Info | None, model: str, busy: bool, width: int
 ) -> StyleAndTextTuples:
     parts: StyleAndTextTuples = []
-    if unended:
+    if partial_line:
         row = 0
-        for style, letter, *_ in to_formatted_text(ANSI(unended[-8000:]))[-4 * (width - 1) :]:
+        for style, letter, *_ in to_formatted_text(ANSI(partial_line[-8000:]))[-4 * (width - 1) :]:
             row = (row + 1) % (width - 1)
             parts.append((style, letter + "\n" * (not row)))
         parts.append(("", "\n"))

@@ -1,1 +1,1 @@
-"""`segue demo`: a real run on the real engine, with a script in the model's place."""
+"""This package is `segue demo`, which runs the real engine against a scripted model."""

@@ -1,4 +1,4 @@
-"""The whole story in one command."""
+"""The `segue demo` command runs an agent, compacts its sub-agent and replays both from the log."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ from orchestrator.cli.output import note, say, say_json
 from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
-    from orchestrator.cli.demo.script import Script
+    from orchestrator.cli.demo.script import DemoModel
     from orchestrator.verbs.run.follow import Result
     from orchestrator.verbs.verb import Transport
 
@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).parents[2]
 @app.command()
 def demo(as_json: o.Json = False) -> None:
     """Watch an agent read, delegate, get compacted and be replayed. It needs no key."""
-    from orchestrator.cli.demo.script import Script
+    from orchestrator.cli.demo.script import DemoModel
     from orchestrator.cli.demo.server import serving
     from orchestrator.transport.local import Local
     from orchestrator.verbs.admin.engine import StartEngine
@@ -32,7 +32,7 @@ def demo(as_json: o.Json = False) -> None:
     from orchestrator.verbs.read.listing import ListSessions
     from orchestrator.verbs.read.replay import ReadRequest, Verify
 
-    tell, script = note if as_json else say, Script()
+    tell, script = note if as_json else say, DemoModel()
     tell(
         "The model in this demo is scripted. The engine, the tools, the files and the log are real.", "yellow"
     )
@@ -75,9 +75,9 @@ def demo(as_json: o.Json = False) -> None:
         say_json({"session": root, "child": child.session, "requests": len(rebuilt), "reply": result.reply})
 
 
-def _run(transport: "Transport", script: "Script", as_json: bool) -> "Result":
+def _run(transport: "Transport", script: "DemoModel", as_json: bool) -> "Result":
     from orchestrator.cli.printer import Printer
-    from orchestrator.cli.turns import see_through
+    from orchestrator.cli.turns import follow_turn
     from orchestrator.verbs.context.compaction import QueueCompaction
     from orchestrator.verbs.read.listing import ListSessions
     from orchestrator.verbs.run.sessions import Start
@@ -98,7 +98,7 @@ def _run(transport: "Transport", script: "Script", as_json: bool) -> "Result":
         title=f"Demo {secrets.token_hex(2)} (scripted model)",
         live=True,
     )
-    result = see_through(transport, start, printer, ask=False)
+    result = follow_turn(transport, start, printer, ask=False)
     if result.outcome != "done":
         raise SegueError(f"The demo did not finish. {result.reason}")
     return result

@@ -1,4 +1,4 @@
-"""The demo's stand-in for a model. It knows only what each request tells it, as a model would."""
+"""`DemoModel` scripts the demo's model replies. Like a real model, it sees only the requests."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 Block = dict[str, Any]
 FOLDER = "session"
 READ_BEFORE_COMPACTION = 42_000
-"""Bytes of request at which the reader holds still, so that the demo can queue a compaction."""
+"""The request size, in bytes, at which the reader pauses so that the demo can queue a compaction."""
 
 _PURPOSE = re.compile(r'^(?:\s*\d+\W+)?"""(.+?)(?:"""|$)', re.MULTILINE)
 
@@ -27,7 +27,7 @@ def _text(content: str | list[Block]) -> str:
     return "\n".join(block.get("text") or _text(block.get("content", "")) for block in content)
 
 
-class Script:
+class DemoModel:
     def __init__(self) -> None:
         self.filling, self.compaction_queued = threading.Event(), threading.Event()
         self._unread: list[str] = []

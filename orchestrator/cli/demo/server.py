@@ -1,4 +1,4 @@
-"""Serves the demo's script on loopback, in the shape of Anthropic's streaming API."""
+"""This module serves the demo's scripted replies on loopback, imitating Anthropic's streaming API."""
 
 import json
 import secrets
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from orchestrator.cli.demo.script import Block, Script
+from orchestrator.cli.demo.script import Block, DemoModel
 
 
 @dataclass
@@ -38,7 +38,7 @@ def _events(blocks: list[Block], request_bytes: int) -> Iterator[dict[str, Any]]
 
 
 @contextmanager
-def serving(script: Script) -> Iterator[Served]:
+def serving(script: DemoModel) -> Iterator[Served]:
     served = Served()
 
     class Handler(BaseHTTPRequestHandler):

@@ -8,13 +8,13 @@ from functools import partial
 
 from orchestrator.client import slash
 from orchestrator.system.threads import in_thread
-from orchestrator.tui.actions import Scene
+from orchestrator.tui.actions import ActionState
 from orchestrator.tui.handlers import context, messages, sharing, tabs
-from orchestrator.tui.workspace import Workspace
+from orchestrator.tui.workspace import WorkspaceScreen
 from orchestrator.verbs.run.sessions import ReadAgent
 from orchestrator.verbs.workspace.tabs import OpenTab
 
-_ON_WORKSPACE: dict[str, Callable[[Workspace], Awaitable[None]]] = {
+_ON_WORKSPACE: dict[str, Callable[[WorkspaceScreen], Awaitable[None]]] = {
     "palette": tabs.palette,
     "new": tabs.new,
     "open": tabs.open_any,
@@ -29,7 +29,7 @@ _ON_WORKSPACE: dict[str, Callable[[Workspace], Awaitable[None]]] = {
     "settings": tabs.settings,
     "quit": messages.leave,
 }
-_ON_TAB: dict[str, Callable[[Workspace, OpenTab], Awaitable[None]]] = {
+_ON_TAB: dict[str, Callable[[WorkspaceScreen, OpenTab], Awaitable[None]]] = {
     "menu": tabs.menu,
     "star": tabs.star,
     "rename": tabs.rename,
@@ -61,14 +61,14 @@ _AS_ACTIONS = {"help": "palette", "exit": "quit"} | {
 """The slash commands for which the workspace has something better than their plain-text output."""
 
 
-async def perform(workspace: Workspace, name: str, scene: Scene) -> None:
+async def perform(workspace: WorkspaceScreen, name: str, state: ActionState) -> None:
     if name in _ON_WORKSPACE:
         await _ON_WORKSPACE[name](workspace)
-    elif scene.tab:
-        await _ON_TAB[name](workspace, scene.tab)
+    elif state.tab:
+        await _ON_TAB[name](workspace, state.tab)
 
 
-async def submit(workspace: Workspace, tab: OpenTab, text: str) -> None:
+async def submit(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
     command = None
     if text.startswith("/"):
         agent = await workspace.call(ReadAgent(session=tab.session)) if tab.info.seq else None

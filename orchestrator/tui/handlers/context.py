@@ -1,4 +1,4 @@
-"""Looking at a context, and changing it."""
+"""These handlers perform the workspace's context actions: inspect, compact, fork, merge and send."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.tui.handlers.sharing import to_clipboard
-from orchestrator.tui.screens.dialog import Choose
-from orchestrator.tui.threads import FAILURES, calling_back, explained
-from orchestrator.tui.workspace import Workspace
+from orchestrator.tui.screens.dialog import ChoiceDialog
+from orchestrator.tui.threads import FAILURES, error_text, on_ui_thread
+from orchestrator.tui.workspace import WorkspaceScreen
 from orchestrator.verbs.context import compaction, forks
 from orchestrator.verbs.read.conversation import ReadCosts
 from orchestrator.verbs.read.listing import FindSession
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def _stages(report: Callable[[str], None]) -> Observer:
-    tell, projection = calling_back(report), Projection()
+    tell, projection = on_ui_thread(report), Projection()
 
     def observe(update: Update) -> None:
         if isinstance(update, compaction.Queued):
@@ -37,7 +37,7 @@ def _stages(report: Callable[[str], None]) -> Observer:
 
 
 async def _compact(
-    workspace: Workspace, session: str, report: Callable[[str], None], new_tab: bool = False
+    workspace: WorkspaceScreen, session: str, report: Callable[[str], None], new_tab: bool = False
 ) -> compaction.Compacted:
     """An imported session has no model to write a summary, so its briefing is extracted by code."""
     has_model = (await workspace.call(FindSession(session=session))).model is not None
@@ -49,7 +49,7 @@ def _sizes(done: compaction.Compacted) -> str:
     return f"{done.tokens_before:,} → {done.tokens_after:,} tokens"
 
 
-async def compact_and_continue(workspace: Workspace, tab: OpenTab) -> None:
+async def compact_and_continue(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     session = tab.session
     if session in workspace.continuing:
         return
@@ -66,23 +66,23 @@ async def compact_and_continue(workspace: Workspace, tab: OpenTab) -> None:
         if workspace.is_running:
             workspace.draw()
     workspace.notify(f"Compacted into a new tab: {_sizes(done)}.")
-    # Someone who has gone on to another tab is not pulled away from it.
+    # Open the new tab only if the user has not moved to another one.
     if workspace.session in (session, None):
         await workspace.open(done.session, continuing=session)
 
 
-async def compact_in_place(workspace: Workspace, session: str, report: Callable[[str], None]) -> None:
+async def compact_in_place(workspace: WorkspaceScreen, session: str, report: Callable[[str], None]) -> None:
     try:
         report(f"Compacted: {_sizes(await _compact(workspace, session, report))}.")
     except FAILURES as error:
-        report(explained(error))
+        report(error_text(error))
 
 
-async def fork(workspace: Workspace, tab: OpenTab, at: int | None = None) -> None:
+async def fork(workspace: WorkspaceScreen, tab: OpenTab, at: int | None = None) -> None:
     await workspace.open(await workspace.call(forks.Fork(session=tab.session, at=at)))
 
 
-async def usage(workspace: Workspace, tab: OpenTab) -> None:
+async def usage(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     from orchestrator.tui.screens.context import ContextDialog
 
     order = [each.session for each in workspace.overview.tabs]
@@ -92,39 +92,39 @@ async def usage(workspace: Workspace, tab: OpenTab) -> None:
     )
 
 
-async def cost(workspace: Workspace, tab: OpenTab) -> None:
+async def cost(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     from orchestrator.tui.screens.cost import CostDialog
 
     found = await workspace.call(ReadCosts(session=tab.session))
     await workspace.app.push_screen(CostDialog(tab.title, found))
 
 
-async def timeline(workspace: Workspace, tab: OpenTab) -> None:
+async def timeline(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     from orchestrator.tui.screens.timeline import Timeline
 
     if at := await workspace.app.push_screen_wait(Timeline(workspace.transport, tab)):
         await fork(workspace, tab, at)
 
 
-async def merge(workspace: Workspace, tab: OpenTab) -> None:
+async def merge(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     from orchestrator.tui.screens.move import MergeDialog
 
     await _move(workspace, MergeDialog(workspace.transport, workspace.overview, tab), "Merged")
 
 
-async def send(workspace: Workspace, tab: OpenTab) -> None:
+async def send(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     from orchestrator.tui.screens.move import SendDialog
 
     await _move(workspace, SendDialog(workspace.transport, workspace.overview, tab), "Sent")
 
 
-async def _move(workspace: Workspace, dialog: "MoveDialog", verb: str) -> None:
+async def _move(workspace: WorkspaceScreen, dialog: "MoveDialog", verb: str) -> None:
     if not (moved := await workspace.app.push_screen_wait(dialog)):
         return
     before = f"{moved.tokens_before:,} → " * (moved.tokens_before != moved.tokens_after)
     told = "\n".join([f"{before}{moved.tokens_after:,} tokens.", *moved.warnings, *moved.losses])
     if moved.path and moved.resume:
-        choice = Choose(verb, f"{told}\n\nGo on with:\n{moved.resume}", {"copy": "Copy the command"})
+        choice = ChoiceDialog(verb, f"{told}\n\nContinue with:\n{moved.resume}", {"copy": "Copy the command"})
         if await workspace.app.push_screen_wait(choice):
             await to_clipboard(workspace, moved.resume, "the command")
     elif moved.session:

@@ -1,14 +1,14 @@
-"""Talking to an agent."""
+"""These handlers send the workspace's messages, slash commands and approval answers to a session."""
 
 from orchestrator.client import slash
 from orchestrator.client.mentions import mentioned
 from orchestrator.display.diffs import patch_lines
 from orchestrator.model.errors import BadInput
 from orchestrator.system.threads import in_thread
-from orchestrator.tui.screens.dialog import Sheet
+from orchestrator.tui.screens.dialog import OutputDialog
 from orchestrator.tui.text import passages
 from orchestrator.tui.threads import FAILURES
-from orchestrator.tui.workspace import Workspace
+from orchestrator.tui.workspace import WorkspaceScreen
 from orchestrator.verbs.read.conversation import ReadConversation
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run import sessions
@@ -18,7 +18,7 @@ from orchestrator.verbs.workspace.overview import Asking
 from orchestrator.verbs.workspace.tabs import OpenTab
 
 
-async def _send(workspace: Workspace, tab: OpenTab, text: str) -> None:
+async def _send(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
     info = await workspace.call(FindSession(session=tab.session))
     if info.seq and info.model is None:
         raise BadInput("This imported session has no agent yet. Use Context: Send to Agent.")
@@ -30,7 +30,7 @@ async def _send(workspace: Workspace, tab: OpenTab, text: str) -> None:
     )
 
 
-async def send(workspace: Workspace, tab: OpenTab, text: str) -> None:
+async def send(workspace: WorkspaceScreen, tab: OpenTab, text: str) -> None:
     if workspace.conversation:
         workspace.conversation.anchor()
     try:
@@ -44,39 +44,41 @@ async def send(workspace: Workspace, tab: OpenTab, text: str) -> None:
         raise
 
 
-async def run_command(workspace: Workspace, tab: OpenTab, name: str, rest: str = "") -> None:
+async def run_command(workspace: WorkspaceScreen, tab: OpenTab, name: str, rest: str = "") -> None:
     output = await in_thread(slash.run, workspace.transport, tab.session, name, rest)
     if "\n" in output:
         text = passages(patch_lines(output) if name == "diff" else [(output, "text")])
-        await workspace.app.push_screen(Sheet(f"/{name}", text))
+        await workspace.app.push_screen(OutputDialog(f"/{name}", text))
     else:
         workspace.notify(output)
 
 
-async def find(workspace: Workspace, tab: OpenTab, wanted: str = "") -> None:
+async def find(workspace: WorkspaceScreen, tab: OpenTab, wanted: str = "") -> None:
     from orchestrator.tui.screens.find import Find
 
     found = await workspace.call(ReadConversation(session=tab.session))
     await workspace.app.push_screen(Find(found.lines, wanted))
 
 
-async def answer(workspace: Workspace, request: Asking, approved: bool, text: str, always: bool) -> None:
+async def answer(
+    workspace: WorkspaceScreen, request: Asking, approved: bool, text: str, always: bool
+) -> None:
     async with workspace.sending:
         await workspace.call(
             Answer(request=request.id, approved=approved, text=text, always=always, via="ui", detach=True)
         )
 
 
-async def decide(workspace: Workspace, approved: bool, always: bool = False) -> None:
+async def decide(workspace: WorkspaceScreen, approved: bool, always: bool = False) -> None:
     workspace.approval.answer(approved, always)
 
 
-async def interrupt(workspace: Workspace, tab: OpenTab) -> None:
+async def interrupt(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     await workspace.call(sessions.Interrupt(session=tab.session))
 
 
-async def leave(workspace: Workspace) -> None:
+async def leave(workspace: WorkspaceScreen) -> None:
     if workspace.sending.locked():
-        workspace.notify("Leaving once your message is on disk…")
+        workspace.notify("Quitting once your message is stored…")
     async with workspace.sending:
         workspace.app.exit()

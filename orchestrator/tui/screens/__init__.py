@@ -1,1 +1,1 @@
-"""One module for each screen."""
+"""This package holds the workspace's dialogs and its timeline screen."""

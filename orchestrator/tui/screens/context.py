@@ -1,4 +1,4 @@
-"""What fills each live session's context. Enter compacts the one that is chosen."""
+"""This dialog shows what fills each open session's context, and compacts the selected session."""
 
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
@@ -13,14 +13,14 @@ from orchestrator.model.listing import Info
 from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, gauge_label, line, muted, plain
-from orchestrator.tui.threads import FAILURES, explained
+from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context.usage import ContextUsage, MeasureContext
 from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.overview import ListFamilies
 
 Compact = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
-"""Compacts a session, and reports how that goes."""
+"""Compacts a session, and reports progress through the callback."""
 
 
 def _choice(depth: int, info: Info) -> FinderItem:
@@ -64,7 +64,7 @@ class ContextDialog(Dialog[None]):
         try:
             sessions = await in_thread(self._transport.call, ListFamilies(sessions=tops))
         except FAILURES as error:
-            self._report(explained(error))
+            self._report(error_text(error))
             return
         if sessions != self._sessions and self.is_active:
             self._sessions = sessions
@@ -75,7 +75,7 @@ class ContextDialog(Dialog[None]):
             ((info.session, info.seq) for _, info in self._sessions if info.session == event.id), None
         )
         measuring = any(each.node is self and each.is_running for each in self.workers)
-        # A busy session moves on faster than a long one can be measured, so that is left to finish.
+        # A busy session changes faster than it can be measured, so let a running measurement finish.
         if wanted and wanted != self._measured and not (measuring and event.id in (self._measured or ())):
             self._measured = wanted
             self._measure(wanted[0])
@@ -85,7 +85,7 @@ class ContextDialog(Dialog[None]):
         try:
             lines = list(_breakdown(await in_thread(self._transport.call, MeasureContext(session=session))))
         except FAILURES as error:
-            lines = [plain(explained(error), "$text-error")]
+            lines = [plain(error_text(error), "$text-error")]
         self.query_one("#breakdown", Static).update(Content("\n").join(lines))
 
     def _report(self, text: str) -> None:
@@ -95,5 +95,5 @@ class ContextDialog(Dialog[None]):
             self._notify(text)
 
     def on_finder_picked(self, event: Finder.Picked) -> None:
-        # The work belongs to the app, so that it is still reported once this dialog is closed.
+        # The app owns the worker, so that the result is still reported after this dialog closes.
         self.app.run_worker(self._compact(event.id, self._report))

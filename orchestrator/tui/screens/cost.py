@@ -1,4 +1,4 @@
-"""What a session has cost."""
+"""This dialog shows what a session has cost, by model, call and sub-agent."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -20,7 +20,7 @@ _FIGURES = ("Input", "Cache read", "Cache write", "Output", "Cost")
 
 
 def _tables(width: int, *tables: Sequence[Sequence[str]]) -> Iterator[Content]:
-    """Each starts with its header. The first column names a row, and the figures line up across them."""
+    """Renders tables with their columns aligned. Each starts with its header, and each row with its name."""
     shown = [table for table in tables if table[1:]]
     if not shown:
         return
@@ -59,7 +59,7 @@ def _report(costs: Costs, width: int) -> Iterator[Content]:
         [("Sub-agent", *blank, "Cost"), *children],
     )
     if costs.unknown_calls:
-        yield muted(f"\n{costs.unknown_calls} of the calls broke off before their cost was reported.")
+        yield muted(f"\n{costs.unknown_calls} of the calls ended before their cost was reported.")
 
 
 class CostDialog(Dialog[None]):

@@ -1,4 +1,4 @@
-"""What every dialog shares, and the small ones."""
+"""This module holds the base class of the workspace's dialogs, and the simple input and choice dialogs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,13 +14,13 @@ from textual.widgets import Button, Checkbox, Input, Static
 
 from orchestrator.model.errors import BadInput
 from orchestrator.tui.text import line, plain
-from orchestrator.tui.threads import explained
+from orchestrator.tui.threads import error_text
 
 T = TypeVar("T")
 
 
 def typed_path(text: str) -> Path:
-    """Dragging a file into a terminal may put quotes around it."""
+    """Returns the path without the quotes that a terminal may add to a dragged file."""
     try:
         return Path(text.strip().strip("'\"")).expanduser()
     except RuntimeError:
@@ -34,7 +34,7 @@ class Frame(Vertical):
 
 
 class TickBox(Checkbox):
-    """A checkbox whose state does not rest on colour alone."""
+    """A checkbox whose state can be read without colour."""
 
     def __init__(self, label: str, value: bool = False) -> None:
         super().__init__(label, value, compact=True)
@@ -48,7 +48,7 @@ class Dialog(ModalScreen[T | None]):
     BINDINGS = [Binding("escape", "leave", show=False)]
 
     def on_mount(self) -> None:
-        """Earlier messages would cover the dialog's first lines."""
+        """Clears notifications, which would cover the dialog's first lines."""
         self.app.clear_notifications()
 
     def action_leave(self) -> None:
@@ -64,10 +64,10 @@ class Dialog(ModalScreen[T | None]):
             self.action_leave()
 
     def complain(self, problem: Exception) -> None:
-        self.query_one(".problem", Static).update(plain(explained(problem), "$text-error"))
+        self.query_one(".problem", Static).update(plain(error_text(problem), "$text-error"))
 
 
-class Sheet(Dialog[None]):
+class OutputDialog(Dialog[None]):
     """Shows the output of a slash command that is too long for a notification."""
 
     def __init__(self, title: str, text: Content) -> None:
@@ -79,8 +79,8 @@ class Sheet(Dialog[None]):
             yield Static(self._text)
 
 
-class Ask(Dialog[str]):
-    """One line of text."""
+class InputDialog(Dialog[str]):
+    """Asks for one line of text."""
 
     def __init__(self, title: str, value: str) -> None:
         super().__init__()
@@ -94,8 +94,8 @@ class Ask(Dialog[str]):
         self.finish(event.value.strip() or None)
 
 
-class Choose(Dialog[str]):
-    """A few buttons, by the names that they return. Cancel has the focus."""
+class ChoiceDialog(Dialog[str]):
+    """Shows a few buttons, and returns the name of the one pressed. Cancel has the focus."""
 
     AUTO_FOCUS = "#cancel"
     BINDINGS = [Binding("left", "app.focus_previous"), Binding("right", "app.focus_next")]

@@ -1,4 +1,4 @@
-"""Dialogs for reading: what a command answered, and what was found in the conversation."""
+"""This dialog searches the text of one conversation as the user types."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from orchestrator.tui.text import line, muted, plain
 _MOST_FOUND, _BEFORE, _AFTER = 200, 3, 200
 
 
-def _spoken(said: Line) -> tuple[str, str]:
+def _speaker_and_text(said: Line) -> tuple[str, str]:
     match item := said.content:
         case Message():
             return item.origin, item.text
@@ -27,7 +27,7 @@ def _spoken(said: Line) -> tuple[str, str]:
 
 
 class Find(Dialog[None]):
-    """All of the conversation, with what is folded or was compacted away, newest first."""
+    """Searches the whole conversation, newest first, including folded and compacted parts."""
 
     BINDINGS = [
         Binding("up", "step('cursor_up')"),
@@ -37,7 +37,7 @@ class Find(Dialog[None]):
     def __init__(self, lines: Sequence[Line], wanted: str) -> None:
         super().__init__()
         self._wanted = wanted
-        self._said = [(each.seq, *_spoken(each)) for each in reversed(lines)]
+        self._said = [(each.seq, *_speaker_and_text(each)) for each in reversed(lines)]
         self._found: list[re.Match[str]] = []
         self._list, self._passage = OptionList(compact=True), Static()
         self._list.can_focus = False

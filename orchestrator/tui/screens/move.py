@@ -1,4 +1,4 @@
-"""Merging a context into another session, and sending it to another agent."""
+"""These dialogs merge a session's context into another session, or send it to another agent."""
 
 import asyncio
 from collections import Counter
@@ -16,7 +16,7 @@ from orchestrator.agent_file.load import load_agent_file
 from orchestrator.client.files import agent_file
 from orchestrator.system.threads import in_thread
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
-from orchestrator.tui.text import line, muted, plain, short_path, standing
+from orchestrator.tui.text import line, muted, plain, short_path, status_label
 from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context import moves
@@ -30,7 +30,7 @@ _TYPING_PAUSE = 0.15
 
 
 class MoveDialog(Dialog[MoveResult]):
-    """The figures come from a dry run of the very move, for the target and the switch as they stand."""
+    """Previews token counts with a dry run, for the current target and cleaning setting."""
 
     AUTO_FOCUS = "Finder Input"
     BINDINGS = [Binding("ctrl+p", "pane", priority=True), Binding("ctrl+l", "clean", priority=True)]
@@ -57,13 +57,13 @@ class MoveDialog(Dialog[MoveResult]):
         for each in others:
             info, many = each.info, counts[each.info.agent]
             path = short_path(info.cwd, self.transport.env.get("HOME"), 26)
-            status = standing(self._overview.status(info)).truncate(9, pad=True)
+            status = status_label(self._overview.status(info)).truncate(9, pad=True)
             group = f"{info.agent or 'imported'} · {many} tab{'s' * (many > 1)}"
             aside = muted(f"{path}  ") + status
             yield FinderItem(each.session, line(each.title), aside, f"{info.session} {info.cwd}", group)
 
     def compose(self) -> ComposeResult:
-        keys = "^P list or id · ^L cleaning · Enter goes ahead · Esc cancels"
+        keys = "^P list or id · ^L cleaning · Enter confirms · Esc cancels"
         with Frame(self.HEADING.format(line(self.source.title, 40).plain), keys):
             with TabbedContent():
                 yield TabPane("Open Tabs", self._finder, id="listed")
@@ -100,7 +100,7 @@ class MoveDialog(Dialog[MoveResult]):
         self._changed()
 
     def on_finder_picked(self, event: Finder.Picked) -> None:
-        # A click only chooses, so that the figures can be read first.
+        # A click only selects, so that the user can read the preview first.
         if not event.clicked:
             self.on_button_pressed()
 
@@ -110,10 +110,10 @@ class MoveDialog(Dialog[MoveResult]):
     def _changed(self) -> None:
         if not self._moving:
             self._preview.update(muted("Counting…" if self._target else "Choose a target."))
-            self._rehearse()
+            self._load_preview()
 
     @work(exclusive=True)
-    async def _rehearse(self) -> None:
+    async def _load_preview(self) -> None:
         await asyncio.sleep(_TYPING_PAUSE)
         if target := self._target:
             clean = self._clean.value

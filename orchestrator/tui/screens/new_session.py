@@ -1,4 +1,4 @@
-"""Starting a session from an agent file."""
+"""This dialog starts a new session from an agent file."""
 
 from pathlib import Path
 

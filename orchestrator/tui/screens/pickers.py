@@ -1,4 +1,4 @@
-"""The palette, the tab menu and the list of sessions."""
+"""These dialogs let the user pick from a list: the command palette, the tab menu and the session list."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.content import Content
 
 from orchestrator.model.listing import Info
-from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, Scene
+from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, ActionState
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.text import MUTED, branch, dot, line, muted, plain
 from orchestrator.tui.widgets.finder import Finder, FinderItem
@@ -27,23 +27,23 @@ class Picker(Dialog[str]):
         self.finish(event.id)
 
 
-def _choices(actions: Iterable[Action], scene: Scene) -> list[FinderItem]:
+def _choices(actions: Iterable[Action], state: ActionState) -> list[FinderItem]:
     return [
         FinderItem(
-            each.name, plain(each.title(scene)), muted(each.shortcut), enabled=not each.obstacle(scene)
+            each.name, plain(each.title(state)), muted(each.shortcut), enabled=not each.disabled_reason(state)
         )
         for each in actions
     ]
 
 
 class Palette(Picker):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__("Commands", _choices(PALETTE, scene), "Type a command")
+    def __init__(self, state: ActionState) -> None:
+        super().__init__("Commands", _choices(PALETTE, state), "Type a command")
 
 
 class TabMenu(Picker):
-    def __init__(self, scene: Scene, column: int, screen_width: int) -> None:
-        super().__init__(scene.tab.title if scene.tab else "", _choices(TAB_MENU, scene), None)
+    def __init__(self, state: ActionState, column: int, screen_width: int) -> None:
+        super().__init__(state.tab.title if state.tab else "", _choices(TAB_MENU, state), None)
         self._frame.styles.width = _MENU_WIDTH
         self._frame.styles.offset = (max(0, min(column, screen_width - _MENU_WIDTH)), 1)
 

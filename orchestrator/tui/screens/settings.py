@@ -1,4 +1,4 @@
-"""The warnings and the theme."""
+"""This dialog edits the context warning thresholds and the colour theme."""
 
 from dataclasses import replace
 from pathlib import Path

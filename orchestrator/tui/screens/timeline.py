@@ -1,4 +1,4 @@
-"""Stepping through a session's events. It returns the event to fork from, if any."""
+"""The timeline screen steps through a session's events, and can fork the session from one of them."""
 
 import asyncio
 import time
@@ -14,10 +14,10 @@ from textual.widgets import Static, Tab, Tabs
 from orchestrator.display.items import Passage
 from orchestrator.model.text import fill, visible
 from orchestrator.system.threads import in_thread
-from orchestrator.tui.screens.dialog import Choose, Dialog
+from orchestrator.tui.screens.dialog import ChoiceDialog, Dialog
 from orchestrator.tui.status import keys
 from orchestrator.tui.text import MUTED, ROLE_STYLES, line, muted, plain
-from orchestrator.tui.threads import FAILURES, explained
+from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
@@ -32,16 +32,16 @@ _VIEWS: dict[str, Callable[[Transport, str, TimelineEntry], Iterator[Passage]]] 
     "event": event_at,
 }
 _KEY_PAUSE = 0.05
-_SPOKEN = ("message_added", "reply_received", "item_imported")
+_MESSAGE_TYPES = ("message_added", "reply_received", "item_imported")
 _SELF_EVIDENT = (
-    *_SPOKEN,
+    *_MESSAGE_TYPES,
     *("request_sent", "tool_finished", "child_started", "context_rewritten", "context_adopted"),
 )
 """The line of any other event starts with its type."""
 
 
 def _listed(moment: TimelineEntry) -> Line:
-    quiet = moment.type not in _SPOKEN
+    quiet = moment.type not in _MESSAGE_TYPES
     style = MARKS[moment.mark][1] if moment.mark in MARKS else MUTED * quiet
     named = [] if moment.gist and moment.type in _SELF_EVIDENT else [moment.type.replace("_", " ")]
     return visible(f"{moment.seq:>4} {': '.join(filter(None, [*named, moment.gist]))}"), style
@@ -88,14 +88,14 @@ class Timeline(Dialog[int]):
         yield Static(keys(*steps, ("F", "Fork"), ("Esc", "Back")), id="keys")
 
     def on_mount(self) -> None:
-        self.run_worker(self._keep_up())
+        self.run_worker(self._update_forever())
 
-    async def _keep_up(self) -> None:
-        """One fold at a time, however fast the keys come."""
+    async def _update_forever(self) -> None:
+        """Loads one event's details at a time, however fast the user moves."""
         try:
             self.moments = await in_thread(self._transport.call, ReadTimeline(session=self._tab.session))
         except FAILURES as error:
-            self.detail.show(list(wrapped(explained(error), self.detail.size.width, "$text-error")))
+            self.detail.show(list(wrapped(error_text(error), self.detail.size.width, "$text-error")))
             return
         self.chart.show(self.moments)
         self._events.show(await in_thread(lambda: [_listed(moment) for moment in self.moments]))
@@ -112,7 +112,7 @@ class Timeline(Dialog[int]):
         try:
             passages = list(_VIEWS[view](self._transport, self._tab.session, moment))
         except FAILURES as error:
-            passages = [(explained(error), "failure")]
+            passages = [(error_text(error), "failure")]
         return [each for text, role in passages for each in wrapped(text, width, ROLE_STYLES[role])]
 
     def action_go(self, number: int) -> None:
@@ -160,7 +160,7 @@ class Timeline(Dialog[int]):
             self.finish(moment.seq)
             return
         why = f"Event {moment.seq} is inside a step. The last safe point before it is {moment.safe_seq}."
-        choice = Choose("Fork", why, {"fork": f"Fork from event {moment.safe_seq}"})
+        choice = ChoiceDialog("Fork", why, {"fork": f"Fork from event {moment.safe_seq}"})
         self.app.push_screen(choice, lambda chosen: self.finish(moment.safe_seq) if chosen else None)
 
     def on_tabs_tab_activated(self) -> None:

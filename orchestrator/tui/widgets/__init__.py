@@ -1,1 +1,1 @@
-"""The parts that screens are made of."""
+"""This package holds the Textual widgets that the workspace's screens are built from."""

@@ -1,4 +1,4 @@
-"""The prompt for a tool call or a question that waits."""
+"""This widget asks the user to approve a tool call, or to answer an agent's question."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ from textual.message import Message
 from textual.timer import Timer
 from textual.widgets import Button, Input, Static
 
-from orchestrator.display.approvals import SETTLE_SECONDS, question
+from orchestrator.display.approvals import SETTLE_SECONDS, approval_text
 from orchestrator.tui.text import ROLE_STYLES, line, muted, plain
 from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.verbs.workspace.overview import Asking
 
 
 class ApprovalPrompt(Vertical):
-    """No letter answers it, and no key at all until it has been on screen for a moment with none pressed."""
+    """Accepts no letter as an answer, and no key at all until typing has paused for a moment."""
 
     @dataclass
     class Answered(Message):
@@ -53,13 +53,13 @@ class ApprovalPrompt(Vertical):
         self.call_after_refresh(self._draw_subtitle)
 
     def _draw_subtitle(self) -> None:
-        """The end of a call must not be out of sight without a word."""
+        """Says how many lines of the call are scrolled out of sight, and how many other calls wait."""
         hidden = round(self._body.max_scroll_y - self._body.scroll_y)
         notes = [f"{hidden} more line{'s' * (hidden > 1)}: PgDn"] * (hidden > 0)
         self.border_subtitle = " · ".join(notes + [f"{self._others} more waiting"] * (self._others > 0))
 
     def page(self, by: int) -> bool:
-        """Whether there was anywhere to go."""
+        """Scrolls by a page, and returns whether the position changed."""
         body, before = self._body, self._body.scroll_y
         if self.request:
             body.scroll_to(y=before + by * max(1, body.size.height - 1), animate=False, immediate=True)
@@ -78,7 +78,7 @@ class ApprovalPrompt(Vertical):
         self.query_one("#allow", Button).label = "Answer" if request.question else "Allow ^Y"
         self.query_one("#deny", Button).label = "Decline ^R" if request.question else "Deny ^R"
         self.query(Button).refresh(layout=True)
-        shown = question(request)
+        shown = approval_text(request)
         self.query_one("#always").display = shown.always is not None
         self.border_title = line(shown.title)
         notes = [shown.reason, shown.always and f"Always would allow, in this session: {shown.always}"]
@@ -94,7 +94,7 @@ class ApprovalPrompt(Vertical):
             self.app.bell()
 
     def settle(self) -> None:
-        """Takes the buttons away, and starts the wait for them afresh once the screen is drawn."""
+        """Hides the buttons, and restarts the delay before they appear."""
         self._arm(False)
         self.call_after_refresh(self._wait)
 

@@ -1,4 +1,4 @@
-"""The warning that a context is filling up, and the progress of its remedy."""
+"""This widget warns that the context is filling up, and shows the progress of compacting it."""
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal

@@ -1,4 +1,4 @@
-"""Scrolling parts that are as tall as their content, up to their `max-height`."""
+"""These scrolling widgets grow with their content, up to their `max-height`."""
 
 from textual.containers import VerticalScroll
 from textual.geometry import Size

@@ -1,4 +1,4 @@
-"""The size of a context over its events, with what changed it marked."""
+"""This widget charts a context's size over a session's events, and marks compactions, merges and forks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ MARKS = {
     "undo": ("U", "$text-error"),
     "trim": ("t", "$text-warning"),
 }
-"""Where several fall in one column, the first of them here is drawn."""
+"""If several marks fall in one column, the one listed first is drawn."""
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _AXIS = 6
 

@@ -1,4 +1,4 @@
-"""The input box."""
+"""This widget is the workspace's message input box, with completion of slash commands."""
 
 from dataclasses import dataclass
 

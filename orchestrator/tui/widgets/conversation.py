@@ -1,4 +1,4 @@
-"""A session's conversation: its last page at first, what comes next, and earlier pages on demand."""
+"""This widget shows a session's conversation, follows new events, and loads earlier pages on scrolling."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ from orchestrator.model.items import Message, Reply
 from orchestrator.system.threads import in_thread
 from orchestrator.transcripts.contract import Marker
 from orchestrator.tui.text import clipped, muted, plain
-from orchestrator.tui.threads import FAILURES, explained
+from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.tui.widgets.reply import ReplyText
-from orchestrator.tui.widgets.rows import CallRow, Fold, widgets
+from orchestrator.tui.widgets.rows import CallRow, FoldedRow, widgets
 from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.read.pages import ReadPage, Row, Stretch
 from orchestrator.verbs.run.follow import Happened
@@ -72,15 +72,15 @@ class ConversationView(VerticalScroll):
         self._news = asyncio.Event()
 
     def on_mount(self) -> None:
-        self.run_worker(self._keep_up())
+        self.run_worker(self._update_forever())
 
-    def nudge(self, seq: int = 0) -> None:
-        """There is new text, or the session has reached event `seq`."""
+    def wake(self, seq: int = 0) -> None:
+        """Signals that there is new text, or that the session has reached event `seq`."""
         self._known_seq = max(self._known_seq, seq)
         self._news.set()
 
     def page(self, by: int) -> bool:
-        """Whether there was anywhere to go. Reaching the end follows it again."""
+        """Scrolls by a page, and returns whether the position changed. At the end it follows new rows."""
         before = max(0, self.scroll_y)
         wanted = max(0, before + by * max(1, self.size.height - 2))
         if wanted < self.max_scroll_y:
@@ -89,8 +89,8 @@ class ConversationView(VerticalScroll):
             self.anchor()
         return min(wanted, self.max_scroll_y) != before
 
-    def on_fold_moved(self, event: Fold.Moved) -> None:
-        """Following the end would show a long result's last lines in place of the row that was clicked."""
+    def on_folded_row_moved(self, event: FoldedRow.Moved) -> None:
+        """Keeps the clicked row in view. Following the end would show a long result's last lines instead."""
         if (top := event.fold.virtual_region.y) < self.scroll_y:
             self.scroll_to(y=top, animate=False, immediate=True)
         elif self.scroll_y >= self.max_scroll_y:
@@ -101,8 +101,8 @@ class ConversationView(VerticalScroll):
         if new_value < old_value:
             self._news.set()
 
-    async def _keep_up(self) -> None:
-        """The only writer of the rows, so that they cannot be mounted out of order."""
+    async def _update_forever(self) -> None:
+        """Mounts all rows from this one task, so that they cannot be out of order."""
         try:
             await self._show_latest()
             while True:
@@ -112,7 +112,7 @@ class ConversationView(VerticalScroll):
                 await self._news.wait()
                 self._news.clear()
         except FAILURES as error:
-            await self.mount(Static(plain(explained(error), "$text-error"), classes="marker"))
+            await self.mount(Static(plain(error_text(error), "$text-error"), classes="marker"))
 
     async def _laid_out(self) -> None:
         done = asyncio.Event()
@@ -180,7 +180,7 @@ class ConversationView(VerticalScroll):
                 self._transport.call, ReadPage(session=self.session, earlier=self._earlier)
             )
             rows, self._earlier = page.rows, page.earlier
-            # Rows that do not fill the view are held at its foot by a negative position.
+            # Rows that do not fill the view sit at its bottom, with a negative scroll position.
             from_end = self.max_scroll_y - max(0, self.scroll_y)
             async with self.batch():
                 await self.mount_all(self._built(rows, {}), before=0)

@@ -1,4 +1,4 @@
-"""A list that narrows as one types."""
+"""This widget is a list that filters its items as the user types."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from textual.message import Message
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
-from orchestrator.tui.text import Apart, muted, plain
+from orchestrator.tui.text import Justified, muted, plain
 from orchestrator.tui.widgets.capped import CappedList
 
 _MOST_SHOWN = 200
@@ -24,7 +24,7 @@ class FinderItem:
     aside: Content = field(default_factory=Content)
     """Shown at the right edge."""
     words: str = ""
-    """What a search finds besides the label."""
+    """More text that a search matches, besides the label."""
     group: str = ""
     enabled: bool = True
 
@@ -36,13 +36,13 @@ def matching(choices: Sequence[FinderItem], query: str) -> list[FinderItem]:
         for each in choices
         if all(word in f"{each.label.plain} {each.words} {each.group}".casefold() for word in wanted)
     ]
-    # What was typed in full comes before what merely holds it.
+    # Exact matches come first.
     return sorted(found, key=lambda each: each.label.plain.casefold().split() != wanted)
 
 
-def _row(choice: FinderItem) -> Apart:
+def _row(choice: FinderItem) -> Justified:
     sides = " " + choice.label, choice.aside + " "
-    return Apart(*(side if choice.enabled else plain(side.plain) for side in sides))
+    return Justified(*(side if choice.enabled else plain(side.plain) for side in sides))
 
 
 class Finder(Vertical):
@@ -65,7 +65,7 @@ class Finder(Vertical):
     def __init__(
         self, choices: Sequence[FinderItem], placeholder: str | None, first: str | None = None
     ) -> None:
-        """With no placeholder there is no search."""
+        """Without a placeholder there is no search box."""
         super().__init__()
         self._choices, self._placeholder, self._query = choices, placeholder, ""
         self._first = first

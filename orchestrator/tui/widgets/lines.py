@@ -1,4 +1,4 @@
-"""Any number of lines, of which only those on screen are drawn."""
+"""This widget scrolls through any number of text lines, and draws only the visible ones."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""A reply's text. Only the lines on screen are drawn."""
+"""This widget shows a model's reply as Markdown, and draws only the visible lines."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from textual.style import Style
 from textual.visual import Visual
 from textual.widget import Widget
 
-from orchestrator.tui.markdown import ADDRESS, Typesetter, WrappedLine
+from orchestrator.tui.markdown import ADDRESS, MarkdownRenderer, WrappedLine
 
 
 class ReplyText(Widget):
@@ -22,7 +22,7 @@ class ReplyText(Widget):
 
     def __init__(self, text: str) -> None:
         super().__init__()
-        self._text, self._typesetter = text, Typesetter()
+        self._text, self._renderer = text, MarkdownRenderer()
         self._lines: list[WrappedLine] = []
         self._width: int | None = None
 
@@ -33,7 +33,7 @@ class ReplyText(Widget):
 
     def _set(self, width: int) -> list[WrappedLine]:
         if width != self._width:
-            self._lines, self._width = self._typesetter.lines(self._text, width), width
+            self._lines, self._width = self._renderer.lines(self._text, width), width
         return self._lines
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:

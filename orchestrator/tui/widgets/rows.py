@@ -1,4 +1,4 @@
-"""The rows of a conversation."""
+"""These widgets draw the rows of a conversation: messages, tool calls, thinking and markers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,16 +22,16 @@ _ALARMS = {"failed": "$text-error", "refused": "$text-error", "compaction failed
 _ALARMS |= dict.fromkeys(("paused", "warning", "interrupted"), "$text-warning")
 
 
-class Fold(Static, can_focus=True):
-    """One line, which a click or Enter opens. What is inside is not laid out until then."""
+class FoldedRow(Static, can_focus=True):
+    """A one-line row that a click or Enter expands. Its content is not laid out until then."""
 
     BINDINGS = [Binding("enter,space", "fold", show=False)]
 
     @dataclass
     class Moved(Signal):
-        """It has been opened or closed, and laid out again."""
+        """The row has been expanded or collapsed, and laid out again."""
 
-        fold: "Fold"
+        fold: "FoldedRow"
 
     def __init__(self, heading: Content, text: str = "") -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class Fold(Static, can_focus=True):
             self.update(muted("▸ ") + self.heading())
 
 
-class CallRow(Fold):
+class CallRow(FoldedRow):
     """A tool call with its result."""
 
     def __init__(self, call: Call, result: Result | None = None) -> None:
@@ -96,15 +96,15 @@ def _message(message: Message) -> Widget:
     text = "\n".join([message.text, *(f"[{image.media_type}]" for image in message.images)])
     speaker = SPEAKERS[message.origin]
     if message.origin in ("summary", "child", "notice"):
-        return Fold(plain(speaker, "$text-accent") + " " + line(text, style=MUTED), text)
+        return FoldedRow(plain(speaker, "$text-accent") + " " + line(text, style=MUTED), text)
     if text.count("\n") > _TYPED_LINES or len(text) > _TYPED_LINES * 200:
-        return Fold(plain(speaker, "$text-accent") + " " + line(text), text).add_class("said")
+        return FoldedRow(plain(speaker, "$text-accent") + " " + line(text), text).add_class("said")
     label = Content() if message.origin == "user" else muted(f"{speaker}\n")
     return Static(label + plain(text), classes="said")
 
 
 def widgets(row: Row, waiting: dict[str, CallRow]) -> Iterator[Widget]:
-    """`waiting` holds the calls that have no result yet. A result goes into its call's row."""
+    """Yields a row's widgets. A result instead updates the row of its call, which is in `waiting`."""
     match row:
         case Marker(kind="sub-agent"):
             yield Static(muted(f"  ↳ {row.text}"), classes="started")
@@ -125,7 +125,7 @@ def widgets(row: Row, waiting: dict[str, CallRow]) -> Iterator[Widget]:
                     yield waiting[block.id]
                 elif not isinstance(block, Text):
                     if block.readable.strip():
-                        yield Fold(
+                        yield FoldedRow(
                             line(f"Thought: {block.readable}", style=f"{MUTED} italic"), block.readable
                         )
                 elif block.text.strip():

@@ -1,4 +1,4 @@
-"""The agent tree, the gauge and the cost."""
+"""This widget is the workspace's sidebar, which shows context usage, cost and the tree of sub-agents."""
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -8,7 +8,18 @@ from textual.widgets.option_list import Option
 
 from orchestrator.model.listing import Info
 from orchestrator.model.text import count, usd
-from orchestrator.tui.text import GAUGE_STYLES, MUTED, apart, bar, branch, dot, line, muted, plain, short_path
+from orchestrator.tui.text import (
+    GAUGE_STYLES,
+    MUTED,
+    bar,
+    branch,
+    dot,
+    justified,
+    line,
+    muted,
+    plain,
+    short_path,
+)
 from orchestrator.verbs.workspace.overview import Overview
 
 _MOST_AGENTS = 100
@@ -36,14 +47,14 @@ class Sidebar(Vertical):
         share = info.tokens / info.window if info.window else 0
         percent = "compacting…" if info.compacting else f"{share:.0%}" if info.window else "?"
         lines = [
-            apart(plain("Context", "bold"), plain(percent, style), width),
+            justified(plain("Context", "bold"), plain(percent, style), width),
             bar(share, width, style),
             muted(f"{count(info.tokens)}{f' of {count(info.window)}' if info.window else ''} tokens"),
             Content(),
-            apart(plain("Cost", "bold"), plain(usd(info.cost)), width),
+            justified(plain("Cost", "bold"), plain(usd(info.cost)), width),
         ]
         if below:
-            lines.append(apart(muted("with agents"), muted(usd(overview.tree_cost(info))), width))
+            lines.append(justified(muted("with agents"), muted(usd(overview.tree_cost(info))), width))
         lines += [
             Content(),
             line(info.model or "no model", width),
@@ -69,9 +80,9 @@ class Sidebar(Vertical):
         size = f"{info.tokens / info.window:.0%}" if info.window else count(info.tokens)
         size = "…" if info.compacting else size
         left = Content.assemble(muted(branch(depth)), dot(overview.status(info)), " ", name)
-        return apart(left, plain(size, GAUGE_STYLES.get(info.gauge, MUTED)), width)
+        return justified(left, plain(size, GAUGE_STYLES.get(info.gauge, MUTED)), width)
 
 
 def _same(new: list[tuple[str, Content]], old: list[tuple[str, Content]]) -> bool:
-    """Two contents are equal when their text is, whatever their colours."""
+    """Compares colours too, which `Content.__eq__` ignores."""
     return new == old and all(a.is_same(b) for (_, a), (_, b) in zip(new, old, strict=True))

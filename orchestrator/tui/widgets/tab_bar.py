@@ -1,4 +1,4 @@
-"""The row of tabs."""
+"""This widget draws the workspace's row of tabs, and handles clicks on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _EDGE = 5
 
 
 def _shortened(title: str, width: int) -> Content:
-    """An ending such as "(compacted)" is kept, since it is all that tells a copy from its source."""
+    """Shortens a title but keeps an ending such as "(compacted)", which tells a copy from its source."""
     start, bracket, rest = title.rpartition(" (")
     if not (start and rest.endswith(")") and line(title).cell_length > width):
         return line(title, width)
@@ -59,7 +59,7 @@ class TabBar(Widget):
         super().__init__()
         self.labels: Sequence[TabLabel] = ()
         self.places: list[tuple[int, int, str | None, str | None]] = []
-        """Each thing that can be clicked: its columns, its session and its action."""
+        """The columns, session and action of each clickable part."""
         self._filtered = False
 
     def show(self, labels: Sequence[TabLabel], filtered: bool) -> None:
@@ -71,9 +71,9 @@ class TabBar(Widget):
         return next((start for start, _, name, _ in self.places if name == session), 0)
 
     def _fitted(self, room: int) -> tuple[int, list[Content]]:
-        """Titles shrink first. Then only tabs near the shown one are drawn, from the returned position."""
+        """Returns the index of the first visible tab and the labels that fit. Titles shrink first."""
         at = next((n for n, label in enumerate(self.labels) if label.shown), 0)
-        # No tab is under four columns wide, so hundreds of them cost no more than a row does.
+        # A tab is at least four columns wide, so only this many on each side can be visible.
         reach = max(0, room // 4)
         start = max(0, at - reach)
         near = self.labels[start : at + reach + 1]

@@ -122,7 +122,7 @@ def test_an_import_goes_on_as_history_with_keys_removed(segue, tmp_path):
 
 def test_it_says_when_the_transcript_s_directory_is_not_here(segue, tmp_path):
     path = save(tmp_path / "t.jsonl", claude_log("Hello.").records)
-    assert f"began in /project, and goes on in {tmp_path}." in segue("import", path).stderr
+    assert f"began in /project, and continues in {tmp_path}." in segue("import", path).stderr
 
 
 def test_the_source_s_own_count_anchors_the_gauge_until_there_is_an_agent(segue, tmp_path):
