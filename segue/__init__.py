@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from orchestrator.client.api import Client
     from orchestrator.client.asynchronous import AsyncClient
     from orchestrator.client.functions import ToolCall, tool
-    from orchestrator.client.working import Approval
+    from orchestrator.client.running import Approval
     from orchestrator.verbs.context.compaction import Compacted
     from orchestrator.verbs.run.follow import Result
 
@@ -31,7 +31,7 @@ __all__ = [
 # A program that imports this and has no use for an agent in some run should not wait for pydantic.
 _ON_DEMAND = {
     "Agent": "client.agents",
-    "Approval": "client.working",
+    "Approval": "client.running",
     "AsyncClient": "client.asynchronous",
     "Client": "client.api",
     "Compacted": "verbs.context.compaction",

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from orchestrator.client.base import File
-from orchestrator.client.reading import Reading
-from orchestrator.client.shaping import Shaping
-from orchestrator.client.working import Working
+from orchestrator.client.editing import EditMethods
+from orchestrator.client.reading import ReadMethods
+from orchestrator.client.running import RunMethods
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
 from orchestrator.verbs.admin.engine import ReadEngineStatus, StartEngine, StopEngine
 
 
-class Client(Working, Reading, Shaping):
+class Client(RunMethods, ReadMethods, EditMethods):
     """Drives the same engine and sessions as the `segue` command. Threads may share one.
 
     `session` is an id, a unique id prefix or a title. A turn that fails or waits is a `Result` with that

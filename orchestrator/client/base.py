@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from orchestrator.client.agents import Agent
-from orchestrator.client.calls import Calls
+from orchestrator.client.calls import ToolRunner
 from orchestrator.client.functions import problems_in
 from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput, Remedy, SegueError
@@ -33,7 +33,7 @@ CANCELLED = contextvars.ContextVar[threading.Event | None]("cancelled", default=
 log = logging.getLogger(__name__)
 
 
-class Base:
+class ClientBase:
     def __init__(
         self,
         home: File | None = None,
@@ -50,12 +50,12 @@ class Base:
         if url and (home or in_process):
             raise BadInput("A client of a server has no state directory or engine of its own.")
         self._transport = open_transport(home, env, url=url, token=token, in_process=in_process)
-        self._calls = Calls(self._transport, remote=self._transport.remote)
+        self._tools = ToolRunner(self._transport, remote=self._transport.remote)
         self._closed = False
 
     def close(self) -> None:
         """Waits for the tools that are running here. Sessions go on, unless the engine is in this process."""
-        self._calls.close()
+        self._tools.close()
         self._closed = True
         self._transport.close()
 
@@ -88,7 +88,7 @@ class Base:
 
         def observe(update: Update) -> None:
             if isinstance(update, Began) and isinstance(agent, Agent):
-                self._calls.bind(update.session, agent)
+                self._tools.bind(update.session, agent)
 
         result = self._call(verb, observe)
         while self._is_ours(result.remedy):
@@ -97,10 +97,10 @@ class Base:
 
     def _is_ours(self, remedy: Remedy | None) -> bool:
         """Whether a session only waits for a call that this program has been slow to take."""
-        if not remedy or remedy.action != "run_program" or self._calls.closing.is_set():
+        if not remedy or remedy.action != "run_program" or self._tools.closing.is_set():
             return False
         call = self._call(FindCall(session=remedy.subject))
-        return call is None or self._calls.code_for(call) is not None
+        return call is None or self._tools.code_for(call) is not None
 
     def _finished(self, result: Result) -> Result:
         reason = advised(result.reason, result.remedy, "program")
@@ -111,9 +111,9 @@ class Base:
         if session is None or output is None:
             return output
         info = top = self._call(FindSession(session=session))
-        while top.session not in self._calls.bound and top.parent:
+        while top.session not in self._tools.bound and top.parent:
             top = self._call(FindSession(session=top.parent))
-        agent = self._calls.agent(info.agent, top.session, top.batch)
+        agent = self._tools.agent(info.agent, top.session, top.batch)
         try:
             return agent._output.model_validate_json(to_json(output)) if agent and agent._output else output
         except ValidationError as error:

@@ -41,7 +41,7 @@ class _Closed(Exception):
 
 
 @dataclass(frozen=True)
-class Code:
+class BoundAgents:
     """An agent and those below it, with the context of the caller that brought them."""
 
     agents: dict[str, Agent]
@@ -60,14 +60,14 @@ class Code:
         return not ((loop := self.context.get(LOOP)) and loop.is_closed())
 
 
-class Calls:
+class ToolRunner:
     """One thread watches for calls, and each call runs in another."""
 
     def __init__(self, transport: Transport, *, remote: bool) -> None:
         self._transport, self._name = transport, secrets.token_hex(8) if remote else None
-        self.bound: dict[str, Code] = {}
+        self.bound: dict[str, BoundAgents] = {}
         """By session or batch. Two sessions may have tools with one name and different closures."""
-        self._served: list[Code] = []
+        self._served: list[BoundAgents] = []
         self._told = ProgramCalls(program="", calls=[])
         self._seen: set[Key] = set()
         self._running: dict[Key, Future[None]] = {}
@@ -79,7 +79,7 @@ class Calls:
 
     def bind(self, name: str | None, agent: Agent) -> None:
         """With no name, for every session that runs an agent with this one's name."""
-        code = Code(members(agent))
+        code = BoundAgents(members(agent))
         if name is None:
             self._served.insert(0, code)
         else:
@@ -89,7 +89,7 @@ class Calls:
                 self._watcher = threading.Thread(target=self._watch, name="segue-calls", daemon=True)
                 self._watcher.start()
 
-    def code_for(self, call: ProgramCall) -> Code | None:
+    def code_for(self, call: ProgramCall) -> BoundAgents | None:
         own = (self.bound.get(name or "") for name in (call.session, call.root, call.batch))
         found = (*own, *(code for code in self._served if code.has(call)))
         return next((code for code in found if code and code.usable), None)
@@ -157,7 +157,7 @@ class Calls:
         self._transport.call(ReturnCall(session=call.session, called=call.called, unfinished="declined"))
         return True
 
-    def _run(self, key: Key, code: Code, call: ProgramCall) -> None:
+    def _run(self, key: Key, code: BoundAgents, call: ProgramCall) -> None:
         try:
             output = self._answer(key, code, call)
         except BaseException as error:
@@ -173,7 +173,7 @@ class Calls:
                 if isinstance(error, BadInput) or self.closing.wait(_RETRY_SECONDS):
                     return None
 
-    def _answer(self, key: Key, code: Code, call: ProgramCall) -> Output | None:
+    def _answer(self, key: Key, code: BoundAgents, call: ProgramCall) -> Output | None:
         """Returns None if the call was cancelled."""
         if not code.has(call):
             return Output(f"The program no longer has {call.tool or 'this output type'}.", error=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from orchestrator.client.base import Base
+from orchestrator.client.base import ClientBase
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message, Reply, Result
 from orchestrator.model.listing import Info
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """A line of a session's history."""
 
     seq: int
@@ -35,7 +35,7 @@ class Entry:
     """Whether the model still sees it."""
 
 
-class Reading(Base):
+class ReadMethods(ClientBase):
     def sessions(self, *, limit: int | None = None) -> list[Info]:
         """Oldest first, each followed by its sub-agents. `limit` keeps the newest."""
         return [info for _, info in self._call(ListSessions(limit=limit)).rows]
@@ -53,10 +53,10 @@ class Reading(Base):
             session, after = log.session, after + len(log.events)
             if log.events:
                 yield log.events
-            elif not follow or self._calls.closing.wait(_POLL_SECONDS):
+            elif not follow or self._tools.closing.wait(_POLL_SECONDS):
                 return
 
-    def history(self, session: str) -> list[Entry]:
+    def history(self, session: str) -> list[HistoryEntry]:
         """The whole conversation, with what was compacted away."""
         from orchestrator.verbs.read.conversation import ReadConversation
 
@@ -64,12 +64,12 @@ class Reading(Base):
         for line in self._call(ReadConversation(session=session)).lines:
             match item := line.content:
                 case Message():
-                    found.append(Entry(line.seq, item.origin, item.text, live=line.live))
+                    found.append(HistoryEntry(line.seq, item.origin, item.text, live=line.live))
                 case Reply():
                     calls = [(call.name, call.arguments) for call in item.calls]
-                    found.append(Entry(line.seq, "assistant", item.text, calls, live=line.live))
+                    found.append(HistoryEntry(line.seq, "assistant", item.text, calls, live=line.live))
                 case Result():
-                    found.append(Entry(line.seq, "tool", item.text, error=item.error, live=line.live))
+                    found.append(HistoryEntry(line.seq, "tool", item.text, error=item.error, live=line.live))
         return found
 
     def context(self, session: str) -> "Gauge":

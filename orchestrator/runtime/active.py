@@ -16,10 +16,10 @@ from orchestrator.model.items import Result
 from orchestrator.model.ports import Host
 from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Output, Place, Verdict
-from orchestrator.runtime.bodies import Bodies
 from orchestrator.runtime.external_run import ExternalRun
-from orchestrator.runtime.hosts import Command
 from orchestrator.runtime.journal import Journal
+from orchestrator.runtime.network_approval import SandboxedCommand
+from orchestrator.runtime.request_bodies import RequestBodies
 from orchestrator.session.approvals import may_reach
 from orchestrator.session.events import Event, Need, NoteWritten
 from orchestrator.session.fold import decode
@@ -43,9 +43,9 @@ class ActiveSession:
     def __init__(self, journal: Journal, host: Host) -> None:
         self.journal, self.host = journal, host
         self.env: Mapping[str, str] = {}
-        self.stranded = False
+        self.directory_missing = False
         """It was taken over where its directory is not."""
-        self.bodies = Bodies()
+        self.bodies = RequestBodies()
         self.external_run: ExternalRun | None = None
         self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}
         """Those that are on their way, by request."""
@@ -55,7 +55,7 @@ class ActiveSession:
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
         self.sandbox: Confinement | None = None
-        self.held: Command | None = None
+        self.held_command: SandboxedCommand | None = None
         """It is frozen, while the user is asked about a host."""
         self.running: dict[str, asyncio.Future[Output]] = {}
         """Tool calls that run alongside an earlier one, by id."""
@@ -75,7 +75,7 @@ class ActiveSession:
         return self.journal.decide(outcome)
 
     @property
-    def marked_env(self) -> Mapping[str, str]:
+    def tagged_env(self) -> Mapping[str, str]:
         """By the mark, an answer that comes from one of its own processes is known."""
         return {**self.env, MARK: self.state.id}
 
@@ -86,7 +86,7 @@ class ActiveSession:
         if not (
             held and held[0] is team and (held[1] is self.env or held[1] == self.env) and held[2] == folders
         ):
-            keys = Keys(team, self.marked_env, folders=folders)
+            keys = Keys(team, self.tagged_env, folders=folders)
             if held:
                 keys.remember(held[3])
             else:
@@ -115,7 +115,7 @@ class ActiveSession:
 
     @property
     def live(self) -> bool:
-        return self.external_run is not None or self.held is not None or self.has_jobs
+        return self.external_run is not None or self.held_command is not None or self.has_jobs
 
     @property
     def has_jobs(self) -> bool:
@@ -148,7 +148,7 @@ class ActiveSession:
             if built_on == basis and (
                 toolbox.place.env is env
                 or toolbox.live
-                or self.held
+                or self.held_command
                 or self.running
                 or toolbox.place.env == env
             ):
@@ -168,7 +168,7 @@ class ActiveSession:
         self._toolbox = basis, Toolbox(state.agent, place, state.rules, state.yolo)
         return self._toolbox[1]
 
-    async def rest(self) -> None:
+    async def remove_temporary_files(self) -> None:
         """When a turn is over, its temporary files go."""
         if self.sandbox:
             await self.sandbox.rest()
@@ -185,12 +185,12 @@ class ActiveSession:
                 task.cancel()
             await asyncio.gather(*stopped, return_exceptions=True)
 
-    async def release_held(self) -> None:
-        held, self.held = self.held, None
+    async def stop_held_command(self) -> None:
+        held, self.held_command = self.held_command, None
         if held:
             await held.stop()
 
-    async def dismiss(self) -> None:
+    async def close_external_run(self) -> None:
         """Stops the external agent's process, if there is one."""
         run, self.external_run = self.external_run, None
         if run:
@@ -202,8 +202,8 @@ class ActiveSession:
             pulse.cancel()
 
     async def close(self) -> None:
-        await self.dismiss()
-        await self.release_held()
+        await self.close_external_run()
+        await self.stop_held_command()
         held, sandbox, self._toolbox, self.sandbox = self._toolbox, self.sandbox, None, None
         if held:
             await held[1].close()

@@ -11,18 +11,18 @@ from orchestrator.model.answers import Failure, Piece
 from orchestrator.model.engine import STALLED, THINKING
 from orchestrator.providers import api
 from orchestrator.providers.price import cost, undercounted
-from orchestrator.runtime.access import BUDGET_POLL, reach, reserve, take_turn
-from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.journal import Journal
-from orchestrator.session.outcomes import Answered
+from orchestrator.runtime.model_access import BUDGET_POLL, credentials, reserve, wait_for_rate_limit
+from orchestrator.session.outcomes import ModelAnswered
 from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _SHOW_EVERY = 0.05
 _CHANNELS = {"text": "", "thinking": THINKING, "notice": STALLED}
 
 
-class Typing:
+class LiveReply:
     """Passes a reply's text and thinking to viewers in few messages."""
 
     def __init__(self, journal: Journal, request: int) -> None:
@@ -45,33 +45,33 @@ class Typing:
             self._shown[kind] += len(text)
 
 
-async def ask(active: ActiveSession) -> Action | None:
+async def ask(active: ActiveSession) -> AfterCommit | None:
     state, journal = active.state, active.journal
     assert state.prompting.frozen
     facts = state.prompting.frozen.prompt.facts
-    model, key = reach(active, facts.model)
+    model, key = credentials(active, facts.model)
     body = await active.bodies.encode(journal, state.prompting.frozen.prompt)
     if state.capped and not await reserve(active, facts, ceiling(state.context())):
         await asyncio.sleep(BUDGET_POLL)
         return None
     estimated = rough(state.context())
-    ticket = await take_turn(active, facts.model)
+    ticket = await wait_for_rate_limit(active, facts.model)
     number = active.bodies.record(journal, body, model.name)
 
     async def send() -> None:
-        got = await api.call(model, body, key, Typing(journal, number).add)
+        got = await api.call(model, body, key, LiveReply(journal, number).add)
         paid = cost(got.usage, facts.price) if got.usage else None
         warning = ""
         if not isinstance(got, Failure):
-            _foresee_compaction(active, estimated, resting=got.stop != "tools")
+            _warm_up_for_compaction(active, estimated, resting=got.stop != "tools")
             warning = undercounted(model, estimated, got.usage) if got.usage else ""
-        active.report(Answered(number, got, paid, warning))
+        active.report(ModelAnswered(number, got, paid, warning))
         await active.back_off(facts.model.endpoint)
 
-    return Action(send, ticket)
+    return AfterCommit(send, ticket)
 
 
-def _foresee_compaction(active: ActiveSession, tokens: int, *, resting: bool) -> None:
+def _warm_up_for_compaction(active: ActiveSession, tokens: int, *, resting: bool) -> None:
     """Getting ready takes seconds of CPU, so a busy turn goes without until half its trigger."""
     context = active.state.context()
     near = tokens >= (trigger(context) or math.inf) / 2

@@ -10,15 +10,15 @@ from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output, Verdict
-from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
-from orchestrator.runtime.hosts import Command
-from orchestrator.runtime.printing import Printing
-from orchestrator.runtime.programs import call_program
+from orchestrator.runtime.live_output import LiveOutput
+from orchestrator.runtime.network_approval import SandboxedCommand
+from orchestrator.runtime.python_tools import call_program
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
-from orchestrator.session.approvals import cleared
+from orchestrator.session.approvals import is_allowed
 from orchestrator.session.decide import next_call
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.session.results import room
@@ -28,28 +28,28 @@ from orchestrator.tools.tool import checked, parse_arguments
 from orchestrator.tools.toolbox import Toolbox
 
 
-async def answer_calls(active: ActiveSession) -> Action | None:
+async def answer_calls(active: ActiveSession) -> AfterCommit | None:
     """Starts the next call and those that may run with it, or collects the next result."""
     state, first = active.state, next_call(active.state)
     assert first
     if task := active.running.get(first.call.id):
         return await _collect(active, first.call, task)
-    if active.stranded:  # A session can wait for its directory only between rounds.
+    if active.directory_missing:  # A session can wait for its directory only between rounds.
         lost = first.stage == "running"
         text = UNKNOWN.format("its node was lost") if lost else "Not run: the directory was out of reach."
-        active.report(o.Ran(first.call, Output(text, error=True), lost=lost))
+        active.report(o.ToolRan(first.call, Output(text, error=True), lost=lost))
         return None
     toolbox = await active.toolbox()
-    if first.stage == "running" and active.held:
+    if first.stage == "running" and active.held_command:
         await before_writing(active, [first.call])
-        return Action(partial(_run, active, toolbox, [first.call]))
+        return AfterCommit(partial(_run, active, toolbox, [first.call]))
     if first.stage == "running" and not toolbox.repeatable(first.call):
         why = (
             "it was stopped while it waited for the user"
             if first.held
             else "the process died while this tool ran"
         )
-        active.report(o.Ran(first.call, Output(UNKNOWN.format(why), error=True), lost=True))
+        active.report(o.ToolRan(first.call, Output(UNKNOWN.format(why), error=True), lost=True))
         return None
     own = {tool.name: tool for tool in (*team.offered(state.agent), RECALL)}
     group = [first]
@@ -61,19 +61,19 @@ async def answer_calls(active: ActiveSession) -> Action | None:
     ready, unless_recorded = await _screen(active, toolbox, group)
     if ready and first.call.name in own:
         await _answer_own(active, ready[0], own[first.call.name])
-    elif ready and await _recorded(active, toolbox, ready, unless_recorded):
+    elif ready and await _take_checkpoint(active, toolbox, ready, unless_recorded):
         here = []
         for call in ready:
             if handed := toolbox.for_program(call):
                 call_program(active, handed)
             else:
-                active.report(o.Starting(call))
+                active.report(o.ToolStarting(call))
                 here.append(call)
-        return Action(partial(_run, active, toolbox, here))
+        return AfterCommit(partial(_run, active, toolbox, here))
     return None
 
 
-async def _recorded(
+async def _take_checkpoint(
     active: ActiveSession, toolbox: Toolbox, calls: list[Call], otherwise: dict[str, Verdict]
 ) -> bool:
     """Takes the checkpoint. Without one, a call that relied on it is asked about."""
@@ -90,7 +90,7 @@ async def _recorded(
         changed = call.arguments if call.arguments != active.state.calls[call.id].call.arguments else None
         verdict = replace(otherwise[call.id], reason=problem, arguments=changed)
         if (verdict := await toolbox.before_asking(call, verdict)).decision != "allow":
-            await _refer(active, call, verdict)
+            await _deny_or_ask(active, call, verdict)
             return False
     if taken:
         begin_step(active, taken)
@@ -108,26 +108,26 @@ async def _screen(
             verdict, active.screened = active.screened[1], None
         elif pending.stage == "new":
             verdict = await toolbox.screen(call)
-            if verdict.decision == "ask" and not cleared(active.state, verdict):
+            if verdict.decision == "ask" and not is_allowed(active.state, verdict):
                 verdict = await toolbox.before_asking(call, verdict)
-        if not cleared(active.state, verdict):
+        if not is_allowed(active.state, verdict):
             if ready:
                 active.screened = pending, verdict
             else:
-                await _refer(active, call, verdict)
+                await _deny_or_ask(active, call, verdict)
             break
         ready.append(
             call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
         )
-        if verdict.unless_recorded and not cleared(active.state, verdict.unless_recorded):
+        if verdict.unless_recorded and not is_allowed(active.state, verdict.unless_recorded):
             unless_recorded[call.id] = verdict.unless_recorded
     return ready, unless_recorded
 
 
-async def _refer(active: ActiveSession, call: Call, verdict: Verdict) -> None:
+async def _deny_or_ask(active: ActiveSession, call: Call, verdict: Verdict) -> None:
     """Denies the call, or asks the user."""
     active.keys.refresh()
-    active.report(o.Screened(call, scrubbed(active, verdict)))
+    active.report(o.CallNotAllowed(call, scrubbed(active, verdict)))
     if active.state.approvals:
         await active.hook("on_user_input")
 
@@ -151,19 +151,21 @@ async def _run(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> No
         _finish(active, calls[0], output, toolbox.writes(calls[0]))
 
 
-async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Output]) -> Action | None:
+async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Output]) -> AfterCommit | None:
     async def finish() -> None:
         _finish(active, call, await task)
 
     if not task.done():
-        return Action(finish)  # The commit keeps the earlier results through a crash.
+        return AfterCommit(finish)  # The commit keeps the earlier results through a crash.
     await finish()
     return None
 
 
 async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output | None:
     """Shows what the call prints, and keeps that if the call is stopped. None: it waits for the user."""
-    printout = active.held.printout if active.held else Printout(Printing(active, call.id).add)
+    printout = (
+        active.held_command.printout if active.held_command else Printout(LiveOutput(active, call.id).add)
+    )
     try:
         if toolbox.runs_confined_commands(call):
             return await _run_confined(active, toolbox, call, printout)
@@ -182,18 +184,20 @@ async def _run_confined(
     active: ActiveSession, toolbox: Toolbox, call: Call, printout: Printout
 ) -> Output | None:
     assert active.sandbox and active.state.turn
-    command = active.held or Command(call, asyncio.ensure_future(toolbox.run(call, printout)), printout)
-    active.held = command
+    command = active.held_command or SandboxedCommand(
+        call, asyncio.ensure_future(toolbox.run(call, printout)), printout
+    )
+    active.held_command = command
     try:
-        address = await command.until_it_asks(active.sandbox.gate)
+        address = await command.next_host(active.sandbox.gate)
     except asyncio.CancelledError:
-        await active.release_held()
+        await active.stop_held_command()
         raise
     if address:
-        active.report(o.HostWanted(call, address, [*map(active.keys.scrub, toolbox.jobs)]))
+        active.report(o.HostRequested(call, address, [*map(active.keys.scrub, toolbox.jobs)]))
         await active.hook("on_user_input")
         return None
-    active.held, output, asked = None, command.running.result(), active.state.calls[call.id].asked
+    active.held_command, output, asked = None, command.running.result(), active.state.calls[call.id].asked
     if asked and (host := asked[1].host) and (reason := active.state.turn.denied_hosts.get(host)) is not None:
         denial = f"The user denied access to {host}. {reason}".strip()
         return replace(output, text=f"{output.text}\n{denial}", denied=output.error)
@@ -202,13 +206,13 @@ async def _run_confined(
 
 def _finish(active: ActiveSession, call: Call, output: Output, wrote: bool = False) -> None:
     active.keys.refresh(wrote, [*output.seen, *mentioned(call.arguments, active.state.setup.cwd)])
-    active.report(o.Ran(call, replace(output, text=active.keys.scrub(output.text))))
+    active.report(o.ToolRan(call, replace(output, text=active.keys.scrub(output.text))))
 
 
 async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
     try:
         if tool is RECALL:
-            active.report(o.Ran(call, await _recall(active, call)))
+            active.report(o.ToolRan(call, await _recall(active, call)))
             return
         given = parse_arguments(call.arguments)
         schema = json.loads(tool.parameters_json)
@@ -216,13 +220,15 @@ async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
         arguments = checked({k: v for k, v in given.items() if k in schema["properties"]}, schema)
         if call.name == "view_background_agent":
             child = team.known_child(active.state, arguments["task_id"])
-            active.report(o.Ran(call, await _view(active, child)))
+            active.report(o.ToolRan(call, await _view(active, child)))
         elif call.name in team.DELEGATING:
-            active.report(o.Checked(call, arguments, len(await active.journal.topic(active.state.tree))))
+            active.report(
+                o.TeamToolCalled(call, arguments, len(await active.journal.topic(active.state.tree)))
+            )
         else:
-            active.report(o.Checked(call, arguments))
+            active.report(o.TeamToolCalled(call, arguments))
     except SegueError as error:
-        active.report(o.Ran(call, Output(str(error), error=True)))
+        active.report(o.ToolRan(call, Output(str(error), error=True)))
     if call.name == "user_prompt" and active.state.approvals:
         await active.hook("on_user_input")
 

@@ -48,7 +48,7 @@ async def checkpoint(
     targets: Sequence[Path] = (),
     exact: bool = False,
     sealed: bool = False,
-) -> o.Recorded:
+) -> o.CheckpointRecorded:
     """`targets` are the files that the calls name. With `exact`, they write no other."""
     await record_background(active)
     directory = Path(os.path.realpath(active.state.setup.cwd))
@@ -65,7 +65,7 @@ async def checkpoint(
         problem = f"{partial}, so what commands change cannot be taken back." if partial and not exact else ""
         if active.sandbox:
             active.sandbox.protect([Path(os.path.normpath(directory / path)) for path in unrecorded])
-    return o.Recorded(
+    return o.CheckpointRecorded(
         directory=str(directory),
         commit=commit,
         calls=tuple(call.id for call in calls),
@@ -77,7 +77,7 @@ async def checkpoint(
     )
 
 
-def begin_step(active: ActiveSession, taken: o.Recorded) -> None:
+def begin_step(active: ActiveSession, taken: o.CheckpointRecorded) -> None:
     active.stop_pulse()
     if taken.commit:
         active.pulse = asyncio.ensure_future(
@@ -102,13 +102,15 @@ async def after_writing(active: ActiveSession) -> None:
     step, home = active.state.files.open, active.host.scratch.parent
     assert step
     before = step.before
-    found = o.Compared("", {}, [], before.problem)
+    found = o.CheckpointsCompared("", {}, [], before.problem)
     try:
         if before.commit:
             found = await asyncio.to_thread(_compare, active, step, active.pulse is None)
     except _FAILURES as error:
         # The first checkpoint still shows how things were, so the next one that works makes up for this.
-        found = o.Compared(before.commit, {}, [], f"No checkpoint could be taken: {error}", watched=True)
+        found = o.CheckpointsCompared(
+            before.commit, {}, [], f"No checkpoint could be taken: {error}", watched=True
+        )
     active.stop_pulse()
     active.report(found._replace(uncovered=[*before.outside, *found.uncovered]))
     _watch_jobs(active)
@@ -116,7 +118,7 @@ async def after_writing(active: ActiveSession) -> None:
         threading.Thread(target=_prune, args=(home,), daemon=True).start()
 
 
-def _compare(active: ActiveSession, step: Step, crashed: bool) -> o.Compared:
+def _compare(active: ActiveSession, step: Step, crashed: bool) -> o.CheckpointsCompared:
     before, owner = step.before, _owner(active)
     repository, directory = _repository(active, before.directory), Path(before.directory)
     commit, partial, _ = take(repository, directory, owner, before.named, active.env)
@@ -130,7 +132,7 @@ def _compare(active: ActiveSession, step: Step, crashed: bool) -> o.Compared:
     if crashed:
         later = Pulse(repository, step.session).changed_later(directory, changes)
     changes = {path: change for path, change in changes.items() if path not in later}
-    return o.Compared(commit, changes, sorted(later), problem, watched=active.has_jobs)
+    return o.CheckpointsCompared(commit, changes, sorted(later), problem, watched=active.has_jobs)
 
 
 def _watch_jobs(active: ActiveSession) -> None:
@@ -164,8 +166,8 @@ async def record_background(active: ActiveSession) -> None:
         commit, changes = await asyncio.to_thread(
             since_the_watch_began, repository, watch, _owner(active), running, active.env
         )
-        active.report(o.Recorded(**dict(before)))
-        active.report(o.Compared(commit, changes, [], "", watched=running))
+        active.report(o.CheckpointRecorded(**dict(before)))
+        active.report(o.CheckpointsCompared(commit, changes, [], "", watched=running))
     _watch_jobs(active)
 
 
@@ -190,11 +192,11 @@ async def rewind(active: ActiveSession) -> None:
             plan = await asyncio.to_thread(
                 planning.plan, repository, directory, _owner(active), steps, started.force
             )
-            active.report(o.Planned(*plan))
+            active.report(o.RewindComputed(*plan))
             return
         changes = unpacked(await journal.blob(planned.changes))
         left = await asyncio.to_thread(restoring.apply, repository, directory, changes)
     except _FAILURES as error:
-        active.report(o.NotRestored(str(error)))
+        active.report(o.RestoreFailed(str(error)))
     else:
-        active.report(o.Restored(sorted({*files_in(changes)} - {*left}), left))
+        active.report(o.FilesRestored(sorted({*files_in(changes)} - {*left}), left))

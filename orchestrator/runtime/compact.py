@@ -5,8 +5,8 @@ import asyncio
 from orchestrator.context.compaction.records import SummaryJob
 from orchestrator.context.compaction.summarise import jobs
 from orchestrator.runtime import summaries
-from orchestrator.runtime.access import BUDGET_POLL, describe
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.model_access import BUDGET_POLL, describe
 from orchestrator.runtime.prompt import freeze
 from orchestrator.session import outcomes as o
 from orchestrator.session.compaction import uses_model
@@ -22,7 +22,7 @@ async def compact(active: ActiveSession) -> None:
         for hook in ("pre_compact", "before_compaction"):
             verdict = await active.hook(hook, source=source, compaction_reason=going.started.reason)
             if verdict.decision != "allow":
-                active.report(o.Gathered(veto=verdict.reason))
+                active.report(o.SummariesCollected(veto=verdict.reason))
                 return
         if uses_model(state) and state.prompting.stale:
             await freeze(active)
@@ -32,10 +32,10 @@ async def compact(active: ActiveSession) -> None:
         await _summarise(
             active, jobs(going.plan, state.context_to_compact(TOKENIZER, shared), going.summaries)
         )
-    for event in active.report(o.Gathered(shared)):
+    for event in active.report(o.SummariesCollected(shared)):
         if isinstance(event, ContextRewritten):
             told = event.rewrite.model_dump(include={"summary", "tokens_before", "tokens_after"})
-            active.report(o.Noticed((await active.hook("after_compaction", **told)).reason))
+            active.report(o.NoticeForModel((await active.hook("after_compaction", **told)).reason))
     if state.compaction is going:
         await active.back_off(state.chosen.summariser.endpoint)
 

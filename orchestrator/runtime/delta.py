@@ -72,7 +72,7 @@ class Quotes:
         return [tail[:end], *reversed(pieces)]
 
 
-class Chain:
+class RequestChain:
     """The last step's request, and a hash of most of it, so that a step costs what it adds."""
 
     def __init__(self) -> None:

@@ -6,8 +6,8 @@ from functools import partial
 
 from orchestrator.files import worktree
 from orchestrator.model.errors import SegueError
-from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.checkpoints import record_background
 from orchestrator.session import outcomes as o
 from orchestrator.session.ending import ending, last_hooks
@@ -18,14 +18,14 @@ _CHECK_SECONDS = 600
 _CHECK_SHOWN = 600
 
 
-async def wrap_up(active: ActiveSession) -> Action | None:
+async def finish_turn(active: ActiveSession) -> AfterCommit | None:
     state, how = active.state, ending(active.state)
     assert state.turn and how
-    await active.dismiss()
+    await active.close_external_run()
     await record_background(active)
     check = state.setup.check if how.outcome == "done" and not state.turn.closing else None
     if check or state.in_worktree:
-        return Action(partial(_end, active, how, check))
+        return AfterCommit(partial(_end, active, how, check))
     await _end(active, how, None)
     return None
 
@@ -42,11 +42,11 @@ async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
         how = o.Ending("failed", f"{how.reason} {error}".strip())
     how = how._replace(reason=active.keys.scrub(how.reason))
     if hooks := last_hooks(state, how):
-        active.report(o.Judged(how))
+        active.report(o.EndingDecided(how))
     for hook in hooks:
         await active.hook(hook, None, **({"reason": how.outcome} if hook == "session_end" else {}))
-    await active.rest()
-    active.report(o.WrappedUp(how, patch, patch_file))
+    await active.remove_temporary_files()
+    active.report(o.TurnFinished(how, patch, patch_file))
 
 
 async def _changes(active: ActiveSession) -> tuple[bytes, str]:

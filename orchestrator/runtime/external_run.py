@@ -66,9 +66,9 @@ class ExternalRun:
         gauge, self._gauge = self._gauge, None
         reading, spent = self._journal.state.prompting.reading, self.spent if final else None
         if gauge:
-            self._journal.decide(o.Measured(gauge.used, gauge.size, spent))
+            self._journal.decide(o.ExternalUsageReported(gauge.used, gauge.size, spent))
         elif spent is not None and reading:
-            self._journal.decide(o.Measured(reading.usage.context, 0, spent))
+            self._journal.decide(o.ExternalUsageReported(reading.usage.context, 0, spent))
 
     def next_run(self) -> "ExternalRun":
         return ExternalRun(self.adapter, self._journal, self._scrub)
@@ -78,12 +78,14 @@ class ExternalRun:
         use.add(fields)
         return use
 
-    def reply(self, *calls: Call) -> o.Heard:
+    def reply(self, *calls: Call) -> o.ExternalReplied:
         """Takes the words so far."""
         assert self.request
         text, warning = self._scrub(self.text), self._scrub("\n".join(self.warnings))
         self._words, self.warnings = [], []
-        return o.Heard(self.request, Reply(blocks=(Text(text=text), *calls) if text else calls), warning)
+        return o.ExternalReplied(
+            self.request, Reply(blocks=(Text(text=text), *calls) if text else calls), warning
+        )
 
     def flush(self) -> None:
         if self._words:
@@ -101,7 +103,7 @@ class ExternalRun:
     def end(self, call: Call, output: Output) -> None:
         text = self._scrub(output.text)
         text = text if self._journal.state.agent.redaction == "off" else redacted(text)
-        self._journal.decide(o.Ran(call, Output(text, output.error), limit=_RESULT_CHARACTERS))
+        self._journal.decide(o.ToolRan(call, Output(text, output.error), limit=_RESULT_CHARACTERS))
         self.forget(call.id)
 
     def forget(self, call: str) -> None:

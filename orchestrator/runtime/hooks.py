@@ -9,28 +9,28 @@ from orchestrator.model.team import HookEvent
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
+from orchestrator.session.message_hooks import unchecked_messages
 from orchestrator.session.state import State
-from orchestrator.session.vetting import unvetted
 
 _MID_TURN: tuple[HookEvent, ...] = ("user_steering_messages_submit", "user_followup_submit")
 _REASONS = dict(zip(get_args(e.Outcome), ("normal", "error", "error", "canceled"), strict=True))
-News = tuple[HookEvent, dict[str, object]]
+HookCall = tuple[HookEvent, dict[str, object]]
 
 
-async def vet_messages(active: ActiveSession) -> bool:
+async def run_message_hooks(active: ActiveSession) -> bool:
     """Whether every message of the user's that the model has yet to see may go to it."""
     state = active.state
     if not state.agent.hooked("user_prompt_submit", *_MID_TURN):
         return True
-    for ref, text, mid_turn in unvetted(state):
+    for ref, text, mid_turn in unchecked_messages(state):
         said = []
         for event in ("user_prompt_submit", *(_MID_TURN if mid_turn else ())):
             verdict = await active.hook(event, prompt=text, steering_messages=[text])
             if verdict.decision != "allow":
-                active.report(o.Vetted(ref, verdict.reason, passed=False))
+                active.report(o.MessageHooksRan(ref, verdict.reason, passed=False))
                 return False
             said.append(verdict.reason)
-        active.report(o.Vetted(ref, "\n".join(filter(None, said)), passed=True))
+        active.report(o.MessageHooksRan(ref, "\n".join(filter(None, said)), passed=True))
     return True
 
 
@@ -48,22 +48,22 @@ async def before_request(active: ActiveSession) -> None:
         if isinstance(it := each.item, Message) and it.origin == "notice"
     )
     if said != next(notices, ""):
-        active.report(o.Noticed(said))
+        active.report(o.NoticeForModel(said))
     model, iteration = state.chosen.model.name, state.turn.replies + 1
     verdict = await active.hook("before_llm_call", model_id=model, iteration=iteration)
     if verdict.decision != "allow":
         raise SegueError(f"A hook stopped the turn: {verdict.reason}")
 
 
-async def tell(active: ActiveSession) -> None:
+async def run_backlog(active: ActiveSession) -> None:
     """Runs the hooks that cannot change anything. After a crash or an interrupt, they are not made up for."""
-    events, active.journal.untold = active.journal.untold, []
+    events, active.journal.hook_backlog = active.journal.hook_backlog, []
     for event, agent in events:
-        for name, payload in _news(active.state, event, agent, last=event is events[-1][0]):
+        for name, payload in _hook_calls(active.state, event, agent, last=event is events[-1][0]):
             await active.hook(name, None, **payload)
 
 
-def _news(state: State, event: e.Event, agent: str, *, last: bool) -> Iterator[News]:
+def _hook_calls(state: State, event: e.Event, agent: str, *, last: bool) -> Iterator[HookCall]:
     """`agent` had the conversation before the event."""
     match event:
         case e.ReplyReceived(reply=reply):
@@ -95,5 +95,5 @@ def _news(state: State, event: e.Event, agent: str, *, last: bool) -> Iterator[N
                 yield "notification", told | {"notification_message": reason}
 
 
-def _switch(source: str, target: str, kind: str) -> News:
+def _switch(source: str, target: str, kind: str) -> HookCall:
     return "on_agent_switch", {"from_agent": source, "to_agent": target, "agent_switch_kind": kind}

@@ -19,7 +19,7 @@ from orchestrator.session.events import Event
 from orchestrator.session.fold import Lineage
 from orchestrator.session.listing import listing_row
 from orchestrator.session.outcomes import Outcome
-from orchestrator.session.programs import is_awaited
+from orchestrator.session.python_tools import is_awaited
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 
@@ -31,10 +31,10 @@ class Journal(Stream[Command]):
     def __init__(self, name: str, store: Store) -> None:
         super().__init__(name, store, COMMANDS)
         self.state = State(name)
-        self.knock = asyncio.Event()
+        self.wakeup = asyncio.Event()
         """Set when a running effect may have to give way."""
         self._arrival = asyncio.Event()
-        self.untold: list[tuple[Event, str]] = []
+        self.hook_backlog: list[tuple[Event, str]] = []
         """What the agent's hooks have yet to hear of, each with the agent that had the conversation."""
 
     def load(self, activation: Activation) -> None:
@@ -92,7 +92,7 @@ class Journal(Stream[Command]):
         agent = self.state.setup.agent
         draft = decide(self.state, given, Facts(time.time(), TOKENIZER, self._lineage.resolve))
         if agent and self.state.setup.team and self.state.agent.hooks:
-            self.untold += [(event, agent) for event in draft.events]
+            self.hook_backlog += [(event, agent) for event in draft.events]
         known = len(self.unsaved.events)
         draft.add_to(self.unsaved)
         self.quotes.note(self.unsaved.events[known:])
@@ -111,7 +111,7 @@ class Journal(Stream[Command]):
         if len(self.inbox) > before:
             self._arrival.set()
         if self.interrupted or self.next_immediate():
-            self.knock.set()
+            self.wakeup.set()
 
     def keep(self, data: bytes) -> str:
         """Stores a blob with the next commit, and returns its name."""

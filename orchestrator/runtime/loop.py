@@ -65,13 +65,13 @@ class Stream(ABC, Generic[C]):
         """Returns when nothing is left to do. `work` does one effect, and says whether one was owed."""
         while not self._released:
             while (name := self.next_command()) is not None:
-                await self.obey(name)
+                await self.process(name)
             if not (work and await work()):
                 seen = self._seen
                 await self.commit(release=True)
                 self._released = self._seen == seen
 
-    async def obey(self, name: str, command: C | None = None) -> None:
+    async def process(self, name: str, command: C | None = None) -> None:
         """Applies and settles a command of the inbox. `command` is a redacted copy to use instead."""
         before, token = self.seq, self._signers.get(name)
         posted = {each.id for each in self.unsaved.envelopes} if token else set()

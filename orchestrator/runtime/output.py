@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.model.errors import BadInput
 from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.programs import call_program
+from orchestrator.runtime.python_tools import call_program
 from orchestrator.session import outcomes as o
 from orchestrator.session.output import json_in
 
@@ -20,12 +20,12 @@ async def validate(active: ActiveSession) -> None:
     try:
         value = json.loads(json_in(active.state.conversation.reply), parse_constant=int)
     except (ValueError, RecursionError) as error:
-        active.report(o.Validated(f"It is not JSON: {error}."))
+        active.report(o.OutputValidated(f"It is not JSON: {error}."))
         return
     if output.by_program:
         call_program(active, None)
     else:
-        active.report(o.Validated(_problems(value, json.loads(output.json_text))))
+        active.report(o.OutputValidated(_problems(value, json.loads(output.json_text))))
 
 
 def _problems(value: Any, schema: dict[str, Any]) -> str:

@@ -16,11 +16,11 @@ from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.team import Model
 from orchestrator.model.tools import Offer
 from orchestrator.runtime import hooks
-from orchestrator.runtime.access import describe, within_budgets
-from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession, Blocked
+from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
+from orchestrator.runtime.model_access import describe, within_budgets
 from orchestrator.runtime.summaries import send_ahead
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
@@ -35,41 +35,45 @@ _RECALL_WINDOW = 4096
 class Responder(NamedTuple):
     """What answers a session's requests: a model, or a whole agent that brings its own tools."""
 
-    ask: Callable[[ActiveSession], Awaitable[Action | None]]
-    equip: Callable[[ActiveSession, ModelFacts], Awaitable[tuple[Prompt, Offer]]]
+    ask: Callable[[ActiveSession], Awaitable[AfterCommit | None]]
+    tools_for_prompt: Callable[[ActiveSession, ModelFacts], Awaitable[tuple[Prompt, Offer]]]
     """The prompt without its text, and what is to be said of its tools."""
 
 
 def responder(model: Model) -> Responder:
-    return Responder(external.prompt, external.equip) if model.external else Responder(ask, _equip)
+    return (
+        Responder(external.prompt, external.tools_for_prompt)
+        if model.external
+        else Responder(ask, _tools_for_prompt)
+    )
 
 
-async def step(active: ActiveSession) -> Action | None:
+async def step(active: ActiveSession) -> AfterCommit | None:
     state = active.state
     assert state.turn
-    if state.prompting.stale or active.stranded or not state.turn.replies:
+    if state.prompting.stale or active.directory_missing or not state.turn.replies:
         if lacks_directory(active):
             raise Blocked(
                 "directory", f"The session works in {active.place.cwd}, and no node has that directory."
             )
-        active.stranded = False
+        active.directory_missing = False
         if state.setup.worktree and not state.in_worktree:
-            return Action(partial(_enter_worktree, active))
+            return AfterCommit(partial(_enter_worktree, active))
     if state.prompting.stale or (active.tools_changed and await _offers_others(active)):
-        return Action(partial(_freeze_and_request, active))
+        return AfterCommit(partial(_freeze_and_request, active))
     return await _request(active)
 
 
-async def _freeze_and_request(active: ActiveSession) -> Action | None:
+async def _freeze_and_request(active: ActiveSession) -> AfterCommit | None:
     await freeze(active)
     return await _request(active)
 
 
-async def _request(active: ActiveSession) -> Action | None:
+async def _request(active: ActiveSession) -> AfterCommit | None:
     state = active.state
-    if not await hooks.vet_messages(active):
+    if not await hooks.run_message_hooks(active):
         return None
-    active.report(o.Ready())
+    active.report(o.ReadyToRequest())
     if pending(state) != "ask" or state.prompting.stale:
         return None
     await hooks.before_request(active)
@@ -81,11 +85,11 @@ async def _offers_others(active: ActiveSession) -> bool:
     """Whether the tools are no longer those of the frozen prompt. A new one costs the provider's cache."""
     frozen = active.state.prompting.frozen
     assert frozen
-    bare, _ = await responder(active.state.chosen.model).equip(active, frozen.prompt.facts)
+    bare, _ = await responder(active.state.chosen.model).tools_for_prompt(active, frozen.prompt.facts)
     return bare.tools != frozen.prompt.tools
 
 
-async def _equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
+async def _tools_for_prompt(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
     state = active.state
     offer, own = await (await active.toolbox()).open(state.prompting.added_tools), team.offered(state.agent)
     taken = {RECALL.name, *(tool.name for tool in own)}
@@ -103,15 +107,15 @@ def lacks_directory(active: ActiveSession) -> bool:
     return uses_directory(active.state.setup) and not Path(active.state.setup.cwd).is_dir()
 
 
-async def _enter_worktree(active: ActiveSession) -> Action:
+async def _enter_worktree(active: ActiveSession) -> AfterCommit:
     place, extras = active.place, active.state.setup.worktree_files
     cwd = await worktree.create(place.cwd, place.scratch / "worktree", place.env, extras=extras)
     made = {"worktree_path": str(cwd), "worktree_source_dir": str(place.cwd)}
     verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
     if verdict.decision != "allow":
         raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
-    active.report(o.Entered(str(cwd)))
-    return Action(partial(_freeze_and_request, active))
+    active.report(o.WorktreeEntered(str(cwd)))
+    return AfterCommit(partial(_freeze_and_request, active))
 
 
 async def freeze(active: ActiveSession) -> None:
@@ -123,7 +127,7 @@ async def freeze(active: ActiveSession) -> None:
     except Blocked:
         # Its key is not needed until there is something to summarise.
         summariser = ModelFacts(model=chosen.summariser, max_tokens=0, window=chosen.summariser.context_size)
-    bare, offer = await responder(chosen.model).equip(active, facts)
+    bare, offer = await responder(chosen.model).tools_for_prompt(active, facts)
     cwd, env, scrub = Path(setup.cwd), active.keys.env_without, active.keys.scrub
     greeting = (
         await active.hook("session_start", source="startup") if state.prompting.frozen is None else None
@@ -132,7 +136,7 @@ async def freeze(active: ActiveSession) -> None:
         expand_prose(agent.instruction, env),
         bare.system,
         offer.instructions if agent.redaction == "off" else redacted(offer.instructions),
-        team.whereabouts(state),
+        team.worktree_instructions(state),
         f"Today is {datetime.date.today()}." if agent.add_date else "",
         surroundings.environment_info(cwd) if agent.add_environment_info else "",
     ]
@@ -152,6 +156,6 @@ async def freeze(active: ActiveSession) -> None:
     warnings = tuple(map(scrub, (*offer.warnings, *missing)))
     if (room := bare.facts.max_tokens) < facts.max_tokens:
         warnings += (f"To fit the budget, a reply may take {room:,} tokens. max_tokens overrides that.",)
-    active.report(o.Prepared(bare.model_copy(update=texts), summariser, warnings))
+    active.report(o.PromptBuilt(bare.model_copy(update=texts), summariser, warnings))
     if greeting:
-        active.report(o.Noticed(greeting.reason))
+        active.report(o.NoticeForModel(greeting.reason))

@@ -6,24 +6,24 @@ from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.ports import Host, Store
-from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession, Blocked
+from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.calls import answer_calls
 from orchestrator.runtime.checkpoints import after_writing, rewind
 from orchestrator.runtime.compact import compact
-from orchestrator.runtime.ending import wrap_up
+from orchestrator.runtime.ending import finish_turn
 from orchestrator.runtime.external.turn import follow
-from orchestrator.runtime.hooks import tell
+from orchestrator.runtime.hooks import run_backlog
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.output import validate
-from orchestrator.runtime.programs import receive, wait_for_program
 from orchestrator.runtime.prompt import lacks_directory, step
-from orchestrator.runtime.summaries import collect, linger
+from orchestrator.runtime.python_tools import receive, wait_for_program
+from orchestrator.runtime.summaries import collect, wait_for_summary
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import Effect, pending
 from orchestrator.session.state import State
 
-Doing = Callable[[ActiveSession], Awaitable[Action | None]]
+Doing = Callable[[ActiveSession], Awaitable[AfterCommit | None]]
 EFFECTS: dict[Effect, Doing] = {
     "ask": step,
     "follow": follow,
@@ -31,15 +31,15 @@ EFFECTS: dict[Effect, Doing] = {
     "program": wait_for_program,
     "validate": validate,
     "compact": compact,
-    "end": wrap_up,
+    "end": finish_turn,
     "checkpoint": after_writing,
     "rewind": rewind,
-    "linger": linger,
+    "wait_for_summary": wait_for_summary,
 }
 
 
 def _only_prepares(effect: Effect, state: State) -> bool:
-    """Whether the effect may start without a commit, because it acts only through the `Action` it returns.
+    """Whether the effect may start without a commit, because it acts only through `AfterCommit`.
 
     This keeps a tool round at two commits. Screening a tool call is not harmless if it runs hooks.
     """
@@ -60,7 +60,7 @@ class Runner:
     def wake(self, env: Mapping[str, str] | None = None) -> None:
         if env is not None:
             self._env = env
-        self.journal.knock.set()
+        self.journal.wakeup.set()
 
     async def close(self) -> None:
         await self._active.close()
@@ -68,13 +68,13 @@ class Runner:
     async def run(self, env: Mapping[str, str]) -> None:
         """Takes the session over, and returns when it has nothing to do until its next command."""
         self._env, active = env, self._active
-        self.journal.knock.clear()
+        self.journal.wakeup.clear()
         await self.journal.take_over()
-        active.stranded = bool(active.state.turn) and lacks_directory(active)
+        active.directory_missing = bool(active.state.turn) and lacks_directory(active)
         # An external agent that waited here for an approval is still at its request.
         if not (active.external_run and active.external_run.request in active.state.requests.open):
-            await active.dismiss()
-            active.report(o.Lost())
+            await active.close_external_run()
+            active.report(o.RequestsLost())
         try:
             await self.journal.run(self._work)
         finally:
@@ -87,32 +87,34 @@ class Runner:
         active, state = self._active, self._active.state
         active.env = self._env
         if active.external_run and not active.external_run.wanted(state):
-            await active.dismiss()
-        if active.held and active.held.call.id not in state.calls:
-            await active.release_held()
+            await active.close_external_run()
+        if active.held_command and active.held_command.call.id not in state.calls:
+            await active.stop_held_command()
         await active.stop_calls(keep=state.calls)
         if state.files.forgotten and active.has_jobs:
             await active.stop_jobs(*state.files.forgotten)
         collect(active)
-        if self.journal.untold:
-            await self._until_interrupted(partial(tell, active))
+        if self.journal.hook_backlog:
+            await self._until_interrupted(partial(run_backlog, active))
             return True
         from_program = self.journal.next_from_program()
         if (effect := "program" if from_program else pending(state)) is None:
             if state.turn is None:
-                await active.rest()
+                await active.remove_temporary_files()
             return False
         start = partial(receive, active, *from_program) if from_program else partial(EFFECTS[effect], active)
         try:
             async with asyncio.timeout(
-                state.time_left if effect not in ("end", "checkpoint", "linger") else None
+                state.time_left if effect not in ("end", "checkpoint", "wait_for_summary") else None
             ) as active.deadline:
-                await self._until_interrupted(partial(self._perform, effect, start), effect == "linger")
+                await self._until_interrupted(
+                    partial(self._perform, effect, start), effect == "wait_for_summary"
+                )
         except TimeoutError:
             if not (active.deadline and active.deadline.expired()):
                 raise
             active.report(
-                o.Broke(o.Ending("failed", f"Timed out after {state.setup.timeout:.3g} s of work."))
+                o.EffectFailed(o.Ending("failed", f"Timed out after {state.setup.timeout:.3g} s of work."))
             )
         except SegueError as error:
             how = o.Ending(
@@ -120,12 +122,12 @@ class Runner:
                 active.keys.scrub(str(error)),
                 error.remedy if isinstance(error.remedy, Remedy) else None,
             )
-            active.report(o.Broke(how, error.need if isinstance(error, Blocked) else None))
+            active.report(o.EffectFailed(how, error.need if isinstance(error, Blocked) else None))
         return True
 
-    async def _perform(self, effect: Effect, start: Callable[[], Awaitable[Action | None]]) -> None:
+    async def _perform(self, effect: Effect, start: Callable[[], Awaitable[AfterCommit | None]]) -> None:
         """Commits before each step of an effect, so that its intent is on disk before anything happens."""
-        action = await start() if _only_prepares(effect, self.journal.state) else Action(start)
+        action = await start() if _only_prepares(effect, self.journal.state) else AfterCommit(start)
         while action:
             for delay in filter(None, await self.journal.commit([action.ticket] if action.ticket else [])):
                 await asyncio.sleep(delay)
@@ -134,21 +136,21 @@ class Runner:
     async def _until_interrupted(self, work: Callable[[], Awaitable[None]], yields: bool = False) -> None:
         """Runs `work` until it ends or is interrupted. With `yields`, any applicable command stops it."""
         journal, task = self.journal, asyncio.ensure_future(work())
-        task.add_done_callback(lambda _: journal.knock.set())
+        task.add_done_callback(lambda _: journal.wakeup.set())
 
         def over() -> bool:
             return task.done() or journal.interrupted or (yields and journal.has_command)
 
         try:
             while not over():
-                await journal.knock.wait()
-                journal.knock.clear()
+                await journal.wakeup.wait()
+                journal.wakeup.clear()
                 if not over() and collect(self._active):
                     await journal.commit()
                 if not over():
                     await journal.read_inbox()
                     while (name := journal.next_immediate()) is not None:
-                        await journal.obey(name)
+                        await journal.process(name)
                         if journal.next_immediate() is None:
                             await journal.commit()
         finally:

@@ -16,10 +16,10 @@ from orchestrator.model.ports import ModelCall
 from orchestrator.providers import api
 from orchestrator.providers.price import cost
 from orchestrator.runtime import delta
-from orchestrator.runtime.access import describe, hold, reach, reserve, ticket
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.model_access import credentials, describe, hold, reserve, ticket
 from orchestrator.session import outcomes as o
-from orchestrator.session.preparation import owed
+from orchestrator.session.background_compaction import owed
 from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _ANY_MODEL_WRITES = 4096
@@ -42,7 +42,7 @@ async def send(
 ) -> None:
     """Asks once for each summary that the budgets allow."""
     state = active.state
-    model, key = reach(active, facts.model)
+    model, key = credentials(active, facts.model)
     bodies: dict[int, bytes] = {}
     for job in wanted:
         most = min(job.max_tokens, max(facts.max_tokens, _ANY_MODEL_WRITES))
@@ -60,7 +60,7 @@ async def send(
                 break
         body = bodies[state.requests.sent + 1] = api.encoder(prompt, lambda _: b"").encode(view)
         sha256, parts = hashlib.sha256(body).hexdigest(), delta.parts([body], {}, active.journal.keep)
-        active.report(o.Sending(model.name, sha256, parts, job=job.key, label=job.label, ahead=ahead))
+        active.report(o.RequestEncoded(model.name, sha256, parts, job=job.key, label=job.label, ahead=ahead))
     if not bodies:
         return
     delays = await active.journal.commit([ticket(active, facts.model)] * len(bodies))
@@ -68,7 +68,7 @@ async def send(
     answers = active.host.scatter(calls) if len(calls) > 1 else [_call_here(calls[0])]
     for number, answer in zip(bodies, map(asyncio.ensure_future, answers), strict=True):
         active.summaries[number] = answer, facts.price
-        answer.add_done_callback(lambda _: active.journal.knock.set())
+        answer.add_done_callback(lambda _: active.journal.wakeup.set())
 
 
 async def _call_here(call: ModelCall) -> Answer | Failure:
@@ -86,7 +86,7 @@ def collect(active: ActiveSession) -> bool:
         elif answer.done():
             del active.summaries[number]
             got, came = answer.result(), True
-            active.report(o.Answered(number, got, cost(got.usage, price) if got.usage else None))
+            active.report(o.ModelAnswered(number, got, cost(got.usage, price) if got.usage else None))
     return came
 
 
@@ -97,7 +97,7 @@ async def await_next(active: ActiveSession) -> None:
     collect(active)
 
 
-async def linger(active: ActiveSession) -> None:
+async def wait_for_summary(active: ActiveSession) -> None:
     """Nothing else is owed, but what was asked for ahead is paid for, and the next turn can use it."""
     if not active.journal.has_command:
         await await_next(active)

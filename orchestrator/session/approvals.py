@@ -13,12 +13,12 @@ from orchestrator.session.results import answer
 from orchestrator.session.state import State
 
 
-def cleared(state: State, verdict: Verdict) -> bool:
+def is_allowed(state: State, verdict: Verdict) -> bool:
     """Whether the call may run unasked: by the agent file's rules, or by one that the user added."""
     return verdict.decision == "allow" or (verdict.decision == "ask" and verdict.rule in state.always)
 
 
-def screened(draft: Draft, call: Call, verdict: Verdict) -> None:
+def deny_or_ask(draft: Draft, call: Call, verdict: Verdict) -> None:
     if verdict.decision == "ask":
         asked = e.ApprovalRequested(
             call=call.id,

@@ -13,13 +13,13 @@ from orchestrator.context.trim import trim
 from orchestrator.context.view import Context
 from orchestrator.model.answers import Answer
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.session import background_compaction, external
 from orchestrator.session import events as e
-from orchestrator.session import external, preparation
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Compact
 from orchestrator.session.draft import Draft
 from orchestrator.session.ending import close
-from orchestrator.session.retries import past_mending, retry_in
+from orchestrator.session.retries import permanent_failure, retry_in
 from orchestrator.session.state import State
 
 MAX_OVERFLOWS = 3
@@ -47,7 +47,7 @@ def make_room(draft: Draft) -> None:
     if rewrite := trim(draft.context(), **limits):
         draft.record(e.ContextRewritten(rewrite=rewrite))
     if not (agent.session_compaction and must_compact(draft.context())):
-        preparation.consider(draft)
+        background_compaction.consider(draft)
         return
     gauge = measure(draft.context())
     must = gauge.window is not None and gauge.tokens >= gauge.window
@@ -95,7 +95,7 @@ def uses_model(state: State) -> bool:
     return state.compaction.started.use_model and not state.chosen.summariser.external
 
 
-def summarised(draft: Draft, answered: o.Answered) -> None:
+def summarised(draft: Draft, answered: o.ModelAnswered) -> None:
     state, (number, got, cost, _) = draft.state, answered
     if isinstance(got, Answer):
         text = got.reply.text
@@ -108,7 +108,7 @@ def summarised(draft: Draft, answered: o.Answered) -> None:
         draft.record(e.RequestFailed(request=number, failure=got, cost=cost, retry_in=wait, ahead=ahead))
 
 
-def advance(draft: Draft, gathered: o.Gathered) -> None:
+def advance(draft: Draft, gathered: o.SummariesCollected) -> None:
     """Takes a compaction as far as it can go without another summary."""
     state, going = draft.state, draft.state.compaction
     assert going
@@ -129,7 +129,7 @@ def advance(draft: Draft, gathered: o.Gathered) -> None:
                 context, reason=started.reason, instructions=started.instructions, budget=started.budget
             )
             draft.record(e.CompactionPlanned(plan=plan))
-        elif problem := past_mending(state, going):
+        elif problem := permanent_failure(state, going):
             _do_without_model(draft, context, problem, Remedy("no_model"))
         elif not summarise.jobs(going.plan, context, going.summaries):
             draft.record(e.ContextRewritten(rewrite=summarise.finish(going.plan, context, going.summaries)))
@@ -162,7 +162,7 @@ def _extract(draft: Draft, context: Context, reason: str) -> None:
     draft.record(e.CompactionFailed(reason=problem, kind="stuck"))
 
 
-def abandon(draft: Draft, broke: o.Broke) -> bool:
+def abandon(draft: Draft, broke: o.EffectFailed) -> bool:
     """Whether it fails alone, as one that the user asked for does. Any other takes the turn with it."""
     if (going := draft.state.compaction) is None:
         return False

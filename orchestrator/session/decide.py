@@ -7,21 +7,39 @@ from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.record import Record
-from orchestrator.session import approvals, compaction, output, preparation, programs, rewinding, team, turn
+from orchestrator.session import (
+    approvals,
+    background_compaction,
+    compaction,
+    output,
+    python_tools,
+    rewinding,
+    team,
+    turn,
+)
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
-from orchestrator.session.adoption import adopt
+from orchestrator.session.context_moves import adopt
 from orchestrator.session.draft import Draft, Facts
 from orchestrator.session.ending import close, end, ending, halt, lose_requests, lose_summaries_ahead
-from orchestrator.session.evolve.external import at_work
-from orchestrator.session.importing import take_in
+from orchestrator.session.evolve.external import is_external
+from orchestrator.session.importing import import_steps
+from orchestrator.session.message_hooks import record_hook_result
 from orchestrator.session.results import answer
 from orchestrator.session.state import OpenCall, State
-from orchestrator.session.vetting import vetted
 
 Effect = Literal[
-    "compact", "tools", "program", "validate", "end", "ask", "follow", "checkpoint", "rewind", "linger"
+    "compact",
+    "tools",
+    "program",
+    "validate",
+    "end",
+    "ask",
+    "follow",
+    "checkpoint",
+    "rewind",
+    "wait_for_summary",
 ]
 _PIN_SHARE = 0.25
 
@@ -29,7 +47,7 @@ _PIN_SHARE = 0.25
 def pending(state: State) -> Effect | None:
     if state.files.rewinding:
         return "rewind"
-    owed = owed_work(state) or ("linger" if state.requests.ahead else None)
+    owed = owed_work(state) or ("wait_for_summary" if state.requests.ahead else None)
     return "checkpoint" if state.files.open and owed not in ("follow", "program") else owed
 
 
@@ -39,9 +57,9 @@ def owed_work(state: State) -> Effect | None:
         return "compact"
     if state.turn is None or state.turn.paused:
         return None
-    if not state.safe and at_work(state):
+    if not state.safe and is_external(state):
         return None if state.approvals else "follow"
-    if programs.awaited(state):
+    if python_tools.awaited(state):
         return "program"
     if output.unchecked(state):
         return "validate"
@@ -71,7 +89,7 @@ def takes_commands(state: State) -> bool:
 def immediate(state: State, command: c.Command) -> bool:
     """Whether the command is applied first, even while an effect runs. None of these disturbs one."""
     if isinstance(command, c.Take):  # A later call of the reply starts while an earlier one runs.
-        return not programs.is_awaited(state, command)
+        return not python_tools.is_awaited(state, command)
     return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo)
 
 
@@ -79,7 +97,7 @@ def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Report):
         return team.awaited(state, command.child)
     if isinstance(command, c.Resume):
-        return bool(state.turn and state.turn.paused and programs.awaited(state))
+        return bool(state.turn and state.turn.paused and python_tools.awaited(state))
     return isinstance(command, c.Interrupt | c.Approve)
 
 
@@ -87,82 +105,82 @@ def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
     """Folds its events into `state`. Raises BadInput, with nothing recorded, to reject a command."""
     draft = Draft(state, facts)
     if isinstance(given, Record):
-        _obey(draft, given)
+        _apply_command(draft, given)
     else:
-        _learn(draft, given)
-    preparation.review(draft)
+        _apply_outcome(draft, given)
+    background_compaction.review(draft)
     return draft
 
 
-def _learn(draft: Draft, outcome: o.Outcome) -> None:
+def _apply_outcome(draft: Draft, outcome: o.Outcome) -> None:
     state = draft.state
     match outcome:
-        case o.Ready():
+        case o.ReadyToRequest():
             turn.ready(draft)
-        case o.Sending():
+        case o.RequestEncoded():
             draft.record(e.RequestSent(number=state.requests.sent + 1, **outcome._asdict()))
-        case o.Answered():
+        case o.ModelAnswered():
             turn.answered(draft, outcome)
-        case o.Starting(call):
+        case o.ToolStarting(call):
             changed = call.arguments != state.calls[call.id].call.arguments
             draft.record(e.ToolStarted(call=call.id, arguments=call.arguments if changed else None))
-        case o.Ran(call, result, lost, limit):
+        case o.ToolRan(call, result, lost, limit):
             answer(draft, call, result, lost=lost, limit=limit)
-        case o.Screened():
-            approvals.screened(draft, *outcome)
-        case o.HostWanted():
+        case o.CallNotAllowed():
+            approvals.deny_or_ask(draft, *outcome)
+        case o.HostRequested():
             approvals.ask_about_host(draft, *outcome)
-        case o.Checked():
+        case o.TeamToolCalled():
             team.perform(draft, *outcome)
-        case o.ForProgram():
-            programs.assign(draft, *outcome)
+        case o.ProgramNeeded():
+            python_tools.assign(draft, *outcome)
         case o.ProgramGone():
-            programs.program_gone(draft)
-        case o.Validated(problems):
+            python_tools.program_gone(draft)
+        case o.OutputValidated(problems):
             output.judge(draft, problems)
-        case o.Entered(worktree):
+        case o.WorktreeEntered(worktree):
             draft.record(e.SessionChanged(cwd=worktree, worktree=True))
-        case o.Prepared():
+        case o.PromptBuilt():
             draft.record(e.PromptFrozen(threshold=state.chosen.threshold, **outcome._asdict()))
-        case o.Noticed(text):
+        case o.NoticeForModel(text):
             if text.strip():
                 draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
-        case o.Vetted():
-            vetted(draft, outcome)
-        case o.Recorded():
+        case o.MessageHooksRan():
+            record_hook_result(draft, outcome)
+        case o.CheckpointRecorded():
             draft.record(e.CheckpointTaken(**outcome._asdict()))
-        case o.Compared():
+        case o.CheckpointsCompared():
             rewinding.compared(draft, outcome)
-        case o.Planned():
+        case o.RewindComputed():
             rewinding.planned(draft, outcome)
-        case o.Restored():
+        case o.FilesRestored():
             rewinding.finish(draft, outcome)
-        case o.NotRestored(reason):
+        case o.RestoreFailed(reason):
             draft.record(e.RewindFailed(reason=reason))
-        case o.Gathered():
+        case o.SummariesCollected():
             compaction.advance(draft, outcome)
-        case o.Opened():
+        case o.ExternalSessionOpened():
             draft.record(e.ExternalOpened(**outcome._asdict()))
-        case o.Heard():
-            turn.heard(draft, outcome)
-        case o.Measured():
+        case o.ExternalReplied():
+            turn.external_replied(draft, outcome)
+        case o.ExternalUsageReported():
             draft.record(e.ExternalMeasured(**outcome._asdict()))
-        case o.Lost():
+        case o.RequestsLost():
             for lose in (lose_requests, lose_summaries_ahead):
                 lose(draft, "The process ended while this call was open.")
-        case o.Broke():
-            turn.broke(draft, outcome)
-        case o.Judged(how):
+        case o.EffectFailed():
+            turn.effect_failed(draft, outcome)
+        case o.EndingDecided(how):
             draft.record(e.TurnClosing(hooks=True, **how._asdict()))
-        case o.WrappedUp():
+        case o.TurnFinished():
             end(draft, *outcome)
-        case o.Unpacked():
+        case o.BundleUnpacked():
             draft.record(e.SessionRestored(**outcome._asdict()))
         case _:
             assert_never(outcome)
 
 
-def _obey(draft: Draft, command: c.Command) -> None:
+def _apply_command(draft: Draft, command: c.Command) -> None:
     state = draft.state
     if isinstance(command, c.Start) == bool(state.seq):
         raise BadInput(
@@ -193,9 +211,9 @@ def _obey(draft: Draft, command: c.Command) -> None:
         case c.Withdraw():
             pass  # It is about the inbox, and leaves nothing in the log.
         case c.Take():
-            programs.take(draft, command)
+            python_tools.take(draft, command)
         case c.Return():
-            programs.returned(draft, command)
+            python_tools.returned(draft, command)
         case c.Resume():
             if state.turn and state.turn.paused:
                 draft.record(e.TurnResumed())
@@ -221,7 +239,7 @@ def _obey(draft: Draft, command: c.Command) -> None:
         case c.Adopt():
             adopt(draft, command)
         case c.Import():
-            take_in(draft, command)
+            import_steps(draft, command)
         case c.Export():
             draft.record(command.written)
         case _:

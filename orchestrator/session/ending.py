@@ -31,7 +31,7 @@ def ending(state: State) -> Ending | None:
     assert turn
     if closing := turn.closing:
         return Ending(closing.outcome, closing.reason, closing.remedy)
-    if turn.misfits >= MAX_TRIES and turn.checked:
+    if turn.invalid_replies >= MAX_TRIES and turn.checked:
         return Ending("failed", f"{MAX_TRIES} replies did not fit the output schema. {turn.checked.problems}")
     match turn.final:
         case "refusal":

@@ -80,7 +80,7 @@ def _quoted(news: Sequence[Entry], view: Sequence[Entry]) -> list[str]:
     return lines
 
 
-def gist(call: Call) -> str:
+def approval_key(call: Call) -> str:
     """What an approval is for. Claude Code words a call's description anew each time."""
     try:
         arguments = {key: value for key, value in json.loads(call.arguments).items() if key != "description"}

@@ -38,7 +38,7 @@ class Step(NamedTuple):
         return f"{self.session}:{self.seq}"
 
 
-class Mark(NamedTuple):
+class SafePoint(NamedTuple):
     """The conversation at a safe point. Its lists only grow or are replaced, so a length is a copy."""
 
     seq: int
@@ -63,7 +63,7 @@ class Rewinding(NamedTuple):
     planned: RewindPlanned | None = None
 
 
-class Undoable(NamedTuple):
+class CompletedRewind(NamedTuple):
     """A rewind that is done."""
 
     seq: int
@@ -88,9 +88,9 @@ class Files:
     """The last event at which a shell or a file tool began with no checkpoint."""
     unrecorded_tools: dict[str, int] = field(default_factory=dict)
     """The same for each tool of the user's program, by name."""
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[SafePoint] = field(default_factory=list)
     rewinding: Rewinding | None = None
-    rewinds: list[Undoable] = field(default_factory=list)
+    rewinds: list[CompletedRewind] = field(default_factory=list)
     forgotten: tuple[float, float] | None = None
     """The span of time that the last rewind took out of the conversation. Jobs begun in it are stopped."""
     rewound_at: list[float] = field(default_factory=list)

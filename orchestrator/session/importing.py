@@ -12,7 +12,7 @@ from orchestrator.session.state import State
 _NO_SUMMARY = "The earlier conversation was compacted by another tool, whose summary cannot be read."
 
 
-def take_in(draft: Draft, command: Import) -> None:
+def import_steps(draft: Draft, command: Import) -> None:
     state, source = draft.state, command.source
     for step in command.steps:
         if isinstance(step, CostImported):

@@ -3,12 +3,12 @@
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
 from orchestrator.model.listing import Approval, Info
-from orchestrator.session import programs
+from orchestrator.session import python_tools
 from orchestrator.session.events import Setup
 from orchestrator.session.state import State
 
 ARGUMENTS_LISTED = 100_000
-_PLACELESS = {
+_NEED_NO_DIRECTORY = {
     "think",
     "todo",
     "memory",
@@ -34,7 +34,7 @@ def uses_directory(setup: Setup) -> bool:
         or agent.prompt_files
         or agent.add_environment_info
         or agent.choices[0].model.external
-        or any(toolset.type not in _PLACELESS and not toolset.url for toolset in agent.toolsets)
+        or any(toolset.type not in _NEED_NO_DIRECTORY and not toolset.url for toolset in agent.toolsets)
         for agent in agents
     )
 
@@ -74,7 +74,7 @@ def info(state: State) -> Info:
         yolo=state.yolo,
         sandbox=state.confined,
         redacts=bool(setup.team and state.agent.redaction == "all"),
-        program_calls=programs.listed(state),
+        program_calls=python_tools.listed(state),
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,
         key=state.chosen.model.token_key if setup.team else None,

@@ -17,33 +17,33 @@ class Ending(NamedTuple):
     remedy: Remedy | None = None
 
 
-class Entered(NamedTuple):
+class WorktreeEntered(NamedTuple):
     worktree: str
 
 
-class Prepared(NamedTuple):
+class PromptBuilt(NamedTuple):
     prompt: Prompt
     summariser: ModelFacts
     warnings: tuple[str, ...]
 
 
-class Noticed(NamedTuple):
+class NoticeForModel(NamedTuple):
     """A program has something to tell the model."""
 
     text: str
 
 
-class Vetted(NamedTuple):
+class MessageHooksRan(NamedTuple):
     message: str
     said: str
     passed: bool
 
 
-class Ready(NamedTuple):
+class ReadyToRequest(NamedTuple):
     """The next request could be made, if the model is the right one and the context fits."""
 
 
-class Sending(NamedTuple):
+class RequestEncoded(NamedTuple):
     model: str
     sha256: str
     parts: tuple[e.Part, ...]
@@ -54,32 +54,32 @@ class Sending(NamedTuple):
     ahead: bool = False
 
 
-class Answered(NamedTuple):
+class ModelAnswered(NamedTuple):
     request: int
     got: Answer | Failure
     cost: float | None
     warning: str = ""
 
 
-class Screened(NamedTuple):
+class CallNotAllowed(NamedTuple):
     """The rules or a hook denied a call, or want the user asked."""
 
     call: Call
     verdict: Verdict
 
 
-class HostWanted(NamedTuple):
+class HostRequested(NamedTuple):
     call: Call
     address: str
     jobs: Sequence[str] = ()
     """The commands of the background jobs, any of which may be the one that wants it."""
 
 
-class Starting(NamedTuple):
+class ToolStarting(NamedTuple):
     call: Call
 
 
-class Ran(NamedTuple):
+class ToolRan(NamedTuple):
     call: Call
     output: Output
     lost: bool = False
@@ -87,7 +87,7 @@ class Ran(NamedTuple):
     """The characters that the result may take, if not its share of the window."""
 
 
-class Checked(NamedTuple):
+class TeamToolCalled(NamedTuple):
     """A call to one of the session's own tools has valid arguments."""
 
     call: Call
@@ -96,7 +96,7 @@ class Checked(NamedTuple):
     """For a call that starts a sub-agent, how many its tree has."""
 
 
-class Recorded(NamedTuple):
+class CheckpointRecorded(NamedTuple):
     """A checkpoint was taken, or tried."""
 
     directory: str
@@ -111,7 +111,7 @@ class Recorded(NamedTuple):
     format: int = 3
 
 
-class Compared(NamedTuple):
+class CheckpointsCompared(NamedTuple):
     commit: str
     changes: Changes
     uncovered: Sequence[str]
@@ -119,7 +119,7 @@ class Compared(NamedTuple):
     watched: bool = False
 
 
-class Planned(NamedTuple):
+class RewindComputed(NamedTuple):
     """What a rewind would do to the files."""
 
     changes: Changes
@@ -127,16 +127,16 @@ class Planned(NamedTuple):
     missed: Mapping[str, Miss]
 
 
-class Restored(NamedTuple):
+class FilesRestored(NamedTuple):
     paths: Sequence[str]
     left: Sequence[str]
 
 
-class NotRestored(NamedTuple):
+class RestoreFailed(NamedTuple):
     reason: str
 
 
-class ForProgram(NamedTuple):
+class ProgramNeeded(NamedTuple):
     """A call, or with None a check of the final reply, is for the user's program."""
 
     call: Call | None
@@ -148,25 +148,25 @@ class ProgramGone(NamedTuple):
     """No program took the awaited call, or the one that took it has ended."""
 
 
-class Validated(NamedTuple):
+class OutputValidated(NamedTuple):
     problems: str
 
 
-class Gathered(NamedTuple):
+class SummariesCollected(NamedTuple):
     """All that a compaction has asked for so far is in."""
 
     shared: Sequence[Note] = ()
     veto: str | None = None
 
 
-class Opened(NamedTuple):
+class ExternalSessionOpened(NamedTuple):
     """An external agent made a session of its own."""
 
     session: str
     note: str
 
 
-class Heard(NamedTuple):
+class ExternalReplied(NamedTuple):
     """What an external agent has said so far. With `stop`, it has finished."""
 
     request: int
@@ -177,36 +177,36 @@ class Heard(NamedTuple):
     cost: float | None = None
 
 
-class Measured(NamedTuple):
+class ExternalUsageReported(NamedTuple):
     used: int
     size: int
     spent: float | None
 
 
-class Lost(NamedTuple):
+class RequestsLost(NamedTuple):
     """The process that made the open requests is gone."""
 
 
-class Broke(NamedTuple):
+class EffectFailed(NamedTuple):
     """The effect cannot go on. With `need`, it can once the user supplies that."""
 
     how: Ending
     need: e.Need | None = None
 
 
-class Judged(NamedTuple):
+class EndingDecided(NamedTuple):
     """How the turn ends is settled, and its last hooks are about to run."""
 
     how: Ending
 
 
-class WrappedUp(NamedTuple):
+class TurnFinished(NamedTuple):
     how: Ending
     patch: bytes = b""
     patch_file: str = ""
 
 
-class Unpacked(NamedTuple):
+class BundleUnpacked(NamedTuple):
     """The events so far came in a bundle."""
 
     cwd: str
@@ -214,33 +214,33 @@ class Unpacked(NamedTuple):
 
 
 Outcome = (
-    Entered
-    | Prepared
-    | Noticed
-    | Vetted
-    | Ready
-    | Sending
-    | Answered
-    | Screened
-    | HostWanted
-    | Starting
-    | Ran
-    | Checked
-    | Recorded
-    | Compared
-    | Planned
-    | Restored
-    | NotRestored
-    | ForProgram
+    WorktreeEntered
+    | PromptBuilt
+    | NoticeForModel
+    | MessageHooksRan
+    | ReadyToRequest
+    | RequestEncoded
+    | ModelAnswered
+    | CallNotAllowed
+    | HostRequested
+    | ToolStarting
+    | ToolRan
+    | TeamToolCalled
+    | CheckpointRecorded
+    | CheckpointsCompared
+    | RewindComputed
+    | FilesRestored
+    | RestoreFailed
+    | ProgramNeeded
     | ProgramGone
-    | Validated
-    | Gathered
-    | Opened
-    | Heard
-    | Measured
-    | Lost
-    | Broke
-    | Judged
-    | WrappedUp
-    | Unpacked
+    | OutputValidated
+    | SummariesCollected
+    | ExternalSessionOpened
+    | ExternalReplied
+    | ExternalUsageReported
+    | RequestsLost
+    | EffectFailed
+    | EndingDecided
+    | TurnFinished
+    | BundleUnpacked
 )

@@ -36,6 +36,6 @@ def json_in(reply: str) -> str:
 def judge(draft: Draft, problems: str) -> None:
     draft.record(OutputChecked(problems=(problems := problems[:_PROBLEMS_SHOWN])))
     assert draft.state.turn
-    if problems and draft.state.turn.misfits < MAX_TRIES:
+    if problems and draft.state.turn.invalid_replies < MAX_TRIES:
         text = f"Your reply does not fit the output schema.\n{problems}\nReply again, with the JSON alone."
         draft.record(MessageAdded(message=Message(origin="notice", text=text)))

@@ -41,9 +41,9 @@ def _retries(state: State, failure: Failure) -> int:
     return agent.retries if hopeless else PATIENT_RETRIES
 
 
-def past_mending(state: State, work: Compaction) -> str:
+def permanent_failure(state: State, work: Compaction) -> str:
     """What went wrong with a summary, if asking again will not help."""
-    for job, last in work.troubles.items():
+    for job, last in work.last_failures.items():
         attempts = work.attempts[job]
         if isinstance(last, SummaryReceived):
             if attempts >= _BAD_SUMMARIES:

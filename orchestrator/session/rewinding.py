@@ -27,7 +27,7 @@ def _first(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(visible, paths[:PATHS_NAMED]))
 
 
-def compared(draft: Draft, found: o.Compared) -> None:
+def compared(draft: Draft, found: o.CheckpointsCompared) -> None:
     paths = files_in(found.changes)
     draft.record(
         e.FilesChanged(
@@ -87,10 +87,10 @@ def start(draft: Draft, command: c.Rewind) -> None:
         raise BadInput(f"Session {state.id} went on meanwhile. Look at it, and try again.", code="conflict")
     draft.record(command.rewind)
     if not command.rewind.changes:
-        finish(draft, o.Restored([], []))
+        finish(draft, o.FilesRestored([], []))
 
 
-def planned(draft: Draft, plan: o.Planned) -> None:
+def planned(draft: Draft, plan: o.RewindComputed) -> None:
     assert draft.state.files.rewinding
     if plan.collisions and not draft.state.files.rewinding.started.force:
         reason = f"Nothing was changed. {collided(plan.changes, plan.collisions)}"
@@ -113,7 +113,7 @@ def collided(changes: Changes, collisions: Sequence[str]) -> str:
     return " ".join(said + ([f"Later edits collide with this: {named(files)}."] if files else []))
 
 
-def finish(draft: Draft, done: o.Restored) -> None:
+def finish(draft: Draft, done: o.FilesRestored) -> None:
     assert draft.state.files.rewinding
     _, started, plan = draft.state.files.rewinding
     draft.record(

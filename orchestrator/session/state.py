@@ -32,7 +32,7 @@ from orchestrator.session.files_state import Files, UndoPoint
 Status = Literal["running", "idle", "waiting", "failed"]
 
 
-class Request(NamedTuple):
+class OpenRequest(NamedTuple):
     """A model call, with the view that it was made from: the first `length` of `entries`."""
 
     number: int
@@ -89,7 +89,7 @@ class Turn:
     """Set while the user's program validates the final reply."""
     checked: OutputChecked | None = None
     """The verdict on the latest final reply."""
-    misfits: int = 0
+    invalid_replies: int = 0
     closing: TurnClosing | None = None
     failures: Counter[str] = field(default_factory=Counter)
     """By kind, since the last reply."""
@@ -117,7 +117,7 @@ class Compaction:
     summaries: dict[str, str] = field(default_factory=dict)
     attempts: Counter[str] = field(default_factory=Counter)
     """Failed attempts, by job."""
-    troubles: dict[str, SummaryReceived | RequestFailed] = field(default_factory=dict)
+    last_failures: dict[str, SummaryReceived | RequestFailed] = field(default_factory=dict)
     """The latest of them, for each job that has no summary yet."""
 
 
@@ -198,14 +198,14 @@ class Prompting:
 @dataclass(slots=True)
 class Requests:
     sent: int = 0
-    open: dict[int, Request] = field(default_factory=dict)
-    ahead: dict[int, Request] = field(default_factory=dict)
+    open: dict[int, OpenRequest] = field(default_factory=dict)
+    ahead: dict[int, OpenRequest] = field(default_factory=dict)
     """Open too, but nothing waits for them, so they do not keep the session from a safe point."""
-    last_step: Request | None = None
+    last_step: OpenRequest | None = None
     retry: RequestFailed | None = None
     """The failure that asks for the longest wait before the next request."""
 
-    def unanswered(self, number: int) -> Request | None:
+    def unanswered(self, number: int) -> OpenRequest | None:
         return self.open.get(number) or self.ahead.get(number)
 
 

@@ -110,7 +110,7 @@ def start_child(
         draft.post(child, Start(setup=own, message=Message(origin="parent", text=task), yolo=state.yolo))
 
 
-def whereabouts(state: State) -> str:
+def worktree_instructions(state: State) -> str:
     """A task may name files by their paths in the parent's directory."""
     if not (state.in_worktree and state.setup.parent):
         return ""

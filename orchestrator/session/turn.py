@@ -39,7 +39,7 @@ def ready(draft: Draft) -> None:
     compaction.make_room(draft)
 
 
-def answered(draft: Draft, outcome: o.Answered) -> None:
+def answered(draft: Draft, outcome: o.ModelAnswered) -> None:
     request, got, cost, warning = outcome
     if request in draft.state.requests.ahead or draft.state.requests.open[request].job is not None:
         compaction.summarised(draft, outcome)
@@ -133,7 +133,7 @@ def _refused(draft: Draft, reason: str) -> None:
     close(draft, o.Ending("failed", f"{reason} Reword the request, or try another model."))
 
 
-def heard(draft: Draft, said: o.Heard) -> None:
+def external_replied(draft: Draft, said: o.ExternalReplied) -> None:
     turn, name = draft.state.turn, draft.state.chosen.model.provider
     assert turn
     stop = "tools" if said.stop is None else _STOPS.get(said.stop, "length")
@@ -145,7 +145,7 @@ def heard(draft: Draft, said: o.Heard) -> None:
     force_handoff(draft)
 
 
-def broke(draft: Draft, outcome: o.Broke) -> None:
+def effect_failed(draft: Draft, outcome: o.EffectFailed) -> None:
     reason = outcome.how.reason
     lose_requests(draft, reason)
     if compaction.abandon(draft, outcome):

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 import segue
-from orchestrator.runtime import programs
+from orchestrator.runtime import python_tools
 from segue.testing import ScriptedModel, call
 from tests.harness import eventually
 
@@ -117,7 +117,7 @@ def test_a_call_waits_for_approval(client):
 
 
 def test_a_session_waits_for_its_program_and_says_so(place, client, other, monkeypatch):
-    monkeypatch.setattr(programs, "OFFER_SECONDS", 0)
+    monkeypatch.setattr(python_tools, "OFFER_SECONDS", 0)
     agent = segue.Agent("sums", model=ScriptedModel(["Hi.", call("add", a=1, b=2), "3."]), tools=[add])
     session = other.run(agent, "Hi.").session
     other.close()

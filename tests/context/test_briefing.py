@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.context.clean import clean
 from orchestrator.context.trim import trim
-from orchestrator.session.adoption import shrink
+from orchestrator.session.context_moves import shrink
 from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, everything, prose
 

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 import segue
-from orchestrator.runtime import programs
+from orchestrator.runtime import python_tools
 from tests.harness import eventually
 
 pytestmark = pytest.mark.sqlite
@@ -17,7 +17,7 @@ UNKNOWN = "Outcome unknown: the program ended while this tool ran"
 @pytest.fixture
 def client(tmp_path, monkeypatch):
     """It has no key, so a session pauses before it would call the stored agent's server."""
-    monkeypatch.setattr(programs, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(python_tools, "LEASE_SECONDS", 0)
     (home := tmp_path / "state").mkdir(mode=0o700)
     shutil.copy(Path(__file__).with_name("python-tools") / "segue.db", home)
     with segue.Client(home, env={"HOME": str(tmp_path), "SEGUE_OFFLINE": "1"}, in_process=True) as made:

@@ -11,7 +11,7 @@ from orchestrator.runtime.calls import scrubbed
 from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
-from orchestrator.session.approvals import cleared
+from orchestrator.session.approvals import is_allowed
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.tools.permissions import decide, expand_home
 
@@ -35,10 +35,10 @@ async def judge(active: ActiveSession, run: ExternalRun, asked: Asked) -> None:
             verdict, explain = hooked, True
     if verdict.decision == "deny":
         await _refuse(active, run, asked, verdict.reason, explain=explain)
-    elif not cleared(state, verdict) and external.gist(call) not in state.external.granted:
+    elif not is_allowed(state, verdict) and external.approval_key(call) not in state.external.granted:
         run.asking, reason = asked, active.keys.scrub(verdict.reason)
         active.report(
-            o.Screened(call, Verdict("ask", reason, call.arguments, scrubbed(active, verdict).rule))
+            o.CallNotAllowed(call, Verdict("ask", reason, call.arguments, scrubbed(active, verdict).rule))
         )
         await active.hook("on_user_input")
     else:
@@ -77,11 +77,11 @@ def close_calls(active: ActiveSession, why: str) -> None:
     """Answers the calls that the agent never will. The next prompt tells it of each."""
     for call in list(active.state.calls.values()):
         text = {"running": UNKNOWN, "approved": _NOT_RUN}.get(call.stage, "Not run: {}.").format(why)
-        active.report(o.Ran(call.call, Output(text, error=True), lost=True))
+        active.report(o.ToolRan(call.call, Output(text, error=True), lost=True))
 
 
 async def _allow(active: ActiveSession, run: ExternalRun, asked: Asked) -> None:
-    active.report(o.Starting(run.begin(run.update(asked.fields))))
+    active.report(o.ToolStarting(run.begin(run.update(asked.fields))))
     await active.journal.commit()
     _answer(asked, "allow")
 
@@ -93,7 +93,7 @@ async def _refuse(
     name, calls = asked.fields["toolCallId"], active.state.calls
     if name in calls:
         result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True, denied=True)
-        active.report(o.Ran(calls[name].call, result, lost=calls[name].stage == "running"))
+        active.report(o.ToolRan(calls[name].call, result, lost=calls[name].stage == "running"))
     run.forget(name)
     run.denied = True
     await active.journal.commit()

@@ -27,22 +27,22 @@ from orchestrator.providers.acp_reports import (
 )
 from orchestrator.providers.price import cost
 from orchestrator.runtime import delta
-from orchestrator.runtime.access import BUDGET_POLL, reserve, take_turn
-from orchestrator.runtime.actions import Action
 from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.runtime.external.calls import close_calls, finish, judge, release
 from orchestrator.runtime.external_run import ExternalRun
+from orchestrator.runtime.model_access import BUDGET_POLL, reserve, wait_for_rate_limit
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import owed_work
 
 
-async def equip(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
+async def tools_for_prompt(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
     return Prompt(facts=facts, system=""), Offer((), "")
 
 
-async def prompt(active: ActiveSession) -> Action | None:
+async def prompt(active: ActiveSession) -> AfterCommit | None:
     state, known = active.state, external.resumable(active.state)
     if state.confined:
         require_confinable([state.chosen.model])
@@ -51,14 +51,14 @@ async def prompt(active: ActiveSession) -> Action | None:
         return None
     if active.external_run and known and active.external_run.adapter.session == known.session:
         return await _record_prompt(active, active.external_run)
-    return Action(partial(_start, active))
+    return AfterCommit(partial(_start, active))
 
 
-async def _record_prompt(active: ActiveSession, run: ExternalRun) -> Action | None:
+async def _record_prompt(active: ActiveSession, run: ExternalRun) -> AfterCommit | None:
     state, model = active.state, active.state.chosen.model
-    if active.report(o.Ready()):  # A new session needs the whole history, which may not fit.
+    if active.report(o.ReadyToRequest()):  # A new session needs the whole history, which may not fit.
         return None
-    ticket = await take_turn(active, model)
+    ticket = await wait_for_rate_limit(active, model)
     await before_writing(active)
     parts = external.prompt(state)
     images = {
@@ -70,13 +70,13 @@ async def _record_prompt(active: ActiveSession, run: ExternalRun) -> Action | No
     body = json.dumps({"sessionId": run.adapter.session, "prompt": blocks}).encode()
     number, digest = state.requests.sent + 1, hashlib.sha256(body).hexdigest()
     stored = delta.parts([body], images, active.journal.keep)
-    active.report(o.Sending(model.name, digest, stored))
+    active.report(o.RequestEncoded(model.name, digest, stored))
 
     async def send() -> None:
         run.request = number
         run.adapter.prompt(blocks)
 
-    return Action(send, ticket)
+    return AfterCommit(send, ticket)
 
 
 def _block(part: str | Image, images: dict[str, bytes]) -> Json:
@@ -103,17 +103,19 @@ async def _within_budget(active: ActiveSession) -> bool:
     return await reserve(active, state.prompting.frozen.prompt.facts.model_copy(update={"max_tokens": 0}), 0)
 
 
-async def _start(active: ActiveSession) -> Action | None:
+async def _start(active: ActiveSession) -> AfterCommit | None:
     model, known = active.state.chosen.model, external.resumable(active.state)
-    await active.dismiss()
-    adapter = await api.connect(model, active.place.cwd, active.marked_env)
+    await active.close_external_run()
+    adapter = await api.connect(model, active.place.cwd, active.tagged_env)
     run = active.external_run = ExternalRun(adapter, active.journal, lambda text: active.keys.scrub(text))
     trouble = await run.adapter.start(known.session if known else None)
     if trouble or not known:
         note = (
             f"{model.provider} could not load its session ({trouble}), so it gets the history from the log."
         )
-        active.report(o.Opened(run.adapter.session, active.keys.scrub(note) if trouble else ""))
+        active.report(
+            o.ExternalSessionOpened(run.adapter.session, active.keys.scrub(note) if trouble else "")
+        )
     return await _record_prompt(active, run)
 
 
@@ -121,7 +123,7 @@ async def follow(active: ActiveSession) -> None:
     """Records what the agent reports, until its prompt ends or a call waits for the user."""
     state, run = active.state, active.external_run
     if run is None or run.request not in state.requests.open:
-        active.report(o.Lost())
+        active.report(o.RequestsLost())
         close_calls(active, "the agent's process ended")
         return None
     reports = run.adapter.reports
@@ -153,7 +155,7 @@ async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
             name = f"plan_{active.state.seq}"
             plan = ToolUse({"toolCallId": name, "name": "plan", "rawInput": {"steps": found.steps}})
             call = run.begin(plan)
-            active.report(o.Starting(call))
+            active.report(o.ToolStarting(call))
             run.end(call, Output("\n".join(f"[{s['status']}] {s['step']}" for s in found.steps)))
         case Asked():
             await judge(active, run, found)
@@ -161,7 +163,7 @@ async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
             use = run.update(found.fields)
             # A pending call's arguments may still be on their way.
             if use.status != "pending" and found.fields["toolCallId"] not in active.state.calls:
-                active.report(o.Starting(run.begin(use)))
+                active.report(o.ToolStarting(run.begin(use)))
             if use.status in ("completed", "failed"):
                 await finish(active, run, use)
 
@@ -188,7 +190,7 @@ async def _conclude(active: ActiveSession, run: ExternalRun, ended: Ended) -> No
             usage=ended.usage or (None if paid is None else Usage()),
         )
         run.record_gauge(final=True)
-        active.report(o.Answered(request, failure, paid))
+        active.report(o.ModelAnswered(request, failure, paid))
     else:
         active.report(run.reply()._replace(stop=ended.stop, usage=ended.usage, cost=paid))
         run.record_gauge(final=True)
@@ -197,5 +199,5 @@ async def _conclude(active: ActiveSession, run: ExternalRun, ended: Ended) -> No
             return
     if state.turn:
         await active.journal.commit()
-    await active.dismiss()
+    await active.close_external_run()
     await active.back_off(model.endpoint)

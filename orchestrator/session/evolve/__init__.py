@@ -23,13 +23,13 @@ Resolve = Callable[[str, int], State]
 def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
     state.seq += 1
     state.updated = at
-    if state.external and external.at_work(state):
+    if state.external and external.is_external(state):
         external.observe(state, event)
     # The commonest events come first.
     match event:
         case e.RequestSent():
             requests.request_sent(state, event, at)
-        case e.ReplyReceived() if external.at_work(state):
+        case e.ReplyReceived() if external.is_external(state):
             external.replied(state, event, at)
         case e.ReplyReceived():
             requests.reply_received(state, event, at)

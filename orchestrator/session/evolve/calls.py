@@ -72,7 +72,7 @@ def output_checked(state: State, event: e.OutputChecked) -> None:
     assert turn
     turn.output_check, turn.checked = None, event
     if event.problems:
-        turn.final, turn.misfits = None, turn.misfits + 1
+        turn.final, turn.invalid_replies = None, turn.invalid_replies + 1
 
 
 def _replace_arguments(call: OpenCall, arguments: str | None) -> None:

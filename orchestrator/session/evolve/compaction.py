@@ -41,16 +41,16 @@ def summary_received(state: State, event: e.SummaryReceived, at: float) -> None:
     assert job is not None
     if work and event.problem:
         work.attempts[job] += 1
-        work.troubles[job] = event
+        work.last_failures[job] = event
     elif work:
         work.summaries[job] = event.text
-        work.troubles.pop(job, None)
+        work.last_failures.pop(job, None)
 
 
 def summary_failed(state: State, event: e.RequestFailed, job: str, at: float) -> None:
     if work := _served(state, event.request):
         work.attempts[job] += event.failure.kind != "lost" or event.retry_in is not None
-        work.troubles[job] = event
+        work.last_failures[job] = event
     if event.ahead and state.preparation:
         state.preparation.retry_at = max(state.preparation.retry_at, at + (event.retry_in or 0))
 

@@ -6,11 +6,11 @@ from orchestrator.context.view import TokenCount
 from orchestrator.model.items import Entry, Reply, Usage
 from orchestrator.session import events as e
 from orchestrator.session.evolve.spending import add_work, close_request
-from orchestrator.session.external import basis, gist
+from orchestrator.session.external import approval_key, basis
 from orchestrator.session.state import External, OpenCall, State
 
 
-def at_work(state: State) -> bool:
+def is_external(state: State) -> bool:
     """Whether the latest prompt was frozen for an external agent."""
     return bool(
         state.external and state.prompting.frozen and state.prompting.frozen.prompt.facts.model.external
@@ -82,13 +82,13 @@ def observe(state: State, event: e.Event) -> None:
         case e.ToolStarted() if known.granted:
             call = state.calls[event.call].call
             known.granted.discard(
-                gist(call.model_copy(update={"arguments": event.arguments or call.arguments}))
+                approval_key(call.model_copy(update={"arguments": event.arguments or call.arguments}))
             )
         case e.ToolFinished():
             open_call = state.calls[event.result.call]
             if open_call.stage == "running" and state.requests.open and not event.lost:
                 known.told.add(f"{state.id}:{state.seq}")
             elif open_call.stage == "approved" and event.lost:
-                known.granted.add(gist(open_call.call))
+                known.granted.add(approval_key(open_call.call))
         case e.RequestFailed() if state.requests.open[event.request].job is None:
             known.cut_off = True

@@ -5,14 +5,14 @@ from bisect import bisect_right
 from orchestrator.context.view import without_thinking
 from orchestrator.model.items import Entry, Message
 from orchestrator.session import events as e
-from orchestrator.session.files_state import Mark, Rewinding, Step, Undoable
+from orchestrator.session.files_state import CompletedRewind, Rewinding, SafePoint, Step
 from orchestrator.session.state import State
 
 
 def mark(state: State) -> None:
     said = state.conversation
     state.files.marks.append(
-        Mark(
+        SafePoint(
             *(state.seq, state.updated, state.setup.agent, said.summary, said.reply, said.reply_seq),
             *(said.view, len(said.view), said.history, len(said.history)),
             *(said.undo_points, len(said.undo_points), said.notes, len(said.notes)),
@@ -20,7 +20,7 @@ def mark(state: State) -> None:
     )
 
 
-def mark_at(state: State, seq: int) -> Mark:
+def mark_at(state: State, seq: int) -> SafePoint:
     """The last safe point that is not after `seq`."""
     return state.files.marks[bisect_right(state.files.marks, seq, key=lambda each: each.seq) - 1]
 
@@ -87,10 +87,10 @@ def rewound(state: State, at: float) -> None:
     # An undo that was forced over someone's edits can itself be undone.
     if not started.undoes or (planned and planned.collisions):
         changes = planned.changes if planned else None
-        files.rewinds.append(Undoable(state.seq, began - 1, started.conversation, flipped, changes))
+        files.rewinds.append(CompletedRewind(state.seq, began - 1, started.conversation, flipped, changes))
 
 
-def _restore(state: State, to: Mark) -> None:
+def _restore(state: State, to: SafePoint) -> None:
     said, team = state.conversation, state.setup.team
     said.view, said.history = without_thinking(to.view[: to.seen]), to.history[: to.said]
     said.undo_points, said.notes = to.undo_points[: to.undoable], to.notes[: to.noted]
@@ -102,7 +102,7 @@ def _restore(state: State, to: Mark) -> None:
         state.prompting.choice, state.prompting.added_tools, state.prompting.stale = 0, (), True
 
 
-def _bring_back(state: State, undone: Undoable) -> None:
+def _bring_back(state: State, undone: CompletedRewind) -> None:
     """What the rewind took out, and after it whatever has been said since."""
     said, after = state.conversation, mark_at(state, undone.seq)
     known = {entry.ref for entry in after.history[: after.said]}

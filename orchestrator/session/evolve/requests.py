@@ -5,11 +5,11 @@ from orchestrator.session import events as e
 from orchestrator.session.evolve.compaction import summary_failed
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import close_request
-from orchestrator.session.state import OpenCall, Request, State
+from orchestrator.session.state import OpenCall, OpenRequest, State
 
 
 def request_sent(state: State, event: e.RequestSent, at: float) -> None:
-    request = Request(event.number, event.model, event.sha256, event.job, at, state.view, len(state.view))
+    request = OpenRequest(event.number, event.model, event.sha256, event.job, at, state.view, len(state.view))
     state.requests.sent = event.number
     if event.ahead:
         assert state.preparation

@@ -1,7 +1,7 @@
 """Cost and working time."""
 
 from orchestrator.model.items import Usage
-from orchestrator.session.state import Request, State
+from orchestrator.session.state import OpenRequest, State
 
 
 def add_work(state: State, start: float, end: float) -> None:
@@ -12,7 +12,7 @@ def add_work(state: State, start: float, end: float) -> None:
 
 def close_request(
     state: State, number: int, usage: Usage | None, cost: float | None, at: float | None
-) -> Request:
+) -> OpenRequest:
     waited_for = number in state.requests.open
     request = (state.requests.open if waited_for else state.requests.ahead).pop(number)
     state.spending.cost += cost or 0

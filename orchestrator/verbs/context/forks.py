@@ -7,8 +7,8 @@ from orchestrator.files.fork_directory import copy_as_it_was
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 from orchestrator.queries.changes import checkpoint_near, work_of
-from orchestrator.session.adoption import require_adoptable
 from orchestrator.session.commands import Adopt, Start
+from orchestrator.session.context_moves import require_adoptable
 from orchestrator.session.events import SessionRestored, Setup
 from orchestrator.session.fold import decode
 from orchestrator.session.state import State

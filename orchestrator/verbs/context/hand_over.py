@@ -14,8 +14,8 @@ from orchestrator.context.sizes import total
 from orchestrator.context.view import Rewrite, without_thinking
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Entry, Item, Message, Reply, Text
-from orchestrator.session.adoption import shrink
 from orchestrator.session.commands import Export
+from orchestrator.session.context_moves import shrink
 from orchestrator.session.events import ContextExported
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER

@@ -8,7 +8,7 @@ from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Return, Take
-from orchestrator.session.programs import awaited
+from orchestrator.session.python_tools import awaited
 from orchestrator.system.presence import LEASE_SECONDS, present
 
 OFFER_SECONDS = 2.0
@@ -19,7 +19,7 @@ POLL_SECONDS = 0.25
 def call_program(active: ActiveSession, call: Call | None) -> None:
     """The copy that had the last call gets this one without an offer, which saves a round trip."""
     last = active.state.program
-    active.report(o.ForProgram(call, last if last and present(active.host.scratch, last) else ""))
+    active.report(o.ProgramNeeded(call, last if last and present(active.host.scratch, last) else ""))
 
 
 async def wait_for_program(active: ActiveSession) -> None:
@@ -60,4 +60,4 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
         if call:
             output = await toolbox.after(call, output)
         command = command.model_copy(update={"text": scrub(output.text), "error": output.error})
-    await active.journal.obey(name, command)
+    await active.journal.process(name, command)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.agents import Agent, Source, team_of
-from orchestrator.client.base import Base, File, worded_for_programs
+from orchestrator.client.base import ClientBase, File, worded_for_programs
 from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.compaction import Compacted
 from orchestrator.verbs.context.forks import Fork
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.verbs.share.imports import Imported
 
 
-class Shaping(Base):
+class EditMethods(ClientBase):
     def pin(self, session: str, text: str) -> None:
         """Adds text that survives every compaction, word for word."""
         self._call(compaction.Pin(session=session, text=text))
@@ -66,7 +66,7 @@ class Shaping(Base):
     ) -> str:
         """Returns a new session with the context after event `at`, or at the latest safe point."""
         copy = self._call(Fork(id=id, session=session, at=at, title=title, tab=tab))
-        self._calls.share(self._call(FindSession(session=session)).session, copy)
+        self._tools.share(self._call(FindSession(session=session)).session, copy)
         return copy
 
     def merge(
@@ -78,7 +78,7 @@ class Shaping(Base):
         moved = self._call(
             Merge(id=id, session=source, target=target, clean=clean, dry_run=dry_run, tab=False)
         )
-        self._calls.share(self._call(FindSession(session=target)).session, moved.session)
+        self._tools.share(self._call(FindSession(session=target)).session, moved.session)
         return moved
 
     def transfer(
@@ -106,7 +106,7 @@ class Shaping(Base):
             TransferToAgent(id=id, team=team_of(taker, self._transport), agent=name, tab=False, **how)
         )
         if moved.session and isinstance(to, Agent):
-            self._calls.bind(moved.session, to)
+            self._tools.bind(moved.session, to)
         return moved
 
     def import_file(self, path: File, *, agent: Source | None = None, cwd: File | None = None) -> "Imported":
@@ -117,7 +117,7 @@ class Shaping(Base):
         with worded_for_programs():
             done = import_file(self._transport, Path(path), team, cwd=Path(cwd) if cwd else None)
         if isinstance(agent, Agent):
-            self._calls.bind(done.session, agent)
+            self._tools.bind(done.session, agent)
         return done
 
     def export(

@@ -10,7 +10,7 @@ from orchestrator.session.ending import close
 from orchestrator.session.state import State
 
 
-def unvetted(state: State) -> list[tuple[Ref, str, bool]]:
+def unchecked_messages(state: State) -> list[tuple[Ref, str, bool]]:
     """Each with its text, and whether it came while the agent was at work."""
     latest = latest_reply(state.view)
     unread = state.view[latest:] if latest < len(state.view) else state.view
@@ -23,7 +23,7 @@ def unvetted(state: State) -> list[tuple[Ref, str, bool]]:
     ]
 
 
-def vetted(draft: Draft, outcome: o.Vetted) -> None:
+def record_hook_result(draft: Draft, outcome: o.MessageHooksRan) -> None:
     draft.record(e.MessageVetted(message=outcome.message, passed=outcome.passed))
     if not outcome.passed:
         reason = f"A hook blocked the message: {outcome.said}"

@@ -22,7 +22,7 @@ _REPLY_SHARE = 1 / 8
 _LEAST_REPLY = 512
 
 
-def reach(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
+def credentials(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
     """The model with its address filled in, and its key."""
     try:
         return with_credentials(model, active.env)
@@ -31,7 +31,7 @@ def reach(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
 
 
 async def describe(active: ActiveSession, model: Model) -> ModelFacts:
-    facts = await api.describe(*reach(active, model))
+    facts = await api.describe(*credentials(active, model))
     # The address that is stored keeps its placeholders, since their values may be secret.
     return facts.model_copy(update={"model": model})
 
@@ -41,7 +41,7 @@ def ticket(active: ActiveSession, model: Model) -> Ticket:
     return Ticket(model.endpoint, min(filter(None, limits), default=None))
 
 
-async def take_turn(active: ActiveSession, model: Model) -> Ticket:
+async def wait_for_rate_limit(active: ActiveSession, model: Model) -> Ticket:
     """Waits for a turn under a request limit. Returns the ticket to commit the request with."""
     wanted, free = ticket(active, model), Ticket(model.endpoint, None)
     while wanted.per_minute:
@@ -74,8 +74,8 @@ async def hold(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> R
     # The last call's hold is released by the commit that records its cost.
     await journal.commit()
     need = _need(facts, input_tokens)
-    pots = {name: caps(budget) for name, budget in state.budgets.items()}
-    return await journal.store.reserve(state.id, journal.epoch, state.requests.sent + 1, pots, need)
+    limits = {name: caps(budget) for name, budget in state.budgets.items()}
+    return await journal.store.reserve(state.id, journal.epoch, state.requests.sent + 1, limits, need)
 
 
 async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> bool:
@@ -91,18 +91,18 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -
             f"A cost cap cannot hold, because {facts.model.name} has no known price. "
             "Give the model a `cost` in the agent file, or cap tokens."
         )
-    _step_aside(active, refusal.budget)
+    _release_batch_slot(active, refusal.budget)
     raise Blocked("budget", _explain(refusal, _need(facts, input_tokens), facts))
 
 
-def _step_aside(active: ActiveSession, full: str) -> None:
+def _release_batch_slot(active: ActiveSession, full: str) -> None:
     """A batch's task that has used up a budget of its own must not keep the other tasks waiting."""
     state = active.state
-    for pot in state.budgets:
-        if pot.startswith(batch.PREFIX) and pot != full:
+    for budget in state.budgets:
+        if budget.startswith(batch.PREFIX) and budget != full:
             name, order = f"{state.id}:{state.seq}:aside", batch.SetAside(session=state.root)
             active.journal.unsaved.envelopes.append(
-                batch.COMMANDS.envelope(name, pot.partition("/")[0], order)
+                batch.COMMANDS.envelope(name, budget.partition("/")[0], order)
             )
 
 

@@ -7,15 +7,15 @@ from orchestrator.model.items import Entry, Prompt, Reply
 from orchestrator.providers import api
 from orchestrator.runtime import delta
 from orchestrator.runtime.journal import Journal
-from orchestrator.session.outcomes import Sending
+from orchestrator.session.outcomes import RequestEncoded
 
 
-class Bodies:
+class RequestBodies:
     """Everything here is a cache: a new process makes the same bytes from the log."""
 
     def __init__(self) -> None:
         self._encoder: tuple[Prompt, Encoder] | None = None
-        self._chain = delta.Chain()
+        self._chain = delta.RequestChain()
         self._images: dict[str, bytes] = {}
         self._view: list[Entry] | None = None
         self._looked = 0
@@ -28,7 +28,7 @@ class Bodies:
         encoder, last = self._encoder[1], state.requests.last_step
         if self._chain.number != (last.number if last else None):
             # After a restart, the last request is made again to serve as the base, if it comes out the same.
-            self._chain = delta.Chain()
+            self._chain = delta.RequestChain()
             if last and last.entries is state.view:
                 earlier = encoder.encode(last.entries[: last.length])
                 if hashlib.sha256(earlier).hexdigest() == last.sha256:
@@ -41,7 +41,7 @@ class Bodies:
         parts = delta.parts(
             journal.quotes.split(body[prefix:], journal.state.view), self._images, journal.keep
         )
-        journal.decide(Sending(model, sha256, parts, base, prefix))
+        journal.decide(RequestEncoded(model, sha256, parts, base, prefix))
         return number
 
     async def _load_images(self, journal: Journal) -> None:

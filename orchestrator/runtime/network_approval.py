@@ -14,12 +14,12 @@ _HEAD_START = 0.3
 
 
 @dataclass(frozen=True)
-class Command:
+class SandboxedCommand:
     call: Call
     running: asyncio.Future[Output]
     printout: Printout
 
-    async def until_it_asks(self, gate: Gate) -> str | None:
+    async def next_host(self, gate: Gate) -> str | None:
         """The address that it waits for, or None once it has ended."""
         gate.review()
         if self.printout.frozen:

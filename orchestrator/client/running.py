@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.agents import Agent, Source, team_of
-from orchestrator.client.base import Base, File
+from orchestrator.client.base import ClientBase, File
 from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Budget
@@ -48,7 +48,7 @@ def _attached(paths: Sequence[File]) -> tuple[Attachment, ...]:
     return tuple(Attachment.read(Path(path)) for path in paths)
 
 
-class Working(Base):
+class RunMethods(ClientBase):
     def run(
         self,
         file: Source,
@@ -126,8 +126,8 @@ class Working(Base):
     def serve(self, agent: Agent, *, block: bool = True) -> None:
         """Runs this agent's tools for every session of an agent with its name, until the client is closed."""
         self._require_open()
-        self._calls.bind(None, agent)
-        while block and not self._calls.closing.wait(0.25):
+        self._tools.bind(None, agent)
+        while block and not self._tools.closing.wait(0.25):
             self._require_open()
 
     def interrupt(self, session: str) -> Result:
@@ -232,7 +232,7 @@ class Working(Base):
             detach=detach,
         )
         if isinstance(agent, Agent):
-            self._calls.bind(verb.batch, agent)
+            self._tools.bind(verb.batch, agent)
         summary = self._call(verb)
         while not detach and any(self._is_ours(row.remedy) for row in summary.tasks):
             summary = self._call(verb.model_copy(update={"retry_failed": False}))

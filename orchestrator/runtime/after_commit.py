@@ -1,4 +1,4 @@
-"""Defines `Action`, by which an effect has its intent committed before it acts on the outside world."""
+"""Defines `AfterCommit`, by which an effect has its intent committed before it acts on the outside world."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 from orchestrator.model.ports import Ticket
 
 
-class Action(NamedTuple):
+class AfterCommit(NamedTuple):
     """The next step of an effect. The runner commits all recorded events, and only then calls `perform`."""
 
-    perform: Callable[[], Awaitable["Action | None"]]
+    perform: Callable[[], Awaitable["AfterCommit | None"]]
     ticket: Ticket | None = None
     """For a model request: the runner also waits out the endpoint's rate limit."""

@@ -8,7 +8,7 @@ from orchestrator.context.exchanges import is_pin
 from orchestrator.context.gauge import will_compact_soon
 from orchestrator.session import events as e
 from orchestrator.session.draft import Draft
-from orchestrator.session.retries import past_mending
+from orchestrator.session.retries import permanent_failure
 from orchestrator.session.state import State
 
 _STEPS = 16
@@ -43,7 +43,7 @@ def owed(state: State, now: float) -> list[SummaryJob]:
     early = state.preparation
     if early is None or early.asked or now < early.retry_at or not _wanted(state):
         return []
-    if past_mending(state, early.work):
+    if permanent_failure(state, early.work):
         return []
     assert early.work.plan
     return summarise.jobs(early.work.plan, state.context(), early.work.summaries)

@@ -9,7 +9,7 @@ _BURST = 16_000
 """Characters. Of more than that in one interval, viewers get the end."""
 
 
-class Printing:
+class LiveOutput:
     def __init__(self, active: ActiveSession, call: str) -> None:
         self._active, self._call = active, call
         self._printed = 0
