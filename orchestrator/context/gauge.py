@@ -125,11 +125,17 @@ def ceiling(context: Context) -> int:
 
 
 def trigger(context: Context) -> int | None:
-    mark = _threshold_tokens(context)
-    if mark is None or context.window is None or context.prompt is None:
-        return mark
+    window, prompt, summariser = context.window, context.prompt, context.summariser_window
+    if window is None:
+        return None
+    mark = round(context.threshold * window)
+    if summariser is not None and summariser < window:
+        lowered = round(context.threshold * summariser)
+        # Chunks fit any summariser, so one too small even for the prompt does not lower the trigger.
+        if lowered > 1.5 * sizes.prompt_bulk(prompt).tokens:
+            mark = lowered
     # A max_tokens that takes nearly the whole window cannot be honoured, and must not starve the context.
-    return min(mark, context.window - min(context.prompt.facts.max_tokens, context.window * 3 // 4))
+    return min(mark, window - min(prompt.facts.max_tokens, window * 3 // 4)) if prompt else mark
 
 
 def after(context: Context, rewrite: Rewrite) -> Context:
@@ -140,17 +146,6 @@ def after(context: Context, rewrite: Rewrite) -> Context:
 def with_sizes(context: Context, rewrite: Rewrite) -> Rewrite:
     sized = {"tokens_before": rough(context), "tokens_after": rough(after(context, rewrite))}
     return rewrite.model_copy(update=sized)
-
-
-def _threshold_tokens(context: Context) -> int | None:
-    if context.window is None:
-        return None
-    own = round(context.threshold * context.window)
-    if context.summariser_window is None or context.summariser_window >= context.window:
-        return own
-    lowered = round(context.threshold * context.summariser_window)
-    # Chunks fit any summariser, so one too small even for the prompt does not lower the trigger.
-    return lowered if lowered > 1.5 * sizes.prompt_bulk(context.prompt).tokens else own
 
 
 def _reading(context: Context) -> TokenCount | None:

@@ -55,7 +55,6 @@ class Failure(Record):
     window: int | None = None
     """The limit that an overflow message named."""
     unreached: bool = False
-    """Whether connecting failed."""
     images: tuple[str, ...] = ()
     """The blobs of the images that were refused, if the server said which."""
     results: tuple[str, ...] = ()

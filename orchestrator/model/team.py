@@ -95,7 +95,6 @@ class Model(Record):
     """The variables with secrets for `headers` and `cloud`."""
     task_budget: int | None = None
     images: bool = True
-    """Whether it accepts images."""
     stall_timeout: float = 600
     """The timeout in seconds for a silent server. A local one may read a prompt for minutes."""
     gateway: bool = False

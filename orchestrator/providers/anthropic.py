@@ -126,7 +126,7 @@ class MessagesStream(ReplyStream):
                     if key == "text":
                         self.show(delta[key])
                     elif key == "thinking":
-                        self.show_thinking(delta[key])
+                        self.show(delta[key], "thinking")
                 elif delta["type"] == "signature_delta":
                     self._blocks[event["index"]]["signature"] = delta["signature"]
             case "content_block_start":

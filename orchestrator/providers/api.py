@@ -15,6 +15,7 @@ from orchestrator.model.team import Api, Model
 from orchestrator.providers.anthropic import MessagesBody, MessagesStream
 from orchestrator.providers.chat import ChatBody, ChatStream
 from orchestrator.providers.clients import warm as warm
+from orchestrator.providers.facts import from_settings
 from orchestrator.providers.http_api import HttpApi
 from orchestrator.providers.responses import ResponsesBody, ResponsesStream
 from orchestrator.providers.scripted import Scripted
@@ -43,11 +44,7 @@ def _provider(model: Model) -> ModelProvider:
 
 
 async def describe(model: Model, key: str | None) -> ModelFacts:
-    if model.api != "acp":
-        return await _provider(model).describe(model, key)
-    window = model.context_size
-    source = "settings" if window else "unknown"
-    return ModelFacts(model=model, max_tokens=0, window=window, window_source=source, price=model.price)
+    return from_settings(model, 0) if model.api == "acp" else await _provider(model).describe(model, key)
 
 
 def encoder(prompt: Prompt, image: ReadBlob) -> Encoder:
@@ -72,4 +69,4 @@ async def connect(model: Model, cwd: Path, env: Mapping[str, str]) -> "Adapter":
 
 def losses(view: Sequence[Entry], model: Model) -> list[str]:
     """External agents and plug-ins count as Chat Completions."""
-    return _DIALECTS.get(model.api, _DIALECTS["chat"]).body.losses(view, model)
+    return _DIALECTS.get(model.api, _DIALECTS["chat"]).encoder.losses(view, model)

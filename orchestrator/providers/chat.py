@@ -156,7 +156,7 @@ class ChatStream(ReplyStream):
             if piece := delta.get(key):
                 pieces.append(piece)
         # Some servers send the same words under both names.
-        self.show_thinking(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        self.show(delta.get("reasoning_content") or delta.get("reasoning") or "", "thinking")
         for detail in delta.get("reasoning_details") or ():
             self._take_detail(detail)
         for part in delta.get("tool_calls") or ():

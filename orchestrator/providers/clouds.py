@@ -87,21 +87,15 @@ def _path(model: Model, cloud: Cloud, usual: str) -> str:
             if model.api == "anthropic":
                 return f"{place}/publishers/anthropic/models/{name}:streamRawPredict"
             return f"{place}/endpoints/openapi{usual}"
-        case "azure" if not _dated(cloud):
-            return f"/v1{usual}"
-        case "azure":
+        case "azure" if cloud["api_version"][:1].isdigit():
+            # Azure's older API has a date as its version, and the deployment in its path.
             return f"/deployments/{name}{usual}" if model.api == "chat" else usual
-        case "federation":
+        case "azure" | "federation":
             return f"/v1{usual}"
 
 
 def _location(cloud: Cloud) -> str:
     return cloud["location"] or "global"
-
-
-def _dated(cloud: Cloud) -> bool:
-    """Detects Azure's older API, whose version is a date and whose path includes the deployment."""
-    return cloud["api_version"][:1].isdigit()
 
 
 def _client(http: httpx2.AsyncClient, model: Model, cloud: Cloud, key: str | None) -> Any:

@@ -31,6 +31,14 @@ class _Listing:
     answered: bool = True
 
 
+def from_settings(model: Model, max_tokens: int) -> ModelFacts:
+    window = model.context_size
+    source = "settings" if window else "unknown"
+    return ModelFacts(
+        model=model, max_tokens=max_tokens, window=window, window_source=source, price=model.price
+    )
+
+
 async def describe(model: Model, key: str | None) -> ModelFacts:
     if facts := _known.get((model, key)):
         return facts

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from orchestrator.config.services import SECRET_SETTINGS
-from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta, Piece
-from orchestrator.model.items import Prompt, ReadBlob
+from orchestrator.model.answers import Answer, Failure, OnDelta, Piece
 from orchestrator.model.team import Model
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers import clients, failures
@@ -61,13 +60,10 @@ class StallTimer:
 @dataclass(frozen=True)
 class HttpApi:
     path: str
-    body: type[Body]
+    encoder: type[Body]
     stream: type[ReplyStream]
 
     describe = staticmethod(describe)
-
-    def encoder(self, prompt: Prompt, image: ReadBlob) -> Encoder:
-        return self.body(prompt, image)
 
     async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
         key = (key or "").strip()

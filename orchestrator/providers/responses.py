@@ -80,9 +80,9 @@ class ResponsesStream(ReplyStream):
             case "response.output_text.delta" | "response.refusal.delta":
                 self.show(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self.show_thinking(event["delta"])
+                self.show(event["delta"], "thinking")
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
-                self.show_thinking("\n")
+                self.show("\n", "thinking")
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete":

@@ -5,21 +5,18 @@ from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
-from orchestrator.model.items import ModelFacts, Prompt, ReadBlob
+from orchestrator.model.answers import Answer, Failure, OnDelta
+from orchestrator.model.items import ModelFacts
 from orchestrator.model.team import Model
 from orchestrator.providers.chat import ChatBody
+from orchestrator.providers.facts import from_settings
 
 
 class Scripted:
-    async def describe(self, model: Model, key: str | None) -> ModelFacts:
-        window, room = model.context_size, model.max_tokens or 1024
-        return ModelFacts(
-            model=model, max_tokens=room, window=window, window_source="settings", price=model.price
-        )
+    encoder = ChatBody
 
-    def encoder(self, prompt: Prompt, image: ReadBlob) -> Encoder:
-        return ChatBody(prompt, image)
+    async def describe(self, model: Model, key: str | None) -> ModelFacts:
+        return from_settings(model, model.max_tokens or 1024)
 
     async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
         try:

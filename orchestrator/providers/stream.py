@@ -4,6 +4,7 @@ import json
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import Literal
 
 from orchestrator.model.answers import Answer, Failure, OnDelta, Piece, Stop
 from orchestrator.model.items import Call, Reply, Text, Thinking, Usage
@@ -65,13 +66,9 @@ class ReplyStream(ABC):
             limit = b'"max_output_tokens":%d,' % usage.output
             self.stop = "length" if limit in body[:_LIMIT_WITHIN] else "end"
 
-    def show(self, text: str) -> None:
+    def show(self, text: str, kind: Literal["text", "thinking"] = "text") -> None:
         if text:
-            self._on_delta(Piece(fix_surrogates(text)))
-
-    def show_thinking(self, text: str) -> None:
-        if text:
-            self._on_delta(Piece(fix_surrogates(text), "thinking"))
+            self._on_delta(Piece(fix_surrogates(text), kind))
 
     def fail(self, error: object) -> None:
         self._failure = self._failure or failures.in_stream(error)

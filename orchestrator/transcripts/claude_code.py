@@ -19,6 +19,7 @@ from orchestrator.transcripts.values import (
     headline,
     listed,
     money,
+    objects,
     text,
     timestamp,
     warn,
@@ -99,7 +100,7 @@ class _Thread:
 
     def _unit(self, uuid: str, record: Json) -> str:
         message = fields(record.get("message"))
-        blocks = [fields(block) for block in listed(message.get("content"))]
+        blocks = objects(message.get("content"))
         if record.get("subtype") == "compact_boundary":
             self.boundary = {**record, "uuid": uuid}
         elif record.get("isCompactSummary") and self.boundary:

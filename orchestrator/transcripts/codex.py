@@ -18,6 +18,7 @@ from orchestrator.transcripts.values import (
     headline,
     json_text,
     listed,
+    objects,
     text,
     timestamp,
     warn,
@@ -246,7 +247,7 @@ class Rollout:
         summary, known = text(payload.get("message")), self.out.places()
         kept: set[str] = set()
         added: list[Content] = []
-        for item in map(fields, listed(payload.get("replacement_history"))):
+        for item in objects(payload.get("replacement_history")):
             content = self._content(item)
             place = text(item.get("call_id")) or digest(content.text)
             if place in known:

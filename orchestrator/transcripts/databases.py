@@ -120,12 +120,8 @@ def _docker_entries(path: Path, session: Json, warnings: list[str]) -> Iterator[
     row = None
     for row in _rows(path, "session_items", "position", session_id=session["id"]):
         if row.get("item_type") == "message":
-            yield {
-                "message": {
-                    "message": _json(row.get("message_json"), warnings),
-                    "implicit": row.get("implicit"),
-                }
-            }
+            message = _json(row.get("message_json"), warnings)
+            yield {"message": {"message": message, "implicit": row.get("implicit")}}
         elif row.get("item_type") == "summary":
             yield {"summary": row.get("summary_text"), "first_kept_entry": row.get("first_kept_entry")}
         else:

@@ -1,20 +1,17 @@
 """Reads Docker Agent's JSON session exports, including summaries and nested sub-sessions."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from orchestrator.transcripts.content import read_content, usage_from
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.messages import add_message
-from orchestrator.transcripts.source import Document
+from orchestrator.transcripts.source import Document, Elements
 from orchestrator.transcripts.values import Json, count, digest, fields, listed, money, text, warn_unknown
 
 FORMAT = "docker-agent"
 
-Entries = Callable[[], Iterable[Any]]
 _COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cached_write_tokens")
 
 
@@ -28,7 +25,7 @@ def read(document: Document) -> Transcript:
     return session_of(document.fields, entries, digest(str(document.path.resolve())), document.warnings)
 
 
-def session_of(session: Json, entries: Entries, fallback_id: str, warnings: list[str]) -> Transcript:
+def session_of(session: Json, entries: Elements, fallback_id: str, warnings: list[str]) -> Transcript:
     source_id = text(session.get("id")) or fallback_id
     children = [
         session_of(child, partial(listed, child.get("messages")), f"{source_id}/{position}", warnings)
@@ -40,7 +37,7 @@ def session_of(session: Json, entries: Entries, fallback_id: str, warnings: list
     return replace(transcript, children=children, cost=money(session.get("cost")))
 
 
-def _events(entries: Entries, warnings: list[str]) -> Events:
+def _events(entries: Elements, warnings: list[str]) -> Events:
     out = EventBuilder(warnings)
     for position, entry in enumerate(map(fields, entries())):
         out.place = position

@@ -1,23 +1,23 @@
 """Reads Gemini CLI's transcripts: chats (JSON or JSON Lines), saved message lists and streamed output."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from orchestrator.transcripts.content import Content, call, plain
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, first_prompt, new_transcript
 from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_of
-from orchestrator.transcripts.source import Document, JsonLines
+from orchestrator.transcripts.source import Document, Elements, JsonLines
 from orchestrator.transcripts.values import (
     Json,
     digest,
     fields,
     headline,
     listed,
+    objects,
     text,
     timestamp,
     warn_unknown,
@@ -119,9 +119,7 @@ def read_stream(lines: JsonLines) -> Transcript:
     return new_transcript(FORMAT, name, "", None, events, lines.warnings)
 
 
-def _transcript(
-    path: Path, header: Json, messages: Callable[[], Iterable[Any]], warnings: list[str]
-) -> Transcript:
+def _transcript(path: Path, header: Json, messages: Elements, warnings: list[str]) -> Transcript:
     events, cwd = partial(_events, messages, warnings), None
     with suppress(OSError, UnicodeError):
         cwd = (path.absolute().parent.parent / ".project_root").read_text().strip()
@@ -136,7 +134,7 @@ def _transcript(
     )
 
 
-def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Events:
+def _events(messages: Elements, warnings: list[str]) -> Events:
     out = EventBuilder(warnings)
     for message in map(fields, messages()):
         kind, name = message.get("type") or message.get("role"), text(message.get("id"))
@@ -144,8 +142,8 @@ def _events(messages: Callable[[], Iterable[Any]], warnings: list[str]) -> Event
         out.at = timestamp(message.get("timestamp"))
         out.follow(live=not message.get("removed"), reason="Gemini CLI took the messages just above back.")
         if kind in ("gemini", "model"):
-            calls, tokens = list(map(fields, listed(message.get("toolCalls")))), fields(message.get("tokens"))
-            for thought in map(fields, listed(message.get("thoughts"))):
+            calls, tokens = objects(message.get("toolCalls")), fields(message.get("tokens"))
+            for thought in objects(message.get("thoughts")):
                 content.add_thinking(
                     ": ".join(filter(None, map(text, map(thought.get, ("subject", "description")))))
                 )

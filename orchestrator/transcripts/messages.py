@@ -1,6 +1,5 @@
 """Reads lists of Anthropic or OpenAI messages from JSON, JSON Lines, a request body or a SWE-agent run."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,7 +11,7 @@ from orchestrator.transcripts.codex import Rollout
 from orchestrator.transcripts.content import call, read_content, read_usage
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, first_prompt
-from orchestrator.transcripts.source import Document
+from orchestrator.transcripts.source import Document, Elements
 from orchestrator.transcripts.values import (
     Json,
     digest,
@@ -41,9 +40,7 @@ def list_in(document: Document) -> str | None:
     return next((name for name, first in firsts if recognises(first) or conversation_in(first)), None)
 
 
-def read(
-    path: Path, elements: Callable[[], Iterable[Any]], warnings: list[str], system: object = None
-) -> Transcript:
+def read(path: Path, elements: Elements, warnings: list[str], system: object = None) -> Transcript:
     events = partial(_events, elements, warnings, system)
     title = first_prompt(events())
     # A list has no id. Runs of one task start alike and paths are reused, so the id hashes both.
@@ -70,7 +67,7 @@ def conversation_in(value: object) -> list[Any]:
     return next((found for found in map(listed, lists) if found and recognises(found[0])), [])
 
 
-def _events(elements: Callable[[], Iterable[Any]], warnings: list[str], system: object) -> Events:
+def _events(elements: Elements, warnings: list[str], system: object) -> Events:
     out = EventBuilder(warnings)
     responses = Rollout(out)
     out.message("notice", read_content(system, warnings), live=False)

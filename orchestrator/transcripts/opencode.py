@@ -1,18 +1,15 @@
 """Reads opencode's sessions in the format of `opencode export`."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
 from orchestrator.model.items import Usage
 from orchestrator.transcripts.content import Content, add_image, call, plain, usage_from
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
-from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import Json, count, fields, listed, text, timestamp, warn_unknown
+from orchestrator.transcripts.source import Document, Elements
+from orchestrator.transcripts.values import Json, count, fields, objects, text, timestamp, warn_unknown
 
 FORMAT = "opencode"
-Messages = Callable[[], Iterable[Any]]
 _BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "compaction", "subtask")
 
 
@@ -35,16 +32,16 @@ def read(document: Document) -> Transcript:
     return session_of(info, partial(document.elements, "messages"), document.warnings)
 
 
-def session_of(info: Json, messages: Messages, warnings: list[str]) -> Transcript:
+def session_of(info: Json, messages: Elements, warnings: list[str]) -> Transcript:
     events = partial(_events, messages, text(fields(info.get("revert")).get("messageID")), warnings)
     id = text(info.get("id"))
     return new_transcript(FORMAT, id, info.get("title"), info.get("directory"), events, warnings)
 
 
-def _events(messages: Messages, reverted: str, warnings: list[str]) -> Events:
+def _events(messages: Elements, reverted: str, warnings: list[str]) -> Events:
     out, kept_from = EventBuilder(warnings), ""
     for message in map(fields, messages()):
-        info, parts = fields(message.get("info")), list(map(fields, listed(message.get("parts"))))
+        info, parts = fields(message.get("info")), objects(message.get("parts"))
         name = out.place = text(info.get("id"))
         out.at = seconds(fields(info.get("time")).get("created"))
         if reverted and name == reverted:
@@ -73,7 +70,7 @@ def _reply(out: EventBuilder, name: str, info: Json, parts: list[Json]) -> None:
         state, call_id = fields(part.get("state")), text(part.get("callID"))
         if part.get("type") == "tool" and state.get("status") in ("completed", "error"):
             result = plain(state.get("output") or state.get("error"))
-            for attached in map(fields, listed(state.get("attachments"))):
+            for attached in objects(state.get("attachments")):
                 _attach(result, attached, out.warnings)
             out.result(call_id, result, error=state["status"] == "error")
             cleared += [call_id] if fields(state.get("time")).get("compacted") else []

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -18,6 +18,9 @@ MAX_FILE_BYTES = 2 * 2**30
 MAX_RECORD_BYTES = 64 * 2**20
 MAX_RECORDS = 1_000_000
 MAX_DEPTH = 200
+
+Elements = Callable[[], Iterable[Any]]
+"""Reads the elements of an array, from the start each time."""
 
 _CHUNK = 2**20
 _TOKEN = re.compile(r"[^ \t\r\n]")

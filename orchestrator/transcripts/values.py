@@ -25,6 +25,10 @@ def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def objects(value: object) -> list[Json]:
+    return [fields(each) for each in listed(value)]
+
+
 def count(value: object) -> int:
     """Tools that rewrite JSON may turn 10 into 10.0 or "10"."""
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
