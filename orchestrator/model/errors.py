@@ -1,7 +1,8 @@
 """Defines the errors that users see as a message, never as a traceback."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 Code = Literal["failed", "bad_input", "not_found", "conflict", "forbidden", "stopped", "unavailable"]
 
@@ -79,3 +80,17 @@ class BadInput(SegueError):
 
     code: Code = "bad_input"
     exit_code = 2
+
+
+def rejected(error: BadInput) -> dict[str, object]:
+    """Returns the outcome to store for a rejected command."""
+    remedy = asdict(error.remedy) if isinstance(error.remedy, Remedy) else None
+    return {"error": str(error), "code": error.code, "remedy": remedy}
+
+
+def rejection(outcome: Mapping[str, Any]) -> BadInput | None:
+    """Returns the error if the command was rejected. Format 1 stored only its text."""
+    if "error" not in outcome:
+        return None
+    remedy = outcome.get("remedy")
+    return BadInput(outcome["error"], Remedy(**remedy) if remedy else "", code=outcome.get("code"))

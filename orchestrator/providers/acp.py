@@ -19,12 +19,12 @@ from orchestrator.model.items import Usage
 from orchestrator.model.team import Model
 from orchestrator.model.text import one_line
 from orchestrator.providers.acp_reports import (
-    Asked,
+    AgentWarning,
     Choice,
-    Ended,
     Json,
+    PermissionRequest,
+    PromptEnded,
     Report,
-    Warned,
     marks_failure,
     report,
 )
@@ -94,7 +94,7 @@ class _Listener:
             answer: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
             self.unanswered.add(answer)
             answer.add_done_callback(self.unanswered.discard)
-            self.reports.put_nowait(Asked(_json(tool_call), answer))
+            self.reports.put_nowait(PermissionRequest(_json(tool_call), answer))
             choice = await answer
         # Never answer "always": the next such call must be checked against the rules again.
         for option in options:
@@ -150,7 +150,7 @@ class Adapter:
             return problem
 
     def prompt(self, blocks: Sequence[Json]) -> None:
-        """Sends a prompt. The response arrives through `reports`, ending with `Ended`."""
+        """Sends a prompt. The response arrives through `reports`, ending with `PromptEnded`."""
         self._listener.listening, self._listener.failed = True, False
         self._prompting = asyncio.ensure_future(self._prompt(blocks))
 
@@ -240,18 +240,20 @@ class Adapter:
                     await self._agent.set_config_option(setting["id"], self.session, effort)
                     return
         self.reports.put_nowait(
-            Warned(f"{self._model.name} does not take the effort `{effort}`, so it uses its own.")
+            AgentWarning(f"{self._model.name} does not take the effort `{effort}`, so it uses its own.")
         )
 
     async def _prompt(self, blocks: Sequence[Json]) -> None:
         try:
             request = schema.PromptRequest.model_validate({"sessionId": self.session, "prompt": blocks})
             answer = await self._agent.prompt(session_id=self.session, prompt=request.prompt)
-            ended = Ended("error" if self._listener.failed else answer.stop_reason, _usage(answer.usage))
+            ended = PromptEnded(
+                "error" if self._listener.failed else answer.stop_reason, _usage(answer.usage)
+            )
         except (RequestError, ValidationError) as error:
-            ended = Ended("error", problem=await self._why(error))
+            ended = PromptEnded("error", problem=await self._why(error))
         except OSError as error:
-            ended = Ended("died", problem=await self._why(error))
+            ended = PromptEnded("died", problem=await self._why(error))
         self._listener.listening = False
         self.reports.put_nowait(ended)
 

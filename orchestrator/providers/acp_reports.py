@@ -32,36 +32,36 @@ _RELATED_TOOLS = {
 
 
 @dataclass(frozen=True)
-class Said:
+class TextChunk:
     text: str
     message: str | None = None
 
 
 @dataclass(frozen=True)
-class Warned:
+class AgentWarning:
     text: str
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlanUpdate:
     steps: list[dict[str, str]]
 
 
 @dataclass(frozen=True)
-class Progress:
+class ToolUpdate:
     """A tool call's fields that are new or changed."""
 
     fields: Json
 
 
 @dataclass(frozen=True)
-class Asked:
+class PermissionRequest:
     fields: Json
     answer: asyncio.Future[Choice]
 
 
 @dataclass(frozen=True)
-class Measured:
+class UsageUpdate:
     used: int
     size: int
     spent: float | None
@@ -69,32 +69,32 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Ended:
+class PromptEnded:
     stop: str
     """The protocol's stop reason, `error` for a failure that the agent reported, or `died`."""
     usage: Usage | None = None
     problem: str = ""
 
 
-Report = Said | Warned | Planned | Progress | Asked | Measured | Ended
+Report = TextChunk | AgentWarning | PlanUpdate | ToolUpdate | PermissionRequest | UsageUpdate | PromptEnded
 
 
 def report(update: Json) -> Report | None:
     match update["sessionUpdate"]:
         case "agent_message_chunk":
-            return Said(_words(update["content"]), update.get("messageId"))
+            return TextChunk(_words(update["content"]), update.get("messageId"))
         case "tool_call" | "tool_call_update":
-            return Progress(update)
+            return ToolUpdate(update)
         case "plan":
-            return Planned(
+            return PlanUpdate(
                 [{"step": each["content"], "status": each["status"]} for each in update["entries"]]
             )
         case "usage_update":
             cost = update.get("cost", {})
             spent = cost["amount"] if cost.get("currency") == "USD" and cost["amount"] >= 0 else None
-            return Measured(update["used"], update["size"], spent)
+            return UsageUpdate(update["used"], update["size"], spent)
         case "notice":
-            return Warned(" ".join(filter(None, (update["title"], update.get("description")))))
+            return AgentWarning(" ".join(filter(None, (update["title"], update.get("description")))))
     return None
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from orchestrator.model.credentials import redacted
 from orchestrator.model.items import Call, Reply, Text
 from orchestrator.model.tools import Output
-from orchestrator.providers.acp_reports import Asked, Json, Measured, Said, ToolUse
+from orchestrator.providers.acp_reports import Json, PermissionRequest, TextChunk, ToolUse, UsageUpdate
 from orchestrator.runtime.journal import Journal
 from orchestrator.session import outcomes as o
 from orchestrator.session.state import State
@@ -21,7 +21,7 @@ class ExternalRun:
     def __init__(self, adapter: "Adapter", journal: Journal, scrub: Callable[[str], str]) -> None:
         self.adapter, self._journal, self._scrub = adapter, journal, scrub
         self.request: int | None = None
-        self.asking: Asked | None = None
+        self.asking: PermissionRequest | None = None
         self.closed: set[str] = set()
         """Calls that have their result."""
         self.judged: set[str] = set()
@@ -33,7 +33,7 @@ class ExternalRun:
         self._words: list[str] = []
         self._message: str | None = None
         self._typed = 0
-        self._gauge: Measured | None = None
+        self._gauge: UsageUpdate | None = None
 
     @property
     def text(self) -> str:
@@ -45,7 +45,7 @@ class ExternalRun:
             return bool(self.adapter.session and state.turn and not state.turn.paused)
         return self.request in state.requests.open
 
-    def hear(self, said: Said) -> None:
+    def hear(self, said: TextChunk) -> None:
         assert self.request
         text = "\n\n" + said.text if self._words and said.message != self._message else said.text
         self._words.append(text)
@@ -54,7 +54,7 @@ class ExternalRun:
             self._journal.store.show(self._journal.state.id, self.request, self._typed, text)
         self._typed += len(text)
 
-    def measure(self, gauge: Measured) -> None:
+    def measure(self, gauge: UsageUpdate) -> None:
         self._gauge = gauge
         if gauge.spent is not None:
             self.spent = gauge.spent

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from eventstore.records import Activation, ListingRow, Queued, Stored
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, rejected
 from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
-from orchestrator.model.rejection import rejected
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
 from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt, Return, Send, Take, Withdraw

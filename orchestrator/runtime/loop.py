@@ -8,10 +8,9 @@ from typing import Generic, TypeVar
 from eventstore.codec import digest, pack
 from eventstore.errors import Unreadable
 from eventstore.records import Activation, Commit, ListingRow, Queued
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, rejected
 from orchestrator.model.ports import Store, Ticket
 from orchestrator.model.record import Catalogue, Record, signed, signer
-from orchestrator.model.rejection import rejected
 
 C = TypeVar("C", bound=Record)
 

@@ -9,10 +9,9 @@ from typing import Any, Self, TypeVar
 
 from eventstore.records import Envelope
 from orchestrator.model.engine import Delta, Engine, Watch
-from orchestrator.model.errors import Remedy, SegueError, Stopped
+from orchestrator.model.errors import Remedy, SegueError, Stopped, rejection
 from orchestrator.model.listing import SESSION_ID_LENGTH
 from orchestrator.model.record import Catalogue, Record
-from orchestrator.model.rejection import rejection
 from orchestrator.queries.archive import Archive
 from orchestrator.verbs.blockers import blocker, explain
 from orchestrator.verbs.idempotency import IdempotencyKey

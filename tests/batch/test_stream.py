@@ -1,4 +1,4 @@
-"""The batch's stream on the real store, with the test in the part of its sessions."""
+"""Tests a batch's state machine on the real store, with the test standing in for its sessions."""
 
 import asyncio
 

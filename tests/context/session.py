@@ -1,4 +1,4 @@
-"""A session in memory: the least that the pure functions need around them."""
+"""Provides a minimal in-memory session for testing the context functions."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What a briefing holds beside the text of files, with a model's summary or without one."""
+"""Tests a briefing's sections other than the working set, with and without a model's summary."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What holds for both methods of compaction."""
+"""Tests the rules that apply to compaction both with and without a model."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The text of files in a briefing."""
+"""Tests the file contents that a briefing includes."""
 
 import json
 import random

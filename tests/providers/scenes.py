@@ -1,4 +1,4 @@
-"""Short ways to build what the provider tests send."""
+"""Provides helpers that build prompts and conversations for the provider tests."""
 
 import asyncio
 import io

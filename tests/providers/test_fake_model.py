@@ -1,4 +1,4 @@
-"""The fake is only a judge if it refuses what it should, and if the SDKs' own parsers understand it."""
+"""Tests that the fake model server rejects invalid requests, and that the SDKs can parse its replies."""
 
 import json
 

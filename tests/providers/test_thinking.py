@@ -1,4 +1,4 @@
-"""Thinking is asked for and shown, and what a provider needs back goes back."""
+"""Tests that thinking is requested, shown, and sent back where a provider needs it."""
 
 import json
 

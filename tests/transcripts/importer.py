@@ -1,4 +1,4 @@
-"""An importer with no log behind it, for judging what readers give."""
+"""Provides a minimal importer without a log, for checking what the readers produce."""
 
 from dataclasses import replace
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output, Verdict
-from orchestrator.providers.acp_reports import Asked, Choice, ToolUse
+from orchestrator.providers.acp_reports import Choice, PermissionRequest, ToolUse
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.calls import scrubbed
 from orchestrator.runtime.external_run import ExternalRun
@@ -19,7 +19,7 @@ _NOT_RUN = "Not run: the user approved this call, but by then {}. Make the same 
 _NO_REWRITING = "A hook changed this call's arguments, and an external agent can run only its own."
 
 
-async def judge(active: ActiveSession, run: ExternalRun, asked: Asked) -> None:
+async def judge(active: ActiveSession, run: ExternalRun, asked: PermissionRequest) -> None:
     if asked.answer.done():
         return
     state, use = active.state, run.update(asked.fields)
@@ -80,14 +80,14 @@ def close_calls(active: ActiveSession, why: str) -> None:
         active.report(o.ToolRan(call.call, Output(text, error=True), lost=True))
 
 
-async def _allow(active: ActiveSession, run: ExternalRun, asked: Asked) -> None:
+async def _allow(active: ActiveSession, run: ExternalRun, asked: PermissionRequest) -> None:
     active.report(o.ToolStarting(run.begin(run.update(asked.fields))))
     await active.journal.commit()
     _answer(asked, "allow")
 
 
 async def _refuse(
-    active: ActiveSession, run: ExternalRun, asked: Asked, reason: str, *, explain: bool
+    active: ActiveSession, run: ExternalRun, asked: PermissionRequest, reason: str, *, explain: bool
 ) -> None:
     """ACP's refusal carries no words. To `explain`, the prompt is stopped, and the next one has them."""
     name, calls = asked.fields["toolCallId"], active.state.calls
@@ -102,7 +102,7 @@ async def _refuse(
     _answer(asked, "reject")
 
 
-def _answer(asked: Asked, choice: Choice) -> None:
+def _answer(asked: PermissionRequest, choice: Choice) -> None:
     if not asked.answer.done():
         asked.answer.set_result(choice)
 

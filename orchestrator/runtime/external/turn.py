@@ -14,16 +14,16 @@ from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Offer, Output
 from orchestrator.providers import api
 from orchestrator.providers.acp_reports import (
-    Asked,
-    Ended,
+    AgentWarning,
     Json,
-    Measured,
-    Planned,
-    Progress,
+    PermissionRequest,
+    PlanUpdate,
+    PromptEnded,
     Report,
-    Said,
+    TextChunk,
+    ToolUpdate,
     ToolUse,
-    Warned,
+    UsageUpdate,
 )
 from orchestrator.providers.price import cost
 from orchestrator.runtime import delta
@@ -134,7 +134,7 @@ async def follow(active: ActiveSession) -> None:
             if reports.empty():
                 await active.journal.commit()
             found = await reports.get()
-            if isinstance(found, Ended):
+            if isinstance(found, PromptEnded):
                 return await _conclude(active, run, found)
             await _take(active, run, found)
     except asyncio.CancelledError:
@@ -145,21 +145,21 @@ async def follow(active: ActiveSession) -> None:
 
 async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
     match found:
-        case Said():
+        case TextChunk():
             run.hear(found)
-        case Warned():
+        case AgentWarning():
             run.warnings.append(found.text)
-        case Measured():
+        case UsageUpdate():
             run.measure(found)
-        case Planned():
+        case PlanUpdate():
             name = f"plan_{active.state.seq}"
             plan = ToolUse({"toolCallId": name, "name": "plan", "rawInput": {"steps": found.steps}})
             call = run.begin(plan)
             active.report(o.ToolStarting(call))
             run.end(call, Output("\n".join(f"[{s['status']}] {s['step']}" for s in found.steps)))
-        case Asked():
+        case PermissionRequest():
             await judge(active, run, found)
-        case Progress() if found.fields["toolCallId"] not in run.closed:
+        case ToolUpdate() if found.fields["toolCallId"] not in run.closed:
             use = run.update(found.fields)
             # A pending call's arguments may still be on their way.
             if use.status != "pending" and found.fields["toolCallId"] not in active.state.calls:
@@ -168,7 +168,7 @@ async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
                 await finish(active, run, use)
 
 
-async def _conclude(active: ActiveSession, run: ExternalRun, ended: Ended) -> None:
+async def _conclude(active: ActiveSession, run: ExternalRun, ended: PromptEnded) -> None:
     state, request = active.state, run.request
     assert state.external and state.turn and request
     model, spent, before = state.chosen.model, run.spent, state.external.spent
@@ -179,7 +179,7 @@ async def _conclude(active: ActiveSession, run: ExternalRun, ended: Ended) -> No
         paid = cost(ended.usage, model.price) if ended.usage else None
     close_calls(active, "the agent stopped without reporting it")
     if ended.stop == "cancelled" and not run.denied:
-        ended = Ended("error", ended.usage, "It cancelled its own turn.")
+        ended = PromptEnded("error", ended.usage, "It cancelled its own turn.")
     if ended.stop in ("error", "died"):
         # Codex gives the cause as its last words or as a warning.
         problem = ended.problem or " ".join([*run.warnings[-1:], run.text]).strip() or "It gave no cause."
