@@ -10,7 +10,17 @@ from eventstore.codec import unpack
 from eventstore.compression import Compressor
 from eventstore.dialect import Database
 from eventstore.errors import Damaged, StoreError
-from eventstore.records import Balance, Copied, Engine, Envelope, Head, Listed, ListingRow, Queued, Stored
+from eventstore.records import (
+    Balance,
+    Copied,
+    EngineLease,
+    Envelope,
+    Head,
+    Listed,
+    ListingRow,
+    Queued,
+    Stored,
+)
 from eventstore.search_index import SearchIndex
 
 _EVENTS = "SELECT seq, type, version, at, body, topic FROM events"
@@ -147,14 +157,14 @@ class Reader:
     def has_holds(self, stream: str) -> bool:
         return bool(self.db.value("SELECT 1 FROM holds WHERE stream = ?1 LIMIT 1", stream))
 
-    def engines(self) -> list[Engine]:
+    def engines(self) -> list[EngineLease]:
         """Returns the engines whose lease is unexpired. With SQLite, only the writer sees any."""
         if not self.db.has_table("engines"):
             return []
         busy = "SELECT engine, count(*) FROM streams JOIN leases ON stream = id WHERE due GROUP BY engine"
         due = dict(self.db.rows(busy))
         live = self.db.rows("SELECT id, expires - clock() FROM engines WHERE expires > clock() ORDER BY id")
-        return [Engine(name, left, due.get(name, 0)) for name, left in live]
+        return [EngineLease(name, left, due.get(name, 0)) for name, left in live]
 
     def holder(self, stream: str) -> str | None:
         """Returns the live engine that has claimed the stream."""

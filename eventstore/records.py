@@ -142,7 +142,7 @@ class Activation(NamedTuple):
     inbox: Sequence[Queued]
 
 
-class Engine(NamedTuple):
+class EngineLease(NamedTuple):
     """An engine with an unexpired lease."""
 
     id: str
