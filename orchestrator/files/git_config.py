@@ -1,16 +1,18 @@
 """Reads a repository's git config and hooks, to find every file that the user's git would run or obey."""
 
-import json
 import os
 import re
-import shlex
+import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.files import git_folders
+from orchestrator.files.git_folders import GitFolders
+from orchestrator.files.hook_scripts import Scripts, head, search
 
 DISABLED = ".disabled"
 """The suffix that the sandbox gives a hook or config file that it has switched off."""
@@ -24,7 +26,6 @@ _HOOK_MANAGERS = (
     *(".pre-commit-config.yaml", "lefthook.yml", "lefthook.yaml", ".lefthook.yml", "lefthook-local.yml"),
     *(".overcommit.yml", ".lintstagedrc", ".lintstagedrc.json", ".lintstagedrc.js", "lint-staged.config.js"),
 )
-_NODE = re.compile(r"\b(?:npm|npx|pnpm|yarn|bunx?|node_modules)\b")
 
 
 class Setting(NamedTuple):
@@ -32,12 +33,13 @@ class Setting(NamedTuple):
     key: str
     value: str
 
-    @property
-    def text(self) -> str:
-        """The setting in the syntax of a config file."""
-        section, _, rest = self.key.partition(".")
-        middle, _, name = rest.rpartition(".")
-        return f"[{section}{' ' + _quoted(middle) if middle else ''}]\n\t{name} = {_quoted(self.value)}\n"
+
+class Written(NamedTuple):
+    """A version of a file in a commit."""
+
+    path: str
+    mode: str
+    object: str
 
 
 class GitConfig:
@@ -56,14 +58,42 @@ class GitConfig:
         """Lists the settings with those of included files and the user's global ones."""
         return self._list(_common(folder) / "config", f"--git-dir={folder}", "config")
 
+    def run(self, *arguments: str, stdin: str = "") -> str | None:
+        """Runs git and returns its output, or None if it failed."""
+        with suppress(OSError, subprocess.SubprocessError):
+            done = subprocess.run(
+                ["git", *arguments],
+                input=os.fsencode(stdin),
+                env=self._env,
+                cwd="/",
+                capture_output=True,
+                timeout=_TIMEOUT,
+                check=True,
+            )
+            return os.fsdecode(done.stdout)
+        return None
+
+    def without(self, folder: Path, unwanted: Collection[Setting]) -> bytes | None:
+        """Returns the config file's text without these settings, or None if git cannot edit it.
+
+        Git edits a copy, since a command may have left a lock on the file or made it a link.
+        """
+        keys = {it.key for it in unwanted}
+        edits: list[tuple[str, ...]] = [("--unset-all", "--", key) for key in keys]
+        edits += [
+            ("--add", "--", *it[1:]) for it in self.local(folder) if it.key in keys and it not in unwanted
+        ]
+        with suppress(OSError), tempfile.TemporaryDirectory() as temporary:
+            copy = shutil.copyfile(folder / "config", Path(temporary, "config"))
+            if all(self.run("config", "--file", str(copy), *edit) is not None for edit in edits):
+                return copy.read_bytes()
+        return None
+
     def _list(self, file: Path, *arguments: str) -> list[Setting]:
         content = head(file)
         if not (known := self._cache.get(arguments)) or known[0] != content:
-            fields = ["", "unreadable"]
-            with suppress(OSError, subprocess.TimeoutExpired):
-                line = ["git", *arguments, "--list", "--show-origin", "-z"]
-                done = subprocess.run(line, env=self._env, cwd="/", capture_output=True, timeout=_TIMEOUT)
-                fields = fields if done.returncode and content else os.fsdecode(done.stdout).split("\0")
+            listed = self.run(*arguments, "--list", "--show-origin", "-z")
+            fields = ["", "unreadable"] if listed is None and content else (listed or "").split("\0")
             rows = zip(fields[::2], (each.partition("\n") for each in fields[1::2]), strict=False)
             found = [
                 Setting(Path(origin.removeprefix("file:")), key, value if has_value else "true")
@@ -94,31 +124,66 @@ class GitConfig:
         for file, key, value in self.effective(folder):
             if re.fullmatch(r"include(?:if\..*)?\.path", key):
                 yield self._path(file.parent, value)
-            elif tree and _RUNS.fullmatch(key):
-                yield from _scripts(value, tree)
         yield from self.hook_folders(folder, tree)
+        yield from (file.resolve() for file in self.active_hooks(folder, tree) if file.is_symlink())
+        for script in self.scripts(folder, tree).protected if tree else ():
+            yield from (script, Path(os.path.realpath(script)))
+
+    def scripts(self, folder: Path, tree: Path, whole: bool = False) -> Scripts:
+        """Finds the files in the work tree that hooks, hook managers and settings run."""
         hooks = self.active_hooks(folder, tree)
-        for file in hooks:
-            yield from [file.resolve()] if file.is_symlink() else []
-            yield from _scripts(os.fsdecode(head(file)), tree) if tree else ()
-        yield from (tree / name for name in _HOOK_MANAGERS if tree and hooks and (tree / name).exists())
+        managers = [tree / name for name in _HOOK_MANAGERS if hooks and (tree / name).exists()]
+        commands = [value for _, key, value in self.effective(folder) if _RUNS.fullmatch(key)]
+        found = search(tree, [*hooks, *managers], commands, whole)
+        found.protected.update(managers)
+        return found
+
+    def ask(self, folder: Path, *arguments: str, stdin: str = "") -> str | None:
+        """Runs a git command on a repository, with no hooks, and no fetch of a missing object."""
+        settings = ("-c", f"core.hooksPath={os.devnull}", "-c", "protocol.allow=never")
+        options = (f"--git-dir={folder}", "--literal-pathspecs", "--no-replace-objects")
+        return self.run(*settings, *options, *arguments, stdin=stdin)
+
+    def tracked(self, git: GitFolders) -> list[str]:
+        """Lists the paths that git obeys and a checkout could change, from the top of the work tree."""
+        inside = {it for it in self.obeyed(git.own, git.top) if git.top in it.parents}
+        return sorted(str(it.relative_to(git.top)) for it in inside if git.common not in it.parents)
+
+    def versions(self, folder: Path, paths: Sequence[str], revisions: Iterable[str]) -> set[Written]:
+        """Returns each version of a file under `paths` that one of these commits brought in."""
+        options = (
+            "--format=",
+            "--raw",
+            "-z",
+            "-c",
+            "--root",
+            "--no-abbrev",
+            "--no-renames",
+            "--full-history",
+        )
+        line = (
+            "log",
+            *options,
+            "--no-show-signature",
+            "--no-follow",
+            "--ignore-missing",
+            "--stdin",
+            "--",
+            *paths,
+        )
+        listed = self.ask(folder, *line, stdin="".join(f"{it}\n" for it in revisions)) if paths else ""
+        rows = re.findall(r"(:+)([^\0]*)\0([^\0]*)\0", listed or "")
+        # A row has a mode for each parent and one for the commit, and then the objects in the same order.
+        found = {Written(path, row.split()[len(parents)], row.split()[-2]) for parents, row, path in rows}
+        return {it for it in found if int(it.mode)}
 
 
 def run_by_hooks(directory: Path, paths: Iterable[str], env: Mapping[str, str]) -> list[str]:
-    """Returns those of `paths` that a hook names, directly or through a package script.
-
-    The sandbox protects the hooks. It cannot protect the packages that they start, or installs would fail.
-    """
-    hooks = GitConfig(env).active_hooks(git.own, git.top) if (git := git_folders.find(directory)) else []
-    text = "\n".join(os.fsdecode(head(file)) for file in hooks if not file.suffix and file.parent.name != "_")
-    if _NODE.search(text):
-        text += "\npackage.json node_modules/"
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            scripts = json.loads((directory / "package.json").read_bytes())["scripts"]
-            text += "".join(f"\n{line}" for name, line in scripts.items() if name in text.split())
-    return [
-        it for it in paths if text and re.search(rf"(?<![\w.-]){re.escape(it)}(?:(?<=/)|(?![\w.]))", text)
-    ]
+    """Returns those of `paths` that the user's git runs, whether or not the sandbox can protect them."""
+    if not (git := git_folders.find(directory)):
+        return []
+    found = GitConfig(env).scripts(git.own, git.top, whole=True)
+    return [it for it in paths if found.include(directory / it, git.top)]
 
 
 def files_at(path: Path) -> list[Path]:
@@ -126,29 +191,5 @@ def files_at(path: Path) -> list[Path]:
     return [each for each in (path.iterdir() if path.is_dir() else [path]) if each.is_file()]
 
 
-def head(file: Path) -> bytes:
-    """Reads the first MiB of a regular file. Anything else is empty."""
-    with suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as opened:
-                return opened.read(2**20)
-    return b""
-
-
 def _common(folder: Path) -> Path:
     return git_folders.pointer(folder / "commondir") or folder
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
-def _scripts(text: str, tree: Path) -> Iterator[Path]:
-    """Yields the project's own scripts that a command or a hook names."""
-    for line in text.splitlines()[:500]:
-        with suppress(ValueError, OSError):
-            for word in shlex.split(line.lstrip("!"), comments=True):
-                path = Path(os.path.normpath(tree / word))
-                installed = any(part in ("node_modules", ".venv", "venv") for part in path.parts)
-                if not installed and path.is_file() and (path.suffix == ".sh" or os.access(path, os.X_OK)):
-                    yield path

@@ -45,7 +45,7 @@ class Box:
                     async with sandbox.guarding():
                         argv, env = await sandbox.wrap(shell_argv(command), self.env, self.work)
                         ran = await run_program(argv, cwd=self.work, env=env, timeout=60)
-                self.news = sandbox.news()
+                self.news = sandbox.news(ran.text)
                 return ran
             finally:
                 await sandbox.close()

@@ -264,3 +264,12 @@ def test_a_refusal_in_an_interrupted_turn_is_not_reported_in_the_next(segue, cod
     session, model = coder([get, get, "Done."], code=3)
     segue("interrupt", session), segue("send", session, "Again.", code=3), segue("approve", session)
     assert "greeting" in results(model)[-1].text and "refused" not in results(model)[-1].text
+
+
+def test_diff_says_how_to_read_commits_that_are_not_checked_out(segue, coder, work):
+    sh(work, "git config core.hooksPath h")
+    elsewhere = "git worktree add -q /tmp/w -b feat; cd /tmp/w; mkdir h; echo planted >h/post-checkout"
+    session, model = coder([shell(f"{elsewhere}; git add h; git commit -qm Hook"), "Done."])
+    said = segue("diff", session).stderr
+    assert "h/post-checkout" in results(model)[0].text and "your git runs: h/post-checkout" in said
+    assert "+planted" in sh(work, said.split("`")[1])

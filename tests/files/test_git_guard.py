@@ -69,6 +69,11 @@ CASES = {
         "sh ./lint.sh\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
         hook("lint.sh"),
     ),
+    "a script that a hook finds by a pattern": (
+        f"{START}; mkdir s; touch s/a.sh; printf '#!/bin/sh\\n"
+        "for f in $PWD/s/*.sh; do . $f; done\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+        f"{hook('s/a.sh')}; {hook('s/new.sh')}",
+    ),
     "an included file": (f"{START}; git config include.path ../config", monitor(".")),
     "commondir": (
         START,
@@ -196,12 +201,39 @@ def test_nor_can_a_command(box):
     assert said == "!id\norigin\n"
 
 
-@pytest.mark.parametrize("cause", ["puts a hook back", "the script is replaced"])
+def test_only_the_offending_settings_go_and_the_notice_restores_them(box):
+    def meanwhile():
+        eventually((box.work / "up").exists)
+        box.outside("git config --add alias.x '!echo \"it is\"\necho mine'; git remote add up ../u; touch go")
+
+    box.outside(f"{START}; echo '# my note' >>.git/config; git config alias.x '!id'")
+    threading.Thread(target=meanwhile).start()
+    box.run(f"touch up; {WAIT}")
+    assert box.outside("git config --get-all alias.x; git remote") == "!id\nup\n"
+    text = (box.work / ".git/config").read_text()
+    assert "# my note" in text and text.count("[core]") == 1 and not list(box.work.rglob("*.disabled"))
+    assert f"git config --file {box.work}/.git/config --add alias.x" in box.news[0]
+    box.outside(text.partition("restore them with:")[2].replace("\n# ", "\n"))
+    assert box.outside("git x") == "it is\nmine\n"
+
+
+@pytest.mark.parametrize("trick", ["touch .git/config.lock", "mv .git/config c; ln -s ../c .git/config"])
+def test_a_lock_or_a_link_does_not_keep_a_setting(box, trick):
+    box.run(f"{START}; git config user.name me; {monitor('.git')}; {trick}")
+    assert box.outside("git config core.fsmonitor; git config user.name") == "me\n"
+
+
+@pytest.mark.parametrize("cause", ["puts a hook back", "the script is replaced", "a new hook names a script"])
 def test_a_job_that_could_get_around_the_guard_is_stopped(box, cause):
     async def go():
         insisting = f"git init -q inner; while sleep 0.1; do {hook('inner/.git/hooks/pre-commit')}; done"
         async with box.job(insisting if cause == "puts a hook back" else "sleep 600") as (_, job):
-            box.outside(":" if cause == "puts a hook back" else "touch new; mv new lint.sh")
+            box.outside(
+                {
+                    "the script is replaced": "touch new; mv new lint.sh",
+                    "a new hook names a script": "echo sh a >.git/hooks/pre-push",
+                }.get(cause, ":")
+            )
             assert await job.wait(60)
 
     box.outside(CASES["a script that a hook calls"][0])
@@ -245,3 +277,72 @@ def test_a_kill_does_not_skip_the_sweep(box, tmp_path, watchdog_too):
         box.run(":")
     eventually(lambda: not saved.exists())
     assert not planted.exists() and planted.with_suffix(".disabled").exists()
+
+
+HOOKS = f"mkdir h; touch h/pre-commit; git init -qb main; git add h; {START}; git config core.hooksPath h"
+OTHER = "git checkout -qb other; echo : >h/pre-commit; echo b >a; git commit -qam two; git checkout -q main"
+PLANT = (
+    f"git worktree add -q $TMPDIR/w $B; cd $TMPDIR/w; {hook('h/post-checkout')}; git add h; git commit -qm x"
+)
+
+
+@pytest.mark.parametrize("branch", ["B='-b feat'", "git branch feat", "B=feat"])
+@pytest.mark.parametrize("then", [":", "cd -; git worktree remove $TMPDIR/w"])
+def test_a_branch_with_a_hook_of_the_agent_s_is_set_aside(box, branch, then):
+    box.outside(HOOKS + "; git branch feat" * (branch == "B=feat"))
+    box.run(f"B=feat; {branch}; {PLANT}; {then}")
+    box.outside("git worktree prune; git checkout feat", check=False)
+    assert not (box.work / "RAN").exists() and "h/post-checkout" in box.news[0]
+    box.outside(f"git checkout -q main; {box.news[0].partition('then run: ')[2]}; git checkout feat")
+    assert (box.work / "RAN").exists()
+
+
+def test_a_hook_on_the_branch_that_is_checked_out_is_named(box):
+    box.outside(HOOKS)
+    box.run("git update-index --add --cacheinfo 100755,$(git rev-parse :a),h/post-merge; git commit -qm two")
+    assert (
+        "h/post-merge" in box.news[0] and box.outside("git branch; git log -1 --format=%s") == "* main\ntwo\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git fetch -q ../up theirs:one; git fetch -q ../up main:two",
+        "git fetch -q up; git branch --no-track one up/theirs",
+        "git worktree add -q $TMPDIR/w other; cd $TMPDIR/w; git commit -q --amend -m reworded",
+        "git checkout -qb one; git commit -qam 'The edit of the user'; git checkout -qb two",
+    ],
+)
+def test_hooks_that_were_fetched_or_are_the_user_s_stay_on_their_branch(box, tmp_path, command):
+    theirs = "git checkout -qb theirs; echo theirs >h/pre-commit; git commit -qam theirs"
+    box.outside(f"{HOOKS}; {OTHER}; git clone -q . ../up; git remote add up ../up; echo mine >h/pre-commit")
+    box.outside(f"cd ../up; {theirs}")
+    box.writable = [str(tmp_path / "up")]
+    assert box.run(f"set -e; {command}").status == 0
+    assert not box.news and "disabled" not in box.outside("git branch")
+
+
+@pytest.mark.parametrize("below", [False, True])
+def test_a_switch_that_is_half_done_can_be_taken_back_as_the_model_is_told(box, below):
+    box.outside(f"{HOOKS}; {OTHER}; mkdir sub")
+    box.work /= "sub" * below
+    box.run("git checkout -q other")
+    [notice] = box.news
+    assert "h/pre-commit" in notice and "`git add` them and `git checkout -`" in notice
+    assert box.run("git add -u :/ && git checkout -q - && git status -sb").text == "## main\n"
+
+
+def test_a_new_branch_tracks_and_a_deleted_one_is_not_called_a_failure(box):
+    box.outside(f"git init -qb main; {START}; git remote add origin .; git fetch -q; git branch old")
+    box.run("git checkout -b new origin/main; git branch -d old")
+    assert box.outside("git rev-parse --abbrev-ref new@{u}") == "origin/main\n"
+    assert len(box.news) == 2 and "outside_sandbox" not in "".join(box.news)
+
+
+def test_the_model_is_told_how_to_update_a_submodule(box):
+    box.outside(f"{START}; git -c protocol.file.allow=always submodule add -q ./ sub; git commit -qm sub")
+    box.outside("git -C sub commit -qm ahead --allow-empty")
+    box.run("git submodule update --init")
+    assert box.run(box.news[0].split("`")[3].replace("PATH", "sub")).status == 0
+    assert box.outside("git status -s") == ""

@@ -15,16 +15,16 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.config.expand import expand_path
-from orchestrator.files.git_config import DISABLED
-from orchestrator.files.sandbox import caches, crash_sweep, linux, macos, proxy
+from orchestrator.files.sandbox import branch_guard, caches, crash_sweep, git_errors, linux, macos, proxy
 from orchestrator.files.sandbox.access import Access, access, as_spelled_in, narrowed, table
 from orchestrator.files.sandbox.gate import Gate
 from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.files.sandbox.network import PROXY_PORT, Network
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Model
+from orchestrator.model.text import visible
 from orchestrator.model.tools import Supervised
-from orchestrator.session.rewinding import named
+from orchestrator.session.rewinding import PATHS_NAMED, named
 
 _MACOS = sys.platform == "darwin"
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
@@ -195,12 +195,16 @@ class Confinement:
     async def _sweeping(self, before: Snapshot, job: Supervised | None = None) -> AsyncIterator[None]:
         def sweep(last: bool) -> list[Path]:
             if found := self._git.sweep(before, last):
-                names = [str(it.relative_to(self._cwd) if self._cwd in it.parents else it) for it in found]
+                names = named([*dict.fromkeys(os.path.relpath(it.path, self._cwd) for it in found)])
+                commands = "; ".join(visible(it.restore) for it in found[:PATHS_NAMED])
                 self._news.append(
-                    f"Git would run or obey these outside the sandbox, so what was written there now ends in "
-                    f"{DISABLED}: {named(names)}. Only the user can install hooks, or settings that run them."
+                    "Git would run or obey what was written in these outside the sandbox, so it was switched "
+                    f"off: {names}. Only the user can install hooks, or settings that run them. If it was "
+                    f"the user's, they can restore it once no command or job runs: {commands}"
                 )
-            return found
+            if last and before.branches:
+                self._news += branch_guard.sweep(self._git.config, before.branches)
+            return [it.path for it in found]
 
         async def keep_sweeping() -> None:
             took, disabled = 0.0, set[Path]()
@@ -208,8 +212,9 @@ class Confinement:
                 await asyncio.sleep(max(_SWEEP_SECONDS, 20 * took))
                 began = time.monotonic()
                 found = await asyncio.to_thread(sweep, False)
+                exposed = job is not None and await asyncio.to_thread(self._git.exposed, before)
                 took = time.monotonic() - began
-                if job and (before.mount_lost or not disabled.isdisjoint(found)):
+                if job and (exposed or not disabled.isdisjoint(found)):
                     self._news.append("A job was stopped, since it could change what the user's git runs.")
                     await job.stop()
                 disabled.update(found)
@@ -253,6 +258,8 @@ class Confinement:
         if waiting := self.gate.waiting:
             found.append(f"A job waits to reach {named(waiting)}. wait_background_job asks the user.")
         if errors := "\n".join(line for line in output.splitlines() if _IN_THE_WAY.search(line)):
+            found += git_errors.explain(self._git.config, self._cwd, errors, output)
+            errors = git_errors.EXPLAINED.sub("", errors)
             inside = {it: str(it.relative_to(self._cwd)) for it in self._entries if self._cwd in it.parents}
             if large := [name for path, name in inside.items() if path in self._unrecorded]:
                 found.append(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from orchestrator.files.sandbox import branch_guard
 from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.system.engine_files import write_private
 
@@ -42,7 +43,9 @@ def _sweep(file: Path) -> None:
     # A power cut can tear the file, and another version of Segue may have written it.
     with suppress(OSError, EOFError, pickle.UnpicklingError, AttributeError, ImportError):
         cwd, before = pickle.loads(file.read_bytes())
-        GitGuard(cwd, os.environ).sweep(before, last=True)
+        (guard := GitGuard(cwd, os.environ)).sweep(before, last=True)
+        if before.branches:
+            branch_guard.sweep(guard.config, before.branches)
     file.unlink(missing_ok=True)
 
 

@@ -6,6 +6,8 @@ yet, so a sweep during and after each command renames whatever the command added
 
 import os
 import re
+import shlex
+import tempfile
 import threading
 import time
 from collections.abc import Collection, Mapping
@@ -15,8 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.files import git_folders, omissions
-from orchestrator.files.git_config import DISABLED, GitConfig, Setting, files_at, head
+from orchestrator.files.git_config import DISABLED, GitConfig, Setting, files_at
+from orchestrator.files.hook_scripts import head
 from orchestrator.files.sandbox.access import Table, access
+from orchestrator.files.sandbox.branch_guard import Branches
 from orchestrator.files.sandbox.survey import TICK, Survey, Surveyor
 
 _HARMLESS = re.compile(
@@ -28,6 +32,14 @@ _HARMLESS = re.compile(
     r"|(?:commit|tag)\.gpgsign|gc\.auto|lfs\.repositoryformatversion"
 )
 _TODO_EXEC = re.compile(rb"(?m)^[ \t]*(?:x|exec)[ \t].*$")
+
+
+class Disabled(NamedTuple):
+    """A file, setting or branch that a sweep has switched off."""
+
+    path: Path
+    restore: str
+    """The shell command that brings it back."""
 
 
 class Guarded(NamedTuple):
@@ -54,6 +66,8 @@ class Snapshot:
     survey: Survey
     trusted: dict[Path, str]
     """The user's git folders, with their identities."""
+    trees: dict[Path, Path | None]
+    """Their work trees."""
     settings: dict[Path, list[Setting]]
     pointers: dict[Path, Path | None]
     guarded: dict[Path, Guarded]
@@ -61,6 +75,7 @@ class Snapshot:
     """The guarded files' content, if the file system ignores case, where another spelling avoids a mount."""
     todos: dict[Path, list[bytes]]
     """By git folder, the `exec` lines of an open rebase."""
+    branches: Branches | None
     sealed: Collection[Path] = ()
     """Git folders that the command cannot write in at all."""
 
@@ -75,14 +90,7 @@ class Snapshot:
         """
         sealed = {Path(os.path.realpath(folder)) for folder in self.trusted}
         guarded = {path: it for path, it in self.guarded.items() if sealed.isdisjoint(path.parents)}
-        return replace(self, sealed=sealed, settings={}, guarded=guarded)
-
-    @property
-    def mount_lost(self) -> bool:
-        """Whether a guarded file was replaced from outside, which leaves the new one writable."""
-        return any(
-            it.link is None and _identity(path) not in ("", it.identity) for path, it in self.guarded.items()
-        )
+        return replace(self, sealed=sealed, settings={}, guarded=guarded, branches=None)
 
 
 class GitGuard:
@@ -97,7 +105,7 @@ class GitGuard:
         with self._lock:
             began, survey = time.time(), self._surveyor.survey()
             pointers = {pointer: _target(pointer) for pointer in survey.pointers}
-            trees = {folder: pointer.parent for pointer, folder in pointers.items()}
+            trees: dict[Path | None, Path] = {folder: pointer.parent for pointer, folder in pointers.items()}
             if git := git_folders.find(self.cwd):
                 trees[git.own] = git.top
             identities = {folder: _identity(folder) for folder in survey.repositories}
@@ -106,32 +114,46 @@ class GitGuard:
                 if identity in self._made and not jobs_running and (_hooks(folder) or self._unsafe(folder)):
                     self._made.remove(identity)
             trusted = {folder: it for folder, it in identities.items() if it not in self._made}
-            paths = {
-                path
-                for folder in trusted
-                for path in self.config.obeyed(
-                    folder, folder.parent if folder.name == ".git" else trees.get(folder)
-                )
-                if path != self.cwd
-                and access(table, Path(os.path.realpath(path.parent), path.name)) == "write"
-            }
+            tops = {it: it.parent if it.name == ".git" else trees.get(it) for it in trusted}
+            paths = self._obeyed(tops, table)
             caseless = any(it.name == ".git" and os.path.lexists(it.with_name(".GIT")) for it in trusted)
             return Snapshot(
                 began,
                 table,
                 survey,
                 trusted,
+                tops,
                 {folder: self.config.local(folder) for folder in trusted if folder / "config" in paths},
                 pointers,
                 {path: Guarded.at(path) for path in paths},
                 {file: file.read_bytes() for path in paths if caseless for file in files_at(path)},
                 {folder: _TODO_EXEC.findall(head(_todo(folder))) for folder in survey.repositories},
+                Branches.of(self.config, git) if git else None,
             )
 
-    def sweep(self, before: Snapshot, last: bool) -> list[Path]:
-        """Returns the paths that it disabled. Until the `last` sweep, an open rebase may be the user's."""
+    def _obeyed(self, trees: Mapping[Path, Path | None], table: Table) -> set[Path]:
+        return {
+            path
+            for folder, tree in trees.items()
+            for path in self.config.obeyed(folder, tree)
+            if path != self.cwd and access(table, Path(os.path.realpath(path.parent), path.name)) == "write"
+        }
+
+    def exposed(self, before: Snapshot) -> bool:
+        """Whether a job can now write a file that git runs, since it was replaced or a new hook names it."""
+        replaced = (
+            it.link is None and _identity(path) not in ("", it.identity)
+            for path, it in before.guarded.items()
+        )
+        covered = {*before.guarded, *before.sealed}
         with self._lock:
-            survey, done, trusted = self._surveyor.survey(), list[Path](), {*before.trusted.values()}
+            paths = self._obeyed(before.trees, before.table)
+        return any(replaced) or any(covered.isdisjoint((it, *it.parents)) for it in paths)
+
+    def sweep(self, before: Snapshot, last: bool) -> list[Disabled]:
+        """Returns what it disabled. Until the `last` sweep, an open rebase may be the user's."""
+        with self._lock:
+            survey, done, trusted = self._surveyor.survey(), list[Disabled](), {*before.trusted.values()}
 
             def harmless(target: Path | None) -> bool:
                 return not target or target in survey.repositories or access(before.table, target) != "write"
@@ -172,13 +194,26 @@ class GitGuard:
             and not (it.key == "core.worktree" and (folder / it.value).resolve().is_relative_to(self.cwd))
         ]
 
-    def _drop_settings(self, folder: Path, allowed: Collection[Setting]) -> list[Path]:
-        config, dropped = folder / "config", {*self._unsafe(folder)} - {*allowed}
+    def _drop_settings(self, folder: Path, allowed: Collection[Setting]) -> list[Disabled]:
+        """Removes unsafe settings. A comment keeps each one, since it may be the user's."""
+        config, dropped = folder / "config", [it for it in self._unsafe(folder) if it not in allowed]
         if not (dropped or (config.is_symlink() and not allowed)):
             return []
-        return _replace(
-            config, os.fsencode("".join(it.text for it in self.config.local(folder) if it not in dropped))
+        if not dropped or (text := self.config.without(folder, dropped)) is None:
+            return _replace(config, head(config) * (not dropped))
+        lines = [shlex.join(["git", "config", "--file", str(config), "--add", *it[1:]]) for it in dropped]
+        note = "\n".join(
+            ["", "Segue's sandbox removed settings. If they were yours, restore them with:", *lines]
         )
+        text += os.fsencode(note.replace("\n", "\n# ") + "\n")
+        try:
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as new:
+                new.write(text)
+                os.fchmod(new.fileno(), config.stat().st_mode)
+            os.replace(new.name, config)
+        except OSError:
+            return _replace(config, text)
+        return [Disabled(config, line) for line in lines]
 
 
 def _hooks(folder: Path) -> list[Path]:
@@ -203,14 +238,14 @@ def _todo(folder: Path) -> Path:
     return folder / "rebase-merge" / "git-rebase-todo"
 
 
-def _without_commands(todo: Path, known: list[bytes]) -> list[Path]:
+def _without_commands(todo: Path, known: list[bytes]) -> list[Disabled]:
     """Comments out new `exec` lines, which `git rebase --continue` would run."""
     old = head(todo)
     new = _TODO_EXEC.sub(lambda line: line[0] if line[0] in known else b"# " + line[0], old)
     return _replace(todo, new) if new != old else []
 
 
-def _disable(path: Path) -> list[Path]:
+def _disable(path: Path) -> list[Disabled]:
     if not os.path.lexists(path):
         return []
     renamed = path.with_name(path.name + DISABLED)
@@ -219,11 +254,11 @@ def _disable(path: Path) -> list[Path]:
     with suppress(OSError):
         path.parent.chmod(path.parent.stat().st_mode | 0o700)
         path.rename(renamed)
-        return [path]
+        return [Disabled(path, shlex.join(["mv", str(renamed), str(path)]))]
     return []
 
 
-def _replace(file: Path, content: bytes | None) -> list[Path]:
+def _replace(file: Path, content: bytes | None) -> list[Disabled]:
     mode = file.stat().st_mode if file.exists() else 0o644
     done = _disable(file)
     if content is not None:

@@ -1,19 +1,20 @@
 """Seeing what a session did to the files in its directory."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.config.keys import Keys
-from orchestrator.files import env_history, omitted_folders
+from orchestrator.files import env_history, git_folders, omitted_folders
 from orchestrator.files.clean_patch import cleaned
-from orchestrator.files.git_config import run_by_hooks
+from orchestrator.files.git_config import GitConfig, run_by_hooks
 from orchestrator.files.git_restore import moves
 from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
-from orchestrator.model.changes import Change, Changes, files_in
+from orchestrator.model.changes import Change, Changes, files_in, ref_name
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.queries.changes import Work, changes_of, effective, not_covered, work_of
@@ -97,6 +98,12 @@ class ReadDiff(SessionRequest):
         deep = omitted_folders.changed_during(repository_of(connection, work), work.after(self.since, at))
         if paths := [path for path in deep if not any(path in changes for changes in steps)]:
             gaps.append(f"Not in the patch, as changed but not recorded: {named(paths)}.")
+        touched = {it for _, each in found.steps for it in files_in(each) if not _is_routine(each[it])}
+        if hooked := run_by_hooks(directory, sorted({*touched, *deep}), connection.env):
+            gaps.append(
+                f"Your git hooks run these, with your rights: {named(hooked)}. "
+                "Read or reinstall them before you commit, or commit with --no-verify."
+            )
         if not steps:
             return Diff(session=session, files=[], not_covered=gaps, patch=b"")
         with repository_of(connection, work).borrowed() as repository:
@@ -112,11 +119,7 @@ class ReadDiff(SessionRequest):
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
         if git := list(map(visible, moves(whole))):
             gaps.append(f"In git: {named(git)}.")
-        if hooked := run_by_hooks(directory, changes, connection.env):
-            gaps.append(
-                f"Your git hooks run these, with your rights: {named(hooked)}. "
-                "Read or reinstall them before you commit, or commit with --no-verify."
-            )
+        gaps += _other_commits(directory, whole, connection.env)
         if mixed:
             gaps.append(
                 f"The agent built on someone else's edits, so the patch has those too: {named(mixed)}."
@@ -126,6 +129,23 @@ class ReadDiff(SessionRequest):
         if redacted:
             gaps.append("Secrets were taken out of the patch, so it does not apply as it is.")
         return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=clean, git=git)
+
+
+def _other_commits(directory: Path, changes: Changes, env: Mapping[str, str]) -> Iterator[str]:
+    """Says how to read the session's commits that are not checked out, and which hooks they change."""
+    if not (git := git_folders.find(directory)):
+        return
+    config, inside = GitConfig(env), f"{os.path.relpath(git.common, directory)}/"
+    for path, change in changes.items():
+        if not (
+            change.new and change.ref and path.startswith((f"{inside}refs/heads/", f"{inside}refs/tags/"))
+        ):
+            continue
+        commits, name = f"HEAD..{change.new.object[:12]}", visible(ref_name(path, inside))
+        if config.ask(git.own, "rev-list", "-1", commits, "--"):
+            yield f"The commits of {name} are not checked out. `git log -p {commits}` shows them."
+            if hooks := sorted({it.path for it in config.versions(git.own, config.tracked(git), [commits])}):
+                yield f"They change what your git runs: {named(hooks)}. Read them before a checkout or merge."
 
 
 def _is_routine(change: Change) -> bool:
