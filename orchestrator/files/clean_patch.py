@@ -13,6 +13,8 @@ from contextlib import suppress
 from orchestrator.config.keys import Keys
 from orchestrator.files.repository import Repository
 
+LEFT_OUT = "Not in the patch, as binary files that hold a secret: {}."
+
 _BINARY = re.compile(rb"(?m)^index (\w+)\.\.(\w+).*\nGIT binary patch$")
 _NAME = re.compile(rb'diff --git ("?)a/(.*)\1 \1b/\2\1\n')
 _UNPACKED_BYTES = 100 * 2**20

@@ -4,13 +4,16 @@ import asyncio
 from contextlib import nullcontext
 from functools import partial
 
-from orchestrator.files import worktree
+from orchestrator.files import git_folders, worktree
+from orchestrator.files.clean_patch import LEFT_OUT, cleaned
+from orchestrator.files.repository import Repository
 from orchestrator.model.errors import SegueError
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.checkpoints import record_background
 from orchestrator.session import outcomes as o
 from orchestrator.session.ending import ending, last_hooks
+from orchestrator.session.rewinding import named
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import launch
 
@@ -53,7 +56,11 @@ async def _changes(active: ActiveSession) -> tuple[bytes, str]:
     """The worktree's patch, and for a sub-agent a file with it: its parent cannot retype a long one."""
     place = active.place
     found = await worktree.diff(place.cwd, place.env)
-    patch = active.keys.scrub(found.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    git = git_folders.find(place.cwd)
+    repository = Repository(git.own if git else place.cwd)
+    patch, left_out, _ = await asyncio.to_thread(cleaned, found, active.keys, repository)
+    if left_out:  # `git apply` skips text before the first file.
+        patch = f"{LEFT_OUT.format(named(left_out))}\n".encode() + patch
     if not (patch and active.state.setup.parent):
         return patch, ""
     place.scratch.mkdir(parents=True, exist_ok=True)

@@ -54,3 +54,17 @@ def test_an_interrupted_child_returns_its_patch(world, whom):
     ended = world.state(child).ended
     assert ended.outcome == "interrupted" and b"-old\n+new" in world.writer.blob(ended.patch)
     assert any("-old\n+new" in getattr(entry.item, "text", "") for entry in world.state(root).view)
+
+
+def test_a_child_s_patch_leaves_out_a_binary_file_that_holds_a_secret(world):
+    (world.cwd / ".env").write_text("SMTP_PASS=swordfish\n")
+    git = "git init -q && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm start"
+    subprocess.run(git, shell=True, check=True, cwd=world.cwd, env=world.env)
+    command = use("shell", cmd=r"tar cf backup.tar .env; printf '\0plain' >plain.bin")
+    world.serve(cast(root=[DELEGATE, "Done."], helper=[command, "Made."]))
+    helper = {"toolsets": [{"type": "shell"}], "worktree": True}
+    [child] = world.state(world.run(sub_agents=["helper"], agents={"helper": helper})).family.children
+    patch = world.writer.blob(world.state(child).ended.patch)
+    subprocess.run(["git", "apply"], input=patch, check=True, cwd=world.cwd)
+    assert (world.cwd / "plain.bin").exists() and not (world.cwd / "backup.tar").exists()
+    assert b"hold a secret: backup.tar." in patch

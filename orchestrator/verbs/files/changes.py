@@ -8,7 +8,7 @@ from typing import Literal
 
 from orchestrator.config.keys import Keys
 from orchestrator.files import env_history, git_folders, omitted_folders
-from orchestrator.files.clean_patch import cleaned
+from orchestrator.files.clean_patch import LEFT_OUT, cleaned
 from orchestrator.files.git_config import GitConfig, run_by_hooks
 from orchestrator.files.git_restore import moves
 from orchestrator.files.ignoring import top_of
@@ -125,7 +125,7 @@ class ReadDiff(SessionRequest):
                 f"The agent built on someone else's edits, so the patch has those too: {named(mixed)}."
             )
         if left_out:
-            gaps.append(f"Not in the patch, as binary files that hold a secret: {named(left_out)}.")
+            gaps.append(LEFT_OUT.format(named(left_out)))
         if redacted:
             gaps.append("Secrets were taken out of the patch, so it does not apply as it is.")
         return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=clean, git=git)
