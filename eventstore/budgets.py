@@ -32,7 +32,7 @@ def reserve(
     refused: list[Refusal] = []
     for name in budgets:
         [row] = db.rows(standing, name)
-        refused += _refusals(name, Balance(Amount(*row[:3]), Amount(*row[3:6])), Amount(*row[6:]), need)
+        refused += refusals(name, Balance(Amount(*row[:3]), Amount(*row[3:6])), Amount(*row[6:]), need)
     if refused:
         return min(refused, key=lambda refusal: refusal.kind == "wait")
     for name in budgets:
@@ -41,7 +41,7 @@ def reserve(
     return None
 
 
-def _refusals(name: str, balance: Balance, held: Amount, need: Amount) -> Iterator[Refusal]:
+def refusals(name: str, balance: Balance, held: Amount, need: Amount) -> Iterator[Refusal]:
     limit: Literal["cost", "tokens"]
     for limit in ("cost", "tokens"):
         cap, spent, reserved, wanted = (getattr(amount, limit) for amount in (*balance, held, need))

@@ -17,7 +17,8 @@ from orchestrator.model.errors import BadInput
 from orchestrator.verbs.verb import Transport
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.rerun.verb import ProgramResult, Replayed
+    from orchestrator.verbs.rerun.live_tools import ProgramResult
+    from orchestrator.verbs.rerun.verb import Replayed
 
 
 def assert_rerun(agent: Source, recording: File, *, live_tools: bool = False) -> None:
@@ -42,7 +43,7 @@ def rerun(transport: Transport, recording: File, agent: Source | None, live_tool
 
 
 def _rerun(transport: Transport, recording: File, agent: Source | None, live_tools: bool) -> "Replayed":
-    from orchestrator.verbs.rerun.definitions import difference, timeless
+    from orchestrator.verbs.rerun.descriptions import difference, without_dates
     from orchestrator.verbs.rerun.verb import ReadAgentFile, Rerun
 
     with _opened(transport, recording) as (holder, session):
@@ -51,7 +52,7 @@ def _rerun(transport: Transport, recording: File, agent: Source | None, live_too
     for each in found.program_results:
         if not isinstance(source, Agent):
             raise BadInput("Its tools are Python functions.", "Use `segue.testing.assert_rerun`.")
-        if diff := difference(timeless(each.text), timeless(_run(source, each))):
+        if diff := difference(without_dates(each.text), without_dates(_run(source, each))):
             diff = f"{each.call.name} {each.call.arguments[:200]}\n{diff}"
             return replace(found, same=False, first_difference=each.request, session=each.session, diff=diff)
     return found

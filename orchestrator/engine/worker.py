@@ -11,6 +11,8 @@ from orchestrator.engine.outcomes import CachedSessions, RunResult, StoreLost
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.ports import Host, ModelCall, Store
 from orchestrator.providers import api
+from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.runner import Runner
 from orchestrator.system.tasks import spawn
 
@@ -39,7 +41,7 @@ class Worker:
         if stream in self._released:
             runner, _ = self._released.pop(stream)
         else:
-            runner = Runner(stream, self._store, self._host)
+            runner = Runner(ActiveSession(Journal(stream, self._store), self._host))
         self._running[stream] = runner
         try:
             await runner.run(unpack(env))

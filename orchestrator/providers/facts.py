@@ -69,7 +69,7 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
             window, source = listed_window, "genai-prices"
     facts = ModelFacts(
         model=model,
-        max_tokens=model.max_tokens or _max_tokens(model, window, listing.max_tokens),
+        max_tokens=model.max_tokens or default_max_tokens(model, window, listing.max_tokens),
         window=window,
         window_source=source if window else "unknown",
         price=with_hourly_cache(price) if price and caches_for_an_hour(model) else price,
@@ -80,7 +80,7 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
     return facts
 
 
-def _max_tokens(model: Model, window: int | None, limit: int | None) -> int:
+def default_max_tokens(model: Model, window: int | None, limit: int | None) -> int:
     """Picks a reply limit with room for thinking and a long edit, within the model's limit and window."""
     modest = model.api == "chat" or model.model.startswith(("gpt-3", "gpt-4", "claude-3"))
     tokens = _SMALL_REPLY_TOKENS if modest else _REPLY_TOKENS

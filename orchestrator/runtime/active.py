@@ -19,6 +19,7 @@ from orchestrator.model.tools import Note, Output, Place, Verdict
 from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.network_approval import SandboxedCommand
+from orchestrator.runtime.provider import LiveProvider
 from orchestrator.runtime.request_bodies import RequestBodies
 from orchestrator.session.approvals import may_reach
 from orchestrator.session.events import Event, Need, NoteWritten
@@ -45,6 +46,7 @@ class ActiveSession:
         self.env: Mapping[str, str] = {}
         self.directory_missing = False
         """It was taken over where its directory is not."""
+        self.provider = LiveProvider()
         self.bodies = RequestBodies()
         self.external_run: ExternalRun | None = None
         self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}
@@ -155,18 +157,23 @@ class ActiveSession:
                 toolbox.yolo = state.yolo
                 return toolbox
             await self.close()
-        place = self.place
-        if state.confined:
-            assert setup.team
-            limits = setup.team.network_allowlist, setup.team.writable_paths
-            sandbox = Confinement(
-                place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, *limits
-            )
+        self._toolbox = basis, await self._new_toolbox()
+        return self._toolbox[1]
+
+    async def _new_toolbox(self) -> Toolbox:
+        if sandbox := self._new_sandbox():
             sandbox.gate.judge = lambda address: may_reach(self.state, address)
             await sandbox.open()
-            self.sandbox, place = sandbox, replace(place, sandbox=sandbox)
-        self._toolbox = basis, Toolbox(state.agent, place, state.rules, state.yolo)
-        return self._toolbox[1]
+            self.sandbox = sandbox
+        return Toolbox(
+            self.state.agent, replace(self.place, sandbox=sandbox), self.state.rules, self.state.yolo
+        )
+
+    def _new_sandbox(self) -> Confinement | None:
+        if not (self.state.confined and (team := self.state.setup.team)):
+            return None
+        place, limits = self.place, (team.network_allowlist, team.writable_paths)
+        return Confinement(place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, *limits)
 
     async def remove_temporary_files(self) -> None:
         """When a turn is over, its temporary files go."""

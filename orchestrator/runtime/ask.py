@@ -9,7 +9,7 @@ from orchestrator.context.compaction.limits import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, rough, trigger
 from orchestrator.model.answers import Failure, Piece
 from orchestrator.model.engine import STALLED, THINKING
-from orchestrator.providers import api
+from orchestrator.model.ports import ModelCall
 from orchestrator.providers.price import cost, undercounted
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.after_commit import AfterCommit
@@ -59,7 +59,7 @@ async def ask(active: ActiveSession) -> AfterCommit | None:
     number = active.bodies.record(journal, body, model.name)
 
     async def send() -> None:
-        got = await api.call(model, body, key, LiveReply(journal, number).add)
+        got = await active.provider.call(number, ModelCall(model, body, key), LiveReply(journal, number).add)
         paid = cost(got.usage, facts.price) if got.usage else None
         warning = ""
         if not isinstance(got, Failure):

@@ -5,13 +5,11 @@ from collections.abc import Collection
 
 from eventstore.records import Amount, Refusal
 from orchestrator.batch import events as batch
-from orchestrator.config.endpoints import with_credentials
 from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.ports import Ticket
 from orchestrator.model.team import Budget, Model
-from orchestrator.providers import api
 from orchestrator.providers.price import worst_case
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.session.draft import caps
@@ -25,13 +23,13 @@ _LEAST_REPLY = 512
 def credentials(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
     """The model with its address filled in, and its key."""
     try:
-        return with_credentials(model, active.env)
+        return active.provider.credentials(model, active.env)
     except BadInput as error:
         raise Blocked("key", str(error)) from None
 
 
 async def describe(active: ActiveSession, model: Model) -> ModelFacts:
-    facts = await api.describe(*credentials(active, model))
+    facts = await active.provider.describe(*credentials(active, model))
     # The address that is stored keeps its placeholders, since their values may be secret.
     return facts.model_copy(update={"model": model})
 

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
-from orchestrator.model.ports import Host, Store
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.runtime.after_commit import AfterCommit
 from orchestrator.runtime.calls import answer_calls
@@ -14,7 +13,6 @@ from orchestrator.runtime.compact import compact
 from orchestrator.runtime.ending import finish_turn
 from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.hooks import run_backlog
-from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.output import validate
 from orchestrator.runtime.prompt import lacks_directory, step
 from orchestrator.runtime.python_tools import receive, wait_for_program
@@ -47,10 +45,9 @@ def _only_prepares(effect: Effect, state: State) -> bool:
 
 
 class Runner:
-    def __init__(self, stream: str, store: Store, host: Host) -> None:
-        self.journal = Journal(stream, store)
-        self._active = ActiveSession(self.journal, host)
-        self._env: Mapping[str, str] = {}
+    def __init__(self, active: ActiveSession) -> None:
+        self.journal, self._active = active.journal, active
+        self._env = active.env
 
     @property
     def live(self) -> bool:
@@ -76,14 +73,15 @@ class Runner:
             await active.close_external_run()
             active.report(o.RequestsLost())
         try:
-            await self.journal.run(self._work)
+            await self.journal.run(self.step)
         finally:
             active.stop_pulse()
             while active.summaries:
                 active.summaries.popitem()[1][0].cancel()
             await active.stop_calls()
 
-    async def _work(self) -> bool:
+    async def step(self) -> bool:
+        """Performs the next effect. Returns False if there is none."""
         active, state = self._active, self._active.state
         active.env = self._env
         if active.external_run and not active.external_run.wanted(state):

@@ -65,15 +65,15 @@ async def send(
         return
     delays = await active.journal.commit([ticket(active, facts.model)] * len(bodies))
     calls = [ModelCall(model, body, key, delay) for body, delay in zip(bodies.values(), delays, strict=True)]
-    answers = active.host.scatter(calls) if len(calls) > 1 else [_call_here(calls[0])]
+    answers = active.host.scatter(calls) if len(calls) > 1 else [_call_here(active, min(bodies), calls[0])]
     for number, answer in zip(bodies, map(asyncio.ensure_future, answers), strict=True):
         active.summaries[number] = answer, facts.price
         answer.add_done_callback(lambda _: active.journal.wakeup.set())
 
 
-async def _call_here(call: ModelCall) -> Answer | Failure:
+async def _call_here(active: ActiveSession, number: int, call: ModelCall) -> Answer | Failure:
     await asyncio.sleep(call.delay)
-    return await api.call(call.model, call.body, call.key, lambda _: None)
+    return await active.provider.call(number, call, lambda _: None)
 
 
 def collect(active: ActiveSession) -> bool:

@@ -68,19 +68,10 @@ def instructions(team: Team, agent: Agent) -> str:
     return "\n\n".join(parts)
 
 
-def start_child(
-    draft: Draft, child: str, agent: str, task: str, link: e.Link, worktree: bool = False
-) -> None:
-    state = draft.state
+def child_setup(state: State, agent: str, task: str, link: e.Link, worktree: bool = False) -> e.Setup:
     setup = state.setup
-    if setup.team is None or agent not in setup.team.agents:
-        known = ", ".join(setup.team.agents) if setup.team else "none"
-        raise BadInput(f"There is no agent `{agent}` in this session's file. It has: {known}.")
-    if setup.depth >= MAX_DEPTH:
-        raise BadInput(f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task at a higher level.")
-    if len(state.family.children) - len(state.family.reports) >= MAX_RUNNING_CHILDREN:
-        raise BadInput(f"A session has at most {MAX_RUNNING_CHILDREN} running sub-agents. Wait for some.")
-    own = e.Setup(
+    assert setup.team
+    return e.Setup(
         title=title_for(task),
         cwd=setup.cwd,
         team=setup.team,
@@ -100,6 +91,21 @@ def start_child(
         owner=setup.owner,
         tree=None if link == "spawn" else state.tree,
     )
+
+
+def start_child(
+    draft: Draft, child: str, agent: str, task: str, link: e.Link, worktree: bool = False
+) -> None:
+    state = draft.state
+    setup = state.setup
+    if setup.team is None or agent not in setup.team.agents:
+        known = ", ".join(setup.team.agents) if setup.team else "none"
+        raise BadInput(f"There is no agent `{agent}` in this session's file. It has: {known}.")
+    if setup.depth >= MAX_DEPTH:
+        raise BadInput(f"Sub-agents nest at most {MAX_DEPTH} deep. Do this task at a higher level.")
+    if len(state.family.children) - len(state.family.reports) >= MAX_RUNNING_CHILDREN:
+        raise BadInput(f"A session has at most {MAX_RUNNING_CHILDREN} running sub-agents. Wait for some.")
+    own = child_setup(state, agent, task, link, worktree)
     draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
     if link == "spawn":
         draft.post(child, Start(setup=own, message=Message(origin="user", text=task)))

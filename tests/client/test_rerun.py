@@ -4,7 +4,7 @@ import pytest
 
 import segue as library
 from segue.testing import ScriptedModel, assert_rerun, call
-from tests.fake_model import FakeModel, use
+from tests.fake_model import FakeModel, error, use
 from tests.files.confined import needs_sandbox
 from tests.harness import KEY_NAME, agent_file
 
@@ -67,7 +67,7 @@ def test_each_kind_of_change_is_found_at_its_request(segue, recorded, tmp_path):
         ({"permissions": {"deny": ["shell"]}}, 2, True, "denies this call"),
         ({"instruction": "You are root. Since 2019-06-30."}, 1, True, "2019-06-30"),
         ({"max_iterations": 2}, 3, True, "max_iterations"),
-        ({"window": 6000}, 3, True, "compacted first"),
+        ({"window": 6000}, 3, True, "clipped to"),
     ]:
         write(**changes)
         found = segue.json("rerun", session, code=1, env=NO_KEY)
@@ -135,4 +135,77 @@ def test_a_parents_new_rule_and_a_raised_limit_are_differences(client):
     session = client.run(team(), "Go", yolo=True).session
     assert client.rerun(session, agent=team()).same
     assert "denies" in client.rerun(session, agent=team(permissions={"deny": ["shell"]})).diff
-    assert "max_iterations: 50" in client.rerun(session, agent=team(max_iterations=50)).diff
+    diff = client.rerun(session, agent=team(max_iterations=50)).diff
+    assert "-The turn is over: failed. Stopped at max_iterations (1)" in diff and "asked for a reply" in diff
+
+
+def test_the_runner_makes_every_request_itself(segue, recorded):
+    assert segue.json("rerun", recorded[0], env=NO_KEY)["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "number", "words"),
+    [
+        ({"top": {"runtime": {"sandbox": True}}}, 1, "+sandbox: true"),
+        ({"top": {"budget": {"max_time": "1ms"}}}, 2, "+The turn is paused. The cap `budget` is reached"),
+        ({"max_tool_result_tokens": 100}, 3, "clipped to"),
+        ({"num_history_items": 1}, 3, "+context.kind: trim"),
+        ({"hooks": {"stop": [{"type": "command", "command": "touch RAN"}]}}, 1, "touch RAN"),
+    ],
+)
+def test_settings_are_noticed_where_they_take_effect(segue, recorded, tmp_path, changes, number, words):
+    session, write = recorded
+    write(**changes)
+    found = segue.json("rerun", session, code=1, env=NO_KEY)
+    assert found["first_difference"] == number and words in found["diff"], found["diff"]
+    assert not (tmp_path / "RAN").exists()
+
+
+def test_a_budget_is_a_difference_only_if_it_would_stop_the_run(segue, tmp_path):
+    script = [use("transfer_task", agent="helper", task="Look"), "Seen. " * 4000, "Done."]
+    with FakeModel(script) as model:
+
+        def write(**budget):
+            top = {"budget": budget} if budget else {}
+            return agent_file(tmp_path, model, agents={"helper": {}}, sub_agents=["helper"], top=top)
+
+        session = segue.json("run", write(), "Go")["session"]
+    write(max_tokens=10_000_000)
+    assert segue.json("rerun", session)["same"]
+    write(max_tokens=16_000)  # Enough for the parent alone.
+    found = segue.json("rerun", session, code=1)
+    assert (found["session"], found["first_difference"]) == (session, 2) and "`budget`" in found["diff"]
+
+
+def test_approvals_retries_rewinds_and_forks_are_played(segue, tmp_path):
+    script = [
+        use("shell", cmd="touch a"),
+        error(500),
+        "Made.",
+        use("shell", cmd="ls"),
+        "Denied.",
+        "Again.",
+        "Forked.",
+    ]
+    with FakeModel(script) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        session = segue.json("run", file, "Go", code=3)["session"]
+        segue("approve", session), segue("wait", session)
+        segue("send", session, "More", code=3), segue("deny", session), segue("wait", session)
+        segue("rewind", session), segue("pin", session, "Be kind."), segue("send", session, "Other")
+        fork = segue.json("fork", session)["session"]
+        segue("send", fork, "On")
+    for each, requests in ((session, 6), (fork, 1)):
+        found = segue.json("rerun", each)
+        assert (found["same"], found["requests"], found["notes"]) == (True, requests, [])
+    agent_file(tmp_path, model, toolsets=[{"type": "shell"}], top={"permissions": {"allow": ["shell"]}})
+    assert "-The user is asked" in segue("rerun", session, code=1).stdout
+
+
+def test_a_smaller_window_is_noticed_where_it_would_compact(segue, tmp_path):
+    with FakeModel(["Long. " * 4000, "Short."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model), "Go")["session"]
+        segue("send", session, "More")
+    agent_file(tmp_path, model, window=6000)
+    found = segue.json("rerun", session, code=1)
+    assert found["first_difference"] == 2 and "+The context is compacted first" in found["diff"]

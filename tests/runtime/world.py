@@ -20,6 +20,8 @@ from orchestrator.providers.rejected_content import blamed
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.requests import rebuild, recorded
 from orchestrator.queries.verify import verify
+from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.runner import Runner
 from orchestrator.session import commands as c
 from orchestrator.session.events import Setup
@@ -61,7 +63,7 @@ class Actor:
 
     async def run(self, stream, env):
         engine, world = self.engine, self.world
-        runner = engine.runners.setdefault(stream, Runner(stream, engine.hub, world))
+        runner = engine.runners.setdefault(stream, Runner(ActiveSession(Journal(stream, engine.hub), world)))
         task = engine.tasks[stream] = asyncio.ensure_future(self._run(runner, unpack(env)))
         death = engine.deaths[stream] = asyncio.Future()
         await asyncio.wait([task, death], return_when=asyncio.FIRST_COMPLETED)

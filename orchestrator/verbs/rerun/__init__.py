@@ -1,1 +1,1 @@
-"""Playing a recording against today's agent, to find the first request that would differ."""
+"""Replays a recorded session with today's agent, to find the first request that would differ."""

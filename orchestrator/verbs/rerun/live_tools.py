@@ -1,36 +1,47 @@
-"""A recording's tool calls, run again in a copy of its files."""
+"""Runs a recording's tool calls again for `rerun --live-tools`, in a sandboxed copy of its files."""
 
 import shutil
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.config.keys import Keys
+from orchestrator.config.env_files import env_files
 from orchestrator.files import restoring
 from orchestrator.files.sandbox.confinement import Confinement
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
-from orchestrator.model.team import Permissions, Team
-from orchestrator.model.tools import Note, Output, Place
+from orchestrator.model.team import Team
+from orchestrator.model.tools import Output
 from orchestrator.queries.changes import work_of
+from orchestrator.runtime.active import ActiveSession
+from orchestrator.runtime.recorded import Recording
 from orchestrator.session.events import CheckpointTaken
 from orchestrator.session.fold import decode
-from orchestrator.session.state import State
 from orchestrator.tools.toolbox import Toolbox
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import repository_of
+from orchestrator.verbs.verb import Data
+
+
+class ProgramResult(Data):
+    """A call to a Python tool, which only the caller's own program can run again."""
+
+    session: str
+    agent: str
+    request: int
+    call: Call
+    text: str
 
 
 class LiveTools:
     def __init__(self, connection: Connection, session: str, source: Path, scratch: Path) -> None:
-        """`source` has the files that no checkpoint holds."""
+        """`source` has the files if no checkpoint does."""
         self._connection, self._session, self._source, self._scratch = connection, session, source, scratch
         self.copy = scratch.resolve() / "files"
-        self.from_checkpoint = False
+        self.notes: list[str] = []
+        self.program_results: list[ProgramResult] = []
         self._toolboxes: dict[tuple[str, str], Toolbox] = {}
         self._sandbox: Confinement | None = None
-        self._notes: list[tuple[str, Note]] = []
-        self._seen: dict[tuple[str, str], str] = {}
+        self._refusal: BadInput | None = None
 
     async def _make_copy(self, team: Team) -> None:
         connection, archive = self._connection, self._connection.archive
@@ -42,17 +53,17 @@ class LiveTools:
             if not (isinstance(first, CheckpointTaken) and first.commit):
                 raise BadInput("There is no checkpoint.")
             restoring.lay_out(repository_of(connection, work), first.commit, self.copy)
-            self.from_checkpoint = True
         except SegueError:
+            self.notes.append(f"No checkpoint has the files, so the tools ran in a copy of {self._source}.")
             shutil.copytree(self._source, self.copy, symlinks=True, dirs_exist_ok=True, ignore=self._own)
         hosts = team.network_allowlist
         self._sandbox = Confinement(self.copy, self._scratch / "tmp", connection.home, connection.env, hosts)
         try:
             await self._sandbox.open()
         except BadInput as error:
-            raise BadInput(
+            self._refusal = BadInput(
                 error.reason, "Without it the calls would have their real effects again."
-            ) from None
+            )
 
     def _own(self, folder: str, names: list[str]) -> list[str]:
         """A worktree's `.git` leads to the real repository."""
@@ -60,40 +71,30 @@ class LiveTools:
         paths = (Path(folder, name) for name in names)
         return [it.name for it in paths if it.resolve() in ours or (it.name == ".git" and not it.is_dir())]
 
-    def _toolbox(
-        self, team: Team, state: State, env: Mapping[str, str], rules: Sequence[Permissions]
-    ) -> Toolbox:
-        session, agent = state.id, team.agents[state.setup.agent]
-
-        async def notes(scope: str) -> list[Note]:
-            return [
-                note for owner, note in self._notes if note.scope == scope and (scope or owner == session)
-            ]
-
-        if (session, agent.name) not in self._toolboxes:
-            place = Place(session, state.root, self.copy, env, self._scratch / session, notes, self._sandbox)
-            place = replace(place, seen=lambda path: self._seen.get((session, path)))
-            self._toolboxes[session, agent.name] = Toolbox(agent, place, rules, yolo=True)
-        return self._toolboxes[session, agent.name]
-
-    async def run(self, team: Team, state: State, call: Call, rules: Sequence[Permissions]) -> Output:
+    async def run(self, recording: Recording, session: ActiveSession, call: Call, recorded: Output) -> Output:
+        state, key = session.state, (session.state.id, session.state.setup.agent)
+        if Toolbox.for_program(await session.toolbox(), call):
+            found = ProgramResult(
+                session=key[0], agent=key[1], request=state.requests.sent + 1, call=call, text=recorded.text
+            )
+            self.program_results.append(found)
+            return recorded
         if not self.copy.exists():
-            await self._make_copy(team)
-        keys = Keys(team, self._connection.env, folders=[str(self.copy), str(self._source)])
-        moved = (
-            call.arguments.replace(state.setup.cwd, str(self.copy))
-            if state.setup.cwd != "/"
-            else call.arguments
-        )
-        output = await self._toolbox(team, state, keys.env_without, rules).run(
-            call.model_copy(update={"arguments": moved})
-        )
-        self._notes += [(state.id, note) for note in output.notes]
-        self._seen |= {(state.id, path): digest for path, digest in output.seen.items()}
-        return replace(output, text=keys.scrub(output.text))
+            assert state.setup.team
+            await self._make_copy(state.setup.team)
+        if self._refusal:
+            raise self._refusal
+        if key not in self._toolboxes:
+            place = replace(session.place, cwd=self.copy, sandbox=self._sandbox)
+            self._toolboxes[key] = Toolbox(state.agent, place, state.rules, yolo=True)
+        output = await self._toolboxes[key].run(recording.moved(call, self.copy))
+        session.keys.refresh(read=map(str, env_files(self.copy, fresh=True)))
+        return replace(output, text=output.text.replace(str(self.copy), recording.directories[-1]))
 
     async def close(self) -> None:
         for toolbox in self._toolboxes.values():
             await toolbox.close()
         if self._sandbox:
             await self._sandbox.close()
+        if self._refusal:  # The runner took it for the failure of one turn.
+            raise self._refusal

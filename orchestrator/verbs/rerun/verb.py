@@ -1,51 +1,26 @@
-"""The walk through a session and its sub-agents, in the order that things happened."""
+"""Defines `rerun`, which plays a recording with its own agents and with today's, and compares the two."""
 
 import asyncio
-import heapq
 import os
 import tempfile
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from orchestrator.agent_file import coder
-from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.config.names import CODER
-from orchestrator.context.gauge import rough, trigger
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Result
-from orchestrator.model.team import Permissions, Team
+from orchestrator.model.team import Team
+from orchestrator.runtime.playback import Decision, Playback
+from orchestrator.runtime.recorded import Recording
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
-from orchestrator.session.state import State
-from orchestrator.tools.registry import preview
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.rerun.definitions import choice_in, denial, difference, opening, timeless
-from orchestrator.verbs.rerun.live_tools import LiveTools
-from orchestrator.verbs.verb import Data, SessionRequest
+from orchestrator.verbs.rerun.descriptions import describe, difference
+from orchestrator.verbs.rerun.live_tools import LiveTools, ProgramResult
+from orchestrator.verbs.verb import SessionRequest
 
 _GIVING_TEAMS = ("session_started", "session_changed")
-_RESHAPING = (
-    "force_handoff",
-    "max_consecutive_tool_calls",
-    "hooks",
-    "redaction",
-    "max_tool_result_tokens",
-    "max_old_tool_call_tokens",
-    "num_history_items",
-)
-"""These shape a turn in ways that a recording cannot show, so any change to them counts."""
-
-
-class ProgramResult(Data):
-    """A call that only the caller's own code can run again."""
-
-    session: str
-    agent: str
-    request: int
-    call: Call
-    text: str
 
 
 @dataclass(frozen=True)
@@ -79,130 +54,46 @@ class Rerun(SessionRequest):
     access = "local"
     team: Team
     live_tools: bool = False
-    cwd: Path | None = None
-    """Stands for the recorded directory."""
 
     def handle(self, connection: Connection) -> Replayed:
         with tempfile.TemporaryDirectory(prefix="segue-rerun-", ignore_cleanup_errors=True) as scratch:
-            return asyncio.run(_Walk(connection, self, Path(scratch)).run())
+            return asyncio.run(self._compare(connection, Path(scratch)))
 
-
-class _Walk:
-    def __init__(self, connection: Connection, verb: Rerun, scratch: Path) -> None:
-        self._archive, self._env, self._team = connection.archive, connection.env, verb.team
-        self._session = self._archive.resolve(verb.session)
-        recorded = Path(self._archive.info(self._session).cwd)
-        self._cwd = verb.cwd or (recorded if recorded.is_dir() else Path.cwd())
-        self._live = LiveTools(connection, self._session, self._cwd, scratch) if verb.live_tools else None
-        self._states: dict[str, State] = {}
-        self._compared: dict[str, object] = {}
-        self._programs: list[ProgramResult] = []
-        self._notes: dict[str, None] = {}
-
-    async def run(self) -> Replayed:
-        archive, lineage = self._archive, self._archive.lineage()
-        states = {
-            id: State(id) for id in (self._session, *(it.session for _, it in archive.tree(self._session)))
-        }
-        logs = [[(stored.at, id, stored) for stored in archive.reader.events(id)] for id in states]
-        count = sum(stored.type == "request_sent" for log in logs for _, _, stored in log)
-        if not count:
-            raise BadInput(f"Session {self._session} made no request, so there is nothing to play.")
-        found, self._states = Replayed(True, count), states
+    async def _compare(self, connection: Connection, scratch: Path) -> Replayed:
+        """Both playbacks use today's code, date and directory, so none of those is a difference."""
+        archive, session = connection.archive, connection.archive.resolve(self.session)
+        family = [session, *(it.session for _, it in archive.tree(session))]
+        # Folding each session first reports a damaged log.
+        recordings = [Recording(archive.reader, archive.state(each).id) for each in family]
+        if not (count := sum(len(each.requests) for each in recordings)):
+            raise BadInput(f"Session {session} made no request, so there is nothing to play.")
+        cwd = found if (found := Path(archive.info(session).cwd)).is_dir() else Path.cwd()
+        live = LiveTools(connection, session, cwd, scratch)
+        playback = partial(
+            Playback, archive.reader, recordings, cwd, scratch / "state/scratch", connection.env
+        )
+        before = playback(partial(describe, False))
+        now = playback(partial(describe, True), self.team, live.run if self.live_tools else None)
         try:
-            for _, id, stored in heapq.merge(*logs, key=lambda each: each[0]):
-                state, event = states[id], decode(stored)
-                if diff := await self._first_difference(state, event):
-                    found = Replayed(False, count, state.requests.sent + 1, id, diff)
-                    break
-                lineage.apply(state, stored, event)
+            first = await _first_difference(before, now)
         finally:
-            if self._live:
-                await self._live.close()
-        if self._live and self._live.copy.exists() and not self._live.from_checkpoint:
-            self._notes[f"No checkpoint has the files, so the tools ran in a copy of {self._cwd}."] = None
-        return replace(found, notes=[*self._notes], program_results=self._programs)
-
-    async def _first_difference(self, state: State, event: e.Event) -> str:
-        if (
-            not isinstance(event, e.RequestSent | e.ToolFinished | e.CompactionStarted | e.TurnEnded)
-            or not state.setup.team
-        ):
-            return ""
-        if state.setup.agent not in self._team.agents:
-            return f"There is no agent `{state.setup.agent}` any more."
-        async with aclosing(self._differences(state, state.setup.team, event)) as found:
-            async for diff in found:
-                if diff:
-                    return diff
-        return ""
-
-    async def _differences(self, state: State, old: Team, event: e.Event) -> AsyncGenerator[str, None]:
-        new, frozen = self._team, state.prompting.frozen
-        was, agent = state.agent, new.agents[state.setup.agent]
-        match event:
-            case e.RequestSent(job=None) if frozen and state.turn:
-                if self._compared.get(state.id) is not frozen:
-                    self._compared[state.id] = frozen
-                    yield difference(
-                        *[await opening(team, state, self._cwd, self._env) for team in (old, new)]
-                    )
-                    for key in (key for key in _RESHAPING if dict(was)[key] != dict(agent)[key]):
-                        yield difference(f"{key}: {dict(was)[key]}", f"{key}: {dict(agent)[key]}")
-                if 0 < agent.max_iterations <= state.turn.replies:
-                    yield f"It would not be made: max_iterations is now {agent.max_iterations}."
-                if self._compacts(new, state) and not self._compacts(old, state):
-                    yield "The context would now be compacted first."
-            case e.TurnEnded(outcome="failed") if state.turn and 0 < was.max_iterations <= state.turn.replies:
-                yield difference(*(f"max_iterations: {it.max_iterations}" for it in (was, agent)))
-            case e.RequestSent():
-                yield difference(
-                    *(f"summaries by: {choice_in(it, state).summariser.name}" for it in (old, new))
-                )
-            case e.CompactionStarted(automatic=True) if self._trigger(new, state) > self._trigger(old, state):
-                yield (
-                    "" if self._compacts(new, state) else "The context would not be compacted here any more."
-                )
-            case e.ToolFinished(result=result) if pending := state.calls.get(result.call):
-                before, now = [
-                    await denial(team, state, pending.call, self._env, self._rules(team, state))
-                    for team in (old, new)
-                ]
-                yield difference(*(it or f"{result.name} runs." for it in (before, now)))
-                if not (result.denied or event.lost or result.name in CORE_TOOLS):
-                    yield await self._run_again(state, pending.call, result)
-
-    def _rules(self, team: Team, state: State) -> list[Permissions]:
-        """The file's, and those of each agent from the top down to this one."""
-        parent, agent = self._states.get(state.setup.parent or ""), team.agents.get(state.setup.agent)
-        own = [agent.permissions] if agent and agent.permissions else []
-        return [*(self._rules(team, parent) if parent else [team.permissions]), *own]
-
-    def _trigger(self, team: Team, state: State) -> float:
-        choice, context = choice_in(team, state), state.context()
-        context = replace(
-            context, window=choice.model.context_size or context.window, threshold=choice.threshold
-        )
-        return (team.agents[state.setup.agent].session_compaction and trigger(context)) or float("inf")
-
-    def _compacts(self, team: Team, state: State) -> bool:
-        return rough(state.context()) >= self._trigger(team, state)
-
-    async def _run_again(self, state: State, call: Call, result: Result) -> str:
-        if self._live is None:
-            return ""
-        whole = (
-            self._archive.reader.blob(result.full).decode(errors="replace") if result.full else result.text
-        )
-        programs = (it for it in self._team.agents[state.setup.agent].toolsets if it.type == "program")
-        if any(tool.name == call.name for toolset in programs for tool in preview(toolset).tools):
-            request = state.requests.sent + 1
-            self._programs.append(
-                ProgramResult(
-                    session=state.id, agent=state.setup.agent, request=request, call=call, text=whole
-                )
+            await live.close()
+        notes = live.notes
+        if before.copied_requests:
+            notes.append(
+                f"{before.copied_requests:,} of the requests could not be played, and count as recorded."
             )
-            return ""
-        output = await self._live.run(self._team, state, call, self._rules(self._team, state))
-        diff = difference(*(timeless(it, self._live.copy, state.setup.cwd) for it in (whole, output.text)))
-        return diff and f"{call.name} {call.arguments[:200]}\n{diff}"
+        if first is None:
+            return Replayed(True, count, notes=notes, program_results=live.program_results)
+        return Replayed(False, count, first.request, first.session, first.text, notes, live.program_results)
+
+
+async def _first_difference(before: Playback, now: Playback) -> Decision | None:
+    """Returns where the two playbacks part, with the diff as its text."""
+    plays, shared = (before.play(), now.play()), ""
+    while any(pair := [await anext(each, None) for each in plays]):
+        old, new = (it.text if it else "Nothing more happens." for it in pair)
+        if old != new:
+            return next(filter(None, reversed(pair)))._replace(text=difference(shared + old, shared + new))
+        shared = f"{old}\n" if old.endswith(" runs.") else ""
+    return None
