@@ -306,4 +306,4 @@ def test_screenshots_are_stored_once_through_five_compactions(world):
         request.messages[-1].images for request in world.turns
     )
     query = "SELECT (SELECT sum(length(data)) FROM blobs) + (SELECT sum(length(body)) FROM events)"
-    assert world.writer.db.connection.execute(query).fetchone()[0] < 40 * 100_000 * 1.1
+    assert 40 * 100_000 * 0.9 < world.writer.db.value(query) < 40 * 100_000 * 1.1

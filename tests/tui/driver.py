@@ -33,6 +33,10 @@ class Window:
                     done.set_result(await found if asyncio.iscoroutine(found) else found)
                 except Exception as error:
                     done.set_exception(error)
+            # Quit as a user does. `run_test` alone removes the widgets before it cancels their workers.
+            self.app.exit()
+            while self.app.is_running:
+                await asyncio.sleep(0.005)
 
     def _main(self):
         try:
