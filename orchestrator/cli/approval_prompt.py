@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.cli.output import ROLE_STYLES, note, say, write
 from orchestrator.display.approvals import SETTLE_SECONDS, ApprovalText, approval_text
-from orchestrator.verbs.run.approvals import Approval
+from orchestrator.verbs.run.approvals import ApprovalRequest
 
 _ANSWER = re.compile(r"(?P<once>y|yes)|(?P<always>a|always)|(?:n|no)(?:[\s,:.]+(?P<why>.*))?|", re.IGNORECASE)
 _STRAY = re.compile(r"y+|a+|n+|yes|no|always", re.IGNORECASE)
@@ -27,7 +27,7 @@ class TerminalPrompt:
         self.draft = draft
         """What the user typed that was not an answer."""
 
-    def ask(self, request: Approval) -> TypedAnswer:
+    def ask(self, request: ApprovalRequest) -> TypedAnswer:
         shown = approval_text(request)
         note("")
         note(shown.title, "bold")

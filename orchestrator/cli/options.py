@@ -15,8 +15,9 @@ from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
+    from orchestrator.transport.protocol import Transport, Verb
     from orchestrator.verbs.run.attachments import Attachment
-    from orchestrator.verbs.verb import Observer, Transport, Update, Verb
+    from orchestrator.verbs.verb import Observer, Update
 
 R = TypeVar("R")
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]

@@ -12,19 +12,20 @@ from orchestrator.display.events import CompactionStage
 from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import BadInput
+from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.follow import Happened, Result
 from orchestrator.verbs.run.sessions import Interrupt, Wait
-from orchestrator.verbs.verb import Transport, Update, Verb
+from orchestrator.verbs.verb import Update
 from orchestrator.verbs.workspace.tabs import MarkPrinted
 
 INTERRUPTED = 130
 
 
 def show_stages(update: Update) -> None:
-    from orchestrator.verbs.context.compaction import Queued
+    from orchestrator.verbs.context.compaction import CompactionQueued
 
-    if isinstance(update, Queued):
+    if isinstance(update, CompactionQueued):
         note(QUEUED)
     for event in Projection().apply(update) if isinstance(update, Happened) else ():
         if isinstance(event, CompactionStage):

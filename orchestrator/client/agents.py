@@ -12,7 +12,7 @@ from orchestrator.client.functions import Function, Untitled
 from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
-from orchestrator.verbs.verb import Transport
+from orchestrator.transport.protocol import Transport
 
 _SHARED = ("providers", "models", "mcps")
 _OF_THE_TEAM = ("permissions", "budget")

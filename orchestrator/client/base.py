@@ -18,11 +18,12 @@ from orchestrator.client.functions import problems_in
 from orchestrator.display.remedies import advised
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.transport.choice import open_transport
+from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run.follow import Began, Result
 from orchestrator.verbs.run.python_tools import FindCall
 from orchestrator.verbs.run.sessions import Wait
-from orchestrator.verbs.verb import Notice, Observer, Update, Verb
+from orchestrator.verbs.verb import Notice, Observer, Update
 
 R = TypeVar("R")
 File = str | os.PathLike[str]

@@ -21,9 +21,10 @@ from orchestrator.client.functions import ToolCall, problems_in
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Output
+from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.run.python_tools import ProgramCall, ProgramCalls, ReturnCall, TakeCall, WatchCalls
 from orchestrator.verbs.run.sessions import MAX_TEXT
-from orchestrator.verbs.verb import Transport, Update
+from orchestrator.verbs.verb import Update
 
 LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("loop", default=None)
 """The caller's, if it has one. Its async tools run there."""

@@ -8,11 +8,11 @@ from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.team import Team
 from orchestrator.transcripts.gist import publish_gist
 from orchestrator.transcripts.native import FORMATS as NATIVE
+from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.share import bundle_file
 from orchestrator.verbs.share.bundles import PackBundle
 from orchestrator.verbs.share.exports import TEXTS, Exported, ExportNative, Render, file_name
 from orchestrator.verbs.share.imports import ImportBundle, Imported, ImportTranscript
-from orchestrator.verbs.verb import Transport
 
 _FORMATS = (*TEXTS, *NATIVE, "bundle")
 _ENDINGS = {ending: format for format, ending in TEXTS.items()} | {

@@ -14,7 +14,7 @@ from orchestrator.client.base import File
 from orchestrator.client.calls import run_tool
 from orchestrator.client.functions import ToolCall
 from orchestrator.model.errors import BadInput
-from orchestrator.verbs.verb import Transport
+from orchestrator.transport.protocol import Transport
 
 if TYPE_CHECKING:
     from orchestrator.verbs.rerun.live_tools import ProgramResult

@@ -13,6 +13,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
 from orchestrator.model.team import Agent
 from orchestrator.model.text import fill, one_line, usd
+from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.agents.skills import ListSkills
 from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.forks import Fork
@@ -26,7 +27,6 @@ from orchestrator.verbs.run import sessions
 from orchestrator.verbs.run.approvals import StopYolo
 from orchestrator.verbs.run.models import SwitchModel
 from orchestrator.verbs.run.queued_messages import Withdraw
-from orchestrator.verbs.verb import Transport
 
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)
 _LISTED = 20

@@ -7,8 +7,8 @@ from orchestrator.agent_file.load import load_agent_file
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
+from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.agents.served import ListServed, ReadCoder, ReadServed
-from orchestrator.verbs.verb import Transport
 
 
 def find_team(transport: Transport, file: Path, models: Sequence[str] = ()) -> tuple[Team, Sequence[str]]:

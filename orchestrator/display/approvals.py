@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from orchestrator.display.diffs import patch_lines
 from orchestrator.display.items import Passage, Role
-from orchestrator.verbs.run.approvals import Approval
+from orchestrator.verbs.run.approvals import ApprovalRequest
 
 SETTLE_SECONDS = 0.4
 """A prompt accepts no answer until typing has paused this long, so that a stray key cannot answer it."""
@@ -53,7 +53,7 @@ def _flat(text: str) -> str:
     return reveal_hidden(text).replace("\n", "⟨U+000A⟩")
 
 
-def approval_text(request: Approval) -> ApprovalText:
+def approval_text(request: ApprovalRequest) -> ApprovalText:
     if request.question:
         return ApprovalText(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
     wish = f"reach {_flat(request.host)}" if request.host else f"run {_flat(request.tool)}"
@@ -67,7 +67,7 @@ def approval_text(request: Approval) -> ApprovalText:
     )
 
 
-def _call(request: Approval) -> Iterator[Passage]:
+def _call(request: ApprovalRequest) -> Iterator[Passage]:
     try:
         given = dict(json.loads(request.arguments).items())
     except (ValueError, AttributeError, RecursionError):

@@ -17,7 +17,7 @@ def is_session(stream: str) -> bool:
     return len(stream) == SESSION_ID_LENGTH and not stream.strip("0123456789abcdef")
 
 
-class Approval(TypedDict):
+class ListedApproval(TypedDict):
     id: str
     tool: str
     arguments: str
@@ -53,7 +53,7 @@ class Info:
     reason: str = ""
     remedy: Remedy | None = None
     """What can be done about the way that the last turn ended."""
-    approvals: list[Approval] = field(default_factory=list)
+    approvals: list[ListedApproval] = field(default_factory=list)
     yolo: bool = False
     """Its tools run unasked, for the session or for this turn."""
     sandbox: bool = False

@@ -22,13 +22,13 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, Result
 from orchestrator.model.team import Team, Toolset
 from orchestrator.serve.acp_updates import Translator, described, fenced, said
-from orchestrator.serve.threads import Replied, news_of
+from orchestrator.serve.threads import Replied, updates_of
+from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.read.conversation import ReadConversation
 from orchestrator.verbs.read.listing import FindSession, ListSessions
 from orchestrator.verbs.run import follow, sessions
-from orchestrator.verbs.run.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.run.approvals import Answer, ApprovalRequest, ListApprovals
 from orchestrator.verbs.run.attachments import Attachment
-from orchestrator.verbs.verb import Transport, Verb
 
 R = TypeVar("R")
 _VARIABLE = "SEGUE_EDITOR_{}"
@@ -204,7 +204,7 @@ class Editor:
 
     async def _follow(self, session: str, verb: Verb[follow.Result]) -> follow.Result:
         with _as_rpc_error():
-            async with aclosing(news_of(partial(self._transport.call, verb))) as news:
+            async with aclosing(updates_of(partial(self._transport.call, verb))) as news:
                 while not isinstance(each := await anext(news), Replied):
                     for update in self._open[session].live(each):
                         await self._client.session_update(session, update)
@@ -212,7 +212,7 @@ class Editor:
                         await self._show_usage(session)
         return each.reply
 
-    async def _ask(self, session: str, asked: Approval) -> Answer | None:
+    async def _ask(self, session: str, asked: ApprovalRequest) -> Answer | None:
         """Asks the editor for permission. Returns None if the user cancelled the turn instead."""
         translator, shown = self._open[session], approval_text(asked)
         call = described(Call(id="", name=asked.tool, arguments=asked.arguments), asked.cwd)

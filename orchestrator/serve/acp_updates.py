@@ -15,7 +15,7 @@ from orchestrator.display.projection import OUTPUT_TAIL, Projection, SessionUpda
 from orchestrator.model.items import Call, Item, Message, Reply
 from orchestrator.model.text import without_surrogates
 from orchestrator.transcripts.contract import Marker
-from orchestrator.verbs.run.approvals import Approval
+from orchestrator.verbs.run.approvals import ApprovalRequest
 from orchestrator.verbs.verb import Notice, Update
 
 _KINDS: dict[str, Any] = {
@@ -68,7 +68,7 @@ class Translator:
         self.session, self.cwd = session, cwd
         self._projections = defaultdict[str, Projection](Projection)
 
-    def call_id(self, asked: Approval) -> str:
+    def call_id(self, asked: ApprovalRequest) -> str:
         """Returns the id by which the editor knows the call that waits for approval."""
         calls = [it for it in self._projections[asked.session].calls.values() if it.call.name == asked.tool]
         # A loaded history does not say which of them asked, so there it is the first.

@@ -16,10 +16,11 @@ from orchestrator.model.engine import EngineStatus
 from orchestrator.serve.limits import Limits, Slots
 from orchestrator.serve.metrics import Metrics
 from orchestrator.serve.problems import Refused
-from orchestrator.serve.threads import Replied, news_of
+from orchestrator.serve.threads import Replied, updates_of
 from orchestrator.transport.host import VerbServer
+from orchestrator.transport.protocol import Verb
 from orchestrator.transport.wire import name_of
-from orchestrator.verbs.verb import Data, Tick, Update, Verb, Write
+from orchestrator.verbs.verb import Data, Tick, Update, Write
 
 R = TypeVar("R")
 
@@ -45,7 +46,7 @@ class VerbRunner:
         began, timer = time.monotonic(), self._metrics.verbs.labels(name_of(type(verb))).time()
         with self.places.take(), timer:
             call = partial(self.host.call, request.state.token, verb)
-            async with aclosing(news_of(call, self._threads)) as news:
+            async with aclosing(updates_of(call, self._threads)) as news:
                 async for each in news:
                     if not isinstance(each, Replied):
                         self.require_wanted(request, began)

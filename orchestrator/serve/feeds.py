@@ -16,7 +16,7 @@ from sse_starlette import ServerSentEvent
 
 from orchestrator.serve import sse
 from orchestrator.serve.limits import Slots
-from orchestrator.serve.threads import news_of
+from orchestrator.serve.threads import updates_of
 from orchestrator.transport.host import VerbServer
 from orchestrator.transport.wire import name_of
 from orchestrator.verbs.read.conversation import ReadLog
@@ -127,7 +127,9 @@ class Feeds:
                 time.sleep(_FRAME + _FRAME_A_STREAM * self.places.taken)
 
         verb = WatchSessions(sessions=list(sessions))
-        async with aclosing(news_of(lambda observe: self._host.read(verb, partial(paced, observe)))) as news:
+        async with aclosing(
+            updates_of(lambda observe: self._host.read(verb, partial(paced, observe)))
+        ) as news:
             async for update in news:
                 if isinstance(update, Advanced):
                     self._failing = False

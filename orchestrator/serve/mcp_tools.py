@@ -19,14 +19,14 @@ from pydantic import BaseModel, Field
 from orchestrator.display.remedies import advised, worded
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import brief
-from orchestrator.serve.threads import Replied, news_of
+from orchestrator.serve.threads import Replied, updates_of
 from orchestrator.session.events import ReplyReceived
+from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.context.compaction import Compact
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.read.search import Search
 from orchestrator.verbs.run.follow import Happened, Result
 from orchestrator.verbs.run.sessions import Interrupt, Send, Start, Wait
-from orchestrator.verbs.verb import Transport, Verb
 
 R = TypeVar("R")
 Session = Annotated[str, Field(description="From `start`")]
@@ -103,7 +103,9 @@ def serve_agents(transport: Transport, template: Start) -> None:
         """Wait for a session's answer. While its status is `running`, call this again."""
         session, deadline, steps = await steerable(session), time.monotonic() + seconds, 0
         with _as_tool_errors():
-            async with aclosing(news_of(partial(transport.call, Wait(session=session, live=True)))) as news:
+            async with aclosing(
+                updates_of(partial(transport.call, Wait(session=session, live=True)))
+            ) as news:
                 async for each in news:
                     if isinstance(each, Replied):
                         return _standing(each.reply)

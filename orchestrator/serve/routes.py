@@ -21,6 +21,7 @@ from orchestrator.serve import sse
 from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.feeds import Feeds
 from orchestrator.transport import wire
+from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.agents.served import ListServed, ReadServed, ServedAgent
 from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.usage import MeasureContext
@@ -34,7 +35,6 @@ from orchestrator.verbs.run.batch_status import BatchSummary
 from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.share import exports
 from orchestrator.verbs.share.bundles import PackBundle
-from orchestrator.verbs.verb import Verb
 
 R = TypeVar("R")
 Number = Annotated[int, Query(ge=0, lt=2**62)]
@@ -197,7 +197,7 @@ async def search(request: Request, text: str, limit: Annotated[int, Query(ge=1, 
     return _json(await _do(request, Search(text=text, limit=limit)))
 
 
-@reading.get("/approvals", response_model=list[approvals.Approval])
+@reading.get("/approvals", response_model=list[approvals.ApprovalRequest])
 async def list_approvals(request: Request, session: str | None = None) -> Response:
     return _json(await _do(request, approvals.ListApprovals(session=session)))
 

@@ -23,7 +23,7 @@ class _Abandoned(Exception):
     """Nobody waits for the verb any more."""
 
 
-async def news_of(
+async def updates_of(
     call: Callable[[Observer], R], threads: Executor | None = None
 ) -> AsyncGenerator[Update | Replied[R], None]:
     """Yields the verb's updates, and then its reply. Closing this ends the wait, but not the session.

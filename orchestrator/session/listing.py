@@ -2,7 +2,7 @@
 
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
-from orchestrator.model.listing import Approval, Info
+from orchestrator.model.listing import Info, ListedApproval
 from orchestrator.session import python_tools
 from orchestrator.session.events import Setup
 from orchestrator.session.state import State
@@ -44,7 +44,7 @@ def info(state: State) -> Info:
     tokens = rough(context)
     paused = state.turn.paused if state.turn else None
     ended = None if state.turn else state.ended
-    approvals: list[Approval] = [
+    approvals: list[ListedApproval] = [
         {
             "id": f"{state.id}:{call.asked[0]}",
             "tool": call.call.name,

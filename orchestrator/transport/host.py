@@ -13,8 +13,9 @@ from orchestrator.queries.owned_archive import OwnedArchive
 from orchestrator.queries.tokens import Tokens
 from orchestrator.tokens.register import Token
 from orchestrator.transport.local import Local, store_errors
+from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.permission import Caller, authorize
-from orchestrator.verbs.verb import Observer, Request, Verb
+from orchestrator.verbs.verb import Observer, Request
 
 R = TypeVar("R")
 

@@ -10,8 +10,9 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.queries.archive import Archive
 from orchestrator.system.home import database, find_home
 from orchestrator.transport.link import Link
+from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.verb import Observer, Verb
+from orchestrator.verbs.verb import Observer
 
 R = TypeVar("R")
 

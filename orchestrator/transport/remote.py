@@ -19,10 +19,11 @@ from pydantic import TypeAdapter
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
+from orchestrator.transport.protocol import Verb
 from orchestrator.transport.wire import name_of, reply_of
 from orchestrator.verbs.permission import local_only
 from orchestrator.verbs.run.follow import Happened
-from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Verb, Write
+from orchestrator.verbs.verb import Notice, Observer, Request, Tick, Update, Write
 
 R = TypeVar("R")
 

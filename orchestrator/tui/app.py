@@ -9,6 +9,7 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 
 from orchestrator.model.text import visible
+from orchestrator.transport.protocol import Transport
 from orchestrator.tui import handlers
 from orchestrator.tui.actions import ACTIONS
 from orchestrator.tui.handlers import messages, sharing
@@ -16,7 +17,6 @@ from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.composer import Composer
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.workspace import WorkspaceScreen
-from orchestrator.verbs.verb import Transport
 
 
 class SegueApp(App[None]):

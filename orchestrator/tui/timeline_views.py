@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 
 from orchestrator.display.items import Passage, view_passages
+from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.context.usage import ViewContext
 from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.read.replay import ReadRequest
 from orchestrator.verbs.read.timeline import TimelineEntry
-from orchestrator.verbs.verb import Transport
 
 
 def context_at(transport: Transport, session: str, moment: TimelineEntry) -> Iterator[Passage]:

@@ -10,9 +10,10 @@ from textual.message import Message
 
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
 from orchestrator.model.errors import SegueError
+from orchestrator.transport.protocol import Transport
 from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.verbs.run.follow import Printed, Thought, Wrote
-from orchestrator.verbs.verb import Tick, Transport, Update
+from orchestrator.verbs.verb import Tick, Update
 from orchestrator.verbs.workspace.overview import Changed, KeepGoing, Overview, Survey, WatchTabs
 
 _RETRY = 0.5

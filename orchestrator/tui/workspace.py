@@ -21,6 +21,7 @@ from textual.widgets import Button, Input, OptionList, Static
 from orchestrator.config.settings import Settings
 from orchestrator.display.projection import Projection
 from orchestrator.system.threads import in_thread
+from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.tui import status
 from orchestrator.tui.actions import ACTIONS, ActionState
 from orchestrator.tui.drafts import Drafts, load_drafts, save_drafts
@@ -33,7 +34,7 @@ from orchestrator.tui.widgets.conversation import ConversationView
 from orchestrator.tui.widgets.sidebar import Sidebar
 from orchestrator.tui.widgets.tab_bar import TabBar, TabLabel
 from orchestrator.verbs.run.follow import Wrote
-from orchestrator.verbs.verb import Observer, Transport, Verb
+from orchestrator.verbs.verb import Observer
 from orchestrator.verbs.workspace import tabs
 from orchestrator.verbs.workspace.overview import Overview
 from orchestrator.verbs.workspace.tabs import OpenTab

@@ -4,18 +4,12 @@ Requests, replies and progress updates are all plain data that survive JSON, so 
 caller or behind a server.
 """
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Protocol, TypeVar
+from collections.abc import Callable
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
 from orchestrator.verbs.permission import Access, Allowed
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.connection import Connection
-
-R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
 
 
 class Data(BaseModel):
@@ -69,22 +63,3 @@ class Tick(Update):
 
 
 Observer = Callable[[Update], None]
-
-
-class Verb(Protocol[R_co]):
-    def handle(self, connection: "Connection") -> R_co: ...
-
-
-class Transport(Protocol):
-    """All that a front end holds. Threads may share one."""
-
-    @property
-    def env(self) -> Mapping[str, str]:
-        """The caller's environment, with which it reads agent files."""
-
-    @property
-    def remote(self) -> bool:
-        """A server carries the verbs out, so their paths are those of its machine."""
-
-    def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        """The observer is called on this thread, and ends the call by raising."""

@@ -3,12 +3,12 @@ import json
 import pytest
 
 from orchestrator.display.approvals import approval_text, reveal_hidden
-from orchestrator.verbs.run.approvals import Approval
+from orchestrator.verbs.run.approvals import ApprovalRequest
 
 
 def lines(arguments, **more):
     given = {"session": "s", "agent": "root", "id": "s:1", "tool": "shell", "reason": "", "question": False}
-    shown = approval_text(Approval(arguments=json.dumps(arguments), cwd="/work", **given | more))
+    shown = approval_text(ApprovalRequest(arguments=json.dumps(arguments), cwd="/work", **given | more))
     return [text for text, _ in shown.lines[1:]]
 
 

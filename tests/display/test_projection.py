@@ -8,7 +8,7 @@ from orchestrator.model.answers import Failure
 from orchestrator.model.items import Call, Reply, Result, Text
 from orchestrator.serve.acp_updates import Translator
 from orchestrator.session import events as e
-from orchestrator.verbs.run.approvals import Approval
+from orchestrator.verbs.run.approvals import ApprovalRequest
 from orchestrator.verbs.run.follow import Happened, Printed, Wrote
 
 CALLS = [Call(id=name, name="shell", arguments=json.dumps({"cmd": name})) for name in "ab"]
@@ -99,7 +99,9 @@ def test_an_editor_is_asked_about_the_call_that_waits_and_not_its_neighbour():
     translator = Translator("s", "/")
     ids = [each.tool_call_id for each in translator.live(reply(1, *CALLS))]
     list(translator.live(happened(e.ApprovalRequested(call="b", reason=""), seq=7)))
-    asked = Approval(session="s", agent="", id="s:7", tool="shell", arguments="", reason="", question=False)
+    asked = ApprovalRequest(
+        session="s", agent="", id="s:7", tool="shell", arguments="", reason="", question=False
+    )
     assert translator.call_id(asked) == ids[1] != ids[0]
 
 

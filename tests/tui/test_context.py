@@ -7,7 +7,7 @@ import pytest
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.conversation import conversation
 from orchestrator.verbs.context import forks, moves
-from orchestrator.verbs.read.pages import PAGE, ReadPage, Stretch
+from orchestrator.verbs.read.pages import PAGE, EventRange, ReadPage
 from orchestrator.verbs.run import sessions
 from tests.fake_model import FakeModel, use
 from tests.harness import agent_file, model_entry
@@ -229,7 +229,7 @@ def test_pages_read_backwards_give_the_whole_conversation_through_forks_and_merg
         page = segue.call(ReadPage(session=merged, earlier=page.earlier))
         rows[:0] = page.rows
     with pytest.raises(BadInput, match="no part of"):
-        segue.call(ReadPage(session=trunk, earlier=[Stretch(session=merged, upto=1)]))
+        segue.call(ReadPage(session=trunk, earlier=[EventRange(session=merged, upto=1)]))
 
     def items(contents):
         return [each for each in contents if type(each).__name__ != "Marker"]

@@ -22,13 +22,14 @@ from orchestrator.model.listing import Info
 from orchestrator.model.team import Agent
 from orchestrator.model.text import one_line
 from orchestrator.system.threads import start_thread
+from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.admin.engine import StartEngine
 from orchestrator.verbs.read.listing import FindSession, ListPrompts
-from orchestrator.verbs.run.approvals import Answer, Approval, ListApprovals
+from orchestrator.verbs.run.approvals import Answer, ApprovalRequest, ListApprovals
 from orchestrator.verbs.run.follow import Began, Follow, Happened, Result
 from orchestrator.verbs.run.queued_messages import ListQueued
 from orchestrator.verbs.run.sessions import Interrupt, ReadAgent, Send, Start, Wait, choose_agent
-from orchestrator.verbs.verb import Tick, Update, Verb
+from orchestrator.verbs.verb import Tick, Update
 from orchestrator.verbs.workspace.tabs import MarkPrinted
 
 _FOLLOW_AGAIN_SECONDS = 5
@@ -58,7 +59,7 @@ class ChatSession:
         self.info: Info | None = None
         self.typed = typed
         self.queued: list[str] = []
-        self.approvals: list[Approval] = []
+        self.approvals: list[ApprovalRequest] = []
         self.unsent = ""
         """A message that was refused, which the prompt offers again."""
 
@@ -223,10 +224,10 @@ class ChatSession:
         with suppress(SegueError):
             self._transport.call(MarkPrinted(session=result.session))
 
-    def next_approval(self) -> Approval | None:
+    def next_approval(self) -> ApprovalRequest | None:
         return next((each for each in self.approvals if each.id not in self._answered), None)
 
-    def answer(self, request: Approval, given: TypedAnswer | None) -> None:
+    def answer(self, request: ApprovalRequest, given: TypedAnswer | None) -> None:
         """Sends the user's answer. None interrupts the session that asked."""
         self._answered.add(request.id)
         if given is None:

@@ -14,8 +14,8 @@ from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
     from orchestrator.cli.demo.script import DemoModel
+    from orchestrator.transport.protocol import Transport
     from orchestrator.verbs.run.follow import Result
-    from orchestrator.verbs.verb import Transport
 
 app = typer.Typer()
 _PACKAGE = Path(__file__).parents[2]

@@ -25,7 +25,7 @@ def _stages(report: Callable[[str], None]) -> Observer:
     tell, projection = on_ui_thread(report), Projection()
 
     def observe(update: Update) -> None:
-        if isinstance(update, compaction.Queued):
+        if isinstance(update, compaction.CompactionQueued):
             tell(QUEUED)
         elif isinstance(update, Happened):
             before = projection.activity

@@ -14,7 +14,7 @@ from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run import sessions
 from orchestrator.verbs.run.approvals import Answer
 from orchestrator.verbs.run.attachments import Attachment
-from orchestrator.verbs.workspace.overview import Asking
+from orchestrator.verbs.workspace.overview import PendingApproval
 from orchestrator.verbs.workspace.tabs import OpenTab
 
 
@@ -61,7 +61,7 @@ async def find(workspace: WorkspaceScreen, tab: OpenTab, wanted: str = "") -> No
 
 
 async def answer(
-    workspace: WorkspaceScreen, request: Asking, approved: bool, text: str, always: bool
+    workspace: WorkspaceScreen, request: PendingApproval, approved: bool, text: str, always: bool
 ) -> None:
     async with workspace.sending:
         await workspace.call(

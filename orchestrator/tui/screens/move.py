@@ -15,13 +15,13 @@ from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 from orchestrator.agent_file.load import load_agent_file
 from orchestrator.client.files import agent_file
 from orchestrator.system.threads import in_thread
+from orchestrator.transport.protocol import Transport
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
 from orchestrator.tui.text import line, muted, plain, short_path, status_label
 from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context import moves
 from orchestrator.verbs.context.moves import MoveResult
-from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.overview import Overview
 from orchestrator.verbs.workspace.tabs import OpenTab
 

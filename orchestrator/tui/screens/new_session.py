@@ -13,11 +13,11 @@ from orchestrator.config.keys import Keys
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
+from orchestrator.transport.protocol import Transport
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox, typed_path
 from orchestrator.tui.text import muted
 from orchestrator.tui.threads import FAILURES
 from orchestrator.verbs.run import sessions
-from orchestrator.verbs.verb import Transport
 
 
 def nearby_files() -> list[str]:

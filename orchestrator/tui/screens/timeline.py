@@ -14,6 +14,7 @@ from textual.widgets import Static, Tab, Tabs
 from orchestrator.display.items import Passage
 from orchestrator.model.text import fill, visible
 from orchestrator.system.threads import in_thread
+from orchestrator.transport.protocol import Transport
 from orchestrator.tui.screens.dialog import ChoiceDialog, Dialog
 from orchestrator.tui.status import keys
 from orchestrator.tui.text import MUTED, ROLE_STYLES, line, muted, plain
@@ -22,7 +23,6 @@ from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
 from orchestrator.verbs.read.timeline import ReadTimeline, TimelineEntry
-from orchestrator.verbs.verb import Transport
 from orchestrator.verbs.workspace.tabs import OpenTab
 
 _VIEWS: dict[str, Callable[[Transport, str, TimelineEntry], Iterator[Passage]]] = {

@@ -13,7 +13,7 @@ from textual.widgets import Button, Input, Static
 from orchestrator.display.approvals import SETTLE_SECONDS, approval_text
 from orchestrator.tui.text import ROLE_STYLES, line, muted, plain
 from orchestrator.tui.widgets.capped import CappedScroll
-from orchestrator.verbs.workspace.overview import Asking
+from orchestrator.verbs.workspace.overview import PendingApproval
 
 
 class ApprovalPrompt(Vertical):
@@ -21,7 +21,7 @@ class ApprovalPrompt(Vertical):
 
     @dataclass
     class Answered(Message):
-        request: Asking
+        request: PendingApproval
         approved: bool
         text: str
         always: bool
@@ -31,7 +31,7 @@ class ApprovalPrompt(Vertical):
 
     def __init__(self) -> None:
         super().__init__()
-        self.request: Asking | None = None
+        self.request: PendingApproval | None = None
         self.armed = False
         self._timer: Timer | None = None
         self._rung: set[str] = set()
@@ -65,7 +65,7 @@ class ApprovalPrompt(Vertical):
             body.scroll_to(y=before + by * max(1, body.size.height - 1), animate=False, immediate=True)
         return body.scroll_y != before
 
-    def show(self, requests: Sequence[Asking]) -> None:
+    def show(self, requests: Sequence[PendingApproval]) -> None:
         request = requests[0] if requests else None
         self.display = request is not None
         self._others = len(requests) - 1

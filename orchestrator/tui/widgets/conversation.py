@@ -14,14 +14,14 @@ from orchestrator.display.projection import Projection
 from orchestrator.model.items import Message, Reply
 from orchestrator.system.threads import in_thread
 from orchestrator.transcripts.contract import Marker
+from orchestrator.transport.protocol import Transport
 from orchestrator.tui.text import clipped, muted, plain
 from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.widgets.rows import CallRow, FoldedRow, widgets
 from orchestrator.verbs.read.conversation import ReadLog
-from orchestrator.verbs.read.pages import ReadPage, Row, Stretch
+from orchestrator.verbs.read.pages import EventRange, ReadPage, Row
 from orchestrator.verbs.run.follow import Happened
-from orchestrator.verbs.verb import Transport
 
 _MOST_ROWS = 150
 _MOST_EVENTS = 300
@@ -65,7 +65,7 @@ class ConversationView(VerticalScroll):
         self._transport, self.session, self.projection = transport, session, projection
         self.seq = 0
         """The last event that is on screen."""
-        self._earlier: list[Stretch] = []
+        self._earlier: list[EventRange] = []
         self._waiting: dict[str, CallRow] = {}
         self._draft: ReplyText | None = None
         self._known_seq = 0

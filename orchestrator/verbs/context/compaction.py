@@ -33,7 +33,7 @@ class Compacted:
     """The event that made the change, or that was undone. None in a preview."""
 
 
-class Queued(Update):
+class CompactionQueued(Update):
     """The session is busy, and will get to the command at its next safe point."""
 
 
@@ -87,7 +87,7 @@ class Compact(_CompactionOptions):
         info = connection.archive.info(session)
         if not self.new_tab:
             if info.status == "running":
-                connection.tell(Queued())
+                connection.tell(CompactionQueued())
             return _compact(connection, session, order)
         _preview(connection, session, order)
         copy = fork(connection, session, title=f"{info.title} (compacted)")

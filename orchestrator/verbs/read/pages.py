@@ -18,7 +18,7 @@ PAGE = 24
 _BATCH = 64
 
 
-class Stretch(Data):
+class EventRange(Data):
     """A range of one session's events that has not been read yet."""
 
     session: str
@@ -32,7 +32,7 @@ class Page(Data):
     """The session's latest event."""
     rows: list[Row]
     """Oldest first. A result is never parted from its call."""
-    earlier: list[Stretch]
+    earlier: list[EventRange]
     """The cursor for the previous page. It is empty at the start of the conversation."""
 
 
@@ -40,7 +40,7 @@ class ReadPage(SessionRequest):
     """Returns a conversation's last rows, including those that it inherited by a fork or a merge."""
 
     access = "read"
-    earlier: Allowed[list[Stretch] | None] = None
+    earlier: Allowed[list[EventRange] | None] = None
 
     def handle(self, connection: Connection) -> Page:
         session, reader = connection.archive.resolve(self.session), connection.archive.reader
@@ -50,7 +50,7 @@ class ReadPage(SessionRequest):
             if any(each.upto > own.get(each.session, 0) for each in self.earlier):
                 raise BadInput(f"That page is no part of session {session}.")
         rows, unmatched = list[Row](), False
-        unread = [Stretch(session=session, upto=seq)] if self.earlier is None else list(self.earlier)
+        unread = [EventRange(session=session, upto=seq)] if self.earlier is None else list(self.earlier)
         while unread:
             stretch = unread.pop()
             for number, event in _backwards(reader, stretch):
@@ -65,12 +65,12 @@ class ReadPage(SessionRequest):
                     held = dict(stretch.held)
                     _mark_shown(reader, stretch.session, number - 1, held)
                     unread.append(stretch.model_copy(update={"upto": number - 1}))
-                    unread.append(Stretch(session=event.source, upto=event.at, held=held))
+                    unread.append(EventRange(session=event.source, upto=event.at, held=held))
                     break
         return Page(seq=seq, rows=rows[::-1], earlier=[])
 
 
-def _backwards(reader: Reader, stretch: Stretch) -> Iterator[tuple[int, e.Event]]:
+def _backwards(reader: Reader, stretch: EventRange) -> Iterator[tuple[int, e.Event]]:
     floor = stretch.held.get(stretch.session, 0)
     for end in range(stretch.upto, floor, -_BATCH):
         for stored in reversed(reader.events(stretch.session, max(floor, end - _BATCH), end)):

@@ -18,7 +18,7 @@ from orchestrator.verbs.run.sessions import WaitingWrite, command, storable_text
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
 
-class Approval(Data):
+class ApprovalRequest(Data):
     session: str
     agent: str
     id: str
@@ -54,11 +54,11 @@ def _require_may_approve(caller: Caller, asked: ApprovalRequested) -> None:
         raise caller.forbidden("let a sandboxed command reach another host")
 
 
-def full_request(archive: Archive, info: Info, listed: listing.Approval) -> Approval:
+def full_request(archive: Archive, info: Info, listed: listing.ListedApproval) -> ApprovalRequest:
     asked = _requested(archive, info.session, seq := int(listed["id"].partition(":")[2]))
     if len(listed["arguments"]) >= ARGUMENTS_LISTED:
         listed["arguments"] = archive.state(info.session, seq).calls[asked.call].call.arguments
-    return Approval(
+    return ApprovalRequest(
         session=info.session,
         agent=info.agent,
         rule=asked.rule,
@@ -74,7 +74,7 @@ class ListApprovals(Request):
     session: Allowed[str | None] = None
     """List only the requests of this session and its sub-agents."""
 
-    def handle(self, connection: Connection) -> list[Approval]:
+    def handle(self, connection: Connection) -> list[ApprovalRequest]:
         archive = connection.archive
         asking = archive.waiting() if self.session is None else family(archive, archive.resolve(self.session))
         return [full_request(archive, info, each) for info in asking for each in info.approvals]

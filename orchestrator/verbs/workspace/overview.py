@@ -15,7 +15,7 @@ from orchestrator.queries.costs import total
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
-from orchestrator.verbs.run.approvals import Approval, full_request
+from orchestrator.verbs.run.approvals import ApprovalRequest, full_request
 from orchestrator.verbs.run.follow import live_update
 from orchestrator.verbs.verb import Request, SessionRequest, Tick, Update
 from orchestrator.verbs.workspace.tabs import OpenTab, open_tabs
@@ -23,7 +23,7 @@ from orchestrator.verbs.workspace.tabs import OpenTab, open_tabs
 _FRAME = 0.05
 
 
-class Asking(Approval):
+class PendingApproval(ApprovalRequest):
     concerns: tuple[str, ...]
     """The session that asks, and those above it."""
 
@@ -33,7 +33,7 @@ class Overview:
     tabs: tuple[OpenTab, ...] = ()
     reopenable: bool = False
     starred: frozenset[str] = frozenset()
-    requests: tuple[Asking, ...] = ()
+    requests: tuple[PendingApproval, ...] = ()
     session: str | None = None
     """The session that `family` and `queued` are about."""
     family: tuple[tuple[int, Info], ...] = ()
@@ -45,7 +45,7 @@ class Overview:
     def tab(self, session: str | None) -> OpenTab | None:
         return next((each for each in self.tabs if each.session == session), None)
 
-    def requests_for(self, session: str | None) -> list[Asking]:
+    def requests_for(self, session: str | None) -> list[PendingApproval]:
         return [request for request in self.requests if session in request.concerns]
 
     def status(self, info: Info) -> str:
@@ -90,7 +90,7 @@ class Survey(Request):
             workspace = archive.workspace()
             shown = open_tabs(archive, workspace.tabs.values())
             requests = [
-                Asking(
+                PendingApproval(
                     concerns=tuple(each.session for each in _ancestry(archive, info)),
                     **dict(full_request(archive, info, asked)),
                 )
