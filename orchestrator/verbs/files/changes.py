@@ -1,4 +1,4 @@
-"""Seeing what a session did to the files in its directory."""
+"""These verbs show what a session changed in its directory: as a diff, or as one file's history."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ from orchestrator.verbs.verb import Data, SessionRequest
 @dataclass(frozen=True)
 class ChangedFile:
     path: str
-    """From the session's directory. A byte that is not UTF-8 is written as `\\xNN`."""
+    """Relative to the session's directory. A byte that is not UTF-8 is written as `\\xNN`."""
     change: Literal["added", "modified", "deleted"]
 
 
@@ -45,8 +45,11 @@ def repository_of(connection: Connection, work: Work) -> Repository:
 
 
 def from_directory(connection: Connection, work: Work, here: str, path: str) -> str:
-    """`path` starts at `here`, if that leads into the session's directory, and otherwise starts there."""
-    real = os.path.normpath if connection.token else os.path.realpath  # A server's links are its own.
+    """Returns `path` relative to the session's directory.
+
+    It is resolved from `here` if that leads into the directory, and otherwise from the directory itself.
+    """
+    real = os.path.normpath if connection.token else os.path.realpath  # Do not reveal a server's links.
     paths = [
         os.path.relpath(Path(real(given.parent), given.name), work.directory)
         for given in (Path(work.directory, here, path), Path(work.directory, path))
@@ -65,15 +68,15 @@ class Diff(Data):
     session: str
     files: list[ChangedFile]
     not_covered: list[str]
-    """In sentences, what may have changed too, and what changed and is not in the patch."""
+    """Warnings about what may also have changed, and what changed but is not in the patch."""
     patch: bytes
-    """For `git apply`, or with `stat` a table of how much each file changed."""
+    """A patch for `git apply` or, with `stat`, a table of how much each file changed."""
     git: list[str] = []
     """What happened to branches, tags, the stash and whole repositories."""
 
 
 class ReadDiff(SessionRequest):
-    """What the session and its sub-agents changed, and have not had taken back."""
+    """Returns what the session and its sub-agents changed, apart from what was rewound."""
 
     access = "read"
     since: Allowed[int] = 0
@@ -177,12 +180,12 @@ class FileHistory:
 
 
 class ExplainFile(SessionRequest):
-    """The calls that changed a file, or anything in a folder."""
+    """Lists the tool calls that changed a file, or anything in a folder."""
 
     access = "read"
     path: Allowed[str]
     here: Allowed[str] = ""
-    """Where `path` starts from, if that leads into the session's directory. Otherwise it starts there."""
+    """The caller's directory, for `from_directory`."""
 
     def handle(self, connection: Connection) -> FileHistory:
         archive = connection.archive

@@ -1,4 +1,4 @@
-"""How a user's program hears of calls to its own tools, takes them, and answers them."""
+"""These verbs let a user's Python program watch for calls to its tools, claim them and return results."""
 
 import time
 from contextlib import nullcontext, suppress
@@ -42,17 +42,17 @@ class ProgramCall(Data):
 
 
 class ProgramCalls(Update):
-    """All the calls that are on offer, and all that this program has been given."""
+    """Every call that is unclaimed, and every call that this program has claimed."""
 
     program: str
     calls: list[ProgramCall]
 
 
 class WatchCalls(Request):
-    """Tells of calls until the observer ends it. For that long, the program counts as being there."""
+    """Streams calls until the observer ends it, and meanwhile renews the leases on the program's calls."""
 
     program: str | None = Field(default=None, pattern="^[0-9a-z]{1,64}$")
-    """A remote program's name for itself, which it keeps if it has to connect again."""
+    """A remote program's id, which it keeps when it reconnects."""
 
     def handle(self, connection: Connection) -> None:
         archive, link, told, renewed = connection.archive, connection.link, None, time.monotonic()
@@ -65,17 +65,17 @@ class WatchCalls(Request):
                 told = calls
                 if time.monotonic() - renewed > _RENEW_SECONDS:
                     renewed, held = time.monotonic(), [call for call in calls if call.program]
-                    signs = [
+                    renewals = [
                         command(each.session, c.Take(called=each.called, program=program)) for each in held
                     ]
                     with suppress(SegueError):
-                        if signs and link.running():
-                            connection.post(signs)
+                        if renewals and link.running():
+                            connection.post(renewals)
                 watch.poll(POLL)
 
 
 class FindCall(SessionRequest):
-    """What the session waits for a program to do."""
+    """Returns the first call that the session is waiting for a program to run."""
 
     def handle(self, connection: Connection) -> ProgramCall | None:
         archive = connection.archive
@@ -83,7 +83,7 @@ class FindCall(SessionRequest):
 
 
 class TakeCall(SessionRequest):
-    """Asks for a call that is on offer. `WatchCalls` tells whether it was given. `session` is a whole id."""
+    """Claims a call. `WatchCalls` reports whether the claim succeeded. `session` is a full id."""
 
     called: int
     program: str
@@ -94,7 +94,7 @@ class TakeCall(SessionRequest):
 
 
 class ReturnCall(SessionRequest):
-    """Returns once the answer is on disk. Sending it twice does no harm. `session` is a whole id."""
+    """Sends a call's result, and returns once it is on disk. A repeat is harmless. `session` is a full id."""
 
     called: int
     text: str = Field(default="", max_length=MAX_TEXT)
