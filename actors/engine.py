@@ -19,7 +19,7 @@ from actors import private_ray
 from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
 from orchestrator.config.settings import Settings, load_settings
-from orchestrator.display.remedies import worded
+from orchestrator.display.remedies import error_message
 from orchestrator.model.errors import SegueError
 from orchestrator.system.engine_files import EngineFiles, log_to
 from orchestrator.system.home import database
@@ -68,7 +68,7 @@ def main() -> None:
             subprocess.Popen(cleanup, stdin=os.pipe()[0], pass_fds=[lock], cwd="/", start_new_session=True)
             _run(files, directory, settings, options["env"], options["ray_address"], report)
         except SegueError as error:
-            report(worded(error))
+            report(error_message(error))
         except StoreError as error:
             report(str(error))
         except OSError as error:

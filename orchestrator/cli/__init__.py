@@ -4,7 +4,7 @@ import os
 import sys
 
 from orchestrator.cli.output import note
-from orchestrator.display.remedies import worded
+from orchestrator.display.remedies import error_message
 from orchestrator.model.errors import SegueError
 
 
@@ -27,7 +27,7 @@ def main() -> None:
     except typer.Abort:
         _fail("Nothing was done.", 1)
     except SegueError as error:
-        _fail(worded(error), error.exit_code)
+        _fail(error_message(error), error.exit_code)
     except BrokenPipeError:
         # The reader closed the pipe. Without this, Python reports the error again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

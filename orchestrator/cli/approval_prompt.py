@@ -7,8 +7,8 @@ import sys
 import termios
 from typing import NamedTuple
 
-from orchestrator.cli.output import ROLE_STYLES, note, say, write
-from orchestrator.display.approvals import SETTLE_SECONDS, ApprovalText, approval_text
+from orchestrator.cli.output import ROLE_STYLES, note, write
+from orchestrator.display.approvals import SETTLE_SECONDS, approval_text
 from orchestrator.verbs.run.approvals import ApprovalRequest
 
 _ANSWER = re.compile(r"(?P<once>y|yes)|(?P<always>a|always)|(?:n|no)(?:[\s,:.]+(?P<why>.*))?|", re.IGNORECASE)
@@ -31,7 +31,8 @@ class TerminalPrompt:
         shown = approval_text(request)
         note("")
         note(shown.title, "bold")
-        print_body(shown, to_error=True)
+        for text, role in shown.body:
+            note(f"  {text}", ROLE_STYLES[role])
         if sys.stderr.isatty():
             os.write(sys.stderr.fileno(), b"\a")
         if request.question:
@@ -83,13 +84,3 @@ def _typed_ahead() -> str:
     finally:
         termios.tcsetattr(terminal, termios.TCSAFLUSH, usual)
     return typed.decode(errors="replace")
-
-
-def print_body(shown: ApprovalText, *, to_error: bool = False) -> None:
-    put = note if to_error else say
-    for text, role in shown.lines:
-        put(f"  {text}", ROLE_STYLES[role])
-    if shown.reason:
-        put(f"  {shown.reason}", "dim")
-    if shown.always:
-        put(f"  Always would allow, in this session: {shown.always}", "dim")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.cli.output import note, print_passages, report, say, say_json, table
 
 if TYPE_CHECKING:
     from orchestrator.verbs.verb import Update
@@ -20,7 +20,6 @@ Request = Annotated[
 @app.command()
 def approvals(as_json: o.Json = False) -> None:
     """List the tool calls that need approval, and the questions that need an answer."""
-    from orchestrator.cli.approval_prompt import print_body
     from orchestrator.display.approvals import approval_text
     from orchestrator.verbs.run.approvals import ListApprovals
 
@@ -30,7 +29,7 @@ def approvals(as_json: o.Json = False) -> None:
         return
     for request in waiting:
         say(f"{request.id}  {request.agent}  {request.tool}", "bold")
-        print_body(approval_text(request))
+        print_passages((f"  {text}", role) for text, role in approval_text(request).body)
     if not waiting:
         say("Nothing is waiting.")
 
@@ -100,10 +99,12 @@ def rules(session: o.Session, as_json: o.Json = False) -> None:
     found = o.call(ListRules(session=session))
     if as_json:
         say_json(found)
-    elif found:
-        table(("ID", "ALWAYS ALLOWED"), [(each.id, reveal_hidden(each.rule)) for each in found])
     else:
-        say('There are no "always allow" rules.')
+        table(
+            ("ID", "ALWAYS ALLOWED"),
+            [(each.id, reveal_hidden(each.rule)) for each in found],
+            empty='There are no "always allow" rules.',
+        )
 
 
 @app.command()
@@ -118,10 +119,7 @@ def revoke(
     from orchestrator.verbs.run.approvals import Revoke
 
     found = o.call(Revoke(rule=rule))
-    if as_json:
-        say_json(found)
-    else:
-        say("\n".join(f"No longer allowed: {reveal_hidden(each.rule)}" for each in found))
+    report(as_json, found, "\n".join(f"No longer allowed: {reveal_hidden(each.rule)}" for each in found))
 
 
 @app.command()
@@ -135,7 +133,8 @@ def yolo(
 
     on = setting == "on"
     o.call(StartYolo(session=session) if on else StopYolo(session=session))
-    if as_json:
-        say_json({"yolo": on})
-    else:
-        say("Its tools now run without asking." if on else "It and its sub-agents now ask before they act.")
+    report(
+        as_json,
+        {"yolo": on},
+        "Its tools now run without asking." if on else "It and its sub-agents now ask before they act.",
+    )

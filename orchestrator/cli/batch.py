@@ -16,8 +16,8 @@ import msgpack
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import STATUS_STYLES, Cell, note, say, say_json, table, write
-from orchestrator.display.remedies import advised
+from orchestrator.cli.output import STATUS_STYLES, Cell, note, report, say, say_json, table, write
+from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
@@ -124,10 +124,11 @@ def batch(
     stream = batches.identify(file, tasks, name)
     if stop:
         halted = o.call(batches.StopBatch(batch=stream))
-        if as_json:
-            say_json(halted.model_dump())
-        else:
-            say(f"Tasks withdrawn: {halted.withdrawn:,}. Interrupted: {halted.interrupted:,}.")
+        report(
+            as_json,
+            halted.model_dump(),
+            f"Tasks withdrawn: {halted.withdrawn:,}. Interrupted: {halted.interrupted:,}.",
+        )
         note("With --retry-failed in place of --stop, the same command runs them all.")
         return
     team, lines = o.read_team(o.transport(), file, model), task_file.read(tasks)
@@ -178,7 +179,7 @@ def batch(
         ticker.clear()
     if as_json:
         rows = [
-            asdict(row) | {"reason": advised(row.reason, row.remedy), "patch": files.get(row.id)}
+            asdict(row) | {"reason": with_advice(row.reason, row.remedy), "patch": files.get(row.id)}
             for row in summary.tasks
         ]
         say_json(vars(summary) | {"tasks": rows})
@@ -198,7 +199,7 @@ def _print(summary: "BatchSummary", brief: bool) -> None:
                 row.session or "-",
                 (row.status, STATUS_STYLES.get(row.status, "")),
                 usd(row.cost_usd),
-                one_line(advised(row.reason, row.remedy), 200),
+                one_line(with_advice(row.reason, row.remedy), 200),
             ]
             for row in summary.tasks
         ]
@@ -225,7 +226,8 @@ def _conclude(summary: "BatchSummary") -> int:
         note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")
     else:
         first = next(
-            (f"{advised(row.reason, row.remedy)} " for row in summary.tasks if row.status == "waiting"), ""
+            (f"{with_advice(row.reason, row.remedy)} " for row in summary.tasks if row.status == "waiting"),
+            "",
         )
         note(f"{first}The same command continues the unfinished tasks.", "yellow")
     return 3

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, print_passages, say, say_json, table
+from orchestrator.cli.output import note, print_passages, report, say, say_json, table
 from orchestrator.model.errors import Remedy, SegueError
 
 app = typer.Typer()
@@ -84,10 +84,7 @@ def rewind(
             note("\n".join([*lines, f"`--keep PATH` leaves one as it is{repository}."]))
             typer.confirm("Undo all of this?", abort=True, err=True)
     done = o.call(verb)
-    if as_json:
-        say_json(done)
-    else:
-        say("\n".join(rewind_lines(done, dry_run, undo)))
+    report(as_json, done, "\n".join(rewind_lines(done, dry_run, undo)))
     for line in done.not_covered:
         note(line, "yellow")
     if done.left:

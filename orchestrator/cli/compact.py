@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import say, say_json
-from orchestrator.display import shapes
+from orchestrator.cli.output import report, say, say_json
+from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
 
@@ -52,7 +52,7 @@ def compact(
     }
     if detach:
         name = o.call(compaction.QueueCompaction(session=session, **how))
-        say_json({"session": name, "queued": True}) if as_json else say(f"Queued for {name}.")
+        report(as_json, {"session": name, "queued": True}, f"Queued for {name}.")
         return
     if undo:
         done = o.call(compaction.UndoCompaction(session=session))
@@ -61,7 +61,7 @@ def compact(
     else:
         done = o.call(compaction.Compact(session=session, new_tab=new_tab, **how), show_stages)
     if as_json:
-        say_json(shapes.compacted(done, dry_run))
+        say_json(json_output.compacted(done, dry_run))
     else:
         _print_receipt(done, "Restored" if undo else "Would compact" if dry_run else "Compacted")
 
@@ -100,7 +100,7 @@ def pin(
     from orchestrator.verbs.context.compaction import Pin
 
     name = o.call(Pin(session=session, text=o.text_or_input(text), detach=detach))
-    say_json({"session": name, "queued": detach}) if as_json else say("Queued." if detach else "Pinned.")
+    report(as_json, {"session": name, "queued": detach}, "Queued." if detach else "Pinned.")
 
 
 @app.command()
@@ -114,4 +114,4 @@ def unpin(
     from orchestrator.verbs.context.compaction import Unpin
 
     name = o.call(Unpin(session=session, text=text, all=everything))
-    say_json({"session": name}) if as_json else say("Unpinned.")
+    report(as_json, {"session": name}, "Unpinned.")

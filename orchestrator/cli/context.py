@@ -15,7 +15,7 @@ from orchestrator.cli.output import (
     table,
     warn_full,
 )
-from orchestrator.display import shapes
+from orchestrator.display import json_output
 from orchestrator.display.window import window_line
 from orchestrator.model.text import fill, one_line
 
@@ -40,7 +40,6 @@ def context(
     as_json: o.Json = False,
 ) -> None:
     """Show how full the context is, by category."""
-    from orchestrator.cli.items import view_as_data
     from orchestrator.display.items import view_passages
     from orchestrator.verbs.context.usage import MeasureContext, ReadFills, ViewContext
 
@@ -49,9 +48,9 @@ def context(
         return
     found = o.call(MeasureContext(session=session))
     if as_json:
-        data = shapes.gauge(found)
+        data = json_output.gauge(found)
         if text:
-            data["items"] = view_as_data(o.call(ViewContext(session=found.session)).items)
+            data["items"] = json_output.view(o.call(ViewContext(session=found.session)).items)
         if history:
             data["history"] = o.call(ReadFills(session=found.session))
         say_json(data)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import Style, note, say, say_json, table
+from orchestrator.cli.output import Style, note, report, say, say_json, table
 
 app = typer.Typer()
 
@@ -24,10 +24,7 @@ def up(
     from orchestrator.verbs.admin.engine import StartEngine
 
     found = o.call(StartEngine(ray_address=ray_address)).model_dump()
-    if as_json:
-        say_json(found)
-    else:
-        say(_headline(found))
+    report(as_json, found, _headline(found))
     _note_problems(found)
 
 
@@ -49,10 +46,7 @@ def status(as_json: o.Json = False) -> None:
     from orchestrator.verbs.admin.engine import ReadEngineStatus
 
     found = o.call(ReadEngineStatus()).model_dump()
-    if as_json:
-        say_json(found)
-    else:
-        say(_headline(found))
+    report(as_json, found, _headline(found))
     if found["running"] and not as_json:
         queues, spare = found["queues"], len(found["spare_actors"])
         say(f"Sessions: {queues['running']} running, {queues['queued']} queued. Spare actors: {spare}.")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.cli.output import note, report, say, say_json, table
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
@@ -174,7 +174,4 @@ def _send_traces(session: str, format: str, as_json: bool) -> None:
     if format != "otlp":
         raise BadInput("--send is for traces. Add --format otlp.")
     count = o.call(SendTraces(session=session))
-    if as_json:
-        say_json({"spans": count})
-    else:
-        say(f"Sent {count:,} spans.")
+    report(as_json, {"spans": count}, f"Sent {count:,} spans.")

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import GAUGE_STYLES, STATUS_STYLES, Cell, note, say, say_json, table
-from orchestrator.display import shapes
+from orchestrator.cli.output import (
+    GAUGE_STYLES,
+    STATUS_STYLES,
+    Cell,
+    note,
+    print_passages,
+    say,
+    say_json,
+    table,
+)
+from orchestrator.display import json_output
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
 
@@ -16,7 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.verbs.read.listing import BatchTotals
 
 app = typer.Typer()
-_NEWEST = 20
+_NEWEST, _RESULT_LINES = 20, 12
 
 
 def _row(depth: int, info: Info) -> list[Cell]:
@@ -67,7 +76,7 @@ def ls(
     listing = o.call(ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
     rows = listing.rows
     if as_json:
-        say_json([shapes.listed(info) for _, info in rows])
+        say_json([json_output.listed(info) for _, info in rows])
     elif rows:
         tallies = listing.batches
         cells = [
@@ -92,19 +101,19 @@ def show(
     as_json: o.Json = False,
 ) -> None:
     """Print the whole conversation, including what compaction removed from the context."""
-    from orchestrator.cli.items import print_item
+    from orchestrator.display.items import row_passages
     from orchestrator.verbs.read.conversation import ReadConversation
     from orchestrator.verbs.workspace.tabs import MarkPrinted
 
     found = o.call(ReadConversation(session=session))
     info = found.info
     if as_json:
-        say_json(shapes.shown(found))
+        say_json(json_output.shown(found))
         return
     say(f"{info.session}  {info.title}", "bold")
     say("  ".join(filter(None, (info.status, info.agent, found.model, info.cwd, usd(info.cost)))), "dim")
     for line in found.lines:
-        print_item(f"#{line.seq}", line.content, full)
+        print_passages(row_passages(f"#{line.seq}", line.content, None if full else _RESULT_LINES))
     o.call(MarkPrinted(session=info.session))
 
 

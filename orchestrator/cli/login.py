@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json
+from orchestrator.cli.output import note, report
 
 if TYPE_CHECKING:
     from orchestrator.verbs.verb import Update
@@ -37,7 +37,8 @@ def mcp_login(
 
     o.load_env_files(env_file)
     name = o.call(SignIn(team=o.read_team(o.transport(), file), server=server, out=logout), observe)
-    if as_json:
-        say_json({"server": name, "signed_in": not logout})
-    else:
-        say(f"Signed out of {name}." if logout else f"Signed in to {name}.")
+    report(
+        as_json,
+        {"server": name, "signed_in": not logout},
+        f"Signed out of {name}." if logout else f"Signed in to {name}.",
+    )

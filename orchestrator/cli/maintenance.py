@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json
+from orchestrator.cli.output import note, report, say, say_json
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import one_line
 
@@ -133,7 +133,4 @@ def reindex(as_json: o.Json = False) -> None:
     from orchestrator.verbs.admin.maintenance import Reindex
 
     done = o.call(Reindex())
-    if as_json:
-        say_json(done)
-    else:
-        say(f"Rebuilt the listing and the search index. Sessions: {done.sessions:,}.")
+    report(as_json, done, f"Rebuilt the listing and the search index. Sessions: {done.sessions:,}.")

@@ -54,7 +54,7 @@ def merge(
     from orchestrator.verbs.context.moves import Merge
 
     moved = o.call(Merge(session=source, target=target, clean=clean, dry_run=dry_run))
-    _report(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
+    _print_move(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
 
 
 @app.command()
@@ -98,10 +98,10 @@ def transfer(
     else:
         moved = o.call(TransferToSession(target=to, detach=detach, **how))
         done = f"{'Queued for' if moved.queued else 'Transferred to'} session {moved.session}"
-    _report(moved, "Would transfer" if dry_run else done, as_json)
+    _print_move(moved, "Would transfer" if dry_run else done, as_json)
 
 
-def _report(moved: "MoveResult", what: str, as_json: bool) -> None:
+def _print_move(moved: "MoveResult", what: str, as_json: bool) -> None:
     for warning in moved.warnings:
         note(warning, "yellow")
     if as_json:

@@ -24,6 +24,7 @@ _CODES = {
 ROLE_STYLES: dict[str, Style] = {
     "heading": "bold",
     "failure": "red",
+    "notice": "yellow",
     "text": "",
     "label": "cyan",
     "quiet": "dim",
@@ -73,6 +74,14 @@ def say_json(value: object) -> None:
     _emit(json.dumps(value, default=_fields) + "\n", sys.stdout)
 
 
+def report(as_json: bool, value: object, text: str) -> None:
+    """Prints a command's result: `value` with `--json`, and otherwise `text`."""
+    if as_json:
+        say_json(value)
+    else:
+        say(text)
+
+
 def _fields(reply: Any) -> object:
     return reply.model_dump() if hasattr(reply, "model_dump") else asdict(reply)
 
@@ -83,8 +92,13 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = ()) -> None:
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = (), empty: str = ""
+) -> None:
     """Prints plain columns, which `grep` and `awk` can read. `right` lists the right-aligned ones."""
+    if empty and not rows:
+        say(empty)
+        return
     lines: list[list[tuple[str, Style]]] = [[(name, "dim") for name in header]] if header else []
     lines += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     lines = [[(visible(text).replace("\n", " "), style) for text, style in line] for line in lines]

@@ -19,10 +19,12 @@ def queued(session: o.Session, as_json: o.Json = False) -> None:
     found = o.call(ListQueued(session=session))
     if as_json:
         say_json(found)
-    elif found:
-        table(("ID", "TEXT"), [(each.id[:8], one_line(each.text, 100)) for each in found])
     else:
-        say("No message is queued.")
+        table(
+            ("ID", "TEXT"),
+            [(each.id[:8], one_line(each.text, 100)) for each in found],
+            empty="No message is queued.",
+        )
 
 
 @app.command()

@@ -8,6 +8,7 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.changes import why_file
 from orchestrator.cli.output import note, print_passages, say, say_json, table
+from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 
@@ -88,13 +89,12 @@ def _request(session: str, number: int) -> None:
 
 
 def _context(session: str, at: int | None, as_json: bool) -> None:
-    from orchestrator.cli.items import view_as_data
     from orchestrator.display.items import view_passages
     from orchestrator.verbs.context.usage import ViewContext
 
     view = o.call(ViewContext(session=session, at=at))
     if as_json:
-        say_json(view.model_dump(exclude={"items"}) | {"items": view_as_data(view.items)})
+        say_json(view.model_dump(exclude={"items"}) | {"items": json_output.view(view.items)})
         return
     say(
         f"Session {view.session} after event {view.seq}: {view.status}, {view.requests} requests made\n",

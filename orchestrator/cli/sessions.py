@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import say, say_json
+from orchestrator.cli.output import report, say
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 
@@ -212,7 +212,4 @@ def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     from orchestrator.verbs.run.sessions import Interrupt
 
     result = result_with_advice(o.call(Interrupt(session=session)))
-    if as_json:
-        say_json(asdict(result))
-    else:
-        say(f"Session {result.session} is {result.status}.")
+    report(as_json, asdict(result), f"Session {result.session} is {result.status}.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import STATUS_STYLES, Cell, say, say_json, table
+from orchestrator.cli.output import STATUS_STYLES, Cell, report, say_json, table
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
@@ -34,7 +34,7 @@ def _done(session: str, as_json: bool, words: str) -> None:
     found = next(
         (_data(each) for each in o.call(tabs.ListTabs()) if each.session == session), {"session": session}
     )
-    say_json(found) if as_json else say(words.format(session=session, title=found.get("title", "")))
+    report(as_json, found, words.format(session=session, title=found.get("title", "")))
 
 
 @app.command()
@@ -48,7 +48,7 @@ def ls(
     found = [each for each in o.call(tabs.ListTabs()) if each.unread or not unread_only]
     if as_json:
         say_json([_data(each) for each in found])
-    elif found:
+    else:
         rows: list[list[Cell]] = [
             [
                 each.session,
@@ -59,9 +59,11 @@ def ls(
             ]
             for each in found
         ]
-        table(("SESSION", "STATUS", "STAR", "UNREAD", "TITLE"), rows)
-    else:
-        say("No tab is unread." if unread_only else "There are no tabs. `segue run` opens one.")
+        table(
+            ("SESSION", "STATUS", "STAR", "UNREAD", "TITLE"),
+            rows,
+            empty="No tab is unread." if unread_only else "There are no tabs. `segue run` opens one.",
+        )
 
 
 @app.command("open")
@@ -93,10 +95,11 @@ def close(
     if which == "this" and unread is not None and name not in unread:
         raise BadInput(f"Session {name} has no unread tab, so --unread-only closes nothing.")
     closed = o.call(tabs.CloseTabs(session=name, which=which, visible=unread))
-    if as_json:
-        say_json({"session": name, "closed": closed})
-    else:
-        say(f"Closed {', '.join(closed)}. `segue tab reopen` brings back one at a time.")
+    report(
+        as_json,
+        {"session": name, "closed": closed},
+        f"Closed {', '.join(closed)}. `segue tab reopen` brings back one at a time.",
+    )
 
 
 @app.command()
@@ -171,4 +174,4 @@ def id_(session: o.Session, as_json: o.Json = False) -> None:
     from orchestrator.verbs.read.listing import FindSession
 
     name = o.call(FindSession(session=session)).session
-    say_json({"session": name}) if as_json else say(name)
+    report(as_json, {"session": name}, name)

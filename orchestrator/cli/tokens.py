@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.cli.output import note, report, say, say_json, table
 from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
@@ -56,14 +56,16 @@ def ls(as_json: o.Json = False) -> None:
     tokens = o.call(ListTokens())
     if as_json:
         say_json(tokens)
-    elif tokens:
+    else:
         rows = [
             [each.name, each.scope, time.strftime("%Y-%m-%d %H:%M", time.localtime(each.created)), each.id]
             for each in tokens
         ]
-        table(("NAME", "SCOPE", "CREATED", "IN THE LOG"), rows)
-    else:
-        say("There are no tokens. Make one with `segue token create NAME --scope run`.")
+        table(
+            ("NAME", "SCOPE", "CREATED", "IN THE LOG"),
+            rows,
+            empty="There are no tokens. Make one with `segue token create NAME --scope run`.",
+        )
 
 
 @app.command()
@@ -82,4 +84,4 @@ def revoke(name: Name, as_json: o.Json = False) -> None:
     from orchestrator.verbs.admin.tokens import RevokeToken
 
     o.call(RevokeToken(name=name))
-    say_json({"name": name, "revoked": True}) if as_json else say(f"Revoked {name}.")
+    report(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

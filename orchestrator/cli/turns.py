@@ -10,7 +10,7 @@ from orchestrator.cli.output import note, say, say_json
 from orchestrator.cli.printer import Printer
 from orchestrator.display.events import CompactionStage
 from orchestrator.display.projection import QUEUED, Projection
-from orchestrator.display.remedies import advised, worded
+from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
@@ -50,7 +50,7 @@ def follow_turn(
             try:
                 result = transport.call(answer, printer)
             except BadInput as error:
-                note(worded(error), "yellow")
+                note(error_message(error), "yellow")
                 result = transport.call(Wait(session=result.session, live=True), printer)
     except (KeyboardInterrupt, EOFError):
         note("")
@@ -67,7 +67,7 @@ def follow_turn(
 
 def result_with_advice(result: Result) -> Result:
     """Returns the result with advice appended to its reason."""
-    return replace(result, reason=advised(result.reason, result.remedy))
+    return replace(result, reason=with_advice(result.reason, result.remedy))
 
 
 def exit_code(result: Result, own_turn: bool) -> int:

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from orchestrator.client.agents import Agent
 from orchestrator.client.calls import ToolRunner
 from orchestrator.client.functions import problems_in
-from orchestrator.display.remedies import advised
+from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.transport.choice import open_transport
 from orchestrator.transport.protocol import Verb
@@ -104,7 +104,7 @@ class ClientBase:
         return call is None or self._tools.code_for(call) is not None
 
     def _finished(self, result: Result) -> Result:
-        reason = advised(result.reason, result.remedy, "program")
+        reason = with_advice(result.reason, result.remedy, "program")
         return replace(result, reason=reason, output=self._typed(result.session, result.output))
 
     def _typed(self, session: str | None, output: Any) -> Any:
@@ -129,5 +129,5 @@ def worded_for_programs() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
-        error.remedy = advised("", error.remedy, "program")
+        error.remedy = with_advice("", error.remedy, "program")
         raise

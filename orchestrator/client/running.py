@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.client.agents import Agent, Source, team_of
 from orchestrator.client.base import ClientBase, File
-from orchestrator.display.remedies import advised
+from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Budget
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
@@ -239,7 +239,7 @@ class RunMethods(ClientBase):
         done = [
             replace(
                 row,
-                reason=advised(row.reason, row.remedy, "program"),
+                reason=with_advice(row.reason, row.remedy, "program"),
                 output=self._typed(row.session, row.output),
             )
             for row in summary.tasks

@@ -32,6 +32,11 @@ class ApprovalText:
     always: str | None = None
     """The rule that an answer of "always" would add, if that answer is offered."""
 
+    @property
+    def body(self) -> list[Passage]:
+        notes = self.reason, self.always and f"Always would allow, in this session: {self.always}"
+        return [*self.lines, *((note, "quiet") for note in notes if note)]
+
 
 def reveal_hidden(text: str) -> str:
     """Returns the text with invisible characters and long runs of whitespace spelled out."""

@@ -4,15 +4,19 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from orchestrator.model.items import Call, Item, Message, Reply, Result, Text
+from orchestrator.transcripts.contract import Marker
 
-Role = Literal["heading", "failure", "text", "label", "quiet", "added", "removed"]
+Role = Literal["heading", "failure", "notice", "text", "label", "quiet", "added", "removed"]
 Passage = tuple[str, Role]
 """A piece of text, and the role by which a front end chooses its colour."""
 
 
-def item_passages(label: str, item: Item) -> Iterator[Passage]:
+def row_passages(label: str, item: Item | Marker, result_lines: int | None = None) -> Iterator[Passage]:
     yield "", "text"
     match item:
+        case Marker():
+            yield f"{label} [{item.kind}] {item.text}", "notice"
+            return
         case Message():
             yield f"{label} {item.origin}", "heading"
             yield item.text, "text"
@@ -29,7 +33,10 @@ def item_passages(label: str, item: Item) -> Iterator[Passage]:
         case Result():
             name = f"{label} {item.name}"
             yield (f"{name} {item.verdict}", "failure") if item.error else (f"{name} result", "heading")
-            yield item.text, "quiet"
+            lines = item.text.split("\n")
+            yield "\n".join(lines[:result_lines]), "quiet"
+            if result_lines and len(lines) > result_lines:
+                yield f"… {len(lines) - result_lines:,} more lines (--full prints them)", "quiet"
     for image in item.images:
         yield f"[{image.media_type}, {image.size:,} bytes]", "quiet"
 
@@ -43,4 +50,4 @@ def view_passages(
     if tools:
         yield f"[tools: {', '.join(tools)}]", "quiet"
     for label, item in items:
-        yield from item_passages(label, item)
+        yield from row_passages(label, item)

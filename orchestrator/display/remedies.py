@@ -72,7 +72,7 @@ _ADVICE: dict[Action, _Advice] = {
 }
 
 
-def advised(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "command") -> str:
+def with_advice(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "command") -> str:
     """Returns the reason, followed by advice on what to do about it."""
     if isinstance(remedy, Remedy):
         advice = _ADVICE[remedy.action]
@@ -84,5 +84,5 @@ def advised(reason: str, remedy: Remedy | str | None, front_end: FrontEnd = "com
     return f"{reason} {remedy or ''}".strip()
 
 
-def worded(error: BaseException, front_end: FrontEnd = "command") -> str:
-    return advised(error.reason, error.remedy, front_end) if isinstance(error, SegueError) else str(error)
+def error_message(error: BaseException, front_end: FrontEnd = "command") -> str:
+    return with_advice(error.reason, error.remedy, front_end) if isinstance(error, SegueError) else str(error)

@@ -17,12 +17,13 @@ from acp import schema as s
 
 from orchestrator.client import slash
 from orchestrator.display.approvals import approval_text
-from orchestrator.display.remedies import advised, worded
+from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, Result
 from orchestrator.model.team import Team, Toolset
 from orchestrator.serve.acp_updates import Translator, described, fenced, said
 from orchestrator.serve.threads import Replied, updates_of
+from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.read.conversation import ReadConversation
 from orchestrator.verbs.read.listing import FindSession, ListSessions
@@ -36,6 +37,7 @@ _VARIABLE = "SEGUE_EDITOR_{}"
 
 def serve_editor(transport: Transport, team: Team, sandbox: bool | None) -> None:
     async def serve() -> None:
+        # Each running turn holds a thread of this pool.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(256))
         await acp.run_agent(cast(acp.Agent, Editor(transport, team, sandbox)), use_unstable_protocol=True)
 
@@ -47,7 +49,9 @@ def _as_rpc_error() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
-        raise acp.RequestError(-32602 if isinstance(error, BadInput) else -32603, worded(error)) from None
+        raise acp.RequestError(
+            -32602 if isinstance(error, BadInput) else -32603, error_message(error)
+        ) from None
 
 
 class Editor:
@@ -62,7 +66,7 @@ class Editor:
 
     async def _do(self, verb: Verb[R]) -> R:
         with _as_rpc_error():
-            return await asyncio.to_thread(self._transport.call, verb)
+            return await in_thread(self._transport.call, verb)
 
     async def initialize(self, protocol_version: int, **_: Any) -> s.InitializeResponse:
         able = s.AgentCapabilities(
@@ -167,14 +171,14 @@ class Editor:
         info = await self._do(FindSession(session=session_id))
         agent = await self._do(sessions.ReadAgent(session=session_id)) if text.startswith("/") else None
         with _as_rpc_error():
-            command = await asyncio.to_thread(slash.parse, self._transport, session_id, agent, text)
+            command = await in_thread(slash.parse, self._transport, session_id, agent, text)
+        if command == ("resume", ""):  # `Wait` resumes too, and follows the turn from its first event.
+            return await self._finish_turn(session_id, sessions.Wait(session=session_id, live=True))
         if command:
             with _as_rpc_error():
-                output = await asyncio.to_thread(slash.run, self._transport, session_id, *command)
+                output = await in_thread(slash.run, self._transport, session_id, *command)
             await self._client.session_update(session_id, said(f"````\n{output}\n````\n"))
             await self._show_usage(session_id)
-            if command[0] == "resume":
-                return await self._finish_turn(session_id, sessions.Wait(session=session_id, live=True))
             return s.PromptResponse(stop_reason="end_turn")
         asked = await self._do(ListApprovals(session=session_id))
         verb: Verb[follow.Result] = sessions.Send(
@@ -189,7 +193,7 @@ class Editor:
         while session not in self._cancelled and result.status == "waiting":
             asked = await self._do(ListApprovals(session=session))
             if not asked or asked[0].question:
-                words = asked[0].reason if asked else advised(result.reason, result.remedy)
+                words = asked[0].reason if asked else with_advice(result.reason, result.remedy)
                 await self._client.session_update(session, said(f"\n\n{words}"))
                 break
             if answer := await self._ask(session, asked[0]):
@@ -199,7 +203,7 @@ class Editor:
         if session in self._cancelled or result.outcome == "interrupted":
             return s.PromptResponse(stop_reason="cancelled")
         if result.status == "failed":
-            raise acp.RequestError(-32603, advised(result.reason, result.remedy))
+            raise acp.RequestError(-32603, with_advice(result.reason, result.remedy))
         return s.PromptResponse(stop_reason="end_turn")
 
     async def _follow(self, session: str, verb: Verb[follow.Result]) -> follow.Result:
@@ -221,14 +225,10 @@ class Editor:
             call["content"] = fenced(whole)
         options = [
             s.PermissionOption(option_id="once", name="Allow", kind="allow_once"),
-            *[
-                s.PermissionOption(
-                    option_id="always", name=f"Always allow {shown.always}", kind="allow_always"
-                )
-            ]
-            * bool(shown.always),
+            s.PermissionOption(option_id="always", name=f"Always allow {shown.always}", kind="allow_always"),
             s.PermissionOption(option_id="deny", name="Deny", kind="reject_once"),
         ]
+        options = [each for each in options if shown.always or each.option_id != "always"]
         given = await self._client.request_permission(
             session, s.ToolCallUpdate(tool_call_id=translator.call_id(asked), **call), options
         )

@@ -16,7 +16,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from orchestrator.display.remedies import advised, worded
+from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import brief
 from orchestrator.serve.threads import Replied, updates_of
@@ -45,7 +45,7 @@ class Standing(BaseModel):
 
 
 def _standing(result: Result) -> Standing:
-    note = advised(result.reason, result.remedy)
+    note = with_advice(result.reason, result.remedy)
     if result.status == "waiting":
         note += "\nOnly the user can do that. Tell them, and then call `wait`."
     return Standing(
@@ -58,7 +58,7 @@ def _as_tool_errors() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
-        raise ToolError(worded(error)) from None
+        raise ToolError(error_message(error)) from None
 
 
 def serve_agents(transport: Transport, template: Start) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from orchestrator.display.remedies import worded
+from orchestrator.display.remedies import error_message
 from orchestrator.model.errors import BadInput, Code, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
@@ -33,7 +33,11 @@ class Refused(BadInput):
 
 def body_of(error: SegueError) -> Mapping[str, object]:
     status = error.status if isinstance(error, Refused) else _STATUS[error.code]
-    standard = {"title": HTTPStatus(status).phrase, "status": status, "detail": worded(error, "program")}
+    standard = {
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": error_message(error, "program"),
+    }
     return (
         standard
         | wire.error_fields(error)

@@ -14,8 +14,8 @@ from pydantic_core import to_jsonable_python
 from starlette.responses import Response, StreamingResponse
 
 from orchestrator.config import task_file
-from orchestrator.display import shapes
-from orchestrator.display.remedies import advised
+from orchestrator.display import json_output
+from orchestrator.display.remedies import with_advice
 from orchestrator.serve import bodies as b
 from orchestrator.serve import sse
 from orchestrator.serve.calls import VerbRunner
@@ -69,7 +69,7 @@ def _json(data: object) -> Response:
 
 async def _turn(request: Request, verb: Verb[Result]) -> Response:
     result = await _do(request, verb)
-    return _json(asdict(result) | {"reason": advised(result.reason, result.remedy, "program")})
+    return _json(asdict(result) | {"reason": with_advice(result.reason, result.remedy, "program")})
 
 
 @reading.get("/agents", response_model=list[ServedAgent])
@@ -88,14 +88,14 @@ async def start_session(request: Request, body: b.SessionBody) -> Response:
 async def list_sessions(request: Request, limit: Number = 100) -> Response:
     """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
     return _json(
-        [shapes.listed(info) for _, info in (await _do(request, ListSessions(limit=limit or None))).rows]
+        [json_output.listed(info) for _, info in (await _do(request, ListSessions(limit=limit or None))).rows]
     )
 
 
 @reading.get("/sessions/{session}", response_model=b.SessionRow)
 async def show_session(request: Request, session: str) -> Response:
     """Returns the session with its whole conversation in `items`, as `segue show --json` does."""
-    return _json(shapes.shown(await _do(request, ReadConversation(session=session))))
+    return _json(json_output.shown(await _do(request, ReadConversation(session=session))))
 
 
 @writing.post("/sessions/{session}/messages", response_model=Result)
@@ -125,12 +125,12 @@ async def compact(request: Request, session: str, body: b.NewCompaction = b.NewC
     if body.detach and not body.dry_run:
         return _json({"session": await _do(request, compaction.QueueCompaction(**how)), "queued": True})
     verb = compaction.PreviewCompaction(**how) if body.dry_run else compaction.Compact(**how)
-    return _json(shapes.compacted(await _do(request, verb), body.dry_run))
+    return _json(json_output.compacted(await _do(request, verb), body.dry_run))
 
 
 @writing.post("/sessions/{session}/compact/undo", response_model=compaction.Compacted)
 async def undo_compaction(request: Request, session: str) -> Response:
-    return _json(shapes.compacted(await _do(request, compaction.UndoCompaction(session=session)), False))
+    return _json(json_output.compacted(await _do(request, compaction.UndoCompaction(session=session)), False))
 
 
 @reading.get("/sessions/{session}/events", response_class=StreamingResponse)
@@ -162,7 +162,7 @@ async def verify(request: Request, session: str) -> Response:
 
 @reading.get("/sessions/{session}/context")
 async def measure_context(request: Request, session: str) -> Response:
-    return _json(shapes.gauge(await _do(request, MeasureContext(session=session))))
+    return _json(json_output.gauge(await _do(request, MeasureContext(session=session))))
 
 
 @reading.get("/sessions/{session}/cost", response_model=Costs)

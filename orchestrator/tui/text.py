@@ -17,6 +17,7 @@ GAUGE_STYLES = {"warning": ORANGE, "critical": "$text-error", "compacting": "$te
 ROLE_STYLES: dict[Role, str] = {
     "heading": "bold $text-accent",
     "failure": "bold $text-error",
+    "notice": "$text-warning",
     "text": "",
     "label": "$text-primary",
     "quiet": MUTED,

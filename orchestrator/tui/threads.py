@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from orchestrator.display.remedies import worded
+from orchestrator.display.remedies import error_message
 from orchestrator.model.errors import SegueError
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ FAILURES = (SegueError, OSError)
 
 
 def error_text(error: BaseException) -> str:
-    return worded(error, "screen")
+    return error_message(error, "screen")
 
 
 def on_ui_thread(callback: Callable[[T], None]) -> Callable[[T], None]:

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.fake_model import FakeModel, say, think, use
+from tests.fake_model import FakeModel, say, spend_limit, think, use
 from tests.harness import KEY, KEY_NAME, agent_file
 from tests.terminal import CTRL_C, CTRL_D, CTRL_G, CTRL_R, ENTER, UP, Terminal, pasted
 
@@ -171,6 +171,17 @@ def test_chat_has_the_commands_of_the_workspace(segue, tmp_path):
         terminal.send("/ask")
         terminal.see("Tools now need approval.")
         terminal.picture("chat-7-commands")
+
+
+def test_resume_continues_a_paused_turn(segue, tmp_path):
+    with (
+        FakeModel([spend_limit(), "Paid."]) as model,
+        Terminal(segue, "run", agent_file(tmp_path, model)) as terminal,
+    ):
+        terminal.send("Hello")
+        terminal.until(lambda: "\nwaiting " in terminal.screen)
+        terminal.type("/resume" + ENTER)
+        terminal.see("Paid.")
 
 
 def test_a_spawned_sub_agent_can_be_told_more_and_its_parent_hears_of_it(segue, tmp_path):

@@ -6,7 +6,7 @@ import acp
 from acp import schema
 from mcp import Client, StdioServerParameters
 
-from tests.fake_model import FakeModel, say, use
+from tests.fake_model import FakeModel, say, spend_limit, use
 from tests.harness import COMMAND, agent_file
 from tests.transcripts import real_agents
 
@@ -65,6 +65,22 @@ def test_an_editor_approves_cancels_and_loads_the_session_again(segue, tmp_path)
     assert first.of("usage_update")[-1].size == 200_000
     assert "compact" in [each.name for each in first.of("available_commands_update")[0].available_commands]
     assert second.said == "Written." and second.of("user_message_chunk")[0].content.text == "Write it"
+
+
+def test_an_editor_sees_the_turn_that_it_resumes(segue, tmp_path):
+    editor = Editor()
+
+    async def work(file):
+        async with acp.spawn_agent_process(editor, COMMAND, "acp", str(file), env=segue.env) as (agent, _):
+            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            session = (await agent.new_session(cwd=str(tmp_path), mcp_servers=[])).session_id
+            for text in ("Hello", "/resume"):
+                await agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text=text)])
+
+    segue.prepare()
+    with FakeModel([spend_limit(), "Paid."]) as model:
+        asyncio.run(asyncio.wait_for(work(agent_file(tmp_path, model)), 90))
+    assert editor.said.endswith("Paid.")
 
 
 def test_an_mcp_client_hands_work_over_and_cannot_approve(segue, tmp_path):

@@ -15,7 +15,7 @@ from orchestrator.client.mentions import mentioned
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
 from orchestrator.display.diffs import patch_lines
-from orchestrator.display.remedies import advised, worded
+from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message, Reply
 from orchestrator.model.listing import Info
@@ -41,7 +41,7 @@ def _printing_errors() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
-        note(worded(error, "chat"), "red")
+        note(error_message(error, "chat"), "red")
 
 
 class ChatSession:
@@ -218,7 +218,7 @@ class ChatSession:
             time.sleep(0.02)
         if result.reason and not self._transport.call(ListApprovals(session=result.session)):
             note(
-                advised(result.reason, result.remedy, "chat"),
+                with_advice(result.reason, result.remedy, "chat"),
                 "red" if result.status == "failed" else "yellow",
             )
         with suppress(SegueError):

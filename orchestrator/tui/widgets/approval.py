@@ -11,7 +11,7 @@ from textual.timer import Timer
 from textual.widgets import Button, Input, Static
 
 from orchestrator.display.approvals import SETTLE_SECONDS, approval_text
-from orchestrator.tui.text import ROLE_STYLES, line, muted, plain
+from orchestrator.tui.text import ROLE_STYLES, line, plain
 from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.verbs.workspace.overview import PendingApproval
 
@@ -81,11 +81,7 @@ class ApprovalPrompt(Vertical):
         shown = approval_text(request)
         self.query_one("#always").display = shown.always is not None
         self.border_title = line(shown.title)
-        notes = [shown.reason, shown.always and f"Always would allow, in this session: {shown.always}"]
-        lines = [
-            *(plain(text, ROLE_STYLES[role]) for text, role in shown.lines),
-            *map(muted, filter(None, notes)),
-        ]
+        lines = (plain(text, ROLE_STYLES[role]) for text, role in shown.body)
         self.query_one("#asked", Static).update(Content("\n").join(lines))
         self._body.scroll_home(animate=False)
         self.settle()

@@ -1,5 +1,6 @@
 """This module builds the JSON that both `--json` and the HTTP API return. Its keys must not change."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,10 @@ def item(content: "Item | Marker") -> Json:
         case Result():
             return {"type": "result", **content.model_dump()}
     return {"type": "marker", "kind": content.kind, "text": content.text}
+
+
+def view(items: Iterable[tuple[str, "Item"]]) -> list[Json]:
+    return [{"handle": handle} | item(each) for handle, each in items]
 
 
 def gauge(found: "ContextUsage") -> Json:
