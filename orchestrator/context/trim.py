@@ -23,9 +23,7 @@ def trim(context: Context, *, max_old_tool_call_tokens: int, num_history_items: 
     view = context.view
     old = _without_skills(view[: latest_reply(view)])
     reasons, drop, replace = [], [], []
-    if num_history_items > 0 and (
-        drop := _surplus([*old, *view[latest_reply(view) :]], old, num_history_items)
-    ):
+    if num_history_items > 0 and (drop := _surplus(old, view[latest_reply(view) :], num_history_items)):
         reasons.append(f"num_history_items is {num_history_items}")
     if max_old_tool_call_tokens > 0:
         dropped = set(drop)
@@ -51,8 +49,8 @@ def _without_skills(entries: Sequence[Entry]) -> Sequence[Entry]:
     return [entry for part in exchanges if not any(is_skill(each.item) for each in part) for entry in part]
 
 
-def _surplus(view: Sequence[Entry], old: Sequence[Entry], limit: int) -> list[Ref]:
-    count = sum(not isinstance(entry.item, Message) for entry in view)
+def _surplus(old: Sequence[Entry], new: Sequence[Entry], limit: int) -> list[Ref]:
+    count = sum(not isinstance(entry.item, Message) for entry in (*old, *new))
     if count <= limit:
         return []
     drop: list[Ref] = []

@@ -10,7 +10,7 @@ from orchestrator.model.listing import is_session as is_session
 from orchestrator.model.ports import Store
 from orchestrator.runtime.loop import Stream
 from orchestrator.runtime.plain import BATCH, TABS, TOKENS, Kind, Plain
-from orchestrator.session.commands import COMMANDS, Change, Report, Start
+from orchestrator.session.commands import COMMANDS, Report, Start, UpdateSession
 from orchestrator.session.listing import uses_directory
 from orchestrator.tokens import register
 
@@ -34,7 +34,7 @@ def placement(reader: Reader, stream: str) -> Placement:
         match COMMANDS.decode(envelope.type, envelope.version, envelope.body):
             case Start(setup=setup) if not listed:
                 found = Placement(setup.cwd if uses_directory(setup) else None, setup.share)
-            case Change(change=change) if change.cwd:
+            case UpdateSession(change=change) if change.cwd:
                 found = found._replace(directory=change.cwd)
     return found
 

@@ -1,4 +1,4 @@
-"""What the listing knows of a session. It is no `Record`, because pydantic would double the time to list."""
+"""Defines a session's row in the listing. It is not a `Record`: pydantic would double the time to list."""
 
 from dataclasses import dataclass, field, fields
 from typing import NotRequired, Self
@@ -24,7 +24,7 @@ class ListedApproval(TypedDict):
     reason: str
     question: bool
     host: NotRequired[str]
-    """What a confined command waits to reach."""
+    """The host that a sandboxed command asks to reach."""
 
 
 class CallForProgram(TypedDict):
@@ -35,7 +35,7 @@ class CallForProgram(TypedDict):
     """Empty for a check of the final reply."""
     arguments: str
     program: str
-    """Empty while it is on offer."""
+    """Empty until a program claims the call."""
 
 
 @dataclass(frozen=True)
@@ -46,26 +46,26 @@ class Info:
     parent: str | None = None
     batch: str | None = None
     owner: str | None = None
-    """The network token that started it."""
+    """The access token that started it."""
     status: str = "running"
     outcome: str | None = None
     need: str | None = None
     reason: str = ""
     remedy: Remedy | None = None
-    """What can be done about the way that the last turn ended."""
+    """The suggested fix for how the last turn ended."""
     approvals: list[ListedApproval] = field(default_factory=list)
     yolo: bool = False
-    """Its tools run unasked, for the session or for this turn."""
+    """Tools run without approval, for the session or this turn."""
     sandbox: bool = False
     redacts: bool = False
-    """Credentials are taken out of what the user sends."""
+    """Credentials are redacted from the user's messages."""
     program_calls: list[CallForProgram] = field(default_factory=list)
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
     key: str | None = None
     cwd: str = ""
     local: bool = False
-    """It must run where its directory is."""
+    """It must run on the node that has its directory."""
     share: int = 1
     """How many sessions may share its actor."""
     tokens: int = 0
@@ -81,12 +81,12 @@ class Info:
     started: float = 0
     updated: float = 0
     due: bool = False
-    """It has work to do or commands to read, whatever `status` says."""
+    """It has pending work or commands, whatever `status` says."""
     parked: bool = False
 
     @classmethod
     def of(cls, listed: Listed) -> Self:
-        """As it was stored. What a newer release added to the row is passed over."""
+        """Decodes a row, ignoring fields from newer releases."""
         body = unpack(listed.body)
         known = {name: value for name, value in body.items() if name in _STORED}
         if call := body.get("program_call"):  # Earlier releases stored a single call.

@@ -123,7 +123,7 @@ class Unpin(Record):
     """A pin's text, or part of one pin's. None removes every pin."""
 
 
-class Change(Record):
+class UpdateSession(Record):
     change: SessionChanged
 
 
@@ -184,7 +184,7 @@ Command = (
     | Rewind
     | Pin
     | Unpin
-    | Change
+    | UpdateSession
     | SetCap
     | Adopt
     | Import
@@ -209,7 +209,7 @@ COMMANDS = Catalogue[Command](
     rewind=Rewind,
     pin=Pin,
     unpin=Unpin,
-    change=Change,
+    change=UpdateSession,
     set_cap=SetCap,
     adopt=Adopt,
     import_steps=Import,

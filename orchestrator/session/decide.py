@@ -229,7 +229,7 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             _pin(draft, command.text)
         case c.Unpin():
             _unpin(draft, command.text)
-        case c.Change(change=change):
+        case c.UpdateSession(change=change):
             known = change.team or state.setup.team
             if known and (change.agent or state.setup.agent) not in known.agents:
                 raise BadInput(f"There is no such agent. The file has: {', '.join(known.agents)}.")

@@ -124,14 +124,8 @@ def _transcript(path: Path, header: Json, messages: Elements, warnings: list[str
     with suppress(OSError, UnicodeError):
         cwd = (path.absolute().parent.parent / ".project_root").read_text().strip()
     title = headline(text(header.get("summary"))) or first_prompt(events())
-    return Transcript(
-        FORMAT,
-        text(header.get("sessionId")) or digest(str(path.resolve()), title),
-        title,
-        cwd,
-        events,
-        warnings,
-    )
+    source_id = text(header.get("sessionId")) or digest(str(path.resolve()), title)
+    return Transcript(FORMAT, source_id, title, cwd, events, warnings)
 
 
 def _events(messages: Elements, warnings: list[str]) -> Events:

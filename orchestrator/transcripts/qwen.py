@@ -26,10 +26,8 @@ def read(lines: JsonLines) -> Transcript:
 def _events(lines: JsonLines, live: set[str]) -> Events:
     out = EventBuilder(lines.warnings)
     for record in lines:
-        name, content = (
-            text(record.get("uuid")),
-            read_parts(fields(record.get("message")).get("parts"), out.warnings),
-        )
+        name = text(record.get("uuid"))
+        content = read_parts(fields(record.get("message")).get("parts"), out.warnings)
         out.at = timestamp(record.get("timestamp"))
         out.follow(live=name in live)
         if record.get("type") == "assistant":

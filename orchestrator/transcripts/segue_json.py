@@ -87,16 +87,8 @@ def read(document: Document) -> Transcript:
     if count(facts.get("version")) > VERSION:
         raise BadInput(f"{document.path} was exported by a newer Segue. Upgrade to import it.")
     title, cwd = headline(text(facts.get("title"))), text(facts.get("cwd")) or None
-    events = partial(_events, document)
-    return Transcript(
-        FORMAT,
-        text(facts.get("session")),
-        title,
-        cwd,
-        events,
-        document.warnings,
-        cost=money(facts.get("cost_usd")),
-    )
+    events, cost = partial(_events, document), money(facts.get("cost_usd"))
+    return Transcript(FORMAT, text(facts.get("session")), title, cwd, events, document.warnings, cost=cost)
 
 
 def _events(document: Document) -> Events:

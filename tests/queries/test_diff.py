@@ -42,7 +42,7 @@ def test_growth_keeps_the_cache_and_a_trim_breaks_it(scene, api):
 def test_a_new_agent_changes_tools_and_system_prompt(scene):
     session = scene.reading("a")
     team = scene.team(instruction="Be brief.", toolsets=[*FILES, {"type": "think"}])
-    changed = scene.apply(session, c.Change(change=e.SessionChanged(team=team)))
+    changed = scene.apply(session, c.UpdateSession(change=e.SessionChanged(team=team)))
     scene.send(session, "Again.")
     found = scene.json("replay", session, "--diff", 2, 3)
     assert changes(found)[:2] == [("added", "think"), ("changed", "system prompt")]

@@ -160,7 +160,7 @@ def test_a_session_whose_folder_was_renamed_can_be_given_the_new_one(world):
     renamed = world.cwd.rename(world.cwd.with_name("renamed"))
     world.send(session, "Read it.")
     assert world.archive.info(session).need == "directory"
-    world.post(session, c.Change(change=e.SessionChanged(cwd=str(renamed))))
+    world.post(session, c.UpdateSession(change=e.SessionChanged(cwd=str(renamed))))
     world.apply(session, c.Resume())
     assert "still here" in world.turns[-1].results[0].text
 

@@ -111,8 +111,8 @@ def _with_briefing(
         "pins": sum(map(is_pin, whole)),
         "recent_items": len(view) - kept.start,
     }
-    receipt = _with_losses(receipt, view, result.view, facts, finder)
-    receipt = receipt.model_copy(update={"kept": {kind: count for kind, count in counts.items() if count}})
+    kept_counts = {kind: count for kind, count in counts.items() if count}
+    receipt = receipt.model_copy(update={"kept": kept_counts, **_losses(view, result.view, facts, finder)})
     return rewrite.model_copy(update={"tokens_after": after, "receipt": receipt})
 
 
@@ -131,19 +131,17 @@ def require_gain(limits: SizeLimits, kept: KeptEntries) -> None:
         raise CannotShrink(_NO_GAIN)
 
 
-def _with_losses(
-    receipt: Receipt, before: Sequence[Entry], after: Sequence[Entry], facts: Digest, finder: NameFinder
-) -> Receipt:
+def _losses(
+    before: Sequence[Entry], after: Sequence[Entry], facts: Digest, finder: NameFinder
+) -> dict[str, object]:
     still = finder.implied(name for entry in after for name in finder.in_entry(entry))
     were = {name for entry in before for name in finder.in_entry(entry)}
     lost = [name for name in were - still if not finder.names[name].weak]
     lost.sort(key=lambda name: (-facts.scores.get(name, 0), name))
     paths = [name for name in lost if finder.names[name].is_path]
     identifiers = [name for name in lost if not finder.names[name].is_path]
-    return receipt.model_copy(
-        update={
-            "lost_paths": tuple(paths[:_LOST_SHOWN]),
-            "lost_identifiers": tuple(identifiers[:_LOST_SHOWN]),
-            "lost_total": len(lost),
-        }
-    )
+    return {
+        "lost_paths": tuple(paths[:_LOST_SHOWN]),
+        "lost_identifiers": tuple(identifiers[:_LOST_SHOWN]),
+        "lost_total": len(lost),
+    }

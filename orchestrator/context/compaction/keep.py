@@ -45,12 +45,9 @@ def keep(limits: SizeLimits, mid_turn: bool, earliest: int = 0, fill: bool = Fal
         if mid_turn or request > reply or reply == len(view):
             cap = 0.8 * limits.maximum if limits.bounded else max(cap, unread)
         cap = min(cap, free)
-        whole = [view[request]]
-        fitted = (
-            whole
-            if _fits(whole, cap, Bulk(), limits)
-            else _shortened(whole, min(cap, limits.maximum / 2), Bulk(), limits)
-        )
+        fitted = [view[request]]
+        if not _fits(fitted, cap, Bulk(), limits):
+            fitted = _shortened(fitted, min(cap, limits.maximum / 2), Bulk(), limits)
         if fitted:
             kept[request], used = fitted[0], sizes.size(fitted[0], limits.tokenizer)
 

@@ -36,7 +36,7 @@ class SwitchModel(SessionWrite):
         name, choices = state.setup.agent, self._choices(connection, team, state.setup.agent)
         costed = any(budget.max_cost is not None for budget in state.budgets.values())
         require_prices(team.running_on(name, choices), name, costed)
-        order = command(state.id, c.Change(change=SessionChanged(choices=choices)))
+        order = command(state.id, c.UpdateSession(change=SessionChanged(choices=choices)))
         if busy := bool(state.turn or state.compaction):
             connection.post([connection.named(order)])
         else:

@@ -206,13 +206,13 @@ class Send(SessionWrite, WaitingWrite):
                     return self._only_change(connection, session, change)
         whole, blobs = message_with(text, self.attachments, lambda it: storable_text(connection, session, it))
         message = c.Send(message=whole, yolo=self.skips_approval())
-        orders: list[c.Command] = [c.Change(change=change)] if change != SessionChanged() else []
+        orders: list[c.Command] = [c.UpdateSession(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
         return self.deliver(connection, session, envelopes, envelopes[-1], blobs)
 
     def _only_change(self, connection: Connection, session: str, change: SessionChanged) -> Result:
         """A command that names an agent and has no prompt starts no turn."""
-        connection.post([connection.named(command(session, c.Change(change=change)))], connection.env)
+        connection.post([connection.named(command(session, c.UpdateSession(change=change)))], connection.env)
         connection.tell(Notice(text=f"{change.agent or 'The same agent'} takes the next message."))
         return Result(session, connection.archive.info(session).status)
 
@@ -295,7 +295,7 @@ class MoveAndWait(Wait):
     cwd: Path
 
     def changes(self) -> list[c.Command]:
-        return [c.Change(change=SessionChanged(cwd=directory(self.cwd)))]
+        return [c.UpdateSession(change=SessionChanged(cwd=directory(self.cwd)))]
 
 
 class Resume(SessionRequest):

@@ -16,7 +16,7 @@ from orchestrator.model.listing import SESSION_ID_LENGTH, Info
 from orchestrator.model.team import Team
 from orchestrator.model.text import utf8
 from orchestrator.queries.costs import total
-from orchestrator.session.commands import Change, Cut, Import, Start
+from orchestrator.session.commands import Cut, Import, Start, UpdateSession
 from orchestrator.session.draft import export_topic
 from orchestrator.session.events import CostImported, ItemImported, SessionChanged, Setup
 from orchestrator.session.team import title_for
@@ -58,7 +58,7 @@ class _Import(Request):
         change = SessionChanged(team=self.team, agent=agent, cwd=directory(self.cwd) if self.cwd else None)
         done = bring_in(directory(self.cwd))
         if change != SessionChanged():
-            connection.apply([command(done.session, Change(change=change))])
+            connection.apply([command(done.session, UpdateSession(change=change))])
         connection.apply([open_tab(done.session)])
         info = connection.archive.info(done.session)
         return replace(done, warnings=list(dict.fromkeys(done.warnings)), cwd=info.cwd, agent=info.agent)

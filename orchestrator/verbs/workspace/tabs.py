@@ -144,7 +144,7 @@ class RenameTab(SessionWrite):
 
     def handle(self, connection: Connection) -> str:
         # These are slow to import, and listing tabs does not need them.
-        from orchestrator.session.commands import Change
+        from orchestrator.session.commands import UpdateSession
         from orchestrator.session.events import SessionChanged
         from orchestrator.verbs.run.sessions import command, storable_text
 
@@ -157,7 +157,7 @@ class RenameTab(SessionWrite):
         relabel = tabs.Modify(change=tabs.TabChanged(session=session, title=title))
         # A session with no tab is refused before either command is sent. Together they are on disk at once.
         tabs.decide(_current(connection.archive), relabel)
-        retitle = command(session, Change(change=SessionChanged(title=title)))
+        retitle = command(session, UpdateSession(change=SessionChanged(title=title)))
         connection.apply([retitle, _envelope(relabel)], fallback_env=connection.env_for(session))
         return session
 
