@@ -1,30 +1,40 @@
-"""Seeded runs of a team through crashes, zombies, repeated commands and a bad model.
+"""Seeded runs of a team through crashes, zombies, repeated commands, a bad model and a dying program.
+
+Some tools write files, and the story rewinds them. Time is counted in turns of the event loop and nothing
+runs in a thread, so a seed tells the same story however busy the machine is.
 
 Odd seeds have two engines, whose leases run out. With `--postgres`, the second also loses its connection.
 """
 
 import asyncio
 import json
+import math
 import os
 import random
+import re
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from eventstore.opening import open_writer
 from orchestrator.engine import group_commit, sharing
-from orchestrator.model.items import Message, Result, ToolDef
+from orchestrator.model.items import Result, ToolDef
 from orchestrator.model.listing import is_session
 from orchestrator.model.tools import Offer, Output, Verdict
-from orchestrator.runtime import active
+from orchestrator.queries.changes import work_of
+from orchestrator.runtime import active, summaries
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
+from orchestrator.session.fold import decode
 from orchestrator.session.listing import listing_row
+from orchestrator.session.rewinding import undo_of
 from orchestrator.tools.toolbox import Toolbox
 from tests import servers
 from tests.fake_model import error, rate_limited, say, use
+from tests.runtime.simulated_program import FUNCTIONS, TOOLSET, Program
 from tests.runtime.world import SUMMARY, World, is_summary, ticks, user
 
 SEEDS = (
@@ -33,6 +43,9 @@ SEEDS = (
     else [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12))]
 )
 RULE = "Never touch migrations/, whatever else is said."
+TOOLS = {"look": 8, "change": 3, "write": 1, "risky": 1, "lookup": 3, "charge": 3, "ledger": 1, "save": 1}
+"""Each with its weight. Those in `FUNCTIONS` are Python tools."""
+WRITING, REPEATABLE = ("write", "save"), ("look", "lookup")
 
 
 class Story:
@@ -42,6 +55,8 @@ class Story:
         self.sent, self.faults = {}, Counter()
         self.commands_left = 25
         self.lapsed = None
+        self.rests = []
+        """The root's last event and the files, at each time that everything was at rest."""
 
     def reply(self, request):
         chance = self.random.random()
@@ -57,42 +72,125 @@ class Story:
 
     def call(self, child):
         self.calls += 1
-        name = self.random.choice(["look"] * 8 + ["change"] * 6 + ["risky"] + ["transfer_task"] * (not child))
+        [name] = self.random.choices([*TOOLS, "transfer_task"], [*TOOLS.values(), 0 if child else 1.5])
         if name == "transfer_task":
             return use(name, agent="helper", task=f"Part {self.calls}.")
         return use(name, n=self.calls, size=self.random.choice([100, 2000, 6000, 30_000]))
 
+    def require_intent(self, session, name, arguments):
+        """The call's start is on disk and, if it writes, so is a checkpoint that is still open."""
+        started, checkpoint, call = False, False, None
+        kinds = "reply_received", "checkpoint_taken", "files_changed", "tool_started"
+        for event in (decode(it) for it in self.world.writer.events(session) if it.type in kinds):
+            match event:
+                case e.ReplyReceived():
+                    call = next((it.id for it in event.reply.calls if it.arguments == arguments), call)
+                case e.CheckpointTaken() | e.FilesChanged():
+                    checkpoint = isinstance(event, e.CheckpointTaken) and call in event.calls
+                case e.ToolStarted() if event.call == call:
+                    started = checkpoint or name not in WRITING
+        assert started, f"{name} ran before its intent was stored."
+
+    def perform(self, name, given):
+        self.effects[name, given["n"]] += 1
+        if name in WRITING:
+            (self.world.cwd / f"file_{given['n']}").write_text(name)
+        line = f"src/part_{given['n']}.py holds value_{given['n']} and more words\n"
+        return line * (given["size"] // len(line) + 1)
+
     def toolbox(story):
         class Scripted(Toolbox):
             async def open(self, added):
-                names = ("look", "change", "risky")
-                schema = '{"type": "object"}'
-                return Offer(tuple(ToolDef(name=n, description=n, parameters_json=schema) for n in names), "")
+                names, schema = [name for name in TOOLS if name not in FUNCTIONS], '{"type": "object"}'
+                own = (ToolDef(name=name, description=name, parameters_json=schema) for name in names)
+                return Offer((*own, *(await super().open(added)).tools), "")
 
             async def screen(self, call):
                 return Verdict("ask" if call.name == "risky" else "allow")
 
             def repeatable(self, call):
-                return call.name == "look"
+                return call.name == "look" or super().repeatable(call)
 
-            parallel = repeatable
+            def parallel(self, call):
+                return call.name == "look" or super().parallel(call)
 
             def writes(self, call):
-                return False
+                return super().writes(call) if call.name in FUNCTIONS else call.name == "write"
 
             async def run(self, call, *_):
-                given = json.loads(call.arguments)
-                started = story.world.events(self.place.session, e.ToolStarted)
-                assert call.id in {event.call for event in started}, (
-                    "A tool ran before its intent was stored."
-                )
+                story.require_intent(self.place.session, call.name, call.arguments)
                 await ticks(story.random.randrange(4))
-                story.effects[call.name, given["n"]] += 1
+                text = story.perform(call.name, json.loads(call.arguments))
                 await ticks(story.random.randrange(4))
-                line = f"src/part_{given['n']}.py holds value_{given['n']} and more words\n"
-                return Output(line * (given["size"] // len(line) + 1))
+                return Output(text)
 
         return Scripted
+
+    async def without_a_thread(self, work, *arguments):
+        await ticks(self.random.randrange(4))
+        done = work(*arguments)
+        await ticks(self.random.randrange(4))
+        return done
+
+    def tick(self):
+        self.program.tick()
+        self.disturb()
+
+    def kill_often(self):
+        """A rewind is over in a few turns of the loop."""
+        engine = self.random.choice(self.world.engines)
+        if self.random.random() < 0.06 and (task := engine.tasks.get(self.root)) and not task.done():
+            self.faults["crash in a rewind"] += 1
+            engine.crash(self.root)
+
+    @property
+    def files(self):
+        return {path.name for path in self.world.cwd.iterdir()}
+
+    def rest(self):
+        # A zombie that waits for the program writes nothing, and so goes on, until that program is gone.
+        while not all(zombie.done() for zombie in self.world.zombies):
+            self.program.copy, self.program.ticks = self.program.copy + 1, self.program.ticks + 100
+            self.world.do(ticks(20))
+        self.rests.append((self.world.state(self.root).seq, self.files))
+
+    def order(self, rewind):
+        world, seq = self.world, self.world.state(self.root).seq
+        world.post(self.root, c.Rewind(rewind=rewind, seen=seq))
+        world.settle(each_tick=self.kill_often)
+        while self.resume_parked():
+            world.settle()
+        assert len([it for it in world.writer.events(self.root, seq) if it.type == "rewound"]) == 1
+
+    def rewind(self, rest):
+        """Takes the files back to an earlier rest, and sometimes the conversation. It may undo that."""
+        world, before, (to, then) = self.world, self.files, self.rests[rest]
+        work = work_of(world.archive, self.root)
+        steps = [it for it in work.after(to, world.writer.events(self.root)[to - 1].at) if it.after.changes]
+        self.faults["rewind"] += 1
+        self.order(
+            e.RewindStarted(
+                to=to,
+                conversation=self.random.random() < 0.5,
+                steps=tuple(step.ref for step in steps),
+                changes=tuple(step.after.changes for step in steps),
+            )
+        )
+        # A call that was cut off may have written after its last checkpoint.
+        results = (it.result for state in work.family for it in world.events(state.id, e.ToolFinished))
+        finished = {
+            "file_" + re.search(r"part_(\d+)", it.text)[1]
+            for it in results
+            if not it.error and it.name in WRITING
+        }
+        reported = {path for step in work.steps for path in step.after.uncovered}
+        assert then <= self.files <= before and not (self.files - then) & (finished - reported)
+        self.faults["file taken back"] += len(before - self.files)
+        if self.random.random() < 0.4:
+            self.order(undo_of(world.state(self.root), force=False))
+            assert self.files == before
+        self.rests.clear()
+        self.rest()
 
     def disturb(self):
         world, chance = self.world, self.random.random()
@@ -155,6 +253,12 @@ def story(request, tmp_path, monkeypatch, record_property):
     with ExitStack() as stack:
         world = stack.enter_context(closing(World(tmp_path, monkeypatch, name="first" if two else None)))
         story = Story(world, request.param)
+        story.program = Program(story, monkeypatch)
+        monkeypatch.setattr(asyncio, "to_thread", story.without_a_thread)
+        # Whether a summary's retry is due yet.
+        monkeypatch.setattr(
+            summaries, "time", SimpleNamespace(time=lambda: story.random.choice([0, math.inf]))
+        )
         if two and servers.everywhere:
             line = stack.enter_context(closing(servers.Line(servers.everywhere.port)))
             faulty = world.location.url.replace(f":{servers.everywhere.port}/", f":{line.port}/")
@@ -174,18 +278,25 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
     world.before_reply = lambda _: ticks(story.random.randrange(8))
     limits = story.random.choice([{}, {"max_old_tool_call_tokens": 6000}, {"max_tool_result_tokens": 900}])
     root = story.root = world.begin(
-        sub_agents=["helper"], agents={"helper": {}}, top={"budget": {"max_cost": 1000}}, **limits
+        toolsets=[TOOLSET],
+        sub_agents=["helper"],
+        agents={"helper": {"toolsets": [TOOLSET]}},
+        top={"budget": {"max_cost": 1000}},
+        **limits,
     )
     world.post(root, c.Pin(text=RULE))
-    for _ in range(400):
-        world.settle(each_tick=story.disturb)
-        if story.answer_approvals() or story.resume_parked():
+    for _ in range(5000):
+        world.settle(each_tick=story.tick)
+        if story.answer_approvals() or story.resume_parked() or story.program.tick() or world.posted:
             continue
+        story.rest()
         if story.steps > 150:
             break
+        if len(story.rests) > 1 and story.random.random() < 0.4:
+            story.rewind(story.random.randrange(len(story.rests) - 1))
         world.post(root, c.Send(message=user("Go on.")))
     assert story.steps > 150, "The team came to a standstill."
-    world.do(asyncio.wait(world.zombies))
+    story.rewind(0)
 
     sessions = list(filter(is_session, world.writer.streams()))
     assert story.faults["crash"] and len(sessions) > 1
@@ -193,20 +304,24 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
     assert all(zombie.cancelled() or not zombie.exception() for zombie in world.zombies)
     assert not world.model.overflows
     # A tool that is not safe to repeat never is.
-    assert max(times for (name, _), times in story.effects.items() if name != "look") == 1
+    assert max(times for (name, _), times in story.effects.items() if name not in REPEATABLE) == 1
     for session in sessions:
         state = world.state(session)
         assert state.safe and state.turn is None and not world.writer.inbox(session)
         assert set(state.family.reports) == set(state.family.children)
         assert len(world.events(session, e.ChildFinished)) == len(state.family.children)
         # Each message arrived once, in order.
-        texts = [each.item.text for each in state.history if isinstance(each.item, Message)]
+        texts = [event.message.text for event in world.events(session, e.MessageAdded)]
         sent = [
             what.message.text
             for to, what in story.sent.values()
             if to == session and isinstance(what, c.Send)
         ]
         assert [text for text in texts if text.startswith("Note ")] == sent
+        # Results come in the order of the calls. Only sub-agents' reports come as they end.
+        calls = [call for event in world.events(session, e.ReplyReceived) for call in event.reply.calls]
+        results = [event.result for event in world.events(session, e.ToolFinished)]
+        assert [it.call for it in results if it.name in TOOLS] == [it.id for it in calls if it.name in TOOLS]
         # The live state, which wrote the row, is the fold of the log.
         assert world.writer.listing_row(session).body == listing_row(state).body
         if (live := world.runners.get(session)) and live.journal.epoch == world.writer.head(session).epoch:

@@ -15,7 +15,7 @@ from orchestrator.engine.pool import Died, Pool
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.model.items import Message
 from orchestrator.model.listing import is_session
-from orchestrator.providers import api, failures
+from orchestrator.providers import api, facts, failures
 from orchestrator.providers.rejected_content import blamed
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.requests import rebuild, recorded
@@ -54,6 +54,7 @@ class Actor:
 
     def __init__(self, engine):
         self.engine, self.world = engine, engine.world
+        self.tasks, self.dead = [], False
 
     async def ready(self, nodes):
         return 1
@@ -63,8 +64,12 @@ class Actor:
 
     async def run(self, stream, env):
         engine, world = self.engine, self.world
+        if self.dead:
+            raise Died("its process was killed")
+        assert stream not in engine.tasks, "One runner must not run twice at once."
         runner = engine.runners.setdefault(stream, Runner(ActiveSession(Journal(stream, engine.hub), world)))
         task = engine.tasks[stream] = asyncio.ensure_future(self._run(runner, unpack(env)))
+        self.tasks.append(task)
         death = engine.deaths[stream] = asyncio.Future()
         await asyncio.wait([task, death], return_when=asyncio.FIRST_COMPLETED)
         if death.done():
@@ -88,7 +93,10 @@ class Actor:
             runner.wake(env and unpack(env))
 
     def kill(self):
-        pass
+        """An interrupted session may share the process with the one that was killed, and dies with it."""
+        self.dead = True
+        for stream in [stream for stream, task in self.engine.tasks.items() if task in self.tasks]:
+            self.engine.crash(stream)
 
 
 class Engine:
@@ -154,6 +162,7 @@ class World(Engine):
         self.before_reply = None
         """An async function of the request, for a test to hold a reply back."""
         monkeypatch.setattr(api, "call", self._call)
+        monkeypatch.setattr(facts, "_known", {})  # An earlier test's cache would change the order of tasks.
         monkeypatch.setattr(asyncio, "sleep", lambda seconds: ticks(1 + min(20, int(seconds * 4))))
 
     def close(self):
@@ -163,6 +172,8 @@ class World(Engine):
     async def _close(self):
         for engine in self.engines:
             engine.stop()
+        for zombie in self.zombies:
+            zombie.cancel()
         await asyncio.gather(*self.zombies, return_exceptions=True)
         await ticks(5)
         for engine in reversed(self.engines):
