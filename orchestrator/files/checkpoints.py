@@ -56,6 +56,8 @@ class _Cache:
     """When it was last found too large to record whole."""
     known: dict[str, Omission] = field(default_factory=dict)
     folders: dict[str, FolderState] = field(default_factory=dict)
+    repositories: list[str] = field(default_factory=list)
+    """The git folders that were found so far, since a scan looks for them only in the usual places."""
 
 
 def take(
@@ -64,14 +66,18 @@ def take(
     owner: Owner,
     named: Collection[str] = (),
     env: Mapping[str, str] = os.environ,
+    repositories: Collection[Path] = (),
 ) -> NewCheckpoint:
     """Records the directory.
 
     `named` are paths from `directory` that a file tool writes. `env` locates the user's git settings.
+    `repositories` are git folders to record with their work trees, however deep among dependencies they are.
     """
     with repository.locked(), repository.reading() as read, gc_paused():
         last = _load(repository) or _begin(repository, directory)
         now = _Cache(**vars(last))
+        known = {*last.repositories, *(os.path.relpath(each, directory) for each in repositories)}
+        now.repositories = [each for each in known if os.path.lexists(directory / each)]
         recorder = _Recorder(repository, read, directory, now, env)
         now.commit = recorder.record(named)
         if (now.commit, owner) != (last.commit, last.owner) or time.time() - last.kept > _YOUNG_SECONDS:
@@ -94,7 +100,7 @@ def _load(repository: Repository) -> _Cache | None:
     except (FileNotFoundError, ValueError, TypeError):  # It is not synced, so a power cut can tear it.
         return None
     cache.owner = Owner(*cache.owner)
-    cache.folders = {path: FolderState._make(row) for path, row in cache.folders.items()}
+    cache.folders = {path: FolderState(*row) for path, row in cache.folders.items()}
     return cache
 
 
@@ -132,6 +138,8 @@ class _Recorder:
         state = repository.path.parent.parent.resolve()
         self._skipped = {self._relative(path) for path in (state, *(git.of_others if git else ()))}
         self.unrecorded: list[str] = []
+        self._among_dependencies: Collection[str] = ()
+        """The work trees that the last scan entered inside folders that can be rebuilt."""
 
     def record(self, named: Collection[str]) -> str:
         cache = self._cache
@@ -166,7 +174,7 @@ class _Recorder:
             for each in versions.values()
             if each.omitted in REBUILT or each.identity in cache.known
         }
-        cache.folders = dict(sorted(scan.seen.items()))
+        cache.folders, cache.repositories = dict(sorted(scan.seen.items())), sorted(scan.checkouts.values())
         return commit
 
     def _files(self, objects: packs.Pack, paths: Collection[str]) -> Listing:
@@ -185,8 +193,9 @@ class _Recorder:
         return self._scan()
 
     def _new_scan(self) -> Scan:
-        rules = Rules(self._skipped, self._cache.known, self._tracks, partial(listings.load, self._read))
-        return Scan(str(self._directory), self._cache.folders, rules)
+        cache, listing = self._cache, partial(listings.load, self._read)
+        rules = Rules(self._skipped, cache.known, self._tracks, listing, cache.repositories)
+        return Scan(str(self._directory), cache.folders, rules)
 
     def _scan(self) -> tuple[Scan, Listing]:
         # Each worktree has checkpoints of its own, and would otherwise copy the whole history.
@@ -195,6 +204,7 @@ class _Recorder:
                 with suppress(OSError):
                     self._leave_out(str(file), file.lstat())
         scan, roots = self._new_scan(), {}
+        self._among_dependencies = scan.entered
         with suppress(FileNotFoundError), scan.with_a_helper():
             for name in (".", *self._outside):
                 roots[name] = scan.folder("" if name == "." else f"{name}/", os.stat(self._directory / name))
@@ -210,6 +220,7 @@ class _Recorder:
         cache, top = self._cache, Path(self._cache.top)
         ignored = ignoring.ignored_folders(self._repository, self._directory, top, self._env)
         ignored += [f"{self._relative(self._git.common)}/lfs/"] if self._git else []
+        ignored += self._among_dependencies
         parts = []
         for folder in ignored:
             sizes = [each for _, each in self._sizes(folder, ())]

@@ -83,11 +83,16 @@ class _Comparison:
             for path, entry in self._unseen.items():
                 above, found, _ = f"/{path}".partition("/.git/")
                 inside = f"{above}/.git/"[1:] if found else ""
-                if not (entry.omission or (entry.folder and disk.is_folder(path))):
+                if entry.version.omitted == "dependencies":
+                    status = disk.status(path)
+                    now = status and omissions.omitted(self._directory / path, status, "dependencies")
+                elif entry.omission or (entry.folder and disk.is_folder(path)):
+                    continue
+                else:
                     now = disk.version(objects, path, expected=entry.object)
-                    if now != entry.version:
-                        self.changes[path] = Change(entry.version, now, inside)
-                        self._entries[path] = entry, None
+                if now != entry.version:
+                    self.changes[path] = Change(entry.version, now, inside)
+                    self._entries[path] = entry, None
             stored = [
                 it.new.object for it in self.changes.values() if self._unseen and it.new and it.new.stored
             ]

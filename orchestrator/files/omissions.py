@@ -1,6 +1,7 @@
 """Decides which files and folders a checkpoint omits, and identifies them later without their content."""
 
 import ctypes
+import glob
 import hashlib
 import os
 import stat
@@ -20,6 +21,8 @@ _CACHES = {
     *(".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit", ".angular"),
 }
 _WORK = (".py", ".ipynb", ".toml", ".env", ".git", "package.json", "requirements.txt")
+_CLONES = dict.fromkeys(_DEPENDENCIES, ("*/src/*/.git",)) | {"node_modules": ("*/.git", "@*/*/.git")}
+"""Where clones are put, by the folder's name. In an environment, `pip install -e` puts them in `src`."""
 _SAMPLED = 2000
 """How many of an omitted folder's entries, from the top, make its signature."""
 
@@ -36,6 +39,12 @@ def rebuildable(name: str, entries: Collection[str]) -> Omission:
     if not (environment or "CACHEDIR.TAG" in entries) or any(each.endswith(_WORK) for each in entries):
         return ""
     return "dependencies" if environment else "cache"
+
+
+def clones_in(folder: str) -> list[str]:
+    """Returns the `.git` folders in the usual places among dependencies. A full search is too slow."""
+    places = _CLONES.get(os.path.basename(folder.rstrip("/")), ("src/*/.git",))
+    return [found for place in (".git", *places) for found in glob.glob(place, root_dir=folder)]
 
 
 def is_cache(name: str) -> bool:
@@ -60,7 +69,9 @@ def identity(path: Path | str, status: os.stat_result) -> str:
 
 
 def omitted(path: Path | str, status: os.stat_result, why: Omission) -> Version:
-    if not stat.S_ISDIR(status.st_mode):
+    # Packages are omitted one by one beside a repository, and are too many to sample.
+    package = why == "dependencies" and Path(path).parent.name == "node_modules"
+    if package or not stat.S_ISDIR(status.st_mode):
         signature = f"{status.st_size}-{status.st_mtime_ns}"
     else:
         signature = "" if why == "cache" else _sample(str(path))

@@ -111,7 +111,8 @@ class _Restorer:
                         if os.path.lexists(place):
                             raise FileExistsError(place)
                         waiting.rename(place)
-                        place.chmod(stat.S_IMODE(change.new.mode))
+                        if not place.is_symlink():
+                            place.chmod(stat.S_IMODE(change.new.mode))
                         break
                 else:
                     self._left.add(waiting.name)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from orchestrator.files import listings, omissions, stamping
 from orchestrator.files.listings import Entry, Listing
 from orchestrator.files.packs import Pack
-from orchestrator.model.changes import Omission
+from orchestrator.model.changes import REBUILT, Omission
 
 MAX_FILES = 200_000
 MAX_DEPTH = 200
@@ -52,6 +52,8 @@ class FolderState(NamedTuple):
     """The bytes that are recorded of its own files."""
     omits: bool
     tree: str
+    partial: bool = False
+    """It can be rebuilt, and is recorded only as far as the repositories in it."""
 
 
 @dataclass
@@ -76,6 +78,8 @@ class Rules:
     """Whether git tracks anything in a folder."""
     listing: Callable[[str], Listing]
     """Reads a tree of the last checkpoint."""
+    repositories: Collection[str] = ()
+    """Git folders whose work trees are recorded even inside a folder that can be rebuilt."""
 
 
 class Scan:
@@ -91,6 +95,10 @@ class Scan:
         """The changed folders, children before parents."""
         self.omitted: dict[str, Entry] = {}
         self.files = self.size = 0
+        self.checkouts = {_work_tree(each): each for each in rules.repositories}
+        """The git folders of `rules`, and those that the scan finds among dependencies, by work tree."""
+        self.entered: set[str] = set()
+        """The work trees that it has reached inside folders that can be rebuilt."""
         self._helped: Callable[[str], int | None] = lambda path: None
 
     @contextmanager
@@ -121,8 +129,9 @@ class Scan:
 
     def folder(self, path: str, status: os.stat_result, depth: int = 0) -> Entry:
         """Scans a folder. If it has changed, its entry has no object until `store`."""
-        if depth and (why := self._known(path, status)):
-            return self._omit(path, status, why)
+        why = self._known(path, status) if depth else ""
+        if why and (omitted := self._omit_folder(path, status, why, depth)):
+            return omitted
         last, stamp = (
             self._last.get(path),
             hash(stamping.STAMP(status)) if self._settled(status, exact=True) else 0,
@@ -138,8 +147,9 @@ class Scan:
             joined = last.names if last and stamp and last.stamp == stamp else self._names(path, opened)
             names = joined.split("/") if joined else []
             # A folder that is recorded stays so, whatever is put in it.
-            if depth and not last and (why := self._rebuildable(path, names)):
-                return self._omit(path, status, why)
+            why = self._rebuildable(path, names) if depth and (not last or last.partial) else ""
+            if why and (omitted := self._omit_folder(path, status, why, depth)):
+                return omitted
             self._count(len(names), depth)
             # Git never changes a loose object, so one of very many stands for the rest.
             sampled = len(names) > _MANY_LOOSE and bool(_LOOSE_OBJECTS.search(path))
@@ -154,7 +164,11 @@ class Scan:
             os.close(opened)
         if last and unchanged:
             inner = self._folders(path, last.folders, found, depth)
-            still = [each for each in inner.values() if each.object or each.version.omitted == "cache"]
+            still = [
+                name
+                for name, each in inner.items()
+                if each.object or (each.version.omitted == "cache" and f"{path}{name}/" not in self._last)
+            ]
             if len(still) == len(last.folders):
                 return self._unchanged(
                     path, status, last._replace(stamp=stamp) if last.stamp != stamp else last
@@ -165,6 +179,31 @@ class Scan:
         tree = self._list(
             path, status.st_ino, found, inner, FolderState(stamp, joined, stamps, [*inner], 0, False, "")
         )
+        return Entry(status.st_mode, inode=status.st_ino, object=tree)
+
+    def _omit_folder(self, path: str, status: os.stat_result, why: Omission, depth: int) -> Entry | None:
+        """Omits all of a folder but the repositories in it. Returns None if it is one, to be scanned."""
+        place = f"{self._directory}/{path}"
+        if why == "dependencies":
+            self.checkouts |= {_work_tree(path + it): path + it for it in omissions.clones_in(place)}
+        if why not in REBUILT or not any(each.startswith(path) for each in self.checkouts):
+            return self._omit(path, status, why)
+        if path in self.checkouts:
+            self.entered.add(path)
+            return None
+        listing, folders = {}, []
+        for name in sorted(os.listdir(place)):
+            with suppress(FileNotFoundError, NotADirectoryError):  # It went while we looked.
+                found, inner = os.lstat(place + name), f"{path}{name}/"
+                if stat.S_ISDIR(found.st_mode):
+                    kind = "cache" if omissions.is_cache(name) else why
+                    entry = self._omit_folder(inner, found, kind, depth + 1)
+                    listing[name] = entry or self.folder(inner, found, depth + 1)
+                    folders.append(name)
+                elif stat.S_IFMT(found.st_mode) in _FILES:
+                    listing[name] = self._omit(path + name, found, why)
+        seen = FolderState(0, "", 0, folders, 0, False, "", partial=True)
+        tree = self._list(path, status.st_ino, {}, listing, seen)
         return Entry(status.st_mode, inode=status.st_ino, object=tree)
 
     def _unchanged(self, path: str, status: os.stat_result, last: FolderState) -> Entry:
@@ -305,6 +344,11 @@ class Scan:
             raise TooLarge(f"its folders nest over {MAX_DEPTH} deep")
         if time.monotonic() > self._deadline:
             raise TooLarge(f"listing it takes over {SCAN_SECONDS} s")
+
+
+def _work_tree(git_folder: str) -> str:
+    """A bare repository stands for itself."""
+    return git_folder.removesuffix(".git") if f"/{git_folder}".endswith("/.git") else f"{git_folder}/"
 
 
 def _statuses(folder: int, names: list[str]) -> dict[str, os.stat_result]:

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from orchestrator.files import omissions
+from orchestrator.files import checkpoints, omissions
 from orchestrator.model.changes import files_in, is_under
 from tests.files.folder import Folder, everything
 
@@ -135,6 +135,45 @@ def test_a_folder_does_not_pass_for_rebuildable_if_it_holds_work(folder):
     folder.agent("touch data/CACHEDIR.TAG")
     folder.agent("rm -r data api node_modules")
     assert not folder.rewind().missed and everything(folder.path) == before
+
+
+ENVIRONMENT = "mkdir -p .venv/lib/pkg; echo $$ | tee .venv/pyvenv.cfg .venv/lib/pkg/a; ln -s lib .venv/lib64"
+
+
+def clone(place):
+    return f"git init -q {place}; cd {place}; echo work >w; git add w; git commit -qm unpushed; echo more >u"
+
+
+@pytest.mark.parametrize(
+    ("place", "command", "named"),
+    [
+        (".venv/src/lib", f"rm -rf .venv; {ENVIRONMENT}", {".venv/lib/", ".venv/lib64", ".venv/pyvenv.cfg"}),
+        (".venv/src/lib", "rm -rf .venv", {".venv/lib/", ".venv/lib64", ".venv/pyvenv.cfg"}),
+        (".venv/src/lib", "rm -rf .venv/src", set()),
+        (".venv/src/lib", "mv .venv old", set()),
+        (".venv/src/lib", "cd .venv/src/lib; echo agent >w; git commit -qam agent", set()),
+        ("node_modules/@me/lib", "rm -rf node_modules", {"node_modules/pkg/"}),
+    ],
+)
+def test_a_repository_among_dependencies_is_recorded_without_them(folder, place, command, named):
+    folder.sh(ENVIRONMENT), folder.write("node_modules/pkg/a", "a"), folder.take()
+    folder.sh(clone(place))
+    log = f"git --git-dir={place}/.git log --all --stat"
+    whole, before, history = everything(folder.path), everything(folder.path / place), folder.sh(log)
+    folder.agent(command)
+    after, plan = everything(folder.path), folder.rewind()
+    assert plan.missed == dict.fromkeys(named, "dependencies")
+    assert (everything(folder.path / place), folder.sh(log)) == (before, history)
+    assert named or everything(folder.path) == whole
+    assert not any(path.endswith("pkg/a") for path in folder.steps[0])
+    folder.rewind([plan.changes])
+    assert everything(folder.path) == after
+
+
+def test_a_clone_among_dependencies_that_is_too_large_is_left_out_alone(folder, monkeypatch):
+    monkeypatch.setattr(checkpoints, "MAX_BYTES", 5000)
+    folder.sh(f"{ENVIRONMENT}; {clone('.venv/src/lib')}"), folder.take()
+    assert (folder.taken.partial, folder.taken.unrecorded) == ("", [".venv/src/lib/"])
 
 
 def test_an_ignored_file_that_changed_again_is_named_and_stops_nothing(folder):
