@@ -21,6 +21,8 @@ from typing import Any
 OUTPUT_LIMIT = 10_000_000
 """Longer output keeps only its start and its end, this many bytes in all."""
 
+_CLEAN_UP_SECONDS = 2
+
 Listener = Callable[[bytes], None]
 
 # Opening the pipe for writing first keeps the open from blocking if we are already dead. The scan of /proc
@@ -123,6 +125,7 @@ class Child(asyncio.SubprocessProtocol):
         self.output = Capture(limit)
         self.errors = Capture(limit)
         self.status: int | None = None
+        self.stopped_because = ""
         self._ended = asyncio.Event()
         self._grace: asyncio.TimerHandle | None = None
         self._pipe = _GuardPipe()
@@ -218,8 +221,34 @@ class Child(asyncio.SubprocessProtocol):
                     with suppress(psutil.Error):
                         process.suspend()
 
-    async def stop(self) -> None:
-        self._pipe.close()
+    async def _let_git_clean_up(self) -> None:
+        """Suspends the command and sends git SIGTERM, since SIGKILL would leave its locks behind."""
+        import psutil
+
+        gits = []
+        with suppress(psutil.Error):
+            top = psutil.Process(self._transport.get_pid())
+            for process in (top, *top.children(recursive=True)):
+                with suppress(psutil.Error):
+                    process.suspend()
+                    gits += [process] if process.name() == "git" else []
+        for git in gits:
+            with suppress(psutil.Error):
+                git.terminate()
+                git.resume()
+        deadline = time.monotonic() + _CLEAN_UP_SECONDS
+        for git in gits:
+            with suppress(psutil.Error):
+                while git.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    await asyncio.sleep(0.01)
+
+    async def stop(self, reason: str = "") -> None:
+        try:
+            if self.status is None:
+                self.stopped_because = self.stopped_because or reason
+                await self._let_git_clean_up()
+        finally:
+            self._pipe.close()
         if not self._ended.is_set() and not await self.wait(2):
             # The command stopped or killed its own guard.
             with suppress(ProcessLookupError, PermissionError):

@@ -1,18 +1,26 @@
 """The `background_jobs` toolset: commands that go on while the agent does other things."""
 
 import asyncio
+import json
+import os
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from orchestrator.config.env_files import secrets_of
 from orchestrator.config.toolset_types import Fields, Source
 from orchestrator.config.toolsets import read_variables
 from orchestrator.config.values import Section
+from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.credentials import new_mark
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
+from orchestrator.system.engine_files import write_private
 from orchestrator.system.process import Child, shell_argv
+from orchestrator.system.tasks import spawn
 from orchestrator.tools import launch
 from orchestrator.tools.commands import COMMAND_LIMIT
 from orchestrator.tools.paths import locate
@@ -21,25 +29,37 @@ from orchestrator.tools.tool import ToolError, fields, seconds, string
 JOB_LIMIT = 32
 JOB_OUTPUT_LIMIT = 1_000_000
 WAIT_SECONDS = 60
+ENDED_JOBS = "jobs"
+"""The folder, in a session's scratch directory, with a file for each job that has ended."""
 
 CMD = string("The command line")
 CWD = string("Where to run it; by default the working directory")
 _ID = string("The id that run_background_job gave")
 
 
+class JobStatus(NamedTuple):
+    command: str
+    state: str
+    output: str
+
+
 @dataclass(frozen=True)
 class Job:
     command: str
     child: Child
+    saved: "asyncio.Future[None]"
+    """Done once the job has ended and its status is on disk."""
     began: float = field(default_factory=time.time)
 
     @property
     def running(self) -> bool:
         return self.child.status is None
 
-    @property
-    def state(self) -> str:
-        return "running" if self.running else f"exit status {self.child.status}"
+
+def _status(command: str, child: Child) -> JobStatus:
+    state = "running" if child.status is None else f"exit status {child.status}"
+    why = f"; stopped, since {child.stopped_because}" if child.stopped_because else ""
+    return JobStatus(command, state + why, child.output.text)
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -84,9 +104,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
 async def stop_begun_between(site: Site, first: float, last: float) -> None:
     jobs: dict[str, Job] = site.shared.get("jobs", {})
-    await asyncio.gather(
-        *(job.child.stop() for job in jobs.values() if job.running and first < job.began < last)
-    )
+    due = [job for job in jobs.values() if job.running and first < job.began < last]
+    await asyncio.gather(*(job.child.stop("the user took back the turn that started it") for job in due))
 
 
 def prepared(arguments: Arguments, place: Place) -> tuple[list[str], Path]:
@@ -111,6 +130,8 @@ def ending_with(text: str, ending: str) -> str:
 
 @dataclass(frozen=True)
 class _Jobs:
+    """A job that has ended moves from `jobs` to a file, since the next turn may get another toolbox."""
+
     toolset: Toolset
     place: Place
     jobs: dict[str, Job] = field(default_factory=dict)
@@ -118,53 +139,74 @@ class _Jobs:
     async def start(self, arguments: Arguments) -> Output:
         argv, cwd = prepared(arguments, self.place)
         env = launch.environment(self.place, self.toolset.env)
-        if len(self.jobs) >= JOB_LIMIT:
-            ended = next((key for key, job in self.jobs.items() if not job.running), None)
-            if ended is None:
-                raise ToolError(f"{JOB_LIMIT} jobs are running, which is the limit. Stop one first.")
-            del self.jobs[ended]
+        if sum(job.running for job in self.jobs.values()) >= JOB_LIMIT:
+            raise ToolError(f"{JOB_LIMIT} jobs are running, which is the limit. Stop one first.")
         # Not a counter, or after a restart an old id would name a new job.
-        key = f"job_{secrets.token_hex(3)}"
+        key, command = f"job_{secrets.token_hex(3)}", arguments["cmd"]
         child = await launch.start(self.place, argv, cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
-        self.jobs[key] = Job(arguments["cmd"], child)
+        self.jobs[key] = Job(command, child, spawn(self._save(key, command, child, env)))
         return Output(f"Started {key}.")
 
-    def _job(self, arguments: Arguments) -> Job:
-        if (job := self.jobs.get(arguments["job_id"])) is None:
-            raise ToolError(
-                f"There is no job {arguments['job_id']}; jobs end when the session's process does. "
-                f"Known jobs: {', '.join(self.jobs) or 'none'}."
-            )
-        return job
+    async def _save(self, key: str, command: str, child: Child, env: launch.Env) -> None:
+        await child.wait(None)
+        # A later turn may have other variables, and would not know these secrets.
+        known = [*secrets_in(self.toolset), *(it for each in env.items() for it in secrets_of(*each))]
+        status = _status(command, child)
+        status = status._replace(output=scrub(status.output, sorted(known, key=len, reverse=True)))
+        with suppress(OSError):  # It then stays in memory.
+            self.place.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.place.scratch / ENDED_JOBS).mkdir(exist_ok=True)
+            write_private(self.place.scratch / ENDED_JOBS / key, json.dumps(status).encode())
+            del self.jobs[key]
+            for file in self._files()[:-JOB_LIMIT]:
+                file.unlink()
+
+    def _files(self) -> list[Path]:
+        return sorted(self.place.scratch.glob(f"{ENDED_JOBS}/*"), key=os.path.getmtime)
+
+    def _all(self) -> dict[str, JobStatus]:
+        ended = {}
+        for file in self._files():
+            with suppress(OSError, ValueError):  # It was pruned, or a crash cut it short.
+                ended[file.name] = JobStatus(*json.loads(file.read_bytes()))
+        return ended | {key: _status(job.command, job.child) for key, job in self.jobs.items()}
 
     async def list_all(self, arguments: Arguments) -> Output:
-        lines = [f"{key} [{job.state}] {job.command}" for key, job in self.jobs.items()]
+        lines = [f"{key} [{job.state}] {job.command}" for key, job in self._all().items()]
         return Output("\n".join(lines) or "No background jobs.")
 
     async def view(self, arguments: Arguments) -> Output:
-        job = self._job(arguments)
-        if not job.running:
+        key = arguments["job_id"]
+        if (job := self.jobs.get(key)) and not job.running:
             await job.child.wait(None)
-        return Output(ending_with(job.child.output.text, job.state))
+        known = {key: _status(job.command, job.child)} if job else self._all()
+        if key not in known:
+            raise ToolError(
+                f"There is no job {key}; jobs end when the session's process does. "
+                f"Known jobs: {', '.join(known) or 'none'}."
+            )
+        return Output(ending_with(known[key].output, known[key].state))
 
     async def wait(self, arguments: Arguments) -> Output:
-        child, heard = self._job(arguments).child, launch.printout.get()
-        if heard:
-            heard.add(child.output.text.encode())
-            child.listener = heard.add
-        try:
-            await child.wait(arguments.get("timeout") or WAIT_SECONDS)
-        finally:
-            child.listener = None
+        if job := self.jobs.get(arguments["job_id"]):
+            if heard := launch.printout.get():
+                heard.add(job.child.output.text.encode())
+                job.child.listener = heard.add
+            try:
+                await job.child.wait(arguments.get("timeout") or WAIT_SECONDS)
+            finally:
+                job.child.listener = None
         return await self.view(arguments)
 
     async def stop(self, arguments: Arguments) -> Output:
-        await self._job(arguments).child.stop()
+        if job := self.jobs.get(arguments["job_id"]):
+            await job.child.stop()
         return await self.view(arguments)
 
     def live(self) -> bool:
         return any(job.running for job in self.jobs.values())
 
     async def close(self) -> None:
-        await asyncio.gather(*(job.child.stop() for job in self.jobs.values()))
-        self.jobs.clear()
+        if jobs := [*self.jobs.values()]:
+            await asyncio.gather(*(job.child.stop("the session's tools were shut down") for job in jobs))
+            await asyncio.wait([job.saved for job in jobs], timeout=1)

@@ -11,6 +11,7 @@ import time
 import psutil
 import pytest
 
+from orchestrator.system.process import Child, shell_argv
 from tests.files.confined import Box, needs_sandbox
 
 pytestmark = needs_sandbox
@@ -234,7 +235,7 @@ def test_a_job_that_could_get_around_the_guard_is_stopped(box, cause):
                     "a new hook names a script": "echo sh a >.git/hooks/pre-push",
                 }.get(cause, ":")
             )
-            assert await job.wait(60)
+            assert await job.wait(60) and "the user's git" in job.stopped_because
 
     box.outside(CASES["a script that a hook calls"][0])
     asyncio.run(go())
@@ -346,3 +347,25 @@ def test_the_model_is_told_how_to_update_a_submodule(box):
     box.run("git submodule update --init")
     assert box.run(box.news[0].split("`")[3].replace("PATH", "sub")).status == 0
     assert box.outside("git status -s") == ""
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_commit_that_is_stopped_leaves_no_lock_and_nothing_runs_after_it(box, confined):
+    box.outside(f"{START}; printf '#!/bin/sh\\necho hooked; sleep 100' >.git/hooks/pre-commit")
+    box.outside("chmod +x .git/hooks/pre-commit; echo b >a")
+
+    async def go():
+        await (sandbox := box.confinement()).open()
+        argv, env = shell_argv("git commit -am two; touch after"), box.env
+        async with sandbox.guarding():
+            if confined:
+                argv, env = await sandbox.wrap(argv, env, box.work)
+            child = await Child.start(argv, cwd=box.work, env=env)
+            while "hooked" not in child.output.text:
+                assert not await child.wait(0.02)
+            assert (box.work / ".git/index.lock").exists()
+            await child.stop()
+        await sandbox.close()
+
+    asyncio.run(go())
+    assert not (box.work / ".git/index.lock").exists() and not (box.work / "after").exists()

@@ -99,6 +99,20 @@ def test_a_background_job_runs_until_it_is_ended(bench, cwd, end):
     eventually(lambda: gone(pid))
 
 
+def test_jobs_that_have_ended_are_known_to_the_next_toolbox(bench, cwd, tmp_path):
+    tools = bench("shell", env={"API_TOKEN": "Zq8vLm2pXw9rT4"})
+    crashed, running = (
+        tools.text("run_background_job", cmd=cmd).split()[1].rstrip(".")
+        for cmd in ("echo crashed with $API_TOKEN; exit 3", "sleep 100")
+    )
+    eventually(lambda: "exit status 3" in tools.text("list_background_jobs"))
+    tools.close()
+    later = bench("shell")
+    assert f"{running} [exit status 137; stopped, since the session's" in later.text("list_background_jobs")
+    for name in ("view_background_job", "wait_background_job", "stop_background_job"):
+        assert later.text(name, job_id=crashed) == "crashed with [withheld]\n[exit status 3]"
+
+
 def script(cmd, args, **more):
     return {"type": "script", "scripts": [{"name": "go", "cmd": cmd, "args_json": json.dumps(args), **more}]}
 

@@ -215,8 +215,13 @@ class Confinement:
                 exposed = job is not None and await asyncio.to_thread(self._git.exposed, before)
                 took = time.monotonic() - began
                 if job and (exposed or not disabled.isdisjoint(found)):
-                    self._news.append("A job was stopped, since it could change what the user's git runs.")
-                    await job.stop()
+                    why = (
+                        "the user's git runs a new script, which the job could write. It may be started again"
+                        if exposed
+                        else "it put back hooks or settings that the user's git would run"
+                    )
+                    self._news.append(f"A job was stopped, since {why}.")
+                    await job.stop(why)
                 disabled.update(found)
 
         with crash_sweep.sweep_if_killed(self._private.parent, self._git, before):
