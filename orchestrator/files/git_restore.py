@@ -53,13 +53,15 @@ def same_index(repository: Repository, one: Version | None, other: Version | Non
     return carry_index(repository, Change(one, other), one) == one
 
 
+def made_or_removed(changes: Mapping[str, Change]) -> dict[str, str]:
+    """Returns the git folders that were added or deleted whole, each with which of the two."""
+    heads = (it for path, it in changes.items() if it.ref and path == f"{it.repository}HEAD")
+    return {it.repository: it.kind for it in heads if it.kind != "modified"}
+
+
 def moves(changes: Mapping[str, Change]) -> list[str]:
     """Describes each change to a branch, tag, stash or repository in one line."""
-    lines = []
-    whole = {
-        it.repository: it.kind for path, it in changes.items() if path == f"{it.repository}HEAD" and it.ref
-    }
-    whole = {inside: kind for inside, kind in whole.items() if kind != "modified"}
+    lines, whole = [], made_or_removed(changes)
     for path, change in changes.items():
         inside, name = change.repository, path.removeprefix(change.repository)
         if inside in whole:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.files.checkpoints import take
-from orchestrator.files.comparison import compare
+from orchestrator.files.comparison import compare, only
 from orchestrator.files.disk import Disk
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import Change, Changes
@@ -41,13 +42,29 @@ class Pulse:
         return {path for path in files if (status := disk.status(path)) and status.st_ctime > last}
 
 
-def since_the_watch_began(
-    repository: Repository, watch: Step, owner: Owner, running: bool, env: Mapping[str, str]
-) -> tuple[str, dict[str, Change]]:
-    """Returns a new checkpoint, and what changed while background jobs ran. `running` if they still do."""
-    directory, pulse = Path(watch.before.directory), Pulse(repository, watch.session)
-    final = "" if running else pulse.final_commit
-    commit = final or take(repository, directory, owner, (), env).commit
-    changes = compare(repository, directory, owner, (watch.before.commit, commit), watch.began, env=env)
-    later = set() if running or final else pulse.changed_later(directory, changes)
-    return commit, {path: change for path, change in changes.items() if path not in later}
+class StepChanges(NamedTuple):
+    commit: str
+    changes: dict[str, Change]
+    later: list[str]
+    """Files that are not in `changes`, since they changed after the step's processes had ended."""
+    partial: str
+
+
+def changes_since(
+    repository: Repository, step: Step, owner: Owner, env: Mapping[str, str], attended: bool
+) -> StepChanges:
+    """Takes the checkpoint that ends a step, and compares it with the first.
+
+    `attended` means that the step's processes still run, or have only just ended. Otherwise the pulse says
+    when they did.
+    """
+    before, pulse = step.before, Pulse(repository, step.session)
+    directory = Path(before.directory)
+    final = pulse.final_commit if before.background and not attended else ""
+    commit, partial, _ = (final, "", []) if final else take(repository, directory, owner, before.named, env)
+    changes = compare(repository, directory, owner, (before.commit, commit), step.began, before.sealed, env)
+    if before.exact:  # Whatever else changed meanwhile is someone else's work.
+        changes = only(changes, before.named)
+    later = set() if attended or final else pulse.changed_later(directory, changes)
+    own = {path: change for path, change in changes.items() if path not in later}
+    return StepChanges(commit, own, sorted(later), partial)

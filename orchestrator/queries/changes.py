@@ -4,9 +4,11 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
-from orchestrator.files.pulse import since_the_watch_began
+from orchestrator.files.git_restore import made_or_removed
+from orchestrator.files.pulse import changes_since
 from orchestrator.files.repository import Owner, Pruned, Repository
 from orchestrator.model.changes import Changes, unpacked
 from orchestrator.model.errors import BadInput
@@ -16,6 +18,8 @@ from orchestrator.session.files_state import Step
 from orchestrator.session.rewinding import named
 from orchestrator.session.state import State
 from orchestrator.system.home import checkpoints
+
+_JOB_TOOLS = ("run_background_job", "wait_background_job", "stop_background_job")
 
 
 class Work(NamedTuple):
@@ -60,6 +64,8 @@ class Effective(NamedTuple):
     steps: list[tuple[Step, Changes]]
     disputed: list[tuple[Step, Changes]]
     """Those that came while another session's command ran too."""
+    refs_moved: set[str]
+    """The steps in which anyone moved a ref. A file that such a step lacks may be on another branch."""
 
 
 def effective(archive: Archive, work: Work, seq: int, at: float, env: Mapping[str, str]) -> Effective:
@@ -71,15 +77,35 @@ def effective(archive: Archive, work: Work, seq: int, at: float, env: Mapping[st
         repository = Repository.of(checkpoints(archive.home), work.directory)
         with suppress(Pruned):
             owner = Owner(watch.session, next(it for it in work.family if it.id == watch.session).files.turn)
-            _, changes = since_the_watch_began(repository, watch, owner, False, env)
+            changes = changes_since(repository, watch, owner, env, attended=False).changes
             found += [(watch._replace(ended=time.time()), changes)] if changes else []
     overlaps = Overlaps(archive, work.directory, [step for step, _ in found])
-    ours, result = [each.id for each in work.family], Effective([], [])
+    ours, result = [each.id for each in work.family], Effective([], [], set())
+    confined = {each.id for each in work.family if each.confined}
+
+    @cache
+    def made_here() -> tuple[str, ...]:
+        return _whole_repositories([changes_of(archive, step) for step in work.steps if step.calls])
+
     for step, whole in found:
+        if any(it.ref and it.new and it.new != it.old for it in whole.values()):
+            result.refs_moved.add(step.ref)
+        only_jobs = step.idle or (step.calls and all(call.name in _JOB_TOOLS for call in step.calls))
+        in_git = {path: it for path, it in whole.items() if it.repository and it.old != it.new}
+        if only_jobs and in_git and step.session in confined:
+            # A confined job can write in no git folder but the agent's own, so the rest is the user's work.
+            writable = (*made_here(), *_whole_repositories([whole]))
+            users = {path for path, it in in_git.items() if not it.repository.startswith(writable)}
+            whole = {path: it for path, it in whole.items() if path not in users}
         own = overlaps.own(step, whole, ours)
         result.steps.extend((step, part) for part in own.parts)
         result.disputed.extend([(step, own.disputed)] if own.disputed else [])
     return result
+
+
+def _whole_repositories(steps: Sequence[Changes]) -> tuple[str, ...]:
+    """Returns the repositories that were made or removed. A worktree is only part of one."""
+    return tuple(it for changes in steps for it in made_or_removed(changes) if "/.git/" not in f"/{it[:-1]}")
 
 
 def not_covered(work: Work, seq: int, at: float) -> list[str]:

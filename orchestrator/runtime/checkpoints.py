@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +11,7 @@ from pathlib import Path
 from orchestrator.config.settings import load_settings
 from orchestrator.files import planning, pruning, restoring
 from orchestrator.files.checkpoints import take
-from orchestrator.files.comparison import compare, only
-from orchestrator.files.pulse import Pulse, since_the_watch_began
+from orchestrator.files.pulse import Pulse, changes_since
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.files.sandbox import caches
 from orchestrator.model.changes import files_in, unpacked
@@ -19,8 +19,10 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import outcomes as o
+from orchestrator.session.evolve.files import forgotten_by
 from orchestrator.session.files_state import Step
 from orchestrator.system.home import checkpoints
+from orchestrator.tools.background_jobs import ENDED_JOBS
 
 _BEAT_SECONDS = 0.2
 _FAILURES = (SegueError, OSError)
@@ -56,8 +58,9 @@ async def checkpoint(
     repository, commit, problem = _repository(active, str(directory)), "", ""
     temporary = (active.place.scratch / "tmp").resolve()
     try:
+        nested = await asyncio.to_thread(active.sandbox.repositories) if active.sandbox and not exact else []
         commit, partial, unrecorded = await asyncio.to_thread(
-            take, repository, directory, _owner(active), [*named.values()], active.env
+            take, repository, directory, _owner(active), [*named.values()], active.env, nested
         )
     except _FAILURES as error:
         problem = f"No checkpoint could be taken: {error}"
@@ -105,7 +108,7 @@ async def after_writing(active: ActiveSession) -> None:
     found = o.CheckpointsCompared("", {}, [], before.problem)
     try:
         if before.commit:
-            found = await asyncio.to_thread(_compare, active, step, active.pulse is None)
+            found = await _compare(active, step, attended=active.pulse is not None)
     except _FAILURES as error:
         # The first checkpoint still shows how things were, so the next one that works makes up for this.
         found = o.CheckpointsCompared(
@@ -118,21 +121,16 @@ async def after_writing(active: ActiveSession) -> None:
         threading.Thread(target=_prune, args=(home,), daemon=True).start()
 
 
-def _compare(active: ActiveSession, step: Step, crashed: bool) -> o.CheckpointsCompared:
-    before, owner = step.before, _owner(active)
-    repository, directory = _repository(active, before.directory), Path(before.directory)
-    commit, partial, _ = take(repository, directory, owner, before.named, active.env)
-    commits = before.commit, commit
-    changes = compare(repository, directory, owner, commits, step.began, before.sealed, active.env)
-    problem, later = before.problem, set[str]()
-    if before.exact:  # Whatever else changed meanwhile is someone else's work.
-        changes = only(changes, before.named)
-    elif partial and not problem:
-        problem = f"{partial}, so the files that the last command made are not known."
-    if crashed:
-        later = Pulse(repository, step.session).changed_later(directory, changes)
-    changes = {path: change for path, change in changes.items() if path not in later}
-    return o.CheckpointsCompared(commit, changes, sorted(later), problem, watched=active.has_jobs)
+async def _compare(active: ActiveSession, step: Step, attended: bool) -> o.CheckpointsCompared:
+    before, repository = step.before, _repository(active, step.before.directory)
+    running = active.has_jobs  # A job may write, and end, while the checkpoint is taken.
+    found = await asyncio.to_thread(changes_since, repository, step, _owner(active), active.env, attended)
+    problem, later = before.problem, found.later
+    if before.background:
+        later = []
+    elif found.partial and not (problem or before.exact):
+        problem = f"{found.partial}, so the files that the last command made are not known."
+    return o.CheckpointsCompared(found.commit, found.changes, later, problem, watched=running)
 
 
 def _watch_jobs(active: ActiveSession) -> None:
@@ -160,14 +158,10 @@ async def record_background(active: ActiveSession) -> None:
         return
     if active.job_watch:
         active.job_watch.cancel()
-    before, running = watch.before, active.has_jobs
-    repository = _repository(active, before.directory)
     with suppress(*_FAILURES):
-        commit, changes = await asyncio.to_thread(
-            since_the_watch_began, repository, watch, _owner(active), running, active.env
-        )
-        active.report(o.CheckpointRecorded(**dict(before)))
-        active.report(o.CheckpointsCompared(commit, changes, [], "", watched=running))
+        found = await _compare(active, watch, attended=active.has_jobs)
+        active.report(o.CheckpointRecorded(**dict(watch.before)))
+        active.report(found)
     _watch_jobs(active)
 
 
@@ -177,6 +171,9 @@ def _prune(home: Path) -> None:
         settings = load_settings(home)
         pruning.prune(checkpoints(home), settings.checkpoint_days, settings.checkpoint_mb * 2**20)
         caches.prune(home, settings.checkpoint_days)
+        for job in home.glob(f"scratch/*/{ENDED_JOBS}/*"):
+            if job.stat().st_mtime < time.time() - settings.checkpoint_days * 86400:
+                job.unlink()
 
 
 async def rewind(active: ActiveSession) -> None:
@@ -189,9 +186,13 @@ async def rewind(active: ActiveSession) -> None:
     try:
         if planned is None:
             steps = [unpacked(await journal.blob(name)) for name in started.changes]
-            plan = await asyncio.to_thread(
-                planning.plan, repository, directory, _owner(active), steps, started.force
-            )
+            arguments = repository, directory, _owner(active), steps, started.force
+            plan = await asyncio.to_thread(planning.plan, *arguments)
+            # A job that goes with the rewind may hold a database. A refused rewind stops no job.
+            blocked = "in_use" in plan.missed.values() and (started.force or not plan.collisions)
+            if blocked and active.has_jobs and (span := forgotten_by(state, started)):
+                await active.stop_jobs(*span)
+                plan = await asyncio.to_thread(planning.plan, *arguments)
             active.report(o.RewindComputed(*plan))
             return
         changes = unpacked(await journal.blob(planned.changes))

@@ -31,7 +31,7 @@ class Step(NamedTuple):
     before: CheckpointTaken
     after: FilesChanged
     idle: bool = False
-    """Only jobs ran, and between turns, when a person is the likelier to have changed a file."""
+    """Only jobs ran, and no call, so a person is as likely to have changed a file."""
 
     @property
     def ref(self) -> Ref:

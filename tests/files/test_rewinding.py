@@ -1,9 +1,12 @@
 """Diff and rewind from the command line, on an agent that uses both file tools and the shell."""
 
 import os
+import sqlite3
 import subprocess
+import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -11,6 +14,7 @@ import pytest
 
 from orchestrator.runtime import checkpoints
 from tests.fake_model import FakeModel, use
+from tests.files.confined import needs_sandbox
 from tests.files.folder import Folder, everything
 from tests.harness import agent_file, eventually
 
@@ -280,16 +284,16 @@ def test_on_a_terminal_what_may_be_the_user_s_own_work_is_shown_first(segue, run
     assert not (work / "began").exists() and not (work / "written").exists()
 
 
-def test_what_a_job_does_between_calls_and_after_the_turn_can_be_taken_back(segue, run, work):
+def test_what_changes_while_only_a_job_runs_is_kept_and_named_unless_it_was_deleted(segue, run, work):
     job = (
-        "sleep 0.3; echo job >run.sh; touch ../first; until [ -e ../go ]; "
+        "until [ -e ../begin ]; do sleep 0.05; done; echo job >run.sh; touch ../first; until [ -e ../go ]; "
         "do sleep 0.05; done; rm keep; touch ../last"
     )
 
     def script(request):
         if not request.results:
             return use("run_background_job", cmd=job)
-        eventually((work.parent / "first").exists)
+        (work.parent / "begin").touch(), eventually((work.parent / "first").exists)
         return "Done."
 
     before, (session, _) = everything(work), run(work, script)
@@ -297,8 +301,88 @@ def test_what_a_job_does_between_calls_and_after_the_turn_can_be_taken_back(segu
     eventually((work.parent / "last").exists)
     assert "keep" in segue("diff", session).stderr
     done = segue.json("rewind", session)
-    assert done["missed"] == [{"path": "draft.md", "reason": "background"}]
-    assert everything(work) == before | {"draft.md": (before["draft.md"][0], b"my edit")}
+    assert done["missed"] == [{"path": path, "reason": "background"} for path in ("draft.md", "run.sh")]
+    kept = {"draft.md": b"my edit", "run.sh": b"job\n"}
+    assert everything(work) == before | {path: (before[path][0], it) for path, it in kept.items()}
+    segue("rewind", session, "--undo"), segue("rewind", session, "--force")
+    assert everything(work) == before
+
+
+@pytest.mark.parametrize("options", [pytest.param(["--sandbox"], marks=needs_sandbox), []])
+def test_the_user_s_git_work_beside_a_job_is_never_taken_back(segue, run, tmp_path, options):
+    work = project(tmp_path / "work", repository=True)
+    steps = [use("run_background_job", cmd="sleep 100"), use("shell", cmd="echo agent >poem.txt"), "Done."]
+
+    def script(request):
+        if len(steps) == 2:  # The model is thinking.
+            (work / "mine").touch(), git(work, "add", "mine"), git(work, "commit", "-qm", "Mine")
+            git(work, "branch", "keep")
+        return steps.pop(0)
+
+    def in_git():
+        return git(work, "for-each-ref"), git(work, "remote"), git(work, "ls-files", "--stage")
+
+    session, _ = run(work, script, *options)
+    git(work, "remote", "add", "up", "../up"), git(work, "tag", "v1"), (work / "empty").mkdir()
+    diff, history = segue.json("diff", session), in_git()
+    assert changes(diff) == {"poem.txt": "modified"} and not diff["git"]
+    done = segue.json("rewind", session)
+    assert done["missed"] == [{"path": "mine", "reason": "background"}] and in_git() == history
+    # Outside the sandbox, the job may have done it.
+    assert any("branch keep" in line for line in done["not_covered"]) == (not options)
+    segue("rewind", session, "--undo"), (work / "poem.txt").write_text("collides")
+    assert "take these back too: mine." in segue("rewind", session, code=1).stderr
+    assert changes(segue.json("rewind", session, "--force")).keys() == {"mine", "poem.txt"}
+    assert in_git() == history and (work / "empty").exists()
+
+
+@needs_sandbox
+def test_a_branch_made_while_the_agent_waits_for_a_confined_job_is_the_user_s(segue, run, tmp_path):
+    work = project(tmp_path / "work", repository=True)
+    job = "until [ -e .git/refs/heads/keep ]; do sleep 0.05; done; touch built"
+
+    def branch(session):
+        eventually(lambda: segue("log", session).stdout.count("tool_started") == 2)
+        git(work, "branch", "keep")
+
+    def script(request):
+        if not request.results:
+            return use("run_background_job", cmd=job)
+        if request.results[0].name == "wait_background_job":
+            return "Done."
+        threading.Thread(target=branch, args=["waiting"]).start()
+        return use("wait_background_job", job_id=request.results[0].text.split()[1].rstrip("."))
+
+    session, _ = run(work, script, "--sandbox", "--title", "waiting")
+    done = segue.json("rewind", session)
+    assert (changes(done), done["git"]) == ({"built": "deleted"}, []) and b"keep" in git(work, "branch")
+
+
+@needs_sandbox
+def test_a_confined_command_cannot_lose_a_repository_however_deep_among_dependencies(segue, run, work):
+    (deep := work / "node_modules/a/vendor/lib").mkdir(parents=True), (deep / "w").write_text("work")
+    git(deep, "init", "-q"), git(deep, "add", "w"), git(deep, "commit", "-qm", "Unpushed")
+    session, _ = run(work, [use("shell", cmd="rm -rf node_modules"), "Done."], "--sandbox")
+    assert not (deep / "w").exists() and not segue.json("rewind", session)["missed"]
+    assert git(deep, "show", "HEAD:w") == (deep / "w").read_bytes() == b"work"
+
+
+def test_a_database_goes_back_once_the_rewind_covers_the_job_that_has_it_open(segue, run, work):
+    def sql(text, then="db.close()"):
+        code = f"import sqlite3, time; db = sqlite3.connect('app.db'); db.executescript('{text}'); {then}"
+        return f'{sys.executable} -c "{code}"'
+
+    Folder(work.parent).sh(sql("pragma journal_mode=wal; create table t(a); insert into t values (1)"))
+    job = use("run_background_job", cmd=sql("select * from t", "open('../up', 'w'); time.sleep(100)"))
+    session, _ = run(work, [job, "One.", use("shell", cmd=sql("delete from t")), "Two."])
+    eventually((work.parent / "up").exists), segue("send", session, "Second task.")
+    said = segue("rewind", session).stderr
+    assert "app.db. To take them back too, undo this rewind and stop that program" in said
+    segue("rewind", session, "--undo")
+    done = segue.json("rewind", session, "--turns", 2)
+    assert not done["missed"] and "app.db-wal" in changes(done)
+    with closing(sqlite3.connect(work / "app.db")) as db:
+        assert db.execute("select * from t").fetchall() == [(1,)]
 
 
 def test_settings_that_cannot_be_read_prune_nothing(tmp_path, monkeypatch):

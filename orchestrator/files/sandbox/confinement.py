@@ -113,6 +113,10 @@ class Confinement:
                 each.close()
         self._network = self._proxy = None
 
+    def repositories(self) -> list[Path]:
+        """Returns every git folder that a command could damage, so that a checkpoint can record it."""
+        return self._git.repositories()
+
     def protect(self, unrecorded: Collection[Path]) -> None:
         """Makes these paths read-only, since no checkpoint could take back a change to them."""
         self._unrecorded = unrecorded

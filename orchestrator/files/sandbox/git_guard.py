@@ -186,6 +186,10 @@ class GitGuard:
                         done += _replace(file, before.copies.get(file))
             return done
 
+    def repositories(self) -> list[Path]:
+        with self._lock:
+            return self._surveyor.survey().repositories
+
     def _unsafe(self, folder: Path) -> list[Setting]:
         return [
             it

@@ -45,7 +45,8 @@ def files_changed(state: State, event: e.FilesChanged, at: float) -> None:
         since = e.CheckpointTaken(
             directory=step.before.directory, commit=event.commit, background=True, format=3
         )
-        files.watch = Step(state.id, state.seq, at, at, (), since, e.FilesChanged())
+        # After a checkpoint that failed, it also has what the step's own calls did.
+        files.watch = Step(state.id, state.seq, at, at, (), since, e.FilesChanged(), idle=not event.problem)
 
 
 def turn_ended(state: State) -> None:
@@ -63,10 +64,15 @@ def rewind_planned(state: State, event: e.RewindPlanned) -> None:
     _forget(state)
 
 
+def forgotten_by(state: State, started: e.RewindStarted) -> tuple[float, float] | None:
+    """Returns the span of time that a rewind takes out of the conversation."""
+    forgets = started.conversation and not started.undoes
+    return (mark_at(state, started.to).at, state.updated) if forgets else None
+
+
 def _forget(state: State) -> None:
     assert state.files.rewinding
-    if (started := state.files.rewinding.started).conversation and not started.undoes:
-        state.files.forgotten = mark_at(state, started.to).at, state.updated
+    state.files.forgotten = forgotten_by(state, state.files.rewinding.started) or state.files.forgotten
 
 
 def rewound(state: State, at: float) -> None:

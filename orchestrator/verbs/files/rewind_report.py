@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from eventstore.codec import unpack
 from orchestrator.files import planning
+from orchestrator.files.databases import base_of
 from orchestrator.files.git_restore import moves
 from orchestrator.files.repository import Owner
 from orchestrator.model.changes import Changes, Miss, files_in, unpacked
@@ -30,11 +31,11 @@ _MISS_REASONS: dict[Miss, str] = {
     "only_copy": "Kept, since they may hold the only copy of something that no checkpoint has",
     "blocked": "Not restored, since something that must be kept is in their place",
     "changed": "Kept, since they have changed again",
-    "in_use": "Kept, since a running program has them open, and must be stopped first",
+    "in_use": "Kept, since a running program has them open",
     "other_session": "Kept, since they may be the work of another session or worktree",
-    "background": "Kept, since they changed between turns, while a background job ran, and may be yours",
+    "background": "Kept, since they changed while only a background job ran, and may be yours",
 }
-_FORCEABLE = ("changed", "in_use", "other_session", "background")
+FORCEABLE = ("changed", "other_session", "background")
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,16 @@ class RewindOrder(NamedTuple):
 def _described(
     found: RewindReport, order: RewindOrder, changes: Changes, missed: Mapping[str, Miss], done: bool = True
 ) -> RewindReport:
-    missed = dict(sorted({**order.missed, **missed}.items()))
-    advice = f" To take them back too, {'undo this rewind and ' * done}force it."
+    # A file that the rewind removes, or a journal that goes back with its database, is not also kept.
+    settled = {path for path, it in changes.items() if it.new is None or base_of(path) != path}
+    missed = dict(sorted({**{k: v for k, v in order.missed.items() if k not in settled}, **missed}.items()))
+    first = f" To take them back too, {'undo this rewind and ' * done}"
+    advice = dict.fromkeys(FORCEABLE, f"{first}force it.") | {
+        "in_use": f"{first}stop that program, then rewind again, with force if closing changed them. "
+        "A rewind stops the background jobs of the turns that it takes back, and `segue down` stops them all."
+    }
     lines = [
-        f"{words}: {rewinding.named(paths)}.{advice * (why in _FORCEABLE)}"
+        f"{words}: {rewinding.named(paths)}.{advice.get(why, '')}"
         for why, words in _MISS_REASONS.items()
         if (paths := [path for path, reason in missed.items() if reason == why])
     ]

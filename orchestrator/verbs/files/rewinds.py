@@ -6,9 +6,10 @@ from pathlib import Path
 
 from orchestrator.files import omitted_folders
 from orchestrator.files.comparison import predates
-from orchestrator.files.databases import base_of
-from orchestrator.model.changes import FOLDER, Change, Changes, Miss, files_in, is_under, packed
-from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.files.databases import INDEX, base_of
+from orchestrator.files.git_restore import made_or_removed, moves
+from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, files_in, is_under, packed
+from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.items import blob_name
 from orchestrator.model.text import visible
 from orchestrator.queries.changes import Work, effective, not_covered, work_of
@@ -22,7 +23,13 @@ from orchestrator.verbs.files.changes import (
     repository_of,
     time_of,
 )
-from orchestrator.verbs.files.rewind_report import RewindOrder, RewindReport, preview, wait_for_report
+from orchestrator.verbs.files.rewind_report import (
+    FORCEABLE,
+    RewindOrder,
+    RewindReport,
+    preview,
+    wait_for_report,
+)
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import SessionWrite
@@ -71,7 +78,14 @@ class Rewind(SessionWrite):
         with connection.link.watch([session]) as watch:
             connection.post([sent], fallback_env=connection.env, blobs=order.blobs)
             outcome = connection.until(watch, session, lambda: connection.outcome(sent))
-        return wait_for_report(connection, session, outcome["after"], order)
+        try:
+            return wait_for_report(connection, session, outcome["after"], order)
+        except SegueError as error:
+            if error.remedy == Remedy("force_rewind"):
+                missed = preview(connection, work, order).missed
+                if more := [each.path for each in missed if each.reason in FORCEABLE]:
+                    error.reason += f" Forced, it would take these back too: {rewinding.named(more)}."
+            raise
 
     def _order(self, connection: Connection, work: Work) -> RewindOrder:
         state = work.family[0]
@@ -85,7 +99,7 @@ class Rewind(SessionWrite):
         if not self.files:
             paths = sorted({path for step in recorded for path in step.after.paths})
             return RewindOrder(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
-        steps, missed = self._steps(connection, work, to, at)
+        steps, missed, in_git = self._steps(connection, work, to, at)
         if (
             not os.path.isdir(work.directory)
             and steps
@@ -108,38 +122,33 @@ class Rewind(SessionWrite):
             force=self.force,
         )
         by_commands = frozenset(path for step, part in steps if not step.before.exact for path in part)
-        return RewindOrder(
-            started, {blob_name(it): it for it in blobs}, not_covered(work, to, at), missed, by_commands
-        )
+        gaps = not_covered(work, to, at)
+        if in_git:
+            gaps.append(f"Kept in git, since only a background job ran meanwhile: {rewinding.named(in_git)}.")
+        return RewindOrder(started, {blob_name(it): it for it in blobs}, gaps, missed, by_commands)
 
     def _steps(
         self, connection: Connection, work: Work, to: int, at: float
-    ) -> tuple[list[tuple[Step, Changes]], dict[str, Miss]]:
-        """Returns the changes to undo, and the paths to keep because they may be someone else's work."""
+    ) -> tuple[list[tuple[Step, Changes]], dict[str, Miss], list[str]]:
+        """Returns the changes to undo, and the paths and git changes to keep, as perhaps someone else's."""
         found = effective(connection.archive, work, to, at, connection.env)
         steps, missed = list[tuple[Step, Changes]](), dict[str, Miss]()
         if self.force:
             found.steps.extend(found.disputed)
             found.steps.sort(key=lambda each: each[0].ended)
         else:
-            missed = dict.fromkeys(
-                (path for _, it in found.disputed for path in files_in(it)), "other_session"
-            )
+            for _, part in found.disputed:
+                refs = [path for path, it in part.items() if moves({path: it})]
+                missed |= dict.fromkeys([*files_in(part), *refs], "other_session")
+        in_git = list[str]()
         for step, changes in found.steps:
-            if step.idle and not self.force:
-                # Restoring a deleted file is harmless, unless a switch of branches deleted it.
-                checkout = any(it.ref and it.new and it.new != it.old for it in changes.values())
-                gone = {path for path, it in changes.items() if it.new is None and not checkout}
-                back = {
-                    path: changes[path] for path in gone if base_of(path) == path or base_of(path) in gone
-                }
-                doubtful = (
-                    path for path in files_in(changes) if path not in back and not changes[path].omitted
-                )
-                missed |= dict.fromkeys(doubtful, "background")
-                changes = back
+            if step.idle:
+                safe, doubtful, names = _split_background(changes, step.ref in found.refs_moved)
+                in_git += moves({path: changes[path] for path in sorted(changes.keys() - safe - doubtful)})
+                missed |= {} if self.force else dict.fromkeys(names, "background")
+                changes = {path: changes[path] for path in sorted(safe | doubtful if self.force else safe)}
             steps.append((step, _as_planned(step, changes, Path(work.directory))))
-        return steps, missed
+        return steps, missed, [*dict.fromkeys(in_git)]
 
     def _kept(self, connection: Connection, work: Work, steps: Sequence[tuple[Step, Changes]]) -> Changes:
         changes, kept = {path: it for _, part in steps for path, it in part.items()}, dict[str, Change]()
@@ -157,6 +166,31 @@ class Rewind(SessionWrite):
                 raise BadInput(f"This rewind does not change {given}.", Remedy("check_option", "keep"))
             kept |= found
         return kept
+
+
+def _split_background(changes: Changes, refs_moved: bool) -> tuple[set[str], set[str], list[str]]:
+    """Sorts what changed while only jobs ran, which may be the user's work.
+
+    Returns the paths that are safe to take back, those that only force takes back, and the names by which
+    the user is told of the latter. All others stay, such as a new branch.
+    """
+    # Restoring a deleted file is harmless, unless a switch of branches deleted it.
+    gone = {path for path, it in changes.items() if it.new is None and not refs_moved}
+    safe = {path for path in gone if base_of(path) == path or base_of(path) in gone}
+    files = [path for path in files_in(changes) if path not in safe]
+    made = tuple(it for it, kind in made_or_removed(changes).items() if kind == "added")
+    folders = {f"{parent}/" for path in (*files, *made) for parent in Path(path).parents}
+    doubtful = {
+        path
+        for path, it in changes.items()
+        if path.startswith(made) or (not it.repository and (path[-1] != "/" or it.omitted or path in folders))
+    }
+    names = [path for path in files if changes[path].omitted not in REBUILT]
+    return (
+        safe,
+        doubtful,
+        [*(it for it in names if not (it.endswith(INDEX) and base_of(it) in changes)), *made],
+    )
 
 
 def _as_planned(step: Step, changes: Changes, directory: Path) -> Changes:
