@@ -25,6 +25,8 @@ _CLONES = dict.fromkeys(_DEPENDENCIES, ("*/src/*/.git",)) | {"node_modules": ("*
 """Where clones are put, by the folder's name. In an environment, `pip install -e` puts them in `src`."""
 _SAMPLED = 2000
 """How many of an omitted folder's entries, from the top, make its signature."""
+_SAMPLED_OF_A_PACKAGE = 20
+"""Beside a repository, packages are omitted one by one, and there may be thousands."""
 
 _statx = getattr(ctypes.CDLL(None), "statx", None)
 _AT_FDCWD, _NO_FOLLOW, _BIRTH, _BIRTH_OFFSET = -100, 0x100, 0x800, 80
@@ -69,9 +71,7 @@ def identity(path: Path | str, status: os.stat_result) -> str:
 
 
 def omitted(path: Path | str, status: os.stat_result, why: Omission) -> Version:
-    # Packages are omitted one by one beside a repository, and are too many to sample.
-    package = why == "dependencies" and Path(path).parent.name == "node_modules"
-    if package or not stat.S_ISDIR(status.st_mode):
+    if not stat.S_ISDIR(status.st_mode):
         signature = f"{status.st_size}-{status.st_mtime_ns}"
     else:
         signature = "" if why == "cache" else _sample(str(path))
@@ -79,7 +79,8 @@ def omitted(path: Path | str, status: os.stat_result, why: Omission) -> Version:
 
 
 def _sample(folder: str) -> str:
-    digest, waiting, room = hashlib.sha256(), deque([""]), _SAMPLED
+    digest, waiting = hashlib.sha256(), deque([""])
+    room = _SAMPLED_OF_A_PACKAGE if Path(folder).parent.name == "node_modules" else _SAMPLED
     while waiting and room > 0:
         inner = waiting.popleft()
         with suppress(OSError):

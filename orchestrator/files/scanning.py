@@ -52,8 +52,8 @@ class FolderState(NamedTuple):
     """The bytes that are recorded of its own files."""
     omits: bool
     tree: str
-    partial: bool = False
-    """It can be rebuilt, and is recorded only as far as the repositories in it."""
+    partial: Omission = ""
+    """Why it is recorded only as far as the repositories in it, if so."""
 
 
 @dataclass
@@ -148,6 +148,8 @@ class Scan:
             names = joined.split("/") if joined else []
             # A folder that is recorded stays so, whatever is put in it.
             why = self._rebuildable(path, names) if depth and (not last or last.partial) else ""
+            if last and last.partial and self._holds_a_repository(path):  # It may be emptied and refilled.
+                why = why or last.partial
             if why and (omitted := self._omit_folder(path, status, why, depth)):
                 return omitted
             self._count(len(names), depth)
@@ -186,7 +188,7 @@ class Scan:
         place = f"{self._directory}/{path}"
         if why == "dependencies":
             self.checkouts |= {_work_tree(path + it): path + it for it in omissions.clones_in(place)}
-        if why not in REBUILT or not any(each.startswith(path) for each in self.checkouts):
+        if why not in REBUILT or not self._holds_a_repository(path):
             return self._omit(path, status, why)
         if path in self.checkouts:
             self.entered.add(path)
@@ -202,9 +204,12 @@ class Scan:
                     folders.append(name)
                 elif stat.S_IFMT(found.st_mode) in _FILES:
                     listing[name] = self._omit(path + name, found, why)
-        seen = FolderState(0, "", 0, folders, 0, False, "", partial=True)
+        seen = FolderState(0, "", 0, folders, 0, False, "", partial=why)
         tree = self._list(path, status.st_ino, {}, listing, seen)
         return Entry(status.st_mode, inode=status.st_ino, object=tree)
+
+    def _holds_a_repository(self, path: str) -> bool:
+        return any(each.startswith(path) for each in self.checkouts)
 
     def _unchanged(self, path: str, status: os.stat_result, last: FolderState) -> Entry:
         self.seen[path] = last

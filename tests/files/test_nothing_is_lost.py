@@ -170,6 +170,12 @@ def test_a_repository_among_dependencies_is_recorded_without_them(folder, place,
     assert everything(folder.path) == after
 
 
+def test_an_environment_that_is_emptied_and_filled_around_a_clone_stays_cheap(folder):
+    folder.sh(f"{ENVIRONMENT}; {clone('.venv/src/lib')}")
+    folder.agent("rm -r .venv/lib* .venv/pyvenv.cfg"), folder.agent(ENVIRONMENT)
+    assert {change.omitted for change in folder.steps[1].values()} == {"dependencies"}
+
+
 def test_a_clone_among_dependencies_that_is_too_large_is_left_out_alone(folder, monkeypatch):
     monkeypatch.setattr(checkpoints, "MAX_BYTES", 5000)
     folder.sh(f"{ENVIRONMENT}; {clone('.venv/src/lib')}"), folder.take()
@@ -281,6 +287,8 @@ def plant(folder, chance):
     if chance.random() < 0.7:
         folder.sh("git init -q; git add . 2>&1; git commit -qm one --allow-empty; git branch other")
     (folder.path.parent / "outside").write_bytes(chance.randbytes(40))
+    if chance.random() < 0.5:
+        folder.sh(clone("node_modules/own"))
     time.sleep(0.05)
 
 
@@ -317,7 +325,7 @@ def refs(folder):
         place: folder.sh(
             f"git --git-dir={place} for-each-ref; git --git-dir={place} log --all --stat; cat {place}/HEAD"
         )
-        for place in (".git", "lib/inner/.git")
+        for place in (".git", "lib/inner/.git", "node_modules/own/.git")
         if (folder.path / place / "HEAD").exists()
     }
 
