@@ -82,8 +82,9 @@ class Rewind(SessionWrite):
             return wait_for_report(connection, session, outcome["after"], order)
         except SegueError as error:
             if error.remedy == Remedy("force_rewind"):
-                missed = preview(connection, work, order).missed
-                if more := [each.path for each in missed if each.reason in FORCEABLE]:
+                would = preview(connection, work, order)
+                forceable = (each.path for each in would.missed if each.reason in FORCEABLE)
+                if more := [path for path in forceable if path not in would.collisions]:
                     error.reason += f" Forced, it would take these back too: {rewinding.named(more)}."
             raise
 
