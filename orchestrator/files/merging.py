@@ -61,7 +61,8 @@ def joined(repository: Repository, steps: Sequence[Changes]) -> tuple[dict[str, 
     It also returns the files in which a step built on such an edit, so that the two cannot be separated.
     """
     whole, mixed = {}, set()
-    for path, (change, *later) in sorted(chains(steps).items()):
+    moving = [{path: it for path, it in step.items() if it.old != it.new} for step in steps]
+    for path, (change, *later) in sorted(chains(moving).items()):
         for each in later:
             now, clean = (each.new, True) if each.repository else carry(repository, each, change.new)
             change = each._replace(old=change.old, new=now)

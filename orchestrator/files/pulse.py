@@ -51,17 +51,19 @@ class StepChanges(NamedTuple):
 
 
 def changes_since(
-    repository: Repository, step: Step, owner: Owner, env: Mapping[str, str], attended: bool
+    repository: Repository, step: Step, owner: Owner, env: Mapping[str, str], attended: bool, now: str = ""
 ) -> StepChanges:
     """Takes the checkpoint that ends a step, and compares it with the first.
 
     `attended` means that the step's processes still run, or have only just ended. Otherwise the pulse says
-    when they did.
+    when they did. `now` is a checkpoint that was just taken, if there is one.
     """
     before, pulse = step.before, Pulse(repository, step.session)
     directory = Path(before.directory)
     final = pulse.final_commit if before.background and not attended else ""
-    commit, partial, _ = (final, "", []) if final else take(repository, directory, owner, before.named, env)
+    commit, partial = final or now, ""
+    if not commit:
+        commit, partial, _ = take(repository, directory, owner, before.named, env)
     changes = compare(repository, directory, owner, (before.commit, commit), step.began, before.sealed, env)
     if before.exact:  # Whatever else changed meanwhile is someone else's work.
         changes = only(changes, before.named)

@@ -52,7 +52,6 @@ async def checkpoint(
     sealed: bool = False,
 ) -> o.CheckpointRecorded:
     """`targets` are the files that the calls name. With `exact`, they write no other."""
-    await record_background(active)
     directory = Path(os.path.realpath(active.state.setup.cwd))
     named = {it: str(it.relative_to(directory)) for it in targets if directory in it.parents}
     repository, commit, problem = _repository(active, str(directory)), "", ""
@@ -68,6 +67,7 @@ async def checkpoint(
         problem = f"{partial}, so what commands change cannot be taken back." if partial and not exact else ""
         if active.sandbox:
             active.sandbox.protect([Path(os.path.normpath(directory / path)) for path in unrecorded])
+    await record_background(active, commit)  # With a checkpoint of its own, it would leave a gap.
     return o.CheckpointRecorded(
         directory=str(directory),
         commit=commit,
@@ -121,10 +121,12 @@ async def after_writing(active: ActiveSession) -> None:
         threading.Thread(target=_prune, args=(home,), daemon=True).start()
 
 
-async def _compare(active: ActiveSession, step: Step, attended: bool) -> o.CheckpointsCompared:
+async def _compare(active: ActiveSession, step: Step, attended: bool, now: str = "") -> o.CheckpointsCompared:
     before, repository = step.before, _repository(active, step.before.directory)
     running = active.has_jobs  # A job may write, and end, while the checkpoint is taken.
-    found = await asyncio.to_thread(changes_since, repository, step, _owner(active), active.env, attended)
+    found = await asyncio.to_thread(
+        changes_since, repository, step, _owner(active), active.env, attended, now
+    )
     problem, later = before.problem, found.later
     if before.background:
         later = []
@@ -152,14 +154,15 @@ def _watch_jobs(active: ActiveSession) -> None:
     active.job_watch = asyncio.ensure_future(follow())
 
 
-async def record_background(active: ActiveSession) -> None:
-    """What jobs changed since the last step is a step of its own."""
+async def record_background(active: ActiveSession, now: str = "") -> None:
+    """What jobs changed since the last step is a step of its own. `now` is a checkpoint just taken."""
     if not (watch := active.state.files.watch) or active.state.files.open:
         return
     if active.job_watch:
         active.job_watch.cancel()
+    same_place = watch.before.directory == os.path.realpath(active.state.setup.cwd)
     with suppress(*_FAILURES):
-        found = await _compare(active, watch, attended=active.has_jobs)
+        found = await _compare(active, watch, active.has_jobs, now if same_place else "")
         active.report(o.CheckpointRecorded(**dict(watch.before)))
         active.report(found)
     _watch_jobs(active)

@@ -336,6 +336,22 @@ def test_the_user_s_git_work_beside_a_job_is_never_taken_back(segue, run, tmp_pa
     assert in_git() == history and (work / "empty").exists()
 
 
+def test_no_file_that_a_busy_job_makes_falls_between_two_checkpoints(segue, run, work):
+    job = "for n in $(seq 100000); do : >made$n; [ -e ../end ] && break; sleep 0.005; done"
+    stop = use("shell", cmd="touch ../end; sleep 0.2")
+    before, calls = everything(work), [use("shell", cmd="true") for _ in range(4)]
+    session, _ = run(work, [use("run_background_job", cmd=job), *calls, stop, "Done."])
+    segue("rewind", session, "--force")
+    assert everything(work) == before
+
+
+def test_a_diff_does_not_list_the_user_s_switch_of_branches(segue, run, tmp_path):
+    work = project(tmp_path / "work", repository=True)
+    session, _ = run(work, [write("a", 1), "One.", write("b", 1), "Two."])
+    git(work, "checkout", "-qb", "mine"), segue("send", session, "Second task.")
+    assert segue.json("diff", session)["git"] == []
+
+
 @needs_sandbox
 def test_a_branch_made_while_the_agent_waits_for_a_confined_job_is_the_user_s(segue, run, tmp_path):
     work = project(tmp_path / "work", repository=True)
