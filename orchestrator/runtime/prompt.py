@@ -1,11 +1,9 @@
 """What comes before a request: a directory, and a frozen prompt with its model, system text and tools."""
 
 import datetime
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.config.expand import expand_prose
 from orchestrator.context.recall import RECALL
@@ -13,7 +11,6 @@ from orchestrator.files import worktree
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
-from orchestrator.model.team import Model
 from orchestrator.model.tools import Offer
 from orchestrator.runtime import hooks
 from orchestrator.runtime.active import ActiveSession, Blocked
@@ -30,22 +27,6 @@ from orchestrator.tools import surroundings
 
 # In a smaller window, the definition of `recall` would take more room than it could give back.
 _RECALL_WINDOW = 4096
-
-
-class Responder(NamedTuple):
-    """What answers a session's requests: a model, or a whole agent that brings its own tools."""
-
-    ask: Callable[[ActiveSession], Awaitable[AfterCommit | None]]
-    tools_for_prompt: Callable[[ActiveSession, ModelFacts], Awaitable[tuple[Prompt, Offer]]]
-    """The prompt without its text, and what is to be said of its tools."""
-
-
-def responder(model: Model) -> Responder:
-    return (
-        Responder(external.prompt, external.tools_for_prompt)
-        if model.external
-        else Responder(ask, _tools_for_prompt)
-    )
 
 
 async def step(active: ActiveSession) -> AfterCommit | None:
@@ -78,19 +59,21 @@ async def _request(active: ActiveSession) -> AfterCommit | None:
         return None
     await hooks.before_request(active)
     await send_ahead(active)
-    return await responder(state.chosen.model).ask(active)
+    return await (external.prompt(active) if state.chosen.model.external else ask(active))
 
 
 async def _offers_others(active: ActiveSession) -> bool:
     """Whether the tools are no longer those of the frozen prompt. A new one costs the provider's cache."""
     frozen = active.state.prompting.frozen
     assert frozen
-    bare, _ = await responder(active.state.chosen.model).tools_for_prompt(active, frozen.prompt.facts)
+    bare, _ = await _tools_for_prompt(active, frozen.prompt.facts)
     return bare.tools != frozen.prompt.tools
 
 
 async def _tools_for_prompt(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
     state = active.state
+    if state.chosen.model.external:  # An external agent brings its own tools.
+        return Prompt(facts=facts, system=""), Offer((), "")
     offer, own = await (await active.toolbox()).open(state.prompting.added_tools), team.offered(state.agent)
     taken = {RECALL.name, *(tool.name for tool in own)}
     tools = [*(tool for tool in offer.tools if tool.name not in taken), *own]
@@ -127,7 +110,7 @@ async def freeze(active: ActiveSession) -> None:
     except Blocked:
         # Its key is not needed until there is something to summarise.
         summariser = ModelFacts(model=chosen.summariser, max_tokens=0, window=chosen.summariser.context_size)
-    bare, offer = await responder(chosen.model).tools_for_prompt(active, facts)
+    bare, offer = await _tools_for_prompt(active, facts)
     cwd, env, scrub = Path(setup.cwd), active.keys.env_without, active.keys.scrub
     greeting = (
         await active.hook("session_start", source="startup") if state.prompting.frozen is None else None

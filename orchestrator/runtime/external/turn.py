@@ -9,9 +9,9 @@ from functools import partial
 from orchestrator.files.sandbox.confinement import require_confinable
 from orchestrator.model.answers import Failure
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Image, ModelFacts, Prompt, Usage
+from orchestrator.model.items import Image, Usage
 from orchestrator.model.text import without_surrogates
-from orchestrator.model.tools import Offer, Output
+from orchestrator.model.tools import Output
 from orchestrator.providers import api
 from orchestrator.providers.acp_reports import (
     AgentWarning,
@@ -36,10 +36,6 @@ from orchestrator.runtime.model_access import BUDGET_POLL, reserve, wait_for_rat
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import owed_work
-
-
-async def tools_for_prompt(active: ActiveSession, facts: ModelFacts) -> tuple[Prompt, Offer]:
-    return Prompt(facts=facts, system=""), Offer((), "")
 
 
 async def prompt(active: ActiveSession) -> AfterCommit | None:
