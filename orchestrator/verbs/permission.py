@@ -1,7 +1,7 @@
 """A verb declares which API tokens may call it and set its fields, and `authorize` refuses the rest.
 
-A verb names its `access`, and marks each field `Allowed[...]` or gives it a `Permit`. Whatever has no
-declaration is for admin tokens only, so a new verb or field is closed until someone opens it.
+Write `class Pin(SessionWrite, access="run")`, and mark each field `Allowed[...]` or give it a `Permit`.
+Whatever has no declaration is for admin tokens only, so a new verb or field starts closed.
 """
 
 from collections.abc import Callable, Mapping

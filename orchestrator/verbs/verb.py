@@ -25,9 +25,9 @@ class Request(Data):
 
     access: ClassVar[Access] = "admin"
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, access: Access = "admin") -> None:
         # A subclass may do more than its base, so it does not inherit the base's access.
-        cls.access = vars(cls).get("access", "admin")
+        cls.access = access
 
 
 class SessionRequest(Request):

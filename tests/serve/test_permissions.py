@@ -305,8 +305,7 @@ def test_a_new_verb_or_field_is_for_admins_until_it_is_declared():
     class Derived(Send):
         pass
 
-    class Grown(Request):
-        access = "read"
+    class Grown(Request, access="read"):
         declared: Allowed[int] = 0
         added: Path | None = None
 

@@ -11,10 +11,9 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Request
 
 
-class StartEngine(Request):
+class StartEngine(Request, access="local"):
     """Starts the engine, and returns when it is ready to run a session."""
 
-    access = "local"
     ray_address: str | None = None
 
     def handle(self, connection: Connection) -> EngineStatus:
@@ -27,10 +26,8 @@ class StartEngine(Request):
         return _status(connection)
 
 
-class StopEngine(Request):
+class StopEngine(Request, access="local"):
     """Stops the engine. Interrupted work resumes at its next start."""
-
-    access = "local"
 
     def handle(self, connection: Connection) -> bool:
         """Returns whether it was running."""
@@ -39,9 +36,7 @@ class StopEngine(Request):
         return running
 
 
-class ReadEngineStatus(Request):
-    access = "read_all"
-
+class ReadEngineStatus(Request, access="read_all"):
     def handle(self, connection: Connection) -> EngineStatus:
         return _status(connection)
 

@@ -27,10 +27,9 @@ class BackedUp(Data):
     """The folder beside the file that holds the checkpoints, if there are any."""
 
 
-class BackUp(Request):
+class BackUp(Request, access="local"):
     """Copies the store to a new file. A directory gets a file named after the time."""
 
-    access = "local"
     path: Path
 
     def handle(self, connection: Connection) -> BackedUp:

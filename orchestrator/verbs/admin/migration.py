@@ -29,10 +29,9 @@ class Migrated(Data):
     """Describes any corruption in the source, which the copy has too."""
 
 
-class Migrate(Request):
+class Migrate(Request, access="local"):
     """Copies the log to an empty database and checks every digest. A second call resumes the copy."""
 
-    access = "local"
     to: str = Field(repr=False)
     """A PostgreSQL URL, a SQLite file, or a state directory."""
 

@@ -13,10 +13,9 @@ class Visit(Update):
     url: str
 
 
-class SignIn(Request):
+class SignIn(Request, access="local"):
     """Returns the server's name."""
 
-    access = "local"
     team: Team
     server: str | None = None
     """The server's name or host. It may be left out if there is only one."""

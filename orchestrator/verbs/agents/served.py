@@ -21,10 +21,8 @@ class ServedAgent(Data):
     """The agents in its file, any of which can be spawned."""
 
 
-class ListServed(Request):
+class ListServed(Request, access="read"):
     """Lists the agents that the server offers. Without a server the list is empty."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> list[ServedAgent]:
         return [
@@ -35,10 +33,9 @@ class ListServed(Request):
         ]
 
 
-class ReadServed(Request):
+class ReadServed(Request, access="read"):
     """Returns the loaded agent file of a served agent, to pass to `Start`."""
 
-    access = "read"
     name: Allowed[str]
 
     def handle(self, connection: Connection) -> Team:
@@ -51,10 +48,9 @@ class ReadServed(Request):
         return _served(connection)[self.name]
 
 
-class ReadCoder(Request):
+class ReadCoder(Request, access="local"):
     """Returns the built-in agent with the user's settings, and warnings. It is sandboxed if possible."""
 
-    access = "local"
     models: tuple[str, ...] = ()
 
     def handle(self, connection: Connection) -> tuple[Team, tuple[str, ...]]:

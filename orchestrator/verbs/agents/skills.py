@@ -8,8 +8,7 @@ from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Request
 
 
-class ListSkills(Request):
-    access = "read"
+class ListSkills(Request, access="read"):
     agent: Allowed[Agent]
     session: Allowed[str | None] = None
     """The session whose directory is searched. The default is the current directory."""

@@ -58,16 +58,12 @@ class _CompactionOptions(SessionWrite):
         )
 
 
-class PreviewCompaction(_CompactionOptions):
-    access = "read"
-
+class PreviewCompaction(_CompactionOptions, access="read"):
     def handle(self, connection: Connection) -> Compacted:
         return _preview(connection, *self.order(connection))
 
 
-class QueueCompaction(_CompactionOptions):
-    access = "run"
-
+class QueueCompaction(_CompactionOptions, access="run"):
     def handle(self, connection: Connection) -> str:
         """Returns the session's id, once the command is on disk."""
         session, order = self.order(connection)
@@ -75,10 +71,9 @@ class QueueCompaction(_CompactionOptions):
         return session
 
 
-class Compact(_CompactionOptions):
+class Compact(_CompactionOptions, access="run"):
     """Compacts at the next safe point, and tells the observer of the events on the way."""
 
-    access = "run"
     new_tab: Allowed[bool] = False
     """Leave the session alone, and compact a copy. The copy gets a tab only if that works."""
 
@@ -138,10 +133,8 @@ def _compact(connection: Connection, session: str, order: c.Compact) -> Compacte
         return connection.until(watch, session, look)
 
 
-class UndoCompaction(SessionWrite):
+class UndoCompaction(SessionWrite, access="run"):
     """Undoes the latest compaction or trim."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> Compacted:
         archive, session = connection.archive, connection.archive.resolve(self.session)
@@ -152,10 +145,9 @@ class UndoCompaction(SessionWrite):
         return Compacted(session, before, measure(state.context(TOKENIZER)).tokens, seq=undone)
 
 
-class Pin(SessionWrite):
+class Pin(SessionWrite, access="run"):
     """Adds text that survives every compaction, and replies with the session's id."""
 
-    access = "run"
     text: Allowed[str]
     detach: Allowed[bool] = False
 
@@ -169,8 +161,7 @@ class Pin(SessionWrite):
         return session
 
 
-class Unpin(SessionWrite):
-    access = "run"
+class Unpin(SessionWrite, access="run"):
     text: Allowed[str | None] = None
     """The pin, or a part of it. It may be left out if there is just one."""
     all: Allowed[bool] = False

@@ -83,10 +83,9 @@ def _own_directory(connection: Connection, source: State, copy: str, latest: boo
     )
 
 
-class Fork(SessionWrite):
+class Fork(SessionWrite, access="run"):
     """Returns the new session's id."""
 
-    access = "run"
     at: Allowed[int | None] = None
     """Start after this event, not at the latest safe point."""
     title: Allowed[str | None] = None

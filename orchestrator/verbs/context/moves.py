@@ -62,10 +62,9 @@ class MoveResult:
     """The shell command that continues the conversation."""
 
 
-class Merge(SessionWrite):
+class Merge(SessionWrite, access="run"):
     """Starts a session with the target's agent, the target's history and then this session's history."""
 
-    access = "run"
     target: Allowed[str]
     clean: Allowed[bool] = False
     dry_run: Allowed[bool] = False
@@ -124,10 +123,9 @@ class _Transfer(SessionRequest):
         )
 
 
-class TransferToSession(_Transfer, Write):
+class TransferToSession(_Transfer, Write, access="run"):
     """Adds the context to another session, at its next safe point. `detach` does not wait for that."""
 
-    access = "run"
     target: Allowed[str]
     detach: Allowed[bool | Literal["if_busy"]] = False
 
@@ -172,10 +170,9 @@ class TransferToAgent(_Transfer, Write):
         )
 
 
-class TransferToNative(_Transfer):
+class TransferToNative(_Transfer, access="local"):
     """Writes a session that Claude Code or Codex can resume."""
 
-    access = "local"
     format: str
     cwd: Path | None = None
 

@@ -29,10 +29,8 @@ class ContextUsage(Data):
     """The sub-agents, with their depths."""
 
 
-class MeasureContext(SessionRequest):
+class MeasureContext(SessionRequest, access="read"):
     """Counts the context's tokens, by category."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> ContextUsage:
         archive = connection.archive
@@ -66,10 +64,9 @@ class ContextView(Data):
     """Each item with its handle, framed as the model sees it."""
 
 
-class ViewContext(SessionRequest):
+class ViewContext(SessionRequest, access="read"):
     """Returns what the model would see now, or after event `at`."""
 
-    access = "read"
     at: Allowed[int | None] = None
 
     def handle(self, connection: Connection) -> ContextView:
@@ -90,10 +87,8 @@ def _framed(item: Item) -> Item:
     return item.model_copy(update={"text": item.framed}) if isinstance(item, Message) else item
 
 
-class ReadFills(SessionRequest):
+class ReadFills(SessionRequest, access="read"):
     """Returns how full the context was at each request."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> list[Fill]:
         return fills(connection.archive, connection.archive.resolve(self.session))

@@ -75,10 +75,9 @@ class Diff(Data):
     """What happened to branches, tags, the stash and whole repositories."""
 
 
-class ReadDiff(SessionRequest):
+class ReadDiff(SessionRequest, access="read"):
     """Returns what the session and its sub-agents changed, apart from what was rewound."""
 
-    access = "read"
     since: Allowed[int] = 0
     stat: Allowed[bool] = False
 
@@ -179,10 +178,9 @@ class FileHistory:
     not_covered: list[str]
 
 
-class ExplainFile(SessionRequest):
+class ExplainFile(SessionRequest, access="read"):
     """Lists the tool calls that changed a file, or anything in a folder."""
 
-    access = "read"
     path: Allowed[str]
     here: Allowed[str] = ""
     """The caller's directory, for `from_directory`."""

@@ -35,10 +35,9 @@ from orchestrator.verbs.run.sessions import command
 from orchestrator.verbs.verb import SessionWrite
 
 
-class Rewind(SessionWrite):
+class Rewind(SessionWrite, access="run"):
     """Undoes the last turn, unless `turns` or `to` goes further back."""
 
-    access = "run"
     turns: Allowed[int | None] = None
     to: Allowed[int | None] = None
     files: Allowed[bool] = True

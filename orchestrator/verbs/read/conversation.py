@@ -26,10 +26,8 @@ class ConversationReport(Data):
     lines: Sequence[Line]
 
 
-class ReadConversation(SessionRequest):
+class ReadConversation(SessionRequest, access="read"):
     """Returns the whole conversation, including what was compacted away."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> ConversationReport:
         archive = connection.archive
@@ -46,10 +44,9 @@ class Log(Data):
     gists: list[str]
 
 
-class ReadLog(SessionRequest):
+class ReadLog(SessionRequest, access="read"):
     """Returns events as they are stored. It stops before an unreadable one, and the next call fails."""
 
-    access = "read"
     after: Allowed[int] = Field(default=0, ge=0)
     limit: Allowed[int] = Field(default=2000, ge=0)
     gists: Allowed[bool] = False
@@ -68,10 +65,8 @@ class ReadLog(SessionRequest):
         return Log(session=session, events=events, gists=gists)
 
 
-class ReadCosts(SessionRequest):
+class ReadCosts(SessionRequest, access="read"):
     """Returns what a session and its sub-agents have cost, call by call."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> Costs:
         return costs(connection.archive, connection.archive.resolve(self.session))

@@ -30,8 +30,7 @@ class Listing(Data):
     """With `fold`, the totals of each batch. Its newest task represents it in `rows`."""
 
 
-class ListSessions(Request):
-    access = "read"
+class ListSessions(Request, access="read"):
     under: Allowed[str | None] = None
     limit: Allowed[int | None] = None
     """List only this many of the newest, with their sub-agents."""
@@ -97,26 +96,20 @@ def _totals(connection: Connection, batch: str, tasks: list[Family]) -> BatchTot
     )
 
 
-class FindSession(SessionRequest):
-    access = "read"
-
+class FindSession(SessionRequest, access="read"):
     def handle(self, connection: Connection) -> Info:
         return connection.archive.info(connection.archive.resolve(self.session))
 
 
-class FindLatest(Request):
+class FindLatest(Request, access="read"):
     """Finds the most recently active session in this directory, ignoring sub-agents and batch tasks."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> Info | None:
         return next(iter(_recent(connection)), None)
 
 
-class ListPrompts(Request):
+class ListPrompts(Request, access="read"):
     """Lists the user's messages in this directory's latest sessions, newest first."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> list[str]:
         found: list[str] = []

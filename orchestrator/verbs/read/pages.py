@@ -36,10 +36,9 @@ class Page(Data):
     """The cursor for the previous page. It is empty at the start of the conversation."""
 
 
-class ReadPage(SessionRequest):
+class ReadPage(SessionRequest, access="read"):
     """Returns a conversation's last rows, including those that it inherited by a fork or a merge."""
 
-    access = "read"
     earlier: Allowed[list[EventRange] | None] = None
 
     def handle(self, connection: Connection) -> Page:

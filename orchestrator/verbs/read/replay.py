@@ -21,10 +21,9 @@ class RebuiltRequest(Data):
     body: bytes
 
 
-class ReadRequest(SessionRequest):
+class ReadRequest(SessionRequest, access="read"):
     """Returns the exact body of a model request, checked against its digest."""
 
-    access = "read"
     number: Allowed[int]
 
     def handle(self, connection: Connection) -> RebuiltRequest:
@@ -34,10 +33,9 @@ class ReadRequest(SessionRequest):
         return RebuiltRequest(session=session, model=requests[self.number].model, body=body)
 
 
-class DiffRequests(SessionRequest):
+class DiffRequests(SessionRequest, access="read"):
     """Reports how two requests differ, and where the prompt cache broke."""
 
-    access = "read"
     first: Allowed[int]
     second: Allowed[int]
 
@@ -53,10 +51,8 @@ class Verification(Data):
     problem: str | None = None
 
 
-class Verify(SessionRequest):
+class Verify(SessionRequest, access="read"):
     """Checks a session's log, and names the first bad event."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> Verification:
         session = connection.archive.resolve(self.session)
@@ -66,10 +62,9 @@ class Verify(SessionRequest):
             return Verification(session=session, problem=str(error))
 
 
-class Why(SessionRequest):
+class Why(SessionRequest, access="read"):
     """Reports when a text entered the context, what removed it, and which requests held it."""
 
-    access = "read"
     text: Allowed[str]
 
     def handle(self, connection: Connection) -> Story:

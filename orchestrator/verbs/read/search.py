@@ -17,10 +17,9 @@ class Matches(Data):
     """There are older matches too."""
 
 
-class Search(Request):
+class Search(Request, access="read"):
     """Finds the newest events that contain the text or, if none does, all of its words."""
 
-    access = "read"
     text: Allowed[str]
     session: Allowed[str | None] = None
     """Search only this session, with the history that it inherited."""

@@ -37,9 +37,7 @@ def _mark(event: e.Event) -> str | None:
     return None
 
 
-class ReadTimeline(SessionRequest):
-    access = "read"
-
+class ReadTimeline(SessionRequest, access="read"):
     def handle(self, connection: Connection) -> list[TimelineEntry]:
         archive, session = connection.archive, connection.archive.resolve(self.session)
         lineage, state, found = archive.lineage(), State(session), []

@@ -36,10 +36,8 @@ class Replayed:
     program_results: list[ProgramResult] = field(default_factory=list)
 
 
-class ReadAgentFile(SessionRequest):
+class ReadAgentFile(SessionRequest, access="read"):
     """The path of the file that the session's agents came from."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> str:
         events = connection.archive.reader.scan(connection.archive.resolve(self.session), _GIVING_TEAMS)
@@ -50,8 +48,7 @@ class ReadAgentFile(SessionRequest):
         return CODER if paths[-1] == str(coder.FILE) else paths[-1]
 
 
-class Rerun(SessionRequest):
-    access = "local"
+class Rerun(SessionRequest, access="local"):
     team: Team
     live_tools: bool = False
 

@@ -69,8 +69,7 @@ def full_request(archive: Archive, info: Info, listed: listing.ListedApproval) -
     )
 
 
-class ListApprovals(Request):
-    access = "read"
+class ListApprovals(Request, access="read"):
     session: Allowed[str | None] = None
     """List only the requests of this session and its sub-agents."""
 
@@ -80,10 +79,9 @@ class ListApprovals(Request):
         return [full_request(archive, info, each) for info in asking for each in info.approvals]
 
 
-class Answer(WaitingWrite):
+class Answer(WaitingWrite, access="run"):
     """Approves or denies a call. The result is that of the topmost session that waited for it."""
 
-    access = "run"
     request: Allowed[str]
     """The request's id, or a session that has exactly one waiting."""
     approved: Allowed[bool] = True
@@ -140,10 +138,8 @@ class Rule(Data):
     rule: str
 
 
-class ListRules(SessionRequest):
+class ListRules(SessionRequest, access="read"):
     """Lists the rules that answers of "always" added, in a session and its sub-agents."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> list[Rule]:
         archive = connection.archive
@@ -155,10 +151,9 @@ class ListRules(SessionRequest):
         ]
 
 
-class Revoke(Write):
+class Revoke(Write, access="run"):
     """Removes rules, and returns them. The calls that they allowed need approval again."""
 
-    access = "run"
     rule: Allowed[str]
     """The rule's id, or a session for all of its rules and its sub-agents' rules."""
 
@@ -200,10 +195,8 @@ def _with_orders(connection: Connection, rules: list[Rule]) -> list[tuple[Rule, 
     return [(rule, connection.named(order, rule.id)) for rule, order in zip(rules, orders, strict=True)]
 
 
-class StopYolo(SessionWrite):
+class StopYolo(SessionWrite, access="run"):
     """Makes the session and its sub-agents ask for approval again, from their next call on."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> None:
         connection.apply([command(connection.archive.resolve(self.session), c.SetYolo(on=False))])
@@ -211,8 +204,6 @@ class StopYolo(SessionWrite):
 
 class StartYolo(SessionWrite):
     """Lets the session run tools without approval. A request that already waits still needs an answer."""
-
-    access = "admin"
 
     def handle(self, connection: Connection) -> None:
         identify_approver(connection)

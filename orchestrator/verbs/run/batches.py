@@ -69,13 +69,12 @@ def _only_prompts(lines: Sequence[task_file.TaskLine], caller: Caller) -> Sequen
 OwnBatch = Annotated[str, Permit(check=_own_batch)]
 
 
-class RunBatch(Write):
+class RunBatch(Write, access="run"):
     """Starts a batch, or updates and resumes it. The engine then runs it, with or without the caller.
 
     It returns when no task can make progress: each has ended, waits for the user, or is queued behind those.
     """
 
-    access = "run"
     batch: OwnBatch
     """The id from `identify`."""
     team: sessions.ServedTeam
@@ -172,10 +171,9 @@ def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
     connection.link.send(envelopes, env=connection.env)
 
 
-class ReadBatch(Request):
+class ReadBatch(Request, access="read"):
     """Returns the status of each task of a batch."""
 
-    access = "read"
     batch: OwnBatch
 
     def handle(self, connection: Connection) -> BatchSummary:
@@ -189,10 +187,9 @@ class BatchStopped(Data):
     interrupted: int
 
 
-class StopBatch(Write):
+class StopBatch(Write, access="run"):
     """Withdraws the queued tasks, and interrupts the running ones."""
 
-    access = "run"
     batch: OwnBatch
 
     def handle(self, connection: Connection) -> BatchStopped:

@@ -52,9 +52,7 @@ class BudgetReport(Data):
     budgets: list[BudgetUse]
 
 
-class ReadBudgets(SessionRequest):
-    access = "read"
-
+class ReadBudgets(SessionRequest, access="read"):
     def handle(self, connection: Connection) -> BudgetReport:
         archive, session = connection.archive, connection.archive.resolve(self.session)
         stopped = blocker(archive, session)
@@ -68,7 +66,6 @@ class ReadBudgets(SessionRequest):
 class ChangeBudget(SessionWrite, WaitingWrite):
     """Sets the given limits, and resumes the sessions that they had paused."""
 
-    access = "admin"
     limits: Budget
     name: str | None = None
     """The budget to change, if there are several."""

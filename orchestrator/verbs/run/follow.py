@@ -258,13 +258,12 @@ def _warnings(connection: Connection, session: str) -> Iterator[Update]:
         yield Crowded(session=session, tokens=info.tokens, window=info.window, level=level)
 
 
-class Follow(SessionRequest):
+class Follow(SessionRequest, access="read"):
     """Streams each event after number `after`, and live text, until the observer ends the call.
 
     It starts nothing, and survives restarts of the engine.
     """
 
-    access = "read"
     after: Allowed[int] = 0
     sub_agents: Allowed[bool] = False
     """Include the sub-agents' new events."""
@@ -288,10 +287,9 @@ class Advanced(Update):
     """The latest event number of each session that has a new event."""
 
 
-class WatchSessions(Request):
+class WatchSessions(Request, access="read"):
     """Like `Follow` for many sessions at once, but it sends event numbers in place of the events."""
 
-    access = "read"
     sessions: Allowed[list[str]]
     """Full session ids."""
 

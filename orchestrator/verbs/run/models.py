@@ -25,7 +25,6 @@ class ModelSwitched(Data):
 class SwitchModel(SessionWrite):
     """Gives the session's agent another model, and changes nothing else."""
 
-    access = "admin"
     model: str
     """A name from the agent file's `models`, or `provider/model`."""
 

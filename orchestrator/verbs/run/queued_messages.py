@@ -13,10 +13,8 @@ class QueuedMessage(Data):
     text: str
 
 
-class ListQueued(SessionRequest):
+class ListQueued(SessionRequest, access="read"):
     """Lists the queued messages, oldest first."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> list[QueuedMessage]:
         inbox = connection.archive.reader.inbox(connection.archive.resolve(self.session))
@@ -26,10 +24,9 @@ class ListQueued(SessionRequest):
         return [QueuedMessage(id=k, text=v.message.text) for k, v in sent.items() if isinstance(v, c.Send)]
 
 
-class Withdraw(SessionWrite):
+class Withdraw(SessionWrite, access="run"):
     """Removes a queued message before the model sees it, and returns it."""
 
-    access = "run"
     message: Allowed[str | None] = None
     """The message's id, or a prefix of it. None means the latest."""
 

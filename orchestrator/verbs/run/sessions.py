@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
@@ -16,7 +16,7 @@ from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
 from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.connection import Connection, envelope
-from orchestrator.verbs.permission import Access, Allowed, Caller, Permit
+from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
@@ -118,10 +118,9 @@ class WaitingWrite(Write):
         return follow(connection, session, self.live, post, prompt)
 
 
-class Start(WaitingWrite):
+class Start(WaitingWrite, access="run"):
     """Starts a session. The caller reads the agent file, since the file is on the caller's machine."""
 
-    access = "run"
     team: ServedTeam
     prompt: Allowed[str | None] = None
     attachments: Allowed[tuple[Attachment, ...]] = ()
@@ -173,10 +172,9 @@ class Start(WaitingWrite):
         return self.deliver(connection, session, [first, *tab], first if message.text else None, blobs)
 
 
-class Send(SessionWrite, WaitingWrite):
+class Send(SessionWrite, WaitingWrite, access="run"):
     """Queues a message. A busy session takes it at its next safe point."""
 
-    access: ClassVar[Access] = "run"
     text: Allowed[str]
     attachments: Allowed[tuple[Attachment, ...]] = ()
     entitle: Allowed[bool] = False
@@ -220,7 +218,6 @@ class Send(SessionWrite, WaitingWrite):
 class ChangeAndSend(Send):
     """Like `Send`, but first changes the session's agent, directory or need for approvals."""
 
-    access = "admin"
     team: Team | None = None
     agent: str | None = None
     cwd: Path | None = None
@@ -241,10 +238,9 @@ class ChangeAndSend(Send):
         )
 
 
-class Spawn(SessionWrite, WaitingWrite):
+class Spawn(SessionWrite, WaitingWrite, access="run"):
     """Starts a sub-agent under the session. The result is the sub-agent's."""
 
-    access = "run"
     agent: Allowed[str]
     task: Allowed[str]
     worktree: bool = False
@@ -264,10 +260,9 @@ class Spawn(SessionWrite, WaitingWrite):
         return follow(connection, child, self.live, start)
 
 
-class Wait(SessionRequest):
+class Wait(SessionRequest, access="run"):
     """Waits for a session, and retries whatever stopped for a key, a budget, a directory or a crash."""
 
-    access: ClassVar[Access] = "run"
     live: Allowed[bool] = False
 
     def changes(self) -> list[c.Command]:
@@ -291,17 +286,14 @@ class Wait(SessionRequest):
 class MoveAndWait(Wait):
     """Like `Wait`, but first changes the session's directory."""
 
-    access = "admin"
     cwd: Path
 
     def changes(self) -> list[c.Command]:
         return [c.UpdateSession(change=SessionChanged(cwd=directory(self.cwd)))]
 
 
-class Resume(SessionRequest):
+class Resume(SessionRequest, access="run"):
     """Retries whatever stopped, and does not wait."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> None:
         session = connection.archive.resolve(self.session)
@@ -311,10 +303,8 @@ class Resume(SessionRequest):
         connection.link.resume(session, connection.env)
 
 
-class Interrupt(SessionWrite):
+class Interrupt(SessionWrite, access="run"):
     """Stops the current turn, and the sub-agents that it waits for."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> Result:
         session = connection.archive.resolve(self.session)
@@ -322,10 +312,8 @@ class Interrupt(SessionWrite):
         return current_result(connection.archive, session) or Result(session, "running")
 
 
-class ReadAgent(SessionRequest):
+class ReadAgent(SessionRequest, access="read"):
     """Returns the session's agent. An imported session may have none."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> Agent | None:
         state = connection.archive.state(connection.archive.resolve(self.session))

@@ -40,10 +40,9 @@ class PackedBundle(Data):
     data: bytes
 
 
-class PackBundle(SessionRequest):
+class PackBundle(SessionRequest, access="read"):
     """Packs a session as a bundle that replays exactly. It holds the agent file, and cannot be redacted."""
 
-    access = "read"
     allow_secrets: Allowed[bool] = False
 
     def handle(self, connection: Connection) -> PackedBundle:

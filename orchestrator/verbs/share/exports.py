@@ -49,10 +49,9 @@ class Rendered(Data):
     redacted: int
 
 
-class Render(SessionRequest):
+class Render(SessionRequest, access="read"):
     """Returns a session as HTML, Markdown, JSON or OTLP text."""
 
-    access = "read"
     format: Allowed[str]
     redact: Allowed[bool] = True
     theme: Allowed[str | None] = None
@@ -86,10 +85,9 @@ class Render(SessionRequest):
         raise BadInput(f"There is no text format `{self.format}`.", f"Use one of {', '.join(TEXTS)}.")
 
 
-class ExportNative(SessionRequest):
+class ExportNative(SessionRequest, access="local"):
     """Writes the whole context as a session of Claude Code or Codex, by default where they keep theirs."""
 
-    access = "local"
     format: str
     path: Path | None = None
     redact: bool = True

@@ -64,10 +64,9 @@ class _Import(Request):
         return replace(done, warnings=list(dict.fromkeys(done.warnings)), cwd=info.cwd, agent=info.agent)
 
 
-class ImportTranscript(_Import):
+class ImportTranscript(_Import, access="local"):
     """Adds what is new in another tool's transcript, with the sub-agents' files beside it."""
 
-    access = "local"
     path: Path
 
     def handle(self, connection: Connection) -> Imported:

@@ -77,8 +77,7 @@ def _family(archive: Archive, info: Info) -> tuple[tuple[int, Info], ...]:
     return ((0, top), *((depth + 1, each) for depth, each in archive.tree(top.session)))
 
 
-class Survey(Request):
-    access = "read"
+class Survey(Request, access="read"):
     session: Allowed[str | None] = None
     """The id of the session in the selected tab."""
 
@@ -111,10 +110,9 @@ class Survey(Request):
             )
 
 
-class ListFamilies(Request):
+class ListFamilies(Request, access="read"):
     """Lists the whole trees that these sessions are in, with depths."""
 
-    access = "read"
     sessions: Allowed[list[str]]
 
     def handle(self, connection: Connection) -> list[tuple[int, Info]]:
@@ -127,10 +125,8 @@ class Changed(Update):
     """The result of `Survey` may have changed."""
 
 
-class WatchTabs(Request):
+class WatchTabs(Request, access="read"):
     """Streams changes and the tabs' live text, with a tick after each group, until the observer raises."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> None:
         archive, link, streams = connection.archive, connection.link, {tabs.STREAM}
@@ -156,10 +152,8 @@ class WatchTabs(Request):
             watch.close()
 
 
-class KeepGoing(SessionRequest):
+class KeepGoing(SessionRequest, access="run"):
     """Restarts an engine that died while this session had work. Returns any other problem that blocks it."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> str:
         if (status := connection.link.status()).running:

@@ -67,28 +67,23 @@ def _apply(connection: Connection, command: tabs.Command) -> list[str]:
     return [tabs.EVENTS.decode(each.type, each.version, each.body).session for each in events]
 
 
-class ListTabs(Request):
+class ListTabs(Request, access="read"):
     """Lists the open tabs from left to right."""
-
-    access = "read"
 
     def handle(self, connection: Connection) -> list[OpenTab]:
         archive = connection.archive
         return open_tabs(archive, _current(archive).tabs.values()) if archive.open() else []
 
 
-class AddTab(SessionWrite):
+class AddTab(SessionWrite, access="run"):
     """Opens a tab. Like each verb that changes one tab, it returns the session's id."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> str:
         _apply(connection, tabs.Open(session=(session := connection.archive.resolve(self.session))))
         return session
 
 
-class CloseTabs(SessionWrite):
-    access = "run"
+class CloseTabs(SessionWrite, access="run"):
     which: tabs.Which = "this"
     visible: Allowed[tuple[str, ...] | None] = None
     """The tabs that a filter shows."""
@@ -100,16 +95,13 @@ class CloseTabs(SessionWrite):
 
 
 class ReopenTab(Write):
-    access = "admin"
-
     def handle(self, connection: Connection) -> str:
         if not connection.archive.open():
             raise BadInput("There is no closed tab to reopen.")
         return _apply(connection, tabs.Reopen())[0]
 
 
-class MoveTab(SessionWrite):
-    access = "run"
+class MoveTab(SessionWrite, access="run"):
     to: Allowed[Literal["first", "last"]]
 
     def handle(self, connection: Connection) -> str:
@@ -119,10 +111,9 @@ class MoveTab(SessionWrite):
         return session
 
 
-class MarkTab(SessionWrite):
+class MarkTab(SessionWrite, access="run"):
     """Changes only the marks that are given."""
 
-    access = "run"
     starred: Allowed[bool | None] = None
     unread: Allowed[bool | None] = None
     read: Allowed[int | Literal["all"] | None] = None
@@ -136,10 +127,9 @@ class MarkTab(SessionWrite):
         return session
 
 
-class RenameTab(SessionWrite):
+class RenameTab(SessionWrite, access="run"):
     """Renames the tab now, and the session at its next safe point, which this does not wait for."""
 
-    access = "run"
     title: Allowed[str]
 
     def handle(self, connection: Connection) -> str:
@@ -162,10 +152,8 @@ class RenameTab(SessionWrite):
         return session
 
 
-class MarkPrinted(SessionRequest):
+class MarkPrinted(SessionRequest, access="run"):
     """Marks a session's output as read after a command printed it. It neither starts the engine nor waits."""
-
-    access = "run"
 
     def handle(self, connection: Connection) -> None:
         with suppress(SegueError):
