@@ -87,9 +87,12 @@ async def _as_problem(_: Request, error: Exception) -> Response:
 def listen(name: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in name else socket.AF_INET
-        return socket.create_server((name.strip("[]"), port), family=family, backlog=2048)
+        listener = socket.create_server((name.strip("[]"), port), family=family, backlog=2048)
     except OSError as error:
         raise BadInput(f"Cannot listen on {name}, port {port}: {error.strerror}.") from None
+    # Connections inherit this. Without it, a response's body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def run(

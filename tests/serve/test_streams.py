@@ -1,6 +1,7 @@
 """An event stream reports its errors, and outlasts those of the server's background work."""
 
 import json
+import socket
 import threading
 from contextlib import contextmanager
 
@@ -97,3 +98,12 @@ def test_events_and_revocation_arrive_though_the_watchers_fail(local, url, sessi
         assert any("Be kind." in each.data for each in stream)
         local.call(RevokeToken(name="reader"))
         assert json.loads(list(stream)[-1].data)["status"] == 401
+
+
+def test_small_writes_are_not_held_back():
+    with (
+        app.listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
