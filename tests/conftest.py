@@ -18,8 +18,6 @@ from tests import servers
 from tests.forks import Forks, real_launch
 from tests.harness import Segue
 
-_forks = pytest.StashKey[Forks]()
-
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep the tests' logs in PostgreSQL")
@@ -35,9 +33,9 @@ def pytest_configure(config):
     for service in BUILT_IN.values():  # Or their keys and prompts to the developer's own gateway.
         os.environ.pop(service.url_variable or "", None)
     directory = tempfile.TemporaryDirectory(prefix="forks-", dir="/tmp")  # A socket's path must be short.
-    config.stash[_forks] = Forks(f"{directory.name}/socket")
+    Segue.forks = Forks(f"{directory.name}/socket")
     config.add_cleanup(directory.cleanup)
-    config.add_cleanup(config.stash[_forks].close)
+    config.add_cleanup(Segue.forks.close)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -64,8 +62,8 @@ def pytest_runtest_setup(item):
         if servers.everywhere is None:
             servers.everywhere = servers.Postgres()
             item.config.add_cleanup(servers.everywhere.close)
-    Segue.forks = None if item.get_closest_marker("ray") else item.config.stash[_forks]
-    launch.launch = Segue.forks.launch if Segue.forks else real_launch
+    Segue.ray = bool(item.get_closest_marker("ray"))
+    launch.launch = real_launch if Segue.ray else Segue.forks.launch
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -79,7 +77,7 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session")
 def shared_bases(tmp_path_factory):
-    """One for the engine on Ray, and one for the engine without."""
+    """One for the engine without Ray, and one for the engine on Ray."""
     bases = [tmp_path_factory.mktemp("shared") for _ in range(2)]
     yield bases
     for base in bases:
@@ -88,7 +86,7 @@ def shared_bases(tmp_path_factory):
 
 @pytest.fixture
 def shared_base(shared_bases):
-    return shared_bases[Segue.forks is None]
+    return shared_bases[Segue.ray]
 
 
 @pytest.fixture

@@ -63,13 +63,13 @@ class Forks:
         connection.sendall(pickle.dumps(order))
         return connection
 
-    def run(self, arguments, cwd, env, given):
+    def run(self, arguments, cwd, env, given, ray):
         """The exit code, output and errors of the command, as bytes."""
         with ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)]
             files[0].write(given)
             files[0].seek(0)
-            order = ("command", str(cwd), env, arguments)
+            order = ("command on Ray" if ray else "command", str(cwd), env, arguments)
             connection = stack.enter_context(self._ask(order, [file.fileno() for file in files]))
             answers = stack.enter_context(connection.makefile("rb"))
             pid = pickle.load(answers)
@@ -189,6 +189,8 @@ def _be(order, descriptors, connection):
     os.environ.update(env)
     time.tzset()
     tempfile.tempdir = None
+    if kind == "command on Ray":
+        launch.launch = real_launch
     if kind == "engine":
         _engine(rest, answer)
     else:

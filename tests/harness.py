@@ -1,7 +1,8 @@
 """Running the command as a user would, in a state directory of its own.
 
-In a test marked `ray` it is the installed command, and its engine is on Ray. In any other, the command and
-the engine are forked from a process that has done their imports (forks.py), and the engine has no Ray.
+The command and its engine are forks of a process that has done their imports (forks.py), and the engine has
+no Ray. In a test marked `ray`, the installed command starts the engine on Ray, and later commands are forks.
+With `--slow`, those later commands and everything from `Segue.start` are the installed command too.
 """
 
 import json
@@ -73,9 +74,10 @@ def disposed(disposition, *signals):
 
 class Segue:
     forks = None
-    """Set while a test runs that is not marked `ray`."""
+    ray = False
+    """Set while a test marked `ray` runs."""
     thorough = False
-    """Set by `--slow`. Then `program` is always the installed command."""
+    """Set by `--slow`."""
 
     def __init__(self, base, cwd):
         self.home, self.cwd = base / "state", cwd
@@ -94,12 +96,9 @@ class Segue:
         return {name: value for name, value in (self.env | (changes or {})).items() if value is not None}
 
     def _can_fork(self, changes):
-        """Python reads its own variables and the locale only when it starts."""
-        return self.forks and not any(name.startswith(("PYTHON", "L")) for name in changes or ())
-
-    def program(self, env=None):
-        """Returns the command line that runs `segue` as a process."""
-        return self.forks.program("command") if self._can_fork(env) and not self.thorough else [COMMAND]
+        if not self.forks or any(name.startswith(("PYTHON", "L")) for name in changes or ()):
+            return False  # Python reads its own variables and the locale only when it starts.
+        return not self.ray or (not self.thorough and Link(self.home).running())
 
     def __call__(self, *arguments, code=0, env=None, input=None, text=True, fresh=False):
         """`env` holds changes, where None unsets. `code=None` accepts any exit code.
@@ -110,7 +109,7 @@ class Segue:
         input = input or ("" if text else b"")
         if not fresh and self._can_fork(env):
             exit_code, *output = self.forks.run(
-                arguments, self.cwd, self._env(env), input.encode() if text else input
+                arguments, self.cwd, self._env(env), input.encode() if text else input, self.ray
             )
             if text:
                 output = [each.decode().replace("\r\n", "\n").replace("\r", "\n") for each in output]
@@ -141,13 +140,15 @@ class Segue:
             "stderr": subprocess.PIPE,
             "text": True,
         }
+        forked = not (self.ray or self.thorough) and self._can_fork(env)
+        program = self.forks.program("command") if forked else [COMMAND]
         return subprocess.Popen(
-            [*self.program(env), *map(str, arguments)], cwd=self.cwd, env=self._env(env), **pipes | options
+            [*program, *map(str, arguments)], cwd=self.cwd, env=self._env(env), **pipes | options
         )
 
     def prepare(self):
         """Starts the engine without Ray, for a program that would otherwise start it with."""
-        if self.forks:
+        if self.forks and not self.ray:
             Link(self.home).resume("nobody", self.env)
 
     def connection(self):

@@ -65,6 +65,7 @@ def test_a_model_can_write_the_summaries(cut, tmp_path, monkeypatch):
 
 
 @needs_corpus
+@pytest.mark.slow
 def test_the_held_out_transcripts_keep_what_their_agents_went_on_to_need():
     moments = [cut for cut in cuts.choose_cuts(cuts.transcripts(Path(CORPUS)), 64_000) if cut.held_out]
     ours, tail = (

@@ -86,6 +86,7 @@ def test_a_long_result_is_cut_and_an_overlong_one_is_never_held(bench):
     assert tools.text("echo", size=2) == "xx"
 
 
+@pytest.mark.slow
 def test_an_unanswered_call_keeps_the_server_and_a_frozen_server_is_replaced(bench, monkeypatch):
     monkeypatch.setattr(mcp_connection, "CALL_SECONDS", 0.5)
     tools = bench(server())

@@ -75,6 +75,7 @@ def test_a_purged_task_leaves_its_batch_whole_and_its_prompt_nowhere(segue, tmp_
     assert len(model.requests) == 2
 
 
+@pytest.mark.slow
 def test_an_idle_engine_indexes_what_is_new(own_segue):
     own_segue.home.mkdir()
     writer = open_writer(database(own_segue.home, own_segue.env))

@@ -57,6 +57,7 @@ def test_a_file_imported_at_every_length_ends_as_one_imported_whole(segue, tmp_p
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_imports_that_race_add_nothing_twice(segue, tmp_path):
     path = save(tmp_path / "t.jsonl", claude_log(*(f"Prompt {n}." for n in range(2500))).records)
     racers = [segue.start("import", path, "--json") for _ in range(3)]
