@@ -64,7 +64,7 @@ class BatchBody(_Detachable):
     yolo: Annotated[bool, ForAdmins] = False
 
 
-class SessionRow(BaseModel):
+class SessionResponse(BaseModel):
     """A session, with the keys of `segue ls --json`."""
 
     model_config = ConfigDict(extra="allow")

@@ -84,7 +84,7 @@ async def start_session(request: Request, body: b.SessionBody) -> Response:
     return await _turn(request, sessions.Start(**given, team=team, tab=False))
 
 
-@reading.get("/sessions", response_model=list[b.SessionRow])
+@reading.get("/sessions", response_model=list[b.SessionResponse])
 async def list_sessions(request: Request, limit: Number = 100) -> Response:
     """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
     return _json(
@@ -92,7 +92,7 @@ async def list_sessions(request: Request, limit: Number = 100) -> Response:
     )
 
 
-@reading.get("/sessions/{session}", response_model=b.SessionRow)
+@reading.get("/sessions/{session}", response_model=b.SessionResponse)
 async def show_session(request: Request, session: str) -> Response:
     """Returns the session with its whole conversation in `items`, as `segue show --json` does."""
     return _json(json_output.shown(await _do(request, ReadConversation(session=session))))
