@@ -4,6 +4,7 @@ It does not parse a shell's syntax. Any word that may be a path is tried against
 start from, and the words before it say whether it is run or only read.
 """
 
+import glob
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 _MAX_FILES = 500
 _MAX_VALUES = 20
+_MAX_NAME = 250
 _MAX_CHARACTERS = 50_000
 _WORD = re.compile(r"[\w@+$*?./~=-]+")
 _PATH = re.compile(r"/|\.sh$")
@@ -46,7 +48,7 @@ _RECIPES = {
     "nox": ("noxfile.py",),
 }
 _IMPORT = re.compile(
-    r"""(?m)^\s*(?:from (?P<package>[\w.]+) )?import (?P<names>[\w., ]+)$"""
+    r"""(?m)^[ \t]*(?:from (?P<package>[\w.]+) )?import (?P<names>[\w., ]+)$"""
     r"""|\b(?:from|import|require)[ (]+["'](?P<file>\.[^"']+)"""
 )
 
@@ -69,15 +71,22 @@ class Scripts(NamedTuple):
 
 def search(tree: Path, hooks: Iterable[Path], commands: Iterable[str], whole: bool) -> Scripts:
     """Follows hooks, and the commands in git's settings. Only a `whole` search enters writable files."""
-    protected, writable, followed, tests = set[Path](), set[Path](), set[str](), False
+    protected, writable, imported = set[Path](), set[Path](), set[Path]()
+    followed, tests = set[str](), False
     waiting = deque((_text(hook), hook, True) for hook in hooks)
     waiting += ((command, tree / "config", True) for command in commands)
     while waiting and len(protected) + len(writable) < _MAX_FILES:
         text, file, guarded = waiting.popleft()
         text = re.sub(r"(?m)(?:^|\s)#.*", "", text)
+        found = [(path, False) for path in _imports(text, file, tree)] if whole else []
+        if (
+            file in imported and not guarded
+        ):  # The words of a library are rarely commands, and there may be hundreds.
+            text = ""
+        imported.update(path for path, _ in found)
         tests = tests or bool(_TEST_RUNNER.search(text))
-        found = [(path, guarded and not _is_worked_on(path, tree)) for path in _run_by(text, file, tree)]
-        found += [(path, False) for path in _loaded_by(text, file, tree)] if whole else []
+        found += [(path, guarded and not _is_worked_on(path, tree)) for path in _run_by(text, file, tree)]
+        found += [(path, False) for path in _recipes(text, tree)] if whole else []
         for path, protect in found:
             if path not in (known := protected if protect else writable):
                 known.add(path)
@@ -138,7 +147,7 @@ def _run_by(text: str, file: Path, tree: Path) -> Iterator[Path]:
     commands = list(_commands(text))
     starts = {tree, file.parent, Path(os.path.realpath(file)).parent}
     named = (it for word in {*chain(*commands)} if "*" not in word for it in _paths(word, starts))
-    folders = starts | {it for it in named if os.path.isdir(it) and it.is_relative_to(tree)}
+    folders = starts | {Path(it) for it in named if it.startswith(f"{tree}/") and os.path.isdir(it)}
     for words in commands:
         programs = [os.path.basename(word) for word in words]
         only_read, interpreted = not _READERS.isdisjoint(programs), False
@@ -157,46 +166,58 @@ def _run_by(text: str, file: Path, tree: Path) -> Iterator[Path]:
             elif (n == 0 or not only_read) and _PATH.search(word) and ("*" not in word or "find" in programs):
                 found = [it for it in _existing(word, folders, tree) if _is_script(it)]
             if not found and (interpreted or n == 0) and _SCRIPT.fullmatch(word):
-                found = [*_paths(word, starts if "$" in word else [tree])]
+                found = [*map(Path, _paths(word, starts if "$" in word else [tree]))]
             yield from found
             still_to_come = interpreted and option not in ("", "-m", "-c") and not (found or only_read)
             interpreted = still_to_come or bool(_INTERPRETER.fullmatch(programs[n])) or (n, word) == (0, ".")
 
 
-def _paths(word: str, folders: Iterable[Path]) -> set[Path]:
+def _paths(word: str, folders: Iterable[Path]) -> set[str]:
     """Returns the paths that a word may mean. Leading variables go, and others become wildcards."""
-    rest = re.sub(r"\$\w+", "*", re.sub(r"^(?:\$\w+/)+", "", word))
-    return {Path(os.path.normpath(folder / rest)) for folder in folders if re.search(r"\w|\.\.", rest)}
+    rest = re.sub(r"(?:\$\w+|\*)+", "*", re.sub(r"^(?:\$\w+/)+", "", word))
+    usable = len(rest) < _MAX_NAME and re.search(r"\w|\.\.", rest)
+    return {os.path.normpath(os.path.join(folder, rest)) for folder in folders if usable}
 
 
 def _existing(word: str, folders: Iterable[Path], tree: Path) -> list[Path]:
     """Returns the files that a word matches. A pattern gives its folder too, where a new file would match."""
-    found: list[Path] = []
+    found: list[str] = []
     for path in _paths(word, folders):
-        if "*" not in str(path):
+        if "*" not in path:
             found += [path] * os.path.isfile(path)
-        elif tree in path.parents and path != tree / "*":
-            matches = islice(tree.glob(re.sub(r"\*+", "*", str(path.relative_to(tree)))), _MAX_FILES)
+        elif (pattern := path.removeprefix(f"{tree}/")) not in (path, "*"):
+            matches = (f"{tree}/{it}" for it in islice(glob.iglob(pattern, root_dir=tree), _MAX_FILES))
             found += filter(os.path.isfile, matches)
-            found += [path.parent] * (path.parent != tree and "/" in word and os.path.isdir(path.parent))
-    return found
+            found += filter(os.path.isdir, [os.path.dirname(path)] * ("/" in pattern and "/" in word))
+    return [*map(Path, found)]
 
 
 def _is_script(path: Path) -> bool:
     return path.is_file() and (path.suffix == ".sh" or os.access(path, os.X_OK))
 
 
-def _loaded_by(text: str, file: Path, tree: Path) -> Iterator[Path]:
-    """Yields the recipes of the task runners that the text starts, and the modules that it imports."""
-    words = set(_WORD.findall(text))
-    recipes = [name for runner in words & _RECIPES.keys() for name in _RECIPES[runner]]
-    names = [f"{folder}/{name}" for name in recipes for folder in {".", *words}]
+def _recipes(text: str, tree: Path) -> Iterator[Path]:
+    """Yields the files of the task runners that the text starts, also in a folder that the line names."""
+    for words in map(_WORD.findall, text.splitlines()):
+        for name in (name for word in words for name in _RECIPES.get(word, ())):
+            yield from (
+                it
+                for word in (".", *words)
+                for it in _existing(f"{word}/{name}", [tree], tree)
+                if it.is_file()
+            )
+
+
+def _imports(text: str, file: Path, tree: Path) -> Iterator[Path]:
+    """Yields the project's modules that Python or JavaScript code imports."""
+    names: set[str] = set()
     for it in _IMPORT.finditer(text):
-        names += (it["file"] + ending for ending in ("", ".js", ".ts", "/index.js") if it["file"])
+        names.update(it["file"] + ending for ending in ("", ".js", ".ts", "/index.js") if it["file"])
         for name in re.findall(r"[\w.]+", it["names"] or ""):
             for module in accumulate(re.findall(r"\w+", f"{it['package'] or ''}.{name}"), "{}/{}".format):
-                names += (f"{module}.py", f"{module}/__init__.py")
-    yield from filter(os.path.isfile, {it for name in names for it in _paths(name, [tree, file.parent])})
+                names.update((f"{module}.py", f"{module}/__init__.py"))
+    folders = {tree, file.parent}
+    return (it for name in names for it in _existing(name, folders, tree))
 
 
 def _package_scripts(package: Path, text: str) -> str:

@@ -40,6 +40,7 @@ CHECK = {"scripts/chk.sh"}
         ("[ -f scripts/local.sh ] && . scripts/local.sh", {"scripts/local.sh"}, set()),
         ("python3 -m scripts.check", {"scripts/check.py"}, {"app/main.py"}),
         ("uv run scripts/check.py app/other.py", {"scripts/check.py"}, {"app/main.py"}),
+        (f"sh scripts/{'x' * 300}.sh", set(), set()),
         ("make -s lint", set(), {"Makefile", *CHECK}),
         ("npm run a", set(), {"package.json", *CHECK}),
         ("python -m pytest -q", set(), {"tests/test_app.py"}),
