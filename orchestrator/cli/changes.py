@@ -31,7 +31,7 @@ def diff(
         print_passages(patch_lines(found.patch.decode(errors="replace")))
     else:
         sys.stdout.buffer.write(found.patch)
-    for line in ([] if found.files or found.git or as_json else ["No file was changed."]) + found.not_covered:
+    for line in found.not_covered if as_json else found.notes:
         note(line)
 
 

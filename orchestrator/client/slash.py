@@ -91,10 +91,7 @@ def _model(transport: Transport, info: Info, rest: str) -> str:
 
 def _diff(transport: Transport, info: Info, rest: str) -> str:
     found = transport.call(ReadDiff(session=info.session))
-    nothing = [] if found.files or found.git else ["No file was changed."]
-    return "\n".join([found.patch.decode(errors="replace").rstrip(), *nothing, *found.not_covered]).lstrip(
-        "\n"
-    )
+    return "\n".join([found.patch.decode(errors="replace").rstrip(), *found.notes]).lstrip("\n")
 
 
 def _rewind(transport: Transport, info: Info, rest: str) -> str:

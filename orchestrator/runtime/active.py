@@ -31,6 +31,8 @@ from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.toolbox import Toolbox
 
+_SECRET_SECONDS = 0.5
+
 
 class Blocked(SegueError):
     """The work can go on once the user supplies something."""
@@ -56,6 +58,7 @@ class ActiveSession:
         """Beats while a checkpoint that this process took is open."""
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
+        self._secret_watch: asyncio.Future[None] | None = None
         self.sandbox: Confinement | None = None
         self.held_command: SandboxedCommand | None = None
         """It is frozen, while the user is asked about a host."""
@@ -122,6 +125,17 @@ class ActiveSession:
     @property
     def has_jobs(self) -> bool:
         return self._toolbox is not None and self._toolbox[1].live
+
+    def watch_secrets(self) -> None:
+        """Rereads the `.env` files while jobs run, since a job may print a value that is soon replaced."""
+
+        async def watch() -> None:
+            while self.has_jobs:
+                self.keys.refresh()
+                await asyncio.sleep(_SECRET_SECONDS)
+
+        if self.has_jobs and (not self._secret_watch or self._secret_watch.done()):
+            self._secret_watch = asyncio.ensure_future(watch())
 
     def extend_deadline(self, seconds: float) -> None:
         if self.deadline and not self.deadline.expired() and (when := self.deadline.when()):
@@ -214,6 +228,8 @@ class ActiveSession:
         held, sandbox, self._toolbox, self.sandbox = self._toolbox, self.sandbox, None, None
         if held:
             await held[1].close()
+        if self._secret_watch:
+            self._secret_watch.cancel()
         if self.job_watch:
             await asyncio.wait([self.job_watch])
         if sandbox:

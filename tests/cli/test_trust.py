@@ -1,13 +1,14 @@
 """A folder is not trusted because the user stands in it, and secrets stay where they are."""
 
 import json
+import re
 
 import pytest
 
 from orchestrator.verbs.run.models import SwitchModel
 from tests.fake_model import FakeModel, use
 from tests.files.confined import needs_sandbox
-from tests.harness import KEY, agent_file
+from tests.harness import KEY, agent_file, eventually
 
 TOOLS = [{"type": "filesystem"}, {"type": "shell"}]
 
@@ -175,3 +176,23 @@ def test_diff_leaves_out_a_binary_file_that_holds_a_secret(segue, tmp_path):
         shown.stderr
         == "Not in the patch, as binary files that hold a secret: a b.tar, b.tgz, c.zip, old.db.\n"
     )
+
+
+def test_a_value_that_a_job_printed_between_turns_is_a_secret_once_replaced(own_segue, tmp_path):
+    def script(request):
+        if started := re.search(r"(?<=Started )job_\w+", request.text):
+            return "Done." if request.results else use("stop_background_job", job_id=started[0])
+        job = "until grep TOKEN .env; do sleep 0.1; done; sleep 3; touch printed; sleep 600"
+        return use("run_background_job", cmd=job)
+
+    (tmp_path / ".env").touch()
+    with FakeModel(script) as model:
+        own_segue.env |= gateway(model)
+        session = own_segue.json("run", "coder", "Go", "--no-sandbox", "--yolo")["session"]
+        (tmp_path / ".env").write_text("NEW_TOKEN=rotatedOne123456\n")
+        eventually((tmp_path / "printed").exists)
+        (tmp_path / ".env").write_text("NEW_TOKEN=rotatedTwo123456\n")
+        said = own_segue("diff", session).stderr
+        own_segue("send", session, "More")
+    assert "NEW_TOKEN=[secret" in model.requests[-1].results[-1].text
+    assert said.startswith("The patch is empty.\n") and "printed" in said

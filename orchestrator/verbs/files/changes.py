@@ -74,6 +74,12 @@ class Diff(Data):
     git: list[str] = []
     """What happened to branches, tags, the stash and whole repositories."""
 
+    @property
+    def notes(self) -> list[str]:
+        """The sentences to show beside the patch."""
+        nothing = "The patch is empty." if self.not_covered else "No file was changed."
+        return self.not_covered if self.files or self.git else [nothing, *self.not_covered]
+
 
 class ReadDiff(SessionRequest, access="read"):
     """Returns what the session and its sub-agents changed, apart from what was rewound."""
