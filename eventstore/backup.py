@@ -8,11 +8,11 @@ from pathlib import Path
 from eventstore import copying
 from eventstore.dialect import Database
 from eventstore.errors import Damaged, StoreError, Unavailable
-from eventstore.records import Copied
+from eventstore.records import CopyReport
 from eventstore.sqlite.database import Sqlite
 
 
-def copy(store: Database, target: Path) -> Copied:
+def copy(store: Database, target: Path) -> CopyReport:
     """Raises `FileExistsError` if `target` exists. The file stays empty until the backup is complete."""
     os.close(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     try:
@@ -29,7 +29,7 @@ def copy(store: Database, target: Path) -> Copied:
     return copied
 
 
-def _write(store: Database, draft: Path) -> Copied:
+def _write(store: Database, draft: Path) -> CopyReport:
     try:
         _take(store, draft)
     except (Damaged, Unavailable):

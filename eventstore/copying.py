@@ -8,7 +8,7 @@ from eventstore.codec import digest
 from eventstore.compression import Compressor
 from eventstore.dialect import Database, WritableDatabase
 from eventstore.errors import Damaged, StoreError
-from eventstore.records import Copied, Stored
+from eventstore.records import CopyReport, Stored
 
 D = TypeVar("D", bound=Database)
 
@@ -45,7 +45,7 @@ def require_complete(db: D) -> D:
     return db
 
 
-def copy(source: Database, target: WritableDatabase, progress: Callable[[str, int], None]) -> Copied:
+def copy(source: Database, target: WritableDatabase, progress: Callable[[str, int], None]) -> CopyReport:
     with source.snapshot():
         state = _fingerprint(source)
         _prepare(target, state)
@@ -109,12 +109,12 @@ def copy_rows(source: Database, target: WritableDatabase, progress: Callable[[st
     target.reset_sequences()
 
 
-def verify(store: Database) -> Copied:
+def verify(store: Database) -> CopyReport:
     """Reads every event and blob, and compares it with its digest."""
     with store.snapshot(), store.without_timeout():
         [(events, blobs)] = store.rows("SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM blobs)")
         streams = store.column("SELECT id FROM streams WHERE seq > 0 ORDER BY id")
-        return Copied(streams, events, blobs, next(_damage(store), None))
+        return CopyReport(streams, events, blobs, next(_damage(store), None))
 
 
 def _damage(store: Database) -> Iterator[str]:

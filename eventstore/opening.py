@@ -9,7 +9,7 @@ from eventstore.dialect import Database, WritableDatabase
 from eventstore.errors import StoreError
 from eventstore.location import Location, Server
 from eventstore.reader import Reader
-from eventstore.records import Copied
+from eventstore.records import CopyReport
 from eventstore.sqlite.database import Sqlite
 from eventstore.writer import Writer
 
@@ -28,7 +28,7 @@ def open_writer(location: Location, timeout: float = 0) -> Writer:
     return Writer(copying.require_complete(_writable(location, timeout)))
 
 
-def copy_store(source: Location, target: Location, progress: Callable[[str, int], None]) -> Copied:
+def copy_store(source: Location, target: Location, progress: Callable[[str, int], None]) -> CopyReport:
     """Copies into an empty store, or resumes a copy. `progress` gets a table's name and a row count."""
     if (readable := _readable(source, 0)) is None:
         raise StoreError(f"Nothing is stored in {source}.")

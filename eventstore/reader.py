@@ -12,11 +12,11 @@ from eventstore.dialect import Database
 from eventstore.errors import Damaged, StoreError
 from eventstore.records import (
     Balance,
-    Copied,
+    CopyReport,
     EngineLease,
     Envelope,
     Head,
-    Listed,
+    ListingEntry,
     ListingRow,
     Queued,
     Stored,
@@ -171,26 +171,26 @@ class Reader:
         found: str | None = self.db.value(f"SELECT engine {_LEASED} WHERE stream = ?1", stream)
         return found
 
-    def listing_row(self, stream: str) -> Listed | None:
+    def listing_row(self, stream: str) -> ListingEntry | None:
         return next(iter(self._listed("stream = ?1", stream)), None)
 
-    def rows_under(self, parent: str | None, limit: int = -1) -> list[Listed]:
+    def rows_under(self, parent: str | None, limit: int = -1) -> list[ListingEntry]:
         """Returns the newest `limit` listing rows with this parent, oldest first."""
         newest = "ORDER BY cards.rowid DESC LIMIT ?1"
         if parent is None:
             return self._listed(f"parent IS NULL {newest}", _row_limit(limit))[::-1]
         return self._listed(f"parent = ?2 {newest}", _row_limit(limit), parent)[::-1]
 
-    def rows_titled(self, title: str) -> list[Listed]:
+    def rows_titled(self, title: str) -> list[ListingEntry]:
         return self._listed("title = ?1 LIMIT 10", title)
 
-    def rows_for_attention(self) -> list[Listed]:
+    def rows_for_attention(self) -> list[ListingEntry]:
         return self._listed("attention")
 
-    def _listed(self, condition: str, *parameters: object) -> list[Listed]:
+    def _listed(self, condition: str, *parameters: object) -> list[ListingEntry]:
         query = "SELECT stream, due, parked, body FROM cards CROSS JOIN streams WHERE id = stream AND"
         rows = self.db.rows(f"{query} {condition}", *parameters)
-        return [Listed(stream, bool(due), *rest) for stream, due, *rest in rows]
+        return [ListingEntry(stream, bool(due), *rest) for stream, due, *rest in rows]
 
     def parents(self) -> dict[str, str]:
         """Maps each listed stream that has a parent to that parent."""
@@ -208,7 +208,7 @@ class Reader:
         with self.db.without_timeout():
             return self.db.column(query)
 
-    def stand_in(self, rows: Mapping[str, ListingRow]) -> None:
+    def use_temporary_listing(self, rows: Mapping[str, ListingRow]) -> None:
         """Gives this connection a temporary listing, in place of one that was lost."""
         with self.db.temporary_writes():
             self.db.run("""CREATE TEMP TABLE cards (
@@ -217,7 +217,7 @@ class Reader:
             for number, (stream, row) in enumerate(rows.items()):
                 self.db.send("INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5, ?6)", number, stream, *row)
 
-    def stand_down(self) -> bool:
+    def drop_temporary_listing(self) -> bool:
         """Drops the temporary listing if the real one has its rows by now. Returns whether it did."""
         lacking = f"""SELECT 1 FROM {self.db.TEMPORARY}.cards AS own JOIN streams ON id = stream WHERE seq > 0
             AND NOT EXISTS (SELECT 1 FROM {self.db.SCHEMA}.cards WHERE stream = id) LIMIT 1"""
@@ -232,7 +232,7 @@ class Reader:
         """Returns the search index. One that was built for another `edition` is rebuilt."""
         return SearchIndex(self.db, self.compressor, edition)
 
-    def backup(self, target: Path) -> Copied:
+    def backup(self, target: Path) -> CopyReport:
         """Copies a snapshot to a new SQLite file. Raises `FileExistsError` if `target` exists."""
         return backup.copy(self.db, target)
 

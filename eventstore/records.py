@@ -55,7 +55,7 @@ class ListingRow(NamedTuple):
     body: bytes
 
 
-class Listed(NamedTuple):
+class ListingEntry(NamedTuple):
     """A listing row's body, with its stream's current status."""
 
     stream: str
@@ -121,7 +121,7 @@ class Commit:
     """The writer has nothing more to do, unless commands have come since `seen`."""
 
 
-class Copied(NamedTuple):
+class CopyReport(NamedTuple):
     """The result of a backup or a migration."""
 
     streams: list[str]

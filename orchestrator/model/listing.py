@@ -6,7 +6,7 @@ from typing import NotRequired, Self
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from eventstore.codec import pack, unpack
-from eventstore.records import Listed, ListingRow
+from eventstore.records import ListingEntry, ListingRow
 from orchestrator.model.errors import Remedy
 from orchestrator.model.text import without_surrogates
 
@@ -85,7 +85,7 @@ class Info:
     parked: bool = False
 
     @classmethod
-    def of(cls, listed: Listed) -> Self:
+    def of(cls, listed: ListingEntry) -> Self:
         """Decodes a row, ignoring fields from newer releases."""
         body = unpack(listed.body)
         known = {name: value for name, value in body.items() if name in _STORED}

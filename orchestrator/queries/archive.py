@@ -10,7 +10,7 @@ from eventstore.codec import pack, unpack
 from eventstore.location import Location
 from eventstore.opening import open_reader
 from eventstore.reader import Reader
-from eventstore.records import Listed
+from eventstore.records import ListingEntry
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info, is_session
 from orchestrator.model.text import without_surrogates
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.tabs.workspace import TabList
 
 
-def _info(listed: Listed) -> Info:
+def _info(listed: ListingEntry) -> Info:
     info = Info.of(listed)
     if listed.parked:
         return replace(info, status="failed", outcome="failed", reason=listed.parked, remedy=None)
@@ -56,7 +56,7 @@ class Archive:
             if not reader.has_listing() and reader.streams(limit=1):
                 self._local.standing_in = _stand_in_for_listing(reader)
         elif reader and getattr(self._local, "standing_in", False):
-            self._local.standing_in = not reader.stand_down()
+            self._local.standing_in = not reader.drop_temporary_listing()
         return reader
 
     @property
@@ -105,7 +105,7 @@ class Archive:
         for _, envelope in self.reader.inbox(session):
             if envelope.type == "start" and head:
                 body = pack(unpack(envelope.body)["setup"] | {"reason": "Queued."})
-                return _info(Listed(session, head.due, head.parked, body))
+                return _info(ListingEntry(session, head.due, head.parked, body))
         return None
 
     def tree(self, under: str | None = None, limit: int | None = None) -> list[tuple[int, Info]]:
@@ -170,5 +170,5 @@ def _stand_in_for_listing(reader: Reader) -> bool:
         return False
     from orchestrator.queries.listing import missing_rows
 
-    reader.stand_in(missing_rows(reader))
+    reader.use_temporary_listing(missing_rows(reader))
     return True

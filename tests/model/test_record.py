@@ -2,7 +2,7 @@ import pytest
 
 from eventstore.codec import pack
 from eventstore.errors import Damaged, TooNew
-from eventstore.records import Listed
+from eventstore.records import ListingEntry
 from orchestrator.model.errors import Remedy
 from orchestrator.model.listing import Info
 from orchestrator.model.record import Catalogue, Record
@@ -46,5 +46,7 @@ def test_what_no_release_would_store_is_damage(stored):
 
 def test_a_listing_row_keeps_its_remedy_and_passes_over_what_is_newer():
     info = Info("a" * 12, status="failed", remedy=Remedy("compact", "a" * 12))
-    assert Info.of(Listed(info.session, False, None, info.row().body)) == info
-    assert Info.of(Listed("a", False, None, pack({"title": "T", "colour": "red"}))) == Info("a", title="T")
+    assert Info.of(ListingEntry(info.session, False, None, info.row().body)) == info
+    assert Info.of(ListingEntry("a", False, None, pack({"title": "T", "colour": "red"}))) == Info(
+        "a", title="T"
+    )

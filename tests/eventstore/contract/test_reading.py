@@ -101,12 +101,12 @@ def test_a_reader_stands_in_for_a_lost_listing_until_it_is_back(writer, reader):
         writer.clear_listing()
     assert (reader.has_listing(), reader.unlisted()) == (False, ["a"])
     assert not reader.rows_under(None)
-    reader.stand_in({"a": row(title="meanwhile")})
+    reader.use_temporary_listing({"a": row(title="meanwhile")})
     assert names(reader.rows_under(None)) == ["a"] and not writer.has_listing()
-    assert not reader.stand_down()
+    assert not reader.drop_temporary_listing()
     with writer.transaction():
         writer.put_row("a", row(title="back"))
-    assert reader.stand_down() and names(reader.rows_titled("back")) == ["a"]
+    assert reader.drop_temporary_listing() and names(reader.rows_titled("back")) == ["a"]
     assert names(reader.rows_under(None)) == ["a"]
 
 
