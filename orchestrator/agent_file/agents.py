@@ -17,8 +17,7 @@ from orchestrator.config.expand import expand_path
 from orchestrator.config.problems import quoted
 from orchestrator.config.secrets import check_prompt
 from orchestrator.config.text_files import read_text
-from orchestrator.config.toolset_types import Fields
-from orchestrator.config.values import Section, Value, json_text
+from orchestrator.config.values import Fields, Section, Value, json_text
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import (
     Agent,

@@ -3,8 +3,7 @@
 import re
 from typing import get_args
 
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, Value
+from orchestrator.config.values import Section, Value, read_variables
 from orchestrator.model.team import Agent, Hook, HookEvent
 
 FOR_TOOLS = ("pre_tool_use", "permission_request", "tool_response_transform", "post_tool_use")

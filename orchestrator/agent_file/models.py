@@ -59,7 +59,7 @@ class Models:
                 self.summariser(layer.compaction_model)
 
     def choices(self, reference: Value, summariser: Model | None, threshold: float | None) -> list[Choice]:
-        """Returns the models that `reference` names, with the agent's compaction settings."""
+        """`summariser` and `threshold` are the agent's own settings."""
         text = reference.required(_REFERENCE)
         whole = text in self._entries or "$" in text
         names = [text] if whole else [name.strip() for name in text.split(",") if name.strip()]

@@ -62,8 +62,6 @@ def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
 
 @dataclass(frozen=True)
 class ToolNames:
-    """The tools that a team's rules and hooks can name."""
-
     toolsets: tuple[Toolset, ...]
     servers: tuple[str, ...]
     """The names of the MCP toolsets, with "" for one that has none."""

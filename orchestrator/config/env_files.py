@@ -12,9 +12,10 @@ from pathlib import Path
 
 from orchestrator.config.text_files import MAX_TEXT_BYTES, decode_text
 from orchestrator.model.credentials import SHORTEST, found
+from orchestrator.system.git_root import git_root
 
 _FOLDERS = 500
-"""How many are looked through, the nearest first."""
+"""The most folders to search, nearest first."""
 _ARGUMENTS_READ = 10_000
 _PATH = re.compile(r"[\w./~-]+")
 _RECENT_SECONDS = 2
@@ -44,7 +45,7 @@ URL_PASSWORD = re.compile(r"://[^\s/:@\"']{0,256}+:(?![$<{*%\[])([^\s/\"']{1,256
 
 
 def secrets_of(name: str, value: str, in_file: bool = False) -> list[str]:
-    """The value if it looks secret, or the parts of it that do. In a file, any random text counts."""
+    """Returns the value, or the parts of it, that look secret. In a file, any random text counts."""
     value, words = value.strip(), re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
     if (
         not words
@@ -75,13 +76,13 @@ def is_env_file(path: str) -> bool:
 
 
 def mentioned(arguments: str, directory: str) -> list[str]:
-    """The paths in a call that may be such files, wherever they are."""
+    """Returns the paths in a call's arguments that may be `.env` files."""
     words = _PATH.findall(arguments[:_ARGUMENTS_READ]) if "env" in arguments else []
     return [os.path.join(directory, os.path.expanduser(word)) for word in words if "env" in word]
 
 
 def with_logins(directory: Path, home: str | None) -> list[Path]:
-    """Settings that routine commands print, such as `git remote -v`, and that often hold a password."""
+    """Lists config files that may hold a login, which commands such as `git remote -v` print."""
     names = (".git/config", ".npmrc", ".pypirc", "pip.conf", "uv.toml")
     own = [folder / name for folder in {directory, _top(directory)} for name in names]
     personal = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".gitconfig") if home else ()
@@ -89,7 +90,7 @@ def with_logins(directory: Path, home: str | None) -> list[Path]:
 
 
 def env_files(directory: Path, fresh: bool) -> list[Path]:
-    """Those in it and below it, and those above it as far as the top of its repository.
+    """Lists the `.env` files in and below the directory, and above it up to the repository's root.
 
     Unless `fresh`, the list may be two seconds old, so that quick tools do not each pay for a search.
     """
@@ -104,7 +105,7 @@ def _recent(directory: Path, period: int) -> list[Path]:
 
 
 def _top(directory: Path) -> Path:
-    return next((each for each in directory.parents if (each / ".git").exists()), directory)
+    return git_root(directory.parent) or directory
 
 
 def _search(directory: Path) -> Iterator[Path]:

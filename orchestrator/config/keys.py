@@ -102,7 +102,7 @@ class Keys:
         return self._rules[0]
 
     def refresh(self, written: bool = False, read: Iterable[str] = ()) -> None:
-        """Reads the files again. A secret that has left them is still one.
+        """Reads the files again. A value that was removed from them stays secret.
 
         `written`: there may be new files. `read` are paths that a tool has just read.
         """
@@ -118,7 +118,7 @@ class Keys:
                         self.learn(opened.read(MAX_TEXT_BYTES))
 
     def remember(self, earlier: "Keys") -> None:
-        """A secret that has since left its file or the environment is still one."""
+        """Keeps secrets that have since left their file or the environment."""
         self._marks, self._in_context = earlier._marks | self._marks, earlier._in_context | self._in_context
         vars(self).pop("_rules", None)
 

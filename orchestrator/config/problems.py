@@ -35,7 +35,7 @@ class Problems:
         return len(self._warnings) >= MAX_PROBLEMS
 
     def stop(self, line: int, message: str) -> NoReturn:
-        """Reports a problem that stops the file from being read any further."""
+        """Reports an error after which the file cannot be read."""
         self.error(line, (), message)
         raise BadInput("\n".join(_in_order(self._errors))) from None
 

@@ -1,9 +1,9 @@
-"""Finds the places where an agent file would put a secret in the log. No message repeats the text."""
+"""Warns where an agent file would put a secret in the log, without repeating the secret."""
 
 import re
 from collections.abc import Collection, Iterator
 
-from orchestrator.config.expand import ENV_PLACEHOLDER, PLACEHOLDER
+from orchestrator.config.expand import ENV_PLACEHOLDER, PLACEHOLDER, variable_of
 from orchestrator.config.services import KEY_NAMES
 from orchestrator.config.values import Value
 
@@ -26,7 +26,7 @@ def looks_like_key(word: str) -> bool:
 
 
 def looks_secret(name: str, text: str) -> bool:
-    """Whether a setting holds a secret itself. `name` is its key, or the flag before it."""
+    """Detects a literal secret. `name` is the setting's key, or the flag before it."""
     literal = PLACEHOLDER.sub(lambda match: match["default"] or "$", text)
     named = _NAME.search(name[-40:]) and _is_literal(text, literal)
     return bool(named or _KNOWN_SHAPE.search(literal) or _INLINE.search(literal))
@@ -49,7 +49,7 @@ def check_secrets(section: Value, key_names: Collection[str]) -> None:
                 or ((named or flagged) and _is_literal(text, literal))
                 or ((_SETTINGS | _LINES).intersection(keys) and _INLINE.search(literal))
             ):
-                value.warn(f"looks like a secret, {_fate(value)}. {_remedy(value)}")
+                value.warn(f"looks like a secret, {_consequence(value)}. {_remedy(value)}")
             previous = text
 
 
@@ -67,7 +67,7 @@ def _is_prompt(value: Value) -> bool:
     )
 
 
-def _fate(value: Value) -> str:
+def _consequence(value: Value) -> str:
     in_toolset = {"toolsets", "mcps"}.intersection(value.path)
     held = {"env", "headers", "url"}.intersection(value.path[2:]) or value.path[-2] == "args"
     if in_toolset and held:
@@ -86,17 +86,16 @@ def _remedy(value: Value) -> str:
 
 
 def check_prompt(value: Value, key_names: Collection[str]) -> None:
-    """What a placeholder brings into a prompt is sent to the model and recorded."""
+    """Checks a prompt's placeholders, whose values would be sent to the model and recorded."""
     forms = PLACEHOLDER if "commands" in value.path[:3:2] else ENV_PLACEHOLDER
     for match in forms.finditer(value.text()):
-        parts = match.groupdict()
-        name = parts["env"] or parts.get("braced") or parts["bare"]
-        if parts.get("bare") in KEY_NAMES:
+        name = variable_of(match)
+        if match.groupdict().get("bare") in KEY_NAMES:
             continue  # Slash commands leave these as text.
         if name in key_names or name in KEY_NAMES:
             value.error(f"would put the API key in {name} into a prompt and the log. Remove the placeholder.")
         elif _NAME.search(name[-40:]):
-            value.warn(f"{name} looks like a secret, so the model will get a mark in place of its value.")
+            value.warn(f"{name} looks like a secret, so the model will get a redaction marker instead.")
 
 
 def _texts(value: Value) -> Iterator[Value]:

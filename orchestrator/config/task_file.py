@@ -85,7 +85,7 @@ def refuse(name: str, problems: Sequence[tuple[int, str]]) -> None:
 
 
 def seconds(given: object, what: str) -> float:
-    """Parses a number of seconds, or a duration with its unit."""
+    """Also accepts a duration with its unit."""
     text = str(given).strip().lower()
     text = re.sub(r"(?<=[\d ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r)s?\b\.?", r"\1\2\3", text)
     text = re.sub(r"^(\d+):(\d\d):(\d\d)$", r"\1h\2m\3s", text)

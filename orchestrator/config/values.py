@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.config.document import MAX_BYTES, YamlNode
 from orchestrator.config.expand import ENV_PLACEHOLDER, MARKDOWN_CODE, PLACEHOLDER
@@ -232,6 +233,22 @@ class Section:
         return {key: self[key] for key in left if among is None or key in among}
 
 
+Fields = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The agent file that defines a toolset, with its shared MCP servers."""
+
+    file: Path
+    servers: Mapping[str, Fields]
+
+
+def read_variables(value: Value) -> dict[str, str]:
+    """Reads environment variables or HTTP headers."""
+    return {name: entry.template() for name, entry in value.entries().items()}
+
+
 def json_text(data: Mapping[str, object]) -> str:
     return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
 
@@ -251,7 +268,6 @@ def read_url(value: Value) -> str | None:
 
 
 def read_required(keys: Section, arguments: Collection[str]) -> tuple[str, ...]:
-    """Reads a tool's `required` list, whose names must be among its `args`."""
     for item in keys["required"].items():
         if item.name() not in arguments:
             item.error(f"{quoted(item.name())} is not in `args`. {suggest(item.name(), arguments)}")
@@ -259,11 +275,11 @@ def read_required(keys: Section, arguments: Collection[str]) -> tuple[str, ...]:
 
 
 def duration_seconds(text: str) -> float | None:
-    """Returns the seconds in a duration such as 1h30m, or None if the text is not one."""
+    """Returns None if the text is not a duration such as 1h30m."""
     if not text or _SPAN.sub("", text):
         return None
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(text))
 
 
-def without_none(fields: Mapping[str, object]) -> dict[str, object]:
+def without_none(fields: Mapping[str, object]) -> Fields:
     return {key: value for key, value in fields.items() if value is not None}

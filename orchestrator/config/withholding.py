@@ -1,4 +1,4 @@
-"""Which of a toolset's values stay out of the log. `toolsets.revealed` reads them again where it runs."""
+"""Keeps a toolset's secret settings out of the log. They are read from the agent file when needed."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -20,16 +20,16 @@ _SUSPECT_NAME = re.compile(
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{12}|[A-Za-z\d]{24}")
 
 _Change = Callable[[str, str, str], str]
-"""From where a value stands (`env`, `headers` or `line`), its name and its text, to a new text."""
+"""Maps a value's location (`env`, `headers` or `line`), name and text to a new text."""
 
 
 def settings(toolset: Toolset) -> dict[str, Any]:
-    """The fields that may hold a secret, or that say where one is sent."""
+    """Returns the fields that may hold a secret, or that say where one is sent."""
     return {name: value for name, value in toolset if name in _SETTINGS}
 
 
 def withheld(toolset: Toolset) -> Toolset:
-    """A doubtful value is withheld too, which costs only that the file must still be there."""
+    """Also withholds doubtful values, which only means that the file must stay in place."""
 
     def hide(where: str, name: str, text: str) -> str:
         literal = _SCHEME.sub("", PLACEHOLDER.sub(lambda found: found["default"] or "", text)).strip()
@@ -41,7 +41,7 @@ def withheld(toolset: Toolset) -> Toolset:
 
 
 def secrets_in(toolset: Toolset) -> list[str]:
-    """The values that are surely secret, and unlike a word, longest first."""
+    """Returns the values that are surely secret and not ordinary words, longest first."""
     found: set[str] = set()
 
     def collect(where: str, name: str, text: str) -> str:

@@ -1,4 +1,4 @@
-"""What a session and its sub-agents did to their directory, as far as checkpoints show it."""
+"""Works out from checkpoints which files a session and its sub-agents changed."""
 
 import os
 import time
@@ -22,16 +22,16 @@ from orchestrator.system.home import checkpoints
 _JOB_TOOLS = ("run_background_job", "wait_background_job", "stop_background_job")
 
 
-class Work(NamedTuple):
+class SessionSteps(NamedTuple):
     directory: str
     family: list[State]
-    """The session, and all below it."""
+    """The session and its descendants."""
     steps: list[Step]
-    """Those in this directory, oldest first."""
+    """Their steps in this directory, oldest first."""
     taken_back: set[str]
 
     def after(self, seq: int, at: float) -> list[Step]:
-        """The steps still in force that ended after the session's event `seq`, which came at `at`."""
+        """Returns the steps after the session's event `seq`, made at time `at`, that were not undone."""
         own = self.family[0].id
         return [
             step
@@ -41,7 +41,7 @@ class Work(NamedTuple):
         ]
 
 
-def work_of(archive: Archive, session: str) -> Work:
+def session_steps(archive: Archive, session: str) -> SessionSteps:
     family = [archive.state(session)]
     for state in family:
         family += map(archive.state, state.family.children)
@@ -51,25 +51,27 @@ def work_of(archive: Archive, session: str) -> Work:
     directory = os.path.realpath(family[0].setup.cwd)
     steps = [step for state in family for step in state.files.steps if step.before.directory == directory]
     taken_back = {ref for state in (*family, *above) for ref in state.files.taken_back}
-    return Work(directory, family, sorted(steps, key=lambda step: step.ended), taken_back)
+    return SessionSteps(directory, family, sorted(steps, key=lambda step: step.ended), taken_back)
 
 
 def changes_of(archive: Archive, step: Step) -> Changes:
     return unpacked(archive.reader.blob(step.after.changes)) if step.after.changes else {}
 
 
-class Effective(NamedTuple):
-    """Steps' changes, sorted by how sure it is that they are the session's. Each list is oldest first."""
+class NetChanges(NamedTuple):
+    """The changes that are surely the session's, and those that may be. Each list is oldest first."""
 
     steps: list[tuple[Step, Changes]]
     disputed: list[tuple[Step, Changes]]
-    """Those that came while another session's command ran too."""
+    """Changes made while another session's command also ran."""
     refs_moved: set[str]
     """The steps in which anyone moved a ref. A file that such a step lacks may be on another branch."""
 
 
-def effective(archive: Archive, work: Work, seq: int, at: float, env: Mapping[str, str]) -> Effective:
-    """What was done after event `seq`, up to this moment, without other sessions' work."""
+def net_changes(
+    archive: Archive, work: SessionSteps, seq: int, at: float, env: Mapping[str, str]
+) -> NetChanges:
+    """Returns the changes since event `seq`, without other sessions' work."""
     found = [(step, changes_of(archive, step)) for step in work.after(seq, at) if step.after.changes]
     watches = [each.files.watch for each in work.family if each.files.watch]
     open_watches = work._replace(steps=[it for it in watches if it.before.directory == work.directory])
@@ -80,7 +82,7 @@ def effective(archive: Archive, work: Work, seq: int, at: float, env: Mapping[st
             changes = changes_since(repository, watch, owner, env, attended=False).changes
             found += [(watch._replace(ended=time.time()), changes)] if changes else []
     overlaps = Overlaps(archive, work.directory, [step for step, _ in found])
-    ours, result = [each.id for each in work.family], Effective([], [], set())
+    ours, result = [each.id for each in work.family], NetChanges([], [], set())
     confined = {each.id for each in work.family if each.confined}
 
     @cache
@@ -108,8 +110,8 @@ def _whole_repositories(steps: Sequence[Changes]) -> tuple[str, ...]:
     return tuple(it for changes in steps for it in made_or_removed(changes) if "/.git/" not in f"/{it[:-1]}")
 
 
-def not_covered(work: Work, seq: int, at: float) -> list[str]:
-    """In sentences, what may have changed after event `seq` and is in none of the steps."""
+def not_covered(work: SessionSteps, seq: int, at: float) -> list[str]:
+    """Describes what may have changed after event `seq` without a checkpoint recording it."""
     return list(dict.fromkeys([*_of_steps(work.after(seq, at)), *_of_sessions(work, seq, at)]))
 
 
@@ -119,7 +121,7 @@ def _of_steps(steps: Sequence[Step]) -> Iterator[str]:
         yield f"Not covered, as outside the directory, too large or changed after a crash: {named(paths)}."
 
 
-def _of_sessions(work: Work, seq: int, at: float) -> Iterator[str]:
+def _of_sessions(work: SessionSteps, seq: int, at: float) -> Iterator[str]:
     for state in work.family:
         first = state is work.family[0]
         if state.files.unrecorded > seq if first else state.files.unrecorded and state.updated > at:
@@ -134,8 +136,8 @@ def _of_sessions(work: Work, seq: int, at: float) -> Iterator[str]:
         yield "Not covered: what happened in an imported transcript."
 
 
-def checkpoint_near(work: Work, seq: int, at: float, now: float) -> str | None:
-    """The commit that best shows the directory at the session's event `seq`. None: it is as it was."""
+def checkpoint_near(work: SessionSteps, seq: int, at: float, now: float) -> str | None:
+    """Returns the commit closest to the session's event `seq`, or None if nothing changed since."""
     later = work._replace(taken_back=set()).after(seq, at)
     refs = {step.ref for step in later}
     earlier = [step for step in work.steps if step.ref not in refs][-1:]

@@ -30,7 +30,7 @@ def _flat(text: str) -> str:
 
 
 def normalised(text: str) -> str:
-    """Normalises letter case, white space and the encoding of accents."""
+    """Ignores letter case, white space and the encoding of accents."""
     return _flat(text).casefold()
 
 
@@ -43,7 +43,7 @@ def search_term(text: str) -> str:
 
 
 def excerpt(text: str, needle: str) -> str:
-    """Returns one line around the first `needle`."""
+    """Returns one line around the first match."""
     flat = _flat(text)
     folded = flat.casefold()
     at = max(folded.find(needle), 0)

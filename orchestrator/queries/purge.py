@@ -71,7 +71,7 @@ def _info(reader: Reader, session: str) -> Info:
 
 
 def _sub_agents(reader: Reader) -> dict[str, list[str]]:
-    """Maps each session to its sub-agents, queued ones included."""
+    """Queued sub-agents count too."""
     children: dict[str, list[str]] = {}
     queued = (
         (stream, body.get("setup", {}).get("parent")) for stream, body in _open_commands(reader, "start")

@@ -39,7 +39,7 @@ def _bytes(part: Part, blob: Callable[[str], bytes]) -> bytes:
 
 
 def assemble(requests: Mapping[int, RequestSent], number: int, blob: Callable[[str], bytes]) -> bytes:
-    """Returns a request's body without checking its digest."""
+    """Does not check the digest."""
     request = requests[number]
     pieces, missing = [added_bytes(request, blob)], request.prefix
     while missing and request.base and request.base in requests and request.base < request.number:

@@ -203,7 +203,7 @@ class Child(asyncio.SubprocessProtocol):
         return True
 
     def freeze(self, frozen: bool) -> None:
-        """Suspends or resumes the process and all its descendants."""
+        """Also applies to its descendants."""
         import psutil
 
         if not frozen and self._frozen:

@@ -9,9 +9,15 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
 from orchestrator.config.expand import PLACEHOLDER, value_of
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, json_text, read_required, read_url
+from orchestrator.config.values import (
+    Fields,
+    Section,
+    Source,
+    json_text,
+    read_required,
+    read_url,
+    read_variables,
+)
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.fetch import DEFAULT_SECONDS, read_web_settings

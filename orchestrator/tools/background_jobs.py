@@ -1,4 +1,4 @@
-"""The `background_jobs` toolset: commands that go on while the agent does other things."""
+"""The `background_jobs` toolset runs commands that continue while the agent does other things."""
 
 import asyncio
 import json
@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.config.env_files import secrets_of
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source, read_variables
 from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.credentials import new_mark
 from orchestrator.model.team import Toolset
@@ -24,7 +22,7 @@ from orchestrator.system.tasks import spawn
 from orchestrator.tools import launch
 from orchestrator.tools.commands import COMMAND_LIMIT
 from orchestrator.tools.paths import locate
-from orchestrator.tools.tool import ToolError, fields, seconds, string
+from orchestrator.tools.tool import ToolError, fields, harmless, seconds, string
 
 JOB_LIMIT = 32
 JOB_OUTPUT_LIMIT = 1_000_000
@@ -44,7 +42,7 @@ class JobStatus(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class BackgroundJob:
     command: str
     child: Child
     saved: "asyncio.Future[None]"
@@ -81,7 +79,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             jobs.start,
             related=("shell",),
         ),
-        *(replace(tool, writes=False, free=True, parallel=True, repeatable=True) for tool in looking),
+        *harmless(*looking, parallel=True),
         Tool(
             "wait_background_job",
             "Wait for a background job to end, and get its output.",
@@ -103,13 +101,13 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
 
 async def stop_begun_between(site: Site, first: float, last: float) -> None:
-    jobs: dict[str, Job] = site.shared.get("jobs", {})
+    jobs: dict[str, BackgroundJob] = site.shared.get("jobs", {})
     due = [job for job in jobs.values() if job.running and first < job.began < last]
     await asyncio.gather(*(job.child.stop("the user took back the turn that started it") for job in due))
 
 
 def prepared(arguments: Arguments, place: Place) -> tuple[list[str], Path]:
-    """The command line of a call, and where to run it."""
+    """Validates a call, and returns its command line and directory."""
     command, cwd = arguments["cmd"], locate(arguments.get("cwd", "."), place)
     if not command.strip():
         raise ToolError("`cmd` is empty.")
@@ -134,7 +132,7 @@ class _Jobs:
 
     toolset: Toolset
     place: Place
-    jobs: dict[str, Job] = field(default_factory=dict)
+    jobs: dict[str, BackgroundJob] = field(default_factory=dict)
 
     async def start(self, arguments: Arguments) -> Output:
         argv, cwd = prepared(arguments, self.place)
@@ -144,7 +142,7 @@ class _Jobs:
         # Not a counter, or after a restart an old id would name a new job.
         key, command = f"job_{secrets.token_hex(3)}", arguments["cmd"]
         child = await launch.start(self.place, argv, cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
-        self.jobs[key] = Job(command, child, spawn(self._save(key, command, child, env)))
+        self.jobs[key] = BackgroundJob(command, child, spawn(self._save(key, command, child, env)))
         return Output(f"Started {key}.")
 
     async def _save(self, key: str, command: str, child: Child, env: launch.Env) -> None:

@@ -8,8 +8,7 @@ from orchestrator.config.core_tools import CORE_TOOLSETS
 from orchestrator.config.document import as_document, read_document
 from orchestrator.config.problems import Problems, quoted, suggest
 from orchestrator.config.settings import FILE_NAME, load_settings, mcp_toolsets
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section, Value, without_none
+from orchestrator.config.values import Fields, Section, Source, Value, without_none
 from orchestrator.config.withholding import settings, withheld
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset

@@ -4,9 +4,7 @@ import asyncio
 import re
 from dataclasses import replace
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source, read_variables
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.tool import (

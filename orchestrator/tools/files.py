@@ -89,7 +89,6 @@ def as_text(data: bytes) -> str:
 
 
 def encoding_error(data: bytes) -> str | None:
-    """Returns why the bytes are not valid text, or None if they are."""
     bom, encoding = _encoding(data)
     try:
         data[len(bom) :].decode(encoding)

@@ -10,8 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from orchestrator.config.expand import PLACEHOLDER, expand_path
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section, Value
+from orchestrator.config.values import Fields, Section, Source, Value
 from orchestrator.model.errors import SegueError
 from orchestrator.model.team import PostEdit, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool

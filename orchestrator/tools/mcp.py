@@ -4,9 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, Value, read_url, without_none
+from orchestrator.config.values import Fields, Section, Source, Value, read_url, read_variables, without_none
 from orchestrator.model.team import Lifecycle, OAuthClient, Toolset
 from orchestrator.model.tools import Kit, Site
 

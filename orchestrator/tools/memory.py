@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.expand import expand_path
-from orchestrator.config.toolset_types import Fields
-from orchestrator.config.values import Value
+from orchestrator.config.values import Fields, Value
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Note, NoteKind, Output, Place
 from orchestrator.tools.tool import ToolError

@@ -9,9 +9,7 @@ from typing import Any
 from urllib.parse import urljoin
 
 from orchestrator.config.expand import expand
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, read_url
+from orchestrator.config.values import Fields, Section, Source, read_url, read_variables
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Schema, Site, Tool
 from orchestrator.tools import api

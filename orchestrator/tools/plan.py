@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section, json_text
+from orchestrator.config.values import Fields, Section, Source, json_text
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools import files

@@ -1,9 +1,8 @@
-"""The `program` toolset: functions of the program that defined the agent. They run there, not here."""
+"""The `program` toolset declares Python function tools, which run in the user's own program."""
 
 import json
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section, Value, json_text
+from orchestrator.config.values import Fields, Section, Source, Value, json_text
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.tool import ToolError

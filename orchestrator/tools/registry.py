@@ -6,8 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Kit, Note, Place, Site

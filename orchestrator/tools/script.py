@@ -3,9 +3,15 @@
 import json
 import re
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section, Value, json_text, read_required
+from orchestrator.config.values import (
+    Fields,
+    Section,
+    Source,
+    Value,
+    json_text,
+    read_required,
+    read_variables,
+)
 from orchestrator.model.team import ScriptTool, Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
 from orchestrator.system.process import shell_argv

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.toolsets import read_variables
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source, read_variables
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.system.process import Finished

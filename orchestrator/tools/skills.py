@@ -10,8 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.config.text_files import read_text
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source
 from orchestrator.context.exchanges import SKILL_TOOL
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset

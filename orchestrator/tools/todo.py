@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from orchestrator.config.toolset_types import Fields, Source
-from orchestrator.config.values import Section
+from orchestrator.config.values import Fields, Section, Source
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
 from orchestrator.tools.notes import Notebook

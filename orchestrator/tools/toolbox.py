@@ -1,4 +1,4 @@
-"""One session's tools: what is offered, what may run, and running it."""
+"""Offers a session's tools to the model, checks each call against rules and hooks, and runs it."""
 
 import asyncio
 import difflib
@@ -45,7 +45,7 @@ _NO_ONE_TO_ASK = Verdict(
 
 
 class Toolbox:
-    """Any method may be the first one called, and each may be called from any task of one event loop."""
+    """Methods may be called in any order, from any task of one event loop."""
 
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
@@ -68,13 +68,13 @@ class Toolbox:
             # Its server may be back by the time the call runs, and nobody would have been asked.
             return Verdict("deny", self._unknown(call.name))
         arguments = self._without_credentials(call)
-        call = call if arguments is None else call.model_copy(update={"arguments": arguments})
+        call = _with_arguments(call, arguments)
         verdict = replace(self._judge(call, tool), arguments=arguments)
         if verdict.decision == "deny" or not self.agent.hooks:
             return verdict
         hooked = await self._hook("pre_tool_use", call, tool)
         if hooked.arguments is not None:
-            call = call.model_copy(update={"arguments": (arguments := hooked.arguments)})
+            call = _with_arguments(call, arguments := hooked.arguments)
             verdict = self._judge(call, tool)
         if verdict.decision == "deny":
             return verdict
@@ -82,13 +82,13 @@ class Toolbox:
         return replace(verdict if stands else hooked, arguments=arguments)
 
     async def before_asking(self, call: Call, verdict: Verdict) -> Verdict:
-        """A hook may answer in the user's place. If none does, the question gets its diff."""
-        call = call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
-        tool = self._inventory.tools.get(call.name)
+        """Lets a hook answer for the user. If none does, adds a diff to the approval request."""
+        call = _with_arguments(call, verdict.arguments)
+        tool = self._tool(call)
         hooked = await self._hook("permission_request", call, tool)
         if hooked.decision == "deny":
             return hooked
-        # With no rule on offer, someone wants a person to see each such call.
+        # No suggested rule means that a person must approve each such call.
         if hooked.granted and verdict.rule:
             return Verdict("allow", arguments=verdict.arguments)
         with suppress(SegueError, OSError, ValueError):
@@ -104,29 +104,29 @@ class Toolbox:
         return None if (clean := _redacted_values(given)) == given else json.dumps(clean)
 
     def repeatable(self, call: Call) -> bool:
-        return (tool := self._inventory.tools.get(call.name)) is not None and tool.repeatable
+        return (tool := self._tool(call)) is not None and tool.repeatable
 
     def for_program(self, call: Call) -> Call | None:
-        """The call as the user's program gets it, if the tool runs there and the arguments can be read."""
-        tool = self._inventory.tools.get(call.name)
+        """Returns the call to send to the user's program, if it is a valid call of a Python tool."""
+        tool = self._tool(call)
         with suppress(ToolError):
             if tool and tool.in_program:
                 arguments = self._arguments(call, tool)
                 same = call.arguments.strip() and arguments == parse_arguments(call.arguments)
-                return call if same else call.model_copy(update={"arguments": json.dumps(arguments)})
+                return call if same else _with_arguments(call, json.dumps(arguments))
         return None
 
     def parallel(self, call: Call) -> bool:
-        return (tool := self._inventory.tools.get(call.name)) is not None and tool.parallel
+        return (tool := self._tool(call)) is not None and tool.parallel
 
     def writes(self, call: Call) -> bool:
-        """Whether it may change files. A tool whose server has not named it yet may."""
-        tool = self._inventory.tools.get(call.name)
+        """Whether it may change files. An unknown tool counts as one that may."""
+        tool = self._tool(call)
         return tool.writes if tool else call.name not in CORE_TOOLS
 
     def targets(self, call: Call) -> list[Path]:
-        """The files that a file tool's call names to write."""
-        tool = self._inventory.tools.get(call.name)
+        """Returns the files that a file tool's call will write."""
+        tool = self._tool(call)
         with suppress(SegueError, ValueError):
             return tool.targets(self._arguments(call, tool)) if tool and tool.targets else []
         return []
@@ -139,8 +139,8 @@ class Toolbox:
         return not follows and bool(self.targets(call))
 
     def confined(self, call: Call) -> bool:
-        """Whether the sandbox holds all that it does."""
-        tool = self._inventory.tools.get(call.name)
+        """Whether the sandbox confines everything that it does."""
+        tool = self._tool(call)
         if not (tool and tool.confined and self.place.sandbox):
             return False
         with suppress(ToolError):
@@ -168,15 +168,15 @@ class Toolbox:
         if sandbox and not tool.targets and (news := sandbox.news(output.text)):
             output = replace(output, text="\n".join([output.text, *(f"{SANDBOX_NOTE}{it}]" for it in news)]))
         if output.images:
-            output = await asyncio.to_thread(_with_sound_images, output)
+            output = await asyncio.to_thread(_with_valid_images, output)
         return await self.after(call, output)
 
     async def after(self, call: Call, output: Output) -> Output:
-        """The output as it may be stored, with what the hooks say of it."""
+        """Redacts the output, and applies the hooks that follow a call."""
         output = replace(output, text=self.scrubbed(call, output.text))
         if not self.agent.hooks:
             return output
-        tool = self._inventory.tools.get(call.name)
+        tool = self._tool(call)
         changed = await self._hook(
             "tool_response_transform", call, tool, tool_response=output.text, tool_error=output.error
         )
@@ -195,7 +195,7 @@ class Toolbox:
         return replace(output, text=text, error=output.error or hooked.decision == "deny")
 
     def scrubbed(self, call: Call, text: str) -> str:
-        """Without the secrets that the agent file gave to the call's toolset, or those that it redacts."""
+        """Removes the toolset's own secrets, and those that `redact_secrets` covers."""
         text, level = self._inventory.scrubbed(call.name, text), self.agent.redaction
         return text if level == "off" else redacted(text, thorough=level == "all")
 
@@ -211,15 +211,18 @@ class Toolbox:
 
     @property
     def jobs(self) -> list[str]:
-        """The commands of those that are running."""
+        """The commands of the running background jobs."""
         return [job.command for job in self._site.shared.get("jobs", {}).values() if job.running]
 
     async def stop_jobs(self, first: float, last: float) -> None:
-        """Those that were started between these times."""
+        """Stops the jobs that started between these times."""
         await stop_begun_between(self._site, first, last)
 
     async def close(self) -> None:
         await self._inventory.close()
+
+    def _tool(self, call: Call) -> Tool | None:
+        return self._inventory.tools.get(call.name)
 
     def _arguments(self, call: Call, tool: Tool) -> Arguments:
         arguments = parse_arguments(call.arguments)
@@ -304,11 +307,15 @@ class Toolbox:
         return "\n".join([f"There is no tool {name}.{hint}", *self._inventory.failures.values()])
 
 
+def _with_arguments(call: Call, arguments: str | None) -> Call:
+    return call if arguments is None else call.model_copy(update={"arguments": arguments})
+
+
 def _runs_commands(tool: Tool) -> bool:
     return tool.confined and tool.writes and not tool.targets
 
 
-def _with_sound_images(output: Output) -> Output:
+def _with_valid_images(output: Output) -> Output:
     lines, images = [output.text], []
     for number, (_, data) in enumerate(output.images, 1):
         try:

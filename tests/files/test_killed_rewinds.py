@@ -6,7 +6,7 @@ import time
 import pytest
 
 from orchestrator.files import pulse, restoring
-from orchestrator.queries.changes import work_of
+from orchestrator.queries.changes import session_steps
 from orchestrator.runtime import checkpoints
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -30,7 +30,7 @@ def rewind(world, session, order):
 
 def last_turns(world, session, turns):
     to = point_before(world.state(session), turns)
-    steps = [step for step in work_of(world.archive, session).after(to, 0) if step.after.changes]
+    steps = [step for step in session_steps(world.archive, session).after(to, 0) if step.after.changes]
     return e.RewindStarted(
         to=to, steps=tuple(s.ref for s in steps), changes=tuple(s.after.changes for s in steps)
     )

@@ -24,7 +24,7 @@ from orchestrator.engine import group_commit, sharing
 from orchestrator.model.items import Result, ToolDef
 from orchestrator.model.listing import is_session
 from orchestrator.model.tools import Offer, Output, Verdict
-from orchestrator.queries.changes import work_of
+from orchestrator.queries.changes import session_steps
 from orchestrator.runtime import active, summaries
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -165,7 +165,7 @@ class Story:
     def rewind(self, rest):
         """Takes the files back to an earlier rest, and sometimes the conversation. It may undo that."""
         world, before, (to, then) = self.world, self.files, self.rests[rest]
-        work = work_of(world.archive, self.root)
+        work = session_steps(world.archive, self.root)
         steps = [it for it in work.after(to, world.writer.events(self.root)[to - 1].at) if it.after.changes]
         self.faults["rewind"] += 1
         self.order(

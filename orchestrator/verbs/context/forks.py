@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.files.fork_directory import copy_as_it_was
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
-from orchestrator.queries.changes import checkpoint_near, work_of
+from orchestrator.queries.changes import checkpoint_near, session_steps
 from orchestrator.session.commands import Adopt, Start
 from orchestrator.session.context_moves import require_adoptable
 from orchestrator.session.events import SessionRestored, Setup
@@ -71,7 +71,7 @@ def fork(
 
 
 def _own_directory(connection: Connection, source: State, copy: str, latest: bool) -> str:
-    work = work_of(connection.archive, source.id)
+    work = session_steps(connection.archive, source.id)
     target, now = connection.home / "scratch" / copy / "worktree", latest and work.family[0].safe
     commit = None if now else checkpoint_near(work, source.seq, source.updated, time.time())
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from orchestrator.files.repository import Repository
 from orchestrator.model.changes import Change, Changes, files_in, ref_name
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
-from orchestrator.queries.changes import Work, changes_of, effective, not_covered, work_of
+from orchestrator.queries.changes import SessionSteps, changes_of, net_changes, not_covered, session_steps
 from orchestrator.session.rewinding import named
 from orchestrator.system.home import checkpoints
 from orchestrator.verbs.connection import Connection
@@ -40,11 +40,11 @@ def as_text(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def repository_of(connection: Connection, work: Work) -> Repository:
+def repository_of(connection: Connection, work: SessionSteps) -> Repository:
     return Repository.of(checkpoints(connection.home), work.directory)
 
 
-def from_directory(connection: Connection, work: Work, here: str, path: str) -> str:
+def from_directory(connection: Connection, work: SessionSteps, here: str, path: str) -> str:
     """Returns `path` relative to the session's directory.
 
     It is resolved from `here` if that leads into the directory, and otherwise from the directory itself.
@@ -57,7 +57,7 @@ def from_directory(connection: Connection, work: Work, here: str, path: str) -> 
     return paths[paths[0].split("/")[0] == ".."]
 
 
-def time_of(connection: Connection, work: Work, seq: int) -> float:
+def time_of(connection: Connection, work: SessionSteps, seq: int) -> float:
     session = work.family[0]
     if not 0 <= seq <= session.seq:
         raise BadInput(f"Session {session.id} has events 1 to {session.seq}, and no event {seq}.")
@@ -89,10 +89,10 @@ class ReadDiff(SessionRequest, access="read"):
 
     def handle(self, connection: Connection) -> Diff:
         archive = connection.archive
-        work = work_of(archive, session := archive.resolve(self.session))
+        work = session_steps(archive, session := archive.resolve(self.session))
         at, directory = time_of(connection, work, self.since), Path(work.directory)
         found, gaps = (
-            effective(archive, work, self.since, at, connection.env),
+            net_changes(archive, work, self.since, at, connection.env),
             not_covered(work, self.since, at),
         )
         steps = [changes for step, changes in found.steps if not step.idle]
@@ -160,7 +160,7 @@ def _is_routine(change: Change) -> bool:
     return change.omitted == "cache" and change.new is not None
 
 
-def _secrets(connection: Connection, work: Work) -> Keys:
+def _secrets(connection: Connection, work: SessionSteps) -> Keys:
     keys = Keys(work.family[0].setup.team, connection.env, folders=[work.directory])
     for content in env_history.contents(repository_of(connection, work)):
         keys.learn(content)
@@ -193,7 +193,7 @@ class ExplainFile(SessionRequest, access="read"):
 
     def handle(self, connection: Connection) -> FileHistory:
         archive = connection.archive
-        work = work_of(archive, archive.resolve(self.session))
+        work = session_steps(archive, archive.resolve(self.session))
         path = from_directory(connection, work, self.here, self.path)
         calls = []
         for step in work.steps:

@@ -13,7 +13,7 @@ from orchestrator.files.repository import Owner
 from orchestrator.model.changes import Changes, Miss, files_in, unpacked
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.model.text import visible
-from orchestrator.queries.changes import Work
+from orchestrator.queries.changes import SessionSteps
 from orchestrator.session import events as e
 from orchestrator.session import rewinding
 from orchestrator.session.fold import decode
@@ -104,7 +104,7 @@ def _described(
     )
 
 
-def preview(connection: Connection, work: Work, order: RewindOrder) -> RewindReport:
+def preview(connection: Connection, work: SessionSteps, order: RewindOrder) -> RewindReport:
     started, state, reader = order.started, work.family[0], connection.archive.reader
     found = RewindReport(state.id, started.to, started.conversation)
     if not started.changes:

@@ -12,7 +12,7 @@ from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, f
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.items import blob_name
 from orchestrator.model.text import visible
-from orchestrator.queries.changes import Work, effective, not_covered, work_of
+from orchestrator.queries.changes import SessionSteps, net_changes, not_covered, session_steps
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session import rewinding
@@ -63,7 +63,7 @@ class Rewind(SessionWrite, access="run"):
         sent = connection.named(command(session, c.Rewind(rewind=e.RewindStarted(to=0), seen=0)))
         if connection.repeated and (outcome := connection.outcome(sent)):
             return wait_for_report(connection, session, outcome["after"], RewindOrder(e.RewindStarted(to=0)))
-        work = work_of(connection.archive, session)
+        work = session_steps(connection.archive, session)
         state = work.family[0]
         for each in work.family:
             if each is state or (self.files and each.setup.cwd == state.setup.cwd):
@@ -87,7 +87,7 @@ class Rewind(SessionWrite, access="run"):
                     error.reason += f" Forced, it would take these back too: {rewinding.named(more)}."
             raise
 
-    def _order(self, connection: Connection, work: Work) -> RewindOrder:
+    def _order(self, connection: Connection, work: SessionSteps) -> RewindOrder:
         state = work.family[0]
         to = self.to
         if to is None:
@@ -128,10 +128,10 @@ class Rewind(SessionWrite, access="run"):
         return RewindOrder(started, {blob_name(it): it for it in blobs}, gaps, missed, by_commands)
 
     def _steps(
-        self, connection: Connection, work: Work, to: int, at: float
+        self, connection: Connection, work: SessionSteps, to: int, at: float
     ) -> tuple[list[tuple[Step, Changes]], dict[str, Miss], list[str]]:
         """Returns the changes to undo, and the paths and git changes to keep, as perhaps someone else's."""
-        found = effective(connection.archive, work, to, at, connection.env)
+        found = net_changes(connection.archive, work, to, at, connection.env)
         steps, missed = list[tuple[Step, Changes]](), dict[str, Miss]()
         if self.force:
             found.steps.extend(found.disputed)
@@ -150,7 +150,9 @@ class Rewind(SessionWrite, access="run"):
             steps.append((step, _as_planned(step, changes, Path(work.directory))))
         return steps, missed, [*dict.fromkeys(in_git)]
 
-    def _kept(self, connection: Connection, work: Work, steps: Sequence[tuple[Step, Changes]]) -> Changes:
+    def _kept(
+        self, connection: Connection, work: SessionSteps, steps: Sequence[tuple[Step, Changes]]
+    ) -> Changes:
         changes, kept = {path: it for _, part in steps for path, it in part.items()}, dict[str, Change]()
         for given in self.keep:
             wanted = from_directory(connection, work, self.here, given)

@@ -11,7 +11,7 @@ from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Team
 from orchestrator.model.tools import Output
-from orchestrator.queries.changes import work_of
+from orchestrator.queries.changes import session_steps
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.recorded import Recording
 from orchestrator.session.events import CheckpointTaken
@@ -45,7 +45,7 @@ class LiveTools:
 
     async def _make_copy(self, team: Team) -> None:
         connection, archive = self._connection, self._connection.archive
-        work = work_of(archive, self._session)
+        work = session_steps(archive, self._session)
         taken = [it for each in work.family for it in archive.reader.scan(each.id, ["checkpoint_taken"])]
         first = decode(min(taken, key=lambda stored: stored.at)) if taken else None
         self.copy.mkdir()
