@@ -1,4 +1,4 @@
-"""Segue: durable AI agents from Python. Only `__all__`, here and in `segue.testing`, is public."""
+"""Segue runs durable AI agents from Python. Only `__all__`, here and in `segue.testing`, is public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ __all__ = [
     "tool",
 ]
 
-# A program that imports this and has no use for an agent in some run should not wait for pydantic.
+# These are imported on first use, so that `import segue` does not load pydantic.
 _ON_DEMAND = {
     "Agent": "client.agents",
     "Approval": "client.running",
@@ -41,7 +41,7 @@ _ON_DEMAND = {
     "tool": "client.functions",
 }
 
-if not TYPE_CHECKING:  # A type checker would take any misspelt name for one that this supplies.
+if not TYPE_CHECKING:  # A type checker would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
         if name not in _ON_DEMAND:

@@ -1,4 +1,4 @@
-"""Agents in code. Each becomes what an agent file would say, and goes through the same reader."""
+"""This module defines `Agent` and `Model`, and converts them to the same data as an agent file."""
 
 import os
 import warnings
@@ -23,7 +23,7 @@ _SAID_BY_SCHEMA = {
 
 
 class Model:
-    """A model with settings of its own. It takes the keys of an agent file's model."""
+    """A model with custom settings. It takes the same keys as a model in an agent file."""
 
     def __init__(
         self,
@@ -42,9 +42,10 @@ class Model:
 
 
 class Agent:
-    """An agent, with the agents below it. It takes the keys of an agent in an agent file.
+    """An agent defined in code. It takes the same keys as an agent in an agent file.
 
-    `tools` are functions, which run in this program. With `output`, the final reply is that model's JSON.
+    `tools` are functions that run in this program. `output` is a pydantic model that the final reply must
+    fit.
     """
 
     def __init__(
@@ -106,7 +107,7 @@ def members(top: Agent) -> dict[str, Agent]:
 
 
 def team_of(source: Source, transport: Transport, models: Sequence[str] = ()) -> Team:
-    # A program that only reads needs neither.
+    # Imported late, so that a program that only reads starts faster.
     from orchestrator.agent_file.load import load_agent_file
     from orchestrator.client.teams import find_team
     from orchestrator.config.names import agent_path
@@ -126,7 +127,7 @@ def _document(top: Agent) -> dict[str, Any]:
     names: dict[Model, str] = {}
 
     def plain(value: object) -> object:
-        """With each agent and model as its name."""
+        """Replaces each agent and model with its name."""
         match value:
             case Agent():
                 return value.name
@@ -156,7 +157,7 @@ def _document(top: Agent) -> dict[str, Any]:
 
 def _structured(output: type[BaseModel]) -> dict[str, object]:
     schema = output.model_json_schema(schema_generator=Untitled)
-    if "$ref" in schema:  # A model that contains itself.
+    if "$ref" in schema:  # The model is recursive.
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
     return {
         "name": output.__name__,
@@ -166,7 +167,7 @@ def _structured(output: type[BaseModel]) -> dict[str, object]:
 
 
 def _rules(part: object) -> Iterator[bool]:
-    """True for each validator or type that can refuse what the JSON Schema allows."""
+    """Yields True for each validator or type that is stricter than the JSON Schema."""
     if isinstance(part, dict):
         kind = part.get("type")
         if isinstance(kind, str):

@@ -1,4 +1,4 @@
-"""The client, put together from its methods by topic."""
+"""This module defines `Client`, the synchronous Python API for running and inspecting sessions."""
 
 from pathlib import Path
 
@@ -19,20 +19,20 @@ class Client(RunMethods, ReadMethods, EditMethods):
     """
 
     def purge(self, session: str, *, cascade: bool = False) -> list[str]:
-        """Deletes a session for good, and returns every session that went with it."""
+        """Deletes a session permanently, and returns the ids of all deleted sessions."""
         from orchestrator.verbs.admin.maintenance import Purge
 
         return self._call(Purge(session=session, cascade=cascade)).sessions
 
     def backup(self, path: File) -> None:
-        """Copies one moment of the store to a new file."""
+        """Writes a consistent snapshot of the store to a new file."""
         from orchestrator.verbs.admin.maintenance import BackUp
 
         if damage := self._call(BackUp(path=Path(path))).damage:
             raise SegueError(f"The copy was made, and has the store's damage. {damage}")
 
     def status(self) -> EngineStatus:
-        """The engine's nodes, actors and queue. It starts nothing."""
+        """Returns the engine's nodes, actors and queue, without starting the engine."""
         return self._call(ReadEngineStatus())
 
     def up(self, ray_address: str | None = None) -> EngineStatus:
@@ -40,5 +40,5 @@ class Client(RunMethods, ReadMethods, EditMethods):
         return self._call(StartEngine(ray_address=ray_address))
 
     def down(self) -> None:
-        """Stops the engine. Unfinished work goes on at its next start."""
+        """Stops the engine. Unfinished work resumes at its next start."""
         self._call(StopEngine())

@@ -1,4 +1,4 @@
-"""`Client` for asyncio. Each method is the plain one, run in a thread and awaited."""
+"""This module defines `AsyncClient`, which runs each method of `Client` in a thread for asyncio programs."""
 
 import asyncio
 import functools
@@ -43,7 +43,7 @@ def _awaited(
 
 
 class AsyncClient:
-    """`Client`, awaited. Async tools run on the loop of the call that brought their agent."""
+    """`Client` for asyncio. Async tools run on the event loop of the call that passed in their agent."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class AsyncClient:
         await self.close()
 
     async def events(self, session: str, after: int = 0, follow: bool = True) -> AsyncIterator[Happened]:
-        """The events after number `after`. With `follow` it waits for more, until the loop is left."""
+        """Yields the events after number `after`. With `follow`, it keeps waiting for more."""
         pages = self._client._pages(session, after, follow)
         while page := await _cancellable(lambda: next(pages, None)):
             for event in page:

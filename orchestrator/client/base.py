@@ -1,4 +1,4 @@
-"""What every method of a client works with."""
+"""This module defines the base class of `Client`, which opens the transport and sends verbs through it."""
 
 import contextvars
 import logging
@@ -44,9 +44,10 @@ class ClientBase:
         token: str | None = None,
         in_process: bool = False,
     ) -> None:
-        """`home` defaults to SEGUE_HOME, and `env`, which holds the keys and goes to toolsets, to our own.
+        """`home` defaults to SEGUE_HOME. `env` holds the API keys and tools' variables, and defaults to ours.
 
-        With `url`, a server does the work. With `in_process`, this process does, with no Ray, until `close`.
+        With `url`, a server runs the sessions. With `in_process`, this process does, without Ray, until
+        `close`.
         """
         if url and (home or in_process):
             raise BadInput("A client of a server has no state directory or engine of its own.")
@@ -85,7 +86,7 @@ class ClientBase:
             raise SegueError("The client is closed.")
 
     def _turn(self, verb: Verb[Result], agent: object = None) -> Result:
-        """Carries out a verb that waits for a session. If `agent` is code, its tools run here from now on."""
+        """Sends a verb that waits for a session. If `agent` is an `Agent`, its tools run in this program."""
 
         def observe(update: Update) -> None:
             if isinstance(update, Began) and isinstance(agent, Agent):
@@ -108,7 +109,7 @@ class ClientBase:
         return replace(result, reason=reason, output=self._typed(result.session, result.output))
 
     def _typed(self, session: str | None, output: Any) -> Any:
-        """An instance of the agent's output type, if this program has the agent."""
+        """Converts the output to the agent's output type, if this program has the agent."""
         if session is None or output is None:
             return output
         info = top = self._call(FindSession(session=session))
@@ -125,7 +126,7 @@ class ClientBase:
 
 @contextmanager
 def worded_for_programs() -> Iterator[None]:
-    """A program shows an error as `str` gives it, so its remedy becomes a sentence."""
+    """Turns an error's remedy into a sentence, because programs show errors with `str`."""
     try:
         yield
     except SegueError as error:

@@ -1,4 +1,4 @@
-"""Running the calls that sessions make to this program."""
+"""This module runs Python tools inside the user's program when a session calls them."""
 
 import asyncio
 import contextvars
@@ -27,7 +27,7 @@ from orchestrator.verbs.run.sessions import MAX_TEXT
 from orchestrator.verbs.verb import Update
 
 LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("loop", default=None)
-"""The caller's, if it has one. Its async tools run there."""
+"""The event loop of the caller, if it has one. Async tools run on it."""
 
 _MOST_AT_ONCE = 10_000
 _RETRY_SECONDS = 1.0
@@ -43,7 +43,7 @@ class _Closed(Exception):
 
 @dataclass(frozen=True)
 class BoundAgents:
-    """An agent and those below it, with the context of the caller that brought them."""
+    """An agent and its sub-agents, with the context variables of the caller that passed them in."""
 
     agents: dict[str, Agent]
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -62,12 +62,12 @@ class BoundAgents:
 
 
 class ToolRunner:
-    """One thread watches for calls, and each call runs in another."""
+    """Watches for tool calls in one thread, and runs each call in another."""
 
     def __init__(self, transport: Transport, *, remote: bool) -> None:
         self._transport, self._name = transport, secrets.token_hex(8) if remote else None
         self.bound: dict[str, BoundAgents] = {}
-        """By session or batch. Two sessions may have tools with one name and different closures."""
+        """The agents of each session or batch. Two sessions may have different tools of one name."""
         self._served: list[BoundAgents] = []
         self._told = ProgramCalls(program="", calls=[])
         self._seen: set[Key] = set()
@@ -79,7 +79,7 @@ class ToolRunner:
         self._own_loop: asyncio.AbstractEventLoop | None = None
 
     def bind(self, name: str | None, agent: Agent) -> None:
-        """With no name, for every session that runs an agent with this one's name."""
+        """Binds the agent to a session or batch or, without `name`, to all that run an agent of its name."""
         code = BoundAgents(members(agent))
         if name is None:
             self._served.insert(0, code)
@@ -100,12 +100,12 @@ class ToolRunner:
         return next((code.agents[name] for code in found if code and name in code.agents), None)
 
     def share(self, source: str, copy: str | None) -> None:
-        """A session that takes over another's agent runs the same code."""
+        """Binds a fork or a merge to the same agents as its source."""
         if copy and (code := self.bound.get(source)):
             self.bound.setdefault(copy, code)
 
     def close(self) -> None:
-        """Waits for the calls that have begun. Later ones are left for another program."""
+        """Waits for running calls. Later calls are left for another copy of the program."""
         self.closing.set()
         self._threads.shutdown()
         if self._watcher:
@@ -134,7 +134,7 @@ class ToolRunner:
             if key not in now:  # Its turn was interrupted, or ran out of time.
                 awaited.cancel()
         for key, call in now.items():
-            # What fails here is tried again at the next update.
+            # A failure here is retried at the next update.
             with suppress(SegueError):
                 if key not in self._seen and self._begin(key, call):
                     self._seen.add(key)
@@ -198,7 +198,7 @@ class ToolRunner:
             self._awaited.pop(key, None)
 
     def _loop(self) -> asyncio.AbstractEventLoop:
-        """Without a caller's, all async tools share one loop, so that they can share connections."""
+        """Returns the caller's event loop, or else one that all async tools share, with their connections."""
         if loop := LOOP.get():
             return loop
         with self._lock:

@@ -1,4 +1,4 @@
-"""A client's methods that change or move a context. Each imports its verb when it is first used."""
+"""This module holds the `Client` methods that pin, compact, fork, merge, export and rewind sessions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ class EditMethods(ClientBase):
         self._call(compaction.Pin(session=session, text=text))
 
     def unpin(self, session: str, text: str | None = None, *, all: bool = False) -> None:
-        """Removes the pin that holds the text, the only one, or all."""
+        """Removes the pin that contains `text`, or else the only pin, or with `all` every pin."""
         self._call(compaction.Unpin(session=session, text=text, all=all))
 
     def compact(
@@ -129,7 +129,7 @@ class EditMethods(ClientBase):
         redact: bool = True,
         overwrite: bool = False,
     ) -> "Exported":
-        """Writes `html`, `markdown`, `json`, `claude-code`, `codex` or `bundle`, or as the path ends."""
+        """Writes `html`, `markdown`, `json`, `claude-code`, `codex` or `bundle`. The default is by suffix."""
         from orchestrator.client.files import export, format_named
 
         target = None if path is None else Path(path)
@@ -138,7 +138,7 @@ class EditMethods(ClientBase):
             return export(self._transport, session, chosen, path=target, redact=redact, overwrite=overwrite)
 
     def diff(self, session: str, *, since: int = 0) -> "Diff":
-        """What the session and its sub-agents changed. `patch` is for `git apply`."""
+        """Returns the file changes of the session and its sub-agents. `patch` is for `git apply`."""
         from orchestrator.verbs.files.changes import ReadDiff
 
         return self._call(ReadDiff(session=session, since=since))
@@ -157,7 +157,7 @@ class EditMethods(ClientBase):
         keep: Sequence[str] = (),
         id: str | None = None,
     ) -> "RewindReport":
-        """Takes back the last turn, or `turns`, or all after event `to`. `undo` takes back a rewind."""
+        """Undoes the last turn, or `turns`, or everything after event `to`. `undo` reverses a rewind."""
         from orchestrator.verbs.files.rewinds import Rewind
 
         how: dict[str, Any] = {"files": files, "conversation": conversation, "force": force, "undo": undo}

@@ -1,4 +1,4 @@
-"""The caller's side of moving a context: its own files, its clipboard and its `gh`."""
+"""This module does the local part of import and export: files, the clipboard and gists."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def import_file(
 
 
 def agent_file(target: str) -> tuple[Path, str | None] | None:
-    """The file and the agent, if the target is `FILE` or `FILE:AGENT`."""
+    """Returns the file and the agent, if the target is `FILE` or `FILE:AGENT`."""
     file, _, agent = target.rpartition(":")
     for name, chosen in ((target, None), (file, agent or None)):
         if os.path.isfile(path := os.path.expanduser(name.strip().strip("'\""))):
@@ -46,7 +46,7 @@ def agent_file(target: str) -> tuple[Path, str | None] | None:
 
 
 def format_named(name: str | None, path: Path | None) -> str:
-    """With no name, the file's ending decides."""
+    """Returns the export format with this name, or else the one for the path's suffix."""
     if name is None:
         ending = path.suffix.lower() if path and not path.expanduser().is_dir() else ""
         if ending not in _ENDINGS:
@@ -73,7 +73,7 @@ def export(
     overwrite: bool = False,
     theme: str | None = None,
 ) -> Exported:
-    """With no destination it writes `file_name` here, or where Claude Code or Codex keeps its sessions."""
+    """Exports a session, by default to this directory or to where Claude Code or Codex keeps sessions."""
     format, path = format_named(format, None), path and path.expanduser().absolute()
     if format not in TEXTS and (clipboard or gist):
         raise BadInput(f"The clipboard and gists take {', '.join(TEXTS)}.", f"Write {format} to a file.")

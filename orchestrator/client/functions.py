@@ -1,4 +1,4 @@
-"""A Python function as a tool: its schema, and its arguments and result as the model has them."""
+"""This module turns a Python function into a tool: it defines `@tool`, and builds the JSON Schema."""
 
 import functools
 import inspect
@@ -22,10 +22,10 @@ _SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+):(.*(?:\n[ \t]+.*)*)\n?", re.MU
 
 @dataclass(frozen=True)
 class ToolCall:
-    """What a tool gets in a parameter of this type. The model does not see that parameter."""
+    """Identifies the current call. A tool gets it in a parameter of this type, hidden from the model."""
 
     key: str
-    """The same on every repeat of this call, and different for every other call."""
+    """An idempotency key: it is the same on every retry of this call."""
     session: str
 
 
@@ -51,12 +51,11 @@ def tool(function: F, /, **options: Unpack[_Given]) -> F: ...
 @overload
 def tool(**options: Unpack[_Given]) -> Callable[[F], F]: ...
 def tool(function: F | None = None, /, **options: Unpack[_Given]) -> F | Callable[[F], F]:
-    """Says how a function is to be run as a tool. It can still be called as before.
+    """Sets a tool's options. The function can still be called directly.
 
-    `name`: what the model calls it. `repeatable`: it may run again if its program died while it ran.
-    `approval`: each call waits for a person. `writes`: it changes the working directory, so a rewind
-    must take that back. `sequential`: it never runs together with the reply's other calls, as
-    `writes` also implies.
+    `name`: what the model calls it. `repeatable`: it may run again after a crash. `approval`: each call needs
+    a person's approval. `writes`: it changes the working directory, so it gets checkpoints and runs alone.
+    `sequential`: it runs alone, and not together with the reply's other calls.
     """
     chosen = _Options(**options)
 
@@ -75,7 +74,7 @@ def tool(function: F | None = None, /, **options: Unpack[_Given]) -> F | Callabl
 
 
 class Untitled(GenerateJsonSchema):
-    """A title that repeats a field's name only costs tokens."""
+    """Leaves out the titles of fields, which only repeat their names and cost tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -89,7 +88,7 @@ def problems_in(error: ValidationError) -> str:
 
 
 def _layers(function: Any) -> list[Any]:
-    """The function, then what it wraps, down to the one that was written."""
+    """Returns the function and each function that it wraps, outermost first."""
     inner = (
         function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
     )
@@ -108,7 +107,7 @@ class Function:
             remedy = "Give it 1 to 64 ASCII letters, digits, `_` or `-`, with `segue.tool(name=...)`."
             raise BadInput(f"`{self.name}` cannot be a tool's name.", remedy)
         self._description, described = _read_docstring(inspect.getdoc(layers[-1]) or "")
-        # What a partial has bound is the program's choice, which the model must not overrule.
+        # The model must not override the arguments that a partial has bound.
         bound = {name for each in layers if isinstance(each, functools.partial) for name in each.keywords}
         try:
             parameters = inspect.signature(function, eval_str=True).parameters.values()
@@ -125,7 +124,7 @@ class Function:
         del self._schema["title"]
 
     def entry(self) -> dict[str, object]:
-        """As the `program` toolset lists it."""
+        """Returns the function's entry in the `program` toolset."""
         return {
             "description": self._description,
             "parameters": self._schema,
@@ -136,7 +135,7 @@ class Function:
         }
 
     def prepared(self, arguments: str, call: ToolCall) -> Callable[[], Any]:
-        """Raises ValidationError if the model's arguments do not fit."""
+        """Binds the model's arguments to the function. Raises ValidationError if they do not fit."""
         values = vars(self._arguments.model_validate_json(arguments))
         given = [(each, values.get(f"p{n}", call)) for n, each in enumerate(self._parameters)]
         return functools.partial(
@@ -147,7 +146,7 @@ class Function:
 
 
 def _arguments(parameters: list[inspect.Parameter], described: dict[str, str]) -> type[BaseModel]:
-    """The fields go by number, since a parameter may have a name that a pydantic model keeps for itself."""
+    """Builds a model of the parameters. Its fields are numbered, because pydantic reserves some names."""
     fields: dict[str, Any] = {}
     for n, each in enumerate(parameters):
         if each.annotation not in (ToolCall, ToolCall | None):
@@ -162,7 +161,7 @@ def _arguments(parameters: list[inspect.Parameter], described: dict[str, str]) -
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and what an `Args:` section or `:param` lines say of each parameter."""
+    """Returns the description, and each parameter's text from an `Args:` section or `:param` lines."""
     section = _ARGUMENTS.search(text)
     found = [each[1:] for each in _GOOGLE.findall(section[1])] if section else _SPHINX.findall(text)
     rest = _SPHINX.sub("", _ARGUMENTS.sub("", text))

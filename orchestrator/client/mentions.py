@@ -1,4 +1,4 @@
-"""Files that a message names with @, to attach them."""
+"""This module finds the files that a message mentions as `@path`, so that they can be attached."""
 
 import os
 import re
@@ -8,7 +8,7 @@ _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 
 
 def mentioned(text: str) -> list[Path]:
-    """The files that @ names. A name that is no file, such as a decorator, is only text."""
+    """Ignores a mention that is not a file, such as a decorator."""
     found = []
     for quoted, bare in _MENTION.findall(text):
         names = (quoted or bare, bare.rstrip(".,;:!?)"))

@@ -1,4 +1,4 @@
-"""A client's methods that only read. None needs an engine. Each imports its verb when first used."""
+"""This module holds the read-only `Client` methods, such as `history` and `cost`. None needs an engine."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,11 +22,11 @@ _POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """A line of a session's history."""
+    """One message, reply or tool result of a session."""
 
     seq: int
     role: str
-    """`user`, `assistant` or `tool`. What no user typed has its origin, such as `pin` or `summary`."""
+    """`user`, `assistant`, `tool`, or the origin of any other message, such as `pin` or `summary`."""
     text: str
     calls: list[tuple[str, str]] = field(default_factory=list)
     """The tools that a reply calls, each with its arguments as JSON."""
@@ -37,11 +37,11 @@ class HistoryEntry:
 
 class ReadMethods(ClientBase):
     def sessions(self, *, limit: int | None = None) -> list[Info]:
-        """Oldest first, each followed by its sub-agents. `limit` keeps the newest."""
+        """Lists sessions, oldest first, each followed by its sub-agents. `limit` keeps the newest."""
         return [info for _, info in self._call(ListSessions(limit=limit)).rows]
 
     def events(self, session: str, after: int = 0, follow: bool = True) -> Iterator[Happened]:
-        """The events after number `after`. With `follow` it waits for more, until the loop is left."""
+        """Yields the events after number `after`. With `follow`, it keeps waiting for more."""
         for page in self._pages(session, after, follow):
             yield from page
 
@@ -57,7 +57,7 @@ class ReadMethods(ClientBase):
                 return
 
     def history(self, session: str) -> list[HistoryEntry]:
-        """The whole conversation, with what was compacted away."""
+        """Returns the whole conversation, including what compaction removed."""
         from orchestrator.verbs.read.conversation import ReadConversation
 
         found = []
@@ -73,38 +73,38 @@ class ReadMethods(ClientBase):
         return found
 
     def context(self, session: str) -> "Gauge":
-        """How full the context is."""
+        """Returns how full the context window is."""
         from orchestrator.verbs.context.usage import MeasureContext
 
         return self._call(MeasureContext(session=session)).gauge
 
     def cost(self, session: str) -> "Costs":
-        """By model, call and sub-agent."""
+        """Returns the cost by model, call and sub-agent."""
         from orchestrator.verbs.read.conversation import ReadCosts
 
         return self._call(ReadCosts(session=session))
 
     def request(self, session: str, number: int) -> bytes:
-        """The exact body of a model request, counted from 1."""
+        """Returns the exact body of a model request. Requests are numbered from 1."""
         from orchestrator.verbs.read.replay import ReadRequest
 
         return self._call(ReadRequest(session=session, number=number)).body
 
     def verify(self, session: str) -> None:
-        """Raises if the session's log is not sound."""
+        """Raises SegueError if the session's log is damaged."""
         from orchestrator.verbs.read.replay import Verify
 
         if problem := self._call(Verify(session=session)).problem:
             raise SegueError(problem)
 
     def search(self, text: str, *, session: str | None = None, limit: int = 20) -> "list[Hit]":
-        """The newest events that hold the text."""
+        """Returns the newest events that contain the text."""
         from orchestrator.verbs.read.search import Search
 
         return list(self._call(Search(text=text, session=session, limit=limit)).hits)
 
     def why(self, session: str, text: str) -> "Story":
-        """When text entered the context, and what took it out."""
+        """Returns when the text entered the context, and what removed it."""
         from orchestrator.verbs.read.replay import Why
 
         return self._call(Why(session=session, text=text))

@@ -1,4 +1,4 @@
-"""A client's methods that set agents to work."""
+"""This module holds the `Client` methods that run agents: `run`, `send`, `wait`, `batch` and approvals."""
 
 import json
 import os
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Approval:
-    """A tool call that waits for a person or, if `question`, an agent's question in `reason`."""
+    """A tool call that needs approval or, if `question` is set, an agent's question in `reason`."""
 
     id: str
     session: str
@@ -35,7 +35,7 @@ class Approval:
     reason: str
     question: bool
     host: str | None = None
-    """The `host:port` that a confined command waits to reach."""
+    """The `host:port` that a sandboxed command wants to reach."""
 
 
 def _arguments(text: str) -> dict[str, Any]:
@@ -66,9 +66,9 @@ class RunMethods(ClientBase):
         tab: bool = False,
         detach: bool = False,
     ) -> Result:
-        """Starts a session from an `Agent` or an agent file, and the engine if need be.
+        """Starts a session from an `Agent` or an agent file, and starts the engine if it is not running.
 
-        With an `id` it happens once: the same call again carries on with that session, or returns its result.
+        An `id` makes the call idempotent: repeating it resumes that session, or returns its result.
         """
         team = team_of(file, self._transport, models)
         how: dict[str, Any] = {
@@ -92,7 +92,7 @@ class RunMethods(ClientBase):
         attach: Sequence[File] = (),
         detach: bool = False,
     ) -> Result:
-        """Queues a message for the session's next safe point. With `agent`, the session goes on with that."""
+        """Queues a message for the session's next safe point. `agent` replaces the session's agent."""
         verb = Send(id=id, session=session, text=text, attachments=_attached(attach), detach=detach)
         if agent is not None:
             verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport))
@@ -115,7 +115,7 @@ class RunMethods(ClientBase):
         )
 
     def wait(self, session: str, *, agent: Agent | None = None, cwd: File | None = None) -> Result:
-        """Waits until the session is at rest, resuming it after a crash or a missing key.
+        """Waits until the session stops running, resuming it after a crash or a missing key.
 
         `agent` supplies the tools of a session that another program started. `cwd` moves the session.
         """
@@ -135,7 +135,7 @@ class RunMethods(ClientBase):
         return self._finished(self._call(Interrupt(session=session)))
 
     def approvals(self, session: str | None = None) -> list[Approval]:
-        """What waits for a person: everywhere, or in a session and its sub-agents."""
+        """Lists the pending approvals of all sessions, or of one session and its sub-agents."""
         return [
             Approval(
                 each.id,
@@ -157,7 +157,7 @@ class RunMethods(ClientBase):
         return self._turn(Answer(id=id, request=request, text=answer, detach=detach))
 
     def deny(self, request: str, reason: str = "", *, id: str | None = None, detach: bool = False) -> Result:
-        """Refuses a call. The agent is told, and goes on."""
+        """Denies a call. The agent gets the reason, and continues."""
         return self._turn(Answer(id=id, request=request, approved=False, text=reason, detach=detach))
 
     def budget(
@@ -169,7 +169,7 @@ class RunMethods(ClientBase):
         max_time: float | None = None,
         name: str | None = None,
     ) -> "list[BudgetUse]":
-        """What each budget has used. A limit that is given is set first, which resumes what it had paused."""
+        """Returns each budget's use, after setting any given limit, which resumes a paused session."""
         from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets
 
         if (limits := Budget(max_cost=max_cost, max_tokens=max_tokens, max_time=max_time)) == Budget():
@@ -205,7 +205,7 @@ class RunMethods(ClientBase):
         if isinstance(tasks, str | os.PathLike):
             lines = task_file.read(file := Path(tasks))
         elif name is None:
-            raise BadInput("Tasks that are in no file need a `name`, by which the batch is found again.")
+            raise BadInput("A batch without a task file needs a `name`, so that it can be resumed.")
         else:
             rows = (
                 [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]

@@ -1,4 +1,4 @@
-"""A model for tests, which says what it was told to."""
+"""This module defines `ScriptedModel`, a fake model that gives scripted replies in users' tests."""
 
 import json
 import secrets
@@ -26,7 +26,7 @@ class ScriptedCall:
 
 
 def call(tool: str, /, **arguments: Any) -> ScriptedCall:
-    """A step of a script in which the model calls a tool."""
+    """Makes a step of a script in which the model calls a tool."""
     return ScriptedCall(tool, arguments)
 
 
@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _port() -> int:
-    """One server on loopback has every script of this process, so that an actor of Ray can ask too."""
+    """Starts one loopback server for all scripts of this process, so that Ray actors can reach them."""
     if not _servers:
         server = ThreadingTCPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
         server.daemon_threads, server.request_queue_size = True, 1024

@@ -1,4 +1,4 @@
-"""What a name stands for where an agent file is wanted: a file, a server's agent, or the built-in one."""
+"""This module loads the agents that a name refers to: a file, a server's agent or the built-in `coder`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from orchestrator.verbs.agents.served import ListServed, ReadCoder, ReadServed
 
 
 def find_team(transport: Transport, file: Path, models: Sequence[str] = ()) -> tuple[Team, Sequence[str]]:
-    """With its warnings. A file that is called `coder` must not stand in for the built-in agent."""
+    """Returns the team and its warnings. A file named `coder` never replaces the built-in agent."""
     name, built_in = str(file), str(file) == CODER
     if built_in and not transport.remote:
         return transport.call(ReadCoder(models=tuple(models)))

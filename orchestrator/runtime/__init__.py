@@ -1,1 +1,1 @@
-"""The run loop, and what a session does to the world."""
+"""This package holds the run loop and a session's effects, such as model requests and tool calls."""

@@ -1,4 +1,4 @@
-"""What a session's effects work with: its journal, its caller's environment and its tools."""
+"""This module defines `ActiveSession`, the in-memory resources of a running session, such as its tools."""
 
 import asyncio
 import os
@@ -35,7 +35,7 @@ _SECRET_SECONDS = 0.5
 
 
 class Blocked(SegueError):
-    """The work can go on once the user supplies something."""
+    """Pauses the turn until the user supplies something, such as a key."""
 
     def __init__(self, need: Need, reason: str) -> None:
         super().__init__(reason)
@@ -47,21 +47,21 @@ class ActiveSession:
         self.journal, self.host = journal, host
         self.env: Mapping[str, str] = {}
         self.directory_missing = False
-        """It was taken over where its directory is not."""
+        """The session was taken over on a node that lacks its directory."""
         self.provider = LiveProvider()
         self.bodies = RequestBodies()
         self.external_run: ExternalRun | None = None
         self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}
-        """Those that are on their way, by request."""
+        """The summary requests in flight, by number."""
         self.deadline: asyncio.Timeout | None = None
         self.pulse: asyncio.Future[None] | None = None
-        """Beats while a checkpoint that this process took is open."""
+        """Writes a heartbeat while a checkpoint that this process took is open."""
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
         self._secret_watch: asyncio.Future[None] | None = None
         self.sandbox: Confinement | None = None
         self.held_command: SandboxedCommand | None = None
-        """It is frozen, while the user is asked about a host."""
+        """A sandboxed command, which is frozen while the user is asked about a host."""
         self.running: dict[str, asyncio.Future[Output]] = {}
         """Tool calls that run alongside an earlier one, by id."""
         self.screened: tuple[OpenCall, Verdict] | None = None
@@ -76,12 +76,12 @@ class ActiveSession:
         return self.journal.state
 
     def report(self, outcome: Outcome) -> list[Event]:
-        """Hands an outcome to `decide`. The events that come of it are stored with the next commit."""
+        """Passes an outcome to `decide`. The resulting events are stored with the next commit."""
         return self.journal.decide(outcome)
 
     @property
     def tagged_env(self) -> Mapping[str, str]:
-        """By the mark, an answer that comes from one of its own processes is known."""
+        """Tags the session's processes, so that they cannot approve calls."""
         return {**self.env, MARK: self.state.id}
 
     @property
@@ -156,7 +156,7 @@ class ActiveSession:
 
     async def toolbox(self) -> Toolbox:
         state, setup = self.state, self.state.setup
-        # A new environment reaches the tools too, unless that would cost them their servers and jobs.
+        # The toolbox is rebuilt for a new environment, unless that would stop running processes.
         basis = (setup.team, setup.agent, setup.cwd)
         if self._toolbox:
             built_on, toolbox = self._toolbox
@@ -190,7 +190,6 @@ class ActiveSession:
         return Confinement(place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, *limits)
 
     async def remove_temporary_files(self) -> None:
-        """When a turn is over, its temporary files go."""
         if self.sandbox:
             await self.sandbox.rest()
         elif self.state.confined:
@@ -240,7 +239,7 @@ class ActiveSession:
         return self._toolbox is not None and self._toolbox[1].changed
 
     def seen(self, path: str) -> str | None:
-        """It is read from the history, so it follows the conversation through forks and rewinds."""
+        """Returns a file's digest as the agent last saw it. The history has it, so forks and rewinds do."""
         for entry in reversed(self.state.history):
             for known, digest in entry.item.seen if isinstance(entry.item, Result) else ():
                 if known == path:

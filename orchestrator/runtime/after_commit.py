@@ -1,4 +1,4 @@
-"""Defines `AfterCommit`, by which an effect has its intent committed before it acts on the outside world."""
+"""This module defines `AfterCommit`, by which an effect has its intent stored before it acts."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple

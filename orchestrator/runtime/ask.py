@@ -1,4 +1,4 @@
-"""One step of a turn: a request to the model, and its reply."""
+"""This module sends one request to the model, streams the reply to viewers and records it."""
 
 import asyncio
 import math
@@ -23,7 +23,7 @@ _CHANNELS = {"text": "", "thinking": THINKING, "notice": STALLED}
 
 
 class LiveReply:
-    """Passes a reply's text and thinking to viewers in few messages."""
+    """Streams a reply's text and thinking to viewers, in batches."""
 
     def __init__(self, journal: Journal, request: int) -> None:
         self._journal, self._request = journal, request
@@ -72,7 +72,7 @@ async def ask(active: ActiveSession) -> AfterCommit | None:
 
 
 def _warm_up_for_compaction(active: ActiveSession, tokens: int, *, resting: bool) -> None:
-    """Getting ready takes seconds of CPU, so a busy turn goes without until half its trigger."""
+    """Warms up workers and the tokenizer. That takes seconds of CPU, so a busy turn puts it off."""
     context = active.state.context()
     near = tokens >= (trigger(context) or math.inf) / 2
     if tokens >= min(CHUNK_TOKENS, (context.summariser_window or math.inf) / 2) and (near or resting):

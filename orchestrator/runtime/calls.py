@@ -1,4 +1,4 @@
-"""Answering the tool calls of a reply."""
+"""This module runs the tool calls of a reply: it checks permissions, starts them and records the results."""
 
 import asyncio
 import json
@@ -76,7 +76,7 @@ async def answer_calls(active: ActiveSession) -> AfterCommit | None:
 async def _take_checkpoint(
     active: ActiveSession, toolbox: Toolbox, calls: list[Call], otherwise: dict[str, Verdict]
 ) -> bool:
-    """Takes the checkpoint. Without one, a call that relied on it is asked about."""
+    """Returns whether the calls may run. One that is allowed only with a checkpoint may need approval."""
     if not (writing := [call for call in calls if toolbox.writes(call)]):
         return True
     active.keys.refresh(written=True)  # The call may move a `.env` file, and then print it.
@@ -125,7 +125,6 @@ async def _screen(
 
 
 async def _deny_or_ask(active: ActiveSession, call: Call, verdict: Verdict) -> None:
-    """Denies the call, or asks the user."""
     active.keys.refresh()
     active.report(o.CallNotAllowed(call, scrubbed(active, verdict)))
     if active.state.approvals:
@@ -133,7 +132,7 @@ async def _deny_or_ask(active: ActiveSession, call: Call, verdict: Verdict) -> N
 
 
 def scrubbed(active: ActiveSession, verdict: Verdict) -> Verdict:
-    """A rule that holds a key could not be stored, so none is offered."""
+    """Removes API keys from a verdict. A rule that contains one cannot be stored, so it is dropped."""
     scrub, rule = active.keys.scrub, verdict.rule
     rule = rule if rule and scrub(rule) == rule else None
     return replace(
@@ -162,7 +161,7 @@ async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Outpu
 
 
 async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output | None:
-    """Shows what the call prints, and keeps that if the call is stopped. None: it waits for the user."""
+    """Streams the call's output, and keeps it on an interrupt. Returns None while it waits for the user."""
     printout = (
         active.held_command.printout if active.held_command else Printout(LiveOutput(active, call.id).add)
     )
@@ -171,7 +170,7 @@ async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> O
             return await _run_confined(active, toolbox, call, printout)
         return await toolbox.run(call, printout)
     except asyncio.CancelledError:
-        # A hook that rewrites results has not seen this.
+        # A hook that rewrites results has not seen this output.
         unseen = active.state.agent.hooked("tool_response_transform")
         if not unseen and (printed := toolbox.scrubbed(call, printout.text)):
             why = "an interrupt" if active.journal.interrupted else "the end of its session's time or process"
@@ -252,6 +251,6 @@ async def _recall(active: ActiveSession, call: Call) -> Output:
         return asyncio.run_coroutine_threadsafe(store.blob(name), loop).result().decode(errors="replace")
 
     limit = room(state) or PIECE
-    # In a thread, it fetches each long output only when it gets there, and lets other sessions run.
+    # The thread loads long outputs only as it needs them, and does not block other sessions.
     text, error = await asyncio.to_thread(recall, list(state.history), call.arguments, full_text, limit)
     return Output(text, error)

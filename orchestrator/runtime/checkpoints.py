@@ -1,4 +1,4 @@
-"""Recording the directory around calls that may write, and carrying out a rewind."""
+"""This module takes checkpoints before and after tool calls that may write files, and performs rewinds."""
 
 import asyncio
 import os
@@ -19,6 +19,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import outcomes as o
+from orchestrator.session.events import CheckpointTaken, RewindFailed
 from orchestrator.session.evolve.files import forgotten_by
 from orchestrator.session.files_state import Step
 from orchestrator.system.home import checkpoints
@@ -29,7 +30,7 @@ _FAILURES = (SegueError, OSError)
 
 
 def switched_off(active: ActiveSession) -> bool:
-    """Settings that cannot be read do not say so."""
+    """Unreadable settings leave checkpoints on."""
     with suppress(SegueError):
         return not load_settings(active.host.scratch.parent).checkpoints
     return False
@@ -50,8 +51,8 @@ async def checkpoint(
     targets: Sequence[Path] = (),
     exact: bool = False,
     sealed: bool = False,
-) -> o.CheckpointRecorded:
-    """`targets` are the files that the calls name. With `exact`, they write no other."""
+) -> CheckpointTaken:
+    """Takes a checkpoint. `targets` are the files that the calls name. With `exact`, they write no other."""
     directory = Path(os.path.realpath(active.state.setup.cwd))
     named = {it: str(it.relative_to(directory)) for it in targets if directory in it.parents}
     repository, commit, problem = _repository(active, str(directory)), "", ""
@@ -68,7 +69,7 @@ async def checkpoint(
         if active.sandbox:
             active.sandbox.protect([Path(os.path.normpath(directory / path)) for path in unrecorded])
     await record_background(active, commit)  # With a checkpoint of its own, it would leave a gap.
-    return o.CheckpointRecorded(
+    return CheckpointTaken(
         directory=str(directory),
         commit=commit,
         calls=tuple(call.id for call in calls),
@@ -77,10 +78,11 @@ async def checkpoint(
         outside=tuple(str(it) for it in targets if not any(map(it.is_relative_to, (directory, temporary)))),
         problem=problem,
         sealed=sealed,
+        format=3,
     )
 
 
-def begin_step(active: ActiveSession, taken: o.CheckpointRecorded) -> None:
+def begin_step(active: ActiveSession, taken: CheckpointTaken) -> None:
     active.stop_pulse()
     if taken.commit:
         active.pulse = asyncio.ensure_future(
@@ -90,7 +92,7 @@ def begin_step(active: ActiveSession, taken: o.CheckpointRecorded) -> None:
 
 
 async def before_writing(active: ActiveSession, calls: Sequence[Call] = ()) -> None:
-    """For work that goes ahead whether or not it can be recorded."""
+    """Takes a checkpoint, if none is open, for work that runs even if the checkpoint fails."""
     if not (active.state.files.open or switched_off(active)):
         begin_step(active, await checkpoint(active, calls))
 
@@ -110,7 +112,7 @@ async def after_writing(active: ActiveSession) -> None:
         if before.commit:
             found = await _compare(active, step, attended=active.pulse is not None)
     except _FAILURES as error:
-        # The first checkpoint still shows how things were, so the next one that works makes up for this.
+        # The first checkpoint is still valid, so the next successful one covers these changes.
         found = o.CheckpointsCompared(
             before.commit, {}, [], f"No checkpoint could be taken: {error}", watched=True
         )
@@ -136,7 +138,7 @@ async def _compare(active: ActiveSession, step: Step, attended: bool, now: str =
 
 
 def _watch_jobs(active: ActiveSession) -> None:
-    """Marks when the jobs end, and how things stand then. The session may be idle, and unable to commit."""
+    """Notes on disk when the background jobs end, with a checkpoint. An idle session cannot commit."""
     if not (watch := active.state.files.watch) or not active.has_jobs:
         return
     repository, owner = _repository(active, watch.before.directory), _owner(active)
@@ -155,7 +157,7 @@ def _watch_jobs(active: ActiveSession) -> None:
 
 
 async def record_background(active: ActiveSession, now: str = "") -> None:
-    """What jobs changed since the last step is a step of its own. `now` is a checkpoint just taken."""
+    """Records background jobs' changes as a separate step. `now` is a checkpoint just taken."""
     if not (watch := active.state.files.watch) or active.state.files.open:
         return
     if active.job_watch:
@@ -163,13 +165,13 @@ async def record_background(active: ActiveSession, now: str = "") -> None:
     same_place = watch.before.directory == os.path.realpath(active.state.setup.cwd)
     with suppress(*_FAILURES):
         found = await _compare(active, watch, active.has_jobs, now if same_place else "")
-        active.report(o.CheckpointRecorded(**dict(watch.before)))
+        active.report(watch.before)
         active.report(found)
     _watch_jobs(active)
 
 
 def _prune(home: Path) -> None:
-    """Settings that cannot be read may have said to keep more."""
+    """Deletes old checkpoints, unless the settings are unreadable: they may ask to keep more."""
     with suppress(*_FAILURES):
         settings = load_settings(home)
         pruning.prune(checkpoints(home), settings.checkpoint_days, settings.checkpoint_mb * 2**20)
@@ -180,7 +182,7 @@ def _prune(home: Path) -> None:
 
 
 async def rewind(active: ActiveSession) -> None:
-    """The plan is committed before a file changes, and carrying it out twice does no harm."""
+    """Plans a rewind or, once the plan is committed, applies it. Applying it twice is harmless."""
     state, journal = active.state, active.journal
     assert state.files.rewinding
     _, started, planned = state.files.rewinding
@@ -201,6 +203,6 @@ async def rewind(active: ActiveSession) -> None:
         changes = unpacked(await journal.blob(planned.changes))
         left = await asyncio.to_thread(restoring.apply, repository, directory, changes)
     except _FAILURES as error:
-        active.report(o.RestoreFailed(str(error)))
+        active.report(RewindFailed(reason=str(error)))
     else:
         active.report(o.FilesRestored(sorted({*files_in(changes)} - {*left}), left))

@@ -1,4 +1,4 @@
-"""Carrying a compaction out: its hooks, and the summaries that it waits for."""
+"""This module performs a compaction: it runs the hooks, requests the summaries and waits for them."""
 
 import asyncio
 
@@ -41,7 +41,7 @@ async def compact(active: ActiveSession) -> None:
 
 
 async def _summarise(active: ActiveSession, wanted: list[SummaryJob]) -> None:
-    """Some may have been asked for ahead, and be on their way."""
+    """Requests the summaries that are not in flight already, and waits for all."""
     state = active.state
     coming = {request.job for request in state.requests.open.values()}
     if unasked := [job for job in wanted if job.key not in coming]:

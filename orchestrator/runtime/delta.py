@@ -1,4 +1,4 @@
-"""Recording a request as what it adds to the one before."""
+"""This module stores a model request compactly, as its difference from the previous request."""
 
 import base64
 import hashlib
@@ -14,13 +14,13 @@ from orchestrator.session.quotes import quotable, spelled
 _INLINE = 32_000
 _QUOTED = {"message_added", "reply_received", "tool_finished", "child_finished", "item_imported"}
 _FRAMING = 20
-"""No provider spends fewer bytes on an entry."""
+"""A lower bound on the bytes that any provider adds around an entry."""
 
 
 def parts(
     pieces: Sequence[Part], images: Mapping[str, bytes], keep: Callable[[bytes], str]
 ) -> tuple[Part, ...]:
-    """Images are named, since they are stored already, and long stretches become blobs."""
+    """Replaces images with references to their blobs, and moves long pieces into new blobs."""
     longest = max((len(piece) for piece in pieces if isinstance(piece, bytes)), default=0)
     for name, image in images.items():
         if 100 < len(image) < longest:
@@ -41,7 +41,7 @@ def _split(piece: Part, encoded: bytes, named: BlobPart) -> list[Part]:
 
 
 class Quotes:
-    """Where in the log each text stands. It goes by the stored bytes alone, so a quote is never a guess."""
+    """Indexes the long texts of stored events, so that a request can refer to them and not repeat them."""
 
     def __init__(self) -> None:
         self._places: dict[int, tuple[int, int]] = {}
@@ -53,7 +53,7 @@ class Quotes:
                     self._places[hash(text)] = stored.seq, number
 
     def split(self, tail: bytes, view: Sequence[Entry]) -> list[Part]:
-        """It works back from the end of both, and only as far as the tail can reach."""
+        """Splits the request's new bytes into literals and quotes, searching backwards from the end."""
         pieces: list[Part] = []
         end, passed = len(tail), 0
         for entry in reversed(view):
@@ -73,7 +73,7 @@ class Quotes:
 
 
 class RequestChain:
-    """The last step's request, and a hash of most of it, so that a step costs what it adds."""
+    """Keeps the last request and a running hash, so that each step hashes only its new bytes."""
 
     def __init__(self) -> None:
         self.number: int | None = None

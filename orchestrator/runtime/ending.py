@@ -1,4 +1,4 @@
-"""Closing a turn: its check, its patch and its report."""
+"""This module finishes a turn: it collects the worktree's patch, and runs the task's check and last hooks."""
 
 import asyncio
 from contextlib import nullcontext
@@ -36,7 +36,7 @@ async def finish_turn(active: ActiveSession) -> AfterCommit | None:
 async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
     state, patch, patch_file = active.state, b"", ""
     try:
-        # The patch comes first, so that it holds the agent's work and not the check's leavings.
+        # The patch is taken first, so that it excludes files that the check creates.
         if state.in_worktree:
             patch, patch_file = await _changes(active)
         if check:
@@ -53,7 +53,7 @@ async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
 
 
 async def _changes(active: ActiveSession) -> tuple[bytes, str]:
-    """The worktree's patch, and for a sub-agent a file with it: its parent cannot retype a long one."""
+    """Returns the worktree's patch. A sub-agent also saves it as a file, for its parent to apply."""
     place = active.place
     found = await worktree.diff(place.cwd, place.env)
     git = git_folders.find(place.cwd)
@@ -71,7 +71,7 @@ async def _changes(active: ActiveSession) -> tuple[bytes, str]:
 
 async def _check(active: ActiveSession, command: str) -> o.Ending | None:
     place, seconds = active.place, active.state.setup.timeout or _CHECK_SECONDS
-    if active.state.confined:  # It runs what the agent wrote.
+    if active.state.confined:  # The check runs code that the agent wrote.
         place = (await active.toolbox()).place
     async with place.sandbox.guarding() if place.sandbox else nullcontext():
         ran = await launch.run(place, shell_argv(command), env=launch.inherited(place), timeout=seconds)

@@ -1,4 +1,4 @@
-"""Tracks one prompt to an external agent, and buffers what the agent reports until it is recorded."""
+"""This module tracks one prompt to an external agent, and buffers its reports until they are recorded."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from orchestrator.model.tools import Output
 from orchestrator.providers.acp_reports import Json, PermissionRequest, TextChunk, ToolUse, UsageUpdate
 from orchestrator.runtime.journal import Journal
 from orchestrator.session import outcomes as o
+from orchestrator.session.events import ExternalMeasured
 from orchestrator.session.state import State
 
 if TYPE_CHECKING:
@@ -62,13 +63,13 @@ class ExternalRun:
             self.record_gauge()
 
     def record_gauge(self, *, final: bool = False) -> None:
-        """The agent's count covers its own words, so it is recorded after them."""
+        """Records the agent's context usage. That counts its buffered text, so it comes after the text."""
         gauge, self._gauge = self._gauge, None
         reading, spent = self._journal.state.prompting.reading, self.spent if final else None
         if gauge:
-            self._journal.decide(o.ExternalUsageReported(gauge.used, gauge.size, spent))
+            self._journal.decide(ExternalMeasured(used=gauge.used, size=gauge.size, spent=spent))
         elif spent is not None and reading:
-            self._journal.decide(o.ExternalUsageReported(reading.usage.context, 0, spent))
+            self._journal.decide(ExternalMeasured(used=reading.usage.context, size=0, spent=spent))
 
     def next_run(self) -> "ExternalRun":
         return ExternalRun(self.adapter, self._journal, self._scrub)
@@ -79,7 +80,7 @@ class ExternalRun:
         return use
 
     def reply(self, *calls: Call) -> o.ExternalReplied:
-        """Takes the words so far."""
+        """Turns the buffered text into a reply, and clears the buffer."""
         assert self.request
         text, warning = self._scrub(self.text), self._scrub("\n".join(self.warnings))
         self._words, self.warnings = [], []

@@ -1,4 +1,4 @@
-"""The hooks around a turn: those that may stop a message or a request, and those that are only told."""
+"""This module runs an agent's hooks on user messages, before model requests, and after events."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -18,7 +18,7 @@ HookCall = tuple[HookEvent, dict[str, object]]
 
 
 async def run_message_hooks(active: ActiveSession) -> bool:
-    """Whether every message of the user's that the model has yet to see may go to it."""
+    """Runs the hooks on each new user message. Returns False if one is blocked."""
     state = active.state
     if not state.agent.hooked("user_prompt_submit", *_MID_TURN):
         return True
@@ -41,7 +41,7 @@ async def before_request(active: ActiveSession) -> None:
     if not state.agent.hooks:
         return
     said = (await active.hook("turn_start")).reason
-    # The context only grows, so that the provider's cache holds. What was said last is not said again.
+    # The context is append-only, for the provider's cache, so an unchanged notice is not added again.
     notices = (
         it.text
         for each in reversed(state.view)
@@ -56,7 +56,7 @@ async def before_request(active: ActiveSession) -> None:
 
 
 async def run_backlog(active: ActiveSession) -> None:
-    """Runs the hooks that cannot change anything. After a crash or an interrupt, they are not made up for."""
+    """Runs the hooks that only observe events. Those lost to a crash or an interrupt are not rerun."""
     events, active.journal.hook_backlog = active.journal.hook_backlog, []
     for event, agent in events:
         for name, payload in _hook_calls(active.state, event, agent, last=event is events[-1][0]):
@@ -64,7 +64,7 @@ async def run_backlog(active: ActiveSession) -> None:
 
 
 def _hook_calls(state: State, event: e.Event, agent: str, *, last: bool) -> Iterator[HookCall]:
-    """`agent` had the conversation before the event."""
+    """Yields the hooks that an event triggers. `agent` was the current agent before the event."""
     match event:
         case e.ReplyReceived(reply=reply):
             yield "after_llm_call", {"stop_response": reply.text}

@@ -1,4 +1,4 @@
-"""A session in the run loop. Commands and outcomes reach its state only here, through `decide`."""
+"""This module defines `Journal`, which holds a running session's state and inbox, and calls `decide`."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 
 _QUOTED_ON_LOAD = 1000
-"""Reading every event a second time would slow the opening of a long session."""
+"""Only this many recent events are indexed on load, so that a long session opens quickly."""
 
 
 class Journal(Stream[Command]):
@@ -31,10 +31,10 @@ class Journal(Stream[Command]):
         super().__init__(name, store, COMMANDS)
         self.state = State(name)
         self.wakeup = asyncio.Event()
-        """Set when a running effect may have to give way."""
+        """Set when the runner must check whether to stop the running effect."""
         self._arrival = asyncio.Event()
         self.hook_backlog: list[tuple[Event, str]] = []
-        """What the agent's hooks have yet to hear of, each with the agent that had the conversation."""
+        """Events whose hooks have not run yet, each with the agent that was current."""
 
     def load(self, activation: Activation) -> None:
         self._sources: dict[str, Sequence[Stored]] = dict(activation.sources)
@@ -44,7 +44,7 @@ class Journal(Stream[Command]):
         self.quotes.note(activation.events[-_QUOTED_ON_LOAD:])
 
     def next_immediate(self) -> str | None:
-        """A session's first command is its start, and nothing goes before that."""
+        """No command is applied before the session's `Start`."""
         return next(
             (name for name, it in self.inbox.items() if self.state.seq and immediate(self.state, it)), None
         )
@@ -126,7 +126,7 @@ class Journal(Stream[Command]):
         return await self.store.topic(name)
 
     async def peek(self, stream: str) -> State:
-        """Another session as it is now."""
+        """Returns another session's current state."""
         found = await self.store.lineage(stream, 2**62)
         lineage = Lineage(lambda name, at: found[name][:at])
         return lineage.fold(State(stream), found.get(stream, ()))

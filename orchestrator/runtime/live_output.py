@@ -1,4 +1,4 @@
-"""Passing a running tool's output to viewers."""
+"""This module streams a running tool's output to the clients that watch the session."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ from orchestrator.runtime.active import ActiveSession
 
 _SHOW_EVERY = 0.1
 _BURST = 16_000
-"""Characters. Of more than that in one interval, viewers get the end."""
+"""The most characters sent in one interval. Of longer output, viewers get the end."""
 
 
 class LiveOutput:

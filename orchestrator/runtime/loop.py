@@ -1,4 +1,4 @@
-"""The one run loop, for every kind of stream: apply commands, do what is owed, commit."""
+"""This module holds the run loop that all streams share: apply commands, perform effects, commit."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ C = TypeVar("C", bound=Record)
 
 
 class Stream(ABC, Generic[C]):
-    """A stream as its one writer holds it. A subclass supplies the state and the decisions."""
+    """An event stream, as held by its single writer. A subclass supplies the state and the decisions."""
 
     def __init__(self, name: str, store: Store, commands: Catalogue[C]) -> None:
         self.name, self.store, self._commands = name, store, commands
@@ -49,7 +49,7 @@ class Stream(ABC, Generic[C]):
         return self.unsaved.expected + len(self.unsaved.events)
 
     async def take_over(self) -> None:
-        """The state in memory is kept if the stream was released, and nothing has been written since."""
+        """Becomes the stream's writer. The state in memory is reused if nobody has written since."""
         known, self._released = self._tip if self._released else None, False
         activation = await self.store.activate(self.name, known)
         seq, events = self.seq, activation.events
@@ -61,7 +61,7 @@ class Stream(ABC, Generic[C]):
         self.receive(activation.inbox)
 
     async def run(self, work: Callable[[], Awaitable[bool]] | None = None) -> None:
-        """Returns when nothing is left to do. `work` does one effect, and says whether one was owed."""
+        """Runs until nothing is left to do. `work` performs one effect, or returns False if there is none."""
         while not self._released:
             while (name := self.next_command()) is not None:
                 await self.process(name)
@@ -84,7 +84,7 @@ class Stream(ABC, Generic[C]):
             self.settle(name, {"after": before, "seq": self.seq})
 
     def _sign(self, token: str, after: int, posted: Container[str]) -> None:
-        """Marks what a command has just caused: its events, and its commands for other streams."""
+        """Attributes the events and outgoing commands that a command just caused to its network token."""
         events, envelopes = self.unsaved.events, self.unsaved.envelopes
         events[:] = [it._replace(body=signed(it.body, token)) if it.seq > after else it for it in events]
         envelopes[:] = [
@@ -96,7 +96,7 @@ class Stream(ABC, Generic[C]):
 
     async def commit(self, tickets: Sequence[Ticket] = (), *, release: bool = False) -> Sequence[float]:
         """Returns once `unsaved` is on disk, with the seconds to wait before each ticket's request."""
-        # An interrupt cancels the caller. The write is seen through, or the state would be a guess.
+        # An interrupt cancels the caller. The write must still finish, or its outcome would be unknown.
         return await asyncio.shield(self._commit(tickets, release))
 
     async def _commit(self, tickets: Sequence[Ticket], release: bool) -> Sequence[float]:

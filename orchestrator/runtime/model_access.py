@@ -1,4 +1,4 @@
-"""What every model call needs first: a key, an address and room in its budgets."""
+"""This module gets what a model request needs first: credentials, a rate-limit slot and budget."""
 
 import math
 from collections.abc import Collection
@@ -21,7 +21,7 @@ _LEAST_REPLY = 512
 
 
 def credentials(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
-    """The model with its address filled in, and its key."""
+    """Returns the model with its URL's placeholders filled in, and its API key."""
     try:
         return active.provider.credentials(model, active.env)
     except BadInput as error:
@@ -30,7 +30,7 @@ def credentials(active: ActiveSession, model: Model) -> tuple[Model, str | None]
 
 async def describe(active: ActiveSession, model: Model) -> ModelFacts:
     facts = await active.provider.describe(*credentials(active, model))
-    # The address that is stored keeps its placeholders, since their values may be secret.
+    # The stored URL keeps its placeholders, since their values may be secret.
     return facts.model_copy(update={"model": model})
 
 
@@ -40,19 +40,19 @@ def ticket(active: ActiveSession, model: Model) -> Ticket:
 
 
 async def wait_for_rate_limit(active: ActiveSession, model: Model) -> Ticket:
-    """Waits for a turn under a request limit. Returns the ticket to commit the request with."""
+    """Waits for a slot under the rate limit. Returns the ticket to commit the request with."""
     wanted, free = ticket(active, model), Ticket(model.endpoint, None)
     while wanted.per_minute:
         [delay] = await active.journal.commit([wanted])
         await active.idle(delay)
-        # A 429 that came during the wait voids the turn, or all who waited would go at once after it.
+        # After a 429 during the wait it queues again, or all waiting sessions would send at once.
         if not delay or not any(await active.journal.commit([free])):
             break
     return free
 
 
 def within_budgets(facts: ModelFacts, budgets: Collection[Budget]) -> ModelFacts:
-    """Shortens the default room for a reply, whose worst case could otherwise exceed a whole cap."""
+    """Lowers the default `max_tokens`, whose worst-case cost could otherwise exceed a whole budget."""
     if facts.model.max_tokens:
         return facts
     price = facts.price.output / 1e6 if facts.price else 0
@@ -67,9 +67,9 @@ def _need(facts: ModelFacts, input_tokens: int) -> Amount:
 
 
 async def hold(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> Refusal | None:
-    """Holds the next request's worst case, if the budgets have room for it."""
+    """Reserves the next request's worst-case cost. Returns the refusal if a budget has no room."""
     state, journal = active.state, active.journal
-    # The last call's hold is released by the commit that records its cost.
+    # The commit that records the last request's cost releases its reservation.
     await journal.commit()
     need = _need(facts, input_tokens)
     limits = {name: caps(budget) for name, budget in state.budgets.items()}
@@ -77,7 +77,7 @@ async def hold(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> R
 
 
 async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> bool:
-    """`hold` for a request that must be made. False means that other calls must settle first."""
+    """Like `hold`, but raises if a budget is used up. Returns False if other requests must end first."""
     refusal = await hold(active, facts, input_tokens)
     if refusal is None:
         return True
@@ -86,7 +86,7 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -
         return False
     if refusal.kind == "unpriced":
         raise BadInput(
-            f"A cost cap cannot hold, because {facts.model.name} has no known price. "
+            f"A cost cap cannot be enforced, because {facts.model.name} has no known price. "
             "Give the model a `cost` in the agent file, or cap tokens."
         )
     _release_batch_slot(active, refusal.budget)
@@ -94,7 +94,7 @@ async def reserve(active: ActiveSession, facts: ModelFacts, input_tokens: int) -
 
 
 def _release_batch_slot(active: ActiveSession, full: str) -> None:
-    """A batch's task that has used up a budget of its own must not keep the other tasks waiting."""
+    """Frees the batch slot of a task whose own budget is used up, so that other tasks can run."""
     state = active.state
     for budget in state.budgets:
         if budget.startswith(batch.PREFIX) and budget != full:

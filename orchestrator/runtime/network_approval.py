@@ -1,4 +1,4 @@
-"""A confined command that wants a host which is not listed. It is frozen while the user is asked."""
+"""This module freezes a sandboxed command while the user decides whether it may reach a host."""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from orchestrator.model.tools import Output
 from orchestrator.tools.launch import Printout
 
 _HEAD_START = 0.3
-"""Seconds for the host to answer before the command goes on, and finds that its own time limit has passed."""
+"""Seconds for the host to answer before the command is unfrozen, and sees that its timeout has passed."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class SandboxedCommand:
     printout: Printout
 
     async def next_host(self, gate: Gate) -> str | None:
-        """The address that it waits for, or None once it has ended."""
+        """Returns the next address that the command wants to reach, or None once it has ended."""
         gate.review()
         if self.printout.frozen:
             await asyncio.sleep(_HEAD_START)

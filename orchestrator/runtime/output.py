@@ -1,4 +1,4 @@
-"""Checking a final reply against the agent's schema."""
+"""This module validates an agent's final reply against its `structured_output` JSON Schema."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The streams that have no effects of their own, and so need no actor: tabs, batches and tokens."""
+"""This module runs the streams that have no effects, and so need no actor: tabs, batches and tokens."""
 
 import time
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""What comes before a request: a directory, and a frozen prompt with its model, system text and tools."""
+"""This module prepares a model request: it sets up the directory, and builds the system prompt and tools."""
 
 import datetime
 from dataclasses import replace
@@ -22,10 +22,11 @@ from orchestrator.runtime.summaries import send_ahead
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.decide import pending
+from orchestrator.session.events import PromptFrozen
 from orchestrator.session.listing import uses_directory
 from orchestrator.tools import surroundings
 
-# In a smaller window, the definition of `recall` would take more room than it could give back.
+# In a smaller window, the definition of `recall` would cost more tokens than it saves.
 _RECALL_WINDOW = 4096
 
 
@@ -63,7 +64,7 @@ async def _request(active: ActiveSession) -> AfterCommit | None:
 
 
 async def _offers_others(active: ActiveSession) -> bool:
-    """Whether the tools are no longer those of the frozen prompt. A new one costs the provider's cache."""
+    """Whether the tools differ from the frozen prompt's. A new prompt invalidates the provider's cache."""
     frozen = active.state.prompting.frozen
     assert frozen
     bare, _ = await _tools_for_prompt(active, frozen.prompt.facts)
@@ -129,7 +130,7 @@ async def freeze(active: ActiveSession) -> None:
     files, missing = surroundings.prompt_files(agent.prompt_files, cwd, env, Path(setup.team.path), loadable)
 
     def clean(text: str) -> str:
-        """As a tool's result would be."""
+        """Redacts text in the same way as a tool's result."""
         return scrub(text if agent.redaction == "off" else redacted(text, thorough=agent.redaction == "all"))
 
     texts = {
@@ -139,6 +140,7 @@ async def freeze(active: ActiveSession) -> None:
     warnings = tuple(map(scrub, (*offer.warnings, *missing)))
     if (room := bare.facts.max_tokens) < facts.max_tokens:
         warnings += (f"To fit the budget, a reply may take {room:,} tokens. max_tokens overrides that.",)
-    active.report(o.PromptBuilt(bare.model_copy(update=texts), summariser, warnings))
+    prompt, threshold = bare.model_copy(update=texts), chosen.threshold
+    active.report(PromptFrozen(prompt=prompt, summariser=summariser, threshold=threshold, warnings=warnings))
     if greeting:
         active.report(o.NoticeForModel(greeting.reason))

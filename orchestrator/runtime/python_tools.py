@@ -1,4 +1,4 @@
-"""Waits for the user's Python program to take and answer a call, and notices when the program is gone."""
+"""This module waits for the user's program to answer a Python tool call, and detects when it has died."""
 
 import time
 

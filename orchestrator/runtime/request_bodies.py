@@ -1,4 +1,4 @@
-"""The bytes of each step's request."""
+"""This module encodes the body of each model request, and records it in the log."""
 
 import hashlib
 
@@ -7,11 +7,11 @@ from orchestrator.model.items import Entry, Prompt, Reply
 from orchestrator.providers import api
 from orchestrator.runtime import delta
 from orchestrator.runtime.journal import Journal
-from orchestrator.session.outcomes import RequestEncoded
+from orchestrator.session.events import RequestSent
 
 
 class RequestBodies:
-    """Everything here is a cache: a new process makes the same bytes from the log."""
+    """Holds only caches: a new process builds the same bytes from the log."""
 
     def __init__(self) -> None:
         self._encoder: tuple[Prompt, Encoder] | None = None
@@ -27,7 +27,7 @@ class RequestBodies:
             self._encoder = prompt, api.encoder(prompt, lambda name: self._images[name])
         encoder, last = self._encoder[1], state.requests.last_step
         if self._chain.number != (last.number if last else None):
-            # After a restart, the last request is made again to serve as the base, if it comes out the same.
+            # After a restart, the last request is rebuilt as the base of the next, if its hash matches.
             self._chain = delta.RequestChain()
             if last and last.entries is state.view:
                 earlier = encoder.encode(last.entries[: last.length])
@@ -41,7 +41,9 @@ class RequestBodies:
         parts = delta.parts(
             journal.quotes.split(body[prefix:], journal.state.view), self._images, journal.keep
         )
-        journal.decide(RequestEncoded(model, sha256, parts, base, prefix))
+        journal.decide(
+            RequestSent(number=number, model=model, sha256=sha256, parts=parts, base=base, prefix=prefix)
+        )
         return number
 
     async def _load_images(self, journal: Journal) -> None:

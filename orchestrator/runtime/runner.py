@@ -1,4 +1,4 @@
-"""Does the effects that a session owes, one at a time, and stops one for an interrupt or a time limit."""
+"""This module defines `Runner`, which performs a session's effects, and handles interrupts and timeouts."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -51,7 +51,7 @@ class Runner:
 
     @property
     def live(self) -> bool:
-        """Whether processes of its tools would end with it."""
+        """Whether closing the runner would stop running tool processes."""
         return self._active.live
 
     def wake(self, env: Mapping[str, str] | None = None) -> None:
@@ -68,7 +68,7 @@ class Runner:
         self.journal.wakeup.clear()
         await self.journal.take_over()
         active.directory_missing = bool(active.state.turn) and lacks_directory(active)
-        # An external agent that waited here for an approval is still at its request.
+        # An external agent that waited here for an approval still has its request open.
         if not (active.external_run and active.external_run.request in active.state.requests.open):
             await active.close_external_run()
             active.report(o.RequestsLost())

@@ -1,4 +1,4 @@
-"""Asking for summaries. Each is committed as it comes, so a crash repeats only the rest."""
+"""This module requests compaction summaries from the model, and records each as it arrives."""
 
 import asyncio
 import hashlib
@@ -20,14 +20,15 @@ from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.model_access import credentials, describe, hold, reserve, ticket
 from orchestrator.session import outcomes as o
 from orchestrator.session.background_compaction import owed
+from orchestrator.session.events import RequestSent
 from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _ANY_MODEL_WRITES = 4096
-"""Tokens that a summary may take even if the agent's replies are held to fewer."""
+"""A summary may use this many tokens even if the agent's `max_tokens` is lower."""
 
 
 async def send_ahead(active: ActiveSession) -> None:
-    """Does not wait for the answers. A missing key is no reason to stop a turn that does not need it yet."""
+    """Requests summaries in the background. A missing key does not stop a turn that needs none yet."""
     if wanted := owed(active.state, time.time()):
         load_vocabulary_soon()
         facts = None
@@ -51,16 +52,26 @@ async def send(
         view = [Entry("", Message(origin="user", text=job.text))]
         if state.capped:
             tokens = ceiling(Context(view, view, prompt))
-            # One that does not fit waits for those already asked for, which may cost less than they hold.
+            # One that does not fit waits for those in flight, which may cost less than they reserved.
             if ahead or state.requests.open:
                 fits = await hold(active, sized, tokens) is None
             else:
                 fits = await reserve(active, sized, tokens)
             if not fits:
                 break
-        body = bodies[state.requests.sent + 1] = api.encoder(prompt, lambda _: b"").encode(view)
+        number = state.requests.sent + 1
+        body = bodies[number] = api.encoder(prompt, lambda _: b"").encode(view)
         sha256, parts = hashlib.sha256(body).hexdigest(), delta.parts([body], {}, active.journal.keep)
-        active.report(o.RequestEncoded(model.name, sha256, parts, job=job.key, label=job.label, ahead=ahead))
+        sent = RequestSent(
+            number=number,
+            model=model.name,
+            sha256=sha256,
+            parts=parts,
+            job=job.key,
+            label=job.label,
+            ahead=ahead,
+        )
+        active.report(sent)
     if not bodies:
         return
     delays = await active.journal.commit([ticket(active, facts.model)] * len(bodies))
@@ -77,7 +88,7 @@ async def _call_here(active: ActiveSession, number: int, call: ModelCall) -> Ans
 
 
 def collect(active: ActiveSession) -> bool:
-    """Reports the answers that have come, and says if any has. Stops the calls that were given up."""
+    """Reports finished summaries, and returns whether there were any. Cancels abandoned requests."""
     came = False
     for number, (answer, price) in list(active.summaries.items()):
         if active.state.requests.unanswered(number) is None:
@@ -98,6 +109,6 @@ async def await_next(active: ActiveSession) -> None:
 
 
 async def wait_for_summary(active: ActiveSession) -> None:
-    """Nothing else is owed, but what was asked for ahead is paid for, and the next turn can use it."""
+    """Keeps an idle session waiting for background summaries, which are paid for and can be used later."""
     if not active.journal.has_command:
         await await_next(active)

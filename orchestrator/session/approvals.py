@@ -1,4 +1,4 @@
-"""Asking the user, what an answer does, and the leave that outlasts one call."""
+"""This module decides on approvals: asking the user, applying the answer, and "always allow" rules."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from orchestrator.session.state import State
 
 
 def is_allowed(state: State, verdict: Verdict) -> bool:
-    """Whether the call may run unasked: by the agent file's rules, or by one that the user added."""
+    """Whether a rule of the agent file, or one that the user added, lets the call run without asking."""
     return verdict.decision == "allow" or (verdict.decision == "ask" and verdict.rule in state.always)
 
 
@@ -34,7 +34,7 @@ def deny_or_ask(draft: Draft, call: Call, verdict: Verdict) -> None:
 
 
 def may_reach(state: State, address: str) -> bool | None:
-    """For a host that the sandbox does not list. None: the user can be asked."""
+    """Whether a host outside the sandbox's allowlist may be reached. None means to ask the user."""
     if _host_rule(address) in state.always or any(address in call.hosts for call in state.calls.values()):
         return True
     turn = state.turn
@@ -62,7 +62,7 @@ def approve(draft: Draft, command: c.Approve) -> None:
     if asked.question and command.approved and not text.strip():
         raise BadInput("This is a question.", Remedy("answer", f"{state.id}:{command.asked}"))
     if command.always and not (command.approved and asked.rule):
-        raise BadInput("This one has to be answered each time, so no rule can be made from it.")
+        raise BadInput("This request needs an answer each time, so it cannot be allowed always.")
     draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=text, by=command.by))
     if command.always and asked.rule:
         draft.record(e.RuleAdded(rule=asked.rule))
@@ -83,7 +83,7 @@ def revoke(draft: Draft, command: c.Revoke) -> None:
 
 
 def set_yolo(draft: Draft, command: c.SetYolo) -> None:
-    """Switching it off reaches every sub-agent that may have inherited it. Switching it on reaches none."""
+    """Switching it off also applies to sub-agents, which may have inherited it. Switching it on does not."""
     draft.record(e.SessionChanged(yolo=command.on))
     if not command.on:
         for child in draft.state.family.children:

@@ -1,4 +1,4 @@
-"""Summaries that are written ahead of a compaction, while the agent works on: when to start, and to drop."""
+"""This module decides when to write compaction summaries in the background, and when to discard them."""
 
 from contextlib import suppress
 
@@ -12,13 +12,13 @@ from orchestrator.session.retries import permanent_failure
 from orchestrator.session.state import State
 
 _STEPS = 16
-"""How early to start. A summary is long, so it takes about as much time as ten steps."""
+"""How many steps early to start. A summary takes about as long as ten steps."""
 _FIRST_STEPS = 2
-"""The same before a turn's first reply, which may well be its last."""
+"""The same before a turn's first reply, which may also be its last."""
 
 
 def consider(draft: Draft) -> None:
-    """Before a request that still fits. Sizes come from bytes, so that no step waits for a tokenizer."""
+    """Starts background summaries near the trigger. It estimates from bytes, to avoid the tokenizer."""
     state, turn = draft.state, draft.state.turn
     assert turn
     if state.preparation or turn.stuck or not _wanted(state):
@@ -39,7 +39,7 @@ def _wanted(state: State) -> bool:
 
 
 def owed(state: State, now: float) -> list[SummaryJob]:
-    """What to ask for before the next step. What cannot be had so is left to the compaction itself."""
+    """Returns the summaries to request now. Any that fail for good are left to the compaction itself."""
     early = state.preparation
     if early is None or early.asked or now < early.retry_at or not _wanted(state):
         return []
@@ -50,7 +50,7 @@ def owed(state: State, now: float) -> list[SummaryJob]:
 
 
 def review(draft: Draft) -> None:
-    """After every decision. The view tells what is outdated, whichever event it was that changed it."""
+    """Discards background summaries that no longer match the context. It runs after every decision."""
     state, early = draft.state, draft.state.preparation
     if early is None:
         return

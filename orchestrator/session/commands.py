@@ -1,4 +1,4 @@
-"""What a session can be asked to do. Commands wait on disk, so these records are stored formats too."""
+"""This module defines the commands that a session accepts. They wait on disk, so they are a stored format."""
 
 from typing import Literal
 
@@ -44,7 +44,7 @@ class Spawn(Record):
 
 
 class Report(Record):
-    """How a child's or a batch task's first turn ended."""
+    """Tells a parent or a batch how a session's first turn ended."""
 
     child: str
     outcome: Outcome
@@ -59,7 +59,7 @@ class Interrupt(Record):
 
 class Approve(Record):
     asked: int
-    """The event that asked. Models reuse call ids, so an id could match a later call."""
+    """The `ApprovalRequested` event. Models reuse call ids, so an id could match a later call."""
     approved: bool
     text: str = ""
     always: bool = False
@@ -76,21 +76,21 @@ class SetYolo(Record):
 
 
 class Take(Record):
-    """A program asks for a call that is on offer. From the one that has the call, it is a sign of life."""
+    """A program claims an offered call. From the program that already has the call, it renews the lease."""
 
     called: int
-    """The event that called the program."""
+    """The `ProgramCalled` event."""
     program: str
 
 
 class Return(Record):
-    """What came of a call that a program was given."""
+    """A program's answer to a call."""
 
     called: int
     text: str = ""
     error: bool = False
     unfinished: Literal["declined", "lost"] | None = None
-    """It was not begun, or was cut off, because the program is closing."""
+    """The program is closing, and either did not start the call or cancelled it."""
 
 
 class Resume(Record):
@@ -111,7 +111,7 @@ class Undo(Record):
 class Rewind(Record):
     rewind: RewindStarted
     seen: int
-    """The last event when this was worked out."""
+    """The session's last event when the rewind was requested."""
 
 
 class Pin(Record):
@@ -139,14 +139,14 @@ class Adopt(Record):
     label: str = ""
     clean: bool = False
     budget: int | None = None
-    """The most tokens that may come in."""
+    """The most tokens that may be added."""
     room: int | None = None
-    """The most tokens that the whole view may take afterwards."""
+    """The most tokens that the whole context may take afterwards."""
     foreign: bool = False
 
 
 class Cut(Record):
-    """A transcript's change to its own context. It names items by their keys."""
+    """A compaction or trim that happened in an imported transcript. It names items by their keys."""
 
     key: str
     reason: str

@@ -1,6 +1,6 @@
-"""The policy of compaction: when to trim, when to compact, with a model or without, and when to give up.
+"""This module decides when to trim or compact the context, whether to use a model, and when to give up.
 
-`context/compaction` does the work of a compaction, and `runtime/compact.py` asks for its summaries.
+`context/compaction` does the work of a compaction, and `runtime/compact.py` requests its summaries.
 """
 
 from orchestrator.context import sizes
@@ -37,7 +37,7 @@ def request(draft: Draft, command: Compact) -> None:
 
 
 def make_room(draft: Draft) -> None:
-    """Before each request: trims first. Past the trigger it should compact, and past the window it must."""
+    """Trims before a request, and starts a compaction past the trigger. Past the window, one must succeed."""
     turn, agent = draft.state.turn, draft.state.agent
     assert turn
     if draft.state.chosen.model.external:
@@ -51,7 +51,7 @@ def make_room(draft: Draft) -> None:
         return
     gauge = measure(draft.context())
     must = gauge.window is not None and gauge.tokens >= gauge.window
-    # What could not shrink a moment ago cannot now, so go on while there is room.
+    # A compaction that just failed would fail again, so continue while the context fits.
     if not turn.compacted and (must or not turn.stuck):
         reason = (
             f"The context reached {gauge.tokens:,} tokens, and compaction starts at {gauge.trigger or 0:,}."
@@ -63,7 +63,7 @@ def make_room(draft: Draft) -> None:
 
 
 def _fit_hand_over(draft: Draft) -> None:
-    """An external agent compacts its own context, but can do nothing about one prompt that is too large."""
+    """Compacts history too large for one prompt to an external agent, which cannot compact that itself."""
     state = draft.state
     assert state.turn
     if state.turn.compacted or not state.agent.session_compaction:
@@ -84,7 +84,7 @@ def overflowed(draft: Draft, message: str) -> None:
         reason = f"The context is too large even after compaction ({message}). {turn.stuck}"
         close(draft, o.Ending("failed", reason.strip()))
     else:
-        # If the gauge saw no trouble, it reads low, so the usual target would not be small enough.
+        # If the gauge did not predict the overflow it reads low, so the usual target would be too large.
         trusted = turn.failures["overflow"] == 1 and must_compact(draft.context())
         budget = None if trusted else measure(draft.context()).tokens // 2
         draft.record(e.CompactionStarted(reason=f"Overflow: {message}", automatic=True, budget=budget))
@@ -138,7 +138,7 @@ def advance(draft: Draft, gathered: o.SummariesCollected) -> None:
 
 
 def _do_without_model(draft: Draft, context: Context, problem: str, remedy: Remedy | None = None) -> None:
-    """A turn must not stall for size, but a user who asked for a model's summary gets the choice."""
+    """An automatic compaction falls back to extraction. A manual one fails, so that the user can choose."""
     assert draft.state.compaction
     started = draft.state.compaction.started
     if started.automatic:
@@ -163,7 +163,7 @@ def _extract(draft: Draft, context: Context, reason: str) -> None:
 
 
 def abandon(draft: Draft, broke: o.EffectFailed) -> bool:
-    """Whether it fails alone, as one that the user asked for does. Any other takes the turn with it."""
+    """Fails the running compaction. Returns True if it was a manual one, which the turn survives."""
     if (going := draft.state.compaction) is None:
         return False
     _, reason, remedy = broke.how

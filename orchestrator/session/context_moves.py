@@ -1,4 +1,4 @@
-"""Taking in another session's context: the one step behind fork, merge and transfer."""
+"""This module adds another session's context to this one, which implements fork, merge and transfer."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ from orchestrator.session.state import State
 
 MAX_LINEAGE = 100
 _FILL = 0.75
-"""The share of its room that a context takes once it had to be compacted, so that work can go on."""
+"""A context that must be compacted is cut to this share of its room, so that work can continue."""
 
 
 def require_adoptable(source: State) -> None:
@@ -41,7 +41,7 @@ def shrink(
     budget: int | None,
     tokenizer: Tokenizer,
 ) -> tuple[list[Entry], Rewrite | None, Rewrite | None]:
-    """The view within `budget`, with the cleaning and the compaction that got it there."""
+    """Returns the view reduced to `budget`, and the cleaning and the compaction that were applied."""
     cleaning, fitting = clean(view, tokenizer) if cleaned else None, None
     view = rewritten(view, cleaning, ref) if cleaning else list(view)
     if budget is not None and total(view, tokenizer) > budget:
@@ -60,7 +60,7 @@ def _fitting(view: Sequence[Entry], history: Sequence[Entry], budget: int, token
 
 
 def adopt(draft: Draft, command: Adopt) -> None:
-    """Works everything out before it records anything, since a rejection must leave no trace."""
+    """Computes everything before it records anything, since a rejected command must leave no events."""
     state, source = draft.state, draft.facts.resolve(command.source, command.at)
     require_adoptable(source)
     move, room, tokenizer = command.move, command.room, draft.facts.sizes
@@ -81,7 +81,7 @@ def adopt(draft: Draft, command: Adopt) -> None:
         ref, budget = f"{state.id}:{state.seq + 2}", command.budget
         incoming, cleaning, _ = shrink(incoming, history, ref, command.clean, None, tokenizer)
         if room is not None and total(incoming, tokenizer) + total(held, tokenizer) > room:
-            # A target that is full already gives up half of its room, and is compacted below.
+            # A target that is already full gives up half of its room, and is compacted below.
             share = max(int(_FILL * room) - total(held, tokenizer), room // 2)
             budget = min(share, budget or share)
         incoming, _, fitting = shrink(incoming, history, ref, False, budget, tokenizer)
@@ -109,6 +109,6 @@ def adopt(draft: Draft, command: Adopt) -> None:
             tokens_after=total(whole if move == "merge" else incoming, tokenizer),
         )
     )
-    # What touches the target's own context is an event of its own, which can be undone.
+    # Changes to the target's own context are separate events, so that they can be undone.
     for rewrite in rewrites:
         draft.record(ContextRewritten(rewrite=rewrite))

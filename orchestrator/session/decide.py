@@ -1,4 +1,4 @@
-"""What each command and each outcome does to a session, and what a session owes."""
+"""This module turns a session's commands and effect outcomes into events, and picks the next effect."""
 
 from typing import Literal, assert_never
 
@@ -52,7 +52,7 @@ def pending(state: State) -> Effect | None:
 
 
 def owed_work(state: State) -> Effect | None:
-    """What the turn owes, apart from looking after the files."""
+    """Returns the turn's next effect, leaving checkpoints and rewinds aside."""
     if state.compaction:
         return "compact"
     if state.turn is None or state.turn.paused:
@@ -69,7 +69,7 @@ def owed_work(state: State) -> Effect | None:
 
 
 def next_call(state: State) -> OpenCall | None:
-    """Calls run in order, except that a task for a sub-agent need not wait for an earlier one."""
+    """Returns the call to work on. Calls go in order, but sub-agents' tasks do not wait for each other."""
     behind_child = False
     for call in state.calls.values():
         if call.stage != "waiting":
@@ -80,7 +80,7 @@ def next_call(state: State) -> OpenCall | None:
 
 
 def takes_commands(state: State) -> bool:
-    """A finished turn is closed first, so that its answer goes to whoever asked for it."""
+    """Whether queued commands apply now. A finished turn ends first, so that its caller gets its answer."""
     return (
         state.safe and not state.files.open and not (state.turn and not state.turn.paused and ending(state))
     )
@@ -102,23 +102,23 @@ def jumps_queue(state: State, command: c.Command) -> bool:
 
 
 def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
-    """Folds its events into `state`. Raises BadInput, with nothing recorded, to reject a command."""
+    """Records events and applies them to `state`. Raises BadInput, recording nothing, on a bad command."""
     draft = Draft(state, facts)
-    if isinstance(given, Record):
-        _apply_command(draft, given)
-    else:
+    if not isinstance(given, Record):
         _apply_outcome(draft, given)
+    elif isinstance(given, o.Observation):
+        draft.record(given)
+    else:
+        _apply_command(draft, given)
     background_compaction.review(draft)
     return draft
 
 
-def _apply_outcome(draft: Draft, outcome: o.Outcome) -> None:
+def _apply_outcome(draft: Draft, outcome: o.Finding) -> None:
     state = draft.state
     match outcome:
         case o.ReadyToRequest():
             turn.ready(draft)
-        case o.RequestEncoded():
-            draft.record(e.RequestSent(number=state.requests.sent + 1, **outcome._asdict()))
         case o.ModelAnswered():
             turn.answered(draft, outcome)
         case o.ToolStarting(call):
@@ -140,31 +140,21 @@ def _apply_outcome(draft: Draft, outcome: o.Outcome) -> None:
             output.judge(draft, problems)
         case o.WorktreeEntered(worktree):
             draft.record(e.SessionChanged(cwd=worktree, worktree=True))
-        case o.PromptBuilt():
-            draft.record(e.PromptFrozen(threshold=state.chosen.threshold, **outcome._asdict()))
         case o.NoticeForModel(text):
             if text.strip():
                 draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
         case o.MessageHooksRan():
             record_hook_result(draft, outcome)
-        case o.CheckpointRecorded():
-            draft.record(e.CheckpointTaken(**outcome._asdict()))
         case o.CheckpointsCompared():
             rewinding.compared(draft, outcome)
         case o.RewindComputed():
             rewinding.planned(draft, outcome)
         case o.FilesRestored():
             rewinding.finish(draft, outcome)
-        case o.RestoreFailed(reason):
-            draft.record(e.RewindFailed(reason=reason))
         case o.SummariesCollected():
             compaction.advance(draft, outcome)
-        case o.ExternalSessionOpened():
-            draft.record(e.ExternalOpened(**outcome._asdict()))
         case o.ExternalReplied():
             turn.external_replied(draft, outcome)
-        case o.ExternalUsageReported():
-            draft.record(e.ExternalMeasured(**outcome._asdict()))
         case o.RequestsLost():
             for lose in (lose_requests, lose_summaries_ahead):
                 lose(draft, "The process ended while this call was open.")
@@ -174,8 +164,6 @@ def _apply_outcome(draft: Draft, outcome: o.Outcome) -> None:
             draft.record(e.TurnClosing(hooks=True, **how._asdict()))
         case o.TurnFinished():
             end(draft, *outcome)
-        case o.BundleUnpacked():
-            draft.record(e.SessionRestored(**outcome._asdict()))
         case _:
             assert_never(outcome)
 
@@ -209,7 +197,7 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         case c.SetYolo():
             approvals.set_yolo(draft, command)
         case c.Withdraw():
-            pass  # It is about the inbox, and leaves nothing in the log.
+            pass  # It only affects the inbox.
         case c.Take():
             python_tools.take(draft, command)
         case c.Return():
@@ -268,9 +256,9 @@ def _unpin(draft: Draft, text: str | None) -> None:
     if not found and text:
         found = [pin for pin in pins if text.casefold() in pin[1].casefold()]
         if len(found) > 1:
-            raise BadInput(f"{len(found)} pins hold that text. Give more of it.")
+            raise BadInput(f"{len(found)} pins contain that text. Give more of it.")
     if not found:
-        raise BadInput("No pin holds that text." if pins else "This session has no pins.")
+        raise BadInput("No pin contains that text." if pins else "This session has no pins.")
     before = measure(draft.context()).tokens
     rewrite = Rewrite(
         kind="unpin",

@@ -1,4 +1,4 @@
-"""One decision in the making: its events, and what must be committed with them."""
+"""This module defines `Draft`, which collects one decision's events, messages and charges for the commit."""
 
 from typing import NamedTuple
 
@@ -18,12 +18,12 @@ def caps(budget: Budget) -> Amount:
 
 
 def export_topic(source: str) -> str:
-    """By this, an import finds the session that a transcript was written from."""
+    """Returns the topic by which an import finds the session that a transcript was exported from."""
     return f"exported:{source}"
 
 
 class Facts(NamedTuple):
-    """All that a decision knows beyond its state and its input. Ids come from the stream and its `seq`."""
+    """What a decision may use besides its state and input. New ids derive from the stream and its `seq`."""
 
     now: float
     sizes: Tokenizer
@@ -64,7 +64,7 @@ class Draft:
             case e.RequestFailed(failure=failure) if failure.kind in ("refusal", "empty"):
                 self._charge(event.request, failure.usage, event.cost, worked)
             case e.RequestFailed():
-                # What a broken call reported may be only a part of what was billed.
+                # A failed request may have reported only part of what was billed.
                 self._charge(event.request, None, None, worked)
             case e.ToolFinished():
                 self._charge(None, Usage(), 0, worked)

@@ -1,4 +1,4 @@
-"""When a turn ends, and how."""
+"""This module decides when and how a turn ends, and reports the result to the parent session or batch."""
 
 import shlex
 
@@ -20,13 +20,13 @@ UNKNOWN = "Outcome unknown: {}. It may have taken effect, in whole or in part. C
 
 
 def stalled(state: State) -> tuple[int, str]:
-    """How often one call has failed in the same way with nothing new in between, and its tool."""
+    """Returns the most times that one call has failed identically without progress, and its tool."""
     stalls = state.turn.stalls if state.turn else {}
     return max(((len(replies), name) for (name, _, _), replies in stalls.items()), default=(0, ""))
 
 
 def ending(state: State) -> Ending | None:
-    """How the turn ends, if it may not make another request."""
+    """Returns how the turn ends, or None if it may make another request."""
     turn, agent = state.turn, state.agent
     assert turn
     if closing := turn.closing:
@@ -65,7 +65,7 @@ def lose_requests(draft: Draft, message: str) -> None:
 
 
 def lose_summaries_ahead(draft: Draft, message: str) -> None:
-    """Those that have come are kept."""
+    """Fails the background summary requests in flight. Finished summaries are kept."""
     for number in list(draft.state.requests.ahead):
         draft.record(
             e.RequestFailed(request=number, failure=Failure(kind="lost", message=message), ahead=True)
@@ -73,7 +73,7 @@ def lose_summaries_ahead(draft: Draft, message: str) -> None:
 
 
 def halt(draft: Draft, reason: str) -> None:
-    """Closes whatever is open, which leaves the session at a safe point."""
+    """Closes all open requests, compactions and calls, which leaves the session at a safe point."""
     state = draft.state
     lose_requests(draft, reason)
     lose_summaries_ahead(draft, reason)
@@ -96,7 +96,7 @@ def halt(draft: Draft, reason: str) -> None:
 
 
 def last_hooks(state: State, how: Ending) -> list[HookEvent]:
-    """Those that are still to run."""
+    """Returns the end-of-turn hooks that have not run yet."""
     assert state.turn
     if how.outcome == "interrupted" or (state.turn.closing and state.turn.closing.hooks):
         return []
@@ -110,7 +110,7 @@ def close(draft: Draft, how: Ending) -> None:
     """Ends the turn now, unless a patch is to be taken or a hook run first."""
     if (turn := draft.state.turn) is None:
         return
-    if turn.closing and how.outcome != "interrupted":  # Closing is what failed.
+    if turn.closing and how.outcome != "interrupted":  # The closing itself failed.
         end(draft, how)
     elif draft.state.in_worktree or last_hooks(draft.state, how):
         draft.record(e.TurnClosing(**how._asdict()))

@@ -1,4 +1,4 @@
-"""What can happen to a session. These records are the stored format: add to them, never change them."""
+"""This module defines a session's events. They are the stored format: add to them, but never change them."""
 
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ Move = Literal["fork", "merge", "transfer"]
 
 
 class Setup(Record):
-    """What a session is given when it starts."""
+    """A session's initial settings."""
 
     title: str
     cwd: str
@@ -31,14 +31,14 @@ class Setup(Record):
     root: str | None = None
     depth: int = 0
     rules: tuple[Permissions, ...] = ()
-    """The rules of the agents above this one."""
+    """The permission rules inherited from parent sessions."""
     pots: dict[str, Budget] = {}
-    """Budgets that are shared with other sessions, by name."""
+    """The budgets shared with other sessions, by name."""
     batch: str | None = None
     """The stream of the batch that this session is a task of."""
     worktree: bool = False
     worktree_files: tuple[str, ...] = ()
-    """Patterns of ignored files that the worktree gets too."""
+    """Patterns of ignored files to copy into the worktree."""
     check: str | None = None
     """A command that must succeed for the task to count as done."""
     timeout: float | None = None
@@ -48,11 +48,11 @@ class Setup(Record):
     source: str | None = None
     """`format:id` of the transcript that this session was imported from."""
     sandbox: bool | None = None
-    """None: as the agent file says."""
+    """None leaves it to the agent file."""
     tree: str | None = None
-    """The user's turn that this session descends from, by which such sessions are counted."""
+    """The user's turn that this sub-agent descends from. Sub-agents are limited per such turn."""
     owner: str | None = None
-    """The network token that started this session, or the top of its tree."""
+    """The network token that started this session or its root."""
 
 
 class SessionStarted(Record):
@@ -70,11 +70,11 @@ class SessionChanged(Record):
     choice: int | None = None
     """Which of the agent's models to use: 0, or a fallback."""
     worktree: bool = False
-    """`cwd` is the worktree that the session was to get."""
+    """`cwd` is the session's new worktree."""
     choices: tuple[Choice, ...] | None = None
     """The agent's models from now on."""
     goes_on: bool = False
-    """The last agent had answered, and `agent` carries the turn on."""
+    """The previous agent has answered, and `agent` continues the turn."""
 
 
 class CapChanged(Record):
@@ -93,11 +93,11 @@ class MessageAdded(Record):
     message: Message
     starts_turn: bool = False
     yolo: bool = False
-    """Tools run unasked until the turn ends or the next message comes."""
+    """Tools run without approval until the turn ends or the next message comes."""
 
 
 class MessageVetted(Record):
-    """The agent's hooks have seen a message of the user's."""
+    """The agent's hooks have checked a user message."""
 
     message: str
     passed: bool
@@ -109,7 +109,7 @@ class BlobPart(Record):
 
 
 class Quote(Record):
-    """One of the texts in event `seq` of this session. `quotes.py` says which, and how it is spelled."""
+    """A reference to a text in event `seq` of this session. `quotes.py` defines the numbering."""
 
     seq: int
     text: int = 0
@@ -128,10 +128,10 @@ class RequestSent(Record):
     base: int | None = None
     prefix: int = 0
     job: str | None = None
-    """The summary that is asked for, or None for a step of the turn."""
+    """The key of the requested summary, or None for a step of the turn."""
     label: str = ""
     ahead: bool = False
-    """The summary is for a later compaction, and the turn goes on meanwhile."""
+    """It is a background summary for a later compaction."""
 
 
 class ReplyReceived(Record):
@@ -146,14 +146,14 @@ class ReplyReceived(Record):
 
 
 class ExternalOpened(Record):
-    """An external agent made a session of its own, which knows nothing yet."""
+    """An external agent opened a new, empty session of its own."""
 
     session: str
     note: str = ""
 
 
 class ExternalMeasured(Record):
-    """An external agent's gauge, and the USD that its session has cost in all."""
+    """An external agent's context usage, and its session's total cost in USD."""
 
     used: int
     size: int
@@ -175,7 +175,7 @@ class RequestFailed(Record):
     cost: float | None = None
     retry_in: float | None = None
     ahead: bool = False
-    """Nothing was waiting for it."""
+    """It was a background summary."""
 
 
 class ApprovalRequested(Record):
@@ -184,21 +184,21 @@ class ApprovalRequested(Record):
     arguments: str | None = None
     """What a hook put in place of the model's arguments."""
     question: bool = False
-    """The tool wants an answer from the user, not leave to run."""
+    """The agent asks the user a question, and not for permission."""
     rule: str | None = None
     """What an answer of "always" would allow."""
     diff: str | None = None
     host: str | None = None
-    """The call is running, confined, and waits to reach this `host:port`."""
+    """The call is running in the sandbox, and waits to reach this `host:port`."""
     leaves_sandbox: bool = False
     """The command asks to run outside the sandbox."""
 
 
 class Answerer(Record):
-    """Where an answer came from: a network token, or else a process on the machine that took it."""
+    """Identifies who answered an approval: a network token, or else a local process."""
 
     via: str = ""
-    """The front end, by its own account."""
+    """The front end, as it names itself."""
     token: str | None = None
     uid: int | None = None
     pid: int | None = None
@@ -213,7 +213,7 @@ class ApprovalAnswered(Record):
 
 
 class RuleAdded(Record):
-    """The user lets this session's calls run unasked where they come to exactly this rule."""
+    """The user allowed this session's calls that match exactly this rule to run without approval."""
 
     rule: str
 
@@ -237,12 +237,12 @@ class ToolFinished(Record):
 
 
 class ProgramCalled(Record):
-    """A user's program is to run one of its own tools or, with no `call`, to check the final reply."""
+    """The user's program is asked to run a Python tool or, with no `call`, to validate the final reply."""
 
     call: str = ""
     arguments: str | None = None
     program: str = ""
-    """The one copy of the program that may do it. Empty: it is offered to all."""
+    """The copy of the program that has the call. Empty while it is offered to all."""
 
 
 class OutputChecked(Record):
@@ -278,17 +278,17 @@ class CompactionStarted(Record):
 class CompactionPlanned(Record):
     plan: CompactionPlan
     prepared: bool = False
-    """It takes over the summaries that were asked for ahead."""
+    """The compaction takes over the background summaries."""
 
 
 class PreparationStarted(Record):
-    """The summaries of this plan are asked for while the turn goes on."""
+    """Summaries for this plan are requested in the background, while the turn continues."""
 
     plan: CompactionPlan
 
 
 class PreparationDropped(Record):
-    """They will not be used. Calls that are still open are answered and paid for all the same."""
+    """The background summaries are discarded. Requests in flight are still recorded and charged."""
 
     reason: str
 
@@ -313,7 +313,7 @@ class RewriteUndone(Record):
 
 
 class ContextAdopted(Record):
-    """Another session's view at event `at` is appended by reference, less what is already here."""
+    """Another session's view at event `at` is appended by reference, except for entries already here."""
 
     move: Move
     source: str
@@ -321,7 +321,7 @@ class ContextAdopted(Record):
     cleaning: Rewrite | None = None
     fitting: Rewrite | None = None
     foreign: bool = False
-    """At that event the source was still on another machine, so its prompts are history here."""
+    """At that event the source was on another machine, so its prompts lack the user's authority."""
     tokens_before: int = 0
     tokens_after: int = 0
 
@@ -334,17 +334,17 @@ class ItemImported(Record):
     source: str = ""
     """`format:id` of the transcript."""
     continues: str | None = None
-    """The key of the reply that this one is the rest of."""
+    """The key of the reply that this one continues."""
     live: bool = True
     said_at: float | None = None
     model: str | None = None
     usage: Usage | None = None
     thinking: str = ""
-    """It is only shown."""
+    """It is displayed, but never sent to a model."""
 
 
 class CostImported(Record):
-    """What the transcript's conversation has cost in all, in USD. None: it does not say."""
+    """The imported conversation's total cost in USD, or None if the transcript does not say."""
 
     source: str
     cost: float | None
@@ -359,14 +359,14 @@ class ContextExported(Record):
 
 
 class SessionRestored(Record):
-    """The events before this one came in a bundle. Nothing that they allowed or began holds here."""
+    """The earlier events came from a bundle. Their permissions and unfinished work do not apply here."""
 
     cwd: str
     parent: str | None = None
 
 
 class CheckpointTaken(Record):
-    """The directory as it was before these calls, or before an external agent went to work."""
+    """The directory was recorded before these calls, or before an external agent's run."""
 
     directory: str
     commit: str
@@ -379,15 +379,15 @@ class CheckpointTaken(Record):
     """The paths that file tools name, and that no checkpoint can hold."""
     problem: str = ""
     sealed: bool = False
-    """The calls are confined, so they cannot move a file in from outside."""
+    """The calls are sandboxed, so they cannot move a file in from outside."""
     background: bool = False
-    """It is the checkpoint that ended an earlier step, whose jobs went on."""
+    """It reuses the checkpoint that ended an earlier step, whose background jobs kept running."""
     format: int = 2
-    """Of the commit. From 3 on it has ignored files and git's own, and says what it left out."""
+    """The commit's format. From 3 on it includes ignored files and git's own, and lists what it omits."""
 
 
 class FilesChanged(Record):
-    """What differs from the last checkpoint. Its lists may be cut short."""
+    """The changes since the last checkpoint. The lists may be truncated."""
 
     commit: str = ""
     changes: str | None = None
@@ -397,18 +397,18 @@ class FilesChanged(Record):
     uncovered: tuple[str, ...] = ()
     problem: str = ""
     watched: bool = False
-    """What changes from `commit` on may be the session's work too, since its jobs go on."""
+    """Background jobs are still running, so later changes may be the session's too."""
 
 
 class RewindStarted(Record):
     to: int
     conversation: bool = True
     steps: tuple[str, ...] = ()
-    """The steps to take back, which may be sub-agents'."""
+    """The steps to undo, including those of sub-agents."""
     changes: tuple[str, ...] = ()
     """Their blobs, oldest first."""
     kept: tuple[str, ...] = ()
-    """Files that keep changes which the conversation forgets."""
+    """Files that keep their changes although the conversation is rewound."""
     force: bool = False
     undoes: int | None = None
 
@@ -417,9 +417,9 @@ class RewindPlanned(Record):
     changes: str
     collisions: tuple[str, ...] = ()
     missed: str | None = None
-    """The blob with every path that will not be as it was, and why."""
+    """The blob that lists every path that will not be restored, with the reason."""
     kept: tuple[str, ...] = ()
-    """The first of those."""
+    """The first few of those paths."""
 
 
 class RewindFailed(Record):
@@ -446,7 +446,7 @@ class TurnResumed(Record):
 
 
 class TurnClosing(Record):
-    """The turn is over, but for its patch and its last hooks."""
+    """The turn is over, except for its patch and its last hooks."""
 
     outcome: Outcome
     reason: str = ""
@@ -522,7 +522,7 @@ def _add_leaves_sandbox(fields: dict[str, Any]) -> dict[str, Any]:
 
 EVENTS = Catalogue[Event](
     {
-        # Version 2 may quote. By its number, an earlier release knows that it is new and not damaged.
+        # Version 2 may contain quotes. The number tells older releases that it is newer, not damaged.
         "request_sent": [lambda fields: fields],
         "approval_requested": [_add_leaves_sandbox],
     },

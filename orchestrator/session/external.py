@@ -1,4 +1,4 @@
-"""What an external agent knows, and what it must be told.
+"""This module builds the prompt for an external agent, from the history that the agent has not seen.
 
 One ACP prompt is one request. It stays open while the agent works, and what the agent reports meanwhile is
 recorded as ongoing replies and their results.
@@ -24,7 +24,7 @@ _GO_ON = "Go on with the task."
 
 
 def basis(state: State) -> tuple[object, ...]:
-    """What an ACP session is good for. After a compaction it holds what the context no longer does."""
+    """Returns what must stay the same for an ACP session to be reused. A compaction makes it outdated."""
     rewrite = state.conversation.undo_points[-1].seq if state.conversation.undo_points else None
     return state.chosen.model.provider, state.setup.agent, state.setup.cwd, rewrite
 
@@ -39,7 +39,7 @@ def unseen(state: State) -> list[Entry]:
 
 
 def prompt(state: State) -> list[str | Image]:
-    """Everything that the agent's own session lacks. All but the user's words say where they came from."""
+    """Returns all that the agent's own session lacks. Text that is not the user's is labelled by origin."""
     known, news = state.external, unseen(state)
     assert known and state.prompting.frozen
     system = state.prompting.frozen.prompt.system_text
@@ -67,7 +67,7 @@ def prompt(state: State) -> list[str | Image]:
 
 
 def _quoted(news: Sequence[Entry], view: Sequence[Entry]) -> list[str]:
-    """A result whose call the agent made itself names that call, since its id means nothing to a model."""
+    """Quotes entries as history. A result of the agent's own call repeats the call, not its opaque id."""
     fresh, calls, lines = {entry.ref for entry in news}, dict[str, Call](), []
     for entry in view:
         item = entry.item
@@ -81,7 +81,7 @@ def _quoted(news: Sequence[Entry], view: Sequence[Entry]) -> list[str]:
 
 
 def approval_key(call: Call) -> str:
-    """What an approval is for. Claude Code words a call's description anew each time."""
+    """Identifies a call across retries. It ignores `description`, which Claude Code rewords each time."""
     try:
         arguments = {key: value for key, value in json.loads(call.arguments).items() if key != "description"}
     except ValueError:

@@ -1,4 +1,4 @@
-"""The part of a session's state that checkpoints and rewinds keep."""
+"""This module defines the part of a session's state that tracks checkpoints and rewinds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class UndoPoint(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Some calls that may have written, between two checkpoints."""
+    """Tool calls that may have written files, with the checkpoints before and after them."""
 
     session: str
     seq: int
@@ -27,7 +27,7 @@ class Step(NamedTuple):
     began: float
     ended: float
     calls: tuple[Call, ...]
-    """None for an external agent, whose whole run is one step, or for what jobs did between calls."""
+    """Empty for an external agent's run, and for background jobs' changes between calls."""
     before: CheckpointTaken
     after: FilesChanged
     idle: bool = False
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 
 class SafePoint(NamedTuple):
-    """The conversation at a safe point. Its lists only grow or are replaced, so a length is a copy."""
+    """The conversation at a safe point. Its lists are append-only, so a list and a length are a snapshot."""
 
     seq: int
     at: float
@@ -64,8 +64,6 @@ class Rewinding(NamedTuple):
 
 
 class CompletedRewind(NamedTuple):
-    """A rewind that is done."""
-
     seq: int
     before: int
     conversation: bool
@@ -76,18 +74,18 @@ class CompletedRewind(NamedTuple):
 @dataclass(slots=True)
 class Files:
     open: Step | None = None
-    """Its second checkpoint is still owed."""
+    """The step whose second checkpoint has not been taken yet."""
     watch: Step | None = None
-    """The time since the last step, if its jobs went on."""
+    """The time since the last step, while its background jobs are running."""
     turn: int = 0
     """The event that began the last turn with a step."""
     steps: list[Step] = field(default_factory=list)
     taken_back: set[Ref] = field(default_factory=set)
-    """Steps of this session and of those below it."""
+    """The rewound steps of this session and its sub-agents."""
     unrecorded: int = 0
     """The last event at which a shell or a file tool began with no checkpoint."""
     unrecorded_tools: dict[str, int] = field(default_factory=dict)
-    """The same for each tool of the user's program, by name."""
+    """The same for each Python tool, by name."""
     marks: list[SafePoint] = field(default_factory=list)
     rewinding: Rewinding | None = None
     rewinds: list[CompletedRewind] = field(default_factory=list)

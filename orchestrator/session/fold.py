@@ -1,4 +1,4 @@
-"""From stored events to a session's state."""
+"""This module rebuilds a session's state from its stored events."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -15,10 +15,10 @@ def decode(stored: Stored) -> Event:
 
 
 class Lineage:
-    """Folds sessions, and once each the other sessions that they refer to."""
+    """Rebuilds sessions, and caches the states of other sessions that they refer to."""
 
     def __init__(self, events: Callable[[str, int], Sequence[Stored]]) -> None:
-        """`events` gives a stream's events up to a sequence number."""
+        """`events` returns a stream's events up to a sequence number."""
         self._events = events
         self._states: dict[tuple[str, int], State] = {}
 

@@ -1,4 +1,4 @@
-"""Taking in a stretch of another tool's transcript. Whatever the session holds already is skipped."""
+"""This module records part of another tool's transcript as events, skipping what was imported before."""
 
 from orchestrator.context import sizes
 from orchestrator.context.view import Replacement, Rewrite, rewritten
@@ -28,7 +28,7 @@ def import_steps(draft: Draft, command: Import) -> None:
 
 
 def _unseen(state: State, source: str, step: ItemImported) -> ItemImported | None:
-    """A reply that was still being written when the file was last read can have new blocks."""
+    """Returns the new part of an item. A reply that was incomplete at the last import can have new blocks."""
     if (source, step.key) not in state.imports.keys:
         return step
     new = [part for part in step.parts if (source, part) not in state.imports.keys]
@@ -40,7 +40,7 @@ def _unseen(state: State, source: str, step: ItemImported) -> ItemImported | Non
 
 
 def _rewrite(state: State, source: str, cut: Cut) -> Rewrite:
-    """It touches only what this transcript brought: the other tool never saw the rest as it is here."""
+    """Applies a cut only to this transcript's own entries, since the other tool never saw the rest."""
 
     def refs(keys: tuple[str, ...]) -> set[Ref]:
         named = {state.imports.keys.get((source, key), "") for key in keys}
@@ -65,7 +65,7 @@ def _rewrite(state: State, source: str, cut: Cut) -> Rewrite:
             drop=tuple(entry.ref for entry in own if entry.ref in dropped),
             replace=tuple(_cleared(e) for e in own if e.ref in cleared and isinstance(e.item, Result)),
         )
-    # From bytes: tokenizing all that a long transcript has discarded would take most of the import's time.
+    # Estimated from bytes: tokenizing a long transcript would take most of the import's time.
     before, after = (sizes.bulk_of(view).tokens for view in (state.view, rewritten(state.view, rewrite, "")))
     return rewrite.model_copy(update={"tokens_before": before, "tokens_after": after})
 

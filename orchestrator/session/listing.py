@@ -1,4 +1,4 @@
-"""A session's line in the listing, kept beside the log so that listing never folds."""
+"""This module builds a session's row for `segue ls`, which is stored so that listing need not replay logs."""
 
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough

@@ -1,4 +1,4 @@
-"""The user's messages that hooks are asked about, before the model sees them."""
+"""This module finds the user messages that hooks must check, and records whether each was blocked."""
 
 from orchestrator.context.exchanges import latest_reply
 from orchestrator.context.refusals import blocked_message
@@ -11,7 +11,7 @@ from orchestrator.session.state import State
 
 
 def unchecked_messages(state: State) -> list[tuple[Ref, str, bool]]:
-    """Each with its text, and whether it came while the agent was at work."""
+    """Returns each message's ref, its text, and whether it came in the middle of a turn."""
     latest = latest_reply(state.view)
     unread = state.view[latest:] if latest < len(state.view) else state.view
     at_work = any(isinstance(entry.item, Result) for entry in unread)

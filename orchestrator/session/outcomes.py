@@ -1,4 +1,4 @@
-"""What an effect can report. `decide` turns each into events. Outcomes are never stored."""
+"""This module defines the outcomes that effects report to `decide`, which turns them into events."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.changes import Changes, Miss
 from orchestrator.model.errors import Remedy
-from orchestrator.model.items import Call, ModelFacts, Prompt, Reply, Usage
+from orchestrator.model.items import Call, Reply, Usage
 from orchestrator.model.tools import Arguments, Note, Output, Verdict
 from orchestrator.session import events as e
 
@@ -21,14 +21,8 @@ class WorktreeEntered(NamedTuple):
     worktree: str
 
 
-class PromptBuilt(NamedTuple):
-    prompt: Prompt
-    summariser: ModelFacts
-    warnings: tuple[str, ...]
-
-
 class NoticeForModel(NamedTuple):
-    """A program has something to tell the model."""
+    """A hook has text to add to the context."""
 
     text: str
 
@@ -43,17 +37,6 @@ class ReadyToRequest(NamedTuple):
     """The next request could be made, if the model is the right one and the context fits."""
 
 
-class RequestEncoded(NamedTuple):
-    model: str
-    sha256: str
-    parts: tuple[e.Part, ...]
-    base: int | None = None
-    prefix: int = 0
-    job: str | None = None
-    label: str = ""
-    ahead: bool = False
-
-
 class ModelAnswered(NamedTuple):
     request: int
     got: Answer | Failure
@@ -62,7 +45,7 @@ class ModelAnswered(NamedTuple):
 
 
 class CallNotAllowed(NamedTuple):
-    """The rules or a hook denied a call, or want the user asked."""
+    """A rule or a hook denied a call, or requires approval for it."""
 
     call: Call
     verdict: Verdict
@@ -72,7 +55,7 @@ class HostRequested(NamedTuple):
     call: Call
     address: str
     jobs: Sequence[str] = ()
-    """The commands of the background jobs, any of which may be the one that wants it."""
+    """The commands of the background jobs, any of which may be the one that wants the host."""
 
 
 class ToolStarting(NamedTuple):
@@ -84,31 +67,16 @@ class ToolRan(NamedTuple):
     output: Output
     lost: bool = False
     limit: int | None = None
-    """The characters that the result may take, if not its share of the window."""
+    """The most characters that the result may take. The default is its share of the window."""
 
 
 class TeamToolCalled(NamedTuple):
-    """A call to one of the session's own tools has valid arguments."""
+    """A call to a tool of `team.py` has valid arguments."""
 
     call: Call
     arguments: Arguments
     tree: int = 0
-    """For a call that starts a sub-agent, how many its tree has."""
-
-
-class CheckpointRecorded(NamedTuple):
-    """A checkpoint was taken, or tried."""
-
-    directory: str
-    commit: str
-    calls: tuple[str, ...]
-    named: tuple[str, ...]
-    exact: bool
-    outside: tuple[str, ...]
-    problem: str
-    sealed: bool = False
-    background: bool = False
-    format: int = 3
+    """For a call that starts a sub-agent, the number already started for this turn of the user's."""
 
 
 class CheckpointsCompared(NamedTuple):
@@ -132,16 +100,12 @@ class FilesRestored(NamedTuple):
     left: Sequence[str]
 
 
-class RestoreFailed(NamedTuple):
-    reason: str
-
-
 class ProgramNeeded(NamedTuple):
-    """A call, or with None a check of the final reply, is for the user's program."""
+    """A tool call, or with None the check of the final reply, must run in the user's program."""
 
     call: Call | None
     program: str = ""
-    """A copy that is known to be there."""
+    """A copy of the program that is known to be running."""
 
 
 class ProgramGone(NamedTuple):
@@ -153,17 +117,10 @@ class OutputValidated(NamedTuple):
 
 
 class SummariesCollected(NamedTuple):
-    """All that a compaction has asked for so far is in."""
+    """Every summary that the compaction has requested so far has an outcome."""
 
     shared: Sequence[Note] = ()
     veto: str | None = None
-
-
-class ExternalSessionOpened(NamedTuple):
-    """An external agent made a session of its own."""
-
-    session: str
-    note: str
 
 
 class ExternalReplied(NamedTuple):
@@ -177,25 +134,19 @@ class ExternalReplied(NamedTuple):
     cost: float | None = None
 
 
-class ExternalUsageReported(NamedTuple):
-    used: int
-    size: int
-    spent: float | None
-
-
 class RequestsLost(NamedTuple):
     """The process that made the open requests is gone."""
 
 
 class EffectFailed(NamedTuple):
-    """The effect cannot go on. With `need`, it can once the user supplies that."""
+    """The effect cannot continue. With `need`, the turn pauses until the user supplies that."""
 
     how: Ending
     need: e.Need | None = None
 
 
 class EndingDecided(NamedTuple):
-    """How the turn ends is settled, and its last hooks are about to run."""
+    """The turn's outcome is final, and its last hooks are about to run."""
 
     how: Ending
 
@@ -206,41 +157,41 @@ class TurnFinished(NamedTuple):
     patch_file: str = ""
 
 
-class BundleUnpacked(NamedTuple):
-    """The events so far came in a bundle."""
+Observation = (
+    e.PromptFrozen
+    | e.RequestSent
+    | e.CheckpointTaken
+    | e.RewindFailed
+    | e.ExternalOpened
+    | e.ExternalMeasured
+    | e.SessionRestored
+)
+"""Outcomes that need no decision, and are recorded as they are."""
 
-    cwd: str
-    parent: str | None
-
-
-Outcome = (
+Finding = (
     WorktreeEntered
-    | PromptBuilt
     | NoticeForModel
     | MessageHooksRan
     | ReadyToRequest
-    | RequestEncoded
     | ModelAnswered
     | CallNotAllowed
     | HostRequested
     | ToolStarting
     | ToolRan
     | TeamToolCalled
-    | CheckpointRecorded
     | CheckpointsCompared
     | RewindComputed
     | FilesRestored
-    | RestoreFailed
     | ProgramNeeded
     | ProgramGone
     | OutputValidated
     | SummariesCollected
-    | ExternalSessionOpened
     | ExternalReplied
-    | ExternalUsageReported
     | RequestsLost
     | EffectFailed
     | EndingDecided
     | TurnFinished
-    | BundleUnpacked
 )
+"""Outcomes from which `decide` works out the events."""
+
+Outcome = Observation | Finding

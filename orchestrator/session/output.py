@@ -1,4 +1,4 @@
-"""Holding an agent's final reply to its `structured_output`."""
+"""This module asks the model to try again when its final reply does not fit `structured_output`."""
 
 from orchestrator.model.items import Message
 from orchestrator.model.team import OutputSchema
@@ -26,7 +26,7 @@ def unchecked(state: State) -> bool:
 
 
 def json_in(reply: str) -> str:
-    """A server that does not enforce the schema lets the model put its JSON in a code block."""
+    """Strips a code fence, which models add when the server does not enforce the schema."""
     text = reply.strip()
     if text.startswith("```") and text.endswith("```"):
         return text.partition("\n")[2].removesuffix("```")

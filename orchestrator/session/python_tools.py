@@ -1,4 +1,4 @@
-"""Decides what happens to calls that run in the user's Python program: Python tools and output checks.
+"""This module decides on calls that run in the user's own program: Python tools and output checks.
 
 A call is offered, one copy of the program takes it with `Take`, and that copy answers with `Return`.
 Several calls can be out at once. An early `Return` waits in the inbox, so results keep the reply's order.

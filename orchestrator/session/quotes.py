@@ -1,4 +1,4 @@
-"""How a recorded request points at text that an earlier event holds. It is part of the stored format."""
+"""This module lets a stored request refer to text in earlier events. It is part of the stored format."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 
 
 def quotable(fields: object) -> Iterator[str]:
-    """The long strings of an event, in order. One that is JSON comes after those inside it."""
+    """Yields an event's long strings in order. A JSON string comes after the strings inside it."""
     pending: list[object] = [fields]
     while pending:
         value = pending.pop()
@@ -32,19 +32,19 @@ def quotable(fields: object) -> Iterator[str]:
 
 
 def _inside(text: str) -> list[str]:
-    """Not by parsing it all: how deep that can go differs between processes, and each must count alike."""
+    """Uses a regex, because a parser's depth limit varies by process, and the numbering must not."""
     with suppress(ValueError):
         return [json.loads(found) for found in _STRING.findall(text) if len(found) > _SHORTEST]
     return []
 
 
 def spelled(text: str) -> bytes:
-    """As it stands between the quotation marks of a JSON body."""
+    """Returns the text as it appears between the quotation marks of a JSON body."""
     return utf8(json.encoder.encode_basestring(text)[1:-1])
 
 
 def spelled_out(request: RequestSent, bodies: Mapping[int, bytes]) -> RequestSent:
-    """With each quote replaced by its bytes. One whose event is lost stays, and the digest then tells."""
+    """Replaces each quote with its bytes. A quote of a lost event stays, so the hash check fails."""
     parts = list(request.parts)
     for at, part in enumerate(parts):
         if isinstance(part, Quote):

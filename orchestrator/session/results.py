@@ -1,4 +1,4 @@
-"""Answering a tool call, within the room that the context has for it."""
+"""This module records a tool call's result, clipped to the room that the context has for it."""
 
 from orchestrator.context.clip import allowance, clip
 from orchestrator.model.items import Call, Image, Result, handle
@@ -10,7 +10,7 @@ from orchestrator.session.state import State
 
 
 def room(state: State) -> int | None:
-    """The characters that the next result may take: its share of what the open calls have left."""
+    """Returns the most characters that the next result may take: its share of the remaining room."""
     return allowance(state.context(), len(state.calls), state.agent.max_tool_result_tokens)
 
 

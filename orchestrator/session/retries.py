@@ -1,4 +1,4 @@
-"""Whether a failed request is made again, and when."""
+"""This module decides whether a failed model request is retried, and after what delay."""
 
 import random
 
@@ -10,28 +10,28 @@ from orchestrator.session.state import Compaction, State
 _BAD_SUMMARIES = 2
 MAX_WAIT = 120.0
 PATIENT_RETRIES = 24
-"""About ten minutes of them."""
+"""These take about ten minutes."""
 EMPTY_RETRIES = 2
 _LONGEST_BACKOFF = 30.0
 
 
 def retry_in(state: State, attempt: int, failure: Failure) -> float | None:
-    """Seconds before the next try, if there is one. A server's own figure is obeyed only up to a limit."""
+    """Returns the seconds until the retry, or None to give up. A server's Retry-After is capped."""
     if failure.kind == "empty":
         return 0 if attempt <= EMPTY_RETRIES else None
     if failure.kind not in ("transient", "rate_limit", "lost") or attempt > _retries(state, failure):
         return None
-    # Sessions that failed together must not come back together. The seed keeps the decision pure.
+    # Jitter spreads out sessions that failed together. The seed keeps the decision deterministic.
     jitter = random.Random(f"{state.id}:{state.seq}").uniform(0.75, 1.25)
     backoff = round(min(_LONGEST_BACKOFF, 2.0 ** min(attempt, 10) / 4) * jitter, 2)
     if failure.retry_after is None:
         return backoff
-    # A server that keeps saying "at once" must not use up the tries in no time.
+    # A server that keeps sending Retry-After: 0 must not use up the retries at once.
     return min(MAX_WAIT, max(backoff if attempt > DEFAULT_RETRIES else 0, failure.retry_after))
 
 
 def _retries(state: State, failure: Failure) -> int:
-    """An outage is waited out, unless something better can be done."""
+    """Returns the retry limit. It is high, to wait out an outage, unless waiting is unlikely to be best."""
     agent = state.agent
     limited = agent.retries_given or agent.retries != DEFAULT_RETRIES
     has_fallback = state.prompting.choice + 1 < len(agent.choices)
@@ -42,7 +42,7 @@ def _retries(state: State, failure: Failure) -> int:
 
 
 def permanent_failure(state: State, work: Compaction) -> str:
-    """What went wrong with a summary, if asking again will not help."""
+    """Returns why a summary failed, if another try would not help."""
     for job, last in work.last_failures.items():
         attempts = work.attempts[job]
         if isinstance(last, SummaryReceived):

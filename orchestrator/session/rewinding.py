@@ -1,4 +1,4 @@
-"""Deciding what comes of checkpoints and rewinds."""
+"""This module turns the outcomes of checkpoints and rewinds into events, and checks a rewind's target."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from orchestrator.session.evolve.files import mark_at
 from orchestrator.session.state import State
 
 PATHS_NAMED = 20
-"""How many paths an event, a notice or a message spells out."""
+"""The most paths that an event, a notice or a message lists."""
 
 
 def named(paths: Sequence[str], count: int | None = None) -> str:
@@ -43,7 +43,7 @@ def compared(draft: Draft, found: o.CheckpointsCompared) -> None:
 
 
 def point_before(state: State, turns: int) -> int:
-    """The event before the prompt that began the last `turns` turns."""
+    """Returns the event before the prompt that began the last `turns` turns."""
     prompts = [
         int(seq)
         for entry in state.history
@@ -52,12 +52,12 @@ def point_before(state: State, turns: int) -> int:
     ]
     if not 0 < turns <= len(prompts):
         has = f"{len(prompts) or 'no'} turn{'s' * (len(prompts) != 1)}"
-        raise BadInput(f"Session {state.id} has {has} of its own to take back.")
+        raise BadInput(f"Session {state.id} has {has} of its own to rewind.")
     return prompts[-turns] - 1
 
 
 def landing(state: State, seq: int) -> int:
-    """The safe point to which the conversation goes back, for a rewind to `seq`."""
+    """Returns the safe point that the conversation goes back to in a rewind to `seq`."""
     first = state.files.marks[0].seq
     if not first <= seq <= state.seq:
         raise BadInput(f"Session {state.id} can go back to events {first} to {state.seq}, and not to {seq}.")
@@ -84,7 +84,7 @@ def start(draft: Draft, command: c.Rewind) -> None:
     state = draft.state
     require_still(state)
     if state.seq != command.seen:
-        raise BadInput(f"Session {state.id} went on meanwhile. Look at it, and try again.", code="conflict")
+        raise BadInput(f"Session {state.id} has just changed. Check it, and try again.", code="conflict")
     draft.record(command.rewind)
     if not command.rewind.changes:
         finish(draft, o.FilesRestored([], []))
@@ -126,7 +126,7 @@ def finish(draft: Draft, done: o.FilesRestored) -> None:
             left=_first(done.left),
         )
     )
-    # Where files and conversation go back together, the model has nothing to learn.
+    # If files and conversation are rewound together, the model needs no notice.
     if done.paths and not started.conversation:
         what = "undid a rewind of" if started.undoes else "took back changes to"
         text = f"The user {what} these files, so they differ from what you last saw: {named(done.paths)}."

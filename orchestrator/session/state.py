@@ -1,4 +1,4 @@
-"""A session as the fold of its events. Only `evolve` changes it."""
+"""This module defines `State`, a session as computed from its events. Only `evolve` changes it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -83,28 +83,28 @@ class Turn:
     yolo: bool = False
     replies: int = 0
     final: Stop | None = None
-    """Set once the model has said its last word."""
+    """The stop reason of the turn's final reply, once that has come."""
     paused: TurnPaused | None = None
     output_check: Assignment | None = None
     """Set while the user's program validates the final reply."""
     checked: OutputChecked | None = None
-    """The verdict on the latest final reply."""
+    """The result of validating the latest final reply."""
     invalid_replies: int = 0
     closing: TurnClosing | None = None
     failures: Counter[str] = field(default_factory=Counter)
-    """By kind, since the last reply."""
+    """Counts failures by kind since the last reply."""
     last_calls: tuple[tuple[str, str], ...] = ()
     repeats: int = 0
     results: set[tuple[str, str, str]] = field(default_factory=set)
-    """Each tool, with its arguments, and what it gave."""
+    """Every tool name, arguments and result seen in this turn."""
     stalls: dict[tuple[str, str, str], set[int]] = field(default_factory=dict)
-    """For each of those that is a failure, the replies that have met it since anything new came."""
+    """For each failed result, the replies that have got it since the last new result."""
     compacted: bool = False
-    """An automatic compaction has ended, well or not, since the last reply."""
+    """An automatic compaction has ended, successfully or not, since the last reply."""
     stuck: str = ""
     """Why automatic compaction could not help."""
     denied_hosts: dict[str, str] = field(default_factory=dict)
-    """Each with the user's reason."""
+    """The hosts that the user denied, with the reasons."""
 
 
 @dataclass(slots=True)
@@ -113,21 +113,21 @@ class Compaction:
     plan: CompactionPlan | None = None
     plans: int = 0
     window: int | None = None
-    """The summariser's, as it was known when the plan was made."""
+    """The summariser's context window, as known when the plan was made."""
     summaries: dict[str, str] = field(default_factory=dict)
     attempts: Counter[str] = field(default_factory=Counter)
     """Failed attempts, by job."""
     last_failures: dict[str, SummaryReceived | RequestFailed] = field(default_factory=dict)
-    """The latest of them, for each job that has no summary yet."""
+    """The latest failure of each job that has no summary yet."""
 
 
 @dataclass(slots=True)
 class Preparation:
-    """A compaction's summaries, begun before the context reached its trigger."""
+    """Summaries that are written in the background, before the context reaches its trigger."""
 
     work: Compaction
     covered: list[Ref]
-    """What they are about: the start of the view, without the pins."""
+    """The entries being summarised: the start of the view, without the pins."""
     asked: set[int] = field(default_factory=set)
     """Its requests that have no outcome yet."""
     retry_at: float = 0
@@ -151,7 +151,7 @@ class External:
 
 @dataclass(slots=True)
 class Conversation:
-    """What was said, and what of it the model still sees."""
+    """The whole `history`, and the `view` of it that the model still sees."""
 
     view: list[Entry] = field(default_factory=list)
     history: list[Entry] = field(default_factory=list)
@@ -160,7 +160,7 @@ class Conversation:
     unpinned: set[Ref] = field(default_factory=set)
     vetted: set[Ref] = field(default_factory=set)
     aside: dict[Ref, tuple[Replacement, ...]] = field(default_factory=dict)
-    """What stands for the items that a provider refused, by the event that set them aside."""
+    """The replacements for items that a provider refused, by the event that replaced them."""
     notes: list[Note] = field(default_factory=list)
     reply: str = ""
     reply_seq: int = 0
@@ -170,10 +170,10 @@ class Conversation:
 
 @dataclass(slots=True)
 class Imports:
-    """What came from other tools' transcripts."""
+    """Tracks what was imported from other tools' transcripts."""
 
     keys: dict[tuple[str, str], Ref] = field(default_factory=dict)
-    """What need not be imported again, by transcript and key."""
+    """The items already imported, by transcript and key."""
     brought_by: dict[Ref, str] = field(default_factory=dict)
     """The transcript that each imported entry came from."""
     grown: dict[Ref, list[Ref]] = field(default_factory=dict)
@@ -182,7 +182,7 @@ class Imports:
 
 @dataclass(slots=True)
 class Prompting:
-    """Which model is asked, with what prompt, and what its server said of sizes."""
+    """The current model and prompt, and the token counts that its server reported."""
 
     frozen: PromptFrozen | None = None
     stale: bool = True
@@ -200,7 +200,7 @@ class Requests:
     sent: int = 0
     open: dict[int, OpenRequest] = field(default_factory=dict)
     ahead: dict[int, OpenRequest] = field(default_factory=dict)
-    """Open too, but nothing waits for them, so they do not keep the session from a safe point."""
+    """Background summary requests. They do not keep the session from a safe point."""
     last_step: OpenRequest | None = None
     retry: RequestFailed | None = None
     """The failure that asks for the longest wait before the next request."""
@@ -214,7 +214,7 @@ class Family:
     children: dict[str, ChildStarted] = field(default_factory=dict)
     reports: dict[str, ChildFinished] = field(default_factory=dict)
     owes_report: bool = False
-    """Its parent or its batch waits to hear how its first turn ends."""
+    """The parent or the batch still waits for the result of the first turn."""
 
 
 @dataclass(slots=True)
@@ -231,7 +231,7 @@ class Spending:
 
     @property
     def total(self) -> float | None:
-        """None if any part is not known, which is not to say that it was free."""
+        """Returns the total in USD, or None if any part is unknown."""
         known = not self.unpriced and None not in self.imported.values()
         return self.cost + sum(filter(None, self.imported.values())) if known else None
 
@@ -240,10 +240,10 @@ class Spending:
 class State:
     id: str
     setup: Setup = field(default_factory=lambda: Setup(title="", cwd=""))
-    """With every later change applied."""
+    """The settings, with every later change applied."""
     in_worktree: bool = False
     came_from: str = ""
-    """The directory before the present one."""
+    """The previous working directory."""
     seq: int = 0
     safe_seq: int = 0
     """The last event after which the session was at a safe point."""
@@ -263,12 +263,12 @@ class State:
     ended: TurnEnded | None = None
     calls: dict[str, OpenCall] = field(default_factory=dict)
     always: dict[str, int] = field(default_factory=dict)
-    """The rules that the user added, each with the event that did."""
+    """The "always allow" rules, each with the event that added it."""
     compaction: Compaction | None = None
     preparation: Preparation | None = None
     external: External | None = None
     program: str = ""
-    """The copy of the user's program that had the last call, and gets the next while it is there."""
+    """The copy of the user's program that had the last call. It gets the next one while it is running."""
 
     @property
     def view(self) -> list[Entry]:
@@ -301,7 +301,7 @@ class State:
 
     @property
     def tree(self) -> str:
-        """The topic of every sub-agent that agents have started for the same turn of the user's."""
+        """Returns the topic shared by all sub-agents that were started for one turn of the user's."""
         inherited = self.setup.tree if self.family.owes_report else None
         return inherited or f"tree:{self.id}:{self.turn.began if self.turn else 0}"
 
@@ -318,7 +318,7 @@ class State:
 
     @property
     def budgets(self) -> dict[str, Budget]:
-        """Every budget that this session draws on. A file's budgets are shared by the whole tree."""
+        """Returns every budget that this session draws on. Sub-agents share the agent file's budgets."""
         team, found = self.setup.team, self.setup.pots
         if team:
             named = {f"{self.root}/budgets.{name}": team.budgets[name] for name in self.agent.budgets}
@@ -328,7 +328,7 @@ class State:
 
     @property
     def capped(self) -> bool:
-        """A budget with no limit only counts, so it needs no reservation."""
+        """Whether any budget has a limit. One without only counts, so it needs no reservation."""
         return any(budget != Budget() for budget in self.budgets.values())
 
     @property
@@ -356,7 +356,7 @@ class State:
         return self.setup.timeout - (self.spending.worked - self.turn.worked_before)
 
     def window_of(self, facts: ModelFacts) -> int | None:
-        """A limit that the server named in a refusal beats a larger one from anywhere else."""
+        """Returns the context window. A limit from the server's overflow error overrides a larger one."""
         return min(
             filter(None, (facts.window, self.prompting.learned_windows.get(facts.model.name))), default=None
         )
@@ -395,7 +395,7 @@ class State:
         )
 
     def context_to_compact(self, tokenizer: Tokenizer, shared: Iterable[Note] = ()) -> Context:
-        """`context`, with the open todos and running children that a briefing carries."""
+        """Returns `context`, with the open todos and running sub-agents that a briefing lists."""
         latest = {
             (note.scope, note.key): note
             for note in (*self.conversation.notes, *shared)

@@ -1,4 +1,4 @@
-"""The tools by which an agent works with other agents and with the user. They act through events alone."""
+"""This module implements the tools for sub-agents, handoffs and asking the user. They only record events."""
 
 import hashlib
 import json
@@ -117,7 +117,7 @@ def start_child(
 
 
 def worktree_instructions(state: State) -> str:
-    """A task may name files by their paths in the parent's directory."""
+    """Tells a sub-agent about its worktree, since its task may use paths in the parent's directory."""
     if not (state.in_worktree and state.setup.parent):
         return ""
     return (
@@ -128,7 +128,7 @@ def worktree_instructions(state: State) -> str:
 
 
 def perform(draft: Draft, call: Call, arguments: dict[str, Any], tree: int) -> None:
-    """Carries out one of `offered` with checked arguments. Raises BadInput before it records anything."""
+    """Runs a tool of `offered` with validated arguments. Raises BadInput before it records anything."""
     state = draft.state
     if call.name in DELEGATING and tree >= MAX_TREE:
         raise BadInput(
@@ -171,7 +171,7 @@ def perform(draft: Draft, call: Call, arguments: dict[str, Any], tree: int) -> N
 
 
 def force_handoff(draft: Draft) -> None:
-    """Once an agent has answered, the one that it names goes on, whatever the model wanted."""
+    """Hands the conversation to the agent in `force_handoff`, once the current agent has answered."""
     state, agent = draft.state, draft.state.agent
     if agent.force_handoff and state.safe and state.turn and state.turn.final in ("end", "tools"):
         draft.record(e.SessionChanged(agent=agent.force_handoff, goes_on=True))

@@ -1,4 +1,4 @@
-"""What a model's answer or failure means for the turn."""
+"""This module decides what follows a model's reply or failure: continue, retry, fall back, pause or fail."""
 
 from orchestrator.context import refusals
 from orchestrator.context.view import Rewrite
@@ -14,7 +14,7 @@ from orchestrator.session.retries import retry_in
 from orchestrator.session.team import force_handoff
 
 MAX_STOPS = 20
-"""An external agent's prompts in one turn that may end at a denied call."""
+"""The most prompts to an external agent, in one turn, that may end at a denied call."""
 _TOLD_AFTER = 3
 _STOPS: dict[str, Stop] = {"end_turn": "end", "refusal": "refusal", "cancelled": "pause"}
 _NUDGE = Message(origin="notice", text="Your reply was empty. Go on, or say that you have finished.")
@@ -24,7 +24,7 @@ _LIMITS = {"max_tokens": "its limit on tokens", "max_turn_requests": "its limit 
 def ready(draft: Draft) -> None:
     state, prompting = draft.state, draft.state.prompting
     assert state.turn
-    # A fallback keeps the step that it was chosen for, however short the cooldown.
+    # A fallback model gets at least the step that it was chosen for, however short the cooldown.
     fresh = state.turn.failures or prompting.choice_seq > state.conversation.reply_seq
     if prompting.choice and not fresh and draft.facts.now - prompting.choice_since > state.agent.cooldown:
         draft.record(e.SessionChanged(choice=0))
@@ -52,7 +52,7 @@ def answered(draft: Draft, outcome: o.ModelAnswered) -> None:
 
 
 def _no_answer(got: Answer) -> Failure | None:
-    """Such a reply is paid for, but never joins the conversation."""
+    """Treats a refusal or an empty reply as a failure. It is charged, but not added to the conversation."""
     if got.stop == "refusal":
         message = " ".join(filter(None, (got.detail, got.reply.text.strip()))) or "It gave no reason."
         return Failure(kind="refusal", message=message, usage=got.usage)
@@ -126,7 +126,7 @@ def _failed(draft: Draft, request: int, failure: Failure, cost: float | None) ->
 
 
 def _refused(draft: Draft, reason: str) -> None:
-    """Every later request would hold what was refused, and be refused too."""
+    """Removes the refused content, since every later request that had it would be refused too."""
     if lighter := refusals.refused_turn(draft.context()):
         draft.record(e.ContextRewritten(rewrite=lighter))
         reason += " What it refused is set aside, and will not be sent again."

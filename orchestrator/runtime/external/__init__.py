@@ -1,1 +1,1 @@
-"""A whole agent, such as Claude Code, in the place of a model."""
+"""This package runs an external agent, such as Claude Code or Codex, in place of a model."""

@@ -1,4 +1,4 @@
-"""An external agent's tool calls: its requests for permission, and their results."""
+"""This module answers an external agent's permission requests, and records its tool calls' results."""
 
 import os
 from pathlib import Path
@@ -46,13 +46,13 @@ async def judge(active: ActiveSession, run: ExternalRun, asked: PermissionReques
 
 
 async def release(active: ActiveSession, run: ExternalRun) -> None:
-    """Passes the user's answer on."""
+    """Passes the user's approval or denial to the agent."""
     asked, run.asking = run.asking, None
     if asked is None:
         return
     if asked.fields["toolCallId"] not in active.state.calls:
         await _refuse(active, run, asked, "", explain=True)
-    # An approval can wait long, and a link can be pointed elsewhere meanwhile.
+    # The rules are checked again, because a symlink may have changed while the approval waited.
     elif (now := _by_rules(active, run.update(asked.fields))).decision == "deny":
         await _refuse(active, run, asked, now.reason, explain=False)
     else:
@@ -74,7 +74,7 @@ async def finish(active: ActiveSession, run: ExternalRun, use: ToolUse) -> None:
 
 
 def close_calls(active: ActiveSession, why: str) -> None:
-    """Answers the calls that the agent never will. The next prompt tells it of each."""
+    """Closes the calls that the agent will never finish. The next prompt tells it about each."""
     for call in list(active.state.calls.values()):
         text = {"running": UNKNOWN, "approved": _NOT_RUN}.get(call.stage, "Not run: {}.").format(why)
         active.report(o.ToolRan(call.call, Output(text, error=True), lost=True))
@@ -89,7 +89,7 @@ async def _allow(active: ActiveSession, run: ExternalRun, asked: PermissionReque
 async def _refuse(
     active: ActiveSession, run: ExternalRun, asked: PermissionRequest, reason: str, *, explain: bool
 ) -> None:
-    """ACP's refusal carries no words. To `explain`, the prompt is stopped, and the next one has them."""
+    """An ACP refusal has no reason. `explain` cancels the prompt, so that the next one can give it."""
     name, calls = asked.fields["toolCallId"], active.state.calls
     if name in calls:
         result = Output(active.keys.scrub(reason) or "This call is not allowed.", error=True, denied=True)

@@ -1,4 +1,4 @@
-"""A turn of an external agent: one prompt, and then following what the agent does with it."""
+"""This module runs one turn of an external agent: it sends the prompt, and records what the agent reports."""
 
 import asyncio
 import base64
@@ -36,6 +36,7 @@ from orchestrator.runtime.model_access import BUDGET_POLL, reserve, wait_for_rat
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import owed_work
+from orchestrator.session.events import ExternalOpened, RequestSent
 
 
 async def prompt(active: ActiveSession) -> AfterCommit | None:
@@ -66,7 +67,7 @@ async def _record_prompt(active: ActiveSession, run: ExternalRun) -> AfterCommit
     body = json.dumps({"sessionId": run.adapter.session, "prompt": blocks}).encode()
     number, digest = state.requests.sent + 1, hashlib.sha256(body).hexdigest()
     stored = delta.parts([body], images, active.journal.keep)
-    active.report(o.RequestEncoded(model.name, digest, stored))
+    active.report(RequestSent(number=number, model=model.name, sha256=digest, parts=stored))
 
     async def send() -> None:
         run.request = number
@@ -89,10 +90,11 @@ def _block(part: str | Image, images: dict[str, bytes]) -> Json:
 
 async def _within_budget(active: ActiveSession) -> bool:
     state = active.state
+    provider = state.chosen.model.provider
     for name, budget in state.budgets.items():
         if budget.max_cost is not None or budget.max_tokens is not None:
             raise BadInput(
-                f"The cap `{name.partition('/')[2]}` cannot hold, because {state.chosen.model.provider} says "
+                f"The cap `{name.partition('/')[2]}` cannot be enforced, because {provider} reports "
                 "what it spent only afterwards. Cap time instead, or cap the other agents with `budgets`."
             )
     assert state.prompting.frozen
@@ -110,7 +112,7 @@ async def _start(active: ActiveSession) -> AfterCommit | None:
             f"{model.provider} could not load its session ({trouble}), so it gets the history from the log."
         )
         active.report(
-            o.ExternalSessionOpened(run.adapter.session, active.keys.scrub(note) if trouble else "")
+            ExternalOpened(session=run.adapter.session, note=active.keys.scrub(note) if trouble else "")
         )
     return await _record_prompt(active, run)
 
@@ -157,7 +159,7 @@ async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
             await judge(active, run, found)
         case ToolUpdate() if found.fields["toolCallId"] not in run.closed:
             use = run.update(found.fields)
-            # A pending call's arguments may still be on their way.
+            # A pending call's arguments may be incomplete.
             if use.status != "pending" and found.fields["toolCallId"] not in active.state.calls:
                 active.report(o.ToolStarting(run.begin(use)))
             if use.status in ("completed", "failed"):
@@ -177,7 +179,7 @@ async def _conclude(active: ActiveSession, run: ExternalRun, ended: PromptEnded)
     if ended.stop == "cancelled" and not run.denied:
         ended = PromptEnded("error", ended.usage, "It cancelled its own turn.")
     if ended.stop in ("error", "died"):
-        # Codex gives the cause as its last words or as a warning.
+        # Codex gives the cause in its last message or in a warning.
         problem = ended.problem or " ".join([*run.warnings[-1:], run.text]).strip() or "It gave no cause."
         run.flush()
         failure = Failure(

@@ -1,4 +1,4 @@
-"""How each event changes a session. It uses recorded outcomes only, so every release folds a log alike."""
+"""This package applies events to a session's state. It reads only the log, so replay is deterministic."""
 
 from collections.abc import Callable
 from typing import assert_never
@@ -17,7 +17,7 @@ from orchestrator.session.evolve import (
 from orchestrator.session.state import Compaction, State, Turn
 
 Resolve = Callable[[str, int], State]
-"""Another session as it was after one of its events."""
+"""Returns another session's state after one of its events."""
 
 
 def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
@@ -137,7 +137,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.spending.caps[event.pot] = state.spending.caps.get(event.pot, event.budget).changed(
                 event.budget
             )
-            # The room for a reply may have been sized by the old cap.
+            # `max_tokens` may have been lowered to fit the old cap.
             state.prompting.stale |= (
                 state.prompting.frozen is not None
                 and not state.prompting.frozen.prompt.facts.model.max_tokens

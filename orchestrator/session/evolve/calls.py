@@ -1,4 +1,4 @@
-"""A tool call, from its approval to its result."""
+"""This module applies the events of a tool call to the state, from its approval to its result."""
 
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append
@@ -45,13 +45,13 @@ def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> Non
     call = state.calls[event.call]
     call.stage = "approved"
     if call.asked and (host := call.asked[1].host) and state.turn:
-        call.stage, call.since = "running", at  # It goes on, whatever the answer.
+        call.stage, call.since = "running", at  # The command continues, whatever the answer.
         if event.approved:
             call.hosts += (host,)
         else:
             state.turn.denied_hosts[host] = event.text
     if state.requests.open:
-        state.spending.worked_until = at  # An external agent's request was open, but only waited.
+        state.spending.worked_until = at  # An external agent's request was open, but waiting is not work.
 
 
 def program_called(state: State, event: e.ProgramCalled) -> None:

@@ -1,4 +1,4 @@
-"""A compaction's summaries, and its end."""
+"""This module applies compaction events to the state: plans, summaries and rewrites of the context."""
 
 from orchestrator.context.exchanges import is_pin
 from orchestrator.session import events as e
@@ -26,7 +26,7 @@ def planned(state: State, event: e.CompactionPlanned) -> None:
 
 
 def _served(state: State, number: int) -> Compaction | None:
-    """What a summary's request was for, once it has its outcome. None if that has been dropped."""
+    """Returns the compaction that a summary request belongs to, or None if that was discarded."""
     if number in state.requests.open:
         return state.compaction
     if state.preparation and number in state.preparation.asked:

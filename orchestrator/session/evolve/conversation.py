@@ -1,4 +1,4 @@
-"""What was said: appending, rewriting, undoing and adopting."""
+"""This module changes the conversation in a session's state: it appends, rewrites, undoes and merges."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ def append(state: State, item: Item, live: bool = True) -> None:
 
 
 def as_history(entries: Sequence[Entry]) -> list[Entry]:
-    """The entries with no message that speaks for this machine's user."""
+    """Marks users' and parents' messages as imported, so that they lack this user's authority."""
     return [
         Entry(entry.ref, entry.item.model_copy(update={"origin": "imported"}))
         if isinstance(entry.item, Message) and entry.item.origin in ("user", "pin", "parent")
@@ -39,7 +39,7 @@ def apply_rewrite(state: State, rewrite: Rewrite) -> None:
         said.unpinned.update(rewrite.drop)
     elif rewrite.kind != "thinking":
         said.undo_points.append(UndoPoint(state.seq, rewrite.kind, said.view, said.summary))
-        # An agent with no tools is offered `recall` from the moment that it has something to recall.
+        # An agent without tools gets `recall` as soon as there is something to recall.
         state.prompting.stale |= (
             state.prompting.frozen is not None and not state.prompting.frozen.prompt.tools
         )
@@ -61,7 +61,7 @@ def undo(state: State) -> None:
 
 
 def unshared(state: State, entries: Sequence[Entry]) -> list[Entry]:
-    """The entries that this session has never held."""
+    """Returns the entries that are not in this session's history."""
     known = {entry.ref for entry in state.conversation.history}
     return [entry for entry in entries if entry.ref not in known]
 

@@ -1,4 +1,4 @@
-"""An external agent's own session, as far as the log shows it."""
+"""This module applies an external agent's events to the state, and tracks what that agent has been told."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ def replied(state: State, event: e.ReplyReceived, at: float) -> None:
         close_request(state, event.request, event.usage or Usage(), event.cost, at)
     known, turn = state.external, state.turn
     assert known and turn and state.prompting.frozen
-    # Only an answer shows that the prompt arrived. Without one, the next prompt says it all again.
+    # Only an answer proves that the prompt arrived. Without one, the next prompt repeats it.
     if known.answered != event.request:
         known.answered, known.told = event.request, {entry.ref for entry in state.view}
         known.instruction, known.cut_off = state.prompting.frozen.prompt.system_text, False
@@ -63,7 +63,7 @@ def replied(state: State, event: e.ReplyReceived, at: float) -> None:
 
 
 def _join(state: State, reply: Reply) -> None:
-    """Calls that overlap become one reply, because any model wants a reply's results right after it."""
+    """Merges overlapping calls into one reply, because model APIs need a reply's results right after it."""
     before, state.conversation.view = state.view, list(state.view)
     for entries in (state.view, state.history):
         for at in reversed(range(len(entries))):
@@ -75,7 +75,7 @@ def _join(state: State, reply: Reply) -> None:
 
 
 def observe(state: State, event: e.Event) -> None:
-    """Notes what the agent knows of an event, before the event is folded."""
+    """Updates what the external agent knows. It runs before the event is applied."""
     known = state.external
     assert known
     match event:

@@ -1,4 +1,4 @@
-"""Checkpoints, and taking files and conversation back to an earlier point."""
+"""This module applies checkpoint and rewind events to a session's state."""
 
 from bisect import bisect_right
 
@@ -21,7 +21,7 @@ def mark(state: State) -> None:
 
 
 def mark_at(state: State, seq: int) -> SafePoint:
-    """The last safe point that is not after `seq`."""
+    """Returns the last safe point at or before `seq`."""
     return state.files.marks[bisect_right(state.files.marks, seq, key=lambda each: each.seq) - 1]
 
 
@@ -37,7 +37,7 @@ def checkpoint_taken(state: State, event: e.CheckpointTaken, at: float) -> None:
 def files_changed(state: State, event: e.FilesChanged, at: float) -> None:
     files, step = state.files, state.files.open
     assert step
-    # What jobs did belongs to the turn in which they were last seen running.
+    # Background jobs' changes belong to the turn in which they were last seen running.
     seq = step.seq if step.before.background else state.seq - 1
     files.steps.append(step._replace(seq=seq, ended=at, after=event))
     files.open = None
@@ -109,7 +109,7 @@ def _restore(state: State, to: SafePoint) -> None:
 
 
 def _bring_back(state: State, undone: CompletedRewind) -> None:
-    """What the rewind took out, and after it whatever has been said since."""
+    """Undoes a rewind: restores the removed entries, followed by whatever has been said since."""
     said, after = state.conversation, mark_at(state, undone.seq)
     known = {entry.ref for entry in after.history[: after.said]}
 

@@ -1,4 +1,4 @@
-"""What comes from another tool's transcript, or in a bundle."""
+"""This module applies the events of imported transcripts and bundles to a session's state."""
 
 from dataclasses import fields
 
@@ -15,7 +15,7 @@ from orchestrator.session.state import (
 
 def item_imported(state: State, event: e.ItemImported) -> None:
     setup, usage, ref = state.setup, event.usage, f"{state.id}:{state.seq}"
-    # Another tool's count describes the view only while that tool alone has shaped it.
+    # Another tool's token count is valid only while that tool alone has changed the view.
     if usage and usage.context and event.live and event.source == setup.source and setup.team is None:
         last = (
             f"{state.id}:{state.conversation.undo_points[-1].seq}" if state.conversation.undo_points else None
@@ -33,7 +33,7 @@ def item_imported(state: State, event: e.ItemImported) -> None:
 
 
 def restored(state: State, event: e.SessionRestored) -> None:
-    """It names what is kept, so that nothing that a later release adds to a state slips through."""
+    """Resets the state, copying only listed fields, so that a field added later is reset by default."""
     said, spent = state.conversation, state.spending
     fresh = State(
         state.id,

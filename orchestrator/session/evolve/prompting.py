@@ -1,4 +1,4 @@
-"""Changes to the settings, and the prompt that is frozen from them."""
+"""This module applies changes of settings and of the system prompt to a session's state."""
 
 from orchestrator.context.view import without_thinking
 from orchestrator.session import events as e

@@ -1,4 +1,4 @@
-"""A step's request, and its reply or failure."""
+"""This module applies a model request, and its reply or failure, to a session's state."""
 
 from orchestrator.context.view import TokenCount
 from orchestrator.session import events as e
@@ -53,7 +53,7 @@ def request_failed(state: State, event: e.RequestFailed, at: float) -> None:
     lost = failure.kind == "lost"
     if (asked := state.requests.unanswered(event.request)) and asked.job is not None:
         summary_failed(state, event, asked.job, at)
-    # The time until a lost call was noticed may be a whole night in which nothing ran.
+    # A lost request is not counted as working time: the engine may have been down all night.
     request = close_request(state, event.request, failure.usage, event.cost, None if lost else at)
     longest = state.requests.retry
     if (

@@ -1,11 +1,11 @@
-"""Cost and working time."""
+"""This module adds up a session's cost and working time."""
 
 from orchestrator.model.items import Usage
 from orchestrator.session.state import OpenRequest, State
 
 
 def add_work(state: State, start: float, end: float) -> None:
-    """Time in which several things ran counts once."""
+    """Overlapping work is counted once."""
     state.spending.worked += max(0, end - max(start, state.spending.worked_until))
     state.spending.worked_until = end
 

@@ -51,7 +51,7 @@ def require_prices(team: Team, agent: str, capped: bool) -> None:
         for model in (each for choice in own.choices for each in (choice.model, choice.summariser)):
             if covered and _unpriced(model):
                 raise BadInput(
-                    f"A cost cap cannot hold, because {model.name} has no known price. "
+                    f"A cost cap cannot be enforced, because {model.name} has no known price. "
                     "Give the model a `cost` in the agent file, or cap tokens."
                 )
 

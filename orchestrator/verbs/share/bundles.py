@@ -20,10 +20,9 @@ from orchestrator.queries.verify import verify
 from orchestrator.session.context_moves import MAX_LINEAGE
 from orchestrator.session.decide import decide
 from orchestrator.session.draft import Facts
-from orchestrator.session.events import ContextAdopted, SessionStarted
+from orchestrator.session.events import ContextAdopted, SessionRestored, SessionStarted
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.listing import listing_row
-from orchestrator.session.outcomes import BundleUnpacked
 from orchestrator.session.state import State
 from orchestrator.transcripts.redact import redact
 from orchestrator.verbs.connection import Connection
@@ -141,7 +140,7 @@ def _arrivals(whole: Bundle, cwd: str) -> list[Arrival]:
         first = decode(events[0])
         parent = first.setup.parent if isinstance(first, SessionStarted) else None
         state, facts = lineage.fold(State(session), events), Facts(time.time(), BYTES, lineage.resolve)
-        last = decide(state, BundleUnpacked(cwd, parent if parent in arrivals else None), facts)
+        last = decide(state, SessionRestored(cwd=cwd, parent=parent if parent in arrivals else None), facts)
         stored = [*events, *last.commit.events]
         if state.conversation.lineage > MAX_LINEAGE:
             raise Damaged(f"Its history is over {MAX_LINEAGE} forks, merges or transfers deep.")

@@ -207,7 +207,7 @@ def test_a_cap_that_cannot_hold_is_refused_before_anything_runs(stage, budget):
     session = stage.play(top={"budget": budget})
     stage.settle()
     ended = stage.state(session).ended
-    assert ended.outcome == "refused" and "cannot hold" in ended.reason and not stage.heard("pid")
+    assert ended.outcome == "refused" and "cannot be enforced" in ended.reason and not stage.heard("pid")
 
 
 @pytest.mark.parametrize(("effort", "settings"), [("high", [["depth", "high"]]), ("max", [])])
