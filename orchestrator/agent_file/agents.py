@@ -231,7 +231,7 @@ def _read_output(value: Value) -> OutputSchema | None:
     if not value.given:
         return None
     with value.section() as keys:
-        schema = {key: entry.data() for key, entry in keys["schema"].entries().items()}
+        schema = keys["schema"].mapping()
         if schema.get("type") != "object":
             keys["schema"].error("does not describe an object. Give a JSON Schema with `type: object`.")
         return OutputSchema(

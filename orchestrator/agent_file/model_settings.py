@@ -20,7 +20,6 @@ _OWN_KEYS = (
 _CLOUD_OPTIONS = ("region", "profile", "project", "location", "publisher", "api_version")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#%&'*+.^_`|~-]+")
 _OUR_HEADERS = ("content-length", "content-type", "transfer-encoding", "content-encoding")
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _NO_EFFECT = "has no effect: Segue lacks this feature of Docker Agent's."
 _WITHOUT_EFFECT = {
@@ -208,7 +207,7 @@ def secret_variables(templates: dict[str, str]) -> list[str]:
 
 def _read_key_name(value: Value) -> str | None:
     name = value.name()
-    if name and (looks_like_key(name) or not _VARIABLE.fullmatch(name)):
+    if name and (looks_like_key(name) or not (name.isascii() and name.isidentifier())):
         # It may be the key itself, so it is not repeated.
         value.error("not the name of a variable. Give the bare name, such as MY_KEY, and never the key.")
     return name or None

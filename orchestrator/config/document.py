@@ -70,7 +70,6 @@ def _rejoined(events: Iterator[yaml.Event], problems: Problems) -> Iterator[yaml
 
 
 def as_document(data: object, depth: int = 0) -> YamlNode:
-    """Its nodes have no line numbers."""
     if depth > MAX_NESTING:
         raise BadInput(f"The agent's settings are {_TOO_DEEP}")
     match data:

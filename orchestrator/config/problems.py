@@ -24,7 +24,7 @@ class Problems:
     def error(self, line: int, path: KeyPath, message: str) -> None:
         self._errors[self._format(line, path, message)] = line
         if len(self._errors) >= MAX_PROBLEMS:
-            raise BadInput("\n".join([*_in_order(self._errors), f"Stopped after {MAX_PROBLEMS} problems."]))
+            self._raise(f"Stopped after {MAX_PROBLEMS} problems.")
 
     def warn(self, line: int, path: KeyPath, message: str) -> None:
         if not self.enough_warnings:
@@ -37,12 +37,15 @@ class Problems:
     def stop(self, line: int, message: str) -> NoReturn:
         """Reports an error after which the file cannot be read."""
         self.error(line, (), message)
-        raise BadInput("\n".join(_in_order(self._errors))) from None
+        self._raise()
+
+    def _raise(self, *more: str) -> NoReturn:
+        raise BadInput("\n".join([*_in_order(self._errors), *more])) from None
 
     def finish(self) -> tuple[str, ...]:
         """Raises the errors if there are any, and otherwise returns the warnings."""
         if self._errors:
-            raise BadInput("\n".join(_in_order(self._errors)))
+            self._raise()
         more = [f"{self.file}: only the first {MAX_PROBLEMS} warnings are shown."] * self.enough_warnings
         return (*_in_order(self._warnings), *more)
 

@@ -189,11 +189,14 @@ class Value:
                 remedy = _INSTEAD.get(key) or suggest(key, section.asked, "Remove it, or check its indent.")
                 value.error(f"unknown key. {remedy}")
 
+    def mapping(self) -> dict[str, object]:
+        return {key: value.data() for key, value in self.entries().items()}
+
     def data(self) -> object:
         """Returns the value as JSON data, typed as in YAML 1.2."""
         content = self.node.content
         if self.is_mapping:
-            return {key: value.data() for key, value in self.entries().items()}
+            return self.mapping()
         if self.is_list:
             return [item.data() for item in self.items()]
         if isinstance(content, str) and ENV_PLACEHOLDER.search(content):

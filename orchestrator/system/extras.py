@@ -11,10 +11,5 @@ def how_to_install(extra: str) -> str:
 
 
 def require(extra: str, purpose: str, *packages: str) -> None:
-    for package in packages:
-        try:
-            found = find_spec(package)
-        except ModuleNotFoundError:
-            found = None
-        if found is None:
-            raise BadInput(f"{purpose} needs the extra `{extra}`.", how_to_install(extra))
+    if not all(map(find_spec, packages)):
+        raise BadInput(f"{purpose} needs the extra `{extra}`.", how_to_install(extra))

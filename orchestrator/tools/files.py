@@ -34,6 +34,7 @@ _DIFF_WORK = 20_000**2
 Put = Callable[[Path, bytes], None]
 _PART = "~"
 """Marks the digest of a file of which the agent has seen only some lines."""
+_TOO_LARGE = f"The file would be larger than the limit of {FILE_LIMIT:,} bytes."
 _CHANGED = (
     "{} has changed since you last read or wrote it, and this would overwrite that change. "
     "The file is unchanged. Read it again first."
@@ -208,7 +209,7 @@ def _edited(path: Path, text: str, change: Arguments, why: str | None) -> tuple[
     if why and not (old + new).isascii():
         raise _other_encoding(path, why, "an edit outside ASCII would mix two encodings")
     if everywhere and text.count(old or new) * (len(new) - len(old)) > FILE_LIMIT:
-        raise ToolError(f"The file would be larger than the limit of {FILE_LIMIT:,} bytes.")
+        raise ToolError(_TOO_LARGE)
     result, places = edits.replaced(text, old, new, everywhere=everywhere)
     # In Shift JIS, GBK and Big5, the second byte of a character may look like a letter or a sign.
     if why and old >= "0" and any(not text[place - 1 : place].isascii() for place in places):
@@ -244,5 +245,5 @@ def preview(path: Path, change: Callable[[Put], object]) -> str | None:
 
 def _save(path: Path, data: bytes, put: Put | None) -> None:
     if len(data) > FILE_LIMIT:
-        raise ToolError(f"The file would be larger than the limit of {FILE_LIMIT:,} bytes.")
+        raise ToolError(_TOO_LARGE)
     (put or save)(path, data)

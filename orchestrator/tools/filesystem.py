@@ -1,4 +1,4 @@
-"""Implements the `filesystem` toolset: tools that read, search, write and edit files."""
+"""The `filesystem` toolset reads, searches, writes and edits files."""
 
 import asyncio
 import os

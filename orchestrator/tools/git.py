@@ -1,4 +1,4 @@
-"""Implements the read-only `git` toolset: status, branches, log, show and blame."""
+"""The `git` toolset shows status, branches, log, commits and blame. It only reads."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Implements the `memory` toolset, whose notes last from one session to the next."""
+"""The `memory` toolset keeps notes from one session to the next."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Implements the `plan` toolset: named, versioned documents that agents and sessions share."""
+"""The `plan` toolset keeps named, versioned documents that sessions share."""
 
 import asyncio
 import json
@@ -104,10 +104,8 @@ class _Plans:
 
     async def delete(self, arguments: Arguments) -> Output:
         name = (await self._plan(arguments))["name"]
-        return Output(
-            f"Deleted {name}.",
-            notes=(Note(kind="plan", scope=self._book.scope(), key=name, status="deleted"),),
-        )
+        note = Note(kind="plan", scope=self._book.scope(), key=name, status="deleted")
+        return Output(f"Deleted {name}.", notes=(note,))
 
     async def read(self, arguments: Arguments) -> Output:
         plan = await self._plan(arguments)

@@ -18,7 +18,7 @@ def read(keys: Section, source: Source) -> Fields:
 
 def _function(value: Value) -> dict[str, object]:
     with value.section() as keys:
-        schema = {key: entry.data() for key, entry in keys["parameters"].entries().items()}
+        schema = keys["parameters"].mapping()
         return {
             "description": keys["description"].text(),
             "parameters": {"type": "object", "properties": {}} | schema,

@@ -1,4 +1,4 @@
-"""Implements the `script` toolset: fixed commands that take their arguments as environment variables."""
+"""The `script` toolset runs fixed commands, with arguments in environment variables."""
 
 import json
 import re
@@ -20,8 +20,6 @@ from orchestrator.tools.paths import working_directory
 from orchestrator.tools.shell import DEFAULT_SECONDS, report
 from orchestrator.tools.tool import bind_placeholders
 
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-
 
 def _read_script(name: str, value: Value) -> ScriptTool:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
@@ -29,7 +27,7 @@ def _read_script(name: str, value: Value) -> ScriptTool:
     with value.section() as keys:
         arguments = keys["args"].entries()
         for argument, schema in arguments.items():
-            if not _VARIABLE.fullmatch(argument):
+            if not (argument.isascii() and argument.isidentifier()):
                 schema.error("cannot name an environment variable. Use only A-Z, a-z, 0-9 and _.")
             if not schema.is_mapping:
                 schema.error("not a schema. Describe the argument, as in `{type: string}`.")

@@ -1,4 +1,4 @@
-"""Implements the `session_plan` toolset: one plan that the agents of a session share."""
+"""The `session_plan` toolset keeps one plan for the agents of a session."""
 
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool

@@ -1,4 +1,4 @@
-"""Implements the `tasks` toolset: a task list with priorities and dependencies that outlasts a session."""
+"""The `tasks` toolset keeps a lasting task list with priorities and dependencies."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Implements the `todo` toolset, a checklist that the model keeps for work of several steps."""
+"""The `todo` toolset keeps the model's checklist for work of several steps."""
 
 from collections.abc import Iterable
 

@@ -147,7 +147,6 @@ def _forms(schema: Any, root: Any) -> list[Schema]:
 
 
 def resolve_ref(reference: object, document: object) -> Any:
-    """Looks only in its own document."""
     if not isinstance(reference, str) or not re.match(r"#(/|$)", reference):
         return None
     for part in unquote(reference).split("/")[1:]:
