@@ -15,7 +15,7 @@ from typing import NamedTuple
 from eventstore.codec import pack, unpack
 from orchestrator.files import env_history, git_folders, ignoring, listings, omissions, packs, scanning
 from orchestrator.files.disk import Disk
-from orchestrator.files.listings import Entry, Listing, Notes
+from orchestrator.files.listings import FileEntry, Listing, Notes
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.files.scanning import FolderState, Rules, Scan, TooLarge
 from orchestrator.model.changes import REBUILT, Omission, is_under
@@ -146,7 +146,7 @@ class _Recorder:
         if cache.measured and time.time() - cache.measured > TRY_AGAIN_SECONDS:
             cache.partial, cache.measured = "", 0
             cache.known = {name: why for name, why in cache.known.items() if why in REBUILT}
-        scan, roots = self._new_scan(), dict[str, Entry]()
+        scan, roots = self._new_scan(), dict[str, FileEntry]()
         if not cache.partial:
             try:
                 scan, roots = self._within_limits()

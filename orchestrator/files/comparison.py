@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.files import databases, ignoring, omissions, packs, ref_changes
 from orchestrator.files.disk import Disk
-from orchestrator.files.listings import Checkpoint, Entry
+from orchestrator.files.listings import Checkpoint, FileEntry
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import Change, is_under
 
@@ -61,9 +61,9 @@ class _Comparison:
     def __init__(self, old: Checkpoint, new: Checkpoint, directory: Path) -> None:
         self._old, self._new, self._directory = old, new, directory
         self.changes: dict[str, Change] = {}
-        self._entries: dict[str, tuple[Entry | None, Entry | None]] = {}
+        self._entries: dict[str, tuple[FileEntry | None, FileEntry | None]] = {}
         self._rules: tuple[dict[str, str], dict[str, str]] = {}, {}
-        self._unseen: dict[str, Entry] = {}
+        self._unseen: dict[str, FileEntry] = {}
         """Files of the old checkpoint that the new one did not look for."""
         self.lasting: set[str] = set()
         """The git folders that are in both."""
@@ -100,7 +100,7 @@ class _Comparison:
         if tree:
             repository.keep(owner, tree)
 
-    def _folder(self, path: str, was: Entry | None, now: Entry | None, inside: str) -> None:
+    def _folder(self, path: str, was: FileEntry | None, now: FileEntry | None, inside: str) -> None:
         old, new = self._old.listing(was.object if was else ""), self._new.listing(now.object if now else "")
         nested = inside and any("HEAD" in it and ("objects" in it or "commondir" in it) for it in (old, new))
         if nested or f"/{path}".endswith("/.git/"):
@@ -121,7 +121,7 @@ class _Comparison:
                 folders = [it if it and it.folder else None for it in (before, after)]
                 self._inner(f"{path}{name}/", folders[0], folders[1], inside)
 
-    def _inner(self, path: str, was: Entry | None, now: Entry | None, inside: str) -> None:
+    def _inner(self, path: str, was: FileEntry | None, now: FileEntry | None, inside: str) -> None:
         if not (was or now):
             return
         self._note(path, was, now, inside)
@@ -131,7 +131,7 @@ class _Comparison:
         elif not only_now_recorded and (was and was.object) != (now and now.object):
             self._folder(path, was, now, inside)
 
-    def _note(self, path: str, was: Entry | None, now: Entry | None, inside: str) -> None:
+    def _note(self, path: str, was: FileEntry | None, now: FileEntry | None, inside: str) -> None:
         change = Change(was and was.version, now and now.version, inside)
         # Only the limits changed.
         same = (
@@ -173,7 +173,7 @@ class _Comparison:
             ):
                 self.changes[path] = change._replace(foreign=True)
 
-    def _accounted_for(self, entry: Entry, began: float) -> bool:
+    def _accounted_for(self, entry: FileEntry, began: float) -> bool:
         """Whether it is a recorded file under another name, or was made from one."""
         objects, times, inodes = self._recorded
         edited = entry.inode in inodes and entry.mtime / 1e9 >= began - CLOCK_LAG

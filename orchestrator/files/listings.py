@@ -15,7 +15,7 @@ from orchestrator.files.repository import Repository, names
 from orchestrator.model.changes import FOLDER, Version
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     mode: int
     size: int = 0
     mtime: int = 0
@@ -35,12 +35,12 @@ class Entry(NamedTuple):
         return self.omission or Version(self.mode, "" if self.folder else self.object)
 
 
-Listing = dict[str, Entry]
+Listing = dict[str, FileEntry]
 
 
 def load(read: Callable[[str], bytes], tree: str) -> Listing:
     rows = unpack(read(f"{tree}:-"))
-    return {name: Entry._make((*row[:-1], row[-1] and Version(*row[-1]))) for name, row in rows.items()}
+    return {name: FileEntry._make((*row[:-1], row[-1] and Version(*row[-1]))) for name, row in rows.items()}
 
 
 def store(objects: Pack, listing: Listing) -> str:
@@ -83,7 +83,7 @@ class Checkpoint:
             self._listings[tree] = load(self.read, tree)
         return self._listings[tree] if tree else {}
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FileEntry | None:
         path = path.rstrip("/")
         if path in self.roots:
             return self.roots[path]
@@ -93,7 +93,7 @@ class Checkpoint:
             found = self.listing(found.object).get(name) if found and found.folder else None
         return found
 
-    def walk(self, folder: Entry | None, prefix: str = "") -> Iterator[tuple[str, Entry]]:
+    def walk(self, folder: FileEntry | None, prefix: str = "") -> Iterator[tuple[str, FileEntry]]:
         """Yields everything below a folder. A folder's path ends in a slash."""
         waiting = [(prefix, folder)] if folder and folder.folder else []
         while waiting:
@@ -112,13 +112,13 @@ def _format_2(repository: Repository, commit: str, notes: Mapping[str, object]) 
     """Reads a format 2 checkpoint: a plain git tree, with no record of omitted files."""
     usual, modes, bare = notes["usual"], notes["modes"], notes["bare"]
     assert isinstance(usual, int) and isinstance(modes, dict) and isinstance(bare, list)
-    found = dict.fromkeys(bare, Entry(FOLDER.mode))
+    found = dict.fromkeys(bare, FileEntry(FOLDER.mode))
     for line in names(repository.run("ls-tree", "-r", "-z", commit)):
         about, _, path = line.partition("\t")
         mode, _, name = about.split()
         if mode == "120000":
-            found[path] = Entry(stat.S_IFLNK, object=name)
+            found[path] = FileEntry(stat.S_IFLNK, object=name)
         elif mode != "160000":
             permissions = usual | (usual & 0o444) >> 2 if mode == "100755" else usual
-            found[path] = Entry(stat.S_IFREG | modes.get(path, permissions), object=name)
+            found[path] = FileEntry(stat.S_IFREG | modes.get(path, permissions), object=name)
     return found

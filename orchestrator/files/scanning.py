@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 from orchestrator.files import listings, omissions, stamping
-from orchestrator.files.listings import Entry, Listing
+from orchestrator.files.listings import FileEntry, Listing
 from orchestrator.files.packs import Pack
 from orchestrator.model.changes import REBUILT, Omission
 
@@ -93,7 +93,7 @@ class Scan:
         self.seen: dict[str, FolderState] = {}
         self.changed: dict[str, Folder] = {}
         """The changed folders, children before parents."""
-        self.omitted: dict[str, Entry] = {}
+        self.omitted: dict[str, FileEntry] = {}
         self.files = self.size = 0
         self.checkouts = {_work_tree(each): each for each in rules.repositories}
         """The git folders of `rules`, and those that the scan finds among dependencies, by work tree."""
@@ -127,7 +127,7 @@ class Scan:
                 finally:
                     helper.kill()
 
-    def folder(self, path: str, status: os.stat_result, depth: int = 0) -> Entry:
+    def folder(self, path: str, status: os.stat_result, depth: int = 0) -> FileEntry:
         """Scans a folder. If it has changed, its entry has no object until `store`."""
         why = self._known(path, status) if depth else ""
         if why and (omitted := self._omit_folder(path, status, why, depth)):
@@ -181,9 +181,9 @@ class Scan:
         tree = self._list(
             path, status.st_ino, found, inner, FolderState(stamp, joined, stamps, [*inner], 0, False, "")
         )
-        return Entry(status.st_mode, inode=status.st_ino, object=tree)
+        return FileEntry(status.st_mode, inode=status.st_ino, object=tree)
 
-    def _omit_folder(self, path: str, status: os.stat_result, why: Omission, depth: int) -> Entry | None:
+    def _omit_folder(self, path: str, status: os.stat_result, why: Omission, depth: int) -> FileEntry | None:
         """Omits all of a folder but the repositories in it. Returns None if it is one, to be scanned."""
         place = f"{self._directory}/{path}"
         if why == "dependencies":
@@ -206,15 +206,15 @@ class Scan:
                     listing[name] = self._omit(path + name, found, why)
         seen = FolderState(0, "", 0, folders, 0, False, "", partial=why)
         tree = self._list(path, status.st_ino, {}, listing, seen)
-        return Entry(status.st_mode, inode=status.st_ino, object=tree)
+        return FileEntry(status.st_mode, inode=status.st_ino, object=tree)
 
     def _holds_a_repository(self, path: str) -> bool:
         return any(each.startswith(path) for each in self.checkouts)
 
-    def _unchanged(self, path: str, status: os.stat_result, last: FolderState) -> Entry:
+    def _unchanged(self, path: str, status: os.stat_result, last: FolderState) -> FileEntry:
         self.seen[path] = last
         self.size += last.size
-        return Entry(status.st_mode, inode=status.st_ino, object=last.tree)
+        return FileEntry(status.st_mode, inode=status.st_ino, object=last.tree)
 
     def _folders(
         self, path: str, names: list[str], found: Mapping[str, os.stat_result], depth: int
@@ -251,7 +251,7 @@ class Scan:
         self.changed[path] = Folder(seen, inode, listing, unread)
         return ""
 
-    def file(self, path: str, status: os.stat_result, old: Entry | None = None) -> Entry:
+    def file(self, path: str, status: os.stat_result, old: FileEntry | None = None) -> FileEntry:
         """Returns a file's entry, which has an object only if the file is unchanged."""
         ctime, mtime, size, inode = stamping.STAMP(status)
         if size > omissions.MAX_FILE_BYTES:
@@ -259,7 +259,7 @@ class Scan:
         if inode in self._inodes and (why := self._known(path, status)):
             return self._omit(path, status, why)
         ctime = ctime if self._settled(status) else 0
-        entry = Entry(
+        entry = FileEntry(
             stat.S_IFLNK if stat.S_ISLNK(status.st_mode) else status.st_mode, size, mtime, ctime, inode
         )
         return old if old and old.object and ctime and old[:5] == entry[:5] else entry
@@ -294,12 +294,12 @@ class Scan:
                         listing[name] = self._omit(path + name, status, "unreadable")
                 else:
                     stored = objects.add(content, unless=old, compress=compress)
-                    listing[name] = Entry(mode, size, mtime, ctime, inode, stored)
+                    listing[name] = FileEntry(mode, size, mtime, ctime, inode, stored)
         finally:
             if opened >= 0:
                 os.close(opened)
 
-    def single(self, objects: Pack, path: str, status: os.stat_result) -> Entry | None:
+    def single(self, objects: Pack, path: str, status: os.stat_result) -> FileEntry | None:
         """Stores one file by itself."""
         above, name = path[: path.rfind("/") + 1], path[path.rfind("/") + 1 :]
         inode, entry = os.stat(f"{self._directory}/{above}").st_ino, self.file(path, status)
@@ -335,10 +335,12 @@ class Scan:
         spared = why and name != "__pycache__" and (".git/" in path or self._rules.tracked(path))
         return "" if spared else why
 
-    def _omit(self, path: str, status: os.stat_result, why: Omission) -> Entry:
+    def _omit(self, path: str, status: os.stat_result, why: Omission) -> FileEntry:
         version = omissions.omitted(f"{self._directory}/{path}", status, why)
         size, mtime = (0, 0) if path[-1:] == "/" else (status.st_size, status.st_mtime_ns)
-        self.omitted[path] = entry = Entry(status.st_mode, size, mtime, 1, status.st_ino, omission=version)
+        self.omitted[path] = entry = FileEntry(
+            status.st_mode, size, mtime, 1, status.st_ino, omission=version
+        )
         return entry
 
     def _count(self, files: int, depth: int) -> None:
