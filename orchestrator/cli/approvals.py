@@ -1,15 +1,13 @@
 """These commands list, approve and deny waiting tool calls, and manage "always allow" rules and yolo."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, print_passages, report, say, say_json, table
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.verb import Update
+from orchestrator.client import verbs
 
 app = typer.Typer()
 Request = Annotated[
@@ -21,11 +19,10 @@ Request = Annotated[
 def approvals(as_json: o.Json = False) -> None:
     """List the tool calls that need approval, and the questions that need an answer."""
     from orchestrator.display.approvals import approval_text
-    from orchestrator.verbs.run.approvals import ListApprovals
 
-    waiting = o.call(ListApprovals())
+    waiting = o.call(verbs.approvals.ListApprovals())
     if as_json:
-        say_json([request.model_dump() for request in waiting])
+        say_json(waiting)
         return
     for request in waiting:
         say(f"{request.id}  {request.agent}  {request.tool}", "bold")
@@ -38,15 +35,13 @@ def _answer(
     request: str, approved: bool, text: str, detach: bool, as_json: bool, always: bool = False
 ) -> None:
     from orchestrator.cli.turns import result_with_advice
-    from orchestrator.verbs.run.approvals import Answer
-    from orchestrator.verbs.run.follow import Began
 
-    def observe(update: "Update") -> None:
-        if isinstance(update, Began):
+    def observe(update: "verbs.verb.Update") -> None:
+        if isinstance(update, verbs.follow.Began):
             note("Approved." if approved else "Denied.")
         o.show_notices(update)
 
-    verb = Answer(
+    verb = verbs.approvals.Answer(
         request=request,
         approved=approved,
         text=o.text_or_input(text),
@@ -94,9 +89,8 @@ def deny(
 def rules(session: o.Session, as_json: o.Json = False) -> None:
     """List the "always allow" rules of a session and its sub-agents."""
     from orchestrator.display.approvals import reveal_hidden
-    from orchestrator.verbs.run.approvals import ListRules
 
-    found = o.call(ListRules(session=session))
+    found = o.call(verbs.approvals.ListRules(session=session))
     if as_json:
         say_json(found)
     else:
@@ -116,9 +110,8 @@ def revoke(
 ) -> None:
     """Remove an "always allow" rule, so that such calls need approval again."""
     from orchestrator.display.approvals import reveal_hidden
-    from orchestrator.verbs.run.approvals import Revoke
 
-    found = o.call(Revoke(rule=rule))
+    found = o.call(verbs.approvals.Revoke(rule=rule))
     report(as_json, found, "\n".join(f"No longer allowed: {reveal_hidden(each.rule)}" for each in found))
 
 
@@ -129,10 +122,8 @@ def yolo(
     as_json: o.Json = False,
 ) -> None:
     """Turn yolo mode (tools run without approval) on or off, from the session's next call."""
-    from orchestrator.verbs.run.approvals import StartYolo, StopYolo
-
     on = setting == "on"
-    o.call(StartYolo(session=session) if on else StopYolo(session=session))
+    o.call(verbs.approvals.StartYolo(session=session) if on else verbs.approvals.StopYolo(session=session))
     report(
         as_json,
         {"yolo": on},

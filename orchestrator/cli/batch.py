@@ -10,24 +10,20 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgpack
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import STATUS_STYLES, Cell, note, report, say, say_json, table, write
+from orchestrator.cli.output import Cell, note, report, say, say_json, status_cell, table, write
+from orchestrator.client import verbs
 from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
-if TYPE_CHECKING:
-    from orchestrator.verbs.run.batch_status import BatchProgress, BatchSummary
-    from orchestrator.verbs.verb import Update
-
 app = typer.Typer()
 _ORDER = ("done", "failed", "waiting", "running", "queued")
-_INTERRUPTED = 130
 
 
 def _tally(counts: Mapping[Any, int]) -> str:
@@ -41,7 +37,7 @@ class _Ticker:
         self._terminal = sys.stderr.isatty()
         self._line, self._drawn, self._at = "", 0, -math.inf
 
-    def __call__(self, progress: "BatchProgress") -> None:
+    def __call__(self, progress: "verbs.batch_status.BatchProgress") -> None:
         for name, ended in progress.ended:
             if ended.outcome != "done":
                 self.clear()
@@ -112,7 +108,6 @@ def batch(
 ) -> None:
     """Run a file of tasks, each as a session. Repeating the command runs only the unfinished ones."""
     from orchestrator.config import task_file
-    from orchestrator.verbs.run import batch_status, batches
 
     o.load_env_files(env_file)
     if patches and not worktree:
@@ -121,20 +116,16 @@ def batch(
         raise BadInput("--copy puts files in worktrees. Add --worktree.")
     if patches and patches.exists() and not patches.is_dir():
         raise BadInput(f"{patches} is not a directory.")
-    stream = batches.identify(file, tasks, name)
+    stream = verbs.batches.identify(file, tasks, name)
     if stop:
-        halted = o.call(batches.StopBatch(batch=stream))
-        report(
-            as_json,
-            halted.model_dump(),
-            f"Tasks withdrawn: {halted.withdrawn:,}. Interrupted: {halted.interrupted:,}.",
-        )
+        done = o.call(verbs.batches.StopBatch(batch=stream))
+        report(as_json, done, f"Tasks withdrawn: {done.withdrawn:,}. Interrupted: {done.interrupted:,}.")
         note("With --retry-failed in place of --stop, the same command runs them all.")
         return
-    team, lines = o.read_team(o.transport(), file, model), task_file.read(tasks)
+    team, lines = o.read_team(file, model), task_file.read(tasks)
     if name is None and not tasks.is_file():
         raise BadInput(f"{tasks} is not a regular file, so its path cannot identify a batch. Add --name.")
-    verb = batches.RunBatch(
+    verb = verbs.batches.RunBatch(
         batch=stream,
         team=team,
         tasks=lines,
@@ -159,10 +150,10 @@ def batch(
         patches.mkdir(parents=True, exist_ok=True)
     ticker, files = _Ticker(), dict[str, str]()
 
-    def observe(update: "Update") -> None:
-        if isinstance(update, batch_status.BatchProgress):
+    def observe(update: "verbs.verb.Update") -> None:
+        if isinstance(update, verbs.batch_status.BatchProgress):
             ticker(update)
-        elif patches and isinstance(update, batches.TaskPatch):
+        elif patches and isinstance(update, verbs.batches.TaskPatch):
             path = patches / patch_name(update.task)
             path.unlink(missing_ok=True)  # An existing file may be a link to a file elsewhere.
             path.write_bytes(update.patch)
@@ -174,7 +165,7 @@ def batch(
         summary = o.call(verb, observe)
     except KeyboardInterrupt:
         note("\nThe batch keeps running. The same command watches it again, and --stop stops it.")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(o.INTERRUPTED) from None
     finally:
         ticker.clear()
     if as_json:
@@ -191,13 +182,13 @@ def batch(
         raise typer.Exit(_conclude(summary))
 
 
-def _print(summary: "BatchSummary", brief: bool) -> None:
+def _print(summary: "verbs.batch_status.BatchSummary", brief: bool) -> None:
     if not brief:
         rows: list[list[Cell]] = [
             [
                 one_line(row.id, 40),
                 row.session or "-",
-                (row.status, STATUS_STYLES.get(row.status, "")),
+                status_cell(row.status),
                 usd(row.cost_usd),
                 one_line(with_advice(row.reason, row.remedy), 200),
             ]
@@ -209,10 +200,8 @@ def _print(summary: "BatchSummary", brief: bool) -> None:
     say(f"{summary.name}: {counts}. Cost: {usd(summary.cost_usd)}{cap}.", "bold")
 
 
-def _conclude(summary: "BatchSummary") -> int:
+def _conclude(summary: "verbs.batch_status.BatchSummary") -> int:
     """Says what to do next, and returns the exit code."""
-    from orchestrator.verbs.run.caps import stopped_by
-
     statuses, needs = {row.status for row in summary.tasks}, {row.need for row in summary.tasks}
     if summary.max_cost and (unknown := summary.counted_usd - (summary.cost_usd or 0)) > 0.00005:
         note(f"A further {usd(unknown)} counts against the cap, for calls whose cost is not known.")
@@ -220,7 +209,7 @@ def _conclude(summary: "BatchSummary") -> int:
         note("--retry-failed runs the tasks that failed again.")
     if statuses <= {"done", "failed"}:
         return 2 if any(row.outcome == "refused" for row in summary.tasks) else int("failed" in statuses)
-    if any(stopped_by("max-cost", row.need, row.reason) for row in summary.tasks):
+    if any(verbs.caps.stopped_by("max-cost", row.need, row.reason) for row in summary.tasks):
         note("The cap is reached. The same command with a higher --max-cost continues.", "yellow")
     elif "approval" in needs:
         note("Tasks wait for approval. See `segue approvals`, then run the same command again.", "yellow")

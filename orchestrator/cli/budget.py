@@ -1,17 +1,15 @@
 """The `segue budget` command shows a session's budgets and changes their limits."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.verb import Update
 
 app = typer.Typer()
 
@@ -34,24 +32,24 @@ def budget(
     from orchestrator.cli import turns
     from orchestrator.config.task_file import seconds
     from orchestrator.model.team import Budget
-    from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets, Resumed
 
-    def observe(update: "Update") -> None:
-        if isinstance(update, Resumed):
+    def observe(update: "verbs.verb.Update") -> None:
+        if isinstance(update, verbs.budgets.Resumed):
             note(f"Sessions resumed: {update.sessions:,}.")
         o.show_notices(update)
 
     time = None if max_time is None else seconds(max_time, "--max-time")
     wanted = Budget(max_cost=max_cost, max_tokens=max_tokens, max_time=time)
     if wanted != Budget():
-        found = o.call(ChangeBudget(session=session, limits=wanted, name=name, detach=detach), observe)
+        change = verbs.budgets.ChangeBudget(session=session, limits=wanted, name=name, detach=detach)
+        found = o.call(change, observe)
     elif name is None:
-        found = o.call(ReadBudgets(session=session))
+        found = o.call(verbs.budgets.ReadBudgets(session=session))
     else:
         raise BadInput("--name chooses a budget to change. Add --max-cost, --max-tokens or --max-time.")
     result, uses = turns.result_with_advice(found.result), found.budgets
     if as_json:
-        say_json(asdict(result) | {"budgets": [asdict(use) for use in uses]})
+        say_json(asdict(result) | {"budgets": uses})
     elif uses:
         rows = [
             [

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json
+from orchestrator.cli.output import say, say_json, warn
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
@@ -36,8 +36,7 @@ def check(file: o.AgentFile, as_json: o.Json = False) -> None:
 
     checked = load_agent_file(file)
     warnings = [*checked.warnings, *_prompt_files(checked.team)]
-    for warning in warnings:
-        note(warning, "yellow")
+    warn(warnings)
     agents = {name: agent.choices[0].model.name for name, agent in checked.team.agents.items()}
     keys = sorted(checked.team.key_names())
     if as_json:

@@ -1,17 +1,15 @@
 """These commands compact a session's context, and pin text that compaction must keep."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import report, say, say_json
+from orchestrator.client import verbs
 from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.context.compaction import Compacted
 
 app = typer.Typer()
 _NAMES_SHOWN = 12
@@ -36,7 +34,6 @@ def compact(
 ) -> None:
     """Replace a session's older context with a summary, and report what was kept and lost."""
     from orchestrator.cli.turns import show_stages
-    from orchestrator.verbs.context import compaction
 
     if undo and (dry_run or instructions or budget or no_model or new_tab or detach):
         raise BadInput("--undo takes no other option.")
@@ -51,22 +48,22 @@ def compact(
         "force": force,
     }
     if detach:
-        name = o.call(compaction.QueueCompaction(session=session, **how))
+        name = o.call(verbs.compaction.QueueCompaction(session=session, **how))
         report(as_json, {"session": name, "queued": True}, f"Queued for {name}.")
         return
     if undo:
-        done = o.call(compaction.UndoCompaction(session=session))
+        done = o.call(verbs.compaction.UndoCompaction(session=session))
     elif dry_run:
-        done = o.call(compaction.PreviewCompaction(session=session, **how))
+        done = o.call(verbs.compaction.PreviewCompaction(session=session, **how))
     else:
-        done = o.call(compaction.Compact(session=session, new_tab=new_tab, **how), show_stages)
+        done = o.call(verbs.compaction.Compact(session=session, new_tab=new_tab, **how), show_stages)
     if as_json:
         say_json(json_output.compacted(done, dry_run))
     else:
         _print_receipt(done, "Restored" if undo else "Would compact" if dry_run else "Compacted")
 
 
-def _print_receipt(done: "Compacted", verb: str) -> None:
+def _print_receipt(done: "verbs.compaction.Compacted", verb: str) -> None:
     say(f"{verb} {done.session}: {done.tokens_before:,} → {done.tokens_after:,} tokens", "bold")
     if (receipt := done.receipt) is None:
         return
@@ -97,9 +94,7 @@ def pin(
     as_json: o.Json = False,
 ) -> None:
     """Add text that every compaction keeps word for word."""
-    from orchestrator.verbs.context.compaction import Pin
-
-    name = o.call(Pin(session=session, text=o.text_or_input(text), detach=detach))
+    name = o.call(verbs.compaction.Pin(session=session, text=o.text_or_input(text), detach=detach))
     report(as_json, {"session": name, "queued": detach}, "Queued." if detach else "Pinned.")
 
 
@@ -111,7 +106,5 @@ def unpin(
     as_json: o.Json = False,
 ) -> None:
     """Remove a pin. TEXT may be omitted if there is only one."""
-    from orchestrator.verbs.context.compaction import Unpin
-
-    name = o.call(Unpin(session=session, text=text, all=everything))
+    name = o.call(verbs.compaction.Unpin(session=session, text=text, all=everything))
     report(as_json, {"session": name}, "Unpinned.")

@@ -7,14 +7,15 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import (
     GAUGE_STYLES,
-    STATUS_STYLES,
     Cell,
     print_passages,
     say,
     say_json,
+    status_cell,
     table,
     warn_full,
 )
+from orchestrator.client import verbs
 from orchestrator.display import json_output
 from orchestrator.display.window import window_line
 from orchestrator.model.text import fill, one_line
@@ -22,7 +23,6 @@ from orchestrator.model.text import fill, one_line
 if TYPE_CHECKING:
     from orchestrator.model.listing import Info
     from orchestrator.transcripts.contract import Fill
-    from orchestrator.verbs.context.usage import ContextUsage
 
 app = typer.Typer()
 _BAR = 40
@@ -41,28 +41,27 @@ def context(
 ) -> None:
     """Show how full the context is, by category."""
     from orchestrator.display.items import view_passages
-    from orchestrator.verbs.context.usage import MeasureContext, ReadFills, ViewContext
 
     if text and not as_json:
-        print_passages(view_passages(None, (), o.call(ViewContext(session=session)).items))
+        print_passages(view_passages(None, (), o.call(verbs.usage.ViewContext(session=session)).items))
         return
-    found = o.call(MeasureContext(session=session))
+    found = o.call(verbs.usage.MeasureContext(session=session))
     if as_json:
         data = json_output.gauge(found)
         if text:
-            data["items"] = json_output.view(o.call(ViewContext(session=found.session)).items)
+            data["items"] = json_output.view(o.call(verbs.usage.ViewContext(session=found.session)).items)
         if history:
-            data["history"] = o.call(ReadFills(session=found.session))
+            data["history"] = o.call(verbs.usage.ReadFills(session=found.session))
         say_json(data)
     elif history:
-        _print_history(o.call(ReadFills(session=found.session)))
+        _print_history(o.call(verbs.usage.ReadFills(session=found.session)))
     else:
         _print_gauge(found)
         _print_children(found.children)
     warn_full(found.session, found.gauge.tokens, found.gauge.window, found.warning)
 
 
-def _print_gauge(found: "ContextUsage") -> None:
+def _print_gauge(found: "verbs.usage.ContextUsage") -> None:
     gauge = found.gauge
     used = min(_BAR, round(_BAR * gauge.tokens / gauge.window)) if gauge.window else 0
     bar = "█" * used + "░" * (_BAR - used) + " " if gauge.window else ""
@@ -82,7 +81,7 @@ def _print_children(below: "list[tuple[int, Info]]") -> None:
         [
             "  " * depth + info.session,
             info.agent,
-            (info.status, STATUS_STYLES.get(info.status, "")),
+            status_cell(info.status),
             (fill(info.tokens, info.window, info.compacting), GAUGE_STYLES.get(info.gauge, "")),
         ]
         for depth, info in below

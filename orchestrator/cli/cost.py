@@ -6,6 +6,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.client import verbs
 from orchestrator.model.text import usd
 
 app = typer.Typer()
@@ -18,9 +19,7 @@ def cost(
     as_json: o.Json = False,
 ) -> None:
     """Show what a session has cost, by model, call and sub-agent."""
-    from orchestrator.verbs.read.conversation import ReadCosts
-
-    found = o.call(ReadCosts(session=session))
+    found = o.call(verbs.conversation.ReadCosts(session=session))
     if as_json:
         say_json(found)
         return

@@ -1,11 +1,15 @@
 """These commands start, stop and inspect the engine: `up`, `down`, `status` and `doctor`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import Style, note, report, say, say_json, table
+from orchestrator.cli.output import Style, report, say, say_json, table, warn
+from orchestrator.client import verbs
+
+if TYPE_CHECKING:
+    from orchestrator.model.engine import EngineStatus
 
 app = typer.Typer()
 
@@ -21,9 +25,7 @@ def up(
     as_json: o.Json = False,
 ) -> None:
     """Start the engine, and return when it is ready. Other commands start it when they need it."""
-    from orchestrator.verbs.admin.engine import StartEngine
-
-    found = o.call(StartEngine(ray_address=ray_address)).model_dump()
+    found = o.call(verbs.engine.StartEngine(ray_address=ray_address))
     report(as_json, found, _headline(found))
     _note_problems(found)
 
@@ -31,11 +33,9 @@ def up(
 @app.command()
 def down(as_json: o.Json = False) -> None:
     """Stop the engine. Unfinished work resumes when it next starts."""
-    from orchestrator.verbs.admin.engine import ReadEngineStatus, StopEngine
-
-    running = o.call(StopEngine())
+    running = o.call(verbs.engine.StopEngine())
     if as_json:
-        say_json(o.call(ReadEngineStatus()).model_dump())
+        say_json(o.call(verbs.engine.ReadEngineStatus()))
     else:
         say("The engine has stopped." if running else "The engine was not running.")
 
@@ -43,62 +43,47 @@ def down(as_json: o.Json = False) -> None:
 @app.command()
 def status(as_json: o.Json = False) -> None:
     """Show the engine's nodes, actors and queue, without starting it."""
-    from orchestrator.verbs.admin.engine import ReadEngineStatus
-
-    found = o.call(ReadEngineStatus()).model_dump()
+    found = o.call(verbs.engine.ReadEngineStatus())
     report(as_json, found, _headline(found))
-    if found["running"] and not as_json:
-        queues, spare = found["queues"], len(found["spare_actors"])
-        say(f"Sessions: {queues['running']} running, {queues['queued']} queued. Spare actors: {spare}.")
-        if found["ray_address"]:
+    if found.running and not as_json:
+        queues, spare = found.queues, len(found.spare_actors)
+        say(f"Sessions: {queues.running} running, {queues.queued} queued. Spare actors: {spare}.")
+        if found.ray_address:
             say()
             nodes = [
-                [
-                    node["address"],
-                    node["state"],
-                    str(node["actors"]),
-                    str(node["sessions"]),
-                    "log" * (node["log"] and not found["database"]),
-                ]
-                for node in found["nodes"]
+                [n.address, n.state, str(n.actors), str(n.sessions), "log" * (n.log and not found.database)]
+                for n in found.nodes
             ]
             table(["NODE", "STATE", "ACTORS", "SESSIONS", "HOLDS"], nodes, right={2, 3})
-        if actors := found["actors"]:
+        if actors := found.actors:
             say()
-            rows = [[actor["session"], str(actor["pid"]), actor["node"]] for actor in actors]
+            rows = [[actor.session, str(actor.pid), actor.node] for actor in actors]
             table(["SESSION", "PID", "NODE"], rows, right={1})
-    if found["database"] and not as_json:
+    if found.database and not as_json:
         say()
-        say(f"The log is in {found['database']}.")
-        if engines := found["engines"]:
-            rows = [
-                [e["name"], str(e["streams"]), "this one" * (e["name"] == found["name"])] for e in engines
-            ]
+        say(f"The log is in {found.database}.")
+        if engines := found.engines:
+            rows = [[e.name, str(e.streams), "this one" * (e.name == found.name)] for e in engines]
             table(["ENGINE", "AT WORK", ""], rows, right={1})
     _note_problems(found)
 
 
-def _headline(found: dict[str, Any]) -> str:
-    where = f"the cluster at {found['ray_address']}" if found["ray_address"] else "this machine"
-    if found["running"]:
-        return f"The engine is running on {where}, as process {found['pid']}."
+def _headline(found: "EngineStatus") -> str:
+    where = f"the cluster at {found.ray_address}" if found.ray_address else "this machine"
+    if found.running:
+        return f"The engine is running on {where}, as process {found.pid}."
     return f"The engine is not running. The next command that writes starts it on {where}."
 
 
-def _note_problems(found: dict[str, Any]) -> None:
-    for problem in dict.fromkeys(
-        [found["problem"], found["warning"], *(node["problem"] for node in found["nodes"])]
-    ):
-        if problem:
-            note(problem, "yellow")
+def _note_problems(found: "EngineStatus") -> None:
+    problems = [found.problem, found.warning, *(node.problem for node in found.nodes)]
+    warn(dict.fromkeys(filter(None, problems)))
 
 
 @app.command()
 def doctor(as_json: o.Json = False) -> None:
     """Check the install, the state directory, the log and the engine. Exits 1 if there is a problem."""
-    from orchestrator.verbs.admin.doctor import Doctor
-
-    health = o.call(Doctor())
+    health = o.call(verbs.doctor.Doctor())
     if as_json:
         say_json(health)
     else:

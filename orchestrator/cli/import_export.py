@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, report, say, say_json, table
+from orchestrator.cli.output import note, report, say, say_json, table, warn
+from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
@@ -40,11 +41,9 @@ def import_(
         return
     from orchestrator.client.files import import_file
 
-    transport = o.transport()
-    team = o.read_team(transport, agent_file, model) if agent_file else None
-    done = import_file(transport, path, team=team, agent=agent, cwd=cwd)
-    for warning in done.warnings:
-        note(warning, "yellow")
+    team = o.read_team(agent_file, model) if agent_file else None
+    done = import_file(o.transport(), path, team=team, agent=agent, cwd=cwd)
+    warn(done.warnings)
     if as_json:
         say_json(done)
         return
@@ -116,7 +115,6 @@ def export(
 ) -> None:
     """Export a session as HTML, Markdown, JSON, traces, a Claude Code or Codex session, or a bundle."""
     from orchestrator.client import files
-    from orchestrator.verbs.share import exports
 
     chosen = files.format_named(format, output)
     if public and not gist:
@@ -125,18 +123,18 @@ def export(
         _send_traces(session, chosen, as_json)
         return
     dash, elsewhere = output == Path("-"), clipboard or gist
-    if dash and (elsewhere or chosen not in exports.TEXTS):
-        raise BadInput(f"`-o -` prints {', '.join(exports.TEXTS)}, and takes no other destination.")
-    piped = not (output or elsewhere or sys.stdout.isatty()) and chosen in exports.TEXTS
+    if dash and (elsewhere or chosen not in verbs.exports.TEXTS):
+        raise BadInput(f"`-o -` prints {', '.join(verbs.exports.TEXTS)}, and takes no other destination.")
+    piped = not (output or elsewhere or sys.stdout.isatty()) and chosen in verbs.exports.TEXTS
     if dash or piped:
-        made = o.call(exports.Render(session=session, format=chosen, redact=not no_redact))
-        text, done = made.text, exports.Exported(session=made.session, format=chosen, redacted=made.redacted)
+        made = o.call(verbs.exports.Render(session=session, format=chosen, redact=not no_redact))
+        done = verbs.exports.Exported(session=made.session, format=chosen, redacted=made.redacted)
         if as_json:
-            say_json(done.model_dump() | {"text": text})
+            say_json(done.model_dump() | {"text": made.text})
         elif sys.stdout.isatty():
-            say(text)
+            say(made.text)
         else:
-            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.write(made.text.encode())
     else:
         done = files.export(
             o.transport(),
@@ -169,9 +167,7 @@ def export(
 
 
 def _send_traces(session: str, format: str, as_json: bool) -> None:
-    from orchestrator.verbs.share.otlp import SendTraces
-
     if format != "otlp":
         raise BadInput("--send is for traces. Add --format otlp.")
-    count = o.call(SendTraces(session=session))
+    count = o.call(verbs.otlp.SendTraces(session=session))
     report(as_json, {"spans": count}, f"Sent {count:,} spans.")

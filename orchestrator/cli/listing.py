@@ -2,27 +2,25 @@
 
 import time
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import (
     GAUGE_STYLES,
-    STATUS_STYLES,
     Cell,
     note,
     print_passages,
     say,
     say_json,
+    status_cell,
     table,
 )
+from orchestrator.client import verbs
 from orchestrator.display import json_output
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.read.listing import BatchTotals
 
 app = typer.Typer()
 _NEWEST, _RESULT_LINES = 20, 12
@@ -31,7 +29,7 @@ _NEWEST, _RESULT_LINES = 20, 12
 def _row(depth: int, info: Info) -> list[Cell]:
     return [
         info.session,
-        (info.status, STATUS_STYLES.get(info.status, "")),
+        status_cell(info.status),
         one_line(info.agent, 16) or "-",
         (fill(info.tokens, info.window, info.compacting), GAUGE_STYLES.get(info.gauge, "")),
         usd(info.cost),
@@ -42,7 +40,7 @@ def _row(depth: int, info: Info) -> list[Cell]:
     ]
 
 
-def _batch_row(newest: Info, tally: "BatchTotals") -> list[Cell]:
+def _batch_row(newest: Info, tally: "verbs.listing.BatchTotals") -> list[Cell]:
     status = next(each for each in ("waiting", "running", "failed", "idle") if each in tally.statuses)
     counts = ", ".join(
         f"{n:,} {'done' if name == 'idle' else name}" for name, n in sorted(tally.statuses.items())
@@ -50,7 +48,7 @@ def _batch_row(newest: Info, tally: "BatchTotals") -> list[Cell]:
     title = f"[batch] {one_line(tally.name, 40)}: {counts}"
     return [
         (newest.batch or "")[-12:],
-        (status, STATUS_STYLES.get(status, "")),
+        status_cell(status),
         one_line(newest.agent, 16),
         "-",
         usd(tally.cost),
@@ -70,10 +68,8 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List sessions as a tree, with context usage and cost. A batch is one row, except in JSON."""
-    from orchestrator.verbs.read.listing import ListSessions
-
     most = limit or (None if everything or batch else _NEWEST)
-    listing = o.call(ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
+    listing = o.call(verbs.listing.ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
     rows = listing.rows
     if as_json:
         say_json([json_output.listed(info) for _, info in rows])
@@ -102,10 +98,8 @@ def show(
 ) -> None:
     """Print the whole conversation, including what compaction removed from the context."""
     from orchestrator.display.items import row_passages
-    from orchestrator.verbs.read.conversation import ReadConversation
-    from orchestrator.verbs.workspace.tabs import MarkPrinted
 
-    found = o.call(ReadConversation(session=session))
+    found = o.call(verbs.conversation.ReadConversation(session=session))
     info = found.info
     if as_json:
         say_json(json_output.shown(found))
@@ -114,7 +108,7 @@ def show(
     say("  ".join(filter(None, (info.status, info.agent, found.model, info.cwd, usd(info.cost)))), "dim")
     for line in found.lines:
         print_passages(row_passages(f"#{line.seq}", line.content, None if full else _RESULT_LINES))
-    o.call(MarkPrinted(session=info.session))
+    o.call(verbs.tabs.MarkPrinted(session=info.session))
 
 
 @app.command()
@@ -124,11 +118,9 @@ def log(
     as_json: o.Json = False,
 ) -> None:
     """Print a session's events. With --json, print one object per line."""
-    from orchestrator.verbs.read.conversation import ReadLog
-
     transport, seen = o.transport(), 0
     while True:
-        found = transport.call(ReadLog(session=session, after=seen, gists=not as_json))
+        found = transport.call(verbs.conversation.ReadLog(session=session, after=seen, gists=not as_json))
         for line, gist in zip_longest(found.events, found.gists):
             session, seen = found.session, line.seq
             if as_json:

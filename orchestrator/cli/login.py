@@ -1,14 +1,12 @@
 """The `segue mcp-login` command signs in to a remote MCP server with OAuth."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, report
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.verb import Update
+from orchestrator.client import verbs
 
 app = typer.Typer()
 
@@ -27,18 +25,16 @@ def mcp_login(
     """Sign in to a remote MCP server, in a browser. Sessions then use and renew the token."""
     import webbrowser
 
-    from orchestrator.verbs.agents.mcp_logins import SignIn, Visit
-
-    def observe(update: "Update") -> None:
-        if isinstance(update, Visit):
+    def observe(update: "verbs.verb.Update") -> None:
+        if isinstance(update, verbs.mcp_logins.Visit):
             note(f"Sign in at this address:\n{update.url}", "")
             if browser:
                 webbrowser.open(update.url)
 
     o.load_env_files(env_file)
-    name = o.call(SignIn(team=o.read_team(o.transport(), file), server=server, out=logout), observe)
+    name = o.call(verbs.mcp_logins.SignIn(team=o.read_team(file), server=server, out=logout), observe)
     report(
         as_json,
         {"server": name, "signed_in": not logout},
-        f"Signed out of {name}." if logout else f"Signed in to {name}.",
+        f"Signed {'out of' if logout else 'in to'} {name}.",
     )

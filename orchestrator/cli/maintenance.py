@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, report, say, say_json
+from orchestrator.cli.output import note, report, say, say_json, warn
+from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import one_line
 
@@ -20,9 +21,7 @@ def backup(
     as_json: o.Json = False,
 ) -> None:
     """Copy every session to one file, and verify the copy. Agents can keep running."""
-    from orchestrator.verbs.admin.maintenance import BackUp
-
-    made = o.call(BackUp(path=path))
+    made = o.call(verbs.maintenance.BackUp(path=path))
     if as_json:
         say_json(made)
     else:
@@ -49,9 +48,7 @@ def migrate(
     as_json: o.Json = False,
 ) -> None:
     """Copy the whole log to another database, and verify the copy. If interrupted, run it again."""
-    from orchestrator.verbs.admin.migration import Migrate
-
-    made = o.call(Migrate(to=to))
+    made = o.call(verbs.migration.Migrate(to=to))
     if as_json:
         say_json(made)
     else:
@@ -81,27 +78,25 @@ def purge(
     as_json: o.Json = False,
 ) -> None:
     """Permanently delete a session and its sub-agents, and erase their bytes from the state directory."""
-    from orchestrator.verbs.admin.maintenance import Purge
-
-    planned = o.call(Purge(session=session, cascade=cascade, dry_run=True))
+    planned = o.call(verbs.maintenance.Purge(session=session, cascade=cascade, dry_run=True))
     asking = sys.stdin.isatty() and not (yes or dry_run)
     lines: list[str] = []
     for each in planned.sessions:
         role = "sub-agent " if each in planned.sub_agents else "dependant " if lines else ""
         lines.append(f"{role}{each} {one_line(planned.titles.get(each, ''), 60)}".rstrip())
     if asking:
-        for line in [*(f"Will purge {line}" for line in lines), *planned.notes]:
-            note(line, "yellow")
+        warn([*(f"Will purge {line}" for line in lines), *planned.notes])
         typer.confirm("This cannot be undone. Continue?", abort=True, err=True)
     if not dry_run:
-        planned = o.call(Purge(session=planned.session, cascade=cascade, confirmed=planned.sessions))
+        verb = verbs.maintenance.Purge(session=planned.session, cascade=cascade, confirmed=planned.sessions)
+        planned = o.call(verb)
     if as_json:
         say_json(planned.model_dump(exclude={"titles"}))
     else:
         for line in lines:
             say(f"{'Would purge' if dry_run else 'Purged'} {line}")
-    for line in () if asking else planned.notes:
-        note(line, "yellow")
+    if not asking:
+        warn(planned.notes)
     if not dry_run:
         note("Backups and exports made earlier are untouched.")
 
@@ -115,22 +110,16 @@ def clean(
     as_json: o.Json = False,
 ) -> None:
     """Remove the worktrees of sessions that have finished. Their patches stay in the log."""
-    from orchestrator.verbs.files.worktrees import CleanWorktrees
-
-    found = o.call(CleanWorktrees(force=force, dry_run=dry_run))
+    found = o.call(verbs.worktrees.CleanWorktrees(force=force, dry_run=dry_run))
     if as_json:
         say_json(found)
         return
-    for each in found:
-        if each.kept:
-            note(f"Kept {each.path}. {each.kept}", "yellow")
+    warn(f"Kept {each.path}. {each.kept}" for each in found if each.kept)
     say(f"Worktrees {'to remove' if dry_run else 'removed'}: {sum(not each.kept for each in found):,}.")
 
 
 @app.command()
 def reindex(as_json: o.Json = False) -> None:
     """Rebuild the listing and the search index from the log."""
-    from orchestrator.verbs.admin.maintenance import Reindex
-
-    done = o.call(Reindex())
+    done = o.call(verbs.maintenance.Reindex())
     report(as_json, done, f"Rebuilt the listing and the search index. Sessions: {done.sessions:,}.")

@@ -1,16 +1,14 @@
 """These commands copy context between sessions: `fork`, `merge` and `transfer`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, say, say_json
+from orchestrator.cli.output import note, say, say_json, warn
+from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.context.moves import MoveResult
 
 app = typer.Typer()
 _Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session to copy context from.")]
@@ -29,11 +27,8 @@ def fork(
     as_json: o.Json = False,
 ) -> None:
     """Copy a session, as it is now or at an earlier event, and print the new id."""
-    from orchestrator.verbs.context.forks import Fork
-    from orchestrator.verbs.read.listing import FindSession
-
-    copy = o.call(Fork(session=session, at=at, title=title, worktree=worktree))
-    cwd = o.call(FindSession(session=copy)).cwd
+    copy = o.call(verbs.forks.Fork(session=session, at=at, title=title, worktree=worktree))
+    cwd = o.call(verbs.listing.FindSession(session=copy)).cwd
     if as_json:
         say_json({"session": copy, "cwd": cwd})
         return
@@ -51,9 +46,7 @@ def merge(
     as_json: o.Json = False,
 ) -> None:
     """Create a session, in a new tab, with both histories. The originals are unchanged."""
-    from orchestrator.verbs.context.moves import Merge
-
-    moved = o.call(Merge(session=source, target=target, clean=clean, dry_run=dry_run))
+    moved = o.call(verbs.moves.Merge(session=source, target=target, clean=clean, dry_run=dry_run))
     _print_move(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
 
 
@@ -76,7 +69,6 @@ def transfer(
     """Copy a session's context to another session, an agent, Claude Code or Codex. No model is called."""
     from orchestrator.client.files import agent_file
     from orchestrator.transcripts.native import FORMATS as NATIVE
-    from orchestrator.verbs.context.moves import TransferToAgent, TransferToNative, TransferToSession
 
     how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
     tool, file = to.strip().lower(), agent_file(to)
@@ -87,23 +79,22 @@ def transfer(
     if model and (tool in NATIVE or not file):
         raise BadInput("--model changes a model of an agent file. Name one with --to FILE.")
     if tool in NATIVE:
-        moved = o.call(TransferToNative(format=tool, cwd=cwd, **how))
+        moved = o.call(verbs.moves.TransferToNative(format=tool, cwd=cwd, **how))
         done = f"Wrote {moved.path}"
     elif file:
-        team = o.read_team(o.transport(), file[0], model)
-        moved = o.call(TransferToAgent(team=team, agent=file[1], cwd=cwd, **how))
+        team = o.read_team(file[0], model)
+        moved = o.call(verbs.moves.TransferToAgent(team=team, agent=file[1], cwd=cwd, **how))
         done = f"Transferred to the new session {moved.session}"
     elif cwd:
         raise BadInput("--cwd is for a new session. Move this one with `segue wait SESSION --cwd DIR`.")
     else:
-        moved = o.call(TransferToSession(target=to, detach=detach, **how))
+        moved = o.call(verbs.moves.TransferToSession(target=to, detach=detach, **how))
         done = f"{'Queued for' if moved.queued else 'Transferred to'} session {moved.session}"
     _print_move(moved, "Would transfer" if dry_run else done, as_json)
 
 
-def _print_move(moved: "MoveResult", what: str, as_json: bool) -> None:
-    for warning in moved.warnings:
-        note(warning, "yellow")
+def _print_move(moved: "verbs.moves.MoveResult", what: str, as_json: bool) -> None:
+    warn(moved.warnings)
     if as_json:
         say_json(moved)
         return

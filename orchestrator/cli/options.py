@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from orchestrator.cli.output import note
+from orchestrator.cli.output import note, warn
+from orchestrator.client import verbs
 from orchestrator.config.names import agent_path
 from orchestrator.config.text_files import decode_text, read_env_file
 from orchestrator.model.errors import BadInput
@@ -16,8 +17,6 @@ from orchestrator.model.errors import BadInput
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
     from orchestrator.transport.protocol import Transport, Verb
-    from orchestrator.verbs.run.attachments import Attachment
-    from orchestrator.verbs.verb import Observer, Update
 
 R = TypeVar("R")
 Session = Annotated[str, typer.Argument(metavar="SESSION", help="An id, a unique id prefix or a title.")]
@@ -67,6 +66,7 @@ Attached = Annotated[
     typer.Option("--attach", metavar="PATH", help="Add a text file or an image. Repeatable.", readable=False),
 ]
 
+INTERRUPTED = 130
 _MAX_INPUT = 32_000_000
 
 
@@ -80,15 +80,13 @@ def transport() -> "Transport":
     return open_transport()
 
 
-def call(verb: "Verb[R]", observer: "Observer | None" = None) -> R:
+def call(verb: "Verb[R]", observer: "verbs.verb.Observer | None" = None) -> R:
     """Runs a verb, and prints its notices."""
     return transport().call(verb, observer or show_notices)
 
 
-def show_notices(update: "Update") -> None:
-    from orchestrator.verbs.verb import Notice
-
-    if isinstance(update, Notice):
+def show_notices(update: "verbs.verb.Update") -> None:
+    if isinstance(update, verbs.verb.Notice):
         note(update.text, "yellow")
 
 
@@ -110,16 +108,13 @@ def text_or_input(text: str) -> str:
     return decode_text(data, "Standard input").replace("\r\n", "\n").strip("\n")
 
 
-def read_team(transport: "Transport", file: Path, models: Sequence[str] | None = None) -> "Team":
+def read_team(file: Path, models: Sequence[str] | None = None, through: "Transport | None" = None) -> "Team":
     from orchestrator.client.teams import find_team
 
-    team, warnings = find_team(transport, file, models or ())
-    for warning in warnings:
-        note(warning, "yellow")
+    team, warnings = find_team(through or transport(), file, models or ())
+    warn(warnings)
     return team
 
 
-def attachments(paths: Sequence[Path] | None) -> "tuple[Attachment, ...]":
-    from orchestrator.verbs.run.attachments import Attachment
-
-    return tuple(map(Attachment.read, paths or ()))
+def attachments(paths: Sequence[Path] | None) -> "tuple[verbs.attachments.Attachment, ...]":
+    return tuple(map(verbs.attachments.Attachment.read, paths or ()))

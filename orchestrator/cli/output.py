@@ -32,7 +32,7 @@ ROLE_STYLES: dict[str, Style] = {
     "removed": "red",
 }
 GAUGE_STYLES: dict[str, Style] = {"warning": "orange", "critical": "red", "compacting": "cyan"}
-STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
+_STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
 
 
 def styled(text: str, style: Style, stream: TextIO) -> str:
@@ -60,6 +60,11 @@ def note(text: str, style: Style = "dim") -> None:
     write(text, style, sys.stderr)
 
 
+def warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        note(line, "yellow")
+
+
 def print_passages(passages: Iterable[tuple[str, str]]) -> None:
     for text, role in passages:
         say(text, ROLE_STYLES[role])
@@ -84,6 +89,10 @@ def report(as_json: bool, value: object, text: str) -> None:
 
 def _fields(reply: Any) -> object:
     return reply.model_dump() if hasattr(reply, "model_dump") else asdict(reply)
+
+
+def status_cell(status: str) -> Cell:
+    return status, _STATUS_STYLES.get(status, "")
 
 
 def _width(text: str) -> int:

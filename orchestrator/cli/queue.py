@@ -6,6 +6,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json, table
+from orchestrator.client import verbs
 from orchestrator.model.text import one_line
 
 app = typer.Typer()
@@ -14,9 +15,7 @@ app = typer.Typer()
 @app.command()
 def queued(session: o.Session, as_json: o.Json = False) -> None:
     """List the messages that are queued for a busy session."""
-    from orchestrator.verbs.run.queued_messages import ListQueued
-
-    found = o.call(ListQueued(session=session))
+    found = o.call(verbs.queued_messages.ListQueued(session=session))
     if as_json:
         say_json(found)
     else:
@@ -36,9 +35,7 @@ def withdraw(
     as_json: o.Json = False,
 ) -> None:
     """Withdraw a queued message before the agent sees it, and print it."""
-    from orchestrator.verbs.run.queued_messages import Withdraw
-
-    taken = o.call(Withdraw(session=session, message=message))
+    taken = o.call(verbs.queued_messages.Withdraw(session=session, message=message))
     if as_json:
         say_json(taken)
     else:

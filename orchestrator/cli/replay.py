@@ -8,6 +8,7 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.changes import why_file
 from orchestrator.cli.output import note, print_passages, say, say_json, table
+from orchestrator.client import verbs
 from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
@@ -52,9 +53,7 @@ def replay(
 
 
 def _verify(session: str, as_json: bool) -> None:
-    from orchestrator.verbs.read.replay import Verify
-
-    found = o.call(Verify(session=session))
+    found = o.call(verbs.replay.Verify(session=session))
     if as_json:
         details = {"problem": found.problem} if found.problem else found.checked
         say_json({"session": found.session, "ok": not found.problem, **details})
@@ -67,9 +66,8 @@ def _verify(session: str, as_json: bool) -> None:
 
 def _diff(session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> None:
     from orchestrator.cli.request_diff import print_difference
-    from orchestrator.verbs.read.replay import DiffRequests
 
-    found = o.call(DiffRequests(session=session, first=numbers[0], second=numbers[1]))
+    found = o.call(verbs.replay.DiffRequests(session=session, first=numbers[0], second=numbers[1]))
     if as_json:
         say_json(found)
     else:
@@ -77,9 +75,7 @@ def _diff(session: str, numbers: tuple[int, int], full: bool, as_json: bool) -> 
 
 
 def _request(session: str, number: int) -> None:
-    from orchestrator.verbs.read.replay import ReadRequest
-
-    body = o.call(ReadRequest(session=session, number=number)).body
+    body = o.call(verbs.replay.ReadRequest(session=session, number=number)).body
     if sys.stdout.isatty():
         # JSON escapes only the first 32 control characters, and a terminal obeys others too.
         say(body.decode(errors="replace"))
@@ -90,9 +86,8 @@ def _request(session: str, number: int) -> None:
 
 def _context(session: str, at: int | None, as_json: bool) -> None:
     from orchestrator.display.items import view_passages
-    from orchestrator.verbs.context.usage import ViewContext
 
-    view = o.call(ViewContext(session=session, at=at))
+    view = o.call(verbs.usage.ViewContext(session=session, at=at))
     if as_json:
         say_json(view.model_dump(exclude={"items"}) | {"items": json_output.view(view.items)})
         return
@@ -116,9 +111,7 @@ def search(
     as_json: o.Json = False,
 ) -> None:
     """Find text in any session: messages, replies, tool calls, whole results and summaries."""
-    from orchestrator.verbs.read.search import Search
-
-    found = o.call(Search(text=o.text_or_input(text), session=session, limit=limit))
+    found = o.call(verbs.search.Search(text=o.text_or_input(text), session=session, limit=limit))
     hits = found.hits
     if as_json:
         say_json(hits)
@@ -147,14 +140,13 @@ def why(
 ) -> None:
     """Show when text entered a session's context, what removed it, and which requests contained it."""
     from orchestrator.cli.why_report import print_story
-    from orchestrator.verbs.read.replay import Why
 
     if file is not None and text is None:
         why_file(session, file, as_json)
         return
     if text is None or file is not None:
         raise BadInput("Give either some text or --file.")
-    story = o.call(Why(session=session, text=o.text_or_input(text)))
+    story = o.call(verbs.replay.Why(session=session, text=o.text_or_input(text)))
     if as_json:
         say_json(story)
     else:

@@ -1,4 +1,4 @@
-"""A recorded run as a regression test."""
+"""The `segue rerun` command replays a recorded session, to test that an edited agent acts the same."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,27 +6,29 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, print_passages, say, say_json
+from orchestrator.cli.output import print_passages, say, say_json, warn
 
 app = typer.Typer()
 
 
 @app.command()
 def rerun(
-    recording: Annotated[str, typer.Argument(metavar="SESSION|BUNDLE", help="What to play.")],
-    agent_file: Annotated[Path | None, o.agent_option("Today's agent, if not in the recorded file.")] = None,
+    recording: Annotated[str, typer.Argument(metavar="SESSION|BUNDLE", help="The recording to replay.")],
+    agent_file: Annotated[
+        Path | None, o.agent_option("The agent file to test, if not the recorded one.")
+    ] = None,
     live_tools: Annotated[
-        bool, typer.Option("--live-tools", help="Run the tools too, unasked, in a copy of the files.")
+        bool,
+        typer.Option("--live-tools", help="Really run the tools, without approval, in a copy of the files."),
     ] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Play a recording against today's agent, with no key. Exit 1 at the first request that differs."""
+    """Replay a recording with the current agent file, and exit 1 if a request differs. Needs no key."""
     from orchestrator.client import reruns
     from orchestrator.display.diffs import patch_lines
 
     found = reruns.rerun(o.transport(), recording, agent_file, live_tools)
-    for text in found.notes:
-        note(text, "yellow")
+    warn(found.notes)
     if as_json:
         say_json({key: value for key, value in vars(found).items() if key != "program_results"})
     elif found.same:

@@ -9,6 +9,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note
+from orchestrator.client import verbs
 from orchestrator.config.names import agent_path
 from orchestrator.model.errors import BadInput
 
@@ -56,7 +57,6 @@ def serve(
     from orchestrator.serve.limits import Limits
     from orchestrator.transport.host import VerbServer
     from orchestrator.transport.local import Local
-    from orchestrator.verbs.admin.engine import StartEngine
 
     if key and not cert:
         raise BadInput("--key needs --cert.")
@@ -67,7 +67,7 @@ def serve(
     o.load_env_files(env_file)
     local = Local()
     served = VerbServer(
-        local, {file.stem: o.read_team(local, file) for file in files}, admin_approves=admin_approves
+        local, {file.stem: o.read_team(file, through=local) for file in files}, admin_approves=admin_approves
     )
     listener = api.listen(host, port)
     with contextlib.suppress(ValueError, OSError):  # Each stream takes one of about 1,024 descriptors.
@@ -75,7 +75,7 @@ def serve(
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))
 
     def started() -> None:
-        local.call(StartEngine())
+        local.call(verbs.engine.StartEngine())
         url = f"http{'s' * bool(cert)}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         note(f"Serving {', '.join(file.stem for file in files)} at {url}", "")
         if not served.tokens():
@@ -96,8 +96,7 @@ def acp(
     from orchestrator.serve.acp_agent import serve_editor
 
     o.load_env_files(env_file)
-    transport = o.transport()
-    serve_editor(transport, o.read_team(transport, file, model), sandbox)
+    serve_editor(o.transport(), o.read_team(file, model), sandbox)
 
 
 @app.command()
@@ -112,11 +111,10 @@ def mcp(
 ) -> None:
     """Serve agents to Claude Code, Codex or any MCP client, over standard input and output."""
     from orchestrator.serve.mcp_tools import serve_agents
-    from orchestrator.verbs.run.sessions import Start
 
     o.load_env_files(env_file)
-    transport = o.transport()
-    team = o.read_team(transport, file, model)
-    serve_agents(
-        transport, Start(team=team, cwd=cwd, yolo=yolo, sandbox=sandbox, max_cost=max_cost, detach=True)
+    team = o.read_team(file, model)
+    start = verbs.sessions.Start(
+        team=team, cwd=cwd, yolo=yolo, sandbox=sandbox, max_cost=max_cost, detach=True
     )
+    serve_agents(o.transport(), start)

@@ -1,19 +1,16 @@
 """These commands start sessions and talk to them: `run`, `send`, `spawn`, `wait`, `chat` and others."""
 
 import shlex
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import report, say
+from orchestrator.client import verbs
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.run.sessions import Start
 
 app = typer.Typer()
 _FROM_INPUT = "`-` reads it from standard input."
@@ -37,12 +34,10 @@ def run(
 ) -> None:
     """Start a session. With no prompt, on a terminal, start a chat."""
 
-    def prepared() -> "Start":
-        from orchestrator.verbs.run.sessions import Start
-
+    def prepared() -> "verbs.sessions.Start":
         o.load_env_files(env_file)
-        return Start(
-            team=o.read_team(o.transport(), file, model),
+        return verbs.sessions.Start(
+            team=o.read_team(file, model),
             prompt=prompt and o.text_or_input(prompt),
             attachments=o.attachments(attach),
             agent=agent,
@@ -60,13 +55,12 @@ def run(
 
         run_chat(prepared)
         return
-    from orchestrator.cli import turns
-    from orchestrator.cli.printer import Printer
+    from orchestrator.cli.turns import turn
 
     start = prepared()
     if prompt is None and not detach:
         raise BadInput("Give a prompt, or `-` to read it from standard input. A chat needs a terminal.")
-    turns.turn(start, Printer(as_json, announce=not (detach or as_json)), as_json, detach)
+    turn(start, as_json, detach, announce=not (detach or as_json))
 
 
 @app.command()
@@ -86,14 +80,12 @@ def send(
     as_json: o.Json = False,
 ) -> None:
     """Send a message to a session. A busy session reads it after its current step."""
-    from orchestrator.cli import turns
-    from orchestrator.cli.printer import Printer
-    from orchestrator.verbs.run.sessions import ChangeAndSend, Send
+    from orchestrator.cli.turns import turn
 
     o.load_env_files(env_file)
     if model and not agent_file:
         raise BadInput("--model changes a model of an agent file. Name the file with --agent-file.")
-    verb = Send(
+    verb = verbs.sessions.Send(
         session=session,
         text=o.text_or_input(text),
         attachments=o.attachments(attach),
@@ -101,9 +93,9 @@ def send(
         live=True,
     )
     if agent_file or agent is not None or cwd or yolo:
-        team = o.read_team(o.transport(), agent_file, model) if agent_file else None
-        verb = ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
-    turns.turn(verb, Printer(as_json), as_json, detach)
+        team = o.read_team(agent_file, model) if agent_file else None
+        verb = verbs.sessions.ChangeAndSend(**dict(verb), team=team, agent=agent, cwd=cwd, yolo=yolo)
+    turn(verb, as_json, detach)
 
 
 @app.command()
@@ -116,26 +108,13 @@ def spawn(
     as_json: o.Json = False,
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
-    from orchestrator.cli import turns
-    from orchestrator.cli.printer import Printer
-    from orchestrator.verbs.run.sessions import Spawn
+    from orchestrator.cli.turns import turn
 
     text = o.text_or_input(task)
-    verb = Spawn(session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True)
-    turns.turn(verb, Printer(as_json), as_json, detach)
-
-
-def _watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
-    from orchestrator.cli import turns
-    from orchestrator.cli.printer import Printer
-    from orchestrator.verbs.run.sessions import MoveAndWait, Wait
-
-    verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
-    printer, ask = Printer(as_json), streaming and o.interactive() and not as_json
-    result = turns.follow_turn(o.transport(), verb, printer, ask=ask, owns=False)
-    if result.reply and not (as_json or printer.replied):
-        say(result.reply)
-    turns.conclude(result, as_json, own_turn=False)
+    verb = verbs.sessions.Spawn(
+        session=parent, agent=agent, task=text, worktree=worktree, detach=detach, live=True
+    )
+    turn(verb, as_json, detach)
 
 
 @app.command()
@@ -146,14 +125,18 @@ def wait(
     as_json: o.Json = False,
 ) -> None:
     """Wait for a session's answer, resuming it after a crash or a missing key."""
+    from orchestrator.cli.turns import watch
+
     o.load_env_files(env_file)
-    _watch(session, cwd, as_json, streaming=False)
+    watch(session, cwd, as_json, streaming=False)
 
 
 @app.command()
 def attach(session: o.Session, as_json: o.Json = False) -> None:
     """Watch a session live until its turn ends. Ctrl-C leaves it running."""
-    _watch(session, None, as_json, streaming=True)
+    from orchestrator.cli.turns import watch
+
+    watch(session, None, as_json, streaming=True)
 
 
 @app.command()
@@ -171,10 +154,9 @@ def chat(
     from orchestrator.cli.chat.loop import run_chat
 
     def find() -> str:
-        from orchestrator.verbs.read.listing import FindLatest, FindSession
-
-        found = o.call(FindLatest()) if session is None else o.call(FindSession(session=session))
-        if found is None:
+        if session is not None:
+            return o.call(verbs.listing.FindSession(session=session)).session
+        if (found := o.call(verbs.listing.FindLatest())) is None:
             raise BadInput("No session has worked in this folder. `segue` starts one.")
         return found.session
 
@@ -209,7 +191,6 @@ def init(
 def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
     from orchestrator.cli.turns import result_with_advice
-    from orchestrator.verbs.run.sessions import Interrupt
 
-    result = result_with_advice(o.call(Interrupt(session=session)))
-    report(as_json, asdict(result), f"Session {result.session} is {result.status}.")
+    result = result_with_advice(o.call(verbs.sessions.Interrupt(session=session)))
+    report(as_json, result, f"Session {result.session} is {result.status}.")

@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import STATUS_STYLES, Cell, report, say_json, table
+from orchestrator.cli.output import Cell, report, say_json, status_cell, table
+from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
 if TYPE_CHECKING:
     from orchestrator.tabs.workspace import Which
-    from orchestrator.verbs.workspace.tabs import OpenTab
+    from orchestrator.transport.protocol import Verb
 
 app = typer.Typer(no_args_is_help=True, help="Arrange the tabs that `segue ui` shows.")
 
 
-def _data(each: "OpenTab") -> dict[str, Any]:
+def _data(each: "verbs.tabs.OpenTab") -> dict[str, Any]:
     return {
         "session": each.session,
         "title": each.title,
@@ -27,13 +28,11 @@ def _data(each: "OpenTab") -> dict[str, Any]:
     }
 
 
-def _done(session: str, as_json: bool, words: str) -> None:
-    """Prints the tab as JSON, or else `words`, in which `{session}` and `{title}` are filled in."""
-    from orchestrator.verbs.workspace import tabs
-
-    found = next(
-        (_data(each) for each in o.call(tabs.ListTabs()) if each.session == session), {"session": session}
-    )
+def _change(verb: "Verb[str]", as_json: bool, words: str) -> None:
+    """Runs a verb, and prints its tab as JSON, or else `words` with `{session}` and `{title}` filled in."""
+    session = o.call(verb)
+    listed = (_data(each) for each in o.call(verbs.tabs.ListTabs()) if each.session == session)
+    found = next(listed, {"session": session})
     report(as_json, found, words.format(session=session, title=found.get("title", "")))
 
 
@@ -43,35 +42,28 @@ def ls(
     as_json: o.Json = False,
 ) -> None:
     """List the tabs from left to right."""
-    from orchestrator.verbs.workspace import tabs
-
-    found = [each for each in o.call(tabs.ListTabs()) if each.unread or not unread_only]
+    found = [each for each in o.call(verbs.tabs.ListTabs()) if each.unread or not unread_only]
     if as_json:
         say_json([_data(each) for each in found])
-    else:
-        rows: list[list[Cell]] = [
-            [
-                each.session,
-                (each.info.status, STATUS_STYLES.get(each.info.status, "")),
-                ("starred" if each.tab.starred else "-", "yellow" if each.tab.starred else "dim"),
-                ("unread" if each.unread else "-", "cyan" if each.unread else "dim"),
-                one_line(each.title, 60),
-            ]
-            for each in found
+        return
+    rows: list[list[Cell]] = [
+        [
+            each.session,
+            status_cell(each.info.status),
+            ("starred", "yellow") if each.tab.starred else ("-", "dim"),
+            ("unread", "cyan") if each.unread else ("-", "dim"),
+            one_line(each.title, 60),
         ]
-        table(
-            ("SESSION", "STATUS", "STAR", "UNREAD", "TITLE"),
-            rows,
-            empty="No tab is unread." if unread_only else "There are no tabs. `segue run` opens one.",
-        )
+        for each in found
+    ]
+    empty = "No tab is unread." if unread_only else "There are no tabs. `segue run` opens one."
+    table(("SESSION", "STATUS", "STAR", "UNREAD", "TITLE"), rows, empty=empty)
 
 
 @app.command("open")
 def open_(session: o.Session, as_json: o.Json = False) -> None:
     """Open a tab for a session. Sub-agents and batch tasks have none by default."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(o.call(tabs.AddTab(session=session)), as_json, "Opened {session}.")
+    _change(verbs.tabs.AddTab(session=session), as_json, "Opened {session}.")
 
 
 @app.command()
@@ -84,17 +76,15 @@ def close(
     as_json: o.Json = False,
 ) -> None:
     """Close tabs. Their sessions keep running, and nothing is deleted."""
-    from orchestrator.verbs.read.listing import FindSession
-    from orchestrator.verbs.workspace import tabs
-
     if others + left + right > 1:
         raise BadInput("Give only one of --others, --left and --right.")
     which: Which = "others" if others else "left" if left else "right" if right else "this"
-    name = o.call(FindSession(session=session)).session
-    unread = tuple(each.session for each in o.call(tabs.ListTabs()) if each.unread) if unread_only else None
+    name = o.call(verbs.listing.FindSession(session=session)).session
+    tabs = o.call(verbs.tabs.ListTabs())
+    unread = tuple(each.session for each in tabs if each.unread) if unread_only else None
     if which == "this" and unread is not None and name not in unread:
         raise BadInput(f"Session {name} has no unread tab, so --unread-only closes nothing.")
-    closed = o.call(tabs.CloseTabs(session=name, which=which, visible=unread))
+    closed = o.call(verbs.tabs.CloseTabs(session=name, which=which, visible=unread))
     report(
         as_json,
         {"session": name, "closed": closed},
@@ -105,9 +95,7 @@ def close(
 @app.command()
 def reopen(as_json: o.Json = False) -> None:
     """Put the most recently closed tab back where it was. The last 25 are remembered."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(o.call(tabs.ReopenTab()), as_json, "Reopened {session}.")
+    _change(verbs.tabs.ReopenTab(), as_json, "Reopened {session}.")
 
 
 @app.command()
@@ -117,9 +105,7 @@ def rename(
     as_json: o.Json = False,
 ) -> None:
     """Rename a tab and its session."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(o.call(tabs.RenameTab(session=session, title=title)), as_json, "Renamed {session} to {title}")
+    _change(verbs.tabs.RenameTab(session=session, title=title), as_json, "Renamed {session} to {title}")
 
 
 @app.command()
@@ -129,10 +115,8 @@ def star(
     as_json: o.Json = False,
 ) -> None:
     """Star a tab."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(
-        o.call(tabs.MarkTab(session=session, starred=not off)),
+    _change(
+        verbs.tabs.MarkTab(session=session, starred=not off),
         as_json,
         "Unstarred {session}." if off else "Starred {session}.",
     )
@@ -141,18 +125,14 @@ def star(
 @app.command()
 def unread(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as unread, as new output does."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(o.call(tabs.MarkTab(session=session, unread=True)), as_json, "Marked {session} as unread.")
+    _change(verbs.tabs.MarkTab(session=session, unread=True), as_json, "Marked {session} as unread.")
 
 
 @app.command()
 def read(session: o.Session, as_json: o.Json = False) -> None:
     """Mark a tab as read."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(
-        o.call(tabs.MarkTab(session=session, unread=False, read="all")), as_json, "Marked {session} as read."
+    _change(
+        verbs.tabs.MarkTab(session=session, unread=False, read="all"), as_json, "Marked {session} as read."
     )
 
 
@@ -163,15 +143,11 @@ def move(
     as_json: o.Json = False,
 ) -> None:
     """Move a tab to the first or last position."""
-    from orchestrator.verbs.workspace import tabs
-
-    _done(o.call(tabs.MoveTab(session=session, to=to)), as_json, f"Moved {{session}} to the {to} position.")
+    _change(verbs.tabs.MoveTab(session=session, to=to), as_json, f"Moved {{session}} to the {to} position.")
 
 
 @app.command("id")
 def id_(session: o.Session, as_json: o.Json = False) -> None:
     """Print a tab's session id, and nothing else."""
-    from orchestrator.verbs.read.listing import FindSession
-
-    name = o.call(FindSession(session=session)).session
+    name = o.call(verbs.listing.FindSession(session=session)).session
     report(as_json, {"session": name}, name)

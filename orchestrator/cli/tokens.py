@@ -8,6 +8,7 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, report, say, say_json, table
+from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
@@ -42,18 +43,16 @@ def create(
 ) -> None:
     """Create a token, and print it. Only its hash is stored."""
     from orchestrator.tokens.register import digest_of, new_secret
-    from orchestrator.verbs.admin.tokens import CreateToken
 
     secret = new_secret()
-    _print_token(o.call(CreateToken(name=name, scope=scope, digest=digest_of(secret))), secret, as_json)
+    token = o.call(verbs.tokens.CreateToken(name=name, scope=scope, digest=digest_of(secret)))
+    _print_token(token, secret, as_json)
 
 
 @app.command()
 def ls(as_json: o.Json = False) -> None:
     """List the active tokens."""
-    from orchestrator.verbs.admin.tokens import ListTokens
-
-    tokens = o.call(ListTokens())
+    tokens = o.call(verbs.tokens.ListTokens())
     if as_json:
         say_json(tokens)
     else:
@@ -72,16 +71,13 @@ def ls(as_json: o.Json = False) -> None:
 def rotate(name: Name, as_json: o.Json = False) -> None:
     """Replace a token's secret, and print the new one. It keeps its scope and its sessions."""
     from orchestrator.tokens.register import digest_of, new_secret
-    from orchestrator.verbs.admin.tokens import RotateToken
 
     secret = new_secret()
-    _print_token(o.call(RotateToken(name=name, digest=digest_of(secret))), secret, as_json)
+    _print_token(o.call(verbs.tokens.RotateToken(name=name, digest=digest_of(secret))), secret, as_json)
 
 
 @app.command()
 def revoke(name: Name, as_json: o.Json = False) -> None:
     """Revoke a token, and close its event streams. Its sessions keep running."""
-    from orchestrator.verbs.admin.tokens import RevokeToken
-
-    o.call(RevokeToken(name=name))
+    o.call(verbs.tokens.RevokeToken(name=name))
     report(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.cli.printer import Printer
+from orchestrator.client import verbs
 from orchestrator.display.events import CompactionStage
 from orchestrator.display.projection import QUEUED, Projection
 from orchestrator.display.remedies import error_message, with_advice
@@ -15,17 +17,13 @@ from orchestrator.model.errors import BadInput
 from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.follow import Happened, Result
-from orchestrator.verbs.run.sessions import Interrupt, Wait
+from orchestrator.verbs.run.sessions import Interrupt, MoveAndWait, Wait
 from orchestrator.verbs.verb import Update
 from orchestrator.verbs.workspace.tabs import MarkPrinted
 
-INTERRUPTED = 130
-
 
 def show_stages(update: Update) -> None:
-    from orchestrator.verbs.context.compaction import CompactionQueued
-
-    if isinstance(update, CompactionQueued):
+    if isinstance(update, verbs.compaction.CompactionQueued):
         note(QUEUED)
     for event in Projection().apply(update) if isinstance(update, Happened) else ():
         if isinstance(event, CompactionStage):
@@ -58,7 +56,7 @@ def follow_turn(
             with suppress(BadInput):  # The session may not be stored yet.
                 transport.call(Interrupt(session=printer.session))
                 note(f"Interrupted. `segue send {printer.session} TEXT` continues.")
-        raise typer.Exit(INTERRUPTED) from None
+        raise typer.Exit(o.INTERRUPTED) from None
     finally:
         if printer.asker.draft:
             note(f"You typed this, and it was not sent: {printer.asker.draft}", "yellow")
@@ -76,7 +74,7 @@ def exit_code(result: Result, own_turn: bool) -> int:
     return {"refused": 2, "failed": 1}.get(result.outcome or "", 0)
 
 
-def conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
+def _conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
     """Prints the result, and exits with its code."""
     code = exit_code(result, own_turn)
     if result.reason:
@@ -86,11 +84,21 @@ def conclude(result: Result, as_json: bool, *, own_turn: bool = True) -> None:
     raise typer.Exit(code)
 
 
-def turn(verb: Verb[Result], printer: Printer, as_json: bool = False, detach: bool = False) -> None:
+def turn(verb: Verb[Result], as_json: bool, detach: bool, announce: bool = False) -> None:
     """Runs a verb that starts a turn, and exits with the turn's exit code."""
-    result = follow_turn(o.transport(), verb, printer, ask=o.interactive() and not as_json)
+    result = follow_turn(o.transport(), verb, Printer(as_json, announce), ask=o.interactive() and not as_json)
     if detach and not as_json:
         say(result.session)
     elif not as_json:
         o.call(MarkPrinted(session=result.session))
-    conclude(result, as_json)
+    _conclude(result, as_json)
+
+
+def watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
+    """Follows a turn that another command started, and exits with the turn's exit code."""
+    verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
+    printer, ask = Printer(as_json), streaming and o.interactive() and not as_json
+    result = follow_turn(o.transport(), verb, printer, ask=ask, owns=False)
+    if result.reply and not (as_json or printer.replied):
+        say(result.reply)
+    _conclude(result, as_json, own_turn=False)

@@ -10,12 +10,12 @@ import typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
+from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
 
 if TYPE_CHECKING:
     from orchestrator.cli.demo.script import DemoModel
     from orchestrator.transport.protocol import Transport
-    from orchestrator.verbs.run.follow import Result
 
 app = typer.Typer()
 _PACKAGE = Path(__file__).parents[2]
@@ -27,10 +27,6 @@ def demo(as_json: o.Json = False) -> None:
     from orchestrator.cli.demo.script import DemoModel
     from orchestrator.cli.demo.server import serving
     from orchestrator.transport.local import Local
-    from orchestrator.verbs.admin.engine import StartEngine
-    from orchestrator.verbs.context.usage import ViewContext
-    from orchestrator.verbs.read.listing import ListSessions
-    from orchestrator.verbs.read.replay import ReadRequest, Verify
 
     tell, script = note if as_json else say, DemoModel()
     tell(
@@ -39,21 +35,23 @@ def demo(as_json: o.Json = False) -> None:
     with serving(script) as server:
         local = Local(env={**os.environ, "SEGUE_DEMO_URL": server.url, "SEGUE_DEMO_KEY": server.key})
         tell("\n1. Start the engine: a private Ray on this machine", "bold")
-        local.call(StartEngine())
+        local.call(verbs.engine.StartEngine())
         tell(
             "\n2. An agent delegates the reading of Segue's own source, and we compact its busy sub-agent",
             "bold",
         )
         result = _run(local, script, as_json)
     root = result.session
-    [(_, child)] = local.call(ListSessions(under=root)).rows
+    [(_, child)] = local.call(verbs.listing.ListSessions(under=root)).rows
     tell("\n3. Replay both sessions from the log alone", "bold")
     rebuilt = []
     for session in (root, child.session):
-        if problem := local.call(Verify(session=session)).problem:
+        if problem := local.call(verbs.replay.Verify(session=session)).problem:
             raise SegueError(problem)
-        numbers = range(1, local.call(ViewContext(session=session)).requests + 1)
-        rebuilt += [local.call(ReadRequest(session=session, number=number)).body for number in numbers]
+        numbers = range(1, local.call(verbs.usage.ViewContext(session=session)).requests + 1)
+        rebuilt += [
+            local.call(verbs.replay.ReadRequest(session=session, number=number)).body for number in numbers
+        ]
     if sorted(rebuilt) != sorted(server.bodies):
         raise SegueError("The replayed requests differ from those that the server received.")
     tell(
@@ -75,24 +73,21 @@ def demo(as_json: o.Json = False) -> None:
         say_json({"session": root, "child": child.session, "requests": len(rebuilt), "reply": result.reply})
 
 
-def _run(transport: "Transport", script: "DemoModel", as_json: bool) -> "Result":
+def _run(transport: "Transport", script: "DemoModel", as_json: bool) -> "verbs.follow.Result":
     from orchestrator.cli.printer import Printer
     from orchestrator.cli.turns import follow_turn
-    from orchestrator.verbs.context.compaction import QueueCompaction
-    from orchestrator.verbs.read.listing import ListSessions
-    from orchestrator.verbs.run.sessions import Start
 
     printer = Printer(as_json)
 
     def compact_the_reader() -> None:
         script.filling.wait()
-        [(_, child)] = transport.call(ListSessions(under=printer.session)).rows
-        transport.call(QueueCompaction(session=child.session))
+        [(_, child)] = transport.call(verbs.listing.ListSessions(under=printer.session)).rows
+        transport.call(verbs.compaction.QueueCompaction(session=child.session))
         script.compaction_queued.set()
 
     threading.Thread(target=compact_the_reader, daemon=True).start()
-    start = Start(
-        team=o.read_team(transport, Path(__file__).with_name("agent.yaml")),
+    start = verbs.sessions.Start(
+        team=o.read_team(Path(__file__).with_name("agent.yaml"), through=transport),
         prompt="What are the parts of a session?",
         cwd=_PACKAGE,
         title=f"Demo {secrets.token_hex(2)} (scripted model)",

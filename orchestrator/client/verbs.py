@@ -1,0 +1,42 @@
+"""This module imports each module of verbs when it is first used, as in `verbs.tabs.ListTabs()`.
+
+Importing them all takes most of a second, and a command or a program needs only a few.
+"""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.verbs import verb
+    from orchestrator.verbs.admin import doctor, engine, maintenance, migration, tokens
+    from orchestrator.verbs.agents import mcp_logins, served
+    from orchestrator.verbs.context import compaction, forks, moves, usage
+    from orchestrator.verbs.files import changes, rewind_report, rewinds, worktrees
+    from orchestrator.verbs.read import conversation, listing, replay, search
+    from orchestrator.verbs.run import (
+        approvals,
+        attachments,
+        batch_status,
+        batches,
+        budgets,
+        caps,
+        follow,
+        queued_messages,
+        sessions,
+    )
+    from orchestrator.verbs.share import exports, imports, otlp
+    from orchestrator.verbs.workspace import tabs
+else:  # A type checker would accept any misspelt name if it saw this.
+
+    @cache
+    def __getattr__(name: str) -> ModuleType:
+        for group in ("", ".admin", ".agents", ".context", ".files", ".read", ".run", ".share", ".workspace"):
+            if find_spec(module := f"orchestrator.verbs{group}.{name}"):
+                return import_module(module)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
