@@ -33,6 +33,8 @@ class Printer:
     def __init__(self, as_json: bool, announce: bool = False, chat: bool = False) -> None:
         self.session: str | None = None
         self.replied = False
+        self.hides_failed_compaction = False
+        """Set while a command waits for a compaction, because that command reports a failure itself."""
         self.asker = TerminalPrompt()
         self._as_json, self._announce, self._chat = as_json, announce, chat
         self._projections = defaultdict[str, Projection](Projection)
@@ -95,6 +97,8 @@ class Printer:
                 self._agents[event.session] = event.agent
             case Marker(kind="rewind"):
                 pass  # The command that rewinds prints a fuller report.
+            case Marker(kind="compaction failed") if own and self.hides_failed_compaction:
+                pass
             case d.Retrying() | Marker(kind="warning"):
                 yield event.text, "yellow"
             case d.CompactionStage() | Marker():

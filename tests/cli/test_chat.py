@@ -286,3 +286,15 @@ def test_attach_takes_text_and_images(segue, tmp_path):
         segue("send", session, "Read", "--attach", "notes.txt")
         assert "gone.txt" in segue("send", session, "Read", "--attach", "gone.txt", code=2).stderr
     assert b"image/png" in model.requests[0].body and ">\nпривет\n</attached>" in model.requests[1].last_text
+
+
+def test_a_failed_compaction_gives_its_reason_once(segue, tmp_path):
+    hooks = {"before_compaction": [{"type": "command", "command": "echo Not on a Friday >&2; exit 2"}]}
+    with (
+        FakeModel(["Hello.", "Still here."]) as model,
+        Terminal(segue, "run", agent_file(tmp_path, model, hooks=hooks), "--yolo") as terminal,
+    ):
+        for typed, shown in [("Hi", "Hello."), ("/compact", "Not on a Friday"), ("Well?", "Still here.")]:
+            terminal.send(typed)
+            terminal.see(shown)
+    assert terminal.text.count("Not on a Friday") == 1

@@ -17,6 +17,7 @@ from orchestrator.cli.chat.editor import editor
 from orchestrator.cli.chat.output import ChatOutput
 from orchestrator.cli.chat.status import above_the_prompt
 from orchestrator.cli.output import note
+from orchestrator.system.threads import start_thread
 
 if TYPE_CHECKING:
     from orchestrator.cli.chat.session import ChatSession
@@ -78,7 +79,7 @@ class _Prompt:
         duties = [
             asyncio.ensure_future(each) for each in (screen.keep_printing(), self._watch_for_approvals())
         ]
-        asyncio.get_running_loop().call_later(0.05, threading.Thread(target=self._work, daemon=True).start)
+        asyncio.get_running_loop().call_later(0.05, start_thread, self._work)
         stream = cast(TextIO, screen)
         with redirect_stdout(stream), redirect_stderr(stream), suppress(EOFError, KeyboardInterrupt):
             while (text := await self._read()) is None or text.strip().lower() not in ("/exit", "/quit"):

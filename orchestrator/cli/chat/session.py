@@ -171,15 +171,26 @@ class ChatSession:
             say("\n".join([KEYS, *rows]))
             return True
         note(f"\n> {text}", "bold")
-        at_rest = self.info and self.info.status in ("idle", "failed")
-        output = slash.run(self._transport, self.session, *command)
-        if name == "diff":
-            print_passages(patch_lines(output))
-        elif not (name == "compact" and at_rest):  # A finished compaction is reported by its own event.
-            say(output)
+        if name == "compact" and self.info and self.info.status in ("idle", "failed"):
+            self._compact_now(command[1])
+        elif name == "diff":
+            print_passages(patch_lines(slash.run(self._transport, self.session, *command)))
+        else:
+            say(slash.run(self._transport, self.session, *command))
         if name == "resume" and self.session:
             self._turn(Wait(session=self.session))
         return True
+
+    def _compact_now(self, rest: str) -> None:
+        """Reports success through the compaction's own event, and failure through the error alone."""
+        from orchestrator.client import slash
+
+        self._printer.hides_failed_compaction = True
+        try:
+            slash.run(self._transport, self.session, "compact", rest)
+        finally:
+            self._let_events_print()
+            self._printer.hides_failed_compaction = False
 
     def _turn(self, verb: Verb[Result]) -> None:
         """Returns once the command is stored. Only the most recent verb reports how the turn ended."""
@@ -212,10 +223,13 @@ class ChatSession:
         start_thread(_printing_errors()(wait))
         posted.wait()
 
-    def _conclude(self, result: Result) -> None:
+    def _let_events_print(self) -> None:
         ended = time.monotonic()
-        while self._refreshed_at < ended + 0.05 and time.monotonic() < ended + 2:  # Let its events print.
+        while self._refreshed_at < ended + 0.05 and time.monotonic() < ended + 2:
             time.sleep(0.02)
+
+    def _conclude(self, result: Result) -> None:
+        self._let_events_print()
         if result.reason and not self._transport.call(ListApprovals(session=result.session)):
             note(
                 with_advice(result.reason, result.remedy, "chat"),
