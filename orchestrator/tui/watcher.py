@@ -10,8 +10,9 @@ from textual.message import Message
 
 from orchestrator.config.settings import FILE_NAME, Settings, load_settings
 from orchestrator.model.errors import SegueError
+from orchestrator.system.threads import start_thread
 from orchestrator.transport.protocol import Transport
-from orchestrator.tui.threads import FAILURES, error_text
+from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.verbs.run.follow import Printed, Thought, Wrote
 from orchestrator.verbs.verb import Tick, Update
 from orchestrator.verbs.workspace.overview import Changed, KeepGoing, Overview, Survey, WatchTabs
@@ -56,8 +57,8 @@ class Watcher:
         self._unreadable = ""
 
     def start(self) -> None:
-        for loop in (self._follow, self._check_health):
-            threading.Thread(target=loop, daemon=True).start()
+        start_thread(self._follow)
+        start_thread(self._check_health)
 
     def stop(self) -> None:
         self._stopped.set()

@@ -25,7 +25,7 @@ from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.tui import status
 from orchestrator.tui.actions import ACTIONS, ActionState
 from orchestrator.tui.drafts import Drafts, load_drafts, save_drafts
-from orchestrator.tui.threads import FAILURES, error_text
+from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.tui.watcher import OverviewRead, ProblemChanged, SettingsRead, TextStreamed, Watcher
 from orchestrator.tui.widgets.approval import ApprovalPrompt
 from orchestrator.tui.widgets.banner import Banner

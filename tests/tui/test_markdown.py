@@ -5,8 +5,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from orchestrator.model.items import Call
-from orchestrator.tui.calls import describe, summary
 from orchestrator.tui.markdown import LONGEST_MARKDOWN, MarkdownRenderer
+from orchestrator.tui.widgets.rows import describe, summary
 
 REPLY = """\
 ## Plan

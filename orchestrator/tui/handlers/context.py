@@ -1,13 +1,15 @@
 """These handlers perform the workspace's context actions: inspect, compact, fork, merge and send."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.display.projection import QUEUED, Projection
+from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.tui.handlers.sharing import to_clipboard
 from orchestrator.tui.screens.dialog import ChoiceDialog
-from orchestrator.tui.threads import FAILURES, error_text, on_ui_thread
 from orchestrator.tui.workspace import WorkspaceScreen
 from orchestrator.verbs.context import compaction, forks
 from orchestrator.verbs.read.conversation import ReadCosts
@@ -22,7 +24,11 @@ if TYPE_CHECKING:
 
 
 def _stages(report: Callable[[str], None]) -> Observer:
-    tell, projection = on_ui_thread(report), Projection()
+    loop, projection = asyncio.get_running_loop(), Projection()
+
+    def tell(stage: str) -> None:
+        with suppress(RuntimeError):  # The user has quit.
+            loop.call_soon_threadsafe(report, stage)
 
     def observe(update: Update) -> None:
         if isinstance(update, compaction.CompactionQueued):

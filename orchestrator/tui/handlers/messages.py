@@ -5,9 +5,9 @@ from orchestrator.client.mentions import mentioned
 from orchestrator.display.diffs import patch_lines
 from orchestrator.model.errors import BadInput
 from orchestrator.system.threads import in_thread
+from orchestrator.tui.errors import FAILURES
 from orchestrator.tui.screens.dialog import OutputDialog
 from orchestrator.tui.text import passages
-from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.workspace import WorkspaceScreen
 from orchestrator.verbs.read.conversation import ReadConversation
 from orchestrator.verbs.read.listing import FindSession

@@ -12,9 +12,9 @@ from orchestrator.display.window import window_line
 from orchestrator.model.listing import Info
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
+from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, gauge_label, line, muted, plain
-from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context.usage import ContextUsage, MeasureContext
 from orchestrator.verbs.workspace.overview import ListFamilies

@@ -10,11 +10,12 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
-from textual.widgets import Button, Checkbox, Input, Static
+from textual.widget import Widget
+from textual.widgets import Button, Checkbox, Input, Label, Static
 
 from orchestrator.model.errors import BadInput
+from orchestrator.tui.errors import error_text
 from orchestrator.tui.text import line, plain
-from orchestrator.tui.threads import error_text
 
 T = TypeVar("T")
 
@@ -31,6 +32,10 @@ class Frame(Vertical):
     def __init__(self, title: str, keys: str = "Esc closes") -> None:
         super().__init__()
         self.border_title, self.border_subtitle = line(title), plain(keys)
+
+
+def field(label: str, box: Widget) -> Horizontal:
+    return Horizontal(Label(label), box, classes="field")
 
 
 class TickBox(Checkbox):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
@@ -65,9 +66,7 @@ class Find(Dialog[None]):
         self._passage.update(muted("Nothing matches." if event.value and not rows else ""))
         self._show()
 
-    def on_option_list_option_highlighted(self) -> None:
-        self._show()
-
+    @on(OptionList.OptionHighlighted)
     def _show(self) -> None:
         if (at := self._list.highlighted) is not None:
             found = self._found[at]

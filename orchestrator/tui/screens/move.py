@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from textual import work
+from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
@@ -16,9 +16,9 @@ from orchestrator.agent_file.load import load_agent_file
 from orchestrator.client.files import agent_file
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
+from orchestrator.tui.errors import FAILURES
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
 from orchestrator.tui.text import line, muted, plain, short_path, status_label
-from orchestrator.tui.threads import FAILURES
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context import moves
 from orchestrator.verbs.context.moves import MoveResult
@@ -90,23 +90,14 @@ class MoveDialog(Dialog[MoveResult]):
         event.pane.query_one(Input).focus()
         self._changed()
 
-    def on_finder_pointed(self) -> None:
-        self._changed()
-
-    def on_checkbox_changed(self) -> None:
-        self._changed()
-
-    def on_input_changed(self) -> None:
-        self._changed()
-
     def on_finder_picked(self, event: Finder.Picked) -> None:
         # A click only selects, so that the user can read the preview first.
         if not event.clicked:
-            self.on_button_pressed()
+            self._accept()
 
-    def on_input_submitted(self) -> None:
-        self.on_button_pressed()
-
+    @on(Finder.Pointed)
+    @on(TickBox.Changed)
+    @on(Input.Changed)
     def _changed(self) -> None:
         if not self._moving:
             self._preview.update(muted("Counting…" if self._target else "Choose a target."))
@@ -122,7 +113,9 @@ class MoveDialog(Dialog[MoveResult]):
             except FAILURES as error:
                 self.complain(error)
 
-    def on_button_pressed(self) -> None:
+    @on(Input.Submitted)
+    @on(Button.Pressed)
+    def _accept(self) -> None:
         if (target := self._target) and not self._moving:
             self._moving = True
             self._preview.update(muted("Working…"))

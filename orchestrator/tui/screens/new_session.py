@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from textual import on
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
-from textual.widgets import Button, Input, Label, Static
+from textual.widgets import Button, Input, Static
 
 from orchestrator.agent_file.load import load_agent_file
 from orchestrator.config.expand import expand_prose
@@ -14,9 +15,9 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
-from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox, typed_path
+from orchestrator.tui.errors import FAILURES
+from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox, field, typed_path
 from orchestrator.tui.text import muted
-from orchestrator.tui.threads import FAILURES
 from orchestrator.verbs.run import sessions
 
 
@@ -33,28 +34,20 @@ class NewSession(Dialog[str]):
 
     def compose(self) -> ComposeResult:
         files = nearby_files()
+        first, suggester = files[0] if files else "", SuggestFromList(files)
+        file = Input(first, "agent.yaml", id="file", suggester=suggester, compact=True)
         with Frame("New Session", "Enter starts · Esc cancels"):
-            with Horizontal(classes="field"):
-                yield Label("Agent file")
-                suggester = SuggestFromList(files)
-                yield Input(
-                    files[0] if files else "", "agent.yaml", id="file", suggester=suggester, compact=True
-                )
-            with Horizontal(classes="field"):
-                yield Label("Agent")
-                yield Input(placeholder="the file's default", id="agent", compact=True)
-            with Horizontal(classes="field"):
-                yield Label("Directory")
-                yield Input(placeholder="the current one", id="directory", compact=True)
+            yield field("Agent file", file)
+            yield field("Agent", Input(placeholder="the file's default", id="agent", compact=True))
+            yield field("Directory", Input(placeholder="the current one", id="directory", compact=True))
             yield TickBox("Run tools without asking")
             yield Static(classes="problem")
             with Horizontal(classes="buttons"):
                 yield Button("Start", "primary", compact=True)
 
-    def on_input_submitted(self) -> None:
-        self.on_button_pressed()
-
-    def on_button_pressed(self) -> None:
+    @on(Input.Submitted)
+    @on(Button.Pressed)
+    def _accept(self) -> None:
         if not self._starting:
             self._starting = True
             self.run_worker(self._submit())

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from textual import on
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.widgets import Button, Input, Label, Select, Static
+from textual.widgets import Button, Input, Select, Static
 
 from orchestrator.config.settings import Settings, load_settings, save_settings
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
+from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox, field
 
 
 def _fraction(name: str, typed: str) -> float:
@@ -30,13 +31,9 @@ class SettingsDialog(Dialog[Settings]):
         with Frame("Settings", "Tab moves · Esc cancels"):
             yield TickBox("Show context consumption warnings", self._settings.warnings)
             for name, share in (("yellow", self._settings.yellow), ("red", self._settings.red)):
-                with Horizontal(classes="field"):
-                    yield Label(f"{name.title()} at %")
-                    yield Input(f"{share * 100:g}", id=name, compact=True)
-            with Horizontal(classes="field"):
-                yield Label("Theme")
-                themes = [(name, name) for name in sorted(self.app.available_themes)]
-                yield Select(themes, value=self._theme, allow_blank=False, compact=True)
+                yield field(f"{name.title()} at %", Input(f"{share * 100:g}", id=name, compact=True))
+            themes = [(name, name) for name in sorted(self.app.available_themes)]
+            yield field("Theme", Select(themes, value=self._theme, allow_blank=False, compact=True))
             yield Static(classes="problem")
             with Horizontal(classes="buttons"):
                 yield Button("Save", "primary", compact=True)
@@ -48,10 +45,9 @@ class SettingsDialog(Dialog[Settings]):
         self.app.theme = self._theme
         super().action_leave()
 
-    def on_input_submitted(self) -> None:
-        self.on_button_pressed()
-
-    def on_button_pressed(self) -> None:
+    @on(Input.Submitted)
+    @on(Button.Pressed)
+    def _accept(self) -> None:
         try:
             yellow, red = (_fraction(box.id or "", box.value) for box in self.query(Input))
             if yellow > red:

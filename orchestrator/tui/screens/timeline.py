@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
@@ -15,10 +16,10 @@ from orchestrator.display.items import Passage
 from orchestrator.model.text import fill, visible
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
+from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.tui.screens.dialog import ChoiceDialog, Dialog
 from orchestrator.tui.status import keys
 from orchestrator.tui.text import MUTED, ROLE_STYLES, line, muted, plain
-from orchestrator.tui.threads import FAILURES, error_text
 from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Line, Lines, wrapped
@@ -163,10 +164,9 @@ class Timeline(Dialog[int]):
         choice = ChoiceDialog("Fork", why, {"fork": f"Fork from event {moment.safe_seq}"})
         self.app.push_screen(choice, lambda chosen: self.finish(moment.safe_seq) if chosen else None)
 
-    def on_tabs_tab_activated(self) -> None:
-        self.on_resize()
-
-    def on_resize(self) -> None:
+    @on(Tabs.TabActivated)
+    @on(events.Resize)
+    def _reload_detail(self) -> None:
         if self.moments:
             self._wanted.set()
 

@@ -1,5 +1,6 @@
 """These widgets draw the rows of a conversation: messages, tool calls, thinking and markers."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,11 +10,12 @@ from textual.message import Message as Signal
 from textual.widget import Widget
 from textual.widgets import Static
 
+from orchestrator.display.diffs import edit_lines, edits_in
 from orchestrator.model.items import Call, Message, Reply, Result, Text
+from orchestrator.model.text import brief
 from orchestrator.transcripts.contract import Marker
-from orchestrator.transcripts.display import SPEAKERS
-from orchestrator.tui.calls import describe, summary
-from orchestrator.tui.text import MUTED, clipped, line, muted, plain
+from orchestrator.transcripts.display import SPEAKERS, arguments
+from orchestrator.tui.text import MUTED, clipped, line, muted, passages, plain
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.verbs.read.pages import Row
 
@@ -65,6 +67,23 @@ class FoldedRow(Static, can_focus=True):
             self.update(Content.assemble(muted("▾ "), self.heading(), "\n", self.inside()))
         else:
             self.update(muted("▸ ") + self.heading())
+
+
+def describe(call: Call) -> Content:
+    parts, diff = [], [*edit_lines(call)]
+    for name, value in arguments(call):
+        if diff and name == ("content" if call.name == "write_file" else "edits"):
+            parts.append(passages(diff))
+        else:
+            parts.append(muted(f"{name}: ") + ("\n" if "\n" in value else "") + plain(clipped(value)))
+    return Content("\n").join(parts)
+
+
+def summary(call: Call) -> str:
+    """Returns the arguments on one line, with a count in place of the edits."""
+    if '"oldText"' in call.arguments and (edits := edits_in(call)):
+        return brief(json.dumps(dict(arguments(call)) | {"edits": len(edits)}), 200)
+    return brief(call.arguments, 200)
 
 
 class CallRow(FoldedRow):
