@@ -1,6 +1,6 @@
 """This module registers every `segue` command, in the order that `--help` lists them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,21 +32,57 @@ from orchestrator.cli.demo import command as demo
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
-for panel, groups in {
-    "Run agents": (demo, sessions, queue, batch, budget, approvals, check, login),
-    "Review changes to files": (changes,),
-    "Inspect sessions": (listing, replay, rerun),
-    "Manage context": (context, cost, compact),
-    "Move context": (moves, import_export),
-    "Work in tabs": (ui,),
-    "Serve": (serving,),
-    "Maintain data": (maintenance,),
-    "Run the engine": (engine,),
-}.items():
-    for group in groups:
-        for command in group.app.registered_commands:
-            command.rich_help_panel = panel
-        app.registered_commands += group.app.registered_commands
+_PANELS: dict[str, list[Any]] = {
+    "Run agents": [
+        demo.demo,
+        sessions.run,
+        sessions.send,
+        sessions.spawn,
+        sessions.wait,
+        sessions.attach,
+        sessions.chat,
+        sessions.init,
+        sessions.interrupt,
+        queue.queued,
+        queue.withdraw,
+        batch.batch,
+        budget.budget,
+        approvals.approvals,
+        approvals.approve,
+        approvals.deny,
+        approvals.rules,
+        approvals.revoke,
+        approvals.yolo,
+        check.check,
+        login.mcp_login,
+    ],
+    "Review changes to files": [changes.diff, changes.rewind],
+    "Inspect sessions": [
+        listing.ls,
+        listing.show,
+        listing.log,
+        replay.replay,
+        replay.search,
+        replay.why,
+        rerun.rerun,
+    ],
+    "Manage context": [context.context, cost.cost, compact.compact, compact.pin, compact.unpin],
+    "Move context": [moves.fork, moves.merge, moves.transfer, import_export.import_, import_export.export],
+    "Work in tabs": [ui.ui],
+    "Serve": [serving.serve, serving.acp, serving.mcp],
+    "Maintain data": [
+        maintenance.backup,
+        maintenance.migrate,
+        maintenance.purge,
+        maintenance.clean,
+        maintenance.reindex,
+    ],
+    "Run the engine": [engine.up, engine.down, engine.status, engine.doctor],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        name = command.__name__.removesuffix("_").replace("_", "-")
+        app.command(name, rich_help_panel=panel)(command)
 app.add_typer(tabs.app, name="tab", rich_help_panel="Work in tabs")
 app.add_typer(tokens.app, name="token", rich_help_panel="Serve")
 

@@ -9,13 +9,11 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, print_passages, report, say, say_json, table
 from orchestrator.client import verbs
 
-app = typer.Typer()
 Request = Annotated[
     str, typer.Argument(metavar="ID", help="An id from `segue approvals`, or a waiting session.")
 ]
 
 
-@app.command()
 def approvals(as_json: o.Json = False) -> None:
     """List the tool calls that need approval, and the questions that need an answer."""
     from orchestrator.display.approvals import approval_text
@@ -59,7 +57,6 @@ def _answer(
         say(result.reply)
 
 
-@app.command()
 def approve(
     request: Request,
     answer: Annotated[str, typer.Option(metavar="TEXT", help="The answer, if it is a question.")] = "",
@@ -74,7 +71,6 @@ def approve(
     _answer(request, True, answer, detach, as_json, always)
 
 
-@app.command()
 def deny(
     request: Request,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="What to tell the agent.")] = "",
@@ -85,7 +81,6 @@ def deny(
     _answer(request, False, reason, detach, as_json)
 
 
-@app.command()
 def rules(session: o.Session, as_json: o.Json = False) -> None:
     """List the "always allow" rules of a session and its sub-agents."""
     from orchestrator.display.approvals import reveal_hidden
@@ -101,7 +96,6 @@ def rules(session: o.Session, as_json: o.Json = False) -> None:
         )
 
 
-@app.command()
 def revoke(
     rule: Annotated[
         str, typer.Argument(metavar="ID", help="An id from `segue rules`, or a session, for all its rules.")
@@ -115,7 +109,6 @@ def revoke(
     report(as_json, found, "\n".join(f"No longer allowed: {reveal_hidden(each.rule)}" for each in found))
 
 
-@app.command()
 def yolo(
     session: o.Session,
     setting: Annotated[Literal["on", "off"], typer.Argument(metavar="on|off", case_sensitive=False)],

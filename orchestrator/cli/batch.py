@@ -22,7 +22,6 @@ from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
 
-app = typer.Typer()
 _ORDER = ("done", "failed", "waiting", "running", "queued")
 
 
@@ -59,7 +58,6 @@ class _Ticker:
             self._drawn = 0
 
 
-@app.command()
 def batch(
     file: o.AgentFile,
     tasks: Annotated[

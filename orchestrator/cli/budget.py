@@ -11,10 +11,7 @@ from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
 
-app = typer.Typer()
 
-
-@app.command()
 def budget(
     session: o.Session,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="The new cost limit.")] = None,

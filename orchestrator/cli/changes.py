@@ -7,13 +7,11 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options as o
-from orchestrator.cli.output import note, print_passages, report, say, say_json, table
+from orchestrator.cli.output import note, print_passages, report, say, say_json, table, warn
+from orchestrator.client import verbs
 from orchestrator.model.errors import Remedy, SegueError
 
-app = typer.Typer()
 
-
-@app.command()
 def diff(
     session: o.Session,
     since: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only changes after this event.")] = 0,
@@ -22,9 +20,8 @@ def diff(
 ) -> None:
     """Show what a session and its sub-agents changed, as a patch for `git apply`."""
     from orchestrator.display.diffs import patch_lines
-    from orchestrator.verbs.files.changes import ReadDiff
 
-    found = o.call(ReadDiff(session=session, since=since, stat=stat))
+    found = o.call(verbs.changes.ReadDiff(session=session, since=since, stat=stat))
     if as_json:
         say_json(found.model_dump(mode="json", exclude={"patch"}))
     elif sys.stdout.isatty():
@@ -35,7 +32,6 @@ def diff(
         note(line)
 
 
-@app.command()
 def rewind(
     session: o.Session,
     turns: Annotated[int | None, typer.Option(metavar="N", min=1, help="Undo N turns.")] = None,
@@ -63,9 +59,8 @@ def rewind(
     like the agent's, so on a terminal those files are listed and you are asked first.
     """
     from orchestrator.display.changes import rewind_lines, rewind_warning
-    from orchestrator.verbs.files.rewinds import Rewind
 
-    verb = Rewind(
+    verb = verbs.rewinds.Rewind(
         session=session,
         turns=turns,
         to=to,
@@ -85,8 +80,7 @@ def rewind(
             typer.confirm("Undo all of this?", abort=True, err=True)
     done = o.call(verb)
     report(as_json, done, "\n".join(rewind_lines(done, dry_run, undo)))
-    for line in done.not_covered:
-        note(line, "yellow")
+    warn(done.not_covered)
     if done.left:
         raise SegueError(f"These could not be written, or changed again meanwhile: {', '.join(done.left)}.")
     if done.collisions and not force:
@@ -97,9 +91,8 @@ def rewind(
 
 def why_file(session: str, path: str, as_json: bool) -> None:
     from orchestrator.display.changes import story_rows
-    from orchestrator.verbs.files.changes import ExplainFile
 
-    story = o.call(ExplainFile(session=session, path=path, here=os.getcwd()))
+    story = o.call(verbs.changes.ExplainFile(session=session, path=path, here=os.getcwd()))
     if as_json:
         say_json(story)
     elif story.calls:

@@ -4,16 +4,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from orchestrator.cli import options as o
 from orchestrator.cli.output import say, say_json, warn
 from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
     from orchestrator.model.team import Team
-
-app = typer.Typer()
 
 
 def _prompt_files(team: "Team") -> list[str]:
@@ -29,7 +25,6 @@ def _prompt_files(team: "Team") -> list[str]:
     return warnings
 
 
-@app.command()
 def check(file: o.AgentFile, as_json: o.Json = False) -> None:
     """Validate an agent file, with no key or network. Exits 2 and names anything unsupported."""
     from orchestrator.agent_file.load import load_agent_file

@@ -11,11 +11,9 @@ from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import usd
 
-app = typer.Typer()
 _NAMES_SHOWN = 12
 
 
-@app.command()
 def compact(
     session: o.Session,
     dry_run: o.DryRun = False,
@@ -86,7 +84,6 @@ def _print_receipt(done: "verbs.compaction.Compacted", verb: str) -> None:
         )
 
 
-@app.command()
 def pin(
     session: o.Session,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="A rule or fact. `-` reads standard input.")],
@@ -98,7 +95,6 @@ def pin(
     report(as_json, {"session": name, "queued": detach}, "Queued." if detach else "Pinned.")
 
 
-@app.command()
 def unpin(
     session: o.Session,
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The pin, or a part of it.")] = None,

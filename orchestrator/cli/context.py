@@ -24,11 +24,9 @@ if TYPE_CHECKING:
     from orchestrator.model.listing import Info
     from orchestrator.transcripts.contract import Fill
 
-app = typer.Typer()
 _BAR = 40
 
 
-@app.command()
 def context(
     session: o.Session,
     text: Annotated[

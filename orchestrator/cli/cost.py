@@ -9,10 +9,7 @@ from orchestrator.cli.output import note, say, say_json, table
 from orchestrator.client import verbs
 from orchestrator.model.text import usd
 
-app = typer.Typer()
 
-
-@app.command()
 def cost(
     session: o.Session,
     calls: Annotated[bool, typer.Option("--calls", help="List every call, not just the last ten.")] = False,

@@ -11,12 +11,10 @@ from orchestrator.client import verbs
 if TYPE_CHECKING:
     from orchestrator.model.engine import EngineStatus
 
-app = typer.Typer()
 
 _LEVEL_STYLES: dict[str, Style] = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-@app.command()
 def up(
     ray_address: Annotated[
         str | None,
@@ -30,7 +28,6 @@ def up(
     _note_problems(found)
 
 
-@app.command()
 def down(as_json: o.Json = False) -> None:
     """Stop the engine. Unfinished work resumes when it next starts."""
     running = o.call(verbs.engine.StopEngine())
@@ -40,7 +37,6 @@ def down(as_json: o.Json = False) -> None:
         say("The engine has stopped." if running else "The engine was not running.")
 
 
-@app.command()
 def status(as_json: o.Json = False) -> None:
     """Show the engine's nodes, actors and queue, without starting it."""
     found = o.call(verbs.engine.ReadEngineStatus())
@@ -80,7 +76,6 @@ def _note_problems(found: "EngineStatus") -> None:
     warn(dict.fromkeys(filter(None, problems)))
 
 
-@app.command()
 def doctor(as_json: o.Json = False) -> None:
     """Check the install, the state directory, the log and the engine. Exits 1 if there is a problem."""
     health = o.call(verbs.doctor.Doctor())

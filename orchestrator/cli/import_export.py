@@ -14,10 +14,7 @@ from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
-app = typer.Typer()
 
-
-@app.command("import")
 def import_(
     path: Annotated[
         Path | None, typer.Argument(metavar="[PATH]", help="A transcript or a bundle.", readable=False)
@@ -87,7 +84,6 @@ def _list(cwd: Path | None, as_json: bool) -> None:
         note(f"No agent that Segue knows has a transcript of {place}. Name a file: `segue import PATH`.")
 
 
-@app.command()
 def export(
     session: o.Session,
     format: Annotated[

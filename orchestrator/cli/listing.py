@@ -22,7 +22,6 @@ from orchestrator.display import json_output
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
 
-app = typer.Typer()
 _NEWEST, _RESULT_LINES = 20, 12
 
 
@@ -56,7 +55,6 @@ def _batch_row(newest: Info, tally: "verbs.listing.BatchTotals") -> list[Cell]:
     ]
 
 
-@app.command()
 def ls(
     everything: Annotated[
         bool, typer.Option("--all", "-a", help=f"List all, not the newest {_NEWEST}.")
@@ -90,7 +88,6 @@ def ls(
         note("The engine is not running, so work is paused. `segue wait SESSION` resumes it.", "yellow")
 
 
-@app.command()
 def show(
     session: o.Session,
     full: Annotated[bool, typer.Option("--full", help="Print tool results in full.")] = False,
@@ -111,7 +108,6 @@ def show(
     o.call(verbs.tabs.MarkPrinted(session=info.session))
 
 
-@app.command()
 def log(
     session: o.Session,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events.")] = False,

@@ -8,10 +8,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, report
 from orchestrator.client import verbs
 
-app = typer.Typer()
 
-
-@app.command()
 def mcp_login(
     file: o.AgentFile,
     server: Annotated[

@@ -12,10 +12,7 @@ from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import one_line
 
-app = typer.Typer()
 
-
-@app.command()
 def backup(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A new file, or a directory to make one in.")],
     as_json: o.Json = False,
@@ -37,7 +34,6 @@ def backup(
         )
 
 
-@app.command()
 def migrate(
     to: Annotated[
         str,
@@ -67,7 +63,6 @@ def migrate(
         )
 
 
-@app.command()
 def purge(
     session: o.Session,
     cascade: Annotated[
@@ -101,7 +96,6 @@ def purge(
         note("Backups and exports made earlier are untouched.")
 
 
-@app.command()
 def clean(
     force: Annotated[
         bool, typer.Option("--force", help="Also remove those with changes that are not in the log.")
@@ -118,7 +112,6 @@ def clean(
     say(f"Worktrees {'to remove' if dry_run else 'removed'}: {sum(not each.kept for each in found):,}.")
 
 
-@app.command()
 def reindex(as_json: o.Json = False) -> None:
     """Rebuild the listing and the search index from the log."""
     done = o.call(verbs.maintenance.Reindex())

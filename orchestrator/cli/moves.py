@@ -10,11 +10,9 @@ from orchestrator.cli.output import note, say, say_json, warn
 from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 
-app = typer.Typer()
 _Source = Annotated[str, typer.Argument(metavar="SOURCE", help="The session to copy context from.")]
 
 
-@app.command()
 def fork(
     session: o.Session,
     at: Annotated[
@@ -37,7 +35,6 @@ def fork(
         note(f"It works in {cwd}")
 
 
-@app.command()
 def merge(
     source: _Source,
     target: Annotated[str, typer.Argument(metavar="TARGET", help="The session whose agent continues.")],
@@ -50,7 +47,6 @@ def merge(
     _print_move(moved, "Would merge" if dry_run else f"Merged into the new session {moved.session}", as_json)
 
 
-@app.command()
 def transfer(
     source: _Source,
     to: Annotated[

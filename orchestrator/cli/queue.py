@@ -9,10 +9,7 @@ from orchestrator.cli.output import note, say, say_json, table
 from orchestrator.client import verbs
 from orchestrator.model.text import one_line
 
-app = typer.Typer()
 
-
-@app.command()
 def queued(session: o.Session, as_json: o.Json = False) -> None:
     """List the messages that are queued for a busy session."""
     found = o.call(verbs.queued_messages.ListQueued(session=session))
@@ -26,7 +23,6 @@ def queued(session: o.Session, as_json: o.Json = False) -> None:
         )
 
 
-@app.command()
 def withdraw(
     session: o.Session,
     message: Annotated[

@@ -13,13 +13,11 @@ from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 
-app = typer.Typer()
 Text = Annotated[
     str, typer.Argument(metavar="TEXT", help="Literal and case-insensitive. `-` reads standard input.")
 ]
 
 
-@app.command()
 def replay(
     session: o.Session,
     at: Annotated[int | None, typer.Option(metavar="SEQ", help="Show the context after this event.")] = None,
@@ -98,7 +96,6 @@ def _context(session: str, at: int | None, as_json: bool) -> None:
     print_passages(view_passages(view.system, view.tools, view.items))
 
 
-@app.command()
 def search(
     text: Text,
     session: Annotated[
@@ -129,7 +126,6 @@ def search(
         note("There are older matches. Raise --limit to see them.")
 
 
-@app.command()
 def why(
     session: o.Session,
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="`-` reads standard input.")] = None,

@@ -8,10 +8,7 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import print_passages, say, say_json, warn
 
-app = typer.Typer()
 
-
-@app.command()
 def rerun(
     recording: Annotated[str, typer.Argument(metavar="SESSION|BUNDLE", help="The recording to replay.")],
     agent_file: Annotated[

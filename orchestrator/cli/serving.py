@@ -13,10 +13,7 @@ from orchestrator.client import verbs
 from orchestrator.config.names import agent_path
 from orchestrator.model.errors import BadInput
 
-app = typer.Typer()
 
-
-@app.command()
 def serve(
     files: Annotated[
         list[Path],
@@ -88,7 +85,6 @@ def serve(
         api.run(api.build(served, limits, host), listener, cert, key, started)
 
 
-@app.command()
 def acp(
     file: o.AgentFile, model: o.Models = None, sandbox: o.Sandbox = None, env_file: o.EnvFiles = None
 ) -> None:
@@ -99,7 +95,6 @@ def acp(
     serve_editor(o.transport(), o.read_team(file, model), sandbox)
 
 
-@app.command()
 def mcp(
     file: o.AgentFile,
     model: o.Models = None,

@@ -12,11 +12,9 @@ from orchestrator.client import verbs
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 
-app = typer.Typer()
 _FROM_INPUT = "`-` reads it from standard input."
 
 
-@app.command()
 def run(
     file: o.AgentFile,
     prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help=f"The task. {_FROM_INPUT}")] = None,
@@ -63,7 +61,6 @@ def run(
     turn(start, as_json, detach, announce=not (detach or as_json))
 
 
-@app.command()
 def send(
     session: o.Session,
     text: Annotated[str, typer.Argument(metavar="TEXT", help=f"The message. {_FROM_INPUT}")],
@@ -98,7 +95,6 @@ def send(
     turn(verb, as_json, detach)
 
 
-@app.command()
 def spawn(
     parent: Annotated[str, typer.Argument(metavar="PARENT", help="The session to start it under.")],
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent in the parent's file.")],
@@ -117,7 +113,6 @@ def spawn(
     turn(verb, as_json, detach)
 
 
-@app.command()
 def wait(
     session: o.Session,
     cwd: Annotated[Path | None, typer.Option(metavar="DIR", help="Give the session a new directory.")] = None,
@@ -131,7 +126,6 @@ def wait(
     watch(session, cwd, as_json, streaming=False)
 
 
-@app.command()
 def attach(session: o.Session, as_json: o.Json = False) -> None:
     """Watch a session live until its turn ends. Ctrl-C leaves it running."""
     from orchestrator.cli.turns import watch
@@ -139,7 +133,6 @@ def attach(session: o.Session, as_json: o.Json = False) -> None:
     watch(session, None, as_json, streaming=True)
 
 
-@app.command()
 def chat(
     session: Annotated[
         str | None, typer.Argument(metavar="[SESSION]", help="An id, a unique id prefix or a title.")
@@ -172,7 +165,6 @@ def chat(
         run_chat(find)
 
 
-@app.command()
 def init(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.")] = Path("agent.yaml"),
 ) -> None:
@@ -187,7 +179,6 @@ def init(
     say(f"Wrote {file}. `segue run {shlex.quote(str(file))}` starts it.")
 
 
-@app.command()
 def interrupt(session: o.Session, as_json: o.Json = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
     from orchestrator.cli.turns import result_with_advice

@@ -10,10 +10,7 @@ from orchestrator.client import verbs
 from orchestrator.model.errors import BadInput
 from orchestrator.system.home import find_home
 
-app = typer.Typer()
 
-
-@app.command()
 def ui(
     session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="The session to show.")] = None,
 ) -> None:

@@ -6,8 +6,6 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.client import verbs
@@ -17,11 +15,9 @@ if TYPE_CHECKING:
     from orchestrator.cli.demo.script import DemoModel
     from orchestrator.transport.protocol import Transport
 
-app = typer.Typer()
 _PACKAGE = Path(__file__).parents[2]
 
 
-@app.command()
 def demo(as_json: o.Json = False) -> None:
     """Watch an agent read, delegate, get compacted and be replayed. It needs no key."""
     from orchestrator.cli.demo.script import DemoModel
