@@ -369,3 +369,19 @@ def test_a_commit_that_is_stopped_leaves_no_lock_and_nothing_runs_after_it(box, 
 
     asyncio.run(go())
     assert not (box.work / ".git/index.lock").exists() and not (box.work / "after").exists()
+
+
+def test_a_branch_can_be_renamed_and_pushed_with_its_upstream(box):
+    box.outside(f"{START}; git init -q --bare up.git; git remote add origin up.git")
+    box.run("git branch -m new; git push -u origin new")
+    assert box.outside("git rev-parse --abbrev-ref HEAD @{u}") == "new\norigin/new\n"
+    assert "renamed" in box.news[-1]
+
+
+def test_what_a_failed_stash_reset_comes_back_as_the_model_is_told(box):
+    box.outside(f"{START}; mkdir sub; touch sub/b; git add sub; git commit -qm two; echo mine >a")
+    box.work /= "sub"
+    assert box.run("echo edit >b; git stash").status and "git restore -s stash FILE" in box.news[0]
+    assert (
+        box.run("git restore -s stash b && git stash push -q b && git stash pop -q; cat b").text == "edit\n"
+    )

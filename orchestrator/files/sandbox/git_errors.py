@@ -19,6 +19,7 @@ def explain(config: GitConfig, cwd: Path, errors: str, output: str) -> Iterator[
     if files := [*dict.fromkeys(_FILES.findall(errors))]:
         yield (
             f"Git could not change these read-only files, and may have done the rest: {named(files)}. "
+            "The paths start at the top of the repository. "
             "They are outside the working directory, too large for a checkpoint, or run by the user's git. "
             "Check `git status`, and do not commit them. To take back a switch of branches, `git add` them "
             "and `git checkout -`. A stash that failed was saved, and `git restore -s stash FILE` brings "
