@@ -1,9 +1,8 @@
 models:
   scripted:
-    provider: anthropic
+    provider: scripted
     model: scripted-demo
     base_url: ${env.SEGUE_DEMO_URL}
-    token_key: SEGUE_DEMO_KEY
     max_tokens: 1024
     provider_opts: {context_size: 16000}
     cost: {input: 0, output: 0}

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
+from orchestrator.system.threads import start_thread
 
 if TYPE_CHECKING:
     from orchestrator.cli.demo.script import DemoModel
@@ -21,22 +21,19 @@ _PACKAGE = Path(__file__).parents[2]
 def demo(as_json: o.Json = False) -> None:
     """Watch an agent read, delegate, get compacted and be replayed. It needs no key."""
     from orchestrator.cli.demo.script import DemoModel
-    from orchestrator.cli.demo.server import serving
     from orchestrator.transport.local import Local
 
     tell, script = note if as_json else say, DemoModel()
     tell(
         "The model in this demo is scripted. The engine, the tools, the files and the log are real.", "yellow"
     )
-    with serving(script) as server:
-        local = Local(env={**os.environ, "SEGUE_DEMO_URL": server.url, "SEGUE_DEMO_KEY": server.key})
-        tell("\n1. Start the engine: a private Ray on this machine", "bold")
-        local.call(verbs.engine.StartEngine())
-        tell(
-            "\n2. An agent delegates the reading of Segue's own source, and we compact its busy sub-agent",
-            "bold",
-        )
-        result = _run(local, script, as_json)
+    local = Local(env={**os.environ, "SEGUE_DEMO_URL": script.url})
+    tell("\n1. Start the engine: a private Ray on this machine", "bold")
+    local.call(verbs.engine.StartEngine())
+    tell(
+        "\n2. An agent delegates the reading of Segue's own source, and we compact its busy sub-agent", "bold"
+    )
+    result = _run(local, script, as_json)
     root = result.session
     [(_, child)] = local.call(verbs.listing.ListSessions(under=root)).rows
     tell("\n3. Replay both sessions from the log alone", "bold")
@@ -48,7 +45,7 @@ def demo(as_json: o.Json = False) -> None:
         rebuilt += [
             local.call(verbs.replay.ReadRequest(session=session, number=number)).body for number in numbers
         ]
-    if sorted(rebuilt) != sorted(server.bodies):
+    if sorted(rebuilt) != sorted(script.bodies):
         raise SegueError("The replayed requests differ from those that the server received.")
     tell(
         f"All {len(rebuilt)} requests, {sum(map(len, rebuilt)):,} bytes, equal what the server received.",
@@ -81,7 +78,7 @@ def _run(transport: "Transport", script: "DemoModel", as_json: bool) -> "verbs.f
         transport.call(verbs.compaction.QueueCompaction(session=child.session))
         script.compaction_queued.set()
 
-    threading.Thread(target=compact_the_reader, daemon=True).start()
+    start_thread(compact_the_reader)
     start = verbs.sessions.Start(
         team=o.read_team(Path(__file__).with_name("agent.yaml"), through=transport),
         prompt="What are the parts of a session?",

@@ -1,11 +1,13 @@
 """`DemoModel` scripts the demo's model replies. Like a real model, it sees only the requests."""
 
-import json
 import re
 import threading
+from itertools import repeat
 from typing import Any
 
-Block = dict[str, Any]
+from orchestrator.client.scripted import ScriptedModel, Step, call
+from orchestrator.model.answers import Answer
+
 FOLDER = "session"
 READ_BEFORE_COMPACTION = 42_000
 """The request size, in bytes, at which the reader pauses so that the demo can queue a compaction."""
@@ -13,60 +15,50 @@ READ_BEFORE_COMPACTION = 42_000
 _PURPOSE = re.compile(r'^(?:\s*\d+\W+)?"""(.+?)(?:"""|$)', re.MULTILINE)
 
 
-def _say(text: str) -> Block:
-    return {"type": "text", "text": text}
-
-
-def _use(name: str, **arguments: str) -> Block:
-    return {"type": "tool_use", "name": name, "input": arguments}
-
-
-def _text(content: str | list[Block]) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(block.get("text") or _text(block.get("content", "")) for block in content)
-
-
-class DemoModel:
+class DemoModel(ScriptedModel):
     def __init__(self) -> None:
+        super().__init__(repeat(self._reply))
+        self.url: str = self._keys["base_url"]
+        self.bodies: list[bytes] = []
+        """The exact bytes of each request, for comparison with the replay."""
         self.filling, self.compaction_queued = threading.Event(), threading.Event()
         self._unread: list[str] = []
         self._purposes: dict[str, str] = {}
         self._reading: str | None = None
 
-    def reply(self, body: bytes) -> list[Block]:
-        request = json.loads(body)
-        system, last = _text(request["system"]), _text(request["messages"][-1]["content"])
+    def _answer(self, body: bytes) -> Answer:
+        self.bodies.append(body)
+        return super()._answer(body)
+
+    def _reply(self, request: dict[str, Any]) -> Step:
+        system, *texts = (message.get("content") or "" for message in request["messages"])
         if not request.get("tools"):
-            return [_say(self._summary(last))]
+            return self._summary(texts[-1])
         if system.startswith("You are the guide"):
-            return self._guide(len(request["messages"]) // 2, last)
-        if len(body) > READ_BEFORE_COMPACTION:
+            return self._guide(len(texts) // 2, texts[-1])
+        if len(self.bodies[-1]) > READ_BEFORE_COMPACTION:
             self.filling.set()
             self.compaction_queued.wait(60)
-        return self._reader(last)
+        return self._reader(texts[-1])
 
-    def _guide(self, step: int, last: str) -> list[Block]:
+    def _guide(self, step: int, last: str) -> Step:
         if step == 0:
-            return [_say("I will see what is there."), _use("list_directory", path=FOLDER)]
+            return ["I will see what is there.", call("list_directory", path=FOLDER)]
         if step == 1:
             files = " ".join(f"{FOLDER}/{name}" for name in re.findall(r"\b[a-z]\w*\.py\b", last))
-            task = f"Say what each of these is for: {files}"
-            return [
-                _say("That is a lot to read, so I will delegate."),
-                _use("transfer_task", agent="reader", task=task),
-            ]
-        return [_say(f"The reader reports:\n{last}")]
+            delegation = call("transfer_task", agent="reader", task=f"Say what each of these is for: {files}")
+            return ["That is a lot to read, so I will delegate.", delegation]
+        return f"The reader reports:\n{last}"
 
-    def _reader(self, last: str) -> list[Block]:
+    def _reader(self, last: str) -> Step:
         if self._reading is None:
             self._unread = re.findall(r"\S+\.py\b", last)
         elif found := _PURPOSE.search(last):
             self._purposes[self._reading] = found[1].partition(". ")[0].rstrip(".")
         if self._unread:
             self._reading = self._unread.pop(0)
-            return [_use("read_file", path=self._reading)]
-        return [_say("\n".join(f"- {path}: {purpose}." for path, purpose in self._purposes.items()))]
+            return call("read_file", path=self._reading)
+        return "\n".join(f"- {path}: {purpose}." for path, purpose in self._purposes.items())
 
     def _summary(self, material: str) -> str:
         done = [f"- Read {path}: {purpose}." for path, purpose in self._purposes.items() if path in material]
