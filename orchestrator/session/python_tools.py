@@ -26,15 +26,17 @@ class Outstanding(NamedTuple):
 
 
 def outstanding(state: State) -> list[Outstanding]:
-    if state.turn and state.turn.output_check:
-        return [Outstanding(None, state.turn.output_check)]
+    if not state.calls and (check := awaited(state)):
+        return [check]
     return [Outstanding(each.call, each.assignment) for each in state.calls.values() if each.assignment]
 
 
 def awaited(state: State) -> Outstanding | None:
     """Returns the program's call whose result must be recorded next, if there is one."""
-    first = next(iter(outstanding(state)), None)
-    return first if first and (first.call is None or first.call.id == next(iter(state.calls))) else None
+    if first := next(iter(state.calls.values()), None):
+        return first.assignment and Outstanding(first.call, first.assignment)
+    check = state.turn.output_check if state.turn else None
+    return check and Outstanding(None, check)
 
 
 def is_awaited(state: State, command: Command) -> bool:
