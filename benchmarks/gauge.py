@@ -15,8 +15,8 @@ from typing import Any
 from orchestrator.context import gauge
 from orchestrator.context.view import Context, TokenCount
 from orchestrator.model.items import Entry, Item, Reply
+from orchestrator.session.commands import Cut
 from orchestrator.system.tokenizer import TOKENIZER
-from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.read import open_transcript
 
 
@@ -36,7 +36,7 @@ def _errors(path: Path) -> Iterator[dict[str, float]]:
     reading: TokenCount | None = None
     characters = counted = 0
     for event in open_transcript(path).read():
-        if isinstance(event, Boundary):
+        if isinstance(event, Cut):
             reading = None
             if event.compaction:
                 view, characters = [], len(event.summary)

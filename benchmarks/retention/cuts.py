@@ -7,7 +7,8 @@ from pathlib import Path
 
 from benchmarks.retention import scorer
 from orchestrator.model.items import Entry, Item, Reply, Result
-from orchestrator.transcripts.contract import Boundary, ImportedItem
+from orchestrator.session import commands
+from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.portable import paired
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.importer import fold
@@ -16,7 +17,7 @@ NEXT_CALLS = 20
 CUTS_IN_A_FILE = 10
 LEAST_NAMES = 5
 
-Events = list[ImportedItem | Boundary]
+Events = list[ImportedItem | commands.Cut]
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def choose_cuts(files: dict[str, Events], least_characters: int) -> Iterator[Cut
 def _places(events: Events, least_characters: int) -> Iterator[int]:
     sizes: dict[str, int] = {}
     for at, event in enumerate(events):
-        if isinstance(event, Boundary):
+        if isinstance(event, commands.Cut):
             for key in event.drop:
                 sizes.pop(key, None)
             continue
@@ -95,7 +96,7 @@ def _places(events: Events, least_characters: int) -> Iterator[int]:
 def _next_calls(events: Events) -> list[str]:
     calls: list[str] = []
     for event in events:
-        if isinstance(event, Boundary) or len(calls) >= NEXT_CALLS:
+        if isinstance(event, commands.Cut) or len(calls) >= NEXT_CALLS:
             break
         if isinstance(event.item, Reply):
             calls += [call.arguments for call in event.item.calls]

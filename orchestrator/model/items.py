@@ -120,6 +120,21 @@ class Result(Record):
 
 
 Item = Message | Reply | Result
+Edit = Callable[[str], str]
+
+
+def edited(item: Item, text: Edit, arguments: Edit) -> Item:
+    """Returns a copy with its text and its calls' arguments changed. Thinking is signed, so it is dropped."""
+    if not isinstance(item, Reply):
+        return item.model_copy(update={"text": text(item.text)})
+    blocks: list[Text | Call] = []
+    for block in item.blocks:
+        if isinstance(block, Text):
+            blocks.append(Text(text=text(block.text)))
+        elif isinstance(block, Call):
+            blocks.append(block.model_copy(update={"arguments": arguments(block.arguments)}))
+    return Reply(blocks=tuple(blocks))
+
 
 CLEARED = "[This result was cleared from the context.]"
 """Replaces a result that another tool had cleared before its transcript was imported."""

@@ -13,18 +13,7 @@ from orchestrator.transcripts.content import Content, plain, read_content, read_
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, ancestry, new_transcript
 from orchestrator.transcripts.source import JsonLines
-from orchestrator.transcripts.values import (
-    Json,
-    fields,
-    headline,
-    listed,
-    money,
-    objects,
-    text,
-    timestamp,
-    warn,
-    warn_unknown,
-)
+from orchestrator.transcripts.values import Json, fields, headline, listed, money, objects, text, timestamp
 
 FORMAT = "claude-code"
 
@@ -149,7 +138,7 @@ def read(lines: JsonLines, *, with_children: bool = True) -> Transcript:
         elif kind == "cost-state":
             cost = money(record.get("totalCostUSD"))
         elif kind not in _BOOKKEEPING:
-            warn_unknown(lines.warnings, "record", kind)
+            lines.warnings.unknown("record", kind)
         if uuid and uuid not in thread_of:
             # Early versions wrote their sub-agents into the parent's file.
             name = ""
@@ -187,7 +176,7 @@ def _sub_agents(parent: JsonLines, session: str) -> Iterator[Transcript]:
             if path in own or (head.get("isSidechain") and head.get("sessionId") == session):
                 yield read(lines, with_children=False)
         except (BadInput, OSError) as error:
-            warn(parent.warnings, f"Skipped a sub-agent: {error}")
+            parent.warnings.add(f"Skipped a sub-agent: {error}")
 
 
 def _events(lines: JsonLines, thread: _Thread) -> Events:
@@ -224,7 +213,7 @@ def _is_relevant(record: Json) -> bool:
 def _compaction(out: EventBuilder, thread: _Thread, unit: str, records: list[Json]) -> None:
     if not records[-1].get("isCompactSummary"):
         # Reporting it now would use up its key, and the summary could never be imported.
-        warn(out.warnings, "Skipped a compaction whose summary is not in the file.")
+        out.warnings.add("Skipped a compaction whose summary is not in the file.")
         return
     facts = fields(records[0].get("compactMetadata"))
     kept = {text(uuid) for uuid in listed(fields(facts.get("preservedMessages")).get("uuids"))}

@@ -21,8 +21,6 @@ from orchestrator.transcripts.values import (
     objects,
     text,
     timestamp,
-    warn,
-    warn_unknown,
 )
 
 FORMAT = "codex"
@@ -71,7 +69,7 @@ def _bases(lines: JsonLines, meta: Json) -> list[JsonLines]:
         paths = chain(roots[0].glob(pattern), *(root.rglob(pattern) for root in roots[1:]))
         if (path := next((path for path in paths if path.resolve() not in seen), None)) is None:
             missing = f"Its earlier history is in the rollout {headline(name)}, which was not found."
-            warn(lines.warnings, f"{missing} Only what came later is imported.")
+            lines.warnings.add(f"{missing} Only what came later is imported.")
             break
         seen.add(path.resolve())
         whole = JsonLines.of(path, lines.warnings)
@@ -126,7 +124,7 @@ class Rollout:
         elif kind == "turn_context":
             self.model = text(payload.get("model"))
         elif kind != "session_meta" and kind not in _BOOKKEEPING:
-            warn_unknown(self.out.warnings, "record", kind)
+            self.out.warnings.unknown("record", kind)
 
     def item(self, item: Json) -> None:
         kind, call_id = item.get("type"), text(item.get("call_id"))
@@ -147,7 +145,7 @@ class Rollout:
             parts = [*listed(item.get("summary")), *listed(item.get("content"))]
             self.thinking += [text(fields(part).get("text")) for part in parts]
         elif kind not in _SKIPPED_ITEMS:
-            warn_unknown(self.out.warnings, "item", kind)
+            self.out.warnings.unknown("item", kind)
 
     def flush(self) -> None:
         """Emits a user message that no event confirmed, guessing from its text whether it was typed."""
@@ -186,7 +184,7 @@ class Rollout:
         thinking, self.thinking = "\n\n".join(filter(None, self.thinking)), []
         if last and not last.later and (last.waiting or (not last.results and isinstance(blocks[0], Call))):
             self.out.extend(blocks)
-            last.thinking = "\n\n".join(filter(None, (last.thinking, thinking)))
+            last.reply.thinking = "\n\n".join(filter(None, (last.reply.thinking, thinking)))
             return
         self.out.place = place
         self.out.reply(Content(blocks, thinking=thinking), "", self.model, self.early_usage)
@@ -198,7 +196,6 @@ class Rollout:
             self._usage(fields(event.get("info")))
         elif kind == "thread_rolled_back":
             self.flush()
-            self.out.at = at
             self.out.roll_back(REWOUND, count(event.get("num_turns")))
         elif kind == "user_message":
             self._typed(text(event.get("message")), at)
@@ -217,19 +214,19 @@ class Rollout:
         self._say(plain(words), typed=True)
 
     def _usage(self, info: Json) -> None:
-        last, total = fields(info.get("last_token_usage")), info.get("total_token_usage", info)
-        if not last or total == self.total:
+        used, total = fields(info.get("last_token_usage")), info.get("total_token_usage", info)
+        if not used or total == self.total:
             return
         self.total = total
-        cached, written = count(last.get("cached_input_tokens")), count(last.get("cache_write_input_tokens"))
-        fresh = max(0, count(last.get("input_tokens")) - cached - written)
-        usage = usage_from(fresh, last.get("output_tokens"), cached, written)
+        cached, written = count(used.get("cached_input_tokens")), count(used.get("cache_write_input_tokens"))
+        fresh = max(0, count(used.get("input_tokens")) - cached - written)
+        usage = usage_from(fresh, used.get("output_tokens"), cached, written)
         if self.inherited or self.forked_at is not None or usage is None:
             return
         # Early versions report usage before the items of the response, and later ones after them.
-        reply = self.out.exchange
-        if reply and reply.usage is None and not reply.later and not self.unconfirmed:
-            reply.usage = usage
+        last = self.out.exchange
+        if last and last.reply.usage is None and not last.later and not self.unconfirmed:
+            last.reply.usage = usage
         else:
             self.early_usage = usage
 
@@ -255,7 +252,7 @@ class Rollout:
             elif item.get("role") in ("user", "assistant") and not (summary and summary in content.text):
                 added.append(content)
         if not summary:
-            warn(self.out.warnings, "A compaction's summary is encrypted; what it covers is only in the log.")
+            self.out.warnings.add("A compaction's summary is encrypted; what it covers is only in the log.")
             summary = "Codex compacted the conversation here. Its summary is encrypted and cannot be read."
         self.out.compact("Done by Codex.", summary, kept.__contains__)
         self.early_usage = None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from orchestrator.model.items import IMAGE_TYPES, Call, Image, Text, Usage, blob_name
-from orchestrator.transcripts.values import Json, count, fields, json_text, text, warn, warn_unknown
+from orchestrator.transcripts.values import Json, Warnings, count, fields, json_text, text
 
 _DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
 _TEXT = ("text", "input_text", "output_text", "refusal")
@@ -48,7 +48,7 @@ def call(call_id: object, name: object, arguments: object) -> Call:
     return Call(id=text(call_id), name=text(name) or "unknown", arguments=written)
 
 
-def read_content(value: object, warnings: list[str]) -> Content:
+def read_content(value: object, warnings: Warnings) -> Content:
     content = Content()
     for block in _blocks(value):
         kind = block.get("type", "text" if "text" in block else None)
@@ -68,7 +68,7 @@ def read_content(value: object, warnings: list[str]) -> Content:
         elif kind in _THINKING:
             content.add_thinking(block.get("thinking") or block.get("text"))
         else:
-            warn_unknown(warnings, "content block", kind)
+            warnings.unknown("content block", kind)
     return content
 
 
@@ -80,7 +80,7 @@ def _blocks(value: object) -> Iterable[Json]:
             yield {"text": block if isinstance(block, str) else json_text(block)}
 
 
-def add_image(content: Content, block: Json, warnings: list[str]) -> None:
+def add_image(content: Content, block: Json, warnings: Warnings) -> None:
     source = fields(block.get("source")) or block
     link = block.get("image_url")
     url = text(link) or text(fields(link).get("url")) or text(source.get("url"))
@@ -95,7 +95,7 @@ def add_image(content: Content, block: Json, warnings: list[str]) -> None:
     except ValueError:
         data = b""
     if not data or media_type.lower() not in IMAGE_TYPES:
-        warn(warnings, "Skipped an image that is damaged, or is not PNG, JPEG, GIF or WebP.")
+        warnings.add("Skipped an image that is damaged, or is not PNG, JPEG, GIF or WebP.")
         content.add_text("[Unreadable image]")
         return
     image = Image(blob=blob_name(data), media_type=media_type.lower(), size=len(data))

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.model.items import Item, ReadBlob, Usage
+from orchestrator.session.commands import Cut
+from orchestrator.transcripts.values import Warnings
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ImportedItem:
     key: str
     """Unique in the transcript, and the same when the file is read again after it has grown."""
@@ -28,23 +30,7 @@ class ImportedItem:
         return (self.key, *self.parts)
 
 
-@dataclass(frozen=True, slots=True)
-class Boundary:
-    """A point at which the source compacted, rewound or cleared part of its context."""
-
-    key: str
-    reason: str
-    compaction: bool = True
-    """True: the context restarts with `summary` and `keep`. False: it only loses `drop` and `clear`."""
-    summary: str = ""
-    keep: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    clear: Sequence[str] = ()
-    """Keys of results whose text the source cleared."""
-    at: float | None = None
-
-
-Events = Iterator[ImportedItem | Boundary]
+Events = Iterator[ImportedItem | Cut]
 
 
 @dataclass(frozen=True)
@@ -56,7 +42,7 @@ class Transcript:
     cwd: str | None
     read: Callable[[], Events]
     """Streams the conversation. Each reply is followed by its results, if the source has them."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: Warnings = field(default_factory=Warnings)
     """Complete once `read` is exhausted."""
     children: Sequence["Transcript"] = ()
     cost: float | None = None

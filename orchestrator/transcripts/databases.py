@@ -14,7 +14,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.transcripts import docker_agent, opencode
 from orchestrator.transcripts.contract import Transcript
 from orchestrator.transcripts.source import parse
-from orchestrator.transcripts.values import Json, fields, headline, listed, text, timestamp, warn
+from orchestrator.transcripts.values import Json, Warnings, fields, headline, listed, text, timestamp
 
 _MAX_DEPTH = 20
 
@@ -80,13 +80,13 @@ def read(path: Path, wanted: str) -> Transcript:
                     f"{it.id} ({headline(it.title, 30)})" for it in found[:6] if it is not info
                 )
                 advice = f"Name another as {path}#ID: {others}{', …' * (len(found) > 6)}"
-                warn(transcript.warnings, f"This is the newest of {len(found):,} sessions. {advice}")
+                transcript.warnings.add(f"This is the newest of {len(found):,} sessions. {advice}")
             return transcript
     raise BadInput(f"{path} holds no messages.")
 
 
 def _session(path: Path, info: SessionRow, every: list[SessionRow], depth: int) -> Transcript:
-    warnings: list[str] = []
+    warnings = Warnings()
     if info.format == opencode.FORMAT:
         [row] = _rows(path, "session", "id", id=info.id)
         row["revert"] = _json(row.get("revert"), warnings)
@@ -102,20 +102,20 @@ def _session(path: Path, info: SessionRow, every: list[SessionRow], depth: int) 
     return replace(transcript, children=[*transcript.children, *below])
 
 
-def _json(value: object, warnings: list[str]) -> object:
+def _json(value: object, warnings: Warnings) -> object:
     with suppress(ValueError):
         return parse(text(value) or "null", "A row")
-    warn(warnings, "Skipped a row whose JSON is damaged.")
+    warnings.add("Skipped a row whose JSON is damaged.")
     return None
 
 
-def _opencode_messages(path: Path, session: str, warnings: list[str]) -> Iterator[Json]:
+def _opencode_messages(path: Path, session: str, warnings: Warnings) -> Iterator[Json]:
     for row in _rows(path, "message", "time_created, id", session_id=session):
         parts = [_json(part["data"], warnings) for part in _rows(path, "part", "id", message_id=row["id"])]
         yield {"info": fields(_json(row["data"], warnings)) | {"id": row["id"]}, "parts": parts}
 
 
-def _docker_entries(path: Path, session: Json, warnings: list[str]) -> Iterator[Json]:
+def _docker_entries(path: Path, session: Json, warnings: Warnings) -> Iterator[Json]:
     """Yields entries in the format of its JSON export. Early versions kept them all in one column."""
     row = None
     for row in _rows(path, "session_items", "position", session_id=session["id"]):

@@ -8,7 +8,7 @@ from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.messages import add_message
 from orchestrator.transcripts.source import Document, Elements
-from orchestrator.transcripts.values import Json, count, digest, fields, listed, money, text, warn_unknown
+from orchestrator.transcripts.values import Json, Warnings, count, digest, fields, listed, money, text
 
 FORMAT = "docker-agent"
 
@@ -25,7 +25,7 @@ def read(document: Document) -> Transcript:
     return session_of(document.fields, entries, digest(str(document.path.resolve())), document.warnings)
 
 
-def session_of(session: Json, entries: Elements, fallback_id: str, warnings: list[str]) -> Transcript:
+def session_of(session: Json, entries: Elements, fallback_id: str, warnings: Warnings) -> Transcript:
     source_id = text(session.get("id")) or fallback_id
     children = [
         session_of(child, partial(listed, child.get("messages")), f"{source_id}/{position}", warnings)
@@ -37,7 +37,7 @@ def session_of(session: Json, entries: Elements, fallback_id: str, warnings: lis
     return replace(transcript, children=children, cost=money(session.get("cost")))
 
 
-def _events(entries: Elements, warnings: list[str]) -> Events:
+def _events(entries: Elements, warnings: Warnings) -> Events:
     out = EventBuilder(warnings)
     for position, entry in enumerate(map(fields, entries())):
         out.place = position
@@ -52,6 +52,6 @@ def _events(entries: Elements, warnings: list[str]) -> Events:
             start = count(entry.get("first_kept_entry")) or position
             out.compact("Done by Docker Agent.", summary, range(start, position).__contains__)
         elif "sub_session" not in entry:
-            warn_unknown(warnings, "entry", next(iter(entry), ""))
+            warnings.unknown("entry", next(iter(entry), ""))
         yield from out.ready()
     yield from out.finish()

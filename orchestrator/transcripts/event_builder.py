@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.model.items import Call, Message, Origin, Reply, Result, Text, Usage
+from orchestrator.session.commands import Cut
 from orchestrator.transcripts.content import Content, plain, read_content
-from orchestrator.transcripts.contract import Boundary, Events, ImportedItem, Transcript
-from orchestrator.transcripts.values import Json, digest, headline, money, text
+from orchestrator.transcripts.contract import Events, ImportedItem, Transcript
+from orchestrator.transcripts.values import Json, Warnings, digest, headline, money, text
 
 IMPORTED_AS: dict[Origin, Origin] = {
     "user": "imported",
@@ -39,14 +40,9 @@ class _InContext:
 class Exchange:
     """A reply that may still get more blocks, usage and results."""
 
-    key: str
     place: Place
-    at: float | None
-    live: bool
-    model: str | None
-    usage: Usage | None
-    thinking: str
-    cost: float | None
+    reply: ImportedItem
+    """It gets `blocks` when the exchange closes."""
     blocks: list[Text | Call] = field(default_factory=list)
     waiting: dict[str, deque[Call]] = field(default_factory=dict)
     """Unanswered calls, by the id that the source gave them."""
@@ -58,24 +54,24 @@ class Exchange:
 class EventBuilder:
     """For each record, a reader sets `at` and `place`, reports the contents, and takes what is `ready`."""
 
-    def __init__(self, warnings: list[str]) -> None:
+    def __init__(self, warnings: Warnings) -> None:
         self.warnings = warnings
         self.at: float | None = None
         self.place: Place = 0
         self.live = True
         self.exchange: Exchange | None = None
-        self._ready: list[ImportedItem | Boundary] = []
+        self._ready: list[ImportedItem | Cut] = []
         self._context: list[_InContext] = []
         self._abandoned: list[str] = []
         self._keys: Counter[str] = Counter()
         self._call_ids: Counter[str] = Counter()
         self._result_keys: dict[str, str] = {}
 
-    def ready(self) -> list[ImportedItem | Boundary]:
+    def ready(self) -> list[ImportedItem | Cut]:
         ready, self._ready = self._ready, []
         return ready
 
-    def finish(self) -> list[ImportedItem | Boundary]:
+    def finish(self) -> list[ImportedItem | Cut]:
         self.follow(live=True)
         self._close()
         return self.ready()
@@ -114,8 +110,9 @@ class EventBuilder:
         """Starts a reply. Without a `name`, it is keyed by its first block, which is stable as files grow."""
         self._close()
         key = self._key("reply", name or "".join(block.model_dump_json() for block in content.blocks[:1]))
-        model, cost = text(model) or None, money(cost)
-        self.exchange = Exchange(key, self.place, self.at, self.live, model, usage, content.thinking, cost)
+        reply = ImportedItem(key, Reply(blocks=()), self.at, text(model) or None, usage, live=self.live)
+        reply.thinking, reply.cost = content.thinking, money(cost)
+        self.exchange = Exchange(self.place, reply)
         self.extend(content.blocks)
 
     def extend(self, blocks: Sequence[Text | Call]) -> None:
@@ -142,9 +139,9 @@ class EventBuilder:
             del waiting[call_id]
         images = tuple(content.images)
         result = Result(call=call.id, name=call.name, text=content.text, error=error, images=images)
-        key = self._result_keys[call_id] = self._key("result", self.exchange.key + call.id)
+        key = self._result_keys[call_id] = self._key("result", self.exchange.reply.key + call.id)
         self.exchange.results.append(
-            ImportedItem(key, result, self.at, blobs=content.blobs, live=self.exchange.live)
+            ImportedItem(key, result, self.at, blobs=content.blobs, live=self.exchange.reply.live)
         )
 
     def result_blocks(self, blocks: Iterable[Json]) -> None:
@@ -158,16 +155,16 @@ class EventBuilder:
             return
         self._close()
         self._context = [entry for entry in self._context if keeps(entry.place)]
-        keep = [key for entry in self._context for key in entry.keys]
+        keep = tuple(key for entry in self._context for key in entry.keys)
         key = self._key("compaction", name or summary)
-        self._ready.append(Boundary(key, reason, summary=summary, keep=keep, at=self.at))
+        self._ready.append(Cut(key=key, reason=reason, summary=summary, keep=keep))
 
     def clear(self, call_ids: Iterable[str], name: str) -> None:
         self._close()
         keys = [self._result_keys[call_id] for call_id in call_ids if call_id in self._result_keys]
         if keys and self.live:
             key, reason = self._key("clearing", name), "Old tool results were cleared."
-            self._ready.append(Boundary(key, reason, compaction=False, clear=keys, at=self.at))
+            self._ready.append(Cut(key=key, reason=reason, compaction=False, clear=tuple(keys)))
 
     def roll_back(self, reason: str, prompts: int | None = None) -> None:
         """Drops the last `prompts` prompts and everything after them. None drops the whole context."""
@@ -187,7 +184,7 @@ class EventBuilder:
     def _drop(self, reason: str, keys: list[str]) -> None:
         if keys:
             key = self._key("drop", keys[0] + keys[-1])
-            self._ready.append(Boundary(key, reason, compaction=False, drop=keys, at=self.at))
+            self._ready.append(Cut(key=key, reason=reason, compaction=False, drop=tuple(keys)))
 
     def _key(self, kind: str, name: str) -> str:
         """Keys depend on content, not line numbers, because agents rewrite their files when they upgrade."""
@@ -207,25 +204,13 @@ class EventBuilder:
         exchange, self.exchange = self.exchange, None
         if exchange is None:
             return
-        parts = tuple(f"{exchange.key}+{index}" for index in range(len(exchange.blocks)))
-        reply = Reply(blocks=tuple(exchange.blocks))
+        reply = exchange.reply
+        reply.item = Reply(blocks=tuple(exchange.blocks))
+        reply.parts = tuple(f"{reply.key}+{index}" for index in range(len(exchange.blocks)))
         # No API accepts an empty reply, but its usage still counts.
-        live = exchange.live and bool(exchange.blocks)
-        said = ImportedItem(
-            exchange.key,
-            reply,
-            exchange.at,
-            exchange.model,
-            exchange.usage,
-            {},
-            live,
-            parts,
-            exchange.thinking,
-            exchange.cost,
-        )
-        self._emit(exchange.place, said)
-        for result in exchange.results:
-            self._emit(exchange.place, result)
+        reply.live &= bool(exchange.blocks)
+        for said in (reply, *exchange.results):
+            self._emit(exchange.place, said)
         for place, said in exchange.later:
             self._emit(place, said)
 
@@ -237,12 +222,8 @@ class EventBuilder:
             self._abandoned += said.keys
 
 
-def is_prompt(event: ImportedItem | Boundary) -> bool:
-    return (
-        isinstance(event, ImportedItem)
-        and isinstance(event.item, Message)
-        and event.item.origin == "imported"
-    )
+def is_prompt(said: ImportedItem) -> bool:
+    return isinstance(said.item, Message) and said.item.origin == "imported"
 
 
 def first_prompt(events: Events) -> str:
@@ -251,7 +232,7 @@ def first_prompt(events: Events) -> str:
 
 
 def new_transcript(
-    format: str, id: str, title: object, cwd: object, events: Callable[[], Events], warnings: list[str]
+    format: str, id: str, title: object, cwd: object, events: Callable[[], Events], warnings: Warnings
 ) -> Transcript:
     """`title` and `cwd` are raw values, which may be missing."""
     name = headline(text(title)) or first_prompt(events())

@@ -13,6 +13,7 @@ from orchestrator.transcripts.gemini_parts import add_result, read_parts, usage_
 from orchestrator.transcripts.source import Document, Elements, JsonLines
 from orchestrator.transcripts.values import (
     Json,
+    Warnings,
     digest,
     fields,
     headline,
@@ -20,7 +21,6 @@ from orchestrator.transcripts.values import (
     objects,
     text,
     timestamp,
-    warn_unknown,
 )
 
 FORMAT = "gemini-cli"
@@ -110,7 +110,7 @@ def read_stream(lines: JsonLines) -> Transcript:
                         text(record.get("tool_id")), plain(said), error=record.get("status") == "error"
                     )
             elif kind not in ("init", "result", "error"):
-                warn_unknown(out.warnings, "record", kind)
+                out.warnings.unknown("record", kind)
             yield from out.ready()
         yield from out.finish()
 
@@ -119,7 +119,7 @@ def read_stream(lines: JsonLines) -> Transcript:
     return new_transcript(FORMAT, name, "", None, events, lines.warnings)
 
 
-def _transcript(path: Path, header: Json, messages: Elements, warnings: list[str]) -> Transcript:
+def _transcript(path: Path, header: Json, messages: Elements, warnings: Warnings) -> Transcript:
     events, cwd = partial(_events, messages, warnings), None
     with suppress(OSError, UnicodeError):
         cwd = (path.absolute().parent.parent / ".project_root").read_text().strip()
@@ -128,7 +128,7 @@ def _transcript(path: Path, header: Json, messages: Elements, warnings: list[str
     return Transcript(FORMAT, source_id, title, cwd, events, warnings)
 
 
-def _events(messages: Elements, warnings: list[str]) -> Events:
+def _events(messages: Elements, warnings: Warnings) -> Events:
     out = EventBuilder(warnings)
     for message in map(fields, messages()):
         kind, name = message.get("type") or message.get("role"), text(message.get("id"))

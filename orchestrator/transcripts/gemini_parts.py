@@ -3,10 +3,10 @@
 from orchestrator.model.items import Usage
 from orchestrator.transcripts.content import Content, add_image, call, plain, usage_from
 from orchestrator.transcripts.event_builder import EventBuilder
-from orchestrator.transcripts.values import Json, count, fields, json_text, listed, warn_unknown
+from orchestrator.transcripts.values import Json, Warnings, count, fields, json_text, listed
 
 
-def read_parts(value: object, warnings: list[str]) -> Content:
+def read_parts(value: object, warnings: Warnings) -> Content:
     content = Content()
     for part in listed(value) or [value or ""]:
         part = {"text": part} if isinstance(part, str) else fields(part)
@@ -20,7 +20,7 @@ def read_parts(value: object, warnings: list[str]) -> Content:
         elif "text" in part:
             (content.add_thinking if part.get("thought") else content.add_text)(part["text"])
         elif kinds := part.keys() - {"thoughtSignature", "thought"}:
-            warn_unknown(warnings, "part", min(kinds))
+            warnings.unknown("part", min(kinds))
     return content
 
 

@@ -14,6 +14,7 @@ from orchestrator.transcripts.event_builder import EventBuilder, first_prompt
 from orchestrator.transcripts.source import Document, Elements
 from orchestrator.transcripts.values import (
     Json,
+    Warnings,
     digest,
     fields,
     json_text,
@@ -21,7 +22,6 @@ from orchestrator.transcripts.values import (
     money,
     text,
     timestamp,
-    warn_unknown,
 )
 
 FORMAT = "messages"
@@ -40,7 +40,7 @@ def list_in(document: Document) -> str | None:
     return next((name for name, first in firsts if recognises(first) or conversation_in(first)), None)
 
 
-def read(path: Path, elements: Elements, warnings: list[str], system: object = None) -> Transcript:
+def read(path: Path, elements: Elements, warnings: Warnings, system: object = None) -> Transcript:
     events = partial(_events, elements, warnings, system)
     title = first_prompt(events())
     # A list has no id. Runs of one task start alike and paths are reused, so the id hashes both.
@@ -67,7 +67,7 @@ def conversation_in(value: object) -> list[Any]:
     return next((found for found in map(listed, lists) if found and recognises(found[0])), [])
 
 
-def _events(elements: Elements, warnings: list[str], system: object) -> Events:
+def _events(elements: Elements, warnings: Warnings, system: object) -> Events:
     out = EventBuilder(warnings)
     responses = Rollout(out)
     out.message("notice", read_content(system, warnings), live=False)
@@ -101,7 +101,7 @@ def add_message(out: EventBuilder, message: Json, usage: Usage | None = None) ->
         if last and last.waiting and not last.later and any(isinstance(it, Call) for it in content.blocks):
             # The results of both messages' calls may follow.
             out.extend(content.blocks)
-            last.usage, last.cost = usage or last.usage, None
+            last.reply.usage, last.reply.cost = usage or last.reply.usage, None
         else:
             out.reply(content, "", message.get("model"), usage, message.get("cost"))
     elif role in ("tool", "function"):
@@ -111,4 +111,4 @@ def add_message(out: EventBuilder, message: Json, usage: Usage | None = None) ->
         # The agent that continues the conversation has its own instructions.
         out.message("notice", content, live=False)
     else:
-        warn_unknown(out.warnings, "message", role)
+        out.warnings.unknown("message", role)

@@ -7,7 +7,7 @@ from orchestrator.transcripts.content import Content, add_image, call, plain, us
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, new_transcript
 from orchestrator.transcripts.source import Document, Elements
-from orchestrator.transcripts.values import Json, count, fields, objects, text, timestamp, warn_unknown
+from orchestrator.transcripts.values import Json, Warnings, count, fields, objects, text, timestamp
 
 FORMAT = "opencode"
 _BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "compaction", "subtask")
@@ -32,13 +32,13 @@ def read(document: Document) -> Transcript:
     return session_of(info, partial(document.elements, "messages"), document.warnings)
 
 
-def session_of(info: Json, messages: Elements, warnings: list[str]) -> Transcript:
+def session_of(info: Json, messages: Elements, warnings: Warnings) -> Transcript:
     events = partial(_events, messages, text(fields(info.get("revert")).get("messageID")), warnings)
     id = text(info.get("id"))
     return new_transcript(FORMAT, id, info.get("title"), info.get("directory"), events, warnings)
 
 
-def _events(messages: Elements, reverted: str, warnings: list[str]) -> Events:
+def _events(messages: Elements, reverted: str, warnings: Warnings) -> Events:
     out, kept_from = EventBuilder(warnings), ""
     for message in map(fields, messages()):
         info, parts = fields(message.get("info")), objects(message.get("parts"))
@@ -78,7 +78,7 @@ def _reply(out: EventBuilder, name: str, info: Json, parts: list[Json]) -> None:
         out.clear(cleared, "".join(cleared))
 
 
-def _content(parts: list[Json], warnings: list[str]) -> Content:
+def _content(parts: list[Json], warnings: Warnings) -> Content:
     content = Content()
     for part in parts:
         match part.get("type"):
@@ -93,11 +93,11 @@ def _content(parts: list[Json], warnings: list[str]) -> Content:
             case "file":
                 _attach(content, part, warnings)
             case kind if kind not in _BOOKKEEPING:
-                warn_unknown(warnings, "part", kind)
+                warnings.unknown("part", kind)
     return content
 
 
-def _attach(content: Content, part: Json, warnings: list[str]) -> None:
+def _attach(content: Content, part: Json, warnings: Warnings) -> None:
     if text(part.get("mime")).startswith("image/"):
         add_image(content, {"image_url": part.get("url")}, warnings)
     else:

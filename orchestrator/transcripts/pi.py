@@ -6,16 +6,7 @@ from orchestrator.transcripts.content import plain, read_content, usage_from
 from orchestrator.transcripts.contract import Events, Transcript
 from orchestrator.transcripts.event_builder import EventBuilder, ancestry, new_transcript
 from orchestrator.transcripts.source import JsonLines
-from orchestrator.transcripts.values import (
-    Json,
-    count,
-    digest,
-    fields,
-    json_text,
-    text,
-    timestamp,
-    warn_unknown,
-)
+from orchestrator.transcripts.values import Json, count, digest, fields, json_text, text, timestamp
 
 FORMAT = "pi"
 
@@ -68,7 +59,7 @@ def _events(lines: JsonLines, abandoned: set[str], positions: dict[str, int]) ->
         elif kind in ("branch_summary", "custom_message"):
             out.message("notice", read_content(entry.get("summary", entry.get("content")), out.warnings))
         elif kind not in _BOOKKEEPING:
-            warn_unknown(out.warnings, "record", kind)
+            out.warnings.unknown("record", kind)
         yield from out.ready()
     yield from out.finish()
 
@@ -89,4 +80,4 @@ def _message(out: EventBuilder, message: Json, name: str) -> None:
     elif role in ("custom", "hookMessage"):
         out.message("notice", content, name)
     else:
-        warn_unknown(out.warnings, "message", role)
+        out.warnings.unknown("message", role)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Reply
+from orchestrator.session.commands import Cut
 from orchestrator.transcripts import (
     claude_code,
     codex,
@@ -22,7 +23,7 @@ from orchestrator.transcripts import (
     qwen,
     segue_json,
 )
-from orchestrator.transcripts.contract import Boundary, Events, ImportedItem, Transcript
+from orchestrator.transcripts.contract import Events, ImportedItem, Transcript
 from orchestrator.transcripts.source import MAX_FILE_BYTES, MAX_RECORD_BYTES, JsonLines, open_document
 from orchestrator.transcripts.values import fields, headline, text
 
@@ -43,7 +44,7 @@ def open_transcript(path: Path) -> Transcript:
     return _finished(transcript, path)
 
 
-def _has_content(event: ImportedItem | Boundary) -> bool:
+def _has_content(event: ImportedItem | Cut) -> bool:
     return not (isinstance(event, ImportedItem) and isinstance(event.item, Reply) and not event.item.blocks)
 
 

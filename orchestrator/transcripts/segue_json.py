@@ -11,17 +11,7 @@ from orchestrator.transcripts.content import plain, read_content
 from orchestrator.transcripts.contract import Events, Marker, SessionHistory, Transcript
 from orchestrator.transcripts.event_builder import IMPORTED_AS, EventBuilder
 from orchestrator.transcripts.source import Document
-from orchestrator.transcripts.values import (
-    Json,
-    count,
-    fields,
-    headline,
-    iso,
-    money,
-    text,
-    timestamp,
-    warn_unknown,
-)
+from orchestrator.transcripts.values import Json, count, fields, headline, iso, money, text, timestamp
 
 FORMAT = "segue-json"
 VERSION = 1
@@ -112,7 +102,7 @@ def _events(document: Document) -> Events:
         elif kind == "marker":
             out.message("notice", plain(line.get("text")), name, live=False)
         else:
-            warn_unknown(out.warnings, "line", kind)
+            out.warnings.unknown("line", kind)
         compacted = kind == "marker" and line.get("kind") == "compaction"
         yield from out.ready()
     out.follow(live=True, reason=_LEFT)

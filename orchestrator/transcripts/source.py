@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TextIO
 
 from orchestrator.model.errors import BadInput
-from orchestrator.transcripts.values import Json, warn
+from orchestrator.transcripts.values import Json, Warnings
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_RECORD_BYTES = 64 * 2**20
@@ -81,18 +81,18 @@ class JsonLines:
 
     path: Path
     size: int
-    warnings: list[str] = field(default_factory=list)
+    warnings: Warnings = field(default_factory=Warnings)
     most: int | None = None
     """Stop after this many records."""
     compressed: bool = False
     """If set, `size` is the decompressed size, and the file can only be read sequentially."""
 
     @classmethod
-    def of(cls, path: Path, warnings: list[str] | None = None) -> "JsonLines":
+    def of(cls, path: Path, warnings: Warnings | None = None) -> "JsonLines":
         with path.open("rb") as file:
             compressed = file.read(4) == b"\x28\xb5\x2f\xfd"  # Zstandard's.
         size = MAX_FILE_BYTES + 1 if compressed else path.stat().st_size
-        return cls(path, size, [] if warnings is None else warnings, compressed=compressed)
+        return cls(path, size, Warnings() if warnings is None else warnings, compressed=compressed)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[bytes]]:
@@ -138,7 +138,7 @@ class JsonLines:
                     yield offset, record
                 elif line.strip(b"\xef\xbb\xbf \t\r\n"):
                     fault = "is not a JSON object in UTF-8" if line.endswith(b"\n") else "is cut off"
-                    warn(self.warnings, f"Line {number} {fault}, and was skipped.")
+                    self.warnings.add(f"Line {number} {fault}, and was skipped.")
                 if (offset := offset + len(line)) > MAX_FILE_BYTES:
                     raise BadInput(f"{self.path} expands past the limit of {MAX_FILE_BYTES // 2**30} GiB.")
 
@@ -239,7 +239,7 @@ class Document:
     fields: Json
     first: Json
     """The first element of each array."""
-    warnings: list[str] = field(default_factory=list)
+    warnings: Warnings = field(default_factory=Warnings)
 
     def elements(self, array: str) -> Iterator[Any]:
         return (value for name, element, value in _walk(self.path) if element and name == array)

@@ -68,13 +68,15 @@ def headline(value: str, width: int = 80) -> str:
     return one_line(visible(value.lstrip()[: width * 8]), width)
 
 
-def warn(warnings: list[str], warning: str) -> None:
-    """Adds a warning once, however often the file is read, up to `MAX_WARNINGS`."""
-    if len(warnings) >= MAX_WARNINGS:
-        warning = "There are more warnings than these."
-    if warning not in warnings:
-        warnings.append(warning)
+class Warnings(list[str]):
+    """What a reader tells the user about a file."""
 
+    def add(self, warning: str) -> None:
+        """Adds a warning once, however often the file is read, up to `MAX_WARNINGS`."""
+        if len(self) >= MAX_WARNINGS:
+            warning = "There are more warnings than these."
+        if warning not in self:
+            self.append(warning)
 
-def warn_unknown(warnings: list[str], what: str, name: object) -> None:
-    warn(warnings, f"Skipped every {what} of unknown type '{headline(text(name), 40)}'.")
+    def unknown(self, what: str, name: object) -> None:
+        self.add(f"Skipped every {what} of unknown type '{headline(text(name), 40)}'.")

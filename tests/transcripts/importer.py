@@ -8,7 +8,7 @@ from orchestrator.transcripts.portable import paired
 
 
 def news(transcript, known):
-    """What an import that remembered each `ImportedItem.keys` and `Boundary.key` has not seen.
+    """What an import that remembered each `ImportedItem.keys` and `Cut.key` has not seen.
 
     A reply that has grown since then comes as a further reply with the new blocks, and with no usage.
     """

@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Reply, Result
-from orchestrator.transcripts.contract import Boundary, ImportedItem
+from orchestrator.session.commands import Cut
+from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.event_builder import is_prompt
 from orchestrator.transcripts.read import open_transcript
 from tests.transcripts.corpus import CORPUS, corpus_files, expected_rows
@@ -29,7 +30,7 @@ def test_a_real_transcript_gives_the_expected_counts(row):
         "tool_calls": len(calls),
         "tool_results": len(results),
         "orphan_calls": len(set(calls) - set(results)),
-        "compactions": sum(isinstance(event, Boundary) and event.compaction for event in events),
+        "compactions": sum(isinstance(event, Cut) and event.compaction for event in events),
         "peak_input_tokens": max((one.usage.context for one in said if one.usage), default=0),
     }
     assert counts == {name: int(row[name]) for name in counts}

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from orchestrator.model.items import CLEARED, Usage
+from orchestrator.session.commands import Cut
 from orchestrator.transcripts.claude_code import project_name
-from orchestrator.transcripts.contract import Boundary
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.portable import UNANSWERED
 from orchestrator.transcripts.read import open_transcript
@@ -176,7 +176,7 @@ def test_codex_compactions_and_rollbacks_shape_the_context(opened):
     )
     events = list(transcript.read())
     assert events[0].item.origin == "notice"
-    assert sum(isinstance(event, Boundary) and event.compaction for event in events) == 1
+    assert sum(isinstance(event, Cut) and event.compaction for event in events) == 1
     assert outline(fold(events)) == ["summary: gist", "imported: one", "imported: two", "reply: 2"]
 
 

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from orchestrator.context import gauge, sizes
 from orchestrator.context.clip import clip
 from orchestrator.context.compaction.limits import SizeLimits
 from orchestrator.context.exchanges import cut_points, is_briefing, is_pin, is_request, latest_reply
 from orchestrator.context.trim import trimmed_arguments
-from orchestrator.model.items import Bulk, Call, Entry, Reply, Text, handle
+from orchestrator.model.items import Bulk, Entry, edited, handle
 from orchestrator.model.text import without_surrogates
 
 _BRIEFING = 80
@@ -43,7 +44,7 @@ def keep(limits: SizeLimits, mid_turn: bool, earliest: int = 0, fill: bool = Fal
     if request is not None:
         cap = max(limits.tail, 0.4 * limits.target)
         if mid_turn or request > reply or reply == len(view):
-            cap = 0.8 * limits.maximum if limits.bounded else max(cap, unread)
+            cap = 0.8 * limits.maximum if limits.limit is not None else max(cap, unread)
         cap = min(cap, free)
         fitted = [view[request]]
         if not _fits(fitted, cap, Bulk(), limits):
@@ -95,30 +96,20 @@ def _shortened(entries: Sequence[Entry], tokens: float, beside: Bulk, limits: Si
 
 
 def _clipped(entry: Entry, limit: int, with_images: bool) -> Entry:
-    item, name = entry.item, handle(entry.ref)
-    if isinstance(item, Reply):
-        blocks = [
-            block.model_copy(update={"arguments": _arguments(block, limit, entry)})
-            if isinstance(block, Call)
-            else Text(text=clip(block.text, limit, name))
-            for block in item.blocks
-            if isinstance(block, Call | Text)
-        ]
-        item = Reply(blocks=tuple(blocks))
-    elif item.images and not with_images:
-        text = f"{clip(item.text, limit, name)}\n[{len(item.images)} images were removed from {name}]"
+    name = handle(entry.ref)
+    item = edited(entry.item, lambda text: clip(text, limit, name), partial(_arguments, entry, limit))
+    if item.images and not with_images:
+        text = f"{item.text}\n[{len(item.images)} images were removed from {name}]"
         item = item.model_copy(update={"text": text, "images": ()})
-    else:
-        item = item.model_copy(update={"text": clip(item.text, limit, name)})
     return entry if item == entry.item else Entry(entry.ref, item)
 
 
-def _arguments(call: Call, limit: int, entry: Entry) -> str:
+def _arguments(entry: Entry, limit: int, arguments: str) -> str:
     """The shortened arguments are still a JSON object."""
-    if len(call.arguments) <= limit:
-        return call.arguments
+    if len(arguments) <= limit:
+        return arguments
     try:
-        fields = json.loads(call.arguments)
+        fields = json.loads(arguments)
         each = max(limit // (len(fields) + 1), _MIN_CHARACTERS)
         shorter = {
             key: clip(value, each, handle(entry.ref)) if isinstance(value, str) else value

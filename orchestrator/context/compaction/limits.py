@@ -57,12 +57,10 @@ class SizeLimits:
     """The target size of the tail plus the briefing's extracted sections."""
     tail: int
     summary: int
-    bounded: bool
-    """Whether a window or a budget is known."""
     budgeted: bool
     """Whether the user gave a budget, in which case `target` should be used up."""
     limit: int | None
-    """The limit on the whole context afterwards, as the gauge will count it."""
+    """The limit on the whole context afterwards, as the gauge counts. None without a window or a budget."""
     tokenizer: Tokenizer
 
 
@@ -107,7 +105,6 @@ def size_limits(context: Context, budget: int | None, *, use_model: bool) -> Siz
         target=int(target),
         tail=int(tail),
         summary=int(summary),
-        bounded=limit is not None,
         budgeted=budget is not None,
         limit=limit,
         tokenizer=context.tokenizer,

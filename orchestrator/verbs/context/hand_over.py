@@ -13,7 +13,7 @@ from orchestrator.context.compaction.briefing import OPENING
 from orchestrator.context.sizes import total
 from orchestrator.context.view import Rewrite, without_thinking
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Entry, Item, Message, Reply, Text
+from orchestrator.model.items import Entry, Item, Message, edited
 from orchestrator.session.commands import Export
 from orchestrator.session.context_moves import shrink
 from orchestrator.session.events import ContextExported
@@ -70,7 +70,7 @@ def payload(state: State, *, clean: bool, budget: int | None) -> Payload:
 
 
 def _without_recall(items: list[Item], session: str) -> list[Item]:
-    plain = [_plain(item) for item in items]
+    plain = [edited(item, _reworded, _reworded) for item in items]
     if plain == items:
         return items
     text = (
@@ -78,20 +78,6 @@ def _without_recall(items: list[Item], session: str) -> list[Item]:
         f"need it whole. The originals are in Segue's session {session}."
     )
     return [Message(origin="notice", text=text), *plain]
-
-
-def _plain(item: Item) -> Item:
-    if not isinstance(item, Reply):
-        return item.model_copy(update={"text": _reworded(item.text)})
-    return Reply(
-        blocks=tuple(
-            Text(text=_reworded(block.text))
-            if isinstance(block, Text)
-            else block.model_copy(update={"arguments": _reworded(block.arguments)})
-            for block in item.blocks
-            if isinstance(block, Text | Call)
-        )
-    )
 
 
 def _reworded(text: str) -> str:

@@ -11,7 +11,7 @@ from eventstore.codec import unpack
 from eventstore.reader import Reader
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
-from orchestrator.model.items import Call, Item, Reply, Text
+from orchestrator.model.items import Reply, edited
 from orchestrator.model.listing import SESSION_ID_LENGTH, Info
 from orchestrator.model.team import Team
 from orchestrator.model.text import utf8
@@ -20,7 +20,7 @@ from orchestrator.session.commands import Cut, Import, Start, UpdateSession
 from orchestrator.session.draft import export_topic
 from orchestrator.session.events import CostImported, ItemImported, SessionChanged, Setup
 from orchestrator.session.team import title_for
-from orchestrator.transcripts.contract import Boundary, ImportedItem, Transcript
+from orchestrator.transcripts.contract import ImportedItem, Transcript
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.sessions import choose_agent, command, directory, open_tab
@@ -144,9 +144,10 @@ def _batches(transcript: Transcript, known: set[str], scrub: Callable[[str], str
     blobs: dict[str, bytes] = {}
     size, news, costs = 0, False, list[float | None]()
     for event in transcript.read():
-        if isinstance(event, Boundary):
+        if isinstance(event, Cut):
             if event.key not in known:
-                steps.append(_cut(event, scrub))
+                scrubbed = {"reason": scrub(event.reason), "summary": scrub(event.summary)}
+                steps.append(event.model_copy(update=scrubbed))
                 size += len(event.summary)
             continue
         if isinstance(event.item, Reply) and (event.usage or event.item.blocks):
@@ -167,22 +168,10 @@ def _batches(transcript: Transcript, known: set[str], scrub: Callable[[str], str
         yield steps, blobs
 
 
-def _cut(boundary: Boundary, scrub: Callable[[str], str]) -> Cut:
-    return Cut(
-        key=boundary.key,
-        reason=scrub(boundary.reason),
-        compaction=boundary.compaction,
-        summary=scrub(boundary.summary),
-        keep=tuple(boundary.keep),
-        drop=tuple(boundary.drop),
-        clear=tuple(boundary.clear),
-    )
-
-
 def _item(said: ImportedItem, scrub: Callable[[str], str]) -> ItemImported:
     return ItemImported(
         key=said.key,
-        item=_scrubbed(said.item, scrub),
+        item=edited(said.item, scrub, scrub),
         parts=tuple(said.parts),
         live=said.live,
         said_at=said.at,
@@ -190,20 +179,6 @@ def _item(said: ImportedItem, scrub: Callable[[str], str]) -> ItemImported:
         usage=said.usage,
         thinking=scrub(said.thinking),
     )
-
-
-def _scrubbed(item: Item, scrub: Callable[[str], str]) -> Item:
-    if not isinstance(item, Reply):
-        return item.model_copy(update={"text": scrub(item.text)})
-    blocks = [
-        Text(text=scrub(block.text))
-        if isinstance(block, Text)
-        else block.model_copy(update={"arguments": scrub(block.arguments)})
-        if isinstance(block, Call)
-        else block
-        for block in item.blocks
-    ]
-    return Reply(blocks=tuple(blocks))
 
 
 def _send(connection: Connection, session: str, source: str, batches: Iterator[_Batch]) -> int:
