@@ -3,25 +3,41 @@
 import asyncio
 import importlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.config.services import installed
 from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
 from orchestrator.model.errors import SegueError
+from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Entry, ModelFacts, Prompt, ReadBlob
 from orchestrator.model.provider import ModelProvider
 from orchestrator.model.team import Api, Model
+from orchestrator.providers import facts
 from orchestrator.providers.anthropic import MessagesBody, MessagesStream
 from orchestrator.providers.chat import ChatBody, ChatStream
-from orchestrator.providers.clients import warm as warm
-from orchestrator.providers.facts import from_settings
-from orchestrator.providers.http_api import HttpApi
+from orchestrator.providers.encoding import Body
 from orchestrator.providers.responses import ResponsesBody, ResponsesStream
 from orchestrator.providers.scripted import Scripted
+from orchestrator.providers.stream import ReplyStream
 
 if TYPE_CHECKING:
     from orchestrator.providers.acp import Adapter
+
+
+@dataclass(frozen=True)
+class HttpApi:
+    path: str
+    encoder: type[Body]
+    stream: type[ReplyStream]
+    describe = staticmethod(facts.describe)
+
+    async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
+        from orchestrator.providers import http_api
+
+        return await http_api.call(self.path, body, key, self.stream(model, on_delta))
 
 
 _DIALECTS: dict[Api, HttpApi] = {
@@ -29,6 +45,15 @@ _DIALECTS: dict[Api, HttpApi] = {
     "responses": HttpApi("/responses", ResponsesBody, ResponsesStream),
     "chat": HttpApi("/chat/completions", ChatBody, ChatStream),
 }
+
+
+def warm() -> None:
+    """Imports the HTTP libraries in advance, so that the first call does not wait for them."""
+    with gc_paused():
+        for module in ("orchestrator.providers.http_api", "httpcore2"):
+            importlib.import_module(module)
+    with suppress(ImportError):  # A private module, which anyio may rename.
+        importlib.import_module("anyio._backends._asyncio")
 
 
 def _provider(model: Model) -> ModelProvider:
@@ -44,7 +69,9 @@ def _provider(model: Model) -> ModelProvider:
 
 
 async def describe(model: Model, key: str | None) -> ModelFacts:
-    return from_settings(model, 0) if model.api == "acp" else await _provider(model).describe(model, key)
+    return (
+        facts.from_settings(model, 0) if model.api == "acp" else await _provider(model).describe(model, key)
+    )
 
 
 def encoder(prompt: Prompt, image: ReadBlob) -> Encoder:

@@ -2,18 +2,16 @@
 
 import asyncio
 import functools
-import importlib
 import ipaddress
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from orchestrator.config.tuning import anthropic_version, betas
 from orchestrator.model.errors import BadInput
-from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.team import Model
 
 if TYPE_CHECKING:
@@ -31,15 +29,6 @@ class _PooledClient:
 
 
 _clients: dict[asyncio.AbstractEventLoop, dict[str, list[_PooledClient]]] = {}
-
-
-def warm() -> None:
-    """Imports the HTTP libraries in advance, so that the first call does not wait for them."""
-    with gc_paused():
-        for module in ("httpx2", "httpcore2"):
-            importlib.import_module(module)
-    with suppress(ImportError):  # A private module, which anyio may rename.
-        importlib.import_module("anyio._backends._asyncio")
 
 
 def base_url(model: Model) -> str:

@@ -1,6 +1,6 @@
 """Sends requests to Bedrock, Vertex AI, Azure OpenAI and Anthropic's identity federation through their SDKs.
 
-The SDK clients sign a request and send its body unchanged. This module is imported only when needed.
+The SDK clients sign a request and send its body unchanged. Each SDK is imported only when needed.
 """
 
 import asyncio

@@ -3,22 +3,18 @@
 import asyncio
 import ssl
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from contextlib import closing
 from urllib.parse import urlsplit
+
+import httpx2
 
 from orchestrator.config.services import SECRET_SETTINGS
 from orchestrator.model.answers import Answer, Failure, OnDelta, Piece
 from orchestrator.model.team import Model
 from orchestrator.model.text import fix_surrogates
-from orchestrator.providers import clients, failures
-from orchestrator.providers.encoding import Body
-from orchestrator.providers.facts import describe
+from orchestrator.providers import clients, clouds, failures
 from orchestrator.providers.rejected_content import blamed
 from orchestrator.providers.stream import ReplyStream
-
-if TYPE_CHECKING:
-    from httpx2 import AsyncClient, Response
 
 STALL_SECONDS = 30.0
 _MAX_MESSAGE = 1000
@@ -38,10 +34,7 @@ class StallTimer:
         self._since = self._loop.time()
         self._timer = self._loop.call_later(STALL_SECONDS, self._check)
 
-    def __enter__(self) -> "StallTimer":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._timer.cancel()
 
     def reset(self) -> None:
@@ -57,106 +50,77 @@ class StallTimer:
         )
 
 
-@dataclass(frozen=True)
-class HttpApi:
-    path: str
-    encoder: type[Body]
-    stream: type[ReplyStream]
+async def call(path: str, body: bytes, key: str | None, stream: ReplyStream) -> Answer | Failure:
+    model, key = stream.model, (key or "").strip()
+    for name, value in ((model.token_key or "The key", key), *model.headers):
+        if not (value.isascii() and value.isprintable()):
+            message = f"{name} contains characters that are not valid in a key or header. Copy it again."
+            return Failure(kind="auth", message=message, refused=True)
+    post = _post_signed if model.cloud else _post
+    try:
+        with clients.borrow(model) as client, closing(StallTimer(model, stream.on_delta)) as timer:
+            sent = await post(client, model, key or None, path, body)
+            outcome = sent if isinstance(sent, Failure) else await _read(sent, body, stream, timer)
+    except Exception as error:
+        outcome = Failure(kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True)
+    if isinstance(outcome, Answer):
+        return outcome
+    return _redacted_with_advice(blamed(outcome, body), model, key)
 
-    describe = staticmethod(describe)
 
-    async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
-        key = (key or "").strip()
-        for name, value in ((model.token_key or "The key", key), *model.headers):
-            if not (value.isascii() and value.isprintable()):
-                message = f"{name} contains characters that are not valid in a key or header. Copy it again."
-                return Failure(kind="auth", message=message, refused=True)
-        try:
-            with clients.borrow(model) as client, StallTimer(model, on_delta) as timer:
-                stream = self.stream(model, on_delta)
-                outcome = await self._send(client, model, key or None, body, stream, timer)
-        except Exception as error:
-            message = f"Cannot call {model.name}: {_cause(error)}"
-            outcome = Failure(kind="invalid", message=message, refused=True)
-        return (
-            outcome
-            if isinstance(outcome, Answer)
-            else _redacted_with_advice(blamed(outcome, body), model, key)
-        )
+async def _post(
+    client: httpx2.AsyncClient, model: Model, key: str | None, path: str, body: bytes
+) -> httpx2.Response | Failure:
+    url, headers = clients.url(model, path), clients.headers(model, key)
+    request = client.build_request("POST", url, content=body, headers=headers, timeout=clients.timeout(model))
+    try:
+        return await client.send(request, stream=True)
+    except (httpx2.HTTPError, OSError) as error:
+        return _connection_failure(model, error)
 
-    async def _send(
-        self,
-        client: "AsyncClient",
-        model: Model,
-        key: str | None,
-        body: bytes,
-        stream: ReplyStream,
-        timer: StallTimer,
-    ) -> Answer | Failure:
-        response = await (self._post_signed if model.cloud else self._post)(client, model, key, body)
-        if isinstance(response, Failure):
-            return response
-        kind = response.headers.get("content-type", "")
-        try:
-            try:
-                if not response.is_success:
-                    await response.aread()
-                    return failures.refusal(response.status_code, response.text, response.headers)
-                if "amazon.eventstream" in kind:
-                    from orchestrator.providers.clouds import events
 
-                    chunks = events(response)
-                else:
-                    chunks = response.aiter_bytes()
-                async for chunk in chunks:
-                    timer.reset()
-                    stream.feed(chunk)
-            except Exception as error:
-                return stream.outcome(_stalled(model, error) or f"The reply broke off: {_cause(error)}")
-            finally:
-                await response.aclose()
-            if not stream.events and "event-stream" not in kind and "eventstream" not in kind:
-                message = f"{_host(model)} did not answer with a stream of events. Check `base_url`."
-                return Failure(kind="invalid", message=message)
-            stream.check_limit(body)
-            return stream.outcome()
-        except Exception as error:
-            return Failure(kind="transient", message=f"The reply could not be read: {_cause(error)}")
-
-    async def _post(
-        self, client: "AsyncClient", model: Model, key: str | None, body: bytes
-    ) -> "Response | Failure":
-        import httpx2
-
-        url, headers = clients.url(model, self.path), clients.headers(model, key)
-        request = client.build_request(
-            "POST", url, content=body, headers=headers, timeout=clients.timeout(model)
-        )
-        try:
-            return await client.send(request, stream=True)
-        except (httpx2.HTTPError, OSError) as error:
+async def _post_signed(
+    client: httpx2.AsyncClient, model: Model, key: str | None, path: str, body: bytes
+) -> httpx2.Response | Failure:
+    try:
+        return await clouds.post(client, model, key, path, body)
+    except Exception as error:
+        causes = list(_causes(error))
+        if lost := next((each for each in causes if isinstance(each, httpx2.TransportError)), None):
+            return _connection_failure(model, lost)
+        if any(isinstance(each, clouds.NoCredentials) for each in causes):
+            return Failure(kind="auth", message=_cause(error), refused=True)
+        if isinstance(response := getattr(error, "response", None), httpx2.Response):
+            return failures.refusal(response.status_code, response.text, response.headers)
+        if any(isinstance(each, OSError) for each in causes):
             return _connection_failure(model, error)
+        raise
 
-    async def _post_signed(
-        self, client: "AsyncClient", model: Model, key: str | None, body: bytes
-    ) -> "Response | Failure":
-        import httpx2
 
-        from orchestrator.providers import clouds
-
+async def _read(
+    response: httpx2.Response, body: bytes, stream: ReplyStream, timer: StallTimer
+) -> Answer | Failure:
+    model, kind = stream.model, response.headers.get("content-type", "")
+    try:
         try:
-            return await clouds.post(client, model, key, self.path, body)
-        except Exception as error:
-            causes = list(_causes(error))
-            if lost := next((each for each in causes if isinstance(each, httpx2.TransportError)), None):
-                return _connection_failure(model, lost)
-            if any(isinstance(each, clouds.NoCredentials) for each in causes):
-                return Failure(kind="auth", message=_cause(error), refused=True)
-            if isinstance(response := getattr(error, "response", None), httpx2.Response):
+            if not response.is_success:
+                await response.aread()
                 return failures.refusal(response.status_code, response.text, response.headers)
-            if any(isinstance(each, OSError) for each in causes):
-                return _connection_failure(model, error)
-            raise
+            chunks = clouds.events(response) if "amazon.eventstream" in kind else response.aiter_bytes()
+            async for chunk in chunks:
+                timer.reset()
+                stream.feed(chunk)
+        except Exception as error:
+            return stream.outcome(_stalled(model, error) or f"The reply broke off: {_cause(error)}")
+        finally:
+            await response.aclose()
+        if not stream.events and "event-stream" not in kind and "eventstream" not in kind:
+            message = f"{_host(model)} did not answer with a stream of events. Check `base_url`."
+            return Failure(kind="invalid", message=message)
+        stream.check_limit(body)
+        return stream.outcome()
+    except Exception as error:
+        return Failure(kind="transient", message=f"The reply could not be read: {_cause(error)}")
 
 
 def _redacted_with_advice(failure: Failure, model: Model, key: str) -> Failure:
@@ -176,8 +140,6 @@ def _redacted_with_advice(failure: Failure, model: Model, key: str) -> Failure:
 
 
 def _connection_failure(model: Model, error: BaseException) -> Failure:
-    import httpx2
-
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
         message = f"The certificate of {_host(model)} is not trusted ({_cause(error)}). Check SSL_CERT_FILE."
         return Failure(kind="invalid", message=message, refused=True)
@@ -189,8 +151,6 @@ def _connection_failure(model: Model, error: BaseException) -> Failure:
 
 
 def _stalled(model: Model, error: BaseException) -> str:
-    import httpx2
-
     if isinstance(error, httpx2.ReadTimeout):
         return f"{_host(model)} was silent for {model.stall_timeout:g} s, which is its `stall_timeout`."
     return ""

@@ -36,7 +36,7 @@ class ReplyStream(ABC):
         self.detail = ""
         self.events = 0
         self.counts: Json = {}
-        self._on_delta = on_delta
+        self.on_delta = on_delta
         self._failure: Failure | None = None
         self._unfinished: list[bytes] = []
 
@@ -68,7 +68,7 @@ class ReplyStream(ABC):
 
     def show(self, text: str, kind: Literal["text", "thinking"] = "text") -> None:
         if text:
-            self._on_delta(Piece(fix_surrogates(text), kind))
+            self.on_delta(Piece(fix_surrogates(text), kind))
 
     def fail(self, error: object) -> None:
         self._failure = self._failure or failures.in_stream(error)
