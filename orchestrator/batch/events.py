@@ -67,13 +67,5 @@ class Submit(Record):
 
 Event = Configured | CapChanged | TasksQueued | TasksWithdrawn | TaskStarted | TaskSetAside | TaskEnded
 Command = Submit | Report | SetAside | SetCap
-EVENTS = Catalogue[Event](
-    batch_configured=Configured,
-    cap_changed=CapChanged,
-    tasks_queued=TasksQueued,
-    tasks_withdrawn=TasksWithdrawn,
-    task_started=TaskStarted,
-    task_set_aside=TaskSetAside,
-    task_ended=TaskEnded,
-)
-COMMANDS = Catalogue[Command](submit=Submit, report=Report, set_aside=SetAside, set_cap=SetCap)
+EVENTS = Catalogue[Event](Event, batch_configured=Configured)
+COMMANDS = Catalogue[Command](Command)

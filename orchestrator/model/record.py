@@ -1,9 +1,10 @@
 """Defines `Record`, the base class of everything stored in the log, and its versioned encoding."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_snake
 
 from eventstore.codec import pack, unpack
 from eventstore.errors import Damaged, TooNew
@@ -41,13 +42,20 @@ Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Catalogue(Generic[R]):
-    """Maps a stream's record classes to their stored names. No class path is ever stored."""
+    """Maps the record classes in a union to their stored names. No class path is ever stored.
 
-    def __init__(self, upcasters: Mapping[str, Sequence[Upcaster]] = {}, /, **kinds: type[R]) -> None:
+    A class is stored under its name in snake case, or under the keyword that `renamed` gives it. A class that
+    is renamed after a release must be given its old name there.
+    """
+
+    def __init__(
+        self, union: object, upcasters: Mapping[str, Sequence[Upcaster]] = {}, /, **renamed: type[R]
+    ) -> None:
         """A kind starts at version 1, and each upcaster adds one. Stored data is never rewritten."""
-        self.kinds = kinds
-        self._upcasters = {name: upcasters.get(name, ()) for name in kinds}
-        self._names = {kind: name for name, kind in kinds.items()}
+        self._names = {kind: to_snake(kind.__name__) for kind in get_args(union)}
+        self._names |= {kind: name for name, kind in renamed.items()}
+        self.kinds: dict[str, type[R]] = {name: kind for kind, name in self._names.items()}
+        self._upcasters = {name: upcasters.get(name, ()) for name in self.kinds}
 
     def name(self, record: R) -> str:
         return self._names[type(record)]

@@ -192,26 +192,5 @@ Command = (
 )
 
 COMMANDS = Catalogue[Command](
-    start=Start,
-    send=Send,
-    spawn=Spawn,
-    report=Report,
-    interrupt=Interrupt,
-    approve=Approve,
-    revoke=Revoke,
-    set_yolo=SetYolo,
-    withdraw=Withdraw,
-    take_call=Take,
-    return_call=Return,
-    resume=Resume,
-    compact=Compact,
-    undo=Undo,
-    rewind=Rewind,
-    pin=Pin,
-    unpin=Unpin,
-    change=UpdateSession,
-    set_cap=SetCap,
-    adopt=Adopt,
-    import_steps=Import,
-    export=Export,
+    Command, take_call=Take, return_call=Return, change=UpdateSession, import_steps=Import
 )

@@ -77,14 +77,8 @@ class Forget(Record):
 
 Event = TabOpened | TabChanged | TabMoved | TabClosed | TabReopened
 Command = Open | Modify | Move | Close | Reopen | Forget
-EVENTS = Catalogue[Event](
-    tab_opened=TabOpened,
-    tab_changed=TabChanged,
-    tab_moved=TabMoved,
-    tab_closed=TabClosed,
-    tab_reopened=TabReopened,
-)
-COMMANDS = Catalogue[Command](open=Open, change=Modify, move=Move, close=Close, reopen=Reopen, forget=Forget)
+EVENTS = Catalogue[Event](Event)
+COMMANDS = Catalogue[Command](Command, change=Modify)
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,10 @@ class TokenRevoked(Record):
 
 
 Event = TokenCreated | TokenRotated | TokenRevoked
-EVENTS = Catalogue[Event](token_created=TokenCreated, token_rotated=TokenRotated, token_revoked=TokenRevoked)
-COMMANDS = Catalogue[Event](create_token=TokenCreated, rotate_token=TokenRotated, revoke_token=TokenRevoked)
+EVENTS = Catalogue[Event](Event)
+COMMANDS = Catalogue[Event](
+    Event, create_token=TokenCreated, rotate_token=TokenRotated, revoke_token=TokenRevoked
+)
 """Each command has the same record as the event that it produces."""
 
 

@@ -12,6 +12,10 @@ class Weighed(Record):
     grams: int
 
 
+class Lifted(Record):
+    pass
+
+
 def kilos_named(fields):
     return {"kilos": fields["weight"]}
 
@@ -20,7 +24,7 @@ def in_grams(fields):
     return {"grams": fields["kilos"] * 1000}
 
 
-KINDS = Catalogue({"weighed": [kilos_named, in_grams]}, weighed=Weighed)
+KINDS = Catalogue(Weighed | Lifted, {"weighed": [kilos_named, in_grams]})
 
 
 def test_each_earlier_version_goes_through_the_steps_after_it():
