@@ -54,7 +54,7 @@ def _errors(path: Path) -> Iterator[dict[str, float]]:
                     "len4": characters / 4,
                 }
                 yield {name: abs(guess - reported) / reported for name, guess in guesses.items()}
-            reading, counted = TokenCount(event.model or "", None, view, len(view), event.usage), characters
+            reading, counted = TokenCount(None, view, len(view), event.usage), characters
         view.append(Entry(f"source:{len(view)}", event.item))
         characters += _length(event.item)
 

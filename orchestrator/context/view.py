@@ -14,7 +14,6 @@ from orchestrator.model.team import DEFAULT_THRESHOLD
 class TokenCount:
     """The provider's last token count: `usage.context` tokens for `prompt` and `entries[:count]`."""
 
-    model: str
     prompt: Prompt | None
     entries: Sequence[Entry]
     count: int

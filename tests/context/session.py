@@ -110,7 +110,7 @@ class Session:
         """The provider counts the request, with a tokenizer that needs `ratio` times as many tokens."""
         counted = round(ratio * gauge.tokens(replace(self.context, reading=None)))
         usage = Usage(**(usage or {"input": counted}))
-        self.set(reading=TokenCount("small", self.context.prompt, self.view, len(self.view), usage))
+        self.set(reading=TokenCount(self.context.prompt, self.view, len(self.view), usage))
         return usage.context
 
     def apply(self, rewrite):

@@ -88,9 +88,7 @@ def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
         said.notes = [note for note in source.conversation.notes if not note.scope]
         if reading := source.prompting.reading:
             entries = said.view if reading.entries is source.view else reading.entries
-            state.prompting.reading = TokenCount(
-                reading.model, reading.prompt, entries, reading.count, reading.usage
-            )
+            state.prompting.reading = TokenCount(reading.prompt, entries, reading.count, reading.usage)
     else:
         said.view += without_thinking(incoming)
     for rewrite in filter(None, (event.cleaning, event.fitting)):

@@ -28,7 +28,7 @@ def measured(state: State, event: e.ExternalMeasured) -> None:
     if event.size > 0:
         state.prompting.learned_windows[model] = event.size
     state.prompting.reading = TokenCount(
-        model, state.prompting.frozen.prompt, state.view, len(state.view), Usage(input=event.used)
+        state.prompting.frozen.prompt, state.view, len(state.view), Usage(input=event.used)
     )
     if event.spent is not None:
         state.external.spent = event.spent

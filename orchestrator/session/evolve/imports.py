@@ -21,9 +21,7 @@ def item_imported(state: State, event: e.ItemImported) -> None:
             f"{state.id}:{state.conversation.undo_points[-1].seq}" if state.conversation.undo_points else None
         )
         if not state.conversation.lineage and (last is None or last in state.imports.brought_by):
-            state.prompting.reading = TokenCount(
-                event.model or "", None, state.conversation.view, len(state.conversation.view), usage
-            )
+            state.prompting.reading = TokenCount(None, state.view, len(state.view), usage)
     append(state, event.item, event.live)
     state.imports.brought_by[ref] = event.source
     if event.continues and (first := state.imports.keys.get((event.source, event.continues))):

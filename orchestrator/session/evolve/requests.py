@@ -27,9 +27,7 @@ def reply_received(state: State, event: e.ReplyReceived, at: float) -> None:
     state.spending.unpriced |= event.cost is None
     if event.usage and event.usage.context and not event.warning:
         prompt = state.prompting.frozen.prompt if state.prompting.frozen else None
-        state.prompting.reading = TokenCount(
-            request.model, prompt, request.entries, request.length, event.usage
-        )
+        state.prompting.reading = TokenCount(prompt, request.entries, request.length, event.usage)
     append(state, event.reply)
     calls = event.reply.calls
     state.calls = {call.id: OpenCall(call) for call in calls}
