@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from eventstore.opening import open_writer
-from eventstore.records import Commit, Stored
+from eventstore.records import Commit, StoredEvent
 from orchestrator.model.items import Call, Message, Reply, Result, Text
 from orchestrator.queries.listing import rebuild_row
 from orchestrator.session import events as e
@@ -52,7 +52,9 @@ def _write(home: Path, sizes: dict[str, int]) -> None:
     writer = open_writer(database(home))
     with writer.transaction():
         for stream, encoded in streams.items():
-            stored = [Stored(n, name, version, 0, body) for n, (name, version, body) in enumerate(encoded, 1)]
+            stored = [
+                StoredEvent(n, name, version, 0, body) for n, (name, version, body) in enumerate(encoded, 1)
+            ]
             writer.commit(Commit(stream, writer.activate(stream).epoch, 0, events=stored, release=True))
             if listing_row := rebuild_row(writer, stream):
                 writer.put_row(stream, listing_row)

@@ -13,7 +13,7 @@ from benchmarks.steps import median_step
 from eventstore.codec import pack
 from eventstore.location import Location, Server
 from eventstore.opening import open_writer
-from eventstore.records import Commit, Stored
+from eventstore.records import Commit, StoredEvent
 from tests import servers
 
 _SQLITE, _SECONDS = "SQLite", 3
@@ -37,7 +37,7 @@ def _commits_a_second(location: Location, together: int) -> float:
             with writer.transaction():
                 for name, epoch in epochs.items():
                     writer.commit(
-                        Commit(name, epoch, seq, events=[Stored(seq + 1, "note", 1, time.time(), body)])
+                        Commit(name, epoch, seq, events=[StoredEvent(seq + 1, "note", 1, time.time(), body)])
                     )
             seq += 1
     return seq * together / took

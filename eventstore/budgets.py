@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from eventstore.dialect import Database, WritableDatabase
-from eventstore.records import Amount, Balance, Charge, Refusal
+from eventstore.records import Amount, Balance, BudgetRefusal, Charge
 
 _ROUNDING = 1e-12
 _CREATE = """INSERT INTO pots (id, max_cost, max_tokens, max_seconds) VALUES (?1, ?2, ?3, ?4)
@@ -22,14 +22,14 @@ def balance(db: Database, name: str) -> Balance | None:
 
 def reserve(
     db: WritableDatabase, stream: str, number: int, budgets: Mapping[str, Amount], need: Amount
-) -> Refusal | None:
+) -> BudgetRefusal | None:
     for name, caps in sorted(budgets.items()):
         db.send(f"{_CREATE} NOTHING", name, *caps)
     db.lock("pots", budgets)
     db.send("DELETE FROM holds WHERE stream = ?1 AND number = ?2", stream, number)
     standing = f"""SELECT {_BALANCE}, (SELECT coalesce(sum(cost), 0) FROM holds WHERE pot = ?1),
         (SELECT CAST(coalesce(sum(tokens), 0) AS BIGINT) FROM holds WHERE pot = ?1) FROM pots WHERE id = ?1"""
-    refused: list[Refusal] = []
+    refused: list[BudgetRefusal] = []
     for name in budgets:
         [row] = db.rows(standing, name)
         refused += refusals(name, Balance(Amount(*row[:3]), Amount(*row[3:6])), Amount(*row[6:]), need)
@@ -41,21 +41,21 @@ def reserve(
     return None
 
 
-def refusals(name: str, balance: Balance, held: Amount, need: Amount) -> Iterator[Refusal]:
+def refusals(name: str, balance: Balance, held: Amount, need: Amount) -> Iterator[BudgetRefusal]:
     limit: Literal["cost", "tokens"]
     for limit in ("cost", "tokens"):
         cap, spent, reserved, wanted = (getattr(amount, limit) for amount in (*balance, held, need))
         if cap is None:
             continue
         if wanted is None:
-            yield Refusal("unpriced", name, limit, cap, spent)
+            yield BudgetRefusal("unpriced", name, limit, cap, spent)
         elif spent + wanted > cap + _ROUNDING:
-            yield Refusal("full", name, limit, cap, spent)
+            yield BudgetRefusal("full", name, limit, cap, spent)
         elif spent + reserved + wanted > cap + _ROUNDING:
-            yield Refusal("wait", name, limit, cap, spent)
+            yield BudgetRefusal("wait", name, limit, cap, spent)
     # A call's duration is unknown in advance, so a time limit refuses only after it has been reached.
     if balance.cap.seconds is not None and (used := balance.spent.seconds or 0) >= balance.cap.seconds:
-        yield Refusal("full", name, "seconds", balance.cap.seconds, used)
+        yield BudgetRefusal("full", name, "seconds", balance.cap.seconds, used)
 
 
 def charge(db: WritableDatabase, stream: str, entry: Charge) -> None:

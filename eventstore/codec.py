@@ -5,7 +5,7 @@ from typing import Any
 
 import msgpack
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 
 # JSON from a model, and file names from the system, can hold lone surrogates.
 _TEXT_ERRORS = "surrogatepass"
@@ -20,7 +20,7 @@ def unpack(body: bytes) -> Any:
     return msgpack.unpackb(body, unicode_errors=_TEXT_ERRORS)
 
 
-def digest(stream: str, event: Stored) -> bytes:
+def digest(stream: str, event: StoredEvent) -> bytes:
     """Hashes the event with its stream and number, so that moving it is detected too."""
     header = pack([stream, event.seq, event.type, event.version, float(event.at), event.topic])
     return hashlib.sha256(header + event.body).digest()[:16]

@@ -8,7 +8,7 @@ from eventstore.codec import digest
 from eventstore.compression import Compressor
 from eventstore.dialect import Database, WritableDatabase
 from eventstore.errors import Damaged, StoreError
-from eventstore.records import CopyReport, Stored
+from eventstore.records import CopyReport, StoredEvent
 
 D = TypeVar("D", bound=Database)
 
@@ -124,7 +124,7 @@ def _damage(store: Database) -> Iterator[str]:
         yield f"an event of {stream} is missing"
     for page in _pages(store, _EVENTS):
         for _, stream, recorded, seq, kind, version, at, topic, body in page:
-            if digest(stream, Stored(seq, kind, version, at, unpack(body), topic)) != recorded:
+            if digest(stream, StoredEvent(seq, kind, version, at, unpack(body), topic)) != recorded:
                 yield f"event {seq} of {stream} was altered"
     lost = store.column("SELECT name FROM blob_users EXCEPT SELECT name FROM blobs ORDER BY name")
     for page in _pages(store, _BLOBS):

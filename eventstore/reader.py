@@ -16,10 +16,10 @@ from eventstore.records import (
     EngineLease,
     Envelope,
     Head,
+    InboxEntry,
     ListingEntry,
     ListingRow,
-    Queued,
-    Stored,
+    StoredEvent,
 )
 from eventstore.search_index import SearchIndex
 
@@ -69,7 +69,7 @@ class Reader:
     def parked(self) -> dict[str, str]:
         return dict(self.db.rows("SELECT id, parked FROM streams WHERE parked IS NOT NULL"))
 
-    def events(self, stream: str, after: int = 0, upto: int | None = None) -> list[Stored]:
+    def events(self, stream: str, after: int = 0, upto: int | None = None) -> list[StoredEvent]:
         """Returns the events in order. Raises `Damaged` if one is missing."""
         with self.snapshot():
             head = self.head(stream)
@@ -85,19 +85,19 @@ class Reader:
 
     def scan(
         self, stream: str, types: Collection[str] = (), after: int = 0, upto: int | None = None
-    ) -> Iterator[Stored]:
+    ) -> Iterator[StoredEvent]:
         """Yields the events in order, without checking for gaps. Empty `types` means all types."""
         wanted = f"AND type IN ({', '.join(f'?{n + 4}' for n in range(len(types)))})" if types else ""
         query = f"{_EVENTS} WHERE stream = ?1 AND seq > ?2 AND seq <= ?3 {wanted} ORDER BY seq"
         return self._stored(self.db.each(query, stream, after, _LAST if upto is None else upto, *types))
 
-    def _stored(self, rows: Iterable[Any]) -> Iterator[Stored]:
-        plain, make = self.compressor.decompress, Stored._make
+    def _stored(self, rows: Iterable[Any]) -> Iterator[StoredEvent]:
+        plain, make = self.compressor.decompress, StoredEvent._make
         return (
             make((seq, kind, version, at, plain(body), topic)) for seq, kind, version, at, body, topic in rows
         )
 
-    def last_of(self, stream: str, type: str) -> Stored | None:
+    def last_of(self, stream: str, type: str) -> StoredEvent | None:
         found = self.db.rows(
             f"{_EVENTS} WHERE stream = ?1 AND type = ?2 ORDER BY seq DESC LIMIT 1", stream, type
         )
@@ -112,7 +112,7 @@ class Reader:
     def digests(self, stream: str) -> dict[int, bytes]:
         return dict(self.db.rows("SELECT seq, digest FROM events WHERE stream = ?1", stream))
 
-    def topic(self, topic: str) -> list[Stored]:
+    def topic(self, topic: str) -> list[StoredEvent]:
         """Returns a topic's events from all streams, in commit order."""
         return list(self._stored(self.db.rows(f"{_EVENTS} WHERE topic = ?1 ORDER BY position", topic)))
 
@@ -137,10 +137,10 @@ class Reader:
             raise Damaged(f"Blob {name} is missing from the log.", "Restore a backup.")
         return self.compressor.decompress(data)
 
-    def inbox(self, stream: str, after: int = 0) -> list[Queued]:
+    def inbox(self, stream: str, after: int = 0) -> list[InboxEntry]:
         """Returns the stream's unsettled commands, in order."""
         query = f"SELECT position, {_OPEN} AND stream = ?1 AND position > ?2 ORDER BY position"
-        return [Queued(row[0], Envelope._make(row[1:])) for row in self.db.rows(query, stream, after)]
+        return [InboxEntry(row[0], Envelope._make(row[1:])) for row in self.db.rows(query, stream, after)]
 
     def open_commands(self, type: str) -> list[Envelope]:
         """Returns all streams' unsettled commands of one type, in order within each stream."""

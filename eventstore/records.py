@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 
-class Stored(NamedTuple):
+class StoredEvent(NamedTuple):
     """An event in a stream. Sequence numbers start at 1 and have no gaps."""
 
     seq: int
@@ -27,7 +27,7 @@ class Envelope(NamedTuple):
     body: bytes
 
 
-class Queued(NamedTuple):
+class InboxEntry(NamedTuple):
     """A command that waits in an inbox."""
 
     position: int
@@ -77,7 +77,7 @@ class Balance(NamedTuple):
     spent: Amount
 
 
-class Refusal(NamedTuple):
+class BudgetRefusal(NamedTuple):
     """Says which budget refused a reservation, and why."""
 
     kind: Literal["wait", "full", "unpriced"]
@@ -107,7 +107,7 @@ class Commit:
     """The sequence number of the stream's last event, as the writer knows it."""
     seen: int = 0
     """The last inbox position that the writer has read."""
-    events: list[Stored] = field(default_factory=list)
+    events: list[StoredEvent] = field(default_factory=list)
     settled: list[tuple[str, bytes]] = field(default_factory=list)
     """Command ids with their outcomes."""
     envelopes: list[Envelope] = field(default_factory=list)
@@ -135,11 +135,11 @@ class Activation(NamedTuple):
     """What a writer gets when it takes over a stream."""
 
     epoch: int
-    events: Sequence[Stored]
+    events: Sequence[StoredEvent]
     resumed: bool
     """The writer's copy of the stream is current, so `events` is empty."""
-    sources: Mapping[str, Sequence[Stored]]
-    inbox: Sequence[Queued]
+    sources: Mapping[str, Sequence[StoredEvent]]
+    inbox: Sequence[InboxEntry]
 
 
 class EngineLease(NamedTuple):

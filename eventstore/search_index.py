@@ -12,7 +12,7 @@ from typing import Any
 from eventstore.compression import Compressor
 from eventstore.dialect import Database
 from eventstore.errors import StoreError
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from eventstore.sqlite.database import Sqlite
 
 TextOf = Callable[[str, bytes], str]
@@ -68,7 +68,7 @@ class SearchIndex:
 
     def candidates(
         self, words: Sequence[str], within: Mapping[str, int] | None = None
-    ) -> Iterator[tuple[str, Stored]]:
+    ) -> Iterator[tuple[str, StoredEvent]]:
         """Yields every event with all the words, and maybe others, newest first, with its stream.
 
         `within` limits the search to some streams, and gives the last event to search in each.
@@ -94,9 +94,9 @@ class SearchIndex:
         for position in matches:
             yield from map(self._event, self._log.rows(f"{_EVENTS} WHERE position = ?1", position))
 
-    def _event(self, row: Sequence[Any]) -> tuple[str, Stored]:
+    def _event(self, row: Sequence[Any]) -> tuple[str, StoredEvent]:
         _, stream, seq, kind, version, at, body, topic = row
-        return stream, Stored(seq, kind, version, at, self._plain(body), topic)
+        return stream, StoredEvent(seq, kind, version, at, self._plain(body), topic)
 
     def catch_up(self, text_of: TextOf, stop: Callable[[], bool] = lambda: False) -> None:
         """Indexes new events, unless another process is already doing so."""

@@ -15,13 +15,13 @@ from eventstore.reader import Reader
 from eventstore.records import (
     Activation,
     Amount,
+    BudgetRefusal,
     Commit,
     Envelope,
+    InboxEntry,
     ListingRow,
-    Queued,
-    Refusal,
     Signal,
-    Stored,
+    StoredEvent,
 )
 
 _ENGINE_RETENTION_SECONDS = 86_400
@@ -89,7 +89,7 @@ class Writer(Reader):
         sources = {source: self.events(source, upto=upto) for source, upto in self.sources(stream).items()}
         return Activation(epoch, self.events(stream), False, sources, self.inbox(stream))
 
-    def commit(self, commit: Commit) -> tuple[list[Queued], list[str]]:
+    def commit(self, commit: Commit) -> tuple[list[InboxEntry], list[str]]:
         """Returns the stream's new commands, and the streams that this commit woke. Raises `Stale`."""
         stream, send = commit.stream, self.db.send
         move = "UPDATE streams SET seq = seq + ?1 WHERE id = ?2 AND epoch = ?3 AND seq = ?4"
@@ -156,7 +156,7 @@ class Writer(Reader):
 
     def reserve(
         self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
-    ) -> Refusal | None:
+    ) -> BudgetRefusal | None:
         """Reserves `need` in all the budgets or in none. A new budget is created with the given caps."""
         self.db.lock("streams", [stream])
         if not self.db.value("SELECT 1 FROM streams WHERE id = ?1 AND epoch = ?2", stream, epoch):
@@ -190,7 +190,7 @@ class Writer(Reader):
         unused = "SELECT name FROM blobs EXCEPT SELECT name FROM blob_users"
         self.db.send(f"DELETE FROM blobs WHERE name IN ({unused})")
 
-    def redact(self, stream: str, event: Stored) -> None:
+    def redact(self, stream: str, event: StoredEvent) -> None:
         """Replaces the body of the stored event that has `event`'s sequence number."""
         change = "UPDATE events SET body = ?1, digest = ?2 WHERE stream = ?3 AND seq = ?4"
         self.db.send(change, self.compressor.compress(event.body), digest(stream, event), stream, event.seq)

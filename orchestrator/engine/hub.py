@@ -14,13 +14,13 @@ from eventstore.errors import StoreError
 from eventstore.records import (
     Activation,
     Amount,
+    BudgetRefusal,
     Commit,
     Envelope,
+    InboxEntry,
     ListingRow,
-    Queued,
-    Refusal,
     Signal,
-    Stored,
+    StoredEvent,
 )
 from eventstore.writer import Writer
 from orchestrator.engine import jobs
@@ -75,7 +75,7 @@ class Hub:
         )
 
     async def commit(self, commit: Commit, tickets: Sequence[Ticket] = ()) -> Committed:
-        def work() -> tuple[list[Queued], list[str], list[float]]:
+        def work() -> tuple[list[InboxEntry], list[str], list[float]]:
             arrived, woken = self.writer.commit(commit)
             if self._sharing and commit.release and not arrived:
                 self._sharing.rest(commit.stream)
@@ -83,7 +83,7 @@ class Hub:
                 self.writer.signal(Signal("changed", commit.stream, commit.release))
             return arrived, self._route(woken), list(map(self._take_turn, tickets))
 
-        def announce(result: tuple[list[Queued], list[str], list[float]]) -> None:
+        def announce(result: tuple[list[InboxEntry], list[str], list[float]]) -> None:
             self._wake(result[1])
             self._note_change(commit.stream, at_once=commit.release)
             if commit.listing_row and commit.listing_row.attention:
@@ -109,7 +109,7 @@ class Hub:
 
     async def reserve(
         self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
-    ) -> Refusal | None:
+    ) -> BudgetRefusal | None:
         refusal = await self._group.write(
             lambda: self.writer.reserve(stream, epoch, number, budgets, need), Locks([stream], budgets)
         )
@@ -118,11 +118,11 @@ class Hub:
             return refusal._replace(retry_in=self._pacing.delay(turn, asyncio.get_running_loop().time()))
         return refusal
 
-    async def inbox(self, stream: str, after: int) -> Sequence[Queued]:
+    async def inbox(self, stream: str, after: int) -> Sequence[InboxEntry]:
         return await self._group.read(lambda: self.writer.inbox(stream, after))
 
-    async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[Stored]]:
-        def query() -> Mapping[str, Sequence[Stored]]:
+    async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[StoredEvent]]:
+        def query() -> Mapping[str, Sequence[StoredEvent]]:
             wanted = self.writer.sources(stream)
             wanted[stream] = max(upto, wanted.get(stream, 0))
             return {source: self.writer.events(source, upto=last) for source, last in wanted.items()}
@@ -132,7 +132,7 @@ class Hub:
     async def blob(self, name: str) -> bytes:
         return await self._group.read(lambda: self.writer.blob(name))
 
-    async def topic(self, name: str) -> Sequence[Stored]:
+    async def topic(self, name: str) -> Sequence[StoredEvent]:
         return await self._group.read(lambda: self.writer.topic(name))
 
     async def slow(self, endpoint: str, seconds: float) -> None:

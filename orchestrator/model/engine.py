@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
 
-from eventstore.records import Envelope, ListingRow, Stored
+from eventstore.records import Envelope, ListingRow, StoredEvent
 from orchestrator.model.record import Record
 
 ATTENTION = "attention"
@@ -41,7 +41,7 @@ class Arrival(NamedTuple):
     """A session from a bundle, ready to store. Its last event disables its agent and pending work."""
 
     session: str
-    events: Sequence[Stored]
+    events: Sequence[StoredEvent]
     sources: Sequence[tuple[str, int]]
     blobs: Sequence[str]
     listing_row: ListingRow

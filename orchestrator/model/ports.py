@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from eventstore.records import Activation, Amount, Commit, Queued, Refusal, Stored
+from eventstore.records import Activation, Amount, BudgetRefusal, Commit, InboxEntry, StoredEvent
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.team import Model
 
@@ -17,7 +17,7 @@ class Ticket(NamedTuple):
 
 
 class Committed(NamedTuple):
-    arrived: Sequence[Queued]
+    arrived: Sequence[InboxEntry]
     """Commands that came after `Commit.seen`."""
     delays: Sequence[float]
     """Seconds to wait before each ticket's request."""
@@ -32,18 +32,18 @@ class Store(Protocol):
 
     async def commit(self, commit: Commit, tickets: Sequence[Ticket] = ()) -> Committed: ...
 
-    async def inbox(self, stream: str, after: int) -> Sequence[Queued]: ...
+    async def inbox(self, stream: str, after: int) -> Sequence[InboxEntry]: ...
 
     async def reserve(
         self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
-    ) -> Refusal | None: ...
+    ) -> BudgetRefusal | None: ...
 
-    async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[Stored]]:
+    async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[StoredEvent]]:
         """Returns the stream's events up to `upto`, and those of every stream that it refers to."""
 
     async def blob(self, name: str) -> bytes: ...
 
-    async def topic(self, name: str) -> Sequence[Stored]: ...
+    async def topic(self, name: str) -> Sequence[StoredEvent]: ...
 
     async def slow(self, endpoint: str, seconds: float) -> None:
         """Delays every session's next request to an endpoint that answered 429."""

@@ -1,6 +1,6 @@
 """This module rebuilds a session's whole conversation from its log, for `segue show` and for exports."""
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Message, Ref, Reply, Result, Thinking, Usage
 from orchestrator.queries.archive import Archive
@@ -23,7 +23,7 @@ class _Provenance:
         self.tools: dict[str, None] = {}
         self.model: str | None = None
 
-    def note(self, stream: str, stored: Stored, event: e.Event) -> None:
+    def note(self, stream: str, stored: StoredEvent, event: e.Event) -> None:
         at = stored.at
         if isinstance(event, e.ItemImported):
             at, self.model = event.said_at or at, event.model or self.model

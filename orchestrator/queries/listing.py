@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from eventstore.errors import Damaged, TooNew
 from eventstore.reader import Reader
-from eventstore.records import ListingRow, Stored
+from eventstore.records import ListingRow, StoredEvent
 from eventstore.writer import Writer
 from orchestrator.model.listing import Info, is_session
 from orchestrator.session.fold import Lineage
@@ -27,7 +27,7 @@ def rebuild_row(reader: Reader, stream: str) -> ListingRow | None:
     return info(state).row() if state.seq else None
 
 
-def _unbroken(reader: Reader, stream: str) -> Iterator[Stored]:
+def _unbroken(reader: Reader, stream: str) -> Iterator[StoredEvent]:
     return (stored for seq, stored in enumerate(reader.scan(stream), 1) if stored.seq == seq)
 
 

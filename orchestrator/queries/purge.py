@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from eventstore.codec import pack, unpack
 from eventstore.errors import StoreError
 from eventstore.reader import Reader
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from eventstore.writer import Writer
 from orchestrator.files import pruning
 from orchestrator.model.errors import BadInput, SegueError
@@ -148,12 +148,12 @@ def perform(writer: Writer, sessions: Sequence[str], home: Path) -> None:
         ) from None
 
 
-def _records(writer: Writer, stream: str) -> list[tuple[Stored, Any]]:
+def _records(writer: Writer, stream: str) -> list[tuple[StoredEvent, Any]]:
     """Skips gaps, because damage elsewhere must not keep text from being deleted."""
     return [(each, unpack(each.body)) for each in writer.scan(stream)]
 
 
-def _write_back(writer: Writer, stream: str, records: list[tuple[Stored, Any]]) -> None:
+def _write_back(writer: Writer, stream: str, records: list[tuple[StoredEvent, Any]]) -> None:
     for stored, fields in records:
         if (body := pack(fields)) != stored.body:
             writer.redact(stream, stored._replace(body=body))

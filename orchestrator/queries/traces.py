@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.model.items import Call, Usage
 from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
@@ -70,7 +70,7 @@ class Tracing:
             self.seq = stored.seq
         return ended
 
-    def _open(self, stored: Stored, operation: str, subject: str, under: SpanContext | None) -> Span:
+    def _open(self, stored: StoredEvent, operation: str, subject: str, under: SpanContext | None) -> Span:
         digest = hashlib.sha256(f"{self.session}:{stored.seq}:{operation}".encode()).hexdigest()
         attributes: dict[str, Value] = {
             "gen_ai.operation.name": operation,
@@ -83,7 +83,7 @@ class Tracing:
         name = f"{operation} {subject}".strip()
         return Span(name, context, under.span if under else "", stored.at, attributes)
 
-    def _turn_context(self, stored: Stored) -> SpanContext:
+    def _turn_context(self, stored: StoredEvent) -> SpanContext:
         if self._turn is None:
             self._turn = self._open(stored, "invoke_agent", self._agent, self._parent)
         return self._turn.context
@@ -94,7 +94,7 @@ class Tracing:
             message = {"role": role, "parts": [{"type": "text", "content": text}]}
             span.attributes[key] = json.dumps([message], ensure_ascii=False) if role else text
 
-    def _apply(self, stored: Stored, event: e.Event) -> Iterator[tuple[Span | None, str]]:
+    def _apply(self, stored: StoredEvent, event: e.Event) -> Iterator[tuple[Span | None, str]]:
         """Yields the spans that this event ends, each with its error type."""
         match event:
             case e.SessionStarted(setup=setup):
@@ -153,7 +153,7 @@ class Tracing:
         above.advance()
         return above._child_parents.get(self.session)
 
-    def _request(self, stored: Stored, event: e.RequestSent) -> None:
+    def _request(self, stored: StoredEvent, event: e.RequestSent) -> None:
         under = self._compaction.context if event.job and self._compaction else self._turn_context(stored)
         span = self._requests[event.number] = self._open(stored, "chat", event.model, under)
         span.outgoing = True
@@ -178,7 +178,7 @@ class Tracing:
             span.attributes["gen_ai.usage.cost"] = float(cost)
         return span
 
-    def _tool(self, stored: Stored, id: str) -> Span:
+    def _tool(self, stored: StoredEvent, id: str) -> Span:
         """A call that was denied ends without having started."""
         if id not in self._tools:
             call = self._calls.get(id) or Call(id=id, name="", arguments="")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eventstore.codec import digest
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Item, Reply, Result, blob_name
@@ -120,7 +120,7 @@ class _Verifier:
         return data
 
 
-def _intact(session: str, stored: Stored, recorded: bytes) -> e.Event:
+def _intact(session: str, stored: StoredEvent, recorded: bytes) -> e.Event:
     try:
         same = digest(session, stored) == recorded
     except (TypeError, ValueError):

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from eventstore.codec import unpack
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.model.items import Entry, Reply
 from orchestrator.model.text import shared_length
 from orchestrator.session.events import BlobPart, Part, Quote
@@ -46,7 +46,7 @@ class Quotes:
     def __init__(self) -> None:
         self._places: dict[int, tuple[int, int]] = {}
 
-    def note(self, events: Iterable[Stored]) -> None:
+    def note(self, events: Iterable[StoredEvent]) -> None:
         for stored in events:
             if stored.type in _QUOTED:
                 for number, text in enumerate(quotable(unpack(stored.body))):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from eventstore.records import Activation, ListingRow, Queued, Stored
+from eventstore.records import Activation, InboxEntry, ListingRow, StoredEvent
 from orchestrator.model.errors import BadInput, rejected
 from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
@@ -37,7 +37,7 @@ class Journal(Stream[Command]):
         """Events whose hooks have not run yet, each with the agent that was current."""
 
     def load(self, activation: Activation) -> None:
-        self._sources: dict[str, Sequence[Stored]] = dict(activation.sources)
+        self._sources: dict[str, Sequence[StoredEvent]] = dict(activation.sources)
         self._lineage = Lineage(lambda stream, at: self._sources.get(stream, ())[:at])
         self.state = self._lineage.fold(State(self.name), activation.events)
         self.quotes = Quotes()
@@ -104,7 +104,7 @@ class Journal(Stream[Command]):
     def interrupted(self) -> bool:
         return any(isinstance(command, Interrupt) for command in self.inbox.values())
 
-    def receive(self, arrived: Iterable[Queued]) -> None:
+    def receive(self, arrived: Iterable[InboxEntry]) -> None:
         before = len(self.inbox)
         super().receive(arrived)
         if len(self.inbox) > before:
@@ -120,7 +120,7 @@ class Journal(Stream[Command]):
     async def blob(self, name: str) -> bytes:
         return self.unsaved.blobs.get(name) or await self.store.blob(name)
 
-    async def topic(self, name: str) -> Sequence[Stored]:
+    async def topic(self, name: str) -> Sequence[StoredEvent]:
         """Returns a topic's events. It commits first, so that they include this session's latest."""
         await self.commit()
         return await self.store.topic(name)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from eventstore.codec import digest, pack
 from eventstore.errors import Unreadable
-from eventstore.records import Activation, Commit, ListingRow, Queued
+from eventstore.records import Activation, Commit, InboxEntry, ListingRow
 from orchestrator.model.errors import BadInput, rejected
 from orchestrator.model.ports import Store, Ticket
 from orchestrator.model.record import Catalogue, Record, signed, signer
@@ -119,7 +119,7 @@ class Stream(ABC, Generic[C]):
             self.receive(done.arrived)
             return done.delays
 
-    def receive(self, arrived: Iterable[Queued]) -> None:
+    def receive(self, arrived: Iterable[InboxEntry]) -> None:
         for position, envelope in arrived:
             if position > self._seen:
                 self._seen = position

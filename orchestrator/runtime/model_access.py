@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from eventstore.records import Amount, Refusal
+from eventstore.records import Amount, BudgetRefusal
 from orchestrator.batch import events as batch
 from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import BadInput
@@ -66,7 +66,7 @@ def _need(facts: ModelFacts, input_tokens: int) -> Amount:
     return Amount(worst_case(input_tokens, facts.max_tokens, facts.price), input_tokens + facts.max_tokens)
 
 
-async def hold(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> Refusal | None:
+async def hold(active: ActiveSession, facts: ModelFacts, input_tokens: int) -> BudgetRefusal | None:
     """Reserves the next request's worst-case cost. Returns the refusal if a budget has no room."""
     state, journal = active.state, active.journal
     # The commit that records the last request's cost releases its reservation.
@@ -104,7 +104,7 @@ def _release_batch_slot(active: ActiveSession, full: str) -> None:
             )
 
 
-def _explain(refusal: Refusal, need: Amount, facts: ModelFacts) -> str:
+def _explain(refusal: BudgetRefusal, need: Amount, facts: ModelFacts) -> str:
     name, cap, spent = refusal.budget.partition("/")[2], refusal.cap, refusal.spent
     match refusal.limit:
         case "cost":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from eventstore.records import Activation, Commit, Stored
+from eventstore.records import Activation, Commit, StoredEvent
 from orchestrator.batch import events as batch
 from orchestrator.batch.decide import decide, follow_up
 from orchestrator.batch.state import Batch, evolve
@@ -49,4 +49,4 @@ class Plain(Stream[C], Generic[S, E, C]):
             self._kind.evolve(self._state, event)
             self._kind.follow_up(self._state, event, self.unsaved)
             name, version, body = self._kind.events.encode(event)
-            self.unsaved.events.append(Stored(self.seq + 1, name, version, time.time(), body))
+            self.unsaved.events.append(StoredEvent(self.seq + 1, name, version, time.time(), body))

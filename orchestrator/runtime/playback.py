@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from eventstore.budgets import refusals
 from eventstore.reader import Reader
-from eventstore.records import Amount, Balance, Commit, Queued, Refusal, Stored
+from eventstore.records import Amount, Balance, BudgetRefusal, Commit, InboxEntry, StoredEvent
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.items import Call
 from orchestrator.model.ports import ModelCall, Ticket
@@ -97,7 +97,7 @@ class Playback:
         self.sessions = {each.session: _Session(each, self) for each in self.recordings}
         self._spent: dict[str, Amount] = defaultdict(lambda: Amount(0, 0, 0))
         self._holds: dict[tuple[str, int | None], Amount] = {}
-        self._topics: dict[str | None, list[Stored]] = defaultdict(list)
+        self._topics: dict[str | None, list[StoredEvent]] = defaultdict(list)
 
     async def play(self) -> AsyncIterator[Decision]:
         """Sessions take turns in the recorded order, since they share budgets and files."""
@@ -122,21 +122,21 @@ class Playback:
 
     async def reserve(
         self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
-    ) -> Refusal | None:
+    ) -> BudgetRefusal | None:
         self._holds[stream, number] = need
         balances = ((name, Balance(cap, self._spent[name])) for name, cap in budgets.items())
         return next((it for name, left in balances for it in refusals(name, left, Amount(0, 0), need)), None)
 
-    async def topic(self, name: str) -> Sequence[Stored]:
+    async def topic(self, name: str) -> Sequence[StoredEvent]:
         return self._topics[name]
 
     async def blob(self, name: str) -> bytes:
         return self.reader.blob(name)
 
-    async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[Stored]]:
+    async def lineage(self, stream: str, upto: int) -> Mapping[str, Sequence[StoredEvent]]:
         return {name: self.reader.events(name) for name in (stream, *self.reader.sources(stream))}
 
-    async def inbox(self, stream: str, after: int) -> Sequence[Queued]:
+    async def inbox(self, stream: str, after: int) -> Sequence[InboxEntry]:
         return ()
 
     def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Answer | Failure]]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from eventstore.records import Amount, Charge, Commit, Stored
+from eventstore.records import Amount, Charge, Commit, StoredEvent
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context
 from orchestrator.model.items import Ref, Usage, blob_name
@@ -55,7 +55,7 @@ class Draft:
             topic = state.tree
         evolve(state, event, at, self.facts.resolve)
         self.events.append(event)
-        self.commit.events.append(Stored(state.seq, name, version, at, body, topic))
+        self.commit.events.append(StoredEvent(state.seq, name, version, at, body, topic))
         match event:
             case e.ReplyReceived() | e.SummaryReceived():
                 self._charge(event.request, event.usage, event.cost, worked)

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from eventstore.errors import Damaged
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.session.events import EVENTS, Event
 from orchestrator.session.evolve import evolve
 from orchestrator.session.state import State
 
 
-def decode(stored: Stored) -> Event:
+def decode(stored: StoredEvent) -> Event:
     return EVENTS.decode(stored.type, stored.version, stored.body)
 
 
 class Lineage:
     """Rebuilds sessions, and caches the states of other sessions that they refer to."""
 
-    def __init__(self, events: Callable[[str, int], Sequence[Stored]]) -> None:
+    def __init__(self, events: Callable[[str, int], Sequence[StoredEvent]]) -> None:
         """`events` returns a stream's events up to a sequence number."""
         self._events = events
         self._states: dict[tuple[str, int], State] = {}
@@ -30,13 +30,13 @@ class Lineage:
             self._states[stream, at] = state
         return self._states[stream, at]
 
-    def fold(self, state: State, events: Iterable[Stored]) -> State:
+    def fold(self, state: State, events: Iterable[StoredEvent]) -> State:
         with gc_paused():
             for stored in events:
                 self.apply(state, stored, decode(stored))
         return state
 
-    def apply(self, state: State, stored: Stored, event: Event) -> None:
+    def apply(self, state: State, stored: StoredEvent, event: Event) -> None:
         try:
             evolve(state, event, stored.at, self.resolve)
         except (AssertionError, LookupError):

@@ -1,4 +1,4 @@
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.cli.printer import Printer
 from orchestrator.model.items import ModelFacts, Prompt, Result
 from orchestrator.model.team import Model
@@ -13,7 +13,7 @@ def shown(capsys, *events):
     printer(Began(session="session"))
     for seq, event in enumerate(events, 1):
         name, version, body = EVENTS.encode(event)
-        printer(Happened.of("session", Stored(seq, name, version, 0, body)))
+        printer(Happened.of("session", StoredEvent(seq, name, version, 0, body)))
     return capsys.readouterr().err
 
 

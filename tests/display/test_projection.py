@@ -1,6 +1,6 @@
 import json
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.display import events as d
 from orchestrator.display.diffs import edit_lines
 from orchestrator.display.projection import Projection
@@ -16,7 +16,7 @@ CALLS = [Call(id=name, name="shell", arguments=json.dumps({"cmd": name})) for na
 
 def happened(event, seq=1):
     name, version, body = e.EVENTS.encode(event)
-    return Happened.of("s", Stored(seq, name, version, 0, body))
+    return Happened.of("s", StoredEvent(seq, name, version, 0, body))
 
 
 def request(number):

@@ -4,7 +4,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from eventstore.records import Commit, Envelope, Stored
+from eventstore.records import Commit, Envelope, StoredEvent
 
 
 def envelope(id, stream="a", body=b"body"):
@@ -12,7 +12,7 @@ def envelope(id, stream="a", body=b"body"):
 
 
 def events(first, last, body=b"body", topic=None):
-    return [Stored(seq, "noted", 1, 1.5, body, topic) for seq in range(first, last + 1)]
+    return [StoredEvent(seq, "noted", 1, 1.5, body, topic) for seq in range(first, last + 1)]
 
 
 def append(writer, stream, count, **more):

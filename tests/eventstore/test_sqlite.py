@@ -34,12 +34,12 @@ def test_lone_surrogates_survive():
 
 APPENDER = """
 import itertools, pathlib, sys
-from eventstore.records import Commit, Stored
+from eventstore.records import Commit, StoredEvent
 from eventstore.opening import open_writer
 writer = open_writer(pathlib.Path(sys.argv[1]))
 epoch = writer.activate("a").epoch
 for seq in itertools.count(0, 50):
-    batch = [Stored(seq + n, "noted", 1, 0.0, bytes(9000)) for n in range(1, 51)]
+    batch = [StoredEvent(seq + n, "noted", 1, 0.0, bytes(9000)) for n in range(1, 51)]
     with writer.transaction():
         writer.commit(Commit("a", epoch, seq, events=batch))
     print(seq + 50, flush=True)

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.context import gauge, sizes
 from orchestrator.context.view import Rewrite, without_thinking
 from orchestrator.model.errors import BadInput, Remedy
@@ -268,7 +268,7 @@ def _losses(target: State, incoming: Sequence[Entry]) -> list[str]:
     return [*lost[:thoughts], *rest]
 
 
-def _report(session: str | None, events: Iterable[Stored], lost: Sequence[str]) -> MoveResult:
+def _report(session: str | None, events: Iterable[StoredEvent], lost: Sequence[str]) -> MoveResult:
     decoded = [decode(stored) for stored in events]
     adopted = [event for event in decoded if isinstance(event, ContextAdopted)][-1]
     rewrites = [event.rewrite for event in decoded if isinstance(event, ContextRewritten)]

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from eventstore.codec import pack, unpack
-from eventstore.records import Envelope, Stored
+from eventstore.records import Envelope, StoredEvent
 from orchestrator.config.settings import Settings, context_warning, load_settings
 from orchestrator.model.engine import STALLED, THINKING, Delta
 from orchestrator.model.errors import BadInput, Remedy
@@ -40,7 +40,7 @@ class Happened(Update):
     data: dict[str, Any]
 
     @classmethod
-    def of(cls, session: str, stored: Stored) -> Self:
+    def of(cls, session: str, stored: StoredEvent) -> Self:
         data = unpack(stored.body)
         if stored.type == "request_sent":
             del data["parts"]
@@ -119,7 +119,7 @@ def _result(archive: Archive, session: str, reply_seq: int, status: str, **more:
     )
 
 
-def _turn_result(archive: Archive, session: str, reply_seq: int, stored: Stored) -> Result:
+def _turn_result(archive: Archive, session: str, reply_seq: int, stored: StoredEvent) -> Result:
     ended = decode(stored)
     assert isinstance(ended, TurnEnded)
     status = "failed" if ended.outcome in ("failed", "refused") else "idle"
@@ -175,7 +175,7 @@ class Feed:
         if head and live and below:
             self._seen |= {info.session: info.seq for _, info in connection.archive.tree(session)}
 
-    def advance(self) -> list[Stored]:
+    def advance(self) -> list[StoredEvent]:
         """Returns the session's own new events."""
         reader, own = self._connection.archive.reader, []
         # Children go first, so that a child's last reply is shown before the parent's tool result.

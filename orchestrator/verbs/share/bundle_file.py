@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgpack
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import blob_name
 from orchestrator.model.listing import is_session
@@ -31,7 +31,7 @@ _LIMITS = f"the limit of {MAX_BYTES // 2**20} MiB or {MAX_RECORDS:,} records for
 
 @dataclass(frozen=True)
 class Bundle:
-    sessions: dict[str, list[Stored]] = field(default_factory=dict)
+    sessions: dict[str, list[StoredEvent]] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -98,11 +98,11 @@ def _decode(data: bytes, path: str) -> Bundle:
             raise BadInput(f"{path} is over {_LIMITS}.")
         match record:
             case ["session", str(session)] if is_session(session) and session not in bundle.sessions:
-                events = bundle.sessions[session] = list[Stored]()
+                events = bundle.sessions[session] = list[StoredEvent]()
             case ["event", str(kind), int(version), float(at), bytes(body)] if (
                 events is not None and 0 <= at < _LATEST_TIME
             ):
-                events.append(Stored(len(events) + 1, kind, version, at, body))
+                events.append(StoredEvent(len(events) + 1, kind, version, at, body))
             case ["blob", bytes(blob)]:
                 bundle.blobs[blob_name(blob)] = blob
             case _:

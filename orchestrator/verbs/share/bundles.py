@@ -9,7 +9,7 @@ from pathlib import Path
 from eventstore.codec import unpack
 from eventstore.errors import Damaged, TooNew
 from eventstore.opening import open_writer
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from eventstore.writer import Writer
 from orchestrator.config.keys import Keys
 from orchestrator.context.tokens import BYTES
@@ -81,12 +81,12 @@ def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> byte
     return bundle_file.encode(whole)
 
 
-def _references(events: Sequence[Stored]) -> list[tuple[str, int]]:
+def _references(events: Sequence[StoredEvent]) -> list[tuple[str, int]]:
     adopted = (decode(stored) for stored in events if stored.type == "context_adopted")
     return [(event.source, event.at) for event in adopted if isinstance(event, ContextAdopted)]
 
 
-def _texts(events: Sequence[Stored]) -> Iterator[str]:
+def _texts(events: Sequence[StoredEvent]) -> Iterator[str]:
     """Yields every string in the events, so that no kind of event can hide a blob's name or a secret."""
     for stored in events:
         values = [unpack(stored.body)]

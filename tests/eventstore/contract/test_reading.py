@@ -6,7 +6,7 @@ import pytest
 from eventstore.codec import digest
 from eventstore.errors import StoreError
 from eventstore.opening import open_reader
-from eventstore.records import Commit, ListingRow, Stored
+from eventstore.records import Commit, ListingRow, StoredEvent
 from tests.eventstore.samples import append, envelope, events
 
 
@@ -30,7 +30,7 @@ def test_there_is_no_reader_before_the_first_writer(location):
 def test_any_bytes_and_text_come_back_as_they_were(writer, reader):
     bodies = [b"", bytes(range(256)), b"\xc1", b"long " * 50_000]
     odd = "库 \0 \uffff0 ' \" ?1 $1 %s 🙂"
-    stored = [Stored(seq, "noted", 2, 1e9 / 7, body, odd) for seq, body in enumerate(bodies, 1)]
+    stored = [StoredEvent(seq, "noted", 2, 1e9 / 7, body, odd) for seq, body in enumerate(bodies, 1)]
     write(writer, "a", *stored)
     append(writer, "b", 1, blobs={str(n): body for n, body in enumerate(bodies)}, listing_row=row(title=odd))
     assert reader.events("a") == reader.topic(odd) == stored
@@ -47,7 +47,7 @@ def test_a_long_title_or_topic_fits(writer, reader):
 
 
 def test_events_are_chosen_by_number_and_type(writer, reader):
-    stored = [Stored(seq, "odd" if seq % 2 else "even", 1, 0.0, b"") for seq in range(1, 7)]
+    stored = [StoredEvent(seq, "odd" if seq % 2 else "even", 1, 0.0, b"") for seq in range(1, 7)]
     write(writer, "a", *stored)
     assert reader.events("a", 2, 4) == stored[2:4] and reader.events("a", upto=99) == stored
     assert list(reader.scan("a", ["even", "other"], after=2)) == stored[3::2]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from eventstore.records import Stored
+from eventstore.records import StoredEvent
 from orchestrator.client import files
 from orchestrator.client.files import import_file
 from orchestrator.model.errors import BadInput
@@ -112,7 +112,9 @@ def test_a_bundle_of_version_1_opens(segue):
 
 def stored(*events):
     encoded = map(e.EVENTS.encode, (e.SessionStarted(setup=e.Setup(title="t", cwd="/")), *events))
-    return [Stored(seq, name, version, 1.0, body) for seq, (name, version, body) in enumerate(encoded, 1)]
+    return [
+        StoredEvent(seq, name, version, 1.0, body) for seq, (name, version, body) in enumerate(encoded, 1)
+    ]
 
 
 def sealed(data):
