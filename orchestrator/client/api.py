@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from orchestrator.client import verbs
 from orchestrator.client.base import File
 from orchestrator.client.editing import EditMethods
 from orchestrator.client.reading import ReadMethods
@@ -20,15 +21,11 @@ class Client(RunMethods, ReadMethods, EditMethods):
 
     def purge(self, session: str, *, cascade: bool = False) -> list[str]:
         """Deletes a session permanently, and returns the ids of all deleted sessions."""
-        from orchestrator.verbs.admin.maintenance import Purge
-
-        return self._call(Purge(session=session, cascade=cascade)).sessions
+        return self._call(verbs.maintenance.Purge(session=session, cascade=cascade)).sessions
 
     def backup(self, path: File) -> None:
         """Writes a consistent snapshot of the store to a new file."""
-        from orchestrator.verbs.admin.maintenance import BackUp
-
-        if damage := self._call(BackUp(path=Path(path))).damage:
+        if damage := self._call(verbs.maintenance.BackUp(path=Path(path))).damage:
             raise SegueError(f"The copy was made, and has the store's damage. {damage}")
 
     def status(self) -> EngineStatus:

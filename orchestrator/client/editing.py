@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, Source, team_of
 from orchestrator.client.base import ClientBase, File, worded_for_programs
 from orchestrator.verbs.context import compaction
@@ -12,12 +13,7 @@ from orchestrator.verbs.context.forks import Fork
 from orchestrator.verbs.read.listing import FindSession
 
 if TYPE_CHECKING:
-    from orchestrator.verbs.context.moves import MoveResult
-    from orchestrator.verbs.files.changes import Diff
-    from orchestrator.verbs.files.rewind_report import RewindReport
     from orchestrator.verbs.rerun.verb import Replayed
-    from orchestrator.verbs.share.exports import Exported
-    from orchestrator.verbs.share.imports import Imported
 
 
 class EditMethods(ClientBase):
@@ -71,12 +67,10 @@ class EditMethods(ClientBase):
 
     def merge(
         self, source: str, target: str, *, clean: bool = False, dry_run: bool = False, id: str | None = None
-    ) -> "MoveResult":
+    ) -> "verbs.moves.MoveResult":
         """Makes a new session with the target's agent and both histories."""
-        from orchestrator.verbs.context.moves import Merge
-
         moved = self._call(
-            Merge(id=id, session=source, target=target, clean=clean, dry_run=dry_run, tab=False)
+            verbs.moves.Merge(id=id, session=source, target=target, clean=clean, dry_run=dry_run, tab=False)
         )
         self._tools.share(self._call(FindSession(session=target)).session, moved.session)
         return moved
@@ -90,26 +84,26 @@ class EditMethods(ClientBase):
         budget: int | None = None,
         dry_run: bool = False,
         id: str | None = None,
-    ) -> "MoveResult":
+    ) -> "verbs.moves.MoveResult":
         """Hands a context to a session, an `Agent`, `FILE[:AGENT]`, `claude-code` or `codex`."""
         from orchestrator.client.files import agent_file
         from orchestrator.transcripts.native import FORMATS
-        from orchestrator.verbs.context.moves import TransferToAgent, TransferToNative, TransferToSession
 
         how: dict[str, Any] = {"session": source, "clean": not verbatim, "budget": budget, "dry_run": dry_run}
         if to in FORMATS:
-            return self._call(TransferToNative(format=str(to), **how))
+            return self._call(verbs.moves.TransferToNative(format=str(to), **how))
         taker, name = (agent_file(to) or (None, None)) if isinstance(to, str) else (to, None)
         if taker is None:
-            return self._call(TransferToSession(id=id, target=str(to), **how))
-        moved = self._call(
-            TransferToAgent(id=id, team=team_of(taker, self._transport), agent=name, tab=False, **how)
-        )
+            return self._call(verbs.moves.TransferToSession(id=id, target=str(to), **how))
+        team = team_of(taker, self._transport)
+        moved = self._call(verbs.moves.TransferToAgent(id=id, team=team, agent=name, tab=False, **how))
         if moved.session and isinstance(to, Agent):
             self._tools.bind(moved.session, to)
         return moved
 
-    def import_file(self, path: File, *, agent: Source | None = None, cwd: File | None = None) -> "Imported":
+    def import_file(
+        self, path: File, *, agent: Source | None = None, cwd: File | None = None
+    ) -> "verbs.imports.Imported":
         """Reads another tool's transcript, or a bundle. With `agent`, the session is ready to go on."""
         from orchestrator.client.files import import_file
 
@@ -128,7 +122,7 @@ class EditMethods(ClientBase):
         format: str | None = None,
         redact: bool = True,
         overwrite: bool = False,
-    ) -> "Exported":
+    ) -> "verbs.exports.Exported":
         """Writes `html`, `markdown`, `json`, `claude-code`, `codex` or `bundle`. The default is by suffix."""
         from orchestrator.client.files import export, format_named
 
@@ -137,11 +131,9 @@ class EditMethods(ClientBase):
             chosen = format_named(format, target)
             return export(self._transport, session, chosen, path=target, redact=redact, overwrite=overwrite)
 
-    def diff(self, session: str, *, since: int = 0) -> "Diff":
+    def diff(self, session: str, *, since: int = 0) -> "verbs.changes.Diff":
         """Returns the file changes of the session and its sub-agents. `patch` is for `git apply`."""
-        from orchestrator.verbs.files.changes import ReadDiff
-
-        return self._call(ReadDiff(session=session, since=since))
+        return self._call(verbs.changes.ReadDiff(session=session, since=since))
 
     def rewind(
         self,
@@ -156,14 +148,13 @@ class EditMethods(ClientBase):
         dry_run: bool = False,
         keep: Sequence[str] = (),
         id: str | None = None,
-    ) -> "RewindReport":
+    ) -> "verbs.rewind_report.RewindReport":
         """Undoes the last turn, or `turns`, or everything after event `to`. `undo` reverses a rewind."""
-        from orchestrator.verbs.files.rewinds import Rewind
-
         how: dict[str, Any] = {"files": files, "conversation": conversation, "force": force, "undo": undo}
-        return self._call(
-            Rewind(id=id, session=session, turns=turns, to=to, dry_run=dry_run, keep=tuple(keep), **how)
+        verb = verbs.rewinds.Rewind(
+            id=id, session=session, turns=turns, to=to, dry_run=dry_run, keep=tuple(keep), **how
         )
+        return self._call(verb)
 
     def rerun(self, recording: File, *, agent: Source | None = None, live_tools: bool = False) -> "Replayed":
         """Plays a session or a bundle against today's agent, and finds the first request that differs."""

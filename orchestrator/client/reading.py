@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from orchestrator.client import verbs
 from orchestrator.client.base import ClientBase
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message, Reply, Result
@@ -13,9 +14,6 @@ from orchestrator.verbs.run.follow import Happened
 
 if TYPE_CHECKING:
     from orchestrator.context.gauge import Gauge
-    from orchestrator.verbs.read.conversation import Costs
-    from orchestrator.verbs.read.replay import Story
-    from orchestrator.verbs.read.search import Hit
 
 _POLL_SECONDS = 0.05
 
@@ -46,10 +44,8 @@ class ReadMethods(ClientBase):
             yield from page
 
     def _pages(self, session: str, after: int, follow: bool) -> Iterator[list[Happened]]:
-        from orchestrator.verbs.read.conversation import ReadLog
-
         while True:
-            log = self._call(ReadLog(session=session, after=after))
+            log = self._call(verbs.conversation.ReadLog(session=session, after=after))
             session, after = log.session, after + len(log.events)
             if log.events:
                 yield log.events
@@ -58,10 +54,8 @@ class ReadMethods(ClientBase):
 
     def history(self, session: str) -> list[HistoryEntry]:
         """Returns the whole conversation, including what compaction removed."""
-        from orchestrator.verbs.read.conversation import ReadConversation
-
         found = []
-        for line in self._call(ReadConversation(session=session)).lines:
+        for line in self._call(verbs.conversation.ReadConversation(session=session)).lines:
             match item := line.content:
                 case Message():
                     found.append(HistoryEntry(line.seq, item.origin, item.text, live=line.live))
@@ -74,37 +68,25 @@ class ReadMethods(ClientBase):
 
     def context(self, session: str) -> "Gauge":
         """Returns how full the context window is."""
-        from orchestrator.verbs.context.usage import MeasureContext
+        return self._call(verbs.usage.MeasureContext(session=session)).gauge
 
-        return self._call(MeasureContext(session=session)).gauge
-
-    def cost(self, session: str) -> "Costs":
+    def cost(self, session: str) -> "verbs.conversation.Costs":
         """Returns the cost by model, call and sub-agent."""
-        from orchestrator.verbs.read.conversation import ReadCosts
-
-        return self._call(ReadCosts(session=session))
+        return self._call(verbs.conversation.ReadCosts(session=session))
 
     def request(self, session: str, number: int) -> bytes:
         """Returns the exact body of a model request. Requests are numbered from 1."""
-        from orchestrator.verbs.read.replay import ReadRequest
-
-        return self._call(ReadRequest(session=session, number=number)).body
+        return self._call(verbs.replay.ReadRequest(session=session, number=number)).body
 
     def verify(self, session: str) -> None:
         """Raises SegueError if the session's log is damaged."""
-        from orchestrator.verbs.read.replay import Verify
-
-        if problem := self._call(Verify(session=session)).problem:
+        if problem := self._call(verbs.replay.Verify(session=session)).problem:
             raise SegueError(problem)
 
-    def search(self, text: str, *, session: str | None = None, limit: int = 20) -> "list[Hit]":
+    def search(self, text: str, *, session: str | None = None, limit: int = 20) -> "list[verbs.search.Hit]":
         """Returns the newest events that contain the text."""
-        from orchestrator.verbs.read.search import Search
+        return list(self._call(verbs.search.Search(text=text, session=session, limit=limit)).hits)
 
-        return list(self._call(Search(text=text, session=session, limit=limit)).hits)
-
-    def why(self, session: str, text: str) -> "Story":
+    def why(self, session: str, text: str) -> "verbs.replay.Story":
         """Returns when the text entered the context, and what removed it."""
-        from orchestrator.verbs.read.replay import Why
-
-        return self._call(Why(session=session, text=text))
+        return self._call(verbs.replay.Why(session=session, text=text))

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, Source, team_of
 from orchestrator.client.base import ClientBase, File
 from orchestrator.display.remedies import with_advice
@@ -17,10 +18,6 @@ from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.attachments import Attachment
 from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.run.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
-
-if TYPE_CHECKING:
-    from orchestrator.verbs.run.batch_status import BatchSummary
-    from orchestrator.verbs.run.caps import BudgetUse
 
 
 @dataclass(frozen=True)
@@ -168,13 +165,12 @@ class RunMethods(ClientBase):
         max_tokens: int | None = None,
         max_time: float | None = None,
         name: str | None = None,
-    ) -> "list[BudgetUse]":
+    ) -> "list[verbs.caps.BudgetUse]":
         """Returns each budget's use, after setting any given limit, which resumes a paused session."""
-        from orchestrator.verbs.run.budgets import ChangeBudget, ReadBudgets
-
         if (limits := Budget(max_cost=max_cost, max_tokens=max_tokens, max_time=max_time)) == Budget():
-            return self._call(ReadBudgets(session=session)).budgets
-        return self._call(ChangeBudget(session=session, limits=limits, name=name, detach=True)).budgets
+            return self._call(verbs.budgets.ReadBudgets(session=session)).budgets
+        change = verbs.budgets.ChangeBudget(session=session, limits=limits, name=name, detach=True)
+        return self._call(change).budgets
 
     def batch(
         self,
@@ -193,13 +189,12 @@ class RunMethods(ClientBase):
         yolo: bool = False,
         sandbox: bool | None = None,
         detach: bool = False,
-    ) -> "BatchSummary":
+    ) -> "verbs.batch_status.BatchSummary":
         """Runs each task as a session. The same batch again does only what is unfinished.
 
         `tasks` is a task file, prompts by id, or a task file's lines as dicts. The last two need a `name`.
         """
         from orchestrator.config import task_file
-        from orchestrator.verbs.run.batches import RunBatch, identify
 
         team = team_of(agent, self._transport)
         if isinstance(tasks, str | os.PathLike):
@@ -213,8 +208,8 @@ class RunMethods(ClientBase):
                 else tasks
             )
             file, lines = Path("tasks"), task_file.from_mappings("tasks", rows)
-        verb = RunBatch(
-            batch=identify(Path(team.path), file, name),
+        verb = verbs.batches.RunBatch(
+            batch=verbs.batches.identify(Path(team.path), file, name),
             team=team,
             tasks=lines,
             file=file,

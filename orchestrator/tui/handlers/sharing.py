@@ -1,5 +1,6 @@
 """These handlers copy, export and publish a conversation from the workspace, with secrets redacted."""
 
+from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
@@ -29,17 +30,14 @@ async def copy_id(workspace: WorkspaceScreen, tab: OpenTab) -> None:
 
 
 async def copy_conversation(workspace: WorkspaceScreen, tab: OpenTab) -> None:
-    from orchestrator.verbs.share import exports
-
-    made = await workspace.call(exports.Render(session=tab.session, format="markdown"))
+    made = await workspace.call(verbs.exports.Render(session=tab.session, format="markdown"))
     await to_clipboard(workspace, made.text, "the conversation", _removed(made.redacted))
 
 
 async def export(workspace: WorkspaceScreen, tab: OpenTab) -> None:
     from orchestrator.client import files
-    from orchestrator.verbs.share import exports
 
-    app, name = workspace.app, exports.file_name(tab.session, "html")
+    app, name = workspace.app, verbs.exports.file_name(tab.session, "html")
     if not (typed := await app.push_screen_wait(InputDialog("Export as HTML to", name))):
         return
     if (path := typed_path(typed)).is_dir():
