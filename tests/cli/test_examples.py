@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_the_demo_needs_no_key_and_ignores_a_decoy_package(own_segue, tmp_path):
     (tmp_path / "actors.py").write_text("raise SystemExit('the decoy was imported')")
     done = own_segue("demo", env={KEY_NAME: None})
-    assert "scripted" in done.stdout and "session/fold.py: From stored events" in done.stdout
+    assert "scripted" in done.stdout and "session/fold.py: This module rebuilds" in done.stdout
     assert "Summarizing chunk 2/" in done.stderr
     own_segue("down")
     for line in done.stdout.partition("Look around\n")[2].splitlines():
