@@ -23,7 +23,7 @@ from orchestrator.engine.environments import Environments
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pool import Pool
-from orchestrator.engine.service import Service
+from orchestrator.engine.service import EngineService
 from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.supervisor import Supervisor
 from orchestrator.engine.tracer import Tracer
@@ -44,7 +44,7 @@ log = logging.getLogger("segue")
 class Driver:
     def __init__(self, files: EngineFiles, directory: Path, settings: Settings, cluster: Cluster) -> None:
         self._files, self._directory, self._settings, self._cluster = files, directory, settings, cluster
-        self._service: Service
+        self._service: EngineService
         self._clients: set[asyncio.StreamWriter] = set()
         self._requests = 0
         self._busy_at = time.monotonic()
@@ -81,7 +81,7 @@ class Driver:
         supervisor = Supervisor(reader, hub, pool, cluster.sharing, lease)
         if warning := None if isinstance(location, Server) else network_warning(self._files.home):
             log.warning("%s", warning)
-        self._service = Service(cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, warning)
+        self._service = EngineService(cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, warning)
         try:
             with closing(reader), closing(tracer), closing(supervisor):
                 await supervisor.restore_listing()
@@ -175,7 +175,7 @@ class Driver:
                     await service.viewers.remove(writer)
         self._clients.remove(writer)
 
-    async def _perform(self, service: Service, method: Method, arguments: tuple[Any, ...]) -> object:
+    async def _perform(self, service: EngineService, method: Method, arguments: tuple[Any, ...]) -> object:
         self._requests += 1
         try:
             if self.stopping.is_set():
@@ -194,5 +194,5 @@ class Driver:
             ) from None
         finally:
             self._requests -= 1
-            if method not in (Service.status, Service.watch):
+            if method not in (EngineService.status, EngineService.watch):
                 self._busy_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""`Service` has the methods that clients call on the engine's socket.
+"""`EngineService` has the methods that clients call on the engine's socket.
 
 Clients import it to name a method, so it imports little itself.
 """
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Service:
+class EngineService:
     """The `Engine` protocol in `model.engine` documents these methods."""
 
     cluster: "Cluster"

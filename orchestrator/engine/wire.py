@@ -18,7 +18,8 @@ R = TypeVar("R")
 
 Method = Callable[..., Awaitable[Any]]
 
-PROTOCOL = 3
+PROTOCOL = 4
+"""Increase it in a release that renames or changes anything that is pickled."""
 HEADER = 4
 MAX_REQUEST = 512 * 2**20
 ANOTHER_RELEASE = "The running engine is from another release."

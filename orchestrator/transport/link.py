@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 
 from eventstore.location import Location, Server
 from eventstore.records import Envelope
-from orchestrator.engine.service import Service
+from orchestrator.engine.service import EngineService
 from orchestrator.engine.wire import ask, greet, receive
 from orchestrator.model.engine import Delta, EngineStatus, Job
 from orchestrator.model.errors import Remedy, SegueError
@@ -47,18 +47,18 @@ class Link:
         if envelopes:
             given, fallback = (None if each is None else dict(each) for each in (env, fallback_env))
             self._call_with_retries(
-                lambda line: ask(line, Service.send, list(envelopes), dict(blobs), given, fallback),
+                lambda line: ask(line, EngineService.send, list(envelopes), dict(blobs), given, fallback),
                 fallback if given is None else given,
             )
 
     def resume(self, stream: str, env: Mapping[str, str]) -> None:
-        self._call_with_retries(lambda line: ask(line, Service.resume, stream, dict(env)), env)
+        self._call_with_retries(lambda line: ask(line, EngineService.resume, stream, dict(env)), env)
 
     def maintain(self, job: Job) -> int:
-        return self._call_with_retries(lambda line: ask(line, Service.maintain, job), patience=None)
+        return self._call_with_retries(lambda line: ask(line, EngineService.maintain, job), patience=None)
 
     def up(self, ray_address: str | None = None) -> None:
-        self._call_with_retries(lambda line: ask(line, Service.up, ray_address), ray_address=ray_address)
+        self._call_with_retries(lambda line: ask(line, EngineService.up, ray_address), ray_address=ray_address)
 
     def down(self) -> None:
         if not self.files.home.is_dir():
@@ -81,7 +81,7 @@ class Link:
         if connection := connect(self.files):
             with connection, suppress(ConnectionError), self._timeouts():
                 connection.settimeout(30)
-                return ask(connection, Service.status)
+                return ask(connection, EngineService.status)
         return EngineStatus(ray_address=self._cluster())
 
     def stopped(self) -> bool:
@@ -222,7 +222,7 @@ class SocketWatch:
                 return
             try:
                 connection.settimeout(30)
-                self.problem = ask(connection, Service.watch, self._streams)
+                self.problem = ask(connection, EngineService.watch, self._streams)
             except (OSError, SegueError):
                 connection.close()
             else:

@@ -21,7 +21,7 @@ from orchestrator.files.git_config import DISABLED, GitConfig, Setting, files_at
 from orchestrator.files.hook_scripts import head
 from orchestrator.files.sandbox.access import Table, access
 from orchestrator.files.sandbox.branch_guard import Branches
-from orchestrator.files.sandbox.survey import TICK, Survey, Surveyor
+from orchestrator.files.sandbox.survey import TICK, Surveyor, SurveyResult
 
 _HARMLESS = re.compile(
     r"core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks"
@@ -63,7 +63,7 @@ class Snapshot:
 
     began: float
     table: Table
-    survey: Survey
+    survey: SurveyResult
     trusted: dict[Path, str]
     """The user's git folders, with their identities."""
     trees: dict[Path, Path | None]

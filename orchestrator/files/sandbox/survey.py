@@ -13,7 +13,7 @@ TICK = 0.05
 _MAX_FOLDERS = 100_000
 
 
-class Survey(NamedTuple):
+class SurveyResult(NamedTuple):
     repositories: list[Path]
     """Git folders."""
     pointers: list[Path]
@@ -29,8 +29,8 @@ class Surveyor:
         self._cwd = cwd
         self._folders: dict[str, tuple[int, list[str], str]] = {}
 
-    def survey(self) -> Survey:
-        git, found = git_folders.find(self._cwd), Survey([], [], [], True)
+    def survey(self) -> SurveyResult:
+        git, found = git_folders.find(self._cwd), SurveyResult([], [], [], True)
         seen: dict[str, tuple[int, list[str], str]] = {}
         outside = [str(git.common)] if git and not git.common.is_relative_to(self._cwd) else []
         waiting = deque((root, False) for root in (*outside, str(self._cwd)))
