@@ -81,7 +81,9 @@ class Driver:
         supervisor = Supervisor(reader, hub, pool, cluster.sharing, lease)
         if warning := None if isinstance(location, Server) else network_warning(self._files.home):
             log.warning("%s", warning)
-        self._service = EngineService(cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, warning)
+        self._service = EngineService(
+            cluster, hub, pool, supervisor, environments, Viewers(hub), tracer, warning
+        )
         try:
             with closing(reader), closing(tracer), closing(supervisor):
                 await supervisor.restore_listing()

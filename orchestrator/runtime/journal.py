@@ -76,15 +76,19 @@ class Journal(Stream[Command]):
                     await self._arrival.wait()
         return self.has_command
 
-    async def apply(self, command: Command) -> None:
+    async def apply(self, command: Command) -> dict[str, object]:
+        outcome: dict[str, object] = {}
         if isinstance(command, Adopt):
             for name, events in (await self.store.lineage(command.source, command.at)).items():
                 self._sources[name] = max(self._sources.get(name, ()), events, key=len)
         elif isinstance(command, Withdraw):
-            if not isinstance(self.inbox.get(command.message), Send):
+            if not isinstance(queued := self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")
             self.settle(command.message, rejected(BadInput("The message was withdrawn.")))
+            # A settled command loses its body, so this is all that a repeated request can reply from.
+            outcome["withdrawn"] = {"id": command.message, "text": queued.message.text}
         self.decide(command)
+        return outcome
 
     def decide(self, given: Command | Outcome) -> list[Event]:
         assert self.state.seq == self.seq, "A decision failed after it had recorded something."

@@ -35,8 +35,11 @@ class Stream(ABC, Generic[C]):
         """Folds the state from the log."""
 
     @abstractmethod
-    async def apply(self, command: C) -> None:
-        """Adds what the command causes to `unsaved`, or raises BadInput and adds nothing."""
+    async def apply(self, command: C) -> Mapping[str, object] | None:
+        """Adds what the command causes to `unsaved`, or raises BadInput and adds nothing.
+
+        Whatever it returns is added to the command's outcome.
+        """
 
     def next_command(self) -> str | None:
         return next(iter(self.inbox), None)
@@ -75,13 +78,13 @@ class Stream(ABC, Generic[C]):
         before, token = self.seq, self._signers.get(name)
         posted = {each.id for each in self.unsaved.envelopes} if token else set()
         try:
-            await self.apply(command or self.inbox[name])
+            more = await self.apply(command or self.inbox[name])
         except BadInput as error:
             self.settle(name, rejected(error))
         else:
             if token:
                 self._sign(token, before, posted)
-            self.settle(name, {"after": before, "seq": self.seq})
+            self.settle(name, {"after": before, "seq": self.seq, **(more or {})})
 
     def _sign(self, token: str, after: int, posted: Container[str]) -> None:
         """Attributes the events and outgoing commands that a command just caused to its network token."""

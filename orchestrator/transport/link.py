@@ -58,7 +58,9 @@ class Link:
         return self._call_with_retries(lambda line: ask(line, EngineService.maintain, job), patience=None)
 
     def up(self, ray_address: str | None = None) -> None:
-        self._call_with_retries(lambda line: ask(line, EngineService.up, ray_address), ray_address=ray_address)
+        self._call_with_retries(
+            lambda line: ask(line, EngineService.up, ray_address), ray_address=ray_address
+        )
 
     def down(self) -> None:
         if not self.files.home.is_dir():

@@ -56,3 +56,20 @@ def test_revoking_again_under_one_id_gives_the_same_reply_and_spares_newer_rules
     assert local.call(ListRules(session=session)) == [newer]
     with pytest.raises(BadInput, match="other input"):
         local.call(Revoke(id="one", rule=session))
+
+
+def test_withdrawing_again_under_one_id_gives_the_same_message_and_spares_the_others(local, tmp_path):
+    with FakeModel([use("shell", cmd="touch a")]) as model:
+        team = load_team(agent_file(tmp_path, model, toolsets=[{"type": "shell"}]), env=local.env)
+        session = local.call(Start(team=team, prompt="Go.", cwd=tmp_path)).session
+    for text in ("One.", "Two.", "Three."):
+        local.call(Send(session=session, text=text, detach=True))
+    one, two, three = local.call(ListQueued(session=session))
+    latest, named = Withdraw(id="a", session=session), Withdraw(id="b", session=session, message=one.id[:12])
+    assert local.call(latest) == local.call(latest) == three
+    assert local.call(named) == local.call(named) == one
+    assert local.call(ListQueued(session=session)) == [two]
+    assert local.call(Withdraw(session=session)) == two
+    assert local.call(latest) == three
+    with pytest.raises(BadInput, match="other input"):
+        local.call(Withdraw(id="a", session=session, message=two.id))

@@ -32,11 +32,18 @@ class Withdraw(SessionWrite, access="run"):
 
     def handle(self, connection: Connection) -> QueuedMessage:
         session = connection.archive.resolve(self.session)
-        queued = ListQueued(session=session).handle(connection)
-        found = [each for each in queued if each.id.startswith(self.message)] if self.message else queued[-1:]
+        # The store drops a repeat's command, and the outcome is that of the first.
+        chosen = "" if connection.repeated else self._choose(connection, session)
+        outcome = connection.apply([command(session, c.Withdraw(message=chosen))])
+        if "withdrawn" not in outcome:  # An earlier release applied the first.
+            raise BadInput("That message was withdrawn already.", code="not_found")
+        return QueuedMessage(**outcome["withdrawn"])
+
+    def _choose(self, connection: Connection, session: str) -> str:
+        queued = [each.id for each in ListQueued(session=session).handle(connection)]
+        found = [each for each in queued if each.startswith(self.message)] if self.message else queued[-1:]
         if len(found) > 1:
             raise BadInput(f"{len(found)} queued messages have an id with that prefix.", "Give more of it.")
         if not found:
             raise BadInput("No such message is queued. It may have been delivered.", code="not_found")
-        connection.apply([command(session, c.Withdraw(message=found[0].id))])
         return found[0]
