@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from actors.nodes import Nodes, on_node
 from actors.process import RayProcess
 from actors.store import StoreActor, StoreAddress
 from eventstore.location import Location
-from orchestrator.engine.cluster import Node
 from orchestrator.engine.remote_hub import RemoteHub
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.system.tasks import spawn
@@ -24,18 +23,14 @@ RAY_SILENT_SECONDS = 20
 log = logging.getLogger("segue")
 
 
-class RayCluster:
+class RayCluster(Nodes):
     def __init__(self, state: Path, location: Location, directory: Path, address: str | None) -> None:
-        self._state, self._location, self._nodes = state, location, Nodes()
-        self.address, self.home, self.store_pid = address, self._nodes.home, 0
+        super().__init__()
+        self._state, self._location, self.address, self.store_pid = state, location, address, 0
         store_class: Any = ray.remote(num_cpus=0, max_restarts=-1)(StoreActor)
         actor = store_class.options(max_concurrency=100_000, **on_node(self.home)).remote()
         self._store = StoreAddress(actor, str(directory / "store"))
         self._hub = self._store.hub()
-
-    @property
-    def nodes(self) -> Mapping[str, Node]:
-        return self._nodes.all
 
     async def open_store(self) -> RemoteHub:
         for _ in range(100):
@@ -54,11 +49,8 @@ class RayCluster:
             return RayProcess(node, self._store, self._state / "scratch")
         return RayProcess(node, self._store._replace(socket=None), None)
 
-    async def sharing(self, directory: str) -> frozenset[str]:
-        return await self._nodes.sharing(directory)
-
     async def follow(self, changed: Callable[[], None]) -> None:
-        self._nodes.changed = changed
+        self.changed = changed
         changed()
         while await self._ray_is_alive():
             log_files.sweep_ray_logs()
@@ -68,7 +60,7 @@ class RayCluster:
         if not self.address:
             await asyncio.sleep(0.5)
             return private_ray.is_running()
-        refreshed = spawn(self._nodes.refresh())
+        refreshed = spawn(self.refresh())
         for _ in range(RAY_SILENT_SECONDS):
             await asyncio.sleep(1)
             if refreshed.done():

@@ -76,7 +76,7 @@ class Nodes:
         self._probe_class = _probe_class()
         self._probes: dict[str, Any] = {}
         self.home: str = ray.get_runtime_context().get_node_id()
-        self.all: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = {}
         self._update(ray.nodes())  # type: ignore[no-untyped-call]
 
     async def refresh(self) -> None:
@@ -88,7 +88,7 @@ class Nodes:
         It sets the directory's times to their current values. That changes only its ctime, which a copy would
         not show.
         """
-        others = [node for node in self.all.values() if node.state == "ready" and node.id != self.home]
+        others = [node for node in self.nodes.values() if node.state == "ready" and node.id != self.home]
         ours = None
         if others:
             with suppress(OSError):
@@ -110,13 +110,13 @@ class Nodes:
 
     def _update(self, listed: list[dict[str, Any]]) -> None:
         alive = {entry["NodeID"]: entry for entry in listed if entry["Alive"]}
-        for gone in self.all.keys() - alive.keys():
-            log.warning("Node %s left.", self.all.pop(gone).address)
+        for gone in self.nodes.keys() - alive.keys():
+            log.warning("Node %s left.", self.nodes.pop(gone).address)
             self._probes.pop(gone, None)
             self.changed()
-        for new in alive.keys() - self.all.keys():
+        for new in alive.keys() - self.nodes.keys():
             entry = alive[new]
-            node = self.all[new] = Node(
+            node = self.nodes[new] = Node(
                 new, entry["NodeManagerAddress"], int(entry["Resources"].get("CPU", 0))
             )
             if new == self.home:
@@ -125,7 +125,7 @@ class Nodes:
                 spawn(self._monitor(node))
 
     async def _monitor(self, node: Node) -> None:
-        while node.id in self.all:
+        while node.id in self.nodes:
             probe = self._probes[node.id] = self._probe_class.options(**on_node(node.id)).remote()
             try:
                 theirs = await self._await_reply(node, probe.version.remote())
@@ -133,7 +133,7 @@ class Nodes:
                     self._set_state(node, "refused", problem)
                     ray.kill(probe)
                     return
-                while node.id in self.all:
+                while node.id in self.nodes:
                     await self._await_reply(node, probe.ping.remote())
                     self._set_state(node, "ready")
                     await asyncio.sleep(1)

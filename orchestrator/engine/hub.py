@@ -23,13 +23,13 @@ from eventstore.records import (
     StoredEvent,
 )
 from eventstore.writer import Writer
-from orchestrator.engine import jobs
 from orchestrator.engine.group_commit import GroupCommit, Locks
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
 from orchestrator.engine.sharing import LEASE_SECONDS, Sharing
-from orchestrator.model.engine import ATTENTION, Delta, Job
+from orchestrator.model.engine import ATTENTION, Delta, Erase, Install, Job, Relist
 from orchestrator.model.ports import Committed, Ticket
+from orchestrator.queries import listing, purge, restore
 from orchestrator.system.tasks import spawn
 
 FRAME_SECONDS = 0.04
@@ -145,19 +145,16 @@ class Hub:
         if self._sharing and stream in self._watched_elsewhere and len(self._unsent) < MAX_DELTAS:
             self._unsent.append(delta)
             if len(self._unsent) == 1:
-                spawn(self._show_elsewhere(self._sharing))
+                spawn(self._hint(partial(self._pass_on, self._sharing)))
 
     def _show_here(self, delta: Delta) -> None:
         if delta.stream in self._watched and len(self._deltas) < MAX_DELTAS:
             self._deltas.append(delta)
             self._schedule_frame()
 
-    async def _show_elsewhere(self, sharing: Sharing) -> None:
-        def work() -> None:
-            deltas, self._unsent = self._unsent, []
-            sharing.pass_on(deltas)
-
-        await self._hint(work)
+    def _pass_on(self, sharing: Sharing) -> None:
+        deltas, self._unsent = self._unsent, []
+        sharing.pass_on(deltas)
 
     async def _hint(self, work: Callable[[], None]) -> None:
         with suppress(StoreError, StoreLost):
@@ -226,7 +223,14 @@ class Hub:
         return await self._group.write(partial(self._sharing.adopt, stream), Locks([stream]))
 
     async def maintain(self, job: Job) -> int:
-        return jobs.perform(self.writer, job)
+        match job:
+            case Erase(sessions, home):
+                purge.perform(self.writer, sessions, home)
+                return len(sessions)
+            case Relist():
+                return listing.rebuild(self.writer)
+            case Install(arrivals, blobs):
+                return restore.install(self.writer, arrivals, blobs)
 
     async def close(self) -> None:
         if self._listening:

@@ -1,9 +1,12 @@
 """These classes record how a session's run ended, and decide when repeated failures park it."""
 
+import logging
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from eventstore.errors import Stale, Unreadable
 
 CachedSessions = dict[str, bool]
 """The idle sessions that an actor keeps in memory, and whether each still has processes there."""
@@ -24,7 +27,16 @@ class RunResult(NamedTuple):
     reason: str = ""
 
     @classmethod
-    def failure(cls, error: BaseException) -> "RunResult":
+    def of_error(cls, stream: str, error: BaseException) -> "RunResult":
+        """Classifies the exception that ended a run, and logs it if it is unexpected."""
+        match error:
+            case BaseExceptionGroup():
+                return cls.of_error(stream, error.exceptions[0])
+            case Stale() | StoreLost():
+                return cls("dropped")
+            case Unreadable():
+                return cls("damaged", str(error))
+        logging.getLogger("segue").error("%s failed.", stream, exc_info=error)
         places = traceback.extract_tb(error.__traceback__)
         place = f" at {Path(places[-1].filename).name}:{places[-1].lineno}" if places else ""
         return cls("failed", f"{type(error).__name__}{place}: {str(error)[:300]}")

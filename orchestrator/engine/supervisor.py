@@ -4,15 +4,16 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 
-from eventstore.errors import Stale, Unavailable, Unreadable
+from eventstore.errors import Unavailable
 from eventstore.reader import Reader
 from orchestrator.engine import streams
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import FailureCount, RunResult, StoreLost
 from orchestrator.engine.pool import Pool, Requirements
 from orchestrator.engine.remote_hub import AnyHub
-from orchestrator.queries.listing import rebuild_row
+from orchestrator.queries.listing import missing_rows
 from orchestrator.system.tasks import spawn
 
 log = logging.getLogger("segue")
@@ -92,25 +93,16 @@ class Supervisor:
             if self._reader.has_holds(stream):
                 await self._store.forfeit(stream)
             directory, share = streams.placement(self._reader, stream)
-        except (Stale, StoreLost, Unavailable):
+        except Unavailable:
             return RunResult("dropped")
-        except Unreadable as error:
-            return RunResult("damaged", str(error))
         except Exception as error:
-            log.exception("%s failed.", stream)
-            return RunResult.failure(error)
+            return RunResult.of_error(stream, error)
         nodes = await self._sharing(directory) if directory else None
         need = Requirements(1 if alone else max(share, 1), nodes, urgent=self._interrupted(stream))
         return await self._pool.run(stream, need, first=first)
 
     async def restore_listing(self) -> None:
         """Rebuilds whatever the listing lacks."""
-        missing = self._reader.unlisted()
-        for start in range(0, len(missing), 200):
-            listing_rows = {}
-            for stream in missing[start : start + 200]:
-                with suppress(Unreadable):
-                    if listing_row := rebuild_row(self._reader, stream):
-                        listing_rows[stream] = listing_row
-            if listing_rows:
-                await self._store.put_rows(listing_rows)
+        rows = iter(missing_rows(self._reader).items())
+        while some := dict(islice(rows, 200)):
+            await self._store.put_rows(some)

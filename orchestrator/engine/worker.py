@@ -2,12 +2,10 @@
 
 import asyncio
 import gc
-import logging
 import time
 
 from eventstore.codec import unpack
-from eventstore.errors import Stale, Unreadable
-from orchestrator.engine.outcomes import CachedSessions, RunResult, StoreLost
+from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.ports import Host, ModelCall, Store
 from orchestrator.providers import api
@@ -46,7 +44,7 @@ class Worker:
         try:
             await runner.run(unpack(env))
         except Exception as error:
-            ending = _ending(stream, error)
+            ending = RunResult.of_error(stream, error)
         else:
             ending = RunResult("released")
             self._released[stream] = runner, time.monotonic()
@@ -82,16 +80,3 @@ class Worker:
 async def make_call(call: ModelCall) -> Answer | Failure:
     await asyncio.sleep(call.delay)
     return await api.call(call.model, call.body, call.key, lambda _: None)
-
-
-def _ending(stream: str, error: BaseException) -> RunResult:
-    match error:
-        case BaseExceptionGroup():
-            return _ending(stream, error.exceptions[0])
-        case Stale() | StoreLost():
-            return RunResult("dropped")
-        case Unreadable():
-            return RunResult("damaged", str(error))
-        case _:
-            logging.getLogger("segue").error("%s failed.", stream, exc_info=error)
-            return RunResult.failure(error)

@@ -59,17 +59,13 @@ def conversation(archive: Archive, session: str) -> tuple[SessionHistory, State]
     thoughts: dict[Ref, Thinking] = {}
     with gc_paused():
         for stored in archive.reader.events(session):
-            event = decode(stored)
+            event, ref = decode(stored), f"{session}:{stored.seq}"
             origin.note(session, stored, event)
             if isinstance(event, e.ReplyReceived | e.SummaryReceived | e.ItemImported) and event.usage:
                 usages.append(event.usage)
             if isinstance(event, e.ItemImported) and event.thinking:
-                thoughts[f"{session}:{stored.seq}"] = Thinking(
-                    model="imported", block_json="{}", readable=event.thinking
-                )
-            found += [
-                (stored.seq, *each) for each in _contents(state, f"{session}:{stored.seq}", event, lineage)
-            ]
+                thoughts[ref] = Thinking(model="imported", block_json="{}", readable=event.thinking)
+            found += [(stored.seq, *each) for each in _contents(state, ref, event, lineage)]
             lineage.apply(state, stored, event)
         held = {entry.ref: False for entry in state.history} | {entry.ref: True for entry in state.view}
         live = True

@@ -120,17 +120,13 @@ def _messages(old: Sequence[MessagePart], new: Sequence[MessagePart]) -> Iterato
         removed, added = range(start + span[0], start + span[1]), range(start + span[2], start + span[3])
         if tag == "equal" or [old[at].kind for at in removed] == [new[at].kind for at in added]:
             for at, to in zip(removed, added, strict=True):
-                if old[at] != new[to]:
-                    yield RequestChange(
-                        "messages", "changed", old[at].kind, old[at].text, new[to].text, at + 1
-                    )
+                if (was := old[at]) != new[to]:
+                    yield RequestChange("messages", "changed", was.kind, was.text, new[to].text, at + 1)
         else:
-            yield from (
-                RequestChange("messages", "removed", old[at].kind, old[at].text, "", at + 1) for at in removed
-            )
-            yield from (
-                RequestChange("messages", "added", new[to].kind, "", new[to].text, to + 1) for to in added
-            )
+            for at in removed:
+                yield RequestChange("messages", "removed", old[at].kind, old[at].text, "", at + 1)
+            for to in added:
+                yield RequestChange("messages", "added", new[to].kind, "", new[to].text, to + 1)
 
 
 def _first_break(early: RequestParts, late: RequestParts) -> tuple[str | None, int]:

@@ -55,12 +55,15 @@ def excerpt(text: str, needle: str) -> str:
     return ("…" if start else "") + flat[start:end] + ("…" if end < len(flat) else "")
 
 
-def json_strings(value: object) -> Iterator[str]:
+def strings_in(value: object) -> Iterator[str]:
+    """Yields every string in decoded JSON or msgpack, in order."""
     pending = [value]
     while pending:
         match pending.pop():
             case str(text):
                 yield text
+            case bytes(data):
+                yield data.decode(errors="ignore")
             case dict(fields):
                 pending += reversed(fields.values())
             case list(values):
@@ -72,7 +75,7 @@ def call_text(name: str, arguments: str) -> str:
     parts = [name, arguments]
     if "\\" in arguments:
         with suppress(ValueError, RecursionError):
-            parts += json_strings(json.loads(arguments))
+            parts += strings_in(json.loads(arguments))
     return " ".join(parts)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,9 +35,12 @@ class PurgePlan(NamedTuple):
 def plan(reader: Reader, session: str, cascade: bool = False) -> PurgePlan:
     """Raises BadInput if it cannot be purged now."""
     with reader.snapshot():
-        below, referrers = _sub_agents(reader), _dependants(reader)
-        family = _reachable(session, below)
-        sessions = _reachable(session, below, referrers)
+        # Queued sub-agents, forks, merges and transfers count too.
+        starts, adoptions = _open_commands(reader, "start"), _open_commands(reader, "adopt")
+        parents = [*reader.parents().items()]
+        parents += [(stream, body.get("setup", {}).get("parent")) for stream, body in starts]
+        sources = [*reader.references(), *((stream, body["source"]) for stream, body in adoptions)]
+        family, sessions = _reachable(session, parents), _reachable(session, [*parents, *sources])
         dependants = [each for each in sessions if each not in family]
         if dependants and not cascade:
             raise BadInput(
@@ -51,11 +54,14 @@ def plan(reader: Reader, session: str, cascade: bool = False) -> PurgePlan:
     return PurgePlan(list(sessions), list(family)[1:], dependants, list(dict.fromkeys(notes)))
 
 
-def _reachable(start: str, *edges: dict[str, list[str]]) -> dict[str, None]:
+def _reachable(start: str, edges: Iterable[tuple[str, str | None]]) -> dict[str, None]:
+    """Returns `start` and all that depend on it. Each edge is a session and the one that it depends on."""
+    below: dict[str | None, list[str]] = {}
+    for session, above in edges:
+        below.setdefault(above, []).append(session)
     reached, pending = {start: None}, [start]
     while pending:
-        here = pending.pop()
-        new = [each for edge in edges for each in edge.get(here, ()) if each not in reached]
+        new = [each for each in below.get(pending.pop(), ()) if each not in reached]
         reached.update(dict.fromkeys(new))
         pending += new
     return reached
@@ -68,26 +74,6 @@ def _open_commands(reader: Reader, kind: str) -> Iterator[tuple[str, Any]]:
 def _info(reader: Reader, session: str) -> Info:
     listed = reader.listing_row(session)
     return Info.of(listed) if listed else Info(session, status="idle")
-
-
-def _sub_agents(reader: Reader) -> dict[str, list[str]]:
-    """Queued sub-agents count too."""
-    children: dict[str, list[str]] = {}
-    queued = (
-        (stream, body.get("setup", {}).get("parent")) for stream, body in _open_commands(reader, "start")
-    )
-    for child, parent in (*reader.parents().items(), *queued):
-        children.setdefault(parent, []).append(child)
-    return children
-
-
-def _dependants(reader: Reader) -> dict[str, list[str]]:
-    """Maps each session to those that fork, merge or transfer from it, or are queued to."""
-    users: dict[str, list[str]] = {}
-    queued = ((stream, body["source"]) for stream, body in _open_commands(reader, "adopt"))
-    for stream, source in (*reader.references(), *queued):
-        users.setdefault(source, []).append(stream)
-    return users
 
 
 def _require_idle(reader: Reader, session: str, purged: dict[str, None]) -> None:

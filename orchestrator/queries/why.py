@@ -126,9 +126,8 @@ class _TextTracker:
         return self._matches[id(item)][1]
 
     def _in_request(self, request: e.RequestSent) -> bool:
-        return any(
-            map(self._has, event_text.json_strings(json.loads(added_bytes(request, self._reader.blob))))
-        )
+        body = json.loads(added_bytes(request, self._reader.blob))
+        return any(map(self._has, event_text.strings_in(body)))
 
     def _note(self, what: What, source: str, ref: Ref, by: str, detail: str) -> None:
         name = None if ref == _PROMPT else handle(ref)

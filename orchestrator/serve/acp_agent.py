@@ -32,7 +32,6 @@ from orchestrator.verbs.run.approvals import Answer, ApprovalRequest, ListApprov
 from orchestrator.verbs.run.attachments import Attachment
 
 R = TypeVar("R")
-_VARIABLE = "SEGUE_EDITOR_{}"
 
 
 def serve_editor(transport: Transport, team: Team, sandbox: bool | None) -> None:
@@ -49,9 +48,8 @@ def _as_rpc_error() -> Iterator[None]:
     try:
         yield
     except SegueError as error:
-        raise acp.RequestError(
-            -32602 if isinstance(error, BadInput) else -32603, error_message(error)
-        ) from None
+        code = -32602 if isinstance(error, BadInput) else -32603
+        raise acp.RequestError(code, error_message(error)) from None
 
 
 class Editor:
@@ -83,7 +81,8 @@ class Editor:
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> s.NewSessionResponse:
         team = self._with_servers(mcp_servers or ())
-        start = sessions.Start(team=team, cwd=self._here(cwd), sandbox=self._sandbox, tab=False)
+        here = None if self._transport.remote else Path(cwd)
+        start = sessions.Start(team=team, cwd=here, sandbox=self._sandbox, tab=False)
         session = (await self._do(start)).session
         self._open[session] = Translator(session, cwd)
         # The editor must know of the session before it hears of its commands.
@@ -91,17 +90,12 @@ class Editor:
         offer.add_done_callback(self._later.discard)
         return s.NewSessionResponse(session_id=session)
 
-    def _here(self, cwd: str) -> Path | None:
-        return None if self._transport.remote else Path(cwd)
-
     def _with_servers(self, servers: Sequence[Any]) -> Team:
         """Adds the editor's MCP servers. Their variables may be secret, so the log gets placeholders."""
         env, added = self._transport.env, list[Toolset]()
-        for server in (each for each in servers if isinstance(each, s.McpServerStdio)):
-            if not self._transport.remote and isinstance(env, dict):
-                names = {
-                    each.name: _VARIABLE.format(f"{len(added)}_{n}") for n, each in enumerate(server.env)
-                }
+        for server in servers:
+            if isinstance(server, s.McpServerStdio) and not self._transport.remote and isinstance(env, dict):
+                names = {each.name: f"SEGUE_EDITOR_{len(added)}_{n}" for n, each in enumerate(server.env)}
                 env.update({names[each.name]: each.value for each in server.env})
                 hidden = {name: f"${{env.{variable}}}" for name, variable in names.items()}
                 added.append(

@@ -1,41 +1,15 @@
 """This table gives the server each verb by the name that remote clients call it."""
 
-from orchestrator.transport.wire import name_of
-from orchestrator.verbs.admin import doctor, engine, maintenance, migration, tokens
-from orchestrator.verbs.agents import mcp_logins, served, skills
-from orchestrator.verbs.context import compaction, forks, moves, usage
-from orchestrator.verbs.files import changes, rewinds, worktrees
-from orchestrator.verbs.read import conversation, listing, pages, replay, search, timeline
-from orchestrator.verbs.rerun import verb
-from orchestrator.verbs.run import (
-    approvals,
-    batches,
-    budgets,
-    follow,
-    models,
-    python_tools,
-    queued_messages,
-    sessions,
-)
-from orchestrator.verbs.share import bundles, exports, imports, otlp
-from orchestrator.verbs.verb import Request
-from orchestrator.verbs.workspace import overview, tabs
+import pkgutil
+from importlib import import_module
 
-_MODULES = (
-    *(doctor, engine, maintenance, migration, tokens),
-    *(mcp_logins, served, skills),
-    *(compaction, forks, moves, usage),
-    *(changes, rewinds, worktrees),
-    *(conversation, listing, pages, replay, search, timeline),
-    *(verb,),
-    *(approvals, batches, budgets, follow, models, python_tools, queued_messages, sessions),
-    *(bundles, exports, imports, otlp),
-    *(overview, tabs),
-)
+from orchestrator import verbs
+from orchestrator.transport.wire import name_of
+from orchestrator.verbs.verb import Request
 
 VERBS: dict[str, type[Request]] = {
     name_of(kind): kind
-    for module in _MODULES
-    for kind in vars(module).values()
+    for module in pkgutil.walk_packages(verbs.__path__, f"{verbs.__name__}.")
+    for kind in vars(import_module(module.name)).values()
     if isinstance(kind, type) and Request in kind.__mro__ and hasattr(kind, "handle")
 }

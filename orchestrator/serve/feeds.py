@@ -127,25 +127,20 @@ class Feeds:
                 time.sleep(_FRAME + _FRAME_A_STREAM * self.places.taken)
 
         verb = WatchSessions(sessions=list(sessions))
-        async with aclosing(
-            updates_of(lambda observe: self._host.read(verb, partial(paced, observe)))
-        ) as news:
+        news = updates_of(lambda observe: self._host.read(verb, partial(paced, observe)))
+        async with aclosing(news):
             async for update in news:
                 if isinstance(update, Advanced):
                     self._failing = False
-                    for feed, head in ((self._feeds.get(name), head) for name, head in update.heads.items()):
-                        self._tell(feed, head)
+                    for session, head in update.heads.items():
+                        self._tell(session, head=head)
                 elif isinstance(update, Wrote | Thought | Printed):
-                    self._tell(
-                        self._feeds.get(update.session),
-                        0,
-                        sse.event(name_of(type(update)), update.model_dump()),
-                    )
+                    self._tell(update.session, text=sse.event(name_of(type(update)), update.model_dump()))
                 elif self._feeds.keys() != sessions:
                     return
 
-    def _tell(self, feed: _Feed | None, head: int, text: bytes = b"") -> None:
-        if feed:
+    def _tell(self, session: str, head: int = 0, text: bytes = b"") -> None:
+        if feed := self._feeds.get(session):
             feed.head = max(feed.head, head)
             for reader in feed.readers:
                 reader.live += [text] if text else []

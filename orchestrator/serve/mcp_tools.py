@@ -102,10 +102,9 @@ def serve_agents(transport: Transport, template: Start) -> None:
     async def wait(session: Session, context: Context[Any], seconds: Seconds = _USUAL_WAIT) -> Standing:
         """Wait for a session's answer. While its status is `running`, call this again."""
         session, deadline, steps = await steerable(session), time.monotonic() + seconds, 0
+        news = updates_of(partial(transport.call, Wait(session=session, live=True)))
         with _as_tool_errors():
-            async with aclosing(
-                updates_of(partial(transport.call, Wait(session=session, live=True)))
-            ) as news:
+            async with aclosing(news):
                 async for each in news:
                     if isinstance(each, Replied):
                         return _standing(each.reply)
@@ -125,11 +124,7 @@ def serve_agents(transport: Transport, template: Start) -> None:
     async def compact(session: Session, instructions: str = "") -> dict[str, Any]:
         """Shrink a session's context to a briefing. `instructions` say what the summary should attend to."""
         done = await do(Compact(session=await steerable(session), instructions=instructions))
-        return {
-            "session": done.session,
-            "tokens_before": done.tokens_before,
-            "tokens_after": done.tokens_after,
-        }
+        return {key: vars(done)[key] for key in ("session", "tokens_before", "tokens_after")}
 
     @server.tool(annotations=_READS)
     async def search(text: str, session: str | None = None) -> list[dict[str, Any]]:

@@ -31,18 +31,15 @@ class Refused(BadInput):
         self.status, self.retry_after = status, retry_after
 
 
-def body_of(error: SegueError) -> Mapping[str, object]:
+def body_of(error: SegueError) -> dict[str, Any]:
     status = error.status if isinstance(error, Refused) else _STATUS[error.code]
-    standard = {
+    return {
         "title": HTTPStatus(status).phrase,
         "status": status,
         "detail": error_message(error, "program"),
+        **wire.error_fields(error),
+        "retry": isinstance(error, Refused) and bool(error.retry_after),
     }
-    return (
-        standard
-        | wire.error_fields(error)
-        | {"retry": isinstance(error, Refused) and bool(error.retry_after)}
-    )
 
 
 def problem(error: SegueError) -> Response:
@@ -50,7 +47,7 @@ def problem(error: SegueError) -> Response:
     if isinstance(error, Refused):
         headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
         headers |= {"Retry-After": str(error.retry_after)} if error.retry_after else {}
-    return Response(wire.to_json(body), int(str(body["status"])), headers, wire.PROBLEM_TYPE)
+    return Response(wire.to_json(body), body["status"], headers, wire.PROBLEM_TYPE)
 
 
 def invalid(errors: Sequence[Mapping[str, Any]]) -> Refused:

@@ -62,9 +62,8 @@ async def _do(request: Request, verb: Verb[R]) -> R:
 
 
 def _json(data: object) -> Response:
-    return Response(
-        wire.to_json(to_jsonable_python(data, bytes_mode="base64")), media_type="application/json"
-    )
+    body = wire.to_json(to_jsonable_python(data, bytes_mode="base64"))
+    return Response(body, media_type="application/json")
 
 
 async def _turn(request: Request, verb: Verb[Result]) -> Response:
@@ -87,9 +86,8 @@ async def start_session(request: Request, body: b.SessionBody) -> Response:
 @reading.get("/sessions", response_model=list[b.SessionResponse])
 async def list_sessions(request: Request, limit: Number = 100) -> Response:
     """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
-    return _json(
-        [json_output.listed(info) for _, info in (await _do(request, ListSessions(limit=limit or None))).rows]
-    )
+    listing = await _do(request, ListSessions(limit=limit or None))
+    return _json([json_output.listed(info) for _, info in listing.rows])
 
 
 @reading.get("/sessions/{session}", response_model=b.SessionResponse)
@@ -173,9 +171,8 @@ async def read_cost(request: Request, session: str) -> Response:
 @reading.get("/sessions/{session}/diff", response_class=Response)
 async def read_diff(request: Request, session: str, since: Number = 0) -> Response:
     """Returns a patch for `git apply`."""
-    return Response(
-        (await _do(request, ReadDiff(session=session, since=since))).patch, media_type="text/x-diff"
-    )
+    diff = await _do(request, ReadDiff(session=session, since=since))
+    return Response(diff.patch, media_type="text/x-diff")
 
 
 @reading.get("/sessions/{session}/export", response_class=Response)
@@ -204,30 +201,23 @@ async def list_approvals(request: Request, session: str | None = None) -> Respon
 
 @writing.post("/approvals/{id}/approve", response_model=Result)
 async def approve(request: Request, id: str, body: b.Approving = b.Approving()) -> Response:
-    return await _turn(
-        request,
-        approvals.Answer(request=id, text=body.answer, always=body.always, via="http", detach=body.detach),
-    )
+    verb = approvals.Answer(request=id, text=body.answer, always=body.always, via="http", detach=body.detach)
+    return await _turn(request, verb)
 
 
 @writing.post("/approvals/{id}/deny", response_model=Result)
 async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Response:
-    return await _turn(
-        request,
-        approvals.Answer(request=id, approved=False, text=body.reason, via="http", detach=body.detach),
-    )
+    verb = approvals.Answer(request=id, approved=False, text=body.reason, via="http", detach=body.detach)
+    return await _turn(request, verb)
 
 
 @writing.post("/batches", response_model=BatchSummary)
 async def run_batch(request: Request, body: b.BatchBody) -> Response:
     team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
     lines = task_file.from_mappings(file.name, body.tasks)
-    given: dict[str, Any] = dict(body) | {
-        "agent": None,
-        "tasks": lines,
-        "batch": batches.identify(file, file, body.name),
-    }
-    return _json(await _do(request, batches.RunBatch(**given, team=team, file=file)))
+    given: dict[str, Any] = dict(body) | {"agent": None, "tasks": lines}
+    batch = batches.identify(file, file, body.name)
+    return _json(await _do(request, batches.RunBatch(**given, batch=batch, team=team, file=file)))
 
 
 @reading.get("/batches/{batch}", response_model=BatchSummary)

@@ -25,6 +25,8 @@ class VerbServer:
         """With `admin_approves`, a `run` token cannot let a tool call run."""
         self.connection, self._served, self._admin_approves = local.connection, served, admin_approves
         self._tokens = Tokens(self.connection.archive)
+        self.read = local.call
+        """Executes a verb for the server itself, with no permission check."""
 
     def tokens(self) -> Mapping[str, Token]:
         """Returns the valid tokens, by digest."""
@@ -42,11 +44,6 @@ class VerbServer:
         with store_errors():
             admitted = cast(Verb[R], authorize(verb, verb.access, caller))
             return admitted.handle(connection.serving(admitted, observer))
-
-    def read(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        """Executes a verb for the server itself, with no permission check."""
-        with store_errors():
-            return verb.handle(self.connection.serving(verb, observer))
 
     def tend(self) -> EngineStatus:
         """Restarts an engine that died with work pending, since no client may be waiting to do that."""

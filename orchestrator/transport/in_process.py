@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from eventstore.location import Location
@@ -72,13 +73,9 @@ def run(files: EngineFiles, env: Mapping[str, str], started: Future[Callable[[],
     """Runs the engine until it stops. `started` gets a function that stops it, or its start-up error."""
 
     async def serve(directory: Path) -> None:
-        driver, loop = (
-            Driver(files, directory, settings, OneProcess(files.home, database(files.home, env))),
-            asyncio.get_running_loop(),
-        )
-        await driver.serve(
-            env, lambda: started.set_result(lambda: loop.call_soon_threadsafe(driver.stopping.set))
-        )
+        driver = Driver(files, directory, settings, OneProcess(files.home, database(files.home, env)))
+        stop = partial(asyncio.get_running_loop().call_soon_threadsafe, driver.stopping.set)
+        await driver.serve(env, lambda: started.set_result(stop))
 
     try:
         # An actor costs nothing here, and an idle engine no more than a thread.

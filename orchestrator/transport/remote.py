@@ -8,7 +8,7 @@ import os
 import secrets
 import ssl
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -31,6 +31,7 @@ RETRY_SECONDS = 60.0
 """How long to keep retrying a server that has answered before."""
 _TIMEOUT = httpx2.Timeout(60, connect=10)  # A waiting server sends something every 15 seconds.
 _TRANSIENT = (429, 502, 503, 504)
+_adapter: Callable[[type[Update]], TypeAdapter[Update]] = cache(TypeAdapter)
 
 
 class _Retry(Exception):
@@ -165,11 +166,6 @@ def _exception_for(fields: dict[str, Any], wait: float = 0) -> Exception:
 def _kinds(base: type[Update]) -> Iterator[type[Update]]:
     for kind in base.__subclasses__():
         yield from (kind, *_kinds(kind))
-
-
-@cache
-def _adapter(kind: type[Update]) -> TypeAdapter[Update]:
-    return TypeAdapter(kind)
 
 
 def _update_named(name: str) -> TypeAdapter[Update] | None:

@@ -94,12 +94,8 @@ class Connection:
         blobs: Mapping[str, bytes] = {},
     ) -> None:
         """Returns once the commands are on disk."""
-        self.link.send(
-            named,
-            blobs={**blobs, **(self.once.blobs if self.once else {})},
-            env=env,
-            fallback_env=fallback_env,
-        )
+        blobs = {**blobs, **self.once.blobs} if self.once else blobs
+        self.link.send(named, blobs=blobs, env=env, fallback_env=fallback_env)
 
     def outcome(self, sent: Envelope) -> dict[str, Any] | None:
         """Returns the command's outcome, or None while it is queued. Raises BadInput if it was rejected.

@@ -36,10 +36,8 @@ class IdempotencyKey:
         if not id.strip() or len(id) > MAX_ID:
             raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
         self._id = id if token is None else (token, id)
-        used, used_for = (
-            f"id {_hash(self._id)}".encode(),
-            f"id {_hash(self._id, type(write).__name__, write.input())}".encode(),
-        )
+        used = f"id {_hash(self._id)}".encode()
+        used_for = f"id {_hash(self._id, type(write).__name__, write.input())}".encode()
         self.repeated = _stored(archive, used)
         if self.repeated and not _stored(archive, used_for):
             raise BadInput(

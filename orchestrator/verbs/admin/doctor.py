@@ -24,11 +24,13 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.verb import Data, Request
 
 _LOW_BYTES = 200 * 2**20
+Level = Literal["ok", "warning", "problem"]
+_CheckResult = tuple[Level, str]
 
 
 class Finding(Data):
     check: str
-    level: Literal["ok", "warning", "problem"]
+    level: Level
     detail: str
 
 
@@ -64,9 +66,6 @@ def _examine(connection: Connection) -> Iterator[Finding]:
         yield Finding(check=name, level=level, detail=detail)
 
 
-_CheckResult = tuple[Literal["ok", "warning", "problem"], str]
-
-
 def _install(_: Path) -> _CheckResult:
     [wanted] = [line[5:] for line in metadata.requires("segue") or () if line.startswith("ray==")]
     found = next((each.version for each in metadata.distributions(name="ray")), "missing")
@@ -96,17 +95,15 @@ def _disk(home: Path) -> _CheckResult:
     for path in (Path(tempfile.gettempdir()), _nearest(home)):
         free = shutil.disk_usage(path).free
         if free < _LOW_BYTES:
-            level: Literal["warning", "problem"] = "warning" if free > 2**20 else "problem"
+            level: Level = "warning" if free > 2**20 else "problem"
             return level, f"The disk that holds {path} has {free // 2**20} MB left. Make room."
     return "ok", f"{free / 2**30:,.1f} GB free"
 
 
 def _settings(home: Path) -> _CheckResult:
     settings = load_settings(home)
-    return (
-        "ok",
-        f"up to {settings.pool_size} actors a node; stops after {settings.idle_minutes:g} idle minutes",
-    )
+    actors, minutes = settings.pool_size, settings.idle_minutes
+    return "ok", f"up to {actors} actors a node; stops after {minutes:g} idle minutes"
 
 
 def _log(location: Location) -> _CheckResult:
@@ -127,11 +124,8 @@ def _engine(status: EngineStatus) -> _CheckResult:
         return "ok", "stopped; the next command that writes starts it"
     if status.problem:
         return "problem", status.problem
-    if status.version != metadata.version("segue"):
-        return (
-            "warning",
-            f"The running engine is {status.version}. Run `segue down` to move to this release.",
-        )
+    if (version := status.version) != metadata.version("segue"):
+        return "warning", f"The running engine is {version}. Run `segue down` to move to this release."
     return "ok", f"running as process {status.pid}"
 
 

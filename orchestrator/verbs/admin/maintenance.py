@@ -80,11 +80,9 @@ class Purge(SessionRequest):
         archive, given = connection.archive, self.session.strip().lower()
         session = given if is_session(given) and archive.reader.head(given) else archive.resolve(self.session)
         planned = plan(archive.reader, session, self.cascade)
-        for folder in (connection.home / "scratch" / each / "worktree" for each in planned.sessions):
-            if folder.exists():
-                planned.notes.append(
-                    f"The worktree {folder} is deleted too, with any work that is only there."
-                )
+        worktrees = (connection.home / "scratch" / each / "worktree" for each in planned.sessions)
+        for folder in filter(Path.exists, worktrees):
+            planned.notes.append(f"The worktree {folder} is deleted too, with any work that is only there.")
         if self.confirmed is not None and not set(self.confirmed).issuperset(planned.sessions):
             raise BadInput(f"More sessions began to draw on {session} just now.", "Purge it again.")
         rows = filter(None, map(archive.reader.listing_row, planned.sessions))

@@ -55,13 +55,12 @@ class ReadCoder(Request, access="local"):
 
     def handle(self, connection: Connection) -> tuple[Team, tuple[str, ...]]:
         from orchestrator.agent_file import coder
-        from orchestrator.files.sandbox.confinement import require_confinable, require_sandbox
+        from orchestrator.verbs.run.sessions import sandbox_setting
 
         checked = coder.load(connection.home, connection.env, self.models)
         team, warnings = checked.team, checked.warnings
         try:
-            require_confinable(choice.model for agent in team.agents.values() for choice in agent.choices)
-            require_sandbox()
+            sandbox_setting(team, True)
         except BadInput as error:
             team = team.model_copy(update={"sandbox": False})
             warnings += (f"{error.reason} So the agent asks before it changes anything.",)

@@ -76,11 +76,8 @@ def _own_directory(connection: Connection, source: State, copy: str, latest: boo
     commit = None if now else checkpoint_near(work, source.seq, source.updated, time.time())
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     repository = repository_of(connection, work)
-    return str(
-        copy_as_it_was(
-            repository, Path(directory(Path(work.directory))), commit, copy, target, connection.env
-        )
-    )
+    original = Path(directory(Path(work.directory)))
+    return str(copy_as_it_was(repository, original, commit, copy, target, connection.env))
 
 
 class Fork(SessionWrite, access="run"):

@@ -91,10 +91,8 @@ class ReadDiff(SessionRequest, access="read"):
         archive = connection.archive
         work = session_steps(archive, session := archive.resolve(self.session))
         at, directory = time_of(connection, work, self.since), Path(work.directory)
-        found, gaps = (
-            net_changes(archive, work, self.since, at, connection.env),
-            not_covered(work, self.since, at),
-        )
+        found = net_changes(archive, work, self.since, at, connection.env)
+        gaps = not_covered(work, self.since, at)
         steps = [changes for step, changes in found.steps if not step.idle]
         unsure = [changes for step, changes in found.steps if step.idle]
         for parts, beside in (

@@ -18,12 +18,7 @@ from orchestrator.session import events as e
 from orchestrator.session import rewinding
 from orchestrator.session.fold import decode
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.files.changes import (
-    ChangedFile,
-    as_text,
-    changed_files,
-    repository_of,
-)
+from orchestrator.verbs.files.changes import ChangedFile, as_text, changed_files, repository_of
 
 _MISS_REASONS: dict[Miss, str] = {
     "lost": "Not restored, since no checkpoint holds them",
@@ -112,13 +107,8 @@ def preview(connection: Connection, work: SessionSteps, order: RewindOrder) -> R
     steps = [unpacked(order.blobs.get(name) or reader.blob(name)) for name in started.changes]
     owner = Owner(state.id, state.files.turn)
     plan = planning.plan(repository_of(connection, work), Path(work.directory), owner, steps, started.force)
-    return _described(
-        replace(found, collisions=[*map(visible, plan.collisions)]),
-        order,
-        plan.changes,
-        plan.missed,
-        done=False,
-    )
+    found = replace(found, collisions=[*map(visible, plan.collisions)])
+    return _described(found, order, plan.changes, plan.missed, done=False)
 
 
 def wait_for_report(connection: Connection, session: str, after: int, order: RewindOrder) -> RewindReport:

@@ -18,11 +18,7 @@ from orchestrator.session import events as e
 from orchestrator.session import rewinding
 from orchestrator.session.files_state import Step
 from orchestrator.verbs.connection import Connection
-from orchestrator.verbs.files.changes import (
-    from_directory,
-    repository_of,
-    time_of,
-)
+from orchestrator.verbs.files.changes import from_directory, repository_of, time_of
 from orchestrator.verbs.files.rewind_report import (
     FORCEABLE,
     RewindOrder,
@@ -188,11 +184,8 @@ def _split_background(changes: Changes, refs_moved: bool) -> tuple[set[str], set
         if path.startswith(made) or (not it.repository and (path[-1] != "/" or it.omitted or path in folders))
     }
     names = [path for path in files if changes[path].omitted not in REBUILT]
-    return (
-        safe,
-        doubtful,
-        [*(it for it in names if not (it.endswith(INDEX) and base_of(it) in changes)), *made],
-    )
+    names = [it for it in names if not (it.endswith(INDEX) and base_of(it) in changes)]
+    return safe, doubtful, [*names, *made]
 
 
 def _as_planned(step: Step, changes: Changes, directory: Path) -> Changes:

@@ -32,14 +32,11 @@ class CleanWorktrees(Request):
         for _, info in connection.archive.tree() if folders else ():
             for folder in folders.keys() & {Path(info.cwd), *Path(info.cwd).parents}:
                 users.setdefault(folder, []).append(info)
-        return [
-            Worktree(
-                session=session,
-                path=str(folder),
-                kept=self._clean(connection, session, folder, users.get(folder, [])),
-            )
-            for folder, session in sorted(folders.items())
-        ]
+        found = []
+        for folder, session in sorted(folders.items()):
+            kept = self._clean(connection, session, folder, users.get(folder, []))
+            found.append(Worktree(session=session, path=str(folder), kept=kept))
+        return found
 
     def _clean(self, connection: Connection, session: str, folder: Path, users: list[Info]) -> str:
         if not users or any(info.due or info.status in ("running", "waiting") for info in users):

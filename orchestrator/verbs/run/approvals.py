@@ -162,16 +162,12 @@ class Revoke(Write, access="run"):
         session = connection.archive.resolve(name)
         if connection.repeated:
             # The reply is what the first call revoked. Rules that were added since then stay.
-            orders = [
-                (rule, order)
-                for rule, order in _with_orders(connection, _ever_added(connection.archive, session))
-                if connection.was_posted(order)
-            ]
+            ever = _with_orders(connection, _ever_added(connection.archive, session))
+            orders = [(rule, order) for rule, order in ever if connection.was_posted(order)]
         else:
             held = ListRules(session=session).handle(connection)
-            orders = _with_orders(
-                connection, [it for it in held if not number or it.id == f"{session}:{number}"]
-            )
+            wanted = [it for it in held if not number or it.id == f"{session}:{number}"]
+            orders = _with_orders(connection, wanted)
             if not orders:
                 raise BadInput("There is no such rule.", Remedy("list_rules", session), code="not_found")
             connection.post([order for _, order in orders])

@@ -141,15 +141,8 @@ def summarize(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequ
         rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in ids]
         use = caps.use_of(archive, batch.pot, batch.cap)
     assert batch.settings
-    return BatchSummary(
-        batch.id,
-        batch.settings.setup.title,
-        rows,
-        total(spent.values()),
-        use.max_cost,
-        use.cost_usd,
-        warnings,
-    )
+    name, cost = batch.settings.setup.title, total(spent.values())
+    return BatchSummary(batch.id, name, rows, cost, use.max_cost, use.cost_usd, warnings)
 
 
 def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskStatus:

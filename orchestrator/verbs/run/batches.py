@@ -116,14 +116,10 @@ class RunBatch(Write, access="run"):
         chosen = sessions.choose_agent(self.team, self.agent)
         caps.require_amount(self.max_cost, "max_cost")
         caps.require_amount(self.requests_per_minute, "requests_per_minute")
-        for field, number in (
-            ("concurrency", self.concurrency),
-            ("sessions_per_actor", self.sessions_per_actor),
-        ):
-            if not 1 <= number <= MAX_CONCURRENCY:
-                raise BadInput(
-                    f"{number:,} is not from 1 to {MAX_CONCURRENCY:,}.", Remedy("check_option", field)
-                )
+        for field in ("concurrency", "sessions_per_actor"):
+            if not 1 <= (number := getattr(self, field)) <= MAX_CONCURRENCY:
+                remedy = Remedy("check_option", field)
+                raise BadInput(f"{number:,} is not from 1 to {MAX_CONCURRENCY:,}.", remedy)
         caps.require_prices(self.team, chosen.name, bool(self.max_cost or batch.cap.max_cost))
         setup = Setup(
             title=one_line(self.name or self.file.stem, 60),

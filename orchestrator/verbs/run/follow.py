@@ -54,22 +54,19 @@ class Happened(Update):
         return EVENTS.decode(self.type, self.version, pack(self.data | lacking))
 
 
-class Wrote(Update):
+class _ModelText(Update):
+    session: str
+    request: int
+    offset: int
+    text: str
+
+
+class Wrote(_ModelText):
     """Text that a model is writing, from `offset` characters into its reply to `request`."""
 
-    session: str
-    request: int
-    offset: int
-    text: str
 
-
-class Thought(Update):
+class Thought(_ModelText):
     """Like `Wrote`, for the model's reasoning, if its provider shows that."""
-
-    session: str
-    request: int
-    offset: int
-    text: str
 
 
 class Printed(Update):

@@ -15,6 +15,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.context.tokens import BYTES
 from orchestrator.model.engine import Arrival, Install
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.queries.event_text import strings_in
 from orchestrator.queries.restore import install
 from orchestrator.queries.verify import verify
 from orchestrator.session.context_moves import MAX_LINEAGE
@@ -46,12 +47,10 @@ class PackBundle(SessionRequest, access="read"):
 
     def handle(self, connection: Connection) -> PackedBundle:
         session = connection.archive.resolve(self.session)
-        return PackedBundle(
-            session=session, data=bundle(connection, session, allow_secrets=self.allow_secrets)
-        )
+        return PackedBundle(session=session, data=_pack(connection, session, self.allow_secrets))
 
 
-def bundle(connection: Connection, session: str, *, allow_secrets: bool) -> bytes:
+def _pack(connection: Connection, session: str, allow_secrets: bool) -> bytes:
     """Packs the session, its sub-agents, and the parts of other sessions that they refer to."""
     reader, whole = connection.archive.reader, Bundle()
     with reader.snapshot():
@@ -89,17 +88,7 @@ def _references(events: Sequence[StoredEvent]) -> list[tuple[str, int]]:
 def _texts(events: Sequence[StoredEvent]) -> Iterator[str]:
     """Yields every string in the events, so that no kind of event can hide a blob's name or a secret."""
     for stored in events:
-        values = [unpack(stored.body)]
-        while values:
-            match values.pop():
-                case str(text):
-                    yield text
-                case bytes(data):
-                    yield data.decode(errors="ignore")
-                case list(items):
-                    values += items
-                case dict(fields):
-                    values += fields.values()
+        yield from strings_in(unpack(stored.body))
 
 
 def restore(connection: Connection, content: bytes, path: str, cwd: str) -> tuple[str, int, list[str]]:

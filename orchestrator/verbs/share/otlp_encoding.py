@@ -17,10 +17,8 @@ from orchestrator.queries.traces import Span
 
 
 def _for_sdk(span: Span, resource: Resource) -> ReadableSpan:
-    trace, attributes = (
-        int(span.context.trace, 16),
-        span.attributes | ({"error.type": span.error} if span.error else {}),
-    )
+    trace = int(span.context.trace, 16)
+    attributes = span.attributes | ({"error.type": span.error} if span.error else {})
     return ReadableSpan(
         without_surrogates(span.name),
         SpanContext(trace, int(span.context.span, 16), is_remote=False),
@@ -44,8 +42,6 @@ def encode(spans: Sequence[Span], resource: Mapping[str, str], *, as_json: bool)
     for group in document["resourceSpans"]:
         for span in group["scopeSpans"][0]["spans"]:
             # OTLP's JSON has ids in hex, where protobuf's own has base64.
-            span |= {
-                key: base64.b64decode(span.get(key, "")).hex()
-                for key in ("traceId", "spanId", "parentSpanId")
-            }
+            for key in ("traceId", "spanId", "parentSpanId"):
+                span[key] = base64.b64decode(span.get(key, "")).hex()
     return json.dumps(document).encode()

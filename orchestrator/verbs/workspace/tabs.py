@@ -105,9 +105,8 @@ class MoveTab(SessionWrite, access="run"):
     to: Allowed[Literal["first", "last"]]
 
     def handle(self, connection: Connection) -> str:
-        _apply(
-            connection, tabs.Move(session=(session := connection.archive.resolve(self.session)), to=self.to)
-        )
+        session = connection.archive.resolve(self.session)
+        _apply(connection, tabs.Move(session=session, to=self.to))
         return session
 
 
