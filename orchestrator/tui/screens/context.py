@@ -82,11 +82,12 @@ class ContextDialog(Dialog[None]):
 
     @work(exclusive=True)
     async def _measure(self, session: str) -> None:
+        breakdown = self.query_one("#breakdown", Static)  # The dialog may be closing when the answer comes.
         try:
             lines = list(_breakdown(await in_thread(self._transport.call, MeasureContext(session=session))))
         except FAILURES as error:
             lines = [plain(error_text(error), "$text-error")]
-        self.query_one("#breakdown", Static).update(Content("\n").join(lines))
+        breakdown.update(Content("\n").join(lines))
 
     def _report(self, text: str) -> None:
         if self.is_attached:
