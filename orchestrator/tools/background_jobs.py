@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,14 +15,14 @@ from orchestrator.config.values import Fields, Section, Source, read_variables
 from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.credentials import new_mark
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Place, Site
 from orchestrator.system.engine_files import write_private
 from orchestrator.system.process import Child, shell_argv
 from orchestrator.system.tasks import spawn
 from orchestrator.tools import launch
 from orchestrator.tools.commands import COMMAND_LIMIT
 from orchestrator.tools.paths import locate
-from orchestrator.tools.tool import ToolError, fields, harmless, seconds, string
+from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, seconds, string
 
 JOB_LIMIT = 32
 JOB_OUTPUT_LIMIT = 1_000_000
@@ -66,38 +66,99 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    jobs = _Jobs(toolset, site.place, site.shared.setdefault("jobs", {}))
-    looking = (
-        Tool("list_background_jobs", "List the background jobs and their state.", fields(), jobs.list_all),
-        Tool("view_background_job", "Get a background job's output so far.", fields(job_id=_ID), jobs.view),
+    place, tools = site.place, ToolList(confined=True)
+    jobs: dict[str, BackgroundJob] = site.shared.setdefault("jobs", {})
+
+    async def save(key: str, command: str, child: Child, env: launch.Env) -> None:
+        """Moves a job that has ended from `jobs` to a file, since the next turn may get another toolbox."""
+        await child.wait(None)
+        # A later turn may have other variables, and would not know these secrets.
+        known = [*secrets_in(toolset), *(it for each in env.items() for it in secrets_of(*each))]
+        status = _status(command, child)
+        status = status._replace(output=scrub(status.output, sorted(known, key=len, reverse=True)))
+        with suppress(OSError):  # It then stays in memory.
+            place.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (place.scratch / ENDED_JOBS).mkdir(exist_ok=True)
+            write_private(place.scratch / ENDED_JOBS / key, json.dumps(status).encode())
+            del jobs[key]
+            for file in _saved_files(place)[:-JOB_LIMIT]:
+                file.unlink()
+
+    @tools.add(
+        "Start a long-running command without waiting for it.",
+        fields(["cwd"], cmd=CMD, cwd=CWD),
+        related=("shell",),
     )
-    tools = (
-        Tool(
-            "run_background_job",
-            "Start a long-running command without waiting for it.",
-            fields(["cwd"], cmd=CMD, cwd=CWD),
-            jobs.start,
-            related=("shell",),
-        ),
-        *harmless(*looking, parallel=True),
-        Tool(
-            "wait_background_job",
-            "Wait for a background job to end, and get its output.",
-            fields(["timeout"], job_id=_ID, timeout=seconds(WAIT_SECONDS)),
-            jobs.wait,
-            free=True,
-            repeatable=True,
-        ),
-        Tool(
-            "stop_background_job",
-            "Stop a background job.",
-            fields(job_id=_ID),
-            jobs.stop,
-            free=True,
-            repeatable=True,
-        ),
+    async def run_background_job(arguments: Arguments) -> Output:
+        argv, cwd = prepared(arguments, place)
+        env = launch.environment(place, toolset.env)
+        if sum(job.running for job in jobs.values()) >= JOB_LIMIT:
+            raise ToolError(f"{JOB_LIMIT} jobs are running, which is the limit. Stop one first.")
+        # Not a counter, or after a restart an old id would name a new job.
+        key, command = f"job_{secrets.token_hex(3)}", arguments["cmd"]
+        child = await launch.start(place, argv, cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
+        jobs[key] = BackgroundJob(command, child, spawn(save(key, command, child, env)))
+        return Output(f"Started {key}.")
+
+    @tools.add("List the background jobs and their state.", fields(), **HARMLESS, parallel=True)
+    async def list_background_jobs(arguments: Arguments) -> Output:
+        lines = [f"{key} [{job.state}] {job.command}" for key, job in _statuses(place, jobs).items()]
+        return Output("\n".join(lines) or "No background jobs.")
+
+    @tools.add("Get a background job's output so far.", fields(job_id=_ID), **HARMLESS, parallel=True)
+    async def view_background_job(arguments: Arguments) -> Output:
+        key = arguments["job_id"]
+        if (job := jobs.get(key)) and not job.running:
+            await job.child.wait(None)
+        known = {key: _status(job.command, job.child)} if job else _statuses(place, jobs)
+        if key not in known:
+            raise ToolError(
+                f"There is no job {key}; jobs end when the session's process does. "
+                f"Known jobs: {', '.join(known) or 'none'}."
+            )
+        return Output(ending_with(known[key].output, known[key].state))
+
+    @tools.add(
+        "Wait for a background job to end, and get its output.",
+        fields(["timeout"], job_id=_ID, timeout=seconds(WAIT_SECONDS)),
+        free=True,
+        repeatable=True,
     )
-    return Kit(tuple(replace(tool, confined=True) for tool in tools), live=jobs.live, close=jobs.close)
+    async def wait_background_job(arguments: Arguments) -> Output:
+        if job := jobs.get(arguments["job_id"]):
+            if heard := launch.printout.get():
+                heard.add(job.child.output.text.encode())
+                job.child.listener = heard.add
+            try:
+                await job.child.wait(arguments.get("timeout") or WAIT_SECONDS)
+            finally:
+                job.child.listener = None
+        return await view_background_job(arguments)
+
+    @tools.add("Stop a background job.", fields(job_id=_ID), free=True, repeatable=True)
+    async def stop_background_job(arguments: Arguments) -> Output:
+        if job := jobs.get(arguments["job_id"]):
+            await job.child.stop()
+        return await view_background_job(arguments)
+
+    async def close() -> None:
+        if left := [*jobs.values()]:
+            await asyncio.gather(*(job.child.stop("the session's tools were shut down") for job in left))
+            await asyncio.wait([job.saved for job in left], timeout=1)
+
+    return Kit(tuple(tools), live=lambda: any(job.running for job in jobs.values()), close=close)
+
+
+def _saved_files(place: Place) -> list[Path]:
+    return sorted(place.scratch.glob(f"{ENDED_JOBS}/*"), key=os.path.getmtime)
+
+
+def _statuses(place: Place, jobs: dict[str, BackgroundJob]) -> dict[str, JobStatus]:
+    ended = {}
+    for file in _saved_files(place):
+        with suppress(OSError, ValueError):  # It was pruned, or a crash cut it short.
+            ended[file.name] = JobStatus(*json.loads(file.read_bytes()))
+    return ended | {key: _status(job.command, job.child) for key, job in jobs.items()}
 
 
 async def stop_begun_between(site: Site, first: float, last: float) -> None:
@@ -124,87 +185,3 @@ def prepared(arguments: Arguments, place: Place) -> tuple[list[str], Path]:
 
 def ending_with(text: str, ending: str) -> str:
     return f"{text}[{ending}]" if not text or text.endswith("\n") else f"{text}\n[{ending}]"
-
-
-@dataclass(frozen=True)
-class _Jobs:
-    """A job that has ended moves from `jobs` to a file, since the next turn may get another toolbox."""
-
-    toolset: Toolset
-    place: Place
-    jobs: dict[str, BackgroundJob] = field(default_factory=dict)
-
-    async def start(self, arguments: Arguments) -> Output:
-        argv, cwd = prepared(arguments, self.place)
-        env = launch.environment(self.place, self.toolset.env)
-        if sum(job.running for job in self.jobs.values()) >= JOB_LIMIT:
-            raise ToolError(f"{JOB_LIMIT} jobs are running, which is the limit. Stop one first.")
-        # Not a counter, or after a restart an old id would name a new job.
-        key, command = f"job_{secrets.token_hex(3)}", arguments["cmd"]
-        child = await launch.start(self.place, argv, cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
-        self.jobs[key] = BackgroundJob(command, child, spawn(self._save(key, command, child, env)))
-        return Output(f"Started {key}.")
-
-    async def _save(self, key: str, command: str, child: Child, env: launch.Env) -> None:
-        await child.wait(None)
-        # A later turn may have other variables, and would not know these secrets.
-        known = [*secrets_in(self.toolset), *(it for each in env.items() for it in secrets_of(*each))]
-        status = _status(command, child)
-        status = status._replace(output=scrub(status.output, sorted(known, key=len, reverse=True)))
-        with suppress(OSError):  # It then stays in memory.
-            self.place.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.place.scratch / ENDED_JOBS).mkdir(exist_ok=True)
-            write_private(self.place.scratch / ENDED_JOBS / key, json.dumps(status).encode())
-            del self.jobs[key]
-            for file in self._files()[:-JOB_LIMIT]:
-                file.unlink()
-
-    def _files(self) -> list[Path]:
-        return sorted(self.place.scratch.glob(f"{ENDED_JOBS}/*"), key=os.path.getmtime)
-
-    def _all(self) -> dict[str, JobStatus]:
-        ended = {}
-        for file in self._files():
-            with suppress(OSError, ValueError):  # It was pruned, or a crash cut it short.
-                ended[file.name] = JobStatus(*json.loads(file.read_bytes()))
-        return ended | {key: _status(job.command, job.child) for key, job in self.jobs.items()}
-
-    async def list_all(self, arguments: Arguments) -> Output:
-        lines = [f"{key} [{job.state}] {job.command}" for key, job in self._all().items()]
-        return Output("\n".join(lines) or "No background jobs.")
-
-    async def view(self, arguments: Arguments) -> Output:
-        key = arguments["job_id"]
-        if (job := self.jobs.get(key)) and not job.running:
-            await job.child.wait(None)
-        known = {key: _status(job.command, job.child)} if job else self._all()
-        if key not in known:
-            raise ToolError(
-                f"There is no job {key}; jobs end when the session's process does. "
-                f"Known jobs: {', '.join(known) or 'none'}."
-            )
-        return Output(ending_with(known[key].output, known[key].state))
-
-    async def wait(self, arguments: Arguments) -> Output:
-        if job := self.jobs.get(arguments["job_id"]):
-            if heard := launch.printout.get():
-                heard.add(job.child.output.text.encode())
-                job.child.listener = heard.add
-            try:
-                await job.child.wait(arguments.get("timeout") or WAIT_SECONDS)
-            finally:
-                job.child.listener = None
-        return await self.view(arguments)
-
-    async def stop(self, arguments: Arguments) -> Output:
-        if job := self.jobs.get(arguments["job_id"]):
-            await job.child.stop()
-        return await self.view(arguments)
-
-    def live(self) -> bool:
-        return any(job.running for job in self.jobs.values())
-
-    async def close(self) -> None:
-        if jobs := [*self.jobs.values()]:
-            await asyncio.gather(*(job.child.stop("the session's tools were shut down") for job in jobs))
-            await asyncio.wait([job.saved for job in jobs], timeout=1)

@@ -13,13 +13,15 @@ from orchestrator.config.expand import PLACEHOLDER, expand_path
 from orchestrator.config.values import Fields, Section, Source, Value
 from orchestrator.model.errors import SegueError
 from orchestrator.model.team import PostEdit, Toolset
-from orchestrator.model.tools import Arguments, Kit, Output, Place, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Place, Site
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import directories, files, launch
 from orchestrator.tools.paths import Reach, locate
 from orchestrator.tools.saving import open_directory
 from orchestrator.tools.tool import (
+    COUNT,
     ToolError,
+    ToolList,
     bind_placeholders,
     fields,
     flag,
@@ -39,7 +41,7 @@ Files: relative paths start at the working directory. Read a file before you cha
 editing it to rewriting it."""
 
 _PATH = string("Absolute, or relative to the working directory")
-_COUNT = {"type": "integer", "minimum": 1}
+_GLOB = string("A glob: *.py at any depth, or src/**/*.{js,ts} from the directory")
 _SKIP = strings("Globs of files and directories to skip")
 _EDIT = fields(
     ["replace_all"],
@@ -74,85 +76,8 @@ def read(keys: Section, source: Source) -> Fields:
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
-    disk = _FileTools(toolset, site.place, site.readable)
-    reading = (
-        Tool(
-            "read_file",
-            "Read a text file, whole or in part, or look at an image.",
-            fields(
-                ["line", "limit", "line_numbers"],
-                path=_PATH,
-                line=_COUNT | {"description": "The first line to read, from 1"},
-                limit=_COUNT | {"description": "How many lines to read"},
-                line_numbers=flag("Put its number and a tab before each line; leave those out of edits"),
-            ),
-            disk.read,
-        ),
-        Tool(
-            "read_multiple_files",
-            "Read several files at once.",
-            fields(paths=strings("The files")),
-            disk.read_many,
-            aliases=("read_file",),
-        ),
-        Tool("list_directory", "List a directory.", fields(["path"], path=_PATH), disk.list_one),
-        Tool(
-            "directory_tree",
-            "List a directory and everything below it.",
-            fields(["path", "max_depth"], path=_PATH, max_depth=_COUNT),
-            disk.tree,
-        ),
-        Tool(
-            "find_files",
-            "Find files by name, below a directory.",
-            fields(
-                ["path", "excludePatterns"],
-                pattern=string("A glob: *.py at any depth, or src/**/*.{js,ts} from the directory"),
-                path=_PATH,
-                excludePatterns=_SKIP,
-            ),
-            disk.find,
-            related=("list_directory", "directory_tree"),
-        ),
-        Tool(
-            "search_files_content",
-            "Find the lines that contain some text, in a file or below a directory.",
-            fields(
-                ["path", "is_regex", "excludePatterns"],
-                path=_PATH,
-                query=string("The text to find; letter case matters"),
-                is_regex=flag("Read the query as a regular expression"),
-                excludePatterns=_SKIP,
-            ),
-            disk.search,
-        ),
-    )
-    folders = fields(["path", "paths"], path=_PATH, paths=strings("Several directories, in place of path"))
-    changing = (
-        Tool(
-            "write_file",
-            "Create or replace a file, and any directories that it needs.",
-            fields(path=_PATH, content=string("The whole text")),
-            disk.write,
-            preview=disk.preview,
-        ),
-        Tool(
-            "edit_file",
-            "Replace pieces of a file, in order. If one edit fails, none is made.",
-            fields(path=_PATH, edits={"type": "array", "items": _EDIT}),
-            disk.edit,
-            preview=disk.preview,
-        ),
-        Tool(
-            "create_directory", "Create a directory and its parents.", folders, disk.create, repeatable=True
-        ),
-        Tool("remove_directory", "Remove an empty directory.", folders, disk.remove),
-    )
-    lookups = [
-        replace(tool, writes=False, free=disk.inside, parallel=True, repeatable=True) for tool in reading
-    ]
-    tools = (*lookups, *(replace(tool, targets=disk.targets) for tool in changing))
-    return Kit(tuple(replace(tool, confined=True) for tool in tools), _INSTRUCTIONS)
+    disk = _Disk(toolset, site.place, site.readable)
+    return Kit((*_reading_tools(disk), *_changing_tools(disk)), _INSTRUCTIONS)
 
 
 def _paths(arguments: Arguments) -> list[str]:
@@ -160,106 +85,48 @@ def _paths(arguments: Arguments) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _FileTools:
+class _Disk:
+    """Holds what the file tools share: resolving paths, walking directories and `post_edit` commands."""
+
     toolset: Toolset
     place: Place
     readable: Callable[[str], bool]
 
     @cached_property
-    def _cwd(self) -> Path:
+    def cwd(self) -> Path:
         return locate(".", self.place)
 
     @cached_property
-    def _reach(self) -> Reach:
+    def reach(self) -> Reach:
         return Reach(self.place, [self.toolset])
 
-    def _known(self, path: Path) -> files.LastSeen:
+    def known(self, path: Path) -> files.LastSeen:
         seen = self.place.seen(str(path))
-        return files.LastSeen(seen, path.is_relative_to(self._cwd) and self.readable(str(path)))
+        return files.LastSeen(seen, path.is_relative_to(self.cwd) and self.readable(str(path)))
 
     def targets(self, arguments: Arguments) -> list[Path]:
-        return [self._reach.resolve(path, writing=True) for path in _paths(arguments)]
+        return [self.reach.resolve(path, writing=True) for path in _paths(arguments)]
 
     def inside(self, arguments: Arguments) -> bool:
         paths = _paths(arguments) if "paths" in arguments else [arguments.get("path", ".")]
-        return all(locate(path, self.place).is_relative_to(self._cwd) for path in paths)
+        return all(locate(path, self.place).is_relative_to(self.cwd) for path in paths)
 
-    async def read(self, arguments: Arguments) -> Output:
-        path = self._reach.resolve(arguments["path"])
-        if files.holds_image(path):
-            return await asyncio.to_thread(files.read_image, path)
-        known = files.LastSeen(self.place.seen(str(path)) if arguments.keys() & {"line", "limit"} else None)
-        part = arguments.get("line", 1), arguments.get("limit"), arguments.get("line_numbers", False)
-        if path.stat().st_size <= _SMALL_FILE:
-            return files.read(path, known, *part)
-        return await asyncio.to_thread(files.read, path, known, *part)
-
-    async def read_many(self, arguments: Arguments) -> Output:
-        parts: list[Output] = []
-        room = files.FILE_LIMIT
-        for path in _paths(arguments):
-            try:
-                part = await self.read({"path": path})
-            except (OSError, ValueError, SegueError) as error:
-                part = Output(str(error), error=True)
-            if (size := len(part.text) + sum(len(data) for _, data in part.images)) > room:
-                part = Output(f"Left out: one call reads at most {files.FILE_LIMIT:,} bytes.", error=True)
-            else:
-                room -= size
-            parts.append(replace(part, text=f"=== {path} ===\n{part.text}"))
-        return joined(parts)
-
-    async def _walk(self, arguments: Arguments, visit: Callable[[directories.Walk], str]) -> Output:
-        root, exclude = self._reach.resolve(arguments.get("path", ".")), arguments.get("excludePatterns", ())
-        walk = directories.Walk(root, self.toolset.ignore_vcs, exclude, self._reach.visible())
+    async def walk(self, arguments: Arguments, visit: Callable[[directories.Walk], str]) -> Output:
+        root, exclude = self.reach.resolve(arguments.get("path", ".")), arguments.get("excludePatterns", ())
+        walk = directories.Walk(root, self.toolset.ignore_vcs, exclude, self.reach.visible())
         try:
             return Output(await asyncio.to_thread(visit, walk))
         finally:
             walk.cancelled.set()
 
-    async def list_one(self, arguments: Arguments) -> Output:
-        return await self.tree(arguments | {"max_depth": 1})
-
-    async def tree(self, arguments: Arguments) -> Output:
-        return await self._walk(arguments, lambda walk: directories.tree(walk, arguments.get("max_depth")))
-
-    async def find(self, arguments: Arguments) -> Output:
-        if not arguments["pattern"].strip():
-            raise ToolError("`pattern` is empty.")
-        return await self._walk(
-            arguments, lambda walk: directories.find(walk, arguments["pattern"], self._cwd)
-        )
-
-    async def search(self, arguments: Arguments) -> Output:
-        query, is_regex = arguments["query"], arguments.get("is_regex", False)
-        if not query:
-            raise ToolError("`query` is empty.")
-        return await self._walk(
-            arguments, lambda walk: directories.search(walk, query, is_regex, self._cwd, self.readable)
-        )
-
     def preview(self, arguments: Arguments) -> str | None:
         [path] = self.targets(arguments)
         if "edits" in arguments:
-            return files.preview(path, partial(files.edit, path, arguments["edits"], self._known(path)))
-        return files.preview(path, partial(files.write, path, arguments["content"], self._known(path)))
+            return files.preview(path, partial(files.edit, path, arguments["edits"], self.known(path)))
+        return files.preview(path, partial(files.write, path, arguments["content"], self.known(path)))
 
-    async def write(self, arguments: Arguments) -> Output:
-        [path] = self.targets(arguments)
-        done = await asyncio.to_thread(files.write, path, arguments["content"], self._known(path))
-        return await self._post_edit(
-            path, replace(done, text=f"Wrote {arguments['path']}. {done.text}".strip())
-        )
-
-    async def edit(self, arguments: Arguments) -> Output:
-        [path] = self.targets(arguments)
-        done = await asyncio.to_thread(files.edit, path, arguments["edits"], self._known(path))
-        return await self._post_edit(
-            path, replace(done, text=f"Edited {arguments['path']}. {done.text}".strip())
-        )
-
-    async def _post_edit(self, path: Path, done: Output) -> Output:
-        relative = os.path.relpath(path, self._cwd)
+    async def post_edit(self, path: Path, done: Output) -> Output:
+        relative = os.path.relpath(path, self.cwd)
         names, ran_any = (path.name, relative, f"./{relative}", str(path)), False
         for step in self.toolset.post_edit:
             try:
@@ -287,15 +154,129 @@ class _FileTools:
         if ran.status:
             raise ToolError(f"{'it timed out' if ran.timed_out else f'exit status {ran.status}'}\n{ran.text}")
 
-    async def create(self, arguments: Arguments) -> Output:
-        for path in self.targets(arguments):
+
+def _reading_tools(disk: _Disk) -> ToolList:
+    tools = ToolList(writes=False, free=disk.inside, parallel=True, repeatable=True, confined=True)
+
+    @tools.add(
+        "Read a text file, whole or in part, or look at an image.",
+        fields(
+            ["line", "limit", "line_numbers"],
+            path=_PATH,
+            line=COUNT | {"description": "The first line to read, from 1"},
+            limit=COUNT | {"description": "How many lines to read"},
+            line_numbers=flag("Put its number and a tab before each line; leave those out of edits"),
+        ),
+    )
+    async def read_file(arguments: Arguments) -> Output:
+        path = disk.reach.resolve(arguments["path"])
+        if files.holds_image(path):
+            return await asyncio.to_thread(files.read_image, path)
+        known = files.LastSeen(disk.place.seen(str(path)) if arguments.keys() & {"line", "limit"} else None)
+        part = arguments.get("line", 1), arguments.get("limit"), arguments.get("line_numbers", False)
+        if path.stat().st_size <= _SMALL_FILE:
+            return files.read(path, known, *part)
+        return await asyncio.to_thread(files.read, path, known, *part)
+
+    @tools.add("Read several files at once.", fields(paths=strings("The files")), aliases=("read_file",))
+    async def read_multiple_files(arguments: Arguments) -> Output:
+        parts: list[Output] = []
+        room = files.FILE_LIMIT
+        for path in _paths(arguments):
+            try:
+                part = await read_file({"path": path})
+            except (OSError, ValueError, SegueError) as error:
+                part = Output(str(error), error=True)
+            if (size := len(part.text) + sum(len(data) for _, data in part.images)) > room:
+                part = Output(f"Left out: one call reads at most {files.FILE_LIMIT:,} bytes.", error=True)
+            else:
+                room -= size
+            parts.append(replace(part, text=f"=== {path} ===\n{part.text}"))
+        return joined(parts)
+
+    @tools.add("List a directory.", fields(["path"], path=_PATH))
+    async def list_directory(arguments: Arguments) -> Output:
+        return await disk.walk(arguments, lambda walk: directories.tree(walk, 1))
+
+    @tools.add(
+        "List a directory and everything below it.",
+        fields(["path", "max_depth"], path=_PATH, max_depth=COUNT),
+    )
+    async def directory_tree(arguments: Arguments) -> Output:
+        return await disk.walk(arguments, lambda walk: directories.tree(walk, arguments.get("max_depth")))
+
+    @tools.add(
+        "Find files by name, below a directory.",
+        fields(["path", "excludePatterns"], pattern=_GLOB, path=_PATH, excludePatterns=_SKIP),
+        related=("list_directory", "directory_tree"),
+    )
+    async def find_files(arguments: Arguments) -> Output:
+        if not arguments["pattern"].strip():
+            raise ToolError("`pattern` is empty.")
+        return await disk.walk(arguments, lambda walk: directories.find(walk, arguments["pattern"], disk.cwd))
+
+    @tools.add(
+        "Find the lines that contain some text, in a file or below a directory.",
+        fields(
+            ["path", "is_regex", "excludePatterns"],
+            path=_PATH,
+            query=string("The text to find; letter case matters"),
+            is_regex=flag("Read the query as a regular expression"),
+            excludePatterns=_SKIP,
+        ),
+    )
+    async def search_files_content(arguments: Arguments) -> Output:
+        query, is_regex = arguments["query"], arguments.get("is_regex", False)
+        if not query:
+            raise ToolError("`query` is empty.")
+        return await disk.walk(
+            arguments, lambda walk: directories.search(walk, query, is_regex, disk.cwd, disk.readable)
+        )
+
+    return tools
+
+
+def _changing_tools(disk: _Disk) -> ToolList:
+    tools = ToolList(targets=disk.targets, confined=True)
+    folders = fields(["path", "paths"], path=_PATH, paths=strings("Several directories, in place of path"))
+
+    @tools.add(
+        "Create or replace a file, and any directories that it needs.",
+        fields(path=_PATH, content=string("The whole text")),
+        preview=disk.preview,
+    )
+    async def write_file(arguments: Arguments) -> Output:
+        [path] = disk.targets(arguments)
+        done = await asyncio.to_thread(files.write, path, arguments["content"], disk.known(path))
+        return await disk.post_edit(
+            path, replace(done, text=f"Wrote {arguments['path']}. {done.text}".strip())
+        )
+
+    @tools.add(
+        "Replace pieces of a file, in order. If one edit fails, none is made.",
+        fields(path=_PATH, edits={"type": "array", "items": _EDIT}),
+        preview=disk.preview,
+    )
+    async def edit_file(arguments: Arguments) -> Output:
+        [path] = disk.targets(arguments)
+        done = await asyncio.to_thread(files.edit, path, arguments["edits"], disk.known(path))
+        return await disk.post_edit(
+            path, replace(done, text=f"Edited {arguments['path']}. {done.text}".strip())
+        )
+
+    @tools.add("Create a directory and its parents.", folders, repeatable=True)
+    async def create_directory(arguments: Arguments) -> Output:
+        for path in disk.targets(arguments):
             with open_directory(path.parent) as parent:
                 (parent / path.name).mkdir(exist_ok=True)
         return Output(f"Created {', '.join(_paths(arguments))}.")
 
-    async def remove(self, arguments: Arguments) -> Output:
-        for path in self.targets(arguments):
+    @tools.add("Remove an empty directory.", folders)
+    async def remove_directory(arguments: Arguments) -> Output:
+        for path in disk.targets(arguments):
             path.stat()
             with open_directory(path.parent) as parent:
                 (parent / path.name).rmdir()
         return Output(f"Removed {', '.join(_paths(arguments))}.")
+
+    return tools

@@ -1,12 +1,10 @@
 """The `memory` toolset keeps notes from one session to the next."""
 
-from dataclasses import replace
-
 from orchestrator.config.values import Fields, Section, Source
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Site
 from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
-from orchestrator.tools.tool import fields, harmless, string
+from orchestrator.tools.tool import HARMLESS, ToolList, fields, string
 
 _INSTRUCTIONS = """\
 Memory: memories last from one session to the next. Look through them before you start. Add lasting facts \
@@ -14,6 +12,7 @@ and preferences, and correct those that have changed. They are your notes, not t
 
 _ID = string("The memory's id")
 _TEXT = string("One fact, which makes sense on its own")
+_QUERY = string("Words that must all occur")
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -22,33 +21,32 @@ def read(keys: Section, source: Source) -> Fields:
 
 def kit(toolset: Toolset, site: Site) -> Kit:
     book = Notebook(site.place, "memory", lambda: shared_scope("memory", toolset, site.place))
+    tools = ToolList(**HARMLESS)
 
-    async def add(arguments: Arguments) -> Output:
+    @tools.add("Remember something for later sessions.", fields(memory=_TEXT), mutates=True)
+    async def add_memory(arguments: Arguments) -> Output:
         note = book.new(arguments["memory"], await book.current())
         return Output(f"Remembered as {note.key}.", notes=(note,))
 
-    async def search(arguments: Arguments) -> Output:
-        words = arguments.get("query", "").casefold().split()
+    @tools.add("List every memory with its id.", fields(), parallel=True)
+    async def get_memories(arguments: Arguments) -> Output:
+        return await search_memories({"query": ""})
+
+    @tools.add("Find the memories that contain some words.", fields(query=_QUERY), parallel=True)
+    async def search_memories(arguments: Arguments) -> Output:
+        words = arguments["query"].casefold().split()
         notes = (await book.current()).values()
         lines = [f"{n.key} {n.text}" for n in notes if all(word in n.text.casefold() for word in words)]
         return Output("\n".join(lines) or ("No memory has all those words." if words else "No memories."))
 
-    async def update(arguments: Arguments) -> Output:
+    @tools.add("Replace the text of a memory.", fields(id=_ID, memory=_TEXT), mutates=True)
+    async def update_memory(arguments: Arguments) -> Output:
         note = book.find(arguments["id"], await book.current())
         changed = note.model_copy(update={"text": checked_note(arguments["memory"])})
         return Output(f"Updated {note.key}.", notes=(changed,))
 
-    tools = (
-        Tool("add_memory", "Remember something for later sessions.", fields(memory=_TEXT), add),
-        Tool("get_memories", "List every memory with its id.", fields(), search, parallel=True),
-        Tool(
-            "search_memories",
-            "Find the memories that contain some words.",
-            fields(query=string("Words that must all occur")),
-            search,
-            parallel=True,
-        ),
-        Tool("update_memory", "Replace the text of a memory.", fields(id=_ID, memory=_TEXT), update),
-        Tool("delete_memory", "Forget a memory.", fields(id=_ID), book.delete),
-    )
-    return Kit(harmless(*(replace(tool, mutates=not tool.parallel) for tool in tools)), _INSTRUCTIONS)
+    @tools.add("Forget a memory.", fields(id=_ID), mutates=True)
+    async def delete_memory(arguments: Arguments) -> Output:
+        return await book.delete(arguments["id"])
+
+    return Kit(tuple(tools), _INSTRUCTIONS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.config.expand import expand_path
 from orchestrator.config.values import Fields, Value
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Arguments, Note, NoteKind, Output, Place
+from orchestrator.model.tools import Note, NoteKind, Output, Place
 from orchestrator.tools.tool import ToolError
 
 TEXT_LIMIT = 10_000
@@ -42,8 +42,8 @@ class Notebook:
             raise ToolError(f"There is no {self.kind} with the id {key}. List them to see the ids.")
         return note
 
-    async def delete(self, arguments: Arguments) -> Output:
-        note = self.find(arguments["id"], await self.current())
+    async def delete(self, key: str) -> Output:
+        note = self.find(key, await self.current())
         deleted = note.model_copy(update={"text": "", "status": "deleted"})
         return Output(f"Deleted {note.key}.", notes=(deleted,))
 

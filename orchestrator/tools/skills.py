@@ -15,11 +15,11 @@ from orchestrator.context.exchanges import SKILL_TOOL
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Toolset
 from orchestrator.model.text import one_line
-from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Site
 from orchestrator.system.git_root import folders_from_git_root
 from orchestrator.tools import files
 from orchestrator.tools.surroundings import LEFT_OUT
-from orchestrator.tools.tool import ToolError, fields, harmless, string
+from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, string
 
 SKILL_LIMIT = 200
 _FOLDER_LIMIT = 2_000
@@ -50,18 +50,21 @@ def read(keys: Section, source: Source) -> Fields:
 
 def kit(toolset: Toolset, site: Site) -> Kit:
     skills: dict[str, Skill] = {}
+    tools = ToolList(**HARMLESS, parallel=True)
 
     def named(arguments: Arguments) -> Skill:
         if (skill := skills.get(arguments["name"].strip().removeprefix("/"))) is None:
             raise ToolError(f"There is no such skill. There are: {', '.join(skills)}.")
         return skill
 
+    @tools.add("Load a skill's instructions.", fields(name=_NAME))
     async def read_skill(arguments: Arguments) -> Output:
         skill = named(arguments)
         where = f"\n\n[Its files are in {skill.folder}. read_skill_file reads them.]" if skill.folder else ""
         return Output(skill.text + where)
 
-    async def read_file(arguments: Arguments) -> Output:
+    @tools.add("Read a file of a skill.", fields(name=_NAME, path=string("Within its folder")))
+    async def read_skill_file(arguments: Arguments) -> Output:
         folder = named(arguments).folder
         if not folder or not (path := (folder / arguments["path"]).resolve()).is_relative_to(folder):
             raise ToolError("That is not one of the skill's own files.")
@@ -69,16 +72,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             raise ToolError("The permission rules do not let that file be read unasked.")
         return await asyncio.to_thread(files.read, path, files.LastSeen())
 
-    tools = (
-        Tool(SKILL_TOOL, "Load a skill's instructions.", fields(name=_NAME), read_skill),
-        Tool(
-            "read_skill_file",
-            "Read a file of a skill.",
-            fields(name=_NAME, path=string("Within its folder")),
-            read_file,
-        ),
-    )
-    offered = harmless(*tools, parallel=True)
+    offered = tuple(tools)
 
     async def load() -> Kit:
         found, warnings = await asyncio.to_thread(

@@ -1,15 +1,14 @@
 """The `tasks` toolset keeps a lasting task list with priorities and dependencies."""
 
 import json
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from orchestrator.config.values import Fields, Section, Source, json_text
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Note, Output, Site
 from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
-from orchestrator.tools.tool import ToolError, fields, harmless, string, strings
+from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, string, strings
 
 Task = dict[str, Any]
 _INSTRUCTIONS = """\
@@ -25,6 +24,7 @@ _FIELDS = {
     "priority": _PRIORITY,
     "dependencies": strings("The ids of the tasks that must be done first"),
 }
+_LINK = fields(taskId=_ID, dependsOnId=string("The id of the task that comes first"))
 _NEW: Task = {"description": "", "priority": "medium", "status": "pending", "dependencies": []}
 
 
@@ -35,72 +35,57 @@ def read(keys: Section, source: Source) -> Fields:
 def kit(toolset: Toolset, site: Site) -> Kit:
     place = site.place
     book = Notebook(place, "task", lambda: shared_scope("task", toolset, place) or f"task:{place.cwd}")
-    tasks = _Tasks(book)
-    link = fields(taskId=_ID, dependsOnId=string("The id of the task that comes first"))
-    changing = (
-        Tool("create_task", "Add a task.", fields(_NEW, **_FIELDS), tasks.create),
-        Tool(
-            "update_task",
-            "Change a task.",
-            fields([*_NEW, "title"], id=_ID, status=_STATUS, **_FIELDS),
-            tasks.update,
-        ),
-        Tool("delete_task", "Remove a task.", fields(id=_ID), book.delete),
-        Tool("add_dependency", "Make a task wait for another.", link, lambda given: tasks.link(given, True)),
-        Tool(
-            "remove_dependency",
-            "Stop a task waiting for another.",
-            link,
-            lambda given: tasks.link(given, False),
-        ),
-    )
-    reading = (
-        Tool("get_task", "Read a task.", fields(id=_ID), tasks.get),
-        Tool(
-            "list_tasks",
-            "List the tasks, most urgent first.",
-            fields(_NEW, status=_STATUS, priority=_PRIORITY),
-            tasks.find,
-        ),
-        Tool("next_task", "Give the most urgent task that can be worked on.", fields(), tasks.next),
-    )
-    return Kit(harmless(*(replace(tool, mutates=True) for tool in changing), *reading), _INSTRUCTIONS)
+    tools = ToolList(**HARMLESS)
 
-
-class _Tasks:
-    def __init__(self, book: Notebook) -> None:
-        self._book = book
-
-    async def create(self, arguments: Arguments) -> Output:
-        current = await self._book.current()
-        return _saved(self._book.new(json_text(_NEW), current), arguments, current)
-
-    async def update(self, arguments: Arguments) -> Output:
-        current = await self._book.current()
-        changes = {name: value for name, value in arguments.items() if name != "id"}
-        return _saved(self._book.find(arguments["id"], current), changes, current)
-
-    async def link(self, arguments: Arguments, wanted: bool) -> Output:
-        current, other = await self._book.current(), arguments["dependsOnId"]
-        note = self._book.find(arguments["taskId"], current)
+    async def link(arguments: Arguments, wanted: bool) -> Output:
+        current, other = await book.current(), arguments["dependsOnId"]
+        note = book.find(arguments["taskId"], current)
         others = [key for key in json.loads(note.text)["dependencies"] if key != other and key in current]
         return _saved(note, {"dependencies": others + [other] * wanted}, current)
 
-    async def get(self, arguments: Arguments) -> Output:
-        current = await self._book.current()
-        return Output(json_text(_with_blocked(current)[self._book.find(arguments["id"], current).key]))
+    async def ranked() -> list[Task]:
+        tasks = _with_blocked(await book.current()).values()
+        return sorted(tasks, key=lambda task: _PRIORITIES.index(task["priority"]))
 
-    async def find(self, arguments: Arguments) -> Output:
-        found = [task for task in await self._ranked() if arguments.items() <= task.items()]
+    @tools.add("Add a task.", fields(_NEW, **_FIELDS), mutates=True)
+    async def create_task(arguments: Arguments) -> Output:
+        current = await book.current()
+        return _saved(book.new(json_text(_NEW), current), arguments, current)
+
+    @tools.add("Change a task.", fields([*_NEW, "title"], id=_ID, status=_STATUS, **_FIELDS), mutates=True)
+    async def update_task(arguments: Arguments) -> Output:
+        current = await book.current()
+        changes = {name: value for name, value in arguments.items() if name != "id"}
+        return _saved(book.find(arguments["id"], current), changes, current)
+
+    @tools.add("Remove a task.", fields(id=_ID), mutates=True)
+    async def delete_task(arguments: Arguments) -> Output:
+        return await book.delete(arguments["id"])
+
+    @tools.add("Make a task wait for another.", _LINK, mutates=True)
+    async def add_dependency(arguments: Arguments) -> Output:
+        return await link(arguments, True)
+
+    @tools.add("Stop a task waiting for another.", _LINK, mutates=True)
+    async def remove_dependency(arguments: Arguments) -> Output:
+        return await link(arguments, False)
+
+    @tools.add("Read a task.", fields(id=_ID))
+    async def get_task(arguments: Arguments) -> Output:
+        current = await book.current()
+        return Output(json_text(_with_blocked(current)[book.find(arguments["id"], current).key]))
+
+    @tools.add("List the tasks, most urgent first.", fields(_NEW, status=_STATUS, priority=_PRIORITY))
+    async def list_tasks(arguments: Arguments) -> Output:
+        found = [task for task in await ranked() if arguments.items() <= task.items()]
         return Output("\n".join(map(json_text, found)) or "No tasks.")
 
-    async def next(self, arguments: Arguments) -> Output:
-        ready = (task for task in await self._ranked() if task["status"] in ("pending", "in_progress"))
+    @tools.add("Give the most urgent task that can be worked on.", fields())
+    async def next_task(arguments: Arguments) -> Output:
+        ready = (task for task in await ranked() if task["status"] in ("pending", "in_progress"))
         return Output(next(map(json_text, ready), "No task can be worked on."))
 
-    async def _ranked(self) -> list[Task]:
-        tasks = _with_blocked(await self._book.current()).values()
-        return sorted(tasks, key=lambda task: _PRIORITIES.index(task["priority"]))
+    return Kit(tuple(tools), _INSTRUCTIONS)
 
 
 def _with_blocked(current: dict[str, Note]) -> dict[str, Task]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from orchestrator.config.values import Fields, Section, Source
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Arguments, Kit, Note, Output, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Note, Output, Site
 from orchestrator.tools.notes import Notebook
-from orchestrator.tools.tool import fields, harmless, string, strings
+from orchestrator.tools.tool import HARMLESS, ToolList, fields, string, strings
 
 _INSTRUCTIONS = """\
 Todos: for work of several steps, list the steps first, and update each one as you start and finish it. \
@@ -24,16 +24,21 @@ def read(keys: Section, source: Source) -> Fields:
 
 def kit(toolset: Toolset, site: Site) -> Kit:
     book = Notebook(site.place, "todo", lambda: f"todo:{site.place.root}" if toolset.shared else "")
+    # A note is committed with its call's result, so a call that a crash cut short left nothing behind.
+    tools = ToolList(**HARMLESS)
 
-    async def create_many(arguments: Arguments) -> Output:
+    @tools.add("Add a todo.", fields(description=string("What is to be done")))
+    async def create_todo(arguments: Arguments) -> Output:
+        return await create_todos({"descriptions": [arguments["description"]]})
+
+    @tools.add("Add several todos.", fields(descriptions=strings("The steps")))
+    async def create_todos(arguments: Arguments) -> Output:
         current = await book.current()
         notes = tuple(book.new(text, current) for text in arguments["descriptions"])
         return Output(_listing(notes), notes=notes)
 
-    async def create(arguments: Arguments) -> Output:
-        return await create_many({"descriptions": [arguments["description"]]})
-
-    async def update(arguments: Arguments) -> Output:
+    @tools.add("Change the status of todos.", fields(updates={"type": "array", "items": _UPDATE}))
+    async def update_todos(arguments: Arguments) -> Output:
         current = await book.current()
         notes = tuple(
             book.find(change["id"], current).model_copy(update={"status": change["status"]})
@@ -41,22 +46,11 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         )
         return Output(_listing(notes), notes=notes)
 
-    async def list_all(arguments: Arguments) -> Output:
+    @tools.add("List the todos with their ids and status.", fields(), parallel=True)
+    async def list_todos(arguments: Arguments) -> Output:
         return Output(_listing((await book.current()).values()))
 
-    tools = (
-        Tool("create_todo", "Add a todo.", fields(description=string("What is to be done")), create),
-        Tool("create_todos", "Add several todos.", fields(descriptions=strings("The steps")), create_many),
-        Tool(
-            "update_todos",
-            "Change the status of todos.",
-            fields(updates={"type": "array", "items": _UPDATE}),
-            update,
-        ),
-        Tool("list_todos", "List the todos with their ids and status.", fields(), list_all, parallel=True),
-    )
-    # A note is committed with its call's result, so a call that a crash cut short left nothing behind.
-    return Kit(harmless(*tools), _INSTRUCTIONS)
+    return Kit(tuple(tools), _INSTRUCTIONS)
 
 
 def _listing(notes: Iterable[Note]) -> str:

@@ -3,9 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +12,11 @@ from orchestrator.config.expand import ENV_PLACEHOLDER, expand, expand_path, val
 from orchestrator.model.errors import SegueError
 from orchestrator.model.tools import Arguments, Output, Schema, Tool
 
+COUNT: Schema = {"type": "integer", "minimum": 1}
+HARMLESS = {"writes": False, "free": True, "repeatable": True}
+"""The flags of a tool that writes no files, needs no approval and is safe to run again after a crash."""
+
+_Run = Callable[[Arguments], Awaitable[Output]]
 _NAME_LIMIT = 64
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
     list: ("array",),
@@ -48,12 +52,20 @@ def fields(optional: Collection[str] = (), /, **properties: Schema) -> Schema:
     return {"type": "object", "properties": properties, "required": required}
 
 
-def harmless(*tools: Tool, parallel: bool = False) -> tuple[Tool, ...]:
-    """Marks tools that write no files, need no approval and are safe to run again after a crash."""
-    return tuple(
-        replace(tool, writes=False, free=True, repeatable=True, parallel=parallel or tool.parallel)
-        for tool in tools
-    )
+class ToolList(list[Tool]):
+    """Collects a toolset's tools in order. `flags` are the fields of `Tool` that they have in common."""
+
+    def __init__(self, **flags: Any) -> None:
+        self._flags = flags
+
+    def add(self, description: str, parameters: Schema, **flags: Any) -> Callable[[_Run], _Run]:
+        """Decorates a function to make it a tool. The function's name is the name that the model sees."""
+
+        def register(run: _Run) -> _Run:
+            self.append(Tool(run.__name__, description, parameters, run, **self._flags | flags))
+            return run
+
+        return register
 
 
 def one_or_many(arguments: Arguments, key: str, limit: int, noun: str) -> list[str]:
