@@ -19,15 +19,7 @@ from orchestrator.config.secrets import check_prompt
 from orchestrator.config.text_files import read_text
 from orchestrator.config.values import Fields, Section, Value, json_text
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import (
-    Agent,
-    Choice,
-    Model,
-    OutputSchema,
-    Permissions,
-    SlashCommand,
-    Toolset,
-)
+from orchestrator.model.team import Agent, Choice, Model, OutputSchema, Permissions, SlashCommand, Toolset
 from orchestrator.tools.definitions import read_only, read_toolsets
 
 Shared = TypeVar("Shared")
@@ -116,10 +108,8 @@ def _check_external(agent: Agent, keys: Section) -> None:
         for value, given in (
             (keys["readonly"], keys["readonly"].flag()),
             (keys["redact_secrets"], agent.redaction == "all"),
-            *(
-                (hooks[event], agent.hooked(event))
-                for event in ("permission_request", "tool_response_transform")
-            ),
+            (hooks["permission_request"], agent.hooked("permission_request")),
+            (hooks["tool_response_transform"], agent.hooked("tool_response_transform")),
         ):
             if given:
                 value.error(f"cannot be enforced on {why}")

@@ -87,7 +87,7 @@ def load_agent_file(
             writable_paths=writable,
         )
     _check_forced_handoffs(agents, entries)
-    tools = ToolNames.of(agents)
+    tools = ToolNames(agents.values())
     tools.check_rules(keys["permissions"])
     for value in entries.values():
         tools.check_rules(Section(value)["permissions"])

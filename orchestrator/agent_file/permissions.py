@@ -2,8 +2,7 @@
 
 import glob
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from orchestrator.agent_file.hooks import FOR_TOOLS
@@ -60,28 +59,22 @@ def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
     return tool + "".join(filled)
 
 
-@dataclass(frozen=True)
 class ToolNames:
-    toolsets: tuple[Toolset, ...]
-    servers: tuple[str, ...]
-    """The names of the MCP toolsets, with "" for one that has none."""
-    external: bool
-
-    @property
-    def complete(self) -> bool:
-        """False if an MCP server or an external agent adds names that are known only once it runs."""
-        return not self.external and not self._has_dynamic_tools
-
-    @staticmethod
-    def of(agents: Mapping[str, Agent]) -> "ToolNames":
-        toolsets = [toolset for agent in agents.values() for toolset in agent.toolsets]
-        external = any(choice.model.external for agent in agents.values() for choice in agent.choices)
-        servers = {(toolset.name or "").lower(): None for toolset in toolsets if toolset.type == "mcp"}
-        return ToolNames(tuple(t for t in toolsets if t.type not in CORE_TOOLSETS), tuple(servers), external)
+    def __init__(self, agents: Collection[Agent]) -> None:
+        self.toolsets = [
+            each for agent in agents for each in agent.toolsets if each.type not in CORE_TOOLSETS
+        ]
+        self.servers = dict.fromkeys(
+            (each.name or "").lower() for each in self.toolsets if each.type == "mcp"
+        )
+        self.external = any(choice.model.external for agent in agents for choice in agent.choices)
 
     @cached_property
-    def _has_dynamic_tools(self) -> bool:
-        return any((kit := preview(toolset)).load and not kit.tools for toolset in self.toolsets)
+    def complete(self) -> bool:
+        """False if an MCP server or an external agent adds names that are known only once it runs."""
+        return not self.external and not any(
+            kit.load and not kit.tools for kit in map(preview, self.toolsets)
+        )
 
     @cached_property
     def known(self) -> dict[str, tuple[str, ...] | None]:

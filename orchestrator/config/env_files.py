@@ -95,30 +95,27 @@ def env_files(directory: Path, fresh: bool) -> list[Path]:
     Unless `fresh`, the list may be two seconds old, so that quick tools do not each pay for a search.
     """
     if fresh:
-        _recent.cache_clear()
-    return _recent(directory, int(time.monotonic() / _RECENT_SECONDS))
-
-
-@lru_cache(maxsize=64)
-def _recent(directory: Path, period: int) -> list[Path]:
-    return list(_search(directory))
+        _search.cache_clear()
+    return _search(directory, int(time.monotonic() / _RECENT_SECONDS))
 
 
 def _top(directory: Path) -> Path:
     return git_root(directory.parent) or directory
 
 
-def _search(directory: Path) -> Iterator[Path]:
-    top = _top(directory)
+@lru_cache(maxsize=64)
+def _search(directory: Path, period: int) -> list[Path]:
+    top, files = _top(directory), []
     above = [each for each in directory.parents if each.is_relative_to(top)]
     waiting, room = deque([*above, directory]), _FOLDERS
     while waiting and (room := room - 1):
         with suppress(OSError), os.scandir(folder := waiting.popleft()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
-                    yield from [Path(entry.path)] if is_env_file(entry.path) else []
+                    files += [Path(entry.path)] if is_env_file(entry.path) else []
                 elif folder not in above and entry.name not in _NOT_ENTERED and len(waiting) < room:
                     waiting.append(Path(entry.path))
+    return files
 
 
 def variables_in(content: bytes) -> Iterator[tuple[str, str]]:

@@ -48,6 +48,11 @@ class Value:
     def is_mapping(self) -> bool:
         return isinstance(self.node.content, dict)
 
+    @property
+    def _scalar(self) -> str:
+        """Its text, which is empty for a list, a mapping or an absent value."""
+        return self.node.content if isinstance(self.node.content, str) else ""
+
     def error(self, message: str) -> None:
         self.problems.error(self.node.line, self.path, message)
 
@@ -64,8 +69,7 @@ class Value:
 
     def lacking(self, feature: str, remedy: str = "Remove it.") -> None:
         """Refuses a Docker Agent feature that Segue lacks, unless the file turns it off."""
-        content = self.node.content
-        if content and not (isinstance(content, str) and _FLAGS.get(content.lower()) is False):
+        if self.node.content and _FLAGS.get(self._scalar.lower()) is not False:
             self.error(f"{feature}, a Docker Agent feature that Segue lacks, is not supported. {remedy}")
 
     def copies(self, size: int) -> None:
@@ -76,19 +80,15 @@ class Value:
             self.problems.stop(self.node.line, f"{cause} Use fewer references or smaller definitions.")
 
     def text(self) -> str:
-        content = self.node.content
-        if isinstance(content, str):
-            return content
-        if self.given:
+        if self.is_list or self.is_mapping:
             self.expected("text, in quotes if it holds `: ` or starts with a bracket")
-        return ""
+        return self._scalar
 
     def name(self) -> str:
         return self.text().strip()
 
     def required(self, what: str) -> str:
-        content = self.node.content
-        if content is None or (isinstance(content, str) and not content.strip()):
+        if not (self.is_list or self.is_mapping or self._scalar.strip()):
             self.error(f"missing. Give {what}.")
         return self.name()
 
@@ -102,9 +102,8 @@ class Value:
         """Returns text in which every `${...}` must be a supported placeholder or quoted code."""
         text = self.text()
         rest = evaluated.sub("", text)
-        for form in _TEMPLATE.findall(
-            MARKDOWN_CODE.sub("", rest) if quotes_code else rest
-        ) + _TOOL_CALL.findall(rest):
+        outside_code = MARKDOWN_CODE.sub("", rest) if quotes_code else rest
+        for form in _TEMPLATE.findall(outside_code) + _TOOL_CALL.findall(rest):
             self.lacking(f"the JavaScript template {quoted(form)}", "Use `${env.NAME}` or plain text.")
         return text
 
@@ -117,25 +116,22 @@ class Value:
         return text
 
     def flag(self, default: bool = False) -> bool:
-        content = self.node.content
-        if isinstance(content, str) and content.lower() in _FLAGS:
-            return _FLAGS[content.lower()]
+        if self._scalar.lower() in _FLAGS:
+            return _FLAGS[self._scalar.lower()]
         if self.given:
             self.expected("true or false")
         return default
 
     def integer(self, least: int) -> int | None:
-        content = self.node.content
-        if isinstance(content, str) and _INTEGER.fullmatch(content) and int(content) >= least:
-            return int(content)
+        if _INTEGER.fullmatch(self._scalar) and int(self._scalar) >= least:
+            return int(self._scalar)
         if self.given:
             self.expected(f"a whole number, {least} or more, in plain digits")
         return None
 
     def number(self, least: float, most: float = math.inf, *, above: bool = False) -> float | None:
-        content = self.node.content
-        if isinstance(content, str) and _NUMBER.fullmatch(content):
-            number = float(content)
+        if _NUMBER.fullmatch(self._scalar):
+            number = float(self._scalar)
             if math.isfinite(number) and least <= number <= most and not (above and number == least):
                 return number
         if self.given:
@@ -145,8 +141,7 @@ class Value:
 
     def duration(self) -> float | None:
         """Parses a Go-style duration into seconds. A bare number is refused, as its unit is unclear."""
-        content = self.node.content
-        if isinstance(content, str) and (seconds := duration_seconds(content)) is not None:
+        if (seconds := duration_seconds(self._scalar)) is not None:
             return seconds
         if self.given:
             self.expected("a duration with its unit, such as 90s, 10m or 1h30m")
@@ -154,8 +149,7 @@ class Value:
 
     def timeout(self) -> float | None:
         """Accepts plain seconds, as Docker Agent does, or a duration with a unit."""
-        content = self.node.content
-        if isinstance(content, str) and _SPAN.match(content) and (seconds := self.duration()):
+        if _SPAN.match(self._scalar) and (seconds := self.duration()):
             return seconds
         return self.number(0, above=True)
 
@@ -199,7 +193,7 @@ class Value:
             return self.mapping()
         if self.is_list:
             return [item.data() for item in self.items()]
-        if isinstance(content, str) and ENV_PLACEHOLDER.search(content):
+        if ENV_PLACEHOLDER.search(self._scalar):
             self.error("placeholders are not filled in here. Write the value out.")
         if isinstance(content, str) and self.node.plain:
             if content.lower() in ("true", "false"):

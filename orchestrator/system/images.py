@@ -78,7 +78,8 @@ def _without_corrupt_metadata(png: bytes) -> bytes:
 
 
 def _converted(image: "Image", *, lossy: bool, frames: bool) -> Picture:
-    from PIL import ImageOps
+    from PIL.Image import alpha_composite, new
+    from PIL.ImageOps import exif_transpose
 
     width, height = image.size
     if image.mode.startswith("I;16"):
@@ -90,20 +91,15 @@ def _converted(image: "Image", *, lossy: bool, frames: bool) -> Picture:
     if image.size != (width, height):
         notes.append(f"Scaled from {width}×{height} to {image.width}×{image.height} pixels.")
     # Saving drops the EXIF orientation.
-    image = ImageOps.exif_transpose(image)
+    image = exif_transpose(image)
     if not lossy and len(data := _saved(image, "PNG")) <= BYTE_LIMIT:
         return Picture("image/png", data, " ".join(notes))
-    flat = _on_white(image)
+    white = new("RGBA", image.size, "white")
+    flat = alpha_composite(white, image.convert("RGBA")).convert("RGB")
     quality = 85
     while len(data := _saved(flat, "JPEG", quality=quality)) > BYTE_LIMIT and quality > 5:
         quality -= 20
     return Picture("image/jpeg", data, " ".join(notes))
-
-
-def _on_white(image: "Image") -> "Image":
-    from PIL import Image
-
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 
 def _saved(image: "Image", kind: str, **options: int) -> bytes:

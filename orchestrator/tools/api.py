@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
 from orchestrator.config.expand import PLACEHOLDER, value_of
@@ -23,10 +22,8 @@ from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.fetch import DEFAULT_SECONDS, read_web_settings
 from orchestrator.tools.tool import ToolError, expanded, tool_name
 
-if TYPE_CHECKING:
-    from orchestrator.tools.web import WebRequest
-
 READING = ("GET", "HEAD")
+_METHODS = ("get", "post", "put", "patch", "delete")
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -40,9 +37,7 @@ def read(keys: Section, source: Source) -> Fields:
         options = {
             "name": tool_name(api["name"].required("the tool's name")),
             "description": api["instruction"].text(),
-            "method": (
-                api["method"].one_of(("get", "post", "put", "patch", "delete"), "method") or "get"
-            ).upper(),
+            "method": (api["method"].one_of(_METHODS, "method") or "get").upper(),
             "parameters": {"type": "object", "properties": arguments, "required": required},
         }
         own = {"url": read_url(api["endpoint"]), "headers": read_variables(api["headers"])}
@@ -56,8 +51,6 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     method, declared = options["method"], options["parameters"]["properties"]
 
     async def run(arguments: Arguments) -> Output:
-        from orchestrator.tools.web import WebRequest
-
         rest = dict(arguments)
 
         def fill(match: re.Match[str]) -> str:
@@ -68,9 +61,9 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
         url, headers = PLACEHOLDER.sub(fill, toolset.url or ""), expanded(toolset.headers, env)
         if method in ("GET", "DELETE"):
-            return await send(WebRequest(with_query(url, rest), method, headers), toolset, site)
+            return await send(toolset, site, method, with_query(url, rest), headers)
         headers = {"Content-Type": "application/json"} | headers
-        return await send(WebRequest(url, method, headers, json.dumps(arguments).encode()), toolset, site)
+        return await send(toolset, site, method, url, headers, json.dumps(arguments).encode())
 
     about = options["description"] or f"Call {options['name']}."
     return Kit((by_method(Tool(options["name"], about, options["parameters"], run), method),))
@@ -97,15 +90,17 @@ def with_query(url: str, values: Mapping[str, object]) -> str:
     return f"{url}{'&' if '?' in url else '?'}{urlencode(pairs)}" if pairs else url
 
 
-async def send(request: "WebRequest", toolset: Toolset, site: Site) -> Output:
+async def send(
+    toolset: Toolset, site: Site, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+) -> Output:
     from orchestrator.tools import web
 
     seconds = toolset.timeout or DEFAULT_SECONDS
     try:
         async with asyncio.timeout(seconds):
-            page = await web.get(request, toolset, site.fetchable)
+            page = await web.get(web.WebRequest(url, method, headers, body), toolset, site.fetchable)
     except TimeoutError:
-        unknown = "" if request.method in READING else " The call may have taken effect."
+        unknown = "" if method in READING else " The call may have taken effect."
         raise ToolError(f"No whole answer came in {seconds:g} s.{unknown}") from None
     # The query may hold a key from the environment, which the model is not to see.
     return await asyncio.to_thread(web.render, replace(page, url=page.url.copy_with(query=None)), "markdown")

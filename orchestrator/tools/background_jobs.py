@@ -53,11 +53,11 @@ class BackgroundJob:
     def running(self) -> bool:
         return self.child.status is None
 
-
-def _status(command: str, child: Child) -> JobStatus:
-    state = "running" if child.status is None else f"exit status {child.status}"
-    why = f"; stopped, since {child.stopped_because}" if child.stopped_because else ""
-    return JobStatus(command, state + why, child.output.text)
+    @property
+    def status(self) -> JobStatus:
+        state = "running" if self.running else f"exit status {self.child.status}"
+        why = f"; stopped, since {self.child.stopped_because}" if self.child.stopped_because else ""
+        return JobStatus(self.command, state + why, self.child.output.text)
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -69,12 +69,12 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     place, tools = site.place, ToolList(confined=True)
     jobs: dict[str, BackgroundJob] = site.shared.setdefault("jobs", {})
 
-    async def save(key: str, command: str, child: Child, env: launch.Env) -> None:
+    async def save(key: str, child: Child, env: launch.Env) -> None:
         """Moves a job that has ended from `jobs` to a file, since the next turn may get another toolbox."""
         await child.wait(None)
         # A later turn may have other variables, and would not know these secrets.
         known = [*secrets_in(toolset), *(it for each in env.items() for it in secrets_of(*each))]
-        status = _status(command, child)
+        status = jobs[key].status
         status = status._replace(output=scrub(status.output, sorted(known, key=len, reverse=True)))
         with suppress(OSError):  # It then stays in memory.
             place.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,12 +92,12 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     async def run_background_job(arguments: Arguments) -> Output:
         argv, cwd = prepared(arguments, place)
         env = launch.environment(place, toolset.env)
-        if sum(job.running for job in jobs.values()) >= JOB_LIMIT:
+        if len(running_jobs(site)) >= JOB_LIMIT:
             raise ToolError(f"{JOB_LIMIT} jobs are running, which is the limit. Stop one first.")
         # Not a counter, or after a restart an old id would name a new job.
         key, command = f"job_{secrets.token_hex(3)}", arguments["cmd"]
         child = await launch.start(place, argv, cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
-        jobs[key] = BackgroundJob(command, child, spawn(save(key, command, child, env)))
+        jobs[key] = BackgroundJob(command, child, spawn(save(key, child, env)))
         return Output(f"Started {key}.")
 
     @tools.add("List the background jobs and their state.", fields(), **HARMLESS, parallel=True)
@@ -110,7 +110,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         key = arguments["job_id"]
         if (job := jobs.get(key)) and not job.running:
             await job.child.wait(None)
-        known = {key: _status(job.command, job.child)} if job else _statuses(place, jobs)
+        known = {key: job.status} if job else _statuses(place, jobs)
         if key not in known:
             raise ToolError(
                 f"There is no job {key}; jobs end when the session's process does. "
@@ -146,7 +146,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             await asyncio.gather(*(job.child.stop("the session's tools were shut down") for job in left))
             await asyncio.wait([job.saved for job in left], timeout=1)
 
-    return Kit(tuple(tools), live=lambda: any(job.running for job in jobs.values()), close=close)
+    return Kit(tuple(tools), live=lambda: bool(running_jobs(site)), close=close)
 
 
 def _saved_files(place: Place) -> list[Path]:
@@ -158,13 +158,11 @@ def _statuses(place: Place, jobs: dict[str, BackgroundJob]) -> dict[str, JobStat
     for file in _saved_files(place):
         with suppress(OSError, ValueError):  # It was pruned, or a crash cut it short.
             ended[file.name] = JobStatus(*json.loads(file.read_bytes()))
-    return ended | {key: _status(job.command, job.child) for key, job in jobs.items()}
+    return ended | {key: job.status for key, job in jobs.items()}
 
 
-async def stop_begun_between(site: Site, first: float, last: float) -> None:
-    jobs: dict[str, BackgroundJob] = site.shared.get("jobs", {})
-    due = [job for job in jobs.values() if job.running and first < job.began < last]
-    await asyncio.gather(*(job.child.stop("the user took back the turn that started it") for job in due))
+def running_jobs(site: Site) -> list[BackgroundJob]:
+    return [job for job in site.shared.get("jobs", {}).values() if job.running]
 
 
 def prepared(arguments: Arguments, place: Place) -> tuple[list[str], Path]:

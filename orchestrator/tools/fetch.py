@@ -7,16 +7,7 @@ from dataclasses import replace
 from orchestrator.config.values import Fields, Section, Source, read_variables
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
-from orchestrator.tools.tool import (
-    ToolError,
-    expanded,
-    fields,
-    joined,
-    one_or_many,
-    seconds,
-    string,
-    strings,
-)
+from orchestrator.tools.tool import ToolError, expanded, fields, joined, one_or_many, seconds, string, strings
 
 DEFAULT_SECONDS = 30
 URL_LIMIT = 10
@@ -52,12 +43,9 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         from orchestrator.tools import web
 
         try:
+            request = web.WebRequest(url, headers=expanded(toolset.headers, site.place.env))
             async with asyncio.timeout(timeout):
-                page = await web.get(
-                    web.WebRequest(url, headers=expanded(toolset.headers, site.place.env)),
-                    toolset,
-                    site.fetchable,
-                )
+                page = await web.get(request, toolset, site.fetchable)
             output = await asyncio.to_thread(web.render, page, form)
         except TimeoutError:
             output = Output(f"No whole answer came in {timeout:g} s.", error=True)

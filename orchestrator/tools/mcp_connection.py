@@ -70,10 +70,8 @@ class McpConnection:
         return self._tools
 
     async def call(self, name: str, arguments: Arguments) -> types.CallToolResult:
-        client, seconds = (
-            await self.ready(),
-            self._toolset.lifecycle.call_timeout or self._toolset.timeout or CALL_SECONDS,
-        )
+        client = await self.ready()
+        seconds = self._toolset.lifecycle.call_timeout or self._toolset.timeout or CALL_SECONDS
         try:
             async with asyncio.timeout(seconds):
                 return await client.call_tool(name, arguments)
@@ -182,12 +180,8 @@ class McpConnection:
     def _message(self, trouble: str) -> str:
         """Replaces variables' values with their placeholders, because errors are stored in the log."""
         toolset = self._toolset
-        for setting in (
-            toolset.url or "",
-            *toolset.command,
-            *toolset.headers.values(),
-            *toolset.env.values(),
-        ):
+        settings = [toolset.url or "", *toolset.command, *toolset.headers.values(), *toolset.env.values()]
+        for setting in settings:
             for placeholder in PLACEHOLDER.finditer(setting):
                 with suppress(BadInput):
                     if len(value := value_of(placeholder, self._place.env).strip()) >= 8:

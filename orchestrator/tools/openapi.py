@@ -39,10 +39,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
         env = site.place.env
         try:
+            request = web.WebRequest(expand(toolset.url or "", env), headers=expanded(toolset.headers, env))
             async with asyncio.timeout(toolset.timeout or DEFAULT_SECONDS):
-                request = web.WebRequest(
-                    expand(toolset.url or "", env), headers=expanded(toolset.headers, env)
-                )
                 page = await web.get(request, toolset, site.fetchable, DOCUMENT_LIMIT)
             if page.response.is_error or len(page.body) > DOCUMENT_LIMIT:
                 raise ToolError(f"It came with HTTP {page.response.status_code}, and must be under 10 MB.")
@@ -125,8 +123,6 @@ class _Document:
         base = self._server(operation.get("servers") or item.get("servers") or self.data.get("servers"))
 
         async def run(arguments: Arguments) -> Output:
-            from orchestrator.tools.web import WebRequest
-
             def given(place: str) -> Arguments:
                 return {k: v for k, v in arguments.items() if parameters.get(k, {}).get("in") == place}
 
@@ -135,8 +131,8 @@ class _Document:
             content = json.dumps(arguments["body"]).encode() if kind and "body" in arguments else None
             headers |= {"Content-Type": kind} if kind and content else {}
             headers |= expanded(self.toolset.headers, self.site.place.env)
-            request = WebRequest(api.with_query(url, given("query")), method.upper(), headers, content)
-            return await api.send(request, self.toolset, self.site)
+            url = api.with_query(url, given("query"))
+            return await api.send(self.toolset, self.site, method.upper(), url, headers, content)
 
         name = operation.get("operationId") or re.sub(r"\W+", "_", f"{method}_{path}").strip("_")
         about = operation.get("summary") or operation.get("description") or f"{method.upper()} {path}"

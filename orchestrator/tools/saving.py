@@ -42,20 +42,17 @@ def save(path: Path, data: bytes) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise ToolError(f"{path} is read-only.")
     with open_directory(path.parent) as directory:
-        _save(directory / path.name, data)
-
-
-def _save(path: Path, data: bytes) -> None:
-    if not path.exists():
-        return _by_renaming(path, data, None)
-    status = path.stat()
-    if status.st_nlink == 1:
-        try:
-            return _by_renaming(path, data, status)
-        except OSError as error:
-            if error.errno not in _CANNOT_REPLACE:
-                raise
-    return _in_place(path, data, status.st_size)
+        path = directory / path.name
+        if not path.exists():
+            return _by_renaming(path, data, None)
+        status = path.stat()
+        if status.st_nlink == 1:
+            try:
+                return _by_renaming(path, data, status)
+            except OSError as error:
+                if error.errno not in _CANNOT_REPLACE:
+                    raise
+        return _in_place(path, data, status.st_size)
 
 
 def _by_renaming(path: Path, data: bytes, old: os.stat_result | None) -> None:

@@ -16,19 +16,10 @@ from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import Agent, HookEvent, Permissions
-from orchestrator.model.tools import (
-    SANDBOX_NOTE,
-    Arguments,
-    Offer,
-    Output,
-    Place,
-    Site,
-    Tool,
-    Verdict,
-)
+from orchestrator.model.tools import SANDBOX_NOTE, Arguments, Offer, Output, Place, Site, Tool, Verdict
 from orchestrator.system.images import prepare_image
 from orchestrator.tools import launch
-from orchestrator.tools.background_jobs import stop_begun_between
+from orchestrator.tools.background_jobs import running_jobs
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.paths import Reach
@@ -49,10 +40,8 @@ class Toolbox:
 
     def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
-        self._site = site = Site(
-            place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets
-        )
-        self._inventory = Inventory(agent, site)
+        self._site = Site(place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets)
+        self._inventory = Inventory(agent, self._site)
 
     async def open(self, added: Collection[str] = ()) -> Offer:
         """`added` are the deferred tools that the model has asked for."""
@@ -72,7 +61,7 @@ class Toolbox:
         verdict = replace(self._judge(call, tool), arguments=arguments)
         if verdict.decision == "deny" or not self.agent.hooks:
             return verdict
-        hooked = await self._hook("pre_tool_use", call, tool)
+        hooked = await self._hook("pre_tool_use", call)
         if hooked.arguments is not None:
             call = _with_arguments(call, arguments := hooked.arguments)
             verdict = self._judge(call, tool)
@@ -85,7 +74,7 @@ class Toolbox:
         """Lets a hook answer for the user. If none does, adds a diff to the approval request."""
         call = _with_arguments(call, verdict.arguments)
         tool = self._tool(call)
-        hooked = await self._hook("permission_request", call, tool)
+        hooked = await self._hook("permission_request", call)
         if hooked.decision == "deny":
             return hooked
         # No suggested rule means that a person must approve each such call.
@@ -176,19 +165,13 @@ class Toolbox:
         output = replace(output, text=self.scrubbed(call, output.text))
         if not self.agent.hooks:
             return output
-        tool = self._tool(call)
-        changed = await self._hook(
-            "tool_response_transform", call, tool, tool_response=output.text, tool_error=output.error
-        )
+        changed = await self._hook("tool_response_transform", call, output)
         if changed.decision == "deny":
-            output = replace(
-                output, text=f"The call ran, but its result is withheld. {changed.reason}", images=()
-            )
+            text = f"The call ran, but its result is withheld. {changed.reason}"
+            output = replace(output, text=text, images=())
         elif changed.response is not None:
             output = replace(output, text=changed.response)
-        hooked = await self._hook(
-            "post_tool_use", call, tool, tool_response=output.text, tool_error=output.error
-        )
+        hooked = await self._hook("post_tool_use", call, output)
         if not hooked.reason:
             return output
         text = f"{output.text}\n[From a hook, after the call ran]\n{hooked.reason}"
@@ -212,11 +195,12 @@ class Toolbox:
     @property
     def jobs(self) -> list[str]:
         """The commands of the running background jobs."""
-        return [job.command for job in self._site.shared.get("jobs", {}).values() if job.running]
+        return [job.command for job in running_jobs(self._site)]
 
     async def stop_jobs(self, first: float, last: float) -> None:
         """Stops the jobs that started between these times."""
-        await stop_begun_between(self._site, first, last)
+        due = [job for job in running_jobs(self._site) if first < job.began < last]
+        await asyncio.gather(*(job.child.stop("the user took back the turn that started it") for job in due))
 
     async def close(self) -> None:
         await self._inventory.close()
@@ -293,11 +277,14 @@ class Toolbox:
     def _fetchable(self, url: str) -> bool:
         return self._decide("fetch", {"url": url}, free=True).decision != "deny"
 
-    async def _hook(self, event: HookEvent, call: Call, tool: Tool | None, **more: object) -> Verdict:
+    async def _hook(self, event: HookEvent, call: Call, output: Output | None = None) -> Verdict:
         if not self.agent.hooked(event):
             return Verdict("allow")
+        tool = self._tool(call)
         given = unquoted(_as_given(call), tool.parameters if tool else {})
-        payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": given, **more}
+        payload = {"tool_name": call.name, "tool_use_id": call.id, "tool_input": given}
+        if output:
+            payload |= {"tool_response": output.text, "tool_error": output.error}
         names = (*tool.aliases, *tool.related) if tool else ()
         return await run_hooks(self.agent, event, self.place, payload, names)
 
