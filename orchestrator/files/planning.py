@@ -4,28 +4,20 @@ import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.files import databases, git_folders, git_restore, packs
 from orchestrator.files.disk import Disk
 from orchestrator.files.merging import carry, chains
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, Version, is_under
+from orchestrator.session.outcomes import RewindPlan
 
 _BEST_COMPRESSION = 2000
 
 
-class Plan(NamedTuple):
-    changes: dict[str, Change]
-    """From the current files to the wanted ones. With conflicts, this is what `--force` would do."""
-    collisions: list[str]
-    missed: dict[str, Miss]
-    """The paths that will not be as they were."""
-
-
 def plan(
     repository: Repository, directory: Path, owner: Owner, steps: Sequence[Changes], force: bool = False
-) -> Plan:
+) -> RewindPlan:
     """Plans taking back `steps`, oldest first. It stores whatever would be overwritten, for an undo."""
     with repository.locked():
         planner = _Planner(repository, directory, steps, force)
@@ -54,7 +46,7 @@ class _Planner:
         """Conflicts at paths that would not change themselves."""
         self._missed: dict[str, Miss] = {}
 
-    def plan(self) -> Plan:
+    def plan(self) -> RewindPlan:
         self._look(list(self._chains))
         heads = {path for path, inside in self._inside.items() if inside and path == f"{inside}HEAD"}
         absent = {self._inside[path] for path in heads if not self._now[path]}
@@ -81,7 +73,7 @@ class _Planner:
             for path, now in sorted(self._now.items())
             if now != self._wanted[path] or path in binding or path in collisions
         }
-        return Plan(changes, sorted(collisions), dict(sorted(self._missed.items())))
+        return RewindPlan(changes, sorted(collisions), dict(sorted(self._missed.items())))
 
     def _require_the_same_branch(self, heads: set[str]) -> None:
         """Reports a conflict if the changes only seem to be gone because the user switched branches."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.config.keys import Keys
 from orchestrator.files import env_history
@@ -13,7 +14,7 @@ from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
 from orchestrator.model.answers import Answer, Failure
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Result
-from orchestrator.model.ports import Host
+from orchestrator.model.ports import Host, Ticket
 from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Output, Place, Verdict
 from orchestrator.runtime.external_run import ExternalRun
@@ -42,9 +43,17 @@ class Blocked(SegueError):
         self.need = need
 
 
+class AfterCommit(NamedTuple):
+    """The next step of an effect. The runner commits all recorded events, and only then calls `perform`."""
+
+    perform: Callable[[], Awaitable["AfterCommit | None"]]
+    ticket: Ticket | None = None
+    """For a model request: the runner also waits out the endpoint's rate limit."""
+
+
 class ActiveSession:
     def __init__(self, journal: Journal, host: Host) -> None:
-        self.journal, self.host = journal, host
+        self.journal, self.host, self.home = journal, host, host.scratch.parent
         self.env: Mapping[str, str] = {}
         self.directory_missing = False
         """The session was taken over on a node that lacks its directory."""
@@ -79,6 +88,10 @@ class ActiveSession:
         """Passes an outcome to `decide`. The resulting events are stored with the next commit."""
         return self.journal.decide(outcome)
 
+    def repository(self, directory: str) -> Repository:
+        """Returns the store of a directory's checkpoints."""
+        return Repository.of(checkpoints(self.home), directory)
+
     @property
     def tagged_env(self) -> Mapping[str, str]:
         """Tags the session's processes, so that they cannot approve calls."""
@@ -95,10 +108,7 @@ class ActiveSession:
             if held:
                 keys.remember(held[3])
             else:
-                repository = Repository.of(
-                    checkpoints(self.host.scratch.parent), os.path.realpath(folders[0])
-                )
-                for content in env_history.contents(repository):
+                for content in env_history.contents(self.repository(os.path.realpath(folders[0]))):
                     keys.learn(content)
             self._keys = held = team, self.env, folders, keys
         return held[3]
@@ -107,16 +117,8 @@ class ActiveSession:
     def place(self) -> Place:
         state = self.state
         cwd, scratch = Path(state.setup.cwd), self.host.scratch / state.id
-        return Place(
-            state.id,
-            state.root,
-            cwd,
-            self.keys.env_without,
-            scratch,
-            self.notes,
-            seen=self.seen,
-            logins=mcp_logins(self.host.scratch.parent),
-        )
+        env, logins = self.keys.env_without, mcp_logins(self.home)
+        return Place(state.id, state.root, cwd, env, scratch, self.notes, seen=self.seen, logins=logins)
 
     @property
     def live(self) -> bool:
@@ -187,7 +189,7 @@ class ActiveSession:
         if not (self.state.confined and (team := self.state.setup.team)):
             return None
         place, limits = self.place, (team.network_allowlist, team.writable_paths)
-        return Confinement(place.cwd, place.scratch / "tmp", self.host.scratch.parent, self.env, *limits)
+        return Confinement(place.cwd, place.scratch / "tmp", self.home, self.env, *limits)
 
     async def remove_temporary_files(self) -> None:
         if self.sandbox:

@@ -11,8 +11,7 @@ from orchestrator.model.answers import Failure, Piece
 from orchestrator.model.engine import STALLED, THINKING
 from orchestrator.model.ports import ModelCall
 from orchestrator.providers.price import cost, undercounted
-from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.after_commit import AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit
 from orchestrator.runtime.journal import Journal
 from orchestrator.runtime.model_access import BUDGET_POLL, credentials, reserve, wait_for_rate_limit
 from orchestrator.session.outcomes import ModelAnswered

@@ -10,8 +10,7 @@ from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output, Verdict
-from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.after_commit import AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit
 from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
 from orchestrator.runtime.live_output import LiveOutput
 from orchestrator.runtime.network_approval import SandboxedCommand
@@ -87,7 +86,7 @@ async def _take_checkpoint(
         taken = await checkpoint(active, writing, targets, all(map(toolbox.exact, writing)), sealed)
         problem = taken.problem
     if problem and (call := next((call for call in writing if call.id in otherwise), None)):
-        changed = call.arguments if call.arguments != active.state.calls[call.id].call.arguments else None
+        changed = active.state.calls[call.id].new_arguments(call)
         verdict = replace(otherwise[call.id], reason=problem, arguments=changed)
         if (verdict := await toolbox.before_asking(call, verdict)).decision != "allow":
             await _deny_or_ask(active, call, verdict)
@@ -162,9 +161,8 @@ async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Outpu
 
 async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> Output | None:
     """Streams the call's output, and keeps it on an interrupt. Returns None while it waits for the user."""
-    printout = (
-        active.held_command.printout if active.held_command else Printout(LiveOutput(active, call.id).add)
-    )
+    held = active.held_command
+    printout = held.printout if held else Printout(LiveOutput(active, call.id).add)
     try:
         if toolbox.runs_confined_commands(call):
             return await _run_confined(active, toolbox, call, printout)
@@ -221,12 +219,9 @@ async def _answer_own(active: ActiveSession, call: Call, tool: ToolDef) -> None:
         if call.name == "view_background_agent":
             child = team.known_child(active.state, arguments["task_id"])
             active.report(o.ToolRan(call, await _view(active, child)))
-        elif call.name in team.DELEGATING:
-            active.report(
-                o.TeamToolCalled(call, arguments, len(await active.journal.topic(active.state.tree)))
-            )
         else:
-            active.report(o.TeamToolCalled(call, arguments))
+            started = await active.journal.topic(active.state.tree) if call.name in team.DELEGATING else ()
+            active.report(o.TeamToolCalled(call, arguments, len(started)))
     except SegueError as error:
         active.report(o.ToolRan(call, Output(str(error), error=True)))
     if call.name == "user_prompt" and active.state.approvals:

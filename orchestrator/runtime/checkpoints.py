@@ -12,7 +12,7 @@ from orchestrator.config.settings import load_settings
 from orchestrator.files import planning, pruning, restoring
 from orchestrator.files.checkpoints import take
 from orchestrator.files.pulse import Pulse, changes_since
-from orchestrator.files.repository import Owner, Repository
+from orchestrator.files.repository import Owner
 from orchestrator.files.sandbox import caches
 from orchestrator.model.changes import files_in, unpacked
 from orchestrator.model.errors import SegueError
@@ -32,12 +32,8 @@ _FAILURES = (SegueError, OSError)
 def switched_off(active: ActiveSession) -> bool:
     """Unreadable settings leave checkpoints on."""
     with suppress(SegueError):
-        return not load_settings(active.host.scratch.parent).checkpoints
+        return not load_settings(active.home).checkpoints
     return False
-
-
-def _repository(active: ActiveSession, directory: str) -> Repository:
-    return Repository.of(checkpoints(active.host.scratch.parent), directory)
 
 
 def _owner(active: ActiveSession) -> Owner:
@@ -55,7 +51,7 @@ async def checkpoint(
     """Takes a checkpoint. `targets` are the files that the calls name. With `exact`, they write no other."""
     directory = Path(os.path.realpath(active.state.setup.cwd))
     named = {it: str(it.relative_to(directory)) for it in targets if directory in it.parents}
-    repository, commit, problem = _repository(active, str(directory)), "", ""
+    repository, commit, problem = active.repository(str(directory)), "", ""
     temporary = (active.place.scratch / "tmp").resolve()
     try:
         nested = await asyncio.to_thread(active.sandbox.repositories) if active.sandbox and not exact else []
@@ -86,7 +82,7 @@ def begin_step(active: ActiveSession, taken: CheckpointTaken) -> None:
     active.stop_pulse()
     if taken.commit:
         active.pulse = asyncio.ensure_future(
-            _beat(Pulse(_repository(active, taken.directory), active.state.id))
+            _beat(Pulse(active.repository(taken.directory), active.state.id))
         )
     active.report(taken)
 
@@ -104,7 +100,7 @@ async def _beat(pulse: Pulse) -> None:
 
 
 async def after_writing(active: ActiveSession) -> None:
-    step, home = active.state.files.open, active.host.scratch.parent
+    step, home = active.state.files.open, active.home
     assert step
     before = step.before
     found = o.CheckpointsCompared("", {}, [], before.problem)
@@ -124,7 +120,7 @@ async def after_writing(active: ActiveSession) -> None:
 
 
 async def _compare(active: ActiveSession, step: Step, attended: bool, now: str = "") -> o.CheckpointsCompared:
-    before, repository = step.before, _repository(active, step.before.directory)
+    before, repository = step.before, active.repository(step.before.directory)
     running = active.has_jobs  # A job may write, and end, while the checkpoint is taken.
     found = await asyncio.to_thread(
         changes_since, repository, step, _owner(active), active.env, attended, now
@@ -141,7 +137,7 @@ def _watch_jobs(active: ActiveSession) -> None:
     """Notes on disk when the background jobs end, with a checkpoint. An idle session cannot commit."""
     if not (watch := active.state.files.watch) or not active.has_jobs:
         return
-    repository, owner = _repository(active, watch.before.directory), _owner(active)
+    repository, owner = active.repository(watch.before.directory), _owner(active)
     pulse = Pulse(repository, active.state.id)
 
     async def follow() -> None:
@@ -187,7 +183,7 @@ async def rewind(active: ActiveSession) -> None:
     assert state.files.rewinding
     _, started, planned = state.files.rewinding
     directory = Path(os.path.realpath(state.setup.cwd))
-    repository = _repository(active, str(directory))
+    repository = active.repository(str(directory))
     try:
         if planned is None:
             steps = [unpacked(await journal.blob(name)) for name in started.changes]
@@ -198,7 +194,7 @@ async def rewind(active: ActiveSession) -> None:
             if blocked and active.has_jobs and (span := forgotten_by(state, started)):
                 await active.stop_jobs(*span)
                 plan = await asyncio.to_thread(planning.plan, *arguments)
-            active.report(o.RewindComputed(*plan))
+            active.report(plan)
             return
         changes = unpacked(await journal.blob(planned.changes))
         left = await asyncio.to_thread(restoring.apply, repository, directory, changes)

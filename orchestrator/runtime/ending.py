@@ -8,11 +8,11 @@ from orchestrator.files import git_folders, worktree
 from orchestrator.files.clean_patch import LEFT_OUT, cleaned
 from orchestrator.files.repository import Repository
 from orchestrator.model.errors import SegueError
-from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.after_commit import AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit
 from orchestrator.runtime.checkpoints import record_background
 from orchestrator.session import outcomes as o
 from orchestrator.session.ending import ending, last_hooks
+from orchestrator.session.events import TurnClosing
 from orchestrator.session.rewinding import named
 from orchestrator.system.process import shell_argv
 from orchestrator.tools import launch
@@ -45,7 +45,7 @@ async def _end(active: ActiveSession, how: o.Ending, check: str | None) -> None:
         how = o.Ending("failed", f"{how.reason} {error}".strip())
     how = how._replace(reason=active.keys.scrub(how.reason))
     if hooks := last_hooks(state, how):
-        active.report(o.EndingDecided(how))
+        active.report(TurnClosing(hooks=True, **how._asdict()))
     for hook in hooks:
         await active.hook(hook, None, **({"reason": how.outcome} if hook == "session_end" else {}))
     await active.remove_temporary_files()

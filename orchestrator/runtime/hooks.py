@@ -70,10 +70,8 @@ def _hook_calls(state: State, event: e.Event, agent: str, *, last: bool) -> Iter
             yield "after_llm_call", {"stop_response": reply.text}
         case e.ToolFinished(result=result):
             call = {"tool_name": result.name, "tool_use_id": result.call}
-            yield (
-                "on_tool_approval_decision",
-                call | {"approval_decision": "deny" if result.denied else "allow"},
-            )
+            decision = "deny" if result.denied else "allow"
+            yield "on_tool_approval_decision", call | {"approval_decision": decision}
             if last and state.turn and not state.calls:
                 yield "turn_end", {"reason": "continue"}
         case e.SessionChanged() if event.agent not in (None, agent):

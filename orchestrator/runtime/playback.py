@@ -47,16 +47,9 @@ Describe = Callable[[ActiveSession, e.Event, e.Event], Iterable[str]]
 
 _PLAYED: tuple[Effect, ...] = ("ask", "tools", "compact", "validate", "end")
 _DECIDED = (
-    e.ChildFinished,
     *(e.PromptFrozen, e.RequestSent, e.ReplyReceived, e.ToolFinished, e.ToolStarted, e.NoteWritten),
-    *(
-        e.CompactionPlanned,
-        e.CompactionFailed,
-        e.PreparationStarted,
-        e.OutputChecked,
-        e.TurnClosing,
-        e.TurnEnded,
-    ),
+    *(e.CompactionStarted, e.CompactionPlanned, e.CompactionFailed, e.PreparationStarted),
+    *(e.ChildFinished, e.OutputChecked, e.TurnClosing, e.TurnEnded),
 )
 
 
@@ -227,7 +220,7 @@ class _Log(Journal):
                 return False
             case e.ContextRewritten():
                 return bool(event.key) or event.rewrite.kind == "unpin"
-        return not isinstance(event, (*_DECIDED, e.CompactionStarted))
+        return not isinstance(event, _DECIDED)
 
     def copy(self) -> list[e.Event]:
         draft = Draft(self.state, Facts(self.ahead[0][0].at, TOKENIZER, self._lineage.resolve))

@@ -13,8 +13,7 @@ from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
 from orchestrator.model.tools import Offer
 from orchestrator.runtime import hooks
-from orchestrator.runtime.active import ActiveSession, Blocked
-from orchestrator.runtime.after_commit import AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.ask import ask
 from orchestrator.runtime.external import turn as external
 from orchestrator.runtime.model_access import describe, within_budgets
@@ -22,7 +21,7 @@ from orchestrator.runtime.summaries import send_ahead
 from orchestrator.session import outcomes as o
 from orchestrator.session import team
 from orchestrator.session.decide import pending
-from orchestrator.session.events import PromptFrozen
+from orchestrator.session.events import PromptFrozen, SessionChanged
 from orchestrator.session.listing import uses_directory
 from orchestrator.tools import surroundings
 
@@ -98,7 +97,7 @@ async def _enter_worktree(active: ActiveSession) -> AfterCommit:
     verdict = await active.hook("worktree_create", replace(place, cwd=cwd), **made)
     if verdict.decision != "allow":
         raise SegueError(f"A hook refused the new worktree: {verdict.reason}")
-    active.report(o.WorktreeEntered(str(cwd)))
+    active.report(SessionChanged(cwd=str(cwd), worktree=True))
     return AfterCommit(partial(_freeze_and_request, active))
 
 

@@ -1,6 +1,8 @@
 """This module encodes the body of each model request, and records it in the log."""
 
 import hashlib
+from collections.abc import Mapping
+from typing import Any
 
 from orchestrator.model.answers import Encoder
 from orchestrator.model.items import Entry, Prompt, Reply
@@ -8,6 +10,14 @@ from orchestrator.providers import api
 from orchestrator.runtime import delta
 from orchestrator.runtime.journal import Journal
 from orchestrator.session.events import RequestSent
+
+
+def record_whole(journal: Journal, body: bytes, images: Mapping[str, bytes], **fields: Any) -> int:
+    """Records a request that does not build on an earlier one, and returns its number."""
+    number, sha256 = journal.state.requests.sent + 1, hashlib.sha256(body).hexdigest()
+    parts = delta.parts([body], images, journal.keep)
+    journal.decide(RequestSent(number=number, sha256=sha256, parts=parts, **fields))
+    return number
 
 
 class RequestBodies:

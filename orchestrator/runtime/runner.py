@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
-from orchestrator.runtime.active import ActiveSession, Blocked
-from orchestrator.runtime.after_commit import AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.calls import answer_calls
 from orchestrator.runtime.checkpoints import after_writing, rewind
 from orchestrator.runtime.compact import compact
@@ -34,6 +33,7 @@ EFFECTS: dict[Effect, Doing] = {
     "rewind": rewind,
     "wait_for_summary": wait_for_summary,
 }
+_UNTIMED = ("end", "checkpoint", "wait_for_summary")
 
 
 def _only_prepares(effect: Effect, state: State) -> bool:
@@ -102,18 +102,14 @@ class Runner:
             return False
         start = partial(receive, active, *from_program) if from_program else partial(EFFECTS[effect], active)
         try:
-            async with asyncio.timeout(
-                state.time_left if effect not in ("end", "checkpoint", "wait_for_summary") else None
-            ) as active.deadline:
-                await self._until_interrupted(
-                    partial(self._perform, effect, start), effect == "wait_for_summary"
-                )
+            async with asyncio.timeout(None if effect in _UNTIMED else state.time_left) as active.deadline:
+                work = partial(self._perform, effect, start)
+                await self._until_interrupted(work, yields=effect == "wait_for_summary")
         except TimeoutError:
             if not (active.deadline and active.deadline.expired()):
                 raise
-            active.report(
-                o.EffectFailed(o.Ending("failed", f"Timed out after {state.setup.timeout:.3g} s of work."))
-            )
+            reason = f"Timed out after {state.setup.timeout:.3g} s of work."
+            active.report(o.EffectFailed(o.Ending("failed", reason)))
         except SegueError as error:
             how = o.Ending(
                 "refused" if isinstance(error, BadInput) else "failed",

@@ -1,7 +1,6 @@
 """This module requests compaction summaries from the model, and records each as it arrives."""
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,12 +14,11 @@ from orchestrator.model.items import Entry, Message, ModelFacts, Prompt
 from orchestrator.model.ports import ModelCall
 from orchestrator.providers import api
 from orchestrator.providers.price import cost
-from orchestrator.runtime import delta
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.model_access import credentials, describe, hold, reserve, ticket
+from orchestrator.runtime.request_bodies import record_whole
 from orchestrator.session import outcomes as o
 from orchestrator.session.background_compaction import owed
-from orchestrator.session.events import RequestSent
 from orchestrator.system.tokenizer import load_vocabulary_soon
 
 _ANY_MODEL_WRITES = 4096
@@ -59,19 +57,9 @@ async def send(
                 fits = await reserve(active, sized, tokens)
             if not fits:
                 break
-        number = state.requests.sent + 1
-        body = bodies[number] = api.encoder(prompt, lambda _: b"").encode(view)
-        sha256, parts = hashlib.sha256(body).hexdigest(), delta.parts([body], {}, active.journal.keep)
-        sent = RequestSent(
-            number=number,
-            model=model.name,
-            sha256=sha256,
-            parts=parts,
-            job=job.key,
-            label=job.label,
-            ahead=ahead,
-        )
-        active.report(sent)
+        body = api.encoder(prompt, lambda _: b"").encode(view)
+        purpose = {"job": job.key, "label": job.label, "ahead": ahead}
+        bodies[record_whole(active.journal, body, {}, model=model.name, **purpose)] = body
     if not bodies:
         return
     delays = await active.journal.commit([ticket(active, facts.model)] * len(bodies))

@@ -5,21 +5,11 @@ from typing import Literal
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget
-from orchestrator.session.events import (
-    Answerer,
-    ContextExported,
-    CostImported,
-    ItemImported,
-    Move,
-    Outcome,
-    RewindStarted,
-    SessionChanged,
-    Setup,
-)
+from orchestrator.session import events as e
 
 
 class Start(Record):
-    setup: Setup
+    setup: e.Setup
     message: Message | None = None
     yolo: bool = False
     """For the first turn only."""
@@ -47,7 +37,7 @@ class Report(Record):
     """Tells a parent or a batch how a session's first turn ended."""
 
     child: str
-    outcome: Outcome
+    outcome: e.Outcome
     report: str
     reason: str = ""
     patch: str | None = None
@@ -63,7 +53,7 @@ class Approve(Record):
     approved: bool
     text: str = ""
     always: bool = False
-    by: Answerer | None = None
+    by: e.Answerer | None = None
 
 
 class Revoke(Record):
@@ -109,7 +99,7 @@ class Undo(Record):
 
 
 class Rewind(Record):
-    rewind: RewindStarted
+    rewind: e.RewindStarted
     seen: int
     """The session's last event when the rewind was requested."""
 
@@ -124,7 +114,7 @@ class Unpin(Record):
 
 
 class UpdateSession(Record):
-    change: SessionChanged
+    change: e.SessionChanged
 
 
 class SetCap(Record):
@@ -133,7 +123,7 @@ class SetCap(Record):
 
 
 class Adopt(Record):
-    move: Move
+    move: e.Move
     source: str
     at: int
     label: str = ""
@@ -159,11 +149,11 @@ class Cut(Record):
 
 class Import(Record):
     source: str
-    steps: tuple[ItemImported | Cut | CostImported, ...]
+    steps: tuple[e.ItemImported | Cut | e.CostImported, ...]
 
 
 class Export(Record):
-    written: ContextExported
+    written: e.ContextExported
 
 
 Command = (

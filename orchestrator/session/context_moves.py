@@ -1,6 +1,7 @@
 """This module adds another session's context to this one, which implements fork, merge and transfer."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from orchestrator.context.clean import clean
 from orchestrator.context.compaction.assemble import extractive
@@ -64,10 +65,10 @@ def adopt(draft: Draft, command: Adopt) -> None:
     state, source = draft.state, draft.facts.resolve(command.source, command.at)
     require_adoptable(source)
     move, room, tokenizer = command.move, command.room, draft.facts.sizes
+    adopted = partial(ContextAdopted, move=move, source=source.id, at=source.seq, foreign=command.foreign)
     if move == "fork":
         size = total(source.view, tokenizer)
-        event = ContextAdopted(move=move, source=source.id, at=source.seq, foreign=command.foreign)
-        draft.record(event.model_copy(update={"tokens_before": size, "tokens_after": size}))
+        draft.record(adopted(tokens_before=size, tokens_after=size))
         return
     incoming, history = without_thinking(unshared(state, source.view)), unshared(state, source.history)
     if move == "transfer" and not incoming:
@@ -97,18 +98,8 @@ def adopt(draft: Draft, command: Adopt) -> None:
         whole = rewritten(whole, rewrites[-1], "")
 
     draft.record(MessageAdded(message=label))
-    draft.record(
-        ContextAdopted(
-            move=move,
-            source=source.id,
-            at=source.seq,
-            cleaning=cleaning,
-            fitting=fitting,
-            foreign=command.foreign,
-            tokens_before=before,
-            tokens_after=total(whole if move == "merge" else incoming, tokenizer),
-        )
-    )
+    after = total(whole if move == "merge" else incoming, tokenizer)
+    draft.record(adopted(cleaning=cleaning, fitting=fitting, tokens_before=before, tokens_after=after))
     # Changes to the target's own context are separate events, so that they can be undone.
     for rewrite in rewrites:
         draft.record(ContextRewritten(rewrite=rewrite))

@@ -22,7 +22,7 @@ from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.context_moves import adopt
 from orchestrator.session.draft import Draft, Facts
-from orchestrator.session.ending import close, end, ending, halt, lose_requests, lose_summaries_ahead
+from orchestrator.session.ending import close, end, ending, halt, lose_requests
 from orchestrator.session.evolve.external import is_external
 from orchestrator.session.importing import import_steps
 from orchestrator.session.message_hooks import record_hook_result
@@ -122,8 +122,7 @@ def _apply_outcome(draft: Draft, outcome: o.Finding) -> None:
         case o.ModelAnswered():
             turn.answered(draft, outcome)
         case o.ToolStarting(call):
-            changed = call.arguments != state.calls[call.id].call.arguments
-            draft.record(e.ToolStarted(call=call.id, arguments=call.arguments if changed else None))
+            draft.record(e.ToolStarted(call=call.id, arguments=state.calls[call.id].new_arguments(call)))
         case o.ToolRan(call, result, lost, limit):
             answer(draft, call, result, lost=lost, limit=limit)
         case o.CallNotAllowed():
@@ -138,16 +137,14 @@ def _apply_outcome(draft: Draft, outcome: o.Finding) -> None:
             python_tools.program_gone(draft)
         case o.OutputValidated(problems):
             output.judge(draft, problems)
-        case o.WorktreeEntered(worktree):
-            draft.record(e.SessionChanged(cwd=worktree, worktree=True))
         case o.NoticeForModel(text):
             if text.strip():
-                draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
+                draft.notify(text)
         case o.MessageHooksRan():
             record_hook_result(draft, outcome)
         case o.CheckpointsCompared():
             rewinding.compared(draft, outcome)
-        case o.RewindComputed():
+        case o.RewindPlan():
             rewinding.planned(draft, outcome)
         case o.FilesRestored():
             rewinding.finish(draft, outcome)
@@ -156,12 +153,9 @@ def _apply_outcome(draft: Draft, outcome: o.Finding) -> None:
         case o.ExternalReplied():
             turn.external_replied(draft, outcome)
         case o.RequestsLost():
-            for lose in (lose_requests, lose_summaries_ahead):
-                lose(draft, "The process ended while this call was open.")
+            lose_requests(draft, "The process ended while this call was open.")
         case o.EffectFailed():
             turn.effect_failed(draft, outcome)
-        case o.EndingDecided(how):
-            draft.record(e.TurnClosing(hooks=True, **how._asdict()))
         case o.TurnFinished():
             end(draft, *outcome)
         case _:
@@ -176,7 +170,9 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         )
     match command:
         case c.Start():
-            _start(draft, command)
+            draft.record(e.SessionStarted(setup=command.setup))
+            if command.message:
+                draft.record(e.MessageAdded(message=command.message, starts_turn=True, yolo=command.yolo))
         case c.Send():
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
@@ -232,12 +228,6 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             draft.record(command.written)
         case _:
             assert_never(command)
-
-
-def _start(draft: Draft, command: c.Start) -> None:
-    draft.record(e.SessionStarted(setup=command.setup))
-    if command.message:
-        draft.record(e.MessageAdded(message=command.message, starts_turn=True, yolo=command.yolo))
 
 
 def _pin(draft: Draft, text: str) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from eventstore.records import Amount, Charge, Commit, StoredEvent
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context
-from orchestrator.model.items import Ref, Usage, blob_name
+from orchestrator.model.items import Message, Ref, Usage, blob_name
 from orchestrator.model.team import Budget
 from orchestrator.session import events as e
 from orchestrator.session.commands import COMMANDS, Command
@@ -72,6 +72,10 @@ class Draft:
                 self.commit.caps[event.pot] = caps(event.budget)
             case e.ContextAdopted():
                 self.commit.sources.append((event.source, event.at))
+
+    def notify(self, text: str) -> None:
+        """Adds a notice for the model to the conversation."""
+        self.record(e.MessageAdded(message=Message(origin="notice", text=text)))
 
     def post(self, stream: str, command: Command) -> None:
         """Queues a command for another stream, in the same transaction as the event just recorded."""

@@ -59,24 +59,17 @@ def ending(state: State) -> Ending | None:
     return None
 
 
-def lose_requests(draft: Draft, message: str) -> None:
-    for number in list(draft.state.requests.open):
-        draft.record(e.RequestFailed(request=number, failure=Failure(kind="lost", message=message)))
-
-
-def lose_summaries_ahead(draft: Draft, message: str) -> None:
-    """Fails the background summary requests in flight. Finished summaries are kept."""
-    for number in list(draft.state.requests.ahead):
-        draft.record(
-            e.RequestFailed(request=number, failure=Failure(kind="lost", message=message), ahead=True)
-        )
+def lose_requests(draft: Draft, message: str, *, background: bool = True) -> None:
+    """Fails the requests in flight, and with `background` those for summaries. Finished ones are kept."""
+    requests, lost = draft.state.requests, Failure(kind="lost", message=message)
+    for number in [*requests.open, *(requests.ahead if background else ())]:
+        draft.record(e.RequestFailed(request=number, failure=lost, ahead=number in requests.ahead))
 
 
 def halt(draft: Draft, reason: str) -> None:
     """Closes all open requests, compactions and calls, which leaves the session at a safe point."""
     state = draft.state
     lose_requests(draft, reason)
-    lose_summaries_ahead(draft, reason)
     if state.compaction:
         draft.record(e.CompactionFailed(reason=reason))
     for call in list(state.calls.values()):
@@ -84,14 +77,11 @@ def halt(draft: Draft, reason: str) -> None:
             text = UNKNOWN.format(f"the tool was stopped while it ran ({reason.rstrip('.')})")
         else:
             text = reason if call.waits_for else f"Not run. {reason}"
-        reports = [
-            labelled(state, state.family.reports[child])
-            for child in call.waits_for
-            if child in state.family.reports
-        ]
+        finished = state.family.reports
+        reports = [labelled(state, finished[child]) for child in call.waits_for if child in finished]
         answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True))
         for child in call.waits_for:
-            if child not in state.family.reports:
+            if child not in finished:
                 draft.post(child, Interrupt(reason="Its parent was interrupted."))
 
 

@@ -2,9 +2,10 @@
 
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
+from orchestrator.model.items import Call
 from orchestrator.model.listing import Info, ListedApproval
 from orchestrator.session import python_tools
-from orchestrator.session.events import Setup
+from orchestrator.session.events import ApprovalRequested, Setup
 from orchestrator.session.state import State
 
 ARGUMENTS_LISTED = 100_000
@@ -39,25 +40,23 @@ def uses_directory(setup: Setup) -> bool:
     )
 
 
+def _listed(state: State, call: Call, seq: int, asked: ApprovalRequested) -> ListedApproval:
+    listed: ListedApproval = {
+        "id": f"{state.id}:{seq}",
+        "tool": call.name,
+        "arguments": call.arguments[:ARGUMENTS_LISTED],
+        "reason": asked.reason,
+        "question": asked.question,
+    }
+    return listed | {"host": asked.host} if asked.host else listed
+
+
 def info(state: State) -> Info:
     setup, context = state.setup, state.context()
     tokens = rough(context)
     paused = state.turn.paused if state.turn else None
     ended = None if state.turn else state.ended
-    approvals: list[ListedApproval] = [
-        {
-            "id": f"{state.id}:{call.asked[0]}",
-            "tool": call.call.name,
-            "arguments": call.call.arguments[:ARGUMENTS_LISTED],
-            "reason": call.asked[1].reason,
-            "question": call.asked[1].question,
-        }
-        for call in state.approvals
-        if call.asked
-    ]
-    for listed, call in zip(approvals, state.approvals, strict=True):
-        if call.asked and call.asked[1].host:
-            listed["host"] = call.asked[1].host
+    approvals = [_listed(state, call.call, *call.asked) for call in state.approvals if call.asked]
     return Info(
         state.id,
         title=setup.title,

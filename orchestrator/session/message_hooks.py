@@ -31,4 +31,4 @@ def record_hook_result(draft: Draft, outcome: o.MessageHooksRan) -> None:
             draft.record(e.ContextRewritten(rewrite=lighter))
         close(draft, o.Ending("failed", reason))
     elif outcome.said.strip():
-        draft.record(e.MessageAdded(message=Message(origin="notice", text=outcome.said)))
+        draft.notify(outcome.said)

@@ -1,10 +1,10 @@
 """This module defines the outcomes that effects report to `decide`, which turns them into events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.model.answers import Answer, Failure
-from orchestrator.model.changes import Changes, Miss
+from orchestrator.model.changes import Change, Changes, Miss
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, Reply, Usage
 from orchestrator.model.tools import Arguments, Note, Output, Verdict
@@ -15,10 +15,6 @@ class Ending(NamedTuple):
     outcome: e.Outcome
     reason: str = ""
     remedy: Remedy | None = None
-
-
-class WorktreeEntered(NamedTuple):
-    worktree: str
 
 
 class NoticeForModel(NamedTuple):
@@ -87,12 +83,14 @@ class CheckpointsCompared(NamedTuple):
     watched: bool = False
 
 
-class RewindComputed(NamedTuple):
+class RewindPlan(NamedTuple):
     """What a rewind would do to the files."""
 
-    changes: Changes
-    collisions: Sequence[str]
-    missed: Mapping[str, Miss]
+    changes: dict[str, Change]
+    """From the current files to the wanted ones. With conflicts, this is what `--force` would do."""
+    collisions: list[str]
+    missed: dict[str, Miss]
+    """The paths that will not be as they were."""
 
 
 class FilesRestored(NamedTuple):
@@ -145,12 +143,6 @@ class EffectFailed(NamedTuple):
     need: e.Need | None = None
 
 
-class EndingDecided(NamedTuple):
-    """The turn's outcome is final, and its last hooks are about to run."""
-
-    how: Ending
-
-
 class TurnFinished(NamedTuple):
     how: Ending
     patch: bytes = b""
@@ -165,12 +157,13 @@ Observation = (
     | e.ExternalOpened
     | e.ExternalMeasured
     | e.SessionRestored
+    | e.SessionChanged
+    | e.TurnClosing
 )
 """Outcomes that need no decision, and are recorded as they are."""
 
 Finding = (
-    WorktreeEntered
-    | NoticeForModel
+    NoticeForModel
     | MessageHooksRan
     | ReadyToRequest
     | ModelAnswered
@@ -180,7 +173,7 @@ Finding = (
     | ToolRan
     | TeamToolCalled
     | CheckpointsCompared
-    | RewindComputed
+    | RewindPlan
     | FilesRestored
     | ProgramNeeded
     | ProgramGone
@@ -189,7 +182,6 @@ Finding = (
     | ExternalReplied
     | RequestsLost
     | EffectFailed
-    | EndingDecided
     | TurnFinished
 )
 """Outcomes from which `decide` works out the events."""

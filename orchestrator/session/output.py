@@ -1,9 +1,8 @@
 """This module asks the model to try again when its final reply does not fit `structured_output`."""
 
-from orchestrator.model.items import Message
 from orchestrator.model.team import OutputSchema
 from orchestrator.session.draft import Draft
-from orchestrator.session.events import MessageAdded, OutputChecked
+from orchestrator.session.events import OutputChecked
 from orchestrator.session.state import State
 
 MAX_TRIES = 3
@@ -38,4 +37,4 @@ def judge(draft: Draft, problems: str) -> None:
     assert draft.state.turn
     if problems and draft.state.turn.invalid_replies < MAX_TRIES:
         text = f"Your reply does not fit the output schema.\n{problems}\nReply again, with the JSON alone."
-        draft.record(MessageAdded(message=Message(origin="notice", text=text)))
+        draft.notify(text)

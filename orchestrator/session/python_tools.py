@@ -51,10 +51,8 @@ def assign(draft: Draft, call: Call | None, program: str = "") -> None:
     if call is None:
         draft.record(e.ProgramCalled(program=program))
         return
-    changed = call.arguments != draft.state.calls[call.id].call.arguments
-    draft.record(
-        e.ProgramCalled(call=call.id, arguments=call.arguments if changed else None, program=program)
-    )
+    arguments = draft.state.calls[call.id].new_arguments(call)
+    draft.record(e.ProgramCalled(call=call.id, arguments=arguments, program=program))
     if program:
         draft.record(e.ToolStarted(call=call.id))
 

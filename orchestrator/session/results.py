@@ -37,10 +37,6 @@ def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limi
     draft.record(ToolFinished(result=result, add_tools=output.add_tools, lost=lost))
 
 
-def refuse(draft: Draft, call: Call, reason: str) -> None:
-    answer(draft, call, Output(reason, error=True))
-
-
 def refuse_all(draft: Draft, reason: str) -> None:
     for pending in list(draft.state.calls.values()):
-        refuse(draft, pending.call, reason)
+        answer(draft, pending.call, Output(reason, error=True))

@@ -90,7 +90,7 @@ def start(draft: Draft, command: c.Rewind) -> None:
         finish(draft, o.FilesRestored([], []))
 
 
-def planned(draft: Draft, plan: o.RewindComputed) -> None:
+def planned(draft: Draft, plan: o.RewindPlan) -> None:
     assert draft.state.files.rewinding
     if plan.collisions and not draft.state.files.rewinding.started.force:
         reason = f"Nothing was changed. {collided(plan.changes, plan.collisions)}"
@@ -134,4 +134,4 @@ def finish(draft: Draft, done: o.FilesRestored) -> None:
         text = f"The user took back later turns, but these files keep their changes: {named(kept)}."
     else:
         return
-    draft.record(e.MessageAdded(message=Message(origin="notice", text=f"{text} Read before you edit.")))
+    draft.notify(f"{text} Read before you edit.")

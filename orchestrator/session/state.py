@@ -13,20 +13,7 @@ from orchestrator.model.answers import Stop
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.model.team import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
 from orchestrator.model.tools import Note
-from orchestrator.session.events import (
-    ApprovalRequested,
-    ChildFinished,
-    ChildStarted,
-    CompactionStarted,
-    OutputChecked,
-    PromptFrozen,
-    RequestFailed,
-    Setup,
-    SummaryReceived,
-    TurnClosing,
-    TurnEnded,
-    TurnPaused,
-)
+from orchestrator.session import events as e
 from orchestrator.session.files_state import Files, UndoPoint
 
 Status = Literal["running", "idle", "waiting", "failed"]
@@ -62,13 +49,17 @@ class OpenCall:
     call: Call
     stage: Literal["new", "asked", "approved", "offered", "running", "waiting"] = "new"
     """`offered`: no copy of the user's program has taken it yet. `waiting`: it waits for sub-agents."""
-    asked: tuple[int, ApprovalRequested] | None = None
+    asked: tuple[int, e.ApprovalRequested] | None = None
     since: float = 0
     waits_for: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     """The hosts that the user has allowed this call to reach."""
     assignment: Assignment | None = None
     """Set for a call to a Python tool."""
+
+    def new_arguments(self, call: Call) -> str | None:
+        """Returns the arguments of `call` if a hook has changed them."""
+        return None if call.arguments == self.call.arguments else call.arguments
 
     @property
     def held(self) -> bool:
@@ -84,13 +75,13 @@ class Turn:
     replies: int = 0
     final: Stop | None = None
     """The stop reason of the turn's final reply, once that has come."""
-    paused: TurnPaused | None = None
+    paused: e.TurnPaused | None = None
     output_check: Assignment | None = None
     """Set while the user's program validates the final reply."""
-    checked: OutputChecked | None = None
+    checked: e.OutputChecked | None = None
     """The result of validating the latest final reply."""
     invalid_replies: int = 0
-    closing: TurnClosing | None = None
+    closing: e.TurnClosing | None = None
     failures: Counter[str] = field(default_factory=Counter)
     """Counts failures by kind since the last reply."""
     last_calls: tuple[tuple[str, str], ...] = ()
@@ -109,7 +100,7 @@ class Turn:
 
 @dataclass(slots=True)
 class Compaction:
-    started: CompactionStarted
+    started: e.CompactionStarted
     plan: CompactionPlan | None = None
     plans: int = 0
     window: int | None = None
@@ -117,7 +108,7 @@ class Compaction:
     summaries: dict[str, str] = field(default_factory=dict)
     attempts: Counter[str] = field(default_factory=Counter)
     """Failed attempts, by job."""
-    last_failures: dict[str, SummaryReceived | RequestFailed] = field(default_factory=dict)
+    last_failures: dict[str, e.SummaryReceived | e.RequestFailed] = field(default_factory=dict)
     """The latest failure of each job that has no summary yet."""
 
 
@@ -184,7 +175,7 @@ class Imports:
 class Prompting:
     """The current model and prompt, and the token counts that its server reported."""
 
-    frozen: PromptFrozen | None = None
+    frozen: e.PromptFrozen | None = None
     stale: bool = True
     """The prompt must be frozen again before the next request."""
     added_tools: tuple[str, ...] = ()
@@ -202,7 +193,7 @@ class Requests:
     ahead: dict[int, OpenRequest] = field(default_factory=dict)
     """Background summary requests. They do not keep the session from a safe point."""
     last_step: OpenRequest | None = None
-    retry: RequestFailed | None = None
+    retry: e.RequestFailed | None = None
     """The failure that asks for the longest wait before the next request."""
 
     def unanswered(self, number: int) -> OpenRequest | None:
@@ -211,8 +202,8 @@ class Requests:
 
 @dataclass(slots=True)
 class Family:
-    children: dict[str, ChildStarted] = field(default_factory=dict)
-    reports: dict[str, ChildFinished] = field(default_factory=dict)
+    children: dict[str, e.ChildStarted] = field(default_factory=dict)
+    reports: dict[str, e.ChildFinished] = field(default_factory=dict)
     owes_report: bool = False
     """The parent or the batch still waits for the result of the first turn."""
 
@@ -239,7 +230,7 @@ class Spending:
 @dataclass(slots=True)
 class State:
     id: str
-    setup: Setup = field(default_factory=lambda: Setup(title="", cwd=""))
+    setup: e.Setup = field(default_factory=lambda: e.Setup(title="", cwd=""))
     """The settings, with every later change applied."""
     in_worktree: bool = False
     came_from: str = ""
@@ -260,7 +251,7 @@ class State:
     files: Files = field(default_factory=Files)
 
     turn: Turn | None = None
-    ended: TurnEnded | None = None
+    ended: e.TurnEnded | None = None
     calls: dict[str, OpenCall] = field(default_factory=dict)
     always: dict[str, int] = field(default_factory=dict)
     """The "always allow" rules, each with the event that added it."""
@@ -337,9 +328,8 @@ class State:
 
     @property
     def pins(self) -> list[tuple[Ref, str]]:
-        return [
-            (e.ref, e.item.text) for e in self.view if isinstance(e.item, Message) and e.item.origin == "pin"
-        ]
+        messages = ((entry.ref, entry.item) for entry in self.view if isinstance(entry.item, Message))
+        return [(ref, message.text) for ref, message in messages if message.origin == "pin"]
 
     @property
     def status(self) -> Status:

@@ -111,7 +111,7 @@ def start_child(
         draft.post(child, Start(setup=own, message=Message(origin="user", text=task)))
         told = f"The user started {agent} ({child}) under you. You will get its report. Its task:"
         shown = task[:_TASK_SHOWN] + "…" * (len(task) > _TASK_SHOWN)
-        draft.record(e.MessageAdded(message=Message(origin="notice", text=f"{told}\n{shown}")))
+        draft.notify(f"{told}\n{shown}")
     else:
         draft.post(child, Start(setup=own, message=Message(origin="parent", text=task), yolo=state.yolo))
 
@@ -176,7 +176,7 @@ def force_handoff(draft: Draft) -> None:
     if agent.force_handoff and state.safe and state.turn and state.turn.final in ("end", "tools"):
         draft.record(e.SessionChanged(agent=agent.force_handoff, goes_on=True))
         text = f"{agent.name} has answered. You, {agent.force_handoff}, now have this conversation."
-        draft.record(e.MessageAdded(message=Message(origin="notice", text=text)))
+        draft.notify(text)
 
 
 def progress(state: State, child: str) -> str:

@@ -3,7 +3,7 @@
 from orchestrator.context import refusals
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Answer, Failure, Stop
-from orchestrator.model.items import Call, Message, Reply, Result
+from orchestrator.model.items import Call, Reply, Result
 from orchestrator.session import compaction
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
@@ -17,7 +17,7 @@ MAX_STOPS = 20
 """The most prompts to an external agent, in one turn, that may end at a denied call."""
 _TOLD_AFTER = 3
 _STOPS: dict[str, Stop] = {"end_turn": "end", "refusal": "refusal", "cancelled": "pause"}
-_NUDGE = Message(origin="notice", text="Your reply was empty. Go on, or say that you have finished.")
+_CUT_OFF = "Not run: your reply was cut off, so the arguments may be incomplete. Do less at once."
 _LIMITS = {"max_tokens": "its limit on tokens", "max_turn_requests": "its limit on requests"}
 
 
@@ -35,7 +35,7 @@ def ready(draft: Draft) -> None:
             f"The same call of {tool} has now failed {times} times with the same result. Do something else, "
             "or say what is in your way. If it keeps failing, you will be stopped."
         )
-        draft.record(e.MessageAdded(message=Message(origin="notice", text=told)))
+        draft.notify(told)
     compaction.make_room(draft)
 
 
@@ -69,9 +69,7 @@ def _replied(draft: Draft, request: int, got: Answer, cost: float | None, warnin
         )
     )
     if got.stop in ("length", "window"):
-        refuse_all(
-            draft, "Not run: your reply was cut off, so the arguments may be incomplete. Do less at once."
-        )
+        refuse_all(draft, _CUT_OFF)
     elif got.stop == "schema":
         refuse_all(draft, "Not run: the reply was stopped.")
     if got.stop == "window":
@@ -101,7 +99,7 @@ def _failed(draft: Draft, request: int, failure: Failure, cost: float | None) ->
     draft.record(e.RequestFailed(request=request, failure=failure, cost=cost, retry_in=wait))
     if wait is not None:
         if failure.kind == "empty" and attempt == 1:
-            draft.record(e.MessageAdded(message=_NUDGE))
+            draft.notify("Your reply was empty. Go on, or say that you have finished.")
         return
     if failure.kind == "overflow":
         compaction.overflowed(draft, failure.message)
@@ -147,7 +145,7 @@ def external_replied(draft: Draft, said: o.ExternalReplied) -> None:
 
 def effect_failed(draft: Draft, outcome: o.EffectFailed) -> None:
     reason = outcome.how.reason
-    lose_requests(draft, reason)
+    lose_requests(draft, reason, background=False)
     if compaction.abandon(draft, outcome):
         return
     if outcome.need and draft.state.safe:

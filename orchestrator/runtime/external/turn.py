@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import hashlib
 import json
 from functools import partial
 
@@ -12,31 +11,19 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Image, Usage
 from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Output
+from orchestrator.providers import acp_reports as reports
 from orchestrator.providers import api
-from orchestrator.providers.acp_reports import (
-    AgentWarning,
-    Json,
-    PermissionRequest,
-    PlanUpdate,
-    PromptEnded,
-    Report,
-    TextChunk,
-    ToolUpdate,
-    ToolUse,
-    UsageUpdate,
-)
 from orchestrator.providers.price import cost
-from orchestrator.runtime import delta
-from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.after_commit import AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.runtime.external.calls import close_calls, finish, judge, release
 from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.runtime.model_access import BUDGET_POLL, reserve, wait_for_rate_limit
+from orchestrator.runtime.request_bodies import record_whole
 from orchestrator.session import external
 from orchestrator.session import outcomes as o
 from orchestrator.session.decide import owed_work
-from orchestrator.session.events import ExternalOpened, RequestSent
+from orchestrator.session.events import ExternalOpened
 
 
 async def prompt(active: ActiveSession) -> AfterCommit | None:
@@ -65,9 +52,7 @@ async def _record_prompt(active: ActiveSession, run: ExternalRun) -> AfterCommit
     }
     blocks = [_block(part, images) for part in parts]
     body = json.dumps({"sessionId": run.adapter.session, "prompt": blocks}).encode()
-    number, digest = state.requests.sent + 1, hashlib.sha256(body).hexdigest()
-    stored = delta.parts([body], images, active.journal.keep)
-    active.report(RequestSent(number=number, model=model.name, sha256=digest, parts=stored))
+    number = record_whole(active.journal, body, images, model=model.name)
 
     async def send() -> None:
         run.request = number
@@ -76,16 +61,13 @@ async def _record_prompt(active: ActiveSession, run: ExternalRun) -> AfterCommit
     return AfterCommit(send, ticket)
 
 
-def _block(part: str | Image, images: dict[str, bytes]) -> Json:
+def _block(part: str | Image, images: dict[str, bytes]) -> reports.Json:
     if isinstance(part, str):
         return {"type": "text", "text": without_surrogates(part)}
     if part.blob not in images:
         return {"type": "text", "text": "[An image, which this agent cannot take.]"}
-    return {
-        "type": "image",
-        "mimeType": part.media_type,
-        "data": base64.b64encode(images[part.blob]).decode(),
-    }
+    data = base64.b64encode(images[part.blob]).decode()
+    return {"type": "image", "mimeType": part.media_type, "data": data}
 
 
 async def _within_budget(active: ActiveSession) -> bool:
@@ -124,15 +106,14 @@ async def follow(active: ActiveSession) -> None:
         active.report(o.RequestsLost())
         close_calls(active, "the agent's process ended")
         return None
-    reports = run.adapter.reports
     await before_writing(active)
     try:
         await release(active, run)
         while not state.approvals:
-            if reports.empty():
+            if run.adapter.reports.empty():
                 await active.journal.commit()
-            found = await reports.get()
-            if isinstance(found, PromptEnded):
+            found = await run.adapter.reports.get()
+            if isinstance(found, reports.PromptEnded):
                 return await _conclude(active, run, found)
             await _take(active, run, found)
     except asyncio.CancelledError:
@@ -141,23 +122,23 @@ async def follow(active: ActiveSession) -> None:
         raise
 
 
-async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
+async def _take(active: ActiveSession, run: ExternalRun, found: reports.Report) -> None:
     match found:
-        case TextChunk():
+        case reports.TextChunk():
             run.hear(found)
-        case AgentWarning():
+        case reports.AgentWarning():
             run.warnings.append(found.text)
-        case UsageUpdate():
+        case reports.UsageUpdate():
             run.measure(found)
-        case PlanUpdate():
+        case reports.PlanUpdate():
             name = f"plan_{active.state.seq}"
-            plan = ToolUse({"toolCallId": name, "name": "plan", "rawInput": {"steps": found.steps}})
+            plan = reports.ToolUse({"toolCallId": name, "name": "plan", "rawInput": {"steps": found.steps}})
             call = run.begin(plan)
             active.report(o.ToolStarting(call))
             run.end(call, Output("\n".join(f"[{s['status']}] {s['step']}" for s in found.steps)))
-        case PermissionRequest():
+        case reports.PermissionRequest():
             await judge(active, run, found)
-        case ToolUpdate() if found.fields["toolCallId"] not in run.closed:
+        case reports.ToolUpdate() if found.fields["toolCallId"] not in run.closed:
             use = run.update(found.fields)
             # A pending call's arguments may be incomplete.
             if use.status != "pending" and found.fields["toolCallId"] not in active.state.calls:
@@ -166,7 +147,7 @@ async def _take(active: ActiveSession, run: ExternalRun, found: Report) -> None:
                 await finish(active, run, use)
 
 
-async def _conclude(active: ActiveSession, run: ExternalRun, ended: PromptEnded) -> None:
+async def _conclude(active: ActiveSession, run: ExternalRun, ended: reports.PromptEnded) -> None:
     state, request = active.state, run.request
     assert state.external and state.turn and request
     model, spent, before = state.chosen.model, run.spent, state.external.spent
@@ -177,7 +158,7 @@ async def _conclude(active: ActiveSession, run: ExternalRun, ended: PromptEnded)
         paid = cost(ended.usage, model.price) if ended.usage else None
     close_calls(active, "the agent stopped without reporting it")
     if ended.stop == "cancelled" and not run.denied:
-        ended = PromptEnded("error", ended.usage, "It cancelled its own turn.")
+        ended = reports.PromptEnded("error", ended.usage, "It cancelled its own turn.")
     if ended.stop in ("error", "died"):
         # Codex gives the cause in its last message or in a warning.
         problem = ended.problem or " ".join([*run.warnings[-1:], run.text]).strip() or "It gave no cause."

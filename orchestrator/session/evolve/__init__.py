@@ -14,6 +14,7 @@ from orchestrator.session.evolve import (
     prompting,
     requests,
 )
+from orchestrator.session.files_state import Rewinding
 from orchestrator.session.state import Compaction, State, Turn
 
 Resolve = Callable[[str, int], State]
@@ -49,12 +50,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.CostImported():
             state.spending.imported[event.source] = event.cost
         case e.TurnEnded():
-            state.turn, state.ended, state.family.owes_report, state.output_seq = (
-                None,
-                event,
-                False,
-                state.seq,
-            )
+            state.turn, state.ended, state.output_seq = None, event, state.seq
+            state.family.owes_report = False
             files.turn_ended(state)
         case e.SessionStarted():
             state.setup, state.started = event.setup, at
@@ -116,7 +113,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.FilesChanged():
             files.files_changed(state, event, at)
         case e.RewindStarted():
-            files.rewind_started(state, event)
+            state.files.rewinding = Rewinding(state.seq, event)
         case e.RewindPlanned():
             files.rewind_planned(state, event)
         case e.RewindFailed():
@@ -134,14 +131,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.turn.paused = None
             state.turn.failures.clear()
         case e.CapChanged():
-            state.spending.caps[event.pot] = state.spending.caps.get(event.pot, event.budget).changed(
-                event.budget
-            )
+            caps, frozen = state.spending.caps, state.prompting.frozen
+            caps[event.pot] = caps.get(event.pot, event.budget).changed(event.budget)
             # `max_tokens` may have been lowered to fit the old cap.
-            state.prompting.stale |= (
-                state.prompting.frozen is not None
-                and not state.prompting.frozen.prompt.facts.model.max_tokens
-            )
+            state.prompting.stale |= frozen is not None and not frozen.prompt.facts.model.max_tokens
         case _:
             assert_never(event)
     if state.safe:

@@ -76,15 +76,10 @@ def adopt(state: State, event: e.ContextAdopted, source: State) -> None:
     said.lineage = max(said.lineage, source.conversation.lineage + 1)
     if event.move == "fork" and not event.foreign:
         # With the same prompt the prefix is the same, so the provider's cache and signatures still hold.
-        said.view, said.summary, state.prompting.frozen = (
-            incoming,
-            source.conversation.summary,
-            source.prompting.frozen,
-        )
-        state.prompting.added_tools, state.prompting.learned_windows = (
-            source.prompting.added_tools,
-            dict(source.prompting.learned_windows),
-        )
+        said.view, said.summary = incoming, source.conversation.summary
+        state.prompting.frozen = source.prompting.frozen
+        state.prompting.added_tools = source.prompting.added_tools
+        state.prompting.learned_windows = dict(source.prompting.learned_windows)
         said.notes = [note for note in source.conversation.notes if not note.scope]
         if reading := source.prompting.reading:
             entries = said.view if reading.entries is source.view else reading.entries

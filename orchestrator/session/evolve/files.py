@@ -5,7 +5,7 @@ from bisect import bisect_right
 from orchestrator.context.view import without_thinking
 from orchestrator.model.items import Entry, Message
 from orchestrator.session import events as e
-from orchestrator.session.files_state import CompletedRewind, Rewinding, SafePoint, Step
+from orchestrator.session.files_state import CompletedRewind, SafePoint, Step
 from orchestrator.session.state import State
 
 
@@ -52,10 +52,6 @@ def files_changed(state: State, event: e.FilesChanged, at: float) -> None:
 def turn_ended(state: State) -> None:
     if state.files.watch:
         state.files.watch = state.files.watch._replace(idle=True)
-
-
-def rewind_started(state: State, event: e.RewindStarted) -> None:
-    state.files.rewinding = Rewinding(state.seq, event)
 
 
 def rewind_planned(state: State, event: e.RewindPlanned) -> None:

@@ -5,22 +5,16 @@ from dataclasses import fields
 from orchestrator.context.view import TokenCount, without_thinking
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append, as_history
-from orchestrator.session.state import (
-    Conversation,
-    Requests,
-    Spending,
-    State,
-)
+from orchestrator.session.state import Conversation, Requests, Spending, State
 
 
 def item_imported(state: State, event: e.ItemImported) -> None:
     setup, usage, ref = state.setup, event.usage, f"{state.id}:{state.seq}"
     # Another tool's token count is valid only while that tool alone has changed the view.
     if usage and usage.context and event.live and event.source == setup.source and setup.team is None:
-        last = (
-            f"{state.id}:{state.conversation.undo_points[-1].seq}" if state.conversation.undo_points else None
-        )
-        if not state.conversation.lineage and (last is None or last in state.imports.brought_by):
+        rewrites = state.conversation.undo_points
+        rewritten_here = rewrites and f"{state.id}:{rewrites[-1].seq}" not in state.imports.brought_by
+        if not (state.conversation.lineage or rewritten_here):
             state.prompting.reading = TokenCount(None, state.view, len(state.view), usage)
     append(state, event.item, event.live)
     state.imports.brought_by[ref] = event.source

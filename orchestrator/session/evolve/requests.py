@@ -53,12 +53,8 @@ def request_failed(state: State, event: e.RequestFailed, at: float) -> None:
         summary_failed(state, event, asked.job, at)
     # A lost request is not counted as working time: the engine may have been down all night.
     request = close_request(state, event.request, failure.usage, event.cost, None if lost else at)
-    longest = state.requests.retry
-    if (
-        event.retry_in is not None
-        and not event.ahead
-        and event.retry_in >= ((longest and longest.retry_in) or 0)
-    ):
+    longest = (state.requests.retry and state.requests.retry.retry_in) or 0
+    if event.retry_in is not None and not event.ahead and event.retry_in >= longest:
         state.requests.retry = event
     if failure.window:
         state.prompting.learned_windows[request.model] = failure.window
