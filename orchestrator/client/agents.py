@@ -67,12 +67,10 @@ class Agent:
         self.name, self._output = name, output
         self._functions: dict[str, Function] = {}
         for function in map(Function, tools):
-            if (
-                self._functions.setdefault(function.name, function) is not function
-                or function.name in CORE_TOOLS
-            ):
+            if function.name in self._functions or function.name in CORE_TOOLS:
                 remedy = "Give this one another, with `segue.tool(name=...)`."
                 raise BadInput(f"{name} already has a tool with the name {function.name}.", remedy)
+            self._functions[function.name] = function
         self._below = [each for each in (*sub_agents, *handoffs) if isinstance(each, Agent)]
         functions = {function.name: function.entry() for function in self._functions.values()}
         self._keys: dict[str, Any] = {
@@ -159,11 +157,8 @@ def _structured(output: type[BaseModel]) -> dict[str, object]:
     schema = output.model_json_schema(schema_generator=Untitled)
     if "$ref" in schema:  # The model is recursive.
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-    return {
-        "name": output.__name__,
-        "schema": schema,
-        "by_program": any(_rules(output.__pydantic_core_schema__)),
-    }
+    by_program = any(_rules(output.__pydantic_core_schema__))
+    return {"name": output.__name__, "schema": schema, "by_program": by_program}
 
 
 def _rules(part: object) -> Iterator[bool]:

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from orchestrator.client import verbs
 from orchestrator.client.agents import Agent
 from orchestrator.client.calls import ToolRunner
 from orchestrator.client.functions import problems_in
@@ -26,6 +27,7 @@ from orchestrator.verbs.run.sessions import Wait
 from orchestrator.verbs.verb import Notice, Observer, Update
 
 R = TypeVar("R")
+Done = TypeVar("Done", Result, "verbs.batch_status.TaskStatus")
 File = str | os.PathLike[str]
 
 CANCELLED = contextvars.ContextVar[threading.Event | None]("cancelled", default=None)
@@ -52,7 +54,7 @@ class ClientBase:
         if url and (home or in_process):
             raise BadInput("A client of a server has no state directory or engine of its own.")
         self._transport = open_transport(home, env, url=url, token=token, in_process=in_process)
-        self._tools = ToolRunner(self._transport, remote=self._transport.remote)
+        self._tools = ToolRunner(self._transport)
         self._closed = False
 
     def close(self) -> None:
@@ -104,7 +106,7 @@ class ClientBase:
         call = self._call(FindCall(session=remedy.subject))
         return call is None or self._tools.code_for(call) is not None
 
-    def _finished(self, result: Result) -> Result:
+    def _finished(self, result: Done) -> Done:
         reason = with_advice(result.reason, result.remedy, "program")
         return replace(result, reason=reason, output=self._typed(result.session, result.output))
 

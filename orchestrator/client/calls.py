@@ -64,8 +64,8 @@ class BoundAgents:
 class ToolRunner:
     """Watches for tool calls in one thread, and runs each call in another."""
 
-    def __init__(self, transport: Transport, *, remote: bool) -> None:
-        self._transport, self._name = transport, secrets.token_hex(8) if remote else None
+    def __init__(self, transport: Transport) -> None:
+        self._transport, self._name = transport, secrets.token_hex(8) if transport.remote else None
         self.bound: dict[str, BoundAgents] = {}
         """The agents of each session or batch. Two sessions may have different tools of one name."""
         self._served: list[BoundAgents] = []

@@ -15,11 +15,8 @@ from orchestrator.verbs.share.exports import TEXTS, Exported, ExportNative, Rend
 from orchestrator.verbs.share.imports import ImportBundle, Imported, ImportTranscript
 
 _FORMATS = (*TEXTS, *NATIVE, "bundle")
-_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {
-    ".htm": "html",
-    ".segue": "bundle",
-    ".bundle": "bundle",
-}
+_ENDINGS = {ending: format for format, ending in TEXTS.items()} | {".htm": "html"}
+_ENDINGS |= dict.fromkeys((".segue", ".bundle"), "bundle")
 _ENDINGS |= dict.fromkeys(("", ".markdown", ".txt"), "markdown")
 
 

@@ -14,6 +14,7 @@ from orchestrator.model.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_FLAGS = ("repeatable", "approval", "writes", "sequential")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ARGUMENTS = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:(?:[ \t]+.*)?(?:\n|\Z))*)", re.MULTILINE)
 _GOOGLE = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
@@ -29,16 +30,7 @@ class ToolCall:
     session: str
 
 
-@dataclass(frozen=True)
-class _Options:
-    name: str | None = None
-    repeatable: bool = False
-    approval: bool = False
-    writes: bool = False
-    sequential: bool = False
-
-
-class _Given(TypedDict, total=False):
+class _Options(TypedDict, total=False):
     name: str | None
     repeatable: bool
     approval: bool
@@ -47,17 +39,18 @@ class _Given(TypedDict, total=False):
 
 
 @overload
-def tool(function: F, /, **options: Unpack[_Given]) -> F: ...
+def tool(function: F, /, **options: Unpack[_Options]) -> F: ...
 @overload
-def tool(**options: Unpack[_Given]) -> Callable[[F], F]: ...
-def tool(function: F | None = None, /, **options: Unpack[_Given]) -> F | Callable[[F], F]:
+def tool(**options: Unpack[_Options]) -> Callable[[F], F]: ...
+def tool(function: F | None = None, /, **options: Unpack[_Options]) -> F | Callable[[F], F]:
     """Sets a tool's options. The function can still be called directly.
 
     `name`: what the model calls it. `repeatable`: it may run again after a crash. `approval`: each call needs
     a person's approval. `writes`: it changes the working directory, so it gets checkpoints and runs alone.
     `sequential`: it runs alone, and not together with the reply's other calls.
     """
-    chosen = _Options(**options)
+    if unknown := options.keys() - _Options.__optional_keys__:
+        raise TypeError(f"tool() got an unexpected keyword argument {min(unknown)!r}")
 
     def mark(plain: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -67,7 +60,7 @@ def tool(function: F | None = None, /, **options: Unpack[_Given]) -> F | Callabl
             return await plain(*args, **kwargs)
 
         marked = functools.wraps(plain)(call_async if inspect.iscoroutinefunction(plain) else call)
-        vars(marked)["__segue_tool__"] = chosen
+        vars(marked)["__segue_tool__"] = options
         return cast(F, marked)
 
     return mark if function is None else mark(function)
@@ -101,8 +94,8 @@ class Function:
             raise BadInput(f"A tool is a function, and {function!r} is not one.")
         layers = _layers(function)
         marks = (getattr(each, "__segue_tool__", None) for each in layers)
-        self._function, self._options = function, next(filter(None, marks), _Options())
-        self.name = self._options.name or getattr(layers[-1], "__name__", type(layers[-1]).__name__)
+        self._function, self._options = function, next((it for it in marks if it is not None), _Options())
+        self.name = self._options.get("name") or getattr(layers[-1], "__name__", type(layers[-1]).__name__)
         if not _NAME.fullmatch(self.name):
             remedy = "Give it 1 to 64 ASCII letters, digits, `_` or `-`, with `segue.tool(name=...)`."
             raise BadInput(f"`{self.name}` cannot be a tool's name.", remedy)
@@ -125,14 +118,8 @@ class Function:
 
     def entry(self) -> dict[str, object]:
         """Returns the function's entry in the `program` toolset."""
-        return {
-            "description": self._description,
-            "parameters": self._schema,
-            "repeatable": self._options.repeatable,
-            "approval": self._options.approval,
-            "writes": self._options.writes,
-            "sequential": self._options.sequential,
-        }
+        flags = {it: self._options.get(it, False) for it in _FLAGS}
+        return {"description": self._description, "parameters": self._schema, **flags}
 
     def prepared(self, arguments: str, call: ToolCall) -> Callable[[], Any]:
         """Binds the model's arguments to the function. Raises ValidationError if they do not fit."""
@@ -151,11 +138,8 @@ def _arguments(parameters: list[inspect.Parameter], described: dict[str, str]) -
     for n, each in enumerate(parameters):
         if each.annotation not in (ToolCall, ToolCall | None):
             hint = Any if each.annotation is each.empty else each.annotation
-            said = (
-                Field(alias=each.name, description=described[each.name])
-                if each.name in described
-                else Field(alias=each.name)
-            )
+            about: dict[str, Any] = {"description": described[each.name]} if each.name in described else {}
+            said = Field(alias=each.name, **about)
             fields[f"p{n}"] = (Annotated[hint, said], ... if each.default is each.empty else each.default)
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 

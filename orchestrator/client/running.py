@@ -11,7 +11,6 @@ from typing import Any
 from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, Source, team_of
 from orchestrator.client.base import ClientBase, File
-from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Budget
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
@@ -202,12 +201,9 @@ class RunMethods(ClientBase):
         elif name is None:
             raise BadInput("A batch without a task file needs a `name`, so that it can be resumed.")
         else:
-            rows = (
-                [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]
-                if isinstance(tasks, Mapping)
-                else tasks
-            )
-            file, lines = Path("tasks"), task_file.from_mappings("tasks", rows)
+            if isinstance(tasks, Mapping):
+                tasks = [{"id": id, "prompt": prompt} for id, prompt in tasks.items()]
+            file, lines = Path("tasks"), task_file.from_mappings("tasks", tasks)
         verb = verbs.batches.RunBatch(
             batch=verbs.batches.identify(Path(team.path), file, name),
             team=team,
@@ -231,12 +227,4 @@ class RunMethods(ClientBase):
         summary = self._call(verb)
         while not detach and any(self._is_ours(row.remedy) for row in summary.tasks):
             summary = self._call(verb.model_copy(update={"retry_failed": False}))
-        done = [
-            replace(
-                row,
-                reason=with_advice(row.reason, row.remedy, "program"),
-                output=self._typed(row.session, row.output),
-            )
-            for row in summary.tasks
-        ]
-        return replace(summary, tasks=done)
+        return replace(summary, tasks=[self._finished(row) for row in summary.tasks])

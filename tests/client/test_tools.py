@@ -194,3 +194,8 @@ def test_a_password_in_an_address_that_a_tool_raises_with_is_taken_out(client):
         raise ConnectionError("No answer from postgres://app:made-at-run-time@db/app")
 
     assert once(client, query) == ("ConnectionError: No answer from postgres://app:[REDACTED]@db/app", True)
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="aproval"):
+        segue.tool(aproval=True)
