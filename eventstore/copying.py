@@ -100,11 +100,8 @@ def copy_rows(source: Database, target: WritableDatabase, progress: Callable[[st
             insert = f"INSERT INTO {table.name} ({_columns(table)}) VALUES ({_placeholders(page[0])})"
             with target.transaction():
                 for *row, end in page:
-                    target.send(
-                        insert,
-                        *row,
-                        compressor.compress(compressor.decompress(end)) if table.compressed else end,
-                    )
+                    stored = compressor.compress(compressor.decompress(end)) if table.compressed else end
+                    target.send(insert, *row, stored)
             progress(table.name, len(page))
     target.reset_sequences()
 

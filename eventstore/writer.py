@@ -98,14 +98,8 @@ class Writer(Reader):
         append = """INSERT INTO events (stream, digest, body, seq, type, version, at, topic)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"""
         for event in commit.events:
-            send(
-                append,
-                stream,
-                digest(stream, event),
-                self.compressor.compress(event.body),
-                *event[:4],
-                event.topic,
-            )
+            body = self.compressor.compress(event.body)
+            send(append, stream, digest(stream, event), body, *event[:4], event.topic)
         for command, outcome in commit.settled:
             send("UPDATE inbox SET outcome = ?1, body = NULL WHERE id = ?2", outcome, command)
         refer = """INSERT INTO sources VALUES (?1, ?2, ?3)

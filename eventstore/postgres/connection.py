@@ -66,12 +66,8 @@ def settings(server: Server, name: str) -> dict[str, Any]:
         raise malformed_url() from None
     keys = {each.envvar.decode(): each.keyword.decode() for each in pq.Conninfo.get_defaults() if each.envvar}
     inherited = {keys[variable]: value for variable, value in server.variables.items() if variable in keys}
-    return (
-        _DEFAULTS
-        | inherited
-        | given
-        | {"application_name": name, "client_encoding": "UTF8", "autocommit": True}
-    )
+    fixed = {"application_name": name, "client_encoding": "UTF8", "autocommit": True}
+    return _DEFAULTS | inherited | given | fixed
 
 
 def rows(result: pq.abc.PGresult) -> list[Any]:

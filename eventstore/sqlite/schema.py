@@ -74,14 +74,11 @@ def create_listing(db: Sqlite) -> None:
 
 def prepare(db: Sqlite) -> None:
     db.format()
+    db.value("PRAGMA journal_mode = WAL")
+    db.value("PRAGMA synchronous = FULL")
     # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore `fullfsync`.
-    for setting in (
-        "journal_mode = WAL",
-        "synchronous = FULL",
-        "fullfsync = ON",
-        "journal_size_limit = 16777216",
-    ):
-        db.value(f"PRAGMA {setting}")
+    db.value("PRAGMA fullfsync = ON")
+    db.value("PRAGMA journal_size_limit = 16777216")
     migrations.apply(sqlite_utils.Database(db.connection))
     create_listing(db)
     for name, columns in TEMPORARY.items():

@@ -133,16 +133,9 @@ class _Comparison:
 
     def _note(self, path: str, was: FileEntry | None, now: FileEntry | None, inside: str) -> None:
         change = Change(was and was.version, now and now.version, inside)
-        # Only the limits changed.
-        same = (
-            was
-            and now
-            and change.omitted
-            and not was.folder
-            and was[:3] == now[:3]
-            and was.inode == now.inode
-        )
-        if change.old != change.new and not same:
+        same = was and now and not was.folder and was[:3] == now[:3] and was.inode == now.inode
+        only_limits_changed = same and change.omitted
+        if change.old != change.new and not only_limits_changed:
             self.changes[path], self._entries[path] = change, (was, now)
 
     def bind_databases(self) -> None:
@@ -150,11 +143,8 @@ class _Comparison:
         for path, entries in list(self._entries.items()):
             base = databases.base_of(path)
             paged = any(entry and entry.size and not entry.size % 512 for entry in entries)
-            if (
-                (paged or base != path)
-                and path in self.changes
-                and databases.is_database(self._directory / base)
-            ):
+            suspected = (paged or base != path) and path in self.changes
+            if suspected and databases.is_database(self._directory / base):
                 for part in databases.parts_of(base):
                     version = entry.version if (entry := self._new.entry(part)) and not entry.folder else None
                     self.changes.setdefault(part, Change(version, version))
@@ -166,11 +156,8 @@ class _Comparison:
             if not (change and now and arrived and not change.ref):
                 continue
             rewritten = was and was.inode == now.inode and now.mtime / 1e9 >= began - CLOCK_LAG
-            if (
-                not rewritten
-                and predates(self._directory / path, began, copied)
-                and not self._accounted_for(now, began)
-            ):
+            older = not rewritten and predates(self._directory / path, began, copied)
+            if older and not self._accounted_for(now, began):
                 self.changes[path] = change._replace(foreign=True)
 
     def _accounted_for(self, entry: FileEntry, began: float) -> bool:

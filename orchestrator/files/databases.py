@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.files.disk import head
+
 JOURNALS = ("-wal", "-journal")
 INDEX = "-shm"
 """SQLite rebuilds this file from the others."""
@@ -21,11 +23,7 @@ def parts_of(base: str) -> list[str]:
 
 
 def is_database(file: Path) -> bool:
-    with suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as opened:
-                return opened.read(len(_HEADER)) == _HEADER
-    return False
+    return head(file, len(_HEADER)) == _HEADER
 
 
 def in_use(directory: Path, bases: Collection[str]) -> set[str]:

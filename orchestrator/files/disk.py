@@ -11,6 +11,15 @@ from orchestrator.files.packs import Pack
 from orchestrator.model.changes import Change, Version
 
 
+def head(file: Path, size: int = 2**20) -> bytes:
+    """Reads the start of a regular file. Anything else is empty."""
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(size)
+    return b""
+
+
 class Disk:
     """A view of a directory. It caches folder listings, so make a new one after any change."""
 

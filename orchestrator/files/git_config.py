@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.files import git_folders
+from orchestrator.files.disk import head
 from orchestrator.files.git_folders import GitFolders
-from orchestrator.files.hook_scripts import Scripts, head, search
+from orchestrator.files.hook_scripts import Scripts, search
 
 DISABLED = ".disabled"
 """The suffix that the sandbox gives a hook or config file that it has switched off."""
@@ -22,6 +23,8 @@ _RUNS = re.compile(
     r"(?:alias|filter|diff|difftool|merge|mergetool|hook|pager|credential|gpg|sequence)\..*"
     r"|core\.(?:fsmonitor|editor|pager|sshcommand|askpass)"
 )
+_LOG = """log --format= --raw -z -c --root --no-abbrev --no-renames --full-history --no-show-signature
+    --no-follow --ignore-missing --stdin"""
 _HOOK_MANAGERS = (
     *(".pre-commit-config.yaml", "lefthook.yml", "lefthook.yaml", ".lefthook.yml", "lefthook-local.yml"),
     *(".overcommit.yml", ".lintstagedrc", ".lintstagedrc.json", ".lintstagedrc.js", "lint-staged.config.js"),
@@ -151,27 +154,8 @@ class GitConfig:
 
     def versions(self, folder: Path, paths: Sequence[str], revisions: Iterable[str]) -> set[Written]:
         """Returns each version of a file under `paths` that one of these commits brought in."""
-        options = (
-            "--format=",
-            "--raw",
-            "-z",
-            "-c",
-            "--root",
-            "--no-abbrev",
-            "--no-renames",
-            "--full-history",
-        )
-        line = (
-            "log",
-            *options,
-            "--no-show-signature",
-            "--no-follow",
-            "--ignore-missing",
-            "--stdin",
-            "--",
-            *paths,
-        )
-        listed = self.ask(folder, *line, stdin="".join(f"{it}\n" for it in revisions)) if paths else ""
+        wanted = "".join(f"{it}\n" for it in revisions)
+        listed = self.ask(folder, *_LOG.split(), "--", *paths, stdin=wanted) if paths else ""
         rows = re.findall(r"(:+)([^\0]*)\0([^\0]*)\0", listed or "")
         # A row has a mode for each parent and one for the commit, and then the objects in the same order.
         found = {Written(path, row.split()[len(parents)], row.split()[-2]) for parents, row, path in rows}

@@ -80,10 +80,9 @@ def moves(changes: Mapping[str, Change]) -> list[str]:
 def _short(version: Version | None) -> str:
     if version is None:
         return "none"
-    symbolic = version.object.startswith("ref: ")
-    return (
-        version.object.removeprefix("ref: ").removeprefix("refs/heads/") if symbolic else version.object[:8]
-    )
+    if version.object.startswith("ref: "):
+        return version.object.removeprefix("ref: ").removeprefix("refs/heads/")
+    return version.object[:8]
 
 
 def write_ref(folder: Path, name: str, value: str | None) -> None:
@@ -99,10 +98,8 @@ def write_ref(folder: Path, name: str, value: str | None) -> None:
         _replace(file, os.fsencode(value) + b"\n")
         return
     with suppress(FileNotFoundError):
-        lines, wanted = (
-            (folder / "packed-refs").read_bytes().splitlines(keepends=True),
-            os.fsencode(f" {name}\n"),
-        )
+        lines = (folder / "packed-refs").read_bytes().splitlines(keepends=True)
+        wanted = os.fsencode(f" {name}\n")
         gone = {n for n, line in enumerate(lines) if line.endswith(wanted)}
         gone |= {n + 1 for n in gone if lines[n + 1 : n + 2] and lines[n + 1].startswith(b"^")}
         if gone:

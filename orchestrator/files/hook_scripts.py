@@ -15,6 +15,8 @@ from itertools import accumulate, chain, dropwhile, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.files.disk import head
+
 _MAX_FILES = 500
 _MAX_VALUES = 20
 _MAX_NAME = 250
@@ -79,9 +81,8 @@ def search(tree: Path, hooks: Iterable[Path], commands: Iterable[str], whole: bo
         text, file, guarded = waiting.popleft()
         text = re.sub(r"(?m)(?:^|\s)#.*", "", text)
         found = [(path, False) for path in _imports(text, file, tree)] if whole else []
-        if (
-            file in imported and not guarded
-        ):  # The words of a library are rarely commands, and there may be hundreds.
+        # The words of a library are rarely commands, and there may be hundreds.
+        if file in imported and not guarded:
             text = ""
         imported.update(path for path, _ in found)
         tests = tests or bool(_TEST_RUNNER.search(text))
@@ -98,15 +99,6 @@ def search(tree: Path, hooks: Iterable[Path], commands: Iterable[str], whole: bo
             writable |= {tree / "package.json", tree / "node_modules"}
             waiting.append((_package_scripts(tree / "package.json", text), tree / "package.json", False))
     return Scripts(protected, writable, tests)
-
-
-def head(file: Path) -> bytes:
-    """Reads the first MiB of a regular file. Anything else is empty."""
-    with suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as opened:
-                return opened.read(2**20)
-    return b""
 
 
 def _text(file: Path) -> str:
@@ -200,12 +192,8 @@ def _recipes(text: str, tree: Path) -> Iterator[Path]:
     """Yields the files of the task runners that the text starts, also in a folder that the line names."""
     for words in map(_WORD.findall, text.splitlines()):
         for name in (name for word in words for name in _RECIPES.get(word, ())):
-            yield from (
-                it
-                for word in (".", *words)
-                for it in _existing(f"{word}/{name}", [tree], tree)
-                if it.is_file()
-            )
+            for word in (".", *words):
+                yield from filter(Path.is_file, _existing(f"{word}/{name}", [tree], tree))
 
 
 def _imports(text: str, file: Path, tree: Path) -> Iterator[Path]:

@@ -65,9 +65,7 @@ class _Planner:
             self._remove_repository(inside)
         self._clear_the_way()
         self._pair_moves()
-        collisions = {
-            path for path in self._collisions if self._now[path] != self._wanted[path]
-        } | self._stops
+        collisions = self._stops | {it for it in self._collisions if self._now[it] != self._wanted[it]}
         changes = {
             path: Change(now, self._wanted[path], self._inside.get(path, ""))
             for path, now in sorted(self._now.items())
@@ -180,14 +178,10 @@ class _Planner:
     def _spare_only_copies(self, lost: Sequence[Version]) -> None:
         """Keeps the files made before an omitted file was lost, since they may be archives of it."""
         identities = {version.identity for version in lost}
-        last = max(
-            (
-                n
-                for n, step in enumerate(self._steps)
-                if any(it.old and it.old.identity in identities and it.old != it.new for it in step.values())
-            ),
-            default=-1,
-        )
+        last = -1
+        for n, step in enumerate(self._steps):
+            if any(it.old and it.old.identity in identities and it.old != it.new for it in step.values()):
+                last = n
         sizes = [int(it.signature.partition("-")[0]) if stat.S_ISREG(it.mode) else 0 for it in lost]
         suspects = {
             path for step in self._steps[: last + 1] for path, it in step.items() if it.new and it.new.stored
@@ -219,9 +213,8 @@ class _Planner:
         found = {databases.base_of(path) for path in self._chains if databases.base_of(path) != path}
         bases = [it for it in found if all(part in self._chains for part in databases.parts_of(it))]
         for base in found.difference(bases):  # A journal must never go back alone.
-            if self._now.get(base) == self._wanted.get(base) and databases.is_database(
-                self._disk.directory / base
-            ):
+            staying = self._now.get(base) == self._wanted.get(base)
+            if staying and databases.is_database(self._disk.directory / base):
                 for part in self._now.keys() & {*databases.parts_of(base), base + databases.INDEX}:
                     self._keep(part, None)
         due = [
@@ -252,9 +245,8 @@ class _Planner:
             if base in due and why:
                 self._missed[base] = why
             elif base in due:
-                self._wanted |= {part: chain[0].old for part, chain in zip(parts, chains_, strict=True)} | {
-                    index: None
-                }
+                self._wanted |= {part: chain[0].old for part, chain in zip(parts, chains_, strict=True)}
+                self._wanted[index] = None
                 self._stops |= set() if intact else {base}
                 going.update(parts)
         return going
@@ -286,12 +278,9 @@ class _Planner:
         index = f"{inside}index"
         staged = self._chains[index][-1].new if index in self._chains else None
         self._look([] if index in self._now else [index])
-        checkout = git_folders.pointer(self._disk.directory / inside / "gitdir")
-        tree = (
-            os.path.relpath(checkout.parent, self._disk.directory)
-            if checkout
-            else inside.removesuffix(".git/")
-        )
+        directory = self._disk.directory
+        checkout = git_folders.pointer(directory / inside / "gitdir")
+        tree = os.path.relpath(checkout.parent, directory) if checkout else inside.removesuffix(".git/")
         return (
             any(not git_folders.is_history(path.removeprefix(inside)) for path in refs)
             or any(path not in self._chains for path in self._disk.below(f"{inside}hooks"))

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.files.checkpoints import take
 from orchestrator.files.comparison import compare, only
 from orchestrator.files.disk import Disk
 from orchestrator.files.repository import Owner, Repository
-from orchestrator.model.changes import Change, Changes
+from orchestrator.model.changes import Changes
 from orchestrator.session.files_state import Step
+from orchestrator.session.outcomes import CheckpointsCompared
 
 _GRACE_SECONDS = 0.5
 """Seconds after the last heartbeat in which a tool may still have run."""
@@ -42,17 +42,9 @@ class Pulse:
         return {path for path in files if (status := disk.status(path)) and status.st_ctime > last}
 
 
-class StepChanges(NamedTuple):
-    commit: str
-    changes: dict[str, Change]
-    later: list[str]
-    """Files that are not in `changes`, since they changed after the step's processes had ended."""
-    partial: str
-
-
 def changes_since(
     repository: Repository, step: Step, owner: Owner, env: Mapping[str, str], attended: bool, now: str = ""
-) -> StepChanges:
+) -> CheckpointsCompared:
     """Takes the checkpoint that ends a step, and compares it with the first.
 
     `attended` means that the step's processes still run, or have only just ended. Otherwise the pulse says
@@ -67,6 +59,11 @@ def changes_since(
     changes = compare(repository, directory, owner, (before.commit, commit), step.began, before.sealed, env)
     if before.exact:  # Whatever else changed meanwhile is someone else's work.
         changes = only(changes, before.named)
+    # A file that changed after the step's processes had ended is not the step's work.
     later = set() if attended or final else pulse.changed_later(directory, changes)
     own = {path: change for path, change in changes.items() if path not in later}
-    return StepChanges(commit, own, sorted(later), partial)
+    if before.background:
+        return CheckpointsCompared(commit, own, [], before.problem)
+    unknown = f"{partial}, so the files that the last command made are not known."
+    problem = before.problem or (unknown if partial and not before.exact else "")
+    return CheckpointsCompared(commit, own, sorted(later), problem)

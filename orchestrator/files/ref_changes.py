@@ -66,10 +66,8 @@ def _bind(changes: dict[str, Change], inside: str, before: Refs, after: Refs, ow
 
 def leave_other_worktrees(changes: dict[str, Change], directory: Path, lasting: set[str]) -> None:
     """Drops or marks changes that another worktree made to its own files and branch."""
-    if not (
-        any(it.repository and it.old != it.new for it in changes.values())
-        and (git := git_folders.find(directory))
-    ):
+    in_git = any(it.repository and it.old != it.new for it in changes.values())
+    if not (in_git and (git := git_folders.find(directory))):
         return
     common = f"{os.path.relpath(git.common, directory)}/"
     for other in git.elsewhere(directory):

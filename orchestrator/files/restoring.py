@@ -29,22 +29,14 @@ def apply(repository: Repository, directory: Path, changes: Changes) -> list[str
             }
             objects.discard()
         for path, found in now.items():
-            if (
-                found
-                and found.omitted == "large"
-                and path[-1] != "/"
-                and any(it and it.stored for it in changes[path][:2])
-            ):
+            sides = changes[path][:2]
+            large_file = found and found.omitted == "large" and path[-1] != "/"
+            if found and large_file and any(it and it.stored for it in sides):
                 name = repository.name("hash-object", "--no-filters", str(directory / path))
-                now[path] = (
-                    Version(found.mode, name) if Version(found.mode, name) in changes[path][:2] else found
-                )
+                now[path] = hashed if (hashed := Version(found.mode, name)) in sides else found
         due = {path: it for path, it in changes.items() if it.old != it.new and _is_due(path, it, now[path])}
-        left = {
-            path
-            for path, it in changes.items()
-            if path not in due and now[path] != it.new and path[-1] != "/"
-        }
+        differing = (path for path, it in changes.items() if now[path] != it.new and path[-1] != "/")
+        left = set(differing) - due.keys()
         work = _Restorer(directory, left)
         work.move_aside(due, now)
         work.remove(due)
@@ -132,15 +124,9 @@ class _Restorer:
                     place.unlink(missing_ok=True)
             elif Disk(self._directory).is_folder(path):
                 with suppress(OSError):  # It may hold something that is not ours to remove.
-                    if os.listdir(place := self._directory / path) == ["__pycache__"] and self._is_junk(
-                        place
-                    ):
+                    if _holds_only_bytecode(place := self._directory / path):
                         shutil.rmtree(place / "__pycache__")
                     place.rmdir()
-
-    @staticmethod
-    def _is_junk(folder: Path) -> bool:
-        return all(name.endswith(".pyc") for name in os.listdir(folder / "__pycache__"))
 
     def make(self, repository: Repository, due: Changes) -> None:
         with repository.reading() as read:
@@ -182,6 +168,11 @@ class _Restorer:
                 raise NotADirectoryError(place)
 
 
+def _holds_only_bytecode(folder: Path) -> bool:
+    only_cache = os.listdir(folder) == ["__pycache__"]
+    return only_cache and all(name.endswith(".pyc") for name in os.listdir(folder / "__pycache__"))
+
+
 @contextmanager
 def _unlocked(directory: Path, changes: Changes) -> Iterator[None]:
     """Makes read-only folders writable for the length of the block."""
@@ -190,11 +181,8 @@ def _unlocked(directory: Path, changes: Changes) -> Iterator[None]:
     for folder in sorted(folders):
         with suppress(OSError):
             mode = (place := directory / folder).lstat().st_mode
-            if (
-                stat.S_ISDIR(mode)
-                and ~mode & stat.S_IRWXU
-                and os.path.realpath(place) == os.path.normpath(place)
-            ):
+            read_only = stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU
+            if read_only and os.path.realpath(place) == os.path.normpath(place):
                 place.chmod(mode | stat.S_IRWXU)
                 locked[folder] = mode
     try:

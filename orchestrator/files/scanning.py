@@ -132,10 +132,8 @@ class Scan:
         why = self._known(path, status) if depth else ""
         if why and (omitted := self._omit_folder(path, status, why, depth)):
             return omitted
-        last, stamp = (
-            self._last.get(path),
-            hash(stamping.STAMP(status)) if self._settled(status, exact=True) else 0,
-        )
+        last = self._last.get(path)
+        stamp = hash(stamping.STAMP(status)) if self._settled(status, exact=True) else 0
         if last and stamp and last.stamp == stamp and last.stamps == self._helped(path):
             self._count(last.names.count("/") + 1, depth)
             return self._unchanged(path, status, last)
@@ -303,12 +301,8 @@ class Scan:
         """Stores one file by itself."""
         above, name = path[: path.rfind("/") + 1], path[path.rfind("/") + 1 :]
         inode, entry = os.stat(f"{self._directory}/{above}").st_ino, self.file(path, status)
-        folder = Folder(
-            FolderState(0, "", 0, [], 0, False, ""),
-            inode,
-            {name: entry},
-            {} if entry.omission else {name: ""},
-        )
+        unread = {} if entry.omission else {name: ""}
+        folder = Folder(FolderState(0, "", 0, [], 0, False, ""), inode, {name: entry}, unread)
         self.read(objects, above, folder)
         return folder.listing.get(name)
 

@@ -87,17 +87,8 @@ async def diff(cwd: Path, env: Mapping[str, str]) -> bytes:
     tree = await _snapshot(top, env, flat=True)
     with tempfile.TemporaryDirectory() as folder:
         patch = Path(folder, "patch")
-        await _git(
-            top,
-            env,
-            "diff-tree",
-            "--patch",
-            "--binary",
-            "--ignore-submodules",
-            f"--output={patch}",
-            _BASE,
-            tree,
-        )
+        options = ("--patch", "--binary", "--ignore-submodules", f"--output={patch}")
+        await _git(top, env, "diff-tree", *options, _BASE, tree)
         if patch.stat().st_size > DIFF_LIMIT:
             raise SegueError(f"The changes are larger than {DIFF_LIMIT:,} bytes. Take them from {top}.")
         return patch.read_bytes()
@@ -169,12 +160,10 @@ async def _snapshot(top: Path, env: Mapping[str, str], flat: bool = False) -> st
 
 
 async def _inner_repositories(top: Path, env: Mapping[str, str], index: Path | None = None) -> list[str]:
-    staged = (await _git(top, env, "ls-files", "-z", "--stage", index=index)).split("\0")
-    others = (await _git(top, env, "ls-files", "-z", "--others", "--exclude-standard", index=index)).split(
-        "\0"
-    )
-    links = [line.partition("\t")[2] for line in staged if line.startswith("160000 ")]
-    return [*links, *(path[:-1] for path in others if path.endswith("/"))]
+    staged = await _git(top, env, "ls-files", "-z", "--stage", index=index)
+    others = await _git(top, env, "ls-files", "-z", "--others", "--exclude-standard", index=index)
+    links = [line.partition("\t")[2] for line in staged.split("\0") if line.startswith("160000 ")]
+    return [*links, *(path[:-1] for path in others.split("\0") if path.endswith("/"))]
 
 
 async def _copy_submodules(top: Path, target: Path, env: Mapping[str, str]) -> None:

@@ -120,17 +120,10 @@ async def after_writing(active: ActiveSession) -> None:
 
 
 async def _compare(active: ActiveSession, step: Step, attended: bool, now: str = "") -> o.CheckpointsCompared:
-    before, repository = step.before, active.repository(step.before.directory)
+    repository, owner = active.repository(step.before.directory), _owner(active)
     running = active.has_jobs  # A job may write, and end, while the checkpoint is taken.
-    found = await asyncio.to_thread(
-        changes_since, repository, step, _owner(active), active.env, attended, now
-    )
-    problem, later = before.problem, found.later
-    if before.background:
-        later = []
-    elif found.partial and not (problem or before.exact):
-        problem = f"{found.partial}, so the files that the last command made are not known."
-    return o.CheckpointsCompared(found.commit, found.changes, later, problem, watched=running)
+    found = await asyncio.to_thread(changes_since, repository, step, owner, active.env, attended, now)
+    return found._replace(watched=running)
 
 
 def _watch_jobs(active: ActiveSession) -> None:

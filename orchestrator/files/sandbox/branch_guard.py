@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.files.disk import head
 from orchestrator.files.git_config import DISABLED, GitConfig, Written
 from orchestrator.files.git_folders import GitFolders, ref_value
-from orchestrator.files.hook_scripts import head
 from orchestrator.model.text import visible
 from orchestrator.session.rewinding import named
 
@@ -80,10 +80,8 @@ def _set_aside(config: GitConfig, before: Branches, ref: str, refs: dict[str, st
 
 def _refs(config: GitConfig, git: GitFolders) -> dict[str, str]:
     kinds = ("refs/heads", "refs/tags", "refs/remotes", "refs/stash")
-    words = (config.ask(git.own, "for-each-ref", "--format=%(refname)%00%(objectname)", *kinds) or "").split(
-        "\n"
-    )
-    return {ref: commit for ref, _, commit in (line.partition("\0") for line in words if line)}
+    lines = config.ask(git.own, "for-each-ref", "--format=%(refname)%00%(objectname)", *kinds) or ""
+    return {ref: commit for ref, _, commit in (line.partition("\0") for line in lines.split("\n") if line)}
 
 
 def _worktrees(git: GitFolders) -> list[Path]:

@@ -111,9 +111,8 @@ class Caches:
                         was = os.stat(inner)
                         for name in names:
                             _own_copy(Path(inner, name))
-                        if (
-                            os.stat(inner).st_mtime_ns != was.st_mtime_ns
-                        ):  # Or a rewind would report a change.
+                        # A new time would make a rewind report a change.
+                        if os.stat(inner).st_mtime_ns != was.st_mtime_ns:
                             os.utime(inner, ns=(was.st_atime_ns, was.st_mtime_ns))
                     done.parent.mkdir(mode=0o700, exist_ok=True)
                     done.touch()

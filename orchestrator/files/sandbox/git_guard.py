@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.files import git_folders, omissions
+from orchestrator.files.disk import head
 from orchestrator.files.git_config import DISABLED, GitConfig, Setting, files_at
-from orchestrator.files.hook_scripts import head
 from orchestrator.files.sandbox.access import Table, access
 from orchestrator.files.sandbox.branch_guard import Branches
 from orchestrator.files.sandbox.survey import TICK, Surveyor, SurveyResult

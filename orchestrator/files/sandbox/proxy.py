@@ -43,11 +43,8 @@ async def serve(
         else:
             path = url._replace(scheme="", netloc="").geturl() or "/"
             wanted = authority if tunnel else f"http://{authority}{path}" if theirs else path
-            own = [
-                f"{method} {wanted} {version}",
-                f"Host: {authority}",
-                *["Connection: close"] * (not tunnel),
-            ]
+            own = [f"{method} {wanted} {version}", f"Host: {authority}"]
+            own += [] if tunnel else ["Connection: close"]
             if theirs and theirs.username:
                 login = unquote(f"{theirs.username}:{theirs.password or ''}").encode()
                 own.append(f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}")

@@ -61,13 +61,10 @@ class Surveyor:
         repository = "head" in folded and ("commondir" in folded or {"objects", "refs"} <= folded.keys())
         installed = omissions.rebuildable(os.path.basename(folder), entries) == "dependencies"
         below = [name for name, is_folder in entries.items() if is_folder]
-        return (
-            status.st_ctime_ns if status.st_ctime < time.time() - TICK else 0,
-            [name for name in below if name in ("modules", "worktrees")]
-            if repository and _is_git(folder)
-            else below,
-            "r" * repository + "p" * (folded.get(".git") is False) + "d" * installed,
-        )
+        if repository and _is_git(folder):
+            below = [name for name in below if name in ("modules", "worktrees")]
+        flags = "r" * repository + "p" * (folded.get(".git") is False) + "d" * installed
+        return status.st_ctime_ns if status.st_ctime < time.time() - TICK else 0, below, flags
 
 
 def _is_git(folder: str) -> bool:
