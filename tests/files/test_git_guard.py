@@ -385,3 +385,18 @@ def test_what_a_failed_stash_reset_comes_back_as_the_model_is_told(box):
     assert (
         box.run("git restore -s stash b && git stash push -q b && git stash pop -q; cat b").text == "edit\n"
     )
+
+
+def test_a_kill_does_not_skip_the_sweep_of_branches(box, tmp_path):
+    box.outside(HOOKS)
+    command = f"B='-b feat'; {PLANT}; cd -; touch up; sleep 600"
+    program = (
+        "import sys, pathlib; from tests.files.confined import Box; "
+        "base = pathlib.Path(sys.argv[1]); Box(base, base / 'project').run(sys.argv[2])"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path, command]) as process:
+        eventually((box.work / "up").exists)
+        [saved] = (box.state / "scratch").glob("git-guard-*")
+        process.kill()
+    eventually(lambda: not saved.exists())
+    assert "feat.disabled" in box.outside("git branch")

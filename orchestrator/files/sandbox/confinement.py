@@ -77,7 +77,7 @@ class Confinement:
 
     async def open(self) -> None:
         """Raises SegueError if commands cannot be confined here."""
-        await asyncio.to_thread(crash_sweep.recover, self._private.parent)
+        self._news += await asyncio.to_thread(crash_sweep.recover, self._private.parent)
         probe = self._private / ".probe"
         argv, env = await self.wrap(
             ["/bin/sh", "-c", 'echo works >"$0" && read -r said <"$0"', str(probe)], {}

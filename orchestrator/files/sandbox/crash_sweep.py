@@ -33,20 +33,20 @@ def sweep_if_killed(scratch: Path, guard: GitGuard, before: Snapshot) -> Iterato
             watchdog.communicate(b"\n")
 
 
-def recover(scratch: Path) -> None:
-    """Does the sweeps that the watchdog could not do either, as after a power cut."""
-    for file in scratch.glob(f"{_PREFIX}*"):
-        _sweep(file)
+def recover(scratch: Path) -> list[str]:
+    """Does the sweeps that the watchdog could not do either, as after a power cut. Returns notices."""
+    return [notice for file in scratch.glob(f"{_PREFIX}*") for notice in _sweep(file)]
 
 
-def _sweep(file: Path) -> None:
+def _sweep(file: Path) -> list[str]:
+    notices: list[str] = []
     # A power cut can tear the file, and another version of Segue may have written it.
     with suppress(OSError, EOFError, pickle.UnpicklingError, AttributeError, ImportError):
         cwd, before = pickle.loads(file.read_bytes())
         (guard := GitGuard(cwd, os.environ)).sweep(before, last=True)
-        if before.branches:
-            branch_guard.sweep(guard.config, before.branches)
+        notices += branch_guard.sweep(guard.config, before.branches) if before.branches else ()
     file.unlink(missing_ok=True)
+    return notices
 
 
 if __name__ == "__main__":
