@@ -16,7 +16,7 @@ def rerun(
     ] = None,
     live_tools: Annotated[
         bool,
-        typer.Option("--live-tools", help="Really run the tools, without approval, in a copy of the files."),
+        typer.Option("--live-tools", help="Also run the tools, unasked, in a sandboxed copy of the files."),
     ] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -29,7 +29,7 @@ def rerun(
     if as_json:
         say_json({key: value for key, value in vars(found).items() if key != "program_results"})
     elif found.same:
-        say(f"The same: {found.requests:,} request{'s' * (found.requests != 1)}.")
+        say(f"The same: {found.requests:,} request{'s' * (found.requests != 1)}, with {found.agent_file}.")
     else:
         say(f"Request {found.first_difference} of session {found.session} differs.", "bold")
         print_passages(patch_lines(found.diff))

@@ -1,7 +1,8 @@
-"""Playing a session or a bundle against today's agent, whose Python tools only this program has."""
+"""Reruns a session or a bundle from Python, and runs the Python tools that `live_tools` asks for."""
 
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -25,15 +26,17 @@ def assert_rerun(agent: Source, recording: File, *, live_tools: bool = False) ->
     """Fails with a diff at the first request that this agent would not make as it was recorded.
 
     `recording` is a bundle, or a session. No model is asked, and no tool runs unless `live_tools` is set.
+    Then Python tools really run, in this program, except those marked `writes` or `approval`.
     """
     from orchestrator.transport.local import Local
 
     __tracebackhide__ = True
     with closing(Local()) as transport:
-        if not (found := rerun(transport, recording, agent, live_tools)).same:
-            raise AssertionError(
-                f"Request {found.first_difference} of {found.session} differs:\n{found.diff}"
-            )
+        found = rerun(transport, recording, agent, live_tools)
+    for note in found.notes:
+        warnings.warn(note, stacklevel=2)
+    if not found.same:
+        raise AssertionError(f"Request {found.first_difference} of {found.session} differs:\n{found.diff}")
 
 
 def rerun(transport: Transport, recording: File, agent: Source | None, live_tools: bool) -> "Replayed":
@@ -71,7 +74,8 @@ def _opened(transport: Transport, recording: File) -> Iterator[tuple[Transport, 
         yield transport, recording
         return
     if not is_bundle(path):
-        raise BadInput(f"{path} is not a bundle.", "Make one with `segue export SESSION --format bundle`.")
+        problem = "is not a bundle" if path.exists() else "does not exist"
+        raise BadInput(f"{path} {problem}.", "Make one with `segue export SESSION --format bundle`.")
     with (
         tempfile.TemporaryDirectory(prefix="segue-") as home,
         closing(Local(home, {**transport.env, DATABASE_URL: ""}, in_process=True)) as own,

@@ -11,7 +11,7 @@ from orchestrator.files import git_restore, packs
 from orchestrator.files.disk import Disk
 from orchestrator.files.listings import Checkpoint
 from orchestrator.files.repository import Repository
-from orchestrator.model.changes import FOLDER, REF, Change, Changes, Version
+from orchestrator.model.changes import FOLDER, REF, Change, Changes, Omission, Version
 
 _DRAFT = ".segue-restoring"
 _IN_TRANSIT = ".segue-moving-"
@@ -58,17 +58,21 @@ def _is_due(path: str, change: Change, now: Version | None) -> bool:
     return now == change.old or (now is None and change.new is not None and bool(change.omitted))
 
 
-def lay_out(repository: Repository, commit: str, target: Path) -> None:
-    """Writes a checkpoint's files into an empty folder, without git's own."""
+def lay_out(repository: Repository, commit: str, target: Path, git: bool = False) -> dict[str, Omission]:
+    """Writes a checkpoint's files into an empty folder, and returns the paths that it had omitted.
+
+    `git` adds the git folders. A `.git` file is never written, since it leads to the real repository.
+    """
     with repository.reading() as read:
         files = Checkpoint(repository, read, commit).everything()
     wanted = {
         path: Change(None, entry.version)
         for path, entry in files.items()
-        if not entry.omission and ".git" not in path.split("/")
+        if not entry.omission and ".git" not in (path.split("/")[-1:] if git else path.split("/"))
     }
     repository.require(it.new.object for it in wanted.values() if it.new and it.new.stored)
     apply(repository, target, wanted)
+    return {path: entry.omission.omitted for path, entry in files.items() if entry.omission}
 
 
 class _Restorer:

@@ -50,6 +50,9 @@ class Toolbox:
             return replace(offer, instructions=f"{offer.instructions}\n\n{sandbox.limits}".strip())
         return offer
 
+    async def find(self, name: str) -> Tool | None:
+        return await self._inventory.find(name)
+
     async def screen(self, call: Call) -> Verdict:
         """If the verdict has `arguments`, they are the ones to show for approval and to run."""
         tool = await self._inventory.find(call.name)

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import pytest
 
@@ -149,6 +150,7 @@ def test_the_runner_makes_every_request_itself(segue, recorded):
         ({"top": {"runtime": {"sandbox": True}}}, 1, "+sandbox: true"),
         ({"top": {"budget": {"max_time": "1ms"}}}, 2, "+The turn is paused. The cap `budget` is reached"),
         ({"max_tool_result_tokens": 100}, 3, "clipped to"),
+        ({"toolsets": [{"type": "shell", "env": {"FLAVOUR": "mint"}}]}, 1, "env.FLAVOUR: mint"),
         ({"num_history_items": 1}, 3, "+context.kind: trim"),
         ({"hooks": {"stop": [{"type": "command", "command": "touch RAN"}]}}, 1, "touch RAN"),
     ],
@@ -209,3 +211,36 @@ def test_a_smaller_window_is_noticed_where_it_would_compact(segue, tmp_path):
     agent_file(tmp_path, model, window=6000)
     found = segue.json("rerun", session, code=1)
     assert found["first_difference"] == 2 and "+The context is compacted first" in found["diff"]
+
+
+@needs_sandbox
+def test_live_tools_have_the_repository_the_dependencies_and_the_same_todos(segue, tmp_path):
+    (work := tmp_path / "work/node_modules/x").mkdir(parents=True)
+    (work / "i.js").write_text("installed")
+    start = "git init -q; echo a >a; git add a; git -c user.name=t -c user.email=t@t commit -qm one"
+    subprocess.run(start, shell=True, cwd=tmp_path / "work", check=True)
+    command = "git log --oneline; git status -s; cat node_modules/x/i.js"
+    script = [use("shell", cmd=command), use("create_todo", description="Tell"), use("list_todos"), "Done."]
+    with FakeModel(script) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}, {"type": "todo"}])
+        session = segue.json("run", file, "Go", "--yolo", "--cwd", tmp_path / "work")["session"]
+    assert " one" in model.requests[1].results[-1].text and "Tell" in model.requests[-1].results[-1].text
+    found = segue.json("rerun", session, "--live-tools")
+    assert (found["same"], found["notes"], found["agent_file"]) == (True, [], str(file))
+
+
+def test_live_tools_leave_out_a_python_tool_that_writes(client, tmp_path):
+    @library.tool(writes=True)
+    def save() -> None:
+        """Save the draft."""
+        (tmp_path / "notes").write_text("old draft")
+
+    agent = library.Agent("a", model=ScriptedModel([call("save"), "Saved."]), tools=[save])
+    session = client.run(agent, "Go").session
+    client.export(session, bundle := tmp_path / "recorded.bundle")
+    (tmp_path / "notes").write_text("my edit")
+    with pytest.warns(UserWarning, match="save was not run again"):
+        assert_rerun(agent, bundle, live_tools=True)
+    assert (tmp_path / "notes").read_text() == "my edit"
+    renamed = library.Agent("b", model=ScriptedModel([]), tools=[save])
+    assert client.rerun(session, agent=renamed).diff == "There is no agent `a` any more."

@@ -14,6 +14,10 @@ from orchestrator.tools.registry import preview
 
 _DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?)?")
 _DIFF_LINES = 200
+_ACT_ON_RESULTS = {
+    *("allow_list", "deny_list", "allowed_domains", "blocked_domains", "allow_private"),
+    *("post_edit", "scripts", "env", "ignore_vcs"),
+}
 
 
 def without_dates(text: str) -> str:
@@ -25,7 +29,9 @@ def difference(recorded: str, today: str) -> str:
     lines = difflib.unified_diff(
         recorded.split("\n"), today.split("\n"), "recorded", "today", lineterm="", n=2
     )
-    return "" if recorded == today else "\n".join([line[:500] for line in lines][:_DIFF_LINES])
+    shown = [line[:500] for line in lines]
+    more = [f"[{len(shown) - _DIFF_LINES:,} more lines]"] * (len(shown) > _DIFF_LINES)
+    return "\n".join([*shown[:_DIFF_LINES], *more])
 
 
 def describe(today: bool, session: ActiveSession, event: e.Event, recorded: e.Event) -> Iterator[str]:
@@ -74,9 +80,12 @@ def _prompt(
     body = (
         prompt.model_dump() if model.external else json.loads(api.encoder(prompt, lambda _: b"").encode([]))
     )
-    # No hook, server or sandbox runs in a playback, so any change to their settings counts.
-    servers = [it.model_dump(exclude={"origin", "url"}) for it in state.agent.toolsets if preview(it).load]
-    unplayed = state.agent.model_dump(include={"hooks", "redaction", "worktree"}) | {"toolsets": servers}
+    # No hook, tool, server or sandbox runs in a playback, so any change to their settings counts.
+    toolsets = [
+        it.model_dump(include=None if preview(it).load else _ACT_ON_RESULTS, exclude={"origin", "url"})
+        for it in state.agent.toolsets
+    ]
+    unplayed = state.agent.model_dump(include={"hooks", "redaction", "worktree"}) | {"toolsets": toolsets}
     yield from _lines("", {"provider": model.provider, "sandbox": state.confined, **body, "agent": unplayed})
 
 

@@ -1,7 +1,7 @@
 """Runs a recording's tool calls again for `rerun --live-tools`, in a sandboxed copy of its files."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.config.env_files import env_files
@@ -19,10 +19,10 @@ from orchestrator.session.fold import decode
 from orchestrator.tools.toolbox import Toolbox
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import repository_of
-from orchestrator.verbs.verb import Data
 
 
-class ProgramResult(Data):
+@dataclass(frozen=True)
+class ProgramResult:
     """A call to a Python tool, which only the caller's own program can run again."""
 
     session: str
@@ -52,10 +52,16 @@ class LiveTools:
         try:
             if not (isinstance(first, CheckpointTaken) and first.commit):
                 raise BadInput("There is no checkpoint.")
-            restoring.lay_out(repository_of(connection, work), first.commit, self.copy)
+            omitted = restoring.lay_out(repository_of(connection, work), first.commit, self.copy, git=True)
         except SegueError:
             self.notes.append(f"No checkpoint has the files, so the tools ran in a copy of {self._source}.")
             shutil.copytree(self._source, self.copy, symlinks=True, dirs_exist_ok=True, ignore=self._own)
+        else:
+            for path, why in omitted.items():
+                if why == "dependencies" and (self._source / path).is_dir():
+                    shutil.copytree(self._source / path, self.copy / path, symlinks=True, dirs_exist_ok=True)
+                elif why != "cache":
+                    self.notes.append(f"{path} is in no checkpoint, so the tools ran without it.")
         hosts = team.network_allowlist
         self._sandbox = Confinement(self.copy, self._scratch / "tmp", connection.home, connection.env, hosts)
         try:
@@ -73,20 +79,29 @@ class LiveTools:
 
     async def run(self, recording: Recording, session: ActiveSession, call: Call, recorded: Output) -> Output:
         state, key = session.state, (session.state.id, session.state.setup.agent)
-        if Toolbox.for_program(await session.toolbox(), call):
-            found = ProgramResult(
-                session=key[0], agent=key[1], request=state.requests.sent + 1, call=call, text=recorded.text
-            )
-            self.program_results.append(found)
+        if recorded.notes:  # A new todo or memory would get another random id.
             return recorded
-        if not self.copy.exists():
-            assert state.setup.team
-            await self._make_copy(state.setup.team)
-        if self._refusal:
-            raise self._refusal
-        if key not in self._toolboxes:
-            place = replace(session.place, cwd=self.copy, sandbox=self._sandbox)
-            self._toolboxes[key] = Toolbox(state.agent, place, state.rules, yolo=True)
+        tool = await (await session.toolbox()).find(call.name)
+        if not (tool and tool.in_program):
+            if not self.copy.exists():
+                assert state.setup.team
+                await self._make_copy(state.setup.team)
+            if self._refusal:
+                raise self._refusal
+            if key not in self._toolboxes:
+                place = replace(session.place, cwd=self.copy, sandbox=self._sandbox)
+                self._toolboxes[key] = Toolbox(state.agent, place, state.rules, yolo=True)
+            tool = await self._toolboxes[key].find(call.name)
+        if (
+            tool
+            and not tool.confined
+            and (tool.writes or tool.mutates or (tool.in_program and not tool.free))
+        ):
+            self.notes.append(f"{call.name} was not run again, since the sandbox cannot contain its effects.")
+            return recorded
+        if tool and tool.in_program:
+            self.program_results.append(ProgramResult(*key, state.requests.sent + 1, call, recorded.text))
+            return recorded
         output = await self._toolboxes[key].run(recording.moved(call, self.copy))
         session.keys.refresh(read=map(str, env_files(self.copy, fresh=True)))
         return replace(output, text=output.text.replace(str(self.copy), recording.directories[-1]))

@@ -11,7 +11,7 @@ from orchestrator.agent_file import coder
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
-from orchestrator.runtime.playback import Decision, Playback
+from orchestrator.runtime.playback import MISSING_AGENT, Decision, Playback
 from orchestrator.runtime.recorded import Recording
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
@@ -34,6 +34,7 @@ class Replayed:
     diff: str = ""
     notes: list[str] = field(default_factory=list)
     program_results: list[ProgramResult] = field(default_factory=list)
+    agent_file: str = ""
 
 
 class ReadAgentFile(SessionRequest, access="read"):
@@ -44,7 +45,8 @@ class ReadAgentFile(SessionRequest, access="read"):
         given = (it.setup if isinstance(it, e.SessionStarted) else it for it in map(decode, events))
         paths = [it.team.path for it in given if isinstance(it, e.Setup | e.SessionChanged) and it.team]
         if not (paths and os.path.isfile(paths[-1])):
-            raise BadInput("The file that its agent came from is not here.", "Name one with --agent-file.")
+            remedy = "Name one with --agent-file. For an agent in Python, use `segue.testing.assert_rerun`."
+            raise BadInput("The file that its agent came from is not here.", remedy)
         return CODER if paths[-1] == str(coder.FILE) else paths[-1]
 
 
@@ -75,14 +77,13 @@ class Rerun(SessionRequest, access="local"):
             first = await _first_difference(before, now)
         finally:
             await live.close()
-        notes = live.notes
+        notes = [*dict.fromkeys(live.notes)]
         if before.copied_requests:
             notes.append(
                 f"{before.copied_requests:,} of the requests could not be played, and count as recorded."
             )
-        if first is None:
-            return Replayed(True, count, notes=notes, program_results=live.program_results)
-        return Replayed(False, count, first.request, first.session, first.text, notes, live.program_results)
+        where, request, diff = first or (None, None, "")
+        return Replayed(not first, count, request, where, diff, notes, live.program_results, self.team.path)
 
 
 async def _first_difference(before: Playback, now: Playback) -> Decision | None:
@@ -90,6 +91,8 @@ async def _first_difference(before: Playback, now: Playback) -> Decision | None:
     plays, shared = (before.play(), now.play()), ""
     while any(pair := [await anext(each, None) for each in plays]):
         old, new = (it.text if it else "Nothing more happens." for it in pair)
+        if new.startswith(MISSING_AGENT):
+            return pair[1]
         if old != new:
             return next(filter(None, reversed(pair)))._replace(text=difference(shared + old, shared + new))
         shared = f"{old}\n" if old.endswith(" runs.") else ""
