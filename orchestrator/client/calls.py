@@ -107,6 +107,8 @@ class ToolRunner:
     def close(self) -> None:
         """Waits for running calls. Later calls are left for another copy of the program."""
         self.closing.set()
+        if running := sum(not work.done() for work in [*self._running.values()]):
+            log.warning("Waiting for %d running tool call(s), to keep the results.", running)
         self._threads.shutdown()
         if self._watcher:
             self._watcher.join()

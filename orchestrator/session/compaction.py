@@ -144,7 +144,9 @@ def _do_without_model(draft: Draft, context: Context, problem: str, remedy: Reme
     if started.automatic:
         _extract(draft, context, f"{started.reason} No summary could be used: {problem}")
     else:
-        draft.record(e.CompactionFailed(reason=f"{problem} The context is unchanged.", remedy=remedy))
+        draft.record(
+            e.CompactionFailed(reason=f"{problem.rstrip('.')}. The context is unchanged.", remedy=remedy)
+        )
 
 
 def _extract(draft: Draft, context: Context, reason: str) -> None:

@@ -56,7 +56,7 @@ def point_before(state: State, turns: int) -> int:
     return prompts[-turns] - 1
 
 
-def landing(state: State, seq: int) -> int:
+def safe_point_for(state: State, seq: int) -> int:
     """Returns the safe point that the conversation goes back to in a rewind to `seq`."""
     first = state.files.marks[0].seq
     if not first <= seq <= state.seq:
@@ -64,7 +64,7 @@ def landing(state: State, seq: int) -> int:
     return mark_at(state, seq).seq
 
 
-def require_still(state: State) -> None:
+def require_idle(state: State) -> None:
     if state.turn or state.files.open or not state.safe:
         doing = "is running" if state.status == "running" else "waits in the middle of a turn"
         raise BadInput(f"Session {state.id} {doing}.", Remedy("interrupt", state.id), code="conflict")
@@ -82,7 +82,7 @@ def undo_of(state: State, force: bool) -> e.RewindStarted:
 
 def start(draft: Draft, command: c.Rewind) -> None:
     state = draft.state
-    require_still(state)
+    require_idle(state)
     if state.seq != command.seen:
         raise BadInput(f"Session {state.id} has just changed. Check it, and try again.", code="conflict")
     draft.record(command.rewind)

@@ -28,7 +28,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> tuple[str, int]:
 def redact_conversation(
     conversation: SessionHistory, secrets: Iterable[str] = ()
 ) -> tuple[SessionHistory, int]:
-    """Images are left as they are."""
+    """Removes secrets from a conversation's text. It does not look inside images."""
     redaction = Redaction(secrets)
     clean = replace(
         conversation,

@@ -74,7 +74,7 @@ class MarkdownRenderer:
 
 
 def _inline(node: Node) -> Content:
-    """Entities such as `&#x202e;` become characters only once they are parsed, so `plain` looks again."""
+    """Removes control characters again, since parsing can make one from an entity such as `&#x202e;`."""
     inside = Content().join(map(_inline, node.children))
     match node.type:
         case "softbreak" | "hardbreak":

@@ -54,7 +54,8 @@ class Surveyor:
         status = os.lstat(folder)
         if (known := self._folders.get(folder)) and known[0] == status.st_ctime_ns:
             return known
-        if status.st_uid == os.getuid() and ~status.st_mode & 0o500:  # Git needs no right to list it.
+        # Git can use a repository in a folder that cannot be listed, so such a folder is made readable.
+        if status.st_uid == os.getuid() and ~status.st_mode & 0o500:
             os.chmod(folder, status.st_mode | 0o500)
         entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(folder)}
         folded = {name.casefold(): is_folder for name, is_folder in entries.items()}

@@ -19,7 +19,7 @@ def changed(state: State, event: e.SessionChanged, at: float) -> None:
     if event.team or event.agent:
         prompting.added_tools = ()
         if prompting.reading and prompting.reading.prompt is None:
-            prompting.reading = None  # It counted another tool's prompt, in another model's tokens.
+            prompting.reading = None  # That token count was imported, and fits no agent of ours.
     if event.team or event.agent or event.choices or event.choice is not None:
         prompting.choice, prompting.stale = event.choice or 0, True
         prompting.choice_since, prompting.choice_seq = at, state.seq

@@ -63,7 +63,7 @@ class Rewind(SessionWrite, access="run"):
         state = work.family[0]
         for each in work.family:
             if each is state or (self.files and each.setup.cwd == state.setup.cwd):
-                rewinding.require_still(each)
+                rewinding.require_idle(each)
         order = (
             RewindOrder(rewinding.undo_of(state, self.force)) if self.undo else self._order(connection, work)
         )
@@ -88,7 +88,7 @@ class Rewind(SessionWrite, access="run"):
         to = self.to
         if to is None:
             to = rewinding.point_before(state, 1 if self.turns is None else self.turns)
-        safe = rewinding.landing(state, to)
+        safe = rewinding.safe_point_for(state, to)
         to = safe if self.conversation else to
         at = time_of(connection, work, to + 1 if self.to is None else to)
         recorded = [step for step in work.after(to, at) if step.after.changes]
