@@ -82,11 +82,10 @@ class Journal(Stream[Command]):
             for name, events in (await self.store.lineage(command.source, command.at)).items():
                 self._sources[name] = max(self._sources.get(name, ()), events, key=len)
         elif isinstance(command, Withdraw):
-            if not isinstance(queued := self.inbox.get(command.message), Send):
+            if not isinstance(self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")
             self.settle(command.message, rejected(BadInput("The message was withdrawn.")))
-            # A settled command loses its body, so this is all that a repeated request can reply from.
-            outcome["withdrawn"] = {"id": command.message, "text": queued.message.text}
+            outcome["withdrawn"] = command.message  # For a repeated request. The text must not be kept.
         self.decide(command)
         return outcome
 

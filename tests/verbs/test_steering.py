@@ -66,10 +66,11 @@ def test_withdrawing_again_under_one_id_gives_the_same_message_and_spares_the_ot
         local.call(Send(session=session, text=text, detach=True))
     one, two, three = local.call(ListQueued(session=session))
     latest, named = Withdraw(id="a", session=session), Withdraw(id="b", session=session, message=one.id[:12])
-    assert local.call(latest) == local.call(latest) == three
-    assert local.call(named) == local.call(named) == one
+    assert (local.call(latest), local.call(named)) == (three, one)
+    repeats = [local.call(latest), local.call(named)]
+    assert [(it.id, it.text) for it in repeats] == [(three.id, ""), (one.id, "")]  # The texts are erased.
     assert local.call(ListQueued(session=session)) == [two]
     assert local.call(Withdraw(session=session)) == two
-    assert local.call(latest) == three
+    assert local.call(latest).id == three.id
     with pytest.raises(BadInput, match="other input"):
         local.call(Withdraw(id="a", session=session, message=two.id))

@@ -33,15 +33,13 @@ class Withdraw(SessionWrite, access="run"):
     def handle(self, connection: Connection) -> QueuedMessage:
         session = connection.archive.resolve(self.session)
         # The store drops a repeat's command, and the outcome is that of the first.
-        chosen = "" if connection.repeated else self._choose(connection, session)
-        outcome = connection.apply([command(session, c.Withdraw(message=chosen))])
-        if "withdrawn" not in outcome:  # An earlier release applied the first.
-            raise BadInput("That message was withdrawn already.", code="not_found")
-        return QueuedMessage(**outcome["withdrawn"])
+        chosen = QueuedMessage(id="", text="") if connection.repeated else self._choose(connection, session)
+        outcome = connection.apply([command(session, c.Withdraw(message=chosen.id))])
+        return QueuedMessage(id=outcome.get("withdrawn", chosen.id), text=chosen.text)
 
-    def _choose(self, connection: Connection, session: str) -> str:
-        queued = [each.id for each in ListQueued(session=session).handle(connection)]
-        found = [each for each in queued if each.startswith(self.message)] if self.message else queued[-1:]
+    def _choose(self, connection: Connection, session: str) -> QueuedMessage:
+        queued = ListQueued(session=session).handle(connection)
+        found = [each for each in queued if each.id.startswith(self.message)] if self.message else queued[-1:]
         if len(found) > 1:
             raise BadInput(f"{len(found)} queued messages have an id with that prefix.", "Give more of it.")
         if not found:
