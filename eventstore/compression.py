@@ -32,8 +32,9 @@ class Compressor:
             return str(stored).encode()  # SQLite keeps whatever another program puts there.
         if stored[:4] != _MARK:
             return stored
+        decompressor = self._decompressor  # This sets `_failure`, unless Ctrl-C interrupts its import.
         try:
-            return self._decompressor.decompress(stored[4:])
+            return decompressor.decompress(stored[4:])
         except (self._failure, MemoryError, OverflowError):
             return stored
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from eventstore.codec import pack, unpack
+from eventstore.compression import Compressor
 from eventstore.errors import Damaged, DiskFull, StoreError
 from eventstore.opening import open_reader, open_writer
 from eventstore.sqlite.database import store_error
@@ -84,3 +85,13 @@ def test_a_read_only_directory_is_read_whole_and_left_alone(writer, left):
         with pytest.raises(StoreError, match="can write beside it"):
             open_writer(folder / "segue.db")
         assert len(list(folder.iterdir())) == len(files)
+
+
+def test_ctrl_c_while_zstd_loads_stays_a_ctrl_c(monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    stored = Compressor().compress(bytes(1000))
+    monkeypatch.setattr(Compressor, "_decompressor", property(interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        Compressor().decompress(stored)
