@@ -189,6 +189,8 @@ async def rewind(active: ActiveSession) -> None:
                 plan = await asyncio.to_thread(planning.plan, *arguments)
             active.report(plan)
             return
+        if active.job_watch and not active.has_jobs:  # The jobs' last checkpoint must not see the rewind.
+            await asyncio.wait([active.job_watch])
         changes = unpacked(await journal.blob(planned.changes))
         left = await asyncio.to_thread(restoring.apply, repository, directory, changes)
     except _FAILURES as error:
