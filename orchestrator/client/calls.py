@@ -234,6 +234,10 @@ def run_tool(
             return _result(await work)
         except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
             return _failure(name, error)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return _failure(name, error)  # It came from something that the tool awaited.
 
     try:
         try:

@@ -199,3 +199,30 @@ def test_a_password_in_an_address_that_a_tool_raises_with_is_taken_out(client):
 def test_a_misspelt_option_is_refused():
     with pytest.raises(TypeError, match="aproval"):
         segue.tool(aproval=True)
+
+
+def test_a_cancellation_inside_a_tool_is_its_error(client):
+    async def look() -> None:
+        """Look."""
+        raise asyncio.CancelledError("by a library")
+
+    model = ScriptedModel([call("look"), "Done."])
+    client.run(segue.Agent("a", model=model, tools=[look]), "Go")
+    assert "CancelledError: by a library" in str(model.requests[-1])
+
+
+def test_closing_says_that_it_waits_for_a_tool(client, caplog):
+    began = threading.Event()
+
+    def slow() -> None:
+        """Wait."""
+        began.set()
+        eventually(lambda: "Waiting for 1 running tool" in caplog.text)
+
+    client.run(
+        segue.Agent("a", model=ScriptedModel([call("slow"), "Done."]), tools=[slow]), "Go", detach=True
+    )
+    assert began.wait(60)
+    eventually(lambda: client._tools._running)
+    client.close()
+    assert "Waiting for 1 running tool" in caplog.text
