@@ -119,10 +119,13 @@ class UpdateSession(Record):
 
 class SetCap(Record):
     pot: str
+    """The name of the budget whose limits change."""
     budget: Budget
 
 
 class Adopt(Record):
+    """Adds the context that `source` had at event `at`, for a fork, a merge or a transfer."""
+
     move: e.Move
     source: str
     at: int

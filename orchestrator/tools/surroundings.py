@@ -62,7 +62,7 @@ def _missing(name: str, cwd: Path, beside: Path) -> str:
         hint = " That is a directory: name the files in it."
     else:
         with suppress(OSError, ValueError):
-            close = problems.nearest(wanted.name, sorted(set(os.listdir(wanted.parent)) - {wanted.name}))
+            close = problems.nearest(wanted.name, sorted(set(os.listdir(wanted.parent)) - {wanted.name}), 0.8)
             hint = f" Did you mean {Path(name).with_name(close)}?" if close else ""
     return f"add_prompt_files: there is no file {name}{where}, so the agent goes without it.{hint}"
 
