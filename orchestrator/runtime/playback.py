@@ -45,7 +45,6 @@ LiveTools = Callable[[Recording, ActiveSession, Call, Output], Awaitable[Output]
 Describe = Callable[[ActiveSession, e.Event, e.Event], Iterable[str]]
 """Puts a decided event into words. It also gets the event that the log has at that point."""
 
-MISSING_AGENT = "There is no agent"
 _PLAYED: tuple[Effect, ...] = ("ask", "tools", "compact", "validate", "end")
 _DECIDED = (
     *(e.PromptFrozen, e.RequestSent, e.ReplyReceived, e.ToolFinished, e.ToolStarted, e.NoteWritten),
@@ -59,6 +58,8 @@ class Decision(NamedTuple):
     request: int
     """The number of the session's next request."""
     text: str
+    fatal: bool = False
+    """The playback cannot go on, and `text` says why."""
 
 
 class _Restart(Exception):
@@ -100,7 +101,7 @@ class Playback:
             try:
                 await session.advance()
             except MissingAgent as error:
-                yield Decision(session.state.id, session.state.requests.sent + 1, str(error))
+                yield Decision(session.state.id, session.state.requests.sent + 1, str(error), fatal=True)
                 return
             while self.decisions:
                 yield self.decisions.popleft()
@@ -241,7 +242,7 @@ class _Log(Journal):
         given = event.setup if isinstance(event, e.SessionStarted) else event
         if team and (given.team or self.state.setup.team):
             if (agent := given.agent or self.state.setup.agent) not in team.agents:
-                raise MissingAgent(f"{MISSING_AGENT} `{agent}` any more.")
+                raise MissingAgent(f"There is no agent `{agent}` any more.")
             changes |= {"team": team} if given.team else {}
         if isinstance(given, e.SessionChanged):
             return given.model_copy(update=changes | ({} if given.cwd else {"cwd": None}))

@@ -11,7 +11,7 @@ from orchestrator.agent_file import coder
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
-from orchestrator.runtime.playback import MISSING_AGENT, Decision, Playback
+from orchestrator.runtime.playback import Decision, Playback
 from orchestrator.runtime.recorded import Recording
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
@@ -82,7 +82,7 @@ class Rerun(SessionRequest, access="local"):
             notes.append(
                 f"{before.copied_requests:,} of the requests could not be played, and count as recorded."
             )
-        where, request, diff = first or (None, None, "")
+        where, request, diff = first[:3] if first else (None, None, "")
         return Replayed(not first, count, request, where, diff, notes, live.program_results, self.team.path)
 
 
@@ -91,7 +91,7 @@ async def _first_difference(before: Playback, now: Playback) -> Decision | None:
     plays, shared = (before.play(), now.play()), ""
     while any(pair := [await anext(each, None) for each in plays]):
         old, new = (it.text if it else "Nothing more happens." for it in pair)
-        if new.startswith(MISSING_AGENT):
+        if pair[1] and pair[1].fatal:
             return pair[1]
         if old != new:
             return next(filter(None, reversed(pair)))._replace(text=difference(shared + old, shared + new))
