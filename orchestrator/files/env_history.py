@@ -1,9 +1,10 @@
 """Remembers which checkpointed files were `.env` files, so that their secrets stay known once they move."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from orchestrator.config.env_files import is_env_file
+from orchestrator.config.keys import Keys
 from orchestrator.config.text_files import MAX_TEXT_BYTES
 from orchestrator.files.repository import Pruned, Repository
 from orchestrator.files.scanning import Folder
@@ -22,11 +23,12 @@ def record(repository: Repository, changed: Mapping[str, Folder]) -> None:
         write_private(repository.path / _INDEX, "\n".join(newest).encode())
 
 
-def contents(repository: Repository) -> Iterator[bytes]:
+def add_secrets(repository: Repository, keys: Keys) -> None:
+    """Adds the secrets of every remembered version to `keys`."""
     with repository.reading() as read:
         for name in _objects(repository):
             with suppress(Pruned):
-                yield read(name)
+                keys.learn(read(name))
 
 
 def _objects(repository: Repository) -> list[str]:

@@ -108,8 +108,7 @@ class ActiveSession:
             if held:
                 keys.remember(held[3])
             else:
-                for content in env_history.contents(self.repository(os.path.realpath(folders[0]))):
-                    keys.learn(content)
+                env_history.add_secrets(self.repository(os.path.realpath(folders[0])), keys)
             self._keys = held = team, self.env, folders, keys
         return held[3]
 

@@ -160,8 +160,7 @@ def _is_routine(change: Change) -> bool:
 
 def _secrets(connection: Connection, work: SessionSteps) -> Keys:
     keys = Keys(work.family[0].setup.team, connection.env, folders=[work.directory])
-    for content in env_history.contents(repository_of(connection, work)):
-        keys.learn(content)
+    env_history.add_secrets(repository_of(connection, work), keys)
     return keys
 
 
