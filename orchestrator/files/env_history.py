@@ -17,7 +17,12 @@ _MOST = 200
 
 def record(repository: Repository, changed: Mapping[str, Folder]) -> None:
     """Adds the `.env` files that a scan has just stored. The caller holds the repository's lock."""
-    entries = (it.listing.get(name) for it in changed.values() for name in filter(is_env_file, it.unread))
+    entries = (
+        folder.listing.get(name)
+        for path, folder in changed.items()
+        for name in folder.unread
+        if is_env_file(path + name)
+    )
     if found := [it.object for it in entries if it and it.version.regular and it.size <= MAX_TEXT_BYTES]:
         newest = [*dict.fromkeys([*found, *_objects(repository)])][:_MOST]
         write_private(repository.path / _INDEX, "\n".join(newest).encode())

@@ -196,3 +196,18 @@ def test_a_value_that_a_job_printed_between_turns_is_a_secret_once_replaced(own_
         own_segue("send", session, "More")
     assert "NEW_TOKEN=[secret" in model.requests[-1].results[-1].text
     assert said.startswith("The patch is empty.\n") and "printed" in said
+
+
+def test_so_is_one_that_was_moved_out_of_a_folder_of_env_files(own_segue, tmp_path):
+    (tmp_path / ".envs/.local").mkdir(parents=True)
+    (tmp_path / ".envs/.local/.postgres").write_text("DB_PASS=swordfish\n")
+    script = [
+        use("shell", cmd="mv .envs/.local/.postgres moved"),
+        "One.",
+        use("shell", cmd="cat moved"),
+        "Two.",
+    ]
+    with FakeModel(script) as model:
+        for prompt in ("Go", "More"):
+            own_segue("run", agent_file(tmp_path, model, toolsets=TOOLS), prompt, "--yolo")
+    assert "DB_PASS=[secret" in model.requests[-1].results[-1].text
