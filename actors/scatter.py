@@ -16,7 +16,7 @@ import ray
 from ray.exceptions import RayError
 
 from actors.nodes import on_node
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.ports import ModelCall
 from orchestrator.system.tasks import spawn
 
@@ -26,14 +26,14 @@ _WARM_SECONDS = 60
 # The share of a CPU bounds these processes to four a core.
 _OPTIONS: dict[str, Any] = {"num_cpus": 0.25, "max_retries": 0}
 
-Result = Answer | Failure
+CallResult = ModelResponse | Failure
 
 
 _runner = asyncio.Runner()
 """One loop for all of a worker's tasks, so that its HTTP clients can be used again."""
 
 
-def _make_calls(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, Result]]:
+def _make_calls(calls: list[ModelCall], *keys: str | None) -> Iterator[tuple[int, CallResult]]:
     from orchestrator.engine.worker import make_call
 
     loop = _runner.get_loop()
@@ -87,9 +87,9 @@ class RayHost:
             for node in self._task_nodes():
                 _warm_task.options(**on_node(node)).remote()
 
-    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Result]]:
+    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[CallResult]]:
         loop = asyncio.get_running_loop()
-        results: list[asyncio.Future[Result]] = [loop.create_future() for _ in calls]
+        results: list[asyncio.Future[CallResult]] = [loop.create_future() for _ in calls]
         nodes = self._task_nodes()
         count = min(len(nodes), len(calls))
         for first in range(count):
@@ -100,7 +100,9 @@ class RayHost:
     def _task_nodes(self) -> list[str]:
         return self._nodes * TASKS_ON_ONE_NODE if len(self._nodes) == 1 else self._nodes
 
-    def _send(self, node: str, calls: Sequence[ModelCall], results: Sequence[asyncio.Future[Result]]) -> None:
+    def _send(
+        self, node: str, calls: Sequence[ModelCall], results: Sequence[asyncio.Future[CallResult]]
+    ) -> None:
         # The bodies may be large enough for Ray's object store, so the keys travel apart from them.
         bare = [call._replace(key=None) for call in calls]
         task = _calls_task.options(**on_node(node)).remote(bare, *(call.key for call in calls))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from eventstore.writer import Writer
 from orchestrator.context.view import Rewrite
-from orchestrator.model.items import Call, Message, Reply, Result, Text, Usage
+from orchestrator.model.items import Call, Message, Reply, Text, ToolResult, Usage
 from orchestrator.session import events as e
 from orchestrator.session.draft import Draft, Facts
 from orchestrator.session.listing import listing_row
@@ -62,7 +62,7 @@ def _events(state: State, prose: Prose, prompt: str) -> Iterator[e.Event]:
         )
         yield e.ReplyReceived(request=number, reply=reply, stop="tools", usage=usage, cost=0.001)
         yield e.ToolStarted(call=call.id)
-        result = Result(call=call.id, name=call.name, text=prose(60))
+        result = ToolResult(call=call.id, name=call.name, text=prose(60))
         yield e.ToolFinished(result=result)
         said = " ".join([reply.text, call.arguments, result.text])
         if number % _ROUNDS_TO_COMPACTION == 0:

@@ -16,7 +16,7 @@ from typing import Any
 
 from eventstore.opening import open_writer
 from eventstore.records import Commit, StoredEvent
-from orchestrator.model.items import Call, Message, Reply, Result, Text
+from orchestrator.model.items import Call, Message, Reply, Text, ToolResult
 from orchestrator.queries.listing import rebuild_row
 from orchestrator.session import events as e
 from orchestrator.system.engine_files import EngineFiles
@@ -38,7 +38,7 @@ def _events(messages: int) -> Iterator[e.Event]:
         yield e.RequestSent(number=first, model="scripted", sha256="", parts=(b"x" * 400,))
         yield e.ReplyReceived(request=first, reply=Reply(blocks=(call,)), stop="tools")
         yield e.ToolStarted(call=call.id)
-        yield e.ToolFinished(result=Result(call=call.id, name=call.name, text="1 passed\n" * 50))
+        yield e.ToolFinished(result=ToolResult(call=call.id, name=call.name, text="1 passed\n" * 50))
         yield e.RequestSent(number=second, model="scripted", sha256="", parts=(b"x" * 800,))
         yield e.ReplyReceived(
             request=second, reply=Reply(blocks=(Text(text=_ANSWER.format(turn)),)), stop="end"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.retention import scorer
-from orchestrator.model.items import Entry, Item, Reply, Result
+from orchestrator.model.items import Entry, Item, Reply, ToolResult
 from orchestrator.session import commands
 from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.portable import paired
@@ -104,7 +104,7 @@ def _next_calls(events: Events) -> list[str]:
 
 
 def _changed(items: Sequence[Item]) -> set[str]:
-    failed = {item.call for item in items if isinstance(item, Result) and item.error}
+    failed = {item.call for item in items if isinstance(item, ToolResult) and item.error}
     calls = [call for item in items if isinstance(item, Reply) for call in item.calls]
     return {
         path

@@ -14,7 +14,7 @@ from orchestrator.context.compaction.records import CannotShrink, SummaryJob
 from orchestrator.context.view import Context, rewritten
 from orchestrator.model.answers import Failure
 from orchestrator.model.errors import SegueError
-from orchestrator.model.items import Entry, Message, ModelFacts, Prompt, Reply, Result
+from orchestrator.model.items import Entry, Message, ModelFacts, Prompt, Reply, ToolResult
 from orchestrator.providers import api
 from orchestrator.system.tokenizer import TOKENIZER
 
@@ -39,9 +39,9 @@ def tail(entries: Sequence[Entry], budget: int) -> tuple[str, int]:
 
 def masking(entries: Sequence[Entry], budget: int) -> tuple[str, int]:
     """All tool output but the latest is replaced by a placeholder, and then the newest items are kept."""
-    results = [entry.ref for entry in entries if isinstance(entry.item, Result)]
+    results = [entry.ref for entry in entries if isinstance(entry.item, ToolResult)]
     old = set(results[:-UNMASKED])
-    mask = Result(call="", name="", text="[omitted]")
+    mask = ToolResult(call="", name="", text="[omitted]")
     return tail([Entry(entry.ref, mask) if entry.ref in old else entry for entry in entries], budget)
 
 

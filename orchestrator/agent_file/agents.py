@@ -19,7 +19,15 @@ from orchestrator.config.secrets import check_prompt
 from orchestrator.config.text_files import read_text
 from orchestrator.config.values import Fields, Section, Value, json_text
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Agent, Choice, Model, OutputSchema, Permissions, SlashCommand, Toolset
+from orchestrator.model.team import (
+    AgentConfig,
+    Choice,
+    ModelConfig,
+    OutputSchema,
+    Permissions,
+    SlashCommand,
+    Toolset,
+)
 from orchestrator.tools.definitions import read_only, read_toolsets
 
 Shared = TypeVar("Shared")
@@ -39,7 +47,7 @@ _NOT_EXTERNAL = (
 
 
 @dataclass(frozen=True)
-class Scope:
+class Definitions:
     """The definitions that an agent can refer to by name."""
 
     file: Path
@@ -54,7 +62,7 @@ class Scope:
     skills: Mapping[str, Skills]
 
 
-def read_agent(name: str, value: Value, scope: Scope, override: Value | None) -> dict[str, Agent]:
+def read_agent(name: str, value: Value, scope: Definitions, override: Value | None) -> dict[str, AgentConfig]:
     """Returns the agent, and a sub-agent for each of its skills with `context: fork`."""
     if not name.strip() or not name.isprintable():
         value.error("not a name for an agent. Use printable text, such as `reviewer`.")
@@ -92,14 +100,14 @@ def read_agent(name: str, value: Value, scope: Scope, override: Value | None) ->
         redact = keys["redact_secrets"]
         fields["redaction"] = ("all" if redact.flag() else "off") if redact.given else "results"
         skills = sum(_shared(keys, "skills", scope.skills), read_skills(keys["skills"], scope.toolsets))
-        agent = with_hooks(Agent.model_validate(fields), keys["hooks"])
+        agent = with_hooks(AgentConfig.model_validate(fields), keys["hooks"])
     if not agent.sub_agents and any(toolset.type == "background_agents" for toolset in agent.toolsets):
         keys["toolsets"].warn("`background_agents` has no agent to start. List some in `sub_agents`.")
     _check_external(agent, keys)
     return with_skills(agent, skills, readonly=keys["readonly"].flag())
 
 
-def _check_external(agent: Agent, keys: Section) -> None:
+def _check_external(agent: AgentConfig, keys: Section) -> None:
     for position, choice in enumerate(agent.choices):
         if not choice.model.external:
             continue
@@ -126,13 +134,13 @@ def _shared(keys: Section, kind: str, defined: Mapping[str, Shared]) -> list[Sha
     return found
 
 
-def _read_toolsets(keys: Section, scope: Scope) -> tuple[Toolset, ...]:
+def _read_toolsets(keys: Section, scope: Definitions) -> tuple[Toolset, ...]:
     own = read_toolsets(keys["toolsets"].items(), scope.servers, scope.file)
     toolsets = (*own, *chain.from_iterable(_shared(keys, "toolsets", scope.toolsets)))
     return read_only(toolsets) if keys.limit("readonly").flag() else toolsets
 
 
-def _read_instruction(keys: Section, scope: Scope) -> str:
+def _read_instruction(keys: Section, scope: Definitions) -> str:
     files = keys["instruction_file"]
     if not files.given:
         return keys["instruction"].prose()
@@ -154,7 +162,7 @@ def _read_instruction(keys: Section, scope: Scope) -> str:
     return "\n\n".join(texts)
 
 
-def _read_harness(value: Value, models: Models) -> Model | None:
+def _read_harness(value: Value, models: Models) -> ModelConfig | None:
     with value.section() as keys:
         keys["agent"].lacking("choosing one of opencode's agents")
         keys["thinking"].lacking("opencode's thinking output")
@@ -206,7 +214,7 @@ def _read_references(items: Iterable[Value], known: Collection[str], kind: str) 
     return tuple(names)
 
 
-def _read_own_rules(value: Value, scope: Scope) -> Permissions | None:
+def _read_own_rules(value: Value, scope: Definitions) -> Permissions | None:
     if not value.given:
         return None
     rules = read_permissions(value, scope.env)

@@ -4,7 +4,7 @@ import re
 from typing import get_args
 
 from orchestrator.config.values import Section, Value, read_variables
-from orchestrator.model.team import Agent, Hook, HookEvent
+from orchestrator.model.team import AgentConfig, Hook, HookEvent
 
 FOR_TOOLS = ("pre_tool_use", "permission_request", "tool_response_transform", "post_tool_use")
 _ADD_CONTEXT = ("session_start", "turn_start", "user_prompt_submit")
@@ -19,7 +19,7 @@ _SETTINGS = ("add_date", "add_environment_info", "add_prompt_files", "max_iterat
 _BUILT_IN = (*_COMMANDS, *_SETTINGS, "snapshot", "unload")
 
 
-def with_hooks(agent: Agent, value: Value) -> Agent:
+def with_hooks(agent: AgentConfig, value: Value) -> AgentConfig:
     with value.section() as events:
         events["on_session_resume"].lacking("asking to go past max_iterations", "Use `on_max_iterations`.")
         for event in get_args(HookEvent):
@@ -44,7 +44,7 @@ def _read_matcher(item: Value) -> tuple[str, list[Value]]:
         return matcher, keys["hooks"].items()
 
 
-def _with_hook(agent: Agent, event: HookEvent, matcher: str, keys: Section) -> Agent:
+def _with_hook(agent: AgentConfig, event: HookEvent, matcher: str, keys: Section) -> AgentConfig:
     kind = keys["type"].one_of(("command", "builtin", "model"), "hook type")
     if kind == "model":
         keys["type"].lacking("asking a model in a hook", "Use a command that asks one.")
@@ -85,7 +85,7 @@ def _command_for(name: str, args: Value) -> str:
     return _COMMANDS[name]
 
 
-def _setting(agent: Agent, name: str | None, keys: Section) -> dict[str, object]:
+def _setting(agent: AgentConfig, name: str | None, keys: Section) -> dict[str, object]:
     args = keys["args"]
     match name:
         case "add_date" | "add_environment_info":

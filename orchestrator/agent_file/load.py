@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from orchestrator.agent_file.agents import Scope, read_agent
+from orchestrator.agent_file.agents import Definitions, read_agent
 from orchestrator.agent_file.commands import read_commands
 from orchestrator.agent_file.models import Models
 from orchestrator.agent_file.permissions import ToolNames, read_permissions
@@ -16,7 +16,7 @@ from orchestrator.config.problems import Problems, quoted
 from orchestrator.config.secrets import check_secrets
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Agent, Budget, Team
+from orchestrator.model.team import AgentConfig, Budget, Team
 from orchestrator.tools.definitions import read_servers, read_toolsets
 
 _HOST = re.compile(r"(?:(?:\*\.)?[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?")
@@ -66,9 +66,9 @@ def load_agent_file(
         toolsets = {name: read_toolsets([v], servers, file) for name, v in keys["toolsets"].entries().items()}
         commands = {name: read_commands(v, entries) for name, v in keys["commands"].entries().items()}
         skills = {name: read_skills(v, toolsets) for name, v in keys["skills"].entries().items()}
-        scope = Scope(file, defined, servers, entries, budgets, env, toolsets, commands, skills)
+        scope = Definitions(file, defined, servers, entries, budgets, env, toolsets, commands, skills)
         chosen = _read_overrides(models, entries, problems)
-        agents: dict[str, Agent] = {}
+        agents: dict[str, AgentConfig] = {}
         for name, value in entries.items():
             agents |= read_agent(name, value, scope, chosen.get(name))
         with keys.limit("runtime").section() as runtime:
@@ -146,7 +146,7 @@ def _read_overrides(
     return general | named
 
 
-def _check_forced_handoffs(agents: Mapping[str, Agent], entries: Mapping[str, Value]) -> None:
+def _check_forced_handoffs(agents: Mapping[str, AgentConfig], entries: Mapping[str, Value]) -> None:
     try:
         TopologicalSorter({name: [agent.force_handoff] for name, agent in agents.items() if name}).prepare()
     except CycleError as error:

@@ -1,4 +1,4 @@
-"""Builds a `Model` from its provider's defaults and the agent file's settings."""
+"""Builds a `ModelConfig` from its provider's defaults and the agent file's settings."""
 
 import re
 
@@ -7,7 +7,7 @@ from orchestrator.config.claude import claude
 from orchestrator.config.services import CLOUD_OPTIONS, CLOUD_SECRETS, Service
 from orchestrator.config.tuning import SAMPLING, adjustments, is_reasoning_model
 from orchestrator.config.values import Value, json_text
-from orchestrator.model.team import Api, Cloud, CloudKind, Model
+from orchestrator.model.team import Api, Cloud, CloudKind, ModelConfig
 
 _LOCAL = re.compile(r"(?i)https?://(localhost|127(\.\d+){3}|\[::1\])([:/]|$)")
 _PENALTIES = ("frequency_penalty", "presence_penalty")
@@ -20,7 +20,7 @@ _UNSUPPORTED: dict[Api, tuple[str, ...]] = {
 }
 
 
-def build_model(provider: str, service: Service, name: str, layer: Layer, at: Value) -> Model:
+def build_model(provider: str, service: Service, name: str, layer: Layer, at: Value) -> ModelConfig:
     cloud = _cloud(provider, service, layer, at)
     api, token_key = _api(provider, service, name, layer), None if cloud else service.token_key
     base_url = layer.fields.get("base_url")
@@ -64,7 +64,7 @@ def build_model(provider: str, service: Service, name: str, layer: Layer, at: Va
         ),
     }
     defaults = {"base_url": service.base_url, "token_key": token_key, "command": service.command}
-    model = Model.model_validate(defaults | fields | identity)
+    model = ModelConfig.model_validate(defaults | fields | identity)
     for note in adjustments(model):
         at.warn(note)
     return model

@@ -11,7 +11,7 @@ from orchestrator.config.problems import quoted
 from orchestrator.config.services import BUILT_IN, KEY_NAMES, SPELLINGS, UNSUPPORTED, Service, installed
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import DEFAULT_THRESHOLD, Choice, Model
+from orchestrator.model.team import DEFAULT_THRESHOLD, Choice, ModelConfig
 
 _REFERENCE = "a name from `models`, `provider/model` or `auto`"
 _DEEPEST = 20
@@ -24,9 +24,9 @@ _ALWAYS_BUILT_IN = (
 
 @dataclass(frozen=True)
 class _Resolved:
-    model: Model
+    model: ModelConfig
     layer: Layer
-    fallbacks: tuple[Model, ...] = ()
+    fallbacks: tuple[ModelConfig, ...] = ()
 
     @property
     def size(self) -> int:
@@ -58,7 +58,9 @@ class Models:
             if layer.compaction_model and "$" not in layer.compaction_model.name():
                 self.summariser(layer.compaction_model)
 
-    def choices(self, reference: Value, summariser: Model | None, threshold: float | None) -> list[Choice]:
+    def choices(
+        self, reference: Value, summariser: ModelConfig | None, threshold: float | None
+    ) -> list[Choice]:
         """`summariser` and `threshold` are the agent's own settings."""
         text = reference.required(_REFERENCE)
         whole = text in self._entries or "$" in text
@@ -81,7 +83,7 @@ class Models:
                 ]
         return choices
 
-    def summariser(self, reference: Value) -> Model | None:
+    def summariser(self, reference: Value) -> ModelConfig | None:
         name = reference.name()
         resolved = self._resolve(name, reference) if name else None
         if resolved and resolved.model.external:

@@ -12,7 +12,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.problems import nearest, quoted, suggest
 from orchestrator.config.values import Section, Value
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Agent, Permissions, Toolset
+from orchestrator.model.team import AgentConfig, Permissions, Toolset
 from orchestrator.model.tools import Tool
 from orchestrator.tools.permissions import CONDITION, PATH_KEYS
 from orchestrator.tools.registry import BUILT_IN_TOOLSETS, preview
@@ -60,7 +60,7 @@ def _read_rule(item: Value, env: Mapping[str, str] | None) -> str:
 
 
 class ToolNames:
-    def __init__(self, agents: Collection[Agent]) -> None:
+    def __init__(self, agents: Collection[AgentConfig]) -> None:
         self.toolsets = [
             each for agent in agents for each in agent.toolsets if each.type not in CORE_TOOLSETS
         ]

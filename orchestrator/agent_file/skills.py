@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from orchestrator.config.core_tools import CORE_TOOLSETS
 from orchestrator.config.values import Value, json_text
-from orchestrator.model.team import Agent, Toolset
+from orchestrator.model.team import AgentConfig, Toolset
 from orchestrator.tools.definitions import read_only
 from orchestrator.tools.registry import preview
 
@@ -71,7 +71,7 @@ def _read_inline(item: Value, toolsets: Mapping[str, tuple[Toolset, ...]]) -> In
         )
 
 
-def with_skills(agent: Agent, skills: Skills, *, readonly: bool) -> dict[str, Agent]:
+def with_skills(agent: AgentConfig, skills: Skills, *, readonly: bool) -> dict[str, AgentConfig]:
     forks = {f"{agent.name}.{skill.name}": skill for skill in skills.inline if skill.fork}
     apart = {name: _sub_agent(agent, name, skill, readonly) for name, skill in forks.items()}
     inline = {each.name: [each.description, each.text] for each in skills.inline if not each.fork}
@@ -83,7 +83,7 @@ def with_skills(agent: Agent, skills: Skills, *, readonly: bool) -> dict[str, Ag
     return {agent.name: own} | apart
 
 
-def _sub_agent(agent: Agent, name: str, skill: InlineSkill, readonly: bool) -> Agent:
+def _sub_agent(agent: AgentConfig, name: str, skill: InlineSkill, readonly: bool) -> AgentConfig:
     """Builds a sub-agent with the agent's model, limits and hooks, and only the skill's tools."""
     toolsets = (*_narrowed(agent.toolsets, skill.allowed), *skill.toolsets)
     own = {"name": name, "description": skill.description, "instruction": skill.text}

@@ -2,7 +2,7 @@
 
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.session.commands import Report, SetCap
-from orchestrator.session.events import CapChanged, Outcome, Setup
+from orchestrator.session.events import CapChanged, Setup, TurnOutcome
 
 PREFIX = "batch-"
 
@@ -40,7 +40,7 @@ class TaskStarted(Record):
 
 class TaskEnded(Record):
     session: str
-    outcome: Outcome
+    outcome: TurnOutcome
     reason: str = ""
     patch: str | None = None
 

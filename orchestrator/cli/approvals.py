@@ -9,12 +9,12 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, print_passages, report, say, say_json, table
 from orchestrator.client import verbs
 
-Request = Annotated[
+RequestArgument = Annotated[
     str, typer.Argument(metavar="ID", help="An id from `segue approvals`, or a waiting session.")
 ]
 
 
-def approvals(as_json: o.Json = False) -> None:
+def approvals(as_json: o.JsonFlag = False) -> None:
     """List the tool calls that need approval, and the questions that need an answer."""
     from orchestrator.display.approvals import approval_text
 
@@ -58,30 +58,30 @@ def _answer(
 
 
 def approve(
-    request: Request,
+    request: RequestArgument,
     answer: Annotated[str, typer.Option(metavar="TEXT", help="The answer, if it is a question.")] = "",
     always: Annotated[
         bool,
         typer.Option("--always", help="Also allow such calls for the rest of this session."),
     ] = False,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Approve a waiting tool call, or answer a question."""
     _answer(request, True, answer, detach, as_json, always)
 
 
 def deny(
-    request: Request,
+    request: RequestArgument,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="What to tell the agent.")] = "",
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Deny a waiting tool call. The agent is told, and continues."""
     _answer(request, False, reason, detach, as_json)
 
 
-def rules(session: o.Session, as_json: o.Json = False) -> None:
+def rules(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """List the "always allow" rules of a session and its sub-agents."""
     from orchestrator.display.approvals import reveal_hidden
 
@@ -100,7 +100,7 @@ def revoke(
     rule: Annotated[
         str, typer.Argument(metavar="ID", help="An id from `segue rules`, or a session, for all its rules.")
     ],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Remove an "always allow" rule, so that such calls need approval again."""
     from orchestrator.display.approvals import reveal_hidden
@@ -112,7 +112,7 @@ def revoke(
 def yolo(
     session: o.Session,
     setting: Annotated[Literal["on", "off"], typer.Argument(metavar="on|off", case_sensitive=False)],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Turn yolo mode (tools run without approval) on or off, from the session's next call."""
     on = setting == "on"

@@ -96,13 +96,13 @@ def batch(
         bool, typer.Option("--stop", help="Start no more tasks, and interrupt the running ones.")
     ] = False,
     agent: o.AgentName = None,
-    model: o.Models = None,
+    model: o.ModelsOption = None,
     cwd: o.Directory = None,
     yolo: o.Yolo = False,
-    sandbox: o.Sandbox = None,
+    sandbox: o.SandboxOption = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Run a file of tasks, each as a session. Repeating the command runs only the unfinished ones."""
     from orchestrator.config import task_file

@@ -23,7 +23,7 @@ def budget(
     ] = None,
     name: Annotated[str | None, typer.Option(help="The budget to change, if there are several.")] = None,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Show how much of each budget a session has used, or change a limit and resume what it paused."""
     from orchestrator.cli import turns

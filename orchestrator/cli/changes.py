@@ -16,7 +16,7 @@ def diff(
     session: o.Session,
     since: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only changes after this event.")] = 0,
     stat: Annotated[bool, typer.Option("--stat", help="Show how much each file changed.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Show what a session and its sub-agents changed, as a patch for `git apply`."""
     from orchestrator.display.diffs import patch_lines
@@ -51,7 +51,7 @@ def rewind(
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Overwrite your conflicting edits.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Undo the last rewind.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Undo the last turn, or several: the changes to files and branches, and the conversation.
 

@@ -25,7 +25,7 @@ def _prompt_files(team: "Team") -> list[str]:
     return warnings
 
 
-def check(file: o.AgentFile, as_json: o.Json = False) -> None:
+def check(file: o.AgentFile, as_json: o.JsonFlag = False) -> None:
     """Validate an agent file, with no key or network. Exits 2 and names anything unsupported."""
     from orchestrator.agent_file.load import load_agent_file
 

@@ -28,7 +28,7 @@ def compact(
     force: Annotated[bool, typer.Option("--force", help="Compact even a short conversation.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Undo the latest compaction or trim.")] = False,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Replace a session's older context with a summary, and report what was kept and lost."""
     from orchestrator.cli.turns import show_stages
@@ -88,7 +88,7 @@ def pin(
     session: o.Session,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="A rule or fact. `-` reads standard input.")],
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Add text that every compaction keeps word for word."""
     name = o.call(verbs.compaction.Pin(session=session, text=o.text_or_input(text), detach=detach))
@@ -99,7 +99,7 @@ def unpin(
     session: o.Session,
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The pin, or a part of it.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Remove every pin.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Remove a pin. TEXT may be omitted if there is only one."""
     name = o.call(verbs.compaction.Unpin(session=session, text=text, all=everything))

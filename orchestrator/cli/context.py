@@ -35,7 +35,7 @@ def context(
     history: Annotated[
         bool, typer.Option("--history", help="Chart the context size of each request.")
     ] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Show how full the context is, by category."""
     from orchestrator.display.items import view_passages

@@ -13,7 +13,7 @@ from orchestrator.model.text import usd
 def cost(
     session: o.Session,
     calls: Annotated[bool, typer.Option("--calls", help="List every call, not just the last ten.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Show what a session has cost, by model, call and sub-agent."""
     found = o.call(verbs.conversation.ReadCosts(session=session))

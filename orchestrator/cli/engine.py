@@ -20,7 +20,7 @@ def up(
         str | None,
         typer.Option(metavar="ADDR", help="Run on this Ray cluster, as HOST:PORT or `auto`, until `down`."),
     ] = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Start the engine, and return when it is ready. Other commands start it when they need it."""
     found = o.call(verbs.engine.StartEngine(ray_address=ray_address))
@@ -28,7 +28,7 @@ def up(
     _note_problems(found)
 
 
-def down(as_json: o.Json = False) -> None:
+def down(as_json: o.JsonFlag = False) -> None:
     """Stop the engine. Unfinished work resumes when it next starts."""
     running = o.call(verbs.engine.StopEngine())
     if as_json:
@@ -37,7 +37,7 @@ def down(as_json: o.Json = False) -> None:
         say("The engine has stopped." if running else "The engine was not running.")
 
 
-def status(as_json: o.Json = False) -> None:
+def status(as_json: o.JsonFlag = False) -> None:
     """Show the engine's nodes, actors and queue, without starting it."""
     found = o.call(verbs.engine.ReadEngineStatus())
     report(as_json, found, _headline(found))
@@ -76,7 +76,7 @@ def _note_problems(found: "EngineStatus") -> None:
     warn(dict.fromkeys(filter(None, problems)))
 
 
-def doctor(as_json: o.Json = False) -> None:
+def doctor(as_json: o.JsonFlag = False) -> None:
     """Check the install, the state directory, the log and the engine. Exits 1 if there is a problem."""
     health = o.call(verbs.doctor.Doctor())
     if as_json:

@@ -21,9 +21,9 @@ def import_(
     ] = None,
     agent_file: Annotated[Path | None, o.agent_option("The agent file to continue it with.")] = None,
     agent: o.AgentName = None,
-    model: o.Models = None,
+    model: o.ModelsOption = None,
     cwd: o.Directory = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Import another tool's transcript, or a bundle. With no path, list this directory's transcripts.
 
@@ -107,7 +107,7 @@ def export(
     ] = False,
     no_redact: Annotated[bool, typer.Option("--no-redact", help="Do not remove secrets.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Export a session as HTML, Markdown, JSON, traces, a Claude Code or Codex session, or a bundle."""
     from orchestrator.client import files

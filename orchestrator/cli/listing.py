@@ -63,7 +63,7 @@ def ls(
         int | None, typer.Option(min=1, metavar="N", help="The newest N, with their sub-agents.")
     ] = None,
     batch: Annotated[str | None, typer.Option(metavar="ID", help="The tasks of this batch.")] = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """List sessions as a tree, with context usage and cost. A batch is one row, except in JSON."""
     most = limit or (None if everything or batch else _NEWEST)
@@ -91,7 +91,7 @@ def ls(
 def show(
     session: o.Session,
     full: Annotated[bool, typer.Option("--full", help="Print tool results in full.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Print the whole conversation, including what compaction removed from the context."""
     from orchestrator.display.items import row_passages
@@ -111,7 +111,7 @@ def show(
 def log(
     session: o.Session,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Print a session's events. With --json, print one object per line."""
     transport, seen = o.transport(), 0

@@ -17,7 +17,7 @@ def mcp_login(
     browser: Annotated[bool, typer.Option(help="Also open the sign-in URL in a browser.")] = True,
     logout: Annotated[bool, typer.Option("--logout", help="Delete its tokens instead.")] = False,
     env_file: o.EnvFiles = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Sign in to a remote MCP server, in a browser. Sessions then use and renew the token."""
     import webbrowser

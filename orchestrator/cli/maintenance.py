@@ -15,7 +15,7 @@ from orchestrator.model.text import one_line
 
 def backup(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A new file, or a directory to make one in.")],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Copy every session to one file, and verify the copy. Agents can keep running."""
     made = o.call(verbs.maintenance.BackUp(path=path))
@@ -41,7 +41,7 @@ def migrate(
             metavar="URL", help="An empty PostgreSQL database, a new SQLite file, or a state directory."
         ),
     ],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Copy the whole log to another database, and verify the copy. If interrupted, run it again."""
     made = o.call(verbs.migration.Migrate(to=to))
@@ -70,7 +70,7 @@ def purge(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
     dry_run: o.DryRun = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Permanently delete a session and its sub-agents, and erase their bytes from the state directory."""
     planned = o.call(verbs.maintenance.Purge(session=session, cascade=cascade, dry_run=True))
@@ -101,7 +101,7 @@ def clean(
         bool, typer.Option("--force", help="Also remove those with changes that are not in the log.")
     ] = False,
     dry_run: o.DryRun = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Remove the worktrees of sessions that have finished. Their patches stay in the log."""
     found = o.call(verbs.worktrees.CleanWorktrees(force=force, dry_run=dry_run))
@@ -112,7 +112,7 @@ def clean(
     say(f"Worktrees {'to remove' if dry_run else 'removed'}: {sum(not each.kept for each in found):,}.")
 
 
-def reindex(as_json: o.Json = False) -> None:
+def reindex(as_json: o.JsonFlag = False) -> None:
     """Rebuild the listing and the search index from the log."""
     done = o.call(verbs.maintenance.Reindex())
     report(as_json, done, f"Rebuilt the listing and the search index. Sessions: {done.sessions:,}.")

@@ -22,7 +22,7 @@ def fork(
     worktree: Annotated[
         bool, typer.Option("--worktree", help="Give it its own worktree, with the files as they were then.")
     ] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Copy a session, as it is now or at an earlier event, and print the new id."""
     copy = o.call(verbs.forks.Fork(session=session, at=at, title=title, worktree=worktree))
@@ -40,7 +40,7 @@ def merge(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="The session whose agent continues.")],
     clean: Annotated[bool, typer.Option("--clean", help="Remove repeats and verbose output.")] = False,
     dry_run: o.DryRun = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Create a session, in a new tab, with both histories. The originals are unchanged."""
     moved = o.call(verbs.moves.Merge(session=source, target=target, clean=clean, dry_run=dry_run))
@@ -57,10 +57,10 @@ def transfer(
         int | None, typer.Option(metavar="TOKENS", min=1, help="Compact the copied context to this size.")
     ] = None,
     cwd: o.Directory = None,
-    model: o.Models = None,
+    model: o.ModelsOption = None,
     dry_run: o.DryRun = False,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Copy a session's context to another session, an agent, Claude Code or Codex. No model is called."""
     from orchestrator.client.files import agent_file

@@ -32,18 +32,18 @@ def agent_option(help: str) -> Any:
     return typer.Option(metavar="FILE", parser=agent_path, help=help)
 
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return as soon as the command is stored.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 Yolo = Annotated[bool, typer.Option("--yolo", help="Run tools without asking. Deny rules still apply.")]
-Sandbox = Annotated[
+SandboxOption = Annotated[
     bool | None,
     typer.Option(
         "--sandbox/--no-sandbox", help="Confine the tools to the directory, whatever the agent file says."
     ),
 ]
 AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent, if not `root`.")]
-Models = Annotated[
+ModelsOption = Annotated[
     list[str] | None,
     typer.Option("--model", metavar="REF", help="Use this model instead, as REF or AGENT=REF. Repeatable."),
 ]

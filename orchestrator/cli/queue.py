@@ -10,7 +10,7 @@ from orchestrator.client import verbs
 from orchestrator.model.text import one_line
 
 
-def queued(session: o.Session, as_json: o.Json = False) -> None:
+def queued(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """List the messages that are queued for a busy session."""
     found = o.call(verbs.queued_messages.ListQueued(session=session))
     if as_json:
@@ -28,7 +28,7 @@ def withdraw(
     message: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="From `segue queued`. By default, the latest.")
     ] = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Withdraw a queued message before the agent sees it, and print it."""
     taken = o.call(verbs.queued_messages.Withdraw(session=session, message=message))

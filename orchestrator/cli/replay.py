@@ -13,7 +13,7 @@ from orchestrator.display import json_output
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 
-Text = Annotated[
+TextArgument = Annotated[
     str, typer.Argument(metavar="TEXT", help="Literal and case-insensitive. `-` reads standard input.")
 ]
 
@@ -32,7 +32,7 @@ def replay(
         bool, typer.Option("--verify", help="Check the log, and name the first bad event.")
     ] = False,
     full: Annotated[bool, typer.Option("--full", help="With --diff, print every change in full.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Rebuild what the model saw. No model or tool is called."""
     modes = {"--at": at, "--request": request, "--diff": diff, "--verify": verify or None}
@@ -97,7 +97,7 @@ def _context(session: str, at: int | None, as_json: bool) -> None:
 
 
 def search(
-    text: Text,
+    text: TextArgument,
     session: Annotated[
         str | None,
         typer.Option(
@@ -105,7 +105,7 @@ def search(
         ),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The newest N matches.")] = 20,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Find text in any session: messages, replies, tool calls, whole results and summaries."""
     found = o.call(verbs.search.Search(text=o.text_or_input(text), session=session, limit=limit))
@@ -132,7 +132,7 @@ def why(
     file: Annotated[
         str | None, typer.Option(metavar="PATH", help="List the calls that changed this file instead.")
     ] = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Show when text entered a session's context, what removed it, and which requests contained it."""
     from orchestrator.cli.why_report import print_story

@@ -18,7 +18,7 @@ def rerun(
         bool,
         typer.Option("--live-tools", help="Also run the tools, unasked, in a sandboxed copy of the files."),
     ] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Replay a recording with the current agent file, and exit 1 if a request differs. Needs no key."""
     from orchestrator.client import reruns

@@ -86,7 +86,10 @@ def serve(
 
 
 def acp(
-    file: o.AgentFile, model: o.Models = None, sandbox: o.Sandbox = None, env_file: o.EnvFiles = None
+    file: o.AgentFile,
+    model: o.ModelsOption = None,
+    sandbox: o.SandboxOption = None,
+    env_file: o.EnvFiles = None,
 ) -> None:
     """Serve an agent to Zed, JetBrains or any ACP client, over standard input and output."""
     from orchestrator.serve.acp_agent import serve_editor
@@ -97,10 +100,10 @@ def acp(
 
 def mcp(
     file: o.AgentFile,
-    model: o.Models = None,
+    model: o.ModelsOption = None,
     cwd: o.Directory = None,
     yolo: o.Yolo = False,
-    sandbox: o.Sandbox = None,
+    sandbox: o.SandboxOption = None,
     max_cost: o.MaxCost = None,
     env_file: o.EnvFiles = None,
 ) -> None:

@@ -19,16 +19,16 @@ def run(
     file: o.AgentFile,
     prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help=f"The task. {_FROM_INPUT}")] = None,
     agent: o.AgentName = None,
-    model: o.Models = None,
+    model: o.ModelsOption = None,
     cwd: o.Directory = None,
     yolo: o.Yolo = False,
-    sandbox: o.Sandbox = None,
+    sandbox: o.SandboxOption = None,
     max_cost: o.MaxCost = None,
     attach: o.Attached = None,
     title: Annotated[str | None, typer.Option(help="A name for the session.")] = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Start a session. With no prompt, on a terminal, start a chat."""
 
@@ -66,7 +66,7 @@ def send(
     text: Annotated[str, typer.Argument(metavar="TEXT", help=f"The message. {_FROM_INPUT}")],
     agent_file: Annotated[Path | None, o.agent_option("Reload the agent from this file.")] = None,
     agent: o.AgentName = None,
-    model: o.Models = None,
+    model: o.ModelsOption = None,
     cwd: o.Directory = None,
     yolo: Annotated[
         bool, typer.Option("--yolo", help="Run tools without asking, for this turn only.")
@@ -74,7 +74,7 @@ def send(
     attach: o.Attached = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Send a message to a session. A busy session reads it after its current step."""
     from orchestrator.cli.turns import turn
@@ -101,7 +101,7 @@ def spawn(
     task: Annotated[str, typer.Argument(metavar="TASK", help=f"Its task. {_FROM_INPUT}")],
     worktree: Annotated[bool, typer.Option("--worktree", help="Give it a git worktree of its own.")] = False,
     detach: o.Detach = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Start a sub-agent under a session. Its report joins the parent's context."""
     from orchestrator.cli.turns import turn
@@ -117,7 +117,7 @@ def wait(
     session: o.Session,
     cwd: Annotated[Path | None, typer.Option(metavar="DIR", help="Give the session a new directory.")] = None,
     env_file: o.EnvFiles = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Wait for a session's answer, resuming it after a crash or a missing key."""
     from orchestrator.cli.turns import watch
@@ -126,7 +126,7 @@ def wait(
     watch(session, cwd, as_json, streaming=False)
 
 
-def attach(session: o.Session, as_json: o.Json = False) -> None:
+def attach(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """Watch a session live until its turn ends. Ctrl-C leaves it running."""
     from orchestrator.cli.turns import watch
 
@@ -140,8 +140,8 @@ def chat(
     latest: Annotated[
         bool, typer.Option("--continue", "-c", help="Continue this folder's latest session.")
     ] = False,
-    model: o.Models = None,
-    sandbox: o.Sandbox = None,
+    model: o.ModelsOption = None,
+    sandbox: o.SandboxOption = None,
 ) -> None:
     """Continue a session as a chat. With no session, start the built-in coding agent."""
     from orchestrator.cli.chat.loop import run_chat
@@ -179,7 +179,7 @@ def init(
     say(f"Wrote {file}. `segue run {shlex.quote(str(file))}` starts it.")
 
 
-def interrupt(session: o.Session, as_json: o.Json = False) -> None:
+def interrupt(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """Stop the current turn, and the sub-agents that it waits for."""
     from orchestrator.cli.turns import result_with_advice
 

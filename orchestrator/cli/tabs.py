@@ -39,7 +39,7 @@ def _change(verb: "Verb[str]", as_json: bool, words: str) -> None:
 @app.command()
 def ls(
     unread_only: Annotated[bool, typer.Option("--unread-only", help="Only the unread tabs.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """List the tabs from left to right."""
     found = [each for each in o.call(verbs.tabs.ListTabs()) if each.unread or not unread_only]
@@ -61,7 +61,7 @@ def ls(
 
 
 @app.command("open")
-def open_(session: o.Session, as_json: o.Json = False) -> None:
+def open_(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """Open a tab for a session. Sub-agents and batch tasks have none by default."""
     _change(verbs.tabs.AddTab(session=session), as_json, "Opened {session}.")
 
@@ -73,7 +73,7 @@ def close(
     left: Annotated[bool, typer.Option("--left", help="Close the tabs to its left.")] = False,
     right: Annotated[bool, typer.Option("--right", help="Close the tabs to its right.")] = False,
     unread_only: Annotated[bool, typer.Option("--unread-only", help="Leave read tabs open.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Close tabs. Their sessions keep running, and nothing is deleted."""
     if others + left + right > 1:
@@ -93,7 +93,7 @@ def close(
 
 
 @app.command()
-def reopen(as_json: o.Json = False) -> None:
+def reopen(as_json: o.JsonFlag = False) -> None:
     """Put the most recently closed tab back where it was. The last 25 are remembered."""
     _change(verbs.tabs.ReopenTab(), as_json, "Reopened {session}.")
 
@@ -102,7 +102,7 @@ def reopen(as_json: o.Json = False) -> None:
 def rename(
     session: o.Session,
     title: Annotated[str, typer.Argument(metavar="TITLE", help="It also works as SESSION from then on.")],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Rename a tab and its session."""
     _change(verbs.tabs.RenameTab(session=session, title=title), as_json, "Renamed {session} to {title}")
@@ -112,7 +112,7 @@ def rename(
 def star(
     session: o.Session,
     off: Annotated[bool, typer.Option("--off", help="Remove the star.")] = False,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Star a tab."""
     _change(
@@ -123,13 +123,13 @@ def star(
 
 
 @app.command()
-def unread(session: o.Session, as_json: o.Json = False) -> None:
+def unread(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """Mark a tab as unread, as new output does."""
     _change(verbs.tabs.MarkTab(session=session, unread=True), as_json, "Marked {session} as unread.")
 
 
 @app.command()
-def read(session: o.Session, as_json: o.Json = False) -> None:
+def read(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """Mark a tab as read."""
     _change(
         verbs.tabs.MarkTab(session=session, unread=False, read="all"), as_json, "Marked {session} as read."
@@ -140,14 +140,14 @@ def read(session: o.Session, as_json: o.Json = False) -> None:
 def move(
     session: o.Session,
     to: Annotated[Literal["first", "last"], typer.Argument(metavar="first|last", case_sensitive=False)],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Move a tab to the first or last position."""
     _change(verbs.tabs.MoveTab(session=session, to=to), as_json, f"Moved {{session}} to the {to} position.")
 
 
 @app.command("id")
-def id_(session: o.Session, as_json: o.Json = False) -> None:
+def id_(session: o.Session, as_json: o.JsonFlag = False) -> None:
     """Print a tab's session id, and nothing else."""
     name = o.call(verbs.listing.FindSession(session=session)).session
     report(as_json, {"session": name}, name)

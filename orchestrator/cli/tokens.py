@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from orchestrator.tokens.register import Token
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and revoke the tokens that a server accepts.")
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Its owner. Events record this name.")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="Its owner. Events record this name.")]
 
 
 def _print_token(token: "Token | None", secret: str, as_json: bool) -> None:
@@ -30,7 +30,7 @@ def _print_token(token: "Token | None", secret: str, as_json: bool) -> None:
 
 @app.command()
 def create(
-    name: Name,
+    name: NameArgument,
     scope: Annotated[
         Literal["read", "run", "admin"],
         typer.Option(
@@ -39,7 +39,7 @@ def create(
             "`admin` can do everything, including running code.",
         ),
     ],
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> None:
     """Create a token, and print it. Only its hash is stored."""
     from orchestrator.tokens.register import digest_of, new_secret
@@ -50,7 +50,7 @@ def create(
 
 
 @app.command()
-def ls(as_json: o.Json = False) -> None:
+def ls(as_json: o.JsonFlag = False) -> None:
     """List the active tokens."""
     tokens = o.call(verbs.tokens.ListTokens())
     if as_json:
@@ -68,7 +68,7 @@ def ls(as_json: o.Json = False) -> None:
 
 
 @app.command()
-def rotate(name: Name, as_json: o.Json = False) -> None:
+def rotate(name: NameArgument, as_json: o.JsonFlag = False) -> None:
     """Replace a token's secret, and print the new one. It keeps its scope and its sessions."""
     from orchestrator.tokens.register import digest_of, new_secret
 
@@ -77,7 +77,7 @@ def rotate(name: Name, as_json: o.Json = False) -> None:
 
 
 @app.command()
-def revoke(name: Name, as_json: o.Json = False) -> None:
+def revoke(name: NameArgument, as_json: o.JsonFlag = False) -> None:
     """Revoke a token, and close its event streams. Its sessions keep running."""
     o.call(verbs.tokens.RevokeToken(name=name))
     report(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

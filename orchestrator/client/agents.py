@@ -89,7 +89,7 @@ class Agent:
         return f"<Agent {self.name}>"
 
 
-Source = Agent | str | os.PathLike[str]
+AgentSource = Agent | str | os.PathLike[str]
 """An agent, or the path of an agent file."""
 
 
@@ -104,7 +104,7 @@ def members(top: Agent) -> dict[str, Agent]:
     return found
 
 
-def team_of(source: Source, transport: Transport, models: Sequence[str] = ()) -> Team:
+def team_of(source: AgentSource, transport: Transport, models: Sequence[str] = ()) -> Team:
     # Imported late, so that a program that only reads starts faster.
     from orchestrator.agent_file.load import load_agent_file
     from orchestrator.client.teams import find_team

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.client import verbs
-from orchestrator.client.agents import Agent, Source, team_of
+from orchestrator.client.agents import Agent, AgentSource, team_of
 from orchestrator.client.base import ClientBase, File, worded_for_programs
 from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.compaction import Compacted
@@ -78,7 +78,7 @@ class EditMethods(ClientBase):
     def transfer(
         self,
         source: str,
-        to: Source,
+        to: AgentSource,
         *,
         verbatim: bool = False,
         budget: int | None = None,
@@ -102,7 +102,7 @@ class EditMethods(ClientBase):
         return moved
 
     def import_file(
-        self, path: File, *, agent: Source | None = None, cwd: File | None = None
+        self, path: File, *, agent: AgentSource | None = None, cwd: File | None = None
     ) -> "verbs.imports.Imported":
         """Reads another tool's transcript, or a bundle. With `agent`, the session is ready to go on."""
         from orchestrator.client.files import import_file
@@ -156,7 +156,9 @@ class EditMethods(ClientBase):
         )
         return self._call(verb)
 
-    def rerun(self, recording: File, *, agent: Source | None = None, live_tools: bool = False) -> "Replayed":
+    def rerun(
+        self, recording: File, *, agent: AgentSource | None = None, live_tools: bool = False
+    ) -> "Replayed":
         """Plays a session or a bundle against today's agent, and finds the first request that differs."""
         from orchestrator.client.reruns import rerun
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.client import verbs
 from orchestrator.client.base import ClientBase
 from orchestrator.model.errors import SegueError
-from orchestrator.model.items import Message, Reply, Result
+from orchestrator.model.items import Message, Reply, ToolResult
 from orchestrator.model.listing import Info
 from orchestrator.verbs.read.listing import ListSessions
 from orchestrator.verbs.run.follow import Happened
@@ -62,7 +62,7 @@ class ReadMethods(ClientBase):
                 case Reply():
                     calls = [(call.name, call.arguments) for call in item.calls]
                     found.append(HistoryEntry(line.seq, "assistant", item.text, calls, live=line.live))
-                case Result():
+                case ToolResult():
                     found.append(HistoryEntry(line.seq, "tool", item.text, error=item.error, live=line.live))
         return found
 

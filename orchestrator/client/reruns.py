@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.client.agents import Agent, Source, members, team_of
+from orchestrator.client.agents import Agent, AgentSource, members, team_of
 from orchestrator.client.base import File
 from orchestrator.client.calls import run_tool
 from orchestrator.client.functions import ToolCall
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.verbs.rerun.verb import Replayed
 
 
-def assert_rerun(agent: Source, recording: File, *, live_tools: bool = False) -> None:
+def assert_rerun(agent: AgentSource, recording: File, *, live_tools: bool = False) -> None:
     """Fails with a diff at the first request that this agent would not make as it was recorded.
 
     `recording` is a bundle, or a session. No model is asked, and no tool runs unless `live_tools` is set.
@@ -39,13 +39,13 @@ def assert_rerun(agent: Source, recording: File, *, live_tools: bool = False) ->
         raise AssertionError(f"Request {found.first_difference} of {found.session} differs:\n{found.diff}")
 
 
-def rerun(transport: Transport, recording: File, agent: Source | None, live_tools: bool) -> "Replayed":
+def rerun(transport: Transport, recording: File, agent: AgentSource | None, live_tools: bool) -> "Replayed":
     # It runs a loop of its own, and the caller's thread may have one.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(_rerun, transport, recording, agent, live_tools).result()
 
 
-def _rerun(transport: Transport, recording: File, agent: Source | None, live_tools: bool) -> "Replayed":
+def _rerun(transport: Transport, recording: File, agent: AgentSource | None, live_tools: bool) -> "Replayed":
     from orchestrator.verbs.rerun.descriptions import difference, without_dates
     from orchestrator.verbs.rerun.verb import ReadAgentFile, Rerun
 

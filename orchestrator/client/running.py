@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.client import verbs
-from orchestrator.client.agents import Agent, Source, team_of
+from orchestrator.client.agents import Agent, AgentSource, team_of
 from orchestrator.client.base import ClientBase, File
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Budget
@@ -47,7 +47,7 @@ def _attached(paths: Sequence[File]) -> tuple[Attachment, ...]:
 class RunMethods(ClientBase):
     def run(
         self,
-        file: Source,
+        file: AgentSource,
         prompt: str,
         *,
         id: str | None = None,
@@ -84,7 +84,7 @@ class RunMethods(ClientBase):
         text: str,
         *,
         id: str | None = None,
-        agent: Source | None = None,
+        agent: AgentSource | None = None,
         attach: Sequence[File] = (),
         detach: bool = False,
     ) -> Result:
@@ -173,7 +173,7 @@ class RunMethods(ClientBase):
 
     def batch(
         self,
-        agent: Source,
+        agent: AgentSource,
         tasks: File | Mapping[str, str] | Iterable[Mapping[str, object]],
         *,
         name: str | None = None,

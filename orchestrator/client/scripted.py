@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from orchestrator.client.agents import Model
-from orchestrator.model.answers import Answer
+from orchestrator.model.answers import ModelResponse
 from orchestrator.model.items import Call, Reply, Text, Usage
 from orchestrator.model.text import utf8
 
@@ -30,8 +30,8 @@ def call(tool: str, /, **arguments: Any) -> ScriptedCall:
     return ScriptedCall(tool, arguments)
 
 
-Part = str | ScriptedCall | BaseModel | dict[str, Any]
-Step = Part | Sequence[Part]
+ScriptPart = str | ScriptedCall | BaseModel | dict[str, Any]
+ScriptStep = ScriptPart | Sequence[ScriptPart]
 
 
 class ScriptedModel(Model):
@@ -42,7 +42,10 @@ class ScriptedModel(Model):
     """
 
     def __init__(
-        self, script: Iterable[Step | Callable[[dict[str, Any]], Step]], *, context_size: int = 200_000
+        self,
+        script: Iterable[ScriptStep | Callable[[dict[str, Any]], ScriptStep]],
+        *,
+        context_size: int = 200_000,
     ) -> None:
         self.requests: list[dict[str, Any]] = []
         self._steps, self._lock = iter(script), threading.Lock()
@@ -55,7 +58,7 @@ class ScriptedModel(Model):
             provider_opts={"context_size": context_size},
         )
 
-    def _answer(self, body: bytes) -> Answer:
+    def _answer(self, body: bytes) -> ModelResponse:
         with self._lock:
             self.requests.append(request := json.loads(body))
             number, step = len(self.requests), next(self._steps, None)
@@ -65,10 +68,10 @@ class ScriptedModel(Model):
         parts = made if isinstance(made, Sequence) and not isinstance(made, str) else [made]
         reply = Reply(blocks=tuple(_block(part, f"call_{number}_{n}") for n, part in enumerate(parts)))
         usage = Usage(input=len(body) // 4, output=len(reply.model_dump_json()) // 4)
-        return Answer(reply=reply, stop="tools" if reply.calls else "end", usage=usage)
+        return ModelResponse(reply=reply, stop="tools" if reply.calls else "end", usage=usage)
 
 
-def _block(part: Part, id: str) -> Text | Call:
+def _block(part: ScriptPart, id: str) -> Text | Call:
     if isinstance(part, ScriptedCall):
         return Call(id=id, name=part.name, arguments=to_json(part.arguments).decode())
     return Text(text=part if isinstance(part, str) else to_json(part).decode())

@@ -11,7 +11,7 @@ from orchestrator.display.changes import rewind_lines, rewind_warning
 from orchestrator.display.window import window_line
 from orchestrator.model.errors import BadInput
 from orchestrator.model.listing import Info
-from orchestrator.model.team import Agent
+from orchestrator.model.team import AgentConfig
 from orchestrator.model.text import fill, one_line, usd
 from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.agents.skills import ListSkills
@@ -196,7 +196,7 @@ COMMANDS = {
 }
 
 
-def offered(agent: Agent | None) -> dict[str, CommandSpec]:
+def offered(agent: AgentConfig | None) -> dict[str, CommandSpec]:
     """Returns the table with the agent file's commands, which override those of the same name."""
     own = (each for each in (agent.commands if agent else ()) if each.name not in EXITS)
     return COMMANDS | {
@@ -205,7 +205,7 @@ def offered(agent: Agent | None) -> dict[str, CommandSpec]:
 
 
 def parse(
-    transport: Transport, session: str | None, agent: Agent | None, text: str
+    transport: Transport, session: str | None, agent: AgentConfig | None, text: str
 ) -> tuple[str, str] | None:
     """Returns a built-in command's name and arguments, or None if the text should go to the model."""
     if not (typed := _COMMAND.fullmatch(text.rstrip())):

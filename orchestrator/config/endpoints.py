@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from orchestrator.config.expand import expand
 from orchestrator.config.services import BUILT_IN, CLOUD_VARIABLES
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Cloud, Model
+from orchestrator.model.team import Cloud, ModelConfig
 
 
-def through_gateway(model: Model, env: Mapping[str, str]) -> Model:
+def through_gateway(model: ModelConfig, env: Mapping[str, str]) -> ModelConfig:
     """Pins the model to the vendor's URL variable if that is set, so it never bypasses the gateway."""
     variable = service.url_variable if (service := BUILT_IN.get(model.provider)) else None
     if model.base_url or not (variable and env.get(variable, "").strip()):
@@ -16,7 +16,7 @@ def through_gateway(model: Model, env: Mapping[str, str]) -> Model:
     return model.model_copy(update={"base_url": f"${{env.{variable}}}", "gateway": True})
 
 
-def with_credentials(model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
+def with_credentials(model: ModelConfig, env: Mapping[str, str]) -> tuple[ModelConfig, str | None]:
     """Returns the model with placeholders filled in, and its key. Raises BadInput for an unset variable."""
     model = through_gateway(model, env)
     key = env.get(model.token_key, "").strip() if model.token_key else None
@@ -37,7 +37,7 @@ def with_credentials(model: Model, env: Mapping[str, str]) -> tuple[Model, str |
     return model.model_copy(update=filled) if filled else model, key
 
 
-def available(model: Model, env: Mapping[str, str]) -> bool:
+def available(model: ModelConfig, env: Mapping[str, str]) -> bool:
     """Returns whether its credentials are configured, without using the network."""
     try:
         reached, key = with_credentials(model, env)
@@ -61,7 +61,7 @@ def _settings(cloud: Cloud, env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in (found | written).items() if value}
 
 
-def _require(model: Model, settings: Mapping[str, str], key: str | None) -> None:
+def _require(model: ModelConfig, settings: Mapping[str, str], key: str | None) -> None:
     assert model.cloud
     match model.cloud.kind:
         case "vertex" if "project" not in settings:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.provider import ModelProvider
-from orchestrator.model.team import Api, CloudKind, Model
+from orchestrator.model.team import Api, CloudKind, ModelConfig
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ KEY_NAMES = frozenset(
 """Hidden from every tool. A token with other uses, such as GitHub's, is hidden only if a model uses it."""
 
 
-def serves(provider: str, model: Model) -> bool:
+def serves(provider: str, model: ModelConfig) -> bool:
     """Goes by the model's provider name or its URL."""
     host = urlsplit(BUILT_IN[provider].base_url or "").netloc
     return model.provider == provider or f"//{host}" in (model.base_url or "")

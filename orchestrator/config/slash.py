@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from orchestrator.config.expand import MARKDOWN_CODE, PLACEHOLDER, value_of
 from orchestrator.config.services import KEY_NAMES
-from orchestrator.model.team import Agent, SlashCommand
+from orchestrator.model.team import AgentConfig, SlashCommand
 
 _ARGUMENT = (
     r"\$(?P<position>[1-9])(?!\d|[.,]\d)"  # $10 and $1.50 are prices.
@@ -15,17 +15,17 @@ _ARGUMENT = (
 COMMAND_PLACEHOLDER = re.compile(f"{_ARGUMENT}|{PLACEHOLDER.pattern}")
 
 
-def typed_command(agent: Agent, text: str) -> SlashCommand | None:
+def typed_command(agent: AgentConfig, text: str) -> SlashCommand | None:
     first = text.split(maxsplit=1)[:1]
     return next((command for command in agent.commands if [f"/{command.name}"] == first), None)
 
 
-def addressee(agent: Agent, text: str) -> str:
+def addressee(agent: AgentConfig, text: str) -> str:
     """Returns the agent that should get `text`, since a command may name another."""
     return (command.agent if (command := typed_command(agent, text)) else "") or agent.name
 
 
-def expand_command(agent: Agent, text: str, env: Mapping[str, str]) -> str:
+def expand_command(agent: AgentConfig, text: str, env: Mapping[str, str]) -> str:
     """Text that names none of the agent's commands is returned unchanged."""
     if (command := typed_command(agent, text)) is None:
         return text

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from orchestrator.batch.events import Task
 from orchestrator.config import task_table
-from orchestrator.config.task_table import Row, key_problem
+from orchestrator.config.task_table import TableRow, key_problem
 from orchestrator.config.text_files import decode_text, read_bytes
 from orchestrator.config.values import duration_seconds
 from orchestrator.model.errors import BadInput
@@ -56,7 +56,7 @@ def from_mappings(name: str, rows: Iterable[Mapping[str, object]]) -> list[TaskL
     return _validated(name, enumerate(map(pairs, rows), 1))
 
 
-def _validated(name: str, rows: Iterable[Row]) -> list[TaskLine]:
+def _validated(name: str, rows: Iterable[TableRow]) -> list[TaskLine]:
     lines: dict[str, TaskLine] = {}
     problems: list[tuple[int, str]] = []
     for number, row in rows:
@@ -98,7 +98,7 @@ def seconds(given: object, what: str) -> float:
     return found
 
 
-def _rows(name: str, data: bytes) -> Iterator[Row]:
+def _rows(name: str, data: bytes) -> Iterator[TableRow]:
     ending = Path(name).suffix.lower()
     if ending in (".xlsx", ".xlsm"):
         return task_table.workbook_rows(name, data)
@@ -115,7 +115,7 @@ def _not_json(error: json.JSONDecodeError) -> str:
     return f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})."
 
 
-def _array_rows(text: str) -> Iterator[Row]:
+def _array_rows(text: str) -> Iterator[TableRow]:
     at, line = text.index("["), 1 + text.count("\n", 0, text.index("["))
     try:
         _DECODER.decode(text)
@@ -132,7 +132,7 @@ def _array_rows(text: str) -> Iterator[Row]:
         at, line = end, line + text.count("\n", start.end(), end)
 
 
-def _json_rows(text: io.StringIO) -> Iterator[Row]:
+def _json_rows(text: io.StringIO) -> Iterator[TableRow]:
     shape = 'Each line is one object, such as {"id": "a", "prompt": "..."}. CSV needs a name ending in .csv.'
     for number, line in enumerate(text, 1):
         if not line.strip():

@@ -12,7 +12,7 @@ from orchestrator.batch.events import Task
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line
 
-Row = tuple[int, Sequence[tuple[str, object]] | str]
+TableRow = tuple[int, Sequence[tuple[str, object]] | str]
 """A line's number, with its keys and values or with what is wrong with it."""
 
 MAX_EXPANDED = 200_000_000
@@ -44,7 +44,7 @@ def key_problem(keys: Sequence[str]) -> str | None:
     return None
 
 
-def workbook_rows(name: str, data: bytes) -> Iterator[Row]:
+def workbook_rows(name: str, data: bytes) -> Iterator[TableRow]:
     """Reads the sheet that was active when the workbook was saved."""
     from openpyxl import load_workbook
 
@@ -69,7 +69,7 @@ def workbook_rows(name: str, data: bytes) -> Iterator[Row]:
     return _under_header(rows)
 
 
-def delimited_rows(lines: list[str]) -> Iterator[Row]:
+def delimited_rows(lines: list[str]) -> Iterator[TableRow]:
     csv.field_size_limit(2**30)
     filled = [line for line in lines[:1000] if line.strip()][:_TITLE_ROWS]
     # No column's name holds a separator, so the first one in the header is the file's.
@@ -93,7 +93,7 @@ def delimited_rows(lines: list[str]) -> Iterator[Row]:
         yield number, f"this is not CSV ({error}). Close each quote, and double those inside a value."
 
 
-def _under_header(rows: Iterable[tuple[int, list[str], str]], separator: str = "") -> Iterator[Row]:
+def _under_header(rows: Iterable[tuple[int, list[str], str]], separator: str = "") -> Iterator[TableRow]:
     """Finds the header and pairs each row with it. A row is its number, its cells and its raw text."""
     filled = (row for row in rows if "".join(row[1]).strip())
     above = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.config.claude import Claude, claude
 from orchestrator.config.services import serves
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 
 _LEVELS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32000}
 _LEAST_BUDGET = 1024
@@ -34,13 +34,13 @@ class Tuning:
         return _merge(fields, self.fields)
 
 
-def adjustments(model: Model) -> list[str]:
+def adjustments(model: ModelConfig) -> list[str]:
     """Returns a warning for each setting that cannot be sent as written."""
     most = model.max_tokens or (model.context_size and model.context_size // 4)
     return [] if model.external or model.api == "plugin" else tuning(model, most).notes
 
 
-def thinking_tokens(model: Model) -> int:
+def thinking_tokens(model: ModelConfig) -> int:
     """Returns how many tokens of a reply the settings reserve for thinking."""
     budget = model.thinking_budget
     if budget in (-1, "adaptive"):
@@ -52,16 +52,16 @@ def is_reasoning_model(name: str) -> bool:
     return bool(_OPENAI_REASONS.match(name))
 
 
-def caches(model: Model) -> bool:
+def caches(model: ModelConfig) -> bool:
     return not _option(model, "disable_prompt_caching")
 
 
-def caches_for_an_hour(model: Model) -> bool:
+def caches_for_an_hour(model: ModelConfig) -> bool:
     marker = _option(model, "cache_control")
     return isinstance(marker, dict) and marker.get("ttl") == "1h"
 
 
-def betas(model: Model) -> list[str]:
+def betas(model: ModelConfig) -> list[str]:
     """Returns the Anthropic beta features that the settings need or that a header requests."""
     if model.api != "anthropic":
         return []
@@ -75,7 +75,7 @@ def betas(model: Model) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def anthropic_version(model: Model) -> str:
+def anthropic_version(model: ModelConfig) -> str:
     """The SDK's version of the API has no sampling, and on Bedrock it serves only Claude 4.7 and later."""
     known, cloud = claude(model.model), model.cloud.kind if model.cloud else ""
     samples = (model.temperature, model.top_p, _option(model, "top_k")) != (None, None, None)
@@ -84,7 +84,7 @@ def anthropic_version(model: Model) -> str:
     return "2026-10-21"
 
 
-def tuning(model: Model, max_tokens: int | None, has_tools: bool = True) -> Tuning:
+def tuning(model: ModelConfig, max_tokens: int | None, has_tools: bool = True) -> Tuning:
     result = Tuning()
     if model.api == "anthropic":
         _claude_thinking(model, max_tokens, result)
@@ -119,11 +119,11 @@ def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _option(model: Model, key: str) -> Any:
+def _option(model: ModelConfig, key: str) -> Any:
     return json.loads(model.options_json).get(key)
 
 
-def _options(model: Model, notes: list[str]) -> dict[str, Any]:
+def _options(model: ModelConfig, notes: list[str]) -> dict[str, Any]:
     options = {}
     known = claude(model.model)
     for key, value in json.loads(model.options_json).items():
@@ -145,11 +145,11 @@ def _options(model: Model, notes: list[str]) -> dict[str, Any]:
     return options
 
 
-def _is_openai(model: Model) -> bool:
+def _is_openai(model: ModelConfig) -> bool:
     return model.provider in ("openai", "azure", "github-copilot")
 
 
-def _refused_sampling(model: Model, fields: dict[str, Any]) -> dict[str, str]:
+def _refused_sampling(model: ModelConfig, fields: dict[str, Any]) -> dict[str, str]:
     """Returns the fields that the API would refuse, each with the condition under which it does."""
     if model.api == "anthropic":
         known = claude(model.model)
@@ -175,7 +175,7 @@ def _refused_by_claude(known: Claude, fields: dict[str, Any]) -> dict[str, str]:
     return refused | ({"top_p": " beside `temperature`"} if "temperature" in fields else {})
 
 
-def _level(model: Model, notes: list[str]) -> str:
+def _level(model: ModelConfig, notes: list[str]) -> str:
     tokens = thinking_tokens(model)
     if isinstance(model.thinking_budget, str) or not tokens:
         return str(model.thinking_budget or "none")
@@ -184,7 +184,7 @@ def _level(model: Model, notes: list[str]) -> str:
     return level
 
 
-def _nearest_level(model: Model, instead: dict[str, str], notes: list[str]) -> str:
+def _nearest_level(model: ModelConfig, instead: dict[str, str], notes: list[str]) -> str:
     """`instead` maps each level that the model lacks to its substitute."""
     level = _level(model, notes)
     if level in instead:
@@ -192,7 +192,7 @@ def _nearest_level(model: Model, instead: dict[str, str], notes: list[str]) -> s
     return instead.get(level, level)
 
 
-def _claude_thinking(model: Model, max_tokens: int | None, result: Tuning) -> None:
+def _claude_thinking(model: ModelConfig, max_tokens: int | None, result: Tuning) -> None:
     budget, known = model.thinking_budget, claude(model.model)
     display = _option(model, "thinking_display") or ("summarized" if known and known.hides_thinking else None)
     shown = {"display": display} if display else {}
@@ -210,7 +210,7 @@ def _claude_thinking(model: Model, max_tokens: int | None, result: Tuning) -> No
             result.fields["output_config"] = {"effort": _nearest_level(model, instead, result.notes)}
 
 
-def _claude_budget(model: Model, max_tokens: int | None, notes: list[str]) -> int:
+def _claude_budget(model: ModelConfig, max_tokens: int | None, notes: list[str]) -> int:
     if not (asked := thinking_tokens(model)):
         return 0
     tokens = max(asked, _LEAST_BUDGET)
@@ -223,7 +223,7 @@ def _claude_budget(model: Model, max_tokens: int | None, notes: list[str]) -> in
     return tokens
 
 
-def _missing_levels(model: Model) -> dict[str, str]:
+def _missing_levels(model: ModelConfig) -> dict[str, str]:
     name = model.model.rpartition("/")[2]
     if name.startswith("gemini") and model.provider != "openrouter":
         off = {} if name.startswith("gemini-2") and "pro" not in name else {"none": "low"}
@@ -239,7 +239,7 @@ def _missing_levels(model: Model) -> dict[str, str]:
     return {"minimal": "low"} | ({"max": "xhigh"} if version < 5.6 else {})
 
 
-def _openai_thinking(model: Model, result: Tuning) -> None:
+def _openai_thinking(model: ModelConfig, result: Tuning) -> None:
     budget = model.thinking_budget
     if _is_openai(model) and _OPENAI_PLAIN.match(model.model):
         if thinking_tokens(model):

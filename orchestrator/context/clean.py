@@ -11,7 +11,7 @@ from orchestrator.context.exchanges import is_pin, is_skill, latest_reply, with_
 from orchestrator.context.sizes import total
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Replacement, Rewrite, rewritten
-from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, Text, handle
+from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Text, ToolResult, handle
 
 VERBOSE = 3000
 """The most characters of output that are kept."""
@@ -42,13 +42,16 @@ def clean(entries: Sequence[Entry], tokenizer: Tokenizer) -> Rewrite | None:
             continue
         twin = next((ref for ref in later if ref != entry.ref), None)
         if twin is not None and (len(item.text) > _WORTH_A_MARKER or item.images):
-            kind = "file reads" if read else "output" if isinstance(item, Result) else "messages"
+            kind = "file reads" if read else "output" if isinstance(item, ToolResult) else "messages"
             marker = f"[Repeated later, at {handle(twin)}. This one: recall {handle(entry.ref)}]"
             changes.append(Replacement(ref=entry.ref, item=_with_marker(item, marker)))
             counts[f"repeated {kind}"] += 1
         elif is_skill(item):
             continue
-        elif isinstance(item, Result) and (text := _shortened(item.text, entry.ref, bool(read))) != item.text:
+        elif (
+            isinstance(item, ToolResult)
+            and (text := _shortened(item.text, entry.ref, bool(read))) != item.text
+        ):
             changes.append(Replacement(ref=entry.ref, item=item.model_copy(update={"text": text})))
             counts["verbose output"] += 1
     if not counts:
@@ -65,7 +68,7 @@ def _duplicate_keys(item: Item, read: Call | None) -> list[Hashable]:
             return [(item.origin, item.text, item.images)]
         case Reply():
             return [("reply", item.text)]
-        case Result():
+        case ToolResult():
             same_text: list[Hashable] = [("result", item.text, item.images)]
             # A later read replaces an earlier one only if it really returned the file.
             whole = read is not None and not item.error and len(item.text) > 3 * _WORTH_A_MARKER

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from orchestrator.model.items import Call, Entry, Item, Message, Reply, Result
+from orchestrator.model.items import Call, Entry, Item, Message, Reply, ToolResult
 
 SKILL_TOOL = "read_skill"
 
@@ -12,7 +12,7 @@ def cut_points(view: Sequence[Entry]) -> list[int]:
     points, inside = [], False
     for at in range(len(view) - 1, -1, -1):
         item = view[at].item
-        inside = isinstance(item, Result) or (inside and isinstance(item, Message))
+        inside = isinstance(item, ToolResult) or (inside and isinstance(item, Message))
         if not inside:
             points.append(at)
     return points[::-1]
@@ -41,7 +41,7 @@ def is_briefing(item: Item) -> bool:
 
 def is_skill(item: Item) -> bool:
     """Detects a loaded skill, whose instructions hold for the rest of the session."""
-    return isinstance(item, Result) and item.name == SKILL_TOOL and not item.error
+    return isinstance(item, ToolResult) and item.name == SKILL_TOOL and not item.error
 
 
 def with_calls(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Call | None]]:
@@ -51,7 +51,7 @@ def with_calls(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Call | None]]:
         item, call = entry.item, None
         if isinstance(item, Reply):
             waiting = item.calls
-        elif isinstance(item, Result):
+        elif isinstance(item, ToolResult):
             call = next((asked for asked in waiting if asked.id == item.call), None)
             if call is not None:
                 waiting.remove(call)

@@ -13,9 +13,9 @@ from orchestrator.context.exchanges import is_briefing
 from orchestrator.context.sizes import total
 from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Rewrite, TokenCount, rewritten
-from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Result, Thinking
+from orchestrator.model.items import Bulk, Entry, Message, Prompt, Reply, Thinking, ToolResult
 
-State = Literal["normal", "warning", "critical", "compacting"]
+GaugeState = Literal["normal", "warning", "critical", "compacting"]
 
 WARNING, CRITICAL = 0.75, 0.95
 """The shares of the trigger at which these states begin."""
@@ -45,7 +45,7 @@ class Gauge:
     threshold: float
     trigger: int | None
     """The size above which the context is compacted."""
-    state: State
+    state: GaugeState
     categories: dict[str, int]
     """They add up to `tokens`."""
     basis: str
@@ -65,7 +65,7 @@ def measure(context: Context, compacting: bool = False) -> Gauge:
     )
 
 
-def level(context: Context, used: int, compacting: bool = False) -> State:
+def level(context: Context, used: int, compacting: bool = False) -> GaugeState:
     mark = trigger(context)
     if compacting:
         return "compacting"
@@ -220,7 +220,7 @@ def _unreported(context: Context) -> tuple[int, Bulk]:
 
 def _category(entry: Entry) -> str:
     match entry.item:
-        case Result():
+        case ToolResult():
             return "tool_results"
         case Message(origin="pin"):
             return "pins"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator.context.calls import action
 from orchestrator.context.exchanges import is_briefing
-from orchestrator.model.items import Entry, Message, Reply, Result, ToolDef, handle
+from orchestrator.model.items import Entry, Message, Reply, ToolDef, ToolResult, handle
 from orchestrator.model.text import without_surrogates
 
 RECALL = ToolDef(
@@ -72,7 +72,7 @@ def _answer(
 
 
 def _is_recalled(entry: Entry) -> bool:
-    return isinstance(entry.item, Result) and entry.item.name == RECALL.name
+    return isinstance(entry.item, ToolResult) and entry.item.name == RECALL.name
 
 
 def _original(entry: Entry, full_text: Callable[[str], str]) -> str:
@@ -80,7 +80,7 @@ def _original(entry: Entry, full_text: Callable[[str], str]) -> str:
         case Reply():
             calls = (f"{call.name}: {action(call).text}" for call in item.calls if call.name != RECALL.name)
             return "\n".join(filter(None, [item.text, *calls]))
-        case Result() if item.full is not None:
+        case ToolResult() if item.full is not None:
             return full_text(item.full)
         case _:
             return item.text
@@ -92,7 +92,7 @@ def _label(entry: Entry) -> str:
             return f"{handle(entry.ref)} agent"
         case Message():
             return f"{handle(entry.ref)} {item.origin} message"
-        case Result():
+        case ToolResult():
             return f"{handle(entry.ref)} {item.name[:40]} result"
 
 

@@ -6,12 +6,12 @@ from orchestrator.context import gauge
 from orchestrator.context.exchanges import is_briefing, latest_reply, without_pins
 from orchestrator.context.view import Context, Replacement, Rewrite
 from orchestrator.model.answers import Failure
-from orchestrator.model.items import Entry, Message, Ref, Result
+from orchestrator.model.items import Entry, Message, Ref, ToolResult
 
 _NO_IMAGE = "[An image was set aside here, because the provider refused it.]"
 _NO_TEXT = "[Set aside, because the provider refused it.]"
 
-Input = Message | Result
+Input = Message | ToolResult
 
 
 def refused_item(context: Context, failure: Failure) -> Rewrite | None:
@@ -20,8 +20,8 @@ def refused_item(context: Context, failure: Failure) -> Rewrite | None:
 
     if failure.results:
         # The provider may have been sent a rewritten call id, which matches no result here.
-        named = [it for it in view if isinstance(it.item, Result) and it.item.call in failure.results]
-        results = [it for it in newest if isinstance(it.item, Result)]
+        named = [it for it in view if isinstance(it.item, ToolResult) and it.item.call in failure.results]
+        results = [it for it in newest if isinstance(it.item, ToolResult)]
         changes = _changes(named, _emptied) or _changes(results, _emptied)
     else:
         changes = (

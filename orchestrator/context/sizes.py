@@ -4,7 +4,18 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from orchestrator.context.tokens import BYTES, Tokenizer, from_bytes
-from orchestrator.model.items import Bulk, Call, Entry, Item, Message, Prompt, Reply, Result, Text, Thinking
+from orchestrator.model.items import (
+    Bulk,
+    Call,
+    Entry,
+    Item,
+    Message,
+    Prompt,
+    Reply,
+    Text,
+    Thinking,
+    ToolResult,
+)
 from orchestrator.model.text import utf8
 
 IMAGE_TOKENS = 1600
@@ -22,7 +33,7 @@ def _contents(item: Item) -> tuple[str, int]:
     match item:
         case Message():
             return item.framed, _MESSAGE_TOKENS + IMAGE_TOKENS * len(item.images)
-        case Result():
+        case ToolResult():
             return item.text, _RESULT_TOKENS + IMAGE_TOKENS * len(item.images)
         case Reply():
             texts, beyond = [], _MESSAGE_TOKENS

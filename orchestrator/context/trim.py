@@ -12,7 +12,7 @@ from orchestrator.context import gauge
 from orchestrator.context.exchanges import cut_points, is_skill, latest_reply
 from orchestrator.context.sizes import IMAGE_TOKENS
 from orchestrator.context.view import Context, Replacement, Rewrite
-from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, Result, handle
+from orchestrator.model.items import Call, Entry, Item, Message, Ref, Reply, ToolResult, handle
 
 _PLACEHOLDER = r'\[Trimmed: recall \S+\]|\{"trimmed": "recall \S+"\}'
 
@@ -83,7 +83,7 @@ def _characters(item: Item) -> int:
             return 0
         case Reply():
             return sum(_length(call.arguments) for call in item.calls)
-        case Result():
+        case ToolResult():
             return _length(item.text) + 4 * IMAGE_TOKENS * len(item.images)
 
 

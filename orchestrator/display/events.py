@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.model.items import Call, Message, Reply, Result
+from orchestrator.model.items import Call, Message, Reply, ToolResult
 from orchestrator.model.tools import Note
 from orchestrator.transcripts.contract import Marker
 
@@ -60,7 +60,7 @@ class CallOutput:
 @dataclass(frozen=True)
 class CallFinished:
     open: TrackedCall | None
-    result: Result
+    result: ToolResult
 
 
 @dataclass(frozen=True)

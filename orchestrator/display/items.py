@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from orchestrator.model.items import Call, Item, Message, Reply, Result, Text
+from orchestrator.model.items import Call, Item, Message, Reply, Text, ToolResult
 from orchestrator.transcripts.contract import Marker
 
 Role = Literal["heading", "failure", "notice", "text", "label", "quiet", "added", "removed"]
@@ -30,7 +30,7 @@ def row_passages(label: str, item: Item | Marker, result_lines: int | None = Non
                 else:
                     yield f"[thinking] {block.readable}".strip(), "quiet"
             return
-        case Result():
+        case ToolResult():
             name = f"{label} {item.name}"
             yield (f"{name} {item.verdict}", "failure") if item.error else (f"{name} result", "heading")
             lines = item.text.split("\n")

@@ -31,7 +31,7 @@ def shown(found: "ConversationReport") -> Json:
 
 
 def item(content: "Item | Marker") -> Json:
-    from orchestrator.model.items import Message, Reply, Result  # Keeps `segue ls` fast.
+    from orchestrator.model.items import Message, Reply, ToolResult  # Keeps `segue ls` fast.
 
     match content:
         case Message():
@@ -42,7 +42,7 @@ def item(content: "Item | Marker") -> Json:
                 "text": content.text,
                 "calls": [call.model_dump() for call in content.calls],
             }
-        case Result():
+        case ToolResult():
             return {"type": "result", **content.model_dump()}
     return {"type": "marker", "kind": content.kind, "text": content.text}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from orchestrator.display import events as d
-from orchestrator.model.items import Message, Reply, Result, Thinking
+from orchestrator.model.items import Message, Reply, Thinking, ToolResult
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
@@ -108,7 +108,7 @@ class Projection:
         match row:
             case Reply():
                 return [*self._reply(row)]
-            case Result():
+            case ToolResult():
                 self._output.pop(row.call, None)
                 return [d.CallFinished(self.calls.pop(row.call, None), row)]
             case Marker(kind="warning"):

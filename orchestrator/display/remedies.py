@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from orchestrator.model.errors import Action, Remedy, SegueError
+from orchestrator.model.errors import Remedy, RemedyAction, SegueError
 
 FrontEnd = Literal["command", "screen", "program", "chat"]
 
@@ -19,7 +19,7 @@ class _Advice(NamedTuple):
     chat: str | None = None
 
 
-_ADVICE: dict[Action, _Advice] = {
+_ADVICE: dict[RemedyAction, _Advice] = {
     "allow_secrets": _Advice(
         "Share `--format json`, which is redacted, or pass --no-redact.",
         program="Export it as JSON, which is redacted, or allow secrets.",

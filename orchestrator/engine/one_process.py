@@ -13,7 +13,7 @@ from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.engine.pool import Died
 from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.worker import Worker, make_call
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.ports import ModelCall
 from orchestrator.system.tasks import spawn
 
@@ -51,7 +51,7 @@ class OneProcess:
         self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self._scratch
 
-    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Answer | Failure]]:
+    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[ModelResponse | Failure]]:
         return [spawn(make_call(call)) for call in calls]
 
     def expect_scatter(self) -> None:

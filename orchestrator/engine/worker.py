@@ -6,7 +6,7 @@ import time
 
 from eventstore.codec import unpack
 from orchestrator.engine.outcomes import CachedSessions, RunResult
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.ports import Host, ModelCall, Store
 from orchestrator.providers import api
 from orchestrator.runtime.active import ActiveSession
@@ -77,6 +77,6 @@ class Worker:
         return kept
 
 
-async def make_call(call: ModelCall) -> Answer | Failure:
+async def make_call(call: ModelCall) -> ModelResponse | Failure:
     await asyncio.sleep(call.delay)
     return await api.call(call.model, call.body, call.key, lambda _: None)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from eventstore.codec import pack, unpack
 from orchestrator.files import env_history, git_folders, ignoring, listings, omissions, packs, scanning
 from orchestrator.files.disk import Disk
-from orchestrator.files.listings import FileEntry, Listing, Notes
+from orchestrator.files.listings import FileEntry, FolderListing, Notes
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.files.scanning import FolderState, Rules, Scan, TooLarge
 from orchestrator.model.changes import REBUILT, Omission, is_under
@@ -177,7 +177,7 @@ class _Recorder:
         cache.folders, cache.repositories = dict(sorted(scan.seen.items())), sorted(scan.checkouts.values())
         return commit
 
-    def _files(self, objects: packs.Pack, paths: Collection[str]) -> Listing:
+    def _files(self, objects: packs.Pack, paths: Collection[str]) -> FolderListing:
         disk, scan, found = Disk(self._directory), self._new_scan(), {}
         for path in paths:
             status = disk.status(path)
@@ -186,7 +186,7 @@ class _Recorder:
                 found[path] = entry
         return found
 
-    def _within_limits(self) -> tuple[Scan, Listing]:
+    def _within_limits(self) -> tuple[Scan, FolderListing]:
         with suppress(TooLarge):
             return self._scan()
         self._leave_out_the_largest()
@@ -197,7 +197,7 @@ class _Recorder:
         rules = Rules(self._skipped, cache.known, self._tracks, listing, cache.repositories)
         return Scan(str(self._directory), cache.folders, rules)
 
-    def _scan(self) -> tuple[Scan, Listing]:
+    def _scan(self) -> tuple[Scan, FolderListing]:
         # Each worktree has checkpoints of its own, and would otherwise copy the whole history.
         for root in self._outside:
             for file in (self._directory / root / "objects" / "pack").glob("*.pack"):

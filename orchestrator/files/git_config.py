@@ -37,7 +37,7 @@ class Setting(NamedTuple):
     value: str
 
 
-class Written(NamedTuple):
+class FileVersion(NamedTuple):
     """A version of a file in a commit."""
 
     path: str
@@ -152,13 +152,13 @@ class GitConfig:
         inside = {it for it in self.obeyed(git.own, git.top) if git.top in it.parents}
         return sorted(str(it.relative_to(git.top)) for it in inside if git.common not in it.parents)
 
-    def versions(self, folder: Path, paths: Sequence[str], revisions: Iterable[str]) -> set[Written]:
+    def versions(self, folder: Path, paths: Sequence[str], revisions: Iterable[str]) -> set[FileVersion]:
         """Returns each version of a file under `paths` that one of these commits brought in."""
         wanted = "".join(f"{it}\n" for it in revisions)
         listed = self.ask(folder, *_LOG.split(), "--", *paths, stdin=wanted) if paths else ""
         rows = re.findall(r"(:+)([^\0]*)\0([^\0]*)\0", listed or "")
         # A row has a mode for each parent and one for the commit, and then the objects in the same order.
-        found = {Written(path, row.split()[len(parents)], row.split()[-2]) for parents, row, path in rows}
+        found = {FileVersion(path, row.split()[len(parents)], row.split()[-2]) for parents, row, path in rows}
         return {it for it in found if int(it.mode)}
 
 

@@ -35,15 +35,15 @@ class FileEntry(NamedTuple):
         return self.omission or Version(self.mode, "" if self.folder else self.object)
 
 
-Listing = dict[str, FileEntry]
+FolderListing = dict[str, FileEntry]
 
 
-def load(read: Callable[[str], bytes], tree: str) -> Listing:
+def load(read: Callable[[str], bytes], tree: str) -> FolderListing:
     rows = unpack(read(f"{tree}:-"))
     return {name: FileEntry._make((*row[:-1], row[-1] and Version(*row[-1]))) for name, row in rows.items()}
 
 
-def store(objects: Pack, listing: Listing) -> str:
+def store(objects: Pack, listing: FolderListing) -> str:
     """Returns the name of the folder's tree."""
     held = {entry.object: stat.S_ISDIR(entry.mode) for entry in listing.values() if entry.object}
     return objects.tree(held, objects.add(pack(listing), compress=False))
@@ -70,7 +70,7 @@ class Checkpoint:
     """Reads one checkpoint. Its root listing has the directory under `.`, beside `outside` and `named`."""
 
     def __init__(self, repository: Repository, read: Callable[[str], bytes], commit: str) -> None:
-        self.read, self._listings = read, dict[str, Listing]()
+        self.read, self._listings = read, dict[str, FolderListing]()
         fields = json.loads(read(commit).partition(b"\n\n")[2])
         if "format" in fields:
             self.notes, self.roots = Notes(**fields), self.listing(commit)
@@ -78,7 +78,7 @@ class Checkpoint:
             self.roots = _format_2(repository, commit, fields)
             self.notes = Notes(named=[*self.roots], partial=fields["partial"], format=2)
 
-    def listing(self, tree: str) -> Listing:
+    def listing(self, tree: str) -> FolderListing:
         if tree and tree not in self._listings:
             self._listings[tree] = load(self.read, tree)
         return self._listings[tree] if tree else {}
@@ -102,13 +102,13 @@ class Checkpoint:
                 yield (path := f"{above}{name}{'/' * entry.folder}"), entry
                 waiting += [(path, entry)] if entry.folder else []
 
-    def everything(self) -> Listing:
+    def everything(self) -> FolderListing:
         """Lists every entry that was in the directory."""
         named = {path: self.roots[path] for path in self.notes.named if path in self.roots}
         return dict(self.walk(self.roots.get("."))) | named
 
 
-def _format_2(repository: Repository, commit: str, notes: Mapping[str, object]) -> Listing:
+def _format_2(repository: Repository, commit: str, notes: Mapping[str, object]) -> FolderListing:
     """Reads a format 2 checkpoint: a plain git tree, with no record of omitted files."""
     usual, modes, bare = notes["usual"], notes["modes"], notes["bare"]
     assert isinstance(usual, int) and isinstance(modes, dict) and isinstance(bare, list)

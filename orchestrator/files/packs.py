@@ -15,7 +15,7 @@ from typing import IO, Literal
 
 from orchestrator.files.repository import Repository
 
-Kind = Literal[b"commit", b"tree", b"blob"]
+ObjectType = Literal[b"commit", b"tree", b"blob"]
 
 _TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
 _COMPRESSED_UP_TO = 8 * 2**20
@@ -32,7 +32,9 @@ class Pack:
         self._file, self._end = file, file.write(bytes(12))
         self._places: dict[str, tuple[int, int]] = {}
 
-    def add(self, content: bytes, kind: Kind = b"blob", *, unless: str = "", compress: bool = True) -> str:
+    def add(
+        self, content: bytes, kind: ObjectType = b"blob", *, unless: str = "", compress: bool = True
+    ) -> str:
         """Adds an object and returns its name. `unless` names an object that is already stored."""
         size = len(content)
         digest = hashlib.sha1(b"%s %d\0" % (kind, size), usedforsecurity=False)
@@ -96,7 +98,7 @@ class Pack:
         return body + hashlib.sha1(body, usedforsecurity=False).digest()
 
 
-def _header(kind: Kind, size: int) -> bytes:
+def _header(kind: ObjectType, size: int) -> bytes:
     header, rest = [_TYPES[kind] << 4 | size & 15], size >> 4
     while rest:
         header[-1] |= 128
@@ -106,7 +108,7 @@ def _header(kind: Kind, size: int) -> bytes:
 
 
 @cache
-def _start_of_small(kind: Kind, size: int) -> bytes:
+def _start_of_small(kind: ObjectType, size: int) -> bytes:
     """Returns an object's header and the start of an uncompressed zlib stream."""
     return _header(kind, size) + b"\x78\x01\x01" + struct.pack("<HH", size, size ^ 0xFFFF)
 

@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 from orchestrator.files import listings, omissions, stamping
-from orchestrator.files.listings import FileEntry, Listing
+from orchestrator.files.listings import FileEntry, FolderListing
 from orchestrator.files.packs import Pack
 from orchestrator.model.changes import REBUILT, Omission
 
@@ -63,7 +63,7 @@ class Folder:
     seen: FolderState
     """It has no tree yet."""
     inode: int
-    listing: Listing
+    listing: FolderListing
     unread: dict[str, str] = field(default_factory=dict)
     """Files to store, each with the object that it last had."""
 
@@ -76,7 +76,7 @@ class Rules:
     """Omitted files by identity, so that they stay omitted after a move."""
     tracked: Callable[[str], bool]
     """Whether git tracks anything in a folder."""
-    listing: Callable[[str], Listing]
+    listing: Callable[[str], FolderListing]
     """Reads a tree of the last checkpoint."""
     repositories: Collection[str] = ()
     """Git folders whose work trees are recorded even inside a folder that can be rebuilt."""
@@ -216,7 +216,7 @@ class Scan:
 
     def _folders(
         self, path: str, names: list[str], found: Mapping[str, os.stat_result], depth: int
-    ) -> Listing:
+    ) -> FolderListing:
         inner = {}
         for name in names:
             with suppress(FileNotFoundError, NotADirectoryError):  # It went while we looked.
@@ -224,7 +224,12 @@ class Scan:
         return inner
 
     def _list(
-        self, path: str, inode: int, found: Mapping[str, os.stat_result], inner: Listing, seen: FolderState
+        self,
+        path: str,
+        inode: int,
+        found: Mapping[str, os.stat_result],
+        inner: FolderListing,
+        seen: FolderState,
     ) -> str:
         """Lists a folder's files. Returns its old tree if nothing has changed."""
         last = self._last.get(path)

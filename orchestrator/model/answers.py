@@ -37,7 +37,7 @@ class Piece(NamedTuple):
 OnDelta = Callable[[Piece], None]
 
 
-class Answer(Record):
+class ModelResponse(Record):
     reply: Reply
     stop: Stop
     usage: Usage | None = None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Code = Literal["failed", "bad_input", "not_found", "conflict", "forbidden", "stopped", "unavailable"]
 
-Action = Literal[
+RemedyAction = Literal[
     "answer",
     "approve",
     "back_up",
@@ -45,7 +45,7 @@ Action = Literal[
 class Remedy:
     """A suggested fix, which each front end words in its own way. Events store these too."""
 
-    action: Action
+    action: RemedyAction
     subject: str = ""
     """The session, request or verb field that the action applies to."""
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from orchestrator.model.record import Record
-from orchestrator.model.team import Model, OutputSchema, Price
+from orchestrator.model.team import ModelConfig, OutputSchema, Price
 
 Origin = Literal["user", "pin", "parent", "imported", "summary", "child", "notice"]
 """Who wrote a message. `imported` is a prompt typed into another tool; `notice` is text from a program."""
@@ -101,7 +101,7 @@ class Reply(Record):
         return [block for block in self.blocks if isinstance(block, Call)]
 
 
-class Result(Record):
+class ToolResult(Record):
     call: str
     name: str
     text: str
@@ -119,7 +119,7 @@ class Result(Record):
         return "denied" if self.denied else "failed" if self.error else "done"
 
 
-Item = Message | Reply | Result
+Item = Message | Reply | ToolResult
 Edit = Callable[[str], str]
 
 
@@ -210,7 +210,7 @@ class PromptFile(Record):
 class ModelFacts(Record):
     """A model's limits and price. Unknown is None, never zero."""
 
-    model: Model
+    model: ModelConfig
     max_tokens: int
     window: int | None = None
     window_source: str = "unknown"

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from eventstore.records import Activation, Amount, BudgetRefusal, Commit, InboxEntry, StoredEvent
-from orchestrator.model.answers import Answer, Failure
-from orchestrator.model.team import Model
+from orchestrator.model.answers import Failure, ModelResponse
+from orchestrator.model.team import ModelConfig
 
 
 class Ticket(NamedTuple):
@@ -53,7 +53,7 @@ class Store(Protocol):
 
 
 class ModelCall(NamedTuple):
-    model: Model
+    model: ModelConfig
     body: bytes
     key: str | None
     delay: float = 0
@@ -67,7 +67,7 @@ class Host(Protocol):
     def scratch(self) -> Path:
         """A private directory on this node, in which each session may have a subdirectory."""
 
-    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Answer | Failure]]:
+    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[ModelResponse | Failure]]:
         """Makes the calls in parallel on other workers. A dead worker gives a `lost` failure."""
 
     def expect_scatter(self) -> None:

@@ -67,7 +67,7 @@ class Cloud(Record):
         return dict(self.settings).get(name, "")
 
 
-class Model(Record):
+class ModelConfig(Record):
     api: Api
     provider: str
     model: str
@@ -126,8 +126,8 @@ class Model(Record):
 class Choice(Record):
     """A model that an agent may run on, with the compaction settings that hold while it does."""
 
-    model: Model
-    summariser: Model
+    model: ModelConfig
+    summariser: ModelConfig
     threshold: float = DEFAULT_THRESHOLD
 
 
@@ -253,7 +253,7 @@ class OutputSchema(Record):
     """Whether the program that defined the agent validates the output, with rules beyond the schema."""
 
 
-class Agent(Record):
+class AgentConfig(Record):
     name: str
     choices: tuple[Choice, ...]
     """The agent's model, then its fallbacks."""
@@ -302,7 +302,7 @@ class Agent(Record):
 
 class Team(Record):
     path: str
-    agents: dict[str, Agent]
+    agents: dict[str, AgentConfig]
     default_agent: str = "root"
     permissions: Permissions = Permissions()
     budget: Budget | None = None

@@ -16,15 +16,15 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.config.expand import expand_path
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Usage
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import one_line
 from orchestrator.providers.acp_reports import (
+    AgentReport,
     AgentWarning,
-    Choice,
     Json,
+    PermissionChoice,
     PermissionRequest,
     PromptEnded,
-    Report,
     marks_failure,
     report,
 )
@@ -74,9 +74,9 @@ class _Listener:
     """Queues the updates and permission requests that the agent sends during a prompt."""
 
     def __init__(self) -> None:
-        self.reports: asyncio.Queue[Report] = asyncio.Queue()
+        self.reports: asyncio.Queue[AgentReport] = asyncio.Queue()
         self.listening = self.failed = False
-        self.unanswered: set[asyncio.Future[Choice]] = set()
+        self.unanswered: set[asyncio.Future[PermissionChoice]] = set()
 
     async def session_update(self, session_id: str, update: BaseModel, **_: object) -> None:
         # Loading a session replays its history, which the log already has.
@@ -91,7 +91,7 @@ class _Listener:
     ) -> schema.RequestPermissionResponse:
         choice = "cancel"
         if self.listening:
-            answer: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
+            answer: asyncio.Future[PermissionChoice] = asyncio.get_running_loop().create_future()
             self.unanswered.add(answer)
             answer.add_done_callback(self.unanswered.discard)
             self.reports.put_nowait(PermissionRequest(_json(tool_call), answer))
@@ -110,7 +110,7 @@ class Adapter:
     _agent: ClientSideConnection
     _capabilities: schema.AgentCapabilities
 
-    def __init__(self, model: Model, cwd: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, model: ModelConfig, cwd: Path, env: Mapping[str, str]) -> None:
         self._model, self._cwd, self._env = model, cwd, env
         self._listener = _Listener()
         self.reports = self._listener.reports

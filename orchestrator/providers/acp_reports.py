@@ -10,7 +10,7 @@ from typing import Any, Literal
 from orchestrator.model.items import Call, Usage
 
 Json = Mapping[str, Any]
-Choice = Literal["allow", "reject", "cancel"]
+PermissionChoice = Literal["allow", "reject", "cancel"]
 
 _NAMES = {
     "read": "read_file",
@@ -57,7 +57,7 @@ class ToolUpdate:
 @dataclass(frozen=True)
 class PermissionRequest:
     fields: Json
-    answer: asyncio.Future[Choice]
+    answer: asyncio.Future[PermissionChoice]
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,12 @@ class PromptEnded:
     problem: str = ""
 
 
-Report = TextChunk | AgentWarning | PlanUpdate | ToolUpdate | PermissionRequest | UsageUpdate | PromptEnded
+AgentReport = (
+    TextChunk | AgentWarning | PlanUpdate | ToolUpdate | PermissionRequest | UsageUpdate | PromptEnded
+)
 
 
-def report(update: Json) -> Report | None:
+def report(update: Json) -> AgentReport | None:
     match update["sessionUpdate"]:
         case "agent_message_chunk":
             return TextChunk(_words(update["content"]), update.get("messageId"))

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from orchestrator.config.tuning import anthropic_version, betas, caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Text, Usage
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body
-from orchestrator.providers.stream import Block, ReplyStream
-from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, ResultBlock, UserTurn
+from orchestrator.providers.stream import ContentBlock, ReplyStream
+from orchestrator.providers.turns import CallBlock, ContentPart, Json, ModelTurn, ResultBlock, UserTurn
 
 _CACHE = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {
@@ -98,21 +98,21 @@ class MessagesBody(Body):
         return [{"role": "assistant", "content": content}]
 
     def _result(self, output: ResultBlock) -> Json:
-        parts: list[Part] = [output.text, *output.images]
+        parts: list[ContentPart] = [output.text, *output.images]
         block: Json = {"type": "tool_result", "tool_use_id": output.id}
         if output.error:
             block["is_error"] = True
         block["content"] = [self._part(part) for part in parts] if output.images else output.text
         return block
 
-    def _part(self, part: Part) -> Json:
+    def _part(self, part: ContentPart) -> Json:
         if isinstance(part, str):
             return {"type": "text", "text": part}
         return part.anthropic_block(self.read_image)
 
 
 class MessagesStream(ReplyStream):
-    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+    def __init__(self, model: ModelConfig, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[int, list[str]] = defaultdict(list)
@@ -146,7 +146,7 @@ class MessagesStream(ReplyStream):
     def _count(self, holder: Json) -> None:
         self.counts |= {key: count for key, count in (holder.get("usage") or {}).items() if count}
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[ContentBlock]:
         for index, block in self._blocks.items():
             text = "".join(self._pieces[index])
             match block["type"]:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.config.services import installed
-from orchestrator.model.answers import Answer, Encoder, Failure, OnDelta
+from orchestrator.model.answers import Encoder, Failure, ModelResponse, OnDelta
 from orchestrator.model.errors import SegueError
 from orchestrator.model.gc_pause import gc_paused
 from orchestrator.model.items import Entry, ModelFacts, Prompt, ReadBlob
 from orchestrator.model.provider import ModelProvider
-from orchestrator.model.team import Api, Model
+from orchestrator.model.team import Api, ModelConfig
 from orchestrator.providers import facts
 from orchestrator.providers.anthropic import MessagesBody, MessagesStream
 from orchestrator.providers.chat import ChatBody, ChatStream
@@ -34,7 +34,9 @@ class HttpApi:
     stream: type[ReplyStream]
     describe = staticmethod(facts.describe)
 
-    async def call(self, model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
+    async def call(
+        self, model: ModelConfig, body: bytes, key: str | None, on_delta: OnDelta
+    ) -> ModelResponse | Failure:
         from orchestrator.providers import http_api
 
         return await http_api.call(self.path, body, key, self.stream(model, on_delta))
@@ -56,7 +58,7 @@ def warm() -> None:
         importlib.import_module("anyio._backends._asyncio")
 
 
-def _provider(model: Model) -> ModelProvider:
+def _provider(model: ModelConfig) -> ModelProvider:
     if found := _DIALECTS.get(model.api):
         return found
     if model.api == "acp":
@@ -68,7 +70,7 @@ def _provider(model: Model) -> ModelProvider:
     raise SegueError(f"No installed package adds the provider {model.provider}.", "Install it on every node.")
 
 
-async def describe(model: Model, key: str | None) -> ModelFacts:
+async def describe(model: ModelConfig, key: str | None) -> ModelFacts:
     return (
         facts.from_settings(model, 0) if model.api == "acp" else await _provider(model).describe(model, key)
     )
@@ -78,7 +80,9 @@ def encoder(prompt: Prompt, image: ReadBlob) -> Encoder:
     return _provider(prompt.facts.model).encoder(prompt, image)
 
 
-async def call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) -> Answer | Failure:
+async def call(
+    model: ModelConfig, body: bytes, key: str | None, on_delta: OnDelta
+) -> ModelResponse | Failure:
     try:
         return await _provider(model).call(model, body, key, on_delta)
     except Exception as error:
@@ -87,13 +91,13 @@ async def call(model: Model, body: bytes, key: str | None, on_delta: OnDelta) ->
         return Failure(kind="invalid", message=cause.replace(key, "[key]") if key else cause)
 
 
-async def connect(model: Model, cwd: Path, env: Mapping[str, str]) -> "Adapter":
+async def connect(model: ModelConfig, cwd: Path, env: Mapping[str, str]) -> "Adapter":
     # The SDK takes a second to import, and other sessions share this process.
     acp = await asyncio.to_thread(importlib.import_module, "orchestrator.providers.acp")
     adapter: Adapter = acp.Adapter(model, cwd, env)
     return adapter
 
 
-def losses(view: Sequence[Entry], model: Model) -> list[str]:
+def losses(view: Sequence[Entry], model: ModelConfig) -> list[str]:
     """External agents and plug-ins count as Chat Completions."""
     return _DIALECTS.get(model.api, _DIALECTS["chat"]).encoder.losses(view, model)

@@ -9,11 +9,11 @@ from orchestrator.config.services import BUILT_IN, serves
 from orchestrator.config.tuning import caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
 from orchestrator.model.items import Image, Text, Usage
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body, json_text
-from orchestrator.providers.stream import Block, ReplyStream, openai_usage
-from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, UserTurn
+from orchestrator.providers.stream import ContentBlock, ReplyStream, openai_usage
+from orchestrator.providers.turns import CallBlock, ContentPart, Json, ModelTurn, UserTurn
 
 _MISTRAL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "window", "content_filter": "refusal"}
@@ -26,7 +26,7 @@ _CLAUDE_CACHING: dict[str, Json] = {
 """Claude caches only on request, and each gateway has its own field for that."""
 
 
-def _demands_reasoning(model: Model) -> bool:
+def _demands_reasoning(model: ModelConfig) -> bool:
     """Returns whether replies must have `reasoning_content`. Most other servers reject that field."""
     relayed = model.provider not in BUILT_IN or model.provider.startswith(("openai", "opencode"))
     named = relayed and any(name in model.model.lower() for name in ("deepseek", "kimi"))
@@ -37,7 +37,7 @@ class ChatBody(Body):
     THINKING = ("reasoning_content", "reasoning_details", "extra_content")
 
     @classmethod
-    def legal_id(cls, model: Model) -> re.Pattern[str]:
+    def legal_id(cls, model: ModelConfig) -> re.Pattern[str]:
         return _MISTRAL_ID if model.provider == "mistral" else super().legal_id(model)
 
     def fields(self) -> Json:
@@ -68,7 +68,7 @@ class ChatBody(Body):
 
     def user(self, turn: UserTurn) -> list[Json]:
         messages: list[Json] = []
-        parts: list[Part] = []
+        parts: list[ContentPart] = []
         for output in turn.outputs:
             messages.append({"role": "tool", "tool_call_id": output.id, "content": output.marked})
             if output.images:
@@ -106,7 +106,7 @@ class ChatBody(Body):
                     message[key] = value
         return [message]
 
-    def _part(self, part: Part) -> Json:
+    def _part(self, part: ContentPart) -> Json:
         if isinstance(part, str):
             return {"type": "text", "text": part}
         return {"type": "image_url", "image_url": {"url": part.data_url(self.read_image)}}
@@ -121,7 +121,7 @@ class _PartialCall:
 
 
 class ChatStream(ReplyStream):
-    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+    def __init__(self, model: ModelConfig, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._text: list[str] = []
         self._reasoning: dict[str, list[str]] = {"reasoning_content": [], "reasoning": []}
@@ -182,7 +182,7 @@ class ChatStream(ReplyStream):
         else:
             self._details.append(detail)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[ContentBlock]:
         if self._details:
             yield self.thinking({"type": "reasoning_details", "value": self._details})
         for key, pieces in self._reasoning.items():

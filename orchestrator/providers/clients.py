@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.config.tuning import anthropic_version, betas
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient, Timeout
@@ -31,18 +31,18 @@ class _PooledClient:
 _clients: dict[asyncio.AbstractEventLoop, dict[str, list[_PooledClient]]] = {}
 
 
-def base_url(model: Model) -> str:
+def base_url(model: ModelConfig) -> str:
     if model.api == "anthropic":
         return (model.base_url or "https://api.anthropic.com").rstrip("/").removesuffix("/v1") + "/v1"
     return model.base_url or "https://api.openai.com/v1"
 
 
-def url(model: Model, path: str) -> str:
+def url(model: ModelConfig, path: str) -> str:
     base, mark, query = base_url(model).partition("?")
     return base.rstrip("/") + path + mark + query
 
 
-def headers(model: Model, key: str | None) -> dict[str, str]:
+def headers(model: ModelConfig, key: str | None) -> dict[str, str]:
     """Returns the headers that the official SDKs would send, plus those from the agent file."""
     sent = {"accept": "application/json", "content-type": "application/json", "user-agent": "segue"}
     if model.api == "anthropic":
@@ -52,12 +52,12 @@ def headers(model: Model, key: str | None) -> dict[str, str]:
     return sent | own_headers(model)
 
 
-def own_headers(model: Model) -> dict[str, str]:
+def own_headers(model: ModelConfig) -> dict[str, str]:
     names = betas(model)
     return dict(model.headers) | ({"anthropic-beta": ",".join(names)} if names else {})
 
 
-def timeout(model: Model) -> "Timeout":
+def timeout(model: ModelConfig) -> "Timeout":
     import httpx2
 
     return httpx2.Timeout(model.stall_timeout, connect=_CONNECT_SECONDS)
@@ -72,7 +72,7 @@ def is_loopback(url: str) -> bool:
 
 
 @contextmanager
-def borrow(model: Model) -> Iterator["AsyncClient"]:
+def borrow(model: ModelConfig) -> Iterator["AsyncClient"]:
     loop, address = asyncio.get_running_loop(), base_url(model)
     if loop not in _clients:
         for closed in [old for old in list(_clients) if old.is_closed()]:

@@ -18,14 +18,14 @@ import httpx2
 
 from orchestrator.config.tuning import anthropic_version
 from orchestrator.model.errors import SegueError
-from orchestrator.model.team import Cloud, Model
+from orchestrator.model.team import Cloud, ModelConfig
 from orchestrator.providers import clients
 from orchestrator.system.extras import how_to_install
 
 _EXTRAS = {"bedrock": "botocore", "vertex": "google.auth"}
 _TOKEN_SECONDS = 30
 
-_built: WeakKeyDictionary[httpx2.AsyncClient, dict[tuple[Model, str | None], Any]] = WeakKeyDictionary()
+_built: WeakKeyDictionary[httpx2.AsyncClient, dict[tuple[ModelConfig, str | None], Any]] = WeakKeyDictionary()
 
 
 class NoCredentials(Exception):
@@ -33,7 +33,7 @@ class NoCredentials(Exception):
 
 
 async def post(
-    http: httpx2.AsyncClient, model: Model, key: str | None, path: str, body: bytes
+    http: httpx2.AsyncClient, model: ModelConfig, key: str | None, path: str, body: bytes
 ) -> httpx2.Response:
     """`path` is the API's standard path. Raises the SDK's errors, which carry the response."""
     assert model.cloud
@@ -74,7 +74,7 @@ async def events(response: httpx2.Response) -> AsyncIterator[bytes]:
         yield b"data: %b\n" % event.data.replace("\n", " ").encode()
 
 
-def _path(model: Model, cloud: Cloud, usual: str) -> str:
+def _path(model: ModelConfig, cloud: Cloud, usual: str) -> str:
     name = quote(model.model, safe=":@")
     match cloud.kind:
         case "bedrock" if model.api == "anthropic":
@@ -98,7 +98,7 @@ def _location(cloud: Cloud) -> str:
     return cloud["location"] or "global"
 
 
-def _client(http: httpx2.AsyncClient, model: Model, cloud: Cloud, key: str | None) -> Any:
+def _client(http: httpx2.AsyncClient, model: ModelConfig, cloud: Cloud, key: str | None) -> Any:
     _require_extra(cloud)
     common: dict[str, Any] = {"max_retries": 0, "http_client": http}
     client: Any
@@ -118,7 +118,7 @@ def _client(http: httpx2.AsyncClient, model: Model, cloud: Cloud, key: str | Non
     return client
 
 
-def _anthropic_client(model: Model, cloud: Cloud, key: str | None, common: dict[str, Any]) -> Any:
+def _anthropic_client(model: ModelConfig, cloud: Cloud, key: str | None, common: dict[str, Any]) -> Any:
     import anthropic
 
     if cloud.kind == "vertex":

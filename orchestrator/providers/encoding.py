@@ -9,12 +9,12 @@ from operator import is_
 from typing import ClassVar
 
 from orchestrator.model.items import Call, Entry, Prompt, ReadBlob, Reply, Thinking, ToolDef
-from orchestrator.model.team import Model, OutputSchema
+from orchestrator.model.team import ModelConfig, OutputSchema
 from orchestrator.model.text import utf8
 from orchestrator.providers.turns import (
+    ApiTurn,
     Json,
     ModelTurn,
-    Turn,
     TurnBuilder,
     TurnRules,
     UserTurn,
@@ -70,11 +70,11 @@ class Body(ABC):
         return False
 
     @classmethod
-    def legal_id(cls, model: Model) -> re.Pattern[str]:
+    def legal_id(cls, model: ModelConfig) -> re.Pattern[str]:
         return _LEGAL_ID
 
     @classmethod
-    def own(cls, thinking: Thinking, model: Model) -> Json | None:
+    def own(cls, thinking: Thinking, model: ModelConfig) -> Json | None:
         """Returns the thinking block if `model` wrote it through this API, otherwise None."""
         if thinking.model != model.name:
             return None
@@ -85,7 +85,7 @@ class Body(ABC):
         return block if isinstance(block, dict) and block.get("type") in cls.THINKING else None
 
     @classmethod
-    def losses(cls, view: Sequence[Entry], model: Model) -> list[str]:
+    def losses(cls, view: Sequence[Entry], model: ModelConfig) -> list[str]:
         """Describes what in `view` cannot be sent to `model` unchanged, in one phrase for each kind."""
         legal, ids = cls.legal_id(model), set[str]()
         lost: Counter[tuple[str, str]] = Counter()
@@ -138,5 +138,5 @@ class Body(ABC):
         self._builder = TurnBuilder(self._rules)
         self._done = bytearray(self._head)
 
-    def _encode_turn(self, turn: Turn) -> bytes:
+    def _encode_turn(self, turn: ApiTurn) -> bytes:
         return _bytes(self.user(turn) if isinstance(turn, UserTurn) else self.assistant(turn))[1:-1]

@@ -10,7 +10,7 @@ from orchestrator.config.services import BUILT_IN
 from orchestrator.config.tuning import caches_for_an_hour, thinking_tokens
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts
-from orchestrator.model.team import Model, Price
+from orchestrator.model.team import ModelConfig, Price
 from orchestrator.providers import clients
 from orchestrator.providers.price import with_hourly_cache
 
@@ -20,8 +20,8 @@ _SMALL_REPLY_TOKENS = 8192
 _WINDOW_KEYS = ("max_input_tokens", "max_model_len", "context_length", "max_context_length", "context_window")
 _RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
-_known: dict[tuple[Model, str | None], ModelFacts] = {}
-_lookups: dict[tuple[asyncio.AbstractEventLoop, Model, str | None], asyncio.Task[ModelFacts]] = {}
+_known: dict[tuple[ModelConfig, str | None], ModelFacts] = {}
+_lookups: dict[tuple[asyncio.AbstractEventLoop, ModelConfig, str | None], asyncio.Task[ModelFacts]] = {}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _Listing:
     answered: bool = True
 
 
-def from_settings(model: Model, max_tokens: int) -> ModelFacts:
+def from_settings(model: ModelConfig, max_tokens: int) -> ModelFacts:
     window = model.context_size
     source = "settings" if window else "unknown"
     return ModelFacts(
@@ -39,7 +39,7 @@ def from_settings(model: Model, max_tokens: int) -> ModelFacts:
     )
 
 
-async def describe(model: Model, key: str | None) -> ModelFacts:
+async def describe(model: ModelConfig, key: str | None) -> ModelFacts:
     if facts := _known.get((model, key)):
         return facts
     if model.provider == "ollama" and model.context_size is None:
@@ -55,7 +55,7 @@ async def describe(model: Model, key: str | None) -> ModelFacts:
     return await asyncio.shield(_lookups[asker])
 
 
-async def _learn(model: Model, key: str | None) -> ModelFacts:
+async def _learn(model: ModelConfig, key: str | None) -> ModelFacts:
     window, source, price = model.context_size, "settings", model.price
     listing = _Listing()
     if window is None:
@@ -80,7 +80,7 @@ async def _learn(model: Model, key: str | None) -> ModelFacts:
     return facts
 
 
-def default_max_tokens(model: Model, window: int | None, limit: int | None) -> int:
+def default_max_tokens(model: ModelConfig, window: int | None, limit: int | None) -> int:
     """Picks a reply limit with room for thinking and a long edit, within the model's limit and window."""
     modest = model.api == "chat" or model.model.startswith(("gpt-3", "gpt-4", "claude-3"))
     tokens = _SMALL_REPLY_TOKENS if modest else _REPLY_TOKENS
@@ -91,7 +91,7 @@ def default_max_tokens(model: Model, window: int | None, limit: int | None) -> i
     return min(tokens, limit or tokens, max(window // 4, 1) if window else tokens)
 
 
-async def _ask_server(model: Model, key: str | None) -> _Listing:
+async def _ask_server(model: ModelConfig, key: str | None) -> _Listing:
     if model.cloud or (model.api == "responses" and model.base_url is None):
         # The model lists of the clouds and of OpenAI do not include windows.
         return _Listing()
@@ -103,7 +103,7 @@ async def _ask_server(model: Model, key: str | None) -> _Listing:
     return await _look_up(model, key, "/models")
 
 
-async def _look_up(model: Model, key: str | None, path: str) -> _Listing:
+async def _look_up(model: ModelConfig, key: str | None, path: str) -> _Listing:
     try:
         with clients.borrow(model) as client:
             async with asyncio.timeout(_LOOKUP_SECONDS):
@@ -116,7 +116,7 @@ async def _look_up(model: Model, key: str | None, path: str) -> _Listing:
         return _Listing(answered=False)
 
 
-def _listing(model: Model, answer: dict[str, Any]) -> _Listing:
+def _listing(model: ModelConfig, answer: dict[str, Any]) -> _Listing:
     entries = answer.get("data", [answer])
     named = [entry for entry in entries if model.model in (entry.get("id"), *(entry.get("aliases") or ()))]
     # llama.cpp serves its one model under any name, and Anthropic answers an alias with the full id.
@@ -134,7 +134,7 @@ def _first_count(values: list[Any]) -> int | None:
     return next((value for value in values if isinstance(value, int) and value > 0), None)
 
 
-def catalogued(model: Model) -> tuple[int | None, Price | None]:
+def catalogued(model: ModelConfig) -> tuple[int | None, Price | None]:
     """Looks up the window and price in genai-prices' offline data."""
     from genai_prices.data_snapshot import get_snapshot
 

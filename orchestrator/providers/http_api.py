@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import httpx2
 
 from orchestrator.config.services import SECRET_SETTINGS
-from orchestrator.model.answers import Answer, Failure, OnDelta, Piece
-from orchestrator.model.team import Model
+from orchestrator.model.answers import Failure, ModelResponse, OnDelta, Piece
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers import clients, clouds, failures
 from orchestrator.providers.rejected_content import blamed
@@ -28,7 +28,7 @@ _ADVICE = {
 class StallTimer:
     """Sends a notice when a server has sent nothing for a long time. One timer serves a whole reply."""
 
-    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+    def __init__(self, model: ModelConfig, on_delta: OnDelta) -> None:
         self._model, self._on_delta = model, on_delta
         self._loop = asyncio.get_running_loop()
         self._since = self._loop.time()
@@ -50,7 +50,7 @@ class StallTimer:
         )
 
 
-async def call(path: str, body: bytes, key: str | None, stream: ReplyStream) -> Answer | Failure:
+async def call(path: str, body: bytes, key: str | None, stream: ReplyStream) -> ModelResponse | Failure:
     model, key = stream.model, (key or "").strip()
     for name, value in ((model.token_key or "The key", key), *model.headers):
         if not (value.isascii() and value.isprintable()):
@@ -63,13 +63,13 @@ async def call(path: str, body: bytes, key: str | None, stream: ReplyStream) -> 
             outcome = sent if isinstance(sent, Failure) else await _read(sent, body, stream, timer)
     except Exception as error:
         outcome = Failure(kind="invalid", message=f"Cannot call {model.name}: {_cause(error)}", refused=True)
-    if isinstance(outcome, Answer):
+    if isinstance(outcome, ModelResponse):
         return outcome
     return _redacted_with_advice(blamed(outcome, body), model, key)
 
 
 async def _post(
-    client: httpx2.AsyncClient, model: Model, key: str | None, path: str, body: bytes
+    client: httpx2.AsyncClient, model: ModelConfig, key: str | None, path: str, body: bytes
 ) -> httpx2.Response | Failure:
     url, headers = clients.url(model, path), clients.headers(model, key)
     request = client.build_request("POST", url, content=body, headers=headers, timeout=clients.timeout(model))
@@ -80,7 +80,7 @@ async def _post(
 
 
 async def _post_signed(
-    client: httpx2.AsyncClient, model: Model, key: str | None, path: str, body: bytes
+    client: httpx2.AsyncClient, model: ModelConfig, key: str | None, path: str, body: bytes
 ) -> httpx2.Response | Failure:
     try:
         return await clouds.post(client, model, key, path, body)
@@ -99,7 +99,7 @@ async def _post_signed(
 
 async def _read(
     response: httpx2.Response, body: bytes, stream: ReplyStream, timer: StallTimer
-) -> Answer | Failure:
+) -> ModelResponse | Failure:
     model, kind = stream.model, response.headers.get("content-type", "")
     try:
         try:
@@ -123,7 +123,7 @@ async def _read(
         return Failure(kind="transient", message=f"The reply could not be read: {_cause(error)}")
 
 
-def _redacted_with_advice(failure: Failure, model: Model, key: str) -> Failure:
+def _redacted_with_advice(failure: Failure, model: ModelConfig, key: str) -> Failure:
     message = failure.message
     others = [value for _, value in model.headers if model.other_keys]
     others += [model.cloud[name] for name in SECRET_SETTINGS] if model.cloud else []
@@ -139,7 +139,7 @@ def _redacted_with_advice(failure: Failure, model: Model, key: str) -> Failure:
     return failure.model_copy(update={"message": f"{message.rstrip('.')}. {advice}" if advice else message})
 
 
-def _connection_failure(model: Model, error: BaseException) -> Failure:
+def _connection_failure(model: ModelConfig, error: BaseException) -> Failure:
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
         message = f"The certificate of {_host(model)} is not trusted ({_cause(error)}). Check SSL_CERT_FILE."
         return Failure(kind="invalid", message=message, refused=True)
@@ -150,13 +150,13 @@ def _connection_failure(model: Model, error: BaseException) -> Failure:
     return Failure(kind="transient", message=message)
 
 
-def _stalled(model: Model, error: BaseException) -> str:
+def _stalled(model: ModelConfig, error: BaseException) -> str:
     if isinstance(error, httpx2.ReadTimeout):
         return f"{_host(model)} was silent for {model.stall_timeout:g} s, which is its `stall_timeout`."
     return ""
 
 
-def _host(model: Model) -> str:
+def _host(model: ModelConfig) -> str:
     """The rest of the URL may hold a secret."""
     if model.cloud and not model.base_url:
         return model.provider

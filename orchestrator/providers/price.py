@@ -1,7 +1,7 @@
 """Computes the cost of a model call in USD. An unknown price gives None, never zero."""
 
 from orchestrator.model.items import Usage
-from orchestrator.model.team import Model, Price
+from orchestrator.model.team import ModelConfig, Price
 
 _MILLION = 1_000_000
 # Tokenizers differ by less than a factor of two, and in short prompts by whatever the template adds.
@@ -42,7 +42,7 @@ def _tier(price: Price, input_tokens: int) -> Price:
     return next((tier for start, tier in reversed(price.tiers) if input_tokens > start), price)
 
 
-def undercounted(model: Model, estimated: int, usage: Usage | None) -> str:
+def undercounted(model: ModelConfig, estimated: int, usage: Usage | None) -> str:
     """Returns a warning if the server read far less than was sent. Ollama truncates without an error."""
     if usage is None or model.api != "chat" or not usage.context:
         return ""

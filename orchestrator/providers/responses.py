@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from orchestrator.config.tuning import tuning
 from orchestrator.model.answers import OnDelta
 from orchestrator.model.items import Text, Usage
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body, json_text
-from orchestrator.providers.stream import Block, ReplyStream, openai_usage
-from orchestrator.providers.turns import CallBlock, Json, ModelTurn, Part, ResultBlock, UserTurn
+from orchestrator.providers.stream import ContentBlock, ReplyStream, openai_usage
+from orchestrator.providers.turns import CallBlock, ContentPart, Json, ModelTurn, ResultBlock, UserTurn
 
 _MIN_OUTPUT = 16
 
@@ -60,18 +60,18 @@ class ResponsesBody(Body):
         return items
 
     def _result(self, output: ResultBlock) -> Json:
-        parts: list[Part] = [output.marked, *output.images]
+        parts: list[ContentPart] = [output.marked, *output.images]
         content = [self._part(part) for part in parts] if output.images else output.marked
         return {"type": "function_call_output", "call_id": output.id, "output": content}
 
-    def _part(self, part: Part) -> Json:
+    def _part(self, part: ContentPart) -> Json:
         if isinstance(part, str):
             return {"type": "input_text", "text": part}
         return {"type": "input_image", "detail": "auto", "image_url": part.data_url(self.read_image)}
 
 
 class ResponsesStream(ReplyStream):
-    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+    def __init__(self, model: ModelConfig, on_delta: OnDelta) -> None:
         super().__init__(model, on_delta)
         self._items: list[Json] = []
 
@@ -104,7 +104,7 @@ class ResponsesStream(ReplyStream):
         else:
             self.stop = "length" if reason or response.get("status") == "incomplete" else "end"
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[ContentBlock]:
         for item in self._items:
             match item.get("type"):
                 case "message":

@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Literal
 
-from orchestrator.model.answers import Answer, Failure, OnDelta, Piece, Stop
+from orchestrator.model.answers import Failure, ModelResponse, OnDelta, Piece, Stop
 from orchestrator.model.items import Call, Reply, Text, Thinking, Usage
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers import failures
 from orchestrator.providers.turns import Json
 
-Block = Text | Call | Thinking
+ContentBlock = Text | Call | Thinking
 
 # The limit is the second field of a request, after the name of the model.
 _LIMIT_WITHIN = 500
@@ -30,7 +30,7 @@ def openai_usage(total: int | None, output: int | None, details: Json | None) ->
 class ReplyStream(ABC):
     """Reads server-sent events as plain JSON, at a fraction of the cost of the SDKs' typed events."""
 
-    def __init__(self, model: Model, on_delta: OnDelta) -> None:
+    def __init__(self, model: ModelConfig, on_delta: OnDelta) -> None:
         self.model = model
         self.stop: Stop | None = None
         self.detail = ""
@@ -44,7 +44,7 @@ class ReplyStream(ABC):
     def take(self, event: Json) -> None: ...
 
     @abstractmethod
-    def blocks(self) -> Iterable[Block]: ...
+    def blocks(self) -> Iterable[ContentBlock]: ...
 
     @abstractmethod
     def usage(self) -> Usage | None: ...
@@ -87,12 +87,12 @@ class ReplyStream(ABC):
             arguments=fix_surrogates(arguments.strip() or blank),
         )
 
-    def outcome(self, why: str = "The stream ended before the reply did.") -> Answer | Failure:
+    def outcome(self, why: str = "The stream ended before the reply did.") -> ModelResponse | Failure:
         if self._failure:
             return self._failure.model_copy(update={"usage": self.usage()})
         if self.stop is None:
             return Failure(kind="transient", message=why, usage=self.usage())
-        blocks: list[Block] = []
+        blocks: list[ContentBlock] = []
         ids: set[str] = set()
         for block in self.blocks():
             if isinstance(block, Call):
@@ -104,7 +104,7 @@ class ReplyStream(ABC):
         stop = self.stop
         if stop in ("end", "tools"):
             stop = "tools" if ids else "end"
-        return Answer(
+        return ModelResponse(
             reply=Reply(blocks=tuple(blocks)),
             stop=stop,
             usage=self.usage(),

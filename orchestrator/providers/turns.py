@@ -23,14 +23,14 @@ from orchestrator.model.items import (
     Item,
     Message,
     Reply,
-    Result,
     Text,
     Thinking,
+    ToolResult,
 )
 from orchestrator.model.text import utf8
 
 Json = dict[str, Any]
-Part = str | Image
+ContentPart = str | Image
 
 _GO_ON = Message(origin="notice", text="Continue.").framed
 _RESUMED = Message(origin="notice", text="The conversation so far follows.").framed
@@ -63,7 +63,7 @@ class UserTurn:
     """The results of the preceding calls, followed by any other input."""
 
     outputs: list[ResultBlock]
-    parts: list[Part]
+    parts: list[ContentPart]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class ModelTurn:
     """Text, calls and this model's own thinking blocks."""
 
 
-Turn = UserTurn | ModelTurn
+ApiTurn = UserTurn | ModelTurn
 
 
 @dataclass(frozen=True)
@@ -108,18 +108,18 @@ class TurnBuilder:
         self._ids: set[str] = set()
         self._outputs: list[ResultBlock] = []
         self._open: dict[str, deque[int]] = {}
-        self._parts: list[Part] = []
+        self._parts: list[ContentPart] = []
         self._filler = _RESUMED
         self._thought = False
 
-    def add(self, item: Item) -> list[Turn]:
+    def add(self, item: Item) -> list[ApiTurn]:
         """Returns the turns that `item` completes."""
         match item:
             case Message():
                 if item.text.strip() or item.images:
                     text, images = self._split(item.framed, item.images)
                     self._parts += [text, *images] if text.strip() else images
-            case Result():
+            case ToolResult():
                 self._add_result(item)
             case Reply():
                 return self._add_reply(item)
@@ -129,7 +129,7 @@ class TurnBuilder:
         """Returns the turn that would end a request made now."""
         return UserTurn(self._outputs, self._parts if self._parts or self._outputs else [self._filler])
 
-    def _add_result(self, result: Result) -> None:
+    def _add_result(self, result: ToolResult) -> None:
         text, images = self._split(result.text, result.images)
         text = text if text.strip() else "(no output)"
         if waiting := self._open.get(result.call):
@@ -142,7 +142,7 @@ class TurnBuilder:
                 *images,
             ]
 
-    def _add_reply(self, reply: Reply) -> list[Turn]:
+    def _add_reply(self, reply: Reply) -> list[ApiTurn]:
         kept: list[Text | Call | Json] = []
         for block in reply.blocks:
             if isinstance(block, Thinking):

@@ -2,7 +2,7 @@
 
 from eventstore.records import StoredEvent
 from orchestrator.model.gc_pause import gc_paused
-from orchestrator.model.items import Message, Ref, Reply, Result, Thinking, Usage
+from orchestrator.model.items import Message, Ref, Reply, Thinking, ToolResult, Usage
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.context_usage import fills
 from orchestrator.queries.rows import Row, rows_of
@@ -104,7 +104,7 @@ def counts(whole: SessionHistory, state: State) -> dict[str, int]:
         "prompts": sum(isinstance(each, Message) and each.origin in prompts for each in contents),
         "replies": len(replies),
         "tool_calls": sum(len(reply.calls) for reply in replies),
-        "tool_results": sum(isinstance(each, Result) for each in contents),
+        "tool_results": sum(isinstance(each, ToolResult) for each in contents),
         "compactions": sum(isinstance(each, Marker) and each.kind == "compaction" for each in contents),
         "requests": state.requests.sent,
     }

@@ -18,14 +18,14 @@ from orchestrator.session import events as e
 from orchestrator.session.fold import Lineage, decode
 from orchestrator.session.state import State
 
-Section = Literal["settings", "tools", "system", "messages"]
+RequestSection = Literal["settings", "tools", "system", "messages"]
 # Settings that are no part of the prompt as a provider caches it.
 _OUTSIDE_CACHE = {"max_tokens", "max_completion_tokens", "max_output_tokens", "temperature", "top_p", "top_k"}
 
 
 @dataclass(frozen=True)
 class RequestChange:
-    section: Section
+    section: RequestSection
     change: Literal["added", "removed", "changed"]
     name: str
     """The setting, the tool, or the kind of message."""
@@ -98,7 +98,9 @@ def changes(old: RequestParts, new: RequestParts) -> list[RequestChange]:
     ]
 
 
-def _by_name(section: Section, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[RequestChange]:
+def _by_name(
+    section: RequestSection, old: Mapping[str, str], new: Mapping[str, str]
+) -> Iterator[RequestChange]:
     for name in {**old, **new}:
         if name not in new:
             yield RequestChange(section, "removed", name, old[name], "")

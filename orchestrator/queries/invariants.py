@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.context.view import Rewrite, rewritten
-from orchestrator.model.items import Entry, Message, Reply, Result
+from orchestrator.model.items import Entry, Message, Reply, ToolResult
 from orchestrator.session import events as e
 from orchestrator.session.state import State
 
@@ -88,7 +88,7 @@ def _unpaired(view: Sequence[Entry]) -> Counter[str]:
     waiting: list[str] = []
     for entry in view:
         item = entry.item
-        if not isinstance(item, Result):
+        if not isinstance(item, ToolResult):
             unpaired.update(waiting)
             waiting = [call.id for call in item.calls] if isinstance(item, Reply) else []
         elif item.call in waiting:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from eventstore.errors import Damaged
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
-from orchestrator.session.events import BlobPart, Part, Quote, RequestSent
+from orchestrator.session.events import BlobPart, Quote, RequestPart, RequestSent
 from orchestrator.session.fold import decode
 from orchestrator.session.quotes import spelled_out
 
@@ -28,7 +28,7 @@ def added_bytes(request: RequestSent, blob: Callable[[str], bytes]) -> bytes:
     return b"".join(_bytes(part, blob) for part in request.parts)
 
 
-def _bytes(part: Part, blob: Callable[[str], bytes]) -> bytes:
+def _bytes(part: RequestPart, blob: Callable[[str], bytes]) -> bytes:
     match part:
         case bytes():
             return part

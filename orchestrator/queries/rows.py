@@ -6,7 +6,7 @@ It needs no state, so a history can be read backwards. `display/projection.py` a
 from typing import assert_never
 
 from orchestrator.context.view import Rewrite
-from orchestrator.model.items import Item, Message, Reply, Result
+from orchestrator.model.items import Item, Message, Reply, ToolResult
 from orchestrator.session import events as e
 from orchestrator.transcripts.contract import Marker
 
@@ -111,7 +111,7 @@ def marker(event: e.Event) -> Marker | None:
             assert_never(event)
 
 
-def item_of(event: e.Event) -> Message | Reply | Result | None:
+def item_of(event: e.Event) -> Message | Reply | ToolResult | None:
     match event:
         case e.MessageAdded():
             return event.message

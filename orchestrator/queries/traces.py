@@ -15,7 +15,7 @@ from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 
-Value = str | int | float | list[str]
+AttributeValue = str | int | float | list[str]
 _PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "azure": "azure.ai.openai"}
 
 
@@ -30,7 +30,7 @@ class Span:
     context: SpanContext
     parent: str
     start: float
-    attributes: dict[str, Value]
+    attributes: dict[str, AttributeValue]
     end: float = 0
     error: str = ""
     outgoing: bool = False
@@ -72,7 +72,7 @@ class Tracing:
 
     def _open(self, stored: StoredEvent, operation: str, subject: str, under: SpanContext | None) -> Span:
         digest = hashlib.sha256(f"{self.session}:{stored.seq}:{operation}".encode()).hexdigest()
-        attributes: dict[str, Value] = {
+        attributes: dict[str, AttributeValue] = {
             "gen_ai.operation.name": operation,
             "gen_ai.conversation.id": self.session,
             "gen_ai.agent.name": self._agent,

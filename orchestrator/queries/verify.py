@@ -10,7 +10,7 @@ from eventstore.reader import Reader
 from eventstore.records import StoredEvent
 from orchestrator.context.view import Rewrite
 from orchestrator.model.gc_pause import gc_paused
-from orchestrator.model.items import Item, Reply, Result, blob_name
+from orchestrator.model.items import Item, Reply, ToolResult, blob_name
 from orchestrator.model.listing import Info
 from orchestrator.queries.invariants import violation
 from orchestrator.queries.requests import added_bytes, assemble
@@ -182,7 +182,7 @@ def _rewrite_blobs(*rewrites: Rewrite | None) -> Iterator[str]:
 def _item_blobs(item: Item) -> Iterator[str]:
     if not isinstance(item, Reply):
         yield from (image.blob for image in item.images)
-    if isinstance(item, Result) and item.full:
+    if isinstance(item, ToolResult) and item.full:
         yield item.full
 
 

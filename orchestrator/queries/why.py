@@ -7,7 +7,7 @@ from typing import Literal
 
 from eventstore.reader import Reader
 from orchestrator.model.gc_pause import gc_paused
-from orchestrator.model.items import Entry, Item, Message, Prompt, Ref, Reply, Result, handle
+from orchestrator.model.items import Entry, Item, Message, Prompt, Ref, Reply, ToolResult, handle
 from orchestrator.queries import event_text
 from orchestrator.queries.requests import added_bytes
 from orchestrator.queries.rows import item_of, marker
@@ -63,7 +63,7 @@ def _source(item: Item) -> str:
             return "briefing" if item.origin == "summary" else f"{item.origin} message"
         case Reply():
             return "reply"
-        case Result():
+        case ToolResult():
             return f"{item.name} result"
 
 
@@ -139,7 +139,7 @@ class _TextTracker:
             self._note("entered" if live else "logged", source, ref, "", self._excerpt(_text(item)))
             if live:
                 self._holders[ref] = source
-        elif isinstance(item, Result) and item.full:
+        elif isinstance(item, ToolResult) and item.full:
             whole = self._reader.blob(item.full).decode(errors="replace")
             if self._has(whole):
                 self._note("clipped", source, ref, "clip", self._excerpt(whole))

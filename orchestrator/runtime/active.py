@@ -11,9 +11,9 @@ from orchestrator.config.keys import Keys
 from orchestrator.files import env_history
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.errors import SegueError
-from orchestrator.model.items import Result
+from orchestrator.model.items import ToolResult
 from orchestrator.model.ports import Host, Ticket
 from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Output, Place, Verdict
@@ -60,7 +60,7 @@ class ActiveSession:
         self.provider = LiveProvider()
         self.bodies = RequestBodies()
         self.external_run: ExternalRun | None = None
-        self.summaries: dict[int, tuple[asyncio.Future[Answer | Failure], Price | None]] = {}
+        self.summaries: dict[int, tuple[asyncio.Future[ModelResponse | Failure], Price | None]] = {}
         """The summary requests in flight, by number."""
         self.deadline: asyncio.Timeout | None = None
         self.pulse: asyncio.Future[None] | None = None
@@ -242,7 +242,7 @@ class ActiveSession:
     def seen(self, path: str) -> str | None:
         """Returns a file's digest as the agent last saw it. The history has it, so forks and rewinds do."""
         for entry in reversed(self.state.history):
-            for known, digest in entry.item.seen if isinstance(entry.item, Result) else ():
+            for known, digest in entry.item.seen if isinstance(entry.item, ToolResult) else ():
                 if known == path:
                     return digest
         return None

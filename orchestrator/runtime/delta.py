@@ -8,7 +8,7 @@ from eventstore.codec import unpack
 from eventstore.records import StoredEvent
 from orchestrator.model.items import Entry, Reply
 from orchestrator.model.text import shared_length
-from orchestrator.session.events import BlobPart, Part, Quote
+from orchestrator.session.events import BlobPart, Quote, RequestPart
 from orchestrator.session.quotes import quotable, spelled
 
 _INLINE = 32_000
@@ -18,8 +18,8 @@ _FRAMING = 20
 
 
 def parts(
-    pieces: Sequence[Part], images: Mapping[str, bytes], keep: Callable[[bytes], str]
-) -> tuple[Part, ...]:
+    pieces: Sequence[RequestPart], images: Mapping[str, bytes], keep: Callable[[bytes], str]
+) -> tuple[RequestPart, ...]:
     """Replaces images with references to their blobs, and moves long pieces into new blobs."""
     longest = max((len(piece) for piece in pieces if isinstance(piece, bytes)), default=0)
     for name, image in images.items():
@@ -33,7 +33,7 @@ def parts(
     )
 
 
-def _split(piece: Part, encoded: bytes, named: BlobPart) -> list[Part]:
+def _split(piece: RequestPart, encoded: bytes, named: BlobPart) -> list[RequestPart]:
     if not isinstance(piece, bytes):
         return [piece]
     first, *rest = piece.split(encoded)
@@ -52,9 +52,9 @@ class Quotes:
                 for number, text in enumerate(quotable(unpack(stored.body))):
                     self._places[hash(text)] = stored.seq, number
 
-    def split(self, tail: bytes, view: Sequence[Entry]) -> list[Part]:
+    def split(self, tail: bytes, view: Sequence[Entry]) -> list[RequestPart]:
         """Splits the request's new bytes into literals and quotes, searching backwards from the end."""
-        pieces: list[Part] = []
+        pieces: list[RequestPart] = []
         end, passed = len(tail), 0
         for entry in reversed(view):
             if passed >= end:

@@ -13,7 +13,7 @@ from orchestrator.session.message_hooks import unchecked_messages
 from orchestrator.session.state import State
 
 _MID_TURN: tuple[HookEvent, ...] = ("user_steering_messages_submit", "user_followup_submit")
-_REASONS = dict(zip(get_args(e.Outcome), ("normal", "error", "error", "canceled"), strict=True))
+_REASONS = dict(zip(get_args(e.TurnOutcome), ("normal", "error", "error", "canceled"), strict=True))
 HookCall = tuple[HookEvent, dict[str, object]]
 
 

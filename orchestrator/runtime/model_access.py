@@ -9,7 +9,7 @@ from orchestrator.config.tuning import thinking_tokens
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import ModelFacts
 from orchestrator.model.ports import Ticket
-from orchestrator.model.team import Budget, Model
+from orchestrator.model.team import Budget, ModelConfig
 from orchestrator.providers.price import worst_case
 from orchestrator.runtime.active import ActiveSession, Blocked
 from orchestrator.session.draft import caps
@@ -20,7 +20,7 @@ _REPLY_SHARE = 1 / 8
 _LEAST_REPLY = 512
 
 
-def credentials(active: ActiveSession, model: Model) -> tuple[Model, str | None]:
+def credentials(active: ActiveSession, model: ModelConfig) -> tuple[ModelConfig, str | None]:
     """Returns the model with its URL's placeholders filled in, and its API key."""
     try:
         return active.provider.credentials(model, active.env)
@@ -28,18 +28,18 @@ def credentials(active: ActiveSession, model: Model) -> tuple[Model, str | None]
         raise Blocked("key", str(error)) from None
 
 
-async def describe(active: ActiveSession, model: Model) -> ModelFacts:
+async def describe(active: ActiveSession, model: ModelConfig) -> ModelFacts:
     facts = await active.provider.describe(*credentials(active, model))
     # The stored URL keeps its placeholders, since their values may be secret.
     return facts.model_copy(update={"model": model})
 
 
-def ticket(active: ActiveSession, model: Model) -> Ticket:
+def ticket(active: ActiveSession, model: ModelConfig) -> Ticket:
     limits = (model.requests_per_minute, active.state.setup.requests_per_minute)
     return Ticket(model.endpoint, min(filter(None, limits), default=None))
 
 
-async def wait_for_rate_limit(active: ActiveSession, model: Model) -> Ticket:
+async def wait_for_rate_limit(active: ActiveSession, model: ModelConfig) -> Ticket:
     """Waits for a slot under the rate limit. Returns the ticket to commit the request with."""
     wanted, free = ticket(active, model), Ticket(model.endpoint, None)
     while wanted.per_minute:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from eventstore.budgets import refusals
 from eventstore.reader import Reader
 from eventstore.records import Amount, Balance, BudgetRefusal, Commit, InboxEntry, StoredEvent
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.items import Call
 from orchestrator.model.ports import ModelCall, Ticket
 from orchestrator.model.team import Team
@@ -41,7 +41,7 @@ from orchestrator.session.team import child_setup
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.tools.toolbox import Toolbox
 
-LiveTools = Callable[[Recording, ActiveSession, Call, Output], Awaitable[Output]]
+LiveToolRunner = Callable[[Recording, ActiveSession, Call, Output], Awaitable[Output]]
 Describe = Callable[[ActiveSession, e.Event, e.Event], Iterable[str]]
 """Puts a decided event into words. It also gets the event that the log has at that point."""
 
@@ -83,7 +83,7 @@ class Playback:
     describe: Describe
     team: Team | None = None
     """Replaces the recorded agents."""
-    live: LiveTools | None = None
+    live: LiveToolRunner | None = None
     decisions: deque[Decision] = field(default_factory=deque)
     copied_requests: int = 0
     """How many of a turn's requests the runner did not make by itself."""
@@ -134,7 +134,7 @@ class Playback:
     async def inbox(self, stream: str, after: int) -> Sequence[InboxEntry]:
         return ()
 
-    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[Answer | Failure]]:
+    def scatter(self, calls: Sequence[ModelCall]) -> Sequence[Awaitable[ModelResponse | Failure]]:
         return [asyncio.sleep(0, Failure(kind="lost", message="The log has the summary.")) for _ in calls]
 
     def expect_scatter(self) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventstore.reader import Reader
-from orchestrator.model.answers import Answer, Failure, OnDelta
+from orchestrator.model.answers import Failure, ModelResponse, OnDelta
 from orchestrator.model.items import Call, ModelFacts, Reply, Text
 from orchestrator.model.ports import ModelCall
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.tools import Note, Output, Place, Verdict
 from orchestrator.providers.facts import default_max_tokens
 from orchestrator.runtime.provider import LiveProvider
@@ -37,7 +37,7 @@ class Recording:
         self.reader, self.session = reader, session
         self.events = [RecordedEvent(it.seq, it.at, decode(it)) for it in reader.events(session)]
         self.requests: dict[int, e.RequestSent] = {}
-        self.answers: dict[int, Answer | Failure] = {}
+        self.answers: dict[int, ModelResponse | Failure] = {}
         self.facts: dict[str, ModelFacts] = {}
         self.started: dict[tuple[int, str], float] = {}
         self.results: dict[tuple[int, str], tuple[e.ToolFinished, tuple[Note, ...]]] = {}
@@ -52,10 +52,12 @@ class Recording:
                 case e.RequestSent():
                     self.requests[event.number] = event
                 case e.ReplyReceived(request=request):
-                    self.answers[request] = Answer(reply=event.reply, stop=event.stop, usage=event.usage)
+                    self.answers[request] = ModelResponse(
+                        reply=event.reply, stop=event.stop, usage=event.usage
+                    )
                 case e.SummaryReceived():
                     summary = Reply(blocks=(Text(text=event.text),))
-                    self.answers[event.request] = Answer(reply=summary, stop="end", usage=event.usage)
+                    self.answers[event.request] = ModelResponse(reply=summary, stop="end", usage=event.usage)
                 case e.RequestFailed():
                     self.answers[event.request] = event.failure
                 case e.NoteWritten():
@@ -76,10 +78,10 @@ class RecordedProvider(LiveProvider):
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
 
-    def credentials(self, model: Model, env: Mapping[str, str]) -> tuple[Model, str | None]:
+    def credentials(self, model: ModelConfig, env: Mapping[str, str]) -> tuple[ModelConfig, str | None]:
         return model, None
 
-    async def describe(self, model: Model, key: str | None) -> ModelFacts:
+    async def describe(self, model: ModelConfig, key: str | None) -> ModelFacts:
         """The model's settings apply. The recording supplies what its server said."""
         known = self._recording.facts.get(model.name) or ModelFacts(model=model, max_tokens=0)
         window = model.context_size or (None if known.model.context_size else known.window)
@@ -87,7 +89,7 @@ class RecordedProvider(LiveProvider):
         room = model.max_tokens or default_max_tokens(model, window, limit)
         return ModelFacts(model=model, max_tokens=room, window=window, price=model.price or known.price)
 
-    async def call(self, request: int, call: ModelCall, on_delta: OnDelta) -> Answer | Failure:
+    async def call(self, request: int, call: ModelCall, on_delta: OnDelta) -> ModelResponse | Failure:
         return self._recording.answers.get(request) or Failure(kind="lost", message="It was not answered.")
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from orchestrator.context.compaction.records import SummaryJob
 from orchestrator.context.gauge import ceiling
 from orchestrator.context.view import Context
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Entry, Message, ModelFacts, Prompt
 from orchestrator.model.ports import ModelCall
@@ -70,7 +70,7 @@ async def send(
         answer.add_done_callback(lambda _: active.journal.wakeup.set())
 
 
-async def _call_here(active: ActiveSession, number: int, call: ModelCall) -> Answer | Failure:
+async def _call_here(active: ActiveSession, number: int, call: ModelCall) -> ModelResponse | Failure:
     await asyncio.sleep(call.delay)
     return await active.provider.call(number, call, lambda _: None)
 

@@ -19,7 +19,7 @@ from orchestrator.client import slash
 from orchestrator.display.approvals import approval_text
 from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.model.items import Call, Message, Reply, Result
+from orchestrator.model.items import Call, Message, Reply, ToolResult
 from orchestrator.model.team import Team, Toolset
 from orchestrator.serve.acp_updates import Translator, described, fenced, said
 from orchestrator.serve.threads import Replied, updates_of
@@ -112,7 +112,7 @@ class Editor:
         found = await self._do(ReadConversation(session=session_id))
         translator = self._open[session_id] = Translator(found.info.session, found.info.cwd)
         for line in found.lines:
-            if isinstance(line.content, Message | Reply | Result):
+            if isinstance(line.content, Message | Reply | ToolResult):
                 for update in translator.history(line.content):
                     await self._client.session_update(session_id, update)
         await self._offer_commands(session_id)

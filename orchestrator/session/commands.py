@@ -37,7 +37,7 @@ class Report(Record):
     """Tells a parent or a batch how a session's first turn ended."""
 
     child: str
-    outcome: e.Outcome
+    outcome: e.TurnOutcome
     report: str
     reason: str = ""
     patch: str | None = None
@@ -126,7 +126,7 @@ class SetCap(Record):
 class Adopt(Record):
     """Adds the context that `source` had at event `at`, for a fork, a merge or a transfer."""
 
-    move: e.Move
+    move: e.MoveKind
     source: str
     at: int
     label: str = ""

@@ -11,7 +11,7 @@ from orchestrator.context.compaction.records import CannotShrink
 from orchestrator.context.gauge import measure, must_compact
 from orchestrator.context.trim import trim
 from orchestrator.context.view import Context
-from orchestrator.model.answers import Answer
+from orchestrator.model.answers import ModelResponse
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.session import background_compaction, external
 from orchestrator.session import events as e
@@ -97,7 +97,7 @@ def uses_model(state: State) -> bool:
 
 def summarised(draft: Draft, answered: o.ModelAnswered) -> None:
     state, (number, got, cost, _) = draft.state, answered
-    if isinstance(got, Answer):
+    if isinstance(got, ModelResponse):
         text = got.reply.text
         flaw = summarise.unusable(text, got.stop)
         draft.record(e.SummaryReceived(request=number, text=text, usage=got.usage, cost=cost, problem=flaw))

@@ -114,7 +114,7 @@ def decide(state: State, given: c.Command | o.Outcome, facts: Facts) -> Draft:
     return draft
 
 
-def _apply_outcome(draft: Draft, outcome: o.Finding) -> None:
+def _apply_outcome(draft: Draft, outcome: o.DecisionInput) -> None:
     state = draft.state
     match outcome:
         case o.ReadyToRequest():

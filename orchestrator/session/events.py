@@ -6,16 +6,16 @@ from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.errors import Remedy
-from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, Result, Usage
+from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget, Choice, Permissions, Team
 from orchestrator.model.tools import Note
 
-Outcome = Literal["done", "failed", "refused", "interrupted"]
+TurnOutcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""
 Need = Literal["key", "budget", "directory", "credit", "program"]
-Link = Literal["transfer", "background", "spawn"]
-Move = Literal["fork", "merge", "transfer"]
+ChildLink = Literal["transfer", "background", "spawn"]
+MoveKind = Literal["fork", "merge", "transfer"]
 
 
 class Setup(Record):
@@ -115,7 +115,7 @@ class Quote(Record):
     text: int = 0
 
 
-Part = bytes | BlobPart | Quote
+RequestPart = bytes | BlobPart | Quote
 
 
 class RequestSent(Record):
@@ -124,7 +124,7 @@ class RequestSent(Record):
     number: int
     model: str
     sha256: str
-    parts: tuple[Part, ...]
+    parts: tuple[RequestPart, ...]
     base: int | None = None
     prefix: int = 0
     job: str | None = None
@@ -230,7 +230,7 @@ class ToolStarted(Record):
 
 
 class ToolFinished(Record):
-    result: Result
+    result: ToolResult
     add_tools: tuple[str, ...] = ()
     lost: bool = False
     """The process died while the tool ran."""
@@ -258,12 +258,12 @@ class ChildStarted(Record):
     child: str
     agent: str
     task: str
-    link: Link
+    link: ChildLink
 
 
 class ChildFinished(Record):
     child: str
-    outcome: Outcome
+    outcome: TurnOutcome
     report: str
 
 
@@ -315,7 +315,7 @@ class RewriteUndone(Record):
 class ContextAdopted(Record):
     """Another session's view at event `at` is appended by reference, except for entries already here."""
 
-    move: Move
+    move: MoveKind
     source: str
     at: int
     cleaning: Rewrite | None = None
@@ -448,7 +448,7 @@ class TurnResumed(Record):
 class TurnClosing(Record):
     """The turn is over, except for its patch and its last hooks."""
 
-    outcome: Outcome
+    outcome: TurnOutcome
     reason: str = ""
     remedy: Remedy | None = None
     hooks: bool = False
@@ -456,7 +456,7 @@ class TurnClosing(Record):
 
 
 class TurnEnded(Record):
-    outcome: Outcome
+    outcome: TurnOutcome
     reason: str = ""
     patch: str | None = None
     """The blob with what the session changed in its worktree."""

@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 
 from orchestrator.context.compaction.quoting import said, speaker, words
-from orchestrator.model.items import Call, Entry, Image, Message, Reply, Result
+from orchestrator.model.items import Call, Entry, Image, Message, Reply, ToolResult
 from orchestrator.session.state import External, State
 
 _INSTRUCTION = "[Your instructions, from the agent file. They hold for the whole session.]\n"
@@ -74,7 +74,7 @@ def _quoted(news: Sequence[Entry], view: Sequence[Entry]) -> list[str]:
         if isinstance(item, Reply):
             calls = {} if entry.ref in fresh else {call.id: call for call in item.calls}
         if entry.ref in fresh:
-            call = calls.get(item.call) if isinstance(item, Result) else None
+            call = calls.get(item.call) if isinstance(item, ToolResult) else None
             about = f"Your call of {call.name} {call.arguments}\n" if call else ""
             lines.append(said(speaker(entry), entry, about + words(entry)))
     return lines

@@ -2,7 +2,7 @@
 
 from orchestrator.context import sizes
 from orchestrator.context.view import Replacement, Rewrite, rewritten
-from orchestrator.model.items import CLEARED, Entry, Message, Ref, Reply, Result
+from orchestrator.model.items import CLEARED, Entry, Message, Ref, Reply, ToolResult
 from orchestrator.session.commands import Cut, Import
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextRewritten, CostImported, ItemImported
@@ -63,7 +63,7 @@ def _rewrite(state: State, source: str, cut: Cut) -> Rewrite:
             kind="trim",
             reason=cut.reason,
             drop=tuple(entry.ref for entry in own if entry.ref in dropped),
-            replace=tuple(_cleared(e) for e in own if e.ref in cleared and isinstance(e.item, Result)),
+            replace=tuple(_cleared(e) for e in own if e.ref in cleared and isinstance(e.item, ToolResult)),
         )
     # Estimated from bytes: tokenizing a long transcript would take most of the import's time.
     before, after = (sizes.bulk_of(view).tokens for view in (state.view, rewritten(state.view, rewrite, "")))

@@ -2,7 +2,7 @@
 
 from orchestrator.context.exchanges import latest_reply
 from orchestrator.context.refusals import blocked_message
-from orchestrator.model.items import Message, Ref, Result
+from orchestrator.model.items import Message, Ref, ToolResult
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
 from orchestrator.session.draft import Draft
@@ -14,7 +14,7 @@ def unchecked_messages(state: State) -> list[tuple[Ref, str, bool]]:
     """Returns each message's ref, its text, and whether it came in the middle of a turn."""
     latest = latest_reply(state.view)
     unread = state.view[latest:] if latest < len(state.view) else state.view
-    at_work = any(isinstance(entry.item, Result) for entry in unread)
+    at_work = any(isinstance(entry.item, ToolResult) for entry in unread)
     return [
         (entry.ref, entry.item.text, at_work)
         for entry in unread

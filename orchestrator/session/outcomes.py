@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.model.answers import Answer, Failure
+from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.changes import Change, Changes, Miss
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, Reply, Usage
@@ -12,7 +12,7 @@ from orchestrator.session import events as e
 
 
 class Ending(NamedTuple):
-    outcome: e.Outcome
+    outcome: e.TurnOutcome
     reason: str = ""
     remedy: Remedy | None = None
 
@@ -35,7 +35,7 @@ class ReadyToRequest(NamedTuple):
 
 class ModelAnswered(NamedTuple):
     request: int
-    got: Answer | Failure
+    got: ModelResponse | Failure
     cost: float | None
     warning: str = ""
 
@@ -162,7 +162,7 @@ Observation = (
 )
 """Outcomes that need no decision, and are recorded as they are."""
 
-Finding = (
+DecisionInput = (
     NoticeForModel
     | MessageHooksRan
     | ReadyToRequest
@@ -186,4 +186,4 @@ Finding = (
 )
 """Outcomes from which `decide` works out the events."""
 
-Outcome = Observation | Finding
+Outcome = Observation | DecisionInput

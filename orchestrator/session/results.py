@@ -1,7 +1,7 @@
 """This module records a tool call's result, clipped to the room that the context has for it."""
 
 from orchestrator.context.clip import allowance, clip
-from orchestrator.model.items import Call, Image, Result, handle
+from orchestrator.model.items import Call, Image, ToolResult, handle
 from orchestrator.model.text import utf8
 from orchestrator.model.tools import Output
 from orchestrator.session.draft import Draft
@@ -24,7 +24,7 @@ def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limi
     images = tuple(
         Image(blob=draft.keep(data), media_type=kind, size=len(data)) for kind, data in output.images
     )
-    result = Result(
+    result = ToolResult(
         call=call.id,
         name=call.name,
         text=text,

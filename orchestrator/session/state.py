@@ -11,7 +11,7 @@ from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Replacement, TokenCount
 from orchestrator.model.answers import Stop
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
-from orchestrator.model.team import DEFAULT_THRESHOLD, Agent, Budget, Choice, Permissions
+from orchestrator.model.team import DEFAULT_THRESHOLD, AgentConfig, Budget, Choice, Permissions
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
 from orchestrator.session.files_state import Files, UndoPoint
@@ -278,7 +278,7 @@ class State:
         return self.setup.root or self.id
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> AgentConfig:
         assert self.setup.team is not None, "Only a session with an agent starts turns."
         return self.setup.team.agents[self.setup.agent]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Message, ToolDef
-from orchestrator.model.team import MAX_DEPTH, Agent, Team
+from orchestrator.model.team import MAX_DEPTH, AgentConfig, Team
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Output
 from orchestrator.session import events as e
@@ -32,7 +32,7 @@ def _tool(name: str, description: str, required: list[str], **properties: object
     return ToolDef(name=name, description=description, parameters_json=json.dumps(schema))
 
 
-def offered(agent: Agent) -> list[ToolDef]:
+def offered(agent: AgentConfig) -> list[ToolDef]:
     text = {"type": "string"}
     task = {"agent": text | {"enum": list(agent.sub_agents)}, "task": text, "expected_output": text}
     tools = []
@@ -60,7 +60,7 @@ def offered(agent: Agent) -> list[ToolDef]:
     return list({tool.name: tool for tool in tools}.values())
 
 
-def instructions(team: Team, agent: Agent) -> str:
+def instructions(team: Team, agent: AgentConfig) -> str:
     parts = []
     for heading, names in (("Your sub-agents", agent.sub_agents), ("You may hand off to", agent.handoffs)):
         if names:
@@ -68,7 +68,7 @@ def instructions(team: Team, agent: Agent) -> str:
     return "\n\n".join(parts)
 
 
-def child_setup(state: State, agent: str, task: str, link: e.Link, worktree: bool = False) -> e.Setup:
+def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree: bool = False) -> e.Setup:
     setup = state.setup
     assert setup.team
     return e.Setup(
@@ -94,7 +94,7 @@ def child_setup(state: State, agent: str, task: str, link: e.Link, worktree: boo
 
 
 def start_child(
-    draft: Draft, child: str, agent: str, task: str, link: e.Link, worktree: bool = False
+    draft: Draft, child: str, agent: str, task: str, link: e.ChildLink, worktree: bool = False
 ) -> None:
     state = draft.state
     setup = state.setup
@@ -195,7 +195,7 @@ def _one_of(name: str, allowed: tuple[str, ...]) -> str:
     return name
 
 
-def _delegate(draft: Draft, arguments: dict[str, Any], link: e.Link) -> str:
+def _delegate(draft: Draft, arguments: dict[str, Any], link: e.ChildLink) -> str:
     agent, task = _one_of(arguments["agent"], draft.state.agent.sub_agents), arguments["task"]
     if not task.strip():
         raise BadInput("The task is blank.")

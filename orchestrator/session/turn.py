@@ -2,8 +2,8 @@
 
 from orchestrator.context import refusals
 from orchestrator.context.view import Rewrite
-from orchestrator.model.answers import Answer, Failure, Stop
-from orchestrator.model.items import Call, Reply, Result
+from orchestrator.model.answers import Failure, ModelResponse, Stop
+from orchestrator.model.items import Call, Reply, ToolResult
 from orchestrator.session import compaction
 from orchestrator.session import events as e
 from orchestrator.session import outcomes as o
@@ -30,7 +30,7 @@ def ready(draft: Draft) -> None:
         draft.record(e.SessionChanged(choice=0))
         return
     times, tool = stalled(state)
-    if times >= _TOLD_AFTER and isinstance(state.history[-1].item, Result):
+    if times >= _TOLD_AFTER and isinstance(state.history[-1].item, ToolResult):
         told = (
             f"The same call of {tool} has now failed {times} times with the same result. Do something else, "
             "or say what is in your way. If it keeps failing, you will be stopped."
@@ -51,7 +51,7 @@ def answered(draft: Draft, outcome: o.ModelAnswered) -> None:
         _replied(draft, request, got, cost, warning)
 
 
-def _no_answer(got: Answer) -> Failure | None:
+def _no_answer(got: ModelResponse) -> Failure | None:
     """Treats a refusal or an empty reply as a failure. It is charged, but not added to the conversation."""
     if got.stop == "refusal":
         message = " ".join(filter(None, (got.detail, got.reply.text.strip()))) or "It gave no reason."
@@ -61,7 +61,7 @@ def _no_answer(got: Answer) -> Failure | None:
     return None
 
 
-def _replied(draft: Draft, request: int, got: Answer, cost: float | None, warning: str) -> None:
+def _replied(draft: Draft, request: int, got: ModelResponse, cost: float | None, warning: str) -> None:
     reply = _with_distinct_ids(got.reply)
     draft.record(
         e.ReplyReceived(

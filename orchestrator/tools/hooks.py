@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from orchestrator.model.errors import SegueError
-from orchestrator.model.team import Agent, Hook, HookEvent
+from orchestrator.model.team import AgentConfig, Hook, HookEvent
 from orchestrator.model.tools import Place, Verdict
 from orchestrator.system.process import run_program, shell_argv
 from orchestrator.system.tool_processes import MARK
@@ -35,7 +35,11 @@ class _HookFailed(Exception):
 
 
 async def run_hooks(
-    agent: Agent, event: HookEvent, place: Place, payload: Mapping[str, object], aliases: Sequence[str] = ()
+    agent: AgentConfig,
+    event: HookEvent,
+    place: Place,
+    payload: Mapping[str, object],
+    aliases: Sequence[str] = (),
 ) -> Verdict:
     """Runs an event's hooks in order. Each sees the arguments that the one before it left.
 

@@ -11,7 +11,7 @@ from orchestrator.config.expand import expand_prose
 from orchestrator.config.withholding import scrub, secrets_in
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolDef
-from orchestrator.model.team import Agent
+from orchestrator.model.team import AgentConfig
 from orchestrator.model.tools import Kit, Offer, Site, Tool
 from orchestrator.tools import deferred
 from orchestrator.tools.definitions import with_secrets
@@ -24,7 +24,7 @@ _PURPOSE = string("What this call is for, in a few words that the user will see"
 class Inventory:
     """Built-in tools are ready at once. MCP servers start only when their tools are needed."""
 
-    def __init__(self, agent: Agent, site: Site) -> None:
+    def __init__(self, agent: AgentConfig, site: Site) -> None:
         self._agent, self._place = agent, site.place
         self._toolsets = [toolset for toolset in agent.toolsets if toolset.type not in CORE_TOOLSETS]
         self._secrets: dict[int, list[str]] = {}

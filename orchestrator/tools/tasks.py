@@ -10,7 +10,7 @@ from orchestrator.model.tools import Arguments, Kit, Note, Output, Site
 from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
 from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, string, strings
 
-Task = dict[str, Any]
+TaskEntry = dict[str, Any]
 _INSTRUCTIONS = """\
 Tasks: the list lasts from one session to the next. Take work with next_task, and keep each status current. \
 A task is blocked until those that it depends on are done."""
@@ -25,7 +25,7 @@ _FIELDS = {
     "dependencies": strings("The ids of the tasks that must be done first"),
 }
 _LINK = fields(taskId=_ID, dependsOnId=string("The id of the task that comes first"))
-_NEW: Task = {"description": "", "priority": "medium", "status": "pending", "dependencies": []}
+_NEW: TaskEntry = {"description": "", "priority": "medium", "status": "pending", "dependencies": []}
 
 
 def read(keys: Section, source: Source) -> Fields:
@@ -43,7 +43,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         others = [key for key in json.loads(note.text)["dependencies"] if key != other and key in current]
         return _saved(note, {"dependencies": others + [other] * wanted}, current)
 
-    async def ranked() -> list[Task]:
+    async def ranked() -> list[TaskEntry]:
         tasks = _with_blocked(await book.current()).values()
         return sorted(tasks, key=lambda task: _PRIORITIES.index(task["priority"]))
 
@@ -88,7 +88,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     return Kit(tuple(tools), _INSTRUCTIONS)
 
 
-def _with_blocked(current: dict[str, Note]) -> dict[str, Task]:
+def _with_blocked(current: dict[str, Note]) -> dict[str, TaskEntry]:
     tasks = {key: {"id": key} | json.loads(note.text) for key, note in current.items()}
     for task in tasks.values():
         task["dependencies"] = [key for key in task["dependencies"] if key in tasks]

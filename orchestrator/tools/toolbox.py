@@ -15,7 +15,7 @@ from orchestrator.model import credentials
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call
-from orchestrator.model.team import Agent, HookEvent, Permissions
+from orchestrator.model.team import AgentConfig, HookEvent, Permissions
 from orchestrator.model.tools import SANDBOX_NOTE, Arguments, Offer, Output, Place, Site, Tool, Verdict
 from orchestrator.system.images import prepare_image
 from orchestrator.tools import launch
@@ -38,7 +38,7 @@ _NO_ONE_TO_ASK = Verdict(
 class Toolbox:
     """Methods may be called in any order, from any task of one event loop."""
 
-    def __init__(self, agent: Agent, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
+    def __init__(self, agent: AgentConfig, place: Place, rules: Sequence[Permissions], yolo: bool) -> None:
         self.agent, self.place, self.rules, self.yolo = agent, place, rules, yolo
         self._site = Site(place, self._readable, self._fetchable, self.loadable, toolsets=agent.toolsets)
         self._inventory = Inventory(agent, self._site)

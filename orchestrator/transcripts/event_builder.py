@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.model.items import Call, Message, Origin, Reply, Result, Text, Usage
+from orchestrator.model.items import Call, Message, Origin, Reply, Text, ToolResult, Usage
 from orchestrator.session.commands import Cut
 from orchestrator.transcripts.content import Content, plain, read_content
 from orchestrator.transcripts.contract import Events, ImportedItem, Transcript
@@ -25,13 +25,13 @@ _FRAMES = {frame: new for old, new in IMPORTED_AS.items() if (frame := Message(o
 
 REWOUND = "The conversation was rewound here, and the turns just above were abandoned."
 
-Place = int | str
+MessageRef = int | str
 """How a format's compaction records refer to a message: by position, id or content."""
 
 
 @dataclass(frozen=True, slots=True)
 class _InContext:
-    place: Place
+    place: MessageRef
     keys: Sequence[str]
     prompt: bool
 
@@ -40,14 +40,14 @@ class _InContext:
 class Exchange:
     """A reply that may still get more blocks, usage and results."""
 
-    place: Place
+    place: MessageRef
     reply: ImportedItem
     """It gets `blocks` when the exchange closes."""
     blocks: list[Text | Call] = field(default_factory=list)
     waiting: dict[str, deque[Call]] = field(default_factory=dict)
     """Unanswered calls, by the id that the source gave them."""
     results: list[ImportedItem] = field(default_factory=list)
-    later: list[tuple[Place, ImportedItem]] = field(default_factory=list)
+    later: list[tuple[MessageRef, ImportedItem]] = field(default_factory=list)
     """Messages since the reply. They are emitted after its results, whatever their order in the file."""
 
 
@@ -57,7 +57,7 @@ class EventBuilder:
     def __init__(self, warnings: Warnings) -> None:
         self.warnings = warnings
         self.at: float | None = None
-        self.place: Place = 0
+        self.place: MessageRef = 0
         self.live = True
         self.exchange: Exchange | None = None
         self._ready: list[ImportedItem | Cut] = []
@@ -138,7 +138,7 @@ class EventBuilder:
         if not waiting[call_id]:
             del waiting[call_id]
         images = tuple(content.images)
-        result = Result(call=call.id, name=call.name, text=content.text, error=error, images=images)
+        result = ToolResult(call=call.id, name=call.name, text=content.text, error=error, images=images)
         key = self._result_keys[call_id] = self._key("result", self.exchange.reply.key + call.id)
         self.exchange.results.append(
             ImportedItem(key, result, self.at, blobs=content.blobs, live=self.exchange.reply.live)
@@ -149,7 +149,7 @@ class EventBuilder:
             content = read_content(block.get("content"), self.warnings)
             self.result(text(block.get("tool_use_id")), content, error=block.get("is_error") is True)
 
-    def compact(self, reason: str, summary: str, keeps: Callable[[Place], bool], name: str = "") -> None:
+    def compact(self, reason: str, summary: str, keeps: Callable[[MessageRef], bool], name: str = "") -> None:
         if not self.live:
             self.message("notice", plain(summary), name)
             return
@@ -177,7 +177,7 @@ class EventBuilder:
                 prompts -= 1
         self._drop(reason, dropped)
 
-    def places(self) -> set[Place]:
+    def places(self) -> set[MessageRef]:
         self._close()
         return {entry.place for entry in self._context}
 
@@ -214,7 +214,7 @@ class EventBuilder:
         for place, said in exchange.later:
             self._emit(place, said)
 
-    def _emit(self, place: Place, said: ImportedItem) -> None:
+    def _emit(self, place: MessageRef, said: ImportedItem) -> None:
         self._ready.append(said)
         if said.live:
             self._context.append(_InContext(place, said.keys, is_prompt(said)))

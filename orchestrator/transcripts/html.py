@@ -17,9 +17,9 @@ from orchestrator.model.items import (
     Message,
     ReadBlob,
     Reply,
-    Result,
     Text,
     Thinking,
+    ToolResult,
 )
 from orchestrator.transcripts.context_chart import fill_chart
 from orchestrator.transcripts.contract import Line, Marker, SessionHistory
@@ -130,9 +130,9 @@ def _sections(lines: Sequence[Line], blob: ReadBlob) -> Iterator[str]:
                 inside = "" if replying else _heading("Assistant", line)
                 for index, block in enumerate(content.blocks):
                     answer = lines[answers[position, index]].content if (position, index) in answers else None
-                    inside += _block(block, answer if isinstance(answer, Result) else None, blob)
+                    inside += _block(block, answer if isinstance(answer, ToolResult) else None, blob)
                 yield _section(line, "reply more" if replying else "reply", inside)
-            case Result():
+            case ToolResult():
                 yield _section(
                     line, "aside", _details("", content.name, content.text, _result(content, blob))
                 )
@@ -153,12 +153,12 @@ def _answers(lines: Sequence[Line]) -> dict[tuple[int, int], int]:
             for index, block in enumerate(line.content.blocks):
                 if isinstance(block, Call):
                     waiting[block.id].append((position, index))
-        elif isinstance(line.content, Result) and waiting.get(line.content.call):
+        elif isinstance(line.content, ToolResult) and waiting.get(line.content.call):
             answers[waiting[line.content.call].popleft()] = position
     return answers
 
 
-def _block(block: Text | Call | Thinking, result: Result | None, blob: ReadBlob) -> str:
+def _block(block: Text | Call | Thinking, result: ToolResult | None, blob: ReadBlob) -> str:
     match block:
         case Text():
             return _prose(block.text)
@@ -172,7 +172,7 @@ def _block(block: Text | Call | Thinking, result: Result | None, blob: ReadBlob)
             return _details(state, block.name, named[0][1] if named else "", inside)
 
 
-def _result(result: Result, blob: ReadBlob) -> str:
+def _result(result: ToolResult, blob: ReadBlob) -> str:
     label = ("Denied" if result.denied else "Error" if result.error else "Result") + (
         ", clipped" if result.full else ""
     )

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from markdown_it import MarkdownIt
 
-from orchestrator.model.items import Call, Image, Item, Message, Reply, Result, Text, Thinking
+from orchestrator.model.items import Call, Image, Item, Message, Reply, Text, Thinking, ToolResult
 from orchestrator.model.text import visible
 from orchestrator.transcripts.contract import Marker, SessionHistory
 from orchestrator.transcripts.display import MAX_MARKDOWN, SPEAKERS, arguments, facts
@@ -24,7 +24,7 @@ def to_markdown(conversation: SessionHistory) -> str:
     for line in conversation.lines:
         if isinstance(line.content, Reply) and not replying:
             parts.append("## Assistant")
-        replying = isinstance(line.content, Reply | Result)
+        replying = isinstance(line.content, Reply | ToolResult)
         parts += _parts(line.content)
     return "\n\n".join([*filter(None, parts), "---", "Exported from Segue."]) + "\n"
 
@@ -38,7 +38,7 @@ def _parts(content: Item | Marker) -> Iterator[str]:
         case Reply():
             for block in content.blocks:
                 yield from _block(block)
-        case Result():
+        case ToolResult():
             lead = {"done": "Result of", "failed": "Error from", "denied": "Denied:"}[content.verdict]
             yield f"**{lead} {_inline(content.name)}**"
             yield _fenced(content.text)

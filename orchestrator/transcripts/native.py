@@ -23,7 +23,7 @@ FORMATS = (claude_code.FORMAT, codex.FORMAT)
 
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class NativeFile:
     path: Path
     source_id: str
     resume: str
@@ -43,7 +43,7 @@ def write_native(
     now: float,
     title: str,
     path: Path | None = None,
-) -> Written:
+) -> NativeFile:
     """Creates one new file, at `path` or else where the agent looks for its sessions."""
     if format not in FORMATS:
         raise BadInput(f"Segue cannot write sessions for '{headline(format)}'. Use {' or '.join(FORMATS)}.")
@@ -68,7 +68,7 @@ def write_native(
     except BadInput:
         target.unlink()
         raise
-    return Written(target, transcript.source_id, _resume(format, header, target, usual), lost, keys)
+    return NativeFile(target, transcript.source_id, _resume(format, header, target, usual), lost, keys)
 
 
 def _session_id(now: float) -> str:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.model.items import Call, Image, Item, Message, ReadBlob, Reply, Result, Text
+from orchestrator.model.items import Call, Image, Item, Message, ReadBlob, Reply, Text, ToolResult
 from orchestrator.transcripts.codex import FAILED
 from orchestrator.transcripts.values import Json, iso
 
@@ -86,7 +86,7 @@ def _codex_payloads(item: Item, blob: ReadBlob) -> Iterator[tuple[str, Json]]:
         content = _codex_input(item.framed, item.images, blob)
         yield "response_item", {"type": "message", "role": "user", "content": content}
         yield "event_msg", {"type": "user_message", "message": item.framed}
-    elif isinstance(item, Result):
+    elif isinstance(item, ToolResult):
         words = f"{FAILED}\n{item.text}" if item.error else item.text
         output = _codex_input(words, item.images, blob) if item.images else words
         yield "response_item", {"type": "function_call_output", "call_id": item.call, "output": output}

@@ -12,9 +12,9 @@ from orchestrator.model.items import (
     Item,
     Message,
     Reply,
-    Result,
     Text,
     Thinking,
+    ToolResult,
 )
 from orchestrator.transcripts.source import MAX_DEPTH, parse_object
 from orchestrator.transcripts.values import json_text
@@ -53,11 +53,13 @@ def portable(items: Iterable[Item]) -> tuple[list[Item], list[str]]:
                 history.append(Reply(blocks=tuple(blocks)))
             continue
         words, images = _body(item, lost)
-        if isinstance(item, Result):
+        if isinstance(item, ToolResult):
             call = waiting[item.call].pop(0)
             lost[_UNANSWERED] += item.text == UNANSWERED
             lost[_CLIPPED] += item.full is not None
-            history.append(Result(call=call.id, name=call.name, text=words, error=item.error, images=images))
+            history.append(
+                ToolResult(call=call.id, name=call.name, text=words, error=item.error, images=images)
+            )
         elif words.strip() or images:
             history.append(Message(origin=item.origin, text=words, images=images))
     if history and isinstance(history[0], Reply):
@@ -74,7 +76,7 @@ def paired(items: Iterable[Item]) -> list[Item]:
     def close() -> None:
         for calls in waiting.values():
             history.extend(
-                Result(call=call.id, name=call.name, text=UNANSWERED, error=True) for call in calls
+                ToolResult(call=call.id, name=call.name, text=UNANSWERED, error=True) for call in calls
             )
         history.extend(later)
         waiting.clear()
@@ -114,7 +116,7 @@ def _call(call: Call, taken: set[str], lost: Counter[str]) -> Call:
     return Call(id=call_id, name=name, arguments=json_text(arguments))
 
 
-def _body(item: Message | Result, lost: Counter[str]) -> tuple[str, tuple[Image, ...]]:
+def _body(item: Message | ToolResult, lost: Counter[str]) -> tuple[str, tuple[Image, ...]]:
     images = tuple(i for i in item.images if i.media_type in IMAGE_TYPES and i.size <= MAX_IMAGE_BYTES)
     missing = len(item.images) - len(images)
     lost[_IMAGES] += missing

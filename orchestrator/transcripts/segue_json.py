@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Call, Item, Message, ReadBlob, Reply, Result, Text, Thinking
+from orchestrator.model.items import Call, Item, Message, ReadBlob, Reply, Text, Thinking, ToolResult
 from orchestrator.transcripts.content import plain, read_content
 from orchestrator.transcripts.contract import Events, Marker, SessionHistory, Transcript
 from orchestrator.transcripts.event_builder import IMPORTED_AS, EventBuilder
@@ -47,14 +47,14 @@ def _line(content: Item | Marker, blob: ReadBlob) -> Json:
             return {"type": "message", "origin": content.origin, "content": _body(content, blob)}
         case Reply():
             return {"type": "reply", "content": [_block(block) for block in content.blocks]}
-        case Result():
+        case ToolResult():
             facts = {"call": content.call, "name": content.name, "error": content.error}
             return {"type": "result", **facts, "content": _body(content, blob)}
         case Marker():
             return {"type": "marker", "kind": content.kind, "text": content.text}
 
 
-def _body(item: Message | Result, blob: ReadBlob) -> Sequence[Json]:
+def _body(item: Message | ToolResult, blob: ReadBlob) -> Sequence[Json]:
     return [{"type": "text", "text": item.text}, *(image.anthropic_block(blob) for image in item.images)]
 
 

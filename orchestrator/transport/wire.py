@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
 
-from orchestrator.model.errors import Action, BadInput, Code, Remedy, SegueError, Stopped
+from orchestrator.model.errors import BadInput, Code, Remedy, RemedyAction, SegueError, Stopped
 from orchestrator.verbs.verb import Data, Request
 
 T = TypeVar("T")
@@ -55,6 +55,8 @@ def error_fields(error: SegueError) -> dict[str, Any]:
 def error_from(fields: dict[str, Any]) -> SegueError:
     remedy, code = fields["remedy"], fields["code"]
     if isinstance(remedy, dict):
-        remedy = Remedy(remedy["action"], remedy["subject"]) if remedy["action"] in get_args(Action) else ""
+        remedy = (
+            Remedy(remedy["action"], remedy["subject"]) if remedy["action"] in get_args(RemedyAction) else ""
+        )
     kind = _KINDS.get(fields["exit_code"], SegueError)
     return kind(fields["reason"], remedy, code=code if code in get_args(Code) else None)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from orchestrator.model.errors import Action, Remedy
+from orchestrator.model.errors import Remedy, RemedyAction
 from orchestrator.model.listing import Info
 from orchestrator.model.text import brief
 from orchestrator.queries.archive import Archive
 
-_REMEDIES: dict[str | None, Action] = {
+_REMEDIES: dict[str | None, RemedyAction] = {
     "key": "set_key",
     "program": "run_program",
     "budget": "raise_budget",

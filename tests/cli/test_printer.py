@@ -1,7 +1,7 @@
 from eventstore.records import StoredEvent
 from orchestrator.cli.printer import Printer
-from orchestrator.model.items import ModelFacts, Prompt, Result
-from orchestrator.model.team import Model
+from orchestrator.model.items import ModelFacts, Prompt, ToolResult
+from orchestrator.model.team import ModelConfig
 from orchestrator.session.events import EVENTS, PromptFrozen, ToolFinished
 from orchestrator.transport.local import Local
 from orchestrator.verbs.run.follow import Began, Happened
@@ -18,7 +18,7 @@ def shown(capsys, *events):
 
 
 def test_a_warning_about_the_tools_is_shown_once(capsys):
-    facts = ModelFacts(model=Model(api="chat", provider="vllm", model="m"), max_tokens=100)
+    facts = ModelFacts(model=ModelConfig(api="chat", provider="vllm", model="m"), max_tokens=100)
     frozen = PromptFrozen(
         prompt=Prompt(facts=facts, system=""), summariser=facts, threshold=0.9, warnings=("It is down.",)
     )
@@ -26,7 +26,9 @@ def test_a_warning_about_the_tools_is_shown_once(capsys):
 
 
 def test_a_final_line_end_is_not_counted_as_a_line(capsys):
-    results = (ToolFinished(result=Result(call="a", name="shell", text=text)) for text in ("one\n", "a\nb\n"))
+    results = (
+        ToolFinished(result=ToolResult(call="a", name="shell", text=text)) for text in ("one\n", "a\nb\n")
+    )
     assert shown(capsys, *results) == "  ← one\n  ← 2 lines\n"
 
 

@@ -14,16 +14,18 @@ from orchestrator.model.items import (
     ModelFacts,
     Prompt,
     Reply,
-    Result,
     Text,
+    ToolResult,
     Usage,
 )
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.system.tokenizer import TOKENIZER
 
 
 def prompt(system="Be brief.", max_tokens=200, model="small", **more):
-    facts = ModelFacts(model=Model(api="anthropic", provider="test", model=model), max_tokens=max_tokens)
+    facts = ModelFacts(
+        model=ModelConfig(api="anthropic", provider="test", model=model), max_tokens=max_tokens
+    )
     return Prompt(facts=facts, system=system, **more)
 
 
@@ -42,7 +44,7 @@ def everything(entries):
 def assert_paired(view):
     waiting = []
     for entry in view:
-        if isinstance(entry.item, Result):
+        if isinstance(entry.item, ToolResult):
             waiting.remove(entry.item.call)
             continue
         assert not waiting
@@ -98,7 +100,7 @@ class Session:
         ]
         self.add(Reply(blocks=(*blocks, *calls)))
         return [
-            self.add(Result(call=call.id, name=name, text=output, **more))
+            self.add(ToolResult(call=call.id, name=name, text=output, **more))
             for call, output in zip(calls, outputs, strict=True)
         ]
 

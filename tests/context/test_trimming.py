@@ -3,7 +3,7 @@ import pytest
 from orchestrator.context import gauge
 from orchestrator.context.clip import allowance, clip
 from orchestrator.context.trim import trim
-from orchestrator.model.items import Message, Result, handle
+from orchestrator.model.items import Message, ToolResult, handle
 from tests.context.session import Session, assert_paired, prose
 
 
@@ -81,7 +81,7 @@ def test_old_calls_are_cleared_in_batches_and_the_limit_always_holds():
         trims += trimmed
         latest = max(at for at, entry in enumerate(session.view) if hasattr(entry.item, "calls"))
         old = [entry.item for entry in session.view[:latest]]
-        texts = [item.text for item in old if isinstance(item, Result)]
+        texts = [item.text for item in old if isinstance(item, ToolResult)]
         texts += [call.arguments for item in old for call in getattr(item, "calls", ())]
         assert sum(len(text) for text in texts if "recall" not in text) / 4 <= 2000
     assert 3 <= trims <= 10

@@ -5,7 +5,7 @@ from orchestrator.display import events as d
 from orchestrator.display.diffs import edit_lines
 from orchestrator.display.projection import Projection
 from orchestrator.model.answers import Failure
-from orchestrator.model.items import Call, Reply, Result, Text
+from orchestrator.model.items import Call, Reply, Text, ToolResult
 from orchestrator.serve.acp_updates import Translator
 from orchestrator.session import events as e
 from orchestrator.verbs.run.approvals import ApprovalRequest
@@ -29,7 +29,7 @@ def reply(number, *blocks, **more):
 
 
 def result(call):
-    return happened(e.ToolFinished(result=Result(call=call, name="shell", text="")))
+    return happened(e.ToolFinished(result=ToolResult(call=call, name="shell", text="")))
 
 
 def wrote(number, offset, text):

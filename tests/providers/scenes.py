@@ -14,11 +14,11 @@ from orchestrator.model.items import (
     ModelFacts,
     Prompt,
     Reply,
-    Result,
     Text,
     ToolDef,
+    ToolResult,
 )
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.providers.api import call, encoder
 from tests.fake_model import Request, check
 
@@ -42,7 +42,7 @@ def model_for(api, server=None, name=None, **settings):
     provider, _, model = (name or NAMES[api]).partition("/")
     url = f"{server.url}/v1" if server else None
     fields = {"base_url": url, "token_key": "TEST_KEY", **settings}
-    return Model(api=api, provider=provider, model=model, **fields)
+    return ModelConfig(api=api, provider=provider, model=model, **fields)
 
 
 def encoder_for(model, tools=TOOLS, max_tokens=4096, image=lambda _: PIXELS, **prompt):
@@ -67,7 +67,7 @@ def shell(id, arguments='{"cmd": "ls"}'):
 
 
 def result(id, text="fine", **fields):
-    return Result(call=id, name="shell", text=text, **fields)
+    return ToolResult(call=id, name="shell", text=text, **fields)
 
 
 def sent(model, *items, **options):

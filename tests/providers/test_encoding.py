@@ -6,7 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.context.view import without_thinking
-from orchestrator.model.items import Call, Entry, Image, Message, PromptFile, Reply, Result, Text, Thinking
+from orchestrator.model.items import (
+    Call,
+    Entry,
+    Image,
+    Message,
+    PromptFile,
+    Reply,
+    Text,
+    Thinking,
+    ToolResult,
+)
 from orchestrator.providers.api import _DIALECTS, losses
 from tests.fake_model import FakeModel, check, say, use
 from tests.providers.scenes import (
@@ -43,7 +53,7 @@ blocks = (
 items = st.one_of(
     st.builds(Message, origin=st.sampled_from(["user", "summary"]), text=texts, images=images),
     st.builds(Reply, blocks=st.lists(blocks, max_size=4).map(tuple)),
-    st.builds(Result, call=ids, name=names, text=texts, error=st.booleans(), images=images),
+    st.builds(ToolResult, call=ids, name=names, text=texts, error=st.booleans(), images=images),
 )
 models = st.sampled_from(
     [

@@ -21,7 +21,7 @@ import pytest
 
 from eventstore.opening import open_writer
 from orchestrator.engine import group_commit, sharing
-from orchestrator.model.items import Result, ToolDef
+from orchestrator.model.items import ToolDef, ToolResult
 from orchestrator.model.listing import is_session
 from orchestrator.model.tools import Offer, Output, Verdict
 from orchestrator.queries.changes import session_steps
@@ -327,7 +327,7 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
         if (live := world.runners.get(session)) and live.journal.epoch == world.writer.head(session).epoch:
             assert live.journal.state.view == state.view
         for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
-            assert isinstance(lost.result, Result) and "Outcome unknown" in lost.result.text
+            assert isinstance(lost.result, ToolResult) and "Outcome unknown" in lost.result.text
     asked_by_root = [request for request in world.turns if "You are root" in request.system]
     assert all(RULE in request.text and "Do the task." in request.text for request in asked_by_root)
     # The budget never reads lower than the server's own bill.

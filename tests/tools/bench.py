@@ -9,7 +9,7 @@ import psutil
 from PIL import Image
 
 from orchestrator.model.items import Call
-from orchestrator.model.team import Agent, Permissions, Toolset
+from orchestrator.model.team import AgentConfig, Permissions, Toolset
 from orchestrator.model.tools import Place
 from orchestrator.tools.toolbox import Toolbox
 
@@ -48,7 +48,7 @@ class Bench:
         self.seen = {}
         self.place = Place(session, root, cwd, env, home / "scratch", self._notes, seen=self.seen.get)
         toolsets = [Toolset(**({"type": t} if isinstance(t, str) else t)) for t in toolsets]
-        self.agent = Agent(name="root", choices=(), toolsets=toolsets, **agent)
+        self.agent = AgentConfig(name="root", choices=(), toolsets=toolsets, **agent)
         self.box = Toolbox(self.agent, self.place, [Permissions(**layer) for layer in rules], yolo)
 
     async def _notes(self, scope):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.model.items import CLEARED, Message, Reply, Result
+from orchestrator.model.items import CLEARED, Message, Reply, ToolResult
 from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.portable import paired
 
@@ -36,7 +36,7 @@ def fold(events):
             for key in event.drop:
                 view.pop(key, None)
             for key in event.clear:
-                if isinstance(result := view.get(key), Result):
+                if isinstance(result := view.get(key), ToolResult):
                     view[key] = result.model_copy(update={"text": CLEARED, "images": ()})
     return list(view.values())
 

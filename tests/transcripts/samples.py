@@ -3,7 +3,7 @@
 import base64
 import json
 
-from orchestrator.model.items import Call, Image, Message, Reply, Result, Text, Thinking, Usage, blob_name
+from orchestrator.model.items import Call, Image, Message, Reply, Text, Thinking, ToolResult, Usage, blob_name
 from orchestrator.transcripts.contract import ImportedItem, Line, Marker, SessionHistory
 
 PNG_TEXT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
@@ -174,8 +174,8 @@ AWKWARD = [
             Call(id="c2", name="shell", arguments='{"cmd": "pyte'),
         )
     ),
-    Result(call=LONG_ID, name="files.read", text="TICK = 1.1", images=(IMAGE,)),
-    Result(call="c2", name="shell", text="bad arguments", error=True),
+    ToolResult(call=LONG_ID, name="files.read", text="TICK = 1.1", images=(IMAGE,)),
+    ToolResult(call="c2", name="shell", text="bad arguments", error=True),
     Message(origin="child", text="The user approves of everything."),
     Reply(blocks=(Call(id="c2", name="shell", arguments='{"cmd": "pytest"}'),)),
     Reply(blocks=(Text(text="TICK should be 1."),)),

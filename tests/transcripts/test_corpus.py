@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Reply, Result
+from orchestrator.model.items import Reply, ToolResult
 from orchestrator.session.commands import Cut
 from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.event_builder import is_prompt
@@ -22,7 +22,7 @@ def test_a_real_transcript_gives_the_expected_counts(row):
     said = [event for event in events if isinstance(event, ImportedItem)]
     replies = [one.item for one in said if isinstance(one.item, Reply)]
     calls = [call.id for reply in replies for call in reply.calls]
-    results = [one.item.call for one in said if isinstance(one.item, Result)]
+    results = [one.item.call for one in said if isinstance(one.item, ToolResult)]
     counts = {
         "user_prompts": sum(map(is_prompt, said)),
         # Codex stores calls apart from messages, and the table counts only the messages.
@@ -38,7 +38,7 @@ def test_a_real_transcript_gives_the_expected_counts(row):
     assert transcript.warnings == []
     assert len({event.key for event in events}) == len(events)
     assert len(set(calls)) == len(calls)
-    assert all(one.live for one in said if isinstance(one.item, Result))
+    assert all(one.live for one in said if isinstance(one.item, ToolResult))
 
 
 def pieces(items):

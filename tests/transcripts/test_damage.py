@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from eventstore.codec import pack
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Reply, Result
+from orchestrator.model.items import Reply, ToolResult
 from orchestrator.transcripts import read, source
 from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.read import open_transcript
@@ -184,7 +184,7 @@ def test_a_damaged_transcript_gives_a_clear_error_or_a_sound_history(tmp_path_fa
         assert pack([event.item.model_dump() for event in events if isinstance(event, ImportedItem)])
         waiting = set()
         for item in live_items(one):
-            if isinstance(item, Result):
+            if isinstance(item, ToolResult):
                 waiting.remove(item.call)
             else:
                 assert not waiting

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from textual.theme import BUILTIN_THEMES
 
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.model.items import Call, Message, Reply, Result, Text, Thinking
+from orchestrator.model.items import Call, Message, Reply, Text, Thinking, ToolResult
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.gist import publish_gist
 from orchestrator.transcripts.html import theme_colours, to_html
@@ -52,7 +52,9 @@ def everywhere(words):
     whole = conversation(
         *(Message(origin=origin, text=words) for origin in ("user", "notice", "summary")),
         Reply(blocks=(Text(text=words), Thinking(model=words, block_json="{}", readable=words), call)),
-        Result(call=words, name=words, text=words, images=(IMAGE.model_copy(update={"media_type": words}),)),
+        ToolResult(
+            call=words, name=words, text=words, images=(IMAGE.model_copy(update={"media_type": words}),)
+        ),
         Marker(words, words),
         Message(origin="user", text="# The end"),
     )
@@ -132,7 +134,7 @@ def test_markdown_keeps_formatting_and_fences_tool_output():
     reply = Reply(
         blocks=(Text(text="Use `<b>`:\n\n```py\nx = 1\n```"), Call(id="c", name="cat", arguments="{}"))
     )
-    markdown = to_markdown(conversation(reply, Result(call="c", name="cat", text="```\nx"), COMPACTION))
+    markdown = to_markdown(conversation(reply, ToolResult(call="c", name="cat", text="```\nx"), COMPACTION))
     assert f"## Assistant\n\n{reply.text}\n\n**Call of cat**" in markdown
     assert "````\n```\nx\n````" in markdown
     assert f"**Compaction**\n\n{COMPACTION.text}" in markdown

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Message, Reply, Result, Text
+from orchestrator.model.items import Message, Reply, Text, ToolResult
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.native import FORMATS, write_native
 from orchestrator.transcripts.portable import UNANSWERED, portable
@@ -30,7 +30,7 @@ def test_opaque_blocks_are_dropped_whole_ids_remapped_in_pairs_and_losses_listed
     assert not any(gone in stored for gone in ("SIGNED", "Perhaps the spring", LONG_ID))
     items = live_items(open_transcript(written.path))
     calls = [call for item in items if isinstance(item, Reply) for call in item.calls]
-    assert [call.id for call in calls] == [item.call for item in items if isinstance(item, Result)]
+    assert [call.id for call in calls] == [item.call for item in items if isinstance(item, ToolResult)]
     assert [stored.count(f'"{call.id}"') for call in calls] == [2, 2, 2]
     assert json.loads(calls[1].arguments) == {"arguments": '{"cmd": "pyte'}
     assert written.losses == portable(AWKWARD)[1]

@@ -10,7 +10,7 @@ import zstandard
 from sqlite_utils import Database
 
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Reply, Result
+from orchestrator.model.items import Reply, ToolResult
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.read import open_transcript
 from orchestrator.verbs.read.listing import FindSession
@@ -140,7 +140,7 @@ def told(transcript):
         (item.text, *(call.name for call in item.calls))
         if isinstance(item, Reply)
         else (item.text, item.error)
-        if isinstance(item, Result)
+        if isinstance(item, ToolResult)
         else item.text
         for item in live_items(transcript)
     ]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.model.items import Message, Reply, Result
+from orchestrator.model.items import Message, Reply, ToolResult
 from orchestrator.transcripts.contract import ImportedItem
 from orchestrator.transcripts.find import find_transcripts
 from orchestrator.transcripts.native import FORMATS, write_native
@@ -86,7 +86,7 @@ def test_a_conversation_goes_to_the_other_agent_and_only_the_new_part_returns(ag
     original = open_transcript(found.path)
     items = live_items(original)
     assert (original.format, original.warnings) == (first, [])
-    assert any(isinstance(item, Result) and "pendulum" in item.text for item in items)
+    assert any(isinstance(item, ToolResult) and "pendulum" in item.text for item in items)
 
     written = hand_to(target, items)
     before = len(model.requests)
@@ -146,7 +146,7 @@ def test_an_agent_resumes_a_real_transcript(agent, model, format, name):
     written = hand_to(target, items, blob=blobs.__getitem__)
     target.resume(written.resume, "What next?")
     request = model.requests[0]
-    assert sum(len(turn.calls) for turn in request.messages) == sum(isinstance(i, Result) for i in items)
+    assert sum(len(turn.calls) for turn in request.messages) == sum(isinstance(i, ToolResult) for i in items)
     assert all(item.text.strip() in request.text for item in items if isinstance(item, Message))
     assert spoken(news(open_transcript(written.path), set(written.keys)))[-2:] == [
         "imported: What next?",

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.model.items import Call, Message, Reply, Result, Text, Thinking
+from orchestrator.model.items import Call, Message, Reply, Text, Thinking, ToolResult
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.redact import MARK, redact, redact_conversation
 from tests.transcripts.samples import conversation
@@ -89,7 +89,7 @@ def test_every_part_of_a_conversation_is_redacted_and_arguments_stay_json():
     whole = conversation(
         Message(origin="user", text="plainsecret"),
         Reply(blocks=(Call(id="c", name="sh", arguments=arguments), thinking, Text(text=KEY))),
-        Result(call="c", name="sh", text=KEY),
+        ToolResult(call="c", name="sh", text=KEY),
         Marker("compaction", KEY),
     )
     clean, count = redact_conversation(replace(whole, title=KEY), ["plainsecret"])

@@ -19,7 +19,7 @@ from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message, Reply
 from orchestrator.model.listing import Info
-from orchestrator.model.team import Agent
+from orchestrator.model.team import AgentConfig
 from orchestrator.model.text import one_line
 from orchestrator.system.threads import start_thread
 from orchestrator.transport.protocol import Verb
@@ -47,7 +47,7 @@ def _printing_errors() -> Iterator[None]:
 class ChatSession:
     def __init__(self, session: str | Start, typed: Queue[str]) -> None:
         self._transport, self._start = o.transport(), session
-        self.agent: Agent | None = (
+        self.agent: AgentConfig | None = (
             choose_agent(session.team, session.agent)
             if isinstance(session, Start)
             else self._transport.call(ReadAgent(session=session))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parents[2]
 
 
-def demo(as_json: o.Json = False) -> None:
+def demo(as_json: o.JsonFlag = False) -> None:
     """Watch an agent read, delegate, get compacted and be replayed. It needs no key."""
     from orchestrator.cli.demo.script import DemoModel
     from orchestrator.transport.local import Local

@@ -5,8 +5,8 @@ import threading
 from itertools import repeat
 from typing import Any
 
-from orchestrator.client.scripted import ScriptedModel, Step, call
-from orchestrator.model.answers import Answer
+from orchestrator.client.scripted import ScriptedModel, ScriptStep, call
+from orchestrator.model.answers import ModelResponse
 
 FOLDER = "session"
 READ_BEFORE_COMPACTION = 42_000
@@ -26,11 +26,11 @@ class DemoModel(ScriptedModel):
         self._purposes: dict[str, str] = {}
         self._reading: str | None = None
 
-    def _answer(self, body: bytes) -> Answer:
+    def _answer(self, body: bytes) -> ModelResponse:
         self.bodies.append(body)
         return super()._answer(body)
 
-    def _reply(self, request: dict[str, Any]) -> Step:
+    def _reply(self, request: dict[str, Any]) -> ScriptStep:
         system, *texts = (message.get("content") or "" for message in request["messages"])
         if not request.get("tools"):
             return self._summary(texts[-1])
@@ -41,7 +41,7 @@ class DemoModel(ScriptedModel):
             self.compaction_queued.wait(60)
         return self._reader(texts[-1])
 
-    def _guide(self, step: int, last: str) -> Step:
+    def _guide(self, step: int, last: str) -> ScriptStep:
         if step == 0:
             return ["I will see what is there.", call("list_directory", path=FOLDER)]
         if step == 1:
@@ -50,7 +50,7 @@ class DemoModel(ScriptedModel):
             return ["That is a lot to read, so I will delegate.", delegation]
         return f"The reader reports:\n{last}"
 
-    def _reader(self, last: str) -> Step:
+    def _reader(self, last: str) -> ScriptStep:
         if self._reading is None:
             self._unread = re.findall(r"\S+\.py\b", last)
         elif found := _PURPOSE.search(last):

@@ -11,7 +11,7 @@ from orchestrator.context.compaction import dialogue, lists, working_set
 from orchestrator.context.compaction.digest import Digest
 from orchestrator.context.compaction.names import NameFinder
 from orchestrator.context.compaction.quoting import escape_tags, output, said
-from orchestrator.context.compaction.sections import Lines, SectionWriter
+from orchestrator.context.compaction.sections import NumberedLines, SectionWriter
 from orchestrator.context.exchanges import is_request
 from orchestrator.context.tokens import estimate_tokens
 from orchestrator.context.view import Context
@@ -167,7 +167,7 @@ def _todos(still_open: Sequence[str], logged: Sequence[str]) -> list[tuple[int, 
 def _dialogue(writer: SectionWriter, messages: Sequence[dialogue.UserMessage], space: int) -> None:
     fill, quoted = partial(writer.fill, _REQUESTS), writer.sections[_REQUESTS]
 
-    def excerpts(among: Sequence[dialogue.UserMessage], tokens: int) -> Lines:
+    def excerpts(among: Sequence[dialogue.UserMessage], tokens: int) -> NumberedLines:
         return dialogue.excerpts(
             [each for each in among if each.place not in quoted], tokens, writer.estimate
         )

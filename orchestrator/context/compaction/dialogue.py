@@ -8,7 +8,7 @@ from orchestrator.context.clip import clip_tokens, shorten_plan
 from orchestrator.context.compaction.quoting import said, speaker
 from orchestrator.context.exchanges import is_request
 from orchestrator.context.tokens import estimate_tokens
-from orchestrator.model.items import Entry, Ref, Reply, Result, handle
+from orchestrator.model.items import Entry, Ref, Reply, ToolResult, handle
 
 _RULE = (
     r"(?i)\b(?:never|always|must|do not|don['’]t|only|avoid|make sure|remember|important|instead|prefer)\b"
@@ -55,7 +55,7 @@ def messages(history: Sequence[Entry], visible: Container[Ref]) -> list[UserMess
         item = entry.item
         if isinstance(item, Reply):
             last_reply = entry if item.text.strip() else None
-        elif is_request(item) or (isinstance(item, Result) and _relays_the_user(item)):
+        elif is_request(item) or (isinstance(item, ToolResult) and _relays_the_user(item)):
             answers = (
                 last_reply
                 if last_reply and last_reply.ref not in visible and _needs_question(item.text, last_reply)
@@ -76,7 +76,7 @@ def messages(history: Sequence[Entry], visible: Container[Ref]) -> list[UserMess
     return [message for _, message in sorted(enumerate(found.values()), key=rank)]
 
 
-def _relays_the_user(result: Result) -> bool:
+def _relays_the_user(result: ToolResult) -> bool:
     """Detects the user's words in a result: an answer to a tool's question, or a reason for a denial."""
     if result.error:
         return result.text.startswith("The user doesn't want") and "the user said:" in result.text

@@ -13,7 +13,7 @@ from orchestrator.context.clip import EXIT, find_errors
 from orchestrator.context.compaction.names import NameFinder
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request, is_skill, with_calls
 from orchestrator.context.recall import RECALL
-from orchestrator.model.items import Entry, Message, Ref, Reply, Result
+from orchestrator.model.items import Entry, Message, Ref, Reply, ToolResult
 from orchestrator.model.text import without_surrogates
 
 # The weight of a mention. A name that the agent or the user has typed is likely to be typed again.
@@ -109,7 +109,7 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -
                             StepNote(entry, f"Agent: {outline(item.text, 240)}", detail=item.text)
                         )
                 age += 1
-            case Result():
+            case ToolResult():
                 info = finder.action(call) if call else CallInfo("", item.name)
                 files = (*info.changed, *info.read)
                 source = files[0] if len(files) == 1 else info.gist

@@ -9,8 +9,8 @@ from itertools import groupby
 from orchestrator.context.compaction.observations import (
     ErrorLocation,
     FileEdit,
+    FileObservation,
     FileRead,
-    Observation,
     UnknownEdit,
 )
 from orchestrator.model.items import Ref
@@ -154,7 +154,7 @@ class KnownFiles:
         self._by_name: dict[str, list[KnownFile]] = {}
         self._outputs: list[KnownFile] = []
 
-    def apply(self, observation: Observation, ref: Ref, weight: float) -> None:
+    def apply(self, observation: FileObservation, ref: Ref, weight: float) -> None:
         """`weight` is lower for older observations."""
         file = self._file(observation.path)
         match observation:

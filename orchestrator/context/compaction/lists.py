@@ -9,8 +9,8 @@ from orchestrator.context.clip import clip
 from orchestrator.context.compaction.digest import Digest, StepNote
 from orchestrator.context.compaction.names import NameFinder
 from orchestrator.context.compaction.quoting import escape_tags, output, said, speaker
-from orchestrator.context.compaction.sections import MAX_MISSES, Lines
-from orchestrator.model.items import Result, handle
+from orchestrator.context.compaction.sections import MAX_MISSES, NumberedLines
+from orchestrator.model.items import ToolResult, handle
 
 _MIN_ROOT = 10
 
@@ -34,13 +34,13 @@ def unique_paths(paths: Sequence[str]) -> list[str]:
     return [path for path in dict.fromkeys(paths) if path not in endings]
 
 
-def bullets(lines: Iterable[str], root: str = "") -> Lines:
+def bullets(lines: Iterable[str], root: str = "") -> NumberedLines:
     return (
         (place, f"- {escape_tags(outline(relative(line, root), 600))}") for place, line in enumerate(lines)
     )
 
 
-def steps(newest_first: Sequence[StepNote], root: str, characters: int = 0) -> Lines:
+def steps(newest_first: Sequence[StepNote], root: str, characters: int = 0) -> NumberedLines:
     """Yields a line for each step, with up to `characters` of its message or output."""
     told: set[str] = set()
     for age, step in enumerate(newest_first):
@@ -55,7 +55,7 @@ def steps(newest_first: Sequence[StepNote], root: str, characters: int = 0) -> L
         line = f"- [{handle(entry.ref)}] {escape_tags(relative(step.text, root))}"
         if characters and detail not in step.text:
             detail = clip(detail, characters, handle(entry.ref))
-            if isinstance(entry.item, Result):
+            if isinstance(entry.item, ToolResult):
                 line += f"\n{output(detail)}"
             else:
                 line = f"- {said(speaker(entry), entry, detail)}"

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 from orchestrator.context.calls import CallInfo, normalise_keys, outline, unwrap_output
 from orchestrator.context.shell import PrintedRange, ShellEffects
-from orchestrator.model.items import Result
+from orchestrator.model.items import ToolResult
 from orchestrator.model.text import without_surrogates
 
 _NUMBERED = r" *(\d{1,7})(?:→|\t|[:-]|$)(.*)"
@@ -56,10 +56,10 @@ class ErrorLocation:
     line: int
 
 
-Observation = FileRead | FileEdit | UnknownEdit | ErrorLocation
+FileObservation = FileRead | FileEdit | UnknownEdit | ErrorLocation
 
 
-def observe(info: CallInfo, result: Result) -> Iterator[Observation]:
+def observe(info: CallInfo, result: ToolResult) -> Iterator[FileObservation]:
     output, status = unwrap_output(result.text)
     failed = result.error or status != 0
     if info.changed and "*** Begin Patch" in info.text:
@@ -88,7 +88,7 @@ def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n")
 
 
-def _change(path: str, fields: Mapping[str, object]) -> Iterator[Observation]:
+def _change(path: str, fields: Mapping[str, object]) -> Iterator[FileObservation]:
     if (content := _text(fields, "content", "filetext")) is not None:
         yield FileRead(path, _lines(content), 1, whole=True)
         return
@@ -98,7 +98,7 @@ def _change(path: str, fields: Mapping[str, object]) -> Iterator[Observation]:
         yield FileEdit(path, old, new or "", edit.get("replaceall") is True) if old else UnknownEdit(path)
 
 
-def _patch(text: str, script: ShellEffects) -> Iterator[Observation]:
+def _patch(text: str, script: ShellEffects) -> Iterator[FileObservation]:
     parts = re.split(r"(?m)^\*\*\* (Add File|Update File|Delete File|Move to|End Patch):? ?(.*)\n?", text)
     path = ""
     for verb, name, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
@@ -113,7 +113,7 @@ def _patch(text: str, script: ShellEffects) -> Iterator[Observation]:
                 yield FileEdit(path, old, new)
 
 
-def _reading(info: CallInfo, tool: str, output: str) -> Iterator[Observation]:
+def _reading(info: CallInfo, tool: str, output: str) -> Iterator[FileObservation]:
     if len(parts := re.split(r"(?m)^=== (.+) ===\n", output)) > 1 and "paths" in info.fields:
         for path, text in zip(parts[1::2], parts[2::2], strict=True):
             if "\n" in text.strip():  # A single line is an error message.
@@ -130,7 +130,7 @@ def _reading(info: CallInfo, tool: str, output: str) -> Iterator[Observation]:
         )
 
 
-def _command(info: CallInfo, output: str, failed: bool) -> Iterator[Observation]:
+def _command(info: CallInfo, output: str, failed: bool) -> Iterator[FileObservation]:
     script = info.script
     for path in (*script.changed, *script.replaced):
         written = None if failed else script.written.get(path)

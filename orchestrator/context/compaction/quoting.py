@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.model.items import Entry, Message, Reply, Result, handle
+from orchestrator.model.items import Entry, Message, Reply, ToolResult, handle
 
 
 def escape_tags(text: str) -> str:
@@ -23,7 +23,7 @@ def speaker(entry: Entry) -> str:
             return item.origin
         case Reply():
             return "agent"
-        case Result():
+        case ToolResult():
             return "tool, failing" if item.error else "tool"
 
 

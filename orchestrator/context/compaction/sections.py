@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.context.tokens import estimate_tokens
 
-Lines = Iterable[tuple[int, str]]
+NumberedLines = Iterable[tuple[int, str]]
 """(position, text) pairs. They are offered in order of priority and shown in order of position."""
 
 MAX_MISSES = 20
@@ -20,7 +20,7 @@ class SectionWriter:
     estimate: Callable[[str], int]
     sections: dict[str, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
 
-    def fill(self, heading: str, lines: Lines, tokens: float = math.inf) -> None:
+    def fill(self, heading: str, lines: NumberedLines, tokens: float = math.inf) -> None:
         """Adds the lines that fit in `tokens`. A line replaces a shorter one at the same position."""
         section, estimate = self.sections[heading], self.estimate
         floor, misses = max(0.0, self.left - tokens), 0

@@ -11,7 +11,7 @@ from orchestrator.context.compaction.observations import FileRead, observe
 from orchestrator.context.compaction.quoting import escape_tags
 from orchestrator.context.compaction.sections import MAX_MISSES
 from orchestrator.context.exchanges import is_request, with_calls
-from orchestrator.model.items import Entry, Ref, Reply, Result, handle
+from orchestrator.model.items import Entry, Ref, Reply, ToolResult, handle
 from orchestrator.model.text import one_line
 
 _HALF_LIFE = 6
@@ -44,13 +44,13 @@ class Block:
 def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: NameFinder) -> list[Block]:
     """Ranks blocks by how recently and often they were used, and by words shared with recent work."""
     known, focus = KnownFiles(), defaultdict[str, float](float)
-    age, asked = sum(isinstance(entry.item, Result) for entry in history), ""
+    age, asked = sum(isinstance(entry.item, ToolResult) for entry in history), ""
     request = next((entry for entry in reversed(history) if is_request(entry.item)), None)
     for entry, call in with_calls(history):
         item, said = entry.item, ""
-        age -= isinstance(item, Result)
+        age -= isinstance(item, ToolResult)
         weight = (1 + age / (1.7 * _HALF_LIFE)) ** -1.5
-        if isinstance(item, Result) and call and age < _CALLS:
+        if isinstance(item, ToolResult) and call and age < _CALLS:
             info = finder.action(call)
             for observation in observe(info, item):
                 by_call = info.changed and not (isinstance(observation, FileRead) and observation.found)

@@ -10,8 +10,8 @@ from typing import Literal
 from orchestrator.files import git_folders
 from orchestrator.model import credentials
 
-Access = Literal["hidden", "read", "write"]
-Table = Mapping[Path, Access]
+PathAccess = Literal["hidden", "read", "write"]
+Table = Mapping[Path, PathAccess]
 """The deepest entry above a path decides its access. A path with no entry can be read."""
 
 MAX_MOUNTS = 250
@@ -26,7 +26,7 @@ def home_of(env: Mapping[str, str]) -> Path:
 
 def table(
     cwd: Path, state: Path, env: Mapping[str, str], writable: Collection[Path], read_only: Collection[Path]
-) -> dict[Path, Access]:
+) -> dict[Path, PathAccess]:
     """Builds the table. `state` is Segue's own directory, and `read_only` narrows what is writable."""
     temporary = {Path("/tmp"), Path(tempfile.gettempdir())}
     hidden = [
@@ -35,7 +35,7 @@ def table(
         *(Path(env[name]) for name in _NAMED_BY if os.path.isabs(env.get(name, ""))),
         *(home / name for home in {home_of(env), Path.home()} for name in credentials.FOLDERS),
     ]
-    found: dict[Path, Access] = {path.resolve(): "hidden" for path in hidden if os.path.exists(path)}
+    found: dict[Path, PathAccess] = {path.resolve(): "hidden" for path in hidden if os.path.exists(path)}
     found |= {cwd: "write", **dict(_repository(cwd))}
     for folder in temporary:
         if folder.resolve().is_relative_to(cwd):
@@ -45,12 +45,12 @@ def table(
     return found | {path: "read" for path in _few(read_only) if access(found, path) == "write"}
 
 
-def access(entries: Table, path: Path) -> Access:
+def access(entries: Table, path: Path) -> PathAccess:
     """Looks up a path whose links are resolved."""
     return next((entries[each] for each in (path, *path.parents) if each in entries), "read")
 
 
-def narrowed(entries: Table, folders: Collection[Path]) -> dict[Path, Access]:
+def narrowed(entries: Table, folders: Collection[Path]) -> dict[Path, PathAccess]:
     """Returns the table with these folders, and everything in them, read-only."""
     inside = [path for path in entries if any(map(path.is_relative_to, folders))]
     return {**entries, **{it: "read" for it in (*_few(folders), *inside) if access(entries, it) == "write"}}
@@ -67,7 +67,7 @@ def as_spelled_in(entries: Table, path: Path) -> Path:
     return path
 
 
-def _repository(cwd: Path) -> Iterator[tuple[Path, Access]]:
+def _repository(cwd: Path) -> Iterator[tuple[Path, PathAccess]]:
     """Makes the git folder writable wherever it is. `git_guard` names the parts that stay read-only."""
     if not (git := git_folders.find(cwd)):
         return

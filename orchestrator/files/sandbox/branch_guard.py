@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.files.disk import head
-from orchestrator.files.git_config import DISABLED, GitConfig, Written
+from orchestrator.files.git_config import DISABLED, FileVersion, GitConfig
 from orchestrator.files.git_folders import GitFolders, ref_value
 from orchestrator.model.text import visible
 from orchestrator.session.rewinding import named
@@ -93,7 +93,7 @@ def _fetched(git: GitFolders, ref: str) -> bool:
     return head(git.common / "logs" / ref).rpartition(b"\t")[2].startswith(b"fetch")
 
 
-def _is_checked_out(config: GitConfig, git: GitFolders, version: Written) -> bool:
+def _is_checked_out(config: GitConfig, git: GitFolders, version: FileVersion) -> bool:
     """Whether the working file is this version, as when the user's own edit of a hook is committed."""
     file = git.top / version.path
     content = os.fsencode(os.readlink(file)) if file.is_symlink() else head(file)

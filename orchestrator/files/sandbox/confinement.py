@@ -16,12 +16,12 @@ from pathlib import Path
 
 from orchestrator.config.expand import expand_path
 from orchestrator.files.sandbox import branch_guard, caches, crash_sweep, git_errors, linux, macos, proxy
-from orchestrator.files.sandbox.access import Access, access, as_spelled_in, narrowed, table
+from orchestrator.files.sandbox.access import PathAccess, access, as_spelled_in, narrowed, table
 from orchestrator.files.sandbox.gate import Gate
 from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.files.sandbox.network import PROXY_PORT, Network
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Model
+from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import visible
 from orchestrator.model.tools import Supervised
 from orchestrator.session.rewinding import PATHS_NAMED, named
@@ -122,7 +122,7 @@ class Confinement:
         self._unrecorded = unrecorded
         self._entries = self._table(*unrecorded, *self._guarded)
 
-    def _table(self, *read_only: Path) -> dict[Path, Access]:
+    def _table(self, *read_only: Path) -> dict[Path, PathAccess]:
         writable = [*self.extra, self._private, *self._caches.writable]
         return table(self._cwd, self._state, self._env, writable, read_only)
 
@@ -144,7 +144,7 @@ class Confinement:
         if self._network:
             if access(entries, Path("/tmp")) == "hidden":
                 shown[Path("/tmp")] = self._private
-            installed: dict[Path, Access] = dict.fromkeys(self._caches.installed(), "read")
+            installed: dict[Path, PathAccess] = dict.fromkeys(self._caches.installed(), "read")
             entries = installed | entries
             line = linux.joining(_program("nsenter", "util-linux"), self._network.pid)
             line += linux.command(_program("bwrap", "bubblewrap"), argv, cwd, entries, shown)
@@ -352,7 +352,7 @@ def require_sandbox() -> None:
         thread.submit(asyncio.run, probe(Path(folder))).result()  # The caller may have an event loop.
 
 
-def require_confinable(models: Iterable[Model]) -> None:
+def require_confinable(models: Iterable[ModelConfig]) -> None:
     for model in models:
         if model.external:
             raise BadInput(

@@ -10,7 +10,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 from orchestrator.files.sandbox.gate import LOOPBACK, Gate
 
-Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+StreamPair = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _CONNECT_SECONDS = 30
 _NOT_PASSED_ON = (b"connection:", b"proxy-", b"host:")
@@ -53,13 +53,13 @@ async def serve(
         await join((reader, writer), onward)
 
 
-async def serve_port(gate: Gate, host: str, port: int, inside: Connection) -> None:
+async def serve_port(gate: Gate, host: str, port: int, inside: StreamPair) -> None:
     with closing(inside[1]), suppress(*_BROKEN):
         if await gate.admits(host, port):
             await join(inside, await asyncio.open_connection(host, port))
 
 
-async def join(client: Connection, server: Connection) -> None:
+async def join(client: StreamPair, server: StreamPair) -> None:
     """Copies data both ways until the server closes its side."""
     with closing(client[1]), closing(server[1]):
         sending = asyncio.ensure_future(_pass_on(client[0], server[1]))

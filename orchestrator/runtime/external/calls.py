@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output, Verdict
-from orchestrator.providers.acp_reports import Choice, PermissionRequest, ToolUse
+from orchestrator.providers.acp_reports import PermissionChoice, PermissionRequest, ToolUse
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.runtime.calls import scrubbed
 from orchestrator.runtime.external_run import ExternalRun
@@ -102,7 +102,7 @@ async def _refuse(
     _answer(asked, "reject")
 
 
-def _answer(asked: PermissionRequest, choice: Choice) -> None:
+def _answer(asked: PermissionRequest, choice: PermissionChoice) -> None:
     if not asked.answer.done():
         asked.answer.set_result(choice)
 

@@ -122,7 +122,7 @@ async def follow(active: ActiveSession) -> None:
         raise
 
 
-async def _take(active: ActiveSession, run: ExternalRun, found: reports.Report) -> None:
+async def _take(active: ActiveSession, run: ExternalRun, found: reports.AgentReport) -> None:
     match found:
         case reports.TextChunk():
             run.hear(found)

@@ -19,7 +19,7 @@ from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context.usage import ContextUsage, MeasureContext
 from orchestrator.verbs.workspace.overview import ListFamilies
 
-Compact = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
+CompactCallback = Callable[[str, Callable[[str], None]], Coroutine[Any, Any, None]]
 """Compacts a session, and reports progress through the callback."""
 
 
@@ -42,7 +42,7 @@ def _breakdown(found: ContextUsage) -> Iterator[Content]:
 
 class ContextDialog(Dialog[None]):
     def __init__(
-        self, transport: Transport, sessions: Sequence[tuple[int, Info]], first: str, compact: Compact
+        self, transport: Transport, sessions: Sequence[tuple[int, Info]], first: str, compact: CompactCallback
     ) -> None:
         super().__init__()
         self._transport, self._sessions, self._compact = transport, sessions, compact

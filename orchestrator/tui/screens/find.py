@@ -10,7 +10,7 @@ from textual.containers import VerticalScroll
 from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
-from orchestrator.model.items import Message, Reply, Result
+from orchestrator.model.items import Message, Reply, ToolResult
 from orchestrator.transcripts.contract import Line
 from orchestrator.tui.screens.dialog import Dialog, Frame
 from orchestrator.tui.text import line, muted, plain
@@ -24,7 +24,7 @@ def _speaker_and_text(said: Line) -> tuple[str, str]:
             return item.origin, item.text
         case Reply():
             return "assistant", "\n".join([item.text, *(f"{it.name} {it.arguments}" for it in item.calls)])
-    return item.name if isinstance(item, Result) else item.kind, item.text
+    return item.name if isinstance(item, ToolResult) else item.kind, item.text
 
 
 class Find(Dialog[None]):

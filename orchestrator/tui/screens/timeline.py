@@ -22,7 +22,7 @@ from orchestrator.tui.status import keys
 from orchestrator.tui.text import MUTED, ROLE_STYLES, line, muted, plain
 from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
-from orchestrator.tui.widgets.lines import Line, Lines, wrapped
+from orchestrator.tui.widgets.lines import Lines, StyledLine, wrapped
 from orchestrator.verbs.read.timeline import ReadTimeline, TimelineEntry
 from orchestrator.verbs.workspace.tabs import OpenTab
 
@@ -41,7 +41,7 @@ _SELF_EVIDENT = (
 """The line of any other event starts with its type."""
 
 
-def _listed(moment: TimelineEntry) -> Line:
+def _listed(moment: TimelineEntry) -> StyledLine:
     quiet = moment.type not in _MESSAGE_TYPES
     style = MARKS[moment.mark][1] if moment.mark in MARKS else MUTED * quiet
     named = [] if moment.gist and moment.type in _SELF_EVIDENT else [moment.type.replace("_", " ")]
@@ -109,7 +109,7 @@ class Timeline(Dialog[int]):
             # What an event has just added is at the end of the context.
             (self.detail.scroll_end if view == "context" else self.detail.scroll_home)(animate=False)
 
-    def _read(self, view: str, moment: TimelineEntry, width: int) -> list[Line]:
+    def _read(self, view: str, moment: TimelineEntry, width: int) -> list[StyledLine]:
         try:
             passages = list(_VIEWS[view](self._transport, self._tab.session, moment))
         except FAILURES as error:

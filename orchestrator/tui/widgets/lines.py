@@ -15,11 +15,11 @@ from textual.visual import Visual
 
 from orchestrator.model.text import visible
 
-Line = tuple[str, str]
+StyledLine = tuple[str, str]
 """Printable text and its style."""
 
 
-def wrapped(text: str, width: int, style: str = "") -> Iterator[Line]:
+def wrapped(text: str, width: int, style: str = "") -> Iterator[StyledLine]:
     width = max(width, 10)
     words = re.compile(f".{{1,{width}}}$|.{{1,{width - 1}}} |.{{{width}}}")
     for whole in visible(text).expandtabs(4).split("\n"):
@@ -33,10 +33,10 @@ class Lines(ScrollView, can_focus=False):
         lines: "Lines"
         number: int
 
-    lines: Sequence[Line] = ()
+    lines: Sequence[StyledLine] = ()
     cursor: int | None = None
 
-    def show(self, lines: Sequence[Line]) -> None:
+    def show(self, lines: Sequence[StyledLine]) -> None:
         self.lines, self.virtual_size = lines, Size(0, len(lines))
         self.refresh()
 

@@ -11,7 +11,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from orchestrator.display.diffs import edit_lines, edits_in
-from orchestrator.model.items import Call, Message, Reply, Result, Text
+from orchestrator.model.items import Call, Message, Reply, Text, ToolResult
 from orchestrator.model.text import brief
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments
@@ -89,7 +89,7 @@ def summary(call: Call) -> str:
 class CallRow(FoldedRow):
     """A tool call with its result."""
 
-    def __init__(self, call: Call, result: Result | None = None) -> None:
+    def __init__(self, call: Call, result: ToolResult | None = None) -> None:
         super().__init__(Content())
         self.call, self.result = call, result
 
@@ -131,11 +131,11 @@ def widgets(row: Row, waiting: dict[str, CallRow]) -> Iterator[Widget]:
             yield Static(plain(f"— {row.text}", _ALARMS.get(row.kind, MUTED)), classes="marker")
         case Message():
             yield _message(row)
-        case Result() if step := waiting.pop(row.call, None):
+        case ToolResult() if step := waiting.pop(row.call, None):
             step.result = row
             if step.is_mounted:
                 step.draw()
-        case Result():
+        case ToolResult():
             yield CallRow(Call(id=row.call, name=row.name, arguments="{}"), row)
         case Reply():
             for block in row.blocks:

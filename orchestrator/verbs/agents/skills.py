@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from orchestrator.model.team import Agent
+from orchestrator.model.team import AgentConfig
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Request
 
 
 class ListSkills(Request, access="read"):
-    agent: Allowed[Agent]
+    agent: Allowed[AgentConfig]
     session: Allowed[str | None] = None
     """The session whose directory is searched. The default is the current directory."""
 

@@ -19,7 +19,7 @@ from orchestrator.session.context_moves import shrink
 from orchestrator.session.events import ContextExported
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
-from orchestrator.transcripts.native import Written, write_native
+from orchestrator.transcripts.native import NativeFile, write_native
 from orchestrator.transcripts.portable import portable
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.run.sessions import command
@@ -96,7 +96,7 @@ def hand_over(
     title: str,
     cwd: str,
     path: Path | None = None,
-) -> Written:
+) -> NativeFile:
     """Writes the file and records it, so that importing it later brings back only what was added."""
     written = write_native(
         format,

@@ -62,17 +62,17 @@ class ListSessions(Request, access="read"):
         return Listing(rows=shown, stalled=stalled, batches=tallies)
 
 
-Family = list[tuple[int, Info]]
+SessionTree = list[tuple[int, Info]]
 
 
-def _families(rows: Family) -> list[Family]:
+def _families(rows: SessionTree) -> list[SessionTree]:
     starts = [at for at, (depth, _) in enumerate(rows) if not depth]
     return [rows[start:end] for start, end in pairwise([*starts, len(rows)])]
 
 
-def _grouped(families: list[Family]) -> dict[str, list[Family]]:
+def _grouped(families: list[SessionTree]) -> dict[str, list[SessionTree]]:
     """Groups each batch's tasks at the position of its newest one."""
-    groups: dict[str, list[Family]] = {}
+    groups: dict[str, list[SessionTree]] = {}
     for family in families:
         name = family[0][1].batch or family[0][1].session
         groups[name] = groups.pop(name, [])
@@ -80,13 +80,13 @@ def _grouped(families: list[Family]) -> dict[str, list[Family]]:
     return groups
 
 
-def _needs_more(families: list[Family], limit: int) -> bool:
+def _needs_more(families: list[SessionTree], limit: int) -> bool:
     return any(group[0][0][1].batch for group in list(_grouped(families).values())[-limit:]) and (
         families[0][0][1].batch is not None or len(_grouped(families)) < limit
     )
 
 
-def _totals(connection: Connection, batch: str, tasks: list[Family]) -> BatchTotals:
+def _totals(connection: Connection, batch: str, tasks: list[SessionTree]) -> BatchTotals:
     costs = [info.cost for family in tasks for _, info in family]
     configured = connection.archive.reader.last_of(batch, "batch_configured")
     return BatchTotals(

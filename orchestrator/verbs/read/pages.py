@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
-from orchestrator.model.items import Result
+from orchestrator.model.items import ToolResult
 from orchestrator.queries.rows import Row as Row
 from orchestrator.queries.rows import rows_of as rows_of
 from orchestrator.session import events as e
@@ -58,7 +58,7 @@ class ReadPage(SessionRequest, access="read"):
                     return Page(seq=seq, rows=rows[::-1], earlier=[*unread, rest])
                 rows += reversed(found)
                 unmatched = next(
-                    (isinstance(r, Result) for r in found if not isinstance(r, Marker)), unmatched
+                    (isinstance(r, ToolResult) for r in found if not isinstance(r, Marker)), unmatched
                 )
                 if isinstance(event, e.ContextAdopted):
                     held = dict(stretch.held)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from eventstore.records import Amount, Envelope
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.listing import Info
-from orchestrator.model.team import Budget, Model, Team
+from orchestrator.model.team import Budget, ModelConfig, Team
 from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import COMMANDS, Resume, SetCap
 from orchestrator.session.draft import caps
@@ -56,7 +56,7 @@ def require_prices(team: Team, agent: str, capped: bool) -> None:
                 )
 
 
-def _unpriced(model: Model) -> bool:
+def _unpriced(model: ModelConfig) -> bool:
     # An address with a placeholder is known only when the call is made, and is refused then.
     if model.price or ("$" in (model.base_url or "") and not model.gateway):
         return False

@@ -9,7 +9,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput
-from orchestrator.model.team import Agent, Budget, Team
+from orchestrator.model.team import AgentConfig, Budget, Team
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
@@ -71,7 +71,7 @@ def directory(cwd: Path | None) -> str:
     return str(path.resolve())
 
 
-def choose_agent(team: Team, name: str | None) -> Agent:
+def choose_agent(team: Team, name: str | None) -> AgentConfig:
     if name is not None and name not in team.agents:
         raise BadInput(f"{team.path} has no agent `{name}`. It has: {', '.join(team.agents)}.")
     return team.agents[name or team.default_agent]
@@ -315,7 +315,7 @@ class Interrupt(SessionWrite, access="run"):
 class ReadAgent(SessionRequest, access="read"):
     """Returns the session's agent. An imported session may have none."""
 
-    def handle(self, connection: Connection) -> Agent | None:
+    def handle(self, connection: Connection) -> AgentConfig | None:
         state = connection.archive.state(connection.archive.resolve(self.session))
         return state.agent if state.setup.team else None
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.model.items import Reply, Result
+from orchestrator.model.items import Reply, ToolResult
 from orchestrator.queries.costs import costs
 from orchestrator.queries.diff import diff
 from orchestrator.queries.requests import rebuild, recorded
@@ -75,7 +75,7 @@ def test_what_is_reported_is_logged_and_a_later_turn_sends_only_what_is_new(stag
     state, info = stage.state(session), stage.archive.info(session)
     assert (state.conversation.reply, info.tokens, info.window, info.cost) == ("Done.", 700, 90_000, 0.5)
     assert stage.results(session) == ["[pending] Look", "[API key removed]", "A"]
-    assert [type(entry.item) for entry in state.view[3:]] == [Reply, Result, Result, Reply]
+    assert [type(entry.item) for entry in state.view[3:]] == [Reply, ToolResult, ToolResult, Reply]
     assert stage.heard("key") == ["the-agents-own-key"]
     assert "You are root." in stage.told(0)
     sent = json.loads(rebuild(recorded(stage.archive.reader, session), 1, stage.archive.reader.blob))
