@@ -34,6 +34,10 @@ EXITS = ("exit", "quit")
 """An agent file cannot override these, so that there is always a way out."""
 
 
+class Confirmation(str):
+    """Output that repeats an event which the command has recorded. Chat prints only the event."""
+
+
 class CommandSpec(NamedTuple):
     takes: str
     """A hint at its arguments. Empty if it takes none."""
@@ -86,7 +90,9 @@ def _model(transport: Transport, info: Info, rest: str) -> str:
     if not rest:
         return f"The model is {info.model}. /model PROVIDER/NAME switches it."
     done = transport.call(SwitchModel(session=info.session, model=rest))
-    return f"{'From its next step, the' if done.queued else 'The'} model is {done.model}."
+    if done.queued:
+        return f"From its next step, the model is {done.model}."
+    return Confirmation(f"The model is {done.model}.")
 
 
 def _diff(transport: Transport, info: Info, rest: str) -> str:
@@ -127,7 +133,7 @@ def _spawn(transport: Transport, info: Info, rest: str) -> str:
     if not task.strip():
         raise BadInput("/spawn takes an agent and its task.")
     child = transport.call(sessions.Spawn(session=info.session, agent=agent, task=task.strip(), detach=True))
-    return f"Started {agent} ({child.session}). Its report will join this conversation."
+    return Confirmation(f"Started {agent} ({child.session}). Its report will join this conversation.")
 
 
 def _tell(transport: Transport, info: Info, rest: str) -> str:
@@ -157,7 +163,7 @@ def _resume(transport: Transport, info: Info, rest: str) -> str:
 
 def _ask(transport: Transport, info: Info, rest: str) -> str:
     transport.call(StopYolo(session=info.session))
-    return "Yolo is off."
+    return Confirmation("Yolo is off.")
 
 
 def _find(transport: Transport, info: Info, rest: str) -> str:

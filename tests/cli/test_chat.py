@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tests.fake_model import FakeModel, say, spend_limit, think, use
-from tests.harness import KEY, KEY_NAME, agent_file
+from tests.harness import KEY, KEY_NAME, agent_file, model_entry
 from tests.terminal import CTRL_C, CTRL_D, CTRL_G, CTRL_R, ENTER, UP, Terminal, pasted
 
 TOOLS = [{"type": "shell"}, {"type": "filesystem"}, {"type": "todo"}]
@@ -171,6 +171,26 @@ def test_chat_has_the_commands_of_the_workspace(segue, tmp_path):
         terminal.send("/ask")
         terminal.see("Tools now need approval.")
         terminal.picture("chat-7-commands")
+
+
+def test_a_command_that_changes_the_session_is_confirmed_once(segue, tmp_path):
+    with FakeModel(lambda request: "Hello there.") as model:
+        models = {"main": model_entry(model), "other": model_entry(model, model="second")}
+        file = agent_file(
+            tmp_path, model, sub_agents=["helper"], agents={"helper": {}}, top={"models": models}
+        )
+        with Terminal(segue, "run", file, "--yolo", size=(120, 50)) as terminal:
+            for typed, shown in [
+                ("Hello", "Hello there."),
+                ("/model other", "The model is now anthropic/second."),
+                ("/ask", "Tools now need approval."),
+                ("/spawn helper Search the cellar", "[Report]"),
+                ("/model", "/model PROVIDER/NAME switches it."),
+            ]:
+                terminal.send(typed)
+                terminal.see(shown)
+    assert terminal.text.count("The model is") == 2  # The switch, and the answer to the bare /model.
+    assert terminal.text.count("Started helper") == 1 and "Yolo is off" not in terminal.text
 
 
 def test_resume_continues_a_paused_turn(segue, tmp_path):

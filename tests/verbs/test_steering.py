@@ -17,8 +17,10 @@ def test_a_waiting_session_lists_and_gives_back_its_messages_and_switches_model(
         file = agent_file(tmp_path, first, toolsets=[{"type": "shell"}], top={"models": models})
         session = local.call(Start(team=load_team(file, env=local.env), prompt="Go.", cwd=tmp_path)).session
         assert command in local.call(ListApprovals(session=session))[0].arguments
-        with pytest.raises(BadInput, match="unknown model"):
-            local.call(SwitchModel(session=session, model="othr"))
+        for wrong, cause in [("othr", "unknown model"), ("opnai/x", "`openai`"), ("a/\a", "printable")]:
+            with pytest.raises(BadInput, match=f"^The model was not switched: .*{cause}") as refusal:
+                local.call(SwitchModel(session=session, model=wrong))
+            assert "--model" not in str(refusal.value)
         switched = local.call(SwitchModel(session=session, model="other"))
         assert (switched.model, switched.queued) == ("anthropic/second", True)
         for text in ("One.", "Two."):
@@ -30,6 +32,8 @@ def test_a_waiting_session_lists_and_gives_back_its_messages_and_switches_model(
             local.call(Withdraw(session=session))
     assert second.requests[0].last_text == "One."
     file.unlink()
+    with pytest.raises(BadInput, match=r"`auto` found no key\..* or name a model\.$"):
+        local.call(SwitchModel(session=session, model="auto"))
     assert local.call(SwitchModel(session=session, model="openai/gpt-x")).model == "openai/gpt-x"
     assert local.connection.archive.info(session).model == "openai/gpt-x"
 

@@ -175,8 +175,10 @@ class ChatSession:
             self._compact_now(command[1])
         elif name == "diff":
             print_passages(patch_lines(slash.run(self._transport, self.session, *command)))
+        elif isinstance(output := slash.run(self._transport, self.session, *command), slash.Confirmation):
+            self._let_events_print()
         else:
-            say(slash.run(self._transport, self.session, *command))
+            say(output)
         if name == "resume" and self.session:
             self._turn(Wait(session=self.session))
         return True

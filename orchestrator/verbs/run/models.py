@@ -32,7 +32,11 @@ class SwitchModel(SessionWrite):
         state = connection.archive.state(connection.archive.resolve(self.session))
         if (team := state.setup.team) is None:
             raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
-        name, choices = state.setup.agent, self._choices(connection, team, state.setup.agent)
+        try:
+            choices = self._choices(connection, team, name := state.setup.agent)
+        except BadInput as error:  # The loader blames the flag, which is not what the user typed here.
+            reason = error.reason.replace("--model:", "The model was not switched:")
+            raise BadInput(reason.replace(" with --model", ""), error.remedy) from None
         costed = any(budget.max_cost is not None for budget in state.budgets.values())
         require_prices(team.running_on(name, choices), name, costed)
         order = command(state.id, c.UpdateSession(change=SessionChanged(choices=choices)))
