@@ -23,6 +23,7 @@ from orchestrator.config.env_files import (
     with_logins,
 )
 from orchestrator.config.services import KEY_NAMES
+from orchestrator.config.shell_files import variables_at_start_up
 from orchestrator.config.text_files import MAX_TEXT_BYTES
 from orchestrator.model.credentials import KEY_MARK, MARK, SHORTEST, secret_mark
 from orchestrator.model.team import Team
@@ -92,6 +93,7 @@ class Keys:
         self._files: dict[Path, object] = {}
         self._add(self.env_without.items(), in_file=False)
         self.refresh(written)
+        self._add(variables_at_start_up(env) if self._folders else (), in_file=False)
         for file in (it for folder in self._folders for it in with_logins(folder, env.get("HOME"))):
             with suppress(OSError):
                 if file.is_file() and file.stat().st_size < MAX_TEXT_BYTES:

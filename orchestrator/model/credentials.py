@@ -72,6 +72,7 @@ FOLDERS = (
     *(".claude", ".claude.json", ".codex", ".gemini", ".cache/huggingface/token", ".vault-token"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml"),
     *(".bash_history", ".zsh_history", ".local/share/fish/fish_history", ".local/share/uv/credentials"),
+    ".local/share/atuin",
 )
 """Where programs keep credentials, under the user's home."""
 

@@ -68,6 +68,15 @@ class Sandbox(Protocol):
     def writable(self, path: Path) -> bool: ...
 
 
+class Secrets(Protocol):
+    """The secrets that a session knows."""
+
+    def refresh(self, written: bool = False) -> None:
+        """Reads their files again. `written`: there may be new files."""
+
+    def scrub(self, text: str) -> str: ...
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a session's tools run."""
@@ -87,6 +96,7 @@ class Place:
     """Returns a file's latest digest from the session's `Output.seen`."""
     logins: Path | None = None
     """The folder with the user's OAuth tokens for MCP servers."""
+    secrets: Callable[[], Secrets | None] = lambda: None
 
 
 @dataclass(frozen=True)

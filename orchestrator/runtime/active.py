@@ -32,8 +32,6 @@ from orchestrator.system.tool_processes import MARK
 from orchestrator.tools.hooks import run_hooks
 from orchestrator.tools.toolbox import Toolbox
 
-_SECRET_SECONDS = 0.5
-
 
 class Blocked(SegueError):
     """Pauses the turn until the user supplies something, such as a key."""
@@ -67,7 +65,6 @@ class ActiveSession:
         """Writes a heartbeat while a checkpoint that this process took is open."""
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
-        self._secret_watch: asyncio.Future[None] | None = None
         self.sandbox: Confinement | None = None
         self.held_command: SandboxedCommand | None = None
         """A sandboxed command, which is frozen while the user is asked about a host."""
@@ -117,7 +114,17 @@ class ActiveSession:
         state = self.state
         cwd, scratch = Path(state.setup.cwd), self.host.scratch / state.id
         env, logins = self.keys.env_without, mcp_logins(self.home)
-        return Place(state.id, state.root, cwd, env, scratch, self.notes, seen=self.seen, logins=logins)
+        return Place(
+            state.id,
+            state.root,
+            cwd,
+            env,
+            scratch,
+            self.notes,
+            seen=self.seen,
+            logins=logins,
+            secrets=lambda: self.keys,
+        )
 
     @property
     def live(self) -> bool:
@@ -126,17 +133,6 @@ class ActiveSession:
     @property
     def has_jobs(self) -> bool:
         return self._toolbox is not None and self._toolbox[1].live
-
-    def watch_secrets(self) -> None:
-        """Rereads the `.env` files while jobs run, since a job may print a value that is soon replaced."""
-
-        async def watch() -> None:
-            while self.has_jobs:
-                self.keys.refresh()
-                await asyncio.sleep(_SECRET_SECONDS)
-
-        if self.has_jobs and (not self._secret_watch or self._secret_watch.done()):
-            self._secret_watch = asyncio.ensure_future(watch())
 
     def extend_deadline(self, seconds: float) -> None:
         if self.deadline and not self.deadline.expired() and (when := self.deadline.when()):
@@ -228,8 +224,6 @@ class ActiveSession:
         held, sandbox, self._toolbox, self.sandbox = self._toolbox, self.sandbox, None, None
         if held:
             await held[1].close()
-        if self._secret_watch:
-            self._secret_watch.cancel()
         if self.job_watch:
             await asyncio.wait([self.job_watch])
         if sandbox:

@@ -203,7 +203,6 @@ async def _run_confined(
 
 def _finish(active: ActiveSession, call: Call, output: Output, wrote: bool = False) -> None:
     active.keys.refresh(wrote, [*output.seen, *mentioned(call.arguments, active.state.setup.cwd)])
-    active.watch_secrets()
     active.report(o.ToolRan(call, replace(output, text=active.keys.scrub(output.text))))
 
 

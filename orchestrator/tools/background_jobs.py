@@ -29,6 +29,7 @@ JOB_OUTPUT_LIMIT = 1_000_000
 WAIT_SECONDS = 60
 ENDED_JOBS = "jobs"
 """The folder, in a session's scratch directory, with a file for each job that has ended."""
+_SECRET_SECONDS = 0.5
 
 CMD = string("The command line")
 CWD = string("Where to run it; by default the working directory")
@@ -71,11 +72,17 @@ def kit(toolset: Toolset, site: Site) -> Kit:
 
     async def save(key: str, child: Child, env: launch.Env) -> None:
         """Moves a job that has ended from `jobs` to a file, since the next turn may get another toolbox."""
-        await child.wait(None)
-        # A later turn may have other variables, and would not know these secrets.
+        # A job may print a value that is soon replaced in its file.
+        while not await child.wait(_SECRET_SECONDS):
+            if keys := place.secrets():
+                keys.refresh()
+        # A later turn, or another session that reads the file, may not know these secrets.
         known = [*secrets_in(toolset), *(it for each in env.items() for it in secrets_of(*each))]
-        status = jobs[key].status
-        status = status._replace(output=scrub(status.output, sorted(known, key=len, reverse=True)))
+        output = scrub(child.output.text, sorted(known, key=len, reverse=True))
+        if keys := place.secrets():
+            keys.refresh(written=True)
+            output = keys.scrub(output)
+        status = jobs[key].status._replace(output=output)
         with suppress(OSError):  # It then stays in memory.
             place.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
             (place.scratch / ENDED_JOBS).mkdir(exist_ok=True)

@@ -211,3 +211,36 @@ def test_so_is_one_that_was_moved_out_of_a_folder_of_env_files(own_segue, tmp_pa
         for prompt in ("Go", "More"):
             own_segue("run", agent_file(tmp_path, model, toolsets=TOOLS), prompt, "--yolo")
     assert "DB_PASS=[secret" in model.requests[-1].results[-1].text
+
+
+def test_a_job_s_saved_output_keeps_no_secret_for_a_reader_that_does_not_know_it(own_segue, tmp_path):
+    def script(request):
+        if request.results:
+            return "Done."
+        if started := re.search(r"(?<=Started )job_\w+", request.text):
+            return use("view_background_job", job_id=started[0])
+        return use("run_background_job", cmd="cat .env ../shared.env")
+
+    (work := tmp_path / "work").mkdir()
+    (work / ".env").write_text("DB_PASS=swordfish\n")
+    (tmp_path / "shared.env").write_text("SMTP_PASS=marlinspike\n")
+    with FakeModel(script) as model:
+        file = agent_file(tmp_path, model, toolsets=TOOLS)
+        session = own_segue.json("run", file, "Go", "--yolo", "--cwd", work)["session"]
+        saved = eventually(lambda: "".join(it.read_text() for it in own_segue.home.glob("scratch/*/jobs/*")))
+        own_segue("down"), own_segue("send", session, "More")
+    for text in (saved, model.requests[-1].results[-1].text):
+        assert "DB_PASS=[secret" in text and "SMTP_PASS=[secret" in text
+
+
+def test_a_value_in_a_shell_s_start_up_file_is_a_secret(own_segue, tmp_path):
+    (home := tmp_path / "me/.config/fish").mkdir(parents=True)
+    (home / "config.fish").write_text("set -gx SMTP_PASS 'marlinspike'\n")
+    plain = "key=ordinary\nexport GH_TOKEN=$(gh auth token)\nexport EDITOR=vim\n"
+    (tmp_path / "me/.zshrc").write_text(f"{plain}export DB_PASS=swordfish\n")
+    script = [use("read_file", path="~/.zshrc"), use("shell", cmd="cat ~/.config/fish/*"), "Done."]
+    with FakeModel(script) as model:
+        file = agent_file(tmp_path, model, toolsets=TOOLS)
+        own_segue("run", file, "Go", "--yolo", env={"HOME": str(tmp_path / "me")})
+    assert f"{plain}export DB_PASS=[secret DB_PASS removed]" in model.requests[1].results[-1].text
+    assert "SMTP_PASS '[secret SMTP_PASS removed]'" in model.requests[2].results[-1].text

@@ -58,6 +58,27 @@ def test_state_credentials_and_processes_are_out_of_sight(box):
 
 
 @needs_sandbox
+def test_shells_start_up_and_history_files_are_hidden_and_a_login_shell_still_finds_programs(tmp_path):
+    box = Box(tmp_path, tmp_path / "project")
+    names = [".bashrc", ".profile", ".zshrc.local", ".config/fish/config.fish", ".psql_history", "past"]
+    box.writable, box.env["HISTFILE"] = [str(box.home.parent)], str(box.home / "past")
+    box.env["PATH"] += f":{box.work}/bin"
+    box.outside("mkdir -p bin ~/.config/fish; echo 'echo found' >bin/mine; chmod +x bin/mine")
+    for name in names:
+        (box.home / name).write_text("alias db='mysql -pSECRET'")
+    assert "SECRET" not in box.run(f"cd; cat {' '.join(names)}").text
+    assert not any(box.confinement().readable(box.home / name) for name in names)
+    assert box.run("source ~/.bashrc && bash -lc mine").text.endswith("found\n")
+    assert "Read-only" in box.run("echo : >>~/.bashrc").text
+
+
+@needs_sandbox
+def test_a_start_up_file_that_belongs_to_the_project_can_be_worked_on(box):
+    box.outside("echo one >bashrc; ln -s ../bashrc ~/.bashrc")
+    assert box.run("echo two >>bashrc; cat bashrc").text == "one\ntwo\n"
+
+
+@needs_sandbox
 def test_git_commits_but_its_hooks_and_settings_are_read_only(box):
     subprocess.run(["git", "init", "-q"], cwd=box.work, check=True)
     settings = (box.work / ".git/config").read_text()

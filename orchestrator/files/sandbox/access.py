@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.config import shell_files
 from orchestrator.files import git_folders
 from orchestrator.model import credentials
 
@@ -29,11 +30,15 @@ def table(
 ) -> dict[Path, PathAccess]:
     """Builds the table. `state` is Segue's own directory, and `read_only` narrows what is writable."""
     temporary = {Path("/tmp"), Path(tempfile.gettempdir())}
+    project = git.top if (git := git_folders.find(cwd)) and git.top != home_of(env) else cwd
     hidden = [
         *map(Path, _SHARED),
         *temporary,
         *(Path(env[name]) for name in _NAMED_BY if os.path.isabs(env.get(name, ""))),
         *(home / name for home in {home_of(env), Path.home()} for name in credentials.FOLDERS),
+        *shell_files.history_files(env),
+        # In a repository of dotfiles, these are the work.
+        *(it for it in shell_files.start_up_files(env) if not it.resolve().is_relative_to(project)),
     ]
     found: dict[Path, PathAccess] = {path.resolve(): "hidden" for path in hidden if os.path.exists(path)}
     found |= {cwd: "write", **dict(_repository(cwd))}

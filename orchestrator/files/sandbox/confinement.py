@@ -15,8 +15,9 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.config.expand import expand_path
+from orchestrator.config.shell_files import start_up_files
 from orchestrator.files.sandbox import branch_guard, caches, crash_sweep, git_errors, linux, macos, proxy
-from orchestrator.files.sandbox.access import PathAccess, access, as_spelled_in, narrowed, table
+from orchestrator.files.sandbox.access import PathAccess, Table, access, as_spelled_in, narrowed, table
 from orchestrator.files.sandbox.gate import Gate
 from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.files.sandbox.network import PROXY_PORT, Network
@@ -42,6 +43,10 @@ _QUIET = {
     **dict.fromkeys(("PIP_DISABLE_PIP_VERSION_CHECK", "NO_UPDATE_NOTIFIER", "CHECKPOINT_DISABLE"), "1"),
     **dict.fromkeys(("DO_NOT_TRACK", "NEXT_TELEMETRY_DISABLED", "DOTNET_CLI_TELEMETRY_OPTOUT"), "1"),
 }
+_PROFILE = """\
+# The sandbox hides this file, since it may hold secrets. A login shell gets the user's PATH back here.
+case $PATH in *"$SEGUE_PATH"*) ;; *) export PATH="$SEGUE_PATH:$PATH" ;; esac
+"""
 _IN_THE_WAY = re.compile(r"(?i)read-only file system|readonly database|resource busy")
 _PROBE_SECONDS = 20
 _SWEEP_SECONDS = 2
@@ -144,6 +149,7 @@ class Confinement:
         if self._network:
             if access(entries, Path("/tmp")) == "hidden":
                 shown[Path("/tmp")] = self._private
+            shown |= self._start_up_stand_ins(entries)
             installed: dict[Path, PathAccess] = dict.fromkeys(self._caches.installed(), "read")
             entries = installed | entries
             line = linux.joining(_program("nsenter", "util-linux"), self._network.pid)
@@ -161,8 +167,17 @@ class Confinement:
             **{f"GIT_CONFIG_KEY_{n}": key for n, key in enumerate(_GIT_SETTINGS, given)},
             **{f"GIT_CONFIG_VALUE_{n}": value for n, value in enumerate(_GIT_SETTINGS.values(), given)},
             "GIT_CONFIG_COUNT": str(given + len(_GIT_SETTINGS)),
+            "SEGUE_PATH": env.get("PATH", os.defpath),
             "TMPDIR": str(self._private) if _MACOS or Path("/tmp") not in shown else "/tmp",
         }
+
+    def _start_up_stand_ins(self, entries: Table) -> dict[Path, Path]:
+        """Replaces the hidden start-up files, so that `source ~/.bashrc` and `bash -l` still work."""
+        if not (stand_in := self._caches.folder / "profile").exists():
+            stand_in.write_text(_PROFILE)
+        files = (it.resolve() for it in start_up_files(self._env) if it.is_file() and "fish" not in it.name)
+        hidden = (it for it in files if access(entries, it) == "hidden" != access(entries, it.parent))
+        return dict.fromkeys(hidden, stand_in)
 
     async def _connect(self) -> int:
         """Returns the proxy's port."""

@@ -26,12 +26,12 @@ def joining(nsenter: str, holder: int) -> list[str]:
 def command(
     bwrap: str, argv: Sequence[str], cwd: Path, entries: Table, shown: Mapping[Path, Path]
 ) -> list[str]:
-    """Returns the command line. `shown` has the folders to mount over the real ones, by path."""
+    """Returns the command line. `shown` has what to mount over real paths. Such a file is read-only."""
     options, sealed = list[str](), list[str]()
     for path in sorted({*entries, *shown}, key=lambda each: len(each.parts)):
         name, kind = str(path), entries.get(path)
         if path in shown:
-            options += ["--bind", str(shown[path]), name]
+            options += ["--bind" if shown[path].is_dir() else "--ro-bind", str(shown[path]), name]
         elif kind != "hidden":
             options += ["--bind" if kind == "write" else "--ro-bind", name, name] if path.exists() else []
         elif path.is_dir():
