@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from orchestrator.client.agents import Agent, AgentSource, members, team_of
 from orchestrator.client.base import File
-from orchestrator.client.calls import run_tool
 from orchestrator.client.functions import ToolCall
+from orchestrator.client.invoke import run_tool
 from orchestrator.model.errors import BadInput
 from orchestrator.transport.protocol import Transport
 

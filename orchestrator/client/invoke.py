@@ -1,0 +1,68 @@
+"""This module calls one Python tool, and turns its value or its error into what the model sees."""
+
+import asyncio
+import inspect
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from orchestrator.client.agents import Agent
+from orchestrator.client.functions import ToolCall, problems_in
+from orchestrator.model.text import without_surrogates
+from orchestrator.model.tools import Output
+from orchestrator.verbs.run.sessions import MAX_TEXT
+
+log = logging.getLogger(__name__)
+
+
+def run_tool(
+    agent: Agent,
+    name: str,
+    arguments: str,
+    call: ToolCall,
+    wait: Callable[[Coroutine[Any, Any, Output]], Output] = asyncio.run,
+) -> Output:
+    """Calls one of the agent's Python tools, and returns its result or error as the model sees it.
+
+    This blocks. If the tool is async, `wait` runs it to its end.
+    """
+
+    async def finish(work: Awaitable[object]) -> Output:
+        try:
+            return _result(await work)
+        except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
+            return failure(name, error)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return failure(name, error)  # It came from something that the tool awaited.
+
+    try:
+        try:
+            run = agent._functions[name].prepared(arguments, call)
+        except ValidationError as error:
+            return Output(f"Not run. The arguments do not fit:\n{problems_in(error)}", error=True)
+        if not inspect.isawaitable(value := run()):
+            return _result(value)
+    except (Exception, SystemExit) as error:
+        return failure(name, error)
+    return wait(finish(value))
+
+
+def _result(value: object) -> Output:
+    value = "Done." if value is None else value
+    text = value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
+    if len(text) > MAX_TEXT:
+        return Output(f"The tool ran, but its result is over {MAX_TEXT:,} characters.", error=True)
+    return Output(without_surrogates(text))
+
+
+def failure(name: str, error: BaseException) -> Output:
+    text, place = f"{type(error).__name__}: {error}", traceback.extract_tb(error.__traceback__)[-1]
+    log.warning("%s raised at %s:%s. %s", name, place.filename, place.lineno, text)
+    log.debug("Its traceback:", exc_info=error)
+    return Output(_result(text).text, error=True)
