@@ -12,6 +12,7 @@ from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, AgentSource, team_of
 from orchestrator.client.base import ClientBase, File
 from orchestrator.model.errors import BadInput
+from orchestrator.model.labels import checked
 from orchestrator.model.team import Budget
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.attachments import Attachment
@@ -51,6 +52,7 @@ class RunMethods(ClientBase):
         prompt: str,
         *,
         id: str | None = None,
+        labels: Mapping[str, str] | None = None,
         agent: str | None = None,
         models: Sequence[str] = (),
         cwd: File = ".",
@@ -73,6 +75,7 @@ class RunMethods(ClientBase):
             "attachments": _attached(attach),
             "max_cost": max_cost,
             "title": title,
+            "labels": checked(labels),
             "tab": tab,
             "detach": detach,
         }
@@ -84,12 +87,14 @@ class RunMethods(ClientBase):
         text: str,
         *,
         id: str | None = None,
+        labels: Mapping[str, str] | None = None,
         agent: AgentSource | None = None,
         attach: Sequence[File] = (),
         detach: bool = False,
     ) -> Result:
         """Queues a message for the session's next safe point. `agent` replaces the session's agent."""
         verb = Send(id=id, session=session, text=text, attachments=_attached(attach), detach=detach)
+        verb = verb.model_copy(update={"labels": checked(labels)})
         if agent is not None:
             verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport))
         return self._turn(verb, agent)
@@ -177,6 +182,7 @@ class RunMethods(ClientBase):
         tasks: File | Mapping[str, str] | Iterable[Mapping[str, object]],
         *,
         name: str | None = None,
+        labels: Mapping[str, str] | None = None,
         concurrency: int = 8,
         sessions_per_actor: int = 1,
         max_cost: float | None = None,
@@ -210,6 +216,7 @@ class RunMethods(ClientBase):
             tasks=lines,
             file=file,
             name=name,
+            labels=checked(labels),
             concurrency=concurrency,
             sessions_per_actor=sessions_per_actor,
             max_cost=max_cost,

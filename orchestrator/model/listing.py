@@ -47,6 +47,7 @@ class Info:
     batch: str | None = None
     owner: str | None = None
     """The access token that started it."""
+    labels: dict[str, str] = field(default_factory=dict)
     status: str = "running"
     outcome: str | None = None
     need: str | None = None

@@ -19,6 +19,8 @@ class Send(Record):
     message: Message
     starts_turn: bool = True
     yolo: bool = False
+    labels: dict[str, str] = {}
+    """Added to the session's. If one has another value there, the message is rejected."""
 
 
 class Withdraw(Record):

@@ -11,6 +11,7 @@ from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context, Rewrite, rewritten, without_thinking
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Entry, Message, Ref
+from orchestrator.model.labels import require_agreement
 from orchestrator.session.commands import Adopt
 from orchestrator.session.draft import Draft
 from orchestrator.session.events import ContextAdopted, ContextRewritten, MessageAdded
@@ -18,6 +19,7 @@ from orchestrator.session.evolve.conversation import as_history, unshared
 from orchestrator.session.state import State
 
 MAX_LINEAGE = 100
+ACROSS_LABELS = "To mix the two on purpose, export one as JSON and import it, which leaves its labels behind."
 _FILL = 0.75
 """A context that must be compacted is cut to this share of its room, so that work can continue."""
 
@@ -70,6 +72,7 @@ def adopt(draft: Draft, command: Adopt) -> None:
         size = total(source.view, tokenizer)
         draft.record(adopted(tokens_before=size, tokens_after=size))
         return
+    require_agreement(state.setup.labels, source.setup.labels, ACROSS_LABELS)
     incoming, history = without_thinking(unshared(state, source.view)), unshared(state, source.history)
     if move == "transfer" and not incoming:
         raise BadInput(f"Session {source.id} has nothing in its context that the target lacks.")

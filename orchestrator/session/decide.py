@@ -6,6 +6,7 @@ from orchestrator.context.gauge import measure
 from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
+from orchestrator.model.labels import joined
 from orchestrator.model.record import Record
 from orchestrator.session import (
     approvals,
@@ -176,6 +177,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         case c.Send():
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
+            if (labels := joined(state.setup.labels, command.labels)) != state.setup.labels:
+                draft.record(e.SessionChanged(labels=labels))
             draft.record(
                 e.MessageAdded(message=command.message, starts_turn=command.starts_turn, yolo=command.yolo)
             )

@@ -53,6 +53,7 @@ class Setup(Record):
     """The user's turn that this sub-agent descends from. Sub-agents are limited per such turn."""
     owner: str | None = None
     """The network token that started this session or its root."""
+    labels: dict[str, str] = {}
 
 
 class SessionStarted(Record):
@@ -75,6 +76,8 @@ class SessionChanged(Record):
     """The agent's models from now on."""
     goes_on: bool = False
     """The previous agent has answered, and `agent` continues the turn."""
+    labels: dict[str, str] | None = None
+    """All its labels from now on. They include those that it had."""
 
 
 class CapChanged(Record):

@@ -64,6 +64,7 @@ def info(state: State) -> Info:
         parent=setup.parent,
         batch=setup.batch,
         owner=setup.owner,
+        labels=setup.labels,
         status=state.status,
         outcome=ended.outcome if ended else None,
         need=paused.need if paused else "approval" if approvals else None,

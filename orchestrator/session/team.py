@@ -89,6 +89,7 @@ def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree
         requests_per_minute=setup.requests_per_minute,
         share=setup.share,
         owner=setup.owner,
+        labels=setup.labels,
         tree=None if link == "spawn" else state.tree,
     )
 

@@ -44,6 +44,7 @@ def setup_from(source: State, title: str, owner: str | None) -> Setup:
         rules=setup.rules,
         pots=source.budgets,
         owner=owner,
+        labels=setup.labels,
     )
 
 
@@ -63,6 +64,8 @@ def fork(
     restored = decode(last) if last and last.seq > source.seq else None
     if isinstance(restored, SessionRestored):
         setup = Setup(title=setup.title, cwd=restored.cwd, owner=setup.owner)
+    # It has today's labels, even if it starts from before they were added.
+    setup = setup.model_copy(update={"labels": connection.archive.info(session).labels})
     if worktree and not (connection.repeated and connection.archive.reader.head(copy)):
         setup = setup.model_copy(update={"cwd": _own_directory(connection, source, copy, at is None)})
     adopt = Adopt(move="fork", source=session, at=source.seq, foreign=restored is not None)

@@ -16,12 +16,14 @@ from orchestrator.context import gauge, sizes
 from orchestrator.context.view import Rewrite, without_thinking
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Entry, Reply, Thinking
+from orchestrator.model.labels import joined
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
 from orchestrator.providers.api import losses
 from orchestrator.providers.clients import base_url, is_loopback
 from orchestrator.providers.facts import catalogued
 from orchestrator.session.commands import Adopt, Command, Start
+from orchestrator.session.context_moves import ACROSS_LABELS
 from orchestrator.session.decide import decide
 from orchestrator.session.draft import Facts
 from orchestrator.session.events import ContextAdopted, ContextRewritten, Setup
@@ -78,6 +80,8 @@ class Merge(SessionWrite, access="run"):
         title = f"{one_line(first.setup.title, 24)} + {one_line(second.setup.title, 24)}"
         label = _label("Merged, part 2 of 2", second) + " What it shares with part 1 is not repeated."
         setup = setup_from(first, title, connection.token)
+        labels = joined(first.setup.labels, second.setup.labels, ACROSS_LABELS)
+        setup = setup.model_copy(update={"labels": labels})
         if second.confined and not first.confined:  # What it read may hold a prompt injection.
             sandbox = sandbox_setting(setup.team, True) if setup.team else True
             setup = setup.model_copy(update={"sandbox": sandbox})
@@ -162,7 +166,12 @@ class TransferToAgent(_Transfer, Write):
         title = title_for(f"{one_line(source.setup.title, 36)} (to {name})")
         sandbox = sandbox_setting(self.team, source.confined or None)
         setup = Setup(
-            title=title, cwd=_directory_for(source, self.cwd), team=self.team, agent=name, sandbox=sandbox
+            title=title,
+            cwd=_directory_for(source, self.cwd),
+            team=self.team,
+            agent=name,
+            sandbox=sandbox,
+            labels=source.setup.labels,
         )
         orders: list[Command] = [Start(setup=setup), self._order(source, State("", setup))]
         return _execute(

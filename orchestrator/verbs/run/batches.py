@@ -12,6 +12,7 @@ from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch
 from orchestrator.config import task_file
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.labels import checked
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
@@ -82,6 +83,8 @@ class RunBatch(Write, access="run"):
     file: Allowed[Path]
     """The task file's path. Messages name it, and a task's relative `cwd` starts at its directory."""
     name: Allowed[str | None] = None
+    labels: Allowed[dict[str, str]] = {}
+    """Every task's. A batch is resumed only with the labels that it began with."""
     agent: str | None = None
     cwd: sessions.ServerDirectory = None
     concurrency: Allowed[int] = CONCURRENCY
@@ -134,7 +137,11 @@ class RunBatch(Write, access="run"):
             requests_per_minute=self.requests_per_minute,
             share=self.sessions_per_actor,
             owner=connection.token,
+            labels=checked(self.labels),
         )
+        if batch.settings and batch.settings.setup.labels != setup.labels:
+            remedy = "Give the labels that it began with, or another name."
+            raise BadInput("This batch has run with other labels.", remedy, code="conflict")
         lines = resolve_tasks(self.tasks, self.file, setup, batch, connection.env)
         show_checks(connection, batch, lines)
         order = e.Submit(

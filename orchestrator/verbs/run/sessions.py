@@ -9,6 +9,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput
+from orchestrator.model.labels import checked, joined
 from orchestrator.model.team import AgentConfig, Budget, Team
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
@@ -132,6 +133,7 @@ class Start(WaitingWrite, access="run"):
     max_cost: Allowed[float | None] = None
     title: Allowed[str | None] = None
     tab: Allowed[bool] = True
+    labels: Allowed[dict[str, str]] = {}
 
     def input(self) -> object:
         """Leaves out the model's address, the directory and the cap, which may differ in a rerun script."""
@@ -142,6 +144,7 @@ class Start(WaitingWrite, access="run"):
             chosen.instruction,
             chosen.output and chosen.output.name,
             *self.attachments,
+            *sorted(self.labels.items()),
         )
 
     def handle(self, connection: Connection) -> Result:
@@ -159,6 +162,7 @@ class Start(WaitingWrite, access="run"):
             yolo=self.yolo,
             sandbox=sandbox_setting(team, self.sandbox),
             owner=connection.token,
+            labels=checked(self.labels),
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
         )
         text = text and expand_command(chosen, text, connection.env)
@@ -179,6 +183,8 @@ class Send(SessionWrite, WaitingWrite, access="run"):
     attachments: Allowed[tuple[Attachment, ...]] = ()
     entitle: Allowed[bool] = False
     """Name the session after this message."""
+    labels: Allowed[dict[str, str]] = {}
+    """Added to the session's. If one has another value there, nothing is sent."""
 
     def change(self) -> SessionChanged:
         return SessionChanged()
@@ -190,6 +196,8 @@ class Send(SessionWrite, WaitingWrite, access="run"):
         if self.skips_approval():
             identify_approver(connection)
         session, text, change = connection.archive.resolve(self.session), self.text, self.change()
+        if self.labels:
+            joined(connection.archive.info(session).labels, self.labels)
         if self.entitle:
             change = change.model_copy(update={"title": title_for(storable_text(connection, session, text))})
         # Finding the agent replays the log, so a plain message skips it. The name is checked here,
@@ -203,7 +211,7 @@ class Send(SessionWrite, WaitingWrite, access="run"):
                 if typed_command(agent, text) and not (text := expand_command(agent, text, connection.env)):
                     return self._only_change(connection, session, change)
         whole, blobs = message_with(text, self.attachments, lambda it: storable_text(connection, session, it))
-        message = c.Send(message=whole, yolo=self.skips_approval())
+        message = c.Send(message=whole, yolo=self.skips_approval(), labels=self.labels)
         orders: list[c.Command] = [c.UpdateSession(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
         return self.deliver(connection, session, envelopes, envelopes[-1], blobs)
@@ -225,7 +233,7 @@ class ChangeAndSend(Send):
     """Run tools without approval, for this turn only."""
 
     def input(self) -> object:
-        return self.session, self.text, self.agent, *self.attachments
+        return self.session, self.text, self.agent, *self.attachments, *sorted(self.labels.items())
 
     def skips_approval(self) -> bool:
         return self.yolo
