@@ -140,8 +140,8 @@ class RunBatch(Write, access="run"):
             labels=checked(self.labels),
         )
         if batch.settings and batch.settings.setup.labels != setup.labels:
-            remedy = "Give the labels that it began with, or another name."
-            raise BadInput("This batch has run with other labels.", remedy, code="conflict")
+            advice = "Give the labels that it began with, or another name."
+            raise BadInput("This batch has run with other labels.", advice, code="conflict")
         lines = resolve_tasks(self.tasks, self.file, setup, batch, connection.env)
         show_checks(connection, batch, lines)
         order = e.Submit(
