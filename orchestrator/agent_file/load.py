@@ -93,7 +93,7 @@ def load_agent_file(
         tools.check_rules(Section(value)["permissions"])
         tools.check_hooks(Section(value)["hooks"])
     for section in ("providers", "models", "mcps", "toolsets", "commands", "skills", "agents"):
-        check_secrets(keys[section], team.key_names())
+        check_secrets(keys[section], team.key_names(), Path(team.path).is_file())
     used = {name for agent in agents.values() for name in agent.budgets}
     for name, value in keys["budgets"].entries().items():
         if name not in used:

@@ -46,16 +46,19 @@ def rerun(transport: Transport, recording: File, agent: AgentSource | None, live
 
 
 def _rerun(transport: Transport, recording: File, agent: AgentSource | None, live_tools: bool) -> "Replayed":
+    from orchestrator.config.keys import Keys
     from orchestrator.verbs.rerun.descriptions import difference, without_dates
     from orchestrator.verbs.rerun.verb import ReadAgentFile, Rerun
 
     with _opened(transport, recording) as (holder, session):
         source = agent or holder.call(ReadAgentFile(session=session))
-        found = holder.call(Rerun(session=session, team=team_of(source, holder), live_tools=live_tools))
+        team = team_of(source, holder)
+        found = holder.call(Rerun(session=session, team=team, live_tools=live_tools))
+        keys = Keys(team, transport.env, folders=[os.getcwd()])
     for each in found.program_results:
         if not isinstance(source, Agent):
             raise BadInput("Its tools are Python functions.", "Use `segue.testing.assert_rerun`.")
-        if diff := difference(without_dates(each.text), without_dates(_run(source, each))):
+        if diff := difference(without_dates(each.text), without_dates(keys.scrub(_run(source, each)))):
             diff = f"{each.call.name} {each.call.arguments[:200]}\n{diff}"
             return replace(found, same=False, first_difference=each.request, session=each.session, diff=diff)
     return found

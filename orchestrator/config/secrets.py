@@ -32,8 +32,8 @@ def looks_secret(name: str, text: str) -> bool:
     return bool(named or _KNOWN_SHAPE.search(literal) or _INLINE.search(literal))
 
 
-def check_secrets(section: Value, key_names: Collection[str]) -> None:
-    """`key_names` are the variables that hold the team's API keys."""
+def check_secrets(section: Value, key_names: Collection[str], on_disk: bool) -> None:
+    """`key_names` are the variables that hold the team's API keys. `on_disk`: it can be read again."""
     for entry in section.entries().values() if section.is_mapping else ():
         previous = ""
         for value in _texts(entry):
@@ -49,7 +49,7 @@ def check_secrets(section: Value, key_names: Collection[str]) -> None:
                 or ((named or flagged) and _is_literal(text, literal))
                 or ((_SETTINGS | _LINES).intersection(keys) and _INLINE.search(literal))
             ):
-                value.warn(f"looks like a secret, {_consequence(value)}. {_remedy(value)}")
+                value.warn(f"looks like a secret, {_consequence(value, on_disk)}. {_remedy(value)}")
             previous = text
 
 
@@ -67,10 +67,10 @@ def _is_prompt(value: Value) -> bool:
     )
 
 
-def _consequence(value: Value) -> str:
+def _consequence(value: Value, on_disk: bool) -> str:
     in_toolset = {"toolsets", "mcps"}.intersection(value.path)
     held = {"env", "headers", "url"}.intersection(value.path[2:]) or value.path[-2] == "args"
-    if in_toolset and held:
+    if on_disk and in_toolset and held:
         return "so it is kept out of the log, and a session will need this file to go on"
     return "and would be stored in the log"
 

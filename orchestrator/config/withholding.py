@@ -28,16 +28,19 @@ def settings(toolset: Toolset) -> dict[str, Any]:
     return {name: value for name, value in toolset if name in _SETTINGS}
 
 
-def withheld(toolset: Toolset) -> Toolset:
+def may_be_secret(where: str, name: str, text: str) -> bool:
+    """`where` is `env`, `headers`, or `line` for a command or a URL."""
+    literal = _SCHEME.sub("", PLACEHOLDER.sub(lambda found: found["default"] or "", text)).strip()
+    doubtful = where != "line" and bool(_RANDOM.search(literal) or _SUSPECT_NAME.search(name))
+    doubtful = doubtful or (where == "headers" and name.lower() not in _PLAIN_HEADERS)
+    return looks_secret(name, text) or bool(literal and doubtful)
+
+
+def withheld(toolset: Toolset, mark: Callable[[str], str] = lambda text: WITHHELD) -> Toolset:
     """Also withholds doubtful values, which only means that the file must stay in place."""
-
-    def hide(where: str, name: str, text: str) -> str:
-        literal = _SCHEME.sub("", PLACEHOLDER.sub(lambda found: found["default"] or "", text)).strip()
-        doubtful = where != "line" and bool(_RANDOM.search(literal) or _SUSPECT_NAME.search(name))
-        doubtful = doubtful or (where == "headers" and name.lower() not in _PLAIN_HEADERS)
-        return WITHHELD if looks_secret(name, text) or (literal and doubtful) else text
-
-    return _changed(toolset, hide)
+    return _changed(
+        toolset, lambda where, name, text: mark(text) if may_be_secret(where, name, text) else text
+    )
 
 
 def secrets_in(toolset: Toolset) -> list[str]:

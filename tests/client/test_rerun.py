@@ -244,3 +244,30 @@ def test_live_tools_leave_out_a_python_tool_that_writes(client, tmp_path):
     assert (tmp_path / "notes").read_text() == "my edit"
     renamed = library.Agent("b", model=ScriptedModel([]), tools=[save])
     assert client.rerun(session, agent=renamed).diff == "There is no agent `a` any more."
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like a secret")
+def test_a_diff_says_that_a_literal_secret_changed_and_shows_neither_value(client):
+    def agent(value, flavour="sweet"):
+        toolsets = [{"type": "shell", "env": {"DB_PASS": value, "FLAVOUR": flavour}}]
+        hooks = {"stop": [{"type": "command", "command": "true", "env": {"HOOK_TOKEN": value}}]}
+        return library.Agent("a", model=ScriptedModel(["Done."]), toolsets=toolsets, hooks=hooks)
+
+    with pytest.warns(UserWarning, match="DB_PASS: looks like a secret, and would be stored"):
+        session = client.run(agent("swordfish"), "Go").session
+    assert client.rerun(session, agent=agent("swordfish")).same
+    for today, changed in ((agent("marlinspike"), "DB_PASS"), (agent("swordfish", "sour"), "FLAVOUR: sour")):
+        diff = client.rerun(session, agent=today).diff
+        assert f"+agent.toolsets[].env.{changed}" in diff
+        assert "swordfish" not in diff and "marlinspike" not in diff
+
+
+def test_a_secret_that_a_python_tool_returns_again_is_no_difference(client, tmp_path, monkeypatch):
+    def settings() -> str:
+        """Read the settings."""
+        return (tmp_path / ".env").read_text()
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("DB_PASS=swordfish\n")
+    agent = library.Agent("a", model=ScriptedModel([call("settings"), "Read."]), tools=[settings])
+    assert client.rerun(client.run(agent, "Go").session, agent=agent, live_tools=True).diff == ""

@@ -1,11 +1,14 @@
 """Puts the runner's decisions into lines of text, so that two playbacks can be compared with a diff."""
 
 import difflib
+import hmac
 import json
 import re
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator.config.withholding import may_be_secret, withheld
 from orchestrator.model.items import Prompt, PromptFile
 from orchestrator.providers import api
 from orchestrator.runtime.active import ActiveSession
@@ -14,6 +17,7 @@ from orchestrator.tools.registry import preview
 
 _DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?)?")
 _DIFF_LINES = 200
+_MARK_KEY = secrets.token_bytes()
 _ACT_ON_RESULTS = {
     *("allow_list", "deny_list", "allowed_domains", "blocked_domains", "allow_private"),
     *("post_edit", "scripts", "env", "ignore_vcs"),
@@ -82,11 +86,20 @@ def _prompt(
     )
     # No hook, tool, server or sandbox runs in a playback, so any change to their settings counts.
     toolsets = [
-        it.model_dump(include=None if preview(it).load else _ACT_ON_RESULTS, exclude={"origin", "url"})
+        withheld(it, _mark).model_dump(
+            include=None if preview(it).load else _ACT_ON_RESULTS, exclude={"origin", "url"}
+        )
         for it in state.agent.toolsets
     ]
     unplayed = state.agent.model_dump(include={"hooks", "redaction", "worktree"}) | {"toolsets": toolsets}
+    for hook in unplayed["hooks"]:
+        hook["env"] = {k: _mark(v) if may_be_secret("env", k, v) else v for k, v in hook["env"].items()}
     yield from _lines("", {"provider": model.provider, "sandbox": state.confined, **body, "agent": unplayed})
+
+
+def _mark(secret: str) -> str:
+    """Stands for a value, so that a diff shows only that it changed. The key keeps it from being guessed."""
+    return f"[withheld {hmac.digest(_MARK_KEY, secret.encode(errors='replace'), 'sha256').hex()[:12]}]"
 
 
 def _lines(path: str, value: object) -> Iterator[str]:
@@ -100,5 +113,7 @@ def _lines(path: str, value: object) -> Iterator[str]:
                 yield from _lines(f"{path}[{name}]", each)
         case str():
             yield from (f"{path}: {line}" for line in value.split("\n"))
+        case float() if value.is_integer():  # A default of 60 is stored as nothing, and read as an integer.
+            yield f"{path}: {value:.0f}"
         case _:
             yield f"{path}: {json.dumps(value)}"
