@@ -16,11 +16,16 @@ _BEST_COMPRESSION = 2000
 
 
 def plan(
-    repository: Repository, directory: Path, owner: Owner, steps: Sequence[Changes], force: bool = False
+    repository: Repository,
+    directory: Path,
+    owner: Owner,
+    steps: Sequence[Changes],
+    force: bool = False,
+    ending: databases.Ending | None = None,
 ) -> RewindPlan:
     """Plans taking back `steps`, oldest first. It stores whatever would be overwritten, for an undo."""
     with repository.locked():
-        planner = _Planner(repository, directory, steps, force)
+        planner = _Planner(repository, directory, steps, force, ending)
         found = planner.plan()
         objects = {side.object for it in found.changes.values() for side in it[:2] if side and side.stored}
         repository.require(objects)
@@ -33,9 +38,14 @@ def plan(
 
 class _Planner:
     def __init__(
-        self, repository: Repository, directory: Path, steps: Sequence[Changes], force: bool
+        self,
+        repository: Repository,
+        directory: Path,
+        steps: Sequence[Changes],
+        force: bool,
+        ending: databases.Ending | None,
     ) -> None:
-        self._repository, self._steps, self._force = repository, steps, force
+        self._repository, self._steps, self._force, self._ending = repository, steps, force, ending
         self._chains = chains(steps)
         self._disk = Disk(directory, (change for step in steps for change in step.values()))
         self._inside = {path: chain[-1].repository for path, chain in self._chains.items()}
@@ -223,7 +233,7 @@ class _Planner:
             if any(self._now[part] != self._chains[part][0].old for part in databases.parts_of(it))
         ]
         self._look([base + databases.INDEX for base in bases if base + databases.INDEX not in self._now])
-        in_use, going = databases.in_use(self._disk.directory, due), set[str]()
+        in_use, going = databases.in_use(self._disk.directory, due, self._ending), set[str]()
         for base in bases:
             parts, index = databases.parts_of(base), base + databases.INDEX
             chains_ = [self._chains[part] for part in parts]

@@ -10,6 +10,15 @@ from pathlib import Path
 
 MARK = "SEGUE_TOOL_OF"
 """Holds the session's id in the environment of its tools' processes."""
+JOB_BEGAN = "SEGUE_JOB_BEGAN"
+"""Holds the time at which a background job began, in the environment of its processes."""
+
+
+def in_job(session: str, span: tuple[float, float], env: Mapping[str, str]) -> bool:
+    """Whether a process with this environment belongs to a job that the session began within `span`."""
+    with suppress(KeyError, ValueError):
+        return env[MARK] == session and span[0] < float(env[JOB_BEGAN]) < span[1]
+    return False
 
 
 def sessions_behind(env: Mapping[str, str]) -> set[str]:

@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from orchestrator.model.tools import Arguments, Kit, Output, Place, Site
 from orchestrator.system.engine_files import write_private
 from orchestrator.system.process import Child, shell_argv
 from orchestrator.system.tasks import spawn
+from orchestrator.system.tool_processes import JOB_BEGAN
 from orchestrator.tools import launch
 from orchestrator.tools.commands import COMMAND_LIMIT
 from orchestrator.tools.paths import locate
@@ -48,7 +49,7 @@ class BackgroundJob:
     child: Child
     saved: "asyncio.Future[None]"
     """Done once the job has ended and its status is on disk."""
-    began: float = field(default_factory=time.time)
+    began: float
 
     @property
     def running(self) -> bool:
@@ -98,13 +99,13 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     )
     async def run_background_job(arguments: Arguments) -> Output:
         argv, cwd = prepared(arguments, place)
-        env = launch.environment(place, toolset.env)
+        env = launch.environment(place, toolset.env) | {JOB_BEGAN: str(began := time.time())}
         if len(running_jobs(site)) >= JOB_LIMIT:
             raise ToolError(f"{JOB_LIMIT} jobs are running, which is the limit. Stop one first.")
         # Not a counter, or after a restart an old id would name a new job.
         key, command = f"job_{secrets.token_hex(3)}", arguments["cmd"]
         child = await launch.start(place, argv, cwd=cwd, env=env, limit=JOB_OUTPUT_LIMIT)
-        jobs[key] = BackgroundJob(command, child, spawn(save(key, child, env)))
+        jobs[key] = BackgroundJob(command, child, spawn(save(key, child, env)), began)
         return Output(f"Started {key}.")
 
     @tools.add("List the background jobs and their state.", fields(), **HARMLESS, parallel=True)

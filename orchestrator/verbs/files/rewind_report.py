@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ from orchestrator.model.text import visible
 from orchestrator.queries.changes import SessionSteps
 from orchestrator.session import events as e
 from orchestrator.session import rewinding
+from orchestrator.session.evolve.files import forgotten_by
 from orchestrator.session.fold import decode
+from orchestrator.system.tool_processes import in_job
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.files.changes import ChangedFile, as_text, changed_files, repository_of
 
@@ -106,7 +109,9 @@ def preview(connection: Connection, work: SessionSteps, order: RewindOrder) -> R
         return _described(found, order, {}, {}, done=False)
     steps = [unpacked(order.blobs.get(name) or reader.blob(name)) for name in started.changes]
     owner = Owner(state.id, state.files.turn)
-    plan = planning.plan(repository_of(connection, work), Path(work.directory), owner, steps, started.force)
+    stopped = partial(in_job, state.id, span) if (span := forgotten_by(state, started)) else None
+    repository = repository_of(connection, work)
+    plan = planning.plan(repository, Path(work.directory), owner, steps, started.force, stopped)
     found = replace(found, collisions=[*map(visible, plan.collisions)])
     return _described(found, order, plan.changes, plan.missed, done=False)
 
