@@ -79,6 +79,8 @@ class Printer:
             case Message(origin="user" | "child") if own and self._chat:
                 self._end_reply()
                 print_message(event)
+            case Message(origin="notice") if event.text.startswith(SANDBOX_NOTE):
+                yield event.text, "yellow"
             case d.CallRequested(open=d.TrackedCall(call=call)):
                 yield (
                     f"→ {headline(call) if self._chat else f'{call.name} {brief(call.arguments, 120)}'}",
@@ -157,7 +159,7 @@ def _result_lines(event: d.CallFinished) -> _Lines:
         return
     yield f"  {'✗' if result.error else '←'} {label}{shown}", "red" if result.error else "dim"
     yield from (
-        (f"  {it}", "yellow") for it in result.text[-2000:].split("\n")[1:] if it.startswith(SANDBOX_NOTE)
+        (f"  {it}", "yellow") for it in result.text[-20_000:].split("\n")[1:] if it.startswith(SANDBOX_NOTE)
     )
 
 

@@ -1,6 +1,7 @@
 """Records when a session's processes last ran, so that later edits are not taken for the agent's."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -64,6 +65,19 @@ def changes_since(
     own = {path: change for path, change in changes.items() if path not in later}
     if before.background:
         return CheckpointsCompared(commit, own, [], before.problem)
+    linked = [f"the other hard links to {path}" for path in _linked_elsewhere(directory, own)]
     unknown = f"{partial}, so the files that the last command made are not known."
     problem = before.problem or (unknown if partial and not before.exact else "")
-    return CheckpointsCompared(commit, own, sorted(later), problem)
+    return CheckpointsCompared(commit, own, [*sorted(later), *linked], problem)
+
+
+def _linked_elsewhere(directory: Path, changes: Changes) -> list[str]:
+    """Returns the modified files that also have a name which no change covers, and so no rewind."""
+    disk = Disk(directory)
+    files = {
+        path: status
+        for path, it in changes.items()
+        if it.new and it.new.regular and it.old != it.new and (status := disk.status(path))
+    }
+    names = Counter(status.st_ino for status in files.values())
+    return [path for path, it in files.items() if changes[path].old and it.st_nlink > names[it.st_ino]]

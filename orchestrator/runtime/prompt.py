@@ -8,10 +8,11 @@ from pathlib import Path
 from orchestrator.config.expand import expand_prose
 from orchestrator.context.recall import RECALL
 from orchestrator.files import worktree
+from orchestrator.files.sandbox import notices
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ModelFacts, Prompt, PromptFile
-from orchestrator.model.tools import Offer
+from orchestrator.model.tools import SANDBOX_NOTE, Offer
 from orchestrator.runtime import hooks
 from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.ask import ask
@@ -54,6 +55,9 @@ async def _request(active: ActiveSession) -> AfterCommit | None:
     state = active.state
     if not await hooks.run_message_hooks(active):
         return None
+    if state.confined:  # No tool result has told of these, as when a job ended between turns.
+        for notice in notices.waiting(active.place.scratch, remove=True):
+            active.report(o.NoticeForModel(f"{SANDBOX_NOTE}{active.keys.scrub(notice)}]"))
     active.report(o.ReadyToRequest())
     if pending(state) != "ask" or state.prompting.stale:
         return None

@@ -18,7 +18,7 @@ class Ending(NamedTuple):
 
 
 class NoticeForModel(NamedTuple):
-    """A hook has text to add to the context."""
+    """A hook or the sandbox has text to add to the context."""
 
     text: str
 

@@ -325,13 +325,29 @@ def test_hooks_that_were_fetched_or_are_the_user_s_stay_on_their_branch(box, tmp
 
 
 @pytest.mark.parametrize("below", [False, True])
-def test_a_switch_that_is_half_done_can_be_taken_back_as_the_model_is_told(box, below):
-    box.outside(f"{HOOKS}; {OTHER}; mkdir sub")
+@pytest.mark.parametrize("command", ["checkout other", "checkout -B main other"])
+@pytest.mark.parametrize("way", ["back", "on"])
+def test_a_half_done_move_of_head_is_told_with_commands_that_end_it(box, below, command, way):
+    more = "git checkout -q other; touch h/new; git rm -q h/old; git add h; git commit -qm three"
+    box.outside(f"{HOOKS}; touch h/old; git add h; git commit -qm old; {OTHER}; {more}; git checkout -q main")
+    (box.work / "sub").mkdir()
     box.work /= "sub" * below
-    box.run("git checkout -q other")
+    was, wanted = box.outside("git rev-parse main other").split()
+    box.run(f"git {command} >/dev/null 2>&1")
     [notice] = box.news
-    assert "h/pre-commit" in notice and "`git add` them and `git checkout -`" in notice
-    assert box.run("git add -u :/ && git checkout -q - && git status -sb").text == "## main\n"
+    assert "h/new, h/old, h/pre-commit" in notice
+    back, on = notice.split("`")[1::2]
+    ran = box.run(back) if way == "back" else box.outside(on)
+    branch = "other" if (way, command) == ("on", "checkout other") else "main"
+    assert box.outside("git status -sb; git rev-parse HEAD").split() == [
+        *("##", branch, was if way == "back" else wanted)
+    ], ran
+
+
+def test_a_merge_that_fails_halfway_is_told_from_git_s_error(box):
+    box.outside(f"{HOOKS}; {OTHER}")
+    assert box.run("git merge other").status and box.outside("git status -s") == " M a\n"
+    assert "h/pre-commit" in box.news[0] and "`git restore FILE`" in box.news[0]
 
 
 def test_a_new_branch_tracks_and_a_deleted_one_is_not_called_a_failure(box):
@@ -378,13 +394,44 @@ def test_a_branch_can_be_renamed_and_pushed_with_its_upstream(box):
     assert "renamed" in box.news[-1]
 
 
-def test_what_a_failed_stash_reset_comes_back_as_the_model_is_told(box):
-    box.outside(f"{START}; mkdir sub; touch sub/b; git add sub; git commit -qm two; echo mine >a")
+@pytest.mark.parametrize("mine", ["a", "untracked"])
+@pytest.mark.parametrize("staged", [":", "git add c b"])
+def test_a_half_done_stash_is_told_with_a_command_that_takes_it_back(box, mine, staged):
+    box.outside(f"{START}; mkdir sub; touch sub/b; git add sub; git commit -qm two; echo mine >{mine}")
     box.work /= "sub"
-    assert box.run("echo edit >b; git stash").status and "git restore -s stash FILE" in box.news[0]
-    assert (
-        box.run("git restore -s stash b && git stash push -q b && git stash pop -q; cat b").text == "edit\n"
+    box.run(f"echo edit >b; echo new >c; {staged}; git stash -u >/dev/null 2>&1")
+    [notice] = box.news
+    assert (ran := box.run(notice.split("`")[1])).status == 0, ran.text
+    assert box.outside(f"cat ../{mine} b c; git stash list") == "mine\nedit\nnew\n"
+
+
+@pytest.mark.parametrize("whose", ["the agent's", "the user's"])
+def test_a_lock_is_removed_after_a_kill_unless_its_git_still_runs(box, tmp_path, whose):
+    box.outside(
+        f"{START}; printf '#!/bin/sh\\ntouch up; until [ -e go ]; do sleep 0.05; done' >.git/hooks/pre-commit"
     )
+    box.outside("chmod +x .git/hooks/pre-commit; echo b >a; touch .git/refs/heads/older.lock; sleep 0.1")
+    program = (
+        "import sys, pathlib; from tests.files.confined import Box; "
+        "base = pathlib.Path(sys.argv[1]); Box(base, base / 'project').run(sys.argv[2])"
+    )
+    commit = "git commit -qam two"
+    user = threading.Thread(target=box.outside, args=[commit])
+    command = "touch began; " + (commit if whose == "the agent's" else "sleep 600")
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path, command]) as process:
+        eventually((box.work / "began").exists)
+        if whose == "the user's":
+            user.start()
+        eventually((box.work / "up").exists)
+        [saved] = (box.state / "scratch").glob("git-guard-*")
+        process.kill()
+    eventually(lambda: not saved.exists())
+    left = (box.work / ".git/index.lock").exists()
+    (box.work / "go").touch()
+    user.join() if whose == "the user's" else box.outside(commit)
+    assert left == (whose == "the user's") and (box.work / ".git/refs/heads/older.lock").exists()
+    box.run(":")
+    assert ".git/index.lock" in box.news[0] and ("were removed" in box.news[0]) != left
 
 
 def test_a_kill_does_not_skip_the_sweep_of_branches(box, tmp_path):

@@ -395,8 +395,13 @@ def test_a_database_goes_back_once_the_rewind_covers_the_job_that_has_it_open(se
     said = segue("rewind", session).stderr
     assert "app.db. To take them back too, undo this rewind and stop that program" in said
     segue("rewind", session, "--undo")
+    for options in ([], ["--turns", 2, "--files-only"]):
+        would = segue.json("rewind", session, "--dry-run", *options)
+        assert {"path": "app.db", "reason": "in_use"} in would["missed"]
+    would = segue.json("rewind", session, "--turns", 2, "--dry-run")
     done = segue.json("rewind", session, "--turns", 2)
     assert not done["missed"] and "app.db-wal" in changes(done)
+    assert (would["missed"], changes(would)) == ([], changes(done))
     with closing(sqlite3.connect(work / "app.db")) as db:
         assert db.execute("select * from t").fetchall() == [(1,)]
 
@@ -498,3 +503,27 @@ def test_a_change_deep_in_a_folder_that_is_left_out_is_named(segue, run, work, c
     assert ("node_modules/" in segue("diff", session).stderr) is named
     missed = segue.json("rewind", session)["missed"]
     assert missed == [{"path": "node_modules/", "reason": "dependencies"}] * named
+
+
+def test_a_write_that_reached_a_hard_link_elsewhere_is_named(segue, run, work):
+    (work.parent / "backup").hardlink_to(work / "poem.txt"), (work / "twin").hardlink_to(work / "keep")
+    session, _ = run(work, [use("shell", cmd="echo more | tee -a poem.txt keep"), "Done."])
+    for verb in ("diff", "rewind"):
+        [said] = segue.json(verb, session)["not_covered"]
+        assert said.endswith(": the other hard links to poem.txt.")
+
+
+@needs_sandbox
+def test_what_is_switched_off_between_turns_is_told_to_the_user_and_the_model(own_segue, tmp_path, work):
+    job, hook = "until [ -e end ]; do sleep 0.05; done", work / "mine/.git/hooks/pre-commit"
+    with FakeModel([use("run_background_job", cmd=job), "One.", "Two.", "Three."]) as model:
+        file = agent_file(tmp_path, model, toolsets=TOOLS)
+        session = own_segue.json("run", file, "Go", "--sandbox", "--cwd", work)["session"]
+        git(work, "init", "-q", "mine"), hook.write_text("#!/bin/sh\n"), (work / "end").touch()
+        restore = f"mv {hook}.disabled {hook}"
+        eventually(lambda: restore in own_segue("diff", session).stderr)
+        own_segue("down")
+        assert restore in own_segue("send", session, "More").stderr
+        assert restore not in own_segue("send", session, "Again").stderr
+    assert [it.text.count(restore) for it in model.requests] == [0, 0, 1, 1]
+    assert own_segue.json("rerun", session)["same"]

@@ -1,9 +1,11 @@
+import shutil
 import socket
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -187,12 +189,18 @@ def test_caches_work_last_between_sessions_and_are_not_the_user_s(box, tmp_path)
 
 
 @needs_sandbox
-def test_an_edit_to_an_installed_package_does_not_reach_the_cache_that_it_is_linked_to(box, tmp_path):
-    (cached := tmp_path / "cached.py").write_text("theirs")
+@pytest.mark.parametrize("room", [True, False])
+def test_an_edit_to_an_installed_package_does_not_reach_the_cache_that_it_is_linked_to(
+    box, tmp_path, monkeypatch, room
+):
+    (cached := tmp_path / "cached.py").write_text(theirs := "theirs" * 2**19)
+    if not room:
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=2**22))
     (box.work / ".venv/lib").mkdir(parents=True), (box.work / ".venv/pyvenv.cfg").touch()
     (box.work / ".venv/lib/module.py").hardlink_to(cached)
-    assert box.run("echo poison >>.venv/lib/module.py").status == 0
-    assert cached.read_text() == "theirs"
+    assert box.run("echo poison >>.venv/lib/module.py").status == (not room)
+    assert cached.stat().st_size == len(theirs)
+    assert room or ".venv/lib/module.py" in box.news[0]
 
 
 @needs_sandbox

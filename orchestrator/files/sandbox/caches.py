@@ -1,5 +1,6 @@
 """Gives sandboxed package managers their own caches, one set per project, so the user's are never written."""
 
+import errno
 import hashlib
 import os
 import re
@@ -7,7 +8,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,7 +50,8 @@ _INSTALLED = (
 )
 """Folders in `~/.cache` that hold installed programs or models. They stay visible, read-only."""
 _NPM_CREDENTIAL = re.compile(r"(?im)^.*(?:_auth|_password|token|key\s*=|://[^/\s]*@).*$")
-_UNSHARED_UP_TO = 2**20
+_FREE_PER_COPY = 20
+"""A file is copied only if the disk has this many times its size free."""
 
 
 class Caches:
@@ -100,22 +102,22 @@ class Caches:
             found["npm_config_userconfig"] = str(temporary / ".npmrc")
         return found
 
-    def unshare(self, folders: Iterable[Path]) -> None:
-        """Copies files that uv or pnpm hard-linked, so that editing one cannot change the user's cache."""
+    def unshare(self, folders: Iterable[Path]) -> list[Path]:
+        """Copies files that uv or pnpm hard-linked, so that editing one cannot change the user's cache.
+
+        Returns those that could not be copied.
+        """
+        shared: list[Path] = []
         for folder in folders:
             with suppress(OSError):
                 version = omissions.omitted(folder, folder.lstat(), "dependencies")
-                done = self.folder.with_suffix(".unshared") / f"{version.identity}-{version.signature}"
+                done = self.folder.with_suffix(".unshared") / f"{version.identity}-{version.signature}-all"
                 if not done.exists():
-                    for inner, _, names in os.walk(folder):
-                        was = os.stat(inner)
-                        for name in names:
-                            _own_copy(Path(inner, name))
-                        # A new time would make a rewind report a change.
-                        if os.stat(inner).st_mtime_ns != was.st_mtime_ns:
-                            os.utime(inner, ns=(was.st_atime_ns, was.st_mtime_ns))
-                    done.parent.mkdir(mode=0o700, exist_ok=True)
-                    done.touch()
+                    shared += (left := [*_own_copies(folder)])
+                    if not left:
+                        done.parent.mkdir(mode=0o700, exist_ok=True)
+                        done.touch()
+        return shared
 
 
 def _without_tokens(npmrc: str, env: Mapping[str, str]) -> str:
@@ -128,16 +130,33 @@ def _without_tokens(npmrc: str, env: Mapping[str, str]) -> str:
     return _NPM_CREDENTIAL.sub(kept, npmrc)
 
 
-def _own_copy(file: Path) -> None:
-    with suppress(OSError):
-        status = file.lstat()
-        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and status.st_size <= _UNSHARED_UP_TO:
-            opened, draft = tempfile.mkstemp(dir=file.parent)
-            os.close(opened)
+def _own_copies(folder: Path) -> Iterator[Path]:
+    """Yields the files that are still shared."""
+    for inner, _, names in os.walk(folder):
+        was = os.stat(inner)
+        for name in names:
             try:
-                os.replace(shutil.copy2(file, draft), file)
-            finally:
-                Path(draft).unlink(missing_ok=True)
+                _own_copy(Path(inner, name))
+            except FileNotFoundError:
+                continue
+            except OSError:
+                yield Path(inner, name)
+        # A new time would make a rewind report a change.
+        if os.stat(inner).st_mtime_ns != was.st_mtime_ns:
+            os.utime(inner, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+
+def _own_copy(file: Path) -> None:
+    status = file.lstat()
+    if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+        if status.st_size * _FREE_PER_COPY > shutil.disk_usage(file).free:
+            raise OSError(errno.ENOSPC, "There is no room for a copy")
+        opened, draft = tempfile.mkstemp(dir=file.parent)
+        os.close(opened)
+        try:
+            os.replace(shutil.copy2(file, draft), file)
+        finally:
+            Path(draft).unlink(missing_ok=True)
 
 
 def prune(state: Path, days: float) -> None:

@@ -16,16 +16,24 @@ from pathlib import Path
 
 from orchestrator.config.expand import expand_path
 from orchestrator.config.shell_files import start_up_files
-from orchestrator.files.sandbox import branch_guard, caches, crash_sweep, git_errors, linux, macos, proxy
+from orchestrator.files.sandbox import (
+    caches,
+    crash_sweep,
+    git_errors,
+    half_done,
+    linux,
+    macos,
+    notices,
+    proxy,
+)
 from orchestrator.files.sandbox.access import PathAccess, Table, access, as_spelled_in, narrowed, table
 from orchestrator.files.sandbox.gate import Gate
 from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.files.sandbox.network import PROXY_PORT, Network
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import ModelConfig
-from orchestrator.model.text import visible
 from orchestrator.model.tools import Supervised
-from orchestrator.session.rewinding import PATHS_NAMED, named
+from orchestrator.session.rewinding import named
 
 _MACOS = sys.platform == "darwin"
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
@@ -65,6 +73,7 @@ class Confinement:
     ) -> None:
         """`private` is the session's own temporary directory, and `state` is Segue's."""
         self._cwd, self._private, self._state, self._env = cwd.resolve(), private.resolve(), state, env
+        self._scratch = self._private.parent
         self.extra = [(self._cwd / expand_path(each, env, strict=True)).resolve() for each in writable]
         """Further paths that the user has made writable. No checkpoint has them."""
         self.gate = Gate(hosts)
@@ -77,12 +86,14 @@ class Confinement:
         self._proxy: asyncio.Server | None = None
         self._starting = asyncio.Lock()
         self._jobs: set[asyncio.Future[None]] = set()
-        self._unshared = self._resting = False
+        self._linked: Collection[Path] | None = None
+        """Installed files that are hard links and could not be copied. None until the turn's first write."""
+        self._resting = False
         self._news: list[str] = []
 
     async def open(self) -> None:
         """Raises SegueError if commands cannot be confined here."""
-        self._news += await asyncio.to_thread(crash_sweep.recover, self._private.parent)
+        await asyncio.to_thread(crash_sweep.recover, self._scratch)
         probe = self._private / ".probe"
         argv, env = await self.wrap(
             ["/bin/sh", "-c", 'echo works >"$0" && read -r said <"$0"', str(probe)], {}
@@ -100,7 +111,7 @@ class Confinement:
 
     async def rest(self) -> None:
         """Ends the turn: its temporary files are deleted as soon as its jobs have ended."""
-        self._resting = True
+        self._resting, self._linked = True, None
         self.gate.review(refuse_the_rest=True)
         if not self._jobs:
             self._disconnect()
@@ -125,7 +136,7 @@ class Confinement:
     def protect(self, unrecorded: Collection[Path]) -> None:
         """Makes these paths read-only, since no checkpoint could take back a change to them."""
         self._unrecorded = unrecorded
-        self._entries = self._table(*unrecorded, *self._guarded)
+        self._entries = self._table(*unrecorded, *self._guarded, *self._linked or ())
 
     def _table(self, *read_only: Path) -> dict[Path, PathAccess]:
         writable = [*self.extra, self._private, *self._caches.writable]
@@ -201,29 +212,19 @@ class Confinement:
     async def guarding(self) -> AsyncIterator[None]:
         """Wraps a call that may write, and afterwards disables any git hooks or settings that it added."""
         # The table is built again, since the last command may have made a repository.
-        self._before = before = await asyncio.to_thread(self._git.snapshot, self._table(), bool(self._jobs))
+        self._before = before = await asyncio.to_thread(
+            self._git.snapshot, self._table(), self._unrecorded, bool(self._jobs)
+        )
         self._guarded = before.read_only
+        if self._linked is None:
+            self._linked = await asyncio.to_thread(self._caches.unshare, before.survey.dependencies)
         self.protect(self._unrecorded)
-        if not self._unshared:
-            self._unshared = True
-            await asyncio.to_thread(self._caches.unshare, before.survey.dependencies)
         async with self._sweeping(before):
             yield
 
     @asynccontextmanager
     async def _sweeping(self, before: Snapshot, job: Supervised | None = None) -> AsyncIterator[None]:
-        def sweep(last: bool) -> list[Path]:
-            if found := self._git.sweep(before, last):
-                names = named([*dict.fromkeys(os.path.relpath(it.path, self._cwd) for it in found)])
-                commands = "; ".join(visible(it.restore) for it in found[:PATHS_NAMED])
-                self._news.append(
-                    "Git would run or obey what was written in these outside the sandbox, so it was switched "
-                    f"off: {names}. Only the user can install hooks, or settings that run them. If it was "
-                    f"the user's, they can restore it once no command or job runs: {commands}"
-                )
-            if last and before.branches:
-                self._news += branch_guard.sweep(self._git.config, before.branches)
-            return [it.path for it in found]
+        sweep = partial(self._git.sweep, before, self._scratch)
 
         async def keep_sweeping() -> None:
             took, disabled = 0.0, set[Path]()
@@ -239,11 +240,11 @@ class Confinement:
                         if exposed
                         else "it put back hooks or settings that the user's git would run"
                     )
-                    self._news.append(f"A job was stopped, since {why}.")
+                    notices.add(self._scratch, [f"A job was stopped, since {why}."])
                     await job.stop(why)
                 disabled.update(found)
 
-        with crash_sweep.sweep_if_killed(self._private.parent, self._git, before):
+        with crash_sweep.sweep_if_killed(self._scratch, self._git, before):
             periodic = asyncio.ensure_future(keep_sweeping())
             try:
                 yield
@@ -274,7 +275,7 @@ class Confinement:
 
     def news(self, output: str = "") -> list[str]:
         """Returns notices for the model. `output` is that of the command which has just ended."""
-        found, self._news = self._news, []
+        found, self._news = [*self._news, *notices.waiting(self._scratch, remove=True)], []
         self.gate.settle(refuse_the_rest=not self._jobs)
         if refused := [address for address in self.gate.refused if not self.gate.judge(address)]:
             found.append(f"Connections were refused to {named(refused)}, which the user has not allowed.")
@@ -282,10 +283,12 @@ class Confinement:
         if waiting := self.gate.waiting:
             found.append(f"A job waits to reach {named(waiting)}. wait_background_job asks the user.")
         if errors := "\n".join(line for line in output.splitlines() if _IN_THE_WAY.search(line)):
-            found += git_errors.explain(self._git.config, self._cwd, errors, output)
+            told = any(it.startswith(half_done.OPENING) for it in found)
+            found += git_errors.explain(self._git.config, self._cwd, errors, output, told)
             errors = git_errors.EXPLAINED.sub("", errors)
             inside = {it: str(it.relative_to(self._cwd)) for it in self._entries if self._cwd in it.parents}
-            if large := [name for path, name in inside.items() if path in self._unrecorded]:
+            unrecorded = {*self._unrecorded, *(self._linked or ())}
+            if large := [name for path, name in inside.items() if path in unrecorded]:
                 found.append(
                     f"These are read-only, since no checkpoint could bring them back: {named(large)}."
                 )

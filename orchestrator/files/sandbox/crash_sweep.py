@@ -1,4 +1,4 @@
-"""Runs the git guard's last sweep of a command even if Segue is killed while the command runs."""
+"""Runs the git guard's last sweep, and removes git's locks, if Segue is killed while a command runs."""
 
 import os
 import pickle
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.files.sandbox import branch_guard
+from orchestrator.files.sandbox import git_locks, notices
 from orchestrator.files.sandbox.git_guard import GitGuard, Snapshot
 from orchestrator.system.engine_files import write_private
 
@@ -33,20 +33,21 @@ def sweep_if_killed(scratch: Path, guard: GitGuard, before: Snapshot) -> Iterato
             watchdog.communicate(b"\n")
 
 
-def recover(scratch: Path) -> list[str]:
-    """Does the sweeps that the watchdog could not do either, as after a power cut. Returns notices."""
-    return [notice for file in scratch.glob(f"{_PREFIX}*") for notice in _sweep(file)]
+def recover(scratch: Path) -> None:
+    """Does the sweeps that the watchdog could not do either, as after a power cut."""
+    for file in scratch.glob(f"{_PREFIX}*"):
+        _sweep(file)
 
 
-def _sweep(file: Path) -> list[str]:
-    notices: list[str] = []
+def _sweep(file: Path) -> None:
     # A power cut can tear the file, and another version of Segue may have written it.
     with suppress(OSError, EOFError, pickle.UnpicklingError, AttributeError, ImportError):
         cwd, before = pickle.loads(file.read_bytes())
-        (guard := GitGuard(cwd, os.environ)).sweep(before, last=True)
-        notices += branch_guard.sweep(guard.config, before.branches) if before.branches else ()
+        guard = GitGuard(cwd, os.environ)
+        guard.sweep(before, file.parent, last=True)
+        writable = (folder for folder in guard.repositories() if folder not in before.sealed)
+        notices.add(file.parent, git_locks.sweep(writable, before.began, before.table))
     file.unlink(missing_ok=True)
-    return notices
 
 
 if __name__ == "__main__":

@@ -14,17 +14,19 @@ _TRACKING = re.compile(r"(?m)^branch '(.+)' set up to track '(.+)'")
 EXPLAINED = re.compile(f"{_SETTINGS.pattern}|{_FILES.pattern}")
 
 
-def explain(config: GitConfig, cwd: Path, errors: str, output: str) -> Iterator[str]:
-    """Yields notices. `errors` are the lines of `output` that speak of a read-only file."""
-    if files := [*dict.fromkeys(_FILES.findall(errors))]:
+def explain(config: GitConfig, cwd: Path, errors: str, output: str, told: bool) -> Iterator[str]:
+    """Yields notices. `errors` are the lines of `output` that speak of a read-only file.
+
+    `told` means that another notice already names the files that git could not change.
+    """
+    if not told and (files := [*dict.fromkeys(_FILES.findall(errors))]):
         yield (
             f"Git could not change these read-only files, and may have done the rest: {named(files)}. "
             "The paths start at the top of the repository. "
             "They are outside the working directory, too large for a checkpoint, or run by the user's git. "
-            "Check `git status`, and do not commit them. To take back a switch of branches, `git add` them "
-            "and `git checkout -`. A stash that failed was saved, and `git restore -s stash FILE` brings "
-            "back a file that it reset. `git stash push PATH` stashes only what you name. "
-            "To finish instead, ask with outside_sandbox."
+            "If git failed, HEAD has not moved, and `git status` shows what it had already written as "
+            "changed or untracked. Take back only those, with `git restore FILE` or `rm`. "
+            "If the change is needed, then ask with outside_sandbox."
         )
     if not _SETTINGS.search(errors):
         return

@@ -10,7 +10,7 @@ import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,9 +19,12 @@ from typing import NamedTuple
 from orchestrator.files import git_folders, omissions
 from orchestrator.files.disk import head
 from orchestrator.files.git_config import DISABLED, GitConfig, Setting, files_at
-from orchestrator.files.sandbox.access import Table, access
+from orchestrator.files.sandbox import branch_guard, half_done, notices
+from orchestrator.files.sandbox.access import Table, access, narrowed
 from orchestrator.files.sandbox.branch_guard import Branches
 from orchestrator.files.sandbox.survey import TICK, Surveyor, SurveyResult
+from orchestrator.model.text import visible
+from orchestrator.session.rewinding import PATHS_NAMED, named
 
 _HARMLESS = re.compile(
     r"core\.(?:repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks"
@@ -76,6 +79,9 @@ class Snapshot:
     todos: dict[Path, list[bytes]]
     """By git folder, the `exec` lines of an open rebase."""
     branches: Branches | None
+    position: half_done.Position | None
+    unrecorded: Collection[Path]
+    """What is read-only since no checkpoint has it."""
     sealed: Collection[Path] = ()
     """Git folders that the command cannot write in at all."""
 
@@ -90,7 +96,7 @@ class Snapshot:
         """
         sealed = {Path(os.path.realpath(folder)) for folder in self.trusted}
         guarded = {path: it for path, it in self.guarded.items() if sealed.isdisjoint(path.parents)}
-        return replace(self, sealed=sealed, settings={}, guarded=guarded, branches=None)
+        return replace(self, sealed=sealed, settings={}, guarded=guarded, branches=None, position=None)
 
 
 class GitGuard:
@@ -101,7 +107,7 @@ class GitGuard:
         self._made: set[str] = set()
         """The agent's own repositories. It may configure and remove them, so each sweep checks them."""
 
-    def snapshot(self, table: Table, jobs_running: bool) -> Snapshot:
+    def snapshot(self, table: Table, unrecorded: Collection[Path], jobs_running: bool) -> Snapshot:
         with self._lock:
             began, survey = time.time(), self._surveyor.survey()
             pointers = {pointer: _target(pointer) for pointer in survey.pointers}
@@ -129,6 +135,8 @@ class GitGuard:
                 {file: file.read_bytes() for path in paths if caseless for file in files_at(path)},
                 {folder: _TODO_EXEC.findall(head(_todo(folder))) for folder in survey.repositories},
                 Branches.of(self.config, git) if git else None,
+                half_done.Position.of(git) if git else None,
+                unrecorded,
             )
 
     def _obeyed(self, trees: Mapping[Path, Path | None], table: Table) -> set[Path]:
@@ -150,41 +158,66 @@ class GitGuard:
             paths = self._obeyed(before.trees, before.table)
         return any(replaced) or any(covered.isdisjoint((it, *it.parents)) for it in paths)
 
-    def sweep(self, before: Snapshot, last: bool) -> list[Disabled]:
-        """Returns what it disabled. Until the `last` sweep, an open rebase may be the user's."""
+    def sweep(self, before: Snapshot, scratch: Path, last: bool) -> list[Path]:
+        """Returns what it disabled, and leaves notices in `scratch`. The `last` one follows the command."""
         with self._lock:
-            survey, done, trusted = self._surveyor.survey(), list[Disabled](), {*before.trusted.values()}
+            found = self._switch_off(before, self._surveyor.survey(), last)
+        if found:
+            names = named([*dict.fromkeys(os.path.relpath(it.path, self.cwd) for it in found)])
+            commands = "; ".join(visible(it.restore) for it in found[:PATHS_NAMED])
+            notice = (
+                "Git would run or obey what was written in these outside the sandbox, so it was switched "
+                f"off: {names}. Only the user can install hooks, or settings that run them. If it was "
+                f"the user's, they can restore it once no command or job runs: {commands}"
+            )
+            notices.add(scratch, [notice])
+        if last:
+            notices.add(scratch, self._after_the_command(before))
+        return [it.path for it in found]
 
-            def harmless(target: Path | None) -> bool:
-                return not target or target in survey.repositories or access(before.table, target) != "write"
+    def _after_the_command(self, before: Snapshot) -> Iterator[str]:
+        if before.branches:
+            yield from branch_guard.sweep(self.config, before.branches)
+        if before.position:
+            table = narrowed(before.table, [*before.read_only, *before.unrecorded])
+            yield from half_done.explain(
+                self.config, before.position, lambda it: access(table, it) != "write"
+            )
 
-            for folder in survey.repositories:
+    def _switch_off(self, before: Snapshot, survey: SurveyResult, last: bool) -> list[Disabled]:
+        """Until the `last` sweep, an open rebase may be the user's."""
+        done, trusted = list[Disabled](), {*before.trusted.values()}
+
+        def harmless(target: Path | None) -> bool:
+            return not target or target in survey.repositories or access(before.table, target) != "write"
+
+        for folder in survey.repositories:
+            with suppress(OSError):
+                new = before.survey.whole or folder.stat().st_ctime > before.began - TICK
+                if new and _identity(folder) not in trusted:
+                    self._made.add(_identity(folder))
+                    if not harmless(git_folders.pointer(folder / "commondir")):
+                        done += _disable(folder / "commondir")
+                    for path in (folder / "config.worktree", *_hooks(folder)):
+                        done += _disable(path)
+                    done += self._drop_settings(folder, ())
+                elif folder in before.settings and self.config.local(folder) != before.settings[folder]:
+                    done += self._drop_settings(folder, before.settings[folder])
+                if last and folder not in before.sealed:
+                    done += _without_commands(_todo(folder), before.todos.get(folder, []))
+        for pointer in survey.pointers:
+            if (target := _target(pointer)) != before.pointers.get(pointer) and not harmless(target):
+                done += _disable(pointer)
+        for path, was in before.guarded.items():
+            now = Guarded.at(path)
+            if (was.link is not None and now.link != was.link) or now.parent != was.parent:
+                done += _disable(path)
                 with suppress(OSError):
-                    new = before.survey.whole or folder.stat().st_ctime > before.began - TICK
-                    if new and _identity(folder) not in trusted:
-                        self._made.add(_identity(folder))
-                        if not harmless(git_folders.pointer(folder / "commondir")):
-                            done += _disable(folder / "commondir")
-                        for path in (folder / "config.worktree", *_hooks(folder)):
-                            done += _disable(path)
-                        done += self._drop_settings(folder, ())
-                    elif folder in before.settings and self.config.local(folder) != before.settings[folder]:
-                        done += self._drop_settings(folder, before.settings[folder])
-                    if last and folder not in before.sealed:
-                        done += _without_commands(_todo(folder), before.todos.get(folder, []))
-            for pointer in survey.pointers:
-                if (target := _target(pointer)) != before.pointers.get(pointer) and not harmless(target):
-                    done += _disable(pointer)
-            for path, was in before.guarded.items():
-                now = Guarded.at(path)
-                if (was.link is not None and now.link != was.link) or now.parent != was.parent:
-                    done += _disable(path)
-                    with suppress(OSError):
-                        os.symlink(was.link, path) if was.link else None
-                for file in files_at(path) if before.copies else ():
-                    if file.read_bytes() != before.copies.get(file):
-                        done += _replace(file, before.copies.get(file))
-            return done
+                    os.symlink(was.link, path) if was.link else None
+            for file in files_at(path) if before.copies else ():
+                if file.read_bytes() != before.copies.get(file):
+                    done += _replace(file, before.copies.get(file))
+        return done
 
     def repositories(self) -> list[Path]:
         with self._lock:

@@ -14,6 +14,7 @@ from orchestrator.files.git_restore import moves
 from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
+from orchestrator.files.sandbox import notices
 from orchestrator.model.changes import Change, Changes, files_in, ref_name
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
@@ -110,6 +111,10 @@ class ReadDiff(SessionRequest, access="read"):
                 f"Your git hooks run these, with your rights: {named(hooked)}. "
                 "Read or reinstall them before you commit, or commit with --no-verify."
             )
+        if waiting := [
+            it for each in work.family for it in notices.waiting(archive.home / "scratch" / each.id)
+        ]:
+            gaps += map(_secrets(connection, work).scrub, waiting)
         if not steps:
             return Diff(session=session, files=[], not_covered=gaps, patch=b"")
         with repository_of(connection, work).borrowed() as repository:
