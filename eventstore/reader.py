@@ -116,6 +116,18 @@ class Reader:
         """Returns a topic's events from all streams, in commit order."""
         return list(self._stored(self.db.rows(f"{_EVENTS} WHERE topic = ?1 ORDER BY position", topic)))
 
+    def tail(self, types: Collection[str], after: int, upto: int) -> list[tuple[str, StoredEvent]]:
+        """Returns all streams' events of these types between two log positions, each with its stream."""
+        wanted = ", ".join(f"?{n + 3}" for n in range(len(types)))
+        query = f"""SELECT stream, seq, type, version, at, body, topic FROM events
+            WHERE position > ?1 AND position <= ?2 AND type IN ({wanted}) ORDER BY position"""
+        rows = self.db.rows(query, after, upto, *types)
+        return list(zip((row[0] for row in rows), self._stored(row[1:] for row in rows), strict=True))
+
+    def position(self) -> int:
+        """Returns a log position at or below which every event is visible. It may be 0 under heavy writes."""
+        return self.db.stable_position()
+
     def streams_on(self, topic: str) -> list[str]:
         return self.db.column("SELECT DISTINCT stream FROM events WHERE topic = ?1", topic)
 

@@ -42,8 +42,9 @@ def only_match(name: str, sessions: list[str]) -> str:
 
 
 class Archive:
-    def __init__(self, home: Path, location: Location | None = None) -> None:
-        self.home, self.location = home, location or database(home)
+    def __init__(self, home: Path, location: Location | None = None, timeout: float = 30) -> None:
+        """A read waits up to `timeout` seconds for a database server that has gone away."""
+        self.home, self.location, self._timeout = home, location or database(home), timeout
         self._local = threading.local()
         self._tabs: tuple[int, TabList] | None = None
         """The last folded event and its result. It is replaced, never mutated, so threads can share it."""
@@ -51,7 +52,7 @@ class Archive:
     def open(self) -> Reader | None:
         """Returns this thread's reader, or None while nothing is stored."""
         reader: Reader | None = getattr(self._local, "reader", None)
-        if reader is None and (reader := open_reader(self.location)):
+        if reader is None and (reader := open_reader(self.location, self._timeout)):
             self._local.reader = reader
             if not reader.has_listing() and reader.streams(limit=1):
                 self._local.standing_in = _stand_in_for_listing(reader)

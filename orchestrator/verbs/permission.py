@@ -43,7 +43,7 @@ class Caller:
     """Only an admin token may approve tool calls."""
 
     def forbidden(self, action: str) -> BadInput:
-        return BadInput(f"A token with the scope `{self.token.scope}` may not {action}.", code="forbidden")
+        return _forbidden(self.token, action)
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,26 @@ def local_only() -> BadInput:
     )
 
 
-def authorize(verb: M, access: Access, caller: Caller) -> M:
-    """Returns the verb as it is to be executed, or raises if the caller may not ask for it."""
+def _forbidden(token: "Token", action: str) -> BadInput:
+    return BadInput(f"A token with the scope `{token.scope}` may not {action}.", code="forbidden")
+
+
+def has_access(token: "Token", access: Access) -> bool:
+    return token.scope in _SCOPES[access]
+
+
+def require_access(token: "Token", access: Access) -> None:
+    """Checks the scope alone, so a server can do it before it reads the request's body."""
     if access == "local":
         raise local_only()
-    if (scope := caller.token.scope) not in _SCOPES[access]:
-        raise caller.forbidden("change anything" if scope == "read" else "do this")
-    if scope == "admin":
+    if not has_access(token, access):
+        raise _forbidden(token, "change anything" if token.scope == "read" else "do this")
+
+
+def authorize(verb: M, access: Access, caller: Caller) -> M:
+    """Returns the verb as it is to be executed, or raises if the caller may not ask for it."""
+    require_access(caller.token, access)
+    if caller.token.scope == "admin":
         return verb
     checked = {}
     for name, field in type(verb).model_fields.items():
