@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.config.text_files import MAX_TEXT_BYTES
+from orchestrator.config.text_files import MAX_TEXT_BYTES, decode_text
 
 _START_UP = re.compile(
     r"\.(?:bashrc|bash_(?:profile|login|aliases|exports)|z?profile|zshrc|zshenv|zlogin|kshrc|t?cshrc"
@@ -38,7 +38,7 @@ def variables_at_start_up(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         with suppress(OSError):
             for file in filter(Path.is_file, path.iterdir() if path.is_dir() else [path]):
                 with file.open("rb") as opened:
-                    text = os.fsdecode(opened.read(MAX_TEXT_BYTES))
+                    text = decode_text(opened.read(MAX_TEXT_BYTES), "", errors="replace")
                 yield from ((it[1] or it[2], it[it.lastindex or 0]) for it in _ASSIGNMENT.finditer(text))
 
 
