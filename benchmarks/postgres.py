@@ -52,9 +52,11 @@ def postgres(bench: Bench) -> list[Row]:
     if not servers.INSTALLED:
         raise Failed("SEGUE_POSTGRES names no PostgreSQL. `just postgres` installs one.")
     write_source(bench.directory, bench.sized(200))
-    with closing(servers.Postgres(durable=True)) as server:
+    with closing(servers.Postgres(durable=True)) as server, closing(servers.PgBouncer(server)) as pooler:
         step = _step(replace(bench, variables={"SEGUE_DATABASE_URL": server.new_database()}))
         rows = [Row("A step on PostgreSQL", "ms", step, {_SQLITE: _step(bench)}, Target(1.3, (_SQLITE,)))]
+        pooled = _step(replace(bench, variables={"SEGUE_DATABASE_URL": pooler.new_database()}))
+        rows.append(Row("A step through PgBouncer", "ms", pooled, {"direct": step}))
         location = Server(server.new_database(), bench.directory)
         for together in (1, 32):
             for writers in (1, 2, 4):
@@ -63,4 +65,10 @@ def postgres(bench: Bench) -> list[Row]:
                     f"Commits a second, {together} to a transaction, {writers} writer{'s' * (writers > 1)}"
                 )
                 rows.append(Row(measure, "", _rate(location, writers, together), beside))
+        through = Server(pooler.url(location.url), bench.directory)
+        for together in (1, 32):
+            measure = f"Commits a second through PgBouncer, {together} to a transaction, 1 writer"
+            rows.append(
+                Row(measure, "", _rate(through, 1, together), {"direct": _rate(location, 1, together)})
+            )
     return rows

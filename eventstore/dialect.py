@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from eventstore.records import Signal
 
@@ -15,9 +15,6 @@ from eventstore.records import Signal
 class Database(ABC):
     """A connection that raises only `StoreError`. See `Reader` for the methods that it shares."""
 
-    SCHEMA: ClassVar[str]
-    TEMPORARY: ClassVar[str]
-    """The schema of this connection's temporary tables, which shadow tables of the same name."""
     name: str
     """How error messages refer to the database."""
     folder: Path
@@ -52,10 +49,6 @@ class Database(ABC):
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]: ...
-
-    def temporary_writes(self) -> AbstractContextManager[None]:
-        """Lets a read-only connection change its temporary tables inside the block."""
-        return nullcontext()
 
     def without_timeout(self) -> AbstractContextManager[None]:
         """Lifts the statement timeout inside the block."""

@@ -1,7 +1,7 @@
 """`Reader` has every read-only query of the event store: events, inboxes, blobs, budgets and the listing."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from eventstore import backup, budgets
 from eventstore.codec import unpack
 from eventstore.compression import Compressor
 from eventstore.dialect import Database
-from eventstore.errors import Damaged, StoreError
+from eventstore.errors import Damaged
 from eventstore.records import (
     Balance,
     CopyReport,
@@ -22,6 +22,7 @@ from eventstore.records import (
     StoredEvent,
 )
 from eventstore.search_index import SearchIndex
+from eventstore.sqlite.database import Sqlite
 
 _EVENTS = "SELECT seq, type, version, at, body, topic FROM events"
 _OPEN = "id, stream, type, version, body FROM inbox WHERE outcome IS NULL"
@@ -38,8 +39,12 @@ class Reader:
 
     def __init__(self, db: Database) -> None:
         self.db, self.compressor = db, Compressor()
+        self._listing = db
+        """What the listing's queries run on. They may name only the listing's tables and `streams`."""
 
     def close(self) -> None:
+        if self._listing is not self.db:
+            self._listing.close()
         self.db.close()
 
     def snapshot(self) -> AbstractContextManager[None]:
@@ -201,12 +206,12 @@ class Reader:
 
     def _listed(self, condition: str, *parameters: object) -> list[ListingEntry]:
         query = "SELECT stream, due, parked, body FROM cards CROSS JOIN streams WHERE id = stream AND"
-        rows = self.db.rows(f"{query} {condition}", *parameters)
+        rows = self._listing.rows(f"{query} {condition}", *parameters)
         return [ListingEntry(stream, bool(due), *rest) for stream, due, *rest in rows]
 
     def parents(self) -> dict[str, str]:
         """Maps each listed stream that has a parent to that parent."""
-        return dict(self.db.rows("SELECT stream, parent FROM cards WHERE parent IS NOT NULL"))
+        return dict(self._listing.rows("SELECT stream, parent FROM cards WHERE parent IS NOT NULL"))
 
     def has_listing(self) -> bool:
         """Returns False if the listing was dropped or emptied."""
@@ -221,24 +226,31 @@ class Reader:
             return self.db.column(query)
 
     def use_temporary_listing(self, rows: Mapping[str, ListingRow]) -> None:
-        """Gives this connection a temporary listing, in place of one that was lost."""
-        with self.db.temporary_writes():
-            self.db.run("""CREATE TEMP TABLE cards (
-                rowid INTEGER, stream TEXT PRIMARY KEY, parent TEXT, title TEXT, attention BOOLEAN, body BYTEA
-            )""")
-            for number, (stream, row) in enumerate(rows.items()):
-                self.db.send("INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5, ?6)", number, stream, *row)
+        """Gives this reader a listing in memory, in place of one that was lost.
+
+        A temporary table would not do, since behind a pooler it would be left to another application.
+        """
+        from eventstore.sqlite.schema import create_listing  # Its libraries would slow every listing.
+
+        own = Sqlite(self.db.folder / "listing", "memory")
+        create_listing(own)
+        own.run("CREATE TABLE streams (id TEXT PRIMARY KEY, due INTEGER, parked TEXT)")
+        with self.db.without_timeout():
+            for head in self.db.rows("SELECT id, due, parked FROM streams"):
+                own.run("INSERT INTO streams VALUES (?1, ?2, ?3)", *head)
+        for stream, row in rows.items():
+            own.run("INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5)", stream, *row)
+        self._listing = own
 
     def drop_temporary_listing(self) -> bool:
         """Drops the temporary listing if the real one has its rows by now. Returns whether it did."""
-        lacking = f"""SELECT 1 FROM {self.db.TEMPORARY}.cards AS own JOIN streams ON id = stream WHERE seq > 0
-            AND NOT EXISTS (SELECT 1 FROM {self.db.SCHEMA}.cards WHERE stream = id) LIMIT 1"""
-        with suppress(StoreError):  # There is no listing yet, or a query is still reading the temporary one.
-            if not (self.db.in_transaction() or self.db.value(lacking)):
-                with self.db.temporary_writes():
-                    self.db.run(f"DROP TABLE {self.db.TEMPORARY}.cards")
-                return True
-        return False
+        if self.db.in_transaction() or not self.db.has_table("cards"):
+            return False
+        if not set(self.unlisted()).isdisjoint(self._listing.column("SELECT stream FROM cards")):
+            return False
+        self._listing.close()
+        self._listing = self.db
+        return True
 
     def index(self, edition: int) -> SearchIndex:
         """Returns the search index. One that was built for another `edition` is rebuilt."""

@@ -21,6 +21,7 @@ from tests.harness import Segue
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep the tests' logs in PostgreSQL")
+    parser.addoption("--pgbouncer", action="store_true", help="with --postgres, go through PgBouncer")
     parser.addoption("--slow", action="store_true", help="also run the tests marked `slow`")
 
 
@@ -62,6 +63,9 @@ def pytest_runtest_setup(item):
         if servers.everywhere is None:
             servers.everywhere = servers.Postgres()
             item.config.add_cleanup(servers.everywhere.close)
+            if item.config.getoption("pgbouncer"):
+                servers.pooler = servers.PgBouncer(servers.everywhere)
+                item.config.add_cleanup(servers.pooler.close)
     Segue.ray = bool(item.get_closest_marker("ray"))
     launch.launch = real_launch if Segue.ray else Segue.forks.launch
 
@@ -124,6 +128,21 @@ def postgres_server():
         pytest.skip("SEGUE_POSTGRES names no PostgreSQL. `just postgres` installs one.")
     with nullcontext(servers.everywhere) if servers.everywhere else closing(servers.Postgres()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server):
+    """Its pools are small, so that clients take turns on each connection."""
+    if not servers.PgBouncer.ROOT.exists():
+        pytest.skip("SEGUE_POSTGRES has no PgBouncer. `just postgres` fetches Debian's.")
+    with closing(servers.PgBouncer(postgres_server, size=3)) as pooler:
+        yield pooler
+
+
+@pytest.fixture
+def pooled(pgbouncer, tmp_path):
+    """The location of an empty database behind PgBouncer."""
+    return Server(pgbouncer.new_database(), tmp_path)
 
 
 @pytest.fixture

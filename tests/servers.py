@@ -1,4 +1,4 @@
-"""PostgreSQL servers on loopback, from the folder that SEGUE_POSTGRES names, and a faulty line to one."""
+"""PostgreSQL and PgBouncer on loopback, from the folder that SEGUE_POSTGRES names, and a faulty line."""
 
 import itertools
 import os
@@ -23,6 +23,8 @@ _NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() ==
 
 everywhere = None
 """With `pytest --postgres`, the server on which each state directory of the tests gets a database."""
+pooler = None
+"""With `pytest --pgbouncer`, what they reach it through."""
 _databases = {}
 
 
@@ -31,7 +33,7 @@ def variables(home):
     if everywhere is None:
         return {}
     if home not in _databases:
-        _databases[home] = everywhere.new_database()
+        _databases[home] = (pooler or everywhere).new_database()
     return {"SEGUE_DATABASE_URL": _databases[home]}
 
 
@@ -67,7 +69,7 @@ class Postgres:
         if primary:
             primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
             primary.sql("SELECT pg_reload_conf()")
-            self._until(lambda: primary.sql("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
+            _until(self, lambda: primary.sql("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
 
     def _run(self, name, *arguments):
         command = [program(name), "-D", self.data, "--no-sync", *arguments]
@@ -75,8 +77,6 @@ class Postgres:
         assert not done.returncode, done.stderr
 
     def start(self):
-        import psycopg
-
         settings = {
             "port": self.port,
             "listen_addresses": self._addresses,
@@ -88,18 +88,7 @@ class Postgres:
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env={}, stdout=log, stderr=log, **_NOBODY
             )
-
-        def answers():
-            with suppress(psycopg.OperationalError):
-                return self.sql("SELECT 1")
-
-        self._until(answers)
-
-    def _until(self, done):
-        deadline = time.monotonic() + 60
-        while not done():
-            assert self.process.poll() is None and time.monotonic() < deadline, self.log()
-            time.sleep(0.05)
+        _until(self, lambda: _answers(self.port))
 
     def log(self):
         return (self.folder / "log").read_text()
@@ -140,6 +129,68 @@ class Postgres:
             self.process.send_signal(signal.SIGQUIT)  # It frees its shared memory, which a kill would leave.
             self.process.wait()
         shutil.rmtree(self.folder)
+
+
+class PgBouncer:
+    """Pools all of a server's databases in transaction mode, with `size` connections to each."""
+
+    ROOT = Path(INSTALLED or "", "pgbouncer").absolute()
+
+    def __init__(self, server, size=20):
+        self.server, self.folder = server, Path(tempfile.mkdtemp(prefix="pgbouncer-", dir="/tmp"))
+        self.folder.chmod(0o755)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        (self.folder / "users").write_text(f'"segue" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = plain\nauth_file = users\npool_mode = transaction\ndefault_pool_size = {size}\n"
+            # Hundreds of tests each have a database, and so a pool.
+            "max_client_conn = 1000\nserver_idle_timeout = 5\n"
+        )
+        self.start()
+
+    def start(self):
+        env = {"LD_LIBRARY_PATH": ":".join(map(str, self.ROOT.glob("usr/lib/*-linux-*")))}
+        command = [self.ROOT / "usr/sbin/pgbouncer", "pgbouncer.ini"]
+        with open(self.folder / "log", "ab") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=env, stdout=log, stderr=log, **_NOBODY
+            )
+        _until(self, lambda: _answers(self.port))
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def url(self, direct):
+        """The URL by which the database of a direct URL is reached through it."""
+        return url(self.port, name=direct.rpartition("/")[2])
+
+    def new_database(self):
+        return self.url(self.server.new_database())
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+
+def _answers(port):
+    import psycopg
+
+    with suppress(psycopg.OperationalError), psycopg.connect(url(port), autocommit=True) as connection:
+        return connection.execute("SELECT 1").fetchall()
+
+
+def _until(server, done):
+    deadline = time.monotonic() + 60
+    while not done():
+        assert server.process.poll() is None and time.monotonic() < deadline, server.log()
+        time.sleep(0.05)
 
 
 class Line:

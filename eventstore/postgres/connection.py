@@ -2,6 +2,9 @@
 
 It uses psycopg's libpq wrapper directly. A commit is a dozen small statements, and a cursor would spend
 longer on each than the server does.
+
+Behind a pooler such as PgBouncer, each transaction may get another of the server's sessions, which other
+applications use too. So nothing may outlive a transaction there: no setting and no named statement.
 """
 
 import itertools
@@ -20,6 +23,8 @@ from eventstore.location import Server, malformed_url
 
 Statement = tuple[str, Sequence[object]]
 
+BACKEND = "SELECT pg_backend_pid()"
+"""A pooler announces a process id of its own making, so it differs from this query's answer."""
 _DEFAULTS = {
     "target_session_attrs": "primary",
     # A cut network is noticed within seconds.
@@ -59,14 +64,14 @@ def _dumped(value: object) -> bytes | None:
     return str(value).replace("\uffff", "\uffff1").replace("\0", "\uffff0").encode()
 
 
-def settings(server: Server, name: str) -> dict[str, Any]:
+def settings(server: Server) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(server.url)
     except (psycopg.Error, UnicodeError):
         raise malformed_url() from None
     keys = {each.envvar.decode(): each.keyword.decode() for each in pq.Conninfo.get_defaults() if each.envvar}
     inherited = {keys[variable]: value for variable, value in server.variables.items() if variable in keys}
-    fixed = {"application_name": name, "client_encoding": "UTF8", "autocommit": True}
+    fixed = {"client_encoding": "UTF8", "autocommit": True}
     return _DEFAULTS | inherited | given | fixed
 
 
@@ -80,18 +85,20 @@ def rows(result: pq.abc.PGresult) -> list[Any]:
 
 
 class Pipeline:
-    def __init__(self, server: Server, name: str) -> None:
+    def __init__(self, server: Server, timeout: float) -> None:
         self._server = server
         self._prepared: dict[str, bytes] = {}
         self._preparing: dict[str, bytes] = {}
         self._names = itertools.count()
         try:
-            self._connection = psycopg.connect(**settings(server, name))
+            self._connection = psycopg.connect(**settings(server))
         except psycopg.Error as error:
             raise self._unavailable(error) from None
         self._pgconn = self._connection.pgconn
         self._pgconn.enter_pipeline_mode()
         self._poll = select.poll()
+        self.pooled = True
+        self.pooled = rows(self.exchange([(BACKEND, ())], timeout)) != [(self._pgconn.backend_pid,)]
 
     @property
     def closed(self) -> bool:
@@ -99,10 +106,6 @@ class Pipeline:
 
     def close(self) -> None:
         self._connection.close()
-
-    def forget_prepared(self) -> None:
-        """Makes every statement be prepared again when it is next sent."""
-        self._prepared.clear()
 
     def exchange(self, statements: Sequence[Statement], timeout: float | None) -> pq.abc.PGresult:
         """Runs the statements until one fails, and returns the last one's result.
@@ -130,6 +133,11 @@ class Pipeline:
         """Queues a statement. For each result to expect, returns the text being prepared, or None."""
         values = list(map(_dumped, parameters))
         formats = [isinstance(value, bytes) for value in parameters]
+        if self.pooled:
+            self._pgconn.send_query_params(
+                text.replace("?", "$").encode(), values, None, formats, pq.Format.BINARY
+            )
+            return [None]
         name = self._prepared.get(text) or self._preparing.get(text, b"")
         if new := not name:
             name = self._preparing[text] = b"s%d" % next(self._names)

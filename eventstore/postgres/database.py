@@ -18,19 +18,17 @@ RESPONSE_TIMEOUT = 8.0
 """Seconds without a response before the server counts as lost. It is longer than the lock timeout."""
 _SETTLE_SECONDS = 1
 _RECONNECT_SECONDS = 0.15
-_SETTINGS = {
-    "search_path": schema.NAME,
-    "lock_timeout": "6s",
+_SETTINGS = (
+    f"'search_path', '{schema.NAME}'",
+    "'lock_timeout', '6s'",
     # Every statement has an index to use. A plan made while a table was small would be kept as it grows.
-    "enable_seqscan": "off",
-    "plan_cache_mode": "force_generic_plan",
-    "jit": "off",
-}
+    "'enable_seqscan', 'off'",
+    "'plan_cache_mode', 'force_generic_plan'",
+    "'jit', 'off'",
+)
 
 
 class Postgres(Database):
-    SCHEMA, TEMPORARY = schema.NAME, "pg_temp"
-
     def __init__(self, server: Server, timeout: float) -> None:
         self.server, self.name, self.folder = server, str(server), server.folder
         self.id = f"segue {secrets.token_hex(8)}"
@@ -60,9 +58,18 @@ class Postgres(Database):
         if self._connection:
             self._connection.close()
 
+    def settings(self, pooled: bool) -> list[str]:
+        """Returns the first two arguments of each `set_config` that this kind of connection adds."""
+        return [f"'{'' if pooled else 'default_'}transaction_read_only', 'on'"]
+
     def setup_statements(self) -> list[Statement]:
-        """Returns the statements to run on each new connection."""
-        return [("SET default_transaction_read_only = on", ())]
+        """Returns the statements to run on each new connection that has a session to itself."""
+        return []
+
+    def _configuration(self, pooled: bool) -> Statement:
+        """Applies the settings to the session, or behind a pooler to the current transaction."""
+        chosen = (f"'application_name', '{self.id}'", *_SETTINGS, *self.settings(pooled))
+        return f"SELECT {', '.join(f'set_config({each}, {pooled})' for each in chosen)}", ()
 
     def run(self, statement: str, *parameters: object) -> int:
         return self._exchange((statement, parameters)).command_tuples or 0
@@ -83,7 +90,12 @@ class Postgres(Database):
         deadline, free_retry = time.monotonic() + self.timeout, self._alive()
         while True:
             try:
-                return self._connected().exchange(statements, self._response_timeout)
+                connection, sent = self._connected(), statements
+                if connection.pooled and not self._begun:
+                    # Without a BEGIN, which must come first, one exchange is one transaction.
+                    at = int(self._open)
+                    sent = [*statements[:at], self._configuration(pooled=True), *statements[at:]]
+                return connection.exchange(sent, self._response_timeout)
             except Unavailable:
                 if self._begun or self._alive() or not (free_retry or time.monotonic() < deadline):
                     raise
@@ -92,8 +104,13 @@ class Postgres(Database):
             time.sleep(0 if free_retry else _RECONNECT_SECONDS)
             free_retry = False
 
+    @property
+    def connection(self) -> Pipeline | None:
+        """The connection, unless it is known to be lost."""
+        return None if self._connection is None or self._connection.closed else self._connection
+
     def _alive(self) -> bool:
-        return self._connection is not None and not self._connection.closed
+        return self.connection is not None
 
     def _connected(self) -> Pipeline:
         if self._connection is None or self._connection.closed:
@@ -102,13 +119,14 @@ class Postgres(Database):
             if time.monotonic() < self._refused_until:
                 raise Unavailable(*self._refusal)
             try:
-                connection = Pipeline(self.server, self.id)
+                connection = Pipeline(self.server, RESPONSE_TIMEOUT)
             except Unavailable as error:
                 self._refusal = error.reason, error.remedy
                 self._refused_until = time.monotonic() + _RECONNECT_SECONDS
                 raise
-            chosen = [("SELECT set_config(?1, ?2, false)", each) for each in _SETTINGS.items()]
-            connection.exchange([*chosen, *self.setup_statements()], RESPONSE_TIMEOUT)
+            if not connection.pooled:
+                setup = [self._configuration(pooled=False), *self.setup_statements()]
+                connection.exchange(setup, RESPONSE_TIMEOUT)
             self._connection = connection
         return self._connection
 
@@ -145,18 +163,6 @@ class Postgres(Database):
             self.rollback()
 
     @contextmanager
-    def temporary_writes(self) -> Iterator[None]:
-        self.start("READ WRITE")
-        try:
-            yield
-            self.commit()
-            # A table name may now mean another table, and PostgreSQL refuses to run a prepared statement
-            # whose result columns have changed.
-            self._connected().forget_prepared()
-        finally:
-            self.rollback()
-
-    @contextmanager
     def without_timeout(self) -> Iterator[None]:
         before, self._response_timeout = self._response_timeout, None
         try:
@@ -166,7 +172,7 @@ class Postgres(Database):
 
     def has_table(self, name: str) -> bool:
         listed = "SELECT 1 FROM pg_tables WHERE schemaname = ?1 AND tablename = ?2"
-        return bool(self.value(listed, self.SCHEMA, name))
+        return bool(self.value(listed, schema.NAME, name))
 
     def revision(self) -> object:
         return self.value("SELECT pg_current_snapshot()::text")
@@ -188,4 +194,4 @@ class Postgres(Database):
     def check(self) -> int:
         sizes = """SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
             WHERE relnamespace = ?1::text::regnamespace AND relkind = 'r'"""
-        return int(self.value(sizes, self.SCHEMA))
+        return int(self.value(sizes, schema.NAME))

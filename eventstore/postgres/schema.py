@@ -70,10 +70,15 @@ def version(db: Database) -> int:
     return found
 
 
-def migrate(db: WritableDatabase) -> None:
-    """Must run in a transaction. If two engines start at once, the second waits and has nothing to do."""
+def lock(db: Database) -> None:
+    """Keeps other writers from changing the schema until this transaction ends."""
     db.run("SET LOCAL lock_timeout = 0")
     db.run("SELECT pg_advisory_xact_lock(?1::bigint)", _LOCK)
+
+
+def migrate(db: WritableDatabase) -> None:
+    """Must run in a transaction. If two engines start at once, the second waits and has nothing to do."""
+    lock(db)
     if not db.value("SELECT 1 FROM pg_namespace WHERE nspname = ?1", NAME):
         db.run(f"CREATE SCHEMA {NAME}")
     db.run("CREATE TABLE IF NOT EXISTS migrations (number bigint PRIMARY KEY)")

@@ -3,24 +3,18 @@
 It also finds out whether a commit took effect when the connection was lost during it.
 """
 
-import asyncio
-import json
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import contextmanager, suppress
-
-import psycopg
+from contextlib import contextmanager
 
 from eventstore.dialect import WritableDatabase
 from eventstore.errors import InDoubt, StoreError, Unavailable
 from eventstore.location import Server
-from eventstore.postgres import schema
-from eventstore.postgres.connection import Statement, settings
+from eventstore.postgres import schema, signals
+from eventstore.postgres.connection import Statement
 from eventstore.postgres.database import Postgres
 from eventstore.records import Signal
 
-_CHANNEL = "segue"
-_MAX_PAYLOAD = 7999
 _IDLE_TIMEOUT = "5s"
 """The server disconnects a writer that idles this long in a transaction, which frees its locks."""
 _READER_TIMEOUT = 5
@@ -41,21 +35,26 @@ class WritablePostgres(Postgres, WritableDatabase):
                     self.start("ISOLATION LEVEL READ COMMITTED")
                     schema.migrate(self)
                     Postgres.commit(self)
+            signals.create_tables(self)
             self.run("DELETE FROM writers WHERE at < clock() - ?1", _RETENTION_SECONDS)
         except BaseException:
             self.close()
             raise
         self.timeout = 0  # From now on the caller retries, because it can wait without blocking.
 
-    def setup_statements(self) -> list[Statement]:
-        earlier = "FROM pg_stat_activity WHERE application_name = ?1 AND pid <> pg_backend_pid()"
-        lax = "current_setting('synchronous_commit') = 'off'"
+    def settings(self, pooled: bool) -> list[str]:
         return [
-            (f"SET idle_in_transaction_session_timeout = '{_IDLE_TIMEOUT}'", ()),
-            (f"SELECT set_config('synchronous_commit', 'on', false) WHERE {lax}", ()),
-            # The server may not have noticed that this writer's last connection is dead.
-            (f"SELECT pg_terminate_backend(pid) {earlier}", (self.id,)),
+            f"'idle_in_transaction_session_timeout', '{_IDLE_TIMEOUT}'",
+            "'synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on')",
         ]
+
+    def setup_statements(self) -> list[Statement]:
+        """Ends this writer's last connection, since the server may not have noticed that it is dead.
+
+        Behind a pooler that session could be another application's by now, so the idle timeout must do.
+        """
+        earlier = "FROM pg_stat_activity WHERE application_name = ?1 AND pid <> pg_backend_pid()"
+        return [(f"SELECT pg_terminate_backend(pid) {earlier}", (self.id,))]
 
     def begin(self) -> None:
         self._resolve_doubt()
@@ -120,7 +119,7 @@ class WritablePostgres(Postgres, WritableDatabase):
             )
 
     def scrub(self) -> None:
-        """Waits for older snapshots to end, since VACUUM FULL keeps the deleted rows that they see."""
+        """Waits for older snapshots to end, since a rewrite keeps the deleted rows that they see."""
         older = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
             AND pid <> pg_backend_pid() AND backend_type = 'client backend'
             AND greatest(age(backend_xmin), age(backend_xid)) > age(?1::text::xid8::xid) LIMIT 1"""
@@ -131,28 +130,13 @@ class WritablePostgres(Postgres, WritableDatabase):
                 raise StoreError(f"Another program is still reading an earlier state of {self.name}.")
             time.sleep(0.05)
         with self.without_timeout():
-            self.run(f"VACUUM FULL {_PURGED}")
+            # It rewrites a table as VACUUM FULL does, but in a transaction, where the lock timeout applies.
+            for table in _PURGED.split(", "):
+                self.run(f"CLUSTER {table} USING {table}_pkey")
+            self.run("TRUNCATE signals")
 
     def signal(self, signal: Signal) -> None:
-        if len(payload := json.dumps([self.id, *signal])) <= _MAX_PAYLOAD:
-            self.send("SELECT pg_notify(?1, ?2)", _CHANNEL, payload)
+        signals.send(self, signal)
 
-    async def signals(self) -> AsyncIterator[Signal]:
-        options = settings(self.server, f"{self.id} listening")
-        while True:
-            with suppress(psycopg.Error, TimeoutError):
-                connection = await psycopg.AsyncConnection.connect(**options)
-                try:
-                    await connection.execute(f"LISTEN {_CHANNEL}")
-                    yield Signal("listening", "")
-                    # Only the main connection detects a frozen server, so reconnect whenever it does.
-                    known = self._connection
-                    while known is self._connection:
-                        async for notice in connection.notifies(timeout=1):
-                            with suppress(ValueError, TypeError):
-                                sender, *fields = json.loads(notice.payload)
-                                if sender != self.id:
-                                    yield Signal(*fields)
-                finally:
-                    await connection.close()
-            await asyncio.sleep(0.2)
+    def signals(self) -> AsyncIterator[Signal]:
+        return signals.receive(self)

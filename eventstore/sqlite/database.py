@@ -16,8 +16,6 @@ FORMAT = 2
 
 
 class Sqlite(Database):
-    SCHEMA, TEMPORARY = "main", "temp"
-
     def __init__(self, path: Path, mode: str = "rw", timeout: float = 5) -> None:
         self.path, self.name, self.folder = path, str(path), path.parent
         uri = f"{path.absolute().as_uri()}?mode={mode}"

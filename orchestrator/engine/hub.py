@@ -139,6 +139,9 @@ class Hub:
         self._pacing.slow(endpoint, asyncio.get_running_loop().time() + seconds)
         await self._group.write(lambda: self.writer.signal(Signal("slow", endpoint, seconds)), Locks())
 
+    async def watched(self) -> frozenset[str]:
+        return self._watched.union(self._watched_elsewhere)
+
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         delta = Delta(stream, request, offset, text, call)
         self._show_here(delta)

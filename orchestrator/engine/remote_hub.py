@@ -4,6 +4,7 @@ Any call may raise `StoreLost`.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -18,6 +19,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _SHOW_SECONDS = 0.02
+_WATCHED_SECONDS = 0.2
 
 
 def _remote(
@@ -38,6 +40,7 @@ class RemoteHub:
         self.perform = perform
         self._unshown: list[Delta] = []
         self._showing = False
+        self._watched, self._asked = frozenset[str](), 0.0
 
     activate = _remote(Hub.activate)
     commit = _remote(Hub.commit)
@@ -59,6 +62,14 @@ class RemoteHub:
     watch = _remote(Hub.watch)
     notices = _remote(Hub.notices)
     close = _remote(Hub.close)
+
+    async def watched(self) -> frozenset[str]:
+        """The sessions of one process share an answer."""
+        if time.monotonic() > self._asked + _WATCHED_SECONDS:
+            self._asked = time.monotonic()
+            with suppress(StoreLost):
+                self._watched = await self.perform(Hub.watched, ())
+        return self._watched
 
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         self._unshown.append(Delta(stream, request, offset, text, call))

@@ -48,6 +48,9 @@ class Store(Protocol):
     async def slow(self, endpoint: str, seconds: float) -> None:
         """Delays every session's next request to an endpoint that answered 429."""
 
+    async def watched(self) -> frozenset[str]:
+        """Returns the streams that had a viewer a moment ago, on any engine."""
+
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         """Passes streaming text to viewers, without waiting. It is not stored."""
 

@@ -2,46 +2,18 @@
 
 import asyncio
 import math
-from collections import Counter
-from itertools import groupby
+from contextlib import closing
 
 from orchestrator.context.compaction.limits import CHUNK_TOKENS
 from orchestrator.context.gauge import ceiling, rough, trigger
-from orchestrator.model.answers import Failure, Piece
-from orchestrator.model.engine import STALLED, THINKING
+from orchestrator.model.answers import Failure
 from orchestrator.model.ports import ModelCall
 from orchestrator.providers.price import cost, undercounted
 from orchestrator.runtime.active import ActiveSession, AfterCommit
-from orchestrator.runtime.journal import Journal
+from orchestrator.runtime.live_reply import LiveReply
 from orchestrator.runtime.model_access import BUDGET_POLL, credentials, reserve, wait_for_rate_limit
 from orchestrator.session.outcomes import ModelAnswered
 from orchestrator.system.tokenizer import load_vocabulary_soon
-
-_SHOW_EVERY = 0.05
-_CHANNELS = {"text": "", "thinking": THINKING, "notice": STALLED}
-
-
-class LiveReply:
-    """Streams a reply's text and thinking to viewers, in batches."""
-
-    def __init__(self, journal: Journal, request: int) -> None:
-        self._journal, self._request = journal, request
-        self._shown = Counter[str]()
-        self._unshown: list[Piece] = []
-
-    def add(self, piece: Piece) -> None:
-        if self._journal.watched or piece.kind == "notice":
-            if not self._unshown:
-                asyncio.get_running_loop().call_later(_SHOW_EVERY if self._shown else 0, self._show)
-            self._unshown.append(piece)
-
-    def _show(self) -> None:
-        pieces, self._unshown, state = self._unshown, [], self._journal.state
-        for kind, run in groupby(pieces, lambda piece: piece.kind):
-            text = "".join(piece.text for piece in run)
-            if self._request in state.requests.open:
-                self._journal.store.show(state.id, self._request, self._shown[kind], text, _CHANNELS[kind])
-            self._shown[kind] += len(text)
 
 
 async def ask(active: ActiveSession) -> AfterCommit | None:
@@ -58,7 +30,8 @@ async def ask(active: ActiveSession) -> AfterCommit | None:
     number = active.bodies.record(journal, body, model.name)
 
     async def send() -> None:
-        got = await active.provider.call(number, ModelCall(model, body, key), LiveReply(journal, number).add)
+        with closing(LiveReply(journal, number)) as live:
+            got = await active.provider.call(number, ModelCall(model, body, key), live.add)
         paid = cost(got.usage, facts.price) if got.usage else None
         warning = ""
         if not isinstance(got, Failure):

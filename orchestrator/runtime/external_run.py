@@ -51,8 +51,8 @@ class ExternalRun:
         text = "\n\n" + said.text if self._words and said.message != self._message else said.text
         self._words.append(text)
         self._message = said.message
-        if self._journal.watched:
-            self._journal.store.show(self._journal.state.id, self.request, self._typed, text)
+        # Sent whether or not anyone watched at the last commit, since a viewer may have come since.
+        self._journal.store.show(self._journal.state.id, self.request, self._typed, text)
         self._typed += len(text)
 
     def measure(self, gauge: UsageUpdate) -> None:

@@ -13,29 +13,12 @@ import pytest
 from eventstore.location import Server
 from eventstore.opening import copy_store, open_writer
 from eventstore.postgres.schema import MIGRATIONS
-from orchestrator.transport.link import Link
 from tests import servers
 from tests.fake_model import FakeModel, say, use
-from tests.harness import KEY_NAME, Segue, agent_file, eventually
+from tests.harness import KEY_NAME, agent_file, eventually
 
 FORMATS = Path(__file__).parents[1] / "formats"
-URL = "SEGUE_DATABASE_URL"
 SHELL = [{"type": "shell"}]
-
-
-@pytest.fixture
-def node(postgres_server, tmp_path_factory, tmp_path):
-    """Makes a state directory of its own, on the database with this URL."""
-    made = []
-
-    def make(url):
-        made.append(segue := Segue(tmp_path_factory.mktemp("node"), tmp_path))
-        segue.env = {name: value for name, value in (segue.env | {URL: url}).items() if value}
-        return segue
-
-    yield make
-    for segue in made:
-        Link(segue.home).down()
 
 
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])

@@ -7,9 +7,9 @@ import pytest
 from eventstore.opening import open_reader, open_writer
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "pooled"])
 def location(request, tmp_path):
-    return tmp_path / "segue.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
+    return tmp_path / "segue.db" if request.param == "sqlite" else request.getfixturevalue(request.param)
 
 
 @pytest.fixture
