@@ -35,11 +35,19 @@ def serve(
     admin_approves: Annotated[
         bool, typer.Option("--admin-approves", help="Let only `admin` tokens approve tool calls.")
     ] = False,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ORIGIN", help="Let web pages from this origin call the API. Repeatable."),
+    ] = None,
+    drain_seconds: Annotated[
+        float,
+        typer.Option(min=0, max=86_400, metavar="N", help="How long running work gets after SIGTERM."),
+    ] = 25,
     max_body_mb: Annotated[
         float, typer.Option(min=0.001, metavar="N", help="The largest request body.")
     ] = 32,
-    max_streams: Annotated[int, typer.Option(min=1, metavar="N", help="The most open event streams.")] = 1000,
-    max_calls: Annotated[int, typer.Option(min=2, metavar="N", help="The most concurrent requests.")] = 200,
+    max_streams: Annotated[int, typer.Option(min=1, metavar="N", help="The most open event streams.")] = 2000,
+    max_calls: Annotated[int, typer.Option(min=2, metavar="N", help="The most concurrent requests.")] = 400,
     requests_per_minute: Annotated[
         int, typer.Option(min=1, metavar="N", help="The limit for each token.")
     ] = 6000,
@@ -50,8 +58,10 @@ def serve(
 
     require("serve", "The network API", "fastapi", "prometheus_client")
     from orchestrator.serve import app as api
-    from orchestrator.serve.guard import is_loopback
+    from orchestrator.serve.access_log import LineWriter
+    from orchestrator.serve.drain import Drain
     from orchestrator.serve.limits import Limits
+    from orchestrator.serve.origins import allowed_origins, is_loopback
     from orchestrator.transport.host import VerbServer
     from orchestrator.transport.local import Local
 
@@ -61,6 +71,7 @@ def serve(
         raise BadInput(f"On {host}, tokens would cross the network in the clear. Give --cert, or --insecure.")
     if len({file.stem for file in files}) < len(files):
         raise BadInput("Two of the files would be served under the same name. Rename one.")
+    origins = allowed_origins(allow_origin or [])
     o.load_env_files(env_file)
     local = Local()
     served = VerbServer(
@@ -81,8 +92,10 @@ def serve(
             )
 
     limits = Limits(int(max_body_mb * 10**6), max_streams, max_calls, requests_per_minute)
-    with contextlib.suppress(KeyboardInterrupt):
-        api.run(api.build(served, limits, host), listener, cert, key, started)
+    drain = Drain(drain_seconds)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(LineWriter(1)) as log:
+        app = api.build(served, limits, drain, listens_on=host, origins=origins, log=log.write)
+        api.run(app, listener, drain, cert, key, started)
 
 
 def acp(

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from orchestrator.verbs.read.conversation import ConversationReport
 
 Json = dict[str, Any]
-_KEYS = (
+SESSION_KEYS = (
     *("session", "title", "agent", "parent", "batch", "status", "reason", "model", "cwd", "tokens", "window"),
     *("updated", "yolo", "sandbox"),
 )
-_CHILD_KEYS = ("session", "agent", "parent", "status", "tokens", "window")
+CHILD_KEYS = ("session", "agent", "parent", "status", "tokens", "window")
 
 
 def listed(info: Info) -> Json:
-    return {key: vars(info)[key] for key in _KEYS} | {"state": info.gauge, "cost_usd": info.cost}
+    return {key: vars(info)[key] for key in SESSION_KEYS} | {"state": info.gauge, "cost_usd": info.cost}
 
 
 def shown(found: "ConversationReport") -> Json:
@@ -53,7 +53,7 @@ def view(items: Iterable[tuple[str, "Item"]]) -> list[Json]:
 
 def gauge(found: "ContextUsage") -> Json:
     children = [
-        {key: vars(info)[key] for key in _CHILD_KEYS} | {"state": info.gauge} for _, info in found.children
+        {key: vars(info)[key] for key in CHILD_KEYS} | {"state": info.gauge} for _, info in found.children
     ]
     return asdict(found.gauge) | found.model_dump(exclude={"gauge"}) | {"children": children}
 

@@ -68,6 +68,12 @@ class SegueError(Exception):
         return f"{self.reason} {self.remedy}".strip() if isinstance(self.remedy, str) else self.reason
 
 
+class DatabaseDown(SegueError):
+    """The database cannot be reached, or is locked. Nothing was changed."""
+
+    code: Code = "unavailable"
+
+
 class Stopped(SegueError):
     """The work is paused until the user supplies something."""
 

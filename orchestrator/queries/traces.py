@@ -7,21 +7,16 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from eventstore.records import StoredEvent
 from orchestrator.model.items import Call, Usage
+from orchestrator.model.trace_context import SpanContext
 from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
 
 AttributeValue = str | int | float | list[str]
 _PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "azure": "azure.ai.openai"}
-
-
-class SpanContext(NamedTuple):
-    trace: str
-    span: str
 
 
 @dataclass

@@ -3,8 +3,9 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,66 +14,106 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
-from sse_starlette.sse import AppStatus
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp
 
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.serve import routes, verbs_route
+from orchestrator.serve import openapi, routes, verbs_route
+from orchestrator.serve.access_log import AccessLog, WriteLine
 from orchestrator.serve.calls import VerbRunner
+from orchestrator.serve.drain import EXIT_SECONDS, Drain, DrainingServer
 from orchestrator.serve.feeds import Feeds
-from orchestrator.serve.guard import Guard, is_loopback
+from orchestrator.serve.guard import OriginGuard, TokenGuard
+from orchestrator.serve.health import Health
+from orchestrator.serve.intake import BodyReader
 from orchestrator.serve.limits import Limits
 from orchestrator.serve.metrics import Metrics
-from orchestrator.serve.problems import SERVER_FAILED, Refused, invalid, problem
+from orchestrator.serve.problems import SERVER_FAILED, Refused, invalid, problem, stopping
+from orchestrator.serve.usage_metrics import UsageMetrics
+from orchestrator.transport import wire
 from orchestrator.transport.host import VerbServer
+from orchestrator.transport.monitor import StoreMonitor
+from orchestrator.verbs.permission import has_access
+
+_SCRAPE_SECONDS = 2
 
 
-def build(host: VerbServer, limits: Limits, name: str = "127.0.0.1") -> FastAPI:
-    """`name` is the address that it listens on."""
-    metrics = Metrics()
-    calls, feeds = VerbRunner(host, limits, metrics), Feeds(host, limits.streams)
+def build(
+    host: VerbServer,
+    limits: Limits,
+    drain: Drain,
+    *,
+    listens_on: str = "127.0.0.1",
+    origins: Collection[str] = (),
+    log: WriteLine = lambda line: True,
+) -> ASGIApp:
+    store = StoreMonitor(host.connection.archive)
+    metrics, health, usage = Metrics(), Health(host, store), UsageMetrics(store)
+    calls, feeds = VerbRunner(host, limits, metrics, health, drain), Feeds(host, limits.streams)
+    metrics.gauge("ready", "1 while /readyz succeeds.", lambda: health.ready and not drain.begun)
     metrics.gauge("open_streams", "Streams of events that are open.", lambda: feeds.places.taken)
     metrics.gauge("calls", "Verbs that are running.", lambda: calls.places.taken)
     metrics.gauge(
-        "engine_running", "1 while the engine runs. It stops when idle.", lambda: calls.engine.running
+        "engine_running", "1 while the engine runs. It stops when idle.", lambda: health.engine.running
     )
-    metrics.gauge("sessions_running", "Sessions that have an actor.", lambda: calls.engine.queues.running)
-    metrics.gauge("sessions_queued", "Sessions that wait for an actor.", lambda: calls.engine.queues.queued)
+    metrics.gauge("sessions_running", "Sessions that have an actor.", lambda: health.engine.queues.running)
+    metrics.gauge("sessions_queued", "Sessions that wait for an actor.", lambda: health.engine.queues.queued)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        duties = [asyncio.ensure_future(each.keep_watch()) for each in (calls, feeds)]
+        await asyncio.gather(health.check_store(), health.check_engine())
+        checks = (_every(1, health.check_store), _every(1, health.check_engine), _every(5, usage.refresh))
+        duties = [asyncio.ensure_future(each) for each in (*checks, feeds.keep_watch())]
         yield
         for duty in duties:
             duty.cancel()
         await asyncio.wait(duties)
 
-    app = FastAPI(title="Segue", version=version("segue"), lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.state.calls, app.state.feeds = calls, feeds
+    app = FastAPI(title="Segue", version=version("segue"), lifespan=lifespan, openapi_url=None)
+    app.state.calls, app.state.feeds, app.state.bodies = calls, feeds, BodyReader(limits, calls.places)
+    bearer = [Depends(HTTPBearer(auto_error=False))]  # The guard checks the token. This documents it.
     for router in (routes.reading, routes.writing, verbs_route.router):
-        # The guard checks the token. This adds it to the OpenAPI document.
-        app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+        app.include_router(router, dependencies=bearer)
+    document = cache(lambda: wire.to_json(openapi.document(app)))
 
-    @app.get("/healthz", response_class=PlainTextResponse)
-    async def health() -> str:
+    @app.get("/openapi.json", include_in_schema=False)
+    def description() -> Response:
+        return Response(document(), media_type="application/json")
+
+    @app.get("/healthz", name="health", response_class=PlainTextResponse)
+    async def liveness() -> str:
         return "ok"
 
     @app.get("/readyz", response_class=PlainTextResponse)
-    async def readiness() -> Response:
-        """Whether the log can be read and written."""
-        ready = calls.ready and not AppStatus.should_exit
-        return PlainTextResponse("ok") if ready else problem(Refused(503, "Not ready."))
+    async def readiness() -> str:
+        """Succeeds while the log can be read and written, until the server begins to stop."""
+        if drain.begun:
+            raise stopping()
+        await health.tokens()
+        if not health.ready:
+            raise Refused(503, "The server is not ready. See its output.", retry_after=1)
+        return "ok"
 
-    @app.get("/metrics", response_class=PlainTextResponse)
-    async def figures() -> Response:
-        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+    @app.get("/metrics", response_class=PlainTextResponse, dependencies=bearer)
+    async def figures(request: Request) -> Response:
+        """A `run` token does not get the figures that cover everyone's sessions."""
+        if not has_access(request.state.token, "read_all"):
+            return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(usage.refresh(approvals=True), _SCRAPE_SECONDS)
+        return Response(metrics.text() + usage.text(), media_type=CONTENT_TYPE_LATEST)
 
     for kind in (SegueError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _as_problem)
-    names = ("localhost", "127.0.0.1", "[::1]") if is_loopback(name) else (name.lower(),)
-    app.add_middleware(Guard, host, limits, metrics, names)
-    return app
+    # These wrap the application, so that they also see its answer to an unexpected exception.
+    return AccessLog(OriginGuard(TokenGuard(app, health, limits), listens_on, origins), metrics, log)
+
+
+async def _every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await duty()
 
 
 async def _as_problem(_: Request, error: Exception) -> Response:
@@ -96,7 +137,12 @@ def listen(name: str, port: int) -> socket.socket:
 
 
 def run(
-    app: FastAPI, listener: socket.socket, cert: Path | None, key: Path | None, started: Callable[[], None]
+    app: ASGIApp,
+    listener: socket.socket,
+    drain: Drain,
+    cert: Path | None,
+    key: Path | None,
+    started: Callable[[], None],
 ) -> None:
     config = uvicorn.Config(
         app,
@@ -106,7 +152,7 @@ def run(
         server_header=False,
         proxy_headers=False,
         ws="none",
-        timeout_graceful_shutdown=3,
+        timeout_graceful_shutdown=EXIT_SECONDS - 1,
     )
     try:
         config.load()
@@ -116,4 +162,4 @@ def run(
         ) from None
 
     started()
-    uvicorn.Server(config).run([listener])
+    DrainingServer(config, drain).run([listener])

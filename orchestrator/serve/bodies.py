@@ -1,24 +1,35 @@
-"""These models describe the HTTP routes' request and response bodies, for validation and OpenAPI."""
+"""These models describe the HTTP routes' request bodies, for validation and OpenAPI."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from orchestrator.verbs.run.attachments import Attachment
-from orchestrator.verbs.verb import Data
+from orchestrator.config.task_file import MAX_TASKS
+from orchestrator.verbs.context.compaction import Compact
+from orchestrator.verbs.run.approvals import Answer
+from orchestrator.verbs.run.attachments import MAX_FILES, Attachment
+from orchestrator.verbs.run.batches import RunBatch
+from orchestrator.verbs.run.sessions import Send, Spawn, Start
+from orchestrator.verbs.verb import Data, Request
 
 ForAdmins = Field(description="Only for a token with the scope `admin`.")
+Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_FILES)]
 
 
-class _Detachable(Data):
+class Body(Data):
+    verb: ClassVar[type[Request]]
+    """The verb that the body is for. It is read only if the token has that verb's `access`."""
     detach: bool = Field(default=False, description="Answer as soon as the command is on disk.")
 
+    def __init_subclass__(cls, verb: type[Request]) -> None:
+        cls.verb = verb
 
-class SessionBody(_Detachable):
+
+class SessionBody(Body, verb=Start):
     agent: str = Field(description="The name of a served agent.")
     prompt: str
-    attachments: tuple[Attachment, ...] = ()
+    attachments: Attachments = ()
     title: str | None = None
     max_cost: float | None = None
     sandbox: bool | None = None
@@ -26,17 +37,17 @@ class SessionBody(_Detachable):
     yolo: Annotated[bool, ForAdmins] = False
 
 
-class MessageBody(_Detachable):
+class MessageBody(Body, verb=Send):
     text: str
-    attachments: tuple[Attachment, ...] = ()
+    attachments: Attachments = ()
 
 
-class ChildBody(_Detachable):
+class ChildBody(Body, verb=Spawn):
     agent: str = Field(description="An agent in the session's file.")
     task: str
 
 
-class NewCompaction(_Detachable):
+class NewCompaction(Body, verb=Compact):
     instructions: str = ""
     budget: int | None = None
     use_model: bool = True
@@ -44,33 +55,21 @@ class NewCompaction(_Detachable):
     dry_run: bool = False
 
 
-class Approving(_Detachable):
+class Approving(Body, verb=Answer):
     answer: str = Field(default="", description="The answer, if the request is a question.")
     always: bool = False
 
 
-class Denying(_Detachable):
+class Denying(Body, verb=Answer):
     reason: str = ""
 
 
-class BatchBody(_Detachable):
+class BatchBody(Body, verb=RunBatch):
     agent: str = Field(description="The name of a served agent.")
     name: str = Field(description="Reusing a name runs only the unfinished tasks.")
-    tasks: list[dict[str, Any]] = Field(description="Each has `id` and `prompt`.")
+    tasks: list[dict[str, Any]] = Field(max_length=MAX_TASKS, description="Each has `id` and `prompt`.")
     concurrency: int = 8
     max_cost: float | None = None
     retry_failed: bool = False
     cwd: Annotated[Path | None, ForAdmins] = None
     yolo: Annotated[bool, ForAdmins] = False
-
-
-class SessionResponse(BaseModel):
-    """A session, with the keys of `segue ls --json`."""
-
-    model_config = ConfigDict(extra="allow")
-    session: str
-    title: str
-    agent: str
-    parent: str | None
-    status: str
-    cost_usd: float | None

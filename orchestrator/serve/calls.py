@@ -1,55 +1,63 @@
 """`VerbRunner` runs each HTTP request's verb in a thread, and ends it if its token is revoked."""
 
-import asyncio
-import logging
 import time
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import TypeVar
 
-from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 
-from orchestrator.model.engine import EngineStatus
+from orchestrator.serve.drain import Drain
+from orchestrator.serve.health import Health
 from orchestrator.serve.limits import Limits, Slots
 from orchestrator.serve.metrics import Metrics
-from orchestrator.serve.problems import Refused
+from orchestrator.serve.problems import Refused, stopping
 from orchestrator.serve.threads import Replied, updates_of
 from orchestrator.transport.host import VerbServer
 from orchestrator.transport.protocol import Verb
-from orchestrator.transport.wire import name_of
-from orchestrator.verbs.verb import Data, Tick, Update, Write
+from orchestrator.transport.wire import name_of, reply_of
+from orchestrator.verbs import verb as verbs
+from orchestrator.verbs.run.follow import Began
+from orchestrator.verbs.verb import Tick, Update, Write
 
 R = TypeVar("R")
 
 
 class VerbRunner:
-    def __init__(self, host: VerbServer, limits: Limits, metrics: Metrics) -> None:
-        self.host, self._metrics = host, metrics
+    def __init__(
+        self, host: VerbServer, limits: Limits, metrics: Metrics, health: Health, drain: Drain
+    ) -> None:
+        self._host, self._metrics, self._health, self._drain = host, metrics, health, drain
         self.places = Slots("concurrent calls", limits.calls)
-        self.engine, self.ready = EngineStatus(), False
-        self._valid_digests: set[str] | None = None
-        self._threads = ThreadPoolExecutor(limits.calls, "segue-verb")
-        self._checked_at = 0.0
+        self._threads = ThreadPoolExecutor(self.places.with_reserve, "segue-verb")
 
     def require_wanted(self, request: Request, since: float) -> None:
         """Ends a call or stream that began at `since`, if the server is stopping or its token is revoked."""
-        if AppStatus.should_exit:
-            raise Refused(503, "The server is stopping.", retry_after=1)
-        if self._checked_at > since and request.state.digest not in (self._valid_digests or ()):
+        if self._drain.over:
+            raise stopping()
+        if self._health.checked_at > since and request.state.digest not in self._health.known:
             raise Refused(401, "The token has been revoked.")
 
     async def news(self, request: Request, verb: Verb[R]) -> AsyncGenerator[Update | Replied[R], None]:
-        assert isinstance(verb, Data)
-        began, timer = time.monotonic(), self._metrics.verbs.labels(name_of(type(verb))).time()
-        with self.places.take(), timer:
-            call = partial(self.host.call, request.state.token, verb)
+        assert isinstance(verb, verbs.Request)
+        if self._drain.begun and isinstance(verb, Write):
+            raise stopping()
+        request.state.verb = name = name_of(type(verb))
+        began, timer = time.monotonic(), self._metrics.verbs.labels(name).time()
+        with self.places.take(request.state.token), timer, ExitStack() as awaited:
+            awaited.enter_context(self._drain.waiting())
+            watches = reply_of(type(verb)).core_schema["type"] == "none" and not isinstance(verb, Write)
+            call = partial(self._host.call, request.state.token, verb)
             async with aclosing(updates_of(call, self._threads)) as news:
                 async for each in news:
+                    if isinstance(each, Began):
+                        request.state.session = each.session
                     if not isinstance(each, Replied):
                         self.require_wanted(request, began)
+                    if watches:  # It sends updates and has no reply, so it may never end.
+                        awaited.close()
                     yield each
 
     async def reply(self, request: Request, verb: Verb[R]) -> R:
@@ -62,16 +70,3 @@ class VerbRunner:
                 if isinstance(each, Tick) and await request.is_disconnected():
                     break
         raise Refused(408, "The client left. The work goes on.")
-
-    async def keep_watch(self) -> None:
-        while True:
-            began = time.monotonic()
-            try:
-                self._valid_digests, self._checked_at = set(await asyncio.to_thread(self.host.tokens)), began
-                self.engine = await asyncio.to_thread(self.host.tend)
-                self.ready = self.engine.problem is None
-            except Exception as error:  # If this loop ended, revoked tokens would keep their streams.
-                if self.ready:
-                    logging.getLogger("segue").warning("The server is not ready: %r", error)
-                self.ready = False
-            await asyncio.sleep(1)

@@ -17,6 +17,7 @@ from sse_starlette import ServerSentEvent
 from orchestrator.serve import sse
 from orchestrator.serve.limits import Slots
 from orchestrator.serve.threads import updates_of
+from orchestrator.tokens.register import Token
 from orchestrator.transport.host import VerbServer
 from orchestrator.transport.wire import name_of
 from orchestrator.verbs.read.conversation import ReadLog
@@ -56,13 +57,13 @@ class Feeds:
         """The watcher is down, so each stream polls the log, and meets any error in it for itself."""
 
     async def stream(
-        self, session: str, after: int, still_wanted: Callable[[], None]
+        self, token: Token, session: str, after: int, still_wanted: Callable[[], None]
     ) -> AsyncGenerator[bytes | ServerSentEvent, None]:
         feed, reader = self._feeds.setdefault(session, _Feed()), _Reader()
         feed.readers.add(reader)
         self._wanted.set()
         try:
-            with self.places.take():
+            with self.places.take(token):
                 yield ServerSentEvent(retry=1000, sep="\n")
                 more = True
                 while True:

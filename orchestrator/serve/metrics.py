@@ -19,6 +19,9 @@ class Metrics:
             buckets=(0.01, 0.1, 1, 10, 60, 600, 3600),
             registry=registry,
         )
+        self.lines_dropped = Counter(
+            "segue_access_log_dropped", "Lines lost because the log's reader was slow.", registry=registry
+        )
 
     def answered(self, route: str, status: int) -> None:
         self._requests.labels(route, status).inc()

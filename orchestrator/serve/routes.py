@@ -3,6 +3,7 @@
 A response has the keys of the matching command's `--json`.
 """
 
+import asyncio
 import time
 from dataclasses import asdict
 from functools import partial
@@ -10,16 +11,20 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi import Path as InPath
 from pydantic_core import to_jsonable_python
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from orchestrator.config import task_file
 from orchestrator.display import json_output
 from orchestrator.display.remedies import with_advice
 from orchestrator.serve import bodies as b
-from orchestrator.serve import sse
+from orchestrator.serve import replies, sse
 from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.feeds import Feeds
+from orchestrator.serve.intake import GuardedRoute
+from orchestrator.serve.openapi import content
+from orchestrator.serve.parsing import MAX_INTEGER
 from orchestrator.transport import wire
 from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.agents.served import ListServed, ReadServed, ServedAgent
@@ -27,7 +32,7 @@ from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.usage import MeasureContext
 from orchestrator.verbs.files.changes import ReadDiff
 from orchestrator.verbs.read import replay
-from orchestrator.verbs.read.conversation import Costs, ReadConversation, ReadCosts
+from orchestrator.verbs.read.conversation import Costs, ReadConversation, ReadCosts, ReadLog
 from orchestrator.verbs.read.listing import FindSession, ListSessions
 from orchestrator.verbs.read.search import Matches, Search
 from orchestrator.verbs.run import approvals, batches, sessions
@@ -37,12 +42,13 @@ from orchestrator.verbs.share import exports
 from orchestrator.verbs.share.bundles import PackBundle
 
 R = TypeVar("R")
-Number = Annotated[int, Query(ge=0, lt=2**62)]
+Number = Annotated[int, Query(ge=0, lt=MAX_INTEGER)]
 _TYPES = {
     "html": "text/html",
     "markdown": "text/markdown",
     "json": "application/json",
     "otlp": "application/json",
+    "bundle": "application/octet-stream",
 }
 
 
@@ -52,8 +58,8 @@ def _once(
     """Adds the header to the OpenAPI document. `VerbRunner.reply` reads it."""
 
 
-reading = APIRouter(prefix="/v1")
-writing = APIRouter(prefix="/v1", dependencies=[Depends(_once)])
+reading = APIRouter(prefix="/v1", route_class=GuardedRoute)
+writing = APIRouter(prefix="/v1", route_class=GuardedRoute, dependencies=[Depends(_once)])
 
 
 async def _do(request: Request, verb: Verb[R]) -> R:
@@ -83,14 +89,14 @@ async def start_session(request: Request, body: b.SessionBody) -> Response:
     return await _turn(request, sessions.Start(**given, team=team, tab=False))
 
 
-@reading.get("/sessions", response_model=list[b.SessionResponse])
+@reading.get("/sessions", response_model=list[replies.SessionResponse])  # type: ignore[valid-type]
 async def list_sessions(request: Request, limit: Number = 100) -> Response:
     """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
     listing = await _do(request, ListSessions(limit=limit or None))
     return _json([json_output.listed(info) for _, info in listing.rows])
 
 
-@reading.get("/sessions/{session}", response_model=b.SessionResponse)
+@reading.get("/sessions/{session}", response_model=replies.Conversation)
 async def show_session(request: Request, session: str) -> Response:
     """Returns the session with its whole conversation in `items`, as `segue show --json` does."""
     return _json(json_output.shown(await _do(request, ReadConversation(session=session))))
@@ -117,7 +123,7 @@ async def interrupt(request: Request, session: str) -> Response:
     return await _turn(request, sessions.Interrupt(session=session))
 
 
-@writing.post("/sessions/{session}/compact", response_model=compaction.Compacted)
+@writing.post("/sessions/{session}/compact", response_model=replies.Compaction | replies.QueuedCompaction)
 async def compact(request: Request, session: str, body: b.NewCompaction = b.NewCompaction()) -> Response:
     how: dict[str, Any] = body.model_dump(exclude={"detach", "dry_run"}) | {"session": session}
     if body.detach and not body.dry_run:
@@ -126,28 +132,44 @@ async def compact(request: Request, session: str, body: b.NewCompaction = b.NewC
     return _json(json_output.compacted(await _do(request, verb), body.dry_run))
 
 
-@writing.post("/sessions/{session}/compact/undo", response_model=compaction.Compacted)
+@writing.post("/sessions/{session}/compact/undo", response_model=replies.Compaction)
 async def undo_compaction(request: Request, session: str) -> Response:
     return _json(json_output.compacted(await _do(request, compaction.UndoCompaction(session=session)), False))
 
 
-@reading.get("/sessions/{session}/events", response_class=StreamingResponse)
+@reading.get("/sessions/{session}/events", response_class=Response, responses=content("text/event-stream"))
 async def follow_events(
     request: Request,
     session: str,
     after: Number = 0,
-    last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=MAX_INTEGER)] = None,
 ) -> Response:
     """Streams server-sent events. An event's `id` is its `seq`. Live text has a name, and no `id`."""
     feeds: Feeds = request.app.state.feeds
     wanted = partial(request.app.state.calls.require_wanted, request, time.monotonic())
     found = await _do(request, FindSession(session=session))
-    feeds.places.require_one()
-    return sse.respond(feeds.stream(found.session, after if last_event_id is None else last_event_id, wanted))
+    feeds.places.require_room(token := request.state.token)
+    after = after if last_event_id is None else last_event_id
+    return sse.respond(feeds.stream(token, found.session, after, wanted))
 
 
-@reading.get("/sessions/{session}/requests/{number}", response_class=Response)
-async def replay_request(request: Request, session: str, number: int) -> Response:
+@reading.get("/sessions/{session}/log", response_model=replies.EventPage)
+async def read_log(
+    request: Request, session: str, after: Number = 0, limit: Annotated[int, Query(ge=1, le=2000)] = 200
+) -> Response:
+    """Returns the events after number `after`, for a client that does not stream."""
+    log = await _do(request, ReadLog(session=session, after=after, limit=limit))
+    return _json(
+        {"session": log.session, "events": [it.model_dump(exclude={"session"}) for it in log.events]}
+    )
+
+
+@reading.get(
+    "/sessions/{session}/requests/{number}", response_class=Response, responses=content("application/json")
+)
+async def replay_request(
+    request: Request, session: str, number: Annotated[int, InPath(gt=-MAX_INTEGER, lt=MAX_INTEGER)]
+) -> Response:
     """Returns the exact bytes of a model request, counted from 1."""
     rebuilt = await _do(request, replay.ReadRequest(session=session, number=number))
     return Response(rebuilt.body, media_type="application/json")
@@ -158,7 +180,7 @@ async def verify(request: Request, session: str) -> Response:
     return _json(await _do(request, replay.Verify(session=session)))
 
 
-@reading.get("/sessions/{session}/context")
+@reading.get("/sessions/{session}/context", response_model=replies.Context)
 async def measure_context(request: Request, session: str) -> Response:
     return _json(json_output.gauge(await _do(request, MeasureContext(session=session))))
 
@@ -168,14 +190,14 @@ async def read_cost(request: Request, session: str) -> Response:
     return _json(await _do(request, ReadCosts(session=session)))
 
 
-@reading.get("/sessions/{session}/diff", response_class=Response)
+@reading.get("/sessions/{session}/diff", response_class=Response, responses=content("text/x-diff"))
 async def read_diff(request: Request, session: str, since: Number = 0) -> Response:
     """Returns a patch for `git apply`."""
     diff = await _do(request, ReadDiff(session=session, since=since))
     return Response(diff.patch, media_type="text/x-diff")
 
 
-@reading.get("/sessions/{session}/export", response_class=Response)
+@reading.get("/sessions/{session}/export", response_class=Response, responses=content(*_TYPES.values()))
 async def export(
     request: Request, session: str, format: Literal["markdown", "html", "json", "otlp", "bundle"] = "markdown"
 ) -> Response:
@@ -186,7 +208,7 @@ async def export(
         made = await _do(request, exports.Render(session=session, format=format))
         name, data = made.session, made.text.encode()
     saved = {"Content-Disposition": f'attachment; filename="{exports.file_name(name, format)}"'}
-    return Response(data, media_type=_TYPES.get(format, "application/octet-stream"), headers=saved)
+    return Response(data, media_type=_TYPES[format], headers=saved)
 
 
 @reading.get("/search", response_model=Matches)
@@ -214,7 +236,7 @@ async def deny(request: Request, id: str, body: b.Denying = b.Denying()) -> Resp
 @writing.post("/batches", response_model=BatchSummary)
 async def run_batch(request: Request, body: b.BatchBody) -> Response:
     team, file = await _do(request, ReadServed(name=body.agent)), Path("tasks")
-    lines = task_file.from_mappings(file.name, body.tasks)
+    lines = await asyncio.to_thread(task_file.from_mappings, file.name, body.tasks)
     given: dict[str, Any] = dict(body) | {"agent": None, "tasks": lines}
     batch = batches.identify(file, file, body.name)
     return _json(await _do(request, batches.RunBatch(**given, batch=batch, team=team, file=file)))

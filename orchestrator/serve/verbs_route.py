@@ -1,13 +1,11 @@
 """This HTTP route executes any verb by name, for the remote command, workspace and Python clients."""
 
-import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 from fastapi import APIRouter, Request
-from pydantic import ValidationError
 from starlette.responses import Response
 
 from orchestrator.model.errors import BadInput
@@ -15,13 +13,13 @@ from orchestrator.model.text import one_line
 from orchestrator.serve import sse
 from orchestrator.serve.calls import VerbRunner
 from orchestrator.serve.catalogue import VERBS
-from orchestrator.serve.problems import invalid
+from orchestrator.serve.intake import BodyReader
 from orchestrator.serve.threads import Replied
 from orchestrator.transport import wire
 from orchestrator.transport.wire import name_of, reply_of
 from orchestrator.verbs.verb import Tick, Update
 
-router = APIRouter(tags=["verbs"])
+router = APIRouter(include_in_schema=False)
 _TICK_SECONDS = 0.2
 
 
@@ -29,18 +27,14 @@ _TICK_SECONDS = 0.2
 async def call_verb(name: str, request: Request) -> Response:
     """Segue's own clients use this route. Its names and fields may change from one release to the next."""
     calls: VerbRunner = request.app.state.calls
+    bodies: BodyReader = request.app.state.bodies
     if (kind := VERBS.get(name)) is None:
         raise BadInput(
             f"The server has no verb `{one_line(name, 60)}`.",
             "Use the same release as the server.",
             code="not_found",
         )
-    try:
-        verb: Any = kind.model_validate(json.loads(await request.body() or b"{}"))
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
-    except (ValueError, RecursionError):
-        raise BadInput("The body is not JSON, or is nested too deeply.") from None
+    verb: Any = await bodies.read(request, kind, kind)
     news = calls.news(request, verb)
     first = await anext(news)  # A refusal gets its own status.
     if isinstance(first, Replied):

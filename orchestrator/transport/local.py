@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
-from eventstore.errors import StoreError
-from orchestrator.model.errors import BadInput, SegueError
+from eventstore.errors import StoreError, Unavailable
+from orchestrator.model.errors import BadInput, DatabaseDown, SegueError
 from orchestrator.queries.archive import Archive
 from orchestrator.system.home import database, find_home
 from orchestrator.transport.link import Link
@@ -52,4 +52,5 @@ def store_errors() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise SegueError(error.reason, error.remedy) from error
+        kind = DatabaseDown if isinstance(error, Unavailable) else SegueError
+        raise kind(error.reason, error.remedy) from error

@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import httpx2
-import pytest
 
-from orchestrator.serve.guard import is_foreign_origin, is_loopback
 from tests.fake_model import FakeModel, say, use
 from tests.harness import KEY, agent_file, eventually
 
@@ -37,11 +35,12 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
         session = server("run", "POST", "/v1/sessions", NEW).json()["session"]
         batch = server("run", "POST", "/v1/batches", BODIES["/v1/batches"]).json()["batch"]
         paths = server("read", "GET", "/openapi.json").json()["paths"]
-        routes = [(method.upper(), path) for path in paths for method in paths[path] if "/verbs/" not in path]
+        routes = [(method.upper(), path) for path in paths for method in paths[path]]
         assert len(routes) > 25
 
         def status(token, method, route):
-            path = route.format(session=session, number=1, id=f"{session}:1", batch=batch) + "?text=Fine"
+            path = route.format(session=session, number=1, id=f"{session}:1", batch=batch)
+            path += "?text=Fine" * (route == "/v1/search")
             headers, body = server.headers(token), BODIES.get(route)
             with server.http.stream(method, server.url + path, headers=headers, json=body) as response:
                 if response.status_code >= 400:
@@ -221,25 +220,6 @@ def test_plain_http_stays_on_loopback_and_a_certificate_is_taken(server, tmp_pat
     assert away.json("ls", env={"SSL_CERT_FILE": str(tmp_path / "cert.pem")}) == []
 
 
-@pytest.mark.parametrize(
-    ("origin", "refused"),
-    [
-        (None, False),
-        ("http://localhost:80", False),
-        ("http://localhost", False),
-        ("null", True),
-        ("http://localhost:81", True),
-    ],
-)
-def test_origins(origin, refused):
-    assert is_foreign_origin(origin, "http", 80, ["localhost"]) == refused
-
-
-def test_what_counts_as_loopback():
-    assert all(map(is_loopback, ["127.0.0.9", "::1", "[::1]", "LocalHost"]))
-    assert not any(map(is_loopback, ["0.0.0.0", "::", "", "localhost.pages.test", "192.0.2.1"]))
-
-
 def test_a_run_token_cannot_approve_by_racing_the_request(server, tmp_path):
     with FakeModel(lambda request: use("shell", cmd="touch made")) as model:
         server.start(team(tmp_path, model), "--admin-approves")
@@ -254,7 +234,7 @@ def test_a_run_token_cannot_approve_by_racing_the_request(server, tmp_path):
 
 def test_a_stopping_server_ends_its_streams_and_tells_waiting_calls_to_retry(server, tmp_path):
     with FakeModel([say("Late.").after(600)]) as model, ThreadPoolExecutor() as threads:
-        server.start(agent_file(tmp_path, model))
+        server.start(agent_file(tmp_path, model), "--drain-seconds", 0.5)
         waiting = threads.submit(server, "run", "POST", "/v1/sessions", NEW)
         eventually(lambda: model.count)
         [row] = server("run", "GET", "/v1/sessions").json()

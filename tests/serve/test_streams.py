@@ -12,6 +12,7 @@ import uvicorn
 from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import SegueError
 from orchestrator.serve import app
+from orchestrator.serve.drain import Drain
 from orchestrator.serve.limits import Limits
 from orchestrator.tokens.register import digest_of
 from orchestrator.transport.host import VerbServer
@@ -37,7 +38,9 @@ def session(local, tmp_path):
 def url(local):
     """A server in this process, so that a test can make its parts fail."""
     local.call(CreateToken(name="reader", scope="read", digest=digest_of("secret")))
-    server = uvicorn.Server(uvicorn.Config(app.build(VerbServer(local, {}), Limits()), log_config=None))
+    server = uvicorn.Server(
+        uvicorn.Config(app.build(VerbServer(local, {}), Limits(), Drain()), log_config=None)
+    )
     with app.listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
