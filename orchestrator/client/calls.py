@@ -162,7 +162,9 @@ class ToolRunner:
         except BaseException as error:
             output = failure(call.tool or call.agent, error)
         answer: dict[str, Any] = (
-            {"text": output.text, "error": output.error} if output else {"unfinished": "lost"}
+            {"text": output.text, "error": output.error, "images": output.images}
+            if output
+            else {"unfinished": "lost"}
         )
         while True:
             try:

@@ -10,15 +10,13 @@ from typing import Annotated, Any, TypedDict, TypeVar, Unpack, cast, overload
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from orchestrator.client import signatures
 from orchestrator.model.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FLAGS = ("repeatable", "approval", "writes", "sequential")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_ARGUMENTS = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:(?:[ \t]+.*)?(?:\n|\Z))*)", re.MULTILINE)
-_GOOGLE = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
-_SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+):(.*(?:\n[ \t]+.*)*)\n?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,19 @@ def tool(function: F | None = None, /, **options: Unpack[_Options]) -> F | Calla
             return await plain(*args, **kwargs)
 
         marked = functools.wraps(plain)(call_async if inspect.iscoroutinefunction(plain) else call)
-        vars(marked)["__segue_tool__"] = options
+        vars(marked)["__segue_tool__"] = _options_of(plain) | options
         return cast(F, marked)
 
     return mark if function is None else mark(function)
+
+
+def _options_of(function: Callable[..., Any]) -> _Options:
+    marks = (getattr(each, "__segue_tool__", None) for each in signatures.layers(function))
+    return next((it for it in marks if isinstance(it, dict)), _Options())  # type: ignore[return-value]
+
+
+def _is_remote(function: object) -> bool:
+    return type(function).__module__.startswith("ray.") or hasattr(function, "__ray_metadata__")
 
 
 class Untitled(GenerateJsonSchema):
@@ -80,38 +87,26 @@ def problems_in(error: ValidationError) -> str:
     )
 
 
-def _layers(function: Any) -> list[Any]:
-    """Returns the function and each function that it wraps, outermost first."""
-    inner = (
-        function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
-    )
-    return [function, *(_layers(inner) if inner else ())]
-
-
 class Function:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise BadInput(f"A tool is a function, and {function!r} is not one.")
-        layers = _layers(function)
-        marks = (getattr(each, "__segue_tool__", None) for each in layers)
-        self._function, self._options = function, next((it for it in marks if it is not None), _Options())
+        layers = signatures.layers(function)
+        self._function, self._options = function, _options_of(function)
         self.name = self._options.get("name") or getattr(layers[-1], "__name__", type(layers[-1]).__name__)
+        if remote := next(filter(_is_remote, layers), None):
+            name = getattr(remote, "_function_name", self.name)
+            remedy = "Take `@ray.remote` off, or call it from a plain function."
+            raise BadInput(f"{name} cannot be a tool, since only Ray can call it.", remedy)
         if not _NAME.fullmatch(self.name):
             remedy = "Give it 1 to 64 ASCII letters, digits, `_` or `-`, with `segue.tool(name=...)`."
             raise BadInput(f"`{self.name}` cannot be a tool's name.", remedy)
-        self._description, described = _read_docstring(inspect.getdoc(layers[-1]) or "")
-        # The model must not override the arguments that a partial has bound.
-        bound = {name for each in layers if isinstance(each, functools.partial) for name in each.keywords}
+        self._description, described = signatures.read_docstring(function)
         try:
-            parameters = inspect.signature(function, eval_str=True).parameters.values()
-            self._parameters = [
-                each
-                for each in parameters
-                if each.name not in bound and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            ]
+            self._parameters = _typed_parameters(self.name, function)
             self._arguments = _arguments(self._parameters, described)
             self._schema = self._arguments.model_json_schema(schema_generator=Untitled)
-        except (NameError, ValueError, PydanticUserError) as error:
+        except (NameError, TypeError, ValueError, PydanticUserError) as error:
             cause = str(error).partition("\n")[0]
             raise BadInput(f"The parameters of the tool {self.name} have no schema: {cause}") from error
         del self._schema["title"]
@@ -132,21 +127,34 @@ class Function:
         )
 
 
+def _typed_parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Returns the named parameters with their types evaluated, and refuses those that no model can fill."""
+    found, every = [], signatures.parameters_of(function)
+    for each in every:
+        if signatures.is_variadic(each):
+            untyped = each.annotation in (each.empty, Any, object, "Any", "typing.Any", "object")
+            if not untyped or all(map(signatures.is_variadic, every)):
+                remedy = "Name the parameters, or take a list or a dict. A decorator needs `functools.wraps`."
+                raise BadInput(f"A model cannot fill `{each}` of the tool {name}.", remedy)
+        elif each is every[0] and each.name in ("self", "cls") and each.annotation is each.empty:
+            raise BadInput(f"The tool {name} is a method without its object.", f"Pass `instance.{name}`.")
+        else:
+            try:
+                found.append(each.replace(annotation=signatures.type_of(each, function)))
+            except (NameError, AttributeError, SyntaxError) as error:
+                problem = f"The type of `{each.name}` in the tool {name} cannot be found: {error}."
+                raise BadInput(problem, "Define or import it at the top level of the module.") from error
+    return found
+
+
 def _arguments(parameters: list[inspect.Parameter], described: dict[str, str]) -> type[BaseModel]:
     """Builds a model of the parameters. Its fields are numbered, because pydantic reserves some names."""
     fields: dict[str, Any] = {}
     for n, each in enumerate(parameters):
         if each.annotation not in (ToolCall, ToolCall | None):
-            hint = Any if each.annotation is each.empty else each.annotation
-            about: dict[str, Any] = {"description": described[each.name]} if each.name in described else {}
+            hint = each.annotation
+            words = described.get(each.name) or signatures.remark_in(hint)
+            about: dict[str, Any] = {"description": words} if words else {}
             said = Field(alias=each.name, **about)
             fields[f"p{n}"] = (Annotated[hint, said], ... if each.default is each.empty else each.default)
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-
-
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """Returns the description, and each parameter's text from an `Args:` section or `:param` lines."""
-    section = _ARGUMENTS.search(text)
-    found = [each[1:] for each in _GOOGLE.findall(section[1])] if section else _SPHINX.findall(text)
-    rest = _SPHINX.sub("", _ARGUMENTS.sub("", text))
-    return rest.strip(), {name: " ".join(words.split()) for name, words in found}

@@ -4,16 +4,17 @@ import asyncio
 import inspect
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import to_json
 
 from orchestrator.client.agents import Agent
 from orchestrator.client.functions import ToolCall, problems_in
+from orchestrator.client.tool_results import Unsendable, drained, output_of
 from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Output
+from orchestrator.system.images import with_valid_images
 from orchestrator.verbs.run.sessions import MAX_TEXT
 
 log = logging.getLogger(__name__)
@@ -31,9 +32,12 @@ def run_tool(
     This blocks. If the tool is async, `wait` runs it to its end.
     """
 
-    async def finish(work: Awaitable[object]) -> Output:
+    async def finish(value: object) -> Output:
         try:
-            return _result(await work)
+            while inspect.isawaitable(value):
+                value = await value
+            output = output_of(await drained(value) if isinstance(value, AsyncIterator) else value)
+            return await asyncio.to_thread(with_valid_images, output) if output.images else output
         except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
             return failure(name, error)
         except asyncio.CancelledError as error:
@@ -46,23 +50,18 @@ def run_tool(
             run = agent._functions[name].prepared(arguments, call)
         except ValidationError as error:
             return Output(f"Not run. The arguments do not fit:\n{problems_in(error)}", error=True)
-        if not inspect.isawaitable(value := run()):
-            return _result(value)
+        if not (inspect.isawaitable(value := run()) or isinstance(value, AsyncIterator)):
+            return with_valid_images(output_of(value))
     except (Exception, SystemExit) as error:
         return failure(name, error)
     return wait(finish(value))
 
 
-def _result(value: object) -> Output:
-    value = "Done." if value is None else value
-    text = value if isinstance(value, str) else to_json(value, fallback=str, bytes_mode="base64").decode()
-    if len(text) > MAX_TEXT:
-        return Output(f"The tool ran, but its result is over {MAX_TEXT:,} characters.", error=True)
-    return Output(without_surrogates(text))
-
-
 def failure(name: str, error: BaseException) -> Output:
+    if isinstance(error, Unsendable):
+        log.warning("%s: %s", name, error.output.text)
+        return error.output
     text, place = f"{type(error).__name__}: {error}", traceback.extract_tb(error.__traceback__)[-1]
     log.warning("%s raised at %s:%s. %s", name, place.filename, place.lineno, text)
     log.debug("Its traceback:", exc_info=error)
-    return Output(_result(text).text, error=True)
+    return Output(without_surrogates(text[:MAX_TEXT]), error=True)

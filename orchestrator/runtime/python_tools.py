@@ -56,8 +56,9 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
     elif not command.unfinished:
         active.keys.refresh(written=active.state.files.open is not None)
         scrub = active.keys.scrub_error if command.error else active.keys.scrub
-        output = Output(command.text, command.error)
+        output = Output(command.text, command.error, command.images)
         if call:
             output = await toolbox.after(call, output)
-        command = command.model_copy(update={"text": scrub(output.text), "error": output.error})
+        checked = {"text": scrub(output.text), "error": output.error, "images": output.images}
+        command = command.model_copy(update=checked)
     await active.journal.process(name, command)

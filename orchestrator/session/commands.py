@@ -83,6 +83,8 @@ class Return(Record):
     error: bool = False
     unfinished: Literal["declined", "lost"] | None = None
     """The program is closing, and either did not start the call or cancelled it."""
+    images: tuple[tuple[str, bytes], ...] = ()
+    """Media type and bytes. They become blobs only once the hooks have let the result through."""
 
 
 class Resume(Record):

@@ -76,7 +76,7 @@ def returned(draft: Draft, command: Return) -> None:
     elif command.unfinished:
         program_gone(draft)
     elif found.call:
-        answer(draft, found.call, Output(command.text, command.error))
+        answer(draft, found.call, Output(command.text, command.error, command.images))
     else:
         output.judge(draft, command.text if command.error else "")
 

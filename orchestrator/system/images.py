@@ -3,10 +3,11 @@
 import io
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from orchestrator.model.errors import BadInput
+from orchestrator.model.tools import Output
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -65,6 +66,20 @@ def prepare_image(data: bytes) -> Picture:
         raise BadInput(f"The image is larger than the limit of {SOURCE_PIXEL_LIMIT:,} pixels.") from None
     except Exception:  # Pillow's decoders raise errors of many kinds.
         raise BadInput(f"The {kind} image is damaged or cut short.") from None
+
+
+def with_valid_images(output: Output) -> Output:
+    """Prepares a tool's images, and says in its text which were changed or left out. It blocks."""
+    lines, images = [output.text], []
+    for number, (_, data) in enumerate(output.images, 1):
+        try:
+            picture = prepare_image(data)
+        except BadInput as error:
+            lines.append(f"[Left out: image {number}. {error}]")
+        else:
+            images.append((picture.media_type, picture.data))
+            lines += [f"[Image {number}: {picture.note}]"] if picture.note else []
+    return replace(output, text="\n".join(lines), images=tuple(images))
 
 
 def _without_corrupt_metadata(png: bytes) -> bytes:

@@ -13,11 +13,11 @@ from typing import Any
 from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model import credentials
 from orchestrator.model.credentials import redacted
-from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import AgentConfig, HookEvent, Permissions
 from orchestrator.model.tools import SANDBOX_NOTE, Arguments, Offer, Output, Place, Site, Tool, Verdict
-from orchestrator.system.images import prepare_image
+from orchestrator.system.images import with_valid_images
 from orchestrator.tools import launch
 from orchestrator.tools.background_jobs import running_jobs
 from orchestrator.tools.hooks import run_hooks
@@ -159,12 +159,12 @@ class Toolbox:
             launch.printout.reset(earlier)
         if sandbox and not tool.targets and (news := sandbox.news(output.text)):
             output = replace(output, text="\n".join([output.text, *(f"{SANDBOX_NOTE}{it}]" for it in news)]))
-        if output.images:
-            output = await asyncio.to_thread(_with_valid_images, output)
         return await self.after(call, output)
 
     async def after(self, call: Call, output: Output) -> Output:
-        """Redacts the output, and applies the hooks that follow a call."""
+        """Checks the output's images, redacts its text, and applies the hooks that follow a call."""
+        if output.images:
+            output = await asyncio.to_thread(with_valid_images, output)
         output = replace(output, text=self.scrubbed(call, output.text))
         if not self.agent.hooks:
             return output
@@ -303,19 +303,6 @@ def _with_arguments(call: Call, arguments: str | None) -> Call:
 
 def _runs_commands(tool: Tool) -> bool:
     return tool.confined and tool.writes and not tool.targets
-
-
-def _with_valid_images(output: Output) -> Output:
-    lines, images = [output.text], []
-    for number, (_, data) in enumerate(output.images, 1):
-        try:
-            picture = prepare_image(data)
-        except BadInput as error:
-            lines.append(f"[Left out: image {number}. {error}]")
-        else:
-            images.append((picture.media_type, picture.data))
-            lines += [f"[Image {number}: {picture.note}]"] if picture.note else []
-    return replace(output, text="\n".join(lines), images=tuple(images))
 
 
 def _redacted_values(value: object) -> object:

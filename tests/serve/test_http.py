@@ -126,12 +126,15 @@ def test_a_client_elsewhere_does_a_whole_job_across_a_restart(server, tmp_path, 
 
 
 def test_python_tools_run_in_a_remote_program(server, tmp_path):
+    import base64
+
     import segue
+    from tests.client.test_odd_tools import picture
     from tests.harness import model_entry
 
-    def double(n: int) -> int:
-        """Double a number."""
-        return 2 * n
+    def double(n: int) -> list:
+        """Double a number, and draw it."""
+        return [str(2 * n), picture()]
 
     with FakeModel([use("double", n=21), lambda request: request.results[0].text]) as model:
         server.start(agent_file(tmp_path, model))
@@ -139,7 +142,8 @@ def test_python_tools_run_in_a_remote_program(server, tmp_path):
             "sums", model=segue.Model(**model_entry(model)), instruction="Add.", tools=[double]
         )
         with segue.Client(url=server.url, token=server.tokens["admin"], env={}) as client:
-            assert client.run(agent, "Go").reply == "42"
+            assert client.run(agent, "Go").reply == "42\n[Image 1]"
+    assert base64.b64encode(picture()) in model.requests[1].body
     assert KEY in str(model.requests[0].headers)
 
 

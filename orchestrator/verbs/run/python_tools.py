@@ -99,11 +99,14 @@ class ReturnCall(SessionRequest):
     called: int
     text: str = Field(default="", max_length=MAX_TEXT)
     error: bool = False
+    images: tuple[tuple[str, bytes], ...] = ()
     unfinished: Literal["declined", "lost"] | None = None
 
     def handle(self, connection: Connection) -> None:
         info = connection.archive.info(self.session)
         keys = Keys(None, connection.env, info.key, [info.cwd], written=False)
         text = keys.scrub_error(self.text) if self.error else keys.scrub(self.text)
-        answer = c.Return(called=self.called, text=text, error=self.error, unfinished=self.unfinished)
+        answer = c.Return(
+            called=self.called, text=text, error=self.error, images=self.images, unfinished=self.unfinished
+        )
         connection.post([command(self.session, answer)], fallback_env=connection.env_for(self.session))
