@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _EVENTS = "SELECT seq, type, version, at, body, topic FROM events"
 _OPEN = "id, stream, type, version, body FROM inbox WHERE outcome IS NULL"
 _LEASED = "FROM leases JOIN engines ON engines.id = leases.engine AND expires > clock()"
 _LAST = 2**62
+_AT_ONCE = 50
 
 
 def _row_limit(limit: int) -> int:
@@ -58,6 +60,17 @@ class Reader:
     def head(self, stream: str) -> Head | None:
         found = self.db.rows("SELECT seq, due, parked, sender, epoch FROM streams WHERE id = ?1", stream)
         return next((Head(seq, bool(due), *rest) for seq, due, *rest in found), None)
+
+    def heads(self, streams: Iterable[str]) -> dict[str, Head]:
+        """Returns the head of each of these streams that has one."""
+        # Every query has the same text, so that it is prepared once.
+        marks = ", ".join(f"?{n + 1}" for n in range(_AT_ONCE))
+        query = f"SELECT id, seq, due, parked, sender, epoch FROM streams WHERE id IN ({marks})"
+        names, found = iter(streams), {}
+        while some := list(islice(names, _AT_ONCE)):
+            for name, seq, due, *rest in self.db.rows(query, *some, *[""] * (_AT_ONCE - len(some))):
+                found[name] = Head(seq, bool(due), *rest)
+        return found
 
     def streams(self, prefix: str = "", limit: int = -1) -> list[str]:
         """Returns the sorted names of the streams that have events."""

@@ -61,7 +61,7 @@ class Hub:
         self._group = GroupCommit(writer, self._report, retry_seconds)
         self._listening: asyncio.Task[None] | None = None
         self._pacing = Pacing()
-        self._watched: frozenset[str] = frozenset()
+        self._watched: set[str] = set()
         self._woken: dict[str, None] = {}
         self._changed: set[str] = set()
         self._deltas: list[Delta] = []
@@ -140,7 +140,7 @@ class Hub:
         await self._group.write(lambda: self.writer.signal(Signal("slow", endpoint, seconds)), Locks())
 
     async def watched(self) -> frozenset[str]:
-        return self._watched.union(self._watched_elsewhere)
+        return frozenset(self._watched).union(self._watched_elsewhere)
 
     def show(self, stream: str, request: int, offset: int, text: str, call: str = "") -> None:
         delta = Delta(stream, request, offset, text, call)
@@ -244,10 +244,12 @@ class Hub:
                 self.writer.resign(self._engine)
         self.writer.close()
 
-    async def watch(self, streams: Iterable[str]) -> None:
-        """Sets the complete list of streams that clients are watching."""
-        before, self._watched = self._watched, frozenset(streams)
-        if (sharing := self._sharing) and (new := self._watched - before):
+    async def watch(self, added: Iterable[str], dropped: Iterable[str] = ()) -> None:
+        """Changes the set of streams that clients are watching."""
+        self._watched.difference_update(dropped)
+        new = set(added) - self._watched
+        self._watched |= new
+        if (sharing := self._sharing) and new:
             spawn(self._hint(lambda: sharing.ask_for(new)))
 
     async def notices(self, timeout: float | None = None) -> Notices:

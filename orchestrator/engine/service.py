@@ -59,10 +59,10 @@ class EngineService:
     async def maintain(self, job: Job) -> int:
         return await self.hub.maintain(job)
 
-    async def watch(self, streams: Sequence[str]) -> str | None:
-        """Subscribes this connection until it closes. Returns the reason if writes are blocked."""
+    async def watch(self, added: Sequence[str], dropped: Sequence[str]) -> str | None:
+        """Changes what this connection is subscribed to. Returns the reason if writes are blocked."""
         assert self.client
-        await self.viewers.add(self.client, streams)
+        await self.viewers.change(self.client, added, dropped)
         return self.viewers.problem
 
     async def up(self, ray_address: str | None) -> None:

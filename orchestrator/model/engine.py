@@ -1,6 +1,6 @@
 """Defines the interface through which verbs use the engine, and the status that it reports."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
 
@@ -120,8 +120,17 @@ class Watch(Protocol):
     problem: str | None
     """Why the engine could not write, as of the last poll."""
 
-    def poll(self, timeout: float) -> list[Delta]:
-        """Returns early when text comes, a watched stream commits, or the engine comes or goes."""
+    def poll(self, timeout: float, wake: int | None = None) -> list[Delta]:
+        """Returns early when text comes, a watched stream commits, or the engine comes or goes.
+
+        It also does while the file descriptor `wake` is readable.
+        """
+
+    def take_changed(self) -> set[str]:
+        """Returns the streams that polls have heard of a commit to, since the last call."""
+
+    def change(self, added: Collection[str], dropped: Collection[str]) -> None:
+        """Returns once a running engine has the change. Only the thread that polls may call it."""
 
     def close(self) -> None: ...
 

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
@@ -15,7 +15,7 @@ from typing import Self, TypeVar
 from eventstore.location import Location, Server
 from eventstore.records import Envelope
 from orchestrator.engine.service import EngineService
-from orchestrator.engine.wire import ask, greet, receive
+from orchestrator.engine.wire import ask, frame, greet, receive
 from orchestrator.model.engine import Delta, EngineStatus, Job
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.system.engine_files import EngineFiles, socket_in, write_private
@@ -209,7 +209,10 @@ class SocketWatch:
 
     def __init__(self, files: EngineFiles, streams: Iterable[str]) -> None:
         self._files = files
-        self._streams = list(streams)
+        self._streams = set(streams)
+        self._changed: set[str] = set()
+        self._polled: set[str] = set()
+        self._deltas: list[Delta] = []
         self._lock = threading.Lock()
         self._connection: socket.socket | None = None
         self._closed = False
@@ -224,35 +227,69 @@ class SocketWatch:
                 return
             try:
                 connection.settimeout(30)
-                self.problem = ask(connection, EngineService.watch, self._streams)
+                self.problem = ask(connection, EngineService.watch, list(self._streams), ())
             except (OSError, SegueError):
                 connection.close()
             else:
                 self._connection = connection
 
-    def poll(self, timeout: float) -> list[Delta]:
-        deadline = time.monotonic() + timeout
-        connection = self._connection
-        if connection is None:
+    def change(self, added: Collection[str], dropped: Collection[str]) -> None:
+        with self._lock:
+            self._streams.difference_update(dropped)
+            self._streams.update(added)
+            connection = self._connection
+        if connection:
+            with self._detaching(connection):
+                request = (1, EngineService.watch, (list(added), list(dropped)))
+                connection.sendall(frame(pickle.dumps(request)))
+                while self._read_notice(connection):
+                    pass
+
+    def poll(self, timeout: float, wake: int | None = None) -> list[Delta]:
+        deadline, readable = time.monotonic() + timeout, select.poll()
+        if wake is not None:
+            readable.register(wake, select.POLLIN)
+        if connection := self._connection:
+            with self._detaching(connection):
+                readable.register(number := connection.fileno(), select.POLLIN)
+                wait = 0 if self._deltas or self._changed else max(timeout, 0) * 1000
+                while number in dict(readable.poll(wait)):
+                    self._read_notice(connection)
+                    wait = 0
+        else:
             self.attach()
             while not (self._connection or self._closed) and (left := deadline - time.monotonic()) > 0:
-                time.sleep(min(left, 0.05))
+                if readable.poll(min(left, 0.05) * 1000):
+                    break
                 self.attach()
-            return []
-        deltas: list[Delta] = []
+        deltas, self._deltas = self._deltas, []
+        self._polled, self._changed = self._polled | self._changed, set()
+        return deltas
+
+    def take_changed(self) -> set[str]:
+        changed, self._polled = self._polled, set()
+        return changed
+
+    def _read_notice(self, connection: socket.socket) -> bool:
+        """Returns False if it read the answer to a request instead."""
+        number, error, body = pickle.loads(receive(connection))
+        if error:
+            raise ConnectionResetError
+        if number is None:
+            self.problem, changed, deltas = body
+            self._changed.update(changed)
+            self._deltas += deltas
+        return number is None
+
+    @contextmanager
+    def _detaching(self, connection: socket.socket) -> Iterator[None]:
+        """Drops a connection that fails, so that the next poll makes a new one."""
         try:
-            readable = select.poll()
-            readable.register(connection, select.POLLIN)
-            wait = max(timeout, 0) * 1000
-            while readable.poll(wait):
-                _, _, (self.problem, news) = pickle.loads(receive(connection))
-                deltas += news
-                wait = 0
+            yield
         except (OSError, ValueError):
             with self._lock:
                 connection.close()
                 self._connection = None
-        return deltas
 
     def close(self) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 Env = Mapping[str, str]
 POLL = 0.25
-_CHECK_ENGINE = 1.0
+CHECK_ENGINE = 1.0
 
 
 def new_session_id() -> str:
@@ -102,7 +102,10 @@ class Connection:
 
         The outcome's `after` and `seq` bound the events that the command made.
         """
-        outcome = self.archive.reader.outcome(sent.id)
+        return self.outcome_of(sent.id)
+
+    def outcome_of(self, command: str) -> dict[str, Any] | None:
+        outcome = self.archive.reader.outcome(command)
         if outcome and (error := rejection(outcome)):
             raise error
         return outcome
@@ -149,13 +152,14 @@ class Connection:
         remedy: Remedy | None = None,
     ) -> T:
         """Calls `look` after each change until it returns a value. Restarts the engine if that dies."""
-        checked, problem = time.monotonic() - _CHECK_ENGINE, None
+        checked, problem = time.monotonic() - CHECK_ENGINE, None
         while (found := look()) is None:
             if watch.problem != problem and (problem := watch.problem):
                 self.tell(Notice(text=problem))
-            if time.monotonic() - checked >= _CHECK_ENGINE:
+            if time.monotonic() - checked >= CHECK_ENGINE:
                 self.tell(Tick())
-                self._keep_going(stream, remedy or Remedy("wait", stream))
+                if not self.link.running():
+                    self.restart(stream, remedy)
                 checked = time.monotonic()
             for delta in watch.poll(POLL):
                 if on_delta:
@@ -165,9 +169,8 @@ class Connection:
                     on_delta(delta)
         return found
 
-    def _keep_going(self, stream: str, remedy: Remedy) -> None:
-        if self.link.running():
-            return
+    def restart(self, stream: str, remedy: Remedy | None = None) -> None:
+        """Resumes a stream whose engine is gone. Raises if the user stopped the engine."""
         if self.link.stopped():
-            raise SegueError("The engine was stopped.", remedy, code="unavailable")
+            raise SegueError("The engine was stopped.", remedy or Remedy("wait", stream), code="unavailable")
         self.link.resume(stream, self.env)

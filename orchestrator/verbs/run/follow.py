@@ -20,6 +20,7 @@ from orchestrator.session.output import json_in
 from orchestrator.verbs.blockers import blocker, explain, family
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
+from orchestrator.verbs.stream_changes import StreamChanges
 from orchestrator.verbs.verb import Notice, Request, SessionRequest, Tick, Update
 
 
@@ -169,6 +170,7 @@ class Feed:
         self._below = below
         if after is not None:
             self._seen[session] = after
+        self.start = self._seen[session]
         if head and live and below:
             self._seen |= {info.session: info.seq for _, info in connection.archive.tree(session)}
 
@@ -198,6 +200,43 @@ def live_update(delta: Delta) -> Wrote | Thought | Printed | Notice:
     return Wrote(session=delta.stream, request=delta.request, offset=delta.offset, text=delta.text)
 
 
+class Turn:
+    """Looks in the log, without waiting, for the end of the turn that the command `prompt` starts.
+
+    Without a prompt, it looks for the session to stop.
+    """
+
+    def __init__(self, connection: Connection, session: str, feed: Feed, prompt: str | None) -> None:
+        self._connection, self._session, self._feed, self._prompt = connection, session, feed, prompt
+        self._reply_seq = 0
+        self._after: int | None = None
+        self._end: int | None = None
+
+    def has(self, seq: int) -> bool:
+        """Whether an event that the feed has passed belongs to this turn."""
+        return not self._prompt or (self._after is not None and self._after < seq <= (self._end or seq))
+
+    def ended(self) -> Result | None:
+        archive = self._connection.archive
+        with archive.reader.snapshot():
+            if self._prompt and (outcome := self._connection.outcome_of(self._prompt)):
+                self._after = outcome["after"]
+            for stored in self._feed.advance():
+                if self._after is None or stored.seq <= self._after:
+                    continue
+                if stored.type == "reply_received":
+                    self._reply_seq = stored.seq
+                elif stored.type == "turn_ended":
+                    self._end = stored.seq
+                    return _turn_result(archive, self._session, self._reply_seq, stored)
+        return None
+
+    def look(self) -> Result | None:
+        """Returns None while the session runs."""
+        with self._connection.archive.reader.snapshot():
+            return self.ended() or current_result(self._connection.archive, self._session)
+
+
 def follow(
     connection: Connection,
     session: str,
@@ -206,38 +245,18 @@ def follow(
     prompt: Envelope | None = None,
 ) -> Result:
     """Calls `send`, then waits until the turn that `prompt` starts has ended, or the session has stopped."""
-    feed, archive = Feed(connection, session, live, prompt), connection.archive
-    reply_seq = 0
-
-    def answer() -> Result | None:
-        nonlocal reply_seq
-        outcome = connection.outcome(prompt) if prompt else None
-        for stored in feed.advance():
-            if outcome is None or stored.seq <= outcome["after"]:
-                continue
-            if stored.type == "reply_received":
-                reply_seq = stored.seq
-            elif stored.type == "turn_ended":
-                return _turn_result(archive, session, reply_seq, stored)
-        return None
-
-    def look() -> Result | None:
-        with archive.reader.snapshot():
-            return answer() or current_result(archive, session)
+    turn = Turn(connection, session, Feed(connection, session, live, prompt), prompt.id if prompt else None)
 
     def show(delta: Delta) -> None:
         connection.tell(live_update(delta))
 
     # A turn that ended in an earlier call needs no engine.
-    if connection.repeated:
-        with archive.reader.snapshot():
-            recorded = answer()
-        if recorded:
-            connection.tell(Began(session=session))
-            return recorded
+    if connection.repeated and (recorded := turn.ended()):
+        connection.tell(Began(session=session))
+        return recorded
     with connection.link.watch([session]) as watch:
         send()
-        result = connection.until(watch, session, look, show if live else None)
+        result = connection.until(watch, session, turn.look, show if live else None)
     for warning in _warnings(connection, session) if connection.observer else ():
         connection.tell(warning)
     return result
@@ -281,7 +300,7 @@ class Follow(SessionRequest, access="read"):
 
 class Advanced(Update):
     heads: dict[str, int]
-    """The latest event number of each session that has a new event."""
+    """The latest event number of each session that may have a new event."""
 
 
 class WatchSessions(Request, access="read"):
@@ -291,15 +310,17 @@ class WatchSessions(Request, access="read"):
     """Full session ids."""
 
     def handle(self, connection: Connection) -> None:
-        reader, known, revision = connection.archive.reader, dict[str, int](), None
-        sessions = list(filter(connection.archive.shows, self.sessions))
-        with connection.link.watch(sessions) as watch:
+        reader, changed = connection.archive.reader, set(filter(connection.archive.shows, self.sessions))
+        deltas: list[Delta] = []
+        with connection.link.watch(()) as watch:
+            changes = StreamChanges(connection.archive, watch)
+            changes.change(changed)
             while True:
-                deltas = watch.poll(POLL if revision else 0)
-                if revision != (revision := (reader.revision(),)):
-                    heads = {name: head.seq for name in sessions if (head := reader.head(name))}
-                    connection.tell(Advanced(heads=dict(heads.items() - known.items())))
-                    known = heads
+                if changed:
+                    connection.tell(
+                        Advanced(heads={name: it.seq for name, it in reader.heads(changed).items()})
+                    )
                 for delta in deltas:
                     connection.tell(live_update(delta))
                 connection.tell(Tick())
+                changed, deltas = changes.poll()
