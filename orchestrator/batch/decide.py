@@ -1,18 +1,21 @@
 """Turns a batch's commands into events, and starts queued tasks up to the concurrency limit."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import assert_never
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, assert_never
 
 from eventstore.records import Commit
+from orchestrator.batch import definition
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.team import Budget
 from orchestrator.session.commands import COMMANDS, Report, SetCap, Start
 from orchestrator.session.draft import caps
 from orchestrator.session.events import CapChanged
+
+REDONE = "Stopped, to be run again by another definition of the agent."
 
 
 def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
@@ -47,6 +50,14 @@ def decide(batch: Batch, command: e.Command) -> Iterator[e.Event]:
 
 
 def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
+    foreign = by_other_definitions(batch, command) if command.earlier else {}
+    open_question = {name: parts for name, parts in foreign.items() if not parts.kept}
+    if open_question and command.earlier == "refuse":
+        raise BadInput(
+            f"Another definition of the agent began {described(open_question)}.",
+            Remedy("keep_or_redo"),
+            code="conflict",
+        )
     # The budget is created at once, so that a limit set later counts what was spent before it.
     cap = batch.cap.changed(Budget(max_cost=command.max_cost))
     if batch.settings is None or cap != batch.cap:
@@ -56,8 +67,45 @@ def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
     listed = {task.id for task in command.tasks}
     if gone := tuple(name for name in batch.queue if name not in listed):
         yield e.TasksWithdrawn(ids=gone)
-    if wanted := tuple(task for task in command.tasks if _wanted(batch, task, command.retry_failed)):
+    if open_question and command.earlier == "keep":
+        yield e.TasksKept(ids=tuple(open_question))
+    redone = foreign if command.earlier == "redo" else {}
+    for name in redone:
+        if batch.stage(name) == "running":
+            yield e.TaskEnded(session=batch.jobs[name].sessions[-1], outcome="interrupted", reason=REDONE)
+    retry = command.retry_failed
+    if wanted := tuple(task for task in command.tasks if task.id in redone or _wanted(batch, task, retry)):
         yield e.TasksQueued(tasks=wanted)
+
+
+class Difference(NamedTuple):
+    parts: list[str]
+    kept: bool
+    """The user has chosen to keep the task for this definition."""
+
+
+def by_other_definitions(batch: Batch, command: e.Submit) -> dict[str, Difference]:
+    """Returns the tasks that another definition began, except those that the command retries anyway."""
+    compared: dict[int, list[str]] = {}
+
+    def differences(settings: e.Configured) -> list[str]:
+        if id(settings) not in compared:
+            compared[id(settings)] = definition.differences(settings.setup, command.settings.setup)
+        return compared[id(settings)]
+
+    found = {}
+    for task in command.tasks:
+        job = batch.jobs.get(task.id)
+        if not (job and job.under) or task.id in batch.queue or _wanted(batch, task, command.retry_failed):
+            continue
+        if parts := differences(job.under):
+            found[task.id] = Difference(parts, bool(job.kept_for and not differences(job.kept_for)))
+    return found
+
+
+def described(tasks: Mapping[str, Difference]) -> str:
+    parts = sorted({part for each in tasks.values() for part in each.parts})
+    return f"{len(tasks):,} of this batch's tasks. It differs in: {', '.join(parts)}"
 
 
 def _wanted(batch: Batch, task: e.Task, retry_failed: bool) -> bool:

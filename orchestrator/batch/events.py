@@ -1,5 +1,7 @@
 """Defines the commands and events of a batch. These records are the stored format."""
 
+from typing import Literal
+
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.session.commands import Report, SetCap
 from orchestrator.session.events import CapChanged, Setup, TurnOutcome
@@ -33,6 +35,12 @@ class TasksWithdrawn(Record):
     ids: tuple[str, ...]
 
 
+class TasksKept(Record):
+    """Another definition of the agent began these tasks, and the user accepts them for the current one."""
+
+    ids: tuple[str, ...]
+
+
 class TaskStarted(Record):
     id: str
     session: str
@@ -63,9 +71,20 @@ class Submit(Record):
     max_cost: float | None = None
     """None leaves the cap as it was."""
     retry_failed: bool = False
+    earlier: Literal["refuse", "keep", "redo"] | None = None
+    """What becomes of the tasks that another definition of the agent began. None does not look for any."""
 
 
-Event = Configured | CapChanged | TasksQueued | TasksWithdrawn | TaskStarted | TaskSetAside | TaskEnded
+Event = (
+    Configured
+    | CapChanged
+    | TasksQueued
+    | TasksWithdrawn
+    | TasksKept
+    | TaskStarted
+    | TaskSetAside
+    | TaskEnded
+)
 Command = Submit | Report | SetAside | SetCap
 EVENTS = Catalogue[Event](Event, batch_configured=Configured)
 COMMANDS = Catalogue[Command](Command)

@@ -16,6 +16,10 @@ class TaskState:
     """The session of each attempt, latest last."""
     ended: e.TaskEnded | None = None
     """How the latest attempt ended."""
+    under: e.Configured | None = None
+    """The settings that the latest attempt began with."""
+    kept_for: e.Configured | None = None
+    """The settings for which the user last chose to keep that attempt."""
 
 
 Stage = Literal["queued", "running", "done", "failed"]
@@ -53,6 +57,7 @@ def evolve(batch: Batch, event: e.Event) -> None:
         case e.TaskStarted():
             job = batch.by_session[event.session] = batch.jobs[event.id]
             job.sessions, job.ended = (*job.sessions, event.session), None
+            job.under, job.kept_for = batch.settings, None
             del batch.queue[event.id]
             batch.running[event.session] = None
         case e.TaskEnded():
@@ -71,6 +76,9 @@ def evolve(batch: Batch, event: e.Event) -> None:
                 del batch.queue[name]
                 if not batch.jobs[name].sessions:
                     del batch.jobs[name]
+        case e.TasksKept():
+            for name in event.ids:
+                batch.jobs[name].kept_for = batch.settings
         case e.Configured():
             batch.settings = event
         case CapChanged():

@@ -7,10 +7,9 @@ import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgpack
 import typer
@@ -18,15 +17,10 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import Cell, note, report, say, say_json, status_cell, table, write
 from orchestrator.client import verbs
+from orchestrator.display.batches import bar, tally
 from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import one_line, usd
-
-_ORDER = ("done", "failed", "waiting", "running", "queued")
-
-
-def _tally(counts: Mapping[Any, int]) -> str:
-    return ", ".join(f"{counts[status]:,} {status}" for status in _ORDER if counts.get(status))
 
 
 class _Ticker:
@@ -41,7 +35,7 @@ class _Ticker:
             if ended.outcome != "done":
                 self.clear()
                 note(f"{name} failed: {one_line(ended.reason, 200)}", "red")
-        line = _tally(progress.stages) + (f", {usd(progress.spent)}" if progress.spent else "")
+        line = (bar if self._terminal else tally)(progress.stages, progress.spent)
         if self._terminal:
             if line != self._line or not self._drawn:
                 self.clear()
@@ -81,6 +75,10 @@ def batch(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the failed tasks again, as new sessions.")
     ] = False,
+    keep_done: Annotated[
+        bool, typer.Option("--keep-done", help="Keep the tasks that another definition of the agent began.")
+    ] = False,
+    redo: Annotated[bool, typer.Option("--redo", help="Run those tasks again, with this one.")] = False,
     worktree: Annotated[bool, typer.Option("--worktree", help="Give each task a git worktree.")] = False,
     copy: Annotated[
         list[str] | None,
@@ -141,6 +139,8 @@ def batch(
         yolo=yolo,
         sandbox=sandbox,
         retry_failed=retry_failed,
+        keep_done=keep_done,
+        redo=redo,
         patches=patches is not None,
         detach=detach,
     )
@@ -194,7 +194,7 @@ def _print(summary: "verbs.batch_status.BatchSummary", brief: bool) -> None:
         ]
         table(("TASK", "SESSION", "STATUS", "COST", "REASON"), rows, {3})
     cap = f" of ${summary.max_cost:g}" if summary.max_cost else ""
-    counts = _tally(Counter(row.status for row in summary.tasks))
+    counts = tally(Counter(row.status for row in summary.tasks))
     say(f"{summary.name}: {counts}. Cost: {usd(summary.cost_usd)}{cap}.", "bold")
 
 

@@ -54,6 +54,10 @@ _ADVICE: dict[RemedyAction, _Advice] = {
         "Interrupt it first.",
         "Let it finish, or press Ctrl-C to interrupt it.",
     ),
+    "keep_or_redo": _Advice(
+        "Pass --keep-done to keep them, or --redo to run them again.",
+        program="Set `keep_done` to keep them, or `redo` to run them again.",
+    ),
     "list_approvals": _Advice("`segue approvals` lists those that are.", "", ""),
     "list_rules": _Advice("`segue rules {0}` lists them.", "", ""),
     "list_sessions": _Advice("`segue ls` lists them.", "", ""),

@@ -23,6 +23,7 @@ RemedyAction = Literal[
     "give_format",
     "give_option",
     "interrupt",
+    "keep_or_redo",
     "list_approvals",
     "list_rules",
     "list_sessions",

@@ -71,5 +71,7 @@ class BatchBody(Body, verb=RunBatch):
     concurrency: int = 8
     max_cost: float | None = None
     retry_failed: bool = False
+    keep_done: bool = Field(False, description="Keep the tasks that another definition of the agent began.")
+    redo: bool = Field(False, description="Run those tasks again. With neither, they make this a 409.")
     cwd: Annotated[Path | None, ForAdmins] = None
     yolo: Annotated[bool, ForAdmins] = False

@@ -35,7 +35,7 @@ STORED = {
     batch.EVENTS: """
         batch_configured=Configured cap_changed=CapChanged tasks_queued=TasksQueued
         tasks_withdrawn=TasksWithdrawn task_started=TaskStarted task_set_aside=TaskSetAside
-        task_ended=TaskEnded
+        task_ended=TaskEnded tasks_kept=TasksKept
     """,
     batch.COMMANDS: """
         submit=Submit report=Report set_aside=SetAside set_cap=SetCap

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from orchestrator.batch import events as e
-from orchestrator.batch.state import Batch, Stage, evolve
+from orchestrator.batch.state import Batch, Stage, TaskState, evolve
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
@@ -40,6 +40,10 @@ class TaskStatus:
     remedy: Remedy | None = None
     reply: str = ""
     output: Any = None
+
+
+class TaskFinished(Update):
+    task: TaskStatus
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ def unpurged(archive: Archive, names: Iterable[str]) -> list[str]:
     return [name for name, head in heads if head and (head.seq or head.due or head.parked)]
 
 
-def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str]) -> None:
+def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], results: bool = False) -> None:
     archive = connection.archive
     batch = load(archive, stream)
     stage_of = {name: batch.stage(name) for name in ids if name in batch.jobs}
@@ -90,6 +94,13 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str]) -> N
     def due(stream: str) -> bool:
         head = archive.reader.head(stream)
         return bool(head and head.due)
+
+    def tell_results(names: Iterable[str]) -> None:
+        for name in names if results else ():
+            if stage_of[name] in ("done", "failed"):
+                with archive.reader.snapshot():
+                    row = _row(archive, batch, name, _spent(archive, batch.jobs[name]))
+                connection.tell(TaskFinished(task=row))
 
     def look() -> bool | None:
         nonlocal busy
@@ -109,8 +120,10 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str]) -> N
             busy = busy if due(busy) else next(filter(due, _streams(archive, batch)), "")
             spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
         connection.tell(BatchProgress(stages=stages, spent=spent, ended=ended))
+        tell_results(name for name, _ in ended)
         return None if busy else True
 
+    tell_results(stage_of)
     with connection.link.watch([batch.id]) as watch:
         connection.until(watch, batch.id, look, remedy=Remedy("repeat"))
 
@@ -132,17 +145,18 @@ def _streams(archive: Archive, batch: Batch) -> Iterator[str]:
 
 def summarize(archive: Archive, batch: Batch, ids: Sequence[str], warnings: Sequence[str]) -> BatchSummary:
     with archive.reader.snapshot():
-        spent = {
-            name: total(
-                info.cost for session in unpurged(archive, job.sessions) for info in family(archive, session)
-            )
-            for name, job in batch.jobs.items()
-        }
+        spent = {name: _spent(archive, job) for name, job in batch.jobs.items()}
         rows = [_row(archive, batch, name, spent.get(name, 0.0)) for name in ids]
         use = caps.use_of(archive, batch.pot, batch.cap)
     assert batch.settings
     name, cost = batch.settings.setup.title, total(spent.values())
     return BatchSummary(batch.id, name, rows, cost, use.max_cost, use.cost_usd, warnings)
+
+
+def _spent(archive: Archive, job: TaskState) -> float | None:
+    return total(
+        info.cost for session in unpurged(archive, job.sessions) for info in family(archive, session)
+    )
 
 
 def _row(archive: Archive, batch: Batch, name: str, cost: float | None) -> TaskStatus:

@@ -71,15 +71,20 @@ def show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file.
 
 
 def change_warnings(
-    batch: Batch, lines: Sequence[task_file.TaskLine], path: Path, retry_failed: bool
+    batch: Batch,
+    lines: Sequence[task_file.TaskLine],
+    staying: Sequence[task_file.TaskLine],
+    path: Path,
+    retry_failed: bool,
 ) -> list[str]:
+    """`staying` has the lines whose tasks are not being redone."""
     remedies = {
         "done": "is done, and is not run again. Give it a new id to run the new line.",
         "running": "is running, and continues with its old line. Give it a new id to run the new line.",
     } | ({} if retry_failed else {"failed": "failed. Retrying what failed runs the new line."})
     found = [
         f"{path}, line {number} has changed, but task `{task.id}` {remedies[batch.stage(task.id)]}"
-        for number, task in lines
+        for number, task in staying
         if task.id in batch.jobs and batch.stage(task.id) in remedies and task != batch.jobs[task.id].task
     ]
     if len(found) > 10:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from eventstore.codec import pack
 from orchestrator.batch import events as e
+from orchestrator.batch.decide import REDONE, by_other_definitions, described
 from orchestrator.batch.state import Batch
 from orchestrator.config import task_file
 from orchestrator.model.errors import BadInput, Remedy
@@ -17,6 +18,7 @@ from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
+from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, sessions
@@ -97,6 +99,12 @@ class RunBatch(Write, access="run"):
     yolo: bool = False
     sandbox: sessions.SandboxOn = None
     retry_failed: Allowed[bool] = False
+    keep_done: Allowed[bool] = False
+    """Keep the tasks that another definition of the agent began."""
+    redo: Allowed[bool] = False
+    """Run those tasks again."""
+    results: Allowed[bool] = False
+    """Send the observer a `TaskFinished` for each task that has ended, as soon as it has."""
     patches: bool = False
     """Send the observer a `TaskPatch` for each finished task."""
     detach: Allowed[bool] = False
@@ -107,7 +115,7 @@ class RunBatch(Write, access="run"):
         for warning in warnings:
             connection.tell(Notice(text=warning))
         if not self.detach:
-            wait_for_tasks(connection, self.batch, ids)
+            wait_for_tasks(connection, self.batch, ids, self.results)
         batch = load(archive, self.batch)
         for name in ids if self.patches else ():
             ended = batch.jobs[name].ended if name in batch.jobs else None
@@ -116,6 +124,8 @@ class RunBatch(Write, access="run"):
         return summarize(archive, batch, ids, warnings)
 
     def _submit(self, connection: Connection, batch: Batch) -> list[str]:
+        if self.keep_done and self.redo:
+            raise BadInput("What is done can be kept or redone, but not both.")
         chosen = sessions.choose_agent(self.team, self.agent)
         caps.require_amount(self.max_cost, "max_cost")
         caps.require_amount(self.requests_per_minute, "requests_per_minute")
@@ -149,12 +159,29 @@ class RunBatch(Write, access="run"):
             tasks=tuple(line.task for line in lines),
             max_cost=self.max_cost,
             retry_failed=self.retry_failed,
+            earlier="redo" if self.redo else "keep" if self.keep_done else "refuse",
         )
+        foreign = by_other_definitions(batch, order)
         connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
         if batch.seq:
             now = load(connection.archive, batch.id)
             _resume(connection, now, SetCap(pot=now.pot, budget=now.cap) if now.cap != batch.cap else None)
-        return change_warnings(batch, lines, self.file, self.retry_failed)
+            if self.redo:
+                _stop_redone(connection, batch, now)
+        staying = [line for line in lines if not (self.redo and line.task.id in foreign)]
+        warnings = change_warnings(batch, lines, staying, self.file, self.retry_failed)
+        if foreign and not self.redo:
+            warnings.append(f"Kept from another definition of the agent: {described(foreign)}.")
+        return warnings
+
+
+def _stop_redone(connection: Connection, before: Batch, now: Batch) -> None:
+    """Interrupts the sessions that the batch no longer waits for."""
+    archive, halt = connection.archive, Interrupt(reason=REDONE)
+    dropped = (before.running.keys() | (now.by_session.keys() - before.by_session)) - now.running.keys()
+    members = [info for session in unpurged(archive, dropped) for info in family(archive, session)]
+    busy = [info for info in members if info.status in ("running", "waiting")]
+    connection.post([connection.named(sessions.command(info.session, halt)) for info in busy])
 
 
 def _load_by_id(archive: Archive, stream: str) -> Batch:
