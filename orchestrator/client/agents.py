@@ -109,12 +109,12 @@ def team_of(source: AgentSource, transport: Transport, models: Sequence[str] = (
     from orchestrator.agent_file.load import load_agent_file
     from orchestrator.client.teams import find_team
     from orchestrator.config.names import agent_path
+    from orchestrator.config.withholding import with_placeholders
 
     if not isinstance(source, Agent):
         return find_team(transport, agent_path(os.fspath(source)), models)[0]
-    checked = load_agent_file(
-        Path(f"Agent {source.name}"), env=transport.env, models=models, data=_document(source)
-    )
+    document = with_placeholders(_document(source), transport.env)
+    checked = load_agent_file(Path(f"Agent {source.name}"), env=transport.env, models=models, data=document)
     for warning in checked.warnings:
         warnings.warn(warning, stacklevel=3)
     return checked.team.model_copy(update={"default_agent": source.name})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from orchestrator.config.env_files import secrets_of
 from orchestrator.config.expand import PLACEHOLDER
 from orchestrator.config.secrets import looks_secret
 from orchestrator.model.team import Toolset
@@ -55,8 +56,31 @@ def secrets_in(toolset: Toolset) -> list[str]:
         return text
 
     _changed(toolset, collect)
-    unlike_words = [text for text in found if len(text) >= (12 if text.isalpha() else 7)]
-    return sorted(unlike_words, key=len, reverse=True)
+    return sorted(filter(_unlike_a_word, found), key=len, reverse=True)
+
+
+def with_placeholders(document: Mapping[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
+    """Puts `${env.NAME}` where a program copied a secret variable into an agent's tools, hooks or headers."""
+    secret = {value: name for name, value in env.items() if secrets_of(name, value) and name.isidentifier()}
+    # A plain word is replaced only where it is the whole value, since other text may hold it by chance.
+    parts = [re.escape(it) if _unlike_a_word(it) else rf"\A{re.escape(it)}\Z" for it in secret]
+    pattern = re.compile("|".join(sorted(parts, key=len, reverse=True)) or "(?!)")
+
+    def changed(value: Any, key: str, is_setting: bool) -> Any:
+        is_setting |= key in ("env", "headers", "url") or (key == "args" and isinstance(value, list))
+        if isinstance(value, Mapping) and (is_setting or key not in ("functions", "structured_output")):
+            return {name: changed(each, name, is_setting) for name, each in value.items()}
+        if isinstance(value, list):
+            return [changed(each, "", is_setting) for each in value]
+        if is_setting and isinstance(value, str):
+            return pattern.sub(lambda found: f"${{env.{secret[found[0]]}}}", value)
+        return value
+
+    return dict(changed(document, "", False))
+
+
+def _unlike_a_word(text: str) -> bool:
+    return len(text) >= (12 if text.isalpha() else 7)
 
 
 def scrub(text: str, secrets: Iterable[str]) -> str:
