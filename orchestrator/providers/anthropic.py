@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from orchestrator.config.tuning import anthropic_version, betas, caches, tuning
 from orchestrator.model.answers import OnDelta, Stop
@@ -10,6 +11,7 @@ from orchestrator.model.items import Text, Usage
 from orchestrator.model.team import ModelConfig
 from orchestrator.model.text import fix_surrogates
 from orchestrator.providers.encoding import Body
+from orchestrator.providers.output_schemas import fits_a_grammar
 from orchestrator.providers.stream import ContentBlock, ReplyStream
 from orchestrator.providers.turns import CallBlock, ContentPart, Json, ModelTurn, ResultBlock, UserTurn
 
@@ -22,19 +24,21 @@ _STOPS: dict[str, Stop] = {
     "schema_enforcement_failed": "schema",
     "model_context_window_exceeded": "window",
 }
+_FIT = "Your final reply must be one JSON object and nothing else. It must fit this JSON Schema:"
 _CLOUDS = ("bedrock", "vertex")
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
-def _enforceable(schema: Json) -> Json:
-    """The API accepts only closed objects and a few keywords. The SDK moves the rest into descriptions."""
+def _enforceable(schema: Json) -> Json | None:
+    """The API accepts only closed objects and a few keywords. The SDK moves the rest into descriptions.
+
+    It would also close a map, which the model could then only leave empty. Such a schema is not enforced.
+    """
     from anthropic import transform_schema
 
-    try:
-        return transform_schema(schema)
-    except Exception:
-        # The API's error for an unsupported schema is clearer than the SDK's assertions.
-        return schema
+    with suppress(ValueError):  # A definition that nothing refers to has no type.
+        return transform_schema(schema) if fits_a_grammar(schema) else None
+    return None
 
 
 class MessagesBody(Body):
@@ -50,12 +54,16 @@ class MessagesBody(Body):
                 {"name": t.name, "description": t.description, "input_schema": self.parameters(t)}
                 for t in prompt.tools
             ]
-        if system := prompt.system_text:
-            fields["system"] = [{"type": "text", "text": system}]
+        system = prompt.system_text
         if output := prompt.output:
             described = {"description": output.description} if output.description else {}
-            schema = _enforceable(described | json.loads(output.json_text))
-            fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+            schema = described | json.loads(output.json_text)
+            if enforced := _enforceable(schema):
+                fields["output_config"] = {"format": {"type": "json_schema", "schema": enforced}}
+            else:
+                system = f"{system}\n\n{_FIT}\n{json.dumps(schema, ensure_ascii=False)}".lstrip()
+        if system:
+            fields["system"] = [{"type": "text", "text": system}]
         fields = tuning(self.model, limit, bool(prompt.tools)).merged(fields)
         marker = fields["cache_control"] if caches(self.model) else None
         if system and marker:

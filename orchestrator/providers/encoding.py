@@ -11,6 +11,7 @@ from typing import ClassVar
 from orchestrator.model.items import Call, Entry, Prompt, ReadBlob, Reply, Thinking, ToolDef
 from orchestrator.model.team import ModelConfig, OutputSchema
 from orchestrator.model.text import utf8
+from orchestrator.providers.output_schemas import fits_strict_mode
 from orchestrator.providers.turns import (
     ApiTurn,
     Json,
@@ -114,10 +115,11 @@ class Body(ABC):
 
     @staticmethod
     def schema(output: OutputSchema) -> Json:
-        named: Json = {"name": legal_name(output.name), "strict": output.strict}
+        schema = json.loads(output.json_text)
+        named: Json = {"name": legal_name(output.name), "strict": output.strict and fits_strict_mode(schema)}
         if output.description:
             named["description"] = output.description
-        return named | {"schema": json.loads(output.json_text)}
+        return named | {"schema": schema}
 
     def encode(self, view: Sequence[Entry]) -> bytes:
         if len(view) < len(self._seen) or not all(map(is_, view, self._seen)):

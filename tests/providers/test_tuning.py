@@ -1,6 +1,8 @@
 import json
+from typing import Any, Literal
 
 import pytest
+from pydantic import BaseModel, create_model
 
 from orchestrator.config.tuning import adjustments, betas
 from orchestrator.model.team import OutputSchema
@@ -151,14 +153,44 @@ def test_structured_output_reaches_each_api():
         "effort": "low",
         "format": {"type": "json_schema", "schema": closed},
     }
-    named = {"name": "my_plan", "strict": True, "description": "A plan.", "schema": SCHEMA}
+    named = {"name": "my_plan", "strict": False, "description": "A plan.", "schema": SCHEMA}
     assert responses["text"]["format"] == {"type": "json_schema", **named}
     assert chat["response_format"] == {"type": "json_schema", "json_schema": named}
 
 
-def test_a_schema_that_the_sdk_cannot_adapt_is_left_for_the_api_to_judge():
-    body = sent(model_for("anthropic"), output=OutputSchema(name="any", json_text='{"title": "Any"}')).json
-    assert body["output_config"]["format"]["schema"] == {"title": "Any"}
+class Node(BaseModel, extra="forbid"):
+    below: list["Node"]
+
+
+class Leaf(BaseModel, extra="forbid"):
+    kind: Literal["a", "b"]
+
+
+class Open(BaseModel, extra="allow"):
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("field", "enforced", "strict"),
+    [
+        (tuple[Leaf | None, ...], True, True),
+        (dict[str, int], False, False),
+        (list[dict[str, Leaf]] | None, False, False),
+        (Any, False, False),
+        (list, False, False),
+        (tuple[int, str], False, False),
+        (Open, False, False),
+        (Node, False, True),
+    ],
+)
+def test_a_schema_is_enforced_only_where_the_model_could_still_fill_it(field, enforced, strict):
+    schema = create_model("Reply", __config__={"extra": "forbid"}, it=(field, ...)).model_json_schema()
+    output = OutputSchema(name="reply", json_text=json.dumps(schema), strict=True)
+    anthropic, responses, chat = (sent(model_for(api), output=output).json for api in APIS)
+    assert ("format" in anthropic.get("output_config", {})) == enforced
+    assert (json.dumps(schema) in anthropic["system"][0]["text"]) != enforced
+    for asked in (responses["text"]["format"], chat["response_format"]["json_schema"]):
+        assert (asked["strict"], asked["schema"]) == (strict, schema)
 
 
 def test_usage_is_asked_for_unless_tracking_is_off():
