@@ -30,7 +30,13 @@ def approvals(as_json: o.JsonFlag = False) -> None:
 
 
 def _answer(
-    request: str, approved: bool, text: str, detach: bool, as_json: bool, always: bool = False
+    request: str,
+    approved: bool,
+    text: str,
+    detach: bool,
+    as_json: bool,
+    always: bool = False,
+    arguments: str | None = None,
 ) -> None:
     from orchestrator.cli.turns import result_with_advice
 
@@ -44,6 +50,7 @@ def _answer(
         approved=approved,
         text=o.text_or_input(text),
         always=always,
+        arguments=arguments and o.text_or_input(arguments),
         via="command",
         detach=detach,
     )
@@ -64,11 +71,15 @@ def approve(
         bool,
         typer.Option("--always", help="Also allow such calls for the rest of this session."),
     ] = False,
+    arguments: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="Run the call with these, in place of all its arguments."),
+    ] = None,
     detach: o.Detach = False,
     as_json: o.JsonFlag = False,
 ) -> None:
     """Approve a waiting tool call, or answer a question."""
-    _answer(request, True, answer, detach, as_json, always)
+    _answer(request, True, answer, detach, as_json, always, arguments)
 
 
 def deny(

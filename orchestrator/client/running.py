@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_json
+
 from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, AgentSource, team_of
 from orchestrator.client.base import ClientBase, File
@@ -33,6 +35,8 @@ class Approval:
     question: bool
     host: str | None = None
     """The `host:port` that a sandboxed command wants to reach."""
+    queued: tuple[str, ...] = ()
+    """Messages that wait behind this call, so the agent has not read them. Read them before you approve."""
 
 
 def _arguments(text: str) -> dict[str, Any]:
@@ -147,15 +151,30 @@ class RunMethods(ClientBase):
                 each.reason,
                 each.question,
                 each.host,
+                each.queued,
             )
             for each in self._call(ListApprovals(session=session))
         ]
 
     def approve(
-        self, request: str, answer: str = "", *, id: str | None = None, detach: bool = False
+        self,
+        request: str,
+        answer: str = "",
+        *,
+        arguments: Mapping[str, object] | None = None,
+        id: str | None = None,
+        detach: bool = False,
     ) -> Result:
-        """Lets a call run, or answers a question, and waits for the session."""
-        return self._turn(Answer(id=id, request=request, text=answer, detach=detach))
+        """Lets a call run, or answers a question, and waits for the session.
+
+        `arguments` replace all of the call's. If they are refused, or if a message has been queued since the
+        request was listed, this raises BadInput and the request keeps waiting.
+        """
+        try:
+            given = None if arguments is None else to_json({**arguments}).decode()
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"`arguments` must be a mapping with a JSON form: {error}") from error
+        return self._turn(Answer(id=id, request=request, text=answer, arguments=given, detach=detach))
 
     def deny(self, request: str, reason: str = "", *, id: str | None = None, detach: bool = False) -> Result:
         """Denies a call. The agent gets the reason, and continues."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from orchestrator.display.diffs import patch_lines
 from orchestrator.display.items import Passage, Role
+from orchestrator.model.text import as_typed
 from orchestrator.verbs.run.approvals import ApprovalRequest
 
 SETTLE_SECONDS = 0.4
@@ -60,16 +61,23 @@ def _flat(text: str) -> str:
 
 def approval_text(request: ApprovalRequest) -> ApprovalText:
     if request.question:
-        return ApprovalText(f"{_flat(request.agent)} asks", tuple(_quoted(request.reason)))
+        return ApprovalText(f"{_flat(request.agent)} asks", (*unread(request), *_quoted(request.reason)))
     wish = f"reach {_flat(request.host)}" if request.host else f"run {_flat(request.tool)}"
     title = f"{_flat(request.agent)} wants to {wish}"
     reason = _flat(" ".join(request.reason.split("\n")))
     return ApprovalText(
         title,
-        ((f"in {_flat(request.cwd)}", "quiet"), *_call(request)),
+        (*unread(request), (f"in {_flat(request.cwd)}", "quiet"), *_call(request)),
         reason,
         request.rule and _flat(request.rule),
     )
+
+
+def unread(request: ApprovalRequest) -> Iterator[Passage]:
+    """Yields the lines about the queued messages, which come before all else in a prompt."""
+    for text in request.queued:
+        yield "The agent has not read this message yet, and gets it only after your answer:", "notice"
+        yield from _quoted(as_typed(text)[0], role="notice")
 
 
 def _call(request: ApprovalRequest) -> Iterator[Passage]:

@@ -49,7 +49,7 @@ def _words(event: e.Event) -> str:
             return f"{plan.reason} Chunks to summarise ahead: {len(plan.cuts)}"
         case e.ApprovalAnswered():
             by = " ".join(f"{name}={value}" for name, value in event.by or () if value not in (None, ""))
-            return f"{'approved' if event.approved else 'denied'} {event.text} {by}"
+            return f"{'approved' if event.approved else 'denied'} {event.arguments or event.text} {by}"
         case e.ToolStarted():
             return " ".join([event.call, *event.waits_for])
         case e.ProgramCalled():

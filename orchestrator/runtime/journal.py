@@ -11,7 +11,17 @@ from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
-from orchestrator.session.commands import COMMANDS, Adopt, Command, Interrupt, Return, Send, Take, Withdraw
+from orchestrator.session.commands import (
+    COMMANDS,
+    Adopt,
+    Approve,
+    Command,
+    Interrupt,
+    Return,
+    Send,
+    Take,
+    Withdraw,
+)
 from orchestrator.session.decide import decide, immediate, jumps_queue, takes_commands
 from orchestrator.session.draft import Facts
 from orchestrator.session.events import Event
@@ -54,7 +64,18 @@ class Journal(Stream[Command]):
             return name
         free = self.inbox and takes_commands(self.state)
         ready = (name for name, it in self.inbox.items() if free or jumps_queue(self.state, it))
-        return next((name for name in ready if not is_awaited(self.state, self.inbox[name])), None)
+        return next((name for name in ready if not self._needs_io(self.inbox[name])), None)
+
+    def _needs_io(self, command: Command) -> bool:
+        edits = isinstance(command, Approve) and command.arguments is not None
+        return edits or is_awaited(self.state, command)
+
+    def next_edit(self) -> tuple[str, Approve] | None:
+        """Returns an approval with other arguments. The runner applies it, once it has checked them."""
+        for name, command in self.inbox.items():
+            if isinstance(command, Approve) and command.arguments is not None:
+                return name, command
+        return None
 
     def next_from_program(self) -> tuple[str, Take | Return] | None:
         """Returns a command for the awaited call. The runner applies it, since it may need I/O first."""
@@ -66,7 +87,7 @@ class Journal(Stream[Command]):
     @property
     def has_command(self) -> bool:
         """Whether any command can be applied now."""
-        return bool(self.next_command() or self.next_from_program())
+        return bool(self.next_command() or self.next_from_program() or self.next_edit())
 
     async def wait_for_command(self, seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -81,6 +102,12 @@ class Journal(Stream[Command]):
         if isinstance(command, Adopt):
             for name, events in (await self.store.lineage(command.source, command.at)).items():
                 self._sources[name] = max(self._sources.get(name, ()), events, key=len)
+        elif isinstance(command, Approve) and command.seen is not None:
+            if any(isinstance(it, Send) and name not in command.seen for name, it in self.inbox.items()):
+                problem = (
+                    "Not approved: a message has just been sent to the session, and you have not seen it."
+                )
+                raise BadInput(problem, "List the approvals again.", code="conflict")
         elif isinstance(command, Withdraw):
             if not isinstance(self.inbox.get(command.message), Send):
                 raise BadInput("That message has been delivered.", code="conflict")

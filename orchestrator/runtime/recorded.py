@@ -15,6 +15,7 @@ from orchestrator.providers.facts import default_max_tokens
 from orchestrator.runtime.provider import LiveProvider
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
+from orchestrator.session.results import preface
 from orchestrator.session.state import State
 from orchestrator.tools.launch import Printout
 from orchestrator.tools.registry import preview
@@ -110,8 +111,9 @@ class RecordedToolbox(Toolbox):
         if not (step and (found := self._recording.results.get((step.number, call.id)))):
             return Output("The recording has no result for this call.", error=True)
         (finished, notes), result = found, found[0].result
+        text = blob(result.full).decode() if result.full else result.text
         output = Output(
-            blob(result.full).decode() if result.full else result.text,
+            text.removeprefix(preface(self._state, call)),
             result.error,
             tuple((image.media_type, blob(image.blob)) for image in result.images),
             notes,

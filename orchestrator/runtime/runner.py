@@ -9,6 +9,7 @@ from orchestrator.runtime.active import ActiveSession, AfterCommit, Blocked
 from orchestrator.runtime.calls import answer_calls
 from orchestrator.runtime.checkpoints import after_writing, rewind
 from orchestrator.runtime.compact import compact
+from orchestrator.runtime.edited_calls import approve_edited
 from orchestrator.runtime.ending import finish_turn
 from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.hooks import run_backlog
@@ -94,6 +95,9 @@ class Runner:
         collect(active)
         if self.journal.hook_backlog:
             await self._until_interrupted(partial(run_backlog, active))
+            return True
+        if edit := self.journal.next_edit():
+            await self._until_interrupted(partial(approve_edited, active, *edit))
             return True
         from_program = self.journal.next_from_program()
         if (effect := "program" if from_program else pending(state)) is None:

@@ -16,11 +16,12 @@ import acp
 from acp import schema as s
 
 from orchestrator.client import slash
-from orchestrator.display.approvals import approval_text
+from orchestrator.display.approvals import approval_text, unread
 from orchestrator.display.remedies import error_message, with_advice
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.items import Call, Message, Reply, ToolResult
 from orchestrator.model.team import Team, Toolset
+from orchestrator.model.text import one_line
 from orchestrator.serve.acp_updates import Translator, described, fenced, said
 from orchestrator.serve.threads import Replied, updates_of
 from orchestrator.system.threads import in_thread
@@ -191,7 +192,13 @@ class Editor:
                 await self._client.session_update(session, said(f"\n\n{words}"))
                 break
             if answer := await self._ask(session, asked[0]):
-                result = await self._follow(session, answer)
+                try:
+                    result = await self._follow(session, answer)
+                except acp.RequestError:
+                    # If a message came meanwhile, the user is asked again, and sees it.
+                    now = await self._do(ListApprovals(session=session))
+                    if not any(it.queued and it.id != answer.request for it in now):
+                        raise
             else:
                 await self.cancel(session)
         if session in self._cancelled or result.outcome == "interrupted":
@@ -217,6 +224,10 @@ class Editor:
         if not call["content"]:
             whole = "\n".join([*(line for line, _ in shown.lines), shown.reason])
             call["content"] = fenced(whole)
+        elif asked.queued:
+            call["content"] = [*fenced("\n".join(line for line, _ in unread(asked))), *call["content"]]
+        if asked.queued:  # An editor may show only the title.
+            call["title"] = f"Unread message: {one_line(asked.queued[-1], 100)} | {call['title']}"
         options = [
             s.PermissionOption(option_id="once", name="Allow", kind="allow_once"),
             s.PermissionOption(option_id="always", name=f"Always allow {shown.always}", kind="allow_always"),

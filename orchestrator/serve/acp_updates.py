@@ -72,7 +72,7 @@ class Translator:
         """Returns the id by which the editor knows the call that waits for approval."""
         calls = [it for it in self._projections[asked.session].calls.values() if it.call.name == asked.tool]
         # A loaded history does not say which of them asked, so there it is the first.
-        calls.sort(key=lambda it: not asked.id.endswith(f":{it.approval}"))
+        calls.sort(key=lambda it: not asked.id.partition(".")[0].endswith(f":{it.approval}"))
         return f"{asked.session}-{calls[0].number}" if calls else asked.id
 
     def history(self, item: Item) -> Iterator[Any]:

@@ -58,6 +58,7 @@ class NewCompaction(Body, verb=Compact):
 class Approving(Body, verb=Answer):
     answer: str = Field(default="", description="The answer, if the request is a question.")
     always: bool = False
+    arguments: dict[str, Any] | None = Field(default=None, description="They replace all of the call's.")
 
 
 class Denying(Body, verb=Answer):

@@ -4,6 +4,7 @@ A response has the keys of the matching command's `--json`.
 """
 
 import asyncio
+import json
 import time
 from dataclasses import asdict
 from functools import partial
@@ -223,7 +224,10 @@ async def list_approvals(request: Request, session: str | None = None) -> Respon
 
 @writing.post("/approvals/{id}/approve", response_model=Result)
 async def approve(request: Request, id: str, body: b.Approving = b.Approving()) -> Response:
-    verb = approvals.Answer(request=id, text=body.answer, always=body.always, via="http", detach=body.detach)
+    given = None if body.arguments is None else json.dumps(body.arguments)
+    verb = approvals.Answer(
+        request=id, text=body.answer, always=body.always, arguments=given, via="http", detach=body.detach
+    )
     return await _turn(request, verb)
 
 

@@ -53,26 +53,35 @@ def _host_rule(address: str) -> str:
     return f'network host="{address}"'
 
 
+def requested(state: State, command: c.Approve) -> tuple[Call, e.ApprovalRequested]:
+    """Returns the call and the request that the command answers."""
+    for each in state.approvals:
+        if each.asked and each.asked[0] == command.asked:
+            return each.call, each.asked[1]
+    raise BadInput("That request is no longer waiting.", Remedy("list_approvals"))
+
+
 def approve(draft: Draft, command: c.Approve) -> None:
     state, text = draft.state, command.text
-    call = next((each for each in state.approvals if each.asked and each.asked[0] == command.asked), None)
-    if call is None or call.asked is None:
-        raise BadInput("That request is no longer waiting.", Remedy("list_approvals"))
-    asked = call.asked[1]
+    call, asked = requested(state, command)
     if asked.question and command.approved and not text.strip():
         raise BadInput("This is a question.", Remedy("answer", f"{state.id}:{command.asked}"))
     if command.always and not (command.approved and asked.rule):
         raise BadInput("This request needs an answer each time, so it cannot be allowed always.")
-    draft.record(e.ApprovalAnswered(call=call.call.id, approved=command.approved, text=text, by=command.by))
+    draft.record(
+        e.ApprovalAnswered(
+            call=call.id, approved=command.approved, text=text, by=command.by, arguments=command.arguments
+        )
+    )
     if command.always and asked.rule:
         draft.record(e.RuleAdded(rule=asked.rule))
     if asked.host:
         return
     if not command.approved:
         what = "declined to answer" if asked.question else "denied this call"
-        answer(draft, call.call, Output(f"The user {what}. {text}".strip(), error=True, denied=True))
+        answer(draft, call, Output(f"The user {what}. {text}".strip(), error=True, denied=True))
     elif asked.question:
-        answer(draft, call.call, Output(text))
+        answer(draft, call, Output(text))
 
 
 def revoke(draft: Draft, command: c.Revoke) -> None:

@@ -56,6 +56,10 @@ class Approve(Record):
     text: str = ""
     always: bool = False
     by: e.Answerer | None = None
+    arguments: str | None = None
+    """What to run the call with, in place of the model's arguments. The runner checks them first."""
+    seen: tuple[str, ...] | None = None
+    """The queued messages that the approver was shown. Any other one in the inbox refuses the command."""
 
 
 class Revoke(Record):

@@ -213,6 +213,8 @@ class ApprovalAnswered(Record):
     approved: bool
     text: str = ""
     by: Answerer | None = None
+    arguments: str | None = None
+    """What the approver put in place of the model's arguments."""
 
 
 class RuleAdded(Record):

@@ -14,10 +14,18 @@ def room(state: State) -> int | None:
     return allowance(state.context(), len(state.calls), state.agent.max_tool_result_tokens)
 
 
+def preface(state: State, call: Call) -> str:
+    """Returns what the model must be told before the call's result."""
+    if not ((pending := state.calls.get(call.id)) and pending.edited):
+        return ""
+    arguments = pending.call.arguments
+    return f"[The user approved this call with other arguments, which replaced yours: {arguments}]\n"
+
+
 def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limit: int | None = None) -> None:
     for note in output.notes:
         draft.record(NoteWritten(note=note))
-    text, full, limit = output.text, None, limit or room(draft.state)
+    text, full, limit = preface(draft.state, call) + output.text, None, limit or room(draft.state)
     if limit is not None and len(text) > limit:
         full = draft.keep(utf8(text))
         text = clip(text, limit, handle(draft.next_ref))

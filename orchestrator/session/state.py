@@ -56,6 +56,8 @@ class OpenCall:
     """The hosts that the user has allowed this call to reach."""
     assignment: Assignment | None = None
     """Set for a call to a Python tool."""
+    edited: bool = False
+    """Whoever approved it changed its arguments."""
 
     def new_arguments(self, call: Call) -> str | None:
         """Returns the arguments of `call` if a hook has changed them."""

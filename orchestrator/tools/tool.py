@@ -106,23 +106,28 @@ def parse_arguments(text: str) -> Arguments:
 
 def checked(arguments: Arguments, schema: Schema) -> Arguments:
     """Validates the arguments against the schema, and returns them without null fields."""
-    # Imported at the first call, so that a session without one never pays for it.
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import UnknownType
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
     tidied: Arguments = _tidied(unquoted(arguments, schema), schema)
     # A script's arguments become variables, so no stray one may pass, whatever its schema says.
     known = schema.get("properties", {})
     problems = [f"`{key}` is missing." for key in schema.get("required", ()) if key not in tidied]
     if problems := problems + [f"`{key}` is not a parameter." for key in tidied if key not in known]:
         raise ToolError(f"{' '.join(problems)} The parameters are: {', '.join(known) or 'none'}.")
+    require_fit(tidied, schema)
+    return tidied
+
+
+def require_fit(arguments: Arguments, schema: Schema) -> None:
+    # Imported at the first call, so that a session without one never pays for it.
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import UnknownType
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
     # The empty registry fetches no `$ref`. A slip in a hand-written schema stops no call.
     with suppress(UnknownType, Unresolvable, TypeError, AttributeError, re.error):
-        for error in Draft202012Validator(schema, registry=Registry()).iter_errors(tidied):
-            raise ToolError(f"`{error.json_path.removeprefix('$.')}`: {error.message[-300:]}.")
-    return tidied
+        for error in Draft202012Validator(schema, registry=Registry()).iter_errors(arguments):
+            where = f"`{error.json_path.removeprefix('$.')}`: " if error.path else ""
+            raise ToolError(f"{where}{error.message[-300:]}.")
 
 
 def unquoted(value: Any, schema: Any, root: Any = None) -> Any:

@@ -25,7 +25,7 @@ from orchestrator.tools.inventory import Inventory
 from orchestrator.tools.paths import Reach
 from orchestrator.tools.permissions import decide
 from orchestrator.tools.shell import OUTSIDE
-from orchestrator.tools.tool import ToolError, checked, parse_arguments, unquoted
+from orchestrator.tools.tool import ToolError, checked, parse_arguments, require_fit, unquoted
 
 _LEAVING = Verdict(
     "ask", "This command asks to run OUTSIDE the sandbox, with all your rights.", leaves_sandbox=True
@@ -94,6 +94,12 @@ class Toolbox:
             return None
         given = _as_given(call)
         return None if (clean := _redacted_values(given)) == given else json.dumps(clean)
+
+    def validate(self, call: Call) -> None:
+        """Raises ToolError unless the arguments fit, also for a tool that would check them by itself."""
+        if (tool := self._tool(call)) is None:
+            raise ToolError(self._unknown(call.name))
+        require_fit(self._arguments(call, tool), tool.parameters)
 
     def repeatable(self, call: Call) -> bool:
         return (tool := self._tool(call)) is not None and tool.repeatable

@@ -92,3 +92,31 @@ def test_yolo_is_shown_and_can_be_switched_off(segue, tmp_path):
         segue("send", session, "Again.", code=3)
         assert segue.json("approve", session, "--always")["reply"] == "Ran."
     assert [each["rule"] for each in segue.json("rules", session)] == ['shell cmd="true"']
+
+
+@pytest.mark.parametrize("command", [["chat"], ["send", "Well?"]])
+def test_a_message_that_comes_while_the_prompt_is_open_is_shown_before_the_call_runs(
+    segue, tmp_path, command
+):
+    with FakeModel([use("shell", cmd="touch made"), "Left."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", code=3)["session"]
+        with Terminal(segue, command[0], session, *command[1:]) as terminal:
+            terminal.see("Allow?")
+            segue("send", session, "Stop, make nothing", "--detach")
+            assert "│ Stop, make nothing" in segue("approvals").stdout
+            terminal.type("y\n")
+            terminal.see("│ Stop, make nothing")
+            terminal.see("Allow?", 2)
+            terminal.type("n\n")
+            terminal.see("Left.")
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_command_is_approved_with_other_arguments(segue, tmp_path):
+    with FakeModel([use("shell", cmd="touch made"), "Done."]) as model:
+        session = segue.json("run", agent_file(tmp_path, model, toolsets=SHELL), "Go.", code=3)["session"]
+        for wrong in (["--arguments", "{"], ["--arguments", '{"cmd": "ls"}', "--always"], ["--answer", "ls"]):
+            segue("approve", session, *wrong, code=2)
+        segue("approve", session, "--arguments", '{"cmd": "touch mine"}')
+    assert [path.name for path in tmp_path.glob("m*e")] == ["mine"]
+    assert "touch mine" in model.requests[1].results[0].text

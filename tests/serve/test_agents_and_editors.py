@@ -152,3 +152,27 @@ def test_claude_code_hands_work_over(segue, tmp_path):
         env = real_agents.environment(tmp_path / "home", theirs.url)
         assert "the attic" in run_real([real_agents.program("claude"), *arguments], tmp_path, env)
     assert ours.requests[0].last_text == "Where?"
+
+
+def test_an_editor_is_asked_again_with_a_message_that_came_meanwhile(segue, tmp_path):
+    class Overtaken(Editor):
+        async def request_permission(self, session_id, tool_call, options, **_):
+            if not self.asked:
+                await asyncio.to_thread(segue, "send", session_id, "Keep it short", "--detach")
+            assert not (tmp_path / "new.txt").exists()
+            return await super().request_permission(session_id, tool_call, options)
+
+    editor = Overtaken()
+
+    async def work(file):
+        async with acp.spawn_agent_process(editor, COMMAND, "acp", str(file), env=segue.env) as (agent, _):
+            await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            session = (await agent.new_session(cwd=str(tmp_path), mcp_servers=[])).session_id
+            await agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text="Write it")])
+
+    segue.prepare()
+    with FakeModel([use("write_file", path="new.txt", content="Text\n"), "Written."]) as model:
+        asyncio.run(asyncio.wait_for(work(agent_file(tmp_path, model, toolsets=TOOLS)), 90))
+    first, second = editor.asked
+    assert "Keep it short" in second.content[0].content.text and second.tool_call_id == first.tool_call_id
+    assert (tmp_path / "new.txt").exists()

@@ -224,6 +224,20 @@ def test_plain_http_stays_on_loopback_and_a_certificate_is_taken(server, tmp_pat
     assert away.json("ls", env={"SSL_CERT_FILE": str(tmp_path / "cert.pem")}) == []
 
 
+def test_an_approval_sees_queued_messages_and_may_change_the_arguments(server, tmp_path):
+    with FakeModel([use("shell", cmd="touch made"), "Done."]) as model:
+        server.start(team(tmp_path, model))
+        session = server("admin", "POST", "/v1/sessions", NEW).json()["session"]
+        server("admin", "POST", f"/v1/sessions/{session}/messages", {"text": "Stop", "detach": True})
+        assert server("admin", "POST", f"/v1/approvals/{session}/approve").status_code == 409
+        [request] = server("admin", "GET", "/v1/approvals").json()
+        path = f"/v1/approvals/{request['id']}/approve"
+        assert request["queued"] == ["Stop"]
+        assert server("admin", "POST", path, {"arguments": {"cmd": []}}).is_client_error
+        assert server("admin", "POST", path, {"arguments": {"cmd": "touch mine"}}).json()["reply"] == "Done."
+    assert [path.name for path in tmp_path.glob("m*e")] == ["mine"]
+
+
 def test_a_run_token_cannot_approve_by_racing_the_request(server, tmp_path):
     with FakeModel(lambda request: use("shell", cmd="touch made")) as model:
         server.start(team(tmp_path, model), "--admin-approves")

@@ -145,6 +145,17 @@ def test_each_tab_keeps_its_draft_and_a_refused_message_is_given_back(segue, tmp
         ui.see("far too many words")
 
 
+def test_a_prompt_shows_a_message_that_is_queued_behind_it(segue, tmp_path):
+    with FakeModel([use("shell", cmd="touch made"), "Made."]) as model:
+        session = start(segue, agent_file(tmp_path, model, toolsets=SHELL), "Go")
+        with Window(segue, session, (100, 30)) as ui:
+            ui.see("cmd: touch made")
+            segue("send", session, "Be quick", "--detach")
+            ui.see("The agent has not read this message yet", "│ Be quick", "Allow ^Y")
+            ui.press("ctrl+y")
+            ui.see("Made.")
+
+
 def test_a_doubled_key_never_answers_the_next_call_and_always_adds_its_rule(segue, tmp_path):
     first, second = use("shell", cmd="touch first"), use("shell", cmd="touch second")
     with FakeModel([first, first, second, "Stopped."]) as model:

@@ -213,9 +213,10 @@ class ChatSession:
             try:
                 result = self._transport.call(verb, observe)
             except SegueError:
-                if isinstance(verb, Answer):  # If the call still waits, the user is asked again.
+                if isinstance(verb, Answer) and self.session:  # If the call still waits, it is asked again.
                     self.approvals = []
                     self._answered.discard(verb.request)
+                    self._refresh(self.session)
                 raise
             finally:
                 posted.set()

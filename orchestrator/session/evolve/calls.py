@@ -43,7 +43,8 @@ def approval_requested(state: State, event: e.ApprovalRequested) -> None:
 
 def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> None:
     call = state.calls[event.call]
-    call.stage = "approved"
+    call.stage, call.edited = "approved", call.edited or event.arguments is not None
+    _replace_arguments(call, event.arguments)
     if call.asked and (host := call.asked[1].host) and state.turn:
         call.stage, call.since = "running", at  # The command continues, whatever the answer.
         if event.approved:

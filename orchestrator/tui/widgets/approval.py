@@ -111,6 +111,8 @@ class ApprovalPrompt(Vertical):
             self.settle()
         elif request.question and approved and not box.value.strip():
             box.focus()
+        elif approved and not request.question and box.value.strip():
+            self.notify("Only a denial takes a reason. Clear it to allow the call.", severity="warning")
         elif always and request.rule is None:
             self.notify("This one has to be answered each time.", severity="warning")
         else:

@@ -1,9 +1,13 @@
 """These verbs list and answer the tool calls that wait for approval, and manage what runs without it."""
 
+import hashlib
+from contextlib import suppress
+
 from eventstore.records import Envelope
 from orchestrator.model import listing
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.listing import Info
+from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.session.events import ApprovalRequested, RuleAdded
@@ -14,6 +18,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed, Caller
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.follow import Began, Result, follow
+from orchestrator.verbs.run.queued_messages import QueuedMessage, queued_in
 from orchestrator.verbs.run.sessions import WaitingWrite, command, storable_text
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
 
@@ -22,6 +27,7 @@ class ApprovalRequest(Data):
     session: str
     agent: str
     id: str
+    """It changes with `queued`, so that an approval shows which messages its sender has seen."""
     tool: str
     arguments: str
     """JSON text."""
@@ -35,6 +41,20 @@ class ApprovalRequest(Data):
     host: str | None = None
     """The `host:port` that a confined command waits to reach."""
     leaves_sandbox: bool = False
+    queued: tuple[str, ...] = ()
+    """Messages to the session, or to one above it, that the agent gets only after this call."""
+
+
+def _queued_behind(archive: Archive, info: Info) -> list[QueuedMessage]:
+    found = queued_in(archive, info.session)
+    with suppress(BadInput):  # A session above it is being purged.
+        found += _queued_behind(archive, archive.info(info.parent)) if info.parent else ()
+    return found
+
+
+def _suffix(queued: list[QueuedMessage]) -> str:
+    """Returns the end of a request's id, which stands for the messages that were listed with it."""
+    return "." + hashlib.sha256(" ".join(it.id for it in queued).encode()).hexdigest()[:6] if queued else ""
 
 
 def _requested(archive: Archive, session: str, seq: int) -> ApprovalRequested:
@@ -58,14 +78,16 @@ def full_request(archive: Archive, info: Info, listed: listing.ListedApproval) -
     asked = _requested(archive, info.session, seq := int(listed["id"].partition(":")[2]))
     if len(listed["arguments"]) >= ARGUMENTS_LISTED:
         listed["arguments"] = archive.state(info.session, seq).calls[asked.call].call.arguments
+    queued = _queued_behind(archive, info)
     return ApprovalRequest(
+        queued=tuple(each.text for each in queued),
         session=info.session,
         agent=info.agent,
         rule=asked.rule,
         diff=asked.diff,
         leaves_sandbox=asked.leaves_sandbox,
         cwd=info.cwd,
-        **listed,
+        **listed | {"id": listed["id"] + _suffix(queued)},
     )
 
 
@@ -89,6 +111,8 @@ class Answer(WaitingWrite, access="run"):
     """The answer to a question, or the reason for a denial."""
     always: Allowed[bool] = False
     """Also add the rule that the request offers."""
+    arguments: Allowed[str | None] = None
+    """A JSON object to run the call with, in place of all the model's arguments."""
     via: Allowed[str] = "program"
     """The front end that took the answer, which is logged."""
     top: Allowed[str | None] = None
@@ -103,12 +127,25 @@ class Answer(WaitingWrite, access="run"):
 
         def answer() -> None:
             if not connection.repeated:
-                asker, asked = self._waiting(archive, session, number)
+                asker, asked = self._waiting(archive, session, number.partition(".")[0])
+                request = _requested(archive, asker, asked)
                 # The check is on this very request, since another may arrive at any moment.
                 if self.approved and connection.caller:
-                    _require_may_approve(connection.caller, _requested(archive, asker, asked))
-                text = self.text and storable_text(connection, asker, self.text)
-                given = c.Approve(asked=asked, approved=self.approved, text=text, always=self.always, by=by)
+                    _require_may_approve(connection.caller, request)
+                self._require_usable(request)
+                given = c.Approve(
+                    asked=asked,
+                    approved=self.approved,
+                    text=self.text and storable_text(connection, asker, self.text),
+                    always=self.always,
+                    by=by,
+                    arguments=None
+                    if self.arguments is None
+                    else storable_text(connection, asker, self.arguments),
+                    seen=self._seen(archive, asker, asked)
+                    if self.approved and not request.question
+                    else None,
+                )
                 # The approver's environment is used only if the engine has lost the session's.
                 connection.apply([command(asker, given)], fallback_env=connection.env_for(asker))
             connection.tell(Began(session=top))
@@ -117,6 +154,22 @@ class Answer(WaitingWrite, access="run"):
             answer()
             return Result(top, "running")
         return follow(connection, top, self.live, answer)
+
+    def _require_usable(self, request: ApprovalRequested) -> None:
+        if self.approved and self.text and not request.question:
+            remedy = "To change the call, approve it with `arguments`. To tell the agent something, deny it."
+            raise BadInput("Not approved: this is no question, so nobody would read the text.", remedy)
+        if self.arguments is not None and (request.question or self.always or not self.approved):
+            raise BadInput("Other arguments can only go with the approval of one call, this once.")
+
+    def _seen(self, archive: Archive, session: str, asked: int) -> tuple[str, ...]:
+        """Returns the queued messages' ids, or refuses if the request was not listed with those messages."""
+        queued = _queued_behind(archive, archive.info(session))
+        if not self.request.strip().endswith(suffix := _suffix(queued)):
+            said = "".join(f"\n  {one_line(each.text, 2000)}" for each in queued)
+            problem = f"Not approved. The agent has not read this yet, and the call would run first:{said}"
+            raise BadInput(problem, Remedy("approve", f"{session}:{asked}{suffix}"), code="conflict")
+        return tuple(each.id for each in queued)
 
     def _waiting(self, archive: Archive, session: str, number: str) -> tuple[str, int]:
         asking = [archive.info(session), *blockers(archive, session)]

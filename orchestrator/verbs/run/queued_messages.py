@@ -1,6 +1,7 @@
 """These verbs list and withdraw the messages that are queued for a busy session."""
 
 from orchestrator.model.errors import BadInput
+from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
@@ -13,15 +14,17 @@ class QueuedMessage(Data):
     text: str
 
 
+def queued_in(archive: Archive, session: str) -> list[QueuedMessage]:
+    inbox = archive.reader.inbox(session)
+    sent = {it.id: c.COMMANDS.decode(it.type, it.version, it.body) for _, it in inbox if it.type == "send"}
+    return [QueuedMessage(id=k, text=v.message.text) for k, v in sent.items() if isinstance(v, c.Send)]
+
+
 class ListQueued(SessionRequest, access="read"):
     """Lists the queued messages, oldest first."""
 
     def handle(self, connection: Connection) -> list[QueuedMessage]:
-        inbox = connection.archive.reader.inbox(connection.archive.resolve(self.session))
-        sent = {
-            it.id: c.COMMANDS.decode(it.type, it.version, it.body) for _, it in inbox if it.type == "send"
-        }
-        return [QueuedMessage(id=k, text=v.message.text) for k, v in sent.items() if isinstance(v, c.Send)]
+        return queued_in(connection.archive, connection.archive.resolve(self.session))
 
 
 class Withdraw(SessionWrite, access="run"):
