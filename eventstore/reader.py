@@ -1,19 +1,21 @@
 """`Reader` has every read-only query of the event store: events, inboxes, blobs, budgets and the listing."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from eventstore import backup, budgets
+from eventstore import backup, budgets, terms
 from eventstore.codec import unpack
 from eventstore.compression import Compressor
 from eventstore.dialect import Database
 from eventstore.errors import Damaged
 from eventstore.records import (
+    FIRST,
     Balance,
     CopyReport,
+    Cursor,
     EngineLease,
     Envelope,
     Head,
@@ -157,9 +159,9 @@ class Reader:
             ) SELECT id, max(upto) FROM reached GROUP BY id"""
         return dict(self.db.rows(reached, stream))
 
-    def references(self) -> list[tuple[str, str]]:
-        """Returns every direct reference, as a stream and its source."""
-        return self.db.rows("SELECT stream, source FROM sources")
+    def dependants(self, source: str) -> list[str]:
+        """Returns the streams that refer to this one directly."""
+        return self.db.column("SELECT stream FROM sources WHERE source = ?1 ORDER BY stream", source)
 
     def blob(self, name: str) -> bytes:
         data: bytes | None = self.db.value("SELECT data FROM blobs WHERE name = ?1", name)
@@ -222,9 +224,42 @@ class Reader:
         rows = self._listing.rows(f"{query} {condition}", *parameters)
         return [ListingEntry(stream, bool(due), *rest) for stream, due, *rest in rows]
 
-    def parents(self) -> dict[str, str]:
-        """Maps each listed stream that has a parent to that parent."""
-        return dict(self._listing.rows("SELECT stream, parent FROM cards WHERE parent IS NOT NULL"))
+    def find(
+        self, wanted: Sequence[str], order: str | None = None, below: Cursor = FIRST, limit: int = -1
+    ) -> list[tuple[Cursor, ListingEntry]]:
+        """Returns the indexed rows that have all the terms, highest rank first.
+
+        With `order`, they have that term too, and it gives the rank.
+        """
+        found, parameters = terms.query(self.db, wanted, order, below, _row_limit(limit))
+        return self._ranked(found, *parameters)
+
+    def unfindable(self) -> list[tuple[Cursor, ListingEntry]]:
+        """Returns the rows that `find` misses or misjudges: those not indexed yet, and parked streams'."""
+        if self._listing is not self.db:
+            return self._ranked("SELECT rowid AS ranked, stream FROM cards")
+        ranked = f"SELECT {terms.PLACE.format('cards.stream')} AS ranked, stream FROM cards"
+        if not self.has_terms():
+            return self._ranked(ranked)
+        parked = f"SELECT {terms.PLACE.format('id')}, id FROM streams WHERE parked IS NOT NULL"
+        return self._ranked(f"{ranked} WHERE terms IS NULL UNION {parked}")
+
+    def _ranked(self, found: str, *parameters: object) -> list[tuple[Cursor, ListingEntry]]:
+        query = f"""SELECT ranked, stream, (SELECT due FROM streams WHERE id = stream),
+            (SELECT parked FROM streams WHERE id = stream), (SELECT body FROM cards WHERE stream = hit.stream)
+            FROM ({found}) AS hit ORDER BY ranked DESC, stream DESC"""
+        return [
+            (Cursor(float(rank), stream), ListingEntry(stream, bool(due), parked, body))
+            for rank, stream, due, parked, body in self._listing.rows(query, *parameters)
+            if body is not None
+        ]
+
+    def has_terms(self) -> bool:
+        """Returns False until this release has opened the store for writing, or if the listing is lost."""
+        return self._listing is self.db and self.db.has_table("terms")
+
+    def unindexed(self) -> list[ListingEntry]:
+        return self._listed("terms IS NULL")
 
     def has_listing(self) -> bool:
         """Returns False if the listing was dropped or emptied."""
@@ -246,13 +281,13 @@ class Reader:
         from eventstore.sqlite.schema import create_listing  # Its libraries would slow every listing.
 
         own = Sqlite(self.db.folder / "listing", "memory")
-        create_listing(own)
         own.run("CREATE TABLE streams (id TEXT PRIMARY KEY, due INTEGER, parked TEXT)")
+        create_listing(own)
         with self.db.without_timeout():
             for head in self.db.rows("SELECT id, due, parked FROM streams"):
                 own.run("INSERT INTO streams VALUES (?1, ?2, ?3)", *head)
         for stream, row in rows.items():
-            own.run("INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5)", stream, *row)
+            own.run("INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5, NULL)", stream, *row[:4])
         self._listing = own
 
     def drop_temporary_listing(self) -> bool:

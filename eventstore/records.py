@@ -45,6 +45,20 @@ class Head(NamedTuple):
     epoch: int
 
 
+Terms = Mapping[str, float | None]
+"""What a listing row is found by, each with its rank. None ranks it by when its stream began."""
+
+
+class Cursor(NamedTuple):
+    """A position among ranked listing rows."""
+
+    rank: float
+    stream: str = ""
+
+
+FIRST = Cursor(2.0**62)
+
+
 class ListingRow(NamedTuple):
     """A stream's line in the listing. It is derived from the events and can be rebuilt."""
 
@@ -53,6 +67,7 @@ class ListingRow(NamedTuple):
     attention: bool
     """The stream waits for a person."""
     body: bytes
+    terms: Terms = {}
 
 
 class ListingEntry(NamedTuple):

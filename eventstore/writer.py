@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 
 from eventstore import budgets as accounts
-from eventstore.codec import digest
+from eventstore import terms
+from eventstore.codec import digest, pack
 from eventstore.dialect import WritableDatabase
 from eventstore.errors import Stale
 from eventstore.reader import Reader
@@ -136,17 +137,30 @@ class Writer(Reader):
 
     def put_row(self, stream: str, listing_row: ListingRow) -> None:
         # Most commits change the body alone, and naming the other columns would rewrite their indexes.
-        body = """UPDATE cards SET body = ?5
-            WHERE stream = ?1 AND coalesce(parent, '') = coalesce(?2, '') AND title = ?3 AND attention = ?4"""
+        body = """UPDATE cards SET body = ?5 WHERE stream = ?1 AND coalesce(parent, '') = coalesce(?2, '')
+            AND title = ?3 AND attention = ?4 AND terms = ?6"""
         whole = """INSERT INTO cards (stream, parent, title, attention, body) VALUES (?1, ?2, ?3, ?4, ?5)
-            ON CONFLICT (stream) DO UPDATE SET parent = ?2, title = ?3, attention = ?4, body = ?5"""
-        if not self.db.run(body, stream, *listing_row):
-            self.db.send(whole, stream, *listing_row)
+            ON CONFLICT (stream) DO UPDATE SET parent = ?2, title = ?3, attention = ?4, body = ?5
+            RETURNING terms"""
+        packed = pack(listing_row.terms)
+        if self.db.run(body, stream, *listing_row[:4], packed):
+            return
+        if (stored := self.db.value(whole, stream, *listing_row[:4])) != packed:
+            terms.replace(self.db, stream, stored, listing_row.terms)
+            self.db.send("UPDATE cards SET terms = ?2 WHERE stream = ?1", stream, packed)
+
+    def restore_row(self, stream: str, listing_row: ListingRow) -> None:
+        """Puts a row that the listing or its index lacks. One that a commit has written meanwhile stays."""
+        self.db.lock("streams", [stream])
+        indexed = "SELECT 1 FROM cards WHERE stream = ?1 AND terms IS NOT NULL"
+        if (head := self.head(stream)) and head.seq and not self.db.value(indexed, stream):
+            self.put_row(stream, listing_row)
 
     def clear_listing(self) -> None:
         self.db.lock_all()
         self.db.create_listing()
         self.db.send("DELETE FROM cards")
+        self.db.send("DELETE FROM terms")
 
     def reserve(
         self, stream: str, epoch: int, number: int, budgets: Mapping[str, Amount], need: Amount
@@ -175,12 +189,16 @@ class Writer(Reader):
         """Deletes the streams' data and fences them. The bytes stay on disk until `scrub`."""
         self.db.lock_all()
         # The row stays, with no events, so that its epoch goes on fencing any writer that remembers them.
-        reset = "UPDATE streams SET seq = 0, epoch = epoch + 1, due = FALSE, parked = NULL, sender = NULL"
+        reset = "UPDATE streams SET seq = -1, epoch = epoch + 1, due = FALSE, parked = NULL, sender = NULL"
         for stream in streams:
             self.db.send(f"{reset} WHERE id = ?1", stream)
             self.forfeit(stream)
-            for table in ("events", "inbox", "cards", "sources", "blob_users", "leases"):
+            for table in ("events", "cards", "terms", "sources", "blob_users", "leases"):
                 self.db.send(f"DELETE FROM {table} WHERE stream = ?1", stream)
+        # Settled commands have no index by stream, so one pass deletes those of all the streams marked -1.
+        # `IS TRUE` keeps PostgreSQL from turning it into a join with a pass for each.
+        self.db.send("DELETE FROM inbox WHERE (stream IN (SELECT id FROM streams WHERE seq < 0)) IS TRUE")
+        self.db.send("UPDATE streams SET seq = 0 WHERE seq < 0")
         unused = "SELECT name FROM blobs EXCEPT SELECT name FROM blob_users"
         self.db.send(f"DELETE FROM blobs WHERE name IN ({unused})")
 

@@ -90,7 +90,13 @@ def migrate(db: WritableDatabase) -> None:
     create_listing(db)
 
 
+def has_listing(db: Database) -> bool:
+    return db.has_table("cards") and db.has_table("terms")
+
+
 def create_listing(db: Database) -> None:
+    if has_listing(db):
+        return  # What follows would lock readers out until the transaction ends.
     if not db.has_table("cards"):
         db.run(f"""CREATE TABLE cards (
             rowid {_NUMBER} UNIQUE, stream {_NAME} PRIMARY KEY, parent {_NAME}, title text NOT NULL,
@@ -101,3 +107,12 @@ def create_listing(db: Database) -> None:
         db.run("CREATE INDEX cards_title ON cards USING hash (title)")
         db.run("CREATE INDEX cards_attention ON cards (stream) WHERE attention")
         db.run("ALTER TABLE cards ALTER title SET STATISTICS 0, ALTER body SET STATISTICS 0")
+    db.run("ALTER TABLE cards ADD IF NOT EXISTS terms bytea, ALTER terms SET STATISTICS 0")
+    db.run("CREATE INDEX IF NOT EXISTS cards_unindexed ON cards (stream) WHERE terms IS NULL")
+    db.run("CREATE INDEX IF NOT EXISTS streams_parked ON streams (id) WHERE parked IS NOT NULL")
+    db.run("CREATE INDEX IF NOT EXISTS sources_source ON sources (source)")
+    db.run(f"""CREATE TABLE IF NOT EXISTS terms (
+        stream {_NAME}, term {_NAME}, rank float8 NOT NULL, PRIMARY KEY (stream, term)
+    )""")
+    db.run("CREATE INDEX IF NOT EXISTS terms_ranked ON terms (term, rank, stream)")
+    db.run("ALTER TABLE terms ALTER term SET STATISTICS 0")

@@ -20,7 +20,7 @@ _IDLE_TIMEOUT = "5s"
 _READER_TIMEOUT = 5
 _RETENTION_SECONDS = 30 * 86_400
 _MARK = "INSERT INTO writers VALUES (?1, ?2, clock()) ON CONFLICT (id) DO UPDATE SET at = excluded.at"
-_PURGED = "events, inbox, blobs, cards, streams"
+_PURGED = "events, inbox, blobs, cards, terms, streams"
 
 
 class WritablePostgres(Postgres, WritableDatabase):
@@ -30,7 +30,7 @@ class WritablePostgres(Postgres, WritableDatabase):
         self._doubted = False
         self._landed: set[int] = set()
         try:
-            if schema.version(self) < len(schema.MIGRATIONS) or not self.has_table("cards"):
+            if schema.version(self) < len(schema.MIGRATIONS) or not schema.has_listing(self):
                 with self.without_timeout():
                     self.start("ISOLATION LEVEL READ COMMITTED")
                     schema.migrate(self)

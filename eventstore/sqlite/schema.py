@@ -62,7 +62,7 @@ def m002_format_2(db: sqlite_utils.Database) -> None:
 
 
 def create_listing(db: Sqlite) -> None:
-    """Creates `cards`, which holds the listing."""
+    """Creates `cards`, which holds the listing, and the indexes by which sessions are found."""
     db.run("""CREATE TABLE IF NOT EXISTS cards (
         stream TEXT PRIMARY KEY, parent TEXT, title TEXT NOT NULL, attention INTEGER NOT NULL,
         body BLOB NOT NULL
@@ -70,6 +70,14 @@ def create_listing(db: Sqlite) -> None:
     db.run("CREATE INDEX IF NOT EXISTS cards_parent ON cards (parent)")
     db.run("CREATE INDEX IF NOT EXISTS cards_title ON cards (title)")
     db.run("CREATE INDEX IF NOT EXISTS cards_attention ON cards (stream) WHERE attention")
+    if not db.value("SELECT 1 FROM pragma_table_info('cards') WHERE name = 'terms'"):
+        db.run("ALTER TABLE cards ADD COLUMN terms BLOB")
+    db.run("CREATE INDEX IF NOT EXISTS cards_unindexed ON cards (stream) WHERE terms IS NULL")
+    db.run("CREATE INDEX IF NOT EXISTS streams_parked ON streams (id) WHERE parked IS NOT NULL")
+    db.run("""CREATE TABLE IF NOT EXISTS terms (
+        stream TEXT, term TEXT, rank REAL NOT NULL, PRIMARY KEY (stream, term)
+    ) WITHOUT ROWID""")
+    db.run("CREATE INDEX IF NOT EXISTS terms_ranked ON terms (term, rank, stream)")
 
 
 def prepare(db: Sqlite) -> None:
@@ -81,5 +89,6 @@ def prepare(db: Sqlite) -> None:
     db.value("PRAGMA journal_size_limit = 16777216")
     migrations.apply(sqlite_utils.Database(db.connection))
     create_listing(db)
+    db.run("CREATE INDEX IF NOT EXISTS sources_source ON sources (source)")
     for name, columns in TEMPORARY.items():
         db.run(f"CREATE TEMP TABLE {name} ({columns}) WITHOUT ROWID")

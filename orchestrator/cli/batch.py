@@ -20,6 +20,7 @@ from orchestrator.client import verbs
 from orchestrator.display.batches import bar, tally
 from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
+from orchestrator.model.labels import parsed
 from orchestrator.model.text import one_line, usd
 
 
@@ -93,6 +94,7 @@ def batch(
     stop: Annotated[
         bool, typer.Option("--stop", help="Start no more tasks, and interrupt the running ones.")
     ] = False,
+    label: o.Labels = None,
     agent: o.AgentName = None,
     model: o.ModelsOption = None,
     cwd: o.Directory = None,
@@ -127,6 +129,7 @@ def batch(
         tasks=lines,
         file=tasks,
         name=name,
+        labels=parsed(label or ()),
         agent=agent,
         cwd=cwd,
         concurrency=concurrency,

@@ -19,6 +19,8 @@ from orchestrator.cli.output import (
 )
 from orchestrator.client import verbs
 from orchestrator.display import json_output
+from orchestrator.model.filters import SessionFilter, age
+from orchestrator.model.labels import parsed
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
 
@@ -63,11 +65,15 @@ def ls(
         int | None, typer.Option(min=1, metavar="N", help="The newest N, with their sub-agents.")
     ] = None,
     batch: Annotated[str | None, typer.Option(metavar="ID", help="The tasks of this batch.")] = None,
+    label: o.WithLabels = None,
+    status: o.WithStatus = None,
+    older_than: o.OlderThan = None,
     as_json: o.JsonFlag = False,
 ) -> None:
     """List sessions as a tree, with context usage and cost. A batch is one row, except in JSON."""
     most = limit or (None if everything or batch else _NEWEST)
-    listing = o.call(verbs.listing.ListSessions(limit=most, batch=batch, fold=not (as_json or batch)))
+    wanted, fold = SessionFilter(parsed(label or ()), status, age(older_than)), not (as_json or batch)
+    listing = o.call(verbs.listing.ListSessions(limit=most, batch=batch, fold=fold, filter=wanted))
     rows = listing.rows
     if as_json:
         say_json([json_output.listed(info) for _, info in rows])
@@ -80,6 +86,8 @@ def ls(
         table(("SESSION", "STATUS", "AGENT", "CONTEXT", "COST", "TITLE"), cells, {4})
         if tallies:
             note("--batch ID lists a batch's tasks.")
+    elif wanted:
+        say("No session matches.")
     else:
         say("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
     if not limit and sum(not depth for depth, _ in rows) == most:
@@ -103,6 +111,8 @@ def show(
         return
     say(f"{info.session}  {info.title}", "bold")
     say("  ".join(filter(None, (info.status, info.agent, found.model, info.cwd, usd(info.cost)))), "dim")
+    if info.labels:
+        say("  ".join(f"{key}={value}" for key, value in info.labels.items()), "dim")
     for line in found.lines:
         print_passages(row_passages(f"#{line.seq}", line.content, None if full else _RESULT_LINES))
     o.call(verbs.tabs.MarkPrinted(session=info.session))

@@ -1,6 +1,7 @@
 """These commands maintain the stored data: `backup`, `migrate`, `purge`, `clean` and `reindex`."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,8 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, report, say, say_json, warn
 from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
+from orchestrator.model.filters import SessionFilter, age
+from orchestrator.model.labels import parsed
 from orchestrator.model.text import one_line
 
 
@@ -64,7 +67,12 @@ def migrate(
 
 
 def purge(
-    session: o.Session,
+    session: Annotated[
+        str | None, typer.Argument(metavar="[SESSION]", help="An id, a unique id prefix or a title.")
+    ] = None,
+    label: o.WithLabels = None,
+    status: o.WithStatus = None,
+    older_than: o.OlderThan = None,
     cascade: Annotated[
         bool, typer.Option("--cascade", help="Also purge the forks, merges and transfers that depend on it.")
     ] = False,
@@ -72,28 +80,37 @@ def purge(
     dry_run: o.DryRun = False,
     as_json: o.JsonFlag = False,
 ) -> None:
-    """Permanently delete a session and its sub-agents, and erase their bytes from the state directory."""
-    planned = o.call(verbs.maintenance.Purge(session=session, cascade=cascade, dry_run=True))
-    asking = sys.stdin.isatty() and not (yes or dry_run)
-    lines: list[str] = []
-    for each in planned.sessions:
-        role = "sub-agent " if each in planned.sub_agents else "dependant " if lines else ""
-        lines.append(f"{role}{each} {one_line(planned.titles.get(each, ''), 60)}".rstrip())
+    """Permanently delete a session, or all that match, with their sub-agents, and erase their bytes."""
+    wanted = SessionFilter(parsed(label or ()), status, age(older_than))
+    planned = o.call(verbs.purging.purge_of(session, wanted, cascade=cascade, dry_run=True))
+    asking = sys.stdin.isatty() and bool(planned.sessions) and not (yes or dry_run)
     if asking:
-        warn([*(f"Will purge {line}" for line in lines), *planned.notes])
-        typer.confirm("This cannot be undone. Continue?", abort=True, err=True)
+        warn([*(f"Will purge {line}" for line in _purged_lines(planned)), *planned.notes, *_kept(planned)])
+        count = f"{len(planned.sessions):,} session{'s' * (len(planned.sessions) > 1)}"
+        typer.confirm(f"Purging {count} cannot be undone. Continue?", abort=True, err=True)
     if not dry_run:
-        verb = verbs.maintenance.Purge(session=planned.session, cascade=cascade, confirmed=planned.sessions)
+        verb = verbs.purging.purge_of(planned.session, wanted, cascade=cascade, confirmed=planned.sessions)
         planned = o.call(verb)
     if as_json:
         say_json(planned.model_dump(exclude={"titles"}))
     else:
-        for line in lines:
+        for line in _purged_lines(planned):
             say(f"{'Would purge' if dry_run else 'Purged'} {line}")
-    if not asking:
-        warn(planned.notes)
-    if not dry_run:
+        if not (planned.sessions or planned.skipped):
+            say("No session matches.")
+    warn([*([] if asking else planned.notes), *_kept(planned)])
+    if planned.sessions and not dry_run:
         note("Backups and exports made earlier are untouched.")
+
+
+def _purged_lines(planned: "verbs.purging.Purged") -> Iterator[str]:
+    roles = dict.fromkeys(planned.dependants, "dependant ") | dict.fromkeys(planned.sub_agents, "sub-agent ")
+    for each in planned.sessions:
+        yield f"{roles.get(each, '')}{each} {one_line(planned.titles.get(each, ''), 60)}".rstrip()
+
+
+def _kept(planned: "verbs.purging.Purged") -> list[str]:
+    return [f"Skipped {session}. {reason}" for session, reason in planned.skipped.items()]
 
 
 def clean(

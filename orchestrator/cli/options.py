@@ -61,6 +61,23 @@ EnvFiles = Annotated[
     typer.Option("--env-file", metavar="PATH", help="Read variables from this file too. Repeatable."),
 ]
 
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="Label the session. It never changes. Repeatable."),
+]
+WithLabels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="Only sessions with this label. Repeatable."),
+]
+WithStatus = Annotated[
+    str | None,
+    typer.Option("--status", metavar="STATUS", help="Only running, waiting, idle or failed sessions."),
+]
+OlderThan = Annotated[
+    str | None,
+    typer.Option("--older-than", metavar="DURATION", help="Only those inactive for so long, such as 30d."),
+]
+
 Attached = Annotated[
     list[Path] | None,
     typer.Option("--attach", metavar="PATH", help="Add a text file or an image. Repeatable.", readable=False),

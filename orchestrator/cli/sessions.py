@@ -11,6 +11,7 @@ from orchestrator.cli.output import report, say
 from orchestrator.client import verbs
 from orchestrator.config.names import CODER
 from orchestrator.model.errors import BadInput
+from orchestrator.model.labels import parsed
 
 _FROM_INPUT = "`-` reads it from standard input."
 
@@ -26,6 +27,7 @@ def run(
     max_cost: o.MaxCost = None,
     attach: o.Attached = None,
     title: Annotated[str | None, typer.Option(help="A name for the session.")] = None,
+    label: o.Labels = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.JsonFlag = False,
@@ -44,6 +46,7 @@ def run(
             sandbox=sandbox,
             max_cost=max_cost,
             title=title,
+            labels=parsed(label or ()),
             detach=detach,
             live=True,
         )
@@ -72,6 +75,7 @@ def send(
         bool, typer.Option("--yolo", help="Run tools without asking, for this turn only.")
     ] = False,
     attach: o.Attached = None,
+    label: o.Labels = None,
     env_file: o.EnvFiles = None,
     detach: o.Detach = False,
     as_json: o.JsonFlag = False,
@@ -86,6 +90,7 @@ def send(
         session=session,
         text=o.text_or_input(text),
         attachments=o.attachments(attach),
+        labels=parsed(label or ()),
         detach=detach,
         live=True,
     )

@@ -1,13 +1,16 @@
 """This module holds the read-only `Client` methods, such as `history` and `cost`. None needs an engine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from orchestrator.client import verbs
 from orchestrator.client.base import ClientBase
 from orchestrator.model.errors import SegueError
+from orchestrator.model.filters import SessionFilter, age
 from orchestrator.model.items import Message, Reply, ToolResult
+from orchestrator.model.labels import checked
 from orchestrator.model.listing import Info
 from orchestrator.verbs.read.listing import ListSessions
 from orchestrator.verbs.run.follow import Happened
@@ -33,10 +36,30 @@ class HistoryEntry:
     """Whether the model still sees it."""
 
 
+class SessionPage(list[Info]):
+    cursor: str | None
+    """Pass it to `sessions`, with the same filter, for the older ones. None if there are none."""
+
+
 class ReadMethods(ClientBase):
-    def sessions(self, *, limit: int | None = None) -> list[Info]:
-        """Lists sessions, oldest first, each followed by its sub-agents. `limit` keeps the newest."""
-        return [info for _, info in self._call(ListSessions(limit=limit)).rows]
+    def sessions(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        status: str | None = None,
+        older_than: str | float | timedelta | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> SessionPage:
+        """Lists sessions, oldest first, each followed by its sub-agents. `limit` keeps the newest.
+
+        With a filter it lists only the matches, at any depth. `older_than` is the time since the last event.
+        """
+        wanted = SessionFilter(checked(labels), status, age(older_than))
+        listing = self._call(ListSessions(filter=wanted, limit=limit, cursor=cursor))
+        page = SessionPage(info for _, info in listing.rows)
+        page.cursor = listing.cursor
+        return page
 
     def events(self, session: str, after: int = 0, follow: bool = True) -> Iterator[Happened]:
         """Yields the events after number `after`. With `follow`, it keeps waiting for more."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.verbs import verb
-    from orchestrator.verbs.admin import doctor, engine, maintenance, migration, tokens
+    from orchestrator.verbs.admin import doctor, engine, maintenance, migration, purging, tokens
     from orchestrator.verbs.agents import mcp_logins, served
     from orchestrator.verbs.context import compaction, forks, moves, usage
     from orchestrator.verbs.files import changes, rewind_report, rewinds, worktrees

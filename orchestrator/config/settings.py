@@ -13,11 +13,13 @@ from typing import Any, Literal
 from orchestrator.config.problems import Problems, paste_damage, quoted, suggest
 from orchestrator.config.text_files import decode_text
 from orchestrator.model.errors import BadInput, SegueError
+from orchestrator.model.filters import SessionFilter, age
 
 FILE_NAME = "settings.toml"
 MAX_BYTES = 64 * 1024
 
 _TEXT, _LIST = "text, in quotes", "a list of texts in quotes, between [ and ]"
+_EXPIRE = ("older_than", "labels", "status")
 _CODER = {
     **dict.fromkeys(("model", "base_url", "token_key"), _TEXT),
     **dict.fromkeys(("hosts", "writable_paths", "env"), _LIST),
@@ -40,6 +42,17 @@ class Settings:
     checkpoint_days: float = 30
     checkpoint_mb: int = 2048
     coder: dict[str, Any] = field(default_factory=dict)
+    expire: list[dict[str, Any]] = field(default_factory=list)
+    """Each is read by `expiry_rule`."""
+
+
+def expiry_rule(table: Mapping[str, Any]) -> SessionFilter:
+    if unknown := [name for name in table if name not in _EXPIRE]:
+        above = "Move it above the line [[expire]]." if unknown[0] in asdict(Settings()) else ""
+        raise BadInput(f"unknown setting {quoted(unknown[0])}.", above or suggest(unknown[0], _EXPIRE))
+    if not (isinstance(table.get("older_than"), str) and (seconds := age(table["older_than"]))):
+        raise BadInput('needs an age above 0 with its unit, such as `older_than = "30d"`.')
+    return SessionFilter(table.get("labels", {}), table.get("status"), seconds)
 
 
 def mcp_toolsets(coder: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -136,6 +149,13 @@ def _validate(values: dict[str, Any], path: Path, text: str) -> Settings:
             good[key] = value
             for name, problem in _coder_problems(value):
                 problems.error(lines.get(name, line), (key, name), problem)
+        elif key == "expire" and isinstance(value, list) and all(isinstance(it, dict) for it in value):
+            good[key] = value
+            for table in value:
+                try:
+                    expiry_rule(table)
+                except BadInput as error:
+                    problems.error(line, (key,), str(error))
         elif wanted := _expected(key, value):
             shown = f'"{value}"' if isinstance(value, str) else str(value).lower()
             problems.error(line, (key,), f"cannot be {quoted(shown)}. Give {wanted}.")
@@ -182,6 +202,8 @@ def _expected(key: str, value: Any) -> str | None:
             return None if isinstance(value, bool) else "true or false, without quotes"
         case "coder":
             return "a table, which begins with the line [coder]"
+        case "expire":
+            return "tables, which each begin with the line [[expire]]"
         case "theme":
             return None if isinstance(value, str) and value else "a theme's name, in quotes"
         case "yellow" | "red":

@@ -12,7 +12,7 @@ from orchestrator.batch.events import Task
 from orchestrator.config import task_table
 from orchestrator.config.task_table import TableRow, key_problem
 from orchestrator.config.text_files import decode_text, read_bytes
-from orchestrator.config.values import duration_seconds
+from orchestrator.model.durations import duration_seconds
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 

@@ -11,12 +11,11 @@ from pathlib import Path
 from orchestrator.config.document import MAX_BYTES, YamlNode
 from orchestrator.config.expand import ENV_PLACEHOLDER, MARKDOWN_CODE, PLACEHOLDER
 from orchestrator.config.problems import KeyPath, Problems, quoted, suggest
+from orchestrator.model.durations import SPAN, duration_seconds
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9](_?[0-9]){0,17}")
 _NUMBER = re.compile(r"[-+]?([0-9](_?[0-9])*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_SPAN = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)}) ?")
 _TEMPLATE = re.compile(r"\$\{[^}\n]{0,60}\}?")
 # Advice to remove one of these would leave an agent with more access than its author meant.
 _INSTEAD = {
@@ -149,7 +148,7 @@ class Value:
 
     def timeout(self) -> float | None:
         """Accepts plain seconds, as Docker Agent does, or a duration with a unit."""
-        if _SPAN.match(self._scalar) and (seconds := self.duration()):
+        if SPAN.match(self._scalar) and (seconds := self.duration()):
             return seconds
         return self.number(0, above=True)
 
@@ -269,13 +268,6 @@ def read_required(keys: Section, arguments: Collection[str]) -> tuple[str, ...]:
         if item.name() not in arguments:
             item.error(f"{quoted(item.name())} is not in `args`. {suggest(item.name(), arguments)}")
     return keys["required"].names()
-
-
-def duration_seconds(text: str) -> float | None:
-    """Returns None if the text is not a duration such as 1h30m."""
-    if not text or _SPAN.sub("", text):
-        return None
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(text))
 
 
 def without_none(fields: Mapping[str, object]) -> Fields:

@@ -20,6 +20,7 @@ from orchestrator.config.settings import Settings
 from orchestrator.engine import rpc
 from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.environments import Environments
+from orchestrator.engine.expiry import Expiry
 from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pool import Pool
@@ -96,6 +97,7 @@ class Driver:
                     work = [
                         self._relay(),
                         self._housekeeping(location),
+                        Expiry(self._files.home, location, hub).keep(),
                         cluster.follow(use_nodes),
                         self.stopping.wait(),
                         *([lease.keep()] if lease else []),

@@ -5,8 +5,8 @@ It also applies the request rate limits that sessions share.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from orchestrator.engine.group_commit import GroupCommit, Locks
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
 from orchestrator.engine.sharing import LEASE_SECONDS, Sharing
-from orchestrator.model.engine import ATTENTION, Delta, Erase, Install, Job, Relist
+from orchestrator.model.engine import ATTENTION, Delta, Erase, Install, Job, Relist, Scrub
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.queries import listing, purge, restore
 from orchestrator.system.tasks import spawn
@@ -35,6 +35,8 @@ from orchestrator.system.tasks import spawn
 FRAME_SECONDS = 0.04
 """Viewers are notified of a busy stream at most this often, so that watching does not slow it."""
 MAX_DELTAS = 10_000
+SCRUB_SHARE = 0.02
+"""The share of its time that the store gives to scrubbing after expiry and `run` tokens' purges."""
 BUDGET_TRIES_PER_MINUTE = 2400
 """Limits the retries of sessions that wait for a budget, which would otherwise starve the running ones."""
 
@@ -68,6 +70,7 @@ class Hub:
         self._news = asyncio.Event()
         self._frame_due: asyncio.Handle | None = None
         self._next_frame = 0.0
+        self._next_scrub = 0.0
 
     async def activate(self, stream: str, known: bytes | None = None) -> Activation:
         return await self._group.write(
@@ -203,8 +206,7 @@ class Hub:
 
         def work() -> None:
             for stream, listing_row in listing_rows.items():
-                if self.writer.listing_row(stream) is None:
-                    self.writer.put_row(stream, listing_row)
+                self.writer.restore_row(stream, listing_row)
 
         await self._group.write(work, Locks(listing_rows))
 
@@ -227,13 +229,29 @@ class Hub:
 
     async def maintain(self, job: Job) -> int:
         match job:
-            case Erase(sessions, home):
-                purge.perform(self.writer, sessions, home)
-                return len(sessions)
+            case Erase(sessions, home, matching, patient):
+                with self._scrubbing(patient) as now:
+                    return purge.perform(self.writer, sessions, home, matching, now)
+            case Scrub(home):
+                with self._scrubbing(patient=True) as now:
+                    if now:
+                        purge.scrub(self.writer, home)
+                return 0
             case Relist():
                 return listing.rebuild(self.writer)
             case Install(arrivals, blobs):
                 return restore.install(self.writer, arrivals, blobs)
+
+    @contextmanager
+    def _scrubbing(self, patient: bool) -> Iterator[bool]:
+        """Yields whether to scrub now. A scrub stalls every session, so patient ones keep their distance."""
+        began = time.monotonic()
+        due = not patient or began >= self._next_scrub
+        try:
+            yield due
+        finally:
+            if due:
+                self._next_scrub = began + (time.monotonic() - began) / SCRUB_SHARE
 
     async def close(self) -> None:
         if self._listening:

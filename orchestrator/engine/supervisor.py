@@ -13,7 +13,7 @@ from orchestrator.engine.lease import Lease
 from orchestrator.engine.outcomes import FailureCount, RunResult, StoreLost
 from orchestrator.engine.pool import Pool, Requirements
 from orchestrator.engine.remote_hub import AnyHub
-from orchestrator.queries.listing import missing_rows
+from orchestrator.queries.listing import missing_rows, unindexed_rows
 from orchestrator.system.tasks import spawn
 
 log = logging.getLogger("segue")
@@ -102,7 +102,7 @@ class Supervisor:
         return await self._pool.run(stream, need, first=first)
 
     async def restore_listing(self) -> None:
-        """Rebuilds whatever the listing lacks."""
-        rows = iter(missing_rows(self._reader).items())
+        """Rebuilds whatever the listing and its index lack."""
+        rows = iter((missing_rows(self._reader) | unindexed_rows(self._reader)).items())
         while some := dict(islice(rows, 200)):
             await self._store.put_rows(some)

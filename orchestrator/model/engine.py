@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self
 
 from eventstore.records import Envelope, ListingRow, StoredEvent
+from orchestrator.model.filters import SessionFilter
 from orchestrator.model.record import Record
 
 ATTENTION = "attention"
@@ -31,6 +32,16 @@ class Erase(NamedTuple):
     sessions: Sequence[str]
     home: Path
     """Where their scratch files and the engine's log are."""
+    matching: SessionFilter | None = None
+    """The filter that chose them. Those that it would no longer choose stay."""
+    patient: bool = False
+    """Their bytes may be left for a later `Scrub`, if the last one has just stalled the store."""
+
+
+class Scrub(NamedTuple):
+    """Removes the bytes that a patient or interrupted `Erase` left, once that is due."""
+
+    home: Path
 
 
 class Relist(NamedTuple):
@@ -54,7 +65,7 @@ class Install(NamedTuple):
     blobs: Mapping[str, bytes]
 
 
-Job = Erase | Relist | Install
+Job = Erase | Scrub | Relist | Install
 """A maintenance job that needs the store's writer. Each is idempotent."""
 
 NodeState = Literal["joining", "ready", "silent", "refused"]

@@ -1,20 +1,32 @@
 """Defines a session's row in the listing. It is not a `Record`: pydantic would double the time to list."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import NotRequired, Self
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads only this one.
 
 from eventstore.codec import pack, unpack
-from eventstore.records import ListingEntry, ListingRow
+from eventstore.records import ListingEntry, ListingRow, Terms
 from orchestrator.model.errors import Remedy
 from orchestrator.model.text import without_surrogates
 
 SESSION_ID_LENGTH = 12
+TOP, AGE = "top", "age"
+"""The terms of a session that has no parent, and of every session, ranked by its last event."""
 
 
 def is_session(stream: str) -> bool:
     return len(stream) == SESSION_ID_LENGTH and not stream.strip("0123456789abcdef")
+
+
+def term(kind: str, value: str) -> str:
+    """Returns a term of the index. It is cut to fit there, so the index may find too much."""
+    return f"{kind}:{without_surrogates(value[:400])}"
+
+
+def label_terms(labels: Mapping[str, str]) -> list[str]:
+    return [term("label", f"{key}={value}") for key, value in labels.items()]
 
 
 class ListedApproval(TypedDict):
@@ -48,6 +60,8 @@ class Info:
     owner: str | None = None
     """The access token that started it."""
     labels: dict[str, str] = field(default_factory=dict)
+    quoted_title: bool = False
+    """It has labels, and its title is the start of its prompt."""
     status: str = "running"
     outcome: str | None = None
     need: str | None = None
@@ -96,14 +110,23 @@ class Info:
             known["remedy"] = Remedy(**remedy)
         return cls(listed.stream, due=listed.due, parked=bool(listed.parked), **known)
 
+    def terms(self) -> Terms:
+        """Returns what the index finds it by. None of it changes from one step to the next."""
+        terms = [*label_terms(self.labels), term("status", self.status)]
+        if self.parent is None:
+            terms.append(TOP)
+        if self.owner:
+            terms += [term("owner", self.owner), term("title", f"{self.owner} {self.title}")]
+        # A running session ranks as oldest, so a search by age always comes to it, and checks its real age.
+        return dict.fromkeys(terms) | {AGE: 0.0 if self.status == "running" else self.updated}
+
     def row(self) -> ListingRow:
         body = {name: value for name, value in vars(self).items() if name in _STORED}
         body["remedy"] = self.remedy and vars(self.remedy)
         # A database takes only well-formed text, and a title comes from a prompt.
         title = without_surrogates(self.title)
-        return ListingRow(
-            self.parent, title, self.status == "waiting" or bool(self.program_calls), pack(body)
-        )
+        attention = self.status == "waiting" or bool(self.program_calls)
+        return ListingRow(self.parent, title, attention, pack(body), self.terms())
 
 
 _STORED = {each.name for each in fields(Info)} - {"session", "due", "parked"}

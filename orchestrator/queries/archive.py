@@ -1,19 +1,25 @@
 """Finds and reads stored sessions straight from the database, whether or not the engine is running."""
 
+import copy
+import hashlib
+import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from eventstore.codec import pack, unpack
+from eventstore.codec import unpack
 from eventstore.location import Location
 from eventstore.opening import open_reader
 from eventstore.reader import Reader
-from eventstore.records import ListingEntry
 from orchestrator.model.errors import BadInput
-from orchestrator.model.listing import Info, is_session
+from orchestrator.model.filters import SessionFilter
+from orchestrator.model.listing import SESSION_ID_LENGTH, TOP, Info, is_session
 from orchestrator.model.text import without_surrogates
+from orchestrator.queries import finding
+from orchestrator.queries.finding import info_of
 from orchestrator.system.home import database
 
 if TYPE_CHECKING:
@@ -22,23 +28,21 @@ if TYPE_CHECKING:
     from orchestrator.tabs.workspace import TabList
 
 
-def _info(listed: ListingEntry) -> Info:
-    info = Info.of(listed)
-    if listed.parked:
-        return replace(info, status="failed", outcome="failed", reason=listed.parked, remedy=None)
-    return info
+LABELLED_PREFIX = 8
+"""A shorter prefix could be an id of the caller's own, such as 42, for a session that does not exist."""
+
+
+def derived_id(key: str, token: str | None, kind: str, number: int) -> str:
+    """Returns the id of the `number`th thing of its kind that a write makes under an idempotency key."""
+    return key_hash(key if token is None else (token, key), kind, number)
+
+
+def key_hash(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def no_session(name: str) -> BadInput:
     return BadInput(f"There is no session `{name}`. `segue ls` lists them.", code="not_found")
-
-
-def only_match(name: str, sessions: list[str]) -> str:
-    if len(sessions) > 1:
-        raise BadInput(f"`{name}` matches several sessions: {', '.join(sessions)}. Give one id.")
-    if not sessions:
-        raise no_session(name)
-    return sessions[0]
 
 
 class Archive:
@@ -46,8 +50,15 @@ class Archive:
         """A read waits up to `timeout` seconds for a database server that has gone away."""
         self.home, self.location, self._timeout = home, location or database(home), timeout
         self._local = threading.local()
-        self._tabs: tuple[int, TabList] | None = None
-        """The last folded event and its result. It is replaced, never mutated, so threads can share it."""
+        self._tabs: list[tuple[int, TabList]] = []
+        """The last folded event and its result. The pair is never mutated, so threads can share it."""
+        self._token: str | None = None
+
+    def for_token(self, token: str | None) -> Self:
+        """Returns a view in which the caller's own ids are those of this API token."""
+        view = copy.copy(self)
+        view._token = token
+        return view
 
     def open(self) -> Reader | None:
         """Returns this thread's reader, or None while nothing is stored."""
@@ -67,19 +78,55 @@ class Archive:
         raise BadInput("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
 
     def resolve(self, name: str) -> str:
-        """Returns the id of the session with this id, title or id prefix."""
-        reader, given = self.reader, without_surrogates(name.strip())
-        as_id = given.lower()
-        head = reader.head(as_id) if is_session(as_id) else None
-        # A purged session leaves a head with nothing in it.
-        if head and (head.seq or head.due or head.parked):
+        """Returns the id of a session, given that id, the caller's own id for it, its title or a prefix."""
+        given = without_surrogates(name.strip())
+        if is_session(as_id := given.lower()) and self._exists(as_id):
             return as_id
+        if own := self.started_as(name):
+            # Once it is purged, its id must not come to mean another session.
+            if self._exists(own):
+                return own
+            raise no_session(given)
+        titled = list(islice(self._titled(given), 10)) if given else []
+        if not (found := [info.session for info in titled if not info.quoted_title]) and given:
+            begun = (each for each in self.reader.streams(as_id) if is_session(each) and self.shows(each))
+            short = len(given) < LABELLED_PREFIX
+            near = list(islice(begun, 10))
+            found = [each for each in near if not (short and self._labelled(each))]
+            if (titled or near) and not found:
+                raise BadInput(
+                    f"There is no session `{given}`.",
+                    f"Name one that has labels by {LABELLED_PREFIX} or more characters of its id, by your "
+                    "own id or by a title that you gave it.",
+                    code="not_found",
+                )
+            found = near
+        if len(found) > 1:
+            raise BadInput(f"`{given}` matches several sessions: {', '.join(found)}. Give one id.")
+        if not found:
+            raise no_session(given)
+        return found[0]
+
+    def started_as(self, key: str) -> str | None:
+        """Returns the session, perhaps a purged one, that the caller started under this id of its own."""
+        session = derived_id(key, self._token, "session", 1)[:SESSION_ID_LENGTH]
+        return session if self.reader.head(session) else None
+
+    def _exists(self, session: str) -> bool:
+        # A purged session leaves a head with nothing in it.
+        head = self.reader.head(session)
+        return bool(head and (head.seq or head.due or head.parked)) and self.shows(session)
+
+    def _labelled(self, session: str) -> bool:
+        return bool((listed := self.reader.listing_row(session)) and Info.of(listed).labels)
+
+    def _titled(self, title: str) -> list[Info]:
         renamed = self._renamed()
-        found = [listed.stream for listed in reader.rows_titled(given) if listed.stream not in renamed]
-        found += [session for session, title in renamed.items() if title == given]
-        if not found and given:
-            found = list(filter(is_session, reader.streams(as_id, 10)))
-        return only_match(given, found)
+        found = [info for info in self._stored_under(title) if info.session not in renamed]
+        return found + [Info(each) for each, new in renamed.items() if new == title and self.shows(each)]
+
+    def _stored_under(self, title: str) -> list[Info]:
+        return list(map(Info.of, self.reader.rows_titled(title)))
 
     def shows(self, session: str) -> bool:
         """Whether the caller may see the session."""
@@ -95,47 +142,71 @@ class Archive:
         reader = self.reader
         with reader.snapshot():
             listed = reader.listing_row(session)
-            info = _info(listed) if listed else self._unstarted(session)
-        if info is None:
-            raise no_session(session)
-        return info
-
-    def _unstarted(self, session: str) -> Info | None:
-        """Describes a queued session from its start command, as it has no events yet."""
-        head = self.reader.head(session)
-        for _, envelope in self.reader.inbox(session):
-            if envelope.type == "start" and head:
-                body = pack(unpack(envelope.body)["setup"] | {"reason": "Queued."})
-                return _info(ListingEntry(session, head.due, head.parked, body))
-        return None
+            if listed:
+                return info_of(listed)
+            if found := finding.unstarted(reader, session):
+                return found[1]
+        raise no_session(session)
 
     def tree(self, under: str | None = None, limit: int | None = None) -> list[tuple[int, Info]]:
         """Lists the newest `limit` sessions below `under`, with descendants and depths, oldest first."""
         if (reader := self.open()) is None:
             return []
         with reader.snapshot():
-            queued: dict[str | None, list[Info]] = {}
-            for stream in reader.due():
-                head = reader.head(stream)
-                if is_session(stream) and head and not head.seq and (info := self._unstarted(stream)):
-                    queued.setdefault(info.parent, []).append(info)
+            return self._with_descendants(under, limit)
 
-            renamed = self._renamed()
+    def _with_descendants(
+        self, under: str | None, limit: int | None = None, tops: Sequence[Info] | None = None
+    ) -> list[tuple[int, Info]]:
+        reader, queued = self.reader, dict[str | None, list[Info]]()
+        for _, info in finding.queued(reader):
+            queued.setdefault(info.parent, []).append(info)
 
-            def walk(parent: str | None, depth: int, most: int | None) -> Iterator[tuple[int, Info]]:
-                below = [*map(_info, reader.rows_under(parent, most or -1)), *queued.get(parent, ())]
-                for info in below[-most:] if most else below:
-                    yield (
-                        depth,
-                        replace(info, title=renamed[info.session]) if info.session in renamed else info,
-                    )
-                    yield from walk(info.session, depth + 1, None)
+        def below(parent: str | None, most: int | None = None) -> list[Info]:
+            found = [*map(info_of, reader.rows_under(parent, most or -1)), *queued.get(parent, ())]
+            return found[-most:] if most else found
 
-            return list(walk(under, 0, limit))
+        def walk(sessions: Sequence[Info], depth: int) -> Iterator[tuple[int, Info]]:
+            for info in sessions:
+                yield depth, info
+                yield from walk(below(info.session), depth + 1)
+
+        return self._retitled(list(walk(below(under, limit) if tops is None else tops, 0)))
+
+    def _retitled(self, rows: list[tuple[int, Info]]) -> list[tuple[int, Info]]:
+        new = self._renamed()
+        return [
+            (depth, replace(it, title=new[it.session]) if it.session in new else it) for depth, it in rows
+        ]
+
+    def scope(self) -> list[str]:
+        """Returns the terms that every session has which the caller may see."""
+        return []
+
+    def page(
+        self, wanted: SessionFilter, limit: int | None = None, cursor: str | None = None
+    ) -> tuple[list[tuple[int, Info]], str | None]:
+        """Returns the newest `limit` matches before `cursor`, oldest first, and the cursor of those before.
+
+        A sub-agent matches on its own. An empty filter gives the rows of `tree`.
+        """
+        below, limit = finding.read_cursor(cursor, wanted), min(limit or 2**62, 2**62)
+        if limit < 0:
+            raise BadInput("A limit is not negative.")
+        if (reader := self.open()) is None:
+            return [], None
+        with reader.snapshot():
+            terms = self.scope() if wanted else [*self.scope(), TOP]
+            found = list(islice(finding.find(reader, wanted, terms, below, limit + 1), limit + 1))
+            earlier = finding.cursor_text(found[limit - 1][0], wanted) if len(found) > limit else None
+            matches = [info for _, info in reversed(found[:limit])]
+            if wanted:
+                return self._retitled([(0, info) for info in matches]), earlier
+            return self._with_descendants(None, tops=matches), earlier
 
     def waiting(self) -> list[Info]:
         reader = self.open()
-        return [_info(listed) for listed in reader.rows_for_attention()] if reader else []
+        return [info_of(listed) for listed in reader.rows_for_attention()] if reader else []
 
     def lineage(self) -> "Lineage":
         from orchestrator.session.fold import Lineage
@@ -155,12 +226,12 @@ class Archive:
     def workspace(self) -> "TabList":
         from orchestrator.tabs import workspace as tabs
 
-        (seq, known), reader = self._tabs or (0, tabs.TabList()), self.open()
+        (seq, known), reader = next(iter(self._tabs), (0, tabs.TabList())), self.open()
         workspace = known.copy()
         for stored in reader.events(tabs.STREAM, seq) if reader else ():
             tabs.evolve(workspace, tabs.EVENTS.decode(stored.type, stored.version, stored.body))
             seq = stored.seq
-        self._tabs = seq, workspace.copy()
+        self._tabs[:] = [(seq, workspace.copy())]
         return workspace
 
 

@@ -35,6 +35,11 @@ def missing_rows(reader: Reader) -> dict[str, ListingRow]:
     return {stream: row for stream in reader.unlisted() if (row := rebuild_row(reader, stream))}
 
 
+def unindexed_rows(reader: Reader) -> dict[str, ListingRow]:
+    """Returns the rows that the index lacks. They have all that it needs, so no log is replayed."""
+    return {listed.stream: Info.of(listed).row() for listed in reader.unindexed()}
+
+
 def rebuild(writer: Writer) -> int:
     """Returns the number of sessions listed."""
     with writer.transaction():

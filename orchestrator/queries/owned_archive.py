@@ -1,12 +1,14 @@
 """Restricts the stored sessions that an API token can see to those that it started."""
 
 from contextlib import suppress
+from itertools import islice
 
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
-from orchestrator.model.listing import Info, is_session
-from orchestrator.model.text import without_surrogates
-from orchestrator.queries.archive import Archive, no_session, only_match
+from orchestrator.model.filters import SessionFilter
+from orchestrator.model.listing import Info, term
+from orchestrator.queries.archive import Archive, no_session
+from orchestrator.queries.finding import find
 from orchestrator.session.state import State
 from orchestrator.tabs.workspace import TabList
 
@@ -14,7 +16,7 @@ from orchestrator.tabs.workspace import TabList
 class OwnedArchive(Archive):
     def __init__(self, whole: Archive, owner: str) -> None:
         super().__init__(whole.home, whole.location)
-        self._whole, self._owner = whole, owner
+        self._whole, self._owner, self._token = whole, owner, owner
 
     def open(self) -> Reader | None:
         return self._whole.open()
@@ -31,14 +33,13 @@ class OwnedArchive(Archive):
             return [self._whole.info(session).owner]
         return []
 
-    def resolve(self, name: str) -> str:
-        given = without_surrogates(name.strip())
-        if is_session(given.lower()) and self.shows(given.lower()):
-            return given.lower()
-        own = [info for _, info in self.tree()]
-        titled = [info.session for info in own if info.title == given]
-        begun = [info.session for info in own if given and info.session.startswith(given.lower())]
-        return only_match(given, (titled or begun)[:10])
+    def scope(self) -> list[str]:
+        return [term("owner", self._owner)]
+
+    def _stored_under(self, title: str) -> list[Info]:
+        with self.reader.snapshot():
+            found = find(self.reader, SessionFilter(), [term("title", f"{self._owner} {title}")], expected=10)
+            return list(islice((info for _, info in found if info.title == title), 10))
 
     def info(self, session: str) -> Info:
         if (info := self._whole.info(session)).owner != self._owner:
@@ -46,9 +47,9 @@ class OwnedArchive(Archive):
         return info
 
     def tree(self, under: str | None = None, limit: int | None = None) -> list[tuple[int, Info]]:
-        rows = [(depth, info) for depth, info in self._whole.tree(under) if info.owner == self._owner]
-        tops = [at for at, (depth, _) in enumerate(rows) if not depth]
-        return rows[tops[-limit] :] if limit and 0 < limit < len(tops) else rows
+        if under is None:
+            return self.page(SessionFilter(), limit)[0]
+        return [(depth, info) for depth, info in self._whole.tree(under, limit) if info.owner == self._owner]
 
     def waiting(self) -> list[Info]:
         return [info for info in self._whole.waiting() if info.owner == self._owner]

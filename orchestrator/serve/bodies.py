@@ -15,6 +15,7 @@ from orchestrator.verbs.verb import Data, Request
 
 ForAdmins = Field(description="Only for a token with the scope `admin`.")
 Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_FILES)]
+Labels = Annotated[dict[str, str], Field(description="Stored with the session. A label never changes.")]
 
 
 class Body(Data):
@@ -31,6 +32,7 @@ class SessionBody(Body, verb=Start):
     prompt: str
     attachments: Attachments = ()
     title: str | None = None
+    labels: Labels = {}
     max_cost: float | None = None
     sandbox: bool | None = None
     cwd: Annotated[Path | None, ForAdmins] = None
@@ -40,6 +42,7 @@ class SessionBody(Body, verb=Start):
 class MessageBody(Body, verb=Send):
     text: str
     attachments: Attachments = ()
+    labels: Labels = {}
 
 
 class ChildBody(Body, verb=Spawn):
@@ -69,6 +72,7 @@ class BatchBody(Body, verb=RunBatch):
     agent: str = Field(description="The name of a served agent.")
     name: str = Field(description="Reusing a name runs only the unfinished tasks.")
     tasks: list[dict[str, Any]] = Field(max_length=MAX_TASKS, description="Each has `id` and `prompt`.")
+    labels: Labels = {}
     concurrency: int = 8
     max_cost: float | None = None
     retry_failed: bool = False

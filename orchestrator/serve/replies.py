@@ -17,6 +17,7 @@ from orchestrator.model.items import Call, Message, ToolResult
 from orchestrator.model.listing import Info
 from orchestrator.model.record import SIGNATURE, Record
 from orchestrator.session.events import EVENTS, RequestSent
+from orchestrator.verbs.admin.purging import Purged
 from orchestrator.verbs.context.compaction import Compacted
 from orchestrator.verbs.context.usage import ContextUsage
 
@@ -71,6 +72,7 @@ Context = create_model(
     children=list[_SubAgent],  # type: ignore[valid-type]
 )
 Compaction = create_model("Compaction", **_fields(Compacted), dry_run=bool)
+Purge = create_model("Purge", **_fields(Purged, (it for it in Purged.model_fields if it != "titles")))
 
 
 class QueuedCompaction(BaseModel):

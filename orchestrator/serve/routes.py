@@ -6,6 +6,7 @@ A response has the keys of the matching command's `--json`.
 import asyncio
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,9 @@ from starlette.responses import Response
 from orchestrator.config import task_file
 from orchestrator.display import json_output
 from orchestrator.display.remedies import with_advice
+from orchestrator.model.errors import BadInput
+from orchestrator.model.filters import SessionFilter, age
+from orchestrator.model.labels import parsed
 from orchestrator.serve import bodies as b
 from orchestrator.serve import replies, sse
 from orchestrator.serve.calls import VerbRunner
@@ -26,8 +30,10 @@ from orchestrator.serve.feeds import Feeds
 from orchestrator.serve.intake import GuardedRoute
 from orchestrator.serve.openapi import content
 from orchestrator.serve.parsing import MAX_INTEGER
+from orchestrator.serve.problems import Refused
 from orchestrator.transport import wire
 from orchestrator.transport.protocol import Verb
+from orchestrator.verbs.admin.purging import Purge
 from orchestrator.verbs.agents.served import ListServed, ReadServed, ServedAgent
 from orchestrator.verbs.context import compaction
 from orchestrator.verbs.context.usage import MeasureContext
@@ -44,6 +50,10 @@ from orchestrator.verbs.share.bundles import PackBundle
 
 R = TypeVar("R")
 Number = Annotated[int, Query(ge=0, lt=MAX_INTEGER)]
+_NEXT_PAGE = {
+    "description": "If there are older sessions, `rel=next` has this query with their `cursor`.",
+    "schema": {"type": "string"},
+}
 _TYPES = {
     "html": "text/html",
     "markdown": "text/markdown",
@@ -90,11 +100,39 @@ async def start_session(request: Request, body: b.SessionBody) -> Response:
     return await _turn(request, sessions.Start(**given, team=team, tab=False))
 
 
-@reading.get("/sessions", response_model=list[replies.SessionResponse])  # type: ignore[valid-type]
-async def list_sessions(request: Request, limit: Number = 100) -> Response:
-    """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all."""
-    listing = await _do(request, ListSessions(limit=limit or None))
-    return _json([json_output.listed(info) for _, info in listing.rows])
+@reading.get(
+    "/sessions",
+    response_model=list[replies.SessionResponse],  # type: ignore[valid-type]
+    responses={200: {"headers": {"Link": _NEXT_PAGE}}},
+)
+async def list_sessions(
+    request: Request,
+    limit: Number = 100,
+    label: Annotated[Sequence[str], Query(description="KEY=VALUE. A session must have each.")] = (),
+    status: Literal["running", "waiting", "idle", "failed"] | None = None,
+    older_than: Annotated[str | None, Query(description="The time since its last event: `30d`.")] = None,
+    cursor: str | None = None,
+) -> Response:
+    """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all.
+
+    With a filter it lists only the matches, at any depth.
+    """
+    try:
+        wanted = SessionFilter(parsed(label), status, age(older_than))
+    except BadInput as error:
+        raise Refused(422, str(error)) from None
+    listing = await _do(request, ListSessions(filter=wanted, limit=limit or None, cursor=cursor))
+    response = _json([json_output.listed(info) for _, info in listing.rows])
+    if listing.cursor:
+        query = request.url.include_query_params(cursor=listing.cursor).query
+        response.headers["Link"] = f'<?{query}>; rel="next"'
+    return response
+
+
+@reading.delete("/sessions/{session}", response_model=replies.Purge)
+async def purge_session(request: Request, session: str, cascade: bool = False) -> Response:
+    """Deletes the session and its sub-agents permanently. `cascade` also deletes what depends on it."""
+    return _json((await _do(request, Purge(session=session, cascade=cascade))).model_dump(exclude={"titles"}))
 
 
 @reading.get("/sessions/{session}", response_model=replies.Conversation)

@@ -54,6 +54,8 @@ class Setup(Record):
     owner: str | None = None
     """The network token that started this session or its root."""
     labels: dict[str, str] = {}
+    quoted_title: bool = False
+    """It has labels, and its title is the start of its prompt, which its user or a model wrote."""
 
 
 class SessionStarted(Record):

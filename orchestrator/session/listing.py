@@ -65,6 +65,7 @@ def info(state: State) -> Info:
         batch=setup.batch,
         owner=setup.owner,
         labels=setup.labels,
+        quoted_title=setup.quoted_title,
         status=state.status,
         outcome=ended.outcome if ended else None,
         need=paused.need if paused else "approval" if approvals else None,

@@ -90,6 +90,7 @@ def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree
         share=setup.share,
         owner=setup.owner,
         labels=setup.labels,
+        quoted_title=bool(setup.labels),
         tree=None if link == "spawn" else state.tree,
     )
 

@@ -64,3 +64,8 @@ def sandbox_caches(home: Path) -> Path:
 
 def checkpoints(home: Path) -> Path:
     return home / "checkpoints"
+
+
+def unscrubbed(home: Path) -> Path:
+    """Returns the file that exists while the database may still hold the bytes of purged sessions."""
+    return home / "unscrubbed"

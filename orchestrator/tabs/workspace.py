@@ -3,7 +3,7 @@
 A tab only points to a session, so closing one deletes nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, assert_never
 
@@ -192,3 +192,9 @@ def closing(order: Sequence[str], command: Close) -> list[str]:
         if command.which == "others"
         else f"There is no {tab} to the {command.which}."
     )
+
+
+def forgetting(workspace: TabList, sessions: Iterable[str]) -> list[Forget]:
+    """Returns the commands that remove these sessions' tabs, open or closed."""
+    tabbed = {*workspace.tabs, *(tab.session for _, tab in workspace.closed)}
+    return [Forget(session=each) for each in sessions if each in tabbed]

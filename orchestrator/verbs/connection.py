@@ -56,7 +56,8 @@ class Connection:
         once = None
         if isinstance(verb, Write) and verb.id is not None:
             once = IdempotencyKey(self.archive, verb.id, verb, self.token)
-        return replace(self, observer=observer, once=once)
+        archive = self.archive.for_token(self.token) if self.caller else self.archive
+        return replace(self, archive=archive, observer=observer, once=once)
 
     @property
     def repeated(self) -> bool:

@@ -5,21 +5,16 @@ session that it starts, are derived from the key. Two small blobs are stored wit
 key was used, and the other with what input.
 """
 
-import json
 from collections import Counter
 from contextlib import suppress
 
 from eventstore.errors import Damaged
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import blob_name
-from orchestrator.queries.archive import Archive
+from orchestrator.queries.archive import Archive, derived_id, key_hash
 from orchestrator.verbs.verb import Write
 
 MAX_ID = 1000
-
-
-def _hash(*parts: object) -> str:
-    return blob_name(json.dumps(parts, sort_keys=True, default=str).encode())
 
 
 def _stored(archive: Archive, blob: bytes) -> bool:
@@ -35,9 +30,10 @@ class IdempotencyKey:
         """Keys are scoped to the API token."""
         if not id.strip() or len(id) > MAX_ID:
             raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
-        self._id = id if token is None else (token, id)
-        used = f"id {_hash(self._id)}".encode()
-        used_for = f"id {_hash(self._id, type(write).__name__, write.input())}".encode()
+        self._id, self._token = id, token
+        scoped = id if token is None else (token, id)
+        used = f"id {key_hash(scoped)}".encode()
+        used_for = f"id {key_hash(scoped, type(write).__name__, write.input())}".encode()
         self.repeated = _stored(archive, used)
         if self.repeated and not _stored(archive, used_for):
             raise BadInput(
@@ -49,4 +45,4 @@ class IdempotencyKey:
     def name(self, kind: str) -> str:
         """Derives the next id of this kind. A repeat gets the same ids in the same order."""
         self._named[kind] += 1
-        return _hash(self._id, kind, self._named[kind])
+        return derived_id(self._id, self._token, kind, self._named[kind])

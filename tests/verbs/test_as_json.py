@@ -9,7 +9,7 @@ from orchestrator import verbs
 from orchestrator.serve.catalogue import VERBS
 from orchestrator.transport.local import Local
 from orchestrator.transport.wire import name_of, reply_of
-from orchestrator.verbs.admin import maintenance
+from orchestrator.verbs.admin import purging
 from orchestrator.verbs.context import usage
 from orchestrator.verbs.read import conversation, pages, replay, search, timeline
 from orchestrator.verbs.share import bundles, exports
@@ -36,7 +36,7 @@ from tests.queries.conftest import scene as scene
         (search.Search, {"text": "plum"}),
         (exports.Render, {"format": "html"}),
         (bundles.PackBundle, {"allow_secrets": True}),
-        (maintenance.Purge, {"dry_run": True}),
+        (purging.Purge, {"dry_run": True}),
     ],
 )
 def test_a_request_and_its_reply_survive_json(scene, verb, given):

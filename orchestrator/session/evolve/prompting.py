@@ -12,6 +12,8 @@ def changed(state: State, event: e.SessionChanged, at: float) -> None:
     if event.yolo is False and state.turn:
         state.turn.yolo = False
     given = {name: getattr(event, name) for name in ("title", "cwd", "team", "agent", "yolo", "labels")}
+    if event.title:
+        given["quoted_title"] = False
     state.setup = state.setup.model_copy(update={k: v for k, v in given.items() if v is not None})
     if event.choices and state.setup.team:
         team = state.setup.team.running_on(state.setup.agent, event.choices)

@@ -8,6 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from eventstore.codec import unpack
+from orchestrator.model.errors import BadInput
+from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import Info
 from orchestrator.model.text import as_typed
 from orchestrator.verbs.connection import Connection
@@ -28,6 +30,8 @@ class Listing(Data):
     """Some sessions have work to do, and no engine is running."""
     batches: dict[str, BatchTotals] = {}
     """With `fold`, the totals of each batch. Its newest task represents it in `rows`."""
+    cursor: str | None = None
+    """Continues with older sessions, if there are any."""
 
 
 class ListSessions(Request, access="read"):
@@ -38,13 +42,22 @@ class ListSessions(Request, access="read"):
     """Make one row of each batch."""
     batch: Allowed[str | None] = None
     """Only the tasks of the batch with this id."""
+    filter: Allowed[SessionFilter] = SessionFilter()
+    """Only the matches, at any depth, and without their sub-agents."""
+    cursor: Allowed[str | None] = None
 
     def handle(self, connection: Connection) -> Listing:
         archive, most = connection.archive, None if self.batch else self.limit
-        under = self.under and archive.resolve(self.under)
-        families = _families(rows := archive.tree(under, most))
+        under, fold = self.under and archive.resolve(self.under), self.fold and not self.filter
+        if (under or fold) and (self.filter or self.cursor):
+            raise BadInput("A folded listing, or one of sub-agents, takes no filter and no cursor.")
+        if under or fold:
+            rows, cursor = archive.tree(under, most), None
+        else:
+            rows, cursor = archive.page(self.filter, most, self.cursor)
+        families = _families(rows)
         # Tasks may have crowded out the other sessions, and their batches go further back.
-        while self.fold and most and len(families) == most and _needs_more(families, self.limit or 0):
+        while fold and most and len(families) == most and _needs_more(families, self.limit or 0):
             families = _families(rows := archive.tree(under, most := most * 10))
         stalled = any(info.status == "running" for _, info in rows) and not connection.link.running()
         if self.batch:
@@ -52,8 +65,8 @@ class ListSessions(Request, access="read"):
             return Listing(
                 rows=[row for each in chosen[-(self.limit or 0) :] for row in each], stalled=stalled
             )
-        if not self.fold:
-            return Listing(rows=rows, stalled=stalled)
+        if not fold:
+            return Listing(rows=rows, stalled=stalled, cursor=cursor)
         groups = list(_grouped(families).values())[-(self.limit or 0) :]
         tallies = {
             batch: _totals(connection, batch, group) for group in groups if (batch := group[0][0][1].batch)

@@ -163,6 +163,7 @@ class Start(WaitingWrite, access="run"):
             sandbox=sandbox_setting(team, self.sandbox),
             owner=connection.token,
             labels=checked(self.labels),
+            quoted_title=bool(self.labels and text and not self.title),
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
         )
         text = text and expand_command(chosen, text, connection.env)

@@ -92,7 +92,7 @@ def test_the_listing_keeps_the_order_of_first_rows(writer, reader):
     for stream, parent in (("c", None), ("b", "c"), ("a", None), ("d", None), ("c", None)):
         append(writer, stream, 1, listing_row=row(parent))
     assert (names(reader.rows_under(None)), names(reader.rows_under(None, 2))) == (list("cad"), list("ad"))
-    assert (names(reader.rows_under("c")), reader.parents()) == (["b"], {"b": "c"})
+    assert names(reader.rows_under("c")) == ["b"]
 
 
 def test_a_reader_stands_in_for_a_lost_listing_until_it_is_back(writer, reader):

@@ -119,7 +119,7 @@ def test_erasing_takes_all_that_only_that_stream_owns_and_fences_it(writer):
     with writer.transaction():
         writer.erase(["a"])
     writer.scrub()
-    assert (writer.streams(), writer.due(), writer.inbox("a"), writer.references()) == (["b"], [], [], [])
+    assert (writer.streams(), writer.due(), writer.inbox("a"), writer.dependants("b")) == (["b"], [], [], [])
     assert writer.listing_row("a") is None and writer.blob("shared") == b"1"
     with pytest.raises(Damaged):
         writer.blob("own")

@@ -6,7 +6,8 @@ from eventstore.errors import Stale
 from eventstore.opening import open_reader
 from eventstore.records import Commit
 from orchestrator.model.errors import BadInput, SegueError
-from orchestrator.queries.purge import perform, plan
+from orchestrator.queries.purge import perform
+from orchestrator.queries.purge_plan import plan
 from orchestrator.queries.search import search, update_index
 from orchestrator.queries.verify import verify
 from orchestrator.session import commands as c
@@ -68,7 +69,8 @@ def test_sub_agents_go_with_their_parent(scene):
 
 def test_a_parent_that_keeps_the_report_is_named_and_still_works(scene):
     parent, child = delegating(scene)
-    [note] = purged(scene, child).notes
+    [note] = scene.json("purge", child, "--dry-run")["notes"]
+    purged(scene, child)
     assert f"segue purge {parent}" in note and scene.json("replay", parent, "--verify")["ok"]
     assert scene.json("cost", parent)["own_usd"] and SECRET in scene.cli("show", parent)
 
@@ -129,7 +131,8 @@ def test_an_actor_that_remembers_the_session_cannot_bring_it_back(scene):
 def test_shared_memories_are_explained(scene):
     scene.serve([use("add_memory", memory=SECRET), "Done."])
     session = scene.run(toolsets=[{"type": "memory", "path": "team.db"}])
-    [note] = purged(scene, session).notes
+    [note] = scene.json("purge", session, "--dry-run")["notes"]
+    purged(scene, session)
     assert "team.db" in note and "segue search" in note and not files_with(scene.home, SECRET)
 
 

@@ -1,0 +1,46 @@
+"""`SessionFilter` chooses sessions, for listing, purging and expiry."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from orchestrator.model.durations import duration_seconds
+from orchestrator.model.errors import BadInput
+from orchestrator.model.labels import checked
+from orchestrator.model.listing import label_terms, term
+
+STATUSES = ("running", "waiting", "idle", "failed")
+
+
+@dataclass(frozen=True)
+class SessionFilter:
+    """A session matches if it meets every condition. To add one, give it a term here and in `Info.terms`."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    status: str | None = None
+    older_than: float | None = None
+    """Seconds since its last event."""
+
+    def __post_init__(self) -> None:
+        checked(self.labels)
+        if self.status not in (None, *STATUSES):
+            raise BadInput(f"{self.status!a:.80} is not a status.", f"Give one of {', '.join(STATUSES)}.")
+        if self.older_than is not None and not 0 <= self.older_than < math.inf:
+            raise BadInput("An age is a finite time, and is not negative.")
+
+    def __bool__(self) -> bool:
+        return self != SessionFilter()
+
+    def terms(self) -> list[str]:
+        return label_terms(self.labels) + ([term("status", self.status)] if self.status else [])
+
+
+def age(given: str | float | timedelta | None) -> float | None:
+    """Returns seconds. Text needs its unit, or `30` could purge by seconds where days were meant."""
+    if isinstance(given, timedelta):
+        return given.total_seconds()
+    if not isinstance(given, str):
+        return given
+    if (seconds := duration_seconds(given.strip())) is None:
+        raise BadInput(f"{given!a:.80} is not a duration.", "Give its unit, as in 30d, 12h or 90s.")
+    return seconds
