@@ -82,7 +82,7 @@ class Archive:
         given = without_surrogates(name.strip())
         if is_session(as_id := given.lower()) and self._exists(as_id):
             return as_id
-        if own := self.started_as(name):
+        if own := self._started_as(name):
             # Once it is purged, its id must not come to mean another session.
             if self._exists(own):
                 return own
@@ -107,7 +107,13 @@ class Archive:
             raise no_session(given)
         return found[0]
 
-    def started_as(self, key: str) -> str | None:
+    def split(self, reference: str) -> tuple[str, str]:
+        """Splits `SESSION:NUMBER`, whose number is optional. The caller's own id may have a colon too."""
+        name, _, number = reference.strip().partition(":")
+        numbered = is_session(name) and self._exists(name)
+        return (reference, "") if not numbered and self._started_as(reference) else (name, number)
+
+    def _started_as(self, key: str) -> str | None:
         """Returns the session, perhaps a purged one, that the caller started under this id of its own."""
         session = derived_id(key, self._token, "session", 1)[:SESSION_ID_LENGTH]
         return session if self.reader.head(session) else None

@@ -17,7 +17,8 @@ def install(writer: Writer, arrivals: Sequence[Arrival], blobs: Mapping[str, byt
     with writer.transaction():
         for arrival in arrivals:
             session, events = arrival.session, list(arrival.events)
-            if writer.head(session):
+            # A purged session leaves a head with nothing in it.
+            if (head := writer.head(session)) and (head.seq or head.due or head.parked):
                 held = writer.events(session, upto=len(events) - 1)
                 if [each._replace(topic=None) for each in held] != events[:-1]:
                     raise BadInput(

@@ -42,7 +42,7 @@ def test_each_token_finds_pages_and_purges_only_its_own_sessions(server, tmp_pat
         for bad in ({"user": "alice"}, {"status": "done"}, {"label": "user"}, {"older_than": "30"}):
             assert server("run", "GET", "/v1/sessions", params=bad).status_code == 422
 
-        copy = server("admin", "POST", "/v1/verbs/fork", {"session": second}).json()
+        copy = server.segue.json("fork", second)["session"]
         for token, session, status in (("read", mine, 403), ("other", mine, 404), ("run", second, 409)):
             refused = server(token, "DELETE", f"/v1/sessions/{session}", params={"cascade": True})
             assert refused.status_code == status and copy not in refused.text

@@ -119,7 +119,7 @@ class Answer(WaitingWrite, access="run"):
     """Wait for this session, and none above it."""
 
     def handle(self, connection: Connection) -> Result:
-        archive, (name, _, number) = connection.archive, self.request.strip().partition(":")
+        archive, (name, number) = connection.archive, connection.archive.split(self.request)
         by = identify_approver(connection, self.via[:40])
         session = top = archive.resolve(name)
         while top != self.top and (parent := archive.info(top).parent) and top in archive.info(parent).awaits:
@@ -211,7 +211,7 @@ class Revoke(Write, access="run"):
     """The rule's id, or a session for all of its rules and its sub-agents' rules."""
 
     def handle(self, connection: Connection) -> list[Rule]:
-        name, _, number = self.rule.strip().partition(":")
+        name, number = connection.archive.split(self.rule)
         session = connection.archive.resolve(name)
         if connection.repeated:
             # The reply is what the first call revoked. Rules that were added since then stay.
