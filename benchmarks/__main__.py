@@ -12,6 +12,7 @@ from benchmarks import (
     checkpoints,
     compaction,
     crowds,
+    finding,
     library,
     page,
     postgres,
@@ -44,11 +45,12 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "replay": reports.replay,
     "opening": reports.opening,
     "search": reports.search,
+    "finding": finding.finding,
     "import": reports.importing,
     "chaos": reports.chaos,
     "failover": reports.failover,
 }
-ONLY_BY_NAME = ("thousands", "search", "import", "postgres", "chaos", "failover")
+ONLY_BY_NAME = ("thousands", "search", "finding", "import", "postgres", "chaos", "failover")
 """Each takes minutes, or needs a server."""
 NEED_CORPUS = ("retention", "gauge")
 NEED_PEERS = ("steps", "crowd", "start", "library")

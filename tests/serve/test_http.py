@@ -36,6 +36,7 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
         batch = server("run", "POST", "/v1/batches", BODIES["/v1/batches"]).json()["batch"]
         paths = server("read", "GET", "/openapi.json").json()["paths"]
         routes = [(method.upper(), path) for path in paths for method in paths[path]]
+        routes.sort(key=lambda route: route[0] == "DELETE")  # The others need the session.
         assert len(routes) > 25
 
         def status(token, method, route):
@@ -47,7 +48,7 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
                     assert response.headers["content-type"] == "application/problem+json"
                 return response.status_code
 
-        for method, route in [*routes, ("GET", "/openapi.json")]:
+        for method, route in [("GET", "/openapi.json"), *routes]:
             got = {
                 token: status(token, method, route)
                 for token in (None, "wrong", "read", "other", "run", "admin")
@@ -79,7 +80,7 @@ def test_a_run_token_has_no_say_over_where_and_how(server, tmp_path, tmp_path_fa
         assert "may not" in away("run", own, "Hi", code=2).stderr
         assert model.count == 0
         session = away.json("run", file.stem, "Hi")["session"]
-        for arguments in (("send", session, "Go", "--yolo"), ("purge", session, "--yes"), ("token", "ls")):
+        for arguments in (("send", session, "Go", "--yolo"), ("reindex",), ("token", "ls")):
             away(*arguments, code=2)
         assert "server" in away("down", code=2).stderr
     log = log_of(server.segue, session)
