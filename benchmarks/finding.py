@@ -25,7 +25,7 @@ _SMALL, _PAGE, _ROUNDS, _YEAR = 1000, 20, 31, 365 * 86_400
 
 
 def _infos(count: int) -> Iterator[Info]:
-    """A year's sessions. Each user has 50, one token and the waiting ones are the oldest, and half are free."""
+    """A year's sessions, 50 for each user. The oldest 50 are waiting, and have a token of their own."""
     now = time.time()
     for n in range(count):
         yield Info(
