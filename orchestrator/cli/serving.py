@@ -74,10 +74,10 @@ def serve(
     origins = allowed_origins(allow_origin or [])
     o.load_env_files(env_file)
     local = Local()
-    served = VerbServer(
-        local, {file.stem: o.read_team(file, through=local) for file in files}, admin_approves=admin_approves
-    )
+    teams = {file.stem: o.read_team(file, through=local) for file in files}
     listener = api.listen(host, port)
+    address = f"{host}:{listener.getsockname()[1]}"
+    served = VerbServer(local, teams, admin_approves=admin_approves, address=address)
     with contextlib.suppress(ValueError, OSError):  # Each stream takes one of about 1,024 descriptors.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))

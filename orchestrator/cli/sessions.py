@@ -121,6 +121,9 @@ def spawn(
 def wait(
     session: o.Session,
     cwd: Annotated[Path | None, typer.Option(metavar="DIR", help="Give the session a new directory.")] = None,
+    use_my_keys: Annotated[
+        bool, typer.Option("--use-my-keys", help="Go on with this shell's keys, whichever the session had.")
+    ] = False,
     env_file: o.EnvFiles = None,
     as_json: o.JsonFlag = False,
 ) -> None:
@@ -128,7 +131,7 @@ def wait(
     from orchestrator.cli.turns import watch
 
     o.load_env_files(env_file)
-    watch(session, cwd, as_json, streaming=False)
+    watch(session, cwd, as_json, streaming=False, use_my_keys=use_my_keys)
 
 
 def attach(session: o.Session, as_json: o.JsonFlag = False) -> None:

@@ -94,9 +94,10 @@ def turn(verb: Verb[Result], as_json: bool, detach: bool, announce: bool = False
     _conclude(result, as_json)
 
 
-def watch(session: str, cwd: Path | None, as_json: bool, streaming: bool) -> None:
+def watch(session: str, cwd: Path | None, as_json: bool, streaming: bool, use_my_keys: bool = False) -> None:
     """Follows a turn that another command started, and exits with the turn's exit code."""
     verb = Wait(session=session, live=streaming) if cwd is None else MoveAndWait(session=session, cwd=cwd)
+    verb = verb.model_copy(update={"use_my_keys": use_my_keys})
     printer, ask = Printer(as_json), streaming and o.interactive() and not as_json
     result = follow_turn(o.transport(), verb, printer, ask=ask, owns=False)
     if result.reply and not (as_json or printer.replied):

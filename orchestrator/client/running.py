@@ -119,14 +119,16 @@ class RunMethods(ClientBase):
             Spawn(id=id, session=parent, agent=name, task=task, worktree=worktree, detach=detach), agent
         )
 
-    def wait(self, session: str, *, agent: Agent | None = None, cwd: File | None = None) -> Result:
+    def wait(
+        self, session: str, *, agent: Agent | None = None, cwd: File | None = None, use_my_keys: bool = False
+    ) -> Result:
         """Waits until the session stops running, resuming it after a crash or a missing key.
 
-        `agent` supplies the tools of a session that another program started. `cwd` moves the session.
+        `agent` supplies the tools of a session that another program started. `cwd` moves the session. With
+        `use_my_keys` it goes on with this client's keys, whichever it had.
         """
-        return self._turn(
-            Wait(session=session) if cwd is None else MoveAndWait(session=session, cwd=Path(cwd)), agent
-        )
+        verb = Wait(session=session) if cwd is None else MoveAndWait(session=session, cwd=Path(cwd))
+        return self._turn(verb.model_copy(update={"use_my_keys": use_my_keys}), agent)
 
     def serve(self, agent: Agent, *, block: bool = True) -> None:
         """Runs this agent's tools for every session of an agent with its name, until the client is closed."""

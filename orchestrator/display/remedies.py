@@ -46,6 +46,10 @@ _ADVICE: dict[RemedyAction, _Advice] = {
     "fork": _Advice("`segue fork` makes a copy.", "A fork makes a copy.", "A fork makes a copy."),
     "give_agent": _Advice("Give it one with --agent-file.", program="Send it a message with an agent file."),
     "give_directory": _Advice("Give it another with `segue wait {0} --cwd DIR`."),
+    "give_keys": _Advice(
+        "Run `segue wait {0}` where those are set, or `segue wait {0} --use-my-keys` to go on with yours.",
+        program="Wait for {0} from a client that has those, or with `use_my_keys=True` to go on with yours.",
+    ),
     "give_option": _Advice("Add {flag}.", "", "Set `{0}`."),
     "give_format": _Advice("Add --format: {0}.", "Use one of {0}.", "Give one of {0}."),
     "interrupt": _Advice(

@@ -53,14 +53,14 @@ class Driver:
         self.stopping = asyncio.Event()
 
     async def serve(self, env: Mapping[str, str], started: Callable[[], None]) -> None:
-        """Runs until the engine stops. `env` is for the sessions that no caller has given one."""
+        """Runs until the engine stops. `env` is offered to every session, behind those of its callers."""
         cluster, settings = self._cluster, self._settings
         environments = Environments(
             env, lambda stream: head.sender if (head := reader.head(stream)) else None
         )
 
         def env_to_run(stream: str) -> bytes:
-            tracer.follow(stream, found := environments.of(stream))
+            tracer.follow_any(stream, found := environments.of(stream))
             return found
 
         pool = Pool(cluster.launch, env_to_run, settings.pool_size, settings.warm_actors)

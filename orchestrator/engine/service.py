@@ -53,8 +53,9 @@ class EngineService:
         await self.hub.enqueue(envelopes, blobs)
 
     async def resume(self, stream: str, env: Mapping[str, str]) -> None:
-        self.environments.give([stream], env)
-        self.supervisor.wake([stream])
+        streams = [stream] if stream else []
+        self.environments.offer(streams, env)
+        self.supervisor.wake(streams)
 
     async def maintain(self, job: Job) -> int:
         return await self.hub.maintain(job)

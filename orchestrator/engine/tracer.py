@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eventstore.codec import unpack
+from eventstore.codec import pack, unpack
 from eventstore.reader import Reader
+from orchestrator.config.fingerprints import may_trace
+from orchestrator.engine.environments import unpacked
 from orchestrator.model.errors import SegueError
 from orchestrator.model.listing import is_session
 from orchestrator.queries.archive import Archive
@@ -28,6 +30,8 @@ log = logging.getLogger("segue")
 @dataclass
 class _Followed:
     env: bytes
+    first_choice: bool = True
+    """A session that has no fingerprint is traced only by the environment that it runs in."""
     tracing: "Tracing | None" = None
     unsent: "list[Span]" = field(default_factory=list)
 
@@ -43,8 +47,14 @@ class Tracer:
         self._thread = threading.Thread(target=self._keep_sending, name="segue-traces", daemon=True)
         self.problem: str | None = None
 
-    def follow(self, stream: str, env: bytes) -> None:
-        """Call it before each run of a stream. With no stream, it sends only what an earlier engine left."""
+    def follow_any(self, stream: str, envs: bytes) -> None:
+        """Call it before each run of a stream. A span goes only to the collector that its turn was given."""
+        if b"OTEL_EXPORTER_OTLP" in envs:
+            for rank, env in reversed(list(enumerate(unpacked(envs)))):
+                self.follow(stream, pack(env), first_choice=not rank)
+
+    def follow(self, stream: str, env: bytes, first_choice: bool = True) -> None:
+        """With no stream, it sends only what an earlier engine left."""
         if b"OTEL_EXPORTER_OTLP" not in env:
             return
         from orchestrator.verbs.share.otlp import destination, endpoint
@@ -61,7 +71,8 @@ class Tracer:
             if is_session(stream):
                 if not (mark := marks / stream).exists():
                     mark.write_text(str(head.seq if (head := self._reader.head(stream)) else 0))
-                self._followed.setdefault(mark, _Followed(env)).env = env
+                followed = self._followed.setdefault(mark, _Followed(env))
+                followed.env, followed.first_choice = env, first_choice
             if self._thread.ident is None:
                 self._thread.start()
 
@@ -101,7 +112,11 @@ class Tracer:
             if each.tracing is None:
                 each.tracing = Tracing(archive, stream, content_for(archive, stream, env), self._parents)
                 each.tracing.advance(min(int(mark.read_text() or 0), head.seq))
-            each.unsent += each.tracing.advance()
+            each.unsent += [
+                span
+                for span in each.tracing.advance()
+                if (may_trace(span.fingerprint, env) if span.fingerprint else each.first_choice)
+            ]
             if each.unsent:
                 try:
                     send(each.unsent, env)

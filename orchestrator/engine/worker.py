@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 
-from eventstore.codec import unpack
+from orchestrator.engine.environments import unpacked
 from orchestrator.engine.outcomes import CachedSessions, RunResult
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.ports import Host, ModelCall, Store
@@ -22,7 +22,7 @@ KEPT_SECONDS = 30 * 60
 
 
 class Worker:
-    """Each `env` argument is an environment as `Environments` packs it."""
+    """Each `env` argument holds a session's environments, as `Environments` packs them."""
 
     def __init__(self, store: Store, host: Host) -> None:
         self._store, self._host = store, host
@@ -42,7 +42,7 @@ class Worker:
             runner = Runner(ActiveSession(Journal(stream, self._store), self._host))
         self._running[stream] = runner
         try:
-            await runner.run(unpack(env))
+            await runner.run(*unpacked(env))
         except Exception as error:
             ending = RunResult.of_error(stream, error)
         else:
@@ -56,7 +56,7 @@ class Worker:
 
     def wake(self, stream: str, env: bytes | None) -> None:
         if runner := self._running.get(stream):
-            runner.wake(unpack(env) if env else None)
+            runner.wake(unpacked(env) if env else None)
 
     async def close(self) -> None:
         """Ends the processes of the released sessions."""

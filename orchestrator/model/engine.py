@@ -163,12 +163,15 @@ class Engine(Protocol):
     ) -> None:
         """Returns once the commands are on disk. The blobs belong to the first command's stream.
 
-        `env` replaces the environment of the commands' streams. `fallback_env` is used only for streams that
-        have none, of their own or from an ancestor.
+        `env` becomes the first choice of the commands' streams, and `fallback_env` the last. A session uses
+        either only if it fits the session's fingerprint.
         """
 
     def resume(self, stream: str, env: Mapping[str, str]) -> None:
-        """Replaces a stream's environment, and wakes the stream if it has pending work."""
+        """Offers an environment as `fallback_env` does, and wakes the stream if it has pending work.
+
+        A server may name no stream, since its environment is offered to all.
+        """
 
     def maintain(self, job: Job) -> int:
         """Runs a job between commits and returns its count. It is retried if the engine dies."""

@@ -21,6 +21,7 @@ RemedyAction = Literal[
     "give_agent",
     "give_directory",
     "give_format",
+    "give_keys",
     "give_option",
     "interrupt",
     "keep_or_redo",

@@ -67,7 +67,7 @@ class Info:
     need: str | None = None
     reason: str = ""
     remedy: Remedy | None = None
-    """The suggested fix for how the last turn ended."""
+    """The suggested fix for how the last turn ended, or for a wait for its own keys."""
     approvals: list[ListedApproval] = field(default_factory=list)
     yolo: bool = False
     """Tools run without approval, for the session or this turn."""
@@ -78,6 +78,8 @@ class Info:
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
     key: str | None = None
+    key_variables: list[str] | None = None
+    """The variables that its fingerprint covers, if they are known without reading the log."""
     cwd: str = ""
     local: bool = False
     """It must run on the node that has its directory."""
@@ -98,6 +100,10 @@ class Info:
     due: bool = False
     """It has pending work or commands, whatever `status` says."""
     parked: bool = False
+
+    @property
+    def waits_for_own_keys(self) -> bool:
+        return self.need == "key" and self.remedy == Remedy("give_keys", self.session)
 
     @classmethod
     def of(cls, listed: ListingEntry) -> Self:

@@ -6,6 +6,7 @@ from eventstore.records import Commit
 from eventstore.writer import Writer
 from orchestrator.model.engine import Arrival
 from orchestrator.model.errors import BadInput
+from orchestrator.model.fingerprint import without_fingerprint
 
 
 def install(writer: Writer, arrivals: Sequence[Arrival], blobs: Mapping[str, bytes]) -> int:
@@ -20,7 +21,7 @@ def install(writer: Writer, arrivals: Sequence[Arrival], blobs: Mapping[str, byt
             # A purged session leaves a head with nothing in it.
             if (head := writer.head(session)) and (head.seq or head.due or head.parked):
                 held = writer.events(session, upto=len(events) - 1)
-                if [each._replace(topic=None) for each in held] != events[:-1]:
+                if [without_fingerprint(each)._replace(topic=None) for each in held] != events[:-1]:
                     raise BadInput(
                         f"Session {session} is here already, with other events than the bundle has.",
                         "Import it under another SEGUE_HOME, or purge that session first.",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from eventstore.records import StoredEvent
+from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Call, Usage
 from orchestrator.model.trace_context import SpanContext
 from orchestrator.queries.archive import Archive
@@ -29,6 +30,8 @@ class Span:
     end: float = 0
     error: str = ""
     outgoing: bool = False
+    fingerprint: Fingerprint | None = None
+    """The session's when the span ended. It decides which collector gets the span, and is not sent."""
 
 
 @dataclass
@@ -43,6 +46,7 @@ class Tracing:
     """Share it among sub-agents, so that their parent's events are read once."""
     seq: int = 0
     _setup: e.Setup | None = None
+    _fingerprint: Fingerprint | None = None
     _agent: str = ""
     _provider: str = ""
     _turn: Span | None = None
@@ -58,9 +62,11 @@ class Tracing:
         """Returns the spans that have ended since the last call."""
         ended: list[Span] = []
         for stored in self.archive.reader.events(self.session, self.seq, upto):
-            for span, error in self._apply(stored, decode(stored)):
+            event = decode(stored)
+            self._fingerprint = e.fingerprint_in(event) or self._fingerprint
+            for span, error in self._apply(stored, event):
                 if span:
-                    span.end, span.error = stored.at, error
+                    span.end, span.error, span.fingerprint = stored.at, error, self._fingerprint
                     ended.append(span)
             self.seq = stored.seq
         return ended

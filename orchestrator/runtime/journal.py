@@ -43,6 +43,8 @@ class Journal(Stream[Command]):
         self.wakeup = asyncio.Event()
         """Set when the runner must check whether to stop the running effect."""
         self._arrival = asyncio.Event()
+        self.keys_changed = False
+        """A command has given the session other keys since it was taken over."""
         self.hook_backlog: list[tuple[Event, str]] = []
         """Events whose hooks have not run yet, each with the agent that was current."""
 
@@ -113,7 +115,9 @@ class Journal(Stream[Command]):
                 raise BadInput("That message has been delivered.", code="conflict")
             self.settle(command.message, rejected(BadInput("The message was withdrawn.")))
             outcome["withdrawn"] = command.message  # For a repeated request. The text must not be kept.
+        before = self.state.setup.fingerprint
         self.decide(command)
+        self.keys_changed |= before is not None and before is not self.state.setup.fingerprint
         return outcome
 
     def decide(self, given: Command | Outcome) -> list[Event]:

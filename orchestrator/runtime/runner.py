@@ -1,7 +1,7 @@
 """This module defines `Runner`, which performs a session's effects, and handles interrupts and timeouts."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from orchestrator.model.errors import BadInput, Remedy, SegueError
@@ -11,6 +11,7 @@ from orchestrator.runtime.checkpoints import after_writing, rewind
 from orchestrator.runtime.compact import compact
 from orchestrator.runtime.edited_calls import approve_edited
 from orchestrator.runtime.ending import finish_turn
+from orchestrator.runtime.environment import Environment
 from orchestrator.runtime.external.turn import follow
 from orchestrator.runtime.hooks import run_backlog
 from orchestrator.runtime.output import validate
@@ -48,24 +49,25 @@ def _only_prepares(effect: Effect, state: State) -> bool:
 class Runner:
     def __init__(self, active: ActiveSession) -> None:
         self.journal, self._active = active.journal, active
-        self._env = active.env
+        self._environment = Environment(active)
 
     @property
     def live(self) -> bool:
         """Whether closing the runner would stop running tool processes."""
         return self._active.live
 
-    def wake(self, env: Mapping[str, str] | None = None) -> None:
-        if env is not None:
-            self._env = env
+    def wake(self, envs: Sequence[Mapping[str, str]] | None = None) -> None:
+        if envs is not None:
+            self._environment.receive(envs)
         self.journal.wakeup.set()
 
     async def close(self) -> None:
         await self._active.close()
 
-    async def run(self, env: Mapping[str, str]) -> None:
+    async def run(self, *envs: Mapping[str, str]) -> None:
         """Takes the session over, and returns when it has nothing to do until its next command."""
-        self._env, active = env, self._active
+        active, self.journal.keys_changed = self._active, False
+        self._environment.receive(envs)
         self.journal.wakeup.clear()
         await self.journal.take_over()
         active.directory_missing = bool(active.state.turn) and lacks_directory(active)
@@ -84,7 +86,7 @@ class Runner:
     async def step(self) -> bool:
         """Performs the next effect. Returns False if there is none."""
         active, state = self._active, self._active.state
-        active.env = self._env
+        await self._environment.choose()
         if active.external_run and not active.external_run.wanted(state):
             await active.close_external_run()
         if active.held_command and active.held_command.call.id not in state.calls:
@@ -104,6 +106,8 @@ class Runner:
             if state.turn is None:
                 await active.remove_temporary_files()
             return False
+        if self._environment.pause_if_missing(effect):
+            return True
         start = partial(receive, active, *from_program) if from_program else partial(EFFECTS[effect], active)
         try:
             async with asyncio.timeout(None if effect in _UNTIMED else state.time_left) as active.deadline:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget
@@ -19,6 +20,8 @@ class Send(Record):
     message: Message
     starts_turn: bool = True
     yolo: bool = False
+    fingerprint: Fingerprint | None = None
+    """Of the sender's keys, which the session runs with once it takes the message."""
     labels: dict[str, str] = {}
     """Added to the session's. If one has another value there, the message is rejected."""
 
@@ -33,6 +36,8 @@ class Spawn(Record):
     agent: str
     task: str
     worktree: bool = False
+    fingerprint: Fingerprint | None = None
+    """Of the sub-agent's keys, if they are not to be its parent's."""
 
 
 class Report(Record):
@@ -92,7 +97,8 @@ class Return(Record):
 
 
 class Resume(Record):
-    pass
+    fingerprint: Fingerprint | None = None
+    """Of other keys, which the turn is to go on with."""
 
 
 class Compact(Record):
@@ -100,6 +106,8 @@ class Compact(Record):
     instructions: str = ""
     budget: int | None = None
     force: bool = False
+    fingerprint: Fingerprint | None = None
+    """Of the sender's keys. A turn that has working keys keeps them."""
 
 
 class Undo(Record):

@@ -32,8 +32,10 @@ def request(draft: Draft, command: Compact) -> None:
         raise BadInput(reason, Remedy("force"))
     if command.use_model and draft.state.setup.team is None:
         raise BadInput("This session has no model to write a summary.", Remedy("no_model"))
-    wishes = command.model_dump(exclude={"force"})
-    draft.record(e.CompactionStarted(reason="Asked for by the user.", **wishes))
+    wishes, turn = command.model_dump(exclude={"force", "fingerprint"}), draft.state.turn
+    open_to_keys = turn is None or (turn.paused and turn.paused.need == "key" and not turn.paused.own_keys)
+    given = command.fingerprint if open_to_keys else None
+    draft.record(e.CompactionStarted(reason="Asked for by the user.", fingerprint=given, **wishes))
 
 
 def make_room(draft: Draft) -> None:

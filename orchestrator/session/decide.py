@@ -94,10 +94,16 @@ def immediate(state: State, command: c.Command) -> bool:
     return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo)
 
 
+def waits_for_own_keys(state: State) -> bool:
+    return bool(state.turn and state.turn.paused and state.turn.paused.own_keys)
+
+
 def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Report):
         return team.awaited(state, command.child)
     if isinstance(command, c.Resume):
+        if command.fingerprint or waits_for_own_keys(state):
+            return state.turn is not None
         return bool(state.turn and state.turn.paused and python_tools.awaited(state))
     return isinstance(command, c.Interrupt | c.Approve)
 
@@ -180,10 +186,15 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             if (labels := joined(state.setup.labels, command.labels)) != state.setup.labels:
                 draft.record(e.SessionChanged(labels=labels))
             draft.record(
-                e.MessageAdded(message=command.message, starts_turn=command.starts_turn, yolo=command.yolo)
+                e.MessageAdded(
+                    message=command.message,
+                    starts_turn=command.starts_turn,
+                    fingerprint=command.fingerprint,
+                    yolo=command.yolo,
+                )
             )
-        case c.Spawn():
-            team.start_child(draft, command.child, command.agent, command.task, "spawn", command.worktree)
+        case c.Spawn(child=child, agent=agent, task=task):
+            team.start_child(draft, child, agent, task, "spawn", command.worktree, command.fingerprint)
         case c.Report():
             team.receive(draft, command)
         case c.Interrupt():
@@ -202,8 +213,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         case c.Return():
             python_tools.returned(draft, command)
         case c.Resume():
-            if state.turn and state.turn.paused:
-                draft.record(e.TurnResumed())
+            if state.turn and (state.turn.paused or command.fingerprint):
+                draft.record(e.TurnResumed(fingerprint=command.fingerprint))
         case c.Compact():
             compaction.request(draft, command)
         case c.Undo():

@@ -6,6 +6,7 @@ from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.errors import Remedy
+from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget, Choice, Permissions, Team
@@ -53,6 +54,8 @@ class Setup(Record):
     """The user's turn that this sub-agent descends from. Sub-agents are limited per such turn."""
     owner: str | None = None
     """The network token that started this session or its root."""
+    fingerprint: Fingerprint | None = None
+    """Of the keys that the session runs with. Earlier releases stored none."""
     labels: dict[str, str] = {}
     quoted_title: bool = False
     """It has labels, and its title is the start of its prompt, which its user or a model wrote."""
@@ -99,6 +102,7 @@ class MessageAdded(Record):
     starts_turn: bool = False
     yolo: bool = False
     """Tools run without approval until the turn ends or the next message comes."""
+    fingerprint: Fingerprint | None = None
 
 
 class MessageVetted(Record):
@@ -280,6 +284,7 @@ class CompactionStarted(Record):
     use_model: bool = True
     instructions: str = ""
     budget: int | None = None
+    fingerprint: Fingerprint | None = None
 
 
 class CompactionPlanned(Record):
@@ -446,10 +451,12 @@ class Rewound(Record):
 class TurnPaused(Record):
     need: Need
     reason: str
+    own_keys: bool = False
+    """No environment at hand fits the session's fingerprint. Such a pause can come between safe points."""
 
 
 class TurnResumed(Record):
-    pass
+    fingerprint: Fingerprint | None = None
 
 
 class TurnClosing(Record):
@@ -519,6 +526,13 @@ Event = (
     | TurnClosing
     | TurnEnded
 )
+
+
+def fingerprint_in(event: Event) -> Fingerprint | None:
+    """Returns the fingerprint of the keys that the session runs with from this event on, if they change."""
+    if isinstance(event, SessionStarted):
+        return event.setup.fingerprint
+    return event.fingerprint if isinstance(event, MessageAdded | TurnResumed | CompactionStarted) else None
 
 
 def _add_leaves_sandbox(fields: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from eventstore.records import ListingRow
 from orchestrator.context.gauge import level, rough
+from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call
 from orchestrator.model.listing import Info, ListedApproval
 from orchestrator.session import python_tools
@@ -56,6 +57,7 @@ def info(state: State) -> Info:
     tokens = rough(context)
     paused = state.turn.paused if state.turn else None
     ended = None if state.turn else state.ended
+    remedy = ended.remedy if ended else None
     approvals = [_listed(state, call.call, *call.asked) for call in state.approvals if call.asked]
     return Info(
         state.id,
@@ -70,7 +72,7 @@ def info(state: State) -> Info:
         outcome=ended.outcome if ended else None,
         need=paused.need if paused else "approval" if approvals else None,
         reason=paused.reason if paused else ended.reason if ended else "",
-        remedy=ended.remedy if ended else None,
+        remedy=Remedy("give_keys", state.id) if paused and paused.own_keys else remedy,
         approvals=approvals,
         yolo=state.yolo,
         sandbox=state.confined,
@@ -79,6 +81,7 @@ def info(state: State) -> Info:
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,
         key=state.chosen.model.token_key if setup.team else None,
+        key_variables=None if state.key_variables is None else list(state.key_variables),
         cwd=setup.cwd,
         local=uses_directory(setup),
         share=setup.share,

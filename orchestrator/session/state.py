@@ -234,6 +234,8 @@ class State:
     id: str
     setup: e.Setup = field(default_factory=lambda: e.Setup(title="", cwd=""))
     """The settings, with every later change applied."""
+    key_variables: tuple[str, ...] | None = None
+    """The fingerprint's variables, unless the agent file or a model has changed since it was taken."""
     in_worktree: bool = False
     came_from: str = ""
     """The previous working directory."""

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from orchestrator.model.errors import BadInput
+from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Call, Message, ToolDef
 from orchestrator.model.team import MAX_DEPTH, AgentConfig, Team
 from orchestrator.model.text import one_line
@@ -89,6 +90,7 @@ def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree
         requests_per_minute=setup.requests_per_minute,
         share=setup.share,
         owner=setup.owner,
+        fingerprint=setup.fingerprint,
         labels=setup.labels,
         quoted_title=bool(setup.labels),
         tree=None if link == "spawn" else state.tree,
@@ -96,7 +98,13 @@ def child_setup(state: State, agent: str, task: str, link: e.ChildLink, worktree
 
 
 def start_child(
-    draft: Draft, child: str, agent: str, task: str, link: e.ChildLink, worktree: bool = False
+    draft: Draft,
+    child: str,
+    agent: str,
+    task: str,
+    link: e.ChildLink,
+    worktree: bool = False,
+    fingerprint: Fingerprint | None = None,
 ) -> None:
     state = draft.state
     setup = state.setup
@@ -108,6 +116,8 @@ def start_child(
     if len(state.family.children) - len(state.family.reports) >= MAX_RUNNING_CHILDREN:
         raise BadInput(f"A session has at most {MAX_RUNNING_CHILDREN} running sub-agents. Wait for some.")
     own = child_setup(state, agent, task, link, worktree)
+    if fingerprint:
+        own = own.model_copy(update={"fingerprint": fingerprint})
     draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
     if link == "spawn":
         draft.post(child, Start(setup=own, message=Message(origin="user", text=task)))

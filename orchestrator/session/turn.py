@@ -148,8 +148,9 @@ def effect_failed(draft: Draft, outcome: o.EffectFailed) -> None:
     lose_requests(draft, reason, background=False)
     if compaction.abandon(draft, outcome):
         return
-    if outcome.need and draft.state.safe:
-        draft.record(e.TurnPaused(need=outcome.need, reason=reason))
+    own_keys = bool(outcome.how.remedy and outcome.how.remedy.action == "give_keys")
+    if outcome.need and (draft.state.safe or own_keys):
+        draft.record(e.TurnPaused(need=outcome.need, reason=reason, own_keys=own_keys))
     else:
         halt(draft, reason)
         close(draft, outcome.how)

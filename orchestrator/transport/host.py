@@ -1,11 +1,14 @@
 """`VerbServer` executes verbs for remote callers, within the permissions of their API tokens."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from eventstore.records import Envelope
+from orchestrator.config.fingerprints import own_among
 from orchestrator.model.engine import Engine, EngineStatus
+from orchestrator.model.fingerprint import HOLDER, SERVER
 from orchestrator.model.record import signed
 from orchestrator.model.team import Team
 from orchestrator.queries.archive import no_session
@@ -18,12 +21,24 @@ from orchestrator.verbs.permission import Caller, authorize
 from orchestrator.verbs.verb import Observer, Request
 
 R = TypeVar("R")
+_SCAN_SECONDS = 5
 
 
 class VerbServer:
-    def __init__(self, local: Local, served: Mapping[str, Team], *, admin_approves: bool = False) -> None:
-        """With `admin_approves`, a `run` token cannot let a tool call run."""
-        self.connection, self._served, self._admin_approves = local.connection, served, admin_approves
+    def __init__(
+        self, local: Local, served: Mapping[str, Team], *, admin_approves: bool = False, address: str = ""
+    ) -> None:
+        """With `admin_approves`, a `run` token cannot let a tool call run.
+
+        The next server at this `address` takes over its sessions, with whatever keys it has.
+        """
+        self.connection = replace(local.connection, env={**local.env, HOLDER: SERVER + address})
+        self._served, self._admin_approves = served, admin_approves
+        self._engine: int | None = None
+        """The process id of the engine that has this server's environment."""
+        self._next_scan = 0.0
+        self._not_ours: set[tuple[str, int]] = set()
+        """The sessions that wait for someone else's keys, each with its last event."""
         self._tokens = Tokens(self.connection.archive)
         self.read = local.call
         """Executes a verb for the server itself, with no permission check."""
@@ -52,8 +67,28 @@ class VerbServer:
             reader, status = self.connection.archive.open(), link.status()
             if not status.running and not link.stopped() and reader and (due := reader.due()):
                 link.resume(due[0], self.connection.env)
-                return link.status()
+                status = link.status()
+            if status.running:
+                self._restore_keys(status.pid)
         return status
+
+    def _restore_keys(self, engine: int | None) -> None:
+        """Hands the server's environment to an engine that lacks it, and resumes what waits for that."""
+        connection = self.connection
+        if engine != self._engine:
+            connection.link.resume("", connection.env)
+            self._engine, self._next_scan = engine, 0
+        if time.monotonic() < self._next_scan:
+            return
+        waiting = {(it.session, it.seq): it for it in connection.archive.waiting() if it.waits_for_own_keys}
+        self._not_ours &= waiting.keys()
+        for mark in waiting.keys() - self._not_ours:
+            had = connection.archive.state(mark[0]).setup.fingerprint
+            if had and had.holder.startswith(SERVER) and own_among(had, [connection.env]):
+                connection.restore_keys(mark[0], [waiting[mark]])
+            else:
+                self._not_ours.add(mark)
+        self._next_scan = time.monotonic() + _SCAN_SECONDS
 
 
 @dataclass(frozen=True)

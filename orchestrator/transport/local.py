@@ -1,12 +1,15 @@
 """The `Local` transport executes verbs in the calling process, which reads the store directly."""
 
 import os
+import secrets
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
 from eventstore.errors import StoreError, Unavailable
 from orchestrator.model.errors import BadInput, DatabaseDown, SegueError
+from orchestrator.model.fingerprint import HOLDER
 from orchestrator.queries.archive import Archive
 from orchestrator.system.home import database, find_home
 from orchestrator.transport.link import Link
@@ -37,7 +40,8 @@ class Local:
         except StoreError as error:
             raise BadInput(error.reason, error.remedy) from None
         self._link = InProcess(found, location) if in_process else Link(found, location)
-        self.connection = Connection(found, self.env, Archive(found, location), self._link)
+        held = ChainMap({HOLDER: secrets.token_hex(8)}, self.env)
+        self.connection = Connection(found, held, Archive(found, location), self._link)
 
     def close(self) -> None:
         self._link.close()

@@ -10,10 +10,10 @@ from typing import Any, Self, TypeVar
 from eventstore.records import Envelope
 from orchestrator.model.engine import Delta, Engine, Watch
 from orchestrator.model.errors import Remedy, SegueError, Stopped, rejection
-from orchestrator.model.listing import SESSION_ID_LENGTH
+from orchestrator.model.listing import SESSION_ID_LENGTH, Info
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.queries.archive import Archive
-from orchestrator.verbs.blockers import blocker, explain
+from orchestrator.verbs.blockers import blockers, explain
 from orchestrator.verbs.idempotency import IdempotencyKey
 from orchestrator.verbs.permission import Caller
 from orchestrator.verbs.verb import Notice, Observer, Tick, Update, Write
@@ -75,6 +75,19 @@ class Connection:
         """Returns this environment, or None if it lacks the API key that the session's model needs."""
         key = self.archive.info(session).key
         return self.env if key is None or self.env.get(key) else None
+
+    def restore_keys(self, stream: str, stopped: Sequence[Info]) -> bool:
+        """Resumes those of the sessions under `stream` that wait for keys that this caller has."""
+        may_run = self.caller is None or self.caller.token.scope != "read"
+        if not (may_run and any(info.waits_for_own_keys for info in stopped)) or self.link.stopped():
+            return False
+        from orchestrator.session.commands import COMMANDS
+        from orchestrator.verbs.keys import resumptions
+
+        if orders := [envelope(COMMANDS, *each) for each in resumptions(self.env, self.archive, stopped)]:
+            self.link.resume(stream, self.env)  # Its other sub-agents and tasks will need them too.
+            self.link.send(orders, env=self.env)
+        return bool(orders)
 
     def named(self, sent: Envelope, subject: str = "") -> Envelope:
         """Returns the command under an id that is derived from the write's, if the write has one."""
@@ -140,8 +153,9 @@ class Connection:
         head = self.archive.reader.head(stream)
         if head and head.parked:
             raise SegueError(head.parked)
-        if self.archive.reader.listing_row(stream) and (blocked := blocker(self.archive, stream)):
-            reason, remedy = explain(blocked)
+        stopped = blockers(self.archive, stream) if self.archive.reader.listing_row(stream) else []
+        if stopped and not self.restore_keys(stream, stopped):
+            reason, remedy = explain(stopped[0])
             raise Stopped(f"The command is queued until this is resolved: {reason}", remedy or "")
 
     def until(

@@ -5,8 +5,7 @@ import os
 from actors import log_files
 from actors.nodes import version_mismatch
 from actors.process import env_chunks
-from eventstore.codec import unpack
-from orchestrator.engine.environments import Environments
+from orchestrator.engine.environments import Environments, unpacked
 from orchestrator.engine.outcomes import PARK_AFTER, PROGRESS_EVENTS, FailureCount, RunResult
 from orchestrator.system.engine_files import MAX_LOG_BYTES
 from orchestrator.transport.launch import scrubbed
@@ -35,7 +34,7 @@ def test_a_stream_inherits_the_latest_environment_of_its_nearest_ancestor():
     environments = Environments({"KEY": "engine"}, {"grandchild": "child", "child": "parent"}.get)
 
     def key():
-        return unpack(environments.of("grandchild"))["KEY"]
+        return unpacked(environments.of("grandchild"))[0]["KEY"]
 
     assert key() == "engine"
     for stream, value in [("parent", "old"), ("parent", "new"), ("child", "own")]:
@@ -47,18 +46,18 @@ def test_equal_environments_are_held_once_and_old_ones_are_forgotten():
     environments = Environments({}, lambda _: None, max_streams=100, max_bytes=5000)
     environments.give([str(number) for number in range(200)], {"KEY": "x" * 1000})
     assert environments.size < 1100
-    assert unpack(environments.of("0")) == {}
+    assert unpacked(environments.of("0")) == [{}]
     for number in range(50):
         environments.give([str(number)], {"KEY": f"{number:1000}"})
     assert environments.size <= 5000
-    assert unpack(environments.of("49"))["KEY"].strip() == "49"
+    assert unpacked(environments.of("49"))[0]["KEY"].strip() == "49"
 
 
 def test_a_large_environment_travels_in_pieces_too_small_for_rays_object_store():
     env = {"LARGE": "x" * 300_000, "ODD": "\udcff"}
     parts = env_chunks(Environments(env, lambda _: None).of("a"))
     assert max(map(len, parts)) < 100_000
-    assert unpack(b"".join(parts)) == env
+    assert unpacked(b"".join(parts)) == [env]
 
 
 def test_rays_settings_pass_only_to_a_cluster_and_keys_never():

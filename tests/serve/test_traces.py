@@ -114,7 +114,9 @@ def test_the_standard_variables_turn_it_on_and_off():
 
 
 def test_an_unexpected_exception_holds_spans_back_and_loses_none(own_segue, tmp_path, collector, monkeypatch):
-    session, advance = delegate(own_segue, tmp_path), Tracing.advance
+    session, advance = delegate(own_segue, tmp_path, collector.env), Tracing.advance
+    own_segue("down")
+    collector.spans.clear()
 
     def failing_midway(self, upto=None):
         if advance(self, upto):
@@ -122,7 +124,7 @@ def test_an_unexpected_exception_holds_spans_back_and_loses_none(own_segue, tmp_
         return []
 
     archive = own_segue.connection().archive
-    (marks := own_segue.home / "traces" / otlp.destination(collector.env)).mkdir(parents=True)
+    (marks := own_segue.home / "traces" / otlp.destination(collector.env)).mkdir(parents=True, exist_ok=True)
     (marks / session).write_text("0")
     monkeypatch.setattr(Tracing, "advance", failing_midway)
     with closing(Tracer(archive, archive.reader)) as tracer:
@@ -154,3 +156,14 @@ def test_json_is_sent_as_otlp_spells_it_and_a_redirect_is_no_success(collector):
     collector.status = 308
     with pytest.raises(SegueError, match="HTTP 308"):
         otlp.send([span], env)
+
+
+def test_a_collector_gets_only_the_turns_of_the_caller_that_named_it(own_segue, tmp_path, collector):
+    with FakeModel([use("shell", cmd="true"), "Untraced.", "Traced."]) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        session = own_segue.json("run", file, "Go", code=3)["session"]
+        own_segue("down")
+        own_segue("approve", session, env=collector.env)
+        own_segue("send", session, "More", env=collector.env)
+        own_segue("down")
+    assert sorted(span.name.split()[0] for span in collector.spans) == ["chat", "invoke_agent"]

@@ -40,6 +40,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             calls.tool_finished(state, event, at)
         case e.MessageAdded():
             conversation.append(state, event.message)
+            prompting.keys_given(state, event)
             if event.starts_turn:
                 worked = state.turn.worked_before if state.turn else state.spending.worked
                 state.turn, state.conversation.reply = Turn(worked, state.seq, event.yolo), ""
@@ -55,6 +56,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             files.turn_ended(state)
         case e.SessionStarted():
             state.setup, state.started = event.setup, at
+            prompting.keys_given(state, event)
             state.family.owes_report = (
                 bool(event.setup.parent or event.setup.batch) and not event.setup.source
             )
@@ -90,6 +92,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.family.reports[event.child] = event
         case e.CompactionStarted():
             state.compaction = Compaction(event)
+            prompting.keys_given(state, event)
         case e.CompactionPlanned():
             compaction.planned(state, event)
         case e.PreparationStarted():
@@ -130,6 +133,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             assert state.turn
             state.turn.paused = None
             state.turn.failures.clear()
+            prompting.keys_given(state, event)
         case e.CapChanged():
             caps, frozen = state.spending.caps, state.prompting.frozen
             caps[event.pot] = caps.get(event.pot, event.budget).changed(event.budget)

@@ -18,6 +18,8 @@ def changed(state: State, event: e.SessionChanged, at: float) -> None:
     if event.choices and state.setup.team:
         team = state.setup.team.running_on(state.setup.agent, event.choices)
         state.setup = state.setup.model_copy(update={"team": team})
+    if event.team or event.choices:
+        state.key_variables = None
     if event.team or event.agent:
         prompting.added_tools = ()
         if prompting.reading and prompting.reading.prompt is None:
@@ -37,3 +39,9 @@ def frozen(state: State, event: e.PromptFrozen) -> None:
     if state.prompting.frozen and state.prompting.frozen.prompt != event.prompt:
         state.conversation.view = without_thinking(state.conversation.view)
     state.prompting.frozen, state.prompting.stale = event, False
+
+
+def keys_given(state: State, event: e.Event) -> None:
+    if fingerprint := e.fingerprint_in(event):
+        state.setup = state.setup.model_copy(update={"fingerprint": fingerprint})
+        state.key_variables = fingerprint.variables

@@ -15,6 +15,7 @@ from orchestrator.session.fold import decode
 from orchestrator.system.tokenizer import TOKENIZER
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.context.forks import fork
+from orchestrator.verbs.keys import for_session
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.run.follow import Feed
 from orchestrator.verbs.run.sessions import command, open_tab, storable_text
@@ -53,8 +54,14 @@ class _CompactionOptions(SessionWrite):
             raise BadInput("A budget is a number of tokens above 0.")
         session = connection.archive.resolve(self.session)
         steer = self.instructions and storable_text(connection, session, self.instructions)
+        env = connection.env_for(session) if self.use_model else None
+        keys = for_session(env, connection.archive, session) if env else None
         return session, c.Compact(
-            use_model=self.use_model, instructions=steer, budget=self.budget, force=self.force
+            use_model=self.use_model,
+            instructions=steer,
+            budget=self.budget,
+            force=self.force,
+            fingerprint=keys,
         )
 
 

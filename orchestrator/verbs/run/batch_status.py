@@ -121,7 +121,7 @@ def wait_for_tasks(connection: Connection, stream: str, ids: Sequence[str], resu
             spent = caps.use_of(archive, batch.pot, batch.cap).cost_usd
         connection.tell(BatchProgress(stages=stages, spent=spent, ended=ended))
         tell_results(name for name, _ in ended)
-        return None if busy else True
+        return None if busy or connection.restore_keys(batch.id, running_sessions(archive, batch)) else True
 
     tell_results(stage_of)
     with connection.link.watch([batch.id]) as watch:

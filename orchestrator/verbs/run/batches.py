@@ -12,6 +12,7 @@ from orchestrator.batch import events as e
 from orchestrator.batch.decide import REDONE, by_other_definitions, described
 from orchestrator.batch.state import Batch
 from orchestrator.config import task_file
+from orchestrator.config.fingerprints import own_among
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.labels import checked
 from orchestrator.model.text import one_line
@@ -20,6 +21,7 @@ from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
 from orchestrator.session.events import Setup
 from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.keys import for_agent, for_session, key_does_not_work
 from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run import caps, sessions
 from orchestrator.verbs.run.batch_status import (
@@ -147,6 +149,7 @@ class RunBatch(Write, access="run"):
             requests_per_minute=self.requests_per_minute,
             share=self.sessions_per_actor,
             owner=connection.token,
+            fingerprint=for_agent(connection.env, self.team, chosen.name),
             labels=checked(self.labels),
         )
         if batch.settings and batch.settings.setup.labels != setup.labels:
@@ -165,7 +168,9 @@ class RunBatch(Write, access="run"):
         connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
         if batch.seq:
             now = load(connection.archive, batch.id)
-            _resume(connection, now, SetCap(pot=now.pot, budget=now.cap) if now.cap != batch.cap else None)
+            cap = SetCap(pot=now.pot, budget=now.cap) if now.cap != batch.cap else None
+            had = batch.settings.setup.fingerprint if batch.settings else None
+            _resume(connection, now, cap, other_keys=own_among(had, [connection.env]) is None)
             if self.redo:
                 _stop_redone(connection, batch, now)
         staying = [line for line in lines if not (self.redo and line.task.id in foreign)]
@@ -190,11 +195,18 @@ def _load_by_id(archive: Archive, stream: str) -> Batch:
     return load(archive, stream)
 
 
-def _resume(connection: Connection, batch: Batch, cap: SetCap | None) -> None:
-    members = running_sessions(connection.archive, batch)
+def _resume(connection: Connection, batch: Batch, cap: SetCap | None, other_keys: bool) -> None:
+    """Running a batch again gives it the caller's keys, as a message does to a session."""
+    archive, env = connection.archive, connection.env
+    members = running_sessions(archive, batch)
     stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
     envelopes = caps.cap_notifications(members, cap) if cap else []
     envelopes += [sessions.command(info.session, Resume()) for info in stopped if info.parked or not cap]
+    envelopes += [
+        sessions.command(info.session, Resume(fingerprint=for_session(env, archive, info.session)))
+        for info in members
+        if key_does_not_work(info) or (other_keys and (info.due or info.status in ("running", "waiting")))
+    ]
     for purged in batch.running.keys() - {info.session for info in members}:
         report = Report(child=purged, outcome="failed", report="", reason="Its session was purged.")
         envelopes.append(envelope(e.COMMANDS, batch.id, report))

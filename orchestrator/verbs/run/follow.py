@@ -12,12 +12,13 @@ from eventstore.records import Envelope, StoredEvent
 from orchestrator.config.settings import Settings, context_warning, load_settings
 from orchestrator.model.engine import STALLED, THINKING, Delta
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.fingerprint import remove_fingerprint
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
 from orchestrator.session.events import EVENTS, Event, ReplyReceived, TurnEnded
 from orchestrator.session.fold import decode
 from orchestrator.session.output import json_in
-from orchestrator.verbs.blockers import blocker, explain, family
+from orchestrator.verbs.blockers import blocker, blockers, explain, family
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.stream_changes import StreamChanges
@@ -42,7 +43,7 @@ class Happened(Update):
 
     @classmethod
     def of(cls, session: str, stored: StoredEvent) -> Self:
-        data = unpack(stored.body)
+        remove_fingerprint(data := unpack(stored.body))
         if stored.type == "request_sent":
             del data["parts"]
         return cls(
@@ -233,8 +234,11 @@ class Turn:
 
     def look(self) -> Result | None:
         """Returns None while the session runs."""
-        with self._connection.archive.reader.snapshot():
-            return self.ended() or current_result(self._connection.archive, self._session)
+        archive = self._connection.archive
+        with archive.reader.snapshot():
+            result = self.ended() or current_result(archive, self._session)
+            stopped = blockers(archive, self._session) if result and result.waiting_on else []
+        return None if self._connection.restore_keys(self._session, stopped) else result
 
 
 def follow(

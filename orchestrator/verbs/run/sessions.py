@@ -1,6 +1,6 @@
 """These verbs start sessions, send them messages, wait for them and interrupt them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +10,15 @@ from orchestrator.config.slash import addressee, expand_command, typed_command
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked, joined
+from orchestrator.model.listing import Info
 from orchestrator.model.team import AgentConfig, Budget, Team
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
 from orchestrator.tabs import workspace as tabs
-from orchestrator.verbs.blockers import blockers
+from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.keys import for_agent, for_session, key_does_not_work, resumptions
 from orchestrator.verbs.permission import Allowed, Caller, Permit
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
@@ -109,7 +111,8 @@ class WaitingWrite(Write):
             # A new message is enough to resume its own session, and a repeated one is dropped.
             stopped = _resume_commands(connection, session) if connection.repeated or known else []
             others = [each for each in stopped if connection.repeated or each.stream != session]
-            connection.post([*envelopes, *others], connection.env, blobs=blobs)
+            keys = _give_keys(connection, session, _stalled) if known and not connection.repeated else []
+            connection.post([*keys, *envelopes, *others], connection.env, blobs=blobs)
             connection.tell(Began(session=session))
 
         known = envelopes[0].type != "start"
@@ -162,6 +165,7 @@ class Start(WaitingWrite, access="run"):
             yolo=self.yolo,
             sandbox=sandbox_setting(team, self.sandbox),
             owner=connection.token,
+            fingerprint=for_agent(connection.env, team, chosen.name),
             labels=checked(self.labels),
             quoted_title=bool(self.labels and text and not self.title),
             pots={f"{session}/max-cost": Budget(max_cost=self.max_cost)} if self.max_cost else {},
@@ -212,7 +216,14 @@ class Send(SessionWrite, WaitingWrite, access="run"):
                 if typed_command(agent, text) and not (text := expand_command(agent, text, connection.env)):
                     return self._only_change(connection, session, change)
         whole, blobs = message_with(text, self.attachments, lambda it: storable_text(connection, session, it))
-        message = c.Send(message=whole, yolo=self.skips_approval(), labels=self.labels)
+        fingerprint = (
+            for_agent(connection.env, change.team, change.agent or change.team.default_agent)
+            if change.team
+            else for_session(connection.env, connection.archive, session)
+        )
+        message = c.Send(
+            message=whole, fingerprint=fingerprint, yolo=self.skips_approval(), labels=self.labels
+        )
         orders: list[c.Command] = [c.UpdateSession(change=change)] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
         return self.deliver(connection, session, envelopes, envelopes[-1], blobs)
@@ -257,10 +268,12 @@ class Spawn(SessionWrite, WaitingWrite, access="run"):
     def handle(self, connection: Connection) -> Result:
         parent, child = connection.archive.resolve(self.session), connection.new_session()
         task = storable_text(connection, parent, self.task)
-        order = c.Spawn(child=child, agent=self.agent, task=task, worktree=self.worktree)
+        env = connection.env_for(parent)
+        keys = for_session(env, connection.archive, parent) if env else None
+        order = c.Spawn(child=child, agent=self.agent, task=task, fingerprint=keys, worktree=self.worktree)
 
         def start() -> None:
-            connection.apply([command(parent, order)], connection.env_for(parent))
+            connection.apply([command(parent, order)], env)
             connection.tell(Began(session=child))
 
         if self.detach:
@@ -273,6 +286,8 @@ class Wait(SessionRequest, access="run"):
     """Waits for a session, and retries whatever stopped for a key, a budget, a directory or a crash."""
 
     live: Allowed[bool] = False
+    use_my_keys: Allowed[bool] = False
+    """The session and its sub-agents go on with this caller's keys, whichever they had."""
 
     def changes(self) -> list[c.Command]:
         return []
@@ -283,8 +298,10 @@ class Wait(SessionRequest, access="run"):
         streams = dict.fromkeys([session, *(each.stream for each in stopped)])
         envelopes = [*(command(stream, each) for stream in streams for each in changes), *stopped]
 
+        keys = _give_keys(connection, session, _at_work) if self.use_my_keys else []
+
         def resume() -> None:
-            connection.post(envelopes, connection.env)
+            connection.post([*keys, *envelopes], connection.env)
             if not connection.link.running() and current_result(connection.archive, session) is None:
                 connection.link.resume(session, connection.env)
 
@@ -330,5 +347,36 @@ class ReadAgent(SessionRequest, access="read"):
 
 
 def _resume_commands(connection: Connection, session: str) -> list[Envelope]:
-    stopped = blockers(connection.archive, session)
-    return [command(info.session, c.Resume()) for info in stopped if info.parked or not info.approvals]
+    """A session that has no key that works gets the caller's, and so do those that wait for it."""
+    archive = connection.archive
+    stopped = [info for info in blockers(archive, session) if info.parked or not info.approvals]
+    orders = {info.session: c.Resume() for info in stopped if not info.waits_for_own_keys}
+    orders |= resumptions(connection.env, archive, stopped)
+    for info in stopped:
+        if key_does_not_work(info) and connection.env_for(info.session):
+            given = c.Resume(fingerprint=for_session(connection.env, archive, info.session))
+            orders[info.session] = given
+            while info.session != session and info.parent:
+                orders[info.parent], info = given, archive.info(info.parent)
+    return [command(*each) for each in orders.items()]
+
+
+def _at_work(connection: Connection, info: Info) -> bool:
+    return info.due or info.status in ("running", "waiting")
+
+
+def _stalled(connection: Connection, info: Info) -> bool:
+    """Whether a turn that a new message would queue behind has lost its keys."""
+    return info.waits_for_own_keys or (info.status == "running" and not connection.link.running())
+
+
+def _give_keys(
+    connection: Connection, session: str, wanted: Callable[[Connection, Info], bool]
+) -> list[Envelope]:
+    """Returns the commands that make the wanted turns, of a session and those below it, use these keys."""
+    env, archive = connection.env, connection.archive
+    return [
+        command(info.session, c.Resume(fingerprint=for_session(env, archive, info.session)))
+        for info in family(archive, session)
+        if wanted(connection, info)
+    ]

@@ -15,6 +15,7 @@ from orchestrator.config.keys import Keys
 from orchestrator.context.tokens import BYTES
 from orchestrator.model.engine import Arrival, Install
 from orchestrator.model.errors import BadInput, Remedy
+from orchestrator.model.fingerprint import without_fingerprint
 from orchestrator.queries.event_text import strings_in
 from orchestrator.queries.restore import install
 from orchestrator.queries.verify import verify
@@ -61,7 +62,7 @@ def _pack(connection: Connection, session: str, allow_secrets: bool) -> bytes:
         for stream, upto in wanted:  # It grows as references are found.
             held = whole.sessions.setdefault(stream, [])
             more = reader.events(stream, len(held), upto)
-            held += more
+            held += map(without_fingerprint, more)
             wanted += _references(more)
         texts = {text for events in whole.sessions.values() for text in _texts(events)}
         for name in sorted(text for text in texts if len(text) == _BLOB_NAME and text.isalnum()):
