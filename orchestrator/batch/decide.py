@@ -131,5 +131,6 @@ def follow_up(batch: Batch, event: e.Event, commit: Commit) -> None:
             "batch": batch.id,
             "pots": {batch.pot: batch.cap},
         }
-        start = Start(setup=common.model_copy(update=own), message=Message(origin="user", text=task.prompt))
+        message = Message(origin="user", text=task.prompt)
+        start = Start(setup=common.model_copy(update=own), message=message, binding=batch.settings.binding)
         commit.envelopes.append(COMMANDS.envelope(f"{batch.id}:{batch.seq}", event.session, start))

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from orchestrator.model.binding import Binding
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.session.commands import Report, SetCap
 from orchestrator.session.events import CapChanged, Setup, TurnOutcome
@@ -23,6 +24,7 @@ class Configured(Record):
     setup: Setup
     """Shared by their sessions. Its title is the batch's name."""
     concurrency: int
+    binding: Binding | None = None
 
 
 class TasksQueued(Record):

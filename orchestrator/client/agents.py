@@ -1,6 +1,7 @@
 """This module defines `Agent` and `Model`, and converts them to the same data as an agent file."""
 
 import os
+import secrets
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.client.functions import Function, Untitled
+from orchestrator.client.identity import import_name, salted
 from orchestrator.config.core_tools import CORE_TOOLS
+from orchestrator.model.binding import Code
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
 from orchestrator.transport.protocol import Transport
 
+_MAX_VERSION = 100
 _SHARED = ("providers", "models", "mcps")
 _OF_THE_TEAM = ("permissions", "budget")
 _SAID_BY_SCHEMA = {
@@ -45,13 +49,15 @@ class Agent:
     """An agent defined in code. It takes the same keys as an agent in an agent file.
 
     `tools` are functions that run in this program. `output` is a pydantic model that the final reply must
-    fit.
+    fit. A call runs only in a program whose agent has the `version` that the session has. Sub-agents without
+    one have this agent's.
     """
 
     def __init__(
         self,
         name: str,
         *,
+        version: str = "",
         model: str | Model = "auto",
         instruction: str = "",
         description: str = "",
@@ -64,7 +70,14 @@ class Agent:
     ) -> None:
         if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
             raise BadInput(f"The output of {name} is not a pydantic model.", "Put it in a field of one.")
-        self.name, self._output = name, output
+        if not (isinstance(version, str) and version.isprintable() and len(version) <= _MAX_VERSION):
+            raise BadInput(
+                f"The version of {name} is not a string of up to {_MAX_VERSION} printable characters."
+            )
+        self.name, self.version, self._output = name, version, output
+        self._id = secrets.token_hex(8)
+        self._served: dict[str, str] = {}
+        """Once it is served, the fingerprint of each tool that has one."""
         self._functions: dict[str, Function] = {}
         for function in map(Function, tools):
             if function.name in self._functions or function.name in CORE_TOOLS:
@@ -104,6 +117,30 @@ def members(top: Agent) -> dict[str, Agent]:
     return found
 
 
+def parts_of(agent: Agent) -> dict[str, object]:
+    """Returns what runs in the program: each tool by its name, and the output type under the empty name."""
+    tools: dict[str, object] = {name: each._function for name, each in agent._functions.items()}
+    return tools | {"": agent._output} if agent._output else tools
+
+
+def has_parts(top: Agent) -> bool:
+    return any(map(parts_of, members(top).values()))
+
+
+def identity_of(agent: Agent, tool: str, code: str) -> str:
+    """Returns what is the same for this tool in every program that may stand in for this one, if any may."""
+    return import_name(parts_of(agent)[tool]) or salted(agent._served.get(tool), code)
+
+
+def code_of(top: Agent) -> Code | None:
+    found = {
+        f"{name}/{tool}": identity_of(agent, tool, top._id)
+        for name, agent in members(top).items()
+        for tool in parts_of(agent)
+    }
+    return Code(id=top._id, shared={key: it for key, it in found.items() if it}) if found else None
+
+
 def team_of(source: AgentSource, transport: Transport, models: Sequence[str] = ()) -> Team:
     # Imported late, so that a program that only reads starts faster.
     from orchestrator.agent_file.load import load_agent_file
@@ -117,7 +154,13 @@ def team_of(source: AgentSource, transport: Transport, models: Sequence[str] = (
     checked = load_agent_file(Path(f"Agent {source.name}"), env=transport.env, models=models, data=document)
     for warning in checked.warnings:
         warnings.warn(warning, stacklevel=3)
-    return checked.team.model_copy(update={"default_agent": source.name})
+    versions = {name: agent.version for name, agent in members(source).items()}
+    agents = {
+        name: agent.model_copy(update={"version": versions.get(name) or source.version})
+        for name, agent in checked.team.agents.items()
+    }
+    own = {"default_agent": source.name, "agents": agents, "code": code_of(source)}
+    return checked.team.model_copy(update=own)
 
 
 def _document(top: Agent) -> dict[str, Any]:

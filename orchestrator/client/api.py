@@ -44,6 +44,7 @@ class Client(RunMethods, ReadMethods, EditMethods):
         done = self._call(verbs.purging.purge_of(session, wanted, cascade=cascade, dry_run=dry_run))
         if done.skipped and not dry_run:
             log.warning("Sessions that match and were not purged: %d. See `skipped`.", len(done.skipped))
+        self._tools.bindings.forget(() if dry_run else done.sessions)
         purged = PurgedSessions(done.sessions)
         purged.skipped = done.skipped
         return purged

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from orchestrator.client.api import Client
 from orchestrator.client.base import CANCELLED, File
-from orchestrator.client.calls import LOOP
+from orchestrator.client.bindings import LOOP
 from orchestrator.system.threads import in_thread
 from orchestrator.verbs.run.follow import Happened
 
@@ -73,6 +73,7 @@ class AsyncClient:
     send = _awaited(Client.send)
     spawn = _awaited(Client.spawn)
     wait = _awaited(Client.wait)
+    upgrade = _awaited(Client.upgrade)
     serve = _awaited(Client.serve)
     interrupt = _awaited(Client.interrupt)
     approvals = _awaited(Client.approvals)

@@ -13,15 +13,16 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from orchestrator.client import verbs
-from orchestrator.client.agents import Agent
+from orchestrator.client.bindings import Bound
 from orchestrator.client.calls import ToolRunner
 from orchestrator.client.functions import problems_in
 from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput, Remedy, SegueError
+from orchestrator.system.home import find_home
 from orchestrator.transport.choice import open_transport
 from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.read.listing import FindSession
-from orchestrator.verbs.run.follow import Began, Result
+from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.run.python_tools import FindCall
 from orchestrator.verbs.run.sessions import Wait
 from orchestrator.verbs.verb import Notice, Observer, Update
@@ -54,7 +55,7 @@ class ClientBase:
         if url and (home or in_process):
             raise BadInput("A client of a server has no state directory or engine of its own.")
         self._transport = open_transport(home, env, url=url, token=token, in_process=in_process)
-        self._tools = ToolRunner(self._transport)
+        self._tools = ToolRunner(self._transport, None if self._transport.remote else find_home(home))
         self._closed = False
 
     def close(self) -> None:
@@ -69,8 +70,10 @@ class ClientBase:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, verb: Verb[R], observer: Observer | None = None) -> R:
+    def _call(self, verb: Verb[R], observer: Observer | None = None, bound: Bound | None = None) -> R:
         def observe(update: Update) -> None:
+            if bound:  # The turn goes on, even if this call has been cancelled.
+                bound.observe(update)
             self._require_open()
             if isinstance(update, Notice):
                 log.warning("%s", update.text)
@@ -87,37 +90,50 @@ class ClientBase:
         if self._closed:
             raise SegueError("The client is closed.")
 
-    def _turn(self, verb: Verb[Result], agent: object = None) -> Result:
-        """Sends a verb that waits for a session. If `agent` is an `Agent`, its tools run in this program."""
+    @contextmanager
+    def _bound(self, agent: object = None, deps: object = None) -> Iterator[Bound]:
+        """Binds a turn's Python calls to this call: to its agent, its `deps` and its context."""
+        self._require_open()
+        bound = self._tools.bind(agent, deps)
+        try:
+            yield bound
+        finally:
+            bound.release()
 
-        def observe(update: Update) -> None:
-            if isinstance(update, Began) and isinstance(agent, Agent):
-                self._tools.bind(update.session, agent)
-
-        result = self._call(verb, observe)
-        while self._is_ours(result.remedy):
+    def _turn(self, verb: Verb[Result], bound: Bound | None = None) -> Result:
+        """Sends a verb that waits for a session."""
+        result = self._call(verb, bound=bound)
+        while (refusal := self._refusal(result.remedy)) is None:
             result = self._call(Wait(session=result.session))
-        return self._finished(result)
+        return self._finished(result, bound, refusal)
 
-    def _is_ours(self, remedy: Remedy | None) -> bool:
-        """Whether a session only waits for a call that this program has been slow to take."""
-        if not remedy or remedy.action != "run_program" or self._tools.closing.is_set():
-            return False
+    def _refusal(self, remedy: Remedy | None) -> str | None:
+        """Returns None if a session only waits for a call that this program has been slow to take.
+
+        Otherwise it returns why this program may not run the call, which may be empty.
+        """
+        if not remedy or remedy.action != "run_program" or not self._tools.bindings.has_code:
+            return ""
         call = self._call(FindCall(session=remedy.subject))
-        return call is None or self._tools.code_for(call) is not None
+        return self._tools.claim(call) if call else None
 
-    def _finished(self, result: Done) -> Done:
-        reason = with_advice(result.reason, result.remedy, "program")
-        return replace(result, reason=reason, output=self._typed(result.session, result.output))
+    def _finished(self, result: Done, bound: Bound | None = None, refusal: str = "") -> Done:
+        reason = with_advice(
+            f"{result.reason} {refusal}" if refusal else result.reason, result.remedy, "program"
+        )
+        return replace(result, reason=reason, output=self._typed(result.session, result.output, bound))
 
-    def _typed(self, session: str | None, output: Any) -> Any:
+    def _typed(self, session: str | None, output: Any, bound: Bound | None) -> Any:
         """Converts the output to the agent's output type, if this program has the agent."""
         if session is None or output is None:
             return output
-        info = top = self._call(FindSession(session=session))
-        while top.session not in self._tools.bound and top.parent:
+        bindings, info = self._tools.bindings, self._call(FindSession(session=session))
+        tops, top = [bound.agent] if bound and bound.agent else [], info
+        tops += bindings.agents_of(info.code, session)
+        while not tops and top.parent:
             top = self._call(FindSession(session=top.parent))
-        agent = self._tools.agent(info.agent, top.session, top.batch)
+            tops += bindings.agents_of(info.code, top.session)
+        agent = bindings.output_agent(info.agent, info.version, tops)
         try:
             return agent._output.model_validate_json(to_json(output)) if agent and agent._output else output
         except ValidationError as error:

@@ -62,7 +62,7 @@ class EditMethods(ClientBase):
     ) -> str:
         """Returns a new session with the context after event `at`, or at the latest safe point."""
         copy = self._call(Fork(id=id, session=session, at=at, title=title, tab=tab))
-        self._tools.share(self._call(FindSession(session=session)).session, copy)
+        self._tools.bindings.share(self._call(FindSession(session=session)).session, copy)
         return copy
 
     def merge(
@@ -72,7 +72,7 @@ class EditMethods(ClientBase):
         moved = self._call(
             verbs.moves.Merge(id=id, session=source, target=target, clean=clean, dry_run=dry_run, tab=False)
         )
-        self._tools.share(self._call(FindSession(session=target)).session, moved.session)
+        self._tools.bindings.share(self._call(FindSession(session=target)).session, moved.session)
         return moved
 
     def transfer(
@@ -98,7 +98,7 @@ class EditMethods(ClientBase):
         team = team_of(taker, self._transport)
         moved = self._call(verbs.moves.TransferToAgent(id=id, team=team, agent=name, tab=False, **how))
         if moved.session and isinstance(to, Agent):
-            self._tools.bind(moved.session, to)
+            self._tools.bindings.remember(moved.session, to)
         return moved
 
     def import_file(
@@ -111,7 +111,7 @@ class EditMethods(ClientBase):
         with worded_for_programs():
             done = import_file(self._transport, Path(path), team, cwd=Path(cwd) if cwd else None)
         if isinstance(agent, Agent):
-            self._tools.bind(done.session, agent)
+            self._tools.bindings.remember(done.session, agent)
         return done
 
     def export(

@@ -3,29 +3,56 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict, TypeVar, Unpack, cast, overload
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    TypedDict,
+    TypeVar,
+    Union,
+    Unpack,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypeVar as TypeVarWithDefault
 
 from orchestrator.client import signatures
 from orchestrator.model.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
+Deps = TypeVarWithDefault("Deps", default=Any, covariant=True)
 
 _FLAGS = ("repeatable", "approval", "writes", "sequential")
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ToolCall(Generic[Deps]):
     """Identifies the current call. A tool gets it in a parameter of this type, hidden from the model."""
 
     key: str
     """An idempotency key: it is the same on every retry of this call."""
     session: str
+    deps: Deps = field(default=cast(Any, None), compare=False, repr=False)
+    """What the call that began the turn gave as `deps`, or what `serve` made."""
+    caller: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What came with the message that this turn answers."""
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The session's."""
+
+
+def _is_tool_call(hint: object) -> bool:
+    kinds = [each for each in get_args(hint) if each is not type(None)]
+    optional = get_origin(hint) in (Union, UnionType) and len(kinds) == 1
+    return _is_tool_call(kinds[0]) if optional else (get_origin(hint) or hint) is ToolCall
 
 
 class _Options(TypedDict, total=False):
@@ -138,6 +165,8 @@ def _typed_parameters(name: str, function: Callable[..., Any]) -> list[inspect.P
                 raise BadInput(f"A model cannot fill `{each}` of the tool {name}.", remedy)
         elif each is every[0] and each.name in ("self", "cls") and each.annotation is each.empty:
             raise BadInput(f"The tool {name} is a method without its object.", f"Pass `instance.{name}`.")
+        elif isinstance(each.annotation, str) and re.match(r"(segue\.)?ToolCall\[", each.annotation):
+            found.append(each.replace(annotation=ToolCall))  # The type of its `deps` need not be found.
         else:
             try:
                 found.append(each.replace(annotation=signatures.type_of(each, function)))
@@ -151,7 +180,7 @@ def _arguments(parameters: list[inspect.Parameter], described: dict[str, str]) -
     """Builds a model of the parameters. Its fields are numbered, because pydantic reserves some names."""
     fields: dict[str, Any] = {}
     for n, each in enumerate(parameters):
-        if each.annotation not in (ToolCall, ToolCall | None):
+        if not _is_tool_call(each.annotation):
             hint = each.annotation
             words = described.get(each.name) or signatures.remark_in(hint)
             about: dict[str, Any] = {"description": words} if words else {}

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import traceback
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from pydantic import ValidationError
@@ -20,17 +20,16 @@ from orchestrator.verbs.run.sessions import MAX_TEXT
 log = logging.getLogger(__name__)
 
 
-def run_tool(
-    agent: Agent,
-    name: str,
-    arguments: str,
-    call: ToolCall,
-    wait: Callable[[Coroutine[Any, Any, Output]], Output] = asyncio.run,
-) -> Output:
-    """Calls one of the agent's Python tools, and returns its result or error as the model sees it.
+def run_tool(agent: Agent, name: str, arguments: str, call: ToolCall) -> Output:
+    """Calls one of the agent's Python tools, and returns its result or error as the model sees it."""
+    begun = begin_tool(agent, name, arguments, call)
+    return begun if isinstance(begun, Output) else asyncio.run(begun)
 
-    This blocks. If the tool is async, `wait` runs it to its end.
-    """
+
+def begin_tool(
+    agent: Agent, name: str, arguments: str, call: ToolCall
+) -> Output | Coroutine[Any, Any, Output]:
+    """Like `run_tool`, but for an async tool it returns the rest of the work, for an event loop."""
 
     async def finish(value: object) -> Output:
         try:
@@ -54,7 +53,7 @@ def run_tool(
             return with_valid_images(output_of(value))
     except (Exception, SystemExit) as error:
         return failure(name, error)
-    return wait(finish(value))
+    return finish(value)
 
 
 def failure(name: str, error: BaseException) -> Output:

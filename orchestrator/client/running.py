@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,27 @@ from typing import Any
 from pydantic_core import to_json
 
 from orchestrator.client import verbs
-from orchestrator.client.agents import Agent, AgentSource, team_of
+from orchestrator.client.agents import Agent, AgentSource, code_of, members, team_of
 from orchestrator.client.base import ClientBase, File
+from orchestrator.client.functions import ToolCall
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
 from orchestrator.model.team import Budget
+from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.attachments import Attachment
+from orchestrator.verbs.run.bindings import checked_caller
 from orchestrator.verbs.run.follow import Result
-from orchestrator.verbs.run.sessions import ChangeAndSend, Interrupt, MoveAndWait, Send, Spawn, Start, Wait
+from orchestrator.verbs.run.sessions import (
+    ChangeAndSend,
+    Interrupt,
+    MoveAndWait,
+    Send,
+    Spawn,
+    Start,
+    Upgrade,
+    Wait,
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,20 @@ def _attached(paths: Sequence[File]) -> tuple[Attachment, ...]:
     return tuple(Attachment.read(Path(path)) for path in paths)
 
 
+@contextmanager
+def terminated() -> Iterator[list[int]]:
+    """Yields a list that SIGTERM adds to. A handler of the program's own is left in place."""
+    asked: list[int] = []
+    main = threading.current_thread() is threading.main_thread()
+    if ours := main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, _: asked.append(number))
+    try:
+        yield asked
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 class RunMethods(ClientBase):
     def run(
         self,
@@ -57,6 +85,8 @@ class RunMethods(ClientBase):
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
+        caller: Mapping[str, str] | None = None,
+        deps: object = None,
         agent: str | None = None,
         models: Sequence[str] = (),
         cwd: File = ".",
@@ -71,6 +101,7 @@ class RunMethods(ClientBase):
         """Starts a session from an `Agent` or an agent file, and starts the engine if it is not running.
 
         An `id` makes the call idempotent: repeating it resumes that session, or returns its result.
+        The turn's Python tools get `caller`, which is stored, and `deps`, which never is.
         """
         team = team_of(file, self._transport, models)
         how: dict[str, Any] = {
@@ -80,10 +111,13 @@ class RunMethods(ClientBase):
             "max_cost": max_cost,
             "title": title,
             "labels": checked(labels),
+            "caller": checked_caller(caller),
             "tab": tab,
             "detach": detach,
         }
-        return self._turn(Start(id=id, team=team, prompt=prompt, agent=agent, cwd=Path(cwd), **how), file)
+        with self._bound(file, deps) as bound:
+            how |= {"cwd": Path(cwd), "binding": bound.record}
+            return self._turn(Start(id=id, team=team, prompt=prompt, agent=agent, **how), bound)
 
     def send(
         self,
@@ -92,16 +126,22 @@ class RunMethods(ClientBase):
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
+        caller: Mapping[str, str] | None = None,
+        deps: object = None,
         agent: AgentSource | None = None,
         attach: Sequence[File] = (),
         detach: bool = False,
     ) -> Result:
-        """Queues a message for the session's next safe point. `agent` replaces the session's agent."""
+        """Queues a message for the session's next safe point. `agent` replaces the session's agent.
+
+        If a turn is running that may be another caller's, the message waits for its end.
+        """
         verb = Send(id=id, session=session, text=text, attachments=_attached(attach), detach=detach)
-        verb = verb.model_copy(update={"labels": checked(labels)})
+        verb = verb.model_copy(update={"labels": checked(labels), "caller": checked_caller(caller)})
         if agent is not None:
             verb = ChangeAndSend(**dict(verb), team=team_of(agent, self._transport))
-        return self._turn(verb, agent)
+        with self._bound(agent, deps) as bound:
+            return self._turn(verb.model_copy(update={"binding": bound.record}), bound)
 
     def spawn(
         self,
@@ -110,32 +150,73 @@ class RunMethods(ClientBase):
         task: str,
         *,
         id: str | None = None,
+        caller: Mapping[str, str] | None = None,
+        deps: object = None,
         worktree: bool = False,
         detach: bool = False,
     ) -> Result:
         """Starts one of a session's agents as a sub-agent under it."""
-        name = agent.name if isinstance(agent, Agent) else agent
-        return self._turn(
-            Spawn(id=id, session=parent, agent=name, task=task, worktree=worktree, detach=detach), agent
-        )
+        name, given, code = agent if isinstance(agent, str) else agent.name, None, None
+        if isinstance(agent, Agent):
+            info = self._call(FindSession(session=parent))
+            tops = self._tools.bindings.agents_of(info.code, info.session)
+            given = next((top for top in tops if members(top).get(name) is agent), None)
+            given, code = (given, None) if given else (agent, code_of(agent))
+        verb = Spawn(id=id, session=parent, agent=name, task=task, worktree=worktree, detach=detach)
+        with self._bound(given, deps) as bound:
+            own = {"caller": checked_caller(caller), "binding": bound.record, "code": code}
+            return self._turn(verb.model_copy(update=own), bound)
 
     def wait(
-        self, session: str, *, agent: Agent | None = None, cwd: File | None = None, use_my_keys: bool = False
+        self,
+        session: str,
+        *,
+        agent: Agent | None = None,
+        deps: object = None,
+        cwd: File | None = None,
+        use_my_keys: bool = False,
     ) -> Result:
         """Waits until the session stops running, resuming it after a crash or a missing key.
 
-        `agent` supplies the tools of a session that another program started. `cwd` moves the session. With
-        `use_my_keys` it goes on with this client's keys, whichever it had.
+        With `agent` or `deps`, this call takes the open turn's Python calls over. `cwd` moves the session.
+        With `use_my_keys` it goes on with this client's keys, whichever it had.
         """
         verb = Wait(session=session) if cwd is None else MoveAndWait(session=session, cwd=Path(cwd))
-        return self._turn(verb.model_copy(update={"use_my_keys": use_my_keys}), agent)
+        verb = verb.model_copy(update={"use_my_keys": use_my_keys})
+        if agent is None and deps is None:
+            return self._turn(verb)
+        with self._bound(agent, deps) as bound:
+            return self._turn(verb.model_copy(update={"binding": bound.record}), bound)
 
-    def serve(self, agent: Agent, *, block: bool = True) -> None:
-        """Runs this agent's tools for every session of an agent with its name, until the client is closed."""
+    def upgrade(self, session: str, agent: AgentSource, *, detach: bool = False) -> Result:
+        """Moves a session to another version or definition of its agent, and waits for it.
+
+        An open call whose tool has changed is put up for approval again, or else goes back to the model.
+        """
+        verb = Upgrade(session=session, team=team_of(agent, self._transport), detach=detach)
+        if isinstance(agent, Agent) and verb.team.code:
+            self._tools.bindings.remember(self._call(FindSession(session=session)).session, agent)
+            self._tools.look_out_for(agent, again=False)
+        return self._turn(verb)
+
+    def serve(
+        self, agent: Agent, *, deps: Callable[[ToolCall[None]], object] | None = None, block: bool = True
+    ) -> None:
+        """Runs this agent's tools for sessions whose own program has gone, where no callers can be mixed up.
+
+        `deps` makes each call's `deps`. With `block`, it returns when the client is closed, or after SIGTERM
+        once the running calls have finished.
+        """
+        if deps is not None and not callable(deps):
+            raise BadInput("The `deps` of `serve` is a function that makes them for each call.")
         self._require_open()
-        self._tools.bind(None, agent)
-        while block and not self._tools.closing.wait(0.25):
-            self._require_open()
+        self._tools.serve(agent, deps)
+        if block:
+            with terminated() as asked:
+                while not (asked or self._tools.closing.wait(0.25)):
+                    self._require_open()
+                if asked:
+                    self._tools.close()
 
     def interrupt(self, session: str) -> Result:
         """Stops the current turn."""
@@ -204,6 +285,7 @@ class RunMethods(ClientBase):
         *,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        deps: object = None,
         concurrency: int = 8,
         sessions_per_actor: int = 1,
         max_cost: float | None = None,
@@ -254,9 +336,12 @@ class RunMethods(ClientBase):
             sandbox=sandbox,
             detach=detach,
         )
-        if isinstance(agent, Agent):
-            self._tools.bind(verb.batch, agent)
-        summary = self._call(verb)
-        while not detach and any(self._is_ours(row.remedy) for row in summary.tasks):
-            summary = self._call(verb.model_copy(update={"retry_failed": False}))
-        return replace(summary, tasks=[self._finished(row) for row in summary.tasks])
+        with self._bound(agent, deps) as bound:
+            bound.owner, verb = verb.batch, verb.model_copy(update={"binding": bound.record})
+            summary = self._call(verb)
+            while not detach and any(self._refusal(row.remedy) is None for row in summary.tasks):
+                summary = self._call(verb.model_copy(update={"retry_failed": False}))
+            for row in summary.tasks:
+                if row.session and bound.agent:
+                    self._tools.bindings.remember(row.session, bound.agent)
+            return replace(summary, tasks=[self._finished(row, bound) for row in summary.tasks])

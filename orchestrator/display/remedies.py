@@ -72,7 +72,9 @@ _ADVICE: dict[RemedyAction, _Advice] = {
     "raise_budget": _Advice("Raise it with `segue budget {0}`.", program="Raise the budget of {0}."),
     "repeat": _Advice("Run the same command to continue.", program="Repeat the call to continue."),
     "restart_engine": _Advice("Run `segue down`, then try again."),
-    "run_program": _Advice("Run that program again.", program="Wait for it with its `agent`, or serve that."),
+    "run_program": _Advice(
+        "Run that program again.", program="Wait for it with its `agent` and `deps`, or `upgrade` it."
+    ),
     "set_key": _Advice("Set it, then run `segue wait {0}`.", program="Set it, then wait for the session."),
     "start_session": _Advice("Start one with `segue run`, or try `segue demo`.", "", ""),
     "verify": _Advice("`segue replay --verify` finds it."),

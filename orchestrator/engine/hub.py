@@ -27,7 +27,7 @@ from orchestrator.engine.group_commit import GroupCommit, Locks
 from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
 from orchestrator.engine.sharing import LEASE_SECONDS, Sharing
-from orchestrator.model.engine import ATTENTION, Delta, Erase, Install, Job, Relist, Scrub
+from orchestrator.model.engine import Delta, Erase, Install, Job, Relist, Scrub
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.queries import listing, purge, restore
 from orchestrator.system.tasks import spawn
@@ -89,8 +89,9 @@ class Hub:
         def announce(result: tuple[list[InboxEntry], list[str], list[float]]) -> None:
             self._wake(result[1])
             self._note_change(commit.stream, at_once=commit.release)
-            if commit.listing_row and commit.listing_row.attention:
-                self._note_change(ATTENTION, at_once=True)
+            for stored in commit.events:
+                if stored.topic:  # Programs watch the start of the topics that announce their calls.
+                    self._note_change(stored.topic.partition("/")[0], at_once=True)
 
         touches = Locks(
             [commit.stream, *_streams(commit.envelopes)],

@@ -8,9 +8,6 @@ from eventstore.records import Envelope, ListingRow, StoredEvent
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.record import Record
 
-ATTENTION = "attention"
-"""A pseudo-stream that changes when any session starts waiting for a user or a user's program."""
-
 
 class Delta(NamedTuple):
     """Text that a model is writing, from `offset` characters into its reply to `request`."""

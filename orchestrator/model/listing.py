@@ -48,6 +48,17 @@ class CallForProgram(TypedDict):
     arguments: str
     program: str
     """Empty until a program claims the call."""
+    reserved: str
+    """The only program that may claim it, if there is one."""
+    home: str
+    """The program that began the turn."""
+    binding: str
+    caller: dict[str, str]
+    deps: bool
+    definition: str
+    """The digest of the tool as the model was shown it."""
+    identity: str
+    """What another program's tool must be, to take over. Empty if none may."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,14 @@ class Info:
     redacts: bool = False
     """Credentials are redacted from the user's messages."""
     program_calls: list[CallForProgram] = field(default_factory=list)
+    version: str = ""
+    """The version of its Python agent."""
+    code: str = ""
+    turn: str | None = None
+    binding: str = ""
+    """These are `Code.id`, and the `turn` and `id` of the open turn's `Binding`."""
+    unreported: list[str] = field(default_factory=list)
+    """Its sub-agents that are still on their task."""
     awaits: list[str] = field(default_factory=list)
     model: str | None = None
     key: str | None = None

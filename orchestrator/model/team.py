@@ -6,6 +6,7 @@ secret: keys are named by variable, and `${env.X}` stays unexpanded until it is 
 
 from typing import Literal
 
+from orchestrator.model.binding import Code
 from orchestrator.model.record import Record
 
 Api = Literal["anthropic", "responses", "chat", "acp", "plugin"]
@@ -290,6 +291,8 @@ class AgentConfig(Record):
     max_old_tool_call_tokens: int = 0
     num_history_items: int = 0
     budgets: tuple[str, ...] = ()
+    version: str = ""
+    """Only a program with this version runs the agent's Python tools."""
 
     def hooked(self, *events: HookEvent) -> bool:
         return any(hook.event in events for hook in self.hooks)
@@ -311,6 +314,13 @@ class Team(Record):
     network_allowlist: tuple[str, ...] = ()
     writable_paths: tuple[str, ...] = ()
     """Where confined tools may write, beside the working directory."""
+    code: Code | None = None
+    """Set if a program has its tools or output types. It differs between two copies of one definition."""
+
+    @property
+    def definition(self) -> "Team":
+        """Returns the team without `code`, for comparing."""
+        return self.model_copy(update={"code": None}) if self.code else self
 
     def running_on(self, agent: str, choices: tuple[Choice, ...]) -> "Team":
         changed = self.agents[agent].model_copy(update={"choices": choices})

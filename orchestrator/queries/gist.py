@@ -53,7 +53,10 @@ def _words(event: e.Event) -> str:
         case e.ToolStarted():
             return " ".join([event.call, *event.waits_for])
         case e.ProgramCalled():
-            return f"{event.call or 'check of the reply'}, for {event.program or 'any copy of the program'}"
+            program = event.program or event.reserved or "any copy of the program"
+            return f"{event.call or 'check of the reply'}, for {program}"
+        case e.CallsOutdated():
+            return " ".join(event.calls.values())
         case e.MessageVetted():
             return f"{event.message} {'passed' if event.passed else 'blocked'}"
         case e.OutputChecked():

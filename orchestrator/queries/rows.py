@@ -48,6 +48,8 @@ def marker(event: e.Event) -> Marker | None:
             | e.ApprovalRequested()
             | e.ApprovalAnswered()
             | e.ProgramCalled()
+            | e.TurnRebound()
+            | e.CallsOutdated()
             | e.OutputChecked()
             | e.NoteWritten()
             | e.ChildFinished()

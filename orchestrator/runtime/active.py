@@ -72,6 +72,7 @@ class ActiveSession:
         """Tool calls that run alongside an earlier one, by id."""
         self.screened: tuple[OpenCall, Verdict] | None = None
         """A denied or unapproved call, whose verdict is recorded after the earlier calls' results."""
+        self.outage_seen = 0.0
         self.lease = 0, 0.0
         """The awaited `ProgramCalled` event, and when its program was last heard from."""
         self._toolbox: tuple[object, Toolbox] | None = None
@@ -154,7 +155,7 @@ class ActiveSession:
     async def toolbox(self) -> Toolbox:
         state, setup = self.state, self.state.setup
         # The toolbox is rebuilt for a new environment, unless that would stop running processes.
-        basis = (setup.team, setup.agent, setup.cwd)
+        basis = (setup.team and setup.team.definition, setup.agent, setup.cwd)
         if self._toolbox:
             built_on, toolbox = self._toolbox
             env = self.keys.env_without

@@ -16,7 +16,7 @@ from orchestrator.runtime.live_output import LiveOutput
 from orchestrator.runtime.network_approval import SandboxedCommand
 from orchestrator.runtime.python_tools import call_program
 from orchestrator.session import outcomes as o
-from orchestrator.session import team
+from orchestrator.session import team, upgrade
 from orchestrator.session.approvals import is_allowed
 from orchestrator.session.decide import next_call
 from orchestrator.session.ending import UNKNOWN
@@ -109,6 +109,7 @@ async def _screen(
             verdict = await toolbox.screen(call)
             if verdict.decision == "ask" and not is_allowed(active.state, verdict):
                 verdict = await toolbox.before_asking(call, verdict)
+            verdict = upgrade.screened(active.state, pending, verdict)
         if not is_allowed(active.state, verdict):
             if ready:
                 active.screened = pending, verdict

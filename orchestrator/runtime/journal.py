@@ -11,6 +11,7 @@ from orchestrator.model.items import blob_name
 from orchestrator.model.ports import Store
 from orchestrator.runtime.delta import Quotes
 from orchestrator.runtime.loop import Stream
+from orchestrator.session.binding import held_back
 from orchestrator.session.commands import (
     COMMANDS,
     Adopt,
@@ -28,7 +29,7 @@ from orchestrator.session.events import Event
 from orchestrator.session.fold import Lineage
 from orchestrator.session.listing import listing_row
 from orchestrator.session.outcomes import Outcome
-from orchestrator.session.python_tools import is_awaited
+from orchestrator.session.python_tools import is_awaited, is_late
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
 
@@ -66,11 +67,12 @@ class Journal(Stream[Command]):
             return name
         free = self.inbox and takes_commands(self.state)
         ready = (name for name, it in self.inbox.items() if free or jumps_queue(self.state, it))
+        ready = (name for name in ready if not held_back(self.state, self.inbox[name]))
         return next((name for name in ready if not self._needs_io(self.inbox[name])), None)
 
     def _needs_io(self, command: Command) -> bool:
         edits = isinstance(command, Approve) and command.arguments is not None
-        return edits or is_awaited(self.state, command)
+        return edits or is_awaited(self.state, command) or is_late(self.state, command)
 
     def next_edit(self) -> tuple[str, Approve] | None:
         """Returns an approval with other arguments. The runner applies it, once it has checked them."""
@@ -80,10 +82,13 @@ class Journal(Stream[Command]):
         return None
 
     def next_from_program(self) -> tuple[str, Take | Return] | None:
-        """Returns a command for the awaited call. The runner applies it, since it may need I/O first."""
-        for name, command in self.inbox.items():
-            if isinstance(command, Take | Return) and is_awaited(self.state, command):
-                return name, command
+        """Returns a command for the awaited call, or a late result. The runner applies it, after some I/O."""
+        state = self.state
+        for name, it in self.inbox.items():
+            if isinstance(it, Take | Return) and (
+                is_awaited(state, it) or (is_late(state, it) and takes_commands(state))
+            ):
+                return name, it
         return None
 
     @property

@@ -2,6 +2,7 @@
 
 import time
 
+from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.tools import Output
 from orchestrator.runtime.active import ActiveSession
@@ -9,33 +10,33 @@ from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.session import outcomes as o
 from orchestrator.session.commands import Return, Take
 from orchestrator.session.python_tools import awaited
-from orchestrator.system.presence import LEASE_SECONDS, present
+from orchestrator.session.state import Assignment
+from orchestrator.system.presence import LEASE_SECONDS, present, server_is_down
 
 OFFER_SECONDS = 2.0
 """If no program takes a call for this long, the turn pauses and the session releases its actor."""
+OUTAGE_SECONDS = 600.0
+"""A remote program cannot be heard while its server is down. Up to this long, that is not held against it."""
 POLL_SECONDS = 0.25
 
 
 def call_program(active: ActiveSession, call: Call | None) -> None:
-    """The copy that had the last call gets this one without an offer, which saves a round trip."""
-    last = active.state.program
-    active.report(o.ProgramNeeded(call, last if last and present(active.host.scratch, last) else ""))
+    """The turn's program gets the call without an offer if it is known to run, which saves a round trip."""
+    home = active.state.binding.program
+    there = bool(home) and present(active.host.scratch, home)
+    active.report(o.ProgramNeeded(call, home if there else "", home if there is None else ""))
 
 
 async def wait_for_program(active: ActiveSession) -> None:
     """Waits briefly for any command, and otherwise checks that the program is still there."""
     state, journal, found = active.state, active.journal, awaited(active.state)
     assert found
-    call, (program, seq, _) = found
-    if active.lease[0] != seq:
-        active.lease = seq, time.monotonic()
-    if call and program:  # Each poll is a new effect, so the call's time so far has not been counted.
+    call, assignment = found
+    if active.lease[0] != assignment.seq:
+        active.lease = assignment.seq, time.monotonic()
+    if call and assignment.program:  # Each poll is a new effect, so its time so far has not been counted.
         active.extend_deadline(max(state.calls[call.id].since, state.spending.worked_until) - time.time())
-    if await journal.wait_for_command(POLL_SECONDS):
-        return
-    silence = time.monotonic() - active.lease[1]
-    there = present(active.host.scratch, program) if program else silence <= OFFER_SECONDS
-    if there or (there is None and silence <= LEASE_SECONDS):
+    if await journal.wait_for_command(POLL_SECONDS) or _may_yet_answer(active, assignment):
         return
     # A program may answer and exit at once, and its answer may not have reached this process yet.
     await journal.read_inbox()
@@ -44,21 +45,39 @@ async def wait_for_program(active: ActiveSession) -> None:
         active.report(o.ProgramGone())
 
 
+def _may_yet_answer(active: ActiveSession, assignment: Assignment) -> bool:
+    now, scratch = time.monotonic(), active.host.scratch
+    silence = now - active.lease[1]
+    if not (program := assignment.program or assignment.reserved):
+        return silence <= OFFER_SECONDS
+    if (there := present(scratch, program)) is not None:
+        return there
+    if assignment.reserved and active.state.program_away:
+        return silence <= OFFER_SECONDS
+    if silence <= OUTAGE_SECONDS and server_is_down(scratch, program):
+        active.outage_seen = now
+    return now - max(active.lease[1], active.outage_seen) <= LEASE_SECONDS
+
+
 async def receive(active: ActiveSession, name: str, command: Take | Return) -> None:
-    """Applies the program's command for the awaited call, after the I/O that `decide` cannot do."""
-    found = awaited(active.state)
-    assert found
-    call, toolbox = found.call, await active.toolbox()
+    """Applies a program's command for the awaited call or an abandoned one, after the I/O that it needs."""
+    found, late = awaited(active.state), active.state.abandoned.get(command.called)
+    call = late or (found.call if found else None)
     if isinstance(command, Take):
         active.lease = command.called, time.monotonic()
-        if call and toolbox.writes(call):  # A pause has closed the first checkpoint.
+        if call and (await active.toolbox()).writes(call):  # A pause has closed the first checkpoint.
             await before_writing(active, [call])
     elif not command.unfinished:
         active.keys.refresh(written=active.state.files.open is not None)
         scrub = active.keys.scrub_error if command.error else active.keys.scrub
-        output = Output(command.text, command.error, command.images)
-        if call:
-            output = await toolbox.after(call, output)
-        checked = {"text": scrub(output.text), "error": output.error, "images": output.images}
-        command = command.model_copy(update=checked)
+        output = Output(command.text, command.error)
+        try:
+            output = await (await active.toolbox()).after(call, output) if call else output
+        except SegueError as error:
+            if not late:
+                raise
+            output = Output(
+                f"Its result is withheld, because it could not be screened: {error}", output.error
+            )
+        command = command.model_copy(update={"text": scrub(output.text), "error": output.error})
     await active.journal.process(name, command)

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from orchestrator.model.binding import Binding, Code
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
-from orchestrator.model.team import Budget
+from orchestrator.model.team import Budget, Team
 from orchestrator.session import events as e
 
 
@@ -14,6 +15,7 @@ class Start(Record):
     message: Message | None = None
     yolo: bool = False
     """For the first turn only."""
+    binding: Binding | None = None
 
 
 class Send(Record):
@@ -24,6 +26,7 @@ class Send(Record):
     """Of the sender's keys, which the session runs with once it takes the message."""
     labels: dict[str, str] = {}
     """Added to the session's. If one has another value there, the message is rejected."""
+    binding: Binding | None = None
 
 
 class Withdraw(Record):
@@ -38,6 +41,9 @@ class Spawn(Record):
     worktree: bool = False
     fingerprint: Fingerprint | None = None
     """Of the sub-agent's keys, if they are not to be its parent's."""
+    binding: Binding | None = None
+    code: Code | None = None
+    """The child's, if the sender has another `Agent` object for it than the parent's."""
 
 
 class Report(Record):
@@ -96,6 +102,18 @@ class Return(Record):
     """Media type and bytes. They become blobs only once the hooks have let the result through."""
 
 
+class Rebind(Record):
+    """Gives the turn that `binding.turn` names, with its sub-agents, to another call of a program."""
+
+    binding: Binding
+
+
+class Upgrade(Record):
+    """Replaces the agents of the session and its running sub-agents, even while calls wait."""
+
+    team: Team
+
+
 class Resume(Record):
     fingerprint: Fingerprint | None = None
     """Of other keys, which the turn is to go on with."""
@@ -131,6 +149,8 @@ class Unpin(Record):
 
 class UpdateSession(Record):
     change: e.SessionChanged
+    binding: Binding | None = None
+    """That of the message which follows. The change waits for as long as the message does."""
 
 
 class SetCap(Record):
@@ -187,6 +207,8 @@ Command = (
     | Withdraw
     | Take
     | Return
+    | Rebind
+    | Upgrade
     | Resume
     | Compact
     | Undo

@@ -11,12 +11,14 @@ from orchestrator.model.record import Record
 from orchestrator.session import (
     approvals,
     background_compaction,
+    binding,
     compaction,
     output,
     python_tools,
     rewinding,
     team,
     turn,
+    upgrade,
 )
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -105,6 +107,10 @@ def jumps_queue(state: State, command: c.Command) -> bool:
         if command.fingerprint or waits_for_own_keys(state):
             return state.turn is not None
         return bool(state.turn and state.turn.paused and python_tools.awaited(state))
+    if isinstance(command, c.Rebind):
+        return binding.is_for_this_turn(state, command)
+    if isinstance(command, c.Upgrade):
+        return upgrade.can_upgrade(state)
     return isinstance(command, c.Interrupt | c.Approve)
 
 
@@ -179,7 +185,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         case c.Start():
             draft.record(e.SessionStarted(setup=command.setup))
             if command.message:
-                draft.record(e.MessageAdded(message=command.message, starts_turn=True, yolo=command.yolo))
+                message, yolo, bound = command.message, command.yolo, command.binding
+                draft.record(e.MessageAdded(message=message, starts_turn=True, yolo=yolo, binding=bound))
         case c.Send():
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
@@ -191,10 +198,11 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
                     starts_turn=command.starts_turn,
                     fingerprint=command.fingerprint,
                     yolo=command.yolo,
+                    binding=binding.for_message(state, command),
                 )
             )
-        case c.Spawn(child=child, agent=agent, task=task):
-            team.start_child(draft, child, agent, task, "spawn", command.worktree, command.fingerprint)
+        case c.Spawn():
+            team.start_child(draft, link="spawn", **dict(command))
         case c.Report():
             team.receive(draft, command)
         case c.Interrupt():
@@ -212,9 +220,16 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             python_tools.take(draft, command)
         case c.Return():
             python_tools.returned(draft, command)
+        case c.Rebind():
+            binding.rebind(draft, command)
+        case c.Upgrade():
+            upgrade.upgrade(draft, command)
         case c.Resume():
+            unanswered = state.turn and state.turn.paused and state.turn.paused.need == "program"
             if state.turn and (state.turn.paused or command.fingerprint):
                 draft.record(e.TurnResumed(fingerprint=command.fingerprint))
+            if unanswered:
+                python_tools.offer_again(draft)
         case c.Compact():
             compaction.request(draft, command)
         case c.Undo():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from eventstore.records import Amount, Charge, Commit, StoredEvent
 from orchestrator.context.tokens import Tokenizer
 from orchestrator.context.view import Context
+from orchestrator.model.binding import address_of, offers_for
 from orchestrator.model.items import Message, Ref, Usage, blob_name
 from orchestrator.model.team import Budget
 from orchestrator.session import events as e
@@ -20,6 +21,17 @@ def caps(budget: Budget) -> Amount:
 def export_topic(source: str) -> str:
     """Returns the topic by which an import finds the session that a transcript was exported from."""
     return f"exported:{source}"
+
+
+def _address(state: State, event: e.Event) -> str | None:
+    """Returns the pseudo-stream of the programs that must learn of this event."""
+    if isinstance(event, e.ProgramCalled):
+        program = event.program or event.reserved
+        return address_of(program) if program else offers_for(state.setup.agent)
+    if isinstance(event, e.ToolFinished) and (event.lost or event.abandoned):
+        assignment = state.calls[event.result.call].assignment
+        return address_of(assignment.program) if assignment and assignment.program else None
+    return None
 
 
 class Facts(NamedTuple):
@@ -53,6 +65,8 @@ class Draft:
             topic = export_topic(event.source)
         elif isinstance(event, e.ChildStarted) and event.link != "spawn":
             topic = state.tree
+        elif address := _address(state, event):
+            topic = f"{address}/{state.id}"
         evolve(state, event, at, self.facts.resolve)
         self.events.append(event)
         self.commit.events.append(StoredEvent(state.seq, name, version, at, body, topic))

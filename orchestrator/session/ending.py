@@ -79,7 +79,8 @@ def halt(draft: Draft, reason: str) -> None:
             text = reason if call.waits_for else f"Not run. {reason}"
         finished = state.family.reports
         reports = [labelled(state, finished[child]) for child in call.waits_for if child in finished]
-        answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True))
+        abandoned = bool(call.assignment and call.assignment.tries)
+        answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True), abandoned=abandoned)
         for child in call.waits_for:
             if child not in finished:
                 draft.post(child, Interrupt(reason="Its parent was interrupted."))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, Stop
+from orchestrator.model.binding import Binding
 from orchestrator.model.errors import Remedy
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
@@ -103,6 +104,10 @@ class MessageAdded(Record):
     yolo: bool = False
     """Tools run without approval until the turn ends or the next message comes."""
     fingerprint: Fingerprint | None = None
+    binding: Binding | None = None
+    """Without one, a message that joins a turn leaves the turn's as it is."""
+    late_for: int | None = None
+    """It tells the late result of the call that this `ProgramCalled` event gave to a program."""
 
 
 class MessageVetted(Record):
@@ -245,6 +250,8 @@ class ToolFinished(Record):
     add_tools: tuple[str, ...] = ()
     lost: bool = False
     """The process died while the tool ran."""
+    abandoned: bool = False
+    """A program may still be running the call."""
 
 
 class ProgramCalled(Record):
@@ -253,7 +260,24 @@ class ProgramCalled(Record):
     call: str = ""
     arguments: str | None = None
     program: str = ""
-    """The copy of the program that has the call. Empty while it is offered to all."""
+    """The copy of the program that has the call. Empty while it is offered."""
+    reserved: str = ""
+    """The one program that it is offered to. Empty if it is offered to all."""
+    declined: bool = False
+    """The program that had it did not start it."""
+
+
+class TurnRebound(Record):
+    """Another call of a program has taken the turn, on purpose."""
+
+    binding: Binding
+
+
+class CallsOutdated(Record):
+    """An upgrade changed the tools of these open calls. Each id has a sentence on what changed."""
+
+    calls: dict[str, str]
+    """The empty id stands for the check of the final reply."""
 
 
 class OutputChecked(Record):
@@ -499,6 +523,8 @@ Event = (
     | ToolStarted
     | ToolFinished
     | ProgramCalled
+    | TurnRebound
+    | CallsOutdated
     | OutputChecked
     | NoteWritten
     | ChildStarted

@@ -104,6 +104,8 @@ class ProgramNeeded(NamedTuple):
     call: Call | None
     program: str = ""
     """A copy of the program that is known to be running."""
+    reserved: str = ""
+    """The turn's program, if it may be running elsewhere."""
 
 
 class ProgramGone(NamedTuple):

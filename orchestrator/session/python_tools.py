@@ -1,14 +1,19 @@
 """This module decides on calls that run in the user's own program: Python tools and output checks.
 
-A call is offered, one copy of the program takes it with `Take`, and that copy answers with `Return`.
+A call goes to the program that began the turn. If that is gone or declines, the call is offered to all,
+and one that may run it claims it with `Take`. The program answers with `Return`.
 Several calls can be out at once. An early `Return` waits in the inbox, so results keep the reply's order.
 """
 
 import json
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from orchestrator.model.items import Call
+from orchestrator.model.binding import defining, digest
+from orchestrator.model.items import Call, Message
 from orchestrator.model.listing import CallForProgram
+from orchestrator.model.team import AgentConfig
+from orchestrator.model.text import brief
 from orchestrator.model.tools import Output
 from orchestrator.session import events as e
 from orchestrator.session import output
@@ -43,74 +48,148 @@ def is_awaited(state: State, command: Command) -> bool:
     """Whether the command is a `Take` or a `Return` for the awaited call."""
     if not isinstance(command, Take | Return):
         return False
-    return (found := awaited(state)) is not None and command.called == found.assignment.seq
+    return (found := awaited(state)) is not None and command.called in found.assignment.seqs
 
 
-def assign(draft: Draft, call: Call | None, program: str = "") -> None:
-    """Gives the call to one copy of the program or, with no `program`, offers it to all."""
-    if call is None:
-        draft.record(e.ProgramCalled(program=program))
-        return
-    arguments = draft.state.calls[call.id].new_arguments(call)
-    draft.record(e.ProgramCalled(call=call.id, arguments=arguments, program=program))
-    if program:
+def is_late(state: State, command: Command) -> bool:
+    """Whether the command has the result of a call that was closed without one."""
+    return isinstance(command, Return) and not command.unfinished and command.called in state.abandoned
+
+
+def assign(
+    draft: Draft, call: Call | None, program: str = "", reserved: str = "", declined: bool = False
+) -> None:
+    """Gives the call to `program`, or else offers it to `reserved`, or else to all."""
+    arguments = draft.state.calls[call.id].new_arguments(call) if call else None
+    id = call.id if call else ""
+    draft.record(
+        e.ProgramCalled(call=id, arguments=arguments, program=program, reserved=reserved, declined=declined)
+    )
+    if call and program:
         draft.record(e.ToolStarted(call=call.id))
+
+
+def offer_again(draft: Draft, reserved: str = "") -> None:
+    """Offers each call that no program has, and so ends a pause for one."""
+    _resume(draft)
+    for call, assignment in outstanding(draft.state):
+        if not assignment.program:
+            assign(draft, call, reserved=reserved)
+
+
+def _resume(draft: Draft) -> None:
+    if (turn := draft.state.turn) and turn.paused and turn.paused.need == "program":
+        draft.record(e.TurnResumed())
 
 
 def take(draft: Draft, command: Take) -> None:
     """The first copy to ask gets the call. The others learn that from the listing."""
     for call, assignment in outstanding(draft.state):
-        if assignment.seq == command.called and not assignment.program:
-            if draft.state.turn and draft.state.turn.paused:
-                draft.record(e.TurnResumed())
+        fresh = command.called in assignment.seqs and command.called > max(assignment.tries, default=0)
+        if fresh and not assignment.program and assignment.reserved in ("", command.program):
+            _resume(draft)
             assign(draft, call, command.program)
 
 
 def returned(draft: Draft, command: Return) -> None:
-    """Ignores an answer that is a duplicate, or that came too late."""
-    found = awaited(draft.state)
-    if not (found and found.assignment.program and found.assignment.seq == command.called):
+    """Takes the first result of any try. Ignores a duplicate."""
+    if is_late(draft.state, command):
+        _tell_late(draft, command)
+    if not (found := awaited(draft.state)):
         return
-    if command.unfinished == "declined":
-        assign(draft, found.call)
-    elif command.unfinished:
-        program_gone(draft)
-    elif found.call:
-        answer(draft, found.call, Output(command.text, command.error, command.images))
-    else:
-        output.judge(draft, command.text if command.error else "")
+    call, assignment = found
+    if command.unfinished:
+        if command.called == assignment.seq and (program := assignment.program or assignment.reserved):
+            if command.unfinished == "lost":
+                program_gone(draft)
+            else:
+                assign(draft, call, reserved=_home_unless(draft.state, program), declined=True)
+    elif command.called in assignment.tries:
+        _resume(draft)
+        if call:
+            answer(draft, call, Output(command.text, command.error))
+        else:
+            output.judge(draft, command.text if command.error else "")
+
+
+def _home_unless(state: State, program: str) -> str:
+    """Returns the turn's program, which may have changed since the call went to `program`."""
+    return "" if state.binding.program == program else state.binding.program
+
+
+def _tell_late(draft: Draft, command: Return) -> None:
+    call = draft.state.abandoned[command.called]
+    told = (
+        f"The call {call.name} {brief(call.arguments, 200)}, whose outcome was unknown, has "
+        f"{'failed' if command.error else 'finished'}. What follows is the tool's output.\n{command.text}"
+    )
+    draft.record(e.MessageAdded(message=Message(origin="notice", text=told), late_for=command.called))
 
 
 def program_gone(draft: Draft) -> None:
-    """Pauses the turn if nobody took the awaited call. Otherwise retries the call, if that is safe."""
+    """Offers the awaited call to all, or pauses if nobody took it. A started call is retried if safe."""
     state, found = draft.state, awaited(draft.state)
     assert found
     call, assignment = found
-    if not assignment.program:
-        task = f"run {call.name}" if call else "check its reply"
-        reason = f"{state.setup.agent} waits for the program that defined it, to {task}."
-        draft.record(e.TurnPaused(need="program", reason=reason))
-    elif call is None or _repeatable(state, call.name):
-        assign(draft, call)
+    if assignment.reserved:
+        for each in outstanding(state):
+            if each.assignment.reserved:
+                assign(draft, each.call)
+    elif not assignment.program:
+        draft.record(e.TurnPaused(need="program", reason=_why_it_waits(state, call)))
+    elif call is None or (entry_of(state.agent, call.name) or {}).get("repeatable"):
+        assign(draft, call, reserved=_home_unless(state, assignment.program))
     else:
         died = Output(UNKNOWN.format("the program ended while this tool ran"), error=True)
         answer(draft, call, died, lost=True)
 
 
-def _repeatable(state: State, tool: str) -> bool:
-    toolsets = (json.loads(each.options_json) for each in state.agent.toolsets if each.type == "program")
-    return next((functions[tool]["repeatable"] for functions in toolsets if tool in functions), False)
+def _why_it_waits(state: State, call: Call | None) -> str:
+    agent, deps = state.agent, call and state.binding.deps
+    task, what = (f"run {call.name}", call.name) if call else ("check its reply", "its output type")
+    said = f"{agent.name} waits for the program that defined it, to {task}."
+    if state.setup.team and state.setup.team.code and not _identity(state, call):
+        said += f" No serving program may take over: {what} is not defined at the top of a module, so it may"
+        said += " hold one user's data."
+    elif deps:
+        said += " The turn has `deps`, so a serving program takes over only with a `deps` function."
+    version = f"version {agent.version}" if agent.version else "no version"
+    return f"{said} It needs an agent with {version}, and {what} as the model was shown it."
+
+
+@lru_cache(256)
+def _functions(options_json: str) -> dict[str, dict[str, Any]]:
+    functions: dict[str, dict[str, Any]] = json.loads(options_json)
+    return functions
+
+
+def entry_of(agent: AgentConfig, tool: str) -> dict[str, Any] | None:
+    """Returns the definition of a Python tool, which must not be changed."""
+    toolsets = (_functions(each.options_json) for each in agent.toolsets if each.type == "program")
+    return next((functions[tool] for functions in toolsets if tool in functions), None)
+
+
+def _identity(state: State, call: Call | None) -> str:
+    code = state.setup.team and state.setup.team.code
+    return code.shared.get(f"{state.setup.agent}/{call.name if call else ''}", "") if code else ""
 
 
 def listed(state: State) -> list[CallForProgram]:
     return [
         {
             "called": assignment.seq,
-            "key": f"{state.id}-{assignment.first_seq}",
+            "key": f"{state.id}-{assignment.seqs[0]}",
             "root": state.root,
             "tool": call.name if call else "",
             "arguments": call.arguments if call else output.json_in(state.conversation.reply),
             "program": assignment.program,
+            "reserved": assignment.reserved,
+            "home": state.binding.program,
+            "binding": state.binding.id,
+            "caller": state.binding.caller,
+            "deps": state.binding.deps,
+            "definition": digest(defining(it)) if call and (it := entry_of(state.agent, call.name)) else "",
+            "identity": _identity(state, call),
         }
         for call, assignment in outstanding(state)
     ]

@@ -22,7 +22,15 @@ def preface(state: State, call: Call) -> str:
     return f"[The user approved this call with other arguments, which replaced yours: {arguments}]\n"
 
 
-def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limit: int | None = None) -> None:
+def answer(
+    draft: Draft,
+    call: Call,
+    output: Output,
+    *,
+    lost: bool = False,
+    abandoned: bool = False,
+    limit: int | None = None,
+) -> None:
     for note in output.notes:
         draft.record(NoteWritten(note=note))
     text, full, limit = preface(draft.state, call) + output.text, None, limit or room(draft.state)
@@ -42,7 +50,7 @@ def answer(draft: Draft, call: Call, output: Output, *, lost: bool = False, limi
         denied=output.denied,
         seen=tuple(output.seen.items()),
     )
-    draft.record(ToolFinished(result=result, add_tools=output.add_tools, lost=lost))
+    draft.record(ToolFinished(result=result, add_tools=output.add_tools, lost=lost, abandoned=abandoned))
 
 
 def refuse_all(draft: Draft, reason: str) -> None:

@@ -10,6 +10,7 @@ from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.tokens import BYTES, Tokenizer
 from orchestrator.context.view import Context, Replacement, TokenCount
 from orchestrator.model.answers import Stop
+from orchestrator.model.binding import Binding
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
 from orchestrator.model.team import DEFAULT_THRESHOLD, AgentConfig, Budget, Choice, Permissions
 from orchestrator.model.tools import Note
@@ -35,11 +36,17 @@ class Assignment(NamedTuple):
     """A tool call or an output check that the user's program has to answer."""
 
     program: str
-    """The copy of the program that has it. Empty while it is offered to all."""
-    seq: int
-    """The latest `ProgramCalled` event, which `Take` and `Return` name."""
-    first_seq: int
-    """The first such event. It stays the same on a retry."""
+    """The copy of the program that has it. Empty while it is offered."""
+    reserved: str
+    """The one program that it is offered to. Empty if it is offered to all."""
+    seqs: tuple[int, ...]
+    """Its `ProgramCalled` events, which `Take` and `Return` name."""
+    tries: tuple[int, ...]
+    """Those of them under which a program may have run it."""
+
+    @property
+    def seq(self) -> int:
+        return self.seqs[-1]
 
 
 @dataclass(slots=True)
@@ -58,6 +65,8 @@ class OpenCall:
     """Set for a call to a Python tool."""
     edited: bool = False
     """Whoever approved it changed its arguments."""
+    outdated: str = ""
+    """How an upgrade has changed its tool, until someone has been asked about that."""
 
     def new_arguments(self, call: Call) -> str | None:
         """Returns the arguments of `call` if a hook has changed them."""
@@ -209,6 +218,10 @@ class Family:
     owes_report: bool = False
     """The parent or the batch still waits for the result of the first turn."""
 
+    @property
+    def unreported(self) -> list[str]:
+        return [child for child in self.children if child not in self.reports]
+
 
 @dataclass(slots=True)
 class Spending:
@@ -262,8 +275,12 @@ class State:
     compaction: Compaction | None = None
     preparation: Preparation | None = None
     external: External | None = None
-    program: str = ""
-    """The copy of the user's program that had the last call. It gets the next one while it is running."""
+    binding: Binding = field(default_factory=Binding)
+    """That of the open turn, or else of the last one."""
+    program_away: bool = False
+    """The binding's program did not take the last call that was offered to it."""
+    abandoned: dict[int, Call] = field(default_factory=dict)
+    """Python calls that were closed without their result, by each `ProgramCalled` event that tried them."""
 
     @property
     def view(self) -> list[Entry]:

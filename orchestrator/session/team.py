@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from orchestrator.model.binding import Binding, Code
 from orchestrator.model.errors import BadInput
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Call, Message, ToolDef
@@ -105,7 +106,10 @@ def start_child(
     link: e.ChildLink,
     worktree: bool = False,
     fingerprint: Fingerprint | None = None,
+    binding: Binding | None = None,
+    code: Code | None = None,
 ) -> None:
+    """`binding` and `code` are those of a user who spawns the child. An agent's child inherits both."""
     state = draft.state
     setup = state.setup
     if setup.team is None or agent not in setup.team.agents:
@@ -118,14 +122,19 @@ def start_child(
     own = child_setup(state, agent, task, link, worktree)
     if fingerprint:
         own = own.model_copy(update={"fingerprint": fingerprint})
+    if code:
+        own = own.model_copy(update={"team": setup.team.model_copy(update={"code": code})})
+    given = (binding or Binding()).after(state.binding) if link == "spawn" else state.binding
+    binding = None if given == Binding() else given
     draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
     if link == "spawn":
-        draft.post(child, Start(setup=own, message=Message(origin="user", text=task)))
+        draft.post(child, Start(setup=own, message=Message(origin="user", text=task), binding=binding))
         told = f"The user started {agent} ({child}) under you. You will get its report. Its task:"
         shown = task[:_TASK_SHOWN] + "…" * (len(task) > _TASK_SHOWN)
         draft.notify(f"{told}\n{shown}")
     else:
-        draft.post(child, Start(setup=own, message=Message(origin="parent", text=task), yolo=state.yolo))
+        message = Message(origin="parent", text=task)
+        draft.post(child, Start(setup=own, message=message, yolo=state.yolo, binding=binding))
 
 
 def worktree_instructions(state: State) -> str:

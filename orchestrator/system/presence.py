@@ -69,3 +69,25 @@ def presence(scratch: Path) -> Iterator[str]:
             _held.discard(file)
             with suppress(OSError):
                 (folder / name).unlink()
+
+
+def remote_program() -> str:
+    """Returns a new id for a program that is heard only through a server."""
+    return secrets.token_hex(8)
+
+
+@cache
+def hold_server_lock(scratch: Path) -> None:
+    """Marks this process as a server, until it ends."""
+    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file = (scratch / "server").open("ab")
+    fcntl.flock(file, fcntl.LOCK_SH)
+    _held.add(file)
+
+
+def server_is_down(scratch: Path, program: str) -> bool:
+    """Whether the program needs a server, and every server that has run beside this engine has ended."""
+    with suppress(OSError), (scratch / "server").open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return "-" not in program
+    return False

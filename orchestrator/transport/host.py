@@ -14,6 +14,7 @@ from orchestrator.model.team import Team
 from orchestrator.queries.archive import no_session
 from orchestrator.queries.owned_archive import OwnedArchive
 from orchestrator.queries.tokens import Tokens
+from orchestrator.system.presence import hold_server_lock
 from orchestrator.tokens.register import Token
 from orchestrator.transport.local import Local, store_errors
 from orchestrator.transport.protocol import Verb
@@ -39,6 +40,7 @@ class VerbServer:
         self._next_scan = 0.0
         self._not_ours: set[tuple[str, int]] = set()
         """The sessions that wait for someone else's keys, each with its last event."""
+        hold_server_lock(self.connection.home / "scratch")
         self._tokens = Tokens(self.connection.archive)
         self.read = local.call
         """Executes a verb for the server itself, with no permission check."""

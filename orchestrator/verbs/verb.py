@@ -5,7 +5,7 @@ caller or behind a server.
 """
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -41,7 +41,8 @@ class Write(Request):
 
     def input(self) -> object:
         """Returns what a repeat under the same id must have in common with the first request."""
-        return self.model_dump(exclude_defaults=True, exclude={"id", "detach", "live"})
+        passing: dict[str, Any] = dict.fromkeys(("id", "detach", "live", "binding", "code"), True)
+        return self.model_dump(exclude_defaults=True, exclude=passing | {"team": {"code"}})
 
 
 class SessionWrite(SessionRequest, Write):

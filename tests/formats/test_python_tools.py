@@ -28,10 +28,12 @@ def test_open_tool_calls_are_answered_once_and_in_order(client):
     ran = []
 
     def look(n: int, call: segue.ToolCall) -> str:
+        """Look."""
         ran.append((call.session, "look", call.key))
         return f"Looked at {n}."
 
     def charge(n: int, call: segue.ToolCall) -> str:
+        """Charge."""
         ran.append((call.session, "charge", call.key))
         return f"Charged {n}."
 

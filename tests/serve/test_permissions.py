@@ -107,6 +107,7 @@ ADMIN = {
     "create_token": {"name": "spare", "scope": "read", "digest": "a" * 64},
     "doctor": {},
     "find_call": ON,
+    "find_unused": {"bindings": {}},
     "import_bundle": {"data": ""},
     "list_tokens": {},
     "move_and_wait": ON | {"cwd": "."},
@@ -120,7 +121,8 @@ ADMIN = {
     "switch_model": ON | {"model": "main"},
     "take_call": ON | {"called": 1, "program": "p"},
     "transfer_to_agent": ON | {"team": TEAM},
-    "watch_calls": {},
+    "upgrade": ON | {"team": TEAM},
+    "watch_calls": {"program": "p"},
 }
 NO_TOKEN = {
     "back_up": {"path": "copy.db"},
@@ -156,11 +158,13 @@ HANDLER_SAYS = {
     "unpin": "pin",
     "withdraw": "No such message",
 }
+BINDING = {"binding": {"program": "p"}}
 ADMIN_FIELDS = {
     "close_tabs": {"which": "others"},
     "fork": {"worktree": True},
     "rewind": {"force": True},
     "run_batch": {
+        **BINDING,
         "agent": "helper",
         "cwd": "/",
         "patches": True,
@@ -171,8 +175,10 @@ ADMIN_FIELDS = {
         "worktree_files": [".env"],
         "yolo": True,
     },
-    "spawn": {"worktree": True},
-    "start": {"agent": "helper", "cwd": "/", "sandbox": False, "yolo": True},
+    "send": BINDING,
+    "spawn": {"worktree": True, "code": {"id": "c"}, **BINDING},
+    "start": {"agent": "helper", "cwd": "/", "sandbox": False, "yolo": True, **BINDING},
+    "wait": BINDING,
 }
 
 

@@ -41,7 +41,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.MessageAdded():
             conversation.append(state, event.message)
             prompting.keys_given(state, event)
+            if event.late_for:
+                calls.answered_late(state, event.late_for)
             if event.starts_turn:
+                calls.bind(state, event.binding)
                 worked = state.turn.worked_before if state.turn else state.spending.worked
                 state.turn, state.conversation.reply = Turn(worked, state.seq, event.yolo), ""
         case e.MessageVetted():
@@ -78,6 +81,10 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             del state.always[event.rule]
         case e.ProgramCalled():
             calls.program_called(state, event)
+        case e.TurnRebound():
+            calls.bind(state, event.binding)
+        case e.CallsOutdated():
+            calls.outdated(state, event)
         case e.OutputChecked():
             calls.output_checked(state, event)
         case e.ExternalOpened():

@@ -1,5 +1,6 @@
 """This module applies the events of a tool call to the state, from its approval to its result."""
 
+from orchestrator.model.binding import Binding
 from orchestrator.session import events as e
 from orchestrator.session.evolve.conversation import append
 from orchestrator.session.evolve.spending import add_work
@@ -22,6 +23,8 @@ def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
     if call.stage == "running" and not event.lost:
         add_work(state, call.since, at)
     append(state, event.result)
+    if call.assignment and (event.lost or event.abandoned):
+        state.abandoned |= dict.fromkeys(call.assignment.tries, call.call)
     if turn := state.turn:
         seen = call.call.name, call.call.arguments, event.result.full or event.result.text
         if seen not in turn.results:
@@ -38,6 +41,7 @@ def approval_requested(state: State, event: e.ApprovalRequested) -> None:
     if event.host:
         add_work(state, call.since, state.updated)
     call.stage, call.asked, state.output_seq = "asked", (state.seq, event), state.seq
+    call.outdated = ""
     _replace_arguments(call, event.arguments)
 
 
@@ -59,13 +63,43 @@ def program_called(state: State, event: e.ProgramCalled) -> None:
     assert state.turn
     call = state.calls[event.call] if event.call else None
     earlier = call.assignment if call else state.turn.output_check
-    assignment = Assignment(event.program, state.seq, earlier.first_seq if earlier else state.seq)
-    state.program = event.program
+    seqs, tries = (earlier.seqs, earlier.tries) if earlier else ((), ())
+    if event.declined and earlier:
+        tries = tuple(seq for seq in tries if seq != earlier.seq)
+    tries += (state.seq,) if event.program else ()
+    assignment = Assignment(event.program, event.reserved, (*seqs, state.seq), tries)
+    if event.program and event.program == state.binding.program:
+        state.program_away = False
+    elif earlier and earlier.reserved and not event.reserved:
+        state.program_away = True
     if call:
-        call.assignment, call.stage = assignment, "running" if call.stage == "running" else "offered"
+        call.assignment, call.stage = (
+            assignment,
+            "running" if tries and call.stage == "running" else "offered",
+        )
         _replace_arguments(call, event.arguments)
     else:
         state.turn.output_check = assignment
+
+
+def bind(state: State, binding: Binding | None) -> None:
+    if binding or not state.turn:
+        last, state.binding = state.binding, (binding or Binding()).after(state.binding)
+        state.program_away &= last.program == state.binding.program
+
+
+def answered_late(state: State, called: int) -> None:
+    call = state.abandoned.get(called)
+    state.abandoned = {seq: other for seq, other in state.abandoned.items() if other is not call}
+
+
+def outdated(state: State, event: e.CallsOutdated) -> None:
+    """Each call starts afresh, so it is screened again."""
+    for id, change in event.calls.items():
+        if old := state.calls.get(id):
+            state.calls[id] = OpenCall(old.call, asked=old.asked, edited=old.edited, outdated=change)
+        elif state.turn:
+            state.turn.output_check = None
 
 
 def output_checked(state: State, event: e.OutputChecked) -> None:

@@ -13,11 +13,12 @@ from orchestrator.batch.decide import REDONE, by_other_definitions, described
 from orchestrator.batch.state import Batch
 from orchestrator.config import task_file
 from orchestrator.config.fingerprints import own_among
+from orchestrator.model.binding import Binding
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.labels import checked
 from orchestrator.model.text import one_line
 from orchestrator.queries.archive import Archive
-from orchestrator.session.commands import Interrupt, Report, Resume, SetCap
+from orchestrator.session.commands import Interrupt, Rebind, Report, Resume, SetCap
 from orchestrator.session.events import Setup
 from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import Connection, envelope
@@ -110,6 +111,7 @@ class RunBatch(Write, access="run"):
     patches: bool = False
     """Send the observer a `TaskPatch` for each finished task."""
     detach: Allowed[bool] = False
+    binding: Binding | None = None
 
     def handle(self, connection: Connection) -> BatchSummary:
         archive, ids = connection.archive, [line.task.id for line in self.tasks]
@@ -157,8 +159,9 @@ class RunBatch(Write, access="run"):
             raise BadInput("This batch has run with other labels.", advice, code="conflict")
         lines = resolve_tasks(self.tasks, self.file, setup, batch, connection.env)
         show_checks(connection, batch, lines)
+        binding = self.binding and self.binding.model_copy(update={"turn": batch.id, "caller": {}})
         order = e.Submit(
-            settings=e.Configured(setup=setup, concurrency=self.concurrency),
+            settings=e.Configured(setup=setup, concurrency=self.concurrency, binding=binding),
             tasks=tuple(line.task for line in lines),
             max_cost=self.max_cost,
             retry_failed=self.retry_failed,
@@ -201,6 +204,10 @@ def _resume(connection: Connection, batch: Batch, cap: SetCap | None, other_keys
     members = running_sessions(archive, batch)
     stopped = [info for info in members if info.parked or (info.need and not info.approvals)]
     envelopes = caps.cap_notifications(members, cap) if cap else []
+    if binding := batch.settings and batch.settings.binding:
+        for info in members:  # A task that began with no program has no name for its turn.
+            own = binding.model_copy(update={"turn": ""}) if info.turn == "" else binding
+            envelopes.append(sessions.command(info.session, Rebind(binding=own)))
     envelopes += [sessions.command(info.session, Resume()) for info in stopped if info.parked or not cap]
     envelopes += [
         sessions.command(info.session, Resume(fingerprint=for_session(env, archive, info.session)))

@@ -1,77 +1,142 @@
 """These verbs let a user's Python program watch for calls to its tools, claim them and return results."""
 
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, Self
 
 from pydantic import Field
 
+from eventstore.reader import Reader
+from orchestrator.batch.events import PREFIX
 from orchestrator.config.keys import Keys
-from orchestrator.model.engine import ATTENTION
+from orchestrator.model.binding import address_of, offers_for
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
-from orchestrator.system.presence import LEASE_SECONDS, presence
+from orchestrator.session.python_tools import listed
+from orchestrator.system.presence import LEASE_SECONDS
+from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import POLL, Connection
+from orchestrator.verbs.run.batch_status import load
 from orchestrator.verbs.run.sessions import MAX_TEXT, command
 from orchestrator.verbs.verb import Data, Request, SessionRequest, Tick, Update
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
+_RECHECK_SECONDS = 1.0
 
 
 class ProgramCall(Data):
+    """A `CallForProgram`, with what the listing says of its session."""
+
     session: str
     agent: str
-    batch: str | None
-    """The batch that the session, or the top of its tree, is a task of."""
+    version: str
+    code: str
+    labels: dict[str, str]
     called: int
     key: str
     root: str
     tool: str
     arguments: str
     program: str
+    reserved: str
+    home: str
+    binding: str
+    caller: dict[str, str]
+    deps: bool
+    definition: str
+    identity: str
 
     @classmethod
     def of(cls, archive: Archive, info: Info) -> list[Self]:
-        with suppress(BadInput):  # The root session is being purged.
-            if (calls := info.program_calls) and not info.parked:
-                batch = (archive.info(calls[0]["root"]) if info.parent else info).batch
-                return [cls(session=info.session, agent=info.agent, batch=batch, **call) for call in calls]
-        return []
+        calls = info.program_calls
+        if calls and "definition" not in calls[0]:  # An earlier release listed them.
+            calls = listed(archive.state(info.session))
+        about = {name: getattr(info, name) for name in ("session", "agent", "version", "code", "labels")}
+        return [cls(**about, **call) for call in calls if call["program"] or not info.parked]
 
 
 class ProgramCalls(Update):
-    """Every call that is unclaimed, and every call that this program has claimed."""
+    """By session, the calls that this program has, and those that it may claim."""
 
-    program: str
-    calls: list[ProgramCall]
+    calls: dict[str, list[ProgramCall]]
+    complete: bool
+    """No other session has any. Otherwise nothing is said of the others."""
+
+
+class _Announcements:
+    """Finds the sessions that have announced a call since the last look, without reading any others."""
+
+    def __init__(self, reader: Reader, addresses: list[str]) -> None:
+        self._reader, self._prefixes = reader, [f"{address}/" for address in addresses]
+        self._settled = self._end = reader.position()
+        self._seen: set[int] = set()
+        self._checked = time.monotonic()
+
+    def news(self) -> set[str]:
+        start = self._end
+        # With several engines, an event can become visible after one with a higher position.
+        if self._settled < self._end and time.monotonic() - self._checked > _RECHECK_SECONDS:
+            start, self._settled = self._settled, max(self._settled, self._reader.position())
+            self._checked = time.monotonic()
+        self._end, found = self._reader.announced(self._prefixes, start)
+        sessions = {session for position, session in found.items() if position not in self._seen}
+        self._seen.update(found)
+        if start < self._settled:
+            self._seen = {position for position in self._seen if position > self._settled}
+        return sessions
 
 
 class WatchCalls(Request):
     """Streams calls until the observer ends it, and meanwhile renews the leases on the program's calls."""
 
-    program: str | None = Field(default=None, pattern="^[0-9a-z]{1,64}$")
-    """A remote program's id, which it keeps when it reconnects."""
+    program: str = Field(pattern="^[0-9a-z-]{1,64}$")
+    """The program's id, which it keeps when it reconnects."""
+    agents: list[str] = Field(default=[], max_length=400)
+    """The names of the agents whose calls it may take over."""
 
     def handle(self, connection: Connection) -> None:
-        archive, link, told, renewed = connection.archive, connection.link, None, time.monotonic()
-        here = nullcontext(self.program) if self.program else presence(connection.home / "scratch")
-        with here as program, link.watch([ATTENTION]) as watch:
-            while True:
-                found = (call for info in archive.waiting() for call in ProgramCall.of(archive, info))
-                calls = [call for call in found if call.program in ("", program)]
-                connection.tell(Tick() if calls == told else ProgramCalls(program=program, calls=calls))
-                told = calls
-                if time.monotonic() - renewed > _RENEW_SECONDS:
-                    renewed, held = time.monotonic(), [call for call in calls if call.program]
-                    renewals = [
-                        command(each.session, c.Take(called=each.called, program=program)) for each in held
-                    ]
-                    with suppress(SegueError):
-                        if renewals and link.running():
-                            connection.post(renewals)
+        archive, addresses = connection.archive, [address_of(self.program), *map(offers_for, self.agents)]
+        with connection.link.watch(addresses) as watch:
+            while (reader := archive.open()) is None:
+                connection.tell(Tick())
                 watch.poll(POLL)
+            announcements, renewed = _Announcements(reader, addresses), -_RENEW_SECONDS
+            found = {it.session: self._calls(archive, it) for it in archive.waiting() if it.program_calls}
+            connection.tell(ProgramCalls(calls=found, complete=True))
+            held = {session for session, calls in found.items() if any(call.program for call in calls)}
+            while True:
+                if due := time.monotonic() - renewed > _RENEW_SECONDS:
+                    renewed = time.monotonic()
+                found = {
+                    it: self._calls_in(archive, it) for it in announcements.news().union(held if due else ())
+                }
+                for session, calls in found.items():
+                    (held.add if any(call.program for call in calls) else held.discard)(session)
+                connection.tell(ProgramCalls(calls=found, complete=False) if found else Tick())
+                if due:
+                    self._renew(
+                        connection, [call for calls in found.values() for call in calls if call.program]
+                    )
+                watch.poll(POLL)
+
+    def _calls_in(self, archive: Archive, session: str) -> list[ProgramCall]:
+        try:
+            return self._calls(archive, archive.info(session))
+        except BadInput:  # It was purged.
+            return []
+
+    def _calls(self, archive: Archive, info: Info) -> list[ProgramCall]:
+        calls = ProgramCall.of(archive, info)
+        return [call for call in calls if (call.program or call.reserved) in ("", self.program)]
+
+    def _renew(self, connection: Connection, calls: list[ProgramCall]) -> None:
+        renewals = [command(it.session, c.Take(called=it.called, program=self.program)) for it in calls]
+        with suppress(SegueError):
+            if renewals and connection.link.running():
+                connection.post(renewals)
 
 
 class FindCall(SessionRequest):
@@ -80,6 +145,33 @@ class FindCall(SessionRequest):
     def handle(self, connection: Connection) -> ProgramCall | None:
         archive = connection.archive
         return next(iter(ProgramCall.of(archive, archive.info(archive.resolve(self.session)))), None)
+
+
+class FindUnused(Request):
+    """Returns those of a program's bindings that no turn has or can get any more."""
+
+    bindings: dict[str, str]
+    """Each one's id, with the session or batch that it was made for."""
+
+    def handle(self, connection: Connection) -> list[str]:
+        archive = connection.archive
+        with archive.reader.snapshot():
+            return [id for id, owner in self.bindings.items() if not any(_uses(archive, id, owner))]
+
+
+def _uses(archive: Archive, binding: str, owner: str) -> Iterator[bool]:
+    sessions = [owner]
+    if owner.startswith(PREFIX):
+        batch = load(archive, owner)
+        own = batch.settings and batch.settings.binding and batch.settings.binding.id == binding
+        yield bool(own and (batch.queue or batch.running))
+        sessions = list(batch.by_session)
+    for session in sessions:
+        with suppress(BadInput):  # It was purged.
+            for info in family(archive, session):
+                yield info.binding == binding
+                for each in (info.session, *info.unreported):
+                    yield any(binding.encode() in it.body for _, it in archive.reader.inbox(each))
 
 
 class TakeCall(SessionRequest):

@@ -7,6 +7,7 @@ from typing import Annotated
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
+from orchestrator.model.binding import Binding, Code
 from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked, joined
@@ -20,6 +21,7 @@ from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.keys import for_agent, for_session, key_does_not_work, resumptions
 from orchestrator.verbs.permission import Allowed, Caller, Permit
+from orchestrator.verbs.run import bindings
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
@@ -106,13 +108,16 @@ class WaitingWrite(Write):
         envelopes: Sequence[Envelope],
         prompt: Envelope | None,
         blobs: Mapping[str, bytes],
+        binding: Binding | None = None,
     ) -> Result:
+        rebind = bindings.for_repeat(connection, session, prompt, binding)
+
         def post() -> None:
-            # A new message is enough to resume its own session, and a repeated one is dropped.
+            # A plain message resumes its own session. A repeat is dropped, and a bound one may be held back.
             stopped = _resume_commands(connection, session) if connection.repeated or known else []
-            others = [each for each in stopped if connection.repeated or each.stream != session]
+            others = [each for each in stopped if connection.repeated or binding or each.stream != session]
             keys = _give_keys(connection, session, _stalled) if known and not connection.repeated else []
-            connection.post([*keys, *envelopes, *others], connection.env, blobs=blobs)
+            connection.post([*keys, *envelopes, *rebind, *others], connection.env, blobs=blobs)
             connection.tell(Began(session=session))
 
         known = envelopes[0].type != "start"
@@ -122,7 +127,15 @@ class WaitingWrite(Write):
         return follow(connection, session, self.live, post, prompt)
 
 
-class Start(WaitingWrite, access="run"):
+class BoundWrite(WaitingWrite):
+    """A write that begins a turn, whose Python calls are bound to the sender."""
+
+    caller: Allowed[dict[str, str]] = {}
+    """Strings that are stored with the turn, for its Python tools to read."""
+    binding: Binding | None = None
+
+
+class Start(BoundWrite, access="run"):
     """Starts a session. The caller reads the agent file, since the file is on the caller's machine."""
 
     team: ServedTeam
@@ -148,6 +161,7 @@ class Start(WaitingWrite, access="run"):
             chosen.output and chosen.output.name,
             *self.attachments,
             *sorted(self.labels.items()),
+            *filter(None, [self.caller]),
         )
 
     def handle(self, connection: Connection) -> Result:
@@ -174,14 +188,17 @@ class Start(WaitingWrite, access="run"):
         message, blobs = message_with(
             text or "", self.attachments, lambda whole: whole and user_text(whole, keys, redact)
         )
+        binding = bindings.for_message(self.binding, self.caller)
         first = connection.named(
-            command(session, c.Start(setup=setup, message=message if message.text else None))
+            command(session, c.Start(setup=setup, message=message if message.text else None, binding=binding))
         )
         tab = [connection.named(open_tab(session))] if self.tab else []
-        return self.deliver(connection, session, [first, *tab], first if message.text else None, blobs)
+        return self.deliver(
+            connection, session, [first, *tab], first if message.text else None, blobs, binding
+        )
 
 
-class Send(SessionWrite, WaitingWrite, access="run"):
+class Send(SessionWrite, BoundWrite, access="run"):
     """Queues a message. A busy session takes it at its next safe point."""
 
     text: Allowed[str]
@@ -221,12 +238,18 @@ class Send(SessionWrite, WaitingWrite, access="run"):
             if change.team
             else for_session(connection.env, connection.archive, session)
         )
+        binding = bindings.for_message(self.binding, self.caller)
         message = c.Send(
-            message=whole, fingerprint=fingerprint, yolo=self.skips_approval(), labels=self.labels
+            message=whole,
+            fingerprint=fingerprint,
+            yolo=self.skips_approval(),
+            labels=self.labels,
+            binding=binding,
         )
-        orders: list[c.Command] = [c.UpdateSession(change=change)] if change != SessionChanged() else []
+        update = c.UpdateSession(change=change, binding=binding)
+        orders: list[c.Command] = [update] if change != SessionChanged() else []
         envelopes = [connection.named(command(session, each)) for each in (*orders, message)]
-        return self.deliver(connection, session, envelopes, envelopes[-1], blobs)
+        return self.deliver(connection, session, envelopes, envelopes[-1], blobs, binding)
 
     def _only_change(self, connection: Connection, session: str, change: SessionChanged) -> Result:
         """A command that names an agent and has no prompt starts no turn."""
@@ -245,7 +268,8 @@ class ChangeAndSend(Send):
     """Run tools without approval, for this turn only."""
 
     def input(self) -> object:
-        return self.session, self.text, self.agent, *self.attachments, *sorted(self.labels.items())
+        strings = *sorted(self.labels.items()), *filter(None, [self.caller])
+        return self.session, self.text, self.agent, *self.attachments, *strings
 
     def skips_approval(self) -> bool:
         return self.yolo
@@ -258,22 +282,34 @@ class ChangeAndSend(Send):
         )
 
 
-class Spawn(SessionWrite, WaitingWrite, access="run"):
+class Spawn(SessionWrite, BoundWrite, access="run"):
     """Starts a sub-agent under the session. The result is the sub-agent's."""
 
     agent: Allowed[str]
     task: Allowed[str]
     worktree: bool = False
+    code: Code | None = None
 
     def handle(self, connection: Connection) -> Result:
         parent, child = connection.archive.resolve(self.session), connection.new_session()
         task = storable_text(connection, parent, self.task)
         env = connection.env_for(parent)
         keys = for_session(env, connection.archive, parent) if env else None
-        order = c.Spawn(child=child, agent=self.agent, task=task, fingerprint=keys, worktree=self.worktree)
+        binding = bindings.for_message(self.binding, self.caller)
+        order = c.Spawn(
+            child=child,
+            agent=self.agent,
+            task=task,
+            fingerprint=keys,
+            worktree=self.worktree,
+            binding=binding,
+            code=self.code,
+        )
 
         def start() -> None:
             connection.apply([command(parent, order)], env)
+            if rebind := bindings.for_repeat(connection, child, None, self.binding):
+                connection.post(rebind)
             connection.tell(Began(session=child))
 
         if self.detach:
@@ -288,6 +324,8 @@ class Wait(SessionRequest, access="run"):
     live: Allowed[bool] = False
     use_my_keys: Allowed[bool] = False
     """The session and its sub-agents go on with this caller's keys, whichever they had."""
+    binding: Binding | None = None
+    """The open turn's Python calls go to this from now on."""
 
     def changes(self) -> list[c.Command]:
         return []
@@ -296,7 +334,8 @@ class Wait(SessionRequest, access="run"):
         session, changes = connection.archive.resolve(self.session), self.changes()
         stopped = _resume_commands(connection, session)
         streams = dict.fromkeys([session, *(each.stream for each in stopped)])
-        envelopes = [*(command(stream, each) for stream in streams for each in changes), *stopped]
+        envelopes = [command(stream, each) for stream in streams for each in changes]
+        envelopes += [*bindings.for_wait(connection, session, self.binding), *stopped]
 
         keys = _give_keys(connection, session, _at_work) if self.use_my_keys else []
 
@@ -316,6 +355,26 @@ class MoveAndWait(Wait):
 
     def changes(self) -> list[c.Command]:
         return [c.UpdateSession(change=SessionChanged(cwd=directory(self.cwd)))]
+
+
+class Upgrade(SessionWrite, WaitingWrite):
+    """Moves the session and its running sub-agents to another definition, even while calls wait."""
+
+    team: Team
+
+    def handle(self, connection: Connection) -> Result:
+        session = connection.archive.resolve(self.session)
+        choose_agent(self.team, connection.archive.info(session).agent)
+
+        def upgrade() -> None:
+            order = connection.named(command(session, c.Upgrade(team=self.team)))
+            connection.post([order], fallback_env=connection.env_for(session))
+            connection.tell(Began(session=session))
+
+        if self.detach:
+            upgrade()
+            return Result(session, "running")
+        return follow(connection, session, self.live, upgrade)
 
 
 class Resume(SessionRequest, access="run"):

@@ -1,0 +1,86 @@
+"""These helpers bind a message to its sender, and give an open turn to another call on purpose."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+
+from eventstore.records import Envelope
+from orchestrator.model.binding import Binding
+from orchestrator.model.errors import BadInput
+from orchestrator.model.labels import checked
+from orchestrator.queries.archive import Archive
+from orchestrator.session import commands as c
+from orchestrator.session.events import MessageAdded
+from orchestrator.session.fold import decode
+from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.verb import Update
+
+
+class StandsIn(Update):
+    """The caller's agent stands in, for this session, for the one with this `Code.id`."""
+
+    session: str
+    code: str
+
+
+def checked_caller(caller: Mapping[str, str] | None) -> dict[str, str]:
+    try:
+        return checked(caller)
+    except BadInput as error:
+        raise BadInput(f"`caller` has the form of labels. {error}") from None
+
+
+def for_message(binding: Binding | None, caller: Mapping[str, str]) -> Binding | None:
+    if not (binding or caller):
+        return None
+    named = {"turn": secrets.token_hex(8), "caller": checked_caller(caller)}
+    return (binding or Binding()).model_copy(update=named)
+
+
+def _rebind(session: str, binding: Binding, turn: str) -> Envelope:
+    return envelope(c.COMMANDS, session, c.Rebind(binding=binding.model_copy(update={"turn": turn})))
+
+
+def _queued(archive: Archive, session: str, id: str | None = None) -> Iterator[Binding]:
+    for _, it in archive.reader.inbox(session):
+        if it.type in ("start", "send") and id in (None, it.id):
+            order = c.COMMANDS.decode(it.type, it.version, it.body)
+            assert isinstance(order, c.Start | c.Send)
+            yield order.binding or Binding()
+
+
+def for_wait(connection: Connection, session: str, binding: Binding | None) -> list[Envelope]:
+    """Returns the command that gives the session's open or next turn to the waiting call."""
+    if binding is None:
+        return []
+    with connection.archive.reader.snapshot():
+        info, queued = connection.archive.info(session), next(_queued(connection.archive, session), None)
+    if binding.code and info.seq:
+        connection.tell(StandsIn(session=session, code=info.code))
+    turn = queued.turn if info.turn is None and queued else info.turn
+    return [] if turn is None else [_rebind(session, binding, turn)]
+
+
+def for_repeat(
+    connection: Connection, session: str, prompt: Envelope | None, binding: Binding | None
+) -> list[Envelope]:
+    """Returns the command that gives a repeated message's turn to the repeat, unless it has ended.
+
+    Without a `prompt`, the message is the session's first.
+    """
+    if binding is None or not connection.repeated:
+        return []
+    reader = connection.archive.reader
+    with reader.snapshot():
+        earlier, ended = next(_queued(connection.archive, session, prompt and prompt.id), None), False
+        made = reader.outcome(prompt.id) if prompt else {"after": 0, "seq": 2}
+        span = (made["after"], made["seq"]) if made and "seq" in made else (0, 0)
+        for stored in list(reader.scan(session, ["message_added"], *span)):
+            added = decode(stored)
+            assert isinstance(added, MessageAdded)
+            last = reader.last_of(session, "turn_ended")
+            earlier, ended = added.binding or Binding(), bool(last and last.seq > stored.seq)
+    if earlier is None:
+        return []
+    if binding.code:
+        connection.tell(StandsIn(session=session, code=earlier.code))
+    return [] if ended else [_rebind(session, binding, earlier.turn)]
