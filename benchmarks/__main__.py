@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     checkpoints,
     compaction,
+    concurrency,
     crowds,
     finding,
     library,
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "compaction": compaction.compaction,
     "pauses": compaction.pauses,
     "library": library.library,
+    "concurrency": concurrency.concurrency,
     "streams": streams.streams,
     "postgres": postgres.postgres,
     "checkpoints": checkpoints.checkpoints,
@@ -50,7 +52,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "chaos": reports.chaos,
     "failover": reports.failover,
 }
-ONLY_BY_NAME = ("thousands", "search", "finding", "import", "postgres", "chaos", "failover")
+ONLY_BY_NAME = ("thousands", "concurrency", "search", "finding", "import", "postgres", "chaos", "failover")
 """Each takes minutes, or needs a server."""
 NEED_CORPUS = ("retention", "gauge")
 NEED_PEERS = ("steps", "crowd", "start", "library")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from orchestrator.client.asynchronous import AsyncClient
     from orchestrator.client.functions import ToolCall, tool
     from orchestrator.client.running import Approval
+    from orchestrator.client.updates import Update
     from orchestrator.verbs.context.compaction import Compacted
     from orchestrator.verbs.run.follow import Result
 
@@ -25,6 +26,7 @@ __all__ = [
     "Result",
     "SegueError",
     "ToolCall",
+    "Update",
     "tool",
 ]
 
@@ -38,6 +40,7 @@ _ON_DEMAND = {
     "Model": "client.agents",
     "Result": "verbs.run.follow",
     "ToolCall": "client.functions",
+    "Update": "client.updates",
     "tool": "client.functions",
 }
 

@@ -8,7 +8,7 @@ from orchestrator.client import verbs
 from orchestrator.client.base import File, log
 from orchestrator.client.editing import EditMethods
 from orchestrator.client.reading import ReadMethods
-from orchestrator.client.running import RunMethods
+from orchestrator.client.streaming import StreamMethods
 from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
 from orchestrator.model.filters import SessionFilter, age
@@ -21,7 +21,7 @@ class PurgedSessions(list[str]):
     """The matches that stay, each with the reason."""
 
 
-class Client(RunMethods, ReadMethods, EditMethods):
+class Client(StreamMethods, ReadMethods, EditMethods):
     """Drives the same engine and sessions as the `segue` command. Threads may share one.
 
     `session` is an id, the `id` that you gave `run`, a unique id prefix or a title. A turn that fails or

@@ -6,8 +6,8 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -21,10 +21,12 @@ from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.system.home import find_home
 from orchestrator.transport.choice import open_transport
 from orchestrator.transport.protocol import Verb
+from orchestrator.transport.watcher import Watcher
 from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run.follow import Result
 from orchestrator.verbs.run.python_tools import FindCall
 from orchestrator.verbs.run.sessions import Wait
+from orchestrator.verbs.run.shared_watch import Following
 from orchestrator.verbs.verb import Notice, Observer, Update
 
 R = TypeVar("R")
@@ -35,6 +37,22 @@ CANCELLED = contextvars.ContextVar[threading.Event | None]("cancelled", default=
 """Set once the task that awaits this call has been cancelled."""
 
 log = logging.getLogger(__name__)
+
+
+class _Planning(threading.local):
+    """It is no context variable, since tools inherit those."""
+
+    active = False
+    """While it is set, a method that would wait for a turn returns a `PlannedTurn` instead."""
+
+
+PLANNING = _Planning()
+
+
+@dataclass(frozen=True)
+class PlannedTurn:
+    verb: Following
+    bound: Bound | None
 
 
 class ClientBase:
@@ -56,12 +74,14 @@ class ClientBase:
             raise BadInput("A client of a server has no state directory or engine of its own.")
         self._transport = open_transport(home, env, url=url, token=token, in_process=in_process)
         self._tools = ToolRunner(self._transport, None if self._transport.remote else find_home(home))
+        self._watcher = Watcher(self._transport)
         self._closed = False
 
     def close(self) -> None:
         """Waits for the tools that are running here. Sessions go on, unless the engine is in this process."""
         self._tools.close()
         self._closed = True
+        self._watcher.close()
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -97,11 +117,16 @@ class ClientBase:
         bound = self._tools.bind(agent, deps)
         try:
             yield bound
-        finally:
+        except BaseException:
+            bound.release()
+            raise
+        if not PLANNING.active:  # Whoever carries out the plan releases it.
             bound.release()
 
     def _turn(self, verb: Verb[Result], bound: Bound | None = None) -> Result:
         """Sends a verb that waits for a session."""
+        if PLANNING.active:
+            return cast(Result, PlannedTurn(cast(Following, verb), bound))
         result = self._call(verb, bound=bound)
         while (refusal := self._refusal(result.remedy)) is None:
             result = self._call(Wait(session=result.session))

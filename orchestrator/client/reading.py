@@ -6,19 +6,20 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from orchestrator.client import verbs
-from orchestrator.client.base import ClientBase
+from orchestrator.client.base import ClientBase, worded_for_programs
+from orchestrator.client.steps import Blocking, Mailbox, Steps
 from orchestrator.model.errors import SegueError
 from orchestrator.model.filters import SessionFilter, age
 from orchestrator.model.items import Message, Reply, ToolResult
 from orchestrator.model.labels import checked
 from orchestrator.model.listing import Info
+from orchestrator.transport.watcher import Closed
 from orchestrator.verbs.read.listing import ListSessions
+from orchestrator.verbs.run.cursors import Cursor
 from orchestrator.verbs.run.follow import Happened
 
 if TYPE_CHECKING:
     from orchestrator.context.gauge import Gauge
-
-_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,16 +64,26 @@ class ReadMethods(ClientBase):
 
     def events(self, session: str, after: int = 0, follow: bool = True) -> Iterator[Happened]:
         """Yields the events after number `after`. With `follow`, it keeps waiting for more."""
-        for page in self._pages(session, after, follow):
-            yield from page
+        return Blocking(self._event_steps(session, after, follow))
 
-    def _pages(self, session: str, after: int, follow: bool) -> Iterator[list[Happened]]:
+    def _event_steps(self, session: str, after: int, follow: bool) -> Steps[Happened]:
         while True:
             log = self._call(verbs.conversation.ReadLog(session=session, after=after))
             session, after = log.session, after + len(log.events)
             if log.events:
                 yield log.events
-            elif not follow or self._tools.closing.wait(_POLL_SECONDS):
+                continue
+            if not follow:
+                return
+            try:
+                with worded_for_programs(), self._watcher.listening((mailbox := Mailbox()).put) as key:
+                    self._watcher.follow(key, Cursor(session=session, after=after))
+                    while not (progress := mailbox.take()) or not progress.last:
+                        after += len(progress.events) if progress else 0
+                        yield progress.events if progress else mailbox
+                    after += len(progress.events)
+                    yield progress.events
+            except Closed:
                 return
 
     def history(self, session: str) -> list[HistoryEntry]:

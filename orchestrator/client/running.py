@@ -53,7 +53,7 @@ class Approval:
     """Messages that wait behind this call, so the agent has not read them. Read them before you approve."""
 
 
-def _arguments(text: str) -> dict[str, Any]:
+def parsed_arguments(text: str) -> dict[str, Any]:
     with suppress(ValueError, TypeError, RecursionError):
         return {**json.loads(text or "{}")}
     return {"unparsed": text}
@@ -230,7 +230,7 @@ class RunMethods(ClientBase):
                 each.session,
                 each.agent,
                 each.tool,
-                _arguments(each.arguments),
+                parsed_arguments(each.arguments),
                 each.reason,
                 each.question,
                 each.host,

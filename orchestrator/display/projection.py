@@ -128,6 +128,7 @@ class Projection:
             yield d.CompactionStage(stage)
         match event:
             case e.RequestSent(job=None):
+                yield from self._discard_text()
                 self._request, self._offset, self._stage = event.number, 0, "Thinking…"
                 self._sent_text = self._sent_thinking = ""
                 self.calls, self._summaries = {}, {}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from starlette.responses import Response
 
 from orchestrator.display.remedies import error_message
+from orchestrator.model.error_fields import error_fields
 from orchestrator.model.errors import BadInput, Code, DatabaseDown, Remedy, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
@@ -69,7 +70,7 @@ def body_of(error: SegueError) -> dict[str, Any]:
         "title": HTTPStatus(status).phrase,
         "status": status,
         "detail": error_message(error, "program"),
-        **wire.error_fields(error),
+        **error_fields(error),
         "retry": isinstance(error, Refused) and bool(error.retry_after),
     }
 

@@ -21,14 +21,18 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
 
     A call may wait hours for an agent. The event loop's thread pool would run out, and would delay exit.
     """
+    return await asyncio.wrap_future(future_in_thread(lambda: work(*args, **kwargs)))
+
+
+def future_in_thread(work: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(work(*args, **kwargs))
+                future.set_result(work())
             except BaseException as error:
                 future.set_exception(error)
 
     start_thread(run)
-    return await asyncio.wrap_future(future)
+    return future

@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 import httpx2
 from pydantic import TypeAdapter
 
+from orchestrator.model.error_fields import error_from
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.text import one_line
 from orchestrator.transport import wire
@@ -159,7 +160,7 @@ def _trust(env: Mapping[str, str]) -> ssl.SSLContext | bool:
 
 def _exception_for(fields: dict[str, Any], wait: float = 0) -> Exception:
     """Retries only if the server asks for it, so an engine that the user stopped stays stopped."""
-    error = wire.error_from(fields)
+    error = error_from(fields)
     return _Retry(error, wait) if fields.get("retry") else error
 
 

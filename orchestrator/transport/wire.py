@@ -1,14 +1,12 @@
-"""These functions convert verbs, replies and errors to and from the JSON that a server exchanges."""
+"""These functions convert verbs and replies to and from the JSON that a server exchanges."""
 
 import json
-from dataclasses import asdict
 from functools import cache
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
 
-from orchestrator.model.errors import BadInput, Code, Remedy, RemedyAction, SegueError, Stopped
 from orchestrator.verbs.verb import Data, Request
 
 T = TypeVar("T")
@@ -17,8 +15,6 @@ VERBS = "/v1/verbs"
 REPLY, PROBLEM = "reply", "problem"
 """The last event of a call's stream. Those before it are named after their kind of update."""
 PROBLEM_TYPE = "application/problem+json"
-
-_KINDS = {kind.exit_code: kind for kind in (SegueError, BadInput, Stopped)}
 
 
 def name_of(kind: type[Data]) -> str:
@@ -45,18 +41,3 @@ def from_server(adapter: TypeAdapter[T], text: str | bytes) -> T:
         return adapter.validate_python(data)
     except ValidationError:
         return adapter.validate_python(data, extra="ignore")
-
-
-def error_fields(error: SegueError) -> dict[str, Any]:
-    remedy = asdict(error.remedy) if isinstance(error.remedy, Remedy) else error.remedy
-    return {"code": error.code, "reason": error.reason, "remedy": remedy, "exit_code": error.exit_code}
-
-
-def error_from(fields: dict[str, Any]) -> SegueError:
-    remedy, code = fields["remedy"], fields["code"]
-    if isinstance(remedy, dict):
-        remedy = (
-            Remedy(remedy["action"], remedy["subject"]) if remedy["action"] in get_args(RemedyAction) else ""
-        )
-    kind = _KINDS.get(fields["exit_code"], SegueError)
-    return kind(fields["reason"], remedy, code=code if code in get_args(Code) else None)

@@ -28,6 +28,7 @@ ON = {"session": SESSION}
 TASKS = [[1, {"id": "a", "prompt": "Go"}]]
 
 ANY_TOKEN = {
+    "change_cursors": {"watch": "closed"},
     "diff_requests": ON | {"first": 1, "second": 1},
     "explain_file": ON | {"path": "a.txt"},
     "find_latest": {},
@@ -63,6 +64,7 @@ ANY_TOKEN = {
     "survey": ON,
     "verify": ON,
     "view_context": ON,
+    "watch_cursors": {"cursors": {"1": {"session": SESSION, "after": 0}}},
     "watch_sessions": {"sessions": [SESSION]},
     "watch_tabs": {},
     "why": ON | {"text": "heron"},
@@ -213,7 +215,7 @@ class Scene:
             )
         failed = events and events[-1].event == "problem"
         status = json.loads(events[-1].data)["status"] if failed else 200
-        return status, "\n".join(each.data for each in events if each.event != "tick")
+        return status, "\n".join(each.data for each in events if each.event not in ("tick", "opened"))
 
     def heads(self):
         reader = self.server.segue.connection().archive.reader

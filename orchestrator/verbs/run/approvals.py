@@ -17,7 +17,7 @@ from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed, Caller
 from orchestrator.verbs.run.approver import identify_approver
-from orchestrator.verbs.run.follow import Began, Result, follow
+from orchestrator.verbs.run.follow import Began, Result
 from orchestrator.verbs.run.queued_messages import QueuedMessage, queued_in
 from orchestrator.verbs.run.sessions import WaitingWrite, command, storable_text
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
@@ -153,7 +153,7 @@ class Answer(WaitingWrite, access="run"):
         if self.detach:
             answer()
             return Result(top, "running")
-        return follow(connection, top, self.live, answer)
+        return self.follow(connection, top, answer)
 
     def _require_usable(self, request: ApprovalRequested) -> None:
         if self.approved and self.text and not request.question:

@@ -25,7 +25,8 @@ from orchestrator.verbs.run import bindings
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
-from orchestrator.verbs.run.follow import Began, Result, current_result, follow
+from orchestrator.verbs.run.follow import Began, Result, current_result
+from orchestrator.verbs.run.shared_watch import Following
 from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
 
 MAX_TEXT = 8_000_000
@@ -93,13 +94,11 @@ def sandbox_setting(team: Team, wanted: bool | None) -> bool | None:
     return True
 
 
-class WaitingWrite(Write):
+class WaitingWrite(Write, Following):
     """A write that makes a session run, and then waits for its result."""
 
     detach: Allowed[bool] = False
     """Return as soon as the command is on disk."""
-    live: Allowed[bool] = False
-    """Stream the events and the live text to the observer."""
 
     def deliver(
         self,
@@ -124,7 +123,7 @@ class WaitingWrite(Write):
         if self.detach:
             post()
             return Result(session, "running" if prompt else "idle")
-        return follow(connection, session, self.live, post, prompt)
+        return self.follow(connection, session, post, prompt)
 
 
 class BoundWrite(WaitingWrite):
@@ -315,13 +314,12 @@ class Spawn(SessionWrite, BoundWrite, access="run"):
         if self.detach:
             start()
             return Result(child, "running")
-        return follow(connection, child, self.live, start)
+        return self.follow(connection, child, start)
 
 
-class Wait(SessionRequest, access="run"):
+class Wait(SessionRequest, Following, access="run"):
     """Waits for a session, and retries whatever stopped for a key, a budget, a directory or a crash."""
 
-    live: Allowed[bool] = False
     use_my_keys: Allowed[bool] = False
     """The session and its sub-agents go on with this caller's keys, whichever they had."""
     binding: Binding | None = None
@@ -345,7 +343,7 @@ class Wait(SessionRequest, access="run"):
                 connection.link.resume(session, connection.env)
 
         connection.tell(Began(session=session))
-        return follow(connection, session, self.live, resume)
+        return self.follow(connection, session, resume)
 
 
 class MoveAndWait(Wait):
@@ -374,7 +372,7 @@ class Upgrade(SessionWrite, WaitingWrite):
         if self.detach:
             upgrade()
             return Result(session, "running")
-        return follow(connection, session, self.live, upgrade)
+        return self.follow(connection, session, upgrade)
 
 
 class Resume(SessionRequest, access="run"):
