@@ -68,11 +68,15 @@ def ls(
     label: o.WithLabels = None,
     status: o.WithStatus = None,
     older_than: o.OlderThan = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="V", help="Only sessions whose Python agent has this version.")
+    ] = None,
     as_json: o.JsonFlag = False,
 ) -> None:
     """List sessions as a tree, with context usage and cost. A batch is one row, except in JSON."""
     most = limit or (None if everything or batch else _NEWEST)
-    wanted, fold = SessionFilter(parsed(label or ()), status, age(older_than)), not (as_json or batch)
+    wanted = SessionFilter(parsed(label or ()), status, age(older_than), version)
+    fold = not (as_json or batch)
     listing = o.call(verbs.listing.ListSessions(limit=most, batch=batch, fold=fold, filter=wanted))
     rows = listing.rows
     if as_json:

@@ -115,7 +115,8 @@ class Bindings:
             found, self._released = self._released, []
         return found
 
-    def owners(self, ids: Iterable[str]) -> dict[str, str]:
+    def owners(self, ids: Iterable[str] | None = None) -> dict[str, str]:
+        ids = list(self._bound) if ids is None else ids
         return {id: bound.owner for id in ids if (bound := self._bound.get(id)) and bound.owner}
 
     def free(self, ids: Iterable[str]) -> None:

@@ -25,6 +25,7 @@ from orchestrator.system.presence import presence, remote_program
 from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.run.python_tools import (
     FindUnused,
+    Leave,
     ProgramCall,
     ProgramCalls,
     ReturnCall,
@@ -92,6 +93,7 @@ class ToolRunner:
         target = "" if self.closing.is_set() else self.bindings.target(call)
         if isinstance(target, str):
             return target
+        self._start()
         self._send(TakeCall(session=call.session, called=call.called, program=self.bindings.program))
         return None
 
@@ -106,6 +108,12 @@ class ToolRunner:
         self._threads.shutdown()
         self._senders.shutdown()
         self._presence.close()
+        if (owners := self.bindings.owners()) and not self._home:
+            with suppress(SegueError, OSError, _Stop):
+                self._transport.call(
+                    Leave(program=self.bindings.program, bindings=owners), self._unless_closing
+                )
+        self.bindings.free(owners)
         with self._lock:
             if loop := self._own_loop:
                 loop.call_soon_threadsafe(loop.stop)

@@ -49,6 +49,7 @@ class ReadMethods(ClientBase):
         labels: Mapping[str, str] | None = None,
         status: str | None = None,
         older_than: str | float | timedelta | None = None,
+        version: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
     ) -> SessionPage:
@@ -56,7 +57,7 @@ class ReadMethods(ClientBase):
 
         With a filter it lists only the matches, at any depth. `older_than` is the time since the last event.
         """
-        wanted = SessionFilter(checked(labels), status, age(older_than))
+        wanted = SessionFilter(checked(labels), status, age(older_than), version)
         listing = self._call(ListSessions(filter=wanted, limit=limit, cursor=cursor))
         page = SessionPage(info for _, info in listing.rows)
         page.cursor = listing.cursor

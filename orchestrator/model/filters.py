@@ -20,11 +20,15 @@ class SessionFilter:
     status: str | None = None
     older_than: float | None = None
     """Seconds since its last event."""
+    version: str | None = None
+    """The version of its Python agent. The empty one finds Python agents that have none."""
 
     def __post_init__(self) -> None:
         checked(self.labels)
         if self.status not in (None, *STATUSES):
             raise BadInput(f"{self.status!a:.80} is not a status.", f"Give one of {', '.join(STATUSES)}.")
+        if self.version is not None and not (isinstance(self.version, str) and self.version.isprintable()):
+            raise BadInput("A version is a string of printable characters.")
         if self.older_than is not None and not 0 <= self.older_than < math.inf:
             raise BadInput("An age is a finite time, and is not negative.")
 
@@ -32,7 +36,8 @@ class SessionFilter:
         return self != SessionFilter()
 
     def terms(self) -> list[str]:
-        return label_terms(self.labels) + ([term("status", self.status)] if self.status else [])
+        given = {"status": self.status, "version": self.version}
+        return label_terms(self.labels) + [term(kind, it) for kind, it in given.items() if it is not None]
 
 
 def age(given: str | float | timedelta | None) -> float | None:

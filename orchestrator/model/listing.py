@@ -140,6 +140,8 @@ class Info:
         terms = [*label_terms(self.labels), term("status", self.status)]
         if self.parent is None:
             terms.append(TOP)
+        if self.version or self.code:
+            terms.append(term("version", self.version))
         if self.owner:
             terms += [term("owner", self.owner), term("title", f"{self.owner} {self.title}")]
         # A running session ranks as oldest, so a search by age always comes to it, and checks its real age.

@@ -24,6 +24,8 @@ def call_program(active: ActiveSession, call: Call | None) -> None:
     """The turn's program gets the call without an offer if it is known to run, which saves a round trip."""
     home = active.state.binding.program
     there = bool(home) and present(active.host.scratch, home)
+    if there is None and active.state.program_away and not active.state.binding.id:
+        there = False  # It has nothing of this turn's, and did not answer last time.
     active.report(o.ProgramNeeded(call, home if there else "", home if there is None else ""))
 
 
@@ -52,7 +54,7 @@ def _may_yet_answer(active: ActiveSession, assignment: Assignment) -> bool:
         return silence <= OFFER_SECONDS
     if (there := present(scratch, program)) is not None:
         return there
-    if assignment.reserved and active.state.program_away:
+    if assignment.reserved and (active.state.program_away or not active.state.binding.id):
         return silence <= OFFER_SECONDS
     if silence <= OUTAGE_SECONDS and server_is_down(scratch, program):
         active.outage_seen = now
@@ -70,7 +72,7 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
     elif not command.unfinished:
         active.keys.refresh(written=active.state.files.open is not None)
         scrub = active.keys.scrub_error if command.error else active.keys.scrub
-        output = Output(command.text, command.error)
+        output = Output(command.text, command.error, command.images)
         try:
             output = await (await active.toolbox()).after(call, output) if call else output
         except SegueError as error:
@@ -79,5 +81,6 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
             output = Output(
                 f"Its result is withheld, because it could not be screened: {error}", output.error
             )
-        command = command.model_copy(update={"text": scrub(output.text), "error": output.error})
+        checked = {"text": scrub(output.text), "error": output.error, "images": output.images}
+        command = command.model_copy(update=checked)
     await active.journal.process(name, command)

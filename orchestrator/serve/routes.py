@@ -111,6 +111,7 @@ async def list_sessions(
     label: Annotated[Sequence[str], Query(description="KEY=VALUE. A session must have each.")] = (),
     status: Literal["running", "waiting", "idle", "failed"] | None = None,
     older_than: Annotated[str | None, Query(description="The time since its last event: `30d`.")] = None,
+    version: Annotated[str | None, Query(description="The version of its Python agent.")] = None,
     cursor: str | None = None,
 ) -> Response:
     """Lists the newest sessions, oldest first, each followed by its sub-agents. A limit of 0 lists all.
@@ -118,7 +119,7 @@ async def list_sessions(
     With a filter it lists only the matches, at any depth.
     """
     try:
-        wanted = SessionFilter(parsed(label), status, age(older_than))
+        wanted = SessionFilter(parsed(label), status, age(older_than), version)
     except BadInput as error:
         raise Refused(422, str(error)) from None
     listing = await _do(request, ListSessions(filter=wanted, limit=limit or None, cursor=cursor))

@@ -9,8 +9,13 @@ from orchestrator.session.state import State
 
 
 def held_back(state: State, command: Command) -> bool:
+    new = command.binding if isinstance(command, Send | UpdateSession) else None
+    return new is not None and is_another(state, new)
+
+
+def is_another(state: State, new: Binding) -> bool:
     """Whether a message must wait for the end of the turn, because it may be someone else's."""
-    if not (state.turn and isinstance(command, Send | UpdateSession) and (new := command.binding)):
+    if not state.turn:
         return False
     old, code = state.binding, state.setup.team and state.setup.team.code
     if new.caller != old.caller:
@@ -30,10 +35,18 @@ def is_for_this_turn(state: State, command: Rebind) -> bool:
 
 
 def rebind(draft: Draft, command: Rebind) -> None:
-    """The turn keeps its caller. One that has `deps` is not given to a call without any."""
-    state, new = draft.state, command.binding
-    if is_for_this_turn(state, command) and new.id != state.binding.id and new.deps >= state.binding.deps:
-        draft.record(e.TurnRebound(binding=new.model_copy(update={"caller": state.binding.caller})))
-        python_tools.offer_again(draft, new.program)
+    """The turn keeps its caller. One that has `deps` is not given to a call without any.
+
+    A binding without an id says that its program is leaving the turn.
+    """
+    state, old, new = draft.state, draft.state.binding, command.binding
+    if is_for_this_turn(state, command) and new.id != old.id:
+        if not new.id and new.program == old.program:
+            draft.record(e.TurnRebound(binding=old.model_copy(update={"program": "", "id": ""})))
+            if any(each.assignment.reserved for each in python_tools.outstanding(state)):
+                python_tools.offer_again(draft)
+        elif new.id and new.deps >= old.deps:
+            draft.record(e.TurnRebound(binding=new.model_copy(update={"caller": old.caller})))
+            python_tools.offer_again(draft, new.program)
     for child in state.family.unreported:
         draft.post(child, command)

@@ -9,8 +9,10 @@ import json
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from orchestrator.context.clip import clip
+from orchestrator.context.view import Replacement, Rewrite
 from orchestrator.model.binding import defining, digest
-from orchestrator.model.items import Call, Message
+from orchestrator.model.items import Call, Message, handle
 from orchestrator.model.listing import CallForProgram
 from orchestrator.model.team import AgentConfig
 from orchestrator.model.text import brief
@@ -20,7 +22,7 @@ from orchestrator.session import output
 from orchestrator.session.commands import Command, Return, Take
 from orchestrator.session.draft import Draft
 from orchestrator.session.ending import UNKNOWN
-from orchestrator.session.results import answer
+from orchestrator.session.results import answer, kept_images, room
 from orchestrator.session.state import Assignment, State
 
 
@@ -107,7 +109,7 @@ def returned(draft: Draft, command: Return) -> None:
     elif command.called in assignment.tries:
         _resume(draft)
         if call:
-            answer(draft, call, Output(command.text, command.error))
+            answer(draft, call, Output(command.text, command.error, command.images))
         else:
             output.judge(draft, command.text if command.error else "")
 
@@ -118,12 +120,20 @@ def _home_unless(state: State, program: str) -> str:
 
 
 def _tell_late(draft: Draft, command: Return) -> None:
-    call = draft.state.abandoned[command.called]
+    """A long result is shortened in the context, and stays whole in the log."""
+    call, ref, limit = draft.state.abandoned[command.called], draft.next_ref, room(draft.state)
     told = (
         f"The call {call.name} {brief(call.arguments, 200)}, whose outcome was unknown, has "
-        f"{'failed' if command.error else 'finished'}. What follows is the tool's output.\n{command.text}"
+        f"{'failed' if command.error else 'finished'}. What follows is the tool's output.\n"
     )
-    draft.record(e.MessageAdded(message=Message(origin="notice", text=told), late_for=command.called))
+    images = kept_images(draft, command.images)
+    whole = Message(origin="notice", text=told + command.text, images=images)
+    draft.record(e.MessageAdded(message=whole, late_for=command.called))
+    if limit is not None and len(command.text) > limit:
+        short = whole.model_copy(update={"text": told + clip(command.text, limit, handle(ref))})
+        shortened = (Replacement(ref=ref, item=short),)
+        rewrite = Rewrite(kind="trim", reason="A late result was too long.", replace=shortened)
+        draft.record(e.ContextRewritten(rewrite=rewrite))
 
 
 def program_gone(draft: Draft) -> None:

@@ -22,6 +22,10 @@ def preface(state: State, call: Call) -> str:
     return f"[The user approved this call with other arguments, which replaced yours: {arguments}]\n"
 
 
+def kept_images(draft: Draft, images: tuple[tuple[str, bytes], ...]) -> tuple[Image, ...]:
+    return tuple(Image(blob=draft.keep(data), media_type=kind, size=len(data)) for kind, data in images)
+
+
 def answer(
     draft: Draft,
     call: Call,
@@ -37,9 +41,7 @@ def answer(
     if limit is not None and len(text) > limit:
         full = draft.keep(utf8(text))
         text = clip(text, limit, handle(draft.next_ref))
-    images = tuple(
-        Image(blob=draft.keep(data), media_type=kind, size=len(data)) for kind, data in output.images
-    )
+    images = kept_images(draft, output.images)
     result = ToolResult(
         call=call.id,
         name=call.name,

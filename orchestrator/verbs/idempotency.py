@@ -7,14 +7,22 @@ key was used, and the other with what input.
 
 from collections import Counter
 from contextlib import suppress
+from typing import Protocol, runtime_checkable
 
 from eventstore.errors import Damaged
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import blob_name
+from orchestrator.model.listing import SESSION_ID_LENGTH
 from orchestrator.queries.archive import Archive, derived_id, key_hash
 from orchestrator.verbs.verb import Write
 
 MAX_ID = 1000
+
+
+@runtime_checkable
+class _StoredOtherwise(Protocol):
+    def released_input(self, archive: Archive, session: str) -> object:
+        """Returns the input in the form that an earlier release stored, when it started this session."""
 
 
 def _stored(archive: Archive, blob: bytes) -> bool:
@@ -33,9 +41,16 @@ class IdempotencyKey:
         self._id, self._token = id, token
         scoped = id if token is None else (token, id)
         used = f"id {key_hash(scoped)}".encode()
-        used_for = f"id {key_hash(scoped, type(write).__name__, write.input())}".encode()
-        self.repeated = _stored(archive, used)
-        if self.repeated and not _stored(archive, used_for):
+
+        def marker(input: object) -> bytes:
+            return f"id {key_hash(scoped, type(write).__name__, input)}".encode()
+
+        used_for, self.repeated = marker(write.input()), _stored(archive, used)
+        same = not self.repeated or _stored(archive, used_for)
+        if not same and isinstance(write, _StoredOtherwise):
+            session = derived_id(id, token, "session", 1)[:SESSION_ID_LENGTH]
+            same = _stored(archive, marker(write.released_input(archive, session)))
+        if not same:
             raise BadInput(
                 f"The id `{id}` was used with other input.", "Give this a new id.", code="conflict"
             )

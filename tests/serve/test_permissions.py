@@ -111,6 +111,7 @@ ADMIN = {
     "find_call": ON,
     "find_unused": {"bindings": {}},
     "import_bundle": {"data": ""},
+    "leave": {"program": "p", "bindings": {}},
     "list_tokens": {},
     "move_and_wait": ON | {"cwd": "."},
     "reindex": {},

@@ -82,7 +82,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
         case e.ProgramCalled():
             calls.program_called(state, event)
         case e.TurnRebound():
-            calls.bind(state, event.binding)
+            state.binding, state.program_away = event.binding, False
         case e.CallsOutdated():
             calls.outdated(state, event)
         case e.OutputChecked():

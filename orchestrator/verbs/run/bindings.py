@@ -9,6 +9,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
+from orchestrator.session.binding import is_another
 from orchestrator.session.events import MessageAdded
 from orchestrator.session.fold import decode
 from orchestrator.verbs.connection import Connection, envelope
@@ -34,6 +35,11 @@ def for_message(binding: Binding | None, caller: Mapping[str, str]) -> Binding |
         return None
     named = {"turn": secrets.token_hex(8), "caller": checked_caller(caller)}
     return (binding or Binding()).model_copy(update=named)
+
+
+def must_wait(archive: Archive, session: str, binding: Binding | None) -> bool:
+    """Whether a message with this binding waits for the end of the session's open turn."""
+    return binding is not None and is_another(archive.state(session), binding)
 
 
 def _rebind(session: str, binding: Binding, turn: str) -> Envelope:

@@ -108,6 +108,8 @@ class Result:
     """The cost of the session and its sub-agents so far. None if a model has no price."""
     output: Any = None
     """The reply as data, if it is valid for the agent's `structured_output`."""
+    made_by: str = ""
+    """For a repeated `id`, the definition of the agent that began the session, if this call has another."""
 
 
 def _result(archive: Archive, session: str, reply_seq: int, status: str, **more: Any) -> Result:

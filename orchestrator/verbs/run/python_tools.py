@@ -10,7 +10,7 @@ from pydantic import Field
 from eventstore.reader import Reader
 from orchestrator.batch.events import PREFIX
 from orchestrator.config.keys import Keys
-from orchestrator.model.binding import address_of, offers_for
+from orchestrator.model.binding import Binding, address_of, offers_for
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
@@ -157,6 +157,25 @@ class FindUnused(Request):
         archive = connection.archive
         with archive.reader.snapshot():
             return [id for id, owner in self.bindings.items() if not any(_uses(archive, id, owner))]
+
+
+class Leave(Request):
+    """Says that a remote program is closing, so that its turns do not wait out its lease."""
+
+    program: str
+    bindings: dict[str, str]
+    """As in `FindUnused`."""
+
+    def handle(self, connection: Connection) -> None:
+        archive, orders = connection.archive, []
+        for id, owner in self.bindings.items():
+            with suppress(BadInput):  # It was purged.
+                for session in load(archive, owner).running if owner.startswith(PREFIX) else [owner]:
+                    if (info := archive.info(session)).binding == id:
+                        left = Binding(turn=info.turn or "", program=self.program)
+                        orders.append(command(session, c.Rebind(binding=left)))
+        if orders and connection.link.running():
+            connection.post(orders)
 
 
 def _uses(archive: Archive, binding: str, owner: str) -> Iterator[bool]:

@@ -1,6 +1,7 @@
 """These verbs start sessions, send them messages, wait for them and interrupt them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked, joined
 from orchestrator.model.listing import Info
 from orchestrator.model.team import AgentConfig, Budget, Team
+from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
@@ -25,6 +27,7 @@ from orchestrator.verbs.run import bindings
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
+from orchestrator.verbs.run.earlier_runs import first_setup, other_definition
 from orchestrator.verbs.run.follow import Began, Result, current_result
 from orchestrator.verbs.run.shared_watch import Following
 from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
@@ -116,6 +119,8 @@ class WaitingWrite(Write, Following):
             stopped = _resume_commands(connection, session) if connection.repeated or known else []
             others = [each for each in stopped if connection.repeated or binding or each.stream != session]
             keys = _give_keys(connection, session, _stalled) if known and not connection.repeated else []
+            if keys and bindings.must_wait(connection.archive, session, binding):
+                keys = []  # The stalled turn is someone else's.
             connection.post([*keys, *envelopes, *rebind, *others], connection.env, blobs=blobs)
             connection.tell(Began(session=session))
 
@@ -151,17 +156,22 @@ class Start(BoundWrite, access="run"):
     labels: Allowed[dict[str, str]] = {}
 
     def input(self) -> object:
-        """Leaves out the model's address, the directory and the cap, which may differ in a rerun script."""
+        """Leaves out the agent's definition, the directory and the cap, which may differ in a rerun script."""
         chosen = choose_agent(self.team, self.agent)
         return (
             self.prompt,
             chosen.name,
-            chosen.instruction,
             chosen.output and chosen.output.name,
             *self.attachments,
             *sorted(self.labels.items()),
             *filter(None, [self.caller]),
         )
+
+    def released_input(self, archive: Archive, session: str) -> object:
+        chosen, first = choose_agent(self.team, self.agent), first_setup(archive, session)
+        then = first.team.agents.get(chosen.name, chosen) if first and first.team else chosen
+        given = self.prompt, chosen.name, then.instruction, chosen.output and chosen.output.name
+        return None if self.labels or self.caller else (*given, *self.attachments)
 
     def handle(self, connection: Connection) -> Result:
         team, session, chosen = self.team, connection.new_session(), choose_agent(self.team, self.agent)
@@ -192,9 +202,14 @@ class Start(BoundWrite, access="run"):
             command(session, c.Start(setup=setup, message=message if message.text else None, binding=binding))
         )
         tab = [connection.named(open_tab(session))] if self.tab else []
-        return self.deliver(
+        if made_by := other_definition(connection.archive, session, setup) if connection.repeated else "":
+            connection.tell(
+                Notice(text=f"The id `{self.id}` was run by {made_by}. Give a new id to run this one.")
+            )
+        result = self.deliver(
             connection, session, [first, *tab], first if message.text else None, blobs, binding
         )
+        return replace(result, made_by=made_by)
 
 
 class Send(SessionWrite, BoundWrite, access="run"):
