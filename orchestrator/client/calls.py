@@ -11,14 +11,15 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
 from orchestrator.client.agents import Agent, has_parts, members
 from orchestrator.client.bindings import Bindings, Bound, MakeDeps, Target
 from orchestrator.client.functions import ToolCall, problems_in
-from orchestrator.client.invoke import begin_tool, failure
+from orchestrator.client.invoke import Ask, Overdue, Rest, begin_tool, failure, screen
+from orchestrator.client.slots import Slots, Start
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.tools import Output
 from orchestrator.system.presence import presence, remote_program
@@ -41,8 +42,9 @@ _SWEEP_SECONDS, _LONGEST_SWEEP_SECONDS = 0.25, 30.0
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Key = tuple[str, int]
-Rest = Coroutine[Any, Any, Output]
+Ending = Output | Ask | Overdue | Literal["declined", "lost"]
 
 
 class _Stop(Exception):
@@ -61,7 +63,11 @@ class ToolRunner:
         self._seen: dict[str, set[int]] = {}
         self._refusals: set[str] = set()
         self._running: set[Key] = set()
-        self._awaited: dict[Key, tuple[Future[Output], asyncio.AbstractEventLoop]] = {}
+        self._limited: dict[Key, tuple[ProgramCall, Slots, Start]] = {}
+        """The running calls that hold one of their tool's slots, or wait for one."""
+        self._unwanted: set[Key] = set()
+        """The running calls that their sessions have given up."""
+        self._awaited: dict[Key, tuple[Future[Ending], asyncio.AbstractEventLoop]] = {}
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE, "segue-tool")
         self._senders = ThreadPoolExecutor(_SENDERS, "segue-send")
         self._lock, self.closing = threading.Lock(), threading.Event()
@@ -101,6 +107,8 @@ class ToolRunner:
         """Waits for running calls. Later calls are left for another copy of the program."""
         with self._lock:
             self.closing.set()
+        for key in list(self._limited):
+            self._leave_queue(key)
         if running := len(self._running):
             log.warning("Waiting for %d running tool call(s), to keep the results.", running)
         for thread in self._background:
@@ -183,7 +191,10 @@ class ToolRunner:
         if ours:
             self._seen[session] = ours
         for called in seen - ours:  # Its turn was interrupted, or ran out of time.
-            if awaited := self._awaited.get((session, called)):
+            if (key := (session, called)) in self._running:
+                self._unwanted.add(key)
+                self._leave_queue(key)
+            if awaited := self._awaited.get(key):
                 with suppress(RuntimeError):  # Its loop is closed.
                     awaited[0].cancel()
         for call in calls:
@@ -205,71 +216,122 @@ class ToolRunner:
             self._refuse(call, target)
             return
         self._running.add(key := (call.session, call.called))
+        if (function := target.agent._functions.get(call.tool)) and function.slots:
+            self._limited[key] = call, function.slots, (start := partial(self._launch, call, target))
+            function.slots.take(start)
+            if self.closing.is_set():
+                self._leave_queue(key)
+        else:
+            self._launch(call, target)
+
+    def _leave_queue(self, key: Key) -> None:
+        """Hands a call back if it still waits for a slot."""
+        if (found := self._limited.get(key)) and found[1].withdraw(found[2]):
+            del self._limited[key]
+            self._finish_soon(found[0], "declined")
+
+    def _launch(self, call: ProgramCall, target: Target) -> None:
         function = target.agent._functions.get(call.tool)
         try:
-            if function and inspect.iscoroutinefunction(function._function) and not target.make_deps:
-                target.context.copy().run(self._await, call, target, self._run_on_loop(call, target))
+            if function and function.is_async and not target.make_deps:
+                about = self._about(call, target)
+                target.context.copy().run(self._await, call, target, self._run_on_loop(call, target, about))
             else:
                 self._threads.submit(target.context.copy().run, self._run, call, target)
         except RuntimeError:  # The interpreter is ending, or the caller's loop has closed.
-            self._running.discard(key)
-            self._refuse(call, "")
+            self._finish_soon(call, "declined")
 
-    def _first_step(self, call: ProgramCall, target: Target) -> Output | Rest:
-        agent = target.agent
-        if agent._output and not call.tool:
-            try:
-                agent._output.model_validate_json(call.arguments)
-            except ValidationError as error:
-                return Output(problems_in(error), error=True)
-            return Output("")
+    def _about(self, call: ProgramCall, target: Target) -> ToolCall:
         about: ToolCall = ToolCall(call.key, call.session, target.deps, call.caller, call.labels)
         if target.make_deps:
-            if inspect.isawaitable(deps := target.make_deps(about)):
-                deps = asyncio.run_coroutine_threadsafe(_value_of(deps), self._loop(target)).result()
-            about = replace(about, deps=deps)
-        return begin_tool(agent, call.tool, call.arguments, about)
+            return replace(about, deps=self._resolved(target.make_deps(about), target))
+        return about
 
-    async def _run_on_loop(self, call: ProgramCall, target: Target) -> Output:
-        begun = self._first_step(call, target)
-        return begun if isinstance(begun, Output) else await begun
+    def _resolved(self, value: Awaitable[T] | T, target: Target) -> T:
+        """Blocks until an awaitable has run on the event loop."""
+        if inspect.isawaitable(value):
+            return asyncio.run_coroutine_threadsafe(_value_of(value), self._loop(target)).result()
+        return value
+
+    def _call(self, call: ProgramCall, target: Target, about: ToolCall) -> Ending | Rest:
+        if (call.session, call.called) in self._unwanted:  # Its predicate or its `deps` took a while.
+            return "declined"
+        return begin_tool(target.agent, call.tool, call.arguments, about)
+
+    async def _run_on_loop(self, call: ProgramCall, target: Target, about: ToolCall) -> Ending:
+        held = await it if inspect.isawaitable(it := _screen(call, target, about)) else it
+        begun = held or self._call(call, target, about)
+        return await begun if isinstance(begun, Coroutine) else begun
 
     def _run(self, call: ProgramCall, target: Target) -> None:
+        begun: Ending | Rest
         try:
-            if not isinstance(begun := self._first_step(call, target), Output):
+            if call.tool:
+                about = self._about(call, target)
+                held: Ask | Output | None = self._resolved(_screen(call, target, about), target)
+                begun = held or self._call(call, target, about)
+            else:
+                begun = _check_output(target.agent, call.arguments)
+            if isinstance(begun, Coroutine):
                 self._await(call, target, begun)
                 return
         except BaseException as error:
             begun = failure(call.tool or call.agent, error)
         self._finish(call, begun)
 
-    def _await(self, call: ProgramCall, target: Target, rest: Rest) -> None:
+    def _await(self, call: ProgramCall, target: Target, rest: Coroutine[Any, Any, Ending]) -> None:
         """The task gets a copy of the current context."""
         key, loop = (call.session, call.called), self._loop(target)
 
-        def ended(work: Future[Output]) -> None:
+        def ended(work: Future[Ending]) -> None:
             del self._awaited[key]
             error = None if work.cancelled() else work.exception()
-            output = failure(call.tool, error) if error else None if work.cancelled() else work.result()
-            try:
-                self._senders.submit(self._finish, call, output)
-            except RuntimeError:  # The interpreter is ending.
-                self._finish(call, output)
+            self._finish_soon(
+                call, failure(call.tool, error) if error else "lost" if work.cancelled() else work.result()
+            )
 
         work = asyncio.run_coroutine_threadsafe(rest, loop)
         self._awaited[key] = work, loop
         work.add_done_callback(ended)
 
-    def _finish(self, call: ProgramCall, output: Output | None) -> None:
-        """`output` is None if the call was cancelled."""
-        answer = partial(ReturnCall, session=call.session, called=call.called)
+    def _finish_soon(self, call: ProgramCall, ending: Ending) -> None:
         try:
-            if output:
-                self._deliver(answer(text=output.text, error=output.error, images=output.images))
+            self._senders.submit(self._finish, call, ending)
+        except RuntimeError:  # The interpreter is ending.
+            self._finish(call, ending)
+
+    def _finish(self, call: ProgramCall, ending: Ending) -> None:
+        key, answer = (
+            (call.session, call.called),
+            partial(ReturnCall, session=call.session, called=call.called),
+        )
+        release = limited[1].release if (limited := self._limited.pop(key, None)) else lambda: None
+
+        def send(output: Output) -> None:
+            if refusal := self._deliver(answer(text=output.text, error=output.error, images=output.images)):
+                # It may be too large for the server. Without an answer the session would wait for ever.
+                self._deliver(answer(text=f"The tool ran, but its result was refused: {refusal}", error=True))
+
+        def ended_late(work: Future[Output]) -> None:
+            release()
+            if not self.closing.is_set():
+                send(work.result())
+
+        if not isinstance(ending, Overdue):
+            release()
+        try:
+            if isinstance(ending, Overdue):
+                self._deliver(answer(text=ending.output.text, error=True, running=True))
+                ending.work.add_done_callback(ended_late)
+            elif isinstance(ending, Output):
+                send(ending)
+            elif isinstance(ending, Ask):
+                self._deliver(answer(unfinished="ask", text=ending.reason))
             else:
-                self._deliver(answer(unfinished="lost"))
+                self._deliver(answer(unfinished=ending))
         finally:
-            self._running.discard((call.session, call.called))
+            self._running.discard(key)
+            self._unwanted.discard(key)
 
     def _send(self, verb: TakeCall | ReturnCall) -> None:
         try:
@@ -278,14 +340,17 @@ class ToolRunner:
             self.closing.set()
             self._deliver(verb)
 
-    def _deliver(self, verb: TakeCall | ReturnCall) -> None:
-        """Tries until the verb is stored, its session is gone, or the client closes."""
+    def _deliver(self, verb: TakeCall | ReturnCall) -> BadInput | None:
+        """Tries until the verb is stored or the client closes. Returns the error if it is refused."""
         while True:
             try:
-                return self._transport.call(verb)
+                self._transport.call(verb)
+                return None
             except (SegueError, OSError) as error:
                 log.warning("Session %s cannot be told about its call: %s", verb.session, error)
-                if isinstance(error, BadInput) or self.closing.wait(_RETRY_SECONDS):
+                if isinstance(error, BadInput):
+                    return error
+                if self.closing.wait(_RETRY_SECONDS):
                     return None
 
     def _loop(self, target: Target) -> asyncio.AbstractEventLoop:
@@ -301,7 +366,23 @@ class ToolRunner:
             return self._own_loop
 
 
-async def _value_of(work: Awaitable[object]) -> object:
+def _screen(
+    call: ProgramCall, target: Target, about: ToolCall
+) -> Ask | Output | Awaitable[Ask | None] | None:
+    function = target.agent._functions[call.tool]
+    return screen(function, call.arguments, about, approved=call.approved, edited=call.edited)
+
+
+def _check_output(agent: Agent, reply: str) -> Output:
+    assert agent._output
+    try:
+        agent._output.model_validate_json(reply)
+    except ValidationError as error:
+        return Output(problems_in(error), error=True)
+    return Output("")
+
+
+async def _value_of(work: Awaitable[T]) -> T:
     return await work
 
 

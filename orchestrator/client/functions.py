@@ -25,12 +25,15 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar as TypeVarWithDefault
 
 from orchestrator.client import signatures
+from orchestrator.client.slots import slots_of
+from orchestrator.model.binding import CONDITIONAL
 from orchestrator.model.errors import BadInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 Deps = TypeVarWithDefault("Deps", default=Any, covariant=True)
 
 _FLAGS = ("repeatable", "approval", "writes", "sequential")
+_A_YEAR = 365 * 86_400
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
@@ -58,9 +61,11 @@ def _is_tool_call(hint: object) -> bool:
 class _Options(TypedDict, total=False):
     name: str | None
     repeatable: bool
-    approval: bool
+    approval: bool | Callable[..., object]
     writes: bool
     sequential: bool
+    timeout: float | None
+    concurrency: int | None
 
 
 @overload
@@ -71,8 +76,10 @@ def tool(function: F | None = None, /, **options: Unpack[_Options]) -> F | Calla
     """Sets a tool's options. The function can still be called directly.
 
     `name`: what the model calls it. `repeatable`: it may run again after a crash. `approval`: each call needs
-    a person's approval. `writes`: it changes the working directory, so it gets checkpoints and runs alone.
-    `sequential`: it runs alone, and not together with the reply's other calls.
+    a person's approval, or those for which this predicate on the arguments is true. `writes`: it changes the
+    working directory, so it gets checkpoints and runs alone. `sequential`: it runs alone, and not together
+    with the reply's other calls. `timeout`: the seconds that a call may take. `concurrency`: how many calls
+    may run at once in this program.
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         raise TypeError(f"tool() got an unexpected keyword argument {min(unknown)!r}")
@@ -85,13 +92,13 @@ def tool(function: F | None = None, /, **options: Unpack[_Options]) -> F | Calla
             return await plain(*args, **kwargs)
 
         marked = functools.wraps(plain)(call_async if inspect.iscoroutinefunction(plain) else call)
-        vars(marked)["__segue_tool__"] = _options_of(plain) | options
+        vars(marked)["__segue_tool__"] = options_of(plain) | options
         return cast(F, marked)
 
     return mark if function is None else mark(function)
 
 
-def _options_of(function: Callable[..., Any]) -> _Options:
+def options_of(function: Callable[..., Any]) -> _Options:
     marks = (getattr(each, "__segue_tool__", None) for each in signatures.layers(function))
     return next((it for it in marks if isinstance(it, dict)), _Options())  # type: ignore[return-value]
 
@@ -119,7 +126,7 @@ class Function:
         if not callable(function):
             raise BadInput(f"A tool is a function, and {function!r} is not one.")
         layers = signatures.layers(function)
-        self._function, self._options = function, _options_of(function)
+        self._function, self._options = function, options_of(function)
         self.name = self._options.get("name") or getattr(layers[-1], "__name__", type(layers[-1]).__name__)
         if remote := next(filter(_is_remote, layers), None):
             name = getattr(remote, "_function_name", self.name)
@@ -137,21 +144,76 @@ class Function:
             cause = str(error).partition("\n")[0]
             raise BadInput(f"The parameters of the tool {self.name} have no schema: {cause}") from error
         del self._schema["title"]
+        self.timeout, limit = self._options.get("timeout"), self._options.get("concurrency")
+        if not (self.timeout is None or (type(self.timeout) in (int, float) and 0 < self.timeout < _A_YEAR)):
+            raise BadInput(f"The `timeout` of the tool {self.name} is not a positive number of seconds.")
+        if not (limit is None or (type(limit) is int and limit > 0)):
+            raise BadInput(f"The `concurrency` of the tool {self.name} is not a positive whole number.")
+        # The closures that one `def` makes, such as one for each user, share the limit.
+        code: object = getattr(layers[-1], "__code__", type(layers[-1]))
+        self.slots = slots_of((code, self.name), limit) if limit else None
+        approval = self._options.get("approval")
+        self._predicate = approval if callable(approval) else None
+        self._judged = self._predicates_parameters(self._predicate) if self._predicate else []
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self._function)
+
+    @property
+    def has_predicate(self) -> bool:
+        return self._predicate is not None
+
+    def _predicates_parameters(self, predicate: Callable[..., object]) -> list[inspect.Parameter]:
+        """Annotates with `ToolCall` those that get it, and refuses any that the tool cannot supply."""
+        known = [*(it.name for it in self._parameters), *signatures.bound_in(self._function)]
+        found: list[inspect.Parameter] = []
+        for each in signatures.parameters_of(predicate):
+            if each.kind == each.VAR_KEYWORD:
+                named = {it.name for it in found}
+                given = (it.name for it in self._parameters if not _is_tool_call(it.annotation))
+                found += [inspect.Parameter(it, each.KEYWORD_ONLY) for it in given if it not in named]
+            elif each.name in known and each.kind != each.VAR_POSITIONAL:
+                found.append(each.replace(annotation=each.empty))
+            elif each.name == "call" or "ToolCall" in str(each.annotation):
+                found.append(each.replace(annotation=ToolCall))
+            else:
+                problem = (
+                    f"The `approval` of the tool {self.name} takes `{each}`, which the tool does not have."
+                )
+                raise BadInput(problem, f"It may take: {', '.join(dict.fromkeys([*known, 'call']))}.")
+        return found
 
     def entry(self) -> dict[str, object]:
         """Returns the function's entry in the `program` toolset."""
         flags = {it: self._options.get(it, False) for it in _FLAGS}
+        flags |= {"approval": CONDITIONAL} if self._predicate else {}
         return {"description": self._description, "parameters": self._schema, **flags}
 
     def prepared(self, arguments: str, call: ToolCall) -> Callable[[], Any]:
         """Binds the model's arguments to the function. Raises ValidationError if they do not fit."""
+        return _bound(self._function, self._parameters, self._values(arguments, call))
+
+    def prepared_predicate(self, arguments: str, call: ToolCall) -> Callable[[], Any]:
+        """Like `prepared`, for the predicate. It gets its own copy of the values."""
+        assert self._predicate
+        values = signatures.bound_in(self._function) | self._values(arguments, call)
+        calls = {each.name: call for each in self._judged if each.annotation is ToolCall}
+        return _bound(self._predicate, self._judged, values | calls)
+
+    def _values(self, arguments: str, call: ToolCall) -> dict[str, Any]:
         values = vars(self._arguments.model_validate_json(arguments))
-        given = [(each, values.get(f"p{n}", call)) for n, each in enumerate(self._parameters)]
-        return functools.partial(
-            self._function,
-            *(value for each, value in given if each.kind == each.POSITIONAL_ONLY),
-            **{each.name: value for each, value in given if each.kind != each.POSITIONAL_ONLY},
-        )
+        return {each.name: values.get(f"p{n}", call) for n, each in enumerate(self._parameters)}
+
+
+def _bound(
+    function: Callable[..., Any], parameters: list[inspect.Parameter], values: dict[str, Any]
+) -> Callable[[], Any]:
+    return functools.partial(
+        function,
+        *(values[each.name] for each in parameters if each.kind == each.POSITIONAL_ONLY),
+        **{each.name: values[each.name] for each in parameters if each.kind != each.POSITIONAL_ONLY},
+    )
 
 
 def _typed_parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -165,8 +227,6 @@ def _typed_parameters(name: str, function: Callable[..., Any]) -> list[inspect.P
                 raise BadInput(f"A model cannot fill `{each}` of the tool {name}.", remedy)
         elif each is every[0] and each.name in ("self", "cls") and each.annotation is each.empty:
             raise BadInput(f"The tool {name} is a method without its object.", f"Pass `instance.{name}`.")
-        elif isinstance(each.annotation, str) and re.match(r"(segue\.)?ToolCall\[", each.annotation):
-            found.append(each.replace(annotation=ToolCall))  # The type of its `deps` need not be found.
         else:
             try:
                 found.append(each.replace(annotation=signatures.type_of(each, function)))

@@ -14,13 +14,20 @@ _MOST_BYTES = 1_000_000
 
 def import_name(code: object) -> str:
     """Returns the name by which a function or class is imported, or "" if importing cannot give it."""
-    code = _unmarked(code)
+    code, predicate = _unmarked(code), _predicate_of(code)
     if not isinstance(code, FunctionType | type):
         return ""
     found: object = (module := sys.modules.get(code.__module__))
     for name in code.__qualname__.split("."):
         found = getattr(found, name, None)
-    return f"{_name_of(module)}:{code.__qualname__}" if _unmarked(found) is code else ""
+    # A predicate that was added later may hold one user's limit.
+    same = _unmarked(found) is code and predicate in (None, _predicate_of(found))
+    return f"{_name_of(module)}:{code.__qualname__}" if same else ""
+
+
+def _predicate_of(code: object) -> object:
+    approval = functions.options_of(code).get("approval") if callable(code) else None
+    return approval if callable(approval) else None
 
 
 def _unmarked(code: object) -> object:
@@ -83,4 +90,4 @@ class _Digest(pickle.Pickler):
             return None  # Pickle refuses a local class, whose methods may hold anything.
         held = inspect.getclosurevars(value).nonlocals
         place = _name_of(sys.modules.get(value.__globals__["__name__"])), value.__code__.co_qualname
-        return _Digest().of((place, held, value.__defaults__, value.__kwdefaults__))
+        return _Digest().of((place, held, value.__defaults__, value.__kwdefaults__, _predicate_of(value)))

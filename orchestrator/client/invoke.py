@@ -3,57 +3,170 @@
 import asyncio
 import inspect
 import logging
+import sys
+import threading
+import time
 import traceback
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from orchestrator.client.agents import Agent
-from orchestrator.client.functions import ToolCall, problems_in
+from orchestrator.client.functions import Function, ToolCall, problems_in
 from orchestrator.client.tool_results import Unsendable, drained, output_of
 from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Output
+from orchestrator.session.ending import UNKNOWN
 from orchestrator.system.images import with_valid_images
 from orchestrator.verbs.run.sessions import MAX_TEXT
 
+_LONGEST_REASON = 2000
+_STILL = "It may still take effect, in whole or in part. Check before you run it again."
+
 log = logging.getLogger(__name__)
+
+
+Rest = Coroutine[Any, Any, Output]
+
+
+class Ask(NamedTuple):
+    """The call has not begun, and needs a person's answer."""
+
+    reason: str
+
+
+class Overdue(NamedTuple):
+    """A plain function is past its time limit, and goes on in its thread."""
+
+    output: Output
+    work: "Future[Output]"
 
 
 def run_tool(agent: Agent, name: str, arguments: str, call: ToolCall) -> Output:
     """Calls one of the agent's Python tools, and returns its result or error as the model sees it."""
     begun = begin_tool(agent, name, arguments, call)
+    if isinstance(begun, Overdue):
+        return begun.output
     return begun if isinstance(begun, Output) else asyncio.run(begun)
 
 
-def begin_tool(
-    agent: Agent, name: str, arguments: str, call: ToolCall
-) -> Output | Coroutine[Any, Any, Output]:
-    """Like `run_tool`, but for an async tool it returns the rest of the work, for an event loop."""
+def screen(
+    function: Function, arguments: str, call: ToolCall, *, approved: bool, edited: bool
+) -> Ask | Output | Coroutine[Any, Any, Ask | None] | None:
+    """Returns None if the call may begin. For an async predicate, it returns the rest of the work."""
 
-    async def finish(value: object) -> Output:
+    def failed(error: BaseException) -> Ask:
+        said = failure(f"The `approval` of {function.name}", error).text[:_LONGEST_REASON]
+        return Ask(f"The tool could not tell whether this call needs approval. {said}")
+
+    def judged(wanted: object) -> Ask | None:
+        return Ask(f"{function.name} needs approval for these arguments.") if wanted else None
+
+    async def finish(wanted: Awaitable[object]) -> Ask | None:
         try:
-            while inspect.isawaitable(value):
-                value = await value
-            output = output_of(await drained(value) if isinstance(value, AsyncIterator) else value)
-            return await asyncio.to_thread(with_valid_images, output) if output.images else output
-        except (Exception, SystemExit) as error:  # SystemExit would stop the event loop.
-            return failure(name, error)
-        except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            return failure(name, error)  # It came from something that the tool awaited.
+            async with asyncio.timeout(function.timeout):
+                return judged(await wanted)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            _raise_if_cancelled()
+            return failed(error)
 
     try:
-        try:
-            run = agent._functions[name].prepared(arguments, call)
-        except ValidationError as error:
-            return Output(f"Not run. The arguments do not fit:\n{problems_in(error)}", error=True)
-        if not (inspect.isawaitable(value := run()) or isinstance(value, AsyncIterator)):
-            return with_valid_images(output_of(value))
+        if approved and edited:
+            function.prepared(arguments, call)
+        if approved or not function.has_predicate:
+            return None
+        predicate = function.prepared_predicate(arguments, call)
+    except ValidationError as error:
+        return (
+            Ask(f"The tool refused the other arguments: {problems_in(error)}") if edited else _misfit(error)
+        )
+    except Exception as error:
+        return failed(error)
+    try:
+        return finish(wanted) if inspect.isawaitable(wanted := predicate()) else judged(wanted)
     except (Exception, SystemExit) as error:
-        return failure(name, error)
-    return finish(value)
+        return failed(error)
+
+
+def begin_tool(agent: Agent, name: str, arguments: str, call: ToolCall) -> Output | Overdue | Rest:
+    """Like `run_tool`, but for an async tool it returns the rest of the work, for an event loop."""
+    function, began = agent._functions[name], time.monotonic()
+    seconds = function.timeout
+
+    async def finish(value: object) -> Output:
+        limit = asyncio.timeout(seconds and began + seconds - time.monotonic())
+        try:
+            async with limit:
+                while inspect.isawaitable(value):
+                    value = await value
+                value = await drained(value) if isinstance(value, AsyncIterator) else value
+            output = output_of(value)
+            return await asyncio.to_thread(with_valid_images, output) if output.images else output
+        except (Exception, SystemExit, asyncio.CancelledError) as error:  # SystemExit would stop the loop.
+            _raise_if_cancelled()
+            if limit.expired():
+                return Output(
+                    UNKNOWN.format(f"the tool was cancelled at its limit of {seconds:g} s"), error=True
+                )
+            return failure(name, error)
+
+    def start() -> Output | Rest:
+        try:
+            try:
+                run = function.prepared(arguments, call)
+            except ValidationError as error:
+                return _misfit(error)
+            if not (inspect.isawaitable(value := run()) or isinstance(value, AsyncIterator)):
+                return with_valid_images(output_of(value))
+        except (Exception, SystemExit) as error:
+            return failure(name, error)
+        return finish(value)
+
+    return _within(seconds, start) if seconds and not function.is_async else start()
+
+
+def _within(seconds: float, start: Callable[[], Output | Rest]) -> Output | Overdue | Rest:
+    """The function gets a daemon thread, so that one which hangs does not keep the program from ending."""
+    work, late = Future[Output | Rest](), Future[Output]()
+
+    def run() -> None:
+        try:
+            work.set_result(start())
+        except BaseException as error:
+            work.set_result(failure("A tool", error))
+
+    def pass_on(_: object) -> None:
+        if not isinstance(result := work.result(), Output):
+            result.close()
+            result = Output(
+                "The function returned after its limit, and its result was not awaited.", error=True
+            )
+        late.set_result(result)
+
+    threading.Thread(target=copy_context().run, args=[run], name="segue-timed", daemon=True).start()
+    with suppress(TimeoutError):
+        return work.result(seconds)
+    work.add_done_callback(pass_on)
+    text = f"Outcome unknown: the tool is past its limit of {seconds:g} s, and cannot be stopped. {_STILL}"
+    return Overdue(Output(text, error=True), late)
+
+
+def _misfit(error: ValidationError) -> Output:
+    return Output(f"Not run. The arguments do not fit:\n{problems_in(error)}", error=True)
+
+
+def _raise_if_cancelled() -> None:
+    """A cancellation that came only from something that the tool awaited is the tool's error."""
+    if (
+        isinstance(sys.exception(), asyncio.CancelledError)
+        and (task := asyncio.current_task())
+        and task.cancelling()
+    ):
+        raise
 
 
 def failure(name: str, error: BaseException) -> Output:

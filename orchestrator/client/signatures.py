@@ -30,9 +30,15 @@ def layers(function: Any) -> list[Any]:
     return [function, *(layers(inner) if inner else ())]
 
 
+def bound_in(function: Callable[..., Any]) -> dict[str, Any]:
+    """Returns the keyword arguments that partials have bound."""
+    partials = (it for it in reversed(layers(function)) if isinstance(it, functools.partial))
+    return {name: value for it in partials for name, value in it.keywords.items()}
+
+
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """Returns the parameters that a caller must fill. Those that a partial has bound are not among them."""
-    bound = {name for it in layers(function) if isinstance(it, functools.partial) for name in it.keywords}
+    bound = bound_in(function)
     return [each for each in _signature(function).parameters.values() if each.name not in bound]
 
 

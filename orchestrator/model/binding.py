@@ -9,6 +9,8 @@ from orchestrator.model.record import Record
 
 DEFINING = {"description": "description", "parameters": "parameters", "approval": "need for approval"}
 """The keys of a tool's entry that give its calls their meaning, each with a name for people."""
+CONDITIONAL = "conditional"
+"""The `approval` of a tool that has a predicate."""
 
 
 class Code(Record):

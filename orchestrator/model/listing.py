@@ -59,6 +59,9 @@ class CallForProgram(TypedDict):
     """The digest of the tool as the model was shown it."""
     identity: str
     """What another program's tool must be, to take over. Empty if none may."""
+    approved: bool
+    edited: bool
+    """Whoever approved it gave these arguments."""
 
 
 @dataclass(frozen=True)

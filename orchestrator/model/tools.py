@@ -169,6 +169,8 @@ class Tool:
     deferred: bool = False
     in_program: bool = False
     """It runs in the user's program, so the runner sends the call there instead of to `run`."""
+    may_ask: bool = False
+    """The program looks at a call's arguments first, and may hand it back for approval."""
 
 
 @dataclass(frozen=True)

@@ -267,3 +267,12 @@ class ActiveSession:
             return Verdict("allow")
         await self.journal.commit()
         return await run_hooks(self.state.agent, event, place or self.place, payload, names)
+
+
+def scrubbed(active: ActiveSession, verdict: Verdict) -> Verdict:
+    """Removes API keys from a verdict. A rule that contains one cannot be stored, so it is dropped."""
+    scrub, rule = active.keys.scrub, verdict.rule
+    rule = rule if rule and scrub(rule) == rule else None
+    return replace(
+        verdict, reason=scrub(verdict.reason), rule=rule, diff=verdict.diff and scrub(verdict.diff)
+    )

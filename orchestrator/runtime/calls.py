@@ -10,7 +10,7 @@ from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
 from orchestrator.model.tools import Output, Verdict
-from orchestrator.runtime.active import ActiveSession, AfterCommit
+from orchestrator.runtime.active import ActiveSession, AfterCommit, scrubbed
 from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
 from orchestrator.runtime.live_output import LiveOutput
 from orchestrator.runtime.network_approval import SandboxedCommand
@@ -55,6 +55,9 @@ async def answer_calls(active: ActiveSession) -> AfterCommit | None:
     if first.call.name not in own and toolbox.parallel(first.call):
         for later in list(state.calls.values())[1:]:
             if later.stage != "new" or later.call.name in own or not toolbox.parallel(later.call):
+                break
+            # The session may go idle for an approval, and only a program's calls outlast that.
+            if any(toolbox.may_ask(it.call) for it in group) and not toolbox.for_program(later.call):
                 break
             group.append(later)
     ready, unless_recorded = await _screen(active, toolbox, group)
@@ -129,15 +132,6 @@ async def _deny_or_ask(active: ActiveSession, call: Call, verdict: Verdict) -> N
     active.report(o.CallNotAllowed(call, scrubbed(active, verdict)))
     if active.state.approvals:
         await active.hook("on_user_input")
-
-
-def scrubbed(active: ActiveSession, verdict: Verdict) -> Verdict:
-    """Removes API keys from a verdict. A rule that contains one cannot be stored, so it is dropped."""
-    scrub, rule = active.keys.scrub, verdict.rule
-    rule = rule if rule and scrub(rule) == rule else None
-    return replace(
-        verdict, reason=scrub(verdict.reason), rule=rule, diff=verdict.diff and scrub(verdict.diff)
-    )
 
 
 async def _run(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> None:

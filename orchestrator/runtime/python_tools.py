@@ -1,13 +1,15 @@
 """This module waits for the user's program to answer a Python tool call, and detects when it has died."""
 
 import time
+from dataclasses import replace
 
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
-from orchestrator.model.tools import Output
-from orchestrator.runtime.active import ActiveSession
+from orchestrator.model.tools import Output, Verdict
+from orchestrator.runtime.active import ActiveSession, scrubbed
 from orchestrator.runtime.checkpoints import before_writing
 from orchestrator.session import outcomes as o
+from orchestrator.session.approvals import is_allowed
 from orchestrator.session.commands import Return, Take
 from orchestrator.session.python_tools import awaited
 from orchestrator.session.state import Assignment
@@ -61,6 +63,18 @@ def _may_yet_answer(active: ActiveSession, assignment: Assignment) -> bool:
     return now - max(active.lease[1], active.outage_seen) <= LEASE_SECONDS
 
 
+async def _ask(active: ActiveSession, call: Call, why: str) -> None:
+    """Treats the call as one of a tool that always needs approval."""
+    state, toolbox = active.state, await active.toolbox()
+    verdict = Verdict("ask") if state.calls[call.id].approved else toolbox.wanting_approval(call)
+    if verdict.decision == "ask":
+        verdict = replace(verdict, reason=toolbox.scrubbed(call, why) or verdict.reason)
+        if not (state.calls[call.id].approved or is_allowed(state, verdict)):
+            verdict = await toolbox.before_asking(call, verdict)
+    active.keys.refresh()
+    active.report(o.ProgramAsked(call, scrubbed(active, verdict)))
+
+
 async def receive(active: ActiveSession, name: str, command: Take | Return) -> None:
     """Applies a program's command for the awaited call or an abandoned one, after the I/O that it needs."""
     found, late = awaited(active.state), active.state.abandoned.get(command.called)
@@ -69,6 +83,9 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
         active.lease = command.called, time.monotonic()
         if call and (await active.toolbox()).writes(call):  # A pause has closed the first checkpoint.
             await before_writing(active, [call])
+    elif command.unfinished == "ask":
+        if call and found and found.assignment.program and found.assignment.seq == command.called:
+            await _ask(active, call, command.text)
     elif not command.unfinished:
         active.keys.refresh(written=active.state.files.open is not None)
         scrub = active.keys.scrub_error if command.error else active.keys.scrub
@@ -84,3 +101,5 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
         checked = {"text": scrub(output.text), "error": output.error, "images": output.images}
         command = command.model_copy(update=checked)
     await active.journal.process(name, command)
+    if call and isinstance(command, Return) and command.unfinished == "ask" and active.state.approvals:
+        await active.hook("on_user_input")

@@ -96,8 +96,11 @@ class Return(Record):
     called: int
     text: str = ""
     error: bool = False
-    unfinished: Literal["declined", "lost"] | None = None
-    """The program is closing, and either did not start the call or cancelled it."""
+    unfinished: Literal["declined", "lost", "ask"] | None = None
+    """The program is closing, and either did not start the call or cancelled it. Or it did not start the
+    call because a person must approve it, and `text` may say why."""
+    running: bool = False
+    """The tool is past its time limit and cannot be stopped, so its own result may follow."""
     images: tuple[tuple[str, bytes], ...] = ()
     """Media type and bytes. They become blobs only once the hooks have let the result through."""
 

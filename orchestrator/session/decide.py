@@ -146,6 +146,8 @@ def _apply_outcome(draft: Draft, outcome: o.DecisionInput) -> None:
             team.perform(draft, *outcome)
         case o.ProgramNeeded():
             python_tools.assign(draft, *outcome)
+        case o.ProgramAsked():
+            python_tools.asked(draft, *outcome)
         case o.ProgramGone():
             python_tools.program_gone(draft)
         case o.OutputValidated(problems):

@@ -206,6 +206,8 @@ class ApprovalRequested(Record):
     """The call is running in the sandbox, and waits to reach this `host:port`."""
     leaves_sandbox: bool = False
     """The command asks to run outside the sandbox."""
+    again: bool = False
+    """The tool refused the arguments that came with the last approval. The request keeps its id."""
 
 
 class Answerer(Record):
@@ -265,6 +267,8 @@ class ProgramCalled(Record):
     """The one program that it is offered to. Empty if it is offered to all."""
     declined: bool = False
     """The program that had it did not start it."""
+    approved: bool = False
+    """The tool asked for approval, and a rule, a hook or yolo gave it."""
 
 
 class TurnRebound(Record):

@@ -98,6 +98,13 @@ class FilesRestored(NamedTuple):
     left: Sequence[str]
 
 
+class ProgramAsked(NamedTuple):
+    """The program handed a call back for approval. The verdict is that of the rules and the hooks."""
+
+    call: Call
+    verdict: Verdict
+
+
 class ProgramNeeded(NamedTuple):
     """A tool call, or with None the check of the final reply, must run in the user's program."""
 
@@ -178,6 +185,7 @@ DecisionInput = (
     | RewindPlan
     | FilesRestored
     | ProgramNeeded
+    | ProgramAsked
     | ProgramGone
     | OutputValidated
     | SummariesCollected

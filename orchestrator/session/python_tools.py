@@ -16,9 +16,9 @@ from orchestrator.model.items import Call, Message, handle
 from orchestrator.model.listing import CallForProgram
 from orchestrator.model.team import AgentConfig
 from orchestrator.model.text import brief
-from orchestrator.model.tools import Output
+from orchestrator.model.tools import Output, Verdict
+from orchestrator.session import approvals, output
 from orchestrator.session import events as e
-from orchestrator.session import output
 from orchestrator.session.commands import Command, Return, Take
 from orchestrator.session.draft import Draft
 from orchestrator.session.ending import UNKNOWN
@@ -55,18 +55,18 @@ def is_awaited(state: State, command: Command) -> bool:
 
 def is_late(state: State, command: Command) -> bool:
     """Whether the command has the result of a call that was closed without one."""
-    return isinstance(command, Return) and not command.unfinished and command.called in state.abandoned
+    return (
+        isinstance(command, Return)
+        and not (command.unfinished or command.running)
+        and command.called in state.abandoned
+    )
 
 
-def assign(
-    draft: Draft, call: Call | None, program: str = "", reserved: str = "", declined: bool = False
-) -> None:
+def assign(draft: Draft, call: Call | None, program: str = "", reserved: str = "", **flags: bool) -> None:
     """Gives the call to `program`, or else offers it to `reserved`, or else to all."""
     arguments = draft.state.calls[call.id].new_arguments(call) if call else None
     id = call.id if call else ""
-    draft.record(
-        e.ProgramCalled(call=id, arguments=arguments, program=program, reserved=reserved, declined=declined)
-    )
+    draft.record(e.ProgramCalled(call=id, arguments=arguments, program=program, reserved=reserved, **flags))
     if call and program:
         draft.record(e.ToolStarted(call=call.id))
 
@@ -104,14 +104,28 @@ def returned(draft: Draft, command: Return) -> None:
         if command.called == assignment.seq and (program := assignment.program or assignment.reserved):
             if command.unfinished == "lost":
                 program_gone(draft)
-            else:
+            elif command.unfinished == "declined":
                 assign(draft, call, reserved=_home_unless(draft.state, program), declined=True)
     elif command.called in assignment.tries:
         _resume(draft)
         if call:
-            answer(draft, call, Output(command.text, command.error, command.images))
+            result = Output(command.text, command.error, command.images)
+            answer(draft, call, result, abandoned=command.running)
         else:
             output.judge(draft, command.text if command.error else "")
+
+
+def asked(draft: Draft, call: Call, verdict: Verdict) -> None:
+    """Asks a person about a call that its program has not started, unless the verdict settles it."""
+    pending = draft.state.calls[call.id]
+    assert pending.assignment
+    if pending.approved and pending.asked:  # The tool's own validators refused the approver's arguments.
+        changes = {"reason": verdict.reason, "arguments": pending.replaced, "again": True}
+        draft.record(pending.asked[1].model_copy(update=changes))
+    elif approvals.is_allowed(draft.state, verdict):
+        assign(draft, call, reserved=pending.assignment.program, declined=True, approved=True)
+    else:
+        approvals.deny_or_ask(draft, call, verdict)
 
 
 def _home_unless(state: State, program: str) -> str:
@@ -200,6 +214,8 @@ def listed(state: State) -> list[CallForProgram]:
             "deps": state.binding.deps,
             "definition": digest(defining(it)) if call and (it := entry_of(state.agent, call.name)) else "",
             "identity": _identity(state, call),
+            "approved": bool(call and state.calls[call.id].approved),
+            "edited": bool(call and state.calls[call.id].replaced is not None),
         }
         for call, assignment in outstanding(state)
     ]

@@ -16,7 +16,7 @@ def room(state: State) -> int | None:
 
 def preface(state: State, call: Call) -> str:
     """Returns what the model must be told before the call's result."""
-    if not ((pending := state.calls.get(call.id)) and pending.edited):
+    if (pending := state.calls.get(call.id)) is None or pending.replaced is None:
         return ""
     arguments = pending.call.arguments
     return f"[The user approved this call with other arguments, which replaced yours: {arguments}]\n"

@@ -63,8 +63,11 @@ class OpenCall:
     """The hosts that the user has allowed this call to reach."""
     assignment: Assignment | None = None
     """Set for a call to a Python tool."""
-    edited: bool = False
-    """Whoever approved it changed its arguments."""
+    handed_back: Assignment | None = None
+    """The assignment before the program asked for approval. The next one continues it, with the same key."""
+    approved: bool = False
+    replaced: str | None = None
+    """The arguments that were asked about, if whoever approved the call gave others."""
     outdated: str = ""
     """How an upgrade has changed its tool, until someone has been asked about that."""
 

@@ -3,6 +3,7 @@
 import json
 
 from orchestrator.config.values import Fields, Section, Source, Value, json_text
+from orchestrator.model.binding import CONDITIONAL
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.tool import ToolError
@@ -22,7 +23,7 @@ def _function(value: Value) -> dict[str, object]:
         return {
             "description": keys["description"].text(),
             "parameters": {"type": "object", "properties": {}} | schema,
-            "approval": keys["approval"].flag(),
+            "approval": CONDITIONAL if keys["approval"].data() == CONDITIONAL else keys["approval"].flag(),
             "repeatable": keys["repeatable"].flag(),
         } | {name: True for name in ("writes", "sequential") if keys[name].flag()}
 
@@ -40,7 +41,8 @@ def kit(toolset: Toolset, site: Site) -> Kit:
                 function["parameters"],
                 _elsewhere,
                 writes=function.get("writes", False),
-                free=not function["approval"],
+                free=function["approval"] is not True,
+                may_ask=function["approval"] == CONDITIONAL,
                 parallel=not (function.get("writes") or function.get("sequential")),
                 repeatable=function["repeatable"],
                 remote_name=name,

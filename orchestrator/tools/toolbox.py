@@ -117,6 +117,13 @@ class Toolbox:
     def parallel(self, call: Call) -> bool:
         return (tool := self._tool(call)) is not None and tool.parallel
 
+    def may_ask(self, call: Call) -> bool:
+        return (tool := self._tool(call)) is not None and tool.may_ask
+
+    def wanting_approval(self, call: Call) -> Verdict:
+        """Judges a call that its own tool wants approved."""
+        return self._judge(call, (tool := self._tool(call)) and replace(tool, free=False))
+
     def writes(self, call: Call) -> bool:
         """Whether it may change files. An unknown tool counts as one that may."""
         tool = self._tool(call)

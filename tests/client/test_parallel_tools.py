@@ -42,6 +42,20 @@ def test_calls_run_together_and_results_keep_the_replys_order(client):
     client.verify(session)
 
 
+@pytest.mark.parametrize("options", [{}, {"approval": lambda: False, "timeout": HUNG, "concurrency": 4}])
+def test_a_replys_async_calls_all_wait_at_once(client, options):
+    everyone = asyncio.Barrier(4)
+
+    @segue.tool(**options)
+    async def meet() -> str:
+        await asyncio.wait_for(everyone.wait(), HUNG)
+        return "met"
+
+    model = ScriptedModel([[call("meet")] * 4, "Done."])
+    session = client.run(segue.Agent("a", model=model, tools=[meet]), "Go.").session
+    assert results(client, session) == [("met", False)] * 4
+
+
 def test_python_tools_and_reading_tools_run_together(client, tmp_path):
     both = threading.Barrier(2, timeout=HUNG)
 

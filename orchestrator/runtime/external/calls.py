@@ -6,8 +6,7 @@ from pathlib import Path
 from orchestrator.model.team import HookEvent
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.providers.acp_reports import PermissionChoice, PermissionRequest, ToolUse
-from orchestrator.runtime.active import ActiveSession
-from orchestrator.runtime.calls import scrubbed
+from orchestrator.runtime.active import ActiveSession, scrubbed
 from orchestrator.runtime.external_run import ExternalRun
 from orchestrator.session import external
 from orchestrator.session import outcomes as o

@@ -40,14 +40,21 @@ def approval_requested(state: State, event: e.ApprovalRequested) -> None:
     call = state.calls[event.call]
     if event.host:
         add_work(state, call.since, state.updated)
-    call.stage, call.asked, state.output_seq = "asked", (state.seq, event), state.seq
+    if it := call.assignment:
+        call.assignment, call.handed_back = None, it._replace(tries=tuple(n for n in it.tries if n != it.seq))
+    seq = state.seq
+    if event.again and call.asked:
+        seq, call.replaced = call.asked[0], None
+    call.stage, call.asked, call.approved, state.output_seq = "asked", (seq, event), False, state.seq
     call.outdated = ""
     _replace_arguments(call, event.arguments)
 
 
 def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> None:
     call = state.calls[event.call]
-    call.stage, call.edited = "approved", call.edited or event.arguments is not None
+    call.stage, call.approved = "approved", event.approved
+    if event.arguments is not None:
+        call.replaced = call.call.arguments
     _replace_arguments(call, event.arguments)
     if call.asked and (host := call.asked[1].host) and state.turn:
         call.stage, call.since = "running", at  # The command continues, whatever the answer.
@@ -55,14 +62,15 @@ def approval_answered(state: State, event: e.ApprovalAnswered, at: float) -> Non
             call.hosts += (host,)
         else:
             state.turn.denied_hosts[host] = event.text
-    if state.requests.open:
-        state.spending.worked_until = at  # An external agent's request was open, but waiting is not work.
+    if state.requests.open or call.handed_back:
+        # An external agent's request or the reply's other calls were open, but waiting is not work.
+        state.spending.worked_until = at
 
 
 def program_called(state: State, event: e.ProgramCalled) -> None:
     assert state.turn
     call = state.calls[event.call] if event.call else None
-    earlier = call.assignment if call else state.turn.output_check
+    earlier = (call.assignment or call.handed_back) if call else state.turn.output_check
     seqs, tries = (earlier.seqs, earlier.tries) if earlier else ((), ())
     if event.declined and earlier:
         tries = tuple(seq for seq in tries if seq != earlier.seq)
@@ -73,6 +81,7 @@ def program_called(state: State, event: e.ProgramCalled) -> None:
     elif earlier and earlier.reserved and not event.reserved:
         state.program_away = True
     if call:
+        call.approved |= event.approved
         call.assignment, call.stage = (
             assignment,
             "running" if tries and call.stage == "running" else "offered",
@@ -97,7 +106,7 @@ def outdated(state: State, event: e.CallsOutdated) -> None:
     """Each call starts afresh, so it is screened again."""
     for id, change in event.calls.items():
         if old := state.calls.get(id):
-            state.calls[id] = OpenCall(old.call, asked=old.asked, edited=old.edited, outdated=change)
+            state.calls[id] = OpenCall(old.call, asked=old.asked, replaced=old.replaced, outdated=change)
         elif state.turn:
             state.turn.output_check = None
 

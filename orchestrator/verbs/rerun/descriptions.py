@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.config.withholding import may_be_secret, withheld
+from orchestrator.model.binding import CONDITIONAL
 from orchestrator.model.items import Prompt, PromptFile
 from orchestrator.providers import api
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import events as e
+from orchestrator.session.python_tools import entry_of
 from orchestrator.tools.registry import preview
 
 _DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::[\d.]+)?)?")
@@ -94,6 +96,11 @@ def _prompt(
     unplayed = state.agent.model_dump(include={"hooks", "redaction", "worktree"}) | {"toolsets": toolsets}
     for hook in unplayed["hooks"]:
         hook["env"] = {k: _mark(v) if may_be_secret("env", k, v) else v for k, v in hook["env"].items()}
+    # Nor does a predicate, so the recording says which of its calls ask.
+    entries = ((it.name, entry_of(state.agent, it.name) or {}) for it in prompt.tools)
+    yield from (
+        f"{name} has a predicate for approval." for name, it in entries if it.get("approval") == CONDITIONAL
+    )
     yield from _lines("", {"provider": model.provider, "sandbox": state.confined, **body, "agent": unplayed})
 
 

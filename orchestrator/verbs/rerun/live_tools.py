@@ -95,7 +95,7 @@ class LiveTools:
         if (
             tool
             and not tool.confined
-            and (tool.writes or tool.mutates or (tool.in_program and not tool.free))
+            and (tool.writes or tool.mutates or tool.may_ask or (tool.in_program and not tool.free))
         ):
             self.notes.append(f"{call.name} was not run again, since the sandbox cannot contain its effects.")
             return recorded

@@ -125,6 +125,8 @@ class Answer(WaitingWrite, access="run"):
         while top != self.top and (parent := archive.info(top).parent) and top in archive.info(parent).awaits:
             top = parent
 
+        answered: list[str] = []
+
         def answer() -> None:
             if not connection.repeated:
                 asker, asked = self._waiting(archive, session, number.partition(".")[0])
@@ -133,18 +135,19 @@ class Answer(WaitingWrite, access="run"):
                 if self.approved and connection.caller:
                     _require_may_approve(connection.caller, request)
                 self._require_usable(request)
+                answered.append(f"{asker}:{asked}")
+                text, arguments = (
+                    it and storable_text(connection, asker, it) for it in (self.text, self.arguments)
+                )
+                runs = self.approved and not request.question
                 given = c.Approve(
                     asked=asked,
                     approved=self.approved,
-                    text=self.text and storable_text(connection, asker, self.text),
+                    text=text or "",
                     always=self.always,
                     by=by,
-                    arguments=None
-                    if self.arguments is None
-                    else storable_text(connection, asker, self.arguments),
-                    seen=self._seen(archive, asker, asked)
-                    if self.approved and not request.question
-                    else None,
+                    arguments=arguments,
+                    seen=self._seen(archive, asker, asked) if runs else None,
                 )
                 # The approver's environment is used only if the engine has lost the session's.
                 connection.apply([command(asker, given)], fallback_env=connection.env_for(asker))
@@ -153,12 +156,20 @@ class Answer(WaitingWrite, access="run"):
         if self.detach:
             answer()
             return Result(top, "running")
-        return self.follow(connection, top, answer)
+        result = self.follow(connection, top, answer)
+        if self.arguments is not None and result.waiting_on:
+            # A Python tool's own validators see the arguments only once its program has the call.
+            for each in archive.info(result.waiting_on).approvals:
+                if each["id"] in answered:
+                    raise BadInput(f"Not approved. {each['reason']}")
+        return result
 
     def _require_usable(self, request: ApprovalRequested) -> None:
         if self.approved and self.text and not request.question:
             remedy = "To change the call, approve it with `arguments`. To tell the agent something, deny it."
             raise BadInput("Not approved: this is no question, so nobody would read the text.", remedy)
+        if self.arguments == "":
+            raise BadInput("The arguments are blank.", "Give one JSON object.")
         if self.arguments is not None and (request.question or self.always or not self.approved):
             raise BadInput("Other arguments can only go with the approval of one call, this once.")
 

@@ -48,11 +48,13 @@ class ProgramCall(Data):
     deps: bool
     definition: str
     identity: str
+    approved: bool
+    edited: bool
 
     @classmethod
     def of(cls, archive: Archive, info: Info) -> list[Self]:
         calls = info.program_calls
-        if calls and "definition" not in calls[0]:  # An earlier release listed them.
+        if calls and "approved" not in calls[0]:  # An earlier release listed them.
             calls = listed(archive.state(info.session))
         about = {name: getattr(info, name) for name in ("session", "agent", "version", "code", "labels")}
         return [cls(**about, **call) for call in calls if call["program"] or not info.parked]
@@ -133,8 +135,10 @@ class WatchCalls(Request):
         return [call for call in calls if (call.program or call.reserved) in ("", self.program)]
 
     def _renew(self, connection: Connection, calls: list[ProgramCall]) -> None:
-        renewals = [command(it.session, c.Take(called=it.called, program=self.program)) for it in calls]
         with suppress(SegueError):
+            # A session that waits for a person checks no lease, and each renewal would wake it.
+            calls = [it for it in calls if not connection.archive.info(it.session).approvals]
+            renewals = [command(it.session, c.Take(called=it.called, program=self.program)) for it in calls]
             if renewals and connection.link.running():
                 connection.post(renewals)
 
@@ -211,13 +215,12 @@ class ReturnCall(SessionRequest):
     text: str = Field(default="", max_length=MAX_TEXT)
     error: bool = False
     images: tuple[tuple[str, bytes], ...] = ()
-    unfinished: Literal["declined", "lost"] | None = None
+    unfinished: Literal["declined", "lost", "ask"] | None = None
+    running: bool = False
 
     def handle(self, connection: Connection) -> None:
         info = connection.archive.info(self.session)
         keys = Keys(None, connection.env, info.key, [info.cwd], written=False)
         text = keys.scrub_error(self.text) if self.error else keys.scrub(self.text)
-        answer = c.Return(
-            called=self.called, text=text, error=self.error, images=self.images, unfinished=self.unfinished
-        )
+        answer = c.Return.model_validate(self.model_dump(exclude={"session"}) | {"text": text})
         connection.post([command(self.session, answer)], fallback_env=connection.env_for(self.session))
