@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from orchestrator.config.task_file import MAX_TASKS
 from orchestrator.verbs.context.compaction import Compact
@@ -19,6 +19,7 @@ Labels = Annotated[dict[str, str], Field(description="Stored with the session. A
 
 
 class Body(Data):
+    model_config = ConfigDict(defer_build=False)  # FastAPI's late build of a schema would warn.
     verb: ClassVar[type[Request]]
     """The verb that the body is for. It is read only if the token has that verb's `access`."""
     detach: bool = Field(default=False, description="Answer as soon as the command is on disk.")

@@ -1,10 +1,13 @@
 import re
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import httpx2
 import pytest
 
-from tests.harness import Segue
+from orchestrator.agent_file.load import load_team
+from tests.fake_model import FakeModel
+from tests.harness import Segue, agent_file
+from tests.serve.in_process import SCOPES, serving
 
 
 class Server:
@@ -12,10 +15,9 @@ class Server:
 
     def __init__(self, segue):
         self.segue, self.process, self.url = segue, None, ":0"
-        scopes = {"read": "read", "run": "run", "other": "run", "admin": "admin"}
         self.tokens = {
             name: segue.json("token", "create", name, "--scope", scope)["token"]
-            for name, scope in scopes.items()
+            for name, scope in SCOPES.items()
         }
         self.http = httpx2.Client(timeout=60)
 
@@ -56,3 +58,19 @@ class Server:
 def server(own_segue):
     with closing(Server(own_segue)) as made, made.http:
         yield made
+
+
+@pytest.fixture
+def serve(local, tmp_path, monkeypatch):
+    """Starts a server in this process, with one agent that has a shell and a helper."""
+    monkeypatch.chdir(tmp_path)
+    with ExitStack() as stack:
+
+        def start(script=lambda request: "Fine.", **options):
+            model = stack.enter_context(FakeModel(script))
+            file = agent_file(
+                tmp_path, model, toolsets=[{"type": "shell"}], sub_agents=["helper"], agents={"helper": {}}
+            )
+            return stack.enter_context(serving(local, {"agent": load_team(file, env=local.env)}, **options))
+
+        yield start

@@ -2,7 +2,6 @@ import hashlib
 import json
 import ssl
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import httpx2
@@ -249,16 +248,3 @@ def test_a_run_token_cannot_approve_by_racing_the_request(server, tmp_path):
                 pass
             assert status == 403
     assert not (tmp_path / "made").exists()
-
-
-def test_a_stopping_server_ends_its_streams_and_tells_waiting_calls_to_retry(server, tmp_path):
-    with FakeModel([say("Late.").after(600)]) as model, ThreadPoolExecutor() as threads:
-        server.start(agent_file(tmp_path, model), "--drain-seconds", 0.5)
-        waiting = threads.submit(server, "run", "POST", "/v1/sessions", NEW)
-        eventually(lambda: model.count)
-        [row] = server("run", "GET", "/v1/sessions").json()
-        with server.stream("run", f"/v1/sessions/{row['session']}/events") as response:
-            server.process.terminate()
-            response.read()  # It raises if the stream is cut off.
-        assert waiting.result().status_code == 503 and waiting.result().headers["retry-after"]
-        server.process.wait(60)

@@ -2,22 +2,17 @@
 
 import json
 import socket
-import threading
 from contextlib import contextmanager
 
 import httpx2
 import pytest
-import uvicorn
 
 from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import SegueError
 from orchestrator.serve import app
-from orchestrator.serve.drain import Drain
-from orchestrator.serve.limits import Limits
-from orchestrator.tokens.register import digest_of
 from orchestrator.transport.host import VerbServer
 from orchestrator.transport.remote import Remote
-from orchestrator.verbs.admin.tokens import CreateToken, RevokeToken
+from orchestrator.verbs.admin.tokens import RevokeToken
 from orchestrator.verbs.context.compaction import Pin
 from orchestrator.verbs.read.conversation import ReadLog
 from orchestrator.verbs.run.follow import Follow, WatchSessions
@@ -25,6 +20,7 @@ from orchestrator.verbs.run.sessions import Start
 from orchestrator.verbs.verb import Tick
 from tests.fake_model import FakeModel
 from tests.harness import agent_file, eventually
+from tests.serve.in_process import serving
 
 
 @pytest.fixture
@@ -36,22 +32,13 @@ def session(local, tmp_path):
 
 @pytest.fixture
 def url(local):
-    """A server in this process, so that a test can make its parts fail."""
-    local.call(CreateToken(name="reader", scope="read", digest=digest_of("secret")))
-    server = uvicorn.Server(
-        uvicorn.Config(app.build(VerbServer(local, {}), Limits(), Drain()), log_config=None)
-    )
-    with app.listen("127.0.0.1", 0) as listener:
-        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+    with serving(local) as api:
+        yield api.url
 
 
 @contextmanager
 def events(url, session):
-    headers = {"Authorization": "Bearer secret"}
+    headers = {"Authorization": "Bearer secret-read"}
     with httpx2.stream("GET", f"{url}/v1/sessions/{session}/events", headers=headers, timeout=60) as response:
         yield (each for each in httpx2.EventSource(response) if each.data)
 
@@ -86,7 +73,7 @@ def test_a_remote_call_that_fails_midway_raises_and_is_not_retried(url, session,
 
     monkeypatch.setattr(Follow, "handle", handle)
     with pytest.raises(SegueError, match="The server failed"):
-        Remote(url, "secret").call(Follow(session=session))
+        Remote(url, "secret-read").call(Follow(session=session))
     assert len(calls) == 1
 
 
@@ -99,7 +86,7 @@ def test_events_and_revocation_arrive_though_the_watchers_fail(local, url, sessi
         eventually(lambda: "watching" in caplog.text and "tending" in caplog.text)
         local.call(Pin(session=session, text="Be kind."))
         assert any("Be kind." in each.data for each in stream)
-        local.call(RevokeToken(name="reader"))
+        local.call(RevokeToken(name="read"))
         assert json.loads(list(stream)[-1].data)["status"] == 401
 
 
