@@ -9,9 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
+from orchestrator.client.agents import Agent
 from orchestrator.client.api import Client
 from orchestrator.client.base import CANCELLED, File
 from orchestrator.client.bindings import LOOP
+from orchestrator.client.functions import ToolCall
+from orchestrator.client.running import terminated
 from orchestrator.client.steps import Blocking, Mailbox, Steps
 from orchestrator.client.updates import ResultUpdate
 from orchestrator.system.threads import future_in_thread, in_thread
@@ -150,6 +153,18 @@ class AsyncClient:
         for pool in self._pools.values():
             pool.shutdown(wait=False)
 
+    async def serve(
+        self, agent: Agent, *, deps: Callable[[ToolCall[None]], object] | None = None, block: bool = True
+    ) -> None:
+        """Like `Client.serve`. Async tools run on this event loop."""
+        await _awaited(Client.serve)(self, agent, deps=deps, block=False)
+        if block:
+            with terminated() as asked:
+                while not (asked or self._client._tools.closing.is_set()):
+                    await asyncio.sleep(0.25)
+                if asked:
+                    await in_thread(self._client._tools.close)
+
     events = _iterated(Client.events, "read")
     stream = _iterated(Client.stream, "send")
     run = _watched(Client.run, "send")
@@ -157,7 +172,6 @@ class AsyncClient:
     spawn = _watched(Client.spawn, None)  # It waits for the parent's next safe point.
     wait = _watched(Client.wait, "send")
     upgrade = _watched(Client.upgrade, "send")
-    serve = _threaded(Client.serve)
     interrupt = _threaded(Client.interrupt)
     approvals = _awaited(Client.approvals)
     approve = _watched(Client.approve, "answer")

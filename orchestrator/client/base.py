@@ -115,6 +115,7 @@ class ClientBase:
         """Binds a turn's Python calls to this call: to its agent, its `deps` and its context."""
         self._require_open()
         bound = self._tools.bind(agent, deps)
+        bound.context.run(CANCELLED.set, None)  # The turn's tools outlive a wait that is cancelled.
         try:
             yield bound
         except BaseException:
@@ -146,6 +147,8 @@ class ClientBase:
         reason = with_advice(
             f"{result.reason} {refusal}" if refusal else result.reason, result.remedy, "program"
         )
+        if isinstance(result, Result) and bound and bound.made_by:
+            result = replace(result, made_by=bound.made_by)
         return replace(result, reason=reason, output=self._typed(result.session, result.output, bound))
 
     def _typed(self, session: str | None, output: Any, bound: Bound | None) -> Any:

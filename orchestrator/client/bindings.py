@@ -15,6 +15,7 @@ from orchestrator.client.functions import ToolCall
 from orchestrator.client.identity import fingerprint
 from orchestrator.model.binding import Binding, defining, digest
 from orchestrator.verbs.run.bindings import StandsIn
+from orchestrator.verbs.run.earlier_runs import MadeBy
 from orchestrator.verbs.run.follow import Began
 from orchestrator.verbs.run.python_tools import ProgramCall
 from orchestrator.verbs.verb import Update
@@ -45,8 +46,11 @@ class Bound:
     owner: str | None = None
     """The session or batch, once the verb has named it."""
     code: str | None = None
+    made_by: str = ""
 
     def observe(self, update: Update) -> None:
+        if isinstance(update, MadeBy):
+            self.made_by = update.definition
         if isinstance(update, StandsIn):
             self.code = update.code
         if isinstance(update, Began | StandsIn):

@@ -5,6 +5,11 @@ from orchestrator.queries.archive import Archive
 from orchestrator.session.commands import COMMANDS, Start
 from orchestrator.session.events import SessionStarted, Setup
 from orchestrator.session.fold import decode
+from orchestrator.verbs.verb import Notice
+
+
+class MadeBy(Notice):
+    definition: str
 
 
 def first_setup(archive: Archive, session: str) -> Setup | None:

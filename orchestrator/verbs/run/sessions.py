@@ -27,7 +27,7 @@ from orchestrator.verbs.run import bindings
 from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
-from orchestrator.verbs.run.earlier_runs import first_setup, other_definition
+from orchestrator.verbs.run.earlier_runs import MadeBy, first_setup, other_definition
 from orchestrator.verbs.run.follow import Began, Result, current_result
 from orchestrator.verbs.run.shared_watch import Following
 from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
@@ -156,7 +156,7 @@ class Start(BoundWrite, access="run"):
     labels: Allowed[dict[str, str]] = {}
 
     def input(self) -> object:
-        """Leaves out the agent's definition, the directory and the cap, which may differ in a rerun script."""
+        """Leaves out the definition, the directory and the cap, which may differ in a rerun script."""
         chosen = choose_agent(self.team, self.agent)
         return (
             self.prompt,
@@ -203,9 +203,8 @@ class Start(BoundWrite, access="run"):
         )
         tab = [connection.named(open_tab(session))] if self.tab else []
         if made_by := other_definition(connection.archive, session, setup) if connection.repeated else "":
-            connection.tell(
-                Notice(text=f"The id `{self.id}` was run by {made_by}. Give a new id to run this one.")
-            )
+            said = f"The id `{self.id}` was run by {made_by}. Give a new id to run this one."
+            connection.tell(MadeBy(text=said, definition=made_by))
         result = self.deliver(
             connection, session, [first, *tab], first if message.text else None, blobs, binding
         )
