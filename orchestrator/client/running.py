@@ -5,8 +5,9 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pydantic_core import to_json
 from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, AgentSource, code_of, members, team_of
 from orchestrator.client.base import ClientBase, File
+from orchestrator.client.bindings import LOOP
 from orchestrator.client.functions import ToolCall
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
@@ -299,11 +301,16 @@ class RunMethods(ClientBase):
         yolo: bool = False,
         sandbox: bool | None = None,
         detach: bool = False,
+        on_result: "Callable[[verbs.batch_status.TaskStatus], object] | None" = None,
+        progress: bool = True,
     ) -> "verbs.batch_status.BatchSummary":
         """Runs each task as a session. The same batch again does only what is unfinished.
 
         `tasks` is a task file, prompts by id, or a task file's lines as dicts. The last two need a `name`.
+        `on_result` gets each task as it ends, after those that had ended before. `progress` shows a bar if
+        standard error is a terminal.
         """
+        from orchestrator.client.batch_observer import BatchObserver
         from orchestrator.config import task_file
 
         team = team_of(agent, self._transport)
@@ -330,6 +337,7 @@ class RunMethods(ClientBase):
             retry_failed=retry_failed,
             keep_done=keep_done,
             redo=redo,
+            results=on_result is not None,
             cwd=Path(cwd),
             worktree=worktree,
             yolo=yolo,
@@ -338,10 +346,14 @@ class RunMethods(ClientBase):
         )
         with self._bound(agent, deps) as bound:
             bound.owner, verb = verb.batch, verb.model_copy(update={"binding": bound.record})
-            summary = self._call(verb)
-            while not detach and any(self._refusal(row.remedy) is None for row in summary.tasks):
-                summary = self._call(verb.model_copy(update={"retry_failed": False}))
+            finished = partial(self._finished, bound=bound)
+            with closing(BatchObserver(on_result, finished, progress, LOOP.get())) as observer:
+                summary = self._call(verb, observer)
+                while not detach and any(self._refusal(row.remedy) is None for row in summary.tasks):
+                    summary = self._call(verb.model_copy(update={"retry_failed": False}), observer)
+                for row in summary.tasks:
+                    observer.finished(row)
             for row in summary.tasks:
                 if row.session and bound.agent:
                     self._tools.bindings.remember(row.session, bound.agent)
-            return replace(summary, tasks=[self._finished(row, bound) for row in summary.tasks])
+            return replace(summary, tasks=list(map(finished, summary.tasks)))
