@@ -103,7 +103,10 @@ def test_the_example_test_file_passes(segue):
 @pytest.mark.slow
 def test_the_manuals_programs_pass_strict_mypy(tmp_path):
     pytest.importorskip("mypy")
-    pages = [(ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "docs/python.md")]
+    pages = [
+        (ROOT / name).read_text(encoding="utf-8")
+        for name in ("README.md", "docs/python.md", "docs/programs.md")
+    ]
     blocks = [block for page in pages for block in re.findall(r"(?s)```python\n(import .*?)```", page)]
     assert len(blocks) >= 3
     for number, block in enumerate(blocks):

@@ -1,74 +1,229 @@
-"""The user's Python program in the simulation. It is slow, answers twice, closes, dies and comes back."""
+"""The user's Python programs in the simulation: two workers, each with a version of its own.
+
+They choose what runs a call as the real client does. They are slow, answer twice, close, fall silent, die
+and come back.
+"""
 
 import json
 import time
 from types import SimpleNamespace
 
+import segue
+from orchestrator.client.agents import code_of
+from orchestrator.client.bindings import Bindings
 from orchestrator.runtime import python_tools
 from orchestrator.session import commands as c
-
-FUNCTIONS = {
-    "lookup": {"repeatable": True},
-    "charge": {},
-    "ledger": {"sequential": True},
-    "save": {"writes": True},
-}
-TOOLSET = {
-    "type": "program",
-    "functions": {name: {"description": name} | it for name, it in FUNCTIONS.items()},
-}
+from orchestrator.session import events as e
+from orchestrator.session.fold import decode
+from orchestrator.verbs.run.python_tools import ProgramCall
+from tests.runtime.world import user
 
 
-class Program:
-    """One copy runs at a time. Every other copy is remote, so that only its lease shows whether it lives."""
+@segue.tool(repeatable=True)
+def lookup(n: int, size: int):
+    """Look up."""
 
+
+@segue.tool(sequential=True)
+def ledger(n: int, size: int):
+    """Post."""
+
+
+@segue.tool(writes=True)
+def save(n: int, size: int):
+    """Save."""
+
+
+class Cents:
+    @staticmethod
+    def charge(n: int, size: int):
+        """Charge cents."""
+
+    @staticmethod
+    @segue.tool(approval=True)
+    def refund(n: int, size: int):
+        """Refund cents."""
+
+
+class Dollars:
+    @staticmethod
+    def charge(n: int, size: int):
+        """Charge dollars."""
+
+    @staticmethod
+    @segue.tool(approval=True)
+    def refund(n: int, size: int):
+        """Refund dollars."""
+
+
+def agent_of(version):
+    unit = {"1": Cents, "2": Dollars}[version]
+    tools = [lookup, ledger, save, unit.charge, unit.refund]
+    return segue.Agent("root", version=version, tools=tools, sub_agents=[segue.Agent("helper", tools=tools)])
+
+
+def entries(agent):
+    return {name: function.entry() for name, function in agent._functions.items()}
+
+
+FUNCTIONS = entries(agent_of("1"))
+TOOLSET = {"type": "program", "functions": FUNCTIONS}
+
+
+class Programs:
     def __init__(self, story, monkeypatch):
         self.story, self.world, self.random = story, story.world, story.random
-        self.ticks, self.copy, self.back_at = 0, 0, 0
-        self.seen, self.running = set(), []
+        self.ticks, self.workers = 0, [Worker(self, "1"), Worker(self, "2")]
+        self.senders, self.results = {}, set()
+        """The user of each bound message, and the calls whose result has been sent."""
         clock = SimpleNamespace(monotonic=lambda: self.ticks / 4, time=time.time)
         monkeypatch.setattr(python_tools, "time", clock)
         monkeypatch.setattr(python_tools, "POLL_SECONDS", 0)
         monkeypatch.setattr(python_tools, "present", self.present)
 
-    @property
-    def name(self):
-        return f"{'remote' if self.copy % 2 else 'local'}{self.copy}"
-
     def present(self, scratch, name):
-        return None if name.startswith("remote") else name == self.name
+        return None if name.startswith("remote") else any(name == it.name for it in self.workers)
+
+    def restart(self):
+        self.ticks += 100
+        for worker in self.workers:
+            worker.start()
 
     def tick(self):
         """Returns whether any call is out."""
         self.ticks += 1
-        calls = [(info.session, call) for info in self.world.archive.waiting() for call in info.program_calls]
-        if self.running and self.random.random() < 0.012:
+        archive = self.world.archive
+        calls = [call for info in archive.waiting() for call in ProgramCall.of(archive, info)]
+        for worker in self.random.sample(self.workers, 2):
+            worker.tick(calls)
+        return bool(calls or any(worker.running for worker in self.workers))
+
+    def send(self, session):
+        name, text = self.random.choice(["ann", "ben"]), f"Message {len(self.senders)}."
+        self.senders[text] = name
+        binding = self.random.choice(self.workers).bind(name).model_copy(update={"turn": text})
+        self.world.post(session, c.Send(message=user(text), binding=binding))
+
+    def rebind(self, session):
+        """The user's request is retried on either worker."""
+        if name := self.senders.get(turn := self.world.archive.info(session).turn):
+            binding = self.random.choice(self.workers).bind(name).model_copy(update={"turn": turn})
+            self.world.post(session, c.Rebind(binding=binding))
+
+    def upgrade(self, session, team):
+        agent = agent_of(self.random.choice("12"))
+        toolsets = (
+            team.agents["root"].toolsets[0].model_copy(update={"options_json": json.dumps(entries(agent))}),
+        )
+        changes = {"version": agent.version, "toolsets": toolsets}
+        agents = {name: each.model_copy(update=changes) for name, each in team.agents.items()}
+        self.world.post(
+            session, c.Upgrade(team=team.model_copy(update={"agents": agents, "code": code_of(agent)}))
+        )
+
+    def events(self, session, *kinds):
+        return [decode(stored) for stored in self.world.writer.scan(session, kinds)]
+
+    def users(self, session, child=None):
+        """Returns the senders of the messages that the turn answers: now, or when it started `child`."""
+        found, parent = set(), self.world.archive.info(session).parent
+        for event in self.events(session, "message_added", "turn_ended", "child_started"):
+            match event:
+                case e.TurnEnded():
+                    found = set()
+                case e.ChildStarted() if event.child == child:
+                    break
+                case e.MessageAdded(message=message) if message.origin == "parent":
+                    found = self.users(parent, session)
+                case e.MessageAdded(message=message) if message.text in self.senders:
+                    found.add(self.senders[message.text])
+        return found
+
+    def meaning(self, call):
+        """Returns what the model was told that the tool does, or else a person who was asked again."""
+        prompt, told, id = None, None, None
+        for event in self.events(call.session, "prompt_frozen", "reply_received", "approval_requested"):
+            match event:
+                case e.PromptFrozen():
+                    prompt = event.prompt
+                case e.ReplyReceived() if ids := [
+                    it.id for it in event.reply.calls if it.arguments == call.arguments
+                ]:
+                    id, told = ids[0], next(it.description for it in prompt.tools if it.name == call.tool)
+                case e.ApprovalRequested() if event.call == id and " Now: " in event.reason:
+                    told = event.reason.partition(" Now: ")[2]
+        return told
+
+
+class Worker:
+    """Every other copy is remote, so that only its lease shows whether it lives."""
+
+    def __init__(self, programs, version):
+        self.programs, self.story, self.version = programs, programs.story, version
+        self.world, self.random = programs.world, programs.random
+        self.copy, self.back_at = int(version), 0
+        self.start()
+
+    def start(self):
+        self.copy, self.seen, self.running = self.copy + 1, set(), []
+        self.bindings = Bindings()
+        self.name = self.bindings.program = (
+            f"{'remote' if self.copy % 2 else 'local'}{self.version}x{self.copy}"
+        )
+        self.bindings.serve(agent_of(self.version), lambda caller: caller.get("user"))
+
+    def bind(self, name):
+        return self.bindings.add(None, name).record.model_copy(update={"caller": {"user": name}})
+
+    def tick(self, calls):
+        ticks, chance = self.programs.ticks, self.random.random()
+        if ticks < self.back_at:
+            return
+        if self.running and chance < 0.012:
             self.story.faults["program died"] += 1
-            self.copy, self.running = self.copy + 1, []
-            self.back_at = self.ticks + self.random.choice([0, 150])
-        if self.ticks >= self.back_at:
-            for session, call in calls:
-                self.notice(session, call)
+            self.start()
+            self.back_at = ticks + self.random.choice([0, 150])
+            return
+        if self.running and chance < 0.024 and self.name.startswith("remote"):
+            self.story.faults["program fell silent"] += 1
+            self.back_at = ticks + 120
+            return
+        for call in calls:
+            if (call.program or call.reserved) in ("", self.name):
+                self.notice(call)
         for work in list(self.running):
             if self.random.random() < 0.15 and next(work, None) is None:
                 self.running.remove(work)
-        return bool(calls or self.running)
 
-    def notice(self, session, call):
-        key, ours = (self.name, session, call["called"]), call["program"] == self.name
-        if (ours and self.ticks % 20 == 0) or not (call["program"] or key in self.seen):
-            self.world.post(session, c.Take(called=call["called"], program=self.name))
-        if ours and key not in self.seen:
-            if self.random.random() < 0.05:
-                self.story.faults["declined"] += 1
-                self.world.post(session, c.Return(called=call["called"], unfinished="declined"))
-            else:
-                self.story.require_intent(session, call["tool"], call["arguments"])
-                self.running.append(self.run(session, call))
+    def notice(self, call):
+        key, take = (call.session, call.called), c.Take(called=call.called, program=self.name)
+        if key in self.seen:
+            if call.program and self.programs.ticks % 20 == 0:
+                self.world.post(call.session, take)
+            return
         self.seen.add(key)
+        target = self.bindings.target(call)
+        if isinstance(target, str) or (call.program and self.random.random() < 0.05):
+            if call.program or call.reserved:
+                self.story.faults["declined"] += 1
+                self.world.post(call.session, c.Return(called=call.called, unfinished="declined"))
+        elif not call.program:
+            self.world.post(call.session, take)
+        else:
+            self.check(call, target)
+            self.running.append(self.run(call))
 
-    def run(self, session, call):
-        text = self.story.perform(call["tool"], json.loads(call["arguments"]))
+    def check(self, call, target):
+        self.story.require_intent(call.session, call.tool, call.arguments)
+        deps = target.make_deps(call.caller) if target.make_deps else target.deps
+        assert self.programs.users(call.session) == ({deps} - {None}) and call.caller.get("user") == deps
+        assert self.programs.meaning(call) == entries(target.agent)[call.tool]["description"]
+        assert self.version == self.world.archive.info(call.session).version
+        self.story.faults["taken over"] += bool(deps and target.make_deps)
+
+    def run(self, call):
+        text = self.story.perform(call.tool, arguments := json.loads(call.arguments))
         yield True
+        self.programs.results.add((call.session, call.tool, arguments["n"]))
         for _ in range(self.random.choice([1, 1, 1, 2])):
-            self.world.post(session, c.Return(called=call["called"], text=text))
+            self.world.post(call.session, c.Return(called=call.called, text=text))

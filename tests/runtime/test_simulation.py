@@ -1,5 +1,6 @@
-"""Seeded runs of a team through crashes, zombies, repeated commands, a bad model and a dying program.
+"""Seeded runs of a team through crashes, zombies, repeated commands, a bad model and dying programs.
 
+Two users send messages through two versions of a program, and the story upgrades the sessions between those.
 Some tools write files, and the story rewinds them. Time is counted in turns of the event loop and nothing
 runs in a thread, so a seed tells the same story however busy the machine is.
 
@@ -34,7 +35,7 @@ from orchestrator.session.rewinding import undo_of
 from orchestrator.tools.toolbox import Toolbox
 from tests import servers
 from tests.fake_model import error, rate_limited, say, use
-from tests.runtime.simulated_program import FUNCTIONS, TOOLSET, Program
+from tests.runtime.simulated_program import FUNCTIONS, TOOLSET, Programs
 from tests.runtime.world import SUMMARY, World, is_summary, ticks, user
 
 SEEDS = (
@@ -44,6 +45,7 @@ SEEDS = (
 )
 RULE = "Never touch migrations/, whatever else is said."
 TOOLS = {"look": 8, "change": 3, "write": 1, "risky": 1, "lookup": 3, "charge": 3, "ledger": 1, "save": 1}
+TOOLS |= {"refund": 1}
 """Each with its weight. Those in `FUNCTIONS` are Python tools."""
 WRITING, REPEATABLE = ("write", "save"), ("look", "lookup")
 
@@ -53,7 +55,7 @@ class Story:
         self.world, self.random = world, random.Random(seed)
         self.effects, self.calls, self.steps = Counter(), 0, 0
         self.sent, self.faults = {}, Counter()
-        self.commands_left = 25
+        self.commands_left, self.changes_left = 25, 40
         self.lapsed = None
         self.rests = []
         """The root's last event and the files, at each time that everything was at rest."""
@@ -106,7 +108,7 @@ class Story:
                 return Offer((*own, *(await super().open(added)).tools), "")
 
             async def screen(self, call):
-                return Verdict("ask" if call.name == "risky" else "allow")
+                return Verdict("ask" if call.name in ("risky", "refund") else "allow")
 
             def repeatable(self, call):
                 return call.name == "look" or super().repeatable(call)
@@ -133,7 +135,7 @@ class Story:
         return done
 
     def tick(self):
-        self.program.tick()
+        self.programs.tick()
         self.disturb()
 
     def kill_often(self):
@@ -150,7 +152,7 @@ class Story:
     def rest(self):
         # A zombie that waits for the program writes nothing, and so goes on, until that program is gone.
         while not all(zombie.done() for zombie in self.world.zombies):
-            self.program.copy, self.program.ticks = self.program.copy + 1, self.program.ticks + 100
+            self.programs.restart()
             self.world.do(ticks(20))
         self.rests.append((self.world.state(self.root).seq, self.files))
 
@@ -203,6 +205,9 @@ class Story:
         elif chance < 0.024 and self.commands_left:
             self.commands_left -= 1
             self.command(self.random.choice([self.root, *running]))
+        elif 0.5 < chance < 0.506 and self.changes_left:
+            self.changes_left -= 1
+            self.random.choice([self.programs.send, self.programs.rebind, self.upgrade])(self.root)
         elif chance > 0.995 and running and engine.name and not self.lapsed:
             # It does not know, and works on while the other takes over.
             self.faults["lapse"] += 1
@@ -213,6 +218,10 @@ class Story:
             with world.writer.transaction():
                 world.writer.renew(self.lapsed.name, sharing.LEASE_SECONDS)
             self.lapsed = None
+
+    def upgrade(self, session):
+        self.faults["upgrade"] += 1
+        self.programs.upgrade(session, self.team)
 
     def lose_a_packet(self, chances):
         def fault(_):
@@ -234,6 +243,8 @@ class Story:
 
     def answer_approvals(self):
         waiting = [request["id"] for info in self.world.archive.waiting() for request in info.approvals]
+        if waiting and self.random.random() < 0.3:
+            self.upgrade(self.root)
         for session, seq in (each.split(":") for each in waiting):
             self.world.post(session, c.Approve(asked=int(seq), approved=self.random.random() < 0.7))
         return waiting
@@ -253,7 +264,7 @@ def story(request, tmp_path, monkeypatch, record_property):
     with ExitStack() as stack:
         world = stack.enter_context(closing(World(tmp_path, monkeypatch, name="first" if two else None)))
         story = Story(world, request.param)
-        story.program = Program(story, monkeypatch)
+        story.programs = Programs(story, monkeypatch)
         monkeypatch.setattr(asyncio, "to_thread", story.without_a_thread)
         # Whether a summary's retry is due yet.
         monkeypatch.setattr(
@@ -277,24 +288,27 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
     world.serve(story.reply, window=12_000, thinking=True)
     world.before_reply = lambda _: ticks(story.random.randrange(8))
     limits = story.random.choice([{}, {"max_old_tool_call_tokens": 6000}, {"max_tool_result_tokens": 900}])
-    root = story.root = world.begin(
-        toolsets=[TOOLSET],
-        sub_agents=["helper"],
-        agents={"helper": {"toolsets": [TOOLSET]}},
-        top={"budget": {"max_cost": 1000}},
+    keys = {
+        "toolsets": [TOOLSET],
+        "sub_agents": ["helper"],
+        "agents": {"helper": {"toolsets": [TOOLSET]}},
+        "top": {"budget": {"max_cost": 1000}},
         **limits,
-    )
+    }
+    root, story.team = world.begin(**keys), world.team(**keys)
+    story.root = root
     world.post(root, c.Pin(text=RULE))
+    story.upgrade(root)
     for _ in range(5000):
         world.settle(each_tick=story.tick)
-        if story.answer_approvals() or story.resume_parked() or story.program.tick() or world.posted:
+        if story.answer_approvals() or story.resume_parked() or story.programs.tick() or world.posted:
             continue
         story.rest()
         if story.steps > 150:
             break
         if len(story.rests) > 1 and story.random.random() < 0.4:
             story.rewind(story.random.randrange(len(story.rests) - 1))
-        world.post(root, c.Send(message=user("Go on.")))
+        story.programs.send(root)
     assert story.steps > 150, "The team came to a standstill."
     story.rewind(0)
 
@@ -328,6 +342,16 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
             assert live.journal.state.view == state.view
         for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
             assert isinstance(lost.result, ToolResult) and "Outcome unknown" in lost.result.text
+    # A result that was sent is in the log, however late it came.
+    for session, name, n in story.programs.results:
+        finished = [it.result for it in world.events(session, e.ToolFinished)]
+        late = [it.message for it in world.events(session, e.MessageAdded) if it.late_for]
+        assert any(f"src/part_{n}.py" in it.text for it in (*finished, *late)), (session, name, n)
+    added = world.events(root, e.MessageAdded)
+    assert sorted(it.message.text for it in added if it.binding) == sorted(story.programs.senders)
+    for session in sessions:
+        story.faults["late result"] += sum(bool(it.late_for) for it in world.events(session, e.MessageAdded))
+        story.faults["outdated calls"] += len(world.events(session, e.CallsOutdated))
     asked_by_root = [request for request in world.turns if "You are root" in request.system]
     assert all(RULE in request.text and "Do the task." in request.text for request in asked_by_root)
     # The budget never reads lower than the server's own bill.
