@@ -144,9 +144,12 @@ class Reader:
         rows = self.db.rows(query, after, upto, *types)
         return list(zip((row[0] for row in rows), self._stored(row[1:] for row in rows), strict=True))
 
-    def announced(self, prefixes: Collection[str], after: int) -> tuple[int, dict[int, str]]:
+    def announced(self, prefixes: Sequence[str], after: int) -> tuple[int, dict[int, str]]:
         """Returns the log's end, and by position the streams of later events whose topic has a prefix."""
-        wanted = " OR ".join(f"substr(topic, 1, {len(it)}) = ?{n}" for n, it in enumerate(prefixes, 3))
+        places = ", ".join(f"?{n + 3}" for n in range(len(prefixes)))
+        wanted = " OR ".join(
+            f"substr(topic, 1, {size}) IN ({places})" for size in sorted({*map(len, prefixes)})
+        )
         query = f"SELECT position, stream FROM events WHERE position > ?1 AND position <= ?2 AND ({wanted})"
         end: int = self.db.value("SELECT max(position) FROM events") or 0
         return end, dict(self.db.rows(query, after, end, *prefixes)) if end > after else {}

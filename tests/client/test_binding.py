@@ -12,6 +12,7 @@ import pytest
 import segue
 from orchestrator.client import bindings
 from orchestrator.client.identity import fingerprint, import_name
+from orchestrator.model.listing import Info
 from orchestrator.runtime import python_tools
 from orchestrator.verbs.run import sessions
 from segue.testing import ScriptedModel, call
@@ -230,6 +231,25 @@ def test_nothing_is_kept_of_a_turn_that_ended_or_a_session_that_was_purged(clien
     for session, _, _ in (waiting, *ended):
         client.purge(session)
     eventually(lambda: gone(*(it for _, *both in (waiting, *ended) for it in both)))
+
+
+def test_delivering_a_call_reads_no_other_sessions_row(client, other, monkeypatch):
+    model = ScriptedModel([call("confirm")] * 5)
+    for _ in range(5):
+        other.run(segue.Agent("shop", model=model, tools=[confirm]), "Go.")
+    agent, read, decode = agent_with(*[call("who"), "Done."] * 2), set(), Info.of
+
+    def noting(listed):
+        if threading.current_thread() in watchers:
+            read.add(listed.stream)
+        return decode(listed)
+
+    client.run(agent, "Go.")
+    watchers = client._tools._background[0], other._tools._background[0]
+    monkeypatch.setattr(Info, "of", noting)
+    session = client.run(agent, "Go.").session
+    waiting = {info.session for info in client.sessions(status="waiting")}
+    assert len(waiting) == 5 and session in read and not waiting & read
 
 
 def test_async_tools_take_no_thread_each(client, place):

@@ -343,10 +343,13 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
         for lost in (event for event in world.events(session, e.ToolFinished) if event.lost):
             assert isinstance(lost.result, ToolResult) and "Outcome unknown" in lost.result.text
     # A result that was sent is in the log, however late it came.
+    told = {
+        session: [it.result.text for it in world.events(session, e.ToolFinished)]
+        + [it.message.text for it in world.events(session, e.MessageAdded) if it.late_for]
+        for session in sessions
+    }
     for session, name, n in story.programs.results:
-        finished = [it.result for it in world.events(session, e.ToolFinished)]
-        late = [it.message for it in world.events(session, e.MessageAdded) if it.late_for]
-        assert any(f"src/part_{n}.py" in it.text for it in (*finished, *late)), (session, name, n)
+        assert any(f"src/part_{n}.py" in text for text in told[session]), (session, name, n)
     added = world.events(root, e.MessageAdded)
     assert sorted(it.message.text for it in added if it.binding) == sorted(story.programs.senders)
     for session in sessions:

@@ -96,7 +96,7 @@ class WatchCalls(Request):
 
     program: str = Field(pattern="^[0-9a-z-]{1,64}$")
     """The program's id, which it keeps when it reconnects."""
-    agents: list[str] = Field(default=[], max_length=400)
+    agents: list[str] = []
     """The names of the agents whose calls it may take over."""
 
     def handle(self, connection: Connection) -> None:
