@@ -38,7 +38,8 @@ def streams(bench: Bench) -> list[Row]:
         token = segue.json("token", "create", "reader", "--scope", "read")["token"]
         env = bench.env | {"SEGUE_HOME": str(segue.home), "BENCHMARK_KEY": KEY}
         team = load_team(file := bench.directory / bench.agent_file(), env=env)
-        server = subprocess.Popen([COMMAND, "serve", file, "--port", "0"], env=env, stderr=subprocess.PIPE)
+        serve = [COMMAND, "serve", str(file), "--port", "0"]
+        server = subprocess.Popen(serve, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         opened.callback(opened.enter_context(server).kill)
         assert server.stderr
         address = "127.0.0.1", int(server.stderr.readline().rpartition(b":")[2])

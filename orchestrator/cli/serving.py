@@ -18,9 +18,15 @@ def serve(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...", parser=agent_path, help="Each is served under its name without the suffix."
+            metavar="FILE...",
+            parser=agent_path,
+            help="Each is served under its name without the suffix. MODULE:NAME is an agent in Python.",
         ),
     ],
+    deps: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="The function that makes `deps` for each Python tool call."),
+    ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8765,
     cert: Annotated[
@@ -57,18 +63,23 @@ def serve(
     from orchestrator.system.extras import require
 
     require("serve", "The network API", "fastapi", "prometheus_client")
+    from orchestrator.client.importing import is_reference
     from orchestrator.serve import app as api
     from orchestrator.serve.access_log import LineWriter
     from orchestrator.serve.drain import Drain
     from orchestrator.serve.limits import Limits
     from orchestrator.serve.origins import allowed_origins, is_loopback
-    from orchestrator.transport.host import VerbServer
+    from orchestrator.serve.python_agents import PythonServer
     from orchestrator.transport.local import Local
 
     if key and not cert:
         raise BadInput("--key needs --cert.")
     if not (cert or insecure or is_loopback(host)):
         raise BadInput(f"On {host}, tokens would cross the network in the clear. Give --cert, or --insecure.")
+    references = [str(file) for file in files if is_reference(str(file))]
+    files = [file for file in files if str(file) not in references]
+    if deps and not references:
+        raise BadInput("--deps is for an agent that is written in Python.", "Name one as MODULE:NAME.")
     if len({file.stem for file in files}) < len(files):
         raise BadInput("Two of the files would be served under the same name. Rename one.")
     origins = allowed_origins(allow_origin or [])
@@ -77,7 +88,7 @@ def serve(
     teams = {file.stem: o.read_team(file, through=local) for file in files}
     listener = api.listen(host, port)
     address = f"{host}:{listener.getsockname()[1]}"
-    served = VerbServer(local, teams, admin_approves=admin_approves, address=address)
+    served = PythonServer(local, teams, references, deps, admin_approves=admin_approves, address=address)
     with contextlib.suppress(ValueError, OSError):  # Each stream takes one of about 1,024 descriptors.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))
@@ -85,14 +96,14 @@ def serve(
     def started() -> None:
         local.call(verbs.engine.StartEngine())
         url = f"http{'s' * bool(cert)}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        note(f"Serving {', '.join(file.stem for file in files)} at {url}", "")
+        note(f"Serving {', '.join(served.names)} at {url}", "")
         if not served.tokens():
             note(
                 "Every request needs a token. Make one with `segue token create NAME --scope run`.", "yellow"
             )
 
     limits = Limits(int(max_body_mb * 10**6), max_streams, max_calls, requests_per_minute)
-    drain = Drain(drain_seconds)
+    drain = Drain(drain_seconds, served.tools.close)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(LineWriter(1)) as log:
         app = api.build(served, limits, drain, listens_on=host, origins=origins, log=log.write)
         api.run(app, listener, drain, cert, key, started)

@@ -242,7 +242,9 @@ class ToolRunner:
             self._finish_soon(call, "declined")
 
     def _about(self, call: ProgramCall, target: Target) -> ToolCall:
-        about: ToolCall = ToolCall(call.key, call.session, target.deps, call.caller, call.labels)
+        about: ToolCall = ToolCall(
+            call.key, call.session, target.deps, call.caller, call.labels, call.token or None
+        )
         if target.make_deps:
             return replace(about, deps=self._resolved(target.make_deps(about), target))
         return about

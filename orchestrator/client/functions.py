@@ -50,6 +50,8 @@ class ToolCall(Generic[Deps]):
     """What came with the message that this turn answers."""
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The session's."""
+    token: str | None = None
+    """The name of the API token that began the turn, if it came through a server. It cannot be forged."""
 
 
 def _is_tool_call(hint: object) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.model.record import Record
@@ -28,6 +29,8 @@ class Binding(Record):
     turn: str = ""
     """Names the message. It stays the same when another program takes the turn on purpose."""
     caller: dict[str, str] = {}
+    token: str = ""
+    """The API token that sent the message. Unlike `caller`, the sender does not choose it."""
     program: str = ""
     id: str = ""
     """Under this id, `program` keeps the sender's agent, context variables and `deps`."""
@@ -40,6 +43,16 @@ class Binding(Record):
         if self.program:
             return self
         return self.model_copy(update={"program": last.program, "deps": last.deps})
+
+
+@dataclass(frozen=True)
+class ServingProgram:
+    """A server that runs the tools of its own Python agents."""
+
+    id: str
+    agents: frozenset[tuple[str, str]]
+    """Each one's name and version."""
+    deps: bool
 
 
 def defining(entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class CallForProgram(TypedDict):
     """The program that began the turn."""
     binding: str
     caller: dict[str, str]
+    token: NotRequired[str]
     deps: bool
     definition: str
     """The digest of the tool as the model was shown it."""

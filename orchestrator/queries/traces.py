@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from eventstore.records import StoredEvent
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Call, Usage
-from orchestrator.model.trace_context import SpanContext
+from orchestrator.model.trace_context import SpanContext, parse_traceparent
 from orchestrator.queries.archive import Archive
 from orchestrator.session import events as e
 from orchestrator.session.fold import decode
@@ -84,9 +84,9 @@ class Tracing:
         name = f"{operation} {subject}".strip()
         return Span(name, context, under.span if under else "", stored.at, attributes)
 
-    def _turn_context(self, stored: StoredEvent) -> SpanContext:
+    def _turn_context(self, stored: StoredEvent, sender: SpanContext | None = None) -> SpanContext:
         if self._turn is None:
-            self._turn = self._open(stored, "invoke_agent", self._agent, self._parent)
+            self._turn = self._open(stored, "invoke_agent", self._agent, sender or self._parent)
         return self._turn.context
 
     def _record_text(self, span: Span | None, key: str, text: str, role: str = "") -> None:
@@ -106,7 +106,7 @@ class Tracing:
             case e.PromptFrozen():
                 self._provider = event.prompt.facts.model.provider
             case e.MessageAdded() if event.starts_turn:
-                self._turn_context(stored)
+                self._turn_context(stored, parse_traceparent([event.traceparent or ""]))
                 self._record_text(self._turn, "gen_ai.input.messages", event.message.text, "user")
             case e.RequestSent():
                 self._request(stored, event)

@@ -163,3 +163,5 @@ def run(
 
     started()
     DrainingServer(config, drain).run([listener])
+    if not drain.finished(1):
+        raise SegueError("Tool calls were still running when the drain ended.", "Raise --drain-seconds.")

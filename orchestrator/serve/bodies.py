@@ -10,12 +10,13 @@ from orchestrator.verbs.context.compaction import Compact
 from orchestrator.verbs.run.approvals import Answer
 from orchestrator.verbs.run.attachments import MAX_FILES, Attachment
 from orchestrator.verbs.run.batches import RunBatch
-from orchestrator.verbs.run.sessions import Send, Spawn, Start
+from orchestrator.verbs.run.sessions import Send, Spawn, Start, Upgrade
 from orchestrator.verbs.verb import Data, Request
 
 ForAdmins = Field(description="Only for a token with the scope `admin`.")
 Attachments = Annotated[tuple[Attachment, ...], Field(max_length=MAX_FILES)]
 Labels = Annotated[dict[str, str], Field(description="Stored with the session. A label never changes.")]
+Caller = Annotated[dict[str, str], Field(description="Stored with this turn, for its Python tools to read.")]
 
 
 class Body(Data):
@@ -33,6 +34,7 @@ class SessionBody(Body, verb=Start):
     prompt: str
     attachments: Attachments = ()
     title: str | None = None
+    caller: Caller = {}
     labels: Labels = {}
     max_cost: float | None = None
     sandbox: bool | None = None
@@ -42,6 +44,7 @@ class SessionBody(Body, verb=Start):
 
 class MessageBody(Body, verb=Send):
     text: str
+    caller: Caller = {}
     attachments: Attachments = ()
     labels: Labels = {}
 
@@ -49,6 +52,11 @@ class MessageBody(Body, verb=Send):
 class ChildBody(Body, verb=Spawn):
     agent: str = Field(description="An agent in the session's file.")
     task: str
+    caller: Caller = {}
+
+
+class UpgradeBody(Body, verb=Upgrade):
+    agent: str = Field(description="The name of the served agent that the session moves to.")
 
 
 class NewCompaction(Body, verb=Compact):

@@ -20,6 +20,7 @@ from orchestrator.transport.protocol import Verb
 from orchestrator.transport.wire import name_of, reply_of
 from orchestrator.verbs import verb as verbs
 from orchestrator.verbs.run.follow import Began
+from orchestrator.verbs.run.sessions import BoundWrite
 from orchestrator.verbs.verb import Tick, Update, Write
 
 R = TypeVar("R")
@@ -44,6 +45,8 @@ class VerbRunner:
         assert isinstance(verb, verbs.Request)
         if self._drain.begun and isinstance(verb, Write):
             raise stopping()
+        if isinstance(verb, BoundWrite) and (trace := request.state.trace):
+            verb = verb.model_copy(update={"traceparent": trace.traceparent})
         request.state.verb = name = name_of(type(verb))
         began, timer = time.monotonic(), self._metrics.verbs.labels(name).time()
         with self.places.take(request.state.token), timer, ExitStack() as awaited:

@@ -18,7 +18,10 @@ log = logging.getLogger("segue")
 
 class Drain:
     def __init__(self, seconds: float = 25, finish: Callable[[], None] = lambda: None) -> None:
-        """`finish` is called once no request runs. It blocks until the server's other work is done."""
+        """`finish` stops the server from starting tool calls, and blocks until the running ones are done.
+
+        It is called once no request runs, or at half time, so that no call begins just before the deadline.
+        """
         self.seconds, self._finisher = seconds, threading.Thread(target=finish, daemon=True)
         self._deadline: float | None = None
         self._running = 0
@@ -41,13 +44,19 @@ class Drain:
         finally:
             self._running -= awaited
 
+    def finished(self, seconds: float) -> bool:
+        """Gives `finish` this much more time, and returns whether it is done."""
+        if self._finisher.is_alive():
+            self._finisher.join(seconds)
+        return not self._finisher.is_alive()
+
     def advance(self) -> bool:
         """Moves the drain on, and returns whether it is over."""
         if self._deadline is None:
             return False
-        if not self._running and self._finisher.ident is None:
+        late = time.monotonic() >= self._deadline - self.seconds / 2
+        if (late or not self._running) and self._finisher.ident is None:
             self._finisher.start()
-            self._finisher.join(0.01)
         self.over = time.monotonic() >= self._deadline or not (self._running or self._finisher.is_alive())
         return self.over
 

@@ -21,9 +21,11 @@ from orchestrator.serve.problems import Refused
 from orchestrator.verbs import verb as verbs
 from orchestrator.verbs.permission import require_access
 from orchestrator.verbs.run.batches import RunBatch
+from orchestrator.verbs.run.shared_watch import ChangeCursors, WatchCursors
 
 M = TypeVar("M", bound=BaseModel)
 
+_BULK = (RunBatch, WatchCursors, ChangeCursors)
 _BODY_SECONDS = 120
 _SMALL = 10_000
 """A body of fewer bytes is parsed faster than it could be handed to a thread."""
@@ -42,7 +44,7 @@ class BodyReader:
         """Returns the body as a `kind`, if the token may call `verb`. No body is the same as `{}`."""
         token = request.state.token
         require_access(token, verb.access)
-        most = parsing.MAX_BATCH_VALUES if verb is RunBatch else parsing.MAX_VALUES
+        most = parsing.MAX_BULK_VALUES if verb in _BULK or token.scope == "admin" else parsing.MAX_VALUES
         with self._calls.take(token):
             if len(body := await self._bytes(request)) < _SMALL:
                 return parsing.parse(kind, body or b"{}")

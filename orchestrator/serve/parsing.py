@@ -11,7 +11,8 @@ from orchestrator.serve.problems import Refused, invalid
 M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 20_000
-MAX_BATCH_VALUES = 1_000_000
+MAX_BULK_VALUES = 1_000_000
+"""For a batch's tasks, the waits of one client, and whatever an admin sends."""
 MAX_DEPTH = 64
 MAX_INTEGER = 2**62
 """The sum of two integers below this still fits a database's column."""

@@ -158,6 +158,13 @@ async def wait(request: Request, session: str) -> Response:
     return await _turn(request, sessions.Wait(session=session))
 
 
+@writing.post("/sessions/{session}/upgrade", response_model=Result)
+async def upgrade(request: Request, session: str, body: b.UpgradeBody) -> Response:
+    """Moves the session to the agent as this server has it. An approval whose tool changed is asked again."""
+    team = await _do(request, ReadServed(name=body.agent))
+    return await _turn(request, sessions.Upgrade(session=session, team=team, detach=body.detach))
+
+
 @writing.post("/sessions/{session}/interrupt", response_model=Result)
 async def interrupt(request: Request, session: str) -> Response:
     return await _turn(request, sessions.Interrupt(session=session))

@@ -18,8 +18,10 @@ def is_another(state: State, new: Binding) -> bool:
     if not state.turn:
         return False
     old, code = state.binding, state.setup.team and state.setup.team.code
-    if new.caller != old.caller:
+    if (new.caller, new.token) != (old.caller, old.token):
         return True
+    if not (new.id or old.id):  # Neither sender brought objects of its own.
+        return False
     if new.caller:  # The same user may bring new objects, but must not take the turn's `deps` away.
         return bool(new.id and old.deps and not new.deps)
     return old.deps or new.deps or new.code not in ("", code.id if code else "")
@@ -46,7 +48,9 @@ def rebind(draft: Draft, command: Rebind) -> None:
             if any(each.assignment.reserved for each in python_tools.outstanding(state)):
                 python_tools.offer_again(draft)
         elif new.id and new.deps >= old.deps:
-            draft.record(e.TurnRebound(binding=new.model_copy(update={"caller": old.caller})))
+            draft.record(
+                e.TurnRebound(binding=new.model_copy(update=old.model_dump(include={"caller", "token"})))
+            )
             python_tools.offer_again(draft, new.program)
     for child in state.family.unreported:
         draft.post(child, command)

@@ -16,6 +16,7 @@ class Start(Record):
     yolo: bool = False
     """For the first turn only."""
     binding: Binding | None = None
+    traceparent: str | None = None
 
 
 class Send(Record):
@@ -27,6 +28,7 @@ class Send(Record):
     labels: dict[str, str] = {}
     """Added to the session's. If one has another value there, the message is rejected."""
     binding: Binding | None = None
+    traceparent: str | None = None
 
 
 class Withdraw(Record):
@@ -44,6 +46,7 @@ class Spawn(Record):
     binding: Binding | None = None
     code: Code | None = None
     """The child's, if the sender has another `Agent` object for it than the parent's."""
+    traceparent: str | None = None
 
 
 class Report(Record):

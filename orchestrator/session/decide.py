@@ -187,8 +187,15 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         case c.Start():
             draft.record(e.SessionStarted(setup=command.setup))
             if command.message:
-                message, yolo, bound = command.message, command.yolo, command.binding
-                draft.record(e.MessageAdded(message=message, starts_turn=True, yolo=yolo, binding=bound))
+                draft.record(
+                    e.MessageAdded(
+                        message=command.message,
+                        starts_turn=True,
+                        yolo=command.yolo,
+                        binding=command.binding,
+                        traceparent=command.traceparent,
+                    )
+                )
         case c.Send():
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
@@ -201,6 +208,7 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
                     fingerprint=command.fingerprint,
                     yolo=command.yolo,
                     binding=binding.for_message(state, command),
+                    traceparent=command.traceparent,
                 )
             )
         case c.Spawn():

@@ -108,6 +108,8 @@ class MessageAdded(Record):
     """Without one, a message that joins a turn leaves the turn's as it is."""
     late_for: int | None = None
     """It tells the late result of the call that this `ProgramCalled` event gave to a program."""
+    traceparent: str | None = None
+    """The sender's span, as a W3C header."""
 
 
 class MessageVetted(Record):

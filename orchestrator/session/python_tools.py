@@ -211,6 +211,7 @@ def listed(state: State) -> list[CallForProgram]:
             "home": state.binding.program,
             "binding": state.binding.id,
             "caller": state.binding.caller,
+            "token": state.binding.token,
             "deps": state.binding.deps,
             "definition": digest(defining(it)) if call and (it := entry_of(state.agent, call.name)) else "",
             "identity": _identity(state, call),

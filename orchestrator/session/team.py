@@ -108,6 +108,7 @@ def start_child(
     fingerprint: Fingerprint | None = None,
     binding: Binding | None = None,
     code: Code | None = None,
+    traceparent: str | None = None,
 ) -> None:
     """`binding` and `code` are those of a user who spawns the child. An agent's child inherits both."""
     state = draft.state
@@ -128,7 +129,8 @@ def start_child(
     binding = None if given == Binding() else given
     draft.record(e.ChildStarted(child=child, agent=agent, task=task, link=link))
     if link == "spawn":
-        draft.post(child, Start(setup=own, message=Message(origin="user", text=task), binding=binding))
+        message = Message(origin="user", text=task)
+        draft.post(child, Start(setup=own, message=message, binding=binding, traceparent=traceparent))
         told = f"The user started {agent} ({child}) under you. You will get its report. Its task:"
         shown = task[:_TASK_SHOWN] + "…" * (len(task) > _TASK_SHOWN)
         draft.notify(f"{told}\n{shown}")

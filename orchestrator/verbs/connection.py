@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from eventstore.records import Envelope
+from orchestrator.model.binding import ServingProgram
 from orchestrator.model.engine import Delta, Engine, Watch
 from orchestrator.model.errors import Remedy, SegueError, Stopped, rejection
 from orchestrator.model.listing import SESSION_ID_LENGTH, Info
@@ -46,6 +47,7 @@ class Connection:
     once: IdempotencyKey | None = None
     caller: Caller | None = None
     """Set if the call came through a server."""
+    program: ServingProgram | None = None
 
     @property
     def token(self) -> str | None:

@@ -41,7 +41,9 @@ class Write(Request):
 
     def input(self) -> object:
         """Returns what a repeat under the same id must have in common with the first request."""
-        passing: dict[str, Any] = dict.fromkeys(("id", "detach", "live", "ticket", "binding", "code"), True)
+        passing: dict[str, Any] = dict.fromkeys(
+            ("id", "detach", "live", "ticket", "binding", "code", "traceparent"), True
+        )
         return self.model_dump(exclude_defaults=True, exclude=passing | {"team": {"code"}})
 
 

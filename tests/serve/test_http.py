@@ -14,6 +14,7 @@ BODIES = {
     "/v1/sessions": NEW,
     "/v1/sessions/{session}/messages": {"text": "More"},
     "/v1/sessions/{session}/children": {"agent": "helper", "task": "Help"},
+    "/v1/sessions/{session}/upgrade": {"agent": "agent"},
     "/v1/batches": {"agent": "agent", "name": "b", "tasks": [{"id": "a", "prompt": "Go"}]},
 }
 
@@ -61,6 +62,9 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
             )
             assert (got[None], got["wrong"]) == (401, 401), route
             assert got["read"] == (200 if method == "GET" else 403), route
+            if route.endswith("/upgrade"):
+                assert (got["run"], got["other"], got["admin"]) == (403, 403, 200)
+                continue
             assert got["run"] in fine and got["admin"] in fine, (route, got)
             assert got["other"] == (404 if "{" in route else 200), route
     assert session not in server("other", "GET", "/v1/sessions").text

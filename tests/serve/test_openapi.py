@@ -70,6 +70,7 @@ def test_every_route_replies_as_the_document_says(serve):
         assert call("run", "POST", f"{SESSION}/compact", shrink | more, session=session)["tokens_after"]
     call("run", "POST", f"{SESSION}/compact/undo", session=session)
     assert call("run", "POST", f"{SESSION}/compact", shrink | {"detach": True}, session=session)["queued"]
+    call("admin", "POST", f"{SESSION}/upgrade", {"agent": "agent"}, session=session)
     for action in ("wait", "interrupt"):
         call("run", "POST", f"{SESSION}/{action}", session=session)
     tasks = [{"id": "a", "prompt": "Go"}]

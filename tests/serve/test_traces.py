@@ -12,7 +12,8 @@ from eventstore.codec import pack
 from orchestrator.engine.tracer import Tracer
 from orchestrator.model.errors import SegueError
 from orchestrator.model.text import without_surrogates
-from orchestrator.queries.traces import Span, SpanContext, Tracing
+from orchestrator.model.trace_context import SpanContext, parse_traceparent
+from orchestrator.queries.traces import Span, Tracing
 from orchestrator.verbs.share import otlp
 from orchestrator.verbs.share.otlp import CAPTURE, endpoint
 from tests.fake_model import FakeModel, use
@@ -167,3 +168,44 @@ def test_a_collector_gets_only_the_turns_of_the_caller_that_named_it(own_segue, 
         own_segue("send", session, "More", env=collector.env)
         own_segue("down")
     assert sorted(span.name.split()[0] for span in collector.spans) == ["chat", "invoke_agent"]
+
+
+TRACE, SENDER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+def test_an_incoming_traceparent_is_the_parent_of_its_own_turn(serve, local):
+    api = serve(
+        [use("transfer_task", agent="helper", task="Look"), "A heron.", "Found.", "A.", "B.", "C.", "D."]
+    )
+    body, key = {"agent": "agent", "prompt": "Find"}, {"Idempotency-Key": "k"}
+    good = {"traceparent": f"00-{TRACE}-{SENDER}-01"}
+    session = api("run", "POST", "/v1/sessions", body, good | key).json()["session"]
+    retried = api("run", "POST", "/v1/sessions", body, {"traceparent": f"00-{TRACE}-{'1' * 16}-01"} | key)
+    assert retried.json()["session"] == session
+    for headers in ({"traceparent": "00-zz"}, {}, {"traceparent": f"00-{'2' * 32}-{'3' * 16}-00"}):
+        assert api("run", "POST", f"/v1/sessions/{session}/messages", {"text": "More"}, headers).is_success
+    child = api("run", "POST", f"/v1/sessions/{session}/children", {"agent": "helper", "task": "Go"}, good)
+
+    archive = local.connection.archive
+    [(_, helper), _] = archive.tree(session)
+    turns = [it for it in Tracing(archive, session).advance() if it.name == "invoke_agent root"]
+    assert [it.parent for it in turns[:4]] == [SENDER, "", "", "3" * 16]
+    assert [it.context.trace == TRACE for it in turns[:4]] == [True, False, False, False]
+    assert {it.context.trace for it in Tracing(archive, helper.session).advance()} == {TRACE}
+    assert Tracing(archive, child.json()["session"]).advance()[-1].parent == SENDER
+
+
+@pytest.mark.parametrize(
+    ("headers", "valid"),
+    [
+        ([f"01-{TRACE}-{SENDER}-09-later"], True),
+        ([f"00-{TRACE}-{SENDER}-01-later"], False),
+        ([f"ff-{TRACE}-{SENDER}-01"], False),
+        ([f"00-{TRACE.upper()}-{SENDER}-01"], False),
+        ([f"00-{'0' * 32}-{SENDER}-01"], False),
+        ([f"00-{TRACE}-{'0' * 16}-01"], False),
+        ([f"00-{TRACE}-{SENDER}-01"] * 2, False),
+    ],
+)
+def test_which_traceparents_count(headers, valid):
+    assert parse_traceparent(headers) == ((TRACE, SENDER) if valid else None)

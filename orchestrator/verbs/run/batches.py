@@ -34,6 +34,7 @@ from orchestrator.verbs.run.batch_status import (
     wait_for_tasks,
 )
 from orchestrator.verbs.run.batch_tasks import change_warnings, resolve_tasks, show_checks
+from orchestrator.verbs.run.bindings import for_token
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
 CONCURRENCY = 8
@@ -159,7 +160,8 @@ class RunBatch(Write, access="run"):
             raise BadInput("This batch has run with other labels.", advice, code="conflict")
         lines = resolve_tasks(self.tasks, self.file, setup, batch, connection.env)
         show_checks(connection, batch, lines)
-        binding = self.binding and self.binding.model_copy(update={"turn": batch.id, "caller": {}})
+        binding = for_token(connection, self.binding, self.team)
+        binding = binding and binding.model_copy(update={"turn": batch.id, "caller": {}})
         order = e.Submit(
             settings=e.Configured(setup=setup, concurrency=self.concurrency, binding=binding),
             tasks=tuple(line.task for line in lines),

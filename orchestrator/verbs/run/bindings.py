@@ -7,12 +7,14 @@ from eventstore.records import Envelope
 from orchestrator.model.binding import Binding
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
+from orchestrator.model.team import Team
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.session.binding import is_another
 from orchestrator.session.events import MessageAdded
 from orchestrator.session.fold import decode
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.run.earlier_runs import first_setup
 from orchestrator.verbs.verb import Update
 
 
@@ -28,6 +30,28 @@ def checked_caller(caller: Mapping[str, str] | None) -> dict[str, str]:
         return checked(caller)
     except BadInput as error:
         raise BadInput(f"`caller` has the form of labels. {error}") from None
+
+
+def for_token(connection: Connection, binding: Binding | None, to: Team | str) -> Binding | None:
+    """Adds what a server knows to a message for a new team or a session: the token, and its own program."""
+    if connection.token is None:
+        return binding
+    if binding is None:
+        if (agent := _python_agent(connection.archive, to)) is None:
+            return None
+        ours = connection.program
+        binding = Binding(program=ours.id, deps=ours.deps) if ours and agent in ours.agents else Binding()
+    return binding.model_copy(update={"token": connection.token})
+
+
+def _python_agent(archive: Archive, of: Team | str) -> tuple[str, str] | None:
+    """Returns the agent's name and version, if a program has its tools."""
+    if isinstance(of, Team):
+        return (of.default_agent, of.agents[of.default_agent].version) if of.code else None
+    with archive.reader.snapshot():
+        if not (info := archive.info(of)).seq and (setup := first_setup(archive, of)) and setup.team:
+            return _python_agent(archive, setup.team)
+    return (info.agent, info.version) if info.code else None
 
 
 def for_message(binding: Binding | None, caller: Mapping[str, str]) -> Binding | None:

@@ -45,6 +45,7 @@ class ProgramCall(Data):
     home: str
     binding: str
     caller: dict[str, str]
+    token: str = ""
     deps: bool
     definition: str
     identity: str

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from pydantic import Field
+
 from eventstore.records import Envelope
 from orchestrator.config.keys import Keys
 from orchestrator.config.slash import addressee, expand_command, typed_command
@@ -137,6 +139,11 @@ class BoundWrite(WaitingWrite):
     caller: Allowed[dict[str, str]] = {}
     """Strings that are stored with the turn, for its Python tools to read."""
     binding: Binding | None = None
+    traceparent: Allowed[str | None] = Field(default=None, max_length=55)
+    """The sender's span, which becomes the parent of the turn's."""
+
+    def bound(self, connection: Connection, to: Team | str) -> Binding | None:
+        return bindings.for_message(bindings.for_token(connection, self.binding, to), self.caller)
 
 
 class Start(BoundWrite, access="run"):
@@ -197,10 +204,10 @@ class Start(BoundWrite, access="run"):
         message, blobs = message_with(
             text or "", self.attachments, lambda whole: whole and user_text(whole, keys, redact)
         )
-        binding = bindings.for_message(self.binding, self.caller)
-        first = connection.named(
-            command(session, c.Start(setup=setup, message=message if message.text else None, binding=binding))
-        )
+        binding = self.bound(connection, team)
+        opening = message if message.text else None
+        order = c.Start(setup=setup, message=opening, binding=binding, traceparent=self.traceparent)
+        first = connection.named(command(session, order))
         tab = [connection.named(open_tab(session))] if self.tab else []
         if made_by := other_definition(connection.archive, session, setup) if connection.repeated else "":
             said = f"The id `{self.id}` was run by {made_by}. Give a new id to run this one."
@@ -251,13 +258,14 @@ class Send(SessionWrite, BoundWrite, access="run"):
             if change.team
             else for_session(connection.env, connection.archive, session)
         )
-        binding = bindings.for_message(self.binding, self.caller)
+        binding = self.bound(connection, change.team or session)
         message = c.Send(
             message=whole,
             fingerprint=fingerprint,
             yolo=self.skips_approval(),
             labels=self.labels,
             binding=binding,
+            traceparent=self.traceparent,
         )
         update = c.UpdateSession(change=change, binding=binding)
         orders: list[c.Command] = [update] if change != SessionChanged() else []
@@ -308,7 +316,7 @@ class Spawn(SessionWrite, BoundWrite, access="run"):
         task = storable_text(connection, parent, self.task)
         env = connection.env_for(parent)
         keys = for_session(env, connection.archive, parent) if env else None
-        binding = bindings.for_message(self.binding, self.caller)
+        binding = self.bound(connection, parent)
         order = c.Spawn(
             child=child,
             agent=self.agent,
@@ -317,6 +325,7 @@ class Spawn(SessionWrite, BoundWrite, access="run"):
             worktree=self.worktree,
             binding=binding,
             code=self.code,
+            traceparent=self.traceparent,
         )
 
         def start() -> None:
