@@ -11,7 +11,6 @@ from benchmarks.model import Failed
 from benchmarks.rows import Row, Target
 from eventstore.location import Location, Server
 from eventstore.opening import open_writer
-from eventstore.records import Commit, Envelope, StoredEvent
 from eventstore.writer import Writer
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import SESSION_ID_LENGTH, Info
@@ -30,21 +29,27 @@ def _infos(count: int) -> Iterator[Info]:
     for n in range(count):
         yield Info(
             derived_id(f"ticket-{n}", None, "session", 1)[:SESSION_ID_LENGTH],
-            title="Where is my order?",
+            title=f"Where is order {n % 100}?",
             owner="early" if n < 50 else "web",
-            labels={"user": f"u{n % (count // 50)}", "plan": "free" if n % 2 else "paid"},
+            labels={"user": f"u{n % (count // 50)}", "plan": "free" if n % 2 else "paid", "shard": str(n % 10)},
             status="waiting" if n < 50 else "idle",
             updated=now - _YEAR * (1 - n / count),
         )
 
 
 def _fill(writer: Writer, count: int) -> None:
+    """Inserts what a commit would, without its round trips. The listing and its index are written as ever."""
+    rows = (
+        "streams (id, seq) VALUES (?1, 1)",
+        "events (stream, seq, type, version, at, digest, body) VALUES (?1, 1, 'note', 1, 0, ?2, ?2)",
+        "inbox (id, stream, type, version, outcome) VALUES (?1, ?1, 'start', 1, ?2)",
+    )
     with writer.db.without_timeout(), writer.transaction():
         for info in _infos(count):
-            writer.enqueue([Envelope(info.session, info.session, "start", 1, b"")])
-            commit = Commit(info.session, 0, 0, 2**62, listing_row=info.row(), release=True)
-            commit.events, commit.settled = [StoredEvent(1, "note", 1, 0, b"\x80")], [(info.session, b"\x80")]
-            writer.commit(commit)
+            writer.db.send(f"INSERT INTO {rows[0]}", info.session)
+            for row in rows[1:]:
+                writer.db.send(f"INSERT INTO {row}", info.session, b"\x80")
+            writer.put_row(info.session, info.row())
 
 
 def _queries(archive: Archive, count: int) -> dict[str, Callable[[], object]]:
@@ -74,16 +79,16 @@ def _ms(work: Callable[[], object]) -> float:
 
 
 def _measure(place: Path, location: Location, count: int) -> tuple[dict[str, float], float]:
-    """Returns each query's time, and that of a purge of half of the sessions, for each of them."""
+    """Returns each query's time, and that of a purge of a tenth of the sessions, for each of them."""
     place.mkdir(exist_ok=True)
-    archive, free = Archive(place, location), SessionFilter({"plan": "free"})
+    archive, some = Archive(place, location), SessionFilter({"shard": "3"})
     with closing(open_writer(location)) as writer:
         _fill(writer, count)
         with closing(archive.reader):
             queries = _queries(archive, count)
             times = {name: median(_ms(each) for _ in range(_ROUNDS)) for name, each in queries.items()}
-        purge = _ms(lambda: perform(writer, plan_matching(writer, free).sessions, place, free))
-    return times, purge / (count / 2)
+        purge = _ms(lambda: perform(writer, plan_matching(writer, some).sessions, place, some))
+    return times, purge / (count / 10)
 
 
 def finding(bench: Bench) -> list[Row]:
@@ -96,7 +101,7 @@ def finding(bench: Bench) -> list[Row]:
         for kind, locate in stores.items():
             places = {count: bench.directory / f"{kind}-{count}" for count in (_SMALL, large)}
             (few, purge_few), (many, purge_many) = (_measure(at, locate(at), n) for n, at in places.items())
-            few["purging half, a session"], many["purging half, a session"] = purge_few, purge_many
+            few["purging a tenth, a session"], many["purging a tenth, a session"] = purge_few, purge_many
             rows += [
                 Row(f"Among {large:,} on {kind}: {name}", "ms", took, {small: few[name]}, Target(2, (small,)))
                 for name, took in many.items()

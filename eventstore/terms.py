@@ -17,8 +17,8 @@ _MANY = 500
 
 def replace(db: Database, stream: str, stored: bytes | None, terms: Terms) -> None:
     """Writes only the terms that differ from the `stored` ones."""
-    before = {} if stored is None else unpack(stored)
-    if stored is None:
+    before = unpack(stored) if stored else {}
+    if not stored:
         db.send("DELETE FROM terms WHERE stream = ?1", stream)
     for term in before.keys() - terms.keys():
         db.send("DELETE FROM terms WHERE stream = ?1 AND term = ?2", stream, term)

@@ -137,9 +137,12 @@ class Writer(Reader):
 
     def put_row(self, stream: str, listing_row: ListingRow) -> None:
         # Most commits change the body alone, and naming the other columns would rewrite their indexes.
-        body = """UPDATE cards SET body = ?5 WHERE stream = ?1 AND coalesce(parent, '') = coalesce(?2, '')
-            AND title = ?3 AND attention = ?4 AND terms = ?6"""
-        whole = """INSERT INTO cards (stream, parent, title, attention, body) VALUES (?1, ?2, ?3, ?4, ?5)
+        # Without `IS TRUE`, PostgreSQL looks for the row by its title, which thousands may share.
+        body = """UPDATE cards SET body = ?5 WHERE stream = ?1 AND (
+            coalesce(parent, '') = coalesce(?2, '') AND title = ?3 AND attention = ?4 AND terms = ?6
+        ) IS TRUE"""
+        whole = """INSERT INTO cards (stream, parent, title, attention, body, terms)
+            VALUES (?1, ?2, ?3, ?4, ?5, '')
             ON CONFLICT (stream) DO UPDATE SET parent = ?2, title = ?3, attention = ?4, body = ?5
             RETURNING terms"""
         packed = pack(listing_row.terms)

@@ -23,6 +23,7 @@ _SETTINGS = (
     "'lock_timeout', '6s'",
     # Every statement has an index to use. A plan made while a table was small would be kept as it grows.
     "'enable_seqscan', 'off'",
+    "'enable_bitmapscan', 'off'",  # It would read all of a term's rows to return the first few.
     "'plan_cache_mode', 'force_generic_plan'",
     "'jit', 'off'",
 )
