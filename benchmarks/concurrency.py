@@ -70,11 +70,14 @@ async def _last(updates: AsyncIterator[Any], type: str) -> None:
 
 
 async def _followers(bench: Bench, options: dict[str, Any], count: int) -> tuple[float, int]:
-    """Returns the share of a core, and the threads, that followers add. Each has a session in a long call."""
-    called, released = asyncio.Semaphore(0), asyncio.Event()
+    """Returns the share of a core, and the threads, that followers add.
+
+    Each has a session of its own, which is in a long call or queued behind those.
+    """
+    called, released = asyncio.Event(), asyncio.Event()
 
     async def held() -> None:
-        called.release()
+        called.set()
         await released.wait()
 
     async def idle() -> tuple[float, int]:
@@ -92,8 +95,7 @@ async def _followers(bench: Bench, options: dict[str, Any], count: int) -> tuple
         agent, jobs = _agent(bench, held), [bench.model.job(1) for _ in range(count)]
         starts = (client.run(agent, job.prompt, cwd=bench.directory, detach=True) for job in jobs)
         sessions = [result.session for result in await asyncio.gather(*starts)]
-        for _ in sessions:
-            await called.acquire()
+        await called.wait()
         try:
             without = await idle()
             kinds: list[Callable[[str], Awaitable[object]]] = [
