@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
+from eventstore.errors import Unavailable
 from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import SegueError
 from orchestrator.serve import app
@@ -15,9 +16,11 @@ from orchestrator.transport.remote import Remote
 from orchestrator.verbs.admin.tokens import RevokeToken
 from orchestrator.verbs.context.compaction import Pin
 from orchestrator.verbs.read.conversation import ReadLog
+from orchestrator.verbs.run.cursors import Follower
 from orchestrator.verbs.run.follow import Follow, WatchSessions
 from orchestrator.verbs.run.sessions import Start
 from orchestrator.verbs.verb import Tick
+from segue import Client
 from tests.fake_model import FakeModel
 from tests.harness import agent_file, eventually
 from tests.serve.in_process import serving
@@ -88,6 +91,21 @@ def test_events_and_revocation_arrive_though_the_watchers_fail(local, url, sessi
         assert any("Be kind." in each.data for each in stream)
         local.call(RevokeToken(name="read"))
         assert json.loads(list(stream)[-1].data)["status"] == 401
+
+
+def test_a_remote_follower_outlasts_a_database_that_is_briefly_down(local, url, session, monkeypatch):
+    look, errors = Follower.look, [Unavailable("It is down.")]
+
+    def fail_once(self):
+        if errors:
+            local.call(Pin(session=session, text="Be kind."))
+            raise errors.pop()
+        return look(self)
+
+    monkeypatch.setattr(Follower, "look", fail_once)
+    with Client(url=url, token="secret-read", env={}) as client:
+        assert any("Be kind." in str(each.data) for each in client.events(session))
+    assert not errors
 
 
 def test_small_writes_are_not_held_back():

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Annotated
 
-from eventstore.errors import StoreError
+from eventstore.errors import StoreError, Unavailable
 from eventstore.records import Envelope
 from orchestrator.model.engine import STALLED, THINKING, Delta, Watch
 from orchestrator.model.error_fields import error_fields
@@ -201,6 +201,8 @@ class _SharedWatch:
         """Ends one wait with an error, and lets the others go on."""
         try:
             yield
+        except Unavailable:
+            raise  # It concerns every wait, and a server's client then tries again.
         except (SegueError, StoreError) as error:
             failure = error if isinstance(error, SegueError) else SegueError(error.reason, error.remedy)
             self._report(Progress(key=key, error=error_fields(failure), last=True))
