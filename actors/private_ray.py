@@ -78,8 +78,7 @@ def start(directory: Path, meanwhile: Callable[[], object]) -> None:
         _node_ip_address="127.0.0.1",
         _temp_dir=str(directory / "ray"),  # Ray opens its directory to everyone, so it lies inside ours.
         _system_config=dict(_SYSTEM),
-        num_cpus=2,  # Ray starts this many workers at once: the store's, and the first session's.
-        num_gpus=0,
+        # Ray finds CPUs and GPUs on this machine, but would ask a cloud's metadata service about TPUs.
         resources={"TPU": 0},
         object_store_memory=256 * 2**20,
         include_dashboard=False,
@@ -156,6 +155,7 @@ def _disable_services(worker_command: list[str] | None) -> None:
         flags = dict(word.partition("=")[::2] for word in command)
         if worker := flags.get("--python_worker_command"):
             changed = dict.fromkeys(_AGENTS, '/bin/sh -c "read -r _"')
+            changed["--num_prestart_python_workers"] = "2"  # The store's, and the first session's.
             if worker_command:
                 usual = worker.removeprefix(subprocess.list2cmdline([sys.executable]))
                 changed["--python_worker_command"] = subprocess.list2cmdline(worker_command) + usual

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 import os
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,10 @@ import ray
 from ray.exceptions import RayError
 
 from actors.nodes import on_node
+from actors.tool_tasks import run_task
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.ports import ModelCall
+from orchestrator.model.remote import RemoteCall, RemoteResult
 from orchestrator.system.tasks import spawn
 
 TASKS_ON_ONE_NODE = 2
@@ -96,6 +98,9 @@ class RayHost:
             node = nodes[next(self._round_robin) % len(nodes)]
             self._send(node, calls[first::count], results[first::count])
         return results
+
+    async def run_remote(self, call: RemoteCall, env: Mapping[str, str]) -> RemoteResult:
+        return await run_task(call, env, self._nodes)
 
     def _task_nodes(self) -> list[str]:
         return self._nodes * TASKS_ON_ONE_NODE if len(self._nodes) == 1 else self._nodes

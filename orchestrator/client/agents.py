@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from orchestrator.client.functions import Function, Untitled
 from orchestrator.client.identity import import_name, salted
+from orchestrator.client.remote_tools import not_importable
 from orchestrator.config.core_tools import CORE_TOOLS
 from orchestrator.model.binding import Code
 from orchestrator.model.errors import BadInput
@@ -83,6 +84,8 @@ class Agent:
             if function.name in self._functions or function.name in CORE_TOOLS:
                 remedy = "Give this one another, with `segue.tool(name=...)`."
                 raise BadInput(f"{name} already has a tool with the name {function.name}.", remedy)
+            if function.remote and not import_name(function._function):
+                raise not_importable(function.name)
             self._functions[function.name] = function
         self._below = [each for each in (*sub_agents, *handoffs) if isinstance(each, Agent)]
         functions = {function.name: function.entry() for function in self._functions.values()}

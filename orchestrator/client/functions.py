@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import UnionType
@@ -25,9 +26,11 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar as TypeVarWithDefault
 
 from orchestrator.client import signatures
+from orchestrator.client.remote_tools import Resources, locate
 from orchestrator.client.slots import slots_of
 from orchestrator.model.binding import CONDITIONAL
 from orchestrator.model.errors import BadInput
+from orchestrator.model.remote import Remote
 
 F = TypeVar("F", bound=Callable[..., Any])
 Deps = TypeVarWithDefault("Deps", default=Any, covariant=True)
@@ -60,6 +63,10 @@ def _is_tool_call(hint: object) -> bool:
     return _is_tool_call(kinds[0]) if optional else (get_origin(hint) or hint) is ToolCall
 
 
+def _wants_deps(parameter: inspect.Parameter) -> bool:
+    return bool(re.search(r"\bToolCall\[(?!(None|NoneType|(typing\.)?Any)\])", str(parameter.annotation)))
+
+
 class _Options(TypedDict, total=False):
     name: str | None
     repeatable: bool
@@ -68,6 +75,7 @@ class _Options(TypedDict, total=False):
     sequential: bool
     timeout: float | None
     concurrency: int | None
+    remote: Resources
 
 
 @overload
@@ -81,7 +89,7 @@ def tool(function: F | None = None, /, **options: Unpack[_Options]) -> F | Calla
     a person's approval, or those for which this predicate on the arguments is true. `writes`: it changes the
     working directory, so it gets checkpoints and runs alone. `sequential`: it runs alone, and not together
     with the reply's other calls. `timeout`: the seconds that a call may take. `concurrency`: how many calls
-    may run at once in this program.
+    may run at once in this program. `remote`: it runs as a Ray task with these resources, and not here.
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         raise TypeError(f"tool() got an unexpected keyword argument {min(unknown)!r}")
@@ -95,6 +103,8 @@ def tool(function: F | None = None, /, **options: Unpack[_Options]) -> F | Calla
 
         marked = functools.wraps(plain)(call_async if inspect.iscoroutinefunction(plain) else call)
         vars(marked)["__segue_tool__"] = options_of(plain) | options
+        if (resources := options.get("remote")) is not None:
+            vars(marked)["__segue_remote__"] = locate(plain, resources)
         return cast(F, marked)
 
     return mark if function is None else mark(function)
@@ -132,7 +142,7 @@ class Function:
         self.name = self._options.get("name") or getattr(layers[-1], "__name__", type(layers[-1]).__name__)
         if remote := next(filter(_is_remote, layers), None):
             name = getattr(remote, "_function_name", self.name)
-            remedy = "Take `@ray.remote` off, or call it from a plain function."
+            remedy = "Put `@segue.tool(remote={...})` in place of `@ray.remote`."
             raise BadInput(f"{name} cannot be a tool, since only Ray can call it.", remedy)
         if not _NAME.fullmatch(self.name):
             remedy = "Give it 1 to 64 ASCII letters, digits, `_` or `-`, with `segue.tool(name=...)`."
@@ -157,6 +167,23 @@ class Function:
         approval = self._options.get("approval")
         self._predicate = approval if callable(approval) else None
         self._judged = self._predicates_parameters(self._predicate) if self._predicate else []
+        places = (getattr(each, "__segue_remote__", None) for each in layers)
+        self.remote = next((self._completed(each) for each in places if isinstance(each, Remote)), None)
+
+    def _completed(self, remote: Remote) -> Remote:
+        """Adds what is known only once the function is a tool, and refuses what a task cannot have."""
+        if any(map(_wants_deps, signatures.parameters_of(self._function))):
+            remedy = "Take a plain `ToolCall`, and use its `caller` or `labels`."
+            raise BadInput(f"The tool {self.name} is remote, and `deps` stay in the program.", remedy)
+        if self.slots:
+            remedy = "Its resources limit how many calls run at once."
+            raise BadInput(f"The tool {self.name} is remote, so it cannot have a `concurrency`.", remedy)
+        found: Any = sys.modules.get(remote.module)
+        for name in remote.name.split("."):
+            found = getattr(found, name, None)
+        approval = options_of(found).get("approval", False)
+        known = {"timeout": self.timeout, "approval": CONDITIONAL if callable(approval) else approval}
+        return remote.model_copy(update=known)
 
     @property
     def is_async(self) -> bool:
@@ -190,7 +217,8 @@ class Function:
         """Returns the function's entry in the `program` toolset."""
         flags = {it: self._options.get(it, False) for it in _FLAGS}
         flags |= {"approval": CONDITIONAL} if self._predicate else {}
-        return {"description": self._description, "parameters": self._schema, **flags}
+        remote = {"remote": self.remote.model_dump()} if self.remote else {}
+        return {"description": self._description, "parameters": self._schema, **flags, **remote}
 
     def prepared(self, arguments: str, call: ToolCall) -> Callable[[], Any]:
         """Binds the model's arguments to the function. Raises ValidationError if they do not fit."""

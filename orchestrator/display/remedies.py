@@ -36,6 +36,10 @@ _ADVICE: dict[RemedyAction, _Advice] = {
         "Type /compact, then send a message.",
     ),
     "doctor": _Advice("Run `segue doctor`."),
+    "fix_remote": _Advice(
+        "Put that right and run `segue wait {0}`, or upgrade the session from its program.",
+        program="Put that right and wait for {0}, or upgrade it.",
+    ),
     "force": _Advice("Pass --force to try anyway.", "", "Set `force` to try anyway."),
     "force_rewind": _Advice(
         "--keep PATH leaves one as it is (`.git` for branches). --force overwrites them, and can be undone.",

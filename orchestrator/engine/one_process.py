@@ -2,7 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from eventstore.location import Location
@@ -15,6 +18,8 @@ from orchestrator.engine.sharing import engine_name
 from orchestrator.engine.worker import Worker, make_call
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.ports import ModelCall
+from orchestrator.model.remote import RemoteCall, RemoteResult, TaskLost
+from orchestrator.system.process import run_program
 from orchestrator.system.tasks import spawn
 
 
@@ -28,6 +33,7 @@ class OneProcess:
         self._hub = Hub(open_writer(location), engine_name(location))
         self._scratch = state / "scratch"
         self._actors: set[_Actor] = set()
+        self._cores = asyncio.Semaphore(os.cpu_count() or 1)
         self.store_pid = os.getpid()
         self.nodes = {self.home: Node(self.home, "127.0.0.1", os.cpu_count() or 1, "ready")}
 
@@ -56,6 +62,19 @@ class OneProcess:
 
     def expect_scatter(self) -> None:
         """There is no worker to get ready."""
+
+    async def run_remote(self, call: RemoteCall, env: Mapping[str, str]) -> RemoteResult:
+        """Runs the tool in a child process, as many at once as there are cores. No resource is checked."""
+        async with self._cores:
+            with tempfile.NamedTemporaryFile(dir=self.scratch) as answer:
+                argv = [sys.executable, "-P", "-m", "orchestrator.client.remote_task", answer.name]
+                given = call.model_dump_json().encode()
+                ended = await run_program(
+                    argv, cwd=Path("/"), env=env, timeout=call.remote.deadline, stdin=given
+                )
+                with suppress(ValueError):
+                    return RemoteResult.model_validate_json(answer.read())
+        raise TimeoutError if ended.timed_out else TaskLost(f"its process ended with status {ended.status}")
 
 
 class _Actor:

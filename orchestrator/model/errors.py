@@ -15,6 +15,7 @@ RemedyAction = Literal[
     "check_option",
     "compact",
     "doctor",
+    "fix_remote",
     "force",
     "force_rewind",
     "fork",

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from eventstore.records import Activation, Amount, BudgetRefusal, Commit, InboxEntry, StoredEvent
 from orchestrator.model.answers import Failure, ModelResponse
+from orchestrator.model.remote import RemoteCall, RemoteResult
 from orchestrator.model.team import ModelConfig
 
 
@@ -75,3 +76,6 @@ class Host(Protocol):
 
     def expect_scatter(self) -> None:
         """A hint that a context is large enough for `scatter` to be needed soon."""
+
+    async def run_remote(self, call: RemoteCall, env: Mapping[str, str]) -> RemoteResult:
+        """Runs a remote tool once. Raises `Declined`, `TaskLost` or `TimeoutError`. Cancelling kills it."""

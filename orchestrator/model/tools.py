@@ -113,6 +113,9 @@ class Output:
     """The digest of each file that the agent was shown, by real path."""
 
 
+Run = Callable[[Arguments], Awaitable[Output]]
+
+
 @dataclass(frozen=True)
 class Offer:
     tools: tuple[ToolDef, ...]
@@ -145,7 +148,7 @@ class Tool:
     name: str
     description: str
     parameters: Schema
-    run: Callable[[Arguments], Awaitable[Output]]
+    run: Run
     writes: bool = True
     """May change files, by itself or through a process."""
     mutates: bool = False
@@ -169,6 +172,8 @@ class Tool:
     deferred: bool = False
     in_program: bool = False
     """It runs in the user's program, so the runner sends the call there instead of to `run`."""
+    as_task: bool = False
+    """It is the program's, but a task on the cluster runs it instead."""
     may_ask: bool = False
     """The program looks at a call's arguments first, and may hand it back for approval."""
 

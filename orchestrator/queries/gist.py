@@ -52,6 +52,8 @@ def _words(event: e.Event) -> str:
             return f"{'approved' if event.approved else 'denied'} {event.arguments or event.text} {by}"
         case e.ToolStarted():
             return " ".join([event.call, *event.waits_for])
+        case e.ToolDeclined():
+            return event.call
         case e.ProgramCalled():
             program = event.program or event.reserved or "any copy of the program"
             return f"{event.call or 'check of the reply'}, for {program}"

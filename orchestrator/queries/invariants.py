@@ -22,7 +22,7 @@ def violation(state: State, event: e.Event) -> str | None:
             return _unfinished(state) if event.job is None else None
         case e.ReplyReceived() | e.SummaryReceived() | e.RequestFailed():
             return _outcome(state, event)
-        case e.ToolStarted() | e.ApprovalRequested() | e.ApprovalAnswered():
+        case e.ToolStarted() | e.ToolDeclined() | e.ApprovalRequested() | e.ApprovalAnswered():
             return _unknown_call(state, event.call)
         case e.ToolFinished():
             return _unknown_call(state, event.result.call)

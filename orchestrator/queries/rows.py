@@ -33,6 +33,7 @@ def marker(event: e.Event) -> Marker | None:
             e.RequestSent()
             | e.ReplyReceived()
             | e.ToolStarted()
+            | e.ToolDeclined()
             | e.ToolFinished()
             | e.MessageAdded()
             | e.ItemImported()

@@ -9,12 +9,14 @@ from orchestrator.config.env_files import mentioned
 from orchestrator.context.recall import PIECE, RECALL, recall
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call, ToolDef
+from orchestrator.model.remote import Declined, WantsApproval
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.runtime.active import ActiveSession, AfterCommit, scrubbed
 from orchestrator.runtime.checkpoints import before_writing, begin_step, checkpoint, switched_off
 from orchestrator.runtime.live_output import LiveOutput
 from orchestrator.runtime.network_approval import SandboxedCommand
-from orchestrator.runtime.python_tools import call_program
+from orchestrator.runtime.python_tools import ask_for_tool, call_program
+from orchestrator.runtime.remote_tools import remote_runner
 from orchestrator.session import outcomes as o
 from orchestrator.session import team, upgrade
 from orchestrator.session.approvals import is_allowed
@@ -138,7 +140,9 @@ async def _run(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> No
     """Results are recorded in the reply's order, so that the context does not depend on timing."""
     first = next(iter(active.state.calls))
     active.running |= {
-        call.id: asyncio.ensure_future(toolbox.run(call)) for call in calls if call.id != first
+        call.id: asyncio.ensure_future(toolbox.run(call, None, remote_runner(active, call)))
+        for call in calls
+        if call.id != first
     }
     if calls and calls[0].id == first and (output := await _run_watched(active, toolbox, calls[0])):
         _finish(active, calls[0], output, toolbox.writes(calls[0]))
@@ -146,7 +150,10 @@ async def _run(active: ActiveSession, toolbox: Toolbox, calls: list[Call]) -> No
 
 async def _collect(active: ActiveSession, call: Call, task: asyncio.Future[Output]) -> AfterCommit | None:
     async def finish() -> None:
-        _finish(active, call, await task)
+        try:
+            _finish(active, call, await task)
+        except Declined as why:
+            await _declined(active, call, why)
 
     if not task.done():
         return AfterCommit(finish)  # The commit keeps the earlier results through a crash.
@@ -161,7 +168,10 @@ async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> O
     try:
         if toolbox.runs_confined_commands(call):
             return await _run_confined(active, toolbox, call, printout)
-        return await toolbox.run(call, printout)
+        return await toolbox.run(call, printout, remote_runner(active, call))
+    except Declined as declined:
+        await _declined(active, call, declined)
+        return None
     except asyncio.CancelledError:
         # A hook that rewrites results has not seen this output.
         unseen = active.state.agent.hooked("tool_response_transform")
@@ -170,6 +180,25 @@ async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> O
             stopped = UNKNOWN.format(f"the tool was stopped while it ran, by {why}")
             _finish(active, call, Output(f"{stopped}\nIt had printed:\n{printed}", error=True), True)
         raise
+
+
+async def _declined(active: ActiveSession, call: Call, why: Declined) -> None:
+    """Asks about a remote call that did not start, or else pauses once the calls beside it have ended."""
+    state, waiting = active.state, [call.id]
+    reason = active.keys.scrub(f"The remote tool {call.name} cannot run. {why}")
+    active.running.pop(call.id, None)
+    if isinstance(why, WantsApproval):
+        await ask_for_tool(active, call, str(why))
+        if state.approvals:
+            await active.hook("on_user_input")
+        return
+    for id in [id for id in state.calls if id in active.running]:
+        try:
+            _finish(active, state.calls[id].call, await active.running[id])
+        except Declined:
+            waiting.append(id)
+        del active.running[id]
+    active.report(o.ToolsDeclined(waiting, reason))
 
 
 async def _run_confined(

@@ -21,6 +21,7 @@ from eventstore.records import Amount, Balance, BudgetRefusal, Commit, InboxEntr
 from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.items import Call
 from orchestrator.model.ports import ModelCall, Ticket
+from orchestrator.model.remote import RemoteCall, RemoteResult
 from orchestrator.model.team import Team
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.runtime.active import ActiveSession
@@ -139,6 +140,9 @@ class Playback:
 
     def expect_scatter(self) -> None:
         pass
+
+    async def run_remote(self, call: RemoteCall, env: Mapping[str, str]) -> RemoteResult:
+        raise AssertionError("The recorded toolbox runs no tool.")
 
 
 class _Log(Journal):
@@ -297,4 +301,4 @@ def _kind(event: e.Event) -> object:
 def _is_bookkeeping(event: e.Event) -> bool:
     """Whether the event only says how a tool call was run, which depends on timing and on the machine."""
     starts = isinstance(event, e.ToolStarted) and not event.waits_for
-    return starts or isinstance(event, e.CheckpointTaken | e.FilesChanged | e.ProgramCalled)
+    return starts or isinstance(event, e.CheckpointTaken | e.FilesChanged | e.ProgramCalled | e.ToolDeclined)

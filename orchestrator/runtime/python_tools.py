@@ -63,7 +63,7 @@ def _may_yet_answer(active: ActiveSession, assignment: Assignment) -> bool:
     return now - max(active.lease[1], active.outage_seen) <= LEASE_SECONDS
 
 
-async def _ask(active: ActiveSession, call: Call, why: str) -> None:
+async def ask_for_tool(active: ActiveSession, call: Call, why: str) -> None:
     """Treats the call as one of a tool that always needs approval."""
     state, toolbox = active.state, await active.toolbox()
     verdict = Verdict("ask") if state.calls[call.id].approved else toolbox.wanting_approval(call)
@@ -85,7 +85,7 @@ async def receive(active: ActiveSession, name: str, command: Take | Return) -> N
             await before_writing(active, [call])
     elif command.unfinished == "ask":
         if call and found and found.assignment.program and found.assignment.seq == command.called:
-            await _ask(active, call, command.text)
+            await ask_for_tool(active, call, command.text)
     elif not command.unfinished:
         active.keys.refresh(written=active.state.files.open is not None)
         scrub = active.keys.scrub_error if command.error else active.keys.scrub

@@ -10,7 +10,7 @@ from orchestrator.model.answers import Failure, ModelResponse, OnDelta
 from orchestrator.model.items import Call, ModelFacts, Reply, Text
 from orchestrator.model.ports import ModelCall
 from orchestrator.model.team import ModelConfig
-from orchestrator.model.tools import Note, Output, Place, Verdict
+from orchestrator.model.tools import Note, Output, Place, Run, Verdict
 from orchestrator.providers.facts import default_max_tokens
 from orchestrator.runtime.provider import LiveProvider
 from orchestrator.session import events as e
@@ -106,7 +106,7 @@ class RecordedToolbox(Toolbox):
     async def screen(self, call: Call) -> Verdict:
         return await super().screen(self._recording.moved(call, self.place.cwd))
 
-    async def run(self, call: Call, printout: Printout | None = None) -> Output:
+    async def run(self, call: Call, printout: Printout | None = None, runner: Run | None = None) -> Output:
         step, blob = self._state.requests.last_step, self._recording.reader.blob
         if not (step and (found := self._recording.results.get((step.number, call.id)))):
             return Output("The recording has no result for this call.", error=True)

@@ -106,7 +106,8 @@ def jumps_queue(state: State, command: c.Command) -> bool:
     if isinstance(command, c.Resume):
         if command.fingerprint or waits_for_own_keys(state):
             return state.turn is not None
-        return bool(state.turn and state.turn.paused and python_tools.awaited(state))
+        paused = state.turn and state.turn.paused
+        return bool(paused and (paused.need == "remote" or python_tools.awaited(state)))
     if isinstance(command, c.Rebind):
         return binding.is_for_this_turn(state, command)
     if isinstance(command, c.Upgrade):
@@ -138,6 +139,8 @@ def _apply_outcome(draft: Draft, outcome: o.DecisionInput) -> None:
             draft.record(e.ToolStarted(call=call.id, arguments=state.calls[call.id].new_arguments(call)))
         case o.ToolRan(call, result, lost, limit):
             answer(draft, call, result, lost=lost, limit=limit)
+        case o.ToolsDeclined():
+            python_tools.declined(draft, *outcome)
         case o.CallNotAllowed():
             approvals.deny_or_ask(draft, *outcome)
         case o.HostRequested():

@@ -15,7 +15,7 @@ from orchestrator.model.tools import Note
 
 TurnOutcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""
-Need = Literal["key", "budget", "directory", "credit", "program"]
+Need = Literal["key", "budget", "directory", "credit", "program", "remote"]
 ChildLink = Literal["transfer", "background", "spawn"]
 MoveKind = Literal["fork", "merge", "transfer"]
 
@@ -247,6 +247,14 @@ class ToolStarted(Record):
     arguments: str | None = None
     waits_for: tuple[str, ...] = ()
     """Children whose reports will be this call's result."""
+
+
+class ToolDeclined(Record):
+    """The task of a remote tool did not run the call, which may therefore start again."""
+
+    call: str
+    approved: bool = False
+    """The tool asked for approval, and a rule, a hook or yolo gave it."""
 
 
 class ToolFinished(Record):
@@ -527,6 +535,7 @@ Event = (
     | RuleAdded
     | RuleRevoked
     | ToolStarted
+    | ToolDeclined
     | ToolFinished
     | ProgramCalled
     | TurnRebound

@@ -66,6 +66,11 @@ class ToolRan(NamedTuple):
     """The most characters that the result may take. The default is its share of the window."""
 
 
+class ToolsDeclined(NamedTuple):
+    calls: list[str]
+    reason: str
+
+
 class TeamToolCalled(NamedTuple):
     """A call to a tool of `team.py` has valid arguments."""
 
@@ -180,6 +185,7 @@ DecisionInput = (
     | HostRequested
     | ToolStarting
     | ToolRan
+    | ToolsDeclined
     | TeamToolCalled
     | CheckpointsCompared
     | RewindPlan

@@ -80,7 +80,7 @@ def offer_again(draft: Draft, reserved: str = "") -> None:
 
 
 def _resume(draft: Draft) -> None:
-    if (turn := draft.state.turn) and turn.paused and turn.paused.need == "program":
+    if (turn := draft.state.turn) and turn.paused and turn.paused.need in ("program", "remote"):
         draft.record(e.TurnResumed())
 
 
@@ -118,14 +118,15 @@ def returned(draft: Draft, command: Return) -> None:
 def asked(draft: Draft, call: Call, verdict: Verdict) -> None:
     """Asks a person about a call that its program has not started, unless the verdict settles it."""
     pending = draft.state.calls[call.id]
-    assert pending.assignment
     if pending.approved and pending.asked:  # The tool's own validators refused the approver's arguments.
         changes = {"reason": verdict.reason, "arguments": pending.replaced, "again": True}
         draft.record(pending.asked[1].model_copy(update=changes))
-    elif approvals.is_allowed(draft.state, verdict):
+    elif not approvals.is_allowed(draft.state, verdict):
+        approvals.deny_or_ask(draft, call, verdict)
+    elif pending.assignment:
         assign(draft, call, reserved=pending.assignment.program, declined=True, approved=True)
     else:
-        approvals.deny_or_ask(draft, call, verdict)
+        draft.record(e.ToolDeclined(call=call.id, approved=True))
 
 
 def _home_unless(state: State, program: str) -> str:
@@ -166,6 +167,12 @@ def program_gone(draft: Draft) -> None:
     else:
         died = Output(UNKNOWN.format("the program ended while this tool ran"), error=True)
         answer(draft, call, died, lost=True)
+
+
+def declined(draft: Draft, calls: list[str], reason: str) -> None:
+    for call in calls:
+        draft.record(e.ToolDeclined(call=call))
+    draft.record(e.TurnPaused(need="remote", reason=reason))
 
 
 def _why_it_waits(state: State, call: Call | None) -> str:

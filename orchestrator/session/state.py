@@ -58,6 +58,8 @@ class OpenCall:
     """`offered`: no copy of the user's program has taken it yet. `waiting`: it waits for sub-agents."""
     asked: tuple[int, e.ApprovalRequested] | None = None
     since: float = 0
+    first_start: int = 0
+    """Its first `ToolStarted` event."""
     waits_for: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     """The hosts that the user has allowed this call to reach."""

@@ -2,8 +2,11 @@
 
 import json
 
+from pydantic import ValidationError
+
 from orchestrator.config.values import Fields, Section, Source, Value, json_text
 from orchestrator.model.binding import CONDITIONAL
+from orchestrator.model.remote import Remote
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
 from orchestrator.tools.tool import ToolError
@@ -20,12 +23,24 @@ def read(keys: Section, source: Source) -> Fields:
 def _function(value: Value) -> dict[str, object]:
     with value.section() as keys:
         schema = keys["parameters"].mapping()
-        return {
+        entry = {
             "description": keys["description"].text(),
             "parameters": {"type": "object", "properties": {}} | schema,
             "approval": CONDITIONAL if keys["approval"].data() == CONDITIONAL else keys["approval"].flag(),
             "repeatable": keys["repeatable"].flag(),
-        } | {name: True for name in ("writes", "sequential") if keys[name].flag()}
+        }
+        flags = {name: True for name in ("writes", "sequential") if keys[name].flag()}
+        return {**entry, **flags, **_remote(keys["remote"])}
+
+
+def _remote(value: Value) -> dict[str, object]:
+    if not (given := value.mapping()):
+        return {}
+    try:
+        return {"remote": Remote.model_validate(given).model_dump(exclude_defaults=True)}
+    except ValidationError:
+        value.error("must be as `segue.tool(remote=...)` writes it")
+        return {}
 
 
 async def _elsewhere(arguments: Arguments) -> Output:
@@ -47,6 +62,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
                 repeatable=function["repeatable"],
                 remote_name=name,
                 in_program=True,
+                as_task="remote" in function,
             )
             for name, function in json.loads(toolset.options_json).items()
         )

@@ -16,7 +16,7 @@ from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import AgentConfig, HookEvent, Permissions
-from orchestrator.model.tools import SANDBOX_NOTE, Arguments, Offer, Output, Place, Site, Tool, Verdict
+from orchestrator.model.tools import SANDBOX_NOTE, Arguments, Offer, Output, Place, Run, Site, Tool, Verdict
 from orchestrator.system.images import with_valid_images
 from orchestrator.tools import launch
 from orchestrator.tools.background_jobs import running_jobs
@@ -108,7 +108,7 @@ class Toolbox:
         """Returns the call to send to the user's program, if it is a valid call of a Python tool."""
         tool = self._tool(call)
         with suppress(ToolError):
-            if tool and tool.in_program:
+            if tool and tool.in_program and not tool.as_task:
                 arguments = self._arguments(call, tool)
                 same = call.arguments.strip() and arguments == parse_arguments(call.arguments)
                 return call if same else _with_arguments(call, json.dumps(arguments))
@@ -155,7 +155,10 @@ class Toolbox:
     def runs_confined_commands(self, call: Call) -> bool:
         return self.confined(call) and _runs_commands(self._inventory.tools[call.name])
 
-    async def run(self, call: Call, printout: launch.Printout | None = None) -> Output:
+    async def run(
+        self, call: Call, printout: launch.Printout | None = None, runner: Run | None = None
+    ) -> Output:
+        """`runner` takes the place of the tool's own `run`."""
         if (tool := await self._inventory.find(call.name)) is None:
             return Output(self._unknown(call.name), error=True)
         # An approval can wait for days, and a link can be pointed elsewhere meanwhile.
@@ -165,7 +168,7 @@ class Toolbox:
         sandbox = self.place.sandbox if self.confined(call) else None
         try:
             async with sandbox.guarding() if sandbox and tool.writes else nullcontext():
-                output = await tool.run(self._arguments(call, tool))
+                output = await (runner or tool.run)(self._arguments(call, tool))
         except (SegueError, OSError, ValueError, OverflowError) as error:
             output = Output(str(error), error=True)
         finally:

@@ -14,6 +14,7 @@ _REMEDIES = {
     "key": "Set it, start `segue ui` again and type /resume.",
     "budget": "Raise it with `segue budget {}`.",
     "credit": "/resume tries again.",
+    "remote": "/resume tries again.",
     "directory": "Give it another with `segue wait {} --cwd DIR`.",
 }
 

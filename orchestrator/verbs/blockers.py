@@ -13,6 +13,7 @@ _REMEDIES: dict[str | None, RemedyAction] = {
     "budget": "raise_budget",
     "directory": "give_directory",
     "credit": "wait",
+    "remote": "fix_remote",
 }
 
 

@@ -16,7 +16,7 @@ STORED = {
         external_measured=ExternalMeasured summary_received=SummaryReceived request_failed=RequestFailed
         approval_requested=ApprovalRequested approval_answered=ApprovalAnswered rule_added=RuleAdded
         rule_revoked=RuleRevoked tool_started=ToolStarted tool_finished=ToolFinished
-        turn_rebound=TurnRebound calls_outdated=CallsOutdated
+        turn_rebound=TurnRebound calls_outdated=CallsOutdated tool_declined=ToolDeclined
         program_called=ProgramCalled output_checked=OutputChecked note_written=NoteWritten
         child_started=ChildStarted child_finished=ChildFinished compaction_started=CompactionStarted
         compaction_planned=CompactionPlanned compaction_failed=CompactionFailed

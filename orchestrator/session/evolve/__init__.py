@@ -83,6 +83,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             calls.program_called(state, event)
         case e.TurnRebound():
             state.binding, state.program_away = event.binding, False
+        case e.ToolDeclined():
+            calls.tool_declined(state, event)
         case e.CallsOutdated():
             calls.outdated(state, event)
         case e.OutputChecked():

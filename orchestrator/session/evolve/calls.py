@@ -11,11 +11,18 @@ def tool_started(state: State, event: e.ToolStarted, at: float) -> None:
     call = state.calls[event.call]
     call.stage = "waiting" if event.waits_for else "running"
     call.since, call.waits_for = at, event.waits_for
+    call.first_start = call.first_start or state.seq
     if not state.files.open and call.call.name in ("shell", "write_file", "edit_file"):
         state.files.unrecorded = state.seq
     elif not state.files.open and call.assignment:
         state.files.unrecorded_tools[call.call.name] = state.seq
     _replace_arguments(call, event.arguments)
+
+
+def tool_declined(state: State, event: e.ToolDeclined) -> None:
+    call = state.calls[event.call]
+    call.approved |= event.approved
+    call.stage = "approved" if call.approved else "new"
 
 
 def tool_finished(state: State, event: e.ToolFinished, at: float) -> None:
