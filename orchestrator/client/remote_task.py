@@ -39,7 +39,9 @@ class _WithoutDeps(ToolCall[None]):
 
 def perform(call: RemoteCall) -> RemoteResult:
     remote, where = call.remote, f"on {socket.gethostname()}"
-    sys.path[:0] = filter(os.path.isabs, [remote.root, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    # A relative entry would let files in the session's directory pass for modules.
+    folders = [remote.root, *os.environ.get("PYTHONPATH", "").split(os.pathsep), *sys.path]
+    sys.path[:] = filter(os.path.isabs, folders)
     with suppress(OSError):  # This node may lack it.
         os.chdir(call.cwd)
     try:

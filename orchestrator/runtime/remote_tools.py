@@ -24,7 +24,8 @@ def remote_runner(active: ActiveSession, call: Call) -> Run | None:
     remote = Remote.model_validate(entry["remote"])
 
     async def run(arguments: Arguments) -> Output:
-        if active.sandbox and active.sandbox.writable(Path(os.path.realpath(remote.root))):
+        folders = remote.root, os.path.join(remote.root, *remote.module.split("."))
+        if active.sandbox and any(active.sandbox.writable(Path(os.path.realpath(it))) for it in folders):
             raise Declined(
                 f"Its code is in {remote.root}, where the agent's confined tools can write, and it would run "
                 "outside the sandbox. Give the session another working directory."

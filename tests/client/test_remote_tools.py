@@ -13,6 +13,7 @@ import pytest
 import segue
 from orchestrator.client.source_digest import source_digest
 from segue.testing import ScriptedModel, call
+from tests.actors.rig import alive
 from tests.harness import KEY_NAME, Segue, eventually
 
 HEAD = "import os, sys, time, pathlib\nimport segue\n\ndef note(text):\n"
@@ -127,17 +128,16 @@ def test_a_lost_task_runs_again_only_if_it_is_repeatable(engine, deploy, tmp_pat
 
 
 @on_both
-def test_an_interrupt_kills_the_task(engine, deploy, tmp_path):
+def test_an_interrupt_kills_the_task_and_its_processes(engine, deploy, tmp_path):
     shop = deploy("""
         @segue.tool(remote={})
         def hang():
-            note(os.getpid())
-            time.sleep(600)
+            os.system(f"sleep 600 & echo {os.getpid()} $$ $! > ran; wait")
     """)
     session = engine.run(agent([shop.hang], call("hang")), "Go.", detach=True).session
-    [pid] = eventually(lambda: ran(tmp_path))
+    processes = [psutil.Process(int(pid)) for pid in eventually(lambda: ran(tmp_path))]
     engine.interrupt(session)
-    eventually(lambda: not psutil.pid_exists(int(pid)))
+    eventually(lambda: not any(map(alive, processes)), 15)
     assert "unknown" in results(engine, session)[0]
 
 
