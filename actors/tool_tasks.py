@@ -6,7 +6,10 @@ Each call gets a process of its own, so it never meets stale code or another cal
 import asyncio
 import os
 import signal
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -15,6 +18,7 @@ from ray.exceptions import RayError
 from eventstore.codec import pack, unpack
 from orchestrator.model.remote import Declined, RemoteCall, RemoteResult, TaskLost
 
+_GUARD = 'exec 3<&0; (read -r _ <&3; kill -s KILL -- "-$0") &'
 _CHECK_SECONDS = 2
 _ENV_CHUNK = 2**16
 """Ray may spill a larger argument to disk."""
@@ -24,10 +28,22 @@ def _perform(call: bytes, *env: bytes) -> Iterator[bytes]:
     from orchestrator.client.remote_task import perform
 
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
+    _guard_descendants()
     given = unpack(b"".join(env))
     os.environ.update({name: value for name, value in given.items() if not _is_rays(name)})
     yield b""  # It has its resources.
     yield pack(perform(RemoteCall.model_validate(unpack(call))).model_dump())
+
+
+def _guard_descendants() -> None:
+    """Has the tool's processes killed when this one ends, however it ends. Ray kills only direct children."""
+    with suppress(PermissionError):  # It leads a session, and so a group, already.
+        os.setpgid(0, 0)
+    watched, held = os.pipe()
+    subprocess.run(["/bin/sh", "-c", _GUARD, str(os.getpid())], stdin=watched, check=True)
+    os.close(watched)
+    # A forked child must not keep the pipe open. Its descriptor stays taken, for its own forks' sake.
+    os.register_at_fork(after_in_child=partial(os.dup2, os.open(os.devnull, os.O_RDONLY), held, False))
 
 
 def _is_rays(variable: str) -> bool:

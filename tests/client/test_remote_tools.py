@@ -182,19 +182,23 @@ def test_an_approval_that_a_deploy_adds_is_not_skipped(engine, deploy, tmp_path)
 
 
 @on_ray
-def test_a_task_ends_with_the_actor_that_started_it_and_is_not_repeated(engine, deploy, tmp_path):
+@pytest.mark.parametrize("victim", ["actor", "engine"])
+def test_a_task_ends_with_what_started_it_and_is_not_repeated(engine, deploy, tmp_path, victim):
     shop = deploy("""
         @segue.tool(remote={})
         def hang():
-            note(os.getpid())
+            if child := os.fork():
+                note(f"{os.getpid()} {child}")
             time.sleep(600)
     """)
     session = engine.run(agent([shop.hang], call("hang")), "Go.", detach=True).session
-    [pid] = eventually(lambda: ran(tmp_path))
-    os.kill(next(each.pid for each in engine.status().actors if each.session == session), 9)
+    processes = [psutil.Process(int(pid)) for pid in eventually(lambda: ran(tmp_path))]
+    status = engine.status()
+    [actor] = [each.pid for each in status.actors if each.session == session]
+    os.kill(actor if victim == "actor" else status.pid, 9)
+    eventually(lambda: not any(map(alive, processes)))
     assert engine.wait(session).reply == "Done." and "unknown" in results(engine, session)[0]
-    eventually(lambda: not psutil.pid_exists(int(pid)))
-    assert ran(tmp_path) == [pid]
+    assert len(ran(tmp_path)) == 2
 
 
 REFUND = """
@@ -295,13 +299,10 @@ def test_a_confined_agent_cannot_have_its_own_edits_run_outside_the_sandbox(engi
     assert "confined tools can write" in result.reason and not ran(tmp_path)
 
 
-def plain(n: int): ...
+def test_what_a_task_could_not_run_is_refused_by_name(deploy):
+    shop = deploy("def plain(n: int): ...\ndef wants(call: segue.ToolCall[dict]): ...")
+    plain, wants = shop.plain, shop.wants
 
-
-def wants(call: segue.ToolCall[dict]): ...
-
-
-def test_what_a_task_could_not_run_is_refused_by_name():
     def closure(): ...
 
     script = eval("lambda: 0", {"__name__": "__main__"})
