@@ -69,6 +69,13 @@ def assign(draft: Draft, call: Call | None, program: str = "", reserved: str = "
     draft.record(e.ProgramCalled(call=id, arguments=arguments, program=program, reserved=reserved, **flags))
     if call and program:
         draft.record(e.ToolStarted(call=call.id))
+    elif call and (pending := draft.state.calls[call.id]).outdated:
+        # It has come back from a program that had it during an upgrade, and must not run on the new tool.
+        if pending.assignment and pending.assignment.tries:
+            why = f"the program ended while this tool ran. {pending.outdated.rstrip('.')}"
+            answer(draft, call, Output(UNKNOWN.format(why), error=True), lost=True)
+        else:
+            draft.record(e.CallsOutdated(calls={call.id: pending.outdated}))
 
 
 def offer_again(draft: Draft, reserved: str = "") -> None:
@@ -118,7 +125,9 @@ def returned(draft: Draft, command: Return) -> None:
 def asked(draft: Draft, call: Call, verdict: Verdict) -> None:
     """Asks a person about a call that its program has not started, unless the verdict settles it."""
     pending = draft.state.calls[call.id]
-    if pending.approved and pending.asked:  # The tool's own validators refused the approver's arguments.
+    if pending.outdated:
+        assign(draft, call, declined=True)
+    elif pending.approved and pending.asked:  # The tool's own validators refused the approver's arguments.
         changes = {"reason": verdict.reason, "arguments": pending.replaced, "again": True}
         draft.record(pending.asked[1].model_copy(update=changes))
     elif not approvals.is_allowed(draft.state, verdict):
@@ -200,6 +209,12 @@ def entry_of(agent: AgentConfig, tool: str) -> dict[str, Any] | None:
     return next((functions[tool] for functions in toolsets if tool in functions), None)
 
 
+def _definition(state: State, call: Call | None) -> str:
+    """No tool matches a call that an upgrade has outdated."""
+    entry = entry_of(state.agent, call.name) if call and not state.calls[call.id].outdated else None
+    return digest(defining(entry)) if entry else ""
+
+
 def _identity(state: State, call: Call | None) -> str:
     code = state.setup.team and state.setup.team.code
     return code.shared.get(f"{state.setup.agent}/{call.name if call else ''}", "") if code else ""
@@ -220,7 +235,7 @@ def listed(state: State) -> list[CallForProgram]:
             "caller": state.binding.caller,
             "token": state.binding.token,
             "deps": state.binding.deps,
-            "definition": digest(defining(it)) if call and (it := entry_of(state.agent, call.name)) else "",
+            "definition": _definition(state, call),
             "identity": _identity(state, call),
             "approved": bool(call and state.calls[call.id].approved),
             "edited": bool(call and state.calls[call.id].replaced is not None),

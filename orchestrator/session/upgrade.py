@@ -6,14 +6,12 @@ from orchestrator.model.binding import DEFINING, defining
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import AgentConfig
 from orchestrator.model.text import one_line
-from orchestrator.model.tools import Output, Verdict
+from orchestrator.model.tools import Verdict
 from orchestrator.session import events as e
 from orchestrator.session import python_tools
 from orchestrator.session.commands import Upgrade
 from orchestrator.session.draft import Draft
-from orchestrator.session.ending import UNKNOWN
 from orchestrator.session.python_tools import entry_of
-from orchestrator.session.results import answer
 from orchestrator.session.state import OpenCall, State
 
 
@@ -33,15 +31,7 @@ def upgrade(draft: Draft, command: Upgrade) -> None:
         raise BadInput(f"The session's agent is `{name}`, and the new definition has only: {known}.")
     old, new = state.agent, command.team.agents[name]
     draft.record(e.SessionChanged(team=command.team))
-    changes = {}
-    for id, each in list(state.calls.items()):
-        if not (change := _change(each.call.name, old, new)):
-            continue
-        if each.assignment and each.assignment.tries:
-            why = f"the program ended while this tool ran, and it was not tried again. {change.rstrip('.')}"
-            answer(draft, each.call, Output(UNKNOWN.format(why), error=True), lost=True)
-        else:
-            changes[id] = change
+    changes = {id: it for id, each in state.calls.items() if (it := _change(each.call.name, old, new))}
     if changes:
         draft.record(e.CallsOutdated(calls=changes))
     if state.turn and state.turn.output_check and not (new.output and new.output.by_program):

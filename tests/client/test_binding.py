@@ -178,6 +178,26 @@ def test_an_upgrade_gives_back_a_changed_call_that_nobody_was_asked_about(client
     client.verify(session)
 
 
+@pytest.mark.parametrize("started", [True, False])
+def test_an_upgrade_leaves_a_later_call_with_its_program_and_never_gives_it_the_new_tool(client, started):
+    paid, model = [], ScriptedModel([[call("check"), call("refund", amount=2400)], "Done."])
+
+    @segue.tool(approval=lambda: True)
+    def check() -> str:
+        return "Checked."
+
+    old = refund_in("cents", paid, False if started else lambda amount: True)
+    session = client.run(segue.Agent("shop", model=model, tools=[check, old]), "Go.").session
+    eventually(lambda: not client._tools._running)
+    client.upgrade(
+        session, segue.Agent("shop", model=model, tools=[check, refund_in("dollars", paid, False)])
+    )
+    assert approve(client).reply == "Done." and paid == ["2400 cents"] * started
+    first, second = results(client, session)
+    assert first == "Checked." and second.startswith("Done." if started else "Not run.")
+    client.verify(session)
+
+
 def test_an_upgrade_reaches_a_waiting_sub_agent(client):
     paid, below = [], ScriptedModel([call("refund", amount=1), "Paid."])
     above = ScriptedModel([call("transfer_task", agent="clerk", task="Pay."), "Done."])

@@ -110,9 +110,11 @@ def answered_late(state: State, called: int) -> None:
 
 
 def outdated(state: State, event: e.CallsOutdated) -> None:
-    """Each call starts afresh, so it is screened again."""
+    """Each call starts afresh, so it is screened again. One that a program may have begun is only marked."""
     for id, change in event.calls.items():
-        if old := state.calls.get(id):
+        if (old := state.calls.get(id)) and old.assignment and old.assignment.tries:
+            old.outdated = change
+        elif old:
             state.calls[id] = OpenCall(old.call, asked=old.asked, replaced=old.replaced, outdated=change)
         elif state.turn:
             state.turn.output_check = None
