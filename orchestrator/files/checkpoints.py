@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventstore.codec import pack, unpack
-from orchestrator.files import env_history, git_folders, ignoring, listings, omissions, packs, scanning
+from orchestrator.files import (
+    databases,
+    env_history,
+    git_folders,
+    ignoring,
+    listings,
+    omissions,
+    packs,
+    scanning,
+)
 from orchestrator.files.disk import Disk
 from orchestrator.files.listings import FileEntry, FolderListing, Notes
 from orchestrator.files.repository import Owner, Repository
@@ -39,7 +48,7 @@ class NewCheckpoint(NamedTuple):
     partial: str
     """The reason that only the named files were recorded, if so."""
     unrecorded: list[str]
-    """The omitted files and folders that no package manager could rebuild."""
+    """What is omitted and no package manager could rebuild, with the rest of any database that it is in."""
 
 
 @dataclass
@@ -169,6 +178,9 @@ class _Recorder:
                 objects.discard()
         versions = {path: entry.version for path, entry in scan.omitted.items()}
         self.unrecorded = [path for path, each in versions.items() if each.omitted not in REBUILT]
+        self.unrecorded += databases.companions(
+            self.unrecorded, lambda folder: seen.names.split("/") if (seen := scan.seen.get(folder)) else ()
+        )
         cache.known = {
             each.identity: each.omitted
             for each in versions.values()

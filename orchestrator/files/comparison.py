@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.files import databases, ignoring, omissions, packs, ref_changes
+from orchestrator.files.databases import base_of
 from orchestrator.files.disk import Disk
 from orchestrator.files.listings import Checkpoint, FileEntry
 from orchestrator.files.repository import Owner, Repository
@@ -140,14 +141,33 @@ class _Comparison:
 
     def bind_databases(self) -> None:
         """Adds a database's unchanged files if one of them changed, so that they are restored together."""
-        for path, entries in list(self._entries.items()):
-            base = databases.base_of(path)
-            paged = any(entry and entry.size and not entry.size % 512 for entry in entries)
-            suspected = (paged or base != path) and path in self.changes
-            if suspected and databases.is_database(self._directory / base):
-                for part in databases.parts_of(base):
-                    version = entry.version if (entry := self._new.entry(part)) and not entry.folder else None
-                    self.changes.setdefault(part, Change(version, version))
+        changed = [path for path in self._entries if path in self.changes]
+        parts = [
+            it for path in changed if self._is_of_a_database(path) for it in databases.parts_of(base_of(path))
+        ]
+        for folder in databases.folders_of(changed, self._names):
+            below = self._new.walk(self._new.entry(folder), folder)
+            parts += [path for path, _ in below if databases.is_part(path, folder)]
+        for part in parts:
+            entry = self._new.entry(part)
+            version = entry.version if entry and entry.folder == part.endswith("/") else None
+            self.changes.setdefault(part, Change(version, version))
+
+    def _is_of_a_database(self, path: str) -> bool:
+        base, paged = base_of(path), any(it and it.size and not it.size % 512 for it in self._entries[path])
+        if base == path and not paged:
+            return False
+        if databases.is_database(self._directory / base):
+            return True
+        # It may have been deleted, moved or overwritten.
+        was = self._old.entry(base)
+        if not was or was.folder or self.changes[path].repository:
+            return False
+        return base != path if was.omission else databases.has_header(self._old.read(was.object))
+
+    def _names(self, folder: str) -> list[str]:
+        sides = ((it, it.entry(folder)) for it in (self._old, self._new))
+        return [name for it, entry in sides if entry and entry.folder for name in it.listing(entry.object)]
 
     def mark_foreign(self, began: float, copied: bool) -> None:
         for path, (was, now) in self._entries.items():

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.files import databases, git_folders, git_restore, packs
 from orchestrator.files.disk import Disk
@@ -34,6 +35,17 @@ def plan(
                 tree = pack.tree(dict.fromkeys(objects, False))
             repository.keep(owner, tree)
     return found
+
+
+class _Database(NamedTuple):
+    name: str
+    """Its main file, or its folder."""
+    parts: dict[str, Version | None]
+    """Each of its paths, as it was before the steps."""
+    complete: bool = True
+    """Whether the steps say how all of it was."""
+    grown: bool = False
+    """Whether someone else has added files to it."""
 
 
 class _Planner:
@@ -68,13 +80,24 @@ class _Planner:
                 self._go_back(path, chain, whole=self._inside[path] in absent | made)
         if not moved:
             self._require_the_same_branch(heads)
+        edited = {
+            path for path, it in self._chains.items() if len(it) > 1 or self._now[path] not in it[0][:2]
+        }
         self._spare_only_copies(self._match_omitted())
-        # What only has to stay as it is binds an undo too.
-        binding = self._take_databases_whole() | (refs if moved else set())
+        going = self._take_databases_whole(edited)
         for inside in made:
             self._remove_repository(inside)
         self._clear_the_way()
         self._pair_moves()
+        while torn := [
+            it for it in going if any(self._wanted[path] != old for path, old in it.parts.items())
+        ]:
+            for database in torn:
+                going.remove(database)
+                self._keep_database(database, "database")
+            self._pair_moves()
+        # What only has to stay as it is binds an undo too.
+        binding = {path for it in going for path in it.parts} | (refs if moved else set())
         collisions = self._stops | {it for it in self._collisions if self._now[it] != self._wanted[it]}
         changes = {
             path: Change(now, self._wanted[path], self._inside.get(path, ""))
@@ -218,48 +241,96 @@ class _Planner:
             else:
                 self._keep(path, "only_copy")
 
-    def _take_databases_whole(self) -> set[str]:
-        """Restores each database with its journals or not at all. Returns the files that are restored."""
-        found = {databases.base_of(path) for path in self._chains if databases.base_of(path) != path}
-        bases = [it for it in found if all(part in self._chains for part in databases.parts_of(it))]
-        for base in found.difference(bases):  # A journal must never go back alone.
+    def _database_folders(self) -> list[_Database]:
+        listed: dict[str, list[str]] = {}
+        for path in self._chains:
+            above, slash, name = path.rstrip("/").rpartition("/")
+            listed.setdefault(above + slash, []).append(name)
+        found = []
+        for folder in databases.folders_of(
+            self._chains, lambda it: [*listed.get(it, ()), *self._disk.names(it[:-1])]
+        ):
+            own = ({k: v for k, v in step.items() if databases.is_part(k, folder)} for step in self._steps)
+            if first := next(filter(None, own), None):
+                paths = [
+                    it for it in {*self._chains, *self._disk.below(folder)} if databases.is_part(it, folder)
+                ]
+                self._look([path for path in paths if path not in self._now])
+                added = [path for path in paths if path not in first]
+                grown = any(self._chains[it][0].old if it in self._chains else self._now[it] for it in added)
+                parts = dict.fromkeys(added) | {path: change.old for path, change in first.items()}
+                found.append(_Database(folder, parts, any(map(databases.is_marker, first)), grown))
+        return found
+
+    def _database_files(self, folders: tuple[str, ...]) -> list[_Database]:
+        bases = {databases.base_of(it) for it in self._chains if databases.base_of(it) != it}
+        found = []
+        for base in sorted(it for it in bases if not it.startswith(folders)):
+            parts = {it: self._chains[it][0].old for it in databases.parts_of(base) if it in self._chains}
+            omitted = any(change.omitted for change in self._chains.get(base, ()))
             staying = self._now.get(base) == self._wanted.get(base)
-            if staying and databases.is_database(self._disk.directory / base):
-                for part in self._now.keys() & {*databases.parts_of(base), base + databases.INDEX}:
-                    self._keep(part, None)
-        due = [
-            it
-            for it in bases
-            if any(self._now[part] != self._chains[part][0].old for part in databases.parts_of(it))
-        ]
-        self._look([base + databases.INDEX for base in bases if base + databases.INDEX not in self._now])
-        in_use, going = databases.in_use(self._disk.directory, due, self._ending), set[str]()
-        for base in bases:
-            parts, index = databases.parts_of(base), base + databases.INDEX
-            chains_ = [self._chains[part] for part in parts]
-            intact = all(
-                len(it) == 1 and self._now[part] in it[0][:2] for part, it in zip(parts, chains_, strict=True)
-            )
+            if databases.all_listed(base, parts):
+                found.append(_Database(base, parts))
+            elif staying and (omitted or databases.is_database(self._disk.directory / base)):
+                found.append(_Database(base, parts, complete=False))
+        return found
+
+    def _take_databases_whole(self, edited: set[str]) -> list[_Database]:
+        """Restores each database whole or not at all. Returns those that are restored.
+
+        `edited` are the paths that someone else has changed since the first step.
+        """
+        found, due, going = self._database_folders(), [], []
+        for database in (*found, *self._database_files(tuple(it.name for it in found))):
+            index = database.name + databases.INDEX
+            self._look([] if index in self._now or database.name[-1] == "/" else [index])
+            if any(self._now[path] != old for path, old in database.parts.items()):
+                due.append(database)
+            else:
+                self._keep_database(database, None)
+        in_use = databases.in_use(self._disk.directory, [it.name for it in due], self._ending)
+        for database in due:
+            name, parts = database.name, database.parts
+            omitted = self._omitted_parts(database)
+            alone = not any(old or self._now[path] for path, old in parts.items() if path != name)
+            if omitted and alone and name not in in_use:
+                continue  # It can only be moved back, as any other omitted file.
+            intact = not database.grown and edited.isdisjoint(parts)
+            data = (it for it in parts if it in self._chains and databases.base_of(it) == it)
+            ignored = all(self._chains[path][0].ignored for path in data)
             why = next(
-                (self._missed[part] for part in parts if self._missed.get(part, "changed") != "changed"), None
+                (self._missed[it] for it in parts if self._missed.get(it, "changed") != "changed"), None
             )
-            if base in in_use:
+            if name in in_use:
                 why = "in_use"
-            elif not (why or intact or self._force) and chains_[0][0].ignored:
+            elif not (why or (database.complete and all(self._wanted[it] == parts[it] for it in omitted))):
+                why = "database"
+            elif not (why or intact or self._force) and ignored:
                 why = "changed"
-            if any(change.omitted for chain in chains_ for change in chain) and base not in in_use:
-                continue  # It can only be moved back.
-            for part in (*parts, index):
-                self._keep(part, None)
-                self._missed.pop(part, None)
-            if base in due and why:
-                self._missed[base] = why
-            elif base in due:
-                self._wanted |= {part: chain[0].old for part, chain in zip(parts, chains_, strict=True)}
-                self._wanted[index] = None
-                self._stops |= set() if intact else {base}
-                going.update(parts)
+            if why:
+                self._keep_database(database, why)
+                continue
+            for path in {*parts, name + databases.INDEX} & self._now.keys():
+                self._keep(path, None)
+                self._missed.pop(path, None)
+                self._wanted[path] = parts.get(path)
+            self._stops |= set() if intact else {name}
+            going.append(database)
         return going
+
+    def _omitted_parts(self, database: _Database) -> list[str]:
+        return [
+            path
+            for path, old in database.parts.items()
+            if any(it and it.omitted for it in (old, self._now[path]))
+        ]
+
+    def _keep_database(self, database: _Database, why: Miss | None) -> None:
+        for path in {*database.parts, database.name + databases.INDEX} & self._now.keys():
+            self._keep(path, None)
+            self._missed.pop(path, None)
+        if why:
+            self._missed[database.name] = why
 
     def _remove_repository(self, inside: str) -> None:
         """Removes a repository that the steps made. Later work in it is a conflict."""

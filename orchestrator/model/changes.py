@@ -67,7 +67,15 @@ Changes = Mapping[str, Change]
 """Keyed by relative path. A folder's path ends in a slash."""
 
 Miss = Literal[
-    "lost", "dependencies", "only_copy", "blocked", "changed", "in_use", "other_session", "background"
+    "lost",
+    "dependencies",
+    "only_copy",
+    "blocked",
+    "changed",
+    "in_use",
+    "database",
+    "other_session",
+    "background",
 ]
 """Why a rewind leaves a path as it is."""
 

@@ -228,6 +228,84 @@ def test_a_journal_is_not_put_back_under_a_database_that_stays(tmp_path):
     assert "app.db-wal" in without_the_database and not folder.plan([without_the_database]).changes
 
 
+STORES = {
+    "app.db": ("app.db", b"SQLite format 3\0", "app.db-wal"),
+    "app.duckdb": ("app.duckdb", b"checksumDUCK", "app.duckdb.wal"),
+    "level/": ("level/000005.ldb", b"", "level/000006.log", "level/MANIFEST-000004"),
+    "pg/": ("pg/base/1/16384", b"", "pg/pg_wal/0001", "pg/pg_xact/0000"),
+}
+
+
+def store(folder, name, size):
+    """Writes a database, and returns the paths of its main file and its log."""
+    main, header, log, *others = STORES[name]
+    folder.write(".gitignore", "app.*\nlevel\npg\nold\n"), folder.write(main, header.ljust(size))
+    for path in (log, *others):
+        folder.write(path, "first")
+    return main, log
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_all_of_a_database_is_protected_if_a_part_is_too_large_to_record(folder, name):
+    main, log = store(folder, name, 2 * LIMIT)
+    folder.write("app.py", ""), folder.take()
+    assert set(folder.taken.unrecorded) == {main, name if name[-1] == "/" else log}
+
+
+@pytest.mark.parametrize("name", STORES)
+@pytest.mark.parametrize("command", ["rm {log}", "echo more >>{log}", "rm {log} {main}"])
+@pytest.mark.parametrize("force", [False, True])
+def test_a_log_never_goes_back_beside_newer_data_that_no_checkpoint_has(folder, name, command, force):
+    main, log = store(folder, name, 2 * LIMIT)
+    folder.agent(command.format(log=log, main=main))
+    if "main" not in command:
+        folder.sh(f"echo later >>{main}")
+    before = everything(folder.path)
+    assert [*folder.rewind(force=force).missed] == [name] and everything(folder.path) == before
+
+
+@pytest.mark.parametrize("name", STORES)
+@pytest.mark.parametrize("size", [512, 2 * LIMIT])
+@pytest.mark.parametrize("command", ["rm {log}", "mkdir old; mv {name}* old"])
+def test_a_database_that_nobody_has_used_since_goes_back(folder, name, size, command):
+    _, log = store(folder, name, size)
+    before = everything(folder.path)
+    folder.agent(command.format(log=log, name=name.rstrip("/")))
+    after, plan = everything(folder.path), folder.rewind()
+    assert not plan.missed and everything(folder.path) == before
+    assert not folder.rewind([plan.changes]).missed and everything(folder.path) == after
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_large_database_that_was_moved_and_then_used_stays_in_one_piece(folder, name):
+    _, log = store(folder, name, 2 * LIMIT)
+    folder.agent(f"mkdir old; mv {name.rstrip('/')}* old")
+    folder.write(f"old/{log}", "later")
+    files = {path: it for path, it in everything(folder.path).items() if it[0] != "folder"}
+    assert f"old/{name}" in folder.rewind().missed
+    assert {path: it for path, it in everything(folder.path).items() if it[0] != "folder"} == files
+
+
+@pytest.mark.parametrize("later", ["level/000005.ldb", "level/000007.log"])
+def test_a_folder_that_is_a_database_is_not_mixed_from_two_times(folder, later):
+    _, log = store(folder, "level/", 512)
+    before = everything(folder.path)
+    folder.agent(f"echo more >>{log}")
+    with folder.write(later, "later").open():
+        assert folder.plan(force=True).missed == {"level/": "in_use"}
+    assert (plan := folder.plan()).missed == {"level/": "changed"} and not plan.changes
+    folder.rewind(force=True)
+    assert everything(folder.path) == before
+
+
+def test_a_deleted_database_is_not_forced_back_under_the_journal_of_a_new_one(folder):
+    _, log = store(folder, "app.db", 512)
+    folder.sh(f"rm {log}")
+    before = everything(folder.path)
+    folder.agent("rm app.db"), store(folder, "app.db", 1024), folder.rewind(force=True)
+    assert everything(folder.path) == before
+
+
 @pytest.mark.parametrize("name", ["node_modules/x", "data/big"])
 def test_what_was_moved_aside_for_a_new_one_gets_its_place_back(folder, name):
     folder.write(name, large(1))

@@ -33,7 +33,8 @@ def command(
         if path in shown:
             options += ["--bind" if shown[path].is_dir() else "--ro-bind", str(shown[path]), name]
         elif kind != "hidden":
-            options += ["--bind" if kind == "write" else "--ro-bind", name, name] if path.exists() else []
+            # A database's journal comes and goes.
+            options += ["--bind" if kind == "write" else "--ro-bind-try", name, name] if path.exists() else []
         elif path.is_dir():
             options += ["--tmpfs", name]
             sealed += ["--remount-ro", name]

@@ -30,6 +30,7 @@ _MISS_REASONS: dict[Miss, str] = {
     "blocked": "Not restored, since something that must be kept is in their place",
     "changed": "Kept, since they have changed again",
     "in_use": "Kept, since a running program has them open",
+    "database": "Kept, since only a part of each of these databases could go back, which would corrupt it",
     "other_session": "Kept, since they may be the work of another session or worktree",
     "background": "Kept, since they changed while only a background job ran, and may be yours",
 }
