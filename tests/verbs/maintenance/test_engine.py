@@ -44,14 +44,16 @@ def test_a_purge_leaves_nothing_in_the_state_directory(segue, tmp_path):
     secret, title = "kumquat-" + os.urandom(6).hex(), "tab-" + os.urandom(6).hex()
     with FakeModel(lambda _: f"I know {secret}.") as model:
         file = agent_file(tmp_path, model)
-        session = segue.json("run", file, f"Remember {secret}.")["session"]
+        session = segue.json("run", file, f"Remember {secret}.", "--label", f"user={title}")["session"]
     segue("tab", "rename", session, title)
     eventually(lambda: files_with(segue.home, title) and files_with(segue.home, secret))
 
     keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"n\n")
-    asking = segue.start("purge", session, stdin=terminal)
-    assert "cannot be undone" in asking.communicate()[1] and asking.returncode == 1
+    for which in ([session], ["--label", f"user={title}"]):
+        os.write(keyboard, b"n\n")
+        asking = segue.start("purge", *which, stdin=terminal)
+        said = asking.communicate()[1]
+        assert f"Will purge {session}" in said and "cannot be undone" in said and asking.returncode == 1
     os.close(keyboard), os.close(terminal)
     assert segue.json("search", secret)
 
