@@ -31,7 +31,11 @@ def _infos(count: int) -> Iterator[Info]:
             derived_id(f"ticket-{n}", None, "session", 1)[:SESSION_ID_LENGTH],
             title=f"Where is order {n % 100}?",
             owner="early" if n < 50 else "web",
-            labels={"user": f"u{n % (count // 50)}", "plan": "free" if n % 2 else "paid", "shard": str(n % 10)},
+            labels={
+                "user": f"u{n % (count // 50)}",
+                "plan": "free" if n % 2 else "paid",
+                "shard": str(n % 10),
+            },
             status="waiting" if n < 50 else "idle",
             updated=now - _YEAR * (1 - n / count),
         )

@@ -37,7 +37,7 @@ def test_children_forks_merges_and_tasks_inherit_labels_that_the_model_never_see
 def test_a_message_adds_labels_and_is_refused_whole_if_it_would_change_one(client):
     clerk = agent()
     session = client.run(clerk, "Go", labels=ALICE).session
-    client.send(session, "More", labels=ALICE | {"ticket": "7"})
+    assert client.send(session, "More", labels=ALICE | {"ticket": "7"}).labels == ALICE | {"ticket": "7"}
     with pytest.raises(segue.BadInput, match="never changes") as refusal:
         client.send(session, "Bob's question", labels=BOB | {"extra": "1"}, detach=True)
     assert "alice" not in str(refusal.value)
@@ -51,7 +51,7 @@ def test_of_two_queued_messages_that_claim_a_session_only_the_first_arrives(clie
     session = client.run(clerk, "Go").session
     client.send(session, "From Alice", labels=ALICE, detach=True)
     client.send(session, "From Bob", labels=BOB, detach=True)
-    client.approve(session)
+    client.deny(session)
     client.wait(session)
     assert labels_of(client) == {session: ALICE}
     assert [it.text for it in client.history(session) if it.role == "user"] == ["Go", "From Alice"]

@@ -55,7 +55,9 @@ def test_each_token_finds_pages_and_purges_only_its_own_sessions(server, tmp_pat
         local, tasks = server.segue, tmp_path / "tasks.jsonl"
         tasks.write_text('{"id": "a", "prompt": "Go"}')
         local("batch", file, tasks, "--label", "plan=free")
-        session = local.json("run", file, "Go", "--label", "user=carol")["session"]
+        started = local.json("run", file, "Go", "--label", "user=carol", "--detach")
+        assert started["labels"] == {"user": "carol"}
+        session = started["session"]
         local("send", session, "More", "--label", "plan=free")
         free = local.json("ls", "--label", "plan=free")
         assert [each["labels"] for each in free] == [{"plan": "free"}, {"user": "carol", "plan": "free"}]

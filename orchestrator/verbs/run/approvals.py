@@ -17,7 +17,7 @@ from orchestrator.verbs.blockers import blockers, family
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed, Caller
 from orchestrator.verbs.run.approver import identify_approver
-from orchestrator.verbs.run.follow import Began, Result
+from orchestrator.verbs.run.follow import Began, Result, status_only
 from orchestrator.verbs.run.queued_messages import QueuedMessage, queued_in
 from orchestrator.verbs.run.sessions import WaitingWrite, command, storable_text
 from orchestrator.verbs.verb import Data, Request, SessionRequest, SessionWrite, Write
@@ -155,7 +155,7 @@ class Answer(WaitingWrite, access="run"):
 
         if self.detach:
             answer()
-            return Result(top, "running")
+            return status_only(archive, top, "running")
         result = self.follow(connection, top, answer)
         if self.arguments is not None and result.waiting_on:
             # A Python tool's own validators see the arguments only once its program has the call.

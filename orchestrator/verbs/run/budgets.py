@@ -19,7 +19,7 @@ from orchestrator.verbs.run.caps import (
     stopped_by,
     use_of,
 )
-from orchestrator.verbs.run.follow import Result, follow
+from orchestrator.verbs.run.follow import Result, follow, status_only
 from orchestrator.verbs.run.sessions import WaitingWrite
 from orchestrator.verbs.verb import Data, SessionRequest, SessionWrite, Update
 
@@ -57,7 +57,7 @@ class ReadBudgets(SessionRequest, access="read"):
         archive, session = connection.archive, connection.archive.resolve(self.session)
         stopped = blocker(archive, session)
         return BudgetReport(
-            result=Result(session, archive.info(session).status),
+            result=status_only(archive, session),
             paused=stopped.reason if stopped and stopped.need == "budget" else "",
             budgets=uses(archive, session),
         )
@@ -76,7 +76,7 @@ class ChangeBudget(SessionWrite, WaitingWrite):
             return ReadBudgets(session=session).handle(connection)
         root = archive.state(session).root
         connection.tell(Resumed(sessions=len(resumed)))
-        result = Result(root, "running") if self.detach else follow(connection, root, self.live)
+        result = status_only(archive, root, "running") if self.detach else follow(connection, root, self.live)
         return BudgetReport(result=result, resumed=len(resumed), budgets=uses(archive, session))
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -110,14 +110,21 @@ class Result:
     """The reply as data, if it is valid for the agent's `structured_output`."""
     made_by: str = ""
     """For a repeated `id`, the definition of the agent that began the session, if this call has another."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+def status_only(archive: Archive, session: str, status: str | None = None) -> Result:
+    """Returns a result without a reply. `status` is for work that the listing may not show yet."""
+    info = archive.info(session)
+    return Result(session, status or info.status, labels=info.labels)
 
 
 def _result(archive: Archive, session: str, reply_seq: int, status: str, **more: Any) -> Result:
     event = decode(archive.reader.events(session, reply_seq - 1, reply_seq)[0]) if reply_seq else None
     reply = event.reply.text if isinstance(event, ReplyReceived) else ""
-    return Result(
-        session, status, reply, cost_usd=total(each.cost for each in family(archive, session)), **more
-    )
+    infos = list(family(archive, session))
+    cost = total(each.cost for each in infos)
+    return Result(session, status, reply, cost_usd=cost, labels=infos[0].labels, **more)
 
 
 def _turn_result(archive: Archive, session: str, reply_seq: int, stored: StoredEvent) -> Result:

@@ -30,7 +30,7 @@ from orchestrator.verbs.run.approver import identify_approver
 from orchestrator.verbs.run.attachments import Attachment, message_with
 from orchestrator.verbs.run.caps import require_amount, require_prices
 from orchestrator.verbs.run.earlier_runs import MadeBy, first_setup, other_definition
-from orchestrator.verbs.run.follow import Began, Result, current_result
+from orchestrator.verbs.run.follow import Began, Result, current_result, status_only
 from orchestrator.verbs.run.shared_watch import Following
 from orchestrator.verbs.verb import Notice, SessionRequest, SessionWrite, Write
 
@@ -129,7 +129,7 @@ class WaitingWrite(Write, Following):
         known = envelopes[0].type != "start"
         if self.detach:
             post()
-            return Result(session, "running" if prompt else "idle")
+            return status_only(connection.archive, session, "running" if prompt else "idle")
         return self.follow(connection, session, post, prompt)
 
 
@@ -276,7 +276,7 @@ class Send(SessionWrite, BoundWrite, access="run"):
         """A command that names an agent and has no prompt starts no turn."""
         connection.post([connection.named(command(session, c.UpdateSession(change=change)))], connection.env)
         connection.tell(Notice(text=f"{change.agent or 'The same agent'} takes the next message."))
-        return Result(session, connection.archive.info(session).status)
+        return status_only(connection.archive, session)
 
 
 class ChangeAndSend(Send):
@@ -336,7 +336,7 @@ class Spawn(SessionWrite, BoundWrite, access="run"):
 
         if self.detach:
             start()
-            return Result(child, "running")
+            return status_only(connection.archive, child, "running")
         return self.follow(connection, child, start)
 
 
@@ -394,7 +394,7 @@ class Upgrade(SessionWrite, WaitingWrite):
 
         if self.detach:
             upgrade()
-            return Result(session, "running")
+            return status_only(connection.archive, session, "running")
         return self.follow(connection, session, upgrade)
 
 
@@ -415,7 +415,9 @@ class Interrupt(SessionWrite, access="run"):
     def handle(self, connection: Connection) -> Result:
         session = connection.archive.resolve(self.session)
         connection.apply([command(session, c.Interrupt())])
-        return current_result(connection.archive, session) or Result(session, "running")
+        return current_result(connection.archive, session) or status_only(
+            connection.archive, session, "running"
+        )
 
 
 class ReadAgent(SessionRequest, access="read"):
