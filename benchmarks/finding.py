@@ -18,6 +18,7 @@ from orchestrator.queries.archive import Archive, derived_id
 from orchestrator.queries.owned_archive import OwnedArchive
 from orchestrator.queries.purge import perform
 from orchestrator.queries.purge_plan import plan_matching
+from orchestrator.transport.monitor import StoreMonitor
 from tests import servers
 
 _SMALL, _PAGE, _ROUNDS, _YEAR = 1000, 20, 31, 365 * 86_400
@@ -62,7 +63,7 @@ def _queries(archive: Archive, count: int) -> dict[str, Callable[[], object]]:
             raise Failed(f"{wanted} does not fill a page.")
         return lambda: of.page(wanted, _PAGE, cursor)
 
-    free = SessionFilter({"plan": "free"})
+    free, monitor = SessionFilter({"plan": "free"}), StoreMonitor(archive)
     return {
         "one user": page(SessionFilter({"user": "u7"})),
         "a late page of half of all": page(free, cursor=archive.page(free, count * 2 // 5)[1]),
@@ -73,6 +74,7 @@ def _queries(archive: Archive, count: int) -> dict[str, Callable[[], object]]:
         "a `run` token with few": page(SessionFilter(), OwnedArchive(archive, "early")),
         "a `run` token with nearly all": page(SessionFilter(), OwnedArchive(archive, "web")),
         "your own id": lambda: archive.resolve("ticket-7"),
+        "a scrape of the metrics": lambda: ([*monitor.finished_calls()], monitor.waiting_approvals()),
     }
 
 

@@ -52,7 +52,7 @@ class BodyReader:
                 run = asyncio.get_running_loop().run_in_executor
                 values = await run(self._parser, parsing.count_values, body, most)
                 self._hold(request, values * _BYTES_A_VALUE)
-                return await run(self._parser, parsing.parse, kind, body)
+                return await run(self._parser, parsing.parse, kind, body, values)
 
     def _hold(self, request: Request, size: int) -> None:
         request.state.held.enter_context(self._memory.take(request.state.token, size))

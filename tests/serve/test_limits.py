@@ -9,11 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.config.task_file import MAX_TASKS
+from orchestrator.serve.bodies import BatchBody
 from orchestrator.serve.catalogue import VERBS
 from orchestrator.serve.limits import Limits, Slots
-from orchestrator.serve.parsing import count_values
+from orchestrator.serve.parsing import MAX_BULK_VALUES, count_values, parse
 from orchestrator.serve.problems import Refused
 from orchestrator.tokens.register import Token
+from orchestrator.verbs.run.follow import WatchSessions
 from tests.harness import eventually
 from tests.serve.test_permissions import AGENT, ANY_TOKEN, BATCH, RUN_OR_ADMIN, SECOND, SESSION, TEAM
 
@@ -57,6 +60,29 @@ def test_a_million_attachments_are_refused_without_being_built(serve):
     many = {"agent": "agent", "name": "b", "tasks": [{}] * 100_001}
     assert "100000" in api("run", "POST", "/v1/batches", many).json()["reason"]
     assert api("run", "POST", "/v1/sessions", content=json.dumps(NEW).encode("utf-16")).status_code == 422
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"sessions": [{}] * 100_000}, 422),
+        ({"sessions": ["a"] * 90_000 + [{}]}, 422),
+        ({"sessions": [[1] * 100_000]}, 413),
+        ({"sessions": []} | dict.fromkeys(map(str, range(100_000))), 413),
+    ],
+    ids=["every item", "the last item", "one item", "unknown fields"],
+)
+def test_a_bulk_body_never_has_all_its_errors_collected(body, status):
+    text = json.dumps(body).encode()
+    with pytest.raises(Refused) as refused:
+        parse(WatchSessions, text, count_values(text, 10**6))
+    assert refused.value.status == status and "100,000" not in refused.value.reason
+
+
+def test_the_largest_batch_fits():
+    tasks = [{"id": str(number), "prompt": "Go", "cwd": "."} for number in range(MAX_TASKS)]
+    text = json.dumps({"agent": "a", "name": "b", "tasks": tasks}).encode()
+    assert parse(BatchBody, text, count_values(text, MAX_BULK_VALUES)).tasks == tasks
 
 
 def test_a_prompt_may_be_full_of_json(serve):
