@@ -184,7 +184,7 @@ def test_an_idempotency_key_makes_a_write_happen_once(server, tmp_path):
 def test_limits_origins_and_bad_bodies(server, tmp_path):
     with FakeModel(["Fine."]) as model:
         limits = ("--max-body-mb", 0.01, "--max-streams", 1, "--requests-per-minute", 10)
-        server.start(agent_file(tmp_path, model), *limits)
+        server.start(agent_file(tmp_path, model), *limits, "--allow-origin", "https://app.test")
         events = f"/v1/sessions/{server('run', 'POST', '/v1/sessions', NEW).json()['session']}/events"
     assert server("run", "POST", "/v1/sessions", NEW | {"prompt": "x" * 20_000}).status_code == 413
     assert server("run", "POST", "/v1/sessions", content=iter([b"x" * 6000] * 2)).status_code == 413
@@ -192,6 +192,8 @@ def test_limits_origins_and_bad_bodies(server, tmp_path):
         for path in ("/v1/sessions", "/v1/verbs/send"):
             assert server("admin", "POST", path, content=content).status_code in (400, 422)
     assert server("run", "GET", "/v1/sessions", headers={"Origin": "http://pages.test"}).status_code == 403
+    allowed = server("other", "GET", "/v1/sessions", headers={"Origin": "https://app.test"})
+    assert allowed.is_success and allowed.headers["access-control-allow-origin"] == "https://app.test"
     with server.stream("run", events) as held:
         next(pieces := held.iter_bytes())
         assert server("run", "GET", events).status_code == 429
