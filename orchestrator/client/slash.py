@@ -59,7 +59,11 @@ def _compact(transport: Transport, info: Info, rest: str) -> str:
 
 
 def _undo(transport: Transport, info: Info, rest: str) -> str:
-    done = transport.call(compaction.UndoCompaction(session=info.session))
+    try:
+        done = transport.call(compaction.UndoCompaction(session=info.session))
+    except BadInput as error:
+        error.remedy = error.remedy or "/rewind takes back the last turn and its edits."
+        raise
     return f"Restored: {done.tokens_before:,} → {done.tokens_after:,} tokens."
 
 

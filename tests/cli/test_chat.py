@@ -158,6 +158,7 @@ def test_chat_has_the_commands_of_the_workspace(segue, tmp_path):
             ("/timeline", "turn_ended"),
             ("/fork", "Forked as session"),
             ("/undo the last edit", "takes no arguments"),
+            ("/undo", "/rewind takes back the last turn"),
             ("/compact", "Compacted from"),
             ("/undo", "Restored: "),
             ("/resume", "Nothing here has stopped."),
