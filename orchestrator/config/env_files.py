@@ -9,7 +9,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
+from orchestrator.config.local_settings import kept_from_git, may_be_settings
+from orchestrator.config.pieces import is_random
 from orchestrator.config.text_files import MAX_TEXT_BYTES, decode_text
 from orchestrator.model.credentials import SHORTEST, found
 from orchestrator.system.git_root import git_root
@@ -33,6 +36,14 @@ _ABOUT_A_SECRET = {
     *("TTL", "TIMEOUT", "LIMIT", "LENGTH", "SIZE", "EXPIRY", "ALGORITHM", "PROVIDER", "METHOD", "PREFIX"),
     *("ENABLED", "REQUIRED", "ENDPOINT", "ISSUER", "AUDIENCE", "REGION", "EMAIL", "CMD", "COMMAND"),
 }
+_DESCRIBING = {
+    *("HEADER", "FIELD", "PARAM", "PARAMETER", "COLUMN", "CLAIM", "ATTRIBUTE", "SCHEME", "SCOPE", "FORMAT"),
+    *("CLASS", "MODEL", "BACKEND", "HASHER", "DRIVER", "ENGINE", "STRATEGY", "STORAGE", "STORE", "LOCATION"),
+    *("SAMESITE", "POLICY", "SOURCE", "ENCODING", "TABLE", "URL", "URI", "ROUTE", "VAR", "LABEL"),
+}
+_IDENTIFIER = re.compile(r"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+)\d{0,3}+|[A-Za-z]?[-_./:]){1,30}+")
+_SURE_NAME = re.compile(r"(?:PASS(?:WORD|WD|PHRASE)?|PWD|SECRET|TOKEN|(?:API|ACCESS|SECRET|PRIVATE)KEY)$")
+_TEMPLATED = re.compile(r"\$[{(]|\{\{|%\(|<%|^[<{\[].*[>}\]]$")
 _NO_SECRET = re.compile(r"(?i)true|false|yes|no|on|off|none|null|\d{0,5}|\$\{?\w+\}?")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{12,}")
 # Also a line that is commented out. As a lookahead, a quote that is never closed hides no later line.
@@ -46,7 +57,7 @@ URL_PASSWORD = re.compile(r"://[^\s/:@\"']{0,256}+:(?![$<{*%\[])([^\s/\"']{1,256
 
 def secrets_of(name: str, value: str, in_file: bool = False) -> list[str]:
     """Returns the value, or the parts of it, that look secret. In a file, any random text counts."""
-    value, words = value.strip(), re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    value, words = value.strip(), _words(name)
     if (
         not words
         or _NO_SECRET.fullmatch(value)
@@ -66,10 +77,44 @@ def secrets_of(name: str, value: str, in_file: bool = False) -> list[str]:
     return [value] if (named and ("://" not in value or random)) or (in_file and random) else []
 
 
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+
+
+def describes_a_secret(name: str, value: str) -> bool:
+    """Recognises a setting that only says how a secret is used, such as `API_KEY_HEADER=Authorization`."""
+    return (
+        bool(_DESCRIBING.intersection(_words(name)[-1:]) and _IDENTIFIER.fullmatch(value))
+        and "://" not in value
+    )
+
+
+def is_a_login(name: str, value: str) -> bool:
+    """A stricter test for configuration files, in which many harmless settings are called `key` or `auth`."""
+    words = _words(name)
+    if "://" in value or "PRIVATE KEY" in value:
+        return True
+    if not words or _TEMPLATED.search(value) or value.strip(" :.*").upper() in (*words, name.upper()):
+        return False
+    if _SURE_NAME.search("".join(words)):
+        # Code calls many things `token`.
+        return "PASS" in words[-1] or not (
+            " " in value or (words[-1] == "TOKEN" and _IDENTIFIER.fullmatch(value))
+        )
+    return is_random(value) and words != ["KEY"]
+
+
+def may_copy_an_env_file(path: str) -> bool:
+    """Whether it is a `.env` file, or has a name such as `env.backup`."""
+    name = path.rpartition("/")[2]
+    return is_env_file(path) or ("ENV" in _words(name) and not _TEMPLATE.search(name))
+
+
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if not secrets_of(name, value)}
 
 
+@lru_cache(maxsize=20_000)
 def is_env_file(path: str) -> bool:
     name = path.rpartition("/")[2]
     return bool(_FILE.fullmatch(name) or _IN_ENVS.search(path)) and not _TEMPLATE.search(name)
@@ -89,8 +134,14 @@ def with_logins(directory: Path, home: str | None) -> list[Path]:
     return [*own, *(Path(home or "", name) for name in personal)]
 
 
-def env_files(directory: Path, fresh: bool) -> list[Path]:
-    """Lists the `.env` files in and below the directory, and above it up to the repository's root.
+class SecretFiles(NamedTuple):
+    env: list[Path]
+    settings: list[Path]
+    """Configuration files that git ignores."""
+
+
+def secret_files(directory: Path, fresh: bool) -> SecretFiles:
+    """Lists such files in and below the directory, and above it up to the repository's root.
 
     Unless `fresh`, the list may be two seconds old, so that quick tools do not each pay for a search.
     """
@@ -104,18 +155,28 @@ def _top(directory: Path) -> Path:
 
 
 @lru_cache(maxsize=64)
-def _search(directory: Path, period: int) -> list[Path]:
-    top, files = _top(directory), []
+def _search(directory: Path, period: int) -> SecretFiles:
+    top, files, candidates, rules = _top(directory), [], [], list[object]()
+    start = len(os.path.join(top, ""))
     above = [each for each in directory.parents if each.is_relative_to(top)]
     waiting, room = deque([*above, directory]), _FOLDERS
     while waiting and (room := room - 1):
         with suppress(OSError), os.scandir(folder := waiting.popleft()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
-                    files += [Path(entry.path)] if is_env_file(entry.path) else []
+                    if is_env_file(entry.path):
+                        files.append(Path(entry.path))
+                    elif may_be_settings(entry.path[start:]):
+                        candidates.append(entry.path[start:])
+                    elif entry.name == ".gitignore":
+                        rules.append(entry.stat(follow_symlinks=False).st_ctime_ns)
+                elif entry.name == ".git":
+                    rules.append(entry.path)
                 elif folder not in above and entry.name not in _NOT_ENTERED and len(waiting) < room:
                     waiting.append(Path(entry.path))
-    return files
+    with suppress(OSError):
+        rules.append((top / ".git/info/exclude").stat().st_ctime_ns)
+    return SecretFiles(files, kept_from_git(top, tuple(candidates), tuple(rules)))
 
 
 def variables_in(content: bytes) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
 from eventstore.errors import StoreError
@@ -15,18 +17,25 @@ from eventstore.location import Server
 from orchestrator.config.encodings import encodings, without_encoded
 from orchestrator.config.env_files import (
     URL_PASSWORD,
-    env_files,
+    describes_a_secret,
+    is_a_login,
     is_env_file,
     logins_in,
+    may_copy_an_env_file,
+    secret_files,
     secrets_of,
     variables_in,
     with_logins,
 )
+from orchestrator.config.local_settings import MAX_BYTES, settings_in
+from orchestrator.config.pieces import Pieces
+from orchestrator.config.project_git import committed_lines
 from orchestrator.config.services import KEY_NAMES
 from orchestrator.config.shell_files import variables_at_start_up
 from orchestrator.config.text_files import MAX_TEXT_BYTES
 from orchestrator.model.credentials import KEY_MARK, MARK, SHORTEST, secret_mark
 from orchestrator.model.team import Team
+from orchestrator.system.git_root import git_root
 from orchestrator.system.home import DATABASE_URL, database
 
 _OTHER_NAMES = {
@@ -67,6 +76,20 @@ def _spellings(secret: str) -> Iterator[str]:
     yield from (line for line in re.split(r"\n|\\n", secret) if len(line) > 20 and line[0] != "-")
 
 
+def _beside_its_name(name: str, value: str) -> re.Pattern[str]:
+    before, spelled = rf"\b{re.escape(name)}[\"']? ?[=:] ?[\"']?", re.escape(value)
+    return re.compile(rf"({before}(?={spelled}(?![\w.(\[]))|://[^\s/:@]*:(?={spelled}@)){spelled}")
+
+
+class _Rules(NamedTuple):
+    values: list[str]
+    """The longest first."""
+    patterns: list[tuple[str, re.Pattern[str], str]]
+    """Each with the value that it needs, and its mark."""
+    encoded: dict[str, str]
+    pieces: Pieces
+
+
 class Keys:
     def __init__(
         self,
@@ -75,8 +98,12 @@ class Keys:
         also: str | None = None,
         folders: Iterable[str] = (),
         written: bool = True,
+        started: float = 0,
     ) -> None:
-        """The secrets in the `.env` files of `folders` count too. `written` is as for `refresh`."""
+        """The secrets in the files of `folders` count too. `written` is as for `refresh`.
+
+        A value that was committed before the time `started` is no secret. Later commits may be an agent's.
+        """
         names = KEY_NAMES | _OTHER_NAMES | {also} | (team.key_names() if team else set())
         values = [env.get(name or "", "").strip() for name in names]
         names |= {DATABASE_URL}
@@ -91,6 +118,10 @@ class Keys:
         self._folders = [Path(each) for each in folders if each]
         self._plain = {part.lower() for folder in self._folders for part in folder.parts}
         self._files: dict[Path, object] = {}
+        self._started = started
+        self._found: set[tuple[str, str]] = set()
+        self._unchecked: set[tuple[str, str]] = set()
+        """The names and values that have not been looked for in the project's commits."""
         self._add(self.env_without.items(), in_file=False)
         self.refresh(written)
         self._add(variables_at_start_up(env) if self._folders else (), in_file=False)
@@ -101,7 +132,7 @@ class Keys:
 
     @property
     def values(self) -> list[str]:
-        return self._rules[0]
+        return self._rules.values
 
     def refresh(self, written: bool = False, read: Iterable[str] = ()) -> None:
         """Reads the files again. A value that was removed from them stays secret.
@@ -109,7 +140,8 @@ class Keys:
         `written`: there may be new files. `read` are paths that a tool has just read.
         """
         found = [Path(each) for each in read if is_env_file(each)]
-        found += [file for folder in self._folders for file in env_files(folder, fresh=written)]
+        for folder in self._folders:
+            found += chain(*secret_files(folder, fresh=written))
         for file in {*self._files, *found}:
             with suppress(OSError):
                 status = file.stat()
@@ -117,29 +149,56 @@ class Keys:
                 if file.is_file() and self._files.get(file) != stamp:
                     self._files[file] = stamp
                     with file.open("rb") as opened:
-                        self.learn(opened.read(MAX_TEXT_BYTES))
+                        self.learn(
+                            opened.read(MAX_TEXT_BYTES if is_env_file(str(file)) else MAX_BYTES + 1),
+                            str(file),
+                        )
 
     def remember(self, earlier: "Keys") -> None:
         """Keeps secrets that have since left their file or the environment."""
         self._marks, self._in_context = earlier._marks | self._marks, earlier._in_context | self._in_context
         vars(self).pop("_rules", None)
 
-    def learn(self, env_file: bytes) -> None:
-        self._add(variables_in(env_file), in_file=True)
+    def learn(self, content: bytes, path: str = ".env") -> None:
+        if is_env_file(path):
+            self._add(variables_in(content), in_file=True)
+        elif len(content) <= MAX_BYTES:
+            self._add((it for it in settings_in(content, path) if is_a_login(*it)), in_file=False)
 
     def _add(self, variables: Iterable[tuple[str, str]], in_file: bool) -> None:
         found = [(name, value, secrets_of(name, value, in_file)) for name, value in variables]
         # A password for local use is often just the name of the project, its database or its user.
         self._plain.update(value.lower() for _, value, secrets in found if in_file and not secrets)
         self._plain.update(user.lower() for _, value, _ in found for user in _URL_USER.findall(value))
-        for name, _, secrets in found:
+        for name, value, secrets in found:
             for secret in secrets:
+                if (name, secret) in self._found or describes_a_secret(name, value):
+                    continue
+                self._found.add((name, secret))
+                self._unchecked |= {(name, secret)} if self._started else set()
                 vars(self).pop("_rules", None)
                 if len(secret) < SHORTEST or self._is_a_word(secret) or _names_a_field(name, secret):
                     self._in_context.add((name, secret))
                     continue
                 for spelling in _spellings(secret):
                     self._marks.setdefault(spelling, secret_mark(name))
+
+    def _release_committed(self) -> None:
+        """Redacts a committed value only beside its name, and not even there if that is committed too."""
+        asked, self._unchecked = self._unchecked, set()
+        tops = set(filter(None, map(git_root, self._folders)))
+        found = (
+            it for top in tops for it in committed_lines(top, {value for _, value in asked}, self._started)
+        )
+        text = "\n".join(line for path, line in found if not may_copy_an_env_file(path))
+        for name, value in asked:
+            whole_word = value in text and re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text)
+            if whole_word and self._marks.get(value) != KEY_MARK:
+                for spelling in _spellings(value):
+                    self._marks.pop(spelling, None)
+                self._in_context.add((name, value))
+                self._in_context -= {(name, value)} if _beside_its_name(name, value).search(text) else set()
+                vars(self).pop("_rules", None)
 
     def _is_a_word(self, secret: str) -> bool:
         if secret.lower() in _COMMON_WORDS:
@@ -148,30 +207,38 @@ class Keys:
         return named and secret.replace("_", "").replace("-", "").isalpha()
 
     @cached_property
-    def _rules(self) -> tuple[list[str], list[tuple[str, re.Pattern[str], str]], dict[str, str]]:
+    def _rules(self) -> _Rules:
         values = sorted(self._marks, key=len, reverse=True)
         patterns = [
             (value, re.compile(rf"()(?<![^\W_]){re.escape(value)}(?![^\W_])"), self._marks[value])
             for value in values
             if not self._anywhere(value)
         ]
-        for name, value in sorted(self._in_context):
-            before, spelled = rf"\b{re.escape(name)}[\"']? ?[=:] ?[\"']?", re.escape(value)
-            either = rf"({before}(?={spelled}(?![\w.(\[]))|://[^\s/:@]*:(?={spelled}@)){spelled}"
-            patterns.append((value, re.compile(either), secret_mark(name)))
-        return values, patterns, {form: self._marks[value] for value in values for form in encodings(value)}
+        patterns += [
+            (it, _beside_its_name(name, it), secret_mark(name)) for name, it in sorted(self._in_context)
+        ]
+        encoded = {form: self._marks[value] for value in values for form in encodings(value)}
+        return _Rules(values, patterns, encoded, Pieces(self._marks))
 
     def _anywhere(self, value: str) -> bool:
         return len(value) >= _LONG_SECRET or self._marks[value] == KEY_MARK
 
     def scrub(self, text: str) -> str:
-        values, patterns, encoded = self._rules
+        clean = self._scrub(text)
+        # Searching a commit takes time, so it waits until a value would be redacted.
+        if clean != text and any(value in text for _, value in self._unchecked):
+            self._release_committed()
+            return self._scrub(text)
+        return clean
+
+    def _scrub(self, text: str) -> str:
+        values, patterns, encoded, pieces = self._rules
         for value in filter(self._anywhere, values):
             text = text.replace(value, self._marks[value])
         for value, pattern, mark in patterns:
             if value in text:
                 text = pattern.sub(rf"\g<1>{mark}", text)
-        return without_encoded(text, encoded)
+        return pieces.scrub(without_encoded(text, encoded))
 
     def found_in(self, data: bytes) -> bool:
         """Whether binary data holds a secret. It has no word boundaries, and its text may be UTF-16."""

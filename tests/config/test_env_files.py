@@ -1,3 +1,7 @@
+import json
+import os
+import random
+import string
 import subprocess
 
 import pytest
@@ -156,3 +160,100 @@ def test_git_s_extra_header_and_a_folder_of_env_files_are_read(tmp_path):
     assert Keys(None, {}, folders=[str(tmp_path / "app")]).scrub(
         "basic eC1hY2Nlc3M6aGU= cookieCutter4433"
     ) == ("basic [secret AUTHORIZATION removed] [secret POSTGRES_PASSWORD removed]")
+
+
+def repository(path, files, at=1_000_000_000):
+    for name, content in files.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    script = "git init -q; git add -A; git -c user.name=t -c user.email=t@localhost commit -qm Start"
+    env = {**os.environ, "GIT_COMMITTER_DATE": f"@{at} +0000"}
+    subprocess.run(script, shell=True, cwd=path, env=env, check=True)
+    return [str(path)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("config/local_settings.py", "EMAIL_HOST_PASSWORD = 'Local-Badger-6612'\n"),
+        ("settings/dev.py", 'DATABASES = {"default": {"USER": "app", "PASSWORD": "Local-Badger-6612"}}'),
+        ("config.py", 'SECRET_KEY: str = os.environ.get("SECRET_KEY", "Local-Badger-6612")'),
+        ("secrets/secrets.toml", '[db]\r\npassword = "Local-Badger-6612" # mine\r\n'.encode("utf-16")),
+        ("sa.json", json.dumps({"installed": {"id": "1", "client_secret": "Local-Badger-6612"}})),
+        ("appsettings.Development.json", '\ufeff{"Mail": {"ApiKey": "Local-Badger-6612"}}'),
+        ("config/database.yml", "production:\n  password: Local-Badger-6612 # mine\n"),
+        ("app.ini", "[db]\nurl = postgres://app:Local-Badger-6612@db/app\n"),
+        ("application.properties", "spring.datasource.password=Local-Badger-6612\r\n"),
+        ("wp-config.php", "<?php define( 'DB_PASSWORD', 'Local-Badger-6612' );"),
+    ],
+)
+@pytest.mark.parametrize("ignored", [True, False])
+def test_a_secret_in_settings_that_git_ignores_is_known(tmp_path, name, content, ignored):
+    folders = repository(tmp_path, {".gitignore": name * ignored, name: content})
+    assert ("Badger" in Keys(None, {}, folders=folders).scrub("It is Local-Badger-6612.")) != ignored
+
+
+def test_settings_that_appear_or_become_ignored_later_are_read(tmp_path):
+    keys = Keys(None, {}, folders=repository(tmp_path, {".gitignore": ""}))
+    (tmp_path / "app.toml").write_text('token = "Toml-Wren-3318"'), keys.refresh(written=True)
+    (tmp_path / ".gitignore").write_text("app.toml"), keys.refresh(written=True)
+    assert keys.scrub("Toml-Wren-3318") == "[secret token removed]"
+
+
+def test_ordinary_ignored_settings_redact_nothing(tmp_path):
+    code = """
+AUTH_USER_MODEL = "accounts.Member"
+PASSWORD_HASHER = "django.contrib.auth.hashers.Argon2PasswordHasher"
+SECRET_KEY = read_secret_key()
+TOKEN = os.environ["DEPLOY_TOKEN"]
+API_KEY = "${VENDOR_API_KEY}"
+FIELDS = ["password", "first_name"]
+MENU = [{"key": "overview-page", "auth": "SessionAuthentication", "password": "Password"}]
+TOKEN_URL = "https://login.test/oauth2/token"
+RELEASE = "9dc0039fa9122d52599506beccd676fec139a285"
+"""
+    folders = repository(tmp_path, {".gitignore": "local*", "local_settings.py": code})
+    assert Keys(None, {}, folders=folders).scrub(code) == code
+
+
+def test_every_long_piece_of_a_random_secret_goes():
+    choose = random.Random(1)
+    for alphabet in (string.ascii_letters + string.digits, "0123456789abcdef"):
+        for _ in range(20):
+            secret = "".join(choose.choices(alphabet, k=40))
+            scrub = Keys(None, {"APP_KEY": secret}).scrub
+            for length in (12, 13, 30):
+                at, before = choose.randrange(41 - length), "." * choose.randrange(7)
+                assert scrub(f"{before}{secret[at : at + length]}'") == f"{before}[secret APP_KEY removed]'"
+            assert scrub(secret[:11]) == secret[:11]
+
+
+def test_the_words_around_the_random_part_of_a_secret_stay():
+    env = {
+        "SECRET_KEY": "django-insecure-k7#v@q2x$9m!zr4&w(8t^pl0=hc5+yb3)nd6_fj1*ue-gs",
+        "SENTRY_DSN": "https://4f1c9a7be2d84c6fa0b35e91d7c2a864@o123.ingest.example.test/45",
+        "A_PASSWORD": "CorrectHorseBatteryStaple",
+        "A_TOKEN": "0123456789abcdef-x7k2p9q4",
+    }
+    scrub, code = Keys(None, env).scrub, "django-insecure- ingest.example.test CorrectHorse 0123456789abcdef"
+    assert scrub(code) == code
+    assert scrub("'django-insec...nd6_fj1*ue-gs'") == "'django-insec...[secret SECRET_KEY removed]'"
+
+
+def test_a_setting_that_describes_a_secret_is_none():
+    env = {"API_KEY_HEADER": "Authorization", "TOKEN_FIELD": "X-Api-Key", "AUTH_HEADER": "Bearer k3y9x1"}
+    assert (
+        Keys(None, env).scrub(" ".join(env.values()))
+        == "Authorization X-Api-Key [secret AUTH_HEADER removed]"
+    )
+
+
+def test_only_what_was_committed_before_the_session_is_no_secret(tmp_path):
+    env = "SEED_PASSWORD=password123\nJWT_SECRET=dev-secret\nA_TOKEN=Copied-Fox-11\nB_TOKEN=Later-Owl-22\n"
+    files = {"seed.py": 'login("password123")', ".env.example": "JWT_SECRET=dev-secret"}
+    repository(tmp_path, {".gitignore": ".env", ".env": env, "env.backup": "Copied-Fox-11", **files})
+    folders = repository(tmp_path, {"leak.py": "Later-Owl-22"}, at=1_000_000_100)
+    scrub = Keys(None, {}, folders=folders, started=1_000_000_050).scrub
+    assert [scrub(it) for it in files.values()] == [*files.values()]
+    assert scrub("Copied-Fox-11 Later-Owl-22") == "[secret A_TOKEN removed] [secret B_TOKEN removed]"
+    assert scrub("SEED_PASSWORD=password123") == "SEED_PASSWORD=[secret SEED_PASSWORD removed]"

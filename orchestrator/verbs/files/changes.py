@@ -164,7 +164,8 @@ def _is_routine(change: Change) -> bool:
 
 
 def _secrets(connection: Connection, work: SessionSteps) -> Keys:
-    keys = Keys(work.family[0].setup.team, connection.env, folders=[work.directory])
+    state = work.family[0]
+    keys = Keys(state.setup.team, connection.env, folders=[work.directory], started=state.started)
     env_history.add_secrets(repository_of(connection, work), keys)
     return keys
 

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.config.env_files import env_files
+from orchestrator.config.env_files import secret_files
 from orchestrator.files import restoring
 from orchestrator.files.sandbox.confinement import Confinement
 from orchestrator.model.errors import BadInput, SegueError
@@ -103,7 +103,7 @@ class LiveTools:
             self.program_results.append(ProgramResult(*key, state.requests.sent + 1, call, recorded.text))
             return recorded
         output = await self._toolboxes[key].run(recording.moved(call, self.copy))
-        session.keys.refresh(read=map(str, env_files(self.copy, fresh=True)))
+        session.keys.refresh(read=map(str, secret_files(self.copy, fresh=True).env))
         return replace(output, text=output.text.replace(str(self.copy), recording.directories[-1]))
 
     async def close(self) -> None:

@@ -1,0 +1,70 @@
+"""Finds and reads the configuration files that git ignores, such as `local_settings.py`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from orchestrator.config.project_git import ignored
+from orchestrator.config.text_files import decode_text
+from orchestrator.system.git_root import git_root
+
+MAX_BYTES = 64_000
+_MOST_ASKED = 500
+_MOST_READ = 100
+_MOST_REPOSITORIES = 5
+
+_UNQUOTED = (".yaml", ".yml", ".ini", ".cfg", ".conf", ".cnf", ".properties")
+_DATA = (*_UNQUOTED, ".json", ".jsonc", ".toml", ".tfvars")
+_CODE = (".py", ".php", ".rb", ".js", ".cjs", ".mjs", ".ts", ".exs", ".sh")
+_SURELY = re.compile(r"(?i)secret|credential|local[_.-]?settings|settings[_./-]local")
+_LIKELY = re.compile(r"(?i)conf|setting|local(?![ei])|keys|private")
+_GENERATED = re.compile(
+    r"(?i)(?:^|/)(?:dist|build|out|vendor|coverage|\.next|\.nuxt|\.?\w*cache|locales?|i18n)/"
+)
+
+_STRING = (
+    r"""[rbu]?(?P<quote>"{3}|'{3}|["'])"""
+    r"(?P<quoted>(?:\\.|(?!(?P=quote))[^\n]|(?<=[\w+/=-])\n){0,8000}+)(?P=quote)"
+)
+_QUOTED = re.compile(
+    r"(?:(?:define|env|get|fetch|default)\(\s*+[\"'](?P<first>\w++)[\"']\s*+,\s*+(?:default=)?"
+    r"|(?<![\w.-])(?P<name>[\w.-]++)[\"']?\]?(?:: ?str)?[ \t]*+(?:=>|[:=])[ \t]*+(?:\(\s*+)?)" + _STRING
+)
+_BARE = re.compile(r"(?m)^[ \t#;-]*+(?:export )?([\w.-]++)[ \t]*+[:=][ \t]*+([^\s\"'&*!|>{\[].*)")
+
+
+@lru_cache(maxsize=20_000)
+def may_be_settings(path: str) -> bool:
+    """Judges by the path from the project's top."""
+    named = path.endswith(_DATA) or (path.endswith(_CODE) and (_SURELY.search(path) or _LIKELY.search(path)))
+    return bool(named and not _GENERATED.search(path))
+
+
+@lru_cache(maxsize=64)
+def kept_from_git(top: Path, candidates: tuple[str, ...], rules: object) -> list[Path]:
+    """Returns the candidates that git ignores. Outside a repository, it goes by their names.
+
+    `candidates` are paths from `top`. `rules` changes whenever the ignore rules or the repositories do.
+    """
+    ranked = sorted(candidates, key=lambda it: (not _SURELY.search(it), not _LIKELY.search(it)))[:_MOST_ASKED]
+    roots = {it: git_root(top / it) for it in {os.path.dirname(path) for path in ranked}}
+    paths = {os.path.join(top, it): roots[os.path.dirname(it)] for it in ranked}
+    found = {os.path.join(top, it) for it in ranked if not roots[os.path.dirname(it)] and _SURELY.search(it)}
+    for root in [*dict.fromkeys(filter(None, paths.values()))][:_MOST_REPOSITORIES]:
+        found.update(ignored(root, [it for it in paths if paths[it] == root]))
+    return [Path(it) for it in paths if it in found][:_MOST_READ]
+
+
+def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
+    """Yields each name that is given a literal text, whatever the language."""
+    text = decode_text(content, "", errors="replace").replace("\r\n", "\n")
+    for it in _QUOTED.finditer(text):
+        yield (key := it["name"] or it["first"]), it["quoted"]
+        with suppress(ValueError):
+            yield key, json.loads(f'"{it["quoted"]}"')
+    for key, value in _BARE.findall(text) if name.endswith((*_UNQUOTED, ".sh")) else ():
+        yield key, re.split(r"\s#", value)[0].strip()
