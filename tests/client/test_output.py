@@ -6,7 +6,7 @@ from pydantic import BaseModel, field_validator
 import segue
 from segue.testing import ScriptedModel
 from tests.fake_model import FakeModel, say
-from tests.harness import agent_file
+from tests.harness import agent_file, model_entry
 
 
 class Verdict(BaseModel):
@@ -54,3 +54,15 @@ def test_an_agent_files_schema_is_held_to(segue, tmp_path):
         file = agent_file(tmp_path, model, structured_output={"name": "count", "schema": schema})
         assert segue.json("run", file, "Count.")["output"] == {"n": 1}
     assert not model.refused
+
+
+def test_claude_can_fill_a_map(client):
+    class Counts(BaseModel):
+        words: dict[str, int]
+
+    with FakeModel([say('{"words": {"a": "one"}}'), say('{"words": {"a": 1}}')]) as model:
+        agent = segue.Agent("a", model=segue.Model(**model_entry(model)), output=Counts)
+        assert client.run(agent, "Count.").output == Counts(words={"a": 1})
+    asked = model.requests[0]
+    assert asked.api == "anthropic" and "format" not in asked.json.get("output_config", {})
+    assert '"additionalProperties": {"type": "integer"}' in asked.system

@@ -71,6 +71,10 @@ def test_it_cannot_approve_its_own_call(segue, tmp_path, work):
         eventually(lambda: (work / "tried").exists())
         assert request in segue.json("approvals") and not (work / "asked").exists()
         assert (work / "seen").read_text() == ""
+        leaving = '{"cmd": "touch asked", "outside_sandbox": true}'
+        assert (
+            "did not ask to leave" in segue("approve", request["id"], "--arguments", leaving, code=2).stderr
+        )
         segue("deny", request["id"])
 
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import segue
 from orchestrator.client.agents import code_of
 from orchestrator.client.bindings import Bindings
+from orchestrator.client.invoke import screen
 from orchestrator.runtime import python_tools
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
@@ -19,7 +20,11 @@ from orchestrator.verbs.run.python_tools import ProgramCall
 from tests.runtime.world import user
 
 
-@segue.tool(repeatable=True)
+def risky(n):
+    return n % 3 == 0
+
+
+@segue.tool(repeatable=True, approval=risky)
 def lookup(n: int, size: int):
     """Look up."""
 
@@ -29,13 +34,14 @@ def ledger(n: int, size: int):
     """Post."""
 
 
-@segue.tool(writes=True)
+@segue.tool(writes=True, approval=risky)
 def save(n: int, size: int):
     """Save."""
 
 
 class Cents:
     @staticmethod
+    @segue.tool(approval=risky)
     def charge(n: int, size: int):
         """Charge cents."""
 
@@ -47,6 +53,7 @@ class Cents:
 
 class Dollars:
     @staticmethod
+    @segue.tool(approval=risky)
     def charge(n: int, size: int):
         """Charge dollars."""
 
@@ -209,6 +216,10 @@ class Worker:
                 self.world.post(call.session, c.Return(called=call.called, unfinished="declined"))
         elif not call.program:
             self.world.post(call.session, take)
+        elif ask := screen(
+            target.agent._functions[call.tool], call.arguments, None, approved=call.approved, edited=False
+        ):
+            self.running.append(self.ask(call, ask.reason))
         else:
             self.check(call, target)
             self.running.append(self.run(call))
@@ -220,6 +231,12 @@ class Worker:
         assert self.programs.meaning(call) == entries(target.agent)[call.tool]["description"]
         assert self.version == self.world.archive.info(call.session).version
         self.story.faults["taken over"] += bool(deps and target.make_deps)
+
+    def ask(self, call, reason):
+        for _ in range(self.random.choice([1, 1, 2])):
+            yield True
+            self.story.faults["asked"] += 1
+            self.world.post(call.session, c.Return(called=call.called, unfinished="ask", text=reason))
 
     def run(self, call):
         text = self.story.perform(call.tool, arguments := json.loads(call.arguments))

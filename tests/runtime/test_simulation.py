@@ -35,7 +35,7 @@ from orchestrator.session.rewinding import undo_of
 from orchestrator.tools.toolbox import Toolbox
 from tests import servers
 from tests.fake_model import error, rate_limited, say, use
-from tests.runtime.simulated_program import FUNCTIONS, TOOLSET, Programs
+from tests.runtime.simulated_program import FUNCTIONS, TOOLSET, Programs, risky
 from tests.runtime.world import SUMMARY, World, is_summary, ticks, user
 
 SEEDS = (
@@ -82,7 +82,8 @@ class Story:
     def require_intent(self, session, name, arguments):
         """The call's start is on disk and, if it writes, so is a checkpoint that is still open."""
         started, checkpoint, call = False, False, None
-        kinds = "reply_received", "checkpoint_taken", "files_changed", "tool_started"
+        approved = not (name in ("lookup", "save", "charge") and risky(json.loads(arguments)["n"]))
+        kinds = "reply_received", "checkpoint_taken", "files_changed", "tool_started", "approval_answered"
         for event in (decode(it) for it in self.world.writer.events(session) if it.type in kinds):
             match event:
                 case e.ReplyReceived():
@@ -91,7 +92,10 @@ class Story:
                     checkpoint = isinstance(event, e.CheckpointTaken) and call in event.calls
                 case e.ToolStarted() if event.call == call:
                     started = checkpoint or name not in WRITING
+                case e.ApprovalAnswered() if event.call == call:
+                    approved = event.approved
         assert started, f"{name} ran before its intent was stored."
+        assert approved, f"{name} ran without its approval."
 
     def perform(self, name, given):
         self.effects[name, given["n"]] += 1
@@ -295,7 +299,7 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
         "top": {"budget": {"max_cost": 1000}},
         **limits,
     }
-    root, story.team = world.begin(**keys), world.team(**keys)
+    root, story.team = world.begin(setup={"yolo": False}, **keys), world.team(**keys)
     story.root = root
     world.post(root, c.Pin(text=RULE))
     story.upgrade(root)
@@ -313,7 +317,7 @@ def test_the_invariants_hold_through_faults(story, monkeypatch):
     story.rewind(0)
 
     sessions = list(filter(is_session, world.writer.streams()))
-    assert story.faults["crash"] and len(sessions) > 1
+    assert story.faults["crash"] and story.faults["asked"] and len(sessions) > 1
     assert sum(event.rewrite.kind == "compaction" for event in world.events(root, e.ContextRewritten)) > 1
     assert all(zombie.cancelled() or not zombie.exception() for zombie in world.zombies)
     assert not world.model.overflows

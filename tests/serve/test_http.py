@@ -151,6 +151,23 @@ def test_python_tools_run_in_a_remote_program(server, tmp_path):
     assert KEY in str(model.requests[0].headers)
 
 
+def test_a_remote_predicate_asks_and_a_result_over_the_servers_limit_is_an_error(server, tmp_path):
+    import segue
+    from tests.harness import model_entry
+
+    @segue.tool(approval=lambda size: size > 10)
+    def dump(size: int) -> str:
+        return "x" * size
+
+    with FakeModel([use("dump", size=1_500_000), lambda request: request.results[0].text]) as model:
+        server.start(agent_file(tmp_path, model), "--max-body-mb", 1)
+        agent = segue.Agent("dumps", model=segue.Model(**model_entry(model)), tools=[dump])
+        with segue.Client(url=server.url, token=server.tokens["admin"], env={}) as client:
+            result = client.run(agent, "Go")
+            assert result.status == "waiting"
+            assert "The tool ran, but its result was refused" in client.approve(result.session).reply
+
+
 def test_live_text_has_no_id_and_a_revoked_token_loses_its_stream(server, tmp_path):
     with FakeModel(["Hi.", say("One two three four.").after(0.5).slowly(0.2)]) as model:
         server.start(agent_file(tmp_path, model))
