@@ -158,6 +158,13 @@ class Reader:
         """Returns a log position at or below which every event is visible. It may be 0 under heavy writes."""
         return self.db.stable_position()
 
+    def topic_by_stream(self, topic: str) -> list[tuple[str, StoredEvent]]:
+        """Like `topic`, with each event's stream."""
+        query = """SELECT stream, seq, type, version, at, body, topic FROM events
+            WHERE topic = ?1 ORDER BY position"""
+        rows = self.db.rows(query, topic)
+        return list(zip((row[0] for row in rows), self._stored(row[1:] for row in rows), strict=True))
+
     def streams_on(self, topic: str) -> list[str]:
         return self.db.column("SELECT DISTINCT stream FROM events WHERE topic = ?1", topic)
 

@@ -28,6 +28,7 @@ from orchestrator.engine.outcomes import StoreLost
 from orchestrator.engine.pacing import Pacing
 from orchestrator.engine.sharing import LEASE_SECONDS, Sharing
 from orchestrator.model.engine import Delta, Erase, Install, Job, Relist, Scrub
+from orchestrator.model.listing import Info
 from orchestrator.model.ports import Committed, Ticket
 from orchestrator.queries import listing, purge, restore
 from orchestrator.system.tasks import spawn
@@ -138,6 +139,15 @@ class Hub:
 
     async def topic(self, name: str) -> Sequence[StoredEvent]:
         return await self._group.read(lambda: self.writer.topic(name))
+
+    async def topic_of(self, name: str, owner: str) -> Sequence[StoredEvent]:
+        def query() -> Sequence[StoredEvent]:
+            events = self.writer.topic_by_stream(name)
+            rows = filter(None, map(self.writer.listing_row, {stream for stream, _ in events}))
+            owned = {row.stream for row in rows if Info.of(row).owner == owner}
+            return [stored for stream, stored in events if stream in owned]
+
+        return await self._group.read(query)
 
     async def slow(self, endpoint: str, seconds: float) -> None:
         self._pacing.slow(endpoint, asyncio.get_running_loop().time() + seconds)

@@ -49,6 +49,7 @@ class RemoteHub:
     lineage = _remote(Hub.lineage)
     blob = _remote(Hub.blob)
     topic = _remote(Hub.topic)
+    topic_of = _remote(Hub.topic_of)
     slow = _remote(Hub.slow)
     show_all = _remote(Hub.show_all)
 

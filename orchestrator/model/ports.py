@@ -46,6 +46,9 @@ class Store(Protocol):
 
     async def topic(self, name: str) -> Sequence[StoredEvent]: ...
 
+    async def topic_of(self, name: str, owner: str) -> Sequence[StoredEvent]:
+        """Returns the topic's events in the sessions that a token started."""
+
     async def slow(self, endpoint: str, seconds: float) -> None:
         """Delays every session's next request to an endpoint that answered 429."""
 

@@ -183,6 +183,8 @@ class Toolset(Record):
     shared: bool = False
     path: str | None = None
     """The name under which sessions share their memories or tasks."""
+    owner_labels: tuple[str, ...] | None = None
+    """The labels that sessions must agree on to share those. None means all labels."""
     post_edit: tuple[PostEdit, ...] = ()
     ignore_vcs: bool = True
     scripts: tuple[ScriptTool, ...] = ()

@@ -97,6 +97,9 @@ class Place:
     logins: Path | None = None
     """The folder with the user's OAuth tokens for MCP servers."""
     secrets: Callable[[], Secrets | None] = lambda: None
+    token: str | None = None
+    """The `run` token that started the session. With the labels, it says whose its shared notes are."""
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -209,7 +209,7 @@ def _notes(reader: Reader, session: str, purged: Collection[str], home: Path) ->
             "The task file and any other attempt at that task still hold its prompt."
         )
     for stored in reader.scan(session, ["note_written", "context_exported"]):
-        kind, _, scope = (stored.topic or "").partition(":")
+        kind, _, scope = (stored.topic or "").split("\n")[0].partition(":")
         if kind == "memory":
             yield (
                 f"What it added to the shared memory {scope}, or changed there, is undone. Sessions that "

@@ -29,7 +29,9 @@ from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import OpenCall, State
 from orchestrator.system.home import checkpoints, mcp_logins
 from orchestrator.system.tool_processes import MARK
+from orchestrator.tokens import register as tokens
 from orchestrator.tools.hooks import run_hooks
+from orchestrator.tools.notes import owner_suffix
 from orchestrator.tools.toolbox import Toolbox
 
 
@@ -125,6 +127,7 @@ class ActiveSession:
             seen=self.seen,
             logins=logins,
             secrets=lambda: self.keys,
+            labels=state.setup.labels,
         )
 
     @property
@@ -155,7 +158,7 @@ class ActiveSession:
     async def toolbox(self) -> Toolbox:
         state, setup = self.state, self.state.setup
         # The toolbox is rebuilt for a new environment, unless that would stop running processes.
-        basis = (setup.team and setup.team.definition, setup.agent, setup.cwd)
+        basis = (setup.team and setup.team.definition, setup.agent, setup.cwd, setup.labels)
         if self._toolbox:
             built_on, toolbox = self._toolbox
             env = self.keys.env_without
@@ -177,9 +180,8 @@ class ActiveSession:
             sandbox.gate.judge = lambda address: may_reach(self.state, address)
             await sandbox.open()
             self.sandbox = sandbox
-        return Toolbox(
-            self.state.agent, replace(self.place, sandbox=sandbox), self.state.rules, self.state.yolo
-        )
+        place = replace(self.place, sandbox=sandbox, token=await self._run_token())
+        return Toolbox(self.state.agent, place, self.state.rules, self.state.yolo)
 
     def _new_sandbox(self) -> Confinement | None:
         if not (self.state.confined and (team := self.state.setup.team)):
@@ -245,8 +247,26 @@ class ActiveSession:
     async def notes(self, scope: str) -> list[Note]:
         if not scope:
             return [note for note in self.state.conversation.notes if not note.scope]
-        events = map(decode, await self.journal.topic(scope))
-        return [event.note for event in events if isinstance(event, NoteWritten)]
+        stored, token = await self.journal.topic(scope), self.state.setup.owner
+        if token and (common := scope.removesuffix(owner_suffix(token, {}))) != scope:
+            # Earlier releases kept every token's notes in one scope. Each token still has those it wrote.
+            stored = [*await self.journal.store.topic_of(common, token), *stored]
+        notes = (event.note for event in map(decode, stored) if isinstance(event, NoteWritten))
+        return [note if note.scope == scope else note.model_copy(update={"scope": scope}) for note in notes]
+
+    async def _run_token(self) -> str | None:
+        """Returns the session's token unless it is an admin's, who shares notes with the local user."""
+        token = self.state.setup.owner
+        if token is None or not any(
+            it.type in ("memory", "plan", "tasks") for it in self.state.agent.toolsets
+        ):
+            return None
+        register = tokens.Register()
+        for stored in (await self.journal.store.lineage(tokens.STREAM, 2**62)).get(tokens.STREAM, ()):
+            tokens.evolve(register, tokens.EVENTS.decode(stored.type, stored.version, stored.body))
+            if (live := register.live.get(token.partition("#")[0])) and live[0].id == token:
+                return None if live[0].scope == "admin" else token
+        return token
 
     async def hook(self, event: HookEvent, place: Place | None = None, /, **payload: object) -> Verdict:
         """Runs the agent's hooks for an event of the session. The verdict's reason is safe to store."""

@@ -126,6 +126,9 @@ class Playback:
     async def topic(self, name: str) -> Sequence[StoredEvent]:
         return self._topics[name]
 
+    async def topic_of(self, name: str, owner: str) -> Sequence[StoredEvent]:
+        return ()
+
     async def blob(self, name: str) -> bytes:
         return self.reader.blob(name)
 

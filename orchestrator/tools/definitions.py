@@ -35,7 +35,7 @@ _KEY_OWNERS = {
     "working_dir": "mcp, and to each script",
     "env": "shell, background_jobs, script and mcp",
     "shared": "todo",
-    "path": "memory, tasks and plan",
+    **dict.fromkeys(("path", "owner_labels"), "memory, tasks and plan"),
     "shell": "script",
     "api_config": "api",
     "recall": "background_jobs",

@@ -3,7 +3,7 @@
 from orchestrator.config.values import Fields, Section, Source
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Output, Site
-from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
+from orchestrator.tools.notes import Notebook, checked_note, read_sharing, shared_scope, sharing_warnings
 from orchestrator.tools.tool import HARMLESS, ToolList, fields, string
 
 _INSTRUCTIONS = """\
@@ -16,7 +16,7 @@ _QUERY = string("Words that must all occur")
 
 
 def read(keys: Section, source: Source) -> Fields:
-    return read_path(keys["path"], source.file) or {"path": str(source.file)}
+    return {"path": str(source.file)} | read_sharing(keys, source.file)
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
@@ -49,4 +49,4 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     async def delete_memory(arguments: Arguments) -> Output:
         return await book.delete(arguments["id"])
 
-    return Kit(tuple(tools), _INSTRUCTIONS)
+    return Kit(tuple(tools), _INSTRUCTIONS, warnings=sharing_warnings(toolset, site.place))

@@ -1,13 +1,15 @@
 """Stores the todos, memories, tasks and plans of toolsets as notes in the event log."""
 
+import hashlib
+import json
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.expand import expand_path
-from orchestrator.config.values import Fields, Value
+from orchestrator.config.values import Fields, Section
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Note, NoteKind, Output, Place
 from orchestrator.tools.tool import ToolError
@@ -48,20 +50,41 @@ class Notebook:
         return Output(f"Deleted {note.key}.", notes=(deleted,))
 
 
-def read_path(value: Value, file: Path) -> Fields:
-    """Reads the `path` that names shared notes. It is relative to the agent file."""
-    if not (name := value.template().strip()):
-        return {}
+def read_sharing(keys: Section, file: Path) -> Fields:
+    """Reads who shares the notes: the `path` that names them, relative to the agent file, and their owner."""
+    labels = keys["owner_labels"]
+    owner: Fields = {"owner_labels": labels.names()} if labels.given else {}
+    if not (name := keys["path"].template().strip()):
+        return owner
     if "$" in name or name.startswith("~"):
-        return {"path": name, "working_dir": str(file.parent)}
-    return {"path": os.path.normpath(file.parent / name)}
+        return owner | {"path": name, "working_dir": str(file.parent)}
+    return owner | {"path": os.path.normpath(file.parent / name)}
+
+
+def owner_suffix(token: str | None, labels: Mapping[str, str]) -> str:
+    """Returns the end of an owner's scopes. It is empty for no token and no labels, as it always was."""
+    if token is None and not labels:
+        return ""
+    return "\n" + hashlib.sha256(json.dumps([token, sorted(labels.items())]).encode()).hexdigest()[:32]
 
 
 def shared_scope(kind: str, toolset: Toolset, place: Place) -> str:
+    path = toolset.path or str(place.cwd)
     if toolset.path and toolset.working_dir:
-        path = os.path.join(toolset.working_dir, expand_path(toolset.path, place.env))
-        return f"{kind}:{os.path.normpath(path)}"
-    return f"{kind}:{toolset.path}" if toolset.path else ""
+        path = os.path.normpath(os.path.join(toolset.working_dir, expand_path(toolset.path, place.env)))
+    owning = place.labels if toolset.owner_labels is None else toolset.owner_labels
+    labels = {key: value for key, value in place.labels.items() if key in owning}
+    return f"{kind}:{path}{owner_suffix(place.token, labels)}"
+
+
+def sharing_warnings(toolset: Toolset, place: Place) -> tuple[str, ...]:
+    """A label such as `ticket` would give every session an empty memory, so the user is warned."""
+    if toolset.owner_labels is not None or place.labels.keys() <= {"user"}:
+        return ()
+    return (
+        f"The {toolset.type} toolset shares only with sessions that have the same {', '.join(place.labels)}. "
+        "Its `owner_labels` can name the labels that count.",
+    )
 
 
 def checked_note(text: str) -> str:

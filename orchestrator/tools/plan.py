@@ -10,7 +10,7 @@ from orchestrator.config.values import Fields, Section, Source, json_text
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site
 from orchestrator.tools import files
-from orchestrator.tools.notes import COUNT_LIMIT, Notebook, read_path, shared_scope
+from orchestrator.tools.notes import COUNT_LIMIT, Notebook, read_sharing, shared_scope, sharing_warnings
 from orchestrator.tools.paths import Reach
 from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, string
 
@@ -25,7 +25,7 @@ _ABOUT = {"title": string("A heading"), "status": _STATUS, **_REVISION}
 
 
 def read(keys: Section, source: Source) -> Fields:
-    return read_path(keys["path"], source.file) or {"path": str(source.file)}
+    return {"path": str(source.file)} | read_sharing(keys, source.file)
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
@@ -102,7 +102,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
             raise ToolError(f"{arguments['path']} {why}.")
         return await write_plan(arguments | {"content": files.as_text(data)})
 
-    return Kit((*tools, *file_tools), _INSTRUCTIONS)
+    return Kit((*tools, *file_tools), _INSTRUCTIONS, warnings=sharing_warnings(toolset, site.place))
 
 
 def within_limit(content: str) -> str:

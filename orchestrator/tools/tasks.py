@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.config.values import Fields, Section, Source, json_text
 from orchestrator.model.team import Toolset
 from orchestrator.model.tools import Arguments, Kit, Note, Output, Site
-from orchestrator.tools.notes import Notebook, checked_note, read_path, shared_scope
+from orchestrator.tools.notes import Notebook, checked_note, read_sharing, shared_scope, sharing_warnings
 from orchestrator.tools.tool import HARMLESS, ToolError, ToolList, fields, string, strings
 
 TaskEntry = dict[str, Any]
@@ -29,12 +29,12 @@ _NEW: TaskEntry = {"description": "", "priority": "medium", "status": "pending",
 
 
 def read(keys: Section, source: Source) -> Fields:
-    return read_path(keys["path"], source.file)
+    return read_sharing(keys, source.file)
 
 
 def kit(toolset: Toolset, site: Site) -> Kit:
     place = site.place
-    book = Notebook(place, "task", lambda: shared_scope("task", toolset, place) or f"task:{place.cwd}")
+    book = Notebook(place, "task", lambda: shared_scope("task", toolset, place))
     tools = ToolList(**HARMLESS)
 
     async def link(arguments: Arguments, wanted: bool) -> Output:
@@ -85,7 +85,7 @@ def kit(toolset: Toolset, site: Site) -> Kit:
         ready = (task for task in await ranked() if task["status"] in ("pending", "in_progress"))
         return Output(next(map(json_text, ready), "No task can be worked on."))
 
-    return Kit(tuple(tools), _INSTRUCTIONS)
+    return Kit(tuple(tools), _INSTRUCTIONS, warnings=sharing_warnings(toolset, site.place))
 
 
 def _with_blocked(current: dict[str, Note]) -> dict[str, TaskEntry]:

@@ -11,6 +11,7 @@ from pydantic import Field
 from orchestrator.queries.tokens import Tokens
 from orchestrator.tokens import register as r
 from orchestrator.verbs.connection import Connection, envelope
+from orchestrator.verbs.run.approver import refuse_tools
 from orchestrator.verbs.verb import Request, Write
 
 _DIGEST = "^[0-9a-f]{64}$"
@@ -20,9 +21,14 @@ def _normal(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
+def _tokens(connection: Connection) -> Tokens:
+    refuse_tools(connection, "manage tokens", "do that")
+    return Tokens(connection.archive)
+
+
 def _apply(connection: Connection, command: r.Event) -> r.Token | None:
     """Returns the token of that name as it is afterwards."""
-    tokens = Tokens(connection.archive)
+    tokens = _tokens(connection)
     if not connection.repeated:
         r.decide(tokens.register(), command)  # Reject a bad command without an engine.
     connection.apply([envelope(r.COMMANDS, r.STREAM, command)])
@@ -64,4 +70,4 @@ class ListTokens(Request):
     """Lists the valid tokens, oldest first."""
 
     def handle(self, connection: Connection) -> list[r.Token]:
-        return [token for token, _ in Tokens(connection.archive).register().live.values()]
+        return [token for token, _ in _tokens(connection).register().live.values()]
