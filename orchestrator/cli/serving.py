@@ -41,6 +41,9 @@ def serve(
     admin_approves: Annotated[
         bool, typer.Option("--admin-approves", help="Let only `admin` tokens approve tool calls.")
     ] = False,
+    run_approves: Annotated[
+        bool, typer.Option("--run-approves", help="Let `run` tokens approve calls that no sandbox confines.")
+    ] = False,
     allow_origin: Annotated[
         list[str] | None,
         typer.Option(metavar="ORIGIN", help="Let web pages from this origin call the API. Repeatable."),
@@ -72,6 +75,8 @@ def serve(
     from orchestrator.serve.python_agents import PythonServer
     from orchestrator.transport.local import Local
 
+    if admin_approves and run_approves:
+        raise BadInput("Give --admin-approves or --run-approves, not both.")
     if key and not cert:
         raise BadInput("--key needs --cert.")
     if not (cert or insecure or is_loopback(host)):
@@ -88,7 +93,15 @@ def serve(
     teams = {file.stem: o.read_team(file, through=local) for file in files}
     listener = api.listen(host, port)
     address = f"{host}:{listener.getsockname()[1]}"
-    served = PythonServer(local, teams, references, deps, admin_approves=admin_approves, address=address)
+    served = PythonServer(
+        local,
+        teams,
+        references,
+        deps,
+        admin_approves=admin_approves,
+        run_approves=run_approves,
+        address=address,
+    )
     with contextlib.suppress(ValueError, OSError):  # Each stream takes one of about 1,024 descriptors.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))

@@ -127,6 +127,10 @@ class Offer:
     """Toolsets that could not start, for the user to see."""
 
 
+RunsIn = Literal["program", "sandbox"]
+"""What keeps a call from acting with the engine's rights: it is a Python tool's, or it is confined."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     decision: Literal["allow", "ask", "deny"]
@@ -144,6 +148,7 @@ class Verdict:
     unless_recorded: "Verdict | None" = None
     """The verdict to use instead if there is no checkpoint, without which the call cannot be undone."""
     leaves_sandbox: bool = False
+    runs_in: RunsIn | None = None
 
 
 @dataclass(frozen=True)

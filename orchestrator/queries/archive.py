@@ -77,6 +77,11 @@ class Archive:
             return reader
         raise BadInput("There are no sessions yet. Start one with `segue run`, or try `segue demo`.")
 
+    @property
+    def unconcealed(self) -> Reader:
+        """Like `reader`, with the events as they are stored even for a `run` token. Show it none of them."""
+        return self.reader
+
     def resolve(self, name: str) -> str:
         """Returns the id of a session, given that id, the caller's own id for it, its title or a prefix."""
         given = without_surrogates(name.strip())

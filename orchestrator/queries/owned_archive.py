@@ -1,25 +1,32 @@
-"""Restricts the stored sessions that an API token can see to those that it started."""
+"""Restricts what a `run` token can see to the sessions that it started, without their agents' definitions."""
 
 from contextlib import suppress
 from itertools import islice
+from typing import cast
 
 from eventstore.reader import Reader
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import Info, term
 from orchestrator.queries.archive import Archive, no_session
+from orchestrator.queries.concealment import Concealer, ConcealingReader
 from orchestrator.queries.finding import find
 from orchestrator.session.state import State
 from orchestrator.tabs.workspace import TabList
 
 
 class OwnedArchive(Archive):
-    def __init__(self, whole: Archive, owner: str) -> None:
+    def __init__(self, whole: Archive, owner: str, concealer: Concealer | None = None) -> None:
         super().__init__(whole.home, whole.location)
         self._whole, self._owner, self._token = whole, owner, owner
+        self._concealer = concealer or Concealer((), {})
 
     def open(self) -> Reader | None:
-        return self._whole.open()
+        return (reader := self._whole.open()) and cast(Reader, ConcealingReader(reader, self._concealer))
+
+    @property
+    def unconcealed(self) -> Reader:
+        return self._whole.reader
 
     def shows(self, session: str) -> bool:
         return self._owner_of(session) == [self._owner]
@@ -55,6 +62,7 @@ class OwnedArchive(Archive):
         return [info for info in self._whole.waiting() if info.owner == self._owner]
 
     def state(self, session: str, at: int | None = None) -> State:
+        """It has the whole agent, which a fork needs. What a verb returns of it is concealed afterwards."""
         return self._whole.state(self.info(session).session, at)
 
     def workspace(self) -> TabList:

@@ -131,6 +131,8 @@ async def _screen(
 
 async def _deny_or_ask(active: ActiveSession, call: Call, verdict: Verdict) -> None:
     active.keys.refresh()
+    asked = call if verdict.arguments is None else call.model_copy(update={"arguments": verdict.arguments})
+    verdict = replace(verdict, runs_in=(await active.toolbox()).runs_in(asked))
     active.report(o.CallNotAllowed(call, scrubbed(active, verdict)))
     if active.state.approvals:
         await active.hook("on_user_input")

@@ -44,8 +44,8 @@ class _Reader:
 class _Feed:
     head: int = 0
     readers: set[_Reader] = field(default_factory=set)
-    pages: dict[int, asyncio.Future[tuple[bytes, int]]] = field(default_factory=dict)
-    """The reads in progress, by cursor. Readers that keep up share one."""
+    pages: dict[tuple[str, int], asyncio.Future[tuple[bytes, int]]] = field(default_factory=dict)
+    """The reads in progress, by scope and cursor. Readers that keep up share one."""
 
 
 class Feeds:
@@ -73,7 +73,7 @@ class Feeds:
                     text = b"".join(reader.live)
                     reader.live.clear()
                     if more or feed.head > after or self._failing:
-                        events, count = await self._page(session, feed, after)
+                        events, count = await self._page(token, session, feed, after)
                         text, after, more = text + events, after + count, count == _PAGE
                     if text:
                         yield text
@@ -84,16 +84,16 @@ class Feeds:
             if not feed.readers:
                 del self._feeds[session]
 
-    async def _page(self, session: str, feed: _Feed, after: int) -> tuple[bytes, int]:
+    async def _page(self, token: Token, session: str, feed: _Feed, after: int) -> tuple[bytes, int]:
         def read() -> tuple[bytes, int]:
-            events = self._host.read(ReadLog(session=session, after=after, limit=_PAGE)).events
+            events = self._host.call(token, ReadLog(session=session, after=after, limit=_PAGE)).events
             frames = (sse.event(None, each.model_dump(exclude={"session"}), each.seq) for each in events)
             return b"".join(frames), len(events)
 
-        if after not in feed.pages:
-            feed.pages[after] = asyncio.ensure_future(asyncio.to_thread(read))
-            feed.pages[after].add_done_callback(lambda _: feed.pages.pop(after))
-        return await asyncio.shield(feed.pages[after])
+        if (page := (token.scope, after)) not in feed.pages:
+            feed.pages[page] = asyncio.ensure_future(asyncio.to_thread(read))
+            feed.pages[page].add_done_callback(lambda _: feed.pages.pop(page))
+        return await asyncio.shield(feed.pages[page])
 
     async def keep_watch(self) -> None:
         beat = asyncio.ensure_future(self._beat())

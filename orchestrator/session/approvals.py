@@ -27,6 +27,7 @@ def deny_or_ask(draft: Draft, call: Call, verdict: Verdict) -> None:
             rule=verdict.rule,
             diff=verdict.diff,
             leaves_sandbox=verdict.leaves_sandbox,
+            runs_in=verdict.runs_in,
         )
         draft.record(asked)
     else:

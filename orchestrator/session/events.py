@@ -11,7 +11,7 @@ from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
 from orchestrator.model.record import Catalogue, Record
 from orchestrator.model.team import Budget, Choice, Permissions, Team
-from orchestrator.model.tools import Note
+from orchestrator.model.tools import Note, RunsIn
 
 TurnOutcome = Literal["done", "failed", "refused", "interrupted"]
 """`refused`: the session's settings cannot work as they are."""
@@ -208,6 +208,7 @@ class ApprovalRequested(Record):
     """The call is running in the sandbox, and waits to reach this `host:port`."""
     leaves_sandbox: bool = False
     """The command asks to run outside the sandbox."""
+    runs_in: RunsIn | None = None
     again: bool = False
     """The tool refused the arguments that came with the last approval. The request keeps its id."""
 

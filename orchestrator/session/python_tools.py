@@ -6,6 +6,7 @@ Several calls can be out at once. An early `Return` waits in the inbox, so resul
 """
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -131,7 +132,7 @@ def asked(draft: Draft, call: Call, verdict: Verdict) -> None:
         changes = {"reason": verdict.reason, "arguments": pending.replaced, "again": True}
         draft.record(pending.asked[1].model_copy(update=changes))
     elif not approvals.is_allowed(draft.state, verdict):
-        approvals.deny_or_ask(draft, call, verdict)
+        approvals.deny_or_ask(draft, call, replace(verdict, runs_in="program"))
     elif pending.assignment:
         assign(draft, call, reserved=pending.assignment.program, declined=True, approved=True)
     else:

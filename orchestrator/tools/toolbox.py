@@ -16,7 +16,18 @@ from orchestrator.model.credentials import redacted
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Call
 from orchestrator.model.team import AgentConfig, HookEvent, Permissions
-from orchestrator.model.tools import SANDBOX_NOTE, Arguments, Offer, Output, Place, Run, Site, Tool, Verdict
+from orchestrator.model.tools import (
+    SANDBOX_NOTE,
+    Arguments,
+    Offer,
+    Output,
+    Place,
+    Run,
+    RunsIn,
+    Site,
+    Tool,
+    Verdict,
+)
 from orchestrator.system.images import with_valid_images
 from orchestrator.tools import launch
 from orchestrator.tools.background_jobs import running_jobs
@@ -151,6 +162,11 @@ class Toolbox:
         with suppress(ToolError):
             return not (OUTSIDE in tool.parameters["properties"] and self._arguments(call, tool).get(OUTSIDE))
         return True
+
+    def runs_in(self, call: Call) -> RunsIn | None:
+        if (tool := self._tool(call)) and tool.in_program:
+            return "program"
+        return "sandbox" if self.confined(call) else None
 
     def runs_confined_commands(self, call: Call) -> bool:
         return self.confined(call) and _runs_commands(self._inventory.tools[call.name])

@@ -1,17 +1,19 @@
 """`VerbServer` executes verbs for remote callers, within the permissions of their API tokens."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from eventstore.records import Envelope
 from orchestrator.config.fingerprints import own_among
 from orchestrator.model.engine import Engine, EngineStatus
+from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.model.fingerprint import HOLDER, SERVER
 from orchestrator.model.record import signed
 from orchestrator.model.team import Team
 from orchestrator.queries.archive import no_session
+from orchestrator.queries.concealment import Concealer
 from orchestrator.queries.owned_archive import OwnedArchive
 from orchestrator.queries.tokens import Tokens
 from orchestrator.system.presence import hold_server_lock
@@ -19,7 +21,7 @@ from orchestrator.tokens.register import Token
 from orchestrator.transport.local import Local, store_errors
 from orchestrator.transport.protocol import Verb
 from orchestrator.verbs.permission import Caller, authorize
-from orchestrator.verbs.verb import Observer, Request
+from orchestrator.verbs.verb import Notice, Observer, Request, Update
 
 R = TypeVar("R")
 _SCAN_SECONDS = 5
@@ -27,14 +29,21 @@ _SCAN_SECONDS = 5
 
 class VerbServer:
     def __init__(
-        self, local: Local, served: Mapping[str, Team], *, admin_approves: bool = False, address: str = ""
+        self,
+        local: Local,
+        served: Mapping[str, Team],
+        *,
+        admin_approves: bool = False,
+        run_approves: bool = False,
+        address: str = "",
     ) -> None:
-        """With `admin_approves`, a `run` token cannot let a tool call run.
+        """`Caller` explains `admin_approves` and `run_approves`.
 
         The next server at this `address` takes over its sessions, with whatever keys it has.
         """
         self.connection = replace(local.connection, env={**local.env, HOLDER: SERVER + address})
-        self._served, self._admin_approves = served, admin_approves
+        self._served, self._approves = served, (admin_approves, run_approves)
+        self._concealer = Concealer(served.values(), local.env)
         self._engine: int | None = None
         """The process id of the engine that has this server's environment."""
         self._next_scan = 0.0
@@ -54,13 +63,35 @@ class VerbServer:
         """Raises unless the token's scope allows the verb, with the fields that it was given."""
         assert isinstance(verb, Request)
         whole = self.connection
-        owned = OwnedArchive(whole.archive, token.id) if token.scope == "run" else None
+        owned = OwnedArchive(whole.archive, token.id, self._concealer) if token.scope == "run" else None
         link = cast(Engine, _SigningEngine(whole.link, token.id, owned))
-        caller = Caller(token, owned or whole.archive, self._served, self._admin_approves)
+        caller = Caller(token, owned or whole.archive, self._served, *self._approves)
         connection = replace(whole, archive=caller.archive, link=link, caller=caller)
-        with store_errors():
-            admitted = cast(Verb[R], authorize(verb, verb.access, caller))
-            return admitted.handle(connection.serving(admitted, observer))
+
+        def execute(observer: Observer | None) -> R:
+            with store_errors():
+                admitted = cast(Verb[R], authorize(verb, verb.access, caller))
+                return admitted.handle(connection.serving(admitted, observer))
+
+        return self._concealed(execute, observer) if owned else execute(observer)
+
+    def _concealed(self, execute: Callable[[Observer | None], R], observer: Observer | None) -> R:
+        """Keeps the agents' definitions out of a verb's reply, its updates and its error."""
+        concealer = self._concealer
+
+        def observe(update: Update) -> None:
+            assert observer
+            if isinstance(update, Notice):
+                update = update.model_copy(update={"text": concealer.text(update.text)})
+            observer(concealer.value(update))
+
+        try:
+            return concealer.value(execute(observer and observe))
+        except SegueError as error:
+            if not (isinstance(error.remedy, Remedy) and error.remedy.action in ("answer", "approve")):
+                error.args = (reason := concealer.text(error.reason),)
+                error.reason = reason
+            raise
 
     def tend(self) -> EngineStatus:
         """Restarts an engine that died with work pending, since no client may be waiting to do that."""

@@ -1,7 +1,8 @@
 """A verb declares which API tokens may call it and set its fields, and `authorize` refuses the rest.
 
 Write `class Pin(SessionWrite, access="run")`, and mark each field `Allowed[...]` or give it a `Permit`.
-Whatever has no declaration is for admin tokens only, so a new verb or field starts closed.
+Whatever has no declaration is for admin tokens only, so a new verb or field starts closed. Whatever
+the verb, `queries/concealment.py` decides what a `run` token is shown of an agent.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,10 +21,11 @@ if TYPE_CHECKING:  # Listing sessions would start more slowly with these.
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-Access = Literal["read", "read_all", "run", "admin", "local"]
+Access = Literal["read", "read_all", "inspect", "run", "admin", "local"]
 _SCOPES: dict[Access, tuple["Scope", ...]] = {
     "read": ("read", "run", "admin"),  # It changes nothing. A `run` token sees only its own sessions.
     "read_all": ("read", "admin"),  # It changes nothing, and reports on everyone's work.
+    "inspect": ("read", "admin"),  # It changes nothing, and is of no use without the agent's definition.
     "run": ("run", "admin"),  # It starts or steers a session, and chooses no code to run.
     "admin": ("admin",),
     "local": (),  # It uses the caller's own files or processes, so no server can execute it.
@@ -41,6 +43,8 @@ class Caller:
     """The agent files that the server offers, by name."""
     admin_approves: bool
     """Only an admin token may approve tool calls."""
+    run_approves: bool = False
+    """A `run` token may also approve its sessions' calls that no sandbox confines."""
 
     def forbidden(self, action: str) -> BadInput:
         return _forbidden(self.token, action)

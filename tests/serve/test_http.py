@@ -65,6 +65,9 @@ def test_every_route_with_no_token_and_with_each_scope(server, tmp_path):
             if route.endswith("/upgrade"):
                 assert (got["run"], got["other"], got["admin"]) == (403, 403, 200)
                 continue
+            if "/requests/" in route:
+                assert (got["run"], got["other"], got["admin"]) == (403, 403, 200)
+                continue
             assert got["run"] in fine and got["admin"] in fine, (route, got)
             assert got["other"] == (404 if "{" in route else 200), route
     assert session not in server("other", "GET", "/v1/sessions").text
@@ -99,7 +102,7 @@ def test_a_client_elsewhere_does_a_whole_job_across_a_restart(server, tmp_path, 
         return "Done."
 
     with FakeModel(script) as model:
-        server.start(file := team(tmp_path, model))
+        server.start(file := team(tmp_path, model), "--run-approves")
         away = server.client(tmp_path_factory.mktemp("away"))
         session = away.json("run", "agent", "Start", code=3)["session"]
         away.prepare = lambda: None
@@ -108,7 +111,7 @@ def test_a_client_elsewhere_does_a_whole_job_across_a_restart(server, tmp_path, 
         with server.stream("run", f"/v1/sessions/{session}/events") as response:
             before = list(islice((it for it in httpx2.EventSource(response) if it.data), 3))
         server.close()
-        server.start(file)
+        server.start(file, "--run-approves")
         (tmp_path / "go").touch()
         assert json.loads(approving.communicate(timeout=60)[0])["reply"] == "Done."
         log = log_of(away, session)
@@ -124,8 +127,9 @@ def test_a_client_elsewhere_does_a_whole_job_across_a_restart(server, tmp_path, 
         done = away.json("compact", child, "--no-model", "--force", "--budget", 1000)
         assert done["tokens_after"] < done["tokens_before"]
     assert (tmp_path / "ran").read_text() == "ran\n"
-    assert server("run", "GET", f"/v1/sessions/{session}/requests/1").content == model.requests[0].body
-    assert away("replay", session, "--request", 2, text=False).stdout == model.requests[1].body
+    assert server("read", "GET", f"/v1/sessions/{session}/requests/1").content == model.requests[0].body
+    reading = {"SEGUE_TOKEN": server.tokens["read"]}
+    assert away("replay", session, "--request", 2, text=False, env=reading).stdout == model.requests[1].body
     assert not away.home.exists()
 
 

@@ -29,7 +29,6 @@ TASKS = [[1, {"id": "a", "prompt": "Go"}]]
 
 ANY_TOKEN = {
     "change_cursors": {"watch": "closed"},
-    "diff_requests": ON | {"first": 1, "second": 1},
     "explain_file": ON | {"path": "a.txt"},
     "find_latest": {},
     "find_session": ON,
@@ -44,10 +43,8 @@ ANY_TOKEN = {
     "list_skills": ON | {"agent": AGENT},
     "list_tabs": {},
     "measure_context": ON,
-    "pack_bundle": ON,
     "preview_compaction": ON | {"force": True, "use_model": False},
     "read_agent": ON,
-    "read_agent_file": ON,
     "read_batch": {"batch": BATCH},
     "read_budgets": ON,
     "read_conversation": ON,
@@ -56,7 +53,6 @@ ANY_TOKEN = {
     "read_fills": ON,
     "read_log": ON,
     "read_page": ON,
-    "read_request": ON | {"number": 1},
     "read_served": {"name": "agent"},
     "read_timeline": ON,
     "render": ON | {"format": "markdown"},
@@ -67,9 +63,15 @@ ANY_TOKEN = {
     "watch_cursors": {"cursors": {"1": {"session": SESSION, "after": 0}}},
     "watch_sessions": {"sessions": [SESSION]},
     "watch_tabs": {},
+}
+READ_OR_ADMIN = {
+    "diff_requests": ON | {"first": 1, "second": 1},
+    "pack_bundle": ON,
+    "read_agent_file": ON,
+    "read_engine_status": {},
+    "read_request": ON | {"number": 1},
     "why": ON | {"text": "heron"},
 }
-READ_OR_ADMIN = {"read_engine_status": {}}
 RUN_OR_ADMIN = {
     "add_tab": ON,
     "answer": {"request": SESSION},
@@ -284,7 +286,9 @@ def test_a_run_token_may_not_set_the_fields_that_choose_code_or_reach_other_work
         tasks = [[1, {"id": "a", "prompt": "Go", field: "."}]]
         status, text = scene.call("run", "run_batch", RUN_OR_ADMIN["run_batch"] | {"tasks": tasks})
         assert status == 403 and f"`{field}`" in text
-    changed = json.loads(json.dumps(scene.values[TEAM]).replace("You are root.", "Mine."))
+    changed = json.loads(
+        json.dumps(scene.values[TEAM]).replace('"instruction": ""', '"instruction": "Mine."')
+    )
     for name in ("start", "run_batch"):
         assert scene.call("run", name, RUN_OR_ADMIN[name], {TEAM: changed})[0] == 403
         assert scene.call("run", name, RUN_OR_ADMIN[name] | {"cwd": "."})[0] == 200

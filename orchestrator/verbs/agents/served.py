@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
 from orchestrator.model.text import one_line
+from orchestrator.queries.concealment import served_outline
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, Request
@@ -34,7 +35,7 @@ class ListServed(Request, access="read"):
 
 
 class ReadServed(Request, access="read"):
-    """Returns the loaded agent file of a served agent, to pass to `Start`."""
+    """Returns the loaded agent file of a served agent, to pass to `Start`. A `run` token gets an outline."""
 
     name: Allowed[str]
 
@@ -45,7 +46,12 @@ class ReadServed(Request, access="read"):
                 f"The server has: {', '.join(_served(connection)) or 'none'}.",
                 code="not_found",
             )
-        return _served(connection)[self.name]
+        team = _served(connection)[self.name]
+        return (
+            served_outline(self.name, team)
+            if connection.caller and connection.caller.token.scope == "run"
+            else team
+        )
 
 
 class ReadCoder(Request, access="local"):

@@ -6,6 +6,7 @@ from orchestrator.config.settings import context_warning, load_settings
 from orchestrator.context.gauge import Gauge, measure
 from orchestrator.model.items import Item, Message, handle
 from orchestrator.model.listing import Info
+from orchestrator.queries.concealment import Private
 from orchestrator.queries.context_usage import fills
 from orchestrator.session.state import State
 from orchestrator.system.tokenizer import TOKENIZER
@@ -58,7 +59,7 @@ class ContextView(Data):
     seq: int
     status: str
     requests: int
-    system: str | None
+    system: Private[str]
     tools: list[str]
     items: list[tuple[str, Item]]
     """Each item with its handle, framed as the model sees it."""

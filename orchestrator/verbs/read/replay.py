@@ -21,7 +21,7 @@ class RebuiltRequest(Data):
     body: bytes
 
 
-class ReadRequest(SessionRequest, access="read"):
+class ReadRequest(SessionRequest, access="inspect"):
     """Returns the exact body of a model request, checked against its digest."""
 
     number: Allowed[int]
@@ -33,7 +33,7 @@ class ReadRequest(SessionRequest, access="read"):
         return RebuiltRequest(session=session, model=requests[self.number].model, body=body)
 
 
-class DiffRequests(SessionRequest, access="read"):
+class DiffRequests(SessionRequest, access="inspect"):
     """Reports how two requests differ, and where the prompt cache broke."""
 
     first: Allowed[int]
@@ -57,12 +57,14 @@ class Verify(SessionRequest, access="read"):
     def handle(self, connection: Connection) -> Verification:
         session = connection.archive.resolve(self.session)
         try:
-            return Verification(session=session, checked=verify(connection.archive.reader, session)._asdict())
+            return Verification(
+                session=session, checked=verify(connection.archive.unconcealed, session)._asdict()
+            )
         except Unreadable as error:
             return Verification(session=session, problem=str(error))
 
 
-class Why(SessionRequest, access="read"):
+class Why(SessionRequest, access="inspect"):
     """Reports when a text entered the context, what removed it, and which requests held it."""
 
     text: Allowed[str]

@@ -37,7 +37,7 @@ class Replayed:
     agent_file: str = ""
 
 
-class ReadAgentFile(SessionRequest, access="read"):
+class ReadAgentFile(SessionRequest, access="inspect"):
     """The path of the file that the session's agents came from."""
 
     def handle(self, connection: Connection) -> str:

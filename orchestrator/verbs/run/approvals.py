@@ -72,6 +72,8 @@ def _require_may_approve(caller: Caller, asked: ApprovalRequested) -> None:
         raise caller.forbidden("let a command out of the sandbox")
     if asked.host:
         raise caller.forbidden("let a sandboxed command reach another host")
+    if not (asked.runs_in or caller.run_approves):
+        raise caller.forbidden("approve a call that runs on the server outside the sandbox")
 
 
 def full_request(archive: Archive, info: Info, listed: listing.ListedApproval) -> ApprovalRequest:

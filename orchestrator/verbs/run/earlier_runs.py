@@ -14,7 +14,7 @@ class MadeBy(Notice):
 
 def first_setup(archive: Archive, session: str) -> Setup | None:
     with archive.reader.snapshot():
-        stored = [decode(it) for it in archive.reader.events(session, upto=1)]
+        stored = [decode(it) for it in archive.unconcealed.events(session, upto=1)]
         inbox = [] if stored else archive.reader.inbox(session)
     queued = (COMMANDS.decode(it.type, it.version, it.body) for _, it in inbox if it.type == "start")
     return next((it.setup for it in (*stored, *queued) if isinstance(it, SessionStarted | Start)), None)

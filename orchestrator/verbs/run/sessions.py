@@ -17,6 +17,7 @@ from orchestrator.model.labels import checked, joined
 from orchestrator.model.listing import Info
 from orchestrator.model.team import AgentConfig, Budget, Team
 from orchestrator.queries.archive import Archive
+from orchestrator.queries.concealment import served_outline
 from orchestrator.session import commands as c
 from orchestrator.session.events import SessionChanged, Setup
 from orchestrator.session.team import title_for
@@ -38,9 +39,12 @@ MAX_TEXT = 8_000_000
 
 
 def _require_served(team: Team, caller: Caller) -> Team:
-    if team not in caller.served.values():
-        raise caller.forbidden("start any agent but those that are served")
-    return team
+    """Returns the served team that the caller means, by itself or by its outline."""
+    if team in caller.served.values():
+        return team
+    if (whole := caller.served.get(team.path)) and team == served_outline(team.path, whole):
+        return whole
+    raise caller.forbidden("start any agent but those that are served")
 
 
 # A `run` token chooses no code and no directory, and may only turn the sandbox on.

@@ -41,7 +41,7 @@ class PackedBundle(Data):
     data: bytes
 
 
-class PackBundle(SessionRequest, access="read"):
+class PackBundle(SessionRequest, access="inspect"):
     """Packs a session as a bundle that replays exactly. It holds the agent file, and cannot be redacted."""
 
     allow_secrets: Allowed[bool] = False
