@@ -186,6 +186,18 @@ def test_a_call_that_comes_late_in_the_drain_is_left_to_the_next_server(server, 
     assert json.loads(reply)[4] == json.loads(start(server, "whoami").json()["reply"])[4]
 
 
+def test_a_clients_start_can_be_repeated_on_the_next_server(server, shop):
+    server.start(*(served := shop()))
+    team = server("run", "POST", "/v1/verbs/read_served", {"name": "support"}).json()
+    body = {"team": team, "prompt": "whoami", "id": "k", "detach": True}
+    first = server("run", "POST", "/v1/verbs/start", body)
+    server.close()
+    server.start(*served)
+    again = server("run", "POST", "/v1/verbs/start", body)
+    assert first.is_success and again.is_success and "problem" not in again.text, again.text
+    assert len(server("run", "GET", "/v1/sessions").json()) == 1
+
+
 def test_a_tool_that_never_returns_does_not_keep_the_server_or_run_twice(server, shop, tmp_path):
     server.start(*(served := shop()), "--drain-seconds", 0)
     session = start(server, "slow", detach=True).json()["session"]
