@@ -1,10 +1,12 @@
 """A session runs with the keys that it had, or with those that someone gives it on purpose."""
 
 import threading
+from contextlib import closing
 
 import pytest
 
 from eventstore.codec import unpack
+from eventstore.opening import open_writer
 from orchestrator.agent_file.load import load_team
 from orchestrator.config.fingerprints import own_among, take, variables_of
 from orchestrator.config.task_file import from_mappings
@@ -119,7 +121,8 @@ def test_a_queued_message_changes_the_keys_only_once_it_is_taken(segue, tmp_path
         file = agent_file(tmp_path, model, toolsets=SHELL)
         session = segue.json("run", file, "Go", env=ALICE, code=3)["session"]
         segue("send", session, "And more", "-d", env=BOB)
-        segue("approve", session, env=BOB)
+        [request] = [it["id"] for it in segue.json("approvals") if it["session"] == session]
+        segue("approve", request, env=BOB)
         segue("approve", session, env=ALICE)
     assert [printed(request) for request in model.requests[1:]] == ["alice", "bob"]
     assert payers(model) == ["alice", "bob", "bob"]
@@ -151,13 +154,16 @@ def test_a_first_message_that_the_engine_never_began_keeps_its_key(own_segue, tm
         own_segue("up")
         own_segue("down")
         own_segue.env |= ALICE
-        transport, sent = own_segue.transport(), []
-        monkeypatch.setattr(transport.connection.link, "send", lambda envelopes, **_: sent.extend(envelopes))
-        session = transport.call(
-            Start(team=load_team(agent_file(tmp_path, model), env=ALICE), prompt="Go", detach=True)
-        ).session
+        transport = own_segue.transport()
+
+        def store_and_die(envelopes, **_):
+            with closing(open_writer(transport.connection.archive.location)) as writer, writer.transaction():
+                writer.enqueue(envelopes)
+
+        monkeypatch.setattr(transport.connection.link, "send", store_and_die)
+        team = load_team(agent_file(tmp_path, model), env=ALICE)
+        session = transport.call(Start(team=team, prompt="Go", detach=True)).session
         own_segue("up", env=BOB)
-        own_segue.connection().link.send(sent)
         own_segue("wait", session, env=BOB, code=3)
         assert own_segue.json("wait", session)["reply"] == "Done."
     assert payers(model) == ["alice"]
