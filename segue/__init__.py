@@ -11,8 +11,12 @@ if TYPE_CHECKING:
     from orchestrator.client.asynchronous import AsyncClient
     from orchestrator.client.functions import ToolCall, tool
     from orchestrator.client.running import Approval
+    from orchestrator.client.typed_events import Event
     from orchestrator.client.updates import Update
+    from orchestrator.model.listing import Info as SessionInfo
+    from orchestrator.model.statuses import Status
     from orchestrator.verbs.context.compaction import Compacted
+    from orchestrator.verbs.run.batch_status import BatchSummary, TaskStatus
     from orchestrator.verbs.run.follow import Result
 
 __all__ = [
@@ -20,11 +24,16 @@ __all__ = [
     "Approval",
     "AsyncClient",
     "BadInput",
+    "BatchSummary",
     "Client",
     "Compacted",
+    "Event",
     "Model",
     "Result",
     "SegueError",
+    "SessionInfo",
+    "Status",
+    "TaskStatus",
     "ToolCall",
     "Update",
     "tool",
@@ -35,10 +44,15 @@ _ON_DEMAND = {
     "Agent": "client.agents",
     "Approval": "client.running",
     "AsyncClient": "client.asynchronous",
+    "BatchSummary": "verbs.run.batch_status",
     "Client": "client.api",
     "Compacted": "verbs.context.compaction",
+    "Event": "client.typed_events",
     "Model": "client.agents",
     "Result": "verbs.run.follow",
+    "SessionInfo": "model.listing",
+    "Status": "model.statuses",
+    "TaskStatus": "verbs.run.batch_status",
     "ToolCall": "client.functions",
     "Update": "client.updates",
     "tool": "client.functions",
@@ -49,7 +63,8 @@ if not TYPE_CHECKING:  # A type checker would otherwise accept any misspelt name
     def __getattr__(name: str) -> object:
         if name not in _ON_DEMAND:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"orchestrator.{_ON_DEMAND[name]}"), name)
+        module = import_module(f"orchestrator.{_ON_DEMAND[name]}")
+        return getattr(module, "Info" if name == "SessionInfo" else name)
 
     def __dir__() -> list[str]:
         return __all__

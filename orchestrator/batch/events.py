@@ -4,8 +4,9 @@ from typing import Literal
 
 from orchestrator.model.binding import Binding
 from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.statuses import TurnOutcome
 from orchestrator.session.commands import Report, SetCap
-from orchestrator.session.events import CapChanged, Setup, TurnOutcome
+from orchestrator.session.events import CapChanged, Setup
 
 PREFIX = "batch-"
 

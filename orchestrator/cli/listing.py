@@ -19,7 +19,7 @@ from orchestrator.cli.output import (
 )
 from orchestrator.client import verbs
 from orchestrator.display import json_output
-from orchestrator.model.filters import SessionFilter, age
+from orchestrator.model.filters import SessionFilter, age, status_named
 from orchestrator.model.labels import parsed
 from orchestrator.model.listing import Info
 from orchestrator.model.text import fill, one_line, usd
@@ -75,7 +75,7 @@ def ls(
 ) -> None:
     """List sessions as a tree, with context usage and cost. A batch is one row, except in JSON."""
     most = limit or (None if everything or batch else _NEWEST)
-    wanted = SessionFilter(parsed(label or ()), status, age(older_than), version)
+    wanted = SessionFilter(parsed(label or ()), status_named(status), age(older_than), version)
     fold = not (as_json or batch)
     listing = o.call(verbs.listing.ListSessions(limit=most, batch=batch, fold=fold, filter=wanted))
     rows = listing.rows

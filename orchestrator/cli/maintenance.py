@@ -11,7 +11,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.output import note, report, say, say_json, warn
 from orchestrator.client import verbs
 from orchestrator.model.errors import SegueError
-from orchestrator.model.filters import SessionFilter, age
+from orchestrator.model.filters import SessionFilter, age, status_named
 from orchestrator.model.labels import parsed
 from orchestrator.model.text import one_line
 
@@ -81,7 +81,7 @@ def purge(
     as_json: o.JsonFlag = False,
 ) -> None:
     """Permanently delete a session, or all that match, with their sub-agents, and erase their bytes."""
-    wanted = SessionFilter(parsed(label or ()), status, age(older_than))
+    wanted = SessionFilter(parsed(label or ()), status_named(status), age(older_than))
     planned = o.call(verbs.purging.purge_of(session, wanted, cascade=cascade, dry_run=True))
     asking = sys.stdin.isatty() and bool(planned.sessions) and not (yes or dry_run)
     if asking:

@@ -5,9 +5,10 @@ import secrets
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypedDict, Unpack
 
 from pydantic import BaseModel
+from typing_extensions import TypeVar
 
 from orchestrator.client.functions import Function, Untitled
 from orchestrator.client.identity import import_name, salted
@@ -18,6 +19,8 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.team import Team
 from orchestrator.transport.protocol import Transport
 
+Output = TypeVar("Output", bound=BaseModel, default=Any, covariant=True)
+
 _MAX_VERSION = 100
 _SHARED = ("providers", "models", "mcps")
 _OF_THE_TEAM = ("permissions", "budget")
@@ -25,6 +28,70 @@ _SAID_BY_SCHEMA = {
     *("model", "model-fields", "model-field", "definitions", "definition-ref", "default", "nullable"),
     *("union", "any", "none", "bool", "int", "float", "str", "literal", "enum", "list", "dict"),
 }
+_Section = Mapping[str, Any]
+
+
+class ModelKeys(TypedDict, total=False):
+    """The other keys of a model in an agent file. A test keeps them in step with its reader."""
+
+    api_type: str | None
+    auth: _Section | None
+    bypass_models_gateway: bool | None
+    capabilities: Mapping[str, bool] | None
+    compaction_model: "str | Model | None"
+    compaction_threshold: float | None
+    cost: Mapping[str, float] | None
+    frequency_penalty: float | None
+    headers: Mapping[str, str] | None
+    max_tokens: int | None
+    parallel_tool_calls: bool | None
+    presence_penalty: float | None
+    provider_opts: _Section | None
+    requests_per_minute: float | None
+    task_budget: int | _Section | None
+    temperature: float | None
+    thinking_budget: int | str | None
+    title_model: str | None
+    top_p: float | None
+    track_usage: bool | None
+    unload_api: str | None
+
+
+class AgentKeys(TypedDict, total=False):
+    """Likewise for an agent."""
+
+    add_date: bool
+    add_description_parameter: bool
+    add_environment_info: bool
+    add_prompt_files: Sequence[str]
+    background_compaction: bool
+    budgets: Sequence[str] | Mapping[str, _Section]
+    commands: _Section | Sequence[_Section]
+    compaction_model: "str | Model | None"
+    compaction_threshold: float | None
+    fallback: _Section | None
+    force_handoff: "str | Agent | None"
+    harness: _Section | None
+    hooks: _Section | None
+    instruction_file: str | Sequence[str] | None
+    max_consecutive_tool_calls: int
+    max_iterations: int
+    max_old_tool_call_tokens: int
+    max_tool_result_tokens: int
+    num_history_items: int
+    permissions: Mapping[str, Sequence[str]] | None
+    readonly: bool
+    redact_secrets: bool | None
+    session_compaction: bool
+    skills: bool | Sequence[str | _Section]
+    structured_output: _Section | None
+    welcome_message: str
+    worktree: bool
+    # In a file, these are at the top level.
+    budget: _Section
+    mcps: Mapping[str, _Section]
+    models: Mapping[str, _Section]
+    providers: Mapping[str, _Section]
 
 
 class Model:
@@ -37,21 +104,21 @@ class Model:
         model: str = "",
         base_url: str | None = None,
         token_key: str | None = None,
-        **keys: Any,
+        **keys: Unpack[ModelKeys],
     ) -> None:
         given = {"provider": provider, "model": model, "base_url": base_url, "token_key": token_key, **keys}
-        self._keys = {key: value for key, value in given.items() if value is not None}
+        self._keys: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._keys['provider']}/{self._keys['model']}>"
 
 
-class Agent:
+class Agent(Generic[Output]):
     """An agent defined in code. It takes the same keys as an agent in an agent file.
 
     `tools` are functions that run in this program. `output` is a pydantic model that the final reply must
     fit. A call runs only in a program whose agent has the `version` that the session has. Sub-agents without
-    one have this agent's.
+    one have this agent's. The type parameter covers the outputs of `handoffs` too, which may end the turn.
     """
 
     def __init__(
@@ -63,11 +130,11 @@ class Agent:
         instruction: str = "",
         description: str = "",
         tools: Sequence[Callable[..., Any]] = (),
-        output: type[BaseModel] | None = None,
+        output: type[Output] | None = None,
         sub_agents: Sequence["Agent"] = (),
-        handoffs: Sequence["Agent | str"] = (),
+        handoffs: Sequence["Agent[Output] | str"] = (),
         toolsets: Sequence[Mapping[str, Any]] = (),
-        **keys: Any,
+        **keys: Unpack[AgentKeys],
     ) -> None:
         if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
             raise BadInput(f"The output of {name} is not a pydantic model.", "Put it in a field of one.")
@@ -75,7 +142,8 @@ class Agent:
             raise BadInput(
                 f"The version of {name} is not a string of up to {_MAX_VERSION} printable characters."
             )
-        self.name, self.version, self._output = name, version, output
+        self.name, self.version = name, version
+        self._output: type[BaseModel] | None = output
         self._id = secrets.token_hex(8)
         self._served: dict[str, str] = {}
         """Once it is served, the fingerprint of each tool that has one."""
@@ -105,7 +173,7 @@ class Agent:
         return f"<Agent {self.name}>"
 
 
-AgentSource = Agent | str | os.PathLike[str]
+AgentSource = Agent[Output] | str | os.PathLike[str]
 """An agent, or the path of an agent file."""
 
 

@@ -13,6 +13,7 @@ from orchestrator.model.engine import EngineStatus
 from orchestrator.model.errors import SegueError
 from orchestrator.model.filters import SessionFilter, age
 from orchestrator.model.labels import checked
+from orchestrator.model.statuses import Status
 from orchestrator.verbs.admin.engine import ReadEngineStatus, StartEngine, StopEngine
 
 
@@ -34,7 +35,7 @@ class Client(StreamMethods, ReadMethods, EditMethods):
         session: str | None = None,
         *,
         labels: Mapping[str, str] | None = None,
-        status: str | None = None,
+        status: Status | None = None,
         older_than: str | float | timedelta | None = None,
         cascade: bool = False,
         dry_run: bool = False,

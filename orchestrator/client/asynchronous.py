@@ -98,11 +98,11 @@ def _threaded(method: Method[P, R]) -> AsyncMethod[P, R]:
     return call
 
 
-def _watched(method: Method[P, Result], pool: Pool | None) -> AsyncMethod[P, Result]:
+def _watched(method: Method[P, Result[R]], pool: Pool | None) -> AsyncMethod[P, Result[R]]:
     """For a method that sends a command, on `pool`, and then waits for a turn."""
 
     @functools.wraps(method)
-    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> Result:
+    async def call(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> Result[R]:
         steps = self._client._turn_steps(lambda: method(self._client, *args, **kwargs), live=False)
         async with aclosing(
             _drive(steps, self._pools[pool] if pool else None, self._pools["read"])

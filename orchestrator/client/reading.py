@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from orchestrator.client import verbs
 from orchestrator.client.base import ClientBase, worded_for_programs
 from orchestrator.client.steps import Blocking, Mailbox, Steps
+from orchestrator.client.typed_events import Event
 from orchestrator.model.errors import SegueError
 from orchestrator.model.filters import SessionFilter, age
 from orchestrator.model.items import Message, Reply, ToolResult
 from orchestrator.model.labels import checked
 from orchestrator.model.listing import Info
+from orchestrator.model.statuses import Status
 from orchestrator.transport.watcher import Closed
 from orchestrator.verbs.read.listing import ListSessions
 from orchestrator.verbs.run.cursors import Cursor
@@ -47,7 +49,7 @@ class ReadMethods(ClientBase):
         self,
         *,
         labels: Mapping[str, str] | None = None,
-        status: str | None = None,
+        status: Status | None = None,
         older_than: str | float | timedelta | None = None,
         version: str | None = None,
         limit: int | None = None,
@@ -63,9 +65,9 @@ class ReadMethods(ClientBase):
         page.cursor = listing.cursor
         return page
 
-    def events(self, session: str, after: int = 0, follow: bool = True) -> Iterator[Happened]:
+    def events(self, session: str, after: int = 0, follow: bool = True) -> Iterator[Event]:
         """Yields the events after number `after`. With `follow`, it keeps waiting for more."""
-        return Blocking(self._event_steps(session, after, follow))
+        return cast("Iterator[Event]", Blocking(self._event_steps(session, after, follow)))
 
     def _event_steps(self, session: str, after: int, follow: bool) -> Steps[Happened]:
         while True:

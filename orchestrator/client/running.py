@@ -14,7 +14,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from orchestrator.client import verbs
-from orchestrator.client.agents import Agent, AgentSource, code_of, members, team_of
+from orchestrator.client.agents import Agent, AgentSource, Output, code_of, members, team_of
 from orchestrator.client.base import ClientBase, File
 from orchestrator.client.bindings import LOOP
 from orchestrator.client.functions import ToolCall
@@ -82,7 +82,7 @@ def terminated() -> Iterator[list[int]]:
 class RunMethods(ClientBase):
     def run(
         self,
-        file: AgentSource,
+        file: AgentSource[Output],
         prompt: str,
         *,
         id: str | None = None,
@@ -99,7 +99,7 @@ class RunMethods(ClientBase):
         title: str | None = None,
         tab: bool = False,
         detach: bool = False,
-    ) -> Result:
+    ) -> Result[Output]:
         """Starts a session from an `Agent` or an agent file, and starts the engine if it is not running.
 
         An `id` makes the call idempotent: repeating it resumes that session, or returns its result.
@@ -130,10 +130,10 @@ class RunMethods(ClientBase):
         labels: Mapping[str, str] | None = None,
         caller: Mapping[str, str] | None = None,
         deps: object = None,
-        agent: AgentSource | None = None,
+        agent: AgentSource[Output] | None = None,
         attach: Sequence[File] = (),
         detach: bool = False,
-    ) -> Result:
+    ) -> Result[Output]:
         """Queues a message for the session's next safe point. `agent` replaces the session's agent.
 
         If a turn is running that may be another caller's, the message waits for its end.
@@ -148,7 +148,7 @@ class RunMethods(ClientBase):
     def spawn(
         self,
         parent: str,
-        agent: str | Agent,
+        agent: str | Agent[Output],
         task: str,
         *,
         id: str | None = None,
@@ -156,7 +156,7 @@ class RunMethods(ClientBase):
         deps: object = None,
         worktree: bool = False,
         detach: bool = False,
-    ) -> Result:
+    ) -> Result[Output]:
         """Starts one of a session's agents as a sub-agent under it."""
         name, given, code = agent if isinstance(agent, str) else agent.name, None, None
         if isinstance(agent, Agent):
@@ -173,11 +173,11 @@ class RunMethods(ClientBase):
         self,
         session: str,
         *,
-        agent: Agent | None = None,
+        agent: Agent[Output] | None = None,
         deps: object = None,
         cwd: File | None = None,
         use_my_keys: bool = False,
-    ) -> Result:
+    ) -> Result[Output]:
         """Waits until the session stops running, resuming it after a crash or a missing key.
 
         With `agent` or `deps`, this call takes the open turn's Python calls over. `cwd` moves the session.
@@ -190,7 +190,7 @@ class RunMethods(ClientBase):
         with self._bound(agent, deps) as bound:
             return self._turn(verb.model_copy(update={"binding": bound.record}), bound)
 
-    def upgrade(self, session: str, agent: AgentSource, *, detach: bool = False) -> Result:
+    def upgrade(self, session: str, agent: AgentSource[Output], *, detach: bool = False) -> Result[Output]:
         """Moves a session to another version or definition of its agent, and waits for it.
 
         An open call whose tool has changed is put up for approval again, or else goes back to the model.
@@ -282,7 +282,7 @@ class RunMethods(ClientBase):
 
     def batch(
         self,
-        agent: AgentSource,
+        agent: AgentSource[Output],
         tasks: File | Mapping[str, str] | Iterable[Mapping[str, object]],
         *,
         name: str | None = None,
@@ -301,9 +301,9 @@ class RunMethods(ClientBase):
         yolo: bool = False,
         sandbox: bool | None = None,
         detach: bool = False,
-        on_result: "Callable[[verbs.batch_status.TaskStatus], object] | None" = None,
+        on_result: "Callable[[verbs.batch_status.TaskStatus[Output]], object] | None" = None,
         progress: bool = True,
-    ) -> "verbs.batch_status.BatchSummary":
+    ) -> "verbs.batch_status.BatchSummary[Output]":
         """Runs each task as a session. The same batch again does only what is unfinished.
 
         `tasks` is a task file, prompts by id, or a task file's lines as dicts. The last two need a `name`.

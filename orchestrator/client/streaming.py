@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
-from orchestrator.client.agents import Agent, AgentSource
+from orchestrator.client.agents import Agent, AgentSource, Output
 from orchestrator.client.base import PLANNING, File, PlannedTurn, worded_for_programs
 from orchestrator.client.bindings import Bound
 from orchestrator.client.running import RunMethods
@@ -30,7 +30,7 @@ def _planned(method: Callable[[], Result]) -> PlannedTurn:
 class StreamMethods(RunMethods):
     def stream(
         self,
-        file: AgentSource | None = None,
+        file: AgentSource[Output] | None = None,
         prompt: str | None = None,
         *,
         session: str | None = None,
@@ -47,7 +47,7 @@ class StreamMethods(RunMethods):
         max_cost: float | None = None,
         title: str | None = None,
         tab: bool = False,
-    ) -> Iterator[Update]:
+    ) -> Iterator[Update[Output]]:
         """Like `run`, but yields the turn's updates, of which the last has the result.
 
         With `session` it is like `send`. With `session` and no prompt it is like `wait`, and starts at the

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from orchestrator.client.running import Approval, parsed_arguments
 from orchestrator.display import events as d
 from orchestrator.display.projection import Projection
 from orchestrator.model.items import Reply
+from orchestrator.model.typed_output import Output
 from orchestrator.verbs.run.cursors import Progress
 from orchestrator.verbs.run.follow import Result, live_update
 from orchestrator.verbs.verb import Notice
@@ -82,11 +83,11 @@ class ApprovalUpdate:
 
 
 @dataclass(frozen=True)
-class ResultUpdate:
+class ResultUpdate(Generic[Output]):
     """The last update. It has what `run` would return."""
 
     session: str
-    result: Result
+    result: Result[Output]
     type: Literal["result"] = field(default="result", init=False)
 
 
@@ -98,7 +99,7 @@ Update = (
     | ToolCallUpdate
     | ToolResultUpdate
     | ApprovalUpdate
-    | ResultUpdate
+    | ResultUpdate[Output]
 )
 
 

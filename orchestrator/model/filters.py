@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import get_args
 
 from orchestrator.model.durations import duration_seconds
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
 from orchestrator.model.listing import label_terms, term
+from orchestrator.model.statuses import Status
 
-STATUSES = ("running", "waiting", "idle", "failed")
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class SessionFilter:
     """A session matches if it meets every condition. To add one, give it a term here and in `Info.terms`."""
 
     labels: dict[str, str] = field(default_factory=dict)
-    status: str | None = None
+    status: Status | None = None
     older_than: float | None = None
     """Seconds since its last event."""
     version: str | None = None
@@ -25,8 +27,7 @@ class SessionFilter:
 
     def __post_init__(self) -> None:
         checked(self.labels)
-        if self.status not in (None, *STATUSES):
-            raise BadInput(f"{self.status!a:.80} is not a status.", f"Give one of {', '.join(STATUSES)}.")
+        status_named(self.status)
         if self.version is not None and not (isinstance(self.version, str) and self.version.isprintable()):
             raise BadInput("A version is a string of printable characters.")
         if self.older_than is not None and not 0 <= self.older_than < math.inf:
@@ -38,6 +39,12 @@ class SessionFilter:
     def terms(self) -> list[str]:
         given = {"status": self.status, "version": self.version}
         return label_terms(self.labels) + [term(kind, it) for kind, it in given.items() if it is not None]
+
+
+def status_named(given: str | None) -> Status | None:
+    if given is None or given in STATUSES:
+        return given
+    raise BadInput(f"{given!a:.80} is not a status.", f"Give one of {', '.join(STATUSES)}.")
 
 
 def age(given: str | float | timedelta | None) -> float | None:

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic reads on
 from eventstore.codec import pack, unpack
 from eventstore.records import ListingEntry, ListingRow, Terms
 from orchestrator.model.errors import Remedy
+from orchestrator.model.statuses import ListedNeed, Status, TurnOutcome
 from orchestrator.model.text import without_surrogates
 
 SESSION_ID_LENGTH = 12
@@ -77,9 +78,9 @@ class Info:
     labels: dict[str, str] = field(default_factory=dict)
     quoted_title: bool = False
     """It has labels, and its title is the start of its prompt."""
-    status: str = "running"
-    outcome: str | None = None
-    need: str | None = None
+    status: Status = "running"
+    outcome: TurnOutcome | None = None
+    need: ListedNeed | None = None
     reason: str = ""
     remedy: Remedy | None = None
     """The suggested fix for how the last turn ended, or for a wait for its own keys."""

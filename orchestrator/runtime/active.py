@@ -15,6 +15,7 @@ from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import ToolResult
 from orchestrator.model.ports import Host, Ticket
+from orchestrator.model.statuses import Need
 from orchestrator.model.team import HookEvent, Price
 from orchestrator.model.tools import Note, Output, Place, Verdict
 from orchestrator.runtime.external_run import ExternalRun
@@ -23,7 +24,7 @@ from orchestrator.runtime.network_approval import SandboxedCommand
 from orchestrator.runtime.provider import LiveProvider
 from orchestrator.runtime.request_bodies import RequestBodies
 from orchestrator.session.approvals import may_reach
-from orchestrator.session.events import Event, Need, NoteWritten
+from orchestrator.session.events import Event, NoteWritten
 from orchestrator.session.fold import decode
 from orchestrator.session.outcomes import Outcome
 from orchestrator.session.state import OpenCall, State

@@ -5,6 +5,7 @@ from typing import get_args
 
 from orchestrator.model.errors import SegueError
 from orchestrator.model.items import Message
+from orchestrator.model.statuses import TurnOutcome
 from orchestrator.model.team import HookEvent
 from orchestrator.runtime.active import ActiveSession
 from orchestrator.session import events as e
@@ -13,7 +14,7 @@ from orchestrator.session.message_hooks import unchecked_messages
 from orchestrator.session.state import State
 
 _MID_TURN: tuple[HookEvent, ...] = ("user_steering_messages_submit", "user_followup_submit")
-_REASONS = dict(zip(get_args(e.TurnOutcome), ("normal", "error", "error", "canceled"), strict=True))
+_REASONS = dict(zip(get_args(TurnOutcome), ("normal", "error", "error", "canceled"), strict=True))
 HookCall = tuple[HookEvent, dict[str, object]]
 
 

@@ -23,6 +23,7 @@ from orchestrator.display.remedies import with_advice
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter, age
 from orchestrator.model.labels import parsed
+from orchestrator.model.statuses import Status
 from orchestrator.serve import bodies as b
 from orchestrator.serve import replies, sse
 from orchestrator.serve.calls import VerbRunner
@@ -109,7 +110,7 @@ async def list_sessions(
     request: Request,
     limit: Number = 100,
     label: Annotated[Sequence[str], Query(description="KEY=VALUE. A session must have each.")] = (),
-    status: Literal["running", "waiting", "idle", "failed"] | None = None,
+    status: Status | None = None,
     older_than: Annotated[str | None, Query(description="The time since its last event: `30d`.")] = None,
     version: Annotated[str | None, Query(description="The version of its Python agent.")] = None,
     cursor: str | None = None,

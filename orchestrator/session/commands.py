@@ -6,6 +6,7 @@ from orchestrator.model.binding import Binding, Code
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Message
 from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.statuses import TurnOutcome
 from orchestrator.model.team import Budget, Team
 from orchestrator.session import events as e
 
@@ -53,7 +54,7 @@ class Report(Record):
     """Tells a parent or a batch how a session's first turn ended."""
 
     child: str
-    outcome: e.TurnOutcome
+    outcome: TurnOutcome
     report: str
     reason: str = ""
     patch: str | None = None

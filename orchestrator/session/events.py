@@ -10,12 +10,10 @@ from orchestrator.model.errors import Remedy
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
 from orchestrator.model.record import Catalogue, Record
+from orchestrator.model.statuses import Need, TurnOutcome
 from orchestrator.model.team import Budget, Choice, Permissions, Team
 from orchestrator.model.tools import Note, RunsIn
 
-TurnOutcome = Literal["done", "failed", "refused", "interrupted"]
-"""`refused`: the session's settings cannot work as they are."""
-Need = Literal["key", "budget", "directory", "credit", "program", "remote"]
 ChildLink = Literal["transfer", "background", "spawn"]
 MoveKind = Literal["fork", "merge", "transfer"]
 

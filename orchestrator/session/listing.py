@@ -59,6 +59,7 @@ def info(state: State) -> Info:
     ended = None if state.turn else state.ended
     remedy = ended.remedy if ended else None
     approvals = [_listed(state, call.call, *call.asked) for call in state.approvals if call.asked]
+    refusal = next((it.asked[1].reason for it in state.approvals if it.asked and it.asked[1].again), "")
     return Info(
         state.id,
         title=setup.title,
@@ -71,7 +72,7 @@ def info(state: State) -> Info:
         status=state.status,
         outcome=ended.outcome if ended else None,
         need=paused.need if paused else "approval" if approvals else None,
-        reason=paused.reason if paused else ended.reason if ended else "",
+        reason=paused.reason if paused else ended.reason if ended else refusal,
         remedy=Remedy("give_keys", state.id) if paused and paused.own_keys else remedy,
         approvals=approvals,
         yolo=state.yolo,

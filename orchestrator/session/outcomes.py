@@ -7,12 +7,13 @@ from orchestrator.model.answers import Failure, ModelResponse
 from orchestrator.model.changes import Change, Changes, Miss
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, Reply, Usage
+from orchestrator.model.statuses import Need, TurnOutcome
 from orchestrator.model.tools import Arguments, Note, Output, Verdict
 from orchestrator.session import events as e
 
 
 class Ending(NamedTuple):
-    outcome: e.TurnOutcome
+    outcome: TurnOutcome
     reason: str = ""
     remedy: Remedy | None = None
 
@@ -154,7 +155,7 @@ class EffectFailed(NamedTuple):
     """The effect cannot continue. With `need`, the turn pauses until the user supplies that."""
 
     how: Ending
-    need: e.Need | None = None
+    need: Need | None = None
 
 
 class TurnFinished(NamedTuple):

@@ -12,12 +12,11 @@ from orchestrator.context.view import Context, Replacement, TokenCount
 from orchestrator.model.answers import Stop
 from orchestrator.model.binding import Binding
 from orchestrator.model.items import Call, Entry, Message, ModelFacts, Ref
+from orchestrator.model.statuses import Status
 from orchestrator.model.team import DEFAULT_THRESHOLD, AgentConfig, Budget, Choice, Permissions
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
 from orchestrator.session.files_state import Files, UndoPoint
-
-Status = Literal["running", "idle", "waiting", "failed"]
 
 
 class OpenRequest(NamedTuple):

@@ -48,7 +48,8 @@ def explain(info: Info) -> tuple[str, Remedy | None]:
         call = f"{first['tool']} {brief(first['arguments'], 200)}"
         if "host" in first:
             return f"{info.agent} waits to reach {first['host']}, in {call}", Remedy("approve", first["id"])
-        return f"{info.agent} waits for approval of {call}", Remedy("approve", first["id"])
+        refusal = f"\n{info.reason}" if info.reason and info.need == "approval" else ""
+        return f"{info.agent} waits for approval of {call}{refusal}", Remedy("approve", first["id"])
     if info.waits_for_own_keys:
         return info.reason, info.remedy
     return info.reason, Remedy(_REMEDIES[info.need], info.session) if info.need in _REMEDIES else None

@@ -176,6 +176,11 @@ def test_other_arguments_that_the_tools_validator_refuses_leave_the_request_wait
     with pytest.raises(segue.BadInput, match="must be even"):
         client.approve(request.id, arguments={"it": {"n": 3}})
     assert [(it.id, it.arguments) for it in client.approvals()] == [(request.id, request.arguments)]
+    client.approve(request.id, arguments={"it": {"n": 5}}, detach=True)
+    waiting = client.wait(session)
+    (again,) = client.approvals()
+    assert (again.id, again.arguments) == (request.id, request.arguments)
+    assert "must be even" in again.reason and "must be even" in waiting.reason
     client.approve(request.id)
     assert results(client, session) == [("4", False)]
     client.verify(session)

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Generic, Literal
 
 from orchestrator.batch import events as e
 from orchestrator.batch.state import Batch, Stage, TaskState, evolve
 from orchestrator.model.errors import Remedy, SegueError
 from orchestrator.model.listing import Info
+from orchestrator.model.statuses import ListedNeed, TurnOutcome
+from orchestrator.model.typed_output import NO_OUTPUT, HasOutput, Output, OutputField
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
 from orchestrator.verbs.blockers import blocker, explain, family
@@ -27,7 +29,7 @@ class BatchProgress(Update):
 
 
 @dataclass(frozen=True)
-class TaskStatus:
+class TaskStatus(HasOutput[Output]):
     id: str
     session: str | None
     status: Stage | Literal["waiting"]
@@ -35,11 +37,11 @@ class TaskStatus:
     """Includes its sub-agents and its earlier tries."""
     reason: str
     tries: int
-    outcome: str | None = None
-    need: str | None = None
+    outcome: TurnOutcome | None = None
+    need: ListedNeed | None = None
     remedy: Remedy | None = None
     reply: str = ""
-    output: Any = None
+    output: OutputField = NO_OUTPUT
 
 
 class TaskFinished(Update):
@@ -47,10 +49,10 @@ class TaskFinished(Update):
 
 
 @dataclass(frozen=True)
-class BatchSummary:
+class BatchSummary(Generic[Output]):
     batch: str
     name: str
-    tasks: Sequence[TaskStatus]
+    tasks: Sequence[TaskStatus[Output]]
     cost_usd: float | None
     """The cost of every task that the batch ever ran."""
     max_cost: float | None

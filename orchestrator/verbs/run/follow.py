@@ -13,6 +13,8 @@ from orchestrator.config.settings import Settings, context_warning, load_setting
 from orchestrator.model.engine import STALLED, THINKING, Delta
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.fingerprint import remove_fingerprint
+from orchestrator.model.statuses import Status, TurnOutcome
+from orchestrator.model.typed_output import NO_OUTPUT, HasOutput, Output, OutputField
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.costs import total
 from orchestrator.session.events import EVENTS, Event, ReplyReceived, TurnEnded
@@ -90,36 +92,35 @@ class Crowded(Update):
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(HasOutput[Output]):
     """A session's status and latest reply."""
 
     session: str
-    status: str
-    """`running`, `idle`, `waiting` or `failed`."""
+    status: Status
     reply: str = ""
     reason: str = ""
     """Why it waits, failed or ended early."""
-    outcome: str | None = None
-    """How the turn ended: `done`, `failed`, `refused` or `interrupted`."""
+    outcome: TurnOutcome | None = None
+    """How the turn ended."""
     waiting_on: str | None = None
     """The session, this one or a sub-agent, that needs something from the user."""
     remedy: Remedy | None = None
     cost_usd: float | None = 0
     """The cost of the session and its sub-agents so far. None if a model has no price."""
-    output: Any = None
+    output: OutputField = NO_OUTPUT
     """The reply as data, if it is valid for the agent's `structured_output`."""
     made_by: str = ""
     """For a repeated `id`, the definition of the agent that began the session, if this call has another."""
     labels: dict[str, str] = field(default_factory=dict)
 
 
-def status_only(archive: Archive, session: str, status: str | None = None) -> Result:
+def status_only(archive: Archive, session: str, status: Status | None = None) -> Result:
     """Returns a result without a reply. `status` is for work that the listing may not show yet."""
     info = archive.info(session)
     return Result(session, status or info.status, labels=info.labels)
 
 
-def _result(archive: Archive, session: str, reply_seq: int, status: str, **more: Any) -> Result:
+def _result(archive: Archive, session: str, reply_seq: int, status: Status, **more: Any) -> Result:
     event = decode(archive.reader.events(session, reply_seq - 1, reply_seq)[0]) if reply_seq else None
     reply = event.reply.text if isinstance(event, ReplyReceived) else ""
     infos = list(family(archive, session))
@@ -130,7 +131,7 @@ def _result(archive: Archive, session: str, reply_seq: int, status: str, **more:
 def _turn_result(archive: Archive, session: str, reply_seq: int, stored: StoredEvent) -> Result:
     ended = decode(stored)
     assert isinstance(ended, TurnEnded)
-    status = "failed" if ended.outcome in ("failed", "refused") else "idle"
+    status: Status = "failed" if ended.outcome in ("failed", "refused") else "idle"
     result = _result(
         archive, session, reply_seq, status, reason=ended.reason, outcome=ended.outcome, remedy=ended.remedy
     )
