@@ -17,7 +17,7 @@ from benchmarks.model import Failed, write_files
 from benchmarks.peers import INSTRUCTION, KEY
 from benchmarks.rows import Row, Target
 
-_IDLE_SECONDS = 5
+_IDLE_SECONDS = 10
 _SETTLE_SECONDS = 3
 
 
@@ -82,10 +82,10 @@ async def _followers(bench: Bench, options: dict[str, Any], count: int) -> tuple
 
     async def idle() -> tuple[float, int]:
         await asyncio.sleep(_SETTLE_SECONDS)
-        while True:  # Until the followers have read what there is.
+        for _ in range(60):  # Until the followers have read what there is.
             before = time.process_time()
-            await asyncio.sleep(0.5)
-            if time.process_time() - before < 0.1:
+            await asyncio.sleep(1)
+            if time.process_time() - before < 0.03:
                 break
         before = time.process_time()
         await asyncio.sleep(_IDLE_SECONDS)
