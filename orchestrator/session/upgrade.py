@@ -46,8 +46,11 @@ def _change(tool: str, old: AgentConfig, new: AgentConfig) -> str:
     if before is None or after is None:
         return "" if before is after else f"An upgrade {'added' if after else 'removed'} the tool {tool}."
     parts = [name for key, name in DEFINING.items() if defining(before)[key] != defining(after)[key]]
-    if not parts:
+    if not parts and old.version == new.version:
         return ""
+    if not parts:  # Only the version tells of a change to a function's body.
+        versions = f"from version {old.version or 'none'} to {new.version or 'none'}"
+        return f"An upgrade went {versions} after this call was made, so {tool} may mean something else."
     said = f"An upgrade changed the {' and '.join(parts)} of {tool} after this call was made."
     for key in ("description", "parameters"):
         if before[key] != after[key]:

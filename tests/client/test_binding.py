@@ -139,11 +139,11 @@ def test_an_id_that_an_earlier_release_stored_is_still_a_repeat(client, monkeypa
         client.run(agent_with(instruction="Old."), "Stop.", id="one")
 
 
-def refund_in(unit, paid, approval=True):
+def refund_in(unit, paid, approval=True, described=None):
     def refund(amount: int) -> None:
         paid.append(f"{amount} {unit}")
 
-    refund.__doc__ = f"Refund {unit}."
+    refund.__doc__ = f"Refund {described or unit}."
     return segue.tool(approval=approval)(refund)
 
 
@@ -165,13 +165,26 @@ def test_an_upgrade_asks_again_for_a_tool_that_changed(client, other, approved):
     client.verify(session)
 
 
+def test_a_new_version_asks_again_though_the_tool_reads_the_same(client, other):
+    paid, model = [], ScriptedModel([call("refund", amount=2400), "Done."])
+    cents, dollars = (refund_in(unit, paid, described="money") for unit in ("cents", "dollars"))
+    session = other.run(segue.Agent("shop", version="1", model=model, tools=[cents]), "Go.").session
+    other.close()
+    assert approve(client).status == "waiting"
+    client.upgrade(session, segue.Agent("shop", version="2", model=model, tools=[dollars]))
+    (again,) = client.approvals()
+    assert "from version 1 to 2" in again.reason and not paid
+
+
 @pytest.mark.parametrize("after", [("dollars", False), ("cents", True), None])
 def test_an_upgrade_gives_back_a_changed_call_that_nobody_was_asked_about(client, after):
     paid, model = [], ScriptedModel([[call("confirm"), call("refund", amount=2400), call("who")], "Done."])
     old = segue.Agent("shop", model=model, tools=[confirm, refund_in("cents", paid, False), who])
     changed = [refund_in(after[0], paid, after[1])] if after else []
     session = client.run(old, "Go.", deps=Shop("a")).session
-    client.upgrade(session, segue.Agent("shop", version="2", model=model, tools=[confirm, *changed, who]))
+    client.upgrade(
+        session, segue.Agent("shop", instruction="New.", model=model, tools=[confirm, *changed, who])
+    )
     assert approve(client).reply == "Done." and not paid
     first, second, third = results(client, session)
     assert first == third == "a None None" and second.startswith("Not run.")

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+import segue
 from orchestrator.runtime import python_tools
 from tests.client import shop
 from tests.client.shop import ran
@@ -123,7 +124,10 @@ def test_two_versions_serve_and_each_runs_its_own_until_an_upgrade(client, start
     (left,) = client.sessions(version="1", status="waiting")
     (request,) = client.approvals()
     two(f"client.upgrade('{left.session}', agent(confirm, version='2'))")
-    assert client.approvals() == [request], "Its tool is unchanged, so nobody is asked again."
+    with pytest.raises(segue.BadInput):
+        client.approve(request.id)
+    (request,) = client.approvals()
+    assert "from version 1 to 2" in request.reason
     assert approve(client).status == "idle" and ran()[3].startswith("two ")
     assert [len(client.sessions(version=it)) for it in "12"] == [2, 2]
 
