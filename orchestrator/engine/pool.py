@@ -46,6 +46,8 @@ class Requirements(NamedTuple):
     """The nodes that it may run on. None allows any."""
     urgent: bool = False
     """It was interrupted, so it may join a busy actor. Waiting would let its children run on."""
+    alone: bool = False
+    """It may be what crashes its actor, so it shares none even when the pool is full."""
 
     def allows(self, node: str) -> bool:
         return self.nodes is None or node in self.nodes
@@ -58,6 +60,8 @@ class Run:
     ended: asyncio.Future[RunResult]
     env: bytes | None = None
     """The environment that its actor was last given."""
+    in_program: bool = False
+    """It waited for a Python tool at the last tick, as far as the pool has had reason to ask."""
 
 
 @dataclass(eq=False)
@@ -80,6 +84,12 @@ class Actor:
     @property
     def warm(self) -> bool:
         return self.warming is not None and self.warming.done()
+
+    def can_lend(self, need: Requirements) -> bool:
+        """Whether it has room, if the sessions that wait for a Python tool are not counted."""
+        runs = self.runs.values()
+        working = sum(not run.in_program for run in runs)
+        return working < min(need.share, self.share) and not any(run.need.alone for run in runs)
 
 
 class Pool:
@@ -147,6 +157,12 @@ class Pool:
                     run.ended.set_result(RunResult("dropped"))
         self._arrange_soon()
 
+    def note_waits(self, in_program: Callable[[str], bool]) -> None:
+        """Finds the sessions that can lend their actors. Their tools may be waiting for a queued session."""
+        queued = self.queued
+        for stream, actor in self._placed.items():
+            actor.runs[stream].in_program = bool(queued) and in_program(stream)
+
     def tick(self) -> None:
         """Removes dead, stuck and surplus actors. The driver calls it once a second."""
         for actor in list(self.actors):
@@ -195,12 +211,10 @@ class Pool:
             del self._queues[need]
             return False
         stream = next(iter(queue))
-        fitting = [
-            actor
-            for actor in self.actors
-            if actor.pid and need.allows(actor.node)
-            if need.urgent or len(actor.runs) < min(need.share, actor.share)
-        ]
+        usable = [actor for actor in self.actors if actor.pid and need.allows(actor.node)]
+        fitting = [actor for actor in usable if need.urgent or len(actor.runs) < min(need.share, actor.share)]
+        if not (fitting or need.alone) and self._is_full(need):
+            fitting = [actor for actor in usable if actor.can_lend(need)]
         if not fitting:
             return False
         busy = Counter(actor.node for actor in self.actors if actor.runs)
@@ -246,6 +260,9 @@ class Pool:
 
     def _on(self, node: str) -> list[Actor]:
         return [actor for actor in self.actors if actor.node == node]
+
+    def _is_full(self, need: Requirements) -> bool:
+        return all(len(self._on(node)) >= self._size for node in self._nodes if need.allows(node))
 
     def _has_room(self, node: str) -> bool:
         """Limits concurrent starts, which use CPU. A short session often frees an actor sooner anyway."""

@@ -39,6 +39,10 @@ def placement(reader: Reader, stream: str) -> Placement:
     return found
 
 
+def waits_for_program(reader: Reader, stream: str) -> bool:
+    return bool((listed := reader.listing_row(stream)) and Info.of(listed).program_calls)
+
+
 def commands_on_parking(reader: Reader, stream: str, reason: str) -> list[Envelope]:
     """Returns a failure report for a parked task's batch, which would otherwise wait for ever."""
     head = reader.head(stream)

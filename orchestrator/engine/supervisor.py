@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from eventstore.errors import Unavailable
@@ -55,9 +56,13 @@ class Supervisor:
         return any(envelope.type == "interrupt" for _, envelope in self._reader.inbox(stream))
 
     def catch_up(self) -> None:
-        """Wakes the streams that the log shows as due, since a wake-up can be lost or never sent."""
+        """Wakes the streams that the log shows as due, since a wake-up can be lost or never sent.
+
+        It also tells the pool which sessions only wait for a Python tool.
+        """
         with suppress(Unavailable):
             self.wake([stream for stream in self._reader.due(self.engine) if stream not in self.active])
+            self._pool.note_waits(partial(streams.waits_for_program, self._reader))
 
     async def _run_until_idle(self, stream: str) -> None:
         strikes = FailureCount()
@@ -98,7 +103,7 @@ class Supervisor:
         except Exception as error:
             return RunResult.of_error(stream, error)
         nodes = await self._sharing(directory) if directory else None
-        need = Requirements(1 if alone else max(share, 1), nodes, urgent=self._interrupted(stream))
+        need = Requirements(1 if alone else max(share, 1), nodes, self._interrupted(stream), alone)
         return await self._pool.run(stream, need, first=first)
 
     async def restore_listing(self) -> None:

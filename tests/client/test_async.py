@@ -70,6 +70,24 @@ def test_waiting_calls_do_not_use_up_the_loops_threads(play):
     play(story)
 
 
+def test_tools_that_run_agents_finish_though_their_sessions_fill_the_pool(play, place):
+    place.home.mkdir(exist_ok=True)
+    (place.home / "settings.toml").write_text("pool_size = 2")
+
+    async def story(client):
+        everyone = asyncio.Barrier(3)
+
+        async def ask() -> str:
+            await everyone.wait()
+            return (await client.run(segue.Agent("inner", model=ScriptedModel(["Yes."])), "Well?")).reply
+
+        agents = [segue.Agent("a", model=ScriptedModel([call("ask"), "Done."]), tools=[ask]) for _ in "abc"]
+        for result in await asyncio.gather(*(client.run(agent, "Go.") for agent in agents)):
+            assert [each.text for each in await client.history(result.session)][-2:] == ["Yes.", "Done."]
+
+    play(story)
+
+
 def test_cancelling_ends_the_wait_and_not_the_session(play):
     async def story(client):
         began, proceed = asyncio.Queue(), asyncio.Event()

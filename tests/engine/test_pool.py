@@ -100,6 +100,25 @@ async def test_past_the_pools_size_sessions_queue_in_order():
 
 
 @in_loop
+async def test_a_full_pool_lends_the_actor_of_a_session_that_waits_for_a_python_tool():
+    world = World(size=2)
+    await world.start(*"abcd")
+    lonely = asyncio.create_task(world.pool.run("z", Requirements(alone=True), first=True))
+    for waiting, groups in [
+        ("", ["a", "b"]),
+        ("a", ["ac", "b"]),
+        ("abc", ["ac", "bd"]),
+        ("abcd", ["ac", "bd"]),
+    ]:
+        await world.settle()
+        world.pool.note_waits(waiting.__contains__)
+        world.pool.tick()
+        await world.settle()
+        assert world.groups == groups
+    assert world.pool.is_queued("z") and not lonely.done()
+
+
+@in_loop
 async def test_sharing_stops_at_its_limit_and_never_takes_in_a_session_that_wants_none():
     world = World()
     await world.start("z")
