@@ -17,14 +17,17 @@ from pydantic import ValidationError
 
 from orchestrator.client.agents import Agent, has_parts, members
 from orchestrator.client.bindings import Bindings, Bound, MakeDeps, Target
+from orchestrator.client.delays import Delays, Key
 from orchestrator.client.functions import ToolCall, problems_in
 from orchestrator.client.invoke import Ask, Overdue, Rest, begin_tool, failure, screen
 from orchestrator.client.slots import Slots, Start
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.tools import Output
 from orchestrator.system.presence import presence, remote_program
+from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
 from orchestrator.verbs.run.python_tools import (
+    DelayCall,
     FindUnused,
     Leave,
     ProgramCall,
@@ -43,7 +46,6 @@ _SWEEP_SECONDS, _LONGEST_SWEEP_SECONDS = 0.25, 30.0
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Key = tuple[str, int]
 Ending = Output | Ask | Overdue | Literal["declined", "lost"]
 
 
@@ -65,6 +67,7 @@ class ToolRunner:
         self._running: set[Key] = set()
         self._limited: dict[Key, tuple[ProgramCall, Slots, Start]] = {}
         """The running calls that hold one of their tool's slots, or wait for one."""
+        self._delays = Delays()
         self._unwanted: set[Key] = set()
         """The running calls that their sessions have given up."""
         self._awaited: dict[Key, tuple[Future[Ending], asyncio.AbstractEventLoop]] = {}
@@ -163,6 +166,8 @@ class ToolRunner:
                 if loop.is_closed():
                     with suppress(RuntimeError):
                         work.cancel()
+            for session, called in self._delays.to_tell():
+                self._send(DelayCall(session=session, called=called))
             now = time.monotonic()
             checks |= dict.fromkeys(self.bindings.released(), (now, _SWEEP_SECONDS))
             due = {id: checks.pop(id)[1] for id in [id for id, (at, _) in checks.items() if at <= now]}
@@ -216,7 +221,10 @@ class ToolRunner:
             self._refuse(call, target)
             return
         self._running.add(key := (call.session, call.called))
-        if (function := target.agent._functions.get(call.tool)) and function.slots:
+        function = target.agent._functions.get(call.tool)
+        if function and (function.slots or function.has_predicate):
+            self._delays.add(key)
+        if function and function.slots:
             self._limited[key] = call, function.slots, (start := partial(self._launch, call, target))
             function.slots.take(start)
             if self.closing.is_set():
@@ -255,13 +263,27 @@ class ToolRunner:
             return asyncio.run_coroutine_threadsafe(_value_of(value), self._loop(target)).result()
         return value
 
+    def _ask_to_begin(self, call: ProgramCall) -> Literal["declined"] | None:
+        """Returns None once it is on disk that the call's delay is over."""
+        while True:
+            try:
+                return self._transport.call(DelayCall(session=call.session, called=call.called, over=True))
+            except BadInput:
+                return "declined"
+            except (SegueError, OSError) as error:
+                log.warning("Session %s cannot be told that its call begins: %s", call.session, error)
+                if self.closing.wait(_RETRY_SECONDS):
+                    return "declined"
+
     def _call(self, call: ProgramCall, target: Target, about: ToolCall) -> Ending | Rest:
         if (call.session, call.called) in self._unwanted:  # Its predicate or its `deps` took a while.
             return "declined"
         return begin_tool(target.agent, call.tool, call.arguments, about)
 
     async def _run_on_loop(self, call: ProgramCall, target: Target, about: ToolCall) -> Ending:
-        held = await it if inspect.isawaitable(it := _screen(call, target, about)) else it
+        held: Ending | None = await it if inspect.isawaitable(it := _screen(call, target, about)) else it
+        if not held and self._delays.end((call.session, call.called)):
+            held = await in_thread(partial(self._ask_to_begin, call))
         begun = held or self._call(call, target, about)
         return await begun if isinstance(begun, Coroutine) else begun
 
@@ -270,7 +292,9 @@ class ToolRunner:
         try:
             if call.tool:
                 about = self._about(call, target)
-                held: Ask | Output | None = self._resolved(_screen(call, target, about), target)
+                held: Ending | None = self._resolved(_screen(call, target, about), target)
+                if not held and self._delays.end((call.session, call.called)):
+                    held = self._ask_to_begin(call)
                 begun = held or self._call(call, target, about)
             else:
                 begun = _check_output(target.agent, call.arguments)
@@ -307,6 +331,7 @@ class ToolRunner:
             (call.session, call.called),
             partial(ReturnCall, session=call.session, called=call.called),
         )
+        self._delays.end(key)
         release = limited[1].release if (limited := self._limited.pop(key, None)) else lambda: None
 
         def send(output: Output) -> None:
@@ -335,14 +360,14 @@ class ToolRunner:
             self._running.discard(key)
             self._unwanted.discard(key)
 
-    def _send(self, verb: TakeCall | ReturnCall) -> None:
+    def _send(self, verb: TakeCall | DelayCall | ReturnCall) -> None:
         try:
             self._senders.submit(self._deliver, verb)
         except RuntimeError:  # The interpreter is ending.
             self.closing.set()
             self._deliver(verb)
 
-    def _deliver(self, verb: TakeCall | ReturnCall) -> BadInput | None:
+    def _deliver(self, verb: TakeCall | DelayCall | ReturnCall) -> BadInput | None:
         """Tries until the verb is stored or the client closes. Returns the error if it is refused."""
         while True:
             try:

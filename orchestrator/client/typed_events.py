@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         | _Of[Literal["tool_declined"], e.ToolDeclined]
         | _Of[Literal["tool_finished"], e.ToolFinished]
         | _Of[Literal["program_called"], e.ProgramCalled]
+        | _Of[Literal["call_delayed"], e.CallDelayed]
         | _Of[Literal["turn_rebound"], e.TurnRebound]
         | _Of[Literal["calls_outdated"], e.CallsOutdated]
         | _Of[Literal["output_checked"], e.OutputChecked]

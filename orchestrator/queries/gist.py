@@ -57,6 +57,8 @@ def _words(event: e.Event) -> str:
         case e.ProgramCalled():
             program = event.program or event.reserved or "any copy of the program"
             return f"{event.call or 'check of the reply'}, for {program}"
+        case e.CallDelayed():
+            return f"{event.call} {'begins' if event.over else 'has not begun'}"
         case e.CallsOutdated():
             return " ".join(event.calls.values())
         case e.MessageVetted():

@@ -49,6 +49,7 @@ def marker(event: e.Event) -> Marker | None:
             | e.ApprovalRequested()
             | e.ApprovalAnswered()
             | e.ProgramCalled()
+            | e.CallDelayed()
             | e.TurnRebound()
             | e.CallsOutdated()
             | e.OutputChecked()

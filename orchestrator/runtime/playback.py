@@ -304,4 +304,5 @@ def _kind(event: e.Event) -> object:
 def _is_bookkeeping(event: e.Event) -> bool:
     """Whether the event only says how a tool call was run, which depends on timing and on the machine."""
     starts = isinstance(event, e.ToolStarted) and not event.waits_for
-    return starts or isinstance(event, e.CheckpointTaken | e.FilesChanged | e.ProgramCalled | e.ToolDeclined)
+    handing = isinstance(event, e.ProgramCalled | e.CallDelayed | e.ToolDeclined)
+    return starts or handing or isinstance(event, e.CheckpointTaken | e.FilesChanged)

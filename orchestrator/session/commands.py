@@ -94,6 +94,13 @@ class Take(Record):
     program: str
 
 
+class Delay(Record):
+    """A program's call still waits for a slot or a predicate. With `over`, it asks to begin."""
+
+    called: int
+    over: bool = False
+
+
 class Return(Record):
     """A program's answer to a call."""
 
@@ -213,6 +220,7 @@ Command = (
     | SetYolo
     | Withdraw
     | Take
+    | Delay
     | Return
     | Rebind
     | Upgrade

@@ -93,7 +93,7 @@ def immediate(state: State, command: c.Command) -> bool:
     """Whether the command is applied first, even while an effect runs. None of these disturbs one."""
     if isinstance(command, c.Take):  # A later call of the reply starts while an earlier one runs.
         return not python_tools.is_awaited(state, command)
-    return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo)
+    return isinstance(command, c.Withdraw | c.Revoke | c.SetYolo | c.Delay)
 
 
 def waits_for_own_keys(state: State) -> bool:
@@ -231,6 +231,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             pass  # It only affects the inbox.
         case c.Take():
             python_tools.take(draft, command)
+        case c.Delay():
+            python_tools.delay(draft, command)
         case c.Return():
             python_tools.returned(draft, command)
         case c.Rebind():

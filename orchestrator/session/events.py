@@ -280,6 +280,13 @@ class ProgramCalled(Record):
     """The tool asked for approval, and a rule, a hook or yolo gave it."""
 
 
+class CallDelayed(Record):
+    """The program that has the call has not begun it, and will not until an event with `over` is stored."""
+
+    call: str
+    over: bool = False
+
+
 class TurnRebound(Record):
     """Another call of a program has taken the turn, on purpose."""
 
@@ -537,6 +544,7 @@ Event = (
     | ToolDeclined
     | ToolFinished
     | ProgramCalled
+    | CallDelayed
     | TurnRebound
     | CallsOutdated
     | OutputChecked

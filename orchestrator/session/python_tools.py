@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from orchestrator.context.clip import clip
 from orchestrator.context.view import Replacement, Rewrite
 from orchestrator.model.binding import defining, digest
+from orchestrator.model.errors import BadInput
 from orchestrator.model.items import Call, Message, handle
 from orchestrator.model.listing import CallForProgram
 from orchestrator.model.team import AgentConfig
@@ -20,7 +21,7 @@ from orchestrator.model.text import brief
 from orchestrator.model.tools import Output, Verdict
 from orchestrator.session import approvals, output
 from orchestrator.session import events as e
-from orchestrator.session.commands import Command, Return, Take
+from orchestrator.session.commands import Command, Delay, Return, Take
 from orchestrator.session.draft import Draft
 from orchestrator.session.ending import UNKNOWN
 from orchestrator.session.results import answer, kept_images, room
@@ -101,6 +102,17 @@ def take(draft: Draft, command: Take) -> None:
             assign(draft, call, command.program)
 
 
+def delay(draft: Draft, command: Delay) -> None:
+    """The two commands may come in either order, and twice. A delay that is over never opens again."""
+    for call, assignment in outstanding(draft.state):
+        if call and assignment.program and assignment.seq == command.called:
+            if assignment.delay == "none" or (command.over and assignment.delay == "open"):
+                draft.record(e.CallDelayed(call=call.id, over=command.over))
+            return
+    if command.over:
+        raise BadInput("The call is no longer this program's.", code="conflict")
+
+
 def returned(draft: Draft, command: Return) -> None:
     """Takes the first result of any try. Ignores a duplicate."""
     if is_late(draft.state, command):
@@ -172,6 +184,8 @@ def program_gone(draft: Draft) -> None:
                 assign(draft, each.call)
     elif not assignment.program:
         draft.record(e.TurnPaused(need="program", reason=_why_it_waits(state, call)))
+    elif assignment.delay == "open":
+        assign(draft, call, reserved=_home_unless(state, assignment.program), declined=True)
     elif call is None or (entry_of(state.agent, call.name) or {}).get("repeatable"):
         assign(draft, call, reserved=_home_unless(state, assignment.program))
     else:

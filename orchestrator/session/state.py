@@ -42,6 +42,8 @@ class Assignment(NamedTuple):
     """Its `ProgramCalled` events, which `Take` and `Return` name."""
     tries: tuple[int, ...]
     """Those of them under which a program may have run it."""
+    delay: Literal["none", "open", "over"] = "none"
+    """While it is open, the program is known not to have begun the call."""
 
     @property
     def seq(self) -> int:

@@ -23,6 +23,7 @@ TYPED = Path(__file__).parent / "typed"
 
 @pytest.mark.slow
 def test_mypy_reports_each_mistake_and_nothing_else(tmp_path):
+    pytest.importorskip("mypy")
     files = sorted(TYPED.glob("*.py"))
     wanted = {
         (file.name, str(number), found[1])

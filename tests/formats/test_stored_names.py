@@ -17,6 +17,7 @@ STORED = {
         approval_requested=ApprovalRequested approval_answered=ApprovalAnswered rule_added=RuleAdded
         rule_revoked=RuleRevoked tool_started=ToolStarted tool_finished=ToolFinished
         turn_rebound=TurnRebound calls_outdated=CallsOutdated tool_declined=ToolDeclined
+        call_delayed=CallDelayed
         program_called=ProgramCalled output_checked=OutputChecked note_written=NoteWritten
         child_started=ChildStarted child_finished=ChildFinished compaction_started=CompactionStarted
         compaction_planned=CompactionPlanned compaction_failed=CompactionFailed
@@ -29,7 +30,7 @@ STORED = {
     """,
     commands.COMMANDS: """
         start=Start send=Send spawn=Spawn report=Report interrupt=Interrupt approve=Approve revoke=Revoke
-        rebind=Rebind upgrade=Upgrade
+        rebind=Rebind upgrade=Upgrade delay=Delay
         set_yolo=SetYolo withdraw=Withdraw take_call=Take return_call=Return resume=Resume compact=Compact
         undo=Undo rewind=Rewind pin=Pin unpin=Unpin change=UpdateSession set_cap=SetCap adopt=Adopt
         import_steps=Import export=Export

@@ -222,7 +222,7 @@ class Worker:
             self.running.append(self.ask(call, ask.reason))
         else:
             self.check(call, target)
-            self.running.append(self.run(call))
+            self.running.append(self.delay(call) if self.random.random() < 0.3 else self.run(call))
 
     def check(self, call, target):
         self.story.require_intent(call.session, call.tool, call.arguments)
@@ -237,6 +237,23 @@ class Worker:
             yield True
             self.story.faults["asked"] += 1
             self.world.post(call.session, c.Return(called=call.called, unfinished="ask", text=reason))
+
+    def delay(self, call):
+        """The report may be overtaken by the request to begin."""
+        self.story.faults["delayed"] += 1
+        report = c.Delay(called=call.called)
+        if in_order := self.random.random() < 0.8:
+            self.world.post(call.session, report)
+        yield True
+        asked = self.world.post(call.session, c.Delay(called=call.called, over=True))
+        if not in_order:
+            self.world.post(call.session, report)
+        while not (outcome := self.world.writer.outcome(asked)):
+            yield True
+        if "error" in outcome:
+            self.world.post(call.session, c.Return(called=call.called, unfinished="declined"))
+        else:
+            yield from self.run(call)
 
     def run(self, call):
         text = self.story.perform(call.tool, arguments := json.loads(call.arguments))

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 import httpx2
 import pytest
 
+import segue
 from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import BadInput
 from orchestrator.tokens.register import Token
@@ -80,6 +81,9 @@ def test_no_verb_route_or_stream_shows_a_run_token_the_agents_definition(server,
         failed = scene.call("run", "send", {"session": session, "text": "Fail"} | live)[1]
         assert "Cannot read" in failed
         shown["run"]["failed"] = failed
+        with segue.Client(url=server.url, token=server.tokens["run"], env={}) as client:
+            records = {type(it.event).__name__ for it in client.events(session, follow=False)}
+        assert records >= {"SessionStarted", "PromptFrozen", "RequestSent", "RequestFailed", "TurnEnded"}
         calls = [(name, name, body) for name, (_, body) in EXPECTED.items()]
         calls += [(it, "render", {"session": SESSION, "format": it}) for it in ("html", "json", "otlp")]
         calls += [

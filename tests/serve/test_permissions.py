@@ -124,6 +124,7 @@ ADMIN = {
     "send_traces": ON,
     "start_yolo": ON,
     "switch_model": ON | {"model": "main"},
+    "delay_call": ON | {"called": 1},
     "take_call": ON | {"called": 1, "program": "p"},
     "transfer_to_agent": ON | {"team": TEAM},
     "upgrade": ON | {"team": TEAM},

@@ -81,6 +81,8 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             del state.always[event.rule]
         case e.ProgramCalled():
             calls.program_called(state, event)
+        case e.CallDelayed():
+            calls.delayed(state, event)
         case e.TurnRebound():
             state.binding, state.program_away = event.binding, False
         case e.ToolDeclined():

@@ -98,6 +98,12 @@ def program_called(state: State, event: e.ProgramCalled) -> None:
         state.turn.output_check = assignment
 
 
+def delayed(state: State, event: e.CallDelayed) -> None:
+    call = state.calls[event.call]
+    assert call.assignment
+    call.assignment = call.assignment._replace(delay="over" if event.over else "open")
+
+
 def bind(state: State, binding: Binding | None) -> None:
     if binding or not state.turn:
         last, state.binding = state.binding, (binding or Binding()).after(state.binding)

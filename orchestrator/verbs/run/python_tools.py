@@ -209,6 +209,18 @@ class TakeCall(SessionRequest):
         connection.post([order], fallback_env=connection.env_for(self.session))
 
 
+class DelayCall(SessionRequest):
+    """Says that a call has not begun. With `over`, it returns once the call may, or else raises BadInput."""
+
+    called: int
+    over: bool = False
+
+    def handle(self, connection: Connection) -> None:
+        order = command(self.session, c.Delay(called=self.called, over=self.over))
+        send = connection.apply if self.over else connection.post
+        send([order], fallback_env=connection.env_for(self.session))
+
+
 class ReturnCall(SessionRequest):
     """Sends a call's result, and returns once it is on disk. A repeat is harmless. `session` is a full id."""
 
