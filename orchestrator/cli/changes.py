@@ -9,19 +9,30 @@ import typer
 from orchestrator.cli import options as o
 from orchestrator.cli.output import note, print_passages, report, say, say_json, table, warn
 from orchestrator.client import verbs
-from orchestrator.model.errors import Remedy, SegueError
+from orchestrator.model.errors import BadInput, Remedy, SegueError
 
 
 def diff(
     session: o.Session,
     since: Annotated[int, typer.Option(metavar="SEQ", min=0, help="Only changes after this event.")] = 0,
     stat: Annotated[bool, typer.Option("--stat", help="Show how much each file changed.")] = False,
+    overwritten: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Show instead an edit to this file that a running command overwrote."
+        ),
+    ] = None,
     as_json: o.JsonFlag = False,
 ) -> None:
     """Show what a session and its sub-agents changed, as a patch for `git apply`."""
     from orchestrator.display.diffs import patch_lines
 
-    found = o.call(verbs.changes.ReadDiff(session=session, since=since, stat=stat))
+    if overwritten is None:
+        found = o.call(verbs.changes.ReadDiff(session=session, since=since, stat=stat))
+    elif since or stat:
+        raise BadInput("--overwritten takes neither --since nor --stat.")
+    else:
+        found = o.call(verbs.changes.ReadOverwritten(session=session, path=overwritten, here=os.getcwd()))
     if as_json:
         say_json(found.model_dump(mode="json", exclude={"patch"}))
     elif sys.stdout.isatty():

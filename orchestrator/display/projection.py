@@ -9,6 +9,7 @@ from orchestrator.model.items import Message, Reply, Thinking, ToolResult
 from orchestrator.model.text import one_line
 from orchestrator.model.tools import Note
 from orchestrator.session import events as e
+from orchestrator.session.rewinding import overwritten_warning
 from orchestrator.transcripts.contract import Marker
 from orchestrator.verbs.read.pages import Row, rows_of
 from orchestrator.verbs.run.follow import Happened, Printed, Thought, Wrote
@@ -159,8 +160,9 @@ class Projection:
                 yield d.TodosChanged(tuple(each for each in self._todos.values() if each.status != "deleted"))
             case e.ChildStarted():
                 yield d.SubAgentStarted(event.child, event.agent)
-            case e.FilesChanged() if event.problem:
-                rows.append(Marker("warning", event.problem))
+            case e.FilesChanged():
+                warnings = event.problem, overwritten_warning(event.overwritten, "SESSION")
+                rows.extend(Marker("warning", it) for it in warnings if it)
             case e.CompactionFailed():
                 self._stage, self._summaries = "", {}
             case e.TurnEnded() | e.TurnPaused():

@@ -103,6 +103,13 @@ def latest(repository: Repository) -> str:
     return cache.commit if (cache := _load(repository)) else ""
 
 
+def recorded_folders(repository: Repository) -> list[str]:
+    """Lists the folders whose files the latest checkpoint holds."""
+    with repository.locked():
+        cache = _load(repository)
+    return [path for path, it in cache.folders.items() if not it.partial] if cache else []
+
+
 def _load(repository: Repository) -> _Cache | None:
     try:
         cache = _Cache(**unpack((repository.path / CACHE).read_bytes()))

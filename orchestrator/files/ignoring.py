@@ -45,6 +45,17 @@ def ignored_folders(repository: Repository, directory: Path, top: Path, env: Map
     return []
 
 
+def ignored_files(
+    repository: Repository, directory: Path, paths: Collection[str], env: Mapping[str, str]
+) -> set[str]:
+    """Returns the paths that the rules on disk ignore."""
+    own, asked = {"GIT_WORK_TREE": str(top_of(repository, directory))}, listed(f"./{it}" for it in paths)
+    with _personal_rules(repository, directory, env) as options:
+        said = repository.run(*options, *_CHECK, stdin=asked, cwd=directory, env=own, good=(0, 1))
+    found = {path.removeprefix("./") for path in names(said)}
+    return found.difference(tracked(repository, directory)) if found else found
+
+
 def ignored(
     repository: Repository,
     directory: Path,

@@ -66,6 +66,19 @@ class Change(NamedTuple):
 Changes = Mapping[str, Change]
 """Keyed by relative path. A folder's path ends in a slash."""
 
+
+class Overwritten(NamedTuple):
+    """A version of a file that existed only while a command ran."""
+
+    path: str
+    base: str
+    """The file's object before the command. Empty if there was no such file."""
+    object: str
+    at: float
+    by_hand: bool
+    """Whether it looks like a person's edit that the command discarded."""
+
+
 Miss = Literal[
     "lost",
     "dependencies",

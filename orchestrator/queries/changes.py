@@ -15,7 +15,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.overlaps import Overlaps
 from orchestrator.session.files_state import Step
-from orchestrator.session.rewinding import named
+from orchestrator.session.rewinding import named, overwritten_warning
 from orchestrator.session.state import State
 from orchestrator.system.home import checkpoints
 
@@ -112,7 +112,9 @@ def _whole_repositories(steps: Sequence[Changes]) -> tuple[str, ...]:
 
 def not_covered(work: SessionSteps, seq: int, at: float) -> list[str]:
     """Describes what may have changed after event `seq` without a checkpoint recording it."""
-    return list(dict.fromkeys([*_of_steps(work.after(seq, at)), *_of_sessions(work, seq, at)]))
+    steps = work.after(seq, at)
+    lost = overwritten_warning([it for step in steps for it in step.after.overwritten], work.family[0].id)
+    return list(filter(None, dict.fromkeys([*_of_steps(steps), lost, *_of_sessions(work, seq, at)])))
 
 
 def _of_steps(steps: Sequence[Step]) -> Iterator[str]:

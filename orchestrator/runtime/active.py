@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.config.keys import Keys
 from orchestrator.files import env_history
+from orchestrator.files.overwritten import Sweeper
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox.confinement import Confinement, remove_temporary
 from orchestrator.model.answers import Failure, ModelResponse
@@ -65,6 +66,7 @@ class ActiveSession:
         """The summary requests in flight, by number."""
         self.deadline: asyncio.Timeout | None = None
         self.pulse: asyncio.Future[None] | None = None
+        self.sweeper: Sweeper | None = None
         """Writes a heartbeat while a checkpoint that this process took is open."""
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
@@ -105,7 +107,7 @@ class ActiveSession:
         if not (
             held and held[0] is team and (held[1] is self.env or held[1] == self.env) and held[2] == folders
         ):
-            keys = Keys(team, self.tagged_env, folders=folders)
+            keys = Keys(team, self.tagged_env, folders=folders, started=state.started)
             if held:
                 keys.remember(held[3])
             else:

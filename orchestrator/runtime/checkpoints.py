@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator.config.settings import load_settings
 from orchestrator.files import planning, pruning, restoring
 from orchestrator.files.checkpoints import take
+from orchestrator.files.overwritten import EVERY_SECONDS, Sweeper
 from orchestrator.files.pulse import Pulse, changes_since
 from orchestrator.files.repository import Owner
 from orchestrator.files.sandbox import caches
@@ -81,9 +82,9 @@ async def checkpoint(
 def begin_step(active: ActiveSession, taken: CheckpointTaken) -> None:
     active.stop_pulse()
     if taken.commit:
-        active.pulse = asyncio.ensure_future(
-            _beat(Pulse(active.repository(taken.directory), active.state.id))
-        )
+        repository = active.repository(taken.directory)
+        active.sweeper = None if taken.exact else Sweeper(repository, Path(taken.directory), active.env)
+        active.pulse = asyncio.ensure_future(_beat(Pulse(repository, active.state.id), active.sweeper))
     active.report(taken)
 
 
@@ -93,10 +94,21 @@ async def before_writing(active: ActiveSession, calls: Sequence[Call] = ()) -> N
         begin_step(active, await checkpoint(active, calls))
 
 
-async def _beat(pulse: Pulse) -> None:
-    while True:
-        pulse.beat()
-        await asyncio.sleep(_BEAT_SECONDS)
+async def _beat(pulse: Pulse, sweeper: Sweeper | None) -> None:
+    async with asyncio.TaskGroup() as beside:
+        if sweeper:
+            beside.create_task(_sweep(sweeper))
+        while True:
+            pulse.beat()
+            await asyncio.sleep(_BEAT_SECONDS)
+
+
+async def _sweep(sweeper: Sweeper) -> None:
+    pause = EVERY_SECONDS
+    with suppress(*_FAILURES):
+        while True:
+            await asyncio.sleep(pause)
+            pause = await asyncio.to_thread(sweeper.sweep)
 
 
 async def after_writing(active: ActiveSession) -> None:
@@ -113,6 +125,11 @@ async def after_writing(active: ActiveSession) -> None:
             before.commit, {}, [], f"No checkpoint could be taken: {error}", watched=True
         )
     active.stop_pulse()
+    sweeper, active.sweeper = active.sweeper, None
+    if sweeper and sweeper.has_versions and found.commit:
+        with suppress(*_FAILURES):
+            lost = await asyncio.to_thread(sweeper.store, _owner(active), (before.commit, found.commit))
+            found = found._replace(overwritten=lost)
     active.report(found._replace(uncovered=[*before.outside, *found.uncovered]))
     _watch_jobs(active)
     if pruning.due(checkpoints(home)):

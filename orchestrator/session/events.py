@@ -6,6 +6,7 @@ from orchestrator.context.compaction.records import CompactionPlan
 from orchestrator.context.view import Rewrite
 from orchestrator.model.answers import Failure, Stop
 from orchestrator.model.binding import Binding
+from orchestrator.model.changes import Overwritten
 from orchestrator.model.errors import Remedy
 from orchestrator.model.fingerprint import Fingerprint
 from orchestrator.model.items import Item, Message, ModelFacts, Prompt, Reply, ToolResult, Usage
@@ -454,6 +455,7 @@ class FilesChanged(Record):
     problem: str = ""
     watched: bool = False
     """Background jobs are still running, so later changes may be the session's too."""
+    overwritten: tuple[Overwritten, ...] = ()
 
 
 class RewindStarted(Record):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.model.answers import Failure, ModelResponse
-from orchestrator.model.changes import Change, Changes, Miss
+from orchestrator.model.changes import Change, Changes, Miss, Overwritten
 from orchestrator.model.errors import Remedy
 from orchestrator.model.items import Call, Reply, Usage
 from orchestrator.model.statuses import Need, TurnOutcome
@@ -87,6 +87,7 @@ class CheckpointsCompared(NamedTuple):
     uncovered: Sequence[str]
     problem: str
     watched: bool = False
+    overwritten: Sequence[Overwritten] = ()
 
 
 class RewindPlan(NamedTuple):

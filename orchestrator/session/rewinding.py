@@ -1,9 +1,10 @@
 """This module turns the outcomes of checkpoints and rewinds into events, and checks a rewind's target."""
 
+import shlex
 from collections.abc import Sequence
 
 from eventstore.codec import pack
-from orchestrator.model.changes import Changes, files_in, packed, ref_name
+from orchestrator.model.changes import Changes, Overwritten, files_in, packed, ref_name
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
 from orchestrator.model.text import visible
@@ -27,6 +28,17 @@ def _first(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(visible, paths[:PATHS_NAMED]))
 
 
+def overwritten_warning(versions: Sequence[Overwritten], session: str) -> str:
+    """Says how to get back the edits that a command discarded, if there are any."""
+    if not (paths := sorted({it.path for it in versions if it.by_hand})):
+        return ""
+    path = shlex.quote(paths[0]) if len(paths) == 1 else "PATH"
+    return (
+        f"Saved while a command ran, and then overwritten: {named(paths)}. If that was your edit, "
+        f"`segue diff {session} --overwritten {path} | git apply` brings it back."
+    )
+
+
 def compared(draft: Draft, found: o.CheckpointsCompared) -> None:
     paths = files_in(found.changes)
     draft.record(
@@ -38,6 +50,7 @@ def compared(draft: Draft, found: o.CheckpointsCompared) -> None:
             uncovered=_first(found.uncovered),
             problem=visible(found.problem),
             watched=found.watched,
+            overwritten=tuple(found.overwritten),
         )
     )
 

@@ -1,12 +1,15 @@
 """These verbs show what a session changed in its directory: as a diff, or as one file's history."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.config.env_files import is_env_file
 from orchestrator.config.keys import Keys
+from orchestrator.config.local_settings import may_be_settings
 from orchestrator.files import env_history, git_folders, omitted_folders
 from orchestrator.files.clean_patch import LEFT_OUT, cleaned
 from orchestrator.files.git_config import GitConfig, run_by_hooks
@@ -15,7 +18,7 @@ from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox import notices
-from orchestrator.model.changes import Change, Changes, files_in, ref_name
+from orchestrator.model.changes import Change, Changes, Version, files_in, ref_name
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.queries.changes import SessionSteps, changes_of, net_changes, not_covered, session_steps
@@ -24,6 +27,11 @@ from orchestrator.system.home import checkpoints
 from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
+
+_REDACTED = "Secrets were taken out of the patch, so it does not apply as it is."
+_ID = 10
+"""Characters of a version's hash."""
+_TEXT_MODE = 0o100644
 
 
 @dataclass(frozen=True)
@@ -121,10 +129,9 @@ class ReadDiff(SessionRequest, access="read"):
             whole, mixed = joined(repository, steps)
             changes = {path: whole[path] for path in files_in(whole) if not _is_routine(whole[path])}
             shown = {path: it for path, it in changes.items() if not (it.ignored or it.omitted)}
-            # `git apply` takes a patch's paths from the top of the repository, wherever it is run.
-            top = top_of(repository, directory) if directory.is_dir() else directory
-            prefix = f"{directory.relative_to(top)}/".removeprefix("./")
-            text = patch(repository, shown, prefix, *(["--stat=100"] if self.stat else []))
+            text = patch(
+                repository, shown, _prefix(repository, directory), *(["--stat=100"] if self.stat else [])
+            )
             clean, left_out, redacted = cleaned(text, _secrets(connection, work), repository)
         if others := [f"{path} ({it.kind})" for path, it in changes.items() if path not in shown]:
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
@@ -138,8 +145,14 @@ class ReadDiff(SessionRequest, access="read"):
         if left_out:
             gaps.append(LEFT_OUT.format(named(left_out)))
         if redacted:
-            gaps.append("Secrets were taken out of the patch, so it does not apply as it is.")
+            gaps.append(_REDACTED)
         return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=clean, git=git)
+
+
+def _prefix(repository: Repository, directory: Path) -> str:
+    """`git apply` takes a patch's paths from the top of the repository, wherever it is run."""
+    top = top_of(repository, directory) if directory.is_dir() else directory
+    return f"{directory.relative_to(top)}/".removeprefix("./")
 
 
 def _other_commits(directory: Path, changes: Changes, env: Mapping[str, str]) -> Iterator[str]:
@@ -168,6 +181,40 @@ def _secrets(connection: Connection, work: SessionSteps) -> Keys:
     keys = Keys(state.setup.team, connection.env, folders=[work.directory], started=state.started)
     env_history.add_secrets(repository_of(connection, work), keys)
     return keys
+
+
+class ReadOverwritten(SessionRequest, access="read"):
+    """Returns, as a patch, an edit to a file that existed only while a command ran."""
+
+    path: Allowed[str]
+    """The file, or the id of one of its versions."""
+    here: Allowed[str] = ""
+    """The caller's directory, for `from_directory`."""
+
+    def handle(self, connection: Connection) -> Diff:
+        work = session_steps(connection.archive, session := connection.archive.resolve(self.session))
+        versions = [it for step in work.steps for it in step.after.overwritten]
+        path = from_directory(connection, work, self.here, self.path)
+        if not (fitting := [it for it in versions if self.path == it.object[:_ID] or path == it.path]):
+            paths = sorted({it.path for it in versions})
+            others = f"There are versions of {named(paths)}." if paths else ""
+            raise BadInput(f"No overwritten version of {visible(self.path)} was kept.", others)
+        chosen, directory = max(fitting, key=lambda it: (it.by_hand, it.at)), Path(work.directory)
+        old, new = (Version(_TEXT_MODE, it) if it else None for it in (chosen.base, chosen.object))
+        changes, keys = {chosen.path: Change(old, new)}, _secrets(connection, work)
+        with repository_of(connection, work).borrowed() as repository:
+            text = patch(repository, changes, _prefix(repository, directory))
+            if is_env_file(chosen.path) or may_be_settings(chosen.path):
+                keys.learn(repository.run("cat-file", "blob", chosen.object), chosen.path)
+            clean, left_out, redacted = cleaned(text, keys, repository)
+        notes = []
+        if earlier := [it.object[:_ID] for it in versions if it.path == chosen.path and it != chosen]:
+            notes.append(f"Other versions, oldest first, to name in place of the path: {', '.join(earlier)}.")
+        if redacted or left_out:
+            notes.append(_REDACTED)
+            store = shlex.quote(str(repository_of(connection, work).path))
+            notes += [] if connection.token else [f"`git -C {store} show {chosen.object}` prints the file."]
+        return Diff(session=session, files=changed_files(changes), not_covered=notes, patch=clean)
 
 
 @dataclass(frozen=True)

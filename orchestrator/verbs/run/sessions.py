@@ -1,5 +1,6 @@
 """These verbs start sessions, send them messages, wait for them and interrupt them."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -75,7 +76,8 @@ def user_text(text: str, keys: Keys, redact: bool = False) -> str:
 def storable_text(connection: Connection, session: str, text: str) -> str:
     """Applies `user_text` with an existing session's keys and redaction setting."""
     info = connection.archive.info(session)
-    return user_text(text, Keys(None, connection.env, info.key, [info.cwd]), info.redacts)
+    keys = Keys(None, connection.env, info.key, [info.cwd], started=info.started)
+    return user_text(text, keys, info.redacts)
 
 
 def directory(cwd: Path | None) -> str:
@@ -189,7 +191,8 @@ class Start(BoundWrite, access="run"):
         require_amount(self.max_cost, "max_cost")
         require_prices(team, chosen.name, self.max_cost is not None)
         cwd = directory(self.cwd)
-        keys, redact = Keys(team, connection.env, folders=[cwd]), chosen.redaction == "all"
+        keys = Keys(team, connection.env, folders=[cwd], started=time.time())
+        redact = chosen.redaction == "all"
         text = None if self.prompt is None else user_text(self.prompt, keys, redact)
         setup = Setup(
             title=title_for(self.title or text or f"{Path(team.path).stem} {session[:6]}"),

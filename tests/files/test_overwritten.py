@@ -1,0 +1,86 @@
+"""A version of a file that exists only while a command runs can be had back."""
+
+import subprocess
+import threading
+import time
+
+import pytest
+
+from orchestrator.files import overwritten
+from orchestrator.files.repository import Owner
+from tests.fake_model import FakeModel, use
+from tests.files.folder import Folder
+from tests.harness import agent_file, eventually
+
+CODE = "urls = ['home']\n"
+EDIT = "echo 'urls += [\"mine\"]' >>urls.py"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = Folder(tmp_path)
+    folder.write("urls.py", CODE), folder.write(".gitignore", "*.log\nbuild\n"), folder.write("a.log", "old")
+    folder.write("build/out", "old"), [folder.write(f"many/{n}", "old") for n in range(20)]
+    folder.sh("git init -q; git add -A; git commit -qm Start")
+    return folder
+
+
+def versions(folder, *commands):
+    """Runs the commands as one step, with a sweep between them."""
+    before, sweeper = folder.take(), overwritten.Sweeper(folder.repository, folder.path, folder.env)
+    for command in commands:
+        sweeper.sweep(), folder.sh(command)
+    return sweeper.store(Owner("a"), (before, folder.take()))
+
+
+@pytest.mark.parametrize(
+    ("commands", "expected"),
+    [
+        ([EDIT, "git checkout -- ."], {"urls.py": True}),
+        ([EDIT, "rm urls.py"], {"urls.py": True}),
+        ([EDIT, "echo generated >urls.py"], {"urls.py": True}),
+        ([EDIT, "sed -i 's/ += /+=/' urls.py"], {"urls.py": False}),
+        ([EDIT, "git stash -q"], {"urls.py": False}),
+        (["echo notes >new.txt", "git clean -fq"], {"new.txt": False}),
+        (["echo one >a.log", "echo two >a.log"], {"a.log": False}),
+        (["sed -i s/old/new/ many/*", "git checkout -- ."], {f"many/{n}": False for n in range(20)}),
+        ([EDIT, EDIT], {}),
+        (["echo one >build/out", "echo two >build/out"], {}),
+        (["mv many moved; echo hidden >../outside/0; ln -s ../outside many", "rm many"], {}),
+    ],
+)
+def test_what_is_overwritten_is_kept_and_only_a_discarded_edit_is_named(
+    folder, monkeypatch, commands, expected
+):
+    monkeypatch.setattr(overwritten, "_OPENING_SECONDS", -1)
+    folder.write("../outside/0", "")
+    found = versions(folder, *commands)
+    assert {it.path: it.by_hand for it in found} == expected
+    (
+        folder.repository.run("gc", "--quiet", "--prune=now"),
+        folder.repository.require(it.object for it in found),
+    )
+
+
+def test_what_a_command_writes_as_it_starts_is_taken_for_its_own(folder, monkeypatch):
+    monkeypatch.setattr(overwritten, "_OPENING_SECONDS", 60)
+    assert [it.by_hand for it in versions(folder, EDIT, "git checkout -- .")] == [False]
+
+
+def test_an_edit_that_a_command_discards_is_named_and_comes_back(segue, folder, tmp_path):
+    def save():
+        eventually((tmp_path / "started").exists)
+        time.sleep(1.1), folder.sh(EDIT), time.sleep(3), (tmp_path / "saved").touch()
+
+    command = "touch ../started; until [ -e ../saved ]; do sleep .1; done; git checkout -- ."
+    (person := threading.Thread(target=save)).start()
+    with FakeModel([use("shell", cmd=command), "Done."]) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        ran = segue("run", file, "Test it.", "--yolo", "--cwd", folder.path, "--title", "job")
+    person.join()
+    assert (folder.path / "urls.py").read_text() == CODE
+    for done in (ran, segue("diff", "job"), segue("rewind", "job")):
+        assert "--overwritten urls.py | git apply" in " ".join((done.stdout + done.stderr).split())
+    patch = segue("diff", "job", "--overwritten", "urls.py", text=False).stdout
+    subprocess.run(["git", "apply"], input=patch, cwd=folder.path, check=True)
+    assert (folder.path / "urls.py").read_text() == f'{CODE}urls += ["mine"]\n'
