@@ -40,6 +40,7 @@ _BARE = re.compile(r"(?m)^[ \t#;-]*+(?:export )?([\w.-]++)[ \t]*+[:=][ \t]*+([^\
 @lru_cache(maxsize=20_000)
 def may_be_settings(path: str) -> bool:
     """Judges by the path from the project's top."""
+    path = path.lower()
     named = path.endswith(_DATA) or (path.endswith(_CODE) and (_SURELY.search(path) or _LIKELY.search(path)))
     return bool(named and not _GENERATED.search(path))
 
@@ -61,10 +62,10 @@ def kept_from_git(top: Path, candidates: tuple[str, ...], rules: object) -> list
 
 def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
     """Yields each name that is given a literal text, whatever the language."""
-    text = decode_text(content, "", errors="replace").replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", decode_text(content, "", errors="replace"))
     for it in _QUOTED.finditer(text):
         yield (key := it["name"] or it["first"]), it["quoted"]
         with suppress(ValueError):
             yield key, json.loads(f'"{it["quoted"]}"')
-    for key, value in _BARE.findall(text) if name.endswith((*_UNQUOTED, ".sh")) else ():
+    for key, value in _BARE.findall(text) if name.lower().endswith((*_UNQUOTED, ".sh")) else ():
         yield key, re.split(r"\s#", value)[0].strip()

@@ -182,6 +182,7 @@ def repository(path, files, at=1_000_000_000):
         ("sa.json", json.dumps({"installed": {"id": "1", "client_secret": "Local-Badger-6612"}})),
         ("appsettings.Development.json", '\ufeff{"Mail": {"ApiKey": "Local-Badger-6612"}}'),
         ("config/database.yml", "production:\n  password: Local-Badger-6612 # mine\n"),
+        ("APP.YML", "db:\r  password: Local-Badger-6612\r"),
         ("app.ini", "[db]\nurl = postgres://app:Local-Badger-6612@db/app\n"),
         ("application.properties", "spring.datasource.password=Local-Badger-6612\r\n"),
         ("wp-config.php", "<?php define( 'DB_PASSWORD', 'Local-Badger-6612' );"),
