@@ -90,7 +90,7 @@ class Projection:
     def apply(self, update: SessionUpdate) -> list[d.DisplayEvent]:
         match update:
             case Happened():
-                return [*self._event(update.seq, update.event)]
+                return [*self._event(update.session, update.seq, update.event)]
             case Wrote():
                 self._text = self._text.add(update)
             case Thought():
@@ -122,7 +122,7 @@ class Projection:
             case _:
                 assert_never(row)
 
-    def _event(self, seq: int, event: e.Event) -> Iterator[d.DisplayEvent]:
+    def _event(self, session: str, seq: int, event: e.Event) -> Iterator[d.DisplayEvent]:
         rows = rows_of(event)
         if stage := _compaction_stage(event):
             self._stage = stage
@@ -161,7 +161,7 @@ class Projection:
             case e.ChildStarted():
                 yield d.SubAgentStarted(event.child, event.agent)
             case e.FilesChanged():
-                warnings = event.problem, overwritten_warning(event.overwritten, "SESSION")
+                warnings = event.problem, overwritten_warning(event.overwritten, session)
                 rows.extend(Marker("warning", it) for it in warnings if it)
             case e.CompactionFailed():
                 self._stage, self._summaries = "", {}
