@@ -28,7 +28,7 @@ from orchestrator.config.env_files import (
     with_logins,
 )
 from orchestrator.config.local_settings import MAX_BYTES, settings_in
-from orchestrator.config.pieces import Pieces
+from orchestrator.config.pieces import Pieces, is_random
 from orchestrator.config.project_git import committed_lines
 from orchestrator.config.services import KEY_NAMES
 from orchestrator.config.shell_files import variables_at_start_up
@@ -102,7 +102,8 @@ class Keys:
     ) -> None:
         """The secrets in the files of `folders` count too. `written` is as for `refresh`.
 
-        A value that was committed before the time `started` is no secret. Later commits may be an agent's.
+        A value that was committed before the time `started` is no secret, unless it is random. Later commits
+        may be an agent's.
         """
         names = KEY_NAMES | _OTHER_NAMES | {also} | (team.key_names() if team else set())
         values = [env.get(name or "", "").strip() for name in names]
@@ -175,7 +176,7 @@ class Keys:
                 if (name, secret) in self._found or describes_a_secret(name, value):
                     continue
                 self._found.add((name, secret))
-                self._unchecked |= {(name, secret)} if self._started else set()
+                self._unchecked |= {(name, secret)} if self._started and not is_random(secret) else set()
                 vars(self).pop("_rules", None)
                 if len(secret) < SHORTEST or self._is_a_word(secret) or _names_a_field(name, secret):
                     self._in_context.add((name, secret))

@@ -171,7 +171,7 @@ class _Recorder:
                 cache.measured = time.time()
         with packs.writing(self._repository) as objects:
             scan.store(objects)
-            env_history.record(self._repository, scan.changed)
+            env_history.record(self._repository, self._directory, scan.changed)
             for name, entry in roots.items():
                 if not entry.omission:
                     roots[name] = entry._replace(object=scan.seen["" if name == "." else f"{name}/"].tree)

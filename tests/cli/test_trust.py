@@ -145,11 +145,13 @@ def test_no_secret_reaches_the_model_the_log_a_diff_or_an_export(own_segue, tmp_
     assert "NEW=1" in seen[2] and not [secret for secret in SECRETS for each in seen if secret in each]
 
 
-@pytest.mark.parametrize("later", ["turn", "session"])
-def test_a_secret_that_was_moved_out_of_its_file_is_still_one(own_segue, tmp_path, later):
-    (tmp_path / ".env").write_text("SMTP_PASS=swordfish\n")
+@pytest.mark.parametrize(
+    ("later", "name"), [("turn", ".env"), ("session", ".env"), ("session", "secrets.ini")]
+)
+def test_a_secret_that_was_moved_out_of_its_file_is_still_one(own_segue, tmp_path, later, name):
+    (tmp_path / name).write_text("SMTP_PASS=swordfish\n")
     with FakeModel(
-        [use("shell", cmd="mv .env moved"), "One.", use("shell", cmd="cat moved"), "Two."]
+        [use("shell", cmd=f"mv {name} moved"), "One.", use("shell", cmd="cat moved"), "Two."]
     ) as model:
         file = agent_file(tmp_path, model, toolsets=TOOLS)
         session = own_segue.json("run", file, "Go", "--yolo")["session"]

@@ -249,6 +249,13 @@ def test_a_setting_that_describes_a_secret_is_none():
     )
 
 
+def test_a_random_secret_stays_one_though_it_was_committed(tmp_path):
+    line = "A_TOKEN=k7Qz2Xv9Lm4Rt8Wb"
+    folders = repository(tmp_path, {".gitignore": ".env", ".env": line, "notes.txt": line})
+    scrub = Keys(None, {}, folders=folders, started=1_000_000_050).scrub
+    assert scrub(line) == "A_TOKEN=[secret A_TOKEN removed]"
+
+
 def test_only_what_was_committed_before_the_session_is_no_secret(tmp_path):
     env = "SEED_PASSWORD=password123\nJWT_SECRET=dev-secret\nA_TOKEN=Copied-Fox-11\nB_TOKEN=Later-Owl-22\n"
     files = {"seed.py": 'login("password123")', ".env.example": "JWT_SECRET=dev-secret"}
