@@ -82,3 +82,7 @@ bench *args: install
 # Run a batch on three nodes through kills, freezes and restarts (needs root and iproute2). With --postgres, on two engines
 chaos *args: install
     {{ run }} python -m benchmarks.chaos "$@"
+
+# Take examples/shop.py through a rolling deploy, with kills, and audit every call. With --postgres, behind PgBouncer
+deploy-trial *args: install
+    {{ run }} python -m benchmarks.deploy "$@"

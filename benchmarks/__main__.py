@@ -51,8 +51,13 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "import": reports.importing,
     "chaos": reports.chaos,
     "failover": reports.failover,
+    "deploy": reports.deploy,
+    "deploy-postgres": reports.deploy_postgres,
 }
-ONLY_BY_NAME = ("thousands", "concurrency", "search", "finding", "import", "postgres", "chaos", "failover")
+ONLY_BY_NAME = (
+    *("thousands", "concurrency", "search", "finding", "import", "postgres"),
+    *("chaos", "failover", "deploy", "deploy-postgres"),
+)
 """Each takes minutes, or needs a server."""
 NEED_CORPUS = ("retention", "gauge")
 NEED_PEERS = ("steps", "crowd", "start", "library")

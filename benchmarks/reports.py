@@ -149,13 +149,15 @@ def failover(bench: Bench) -> list[Row]:
 
 
 def _chaos(sizes: list[str]) -> list[Row]:
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.chaos", *sizes], cwd=ROOT, capture_output=True, text=True
-    )
+    return chaos_rows(_report("benchmarks.chaos", sizes))
+
+
+def _report(module: str, options: list[str]) -> dict[str, Any]:
+    done = subprocess.run([sys.executable, "-m", module, *options], cwd=ROOT, capture_output=True, text=True)
     last = done.stdout.strip().rpartition("\n")[2]
     if not last.startswith("{"):
         raise Failed(done.stderr[-2000:] or last)
-    return chaos_rows(json.loads(last))
+    return dict(json.loads(last))
 
 
 def chaos_rows(report: dict[str, Any]) -> list[Row]:
@@ -178,5 +180,30 @@ def chaos_rows(report: dict[str, Any]) -> list[Row]:
                 Target(3 if kind.startswith("actor") else 15 if "killed primary" in report["kills"] else 20),
             )
             for kind, seconds in report["seconds to recover"].items()
+        ),
+    ]
+
+
+def deploy(bench: Bench, *options: str) -> list[Row]:
+    sizes = ["--turns", str(bench.sized(1000, 48)), "--kills", str(bench.sized(48, 4))]
+    return deploy_rows(_report("benchmarks.deploy", [*sizes, *options]))
+
+
+def deploy_postgres(bench: Bench) -> list[Row]:
+    return deploy(bench, "--postgres")
+
+
+def deploy_rows(report: dict[str, Any]) -> list[Row]:
+    faults = {name: len(cases) for name, cases in report["faults"].items()}
+    took = report["seconds a turn"]
+    counts = {"outcomes": report["outcomes"]} | report["exercised"]
+    return [
+        Row(f"Faults, in {report['turns']:,} turns", "", sum(faults.values()), faults, Target(0)),
+        *(Row(name.capitalize(), "", sum(parts.values()), parts) for name, parts in counts.items()),
+        Row(
+            "A turn whose approval is answered at once, median",
+            "s",
+            took["median"],
+            {"longest": took["longest"]},
         ),
     ]

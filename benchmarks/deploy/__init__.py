@@ -1,0 +1,1 @@
+"""Takes examples/shop.py through a rolling deploy, with kills, and audits every call."""
