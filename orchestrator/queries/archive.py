@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import threading
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -14,6 +15,7 @@ from eventstore.codec import unpack
 from eventstore.location import Location
 from eventstore.opening import open_reader
 from eventstore.reader import Reader
+from eventstore.records import Head
 from orchestrator.model.errors import BadInput
 from orchestrator.model.filters import SessionFilter
 from orchestrator.model.listing import SESSION_ID_LENGTH, TOP, Info, is_session
@@ -35,6 +37,28 @@ LABELLED_PREFIX = 8
 def derived_id(key: str, token: str | None, kind: str, number: int) -> str:
     """Returns the id of the `number`th thing of its kind that a write makes under an idempotency key."""
     return key_hash(key if token is None else (token, key), kind, number)
+
+
+def key_session(key: str, token: str | None, number: int) -> str:
+    """Returns the id of the `number`th session under an idempotency key. Each purge frees it for the next."""
+    return derived_id(key, token, "session", number)[:SESSION_ID_LENGTH]
+
+
+def key_uses(reader: Reader, key: str, token: str | None) -> int:
+    """Counts the sessions, purged ones included, that were started under an idempotency key."""
+
+    def unused(number: int) -> bool:
+        return reader.head(key_session(key, token, number)) is None
+
+    limit = 1
+    while not unused(limit):
+        limit *= 2
+    return bisect_left(range(1, limit), True, lo=limit // 2, key=unused)
+
+
+def is_stored(head: Head | None) -> bool:
+    """A purged session leaves a head with nothing in it."""
+    return bool(head and (head.seq or head.due or head.parked))
 
 
 def key_hash(*parts: object) -> str:
@@ -120,13 +144,11 @@ class Archive:
 
     def _started_as(self, key: str) -> str | None:
         """Returns the session, perhaps a purged one, that the caller started under this id of its own."""
-        session = derived_id(key, self._token, "session", 1)[:SESSION_ID_LENGTH]
-        return session if self.reader.head(session) else None
+        uses = key_uses(self.reader, key, self._token)
+        return key_session(key, self._token, uses) if uses else None
 
     def _exists(self, session: str) -> bool:
-        # A purged session leaves a head with nothing in it.
-        head = self.reader.head(session)
-        return bool(head and (head.seq or head.due or head.parked)) and self.shows(session)
+        return is_stored(self.reader.head(session)) and self.shows(session)
 
     def _labelled(self, session: str) -> bool:
         return bool((listed := self.reader.listing_row(session)) and Info.of(listed).labels)

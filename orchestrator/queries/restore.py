@@ -7,6 +7,7 @@ from eventstore.writer import Writer
 from orchestrator.model.engine import Arrival
 from orchestrator.model.errors import BadInput
 from orchestrator.model.fingerprint import without_fingerprint
+from orchestrator.queries.archive import is_stored
 
 
 def install(writer: Writer, arrivals: Sequence[Arrival], blobs: Mapping[str, bytes]) -> int:
@@ -18,8 +19,7 @@ def install(writer: Writer, arrivals: Sequence[Arrival], blobs: Mapping[str, byt
     with writer.transaction():
         for arrival in arrivals:
             session, events = arrival.session, list(arrival.events)
-            # A purged session leaves a head with nothing in it.
-            if (head := writer.head(session)) and (head.seq or head.due or head.parked):
+            if is_stored(writer.head(session)):
                 held = writer.events(session, upto=len(events) - 1)
                 if [without_fingerprint(each)._replace(topic=None) for each in held] != events[:-1]:
                     raise BadInput(

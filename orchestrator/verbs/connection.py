@@ -71,7 +71,7 @@ class Connection:
             self.observer(update)
 
     def new_session(self) -> str:
-        return self.once.name("session")[:SESSION_ID_LENGTH] if self.once else new_session_id()
+        return self.once.session() if self.once else new_session_id()
 
     def env_for(self, session: str) -> Env | None:
         """Returns this environment, or None if it lacks the API key that the session's model needs."""

@@ -12,8 +12,7 @@ from typing import Protocol, runtime_checkable
 from eventstore.errors import Damaged
 from orchestrator.model.errors import BadInput
 from orchestrator.model.items import blob_name
-from orchestrator.model.listing import SESSION_ID_LENGTH
-from orchestrator.queries.archive import Archive, derived_id, key_hash
+from orchestrator.queries.archive import Archive, derived_id, is_stored, key_hash, key_session, key_uses
 from orchestrator.verbs.verb import Write
 
 MAX_ID = 1000
@@ -38,7 +37,7 @@ class IdempotencyKey:
         """Keys are scoped to the API token."""
         if not id.strip() or len(id) > MAX_ID:
             raise BadInput(f"An id has 1 to {MAX_ID:,} characters, and is not blank.")
-        self._id, self._token = id, token
+        self._archive, self._id, self._token = archive, id, token
         scoped = id if token is None else (token, id)
         used = f"id {key_hash(scoped)}".encode()
 
@@ -48,14 +47,25 @@ class IdempotencyKey:
         used_for, self.repeated = marker(write.input()), _stored(archive, used)
         same = not self.repeated or _stored(archive, used_for)
         if not same and isinstance(write, _StoredOtherwise):
-            session = derived_id(id, token, "session", 1)[:SESSION_ID_LENGTH]
-            same = _stored(archive, marker(write.released_input(archive, session)))
+            same = _stored(archive, marker(write.released_input(archive, self.session())))
         if not same:
             raise BadInput(
                 f"The id `{id}` was used with other input.", "Give this a new id.", code="conflict"
             )
         self.blobs = {blob_name(blob): blob for blob in (used, used_for)}
         self._named = Counter[str]()
+
+    def session(self) -> str:
+        """Derives the id of the session that the write starts.
+
+        After a purge that is a new one, so that no call, result or approval of the old is taken for its own.
+        """
+        reader = self._archive.open()
+        uses = key_uses(reader, self._id, self._token) if reader else 0
+        last = key_session(self._id, self._token, uses)
+        if reader and uses and (self.repeated or is_stored(reader.head(last))):
+            return last
+        return key_session(self._id, self._token, uses + 1)
 
     def name(self, kind: str) -> str:
         """Derives the next id of this kind. A repeat gets the same ids in the same order."""
