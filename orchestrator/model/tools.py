@@ -98,8 +98,9 @@ class Place:
     """The folder with the user's OAuth tokens for MCP servers."""
     secrets: Callable[[], Secrets | None] = lambda: None
     token: str | None = None
-    """The `run` token that started the session. With the labels, it says whose its shared notes are."""
-    labels: Mapping[str, str] = field(default_factory=dict)
+    """The `run` token that started the session. With `owner`, it says whose its shared notes are."""
+    owner: Callable[[], Mapping[str, str]] = dict
+    """Returns the session's labels, and the keys of the turn's `caller` that those lack."""
 
 
 @dataclass(frozen=True)

@@ -66,8 +66,8 @@ class ActiveSession:
         """The summary requests in flight, by number."""
         self.deadline: asyncio.Timeout | None = None
         self.pulse: asyncio.Future[None] | None = None
-        self.sweeper: Sweeper | None = None
         """Writes a heartbeat while a checkpoint that this process took is open."""
+        self.sweeper: Sweeper | None = None
         self.job_watch: asyncio.Future[None] | None = None
         """Ends a little after the last background job."""
         self.sandbox: Confinement | None = None
@@ -130,7 +130,7 @@ class ActiveSession:
             seen=self.seen,
             logins=logins,
             secrets=lambda: self.keys,
-            labels=state.setup.labels,
+            owner=lambda: self.state.binding.caller | self.state.setup.labels,
         )
 
     @property

@@ -6,7 +6,7 @@ from orchestrator.context.gauge import measure
 from orchestrator.context.view import Rewrite
 from orchestrator.model.errors import BadInput, Remedy
 from orchestrator.model.items import Message
-from orchestrator.model.labels import joined
+from orchestrator.model.labels import joined, require_agreement
 from orchestrator.model.record import Record
 from orchestrator.session import (
     approvals,
@@ -203,6 +203,8 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
             if command.starts_turn and state.setup.team is None:
                 raise BadInput(f"Session {state.id} has no agent yet.", Remedy("give_agent"))
             if (labels := joined(state.setup.labels, command.labels)) != state.setup.labels:
+                added = {key: labels[key] for key in labels.keys() - state.setup.labels.keys()}
+                require_agreement(state.binding.caller, added, "Its last turn's `caller` has that value.")
                 draft.record(e.SessionChanged(labels=labels))
             draft.record(
                 e.MessageAdded(

@@ -206,10 +206,9 @@ def _why_it_waits(state: State, call: Call | None) -> str:
     if state.setup.team and state.setup.team.code and not _identity(state, call):
         said += f" No serving program may take over: {what} is not defined at the top of a module, so it may"
         said += " hold one user's data."
-    elif deps:
-        said += " The turn has `deps`, so a serving program takes over only with a `deps` function."
     version = f"version {agent.version}" if agent.version else "no version"
-    return f"{said} It needs an agent with {version}, and {what} as the model was shown it."
+    said += f" It needs an agent with {version}, and {what} as the model was shown it."
+    return f"{said} The turn has `deps`, so a serving program also needs a `deps` function." if deps else said
 
 
 @lru_cache(256)

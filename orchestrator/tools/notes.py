@@ -72,17 +72,17 @@ def shared_scope(kind: str, toolset: Toolset, place: Place) -> str:
     path = toolset.path or str(place.cwd)
     if toolset.path and toolset.working_dir:
         path = os.path.normpath(os.path.join(toolset.working_dir, expand_path(toolset.path, place.env)))
-    owning = place.labels if toolset.owner_labels is None else toolset.owner_labels
-    labels = {key: value for key, value in place.labels.items() if key in owning}
+    counted = toolset.owner_labels
+    labels = {key: value for key, value in place.owner().items() if counted is None or key in counted}
     return f"{kind}:{path}{owner_suffix(place.token, labels)}"
 
 
 def sharing_warnings(toolset: Toolset, place: Place) -> tuple[str, ...]:
     """A label such as `ticket` would give every session an empty memory, so the user is warned."""
-    if toolset.owner_labels is not None or place.labels.keys() <= {"user"}:
+    if toolset.owner_labels is not None or (owner := place.owner()).keys() <= {"user"}:
         return ()
     return (
-        f"The {toolset.type} toolset shares only with sessions that have the same {', '.join(place.labels)}. "
+        f"The {toolset.type} toolset shares only with sessions that have the same {', '.join(owner)}. "
         "Its `owner_labels` can name the labels that count.",
     )
 

@@ -172,3 +172,31 @@ def test_a_user_is_listed_in_pages_and_purged_with_what_was_remembered(client, p
     assert client.purge(labels=ALICE, dry_run=True) == client.purge(labels=ALICE) == hers
     assert "No memories" in str(client.history(client.run(clerk, "Go", labels=ALICE).session))
     assert not [it for it in place.home.rglob("*") if it.is_file() and b"quince" in it.read_bytes()]
+
+
+def test_an_id_that_is_used_again_after_a_purge_shares_no_key_or_approval_with_the_old(client):
+    keys, asked = [], []
+
+    @segue.tool(approval=True)
+    def pay(call: segue.ToolCall) -> None:
+        keys.append(call.key)
+
+    for _ in range(6):
+        clerk = agent(call("pay"), tools=[pay])
+        session = client.run(clerk, "Go", id="chat").session
+        for stale in asked:
+            with pytest.raises(segue.BadInput):
+                client.approve(stale)
+        asked.append(client.approvals("chat")[0].id)
+        assert client.approve(asked[-1]).reply == "Done."
+        assert client.run(clerk, "Go", id="chat").session == session
+        assert client.purge("chat") == [session]
+    assert len(keys) == len(set(keys)) == 6
+
+
+def test_a_label_cannot_claim_a_session_from_its_last_caller(client):
+    clerk = agent()
+    session = client.run(clerk, "Go", caller=ALICE).session
+    with pytest.raises(segue.BadInput, match="caller"):
+        client.send(session, "Mine", labels=BOB, caller=BOB)
+    assert client.send(session, "More", labels=ALICE, caller=ALICE).labels == ALICE

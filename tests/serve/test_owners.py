@@ -33,8 +33,8 @@ class Notes:
         self.kind, self.team = kind, load_team(file, env=self.local.env)
         self.host = VerbServer(self.local, {"agent": self.team})
 
-    def ask(self, call, token=None, **labels):
-        self.next, start = call, Start(team=self.team, prompt="Go", labels=labels)
+    def ask(self, call, token=None, caller=(), **labels):
+        self.next, start = call, Start(team=self.team, prompt="Go", labels=labels, caller=dict(caller))
         self.result = self.host.call(self.tokens[token], start) if token else self.local.call(start)
         assert not self.model.requests[-1].results[-1].error, self.result
         return self.result.reply
@@ -63,6 +63,13 @@ def test_each_run_token_and_each_labelled_user_has_notes_of_their_own(notes, kin
     assert notes.read() == notes.read("admin") == ["wren"]
     assert notes.read("b") == notes.read("b", user="alice") == notes.read("a", user="bob") == []
     assert notes.read(user="alice") == []
+
+
+def test_a_caller_owns_notes_as_a_label_does(notes):
+    notes.serve()
+    notes.write("heron", caller={"user": "alice"})
+    assert notes.read(caller={"user": "bob"}) == notes.read() == []
+    assert notes.read(user="alice") == notes.read(user="alice", caller={"user": "staff"}) == ["heron"]
 
 
 def test_the_toolset_says_which_labels_own_its_notes_and_warns_until_it_does(notes):
