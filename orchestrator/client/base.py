@@ -129,6 +129,8 @@ class ClientBase:
         if PLANNING.active:
             return cast(Result, PlannedTurn(cast(Following, verb), bound))
         result = self._call(verb, bound=bound)
+        if bound and bound.may_take_over(result.remedy):
+            result = self._call(verb, bound=bound)
         while (refusal := self._refusal(result.remedy)) is None:
             result = self._call(Wait(session=result.session))
         return self._finished(result, bound, refusal)
@@ -149,10 +151,11 @@ class ClientBase:
         )
         if isinstance(result, Result) and bound and bound.made_by:
             result = replace(result, made_by=bound.made_by)
-        return replace(result, reason=reason, output=self._typed(result.session, result.output, bound))
+        return replace(result, reason=reason, output=self._typed(result, bound))
 
-    def _typed(self, session: str | None, output: Any, bound: Bound | None) -> Any:
-        """Converts the output to the agent's output type, if this program has the agent."""
+    def _typed(self, result: Done, bound: Bound | None) -> Any:
+        """Converts the output to the type of the agent that gave it, if this program has the agent."""
+        session, output = result.session, result.output
         if session is None or output is None:
             return output
         bindings, info = self._tools.bindings, self._call(FindSession(session=session))
@@ -161,7 +164,8 @@ class ClientBase:
         while not tops and top.parent:
             top = self._call(FindSession(session=top.parent))
             tops += bindings.agents_of(info.code, top.session)
-        agent = bindings.output_agent(info.agent, info.version, tops)
+        name = result.agent if isinstance(result, Result) else ""
+        agent = bindings.output_agent(name or info.agent, info.version, tops)
         try:
             return agent._output.model_validate_json(to_json(output)) if agent and agent._output else output
         except ValidationError as error:

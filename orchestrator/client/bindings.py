@@ -14,7 +14,8 @@ from orchestrator.client.agents import Agent, has_parts, identity_of, members, p
 from orchestrator.client.functions import ToolCall
 from orchestrator.client.identity import fingerprint
 from orchestrator.model.binding import Binding, defining, digest
-from orchestrator.verbs.run.bindings import StandsIn
+from orchestrator.model.errors import Remedy
+from orchestrator.verbs.run.bindings import StandsBy, StandsIn
 from orchestrator.verbs.run.earlier_runs import MadeBy
 from orchestrator.verbs.run.follow import Began
 from orchestrator.verbs.run.python_tools import ProgramCall
@@ -47,15 +48,24 @@ class Bound:
     """The session or batch, once the verb has named it."""
     code: str | None = None
     made_by: str = ""
+    standing_by: bool = False
+
+    def may_take_over(self, remedy: Remedy | None) -> bool:
+        """Whether to send the verb again, since the program that it left the turn to has failed that."""
+        again = self.standing_by and remedy is not None and remedy.action == "run_program"
+        self.standing_by &= not again
+        return again
 
     def observe(self, update: Update) -> None:
+        if isinstance(update, StandsBy):
+            self.standing_by = True
         if isinstance(update, MadeBy):
             self.made_by = update.definition
         if isinstance(update, StandsIn):
             self.code = update.code
         if isinstance(update, Began | StandsIn):
             self.owner = update.session
-            if self.agent:
+            if self.agent and not self.standing_by:
                 self.bindings.remember(update.session, self.agent, self.code)
 
     def release(self) -> None:

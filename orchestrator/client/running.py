@@ -180,7 +180,7 @@ class RunMethods(ClientBase):
     ) -> Result[Output]:
         """Waits until the session stops running, resuming it after a crash or a missing key.
 
-        With `agent` or `deps`, this call takes the open turn's Python calls over. `cwd` moves the session.
+        With `agent` or `deps`, it takes over a turn whose program has gone. `cwd` moves the session.
         With `use_my_keys` it goes on with this client's keys, whichever it had.
         """
         verb = Wait(session=session) if cwd is None else MoveAndWait(session=session, cwd=Path(cwd))

@@ -1,12 +1,13 @@
 """This module holds `Client.stream`, and the steps of a turn that waits on the client's shared watch."""
 
+import contextvars
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
 from orchestrator.client.agents import Agent, AgentSource, Output
 from orchestrator.client.base import PLANNING, File, PlannedTurn, worded_for_programs
-from orchestrator.client.bindings import Bound
+from orchestrator.client.bindings import LOOP, Bound
 from orchestrator.client.running import RunMethods
 from orchestrator.client.steps import Blocking, Mailbox, Steps
 from orchestrator.client.updates import ApprovalUpdate, ResultUpdate, Update, Updates
@@ -25,6 +26,13 @@ def _planned(method: Callable[[], Result]) -> PlannedTurn:
         return cast(PlannedTurn, method())
     finally:
         PLANNING.active = False
+
+
+def _in_clean_context(method: Callable[[], Result]) -> Result:
+    """Whoever only watches a turn lends its tools no context variables, even if its program has gone."""
+    context = contextvars.Context()
+    context.run(LOOP.set, LOOP.get())
+    return context.run(method)
 
 
 class StreamMethods(RunMethods):
@@ -73,6 +81,7 @@ class StreamMethods(RunMethods):
             elif isinstance(file, Agent | None):
                 _refuse(message, "a prompt")
                 method = partial(self.wait, session, agent=file, deps=deps)
+                method = method if deps is not None else partial(_in_clean_context, method)
             else:
                 raise BadInput("An agent file can be given only with a prompt.")
         return Blocking(self._turn_steps(method, live=True))
@@ -84,6 +93,8 @@ class StreamMethods(RunMethods):
         shown = updates if live else None
         try:
             result = yield from self._wait_steps(plan.verb, plan.bound, shown)
+            if plan.bound and plan.bound.may_take_over(result.remedy):
+                result = yield from self._wait_steps(plan.verb, plan.bound, shown)
             while (refusal := self._refusal(result.remedy)) is None:
                 result = yield from self._wait_steps(Wait(session=result.session), None, shown)
             result = self._finished(result, plan.bound, refusal)

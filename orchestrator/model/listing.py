@@ -96,7 +96,8 @@ class Info:
     code: str = ""
     turn: str | None = None
     binding: str = ""
-    """These are `Code.id`, and the `turn` and `id` of the open turn's `Binding`."""
+    home: str = ""
+    """These are `Code.id`, and the `turn`, `id` and `program` of the open turn's `Binding`."""
     unreported: list[str] = field(default_factory=list)
     """Its sub-agents that are still on their task."""
     awaits: list[str] = field(default_factory=list)

@@ -117,7 +117,8 @@ def end(draft: Draft, how: Ending, patch: bytes = b"", patch_file: str = "") -> 
         apply = f"`git apply {shlex.quote(patch_file)}` at the top of your repository applies them"
         parts.append(f"Changes in its worktree, not yet in yours. {apply}:\n{patch.decode(errors='replace')}")
     blob = draft.keep(patch) if patch else None
-    draft.record(e.TurnEnded(**how._asdict(), patch=blob, typed=how.outcome == "done" and fits(state)))
+    typed = how.outcome == "done" and fits(state)
+    draft.record(e.TurnEnded(**how._asdict(), patch=blob, typed=typed, agent=state.setup.agent))
     if listener:
         report = "\n\n".join(filter(str.strip, parts)) or "(no reply)"
         told = Report(child=state.id, outcome=how.outcome, report=report, reason=how.reason, patch=blob)

@@ -523,6 +523,7 @@ class TurnEnded(Record):
     remedy: Remedy | None = None
     typed: bool = False
     """The final reply holds JSON that fits the agent's `structured_output`."""
+    agent: str = ""
 
 
 Event = (

@@ -83,6 +83,7 @@ def info(state: State) -> Info:
         code=setup.team.code.id if setup.team and setup.team.code else "",
         turn=state.binding.turn if state.turn else None,
         binding=state.binding.id if state.turn else "",
+        home=state.binding.program if state.turn else "",
         unreported=state.family.unreported,
         awaits=[child for call in state.calls.values() for child in call.waits_for],
         model=state.chosen.model.name if setup.team else None,

@@ -1,13 +1,16 @@
 """A turn's calls have the agent, context, `caller` and `deps` of the call that began it."""
 
 import asyncio
+import contextvars
 import functools
 import gc
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
+from pydantic import BaseModel
 
 import segue
 from orchestrator.client import bindings
@@ -95,14 +98,96 @@ def test_a_plain_message_gets_the_sessions_agent_but_not_the_last_caller(client,
     assert results(client, session) == ["None None None"]
 
 
-def test_wait_rebinds_and_keeps_the_caller_but_never_takes_deps_away(client, other):
+def test_wait_takes_a_turn_only_from_a_program_that_has_gone_and_never_its_deps_away(client, other):
     agent = agent_with(call("confirm"), call("confirm"), "Done.")
     session = other.run(agent, "Go.", deps=Shop("a"), caller={"user": "ann"}).session
+    client.wait(session, agent=agent, deps=Shop("watcher"))
+    approve(client)
+    other.close()
     client.wait(session, agent=agent)
-    approve(client)
-    client.wait(session, agent=agent, deps=Shop("b"))
-    approve(client)
+    assert approve(client).status == "waiting"
+    assert client.wait(session, agent=agent, deps=Shop("b")).reply == "Done."
     assert results(client, session) == ["a ann None", "b ann None"]
+
+
+USER = contextvars.ContextVar("user", default="nobody")
+
+
+@segue.tool(approval=True)
+def name_user() -> str:
+    return USER.get()
+
+
+@pytest.mark.parametrize("gone", [False, True])
+def test_a_watcher_never_lends_a_turn_its_context(client, other, gone):
+    def as_user(name, work):
+        return contextvars.copy_context().run(lambda: USER.set(name) and work())
+
+    agent = agent_with(call("name_user"), "Done.", tools=[name_user])
+    session = as_user("ann", lambda: (other if gone else client).run(agent, "Go.")).session
+    other.close()
+    as_user("staff", lambda: list(client.stream(agent, session=session)))
+    as_user("staff", lambda: client.wait(session, agent=agent))
+    assert approve(client).reply == "Done."
+    assert results(client, session) == ["nobody" if gone else "ann"]
+
+
+@pytest.mark.parametrize("how", ["wait", "stream", "run"])
+def test_a_call_that_stands_by_takes_the_turn_once_its_program_has_gone(client, other, how, monkeypatch):
+    began, go, standing = threading.Event(), threading.Event(), threading.Event()
+
+    def hold(call: segue.ToolCall[Shop]) -> str:
+        began.set()
+        go.wait(60)
+        return call.deps.name
+
+    def observe(bound, update, original=bindings.Bound.observe):
+        original(bound, update)
+        if bound.standing_by:
+            standing.set()
+
+    monkeypatch.setattr(bindings.Bound, "observe", observe)
+    agent, deps = agent_with(call("hold"), call("who"), "Done.", tools=[hold, who]), Shop("b")
+    session = other.run(agent, "Go.", id="one", deps=Shop("a"), detach=True).session
+    assert began.wait(60)
+    ways = {
+        "wait": lambda: client.wait(session, agent=agent, deps=deps),
+        "stream": lambda: list(client.stream(agent, session=session, deps=deps))[-1].result,
+        "run": lambda: client.run(agent, "Go.", id="one", deps=deps),
+    }
+    with ThreadPoolExecutor() as threads:
+        result = threads.submit(ways[how])
+        assert standing.wait(60)
+        threads.submit(other.close)
+        assert other._tools.closing.wait(60)
+        go.set()
+        assert result.result(60).reply == "Done."
+    assert results(client, session) == ["a", "b None None"]
+
+
+def test_an_approval_returns_its_own_turn_and_not_the_next_callers(client):
+    agent = agent_with(call("confirm"), "For Ann.", "For Bob.")
+    session = client.run(agent, "Go.", caller={"user": "ann"}).session
+    client.send(session, "And me?", caller={"user": "bob"})
+    assert approve(client).reply == "For Ann."
+    assert client.wait(session).reply == "For Bob."
+
+
+def test_a_repeat_has_the_output_type_of_the_agent_that_ended_its_turn(client):
+    class Answer(BaseModel):
+        text: str
+
+    class Job(Answer):
+        contractor: str
+
+    job, answer = Job(text="Booked.", contractor="Acme"), Answer(text="Bye.")
+    model = ScriptedModel([call("handoff", agent="dispatch"), job, answer])
+    dispatch = segue.Agent("dispatch", model=model, description="Books.", output=Job)
+    triage = segue.Agent("triage", model=model, handoffs=[dispatch], output=Answer)
+    assert client.run(triage, "Go.", id="one").output == job
+    assert client.send("one", "Thanks.", agent=triage).output == answer
+    again = client.run(triage, "Go.", id="one")
+    assert (again.agent, again.output) == ("dispatch", job)
 
 
 def test_a_repeated_run_does_not_take_a_later_turn(client):

@@ -158,7 +158,9 @@ class Answer(WaitingWrite, access="run"):
         if self.detach:
             answer()
             return status_only(archive, top, "running")
-        result = self.follow(connection, top, answer)
+        result = self.follow(
+            connection, top, answer, open_turn=True
+        )  # The next turn may be another caller's.
         if self.arguments is not None and result.waiting_on:
             # A Python tool's own validators see the arguments only once its program has the call.
             for each in archive.info(result.waiting_on).approvals:

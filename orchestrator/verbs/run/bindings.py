@@ -13,6 +13,8 @@ from orchestrator.session import commands as c
 from orchestrator.session.binding import is_another
 from orchestrator.session.events import MessageAdded
 from orchestrator.session.fold import decode
+from orchestrator.system.presence import present
+from orchestrator.verbs.blockers import blockers
 from orchestrator.verbs.connection import Connection, envelope
 from orchestrator.verbs.run.earlier_runs import first_setup
 from orchestrator.verbs.verb import Update
@@ -23,6 +25,10 @@ class StandsIn(Update):
 
     session: str
     code: str
+
+
+class StandsBy(Update):
+    """The turn stays with the call that has it, whose program is still there."""
 
 
 def checked_caller(caller: Mapping[str, str] | None) -> dict[str, str]:
@@ -78,12 +84,24 @@ def _queued(archive: Archive, session: str, id: str | None = None) -> Iterator[B
             yield order.binding or Binding()
 
 
+def _is_held(connection: Connection, session: str, holder: Binding) -> bool | None:
+    """Whether the call that has a turn can still run its tools. None if its program is on another machine."""
+    if not holder.id or any(info.need == "program" for info in blockers(connection.archive, session)):
+        return False
+    return present(connection.home / "scratch", holder.program)
+
+
 def for_wait(connection: Connection, session: str, binding: Binding | None) -> list[Envelope]:
-    """Returns the command that gives the session's open or next turn to the waiting call."""
+    """Returns the command that gives the open or next turn to the waiting call, if nobody has it."""
     if binding is None:
         return []
     with connection.archive.reader.snapshot():
         info, queued = connection.archive.info(session), next(_queued(connection.archive, session), None)
+        holder = (queued or Binding()) if info.turn is None else Binding(id=info.binding, program=info.home)
+        held = _is_held(connection, session, holder) is not False
+    if held:
+        connection.tell(StandsBy())
+        return []
     if binding.code and info.seq:
         connection.tell(StandsIn(session=session, code=info.code))
     turn = queued.turn if info.turn is None and queued else info.turn
@@ -110,6 +128,12 @@ def for_repeat(
             last = reader.last_of(session, "turn_ended")
             earlier, ended = added.binding or Binding(), bool(last and last.seq > stored.seq)
     if earlier is None:
+        return []
+    # A repeat is the same caller's, so its own program may give the turn fresh `deps`.
+    info = connection.archive.info(session)
+    holder = Binding(id=info.binding, program=info.home) if info.turn == earlier.turn else earlier
+    if not ended and holder.program != binding.program and _is_held(connection, session, holder):
+        connection.tell(StandsBy())
         return []
     if binding.code:
         connection.tell(StandsIn(session=session, code=earlier.code))

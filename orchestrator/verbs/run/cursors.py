@@ -26,6 +26,8 @@ class Cursor(Data):
     """Wait for a result, and keep the engine running. Otherwise wait for events."""
     prompt: str | None = None
     """The id of the command that starts the turn."""
+    open_turn: bool = False
+    """Without a prompt, wait only for the turn that is open at `after`."""
     live: bool = False
     """Also send the turn's events and live text."""
 
@@ -50,7 +52,7 @@ class Follower:
         self._count = 0
         own, shown = replace(connection, observer=self._told.append), cursor.live or not cursor.turn
         self._feed = Feed(own, cursor.session, shown, after=cursor.after, below=False)
-        self._turn = Turn(own, cursor.session, self._feed, cursor.prompt)
+        self._turn = Turn(own, cursor.session, self._feed, cursor.prompt, cursor.open_turn)
 
     def look(self) -> Progress | None:
         session, result = self.cursor.session, None

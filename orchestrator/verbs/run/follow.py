@@ -112,12 +112,14 @@ class Result(HasOutput[Output]):
     made_by: str = ""
     """For a repeated `id`, the definition of the agent that began the session, if this call has another."""
     labels: dict[str, str] = field(default_factory=dict)
+    agent: str = ""
+    """The agent that has the turn, or that ended it. A handoff changes it."""
 
 
 def status_only(archive: Archive, session: str, status: Status | None = None) -> Result:
     """Returns a result without a reply. `status` is for work that the listing may not show yet."""
     info = archive.info(session)
-    return Result(session, status or info.status, labels=info.labels)
+    return Result(session, status or info.status, labels=info.labels, agent=info.agent)
 
 
 def _result(archive: Archive, session: str, reply_seq: int, status: Status, **more: Any) -> Result:
@@ -125,7 +127,7 @@ def _result(archive: Archive, session: str, reply_seq: int, status: Status, **mo
     reply = event.reply.text if isinstance(event, ReplyReceived) else ""
     infos = list(family(archive, session))
     cost = total(each.cost for each in infos)
-    return Result(session, status, reply, cost_usd=cost, labels=infos[0].labels, **more)
+    return Result(session, status, reply, cost_usd=cost, labels=infos[0].labels, agent=infos[0].agent, **more)
 
 
 def _turn_result(archive: Archive, session: str, reply_seq: int, stored: StoredEvent) -> Result:
@@ -135,6 +137,7 @@ def _turn_result(archive: Archive, session: str, reply_seq: int, stored: StoredE
     result = _result(
         archive, session, reply_seq, status, reason=ended.reason, outcome=ended.outcome, remedy=ended.remedy
     )
+    result = replace(result, agent=ended.agent or result.agent)
     with suppress(ValueError):  # The reply has been rewound since.
         return replace(result, output=json.loads(json_in(result.reply))) if ended.typed else result
     return result
@@ -214,18 +217,20 @@ def live_update(delta: Delta) -> Wrote | Thought | Printed | Notice:
 class Turn:
     """Looks in the log, without waiting, for the end of the turn that the command `prompt` starts.
 
-    Without a prompt, it looks for the session to stop.
+    Without a prompt, it looks for the session to stop or, with `open_turn`, for the first end in the feed.
     """
 
-    def __init__(self, connection: Connection, session: str, feed: Feed, prompt: str | None) -> None:
+    def __init__(
+        self, connection: Connection, session: str, feed: Feed, prompt: str | None, open_turn: bool = False
+    ) -> None:
         self._connection, self._session, self._feed, self._prompt = connection, session, feed, prompt
         self._reply_seq = 0
-        self._after: int | None = None
+        self._after = feed.start if open_turn else None
         self._end: int | None = None
 
     def has(self, seq: int) -> bool:
         """Whether an event that the feed has passed belongs to this turn."""
-        return not self._prompt or (self._after is not None and self._after < seq <= (self._end or seq))
+        return not self._prompt if self._after is None else self._after < seq <= (self._end or seq)
 
     def ended(self) -> Result | None:
         archive = self._connection.archive
@@ -257,9 +262,11 @@ def follow(
     live: bool = False,
     send: Callable[[], object] = lambda: None,
     prompt: Envelope | None = None,
+    open_turn: bool = False,
 ) -> Result:
     """Calls `send`, then waits until the turn that `prompt` starts has ended, or the session has stopped."""
-    turn = Turn(connection, session, Feed(connection, session, live, prompt), prompt.id if prompt else None)
+    feed = Feed(connection, session, live, prompt)
+    turn = Turn(connection, session, feed, prompt.id if prompt else None, open_turn)
 
     def show(delta: Delta) -> None:
         connection.tell(live_update(delta))

@@ -353,7 +353,7 @@ class Wait(SessionRequest, Following, access="run"):
     use_my_keys: Allowed[bool] = False
     """The session and its sub-agents go on with this caller's keys, whichever they had."""
     binding: Binding | None = None
-    """The open turn's Python calls go to this from now on."""
+    """The open turn's Python calls go to this from now on, if the program that had them has gone."""
 
     def changes(self) -> list[c.Command]:
         return []

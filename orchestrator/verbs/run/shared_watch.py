@@ -262,13 +262,20 @@ class Following(Request):
     """Leave the wait to this `WatchCursors` call, and send the observer `Deferred`."""
 
     def follow(
-        self, connection: Connection, session: str, send: Callable[[], object], prompt: Envelope | None = None
+        self,
+        connection: Connection,
+        session: str,
+        send: Callable[[], object],
+        prompt: Envelope | None = None,
+        open_turn: bool = False,
     ) -> Result:
         if (ticket := self.ticket) is None:
-            return follow(connection, session, self.live, send, prompt)
+            return follow(connection, session, self.live, send, prompt, open_turn)
         feed, command = Feed(connection, session, False, prompt), prompt.id if prompt else None
         after = start_of_latest_turn(connection.archive, session) if self.live and not prompt else feed.start
-        cursor = Cursor(session=session, after=after, turn=True, prompt=command, live=self.live)
+        cursor = Cursor(
+            session=session, after=after, turn=True, prompt=command, open_turn=open_turn, live=self.live
+        )
         shared = _find(connection, ticket.watch)
         # A turn that ended in an earlier call needs no engine.
         if connection.repeated and Turn(connection, session, feed, command).ended():
