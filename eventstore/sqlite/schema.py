@@ -87,8 +87,11 @@ def prepare(db: Sqlite) -> None:
     # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore `fullfsync`.
     db.value("PRAGMA fullfsync = ON")
     db.value("PRAGMA journal_size_limit = 16777216")
+    # One transaction, because a reader that sees a format number takes all the tables to be there.
+    db.run("BEGIN IMMEDIATE")
     migrations.apply(sqlite_utils.Database(db.connection))
     create_listing(db)
     db.run("CREATE INDEX IF NOT EXISTS sources_source ON sources (source)")
+    db.run("COMMIT")
     for name, columns in TEMPORARY.items():
         db.run(f"CREATE TEMP TABLE {name} ({columns}) WITHOUT ROWID")

@@ -3,6 +3,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ from eventstore.codec import pack, unpack
 from eventstore.compression import Compressor
 from eventstore.errors import Damaged, DiskFull, StoreError
 from eventstore.opening import open_reader, open_writer
-from eventstore.sqlite.database import store_error
+from eventstore.sqlite import schema
+from eventstore.sqlite.database import Sqlite, store_error
 from tests.eventstore.samples import append, events, read_only_copy
 
 
@@ -95,3 +97,24 @@ def test_ctrl_c_while_zstd_loads_stays_a_ctrl_c(monkeypatch):
     monkeypatch.setattr(Compressor, "_decompressor", property(interrupted))
     with pytest.raises(KeyboardInterrupt):
         Compressor().decompress(stored)
+
+
+def test_a_reader_finds_a_new_store_whole_or_not_at_all(tmp_path, monkeypatch):
+    path, found, prepare = tmp_path / "new.db", [], schema.prepare
+
+    def look(_statement):
+        if db := Sqlite.for_reading(path):
+            with closing(db):
+                found.append(db.rows("SELECT sql FROM sqlite_master"))
+        else:
+            found.append(None)
+
+    def watched(db):
+        db.connection.set_trace_callback(look)
+        prepare(db)
+        db.connection.set_trace_callback(None)
+
+    monkeypatch.setattr(schema, "prepare", watched)
+    open_writer(path).close()
+    assert "cards" in str(found[-1]) and None in found
+    assert all(each in (None, found[-1]) for each in found)
