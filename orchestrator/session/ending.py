@@ -73,13 +73,16 @@ def halt(draft: Draft, reason: str) -> None:
     if state.compaction:
         draft.record(e.CompactionFailed(reason=reason))
     for call in list(state.calls.values()):
-        if call.stage == "running" or call.held:
+        # An earlier try may have run, even if this one still waits for a slot or a predicate.
+        tries = len(call.assignment.tries) if call.assignment else 0
+        unbegun = bool(call.assignment and call.assignment.delay == "open" and tries == 1)
+        if (call.stage == "running" and not unbegun) or call.held:
             text = UNKNOWN.format(f"the tool was stopped while it ran ({reason.rstrip('.')})")
         else:
             text = reason if call.waits_for else f"Not run. {reason}"
         finished = state.family.reports
         reports = [labelled(state, finished[child]) for child in call.waits_for if child in finished]
-        abandoned = bool(call.assignment and call.assignment.tries)
+        abandoned = tries > 0 and not unbegun
         answer(draft, call.call, Output("\n\n".join([*reports, text]), error=True), abandoned=abandoned)
         for child in call.waits_for:
             if child not in finished:

@@ -124,3 +124,21 @@ def test_a_program_that_has_lost_a_delayed_call_unawares_does_not_begin_it(clien
     go.set()
     eventually(lambda: not client._tools._running)
     assert not ran
+
+
+def test_a_call_that_is_interrupted_while_it_waits_for_a_slot_is_said_not_to_have_run(client):
+    go, ran = threading.Event(), []
+
+    @segue.tool(concurrency=1)
+    def pay(n: int) -> None:
+        ran.append(n)
+        go.wait(HUNG)
+
+    agent = segue.Agent("a", model=ScriptedModel([[call("pay", n=0), call("pay", n=1)]]), tools=[pay])
+    session = client.run(agent, "Go.", detach=True).session
+    eventually(lambda: ran and delays(client, session))
+    client.interrupt(session)
+    go.set()
+    eventually(lambda: not client._tools._running)
+    assert [text[:8] for text, _ in results(client, session)] == ["Outcome ", "Not run."]
+    assert ran == [0]
