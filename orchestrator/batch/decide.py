@@ -69,7 +69,10 @@ def _submit(batch: Batch, command: e.Submit) -> Iterator[e.Event]:
         yield e.TasksWithdrawn(ids=gone)
     if open_question and command.earlier == "keep":
         yield e.TasksKept(ids=tuple(open_question))
-    redone = foreign if command.earlier == "redo" else {}
+    redone = dict.fromkeys(foreign if command.earlier == "redo" else ())
+    for session in command.again:
+        if (job := batch.by_session.get(session)) and job.sessions[-1] == session:
+            redone[job.task.id] = None
     for name in redone:
         if batch.stage(name) == "running":
             yield e.TaskEnded(session=batch.jobs[name].sessions[-1], outcome="interrupted", reason=REDONE)

@@ -76,6 +76,8 @@ class Submit(Record):
     retry_failed: bool = False
     earlier: Literal["refuse", "keep", "redo"] | None = None
     """What becomes of the tasks that another definition of the agent began. None does not look for any."""
+    again: tuple[str, ...] = ()
+    """Purged sessions whose tasks are to run again."""
 
 
 Event = (

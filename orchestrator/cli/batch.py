@@ -79,7 +79,9 @@ def batch(
     keep_done: Annotated[
         bool, typer.Option("--keep-done", help="Keep the tasks that another definition of the agent began.")
     ] = False,
-    redo: Annotated[bool, typer.Option("--redo", help="Run those tasks again, with this one.")] = False,
+    redo: Annotated[
+        bool, typer.Option("--redo", help="Run those tasks again with this one, and any purged tasks.")
+    ] = False,
     worktree: Annotated[bool, typer.Option("--worktree", help="Give each task a git worktree.")] = False,
     copy: Annotated[
         list[str] | None,

@@ -6,6 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 import segue
+from orchestrator.queries.archive import Archive
+from orchestrator.verbs.run.batch_status import load
 from segue.testing import ScriptedModel
 
 TASKS = {"slow": "slow", "quick": "quick"}
@@ -73,3 +75,20 @@ def test_another_version_is_refused_until_what_is_done_is_kept_or_redone(client)
     assert refusal.value.code == "conflict"
     assert client.batch(two, {"a": "Go."}, name="eval", keep_done=True).tasks[0].reply == "1"
     assert client.batch(two, {"a": "Go."}, name="eval", redo=True).tasks[0].reply == "2"
+
+
+def test_purged_tasks_are_counted_once_and_run_again_only_with_redo(place, client):
+    agent, tasks = segue.Agent("a", model=ScriptedModel(["Done."] * 5)), {it: f"Secret {it}." for it in "abc"}
+    first = client.batch(agent, tasks, name="eval")
+    for task in first.tasks[:2]:
+        client.purge(task.session)
+    again = client.batch(agent, tasks, name="eval")
+    [warning] = again.warnings
+    assert "2 of this batch's tasks were purged" in warning and "--redo" in warning
+    assert [task.reply for task in again.tasks] == ["", "", "Done."]
+    stored = load(Archive(place.home), first.batch)
+    assert [job.task.prompt for job in stored.jobs.values()] == ["", "", "Secret c."]
+    for _ in range(2):
+        redone = client.batch(agent, tasks, name="eval", redo=True)
+        assert [(task.reply, task.tries) for task in redone.tasks] == [("Done.", it) for it in (2, 2, 1)]
+        assert not redone.warnings

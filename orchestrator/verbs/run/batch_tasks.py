@@ -70,6 +70,18 @@ def show_checks(connection: Connection, batch: Batch, lines: Sequence[task_file.
         connection.tell(Notice(text="\n".join(["These checks will run as shell commands:", *shown])))
 
 
+def purged_tasks(batch: Batch, lines: Sequence[task_file.TaskLine], retry_failed: bool) -> dict[str, str]:
+    """Returns each purged session by its task, unless that is retried anyway. A purge blanks the prompt."""
+    jobs = (batch.jobs[task.id] for _, task in lines if task.id in batch.jobs)
+    return {
+        job.task.id: job.sessions[-1]
+        for job in jobs
+        if job.sessions
+        and not job.task.prompt
+        and not (retry_failed and batch.stage(job.task.id) == "failed")
+    }
+
+
 def change_warnings(
     batch: Batch,
     lines: Sequence[task_file.TaskLine],
@@ -77,7 +89,7 @@ def change_warnings(
     path: Path,
     retry_failed: bool,
 ) -> list[str]:
-    """`staying` has the lines whose tasks are not being redone."""
+    """`staying` has the lines whose tasks are neither purged nor being redone."""
     remedies = {
         "done": "is done, and is not run again. Give it a new id to run the new line.",
         "running": "is running, and continues with its old line. Give it a new id to run the new line.",

@@ -33,7 +33,7 @@ from orchestrator.verbs.run.batch_status import (
     unpurged,
     wait_for_tasks,
 )
-from orchestrator.verbs.run.batch_tasks import change_warnings, resolve_tasks, show_checks
+from orchestrator.verbs.run.batch_tasks import change_warnings, purged_tasks, resolve_tasks, show_checks
 from orchestrator.verbs.run.bindings import for_token
 from orchestrator.verbs.verb import Data, Notice, Request, Update, Write
 
@@ -106,7 +106,7 @@ class RunBatch(Write, access="run"):
     keep_done: Allowed[bool] = False
     """Keep the tasks that another definition of the agent began."""
     redo: Allowed[bool] = False
-    """Run those tasks again."""
+    """Run those tasks again, and those whose sessions were purged."""
     results: Allowed[bool] = False
     """Send the observer a `TaskFinished` for each task that has ended, as soon as it has."""
     patches: bool = False
@@ -162,12 +162,14 @@ class RunBatch(Write, access="run"):
         show_checks(connection, batch, lines)
         binding = for_token(connection, self.binding, self.team)
         binding = binding and binding.model_copy(update={"turn": batch.id, "caller": {}})
+        purged = purged_tasks(batch, lines, self.retry_failed)
         order = e.Submit(
             settings=e.Configured(setup=setup, concurrency=self.concurrency, binding=binding),
             tasks=tuple(line.task for line in lines),
             max_cost=self.max_cost,
             retry_failed=self.retry_failed,
             earlier="redo" if self.redo else "keep" if self.keep_done else "refuse",
+            again=tuple(purged.values()) if self.redo else (),
         )
         foreign = by_other_definitions(batch, order)
         connection.apply([envelope(e.COMMANDS, batch.id, order)], connection.env)
@@ -178,8 +180,14 @@ class RunBatch(Write, access="run"):
             _resume(connection, now, cap, other_keys=own_among(had, [connection.env]) is None)
             if self.redo:
                 _stop_redone(connection, batch, now)
-        staying = [line for line in lines if not (self.redo and line.task.id in foreign)]
+        unchecked = purged.keys() | (foreign if self.redo else ())
+        staying = [line for line in lines if line.task.id not in unchecked]
         warnings = change_warnings(batch, lines, staying, self.file, self.retry_failed)
+        if purged and not self.redo:
+            warnings.append(
+                f"The sessions of {len(purged):,} of this batch's tasks were purged, so their results are "
+                "gone. To run them again, pass --redo (`redo=True` in Python)."
+            )
         if foreign and not self.redo:
             warnings.append(f"Kept from another definition of the agent: {described(foreign)}.")
         return warnings
