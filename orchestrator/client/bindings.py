@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from orchestrator.client.agents import Agent, has_parts, identity_of, members, parts_of
 from orchestrator.client.functions import ToolCall
 from orchestrator.client.identity import fingerprint
+from orchestrator.client.nesting import InnerWait
 from orchestrator.model.binding import Binding, defining, digest
 from orchestrator.model.errors import Remedy
 from orchestrator.verbs.run.bindings import StandsBy, StandsIn
@@ -46,6 +47,8 @@ class Bound:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     owner: str | None = None
     """The session or batch, once the verb has named it."""
+    inner: InnerWait | None = None
+    """Set if a tool made the call, and waits for it."""
     code: str | None = None
     made_by: str = ""
     standing_by: bool = False
@@ -59,6 +62,8 @@ class Bound:
     def observe(self, update: Update) -> None:
         if isinstance(update, StandsBy):
             self.standing_by = True
+        if self.inner:
+            self.inner.observe(update)
         if isinstance(update, MadeBy):
             self.made_by = update.definition
         if isinstance(update, StandsIn):
@@ -69,6 +74,8 @@ class Bound:
                 self.bindings.remember(update.session, self.agent, self.code)
 
     def release(self) -> None:
+        if self.inner:
+            self.inner.end()
         if self.record:
             self.bindings.release(self.record.id)
 

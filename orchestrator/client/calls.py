@@ -20,12 +20,13 @@ from orchestrator.client.bindings import Bindings, Bound, MakeDeps, Target
 from orchestrator.client.delays import Delays, Key
 from orchestrator.client.functions import ToolCall, problems_in
 from orchestrator.client.invoke import Ask, Overdue, Rest, begin_tool, failure, screen
+from orchestrator.client.nesting import OUTER, OuterCall
 from orchestrator.client.slots import Slots, Start
 from orchestrator.model.errors import BadInput, SegueError
 from orchestrator.model.tools import Output
 from orchestrator.system.presence import presence, remote_program
 from orchestrator.system.threads import in_thread
-from orchestrator.transport.protocol import Transport
+from orchestrator.transport.protocol import Transport, Verb
 from orchestrator.verbs.run.python_tools import (
     DelayCall,
     FindUnused,
@@ -70,6 +71,8 @@ class ToolRunner:
         self._delays = Delays()
         self._unwanted: set[Key] = set()
         """The running calls that their sessions have given up."""
+        self._outer: dict[Key, tuple[str, OuterCall]] = {}
+        """The running calls that have begun, and have no result yet, each with its `ToolCall.key`."""
         self._awaited: dict[Key, tuple[Future[Ending], asyncio.AbstractEventLoop]] = {}
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE, "segue-tool")
         self._senders = ThreadPoolExecutor(_SENDERS, "segue-send")
@@ -105,6 +108,20 @@ class ToolRunner:
         self._start()
         self._send(TakeCall(session=call.session, called=call.called, program=self.bindings.program))
         return None
+
+    def stop(self, verb: Verb[Any]) -> None:
+        """Sends a verb that stops what a tool has started. It does not block, and `close` waits for it."""
+
+        def send() -> None:
+            try:
+                self._transport.call(verb)
+            except (SegueError, OSError) as error:
+                log.warning("An agent that a tool started could not be interrupted: %s", error)
+
+        try:
+            self._senders.submit(send)
+        except RuntimeError:  # The client is closed, which interrupts nothing.
+            return
 
     def close(self) -> None:
         """Waits for running calls. Later calls are left for another copy of the program."""
@@ -199,6 +216,8 @@ class ToolRunner:
             if (key := (session, called)) in self._running:
                 self._unwanted.add(key)
                 self._leave_queue(key)
+            if (begun := self._outer.get(key)) and all(call.key != begun[0] for call in calls):
+                begun[1].give_up()  # Not if it is offered again, since the next try resumes what this began.
             if awaited := self._awaited.get(key):
                 with suppress(RuntimeError):  # Its loop is closed.
                     awaited[0].cancel()
@@ -239,13 +258,15 @@ class ToolRunner:
             self._finish_soon(found[0], "declined")
 
     def _launch(self, call: ProgramCall, target: Target) -> None:
-        function = target.agent._functions.get(call.tool)
+        function, context = target.agent._functions.get(call.tool), target.context.copy()
+        context.run(OUTER.set, outer := OuterCall(call.labels, call.caller))
+        self._outer[call.session, call.called] = call.key, outer
         try:
             if function and function.is_async and not target.make_deps:
                 about = self._about(call, target)
-                target.context.copy().run(self._await, call, target, self._run_on_loop(call, target, about))
+                context.run(self._await, call, target, self._run_on_loop(call, target, about))
             else:
-                self._threads.submit(target.context.copy().run, self._run, call, target)
+                self._threads.submit(context.run, self._run, call, target)
         except RuntimeError:  # The interpreter is ending, or the caller's loop has closed.
             self._finish_soon(call, "declined")
 
@@ -332,6 +353,7 @@ class ToolRunner:
             partial(ReturnCall, session=call.session, called=call.called),
         )
         self._delays.end(key)
+        self._outer.pop(key, None)
         release = limited[1].release if (limited := self._limited.pop(key, None)) else lambda: None
 
         def send(output: Output) -> None:

@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from orchestrator.client.agents import Agent
 from orchestrator.client.functions import Function, ToolCall, problems_in
+from orchestrator.client.nesting import OUTER, OuterCall
 from orchestrator.client.tool_results import Unsendable, drained, output_of
 from orchestrator.model.text import without_surrogates
 from orchestrator.model.tools import Output
@@ -48,10 +49,12 @@ class Overdue(NamedTuple):
 
 def run_tool(agent: Agent, name: str, arguments: str, call: ToolCall) -> Output:
     """Calls one of the agent's Python tools, and returns its result or error as the model sees it."""
-    begun = begin_tool(agent, name, arguments, call)
+    context = copy_context()
+    context.run(OUTER.set, OuterCall(call.labels, call.caller))
+    begun = context.run(begin_tool, agent, name, arguments, call)
     if isinstance(begun, Overdue):
         return begun.output
-    return begun if isinstance(begun, Output) else asyncio.run(begun)
+    return begun if isinstance(begun, Output) else context.run(asyncio.run, begun)
 
 
 def screen(
@@ -95,15 +98,22 @@ def screen(
 def begin_tool(agent: Agent, name: str, arguments: str, call: ToolCall) -> Output | Overdue | Rest:
     """Like `run_tool`, but for an async tool it returns the rest of the work, for an event loop."""
     function, began = agent._functions[name], time.monotonic()
-    seconds = function.timeout
+    seconds, outer = function.timeout, OUTER.get()
+    assert outer
 
     async def finish(value: object) -> Output:
         limit = asyncio.timeout(seconds and began + seconds - time.monotonic())
+        # This runs in the same pass of the loop as the limit's own timer, so before the tool is cancelled.
+        timer = (at := limit.when()) and asyncio.get_running_loop().call_at(at, outer.give_up)
         try:
             async with limit:
-                while inspect.isawaitable(value):
-                    value = await value
-                value = await drained(value) if isinstance(value, AsyncIterator) else value
+                try:
+                    while inspect.isawaitable(value):
+                        value = await value
+                    value = await drained(value) if isinstance(value, AsyncIterator) else value
+                finally:
+                    if timer:
+                        timer.cancel()
             output = output_of(value)
             return await asyncio.to_thread(with_valid_images, output) if output.images else output
         except (Exception, SystemExit, asyncio.CancelledError) as error:  # SystemExit would stop the loop.
@@ -126,7 +136,10 @@ def begin_tool(agent: Agent, name: str, arguments: str, call: ToolCall) -> Outpu
             return failure(name, error)
         return finish(value)
 
-    return _within(seconds, start) if seconds and not function.is_async else start()
+    begun = _within(seconds, start) if seconds and not function.is_async else start()
+    if isinstance(begun, Overdue):
+        outer.give_up()
+    return begun
 
 
 def _within(seconds: float, start: Callable[[], Output | Rest]) -> Output | Overdue | Rest:

@@ -16,8 +16,9 @@ from pydantic_core import to_json
 from orchestrator.client import verbs
 from orchestrator.client.agents import Agent, AgentSource, Output, code_of, members, team_of
 from orchestrator.client.base import ClientBase, File
-from orchestrator.client.bindings import LOOP
+from orchestrator.client.bindings import LOOP, Bound
 from orchestrator.client.functions import ToolCall
+from orchestrator.client.nesting import OUTER, InnerWait, Stop, inherited_caller, inherited_labels
 from orchestrator.model.errors import BadInput
 from orchestrator.model.labels import checked
 from orchestrator.model.team import Budget
@@ -25,7 +26,7 @@ from orchestrator.verbs.read.listing import FindSession
 from orchestrator.verbs.run.approvals import Answer, ListApprovals
 from orchestrator.verbs.run.attachments import Attachment
 from orchestrator.verbs.run.bindings import checked_caller
-from orchestrator.verbs.run.follow import Result
+from orchestrator.verbs.run.follow import Began, Result
 from orchestrator.verbs.run.sessions import (
     ChangeAndSend,
     Interrupt,
@@ -36,6 +37,7 @@ from orchestrator.verbs.run.sessions import (
     Upgrade,
     Wait,
 )
+from orchestrator.verbs.verb import Update
 
 
 @dataclass(frozen=True)
@@ -112,12 +114,13 @@ class RunMethods(ClientBase):
             "attachments": _attached(attach),
             "max_cost": max_cost,
             "title": title,
-            "labels": checked(labels),
-            "caller": checked_caller(caller),
+            "labels": inherited_labels(labels),
+            "caller": checked_caller(inherited_caller(caller)),
             "tab": tab,
             "detach": detach,
         }
         with self._bound(file, deps) as bound:
+            self._nest(bound, detach)
             how |= {"cwd": Path(cwd), "binding": bound.record}
             return self._turn(Start(id=id, team=team, prompt=prompt, agent=agent, **how), bound)
 
@@ -166,6 +169,7 @@ class RunMethods(ClientBase):
             given, code = (given, None) if given else (agent, code_of(agent))
         verb = Spawn(id=id, session=parent, agent=name, task=task, worktree=worktree, detach=detach)
         with self._bound(given, deps) as bound:
+            self._nest(bound, detach)
             own = {"caller": checked_caller(caller), "binding": bound.record, "code": code}
             return self._turn(verb.model_copy(update=own), bound)
 
@@ -328,7 +332,7 @@ class RunMethods(ClientBase):
             tasks=lines,
             file=file,
             name=name,
-            labels=checked(labels),
+            labels=inherited_labels(labels),
             concurrency=concurrency,
             sessions_per_actor=sessions_per_actor,
             max_cost=max_cost,
@@ -345,10 +349,11 @@ class RunMethods(ClientBase):
             detach=detach,
         )
         with self._bound(agent, deps) as bound:
+            self._nest(bound, detach, verb.batch)
             bound.owner, verb = verb.batch, verb.model_copy(update={"binding": bound.record})
             finished = partial(self._finished, bound=bound)
             with closing(BatchObserver(on_result, finished, progress, LOOP.get())) as observer:
-                summary = self._call(verb, observer)
+                summary = self._call(verb, observer, bound)
                 while not detach and any(self._refusal(row.remedy) is None for row in summary.tasks):
                     summary = self._call(verb.model_copy(update={"retry_failed": False}), observer)
                 for row in summary.tasks:
@@ -357,3 +362,16 @@ class RunMethods(ClientBase):
                 if row.session and bound.agent:
                     self._tools.bindings.remember(row.session, bound.agent)
             return replace(summary, tasks=list(map(finished, summary.tasks)))
+
+    def _nest(self, bound: Bound, detach: bool, batch: str | None = None) -> None:
+        """Inside a tool, has the session or the batch interrupted if the tool's call is given up."""
+
+        def stop_for(update: Update) -> Stop | None:
+            if batch and isinstance(update, verbs.batch_status.BatchProgress):
+                return partial(self._tools.stop, verbs.batches.StopBatch(batch=batch))
+            if isinstance(update, Began):
+                return partial(self._tools.stop, Interrupt(session=update.session))
+            return None
+
+        if (outer := OUTER.get()) and not detach:
+            bound.inner = InnerWait(outer, stop_for)
