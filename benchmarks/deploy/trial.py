@@ -1,6 +1,7 @@
 """The operator: rolls version 2 out while the users are at work, and kills processes at seeded points."""
 
 import itertools
+import math
 import os
 import random
 import signal
@@ -44,8 +45,9 @@ class Trial:
                     self._await_turn(point)
                     users.allowed = max(users.allowed, point + _LEAD)
                     print(f"{time.strftime('%X')} turn {users.begun}/{turns}: {name}", flush=True)
-                    users.disturbed = time.time()
+                    users.disturbed = math.inf
                     step()
+                    users.disturbed = time.time()
                 users.allowed = turns
                 talking.result()
             finally:
