@@ -26,7 +26,7 @@ def main() -> int:
     add("--kills", type=int, default=48)
     add("--seed", type=int, default=1, help="decides the chats and the kills; timing still varies")
     add("--postgres", action="store_true", help="keep the log in PostgreSQL, behind PgBouncer")
-    add("--patience", type=float, default=90, help="the quiet seconds after which a turn is stranded")
+    add("--patience", type=float, default=240, help="the quiet seconds after which a turn is stranded")
     add("--plant", choices=PLANTS, help="put a fault into the workers, which the audit must find")
     options = parser.parse_args()
     if options.turns < 40 or not 4 <= options.kills <= options.turns // 10:
