@@ -270,9 +270,10 @@ def test_a_models_headers_go_with_every_request(api):
 def test_a_call_needs_no_sdk_and_complete_settings_no_price_list():
     program = """
 import asyncio, sys
-from orchestrator.model.team import Model, Price
+from orchestrator.model.team import ModelConfig, Price
 from orchestrator.providers.api import call, describe
-model = Model(api="anthropic", provider="anthropic", model="m", token_key="K", base_url=sys.argv[1],
+model = ModelConfig(
+              api="anthropic", provider="anthropic", model="m", token_key="K", base_url=sys.argv[1],
               context_size=9000, price=Price(input=1, output=2))
 assert asyncio.run(describe(model, "k")).window == 9000
 assert "httpx2" not in sys.modules

@@ -10,7 +10,7 @@ from tests.providers.scenes import ask, user
 
 PACKAGE = """
 from orchestrator.config.services import Service
-from orchestrator.model.answers import Answer
+from orchestrator.model.answers import ModelResponse
 from orchestrator.model.items import ModelFacts, Reply, Text
 
 class Echo:
@@ -25,7 +25,7 @@ class Echo:
 
     async def call(self, model, body, key, on_delta):
         assert body != b"crash", key
-        return Answer(reply=Reply(blocks=(Text(text=body.decode().upper()),)), stop="end")
+        return ModelResponse(reply=Reply(blocks=(Text(text=body.decode().upper()),)), stop="end")
 
 echo = Service(provider=Echo(), token_key="ECHO_KEY")
 gateway = Service("chat", "https://gateway.test/v1", "GATEWAY_KEY")
