@@ -65,7 +65,7 @@ def test_a_plain_function_is_taken_over_in_a_clean_context_and_only_with_deps(cl
     session = a("USER.set('ann') and client.run(agent(confirm), 'confirm', deps=1, caller={'user': 'ann'})")
     a.kill()
     result = approve(client)
-    assert result.status == "waiting" and "only with a `deps` function" in result.reason and not ran()
+    assert result.status == "waiting" and "also needs a `deps` function" in result.reason and not ran()
     b("client.serve(agent(confirm), deps=lambda call: call.caller['user'] * 2, block=False)")
     eventually(ran)
     assert client.wait(session["session"]).status == "idle" and ran() == ["b nobody annann ann"]

@@ -132,8 +132,13 @@ class WatchCalls(Request):
             return []
 
     def _calls(self, archive: Archive, info: Info) -> list[ProgramCall]:
-        calls = ProgramCall.of(archive, info)
-        return [call for call in calls if (call.program or call.reserved) in ("", self.program)]
+        """A call that is offered to all is only for a program that serves its agent, or began its turn."""
+        serves = info.agent in self.agents
+        return [
+            call
+            for call in ProgramCall.of(archive, info)
+            if (call.program or call.reserved or (self.program if serves else call.home)) == self.program
+        ]
 
     def _renew(self, connection: Connection, calls: list[ProgramCall]) -> None:
         with suppress(SegueError):
