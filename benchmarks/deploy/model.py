@@ -54,4 +54,4 @@ def _outcome(result: Any) -> str:
         return "refunded"
     if "denied this call" in result.text:
         return "declined"
-    return "unknown" if result.text.startswith("Outcome unknown") else str(result.text)
+    return "unknown" if "Outcome unknown" in result.text else str(result.text)
