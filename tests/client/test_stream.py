@@ -286,3 +286,20 @@ def test_through_a_server_more_runs_than_it_takes_calls_outlast_its_restart(own_
             session = reader.sessions()[0].session
             turn = {"cursors": {"1": {"session": session, "after": 0, "turn": True}}}
             assert server("read", "POST", "/v1/verbs/watch_cursors", turn).status_code == 403
+
+
+def test_a_verb_does_not_wait_to_subscribe_to_a_watch_that_has_closed(client, monkeypatch):
+    monkeypatch.setattr(shared_watch, "_SUBSCRIBE_SECONDS", 600)
+    waiting = []
+
+    def observe(update):
+        watch = shared_watch._open[update.watch]
+        waiting.append(threading.Thread(target=watch.expect, args=(1, "0" * 12), daemon=True))
+        waiting[0].start()
+        eventually(lambda: watch._expecting)
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        client._transport.call(shared_watch.WatchCursors(), observe)
+    waiting[0].join(60)
+    assert not waiting[0].is_alive()

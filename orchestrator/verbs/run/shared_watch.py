@@ -78,6 +78,14 @@ class _SharedWatch:
         """The streams that have gained or lost a wait since the engine was told."""
         self._live: dict[int, str] = {}
         self._stale: set[int] = set()
+        self._expecting: set[threading.Event] = set()
+        self._closed = False
+
+    def close(self) -> None:
+        """Releases the verbs that wait for a subscription, which will never come."""
+        self._closed = True
+        for done in list(self._expecting):
+            done.set()
 
     def submit(self, work: Callable[[], object]) -> None:
         self._inbox.put(work)
@@ -94,8 +102,10 @@ class _SharedWatch:
             self._subscribe()
             done.set()
 
+        self._expecting.add(done)
         self.submit(subscribe)
-        done.wait(_SUBSCRIBE_SECONDS)
+        done.wait(0 if self._closed else _SUBSCRIBE_SECONDS)
+        self._expecting.remove(done)
 
     def change(self, added: dict[int, Cursor], dropped: Iterable[int]) -> None:
         for key in dropped:
@@ -238,6 +248,7 @@ class WatchCursors(Request, access="read"):
                 shared.run()
             finally:
                 del _open[name]
+                shared.close()
 
 
 class ChangeCursors(Request, access="read"):
