@@ -6,7 +6,6 @@ import pytest
 from pydantic import BaseModel
 
 import segue
-from orchestrator.queries.archive import Archive
 from orchestrator.verbs.run.batch_status import load
 from segue.testing import ScriptedModel
 
@@ -86,7 +85,7 @@ def test_purged_tasks_are_counted_once_and_run_again_only_with_redo(place, clien
     [warning] = again.warnings
     assert "2 of this batch's tasks were purged" in warning and "--redo" in warning
     assert [task.reply for task in again.tasks] == ["", "", "Done."]
-    stored = load(Archive(place.home), first.batch)
+    stored = load(client._transport.connection.archive, first.batch)
     assert [job.task.prompt for job in stored.jobs.values()] == ["", "", "Secret c."]
     for _ in range(2):
         redone = client.batch(agent, tasks, name="eval", redo=True)

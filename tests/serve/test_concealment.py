@@ -209,6 +209,7 @@ def test_a_run_token_approves_a_confined_command(local, tmp_path, monkeypatch):
     assert (tmp_path / "made").exists()
 
 
+@pytest.mark.sqlite  # A tool is not given PostgreSQL's URL, so there it fails sooner.
 def test_a_tools_process_cannot_manage_tokens(own_segue, tmp_path):
     own_segue("token", "create", "ci", "--scope", "run")
     commands = ["create x --scope admin", "rotate ci", "revoke ci"]
