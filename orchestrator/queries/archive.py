@@ -84,6 +84,10 @@ class Archive:
         view._token = token
         return view
 
+    def release(self) -> None:
+        """Lets go of every thread's reader. Its connection closes once no call is using it."""
+        self._local = threading.local()
+
     def open(self) -> Reader | None:
         """Returns this thread's reader, or None while nothing is stored."""
         reader: Reader | None = getattr(self._local, "reader", None)

@@ -69,6 +69,8 @@ def build(
         for duty in duties:
             duty.cancel()
         await asyncio.wait(duties)
+        for each in (health, usage, calls):  # Their threads hold connections to the database.
+            each.close()
 
     app = FastAPI(title="Segue", version=version("segue"), lifespan=lifespan, openapi_url=None)
     app.state.calls, app.state.feeds, app.state.bodies = calls, feeds, BodyReader(limits, calls.places)

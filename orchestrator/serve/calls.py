@@ -34,6 +34,9 @@ class VerbRunner:
         self.places = Slots("concurrent calls", limits.calls)
         self._threads = ThreadPoolExecutor(self.places.with_reserve, "segue-verb")
 
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
     def require_wanted(self, request: Request, since: float) -> None:
         """Ends a call or stream that began at `since`, if the server is stopping or its token is revoked."""
         if self._drain.over:

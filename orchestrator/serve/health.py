@@ -29,6 +29,9 @@ class Health:
         self._problems: dict[str, str | None] = {"store": None, "engine": None}
         self._down = False
 
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
     @property
     def ready(self) -> bool:
         return not any(self._problems.values())

@@ -35,6 +35,9 @@ class UsageMetrics:
         self._errors = counter("errors", "Calls that failed, each retry included.", "kind")
         self._waiting = Gauge("segue_approvals_waiting", "Approvals and questions.", registry=registry)
 
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
     def text(self) -> bytes:
         return generate_latest(self._registry)
 

@@ -45,6 +45,7 @@ class Local:
 
     def close(self) -> None:
         self._link.close()
+        self.connection.archive.release()
 
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
         with store_errors():

@@ -17,6 +17,7 @@ class StoreMonitor:
         self._archive = Archive(archive.home, archive.location, timeout=0)
         with store_errors():
             self._tokens, self._tail = Tokens(self._archive), CallTail(self._archive)
+        self._archive.release()  # Other threads do the reading.
 
     def tokens(self) -> Mapping[str, Token]:
         """Returns the valid tokens, by digest."""

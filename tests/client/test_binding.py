@@ -416,3 +416,11 @@ def test_a_bad_caller_or_version_is_refused(client, wrong):
         client.run(agent_with(), "Go.", **wrong)
     with pytest.raises(segue.BadInput, match="version"):
         agent_with(version=2)
+
+
+def test_a_closed_client_holds_no_connection_to_the_database(client, other):
+    client.run(agent_with("Hi."), "Go.")
+    assert len(other.sessions()) == 1
+    reader = weakref.ref(other._transport.connection.archive.reader)
+    other.close()
+    assert reader() is None
