@@ -423,4 +423,5 @@ def test_a_closed_client_holds_no_connection_to_the_database(client, other):
     assert len(other.sessions()) == 1
     reader = weakref.ref(other._transport.connection.archive.reader)
     other.close()
+    gc.collect()  # A listing leaves a cycle that refers to its reader. `other` itself is still alive.
     assert reader() is None
