@@ -88,6 +88,10 @@ class Archive:
         """Lets go of every thread's reader. Its connection closes once no call is using it."""
         self._local = threading.local()
 
+    def reopen(self) -> None:
+        """Gives this thread a new reader at its next read."""
+        vars(self._local).clear()
+
     def open(self) -> Reader | None:
         """Returns this thread's reader, or None while nothing is stored."""
         reader: Reader | None = getattr(self._local, "reader", None)

@@ -48,8 +48,12 @@ class Local:
         self.connection.archive.release()
 
     def call(self, verb: Verb[R], observer: Observer | None = None) -> R:
-        with store_errors():
-            return verb.handle(self.connection.serving(verb, observer))
+        try:
+            with store_errors():
+                return verb.handle(self.connection.serving(verb, observer))
+        except KeyboardInterrupt:
+            self.connection.archive.reopen()  # It may have left a snapshot open, which would hide all news.
+            raise
 
 
 @contextmanager
