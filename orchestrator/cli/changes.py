@@ -19,7 +19,7 @@ def diff(
     overwritten: Annotated[
         str | None,
         typer.Option(
-            metavar="PATH", help="Show instead an edit to this file that a running command overwrote."
+            metavar="PATH", help="Show instead an edit to this file that a command or job overwrote."
         ),
     ] = None,
     as_json: o.JsonFlag = False,

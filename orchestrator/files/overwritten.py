@@ -1,4 +1,4 @@
-"""Keeps the versions of files that exist only while a command runs, since a person may have saved them."""
+"""Keeps the versions of files that exist only while a command or job runs: a person may have saved them."""
 
 import os
 import re
@@ -11,13 +11,14 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.files import checkpoints, git_folders, ignoring, omissions, packs
+from orchestrator.files import checkpoints, git_folders, ignoring, omissions, packs, saves
 from orchestrator.files.comparison import CLOCK_LAG
 from orchestrator.files.listings import Checkpoint
 from orchestrator.files.repository import Owner, Repository
 from orchestrator.files.scanning import MAX_FILES
 from orchestrator.files.sightings import LARGE_BYTES, Kind, Sighting, Sightings
 from orchestrator.model.changes import Overwritten
+from orchestrator.model.errors import SegueError
 from orchestrator.model.text import visible
 
 EVERY_SECONDS = 0.5
@@ -51,6 +52,8 @@ class Sweeper:
         self._output: set[str] = set()
         """The ignored folders, and the outermost new ones."""
         self._output_due = 0.0
+        self._together = Counter[tuple[str, int]]()
+        """How many files were written in each second: in the project, under "", and in each output folder."""
         if began:
             self._seen.load(began - EVERY_SECONDS)
 
@@ -71,21 +74,40 @@ class Sweeper:
     def has_versions(self) -> bool:
         return bool(self._seen.of)
 
+    def _begin(self) -> bool:
+        """Returns whether the step goes on."""
+        if not (self._swept or self._over):  # By now the log has what the last step kept.
+            self._swept = True
+            self._seen.clear()
+        return not self._over
+
+    def watch(self, over: threading.Event) -> None:
+        """Copies files as they are saved, until `over` is set. Sweeps find those that this misses."""
+        with suppress(SegueError, OSError):
+            saves.watch(self._directory, lambda: self._folders, self._copy_saved, over)
+
+    def _copy_saved(self, paths: set[str]) -> float:
+        with self._lock:
+            began, changed = time.thread_time(), list[tuple[str, os.stat_result]]()
+            for path in paths if self._begin() else ():
+                with suppress(OSError):
+                    if self._is_new(path, status := os.lstat(f"{self._directory}/{path}")):
+                        changed.append((path, status))
+            self._copy([it for it in changed if not it[0].startswith(self._ignored)])
+            return BACK_OFF * (time.thread_time() - began)
+
     def sweep(self) -> float:
         """Copies the files that have changed since the last sweep, and returns the seconds until the next."""
         with self._lock:
-            if self._over:
+            if not self._begin():
                 return EVERY_SECONDS
-            if not self._swept:  # By now the log has what the last step kept.
-                self._swept = True
-                self._seen.clear()
             folders = self._folders
             began = time.process_time()  # Sessions that sweep at the same time make each other back off.
             changed = [it for folder in folders for it in self._changed_in(folder, self._output)]
             if changed:  # Until then, a command is spared the cost of asking git.
                 self._output.update(it for it in folders if it.startswith(self._ignored))
                 self._folders = [it for it in folders if it not in self._output]
-                self._copy([it for it in changed if not it[0].startswith(self._ignored)], "project")
+                self._copy([it for it in changed if not it[0].startswith(self._ignored)])
             pause = max(EVERY_SECONDS, BACK_OFF * (time.process_time() - began))
             # A build's folders have a pause of their own, so that they never delay the next look at the rest.
             if time.monotonic() >= self._output_due:
@@ -101,8 +123,12 @@ class Sweeper:
             changed = [*self._changed_in(folder, waiting)]
             by_top.setdefault(folder.partition("/")[0], []).extend(changed)
             room -= 1 + len(changed)
-        for changed in by_top.values():
-            self._copy(changed, "output")
+        for top, changed in by_top.items():
+            self._copy(changed, top)
+
+    def _is_new(self, path: str, status: os.stat_result) -> bool:
+        recent = stat.S_ISREG(status.st_mode) and status.st_ctime > self._began - CLOCK_LAG
+        return recent and self._stamps.get(path) != (status.st_ctime_ns, status.st_size)
 
     def _changed_in(self, folder: str, new_folders: set[str]) -> Iterator[tuple[str, os.stat_result]]:
         """Also adds to `new_folders`. It passes over whatever a checkpoint would leave out."""
@@ -114,17 +140,16 @@ class Sweeper:
             for name, entry in entries.items():
                 with suppress(FileNotFoundError):
                     status, path = entry.stat(follow_symlinks=False), folder + name
-                    if stat.S_ISREG(status.st_mode):
-                        recent = status.st_ctime > self._began - CLOCK_LAG
-                        if recent and self._stamps.get(path) != (status.st_ctime_ns, status.st_size):
-                            yield path, status
+                    if self._is_new(path, status):
+                        yield path, status
                     elif stat.S_ISDIR(status.st_mode) and f"{path}/" not in recorded and name != ".git":
                         own = self._repository.path.parent.parent.resolve() == Path(entry.path)
                         if not (own or omissions.identity(entry.path, status) in omitted):
                             new_folders.add(f"{path}/")
 
-    def _copy(self, changed: _Changed, kind: Kind) -> None:
-        together = Counter(int(status.st_ctime) for _, status in changed)
+    def _copy(self, changed: _Changed, output: str = "") -> None:
+        kind: Kind = "output" if output else "project"
+        self._together.update((output, int(status.st_ctime)) for _, status in changed)
         for path, status in changed:
             stamp, large = (status.st_ctime_ns, status.st_size), status.st_size > LARGE_BYTES
             # One that keeps changing, as a database does, is copied again only once it is still.
@@ -133,7 +158,10 @@ class Sweeper:
                 continue
             self._stamps[path] = stamp
             with suppress(OSError):
-                self._read(path, status, "bulk" if together[int(status.st_ctime)] > _BY_HAND else kind)
+                self._read(path, status, "bulk" if self._is_bulk(status.st_ctime, output) else kind)
+
+    def _is_bulk(self, at: float, output: str = "") -> bool:
+        return self._together[output, int(at)] > _BY_HAND
 
     def _read(self, path: str, status: os.stat_result, kind: Kind) -> None:
         size, place = status.st_size, f"{self._directory}/{path}"
@@ -145,7 +173,7 @@ class Sweeper:
             if os.path.samestat(os.fstat(file.fileno()), status) and (content := file.read(size)):
                 self._seen.add(path, status.st_ctime, kind, content)
 
-    def store(self, owner: Owner, commits: tuple[str, str]) -> list[Overwritten]:
+    def store(self, owner: Owner, commits: tuple[str, str], ended: bool = True) -> list[Overwritten]:
         """Stores and returns the versions that neither of the step's checkpoints has, oldest first."""
         repository, seen = self._repository, self._seen
         with self._lock, repository.locked(), repository.reading() as read:
@@ -157,8 +185,8 @@ class Sweeper:
             for sighting, version in lost:
                 if sighting.size <= room and len(found) < _VERSIONS_OF_A_STEP:
                     found[sighting], room = version, room - sighting.size
-            # The others stay until the next step, since a kill may still keep them out of the log.
-            seen.remove([it for sightings in seen.of.values() for it in sightings if it not in found])
+            if ended:  # The others stay until the next step, since a kill may still keep them out of the log.
+                seen.remove([it for sightings in seen.of.values() for it in sightings if it not in found])
             if not found:
                 return []
             with packs.writing(repository) as objects:
@@ -180,7 +208,9 @@ class Sweeper:
         for it in sightings:
             if not it.begins(after) and (content := self._seen.content(it)) not in (before, b""):
                 timely = it.at > self._began + _OPENING_SECONDS and it.kind == "project"
-                by_hand = bool(timely and names[0]) and _is_discarded(before, content, after)
+                by_hand = bool(timely and names[0] and not self._is_bulk(it.at)) and _is_discarded(
+                    before, content, after
+                )
                 yield it, Overwritten(path, names[0], "", it.at, by_hand)
 
     def _made_by_programs(self, versions: Collection[Overwritten]) -> list[Overwritten]:

@@ -68,7 +68,7 @@ Changes = Mapping[str, Change]
 
 
 class Overwritten(NamedTuple):
-    """A version of a file that existed only while a command ran."""
+    """A version of a file that existed only while a command or a job ran."""
 
     path: str
     base: str

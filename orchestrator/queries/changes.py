@@ -5,12 +5,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.files.checkpoints import take
 from orchestrator.files.git_restore import made_or_removed
+from orchestrator.files.overwritten import Sweeper
 from orchestrator.files.pulse import changes_since
 from orchestrator.files.repository import Owner, Pruned, Repository
-from orchestrator.model.changes import Changes, unpacked
+from orchestrator.model.changes import Changes, Overwritten, unpacked
 from orchestrator.model.errors import BadInput
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.overlaps import Overlaps
@@ -108,6 +111,22 @@ def net_changes(
 def _whole_repositories(steps: Sequence[Changes]) -> tuple[str, ...]:
     """Returns the repositories that were made or removed. A worktree is only part of one."""
     return tuple(it for changes in steps for it in made_or_removed(changes) if "/.git/" not in f"/{it[:-1]}")
+
+
+def overwritten_versions(archive: Archive, work: SessionSteps, env: Mapping[str, str]) -> list[Overwritten]:
+    """Includes those that are not in the log yet, because the command or job runs on or was cut short."""
+    versions = [it for step in work.steps for it in step.after.overwritten]
+    repository, directory = Repository.of(checkpoints(archive.home), work.directory), Path(work.directory)
+    for state in work.family:
+        step, owner = state.files.open or state.files.watch, Owner(state.id, state.files.turn)
+        if step and step.before.commit and step.before.directory == work.directory:
+            sweeper = Sweeper(repository, directory, env, state.id, step.began)
+            if sweeper.has_versions:
+                now = take(repository, directory, owner, (), env).commit
+                found = sweeper.store(owner, (step.before.commit, now), ended=False)
+                logged = {it.object for it in versions}  # The last step's copies may still be there.
+                versions += [it for it in found if it.object not in logged]
+    return versions
 
 
 def not_covered(work: SessionSteps, seq: int, at: float) -> list[str]:

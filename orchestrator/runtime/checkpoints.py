@@ -24,9 +24,14 @@ from orchestrator.session.events import CheckpointTaken, RewindFailed
 from orchestrator.session.evolve.files import forgotten_by
 from orchestrator.session.files_state import Step
 from orchestrator.system.home import checkpoints
+from orchestrator.system.threads import start_thread
 from orchestrator.tools.background_jobs import ENDED_JOBS
 
 _BEAT_SECONDS = 0.2
+_QUICK_SECONDS = 0.05
+"""A command that is over by now is spared the cost of watching its folders."""
+_JOB_SWEEPS = 10
+"""Jobs may run for days, so their pause between sweeps is this many times a command's."""
 _FAILURES = (SegueError, OSError)
 
 
@@ -81,6 +86,8 @@ async def checkpoint(
 
 def begin_step(active: ActiveSession, taken: CheckpointTaken) -> None:
     active.stop_pulse()
+    if active.job_watch and active.has_jobs:  # The step watches their changes too.
+        active.job_watch.cancel()
     if taken.commit:
         repository = active.repository(taken.directory)
         active.sweeper = _sweeper(active, taken)
@@ -108,12 +115,31 @@ async def _beat(pulse: Pulse, sweeper: Sweeper | None) -> None:
             await asyncio.sleep(_BEAT_SECONDS)
 
 
-async def _sweep(sweeper: Sweeper) -> None:
-    pause = EVERY_SECONDS
-    with suppress(*_FAILURES):
-        while True:
-            await asyncio.sleep(pause)
-            pause = await asyncio.to_thread(sweeper.sweep)
+async def _sweep(sweeper: Sweeper, slower: int = 1) -> None:
+    await asyncio.sleep(_QUICK_SECONDS)
+    pause, over = EVERY_SECONDS, threading.Event()
+    start_thread(lambda: sweeper.watch(over))
+    try:
+        with suppress(*_FAILURES):
+            while True:
+                await asyncio.sleep(pause)
+                pause = slower * await asyncio.to_thread(sweeper.sweep)
+    finally:
+        over.set()
+
+
+async def _with_overwritten(
+    active: ActiveSession, step: Step, found: o.CheckpointsCompared
+) -> o.CheckpointsCompared:
+    sweeper, active.sweeper = active.sweeper or _sweeper(active, step.before, step.began), None
+    if sweeper and sweeper.has_versions and found.commit:
+        with suppress(*_FAILURES):
+            lost = await asyncio.to_thread(sweeper.store, _owner(active), (step.before.commit, found.commit))
+            # Beside a job, most are a person's own earlier drafts.
+            return found._replace(
+                overwritten=[it._replace(by_hand=it.by_hand and not step.before.background) for it in lost]
+            )
+    return found
 
 
 async def after_writing(active: ActiveSession) -> None:
@@ -130,11 +156,7 @@ async def after_writing(active: ActiveSession) -> None:
             before.commit, {}, [], f"No checkpoint could be taken: {error}", watched=True
         )
     active.stop_pulse()
-    sweeper, active.sweeper = active.sweeper or _sweeper(active, before, step.began), None
-    if sweeper and sweeper.has_versions and found.commit:
-        with suppress(*_FAILURES):
-            lost = await asyncio.to_thread(sweeper.store, _owner(active), (before.commit, found.commit))
-            found = found._replace(overwritten=lost)
+    found = await _with_overwritten(active, step, found)
     active.report(found._replace(uncovered=[*before.outside, *found.uncovered]))
     _watch_jobs(active)
     if pruning.due(checkpoints(home)):
@@ -153,14 +175,17 @@ def _watch_jobs(active: ActiveSession) -> None:
     if not (watch := active.state.files.watch) or not active.has_jobs:
         return
     repository, owner = active.repository(watch.before.directory), _owner(active)
-    pulse = Pulse(repository, active.state.id)
+    pulse, directory = Pulse(repository, active.state.id), Path(watch.before.directory)
+    active.sweeper = sweeper = Sweeper(repository, directory, active.env, active.state.id)
 
     async def follow() -> None:
-        while active.has_jobs:
-            pulse.beat()
-            await asyncio.sleep(_BEAT_SECONDS)
+        async with asyncio.TaskGroup() as beside:
+            sweeping = beside.create_task(_sweep(sweeper, _JOB_SWEEPS))
+            while active.has_jobs:
+                pulse.beat()
+                await asyncio.sleep(_BEAT_SECONDS)
+            sweeping.cancel()
         with suppress(*_FAILURES):
-            directory = Path(watch.before.directory)
             pulse.stop((await asyncio.to_thread(take, repository, directory, owner, (), active.env)).commit)
 
     pulse.beat()
@@ -176,6 +201,7 @@ async def record_background(active: ActiveSession, now: str = "") -> None:
     same_place = watch.before.directory == os.path.realpath(active.state.setup.cwd)
     with suppress(*_FAILURES):
         found = await _compare(active, watch, active.has_jobs, now if same_place else "")
+        found = await _with_overwritten(active, watch, found)
         active.report(watch.before)
         active.report(found)
     _watch_jobs(active)

@@ -1,17 +1,21 @@
 """A version of a file that exists only while a command runs can be had back."""
 
 import subprocess
+import sys
 import threading
 import time
+from contextlib import contextmanager
 
 import pytest
 
-from orchestrator.files import overwritten, pruning
-from orchestrator.files.repository import Owner
+from orchestrator.files import overwritten, pruning, saves
+from orchestrator.files.repository import Owner, Repository
+from orchestrator.system.home import checkpoints
 from tests.fake_model import FakeModel, use
 from tests.files.folder import Folder
 from tests.harness import agent_file, eventually
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Needs inotify.")
 CODE = "urls = ['home']\n"
 EDIT = "echo 'urls += [\"mine\"]' >>urls.py"
 
@@ -106,21 +110,94 @@ def test_copies_go_when_nothing_was_lost_and_with_their_session(folder):
     assert not copies(folder)
 
 
+@contextmanager
+def watching(folder, sweeper):
+    over = threading.Event()
+    (thread := threading.Thread(target=sweeper.watch, args=[over])).start()
+    try:
+        eventually(lambda: folder.write("probe", "seen") and sweeper.has_versions)
+        yield
+    finally:
+        over.set(), thread.join()
+
+
+def has_copy(folder, text):
+    return any(text.encode() in it.read_bytes() for it in copies(folder) if it.suffix == ".seen")
+
+
+@on_linux
+@pytest.mark.parametrize("save", ["echo mine >many/3", "echo mine >draft; mv draft many/3"])
+def test_a_save_is_copied_with_no_sweep(folder, save):
+    before, sweeper = folder.take(), sweeper_of(folder)
+    with watching(folder, sweeper):
+        folder.sh(save), eventually(lambda: "many/3" in sweeper._seen.of)
+    folder.sh("git checkout -- .")
+    [found] = [it for it in sweeper.store(Owner("a"), (before, folder.take())) if it.path == "many/3"]
+    assert folder.repository.run("cat-file", "blob", found.object) == b"mine\n"
+
+
+@on_linux
+def test_files_that_a_program_writes_one_after_another_are_not_named(folder, monkeypatch):
+    monkeypatch.setattr(overwritten, "_OPENING_SECONDS", -1)
+    before, sweeper = folder.take(), sweeper_of(folder)
+    with watching(folder, sweeper):
+        time.sleep(1 - time.time() % 1 + 0.05)
+        for n in range(20):
+            folder.write(f"many/{n}", f"made {n}"), time.sleep(0.002)
+        eventually(lambda: has_copy(folder, "made 19"))
+    folder.sh("git checkout -- .")
+    found = sweeper.store(Owner("a"), (before, folder.take()))
+    assert len(found) == 20 and not any(it.by_hand for it in found)
+
+
+@on_linux
+def test_watching_leaves_the_system_s_watchers_to_others(folder, monkeypatch):
+    monkeypatch.setattr(saves, "MAX_WATCHERS", 0)
+    saves.watch(folder.path, pytest.fail, pytest.fail, threading.Event())
+
+
+def test_a_large_file_that_is_saved_with_many_others_is_kept(folder):
+    found = versions(folder, "sed -i s/old/new/ many/*; seq 400000 >urls.py", "git checkout -- .")
+    assert "urls.py" in {it.path for it in found}
+
+
+def is_copied(segue, folder):
+    return any(Repository.of(checkpoints(segue.home), str(folder.path)).path.glob("seen-*/*.seen"))
+
+
+def test_an_edit_that_a_job_discards_between_turns_comes_back(segue, folder, tmp_path):
+    def restored():
+        patch = segue("diff", "watcher", "--overwritten", "urls.py", text=False).stdout
+        return b'+urls += ["mine"]' in patch
+
+    job = "until [ -e ../saved ]; do sleep .1; done; git checkout -- .; touch ../done; sleep 100"
+    with FakeModel([use("run_background_job", cmd=job), "Started.", "Done."]) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        segue("run", file, "Start it.", "--yolo", "--cwd", folder.path, "--title", "watcher")
+        folder.sh(EDIT), eventually(lambda: is_copied(segue, folder))
+        (tmp_path / "saved").touch(), eventually((tmp_path / "done").exists)
+        assert (folder.path / "urls.py").read_text() == CODE and restored()
+        assert "overwritten" not in segue("send", "watcher", "Go on.").stderr
+    assert restored()
+
+
 def test_an_edit_that_a_command_discards_is_named_and_comes_back(segue, folder, tmp_path):
     def save():
         eventually((tmp_path / "started").exists)
-        time.sleep(1.1), folder.sh(EDIT), time.sleep(3)
-        early.append(segue("diff", "job", "--overwritten", "urls.py", code=None).stderr)
-        (tmp_path / "saved").touch()
+        time.sleep(1.1), folder.sh(EDIT)
+        eventually(lambda: is_copied(segue, folder))
+        (tmp_path / "saved").touch(), eventually((tmp_path / "gone").exists)
+        early.append(segue("diff", "job", "--overwritten", "urls.py", code=None))
+        (tmp_path / "asked").touch()
 
-    early = []
-    command = "touch ../started; until [ -e ../saved ]; do sleep .1; done; git checkout -- ."
+    early, wait = [], "until [ -e ../{} ]; do sleep .1; done".format
+    command = f"touch ../started; {wait('saved')}; git checkout -- .; touch ../gone; {wait('asked')}"
     (person := threading.Thread(target=save)).start()
     with FakeModel([use("shell", cmd=command), "Done."]) as model:
         file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
         ran = segue("run", file, "Test it.", "--yolo", "--cwd", folder.path, "--title", "job")
     person.join()
-    assert "segue wait" in " ".join(early[0].split())
+    assert '+urls += ["mine"]' in early[0].stdout
     assert (folder.path / "urls.py").read_text() == CODE
     for done in (ran, segue("diff", "job"), segue("rewind", "job")):
         assert "--overwritten urls.py | git apply" in " ".join((done.stdout + done.stderr).split())

@@ -22,7 +22,14 @@ from orchestrator.files.sandbox import notices
 from orchestrator.model.changes import Change, Changes, Version, files_in, ref_name, unpacked
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
-from orchestrator.queries.changes import SessionSteps, changes_of, net_changes, not_covered, session_steps
+from orchestrator.queries.changes import (
+    SessionSteps,
+    changes_of,
+    net_changes,
+    not_covered,
+    overwritten_versions,
+    session_steps,
+)
 from orchestrator.session.events import FilesChanged
 from orchestrator.session.fold import decode
 from orchestrator.session.rewinding import named
@@ -187,7 +194,7 @@ def _secrets(connection: Connection, work: SessionSteps) -> Keys:
 
 
 class ReadOverwritten(SessionRequest, access="read"):
-    """Returns, as a patch, an edit to a file that existed only while a command ran."""
+    """Returns, as a patch, an edit to a file that existed only while a command or job ran."""
 
     path: Allowed[str]
     """The file, or the id of one of its versions."""
@@ -196,16 +203,11 @@ class ReadOverwritten(SessionRequest, access="read"):
 
     def handle(self, connection: Connection) -> Diff:
         work = session_steps(connection.archive, session := connection.archive.resolve(self.session))
-        versions = [it for step in work.steps for it in step.after.overwritten]
+        versions = overwritten_versions(connection.archive, work, connection.env)
         path = from_directory(connection, work, self.here, self.path)
         if not (fitting := [it for it in versions if self.path == it.object[:_ID] or path == it.path]):
             paths = sorted({it.path for it in versions})
             others = f"There are versions of {named(paths)}." if paths else ""
-            if any(it.files.open for it in work.family):
-                later = (
-                    f"A command has not ended, or was cut short. Run `segue wait {session}`, and ask again."
-                )
-                raise BadInput(f"No overwritten version of {visible(self.path)} is known yet.", later)
             raise BadInput(f"No overwritten version of {visible(self.path)} was kept.", others)
         chosen, directory = max(fitting, key=lambda it: (it.by_hand, it.at)), Path(work.directory)
         old, new = (Version(_TEXT_MODE, it) if it else None for it in (chosen.base, chosen.object))
