@@ -50,6 +50,8 @@ class Runner:
     def __init__(self, active: ActiveSession) -> None:
         self.journal, self._active = active.journal, active
         self._environment = Environment(active)
+        self._unread = False
+        """The inbox may hold a command that arrived after it was last read."""
 
     @property
     def live(self) -> bool:
@@ -59,6 +61,7 @@ class Runner:
     def wake(self, envs: Sequence[Mapping[str, str]] | None = None) -> None:
         if envs is not None:
             self._environment.receive(envs)
+        self._unread = True
         self.journal.wakeup.set()
 
     async def close(self) -> None:
@@ -68,6 +71,7 @@ class Runner:
         """Takes the session over, and returns when it has nothing to do until its next command."""
         active, self.journal.keys_changed = self._active, False
         self._environment.receive(envs)
+        self._unread = False
         self.journal.wakeup.clear()
         await self.journal.take_over()
         active.directory_missing = bool(active.state.turn) and lacks_directory(active)
@@ -150,12 +154,15 @@ class Runner:
                 if not over() and collect(self._active):
                     await journal.commit()
                 if not over():
+                    self._unread = False
                     await journal.read_inbox()
                     while (name := journal.next_immediate()) is not None:
                         await journal.process(name)
                         if journal.next_immediate() is None:
                             await journal.commit()
         finally:
+            if self._unread:  # It came just as the work ended, and the next effect may commit nothing.
+                journal.wakeup.set()
             if not task.done():
                 task.cancel()
                 await asyncio.wait([task])
