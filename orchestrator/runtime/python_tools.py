@@ -20,6 +20,7 @@ OFFER_SECONDS = 2.0
 OUTAGE_SECONDS = 600.0
 """A remote program cannot be heard while its server is down. Up to this long, that is not held against it."""
 POLL_SECONDS = 0.25
+"""Between checks that the program is alive. It grows to a tenth of a call's age, and at most 20-fold."""
 
 
 def call_program(active: ActiveSession, call: Call | None) -> None:
@@ -38,9 +39,12 @@ async def wait_for_program(active: ActiveSession) -> None:
     call, assignment = found
     if active.lease[0] != assignment.seq:
         active.lease = assignment.seq, time.monotonic()
+    pause = POLL_SECONDS
     if call and assignment.program:  # Each poll is a new effect, so its time so far has not been counted.
-        active.extend_deadline(max(state.calls[call.id].since, state.spending.worked_until) - time.time())
-    if await journal.wait_for_command(POLL_SECONDS) or _may_yet_answer(active, assignment):
+        age = time.time() - max(state.calls[call.id].since, state.spending.worked_until)
+        active.extend_deadline(-age)
+        pause = min(max(pause, age / 10), 20 * pause)
+    if await journal.wait_for_command(pause) or _may_yet_answer(active, assignment):
         return
     # A program may answer and exit at once, and its answer may not have reached this process yet.
     await journal.read_inbox()

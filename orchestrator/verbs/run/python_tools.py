@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from eventstore.location import Server
 from eventstore.reader import Reader
 from orchestrator.batch.events import PREFIX
 from orchestrator.config.keys import Keys
@@ -16,7 +17,7 @@ from orchestrator.model.listing import Info
 from orchestrator.queries.archive import Archive
 from orchestrator.session import commands as c
 from orchestrator.session.python_tools import listed
-from orchestrator.system.presence import LEASE_SECONDS
+from orchestrator.system.presence import LEASE_SECONDS, present
 from orchestrator.verbs.blockers import family
 from orchestrator.verbs.connection import POLL, Connection
 from orchestrator.verbs.run.batch_status import load
@@ -111,16 +112,18 @@ class WatchCalls(Request):
             found = {it.session: self._calls(archive, it) for it in archive.waiting() if it.program_calls}
             connection.tell(ProgramCalls(calls=found, complete=True))
             held = {session for session, calls in found.items() if any(call.program for call in calls)}
+            revision: object = None
             while True:
-                if due := time.monotonic() - renewed > _RENEW_SECONDS:
-                    renewed = time.monotonic()
-                found = {
-                    it: self._calls_in(archive, it) for it in announcements.news().union(held if due else ())
-                }
+                renewing = recheck = False
+                if held and time.monotonic() - renewed > _RENEW_SECONDS:
+                    renewed, renewing = time.monotonic(), self._needs_leases(connection)
+                    recheck, revision = (now := reader.revision()) != revision, now
+                sessions = announcements.news().union(held if renewing or recheck else ())
+                found = {it: self._calls_in(archive, it) for it in sessions}
                 for session, calls in found.items():
                     (held.add if any(call.program for call in calls) else held.discard)(session)
                 connection.tell(ProgramCalls(calls=found, complete=False) if found else Tick())
-                if due:
+                if renewing:
                     self._renew(
                         connection, [call for calls in found.values() for call in calls if call.program]
                     )
@@ -140,6 +143,15 @@ class WatchCalls(Request):
             for call in ProgramCall.of(archive, info)
             if (call.program or call.reserved or (self.program if serves else call.home)) == self.program
         ]
+
+    def _needs_leases(self, connection: Connection) -> bool:
+        """Where every session runs on the program's machine, its file lock shows that it is there."""
+        local = present(connection.home / "scratch", self.program)
+        if not local or isinstance(connection.archive.location, Server):
+            return True
+        with suppress(SegueError):
+            return len(connection.link.status().nodes) > 1
+        return True
 
     def _renew(self, connection: Connection, calls: list[ProgramCall]) -> None:
         with suppress(SegueError):
