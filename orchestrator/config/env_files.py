@@ -147,6 +147,12 @@ def with_logins(directory: Path, home: str | None) -> list[Path]:
     return [*own, *(Path(home or "", name) for name in personal)]
 
 
+def personal_settings(home: str | None) -> list[Path]:
+    """Lists settings that may hold a password. The sandbox cannot hide those that builds need."""
+    names = (".m2/settings.xml", ".gradle/gradle.properties", ".yarnrc.yml", ".my.cnf")
+    return [Path(home, name) for name in names] if home else []
+
+
 class SecretFiles(NamedTuple):
     env: list[Path]
     settings: list[Path]

@@ -23,6 +23,7 @@ from orchestrator.config.env_files import (
     is_env_file,
     logins_in,
     names_a_field,
+    personal_settings,
     secret_files,
     secrets_of,
     variables_in,
@@ -105,7 +106,8 @@ class Keys:
         self._in_context: set[tuple[str, str]] = set()
         self._folders = [Path(each) for each in folders if each]
         self._plain = {part.lower() for folder in self._folders for part in folder.parts}
-        self._files: dict[Path, object] = {}
+        personal = personal_settings(env.get("HOME")) if self._folders else []
+        self._files: dict[Path, object] = dict.fromkeys(filter(os.path.isfile, personal))
         self._found: set[tuple[str, str]] = set()
         self._add(((label_of(name), it) for name, it in self.env_without.items()), in_file=False)
         self.refresh(written)

@@ -1,5 +1,6 @@
 """Finds and reads the configuration files that git ignores, such as `local_settings.py`."""
 
+import html
 import json
 import os
 import re
@@ -22,6 +23,10 @@ _DATA = (*_UNQUOTED, ".json", ".jsonc", ".toml", ".tfvars")
 _CODE = (".py", ".php", ".rb", ".js", ".cjs", ".mjs", ".ts", ".exs", ".sh")
 _SURELY = re.compile(r"(?i)secret|credential|local[_.-]?settings|settings[_./-]local")
 _LIKELY = re.compile(r"(?i)conf|setting|local(?![ei])|keys|private")
+_ONE_SECRET = re.compile(
+    r"(?i)(?:\.key|(?:(?:^|/)\.?secrets?/[\w-]++|password|secret|token|api[_-]?key)(?:\.txt)?)$"
+)
+"""A file that may hold nothing but a secret, as Rails' `master.key` and Docker Compose's secrets do."""
 _GENERATED = re.compile(
     r"(?i)(?:^|/)(?:dist|build|out|vendor|coverage|\.next|\.nuxt|\.?\w*cache|locales?|i18n)/"
 )
@@ -34,6 +39,7 @@ _QUOTED = re.compile(
     r"(?:(?:define|env|get|fetch|default)\(\s*+[\"'](?P<first>\w++)[\"']\s*+,\s*+(?:default=)?"
     r"|(?<![\w.-])(?P<name>[\w.-]++)[\"']?\]?(?:: ?str)?[ \t]*+(?:=>|[:=])[ \t]*+(?:\(\s*+)?)" + _STRING
 )
+_ELEMENT = re.compile(r"<([\w.-]++)>\s*+([^<>]{1,8000}+)</\1>")
 _BARE = re.compile(r"(?m)^[ \t#;-]*+(?:export )?([\w.-]++)[ \t]*+[:=][ \t]*+([^\s\"'&*!|>{\[].*)")
 
 
@@ -42,7 +48,7 @@ def may_be_settings(path: str) -> bool:
     """Judges by the path from the project's top."""
     path = path.lower()
     named = path.endswith(_DATA) or (path.endswith(_CODE) and (_SURELY.search(path) or _LIKELY.search(path)))
-    return bool(named and not _GENERATED.search(path))
+    return bool((named or _ONE_SECRET.search(path)) and not _GENERATED.search(path))
 
 
 @lru_cache(maxsize=64)
@@ -60,9 +66,18 @@ def kept_from_git(top: Path, candidates: tuple[str, ...], rules: object) -> list
     return [Path(it) for it in paths if it in found][:_MOST_READ]
 
 
+def suffix_of(path: str) -> str:
+    """Returns a suffix by which `settings_in` reads the file as it does by its whole path."""
+    return ".key" if _ONE_SECRET.search(path) else Path(path).suffix
+
+
 def settings_in(content: bytes, name: str) -> Iterator[tuple[str, str]]:
     """Yields each name that is given a literal text, whatever the language."""
     text = re.sub(r"\r\n?", "\n", decode_text(content, "", errors="replace"))
+    if _ONE_SECRET.search(name) and len(words := text.split()) == 1:
+        yield f"{Path(name).stem.strip('.')}_secret", words[0]
+    for key, value in _ELEMENT.findall(text) if name.lower().endswith(".xml") else ():
+        yield from ((key, it) for it in {value.strip(), html.unescape(value.strip())})
     for it in _QUOTED.finditer(text):
         yield (key := it["name"] or it["first"]), it["quoted"]
         with suppress(ValueError):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.config.env_files import is_env_file, secret_files
 from orchestrator.config.keys import Keys
-from orchestrator.config.local_settings import may_be_settings
+from orchestrator.config.local_settings import may_be_settings, suffix_of
 from orchestrator.config.text_files import MAX_TEXT_BYTES
 from orchestrator.files.repository import Pruned, Repository
 from orchestrator.files.scanning import Folder
@@ -25,7 +25,7 @@ def record(repository: Repository, directory: Path, changed: Mapping[str, Folder
     """Adds such files that a scan has just stored. The caller holds the repository's lock."""
     settings = cache(lambda: set(secret_files(directory, fresh=True).settings))
     entries = (
-        (folder.listing.get(name), "" if is_env_file(path + name) else Path(name).suffix)
+        (folder.listing.get(name), "" if is_env_file(path + name) else suffix_of(path + name))
         for path, folder in changed.items()
         for name in folder.unread
         if is_env_file(path + name)

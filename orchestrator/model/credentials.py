@@ -72,7 +72,10 @@ FOLDERS = (
     *(".claude", ".claude.json", ".codex", ".gemini", ".cache/huggingface/token", ".vault-token"),
     *(".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml"),
     *(".bash_history", ".zsh_history", ".local/share/fish/fish_history", ".local/share/uv/credentials"),
-    ".local/share/atuin",
+    *(".local/share/atuin", ".psql_history", ".mysql_history", ".my.cnf", ".mylogin.cnf", ".s3cfg", ".boto"),
+    *(".gradle/gradle.properties", ".m2/settings-security.xml", ".gem/credentials", ".cargo/credentials"),
+    *(".composer/auth.json", ".config/composer/auth.json", ".config/pypoetry/auth.toml", ".databrickscfg"),
+    *(".config/rclone", ".config/doctl", ".config/glab-cli", ".config/hub", ".config/sops", ".fly"),
 )
 """Where programs keep credentials, under the user's home."""
 

@@ -185,6 +185,10 @@ def repository(path, files, at=1_000_000_000):
         ("APP.YML", "db:\r  password: Local-Badger-6612\r"),
         ("app.ini", "[db]\nurl = postgres://app:Local-Badger-6612@db/app\n"),
         ("application.properties", "spring.datasource.password=Local-Badger-6612\r\n"),
+        ("config/master.key", "Local-Badger-6612"),
+        ("secrets/db_password.txt", "\ufeffLocal-Badger-6612\r\n"),
+        ("secrets/mail", "Local-Badger-6612\n"),
+        (".github_token", "Local-Badger-6612\n"),
         ("wp-config.php", "<?php define( 'DB_PASSWORD', 'Local-Badger-6612' );"),
     ],
 )
@@ -192,6 +196,24 @@ def repository(path, files, at=1_000_000_000):
 def test_a_secret_in_settings_that_git_ignores_is_known(tmp_path, name, content, ignored):
     folders = repository(tmp_path, {".gitignore": name * ignored, name: content})
     assert ("Badger" in Keys(None, {}, folders=folders).scrub("It is Local-Badger-6612.")) != ignored
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            ".m2/settings.xml",
+            "<server><id>releases</id>\r\n<password>Local-Badger&amp;6612</password></server>",
+        ),
+        (".gradle/gradle.properties", "id=releases\nnexusPassword=Local-Badger&6612\n"),
+        (".my.cnf", "[client]\nuser=releases\npassword=Local-Badger&6612\n"),
+    ],
+)
+def test_a_password_in_a_build_tool_s_personal_settings_is_known(tmp_path, name, content):
+    (file := tmp_path / "home" / name).parent.mkdir(parents=True), file.write_text(content)
+    keys = Keys(None, {"HOME": str(tmp_path / "home")}, folders=[str(tmp_path / "work")])
+    shown = keys.scrub(f"{content} Local-Badger&6612")
+    assert "Badger" not in shown and "releases" in shown
 
 
 def test_settings_that_appear_or_become_ignored_later_are_read(tmp_path):
