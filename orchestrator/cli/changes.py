@@ -93,7 +93,7 @@ def rewind(
     report(as_json, done, "\n".join(rewind_lines(done, dry_run, undo)))
     warn(done.not_covered)
     if done.left:
-        raise SegueError(f"These could not be written, or changed again meanwhile: {', '.join(done.left)}.")
+        raise SegueError(f"These could not be restored, or changed again meanwhile: {', '.join(done.left)}.")
     if done.collisions and not force:
         raise SegueError(
             f"Later edits conflict with this: {', '.join(done.collisions)}.", Remedy("force_rewind")

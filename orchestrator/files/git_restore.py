@@ -1,17 +1,21 @@
 """Restores the user's git refs and index in a rewind, and describes what changed in git."""
 
 import os
+import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.files import git_folders
+from orchestrator.files.listings import Checkpoint
 from orchestrator.files.repository import Repository, listed, names
-from orchestrator.model.changes import Change, Version, ref_name
+from orchestrator.model.changes import Change, Changes, Version, ref_name
 from orchestrator.model.errors import SegueError
 
 _NO_OBJECT = "0" * 40
+_OBJECT = re.compile(r"\b(?!0{40})[0-9a-f]{40}\b")
+_STASHES = "logs/refs/stash"
 _KEPT_PLAIN = ("-c", "index.skipHash=false")
 """Format 2's repositories have it on, and not every program can read such an index."""
 
@@ -53,6 +57,36 @@ def same_index(repository: Repository, one: Version | None, other: Version | Non
     return carry_index(repository, Change(one, other), one) == one
 
 
+def has_objects(repository: Repository, git: Path, values: Collection[str]) -> bool:
+    """Whether the user's git folder has the objects that these refs or reflogs name."""
+    asked = "".join(f"{name}\n" for value in values for name in _OBJECT.findall(value)).encode()
+    if not (asked and (git / "objects").is_dir()):
+        return not asked
+    env = {"GIT_OBJECT_DIRECTORY": str(git / "objects")}
+    return b" missing\n" not in repository.run("cat-file", "--batch-check", stdin=asked, env=env)
+
+
+def pruned_since(repository: Repository, directory: Path, commit: str, changes: Changes) -> Changes:
+    """Returns, as deletions, a checkpoint's git objects that are gone, if refs would go back to one.
+
+    Once a step has deleted a branch, the user's own `git gc` may remove its commits.
+    """
+    needed, found = dict[str, list[str]](), dict[str, Change]()
+    with repository.reading() as read:
+        for path, (old, new, inside, *_) in changes.items():
+            if old and old != new and (changes[path].ref or path == inside + _STASHES):
+                value = os.fsdecode(read(old.object)) if old.stored else old.object
+                needed.setdefault(git_folders.common_of(inside), []).append(value)
+        for inside, values in needed.items():
+            if not has_objects(repository, directory / inside, values):
+                before, objects = Checkpoint(repository, read, commit), f"{inside}objects/"
+                for path, entry in before.walk(before.entry(objects), objects):
+                    wanted = entry.version.regular and not path.startswith(f"{objects}info/")
+                    if wanted and "multi-pack-index" not in path and not (directory / path).exists():
+                        found[path] = Change(entry.version, None, inside)
+    return found
+
+
 def made_or_removed(changes: Mapping[str, Change]) -> dict[str, str]:
     """Returns the git folders that were added or deleted whole, each with which of the two."""
     heads = (it for path, it in changes.items() if it.ref and path == f"{it.repository}HEAD")
@@ -70,7 +104,7 @@ def moves(changes: Mapping[str, Change]) -> list[str]:
             continue
         elif change.ref and change.old != change.new and not git_folders.is_history(name):
             lines.append(f"{ref_name(path, inside)}: {_short(change.old)} → {_short(change.new)}")
-        elif inside and (name == "logs/refs/stash" or (change.old and git_folders.is_history(name))):
+        elif inside and (name == _STASHES or (change.old and git_folders.is_history(name))):
             lines.append(f"{'the list of stashes' if name.endswith('/stash') else 'the history'} in {inside}")
         elif inside and not change.ref and name not in ("index", "packed-refs") and path[-1] != "/":
             lines += [path] if change.old != change.new and not git_folders.is_history(name) else []

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.files import git_restore, packs
+from orchestrator.files import git_folders, git_restore, packs
 from orchestrator.files.disk import Disk
 from orchestrator.files.listings import Checkpoint
 from orchestrator.files.repository import Repository
@@ -42,7 +42,7 @@ def apply(repository: Repository, directory: Path, changes: Changes) -> list[str
         work.remove(due)
         work.make(repository, due)
         work.move_back(changes)
-        work.move_refs(due)
+        work.move_refs(repository, due)
         for path, change in sorted(due.items(), reverse=True):
             if path[-1] == "/" and change.new not in (None, FOLDER):
                 work.set_mode(path, change.new)
@@ -144,7 +144,7 @@ class _Restorer:
                         if new.stored:
                             _write(place, new, read(new.object))
 
-    def move_refs(self, due: Changes) -> None:
+    def move_refs(self, repository: Repository, due: Changes) -> None:
         """Sets refs last, once their commits are back. Restoring `packed-refs` may have set them already."""
         disk = Disk(self._directory)
         for path, change in due.items():
@@ -152,6 +152,9 @@ class _Restorer:
             if change.ref and disk.ref(change.repository, name) != change.new:
                 with self._trying(path):
                     if change.new:
+                        git = self._directory / git_folders.common_of(change.repository)
+                        if not git_restore.has_objects(repository, git, [change.new.object]):
+                            raise FileNotFoundError(change.new.object)  # It would break the repository.
                         self._make_parents(path)
                     value = change.new.object if change.new else None
                     git_restore.write_ref(self._directory / change.repository, name, value)

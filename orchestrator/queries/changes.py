@@ -1,6 +1,7 @@
 """Works out from checkpoints which files a session and its sub-agents changed."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -61,6 +62,14 @@ def changes_of(archive: Archive, step: Step) -> Changes:
     return unpacked(archive.reader.blob(step.after.changes)) if step.after.changes else {}
 
 
+def _unfinished(work: SessionSteps) -> Iterator[tuple[Step, Owner]]:
+    """Yields the steps whose commands or jobs still run, or were cut short."""
+    for state in work.family:
+        step = state.files.open or state.files.watch
+        if step and step.before.commit and step.before.directory == work.directory:
+            yield step, Owner(state.id, state.files.turn)
+
+
 class NetChanges(NamedTuple):
     """The changes that are surely the session's, and those that may be. Each list is oldest first."""
 
@@ -76,14 +85,12 @@ def net_changes(
 ) -> NetChanges:
     """Returns the changes since event `seq`, without other sessions' work."""
     found = [(step, changes_of(archive, step)) for step in work.after(seq, at) if step.after.changes]
-    watches = [each.files.watch for each in work.family if each.files.watch]
-    open_watches = work._replace(steps=[it for it in watches if it.before.directory == work.directory])
-    for watch in open_watches.after(seq, at):
-        repository = Repository.of(checkpoints(archive.home), work.directory)
+    repository = Repository.of(checkpoints(archive.home), work.directory)
+    for step, owner in _unfinished(work):
         with suppress(Pruned):
-            owner = Owner(watch.session, next(it for it in work.family if it.id == watch.session).files.turn)
-            changes = changes_since(repository, watch, owner, env, attended=False).changes
-            found += [(watch._replace(ended=time.time()), changes)] if changes else []
+            if work._replace(steps=[step]).after(seq, at):
+                changes = changes_since(repository, step, owner, env, attended=False).changes
+                found += [(step._replace(ended=time.time()), changes)] if changes else []
     overlaps = Overlaps(archive, work.directory, [step for step, _ in found])
     ours, result = [each.id for each in work.family], NetChanges([], [], set())
     confined = {each.id for each in work.family if each.confined}
@@ -117,15 +124,13 @@ def overwritten_versions(archive: Archive, work: SessionSteps, env: Mapping[str,
     """Includes those that are not in the log yet, because the command or job runs on or was cut short."""
     versions = [it for step in work.steps for it in step.after.overwritten]
     repository, directory = Repository.of(checkpoints(archive.home), work.directory), Path(work.directory)
-    for state in work.family:
-        step, owner = state.files.open or state.files.watch, Owner(state.id, state.files.turn)
-        if step and step.before.commit and step.before.directory == work.directory:
-            sweeper = Sweeper(repository, directory, env, state.id, step.began)
-            if sweeper.has_versions:
-                now = take(repository, directory, owner, (), env).commit
-                found = sweeper.store(owner, (step.before.commit, now), ended=False)
-                logged = {it.object for it in versions}  # The last step's copies may still be there.
-                versions += [it for it in found if it.object not in logged]
+    for step, owner in _unfinished(work):
+        sweeper = Sweeper(repository, directory, env, step.session, step.began)
+        if sweeper.has_versions:
+            now = take(repository, directory, owner, (), env).commit
+            found = sweeper.store(owner, (step.before.commit, now), ended=False)
+            logged = {it.object for it in versions}  # The last step's copies may still be there.
+            versions += [it for it in found if it.object not in logged]
     return versions
 
 
@@ -147,12 +152,19 @@ def _of_sessions(work: SessionSteps, seq: int, at: float) -> Iterator[str]:
         first = state is work.family[0]
         if state.files.unrecorded > seq if first else state.files.unrecorded and state.updated > at:
             yield f"Not covered: calls of {state.id} that ran without checkpoints."
+        if state.files.open and state.files.open.calls:
+            yield f"A call of {state.id} has not ended, and may change more."
         since = seq if first else 0 if state.updated > at else state.seq
         if tools := sorted(name for name, last in state.files.unrecorded_tools.items() if last > since):
             yield f"Not covered: any file that {named(tools)} wrote. Mark such a tool `writes=True`."
         for step in state.files.steps:
             if step.before.directory != work.directory and step.after.changes and step.ended > at:
-                yield f"Not covered: what {state.id} changed in {step.before.directory}."
+                there = step.before.directory
+                yield (
+                    f"Not covered: what {state.id} changed in {there}. `diff` and `rewind` cover that after "
+                    f"`segue wait {state.id} --cwd {shlex.quote(there)}`. If the folder was moved, move it "
+                    "back first, and undo any rewind since."
+                )
     if any(int(ref.partition(":")[2]) > seq for ref in work.family[0].imports.brought_by):
         yield "Not covered: what happened in an imported transcript."
 

@@ -463,10 +463,54 @@ def test_checkpoints_can_be_switched_off(own_segue, work, tmp_path):
     assert not (own_segue.home / "checkpoints").exists()
 
 
-def test_a_folder_that_was_moved_is_not_made_again(segue, run, work):
-    session, _ = run(work, [write("keep", "agent"), "Done."])
+@pytest.mark.parametrize("call", [write("keep", "agent"), use("shell", cmd="rm keep")])
+def test_a_folder_that_was_moved_is_not_made_again(segue, run, work, call):
+    session, _ = run(work, [call, "Done."])
     work.rename(work.with_name("moved"))
     assert "is not there any more" in segue("rewind", session, "--force", code=2).stderr and not work.exists()
+
+
+@pytest.mark.parametrize("command", ["git branch -D idea", "git stash clear", "git stash drop -q stash@{1}"])
+def test_commits_that_the_user_s_gc_removed_since_come_back_with_their_ref(segue, run, tmp_path, command):
+    def history():
+        return git(work, "log", "--all", "-p"), git(work, "stash", "list", "-p")
+
+    work = project(tmp_path / "work", repository=True)
+    git(work, "stash", "-q"), git(work, "checkout", "-qb", "idea"), git(work, "add", "draft.md")
+    git(work, "commit", "-qm", "Idea"), git(work, "checkout", "-q", "-")
+    (work / "keep").write_text("second"), git(work, "stash", "-q"), (work / ".git/logs/HEAD").unlink()
+    before, (session, _) = history(), run(work, [use("shell", cmd=command), "Done."])
+    git(work, "gc", "-q", "--prune=now"), segue("rewind", session)
+    assert history() == before
+    git(work, "fsck"), git(work, "gc", "-q")
+
+
+def test_a_ref_is_never_set_to_a_commit_that_is_gone(segue, run, tmp_path):
+    work = project(tmp_path / "work", repository=True)
+    commit = "git branch idea $(git -c user.name=t -c user.email=t@localhost commit-tree -m Idea HEAD^{tree})"
+    session, _ = run(work, [use("shell", cmd=commit), "Done."])
+    segue("rewind", session), git(work, "gc", "-q", "--prune=now")
+    assert "refs/heads/idea" in segue("rewind", session, "--undo", code=1).stderr
+    git(work, "fsck")
+
+
+def test_a_diff_has_what_a_command_that_still_runs_has_changed(segue, run, work):
+    session, _ = run(work, [use("shell", cmd="rm keep; touch ../removed; sleep 100"), "Done."], "--detach")
+    eventually((work.parent / "removed").exists)
+    diff = segue.json("diff", session)
+    assert changes(diff) == {"keep": "deleted"} and "has not ended" in diff["not_covered"][0]
+    segue("interrupt", session), segue("wait", session, code=None), segue("rewind", session)
+    assert (work / "keep").exists()
+
+
+def test_an_ignored_file_that_a_job_deleted_comes_back_after_the_user_s_commit(segue, run, tmp_path):
+    work = project(tmp_path / "work", repository=True)
+    (work / ".gitignore").write_text("draft.md")
+    job = "until [ -e ../go ]; do sleep 0.05; done; rm draft.md; touch ../removed; sleep 100"
+    session, _ = run(work, [use("run_background_job", cmd=job), "Done."])
+    (work.parent / "go").touch(), eventually((work.parent / "removed").exists)
+    git(work, "commit", "-qm", "Mine"), segue("rewind", session)
+    assert (work / "draft.md").read_text() == "never committed"
 
 
 def test_a_rewind_stops_the_jobs_that_it_takes_out_of_the_conversation(segue, run, work):

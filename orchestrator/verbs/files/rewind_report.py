@@ -54,7 +54,7 @@ class RewindReport:
     collisions: list[str] = field(default_factory=list)
     """Files in which it overwrites later edits. Without force, only a dry run has any."""
     left: list[str] = field(default_factory=list)
-    """Files that could not be written, or that changed again meanwhile."""
+    """Files that could not be written or changed again meanwhile, and refs whose commits are gone."""
     not_covered: list[str] = field(default_factory=list)
     missed: list[MissedFile] = field(default_factory=list)
     """Every path that was not restored."""

@@ -7,7 +7,9 @@ from pathlib import Path
 from orchestrator.files import omitted_folders
 from orchestrator.files.comparison import predates
 from orchestrator.files.databases import INDEX, base_of
-from orchestrator.files.git_restore import made_or_removed, moves
+from orchestrator.files.git_restore import made_or_removed, moves, pruned_since
+from orchestrator.files.listings import Checkpoint
+from orchestrator.files.repository import Repository
 from orchestrator.model.changes import FOLDER, REBUILT, Change, Changes, Miss, files_in, is_under, packed
 from orchestrator.model.errors import BadInput, Remedy, SegueError
 from orchestrator.model.items import blob_name
@@ -96,19 +98,20 @@ class Rewind(SessionWrite, access="run"):
             paths = sorted({path for step in recorded for path in step.after.paths})
             return RewindOrder(e.RewindStarted(to=to, kept=tuple(paths[: rewinding.PATHS_NAMED])))
         steps, missed, in_git = self._steps(connection, work, to, at)
-        if (
-            not os.path.isdir(work.directory)
-            and steps
-            and any(it.new not in (None, it.old) for it in steps[-1][1].values())
-        ):
+        repository, directory = repository_of(connection, work), Path(work.directory)
+        if steps and not directory.is_dir() and not _left_nothing(repository, steps[-1][0]):
             raise BadInput(
                 f"The session worked in {work.directory}, which is not there any more.",
                 "Move the folder back, or rewind only the conversation.",
             )
-        missed |= omitted_folders.changed_during(repository_of(connection, work), work.after(to, at))
+        missed |= omitted_folders.changed_during(repository, work.after(to, at))
         kept = self._kept(connection, work, steps)
         steps = [(step, {path: it for path, it in part.items() if path not in kept}) for step, part in steps]
-        blobs = [packed(part) for _, part in steps if part]
+        blobs = [
+            packed({**pruned_since(repository, directory, step.before.commit, part), **part})
+            for step, part in steps
+            if part
+        ]
         started = e.RewindStarted(
             to=to,
             conversation=self.conversation,
@@ -166,6 +169,15 @@ class Rewind(SessionWrite, access="run"):
         return kept
 
 
+def _left_nothing(repository: Repository, step: Step) -> bool:
+    """Whether the step itself may have removed the directory."""
+    if not step.after.commit:
+        return False
+    with repository.reading() as read:
+        after = Checkpoint(repository, read, step.after.commit)
+        return not (after.notes.partial or after.everything())
+
+
 def _split_background(changes: Changes, refs_moved: bool) -> tuple[set[str], set[str], list[str]]:
     """Sorts what changed while only jobs ran, which may be the user's work.
 
@@ -173,7 +185,7 @@ def _split_background(changes: Changes, refs_moved: bool) -> tuple[set[str], set
     the user is told of the latter. All others stay, such as a new branch.
     """
     # Restoring a deleted file is harmless, unless a switch of branches deleted it.
-    gone = {path for path, it in changes.items() if it.new is None and not refs_moved}
+    gone = {path for path, it in changes.items() if it.new is None and (it.ignored or not refs_moved)}
     safe = {path for path in gone if base_of(path) == path or base_of(path) in gone}
     files = [path for path in files_in(changes) if path not in safe]
     made = tuple(it for it, kind in made_or_removed(changes).items() if kind == "added")
