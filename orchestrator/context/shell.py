@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 _TOUCHES_FILES = (
-    r">|\b(?:tee|sed|perl|cat|head|tail|nl|grep|rg|rm|mv|cp|git|python3?|node|ruby)\b"
+    r">|\b(?:tee|sed|perl|cat|head|tail|nl|grep|rg|rm|mv|cp|git|python3?|node|ruby|(?:ba|z)?sh|uv|tsx)\b|\./"
     r"|patch|fmt|format|black|isort|--fix|--write"
 )
 _FILE = r"[\w./~@+ ()\[\]-]*\w\.[A-Za-z]\w{0,9}|(?:[\w./~@+-]*/)?(?:\.[a-z]\w+|[A-Z][a-z]+file)"
@@ -24,6 +24,7 @@ _UPDATES = (
     r"|.* --(?:fix|write)\b.*)"
 )
 _INLINE_SCRIPT = r"\b(?:python3?|node|ruby) (?:- )?(?:-[ce]|<<)"
+_SCRIPT_FILE = r"(?:(?:\S*/)?(?:python[\d.]*|node|ruby|perl|(?:ba|z)?sh|uv run(?: python)?|npx tsx) |(?=\./))"
 _WRITES = r"""\bwrite|\bdump\(|\bunlink|\brename|, *\\?["'][wa]b?\\?["']"""
 _QUOTED_NAME = r"""["']([\w./~@+-]{1,300})(?=\\?["'])"""
 _KEYWORDS = ("if", "then", "else", "elif", "fi", "while", "do", "done", "{", "}", "!")
@@ -74,6 +75,8 @@ class ShellEffects:
     """Whether git may have undone any edit, as a hard reset does."""
     updates: bool = False
     """Whether any file may have changed a little, as after a pull or a formatter."""
+    runs: list[str] = field(default_factory=list)
+    """The script files that it runs."""
     written: dict[str, str] = field(default_factory=dict)
     """The whole text of files that came from a here-document."""
 
@@ -93,6 +96,8 @@ def parse(command: str, directory: str = "") -> ShellEffects:
         words = pipeline[0][1:] if pipeline[0][:2] in (["git", "rm"], ["git", "mv"]) else pipeline[0]
         if re.search(_INLINE_SCRIPT, " ".join(words[:6])) and re.search(_WRITES, command):
             script.replaced += map(script.locate, _files(["", *re.findall(_QUOTED_NAME, command)]))
+        if found := re.match(_SCRIPT_FILE + r"([\w./][\w./-]*\.\w+)(?= |$)", " ".join(words[:5])):
+            script.runs.append(script.locate(found[1]))
         document = documents.pop(0) if "<<" in words and documents else None
         changed = [script.locate(path) for stage in pipeline for path in _changed(stage)]
         script.changed += changed
@@ -118,6 +123,16 @@ def parse(command: str, directory: str = "") -> ShellEffects:
     return script
 
 
+def writes_files(source: str) -> bool:
+    """Whether the text of a script, in any language, seems to change files."""
+    return bool(re.search(rf"{_WRITES}|\b(?:sed|perl) -\w?i|(?m:^\s*(?:mv|cp) )", source))
+
+
+def directory_after(command: str, directory: str) -> str:
+    """Returns where the command leaves a shell that keeps its directory."""
+    return _commands(f"{command}\n:", directory)[-1].directory if "cd " in command else directory
+
+
 def _commands(script: str, directory: str) -> list[Command]:
     bare = re.sub(_HERE_DOCUMENT, r"<< END \3\n", script)
     bare = re.sub(r"\d?>&\d|\d?> ?/dev/null|\\\n|(?m:^\s*#.*)", " ", bare)
@@ -128,7 +143,7 @@ def _commands(script: str, directory: str) -> list[Command]:
         lexer = shlex.shlex(bare, posix=True, punctuation_chars=True)
         lexer.whitespace_split, lexer.commenters = True, ""
         with suppress(ValueError):
-            tokens = list(lexer)
+            tokens = [it for token in lexer for it in _separated(token)]
     found: list[Command] = []
     words: list[str] = []
     outer: list[str] = []
@@ -141,6 +156,11 @@ def _commands(script: str, directory: str) -> list[Command]:
         elif token and (words or token not in _KEYWORDS):
             words.append(token)
     return found
+
+
+def _separated(token: str) -> list[str]:
+    """The lexer takes closing brackets and the operator after them for one token."""
+    return re.findall(r"\)|[;&|]+", token) if re.fullmatch(r"\)+[;&|]*", token) else [token]
 
 
 def _pipelines(commands: list[Command]) -> list[tuple[str, list[list[str]]]]:

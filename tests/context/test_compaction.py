@@ -164,7 +164,7 @@ def test_files_todos_and_children_are_carried_through_every_compaction(compact):
         rewrite = compact(session)
     sections = dict(part.split("\n", 1) for part in rewrite.briefing.text.split("\n\n## ")[1:])
     assert sections["Files changed"].split("\n") == ["- notes.txt", "- web/ui.ts", "- /app/db.py"]
-    assert sections["Files read"].split("\n") == ["- /app/api.py", "- setup.cfg"]
+    assert sections["Files read most recently"].split("\n") == ["- /app/api.py", "- setup.cfg"]
     assert "locked.conf" in sections["Failed attempts"]
     assert "Add the index" in sections["Todos"]
     assert "tester 77aa01" in sections["Sub-agents still running"]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from orchestrator.model.items import Message
+from orchestrator.context.compaction import questions
+from orchestrator.model.items import Message, Text
 from orchestrator.system.tokenizer import TOKENIZER
 from tests.context.session import Session, prose
 
@@ -258,3 +259,53 @@ def test_the_very_same_pipeline_makes_up_for_its_failure(session):
     run(session, "ps -ef | grep chrome", "operation not permitted: ps", error=True)
     run(session, "ps -ef | grep chrome", "501 chrome")
     assert not section(session, "Failed attempts") and "not permitted" not in session.text
+
+
+def test_a_commit_is_where_an_earlier_command_left_a_shell_that_keeps_its_directory(session):
+    def bash(command, output="", **more):
+        session.round(output, name="Bash", arguments={"command": command}, **more)
+
+    bash("cd /work/site && git status"), bash(COMMIT, "fatal: the hook refused", error=True)
+    bash("(cd /tmp && ls); cd ../library"), bash(COMMIT, "[main 45ffe0a] Release")
+    failed, done = section(session, "Actions").split("\n")[1:]
+    assert "(in /work/site) -> failed" in failed and "(in /work/library) -> succeeded" in done
+
+
+def test_a_file_that_was_removed_by_its_bare_name_is_marked_but_not_its_namesake(session):
+    for path in ("/app/try.py", "/app/src/try.py"):
+        session.round("Written.", name="Write", arguments={"file_path": path, "content": "x = 1"})
+    run(session, "rm try.py")
+    assert section(session, "Files changed").split("\n")[1:] == [
+        "- /app/src/try.py",
+        "- /app/try.py (since deleted or moved)",
+    ]
+
+
+def test_a_list_of_changed_files_that_is_cut_says_so(session):
+    for n in range(200):
+        session.round("Written.", name="Write", arguments={"file_path": f"part_{n}.py", "content": "x"})
+    assert section(session, "Files changed").endswith("more are not listed)")
+
+
+def test_the_agents_choices_are_kept_with_their_age_but_not_its_guesses(session):
+    session.round("", blocks=[Text(text="This is a bug in the linter, which misses the listener.")])
+    session.round("", blocks=[Text(text="For the queue I am going with Redis streams.")])
+    session.answer("The problem is probably an older commit on the runner.")
+    session.say("Postgres or MySQL, you pick."), session.answer("Postgres, then, because the team runs it.")
+    session.say("Now the tests.")
+    assert section(session, "What the agent said").split("\n")[1:] == [
+        "- (2 user messages ago) For the queue I am going with Redis streams.",
+        "- (1 user message ago) Postgres, then, because the team runs it.",
+    ]
+
+
+def test_a_part_s_build_is_not_listed_as_working_once_the_same_build_has_failed_elsewhere(session):
+    run(session, "cd packages/agent && npm run build", "Built."), run(session, "npm run lint", "Clean.")
+    run(session, "npm run build", "error TS2305", error=True)
+    listed = section(session, "Commands whose")
+    assert "npm run lint" in listed and "npm run build" not in listed
+
+
+def test_a_short_reply_to_a_short_question_comes_with_the_question_before_that():
+    asked = "Should the old renderer move too, or stay where it is?\n\nShall I go on?"
+    assert questions.question(asked, "can leave it", detail=0) == asked

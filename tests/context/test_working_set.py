@@ -200,3 +200,25 @@ def test_what_a_script_or_a_formatter_may_have_changed_is_not_shown_as_current(s
     session.round(numbered(LINES), name="Read", arguments={"file_path": "/app/a.py"})
     session.round("", arguments={"cmd": command})
     assert ("/app/a.py" not in regions(session)) == outdated
+
+
+@pytest.mark.parametrize(
+    ("script", "command", "outdated"),
+    [
+        ("Path('a.py').write_text('')", "python fix.py", True),
+        ("for file in glob('*.py'):\n    open(file, 'w').write('')", "uv run fix.py", True),
+        ("sed -i s/1/2/ $1", "./fix.py a.py", True),
+        (None, "python3 fix.py a.py", True),
+        ("print(open('a.py').read())", "python fix.py", False),
+        ("Path('b.py').write_text('')", "python fix.py", False),
+    ],
+)
+def test_what_a_script_file_may_have_changed_is_not_shown_as_current(session, script, command, outdated):
+    for path in ("/app/b.py", "/app/a.py"):
+        session.round(
+            numbered([f"{it} # {path}" for it in LINES]), name="Read", arguments={"file_path": path}
+        )
+    if script:
+        session.round("Written.", name="Write", arguments={"file_path": "/app/fix.py", "content": script})
+    session.round("", arguments={"cmd": command})
+    assert ("/app/a.py" not in regions(session)) == outdated

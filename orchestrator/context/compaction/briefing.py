@@ -1,5 +1,6 @@
 """Writes the briefing, the message that replaces the compacted history, within a token budget."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,11 +34,11 @@ _REQUESTS = (
 )
 _SUMMARY = "Summary"
 _OLDER = "Older summary (the work went on after it, so trust the other sections where they differ)"
-_CHANGED, _READ, _NAMES = "Files changed", "Files read", "Names, by where they appeared"
+_CHANGED, _READ, _NAMES = "Files changed", "Files read most recently", "Names, by where they appeared"
 _WORKING_SET = "Working set (files as last seen, with later edits applied. A script may have changed them)"
 _ACTIONS = "Actions with lasting effects (check before repeating one)"
 _SUCCESSES = "Commands whose latest run succeeded"
-_REPORTS = "What the agent said of its work (oldest first. A later line overrides an earlier)"
+_REPORTS = "What the agent said at the time (history, oldest first. Later work may have changed it)"
 _ATTEMPTS, _ANSWER, _STEPS = "Failed attempts", "The agent's last answer in that part", "Latest steps"
 _FAILURE, _PLAN, _TODOS = "The last failing command", "The latest plan", "Todos"
 _VALUES = "The last mentions of values that differ (oldest first)"
@@ -158,6 +159,8 @@ def write(material: Material, tokens: int) -> Briefing:
     changed = lists.unique_paths(list(facts.changed))
     read = [path for path in lists.unique_paths([*changed, *facts.read]) if path not in facts.changed]
     writer.fill(_CHANGED, lists.files(changed, facts.removed, root), 0.7 * bare)
+    if 0 < (files_changed := writer.count(_CHANGED)) < len(changed):
+        writer.fill(_CHANGED, [(len(changed), f"({len(changed) - files_changed} more are not listed)")])
     writer.fill(_READ, lists.files([it for it in read if it not in facts.removed], (), root), 0.15 * bare)
     listed = before - writer.left
 
@@ -173,7 +176,7 @@ def write(material: Material, tokens: int) -> Briefing:
         "rules": writer.count(_RULES),
         "skills": writer.count(_SKILLS),
         "files_in_working_set": writer.count(_WORKING_SET),
-        "files_changed": writer.count(_CHANGED),
+        "files_changed": files_changed,
         "files_read": writer.count(_READ),
         "todos": sum(place >= 0 for place in writer.sections[_TODOS]),
         "children": writer.count(_CHILDREN),
@@ -259,10 +262,12 @@ def _reports(material: Material) -> NumberedLines:
     """A new summary says the same better."""
     if material.sources.summary:
         return []
+    facts, gone = material.facts, [posixpath.basename(path) for path in material.facts.removed]
     return (
-        (each.place, f"- {escape_tags(outline(each.text, 300))}")
+        (each.place, f"-{lists.ago(facts.ages[ref])} {escape_tags(outline(each.text, 300))}")
         for each in material.sources.reports
-        if each.entry.ref not in material.shown and each.entry.ref not in material.facts.outdated
+        if (ref := each.entry.ref) not in material.shown and ref not in facts.outdated
+        if not any(name in each.text for name in gone)
     )
 
 

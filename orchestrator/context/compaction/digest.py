@@ -3,14 +3,15 @@
 It reads the originals each time, so repeated compactions do not erode the facts.
 """
 
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.context.calls import CallInfo, outline, with_open_file
 from orchestrator.context.compaction.names import NameFinder
-from orchestrator.context.compaction.outcomes import Outcome, home, outcome
+from orchestrator.context.compaction.outcomes import Outcome, home, outcome, starting_directories
 from orchestrator.context.exchanges import is_briefing, is_pin, is_request, is_skill, with_calls
 from orchestrator.context.recall import RECALL
 from orchestrator.model.items import Entry, Message, Ref, Reply, ToolResult
@@ -82,6 +83,8 @@ class Digest:
     """Those of them that had failed before."""
     outdated: set[Ref] = field(default_factory=set)
     """The replies that followed those failures, and so tell of them."""
+    ages: dict[Ref, int] = field(default_factory=dict)
+    """For each reply, how many requests have come since."""
     actions: list[StepNote] = field(default_factory=list)
     """Calls with a lasting effect, such as a push, however they ended."""
     scores: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -92,7 +95,8 @@ class Digest:
 def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -> Digest:
     """Entries in `kept` stay in the view, so they are not listed as steps."""
     entries = list(with_calls(history))
-    reader = _Reader(kept, finder, home(finder.action(call) for _, call in entries if call))
+    usual = home(finder.action(call) for _, call in entries if call)
+    reader = _Reader(kept, finder, usual, starting_directories(entries, finder))
     for entry, call in reversed(entries):
         match entry.item:
             case Message() as item if not (is_pin(item) or is_briefing(item)):
@@ -105,6 +109,9 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -
                     item,
                     with_open_file(finder.action(call), item) if call else CallInfo("", item.name),
                 )
+    if paths := [it for it in (*reader.found.changed, *reader.found.read) if re.match(r"/(?!tmp/)", it)]:
+        top = usual or posixpath.commonpath(map(posixpath.dirname, paths))
+        reader.found.removed.update(it for it in reader.namesakes if posixpath.dirname(it) == top)
     if reader.todos:
         listed = reversed(reader.todos.items())
         reader.found.todos = [
@@ -116,13 +123,19 @@ def digest(history: Sequence[Entry], kept: Container[Ref], finder: NameFinder) -
 class _Reader:
     """Reads a history backwards, so it knows how each thing ended before it meets its beginning."""
 
-    def __init__(self, kept: Container[Ref], finder: NameFinder, home: str) -> None:
-        self.found, self._kept, self._finder, self._home = Digest(), kept, finder, home
+    def __init__(
+        self, kept: Container[Ref], finder: NameFinder, home: str, starts: Mapping[Ref, str]
+    ) -> None:
+        self.found, self._kept, self._finder = Digest(), kept, finder
+        self._home, self._starts = home, starts
         self.todos: dict[str, tuple[str, str]] = {}
         self._strongest: dict[str, float] = {}
         self._proven: dict[Hashable, StepNote] = {}
         self._failing: set[Hashable] = set()
+        self._failing_programs: set[str] = set()
         self._removed: set[str] = set()
+        self.namesakes: set[str] = set()
+        """Paths whose last part a later command removed from its own directory, wherever that was."""
         self._replies = self._requests = 0
         self._output = _OLD_OUTPUT
         self._command_failed = False
@@ -155,6 +168,7 @@ class _Reader:
         found = self.found
         self._count(self._finder.in_text(item.text), _DISCUSSED, "the conversation")
         self._replies, self._next_reply = self._replies + 1, entry.ref
+        found.ages[entry.ref] = self._requests
         if found.plan is None and (plan := _plan(item, self._finder)):
             found.plan, found.requests_since_plan = (entry, plan), self._requests
         elif entry.ref not in self._kept and item.text.strip():
@@ -170,7 +184,7 @@ class _Reader:
         if self._output > 0 and not (item.error and info.changed):
             self._output -= len(item.text)
             self._count(finder.in_entry(entry), _READ if files else _PRINTED, source)
-        ended = outcome(info, item, self._home)
+        ended = outcome(info, item, self._home, self._starts.get(entry.ref, ""))
         worked = ended.verdict == "succeeded"
         noted = re.findall(_TODO, ended.output) if "todo" in item.name and worked else []
         if worked and (noted or info.todos is not None):
@@ -191,12 +205,17 @@ class _Reader:
         found = self.found
         self._removed.update(info.script.removed)
         for path in (*info.changed, *info.read) if self._removed else ():
-            if path not in found.changed and path not in found.read and _is_among(path, self._removed):
-                found.removed.add(path)
+            if path not in found.changed and path not in found.read:
+                if _is_among(path, self._removed):
+                    found.removed.add(path)
+                elif posixpath.basename(path) in self._removed:
+                    self.namesakes.add(path)
         found.changed.update(dict.fromkeys(info.changed))
         found.read.update(dict.fromkeys(info.read))
         latest = ended.proves - self._proven.keys() - self._failing
-        if latest and ended.works and not ended.lasting and step.entry.ref not in self._kept:
+        # A build of one package says little once the whole project's has failed.
+        doubtful = not ended.programs.isdisjoint(self._failing_programs)
+        if latest and ended.programs and not (ended.lasting or doubtful) and step.entry.ref not in self._kept:
             found.successes[step.entry.ref] = step
         for key in filter(None, (*ended.proves, ended.exact)):
             self._proven.setdefault(key, step)
@@ -218,6 +237,7 @@ class _Reader:
         if ended.needs <= self._failing:
             return
         self._failing |= ended.needs
+        self._failing_programs |= ended.programs
         if told and (ended.lasting or self._requests <= _RECENT or not (info.changed or info.only_reads)):
             (found.actions if ended.lasting else found.failures).append(step)
         if latest and self._requests <= _RECENT:

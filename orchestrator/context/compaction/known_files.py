@@ -13,6 +13,7 @@ from orchestrator.context.compaction.observations import (
     FileRead,
     UnknownEdit,
 )
+from orchestrator.context.shell import writes_files
 from orchestrator.model.items import Ref
 
 UNPLACED = 100_000_000
@@ -184,6 +185,20 @@ class KnownFiles:
                     outdated.forget(only)
             case ErrorLocation(line=line):
                 file.boost(line, line, _ERROR * weight)
+
+    def ran(self, script: str, command: str) -> None:
+        """Accounts for a script file: the files that it names are outdated, if it is known to write any."""
+        own = self._file(script)
+        source = "\n".join(line.text for line in own.lines.values())
+        if source and not writes_files(source):
+            return
+        others = [file for file in self.files.values() if file is not own]
+        named = [file for file in others if posixpath.basename(file.path) in f"{command}\n{source}"]
+        for file in named if source else ():
+            file.forget(None)
+        # One that writes, and names no file, may have searched for them.
+        for file in named or (others if source else ()):
+            file.doubt()
 
     def _file(self, path: str) -> KnownFile:
         """Finds or adds a file. A relative path matches the one known path that ends in it."""

@@ -9,8 +9,9 @@ from typing import Literal
 from orchestrator.context import shell
 from orchestrator.context.calls import CallInfo, action, outline, unwrap_output
 from orchestrator.context.clip import EXIT, find_errors
+from orchestrator.context.compaction.names import NameFinder
 from orchestrator.context.exchanges import with_calls
-from orchestrator.model.items import CLEARED, UNRECORDED, Entry, Ref, Reply, ToolResult
+from orchestrator.model.items import CLEARED, UNRECORDED, Call, Entry, Ref, Reply, ToolResult
 
 Verdict = Literal["succeeded", "failed", "not run", "outcome unknown"]
 
@@ -45,6 +46,7 @@ _PRINTED_ERROR = (
     r"|(?i:\berror: |\btimed out\b|\baborted\b|permission denied).*\s*\Z"
 )
 _NOT_RUN = r"Not run\b|The user doesn't want|\[Request interrupted"
+_PROMPT = r"^bash-\$\s*$|^\((?:Open file|Current directory): "
 _RECEIPT = r"^\[\S+ (?:\(.*\) )?[0-9a-f]{7,}\]| -> |https?://\S+/\d+$"
 """Matches the line of output that names a commit, a push or a pull request."""
 
@@ -56,8 +58,8 @@ class Outcome:
     """Without the wrapper that agents add."""
     lasting: bool
     """Whether the call does something that cannot simply be taken back, such as a push."""
-    works: bool
-    """Whether it is a command that does more than look at files."""
+    programs: frozenset[str]
+    """Its commands that do more than look at files, wherever they ran."""
     needs: frozenset[Hashable]
     """What has to succeed later for a failure to be over."""
     proves: frozenset[Hashable]
@@ -74,13 +76,27 @@ def home(calls: Iterable[CallInfo]) -> str:
     return next((path for path, times in named.most_common(1) if 2 * times > named.total()), "")
 
 
-def outcome(info: CallInfo, result: ToolResult, home: str = "") -> Outcome:
+def starting_directories(entries: Iterable[tuple[Entry, Call | None]], finder: NameFinder) -> dict[Ref, str]:
+    """Returns where each command began, by its result, in Claude Code's shell, which keeps its directory."""
+    found, here = dict[Ref, str](), ""
+    for entry, call in entries:
+        if call and call.name == "Bash" and isinstance(result := entry.item, ToolResult):
+            found[entry.ref], tail = here, result.text[-300:]
+            if "Shell cwd was reset to" in tail:
+                here = ""
+            elif not result.error:
+                here = shell.directory_after(finder.action(call).command, here)
+    return found
+
+
+def outcome(info: CallInfo, result: ToolResult, home: str = "", start: str = "") -> Outcome:
+    """`start` is where an earlier command left the shell, if one did."""
     output, status = unwrap_output(result.text)
     commands = info.script.commands if info.command else []
     lines = [re.sub(_PREFIX, "", " ".join(command.words)) for command in commands]
     working = [at for at, line in enumerate(lines) if commands[at].first and not re.match(_LOOKING, line)]
     actions = {at: key for at in working if (key := _lasting_part(lines[at]))}
-    places = {at: _directory(commands[at], home) for at in working}
+    places = {at: _directory(commands[at], shell.joined(home, start) if start else home) for at in working}
     keys: dict[int, Hashable] = {
         at: (places[at], actions.get(at) or _without_options(lines[at])) for at in working
     }
@@ -88,22 +104,8 @@ def outcome(info: CallInfo, result: ToolResult, home: str = "") -> Outcome:
         files = ("changed", info.changed) if info.changed else ("read", info.read) if info.read else None
         keys = {-1: files or (result.name, info.text)}
 
-    verdict: Verdict = "succeeded"
     hidden = [at for at in working if _hides_status(commands[at:])]
-    if result.denied or (result.error and re.match(_NOT_RUN, output)):
-        verdict = "not run"
-    elif result.error and re.match(r"Outcome unknown|\[No result was recorded", output):
-        verdict = "outcome unknown"
-    elif result.error or status != 0:
-        # A search that finds nothing exits with 1.
-        verdict = (
-            "succeeded" if commands and not working and output.strip() in ("", "(no output)") else "failed"
-        )
-    elif (hidden and re.search(_PRINTED_ERROR, output[-20_000:])) or (
-        not commands and re.match(r"Error\b", output) and not info.only_reads
-    ):
-        verdict = "failed"
-
+    verdict = _verdict(info, result, output, status, works=bool(working), hidden=bool(hidden))
     filtered = any(re.match(r"e?grep|rg|head|wc", line) for line in lines[min(hidden, default=len(lines)) :])
     recorded = output not in (CLEARED, UNRECORDED)
     proven = (key for at, key in keys.items() if recorded and not (at in hidden and filtered))
@@ -113,23 +115,35 @@ def outcome(info: CallInfo, result: ToolResult, home: str = "") -> Outcome:
         ending += " (an earlier part of the command may have run)"
     elif verdict == "succeeded" and any(commands[at].then == "|" for at in working):
         ending += " (a pipe hid its exit status)"
-    gist = _gist(info, [lines[at] for at in actions]) if actions else info.gist
-    # An action names its directory whenever its command did, since a session may span repositories.
-    named = [at for at in actions if commands[at].directory] or [
-        at for at in working if places[at] != (home or ".")
-    ]
-    if named and not re.search(r"\bcd | -C ", gist):
-        gist += f" (in {outline(re.sub(r'^/.+/(?=[^/]+/[^/]+$)', '…/', places[named[0]]), 100)})"
+    # An action names its directory whenever one is known, since a session may span repositories.
+    named = [places[at] for at in actions if commands[at].directory or start]
+    named += [place for place in places.values() if place != (home or ".")]
     return Outcome(
         verdict=verdict,
         output=output,
         lasting=lasting,
-        works=bool(working),
+        programs=frozenset(lines[at] for at in working),
         needs=frozenset(keys[at] for at in actions or keys),
         proves=frozenset(proven if verdict == "succeeded" else ()),
-        exact=(info.script.directory or home, info.command) if info.command and recorded else None,
-        gist=gist + ending,
+        exact=(info.script.directory or start or home, info.command) if info.command and recorded else None,
+        gist=_gist(info, [lines[at] for at in actions], next(iter(named), "")) + ending,
     )
+
+
+def _verdict(
+    info: CallInfo, result: ToolResult, output: str, status: int, works: bool, hidden: bool
+) -> Verdict:
+    """`hidden` means that the command can exit with 0 although a part of it failed."""
+    if result.denied or (result.error and re.match(_NOT_RUN, output)):
+        return "not run"
+    if result.error and re.match(r"Outcome unknown|\[No result was recorded", output):
+        return "outcome unknown"
+    if result.error or status != 0:  # A search that finds nothing exits with 1.
+        nothing_found = info.command and not works and output.strip() in ("", "(no output)")
+        return "succeeded" if nothing_found else "failed"
+    if hidden and re.search(_PRINTED_ERROR, output[-20_000:]):
+        return "failed"
+    return "failed" if not (info.command or info.only_reads) and re.match(r"Error\b", output) else "succeeded"
 
 
 def _directory(command: shell.Command, home: str) -> str:
@@ -165,12 +179,14 @@ def _is_lasting_tool(name: str, info: CallInfo) -> bool:
     return any(re.fullmatch(_LASTING_TOOL, word) for word in re.split(r"[\W_]+", words))
 
 
-def _gist(info: CallInfo, actions: Sequence[str]) -> str:
-    """In a long script, the actions could lie beyond the start that a gist shows."""
-    if not info.gist.endswith("…"):
-        return info.gist
-    starts = (outline(line.partition(" ; ")[0], 70) for line in actions[:4])
-    return f"{info.gist.split()[0]} {'; '.join(starts)}"
+def _gist(info: CallInfo, actions: Sequence[str], directory: str) -> str:
+    gist = info.gist
+    if actions and gist.endswith("…"):  # In a long script, they could lie beyond the start that it shows.
+        starts = (outline(line.partition(" ; ")[0], 70) for line in actions[:4])
+        gist = f"{gist.split()[0]} {'; '.join(starts)}"
+    if directory and not re.search(r"\bcd | -C ", gist):
+        gist += f" (in {outline(re.sub(r'^/.+/(?=[^/]+/[^/]+$)', '…/', directory), 100)})"
+    return gist
 
 
 def _ending(verdict: Verdict, output: str, info: CallInfo, sure: bool) -> str:
@@ -186,7 +202,9 @@ def _ending(verdict: Verdict, output: str, info: CallInfo, sure: bool) -> str:
         lines = [*(line for line in lines if re.search(_RECEIPT, line)), *lines]
     elif len(lines) < 10 and (sought := re.search(r"\b(?:grep|rg) (?:-\S+ )*['\"]?(\w{4,})", info.command)):
         lines.sort(key=lambda line: sought[1] not in line)
-    useful = (line for line in lines if re.search(r"\w", line) and not re.search(rf"{EXIT}|\.\.\.$", line))
+    useful = (
+        line for line in lines if re.search(r"\w", line) and not re.search(rf"{EXIT}|\.\.\.$|{_PROMPT}", line)
+    )
     telling = outline(
         next(useful, "" if verdict == "succeeded" else output[-160:]), 100 if verdict == "succeeded" else 160
     )

@@ -43,9 +43,9 @@ def question(before: str, reply: str, detail: int) -> str:
     """`detail` is 0 for the last question alone, and 1 to add its last lines and any options."""
     chosen = bool(re.search(_CHOICE, reply[:_TERSE]))
     chosen |= detail > 0 and bool(re.search(_ALTERNATIVES, before[-_LINE:]))
-    # "Shall I go on?" and "yes" say nothing without the lines before them.
-    vague = len(before.strip().rpartition("\n")[2]) < 50 and re.search(_YES_OR_NO, reply) and len(reply) < 25
-    return _extracted(before, chosen, ending=detail > 0 or bool(vague))
+    # "Shall I go on?" and "yes" say nothing without the lines before them, which may ask something too.
+    vague = len(before.strip().rpartition("\n")[2]) < 50 and len(reply) < 25
+    return _extracted(before, chosen, ending=detail > 0 or vague)
 
 
 def proposal(text: str, characters: int, handle: str) -> str:

@@ -34,8 +34,15 @@ _READ = 200_000
 """Of a longer message, only this many characters are scored."""
 _NEIGHBOUR = 0.8
 _REPLIES, _OPENING = 1000, 600
-_NO_REPORT = r"(?i)[:?？]\W*$|^\W*(?:now\b|next\b|let me|let['’]s|#)|\b(?:need to|going to)\b"
-"""Matches a question, a heading, or the announcement of a step."""
+_NO_REPORT = (
+    r"(?i)[:?？]\W*$|^\W*(?:now\b|next\b|let me|let['’]s|ready to|#)|\bneed to\b"
+    r"|\b(?:(?:issue|problem|fix|cause) (?:is|was|must)|probably|likely|might|maybe|guess|seems?)\b"
+)
+"""Matches a question, a heading, the announcement of a step, or a guess that may have been disproved."""
+_CHOICE = (
+    r"(?i)\b(?:chose|chosen|picked|decided|settled on|(?:go|going|went) with|switch(?:ed|ing) to"
+    r"|opt(?:ed)? for|turns out)\b"
+)
 
 
 @dataclass(slots=True)
@@ -76,19 +83,24 @@ def ranked(history: Sequence[Entry]) -> list[Ranked]:
 
 
 def reports(history: Sequence[Entry]) -> list[Ranked]:
-    """Returns the openings of the agent's replies, best first. That is where it says what it did or chose."""
+    """Returns the openings of the agent's replies, best first. That is where it says what it did or chose.
+
+    In the middle of a turn it thinks aloud, and is often wrong, so only a choice counts there.
+    """
     openings: list[Ranked] = []
     for entry in [entry for entry in history if isinstance(entry.item, Reply)][-_REPLIES:]:
         text = entry.item.text[:_OPENING]
         parts = [part for part in sentences(text)[:3] if part.end < _OPENING]
         for at, part in enumerate(parts):
             said = text[part.start : part.end]
-            if part.source == "typed" and part.lead is None and not re.search(_NO_REPORT, said):
+            settled = not (isinstance(entry.item, Reply) and entry.item.calls) or re.search(_CHOICE, said)
+            if settled and part.source == "typed" and part.lead is None and not re.search(_NO_REPORT, said):
                 openings.append(Ranked(entry, parts, at, _words(said), set()))
     found, spread = _distinct([each for each in openings if len(each.words) > 3])
     for each in found:
-        ends_a_turn = isinstance(each.entry.item, Reply) and not each.entry.item.calls
-        each.score = _novelty(each, spread) * (1 + ends_a_turn) * (1 + each.place / len(found))
+        each.score = (
+            _novelty(each, spread) * (1 + bool(re.search(_CHOICE, each.text))) * (1 + each.place / len(found))
+        )
     _share_with_follow_ups(found, spread)
     return sorted(found, key=lambda each: each.score)[::-1]
 

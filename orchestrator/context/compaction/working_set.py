@@ -60,6 +60,8 @@ def ranked(history: Sequence[Entry], visible: Mapping[Ref, str], finder: NameFin
             for observation in observe(info, item):
                 by_call = info.changed and not (isinstance(observation, FileRead) and observation.found)
                 known.apply(observation, asked if by_call else entry.ref, weight)
+            for script in info.script.runs:
+                known.ran(script, info.command)
             said = f"{info.text}\n{item.text[:2000] if item.error else ''}"
         elif isinstance(item, Reply):
             asked, said = entry.ref, item.text
