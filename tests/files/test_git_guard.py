@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import psutil
 import pytest
@@ -166,13 +165,6 @@ def test_another_spelling_does_not_get_around_it_where_case_is_ignored(tmp_path,
 
 
 WAIT = "until [ -e go ]; do sleep 0.05; done"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_job_cannot_write_settings_that_the_user_has_rewritten_meanwhile(box):
