@@ -12,6 +12,7 @@ import pytest
 
 from orchestrator.system.process import Child, shell_argv
 from tests.files.confined import Box, needs_sandbox
+from tests.harness import eventually
 
 pytestmark = needs_sandbox
 START = "git init -q; echo a >a; git add a; git commit -qm one"
