@@ -32,7 +32,7 @@ def diff(
     elif since or stat:
         raise BadInput("--overwritten takes neither --since nor --stat.")
     else:
-        found = o.call(verbs.changes.ReadOverwritten(session=session, path=overwritten, here=os.getcwd()))
+        found = o.call(verbs.overwritten.ReadOverwritten(session=session, path=overwritten, here=os.getcwd()))
     if as_json:
         say_json(found.model_dump(mode="json", exclude={"patch"}))
     elif sys.stdout.isatty():

@@ -36,6 +36,9 @@ def cleaned(patch: bytes, keys: Keys, repository: Repository) -> tuple[bytes, li
                 kept.append(part)
     text = b"".join(kept).decode(errors="surrogateescape")
     clean = keys.scrub(text)
+    if clean != text:  # Or else `git apply` would write a redaction marker into the file.
+        lines = set(text.split("\n"))
+        clean = re.sub(r"(?m)^\+(?!\+\+ ).*", lambda it: it[0] if it[0] in lines else f"!{it[0]}", clean)
     return clean.encode(errors="surrogateescape"), left_out, clean != text
 
 

@@ -1,4 +1,4 @@
-"""Merges file changes three ways for a rewind, and joins a session's changes into one patch for `diff`."""
+"""Merges file changes three ways, and joins a session's changes into one patch for `diff`."""
 
 import stat
 import tempfile
@@ -9,15 +9,17 @@ from typing import NamedTuple
 from orchestrator.files.repository import GIT_SECONDS, Repository, finish
 from orchestrator.model.changes import Change, Changes, Version
 
+_LABELS = ("-L", "already there", "-L", "before both", "-L", "this work")
+
 
 class Carried(NamedTuple):
     version: Version | None
     clean: bool
-    """False if there was a conflict. The change wins each conflict."""
+    """False if there was a conflict. The change wins each conflict that is not marked."""
 
 
-def carry(repository: Repository, change: Change, onto: Version | None) -> Carried:
-    """Applies a change to a version that someone else may have edited too."""
+def carry(repository: Repository, change: Change, onto: Version | None, markers: bool = False) -> Carried:
+    """Applies a change to a version that someone else may have edited too. `markers` mark the conflicts."""
     old, new = change.old, change.new
     if onto in (old, new):
         return Carried(new, True)
@@ -33,11 +35,11 @@ def carry(repository: Repository, change: Change, onto: Version | None) -> Carri
         for side, version in zip(sides, (onto, old, new), strict=True):
             side.write_bytes(read(version.object))
         # Its status is the number of collisions, or 255 for binary files.
-        merging = repository.start("merge-file", "--stdout", *map(str, sides))
+        merging = repository.start("merge-file", "--stdout", *_LABELS, *map(str, sides))
         merged = finish(merging, GIT_SECONDS, good=(*range(128), 255))
         if merging.returncode == 255:
             return Carried(Version(mode, new.object), False)
-        if merging.returncode:
+        if merging.returncode and not markers:
             merged = repository.run("merge-file", "--stdout", "--theirs", *map(str, sides))
     return Carried(Version(mode, repository.store(merged)), not merging.returncode)
 

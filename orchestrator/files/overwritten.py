@@ -6,9 +6,10 @@ import stat
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
 from orchestrator.files import checkpoints, git_folders, ignoring, omissions, packs, saves
@@ -173,8 +174,13 @@ class Sweeper:
             if os.path.samestat(os.fstat(file.fileno()), status) and (content := file.read(size)):
                 self._seen.add(path, status.st_ctime, kind, content)
 
-    def store(self, owner: Owner, commits: tuple[str, str], ended: bool = True) -> list[Overwritten]:
-        """Stores and returns the versions that neither of the step's checkpoints has, oldest first."""
+    def store(
+        self, owner: Owner, commits: tuple[str, str], ended: bool = True, by_job: bool = False
+    ) -> list[Overwritten]:
+        """Stores and returns the versions that neither of the step's checkpoints has, oldest first.
+
+        `by_job` means that only a job ran, so that most are a person's own earlier drafts.
+        """
         repository, seen = self._repository, self._seen
         with self._lock, repository.locked(), repository.reading() as read:
             self._over = True
@@ -193,23 +199,26 @@ class Sweeper:
                 versions = [it._replace(object=objects.add(seen.content(its))) for its, it in found.items()]
                 tree = objects.tree({it.object: False for it in versions})
             repository.keep(owner, tree)
-            own = self._made_by_programs([it for it in versions if it.by_hand])
+            by_hand = [it for it in versions if it.by_hand]
+            own = by_hand if by_job else self._made_by_programs(by_hand)
         versions = [
             it._replace(path=visible(it.path), by_hand=it.by_hand and it not in own) for it in versions
         ]
         return sorted(versions, key=lambda it: it.at)
 
     def _lost(
-        self, path: str, sightings: Iterable[Sighting], sides: list[Checkpoint]
+        self, path: str, sightings: Sequence[Sighting], sides: list[Checkpoint]
     ) -> Iterator[tuple[Sighting, Overwritten]]:
         entries = [it.entry(path) for it in sides]
         names = [it.object if it and it.version.regular else "" for it in entries]
         before, after = (sides[0].read(name) if name else b"" for name in names)
-        for it in sightings:
+        for it, later in zip_longest(sightings, sightings[1:]):
             if not it.begins(after) and (content := self._seen.content(it)) not in (before, b""):
                 timely = it.at > self._began + _OPENING_SECONDS and it.kind == "project"
-                by_hand = bool(timely and names[0] and not self._is_bulk(it.at)) and _is_discarded(
-                    before, content, after
+                # A draft lives on in the next save.
+                by_hand = bool(timely and names[0] and not self._is_bulk(it.at)) and all(
+                    _is_discarded(before, content, then)
+                    for then in (after, self._seen.content(later) if later else after)
                 )
                 yield it, Overwritten(path, names[0], "", it.at, by_hand)
 

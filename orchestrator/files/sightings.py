@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import Collection
@@ -15,7 +16,8 @@ Kind = Literal["project", "output", "bulk"]
 """`output` is in a new or ignored folder, and `bulk` was written with many others."""
 
 LARGE_BYTES = 2**20
-_VERSIONS_OF_A_FILE = 5
+_VERSIONS_OF_A_FILE = 20
+_TOKEN = re.compile(rb"[\w\x80-\xff]+|\S")
 _MOST: dict[tuple[Kind, bool], tuple[int, int]] = {
     ("project", False): (500, 32 * 2**20),
     ("project", True): (50, 200 * 2**20),
@@ -53,6 +55,8 @@ class Sightings:
         self._folder = folder
         self.of: dict[str, list[Sighting]] = {}
         """By path, oldest first."""
+        self._unique: dict[Sighting, int] = {}
+        """How many bytes of a version's words the next one lacks. A draft that was only added to has few."""
         self._count, self._bytes = Counter[tuple[Kind, bool]](), Counter[tuple[Kind, bool]]()
 
     def load(self, since: float) -> None:
@@ -78,6 +82,9 @@ class Sightings:
         new, earlier = Sighting(path, at, kind, len(content), _digest(content)), self.of.get(path, [])
         if earlier and earlier[-1].digest == new.digest:
             return
+        if earlier and max(earlier[-1].size, new.size) <= LARGE_BYTES:
+            gone = Counter(_TOKEN.findall(self.content(earlier[-1]))) - Counter(_TOKEN.findall(content))
+            self._unique[earlier[-1]] = sum(map(len, gone.elements()))
         self._folder.mkdir(0o700, exist_ok=True)
         write_private(draft := self._folder / "draft", f"{json.dumps(new)}\n".encode() + content)
         draft.replace(self._file(new))
@@ -90,11 +97,12 @@ class Sightings:
         while (own := self.of[path])[1:] and (
             len(own) > _VERSIONS_OF_A_FILE or self._count[share] > versions or self._bytes[share] > room
         ):
-            self.remove(own[:1])
+            self.remove([min(own[:-1], key=lambda it: self._unique.get(it, 0))])
 
     def remove(self, sightings: Collection[Sighting]) -> None:
         for each in sightings:
             self.of[each.path].remove(each)
+            self._unique.pop(each, None)
             self._count[_share(each)] -= 1
             self._bytes[_share(each)] -= each.size
             self._file(each).unlink(missing_ok=True)

@@ -78,6 +78,10 @@ class Overwritten(NamedTuple):
     by_hand: bool
     """Whether it looks like a person's edit that the command discarded."""
 
+    @property
+    def id(self) -> str:
+        return self.object[:10]
+
 
 Miss = Literal[
     "lost",

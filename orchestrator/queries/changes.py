@@ -120,24 +120,24 @@ def _whole_repositories(steps: Sequence[Changes]) -> tuple[str, ...]:
     return tuple(it for changes in steps for it in made_or_removed(changes) if "/.git/" not in f"/{it[:-1]}")
 
 
-def overwritten_versions(archive: Archive, work: SessionSteps, env: Mapping[str, str]) -> list[Overwritten]:
-    """Includes those that are not in the log yet, because the command or job runs on or was cut short."""
-    versions = [it for step in work.steps for it in step.after.overwritten]
+def overwritten_so_far(archive: Archive, work: SessionSteps, env: Mapping[str, str]) -> list[Overwritten]:
+    """Returns the versions that are not in the log yet, as their command or job runs on or was cut short."""
     repository, directory = Repository.of(checkpoints(archive.home), work.directory), Path(work.directory)
+    logged, versions = {it for step in work.steps for it in step.after.overwritten}, list[Overwritten]()
     for step, owner in _unfinished(work):
         sweeper = Sweeper(repository, directory, env, step.session, step.began)
         if sweeper.has_versions:
-            now = take(repository, directory, owner, (), env).commit
-            found = sweeper.store(owner, (step.before.commit, now), ended=False)
-            logged = {it.object for it in versions}  # The last step's copies may still be there.
-            versions += [it for it in found if it.object not in logged]
-    return versions
+            commits = step.before.commit, take(repository, directory, owner, (), env).commit
+            versions += sweeper.store(owner, commits, ended=False, by_job=step.before.background)
+    # The last step's copies may still be there.
+    return [it for it in versions if not any(it.object == old.object and it.at == old.at for old in logged)]
 
 
-def not_covered(work: SessionSteps, seq: int, at: float) -> list[str]:
+def not_covered(work: SessionSteps, seq: int, at: float, so_far: Sequence[Overwritten] = ()) -> list[str]:
     """Describes what may have changed after event `seq` without a checkpoint recording it."""
     steps = work.after(seq, at)
-    lost = overwritten_warning([it for step in steps for it in step.after.overwritten], work.family[0].id)
+    versions = [*(it for step in steps for it in step.after.overwritten), *so_far]
+    lost = overwritten_warning(versions, work.family[0].id)
     return list(filter(None, dict.fromkeys([*_of_steps(steps), lost, *_of_sessions(work, seq, at)])))
 
 

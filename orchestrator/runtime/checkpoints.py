@@ -134,11 +134,9 @@ async def _with_overwritten(
     sweeper, active.sweeper = active.sweeper or _sweeper(active, step.before, step.began), None
     if sweeper and sweeper.has_versions and found.commit:
         with suppress(*_FAILURES):
-            lost = await asyncio.to_thread(sweeper.store, _owner(active), (step.before.commit, found.commit))
-            # Beside a job, most are a person's own earlier drafts.
-            return found._replace(
-                overwritten=[it._replace(by_hand=it.by_hand and not step.before.background) for it in lost]
-            )
+            commits, by_job = (step.before.commit, found.commit), step.before.background
+            lost = await asyncio.to_thread(sweeper.store, _owner(active), commits, by_job=by_job)
+            return found._replace(overwritten=lost)
     return found
 
 

@@ -32,10 +32,11 @@ def overwritten_warning(versions: Sequence[Overwritten], session: str) -> str:
     """Says how to get back the edits that a command discarded, if there are any."""
     if not (paths := sorted({it.path for it in versions if it.by_hand})):
         return ""
-    path = shlex.quote(paths[0]) if len(paths) == 1 else "PATH"
+    [first, *others] = [it for it in versions if it.by_hand]
+    which = "PATH" if paths[1:] else shlex.quote(paths[0]) if others else first.id
     return (
         f"Saved while a command ran, and then overwritten: {named(paths)}. If that was your edit, "
-        f"`segue diff {session} --overwritten {path} | git apply` brings it back."
+        f"`segue diff {session} --overwritten {which}` has it, as a patch for `git apply`."
     )
 
 

@@ -161,6 +161,55 @@ def test_a_large_file_that_is_saved_with_many_others_is_kept(folder):
     assert "urls.py" in {it.path for it in found}
 
 
+def test_later_saves_do_not_push_out_the_edit_that_was_discarded(folder, monkeypatch):
+    (
+        monkeypatch.setattr(overwritten, "_OPENING_SECONDS", -1),
+        monkeypatch.setattr(overwritten, "_BY_HAND", 999),
+    )
+    typing = [f"sed -i '1i # note {n}' urls.py" for n in range(30)]
+    found = versions(folder, "sed -i '1i # first draft' urls.py", EDIT, "git checkout -- .", *typing)
+    [named] = [it for it in found if it.by_hand]
+    assert b'["mine"]' in folder.repository.run("cat-file", "blob", named.object)
+
+
+def saving(segue, folder, tmp_path, *edits, before="true"):
+    """Runs a command that discards each edit once it is copied, and returns the session."""
+    seen = Repository.of(checkpoints(segue.home), str(folder.path)).path
+    copied = f"until grep -qrs {{}} {seen}/seen-*; do sleep .05; done".format
+    command = "; ".join(["sleep 1.1", *(f"{it}; {copied(word)}; {undo}" for it, word, undo in edits)])
+    with FakeModel([use("shell", cmd=before), use("shell", cmd=command), "Done."]) as model:
+        file = agent_file(tmp_path, model, toolsets=[{"type": "shell"}])
+        return segue.json("run", file, "Test it.", "--yolo", "--cwd", folder.path)["session"]
+
+
+def test_of_several_discarded_versions_none_is_given_unasked(segue, folder, tmp_path):
+    edits = [(f"sed -i s/home/{word}/ urls.py", word, "git checkout -- .") for word in ("mine", "mutant")]
+    session = saving(segue, folder, tmp_path, *edits)
+    refused = segue("diff", session, "--overwritten", "urls.py", code=2)
+    [mine] = [line.split()[0] for line in refused.stderr.splitlines() if "'mine'" in line]
+    assert not refused.stdout and "+urls = ['mine']" in segue("diff", session, "--overwritten", mine).stdout
+
+
+def test_the_patch_applies_to_the_file_as_it_is_now(segue, folder, tmp_path):
+    folder.write("urls.py", "a\nb\nc\nd\n"), folder.sh("git commit -qam More")
+    edit = "sed -i s/d/mine/ urls.py", "mine", "git checkout -- ."
+    session = saving(segue, folder, tmp_path, edit, before="sed -i s/a/agent/ urls.py")
+    patch = segue("diff", session, "--overwritten", "urls.py", text=False).stdout
+    subprocess.run(["git", "apply"], input=patch, cwd=folder.path, check=True)
+    assert (folder.path / "urls.py").read_text() == "a\nb\nc\nmine\n"
+
+
+def test_a_patch_never_writes_a_redaction_marker(segue, folder, tmp_path):
+    folder.write(".env", "PORT=3000\n")
+    edit = "printf 'SMTP_PASS=sword%s\\n' fish >>.env", "SMTP_PASS", "echo PORT=3000 >.env"
+    done = segue("diff", saving(segue, folder, tmp_path, edit), "--overwritten", ".env")
+    applied = subprocess.run(
+        ["git", "apply"], input=done.stdout.encode(), cwd=folder.path, capture_output=True
+    )
+    assert applied.returncode and (folder.path / ".env").read_text() == "PORT=3000\n"
+    assert "swordfish" in folder.sh(done.stderr.split("`")[-2]) and "swordfish" not in done.stdout
+
+
 def is_copied(segue, folder):
     return any(Repository.of(checkpoints(segue.home), str(folder.path)).path.glob("seen-*/*.seen"))
 
@@ -188,6 +237,7 @@ def test_an_edit_that_a_command_discards_is_named_and_comes_back(segue, folder, 
         eventually(lambda: is_copied(segue, folder))
         (tmp_path / "saved").touch(), eventually((tmp_path / "gone").exists)
         early.append(segue("diff", "job", "--overwritten", "urls.py", code=None))
+        early.append(segue("diff", "job", code=None))
         (tmp_path / "asked").touch()
 
     early, wait = [], "until [ -e ../{} ]; do sleep .1; done".format
@@ -199,8 +249,8 @@ def test_an_edit_that_a_command_discards_is_named_and_comes_back(segue, folder, 
     person.join()
     assert '+urls += ["mine"]' in early[0].stdout
     assert (folder.path / "urls.py").read_text() == CODE
-    for done in (ran, segue("diff", "job"), segue("rewind", "job")):
-        assert "--overwritten urls.py | git apply" in " ".join((done.stdout + done.stderr).split())
+    for done in (early[1], ran, segue("diff", "job"), segue("rewind", "job")):
+        assert "overwritten: urls.py. If that was your edit" in " ".join((done.stdout + done.stderr).split())
     patch = segue("diff", "job", "--overwritten", "urls.py", text=False).stdout
     subprocess.run(["git", "apply"], input=patch, cwd=folder.path, check=True)
     assert (folder.path / "urls.py").read_text() == f'{CODE}urls += ["mine"]\n'

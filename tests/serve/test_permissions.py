@@ -158,7 +158,7 @@ EXPECTED = {
 # These get as far as their handlers, which find nothing to work on in a short, idle session.
 HANDLER_SAYS = {
     "read_replaced": "No earlier text",
-    "read_overwritten": "No overwritten version",
+    "read_overwritten": "No version of",
     "answer": "No request",
     "import_bundle": "damaged bundle",
     "resume": "Nothing here has stopped",

@@ -1,7 +1,6 @@
 """These verbs show what a session changed in its directory: as a diff, or as one file's history."""
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from orchestrator.files.ignoring import top_of
 from orchestrator.files.merging import joined, patch
 from orchestrator.files.repository import Repository
 from orchestrator.files.sandbox import notices
-from orchestrator.model.changes import Change, Changes, Version, files_in, ref_name, unpacked
+from orchestrator.model.changes import Change, Changes, files_in, ref_name, unpacked
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.queries.changes import (
@@ -27,7 +26,7 @@ from orchestrator.queries.changes import (
     changes_of,
     net_changes,
     not_covered,
-    overwritten_versions,
+    overwritten_so_far,
     session_steps,
 )
 from orchestrator.session.events import FilesChanged
@@ -38,10 +37,7 @@ from orchestrator.verbs.connection import Connection
 from orchestrator.verbs.permission import Allowed
 from orchestrator.verbs.verb import Data, SessionRequest
 
-_REDACTED = "Secrets were taken out of the patch, so it does not apply as it is."
-_ID = 10
-"""Characters of a version's hash."""
-_TEXT_MODE = 0o100644
+REDACTED = "Secrets were taken out of the patch, so it does not apply as it is."
 
 
 @dataclass(frozen=True)
@@ -111,7 +107,7 @@ class ReadDiff(SessionRequest, access="read"):
         work = session_steps(archive, session := archive.resolve(self.session))
         at, directory = time_of(connection, work, self.since), Path(work.directory)
         found = net_changes(archive, work, self.since, at, connection.env)
-        gaps = not_covered(work, self.since, at)
+        gaps = not_covered(work, self.since, at, overwritten_so_far(archive, work, connection.env))
         steps = [changes for step, changes in found.steps if not step.idle]
         unsure = [changes for step, changes in found.steps if step.idle]
         for parts, beside in (
@@ -132,7 +128,7 @@ class ReadDiff(SessionRequest, access="read"):
         if waiting := [
             it for each in work.family for it in notices.waiting(archive.home / "scratch" / each.id)
         ]:
-            gaps += map(_secrets(connection, work).scrub, waiting)
+            gaps += map(secrets_of(connection, work).scrub, waiting)
         if not steps:
             return Diff(session=session, files=[], not_covered=gaps, patch=b"")
         with repository_of(connection, work).borrowed() as repository:
@@ -140,9 +136,9 @@ class ReadDiff(SessionRequest, access="read"):
             changes = {path: whole[path] for path in files_in(whole) if not _is_routine(whole[path])}
             shown = {path: it for path, it in changes.items() if not (it.ignored or it.omitted)}
             text = patch(
-                repository, shown, _prefix(repository, directory), *(["--stat=100"] if self.stat else [])
+                repository, shown, prefix_of(repository, directory), *(["--stat=100"] if self.stat else [])
             )
-            clean, left_out, redacted = cleaned(text, _secrets(connection, work), repository)
+            clean, left_out, redacted = cleaned(text, secrets_of(connection, work), repository)
         if others := [f"{path} ({it.kind})" for path, it in changes.items() if path not in shown]:
             gaps.append(f"Not in the patch, as ignored by git or not recorded: {named(others)}.")
         if git := list(map(visible, moves(whole))):
@@ -155,11 +151,11 @@ class ReadDiff(SessionRequest, access="read"):
         if left_out:
             gaps.append(LEFT_OUT.format(named(left_out)))
         if redacted:
-            gaps.append(_REDACTED)
+            gaps.append(REDACTED)
         return Diff(session=session, files=changed_files(changes), not_covered=gaps, patch=clean, git=git)
 
 
-def _prefix(repository: Repository, directory: Path) -> str:
+def prefix_of(repository: Repository, directory: Path) -> str:
     """`git apply` takes a patch's paths from the top of the repository, wherever it is run."""
     top = top_of(repository, directory) if directory.is_dir() else directory
     return f"{directory.relative_to(top)}/".removeprefix("./")
@@ -186,45 +182,11 @@ def _is_routine(change: Change) -> bool:
     return change.omitted == "cache" and change.new is not None
 
 
-def _secrets(connection: Connection, work: SessionSteps) -> Keys:
+def secrets_of(connection: Connection, work: SessionSteps) -> Keys:
     state = work.family[0]
     keys = Keys(state.setup.team, connection.env, folders=[work.directory])
     env_history.add_secrets(repository_of(connection, work), keys)
     return keys
-
-
-class ReadOverwritten(SessionRequest, access="read"):
-    """Returns, as a patch, an edit to a file that existed only while a command or job ran."""
-
-    path: Allowed[str]
-    """The file, or the id of one of its versions."""
-    here: Allowed[str] = ""
-    """The caller's directory, for `from_directory`."""
-
-    def handle(self, connection: Connection) -> Diff:
-        work = session_steps(connection.archive, session := connection.archive.resolve(self.session))
-        versions = overwritten_versions(connection.archive, work, connection.env)
-        path = from_directory(connection, work, self.here, self.path)
-        if not (fitting := [it for it in versions if self.path == it.object[:_ID] or path == it.path]):
-            paths = sorted({it.path for it in versions})
-            others = f"There are versions of {named(paths)}." if paths else ""
-            raise BadInput(f"No overwritten version of {visible(self.path)} was kept.", others)
-        chosen, directory = max(fitting, key=lambda it: (it.by_hand, it.at)), Path(work.directory)
-        old, new = (Version(_TEXT_MODE, it) if it else None for it in (chosen.base, chosen.object))
-        changes, keys = {chosen.path: Change(old, new)}, _secrets(connection, work)
-        with repository_of(connection, work).borrowed() as repository:
-            text = patch(repository, changes, _prefix(repository, directory))
-            if is_env_file(chosen.path) or may_be_settings(chosen.path):
-                keys.learn(repository.run("cat-file", "blob", chosen.object), chosen.path)
-            clean, left_out, redacted = cleaned(text, keys, repository)
-        notes = []
-        if earlier := [it.object[:_ID] for it in versions if it.path == chosen.path and it != chosen]:
-            notes.append(f"Other versions, oldest first, to name in place of the path: {', '.join(earlier)}.")
-        if redacted or left_out:
-            notes.append(_REDACTED)
-            store = shlex.quote(str(repository_of(connection, work).path))
-            notes += [] if connection.token else [f"`git -C {store} show {chosen.object}` prints the file."]
-        return Diff(session=session, files=changed_files(changes), not_covered=notes, patch=clean)
 
 
 @dataclass(frozen=True)
@@ -256,7 +218,7 @@ class ReadReplaced(SessionRequest, access="read"):
         if change.ignored and connection.token:
             raise BadInput(f"{visible(self.path)} is ignored by git, so a server does not show it.")
         data = repository_of(connection, work).run("cat-file", "blob", change.old.object)
-        keys = _secrets(connection, work)
+        keys = secrets_of(connection, work)
         if is_env_file(path) or may_be_settings(path):
             keys.learn(data, path)
         return Replaced(os.path.join(work.directory, path), keys.scrub(checked_text(data, path)))
