@@ -98,9 +98,18 @@ class ToolRunner:
             self._names, self._rescan = names, self._rescan or again or names != self._names
         self._start()
 
+    def _target(self, call: ProgramCall) -> Target | str:
+        target = self.bindings.target(call)
+        return "" if isinstance(target, Target) and self._hands_back(target) else target
+
+    def _hands_back(self, target: Target) -> bool:
+        """A closing program still runs the calls of the agents that its running tools wait for."""
+        outer = target.context.get(OUTER)
+        return self.closing.is_set() and not any(outer is it for _, it in list(self._outer.values()))
+
     def claim(self, call: ProgramCall) -> str | None:
         """Asks for an offered call. If this program may not run it, returns why, which may be empty."""
-        target = "" if self.closing.is_set() else self.bindings.target(call)
+        target = self._target(call)
         if isinstance(target, str):
             return target
         self._start()
@@ -111,8 +120,9 @@ class ToolRunner:
         """Waits for running calls. Later calls are left for another copy of the program."""
         with self._lock:
             self.closing.set()
-        for key in list(self._limited):
-            self._leave_queue(key)
+        for key, (call, _, _) in list(self._limited.items()):
+            if not isinstance(self._target(call), Target):
+                self._leave_queue(key)
         if running := len(self._running):
             log.warning("Waiting for %d running tool call(s), to keep the results.", running)
         for thread in self._background:
@@ -200,7 +210,7 @@ class ToolRunner:
             self.sender.send(ReturnCall(session=call.session, called=call.called, unfinished="declined"))
 
     def _begin(self, call: ProgramCall) -> None:
-        target = "" if self.closing.is_set() else self.bindings.target(call)
+        target = self._target(call)
         if isinstance(target, str):
             self._refuse(call, target)
             return
@@ -211,7 +221,7 @@ class ToolRunner:
         if function and function.slots:
             self._limited[key] = call, function.slots, (start := partial(self._launch, call, target))
             function.slots.take(start)
-            if self.closing.is_set():
+            if self._hands_back(target):
                 self._leave_queue(key)
         else:
             self._launch(call, target)

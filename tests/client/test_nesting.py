@@ -118,9 +118,10 @@ def test_an_agent_that_the_tool_does_not_wait_for_goes_on(place, client, other, 
     asyncio.run(own.close())
 
 
-def test_closing_the_client_lets_the_inner_agent_finish(client, other):
-    inner = Inner()
-    outer = other.run(calling(lambda: client.run(inner.agent, "Go.").reply), "Go.", detach=True)
+@pytest.mark.parametrize("same_client", [False, True])
+def test_closing_the_client_lets_the_inner_agent_finish(client, other, same_client):
+    inner, inside = Inner(), other if same_client else client
+    outer = other.run(calling(lambda: inside.run(inner.agent, "Go.").reply), "Go.", detach=True)
     eventually(lambda: inner.session)
     (closing := threading.Thread(target=other.close)).start()
     assert other._tools.closing.wait(HUNG)
