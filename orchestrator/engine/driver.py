@@ -33,7 +33,7 @@ from orchestrator.engine.wire import ANOTHER_RELEASE, PROTOCOL, Method
 from orchestrator.model.errors import SegueError
 from orchestrator.queries.archive import Archive
 from orchestrator.queries.search import index_in_background
-from orchestrator.system.engine_files import EngineFiles, server_in, socket_in, trim
+from orchestrator.system.engine_files import EngineFiles, not_inherited, server_in, socket_in, trim
 from orchestrator.system.home import database, network_warning
 from orchestrator.system.tasks import spawn
 
@@ -91,7 +91,8 @@ class Driver:
                 if lease:
                     await hub.renew()
                 path = socket_in(self._directory)
-                with closing(await asyncio.start_unix_server(self._serve_client, path, backlog=1024)):
+                server = await asyncio.start_unix_server(self._serve_client, path, backlog=1024)
+                with closing(server), not_inherited(server.sockets[0].fileno()):
                     os.chmod(path, 0o600)
                     started()
                     work = [

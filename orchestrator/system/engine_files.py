@@ -86,6 +86,29 @@ def write_private(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+_listening: set[int] = set()
+
+
+def _stop_listening() -> None:
+    for descriptor in _listening:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), descriptor)
+    _listening.clear()
+
+
+os.register_at_fork(after_in_child=_stop_listening)
+
+
+@contextmanager
+def not_inherited(descriptor: int) -> Iterator[None]:
+    """A forked child that outlived the engine would keep its socket open, and never answer."""
+    _listening.add(descriptor)
+    try:
+        yield
+    finally:
+        _listening.discard(descriptor)
+
+
 def socket_in(directory: Path) -> str:
     return str(directory / "socket")
 

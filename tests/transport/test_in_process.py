@@ -1,5 +1,7 @@
 """The engine as a thread of its caller."""
 
+import os
+import socket
 import subprocess
 import sys
 import threading
@@ -10,6 +12,7 @@ import pytest
 
 from orchestrator.agent_file.load import load_team
 from orchestrator.model.errors import SegueError
+from orchestrator.system.engine_files import not_inherited
 from orchestrator.transport.link import Link
 from orchestrator.transport.local import Local
 from orchestrator.verbs.run import control, sessions
@@ -78,3 +81,17 @@ def test_it_never_writes_beside_another_engine(own_segue, tmp_path):
         assert own_segue.json("status")["running"]
         own_segue("down")
         assert start(local, tmp_path, model).reply == "Hi."
+
+
+def test_a_forked_child_does_not_keep_the_engine_s_socket_open(tmp_path):
+    with socket.socket(socket.AF_UNIX) as listener, not_inherited(listener.fileno()):
+        listener.bind(path := f"\0{tmp_path}"), listener.listen()
+        (ready, told), (waits, releases) = os.pipe(), os.pipe()
+        if not (child := os.fork()):
+            os.write(told, b"!"), os.read(waits, 1), os._exit(0)
+    os.read(ready, 1)
+    try:
+        with socket.socket(socket.AF_UNIX) as client, pytest.raises(ConnectionRefusedError):
+            client.connect(path)
+    finally:
+        os.write(releases, b"!"), os.waitpid(child, 0)
