@@ -26,7 +26,7 @@ from orchestrator.model.items import ToolDef, ToolResult
 from orchestrator.model.listing import is_session
 from orchestrator.model.tools import Offer, Output, Verdict
 from orchestrator.queries.changes import session_steps
-from orchestrator.runtime import active, summaries
+from orchestrator.runtime import active, checkpoints, summaries
 from orchestrator.session import commands as c
 from orchestrator.session import events as e
 from orchestrator.session.listing import listing_row
@@ -131,9 +131,9 @@ class Story:
 
         return Scripted
 
-    async def without_a_thread(self, work, *arguments):
+    async def without_a_thread(self, work, *arguments, **options):
         await ticks(self.random.randrange(4))
-        done = work(*arguments)
+        done = work(*arguments, **options)
         await ticks(self.random.randrange(4))
         return done
 
@@ -269,6 +269,7 @@ def story(request, tmp_path, monkeypatch, record_property):
         story = Story(world, request.param)
         story.programs = Programs(story, monkeypatch)
         monkeypatch.setattr(asyncio, "to_thread", story.without_a_thread)
+        monkeypatch.setattr(checkpoints, "start_thread", lambda watch: None)
         # Whether a summary's retry is due yet.
         monkeypatch.setattr(
             summaries, "time", SimpleNamespace(time=lambda: story.random.choice([0, math.inf]))
