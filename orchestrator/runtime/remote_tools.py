@@ -41,7 +41,7 @@ def remote_runner(active: ActiveSession, call: Call) -> Run | None:
             arguments=json.dumps(arguments),
             approved=pending.approved or entry["approval"] != CONDITIONAL,
             edited=pending.replaced is not None,
-            key=f"{state.id}-{pending.first_start}",
+            key=state.call_key(pending.first_start),
             session=state.id,
             caller=state.binding.caller,
             labels=state.setup.labels,

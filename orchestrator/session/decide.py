@@ -185,7 +185,7 @@ def _apply_command(draft: Draft, command: c.Command) -> None:
         )
     match command:
         case c.Start():
-            draft.record(e.SessionStarted(setup=command.setup))
+            draft.record(e.SessionStarted(setup=command.setup, salt=f"{int(draft.facts.now * 1e6):x}"))
             if command.message:
                 draft.record(
                     e.MessageAdded(

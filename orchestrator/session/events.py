@@ -63,6 +63,8 @@ class Setup(Record):
 
 class SessionStarted(Record):
     setup: Setup
+    salt: str = ""
+    """Goes into its calls' keys, since a session in another store may have the same id."""
 
 
 class SessionChanged(Record):

@@ -240,7 +240,7 @@ def listed(state: State) -> list[CallForProgram]:
     return [
         {
             "called": assignment.seq,
-            "key": f"{state.id}-{assignment.seqs[0]}",
+            "key": state.call_key(assignment.seqs[0]),
             "root": state.root,
             "tool": call.name if call else "",
             "arguments": call.arguments if call else output.json_in(state.conversation.reply),

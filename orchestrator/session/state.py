@@ -263,6 +263,7 @@ class State:
     in_worktree: bool = False
     came_from: str = ""
     """The previous working directory."""
+    salt: str = ""
     seq: int = 0
     safe_seq: int = 0
     """The last event after which the session was at a safe point."""
@@ -387,6 +388,10 @@ class State:
         if self.turn is None or self.setup.timeout is None:
             return None
         return self.setup.timeout - (self.spending.worked - self.turn.worked_before)
+
+    def call_key(self, seq: int) -> str:
+        """Returns the `ToolCall.key` of the call that first started at this event."""
+        return "-".join(filter(None, (self.id, str(seq), self.salt)))
 
     def window_of(self, facts: ModelFacts) -> int | None:
         """Returns the context window. A limit from the server's overflow error overrides a larger one."""

@@ -226,3 +226,16 @@ def test_closing_says_that_it_waits_for_a_tool(client, caplog):
     eventually(lambda: client._tools._running)
     client.close()
     assert "Waiting for 1 running tool" in caplog.text
+
+
+def test_calls_in_two_stores_have_different_keys_under_one_id(tmp_path):
+    keys = []
+
+    def refund(call: segue.ToolCall) -> None:
+        keys.append(call.key)
+
+    for home in ("one", "two"):
+        with segue.Client(tmp_path / home, env={"SEGUE_OFFLINE": "1"}, in_process=True) as client:
+            agent = segue.Agent("a", model=ScriptedModel([call("refund"), "Done."]), tools=[refund])
+            client.run(agent, "Go.", id="ticket-7")
+    assert len(set(keys)) == 2

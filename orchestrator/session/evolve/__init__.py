@@ -58,7 +58,7 @@ def evolve(state: State, event: e.Event, at: float, resolve: Resolve) -> None:
             state.family.owes_report = False
             files.turn_ended(state)
         case e.SessionStarted():
-            state.setup, state.started = event.setup, at
+            state.setup, state.started, state.salt = event.setup, at, event.salt
             prompting.keys_given(state, event)
             state.family.owes_report = (
                 bool(event.setup.parent or event.setup.batch) and not event.setup.source
