@@ -35,18 +35,21 @@ GAUGE_STYLES: dict[str, Style] = {"warning": "orange", "critical": "red", "compa
 _STATUS_STYLES: dict[str, Style] = {"running": "green", "waiting": "yellow", "failed": "red"}
 
 
+def takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def styled(text: str, style: Style, stream: TextIO) -> str:
-    coloured = (
-        style and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+    coloured = style and takes_colour(stream)
     return f"\x1b[{_CODES[style]}m{visible(text)}\x1b[0m" if coloured else visible(text)
 
 
 def write(text: str, style: Style, stream: TextIO, end: str = "\n") -> None:
-    _emit(styled(text, style, stream) + end, stream)
+    emit(styled(text, style, stream) + end, stream)
 
 
-def _emit(text: str, stream: TextIO) -> None:
+def emit(text: str, stream: TextIO) -> None:
+    """Writes text as it is, so the caller must have made it `visible`."""
     stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
     stream.flush()
 
@@ -76,7 +79,7 @@ def warn_full(session: str, tokens: int, window: int | None, level: Style | None
 
 
 def say_json(value: object) -> None:
-    _emit(json.dumps(value, default=_fields) + "\n", sys.stdout)
+    emit(json.dumps(value, default=_fields) + "\n", sys.stdout)
 
 
 def report(as_json: bool, value: object, text: str) -> None:
@@ -119,4 +122,4 @@ def table(
             pad, shown = " " * (widths[n] - _width(text)), styled(text, style, sys.stdout)
             cells.append(pad + shown if n in right else shown + pad)
         out.append("  ".join(cells).rstrip() + "\n")
-    _emit("".join(out), sys.stdout)
+    emit("".join(out), sys.stdout)

@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 from orchestrator.cli import options as o
 from orchestrator.cli.approval_prompt import TerminalPrompt
@@ -20,6 +20,9 @@ from orchestrator.transcripts.contract import Marker
 from orchestrator.verbs.run.follow import Began, Crowded
 from orchestrator.verbs.verb import Update
 
+if TYPE_CHECKING:
+    from orchestrator.cli.markdown import MarkdownPrinter
+
 _OUTPUT_LINES = 20
 """The most lines that are shown of one burst of a tool's output."""
 _OUTPUT_WIDTH = 500
@@ -30,7 +33,14 @@ _Lines = Iterator[tuple[str, Style]]
 class Printer:
     """The session's own replies go to standard output, and everything else to standard error."""
 
-    def __init__(self, as_json: bool, announce: bool = False, chat: bool = False) -> None:
+    def __init__(
+        self,
+        as_json: bool,
+        announce: bool = False,
+        chat: bool = False,
+        markdown: "MarkdownPrinter | None" = None,
+    ) -> None:
+        self._markdown = markdown
         self.session: str | None = None
         self.replied = False
         self.hides_failed_compaction = False
@@ -51,7 +61,8 @@ class Printer:
             for event in self._projections[update.session].apply(update):
                 for text, style in self._draw(event, own):
                     self._end_thinking()
-                    self._end_reply()
+                    if not self._markdown:  # Its draft stays below these lines.
+                        self._end_reply()
                     note(prefix + text, style)
         elif isinstance(update, Began) and self.session is None:
             self.session = update.session
@@ -121,10 +132,15 @@ class Printer:
 
     def _write_reply(self, text: str) -> None:
         self._reply_piece = text
-        write(text, "", sys.stderr if self._as_json else sys.stdout, end="")
+        if self._markdown:
+            self._markdown.add(text)
+        else:
+            write(text, "", sys.stderr if self._as_json else sys.stdout, end="")
 
     def _end_reply(self) -> None:
-        if self._reply_piece and not self._reply_piece.endswith("\n"):
+        if self._markdown:
+            self._markdown.finish()
+        elif self._reply_piece and not self._reply_piece.endswith("\n"):
             self._write_reply("\n")
         self._reply_piece = ""
 

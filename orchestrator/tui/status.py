@@ -3,9 +3,10 @@
 from textual.content import Content
 
 from orchestrator.client.slash import COMMANDS
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.display.projection import Projection
 from orchestrator.model.listing import Info
-from orchestrator.tui.text import MUTED, dot, line, muted, plain
+from orchestrator.tui.text import dot, line
 from orchestrator.tui.widgets.composer import completions
 from orchestrator.verbs.workspace.overview import Overview
 

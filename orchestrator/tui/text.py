@@ -1,4 +1,4 @@
-"""These helpers turn text into styled Textual content, so that it is never parsed as markup."""
+"""These helpers style the workspace's lines, labels and gauges."""
 
 from collections.abc import Iterable
 
@@ -8,11 +8,12 @@ from textual.strip import Strip
 from textual.style import Style
 from textual.visual import RenderOptions, Visual
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.display.items import Passage, Role
 from orchestrator.model.listing import Info
-from orchestrator.model.text import fill, one_line, visible
+from orchestrator.model.text import fill, one_line
 
-ORANGE, MUTED = "#ff8700", "$foreground 60%"
+ORANGE = "#ff8700"
 GAUGE_STYLES = {"warning": ORANGE, "critical": "$text-error", "compacting": "$text-primary"}
 ROLE_STYLES: dict[Role, str] = {
     "heading": "bold $text-accent",
@@ -33,16 +34,8 @@ _STATUS = {
 }
 
 
-def plain(text: str, style: str = "") -> Content:
-    return Content.styled(visible(text).expandtabs(4), style)
-
-
 def line(text: str, width: int = 200, style: str = "") -> Content:
     return plain(one_line(text, width), style).truncate(width, ellipsis=True)
-
-
-def muted(text: str) -> Content:
-    return plain(text, MUTED)
 
 
 def clipped(text: str) -> str:

@@ -320,3 +320,45 @@ def test_a_failed_compaction_gives_its_reason_once(segue, tmp_path):
             terminal.send(typed)
             terminal.see(shown)
     assert terminal.text.count("Not on a Friday") == 1
+
+
+MARKDOWN = """\
+## The plan
+Mend **add** in `calc.py`, as [the guide](https://example.invalid/guide) says. &#27;]0;owned&#7; \x1b[2J
+
+- First this
+- Then that
+
+```python
+def add(a, b):
+
+    return a + b  # A comment that is so long that it cannot fit in the eighty columns of this terminal.
+```
+
+| File | Lines |
+|---|--:|
+| calc.py | 2 |
+
+All done."""
+
+
+def test_a_reply_is_drawn_as_markdown_while_it_streams_and_when_it_is_resumed(segue, tmp_path):
+    script = [say(MARKDOWN).slowly(0.01), say("A **long** one. " * 400).slowly(0.2)]
+    with FakeModel(script) as model:
+        with Terminal(segue, "run", agent_file(tmp_path, model), size=(80, 40)) as terminal:
+            terminal.send("Plan it")
+            terminal.see("All done.")
+            terminal.send("Go on")
+            terminal.see("A long one.")  # Its paragraph is far from finished.
+            terminal.picture("chat-8-markdown")
+            terminal.type(CTRL_C)
+            terminal.ready()
+        for shown in ("\nThe plan\n\nMend add in calc.py", "• First this\n• Then", "b):\n\n    return"):
+            assert terminal.text.count(shown) == 1
+        assert "↳ https://example.invalid/guide" in terminal.text and "```" not in terminal.text
+        assert b"\x1b[1madd\x1b[0m" in terminal.raw and b"\x1b]0" not in terminal.raw
+        assert b"\x1b[2J" not in terminal.raw and terminal.text.count("↳") == 1  # Code is not folded.
+        with Terminal(segue, "chat", "-c") as terminal:
+            terminal.see("calc.py      2")
+        with Terminal(segue, "chat", "-c", env={"NO_COLOR": "1"}) as terminal:
+            terminal.see("| calc.py | 2 |")

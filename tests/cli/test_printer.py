@@ -1,4 +1,7 @@
+import pytest
+
 from eventstore.records import StoredEvent
+from orchestrator.cli.markdown import MarkdownPrinter
 from orchestrator.cli.printer import Printer
 from orchestrator.model.items import ModelFacts, Prompt, ToolResult
 from orchestrator.model.team import ModelConfig
@@ -38,3 +41,15 @@ def test_bad_settings_do_not_cost_a_finished_turn_its_result(world, capsys):
     (world.home / "settings.toml").write_text("yelow = 0.5")
     result = Local(world.home, world.env | world.variables).call(Wait(session=session), Printer(as_json=True))
     assert result.reply == "Hello." and "yelow" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", [1, 7])
+def test_markdown_is_the_same_however_it_is_cut_into_pieces(capsys, step):
+    text = "Title\n===\n\n9. a\n\n10. b\n\n```\n# x\n\n- y\n```\nSee\n| a |\n|---|\n| 1 |\n\n[1]: http://a.invalid\n"
+    printer, printed = MarkdownPrinter(lambda: 40), []
+    for size in (len(text) + 1, step):
+        for at in range(0, len(text), size):
+            printer.add(text[at : at + size])
+        printer.finish()
+        printed.append(capsys.readouterr().out)
+    assert printed[0] == printed[1] and "http://a.invalid" in printed[0]

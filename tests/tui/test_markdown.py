@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from orchestrator.display.markdown import LONGEST_MARKDOWN, MarkdownRenderer
 from orchestrator.model.items import Call
-from orchestrator.tui.markdown import LONGEST_MARKDOWN, MarkdownRenderer
 from orchestrator.tui.widgets.rows import describe, summary
 
 REPLY = """\

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from orchestrator.cli.chat.session import ChatSession
     from orchestrator.verbs.run.sessions import Start
 
+_PROMPT_ROWS = 12
+"""The rows that a reply's draft leaves for the status, the input and its completions."""
 FindTarget = Callable[[], "str | Start"]
 """Returns an existing session's id, or the request that will start one with the first message."""
 
@@ -57,18 +59,23 @@ class _Prompt:
         from orchestrator.cli.chat.session import ChatSession
 
         try:
-            self.chat = ChatSession(self._find_target(), self._typed)
+            self.chat = ChatSession(self._find_target(), self._typed, lambda: self._width - 1)
             self._prepared.set()
             self.chat.work()
         except Exception as error:
             self.failure = error
 
+    @property
+    def _width(self) -> int:
+        return max(self._editor.output.get_size().columns, 20)
+
     def _above(self) -> StyleAndTextTuples:
-        chat, width = self.chat, max(self._editor.output.get_size().columns, 20)
-        if chat is None:
+        if (chat := self.chat) is None:
             return [("class:quiet", "\nstarting\n"), ("bold", "> ")]
         model = chat.agent.choices[0].model.name if chat.agent else ""
-        return above_the_prompt(self._screen.partial_line, chat.queued, chat.info, model, chat.busy, width)
+        height = max(self._editor.output.get_size().rows - _PROMPT_ROWS, 1)
+        draft, partial_line = chat.markdown.draft(height) if chat.markdown else [], self._screen.partial_line
+        return above_the_prompt(draft, partial_line, chat.queued, chat.info, model, chat.busy, self._width)
 
     def _prompts(self) -> Iterable[str]:
         self._prepared.wait()
@@ -93,6 +100,9 @@ class _Prompt:
             duty.cancel()
         await asyncio.wait(left)
         screen.write("\n" * bool(screen.partial_line))
+        if self.chat and self.chat.markdown:
+            with redirect_stdout(stream), redirect_stderr(stream):
+                self.chat.markdown.finish()
         screen.drain()
 
     async def _finish(self) -> None:

@@ -1,15 +1,17 @@
 """`ChatSession` sends chat's messages and slash commands to a session, and prints what happens."""
 
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Queue
 
 from orchestrator.cli import options as o
 from orchestrator.cli.approval_prompt import TypedAnswer
 from orchestrator.cli.chat.editor import KEYS
-from orchestrator.cli.output import note, print_passages, say
+from orchestrator.cli.markdown import MarkdownPrinter
+from orchestrator.cli.output import note, print_passages, say, takes_colour
 from orchestrator.cli.printer import Printer, print_message
 from orchestrator.client.mentions import mentioned
 from orchestrator.config.expand import expand_prose
@@ -47,14 +49,15 @@ def _printing_errors() -> Iterator[None]:
 
 
 class ChatSession:
-    def __init__(self, session: str | Start, typed: Queue[str]) -> None:
+    def __init__(self, session: str | Start, typed: Queue[str], width: Callable[[], int]) -> None:
         self._transport, self._start = o.transport(), session
         self.agent: AgentConfig | None = (
             choose_agent(session.team, session.agent)
             if isinstance(session, Start)
             else self._transport.call(ReadAgent(session=session))
         )
-        self._printer = Printer(False, chat=True)
+        self.markdown = MarkdownPrinter(width) if takes_colour(sys.stdout) else None
+        self._printer = Printer(False, chat=True, markdown=self.markdown)
         self._refreshed_at, self._latest = 0.0, object()
         self._answered: set[str] = set()
         self.session: str | None = None
@@ -111,6 +114,8 @@ class ChatSession:
         for item in said[-_RECENT_ITEMS:]:
             if isinstance(item, Message):
                 print_message(item)
+            elif isinstance(item, Reply) and self.markdown:
+                self.markdown.show_end(item.text, _RECENT_LINES)
             elif isinstance(item, Reply):
                 lines = item.text.split("\n")
                 say("\n".join(["…"] * (len(lines) > _RECENT_LINES) + lines[-_RECENT_LINES:]))

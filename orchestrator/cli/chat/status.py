@@ -12,9 +12,15 @@ _GAUGES = {"warning": "class:warning", "critical": "class:critical", "compacting
 
 
 def above_the_prompt(
-    partial_line: str, queued: Sequence[str], info: Info | None, model: str, busy: bool, width: int
+    draft: Sequence[str],
+    partial_line: str,
+    queued: Sequence[str],
+    info: Info | None,
+    model: str,
+    busy: bool,
+    width: int,
 ) -> StyleAndTextTuples:
-    parts: StyleAndTextTuples = []
+    parts: StyleAndTextTuples = [*to_formatted_text(ANSI("".join(f"{line}\n" for line in draft)))]
     if partial_line:
         row = 0
         for style, letter, *_ in to_formatted_text(ANSI(partial_line[-8000:]))[-4 * (width - 1) :]:

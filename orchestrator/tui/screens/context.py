@@ -8,13 +8,14 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widgets import Static
 
+from orchestrator.display.content import muted, plain
 from orchestrator.display.window import window_line
 from orchestrator.model.listing import Info
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
 from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, gauge_label, line, muted, plain
+from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, gauge_label, line
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context.usage import ContextUsage, MeasureContext
 from orchestrator.verbs.workspace.overview import ListFamilies

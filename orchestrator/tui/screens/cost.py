@@ -9,9 +9,10 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.model.text import one_line, usd
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.text import MUTED, branch, muted, plain
+from orchestrator.tui.text import branch
 from orchestrator.verbs.read.conversation import Costs
 
 _LAST_CALLS = 10

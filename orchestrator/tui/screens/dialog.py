@@ -13,9 +13,10 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Button, Checkbox, Input, Label, Static
 
+from orchestrator.display.content import plain
 from orchestrator.model.errors import BadInput
 from orchestrator.tui.errors import error_text
-from orchestrator.tui.text import line, plain
+from orchestrator.tui.text import line
 
 T = TypeVar("T")
 

@@ -10,10 +10,11 @@ from textual.containers import VerticalScroll
 from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
+from orchestrator.display.content import muted, plain
 from orchestrator.model.items import Message, Reply, ToolResult
 from orchestrator.transcripts.contract import Line
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.text import line, muted, plain
+from orchestrator.tui.text import line
 
 _MOST_FOUND, _BEFORE, _AFTER = 200, 3, 200
 

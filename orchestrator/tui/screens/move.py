@@ -14,11 +14,12 @@ from textual.widgets import Button, Input, Static, TabbedContent, TabPane
 
 from orchestrator.agent_file.load import load_agent_file
 from orchestrator.client.files import agent_file
+from orchestrator.display.content import muted, plain
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
 from orchestrator.tui.errors import FAILURES
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox
-from orchestrator.tui.text import line, muted, plain, short_path, status_label
+from orchestrator.tui.text import line, short_path, status_label
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 from orchestrator.verbs.context import moves
 from orchestrator.verbs.context.moves import MoveResult

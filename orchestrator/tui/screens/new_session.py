@@ -11,13 +11,13 @@ from textual.widgets import Button, Input, Static
 from orchestrator.agent_file.load import load_agent_file
 from orchestrator.config.expand import expand_prose
 from orchestrator.config.keys import Keys
+from orchestrator.display.content import muted
 from orchestrator.model.errors import BadInput
 from orchestrator.model.text import visible
 from orchestrator.system.threads import in_thread
 from orchestrator.transport.protocol import Transport
 from orchestrator.tui.errors import FAILURES
 from orchestrator.tui.screens.dialog import Dialog, Frame, TickBox, field, typed_path
-from orchestrator.tui.text import muted
 from orchestrator.verbs.run import inputs, sessions
 
 

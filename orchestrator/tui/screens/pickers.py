@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from textual.app import ComposeResult
 from textual.content import Content
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.model.listing import Info
 from orchestrator.tui.actions import PALETTE, TAB_MENU, Action, ActionState
 from orchestrator.tui.screens.dialog import Dialog, Frame
-from orchestrator.tui.text import MUTED, branch, dot, line, muted, plain
+from orchestrator.tui.text import branch, dot, line
 from orchestrator.tui.widgets.finder import Finder, FinderItem
 
 _MENU_WIDTH = 50

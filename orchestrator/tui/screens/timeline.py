@@ -12,6 +12,7 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Static, Tab, Tabs
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.display.items import Passage
 from orchestrator.model.text import fill, visible
 from orchestrator.system.threads import in_thread
@@ -19,7 +20,7 @@ from orchestrator.transport.protocol import Transport
 from orchestrator.tui.errors import FAILURES, error_text
 from orchestrator.tui.screens.dialog import ChoiceDialog, Dialog
 from orchestrator.tui.status import keys
-from orchestrator.tui.text import MUTED, ROLE_STYLES, line, muted, plain
+from orchestrator.tui.text import ROLE_STYLES, line
 from orchestrator.tui.timeline_views import context_at, event_at, request_at
 from orchestrator.tui.widgets.chart import MARKS, Chart
 from orchestrator.tui.widgets.lines import Lines, StyledLine, wrapped

@@ -11,7 +11,8 @@ from textual.timer import Timer
 from textual.widgets import Button, Input, Static
 
 from orchestrator.display.approvals import SETTLE_SECONDS, approval_text
-from orchestrator.tui.text import ROLE_STYLES, line, plain
+from orchestrator.display.content import plain
+from orchestrator.tui.text import ROLE_STYLES, line
 from orchestrator.tui.widgets.capped import CappedScroll
 from orchestrator.verbs.workspace.overview import PendingApproval
 

@@ -8,8 +8,8 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
+from orchestrator.display.content import muted, plain
 from orchestrator.model.text import count
-from orchestrator.tui.text import muted, plain
 from orchestrator.verbs.read.timeline import TimelineEntry
 
 MARKS = {

@@ -10,13 +10,14 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from orchestrator.display import events as d
+from orchestrator.display.content import muted, plain
 from orchestrator.display.projection import Projection
 from orchestrator.model.items import Message, Reply
 from orchestrator.system.threads import in_thread
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transport.protocol import Transport
 from orchestrator.tui.errors import FAILURES, error_text
-from orchestrator.tui.text import clipped, muted, plain
+from orchestrator.tui.text import clipped
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.tui.widgets.rows import CallRow, FoldedRow, widgets
 from orchestrator.verbs.read.conversation import ReadLog

@@ -11,7 +11,8 @@ from textual.message import Message
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
-from orchestrator.tui.text import Justified, muted, plain
+from orchestrator.display.content import muted, plain
+from orchestrator.tui.text import Justified
 from orchestrator.tui.widgets.capped import CappedList
 
 _MOST_SHOWN = 200

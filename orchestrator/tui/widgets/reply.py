@@ -12,7 +12,7 @@ from textual.style import Style
 from textual.visual import Visual
 from textual.widget import Widget
 
-from orchestrator.tui.markdown import ADDRESS, MarkdownRenderer, WrappedLine
+from orchestrator.display.markdown import ADDRESS, MarkdownRenderer, WrappedLine
 
 
 class ReplyText(Widget):

@@ -10,12 +10,13 @@ from textual.message import Message as Signal
 from textual.widget import Widget
 from textual.widgets import Static
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.display.diffs import edit_lines, edits_in
 from orchestrator.model.items import Call, Message, Reply, Text, ToolResult
 from orchestrator.model.text import brief
 from orchestrator.transcripts.contract import Marker
 from orchestrator.transcripts.display import SPEAKERS, arguments
-from orchestrator.tui.text import MUTED, clipped, line, muted, passages, plain
+from orchestrator.tui.text import clipped, line, passages
 from orchestrator.tui.widgets.reply import ReplyText
 from orchestrator.verbs.read.pages import Row
 

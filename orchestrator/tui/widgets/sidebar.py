@@ -6,20 +6,10 @@ from textual.content import Content
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.model.listing import Info
 from orchestrator.model.text import count, usd
-from orchestrator.tui.text import (
-    GAUGE_STYLES,
-    MUTED,
-    bar,
-    branch,
-    dot,
-    justified,
-    line,
-    muted,
-    plain,
-    short_path,
-)
+from orchestrator.tui.text import GAUGE_STYLES, bar, branch, dot, justified, line, short_path
 from orchestrator.verbs.workspace.overview import Overview
 
 _MOST_AGENTS = 100

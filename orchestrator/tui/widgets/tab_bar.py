@@ -8,7 +8,8 @@ from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
 
-from orchestrator.tui.text import MUTED, dot, line, muted, plain
+from orchestrator.display.content import MUTED, muted, plain
+from orchestrator.tui.text import dot, line
 
 _WIDEST, _NARROWEST = 28, 12
 _EDGE = 5

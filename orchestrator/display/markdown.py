@@ -1,4 +1,4 @@
-"""This module renders Markdown as styled terminal lines of a given width.
+"""This module renders Markdown as styled terminal lines of a given width, for chat and the workspace.
 
 Textual's own Markdown makes a widget of every paragraph, bullet and cell, which takes seconds for a page of
 replies. These lines need one widget for a whole reply.
@@ -15,14 +15,15 @@ from textual.content import Content
 from textual.highlight import highlight
 from textual.style import Style
 
+from orchestrator.display.content import MUTED, muted, plain
 from orchestrator.model.text import visible
-from orchestrator.tui.text import MUTED, muted, plain
 
 LONGEST_MARKDOWN = 20_000
 """Parsing is slow on some texts, so a longer one is shown as it is."""
 ADDRESS = "address"
 """The key in a link's style metadata that holds its URL."""
-_PARSER = MarkdownIt("gfm-like", {"html": False})
+# Link definitions are left as text: they would vanish, and each block is rendered by itself.
+_PARSER = MarkdownIt("gfm-like", {"html": False}).disable("reference")
 # Fuzzy matching would turn `setup.py` into a link to a .py domain.
 _PARSER.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]
 _EMPHASES = {"strong": "bold", "em": "italic", "s": "strike"}
@@ -71,6 +72,15 @@ class MarkdownRenderer:
             self._known[key] = earlier.get(key) or list(_block(node, width))
             lines += [WrappedLine(), *self._known[key]]
         return lines[1:]
+
+
+def last_block_start(text: str) -> int:
+    """Returns where a growing text's last block begins. Nothing that is added can change those before it."""
+    lines = text.split("\n")[:-1]  # An unfinished line may yet continue the block above it.
+    if len(text) > LONGEST_MARKDOWN or "\r" in text:
+        return 0
+    starts = [it.map[0] for it in _PARSER.parse("\n".join(lines)) if it.map and not it.level]
+    return sum(len(line) + 1 for line in lines[: starts[-1]]) if len(starts) > 1 else 0
 
 
 def _inline(node: Node) -> Content:
