@@ -24,6 +24,8 @@ agents:
       - type: shell
       - type: background_jobs
       - type: todo
+      - type: fetch
+        sandboxed: true
 
   explorer:
     model: auto

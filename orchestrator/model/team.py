@@ -190,6 +190,8 @@ class Toolset(Record):
     scripts: tuple[ScriptTool, ...] = ()
     timeout: float | None = None
     allow_private: bool = False
+    sandboxed: bool = False
+    """For `fetch`: in the sandbox, it follows the rule for hosts, and its calls need no other approval."""
     command: tuple[str, ...] = ()
     """For `mcp` over stdio: the whole command line, with `ref: docker:NAME` already spelled out."""
     url: str | None = None

@@ -60,6 +60,9 @@ class Sandbox(Protocol):
     ) -> tuple[Sequence[str], Mapping[str, str]]:
         """Returns the command line and environment that run `argv` in the sandbox."""
 
+    async def admits(self, host: str, port: int) -> bool:
+        """Whether a host may be reached. It waits while the user is asked."""
+
     def real(self, path: Path) -> Path:
         """Maps a path inside the sandbox to the path outside it."""
 
@@ -168,6 +171,8 @@ class Tool:
     """Returns what a call would do to a file, as a diff. It blocks."""
     confined: bool = False
     """It acts only through `launch` and `locate`, so a sandbox contains all that it does."""
+    asks_for_hosts: bool = False
+    """It is confined by asking the sandbox before each connection that it makes."""
     free: bool | Callable[[Arguments], bool] = False
     """Runs without approval unless a rule says otherwise."""
     parallel: bool = False

@@ -42,7 +42,8 @@ async def answer_calls(active: ActiveSession) -> AfterCommit | None:
         return None
     toolbox = await active.toolbox()
     if first.stage == "running" and active.held_command:
-        await before_writing(active, [first.call])
+        if toolbox.writes(first.call):
+            await before_writing(active, [first.call])
         return AfterCommit(partial(_run, active, toolbox, [first.call]))
     if first.stage == "running" and not toolbox.repeatable(first.call):
         why = (
@@ -168,7 +169,7 @@ async def _run_watched(active: ActiveSession, toolbox: Toolbox, call: Call) -> O
     held = active.held_command
     printout = held.printout if held else Printout(LiveOutput(active, call.id).add)
     try:
-        if toolbox.runs_confined_commands(call):
+        if toolbox.may_ask_for_hosts(call):
             return await _run_confined(active, toolbox, call, printout)
         return await toolbox.run(call, printout, remote_runner(active, call))
     except Declined as declined:

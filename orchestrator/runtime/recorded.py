@@ -137,5 +137,5 @@ class RecordedToolbox(Toolbox):
     def writes(self, call: Call) -> bool:
         return False
 
-    def runs_confined_commands(self, call: Call) -> bool:
+    def may_ask_for_hosts(self, call: Call) -> bool:
         return False

@@ -30,7 +30,7 @@ _LACKED = "a Docker Agent feature that Segue lacks"
 _KEY_OWNERS = {
     **dict.fromkeys(("ref", "config", "command", "remote", "args", "version", "lifecycle"), "mcp"),
     **dict.fromkeys(("post_edit", "ignore_vcs", "allow_list", "deny_list"), "filesystem"),
-    **dict.fromkeys(("allowed_domains", "blocked_domains"), "fetch"),
+    **dict.fromkeys(("allowed_domains", "blocked_domains", "sandboxed"), "fetch"),
     **dict.fromkeys(("sudo_askpass", "safer"), "shell"),
     "working_dir": "mcp, and to each script",
     "env": "shell, background_jobs, script and mcp",

@@ -19,6 +19,7 @@ from orchestrator.tools.tool import ToolError
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+    from regex import Pattern
 
 ENTRY_LIMIT = 10_000
 MATCH_LIMIT = 2_000
@@ -134,12 +135,22 @@ def find(walk: Walk, pattern: str, cwd: Path) -> str:
     return "\n".join(found) or "No files match."
 
 
-def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable[[str], bool]) -> str:
+@dataclass(frozen=True)
+class Query:
+    text: str
+    is_regex: bool = False
+    ignore_case: bool = False
+    context: int = 0
+    """How many lines to show before and after each match."""
+
+
+def search(walk: Walk, query: Query, cwd: Path, readable: Callable[[str], bool]) -> str:
     # Unlike `re`, this can time out and releases the GIL, so a bad pattern stalls no other session.
     import regex
 
     try:
-        pattern = regex.compile(query if is_regex else regex.escape(query), regex.MULTILINE)
+        flags = regex.MULTILINE | (regex.IGNORECASE if query.ignore_case else 0)
+        pattern = regex.compile(query.text if query.is_regex else regex.escape(query.text), flags)
     except regex.error as error:
         raise ToolError(f"`query` is not a valid regular expression: {error}.") from None
     deadline = time.monotonic() + SEARCH_SECONDS
@@ -159,20 +170,12 @@ def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable
                 continue
             if "\0" in text:
                 continue
-            position, number = 0, 1
-            while position < len(text) and (
-                match := pattern.search(text, position, concurrent=True, timeout=_left(deadline))
-            ):
+            matches = dict(islice(_matching_lines(pattern, text, deadline), MATCH_LIMIT + 1))
+            for line in _shown(file.removeprefix(f"{cwd}/"), text, matches, query.context):
                 if len(found) == MATCH_LIMIT:
-                    return "\n".join([*found, f"[Stopped at the limit of {MATCH_LIMIT:,} matching lines.]"])
-                at = match.start()
-                number += text.count("\n", position, at)
-                start = max(text.rfind("\n", 0, at) + 1, at - _PREVIEW)
-                end = len(text) if (end := text.find("\n", at)) < 0 else end
-                found.append(
-                    f"{file.removeprefix(f'{cwd}/')}:{number}: {text[start : min(end, at + _PREVIEW)]}"
-                )
-                position, number = end + 1, number + 1
+                    what = "lines" if query.context else "matching lines"
+                    return "\n".join([*found, f"[Stopped at the limit of {MATCH_LIMIT:,} {what}.]"])
+                found.append(line)
     except TimeoutError:
         found.append(f"[Stopped after {SEARCH_SECONDS} s. Choose a smaller directory or a simpler query.]")
     if skipped:
@@ -180,6 +183,30 @@ def search(walk: Walk, query: str, is_regex: bool, cwd: Path, readable: Callable
     if withheld:
         found.append(f"[Permission rules kept {withheld} files out of the search.]")
     return "\n".join(found) or "No matches."
+
+
+def _matching_lines(pattern: "Pattern[str]", text: str, deadline: float) -> Iterator[tuple[int, str]]:
+    """Yields the number of each line that matches, and the part of it around the match."""
+    position, number = 0, 1
+    while position < len(text) and (
+        match := pattern.search(text, position, concurrent=True, timeout=_left(deadline))
+    ):
+        at = match.start()
+        number += text.count("\n", position, at)
+        start = max(text.rfind("\n", 0, at) + 1, at - _PREVIEW)
+        end = len(text) if (end := text.find("\n", at)) < 0 else end
+        yield number, text[start : min(end, at + _PREVIEW)]
+        position, number = end + 1, number + 1
+
+
+def _shown(name: str, text: str, matches: dict[int, str], context: int) -> Iterator[str]:
+    """Marks a match with `:` and a line of its context with `-`, as grep does."""
+    lines = text.removesuffix("\n").split("\n") if context and matches else []
+    for number in sorted({near for at in matches for near in range(at - context, at + context + 1)}):
+        if number in matches:
+            yield f"{name}:{number}: {matches[number]}"
+        elif 0 < number <= len(lines):
+            yield f"{name}-{number}- {lines[number - 1][:_PREVIEW]}"
 
 
 def _left(deadline: float) -> float:

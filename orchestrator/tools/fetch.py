@@ -3,10 +3,11 @@
 import asyncio
 import re
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.config.values import Fields, Section, Source, read_variables
 from orchestrator.model.team import Toolset
-from orchestrator.model.tools import Arguments, Kit, Output, Site, Tool
+from orchestrator.model.tools import Arguments, Kit, Output, Sandbox, Site, Tool
 from orchestrator.tools.tool import ToolError, expanded, fields, joined, one_or_many, seconds, string, strings
 
 DEFAULT_SECONDS = 30
@@ -28,7 +29,11 @@ def read(keys: Section, source: Source) -> Fields:
             "an empty list would allow every domain. Name some, or remove the toolset."
         )
     fields = {key: value.names() for key, value in lists.items()}
-    return read_web_settings(keys) | fields | {"headers": read_variables(keys["headers"])}
+    return (
+        read_web_settings(keys)
+        | fields
+        | {"headers": read_variables(keys["headers"]), "sandboxed": keys["sandboxed"].flag()}
+    )
 
 
 def read_web_settings(keys: Section) -> Fields:
@@ -36,16 +41,28 @@ def read_web_settings(keys: Section) -> Fields:
     return {"timeout": keys["timeout"].timeout(), "allow_private": any(allowed)}
 
 
+async def _admits(sandbox: Sandbox, deadline: asyncio.Timeout, host: str, port: int) -> bool:
+    """Stops the clock while the user is asked."""
+    now, when = asyncio.get_running_loop().time, deadline.when()
+    assert when is not None
+    left = when - now()
+    deadline.reschedule(None)
+    admitted = await sandbox.admits(host, port)
+    deadline.reschedule(now() + left)
+    return admitted
+
+
 def kit(toolset: Toolset, site: Site) -> Kit:
-    usual = toolset.timeout or DEFAULT_SECONDS
+    usual, sandbox = toolset.timeout or DEFAULT_SECONDS, site.place.sandbox if toolset.sandboxed else None
 
     async def fetch_one(url: str, form: str, timeout: float) -> Output:
         from orchestrator.tools import web
 
         try:
             request = web.WebRequest(url, headers=expanded(toolset.headers, site.place.env))
-            async with asyncio.timeout(timeout):
-                page = await web.get(request, toolset, site.fetchable)
+            async with asyncio.timeout(timeout) as deadline:
+                admits = partial(_admits, sandbox, deadline) if sandbox else None
+                page = await web.get(request, toolset, site.fetchable, admits=admits)
             output = await asyncio.to_thread(web.render, page, form)
         except TimeoutError:
             output = Output(f"No whole answer came in {timeout:g} s.", error=True)
@@ -68,4 +85,6 @@ def kit(toolset: Toolset, site: Site) -> Kit:
     tool = Tool(
         "fetch", "Get web pages or images.", parameters, fetch, writes=False, parallel=True, repeatable=True
     )
+    if sandbox:  # Only a call that runs alone can wait for the user.
+        tool = replace(tool, confined=True, asks_for_hosts=True, parallel=False)
     return Kit((tool,), _INSTRUCTIONS)

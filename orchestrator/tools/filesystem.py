@@ -43,6 +43,7 @@ editing it to rewriting it."""
 _PATH = string("Absolute, or relative to the working directory")
 _GLOB = string("A glob: *.py at any depth, or src/**/*.{js,ts} from the directory")
 _SKIP = strings("Globs of files and directories to skip")
+_CONTEXT = {"type": "integer", "minimum": 0, "maximum": 50, "description": "Lines to show around each match"}
 _EDIT = fields(
     ["replace_all"],
     oldText=string("Text that occurs exactly once"),
@@ -219,19 +220,22 @@ def _reading_tools(disk: _Disk) -> ToolList:
     @tools.add(
         "Find the lines that contain some text, in a file or below a directory.",
         fields(
-            ["path", "is_regex", "excludePatterns"],
+            ["path", "is_regex", "ignore_case", "context", "excludePatterns"],
             path=_PATH,
-            query=string("The text to find; letter case matters"),
+            query=string("The text to find"),
             is_regex=flag("Read the query as a regular expression"),
+            ignore_case=flag("Match in any letter case"),
+            context=_CONTEXT,
             excludePatterns=_SKIP,
         ),
     )
     async def search_files_content(arguments: Arguments) -> Output:
-        query, is_regex = arguments["query"], arguments.get("is_regex", False)
-        if not query:
+        if not arguments["query"]:
             raise ToolError("`query` is empty.")
+        options = {key: arguments[key] for key in ("is_regex", "ignore_case", "context") if key in arguments}
+        query = directories.Query(arguments["query"], **options)
         return await disk.walk(
-            arguments, lambda walk: directories.search(walk, query, is_regex, disk.cwd, disk.readable)
+            arguments, lambda walk: directories.search(walk, query, disk.cwd, disk.readable)
         )
 
     return tools

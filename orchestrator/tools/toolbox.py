@@ -168,8 +168,9 @@ class Toolbox:
             return "program"
         return "sandbox" if self.confined(call) else None
 
-    def runs_confined_commands(self, call: Call) -> bool:
-        return self.confined(call) and _runs_commands(self._inventory.tools[call.name])
+    def may_ask_for_hosts(self, call: Call) -> bool:
+        tool = self._tool(call)
+        return bool(tool and self.confined(call) and (tool.asks_for_hosts or _runs_commands(tool)))
 
     async def run(
         self, call: Call, printout: launch.Printout | None = None, runner: Run | None = None

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -23,6 +23,10 @@ BODY_LIMIT = 2_000_000
 """In bytes, after decompression."""
 REDIRECT_LIMIT = 10
 _CONNECT_SECONDS = 10
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+Admits = Callable[[str, int], Awaitable[bool]]
+"""Asks the sandbox whether a host and port may be reached."""
 
 warnings.filterwarnings("ignore", category=UnusualUsageWarning)
 
@@ -44,7 +48,11 @@ class WebRequest:
 
 
 async def get(
-    request: WebRequest, toolset: Toolset, permitted: Callable[[str], bool], limit: int = BODY_LIMIT
+    request: WebRequest,
+    toolset: Toolset,
+    permitted: Callable[[str], bool],
+    limit: int = BODY_LIMIT,
+    admits: Admits | None = None,
 ) -> WebPage:
     """Each redirect is checked like the first address. Headers never follow one to another site."""
     try:
@@ -54,7 +62,7 @@ async def get(
                 raise ToolError(f"{url} is not an http or https URL.")
             if not permitted(str(url)):
                 raise ToolError(f"A permission rule denies {url}.")
-            page = await _first_answer(url, await _allowed_addresses(url, toolset), request, limit)
+            page = await _first_answer(url, await _allowed_addresses(url, toolset, admits), request, limit)
             if not page.response.has_redirect_location:
                 return page
             left, url = url, url.join(page.response.headers["location"])
@@ -67,17 +75,21 @@ async def get(
     raise ToolError(f"There were more than {REDIRECT_LIMIT} redirects.")
 
 
-async def _allowed_addresses(url: httpx2.URL, toolset: Toolset) -> list[str]:
+async def _allowed_addresses(url: httpx2.URL, toolset: Toolset, admits: Admits | None) -> list[str]:
     host = url.raw_host.decode()
     if toolset.allowed_domains and not any(addresses.covers(each, host) for each in toolset.allowed_domains):
         raise ToolError(f"{url.host} is not in allowed_domains: {', '.join(toolset.allowed_domains)}.")
     blocked = ToolError(f"{url.host} is in blocked_domains.")
     if any(addresses.covers(each, host) for each in toolset.blocked_domains):
         raise blocked
+    # This comes before the lookup, since a name can carry data out.
+    if admits and not await admits(host, port := url.port or (443 if url.scheme == "https" else 80)):
+        raise ToolError(f"The sandbox may not reach {host}:{port}.")
     found = await _resolve(url)
     if any(addresses.covers(each, address) for each in toolset.blocked_domains for address in found):
         raise blocked
-    if not toolset.allow_private and (private := addresses.first_private(found)):
+    users_own = admits is not None and host in _LOOPBACK  # The user has allowed that very server.
+    if not (toolset.allow_private or users_own) and (private := addresses.first_private(found)):
         raise ToolError(
             f"{url.host} is at the private address {private}. "
             f"The user can allow that with `allow_private: true` on the {toolset.type} toolset."

@@ -152,6 +152,26 @@ def test_a_host_is_allowed_once_or_always_and_the_command_is_not_run_again(segue
     assert [file["path"] for file in segue.json("diff", session)["files"]] == ["runs"]
 
 
+def test_a_page_is_fetched_under_the_rule_for_hosts(segue, coder, index):
+    get = use("fetch", url=f"http://{index}/simple", timeout=1)  # It redirects.
+    other = use("fetch", url="http://127.0.0.1:9/")
+    session, model = coder([get, get, get, other, "Done."], code=3)
+    assert waiting(segue, session)["host"] == index
+    threading.Event().wait(1.1)  # Longer than the call may take.
+    assert segue.json("approve", session)["status"] == "waiting"
+    segue("approve", session, "--always", "--json")
+    assert waiting(segue, session)["host"] == "127.0.0.1:9"
+    assert segue.json("deny", session)["status"] == "idle"
+    *pages, denied = results(model)
+    assert ["greeting" in it.text for it in pages] == [True] * 3 and "may not reach" in denied.text
+
+
+def test_a_page_is_refused_under_yolo_and_asked_about_without_the_sandbox(segue, coder, index):
+    get = use("fetch", url=f"http://{index}/simple/")
+    assert "may not reach" in results(coder([get, "Done."], "--yolo")[1])[0].text
+    assert waiting(segue, coder([get], "--no-sandbox", code=3)[0])["tool"] == "fetch"
+
+
 def test_a_host_that_is_denied_is_refused_for_the_turn_and_the_command_goes_on(segue, coder):
     get = shell("curl -sS http://packages.test/; echo went on")
     session, model = coder([get, get, "Done."], code=3)

@@ -81,6 +81,13 @@ def test_listings_and_searches_follow_gitignore_unless_told_not_to(bench, tools)
     assert found == "src/b.log:1: needle"
 
 
+def test_a_search_ignores_case_and_shows_context_on_request(tools, cwd):
+    (cwd / "a").write_text("Été\ntwo\nété\nfour\nfive\nsix\nÉTÉ\n")
+    assert tools.text("search_files_content", query="été") == "a:3: été"
+    found = tools.text("search_files_content", query="été", ignore_case=True, context=1)
+    assert found == "a:1: Été\na-2- two\na:3: été\na-4- four\na-6- six\na:7: ÉTÉ"
+
+
 def test_a_search_stops_at_its_limits(tools, cwd, monkeypatch):
     (cwd / "a").write_text("x\n" * 3_000 + "a" * 60 + "!\n")
     assert tools.text("search_files_content", query="x").endswith("2,000 matching lines.]")

@@ -322,6 +322,9 @@ class Confinement:
             f"proxy. {loopback}"
         )
 
+    async def admits(self, host: str, port: int) -> bool:
+        return await self.gate.admits(host, port)
+
     def real(self, path: Path) -> Path:
         """Maps a path under the sandbox's private `/tmp` to its real location."""
         beside_us = path.parts[:3] == self._cwd.parts[:3]

@@ -22,7 +22,7 @@ _DIFF_LINES = 200
 _MARK_KEY = secrets.token_bytes()
 _ACT_ON_RESULTS = {
     *("allow_list", "deny_list", "allowed_domains", "blocked_domains", "allow_private"),
-    *("post_edit", "scripts", "env", "ignore_vcs"),
+    *("post_edit", "scripts", "env", "ignore_vcs", "sandboxed"),
 }
 
 
